@@ -1,0 +1,11 @@
+-- Stores a holder's intent before it acts, and admits it to the gates that the act needs.
+-- In:  lease, changes, gates
+-- Out: the name of a gate that is full, if one is. The resource then stands in that gate's line.
+
+local record, refusal = Holder.fence()
+if not record then return refusal end
+
+Holder.apply_changes(record)
+local full = Gate.hold(record, args.gates)
+if full then Line.join(record, { name = full.name, phase = args.changes.phase }) end
+return reply(full and full.name)

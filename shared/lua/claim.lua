@@ -1,0 +1,68 @@
+-- Frees expired leases, then leases the resources that are due, oldest first.
+-- In:  sidecar, token (random), lease_ms, resource_limit, task_limit, tasks (names; they are made
+--      due when the sidecar is first seen), installation (random; used if there is none yet)
+-- Out: {installation, now, claims, next_due}
+
+local SIDECAR_GONE_MS = 20000
+
+local installation = call('HGET', META, 'installation')
+if not installation then
+  installation = args.installation
+  call('HSET', META, 'installation', installation, 'format', FORMAT)
+end
+
+call('ZREMRANGEBYSCORE', key('sidecars'), '-inf', now - SIDECAR_GONE_MS)
+if call('ZADD', key('sidecars'), now, args.sidecar) == 1 then
+  for _, name in ipairs(args.tasks) do
+    local task = Queue.task(name)
+    if not task.lease then Queue.schedule(task, now) end
+  end
+end
+
+Queue.free_expired_leases()
+
+local claims = {}
+
+local function lease(record)
+  local token = args.token .. '.' .. #claims
+  record.lease = { token = token, sidecar = args.sidecar }
+  Record.save(record)
+  call('ZADD', key('leases'), now + args.lease_ms, record.ref)
+  local job = Job.unfinished(record)
+  if job then
+    job.attempts, job.started_at = job.failures + 1, job.started_at or now
+    Record.set_state(job, 'running')
+  end
+  claims[#claims + 1] = {
+    lease = { ref = record.ref, token = token, generation = record.generation },
+    format = record.v,
+    contents = {
+      snapshot = Record.snapshot(record),
+      groups = unless_empty(Record.parts(record, 'group')),
+      allocations = unless_empty(Record.parts(record, 'allocation')),
+    },
+  }
+end
+
+local next_due
+
+local function consider_first_of(set)
+  local first = tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2])
+  if first and first < (next_due or math.huge) then next_due = first end
+end
+
+local function claim_from(lane, limit)
+  if limit == 0 then return end
+  local due = call('ZRANGEBYSCORE', lane, '-inf', now, 'LIMIT', 0, limit)
+  for _, ref in ipairs(due) do
+    call('ZREM', lane, ref)
+    local record = Record.get(ref)
+    if record then lease(record) end
+  end
+  if #due < limit then consider_first_of(lane) end
+end
+
+claim_from(Queue.lane(), args.resource_limit)
+claim_from(Queue.lane('task'), args.task_limit)
+consider_first_of(key('leases'))
+return reply({ installation = installation, now = now, claims = unless_empty(claims), next_due = next_due })

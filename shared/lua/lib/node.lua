@@ -1,0 +1,132 @@
+-- A node's ledger: what it can hold, what is reserved on it, and its host ports.
+
+-- Below Linux's ephemeral range.
+local FIRST_PORT, PORT_COUNT = 20000, 12768
+local PORT_REST_MS = 3600 * 1000
+-- A score in `room` is free MiB times this, plus free millicores. A node with no free slot has -1.
+local MIB_WEIGHT = 2 ^ 20
+local ROOM_PAGE = 50
+local LINES_CONSIDERED = 100
+
+function Node.get(id)
+  return Record.get(Record.ref(SYSTEM, 'node', id))
+end
+
+function Node.free(node)
+  local capacity, allocated = node.ledger.capacity, node.ledger.allocated
+  return {
+    slots = capacity.slots - allocated.slots,
+    millicores = capacity.millicores - allocated.millicores,
+    mib = capacity.mib - allocated.mib,
+  }
+end
+
+function Node.is_open(node)
+  return (node.scheduling or 'open') == 'open' and node.desired == 'running'
+end
+
+local function room_key(region, arch)
+  return key('room', region or '*', arch or '*')
+end
+
+local function room_keys(ledger)
+  local keys = { room_key(), room_key(nil, ledger.arch) }
+  if ledger.region then
+    keys[3], keys[4] = room_key(ledger.region), room_key(ledger.region, ledger.arch)
+  end
+  return keys
+end
+
+function Node.unlist_room(node)
+  for _, room in ipairs(node.ledger and room_keys(node.ledger) or {}) do
+    call('ZREM', room, node.id)
+  end
+end
+
+local function takes_new_work(node)
+  return node.ledger and node.state == 'healthy' and Node.is_open(node)
+end
+
+function Node.list_room(node)
+  if not takes_new_work(node) then return Node.unlist_room(node) end
+  local free = Node.free(node)
+  local score = free.slots > 0 and math.max(free.mib, 0) * MIB_WEIGHT + math.max(free.millicores, 0) or -1
+  for _, room in ipairs(room_keys(node.ledger)) do
+    call('ZADD', room, score, node.id)
+  end
+end
+
+-- After any change that may have made room: wakes the first of each line that could use it.
+function Node.offer_room(node)
+  Node.list_room(node)
+  for _, line in ipairs(call('HKEYS', key('demand', node.id))) do
+    Line.wake_first(line)
+  end
+  if not takes_new_work(node) then return end
+  local free, ledger = Node.free(node), node.ledger
+  local demand = free.slots > 0 and call('HRANDFIELD', key('demand'), LINES_CONSIDERED, 'WITHVALUES') or {}
+  for i = 1, #demand, 2 do
+    local needs = cjson.decode(demand[i + 1])
+    local fits = needs.mib <= free.mib and needs.millicores <= free.millicores
+    if fits and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch then
+      Line.wake_first(demand[i])
+    end
+  end
+end
+
+-- Adds `sign` times a group's reservation to the ledger.
+function Node.book(node, shape, sign)
+  local allocated = node.ledger.allocated
+  allocated.slots = allocated.slots + sign
+  allocated.millicores = allocated.millicores + sign * shape.millicores
+  allocated.mib = allocated.mib + sign * shape.mib
+  Record.save(node)
+end
+
+function Node.has_ports(node, count)
+  local missing = count - (PORT_COUNT - node.ledger.ports_issued)
+  return missing <= 0 or call('ZCOUNT', key('resting_ports', node.id), '-inf', now) >= missing
+end
+
+-- Every port is issued once before any is issued again.
+function Node.take_port(node)
+  local ledger = node.ledger
+  if ledger.ports_issued == PORT_COUNT then
+    return tonumber(call('ZPOPMIN', key('resting_ports', node.id))[1])
+  end
+  ledger.ports_issued = ledger.ports_issued + 1
+  Record.save(node)
+  -- Starting anywhere keeps a re-added machine from handing out its last life's ports first.
+  return FIRST_PORT + (node.created_at + ledger.ports_issued) % PORT_COUNT
+end
+
+function Node.return_port(node, port)
+  call('ZADD', key('resting_ports', node.id), now + PORT_REST_MS, port)
+end
+
+-- The node with the least free memory that fits, so that work packs and nodes empty.
+-- Otherwise nil, and what there is too little of.
+function Node.choose(needs, port_count)
+  local room = room_key(needs.region, needs.arch)
+  local lacking, offset = nil, 0
+  repeat
+    local page = call('ZRANGEBYSCORE', room, needs.mib * MIB_WEIGHT, '+inf', 'WITHSCORES', 'LIMIT', offset, ROOM_PAGE)
+    for i = 1, #page, 2 do
+      if page[i + 1] % MIB_WEIGHT >= needs.millicores then
+        local node = Node.get(page[i])
+        if Node.has_ports(node, port_count) then return node end
+        lacking = 'ports'
+      end
+      lacking = lacking or 'cpu'
+    end
+    offset = offset + ROOM_PAGE
+  until #page < 2 * ROOM_PAGE
+  if lacking then return nil, lacking end
+  if call('ZCARD', room) == 0 then return nil, 'nodes' end
+  return nil, call('ZCOUNT', room, 0, '+inf') == 0 and 'slots' or 'memory'
+end
+
+-- Once the last group has left and the node is deleted.
+function Node.erase_keys(node)
+  call('DEL', key('resting_ports', node.id))
+end

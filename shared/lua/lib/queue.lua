@@ -1,0 +1,106 @@
+-- The queue holds resources by due time. A resource is in `due` or in `leases`, never in both.
+
+local MAX_LOST_LEASES = 5
+local RECLAIM_BATCH = 100
+local FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 30000
+
+local hint_wanted, interrupted = false, {}
+
+-- Tasks have a lane of their own, so that neither they nor jobs can crowd the other out.
+function Queue.lane(kind)
+  return kind == 'task' and key('due', 'tasks') or key('due')
+end
+
+function Queue.schedule(record, at)
+  call('ZADD', Queue.lane(record.kind), 'LT', at, record.ref)
+  hint_wanted = hint_wanted or at <= now
+end
+
+-- Has the resource looked at now, or as soon as its holder is done.
+function Queue.wake(record)
+  if record.lease then
+    record.lease.again = true
+    Record.save(record)
+  else
+    Queue.schedule(record, now)
+  end
+end
+
+-- What is wanted of the resource has changed: its holder may write no more.
+function Queue.interrupt(record)
+  if record.lease then
+    record.lease.interrupted = true
+    interrupted[#interrupted + 1] = record.ref
+  end
+  record.waiting_for, record.failures, record.updated_at = nil, nil, now
+  Record.save(record)
+  Line.leave(record)
+  Queue.wake(record)
+end
+
+-- Only a hint, so an ACL that bars the channel must not fail the script.
+function Queue.announce()
+  if hint_wanted or interrupted[1] then
+    redis.pcall('PUBLISH', key('wake'), table.concat(interrupted, ' '))
+  end
+end
+
+-- Ends the lease. The resource is next due `at`, if that is given.
+function Queue.release(record, at)
+  Gate.hold(record, {})
+  if record.lease.again then at = now end
+  record.lease = nil
+  Record.save(record)
+  call('ZREM', key('leases'), record.ref)
+  if at then Queue.schedule(record, at) end
+end
+
+-- Counts a setback and says when to try again. `jitter` is from 0 to 1.
+function Queue.back_off(record, jitter)
+  record.failures = (record.failures or 0) + 1
+  local delay = math.min(FIRST_BACKOFF_MS * 2 ^ math.min(record.failures - 1, 16), LONGEST_BACKOFF_MS)
+  return now + math.floor(delay * (1 + jitter) / 2)
+end
+
+-- Nothing more is tried for this generation, except to tidy up after it.
+function Queue.park(record, failure)
+  record.parked, record.error, record.updated_at = true, failure, now
+  Record.save(record)
+end
+
+local function reclaim(record)
+  local job = Job.unfinished(record)
+  local at = now
+  if job then
+    job.lost_leases = job.lost_leases + 1
+    if job.lost_leases < MAX_LOST_LEASES or job.action == 'delete' then
+      Job.requeue(job)
+    else
+      local message = 'the sidecar working on it went away ' .. job.lost_leases .. ' times'
+      Queue.park(record, { phase = job.phase, code = 'lease_lost', message = message })
+      Job.finish(job, 'failed', record.error)
+    end
+  elseif record.parked then
+    at = Queue.back_off(record, 1)
+  end
+  Queue.release(record, at)
+end
+
+function Queue.free_expired_leases()
+  local expired = call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'LIMIT', 0, RECLAIM_BATCH)
+  for _, ref in ipairs(expired) do
+    local record = Record.get(ref)
+    if record and record.lease then reclaim(record) else call('ZREM', key('leases'), ref) end
+  end
+  return #expired
+end
+
+-- A maintenance task is a resource too, and so runs on one sidecar at a time.
+function Queue.task(name)
+  local task = Record.get(Record.ref(SYSTEM, 'task', name))
+  if not task then
+    task = Record.create(SYSTEM, 'task', name, { name = name, generation = 1, desired = 'running' })
+    Record.set_state(task, 'running')
+  end
+  return task
+end

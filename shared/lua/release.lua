@@ -1,0 +1,26 @@
+-- Gives a group's reservation back. A group with no allocation left is forgotten, and unpinned.
+-- In:  lease, changes, group (an id)
+
+local record, refusal = Holder.fence()
+if not record then return refusal end
+
+Holder.apply_changes(record)
+
+local group = Record.part(record, 'group', args.group)
+if not group then return reply() end
+
+local node = Node.get(group.node.id)
+if group.reserved then
+  group.reserved = false
+  Record.save_part(record, 'group', group)
+  Node.book(node, group.shape, -1)
+  Node.offer_room(node)
+end
+
+for _, allocation in ipairs(Record.parts(record, 'allocation')) do
+  if allocation.group == group.id then return reply() end
+end
+Record.erase_part(record, 'group', group.id)
+call('HDEL', key('groups', node.id), group.id)
+if node.desired == 'deleted' then Queue.wake(node) end
+return reply()

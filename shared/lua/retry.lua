@@ -1,0 +1,26 @@
+-- Queues a failed or cancelled job again, with fresh attempts.
+-- In:  projects, id, watch, idempotency
+-- Out: {change, snapshot}
+
+local repeated = Idempotency.repeated()
+if repeated then return repeated end
+
+local job = Job.find(args.projects, args.id)
+local record = job and Record.get(job.resource.ref)
+if not record then return Record.not_found('job', args.id) end
+if job.state ~= 'failed' and job.state ~= 'cancelled' then
+  return refuse('not_retryable', 'only a failed or cancelled job can be retried, and this one is ' .. job.state)
+end
+if record.job ~= job.ref then
+  return refuse('not_retryable', 'the ' .. record.kind .. ' has had a newer request since this job')
+end
+
+call('DEL', Job.end_signal(job))
+job.attempts, job.failures, job.lost_leases = 0, 0, 0
+job.error, job.finished_at, job.phase = nil, nil, nil
+Job.requeue(job)
+record.parked, record.error = nil, nil
+Record.set_state(record, job.resource_state)
+Queue.interrupt(record)
+if record.kind == 'node' then Node.offer_room(record) end
+return Idempotency.answer(record, job, 'updated')

@@ -1,0 +1,40 @@
+-- The installation at a glance, from counts alone.
+-- In:  counts, a list of {project, kind, states}; sidecar_silence_ms
+
+local meta = call('HMGET', META, 'installation', 'ticks', 'last_tick')
+
+local sidecars = {}
+local seen = call('ZRANGEBYSCORE', key('sidecars'), now - args.sidecar_silence_ms, '+inf', 'WITHSCORES')
+for i = 1, #seen, 2 do
+  sidecars[#sidecars + 1] = { id = seen[i], seen_at = tonumber(seen[i + 1]) }
+end
+
+local counts = {}
+for _, wanted in ipairs(args.counts) do
+  local by_state = counts[wanted.kind] or {}
+  for _, state in ipairs(wanted.states) do
+    local count = call('ZCARD', Record.index(wanted.project, wanted.kind, 'state', state))
+    if count > 0 then by_state[state] = (by_state[state] or 0) + count end
+  end
+  counts[wanted.kind] = by_state
+end
+
+local tasks = {}
+for _, ref in ipairs(call('ZRANGE', Record.index(SYSTEM, 'task'), 0, -1)) do
+  local task = Record.snapshot(Record.get(ref))
+  local due = tonumber(call('ZSCORE', Queue.lane('task'), ref))
+  tasks[#tasks + 1] = { name = task.record.name, running = task.record.lease ~= nil, due = due, last_run = task.status }
+end
+
+return reply({
+  installation = meta[1] or nil,
+  now = now,
+  ticks = tonumber(meta[2]) or 0,
+  last_tick = tonumber(meta[3]),
+  due = call('ZCOUNT', Queue.lane(), '-inf', now),
+  oldest_due = tonumber(call('ZRANGEBYSCORE', Queue.lane(), '-inf', now, 'WITHSCORES', 'LIMIT', 0, 1)[2]),
+  leased = call('ZCARD', key('leases')),
+  sidecars = unless_empty(sidecars),
+  counts = counts,
+  tasks = unless_empty(tasks),
+})

@@ -1,0 +1,69 @@
+use super::{Detail, Resource};
+use crate::store::{Amounts, Snapshot};
+use crate::vocabulary::{Desired, Kind, Scheduling};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Node {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(flatten)]
+    pub detail: NodeDetail,
+    #[serde(flatten)]
+    pub status: NodeStatus,
+}
+
+/// A node's place in scheduling.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeDetail {
+    pub scheduling: Scheduling,
+    pub region: Option<String>,
+    pub arch: Option<String>,
+    /// Zero until the node has joined.
+    pub capacity: Quantities,
+    pub allocated: Quantities,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Quantities {
+    pub slots: u32,
+    /// Cores.
+    pub cpu: f64,
+    /// MiB.
+    pub memory: u32,
+}
+
+impl From<Amounts> for Quantities {
+    fn from(amounts: Amounts) -> Self {
+        Self { slots: amounts.slots, cpu: f64::from(amounts.millicores) / 1000.0, memory: amounts.mib }
+    }
+}
+
+/// What a sidecar last saw of a node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct NodeStatus {
+    /// The pinned SSH host key.
+    pub host_key: Option<String>,
+    pub docker_version: Option<String>,
+}
+
+impl Detail for Node {
+    const KIND: Kind = Kind::Node;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        let (record, ledger) = (&snapshot.record, snapshot.record.ledger.as_ref());
+        let detail = NodeDetail {
+            scheduling: match record.desired {
+                Desired::Deleted => Scheduling::Draining,
+                _ => record.scheduling.clone().unwrap_or(Scheduling::Open),
+            },
+            region: ledger.and_then(|ledger| ledger.region.clone()),
+            arch: ledger.map(|ledger| ledger.arch.to_string()),
+            capacity: ledger.map(|ledger| ledger.capacity).unwrap_or_default().into(),
+            allocated: ledger.map(|ledger| ledger.allocated).unwrap_or_default().into(),
+        };
+        Ok(Self { detail, status: snapshot.status()?, resource: Resource::of(snapshot)? })
+    }
+}

@@ -1,0 +1,75 @@
+use super::{Failure, Job};
+use crate::id::Id;
+use crate::store::{Change, Snapshot};
+use crate::time::Timestamp;
+use crate::vocabulary::{Kind, State};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+/// The fields that every resource has.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Resource {
+    pub id: Id,
+    pub kind: Kind,
+    pub name: String,
+    pub state: State,
+    /// Rises by one with each request that changes the resource.
+    pub generation: u64,
+    pub labels: BTreeMap<String, String>,
+    /// As it was stored, in its canonical spelling.
+    #[schema(value_type = Object)]
+    pub spec: Value,
+    /// Why nothing is happening, when something should be.
+    pub waiting_for: Option<String>,
+    pub error: Option<Failure>,
+    /// On a write, that request's job; otherwise the newest.
+    pub job: Option<Job>,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+impl Resource {
+    pub(super) fn of(Snapshot { record, spec, job, .. }: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self {
+            id: record.id,
+            kind: record.kind,
+            name: record.name,
+            state: record.state,
+            generation: record.generation,
+            labels: record.labels,
+            spec: serde_json::from_str(spec.as_deref().unwrap_or("{}"))?,
+            waiting_for: record.waiting_for,
+            error: record.error,
+            job: job.map(Into::into),
+            created_at: record.created_at.into(),
+            updated_at: record.updated_at.into(),
+        })
+    }
+}
+
+/// A kind of resource, as the API shows it.
+pub trait Detail: Serialize + Sized {
+    const KIND: Kind;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Page<T> {
+    /// Newest first.
+    pub items: Vec<T>,
+    /// Pass as `cursor` for the next page. Null on the last; a page before it may be short.
+    pub next_cursor: Option<String>,
+}
+
+/// What a `PUT` would do.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub dry_run: bool,
+    pub change: Change,
+    /// What would be stored.
+    #[schema(value_type = Object)]
+    pub spec: Value,
+}

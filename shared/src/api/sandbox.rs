@@ -1,0 +1,75 @@
+use super::{Detail, Resource};
+use crate::spec::Protocol;
+use crate::store::Snapshot;
+use crate::time::Timestamp;
+use crate::vocabulary::{ExitCause, Kind};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sandbox {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(flatten)]
+    pub status: SandboxStatus,
+}
+
+/// What a sidecar last saw of a sandbox.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SandboxStatus {
+    /// The name of the node that it is on.
+    pub node: Option<String>,
+    /// The image of its container.
+    pub image: Option<String>,
+    /// The name of its container on the node.
+    pub container: Option<String>,
+    /// Why it is stopped: `user`, `cancelled` or `exited`.
+    pub stop_reason: Option<String>,
+    /// How often its container was started again without being asked to.
+    pub restarts: u32,
+    /// How its container last ended by itself.
+    pub last_exit: Option<LastExit>,
+    pub checks: Vec<CheckResult>,
+    pub endpoints: Vec<Endpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CheckResult {
+    pub name: String,
+    pub status: CheckStatus,
+    pub output: String,
+    /// Probes in a row that have failed since it was last ready.
+    pub failures: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct LastExit {
+    pub at: Timestamp,
+    pub code: i64,
+    pub cause: ExitCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckStatus {
+    Passing,
+    Failing,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Endpoint {
+    /// In the container.
+    pub port: u16,
+    pub protocol: Protocol,
+    /// `host:port`, on the node's private address, or else on the node's own loopback.
+    pub address: String,
+}
+
+impl Detail for Sandbox {
+    const KIND: Kind = Kind::Sandbox;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self { status: snapshot.status()?, resource: Resource::of(snapshot)? })
+    }
+}

@@ -1,0 +1,13 @@
+//! What the edge and the sidecar agree on. There is no runtime here, and it builds for wasm32.
+//!
+//! - [`spec`]: what users ask for, and its validation.
+//! - [`api`]: what the HTTP API answers.
+//! - [`store`]: the queue protocol, as typed calls to the Lua scripts in `lua/`.
+
+pub mod address;
+pub mod api;
+pub mod id;
+pub mod spec;
+pub mod store;
+pub mod time;
+pub mod vocabulary;

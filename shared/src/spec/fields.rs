@@ -1,0 +1,61 @@
+//! Reads the top level of a JSON object one field at a time.
+//!
+//! Specs share the container's fields. serde's `flatten` would lose the paths of errors, the refusal
+//! of unknown fields, and the spelling of numbers.
+
+use super::{Invalid, UniqueMap, unknown_word};
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+
+pub struct Fields<'a> {
+    unread: BTreeMap<String, &'a RawValue>,
+    known: Vec<&'static str>,
+    invalid: Invalid,
+}
+
+impl<'a> Fields<'a> {
+    pub fn parse(json: &'a [u8]) -> Result<Self, Invalid> {
+        let UniqueMap(unread) = serde_json::from_slice(json).map_err(|error| Invalid::at("", error))?;
+        Ok(Self { unread, known: Vec::new(), invalid: Invalid::default() })
+    }
+
+    /// `None` if the field is absent, null or malformed.
+    pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Option<T> {
+        self.known.push(name);
+        let mut json = serde_json::Deserializer::from_str(self.unread.remove(name)?.get());
+        serde_path_to_error::deserialize(&mut json).unwrap_or_else(|error| {
+            let path = match error.path().to_string().as_str() {
+                "." => name.to_owned(),
+                inner if inner.starts_with('[') => format!("{name}{inner}"),
+                inner => format!("{name}.{inner}"),
+            };
+            self.invalid.note(&path, plain_message(error.inner()));
+            None
+        })
+    }
+
+    pub fn take_or_default<T: DeserializeOwned + Default>(&mut self, name: &'static str) -> T {
+        self.take(name).unwrap_or_default()
+    }
+
+    /// Every mistake so far, and the fields that nothing took.
+    pub fn finish(mut self) -> Invalid {
+        for name in self.unread.keys().take(20) {
+            self.invalid.note(name, unknown_word("field", name, &self.known));
+        }
+        self.invalid
+    }
+}
+
+/// serde's message without its position, which counts from the field rather than from the body.
+fn plain_message(error: &serde_json::Error) -> String {
+    let message = error.to_string();
+    let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
+    match quoted.split_first() {
+        Some((word, known)) if message.starts_with("unknown field") => unknown_word("field", word, known),
+        Some((word, known)) if message.starts_with("unknown variant") => unknown_word("value", word, known),
+        _ => message.to_owned(),
+    }
+}

@@ -1,0 +1,70 @@
+//! What users ask for. A spec is read field by field, so that one answer lists every mistake, and
+//! is stored in a canonical spelling, so that equal specs are equal bytes.
+//!
+//! Reading checks form and [`Spec::check`] checks limits. Stored specs are only read, so a limit can
+//! tighten without locking anyone out of what they already have.
+
+mod container;
+mod fields;
+mod health;
+mod image;
+mod invalid;
+mod name;
+mod node;
+mod port;
+mod quantity;
+mod resources;
+mod sandbox;
+mod scalar;
+mod text;
+
+pub use container::{Container, ContainerSpec, Restart, Stop};
+pub use fields::Fields;
+pub use health::{Check, HttpProbe, Probe};
+pub use image::Image;
+pub use invalid::{FieldError, Invalid, unknown_word};
+pub use name::{Arch, Labels, Name};
+pub use node::{Capacity, HostKey, NodeSpec, Ssh};
+pub use port::{Port, PortNumber, Protocol};
+pub use quantity::{Cpu, Memory, Span};
+pub use resources::Shape;
+pub use sandbox::SandboxSpec;
+pub use text::{Command, Text, UniqueMap};
+
+use crate::vocabulary::Kind;
+
+/// The largest request body, and so the largest spec.
+pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+
+pub trait Spec: serde::Serialize + Sized {
+    const KIND: Kind;
+
+    /// Takes this spec's fields. What is malformed is noted in `fields` and left out.
+    fn read(fields: &mut Fields<'_>) -> Self;
+
+    /// Notes what is well formed but not allowed.
+    fn check(&self, invalid: &mut Invalid);
+
+    fn labels(&self) -> &Labels;
+
+    /// Reads and checks a request body, which may carry a `name` beside the spec.
+    fn from_request(body: &[u8]) -> Result<(Option<Name>, Self), Invalid> {
+        let mut fields = Fields::parse(body)?;
+        let name = fields.take("name");
+        let spec = Self::read(&mut fields);
+        let mut invalid = fields.finish();
+        spec.check(&mut invalid);
+        invalid.or((name, spec))
+    }
+
+    /// Fails on a spec that a later release wrote with fields unknown to this one.
+    fn from_stored(stored: &str) -> Result<Self, Invalid> {
+        let mut fields = Fields::parse(stored.as_bytes())?;
+        let spec = Self::read(&mut fields);
+        fields.finish().or(spec)
+    }
+
+    fn canonical(&self) -> String {
+        serde_json::to_string(self).expect("a spec is plain data")
+    }
+}

@@ -1,0 +1,71 @@
+//! How much of a node a container asks for.
+
+use super::{Cpu, Invalid, Memory};
+use serde::{Deserialize, Serialize};
+
+const DEFAULT_CPU: Cpu = Cpu { millicores: 100 };
+const DEFAULT_MEMORY: Memory = Memory { mib: 256 };
+const MIN_CPU: Cpu = Cpu { millicores: 10 };
+const MAX_CPU: Cpu = Cpu { millicores: 96_000 };
+/// Docker refuses less than 6 MiB.
+const MIN_MEMORY: Memory = Memory { mib: 8 };
+const MAX_MEMORY: Memory = Memory { mib: 512 * 1024 };
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {cpu: 500m, memory: 512Mi}")]
+pub struct Resources {
+    /// Reserved on the node, and the container's weight when CPUs are busy; 100m by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<Cpu>,
+    /// Reserved on the node; 256Mi by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory: Option<Memory>,
+    /// Where the container is killed; `memory` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    memory_max: Option<Memory>,
+}
+
+/// What is reserved on a node, beside one slot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub millicores: u32,
+    pub mib: u32,
+}
+
+impl Shape {
+    /// The smallest shape that holds either.
+    pub fn peak(self, other: Self) -> Self {
+        Self { millicores: self.millicores.max(other.millicores), mib: self.mib.max(other.mib) }
+    }
+}
+
+impl Resources {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn shape(&self) -> Shape {
+        Shape { millicores: self.cpu.unwrap_or(DEFAULT_CPU).millicores, mib: self.memory().mib }
+    }
+
+    /// With only `memory_max` given, the reservation is never above it.
+    fn memory(&self) -> Memory {
+        self.memory.unwrap_or(self.memory_max.map_or(DEFAULT_MEMORY, |limit| limit.min(DEFAULT_MEMORY)))
+    }
+
+    pub fn memory_limit(&self) -> Memory {
+        self.memory_max.unwrap_or(self.memory())
+    }
+
+    pub fn check(&self, invalid: &mut Invalid) {
+        invalid.require_between("resources.cpu", self.cpu, MIN_CPU, MAX_CPU);
+        invalid.require_between("resources.memory", self.memory, MIN_MEMORY, MAX_MEMORY);
+        invalid.require_between("resources.memory_max", self.memory_max, MIN_MEMORY, MAX_MEMORY);
+        let (memory, limit) = (self.memory(), self.memory_limit());
+        invalid.require(
+            limit >= memory,
+            "resources.memory_max",
+            format_args!("must be at least `memory` ({memory}), not {limit}"),
+        );
+    }
+}

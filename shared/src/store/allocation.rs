@@ -1,0 +1,107 @@
+//! Groups and allocations: what a resource holds on nodes.
+
+use super::record::embedded;
+use crate::api::CheckResult;
+use crate::id::Id;
+use crate::spec::{Arch, Container, Name, PortNumber, Shape};
+use crate::time::Moment;
+use crate::vocabulary::ExitCause;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct NodeName {
+    pub id: Id,
+    pub name: String,
+}
+
+/// Allocations placed together. It pins them to its node, whether or not it holds a reservation.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Group {
+    pub id: Id,
+    pub node: NodeName,
+    pub reserved: bool,
+    pub shape: Shape,
+    /// What it was placed by.
+    pub region: Option<Name>,
+    pub arch: Option<Arch>,
+}
+
+/// One container on one node.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Allocation {
+    pub id: Id,
+    pub group: Id,
+    pub node: NodeName,
+    /// The node's address that its ports are published on.
+    pub address: IpAddr,
+    /// By container port.
+    pub host_ports: BTreeMap<u16, u16>,
+    #[serde(deserialize_with = "embedded")]
+    pub spec: Container,
+    #[serde(deserialize_with = "embedded")]
+    pub progress: Progress,
+}
+
+impl Allocation {
+    /// Where a container port is published.
+    pub fn published(&self, port: PortNumber) -> Option<SocketAddr> {
+        self.host_ports.get(&port.0).map(|host_port| SocketAddr::new(self.address, *host_port))
+    }
+}
+
+/// How far an allocation has come. The stages that end in -ing are intents, stored before the act:
+/// whoever finds one finishes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Nothing has been made on the node.
+    #[default]
+    Placed,
+    /// The image is there, and a container may be.
+    Creating,
+    Created,
+    Starting,
+    /// Started, and not yet healthy.
+    Started,
+    /// It has been healthy since it started. Its checks say whether it still is.
+    Running,
+    /// It ended by itself, and keeps its reservation until its planner decides.
+    Exited,
+    Stopping,
+    Stopped,
+    Removing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub stage: Stage,
+    pub container_id: Option<String>,
+    /// The latest start that was asked for.
+    pub start: Option<Start>,
+    /// The engine's mark of the run that last ended. Any other mark means a start has happened.
+    pub ended_run: Option<String>,
+    /// It has been ready, so it may hold a user's files and is never thrown away unasked.
+    pub used: bool,
+    pub checks: Vec<CheckResult>,
+    pub last_exit: Option<Exit>,
+    /// Starts that no user asked for.
+    pub restarts: u32,
+    /// Runs in a row that were short, for the back-off.
+    pub short_runs: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub at: Moment,
+    pub code: i64,
+    pub cause: ExitCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub at: Moment,
+    /// The generation that asked for it. A restart by policy keeps the one before it.
+    pub generation: u64,
+}

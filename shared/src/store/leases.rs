@@ -1,0 +1,195 @@
+//! How a sidecar takes work, keeps it and ends it.
+
+use super::script::script;
+use super::{Allocation, Embedded, Error, FORMAT, Group, Progress, Ref, Snapshot, Store};
+use crate::api::Failure;
+use crate::id::{Id, random_bytes};
+use crate::time::Moment;
+use crate::vocabulary::{Phase, State};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub const LEASE: Duration = Duration::from_secs(12);
+
+/// The right to work on one generation of one resource.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lease {
+    #[serde(rename = "ref")]
+    pub resource: Ref,
+    /// Random, since a counter can move backwards in a failover.
+    pub token: String,
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct ClaimRequest<'a> {
+    pub sidecar: &'a str,
+    pub resource_limit: usize,
+    pub task_limit: usize,
+    /// The tasks that this sidecar knows. They are due when it first appears.
+    pub tasks: &'a [&'a str],
+    pub lease: Duration,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Claimed {
+    /// Read in the same script as the records, so an emptied Redis cannot pass for the old one.
+    pub installation: Id,
+    pub now: Moment,
+    #[serde(default)]
+    pub claims: Vec<Claim>,
+    /// When something next falls due or a lease next runs out.
+    pub next_due: Option<Moment>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Claim {
+    pub lease: Lease,
+    format: u32,
+    contents: Box<RawValue>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Contents {
+    pub snapshot: Snapshot,
+    #[serde(default)]
+    pub groups: Vec<Group>,
+    #[serde(default)]
+    pub allocations: Vec<Allocation>,
+}
+
+impl Claim {
+    /// `None` if it needs a later release. Each claim is read apart, so that one such holds up no other.
+    pub fn contents(&self) -> Option<Contents> {
+        serde_json::from_str(self.contents.get()).ok().filter(|_| self.format <= FORMAT)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Held,
+    /// Still held, but the resource has changed and no write will be accepted.
+    Interrupted,
+    Lost,
+}
+
+/// What a holder has learnt since its last write. Every fenced write carries these.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Changes {
+    pub state: Option<State>,
+    /// JSON.
+    pub status: Option<String>,
+    pub phase: Option<Phase>,
+    /// By allocation.
+    pub progress: BTreeMap<Id, Embedded<Progress>>,
+    pub park: Option<Park>,
+}
+
+/// Ends a generation with no attempt having failed, as when its container has exited for good.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Park {
+    pub error: Option<Failure>,
+}
+
+/// Admits at most `limit` lease holders at once, across all sidecars.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Gate {
+    pub name: String,
+    pub limit: u32,
+}
+
+/// How a lease ends, other than by failure.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// The job ends.
+    Done { look_again: Option<Duration> },
+    /// The job goes on, at no cost in attempts.
+    Waiting {
+        reason: String,
+        look_again: Duration,
+        /// It stands in a line, and is woken sooner when its turn comes.
+        in_line: bool,
+    },
+    /// Any sidecar may take it at once.
+    HandBack,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AfterFailure {
+    /// The lease has ended, and the resource is due after a back-off.
+    Retrying,
+    /// There will be no retry. The holder tidies up and settles, which ends the job.
+    Parked,
+}
+
+impl Store {
+    pub async fn claim(&self, request: &ClaimRequest<'_>) -> Result<Claimed, Error> {
+        let args = json!({
+            "sidecar": request.sidecar,
+            "resource_limit": request.resource_limit,
+            "task_limit": request.task_limit,
+            "tasks": request.tasks,
+            "lease_ms": request.lease.as_millis(),
+            "token": Id::random("lease"),
+            "installation": Id::random("davit"),
+        });
+        self.run(script!("claim"), args).await
+    }
+
+    pub async fn renew(&self, leases: &[Lease], duration: Duration) -> Result<Vec<Standing>, Error> {
+        if leases.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.run(script!("renew"), json!({"leases": leases, "lease_ms": duration.as_millis()})).await
+    }
+
+    /// Stores `changes` and holds exactly `gates`. Answers with the name of a gate that is full.
+    pub async fn advance(&self, lease: &Lease, changes: &Changes, gates: &[Gate]) -> Result<Option<String>, Error> {
+        self.run(script!("advance"), json!({"lease": lease, "changes": changes, "gates": gates})).await
+    }
+
+    pub async fn fail(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        error: &Failure,
+        permanent: bool,
+    ) -> Result<AfterFailure, Error> {
+        let jitter = f64::from(u16::from_le_bytes(random_bytes())) / f64::from(u16::MAX);
+        let args =
+            json!({"lease": lease, "changes": changes, "error": error, "permanent": permanent, "jitter": jitter});
+        self.run(script!("fail"), args).await
+    }
+
+    /// If the holder was interrupted, this hands back whatever the outcome, and stores no changes.
+    pub async fn settle(&self, lease: &Lease, changes: &Changes, outcome: &Outcome) -> Result<(), Error> {
+        let (outcome, after, reason, in_line) = match outcome {
+            Outcome::Done { look_again } => ("done", *look_again, None, false),
+            Outcome::Waiting { reason, look_again, in_line } => ("waiting", Some(*look_again), Some(reason), *in_line),
+            Outcome::HandBack => ("hand_back", None, None, false),
+        };
+        let args = json!({
+            "lease": lease,
+            "changes": changes,
+            "outcome": outcome,
+            "after_ms": after.map(|after| after.as_millis()),
+            "reason": reason,
+            "in_line": in_line,
+        });
+        self.run(script!("settle"), args).await
+    }
+
+    /// Marks resources due, with no job.
+    pub async fn wake(&self, resources: &[Ref]) -> Result<(), Error> {
+        self.run(script!("wake"), json!({"refs": resources})).await
+    }
+
+    pub async fn sign_off(&self, sidecar: &str) -> Result<(), Error> {
+        self.run(script!("sign_off"), json!({"sidecar": sidecar})).await
+    }
+}

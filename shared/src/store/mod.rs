@@ -1,0 +1,118 @@
+//! The queue protocol: each method is one Lua script, and so one atomic change. `docs/protocol.md`
+//! has the key layout and the argument for each guarantee.
+//!
+//! - `requests`: what the edge does for users.
+//! - `leases`: how a sidecar takes work, and ends it.
+//! - `placement`: reservations on nodes.
+//! - `upkeep`: the minute tick, retention and status.
+
+mod allocation;
+mod leases;
+mod placement;
+mod record;
+mod requests;
+mod script;
+mod transport;
+mod upkeep;
+
+pub use allocation::{Allocation, Exit, Group, NodeName, Progress, Stage, Start};
+pub use leases::{
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Outcome, Park, Standing,
+};
+pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, Offer, Placement};
+pub use record::{Amounts, Embedded, FORMAT, JobRecord, Ledger, Project, Record, Ref, Snapshot};
+pub use requests::{Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
+pub use transport::{Transport, Unreachable};
+pub use upkeep::{RETENTION_TASK, Tick};
+
+use serde::Deserialize;
+use std::str::FromStr;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Store {
+    transport: Arc<dyn Transport>,
+    prefix: Prefix,
+}
+
+impl Store {
+    pub fn new(transport: Arc<dyn Transport>, prefix: Prefix) -> Self {
+        Self { transport, prefix }
+    }
+
+    /// Carries a hint when work is due. The message lists the refs whose holders are interrupted.
+    pub fn wake_channel(&self) -> String {
+        self.prefix.key("wake")
+    }
+}
+
+/// Begins every key of one installation. It holds a hash tag, so that they share a Cluster slot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prefix(String);
+
+impl Prefix {
+    pub fn key(&self, name: &str) -> String {
+        format!("{}:{name}", self.0)
+    }
+}
+
+impl Default for Prefix {
+    fn default() -> Self {
+        Self("{davit}".into())
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let tag = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(text);
+        if tag.is_empty() || !tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c)) {
+            return Err("must be letters, digits and `-_.:`, as in `staging` or `{staging}`");
+        }
+        Ok(Self(format!("{{{tag}}}")))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Redis could not be reached, or cannot serve now. A write may or may not have happened.
+    #[error("Redis is unavailable: {0}")]
+    Unavailable(String),
+    /// The script declined, and changed nothing.
+    #[error("{}", .0.message)]
+    Refused(Refusal),
+    #[error("Redis gave an unexpected answer: {0}")]
+    Unexpected(String),
+}
+
+impl Error {
+    pub fn refusal(&self) -> Option<Refused> {
+        match self {
+            Self::Refused(refusal) => Some(refusal.code),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Refusal {
+    pub code: Refused,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Refused {
+    NotFound,
+    NameTaken,
+    Deleted,
+    GenerationMismatch,
+    IdempotencyConflict,
+    JobEnded,
+    NotCancellable,
+    NotRetryable,
+    NewerFormat,
+    LeaseLost,
+    Interrupted,
+}

@@ -1,0 +1,133 @@
+//! Reservations on nodes. Choosing a node and booking it are one script, so nothing can overbook.
+
+use super::script::script;
+use super::{Allocation, Amounts, Changes, Embedded, Error, Group, Lease, Progress, Store};
+use crate::api::Failure;
+use crate::id::Id;
+use crate::spec::{Arch, Container, Cpu, Memory, Name, PortNumber, Shape};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct GroupRequest {
+    pub id: Id,
+    pub shape: Shape,
+    pub region: Option<Name>,
+    pub arch: Option<Arch>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NewAllocation {
+    id: Id,
+    ports: BTreeSet<PortNumber>,
+    spec: Embedded<Container>,
+    progress: Embedded<Progress>,
+}
+
+impl NewAllocation {
+    pub fn of(spec: Container) -> Self {
+        let ports = spec.published_ports();
+        Self { id: Id::random("alloc"), ports, spec: Embedded(spec), progress: Embedded(Progress::default()) }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Placement {
+    Placed {
+        group: Group,
+        allocation: Option<Box<Allocation>>,
+    },
+    /// The resource now stands in a line, and is woken when room appears.
+    NoRoom(NoRoom),
+}
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+pub struct NoRoom {
+    pub lacking: Lacking,
+    /// The node that the group is pinned to.
+    pub node: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lacking {
+    Nodes,
+    Slots,
+    Memory,
+    Cpu,
+    Ports,
+    NodeOffline,
+    NodeClosed,
+}
+
+impl NoRoom {
+    /// What the resource is `waiting_for`.
+    pub fn reason(&self, wanted: &GroupRequest) -> String {
+        let place = self.node.as_ref().map_or_else(
+            || {
+                let arch = wanted.arch.map(|arch| format!("{arch} ")).unwrap_or_default();
+                let region = wanted.region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
+                format!("a healthy {arch}node{region}")
+            },
+            |name| format!("node {name}"),
+        );
+        let Shape { millicores, mib } = wanted.shape;
+        match self.lacking {
+            Lacking::Nodes => format!("{place}; there is none that is open for work"),
+            Lacking::Slots => format!("a free slot on {place}"),
+            Lacking::Memory => format!("{} of free memory on {place}", Memory { mib }),
+            Lacking::Cpu => format!("{} of free cpu on {place}", Cpu { millicores }),
+            Lacking::Ports => format!("free host ports on {place}"),
+            Lacking::NodeOffline => format!("{place}, which is offline"),
+            Lacking::NodeClosed => format!("{place}, which is closed to new work"),
+        }
+    }
+}
+
+/// What a node that was reached has to offer.
+#[derive(Clone, Debug, Serialize)]
+pub struct Offer {
+    pub capacity: Amounts,
+    pub region: Option<Name>,
+    pub arch: Arch,
+    /// Where it publishes ports.
+    pub address: IpAddr,
+}
+
+impl Store {
+    pub async fn place(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        group: &GroupRequest,
+        allocation: Option<&NewAllocation>,
+    ) -> Result<Placement, Error> {
+        let args = json!({"lease": lease, "changes": changes, "group": group, "allocation": allocation});
+        self.run(script!("place"), args).await
+    }
+
+    /// Gives a group's reservation back, and forgets the group if it has no allocation.
+    pub async fn release(&self, lease: &Lease, changes: &Changes, group: &Id) -> Result<(), Error> {
+        self.run(script!("release"), json!({"lease": lease, "changes": changes, "group": group})).await
+    }
+
+    /// Only once the allocation's container was seen to be gone.
+    pub async fn forget(&self, lease: &Lease, changes: &Changes, allocation: &Id) -> Result<(), Error> {
+        self.run(script!("forget"), json!({"lease": lease, "changes": changes, "allocation": allocation})).await
+    }
+
+    /// Under a lease on the node. Answers with how many groups are on it.
+    pub async fn report_node(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        offer: Option<&Offer>,
+        error: Option<&Failure>,
+    ) -> Result<u32, Error> {
+        self.run(script!("report_node"), json!({"lease": lease, "changes": changes, "offer": offer, "error": error}))
+            .await
+    }
+}

@@ -1,0 +1,170 @@
+//! Stored records, as far as Rust reads them. Lua owns their fields and keeps those it does not know.
+
+use crate::api::Failure;
+use crate::id::Id;
+use crate::spec::Arch;
+use crate::time::Moment;
+use crate::vocabulary::{Action, Desired, Kind, Phase, Scheduling, State};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// The record format that this release writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// The tenant that a record belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Project(String);
+
+impl Project {
+    /// Owns what belongs to no tenant: nodes, their jobs, and tasks.
+    pub fn system() -> Self {
+        Self("_system".into())
+    }
+}
+
+impl Default for Project {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+/// A record's address: `project:kind:id`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Ref(String);
+
+impl Ref {
+    pub fn node(id: &Id) -> Self {
+        Self(format!("{}:{}:{id}", Project::system().0, Kind::Node))
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.split(':').nth(1).unwrap_or_default().to_owned().into()
+    }
+}
+
+impl From<&str> for Ref {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
+impl fmt::Display for Ref {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Record {
+    #[serde(rename = "ref")]
+    pub reference: Ref,
+    pub project: Project,
+    pub kind: Kind,
+    pub id: Id,
+    pub name: String,
+    pub created_at: Moment,
+    pub updated_at: Moment,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    pub state: State,
+    pub desired: Desired,
+    pub generation: u64,
+    /// A container started for an earlier generation than this is to be restarted.
+    #[serde(default)]
+    pub restart_generation: u64,
+    /// This generation failed or was cancelled: tidy up after it, and try nothing more.
+    #[serde(default)]
+    pub parked: bool,
+    pub waiting_for: Option<String>,
+    pub error: Option<Failure>,
+    /// Nodes only.
+    pub scheduling: Option<Scheduling>,
+    /// Nodes only, once they have joined.
+    pub ledger: Option<Ledger>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Ledger {
+    pub capacity: Amounts,
+    pub allocated: Amounts,
+    pub region: Option<String>,
+    pub arch: Arch,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amounts {
+    pub slots: u32,
+    pub millicores: u32,
+    pub mib: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct JobRecord {
+    #[serde(rename = "ref")]
+    pub reference: Ref,
+    pub project: Project,
+    pub id: Id,
+    pub resource: crate::api::ResourceName,
+    pub action: Action,
+    pub generation: u64,
+    pub state: State,
+    pub attempts: u32,
+    pub max_attempts: Option<u32>,
+    pub lost_leases: u32,
+    pub phase: Option<Phase>,
+    #[serde(default)]
+    pub phases: Vec<PhaseRecord>,
+    pub error: Option<Failure>,
+    pub created_at: Moment,
+    pub started_at: Option<Moment>,
+    pub finished_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct PhaseRecord {
+    pub phase: Phase,
+    pub at: Moment,
+}
+
+/// A resource and a job of its, as of one instant.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Snapshot {
+    pub record: Record,
+    /// Canonical JSON, written by the edge alone.
+    pub spec: Option<String>,
+    /// JSON, written by sidecars alone.
+    pub status: Option<String>,
+    pub job: Option<JobRecord>,
+}
+
+impl Snapshot {
+    /// The default until a sidecar has written one.
+    pub fn status<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
+        self.status.as_deref().map_or_else(|| Ok(T::default()), serde_json::from_str)
+    }
+}
+
+/// A value stored as a string of JSON, so that Lua carries it untouched: cjson turns `[]` into `{}`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Embedded<T>(pub T);
+
+impl<T: Serialize> Serialize for Embedded<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::to_string(&self.0).map_err(serde::ser::Error::custom)?.serialize(serializer)
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Embedded<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        serde_json::from_str(&String::deserialize(deserializer)?).map(Self).map_err(serde::de::Error::custom)
+    }
+}
+
+/// For `#[serde(deserialize_with)]`, on a field stored as [`Embedded`].
+pub(super) fn embedded<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    Embedded::deserialize(deserializer).map(|Embedded(value)| value)
+}

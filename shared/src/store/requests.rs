@@ -1,0 +1,237 @@
+//! What the edge does on a user's behalf.
+
+use super::script::script;
+use super::{Error, JobRecord, Project, Snapshot, Store};
+use crate::id::Id;
+use crate::spec::{Labels, Spec};
+use crate::vocabulary::{Kind, State};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub const DEFAULT_ATTEMPTS: u32 = 3;
+
+/// Whose request it is.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub project: Project,
+    pub operator: bool,
+}
+
+impl Caller {
+    /// The holder of `DAVIT_ADMIN_KEY`.
+    pub fn admin() -> Self {
+        Self { project: Project::default(), operator: true }
+    }
+
+    /// Where this caller's records of a kind are kept.
+    pub(super) fn projects(&self, kind: &Kind) -> Vec<Project> {
+        let own = (*kind != Kind::Node).then(|| self.project.clone());
+        let system = (self.operator && matches!(kind, Kind::Node | Kind::Job)).then(Project::system);
+        own.into_iter().chain(system).collect()
+    }
+
+    fn project(&self, kind: &Kind) -> Project {
+        self.projects(kind).into_iter().next().unwrap_or_else(|| self.project.clone())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verb {
+    /// Creates, and refuses a name that is taken.
+    Post,
+    /// Creates or updates.
+    Put,
+    Stop,
+    Start,
+    Restart,
+    Delete,
+}
+
+/// One change to one resource.
+#[derive(Clone, Debug, Serialize)]
+pub struct Request {
+    kind: Kind,
+    verb: Verb,
+    target: String,
+    id: Id,
+    spec: Option<String>,
+    labels: Labels,
+}
+
+impl Request {
+    pub fn new(kind: Kind, verb: Verb, id_or_name: &str) -> Self {
+        let id = Id::random(kind.id_prefix());
+        Self { kind, verb, target: id_or_name.to_owned(), id, spec: None, labels: Labels::default() }
+    }
+
+    /// A post or a put. With no name, the resource is named after its id.
+    pub fn with_spec<S: Spec>(verb: Verb, id_or_name: Option<&str>, spec: &S) -> Self {
+        let request = Self::new(S::KIND, verb, "");
+        let target = id_or_name.map_or_else(|| request.id.to_name(), str::to_owned);
+        Self { target, spec: Some(spec.canonical()), labels: spec.labels().clone(), ..request }
+    }
+
+    /// What the resource reads as until a sidecar looks at it.
+    fn first_state(&self) -> State {
+        match (self.verb, &self.kind) {
+            (Verb::Delete, _) => State::Deleting,
+            (_, Kind::Node) => State::Joining,
+            (Verb::Stop, _) => State::Stopping,
+            (Verb::Restart, _) => State::Starting,
+            (Verb::Post | Verb::Put | Verb::Start, _) => State::Pending,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WriteOptions {
+    /// The caller's key, and a digest of the request that it came with.
+    pub idempotency: Option<(String, String)>,
+    /// The generation that the resource must have; 0 if it must not exist.
+    pub if_match: Option<u64>,
+    pub max_attempts: Option<u32>,
+    /// The caller is about to [`Store::wait`] for the job.
+    pub watch: bool,
+}
+
+impl WriteOptions {
+    fn args(&self, caller: &Caller) -> serde_json::Value {
+        let idempotency = (self.idempotency.as_ref())
+            .map(|(key, fingerprint)| json!({"project": caller.project, "key": key, "fingerprint": fingerprint}));
+        json!({
+            "idempotency": idempotency,
+            "if_match": self.if_match,
+            "max_attempts": self.max_attempts.unwrap_or(DEFAULT_ATTEMPTS),
+            "watch": self.watch,
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Written {
+    pub change: Change,
+    /// Its job is this request's, which after a repeat need not be the resource's newest.
+    pub snapshot: Snapshot,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Filter {
+    pub state: Option<State>,
+    pub labels: BTreeMap<String, String>,
+    /// Jobs only.
+    pub resource: Option<Id>,
+    pub before: Option<u64>,
+    pub limit: u32,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self { state: None, labels: BTreeMap::new(), resource: None, before: None, limit: 50 }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Listing<T> {
+    #[serde(default = "Vec::new")]
+    pub items: Vec<T>,
+    pub next_cursor: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct JobAndResource {
+    job: JobRecord,
+    snapshot: Option<Snapshot>,
+}
+
+#[derive(Serialize)]
+struct Merged<A, B> {
+    #[serde(flatten)]
+    first: A,
+    #[serde(flatten)]
+    second: B,
+}
+
+fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
+    Merged { first, second }
+}
+
+impl Store {
+    pub async fn submit(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Written, Error> {
+        self.run(script!("submit"), submission(caller, request, options, false)).await
+    }
+
+    /// What [`Self::submit`] would do.
+    pub async fn dry_run(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Change, Error> {
+        #[derive(Deserialize)]
+        struct Planned {
+            change: Change,
+        }
+        let planned: Planned = self.run(script!("submit"), submission(caller, request, options, true)).await?;
+        Ok(planned.change)
+    }
+
+    pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<Snapshot, Error> {
+        self.run(script!("read"), json!({"project": caller.project(kind), "kind": kind, "target": id_or_name})).await
+    }
+
+    /// Items are [`JobRecord`]s for jobs, and otherwise [`Snapshot`]s.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        caller: &Caller,
+        kind: &Kind,
+        filter: &Filter,
+    ) -> Result<Listing<T>, Error> {
+        self.run(script!("list"), merged(filter, json!({"projects": caller.projects(kind), "kind": kind}))).await
+    }
+
+    /// `watch` if the caller is about to [`Self::wait`] for the job.
+    pub async fn read_job(&self, caller: &Caller, id: &str, watch: bool) -> Result<JobRecord, Error> {
+        let args = json!({"projects": caller.projects(&Kind::Job), "id": id, "watch": watch});
+        Ok(self.run::<JobAndResource>(script!("read_job"), args).await?.job)
+    }
+
+    /// Blocks until a watched job ends or `patience` runs out, and reads its resource with it.
+    pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<Snapshot, Error> {
+        let signal = self.prefix.key(&format!("ended:{}", job.reference));
+        // To Redis, 0 is for ever.
+        let millis = patience.as_millis().max(1);
+        let block = redis::cmd("XREAD").arg("BLOCK").arg(millis).arg("STREAMS").arg(signal).arg(0).take();
+        let args = json!({"projects": [job.project], "id": job.id});
+        let read: JobAndResource = self.run_after(Some((block, patience)), script!("read_job"), args).await?;
+        read.snapshot.ok_or_else(|| Error::Unexpected("an unfinished job has no resource".into()))
+    }
+
+    pub async fn cancel(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {
+        self.run(script!("cancel"), job_request(caller, job, options)).await
+    }
+
+    pub async fn retry(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {
+        self.run(script!("retry"), job_request(caller, job, options)).await
+    }
+}
+
+fn submission(caller: &Caller, request: &Request, options: &WriteOptions, dry_run: bool) -> impl Serialize {
+    let rest = json!({
+        "project": caller.project(&request.kind),
+        "state": request.first_state(),
+        "job_id": Id::random(Kind::Job.id_prefix()),
+        "dry_run": dry_run,
+    });
+    merged(request, merged(options.args(caller), rest))
+}
+
+fn job_request(caller: &Caller, job: &str, options: &WriteOptions) -> impl Serialize {
+    merged(options.args(caller), json!({"projects": caller.projects(&Kind::Job), "id": job}))
+}

@@ -1,0 +1,177 @@
+//! Kinds, states and phases. Each is an open set: a word from a later release is carried as it is.
+
+use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
+
+macro_rules! open_set {
+    ($(#[doc = $doc:literal])+ $name:ident { $($variant:ident = $word:literal),+ $(,)? }) => {
+        $(#[doc = $doc])+
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(from = "String", into = "String")]
+        pub enum $name {
+            $($variant,)+
+            Other(String),
+        }
+
+        impl $name {
+            pub const WORDS: &[&str] = &[$($word),+];
+
+            pub fn as_str(&self) -> &str {
+                match self {
+                    $(Self::$variant => $word,)+
+                    Self::Other(word) => word,
+                }
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(word: String) -> Self {
+                match word.as_str() {
+                    $($word => Self::$variant,)+
+                    _ => Self::Other(word),
+                }
+            }
+        }
+
+        impl From<$name> for String {
+            fn from(value: $name) -> Self {
+                value.as_str().to_owned()
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
+
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> RefOr<Schema> {
+                open_set_schema(concat!($($doc),+), Self::WORDS)
+            }
+        }
+    };
+}
+
+fn open_set_schema(meaning: &str, words: &[&str]) -> RefOr<Schema> {
+    let description = format!("{} Today: {}. Later releases may add more.", meaning.trim(), words.join(", "));
+    ObjectBuilder::new().schema_type(Type::String).description(Some(description)).into()
+}
+
+open_set! {
+    /// What a record describes.
+    Kind { Sandbox = "sandbox", Node = "node", Job = "job", Task = "task" }
+}
+
+impl Kind {
+    pub fn id_prefix(&self) -> &str {
+        match self {
+            Self::Sandbox => "sbx",
+            other => other.as_str(),
+        }
+    }
+
+    /// The path segment of this kind's routes.
+    pub fn plural(&self) -> String {
+        match self {
+            Self::Sandbox => "sandboxes".to_owned(),
+            other => format!("{other}s"),
+        }
+    }
+
+    /// The states that a record of this kind passes through.
+    pub fn states(&self) -> &'static [&'static str] {
+        match self {
+            Self::Sandbox => &[
+                "pending",
+                "starting",
+                "ready",
+                "unhealthy",
+                "paused",
+                "stopping",
+                "stopped",
+                "failed",
+                "lost",
+                "deleting",
+                "deleted",
+            ],
+            Self::Node => &["joining", "healthy", "degraded", "offline", "deleting", "deleted"],
+            Self::Job => &["queued", "running", "succeeded", "failed", "cancelled", "superseded"],
+            _ => &[],
+        }
+    }
+}
+
+open_set! {
+    /// The observed state of a resource or job.
+    State {
+        Pending = "pending",
+        Starting = "starting",
+        Ready = "ready",
+        Unhealthy = "unhealthy",
+        Stopping = "stopping",
+        Stopped = "stopped",
+        Failed = "failed",
+        Lost = "lost",
+        Deleting = "deleting",
+        Deleted = "deleted",
+        Joining = "joining",
+        Healthy = "healthy",
+        Degraded = "degraded",
+        Offline = "offline",
+        Queued = "queued",
+        Running = "running",
+        Succeeded = "succeeded",
+        Cancelled = "cancelled",
+        Superseded = "superseded",
+    }
+}
+
+impl State {
+    /// Whether a job in this state has yet to end.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+open_set! {
+    /// What the user wants of a resource.
+    Desired { Running = "running", Stopped = "stopped", Deleted = "deleted" }
+}
+
+open_set! {
+    /// What a job was asked to do.
+    Action {
+        Create = "create",
+        Update = "update",
+        Stop = "stop",
+        Start = "start",
+        Restart = "restart",
+        Delete = "delete",
+    }
+}
+
+open_set! {
+    /// The step that a job is at.
+    Phase {
+        Place = "place",
+        Pull = "pull",
+        Create = "create",
+        Start = "start",
+        Health = "health",
+        Stop = "stop",
+        Remove = "remove",
+        Connect = "connect",
+    }
+}
+
+open_set! {
+    /// Whether a node takes new work.
+    Scheduling { Open = "open", Cordoned = "cordoned", Draining = "draining" }
+}
+
+open_set! {
+    /// Why a container ended without being asked to.
+    ExitCause { Exited = "exited", OomKilled = "oom_killed", NodeRestarted = "node_restarted" }
+}
