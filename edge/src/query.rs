@@ -1,0 +1,140 @@
+//! Path and query parameters. As in a body, an unknown one is refused.
+
+use crate::error::ApiError;
+use axum::extract::{FromRequestParts, Path};
+use axum::http::Uri;
+use axum::http::request::Parts;
+use davit_shared::spec::{Invalid, Name, Span, unknown_word};
+use davit_shared::store::Filter;
+use davit_shared::vocabulary::Kind;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::time::Duration;
+use utoipa::IntoParams;
+
+const MAX_WAIT: Span = Span::seconds(60);
+const MAX_PAGE: u32 = 200;
+/// Lua counts in doubles, and cjson prints 14 digits.
+const MAX_CURSOR: u64 = 10_u64.pow(14);
+
+pub struct Query {
+    unread: Vec<(String, String)>,
+    known: Vec<&'static str>,
+    pub invalid: Invalid,
+}
+
+impl Query {
+    pub fn of(uri: &Uri) -> Self {
+        let unread = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        Self { unread, known: Vec::new(), invalid: Invalid::default() }
+    }
+
+    fn take_all(&mut self, name: &'static str) -> Vec<String> {
+        self.known.push(name);
+        self.unread.extract_if(.., |(key, _)| key == name).map(|(_, value)| value).collect()
+    }
+
+    pub fn take<T: FromStr<Err: Display>>(&mut self, name: &'static str) -> Option<T> {
+        let values = self.take_all(name);
+        self.invalid.require(values.len() < 2, name, "is given twice");
+        values.first()?.parse().map_err(|why| self.invalid.note(name, why)).ok()
+    }
+
+    /// `?wait=`, unless it is zero.
+    pub fn take_wait(&mut self) -> Option<Duration> {
+        let wait = self.take("wait");
+        self.invalid.require_between("wait", wait, Span::seconds(0), MAX_WAIT);
+        wait.map(|Span(wait)| wait).filter(|wait| !wait.is_zero())
+    }
+
+    pub fn finish(mut self) -> Result<(), ApiError> {
+        for (name, _) in &self.unread {
+            self.invalid.note(name, unknown_word("parameter", name, &self.known));
+        }
+        self.invalid.or(()).map_err(ApiError::bad_parameter)
+    }
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// 50 by default.
+    #[param(minimum = 1, maximum = 200)]
+    limit: Option<u32>,
+    /// The `next_cursor` of the page before.
+    #[param(value_type = Option<String>)]
+    cursor: Option<u64>,
+    /// Only those in this state. Deleted resources are listed only with `state=deleted`.
+    state: Option<String>,
+}
+
+impl Paging {
+    pub fn read(query: &mut Query) -> Self {
+        Self { limit: query.take("limit"), cursor: query.take("cursor"), state: query.take("state") }
+    }
+
+    pub fn filter(self, kind: &Kind, invalid: &mut Invalid) -> Filter {
+        invalid.require_between("limit", self.limit, 1, MAX_PAGE);
+        invalid.require(self.cursor.is_none_or(|cursor| cursor < MAX_CURSOR), "cursor", "is not from this API");
+        if let Some(state) = self.state.as_deref().filter(|state| !kind.states().contains(state)) {
+            invalid.note("state", unknown_word("state", state, kind.states()));
+        }
+        let default = Filter::default();
+        let limit = self.limit.unwrap_or(default.limit);
+        Filter { state: self.state.map(Into::into), before: self.cursor, limit, ..default }
+    }
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Selector {
+    /// `key=value`. Repeat it to require several.
+    #[param(required = false)]
+    label: Vec<String>,
+}
+
+impl Selector {
+    pub fn read(query: &mut Query) -> Self {
+        Self { label: query.take_all("label") }
+    }
+
+    pub fn narrow(self, filter: &mut Filter, invalid: &mut Invalid) {
+        for pair in &self.label {
+            let Some((key, value)) = pair.split_once('=') else {
+                return invalid.note("label", format_args!("`{pair}` must be `key=value`"));
+            };
+            let earlier = filter.labels.insert(key.to_owned(), value.to_owned());
+            invalid.require(earlier.is_none(), "label", format_args!("`{key}` is given twice"));
+        }
+    }
+}
+
+/// The id or name in a path.
+pub struct Target(pub String);
+
+impl Target {
+    pub fn is_id(&self) -> bool {
+        self.0.contains('_')
+    }
+
+    /// For a request that may create the resource under this name.
+    pub fn check_name(&self, kind: &Kind) -> Result<(), Invalid> {
+        if self.0.strip_prefix(kind.id_prefix()).is_some_and(|rest| rest.starts_with('_')) {
+            return Ok(());
+        }
+        self.0.parse::<Name>().map(drop).map_err(|why| Invalid::at("name", why))
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Target {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let bad = |why: &str| ApiError::bad_parameter(Invalid::at("id", why));
+        let Path(target) = Path::<String>::from_request_parts(parts, state).await.map_err(|_| bad("is not UTF-8"))?;
+        if target.len() > 255 {
+            return Err(bad("is longer than any id or name"));
+        }
+        Ok(Self(target))
+    }
+}

@@ -1,0 +1,25 @@
+//! The routes. Each handler carries its own OpenAPI description; `resource` has what they share.
+
+mod jobs;
+mod nodes;
+mod resource;
+mod sandboxes;
+mod system;
+
+use crate::auth::Session;
+use crate::error::ApiError;
+use axum::http::{Method, StatusCode, Uri};
+use utoipa_axum::router::OpenApiRouter;
+
+pub fn all() -> OpenApiRouter {
+    OpenApiRouter::new().merge(sandboxes::routes()).merge(nodes::routes()).merge(jobs::routes()).merge(system::routes())
+}
+
+pub async fn unknown_route(_: Session, uri: Uri) -> ApiError {
+    let path: String = uri.path().chars().take(200).collect();
+    ApiError::new(StatusCode::NOT_FOUND, "unknown_route", format!("there is no route {path}; see /openapi.json"))
+}
+
+pub async fn unknown_method(_: Session, method: Method) -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route does not take {method}"))
+}

@@ -1,0 +1,90 @@
+//! Reading, listing and changing a resource of any kind.
+
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::query::{Paging, Query, Selector, Target};
+use crate::write::{Checked, Write};
+use axum::Json;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use davit_shared::api::{Detail, Page, Plan};
+use davit_shared::spec::{Invalid, Name, Spec};
+use davit_shared::store::{Change, Listing, Request, Snapshot, Verb};
+use utoipa::IntoParams;
+
+pub type Answer = Result<Response, ApiError>;
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Stores nothing, and answers with what would change.
+    dry_run: Option<bool>,
+}
+
+pub async fn read<D: Detail>(session: Session, Target(target): Target, uri: Uri) -> Answer {
+    Query::of(&uri).finish()?;
+    show::<D>(StatusCode::OK, session.store.read(&session.caller, &D::KIND, &target).await?)
+}
+
+pub async fn list<D: Detail>(session: Session, uri: Uri) -> Result<Json<Page<D>>, ApiError> {
+    let mut query = Query::of(&uri);
+    let mut filter = Paging::read(&mut query).filter(&D::KIND, &mut query.invalid);
+    Selector::read(&mut query).narrow(&mut filter, &mut query.invalid);
+    query.finish()?;
+    page(session.store.list(&session.caller, &D::KIND, &filter).await?, D::of)
+}
+
+pub fn page<R, T>(listing: Listing<R>, show: impl Fn(R) -> serde_json::Result<T>) -> Result<Json<Page<T>>, ApiError> {
+    let items = listing.items.into_iter().map(show).collect::<Result<_, _>>().map_err(ApiError::internal)?;
+    Ok(Json(Page { items, next_cursor: listing.next_cursor.map(|cursor| cursor.to_string()) }))
+}
+
+pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
+    let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
+    let name = name.as_ref().map(Name::as_str);
+    let checked = write.for_new_job(&format!("{} {}", name.unwrap_or_default(), spec.canonical()))?;
+    submit::<D>(checked, Request::with_spec(Verb::Post, name, &spec)).await
+}
+
+pub async fn put<S: Spec, D: Detail>(target: Target, mut write: Write) -> Answer {
+    target.check_name(&S::KIND).map_err(ApiError::bad_parameter)?;
+    let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
+    if name.is_some_and(|name| target.is_id() || name.as_str() != target.0) {
+        return Err(ApiError::bad_body(Invalid::at("name", "must match the path, or be left out")));
+    }
+    let DryRun { dry_run } = DryRun { dry_run: write.query.take("dry_run") };
+    let checked = write.for_new_job(&spec.canonical())?;
+    let request = Request::with_spec(Verb::Put, Some(&target.0), &spec);
+    if dry_run != Some(true) {
+        return submit::<D>(checked, request).await;
+    }
+    let change = checked.session.store.dry_run(&checked.session.caller, &request, &checked.options).await?;
+    let spec = serde_json::to_value(&spec).map_err(ApiError::internal)?;
+    Ok(Json(Plan { dry_run: true, change, spec }).into_response())
+}
+
+/// A write with no body: stop, start, restart or delete.
+pub async fn act<D: Detail>(verb: Verb, Target(target): Target, write: Write) -> Answer {
+    write.refuse_body()?;
+    let checked = if verb == Verb::Delete { write.check("")? } else { write.for_new_job("")? };
+    submit::<D>(checked, Request::new(D::KIND, verb, &target)).await
+}
+
+async fn submit<D: Detail>(checked: Checked, request: Request) -> Answer {
+    let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
+    let snapshot = checked.settle(written.snapshot).await;
+    let status = match &snapshot.job {
+        Some(job) if job.state.is_unfinished() => StatusCode::ACCEPTED,
+        _ if written.change == Change::Created => StatusCode::CREATED,
+        _ => StatusCode::OK,
+    };
+    let location = format!("/v1/{}/{}", D::KIND.plural(), snapshot.record.id);
+    Ok(([(header::LOCATION, location)], show::<D>(status, snapshot)?).into_response())
+}
+
+fn show<D: Detail>(status: StatusCode, snapshot: Snapshot) -> Answer {
+    let tag = format!("\"{}\"", snapshot.record.generation);
+    // The tag is for If-Match. State changes within a generation, so nothing may cache by it.
+    let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "no-store".into())];
+    Ok((status, headers, Json(D::of(snapshot).map_err(ApiError::internal)?)).into_response())
+}

@@ -1,0 +1,43 @@
+use crate::Context;
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::query::Query;
+use axum::http::{StatusCode, Uri};
+use axum::{Extension, Json};
+use davit_shared::api::Status;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(get_status)).routes(routes!(get_health)).routes(routes!(get_openapi))
+}
+
+/// The installation at a glance
+#[utoipa::path(get, path = "/v1/status", tag = "system",
+    responses((status = OK, description = "Queue, sidecars, counts and warnings", body = Status)))]
+async fn get_status(session: Session, uri: Uri) -> Result<Json<Status>, ApiError> {
+    Query::of(&uri).finish()?;
+    Ok(Json(session.store.status(&session.caller).await?))
+}
+
+#[derive(serde::Serialize, utoipa::ToSchema)]
+struct Health {
+    status: &'static str,
+}
+
+/// Whether the API can reach Redis
+#[utoipa::path(get, path = "/healthz", tag = "system", security(()),
+    responses((status = OK, description = "It can", body = Health)))]
+async fn get_health(Extension(context): Extension<Context>) -> Result<Json<Health>, ApiError> {
+    // Anyone may ask, so the cause is kept for those with a key.
+    let unavailable = "Redis is unavailable; /v1/status says why";
+    let ping = context.store.ping().await;
+    ping.map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "redis_unavailable", unavailable))?;
+    Ok(Json(Health { status: "ok" }))
+}
+
+/// This document
+#[utoipa::path(get, path = "/openapi.json", tag = "system", security(()),
+    responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
+async fn get_openapi() -> Json<utoipa::openapi::OpenApi> {
+    Json(crate::openapi::document())
+}

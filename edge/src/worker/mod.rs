@@ -1,0 +1,52 @@
+//! The Cloudflare Worker's entry points.
+
+mod redis_url;
+mod socket;
+
+use crate::Context;
+use axum::response::Response;
+use davit_shared::store::{Prefix, Store};
+use davit_shared::time::Moment;
+use socket::SocketTransport;
+use std::sync::{Arc, LazyLock};
+use tower_service::Service;
+use worker::{Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, console_log, event};
+
+static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
+
+/// A variable or a secret: the Worker sees no difference.
+fn setting(env: &Env, name: &str) -> Option<String> {
+    env.var(name).ok().map(|value| value.to_string().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A Worker has no start to stop, so a malformed setting fails each call that needs Redis, by name.
+fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
+    let prefix = setting(env, "DAVIT_PREFIX").map_or_else(|| Ok(Prefix::default()), |prefix| prefix.parse());
+    let address = match (&prefix, setting(env, "REDIS_URL")) {
+        (Err(why), _) => Err(format!("DAVIT_PREFIX {why}")),
+        (_, None) => Err("REDIS_URL is not set".to_owned()),
+        (_, Some(url)) => url.parse().map_err(|why| format!("REDIS_URL {why}")),
+    };
+    let transport = Arc::new(SocketTransport::new(address));
+    (Store::new(transport.clone(), prefix.unwrap_or_default()), transport)
+}
+
+#[event(fetch)]
+async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker::Result<Response> {
+    let (store, transport) = connect(&env);
+    request.extensions_mut().insert(Context { store, admin_key: setting(&env, "DAVIT_ADMIN_KEY") });
+    let response = ROUTER.clone().call(request).await?;
+    transport.close().await;
+    Ok(response)
+}
+
+#[event(scheduled)]
+async fn scheduled(event: ScheduledEvent, env: Env, _: ScheduleContext) {
+    let (store, transport) = connect(&env);
+    match store.tick(Moment(event.schedule() as i64)).await {
+        Ok(Some(tick)) if tick.leases_freed > 0 => console_log!("freed {} expired leases", tick.leases_freed),
+        Ok(_) => {}
+        Err(error) => console_error!("the minute tick failed: {error}"),
+    }
+    transport.close().await;
+}
