@@ -1,0 +1,207 @@
+//! The grammar, and `--help`.
+
+use clap::{Args, Parser, Subcommand};
+use davit_shared::spec::Span;
+use std::path::PathBuf;
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:7480";
+
+#[derive(Parser)]
+#[command(name = "davit", version, about)]
+#[command(after_help = "Verbs use the API at DAVIT_URL with the key DAVIT_KEY, or else this machine's `davit dev`.")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The API to use, in place of DAVIT_URL
+    #[arg(long, global = true)]
+    pub url: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(flatten)]
+    Process(Process),
+    /// Check manifests offline
+    Validate {
+        #[command(flatten)]
+        files: Files,
+    },
+    #[command(flatten)]
+    Verb(Verb),
+}
+
+#[derive(Subcommand)]
+pub enum Process {
+    /// Run everything on this machine, with local Docker as node `local`
+    Dev {
+        /// Where Redis's data and the keys are kept [default: ~/.local/share/davit]
+        #[arg(long)]
+        data_dir: Option<PathBuf>,
+        /// The API's address
+        #[arg(long, default_value = DEFAULT_LISTEN)]
+        listen: String,
+    },
+    /// Serve the HTTP API and its minute tick
+    Api {
+        /// The API's address
+        #[arg(long, default_value = DEFAULT_LISTEN)]
+        listen: String,
+    },
+    /// Claim jobs and carry them out on nodes
+    Sidecar {
+        /// Do one batch of jobs and one pass of each task, then exit
+        #[arg(long)]
+        once: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Create or update what manifests describe, and wait for it
+    Apply {
+        #[command(flatten)]
+        files: Files,
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// List sandboxes
+    Ps(Filter),
+    /// Show a sandbox, node or job
+    Get {
+        /// An id, a sandbox's name, `KIND NAME` or `KIND/NAME`
+        #[arg(required = true)]
+        what: Vec<String>,
+    },
+    /// Delete sandboxes or nodes
+    Rm {
+        /// Ids, sandboxes' names, `KIND NAME…` or `KIND/NAME`
+        #[arg(required = true)]
+        what: Vec<String>,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Stop sandboxes, keeping their files
+    Stop(Named),
+    /// Start sandboxes that are stopped or have failed
+    Start(Named),
+    /// Restart sandboxes, keeping their files and ports
+    Restart(Named),
+    /// Add, list and remove nodes
+    #[command(subcommand)]
+    Node(NodeVerb),
+    /// List, cancel and retry jobs
+    #[command(subcommand)]
+    Job(JobVerb),
+    /// Show sidecars, the queue, counts and warnings
+    Status,
+}
+
+#[derive(Subcommand)]
+pub enum NodeVerb {
+    /// Add or update a machine that has Docker and sshd
+    Add(Box<AddNode>),
+    /// List nodes
+    Ls(Filter),
+    /// Remove nodes, once no sandbox is on them
+    Rm(Named),
+}
+
+#[derive(Subcommand)]
+pub enum JobVerb {
+    /// List the newest jobs
+    Ls(JobFilter),
+    /// Cancel an unfinished job
+    Cancel { id: String },
+    /// Run a failed or cancelled job again
+    Retry {
+        id: String,
+        #[command(flatten)]
+        patience: Patience,
+    },
+}
+
+#[derive(Args)]
+pub struct Files {
+    /// A YAML or JSON file, or `-` for standard input; may be repeated
+    #[arg(short, long, required = true)]
+    pub file: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Patience {
+    /// Return once the request is stored, without waiting for its job
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Stop waiting after this long. The job goes on
+    #[arg(long, default_value = "5m")]
+    pub timeout: Span,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// Ids or names
+    #[arg(required = true)]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args, Default)]
+pub struct Filter {
+    /// Only those in this state
+    #[arg(long)]
+    pub state: Option<String>,
+    /// Only those with this label; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    pub label: Vec<String>,
+}
+
+#[derive(Args, Default)]
+pub struct JobFilter {
+    /// Only those in this state
+    #[arg(long)]
+    pub state: Option<String>,
+    /// Only those of the resource with this id
+    #[arg(long, value_name = "ID")]
+    pub resource: Option<String>,
+    /// How many, up to 200 [default: 50]
+    #[arg(long)]
+    pub limit: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct AddNode {
+    pub name: String,
+    /// How the sidecar reaches it; `root` and 22 by default
+    #[arg(value_name = "[USER@]HOST[:PORT]")]
+    pub destination: String,
+    /// Its public host key or fingerprint; without it, the first one seen is pinned
+    #[arg(long)]
+    pub host_key: Option<String>,
+    /// Publish ports on this address; without it they stay on the node's loopback
+    #[arg(long)]
+    pub private_address: Option<String>,
+    /// Sandboxes can ask for it by this name
+    #[arg(long)]
+    pub region: Option<String>,
+    /// How many sandboxes may run at once [default: 100]
+    #[arg(long)]
+    pub slots: Option<u32>,
+    /// CPU to offer [default: all that it has]
+    #[arg(long)]
+    pub cpu: Option<String>,
+    /// Memory to offer [default: all that it has]
+    #[arg(long)]
+    pub memory: Option<String>,
+    /// May be repeated
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    pub label: Vec<String>,
+    #[command(flatten)]
+    pub patience: Patience,
+}

@@ -1,0 +1,83 @@
+//! The CLI's HTTP client.
+
+use crate::dev::profile::Profile;
+use crate::settings::Settings;
+use anyhow::{Context, Result, anyhow, bail};
+use davit_shared::api::Problem;
+use davit_shared::id::random_secret;
+use reqwest::{Method, RequestBuilder, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use std::time::Duration;
+
+const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
+const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    key: String,
+    /// Whether results are printed as JSON.
+    pub json: bool,
+}
+
+impl Client {
+    pub fn new(settings: &Settings, url: Option<String>, json: bool) -> Result<Self> {
+        let (profile, key) = (Profile::load(), settings.text("DAVIT_KEY"));
+        let url = url.or_else(|| settings.text("DAVIT_URL")).or_else(|| Some(profile.as_ref()?.url.clone()));
+        let url = url.context("there is no API to talk to. Run `davit dev`, or set DAVIT_URL and DAVIT_KEY")?;
+        // The key of `davit dev` is sent to no other server.
+        let key = key
+            .or_else(|| profile.filter(|profile| profile.url == url.trim_end_matches('/')).map(|profile| profile.key));
+        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        Ok(Self {
+            url: url.context("DAVIT_URL: must begin with http:// or https://")?,
+            key: key.context("DAVIT_KEY is not set")?,
+            http: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).read_timeout(ANSWER_DEADLINE).build()?,
+            json,
+        })
+    }
+
+    /// A request under `/v1`. A write gets an idempotency key, which makes it safe to send again.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
+        let request = self.http.request(method.clone(), url).bearer_auth(&self.key);
+        if method == Method::GET { request } else { request.header("idempotency-key", random_secret()) }
+    }
+
+    pub fn get(&self, path: &[&str]) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let body = self.open(request).await?.bytes().await?;
+        serde_json::from_slice(&body).with_context(|| format!("{} did not answer as Davit's API does", self.url))
+    }
+
+    /// A successful response, with its body still to be read.
+    pub async fn open(&self, request: RequestBuilder) -> Result<reqwest::Response> {
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let response = loop {
+            let sent = request.try_clone().context("DAVIT_KEY has characters that a header cannot hold")?.send().await;
+            let worth_retrying =
+                sent.as_ref().map_or(true, |response| response.status() == StatusCode::SERVICE_UNAVAILABLE);
+            match pauses.next().filter(|_| worth_retrying) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => break sent,
+            }
+        };
+        let response = response.map_err(|error| {
+            let cause = anyhow::Error::from(error);
+            anyhow!("cannot reach {} ({}). Is `davit dev` running, or DAVIT_URL right?", self.url, cause.root_cause())
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        match response.json::<Problem>().await {
+            Ok(problem) => bail!("{} ({})", problem.detail, problem.code),
+            Err(_) => bail!("{} answered {status}", self.url),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Manifests: specs with a `kind` and a `name`, in YAML or JSON.
+
+use super::yaml::{self, Content, Mistake, Node};
+use davit_shared::spec::{Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, Spec, unknown_word};
+use davit_shared::vocabulary::Kind;
+use serde_json::Value;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
+const KINDS: &[&str] = &["sandbox", "node"];
+
+#[derive(Debug, PartialEq)]
+pub struct Document {
+    pub kind: Kind,
+    /// Only a sandbox may go without.
+    pub name: Option<Name>,
+    /// Canonical JSON.
+    pub spec: String,
+}
+
+/// The documents in a file, or every mistake in it, each as `file:line:column: what`.
+pub fn read(path: &Path) -> Result<Vec<Document>, Vec<String>> {
+    let file = path.display();
+    let text = read_text(path).map_err(|error| vec![format!("{file}: {error}")])?;
+    parse(&text).map_err(|mistakes| mistakes.into_iter().map(|mistake| format!("{file}:{mistake}")).collect())
+}
+
+fn read_text(path: &Path) -> io::Result<String> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let text = io::read_to_string(source.take(MAX_FILE_BYTES + 1))?;
+    if text.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("the limit for a manifest is 8 MiB"));
+    }
+    Ok(text)
+}
+
+/// Mistakes read `line:column: what`.
+pub fn parse(text: &str) -> Result<Vec<Document>, Vec<String>> {
+    let describe = |Mistake { position, message }| format!("{}:{}: {message}", position.line, position.column);
+    let nodes = yaml::parse(text).map_err(|mistake| vec![describe(mistake)])?;
+    // JSON has no `---`, so a list is several documents.
+    let nodes = nodes.into_iter().flat_map(|node| match node.content {
+        Content::List(items) => items,
+        _ => vec![node],
+    });
+    let (mut documents, mut mistakes, mut named) = (Vec::new(), Vec::new(), std::collections::HashSet::new());
+    for node in nodes {
+        match document(&node) {
+            Ok(Document { kind, name: Some(name), .. }) if !named.insert((kind.clone(), name.clone())) => {
+                mistakes.push(node.locate("name").mistake(format!("name: {kind} `{name}` is described twice")));
+            }
+            Ok(document) => documents.push(document),
+            Err(invalid) => {
+                mistakes.extend(invalid.errors.iter().map(|error| node.locate(&error.path).mistake(error.to_string())))
+            }
+        }
+    }
+    match (documents.is_empty(), mistakes.is_empty()) {
+        (true, true) => Err(vec!["1:1: there is no document in it".into()]),
+        (false, true) => Ok(documents),
+        (_, false) => Err(mistakes.into_iter().map(describe).collect()),
+    }
+}
+
+fn document(node: &Node) -> Result<Document, Invalid> {
+    let Content::Map(entries) = &node.content else {
+        return Err(Invalid::at("", "a document must be a map, with a `kind`"));
+    };
+    let mut entries = entries.clone();
+    let Some(Content::Scalar(Value::String(kind))) = entries.remove("kind").map(|kind| kind.content) else {
+        return Err(Invalid::at("kind", format_args!("is required: one of {}", KINDS.join(", "))));
+    };
+    let body = serde_json::to_vec(&entries).expect("a tree is plain data");
+    if body.len() > MAX_BODY_BYTES {
+        return Err(Invalid::at("", "the limit for one document is 1 MiB"));
+    }
+    match Kind::from(kind.to_lowercase()) {
+        Kind::Sandbox => of_kind::<SandboxSpec>(&body),
+        Kind::Node => of_kind::<NodeSpec>(&body),
+        _ => Err(Invalid::at("kind", unknown_word("kind", &kind, KINDS))),
+    }
+}
+
+pub fn of_kind<S: Spec>(body: &[u8]) -> Result<Document, Invalid> {
+    let (name, spec) = S::from_request(body)?;
+    if name.is_none() && S::KIND != Kind::Sandbox {
+        return Err(Invalid::at("name", "is required"));
+    }
+    Ok(Document { kind: S::KIND, name, spec: spec.canonical() })
+}

@@ -1,0 +1,174 @@
+//! Listing, showing and acting on resources and jobs.
+
+use super::args::{Filter, JobFilter, Named, Patience};
+use super::client::Client;
+use super::output::{self, age, or_dash};
+use super::{follow, node};
+use anyhow::{Context, Result, bail};
+use davit_shared::api::{Job, Page, Resource, Sandbox};
+use davit_shared::spec::unknown_word;
+use davit_shared::vocabulary::Kind;
+use reqwest::{Method, RequestBuilder};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const KINDS: [Kind; 3] = [Kind::Sandbox, Kind::Node, Kind::Job];
+
+fn kind_called(word: &str) -> Option<Kind> {
+    KINDS.into_iter().find(|kind| word == kind.as_str() || word == kind.plural())
+}
+
+/// Reads `NAME…`, `KIND NAME…`, `KIND/NAME…` and ids. A bare name is a sandbox's.
+fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
+    let (default, names) = match words {
+        [first, names @ ..] if !names.is_empty() => {
+            kind_called(first).map_or((Kind::Sandbox, words), |kind| (kind, names))
+        }
+        _ => (Kind::Sandbox, words),
+    };
+    let mut targets = Vec::new();
+    for word in names {
+        let by_id = || KINDS.into_iter().find(|kind| word.starts_with(&format!("{}_", kind.id_prefix())));
+        targets.push(match word.split_once('/') {
+            Some((kind, name)) => (
+                kind_called(kind).with_context(|| unknown_word("kind", kind, &KINDS.each_ref().map(Kind::as_str)))?,
+                name,
+            ),
+            None => (by_id().unwrap_or_else(|| default.clone()), word.as_str()),
+        });
+    }
+    Ok(targets)
+}
+
+pub fn typed<T: DeserializeOwned>(items: Vec<Value>) -> Result<Vec<T>> {
+    Ok(serde_json::from_value(items.into())?)
+}
+
+pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
+    let labels: Vec<_> = filter.label.iter().map(|label| ("label", label)).collect();
+    let (mut items, mut cursor) = (Vec::new(), None);
+    loop {
+        let paging = [("limit", Some("200".to_owned())), ("state", filter.state.clone()), ("cursor", cursor)];
+        let page: Page<Value> = client.send(client.get(&[&kind.plural()]).query(&paging).query(&labels)).await?;
+        items.extend(page.items);
+        cursor = page.next_cursor;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    match kind {
+        _ if client.json => output::json(&items),
+        Kind::Node => node::table(typed(items)?),
+        _ => sandbox_table(typed(items)?),
+    }
+}
+
+/// What stands in a resource's way, on one line.
+pub fn trouble(resource: &Resource) -> String {
+    let waiting = resource.waiting_for.as_ref().map(|reason| format!("waiting for {reason}"));
+    let text = resource.error.as_ref().map(|error| error.message.clone()).or(waiting).unwrap_or_default();
+    text.lines().next().unwrap_or_default().to_owned()
+}
+
+fn sandbox_table(sandboxes: Vec<Sandbox>) -> Result<()> {
+    let row = |Sandbox { resource, status }| {
+        let ports: Vec<_> =
+            status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
+        let image = status.image.or_else(|| Some(resource.spec["image"].as_str()?.to_owned()));
+        let (state, note) = (resource.state.to_string(), trouble(&resource));
+        [
+            resource.name,
+            state,
+            or_dash(status.node),
+            or_dash(image),
+            or_dash(Some(ports.join(" "))),
+            age(resource.created_at),
+            note,
+        ]
+    };
+    output::table(Some(["NAME", "STATE", "NODE", "IMAGE", "PORTS", "AGE", "NOTE"]), sandboxes.into_iter().map(row))
+}
+
+pub async fn list_jobs(client: &Client, filter: &JobFilter) -> Result<()> {
+    let narrowed = [("state", &filter.state), ("resource", &filter.resource)];
+    let page: Page<Value> =
+        client.send(client.get(&["jobs"]).query(&narrowed).query(&[("limit", filter.limit)])).await?;
+    if client.json {
+        return output::json(&page.items);
+    }
+    let row = |job: Job| {
+        let resource = format!("{}/{}", job.resource.kind, job.resource.name);
+        let (action, state, code) = (job.action.to_string(), job.state.to_string(), job.error.map(|error| error.code));
+        [job.id.to_string(), action, resource, state, or_dash(job.phase), age(job.created_at), code.unwrap_or_default()]
+    };
+    let header = ["ID", "ACTION", "RESOURCE", "STATE", "PHASE", "AGE", "ERROR"];
+    output::table(Some(header), typed(page.items)?.into_iter().map(row))
+}
+
+pub async fn get(client: &Client, words: &[String]) -> Result<()> {
+    match KINDS.into_iter().find(|kind| words == [kind.plural()]) {
+        Some(Kind::Job) => return list_jobs(client, &JobFilter::default()).await,
+        Some(kind) => return list(client, &kind, &Filter::default()).await,
+        None => {}
+    }
+    for (kind, name) in targets(words)? {
+        let found: Value = client.send(client.get(&[&kind.plural(), name])).await?;
+        if client.json { output::json(&found)? } else { output::table(None, described("", &found))? }
+    }
+    Ok(())
+}
+
+/// Each value that is set, beside its path.
+fn described(path: &str, value: &Value) -> Vec<[String; 2]> {
+    let inline = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match value {
+        Value::Null => Vec::new(),
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_by_key(|(name, value)| (!["id", "name", "state"].contains(&name.as_str()), value.is_object()));
+            let dot = if path.is_empty() { "" } else { "." };
+            fields.into_iter().flat_map(|(name, value)| described(&format!("{path}{dot}{name}"), value)).collect()
+        }
+        Value::Array(items) if items.iter().all(Value::is_object) => {
+            let entry =
+                |item: &Value| described("", item).iter().map(|pair| pair.join("=")).collect::<Vec<_>>().join(" ");
+            items.iter().enumerate().map(|(index, item)| [format!("{path}[{index}]"), entry(item)]).collect()
+        }
+        other => vec![[path.to_owned(), inline(other)]],
+    }
+}
+
+/// Sends every write, even if one is refused, then follows their jobs.
+pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, patience: &Patience) -> Result<()> {
+    let (mut jobs, mut refusals) = (Vec::new(), Vec::new());
+    for request in requests {
+        match client.send::<Resource>(request).await {
+            Ok(resource) => jobs.extend(resource.job),
+            Err(refusal) => refusals.push(format!("{refusal:#}")),
+        }
+    }
+    if !jobs.is_empty() {
+        refusals.extend(follow::jobs(client, jobs, patience).await.err().map(|error| format!("{error:#}")));
+    }
+    if refusals.is_empty() { Ok(()) } else { bail!("{}", refusals.join("; ")) }
+}
+
+pub async fn remove(client: &Client, words: &[String], patience: &Patience) -> Result<()> {
+    let delete = |(kind, name): (Kind, &str)| client.request(Method::DELETE, &[&kind.plural(), name]);
+    write_all(client, targets(words)?.into_iter().map(delete).collect(), patience).await
+}
+
+pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> Result<()> {
+    let post = |name: &String| client.request(Method::POST, &[&kind.plural(), name, action]);
+    write_all(client, named.names.iter().map(post).collect(), &named.patience).await
+}
+
+pub async fn cancel_job(client: &Client, id: &str) -> Result<()> {
+    let job: Job = client.send(client.request(Method::POST, &["jobs", id, "cancel"])).await?;
+    if client.json { output::json(&job) } else { output::line(&format!("job/{id} is {}", job.state)) }
+}
+
+pub async fn retry_job(client: &Client, id: &str, patience: &Patience) -> Result<()> {
+    let job = client.send(client.request(Method::POST, &["jobs", id, "retry"])).await?;
+    follow::jobs(client, vec![job], patience).await
+}

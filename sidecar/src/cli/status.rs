@@ -1,0 +1,52 @@
+//! `davit status`.
+
+use super::client::Client;
+use super::output::{self, age};
+use anyhow::Result;
+use davit_shared::api::{Status, Task};
+use serde::Deserialize;
+use serde_json::Value;
+use std::collections::BTreeMap;
+
+fn listed(items: impl IntoIterator<Item = String>) -> String {
+    let items: Vec<_> = items.into_iter().collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+fn counts(counts: &BTreeMap<String, u64>) -> String {
+    listed(counts.iter().map(|(what, count)| format!("{count} {}", what.replace('_', " "))))
+}
+
+fn task(task: &Task) -> [String; 2] {
+    let report = match &task.last_run {
+        None => "has not run yet".into(),
+        Some(run) => {
+            format!("{} ago: {}", age(run.finished_at), run.error.clone().unwrap_or_else(|| counts(&run.report)))
+        }
+    };
+    [format!("Task {}", task.name), report]
+}
+
+pub async fn show(client: &Client) -> Result<()> {
+    let answer: Value = client.send(client.get(&["status"])).await?;
+    if client.json {
+        return output::json(&answer);
+    }
+    let status = Status::deserialize(&answer)?;
+    let queue = &status.queue;
+    let rows = [
+        ("Version", status.version.clone()),
+        ("Sidecars", listed(status.sidecars.iter().map(|sidecar| sidecar.id.clone()))),
+        (
+            "Queue",
+            format!("{} due, {} in hand, oldest wait {:.1}s", queue.depth, queue.leased, queue.oldest_wait_seconds),
+        ),
+        ("Minute tick", status.cron.last_tick_at.map_or_else(|| "never".into(), |at| format!("{} ago", age(at)))),
+        ("Nodes", counts(&status.nodes)),
+        ("Sandboxes", counts(&status.sandboxes)),
+        ("Jobs", counts(&status.jobs)),
+    ];
+    let warnings = status.warnings.iter().map(|warning| ["Warning".into(), warning.message.clone()]);
+    let rows = rows.map(|(name, value)| [name.into(), value]).into_iter().chain(status.tasks.iter().map(task));
+    output::table(None, rows.chain(warnings))
+}

@@ -1,0 +1,84 @@
+//! `davit dev`: everything on one machine, with no configuration.
+
+mod data_dir;
+pub mod profile;
+mod redis_server;
+
+use crate::serve::{self, Sidecar};
+use crate::settings::Settings;
+use anyhow::{Context as _, Result};
+use data_dir::DataDir;
+use davit_edge::Context;
+use davit_shared::spec::{NodeSpec, Spec};
+use davit_shared::store::{Caller, Refused, Request, Store, Verb, WriteOptions};
+use davit_shared::vocabulary::Kind;
+use profile::Profile;
+use redis_server::RedisServer;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const LOCAL_NODE: &str = "local";
+const JOIN_PATIENCE: Duration = Duration::from_secs(20);
+
+pub async fn run(settings: &Settings, data_dir: Option<PathBuf>, listen: &str) -> Result<()> {
+    let (prefix, access) = (settings.prefix()?, settings.access(true)?);
+    let options = crate::engine::Options { once: None, ..settings.engine(false)? };
+    let shutdown = serve::shutdown_signal()?;
+    let data_dir = DataDir::open(data_dir)?;
+    let listener = serve::bind(listen).await?;
+    let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key"), Ok)?;
+    let mut address = listener.local_addr()?;
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let profile = Profile { url: format!("http://{address}"), key: key.clone() };
+    let profile_path = profile.save()?;
+
+    let (redis, own_redis) = match settings.redis()? {
+        Some(redis) => (redis, None),
+        None => RedisServer::start(&data_dir).await.map(|server| (server.link(), Some(server)))?,
+    };
+    let store = redis.store(prefix);
+    let served = async {
+        let joining = add_local_node(&store).await?;
+        let greet = async {
+            if let Some(outcome) = shutdown.run_until_cancelled(joining).await {
+                println!("Davit is running at {}, with its data in {}", profile.url, data_dir.path().display());
+                println!("The CLI on this machine finds it, and its key, in {}", profile_path.display());
+                println!("{outcome}");
+            }
+            Ok(())
+        };
+        let api = serve::api(listener, Context { store: store.clone(), admin_key: Some(key) }, &shutdown);
+        let sidecar = Sidecar { redis, store: store.clone(), access, options }.run(&shutdown);
+        tokio::try_join!(api, sidecar, greet).map(drop)
+    };
+    let result = served.await;
+    if let Some(server) = own_redis {
+        server.stop().await;
+    }
+    result
+}
+
+/// Adds the node unless it is there, so that a user's changes to it last. The future that it returns
+/// says how joining went, once a sidecar is running.
+async fn add_local_node(store: &Store) -> Result<impl Future<Output = String>> {
+    let request = Request::with_spec(Verb::Post, Some(LOCAL_NODE), &NodeSpec::from_stored(r#"{"local":true}"#)?);
+    let options = WriteOptions { watch: true, max_attempts: Some(1), ..WriteOptions::default() };
+    let job = match store.submit(&Caller::admin(), &request, &options).await {
+        Err(error) if error.refusal() == Some(Refused::NameTaken) => None,
+        written => written.context("cannot add the local node")?.snapshot.job,
+    };
+    Ok(async move {
+        let node = match job {
+            Some(job) => store.wait(&job, JOIN_PATIENCE).await,
+            None => store.read(&Caller::admin(), &Kind::Node, LOCAL_NODE).await,
+        };
+        match node.map(|node| (node.record.state, node.record.error)) {
+            Ok((state, None)) => format!("Node `{LOCAL_NODE}` is {state}. Try `davit status`."),
+            Ok((_, Some(failure))) => format!("Sandboxes will stay pending until this is mended: {}", failure.message),
+            Err(error) => error.to_string(),
+        }
+    })
+}

@@ -1,0 +1,108 @@
+//! Runs the code for a claimed resource's kind, and ends the lease with what came of it.
+
+use super::{Halt, Work, tasks};
+use crate::node::NodeWork;
+use crate::workload::SandboxWork;
+use davit_shared::api::Failure;
+use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Outcome};
+use davit_shared::vocabulary::Kind;
+use std::time::Duration;
+use tracing::{Instrument, field};
+
+const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
+
+/// The work on one kind of resource, for the length of one lease.
+pub trait Handler: Send {
+    /// Plans and acts until there is nothing to do now.
+    fn run(&mut self, work: &mut Work) -> impl Future<Output = Result<Outcome, Halt>> + Send;
+
+    /// The generation has failed for good. The next `run` tidies up after it.
+    fn park(&mut self, failure: Failure);
+}
+
+pub async fn run(mut work: Work, claim: Claim) {
+    let contents = claim.contents();
+    let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
+    if let Some(Contents { snapshot, groups, .. }) = &contents {
+        span.record("name", snapshot.record.name.as_str());
+        span.record("job", snapshot.job.as_ref().filter(|job| job.state.is_unfinished()).map(|job| job.id.as_str()));
+        span.record("node", groups.first().map(|group| group.node.name.as_str()));
+    }
+    let distrust = work.distrust();
+    let supervised = async {
+        tokio::select! {
+            biased;
+            () = distrust => tracing::warn!("the lease could not be kept; leaving the work to its next holder"),
+            () = work_and_settle(&mut work, contents) => {}
+        }
+    };
+    supervised.instrument(span).await;
+}
+
+async fn work_and_settle(work: &mut Work, contents: Option<Contents>) {
+    let ended = match contents {
+        Some(contents) => by_kind(work, contents).await,
+        None => Err(Halt::needs_newer_sidecar()),
+    };
+    let outcome = match ended {
+        Ok(None) => return,
+        Ok(Some(outcome)) | Err(Halt::Pause(outcome)) => outcome,
+        Err(Halt::LeaseLost) => return tracing::warn!("the lease has passed to another holder"),
+        Err(Halt::Store(error)) => {
+            tracing::warn!(%error, "a write failed");
+            // It may have been made, so what is in memory cannot be trusted.
+            work.changes = Changes::default();
+            Outcome::Waiting { reason: format!("another try: {error}"), look_again: AFTER_STORE_ERROR, in_line: false }
+        }
+        Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
+    };
+    settle(work, &outcome).await;
+}
+
+/// Tried until it is stored, or the lease runs out.
+async fn settle(work: &mut Work, outcome: &Outcome) {
+    let state = work.changes.state.clone();
+    while let Err(Halt::Store(error)) =
+        work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await
+    {
+        tracing::warn!(%error, "could not end the lease");
+        tokio::time::sleep(AFTER_STORE_ERROR).await;
+    }
+    match (outcome, state) {
+        (Outcome::Done { .. }, Some(state)) => tracing::info!(%state, "settled"),
+        (Outcome::Done { .. }, None) => tracing::debug!("settled"),
+        (Outcome::Waiting { reason, .. }, _) => tracing::debug!(reason, "waiting"),
+        (Outcome::HandBack, _) => tracing::info!("handed back"),
+    }
+}
+
+/// `None` if the lease has already ended.
+async fn by_kind(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
+    match contents.snapshot.record.kind {
+        Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
+        Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
+        Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),
+        _ => Err(Halt::needs_newer_sidecar()),
+    }
+}
+
+async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Outcome>, Halt> {
+    loop {
+        let (failure, permanent) = match handler.run(work).await {
+            Err(Halt::Failed { failure, permanent }) => (*failure, permanent),
+            other => return other.map(Some),
+        };
+        let after =
+            work.write(async |store, lease, changes| store.fail(lease, changes, &failure, permanent).await).await?;
+        tracing::warn!(
+            code = failure.code,
+            error = failure.message,
+            will_retry = after == AfterFailure::Retrying,
+            "failed"
+        );
+        match after {
+            AfterFailure::Retrying => return Ok(None),
+            AfterFailure::Parked => handler.park(failure),
+        }
+    }
+}

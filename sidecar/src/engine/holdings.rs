@@ -1,0 +1,113 @@
+//! The leases in hand. They are renewed together, in one script.
+
+use super::work::{Clock, Tenure};
+use super::{Services, Work, dispatch};
+use davit_shared::store::{Changes, Claimed, LEASE, Lease, Outcome, Standing};
+use davit_shared::vocabulary::Kind;
+use futures_util::future::join_all;
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::task::{self, JoinError, JoinSet};
+use tokio::time::Instant;
+
+const RENEW_INTERVAL: Duration = Duration::from_secs(3);
+const RENEW_RETRY: Duration = Duration::from_millis(500);
+/// A lease is trusted from when its renewal was *sent*, less this for clocks and calls in flight.
+const MARGIN: Duration = Duration::from_secs(2);
+
+struct Held {
+    lease: Lease,
+    is_task: bool,
+    tenure: watch::Sender<Tenure>,
+}
+
+pub struct Holdings {
+    services: Arc<Services>,
+    running: JoinSet<()>,
+    held: HashMap<task::Id, Held>,
+    next_renewal: Instant,
+}
+
+impl Holdings {
+    pub fn new(services: Arc<Services>) -> Self {
+        Self { services, running: JoinSet::new(), held: HashMap::new(), next_renewal: Instant::now() }
+    }
+
+    /// Resources, and tasks.
+    pub fn count(&self) -> (usize, usize) {
+        let tasks = self.held.values().filter(|held| held.is_task).count();
+        (self.held.len() - tasks, tasks)
+    }
+
+    pub fn next_renewal(&self) -> Instant {
+        if self.held.is_empty() { Instant::now() + LEASE } else { self.next_renewal }
+    }
+
+    /// Starts work on each claim. `sent` is when they were asked for.
+    pub fn take(&mut self, claimed: Claimed, sent: Instant) {
+        if self.held.is_empty() {
+            self.next_renewal = sent + RENEW_INTERVAL;
+        }
+        let clock = Clock::reading(claimed.now);
+        for claim in claimed.claims {
+            let (tenure, watched) = watch::channel(Tenure { trusted_until: sent + LEASE - MARGIN, interrupted: false });
+            let lease = claim.lease.clone();
+            let work = Work::new(self.services.clone(), claimed.installation.clone(), lease.clone(), clock, watched);
+            let task = self.running.spawn(dispatch::run(work, claim));
+            self.held.insert(task.id(), Held { is_task: lease.resource.kind() == Kind::Task, lease, tenure });
+        }
+    }
+
+    /// Waits until some work has ended, and lets go of all that has.
+    pub async fn reap(&mut self) {
+        let Some(first) = self.running.join_next_with_id().await else { return std::future::pending().await };
+        self.let_go(first);
+        while let Some(next) = self.running.try_join_next_with_id() {
+            self.let_go(next);
+        }
+    }
+
+    /// After a panic the lease is left to expire, which counts towards its job's limit.
+    fn let_go(&mut self, ended: Result<(task::Id, ()), JoinError>) {
+        let id = ended.as_ref().map_or_else(JoinError::id, |(id, ())| *id);
+        if let (Some(held), Err(error)) = (self.held.remove(&id), ended) {
+            tracing::error!(resource = %held.lease.resource, %error, "work ended abnormally");
+        }
+    }
+
+    pub async fn renew(&mut self) {
+        let leases: Vec<_> = self.held.values().map(|held| held.lease.clone()).collect();
+        let sent = Instant::now();
+        let standings = match self.services.store.renew(&leases, LEASE).await {
+            Ok(standings) => standings,
+            Err(error) => {
+                tracing::warn!(%error, "could not renew leases");
+                self.next_renewal = Instant::now() + RENEW_RETRY;
+                return;
+            }
+        };
+        self.next_renewal = sent + RENEW_INTERVAL;
+        for (held, standing) in self.held.values().zip(standings) {
+            held.tenure.send_modify(|tenure| {
+                tenure.trusted_until = if standing == Standing::Lost { sent } else { sent + LEASE - MARGIN };
+                tenure.interrupted |= standing != Standing::Held;
+            });
+        }
+    }
+
+    pub fn interrupt_all(&self) {
+        for held in self.held.values() {
+            held.tenure.send_modify(|tenure| tenure.interrupted = true);
+        }
+    }
+
+    /// Drops what is still running, and hands its leases back.
+    pub async fn abandon(&mut self) {
+        self.running.shutdown().await;
+        let (store, changes) = (&self.services.store, Changes::default());
+        join_all(self.held.values().map(|held| store.settle(&held.lease, &changes, &Outcome::HandBack))).await;
+        self.held.clear();
+    }
+}

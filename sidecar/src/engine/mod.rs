@@ -1,0 +1,180 @@
+//! The claim loop: takes due resources from Redis, keeps their leases, and runs each in a task.
+//!
+//! - `holdings`: the leases in hand, and their renewal.
+//! - `work`: one lease, as the code that works under it sees it.
+//! - `dispatch`: picks that code by kind, and ends the lease with its outcome.
+//! - `tasks`: maintenance passes.
+
+mod dispatch;
+mod holdings;
+pub mod tasks;
+mod work;
+
+pub use dispatch::Handler;
+pub use work::{Halt, Work};
+
+use crate::node::Nodes;
+use crate::redis_link::RedisLink;
+use davit_shared::store::{self, ClaimRequest, LEASE, Store};
+use holdings::Holdings;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+/// Wake-ups are only a hint, so the queue is also looked at this often.
+const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
+/// On shutdown, work gets this long to finish; then this long to reach a point where it can stop.
+const FINISH_GRACE: Duration = Duration::from_secs(3);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(4);
+const HAND_BACK_GRACE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Resources in hand at once.
+    pub concurrency: usize,
+    /// With `--once`, how many resources the one batch holds.
+    pub once: Option<usize>,
+    pub tasks: tasks::Options,
+}
+
+/// What all the work in one sidecar shares.
+pub struct Services {
+    /// Names this sidecar in `/v1/status`.
+    pub id: String,
+    pub store: Store,
+    pub nodes: Nodes,
+    pub options: Options,
+}
+
+#[derive(Default)]
+struct Hints {
+    arrived: Notify,
+    /// Some holder, perhaps here, has been interrupted.
+    renew: AtomicBool,
+}
+
+pub struct Engine {
+    services: Arc<Services>,
+    holdings: Holdings,
+    hints: Arc<Hints>,
+    _listener: AbortOnDropHandle<()>,
+}
+
+impl Engine {
+    pub fn new(services: Arc<Services>, redis: RedisLink) -> Self {
+        let hints = Arc::new(Hints::default());
+        let (channel, heard) = (services.store.wake_channel(), hints.clone());
+        let listener = tokio::spawn(async move {
+            let on_message = |interrupted: &str| {
+                heard.renew.fetch_or(!interrupted.is_empty(), Ordering::Relaxed);
+                heard.arrived.notify_one();
+            };
+            redis.listen(&channel, on_message).await;
+        });
+        Self { holdings: Holdings::new(services.clone()), services, hints, _listener: AbortOnDropHandle::new(listener) }
+    }
+
+    /// Works until `shutdown`, or with `--once` until its one batch is done. Only `--once` gives up
+    /// on Redis; otherwise it waits for Redis to return.
+    pub async fn run(mut self, shutdown: CancellationToken) -> Result<(), store::Error> {
+        let result = match self.services.options.once {
+            Some(batch) => self.run_once(batch, &shutdown).await,
+            None => {
+                self.run_for_ever(&shutdown).await;
+                Ok(())
+            }
+        };
+        self.wind_up().await;
+        result
+    }
+
+    async fn run_for_ever(&mut self, shutdown: &CancellationToken) {
+        let mut redis_is_down = false;
+        while !shutdown.is_cancelled() {
+            let (resources, tasks) = self.holdings.count();
+            let room = self.services.options.concurrency.saturating_sub(resources);
+            let pause = match self.claim(room, tasks::NAMES.len().saturating_sub(tasks)).await {
+                Ok(until_due) => {
+                    if std::mem::take(&mut redis_is_down) {
+                        tracing::info!("Redis is back");
+                    }
+                    until_due.min(LOOK_INTERVAL)
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut redis_is_down, true) {
+                        tracing::error!(%error, "cannot claim work; trying again every second");
+                    }
+                    AFTER_REDIS_ERROR
+                }
+            };
+            shutdown.run_until_cancelled(self.tend(Instant::now() + pause)).await;
+        }
+    }
+
+    async fn run_once(&mut self, batch: usize, shutdown: &CancellationToken) -> Result<(), store::Error> {
+        for (resources, tasks) in [(batch, 0), (0, tasks::NAMES.len())] {
+            self.claim(resources, tasks).await?;
+            if shutdown.run_until_cancelled(self.drain()).await.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts work on what is due, and says how long until something else will be.
+    async fn claim(&mut self, resource_limit: usize, task_limit: usize) -> Result<Duration, store::Error> {
+        let sidecar = &self.services.id;
+        let request = ClaimRequest { sidecar, resource_limit, task_limit, tasks: tasks::NAMES, lease: LEASE };
+        let sent = Instant::now();
+        let claimed = self.services.store.claim(&request).await?;
+        let until_due = claimed.next_due.map_or(Duration::MAX, |due| due.since(claimed.now));
+        self.holdings.take(claimed, sent);
+        Ok(until_due)
+    }
+
+    /// Keeps the leases alive until there is a reason to claim: a hint, a free hand, or `until`.
+    async fn tend(&mut self, until: Instant) {
+        loop {
+            let next_renewal = self.holdings.next_renewal();
+            let has_reason = tokio::select! {
+                () = self.hints.arrived.notified() => true,
+                () = self.holdings.reap() => true,
+                () = sleep_until(until) => true,
+                () = sleep_until(next_renewal) => false,
+            };
+            if self.hints.renew.swap(false, Ordering::Relaxed) || Instant::now() >= next_renewal {
+                self.holdings.renew().await;
+            }
+            if has_reason {
+                return;
+            }
+        }
+    }
+
+    async fn drain(&mut self) {
+        while self.holdings.count() != (0, 0) {
+            self.tend(Instant::now() + LOOK_INTERVAL).await;
+        }
+    }
+
+    async fn wind_up(&mut self) {
+        if timeout(FINISH_GRACE, self.drain()).await.is_err() {
+            tracing::info!("handing back the work in hand");
+            self.holdings.interrupt_all();
+            // What outlasts this is abandoned mid-call, which is as safe as a crash.
+            let _ = timeout(INTERRUPT_GRACE, self.drain()).await;
+        }
+        let leave = async {
+            self.holdings.abandon().await;
+            self.services.store.sign_off(&self.services.id).await
+        };
+        if !matches!(timeout(HAND_BACK_GRACE, leave).await, Ok(Ok(()))) {
+            tracing::warn!("could not sign off; any leases will expire by themselves");
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! Erases finished jobs and deleted resources once their retention has ended.
+
+use super::Report;
+use davit_shared::store::{Error, Store};
+use std::time::Duration;
+
+/// Small enough that no one script holds Redis up.
+const BATCH: u32 = 200;
+
+pub async fn pass(store: &Store, retention: Duration) -> Result<Report, Error> {
+    let mut erased = 0;
+    loop {
+        let batch = store.purge(retention, BATCH).await?;
+        erased += u64::from(batch);
+        if batch < BATCH {
+            return Ok(Report::from([("erased".into(), erased)]));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One lease, as the code that works under it sees it. Every write goes through here, and carries
+//! whatever has been learnt since the last.
+
+use super::Services;
+use davit_shared::api::Failure;
+use davit_shared::id::Id;
+use davit_shared::store::{self, Allocation, Changes, Embedded, Gate, Lease, Outcome, Refused, Store};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::{Phase, State};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// Whoever stands in a line is woken in its turn. This is in case that wake-up went to a sidecar that died.
+const GATE_BACKSTOP: Duration = Duration::from_secs(15);
+const GATE_POLL: Duration = Duration::from_millis(100);
+
+/// Why work stops short of its planner's answer.
+#[derive(Debug)]
+pub enum Halt {
+    /// The resource has changed, or this sidecar is shutting down.
+    Interrupted,
+    LeaseLost,
+    Store(store::Error),
+    /// Give the lease back, at no cost in attempts.
+    Pause(Outcome),
+    Failed {
+        failure: Box<Failure>,
+        permanent: bool,
+    },
+}
+
+impl Halt {
+    pub fn failed(failure: Failure, permanent: bool) -> Self {
+        Self::Failed { failure: Box::new(failure), permanent }
+    }
+
+    pub fn waiting(reason: impl Into<String>, look_again: Duration) -> Self {
+        Self::Pause(Outcome::Waiting { reason: reason.into(), look_again, in_line: false })
+    }
+
+    /// A later release wrote something that this one cannot read.
+    pub fn needs_newer_sidecar() -> Self {
+        Self::waiting("a newer sidecar, since a later release of Davit wrote it", Duration::from_secs(10))
+    }
+}
+
+impl From<store::Error> for Halt {
+    fn from(error: store::Error) -> Self {
+        match error.refusal() {
+            Some(Refused::Interrupted) => Self::Interrupted,
+            Some(Refused::LeaseLost) => Self::LeaseLost,
+            _ => Self::Store(error),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tenure {
+    pub trusted_until: Instant,
+    pub interrupted: bool,
+}
+
+/// Redis's clock, carried forward by this machine's.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    read: Moment,
+    at: Instant,
+}
+
+impl Clock {
+    pub fn reading(read: Moment) -> Self {
+        Self { read, at: Instant::now() }
+    }
+}
+
+pub struct Work {
+    pub services: Arc<Services>,
+    pub installation: Id,
+    pub lease: Lease,
+    /// Not yet written.
+    pub changes: Changes,
+    clock: Clock,
+    tenure: watch::Receiver<Tenure>,
+}
+
+impl Work {
+    pub(super) fn new(
+        services: Arc<Services>,
+        installation: Id,
+        lease: Lease,
+        clock: Clock,
+        tenure: watch::Receiver<Tenure>,
+    ) -> Self {
+        Self { services, installation, lease, changes: Changes::default(), clock, tenure }
+    }
+
+    pub fn now(&self) -> Moment {
+        self.clock.read + self.clock.at.elapsed()
+    }
+
+    /// `--once` has no later chance, so it sits out the waits for which others give the lease back.
+    pub fn is_patient(&self) -> bool {
+        self.services.options.once.is_some()
+    }
+
+    /// Sets what the API shows, from the next write on.
+    pub fn show(&mut self, state: State, status: &impl serde::Serialize) {
+        self.changes.state = Some(state);
+        self.changes.status = Some(serde_json::to_string(status).expect("a status is plain data"));
+    }
+
+    /// Has an allocation's progress stored by the next write.
+    pub fn note(&mut self, allocation: &Allocation) {
+        self.changes.progress.insert(allocation.id.clone(), Embedded(allocation.progress.clone()));
+    }
+
+    /// Makes one fenced write.
+    pub async fn write<T>(
+        &mut self,
+        script: impl AsyncFnOnce(&Store, &Lease, &Changes) -> Result<T, store::Error>,
+    ) -> Result<T, Halt> {
+        let written = script(&self.services.store, &self.lease, &self.changes).await?;
+        self.changes = Changes::default();
+        Ok(written)
+    }
+
+    /// Stores what is about to be done, and waits its turn at `gates`, each of which comes with what
+    /// to say while waiting for it.
+    pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), Halt> {
+        let wanted: Vec<_> = gates.iter().map(|(gate, _)| gate.clone()).collect();
+        loop {
+            self.changes.phase = phase.clone();
+            let full = self.write(async |store, lease, changes| store.advance(lease, changes, &wanted).await).await?;
+            match gates.iter().find(|(gate, _)| Some(&gate.name) == full.as_ref()) {
+                None => return self.may_go_on(),
+                Some(_) if self.is_patient() => self.interruptible(sleep(GATE_POLL)).await?,
+                Some((_, reason)) => {
+                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again: GATE_BACKSTOP, in_line: true };
+                    return Err(Halt::Pause(waiting));
+                }
+            }
+        }
+    }
+
+    /// Asked before each call that changes a node, since the process may have been frozen.
+    pub fn may_go_on(&self) -> Result<(), Halt> {
+        match *self.tenure.borrow() {
+            Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(Halt::LeaseLost),
+            Tenure { interrupted: true, .. } => Err(Halt::Interrupted),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a wait that is safe to drop at any point.
+    pub async fn interruptible<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
+        let mut tenure = self.tenure.clone();
+        tokio::select! {
+            biased;
+            _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(Halt::Interrupted),
+            value = wait => Ok(value),
+        }
+    }
+
+    /// Ends when the lease can no longer be trusted.
+    pub(super) fn distrust(&self) -> impl Future<Output = ()> + use<> {
+        let mut tenure = self.tenure.clone();
+        async move {
+            loop {
+                let until = tenure.borrow_and_update().trusted_until;
+                tokio::select! {
+                    biased;
+                    Ok(()) = tenure.changed() => {}
+                    () = sleep_until(until) => return,
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The `davit` binary: the sidecar, the native API, `davit dev` and the CLI.
+//!
+//! Work flows down this list. Planners are pure, and only `allocation` touches containers.
+//!
+//! - [`engine`] claims resources, keeps their leases, and runs maintenance tasks.
+//! - [`workload`] plans what each kind of resource needs next.
+//! - [`allocation`] takes one container through its life.
+//! - [`node`] reaches machines, by SSH and Docker.
+
+pub mod allocation;
+pub mod cli;
+mod dev;
+pub mod engine;
+mod logging;
+pub mod node;
+pub mod redis_link;
+mod serve;
+mod settings;
+pub mod workload;

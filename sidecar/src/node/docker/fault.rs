@@ -1,0 +1,89 @@
+//! What Docker's errors mean. Where the status does not tell, the engine's wording has to.
+
+use crate::node::{Fault, FaultKind};
+use bollard::errors::Error;
+use davit_shared::spec::Image;
+use std::time::Duration;
+
+fn mentions(message: &str, phrases: &[&str]) -> bool {
+    let message = message.to_lowercase();
+    phrases.iter().any(|phrase| message.contains(phrase))
+}
+
+fn kind_of(status: u16, message: &str) -> FaultKind {
+    match status {
+        404 if mentions(message, &["no such image"]) => FaultKind::ImageMissing,
+        404 if mentions(message, &["network"]) => FaultKind::NetworkMissing,
+        409 if mentions(message, &["is already in use by container"]) => FaultKind::NameTaken,
+        _ if mentions(message, &["port is already allocated", "address already in use"]) => FaultKind::PortTaken,
+        400 => FaultKind::Rejected,
+        _ if mentions(
+            message,
+            &["unable to find user", "unable to find group", "no command specified", "not a directory"],
+        ) =>
+        {
+            FaultKind::Rejected
+        }
+        _ => FaultKind::Engine,
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::DockerResponseServerError { status_code, message } => {
+                Self::new(kind_of(status_code, &message), message)
+            }
+            Error::DockerStreamError { error } => Self::new(FaultKind::Engine, error),
+            // Its own text would quote the answer, which can hold a container's environment.
+            Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
+                Self::new(FaultKind::Engine, "Docker's answer could not be read")
+            }
+            other => {
+                let cause = anyhow::Error::from(other);
+                Self::new(FaultKind::Unreachable, format!("Docker did not answer: {}", cause.root_cause()))
+            }
+        }
+    }
+}
+
+/// A pull fails before its stream or inside it, in the registry's own words.
+pub fn of_pull(image: &Image, error: Error) -> Fault {
+    const REFUSALS: &[&str] = &[
+        "not found",
+        "manifest unknown",
+        "name unknown",
+        "denied",
+        "unauthorized",
+        "no basic auth",
+        "no matching manifest",
+    ];
+    let Fault { kind, message } = error.into();
+    let kind = match kind {
+        FaultKind::Unreachable => kind,
+        _ if mentions(&message, REFUSALS) => FaultKind::ImageRefused,
+        _ => FaultKind::PullFailed,
+    };
+    Fault::new(kind, format!("could not pull {image}: {message}"))
+}
+
+pub fn is_removal_in_progress(error: &Error) -> bool {
+    matches!(error, Error::DockerResponseServerError { status_code: 409, message } if mentions(message, &["in progress"]))
+}
+
+pub async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
+    let silent = |_| Fault::new(FaultKind::Unreachable, format!("Docker did not answer in {} s", deadline.as_secs()));
+    Ok(tokio::time::timeout(deadline, call).await.map_err(silent)??)
+}
+
+pub trait OrAbsent<T>: Future<Output = Result<T, Error>> + Sized {
+    /// Turns a 404 into `None`.
+    async fn or_absent(self) -> Result<Option<T>, Error> {
+        match self.await {
+            Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl<T, F: Future<Output = Result<T, Error>>> OrAbsent<T> for F {}

@@ -1,0 +1,40 @@
+//! The labels by which Davit knows its own containers and networks.
+
+use crate::node::{Launch, Owner};
+use davit_shared::id::Id;
+use std::collections::HashMap;
+
+const INSTALLATION: &str = "davit.installation";
+const RESOURCE: &str = "davit.resource";
+const ALLOCATION: &str = "davit.allocation";
+const NODE: &str = "davit.node";
+/// For people who run `docker ps`.
+const NAME: &str = "davit.name";
+
+pub fn of_network(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(INSTALLATION.into(), installation.to_string())])
+}
+
+pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
+    HashMap::from([
+        (INSTALLATION.into(), launch.owner.installation.to_string()),
+        (RESOURCE.into(), launch.owner.resource.to_string()),
+        (ALLOCATION.into(), launch.owner.allocation.to_string()),
+        (NODE.into(), launch.allocation.node.id.to_string()),
+        (NAME.into(), launch.hostname.into()),
+    ])
+}
+
+pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {
+    let label = |name| labels.get(name).map(String::as_str);
+    Some(Owner {
+        installation: label(INSTALLATION)?.into(),
+        resource: label(RESOURCE)?.into(),
+        allocation: label(ALLOCATION)?.into(),
+    })
+}
+
+/// Selects what one installation made.
+pub fn filter(installation: &Id) -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), vec![format!("{INSTALLATION}={installation}")])])
+}

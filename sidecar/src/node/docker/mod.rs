@@ -1,0 +1,198 @@
+//! [`Runtime`] for a Docker engine.
+
+mod connect;
+mod fault;
+mod labels;
+mod options;
+
+pub use options::{create_body, network_name};
+
+use super::link::Link;
+use super::{ContainerInfo, ExecOutput, Facts, Fault, FaultKind, Launch, Run, Runtime, Stream};
+use bollard::Docker;
+use bollard::exec::StartExecResults;
+use bollard::models::{ContainerInspectResponse, ExecConfig};
+use bollard::query_parameters::{
+    CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+    StopContainerOptions,
+};
+use davit_shared::id::Id;
+use davit_shared::spec::Image;
+use fault::{OrAbsent, within};
+use futures_util::{StreamExt, TryStreamExt};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+const READ_DEADLINE: Duration = Duration::from_secs(10);
+const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
+const PULL_SILENCE: Duration = Duration::from_secs(120);
+const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const POLL: Duration = Duration::from_millis(20);
+const LOG_LINES: usize = 20;
+const LOG_BYTES: usize = 4096;
+const EXEC_OUTPUT_BYTES: usize = 1024;
+
+pub struct DockerNode {
+    docker: Docker,
+    link: Link,
+}
+
+impl DockerNode {
+    /// The bare API, over the same connection.
+    pub fn api(&self) -> &Docker {
+        &self.docker
+    }
+}
+
+#[async_trait::async_trait]
+impl Runtime for DockerNode {
+    fn is_connected(&self) -> bool {
+        !matches!(&self.link, Link::Ssh(session) if session.is_closed())
+    }
+
+    async fn facts(&self) -> Result<Facts, Fault> {
+        let info = within(READ_DEADLINE, self.docker.info()).await?;
+        let amount = |amount: Option<i64>| u32::try_from(amount.unwrap_or(0)).unwrap_or(u32::MAX);
+        Ok(Facts {
+            arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
+            millicores: amount(info.ncpu.map(|cores| cores * 1000)),
+            mib: amount(info.mem_total.map(|bytes| bytes >> 20)),
+            engine_version: info.server_version.unwrap_or_default(),
+        })
+    }
+
+    async fn prepare(&self, installation: &Id) -> Result<(), Fault> {
+        // Old engines let two networks share a name, so look first.
+        let name = network_name(installation);
+        if within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_none() {
+            within(CHANGE_DEADLINE, self.docker.create_network(options::network(installation))).await?;
+        }
+        Ok(())
+    }
+
+    async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
+        let ours =
+            ListContainersOptions { all: true, filters: Some(labels::filter(installation)), ..Default::default() };
+        if within(READ_DEADLINE, self.docker.list_containers(Some(ours))).await?.is_empty() {
+            within(CHANGE_DEADLINE, self.docker.remove_network(&network_name(installation)).or_absent()).await?;
+        }
+        Ok(())
+    }
+
+    async fn has_image(&self, image: &Image) -> Result<bool, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent()).await?.is_some())
+    }
+
+    async fn pull(&self, image: &Image) -> Result<(), Fault> {
+        let options = CreateImageOptions { from_image: Some(image.with_tag()), ..Default::default() };
+        let mut progress = pin!(self.docker.create_image(Some(options), None, None));
+        let gave_up = |why: &str| Fault::new(FaultKind::PullFailed, format!("the pull of {image} {why}"));
+        let pull = async {
+            while let Some(step) = timeout(PULL_SILENCE, progress.next()).await.map_err(|_| gave_up("stalled"))? {
+                step.map_err(|error| fault::of_pull(image, error))?;
+            }
+            Ok(())
+        };
+        timeout(PULL_DEADLINE, pull).await.map_err(|_| gave_up("took more than 30 minutes"))?
+    }
+
+    async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault> {
+        let name = CreateContainerOptions { name: Some(launch.allocation.id.to_string()), ..Default::default() };
+        Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), create_body(launch))).await?.id)
+    }
+
+    async fn inspect(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_container(id_or_name, None).or_absent())
+            .await?
+            .map(container_info))
+    }
+
+    async fn start(&self, id: &str) -> Result<(), Fault> {
+        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await
+    }
+
+    async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault> {
+        let options = StopContainerOptions { t: Some(grace.as_secs_f64().ceil() as i32), signal: None };
+        within(grace + CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
+    }
+
+    async fn remove(&self, id: &str) -> Result<(), Fault> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let remove = async {
+            loop {
+                match self.docker.remove_container(id, Some(options.clone())).or_absent().await {
+                    Err(error) if fault::is_removal_in_progress(&error) => sleep(POLL).await,
+                    other => return other.map(drop),
+                }
+            }
+        };
+        within(CHANGE_DEADLINE, remove).await
+    }
+
+    async fn restarted_since(&self, run_mark: &str) -> Result<bool, Fault> {
+        // The engine does not say when it started, but it makes its default network anew each time.
+        let bridge = within(READ_DEADLINE, self.docker.inspect_network("bridge", None).or_absent()).await?;
+        let time = |text: &str| text.parse::<jiff::Timestamp>().ok();
+        let engine_started = bridge.and_then(|bridge| time(&bridge.created?));
+        Ok(engine_started.zip(time(run_mark)).is_some_and(|(engine, container)| engine > container))
+    }
+
+    async fn last_lines(&self, id: &str) -> Result<String, Fault> {
+        let options = LogsOptions { stdout: true, stderr: true, tail: LOG_LINES.to_string(), ..Default::default() };
+        let keep_end = async |mut end: Vec<u8>, piece: bollard::container::LogOutput| {
+            end.extend_from_slice(piece.as_ref());
+            end.drain(..end.len().saturating_sub(LOG_BYTES));
+            Ok(end)
+        };
+        let end = within(READ_DEADLINE, self.docker.logs(id, Some(options)).try_fold(Vec::new(), keep_end)).await?;
+        Ok(String::from_utf8_lossy(&end).trim_end().to_owned())
+    }
+
+    async fn exec(&self, id: &str, command: &[String]) -> Result<ExecOutput, Fault> {
+        let attach = Some(true);
+        let config = ExecConfig {
+            cmd: Some(command.to_vec()),
+            attach_stdout: attach,
+            attach_stderr: attach,
+            ..Default::default()
+        };
+        let exec = self.docker.create_exec(id, config).await?.id;
+        let mut start = Vec::new();
+        if let StartExecResults::Attached { mut output, .. } = self.docker.start_exec(&exec, None).await? {
+            while let Some(piece) = output.try_next().await? {
+                start.extend(piece.as_ref().iter().take(EXEC_OUTPUT_BYTES - start.len()));
+            }
+        }
+        // The output can end just before the engine has the exit code.
+        loop {
+            let exec = self.docker.inspect_exec(&exec).await?;
+            if let (Some(false), Some(exit_code)) = (exec.running, exec.exit_code) {
+                return Ok(ExecOutput { exit_code, output: String::from_utf8_lossy(&start).trim().to_owned() });
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn dial(&self, published: SocketAddr) -> std::io::Result<Box<dyn Stream>> {
+        self.link.dial(published).await
+    }
+
+    async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> std::io::Result<()> {
+        self.link.knock(published, inside).await
+    }
+}
+
+fn container_info(container: ContainerInspectResponse) -> ContainerInfo {
+    let state = container.state.unwrap_or_default();
+    let run_mark = state.started_at.filter(|started| !started.starts_with("0001-"));
+    let mut networks = container.network_settings.and_then(|settings| settings.networks).into_iter().flatten();
+    let run = match (state.running, &run_mark) {
+        (Some(true), _) => Run::Running { address: networks.find_map(|(_, network)| network.ip_address?.parse().ok()) },
+        (_, None) => Run::NotStarted,
+        (_, Some(_)) => Run::Exited { code: state.exit_code.unwrap_or(-1), oom_killed: state.oom_killed == Some(true) },
+    };
+    let owner = container.config.and_then(|config| labels::owner(&config.labels?));
+    ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run }
+}

@@ -1,0 +1,83 @@
+//! The options that every container and network gets. A spec has no way to loosen them.
+
+use super::labels;
+use crate::node::Launch;
+use bollard::models::{
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, NetworkCreateRequest, PortBinding,
+};
+use davit_shared::id::Id;
+use std::collections::HashMap;
+
+/// Enough for an image that starts as root, sets up its files and drops to another user.
+const CAPABILITIES: &[&str] =
+    &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"];
+const MAX_PROCESSES: i64 = 2048;
+/// Linux's limit for an interface's name.
+const BRIDGE_NAME_LENGTH: usize = 15;
+
+fn strings<const N: usize>(pairs: [(&str, &str); N]) -> HashMap<String, String> {
+    pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+}
+
+/// The one bridge that an installation's sandboxes share.
+pub fn network_name(installation: &Id) -> String {
+    installation.to_name()
+}
+
+pub fn network(installation: &Id) -> NetworkCreateRequest {
+    let name = network_name(installation);
+    let bridge: String = name.chars().take(BRIDGE_NAME_LENGTH).collect();
+    NetworkCreateRequest {
+        name,
+        driver: Some("bridge".into()),
+        labels: Some(labels::of_network(installation)),
+        options: Some(strings([
+            ("com.docker.network.bridge.name", &bridge),
+            ("com.docker.network.bridge.enable_icc", "false"),
+        ])),
+        ..Default::default()
+    }
+}
+
+pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
+    let (allocation, spec) = (launch.allocation, &launch.allocation.spec);
+    let binding = |(port, host_port): (&u16, &u16)| {
+        let host =
+            PortBinding { host_ip: Some(allocation.address.to_string()), host_port: Some(host_port.to_string()) };
+        (format!("{port}/tcp"), Some(vec![host]))
+    };
+    let bindings: HashMap<_, _> = allocation.host_ports.iter().map(binding).collect();
+    ContainerCreateBody {
+        image: Some(spec.image.with_tag()),
+        hostname: Some(launch.hostname.into()),
+        entrypoint: spec.entrypoint.clone(),
+        cmd: spec.arguments.clone(),
+        env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        working_dir: spec.workdir.as_ref().map(ToString::to_string),
+        user: spec.user.as_ref().map(ToString::to_string),
+        labels: Some(labels::of_container(launch)),
+        exposed_ports: Some(bindings.keys().cloned().collect()),
+        stop_signal: spec.stop.signal(),
+        // Davit runs the spec's checks; the image's own would only cost CPU.
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        host_config: Some(HostConfig {
+            network_mode: Some(network_name(&launch.owner.installation)),
+            port_bindings: Some(bindings),
+            init: Some(true),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            cap_drop: Some(vec!["ALL".into()]),
+            cap_add: Some(CAPABILITIES.iter().map(ToString::to_string).collect()),
+            pids_limit: Some(MAX_PROCESSES),
+            cpu_shares: Some(i64::from(spec.shape.millicores) * 1024 / 1000),
+            memory_reservation: Some(i64::from(spec.shape.mib) << 20),
+            memory: Some(spec.memory_limit.bytes()),
+            memory_swap: Some(spec.memory_limit.bytes()),
+            log_config: Some(HostConfigLogConfig {
+                typ: Some("json-file".into()),
+                config: Some(strings([("max-size", "10m"), ("max-file", "3")])),
+            }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,47 @@
+//! The way to a node's ports.
+
+use super::Stream;
+use super::ssh::Session;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+/// How long Docker's proxy is given to hang up on a connection that it cannot pass on.
+const PROXY_HANG_UP: Duration = Duration::from_millis(150);
+
+pub enum Link {
+    Ssh(Arc<Session>),
+    /// The node is this machine.
+    Local,
+}
+
+impl Link {
+    /// A port on the node's loopback is reached through SSH, and one on its private address directly.
+    pub async fn dial(&self, published: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Ssh(session) if published.ip().is_loopback() => session.open_tcp(published).await,
+            _ => {
+                let stream = TcpStream::connect(published).await?;
+                stream.set_nodelay(true)?;
+                Ok(Box::new(stream))
+            }
+        }
+    }
+
+    /// Docker's proxy accepts on a published port whether or not the container listens. So go to the
+    /// container's own address, from the node. A local engine may keep its containers in a virtual
+    /// machine; there, a connection counts only if it is not closed at once.
+    pub async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> io::Result<()> {
+        if let (Self::Ssh(session), Some(inside)) = (self, inside) {
+            return session.open_tcp(inside).await.map(drop);
+        }
+        match timeout(PROXY_HANG_UP, self.dial(published).await?.read(&mut [0])).await {
+            Ok(Ok(0) | Err(_)) => Err(io::ErrorKind::ConnectionRefused.into()),
+            Ok(Ok(_)) | Err(_) => Ok(()),
+        }
+    }
+}

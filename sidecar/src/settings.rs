@@ -1,0 +1,217 @@
+//! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
+
+use crate::engine::{self, tasks};
+use crate::node::Access;
+use crate::redis_link::RedisLink;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use data_encoding::BASE64;
+use davit_shared::spec::Span;
+use davit_shared::store::Prefix;
+use russh::keys::{PrivateKey, decode_secret_key};
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A setting, the name that elizaOS's provisioning worker has for it, and the unit that name implies.
+const ALSO_READ_AS: &[(&str, &str, &str)] = &[
+    ("DAVIT_SSH_KEY", "CONTAINERS_SSH_KEY", ""),
+    ("DAVIT_SSH_KEY_PATH", "CONTAINERS_SSH_KEY_PATH", ""),
+    ("DAVIT_HEARTBEAT_INTERVAL", "WORKER_POLL_INTERVAL", "ms"),
+    ("DAVIT_MAINTENANCE_INTERVAL", "WORKER_NODE_HEALTH_INTERVAL", "ms"),
+    ("DAVIT_RUN_ONCE", "WORKER_RUN_ONCE", ""),
+    ("DAVIT_BATCH_SIZE", "WORKER_BATCH_SIZE", ""),
+];
+
+const DAY: u64 = 24 * 3600;
+
+pub struct Settings {
+    values: HashMap<String, String>,
+}
+
+/// A setting that is set, under the name that it was found by.
+struct Found {
+    name: &'static str,
+    value: String,
+}
+
+impl Settings {
+    /// The environment wins over `.env` in the working directory.
+    pub fn load() -> Result<Self> {
+        let mut values = match std::fs::read_to_string(".env") {
+            Ok(text) => parse_dotenv(&text)?,
+            // A Python virtual environment is often a folder of this name.
+            Err(error) if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::IsADirectory) => {
+                HashMap::new()
+            }
+            Err(error) => return Err(error).context("cannot read .env"),
+        };
+        values.extend(
+            std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())),
+        );
+        Ok(Self { values })
+    }
+
+    fn find(&self, name: &'static str) -> Option<Found> {
+        let other = ALSO_READ_AS.iter().find(|(ours, ..)| *ours == name).map(|(_, other, unit)| (*other, *unit));
+        [(name, "")].into_iter().chain(other).find_map(|(name, unit)| {
+            let value = self.values.get(name)?.trim();
+            let unit = if value.bytes().all(|b| b.is_ascii_digit()) { unit } else { "" };
+            (!value.is_empty()).then(|| Found { name, value: format!("{value}{unit}") })
+        })
+    }
+
+    pub fn text(&self, name: &'static str) -> Option<String> {
+        self.find(name).map(|found| found.value)
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&self, name: &'static str) -> Result<Option<T>> {
+        self.find(name).map(|Found { name, value }| value.parse().map_err(|why| anyhow!("{name}: {why}"))).transpose()
+    }
+
+    fn between<T: FromStr<Err: Display> + PartialOrd + Display>(
+        &self,
+        name: &'static str,
+        default: T,
+        low: T,
+        high: T,
+    ) -> Result<T> {
+        let value = self.parsed(name)?.unwrap_or(default);
+        let name = self.find(name).map_or(name, |found| found.name);
+        ensure!(low <= value && value <= high, "{name}: must be between {low} and {high}, not {value}");
+        Ok(value)
+    }
+
+    fn interval(&self, name: &'static str, default_seconds: u64) -> Result<Duration> {
+        Ok(self.between(name, Span::seconds(default_seconds), Span::millis(100), Span::seconds(DAY))?.0)
+    }
+
+    fn switch(&self, name: &'static str) -> Result<Option<bool>> {
+        let read = |Found { name, value }| match value.to_lowercase().as_str() {
+            "true" | "1" | "yes" | "on" => Ok(true),
+            "false" | "0" | "no" | "off" => Ok(false),
+            _ => bail!("{name}: must be `true` or `false`, not `{value}`"),
+        };
+        self.find(name).map(read).transpose()
+    }
+
+    pub fn redis(&self) -> Result<Option<RedisLink>> {
+        let open = |url: String| {
+            let form = || anyhow!("REDIS_URL: must look like redis[s]://user:password@host:port/database");
+            redis::Client::open(url).map(RedisLink::new).map_err(|_| form())
+        };
+        self.text("REDIS_URL").map(open).transpose()
+    }
+
+    pub fn required_redis(&self) -> Result<RedisLink> {
+        self.redis()?.context("REDIS_URL is not set. To try Davit with no set-up, run `davit dev`")
+    }
+
+    pub fn prefix(&self) -> Result<Prefix> {
+        Ok(self.parsed("DAVIT_PREFIX")?.unwrap_or_default())
+    }
+
+    pub fn engine(&self, once: bool) -> Result<engine::Options> {
+        let once = self.switch("DAVIT_RUN_ONCE")?.unwrap_or(false) || once;
+        let batch = self.between("DAVIT_BATCH_SIZE", 3, 1, 1000)?;
+        // Idempotency keys point at records for a day.
+        let retention =
+            self.between("DAVIT_RETENTION", Span::seconds(3 * DAY), Span::seconds(DAY), Span::seconds(365 * DAY))?;
+        Ok(engine::Options {
+            concurrency: self.between("DAVIT_CONCURRENCY", 64, 1, 1000)?,
+            once: once.then_some(batch),
+            tasks: tasks::Options {
+                maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
+                retention: retention.0,
+            },
+        })
+    }
+
+    pub fn access(&self, serves_local: bool) -> Result<Access> {
+        Ok(Access { ssh_key: self.ssh_key()?.map(Arc::new), serves_local, docker_host: self.text("DOCKER_HOST") })
+    }
+
+    fn ssh_key(&self) -> Result<Option<PrivateKey>> {
+        let (name, text) = match (self.find("DAVIT_SSH_KEY"), self.find("DAVIT_SSH_KEY_PATH")) {
+            (Some(Found { name, value }), _) if value.contains("PRIVATE KEY") => (name, value),
+            (Some(Found { name, value }), _) => {
+                let compact: String = value.split_whitespace().collect();
+                let decoded = BASE64.decode(compact.as_bytes()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+                (name, decoded.with_context(|| format!("{name}: must be a private key, as it is or in base64"))?)
+            }
+            (None, Some(Found { name, value })) => {
+                // Given the key itself by mistake, do not print it as a path.
+                ensure!(
+                    !value.contains("PRIVATE KEY"),
+                    "{name}: must be a file's path; the key itself goes in DAVIT_SSH_KEY"
+                );
+                (name, std::fs::read_to_string(&value).with_context(|| format!("{name}: cannot read the file"))?)
+            }
+            (None, None) => return Ok(None),
+        };
+        let key = decode_secret_key(&text, None);
+        key.map(Some).map_err(|why| anyhow!("{name}: not a private SSH key without a passphrase ({why})"))
+    }
+}
+
+fn parse_dotenv(text: &str) -> Result<HashMap<String, String>> {
+    let text = text.trim_start_matches('\u{feff}');
+    let entries = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>();
+    entries.map_err(|error| {
+        // dotenvy's own message quotes the line, which may hold a secret.
+        let dotenvy::Error::LineParse(piece, _) = &error else { return anyhow!("cannot read .env") };
+        let line = text.find(piece.trim()).map_or(1, |at| text[..at].split('\n').count());
+        let name = text.lines().nth(line - 1).and_then(|line| line.split_once('=')).map(|(name, _)| name.trim());
+        let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
+        anyhow!(".env line {line}{name}: expected NAME=value, with quotes around a value that has spaces")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn from_dotenv(text: &str) -> Settings {
+        Settings { values: parse_dotenv(text).unwrap() }
+    }
+
+    #[test]
+    fn a_dotenv_file_saved_on_windows_reads_like_a_clean_one() {
+        let settings = from_dotenv("\u{feff}DAVIT_CONCURRENCY=7\r\n\r\n# note\r\nexport DAVIT_PREFIX=\"staging\"\r\n");
+        assert_eq!(settings.engine(false).unwrap().concurrency, 7);
+        assert_eq!(settings.prefix().unwrap().key("x"), "{staging}:x");
+    }
+
+    #[test]
+    fn the_other_names_carry_over_and_ours_win() {
+        let settings =
+            from_dotenv("WORKER_NODE_HEALTH_INTERVAL=1500\nWORKER_RUN_ONCE=1\nWORKER_BATCH_SIZE=9\nDAVIT_BATCH_SIZE=4");
+        let options = settings.engine(false).unwrap();
+        assert_eq!(options.tasks.maintenance_interval, Duration::from_millis(1500));
+        assert_eq!(options.once, Some(4));
+    }
+
+    #[test]
+    fn a_malformed_setting_is_named_as_it_was_given() {
+        for line in
+            ["DAVIT_CONCURRENCY=0", "WORKER_BATCH_SIZE=many", "DAVIT_MAINTENANCE_INTERVAL=300", "WORKER_RUN_ONCE=2"]
+        {
+            let error = from_dotenv(line).engine(false).unwrap_err().to_string();
+            assert!(error.starts_with(line.split('=').next().unwrap()), "{error}");
+        }
+    }
+
+    #[test]
+    fn errors_do_not_quote_secrets() {
+        let errors = [
+            parse_dotenv("A=1\nDAVIT_ADMIN_KEY=hunter2 and more\n").unwrap_err(),
+            from_dotenv("REDIS_URL=http://:hunter2@localhost").redis().err().unwrap(),
+            from_dotenv("DAVIT_SSH_KEY=hunter2").ssh_key().unwrap_err(),
+        ];
+        for (error, name) in errors.iter().zip(["line 2 (DAVIT_ADMIN_KEY)", "REDIS_URL", "DAVIT_SSH_KEY"]) {
+            let error = format!("{error:#}");
+            assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

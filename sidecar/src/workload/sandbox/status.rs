@@ -1,0 +1,84 @@
+//! What the API shows of a sandbox, derived from what it holds.
+
+use super::plan::{Situation, Step};
+use crate::allocation::{Op, is_healthy};
+use davit_shared::api::{Endpoint, LastExit, SandboxStatus};
+use davit_shared::store::{Allocation, Stage};
+use davit_shared::vocabulary::{Desired, State};
+
+/// As of just before `step` is taken.
+pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
+    let shown = situation.allocations.iter().max_by_key(|held| match held.progress.stage {
+        Stage::Running => 3,
+        Stage::Removing => 0,
+        Stage::Stopped => 1,
+        _ => 2,
+    });
+    let state = state(situation, shown, step);
+    let mut status = shown.map(details).unwrap_or_default();
+    if state == State::Stopped {
+        status.stop_reason = Some(stop_reason(situation, shown).into());
+    }
+    (state, status)
+}
+
+fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> State {
+    let record = situation.record;
+    let settled = matches!(step, Step::Done { .. });
+    let serving = shown.filter(|held| {
+        let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || situation.owes_restart(held);
+        held.progress.stage == Stage::Running && !about_to_stop
+    });
+    let is_wanted_up = match record.parked {
+        true => situation.survivor().is_some(),
+        false => record.desired == Desired::Running,
+    };
+    match serving {
+        _ if record.desired == Desired::Deleted && settled => State::Deleted,
+        _ if record.desired == Desired::Deleted => State::Deleting,
+        _ if !is_wanted_up && record.error.is_some() => State::Failed,
+        _ if !is_wanted_up && settled => State::Stopped,
+        _ if !is_wanted_up => State::Stopping,
+        Some(held) if is_healthy(held) => State::Ready,
+        Some(_) => State::Unhealthy,
+        None if situation.groups.iter().any(|group| group.reserved) => State::Starting,
+        None => State::Pending,
+    }
+}
+
+fn stop_reason(situation: &Situation<'_>, shown: Option<&Allocation>) -> &'static str {
+    let ended_by_itself = shown.is_some_and(|held| {
+        let progress = &held.progress;
+        progress.last_exit.as_ref().zip(progress.start).is_some_and(|(exit, start)| exit.at >= start.at)
+    });
+    match situation.record.desired {
+        Desired::Stopped => "user",
+        _ if ended_by_itself => "exited",
+        _ => "cancelled",
+    }
+}
+
+fn details(allocation: &Allocation) -> SandboxStatus {
+    let progress = &allocation.progress;
+    let endpoints = allocation.spec.ports.iter().filter_map(|port| {
+        Some(Endpoint {
+            port: port.port.0,
+            protocol: port.protocol,
+            address: allocation.published(port.port)?.to_string(),
+        })
+    });
+    SandboxStatus {
+        node: Some(allocation.node.name.clone()),
+        image: Some(allocation.spec.image.to_string()),
+        container: progress.container_id.as_ref().map(|_| allocation.id.to_string()),
+        stop_reason: None,
+        restarts: progress.restarts,
+        last_exit: progress.last_exit.clone().map(|exit| LastExit {
+            at: exit.at.into(),
+            code: exit.code,
+            cause: exit.cause,
+        }),
+        checks: progress.checks.clone(),
+        endpoints: endpoints.collect(),
+    }
+}
