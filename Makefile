@@ -1,0 +1,54 @@
+# Each target installs what it needs; see infra/setup.sh.
+
+export CARGO_TARGET_DIR ?= $(CURDIR)/target
+export WRANGLER_SEND_METRICS := false
+export WRANGLER_HIDE_BANNER := true
+export CLOUDFLARE_CF_FETCH_ENABLED := false
+
+AS_ROOT := $(CURDIR)/infra/as-root.sh
+BUNDLE := $(CARGO_TARGET_DIR)/bundle/index.js
+WORKER_SOURCES := $(shell find edge/src shared/src shared/lua -type f) Cargo.toml Cargo.lock wrangler.toml
+SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*))))
+CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runner = ['$(AS_ROOT)']"
+# The suites mostly wait, so more of them run at once than there are cores.
+THREADS ?= 4
+
+.PHONY: demo test lint bench worker
+
+demo:
+	@infra/setup.sh demo
+	@cargo build --locked --workspace --bins
+	@if docker info >/dev/null 2>&1; then $(CARGO_TARGET_DIR)/debug/demo docker; \
+	else $(AS_ROOT) $(CARGO_TARGET_DIR)/debug/demo lab; fi
+
+test: $(if $(SUITE),,lint) worker
+	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
+	@infra/setup.sh lab
+	cargo build --locked --workspace --bins
+ifdef SUITE
+	$(CARGO_TEST) --test suites -- --test-threads $(THREADS) $(SUITE)::
+else
+	$(CARGO_TEST) --no-fail-fast -- --test-threads $(THREADS)
+endif
+
+lint:
+	@infra/setup.sh lint worker
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge --all-targets --target wasm32-unknown-unknown -- -D warnings
+	luacheck --quiet shared/lua
+	shellcheck .ci/run infra/*.sh tests/lab/*.sh
+
+bench: worker
+	@infra/setup.sh lab
+	cargo build --locked --release --workspace --bins
+	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench
+
+# The bundle that `wrangler deploy` would upload, which is what the suites run in workerd.
+worker:
+	@infra/setup.sh worker
+	@$(MAKE) --no-print-directory --silent $(BUNDLE)
+
+$(BUNDLE): $(WORKER_SOURCES)
+	rm -rf $(@D)
+	infra/wrangler.sh deploy --dry-run --outdir $(@D)

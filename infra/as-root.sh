@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Runs a program that enters the lab, which needs root for its namespaces. Builds stay the user's own.
+set -euo pipefail
+# shellcheck source=infra/tools.sh
+source "$(dirname "$0")/tools.sh"
+
+[[ $EUID == 0 ]] && exec "$@"
+exec sudo env "PATH=$PATH" "$@"

@@ -1,0 +1,134 @@
+#!/usr/bin/env bash
+# Installs what is missing for one or more of:
+#   native  building `davit`, and `davit dev`
+#   lab     real nodes on this machine
+#   demo    `make demo`: the lab, unless there is a Docker engine to use
+#   worker  building and running the Cloudflare Worker
+#   lint    the linters
+# System packages come from apt. The rest goes under $DAVIT_TOOLS.
+set -euo pipefail
+# shellcheck source=infra/tools.sh
+source "$(dirname "$0")/tools.sh"
+
+WORKER_BUILD=0.8.7
+# Must match the wasm-bindgen in edge/Cargo.toml.
+WASM_BINDGEN=0.2.130
+WRANGLER=4.173.1
+CONDA_RUST=1.96.0
+
+have() { command -v "$1" >/dev/null; }
+fail() { echo "setup: $*" >&2; exit 1; }
+as_root() { if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi; }
+conda_forge() { micromamba create -y -q -p "$DAVIT_TOOLS/$1" -c conda-forge "${@:2}"; }
+
+# Each argument is `command:package`.
+packages() {
+  local missing=() pair
+  for pair in "$@"; do
+    have "${pair%%:*}" || missing+=("$pair")
+  done
+  [[ ${#missing[@]} == 0 ]] && return
+  have apt-get || fail "install these commands (each is followed by its Debian package): ${missing[*]}"
+  echo "setup: installing ${missing[*]#*:}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]#*:}" >/dev/null
+  # Debian starts the servers that it installs, some on every interface. Davit runs its own copies.
+  [[ -d /run/systemd/system ]] || return 0
+  for pair in "${missing[@]}"; do
+    case ${pair#*:} in
+      redis-server | docker-registry) as_root systemctl disable --now "${pair#*:}" ;;
+      openssh-server) as_root systemctl disable --now ssh.socket ssh.service ;;
+    esac
+  done
+}
+
+static_busybox() {
+  [[ $(uname) == Linux ]] || fail "the demo and the tests need Linux. Elsewhere, install Docker and Redis and run \`davit dev\`."
+  packages busybox:busybox-static
+  if ldd "$(command -v busybox)" >/dev/null 2>&1; then
+    packages a-static-busybox:busybox-static
+  fi
+}
+
+native() {
+  have cargo || fail "install Rust: https://rustup.rs"
+  packages cc:build-essential redis-server:redis-server
+}
+
+lab() {
+  native
+  static_busybox
+  packages dockerd:docker.io sshd:openssh-server ssh-keygen:openssh-client docker-registry:docker-registry \
+    iptables:iptables ip:iproute2 unshare:util-linux setpriv:util-linux openssl:openssl
+  # Recommended by docker.io, and needed by its engine wherever the kernel has AppArmor.
+  if [[ -d /sys/kernel/security/apparmor ]]; then packages apparmor_parser:apparmor; fi
+}
+
+demo() {
+  if have docker && docker info >/dev/null 2>&1; then
+    native
+    static_busybox
+  else
+    lab
+  fi
+}
+
+# Unoptimised, since these tools take longer to build than they will ever run.
+cargo_tool() {
+  CARGO_PROFILE_RELEASE_OPT_LEVEL=0 cargo install --quiet --root "$DAVIT_TOOLS/cargo" "$@"
+}
+
+wasm_target() {
+  [[ -d $DAVIT_TOOLS/wasm-rust || -d $(rustc --print sysroot)/lib/rustlib/wasm32-unknown-unknown ]] && return
+  rustup target add wasm32-unknown-unknown 2>/dev/null && return
+  have micromamba || fail "install Rust's wasm32-unknown-unknown target (or micromamba, to take it from conda-forge)"
+  echo "setup: rustup could not add the Wasm target; taking it from conda-forge"
+  conda_forge binaryen binaryen=121
+  conda_forge wasm-rust --no-deps "rust=$CONDA_RUST" "rust-std-$(rustc --print host-tuple)=$CONDA_RUST" \
+    "rust-std-wasm32-unknown-unknown=$CONDA_RUST"
+}
+
+wrangler_and_node() {
+  local wanted=("wrangler@$WRANGLER")
+  if ! node -e 'process.exit(parseInt(process.versions.node) < 22 ? 1 : 0)' 2>/dev/null; then
+    if have micromamba; then conda_forge node nodejs=22; else wanted+=(node@22); fi
+    hash -r
+  fi
+  grep -qs "\"version\": \"$WRANGLER\"" "$DAVIT_TOOLS/npm/node_modules/wrangler/package.json" && return
+  packages npm:npm
+  echo "setup: installing ${wanted[*]}"
+  npm install --silent --no-audit --no-fund --save-exact --prefix "$DAVIT_TOOLS/npm" "${wanted[@]}"
+}
+
+worker() {
+  native
+  wasm_target
+  wrangler_and_node
+  if ! grep -qs "worker-build $WORKER_BUILD " "$DAVIT_TOOLS/cargo/.crates.toml"; then
+    echo "setup: building worker-build; this takes a few minutes"
+    packages pkg-config:pkg-config
+    pkg-config --exists openssl || packages openssl-headers:libssl-dev
+    cargo_tool --locked "worker-build@$WORKER_BUILD"
+  fi
+  if [[ -d $DAVIT_TOOLS/wasm-rust ]] && ! grep -qs "wasm-bindgen-cli $WASM_BINDGEN " "$DAVIT_TOOLS/cargo/.crates.toml"; then
+    cargo_tool "wasm-bindgen-cli@$WASM_BINDGEN" --no-default-features --bin wasm-bindgen
+  fi
+}
+
+lint() {
+  packages shellcheck:shellcheck luacheck:lua-check
+  { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
+}
+
+[[ $# -gt 0 ]] || fail "name what to set up: native, lab, demo, worker or lint"
+mkdir -p "$DAVIT_TOOLS"
+for part in "$@"; do
+  case $part in
+    native) native ;;
+    lab) lab ;;
+    demo) demo ;;
+    worker) worker ;;
+    lint) lint ;;
+    *) fail "unknown part \`$part\`" ;;
+  esac
+done

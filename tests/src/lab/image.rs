@@ -1,0 +1,33 @@
+//! The test image: the machine's static busybox, serving one page.
+
+use super::run;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+
+pub const PAGE: &str = "Hello from a Davit sandbox\n";
+pub const PORT: u16 = 8080;
+pub const SERVE: [&str; 6] = ["httpd", "-f", "-p", "8080", "-h", "/www"];
+
+/// Builds a root file system in `folder`, and returns it as a tar archive.
+pub fn root_archive(folder: &Path) -> Vec<u8> {
+    for name in ["bin", "etc", "tmp", "www"] {
+        fs::create_dir_all(folder.join(name)).unwrap();
+    }
+    let busybox = run(Command::new("sh").args(["-c", "command -v busybox"])).ok();
+    fs::copy(busybox.trim(), folder.join("bin/busybox")).unwrap();
+    for applet in run(Command::new("busybox").arg("--list")).ok().lines().filter(|applet| *applet != "busybox") {
+        symlink("busybox", folder.join("bin").join(applet)).unwrap();
+    }
+    fs::write(folder.join("etc/passwd"), "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n").unwrap();
+    fs::write(folder.join("www/index.html"), PAGE).unwrap();
+    let tar = Command::new("tar")
+        .args(["--owner=0", "--group=0", "--mode=a+rX", "-c", "-C"])
+        .arg(folder)
+        .arg(".")
+        .output()
+        .unwrap();
+    assert!(tar.status.success(), "{}", String::from_utf8_lossy(&tar.stderr));
+    tar.stdout
+}

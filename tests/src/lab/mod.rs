@@ -1,0 +1,142 @@
+//! A lab is a network namespace and a mount namespace, entered by the thread that makes it. All that
+//! the thread starts or dials is inside, with no route out. So every name, address and port is free,
+//! labs run side by side, and a janitor process can end all of it even if its owner is killed.
+//!
+//! Use it from a single-threaded runtime, which `#[tokio::test]` is.
+
+mod edge;
+pub mod image;
+mod node;
+mod process;
+mod redis;
+mod registry;
+
+pub use edge::Edge;
+pub use node::Node;
+pub use process::{Process, Ran, run};
+pub use redis::Redis;
+pub use registry::Registry;
+
+use crate::api::ADMIN_KEY;
+use davit_shared::id::random_secret;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+use std::cell::Cell;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+/// The lab's own address on the bridge that its nodes are on.
+pub const HOST: &str = "10.88.0.1";
+const BRIDGE: &str = "lab";
+/// Each lab mounts its own tmpfs here, which no other can see.
+const FOLDER: &str = "/tmp/davit-lab";
+
+pub struct Lab {
+    cgroup: String,
+    janitor: Child,
+    counter: Cell<u16>,
+}
+
+impl Lab {
+    pub fn enter() -> Self {
+        unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)
+            .expect("the lab needs root on Linux; run it through make");
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
+        std::fs::create_dir_all(FOLDER).unwrap();
+        mount(Some("tmpfs"), FOLDER, Some("tmpfs"), MsFlags::empty(), Some("mode=755")).unwrap();
+
+        let cgroup = format!("davit-lab-{}", &random_secret()[..12]);
+        let janitor = Command::new("bash")
+            .args(["-c", include_str!("../../lab/janitor.sh"), "janitor", &std::process::id().to_string(), &cgroup])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        let lab = Self { cgroup, janitor, counter: Cell::new(0) };
+        ip("link set lo up");
+        ip(&format!("link add {BRIDGE} address 02:00:00:00:00:01 type bridge"));
+        ip(&format!("address add {HOST}/24 dev {BRIDGE}"));
+        ip(&format!("link set {BRIDGE} up"));
+        generate_key(&lab.ssh_key());
+        lab
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        Path::new(FOLDER).join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        std::fs::write(self.path(name), contents).unwrap();
+        self.path(name)
+    }
+
+    /// The private key that every node accepts.
+    pub fn ssh_key(&self) -> PathBuf {
+        self.path("id_ed25519")
+    }
+
+    fn next_number(&self) -> u16 {
+        self.counter.replace(self.counter.get() + 1) + 1
+    }
+
+    pub fn free_port(&self) -> u16 {
+        7000 + self.next_number()
+    }
+
+    /// A command with none of the user's settings, files or folders.
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(FOLDER).env_clear();
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("HOME", self.path("home"));
+        command
+    }
+
+    pub fn davit(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(davit_binary());
+        command.args(arguments);
+        command
+    }
+
+    /// A `davit` process that is set up to use `redis` and this lab's nodes.
+    pub fn start(&self, arguments: &[&str], redis: &Redis, settings: &[(&str, &str)]) -> Process {
+        let mut command = self.davit(arguments);
+        command
+            .env("REDIS_URL", redis.url())
+            .env("DAVIT_ADMIN_KEY", ADMIN_KEY)
+            .env("DAVIT_SSH_KEY_PATH", self.ssh_key());
+        self.spawn(arguments[0], command.envs(settings.iter().copied()))
+    }
+
+    pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
+        Process::spawn(command, self.path(&format!("{name}-{}.log", self.next_number())))
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        // Waiting closes its standard input, which is its signal.
+        let _ = self.janitor.wait();
+        if std::thread::panicking() {
+            process::print_logs(Path::new(FOLDER));
+        }
+        let _ = umount2(FOLDER, MntFlags::MNT_DETACH);
+    }
+}
+
+/// The one that was built together with the running program.
+pub fn davit_binary() -> PathBuf {
+    let own = std::env::current_exe().unwrap();
+    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("davit")).find(|path| path.is_file());
+    found.expect("the davit binary has not been built; run this through make")
+}
+
+fn ip(arguments: &str) {
+    run(Command::new("ip").args(arguments.split(' '))).ok();
+}
+
+pub fn generate_key(path: &Path) {
+    let _ = std::fs::remove_file(path);
+    run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-C", "", "-f"]).arg(path)).ok();
+}

@@ -1,0 +1,108 @@
+//! Child processes: those that run to their end, and those that serve until dropped.
+
+use crate::{eventually, until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+const LINES_SHOWN_ON_FAILURE: usize = 25;
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    /// Standard output, after checking that it succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// Standard error, after checking that it exited with 1.
+    #[track_caller]
+    pub fn failed(self) -> String {
+        assert_eq!(self.code, Some(1), "{}{}", self.stdout, self.stderr);
+        self.stderr
+    }
+}
+
+#[track_caller]
+pub fn run(command: &mut Command) -> Ran {
+    let output = command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+/// Killed when dropped.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
+        let file = File::options().create(true).append(true).open(&log).unwrap();
+        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self { child: child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program())), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.id().try_into().unwrap()), signal).unwrap();
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub async fn exit(&mut self) -> ExitStatus {
+        eventually("a process to exit", async || self.child.try_wait().unwrap()).await
+    }
+
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    /// Both streams, so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
+    }
+
+    pub async fn until_logged(&self, words: &str) {
+        until(&format!("`{words}` in {}", self.log.display()), async || self.log().contains(words)).await;
+    }
+
+    pub async fn until_listening(&mut self, host: &str, port: u16) {
+        until(&format!("port {port} to open"), async || {
+            assert!(!self.has_exited(), "it exited before it listened:\n{}", self.log());
+            tokio::net::TcpStream::connect((host, port)).await.is_ok()
+        })
+        .await;
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// The lab's files are about to vanish, so a failure shows the end of each log.
+pub fn print_logs(folder: &Path) {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in paths.filter(|path| path.extension().is_some_and(|extension| extension == "log")) {
+        let log = std::fs::read_to_string(&path).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        eprintln!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..].join("\n"));
+    }
+}

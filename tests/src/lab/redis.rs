@@ -1,0 +1,69 @@
+//! A real Redis, set up as the docs advise.
+
+use super::{Lab, Process};
+use crate::until;
+use davit::redis_link::RedisLink;
+use davit_shared::store::{Prefix, Store};
+use redis::FromRedisValue;
+use std::process::Command;
+
+pub struct Redis {
+    pub process: Process,
+    pub port: u16,
+    command: Command,
+}
+
+impl Redis {
+    pub async fn start(lab: &Lab) -> Self {
+        Self::start_with(lab, &[]).await
+    }
+
+    pub async fn start_with(lab: &Lab, arguments: &[&str]) -> Self {
+        let port = lab.free_port();
+        let folder = lab.path(&format!("redis-{port}"));
+        std::fs::create_dir(&folder).unwrap();
+        let mut command = Command::new("redis-server");
+        command.args(["--bind", "127.0.0.1", "--appendonly", "yes", "--save", "", "--loglevel", "warning"]);
+        command.args(["--port", &port.to_string()]).args(arguments).current_dir(folder);
+        let mut redis = Self { process: lab.spawn("redis", &mut command), port, command };
+        redis.until_ready().await;
+        redis
+    }
+
+    /// Kills it, and starts it again from its append-only file.
+    pub async fn restart(&mut self, lab: &Lab) {
+        self.process.kill();
+        self.process = lab.spawn("redis", &mut self.command);
+        self.until_ready().await;
+    }
+
+    async fn until_ready(&mut self) {
+        self.process.until_listening("127.0.0.1", self.port).await;
+        until("Redis to load", async || self.store().ping().await.is_ok()).await;
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn store(&self) -> Store {
+        RedisLink::new(redis::Client::open(self.url()).unwrap()).store(Prefix::default())
+    }
+
+    pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        let mut keys: Vec<String> = self.call(&["KEYS", "*"]);
+        keys.sort();
+        keys
+    }
+
+    /// A number from `INFO`, such as `total_connections_received`. Asking is a connection and a command.
+    pub fn statistic(&self, name: &str) -> u64 {
+        let info: redis::InfoDict = self.call(&["INFO", "stats"]);
+        info.get(name).unwrap()
+    }
+}

@@ -1,0 +1,76 @@
+//! A real image registry on the lab's bridge, so that pulls are real.
+
+use super::{HOST, Lab, Process, image};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use std::process::Command;
+
+pub const ADDRESS: &str = "10.88.0.1:5000";
+
+pub struct Registry {
+    pub process: Process,
+    http: reqwest::Client,
+    layer: Vec<u8>,
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+impl Registry {
+    /// It holds `web:1`.
+    pub async fn start(lab: &Lab) -> Self {
+        let config = json!({
+            "version": "0.1",
+            "log": {"level": "error"},
+            "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
+            "http": {"addr": ADDRESS, "secret": "lab"},
+        });
+        let config = lab.write("registry.yml", config.to_string());
+        let mut process = lab.spawn("registry", Command::new("docker-registry").arg("serve").arg(config));
+        let layer = image::root_archive(&lab.path("image"));
+        process.until_listening(HOST, 5000).await;
+        let registry = Self { process, http: crate::api::Api::new(0).http, layer };
+        registry.push("web", "1").await;
+        registry
+    }
+
+    pub fn image(name_and_tag: &str) -> String {
+        format!("{ADDRESS}/{name_and_tag}")
+    }
+
+    /// Pushes the test image under another name, as an image with an id of its own.
+    pub async fn push(&self, name: &str, tag: &str) -> String {
+        let config = json!({
+            "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+            "os": "linux",
+            "config": {"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={name}:{tag}")]},
+            "rootfs": {"type": "layers", "diff_ids": [digest(&self.layer)]},
+        });
+        let media_type = "application/vnd.oci.image.manifest.v1+json";
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": media_type,
+            "config": self.upload(name, "application/vnd.oci.image.config.v1+json", config.to_string().into()).await,
+            "layers": [self.upload(name, "application/vnd.oci.image.layer.v1.tar", self.layer.clone()).await],
+        });
+        let put =
+            self.http.put(format!("http://{ADDRESS}/v2/{name}/manifests/{tag}")).header("content-type", media_type);
+        put.body(manifest.to_string()).send().await.unwrap().error_for_status().unwrap();
+        Self::image(&format!("{name}:{tag}"))
+    }
+
+    async fn upload(&self, name: &str, media_type: &str, blob: Vec<u8>) -> Value {
+        let descriptor = json!({"mediaType": media_type, "size": blob.len(), "digest": digest(&blob)});
+        let begun = self.http.post(format!("http://{ADDRESS}/v2/{name}/blobs/uploads/")).send().await.unwrap();
+        let put = self.http.put(begun.headers()["location"].to_str().unwrap()).query(&[("digest", digest(&blob))]);
+        put.body(blob).send().await.unwrap().error_for_status().unwrap();
+        descriptor
+    }
+
+    /// How many pulls of a tag have begun. Each starts by asking which manifest the tag names.
+    pub fn pulls(&self, name: &str, tag: &str) -> usize {
+        let asked = |method| self.process.log().matches(&format!("\"{method} /v2/{name}/manifests/{tag} ")).count();
+        asked("HEAD").max(asked("GET"))
+    }
+}

@@ -1,0 +1,44 @@
+//! What the end-to-end suites, the benchmark and the demo share.
+//!
+//! - [`lab`]: real Redis, registry, nodes and workerd, in namespaces of their own.
+//! - [`api`]: a plain HTTP client for the API.
+//! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
+
+pub mod api;
+pub mod lab;
+pub mod stack;
+
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// Generous, since it bounds a hang and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Polls until `look` finds something.
+pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = look().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        sleep(Duration::from_millis(50)).await;
+    }
+}
+
+/// Polls until `holds`.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+/// The text of a JSON string.
+#[track_caller]
+pub fn text(value: &serde_json::Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+/// Asserts that a JSON string has `part` in it.
+#[track_caller]
+pub fn assert_mentions(value: &serde_json::Value, part: &str) {
+    assert!(text(value).contains(part), "{value} does not mention `{part}`");
+}

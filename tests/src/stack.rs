@@ -1,0 +1,175 @@
+//! Davit as it is deployed, in a lab: the Worker in workerd, a sidecar process, Redis and nodes.
+
+use crate::api::{Api, Reply};
+use crate::lab::{Edge, Lab, Node, Process, Redis, Registry, image};
+use crate::{text, until};
+use bollard::models::ContainerSummaryStateEnum;
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+/// Dropped in this order, the lab last.
+pub struct Stack {
+    pub api: Api,
+    pub sidecar: Process,
+    pub edge: Edge,
+    pub nodes: Vec<Node>,
+    pub registry: Registry,
+    pub redis: Redis,
+    pub lab: Lab,
+}
+
+/// `base` with the fields of `more` added or replaced.
+pub fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+/// A sandbox that serves the test page, with `more` fields.
+pub fn web(more: Value) -> Value {
+    let spec = json!({
+        "image": Registry::image("web:1"),
+        "ports": [image::PORT],
+        "health": {"http": {"port": image::PORT}},
+        "resources": {"cpu": "10m", "memory": "32Mi"},
+    });
+    with(spec, more)
+}
+
+/// A shell line that serves the test page.
+pub fn serve() -> String {
+    format!("exec {}", image::SERVE.join(" "))
+}
+
+impl Stack {
+    /// One node, added.
+    pub async fn start() -> Self {
+        Self::with_nodes(&[json!({})], &[]).await
+    }
+
+    /// A node `nN` for each entry, added with those extra fields. `settings` are the sidecar's.
+    pub async fn with_nodes(extras: &[Value], settings: &[(&str, &str)]) -> Self {
+        let stack = Self::without_adding(extras.len(), settings).await;
+        for (node, extra) in stack.nodes.iter().zip(extras) {
+            stack.put_node(node, extra.clone()).await.succeeded();
+        }
+        stack
+    }
+
+    pub async fn without_adding(nodes: usize, settings: &[(&str, &str)]) -> Self {
+        let lab = Lab::enter();
+        let redis = Redis::start(&lab).await;
+        let sidecar = lab.start(&["sidecar"], &redis, settings);
+        let names: Vec<_> = (1..=nodes).map(|number| format!("n{number}")).collect();
+        let nodes = join_all(names.iter().map(|name| Node::start(&lab, name)));
+        let (nodes, registry, edge) = tokio::join!(nodes, Registry::start(&lab), Edge::worker(&lab, &redis));
+        Self { api: edge.api.clone(), sidecar, edge, nodes, registry, redis, lab }
+    }
+
+    pub fn another_sidecar(&self, settings: &[(&str, &str)]) -> Process {
+        self.lab.start(&["sidecar"], &self.redis, settings)
+    }
+
+    pub async fn put_node(&self, node: &Node, extra: Value) -> Reply {
+        self.api.put(&format!("/v1/nodes/{}?wait=60s", node.name), &with(node.spec(), extra)).await
+    }
+
+    /// Applies a sandbox and waits for its job.
+    pub async fn put(&self, name: &str, spec: &Value) -> Reply {
+        self.api.put(&format!("/v1/sandboxes/{name}?wait=60s"), spec).await
+    }
+
+    /// Applies a sandbox, and does not wait.
+    pub async fn submit(&self, name: &str, spec: &Value) -> Value {
+        self.api.put(&format!("/v1/sandboxes/{name}"), spec).await.expect(202)
+    }
+
+    /// Stops, starts or restarts a sandbox, and waits for the job.
+    pub async fn act(&self, name: &str, action: &str) -> Reply {
+        self.api.call(&format!("/v1/sandboxes/{name}/{action}?wait=60s")).await
+    }
+
+    pub async fn delete(&self, name: &str) -> Value {
+        self.api.delete(&format!("/v1/sandboxes/{name}?wait=60s")).await.succeeded()
+    }
+
+    pub async fn sandbox(&self, name: &str) -> Value {
+        self.api.read(&format!("/v1/sandboxes/{name}")).await
+    }
+
+    pub async fn watch(&self, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        self.api.watch(&format!("/v1/sandboxes/{name}"), holds).await
+    }
+
+    pub async fn until_state(&self, name: &str, state: &str) -> Value {
+        self.watch(name, |sandbox| sandbox["state"] == state).await
+    }
+
+    /// Until the sandbox's `waiting_for` has these words in it.
+    pub async fn until_waiting_for(&self, name: &str, words: &str) -> Value {
+        self.watch(name, |sandbox| sandbox["waiting_for"].as_str().is_some_and(|reason| reason.contains(words))).await
+    }
+
+    pub fn node_of(&self, sandbox: &Value) -> &Node {
+        self.nodes.iter().find(|node| sandbox["node"] == node.name).unwrap_or_else(|| panic!("no node: {sandbox:#}"))
+    }
+
+    /// Runs a script in a sandbox's container, behind Davit's back.
+    pub fn exec(&self, sandbox: &Value, script: &str) -> String {
+        self.node_of(sandbox).exec(text(&sandbox["container"]), script).ok()
+    }
+
+    /// The page at a sandbox's first endpoint.
+    pub async fn fetch(&self, sandbox: &Value) -> reqwest::Result<String> {
+        let url = format!("http://{}/", text(&sandbox["endpoints"][0]["address"]));
+        self.api.http.get(url).header("connection", "close").send().await?.error_for_status()?.text().await
+    }
+
+    pub async fn allocated_slots(&self, node: &str) -> u64 {
+        self.api.read(&format!("/v1/nodes/{node}")).await["allocated"]["slots"].as_u64().unwrap()
+    }
+
+    /// What must hold once any scenario has come to rest: every acknowledged job has ended; each
+    /// sandbox has its one container, running if it should be; nothing else of ours is on any node;
+    /// and each node's counts match what runs there.
+    pub async fn check(&self) {
+        until("every job to end", async || {
+            let status = self.api.read("/v1/status").await;
+            status["jobs"]["queued"].is_null() && status["jobs"]["running"].is_null()
+        })
+        .await;
+        let sandboxes = self.api.list("/v1/sandboxes").await;
+        let installation = self.api.read("/v1/status").await["installation"].clone();
+        for node in &self.nodes {
+            let here =
+                sandboxes.iter().filter(|sandbox| sandbox["node"] == node.name && !sandbox["container"].is_null());
+            let is_up = |sandbox: &Value| matches!(text(&sandbox["state"]), "ready" | "unhealthy");
+            let expected: BTreeMap<_, _> =
+                here.map(|sandbox| (format!("/{}", text(&sandbox["container"])), is_up(sandbox))).collect();
+
+            let (mut found, mut memory) = (BTreeMap::new(), 0);
+            for container in node.containers().await {
+                if container.labels.unwrap_or_default().get("davit.installation").is_some_and(|id| installation == *id)
+                {
+                    let running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
+                    let host = node.inspect(&container.id.unwrap()).await.host_config.unwrap();
+                    memory += if running { host.memory_reservation.unwrap() >> 20 } else { 0 };
+                    found.insert(container.names.unwrap().remove(0), running);
+                }
+            }
+            assert_eq!(found, expected, "containers on {}, and whether they run", node.name);
+
+            let record = self.api.get(&format!("/v1/nodes/{}", node.name)).await;
+            if record.status != 404 {
+                let allocated = &record.body["allocated"];
+                let slots = found.values().filter(|running| **running).count();
+                assert_eq!(
+                    (&allocated["slots"], &allocated["memory"]),
+                    (&json!(slots), &json!(memory)),
+                    "on {}",
+                    node.name
+                );
+            }
+        }
+    }
+}
