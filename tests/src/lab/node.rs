@@ -20,7 +20,7 @@ pub struct Node {
 }
 
 struct Power {
-    _unshare: Process,
+    unshare: Process,
     /// The node's first process, as the lab sees it.
     init: String,
 }
@@ -64,8 +64,12 @@ impl Node {
 
     /// Makes `command` run in the node's network alone, with its settings and folder kept.
     pub fn in_its_network(&self, command: &Command) -> Command {
-        let mut wrapped = Command::new("nsenter");
-        wrapped.args(["--target", self.init(), "--net", "--"]).arg(command.get_program()).args(command.get_args());
+        // The janitor does not look in there, so it is tied to the thread that starts it.
+        let mut wrapped = Command::new("setpriv");
+        wrapped
+            .args(["--pdeathsig", "KILL", "nsenter", "--target", self.init(), "--net", "--"])
+            .arg(command.get_program())
+            .args(command.get_args());
         wrapped.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         wrapped.current_dir(command.get_current_dir().unwrap_or(&self.folder));
         wrapped
@@ -106,14 +110,30 @@ impl Node {
         self.shell("server=$(cat /run/sshd.pid); kill -KILL $(cat /proc/$server/task/$server/children)").ok();
     }
 
+    /// How many SSH logins it has accepted since it was powered on.
+    pub fn logins(&self) -> usize {
+        self.log().matches("Accepted publickey").count()
+    }
+
+    fn log(&self) -> String {
+        self.power.as_ref().expect("the node is on").unshare.log()
+    }
+
     /// As if the machine had been reinstalled.
     pub async fn change_host_key(&self) {
         generate_key(&self.folder.join("host_key"));
+        self.configure_sshd("").await;
         self.drop_ssh_sessions();
+    }
+
+    /// Adds lines to sshd's configuration, and has it read its files again.
+    pub async fn configure_sshd(&self, lines: &str) {
+        let path = self.folder.join("sshd_config");
+        std::fs::write(&path, format!("{}{lines}\n", std::fs::read_to_string(&path).unwrap())).unwrap();
+        let starts = || self.log().matches("Server listening on 0.0.0.0").count();
+        let before = starts();
         self.shell("kill -HUP $(cat /run/sshd.pid)").ok();
-        let key = self.host_key();
-        let scan = || run(Command::new("ssh-keyscan").args(["-t", "ed25519", &self.address])).stdout;
-        until("sshd to present its new key", async || scan().contains(&key)).await;
+        until("sshd to start again", async || starts() > before).await;
     }
 
     pub async fn cut_power(&mut self) {
@@ -154,5 +174,5 @@ async fn boot(lab: &Lab, name: &str, number: u16) -> (Power, Docker) {
         Docker::connect_with_unix(socket.to_str()?, 120, API_DEFAULT_VERSION).ok()?.negotiate_version().await.ok()
     };
     let docker = eventually("dockerd", connect).await;
-    (Power { _unshare: unshare, init }, docker)
+    (Power { unshare, init }, docker)
 }

@@ -60,12 +60,28 @@ impl Process {
         kill(Pid::from_raw(self.id().try_into().unwrap()), signal).unwrap();
     }
 
+    /// Signals the only child of its only child, and so on, this many generations down.
+    pub fn signal_descendant(&self, generations: usize, signal: Signal) {
+        let child = |pid, _| {
+            std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
+        };
+        kill(Pid::from_raw((0..generations).fold(self.id().try_into().unwrap(), child)), signal).unwrap();
+    }
+
     pub fn has_exited(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
 
     pub async fn exit(&mut self) -> ExitStatus {
         eventually("a process to exit", async || self.child.try_wait().unwrap()).await
+    }
+
+    /// Asks it to end, and waits until it has.
+    pub fn terminate(&mut self) {
+        if !self.has_exited() {
+            self.signal(Signal::SIGTERM);
+            let _ = self.child.wait();
+        }
     }
 
     pub fn kill(&mut self) {

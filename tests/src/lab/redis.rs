@@ -60,10 +60,4 @@ impl Redis {
         keys.sort();
         keys
     }
-
-    /// A number from `INFO`, such as `total_connections_received`. Asking is a connection and a command.
-    pub fn statistic(&self, name: &str) -> u64 {
-        let info: redis::InfoDict = self.call(&["INFO", "stats"]);
-        info.get(name).unwrap()
-    }
 }

@@ -1,1 +1,239 @@
+//! The planner, run to rest against a world in which every op succeeds.
 
+use super::plan::{Situation, Step, Wanted, plan};
+use super::status;
+use crate::allocation::{Looks, Op};
+use davit_shared::id::Id;
+use davit_shared::spec::{Restart, SandboxSpec, Spec};
+use davit_shared::store::{Allocation, Exit, Group, NodeName, Progress, Record, Stage, Start};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::{Desired, ExitCause, State};
+use serde_json::json;
+use std::collections::HashMap;
+use std::time::Duration;
+
+struct World {
+    record: Record,
+    wanted: Wanted,
+    has_job: bool,
+    groups: Vec<Group>,
+    allocations: Vec<Allocation>,
+    looks: HashMap<Id, Looks>,
+    now: Moment,
+}
+
+fn wanted(image: &str, mib: u32, region: Option<&str>) -> Wanted {
+    let spec = json!({"image": image, "resources": {"memory": mib}, "region": region});
+    Wanted::of(&SandboxSpec::from_stored(&spec.to_string()).unwrap()).unwrap()
+}
+
+impl World {
+    fn new() -> Self {
+        let record = json!({
+            "ref": "default:sandbox:sbx_1", "project": "default", "kind": "sandbox", "id": "sbx_1", "name": "a",
+            "created_at": 0, "updated_at": 0, "state": "pending", "desired": "running", "generation": 1,
+        });
+        let (groups, allocations, looks) = Default::default();
+        let record = serde_json::from_value(record).unwrap();
+        Self { record, wanted: wanted("a", 64, None), has_job: true, groups, allocations, looks, now: Moment(0) }
+    }
+
+    fn running() -> Self {
+        let mut world = Self::new();
+        world.rest();
+        world
+    }
+
+    fn situation(&self) -> Situation<'_> {
+        let Self { record, wanted, has_job, groups, allocations, looks, now } = self;
+        Situation { record, wanted: Some(wanted), has_job: *has_job, groups, allocations, looks, now: *now }
+    }
+
+    fn request(&mut self, desired: Desired) {
+        (self.record.desired, self.record.parked, self.record.error, self.has_job) = (desired, false, None, true);
+        self.record.generation += 1;
+        self.looks.clear();
+    }
+
+    fn exit(&mut self, code: i64, cause: ExitCause, short_runs: u32) {
+        let progress = &mut self.allocations[0].progress;
+        (progress.stage, progress.short_runs) = (Stage::Exited, short_runs);
+        progress.last_exit = Some(Exit { at: self.now, code, cause });
+    }
+
+    /// Takes the planner's step. False at rest.
+    fn step(&mut self, log: &mut Vec<String>) -> bool {
+        match plan(&self.situation()) {
+            Step::Done { .. } => return false,
+            Step::Place { group, shape, container } => {
+                log.push("Place".into());
+                let (id, node) =
+                    (group.unwrap_or_else(|| Id::random("group")), NodeName { id: "node_1".into(), name: "n".into() });
+                let existing = self.groups.extract_if(.., |group| group.id == id).next();
+                let region = existing.map_or_else(|| self.wanted.region.clone(), |group| group.region);
+                self.groups.push(Group {
+                    id: id.clone(),
+                    node: node.clone(),
+                    reserved: true,
+                    shape,
+                    region,
+                    arch: None,
+                });
+                self.allocations.extend(container.map(|spec| Allocation {
+                    id: Id::random("alloc"),
+                    group: id,
+                    node,
+                    address: [127, 0, 0, 1].into(),
+                    host_ports: Default::default(),
+                    spec: *spec,
+                    progress: Progress::default(),
+                }));
+            }
+            Step::Release(id) => {
+                log.push("Release".into());
+                self.groups.iter_mut().for_each(|group| group.reserved &= group.id != id);
+                self.groups.retain(|group| group.id != id || self.allocations.iter().any(|held| held.group == id));
+            }
+            Step::Drive(id, op) => self.drive(&id, op, log),
+            Step::Retire { allocation, stage, error } => {
+                (self.record.parked, self.record.error) = (true, error);
+                self.allocations.iter_mut().find(|held| held.id == allocation).unwrap().progress.stage = stage;
+            }
+            other => panic!("nothing fails or waits in this world: {other:?}"),
+        }
+        true
+    }
+
+    fn drive(&mut self, id: &Id, op: Op, log: &mut Vec<String>) {
+        let allocation = self.allocations.iter_mut().find(|held| held.id == *id).unwrap();
+        log.push(format!("{} {}", format!("{op:?}").split('(').next().unwrap(), allocation.spec.image));
+        let progress = &mut allocation.progress;
+        match op {
+            Op::Pull => progress.stage = Stage::Creating,
+            Op::Create => progress.stage = Stage::Created,
+            Op::Start => {
+                (progress.stage, progress.start) =
+                    (Stage::Started, Some(Start { at: self.now, generation: self.record.generation }))
+            }
+            Op::Restart => progress.stage = Stage::Started,
+            Op::Probe(_) | Op::CallUnhealthy => (progress.stage, progress.used) = (Stage::Running, true),
+            Op::Stop => progress.stage = Stage::Stopped,
+            Op::Remove => self.allocations.retain(|held| held.id != *id),
+        }
+        self.looks.insert(id.clone(), Looks { probes: matches!(op, Op::Probe(_)).into(), missing: false });
+    }
+
+    fn rest(&mut self) -> String {
+        let mut log = Vec::new();
+        while self.step(&mut log) {
+            assert!(log.len() < 50, "the planner goes round in circles: {log:?}");
+        }
+        self.has_job = false;
+        log.join(", ")
+    }
+
+    fn state(&self) -> State {
+        status::of(&self.situation(), &plan(&self.situation())).0
+    }
+}
+
+#[test]
+fn each_request_takes_the_shortest_way_and_planning_again_changes_nothing() {
+    let mut world = World::new();
+    assert_eq!(world.rest(), "Place, Pull a, Create a, Start a, Probe a");
+    for (desired, steps, state) in [
+        (Desired::Stopped, "Stop a, Release", State::Stopped),
+        (Desired::Running, "Place, Start a, Probe a", State::Ready),
+        (Desired::Deleted, "Remove a, Release", State::Deleted),
+    ] {
+        world.request(desired);
+        assert_eq!((world.rest().as_str(), world.rest().as_str(), world.state()), (steps, "", state));
+    }
+}
+
+#[test]
+fn an_update_pulls_before_it_stops_and_removes_last() {
+    let mut world = World::running();
+    world.wanted = wanted("b", 32, None);
+    world.request(Desired::Running);
+    assert_eq!(world.rest(), "Place, Pull b, Create b, Stop a, Place, Start b, Probe b, Remove a");
+}
+
+#[test]
+fn the_restart_policy_decides_after_an_exit_but_not_after_a_reboot() {
+    use {ExitCause::*, Restart::*};
+    for (policy, code, cause, state) in [
+        (Never, 0, Exited, State::Stopped),
+        (Never, 137, OomKilled, State::Failed),
+        (Never, 255, NodeRestarted, State::Ready),
+        (OnFailure, 0, Exited, State::Stopped),
+        (OnFailure, 0, NodeRestarted, State::Ready),
+        (OnFailure, 1, Exited, State::Ready),
+        (Always, 0, Exited, State::Ready),
+    ] {
+        let mut world = World::running();
+        world.wanted.restart = policy;
+        world.exit(code, cause, 1);
+        world.rest();
+        assert_eq!((world.groups[0].reserved, world.state()), (state == State::Ready, state), "{policy:?} {code}");
+    }
+}
+
+#[test]
+fn restarts_back_off_up_to_five_minutes() {
+    for (short_runs, seconds) in [(2, 1), (3, 2), (6, 16), (1000, 300)] {
+        let mut world = World::running();
+        world.exit(1, ExitCause::Exited, short_runs);
+        assert!(
+            matches!(plan(&world.situation()), Step::Wait { look_again, .. } if look_again == Duration::from_secs(seconds))
+        );
+    }
+}
+
+#[test]
+fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
+    for seed in 0..300 {
+        let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::new());
+        let mut has_files = false;
+        for _ in 0..120 {
+            match random.u8(..24) {
+                0 => world.request(Desired::Stopped),
+                1 => world.request(Desired::Running),
+                2 => {
+                    world.request(Desired::Running);
+                    world.record.restart_generation = world.record.generation;
+                }
+                3 | 4 => {
+                    world.wanted = wanted(
+                        random.choice(["a", "b"]).unwrap(),
+                        32 << random.u32(..2),
+                        random.bool().then_some("eu"),
+                    );
+                    world.request(world.record.desired.clone());
+                }
+                5 => (world.record.parked, world.has_job) = (true, false),
+                _ => drop(world.step(&mut Vec::new())),
+            }
+            let up: Vec<_> = world
+                .allocations
+                .iter()
+                .filter(|held| matches!(held.progress.stage, Stage::Started | Stage::Running))
+                .collect();
+            assert!(up.len() <= 1, "seed {seed}: two containers run at once");
+            for held in up {
+                let group = world.groups.iter().find(|group| group.id == held.group).unwrap();
+                assert!(
+                    group.reserved && group.shape.mib >= held.spec.shape.mib,
+                    "seed {seed}: it runs beyond its reservation"
+                );
+            }
+            let keeps_files = world.allocations.iter().any(|held| held.progress.used);
+            assert!(keeps_files || !has_files, "seed {seed}: the last used container was removed");
+            has_files = keeps_files;
+        }
+        world.rest();
+        world.request(Desired::Deleted);
+        world.rest();
+        assert!(world.groups.is_empty() && world.allocations.is_empty(), "seed {seed}: a delete left something");
+    }
+}

@@ -1,0 +1,152 @@
+use davit_shared::spec::{Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, Span, Spec};
+use serde_json::{Value, json};
+
+fn sandbox(more: Value) -> Result<SandboxSpec, Invalid> {
+    let mut body = json!({"image": "nginx"});
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    SandboxSpec::from_request(body.to_string().as_bytes()).map(|(_, spec)| spec)
+}
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T, Invalid>, path: &str, cause: &str) {
+    let errors = result.unwrap_err().errors;
+    assert!(errors.len() == 1 && errors[0].path == path && errors[0].message.contains(cause), "{path}: {errors:?}");
+}
+
+#[test]
+fn quantities_have_many_spellings_and_print_in_one() {
+    for (text, shown) in
+        [("1", "1"), ("0.5", "500m"), ("0.07", "70m"), ("2000m", "2"), ("1500MHz", "1500m"), (" 2 GHz", "2")]
+    {
+        assert_eq!(text.parse::<Cpu>().unwrap().to_string(), shown);
+    }
+    for text in ["512", "512Mi", "512mi", "512MB", "512 MiB", "512m", "0.5G", "0.5gib"] {
+        assert_eq!(text.parse::<Memory>().unwrap().to_string(), "512Mi");
+    }
+    for (text, shown) in
+        [("90s", "1m30s"), ("1h30m", "1h30m"), ("5M", "5m"), ("48h", "2d"), ("1500ms", "1s500ms"), ("0", "0s")]
+    {
+        assert_eq!(text.parse::<Span>().unwrap().to_string(), shown);
+    }
+}
+
+#[test]
+fn every_quantity_reads_back_as_it_prints() {
+    for amount in (0..3000).chain((3000..1_100_000).step_by(1000)) {
+        let (cpu, memory, span) =
+            (Cpu { millicores: amount }, Memory { mib: amount }, Span::millis(u64::from(amount) * 997));
+        assert_eq!(
+            (cpu.to_string().parse(), memory.to_string().parse(), span.to_string().parse()),
+            (Ok(cpu), Ok(memory), Ok(span))
+        );
+    }
+}
+
+#[test]
+fn image_references_follow_dockers_grammar() {
+    let digest = format!("sha256:{}", "a".repeat(64));
+    for (text, pulled) in [
+        ("nginx", "nginx:latest".to_owned()),
+        ("localhost:5000/a_b/c__d/e--f", "localhost:5000/a_b/c__d/e--f:latest".into()),
+        ("GHCR.io/acme/app:V1.4_rc-1", "GHCR.io/acme/app:V1.4_rc-1".into()),
+        (&format!("app@{digest}"), format!("app@{digest}")),
+    ] {
+        assert_eq!(text.parse::<Image>().unwrap().with_tag(), pulled);
+    }
+    for bad in [
+        "",
+        "Nginx",
+        "a b",
+        "a:",
+        "a::b",
+        "a/",
+        "/a",
+        "a..b",
+        "../a",
+        "-a",
+        "a:-b",
+        "a@sha256:12",
+        "h:x/a",
+        "a?b",
+        "https://a/b",
+    ] {
+        assert!(bad.parse::<Image>().is_err(), "{bad}");
+    }
+}
+
+#[test]
+fn a_bad_sandbox_is_refused_by_field_and_cause() {
+    for (more, path, cause) in [
+        (json!({"image": null}), "image", "is required"),
+        (json!({"image": "A"}), "image", "lower case"),
+        (json!({"name": "My-App"}), "name", "my-app"),
+        (json!({"name": "a_b"}), "name", "'_'"),
+        (json!({"name": "a".repeat(64)}), "name", "63"),
+        (json!({"enviroment": {}}), "enviroment", "did you mean `env`"),
+        (json!({"privileged": true}), "privileged", "unknown field"),
+        (json!({"resources": {"memroy": 1}}), "resources.memroy", "did you mean `memory`"),
+        (json!({"resources": {"cpu": 500}}), "resources.cpu", "`500m`"),
+        (json!({"resources": {"cpu": -1}}), "resources.cpu", "not an amount"),
+        (json!({"resources": {"cpu": "97000m"}}), "resources.cpu", "between 10m and 96"),
+        (json!({"resources": {"memory": "1Ti"}}), "resources.memory", "512Mi or 2Gi"),
+        (json!({"resources": {"memory": 536870912}}), "resources.memory", "and 512Gi"),
+        (json!({"resources": {"memory": "1Gi", "memory_max": "512Mi"}}), "resources.memory_max", "at least `memory`"),
+        (json!({"ports": [80, 0]}), "ports[1]", "1 to 65535"),
+        (json!({"ports": [70000]}), "ports[0]", "1 to 65535"),
+        (json!({"ports": ["8080:80"]}), "ports[0]", "Davit picks"),
+        (json!({"ports": [80, {"port": 80, "protocol": "tcp"}]}), "ports[1]", "twice"),
+        (json!({"ports": [{"port": 53, "protocol": "udp"}]}), "ports[0].protocol", "unknown value `udp`"),
+        (json!({"user": "root; id"}), "user", "';'"),
+        (json!({"user": "a:b:c"}), "user", "user:group"),
+        (json!({"workdir": "app"}), "workdir", "absolute"),
+        (json!({"env": {"A=B": "c"}}), "env.A=B", "'='"),
+        (json!({"env": {"A": null}}), "env.A", "no value"),
+        (json!({"env": {"A": "\u{0}"}}), "env.A", "NUL"),
+        (json!({"env": {"A": "x".repeat(200_000)}}), "env.A", "limit"),
+        (json!({"command": []}), "command", "empty"),
+        (json!({"health": {}}), "health", "exactly one"),
+        (json!({"health": {"http": {"port": 80, "path": "up"}}}), "health.http.path", "begin with `/`"),
+        (json!({"health": {"http": {"port": 80, "path": "/a\r\nb: c"}}}), "health.http.path", "percent-encoded"),
+        (json!({"health": {"tcp": {"port": 80}, "grace": 30}}), "health.grace", "`30s`"),
+        (json!({"health": [{"tcp": {"port": 1}}, {"tcp": {"port": 2}}]}), "health[1].name", "its own name"),
+        (json!({"stop": {"timeout": "1h"}}), "stop.timeout", "and 10m"),
+        (json!({"restart": "on-failure"}), "restart", "did you mean `on_failure`"),
+        (json!({"labels": {"a=b": "c"}}), "labels.a=b", "key"),
+        (json!({"arch": "amd46"}), "arch", "`amd64`"),
+    ] {
+        assert_refused(sandbox(more), path, cause);
+    }
+}
+
+#[test]
+fn a_bad_node_is_refused_by_field_and_cause() {
+    for (body, path, cause) in [
+        (json!({}), "ssh", "required"),
+        (json!({"ssh": {}}), "ssh", "`host`"),
+        (json!({"ssh": {"host": "root@box"}}), "ssh.host", "fields of their own"),
+        (json!({"ssh": {"host": "box", "user": "a b"}}), "ssh.user", "' '"),
+        (json!({"ssh": {"host": "box", "host_key": "ssh-ed25519 AAAA"}}), "ssh.host_key", "public key"),
+        (json!({"ssh": {"host": "box"}, "private_address": "0.0.0.0"}), "private_address", "not a private"),
+        (json!({"ssh": {"host": "box"}, "private_address": "1.1.1.1"}), "private_address", "not a private"),
+        (json!({"ssh": {"host": "box"}, "capacity": {"slots": 0}}), "capacity.slots", "between 1"),
+    ] {
+        assert_refused(NodeSpec::from_request(body.to_string().as_bytes()), path, cause);
+    }
+}
+
+#[test]
+fn every_mistake_is_listed_at_once_and_a_repeated_key_is_one() {
+    let errors = sandbox(json!({"ports": [0], "user": "", "lables": {}})).unwrap_err().errors;
+    assert_eq!(errors.iter().map(|error| error.path.as_str()).collect::<Vec<_>>(), ["user", "ports[0]", "lables"]);
+    assert_refused(SandboxSpec::from_request(br#"{"image":"a","env":{"A":"1","A":"2"}}"#), "env", "twice");
+}
+
+#[test]
+fn numbers_in_text_fields_are_kept_as_typed_and_the_stored_spec_reads_back() {
+    let body = br#"{"image":"a","env":{"V":1.10,"ON":true},"command":["sleep",1e3],"user":1000,
+        "health":[{"exec":"true"},{"http":{"port":"80"}}],"stop":{"signal":"SIGINT"},"ports":[{"port":1,"protocol":"tcp"}]}"#;
+    let (_, spec) = SandboxSpec::from_request(body).unwrap();
+    let stored: Value = serde_json::from_str(&spec.canonical()).unwrap();
+    assert_eq!((&stored["env"], &stored["command"]), (&json!({"V": "1.10", "ON": "true"}), &json!(["sleep", "1e3"])));
+    assert_eq!(SandboxSpec::from_stored(&spec.canonical()).unwrap(), spec);
+}

@@ -1,0 +1,94 @@
+//! The queue protocol, driven by hand against real Redis: the test plays both edge and sidecar.
+
+use crate::lab::{Lab, Redis};
+use davit_shared::api::Failure;
+use davit_shared::spec::{Arch, NodeSpec, SandboxSpec, Spec};
+use davit_shared::store::{
+    Amounts, Caller, Changes, Claim, ClaimRequest, Error, JobRecord, LEASE, Lease, Offer, Outcome, Request, Snapshot,
+    Store, Verb, WriteOptions,
+};
+use davit_shared::vocabulary::{Kind, Phase, State};
+use std::time::Duration;
+
+pub const DONE: Outcome = Outcome::Done { look_again: None };
+
+pub struct ByHand {
+    pub store: Store,
+    pub redis: Redis,
+    pub lab: Lab,
+}
+
+pub fn failure() -> Failure {
+    Failure::new(Phase::Pull, "pull_failed", "the registry is down")
+}
+
+pub fn showing(state: State) -> Changes {
+    Changes { state: Some(state), ..Changes::default() }
+}
+
+impl ByHand {
+    pub async fn start() -> Self {
+        let lab = Lab::enter();
+        let redis = Redis::start(&lab).await;
+        Self { store: redis.store(), redis, lab }
+    }
+
+    pub async fn submit(&self, request: &Request) -> Result<Snapshot, Error> {
+        Ok(self.store.submit(&Caller::admin(), request, &WriteOptions::default()).await?.snapshot)
+    }
+
+    pub async fn create(&self, name: &str) -> Snapshot {
+        let spec = SandboxSpec::from_stored(r#"{"image":"web"}"#).unwrap();
+        self.submit(&Request::with_spec(Verb::Post, Some(name), &spec)).await.unwrap()
+    }
+
+    pub async fn act(&self, verb: Verb, name: &str) -> Snapshot {
+        self.submit(&Request::new(Kind::Sandbox, verb, name)).await.unwrap()
+    }
+
+    pub async fn read(&self, name: &str) -> Snapshot {
+        self.store.read(&Caller::admin(), &Kind::Sandbox, name).await.unwrap()
+    }
+
+    /// The present state of the job in a write's answer.
+    pub async fn job(&self, written: &Snapshot) -> JobRecord {
+        self.store.read_job(&Caller::admin(), written.job.as_ref().unwrap().id.as_str(), false).await.unwrap()
+    }
+
+    pub async fn claim_for(&self, resource_limit: usize, lease: Duration) -> Vec<Claim> {
+        let request = ClaimRequest { sidecar: "by-hand", resource_limit, task_limit: 0, tasks: &[], lease };
+        self.store.claim(&request).await.unwrap().claims
+    }
+
+    /// Claims everything that is due, and names it.
+    pub async fn claim_all(&self) -> Vec<(String, Lease)> {
+        let named = |claim: Claim| (claim.contents().unwrap().snapshot.record.name, claim.lease);
+        self.claim_for(1000, LEASE).await.into_iter().map(named).collect()
+    }
+
+    /// The one thing that is due.
+    pub async fn claim(&self) -> Lease {
+        let mut claims = self.claim_all().await;
+        assert_eq!(claims.len(), 1, "{claims:?}");
+        claims.remove(0).1
+    }
+
+    pub async fn settle(&self, lease: &Lease, outcome: &Outcome) {
+        self.store.settle(lease, &Changes::default(), outcome).await.unwrap();
+    }
+
+    /// A healthy node. Nothing else may be due.
+    pub async fn add_node(&self, name: &str, capacity: Amounts, region: Option<&str>, arch: Arch) {
+        let spec = NodeSpec::from_stored(r#"{"local":true}"#).unwrap();
+        self.submit(&Request::with_spec(Verb::Put, Some(name), &spec)).await.unwrap();
+        let lease = self.claim().await;
+        let offer = Offer {
+            capacity,
+            region: region.map(|region| region.parse().unwrap()),
+            arch,
+            address: [127, 0, 0, 1].into(),
+        };
+        self.store.report_node(&lease, &showing(State::Healthy), Some(&offer), None).await.unwrap();
+        self.settle(&lease, &DONE).await;
+    }
+}

@@ -1,0 +1,109 @@
+//! The CLI and `davit dev`, used as the README describes.
+
+use davit_tests::api::ADMIN_KEY;
+use davit_tests::lab::{Lab, Node, Registry, davit_binary, image, run};
+use davit_tests::stack::Stack;
+use davit_tests::text;
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+fn example() -> String {
+    include_str!("../../examples/sandbox.yaml").replace("busybox:stable", &Registry::image("web:1"))
+}
+
+#[tokio::test]
+async fn dev_needs_no_settings_and_keeps_its_state_across_a_stop_and_a_kill() {
+    let lab = Lab::enter();
+    let (node, _registry) = tokio::join!(Node::start(&lab, "laptop"), Registry::start(&lab));
+    let davit = |arguments: &[&str]| run(&mut node.in_its_network(&lab.davit(arguments)));
+    let dev = async || {
+        let mut command = lab.command("unshare");
+        // In a process namespace, so that its Redis ends with the lab whatever happens.
+        command.args([
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "bash",
+            "-c",
+            "\"$0\" dev; echo exited $?; exec sleep infinity",
+        ]);
+        let command = command.arg(davit_binary()).env("DOCKER_HOST", node.docker_host());
+        let dev = lab.spawn("dev", &mut node.in_its_network(command));
+        dev.until_logged("Node `local` is healthy").await;
+        dev
+    };
+    assert!(davit(&["ps"]).failed().contains("davit dev"));
+
+    let first = dev().await;
+    lab.write("hello.yaml", example());
+    let applied = davit(&["apply", "-f", "hello.yaml"]).ok();
+    let address = applied.trim().rsplit(' ').next().unwrap();
+    assert!(applied.starts_with("sandbox/hello is ready on node local, port 8080 at 127.0.0.1:"), "{applied}");
+    assert_eq!(node.shell(&format!("busybox wget -qO- http://{address}/")).ok(), "Hello from Davit\n");
+    assert!(davit(&["dev"]).failed().contains("another `davit dev`"));
+
+    first.signal_descendant(2, Signal::SIGINT);
+    first.until_logged("exited 0").await;
+    assert!(davit(&["ps"]).failed().contains("cannot reach"));
+    let second = dev().await;
+    assert!(davit(&["ps"]).ok().contains(address));
+    second.signal_descendant(2, Signal::SIGKILL);
+    second.until_logged("exited 137").await;
+    let _third = dev().await;
+    assert_eq!(davit(&["rm", "hello"]).ok(), "sandbox/hello is deleted\n");
+    assert!(node.containers().await.is_empty());
+}
+
+#[tokio::test]
+async fn the_verbs_drive_a_deployment_and_exit_non_zero_on_failure() {
+    let stack = Stack::without_adding(1, &[]).await;
+    let davit = |line: &str| {
+        run(stack
+            .lab
+            .davit(&line.split(' ').collect::<Vec<_>>())
+            .env("DAVIT_URL", &stack.api.url)
+            .env("DAVIT_KEY", ADMIN_KEY))
+    };
+    assert!(davit("status").ok().contains("davit node add"));
+    let address = &stack.nodes[0].address;
+    assert_eq!(
+        davit(&format!("node add n1 root@{address}:22 --slots 3 --private-address {address}")).ok(),
+        "node/n1 is healthy\n"
+    );
+
+    stack.lab.write("bad.yaml", format!("{}---\nkind: sandbox\nimage: a\nports: [0]\n", example()));
+    for verb in ["validate", "apply"] {
+        assert!(davit(&format!("{verb} -f bad.yaml")).failed().starts_with("bad.yaml:14:9: ports[0]:"));
+    }
+    stack.lab.write("good.yaml", format!("{}labels: {{team: a}}\n", example()));
+    assert_eq!(davit("validate -f good.yaml").ok(), "sandbox/hello is valid\n");
+    assert_eq!(davit("apply -f good.yaml --dry-run").ok(), "sandbox/hello would be created\n");
+    assert_eq!(davit("ps --json").ok(), "[]\n");
+    davit("apply -f good.yaml").ok();
+    assert!(davit("node ls").ok().contains("1/3"));
+    assert_eq!((davit("ps -l team=a").ok().lines().count(), davit("ps -l team=b").ok().lines().count()), (2, 1));
+    assert!(davit("get hello").ok().contains(&format!("port={}", image::PORT)));
+    assert_eq!(davit("stop hello").ok(), "sandbox/hello is stopped\n");
+    davit("start hello").ok();
+
+    stack.lab.write(
+        "crash.yaml",
+        example()
+            .replace("name: hello", "name: crash")
+            .replace("command: ", "command: printf 'oops\\033[2J'; exit 4; "),
+    );
+    let crashed = davit("apply -f crash.yaml").failed();
+    assert!(
+        crashed.contains("exited with code 4") && crashed.contains("| oops") && !crashed.contains('\u{1b}'),
+        "{crashed}"
+    );
+    let crash: Value = serde_json::from_str(&davit("get sandbox/crash --json").ok()).unwrap();
+    let job = text(&crash["job"]["id"]);
+    assert!(davit("job ls --state failed").ok().contains(job));
+    assert!(davit(&format!("job retry {job}")).failed().contains("exited with code 4"));
+    assert!(davit(&format!("job cancel {job}")).failed().contains("job_ended"));
+
+    assert!(davit("rm nothing hello crash").failed().contains("there is no sandbox `nothing`"));
+    assert_eq!(davit("rm node n1").ok(), "node/n1 is deleted\n");
+    stack.check().await;
+}

@@ -1,0 +1,163 @@
+//! The script that places: fit, packing, lines for room, and host ports.
+
+use davit_shared::id::Id;
+use davit_shared::spec::{Arch, SandboxSpec, Shape, Spec};
+use davit_shared::store::{
+    Allocation, Amounts, Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement, Verb,
+};
+use davit_shared::vocabulary::Kind;
+use davit_tests::by_hand::{ByHand, DONE};
+use std::time::Duration;
+
+fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {
+    Amounts { slots, millicores, mib }
+}
+
+fn needs(millicores: u32, mib: u32) -> GroupRequest {
+    GroupRequest { id: Id::random("group"), shape: Shape { millicores, mib }, region: None, arch: None }
+}
+
+async fn leased(queue: &ByHand, name: &str) -> Lease {
+    queue.create(name).await;
+    queue.claim().await
+}
+
+async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoRoom> {
+    let container = SandboxSpec::from_stored(r#"{"image":"web","ports":[80]}"#).unwrap().container.resolve().unwrap();
+    match queue.store.place(lease, &Changes::default(), group, Some(&NewAllocation::of(container))).await.unwrap() {
+        Placement::Placed { allocation, .. } => Ok(*allocation.unwrap()),
+        Placement::NoRoom(no_room) => Err(no_room),
+    }
+}
+
+async fn free(queue: &ByHand, lease: &Lease, allocation: &Allocation) {
+    queue.store.forget(lease, &Changes::default(), &allocation.id).await.unwrap();
+    queue.store.release(lease, &Changes::default(), &allocation.group).await.unwrap();
+}
+
+#[tokio::test]
+async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
+    let queue = ByHand::start().await;
+    queue.add_node("small", room(2, 1000, 1024), Some("fsn1"), Arch::Amd64).await;
+    queue.add_node("large", room(9, 4000, 4096), Some("hel1"), Arch::Arm64).await;
+    let in_region = |region: &str, group| GroupRequest { region: Some(region.parse().unwrap()), ..group };
+    let cases = [
+        (needs(100, 256), Ok("small")),
+        (needs(100, 1024), Ok("large")),
+        (needs(950, 8), Ok("large")),
+        (GroupRequest { arch: Some(Arch::Arm64), ..needs(10, 8) }, Ok("large")),
+        (in_region("hel1", needs(10, 8)), Ok("large")),
+        (in_region("fsn1", GroupRequest { arch: Some(Arch::Arm64), ..needs(10, 8) }), Err(Lacking::Nodes)),
+        (needs(10, 4000), Err(Lacking::Memory)),
+        (needs(3000, 8), Err(Lacking::Cpu)),
+        (needs(900, 768), Ok("small")),
+        (in_region("fsn1", needs(10, 8)), Err(Lacking::Slots)),
+    ];
+    for (number, (group, expected)) in cases.into_iter().enumerate() {
+        let placed = place(&queue, &leased(&queue, &format!("s{number}")).await, &group).await;
+        assert_eq!(
+            placed.map(|held| held.node.name).map_err(|no_room| no_room.lacking),
+            expected.map(Into::into),
+            "case {number}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next() {
+    let queue = ByHand::start().await;
+    queue.add_node("n", room(1, 1000, 1024), None, Arch::Amd64).await;
+    let holder = leased(&queue, "holder").await;
+    let held = place(&queue, &holder, &needs(10, 8)).await.unwrap();
+    let waiting = Outcome::Waiting { reason: "room".into(), look_again: Duration::from_secs(3600), in_line: true };
+    for (name, mib) in [("huge", 2048), ("first", 8), ("second", 8), ("third", 8)] {
+        let lease = leased(&queue, name).await;
+        place(&queue, &lease, &needs(10, mib)).await.unwrap_err();
+        queue.settle(&lease, &waiting).await;
+    }
+    free(&queue, &holder, &held).await;
+    let woken = async || queue.claim_all().await.into_iter().map(|(name, _)| name).collect::<Vec<_>>();
+    assert_eq!(woken().await, ["first"]);
+    queue.act(Verb::Delete, "first").await;
+    assert_eq!(woken().await, ["second"]);
+
+    queue.add_node("big", room(1, 1000, 4096), None, Arch::Amd64).await;
+    assert_eq!(woken().await, ["huge"]);
+}
+
+#[tokio::test]
+async fn a_stopped_group_stays_pinned_to_its_node() {
+    let queue = ByHand::start().await;
+    queue.add_node("home", room(1, 1000, 1024), None, Arch::Amd64).await;
+    let (lease, group) = (leased(&queue, "a").await, needs(10, 8));
+    place(&queue, &lease, &group).await.unwrap();
+    queue.store.release(&lease, &Changes::default(), &group.id).await.unwrap();
+    place(&queue, &leased(&queue, "b").await, &needs(10, 8)).await.unwrap();
+    queue.add_node("spare", room(9, 1000, 1024), None, Arch::Amd64).await;
+    assert_eq!(
+        place(&queue, &lease, &group).await.unwrap_err(),
+        NoRoom { lacking: Lacking::Slots, node: Some("home".into()) }
+    );
+}
+
+#[tokio::test]
+async fn a_host_port_rests_before_it_is_used_again() {
+    let queue = ByHand::start().await;
+    queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
+    let node = queue.store.read(&Caller::admin(), &Kind::Node, "n").await.unwrap().record;
+    let key = format!("{{davit}}:record:{}", node.reference);
+    let record: String = queue.redis.call(&["HGET", &key, "record"]);
+    queue.redis.call::<()>(&[
+        "HSET",
+        &key,
+        "record",
+        &record.replace(r#""ports_issued":0"#, r#""ports_issued":12767"#),
+    ]);
+
+    let lease = leased(&queue, "a").await;
+    let last = place(&queue, &lease, &needs(10, 8)).await.unwrap();
+    free(&queue, &lease, &last).await;
+    assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
+    let resting = format!("{{davit}}:resting_ports:{}", node.id);
+    queue.redis.call::<()>(&["ZINCRBY", &resting, "-3600000", &last.host_ports[&80].to_string()]);
+    assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap().host_ports, last.host_ports);
+}
+
+#[tokio::test]
+async fn random_places_and_releases_keep_every_ledger_exact_and_within_capacity() {
+    let queue = ByHand::start().await;
+    let capacity = room(4, 1000, 1000);
+    for name in ["n0", "n1", "n2"] {
+        queue.add_node(name, capacity, None, Arch::Amd64).await;
+    }
+    let (lease, mut random) = (leased(&queue, "owner").await, fastrand::Rng::with_seed(7));
+    let mut held: Vec<(Allocation, Shape)> = Vec::new();
+    for _ in 0..300 {
+        let used = |held: &[(Allocation, Shape)], node: &str| {
+            let shapes = held.iter().filter(|(allocation, _)| allocation.node.name == node);
+            shapes.fold(room(0, 0, 0), |sum, (_, shape)| {
+                room(sum.slots + 1, sum.millicores + shape.millicores, sum.mib + shape.mib)
+            })
+        };
+        if !held.is_empty() && random.u8(..3) == 0 {
+            free(&queue, &lease, &held.swap_remove(random.usize(..held.len())).0).await;
+        } else {
+            let group = needs(random.u32(1..600), random.u32(1..600));
+            let fits = |used: Amounts| {
+                used.slots < 4 && used.millicores + group.shape.millicores <= 1000 && used.mib + group.shape.mib <= 1000
+            };
+            match place(&queue, &lease, &group).await {
+                Ok(allocation) => {
+                    assert!(fits(used(&held, &allocation.node.name)));
+                    held.push((allocation, group.shape));
+                }
+                Err(_) => assert!(!["n0", "n1", "n2"].iter().any(|node| fits(used(&held, node)))),
+            }
+        }
+        for name in ["n0", "n1", "n2"] {
+            let node = queue.store.read(&Caller::admin(), &Kind::Node, name).await.unwrap();
+            assert_eq!(node.record.ledger.unwrap().allocated, used(&held, name));
+        }
+    }
+    queue.settle(&lease, &DONE).await;
+}

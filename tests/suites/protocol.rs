@@ -1,0 +1,251 @@
+//! The queue: leases, fencing, retries, cancellation, supersession and retention.
+
+use davit::engine::tasks::retention;
+use davit_shared::spec::{SandboxSpec, Spec};
+use davit_shared::store::{
+    AfterFailure, Caller, Changes, ClaimRequest, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request,
+    Snapshot, Standing, Verb, WriteOptions,
+};
+use davit_shared::vocabulary::{Kind, State};
+use davit_tests::by_hand::{ByHand, DONE, failure, showing};
+use futures_util::future::join_all;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+fn refusal<T: std::fmt::Debug>(result: Result<T, Error>) -> Refused {
+    result.unwrap_err().refusal().unwrap()
+}
+
+#[tokio::test]
+async fn concurrent_batched_claims_hand_each_resource_out_once() {
+    let queue = ByHand::start().await;
+    for number in 0..50 {
+        queue.create(&format!("s{number}")).await;
+    }
+    let batches = join_all((0..10).map(|_| queue.claim_for(7, LEASE))).await;
+    assert!(batches.iter().all(|batch| batch.len() <= 7));
+    let claims: Vec<_> = batches.into_iter().flatten().collect();
+    let resources: BTreeSet<_> = claims.iter().map(|claim| &claim.lease.resource).collect();
+    let tokens: BTreeSet<_> = claims.iter().map(|claim| &claim.lease.token).collect();
+    assert_eq!((claims.len(), resources.len(), tokens.len()), (50, 50, 50));
+}
+
+#[tokio::test]
+async fn a_renewed_lease_is_kept_and_an_expired_one_fences_its_holder_at_no_cost_in_attempts() {
+    let queue = ByHand::start().await;
+    let created = queue.create("a").await;
+    let slow = [queue.claim_for(1, Duration::ZERO).await.remove(0).lease];
+    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [Standing::Held]);
+    assert!(queue.claim_all().await.is_empty());
+
+    queue.store.renew(&slow, Duration::ZERO).await.unwrap();
+    let successor = queue.claim().await;
+    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [Standing::Lost]);
+    let ready = showing(State::Ready);
+    assert_eq!(refusal(queue.store.advance(&slow[0], &ready, &[]).await), Refused::LeaseLost);
+    assert_eq!(refusal(queue.store.fail(&slow[0], &ready, &failure(), true).await), Refused::LeaseLost);
+    assert_eq!(refusal(queue.store.settle(&slow[0], &ready, &DONE).await), Refused::LeaseLost);
+    assert_eq!(queue.read("a").await.record.state, State::Pending);
+
+    queue.settle(&successor, &DONE).await;
+    let job = queue.job(&created).await;
+    assert_eq!((job.state, job.attempts, job.lost_leases), (State::Succeeded, 1, 1));
+}
+
+#[tokio::test]
+async fn a_job_that_loses_five_leases_fails_unless_it_is_a_delete() {
+    let queue = ByHand::start().await;
+    let lose_leases = async || {
+        for _ in 0..6 {
+            queue.claim_for(1, Duration::ZERO).await;
+        }
+    };
+    let created = queue.create("a").await;
+    lose_leases().await;
+    let job = queue.job(&created).await;
+    assert_eq!((job.state, job.lost_leases, job.error.unwrap().code), (State::Failed, 5, "lease_lost".into()));
+
+    let deleted = queue.act(Verb::Delete, "a").await;
+    lose_leases().await;
+    assert_eq!(queue.job(&deleted).await.state, State::Running);
+}
+
+#[tokio::test]
+async fn a_new_request_supersedes_the_job_and_fences_the_holder_but_waits_for_its_lease() {
+    let queue = ByHand::start().await;
+    let created = queue.create("a").await;
+    let lease = queue.claim().await;
+    let stopped = queue.act(Verb::Stop, "a").await;
+    assert_eq!(queue.job(&created).await.state, State::Superseded);
+    assert!(queue.claim_all().await.is_empty(), "one resource never has two holders");
+    assert_eq!(queue.store.renew(std::slice::from_ref(&lease), LEASE).await.unwrap(), [Standing::Interrupted]);
+    assert_eq!(refusal(queue.store.advance(&lease, &showing(State::Ready), &[]).await), Refused::Interrupted);
+
+    queue.store.settle(&lease, &showing(State::Ready), &DONE).await.unwrap();
+    assert_eq!((queue.read("a").await.record.state, queue.job(&stopped).await.state), (State::Stopping, State::Queued));
+    assert_eq!(queue.claim().await.generation, 2);
+}
+
+#[tokio::test]
+async fn failures_back_off_with_jitter_and_the_third_parks_the_generation() {
+    let queue = ByHand::start().await;
+    let mut created = Vec::new();
+    for number in 0..20 {
+        created.push(queue.create(&format!("s{number}")).await);
+    }
+    let now = || queue.redis.call::<(i64, i64)>(&["TIME"]);
+    let millis = |(seconds, micros)| seconds * 1000 + micros / 1000;
+    for longest in [1000, 2000] {
+        let mut delays = BTreeSet::new();
+        let claims = queue.claim_all().await;
+        for (_, lease) in &claims {
+            let before = millis(now());
+            assert_eq!(
+                queue.store.fail(lease, &Changes::default(), &failure(), false).await.unwrap(),
+                AfterFailure::Retrying
+            );
+            let due: i64 = queue.redis.call(&["ZSCORE", "{davit}:due", &lease.resource.to_string()]);
+            assert!((before + longest / 2..=millis(now()) + longest).contains(&due));
+            delays.insert((due - before) / 20);
+        }
+        assert!(delays.len() > 4, "{delays:?}");
+        assert_eq!(queue.job(&created[0]).await.error, Some(failure()));
+        queue.store.wake(&claims.into_iter().map(|(_, lease)| lease.resource).collect::<Vec<_>>()).await.unwrap();
+    }
+    for (_, lease) in queue.claim_all().await {
+        assert_eq!(
+            queue.store.fail(&lease, &Changes::default(), &failure(), false).await.unwrap(),
+            AfterFailure::Parked
+        );
+        queue.settle(&lease, &DONE).await;
+    }
+    let job = queue.job(&created[0]).await;
+    assert_eq!((job.state, job.attempts, job.error), (State::Failed, 3, Some(failure())));
+    assert!(queue.read("s0").await.record.parked && queue.claim_all().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_delete_frees_the_name_at_once_and_neither_fails_nor_can_be_cancelled() {
+    let queue = ByHand::start().await;
+    let first = queue.create("a").await;
+    let deleted = queue.act(Verb::Delete, "a").await;
+    for _ in 0..12 {
+        let lease = queue.claim().await;
+        assert_eq!(
+            queue.store.fail(&lease, &Changes::default(), &failure(), true).await.unwrap(),
+            AfterFailure::Retrying
+        );
+        queue.store.wake(&[lease.resource]).await.unwrap();
+    }
+    let job = queue.job(&deleted).await;
+    assert_eq!(
+        refusal(queue.store.cancel(&Caller::admin(), job.id.as_str(), &WriteOptions::default()).await),
+        Refused::NotCancellable
+    );
+    assert_eq!(
+        refusal(queue.submit(&Request::new(Kind::Sandbox, Verb::Start, first.record.id.as_str())).await),
+        Refused::Deleted
+    );
+    assert_ne!(queue.create("a").await.record.id, first.record.id);
+}
+
+#[tokio::test]
+async fn a_cancel_fences_the_holder_and_only_the_newest_job_can_be_retried() {
+    let queue = ByHand::start().await;
+    let (caller, options) = (Caller::admin(), WriteOptions::default());
+    let created = queue.create("a").await;
+    let (id, lease) = (created.job.as_ref().unwrap().id.as_str(), queue.claim().await);
+    assert_eq!(refusal(queue.store.retry(&caller, id, &options).await), Refused::NotRetryable);
+    assert!(queue.store.cancel(&caller, id, &options).await.unwrap().snapshot.record.parked);
+    assert!(!queue.store.retry(&caller, id, &options).await.unwrap().snapshot.record.parked);
+    assert_eq!(refusal(queue.store.advance(&lease, &Changes::default(), &[]).await), Refused::Interrupted);
+
+    queue.store.cancel(&caller, id, &options).await.unwrap();
+    queue.act(Verb::Start, "a").await;
+    assert_eq!(refusal(queue.store.retry(&caller, id, &options).await), Refused::NotRetryable);
+}
+
+#[tokio::test]
+async fn a_wake_up_during_a_lease_is_not_lost() {
+    let queue = ByHand::start().await;
+    queue.create("a").await;
+    let lease = queue.claim().await;
+    queue.store.wake(std::slice::from_ref(&lease.resource)).await.unwrap();
+    queue.settle(&lease, &DONE).await;
+    queue.settle(&queue.claim().await, &DONE).await;
+    assert!(queue.claim_all().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_gate_admits_its_limit_and_wakes_its_line_in_order_even_when_a_holder_dies() {
+    let queue = ByHand::start().await;
+    let gates = [Gate { name: "node:start".into(), limit: 2 }];
+    let waiting = Outcome::Waiting { reason: "a turn".into(), look_again: Duration::from_secs(3600), in_line: true };
+    let mut admitted = Vec::new();
+    for name in ["a", "b", "c", "d"] {
+        queue.create(name).await;
+        let lease = queue.claim().await;
+        match queue.store.advance(&lease, &Changes::default(), &gates).await.unwrap() {
+            None => admitted.push(lease),
+            Some(_) => queue.settle(&lease, &waiting).await,
+        }
+    }
+    assert_eq!(admitted.len(), 2);
+
+    queue.store.renew(&admitted[..1], Duration::ZERO).await.unwrap();
+    let woken = queue.claim_all().await;
+    assert_eq!(woken.iter().map(|(name, _)| name.as_str()).collect::<BTreeSet<_>>(), ["a", "c"].into());
+    queue.act(Verb::Stop, "c").await;
+    assert_eq!(queue.claim_all().await[0].0, "d");
+}
+
+#[tokio::test]
+async fn retention_erases_every_trace_of_what_was_deleted_and_nothing_that_lives() {
+    let queue = ByHand::start().await;
+    let kept = queue.create("kept").await;
+    queue.settle(&queue.claim().await, &DONE).await;
+    let before = queue.redis.keys();
+
+    let spec = SandboxSpec::from_stored(r#"{"image":"web","labels":{"a":"b"}}"#).unwrap();
+    for number in 0..150 {
+        let name = format!("s{number}");
+        queue.submit(&Request::with_spec(Verb::Put, Some(&name), &spec)).await.unwrap();
+        queue.act(Verb::Delete, &name).await;
+        queue.store.settle(&queue.claim().await, &showing(State::Deleted), &DONE).await.unwrap();
+    }
+    assert_eq!(retention::pass(&queue.store, Duration::from_secs(3600)).await.unwrap()["erased"], 0);
+    assert_eq!(retention::pass(&queue.store, Duration::ZERO).await.unwrap()["erased"], 450);
+    assert_eq!(queue.redis.keys(), before);
+    assert_eq!(queue.job(&kept).await.state, State::Succeeded);
+}
+
+#[tokio::test]
+async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
+    let queue = ByHand::start().await;
+    let created = queue.create("a").await;
+    let stranger = Caller { project: serde_json::from_str(r#""other""#).unwrap(), operator: false };
+    assert_eq!(
+        refusal(queue.store.read(&stranger, &Kind::Sandbox, created.record.id.as_str()).await),
+        Refused::NotFound
+    );
+    assert_eq!(
+        refusal(queue.store.read_job(&stranger, created.job.unwrap().id.as_str(), false).await),
+        Refused::NotFound
+    );
+    let listed: Listing<Snapshot> = queue.store.list(&stranger, &Kind::Sandbox, &Filter::default()).await.unwrap();
+    assert!(listed.items.is_empty() && queue.redis.keys().iter().all(|key| key.starts_with("{davit}:")));
+
+    let key = format!("{{davit}}:record:{}", created.record.reference);
+    let record: String = queue.redis.call(&["HGET", &key, "record"]);
+    queue.redis.call::<()>(&["HSET", &key, "record", &record.replace(r#""v":1"#, r#""v":2"#)]);
+    assert_eq!(refusal(queue.submit(&Request::new(Kind::Sandbox, Verb::Stop, "a")).await), Refused::NewerFormat);
+    assert!(queue.claim_for(1, LEASE).await[0].contents().is_none());
+
+    let look = ClaimRequest { sidecar: "by-hand", resource_limit: 0, task_limit: 0, tasks: &[], lease: LEASE };
+    let installation = async || queue.store.claim(&look).await.unwrap().installation;
+    let first = installation().await;
+    queue.redis.call::<()>(&["SCRIPT", "FLUSH"]);
+    assert_eq!(installation().await, first);
+    queue.redis.call::<()>(&["FLUSHALL"]);
+    assert_ne!(installation().await, first);
+}
