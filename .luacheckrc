@@ -3,7 +3,7 @@ std = "lua51"
 max_line_length = 120
 read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 
-local modules = { "Record", "Queue", "Line", "Gate", "Job", "Node", "Idempotency", "Holder" }
+local modules = { "Record", "Resource", "Event", "Queue", "Line", "Gate", "Job", "Node", "Idempotency", "Holder" }
 local helpers = { "FORMAT", "SYSTEM", "META", "call", "key", "now", "unless_empty", "refuse", "reply" }
 
 files["shared/lua"] = { read_globals = helpers, globals = { "args", (table.unpack or unpack)(modules) } }

@@ -5,6 +5,7 @@ use crate::error::ApiError;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
+use davit_shared::keyring::Keyring;
 use davit_shared::store::{Caller, Store};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -12,6 +13,7 @@ use subtle::ConstantTimeEq;
 pub struct Session {
     pub store: Store,
     pub caller: Caller,
+    pub keyring: Result<Keyring, String>,
 }
 
 impl<S: Sync> FromRequestParts<S> for Session {
@@ -28,7 +30,7 @@ impl<S: Sync> FromRequestParts<S> for Session {
         if !bool::from(Sha256::digest(key).ct_eq(&Sha256::digest(admin_key))) {
             return Err(refuse("the key is not valid"));
         }
-        Ok(Self { store: context.store.clone(), caller: Caller::admin() })
+        Ok(Self { store: context.store.clone(), caller: Caller::admin(), keyring: context.keyring.clone() })
     }
 }
 

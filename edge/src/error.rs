@@ -4,7 +4,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::api::Problem;
 use davit_shared::spec::{FieldError, Invalid};
-use davit_shared::store::{self, Refused};
+use davit_shared::store::{self, Refusal, Refused};
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -40,6 +40,10 @@ impl ApiError {
         }
     }
 
+    pub fn not_configured(why: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "not_configured", why.to_string())
+    }
+
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         tracing::error!(%cause, "request failed");
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", cause.to_string())
@@ -51,6 +55,9 @@ impl From<store::Error> for ApiError {
         let (status, code) = match error.refusal() {
             Some(Refused::NotFound) => (StatusCode::NOT_FOUND, "not_found"),
             Some(Refused::NameTaken) => (StatusCode::CONFLICT, "name_taken"),
+            Some(Refused::LimitReached) => (StatusCode::CONFLICT, "limit_reached"),
+            Some(Refused::Overlap) => (StatusCode::CONFLICT, "overlap"),
+            Some(Refused::SecretMissing) => (StatusCode::UNPROCESSABLE_ENTITY, "secret_missing"),
             Some(Refused::Deleted) => (StatusCode::CONFLICT, "deleted"),
             Some(Refused::JobEnded) => (StatusCode::CONFLICT, "job_ended"),
             Some(Refused::NotCancellable) => (StatusCode::CONFLICT, "not_cancellable"),
@@ -63,7 +70,12 @@ impl From<store::Error> for ApiError {
             }
             Some(Refused::LeaseLost | Refused::Interrupted) | None => return Self::internal(error),
         };
-        Self::new(status, code, error.to_string())
+        match error {
+            store::Error::Refused(Refusal { path: Some(path), message, .. }) => {
+                Self::bad_input(status, code, Invalid::at(&path, message))
+            }
+            error => Self::new(status, code, error.to_string()),
+        }
     }
 }
 

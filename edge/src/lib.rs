@@ -4,6 +4,7 @@
 //! Whoever mounts it puts a [`Context`] in each request's extensions.
 
 mod auth;
+mod cron;
 mod error;
 mod openapi;
 mod query;
@@ -12,15 +13,18 @@ mod routes;
 mod worker;
 mod write;
 
+use davit_shared::keyring::Keyring;
 use davit_shared::store::Store;
 
-pub use openapi::document as openapi_document;
+pub use cron::tick;
 
 #[derive(Clone)]
 pub struct Context {
     pub store: Store,
     /// Without it, every request that needs a key is refused.
     pub admin_key: Option<String>,
+    /// Or what is wrong with its settings, which a Worker has no start-up to report at.
+    pub keyring: Result<Keyring, String>,
 }
 
 pub fn router() -> axum::Router {

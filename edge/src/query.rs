@@ -4,16 +4,18 @@ use crate::error::ApiError;
 use axum::extract::{FromRequestParts, Path};
 use axum::http::Uri;
 use axum::http::request::Parts;
+use davit_shared::id::Id;
 use davit_shared::spec::{Invalid, Name, Span, unknown_word};
 use davit_shared::store::Filter;
 use davit_shared::vocabulary::Kind;
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 use utoipa::IntoParams;
 
 const MAX_WAIT: Span = Span::seconds(60);
-const MAX_PAGE: u32 = 200;
+pub const MAX_PAGE: u32 = 200;
 /// Lua counts in doubles, and cjson prints 14 digits.
 const MAX_CURSOR: u64 = 10_u64.pow(14);
 
@@ -29,7 +31,7 @@ impl Query {
         Self { unread, known: Vec::new(), invalid: Invalid::default() }
     }
 
-    fn take_all(&mut self, name: &'static str) -> Vec<String> {
+    pub fn take_all(&mut self, name: &'static str) -> Vec<String> {
         self.known.push(name);
         self.unread.extract_if(.., |(key, _)| key == name).map(|(_, value)| value).collect()
     }
@@ -45,6 +47,13 @@ impl Query {
         let wait = self.take("wait");
         self.invalid.require_between("wait", wait, Span::seconds(0), MAX_WAIT);
         wait.map(|Span(wait)| wait).filter(|wait| !wait.is_zero())
+    }
+
+    /// `?resource=`, where it must be an id.
+    pub fn take_resource_id(&mut self) -> Option<Id> {
+        let id = self.take::<String>("resource")?;
+        self.invalid.require(Kind::of_id(&id).is_some(), "resource", "takes an id, not a name");
+        Some(id.as_str().into())
     }
 
     pub fn finish(mut self) -> Result<(), ApiError> {
@@ -98,12 +107,12 @@ impl Selector {
         Self { label: query.take_all("label") }
     }
 
-    pub fn narrow(self, filter: &mut Filter, invalid: &mut Invalid) {
+    pub fn narrow(self, labels: &mut BTreeMap<String, String>, invalid: &mut Invalid) {
         for pair in &self.label {
             let Some((key, value)) = pair.split_once('=') else {
                 return invalid.note("label", format_args!("`{pair}` must be `key=value`"));
             };
-            let earlier = filter.labels.insert(key.to_owned(), value.to_owned());
+            let earlier = labels.insert(key.to_owned(), value.to_owned());
             invalid.require(earlier.is_none(), "label", format_args!("`{key}` is given twice"));
         }
     }
@@ -119,7 +128,7 @@ impl Target {
 
     /// For a request that may create the resource under this name.
     pub fn check_name(&self, kind: &Kind) -> Result<(), Invalid> {
-        if self.0.strip_prefix(kind.id_prefix()).is_some_and(|rest| rest.starts_with('_')) {
+        if Kind::of_id(&self.0).as_ref() == Some(kind) {
             return Ok(());
         }
         self.0.parse::<Name>().map(drop).map_err(|why| Invalid::at("name", why))

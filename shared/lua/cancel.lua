@@ -13,6 +13,10 @@ if not Job.is_unfinished(job) then return refuse('job_ended', 'the job has alrea
 if job.action == 'delete' then return refuse('not_cancellable', 'a delete cannot be cancelled') end
 
 Job.finish(job, 'cancelled')
+if job.action == 'drain' then
+  record.scheduling = 'cordoned'
+  Event.note(record, 'cordoned')
+end
 Queue.park(record, record.error)
 Queue.interrupt(record)
 return Idempotency.answer(record, job, 'updated')

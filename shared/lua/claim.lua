@@ -1,6 +1,6 @@
 -- Frees expired leases, then leases the resources that are due, oldest first.
--- In:  sidecar, token (random), lease_ms, resource_limit, task_limit, tasks (names; they are made
---      due when the sidecar is first seen), installation (random; used if there is none yet)
+-- In:  sidecar (its description, as opaque text), token (random), lease_ms, limits (by lane), tasks
+--      (names; due when the sidecar is first seen), installation (random; used if there is none yet)
 -- Out: {installation, now, claims, next_due}
 
 local SIDECAR_GONE_MS = 20000
@@ -33,12 +33,14 @@ local function lease(record)
     job.attempts, job.started_at = job.failures + 1, job.started_at or now
     Record.set_state(job, 'running')
   end
+  local groups = Record.parts(record, 'group')
+  for _, group in ipairs(groups) do group.condition = Node.condition(Node.get(group.node.id)) end
   claims[#claims + 1] = {
     lease = { ref = record.ref, token = token, generation = record.generation },
     format = record.v,
     contents = {
       snapshot = Record.snapshot(record),
-      groups = unless_empty(Record.parts(record, 'group')),
+      groups = unless_empty(groups),
       allocations = unless_empty(Record.parts(record, 'allocation')),
     },
   }
@@ -62,7 +64,8 @@ local function claim_from(lane, limit)
   if #due < limit then consider_first_of(lane) end
 end
 
-claim_from(Queue.lane(), args.resource_limit)
-claim_from(Queue.lane('task'), args.task_limit)
+claim_from(Queue.lane(), args.limits.resources)
+claim_from(Queue.lane('task'), args.limits.tasks)
+claim_from(Queue.lane('delivery'), args.limits.deliveries)
 consider_first_of(key('leases'))
 return reply({ installation = installation, now = now, claims = unless_empty(claims), next_due = next_due })

@@ -1,14 +1,21 @@
 -- Forgets an allocation whose container was seen to be gone. Its host ports begin their rest.
--- In:  lease, changes, allocation (an id)
+-- In:  lease, changes, allocation (an id), abandon (its node is lost, so the container is noted as a
+--      twin instead, to be removed if the node returns)
 
 local record, refusal = Holder.fence()
 if not record then return refusal end
 
+local allocation = Record.part(record, 'allocation', args.allocation)
+local node = allocation and Node.get(allocation.node.id)
+if node and args.abandon and not (node.lost or node.forced) then return refuse('interrupted', 'its node is back') end
+
 Holder.apply_changes(record)
 
-local allocation = Record.part(record, 'allocation', args.allocation)
 if allocation then
-  local node = Node.get(allocation.node.id)
+  if args.abandon then
+    call('HSET', key('twins', node.id), allocation.id, record.ref)
+    if node.lease then Queue.wake(node) end
+  end
   for _, port in pairs(allocation.host_ports) do
     Node.return_port(node, port)
   end

@@ -26,18 +26,24 @@ local function lacking_on(node)
 end
 
 local needs = { millicores = shape.millicores, mib = shape.mib, region = wanted.region, arch = wanted.arch }
+local listed_in = group and 'demand:' .. group.node.id or 'demand'
+local where = group and (group.reserved and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
+local line = table.concat({ listed_in, where, shape.millicores, shape.mib }, ':')
+
 local node, lacking
 if group then
   node = Node.get(group.node.id)
   lacking = lacking_on(node)
 else
   node, lacking = Node.choose(needs, #ports)
+  -- Room that has just appeared is for whoever has waited longest.
+  if node and (Line.first(line) or record) ~= record then
+    lacking = 'turn'
+    Line.wake_first(line)
+  end
 end
 
 if lacking then
-  local listed_in = group and 'demand:' .. node.id or 'demand'
-  local where = group and (group.reserved and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
-  local line = table.concat({ listed_in, where, shape.millicores, shape.mib }, ':')
   Line.join(record, { name = line, phase = 'place', listed_in = listed_in })
   call('HSET', key(listed_in), line, cjson.encode(needs))
   return reply({ no_room = { lacking = lacking, node = group and node.name } })

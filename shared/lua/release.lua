@@ -22,5 +22,5 @@ for _, allocation in ipairs(Record.parts(record, 'allocation')) do
 end
 Record.erase_part(record, 'group', group.id)
 call('HDEL', key('groups', node.id), group.id)
-if node.desired == 'deleted' then Queue.wake(node) end
+if Job.unfinished(node) and not Node.is_open(node) then Queue.wake(node) end
 return reply()

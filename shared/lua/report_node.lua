@@ -1,5 +1,5 @@
 -- Stores what a sidecar found when it looked at a node, and offers any room that results.
--- In:  lease, changes, offer {capacity, region, arch, address} (if it was reached), error
+-- In:  lease, changes, offer {capacity, region, arch, address} (if it was reached), error, lost
 -- Out: how many groups are on the node
 
 local node, refusal = Holder.fence()
@@ -11,7 +11,15 @@ if args.offer then
   node.ledger = args.offer
   node.ledger.allocated, node.ledger.ports_issued = before.allocated, before.ports_issued
 end
-node.error = args.error
+local was_unreachable = node.unreachable
+node.error, node.suspect, node.unreachable = args.error, args.error and true, not args.offer or nil
+-- The time-outs of a node that went offline say nothing of how it runs when it is back.
+if args.changes.state == 'offline' then
+  node.skipped_until = nil
+  call('DEL', key('time_outs', node.id))
+end
+if (node.lost or false) ~= args.lost or was_unreachable and args.offer then Node.wake_residents(node) end
+node.lost = args.lost or nil
 Record.save(node)
 Holder.apply_changes(node)
 Node.offer_room(node)

@@ -20,7 +20,14 @@ job.attempts, job.failures, job.lost_leases = 0, 0, 0
 job.error, job.finished_at, job.phase = nil, nil, nil
 Job.requeue(job)
 record.parked, record.error = nil, nil
-Record.set_state(record, job.resource_state)
+if job.action == 'drain' then
+  record.scheduling = 'draining'
+  Node.wake_residents(record)
+elseif job.action ~= 'update' then
+  Record.set_state(record, job.resource_state)
+elseif record.state == 'failed' then
+  Record.set_state(record, 'pending')
+end
 Queue.interrupt(record)
 if record.kind == 'node' then Node.offer_room(record) end
 return Idempotency.answer(record, job, 'updated')

@@ -27,10 +27,9 @@ end
 
 if record.state == 'deleted' then
   record.lease.again = nil
-  Record.unlist(record)
+  Resource.bury(record)
+elseif record.kind == 'delivery' and args.outcome == 'done' then
   Record.retire(record.ref)
-  Record.retire(record.job)
-  if record.kind == 'node' then Node.erase_keys(record) end
 end
 
 Queue.release(record, args.after_ms and now + args.after_ms)

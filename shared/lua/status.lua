@@ -6,7 +6,7 @@ local meta = call('HMGET', META, 'installation', 'ticks', 'last_tick')
 local sidecars = {}
 local seen = call('ZRANGEBYSCORE', key('sidecars'), now - args.sidecar_silence_ms, '+inf', 'WITHSCORES')
 for i = 1, #seen, 2 do
-  sidecars[#sidecars + 1] = { id = seen[i], seen_at = tonumber(seen[i + 1]) }
+  sidecars[#sidecars + 1] = { description = seen[i], seen_at = tonumber(seen[i + 1]) }
 end
 
 local counts = {}
@@ -26,7 +26,16 @@ for _, ref in ipairs(call('ZRANGE', Record.index(SYSTEM, 'task'), 0, -1)) do
   tasks[#tasks + 1] = { name = task.record.name, running = task.record.lease ~= nil, due = due, last_run = task.status }
 end
 
+-- An ACL or a hosted Redis may withhold INFO.
+local function info(section, name)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and text:match('\n' .. name .. ':(%S+)') or nil
+end
+
 return reply({
+  evicts = (info('memory', 'maxmemory_policy') or 'noeviction') ~= 'noeviction',
+  forgets = info('persistence', 'aof_enabled') == '0',
+  has_secrets = call('EXISTS', key('secrets')) == 1,
   installation = meta[1] or nil,
   now = now,
   ticks = tonumber(meta[2]) or 0,

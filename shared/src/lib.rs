@@ -7,6 +7,7 @@
 pub mod address;
 pub mod api;
 pub mod id;
+pub mod keyring;
 pub mod spec;
 pub mod store;
 pub mod time;

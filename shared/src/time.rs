@@ -1,4 +1,4 @@
-//! Points in time. Stored ones always come from Redis's clock, never from a caller's.
+//! Points in time. Whatever decides a lease, a retry or a retention comes from Redis's clock.
 
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -9,6 +9,11 @@ use std::time::Duration;
 pub struct Moment(pub i64);
 
 impl Moment {
+    /// By this machine's clock, for where Redis's is not to hand.
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now().as_millisecond())
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0 - earlier.0).unwrap_or(0))

@@ -61,13 +61,47 @@ fn open_set_schema(meaning: &str, words: &[&str]) -> RefOr<Schema> {
 
 open_set! {
     /// What a record describes.
-    Kind { Sandbox = "sandbox", Node = "node", Job = "job", Task = "task" }
+    Kind {
+        Sandbox = "sandbox",
+        Node = "node",
+        Secret = "secret",
+        Webhook = "webhook",
+        Schedule = "schedule",
+        Job = "job",
+        Delivery = "delivery",
+        Task = "task",
+    }
 }
 
 impl Kind {
+    /// What users ask to exist.
+    pub const RESOURCES: [Self; 5] = [Self::Sandbox, Self::Node, Self::Secret, Self::Webhook, Self::Schedule];
+
+    /// The kind that an id belongs to.
+    pub fn of_id(id: &str) -> Option<Self> {
+        let (prefix, _) = id.split_once('_')?;
+        Self::WORDS.iter().map(|word| Self::from((*word).to_owned())).find(|kind| kind.id_prefix() == prefix)
+    }
+
+    /// Whether storing it is all there is to do, with no sidecar needed.
+    pub fn is_immediate(&self) -> bool {
+        matches!(self, Self::Secret | Self::Webhook | Self::Schedule)
+    }
+
+    /// What its events report, beside its states.
+    pub fn other_events(&self) -> &'static [&'static str] {
+        match self {
+            Self::Node => &["updated", "open", "cordoned", "draining"],
+            Self::Schedule => &["updated", "fired", "skipped", "missed", "failed"],
+            Self::Sandbox | Self::Secret | Self::Webhook => &["updated"],
+            _ => &[],
+        }
+    }
+
     pub fn id_prefix(&self) -> &str {
         match self {
             Self::Sandbox => "sbx",
+            Self::Delivery => "dlv",
             other => other.as_str(),
         }
     }
@@ -76,6 +110,7 @@ impl Kind {
     pub fn plural(&self) -> String {
         match self {
             Self::Sandbox => "sandboxes".to_owned(),
+            Self::Delivery => "deliveries".to_owned(),
             other => format!("{other}s"),
         }
     }
@@ -97,6 +132,9 @@ impl Kind {
                 "deleted",
             ],
             Self::Node => &["joining", "healthy", "degraded", "offline", "deleting", "deleted"],
+            Self::Secret | Self::Webhook => &["active", "deleted"],
+            Self::Schedule => &["active", "paused", "deleted"],
+            Self::Delivery => &["pending", "succeeded", "failed", "cancelled"],
             Self::Job => &["queued", "running", "succeeded", "failed", "cancelled", "superseded"],
             _ => &[],
         }
@@ -120,6 +158,8 @@ open_set! {
         Healthy = "healthy",
         Degraded = "degraded",
         Offline = "offline",
+        Active = "active",
+        Paused = "paused",
         Queued = "queued",
         Running = "running",
         Succeeded = "succeeded",
@@ -149,6 +189,9 @@ open_set! {
         Start = "start",
         Restart = "restart",
         Delete = "delete",
+        Cordon = "cordon",
+        Uncordon = "uncordon",
+        Drain = "drain",
     }
 }
 

@@ -1,4 +1,5 @@
-use davit_shared::spec::{Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, Span, Spec};
+use davit_shared::spec::{Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec};
+use davit_shared::time::Timestamp;
 use serde_json::{Value, json};
 
 fn sandbox(more: Value) -> Result<SandboxSpec, Invalid> {
@@ -149,4 +150,55 @@ fn numbers_in_text_fields_are_kept_as_typed_and_the_stored_spec_reads_back() {
     let stored: Value = serde_json::from_str(&spec.canonical()).unwrap();
     assert_eq!((&stored["env"], &stored["command"]), (&json!({"V": "1.10", "ON": "true"}), &json!(["sleep", "1e3"])));
     assert_eq!(SandboxSpec::from_stored(&spec.canonical()).unwrap(), spec);
+}
+
+fn schedule(more: Value) -> Result<ScheduleSpec, Invalid> {
+    let mut body = json!({"cron": "@daily", "run": {"stop": "a"}});
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    ScheduleSpec::from_request(body.to_string().as_bytes()).map(|(_, spec)| spec)
+}
+
+#[test]
+fn bad_schedules_webhooks_and_secret_references_are_refused_by_field_and_cause() {
+    for (more, path, cause) in [
+        (json!({"cron": "* * * *"}), "cron", "5 fields"),
+        (json!({"cron": "0 * * * * *"}), "cron", "not 6"),
+        (json!({"cron": "0 0 30 2 *"}), "cron", "never comes"),
+        (json!({"cron": "@reboot"}), "cron", "@reboot"),
+        (json!({"timezone": "Berlin"}), "timezone", "IANA"),
+        (json!({"run": {}}), "run", "exactly one"),
+        (json!({"run": {"stop": "a", "start": "a"}}), "run", "exactly one"),
+        (json!({"run": {"stpo": "a"}}), "run.stpo", "`stop`"),
+        (json!({"run": {"sandbox": {"image": "a", "ports": [0]}}}), "run.sandbox.ports[0]", "not a port"),
+        (json!({"run": {"sandbox": {}}}), "run.sandbox.image", "required"),
+    ] {
+        assert_refused(schedule(more), path, cause);
+    }
+    for (more, path, cause) in [
+        (json!({"webhook": {"url": "ftp://a/"}}), "webhook.url", "https://"),
+        (json!({"webhook": {"url": "https://a:b@c/"}}), "webhook.url", "password"),
+        (json!({"webhook": {"url": "https://a/", "events": ["sandbox.redy"]}}), "webhook.events[0]", "`sandbox.ready`"),
+        (json!({"secrets": {"A": "sk_LIVE"}}), "secrets.A", "not its value"),
+        (json!({"secrets": {"A": "a"}, "env": {"A": "b"}}), "secrets.A", "also set"),
+    ] {
+        assert!(!sandbox(more.clone()).unwrap_err().to_string().contains("LIVE"));
+        assert_refused(sandbox(more), path, cause);
+    }
+}
+
+#[test]
+fn due_times_follow_crontab_through_both_changes_of_the_clocks() {
+    for (cron, after, times) in [
+        ("30 2 * * *", "2031-03-29T12:00:00Z", ["03-30T01:00", "03-31T00:30", "04-01T00:30"]),
+        ("30 2 * * *", "2031-10-25T12:00:00Z", ["10-26T00:30", "10-27T01:30", "10-28T01:30"]),
+        ("30 * * * *", "2031-10-26T00:00:00Z", ["10-26T00:30", "10-26T01:30", "10-26T02:30"]),
+        ("0 12 * * 0", "2031-01-01T00:00:00Z", ["01-05T11:00", "01-12T11:00", "01-19T11:00"]),
+        ("0 12 7 * sun", "2031-01-01T00:00:00Z", ["01-05T11:00", "01-07T11:00", "01-12T11:00"]),
+        ("@monthly", "2031-01-01T00:00:00Z", ["01-31T23:00", "02-28T23:00", "03-31T22:00"]),
+    ] {
+        let spec = schedule(json!({"cron": cron, "timezone": "Europe/Berlin"})).unwrap();
+        let found =
+            spec.times_after(Timestamp(after.parse().unwrap()).into()).map(|time| Timestamp::from(time).0.to_string());
+        assert_eq!(found.take(3).collect::<Vec<_>>(), times.map(|time| format!("2031-{time}:00Z")), "{cron}");
+    }
 }

@@ -6,6 +6,8 @@
 //! - [`workload`] plans what each kind of resource needs next.
 //! - [`allocation`] takes one container through its life.
 //! - [`node`] reaches machines, by SSH and Docker.
+//!
+//! Beside them, `webhook` delivers events and `secrets` opens what they and containers need.
 
 pub mod allocation;
 pub mod cli;
@@ -14,6 +16,8 @@ pub mod engine;
 mod logging;
 pub mod node;
 pub mod redis_link;
+mod secrets;
 mod serve;
 mod settings;
+mod webhook;
 pub mod workload;

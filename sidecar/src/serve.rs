@@ -1,12 +1,15 @@
 //! The long-running processes: the native API, and the sidecar.
 
 use crate::engine::{self, Engine, Services};
-use crate::node::{Access, Nodes};
+use crate::node::Nodes;
 use crate::redis_link::RedisLink;
+use crate::settings::Settings;
+use crate::webhook::Sender;
 use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
 use axum::{Extension, Router};
 use davit_edge::Context;
+use davit_shared::api::SidecarIdentity;
 use davit_shared::id::random_secret;
 use davit_shared::store::Store;
 use davit_shared::time::Moment;
@@ -16,6 +19,7 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 /// For requests in flight at shutdown. A held `?wait=` is cut off, and its write is stored anyway.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -75,27 +79,45 @@ pub async fn api(listener: TcpListener, context: Context, shutdown: &Cancellatio
 }
 
 async fn tick_each_minute(store: &Store) -> std::convert::Infallible {
-    let now = || jiff::Timestamp::now().as_millisecond();
     loop {
-        if let Err(error) = store.tick(Moment(now())).await {
+        if let Err(error) = davit_edge::tick(store, Moment::now()).await {
             tracing::error!(%error, "the minute tick failed");
         }
-        sleep(Duration::from_millis((MINUTE_MS - now() % MINUTE_MS).unsigned_abs())).await;
+        sleep(Duration::from_millis((MINUTE_MS - Moment::now().0 % MINUTE_MS).unsigned_abs())).await;
     }
 }
 
 pub struct Sidecar {
-    pub redis: RedisLink,
-    pub store: Store,
-    pub access: Access,
-    pub options: engine::Options,
+    redis: RedisLink,
+    services: Arc<Services>,
 }
 
 impl Sidecar {
-    pub async fn run(self, shutdown: &CancellationToken) -> Result<()> {
-        let id = format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6]);
-        tracing::info!(sidecar = id, version = env!("CARGO_PKG_VERSION"), "the sidecar is starting");
-        let services = Services { id, store: self.store, nodes: Nodes::new(self.access), options: self.options };
-        Ok(Engine::new(Arc::new(services), self.redis).run(shutdown.clone()).await?)
+    pub fn new(settings: &Settings, redis: RedisLink, options: engine::Options, serves_local: bool) -> Result<Self> {
+        let store = redis.store(settings.prefix()?);
+        let services = Services {
+            identity: SidecarIdentity {
+                id: format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6]),
+                version: env!("CARGO_PKG_VERSION").into(),
+                secret_key: options.keyring.current_id().map(Into::into),
+            },
+            sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
+            metrics: Default::default(),
+            nodes: Nodes::new(settings.access(serves_local)?, store.clone()),
+            store,
+            options,
+        };
+        Ok(Self { redis, services: Arc::new(services) })
+    }
+
+    /// `listener` serves its health and metrics.
+    pub async fn run(self, listener: Option<TcpListener>, shutdown: &CancellationToken) -> Result<()> {
+        let SidecarIdentity { id, version, .. } = &self.services.identity;
+        tracing::info!(sidecar = id, version, "the sidecar is starting");
+        let _metrics = listener.map(|listener| {
+            let router = engine::metrics::router(self.services.clone());
+            AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
+        });
+        Ok(Engine::new(self.services, self.redis).run(shutdown.clone()).await?)
     }
 }

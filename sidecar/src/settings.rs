@@ -3,8 +3,10 @@
 use crate::engine::{self, tasks};
 use crate::node::Access;
 use crate::redis_link::RedisLink;
+use crate::webhook::Guard;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use data_encoding::BASE64;
+use davit_shared::keyring::Keyring;
 use davit_shared::spec::Span;
 use davit_shared::store::Prefix;
 use russh::keys::{PrivateKey, decode_secret_key};
@@ -121,11 +123,32 @@ impl Settings {
         Ok(engine::Options {
             concurrency: self.between("DAVIT_CONCURRENCY", 64, 1, 1000)?,
             once: once.then_some(batch),
+            lost_after: self.interval("DAVIT_LOST_AFTER", 120)?,
+            keyring: self.keyring()?,
             tasks: tasks::Options {
+                heartbeat_interval: self.interval("DAVIT_HEARTBEAT_INTERVAL", 30)?,
                 maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
                 retention: retention.0,
+                orphan_grace: self.interval("DAVIT_ORPHAN_GRACE", 600)?,
             },
         })
+    }
+
+    pub fn keyring(&self) -> Result<Keyring> {
+        let (current, previous) = (self.text("DAVIT_SECRET_KEY"), self.text("DAVIT_SECRET_KEY_PREVIOUS"));
+        Keyring::from_settings(current.as_deref(), previous.as_deref()).map_err(|why| anyhow!(why))
+    }
+
+    pub fn webhook_guard(&self) -> Result<Guard> {
+        Ok(self.parsed("DAVIT_WEBHOOK_ALLOW")?.unwrap_or_default())
+    }
+
+    /// Sets what is not set.
+    pub fn fill_in(&mut self, name: &'static str, value: impl FnOnce() -> Result<String>) -> Result<()> {
+        if self.find(name).is_none() {
+            self.values.insert(name.into(), value()?);
+        }
+        Ok(())
     }
 
     pub fn access(&self, serves_local: bool) -> Result<Access> {
@@ -197,7 +220,7 @@ mod tests {
         for line in
             ["DAVIT_CONCURRENCY=0", "WORKER_BATCH_SIZE=many", "DAVIT_MAINTENANCE_INTERVAL=300", "WORKER_RUN_ONCE=2"]
         {
-            let error = from_dotenv(line).engine(false).unwrap_err().to_string();
+            let error = from_dotenv(line).engine(false).err().unwrap().to_string();
             assert!(error.starts_with(line.split('=').next().unwrap()), "{error}");
         }
     }

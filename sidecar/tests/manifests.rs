@@ -1,4 +1,4 @@
-use davit::cli::manifest::parse;
+use davit::cli::manifest;
 use std::path::Path;
 
 const CLEAN: &str = r#"kind: sandbox
@@ -7,6 +7,14 @@ image: nginx
 env: { VERSION: "1.10", AGENT: "007", DEBUG: "true", PORT: "80", COUNTRY: "no" }
 resources: { cpu: 500m, memory: 512Mi }
 "#;
+
+/// Each document's name and canonical spec.
+fn parse(text: &str) -> Result<Vec<(Option<String>, String)>, Vec<String>> {
+    Ok(manifest::parse(text)?
+        .into_iter()
+        .map(|document| (document.name.map(|name| name.to_string()), document.spec))
+        .collect())
+}
 
 #[test]
 fn a_manifest_as_people_save_it_reads_like_the_clean_one() {
@@ -28,7 +36,7 @@ fn a_manifest_as_people_save_it_reads_like_the_clean_one() {
 #[test]
 fn an_anchor_can_be_used_again() {
     let documents = parse("kind: sandbox\nimage: a\nenv: &both {A: 1}\nlabels: *both").unwrap();
-    assert_eq!(documents[0].spec, r#"{"image":"a","env":{"A":"1"},"labels":{"A":"1"}}"#);
+    assert_eq!(documents[0].1, r#"{"image":"a","env":{"A":"1"},"labels":{"A":"1"}}"#);
 }
 
 #[test]

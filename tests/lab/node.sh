@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The first process of a lab node, already in namespaces of its own. Killing it is a power cut.
 set -eu
-folder=$1 address=$2 registry=$3 cgroup=$4
+folder=$1 address=$2 registries=$3 cgroup=$4
 
 mount -t tmpfs tmpfs /run
 mkdir /run/sshd
@@ -14,7 +14,7 @@ ip link set eth0 up
 echo '{}' >/run/daemon.json
 rm -f "$folder/docker.sock"
 dockerd --config-file /run/daemon.json --data-root "$folder/docker" --cgroup-parent "/$cgroup" \
-  --insecure-registry "$registry" --log-level warn \
+  --insecure-registry "$registries" --log-level warn \
   -H unix:///var/run/docker.sock -H "unix://$folder/docker.sock" &
 
 # As init, it reaps whatever is orphaned, and outlives the daemons.

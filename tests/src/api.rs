@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::time::{Duration, Instant, sleep};
 
 pub const ADMIN_KEY: &str = "lab-admin-key";
+pub const SECRET_KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
 
 #[derive(Clone)]
 pub struct Api {
@@ -130,6 +131,44 @@ impl Api {
 
     pub async fn until_state(&self, path: &str, state: &str) -> Value {
         self.watch(path, |resource| resource["state"] == state).await
+    }
+
+    /// The types of a resource's events, oldest first, without those of its jobs.
+    pub async fn history(&self, resource: &str) -> Vec<String> {
+        let events = self.list(&format!("/v1/events?resource={resource}&after=0-0")).await;
+        events.iter().map(|event| text(&event["type"]).to_owned()).filter(|kind| !kind.starts_with("job.")).collect()
+    }
+
+    pub async fn store_secret(&self, name: &str, value: &str) -> Value {
+        self.put(&format!("/v1/secrets/{name}"), &serde_json::json!({"value": value})).await.succeeded()
+    }
+
+    /// The codes in `/v1/status`.
+    pub async fn warnings(&self) -> Vec<String> {
+        self.read("/v1/status").await["warnings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|warning| text(&warning["code"]).into())
+            .collect()
+    }
+
+    /// A task as `/v1/status` shows it.
+    pub async fn task(&self, name: &str) -> Value {
+        let status = self.read("/v1/status").await;
+        status["tasks"].as_array().unwrap().iter().find(|task| task["name"] == name).cloned().unwrap_or_default()
+    }
+
+    /// The report of a pass that began after this call did.
+    pub async fn next_pass(&self, name: &str) -> Value {
+        let mut run = self.task(name).await["last_run"].clone();
+        for _ in 0..2 {
+            run = crate::eventually(name, async || {
+                Some(self.task(name).await["last_run"].clone()).filter(|later| *later != run)
+            })
+            .await;
+        }
+        run["report"].clone()
     }
 
     /// Waits for the job in a write's answer.

@@ -4,8 +4,8 @@ use crate::lab::{Lab, Redis};
 use davit_shared::api::Failure;
 use davit_shared::spec::{Arch, NodeSpec, SandboxSpec, Spec};
 use davit_shared::store::{
-    Amounts, Caller, Changes, Claim, ClaimRequest, Error, JobRecord, LEASE, Lease, Offer, Outcome, Request, Snapshot,
-    Store, Verb, WriteOptions,
+    Amounts, Caller, Changes, Claim, ClaimRequest, Claimed, Error, JobRecord, LEASE, Lease, Limits, NodeReport, Offer,
+    Outcome, Request, Snapshot, Store, Verb, WriteOptions,
 };
 use davit_shared::vocabulary::{Kind, Phase, State};
 use std::time::Duration;
@@ -24,6 +24,11 @@ pub fn failure() -> Failure {
 
 pub fn showing(state: State) -> Changes {
     Changes { state: Some(state), ..Changes::default() }
+}
+
+pub async fn claim(store: &Store, resources: usize, lease: Duration) -> Claimed {
+    let limits = Limits { resources, ..Limits::default() };
+    store.claim(&ClaimRequest { sidecar: &Default::default(), limits, tasks: &[], lease }).await.unwrap()
 }
 
 impl ByHand {
@@ -56,8 +61,7 @@ impl ByHand {
     }
 
     pub async fn claim_for(&self, resource_limit: usize, lease: Duration) -> Vec<Claim> {
-        let request = ClaimRequest { sidecar: "by-hand", resource_limit, task_limit: 0, tasks: &[], lease };
-        self.store.claim(&request).await.unwrap().claims
+        claim(&self.store, resource_limit, lease).await.claims
     }
 
     /// Claims everything that is due, and names it.
@@ -88,7 +92,8 @@ impl ByHand {
             arch,
             address: [127, 0, 0, 1].into(),
         };
-        self.store.report_node(&lease, &showing(State::Healthy), Some(&offer), None).await.unwrap();
+        let report = NodeReport { offer: Some(offer), ..NodeReport::default() };
+        self.store.report_node(&lease, &showing(State::Healthy), &report).await.unwrap();
         self.settle(&lease, &DONE).await;
     }
 }

@@ -14,6 +14,8 @@ pub struct Stack {
     pub sidecar: Process,
     pub edge: Edge,
     pub nodes: Vec<Node>,
+    /// By node: when its foreign container started.
+    foreigners: BTreeMap<String, String>,
     pub registry: Registry,
     pub redis: Redis,
     pub lab: Lab,
@@ -56,6 +58,22 @@ impl Stack {
         stack
     }
 
+    /// As `with_nodes`, and on each runs a container that looks like ours but is another installation's.
+    pub async fn among_strangers(extras: &[Value], settings: &[(&str, &str)]) -> Self {
+        let mut stack = Self::with_nodes(extras, settings).await;
+        let image = stack.registry.push("foreign", "1").await;
+        let labels = ["installation=davit_other", "resource=default:sandbox:sbx_other", "allocation=foreign"]
+            .map(|label| format!("--label=davit.{label}"));
+        for node in &stack.nodes {
+            node.cli(&["run", "-d", "--name=foreign", "--network=none", &labels[0], &labels[1], &labels[2], &image])
+                .ok();
+            stack
+                .foreigners
+                .insert(node.name.clone(), node.inspect("foreign").await.state.unwrap().started_at.unwrap());
+        }
+        stack
+    }
+
     pub async fn without_adding(nodes: usize, settings: &[(&str, &str)]) -> Self {
         let lab = Lab::enter();
         let redis = Redis::start(&lab).await;
@@ -63,7 +81,7 @@ impl Stack {
         let names: Vec<_> = (1..=nodes).map(|number| format!("n{number}")).collect();
         let nodes = join_all(names.iter().map(|name| Node::start(&lab, name)));
         let (nodes, registry, edge) = tokio::join!(nodes, Registry::start(&lab), Edge::worker(&lab, &redis));
-        Self { api: edge.api.clone(), sidecar, edge, nodes, registry, redis, lab }
+        Self { api: edge.api.clone(), sidecar, edge, nodes, foreigners: BTreeMap::new(), registry, redis, lab }
     }
 
     pub fn another_sidecar(&self, settings: &[(&str, &str)]) -> Process {
@@ -131,7 +149,7 @@ impl Stack {
 
     /// What must hold once any scenario has come to rest: every acknowledged job has ended; each
     /// sandbox has its one container, running if it should be; nothing else of ours is on any node;
-    /// and each node's counts match what runs there.
+    /// each node's counts match what runs there; and no foreign container has been touched.
     pub async fn check(&self) {
         until("every job to end", async || {
             let status = self.api.read("/v1/status").await;
@@ -140,7 +158,13 @@ impl Stack {
         .await;
         let sandboxes = self.api.list("/v1/sandboxes").await;
         let installation = self.api.read("/v1/status").await["installation"].clone();
-        for node in &self.nodes {
+        for node in self.nodes.iter().filter(|node| node.is_on()) {
+            if let Some(started) = self.foreigners.get(&node.name) {
+                let state = node.inspect("foreign").await.state.unwrap();
+                // The engine gives 255 to what a power cut ended.
+                let is_untouched = state.running == Some(true) || state.exit_code == Some(255);
+                assert!(is_untouched && state.started_at.as_ref() == Some(started), "{state:?}");
+            }
             let here =
                 sandboxes.iter().filter(|sandbox| sandbox["node"] == node.name && !sandbox["container"].is_null());
             let is_up = |sandbox: &Value| matches!(text(&sandbox["state"]), "ready" | "unhealthy");

@@ -107,3 +107,50 @@ async fn the_verbs_drive_a_deployment_and_exit_non_zero_on_failure() {
     assert_eq!(davit("rm node n1").ok(), "node/n1 is deleted\n");
     stack.check().await;
 }
+
+#[tokio::test]
+async fn secrets_webhooks_schedules_events_and_drains_have_verbs() {
+    let stack = Stack::start().await;
+    let command = |line: &str| {
+        let mut command = stack.lab.command("sh");
+        command.args(["-c", &line.replace("davit ", "\"$0\" ")]).arg(davit_binary());
+        command.env("DAVIT_URL", &stack.api.url).env("DAVIT_KEY", ADMIN_KEY);
+        command
+    };
+    let shell = |line: &str| run(&mut command(line));
+    let following =
+        stack.lab.spawn("events", &mut command("exec davit events -f --type 'schedule.*' --type node.healthy"));
+    following.until_logged("node.healthy").await;
+
+    assert_eq!(shell("echo one | davit secret set token").ok(), "secret/token is at version 1\n");
+    let manifest = format!(
+        "kind: webhook\nname: app\nurl: http://10.0.0.1/hook\nsecret: key\nevents: [sandbox.ready]\n---\n\
+         kind: secret\nname: key\nvalue: whsec_aHVudGVyMg==\n---\n\
+         kind: schedule\nname: nightly\ncron: '@daily'\nrun:\n  sandbox: {{image: '{}', secrets: {{T: token}}}}\n",
+        Registry::image("web:1")
+    );
+    stack.lab.write("all.yaml", manifest);
+    assert!(
+        !shell(
+            "davit validate --json -f all.yaml && davit apply --dry-run -f all.yaml && davit apply --json -f all.yaml"
+        )
+        .ok()
+        .contains("aHVudGVyMg")
+    );
+    assert_eq!(shell("davit schedule pause nightly").ok(), "schedule/nightly is paused\n");
+    let ran = shell("davit schedule run nightly").ok();
+    let name = ran.split(['/', ' ']).nth(1).unwrap();
+    assert_eq!(stack.exec(&stack.sandbox(name).await, "printf %s \"$T\""), "one");
+    following.until_logged("schedule.fired").await;
+    assert!(shell("davit schedule resume nightly && davit schedule ls").ok().contains("fired"));
+    assert!(shell(&format!("davit events {name}")).ok().contains("sandbox.ready"));
+
+    let refused = stack.api.watch("/v1/deliveries?state=failed", |page| page["items"][0].is_object()).await;
+    assert!(shell("davit webhook deliveries --resource webhook/app").ok().contains("DAVIT_WEBHOOK_ALLOW"));
+    shell(&format!("davit webhook replay {}", text(&refused["items"][0]["id"]))).ok();
+    assert_eq!(shell("davit node cordon n1").ok(), "node/n1 is healthy and cordoned\n");
+    assert!(shell("davit node drain n1 --timeout 2s").failed().contains("1 left"));
+    shell(&format!("davit rm {name} && davit node uncordon n1 && davit webhook rm app && davit schedule rm nightly && davit secret rm key")).ok();
+    assert_eq!(shell("davit secret ls").ok().lines().count(), 2);
+    stack.check().await;
+}

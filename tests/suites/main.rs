@@ -2,9 +2,15 @@
 
 mod api;
 mod cli;
+mod events;
 mod lab;
 mod nodes;
 mod placement;
 mod protocol;
+mod recovery;
 mod sandbox;
+mod schedules;
+mod secrets;
 mod sidecar;
+mod upkeep;
+mod webhooks;

@@ -28,6 +28,7 @@ async fn a_pending_sandbox_starts_when_a_node_joins_and_all_work_shares_one_conn
 
     node.drop_ssh_sessions();
     stack.put("later", &spec).await.succeeded();
+    assert_eq!(stack.api.history("node/n1").await, ["node.joining", "node.healthy"]);
     assert_eq!(node.logins(), 2);
     stack.check().await;
 }

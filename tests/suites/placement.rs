@@ -78,6 +78,8 @@ async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next
     free(&queue, &holder, &held).await;
     let woken = async || queue.claim_all().await.into_iter().map(|(name, _)| name).collect::<Vec<_>>();
     assert_eq!(woken().await, ["first"]);
+    let newcomer = leased(&queue, "newcomer").await;
+    assert_eq!(place(&queue, &newcomer, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Turn);
     queue.act(Verb::Delete, "first").await;
     assert_eq!(woken().await, ["second"]);
 

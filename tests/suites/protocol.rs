@@ -3,11 +3,11 @@
 use davit::engine::tasks::retention;
 use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, ClaimRequest, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request,
-    Snapshot, Standing, Verb, WriteOptions,
+    AfterFailure, Caller, Changes, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request, Snapshot, Standing,
+    Verb, WriteOptions,
 };
 use davit_shared::vocabulary::{Kind, State};
-use davit_tests::by_hand::{ByHand, DONE, failure, showing};
+use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
 use futures_util::future::join_all;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -166,6 +166,22 @@ async fn a_cancel_fences_the_holder_and_only_the_newest_job_can_be_retried() {
 }
 
 #[tokio::test]
+async fn a_change_of_labels_does_not_set_a_cancelled_request_going_again() {
+    let queue = ByHand::start().await;
+    let job = queue.create("a").await.job.unwrap();
+    queue.store.cancel(&Caller::admin(), job.id.as_str(), &WriteOptions::default()).await.unwrap();
+    queue.store.settle(&queue.claim().await, &showing(State::Stopped), &DONE).await.unwrap();
+    let put = async |spec| {
+        queue.submit(&Request::with_spec(Verb::Put, Some("a"), &SandboxSpec::from_stored(spec).unwrap())).await.unwrap()
+    };
+
+    let labelled = put(r#"{"image":"web","labels":{"a":"b"}}"#).await;
+    assert_eq!((labelled.record.parked, labelled.job.unwrap().state), (true, State::Succeeded));
+    assert!(queue.claim_all().await.is_empty());
+    assert!(!put(r#"{"image":"other"}"#).await.record.parked);
+}
+
+#[tokio::test]
 async fn a_wake_up_during_a_lease_is_not_lost() {
     let queue = ByHand::start().await;
     queue.create("a").await;
@@ -223,7 +239,7 @@ async fn retention_erases_every_trace_of_what_was_deleted_and_nothing_that_lives
 async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
     let queue = ByHand::start().await;
     let created = queue.create("a").await;
-    let stranger = Caller { project: serde_json::from_str(r#""other""#).unwrap(), operator: false };
+    let stranger = Caller { project: serde_json::from_str(r#""other""#).unwrap(), operator: false, ..Caller::admin() };
     assert_eq!(
         refusal(queue.store.read(&stranger, &Kind::Sandbox, created.record.id.as_str()).await),
         Refused::NotFound
@@ -241,8 +257,7 @@ async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
     assert_eq!(refusal(queue.submit(&Request::new(Kind::Sandbox, Verb::Stop, "a")).await), Refused::NewerFormat);
     assert!(queue.claim_for(1, LEASE).await[0].contents().is_none());
 
-    let look = ClaimRequest { sidecar: "by-hand", resource_limit: 0, task_limit: 0, tasks: &[], lease: LEASE };
-    let installation = async || queue.store.claim(&look).await.unwrap().installation;
+    let installation = async || claim(&queue.store, 0, LEASE).await.installation;
     let first = installation().await;
     queue.redis.call::<()>(&["SCRIPT", "FLUSH"]);
     assert_eq!(installation().await, first);

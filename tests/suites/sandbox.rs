@@ -1,10 +1,10 @@
 //! The main job: a request to the Worker becomes a healthy container on a real node.
 
-use davit_shared::store::ClaimRequest;
 use davit_tests::api::Reply;
+use davit_tests::by_hand::claim;
 use davit_tests::lab::{Registry, image};
 use davit_tests::stack::{Stack, serve, web, with};
-use davit_tests::{assert_mentions, text};
+use davit_tests::{assert_mentions, text, until};
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -112,11 +112,10 @@ async fn thirty_requests_for_ten_slots_never_overbook_and_each_gets_its_turn() {
 #[tokio::test]
 async fn the_cron_trigger_frees_expired_leases_and_enqueues_maintenance_once_a_tick() {
     let mut stack = Stack::start().await;
-    stack.api.watch("/v1/status", |status| status["queue"]["leased"] == 0).await;
-    stack.sidecar.kill();
+    until("the first pass", async || !stack.api.task("retention").await["last_run"].is_null()).await;
+    stack.sidecar.terminate();
     let created = stack.submit("orphan", &web(json!({}))).await;
-    let dying = ClaimRequest { sidecar: "dying", resource_limit: 1, task_limit: 0, tasks: &[], lease: Duration::ZERO };
-    assert_eq!(stack.redis.store().claim(&dying).await.unwrap().claims.len(), 1);
+    assert_eq!(claim(&stack.redis.store(), 1, Duration::ZERO).await.claims.len(), 1);
     let is_due = |status: &Value| {
         let retention = status["tasks"].as_array().unwrap().iter().find(|task| task["name"] == "retention").unwrap();
         let time = |value| text(value).parse::<jiff::Timestamp>().unwrap();

@@ -1,4 +1,4 @@
-use super::resource::{Answer, page};
+use super::resource::{Answer, owned_filter, page};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::Written;
@@ -25,12 +25,7 @@ pub fn routes() -> OpenApiRouter {
     params(Paging, ("resource" = Option<String>, Query, description = "Only the jobs of the resource with this id.")),
     responses((status = OK, description = "One page", body = Page<Job>)))]
 async fn list_jobs(session: Session, uri: Uri) -> Result<Json<Page<Job>>, ApiError> {
-    let mut query = Query::of(&uri);
-    let mut filter = Paging::read(&mut query).filter(&Kind::Job, &mut query.invalid);
-    filter.resource = query.take::<String>("resource").as_deref().map(Into::into);
-    let is_id = filter.resource.as_ref().is_none_or(|id| id.as_str().contains('_'));
-    query.invalid.require(is_id, "resource", "takes an id, not a name");
-    query.finish()?;
+    let filter = owned_filter(&Kind::Job, &uri)?;
     page(session.store.list(&session.caller, &Kind::Job, &filter).await?, |job: JobRecord| Ok(job.into()))
 }
 

@@ -1,10 +1,14 @@
 //! The routes. Each handler carries its own OpenAPI description; `resource` has what they share.
 
+mod events;
 mod jobs;
 mod nodes;
 mod resource;
 mod sandboxes;
+mod schedules;
+mod secrets;
 mod system;
+mod webhooks;
 
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -12,7 +16,16 @@ use axum::http::{Method, StatusCode, Uri};
 use utoipa_axum::router::OpenApiRouter;
 
 pub fn all() -> OpenApiRouter {
-    OpenApiRouter::new().merge(sandboxes::routes()).merge(nodes::routes()).merge(jobs::routes()).merge(system::routes())
+    let groups = [
+        sandboxes::routes,
+        nodes::routes,
+        secrets::routes,
+        webhooks::routes,
+        schedules::routes,
+        jobs::routes,
+        events::routes,
+    ];
+    groups.into_iter().fold(system::routes(), |all, group| all.merge(group()))
 }
 
 pub async fn unknown_route(_: Session, uri: Uri) -> ApiError {

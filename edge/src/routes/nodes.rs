@@ -8,11 +8,17 @@ use axum::Json;
 use axum::http::Uri;
 use davit_shared::api::{Node, Page};
 use davit_shared::spec::NodeSpec;
-use davit_shared::store::Verb;
+use davit_shared::store::{Request, Verb};
+use davit_shared::vocabulary::Kind;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_nodes)).routes(routes!(get_node, put_node, delete_node))
+    OpenApiRouter::new()
+        .routes(routes!(list_nodes))
+        .routes(routes!(get_node, put_node, delete_node))
+        .routes(routes!(cordon_node))
+        .routes(routes!(uncordon_node))
+        .routes(routes!(drain_node))
 }
 
 /// List nodes
@@ -41,9 +47,37 @@ async fn put_node(target: Target, write: Write) -> Answer {
 
 /// Remove a node
 ///
-/// It takes no more work, and its job ends when no sandbox is left on it.
-#[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes", params(Wait, Idempotency, Precondition),
+/// It is drained, and its job ends when no sandbox is left on it.
+#[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes",
+    params(Wait, Idempotency, Precondition,
+        ("force" = Option<bool>, Query, description = "Give up on its sandboxes, as for a node that is gone for good.")),
     responses(Written<Node>))]
-async fn delete_node(target: Target, write: Write) -> Answer {
-    resource::act::<Node>(Verb::Delete, target, write).await
+async fn delete_node(Target(target): Target, mut write: Write) -> Answer {
+    write.refuse_body()?;
+    let mut request = Request::new(Kind::Node, Verb::Delete, &target);
+    request.force = write.query.take("force").unwrap_or(false);
+    resource::submit::<Node>(write, request).await
+}
+
+/// Close a node to new work
+#[utoipa::path(post, path = "/v1/nodes/{name}/cordon", tag = "nodes", params(Idempotency, Precondition),
+    responses(Written<Node>))]
+async fn cordon_node(target: Target, write: Write) -> Answer {
+    resource::act::<Node>(Verb::Cordon, target, write).await
+}
+
+/// Open a node to new work again
+#[utoipa::path(post, path = "/v1/nodes/{name}/uncordon", tag = "nodes", params(Idempotency, Precondition),
+    responses(Written<Node>))]
+async fn uncordon_node(target: Target, write: Write) -> Answer {
+    resource::act::<Node>(Verb::Uncordon, target, write).await
+}
+
+/// Drain a node
+///
+/// It is closed, and sandboxes with `reschedule` move off it. The job ends when none at all is left.
+#[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "nodes", params(Wait, Idempotency, Precondition),
+    responses(Written<Node>))]
+async fn drain_node(target: Target, write: Write) -> Answer {
+    resource::act::<Node>(Verb::Drain, target, write).await
 }

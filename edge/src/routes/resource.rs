@@ -9,7 +9,8 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::api::{Detail, Page, Plan};
 use davit_shared::spec::{Invalid, Name, Spec};
-use davit_shared::store::{Change, Listing, Request, Snapshot, Verb};
+use davit_shared::store::{Change, Filter, Listing, Request, Snapshot, Verb, Written};
+use davit_shared::vocabulary::Kind;
 use utoipa::IntoParams;
 
 pub type Answer = Result<Response, ApiError>;
@@ -29,9 +30,17 @@ pub async fn read<D: Detail>(session: Session, Target(target): Target, uri: Uri)
 pub async fn list<D: Detail>(session: Session, uri: Uri) -> Result<Json<Page<D>>, ApiError> {
     let mut query = Query::of(&uri);
     let mut filter = Paging::read(&mut query).filter(&D::KIND, &mut query.invalid);
-    Selector::read(&mut query).narrow(&mut filter, &mut query.invalid);
+    Selector::read(&mut query).narrow(&mut filter.labels, &mut query.invalid);
     query.finish()?;
     page(session.store.list(&session.caller, &D::KIND, &filter).await?, D::of)
+}
+
+/// The query of a list of jobs or deliveries, which belong to a resource and have no labels.
+pub fn owned_filter(kind: &Kind, uri: &Uri) -> Result<Filter, ApiError> {
+    let mut query = Query::of(uri);
+    let filter = Paging::read(&mut query).filter(kind, &mut query.invalid);
+    let resource = query.take_resource_id();
+    query.finish().map(|()| Filter { resource, ..filter })
 }
 
 pub fn page<R, T>(listing: Listing<R>, show: impl Fn(R) -> serde_json::Result<T>) -> Result<Json<Page<T>>, ApiError> {
@@ -41,37 +50,49 @@ pub fn page<R, T>(listing: Listing<R>, show: impl Fn(R) -> serde_json::Result<T>
 
 pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
-    let name = name.as_ref().map(Name::as_str);
-    let checked = write.for_new_job(&format!("{} {}", name.unwrap_or_default(), spec.canonical()))?;
-    submit::<D>(checked, Request::with_spec(Verb::Post, name, &spec)).await
+    submit::<D>(write, Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec)).await
 }
 
-pub async fn put<S: Spec, D: Detail>(target: Target, mut write: Write) -> Answer {
+pub async fn put<S: Spec, D: Detail>(target: Target, write: Write) -> Answer {
+    put_with::<S, D>(target, write, |_, _, _| Ok(())).await
+}
+
+/// `complete` adds what a kind stores beside its spec.
+pub async fn put_with<S: Spec, D: Detail>(
+    target: Target,
+    mut write: Write,
+    complete: impl FnOnce(&S, &Session, &mut Request) -> Result<(), ApiError>,
+) -> Answer {
     target.check_name(&S::KIND).map_err(ApiError::bad_parameter)?;
     let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
     if name.is_some_and(|name| target.is_id() || name.as_str() != target.0) {
         return Err(ApiError::bad_body(Invalid::at("name", "must match the path, or be left out")));
     }
+    let mut request = Request::with_spec(Verb::Put, Some(&target.0), &spec);
+    complete(&spec, &write.session, &mut request)?;
     let DryRun { dry_run } = DryRun { dry_run: write.query.take("dry_run") };
-    let checked = write.for_new_job(&spec.canonical())?;
-    let request = Request::with_spec(Verb::Put, Some(&target.0), &spec);
     if dry_run != Some(true) {
-        return submit::<D>(checked, request).await;
+        return submit::<D>(write, request).await;
     }
+    let checked = write.for_new_job("")?;
     let change = checked.session.store.dry_run(&checked.session.caller, &request, &checked.options).await?;
     let spec = serde_json::to_value(&spec).map_err(ApiError::internal)?;
     Ok(Json(Plan { dry_run: true, change, spec }).into_response())
 }
 
-/// A write with no body: stop, start, restart or delete.
+/// A write with no body, such as stop or delete.
 pub async fn act<D: Detail>(verb: Verb, Target(target): Target, write: Write) -> Answer {
     write.refuse_body()?;
-    let checked = if verb == Verb::Delete { write.check("")? } else { write.for_new_job("")? };
-    submit::<D>(checked, Request::new(D::KIND, verb, &target)).await
+    submit::<D>(write, Request::new(D::KIND, verb, &target)).await
 }
 
-async fn submit<D: Detail>(checked: Checked, request: Request) -> Answer {
+pub async fn submit<D: Detail>(write: Write, request: Request) -> Answer {
+    let checked = write.for_new_job(&request.content())?;
     let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
+    answer::<D>(&checked, written).await
+}
+
+pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
     let snapshot = checked.settle(written.snapshot).await;
     let status = match &snapshot.job {
         Some(job) if job.state.is_unfinished() => StatusCode::ACCEPTED,

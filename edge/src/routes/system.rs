@@ -4,7 +4,8 @@ use crate::error::ApiError;
 use crate::query::Query;
 use axum::http::{StatusCode, Uri};
 use axum::{Extension, Json};
-use davit_shared::api::Status;
+use davit_shared::api::{Status, Warning};
+use davit_shared::keyring::Keyring;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub fn routes() -> OpenApiRouter {
@@ -16,7 +17,10 @@ pub fn routes() -> OpenApiRouter {
     responses((status = OK, description = "Queue, sidecars, counts and warnings", body = Status)))]
 async fn get_status(session: Session, uri: Uri) -> Result<Json<Status>, ApiError> {
     Query::of(&uri).finish()?;
-    Ok(Json(session.store.status(&session.caller).await?))
+    let secret_key = session.keyring.as_ref().ok().and_then(Keyring::current_id);
+    let mut status = session.store.status(&session.caller, secret_key).await?;
+    status.warnings.extend(session.keyring.err().map(|message| Warning { code: "not_configured".into(), message }));
+    Ok(Json(status))
 }
 
 #[derive(serde::Serialize, utoipa::ToSchema)]

@@ -5,12 +5,13 @@ mod socket;
 
 use crate::Context;
 use axum::response::Response;
+use davit_shared::keyring::Keyring;
 use davit_shared::store::{Prefix, Store};
 use davit_shared::time::Moment;
 use socket::SocketTransport;
 use std::sync::{Arc, LazyLock};
 use tower_service::Service;
-use worker::{Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, console_log, event};
+use worker::{Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event};
 
 static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
 
@@ -34,8 +35,11 @@ fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
 #[event(fetch)]
 async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker::Result<Response> {
     let (store, transport) = connect(&env);
-    request.extensions_mut().insert(Context { store, admin_key: setting(&env, "DAVIT_ADMIN_KEY") });
+    let (current, previous) = (setting(&env, "DAVIT_SECRET_KEY"), setting(&env, "DAVIT_SECRET_KEY_PREVIOUS"));
+    let keyring = Keyring::from_settings(current.as_deref(), previous.as_deref());
+    request.extensions_mut().insert(Context { store, admin_key: setting(&env, "DAVIT_ADMIN_KEY"), keyring });
     let response = ROUTER.clone().call(request).await?;
+    // An event stream goes on after this, on a socket of its own.
     transport.close().await;
     Ok(response)
 }
@@ -43,10 +47,8 @@ async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker
 #[event(scheduled)]
 async fn scheduled(event: ScheduledEvent, env: Env, _: ScheduleContext) {
     let (store, transport) = connect(&env);
-    match store.tick(Moment(event.schedule() as i64)).await {
-        Ok(Some(tick)) if tick.leases_freed > 0 => console_log!("freed {} expired leases", tick.leases_freed),
-        Ok(_) => {}
-        Err(error) => console_error!("the minute tick failed: {error}"),
+    if let Err(error) = crate::tick(&store, Moment(event.schedule() as i64)).await {
+        console_error!("the minute tick failed: {error}");
     }
     transport.close().await;
 }

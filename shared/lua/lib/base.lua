@@ -8,7 +8,8 @@ local FORMAT = 1
 -- Owns what belongs to no tenant: nodes, their jobs, and tasks. No project name can hold `_`.
 local SYSTEM = '_system'
 
-local Record, Queue, Line, Gate, Job, Node, Idempotency, Holder = {}, {}, {}, {}, {}, {}, {}, {}
+local Record, Resource, Job, Event, Idempotency = {}, {}, {}, {}, {}
+local Queue, Line, Gate, Holder, Node = {}, {}, {}, {}, {}
 
 local call = redis.call
 local META = KEYS[1]
@@ -44,7 +45,9 @@ local function refuse(code, message)
 end
 
 local function reply(value)
+  Event.flush()
   Record.flush()
   Queue.announce()
-  return cjson.encode({ ok = value or cjson.null })
+  if value == nil then value = cjson.null end
+  return cjson.encode({ ok = value })
 end

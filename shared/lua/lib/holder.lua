@@ -1,6 +1,6 @@
 -- Writes by the holder of a lease. Each of their scripts takes
 --   lease    {ref, token, generation}
---   changes  {state, status, phase, progress, park}: what the holder has learnt since its last write
+--   changes  {state, status, phase, progress, park, reason}: what the holder has learnt since its last write
 
 -- The record, if the caller still holds its lease.
 function Holder.leased(lease)

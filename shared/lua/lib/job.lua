@@ -53,14 +53,15 @@ end
 
 -- Gives the resource a new generation and the job for it. An unfinished job is superseded.
 -- A resource's newest job is kept for as long as the resource.
-function Job.begin(record, id, action, max_attempts)
+function Job.begin(record, action, request)
   local previous = Record.get(record.job)
   if previous then
     if Job.is_unfinished(previous) then Job.finish(previous, 'superseded') end
     Record.retire(previous.ref)
   end
   record.generation, record.parked, record.error = record.generation + 1, nil, nil
-  local job = Record.create(record.project, 'job', id, {
+  local job = Record.create(record.project, 'job', request.job_id, {
+    immediate = request.immediate or nil,
     resource = { ref = record.ref, kind = record.kind, id = record.id, name = record.name },
     action = action,
     generation = record.generation,
@@ -68,11 +69,11 @@ function Job.begin(record, id, action, max_attempts)
     attempts = 0,
     failures = 0,
     lost_leases = 0,
-    max_attempts = action ~= 'delete' and max_attempts or nil,
+    max_attempts = action ~= 'delete' and request.max_attempts or nil,
   })
-  Record.set_state(job, 'queued')
-  record.job = job.ref
-  Queue.interrupt(record)
+  if request.immediate then Job.finish(job, 'succeeded') else Record.set_state(job, 'queued') end
+  record.job, record.updated_at = job.ref, now
+  Record.save(record)
   return job
 end
 

@@ -2,8 +2,12 @@
 -- and whoever leaves a line wakes the next. So a wake-up is never lost, and costs the same however
 -- long the line is.
 
+function Line.first(name)
+  return Record.get(call('ZRANGE', key('line', name), 0, 0)[1])
+end
+
 function Line.wake_first(name)
-  local first = Record.get(call('ZRANGE', key('line', name), 0, 0)[1])
+  local first = Line.first(name)
   if first then Queue.wake(first) end
   return first ~= nil
 end

@@ -44,7 +44,7 @@ function Node.unlist_room(node)
 end
 
 local function takes_new_work(node)
-  return node.ledger and node.state == 'healthy' and Node.is_open(node)
+  return node.ledger and node.state == 'healthy' and not node.suspect and Node.is_open(node)
 end
 
 function Node.list_room(node)
@@ -126,7 +126,24 @@ function Node.choose(needs, port_count)
   return nil, call('ZCOUNT', room, 0, '+inf') == 0 and 'slots' or 'memory'
 end
 
+-- What the planners of the groups on a node need to know of it.
+function Node.condition(node)
+  if node.forced then return 'removed' end
+  if node.lost then return 'lost' end
+  if node.scheduling == 'draining' or node.desired == 'deleted' then return 'draining' end
+end
+
+function Node.wake_residents(node)
+  for _, ref in ipairs(call('HVALS', key('groups', node.id))) do
+    local record = Record.get(ref)
+    if record then Queue.wake(record) end
+  end
+end
+
 -- Once the last group has left and the node is deleted.
 function Node.erase_keys(node)
-  call('DEL', key('resting_ports', node.id))
+  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'time_outs' }) do
+    call('DEL', key(name, node.id))
+  end
+  if call('HGET', key('leaving'), node.name) == node.id then call('HDEL', key('leaving'), node.name) end
 end

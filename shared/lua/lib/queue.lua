@@ -6,9 +6,11 @@ local FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 30000
 
 local hint_wanted, interrupted = false, {}
 
--- Tasks have a lane of their own, so that neither they nor jobs can crowd the other out.
+-- Tasks and deliveries have lanes of their own, so that none of the three can crowd another out.
+local LANES = { task = 'due:tasks', delivery = 'due:deliveries' }
+
 function Queue.lane(kind)
-  return kind == 'task' and key('due', 'tasks') or key('due')
+  return key(LANES[kind] or 'due')
 end
 
 function Queue.schedule(record, at)

@@ -53,10 +53,12 @@ end
 
 function Record.set_state(record, state)
   if record.state == state then return end
-  if record.state then unindex(record, 'state', record.state) end
+  local previous = record.state
+  if previous then unindex(record, 'state', previous) end
   index(record, 'state', state)
   record.state, record.updated_at = state, now
   Record.save(record)
+  Event.note(record, state, previous)
 end
 
 function Record.set_labels(record, labels)
@@ -99,11 +101,11 @@ end
 function Record.erase(record)
   Record.unlist(record)
   unindex(record, 'state', record.state)
-  call('DEL', Record.key(record))
+  call('DEL', Record.key(record), (Event.resource_stream(record)))
   loaded[record.ref], changed[record.ref] = false, nil
 end
 
--- Groups and allocations are fields of their owner's hash, named `<part>:<id>`.
+-- Groups, allocations and a secret's versions are fields of their owner's hash, named `<part>:<id>`.
 function Record.part(record, part, id)
   local stored = call('HGET', Record.key(record), part .. ':' .. id)
   return stored and cjson.decode(stored) or nil

@@ -1,5 +1,6 @@
 use super::{Detail, Resource};
 use crate::store::{Amounts, Snapshot};
+use crate::time::Timestamp;
 use crate::vocabulary::{Desired, Kind, Scheduling};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -47,6 +48,20 @@ pub struct NodeStatus {
     /// The pinned SSH host key.
     pub host_key: Option<String>,
     pub docker_version: Option<String>,
+    /// The file system that Docker keeps its data on, where that can be read.
+    pub disk: Option<Disk>,
+    /// Since when it has not been reached.
+    pub failing_since: Option<Timestamp>,
+    /// Checks in a row that have failed, and that have passed.
+    pub checks_failed: u32,
+    pub checks_passed: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Disk {
+    pub used_percent: u32,
+    /// MiB.
+    pub free: u64,
 }
 
 impl Detail for Node {

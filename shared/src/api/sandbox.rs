@@ -24,6 +24,8 @@ pub struct SandboxStatus {
     pub image: Option<String>,
     /// The name of its container on the node.
     pub container: Option<String>,
+    /// The version of each secret that its container was made with, by the secret's name.
+    pub secret_versions: std::collections::BTreeMap<String, u64>,
     /// Why it is stopped: `user`, `cancelled` or `exited`.
     pub stop_reason: Option<String>,
     /// How often its container was started again without being asked to.

@@ -1,11 +1,8 @@
 use crate::id::Id;
-use crate::time::{Moment, Timestamp};
+use crate::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::Duration;
 use utoipa::ToSchema;
-
-const CRON_SILENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -23,6 +20,8 @@ pub struct Status {
     pub sandboxes: BTreeMap<String, u64>,
     pub nodes: BTreeMap<String, u64>,
     pub jobs: BTreeMap<String, u64>,
+    pub schedules: BTreeMap<String, u64>,
+    pub deliveries: BTreeMap<String, u64>,
     pub warnings: Vec<Warning>,
 }
 
@@ -44,8 +43,19 @@ pub struct Cron {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Sidecar {
-    pub id: String,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub identity: SidecarIdentity,
     pub seen_at: Timestamp,
+}
+
+/// What a sidecar says of itself.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SidecarIdentity {
+    pub id: String,
+    pub version: String,
+    /// The id of its `DAVIT_SECRET_KEY`.
+    pub secret_key: Option<String>,
 }
 
 /// A maintenance task.
@@ -72,32 +82,4 @@ pub struct Warning {
     pub code: String,
     /// What is wrong, and the fix.
     pub message: String,
-}
-
-impl Status {
-    pub(crate) fn with_warnings(mut self) -> Self {
-        let silence = |since: Timestamp| Moment::from(self.time).since(since.into());
-        let conditions = [
-            (
-                self.sidecars.is_empty(),
-                "no_sidecar",
-                "No sidecar has been seen. Run `davit sidecar` with the same REDIS_URL and DAVIT_PREFIX as the API.",
-            ),
-            (
-                !self.nodes.contains_key("healthy"),
-                "no_healthy_node",
-                "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.",
-            ),
-            (
-                self.cron.last_tick_at.is_some_and(|at| silence(at) > CRON_SILENCE),
-                "cron_silent",
-                "The minute tick has stopped. Check the Worker's cron trigger, or that `davit api` is running.",
-            ),
-        ];
-        let warning = |(holds, code, message): (bool, &str, &str)| {
-            holds.then(|| Warning { code: code.into(), message: message.into() })
-        };
-        self.warnings.extend(conditions.into_iter().filter_map(warning));
-        self
-    }
 }

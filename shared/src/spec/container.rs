@@ -4,12 +4,16 @@ use super::health::HealthSpec;
 use super::port::PortSpec;
 use super::resources::Resources;
 use super::scalar::{checked_string, word};
-use super::{Check, Command, Fields, Image, Invalid, Memory, Port, PortNumber, Shape, Span, Text, UniqueMap};
+use super::{
+    Check, Command, Fields, Image, Invalid, Memory, Port, PortNumber, SecretName, SecretReference, Shape, Span, Text,
+    UniqueMap,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
 
 const MAX_PORTS: usize = 32;
+const MAX_SECRETS: usize = 100;
 const MAX_VARIABLES: usize = 1000;
 const DEFAULT_STOP_TIMEOUT: Span = Span::seconds(10);
 
@@ -84,6 +88,14 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     env: UniqueMap<Text>,
+    /// Variables, each set to the newest value of the stored secret with this name.
+    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    secrets: UniqueMap<SecretName>,
+    /// The stored secret, `user:password`, to pull the image with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub registry_secret: Option<SecretName>,
     /// An absolute path.
     #[serde(skip_serializing_if = "Option::is_none")]
     workdir: Option<Text>,
@@ -110,6 +122,9 @@ pub struct Container {
     pub entrypoint: Option<Vec<String>>,
     pub arguments: Option<Vec<String>>,
     pub env: BTreeMap<String, Text>,
+    /// By variable.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, SecretName>,
     pub workdir: Option<Text>,
     pub user: Option<User>,
     pub ports: Vec<Port>,
@@ -134,6 +149,8 @@ impl ContainerSpec {
             command: fields.take("command"),
             entrypoint: fields.take("entrypoint"),
             env: fields.take_or_default("env"),
+            secrets: fields.take_or_default("secrets"),
+            registry_secret: fields.take("registry_secret"),
             workdir: fields.take("workdir"),
             user: fields.take("user"),
             ports: fields.take_or_default("ports"),
@@ -151,10 +168,18 @@ impl ContainerSpec {
             "env",
             format_args!("the limit is {MAX_VARIABLES} variables"),
         );
-        for name in self.env.0.keys() {
+        invalid.require(
+            self.secrets.0.len() <= MAX_SECRETS,
+            "secrets",
+            format_args!("the limit is {MAX_SECRETS} secrets"),
+        );
+        let variables = self.env.0.keys().map(|name| ("env", name));
+        for (field, name) in variables.chain(self.secrets.0.keys().map(|name| ("secrets", name))) {
+            let path = format!("{field}.{name}");
             if let Err(why) = word(name, 255, "_.-") {
-                invalid.note(&format!("env.{name}"), format_args!("a variable's name {why}"));
+                invalid.note(&path, format_args!("a variable's name {why}"));
             }
+            invalid.require(field == "env" || !self.env.0.contains_key(name), &path, "is also set in `env`");
         }
         let absolute = self.workdir.as_ref().is_none_or(|path| path.as_str().starts_with('/'));
         invalid.require(absolute, "workdir", "must be an absolute path");
@@ -171,6 +196,12 @@ impl ContainerSpec {
         invalid.require_between("stop.timeout", self.stop.timeout, Span::seconds(0), Span::seconds(600));
     }
 
+    pub fn secret_references(&self) -> Vec<SecretReference> {
+        let variables =
+            self.secrets.0.iter().map(|(variable, name)| SecretReference::new(format!("secrets.{variable}"), name));
+        variables.chain(self.registry_secret.iter().map(|name| SecretReference::new("registry_secret", name))).collect()
+    }
+
     /// `None` if there is no image.
     pub fn resolve(&self) -> Option<Container> {
         let argv = |command: &Option<Command>| command.as_ref().map(Command::argv);
@@ -184,6 +215,7 @@ impl ContainerSpec {
             entrypoint,
             arguments,
             env: self.env.0.clone(),
+            secrets: self.secrets.0.clone(),
             workdir: self.workdir.clone(),
             user: self.user.clone(),
             ports: self.ports.iter().copied().map(Port::from).collect(),

@@ -39,6 +39,16 @@ impl<'a> Fields<'a> {
         self.take(name).unwrap_or_default()
     }
 
+    /// Reads a field that is itself a spec, or a part of one.
+    pub fn nested<T>(&mut self, name: &'static str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
+        let raw: Box<RawValue> = self.take(name)?;
+        let mut fields =
+            Fields::parse(raw.get().as_bytes()).map_err(|invalid| self.invalid.absorb(name, invalid)).ok()?;
+        let part = read(&mut fields);
+        self.invalid.absorb(name, fields.finish());
+        Some(part)
+    }
+
     /// Every mistake so far, and the fields that nothing took.
     pub fn finish(mut self) -> Invalid {
         for name in self.unread.keys().take(20) {

@@ -47,6 +47,14 @@ impl Invalid {
         }
     }
 
+    /// Takes over the mistakes of a part, which is at `path`.
+    pub fn absorb(&mut self, path: &str, part: Self) {
+        for error in part.errors {
+            let dot = if error.path.is_empty() { "" } else { "." };
+            self.note(&format!("{path}{dot}{}", error.path), error.message);
+        }
+    }
+
     /// Notes `message` unless `holds`.
     pub fn require(&mut self, holds: bool, path: &str, message: impl fmt::Display) {
         if !holds {
@@ -83,7 +91,9 @@ pub fn unknown_word(what: &str, word: &str, known: &[&str]) -> String {
     let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     match nearest {
         None => format!("unknown {what} `{word}`; none is accepted here"),
-        Some(nearest) if likeness(nearest) >= 0.75 => format!("unknown {what} `{word}`; did you mean `{nearest}`?"),
+        Some(nearest) if likeness(nearest) >= 0.75 || known.len() > 20 => {
+            format!("unknown {what} `{word}`; did you mean `{nearest}`?")
+        }
         Some(nearest) => format!("unknown {what} `{word}`; the nearest is `{nearest}`, of: {}", known.join(", ")),
     }
 }

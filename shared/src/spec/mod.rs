@@ -16,7 +16,10 @@ mod quantity;
 mod resources;
 mod sandbox;
 mod scalar;
+mod schedule;
+mod secret;
 mod text;
+mod webhook;
 
 pub use container::{Container, ContainerSpec, Restart, Stop};
 pub use fields::Fields;
@@ -29,7 +32,10 @@ pub use port::{Port, PortNumber, Protocol};
 pub use quantity::{Cpu, Memory, Span};
 pub use resources::Shape;
 pub use sandbox::SandboxSpec;
+pub use schedule::{Overlap, Run, ScheduleSpec};
+pub use secret::{SecretName, SecretReference, SecretSpec};
 pub use text::{Command, Text, UniqueMap};
+pub use webhook::{EventFilter, EventPattern, Receiver, WebhookSpec};
 
 use crate::vocabulary::Kind;
 
@@ -46,6 +52,21 @@ pub trait Spec: serde::Serialize + Sized {
     fn check(&self, invalid: &mut Invalid);
 
     fn labels(&self) -> &Labels;
+
+    /// The part that a sidecar acts on, where a change to the rest needs none.
+    fn essence(&self) -> Option<String> {
+        None
+    }
+
+    /// The stored secrets that must exist for it to be accepted.
+    fn secret_references(&self) -> Vec<SecretReference> {
+        Vec::new()
+    }
+
+    /// The events that it asks to have delivered.
+    fn subscription(&self) -> Option<EventFilter> {
+        None
+    }
 
     /// Reads and checks a request body, which may carry a `name` beside the spec.
     fn from_request(body: &[u8]) -> Result<(Option<Name>, Self), Invalid> {

@@ -28,10 +28,10 @@ fn check_name(name: &str) -> Result<(), String> {
 
 pub type Labels = UniqueMap<Text>;
 
-pub fn check_labels(labels: &Labels, invalid: &mut Invalid) {
-    invalid.require(labels.0.len() <= MAX_LABELS, "labels", format_args!("the limit is {MAX_LABELS} labels"));
+pub fn check_labels(field: &str, labels: &Labels, invalid: &mut Invalid) {
+    invalid.require(labels.0.len() <= MAX_LABELS, field, format_args!("the limit is {MAX_LABELS} labels"));
     for (key, value) in &labels.0 {
-        let path = format!("labels.{key}");
+        let path = format!("{field}.{key}");
         if let Err(why) = word(key, 63, "-_./") {
             invalid.note(&path, format_args!("a label's key {why}"));
         }

@@ -149,7 +149,7 @@ impl Spec for NodeSpec {
         invalid.require_between("capacity.slots", self.capacity.slots, 1, MAX_SLOTS);
         invalid.require_between("capacity.cpu", self.capacity.cpu, Cpu { millicores: 10 }, MAX_CPU);
         invalid.require_between("capacity.memory", self.capacity.memory, Memory { mib: 8 }, MAX_MEMORY);
-        check_labels(&self.labels, invalid);
+        check_labels("labels", &self.labels, invalid);
     }
 
     fn labels(&self) -> &Labels {

@@ -26,6 +26,20 @@ pub struct Group {
     /// What it was placed by.
     pub region: Option<Name>,
     pub arch: Option<Arch>,
+    /// Of its node, as of the claim.
+    pub condition: Option<Condition>,
+}
+
+/// What is amiss with a node, as far as it concerns the groups on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// What may move should.
+    Draining,
+    /// It has been offline for longer than the grace period.
+    Lost,
+    /// It was forced out, and is not coming back.
+    Removed,
 }
 
 /// One container on one node.
@@ -90,6 +104,12 @@ pub struct Progress {
     pub restarts: u32,
     /// Runs in a row that were short, for the back-off.
     pub short_runs: u32,
+    /// The secrets that its container is made with, by name.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, super::SecretPin>,
+    /// A restart found a newer version of one of them, so it is to be replaced.
+    #[serde(default)]
+    pub has_old_secrets: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,4 +124,6 @@ pub struct Start {
     pub at: Moment,
     /// The generation that asked for it. A restart by policy keeps the one before it.
     pub generation: u64,
+    /// It became ready. That too outlasts a restart by policy.
+    pub succeeded: bool,
 }

@@ -2,7 +2,7 @@
 
 use super::script::script;
 use super::{Allocation, Embedded, Error, FORMAT, Group, Progress, Ref, Snapshot, Store};
-use crate::api::Failure;
+use crate::api::{Failure, SidecarIdentity};
 use crate::id::{Id, random_bytes};
 use crate::time::Moment;
 use crate::vocabulary::{Phase, State};
@@ -24,11 +24,18 @@ pub struct Lease {
     pub generation: u64,
 }
 
+/// A count for each lane of the queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Limits {
+    pub resources: usize,
+    pub tasks: usize,
+    pub deliveries: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct ClaimRequest<'a> {
-    pub sidecar: &'a str,
-    pub resource_limit: usize,
-    pub task_limit: usize,
+    pub sidecar: &'a SidecarIdentity,
+    pub limits: Limits,
     /// The tasks that this sidecar knows. They are due when it first appears.
     pub tasks: &'a [&'a str],
     pub lease: Duration,
@@ -87,6 +94,8 @@ pub struct Changes {
     /// By allocation.
     pub progress: BTreeMap<Id, Embedded<Progress>>,
     pub park: Option<Park>,
+    /// For the event, if the state changes.
+    pub reason: Option<String>,
 }
 
 /// Ends a generation with no attempt having failed, as when its container has exited for good.
@@ -130,9 +139,8 @@ pub enum AfterFailure {
 impl Store {
     pub async fn claim(&self, request: &ClaimRequest<'_>) -> Result<Claimed, Error> {
         let args = json!({
-            "sidecar": request.sidecar,
-            "resource_limit": request.resource_limit,
-            "task_limit": request.task_limit,
+            "sidecar": Embedded(request.sidecar),
+            "limits": request.limits,
             "tasks": request.tasks,
             "lease_ms": request.lease.as_millis(),
             "token": Id::random("lease"),
@@ -189,7 +197,7 @@ impl Store {
         self.run(script!("wake"), json!({"refs": resources})).await
     }
 
-    pub async fn sign_off(&self, sidecar: &str) -> Result<(), Error> {
-        self.run(script!("sign_off"), json!({"sidecar": sidecar})).await
+    pub async fn sign_off(&self, sidecar: &SidecarIdentity) -> Result<(), Error> {
+        self.run(script!("sign_off"), json!({"sidecar": Embedded(sidecar)})).await
     }
 }

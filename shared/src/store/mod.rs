@@ -4,24 +4,34 @@
 //! - `requests`: what the edge does for users.
 //! - `leases`: how a sidecar takes work, and ends it.
 //! - `placement`: reservations on nodes.
-//! - `upkeep`: the minute tick, retention and status.
+//! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
+//! - `upkeep`: the minute tick, and retention.
 
 mod allocation;
+mod events;
 mod leases;
+mod nodes;
 mod placement;
 mod record;
 mod requests;
+mod schedules;
 mod script;
+mod secrets;
+mod status;
 mod transport;
 mod upkeep;
 
-pub use allocation::{Allocation, Exit, Group, NodeName, Progress, Stage, Start};
+pub use allocation::{Allocation, Condition, Exit, Group, NodeName, Progress, Stage, Start};
+pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Outcome, Park, Standing,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park, Standing,
 };
-pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, Offer, Placement};
-pub use record::{Amounts, Embedded, FORMAT, JobRecord, Ledger, Project, Record, Ref, Snapshot};
+pub use nodes::{Resident, Sighting};
+pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement};
+pub use record::{Amounts, Embedded, FORMAT, JobRecord, Ledger, Project, Record, Ref, RunRecord, Snapshot};
 pub use requests::{Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
+pub use schedules::{DueSchedules, Firing, Timer};
+pub use secrets::{FoundSecret, SecretPin, SecretVersion, StaleSeal, StaleSeals};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 
@@ -99,6 +109,8 @@ impl Error {
 pub struct Refusal {
     pub code: Refused,
     pub message: String,
+    /// The field at fault, if one is.
+    pub path: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
@@ -113,6 +125,9 @@ pub enum Refused {
     NotCancellable,
     NotRetryable,
     NewerFormat,
+    SecretMissing,
+    LimitReached,
+    Overlap,
     LeaseLost,
     Interrupted,
 }

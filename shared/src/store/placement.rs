@@ -59,6 +59,8 @@ pub enum Lacking {
     Memory,
     Cpu,
     Ports,
+    /// There is room, but others of the same shape have waited longer.
+    Turn,
     NodeOffline,
     NodeClosed,
 }
@@ -81,6 +83,7 @@ impl NoRoom {
             Lacking::Memory => format!("{} of free memory on {place}", Memory { mib }),
             Lacking::Cpu => format!("{} of free cpu on {place}", Cpu { millicores }),
             Lacking::Ports => format!("free host ports on {place}"),
+            Lacking::Turn => format!("a free slot on {place}, after those that have waited longer"),
             Lacking::NodeOffline => format!("{place}, which is offline"),
             Lacking::NodeClosed => format!("{place}, which is closed to new work"),
         }
@@ -95,6 +98,16 @@ pub struct Offer {
     pub arch: Arch,
     /// Where it publishes ports.
     pub address: IpAddr,
+}
+
+/// What a look at a node found.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct NodeReport {
+    /// If it was reached.
+    pub offer: Option<Offer>,
+    pub error: Option<Failure>,
+    /// Its groups are to be given up on.
+    pub lost: bool,
 }
 
 impl Store {
@@ -119,15 +132,18 @@ impl Store {
         self.run(script!("forget"), json!({"lease": lease, "changes": changes, "allocation": allocation})).await
     }
 
+    /// Forgets an allocation on a lost node. Its container is removed if the node returns.
+    pub async fn abandon(&self, lease: &Lease, changes: &Changes, allocation: &Id) -> Result<(), Error> {
+        self.run(
+            script!("forget"),
+            json!({"lease": lease, "changes": changes, "allocation": allocation, "abandon": true}),
+        )
+        .await
+    }
+
     /// Under a lease on the node. Answers with how many groups are on it.
-    pub async fn report_node(
-        &self,
-        lease: &Lease,
-        changes: &Changes,
-        offer: Option<&Offer>,
-        error: Option<&Failure>,
-    ) -> Result<u32, Error> {
-        self.run(script!("report_node"), json!({"lease": lease, "changes": changes, "offer": offer, "error": error}))
+    pub async fn report_node(&self, lease: &Lease, changes: &Changes, report: &NodeReport) -> Result<u32, Error> {
+        self.run(script!("report_node"), super::requests::merged(report, json!({"lease": lease, "changes": changes})))
             .await
     }
 }

@@ -23,6 +23,10 @@ impl Project {
     pub fn system() -> Self {
         Self("_system".into())
     }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
 impl Default for Project {
@@ -37,8 +41,8 @@ impl Default for Project {
 pub struct Ref(String);
 
 impl Ref {
-    pub fn node(id: &Id) -> Self {
-        Self(format!("{}:{}:{id}", Project::system().0, Kind::Node))
+    pub fn system(kind: &Kind, id: &str) -> Self {
+        Self(format!("{}:{kind}:{id}", Project::system().0))
     }
 
     pub fn kind(&self) -> Kind {
@@ -85,6 +89,35 @@ pub struct Record {
     pub scheduling: Option<Scheduling>,
     /// Nodes only, once they have joined.
     pub ledger: Option<Ledger>,
+    /// Nodes only: calls to it kept timing out, so it takes no new work until then.
+    pub skipped_until: Option<Moment>,
+    pub secret: Option<SecretRecord>,
+    pub schedule: Option<ScheduleRecord>,
+    /// Deliveries only: whose webhook it is for, and when its day of retries began.
+    pub resource: Option<crate::api::ResourceName>,
+    pub tried_since: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+pub struct SecretRecord {
+    pub version: u64,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct ScheduleRecord {
+    pub next_at: Option<Moment>,
+    #[serde(default)]
+    pub runs: Vec<RunRecord>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct RunRecord {
+    pub at: Moment,
+    pub due_at: Option<Moment>,
+    pub outcome: String,
+    pub reason: Option<String>,
+    pub sandbox: Option<String>,
+    pub job: Option<Id>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -3,7 +3,9 @@
 use super::script::script;
 use super::{Error, JobRecord, Project, Snapshot, Store};
 use crate::id::Id;
-use crate::spec::{Labels, Spec};
+use crate::keyring::Sealed;
+use crate::spec::{EventFilter, Labels, SecretReference, Spec};
+use crate::time::Moment;
 use crate::vocabulary::{Kind, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -18,12 +20,19 @@ pub const DEFAULT_ATTEMPTS: u32 = 3;
 pub struct Caller {
     pub project: Project,
     pub operator: bool,
+    /// How events name it.
+    pub actor: String,
 }
 
 impl Caller {
     /// The holder of `DAVIT_ADMIN_KEY`.
     pub fn admin() -> Self {
-        Self { project: Project::default(), operator: true }
+        Self { project: Project::default(), operator: true, actor: "admin".into() }
+    }
+
+    /// A sidecar, reading a project's records.
+    pub fn system(project: Project) -> Self {
+        Self { project, operator: true, actor: "system".into() }
     }
 
     /// Where this caller's records of a kind are kept.
@@ -33,7 +42,7 @@ impl Caller {
         own.into_iter().chain(system).collect()
     }
 
-    fn project(&self, kind: &Kind) -> Project {
+    pub(super) fn project(&self, kind: &Kind) -> Project {
         self.projects(kind).into_iter().next().unwrap_or_else(|| self.project.clone())
     }
 }
@@ -49,6 +58,9 @@ pub enum Verb {
     Start,
     Restart,
     Delete,
+    Cordon,
+    Uncordon,
+    Drain,
 }
 
 /// One change to one resource.
@@ -59,31 +71,86 @@ pub struct Request {
     target: String,
     id: Id,
     spec: Option<String>,
+    essence: Option<String>,
     labels: Labels,
+    secrets: Vec<SecretReference>,
+    subscription: Option<EventFilter>,
+    /// A node is removed whatever is on it.
+    pub force: bool,
+    /// A secret's value.
+    pub sealed: Option<Sealed>,
+    /// When a schedule is next due.
+    pub next_at: Option<Moment>,
 }
 
 impl Request {
     pub fn new(kind: Kind, verb: Verb, id_or_name: &str) -> Self {
-        let id = Id::random(kind.id_prefix());
-        Self { kind, verb, target: id_or_name.to_owned(), id, spec: None, labels: Labels::default() }
+        Self {
+            id: Id::random(kind.id_prefix()),
+            kind,
+            verb,
+            target: id_or_name.to_owned(),
+            spec: None,
+            essence: None,
+            labels: Labels::default(),
+            secrets: Vec::new(),
+            subscription: None,
+            force: false,
+            sealed: None,
+            next_at: None,
+        }
     }
 
     /// A post or a put. With no name, the resource is named after its id.
     pub fn with_spec<S: Spec>(verb: Verb, id_or_name: Option<&str>, spec: &S) -> Self {
         let request = Self::new(S::KIND, verb, "");
-        let target = id_or_name.map_or_else(|| request.id.to_name(), str::to_owned);
-        Self { target, spec: Some(spec.canonical()), labels: spec.labels().clone(), ..request }
+        Self {
+            target: id_or_name.map_or_else(|| request.id.to_name(), str::to_owned),
+            spec: Some(spec.canonical()),
+            essence: spec.essence(),
+            labels: spec.labels().clone(),
+            secrets: spec.secret_references(),
+            subscription: spec.subscription(),
+            ..request
+        }
     }
 
-    /// What the resource reads as until a sidecar looks at it.
-    fn first_state(&self) -> State {
-        match (self.verb, &self.kind) {
-            (Verb::Delete, _) => State::Deleting,
-            (_, Kind::Node) => State::Joining,
-            (Verb::Stop, _) => State::Stopping,
-            (Verb::Restart, _) => State::Starting,
-            (Verb::Post | Verb::Put | Verb::Start, _) => State::Pending,
-        }
+    /// What a repeat of this request must match, beside its route.
+    pub fn content(&self) -> String {
+        let name = Some(self.target.as_str()).filter(|name| self.verb == Verb::Post && *name != self.id.to_name());
+        json!([name, self.spec, self.force, self.sealed.as_ref().map(|sealed| &sealed.digest)]).to_string()
+    }
+
+    /// What the resource reads as until a sidecar looks at it. `None` if it stays as it is.
+    fn first_state(&self) -> Option<State> {
+        Some(match self.verb {
+            Verb::Cordon | Verb::Uncordon | Verb::Drain => return None,
+            Verb::Delete if self.kind.is_immediate() => State::Deleted,
+            Verb::Stop if self.kind.is_immediate() => State::Paused,
+            _ if self.kind.is_immediate() => State::Active,
+            Verb::Delete => State::Deleting,
+            _ if self.kind == Kind::Node => State::Joining,
+            Verb::Stop => State::Stopping,
+            Verb::Restart => State::Starting,
+            Verb::Post | Verb::Put | Verb::Start => State::Pending,
+        })
+    }
+
+    pub(super) fn submission(
+        &self,
+        caller: &Caller,
+        options: &WriteOptions,
+        dry_run: bool,
+    ) -> impl Serialize + use<'_> {
+        let rest = json!({
+            "project": caller.project(&self.kind),
+            "operator": caller.operator,
+            "state": self.first_state(),
+            "immediate": self.kind.is_immediate() || matches!(self.verb, Verb::Cordon | Verb::Uncordon),
+            "job_id": Id::random(Kind::Job.id_prefix()),
+            "dry_run": dry_run,
+        });
+        merged(self, merged(options.args(caller), rest))
     }
 }
 
@@ -99,7 +166,7 @@ pub struct WriteOptions {
 }
 
 impl WriteOptions {
-    fn args(&self, caller: &Caller) -> serde_json::Value {
+    pub(super) fn args(&self, caller: &Caller) -> serde_json::Value {
         let idempotency = (self.idempotency.as_ref())
             .map(|(key, fingerprint)| json!({"project": caller.project, "key": key, "fingerprint": fingerprint}));
         json!({
@@ -107,6 +174,7 @@ impl WriteOptions {
             "if_match": self.if_match,
             "max_attempts": self.max_attempts.unwrap_or(DEFAULT_ATTEMPTS),
             "watch": self.watch,
+            "actor": caller.actor,
         })
     }
 }
@@ -130,7 +198,7 @@ pub struct Written {
 pub struct Filter {
     pub state: Option<State>,
     pub labels: BTreeMap<String, String>,
-    /// Jobs only.
+    /// Jobs and deliveries only.
     pub resource: Option<Id>,
     pub before: Option<u64>,
     pub limit: u32,
@@ -156,20 +224,21 @@ struct JobAndResource {
 }
 
 #[derive(Serialize)]
-struct Merged<A, B> {
+pub(super) struct Merged<A, B> {
     #[serde(flatten)]
     first: A,
     #[serde(flatten)]
     second: B,
 }
 
-fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
+/// The fields of both, as one object.
+pub(super) fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
     Merged { first, second }
 }
 
 impl Store {
     pub async fn submit(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Written, Error> {
-        self.run(script!("submit"), submission(caller, request, options, false)).await
+        self.run(script!("submit"), request.submission(caller, options, false)).await
     }
 
     /// What [`Self::submit`] would do.
@@ -178,7 +247,7 @@ impl Store {
         struct Planned {
             change: Change,
         }
-        let planned: Planned = self.run(script!("submit"), submission(caller, request, options, true)).await?;
+        let planned: Planned = self.run(script!("submit"), request.submission(caller, options, true)).await?;
         Ok(planned.change)
     }
 
@@ -220,16 +289,6 @@ impl Store {
     pub async fn retry(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {
         self.run(script!("retry"), job_request(caller, job, options)).await
     }
-}
-
-fn submission(caller: &Caller, request: &Request, options: &WriteOptions, dry_run: bool) -> impl Serialize {
-    let rest = json!({
-        "project": caller.project(&request.kind),
-        "state": request.first_state(),
-        "job_id": Id::random(Kind::Job.id_prefix()),
-        "dry_run": dry_run,
-    });
-    merged(request, merged(options.args(caller), rest))
 }
 
 fn job_request(caller: &Caller, job: &str, options: &WriteOptions) -> impl Serialize {

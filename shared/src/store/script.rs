@@ -16,6 +16,8 @@ const LIBRARY: &str = concat!(
     include_str!("../../lua/lib/idempotency.lua"),
     include_str!("../../lua/lib/node.lua"),
     include_str!("../../lua/lib/holder.lua"),
+    include_str!("../../lua/lib/event.lua"),
+    include_str!("../../lua/lib/resource.lua"),
 );
 
 pub struct Script {

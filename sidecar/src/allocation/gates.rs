@@ -20,7 +20,7 @@ pub fn of(op: Op, allocation: &Allocation) -> (Gate, String) {
     match op {
         Op::Pull | Op::Create | Op::Start | Op::Restart => gate(allocation, "start", STARTS, "its turn to start"),
         Op::Probe(_) | Op::CallUnhealthy => gate(allocation, "probe", PROBES, "its turn to be probed"),
-        Op::Stop | Op::Remove => gate(allocation, "stop", STOPS, "its turn to stop"),
+        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => gate(allocation, "stop", STOPS, "its turn to stop"),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use davit_shared::api::{CheckResult, CheckStatus, Failure};
 use davit_shared::spec::Span;
-use davit_shared::store::{Allocation, Exit, Progress, Stage};
+use davit_shared::store::{Allocation, Exit, Progress, Stage, Start};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{ExitCause, Phase};
 use std::time::Duration;
@@ -22,7 +22,6 @@ pub enum Goal {
     /// The container exists, started or not.
     Created,
     Running,
-    Stopped,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +36,11 @@ pub enum Op {
     /// Stop waiting for a restarted container to pass its checks, and call it unhealthy.
     CallUnhealthy,
     Stop,
+    /// Stop it again if something else has started it.
+    KeepStopped,
     Remove,
+    /// Forget it without removing it, since its node is lost.
+    Abandon,
 }
 
 /// What the present holder has seen of an allocation.
@@ -46,6 +49,9 @@ pub struct Looks {
     pub probes: u32,
     /// Its container is gone from the node, though we did not remove it.
     pub missing: bool,
+    pub seen_stopped: bool,
+    /// A call failed, and the node is to blame.
+    pub node_failed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -68,8 +74,6 @@ pub fn next(goal: Goal, allocation: &Allocation, looks: Looks, now: Moment) -> N
     match (goal, progress.stage) {
         (_, Stage::Removing) => Next::Act(Op::Remove),
         (_, Stage::Stopping) => Next::Act(Op::Stop),
-        (Goal::Stopped, Stage::Stopped) => Next::Reached,
-        (Goal::Stopped, _) => Next::Act(Op::Stop),
         _ if looks.missing => Next::Missing,
         (_, Stage::Placed) => Next::Act(Op::Pull),
         (_, Stage::Creating) => Next::Act(Op::Create),
@@ -118,8 +122,13 @@ pub fn probed(progress: &mut Progress, mut results: Vec<CheckResult>, port_is_op
     };
     progress.checks = results;
     if passes {
-        (progress.stage, progress.used) = (Stage::Running, true);
+        call_running(progress);
     }
+}
+
+fn call_running(progress: &mut Progress) {
+    (progress.stage, progress.used) = (Stage::Running, true);
+    progress.start = progress.start.map(|start| Start { succeeded: true, ..start });
 }
 
 pub fn exited(progress: &mut Progress, exit: Exit, run_mark: Option<String>) {
@@ -130,7 +139,7 @@ pub fn exited(progress: &mut Progress, exit: Exit, run_mark: Option<String>) {
 }
 
 pub fn call_unhealthy(allocation: &mut Allocation) {
-    allocation.progress.stage = Stage::Running;
+    call_running(&mut allocation.progress);
     for (check, result) in allocation.spec.checks.iter().zip(&mut allocation.progress.checks) {
         if result.status == CheckStatus::Failing {
             result.failures = check.threshold;
@@ -166,6 +175,7 @@ pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {
             "oom_killed",
             format!("the container was killed for using more than {} of memory", allocation.spec.memory_limit),
         ),
+        ExitCause::NodeRestarted => ("container_exited", "the container ended when its node restarted".to_owned()),
         _ => ("container_exited", format!("the container exited with code {}", exit.code)),
     };
     Failure { exit_code: Some(exit.code), ..Failure::new(Phase::Health, code, message) }

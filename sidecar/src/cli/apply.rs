@@ -7,6 +7,7 @@ use super::{follow, output};
 use anyhow::{Context, Result, bail};
 use davit_shared::api::{Plan, Resource};
 use davit_shared::store::Change;
+use davit_shared::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -54,14 +55,16 @@ pub fn request(client: &Client, document: &Document) -> RequestBuilder {
         Some(name) => client.request(Method::PUT, &[&collection, name.as_str()]),
         None => client.request(Method::POST, &[&collection]),
     };
-    request.header("content-type", "application/json").body(document.spec.clone())
+    request.header("content-type", "application/json").body(document.body.clone())
 }
 
 pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: &Patience) -> Result<()> {
-    let documents = read_all(files)?;
+    let mut documents = read_all(files)?;
     if dry_run {
         return plan(client, &documents).await;
     }
+    // Other specs are refused if a secret that they name is not there yet.
+    documents.sort_by_key(|document| document.kind != Kind::Secret);
     let mut stored = Vec::new();
     for document in &documents {
         let resource: Resource = client.send(request(client, document)).await.with_context(|| title(document))?;

@@ -55,6 +55,9 @@ pub enum Process {
         /// Do one batch of jobs and one pass of each task, then exit
         #[arg(long)]
         once: bool,
+        /// Serve /healthz and Prometheus /metrics on this address
+        #[arg(long)]
+        listen: Option<String>,
     },
 }
 
@@ -72,13 +75,13 @@ pub enum Verb {
     },
     /// List sandboxes
     Ps(Filter),
-    /// Show a sandbox, node or job
+    /// Show a resource, job or delivery
     Get {
         /// An id, a sandbox's name, `KIND NAME` or `KIND/NAME`
         #[arg(required = true)]
         what: Vec<String>,
     },
-    /// Delete sandboxes or nodes
+    /// Delete resources
     Rm {
         /// Ids, sandboxes' names, `KIND NAME…` or `KIND/NAME`
         #[arg(required = true)]
@@ -92,12 +95,23 @@ pub enum Verb {
     Start(Named),
     /// Restart sandboxes, keeping their files and ports
     Restart(Named),
-    /// Add, list and remove nodes
+    /// Add, list, drain and remove nodes
     #[command(subcommand)]
     Node(NodeVerb),
     /// List, cancel and retry jobs
     #[command(subcommand)]
     Job(JobVerb),
+    /// Store, list and delete secrets
+    #[command(subcommand)]
+    Secret(SecretVerb),
+    /// List webhooks and their deliveries, and send one again
+    #[command(subcommand)]
+    Webhook(WebhookVerb),
+    /// List, pause, resume and run schedules
+    #[command(subcommand)]
+    Schedule(ScheduleVerb),
+    /// Show what has happened
+    Events(EventOptions),
     /// Show sidecars, the queue, counts and warnings
     Status,
 }
@@ -108,14 +122,80 @@ pub enum NodeVerb {
     Add(Box<AddNode>),
     /// List nodes
     Ls(Filter),
-    /// Remove nodes, once no sandbox is on them
+    /// Close nodes to new work
+    Cordon(Named),
+    /// Open nodes to new work again
+    Uncordon(Named),
+    /// Close nodes, move what has `reschedule`, and wait until they are empty
+    Drain(Named),
+    /// Drain nodes, then remove them
+    Rm {
+        #[command(flatten)]
+        named: Named,
+        /// Give up on their sandboxes, as for a machine that is gone for good
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum SecretVerb {
+    /// Store standard input as a secret's newest value
+    Set { name: String },
+    /// List secrets
+    Ls(Filter),
+    /// Delete secrets, with all their versions
     Rm(Named),
+}
+
+#[derive(Subcommand)]
+pub enum WebhookVerb {
+    /// List the project's webhooks
+    Ls(Filter),
+    /// List the newest deliveries
+    Deliveries(RecentFilter),
+    /// Send a delivery again
+    Replay { id: String },
+    /// Delete webhooks
+    Rm(Named),
+}
+
+#[derive(Subcommand)]
+pub enum ScheduleVerb {
+    /// List schedules, with their next and last runs
+    Ls(Filter),
+    /// Stop schedules from firing
+    Pause(Named),
+    /// Let schedules fire again
+    Resume(Named),
+    /// Run schedules now
+    Run(Named),
+    /// Delete schedules
+    Rm(Named),
+}
+
+#[derive(Args)]
+pub struct EventOptions {
+    /// Only this resource's: an id, a sandbox's name, or KIND/NAME
+    pub resource: Option<String>,
+    /// Keep printing events as they happen
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Such as `sandbox.failed` or `node.*`; may be repeated
+    #[arg(long)]
+    pub r#type: Vec<String>,
+    /// Only those of resources with this label; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    pub label: Vec<String>,
+    /// How many past events to show
+    #[arg(long, default_value_t = 50)]
+    pub limit: usize,
 }
 
 #[derive(Subcommand)]
 pub enum JobVerb {
     /// List the newest jobs
-    Ls(JobFilter),
+    Ls(RecentFilter),
     /// Cancel an unfinished job
     Cancel { id: String },
     /// Run a failed or cancelled job again
@@ -163,12 +243,12 @@ pub struct Filter {
 }
 
 #[derive(Args, Default)]
-pub struct JobFilter {
+pub struct RecentFilter {
     /// Only those in this state
     #[arg(long)]
     pub state: Option<String>,
-    /// Only those of the resource with this id
-    #[arg(long, value_name = "ID")]
+    /// Only those of this resource: an id, a sandbox's name, or KIND/NAME
+    #[arg(long)]
     pub resource: Option<String>,
     /// How many, up to 200 [default: 50]
     #[arg(long)]

@@ -67,6 +67,10 @@ async fn follow(client: &Client, mut job: Job, deadline: Instant) -> Result<(Job
 fn summary(resource: &Value) -> Result<String> {
     let Resource { kind, name, state, .. } = Resource::deserialize(resource)?;
     let mut summary = format!("{kind}/{name} is {state}");
+    if let Some(scheduling) = resource["scheduling"].as_str().filter(|word| *word != "open" && state != State::Deleted)
+    {
+        summary += &format!(" and {scheduling}");
+    }
     if kind == Kind::Sandbox && state == State::Ready {
         let status = Sandbox::deserialize(resource)?.status;
         summary += &format!(" on node {}", output::or_dash(status.node));

@@ -1,7 +1,9 @@
 //! Manifests: specs with a `kind` and a `name`, in YAML or JSON.
 
 use super::yaml::{self, Content, Mistake, Node};
-use davit_shared::spec::{Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, Spec, unknown_word};
+use davit_shared::spec::{
+    Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec, WebhookSpec, unknown_word,
+};
 use davit_shared::vocabulary::Kind;
 use serde_json::Value;
 use std::fs::File;
@@ -9,15 +11,16 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
-const KINDS: &[&str] = &["sandbox", "node"];
+const KINDS: &[&str] = &["sandbox", "node", "secret", "webhook", "schedule"];
 
-#[derive(Debug, PartialEq)]
 pub struct Document {
     pub kind: Kind,
     /// Only a sandbox may go without.
     pub name: Option<Name>,
-    /// Canonical JSON.
+    /// Canonical JSON, to show. It has no secret's value.
     pub spec: String,
+    /// As it was written, to send.
+    pub body: Vec<u8>,
 }
 
 /// The documents in a file, or every mistake in it, each as `file:line:column: what`.
@@ -78,16 +81,20 @@ fn document(node: &Node) -> Result<Document, Invalid> {
         return Err(Invalid::at("", "the limit for one document is 1 MiB"));
     }
     match Kind::from(kind.to_lowercase()) {
-        Kind::Sandbox => of_kind::<SandboxSpec>(&body),
-        Kind::Node => of_kind::<NodeSpec>(&body),
+        Kind::Sandbox => of_kind::<SandboxSpec>(body),
+        Kind::Node => of_kind::<NodeSpec>(body),
+        Kind::Secret => of_kind::<SecretSpec>(body),
+        Kind::Webhook => of_kind::<WebhookSpec>(body),
+        Kind::Schedule => of_kind::<ScheduleSpec>(body),
+
         _ => Err(Invalid::at("kind", unknown_word("kind", &kind, KINDS))),
     }
 }
 
-pub fn of_kind<S: Spec>(body: &[u8]) -> Result<Document, Invalid> {
-    let (name, spec) = S::from_request(body)?;
+pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
+    let (name, spec) = S::from_request(&body)?;
     if name.is_none() && S::KIND != Kind::Sandbox {
         return Err(Invalid::at("name", "is required"));
     }
-    Ok(Document { kind: S::KIND, name, spec: spec.canonical() })
+    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body })
 }

@@ -1,12 +1,11 @@
-//! `davit node`.
+//! `davit node add`.
 
-use super::args::{AddNode, Named};
+use super::args::AddNode;
 use super::client::Client;
-use super::output::{self, age, or_dash};
-use super::{apply, follow, manifest, resources};
+use super::{apply, follow, manifest};
 use anyhow::{Context, Result};
-use davit_shared::api::{Node, Resource};
-use davit_shared::spec::{Memory, NodeSpec};
+use davit_shared::api::Resource;
+use davit_shared::spec::NodeSpec;
 use davit_shared::vocabulary::State;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
@@ -37,7 +36,7 @@ pub async fn add(client: &Client, add: AddNode) -> Result<()> {
         "capacity": {"slots": add.slots, "cpu": add.cpu, "memory": add.memory},
         "labels": add.label.iter().map(label).collect::<Result<Map<_, _>>>()?,
     });
-    let document = manifest::of_kind::<NodeSpec>(body.to_string().as_bytes())?;
+    let document = manifest::of_kind::<NodeSpec>(body.to_string().into())?;
     let node: Resource = client.send(apply::request(client, &document)).await?;
     let mut job = node.job.context("the answer has no job")?;
     // The same spec makes no new job, but whoever adds a node again wants it tried again.
@@ -45,31 +44,6 @@ pub async fn add(client: &Client, add: AddNode) -> Result<()> {
         job = client.send(client.request(Method::POST, &["jobs", job.id.as_str(), "retry"])).await?;
     }
     follow::jobs(client, vec![job], &add.patience).await
-}
-
-pub async fn remove(client: &Client, named: &Named) -> Result<()> {
-    let delete = |name: &String| client.request(Method::DELETE, &["nodes", name]);
-    resources::write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
-}
-
-pub fn table(nodes: Vec<Node>) -> Result<()> {
-    let row = |Node { resource, detail, .. }| {
-        let (used, all) = (detail.allocated, detail.capacity);
-        [
-            resource.name.clone(),
-            resource.state.to_string(),
-            detail.scheduling.to_string(),
-            or_dash(detail.region),
-            or_dash(detail.arch),
-            format!("{}/{}", used.slots, all.slots),
-            format!("{}/{}", used.cpu, all.cpu),
-            format!("{}/{}", Memory { mib: used.memory }, Memory { mib: all.memory }),
-            age(resource.created_at),
-            resources::trouble(&resource),
-        ]
-    };
-    let header = ["NAME", "STATE", "SCHEDULING", "REGION", "ARCH", "SLOTS", "CPU", "MEMORY", "AGE", "NOTE"];
-    output::table(Some(header), nodes.into_iter().map(row))
 }
 
 #[cfg(test)]

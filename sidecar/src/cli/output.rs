@@ -39,7 +39,7 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// In its largest unit.
 pub fn age(time: Timestamp) -> String {
-    let seconds = Moment(jiff::Timestamp::now().as_millisecond()).since(time.into()).as_secs();
+    let seconds = Moment::now().since(time.into()).as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);
     Span::seconds(seconds / unit * unit).to_string()
 }

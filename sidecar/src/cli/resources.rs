@@ -1,18 +1,17 @@
 //! Listing, showing and acting on resources and jobs.
 
-use super::args::{Filter, JobFilter, Named, Patience};
+use super::args::{Filter, Named, Patience, RecentFilter};
 use super::client::Client;
-use super::output::{self, age, or_dash};
-use super::{follow, node};
+use super::{follow, output, tables};
 use anyhow::{Context, Result, bail};
-use davit_shared::api::{Job, Page, Resource, Sandbox};
+use davit_shared::api::{Job, Page, Resource};
 use davit_shared::spec::unknown_word;
 use davit_shared::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-const KINDS: [Kind; 3] = [Kind::Sandbox, Kind::Node, Kind::Job];
+const KINDS: [Kind; 7] =
+    [Kind::Sandbox, Kind::Node, Kind::Secret, Kind::Webhook, Kind::Schedule, Kind::Job, Kind::Delivery];
 
 fn kind_called(word: &str) -> Option<Kind> {
     KINDS.into_iter().find(|kind| word == kind.as_str() || word == kind.plural())
@@ -28,20 +27,15 @@ fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
     };
     let mut targets = Vec::new();
     for word in names {
-        let by_id = || KINDS.into_iter().find(|kind| word.starts_with(&format!("{}_", kind.id_prefix())));
         targets.push(match word.split_once('/') {
             Some((kind, name)) => (
                 kind_called(kind).with_context(|| unknown_word("kind", kind, &KINDS.each_ref().map(Kind::as_str)))?,
                 name,
             ),
-            None => (by_id().unwrap_or_else(|| default.clone()), word.as_str()),
+            None => (Kind::of_id(word).unwrap_or_else(|| default.clone()), word.as_str()),
         });
     }
     Ok(targets)
-}
-
-pub fn typed<T: DeserializeOwned>(items: Vec<Value>) -> Result<Vec<T>> {
-    Ok(serde_json::from_value(items.into())?)
 }
 
 pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
@@ -56,58 +50,27 @@ pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
             break;
         }
     }
-    match kind {
-        _ if client.json => output::json(&items),
-        Kind::Node => node::table(typed(items)?),
-        _ => sandbox_table(typed(items)?),
-    }
+    if client.json { output::json(&items) } else { tables::print(kind, items) }
 }
 
-/// What stands in a resource's way, on one line.
-pub fn trouble(resource: &Resource) -> String {
-    let waiting = resource.waiting_for.as_ref().map(|reason| format!("waiting for {reason}"));
-    let text = resource.error.as_ref().map(|error| error.message.clone()).or(waiting).unwrap_or_default();
-    text.lines().next().unwrap_or_default().to_owned()
-}
-
-fn sandbox_table(sandboxes: Vec<Sandbox>) -> Result<()> {
-    let row = |Sandbox { resource, status }| {
-        let ports: Vec<_> =
-            status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
-        let image = status.image.or_else(|| Some(resource.spec["image"].as_str()?.to_owned()));
-        let (state, note) = (resource.state.to_string(), trouble(&resource));
-        [
-            resource.name,
-            state,
-            or_dash(status.node),
-            or_dash(image),
-            or_dash(Some(ports.join(" "))),
-            age(resource.created_at),
-            note,
-        ]
+/// The newest jobs or deliveries.
+pub async fn list_recent(client: &Client, kind: &Kind, filter: &RecentFilter) -> Result<()> {
+    let owner = match &filter.resource {
+        Some(word) => {
+            let (kind, name) = targets(std::slice::from_ref(word))?.remove(0);
+            Some(client.send::<Resource>(client.get(&[&kind.plural(), name])).await?.id.to_string())
+        }
+        None => None,
     };
-    output::table(Some(["NAME", "STATE", "NODE", "IMAGE", "PORTS", "AGE", "NOTE"]), sandboxes.into_iter().map(row))
-}
-
-pub async fn list_jobs(client: &Client, filter: &JobFilter) -> Result<()> {
-    let narrowed = [("state", &filter.state), ("resource", &filter.resource)];
+    let narrowed = [("state", &filter.state), ("resource", &owner)];
     let page: Page<Value> =
-        client.send(client.get(&["jobs"]).query(&narrowed).query(&[("limit", filter.limit)])).await?;
-    if client.json {
-        return output::json(&page.items);
-    }
-    let row = |job: Job| {
-        let resource = format!("{}/{}", job.resource.kind, job.resource.name);
-        let (action, state, code) = (job.action.to_string(), job.state.to_string(), job.error.map(|error| error.code));
-        [job.id.to_string(), action, resource, state, or_dash(job.phase), age(job.created_at), code.unwrap_or_default()]
-    };
-    let header = ["ID", "ACTION", "RESOURCE", "STATE", "PHASE", "AGE", "ERROR"];
-    output::table(Some(header), typed(page.items)?.into_iter().map(row))
+        client.send(client.get(&[&kind.plural()]).query(&narrowed).query(&[("limit", filter.limit)])).await?;
+    if client.json { output::json(&page.items) } else { tables::print(kind, page.items) }
 }
 
 pub async fn get(client: &Client, words: &[String]) -> Result<()> {
     match KINDS.into_iter().find(|kind| words == [kind.plural()]) {
-        Some(Kind::Job) => return list_jobs(client, &JobFilter::default()).await,
+        Some(kind @ (Kind::Job | Kind::Delivery)) => return list_recent(client, &kind, &RecentFilter::default()).await,
         Some(kind) => return list(client, &kind, &Filter::default()).await,
         None => {}
     }
@@ -161,6 +124,17 @@ pub async fn remove(client: &Client, words: &[String], patience: &Patience) -> R
 pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> Result<()> {
     let post = |name: &String| client.request(Method::POST, &[&kind.plural(), name, action]);
     write_all(client, named.names.iter().map(post).collect(), &named.patience).await
+}
+
+pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bool) -> Result<()> {
+    let force = [("force", force.then_some(true))];
+    let delete = |name: &String| client.request(Method::DELETE, &[&kind.plural(), name]).query(&force);
+    write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
+}
+
+pub async fn replay(client: &Client, id: &str) -> Result<()> {
+    let delivery: Value = client.send(client.request(Method::POST, &["deliveries", id, "replay"])).await?;
+    if client.json { output::json(&delivery) } else { output::line(&format!("delivery/{id} is queued again")) }
 }
 
 pub async fn cancel_job(client: &Client, id: &str) -> Result<()> {

@@ -36,7 +36,7 @@ pub async fn show(client: &Client) -> Result<()> {
     let queue = &status.queue;
     let rows = [
         ("Version", status.version.clone()),
-        ("Sidecars", listed(status.sidecars.iter().map(|sidecar| sidecar.id.clone()))),
+        ("Sidecars", listed(status.sidecars.iter().map(|sidecar| sidecar.identity.id.clone()))),
         (
             "Queue",
             format!("{} due, {} in hand, oldest wait {:.1}s", queue.depth, queue.leased, queue.oldest_wait_seconds),
@@ -45,6 +45,8 @@ pub async fn show(client: &Client) -> Result<()> {
         ("Nodes", counts(&status.nodes)),
         ("Sandboxes", counts(&status.sandboxes)),
         ("Jobs", counts(&status.jobs)),
+        ("Schedules", counts(&status.schedules)),
+        ("Webhook deliveries", counts(&status.deliveries)),
     ];
     let warnings = status.warnings.iter().map(|warning| ["Warning".into(), warning.message.clone()]);
     let rows = rows.map(|(name, value)| [name.into(), value]).into_iter().chain(status.tasks.iter().map(task));

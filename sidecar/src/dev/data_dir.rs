@@ -1,7 +1,6 @@
 //! The folder in which `davit dev` keeps its Redis and its keys.
 
 use anyhow::{Context, Result, anyhow};
-use davit_shared::id::random_secret;
 use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -27,12 +26,12 @@ impl DataDir {
         &self.path
     }
 
-    /// A random secret, made on first use.
-    pub fn secret(&self, name: &str) -> Result<String> {
+    /// A secret that is made on first use, and then kept.
+    pub fn secret(&self, name: &str, make: impl FnOnce() -> String) -> Result<String> {
         let path = self.path.join(name);
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                let secret = random_secret();
+                let secret = make();
                 write_private(&path, &secret).map(|()| secret)
             }
             read => Ok(read.with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned()),

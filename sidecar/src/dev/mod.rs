@@ -8,7 +8,9 @@ use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
 use anyhow::{Context as _, Result};
 use data_dir::DataDir;
+use data_encoding::BASE64;
 use davit_edge::Context;
+use davit_shared::id::{random_bytes, random_secret};
 use davit_shared::spec::{NodeSpec, Spec};
 use davit_shared::store::{Caller, Refused, Request, Store, Verb, WriteOptions};
 use davit_shared::vocabulary::Kind;
@@ -21,13 +23,15 @@ use std::time::Duration;
 const LOCAL_NODE: &str = "local";
 const JOIN_PATIENCE: Duration = Duration::from_secs(20);
 
-pub async fn run(settings: &Settings, data_dir: Option<PathBuf>, listen: &str) -> Result<()> {
-    let (prefix, access) = (settings.prefix()?, settings.access(true)?);
-    let options = crate::engine::Options { once: None, ..settings.engine(false)? };
+pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str) -> Result<()> {
     let shutdown = serve::shutdown_signal()?;
     let data_dir = DataDir::open(data_dir)?;
+    settings.fill_in("DAVIT_SECRET_KEY", || data_dir.secret("secret-key", || BASE64.encode(&random_bytes::<32>())))?;
+    // An app under development listens on this machine.
+    settings.fill_in("DAVIT_WEBHOOK_ALLOW", || Ok("127.0.0.0/8,::1".into()))?;
+    let (prefix, options) = (settings.prefix()?, crate::engine::Options { once: None, ..settings.engine(false)? });
     let listener = serve::bind(listen).await?;
-    let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key"), Ok)?;
+    let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key", random_secret), Ok)?;
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -50,8 +54,9 @@ pub async fn run(settings: &Settings, data_dir: Option<PathBuf>, listen: &str) -
             }
             Ok(())
         };
-        let api = serve::api(listener, Context { store: store.clone(), admin_key: Some(key) }, &shutdown);
-        let sidecar = Sidecar { redis, store: store.clone(), access, options }.run(&shutdown);
+        let context = Context { store: store.clone(), admin_key: Some(key), keyring: Ok(options.keyring.clone()) };
+        let api = serve::api(listener, context, &shutdown);
+        let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
         tokio::try_join!(api, sidecar, greet).map(drop)
     };
     let result = served.await;

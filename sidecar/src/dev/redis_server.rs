@@ -3,6 +3,7 @@
 use super::data_dir::{DataDir, write_private};
 use crate::redis_link::RedisLink;
 use anyhow::{Context, Result, bail};
+use davit_shared::id::random_secret;
 use davit_shared::store::{Prefix, Transport};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::Stdio;
@@ -32,7 +33,7 @@ async fn answers(link: &RedisLink) -> bool {
 
 impl RedisServer {
     pub async fn start(data_dir: &DataDir) -> Result<Self> {
-        let (folder, password) = (data_dir.path(), data_dir.secret("redis-password")?);
+        let (folder, password) = (data_dir.path(), data_dir.secret("redis-password", random_secret)?);
         let port_file = folder.join("redis-port");
         // Two servers on one append-only file would corrupt it.
         if let Some(port) = std::fs::read_to_string(&port_file).ok().and_then(|port| port.parse().ok()) {

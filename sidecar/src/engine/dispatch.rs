@@ -5,8 +5,9 @@ use crate::node::NodeWork;
 use crate::workload::SandboxWork;
 use davit_shared::api::Failure;
 use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Outcome};
-use davit_shared::vocabulary::Kind;
+use davit_shared::vocabulary::{Kind, State};
 use std::time::Duration;
+use tokio::time::Instant;
 use tracing::{Instrument, field};
 
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
@@ -24,30 +25,40 @@ pub async fn run(mut work: Work, claim: Claim) {
     let contents = claim.contents();
     let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
     if let Some(Contents { snapshot, groups, .. }) = &contents {
+        let job = snapshot.job.as_ref().filter(|job| job.state.is_unfinished());
+        work.has_job = job.is_some();
         span.record("name", snapshot.record.name.as_str());
-        span.record("job", snapshot.job.as_ref().filter(|job| job.state.is_unfinished()).map(|job| job.id.as_str()));
+        span.record("job", job.map(|job| job.id.as_str()));
         span.record("node", groups.first().map(|group| group.node.name.as_str()));
     }
-    let distrust = work.distrust();
+    let (distrust, began) = (work.distrust(), Instant::now());
     let supervised = async {
         tokio::select! {
             biased;
-            () = distrust => tracing::warn!("the lease could not be kept; leaving the work to its next holder"),
-            () = work_and_settle(&mut work, contents) => {}
+            () = distrust => {
+                tracing::warn!("the lease could not be kept; leaving the work to its next holder");
+                "lost"
+            }
+            outcome = work_and_settle(&mut work, contents) => outcome,
         }
     };
-    supervised.instrument(span).await;
+    let outcome = supervised.instrument(span).await;
+    work.services.metrics.lease_ended(&work.lease.resource.kind(), outcome, began.elapsed());
 }
 
-async fn work_and_settle(work: &mut Work, contents: Option<Contents>) {
+/// Names the outcome, for the metrics.
+async fn work_and_settle(work: &mut Work, contents: Option<Contents>) -> &'static str {
     let ended = match contents {
         Some(contents) => by_kind(work, contents).await,
         None => Err(Halt::needs_newer_sidecar()),
     };
     let outcome = match ended {
-        Ok(None) => return,
+        Ok(None) => return "retrying",
         Ok(Some(outcome)) | Err(Halt::Pause(outcome)) => outcome,
-        Err(Halt::LeaseLost) => return tracing::warn!("the lease has passed to another holder"),
+        Err(Halt::LeaseLost) => {
+            tracing::warn!("the lease has passed to another holder");
+            return "lost";
+        }
         Err(Halt::Store(error)) => {
             tracing::warn!(%error, "a write failed");
             // It may have been made, so what is in memory cannot be trusted.
@@ -56,11 +67,11 @@ async fn work_and_settle(work: &mut Work, contents: Option<Contents>) {
         }
         Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
     };
-    settle(work, &outcome).await;
+    settle(work, &outcome).await
 }
 
 /// Tried until it is stored, or the lease runs out.
-async fn settle(work: &mut Work, outcome: &Outcome) {
+async fn settle(work: &mut Work, outcome: &Outcome) -> &'static str {
     let state = work.changes.state.clone();
     while let Err(Halt::Store(error)) =
         work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await
@@ -68,12 +79,18 @@ async fn settle(work: &mut Work, outcome: &Outcome) {
         tracing::warn!(%error, "could not end the lease");
         tokio::time::sleep(AFTER_STORE_ERROR).await;
     }
-    match (outcome, state) {
-        (Outcome::Done { .. }, Some(state)) => tracing::info!(%state, "settled"),
-        (Outcome::Done { .. }, None) => tracing::debug!("settled"),
-        (Outcome::Waiting { reason, .. }, _) => tracing::debug!(reason, "waiting"),
-        (Outcome::HandBack, _) => tracing::info!("handed back"),
+    let (name, reason) = match outcome {
+        Outcome::Done { .. } => ("done", None),
+        Outcome::Waiting { reason, .. } => ("waiting", Some(reason)),
+        Outcome::HandBack => ("handed_back", None),
+    };
+    let state = state.as_ref().map(State::as_str);
+    if work.has_job && reason.is_none() {
+        tracing::info!(outcome = name, state, "settled");
+    } else {
+        tracing::debug!(outcome = name, state, reason, "settled");
     }
+    name
 }
 
 /// `None` if the lease has already ended.
@@ -81,6 +98,7 @@ async fn by_kind(work: &mut Work, contents: Contents) -> Result<Option<Outcome>,
     match contents.snapshot.record.kind {
         Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
         Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
+        Kind::Delivery => crate::webhook::deliver(work, contents.snapshot).await.map(Some),
         Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),
         _ => Err(Halt::needs_newer_sidecar()),
     }
@@ -100,6 +118,7 @@ async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Ou
             will_retry = after == AfterFailure::Retrying,
             "failed"
         );
+        work.services.metrics.failed(&failure.code);
         match after {
             AfterFailure::Retrying => return Ok(None),
             AfterFailure::Parked => handler.park(failure),

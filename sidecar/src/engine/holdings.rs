@@ -2,7 +2,7 @@
 
 use super::work::{Clock, Tenure};
 use super::{Services, Work, dispatch};
-use davit_shared::store::{Changes, Claimed, LEASE, Lease, Outcome, Standing};
+use davit_shared::store::{Changes, Claimed, LEASE, Lease, Limits, Outcome, Standing};
 use davit_shared::vocabulary::Kind;
 use futures_util::future::join_all;
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ const MARGIN: Duration = Duration::from_secs(2);
 
 struct Held {
     lease: Lease,
-    is_task: bool,
+    kind: Kind,
     tenure: watch::Sender<Tenure>,
 }
 
@@ -35,10 +35,10 @@ impl Holdings {
         Self { services, running: JoinSet::new(), held: HashMap::new(), next_renewal: Instant::now() }
     }
 
-    /// Resources, and tasks.
-    pub fn count(&self) -> (usize, usize) {
-        let tasks = self.held.values().filter(|held| held.is_task).count();
-        (self.held.len() - tasks, tasks)
+    pub fn count(&self) -> Limits {
+        let of_kind = |kind| self.held.values().filter(|held| held.kind == kind).count();
+        let (tasks, deliveries) = (of_kind(Kind::Task), of_kind(Kind::Delivery));
+        Limits { resources: self.held.len() - tasks - deliveries, tasks, deliveries }
     }
 
     pub fn next_renewal(&self) -> Instant {
@@ -56,7 +56,7 @@ impl Holdings {
             let lease = claim.lease.clone();
             let work = Work::new(self.services.clone(), claimed.installation.clone(), lease.clone(), clock, watched);
             let task = self.running.spawn(dispatch::run(work, claim));
-            self.held.insert(task.id(), Held { is_task: lease.resource.kind() == Kind::Task, lease, tenure });
+            self.held.insert(task.id(), Held { kind: lease.resource.kind(), lease, tenure });
         }
     }
 

@@ -4,9 +4,12 @@
 //! - `work`: one lease, as the code that works under it sees it.
 //! - `dispatch`: picks that code by kind, and ends the lease with its outcome.
 //! - `tasks`: maintenance passes.
+//! - `metrics`, `crash`: what it reports, and how tests kill it.
 
+mod crash;
 mod dispatch;
 mod holdings;
+pub mod metrics;
 pub mod tasks;
 mod work;
 
@@ -15,7 +18,10 @@ pub use work::{Halt, Work};
 
 use crate::node::Nodes;
 use crate::redis_link::RedisLink;
-use davit_shared::store::{self, ClaimRequest, LEASE, Store};
+use crate::webhook::Sender;
+use davit_shared::api::SidecarIdentity;
+use davit_shared::keyring::Keyring;
+use davit_shared::store::{self, ClaimRequest, LEASE, Limits, Store};
 use holdings::Holdings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -33,19 +39,25 @@ const FINISH_GRACE: Duration = Duration::from_secs(3);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(4);
 const HAND_BACK_GRACE: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
+/// Far above what one receiver can tie up.
+const DELIVERIES_AT_ONCE: usize = 256;
+
 pub struct Options {
     /// Resources in hand at once.
     pub concurrency: usize,
     /// With `--once`, how many resources the one batch holds.
     pub once: Option<usize>,
+    /// How long a node is offline before its sandboxes are lost or moved.
+    pub lost_after: Duration,
+    pub keyring: Keyring,
     pub tasks: tasks::Options,
 }
 
 /// What all the work in one sidecar shares.
 pub struct Services {
-    /// Names this sidecar in `/v1/status`.
-    pub id: String,
+    pub identity: SidecarIdentity,
+    pub(crate) sender: Sender,
+    pub metrics: metrics::Metrics,
     pub store: Store,
     pub nodes: Nodes,
     pub options: Options,
@@ -96,9 +108,13 @@ impl Engine {
     async fn run_for_ever(&mut self, shutdown: &CancellationToken) {
         let mut redis_is_down = false;
         while !shutdown.is_cancelled() {
-            let (resources, tasks) = self.holdings.count();
-            let room = self.services.options.concurrency.saturating_sub(resources);
-            let pause = match self.claim(room, tasks::NAMES.len().saturating_sub(tasks)).await {
+            let held = self.holdings.count();
+            let room = Limits {
+                resources: self.services.options.concurrency.saturating_sub(held.resources),
+                tasks: tasks::NAMES.len().saturating_sub(held.tasks),
+                deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries),
+            };
+            let pause = match self.claim(room).await {
                 Ok(until_due) => {
                     if std::mem::take(&mut redis_is_down) {
                         tracing::info!("Redis is back");
@@ -117,8 +133,10 @@ impl Engine {
     }
 
     async fn run_once(&mut self, batch: usize, shutdown: &CancellationToken) -> Result<(), store::Error> {
-        for (resources, tasks) in [(batch, 0), (0, tasks::NAMES.len())] {
-            self.claim(resources, tasks).await?;
+        let jobs = Limits { resources: batch, ..Limits::default() };
+        let upkeep = Limits { resources: 0, tasks: tasks::NAMES.len(), deliveries: DELIVERIES_AT_ONCE };
+        for limits in [jobs, upkeep] {
+            self.claim(limits).await?;
             if shutdown.run_until_cancelled(self.drain()).await.is_none() {
                 break;
             }
@@ -127,12 +145,12 @@ impl Engine {
     }
 
     /// Starts work on what is due, and says how long until something else will be.
-    async fn claim(&mut self, resource_limit: usize, task_limit: usize) -> Result<Duration, store::Error> {
-        let sidecar = &self.services.id;
-        let request = ClaimRequest { sidecar, resource_limit, task_limit, tasks: tasks::NAMES, lease: LEASE };
+    async fn claim(&mut self, limits: Limits) -> Result<Duration, store::Error> {
+        let request = ClaimRequest { sidecar: &self.services.identity, limits, tasks: tasks::NAMES, lease: LEASE };
         let sent = Instant::now();
         let claimed = self.services.store.claim(&request).await?;
         let until_due = claimed.next_due.map_or(Duration::MAX, |due| due.since(claimed.now));
+        self.services.metrics.claimed();
         self.holdings.take(claimed, sent);
         Ok(until_due)
     }
@@ -157,7 +175,7 @@ impl Engine {
     }
 
     async fn drain(&mut self) {
-        while self.holdings.count() != (0, 0) {
+        while self.holdings.count() != Limits::default() {
             self.tend(Instant::now() + LOOK_INTERVAL).await;
         }
     }
@@ -171,7 +189,7 @@ impl Engine {
         }
         let leave = async {
             self.holdings.abandon().await;
-            self.services.store.sign_off(&self.services.id).await
+            self.services.store.sign_off(&self.services.identity).await
         };
         if !matches!(timeout(HAND_BACK_GRACE, leave).await, Ok(Ok(()))) {
             tracing::warn!("could not sign off; any leases will expire by themselves");

@@ -1,7 +1,7 @@
 //! One lease, as the code that works under it sees it. Every write goes through here, and carries
 //! whatever has been learnt since the last.
 
-use super::Services;
+use super::{Services, crash};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::store::{self, Allocation, Changes, Embedded, Gate, Lease, Outcome, Refused, Store};
@@ -79,6 +79,8 @@ pub struct Work {
     pub services: Arc<Services>,
     pub installation: Id,
     pub lease: Lease,
+    /// Whether a user is waiting on this.
+    pub has_job: bool,
     /// Not yet written.
     pub changes: Changes,
     clock: Clock,
@@ -93,7 +95,7 @@ impl Work {
         clock: Clock,
         tenure: watch::Receiver<Tenure>,
     ) -> Self {
-        Self { services, installation, lease, changes: Changes::default(), clock, tenure }
+        Self { services, installation, lease, has_job: false, changes: Changes::default(), clock, tenure }
     }
 
     pub fn now(&self) -> Moment {
@@ -121,7 +123,9 @@ impl Work {
         &mut self,
         script: impl AsyncFnOnce(&Store, &Lease, &Changes) -> Result<T, store::Error>,
     ) -> Result<T, Halt> {
+        self.crash_point();
         let written = script(&self.services.store, &self.lease, &self.changes).await?;
+        self.crash_point();
         self.changes = Changes::default();
         Ok(written)
     }
@@ -134,7 +138,7 @@ impl Work {
             self.changes.phase = phase.clone();
             let full = self.write(async |store, lease, changes| store.advance(lease, changes, &wanted).await).await?;
             match gates.iter().find(|(gate, _)| Some(&gate.name) == full.as_ref()) {
-                None => return self.may_go_on(),
+                None => return Ok(()),
                 Some(_) if self.is_patient() => self.interruptible(sleep(GATE_POLL)).await?,
                 Some((_, reason)) => {
                     let waiting = Outcome::Waiting { reason: reason.clone(), look_again: GATE_BACKSTOP, in_line: true };
@@ -144,8 +148,22 @@ impl Work {
         }
     }
 
-    /// Asked before each call that changes a node, since the process may have been frozen.
-    pub fn may_go_on(&self) -> Result<(), Halt> {
+    /// Makes one call to a node, unless the resource has changed or the process was frozen past its lease.
+    pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.may_go_on()?;
+        self.crash_point();
+        let answer = call.await;
+        self.crash_point();
+        Ok(answer)
+    }
+
+    fn crash_point(&self) {
+        if self.has_job {
+            crash::point();
+        }
+    }
+
+    fn may_go_on(&self) -> Result<(), Halt> {
         match *self.tenure.borrow() {
             Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(Halt::LeaseLost),
             Tenure { interrupted: true, .. } => Err(Halt::Interrupted),

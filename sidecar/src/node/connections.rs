@@ -2,16 +2,18 @@
 
 use super::docker::DockerNode;
 use super::ssh::{Pin, Session};
+use super::watch::watch;
 use super::{Fault, FaultKind, Runtime};
 use davit_shared::api::NodeStatus;
 use davit_shared::id::Id;
 use davit_shared::spec::{NodeSpec, Spec, Ssh};
-use davit_shared::store::Snapshot;
+use davit_shared::store::{Snapshot, Store};
 use russh::keys::{PrivateKey, PublicKey};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 /// Everyone who queued behind a failed attempt shares its answer.
@@ -60,6 +62,8 @@ struct Attempt {
     target: Option<Ssh>,
     ended: Instant,
     result: Result<Connection, Fault>,
+    /// It ends when the engine does, even where the SSH connection lives on.
+    watcher: Option<AbortOnDropHandle<()>>,
 }
 
 impl Attempt {
@@ -67,7 +71,9 @@ impl Attempt {
         let fresh = match &self.result {
             Ok(connection) => {
                 let pinned = node.pin().zip(connection.host_key.as_ref()).is_none_or(|(pin, key)| pin.accepts(key));
-                pinned && connection.runtime.is_connected()
+                pinned
+                    && connection.runtime.is_connected()
+                    && !self.watcher.as_ref().is_some_and(AbortOnDropHandle::is_finished)
             }
             Err(_) if forget_failure => false,
             Err(fault) if fault.kind == FaultKind::LoginRefused => self.ended.elapsed() < REFUSAL_MEMORY,
@@ -81,12 +87,13 @@ type Slot = Arc<tokio::sync::Mutex<Option<Attempt>>>;
 
 pub struct Nodes {
     access: Access,
+    store: Store,
     slots: Mutex<HashMap<Id, Slot>>,
 }
 
 impl Nodes {
-    pub fn new(access: Access) -> Self {
-        Self { access, slots: Mutex::default() }
+    pub fn new(access: Access, store: Store) -> Self {
+        Self { access, store, slots: Mutex::default() }
     }
 
     /// `forget_failure` when a user has asked, who may just have mended something.
@@ -98,7 +105,11 @@ impl Nodes {
         }
         let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
         let result = timeout(CONNECT_DEADLINE, self.open(node)).await.map_err(silent).flatten();
-        *last = Some(Attempt { target: node.spec.ssh.clone(), ended: Instant::now(), result: result.clone() });
+        let watch = |connection: &Connection| {
+            tokio::spawn(watch(connection.runtime.clone(), self.store.clone(), node.id.clone()))
+        };
+        let watcher = result.as_ref().ok().map(watch).map(AbortOnDropHandle::new);
+        *last = Some(Attempt { watcher, target: node.spec.ssh.clone(), ended: Instant::now(), result: result.clone() });
         result
     }
 

@@ -1,7 +1,8 @@
-//! The way to a node's ports.
+//! The way to a node's ports, and to its disk.
 
 use super::Stream;
 use super::ssh::Session;
+use davit_shared::api::Disk;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,6 +21,26 @@ pub enum Link {
 }
 
 impl Link {
+    /// The file system that holds `folder`, if `df` can say. Docker's API does not.
+    pub async fn disk(&self, folder: &str) -> Option<Disk> {
+        let table = match self {
+            Self::Ssh(session) => session.run(&format!("df -Pk -- '{}'", folder.replace('\'', r"'\''"))).await.ok()?,
+            Self::Local => {
+                let df = tokio::process::Command::new("df")
+                    .args(["-Pk", "--", folder])
+                    .kill_on_drop(true)
+                    .output()
+                    .await
+                    .ok()?;
+                String::from_utf8_lossy(&df.stdout).into_owned()
+            }
+        };
+        let columns: Vec<_> = table.lines().last()?.split_whitespace().collect();
+        let percent = columns.iter().position(|column| column.ends_with('%'))?;
+        let free_kib: u64 = columns.get(percent.checked_sub(1)?)?.parse().ok()?;
+        Some(Disk { used_percent: columns[percent].trim_end_matches('%').parse().ok()?, free: free_kib / 1024 })
+    }
+
     /// A port on the node's loopback is reached through SSH, and one on its private address directly.
     pub async fn dial(&self, published: SocketAddr) -> io::Result<Box<dyn Stream>> {
         match self {

@@ -1,15 +1,20 @@
 //! Machines. This is the only module that speaks SSH or Docker; the rest see [`Runtime`].
 //!
 //! - `connections`: one connection a node, made on demand.
-//! - `reconcile`: the work on a node resource: joining, checking, leaving.
+//! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges.
+//! - `watch`: hears of containers' deaths.
 
 mod connections;
 pub mod docker;
+pub mod health;
 mod link;
 mod reconcile;
 mod runtime;
 pub mod ssh;
+mod watch;
 
 pub use connections::{Access, KnownNode, Nodes};
 pub use reconcile::NodeWork;
-pub use runtime::{ContainerInfo, ExecOutput, Facts, Fault, FaultKind, Launch, Owner, Run, Runtime, Stream};
+pub use runtime::{
+    ContainerInfo, Credentials, ExecOutput, Facts, Fault, FaultKind, Launch, Listed, Owner, Run, Runtime, Stream,
+};

@@ -1,77 +1,94 @@
-//! The work on a node resource: reach it and learn what it offers, or let it go.
+//! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
 
-use super::{Facts, Fault, KnownNode};
-use crate::engine::{Halt, Handler, Work};
+use super::health::{self, Check, Verdict};
+use super::{Facts, Fault, KnownNode, Owner, Runtime};
+use crate::allocation::strays;
+use crate::engine::{Halt, Handler, Work, tasks};
 use davit_shared::api::Failure;
 use davit_shared::spec::{Capacity, NodeSpec};
-use davit_shared::store::{Amounts, Offer, Outcome, Record, Snapshot};
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Amounts, NodeReport, Offer, Outcome, Record, Ref, Snapshot};
+use davit_shared::vocabulary::{Action, Desired, Kind, Phase, State};
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
-const OFFLINE_RECHECK: Duration = Duration::from_secs(20);
 /// It is woken as each group leaves.
-const LEAVING_RECHECK: Duration = Duration::from_secs(60);
+const EMPTYING_RECHECK: Duration = Duration::from_secs(60);
 
 pub struct NodeWork {
     record: Record,
     node: KnownNode,
-    has_job: bool,
-    just_failed: bool,
+    /// Of the unfinished job.
+    action: Option<Action>,
+    /// When to look again, once a check has failed the job.
+    after_failure: Option<Duration>,
+    parked: bool,
 }
+
+type Reached = Result<(Arc<dyn Runtime>, Facts), Fault>;
 
 impl NodeWork {
     pub fn new(snapshot: Snapshot) -> Result<Self, Halt> {
         tracing::Span::current().record("node", snapshot.record.name.as_str());
         let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
-        let has_job = snapshot.job.is_some_and(|job| job.state.is_unfinished());
-        Ok(Self { record: snapshot.record, node, has_job, just_failed: false })
+        let action = snapshot.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
+        Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false })
     }
 
-    async fn reach(&mut self, work: &Work) -> Result<Facts, Fault> {
-        let connection = work.services.nodes.connect(&self.node, self.has_job).await?;
+    fn is_joining(&self) -> bool {
+        matches!(self.action, Some(Action::Create | Action::Update))
+    }
+
+    async fn reach(&mut self, work: &Work) -> Reached {
+        let connection = work.services.nodes.connect(&self.node, self.is_joining()).await?;
         self.node.status.host_key = connection.host_key.and_then(|key| key.to_openssh().ok());
         let facts = connection.runtime.facts().await?;
         connection.runtime.prepare(&work.installation).await?;
-        self.node.status.docker_version = Some(facts.engine_version.clone());
-        Ok(facts)
+        (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
+        Ok((connection.runtime, facts))
     }
 
-    async fn check(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
-        work.enter(Some(Phase::Connect), &[]).await?;
-        let reached = work.interruptible(self.reach(work)).await?;
-        let offer = reached.as_ref().ok().map(|facts| offer(&self.node.spec, facts));
-        let failure = reached.as_ref().err().map(|fault| fault.failure(Phase::Connect, &self.record.name));
-        let state = match reached {
-            Ok(_) => State::Healthy,
-            Err(_) if self.has_job && self.record.ledger.is_none() => State::Joining,
-            Err(_) => State::Offline,
-        };
-        work.show(state, &self.node.status);
-        work.write(async |store, lease, changes| {
-            store.report_node(lease, changes, offer.as_ref(), failure.as_ref()).await
-        })
-        .await?;
-        match reached.err().zip(failure) {
-            None => Ok(Outcome::Done { look_again: None }),
-            Some((fault, failure)) if self.has_job => Err(Halt::failed(failure, fault.is_permanent())),
-            Some(_) => Ok(Outcome::Done { look_again: Some(OFFLINE_RECHECK) }),
-        }
-    }
-
-    async fn leave(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
-        work.changes.phase = Some(Phase::Remove);
-        let groups =
-            work.write(async |store, lease, changes| store.report_node(lease, changes, None, None).await).await?;
-        if groups > 0 {
-            return Err(Halt::waiting(format!("the sandboxes on it to be deleted; {groups} left"), LEAVING_RECHECK));
-        }
-        if self.record.ledger.is_some() {
-            let vacate =
-                async { work.services.nodes.connect(&self.node, true).await?.runtime.vacate(&work.installation).await };
-            if let Err(fault) = work.interruptible(vacate).await? {
-                tracing::warn!(%fault, "our network stays on the machine");
+    /// A node that was lost comes back with the containers of sandboxes that have since moved. They go
+    /// before it counts as reached.
+    async fn remove_twins(&self, work: &Work, runtime: &dyn Runtime) -> Result<Result<(), Fault>, Halt> {
+        let store = &work.services.store;
+        for (allocation, resource) in store.twins(&self.node.id, &[]).await? {
+            let owner = Owner { installation: work.installation.clone(), resource, allocation };
+            if let Err(fault) = work.interruptible(strays::remove(runtime, &owner)).await? {
+                return Ok(Err(fault));
             }
+            store.twins(&self.node.id, &[owner.allocation]).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn look(&mut self, work: &mut Work) -> Result<Reached, Halt> {
+        work.enter(Some(if self.is_joining() { Phase::Connect } else { Phase::Remove }), &[]).await?;
+        match work.interruptible(self.reach(work)).await? {
+            Ok((runtime, facts)) => Ok(self.remove_twins(work, &*runtime).await?.map(|()| (runtime, facts))),
+            failed => Ok(failed),
+        }
+    }
+
+    /// Answers with how many groups are on the node.
+    async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, Halt> {
+        let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
+        let report = NodeReport { offer, error: verdict.error.clone(), lost: verdict.lost };
+        let state = if self.record.desired == Desired::Deleted { State::Deleting } else { verdict.state.clone() };
+        if state != self.record.state {
+            tracing::info!(%state, error = verdict.error.as_ref().map(|error| &error.message), "the node's state has changed");
+            if self.node.status.disk.is_some_and(health::is_filling) {
+                work.services.store.wake(&[Ref::system(&Kind::Task, tasks::IMAGES)]).await?;
+            }
+        }
+        work.show(state, &self.node.status);
+        work.write(async |store, lease, changes| store.report_node(lease, changes, &report).await).await
+    }
+
+    async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, Halt> {
+        let vacate = async { reached?.0.vacate(&work.installation).await };
+        if let Err(fault) = work.interruptible(vacate).await? {
+            tracing::warn!(%fault, "whatever of ours is on the machine stays there");
         }
         work.services.nodes.disconnect(&self.node.id);
         work.show(State::Deleted, &self.node.status);
@@ -81,19 +98,32 @@ impl NodeWork {
 
 impl Handler for NodeWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
-        if self.record.desired == Desired::Deleted {
-            return self.leave(work).await;
+        if self.parked {
+            // The job has failed, but a node is worth another look for as long as it is listed.
+            work.show(State::Offline, &self.node.status);
+            return Ok(Outcome::Done { look_again: self.after_failure });
         }
-        if !self.just_failed {
-            return self.check(work).await;
+        let reached = self.look(work).await?;
+        let (fault, lost_after) = (reached.as_ref().err(), work.services.options.lost_after);
+        let check = Check { record: &self.record, fault, asked: self.is_joining(), lost_after, now: work.now() };
+        let verdict = health::judge(&check, &mut self.node.status);
+        let groups = self.report(work, &reached, &verdict).await?;
+        match (&self.action, fault.zip(verdict.error)) {
+            (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
+                let reason = format!("its sandboxes to move or be deleted; {groups} left");
+                Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
+            }
+            (Some(Action::Delete), _) => self.leave(work, reached).await,
+            (_, Some((fault, failure))) if self.is_joining() => {
+                self.after_failure = verdict.look_again;
+                Err(Halt::failed(failure, fault.is_permanent()))
+            }
+            _ => Ok(Outcome::Done { look_again: verdict.look_again }),
         }
-        // The job has failed, but a node is worth another look for as long as it is listed.
-        work.show(State::Offline, &self.node.status);
-        Ok(Outcome::Done { look_again: Some(OFFLINE_RECHECK) })
     }
 
     fn park(&mut self, _: Failure) {
-        self.just_failed = true;
+        self.parked = true;
     }
 }
 

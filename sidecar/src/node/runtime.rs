@@ -1,10 +1,12 @@
 //! All that Davit asks of a node. Each call has its own deadline.
 
-use davit_shared::api::Failure;
+use davit_shared::api::{Disk, Failure};
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, Image};
 use davit_shared::store::{Allocation, Ref};
 use davit_shared::vocabulary::Phase;
+use futures_util::stream::BoxStream;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,6 +22,8 @@ pub struct Fault {
 pub enum FaultKind {
     /// No answer. What was asked may or may not have happened.
     Unreachable,
+    /// The node was reached, but its engine took too long. The same doubt holds.
+    TimedOut,
     HostKeyChanged,
     LoginRefused,
     /// This sidecar lacks what it needs to reach the node.
@@ -49,13 +53,13 @@ impl Fault {
 
     /// Whether it is the node that needs looking at, and not the container.
     pub fn blames_node(&self) -> bool {
-        use FaultKind::{HostKeyChanged, LoginRefused, NetworkMissing, Unreachable};
-        matches!(self.kind, Unreachable | HostKeyChanged | LoginRefused | NetworkMissing)
+        use FaultKind::{HostKeyChanged, LoginRefused, NetworkMissing, TimedOut, Unreachable};
+        matches!(self.kind, Unreachable | TimedOut | HostKeyChanged | LoginRefused | NetworkMissing)
     }
 
     pub fn failure(&self, phase: Phase, node: &str) -> Failure {
         let code = match self.kind {
-            FaultKind::Unreachable => "node_unreachable",
+            FaultKind::Unreachable | FaultKind::TimedOut => "node_unreachable",
             FaultKind::HostKeyChanged => "host_key_changed",
             FaultKind::LoginRefused => "ssh_login_refused",
             FaultKind::NotConfigured => "sidecar_not_configured",
@@ -75,6 +79,22 @@ pub struct Facts {
     pub millicores: u32,
     pub mib: u32,
     pub engine_version: String,
+    pub disk: Option<Disk>,
+}
+
+pub struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+/// One of an installation's containers.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub id: String,
+    pub owner: Owner,
+    pub running: bool,
+    /// On its bridge.
+    pub address: Option<IpAddr>,
 }
 
 /// What a container's labels say of it.
@@ -90,6 +110,8 @@ pub struct Launch<'a> {
     pub owner: &'a Owner,
     pub allocation: &'a Allocation,
     pub hostname: &'a str,
+    /// Values, by the secret's name.
+    pub secrets: &'a BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -135,7 +157,16 @@ pub trait Runtime: Send + Sync {
     async fn has_image(&self, image: &Image) -> Result<bool, Fault>;
 
     /// Dropping the future cancels the pull.
-    async fn pull(&self, image: &Image) -> Result<(), Fault>;
+    async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;
+
+    /// False if a container uses it.
+    async fn remove_image(&self, image: &str) -> Result<bool, Fault>;
+
+    /// Running or not.
+    async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;
+
+    /// The resource of each container of Davit's that dies from now on. It ends when the engine is lost.
+    fn deaths(&self) -> BoxStream<'_, Ref>;
 
     /// Answers with the container's id.
     async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault>;

@@ -4,13 +4,14 @@ use super::{Fault, FaultKind, Stream};
 use davit_shared::spec::Ssh;
 use russh::client::{self, Config, Handle};
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{ChannelOpenFailure, Preferred};
+use russh::{ChannelMsg, ChannelOpenFailure, Preferred};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
+const MAX_OUTPUT_BYTES: usize = 16 * 1024;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVES_MISSED: usize = 3;
 
@@ -85,17 +86,23 @@ impl Session {
         }
 
         let session = Self { handle, host_key };
-        session.turn_off_nagle().await.map_err(unreachable)?;
+        // sshd sets TCP_NODELAY only once it has run a command. Until then each call stalls for 40 ms.
+        session.run("true").await.map_err(unreachable)?;
         Ok(session)
     }
 
-    /// sshd sets TCP_NODELAY only once it has run a command. Until then each call stalls for 40 ms.
-    async fn turn_off_nagle(&self) -> Result<(), russh::Error> {
+    /// The start of a command's output. No part of `command` may come from a user.
+    pub async fn run(&self, command: &str) -> Result<String, russh::Error> {
         let mut channel = self.handle.channel_open_session().await?;
-        channel.exec(false, "true").await?;
+        channel.exec(false, command).await?;
         channel.eof().await?;
-        while channel.wait().await.is_some() {}
-        Ok(())
+        let mut output = Vec::new();
+        while let Some(message) = channel.wait().await {
+            if let ChannelMsg::Data { data } = message {
+                output.extend(data.iter().take(MAX_OUTPUT_BYTES - output.len()));
+            }
+        }
+        Ok(String::from_utf8_lossy(&output).into_owned())
     }
 
     pub fn is_closed(&self) -> bool {

@@ -99,7 +99,12 @@ impl Bare {
         };
         ContainerCreateBody {
             labels: None,
-            ..create_body(&Launch { owner: &owner, allocation: &allocation, hostname: "bench" })
+            ..create_body(&Launch {
+                owner: &owner,
+                allocation: &allocation,
+                hostname: "bench",
+                secrets: &Default::default(),
+            })
         }
     }
 

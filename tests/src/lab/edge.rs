@@ -1,7 +1,7 @@
 //! The API, as the bundle that wrangler would deploy running in workerd, or as `davit api`.
 
 use super::{Lab, Process, Redis, davit_binary};
-use crate::api::{ADMIN_KEY, Api};
+use crate::api::{ADMIN_KEY, Api, SECRET_KEY};
 use serde_json::{Value, json};
 use std::path::Path;
 use std::process::Command;
@@ -14,7 +14,12 @@ pub struct Edge {
 
 impl Edge {
     pub async fn worker(lab: &Lab, redis: &Redis) -> Self {
-        Self::worker_with(lab, &[("REDIS_URL", &redis.url()), ("DAVIT_ADMIN_KEY", ADMIN_KEY)], None).await
+        Self::worker_with(
+            lab,
+            &[("REDIS_URL", &redis.url()), ("DAVIT_ADMIN_KEY", ADMIN_KEY), ("DAVIT_SECRET_KEY", SECRET_KEY)],
+            None,
+        )
+        .await
     }
 
     /// `authority` is a certificate to trust for `rediss://`.

@@ -8,16 +8,18 @@ mod edge;
 pub mod image;
 mod node;
 mod process;
+mod receiver;
 mod redis;
 mod registry;
 
 pub use edge::Edge;
 pub use node::Node;
 pub use process::{Process, Ran, run};
+pub use receiver::{Received, Receiver};
 pub use redis::Redis;
 pub use registry::Registry;
 
-use crate::api::ADMIN_KEY;
+use crate::api::{ADMIN_KEY, SECRET_KEY};
 use davit_shared::id::random_secret;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
@@ -106,6 +108,7 @@ impl Lab {
             .env("REDIS_URL", redis.url())
             .env("DAVIT_ADMIN_KEY", ADMIN_KEY)
             .env("DAVIT_SSH_KEY_PATH", self.ssh_key());
+        command.env("DAVIT_SECRET_KEY", SECRET_KEY);
         self.spawn(arguments[0], command.envs(settings.iter().copied()))
     }
 

@@ -1,6 +1,6 @@
 //! A real node: sshd and dockerd, in namespaces of their own, on the lab's bridge.
 
-use super::{BRIDGE, Lab, Process, Ran, generate_key, ip, registry, run};
+use super::{BRIDGE, Lab, Process, Ran, generate_key, ip, run};
 use crate::{eventually, until};
 use bollard::models::{ContainerInspectResponse, ContainerSummary};
 use bollard::query_parameters::ListContainersOptions;
@@ -28,7 +28,8 @@ struct Power {
 impl Node {
     pub async fn start(lab: &Lab, name: &str) -> Self {
         let (folder, number) = (lab.path(name), 10 + lab.next_number());
-        std::fs::create_dir(&folder).unwrap();
+        std::fs::create_dir_all(folder.join("docker")).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "tmpfs"]).arg(folder.join("docker"))).ok();
         generate_key(&folder.join("host_key"));
         let sshd_config = format!(
             "HostKey {}/host_key\nAuthorizedKeysFile {}.pub\nPidFile /run/sshd.pid\nStrictModes no\nUsePAM yes\n\
@@ -83,12 +84,17 @@ impl Node {
         run(self.command("bash").args(["-c", script]))
     }
 
-    /// Runs a script inside a container, and returns its output.
+    /// Runs a script inside a container.
     pub fn exec(&self, container: &str, script: &str) -> Ran {
+        self.cli(&["exec", container, "sh", "-c", script])
+    }
+
+    /// The `docker` command, on the node.
+    pub fn cli(&self, arguments: &[&str]) -> Ran {
         let mut docker = self.command("docker");
         // Debian's client matches Debian's engine, which another on the PATH may not.
         docker.env("PATH", "/usr/bin:/bin:/usr/local/bin").env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT");
-        run(docker.args(["exec", container, "sh", "-c", script]))
+        run(docker.args(arguments))
     }
 
     /// Running or not.
@@ -98,6 +104,24 @@ impl Node {
 
     pub async fn inspect(&self, container: &str) -> ContainerInspectResponse {
         self.docker.inspect_container(container, None).await.unwrap()
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.power.is_some()
+    }
+
+    /// Such as `STOP` and `CONT`.
+    pub fn signal_dockerd(&self, signal: &str) {
+        self.shell(&format!("kill -{signal} $(cat /run/docker.pid)")).ok();
+    }
+
+    /// Makes Docker's disk small, and fills it to about this percentage.
+    pub fn fill_disk(&self, percent: u32) {
+        let script = format!(
+            "mount -o remount,size=100m .; rm -f filler; used=$(df -Pm . | awk 'NR == 2 {{ print $3 }}'); \
+             head -c $(({percent} - used))M /dev/zero > filler"
+        );
+        run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();
     }
 
     /// Drops every packet, or passes them again.
@@ -155,7 +179,7 @@ async fn boot(lab: &Lab, name: &str, number: u16) -> (Power, Docker) {
     // The outer `unshare` stays in the lab's network, where the janitor finds it.
     unshare.args(["--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "unshare", "--net"]);
     unshare.args(["bash", "-c", include_str!("../../lab/node.sh"), "node"]).arg(&folder);
-    unshare.args([&address, registry::ADDRESS, &format!("{}-{name}", lab.cgroup)]);
+    unshare.args([&address, "10.88.0.0/24", &format!("{}-{name}", lab.cgroup)]);
     let mut unshare = lab.spawn(name, &mut unshare);
 
     let children = format!("/proc/{0}/task/{0}/children", unshare.id());

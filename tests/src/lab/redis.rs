@@ -55,6 +55,19 @@ impl Redis {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
     }
 
+    /// Spares a test the wait for a dead sidecar's leases.
+    pub fn expire_leases(&self) {
+        for resource in self.call::<Vec<String>>(&["ZRANGE", "{davit}:leases", "0", "-1"]) {
+            self.call::<()>(&["ZADD", "{davit}:leases", "XX", "0", &resource]);
+        }
+    }
+
+    /// Everything that it has been told, as its append-only files hold it.
+    pub fn journal(&self, lab: &Lab) -> String {
+        let files = format!("cat redis-{}/appendonlydir/*", self.port);
+        super::run(lab.command("sh").args(["-c", &files])).ok()
+    }
+
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.call(&["KEYS", "*"]);
         keys.sort();

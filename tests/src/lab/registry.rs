@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::process::Command;
 
-pub const ADDRESS: &str = "10.88.0.1:5000";
+const ADDRESS: &str = "10.88.0.1:5000";
 
 pub struct Registry {
     pub process: Process,
@@ -17,17 +17,31 @@ fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
+fn serve(lab: &Lab, address: &str, auth: Option<Value>) -> Process {
+    let mut config = json!({
+        "version": "0.1",
+        "log": {"level": "error"},
+        "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
+        "http": {"addr": address, "secret": "lab"},
+    });
+    config.as_object_mut().unwrap().extend(auth.map(|auth| ("auth".into(), auth)));
+    let config = lab.write(&format!("registry-{address}.yml"), config.to_string());
+    lab.spawn("registry", Command::new("docker-registry").arg("serve").arg(config))
+}
+
 impl Registry {
+    /// Serves the same images at port 5001, to `robot:hunter2` alone.
+    pub async fn start_private(lab: &Lab) -> Process {
+        let users = lab.write("htpasswd", "robot:$2b$04$d4gXslxRiHXrkZFiK7xoEe5LH/hHdATI5uw/72Gxfe9.I/8UDX8a6\n");
+        let mut process =
+            serve(lab, &format!("{HOST}:5001"), Some(json!({"htpasswd": {"realm": "lab", "path": users}})));
+        process.until_listening(HOST, 5001).await;
+        process
+    }
+
     /// It holds `web:1`.
     pub async fn start(lab: &Lab) -> Self {
-        let config = json!({
-            "version": "0.1",
-            "log": {"level": "error"},
-            "storage": {"filesystem": {"rootdirectory": lab.path("registry")}},
-            "http": {"addr": ADDRESS, "secret": "lab"},
-        });
-        let config = lab.write("registry.yml", config.to_string());
-        let mut process = lab.spawn("registry", Command::new("docker-registry").arg("serve").arg(config));
+        let mut process = serve(lab, ADDRESS, None);
         let layer = image::root_archive(&lab.path("image"));
         process.until_listening(HOST, 5000).await;
         let registry = Self { process, http: crate::api::Api::new(0).http, layer };

@@ -72,7 +72,7 @@ pub fn is_removal_in_progress(error: &Error) -> bool {
 }
 
 pub async fn within<T>(deadline: Duration, call: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
-    let silent = |_| Fault::new(FaultKind::Unreachable, format!("Docker did not answer in {} s", deadline.as_secs()));
+    let silent = |_| Fault::new(FaultKind::TimedOut, format!("Docker did not answer in {} s", deadline.as_secs()));
     Ok(tokio::time::timeout(deadline, call).await.map_err(silent)??)
 }
 

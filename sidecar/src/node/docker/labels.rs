@@ -38,3 +38,10 @@ pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {
 pub fn filter(installation: &Id) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".into(), vec![format!("{INSTALLATION}={installation}")])])
 }
+
+/// Selects the deaths of containers that any installation made.
+pub fn deaths() -> HashMap<String, Vec<String>> {
+    [("type", "container"), ("event", "die"), ("label", RESOURCE)]
+        .map(|(name, value)| (name.into(), vec![value.into()]))
+        .into()
+}

@@ -2,33 +2,37 @@
 
 mod connect;
 mod fault;
+mod images;
 mod labels;
 mod options;
 
 pub use options::{create_body, network_name};
 
 use super::link::Link;
-use super::{ContainerInfo, ExecOutput, Facts, Fault, FaultKind, Launch, Run, Runtime, Stream};
+use super::{ContainerInfo, Credentials, ExecOutput, Facts, Fault, FaultKind, Launch, Listed, Run, Runtime, Stream};
 use bollard::Docker;
 use bollard::exec::StartExecResults;
-use bollard::models::{ContainerInspectResponse, ExecConfig};
+use bollard::models::{
+    ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, EventMessage, ExecConfig,
+};
 use bollard::query_parameters::{
-    CreateContainerOptions, CreateImageOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
+    CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
     StopContainerOptions,
 };
 use davit_shared::id::Id;
 use davit_shared::spec::Image;
+use davit_shared::store::Ref;
 use fault::{OrAbsent, within};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
-use std::net::SocketAddr;
-use std::pin::pin;
+use std::collections::HashMap;
+use std::future::ready;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
-const PULL_SILENCE: Duration = Duration::from_secs(120);
-const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const POLL: Duration = Duration::from_millis(20);
 const LOG_LINES: usize = 20;
 const LOG_BYTES: usize = 4096;
@@ -55,7 +59,9 @@ impl Runtime for DockerNode {
     async fn facts(&self) -> Result<Facts, Fault> {
         let info = within(READ_DEADLINE, self.docker.info()).await?;
         let amount = |amount: Option<i64>| u32::try_from(amount.unwrap_or(0)).unwrap_or(u32::MAX);
+        let data_folder = info.docker_root_dir.unwrap_or_default();
         Ok(Facts {
+            disk: timeout(READ_DEADLINE, self.link.disk(&data_folder)).await.ok().flatten(),
             arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
             millicores: amount(info.ncpu.map(|cores| cores * 1000)),
             mib: amount(info.mem_total.map(|bytes| bytes >> 20)),
@@ -73,9 +79,7 @@ impl Runtime for DockerNode {
     }
 
     async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
-        let ours =
-            ListContainersOptions { all: true, filters: Some(labels::filter(installation)), ..Default::default() };
-        if within(READ_DEADLINE, self.docker.list_containers(Some(ours))).await?.is_empty() {
+        if self.list(installation).await?.is_empty() {
             within(CHANGE_DEADLINE, self.docker.remove_network(&network_name(installation)).or_absent()).await?;
         }
         Ok(())
@@ -85,17 +89,31 @@ impl Runtime for DockerNode {
         Ok(within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent()).await?.is_some())
     }
 
-    async fn pull(&self, image: &Image) -> Result<(), Fault> {
-        let options = CreateImageOptions { from_image: Some(image.with_tag()), ..Default::default() };
-        let mut progress = pin!(self.docker.create_image(Some(options), None, None));
-        let gave_up = |why: &str| Fault::new(FaultKind::PullFailed, format!("the pull of {image} {why}"));
-        let pull = async {
-            while let Some(step) = timeout(PULL_SILENCE, progress.next()).await.map_err(|_| gave_up("stalled"))? {
-                step.map_err(|error| fault::of_pull(image, error))?;
-            }
-            Ok(())
-        };
-        timeout(PULL_DEADLINE, pull).await.map_err(|_| gave_up("took more than 30 minutes"))?
+    async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {
+        self.pull_image(image, credentials).await
+    }
+
+    async fn remove_image(&self, image: &str) -> Result<bool, Fault> {
+        self.remove_unused_image(image).await
+    }
+
+    async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {
+        let ours =
+            ListContainersOptions { all: true, filters: Some(labels::filter(installation)), ..Default::default() };
+        Ok(within(READ_DEADLINE, self.docker.list_containers(Some(ours)))
+            .await?
+            .into_iter()
+            .filter_map(listed)
+            .collect())
+    }
+
+    fn deaths(&self) -> BoxStream<'_, Ref> {
+        let events = self.docker.events(Some(EventsOptions { filters: Some(labels::deaths()), ..Default::default() }));
+        let resource = |event: EventMessage| Some(labels::owner(&event.actor?.attributes?)?.resource);
+        events
+            .take_while(|event| ready(event.is_ok()))
+            .filter_map(move |event| ready(event.ok().and_then(resource)))
+            .boxed()
     }
 
     async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault> {
@@ -187,12 +205,29 @@ impl Runtime for DockerNode {
 fn container_info(container: ContainerInspectResponse) -> ContainerInfo {
     let state = container.state.unwrap_or_default();
     let run_mark = state.started_at.filter(|started| !started.starts_with("0001-"));
-    let mut networks = container.network_settings.and_then(|settings| settings.networks).into_iter().flatten();
     let run = match (state.running, &run_mark) {
-        (Some(true), _) => Run::Running { address: networks.find_map(|(_, network)| network.ip_address?.parse().ok()) },
+        (Some(true), _) => {
+            Run::Running { address: address(container.network_settings.and_then(|settings| settings.networks)) }
+        }
         (_, None) => Run::NotStarted,
         (_, Some(_)) => Run::Exited { code: state.exit_code.unwrap_or(-1), oom_killed: state.oom_killed == Some(true) },
     };
     let owner = container.config.and_then(|config| labels::owner(&config.labels?));
     ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run }
+}
+
+fn listed(container: ContainerSummary) -> Option<Listed> {
+    Some(Listed {
+        id: container.id?,
+        owner: labels::owner(&container.labels?)?,
+        running: matches!(
+            container.state,
+            Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
+        ),
+        address: address(container.network_settings.and_then(|settings| settings.networks)),
+    })
+}
+
+fn address(networks: Option<HashMap<String, EndpointSettings>>) -> Option<IpAddr> {
+    networks?.into_values().find_map(|network| network.ip_address?.parse().ok())
 }

@@ -47,12 +47,16 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
         (format!("{port}/tcp"), Some(vec![host]))
     };
     let bindings: HashMap<_, _> = allocation.host_ports.iter().map(binding).collect();
+    let secrets = spec
+        .secrets
+        .iter()
+        .filter_map(|(variable, name)| Some(format!("{variable}={}", launch.secrets.get(name.as_str())?)));
     ContainerCreateBody {
         image: Some(spec.image.with_tag()),
         hostname: Some(launch.hostname.into()),
         entrypoint: spec.entrypoint.clone(),
         cmd: spec.arguments.clone(),
-        env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).chain(secrets).collect()),
         working_dir: spec.workdir.as_ref().map(ToString::to_string),
         user: spec.user.as_ref().map(ToString::to_string),
         labels: Some(labels::of_container(launch)),

@@ -7,6 +7,7 @@ mod status;
 
 use crate::allocation::{Driver, Op};
 use crate::engine::{Halt, Handler, Work};
+use crate::secrets::Vault;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::{SandboxSpec, Spec};
@@ -24,7 +25,6 @@ pub struct SandboxWork {
     record: Record,
     /// `None` only while deleting, which must work even on a spec that a later release wrote.
     wanted: Option<Wanted>,
-    has_job: bool,
     groups: Vec<Group>,
     allocations: Vec<Allocation>,
     driver: Driver,
@@ -37,15 +37,29 @@ impl SandboxWork {
         if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
             return Err(Halt::needs_newer_sidecar());
         }
-        let has_job = snapshot.job.is_some_and(|job| job.state.is_unfinished());
+        let (record, registry_secret) = (snapshot.record, spec.and_then(|spec| spec.container.registry_secret));
         Ok(Self {
-            driver: Driver::new(&snapshot.record.name),
-            record: snapshot.record,
+            driver: Driver::new(record.project.clone(), &record.name, registry_secret),
+            record,
             wanted,
-            has_job,
             groups,
             allocations,
         })
+    }
+
+    /// A container's variables are fixed, so a restart replaces one whose secrets have newer versions.
+    async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), Halt> {
+        let services = work.services.clone();
+        let vault = Vault { services: &services, project: &self.record.project, phase: Phase::Stop };
+        for allocation in self.allocations.iter_mut().filter(|held| plan::predates_restart(&self.record, held)) {
+            let pins = &allocation.progress.secrets;
+            let newest = vault.newest(&pins.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+            if newest.iter().any(|(name, pin)| pins.get(name) != Some(pin)) {
+                allocation.progress.has_old_secrets = true;
+                work.note(allocation);
+            }
+        }
+        Ok(())
     }
 
     fn index_of(&self, allocation: &Id) -> usize {
@@ -69,8 +83,9 @@ impl SandboxWork {
                 in_line: true,
             })),
             Placement::Placed { group, allocation } => {
-                self.groups.retain(|held| held.id != group.id);
-                self.groups.push(group);
+                let condition =
+                    self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
+                self.groups.push(Group { condition, ..group });
                 self.allocations.extend(allocation.map(|allocation| *allocation));
                 Ok(())
             }
@@ -88,11 +103,24 @@ impl SandboxWork {
 
     async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), Halt> {
         let index = self.index_of(allocation);
-        self.driver.apply(work, &mut self.allocations[index], op).await?;
-        if op == Op::Remove {
-            self.allocations.remove(index);
+        match self.driver.apply(work, &mut self.allocations[index], op).await {
+            Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
+            Err(failed @ Halt::Failed { .. }) if op == Op::Pull && self.is_free_to_leave(index) => {
+                // Nothing was made on the node that failed, so the next attempt may use another.
+                let mut allocation = self.allocations.remove(index);
+                self.driver.apply(work, &mut allocation, Op::Remove).await?;
+                self.release(work, &allocation.group).await?;
+                return Err(failed);
+            }
+            other => other?,
         }
         Ok(())
+    }
+
+    fn is_free_to_leave(&self, index: usize) -> bool {
+        let allocation = &self.allocations[index];
+        let is_alone = self.allocations.iter().filter(|held| held.group == allocation.group).count() == 1;
+        is_alone && self.driver.looks().get(&allocation.id).is_some_and(|looks| looks.node_failed)
     }
 
     /// Parks the generation. The allocation's intent goes in the same write.
@@ -100,8 +128,8 @@ impl SandboxWork {
         let index = self.index_of(allocation);
         let allocation = &mut self.allocations[index];
         let error = match error {
-            Some(error) => Some(self.driver.with_logs(work, allocation, error).await),
-            None => None,
+            Some(error) if stage == Stage::Stopped => Some(self.driver.with_logs(work, allocation, error).await),
+            other => other,
         };
         allocation.progress.stage = stage;
         work.note(allocation);
@@ -112,11 +140,12 @@ impl SandboxWork {
 
 impl Handler for SandboxWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        self.mark_old_secrets(work).await?;
         loop {
             let situation = Situation {
                 record: &self.record,
                 wanted: self.wanted.as_ref(),
-                has_job: self.has_job,
+                has_job: work.has_job,
                 groups: &self.groups,
                 allocations: &self.allocations,
                 looks: self.driver.looks(),
@@ -125,6 +154,7 @@ impl Handler for SandboxWork {
             let step = plan::plan(&situation);
             let (state, status) = status::of(&situation, &step);
             work.show(state, &status);
+            work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             match step {
                 Step::Place { group, shape, container } => {
                     let (region, arch) =

@@ -1,20 +1,25 @@
 //! The sandbox planner: state and time in, one step out.
 //!
 //! A container that has been ready may hold a user's files. It is removed only by a delete, or once
-//! the container that replaces it is ready.
+//! the container that replaces it is ready. It is given up with its node only if the spec says
+//! `reschedule`, or the node is forced out.
 
 use crate::allocation::{self, Goal, Looks, Next, Op};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, Container, Name, Restart, SandboxSpec, Shape};
-use davit_shared::store::{Allocation, Exit, Group, Record, Stage};
+use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, Phase};
 use std::collections::HashMap;
 use std::time::Duration;
 
+pub const NODE_REMOVED: &str = "node_removed";
+
 const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
+/// It is woken when its node returns or is forced out.
+const LOST_RECHECK: Duration = Duration::from_secs(600);
 
 /// What the spec asks for.
 #[derive(Clone, Debug)]
@@ -23,12 +28,18 @@ pub struct Wanted {
     pub region: Option<Name>,
     pub arch: Option<Arch>,
     pub restart: Restart,
+    pub reschedule: bool,
 }
 
 impl Wanted {
     pub fn of(spec: &SandboxSpec) -> Option<Self> {
-        let restart = spec.container.restart.unwrap_or_default();
-        Some(Self { container: spec.container.resolve()?, region: spec.region.clone(), arch: spec.arch, restart })
+        Some(Self {
+            container: spec.container.resolve()?,
+            region: spec.region.clone(),
+            arch: spec.arch,
+            restart: spec.container.restart.unwrap_or_default(),
+            reschedule: spec.reschedule,
+        })
     }
 }
 
@@ -58,7 +69,6 @@ pub enum Step {
         reason: String,
         look_again: Duration,
     },
-    /// The back-off before a restart.
     Wait {
         reason: String,
         look_again: Duration,
@@ -79,14 +89,15 @@ pub enum Step {
 const DONE: Step = Step::Done { look_again: None };
 
 pub fn plan(situation: &Situation<'_>) -> Step {
-    match (&situation.record.desired, situation.wanted) {
+    let step = situation.write_off().unwrap_or_else(|| match (&situation.record.desired, situation.wanted) {
         (Desired::Deleted, _) | (_, None) => {
-            situation.remove(|_| true).or_else(|| situation.release(None)).unwrap_or(DONE)
+            situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
         }
         (_, Some(wanted)) if situation.record.parked => situation.tidy_up(wanted, situation.survivor()),
         (Desired::Running, Some(wanted)) => situation.run(wanted),
         (_, Some(wanted)) => situation.tidy_up(wanted, None),
-    }
+    });
+    situation.mind_lost_nodes(step)
 }
 
 fn is_up(allocation: &Allocation) -> bool {
@@ -94,39 +105,59 @@ fn is_up(allocation: &Allocation) -> bool {
 }
 
 fn started_before(allocation: &Allocation, generation: u64) -> bool {
-    is_up(allocation) && allocation.progress.start.is_some_and(|start| start.generation < generation)
+    allocation.progress.start.is_some_and(|start| start.generation < generation)
+}
+
+/// Whether a restart has been asked for since it was last started.
+pub fn predates_restart(record: &Record, allocation: &Allocation) -> bool {
+    !record.parked && started_before(allocation, record.restart_generation)
 }
 
 impl<'a> Situation<'a> {
     pub fn owes_restart(&self, allocation: &Allocation) -> bool {
-        !self.record.parked && started_before(allocation, self.record.restart_generation)
+        is_up(allocation) && predates_restart(self.record, allocation)
     }
 
-    /// What was running before the generation that failed or was cancelled, and still is.
+    /// What has started well, and so keeps running although the generation has failed or been cancelled.
     pub fn survivor(&self) -> Option<&'a Allocation> {
-        self.allocations.iter().find(|held| held.progress.used && started_before(held, self.record.generation))
+        self.allocations.iter().find(|held| is_up(held) && held.progress.start.is_some_and(|start| start.succeeded))
     }
 
-    fn next(&self, goal: Goal, allocation: &Allocation) -> Next {
-        allocation::next(goal, allocation, self.looks.get(&allocation.id).copied().unwrap_or_default(), self.now)
+    pub fn condition(&self, allocation: &Allocation) -> Option<Condition> {
+        self.groups.iter().find(|group| group.id == allocation.group)?.condition
+    }
+
+    fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
+        self.allocations.iter().filter(move |held| held.group == *group)
+    }
+
+    fn may_move(&self, allocation: &Allocation) -> bool {
+        !allocation.progress.used || self.wanted.is_some_and(|wanted| wanted.reschedule)
+    }
+
+    fn looks_at(&self, allocation: &Allocation) -> Looks {
+        self.looks.get(&allocation.id).copied().unwrap_or_default()
+    }
+
+    fn drive(&self, op: Op, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
+        self.allocations.iter().find(|held| chosen(held)).map(|held| Step::Drive(held.id.clone(), op))
     }
 
     fn remove(&self, doomed: impl Fn(&Allocation) -> bool) -> Option<Step> {
-        let doomed = self.allocations.iter().find(|held| held.progress.stage == Stage::Removing || doomed(held))?;
-        Some(Step::Drive(doomed.id.clone(), Op::Remove))
+        self.drive(Op::Remove, |held| held.progress.stage == Stage::Removing || doomed(held))
     }
 
     fn stop(&self, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
-        let to_stop =
-            self.allocations.iter().find(|held| chosen(held) && self.next(Goal::Stopped, held) != Next::Reached)?;
-        Some(Step::Drive(to_stop.id.clone(), Op::Stop))
+        self.drive(Op::Stop, |held| chosen(held) && held.progress.stage != Stage::Stopped)
     }
 
-    /// Releases every group but `kept`. An empty one is forgotten.
-    fn release(&self, kept: Option<&Id>) -> Option<Step> {
-        let is_empty = |group: &Group| !self.allocations.iter().any(|held| held.group == group.id);
-        let spare = self.groups.iter().find(|group| Some(&group.id) != kept && (group.reserved || is_empty(group)))?;
-        Some(Step::Release(spare.id.clone()))
+    /// Releases every group that is not `needed`. An empty one is forgotten.
+    fn release(&self, needed: impl Fn(&'a Group) -> bool) -> Option<Step> {
+        let holds_something = |group: &'a Group| group.reserved || self.within(&group.id).next().is_none();
+        self.groups
+            .iter()
+            .find(|group| !needed(group) && holds_something(group))
+            .map(|group| Step::Release(group.id.clone()))
     }
 
     fn reserve(&self, group: &Id, shape: Shape) -> Option<Step> {
@@ -134,11 +165,48 @@ impl<'a> Situation<'a> {
         (!holds).then(|| Step::Place { group: Some(group.clone()), shape, container: None })
     }
 
+    /// Gives up whatever is on a node that was forced out.
+    fn write_off(&self) -> Option<Step> {
+        let held = self.allocations.iter().find(|held| self.condition(held) == Some(Condition::Removed))?;
+        if self.may_move(held) || held.progress.stage == Stage::Removing || self.record.desired == Desired::Deleted {
+            return Some(Step::Drive(held.id.clone(), Op::Abandon));
+        }
+        let message =
+            format!("node {} was forced out with its container; `start` makes a new, empty one", held.node.name);
+        let error = Some(Failure::new(Phase::Place, NODE_REMOVED, message));
+        Some(Step::Retire { allocation: held.id.clone(), stage: Stage::Removing, error })
+    }
+
+    /// Nothing can be done on a lost node. What is being replaced is left behind; the rest waits.
+    fn mind_lost_nodes(&self, step: Step) -> Step {
+        let Step::Drive(id, op) = &step else { return step };
+        let needs_lost_node = |held: &&Allocation| {
+            let never_reached_it = *op == Op::Remove && held.progress.stage == Stage::Placed;
+            held.id == *id && self.condition(held) == Some(Condition::Lost) && !never_reached_it
+        };
+        let Some(held) = self.allocations.iter().find(needs_lost_node) else { return step };
+        let is_moving = self.record.desired == Desired::Running && !self.record.parked && self.may_move(held);
+        if is_moving && matches!(op, Op::Stop | Op::Remove) {
+            return Step::Drive(id.clone(), Op::Abandon);
+        }
+        Step::Wait {
+            reason: format!("node {} to return, or to be forced out", held.node.name),
+            look_again: LOST_RECHECK,
+        }
+    }
+
     /// Leaves nothing running or reserved, except for `kept`.
     fn tidy_up(&self, wanted: &Wanted, kept: Option<&Allocation>) -> Step {
-        let wind_down = (self.remove(|held| !held.progress.used))
-            .or_else(|| self.stop(|held| Some(&held.id) != kept.map(|kept| &kept.id)))
-            .or_else(|| self.release(kept.map(|kept| &kept.group)));
+        let is_kept = |held: &Allocation| kept.is_some_and(|kept| kept.id == held.id);
+        let is_in_the_way = |held: &Allocation| wanted.reschedule && self.condition(held) == Some(Condition::Draining);
+        // With no job, what woke it may be that something else started its container.
+        let needs_a_look = |held: &Allocation| {
+            !self.has_job && self.condition(held) != Some(Condition::Lost) && !self.looks_at(held).seen_stopped
+        };
+        let wind_down = (self.remove(|held| !is_kept(held) && (!held.progress.used || is_in_the_way(held))))
+            .or_else(|| self.stop(|held| !is_kept(held)))
+            .or_else(|| self.release(|group| kept.is_some_and(|kept| kept.group == group.id)))
+            .or_else(|| self.drive(Op::KeepStopped, |held| !is_kept(held) && needs_a_look(held)));
         match (wind_down, kept) {
             (Some(step), _) => step,
             (None, None) => DONE,
@@ -148,27 +216,40 @@ impl<'a> Situation<'a> {
         }
     }
 
+    /// The group that the sandbox should be in, if it has one. An empty group is kept only for a
+    /// container that is taking other ports; otherwise the sandbox is free to go anywhere.
+    fn home(&self, wanted: &Wanted) -> Option<&'a Id> {
+        let suits = |group: &&'a Group| {
+            let is_leaving = group.condition.is_some() && self.within(&group.id).all(|held| self.may_move(held));
+            let has_purpose = self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
+            group.region == wanted.region && group.arch == wanted.arch && !is_leaving && has_purpose
+        };
+        // Two suit when a move is called off midway. Stay with the one that is further along.
+        let standing = |group: &&'a Group| self.within(&group.id).map(|held| (is_up(held), !held.progress.used)).max();
+        self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
+    }
+
     fn run(&self, wanted: &Wanted) -> Step {
-        let home = self.groups.iter().find(|group| group.region == wanted.region && group.arch == wanted.arch);
-        let home = home.map(|group| &group.id);
-        let current = self.allocations.iter().find(|held| Some(&held.group) == home && held.spec == wanted.container);
-        let is_outdated = |held: &Allocation| Some(&held.id) != current.map(|current| &current.id);
+        let home = self.home(wanted);
+        let at_home = || home.into_iter().flat_map(|home| self.within(home));
+        let current = at_home().find(|held| held.spec == wanted.container && !held.progress.has_old_secrets);
+        let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
         // While an old container runs beside the new one, the group holds room for the larger.
-        let beside =
-            self.allocations.iter().filter(|held| Some(&held.group) == home && held.progress.stage != Stage::Stopped);
+        let beside = at_home().filter(|held| held.progress.stage != Stage::Stopped);
         let shape = beside.fold(wanted.container.shape, |shape, held| shape.peak(held.spec.shape));
 
-        // A move to another region gives its room back first, or one slot would never be enough.
-        let make_way = (self.remove(|held| is_outdated(held) && !held.progress.used))
-            .or_else(|| self.stop(|held| Some(&held.group) != home))
-            .or_else(|| self.release(home));
-        if let Some(step) = make_way {
+        let is_needed = |group: &'a Group| {
+            Some(&group.id) == home || self.within(&group.id).any(|held| held.progress.stage != Stage::Stopped)
+        };
+        if let Some(step) =
+            self.remove(|held| is_outdated(held) && !held.progress.used).or_else(|| self.release(is_needed))
+        {
             return step;
         }
         let Some(current) = current else {
             return Step::Place { group: home.cloned(), shape, container: Some(Box::new(wanted.container.clone())) };
         };
-        // The new image is pulled before the old container stops, so a wrong name costs nothing.
+        // The new container is made before the old one stops, so a wrong image or region costs nothing.
         (self.reserve(&current.group, shape))
             .or_else(|| self.pursue(Goal::Created, current, wanted))
             .or_else(|| self.stop(|held| is_outdated(held) || self.owes_restart(held)))
@@ -181,16 +262,21 @@ impl<'a> Situation<'a> {
     fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
         let id = allocation.id.clone();
         let asked = self.has_job && !self.record.parked;
-        Some(match self.next(goal, allocation) {
+        let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
+        Some(match allocation::next(goal, allocation, self.looks_at(allocation), self.now) {
             Next::Reached => return None,
             Next::Act(op) => Step::Drive(id, op),
             Next::SlowStart { reason, look_again } => Step::AwaitHealth { allocation: id, reason, look_again },
-            Next::NeverHealthy(failure) if asked => Step::Fail(id, failure),
+            Next::NeverHealthy(failure) if asked && is_first_start => Step::Fail(id, failure),
             Next::NeverHealthy(_) => Step::Drive(id, Op::CallUnhealthy),
+            Next::Missing if wanted.reschedule && !self.record.parked => Step::Drive(id, Op::Remove),
             Next::Missing => {
                 let message = format!("its container was removed from node {} by something else", allocation.node.name);
-                let error = Some(Failure::new(Phase::Start, "container_missing", message));
-                Step::Retire { allocation: id, stage: Stage::Removing, error }
+                Step::Retire {
+                    allocation: id,
+                    stage: Stage::Removing,
+                    error: Some(Failure::new(Phase::Start, "container_missing", message)),
+                }
             }
             Next::Exited(exit) if exit.cause == ExitCause::NodeRestarted => Step::Drive(id, Op::Restart),
             Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {

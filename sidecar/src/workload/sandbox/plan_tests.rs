@@ -5,7 +5,7 @@ use super::status;
 use crate::allocation::{Looks, Op};
 use davit_shared::id::Id;
 use davit_shared::spec::{Restart, SandboxSpec, Spec};
-use davit_shared::store::{Allocation, Exit, Group, NodeName, Progress, Record, Stage, Start};
+use davit_shared::store::{Allocation, Condition, Exit, Group, NodeName, Progress, Record, Stage, Start};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, State};
 use serde_json::json;
@@ -64,13 +64,14 @@ impl World {
     /// Takes the planner's step. False at rest.
     fn step(&mut self, log: &mut Vec<String>) -> bool {
         match plan(&self.situation()) {
-            Step::Done { .. } => return false,
+            Step::Done { .. } | Step::Wait { .. } => return false,
             Step::Place { group, shape, container } => {
                 log.push("Place".into());
                 let (id, node) =
                     (group.unwrap_or_else(|| Id::random("group")), NodeName { id: "node_1".into(), name: "n".into() });
                 let existing = self.groups.extract_if(.., |group| group.id == id).next();
-                let region = existing.map_or_else(|| self.wanted.region.clone(), |group| group.region);
+                let (region, condition) = existing
+                    .map_or_else(|| (self.wanted.region.clone(), None), |group| (group.region, group.condition));
                 self.groups.push(Group {
                     id: id.clone(),
                     node: node.clone(),
@@ -78,6 +79,7 @@ impl World {
                     shape,
                     region,
                     arch: None,
+                    condition,
                 });
                 self.allocations.extend(container.map(|spec| Allocation {
                     id: Id::random("alloc"),
@@ -99,7 +101,7 @@ impl World {
                 (self.record.parked, self.record.error) = (true, error);
                 self.allocations.iter_mut().find(|held| held.id == allocation).unwrap().progress.stage = stage;
             }
-            other => panic!("nothing fails or waits in this world: {other:?}"),
+            other => panic!("nothing fails in this world: {other:?}"),
         }
         true
     }
@@ -113,14 +115,24 @@ impl World {
             Op::Create => progress.stage = Stage::Created,
             Op::Start => {
                 (progress.stage, progress.start) =
-                    (Stage::Started, Some(Start { at: self.now, generation: self.record.generation }))
+                    (Stage::Started, Some(Start { at: self.now, generation: self.record.generation, succeeded: false }))
             }
             Op::Restart => progress.stage = Stage::Started,
-            Op::Probe(_) | Op::CallUnhealthy => (progress.stage, progress.used) = (Stage::Running, true),
-            Op::Stop => progress.stage = Stage::Stopped,
-            Op::Remove => self.allocations.retain(|held| held.id != *id),
+            Op::Probe(_) | Op::CallUnhealthy => {
+                (progress.stage, progress.used) = (Stage::Running, true);
+                progress.start.as_mut().unwrap().succeeded = true;
+            }
+            Op::Stop | Op::KeepStopped => progress.stage = Stage::Stopped,
+            Op::Remove | Op::Abandon => self.allocations.retain(|held| held.id != *id),
         }
-        self.looks.insert(id.clone(), Looks { probes: matches!(op, Op::Probe(_)).into(), missing: false });
+        self.looks.insert(
+            id.clone(),
+            Looks {
+                probes: matches!(op, Op::Probe(_)).into(),
+                seen_stopped: matches!(op, Op::Stop | Op::KeepStopped),
+                ..Looks::default()
+            },
+        );
     }
 
     fn rest(&mut self) -> String {
@@ -157,6 +169,45 @@ fn an_update_pulls_before_it_stops_and_removes_last() {
     world.wanted = wanted("b", 32, None);
     world.request(Desired::Running);
     assert_eq!(world.rest(), "Place, Pull b, Create b, Stop a, Place, Start b, Probe b, Remove a");
+}
+
+#[test]
+fn a_failure_in_an_updates_last_step_leaves_the_new_container_running() {
+    let mut world = World::running();
+    world.wanted = wanted("b", 64, None);
+    world.request(Desired::Running);
+    while !matches!(plan(&world.situation()), Step::Drive(_, Op::Remove)) {
+        world.step(&mut Vec::new());
+    }
+    (world.allocations[0].progress.stage, world.record.parked) = (Stage::Removing, true);
+    assert_eq!((world.rest().as_str(), world.state()), ("Remove a", State::Ready));
+}
+
+#[test]
+fn a_sandbox_that_was_never_ready_is_not_tied_to_its_node_by_an_update() {
+    let mut world = World::new();
+    world.step(&mut Vec::new());
+    world.wanted = wanted("a", 2048, None);
+    world.request(Desired::Running);
+    assert!(world.rest().starts_with("Remove a, Release, Place"));
+}
+
+#[test]
+fn only_reschedule_lets_a_sandbox_leave_its_node_and_the_new_container_comes_first() {
+    use Condition::*;
+    for (condition, reschedule, steps, state) in [
+        (Draining, false, "Probe a", State::Ready),
+        (Lost, false, "", State::Lost),
+        (Removed, false, "Abandon a, Release", State::Lost),
+        (Draining, true, "Place, Pull a, Create a, Stop a, Release, Start a, Probe a, Remove a, Release", State::Ready),
+        (Lost, true, "Place, Pull a, Create a, Abandon a, Release, Start a, Probe a", State::Ready),
+        (Removed, true, "Abandon a, Release, Place, Pull a, Create a, Start a, Probe a", State::Ready),
+    ] {
+        let mut world = World::running();
+        (world.groups[0].condition, world.wanted.reschedule, world.looks) =
+            (Some(condition), reschedule, HashMap::new());
+        assert_eq!((world.rest().as_str(), world.state()), (steps, state), "{condition:?}");
+    }
 }
 
 #[test]
@@ -211,6 +262,11 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                     );
                     world.request(world.record.desired.clone());
                 }
+                6 if !world.groups.is_empty() => {
+                    let index = random.usize(..world.groups.len());
+                    world.groups[index].condition =
+                        random.choice([None, Some(Condition::Lost), Some(Condition::Draining)]).unwrap();
+                }
                 5 => (world.record.parked, world.has_job) = (true, false),
                 _ => drop(world.step(&mut Vec::new())),
             }
@@ -232,6 +288,7 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
             has_files = keeps_files;
         }
         world.rest();
+        world.groups.iter_mut().for_each(|group| group.condition = random.bool().then_some(Condition::Removed));
         world.request(Desired::Deleted);
         world.rest();
         assert!(world.groups.is_empty() && world.allocations.is_empty(), "seed {seed}: a delete left something");

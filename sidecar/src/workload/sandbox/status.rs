@@ -1,9 +1,9 @@
 //! What the API shows of a sandbox, derived from what it holds.
 
-use super::plan::{Situation, Step};
-use crate::allocation::{Op, is_healthy};
+use super::plan::{NODE_REMOVED, Situation, Step};
+use crate::allocation::{Op, exit_failure, is_healthy};
 use davit_shared::api::{Endpoint, LastExit, SandboxStatus};
-use davit_shared::store::{Allocation, Stage};
+use davit_shared::store::{Allocation, Condition, Stage};
 use davit_shared::vocabulary::{Desired, State};
 
 /// As of just before `step` is taken.
@@ -24,7 +24,9 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
 
 fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> State {
     let record = situation.record;
-    let settled = matches!(step, Step::Done { .. });
+    let settled = matches!(step, Step::Done { .. } | Step::Drive(_, Op::KeepStopped));
+    let is_lost =
+        |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {
         let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || situation.owes_restart(held);
         held.progress.stage == Stage::Running && !about_to_stop
@@ -36,6 +38,8 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
     match serving {
         _ if record.desired == Desired::Deleted && settled => State::Deleted,
         _ if record.desired == Desired::Deleted => State::Deleting,
+        _ if record.error.as_ref().is_some_and(|error| error.code == NODE_REMOVED) => State::Lost,
+        _ if situation.allocations.iter().any(is_lost) => State::Lost,
         _ if !is_wanted_up && record.error.is_some() => State::Failed,
         _ if !is_wanted_up && settled => State::Stopped,
         _ if !is_wanted_up => State::Stopping,
@@ -44,6 +48,21 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         None if situation.groups.iter().any(|group| group.reserved) => State::Starting,
         None => State::Pending,
     }
+}
+
+/// Why its state is changing, where no job says.
+pub fn reason(situation: &Situation<'_>) -> Option<String> {
+    situation.allocations.iter().find_map(|held| {
+        let failing = held.progress.checks.iter().find(|check| check.failures > 0);
+        match (situation.condition(held), &held.progress.last_exit) {
+            (Some(Condition::Lost), _) => Some(format!("node {} is lost", held.node.name)),
+            (Some(Condition::Draining), _) if !situation.has_job => {
+                Some(format!("node {} is draining", held.node.name))
+            }
+            (_, Some(exit)) if held.progress.stage == Stage::Exited => Some(exit_failure(held, exit).message),
+            _ => failing.map(|check| format!("health check `{}` is failing", check.name)),
+        }
+    })
 }
 
 fn stop_reason(situation: &Situation<'_>, shown: Option<&Allocation>) -> &'static str {
@@ -71,6 +90,7 @@ fn details(allocation: &Allocation) -> SandboxStatus {
         node: Some(allocation.node.name.clone()),
         image: Some(allocation.spec.image.to_string()),
         container: progress.container_id.as_ref().map(|_| allocation.id.to_string()),
+        secret_versions: progress.secrets.iter().map(|(name, pin)| (name.clone(), pin.version)).collect(),
         stop_reason: None,
         restarts: progress.restarts,
         last_exit: progress.last_exit.clone().map(|exit| LastExit {

@@ -1,0 +1,61 @@
+//! The minute tick. Cloudflare may deliver one late, twice, or twice at once; each script that it
+//! calls takes effect once.
+
+use davit_shared::spec::{Run, ScheduleSpec, Spec};
+use davit_shared::store::{Error, Firing, Record, Request, Snapshot, Store, Timer, Verb};
+use davit_shared::time::{Moment, Timestamp};
+use davit_shared::vocabulary::Kind;
+
+const BATCH: usize = 100;
+/// Schedules beyond these wait for the next tick.
+const MAX_BATCHES: usize = 20;
+/// Leaves room in a sandbox's name for the due time.
+const NAME_STEM: usize = 49;
+
+pub async fn tick(store: &Store, scheduled: Moment) -> Result<(), Error> {
+    store.tick(scheduled).await?;
+    // A repeat goes on to the schedules too, in case the first was cut short.
+    let mut unreadable = 0;
+    for _ in 0..MAX_BATCHES {
+        let due = store.due_schedules(scheduled, unreadable, BATCH).await?;
+        for schedule in &due.schedules {
+            match fire(store, schedule, due.now).await {
+                Some(Err(Error::Refused(_)) | Ok(())) => {}
+                Some(Err(error)) => return Err(error),
+                None => unreadable += 1,
+            }
+        }
+        if due.schedules.len() < BATCH {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if a later release wrote the schedule.
+async fn fire(store: &Store, Snapshot { record, spec, .. }: &Snapshot, now: Moment) -> Option<Result<(), Error>> {
+    let spec = ScheduleSpec::from_stored(spec.as_deref()?).ok()?;
+    let armed_for = record.schedule.as_ref()?.next_at?;
+    let to_run = spec.time_to_run(armed_for, now);
+    let request =
+        to_run.and_then(|time| request(record, &spec, &Timestamp::from(time).0.strftime("%Y%m%d-%H%M").to_string()));
+    let timer = Timer { armed_for, due_at: to_run.unwrap_or(armed_for), next_at: spec.times_after(now).next() };
+    Some(store.fire(&Firing { record, spec: &spec, request }, timer).await)
+}
+
+/// What one run asks for. A sandbox that it creates is named after the schedule and `suffix`.
+pub fn request(schedule: &Record, spec: &ScheduleSpec, suffix: &str) -> Option<Request> {
+    let (verb, name) = match spec.run.as_ref()? {
+        Run::Start(name) => (Verb::Start, name),
+        Run::Stop(name) => (Verb::Stop, name),
+        Run::Restart(name) => (Verb::Restart, name),
+        Run::Delete(name) => (Verb::Delete, name),
+        Run::Sandbox(sandbox) => {
+            let mut sandbox = (**sandbox).clone();
+            sandbox.labels.0.insert("schedule".into(), schedule.name.parse().ok()?);
+            let name = format!("{:.NAME_STEM$}-{suffix}", schedule.name);
+            return Some(Request::with_spec(Verb::Post, Some(&name), &sandbox));
+        }
+    };
+    Some(Request::new(Kind::Sandbox, verb, name.as_str()))
+}

@@ -1,0 +1,98 @@
+use super::resource::{self, Answer, DryRun};
+use crate::auth::Session;
+use crate::cron;
+use crate::error::ApiError;
+use crate::openapi::{Applied, Created, Named, Written};
+use crate::query::{Paging, Selector, Target};
+use crate::write::{Idempotency, Precondition, Wait, Write};
+use axum::Json;
+use axum::http::Uri;
+use davit_shared::api::{Page, Sandbox, Schedule};
+use davit_shared::id::random_secret;
+use davit_shared::spec::{ScheduleSpec, Spec};
+use davit_shared::store::{Firing, Record, Request, Verb};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::Kind;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_schedules))
+        .routes(routes!(get_schedule, put_schedule, delete_schedule))
+        .routes(routes!(pause_schedule))
+        .routes(routes!(resume_schedule))
+        .routes(routes!(run_schedule))
+}
+
+/// List schedules
+#[utoipa::path(get, path = "/v1/schedules", tag = "schedules", params(Paging, Selector),
+    responses((status = OK, description = "One page", body = Page<Schedule>)))]
+async fn list_schedules(session: Session, uri: Uri) -> Result<Json<Page<Schedule>>, ApiError> {
+    resource::list(session, uri).await
+}
+
+/// Read a schedule
+#[utoipa::path(get, path = "/v1/schedules/{name}", tag = "schedules",
+    responses((status = OK, description = "The schedule", body = Schedule)))]
+async fn get_schedule(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<Schedule>(session, target, uri).await
+}
+
+/// Create or update a schedule
+#[utoipa::path(put, path = "/v1/schedules/{name}", tag = "schedules", params(DryRun, Idempotency, Precondition),
+    request_body = inline(Named<ScheduleSpec>), responses(Applied<Schedule>))]
+async fn put_schedule(target: Target, write: Write) -> Answer {
+    resource::put_with::<ScheduleSpec, Schedule>(target, write, |spec, _, request| {
+        request.next_at = spec.times_after(Moment::now()).next();
+        Ok(())
+    })
+    .await
+}
+
+/// Delete a schedule
+///
+/// The sandboxes that it created stay.
+#[utoipa::path(delete, path = "/v1/schedules/{name}", tag = "schedules", params(Idempotency, Precondition),
+    responses(Written<Schedule>))]
+async fn delete_schedule(target: Target, write: Write) -> Answer {
+    resource::act::<Schedule>(Verb::Delete, target, write).await
+}
+
+/// Pause a schedule
+#[utoipa::path(post, path = "/v1/schedules/{name}/pause", tag = "schedules", params(Idempotency, Precondition),
+    responses(Written<Schedule>))]
+async fn pause_schedule(target: Target, write: Write) -> Answer {
+    resource::act::<Schedule>(Verb::Stop, target, write).await
+}
+
+/// Resume a schedule
+///
+/// What fell due while it was paused is not run.
+#[utoipa::path(post, path = "/v1/schedules/{name}/resume", tag = "schedules", params(Idempotency, Precondition),
+    responses(Written<Schedule>))]
+async fn resume_schedule(target: Target, write: Write) -> Answer {
+    let (record, spec) = stored(&target, &write).await?;
+    let mut request = Request::new(Kind::Schedule, Verb::Start, record.id.as_str());
+    request.next_at = spec.times_after(Moment::now()).next();
+    resource::submit::<Schedule>(write, request).await
+}
+
+/// Run a schedule now
+///
+/// Answers with the sandbox that it created or acted on. It works while paused, and heeds `overlap`.
+#[utoipa::path(post, path = "/v1/schedules/{name}/run", tag = "schedules", params(Wait, Idempotency, Precondition),
+    responses(Created<Sandbox>, Written<Sandbox>))]
+async fn run_schedule(target: Target, write: Write) -> Answer {
+    let (record, spec) = stored(&target, &write).await?;
+    let checked = write.check("")?;
+    let firing = Firing { request: cron::request(&record, &spec, &random_secret()[..8]), record: &record, spec: &spec };
+    let written = checked.session.store.fire_by_hand(&checked.session.caller, &firing, &checked.options).await?;
+    resource::answer::<Sandbox>(&checked, written).await
+}
+
+async fn stored(Target(target): &Target, write: &Write) -> Result<(Record, ScheduleSpec), ApiError> {
+    write.refuse_body()?;
+    let snapshot = write.session.store.read(&write.session.caller, &Kind::Schedule, target).await?;
+    let spec = ScheduleSpec::from_stored(&snapshot.spec.unwrap_or_default()).map_err(ApiError::internal)?;
+    Ok((snapshot.record, spec))
+}

@@ -1,0 +1,74 @@
+-- Runs a schedule once, and arms it for its next time. Of several ticks that saw the same due time,
+-- only the first finds it unchanged.
+-- In:  ref, generation, request (absent if the due time was missed), overlap, keep, actor, and
+--      from a tick: timer {armed_for, due_at, next_at}; by hand: watch, idempotency
+-- Out: by hand {change, snapshot} of the sandbox; from a tick, nothing
+
+local RUNS_KEPT, MAX_ACTIVE = 10, 100
+local ENDED = { stopped = true, failed = true }
+
+local repeated = Idempotency.repeated()
+if repeated then return repeated end
+
+local record, timer, request = Record.get(args.ref), args.timer, args.request
+if not record or record.generation ~= args.generation or timer and record.schedule.next_at ~= timer.armed_for then
+  return refuse('generation_mismatch', 'the schedule has changed meanwhile; try again')
+end
+if record.desired == 'deleted' then return refuse('deleted', 'the schedule has been deleted') end
+local schedule = record.schedule
+
+-- The sandboxes that earlier runs created and that still exist, oldest first.
+local active, ended = {}, {}
+for _, ref in ipairs(schedule.children or {}) do
+  local child = Record.get(ref)
+  if child and child.desired ~= 'deleted' then table.insert(ENDED[child.state] and ended or active, child) end
+end
+
+local function remember(run)
+  run.at, run.due_at = now, timer and timer.due_at
+  schedule.runs = schedule.runs or {}
+  table.insert(schedule.runs, 1, run)
+  schedule.runs[RUNS_KEPT + 1] = nil
+  Record.save(record)
+  Event.note(record, run.outcome)
+  if timer then Resource.arm(record, timer.next_at) end
+end
+
+-- A tick has nobody to tell, so it records why.
+local function decline(outcome, refusal)
+  if not timer then return cjson.encode({ refused = refusal }) end
+  remember({ outcome = outcome, reason = refusal.message })
+  return reply()
+end
+
+local function delete(child)
+  local job_id = 'job_' .. redis.sha1hex(request.job_id .. child.id):sub(1, 20)
+  local removal = { project = child.project, kind = child.kind, verb = 'delete', state = 'deleting', job_id = job_id }
+  Resource.apply(removal, { record = child, change = 'updated' })
+end
+
+if not request then return decline('missed', { message = 'no tick came within `catch_up` of its time' }) end
+
+local previous_job = Record.get(schedule.job)
+local overlaps = active[1] or previous_job and Job.is_unfinished(previous_job)
+if overlaps and args.overlap == 'skip' or #active >= MAX_ACTIVE then
+  return decline('skipped', { code = 'overlap', message = 'an earlier run is still going' })
+end
+
+local checked = Resource.check(request)
+if checked.refused then return decline('failed', checked.refused) end
+
+local children = {}
+for i, child in ipairs(ended) do
+  if i <= #ended - args.keep then delete(child) else children[#children + 1] = child.ref end
+end
+for _, child in ipairs(active) do
+  if args.overlap == 'replace' then delete(child) else children[#children + 1] = child.ref end
+end
+
+local sandbox, job = Resource.apply(request, checked)
+if checked.change == 'created' then children[#children + 1] = sandbox.ref end
+schedule.children, schedule.job = unless_empty(children), job.ref
+remember({ outcome = 'fired', sandbox = sandbox.name, job = job.id })
+if timer then return reply() end
+return Idempotency.answer(sandbox, job, checked.change)

@@ -1,0 +1,26 @@
+-- Sets a node's allocated counts to the sum of the groups that hold a reservation on it.
+-- In:  node (an id)
+-- Out: whether they were wrong
+
+local node = Node.get(args.node)
+if not node or not node.ledger then return reply(false) end
+
+local before = node.ledger.allocated
+node.ledger.allocated = { slots = 0, millicores = 0, mib = 0 }
+local groups = call('HGETALL', key('groups', node.id))
+for i = 1, #groups, 2 do
+  local group = Record.part({ ref = groups[i + 1] }, 'group', groups[i])
+  if not group then
+    call('HDEL', key('groups', node.id), groups[i])
+  elseif group.reserved then
+    Node.book(node, group.shape, 1)
+  end
+end
+
+local after = node.ledger.allocated
+local was_wrong = before.slots ~= after.slots or before.millicores ~= after.millicores or before.mib ~= after.mib
+if was_wrong then
+  Record.save(node)
+  Node.offer_room(node)
+end
+return reply(was_wrong)

@@ -1,0 +1,12 @@
+-- Sends a delivery again under the same id, with a fresh day of retries.
+-- In:  project, id
+-- Out: its snapshot
+
+local delivery = Record.get(Record.ref(args.project, 'delivery', args.id))
+if not delivery then return Record.not_found('delivery', args.id) end
+
+call('ZREM', key('retired'), delivery.ref)
+delivery.generation, delivery.tried_since = delivery.generation + 1, now
+Record.set_state(delivery, 'pending')
+Queue.interrupt(delivery)
+return reply(Record.snapshot(delivery))

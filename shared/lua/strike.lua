@@ -1,0 +1,20 @@
+-- A call to a node has failed. It takes no new work until it has been looked at; and if calls keep
+-- timing out, not for a while after that, since a starved node can still pass a check.
+-- In:  node (an id), timed_out
+
+local TIME_OUTS, WINDOW_MS, SKIP_MS = 3, 5 * 60 * 1000, 60 * 1000
+
+local node = Node.get(args.node)
+if not node or node.state == 'deleted' then return reply() end
+
+if args.timed_out then
+  local count = call('INCR', key('time_outs', node.id))
+  if count == 1 then call('PEXPIRE', key('time_outs', node.id), WINDOW_MS) end
+  if count >= TIME_OUTS then node.skipped_until = now + SKIP_MS end
+end
+-- One that is known to be failing is already being looked at, at its own pace.
+if not node.error or node.error.code == 'disk_full' then Queue.wake(node) end
+node.suspect = true
+Record.save(node)
+Node.list_room(node)
+return reply()

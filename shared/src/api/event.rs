@@ -1,0 +1,58 @@
+use super::{Failure, ResourceName};
+use crate::id::Id;
+use crate::time::{Moment, Timestamp};
+use crate::vocabulary::{Action, State};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+/// One change to a resource or to its job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub facts: EventFacts,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EventFacts {
+    /// Also a cursor, and a `Last-Event-ID`.
+    pub id: String,
+    /// A kind and what happened, such as `sandbox.ready` or `job.failed`.
+    pub r#type: String,
+    pub resource: ResourceName,
+    /// Counts the events of one resource, from 1.
+    pub sequence: u64,
+    pub generation: u64,
+    /// `admin` for the API key, `schedule:NAME`, or `system`.
+    pub actor: String,
+    /// The resource's.
+    pub labels: BTreeMap<String, String>,
+    /// The job's for a job's event; otherwise the resource's.
+    pub state: State,
+    pub previous_state: Option<State>,
+    /// The job that it is about, or that brought it about.
+    pub job: Option<JobName>,
+    pub error: Option<Failure>,
+    /// Why, where no job or error says.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobName {
+    pub id: Id,
+    pub action: Action,
+}
+
+impl Event {
+    pub fn from_stored(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            at: Moment,
+            #[serde(flatten)]
+            facts: EventFacts,
+        }
+        serde_json::from_str(json).map(|Stored { at, facts }| Self { time: at.into(), facts })
+    }
+}

@@ -1,0 +1,98 @@
+//! What maintenance reads and mends about a node. None of it needs a lease.
+
+use super::script::script;
+use super::{Allocation, Error, Ref, Store};
+use crate::id::Id;
+use crate::time::Moment;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+
+pub struct Resident {
+    pub resource: Ref,
+    pub allocation: Allocation,
+}
+
+/// A container that carries our labels.
+#[derive(Clone, Debug, Serialize)]
+pub struct Sighting<'a> {
+    pub id: &'a str,
+    pub resource: &'a Ref,
+    pub allocation: &'a Id,
+}
+
+#[derive(Deserialize)]
+struct Images {
+    #[serde(default)]
+    images: Vec<String>,
+}
+
+impl Store {
+    /// The allocations on a node that no sidecar has in hand, and that this release can read.
+    pub async fn residents(&self, node: &Id) -> Result<Vec<Resident>, Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            cursor: String,
+            #[serde(default)]
+            residents: Vec<Entry>,
+        }
+        #[derive(Deserialize)]
+        struct Entry {
+            r#ref: Ref,
+            allocation: Box<RawValue>,
+        }
+        let read = |entry: Entry| {
+            Some(Resident { allocation: serde_json::from_str(entry.allocation.get()).ok()?, resource: entry.r#ref })
+        };
+        let (mut residents, mut cursor) = (Vec::new(), "0".to_owned());
+        loop {
+            let page: Page = self.run(script!("residents"), json!({"node": node, "cursor": cursor})).await?;
+            residents.extend(page.residents.into_iter().filter_map(read));
+            if page.cursor == "0" {
+                return Ok(residents);
+            }
+            cursor = page.cursor;
+        }
+    }
+
+    /// A call to the node failed: keep new work off it, and have it looked at.
+    pub async fn strike(&self, node: &Id, timed_out: bool) -> Result<(), Error> {
+        self.run(script!("strike"), json!({"node": node, "timed_out": timed_out})).await
+    }
+
+    /// Answers with whether the node's counts had to be corrected.
+    pub async fn recount(&self, node: &Id) -> Result<bool, Error> {
+        self.run(script!("recount"), json!({"node": node})).await
+    }
+
+    /// Of all that was found on a node, those with no record, by container id, and since when.
+    /// List the containers first: a container's record is always older than it.
+    pub async fn orphans(
+        &self,
+        node: &Id,
+        installation: &Id,
+        found: &[Sighting<'_>],
+    ) -> Result<BTreeMap<String, Moment>, Error> {
+        self.run(script!("orphans"), json!({"node": node, "installation": installation, "containers": found})).await
+    }
+
+    /// Forgets the `removed` twins, and answers with the resource of each other, by allocation.
+    pub async fn twins(&self, node: &Id, removed: &[Id]) -> Result<BTreeMap<Id, Ref>, Error> {
+        self.run(script!("twins"), json!({"node": node, "removed": removed})).await
+    }
+
+    /// Before a pull, so that the image is known to be ours whatever happens next.
+    pub async fn note_image(&self, node: &Id, image: &str) -> Result<(), Error> {
+        self.run::<Images>(script!("images"), json!({"node": node, "pulling": image})).await.map(drop)
+    }
+
+    pub async fn forget_image(&self, node: &Id, image: &str) -> Result<(), Error> {
+        self.run::<Images>(script!("images"), json!({"node": node, "removed": image})).await.map(drop)
+    }
+
+    /// Those that Davit pulled, oldest first.
+    pub async fn images(&self, node: &Id) -> Result<Vec<String>, Error> {
+        Ok(self.run::<Images>(script!("images"), json!({"node": node})).await?.images)
+    }
+}

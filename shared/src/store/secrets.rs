@@ -1,0 +1,80 @@
+//! Sealed secrets, for sidecars to open and to seal again.
+
+use super::script::script;
+use super::{Error, Project, Ref, Store};
+use crate::id::Id;
+use crate::keyring::Sealed;
+use crate::time::Moment;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct SecretVersion {
+    #[serde(rename = "id")]
+    pub number: u64,
+    pub at: Moment,
+    #[serde(flatten)]
+    pub sealed: Sealed,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct FoundSecret {
+    secret: Id,
+    pub version: SecretVersion,
+}
+
+/// One value for good: a secret that is deleted and made again counts from 1, under another id.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretPin {
+    pub secret: Id,
+    pub version: u64,
+}
+
+impl FoundSecret {
+    pub fn pin(&self) -> SecretPin {
+        SecretPin { secret: self.secret.clone(), version: self.version.number }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub struct StaleSeal {
+    #[serde(rename = "ref")]
+    pub reference: Ref,
+    pub project: Project,
+    pub name: String,
+    pub version: SecretVersion,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct StaleSeals {
+    /// `0` at the end.
+    pub cursor: String,
+    #[serde(default)]
+    pub stale: Vec<StaleSeal>,
+}
+
+impl Store {
+    /// `wanted` has names, each with a version or else the newest. What does not exist is left out.
+    pub async fn secrets(
+        &self,
+        project: &Project,
+        wanted: &[(&str, Option<u64>)],
+    ) -> Result<BTreeMap<String, FoundSecret>, Error> {
+        if wanted.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let wanted: Vec<_> = wanted.iter().map(|(name, version)| json!({"name": name, "version": version})).collect();
+        self.run(script!("secrets"), json!({"project": project, "wanted": wanted})).await
+    }
+
+    /// One page of the versions that are not sealed with `key`. The first cursor is `0`.
+    pub async fn stale_seals(&self, key: &str, cursor: &str) -> Result<StaleSeals, Error> {
+        self.run(script!("stale_seals"), json!({"key": key, "cursor": cursor})).await
+    }
+
+    pub async fn reseal(&self, stale: &StaleSeal, sealed: &Sealed) -> Result<(), Error> {
+        self.run(script!("reseal"), json!({"ref": stale.reference, "version": stale.version.number, "sealed": sealed}))
+            .await
+    }
+}

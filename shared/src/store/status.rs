@@ -1,0 +1,148 @@
+//! The installation at a glance, and what is wrong with it.
+
+use super::script::{checked, script};
+use super::{Caller, Embedded, Error, Store};
+use crate::api::{Cron, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning};
+use crate::id::Id;
+use crate::time::Moment;
+use crate::vocabulary::Kind;
+use serde::Deserialize;
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// A live sidecar claims at least every 5 s.
+const SIDECAR_SILENCE: Duration = Duration::from_secs(15);
+const CRON_SILENCE: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+struct Readings {
+    installation: Option<Id>,
+    now: Moment,
+    evicts: bool,
+    forgets: bool,
+    has_secrets: bool,
+    ticks: u64,
+    last_tick: Option<Moment>,
+    due: u64,
+    oldest_due: Option<Moment>,
+    leased: u64,
+    #[serde(default)]
+    sidecars: Vec<SidecarReading>,
+    counts: BTreeMap<Kind, BTreeMap<String, u64>>,
+    #[serde(default)]
+    tasks: Vec<TaskReading>,
+}
+
+#[derive(Deserialize)]
+struct SidecarReading {
+    description: Embedded<SidecarIdentity>,
+    seen_at: Moment,
+}
+
+#[derive(Deserialize)]
+struct TaskReading {
+    name: String,
+    running: bool,
+    due: Option<Moment>,
+    last_run: Option<Embedded<TaskRun>>,
+}
+
+impl Store {
+    pub async fn ping(&self) -> Result<(), Error> {
+        checked(self.last_reply(vec![redis::cmd("PING")], None).await?).map(drop)
+    }
+
+    /// `secret_key` is the id of the asking process's key, which the sidecars' should match.
+    pub async fn status(&self, caller: &Caller, secret_key: Option<&str>) -> Result<Status, Error> {
+        let of_kind = |kind: Kind| {
+            let count = |project| json!({"project": project, "kind": kind, "states": kind.states()});
+            caller.projects(&kind).into_iter().map(count).collect::<Vec<_>>()
+        };
+        let counts = [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
+        let args = json!({"counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
+        Ok(self.run::<Readings>(script!("status"), args).await?.into_status(secret_key))
+    }
+}
+
+impl Readings {
+    fn has(&self, kind: &Kind, state: &str) -> bool {
+        self.counts.get(kind).is_some_and(|counts| counts.contains_key(state))
+    }
+
+    fn warnings(&self, secret_key: Option<&str>) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut warn = |holds: bool, code: &str, message: &str| {
+            warnings.extend(holds.then(|| Warning { code: code.into(), message: message.into() }));
+        };
+        let no_sidecar =
+            "No sidecar has been seen. Run `davit sidecar` with the same REDIS_URL and DAVIT_PREFIX as the API.";
+        warn(self.sidecars.is_empty(), "no_sidecar", no_sidecar);
+        let no_node = "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.";
+        warn(!self.has(&Kind::Node, "healthy"), "no_healthy_node", no_node);
+        let offline =
+            "A node is offline. See why with `davit node ls`; if it is gone for good, `davit node rm --force` it.";
+        warn(self.has(&Kind::Node, "offline"), "node_offline", offline);
+        let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
+        let no_tick = "No minute tick is arriving, so schedules do not fire. Check the Worker's cron trigger, or run `davit api`.";
+        warn(silent, "cron_silent", no_tick);
+        warn(
+            self.evicts,
+            "redis_evicts",
+            "Redis may evict Davit's records when it is full. Set `maxmemory-policy noeviction`.",
+        );
+        warn(
+            self.forgets,
+            "redis_not_durable",
+            "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
+        );
+
+        let show = |key: Option<&str>| key.map_or_else(|| "none".to_owned(), |id| format!("key {id}"));
+        for SidecarReading { description: Embedded(sidecar), .. } in &self.sidecars {
+            let theirs = sidecar.secret_key.as_deref();
+            let differs = theirs != secret_key && (self.has_secrets || theirs.is_some() && secret_key.is_some());
+            let message = format!(
+                "Sidecar {} has {} and the API has {}. Give them the same DAVIT_SECRET_KEY.",
+                sidecar.id,
+                show(theirs),
+                show(secret_key)
+            );
+            warn(differs, "secret_keys_differ", &message);
+        }
+        for task in &self.tasks {
+            if let Some(error) = task.last_run.as_ref().and_then(|Embedded(run)| run.error.as_ref()) {
+                warn(true, "task_failed", &format!("The last pass of task `{}` failed: {error}", task.name));
+            }
+        }
+        warnings
+    }
+
+    fn into_status(mut self, secret_key: Option<&str>) -> Status {
+        let warnings = self.warnings(secret_key);
+        let mut counts = |kind| self.counts.remove(&kind).unwrap_or_default();
+        let oldest_wait = self.oldest_due.map(|due| self.now.since(due)).unwrap_or_default();
+        let sidecar =
+            |reading: SidecarReading| Sidecar { identity: reading.description.0, seen_at: reading.seen_at.into() };
+        let task = |reading: TaskReading| Task {
+            name: reading.name,
+            running: reading.running,
+            next_run_at: reading.due.map(Into::into),
+            last_run: reading.last_run.map(|Embedded(run)| run),
+        };
+        Status {
+            sandboxes: counts(Kind::Sandbox),
+            nodes: counts(Kind::Node),
+            jobs: counts(Kind::Job),
+            schedules: counts(Kind::Schedule),
+            deliveries: counts(Kind::Delivery),
+            version: env!("CARGO_PKG_VERSION").into(),
+            installation: self.installation,
+            time: self.now.into(),
+            queue: Queue { depth: self.due, leased: self.leased, oldest_wait_seconds: oldest_wait.as_secs_f64() },
+            cron: Cron { ticks: self.ticks, last_tick_at: self.last_tick.map(Into::into) },
+            sidecars: self.sidecars.into_iter().map(sidecar).collect(),
+            tasks: self.tasks.into_iter().map(task).collect(),
+            warnings,
+        }
+    }
+}

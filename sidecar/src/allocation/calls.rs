@@ -1,0 +1,251 @@
+//! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
+
+use super::probe::Subject;
+use super::{Looks, gates, life_cycle};
+use crate::engine::{Halt, Work};
+use crate::node::{ContainerInfo, Credentials, Fault, FaultKind, Launch, Owner, Run, Runtime};
+use crate::secrets::Vault;
+use davit_shared::api::{CheckResult, Failure};
+use davit_shared::spec::{Probe, SecretName};
+use davit_shared::store::{Allocation, Exit, Stage, Start};
+use davit_shared::vocabulary::{ExitCause, Phase};
+use std::net::IpAddr;
+use std::time::Duration;
+use tokio::time::sleep;
+
+const PORT_RECHECK: Duration = Duration::from_secs(5);
+const NAME_RECHECK: Duration = Duration::from_millis(250);
+const MAX_PORT_CHANGES: u32 = 20;
+
+/// Why an op stopped short.
+pub enum Setback {
+    Halt(Halt),
+    Fault(Fault),
+}
+
+impl From<Halt> for Setback {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub struct Calls<'a> {
+    pub work: &'a mut Work,
+    pub allocation: &'a mut Allocation,
+    pub runtime: &'a dyn Runtime,
+    pub vault: Vault<'a>,
+    pub owner: Owner,
+    pub looks: &'a mut Looks,
+}
+
+impl Calls<'_> {
+    /// A call that is safe to drop when the resource changes.
+    async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.work.interruptible(self.work.outside(call)).await?
+    }
+
+    /// A call that is seen through: a create left in flight could land after a delete had looked.
+    async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.work.outside(call).await
+    }
+
+    /// The allocation's container, by its id once that is known. One with other labels is not ours.
+    async fn find(&self) -> Result<Option<ContainerInfo>, Setback> {
+        let id_or_name = self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str());
+        Ok(self
+            .ask(self.runtime.inspect(id_or_name))
+            .await??
+            .filter(|container| container.owner.as_ref() == Some(&self.owner)))
+    }
+
+    async fn has_image(&self) -> Result<bool, Setback> {
+        Ok(self.ask(self.runtime.has_image(&self.allocation.spec.image)).await??)
+    }
+
+    async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, Halt> {
+        let Some(name) = secret else { return Ok(None) };
+        let (value, _) = self.vault.newest_value(name.as_str()).await?;
+        let (user, password) = value.trim().split_once(':').ok_or_else(|| {
+            let message = format!("secret `{name}` must be `user:password` to serve as a registry_secret");
+            Halt::failed(Failure::new(Phase::Pull, "secret_unreadable", message), true)
+        })?;
+        Ok(Some(Credentials { user: user.into(), password: password.into() }))
+    }
+
+    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), Setback> {
+        if !self.has_image().await? {
+            self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation)).await?;
+            // Whoever had the turn before may have just fetched it.
+            if !self.has_image().await? {
+                let (image, credentials) = (&self.allocation.spec.image, self.credentials(registry_secret).await?);
+                self.work
+                    .services
+                    .store
+                    .note_image(&self.allocation.node.id, &image.with_tag())
+                    .await
+                    .map_err(Halt::from)?;
+                tracing::info!(%image, "pulling");
+                self.ask(self.runtime.pull(image, credentials)).await??;
+            }
+        }
+        self.allocation.progress.stage = Stage::Creating;
+        Ok(())
+    }
+
+    pub async fn create(&mut self, hostname: &str) -> Result<(), Setback> {
+        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+        let launch = Launch { owner: &self.owner, allocation: self.allocation, hostname, secrets: &secrets };
+        let id = match self.change(self.runtime.create(&launch)).await? {
+            Ok(id) => id,
+            Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
+            // The engine looks for the image before the name, so an earlier create may still have landed.
+            Err(fault) if fault.kind == FaultKind::ImageMissing => match self.find().await? {
+                Some(container) => container.id,
+                None => {
+                    self.allocation.progress.stage = Stage::Placed;
+                    return Err(fault.into());
+                }
+            },
+            Err(fault) => return Err(fault.into()),
+        };
+        self.created(id);
+        Ok(())
+    }
+
+    /// An earlier holder made the container, and died before it could say so.
+    async fn adopt(&mut self) -> Result<(), Setback> {
+        match self.ask(self.runtime.inspect(self.allocation.id.as_str())).await?? {
+            Some(container) if container.owner.as_ref() == Some(&self.owner) => {
+                tracing::info!("adopting the container that an earlier holder made");
+                self.created(container.id);
+            }
+            // Someone else's has the name, so this allocation makes way for one with another.
+            Some(_) => self.allocation.progress.stage = Stage::Removing,
+            // The engine takes the name before the container can be seen.
+            None => return Err(Halt::waiting("an earlier create to finish", NAME_RECHECK).into()),
+        }
+        Ok(())
+    }
+
+    fn created(&mut self, id: String) {
+        (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
+    }
+
+    pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), Setback> {
+        let Some(container) = self.find().await? else {
+            self.looks.missing = true;
+            return Ok(());
+        };
+        // If an earlier holder started it, it is not started again, even if it has exited since.
+        if container.run_mark == self.allocation.progress.ended_run {
+            match self.change(self.runtime.start(&container.id)).await? {
+                Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
+                other => other?,
+            }
+        }
+        let progress = &mut self.allocation.progress;
+        progress.start = progress.start.map(|start| Start { at: self.work.now(), ..start });
+        progress.stage = Stage::Started;
+        progress.checks.clear();
+        self.looks.probes = 0;
+        Ok(())
+    }
+
+    /// Ports are fixed for an allocation's life. One that holds nothing yet is replaced; one that may
+    /// hold a user's files waits for its port.
+    fn port_taken(&mut self, fault: Fault, port_changes: &mut u32) -> Result<(), Setback> {
+        if self.allocation.progress.used {
+            let reason =
+                format!("its host port on node {}, which something else holds: {fault}", self.allocation.node.name);
+            return Err(Halt::waiting(reason, PORT_RECHECK).into());
+        }
+        tracing::info!(%fault, "taking other host ports");
+        self.allocation.progress.stage = Stage::Removing;
+        *port_changes += 1;
+        if *port_changes > MAX_PORT_CHANGES { Err(fault.into()) } else { Ok(()) }
+    }
+
+    pub async fn probe(&mut self, pause: Duration) -> Result<(), Setback> {
+        if !pause.is_zero() {
+            self.work.interruptible(sleep(pause)).await?;
+        }
+        // Taken before the look, so that it never overstates how long the container was seen up.
+        let now = self.work.now();
+        self.looks.probes += 1;
+        let Some(container) = self.find().await? else {
+            self.looks.missing = true;
+            return Ok(());
+        };
+        match container.run {
+            Run::Running { address } => {
+                let (results, port_is_open) = self.run_checks(&container.id, address).await?;
+                life_cycle::probed(&mut self.allocation.progress, results, port_is_open, now);
+            }
+            Run::Exited { code, oom_killed } => {
+                let run_mark = container.run_mark.as_deref().unwrap_or_default();
+                let cause = match self.ask(self.runtime.restarted_since(run_mark)).await?? {
+                    true => ExitCause::NodeRestarted,
+                    // The flag is also set when only a child was killed.
+                    false if oom_killed && code != 0 => ExitCause::OomKilled,
+                    false => ExitCause::Exited,
+                };
+                tracing::info!(code, %cause, "the container has exited");
+                life_cycle::exited(&mut self.allocation.progress, Exit { at: now, code, cause }, container.run_mark);
+            }
+            Run::NotStarted => self.allocation.progress.stage = Stage::Starting,
+        }
+        Ok(())
+    }
+
+    /// And, for a start with no checks, whether its first port is open.
+    async fn run_checks(&self, container_id: &str, address: Option<IpAddr>) -> Result<(Vec<CheckResult>, bool), Halt> {
+        let allocation = &*self.allocation;
+        let subject = Subject { runtime: self.runtime, allocation, container_id, address };
+        let judged_by_port = allocation.spec.checks.is_empty() && allocation.progress.stage == Stage::Started;
+        let probes = async { (subject.run_checks().await, judged_by_port && subject.has_open_port().await) };
+        let (mut results, port_is_open) = self.ask(probes).await?;
+        for (check, result) in allocation.spec.checks.iter().zip(&mut results) {
+            if matches!(check.probe, Probe::Exec(_)) {
+                result.output = self.vault.redact(&allocation.progress.secrets, &result.output).await;
+            }
+        }
+        Ok((results, port_is_open))
+    }
+
+    /// Lets the container end in its own way, within its time-out. It may be dropped, since the stored
+    /// intent makes the next holder finish it.
+    async fn halt(&self, container: &ContainerInfo) -> Result<(), Setback> {
+        if matches!(container.run, Run::Running { .. }) {
+            self.ask(self.runtime.stop(&container.id, self.allocation.spec.stop.timeout().0)).await??;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) -> Result<(), Setback> {
+        if let Some(container) = self.find().await? {
+            self.halt(&container).await?;
+            self.allocation.progress.ended_run = container.run_mark;
+        }
+        self.allocation.progress.stage = Stage::Stopped;
+        self.allocation.progress.checks.clear();
+        self.looks.seen_stopped = true;
+        Ok(())
+    }
+
+    pub async fn remove(&mut self) -> Result<(), Setback> {
+        if let Some(container) = self.find().await? {
+            // One that was never ready has no state worth waiting for.
+            if self.allocation.progress.used {
+                self.halt(&container).await?;
+            }
+            self.change(self.runtime.remove(&container.id)).await??;
+        }
+        Ok(())
+    }
+}

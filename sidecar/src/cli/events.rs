@@ -1,0 +1,69 @@
+//! `davit events`.
+
+use super::args::EventOptions;
+use super::client::Client;
+use super::output;
+use anyhow::Result;
+use davit_shared::api::{Event, Page};
+use eventsource_stream::Eventsource;
+use futures_util::StreamExt;
+use std::time::Duration;
+
+const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+
+fn print(client: &Client, event: &Event) -> Result<()> {
+    if client.json {
+        return output::line(&serde_json::to_string(event)?);
+    }
+    let facts = &event.facts;
+    let action = facts.job.as_ref().filter(|_| facts.r#type.starts_with("job.")).map(|job| job.action.to_string());
+    let detail: Vec<_> = [action, facts.error.as_ref().map(|error| error.message.clone()), facts.reason.clone()]
+        .into_iter()
+        .flatten()
+        .collect();
+    let resource = format!("{}/{}", facts.resource.kind, facts.resource.name);
+    output::line(format!("{:.0}  {:<18}  {resource}  {}", event.time.0, facts.r#type, detail.join(": ")).trim_end())
+}
+
+/// Oldest first, one a line.
+pub async fn show(client: &Client, options: &EventOptions) -> Result<()> {
+    let mut narrowed: Vec<_> = options.resource.iter().map(|resource| ("resource", resource)).collect();
+    narrowed.extend(
+        options
+            .r#type
+            .iter()
+            .map(|pattern| ("type", pattern))
+            .chain(options.label.iter().map(|label| ("label", label))),
+    );
+    let request = || client.get(&["events"]).query(&narrowed);
+
+    let (mut recent, mut cursor) = (Vec::new(), None);
+    while recent.len() < options.limit {
+        let page: Page<Event> =
+            client.send(request().query(&[("cursor", cursor), ("limit", Some("200".into()))])).await?;
+        recent.extend(page.items);
+        cursor = page.next_cursor;
+        if cursor.is_none() {
+            break;
+        }
+    }
+    recent.iter().take(options.limit).rev().try_for_each(|event| print(client, event))?;
+    if !options.follow {
+        return Ok(());
+    }
+
+    let mut last_seen = recent.first().map(|event| event.facts.id.clone());
+    loop {
+        let stream = request().header("accept", "text/event-stream").query(&[("after", &last_seen)]);
+        let mut messages = client.open(stream).await?.bytes_stream().eventsource();
+        while let Some(Ok(message)) = messages.next().await {
+            if message.event == "gap" {
+                output::progress(&message.data);
+                continue;
+            }
+            print(client, &serde_json::from_str(&message.data)?)?;
+            last_seen = Some(message.id);
+        }
+        tokio::time::sleep(RECONNECT_PAUSE).await;
+    }
+}

@@ -1,0 +1,125 @@
+//! What `davit sidecar --listen` serves: `/healthz` and Prometheus `/metrics`.
+
+use super::Services;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+use davit_shared::api::Status;
+use davit_shared::store::Caller;
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::Kind;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// The claim loop goes round at least every 5 s.
+const LOOP_SILENCE: Duration = Duration::from_secs(20);
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type Labels = Vec<(&'static str, String)>;
+
+/// What this process counts. The installation's gauges are read from Redis at each scrape.
+pub struct Metrics {
+    leases: Family<Labels, Counter>,
+    lease_seconds: Family<Labels, Histogram>,
+    failures: Family<Labels, Counter>,
+    last_claim: Mutex<Option<Instant>>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            leases: Family::default(),
+            lease_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.005, 3.0, 10))),
+            failures: Family::default(),
+            last_claim: Mutex::default(),
+        }
+    }
+}
+
+impl Metrics {
+    pub(super) fn claimed(&self) {
+        *self.last_claim.lock().expect("no holder panics") = Some(Instant::now());
+    }
+
+    pub(super) fn lease_ended(&self, kind: &Kind, outcome: &str, held: Duration) {
+        let kind = ("kind", kind.to_string());
+        self.lease_seconds.get_or_create(&vec![kind.clone()]).observe(held.as_secs_f64());
+        self.leases.get_or_create(&vec![kind, ("outcome", outcome.into())]).inc();
+    }
+
+    pub fn failed(&self, code: &str) {
+        self.failures.get_or_create(&vec![("code", code.into())]).inc();
+    }
+}
+
+pub fn router(services: Arc<Services>) -> axum::Router {
+    axum::Router::new().route("/healthz", get(health)).route("/metrics", get(scrape)).with_state(services)
+}
+
+async fn health(State(services): State<Arc<Services>>) -> impl IntoResponse {
+    match *services.metrics.last_claim.lock().expect("no holder panics") {
+        Some(at) if at.elapsed() < LOOP_SILENCE => (StatusCode::OK, "ok\n"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "not claiming work; is Redis reachable?\n"),
+    }
+}
+
+fn gauge(registry: &mut Registry, name: &str, help: &str, readings: impl IntoIterator<Item = (Labels, f64)>) {
+    let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+    for (labels, value) in readings {
+        family.get_or_create(&labels).inc_by(value);
+    }
+    registry.register(name, help, family);
+}
+
+async fn scrape(State(services): State<Arc<Services>>) -> impl IntoResponse {
+    let (metrics, mut registry) = (&services.metrics, Registry::with_prefix("davit"));
+    registry.register("leases", "Leases that this sidecar has ended", metrics.leases.clone());
+    registry.register("lease_seconds", "How long it held them", metrics.lease_seconds.clone());
+    registry.register("failures", "Its failed attempts, at jobs and at webhooks", metrics.failures.clone());
+    let status = services.store.status(&Caller::admin(), services.options.keyring.current_id()).await;
+    gauge(&mut registry, "redis_up", "Whether Redis answered this scrape", [(vec![], f64::from(status.is_ok()))]);
+    if let Ok(status) = status {
+        installation_gauges(&mut registry, &status);
+    }
+    let mut text = String::new();
+    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
+}
+
+fn installation_gauges(registry: &mut Registry, status: &Status) {
+    for (name, help, value) in [
+        ("queue_depth", "Resources that are due and unclaimed", status.queue.depth as f64),
+        ("queue_oldest_wait_seconds", "How long the oldest of them has waited", status.queue.oldest_wait_seconds),
+        ("sidecars", "Live sidecars", status.sidecars.len() as f64),
+    ] {
+        gauge(registry, name, help, [(vec![], value)]);
+    }
+    for (kind, counts) in [
+        (Kind::Sandbox, &status.sandboxes),
+        (Kind::Node, &status.nodes),
+        (Kind::Job, &status.jobs),
+        (Kind::Schedule, &status.schedules),
+        (Kind::Delivery, &status.deliveries),
+    ] {
+        let reading = |state: &&str| {
+            (vec![("state", (*state).to_owned())], counts.get(*state).map_or(0.0, |count| *count as f64))
+        };
+        gauge(registry, &kind.plural(), "By state", kind.states().iter().map(reading));
+    }
+    let warnings = status.warnings.iter().map(|warning| (vec![("code", warning.code.clone())], 1.0));
+    gauge(registry, "warnings", "As in `davit status`", warnings);
+    let ages = status.tasks.iter().filter_map(|task| {
+        let age = Moment::from(status.time).since(task.last_run.as_ref()?.finished_at.into());
+        Some((vec![("task", task.name.clone())], age.as_secs_f64()))
+    });
+    gauge(registry, "task_age_seconds", "Since each task last finished a pass", ages);
+}

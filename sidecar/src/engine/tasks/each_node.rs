@@ -1,0 +1,76 @@
+//! Runs a task's work on every node, several at a time. One node's fault is only counted.
+
+use super::{Report, report};
+use crate::engine::Work;
+use crate::node::{Fault, FaultKind, KnownNode, Runtime};
+use davit_shared::store::{Caller, Filter, Listing, Record, Snapshot};
+use davit_shared::vocabulary::Kind;
+use futures_util::{StreamExt, stream};
+use std::sync::Arc;
+use tracing::Instrument;
+
+const NODES_AT_ONCE: usize = 32;
+
+pub struct Visit {
+    pub record: Record,
+    pub node: KnownNode,
+}
+
+impl Visit {
+    /// `None` for a node that is known to be failing: its own checks are already trying it.
+    pub async fn connect(&self, work: &Work) -> Result<Option<Arc<dyn Runtime>>, Fault> {
+        if self.node.status.failing_since.is_some() {
+            return Ok(None);
+        }
+        Ok(Some(work.services.nodes.connect(&self.node, false).await?.runtime))
+    }
+}
+
+async fn joined_nodes(work: &Work) -> anyhow::Result<Vec<Visit>> {
+    let (mut visits, mut filter) = (Vec::new(), Filter { limit: 200, ..Filter::default() });
+    loop {
+        let page: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
+        let joined = page.items.into_iter().filter(|snapshot| snapshot.record.ledger.is_some());
+        visits.extend(
+            joined.filter_map(|snapshot| Some(Visit { node: KnownNode::of(&snapshot)?, record: snapshot.record })),
+        );
+        filter.before = page.next_cursor;
+        if filter.before.is_none() {
+            return Ok(visits);
+        }
+    }
+}
+
+/// Adds up the nodes' reports.
+pub async fn each_node<F>(work: &Work, visit: impl Fn(Visit) -> F) -> anyhow::Result<Report>
+where
+    F: Future<Output = anyhow::Result<Report>>,
+{
+    let nodes = joined_nodes(work).await?;
+    let mut total = report([("nodes", nodes.len())]);
+    let visits: Vec<_> = nodes
+        .into_iter()
+        .map(|node| {
+            let (id, span) = (node.node.id.clone(), tracing::info_span!("visit", node = node.record.name));
+            let visited = visit(node);
+            async move {
+                let error = match visited.await {
+                    Ok(counts) => return anyhow::Ok(counts),
+                    Err(error) => error,
+                };
+                let fault = error.downcast::<Fault>()?;
+                tracing::warn!(%fault, "skipping the node");
+                if fault.blames_node() {
+                    work.services.store.strike(&id, fault.kind == FaultKind::TimedOut).await?;
+                }
+                Ok(report([("nodes_failed", 1)]))
+            }
+            .instrument(span)
+        })
+        .collect();
+    let mut reports = stream::iter(visits).buffer_unordered(NODES_AT_ONCE);
+    while let Some(counts) = reports.next().await {
+        counts?.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+    }
+    Ok(total)
+}

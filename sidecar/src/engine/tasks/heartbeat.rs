@@ -1,0 +1,53 @@
+//! Probes every running container. A node whose containers are all well costs Redis one read.
+
+use super::each_node::{Visit, each_node};
+use super::{Report, report};
+use crate::allocation::{next_probe, probe::Subject};
+use crate::engine::Work;
+use crate::node::{Listed, Runtime};
+use davit_shared::api::CheckStatus;
+use davit_shared::store::{Resident, Stage};
+use futures_util::{StreamExt, stream};
+use std::collections::HashMap;
+
+const PROBES_AT_ONCE: usize = 12;
+
+pub async fn pass(work: &Work) -> anyhow::Result<Report> {
+    each_node(work, |visit| on_node(work, visit)).await
+}
+
+async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
+    let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
+    let residents = work.services.store.residents(&visit.node.id).await?;
+    let containers = runtime.list(&work.installation).await?;
+    let containers: HashMap<_, _> = containers.iter().map(|listed| (&listed.owner.allocation, listed)).collect();
+
+    let looks: Vec<_> = (residents.iter())
+        .map(|resident| async {
+            let container = containers.get(&resident.allocation.id).copied();
+            (!is_as_recorded(&*runtime, resident, container).await).then(|| resident.resource.clone())
+        })
+        .collect();
+    let amiss: Vec<_> =
+        stream::iter(looks).buffer_unordered(PROBES_AT_ONCE).filter_map(std::future::ready).collect().await;
+    if !amiss.is_empty() {
+        work.services.store.wake(&amiss).await?;
+    }
+    Ok(report([("containers", residents.len()), ("woken", amiss.len())]))
+}
+
+async fn is_as_recorded(
+    runtime: &dyn Runtime,
+    Resident { allocation, .. }: &Resident,
+    container: Option<&Listed>,
+) -> bool {
+    match (allocation.progress.stage, container.filter(|container| container.running)) {
+        (Stage::Running, None) | (Stage::Stopped, Some(_)) => false,
+        // One with an interval, or a failing check, is probed on its own timer.
+        (Stage::Running, Some(container)) if next_probe(allocation).is_none() => {
+            let subject = Subject { runtime, allocation, container_id: &container.id, address: container.address };
+            subject.run_checks().await.iter().all(|result| result.status == CheckStatus::Passing)
+        }
+        _ => true,
+    }
+}

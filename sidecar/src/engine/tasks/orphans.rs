@@ -1,0 +1,41 @@
+//! Sweeps containers that carry this installation's label and have no record. One is stopped after a
+//! grace period and removed a day later, which leaves time to rescue its files.
+
+use super::each_node::{Visit, each_node};
+use super::{Report, report};
+use crate::allocation::strays;
+use crate::engine::Work;
+use davit_shared::store::Sighting;
+use std::time::Duration;
+
+const KEPT_STOPPED: Duration = Duration::from_secs(24 * 3600);
+
+pub async fn pass(work: &Work) -> anyhow::Result<Report> {
+    each_node(work, |visit| on_node(work, visit)).await
+}
+
+async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
+    let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
+    let containers = runtime.list(&work.installation).await?;
+    let sightings: Vec<_> = (containers.iter())
+        .map(|listed| Sighting {
+            id: &listed.id,
+            resource: &listed.owner.resource,
+            allocation: &listed.owner.allocation,
+        })
+        .collect();
+    let orphans = work.services.store.orphans(&visit.node.id, &work.installation, &sightings).await?;
+
+    let (grace, mut stopped, mut removed) = (work.services.options.tasks.orphan_grace, 0, 0);
+    for container in &containers {
+        let Some(age) = orphans.get(&container.id).map(|since| work.now().since(*since)) else { continue };
+        if age >= grace + KEPT_STOPPED {
+            strays::remove(&*runtime, &container.owner).await?;
+            removed += 1;
+        } else if age >= grace && container.running {
+            strays::stop(&*runtime, &container.owner).await?;
+            stopped += 1;
+        }
+    }
+    Ok(report([("orphans", orphans.len()), ("stopped", stopped), ("removed", removed)]))
+}

@@ -1,0 +1,123 @@
+//! Opening secrets, and keeping their values out of what is stored or shown.
+
+use crate::engine::{Halt, Services};
+use davit_shared::api::Failure;
+use davit_shared::store::{FoundSecret, Project, SecretPin};
+use davit_shared::vocabulary::Phase;
+use std::collections::BTreeMap;
+
+const MASK: &str = "[secret]";
+/// Shorter pieces of a secret are too likely to be ordinary text.
+const SHORTEST_PIECE: usize = 4;
+
+/// Reads one project's secrets. A failure is put down to `phase`.
+pub struct Vault<'a> {
+    pub services: &'a Services,
+    pub project: &'a Project,
+    pub phase: Phase,
+}
+
+impl Vault<'_> {
+    fn missing(&self, name: &str) -> Halt {
+        Halt::failed(
+            Failure::new(self.phase.clone(), "secret_missing", format!("secret `{name}` has been deleted")),
+            true,
+        )
+    }
+
+    fn open(&self, name: &str, found: &FoundSecret) -> Result<String, Halt> {
+        self.services.options.keyring.open(self.project, name, &found.version.sealed).map_err(|why| {
+            let message = format!("this sidecar cannot read secret `{name}`: {why}");
+            Halt::failed(Failure::new(self.phase.clone(), "secret_unreadable", message), false)
+        })
+    }
+
+    /// The newest version of each that exists.
+    pub async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
+        let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
+        let found = self.services.store.secrets(self.project, &wanted).await?;
+        Ok(found.into_iter().map(|(name, found)| (name, found.pin())).collect())
+    }
+
+    /// The newest version of each, all of which must exist.
+    pub async fn pin(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
+        let pins = self.newest(names).await?;
+        let absent = names.iter().find(|name| !pins.contains_key(**name));
+        absent.map_or(Ok(pins), |name| Err(self.missing(name)))
+    }
+
+    /// By name.
+    pub async fn values(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
+        let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
+        let found = self.services.store.secrets(self.project, &wanted).await?;
+        let value = |(name, pin): (&String, &SecretPin)| {
+            let found = found.get(name).filter(|found| found.pin() == *pin).ok_or_else(|| self.missing(name))?;
+            Ok((name.clone(), self.open(name, found)?))
+        };
+        pins.iter().map(value).collect()
+    }
+
+    pub async fn newest_value(&self, name: &str) -> Result<(String, FoundSecret), Halt> {
+        let found = self
+            .services
+            .store
+            .secrets(self.project, &[(name, None)])
+            .await?
+            .remove(name)
+            .ok_or_else(|| self.missing(name))?;
+        Ok((self.open(name, &found)?, found))
+    }
+
+    /// A container's own output, without the secrets that it was given.
+    pub async fn redact(&self, pins: &BTreeMap<String, SecretPin>, output: &str) -> String {
+        match self.values(pins).await {
+            Ok(values) => redact(output, values.values()),
+            Err(_) => "[withheld, since a secret that it may hold can no longer be read]".into(),
+        }
+    }
+}
+
+/// Output is cut to a length and into lines, so pieces of a secret are masked too.
+fn redact<'a>(output: &str, secrets: impl Iterator<Item = &'a String>) -> String {
+    let mut hidden = vec![false; output.len()];
+    for secret in secrets {
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PIECE);
+        for piece in lines.chain([secret.as_str()]) {
+            output.match_indices(piece).for_each(|(at, _)| hidden[at..at + piece.len()].fill(true));
+            let (text, piece) = (output.as_bytes(), piece.as_bytes());
+            for length in SHORTEST_PIECE..piece.len().min(text.len() + 1) {
+                if text.starts_with(&piece[piece.len() - length..]) {
+                    hidden[..length].fill(true);
+                }
+                if text.ends_with(&piece[..length]) {
+                    hidden[text.len() - length..].fill(true);
+                }
+            }
+        }
+    }
+    let mut shown = String::new();
+    for (at, character) in output.char_indices() {
+        match (hidden[at], at > 0 && hidden[at - 1]) {
+            (false, _) => shown.push(character),
+            (true, false) => shown.push_str(MASK),
+            (true, true) => {}
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_secret_is_masked_whole_by_line_and_where_the_output_was_cut() {
+        let secrets = ["hunter2-é-token".to_owned(), "-----KEY\nc2VjcmV0\n".to_owned()];
+        for (output, shown) in [
+            ("a=hunter2-é-token, b=hunter2-é-token.", "a=[secret], b=[secret]."),
+            ("key: c2VjcmV0 read", "key: [secret] read"),
+            ("é-token was cut, as is hunte", "[secret] was cut, as is [secret]"),
+            ("nothing here", "nothing here"),
+        ] {
+            assert_eq!(super::redact(output, secrets.iter()), shown);
+        }
+    }
+}
