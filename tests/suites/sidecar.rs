@@ -1,7 +1,8 @@
 //! The sidecar as a process: `--once`, signals, settings and logs.
 
+use davit_tests::api::ADMIN_KEY;
 use davit_tests::by_hand::ByHand;
-use davit_tests::lab::run;
+use davit_tests::lab::{Edge, run};
 use davit_tests::stack::{Stack, serve, web};
 use davit_tests::{assert_mentions, text};
 use nix::sys::signal::Signal;
@@ -92,4 +93,23 @@ async fn a_malformed_setting_stops_the_start_by_name() {
     }
     let key = run(queue.lab.command("base64").arg(queue.lab.ssh_key())).ok();
     run(queue.lab.davit(&["sidecar", "--once"]).env("DAVIT_SSH_KEY", key)).ok();
+}
+
+#[tokio::test]
+async fn the_acl_user_in_the_manual_is_enough_for_the_worker_and_the_sidecar() {
+    let mut stack = Stack::without_adding(1, &[]).await;
+    let rule = include_str!("../../docs/deploying.md").lines().find_map(|line| line.strip_prefix("user ")).unwrap();
+    stack.redis.call::<()>(&["ACL", "SETUSER"].into_iter().chain(rule.split(' ')).collect::<Vec<_>>());
+    let url = format!("redis://davit:PASSWORD@127.0.0.1:{}", stack.redis.port);
+    stack.sidecar.terminate();
+    stack.sidecar = stack.another_sidecar(&[("REDIS_URL", &url)]);
+    stack.edge = Edge::worker_with(&stack.lab, &[("REDIS_URL", &url), ("DAVIT_ADMIN_KEY", ADMIN_KEY)], None).await;
+    stack.api = stack.edge.api.clone();
+
+    stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
+    stack.put("a", &web(json!({}))).await.succeeded();
+    stack.edge.tick(0).await;
+    stack.delete("a").await;
+    stack.check().await;
+    assert_eq!(stack.redis.call::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
