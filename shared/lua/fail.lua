@@ -15,7 +15,7 @@ local job = Job.unfinished(record)
 local may_give_up = record.desired ~= 'deleted' and not record.parked
 
 if job and record.parked then
-  Job.finish(job, 'failed', record.error)
+  Job.finish(job, 'failed', record.error or args.error)
 elseif job then
   job.failures, job.error = job.failures + 1, args.error
   Record.save(job)

@@ -22,7 +22,8 @@ record.waiting_for = args.reason
 
 if args.outcome == 'done' then
   record.failures = nil
-  if job then Job.finish(job, record.parked and 'failed' or 'succeeded', record.parked and record.error) end
+  local failure = record.parked and record.error or nil
+  if job then Job.finish(job, failure and 'failed' or 'succeeded', failure) end
 end
 
 if record.state == 'deleted' then

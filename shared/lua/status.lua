@@ -1,5 +1,5 @@
 -- The installation at a glance, from counts alone.
--- In:  counts, a list of {project, kind, states}; sidecar_silence_ms
+-- In:  project; counts, a list of {project, kind, states}; sidecar_silence_ms
 
 local meta = call('HMGET', META, 'installation', 'ticks', 'last_tick')
 
@@ -32,7 +32,10 @@ local function info(section, name)
   return type(text) == 'string' and text:match('\n' .. name .. ':(%S+)') or nil
 end
 
+local oldest_delivery = Record.first_in(Record.index(args.project, 'delivery', 'state', 'pending'))
+
 return reply({
+  delivery_pending_since = oldest_delivery and oldest_delivery.tried_since,
   evicts = (info('memory', 'maxmemory_policy') or 'noeviction') ~= 'noeviction',
   forgets = info('persistence', 'aof_enabled') == '0',
   has_secrets = call('EXISTS', key('secrets')) == 1,

@@ -13,6 +13,7 @@ async fn a_secret_reaches_its_container_and_nothing_else_and_a_restart_takes_the
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_LOG", "debug")]).await;
     let spec = web(json!({"secrets": {"TOKEN": "token"}, "health": {"exec": "echo \"it is $TOKEN\""}}));
     let refused = stack.put("a", &spec).await.problem(422, "secret_missing");
+    stack.api.put("/v1/sandboxes/a?dry_run=true", &spec).await.problem(422, "secret_missing");
     assert_eq!(refused["errors"][0]["path"], "secrets.TOKEN");
 
     let value = "hunter2 'with\" $signs\nand a second line";

@@ -36,6 +36,9 @@ async fn a_death_is_known_at_once_and_the_restart_policy_decides() {
         let after = stack.watch(name, |sandbox| !sandbox["last_exit"].is_null() && sandbox["state"] == state).await;
         assert_eq!(after["restarts"], restarts, "{name}");
     }
+    let one_off = web(json!({"command": "echo done", "health": null, "restart": "never"}));
+    let ended = stack.put("one-off", &one_off).await.succeeded();
+    assert_eq!([&ended["state"], &ended["stop_reason"], &ended["last_exit"]["logs"]], ["stopped", "exited", "done"]);
     assert_eq!(stack.sandbox("finishes").await["stop_reason"], "exited");
     let error = &stack.sandbox("never").await["error"];
     assert_eq!((&error["exit_code"], &error["logs"]), (&json!(2), &json!("bye")));

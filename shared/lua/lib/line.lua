@@ -3,7 +3,7 @@
 -- long the line is.
 
 function Line.first(name)
-  return Record.get(call('ZRANGE', key('line', name), 0, 0)[1])
+  return Record.first_in(key('line', name))
 end
 
 function Line.wake_first(name)

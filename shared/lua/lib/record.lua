@@ -24,6 +24,11 @@ function Record.find(project, kind, id_or_name)
   return id and Record.get(Record.ref(project, kind, id)) or nil
 end
 
+-- Of a sorted set of refs.
+function Record.first_in(set)
+  return Record.get(call('ZRANGE', set, 0, 0)[1])
+end
+
 function Record.not_found(kind, id_or_name)
   return refuse('not_found', 'there is no ' .. kind .. ' `' .. id_or_name .. '`')
 end

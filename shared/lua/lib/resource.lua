@@ -60,8 +60,7 @@ function Resource.check(request)
   if record and (record.state == 'deleted' or is_unchanged(record, request)) then
     return { record = record, change = 'unchanged' }
   end
-  -- A dry run may be of a manifest that would create them first.
-  for _, secret in ipairs(not request.dry_run and request.secrets or {}) do
+  for _, secret in ipairs(request.secrets or {}) do
     if not Record.find(request.project, 'secret', secret.name) then
       message = 'there is no secret `' .. secret.name .. '`'
       return { refused = { code = 'secret_missing', message = message, path = secret.path } }

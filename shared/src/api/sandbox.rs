@@ -50,6 +50,8 @@ pub struct LastExit {
     pub at: Timestamp,
     pub code: i64,
     pub cause: ExitCause,
+    /// Its last lines of output.
+    pub logs: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

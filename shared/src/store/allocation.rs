@@ -117,6 +117,7 @@ pub struct Exit {
     pub at: Moment,
     pub code: i64,
     pub cause: ExitCause,
+    pub logs: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 /// A live sidecar claims at least every 5 s.
 const SIDECAR_SILENCE: Duration = Duration::from_secs(15);
+const DELIVERY_OVERDUE: Duration = Duration::from_secs(60);
 const CRON_SILENCE: Duration = Duration::from_secs(300);
 
 #[derive(Deserialize)]
@@ -22,6 +23,7 @@ struct Readings {
     evicts: bool,
     forgets: bool,
     has_secrets: bool,
+    delivery_pending_since: Option<Moment>,
     ticks: u64,
     last_tick: Option<Moment>,
     due: u64,
@@ -60,7 +62,8 @@ impl Store {
             caller.projects(&kind).into_iter().map(count).collect::<Vec<_>>()
         };
         let counts = [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
-        let args = json!({"counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
+        let args =
+            json!({"project": caller.project, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
         Ok(self.run::<Readings>(script!("status"), args).await?.into_status(secret_key))
     }
 }
@@ -95,6 +98,13 @@ impl Readings {
             self.forgets,
             "redis_not_durable",
             "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
+        );
+
+        let overdue = self.delivery_pending_since.is_some_and(|since| self.now.since(since) > DELIVERY_OVERDUE);
+        warn(
+            overdue,
+            "webhooks_failing",
+            "A webhook is not getting through. See why with `davit webhook deliveries --state pending`.",
         );
 
         let show = |key: Option<&str>| key.map_or_else(|| "none".to_owned(), |id| format!("key {id}"));

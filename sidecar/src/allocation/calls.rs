@@ -35,6 +35,13 @@ impl From<Fault> for Setback {
     }
 }
 
+/// The end of the container's output without its secrets, if there is any to be had.
+pub async fn last_lines(runtime: &dyn Runtime, vault: &Vault<'_>, allocation: &Allocation) -> Option<String> {
+    let logs =
+        runtime.last_lines(allocation.progress.container_id.as_ref()?).await.ok().filter(|logs| !logs.is_empty())?;
+    Some(vault.redact(&allocation.progress.secrets, &logs).await)
+}
+
 pub struct Calls<'a> {
     pub work: &'a mut Work,
     pub allocation: &'a mut Allocation,
@@ -196,7 +203,12 @@ impl Calls<'_> {
                     false => ExitCause::Exited,
                 };
                 tracing::info!(code, %cause, "the container has exited");
-                life_cycle::exited(&mut self.allocation.progress, Exit { at: now, code, cause }, container.run_mark);
+                let logs = self.ask(last_lines(self.runtime, &self.vault, self.allocation)).await?;
+                life_cycle::exited(
+                    &mut self.allocation.progress,
+                    Exit { at: now, code, cause, logs },
+                    container.run_mark,
+                );
             }
             Run::NotStarted => self.allocation.progress.stage = Stage::Starting,
         }

@@ -1,6 +1,6 @@
 //! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
 
-use super::calls::{Calls, Setback};
+use super::calls::{Calls, Setback, last_lines};
 use super::{Looks, Op, gates, life_cycle};
 use crate::engine::{Halt, Work};
 use crate::node::{FaultKind, KnownNode, Owner, Runtime};
@@ -67,16 +67,15 @@ impl Driver {
         Err(Halt::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
-    /// Adds the container's last lines to a failure, if they can be had.
+    /// Adds the container's last lines to a failure. One that has exited already has them.
     pub async fn with_logs(&mut self, work: &Work, allocation: &Allocation, failure: Failure) -> Failure {
-        let read = async {
-            let id = allocation.progress.container_id.as_ref()?;
-            let logs =
-                self.runtime(work, allocation).await.ok()?.last_lines(id).await.ok().filter(|logs| !logs.is_empty())?;
-            let vault = Vault { services: &work.services, project: &self.project, phase: Phase::Health };
-            Some(vault.redact(&allocation.progress.secrets, &logs).await)
-        };
-        Failure { logs: read.await, ..failure }
+        let vault = Vault { services: &work.services, project: &self.project.clone(), phase: Phase::Health };
+        match self.runtime(work, allocation).await {
+            Ok(runtime) if failure.exit_code.is_none() => {
+                Failure { logs: last_lines(&*runtime, &vault, allocation).await, ..failure }
+            }
+            _ => failure,
+        }
     }
 
     async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {

@@ -178,5 +178,5 @@ pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {
         ExitCause::NodeRestarted => ("container_exited", "the container ended when its node restarted".to_owned()),
         _ => ("container_exited", format!("the container exited with code {}", exit.code)),
     };
-    Failure { exit_code: Some(exit.code), ..Failure::new(Phase::Health, code, message) }
+    Failure { exit_code: Some(exit.code), logs: exit.logs.clone(), ..Failure::new(Phase::Health, code, message) }
 }

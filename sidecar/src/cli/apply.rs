@@ -60,11 +60,11 @@ pub fn request(client: &Client, document: &Document) -> RequestBuilder {
 
 pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: &Patience) -> Result<()> {
     let mut documents = read_all(files)?;
+    // Other specs are refused if a secret that they name is not there yet.
+    documents.sort_by_key(|document| document.kind != Kind::Secret);
     if dry_run {
         return plan(client, &documents).await;
     }
-    // Other specs are refused if a secret that they name is not there yet.
-    documents.sort_by_key(|document| document.kind != Kind::Secret);
     let mut stored = Vec::new();
     for document in &documents {
         let resource: Resource = client.send(request(client, document)).await.with_context(|| title(document))?;
@@ -74,12 +74,20 @@ pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: 
 }
 
 async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
-    let mut changes = Vec::new();
+    let (mut changes, mut new_secrets) = (Vec::new(), Vec::new());
     for document in documents {
-        let change = match document.name {
-            Some(_) => client.send::<Plan>(request(client, document).query(&[("dry_run", true)])).await?.change,
-            None => Change::Created,
+        let change = match &document.name {
+            None => Some(Change::Created),
+            // The API would refuse it, since nothing has been stored.
+            _ if document.secrets.iter().any(|secret| new_secrets.contains(&secret.name)) => None,
+            Some(_) => {
+                let planned = client.send::<Plan>(request(client, document).query(&[("dry_run", true)]));
+                Some(planned.await.with_context(|| title(document))?.change)
+            }
         };
+        if document.kind == Kind::Secret && change == Some(Change::Created) {
+            new_secrets.extend(document.name.as_ref().map(ToString::to_string));
+        }
         changes.push((document, change));
     }
     if client.json {
@@ -88,9 +96,10 @@ async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
     }
     changes.into_iter().try_for_each(|(document, change)| {
         let outcome = match change {
-            Change::Created => "would be created",
-            Change::Updated => "would be updated",
-            Change::Unchanged => "is unchanged",
+            None => "would be applied after its secret",
+            Some(Change::Created) => "would be created",
+            Some(Change::Updated) => "would be updated",
+            Some(Change::Unchanged) => "is unchanged",
         };
         output::line(&format!("{} {outcome}", title(document)))
     })

@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use std::time::Duration;
 
 const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const UNREACHABLE_PAUSE: Duration = Duration::from_secs(5);
 
 fn print(client: &Client, event: &Event) -> Result<()> {
     if client.json {
@@ -55,7 +56,14 @@ pub async fn show(client: &Client, options: &EventOptions) -> Result<()> {
     let mut last_seen = recent.first().map(|event| event.facts.id.clone());
     loop {
         let stream = request().header("accept", "text/event-stream").query(&[("after", &last_seen)]);
-        let mut messages = client.open(stream).await?.bytes_stream().eventsource();
+        let mut messages = match client.open(stream).await {
+            Ok(response) => response.bytes_stream().eventsource(),
+            Err(error) => {
+                output::progress(&format!("davit: {error:#}"));
+                tokio::time::sleep(UNREACHABLE_PAUSE).await;
+                continue;
+            }
+        };
         while let Some(Ok(message)) = messages.next().await {
             if message.event == "gap" {
                 output::progress(&message.data);

@@ -2,7 +2,8 @@
 
 use super::yaml::{self, Content, Mistake, Node};
 use davit_shared::spec::{
-    Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec, WebhookSpec, unknown_word,
+    Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, ScheduleSpec, SecretReference, SecretSpec, Spec, WebhookSpec,
+    unknown_word,
 };
 use davit_shared::vocabulary::Kind;
 use serde_json::Value;
@@ -21,6 +22,7 @@ pub struct Document {
     pub spec: String,
     /// As it was written, to send.
     pub body: Vec<u8>,
+    pub secrets: Vec<SecretReference>,
 }
 
 /// The documents in a file, or every mistake in it, each as `file:line:column: what`.
@@ -96,5 +98,5 @@ pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
     if name.is_none() && S::KIND != Kind::Sandbox {
         return Err(Invalid::at("name", "is required"));
     }
-    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body })
+    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, secrets: spec.secret_references() })
 }

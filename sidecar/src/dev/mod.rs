@@ -37,6 +37,7 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let profile = Profile { url: format!("http://{address}"), key: key.clone() };
+    let displaced = Profile::load().filter(|other| other.url != profile.url);
     let profile_path = profile.save()?;
 
     let (redis, own_redis) = match settings.redis()? {
@@ -63,6 +64,8 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     if let Some(server) = own_redis {
         server.stop().await;
     }
+    // The CLI goes back to the `davit dev` that was started before this one.
+    displaced.map(|other| other.save()).transpose()?;
     result
 }
 

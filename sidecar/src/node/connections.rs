@@ -9,7 +9,7 @@ use davit_shared::id::Id;
 use davit_shared::spec::{NodeSpec, Spec, Ssh};
 use davit_shared::store::{Snapshot, Store};
 use russh::keys::{PrivateKey, PublicKey};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
@@ -116,6 +116,11 @@ impl Nodes {
     /// The connection closes once the calls on it have ended.
     pub fn disconnect(&self, node: &Id) {
         self.slots.lock().expect("no holder panics").remove(node);
+    }
+
+    /// Lets go of nodes that another sidecar has removed.
+    pub fn keep_only(&self, listed: &HashSet<Id>) {
+        self.slots.lock().expect("no holder panics").retain(|id, _| listed.contains(id));
     }
 
     async fn open(&self, node: &KnownNode) -> Result<Connection, Fault> {

@@ -63,7 +63,7 @@ impl NodeWork {
     }
 
     async fn look(&mut self, work: &mut Work) -> Result<Reached, Halt> {
-        work.enter(Some(if self.is_joining() { Phase::Connect } else { Phase::Remove }), &[]).await?;
+        work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
         match work.interruptible(self.reach(work)).await? {
             Ok((runtime, facts)) => Ok(self.remove_twins(work, &*runtime).await?.map(|()| (runtime, facts))),
             failed => Ok(failed),
@@ -110,7 +110,8 @@ impl Handler for NodeWork {
         let groups = self.report(work, &reached, &verdict).await?;
         match (&self.action, fault.zip(verdict.error)) {
             (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
-                let reason = format!("its sandboxes to move or be deleted; {groups} left");
+                let reason =
+                    format!("its sandboxes, stopped and failed ones too, to move or be deleted; {groups} left");
                 Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
             }
             (Some(Action::Delete), _) => self.leave(work, reached).await,

@@ -124,13 +124,11 @@ impl SandboxWork {
     }
 
     /// Parks the generation. The allocation's intent goes in the same write.
-    async fn retire(&mut self, work: &mut Work, allocation: &Id, stage: Stage, error: Option<Failure>) {
+    fn retire(&mut self, work: &mut Work, allocation: &Id, stage: Stage, error: Option<Failure>) {
         let index = self.index_of(allocation);
         let allocation = &mut self.allocations[index];
-        let error = match error {
-            Some(error) if stage == Stage::Stopped => Some(self.driver.with_logs(work, allocation, error).await),
-            other => other,
-        };
+        // A run that has ended has left its results in its files, however short it was.
+        allocation.progress.used |= stage == Stage::Stopped;
         allocation.progress.stage = stage;
         work.note(allocation);
         (self.record.parked, self.record.error) = (true, error.clone());
@@ -174,7 +172,7 @@ impl Handler for SandboxWork {
                     let allocation = &self.allocations[self.index_of(&allocation)];
                     return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
                 }
-                Step::Retire { allocation, stage, error } => self.retire(work, &allocation, stage, error).await,
+                Step::Retire { allocation, stage, error } => self.retire(work, &allocation, stage, error),
                 Step::Done { look_again } => return Ok(Outcome::Done { look_again }),
             }
         }

@@ -131,7 +131,7 @@ impl<'a> Situation<'a> {
         self.allocations.iter().filter(move |held| held.group == *group)
     }
 
-    fn may_move(&self, allocation: &Allocation) -> bool {
+    pub fn may_move(&self, allocation: &Allocation) -> bool {
         !allocation.progress.used || self.wanted.is_some_and(|wanted| wanted.reschedule)
     }
 
@@ -263,6 +263,8 @@ impl<'a> Situation<'a> {
         let id = allocation.id.clone();
         let asked = self.has_job && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
+        // It is meant to end, and has no check that it would have had to pass first.
+        let is_one_off = wanted.restart == Restart::Never && allocation.spec.checks.is_empty();
         Some(match allocation::next(goal, allocation, self.looks_at(allocation), self.now) {
             Next::Reached => return None,
             Next::Act(op) => Step::Drive(id, op),
@@ -282,7 +284,9 @@ impl<'a> Situation<'a> {
             Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {
                 Step::Drive(id, Op::Start)
             }
-            Next::Exited(exit) if asked => Step::Fail(id, allocation::exit_failure(allocation, &exit)),
+            Next::Exited(exit) if asked && !(is_one_off && exit.code == 0) => {
+                Step::Fail(id, allocation::exit_failure(allocation, &exit))
+            }
             Next::Exited(exit) => self.after_exit(allocation, &exit, wanted.restart),
         })
     }

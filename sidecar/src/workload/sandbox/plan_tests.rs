@@ -58,7 +58,7 @@ impl World {
     fn exit(&mut self, code: i64, cause: ExitCause, short_runs: u32) {
         let progress = &mut self.allocations[0].progress;
         (progress.stage, progress.short_runs) = (Stage::Exited, short_runs);
-        progress.last_exit = Some(Exit { at: self.now, code, cause });
+        progress.last_exit = Some(Exit { at: self.now, code, cause, logs: None });
     }
 
     /// Takes the planner's step. False at rest.

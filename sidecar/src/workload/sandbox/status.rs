@@ -56,7 +56,7 @@ pub fn reason(situation: &Situation<'_>) -> Option<String> {
         let failing = held.progress.checks.iter().find(|check| check.failures > 0);
         match (situation.condition(held), &held.progress.last_exit) {
             (Some(Condition::Lost), _) => Some(format!("node {} is lost", held.node.name)),
-            (Some(Condition::Draining), _) if !situation.has_job => {
+            (Some(Condition::Draining), _) if situation.may_move(held) => {
                 Some(format!("node {} is draining", held.node.name))
             }
             (_, Some(exit)) if held.progress.stage == Stage::Exited => Some(exit_failure(held, exit).message),
@@ -97,6 +97,7 @@ fn details(allocation: &Allocation) -> SandboxStatus {
             at: exit.at.into(),
             code: exit.code,
             cause: exit.cause,
+            logs: exit.logs,
         }),
         checks: progress.checks.clone(),
         endpoints: endpoints.collect(),
