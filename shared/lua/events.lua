@@ -1,21 +1,23 @@
 -- One page of events.
 -- In:  projects, or resource {project, kind, target}; types, labels, limit; and either
 --      before (newest first; absent for the newest), or forward and after (oldest first; absent for none yet)
--- Out: {items, cursor (how far it looked), more, streams, gap (events after `after` have been trimmed)}
+-- Out: {items, cursor (how far it looked), more, streams, resource (its id),
+--      gap (events after `after` have been trimmed)}
 
 local FILTERED_BATCH = 500
 
-local streams, cap = {}, nil
+local streams, cap, resource = {}, nil, nil
 if args.resource then
   local record = Record.find(args.resource.project, args.resource.kind, args.resource.target)
   if not record then return Record.not_found(args.resource.kind, args.resource.target) end
+  resource = record.id
   streams[1], cap = Event.resource_stream(record)
 else
   for i, project in ipairs(args.projects) do streams[i], cap = Event.project_stream(project) end
 end
 
 if args.forward and not args.after then
-  return reply({ cursor = Event.latest_id(), more = false, streams = streams })
+  return reply({ cursor = Event.latest_id(), more = false, streams = streams, resource = resource })
 end
 
 local batch = (args.types[1] or next(args.labels)) and FILTERED_BATCH or args.limit + 1
@@ -47,5 +49,6 @@ return reply({
   cursor = entries[examined] and entries[examined].id or args.after,
   more = examined < #entries or #entries >= batch,
   streams = streams,
+  resource = resource,
   gap = gap,
 })

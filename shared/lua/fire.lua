@@ -21,7 +21,11 @@ local schedule = record.schedule
 local active, ended = {}, {}
 for _, ref in ipairs(schedule.children or {}) do
   local child = Record.get(ref)
-  if child and child.desired ~= 'deleted' then table.insert(ENDED[child.state] and ended or active, child) end
+  if child and child.desired ~= 'deleted' then
+    -- One that is lost may still come back, unless its node was forced out.
+    local has_ended = ENDED[child.state] or child.state == 'lost' and child.parked
+    table.insert(has_ended and ended or active, child)
+  end
 end
 
 local function remember(run)

@@ -33,7 +33,7 @@ impl Vault<'_> {
     }
 
     /// The newest version of each that exists.
-    pub async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
+    async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
         let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
         let found = self.services.store.secrets(self.project, &wanted).await?;
         Ok(found.into_iter().map(|(name, found)| (name, found.pin())).collect())
@@ -44,6 +44,23 @@ impl Vault<'_> {
         let pins = self.newest(names).await?;
         let absent = names.iter().find(|name| !pins.contains_key(**name));
         absent.map_or(Ok(pins), |name| Err(self.missing(name)))
+    }
+
+    /// Whether any now has another value. A new version alone does not say: storing the same value
+    /// under a new key makes one too.
+    pub async fn have_changed(&self, pins: &BTreeMap<String, SecretPin>) -> Result<bool, Halt> {
+        let mut newer = self.newest(&pins.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+        newer.retain(|name, pin| pins.get(name) != Some(pin));
+        let older = pins
+            .iter()
+            .filter(|(name, _)| newer.contains_key(*name))
+            .map(|(name, pin)| (name.clone(), pin.clone()))
+            .collect();
+        let newer = self.values(&newer).await?;
+        match self.values(&older).await {
+            Err(Halt::Failed { .. }) => Ok(true),
+            older => Ok(older? != newer),
+        }
     }
 
     /// By name.

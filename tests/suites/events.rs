@@ -104,3 +104,13 @@ async fn streams_are_capped_and_a_reader_that_fell_behind_is_told() {
         assert_eq!(follow(api, query, Some(text(&first))).await.next().await.unwrap().event, "gap");
     }
 }
+
+#[tokio::test]
+async fn a_stream_that_follows_a_name_sees_its_resource_to_the_end() {
+    let queue = ByHand::start().await;
+    let Edge { api, .. } = &Edge::worker(&queue.lab, &queue.redis).await;
+    queue.create("a").await;
+    let mut stream = follow(api, "resource=a&type=sandbox.*", None).await;
+    queue.act(Verb::Delete, "a").await;
+    assert_eq!(about(&stream.next().await.unwrap()), "sandbox.deleting a");
+}

@@ -24,7 +24,12 @@ async fn leased(queue: &ByHand, name: &str) -> Lease {
 
 async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoRoom> {
     let container = SandboxSpec::from_stored(r#"{"image":"web","ports":[80]}"#).unwrap().container.resolve().unwrap();
-    match queue.store.place(lease, &Changes::default(), group, Some(&NewAllocation::of(container))).await.unwrap() {
+    match queue
+        .store
+        .place(lease, &Changes::default(), group, Some(&NewAllocation::of(container, Default::default())))
+        .await
+        .unwrap()
+    {
         Placement::Placed { allocation, .. } => Ok(*allocation.unwrap()),
         Placement::NoRoom(no_room) => Err(no_room),
     }

@@ -162,3 +162,23 @@ async fn a_paused_schedule_fires_only_by_hand_and_a_deleted_one_never() {
     tick_and_settle(&stack, "2091-01-01T01:00").await;
     assert!(children(&stack, "a").await.is_empty());
 }
+
+#[tokio::test]
+async fn an_edit_between_a_due_time_and_its_tick_does_not_lose_the_run() {
+    let stack = Stack::among_strangers(&[json!({})], &[]).await;
+    let created = put(&stack, "a", json!({"cron": "* * * * *"})).await;
+    // As if its time had come a minute ago.
+    let (reference, next) =
+        (format!("default:schedule:{}", text(&created["id"])), millis(&text(&created["next_run_at"])[..16]));
+    let key = format!("{{davit}}:record:{reference}");
+    let record = stack
+        .redis
+        .call::<String>(&["HGET", &key, "record"])
+        .replace(&format!(r#""next_at":{next}"#), &format!(r#""next_at":{}"#, next - 2 * MINUTE));
+    stack.redis.call::<()>(&["HSET", &key, "record", &record]);
+
+    put(&stack, "a", json!({"cron": "* * * * *", "labels": {"a": "b"}})).await;
+    stack.edge.tick(0).await;
+    assert_eq!(children(&stack, "a").await.len(), 1);
+    stack.check().await;
+}

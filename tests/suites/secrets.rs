@@ -97,6 +97,14 @@ async fn the_key_can_be_rotated_and_keys_that_differ_are_reported() {
         (rotated.api.warnings().await.len(), &rotated.api.store_secret("token", "hunter2").await["version"]),
         (0, &json!(1))
     );
+    // Through an edge with the old key the same value is a new version, which must cost no files.
+    let before = stack.sandbox("a").await;
+    assert_eq!(stack.api.store_secret("token", "hunter2").await["version"], 2);
+    stack.sidecar.signal(nix::sys::signal::Signal::SIGTERM);
+    until("it to leave", async || stack.api.read("/v1/status").await["sidecars"] == json!([])).await;
+    let _both = stack.another_sidecar(&[("DAVIT_SECRET_KEY", NEW_KEY), ("DAVIT_SECRET_KEY_PREVIOUS", SECRET_KEY)]);
+    assert_eq!(stack.act("a", "restart").await.succeeded()["container"], before["container"]);
+
     for key in ["", "too short"] {
         let refused =
             edge_with(key).await.api.put("/v1/secrets/b", &json!({"value": "x"})).await.problem(503, "not_configured");

@@ -2,7 +2,7 @@
 
 use davit_tests::by_hand::ByHand;
 use davit_tests::lab::{Edge, Registry, image};
-use davit_tests::stack::{Stack, serve, web};
+use davit_tests::stack::{Stack, serve, web, with};
 use davit_tests::{assert_mentions, eventually, text, until};
 use serde_json::{Value, json};
 
@@ -231,4 +231,21 @@ async fn status_warns_of_a_redis_that_evicts_or_forgets_and_the_sidecar_serves_m
     queue.redis.process.kill();
     assert!(get("/metrics").await.text().await.unwrap().contains("davit_redis_up 0"));
     until("it to say so", async || get("/healthz").await.status() == 503).await;
+}
+
+#[tokio::test]
+async fn forcing_out_a_node_that_answers_leaves_nothing_on_it_and_stops_no_schedule() {
+    let stack = Stack::among_strangers(&[json!({})], &[]).await;
+    let schedule = json!({"cron": "@daily", "overlap": "allow", "run": {"sandbox": web(json!({}))}});
+    stack.api.put("/v1/schedules/s", &schedule).await.succeeded();
+    for _ in 0..5 {
+        stack.api.call("/v1/schedules/s/run?wait=60s").await.succeeded();
+    }
+    stack.api.delete("/v1/nodes/n1?force=true&wait=60s").await.succeeded();
+    assert_eq!(stack.nodes[0].containers().await.len(), 1);
+
+    stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
+    stack.api.put("/v1/schedules/s", &with(schedule, json!({"overlap": "skip"}))).await.succeeded();
+    stack.api.call("/v1/schedules/s/run?wait=60s").await.succeeded();
+    stack.check().await;
 }

@@ -101,7 +101,10 @@ function AFTER.webhook(record, request)
 end
 
 function AFTER.schedule(record, request)
-  Resource.arm(record, record.desired == 'running' and request.next_at or nil)
+  local armed_for = record.schedule and record.schedule.next_at
+  -- A time that has come is left for its tick, which may be late.
+  local next_at = armed_for and armed_for <= now and armed_for or request.next_at
+  Resource.arm(record, record.desired == 'running' and next_at or nil)
 end
 
 -- Sets when a schedule is next due, if ever.

@@ -89,6 +89,7 @@ pub enum Stage {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Progress {
     pub stage: Stage,
     pub container_id: Option<String>,
@@ -105,11 +106,11 @@ pub struct Progress {
     /// Runs in a row that were short, for the back-off.
     pub short_runs: u32,
     /// The secrets that its container is made with, by name.
-    #[serde(default)]
     pub secrets: BTreeMap<String, super::SecretPin>,
-    /// A restart found a newer version of one of them, so it is to be replaced.
-    #[serde(default)]
-    pub has_old_secrets: bool,
+    /// The generation whose restart found one of them changed, and so replaces it.
+    pub replaced_in: Option<u64>,
+    /// It was placed under a parked generation, to take over from one whose node is going.
+    pub is_successor: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -55,6 +55,7 @@ pub struct EventPage {
     #[serde(default)]
     pub gap: bool,
     streams: Vec<String>,
+    resource: Option<String>,
 }
 
 impl EventPage {
@@ -97,8 +98,11 @@ impl Store {
             read.arg("COUNT").arg(1).arg("BLOCK").arg(patience.as_millis()).arg("STREAMS").arg(&last.streams);
             (read.arg(vec![cursor; last.streams.len()]).take(), patience)
         });
-        self.run_after(block, script!("events"), event_args(caller, query, &Direction::After(last.cursor.clone())))
-            .await
+        // By id from now on, since a delete frees the name before its last events.
+        let resource = query.resource.clone().zip(last.resource.clone()).map(|((kind, _), id)| (kind, id));
+        let args =
+            event_args(caller, &EventQuery { resource, ..query.clone() }, &Direction::After(last.cursor.clone()));
+        self.run_after(block, script!("events"), args).await
     }
 
     pub async fn replay(&self, caller: &Caller, delivery: &str) -> Result<Snapshot, Error> {

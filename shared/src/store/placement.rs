@@ -27,9 +27,9 @@ pub struct NewAllocation {
 }
 
 impl NewAllocation {
-    pub fn of(spec: Container) -> Self {
+    pub fn of(spec: Container, progress: Progress) -> Self {
         let ports = spec.published_ports();
-        Self { id: Id::random("alloc"), ports, spec: Embedded(spec), progress: Embedded(Progress::default()) }
+        Self { id: Id::random("alloc"), ports, spec: Embedded(spec), progress: Embedded(progress) }
     }
 }
 

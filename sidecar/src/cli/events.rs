@@ -2,7 +2,7 @@
 
 use super::args::EventOptions;
 use super::client::Client;
-use super::output;
+use super::{output, resources};
 use anyhow::Result;
 use davit_shared::api::{Event, Page};
 use eventsource_stream::Eventsource;
@@ -28,15 +28,10 @@ fn print(client: &Client, event: &Event) -> Result<()> {
 
 /// Oldest first, one a line.
 pub async fn show(client: &Client, options: &EventOptions) -> Result<()> {
-    let mut narrowed: Vec<_> = options.resource.iter().map(|resource| ("resource", resource)).collect();
-    narrowed.extend(
-        options
-            .r#type
-            .iter()
-            .map(|pattern| ("type", pattern))
-            .chain(options.label.iter().map(|label| ("label", label))),
-    );
-    let request = || client.get(&["events"]).query(&narrowed);
+    let types = options.r#type.iter().map(|pattern| ("type", pattern));
+    let narrowed: Vec<_> = types.chain(options.label.iter().map(|label| ("label", label))).collect();
+    let resource = resources::id_of(client, options.resource.as_ref()).await?;
+    let request = || client.get(&["events"]).query(&narrowed).query(&[("resource", &resource)]);
 
     let (mut recent, mut cursor) = (Vec::new(), None);
     while recent.len() < options.limit {

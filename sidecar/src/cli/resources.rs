@@ -53,15 +53,16 @@ pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
     if client.json { output::json(&items) } else { tables::print(kind, items) }
 }
 
+/// Unlike a name, an id still works once its resource is deleted.
+pub async fn id_of(client: &Client, word: Option<&String>) -> Result<Option<String>> {
+    let Some(word) = word else { return Ok(None) };
+    let (kind, name) = targets(std::slice::from_ref(word))?.remove(0);
+    Ok(Some(client.send::<Resource>(client.get(&[&kind.plural(), name])).await?.id.to_string()))
+}
+
 /// The newest jobs or deliveries.
 pub async fn list_recent(client: &Client, kind: &Kind, filter: &RecentFilter) -> Result<()> {
-    let owner = match &filter.resource {
-        Some(word) => {
-            let (kind, name) = targets(std::slice::from_ref(word))?.remove(0);
-            Some(client.send::<Resource>(client.get(&[&kind.plural(), name])).await?.id.to_string())
-        }
-        None => None,
-    };
+    let owner = id_of(client, filter.resource.as_ref()).await?;
     let narrowed = [("state", &filter.state), ("resource", &owner)];
     let page: Page<Value> =
         client.send(client.get(&[&kind.plural()]).query(&narrowed).query(&[("limit", filter.limit)])).await?;

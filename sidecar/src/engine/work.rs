@@ -14,6 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 /// Whoever stands in a line is woken in its turn. This is in case that wake-up went to a sidecar that died.
 const GATE_BACKSTOP: Duration = Duration::from_secs(15);
+/// Where nobody is waiting, since a slow webhook receiver's line can be very long.
+const IDLE_GATE_BACKSTOP: Duration = Duration::from_secs(600);
 const GATE_POLL: Duration = Duration::from_millis(100);
 
 /// Why work stops short of its planner's answer.
@@ -141,7 +143,8 @@ impl Work {
                 None => return Ok(()),
                 Some(_) if self.is_patient() => self.interruptible(sleep(GATE_POLL)).await?,
                 Some((_, reason)) => {
-                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again: GATE_BACKSTOP, in_line: true };
+                    let look_again = if self.has_job { GATE_BACKSTOP } else { IDLE_GATE_BACKSTOP };
+                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again, in_line: true };
                     return Err(Halt::Pause(waiting));
                 }
             }

@@ -54,10 +54,12 @@ impl NodeWork {
         let store = &work.services.store;
         for (allocation, resource) in store.twins(&self.node.id, &[]).await? {
             let owner = Owner { installation: work.installation.clone(), resource, allocation };
-            if let Err(fault) = work.interruptible(strays::remove(runtime, &owner)).await? {
-                return Ok(Err(fault));
+            match work.interruptible(strays::remove(runtime, &owner)).await? {
+                Ok(()) => drop(store.twins(&self.node.id, &[owner.allocation]).await?),
+                Err(fault) if fault.blames_node() => return Ok(Err(fault)),
+                // The node is well, and the orphan sweep will come to this one.
+                Err(fault) => tracing::warn!(%fault, container = %owner.allocation, "could not remove a twin"),
             }
-            store.twins(&self.node.id, &[owner.allocation]).await?;
         }
         Ok(Ok(()))
     }
@@ -86,8 +88,12 @@ impl NodeWork {
     }
 
     async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, Halt> {
-        let vacate = async { reached?.0.vacate(&work.installation).await };
-        if let Err(fault) = work.interruptible(vacate).await? {
+        // Sandboxes that were forced off it may have left twins since the look.
+        let cleared = match reached {
+            Ok((runtime, _)) => self.remove_twins(work, &*runtime).await?.map(|()| runtime),
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = work.interruptible(async { cleared?.vacate(&work.installation).await }).await? {
             tracing::warn!(%fault, "whatever of ours is on the machine stays there");
         }
         work.services.nodes.disconnect(&self.node.id);

@@ -132,6 +132,14 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
         work.show(State::Cancelled, &status);
         return Ok(Outcome::Done { look_again: None });
     };
+    let tried_since = delivery.tried_since.unwrap_or(delivery.created_at);
+    // Even the last retry is over by now, so it has spent the day in line behind a receiver that hangs.
+    if work.now().since(tried_since) > RETRY_FOR + 2 * LONGEST_PAUSE {
+        let error = Some("its turn did not come within a day".into());
+        status.attempts.push(DeliveryAttempt { at: work.now().into(), seconds: 0.0, status: None, error });
+        work.show(State::Failed, &status);
+        return Ok(Outcome::Done { look_again: None });
+    }
     let url = Url::parse(receiver.url.as_str()).map_err(|_| Halt::needs_newer_sidecar())?;
     work.enter(None, &gates(&url)).await?;
 
@@ -158,8 +166,7 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
         return Ok(Outcome::Done { look_again: None });
     };
     services.metrics.failed("webhook_failed");
-    let tried_for = work.now().since(delivery.tried_since.unwrap_or(delivery.created_at));
-    let pause = pause_before_retry(tried_for, fastrand::f64()).filter(|_| miss.worth_retrying);
+    let pause = pause_before_retry(work.now().since(tried_since), fastrand::f64()).filter(|_| miss.worth_retrying);
     tracing::warn!(error = miss.why, will_retry = pause.is_some(), "a webhook was not delivered");
     status.next_attempt_at = pause.map(|pause| (work.now() + pause).into());
     work.show(if pause.is_some() { State::Pending } else { State::Failed }, &status);

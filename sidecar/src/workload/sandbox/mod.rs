@@ -12,10 +12,10 @@ use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{
-    Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Park, Placement, Record, Stage,
+    Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Park, Placement, Progress, Record, Stage,
 };
 use davit_shared::vocabulary::{Desired, Phase};
-use plan::{Situation, Step, Wanted};
+use plan::{Needs, Situation, Step, Wanted};
 use std::time::Duration;
 
 /// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
@@ -49,13 +49,14 @@ impl SandboxWork {
 
     /// A container's variables are fixed, so a restart replaces one whose secrets have newer versions.
     async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), Halt> {
-        let services = work.services.clone();
+        let (services, generation) = (work.services.clone(), self.record.generation);
+        if self.record.restart_generation != generation {
+            return Ok(());
+        }
         let vault = Vault { services: &services, project: &self.record.project, phase: Phase::Stop };
         for allocation in self.allocations.iter_mut().filter(|held| plan::predates_restart(&self.record, held)) {
-            let pins = &allocation.progress.secrets;
-            let newest = vault.newest(&pins.keys().map(String::as_str).collect::<Vec<_>>()).await?;
-            if newest.iter().any(|(name, pin)| pins.get(name) != Some(pin)) {
-                allocation.progress.has_old_secrets = true;
+            if vault.have_changed(&allocation.progress.secrets).await? {
+                allocation.progress.replaced_in = Some(generation);
                 work.note(allocation);
             }
         }
@@ -154,11 +155,11 @@ impl Handler for SandboxWork {
             work.show(state, &status);
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             match step {
-                Step::Place { group, shape, container } => {
-                    let (region, arch) =
-                        self.wanted.as_ref().map(|wanted| (wanted.region.clone(), wanted.arch)).unwrap_or_default();
+                Step::Place { group, needs, container } => {
+                    let Needs { shape, region, arch } = needs;
                     let group = GroupRequest { id: group.unwrap_or_else(|| Id::random("group")), shape, region, arch };
-                    self.place(work, group, container.map(|container| NewAllocation::of(*container))).await?;
+                    let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
+                    self.place(work, group, container.map(|container| NewAllocation::of(*container, progress))).await?;
                 }
                 Step::Release(group) => self.release(work, &group).await?,
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,

@@ -53,12 +53,20 @@ pub struct Situation<'a> {
     pub now: Moment,
 }
 
+/// What a group needs of a node. One that is already placed keeps its node, whatever this says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Needs {
+    pub shape: Shape,
+    pub region: Option<Name>,
+    pub arch: Option<Arch>,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Reserve `shape` for a group, or for a new one, and perhaps add a container to it.
+    /// Reserve room for a group, or for a new one, and perhaps add a container to it.
     Place {
         group: Option<Id>,
-        shape: Shape,
+        needs: Needs,
         container: Option<Box<Container>>,
     },
     Release(Id),
@@ -93,7 +101,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         (Desired::Deleted, _) | (_, None) => {
             situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
         }
-        (_, Some(wanted)) if situation.record.parked => situation.tidy_up(wanted, situation.survivor()),
+        (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
         (Desired::Running, Some(wanted)) => situation.run(wanted),
         (_, Some(wanted)) => situation.tidy_up(wanted, None),
     });
@@ -102,6 +110,13 @@ pub fn plan(situation: &Situation<'_>) -> Step {
 
 fn is_up(allocation: &Allocation) -> bool {
     matches!(allocation.progress.stage, Stage::Starting | Stage::Started | Stage::Running | Stage::Exited)
+}
+
+fn is_taking_over(allocation: &Allocation) -> bool {
+    let progress = &allocation.progress;
+    progress.is_successor
+        && !progress.used
+        && !matches!(progress.stage, Stage::Stopping | Stage::Stopped | Stage::Removing)
 }
 
 fn started_before(allocation: &Allocation, generation: u64) -> bool {
@@ -120,7 +135,8 @@ impl<'a> Situation<'a> {
 
     /// What has started well, and so keeps running although the generation has failed or been cancelled.
     pub fn survivor(&self) -> Option<&'a Allocation> {
-        self.allocations.iter().find(|held| is_up(held) && held.progress.start.is_some_and(|start| start.succeeded))
+        let started_well = |held: &&Allocation| is_up(held) && held.progress.start.is_some_and(|start| start.succeeded);
+        self.allocations.iter().find(started_well).or_else(|| self.allocations.iter().find(|held| is_taking_over(held)))
     }
 
     pub fn condition(&self, allocation: &Allocation) -> Option<Condition> {
@@ -162,7 +178,11 @@ impl<'a> Situation<'a> {
 
     fn reserve(&self, group: &Id, shape: Shape) -> Option<Step> {
         let holds = self.groups.iter().any(|held| held.id == *group && held.reserved && held.shape == shape);
-        (!holds).then(|| Step::Place { group: Some(group.clone()), shape, container: None })
+        (!holds).then(|| Step::Place {
+            group: Some(group.clone()),
+            needs: Needs { shape, ..Needs::default() },
+            container: None,
+        })
     }
 
     /// Gives up whatever is on a node that was forced out.
@@ -185,13 +205,34 @@ impl<'a> Situation<'a> {
             held.id == *id && self.condition(held) == Some(Condition::Lost) && !never_reached_it
         };
         let Some(held) = self.allocations.iter().find(needs_lost_node) else { return step };
-        let is_moving = self.record.desired == Desired::Running && !self.record.parked && self.may_move(held);
+        let is_moving = self.record.desired == Desired::Running
+            && (!self.record.parked || self.survivor().is_some())
+            && self.may_move(held);
         if is_moving && matches!(op, Op::Stop | Op::Remove) {
             return Step::Drive(id.clone(), Op::Abandon);
         }
         Step::Wait {
             reason: format!("node {} to return, or to be forced out", held.node.name),
             look_again: LOST_RECHECK,
+        }
+    }
+
+    /// Under a parked generation only the survivor runs. If it has to move, it moves as it is.
+    fn hold(&self, wanted: &Wanted) -> Step {
+        let survivor = self.survivor();
+        let moving = survivor.filter(|held| {
+            wanted.reschedule
+                && self.record.desired == Desired::Running
+                && (self.condition(held).is_some() || is_taking_over(held))
+        });
+        match moving.and_then(|held| Some((held, self.groups.iter().find(|group| group.id == held.group)?))) {
+            Some((held, group)) => self.run(&Wanted {
+                container: held.spec.clone(),
+                region: group.region.clone(),
+                arch: group.arch,
+                ..*wanted
+            }),
+            None => self.tidy_up(wanted, survivor),
         }
     }
 
@@ -232,7 +273,11 @@ impl<'a> Situation<'a> {
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
-        let current = at_home().find(|held| held.spec == wanted.container && !held.progress.has_old_secrets);
+        let fits = |held: &&Allocation| {
+            held.spec == wanted.container && held.progress.replaced_in != Some(self.record.generation)
+        };
+        // Two fit when a restart for new secrets was called off. Stay with the one that has the files.
+        let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
         let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
         // While an old container runs beside the new one, the group holds room for the larger.
         let beside = at_home().filter(|held| held.progress.stage != Stage::Stopped);
@@ -247,7 +292,8 @@ impl<'a> Situation<'a> {
             return step;
         }
         let Some(current) = current else {
-            return Step::Place { group: home.cloned(), shape, container: Some(Box::new(wanted.container.clone())) };
+            let needs = Needs { shape, region: wanted.region.clone(), arch: wanted.arch };
+            return Step::Place { group: home.cloned(), needs, container: Some(Box::new(wanted.container.clone())) };
         };
         // The new container is made before the old one stops, so a wrong image or region costs nothing.
         (self.reserve(&current.group, shape))

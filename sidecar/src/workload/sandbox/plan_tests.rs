@@ -1,6 +1,6 @@
 //! The planner, run to rest against a world in which every op succeeds.
 
-use super::plan::{Situation, Step, Wanted, plan};
+use super::plan::{Needs, Situation, Step, Wanted, plan};
 use super::status;
 use crate::allocation::{Looks, Op};
 use davit_shared::id::Id;
@@ -65,13 +65,13 @@ impl World {
     fn step(&mut self, log: &mut Vec<String>) -> bool {
         match plan(&self.situation()) {
             Step::Done { .. } | Step::Wait { .. } => return false,
-            Step::Place { group, shape, container } => {
+            Step::Place { group, needs: Needs { shape, region, .. }, container } => {
                 log.push("Place".into());
                 let (id, node) =
                     (group.unwrap_or_else(|| Id::random("group")), NodeName { id: "node_1".into(), name: "n".into() });
                 let existing = self.groups.extract_if(.., |group| group.id == id).next();
-                let (region, condition) = existing
-                    .map_or_else(|| (self.wanted.region.clone(), None), |group| (group.region, group.condition));
+                let (region, condition) =
+                    existing.map_or_else(|| (region, None), |group| (group.region, group.condition));
                 self.groups.push(Group {
                     id: id.clone(),
                     node: node.clone(),
@@ -88,7 +88,7 @@ impl World {
                     address: [127, 0, 0, 1].into(),
                     host_ports: Default::default(),
                     spec: *spec,
-                    progress: Progress::default(),
+                    progress: Progress { is_successor: self.record.parked, ..Progress::default() },
                 }));
             }
             Step::Release(id) => {
@@ -211,6 +211,34 @@ fn only_reschedule_lets_a_sandbox_leave_its_node_and_the_new_container_comes_fir
 }
 
 #[test]
+fn what_survived_a_failed_update_still_moves_and_keeps_its_own_spec() {
+    for condition in [Condition::Lost, Condition::Draining] {
+        let mut world = World::running();
+        world.wanted = Wanted { reschedule: true, ..wanted("typo", 64, Some("mars")) };
+        world.request(Desired::Running);
+        (world.record.parked, world.has_job, world.groups[0].condition) = (true, false, Some(condition));
+        assert!(world.rest().starts_with("Place, Pull a, Create a"));
+        assert_eq!(
+            (world.state(), world.groups.len(), &world.groups[0].region, world.groups[0].condition),
+            (State::Ready, 1, &None, None)
+        );
+    }
+}
+
+#[test]
+fn new_secrets_replace_a_container_only_for_the_restart_that_found_them() {
+    let mut world = World::running();
+    world.request(Desired::Running);
+    world.allocations[0].progress.replaced_in = Some(world.record.generation);
+    for _ in 0..4 {
+        world.step(&mut Vec::new());
+    }
+    let with_files = world.allocations[0].id.clone();
+    world.request(Desired::Running);
+    assert_eq!((world.rest().as_str(), &world.allocations[0].id), ("Remove a, Start a, Probe a", &with_files));
+}
+
+#[test]
 fn the_restart_policy_decides_after_an_exit_but_not_after_a_reboot() {
     use {ExitCause::*, Restart::*};
     for (policy, code, cause, state) in [
@@ -260,6 +288,7 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                         32 << random.u32(..2),
                         random.bool().then_some("eu"),
                     );
+                    world.wanted.reschedule = seed % 2 == 0;
                     world.request(world.record.desired.clone());
                 }
                 6 if !world.groups.is_empty() => {
@@ -284,7 +313,10 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                 );
             }
             let keeps_files = world.allocations.iter().any(|held| held.progress.used);
-            assert!(keeps_files || !has_files, "seed {seed}: the last used container was removed");
+            assert!(
+                keeps_files || !has_files || world.wanted.reschedule,
+                "seed {seed}: the last used container was removed"
+            );
             has_files = keeps_files;
         }
         world.rest();
