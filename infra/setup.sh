@@ -83,7 +83,6 @@ wasm_target() {
   rustup target add wasm32-unknown-unknown 2>/dev/null && return
   have micromamba || fail "install Rust's wasm32-unknown-unknown target (or micromamba, to take it from conda-forge)"
   echo "setup: rustup could not add the Wasm target; taking it from conda-forge"
-  conda_forge binaryen binaryen=121
   conda_forge wasm-rust --no-deps "rust=$CONDA_RUST" "rust-std-$(rustc --print host-tuple)=$CONDA_RUST" \
     "rust-std-wasm32-unknown-unknown=$CONDA_RUST"
 }
@@ -104,13 +103,15 @@ worker() {
   native
   wasm_target
   wrangler_and_node
+  if have micromamba && [[ ! -d $DAVIT_TOOLS/binaryen ]]; then conda_forge binaryen binaryen=121; fi
   if ! grep -qs "worker-build $WORKER_BUILD " "$DAVIT_TOOLS/cargo/.crates.toml"; then
     echo "setup: building worker-build; this takes a few minutes"
     packages pkg-config:pkg-config
     pkg-config --exists openssl || packages openssl-headers:libssl-dev
     cargo_tool --locked "worker-build@$WORKER_BUILD"
   fi
-  if [[ -d $DAVIT_TOOLS/wasm-rust ]] && ! grep -qs "wasm-bindgen-cli $WASM_BINDGEN " "$DAVIT_TOOLS/cargo/.crates.toml"; then
+  if ! grep -qs "wasm-bindgen-cli $WASM_BINDGEN " "$DAVIT_TOOLS/cargo/.crates.toml"; then
+    echo "setup: building wasm-bindgen"
     cargo_tool "wasm-bindgen-cli@$WASM_BINDGEN" --no-default-features --bin wasm-bindgen
   fi
 }

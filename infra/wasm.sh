@@ -5,13 +5,11 @@ here=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=infra/tools.sh
 source "$here/tools.sh"
 
-# Where rustup could not add the target, worker-build cannot download its helpers either.
-if [[ -d $DAVIT_TOOLS/wasm-rust ]]; then
-  export PATH="$DAVIT_TOOLS/wasm-rust/bin:$PATH"
-  export WASM_BINDGEN_BIN="$DAVIT_TOOLS/cargo/bin/wasm-bindgen"
-  export WASM_OPT_BIN="$DAVIT_TOOLS/binaryen/bin/wasm-opt"
-  export ESBUILD_BIN="$DAVIT_TOOLS/npm/node_modules/.bin/esbuild"
-fi
+if [[ -d $DAVIT_TOOLS/wasm-rust ]]; then export PATH="$DAVIT_TOOLS/wasm-rust/bin:$PATH"; fi
+# worker-build downloads from GitHub whichever of these it is not given, which not every machine can reach.
+export WASM_BINDGEN_BIN="$DAVIT_TOOLS/cargo/bin/wasm-bindgen"
+export ESBUILD_BIN="$DAVIT_TOOLS/npm/node_modules/.bin/esbuild"
+if [[ -d $DAVIT_TOOLS/binaryen ]]; then export WASM_OPT_BIN="$DAVIT_TOOLS/binaryen/bin/wasm-opt"; fi
 # Apart from the native build, which may use another compiler.
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$here/../target}/wasm"
 exec "$@"
