@@ -33,14 +33,10 @@ function Event.matches(event, filter)
   return not (filter.types and filter.types[1])
 end
 
-local function name_of(record)
-  return { ref = record.ref, kind = record.kind, id = record.id, name = record.name }
-end
-
 local function queue_delivery(owner, event, json)
   local id = 'dlv_' .. redis.sha1hex(event.id .. owner.ref):sub(1, 20)
   local delivery = Record.create(owner.project, 'delivery', id, {
-    name = event.type, resource = name_of(owner), generation = 1, desired = 'running', tried_since = now,
+    name = event.type, resource = Record.pointer(owner), generation = 1, desired = 'running', tried_since = now,
   })
   Record.set_state(delivery, 'pending')
   call('HSET', Record.key(delivery), 'spec', json)
@@ -65,9 +61,9 @@ function Event.latest_id()
 end
 
 local function next_id()
-  call('HSET', META, 'event_time', math.max(now, tonumber(call('HGET', META, 'event_time')) or 0))
-  call('HINCRBY', META, 'sequence', 1)
-  return Event.latest_id()
+  local time = math.max(now, tonumber(call('HGET', META, 'event_time')) or 0)
+  call('HSET', META, 'event_time', time)
+  return time .. '-' .. call('HINCRBY', META, 'sequence', 1)
 end
 
 local function describe(note)

@@ -62,7 +62,7 @@ function Job.begin(record, action, request)
   record.generation, record.parked, record.error = record.generation + 1, nil, nil
   local job = Record.create(record.project, 'job', request.job_id, {
     immediate = request.immediate or nil,
-    resource = { ref = record.ref, kind = record.kind, id = record.id, name = record.name },
+    resource = Record.pointer(record),
     action = action,
     generation = record.generation,
     resource_state = record.state,

@@ -11,6 +11,11 @@ function Record.key(record)
   return key('record', record.ref)
 end
 
+-- How a job or a delivery names the resource that it belongs to.
+function Record.pointer(record)
+  return { ref = record.ref, kind = record.kind, id = record.id, name = record.name }
+end
+
 function Record.get(ref)
   if ref and loaded[ref] == nil then
     local stored = call('HGET', key('record', ref), 'record')

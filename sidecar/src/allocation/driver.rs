@@ -69,13 +69,12 @@ impl Driver {
 
     /// Adds the container's last lines to a failure. One that has exited already has them.
     pub async fn with_logs(&mut self, work: &Work, allocation: &Allocation, failure: Failure) -> Failure {
-        let vault = Vault { services: &work.services, project: &self.project.clone(), phase: Phase::Health };
-        match self.runtime(work, allocation).await {
-            Ok(runtime) if failure.exit_code.is_none() => {
-                Failure { logs: last_lines(&*runtime, &vault, allocation).await, ..failure }
-            }
-            _ => failure,
+        if failure.exit_code.is_some() {
+            return failure;
         }
+        let Ok(runtime) = self.runtime(work, allocation).await else { return failure };
+        let vault = Vault { services: &work.services, project: &self.project, phase: Phase::Health };
+        Failure { logs: last_lines(&*runtime, &vault, allocation).await, ..failure }
     }
 
     async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
