@@ -37,7 +37,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge --all-targets --target wasm32-unknown-unknown -- -D warnings
 	luacheck --quiet shared/lua
-	shellcheck .ci/run infra/*.sh tests/lab/*.sh
+	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/node/docker/*.sh
 
 bench: worker
 	@infra/setup.sh lab

@@ -1,15 +1,24 @@
 //! Who is asking. A handler reaches the store only through [`Session`], so none can skip the check.
+//!
+//! `DAVIT_ADMIN_KEY` is checked here. Any other key is checked by the request's own script, which saves a
+//! round trip; a request that ran none gets [`admit`]'s.
 
 use crate::Context;
 use crate::error::ApiError;
-use axum::extract::FromRequestParts;
+use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use davit_shared::access::{Credential, Scope};
 use davit_shared::keyring::Keyring;
 use davit_shared::store::{Caller, Store};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+const OPEN_PATHS: [&str; 2] = ["/healthz", "/openapi.json"];
+
+#[derive(Clone)]
 pub struct Session {
     pub store: Store,
     pub caller: Caller,
@@ -20,21 +29,57 @@ impl<S: Sync> FromRequestParts<S> for Session {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
-        let context: &Context =
-            parts.extensions.get().ok_or_else(|| ApiError::internal("the router has no context"))?;
-        let admin_key = context.admin_key.as_deref().filter(|key| !key.is_empty());
-        let admin_key = admin_key.ok_or_else(|| refuse("this API accepts no key, since DAVIT_ADMIN_KEY is not set"))?;
-        let key = bearer_token(parts).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
-        // Digests have one length, so the comparison does not give away the key's.
-        if !bool::from(Sha256::digest(key).ct_eq(&Sha256::digest(admin_key))) {
-            return Err(refuse("the key is not valid"));
-        }
-        Ok(Self { store: context.store.clone(), caller: Caller::admin(), keyring: context.keyring.clone() })
+        parts.extensions.remove().ok_or_else(|| ApiError::internal("the request has not been admitted"))
     }
 }
 
-fn bearer_token(parts: &Parts) -> Option<&str> {
-    let (scheme, token) = parts.headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+/// Middleware around every route.
+pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiError> {
+    if OPEN_PATHS.contains(&request.uri().path()) && request.method() == Method::GET {
+        return Ok(next.run(request).await);
+    }
+    let context = request.extensions().get().ok_or_else(|| ApiError::internal("the router has no context"))?;
+    let (session, scope) = identify(context, request.headers())?;
+    let (store, needed) = (session.store.clone(), scope_needed(request.method(), request.uri().path()));
+    let response = if scope >= needed {
+        request.extensions_mut().insert(session);
+        next.run(request).await
+    } else {
+        ApiError::forbidden(format!("this needs a key with the scope `{needed}`, not `{scope}`")).into_response()
+    };
+    store.admit().await?;
+    Ok(response)
+}
+
+fn scope_needed(method: &Method, path: &str) -> Scope {
+    let mut segments = path.split('/').skip(2);
+    match (segments.next(), segments.nth(1)) {
+        (Some("nodes" | "projects"), _) => Scope::Operator,
+        (Some("keys"), _) => Scope::Admin,
+        // A container's files hold its secrets.
+        (_, Some("files")) => Scope::Write,
+        _ if matches!(*method, Method::GET | Method::HEAD) => Scope::Read,
+        _ => Scope::Write,
+    }
+}
+
+fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {
+    let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
+    let admin_key = context.admin_key.as_deref().filter(|key| !key.is_empty());
+    let admin_key = admin_key.ok_or_else(|| refuse("this API accepts no key, since DAVIT_ADMIN_KEY is not set"))?;
+    let key = bearer_token(headers).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
+    let session = |store, caller| Session { store, caller, keyring: context.keyring.clone() };
+    // Digests have one length, so the comparison does not give away the key's.
+    if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
+        return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));
+    }
+    let credential = Credential::of(key).ok_or_else(|| refuse("the key is not valid"))?;
+    let (project, scope) = (credential.project.clone(), credential.scope);
+    let caller = Caller { project, operator: scope == Scope::Operator, actor: "key".into() };
+    Ok((session(context.store.with_key(credential), caller), scope))
+}
+
+fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

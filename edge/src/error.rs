@@ -4,25 +4,48 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::api::Problem;
 use davit_shared::spec::{FieldError, Invalid};
-use davit_shared::store::{self, Refusal, Refused};
+use davit_shared::store::{self, CallError, Refusal, Refused};
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
-    code: &'static str,
+    code: String,
     detail: String,
     errors: Vec<FieldError>,
+    /// In seconds.
+    retry_after: Option<u64>,
 }
 
 impl ApiError {
-    pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, detail: detail.into(), errors: Vec::new() }
+    pub fn new(status: StatusCode, code: impl Into<String>, detail: impl Into<String>) -> Self {
+        let retry_after =
+            matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS).then_some(1);
+        Self { status, code: code.into(), detail: detail.into(), errors: Vec::new(), retry_after }
     }
 
-    fn bad_input(status: StatusCode, code: &'static str, invalid: Invalid) -> Self {
-        Self { status, code, detail: invalid.to_string(), errors: invalid.errors }
+    fn bad_input(status: StatusCode, code: impl Into<String>, invalid: Invalid) -> Self {
+        Self { errors: invalid.errors.clone(), ..Self::new(status, code, invalid.to_string()) }
+    }
+
+    pub fn forbidden(why: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", why)
+    }
+
+    pub fn sidecar_lost(why: impl std::fmt::Display) -> Self {
+        Self::new(StatusCode::BAD_GATEWAY, "sidecar_lost", why.to_string())
+    }
+
+    pub fn problem(self) -> Problem {
+        Problem {
+            r#type: "about:blank".into(),
+            title: self.status.canonical_reason().unwrap_or_default().into(),
+            status: self.status.as_u16(),
+            code: self.code,
+            detail: self.detail,
+            errors: self.errors,
+        }
     }
 
     /// A mistake in the path, the query or a header.
@@ -50,52 +73,57 @@ impl ApiError {
     }
 }
 
+/// `None` for what only a sidecar is ever told.
+fn status_of(refused: Refused) -> Option<StatusCode> {
+    use Refused::*;
+    Some(match refused {
+        Unauthorized => StatusCode::UNAUTHORIZED,
+        Forbidden | QuotaExceeded => StatusCode::FORBIDDEN,
+        NotFound => StatusCode::NOT_FOUND,
+        NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
+        | ProjectNotEmpty | VolumeInUse | AlreadyRun => StatusCode::CONFLICT,
+        GenerationMismatch => StatusCode::PRECONDITION_FAILED,
+        SecretMissing | TemplateMissing | ProjectMissing | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,
+        RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
+        SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
+        NewerFormat | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,
+        LeaseLost | Interrupted => return None,
+    })
+}
+
 impl From<store::Error> for ApiError {
     fn from(error: store::Error) -> Self {
-        let (status, code) = match error.refusal() {
-            Some(Refused::NotFound) => (StatusCode::NOT_FOUND, "not_found"),
-            Some(Refused::NameTaken) => (StatusCode::CONFLICT, "name_taken"),
-            Some(Refused::LimitReached) => (StatusCode::CONFLICT, "limit_reached"),
-            Some(Refused::Overlap) => (StatusCode::CONFLICT, "overlap"),
-            Some(Refused::SecretMissing) => (StatusCode::UNPROCESSABLE_ENTITY, "secret_missing"),
-            Some(Refused::Deleted) => (StatusCode::CONFLICT, "deleted"),
-            Some(Refused::JobEnded) => (StatusCode::CONFLICT, "job_ended"),
-            Some(Refused::NotCancellable) => (StatusCode::CONFLICT, "not_cancellable"),
-            Some(Refused::NotRetryable) => (StatusCode::CONFLICT, "not_retryable"),
-            Some(Refused::GenerationMismatch) => (StatusCode::PRECONDITION_FAILED, "generation_mismatch"),
-            Some(Refused::IdempotencyConflict) => (StatusCode::UNPROCESSABLE_ENTITY, "idempotency_conflict"),
-            Some(Refused::NewerFormat) => (StatusCode::SERVICE_UNAVAILABLE, "newer_format"),
-            None if matches!(error, store::Error::Unavailable(_)) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "redis_unavailable")
+        match (error.refusal().and_then(status_of), error) {
+            (Some(status), store::Error::Refused(Refusal { code, path: Some(path), message, .. })) => {
+                Self::bad_input(status, code.to_string(), Invalid::at(&path, message))
             }
-            Some(Refused::LeaseLost | Refused::Interrupted) | None => return Self::internal(error),
-        };
-        match error {
-            store::Error::Refused(Refusal { path: Some(path), message, .. }) => {
-                Self::bad_input(status, code, Invalid::at(&path, message))
+            (Some(status), store::Error::Refused(Refusal { code, message, retry_after, .. })) => {
+                let error = Self::new(status, code.to_string(), message);
+                Self { retry_after: retry_after.or(error.retry_after), ..error }
             }
-            error => Self::new(status, code, error.to_string()),
+            (_, error @ store::Error::Unavailable(_)) => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "redis_unavailable", error.to_string())
+            }
+            (_, error) => Self::internal(error),
         }
+    }
+}
+
+impl From<CallError> for ApiError {
+    fn from(CallError { status, code, message }: CallError) -> Self {
+        Self::new(StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY), code, message)
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let problem = Problem {
-            r#type: "about:blank".into(),
-            title: self.status.canonical_reason().unwrap_or_default().into(),
-            status: self.status.as_u16(),
-            code: self.code.into(),
-            detail: self.detail,
-            errors: self.errors,
-        };
-        let mut response = (self.status, [(header::CONTENT_TYPE, PROBLEM_JSON)], axum::Json(problem)).into_response();
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
-            _ => None,
-        };
-        response.headers_mut().extend(advice);
+        let (status, retry_after) = (self.status, self.retry_after);
+        let mut response = (status, [(header::CONTENT_TYPE, PROBLEM_JSON)], axum::Json(self.problem())).into_response();
+        let headers = response.headers_mut();
+        headers.extend(retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
+        if status == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
         response
     }
 }

@@ -4,9 +4,11 @@
 //! Whoever mounts it puts a [`Context`] in each request's extensions.
 
 mod auth;
+mod call;
 mod cron;
 mod error;
 mod openapi;
+mod output;
 mod query;
 mod routes;
 #[cfg(target_arch = "wasm32")]
@@ -14,7 +16,9 @@ mod worker;
 mod write;
 
 use davit_shared::keyring::Keyring;
-use davit_shared::store::Store;
+use davit_shared::store::{Store, StreamBudget};
+use futures_util::future::BoxFuture;
+use std::time::Duration;
 
 pub use cron::tick;
 
@@ -25,6 +29,16 @@ pub struct Context {
     pub admin_key: Option<String>,
     /// Or what is wrong with its settings, which a Worker has no start-up to report at.
     pub keyring: Result<Keyring, String>,
+    pub stream_budget: Result<StreamBudget, String>,
+    pub platform: Platform,
+}
+
+/// What the router needs of the runtime that it is mounted in.
+#[derive(Clone, Copy)]
+pub struct Platform {
+    /// The task need not outlive its request.
+    pub spawn: fn(BoxFuture<'static, ()>),
+    pub sleep: fn(Duration) -> BoxFuture<'static, ()>,
 }
 
 pub fn router() -> axum::Router {
@@ -33,4 +47,5 @@ pub fn router() -> axum::Router {
         .0
         .fallback(routes::unknown_route)
         .method_not_allowed_fallback(routes::unknown_method)
+        .layer(axum::middleware::from_fn(auth::admit))
 }

@@ -1,7 +1,7 @@
 //! The OpenAPI document: what the handlers say of themselves, and what is true of them all.
 
 use crate::error::PROBLEM_JSON;
-use davit_shared::api::{Plan, Problem};
+use davit_shared::api::{Ending, Piece, Plan, Problem};
 use davit_shared::spec::Name;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -16,7 +16,7 @@ use utoipa::{IntoResponses, OpenApi, ToSchema};
 #[openapi(
     info(title = "Davit", description = "Containers on your own servers.", license(name = "MIT OR Apache-2.0")),
     security(("key" = [])),
-    components(schemas(Problem, Plan))
+    components(schemas(Problem, Plan, Piece, Ending))
 )]
 struct Base;
 
@@ -26,7 +26,9 @@ pub fn document() -> openapi::OpenApi {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("key", bearer);
     for (path, item) in &mut document.paths.paths {
-        for operation in [&mut item.get, &mut item.put, &mut item.post, &mut item.delete].into_iter().flatten() {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
             complete(path, operation);
         }
     }

@@ -78,10 +78,13 @@ impl<S: Send + Sync> FromRequest<S> for Write {
     }
 }
 
+pub fn declared_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 async fn read_body(headers: &HeaderMap, body: axum::body::Body) -> Result<Bytes, ApiError> {
     let too_large = || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "the limit for a body is 1 MiB");
-    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    if declared.is_some_and(|length| length > MAX_BODY_BYTES as u64) {
+    if declared_length(headers).is_some_and(|length| length > MAX_BODY_BYTES as u64) {
         return Err(too_large());
     }
     let body = match Limited::new(body, MAX_BODY_BYTES).collect().await {
@@ -126,6 +129,16 @@ impl Write {
             return Ok(());
         }
         Fields::parse(&self.body).and_then(|fields| fields.finish().or(())).map_err(ApiError::bad_body)
+    }
+
+    /// For a write that makes no job and no generation. Answers with its `Idempotency-Key` too.
+    pub fn without_job(mut self) -> Result<(Session, Option<String>), ApiError> {
+        for (name, is_given) in
+            [("wait", self.wait.wait.is_some()), ("If-Match", self.precondition.generation.is_some())]
+        {
+            self.query.invalid.require(!is_given, name, "has no meaning here, since this route makes no job");
+        }
+        self.query.finish().map(|()| (self.session, self.idempotency.key))
     }
 
     /// For a write that makes a job. `content` is what a repeat must match, beside the route.

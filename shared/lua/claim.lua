@@ -1,4 +1,4 @@
--- Frees expired leases, then leases the resources that are due, oldest first.
+-- Frees expired leases and fires timers, then leases the resources that are due, oldest first.
 -- In:  sidecar (its description, as opaque text), token (random), lease_ms, limits (by lane), tasks
 --      (names; due when the sidecar is first seen), installation (random; used if there is none yet)
 -- Out: {installation, now, claims, next_due}
@@ -20,6 +20,7 @@ if call('ZADD', key('sidecars'), now, args.sidecar) == 1 then
 end
 
 Queue.free_expired_leases()
+Timer.fire_due()
 
 local claims = {}
 
@@ -68,4 +69,5 @@ claim_from(Queue.lane(), args.limits.resources)
 claim_from(Queue.lane('task'), args.limits.tasks)
 claim_from(Queue.lane('delivery'), args.limits.deliveries)
 consider_first_of(key('leases'))
+consider_first_of(key('timers'))
 return reply({ installation = installation, now = now, claims = unless_empty(claims), next_due = next_due })

@@ -35,7 +35,7 @@ local function remember(run)
   schedule.runs[RUNS_KEPT + 1] = nil
   Record.save(record)
   Event.note(record, run.outcome)
-  if timer then Resource.arm(record, timer.next_at) end
+  if timer then Kinds.schedule.arm(record, timer.next_at) end
 end
 
 -- A tick has nobody to tell, so it records why.
@@ -43,12 +43,6 @@ local function decline(outcome, refusal)
   if not timer then return cjson.encode({ refused = refusal }) end
   remember({ outcome = outcome, reason = refusal.message })
   return reply()
-end
-
-local function delete(child)
-  local job_id = 'job_' .. redis.sha1hex(request.job_id .. child.id):sub(1, 20)
-  local removal = { project = child.project, kind = child.kind, verb = 'delete', state = 'deleting', job_id = job_id }
-  Resource.apply(removal, { record = child, change = 'updated' })
 end
 
 if not request then return decline('missed', { message = 'no tick came within `catch_up` of its time' }) end
@@ -64,10 +58,10 @@ if checked.refused then return decline('failed', checked.refused) end
 
 local children = {}
 for i, child in ipairs(ended) do
-  if i <= #ended - args.keep then delete(child) else children[#children + 1] = child.ref end
+  if i <= #ended - args.keep then Resource.order(child, 'delete') else children[#children + 1] = child.ref end
 end
 for _, child in ipairs(active) do
-  if args.overlap == 'replace' then delete(child) else children[#children + 1] = child.ref end
+  if args.overlap == 'replace' then Resource.order(child, 'delete') else children[#children + 1] = child.ref end
 end
 
 local sandbox, job = Resource.apply(request, checked)

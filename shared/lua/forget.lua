@@ -20,5 +20,6 @@ if allocation then
     Node.return_port(node, port)
   end
   Record.erase_part(record, 'allocation', allocation.id)
+  Volume.unmount(record, allocation)
 end
 return reply()

@@ -58,7 +58,7 @@ repeat
     local record = Record.get(entries[i].ref)
     if matches(record) then
       local item = record.kind == 'job' and record or Record.snapshot(record)
-      items[#items + 1], bytes = item, bytes + #(item.spec or '')
+      items[#items + 1], bytes = item, bytes + #(item.spec or '') + #(item.base or '')
     end
     cursor, examined = entries[i].sequence, examined + 1
   end

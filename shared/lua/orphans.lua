@@ -1,6 +1,7 @@
--- Which of the containers found on a node have no record, and since when that has been so.
--- In:  node (an id), installation (the one in their labels), containers [{id, resource, allocation}]
--- Out: by container id, when it was first found to be an orphan
+-- Which of the containers and volumes found on a node have no record, and since when that has been so.
+-- In:  node (an id), installation (the one in their labels), containers [{id, resource, allocation}],
+--      volumes (refs)
+-- Out: {containers (by id, when each was first found to be an orphan), volumes (those with no record)}
 
 -- Read with the records, so that an emptied Redis cannot make everything look like an orphan.
 if call('HGET', META, 'installation') ~= args.installation then return reply({}) end
@@ -15,4 +16,9 @@ end
 for _, id in ipairs(call('HKEYS', sightings)) do
   if not orphans[id] then call('HDEL', sightings, id) end
 end
-return reply(orphans)
+
+local volumes = {}
+for _, ref in ipairs(args.volumes) do
+  if not Record.get(ref) then volumes[#volumes + 1] = ref end
+end
+return reply({ containers = orphans, volumes = unless_empty(volumes) })

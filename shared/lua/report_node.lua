@@ -1,5 +1,6 @@
 -- Stores what a sidecar found when it looked at a node, and offers any room that results.
--- In:  lease, changes, offer {capacity, region, arch, address} (if it was reached), error, lost
+-- In:  lease, changes, offer {capacity, region, arch, address} (if it was reached), error, lost,
+--      unguarded (it is reached over SSH, and has no firewall)
 -- Out: how many groups are on the node
 
 local node, refusal = Holder.fence()
@@ -11,6 +12,7 @@ if args.offer then
   node.ledger = args.offer
   node.ledger.allocated, node.ledger.ports_issued = before.allocated, before.ports_issued
 end
+call(args.unguarded and node.desired ~= 'deleted' and 'SADD' or 'SREM', key('unguarded'), node.id)
 local was_unreachable = node.unreachable
 node.error, node.suspect, node.unreachable = args.error, args.error and true, not args.offer or nil
 -- The time-outs of a node that went offline say nothing of how it runs when it is back.

@@ -1,10 +1,10 @@
 -- Replaces a secret version's ciphertext with one under another key, unless it has gone meanwhile.
--- In:  ref, version (its number), sealed
+-- In:  ref, name (the secret's), version (its number), sealed
 
 local record = Record.get(args.ref)
-local version = record and Record.part(record, 'version', args.version)
+local version = record and Secret.version(record, record.kind ~= 'secret' and args.name or nil, args.version)
 if version then
-  args.sealed.id, args.sealed.at = version.id, version.at
-  Record.save_part(record, 'version', args.sealed)
+  for field, value in pairs(args.sealed) do version[field] = value end
+  Record.save_part(record, 'version', version)
 end
 return reply()

@@ -15,6 +15,12 @@ if record.job ~= job.ref then
   return refuse('not_retryable', 'the ' .. record.kind .. ' has had a newer request since this job')
 end
 
+if record.kind == 'sandbox' and record.desired == 'running' then
+  local code, message = Quota.objection(record.project, record, record.terms)
+  if code then return refuse(code, message) end
+  Quota.raise(record)
+end
+
 call('DEL', Job.end_signal(job))
 job.attempts, job.failures, job.lost_leases = 0, 0, 0
 job.error, job.finished_at, job.phase = nil, nil, nil

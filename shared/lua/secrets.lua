@@ -1,11 +1,12 @@
 -- Sealed values.
--- In:  project, wanted [{name, version (the newest if absent)}]
+-- In:  project, owner (the ref whose inline secrets may be wanted), wanted [{name, version (the newest if absent)}]
 -- Out: by name, {secret (its id), version}; those that do not exist are left out
 
 local found = {}
 for _, wanted in ipairs(args.wanted) do
-  local record = Record.find(args.project, 'secret', wanted.name)
-  local version = record and Record.part(record, 'version', wanted.version or record.secret.version)
-  found[wanted.name] = version and { secret = record.id, version = version }
+  local inline = wanted.name:find('^inline:') and wanted.name
+  local record = inline and Record.get(args.owner) or not inline and Record.find(args.project, 'secret', wanted.name)
+  local version = record and Secret.version(record, inline, wanted.version)
+  found[wanted.name] = version and { secret = record.id, version = version } or nil
 end
 return reply(found)

@@ -34,4 +34,5 @@ elseif record.kind == 'delivery' and args.outcome == 'done' then
 end
 
 Queue.release(record, args.after_ms and now + args.after_ms)
+Resource.hook(record.kind, 'settled', record, args.outcome)
 return reply()

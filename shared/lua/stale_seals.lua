@@ -7,7 +7,8 @@ for _, ref in ipairs(page[2]) do
   local record = Record.get(ref)
   for _, version in ipairs(Record.parts(record, 'version')) do
     if version.key ~= args.key then
-      stale[#stale + 1] = { ref = ref, project = record.project, name = record.name, version = version }
+      version.number = version.number or version.id
+      stale[#stale + 1] = { ref = ref, project = record.project, name = version.name or record.name, version = version }
     end
   end
 end

@@ -2,8 +2,10 @@
 //!
 //! - [`spec`]: what users ask for, and its validation.
 //! - [`api`]: what the HTTP API answers.
+//! - [`access`]: API keys and their scopes.
 //! - [`store`]: the queue protocol, as typed calls to the Lua scripts in `lua/`.
 
+pub mod access;
 pub mod address;
 pub mod api;
 pub mod id;

@@ -63,6 +63,10 @@ open_set! {
     /// What a record describes.
     Kind {
         Sandbox = "sandbox",
+        Template = "template",
+        Volume = "volume",
+        Project = "project",
+        Key = "key",
         Node = "node",
         Secret = "secret",
         Webhook = "webhook",
@@ -75,7 +79,17 @@ open_set! {
 
 impl Kind {
     /// What users ask to exist.
-    pub const RESOURCES: [Self; 5] = [Self::Sandbox, Self::Node, Self::Secret, Self::Webhook, Self::Schedule];
+    pub const RESOURCES: [Self; 9] = [
+        Self::Sandbox,
+        Self::Template,
+        Self::Volume,
+        Self::Project,
+        Self::Key,
+        Self::Node,
+        Self::Secret,
+        Self::Webhook,
+        Self::Schedule,
+    ];
 
     /// The kind that an id belongs to.
     pub fn of_id(id: &str) -> Option<Self> {
@@ -85,7 +99,12 @@ impl Kind {
 
     /// Whether storing it is all there is to do, with no sidecar needed.
     pub fn is_immediate(&self) -> bool {
-        matches!(self, Self::Secret | Self::Webhook | Self::Schedule)
+        matches!(self, Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook | Self::Schedule)
+    }
+
+    /// Whether it belongs to the installation, and not to a project.
+    pub fn is_system(&self) -> bool {
+        matches!(self, Self::Node | Self::Project)
     }
 
     /// What its events report, beside its states.
@@ -93,7 +112,8 @@ impl Kind {
         match self {
             Self::Node => &["updated", "open", "cordoned", "draining"],
             Self::Schedule => &["updated", "fired", "skipped", "missed", "failed"],
-            Self::Sandbox | Self::Secret | Self::Webhook => &["updated"],
+            Self::Template => &["updated", "image_changed"],
+            Self::Sandbox | Self::Project | Self::Secret | Self::Webhook => &["updated"],
             _ => &[],
         }
     }
@@ -101,6 +121,7 @@ impl Kind {
     pub fn id_prefix(&self) -> &str {
         match self {
             Self::Sandbox => "sbx",
+            Self::Volume => "vol",
             Self::Delivery => "dlv",
             other => other.as_str(),
         }
@@ -132,7 +153,8 @@ impl Kind {
                 "deleted",
             ],
             Self::Node => &["joining", "healthy", "degraded", "offline", "deleting", "deleted"],
-            Self::Secret | Self::Webhook => &["active", "deleted"],
+            Self::Volume => &["attached", "detached", "lost", "deleting", "deleted"],
+            Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook => &["active", "deleted"],
             Self::Schedule => &["active", "paused", "deleted"],
             Self::Delivery => &["pending", "succeeded", "failed", "cancelled"],
             Self::Job => &["queued", "running", "succeeded", "failed", "cancelled", "superseded"],
@@ -160,6 +182,8 @@ open_set! {
         Offline = "offline",
         Active = "active",
         Paused = "paused",
+        Attached = "attached",
+        Detached = "detached",
         Queued = "queued",
         Running = "running",
         Succeeded = "succeeded",
@@ -177,7 +201,7 @@ impl State {
 
 open_set! {
     /// What the user wants of a resource.
-    Desired { Running = "running", Stopped = "stopped", Deleted = "deleted" }
+    Desired { Running = "running", Paused = "paused", Stopped = "stopped", Deleted = "deleted" }
 }
 
 open_set! {
@@ -188,6 +212,8 @@ open_set! {
         Stop = "stop",
         Start = "start",
         Restart = "restart",
+        Pause = "pause",
+        Resume = "resume",
         Delete = "delete",
         Cordon = "cordon",
         Uncordon = "uncordon",
@@ -200,9 +226,15 @@ open_set! {
     Phase {
         Place = "place",
         Pull = "pull",
+        Volume = "volume",
+        BeforeStart = "before_start",
         Create = "create",
         Start = "start",
         Health = "health",
+        Files = "files",
+        OnClaim = "on_claim",
+        Pause = "pause",
+        Resume = "resume",
         Stop = "stop",
         Remove = "remove",
         Connect = "connect",

@@ -2,28 +2,33 @@
 
 use davit_shared::store::{Prefix, Store, Transport, Unreachable};
 use futures_util::StreamExt;
-use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig};
+use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig, MultiplexedConnection};
 use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, RedisResult, Value};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 /// A subscription is silent when idle, so only a ping shows that it is dead.
 const SUBSCRIPTION_PING: Duration = Duration::from_secs(30);
+const SPARES_KEPT: usize = 32;
+/// One that has lain idle for longer may have been closed at the other end.
+const SPARE_LIFE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct RedisLink {
     client: Client,
     /// Multiplexed among all calls that do not block.
     shared: Arc<Mutex<Option<ConnectionManager>>>,
+    /// A call that blocks needs a connection to itself. These are free, each with since when.
+    spares: Arc<Mutex<Vec<(MultiplexedConnection, Instant)>>>,
 }
 
 impl RedisLink {
     /// Connects on first use.
     pub fn new(client: Client) -> Self {
-        Self { client, shared: Arc::default() }
+        Self { client, shared: Arc::default(), spares: Arc::default() }
     }
 
     pub fn store(&self, prefix: Prefix) -> Store {
@@ -47,8 +52,22 @@ impl RedisLink {
             return self.shared()?.req_packed_commands(pipeline, 0, pipeline.len()).await;
         }
         let config = AsyncConnectionConfig::new().set_connection_timeout(Some(DEADLINE)).set_response_timeout(None);
-        let mut own = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-        own.req_packed_commands(pipeline, 0, pipeline.len()).await
+        let mut own = match self.spare() {
+            Some(spare) => spare,
+            None => self.client.get_multiplexed_async_connection_with_config(&config).await?,
+        };
+        let replies = own.req_packed_commands(pipeline, 0, pipeline.len()).await?;
+        let mut spares = self.spares.lock().expect("no holder panics");
+        if spares.len() < SPARES_KEPT {
+            spares.push((own, Instant::now()));
+        }
+        Ok(replies)
+    }
+
+    fn spare(&self) -> Option<MultiplexedConnection> {
+        let mut spares = self.spares.lock().expect("no holder panics");
+        spares.retain(|(_, since)| since.elapsed() < SPARE_LIFE);
+        spares.pop().map(|(connection, _)| connection)
     }
 
     /// Calls `on_message` for each message on a channel, for ever. After each subscription it is
@@ -98,6 +117,7 @@ impl Transport for RedisLink {
         };
         // A connection that has gone silent never reports an error by itself, so start afresh.
         *self.shared.lock().expect("no holder panics") = None;
+        self.spares.lock().expect("no holder panics").clear();
         Err(Unreachable(failure))
     }
 }

@@ -1,8 +1,11 @@
 //! Opening secrets, and keeping their values out of what is stored or shown.
 
 use crate::engine::{Halt, Services};
+use crate::node::Credentials;
+use bstr::ByteSlice;
 use davit_shared::api::Failure;
-use davit_shared::store::{FoundSecret, Project, SecretPin};
+use davit_shared::spec::SecretName;
+use davit_shared::store::{FoundSecret, Project, Ref, SecretPin};
 use davit_shared::vocabulary::Phase;
 use std::collections::BTreeMap;
 
@@ -14,6 +17,8 @@ const SHORTEST_PIECE: usize = 4;
 pub struct Vault<'a> {
     pub services: &'a Services,
     pub project: &'a Project,
+    /// Whose inline secrets it may read.
+    pub owner: &'a Ref,
     pub phase: Phase,
 }
 
@@ -35,7 +40,7 @@ impl Vault<'_> {
     /// The newest version of each that exists.
     async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
         let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
-        let found = self.services.store.secrets(self.project, &wanted).await?;
+        let found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
         Ok(found.into_iter().map(|(name, found)| (name, found.pin())).collect())
     }
 
@@ -63,22 +68,46 @@ impl Vault<'_> {
         }
     }
 
+    /// Those whose pinned versions are still stored.
+    async fn pinned(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, FoundSecret>, Halt> {
+        let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
+        let mut found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
+        found.retain(|name, found| pins.get(name) == Some(&found.pin()));
+        Ok(found)
+    }
+
     /// By name.
     pub async fn values(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
-        let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
-        let found = self.services.store.secrets(self.project, &wanted).await?;
-        let value = |(name, pin): (&String, &SecretPin)| {
-            let found = found.get(name).filter(|found| found.pin() == *pin).ok_or_else(|| self.missing(name))?;
-            Ok((name.clone(), self.open(name, found)?))
-        };
-        pins.iter().map(value).collect()
+        let found = self.pinned(pins).await?;
+        let value =
+            |name: &String| Ok((name.clone(), self.open(name, found.get(name).ok_or_else(|| self.missing(name))?)?));
+        pins.keys().map(value).collect()
+    }
+
+    /// For logs, which stay readable after a secret has been deleted.
+    pub async fn mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, Halt> {
+        let values: Result<Vec<_>, _> =
+            self.pinned(pins).await?.iter().map(|(name, found)| self.open(name, found)).collect();
+        let mut all: Vec<_> = values?.iter().flat_map(|value| pieces(value)).map(String::from).collect();
+        all.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
+        Ok(Mask(all))
+    }
+
+    pub async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, Halt> {
+        let Some(name) = secret else { return Ok(None) };
+        let (value, _) = self.newest_value(name.as_str()).await?;
+        let (user, password) = value.trim().split_once(':').ok_or_else(|| {
+            let message = format!("secret `{name}` must be `user:password` to serve as a registry_secret");
+            Halt::failed(Failure::new(Phase::Pull, "secret_unreadable", message), true)
+        })?;
+        Ok(Some(Credentials { user: user.into(), password: password.into() }))
     }
 
     pub async fn newest_value(&self, name: &str) -> Result<(String, FoundSecret), Halt> {
         let found = self
             .services
             .store
-            .secrets(self.project, &[(name, None)])
+            .secrets(self.project, self.owner, &[(name, None)])
             .await?
             .remove(name)
             .ok_or_else(|| self.missing(name))?;
@@ -94,12 +123,25 @@ impl Vault<'_> {
     }
 }
 
+/// A secret, and each of its lines.
+fn pieces(secret: &str) -> impl Iterator<Item = &str> {
+    secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PIECE).chain([secret])
+}
+
+/// Hides secrets in whole lines of output. The longest go first, since one may hold another.
+pub struct Mask(Vec<String>);
+
+impl Mask {
+    pub fn apply(&self, line: Vec<u8>) -> Vec<u8> {
+        self.0.iter().fold(line, |line, piece| if line.contains_str(piece) { line.replace(piece, MASK) } else { line })
+    }
+}
+
 /// Output is cut to a length and into lines, so pieces of a secret are masked too.
 fn redact<'a>(output: &str, secrets: impl Iterator<Item = &'a String>) -> String {
     let mut hidden = vec![false; output.len()];
     for secret in secrets {
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PIECE);
-        for piece in lines.chain([secret.as_str()]) {
+        for piece in pieces(secret) {
             output.match_indices(piece).for_each(|(at, _)| hidden[at..at + piece.len()].fill(true));
             let (text, piece) = (output.as_bytes(), piece.as_bytes());
             for length in SHORTEST_PIECE..piece.len().min(text.len() + 1) {

@@ -8,7 +8,7 @@ use crate::webhook::Sender;
 use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
 use axum::{Extension, Router};
-use davit_edge::Context;
+use davit_edge::{Context, Platform};
 use davit_shared::api::SidecarIdentity;
 use davit_shared::id::random_secret;
 use davit_shared::store::Store;
@@ -66,6 +66,16 @@ async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToke
     }
 }
 
+pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
+    Ok(Context {
+        store,
+        admin_key: settings.text("DAVIT_ADMIN_KEY"),
+        keyring: Ok(settings.keyring()?),
+        stream_budget: Ok(settings.parsed("DAVIT_STREAM_BUDGET")?.unwrap_or_default()),
+        platform: Platform { spawn: |task| drop(tokio::spawn(task)), sleep: |pause| Box::pin(sleep(pause)) },
+    })
+}
+
 /// The edge's router and its minute tick.
 pub async fn api(listener: TcpListener, context: Context, shutdown: &CancellationToken) -> Result<()> {
     if context.admin_key.is_none() {
@@ -118,6 +128,13 @@ impl Sidecar {
             let router = engine::metrics::router(self.services.clone());
             AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
         });
-        Ok(Engine::new(self.services, self.redis).run(shutdown.clone()).await?)
+        // `--once` would exit in the middle of a call.
+        let relay = (self.services.options.once.is_none())
+            .then(|| tokio::spawn(crate::relay::run(self.services.clone(), shutdown.clone())));
+        Engine::new(self.services, self.redis).run(shutdown.clone()).await?;
+        if let Some(relay) = relay {
+            relay.await?;
+        }
+        Ok(())
     }
 }

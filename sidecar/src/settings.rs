@@ -24,6 +24,7 @@ const ALSO_READ_AS: &[(&str, &str, &str)] = &[
     ("DAVIT_MAINTENANCE_INTERVAL", "WORKER_NODE_HEALTH_INTERVAL", "ms"),
     ("DAVIT_RUN_ONCE", "WORKER_RUN_ONCE", ""),
     ("DAVIT_BATCH_SIZE", "WORKER_BATCH_SIZE", ""),
+    ("DAVIT_PREPULL", "ELIZA_AGENT_HOT_POOL_PREPULL", ""),
 ];
 
 const DAY: u64 = 24 * 3600;
@@ -124,12 +125,14 @@ impl Settings {
             concurrency: self.between("DAVIT_CONCURRENCY", 64, 1, 1000)?,
             once: once.then_some(batch),
             lost_after: self.interval("DAVIT_LOST_AFTER", 120)?,
+            image_check_interval: self.interval("DAVIT_IMAGE_CHECK_INTERVAL", 900)?,
             keyring: self.keyring()?,
             tasks: tasks::Options {
                 heartbeat_interval: self.interval("DAVIT_HEARTBEAT_INTERVAL", 30)?,
                 maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
                 retention: retention.0,
                 orphan_grace: self.interval("DAVIT_ORPHAN_GRACE", 600)?,
+                prepull: self.switch("DAVIT_PREPULL")?.unwrap_or(true),
             },
         })
     }

@@ -1,9 +1,10 @@
 use super::resource::Answer;
 use crate::auth::Session;
 use crate::error::ApiError;
+use crate::output::accepts_stream;
 use crate::query::{MAX_PAGE, Query, Selector};
 use axum::Json;
-use axum::http::{HeaderMap, Uri, header};
+use axum::http::{HeaderMap, Uri};
 use axum::response::IntoResponse;
 use axum::response::sse::{self, Sse};
 use davit_shared::api::{Event, Page};
@@ -17,10 +18,9 @@ use std::time::Duration;
 use utoipa::IntoParams;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-const EVENT_STREAM: &str = "text/event-stream";
 /// Writing is also the only way to learn that the client has left.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// After this the client reconnects, and its key is checked again.
+/// After this the client reconnects.
 const STREAM_LIFE: Duration = Duration::from_secs(15 * 60);
 
 pub fn routes() -> OpenApiRouter {
@@ -90,10 +90,7 @@ fn read_request(uri: &Uri, headers: &HeaderMap, streams: bool) -> Result<(EventQ
     responses((status = OK, description = "One page, or a stream with one event a message",
         content((Page<Event> = "application/json"), (String = "text/event-stream")))))]
 async fn list_events(session: Session, headers: HeaderMap, uri: Uri) -> Answer {
-    let streams = headers
-        .get(header::ACCEPT)
-        .and_then(|accept| accept.to_str().ok())
-        .is_some_and(|accept| accept.contains(EVENT_STREAM));
+    let streams = accepts_stream(&headers);
     let (query, direction) = read_request(&uri, &headers, streams)?;
     let page = session.store.events(&session.caller, &query, &direction).await?;
     if streams {

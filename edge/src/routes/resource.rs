@@ -28,14 +28,17 @@ pub async fn read<D: Detail>(session: Session, Target(target): Target, uri: Uri)
 }
 
 pub async fn list<D: Detail>(session: Session, uri: Uri) -> Result<Json<Page<D>>, ApiError> {
-    let mut query = Query::of(&uri);
+    list_by(session, Query::of(&uri)).await
+}
+
+pub async fn list_by<D: Detail>(session: Session, mut query: Query) -> Result<Json<Page<D>>, ApiError> {
     let mut filter = Paging::read(&mut query).filter(&D::KIND, &mut query.invalid);
     Selector::read(&mut query).narrow(&mut filter.labels, &mut query.invalid);
     query.finish()?;
     page(session.store.list(&session.caller, &D::KIND, &filter).await?, D::of)
 }
 
-/// The query of a list of jobs or deliveries, which belong to a resource and have no labels.
+/// The query of a list of jobs, deliveries or volumes, which belong to a resource and have no labels.
 pub fn owned_filter(kind: &Kind, uri: &Uri) -> Result<Filter, ApiError> {
     let mut query = Query::of(uri);
     let filter = Paging::read(&mut query).filter(kind, &mut query.invalid);
@@ -50,7 +53,18 @@ pub fn page<R, T>(listing: Listing<R>, show: impl Fn(R) -> serde_json::Result<T>
 
 pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
-    submit::<D>(write, Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec)).await
+    let request = request_for(&write.session, Verb::Post, name.as_ref().map(Name::as_str), &spec)?;
+    submit::<D>(write, request).await
+}
+
+/// A post or a put, with the values of its inline secrets sealed.
+pub fn request_for(session: &Session, verb: Verb, target: Option<&str>, spec: &impl Spec) -> Result<Request, ApiError> {
+    let mut request = Request::with_spec(verb, target, spec);
+    if !spec.inline_secrets().is_empty() {
+        let keyring = session.keyring.as_ref().map_err(ApiError::not_configured)?;
+        request.seal_inline(spec, &session.caller.project, keyring).map_err(ApiError::not_configured)?;
+    }
+    Ok(request)
 }
 
 pub async fn put<S: Spec, D: Detail>(target: Target, write: Write) -> Answer {
@@ -68,7 +82,7 @@ pub async fn put_with<S: Spec, D: Detail>(
     if name.is_some_and(|name| target.is_id() || name.as_str() != target.0) {
         return Err(ApiError::bad_body(Invalid::at("name", "must match the path, or be left out")));
     }
-    let mut request = Request::with_spec(Verb::Put, Some(&target.0), &spec);
+    let mut request = request_for(&write.session, Verb::Put, Some(&target.0), &spec)?;
     complete(&spec, &write.session, &mut request)?;
     let DryRun { dry_run } = DryRun { dry_run: write.query.take("dry_run") };
     if dry_run != Some(true) {
@@ -103,7 +117,7 @@ pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
     Ok(([(header::LOCATION, location)], show::<D>(status, snapshot)?).into_response())
 }
 
-fn show<D: Detail>(status: StatusCode, snapshot: Snapshot) -> Answer {
+pub fn show<D: Detail>(status: StatusCode, snapshot: Snapshot) -> Answer {
     let tag = format!("\"{}\"", snapshot.record.generation);
     // The tag is for If-Match. State changes within a generation, so nothing may cache by it.
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "no-store".into())];

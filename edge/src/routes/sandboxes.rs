@@ -5,24 +5,32 @@ use crate::openapi::{Applied, Created, Named, Written};
 use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
-use axum::http::Uri;
+use axum::http::{StatusCode, Uri};
 use davit_shared::api::{Page, Sandbox};
-use davit_shared::spec::SandboxSpec;
-use davit_shared::store::Verb;
+use davit_shared::spec::{Fields, Invalid, MAX_BODY_BYTES, SandboxSpec, Span, Spec, check_lifetime, patched};
+use davit_shared::store::{Refused, Verb, WriteOptions};
+use davit_shared::vocabulary::Kind;
 use utoipa_axum::{router::OpenApiRouter, routes};
+
+/// How often a patch is applied again to a spec that something else has just changed.
+const PATCH_TRIES: u32 = 5;
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new()
         .routes(routes!(create_sandbox, list_sandboxes))
-        .routes(routes!(get_sandbox, put_sandbox, delete_sandbox))
+        .routes(routes!(get_sandbox, put_sandbox, patch_sandbox, delete_sandbox))
         .routes(routes!(stop_sandbox))
         .routes(routes!(start_sandbox))
         .routes(routes!(restart_sandbox))
+        .routes(routes!(pause_sandbox))
+        .routes(routes!(resume_sandbox))
+        .routes(routes!(keep_sandbox_alive))
 }
 
 /// Create a sandbox
 ///
-/// With no `name`, it is named after its id. A name that is taken gets 409.
+/// With no `name`, it is named after its id. A name that is taken gets 409. If its template's pool has a
+/// member that can serve it, the answer is `ready` and `warm` at once.
 #[utoipa::path(post, path = "/v1/sandboxes", tag = "sandboxes", params(Wait, Attempts, Idempotency),
     request_body = inline(Named<SandboxSpec>), responses(Created<Sandbox>))]
 async fn create_sandbox(write: Write) -> Answer {
@@ -45,7 +53,8 @@ async fn get_sandbox(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Get or create a sandbox by name
 ///
-/// The same spec changes nothing. A different container spec replaces the container, and its files.
+/// The same spec changes nothing. A different container spec replaces the container, and with it all files
+/// but those in volumes.
 #[utoipa::path(put, path = "/v1/sandboxes/{id}", tag = "sandboxes",
     params(Wait, Attempts, DryRun, Idempotency, Precondition),
     request_body = inline(Named<SandboxSpec>), responses(Applied<Sandbox>))]
@@ -53,9 +62,50 @@ async fn put_sandbox(target: Target, write: Write) -> Answer {
     resource::put::<SandboxSpec, Sandbox>(target, write).await
 }
 
+/// Change part of a sandbox's spec
+///
+/// The body is a JSON Merge Patch: maps are merged, `null` removes a field, and anything else replaces it.
+#[utoipa::path(patch, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Attempts, Idempotency, Precondition),
+    request_body = inline(SandboxSpec), responses(Written<Sandbox>))]
+async fn patch_sandbox(Target(target): Target, write: Write) -> Answer {
+    let (patch, session) = (write.body.clone(), write.session.clone());
+    // It may hold a secret, so what a repeat is known by is keyed wherever there is a key.
+    let text = String::from_utf8_lossy(&patch);
+    let keyed = session.keyring.as_ref().ok().and_then(|ring| ring.seal(&session.caller.project, "", &text).ok());
+    let checked = write.for_new_job(keyed.as_ref().map_or(&text, |sealed| &sealed.digest))?;
+    let mut tries = 1;
+    loop {
+        let stored = session.store.read(&session.caller, &Kind::Sandbox, &target).await?;
+        let spec = patched_spec(&stored.spec.unwrap_or_default(), &patch).map_err(ApiError::bad_body)?;
+        let request = resource::request_for(&session, Verb::Put, Some(stored.record.id.as_str()), &spec)?;
+        let if_match = checked.options.if_match.or(Some(stored.record.generation));
+        let may_retry = checked.options.if_match.is_none() && tries < PATCH_TRIES;
+        match session
+            .store
+            .submit(&session.caller, &request, &WriteOptions { if_match, ..checked.options.clone() })
+            .await
+        {
+            Err(error) if may_retry && error.refusal() == Some(Refused::GenerationMismatch) => tries += 1,
+            written => return resource::answer::<Sandbox>(&checked, written?).await,
+        }
+    }
+}
+
+fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
+    let body = patched(stored, patch)?;
+    if body.len() > MAX_BODY_BYTES {
+        return Err(Invalid::at("spec", "would grow past its limit of 1 MiB"));
+    }
+    match SandboxSpec::from_request(&body)? {
+        (Some(_), _) => Err(Invalid::at("name", "cannot be changed")),
+        (None, spec) => Ok(spec),
+    }
+}
+
 /// Delete a sandbox
 ///
-/// Works from every state. The name is free at once; removal is retried until it is done.
+/// Works from every state. Its name and quota are free at once; removal is retried until it is done. Its
+/// volumes go with it.
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Idempotency, Precondition),
     responses(Written<Sandbox>))]
 async fn delete_sandbox(target: Target, write: Write) -> Answer {
@@ -71,7 +121,7 @@ async fn stop_sandbox(target: Target, write: Write) -> Answer {
     resource::act::<Sandbox>(Verb::Stop, target, write).await
 }
 
-/// Start a sandbox that is stopped or has failed
+/// Start a sandbox that is stopped, paused or has failed
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/start", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn start_sandbox(target: Target, write: Write) -> Answer {
@@ -85,4 +135,50 @@ async fn start_sandbox(target: Target, write: Write) -> Answer {
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn restart_sandbox(target: Target, write: Write) -> Answer {
     resource::act::<Sandbox>(Verb::Restart, target, write).await
+}
+
+/// Pause a sandbox
+///
+/// Its processes are frozen. It keeps its memory, its files and its reservation.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/pause", tag = "sandboxes",
+    params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
+async fn pause_sandbox(target: Target, write: Write) -> Answer {
+    resource::act::<Sandbox>(Verb::Pause, target, write).await
+}
+
+/// Resume a sandbox
+///
+/// One that is stopped is started, so this wakes it whatever its `idle` action was.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/resume", tag = "sandboxes",
+    params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
+async fn resume_sandbox(target: Target, write: Write) -> Answer {
+    resource::act::<Sandbox>(Verb::Resume, target, write).await
+}
+
+#[derive(utoipa::ToSchema)]
+struct Keepalive {
+    /// The sandbox expires this long from now; `0s` for never. Without it, `expires_at` stays as it is.
+    ttl: Option<Span>,
+}
+
+impl Keepalive {
+    fn read(body: &[u8]) -> Result<Self, Invalid> {
+        let mut fields = Fields::parse(if body.trim_ascii().is_empty() { b"{}" } else { body })?;
+        let ttl = fields.take("ttl");
+        let mut invalid = fields.finish();
+        check_lifetime("ttl", ttl, &mut invalid);
+        invalid.or(Self { ttl })
+    }
+}
+
+/// Keep a sandbox alive
+///
+/// It counts as activity, which puts off the `idle` action. It wakes nothing, and makes no job.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/keepalive", tag = "sandboxes",
+    request_body = Option<Keepalive>, responses((status = OK, description = "The sandbox", body = Sandbox)))]
+async fn keep_sandbox_alive(Target(target): Target, write: Write) -> Answer {
+    let Keepalive { ttl } = Keepalive::read(&write.body).map_err(ApiError::bad_body)?;
+    // Repeating it does no harm, so an `Idempotency-Key` has nothing to do.
+    let (session, _) = write.without_job()?;
+    resource::show::<Sandbox>(StatusCode::OK, session.store.keepalive(&session.caller, &target, ttl).await?)
 }

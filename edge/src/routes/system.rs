@@ -19,7 +19,13 @@ async fn get_status(session: Session, uri: Uri) -> Result<Json<Status>, ApiError
     Query::of(&uri).finish()?;
     let secret_key = session.keyring.as_ref().ok().and_then(Keyring::current_id);
     let mut status = session.store.status(&session.caller, secret_key).await?;
-    status.warnings.extend(session.keyring.err().map(|message| Warning { code: "not_configured".into(), message }));
+    status.warnings.extend(
+        session
+            .keyring
+            .err()
+            .filter(|_| session.caller.operator)
+            .map(|message| Warning { code: "not_configured".into(), message }),
+    );
     Ok(Json(status))
 }
 

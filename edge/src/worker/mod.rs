@@ -3,7 +3,7 @@
 mod redis_url;
 mod socket;
 
-use crate::Context;
+use crate::{Context, Platform};
 use axum::response::Response;
 use davit_shared::keyring::Keyring;
 use davit_shared::store::{Prefix, Store};
@@ -11,9 +11,15 @@ use davit_shared::time::Moment;
 use socket::SocketTransport;
 use std::sync::{Arc, LazyLock};
 use tower_service::Service;
-use worker::{Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event};
+use worker::send::SendFuture;
+use worker::{Delay, Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event};
 
 static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
+
+const PLATFORM: Platform = Platform {
+    spawn: |task| worker::wasm_bindgen_futures::spawn_local(task),
+    sleep: |pause| Box::pin(SendFuture::new(Delay::from(pause))),
+};
 
 /// A variable or a secret: the Worker sees no difference.
 fn setting(env: &Env, name: &str) -> Option<String> {
@@ -37,9 +43,14 @@ async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker
     let (store, transport) = connect(&env);
     let (current, previous) = (setting(&env, "DAVIT_SECRET_KEY"), setting(&env, "DAVIT_SECRET_KEY_PREVIOUS"));
     let keyring = Keyring::from_settings(current.as_deref(), previous.as_deref());
-    request.extensions_mut().insert(Context { store, admin_key: setting(&env, "DAVIT_ADMIN_KEY"), keyring });
+    let stream_budget = setting(&env, "DAVIT_STREAM_BUDGET").map_or_else(
+        || Ok(Default::default()),
+        |size| size.parse().map_err(|why| format!("DAVIT_STREAM_BUDGET: {why}")),
+    );
+    let admin_key = setting(&env, "DAVIT_ADMIN_KEY");
+    request.extensions_mut().insert(Context { store, admin_key, keyring, stream_budget, platform: PLATFORM });
     let response = ROUTER.clone().call(request).await?;
-    // An event stream goes on after this, on a socket of its own.
+    // A stream goes on after this, on a socket of its own.
     transport.close().await;
     Ok(response)
 }

@@ -1,15 +1,19 @@
--- Every script is lib/*.lua followed by one file of this folder.
+-- Every script is lib/*.lua and kinds/*.lua followed by one file of this folder.
 --   KEYS[1]  `<prefix>:meta`; every other key is derived from it and shares its hash tag
---   ARGV[1]  one JSON object, `args`
+--   ARGV[1]  one JSON object, `args`; lib/admit.lua has the two that follow it
 -- The reply is JSON: {ok = ...}, or {refused = {code, message}} when nothing was changed.
 
 -- The record format that this release writes, and the newest that it reads.
 local FORMAT = 1
--- Owns what belongs to no tenant: nodes, their jobs, and tasks. No project name can hold `_`.
+-- Owns what belongs to no tenant: nodes, projects, their jobs, and tasks. No project name can hold `_`.
 local SYSTEM = '_system'
+-- That of DAVIT_ADMIN_KEY. It exists with or without a record.
+local DEFAULT_PROJECT = 'default'
 
 local Record, Resource, Job, Event, Idempotency = {}, {}, {}, {}, {}
 local Queue, Line, Gate, Holder, Node = {}, {}, {}, {}, {}
+local Kinds, Secret, Volume, Image = {}, {}, {}, {}
+local Quota, Pool, Timer, Call = {}, {}, {}, {}
 
 local call = redis.call
 local META = KEYS[1]
@@ -40,8 +44,9 @@ local function unless_empty(list)
   return list[1] and list or nil
 end
 
-local function refuse(code, message)
-  return cjson.encode({ refused = { code = code, message = message } })
+-- `retry_after` is in seconds.
+local function refuse(code, message, retry_after)
+  return cjson.encode({ refused = { code = code, message = message, retry_after = retry_after } })
 end
 
 local function reply(value)

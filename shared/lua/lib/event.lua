@@ -18,7 +18,7 @@ end
 
 -- It is written when the script replies, by when the record has its error and its job.
 function Event.note(subject, what, previous_state)
-  if SILENT_KINDS[subject.kind] or subject.immediate then return end
+  if SILENT_KINDS[subject.kind] or subject.immediate or subject.hidden then return end
   noted[#noted + 1] = { subject = subject, what = what, state = subject.state, previous_state = previous_state }
 end
 
@@ -88,7 +88,7 @@ local function describe(note)
     -- Without the container's output, which is not for every receiver.
     error = failure and { phase = failure.phase, code = failure.code, message = failure.message,
       exit_code = failure.exit_code },
-    reason = subject == record and args.changes and args.changes.reason or nil,
+    reason = subject == record and (args.changes and args.changes.reason or record.cause) or nil,
   }
 end
 

@@ -1,6 +1,7 @@
 -- Writes by the holder of a lease. Each of their scripts takes
 --   lease    {ref, token, generation}
---   changes  {state, status, phase, progress, park, reason}: what the holder has learnt since its last write
+--   changes  {state, status, phase, progress, park, reason, mounted, last_logs, image}: what the holder has
+--            learnt since its last write
 
 -- The record, if the caller still holds its lease.
 function Holder.leased(lease)
@@ -23,6 +24,9 @@ end
 function Holder.apply_changes(record)
   local changes = args.changes
   if changes.status then call('HSET', Record.key(record), 'status', changes.status) end
+  if changes.last_logs and not record.hidden then call('HSET', Record.key(record), 'last_logs', changes.last_logs) end
+  if changes.mounted then Volume.mark_made(record, Record.part(record, 'allocation', changes.mounted)) end
+  if changes.image then Image.note_usable(changes.image.node, changes.image.image, record.project) end
   for id, progress in pairs(changes.progress) do
     local allocation = Record.part(record, 'allocation', id)
     if allocation then
@@ -40,5 +44,9 @@ function Holder.apply_changes(record)
     end
   end
   if changes.park then Queue.park(record, changes.park.error) end
-  if changes.state then Record.set_state(record, changes.state) end
+  local previous = record.state
+  if changes.state and changes.state ~= previous then
+    Record.set_state(record, changes.state)
+    Resource.hook(record.kind, 'observed', record, previous)
+  end
 end

@@ -1,6 +1,6 @@
 -- `args.idempotency` is {project, key, fingerprint}: the caller's key, and a digest of the request.
 
-local IDEMPOTENCY_MS = 24 * 3600 * 1000
+Idempotency.KEPT_MS = 24 * 3600 * 1000
 
 local function idempotency_key()
   return key('idempotency', args.idempotency.project, args.idempotency.key)
@@ -10,7 +10,7 @@ end
 function Idempotency.answer(record, job, change)
   if args.idempotency then
     local memo = { fingerprint = args.idempotency.fingerprint, job = job.ref, change = change }
-    call('SET', idempotency_key(), cjson.encode(memo), 'NX', 'PX', IDEMPOTENCY_MS)
+    call('SET', idempotency_key(), cjson.encode(memo), 'NX', 'PX', Idempotency.KEPT_MS)
   end
   if args.watch then Job.watch(job) end
   return reply({ change = change, snapshot = Record.snapshot(record, job) })

@@ -5,6 +5,8 @@
 --      +-----------+------> cancelled ---+
 --      +-----------+------> superseded
 
+Job.DEFAULT_ATTEMPTS = 3
+
 local MAX_PHASES = 50
 -- Longer than the longest `?wait=`.
 local END_SIGNAL_MS = 120000
@@ -21,7 +23,7 @@ end
 function Job.find(projects, id)
   for _, project in ipairs(projects) do
     local job = Record.get(Record.ref(project, 'job', id))
-    if job then return job end
+    if job and not job.hidden then return job end
   end
 end
 
@@ -52,16 +54,18 @@ function Job.finish(job, state, failure)
 end
 
 -- Gives the resource a new generation and the job for it. An unfinished job is superseded.
--- A resource's newest job is kept for as long as the resource.
+-- A resource's newest job is kept for as long as the resource. One that ends here has no events,
+-- unless it is `announced`.
 function Job.begin(record, action, request)
   local previous = Record.get(record.job)
   if previous then
     if Job.is_unfinished(previous) then Job.finish(previous, 'superseded') end
     Record.retire(previous.ref)
   end
-  record.generation, record.parked, record.error = record.generation + 1, nil, nil
+  record.generation = record.generation + 1
   local job = Record.create(record.project, 'job', request.job_id, {
-    immediate = request.immediate or nil,
+    immediate = request.immediate and not request.announced or nil,
+    hidden = record.hidden,
     resource = Record.pointer(record),
     action = action,
     generation = record.generation,

@@ -8,6 +8,8 @@ local MIB_WEIGHT = 2 ^ 20
 local ROOM_PAGE = 50
 local LINES_CONSIDERED = 100
 
+Node.SCHEDULING = { cordon = 'cordoned', uncordon = 'open', drain = 'draining' }
+
 function Node.get(id)
   return Record.get(Record.ref(SYSTEM, 'node', id))
 end
@@ -43,12 +45,19 @@ function Node.unlist_room(node)
   end
 end
 
-local function takes_new_work(node)
+function Node.takes_new_work(node)
   return node.ledger and node.state == 'healthy' and not node.suspect and Node.is_open(node)
 end
 
+-- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, region, arch}.
+function Node.fits(node, free, needs)
+  local ledger = node.ledger
+  return (needs.slots or 1) <= free.slots and needs.mib <= free.mib and needs.millicores <= free.millicores
+    and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch
+end
+
 function Node.list_room(node)
-  if not takes_new_work(node) then return Node.unlist_room(node) end
+  if not Node.takes_new_work(node) then return Node.unlist_room(node) end
   local free = Node.free(node)
   local score = free.slots > 0 and math.max(free.mib, 0) * MIB_WEIGHT + math.max(free.millicores, 0) or -1
   for _, room in ipairs(room_keys(node.ledger)) do
@@ -62,15 +71,11 @@ function Node.offer_room(node)
   for _, line in ipairs(call('HKEYS', key('demand', node.id))) do
     Line.wake_first(line)
   end
-  if not takes_new_work(node) then return end
-  local free, ledger = Node.free(node), node.ledger
+  if not Node.takes_new_work(node) then return end
+  local free = Node.free(node)
   local demand = free.slots > 0 and call('HRANDFIELD', key('demand'), LINES_CONSIDERED, 'WITHVALUES') or {}
   for i = 1, #demand, 2 do
-    local needs = cjson.decode(demand[i + 1])
-    local fits = needs.mib <= free.mib and needs.millicores <= free.millicores
-    if fits and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch then
-      Line.wake_first(demand[i])
-    end
+    if Node.fits(node, free, cjson.decode(demand[i + 1])) then Line.wake_first(demand[i]) end
   end
 end
 
@@ -104,21 +109,26 @@ function Node.return_port(node, port)
   call('ZADD', key('resting_ports', node.id), now + PORT_REST_MS, port)
 end
 
--- The node with the least free memory that fits, so that work packs and nodes empty.
--- Otherwise nil, and what there is too little of.
-function Node.choose(needs, port_count)
+-- The node with the least free memory that fits, so that work packs and nodes empty; among the first page of
+-- those, one that is `preferred`. Otherwise nil, and what there is too little of. `lacks(node)` may rule one out.
+function Node.choose(needs, lacks, preferred)
   local room = room_key(needs.region, needs.arch)
   local lacking, offset = nil, 0
   repeat
     local page = call('ZRANGEBYSCORE', room, needs.mib * MIB_WEIGHT, '+inf', 'WITHSCORES', 'LIMIT', offset, ROOM_PAGE)
+    local first
     for i = 1, #page, 2 do
-      if page[i + 1] % MIB_WEIGHT >= needs.millicores then
+      local has_cpu = page[i + 1] % MIB_WEIGHT >= needs.millicores
+      local is_preferred = has_cpu and preferred(page[i])
+      if is_preferred or has_cpu and not first then
         local node = Node.get(page[i])
-        if Node.has_ports(node, port_count) then return node end
-        lacking = 'ports'
+        local lack = lacks(node)
+        if not lack and is_preferred then return node end
+        first, lacking = first or not lack and node, lack or lacking
       end
       lacking = lacking or 'cpu'
     end
+    if first then return first end
     offset = offset + ROOM_PAGE
   until #page < 2 * ROOM_PAGE
   if lacking then return nil, lacking end
@@ -142,7 +152,7 @@ end
 
 -- Once the last group has left and the node is deleted.
 function Node.erase_keys(node)
-  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'time_outs' }) do
+  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs' }) do
     call('DEL', key(name, node.id))
   end
   if call('HGET', key('leaving'), node.name) == node.id then call('HDEL', key('leaving'), node.name) end

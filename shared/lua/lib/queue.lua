@@ -13,6 +13,11 @@ function Queue.lane(kind)
   return key(LANES[kind] or 'due')
 end
 
+-- Has sidecars look at the queue.
+function Queue.hint()
+  hint_wanted = true
+end
+
 function Queue.schedule(record, at)
   call('ZADD', Queue.lane(record.kind), 'LT', at, record.ref)
   hint_wanted = hint_wanted or at <= now

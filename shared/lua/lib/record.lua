@@ -1,10 +1,16 @@
 -- Records, and the indexes that list them. A record is addressed by its ref, `project:kind:id`.
 -- It is read once a script and written once, when the script replies.
+-- A `hidden` one, which is a pool member or belongs to one, is in no list, has no events, and cannot be found.
 
 local loaded, changed = {}, {}
 
 function Record.ref(project, kind, id)
   return project .. ':' .. kind .. ':' .. id
+end
+
+-- For what a script itself creates. Ids are never reused, even if a failover turns the sequence back.
+function Record.new_id(id_prefix, seed)
+  return id_prefix .. '_' .. redis.sha1hex(seed .. now .. call('HINCRBY', META, 'sequence', 1)):sub(1, 20)
 end
 
 function Record.key(record)
@@ -26,7 +32,8 @@ end
 
 function Record.find(project, kind, id_or_name)
   local id = id_or_name:find('_', 1, true) and id_or_name or call('HGET', key('names', project, kind), id_or_name)
-  return id and Record.get(Record.ref(project, kind, id)) or nil
+  local record = id and Record.get(Record.ref(project, kind, id))
+  return record and not record.hidden and record or nil
 end
 
 -- Of a sorted set of refs.
@@ -54,6 +61,7 @@ function Record.index(project, kind, ...)
 end
 
 local function index(record, ...)
+  if record.hidden then return end
   call('ZADD', Record.index(record.project, record.kind, ...), record.sequence, record.ref)
 end
 
@@ -82,16 +90,27 @@ function Record.set_labels(record, labels)
   Record.save(record)
 end
 
-function Record.create(project, kind, id, record)
-  record.v, record.project, record.kind, record.id = FORMAT, project, kind, id
-  record.ref = Record.ref(project, kind, id)
+local function list(record)
   record.sequence = call('HINCRBY', META, 'sequence', 1)
   record.created_at, record.updated_at = now, now
-  loaded[record.ref] = record
   Record.save(record)
   index(record)
   if record.resource then index(record, 'resource', record.resource.id) end
+  if record.state then index(record, 'state', record.state) end
+end
+
+function Record.create(project, kind, id, record)
+  record.v, record.project, record.kind, record.id = FORMAT, project, kind, id
+  record.ref = Record.ref(project, kind, id)
+  loaded[record.ref] = record
+  list(record)
   return record
+end
+
+-- As if it had been created now.
+function Record.reveal(record)
+  record.hidden = nil
+  list(record)
 end
 
 -- Takes a record out of every list but that of its state.
@@ -103,9 +122,9 @@ function Record.unlist(record)
   end
 end
 
--- Starts the retention period of a record that will not change again.
+-- Starts the retention period of a record that will not change again. A hidden one has none.
 function Record.retire(ref)
-  call('ZADD', key('retired'), now, ref)
+  call('ZADD', key('retired'), Record.get(ref).hidden and 0 or now, ref)
 end
 
 function Record.erase(record)
@@ -138,8 +157,13 @@ function Record.erase_part(record, part, id)
   call('HDEL', Record.key(record), part .. ':' .. id)
 end
 
--- All that the API shows of a resource. `spec` and `status` are opaque here.
+-- All that the API shows of a resource. `spec`, `status` and `base`, its template's spec, are opaque here.
 function Record.snapshot(record, job)
-  local opaque = call('HMGET', Record.key(record), 'spec', 'status')
-  return { record = record, spec = opaque[1] or nil, status = opaque[2] or nil, job = job or Record.get(record.job) }
+  local spec, status, base = unpack(call('HMGET', Record.key(record), 'spec', 'status', 'base'))
+  return {
+    record = record, job = job or Record.get(record.job),
+    spec = spec or nil, status = status or nil, base = record.kind ~= 'template' and base or nil,
+    pool = record.kind == 'template' and Pool.summary(record) or nil,
+    used = record.kind == 'project' and Quota.used(record.name) or nil,
+  }
 end

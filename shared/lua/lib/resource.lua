@@ -1,37 +1,42 @@
--- A request to change a resource, from a user or a schedule. It is checked whole, then applied.
+-- A request to change a resource, from a user, a schedule or a timer. It is checked whole, then applied.
 --   project, kind, target (id or name), verb, job_id, max_attempts, if_match
 --   state      what it reads as until a sidecar looks; without one it keeps its state
 --   immediate  no sidecar is needed, so the job ends here
 --   id, spec, labels, secrets [{path, name}], subscription   with post and put
 --   essence    the part of the spec that a sidecar acts on
---   force (nodes), sealed (secrets), operator (webhooks), next_at (schedules)
+--   cause      why, where no user asked
+--
+-- What is particular to a kind is in `Kinds[kind]`, which may have:
+--   find(request)               a record that its name or id alone does not find
+--   has_news(record, request)   whether a put changes something that is not in the spec
+--   object(request, checked)    a refusal's code, message and path
+--   before(request, checked)    may adjust both
+--   after(record, request, checked)
+--   repeated(record)            after a put that changed nothing
+--   observed(record, previous)  a sidecar has changed its state
+--   settled(record, outcome)    a lease on it has ended
+--   buried(record)
 
-local MAX_WEBHOOKS = 20
-local SECRET_VERSIONS_KEPT = 10
+local DESIRED = {
+  stop = 'stopped', start = 'running', restart = 'running', pause = 'paused', resume = 'running', delete = 'deleted',
+}
+local ORDERED_STATE = { stop = 'stopping', delete = 'deleting' }
 
-local DESIRED = { stop = 'stopped', start = 'running', restart = 'running', delete = 'deleted' }
-local SCHEDULING = { cordon = 'cordoned', uncordon = 'open', drain = 'draining' }
-
-local function has_new_value(record, request)
-  local newest = record.secret and Record.part(record, 'version', record.secret.version)
-  return request.sealed and not (newest and newest.digest == request.sealed.digest)
+function Resource.hook(kind, name, ...)
+  local hook = Kinds[kind] and Kinds[kind][name]
+  if hook then return hook(...) end
 end
 
-local function is_unchanged(record, request)
+function Resource.desired(record, request)
+  return DESIRED[request.verb] or record and record.desired or 'running'
+end
+
+local function is_unchanged(record, request, has_news)
   local verb = request.verb
-  if verb == 'put' then
-    return call('HGET', Record.key(record), 'spec') == request.spec and not has_new_value(record, request)
-  end
-  if SCHEDULING[verb] then return (record.scheduling or 'open') == SCHEDULING[verb] end
+  if verb == 'put' then return call('HGET', Record.key(record), 'spec') == request.spec and not has_news end
+  if Node.SCHEDULING[verb] then return (record.scheduling or 'open') == Node.SCHEDULING[verb] end
   if request.force and not record.forced then return false end
   return verb ~= 'restart' and record.desired == DESIRED[verb] and not record.parked
-end
-
-local function find(request)
-  local record = Record.find(request.project, request.kind, request.target)
-  -- A node's name is free once it is being deleted, but it may still have to be forced out by it.
-  local leaving = not record and request.force and call('HGET', key('leaving'), request.target)
-  return leaving and Node.get(leaving) or record
 end
 
 local function objection(record, request)
@@ -47,73 +52,35 @@ local function objection(record, request)
   elseif request.if_match and request.if_match ~= (record and record.generation or 0) then
     local actual = record and 'the generation is ' .. record.generation or 'it does not exist'
     return 'generation_mismatch', 'If-Match is ' .. request.if_match .. ', but ' .. actual
-  elseif not record and kind == 'webhook' and call('SCARD', key('webhooks', request.project)) >= MAX_WEBHOOKS then
-    return 'limit_reached', 'a project may have ' .. MAX_WEBHOOKS .. ' webhooks'
   end
 end
 
--- {record, change = created | updated | unchanged}, or {refused = {code, message, path}}.
-function Resource.check(request)
-  local record = find(request)
-  local code, message = objection(record, request)
-  if code then return { refused = { code = code, message = message } } end
-  if record and (record.state == 'deleted' or is_unchanged(record, request)) then
-    return { record = record, change = 'unchanged' }
-  end
+local function refused(code, message, path)
+  return code and { refused = { code = code, message = message, path = path } }
+end
+
+local function missing_secret(request)
   for _, secret in ipairs(request.secrets or {}) do
     if not Record.find(request.project, 'secret', secret.name) then
-      message = 'there is no secret `' .. secret.name .. '`'
-      return { refused = { code = 'secret_missing', message = message, path = secret.path } }
+      return 'secret_missing', 'there is no secret `' .. secret.name .. '`', secret.path
     end
   end
-  return { record = record, change = record and 'updated' or 'created' }
 end
 
--- What each kind keeps beside its record.
-local AFTER = {}
-
-function AFTER.node(node, request)
-  local verb = request.verb
-  node.scheduling, node.forced = SCHEDULING[verb] or node.scheduling, request.force or node.forced
-  if SCHEDULING[verb] then Event.note(node, SCHEDULING[verb]) end
-  if verb == 'delete' then call('HSET', key('leaving'), node.name, node.id) end
-  if verb == 'delete' or SCHEDULING[verb] then Node.wake_residents(node) end
-  Node.offer_room(node)
-end
-
-function AFTER.secret(record, request)
-  local version = record.secret and record.secret.version or 0
-  if request.verb == 'delete' then
-    for _, stored in ipairs(Record.parts(record, 'version')) do Record.erase_part(record, 'version', stored.id) end
-    call('SREM', key('secrets'), record.ref)
-  elseif has_new_value(record, request) then
-    request.sealed.id, request.sealed.at, record.secret = version + 1, now, { version = version + 1 }
-    Record.save_part(record, 'version', request.sealed)
-    Record.erase_part(record, 'version', version + 1 - SECRET_VERSIONS_KEPT)
-    call('SADD', key('secrets'), record.ref)
+-- {record, change = created | updated | unchanged, cosmetic}, or {refused = {code, message, path}}.
+function Resource.check(request)
+  local kind = request.kind
+  local record = Record.find(request.project, kind, request.target) or Resource.hook(kind, 'find', request)
+  local refusal = refused(objection(record, request))
+  if refusal then return refusal end
+  local has_news = record and request.spec and Resource.hook(kind, 'has_news', record, request)
+  if record and (record.state == 'deleted' or is_unchanged(record, request, has_news)) then
+    return { record = record, change = 'unchanged' }
   end
-end
-
-function AFTER.webhook(record, request)
-  call(request.verb == 'delete' and 'SREM' or 'SADD', key('webhooks', record.project), record.ref)
-  local hears_nodes = request.operator and request.verb ~= 'delete'
-  call(hears_nodes and 'SADD' or 'SREM', key('webhooks', SYSTEM), record.ref)
-end
-
-function AFTER.schedule(record, request)
-  local armed_for = record.schedule and record.schedule.next_at
-  -- A time that has come is left for its tick, which may be late.
-  local next_at = armed_for and armed_for <= now and armed_for or request.next_at
-  Resource.arm(record, record.desired == 'running' and next_at or nil)
-end
-
--- Sets when a schedule is next due, if ever.
-function Resource.arm(record, next_at)
-  record.schedule = record.schedule or {}
-  record.schedule.next_at = next_at
-  Record.save(record)
-  call('ZREM', key('schedules'), record.ref)
-  if next_at then call('ZADD', key('schedules'), next_at, record.ref) end
+  local checked = { record = record, change = record and 'updated' or 'created' }
+  checked.cosmetic = record and request.essence and redis.sha1hex(request.essence) == record.essence
+    and not has_news and not Job.unfinished(record)
+  return refused(missing_secret(request)) or refused(Resource.hook(kind, 'object', request, checked)) or checked
 end
 
 -- Once a resource is deleted and nothing of it is left anywhere.
@@ -121,45 +88,53 @@ function Resource.bury(record)
   Record.unlist(record)
   Record.retire(record.ref)
   Record.retire(record.job)
-  if record.kind == 'node' then Node.erase_keys(record) end
+  Resource.hook(record.kind, 'buried', record)
 end
 
 -- `checked` is what Resource.check answered. Returns the record and the request's job.
 function Resource.apply(request, checked)
-  local record, verb = checked.record, request.verb
-  if checked.change == 'unchanged' then return record, Record.get(record.job) end
-
-  local names = key('names', request.project, request.kind)
-  local action = not record and 'create' or verb == 'put' and 'update' or verb
-  if not record then
-    local fields = { name = request.target, generation = 0, desired = 'running' }
-    record = Record.create(request.project, request.kind, request.id, fields)
-    call('HSET', names, record.name, record.id)
+  local kind, verb = request.kind, request.verb
+  if checked.change == 'unchanged' then
+    if verb == 'put' then Resource.hook(kind, 'repeated', checked.record) end
+    return checked.record, Record.get(checked.record.job)
   end
+
   -- A change of labels, say, must not set a finished or cancelled generation going again.
-  local essence = request.essence and redis.sha1hex(request.essence)
-  local parked, failure = record.parked, record.error
-  local is_cosmetic = essence and essence == record.essence and not Job.unfinished(record)
-  if is_cosmetic then request.immediate, request.state = true, nil end
+  if checked.cosmetic then request.immediate, request.state = true, nil end
+  Resource.hook(kind, 'before', request, checked)
+  local action = checked.change == 'created' and 'create' or verb == 'put' and 'update' or verb
+  local record = checked.record
+    or Record.create(request.project, kind, request.id, { name = request.target, generation = 0 })
+  local names = key('names', record.project, kind)
+  if action == 'create' then call('HSET', names, record.name, record.id) end
+  if verb == 'delete' and call('HGET', names, record.name) == record.id then call('HDEL', names, record.name) end
   if request.spec then
-    record.essence = essence
+    record.essence = request.essence and redis.sha1hex(request.essence)
     call('HSET', Record.key(record), 'spec', request.spec)
     Record.set_labels(record, request.labels)
     record.subscription = request.subscription
   end
-  if verb == 'delete' and record.desired ~= 'deleted' then call('HDEL', names, record.name) end
   if verb == 'restart' then record.restart_generation = record.generation + 1 end
-  record.desired = DESIRED[verb] or record.desired
+  if DESIRED[verb] then record.cause = request.cause end
+  record.desired = Resource.desired(record, request)
 
   -- An update leaves the state alone, unless it is a second chance for something that failed.
-  local second_chance = parked and failure and record.desired == 'running'
+  local second_chance = record.parked and record.error and record.desired == 'running'
   if request.state and (action ~= 'update' or second_chance) then Record.set_state(record, request.state) end
   if action == 'update' then Event.note(record, 'updated') end
 
+  if not checked.cosmetic then record.parked, record.error = nil, nil end
   local job = Job.begin(record, action, request)
-  if is_cosmetic then record.parked, record.error = parked, failure end
-  if AFTER[record.kind] then AFTER[record.kind](record, request) end
-  if not request.immediate or record.kind == 'node' then Queue.interrupt(record) end
+  Resource.hook(kind, 'after', record, request, checked)
+  if not request.immediate then Queue.interrupt(record) end
   if record.state == 'deleted' then Resource.bury(record) end
   return record, job
+end
+
+-- A stop, pause or delete that Davit itself asks for.
+function Resource.order(record, verb, cause)
+  if record.desired == 'deleted' then return end
+  local request = { kind = record.kind, verb = verb, state = ORDERED_STATE[verb], cause = cause }
+  request.job_id, request.max_attempts = Record.new_id('job', record.ref), Job.DEFAULT_ATTEMPTS
+  Resource.apply(request, { record = record, change = 'updated' })
 end

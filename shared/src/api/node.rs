@@ -50,6 +50,8 @@ pub struct NodeStatus {
     pub docker_version: Option<String>,
     /// The file system that Docker keeps its data on, where that can be read.
     pub disk: Option<Disk>,
+    /// Null until it has been reached.
+    pub firewall: Option<Firewall>,
     /// Since when it has not been reached.
     pub failing_since: Option<Timestamp>,
     /// Checks in a row that have failed, and that have passed.
@@ -62,6 +64,14 @@ pub struct Disk {
     pub used_percent: u32,
     /// MiB.
     pub free: u64,
+}
+
+/// What bars sandboxes from the node itself, and from private addresses.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Firewall {
+    pub active: bool,
+    /// Why not.
+    pub error: Option<String>,
 }
 
 impl Detail for Node {

@@ -12,6 +12,21 @@ pub struct Sandbox {
     pub resource: Resource,
     #[serde(flatten)]
     pub status: SandboxStatus,
+    /// It was claimed from a pool.
+    pub warm: bool,
+    pub template: Option<TemplateRevision>,
+    /// When its `ttl` deletes it.
+    pub expires_at: Option<Timestamp>,
+    /// What `idle.after` counts from.
+    pub last_active_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TemplateRevision {
+    pub name: String,
+    pub revision: u64,
+    /// What the template's image was, where its registry said.
+    pub digest: Option<String>,
 }
 
 /// What a sidecar last saw of a sandbox.
@@ -26,7 +41,7 @@ pub struct SandboxStatus {
     pub container: Option<String>,
     /// The version of each secret that its container was made with, by the secret's name.
     pub secret_versions: std::collections::BTreeMap<String, u64>,
-    /// Why it is stopped: `user`, `cancelled` or `exited`.
+    /// Why it is stopped: `user`, `idle`, `cancelled` or `exited`.
     pub stop_reason: Option<String>,
     /// How often its container was started again without being asked to.
     pub restarts: u32,
@@ -74,6 +89,14 @@ impl Detail for Sandbox {
     const KIND: Kind = Kind::Sandbox;
 
     fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Ok(Self { status: snapshot.status()?, resource: Resource::of(snapshot)? })
+        let record = &snapshot.record;
+        Ok(Self {
+            warm: record.warm,
+            template: record.template.clone(),
+            expires_at: record.expires_at.map(Into::into),
+            last_active_at: record.active_at.map(Into::into),
+            status: snapshot.status()?,
+            resource: Resource::of(snapshot)?,
+        })
     }
 }

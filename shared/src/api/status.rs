@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
+/// Only an operator sees the installation's own parts. For others they are empty, or zero.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The API's release.
@@ -12,6 +13,9 @@ pub struct Status {
     pub installation: Option<Id>,
     /// Redis's clock.
     pub time: Timestamp,
+    /// Whether the caller is one.
+    pub operator: bool,
+    pub project: ProjectStatus,
     pub queue: Queue,
     pub cron: Cron,
     pub sidecars: Vec<Sidecar>,
@@ -25,7 +29,15 @@ pub struct Status {
     pub warnings: Vec<Warning>,
 }
 
+/// The caller's.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProjectStatus {
+    pub name: String,
+    pub quota: super::Usage,
+    pub used: super::Usage,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Queue {
     /// Resources that are due and not yet claimed.
     pub depth: u64,
@@ -34,7 +46,7 @@ pub struct Queue {
     pub oldest_wait_seconds: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Cron {
     /// Repeats are not counted.
     pub ticks: u64,

@@ -4,12 +4,13 @@ use super::health::HealthSpec;
 use super::port::PortSpec;
 use super::resources::Resources;
 use super::scalar::{checked_string, word};
+use super::volume::check_mounts;
 use super::{
-    Check, Command, Fields, Image, Invalid, Memory, Port, PortNumber, SecretName, SecretReference, Shape, Span, Text,
-    UniqueMap,
+    Command, Container, Fields, Image, InlineSecret, Invalid, Mount, Port, PortNumber, SecretName, SecretReference,
+    SecretSource, Span, Text, UniqueMap, Variables,
 };
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
 const MAX_PORTS: usize = 32;
@@ -76,9 +77,9 @@ pub enum Restart {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct ContainerSpec {
+    /// Required, unless a template supplies it.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(required, nullable = false)]
-    image: Option<Image>,
+    pub image: Option<Image>,
     /// A list replaces the image's `CMD`. A string runs through `sh -c`, in place of its entrypoint too.
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<Command>,
@@ -88,10 +89,11 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     env: UniqueMap<Text>,
-    /// Variables, each set to the newest value of the stored secret with this name.
+    /// Variables, each set to the newest value of the stored secret with this name. A sandbox may
+    /// give `{value}` instead.
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
-    #[schema(value_type = BTreeMap<String, String>)]
-    secrets: UniqueMap<SecretName>,
+    #[schema(value_type = BTreeMap<String, SecretSource>)]
+    secrets: UniqueMap<SecretSource>,
     /// The stored secret, `user:password`, to pull the image with.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
@@ -107,7 +109,10 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     health: Option<HealthSpec>,
     #[serde(skip_serializing_if = "Resources::is_default")]
-    resources: Resources,
+    pub(super) resources: Resources,
+    /// They keep their files when the container is replaced, and pin it to their node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<Mount>,
     #[serde(skip_serializing_if = "Stop::is_default")]
     stop: Stop,
     /// `on_failure` by default.
@@ -115,31 +120,16 @@ pub struct ContainerSpec {
     pub restart: Option<Restart>,
 }
 
-/// An allocation's immutable spec: a [`ContainerSpec`] with its defaults filled in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Container {
-    pub image: Image,
-    pub entrypoint: Option<Vec<String>>,
-    pub arguments: Option<Vec<String>>,
-    pub env: BTreeMap<String, Text>,
-    /// By variable.
-    #[serde(default)]
-    pub secrets: BTreeMap<String, SecretName>,
-    pub workdir: Option<Text>,
-    pub user: Option<User>,
-    pub ports: Vec<Port>,
-    pub checks: Vec<Check>,
-    pub shape: Shape,
-    pub memory_limit: Memory,
-    pub stop: Stop,
+pub(super) fn check_variable_name(field: &str, name: &str, invalid: &mut Invalid) {
+    if let Err(why) = word(name, 255, "_.-") {
+        invalid.note(&format!("{field}.{name}"), format_args!("a variable's name {why}"));
+    }
 }
 
-impl Container {
-    /// The declared ports, and those that only a health check uses.
-    pub fn published_ports(&self) -> BTreeSet<PortNumber> {
-        let probed = self.checks.iter().filter_map(|check| check.probe.port());
-        self.ports.iter().map(|port| port.port).chain(probed).collect()
-    }
+/// `own`, with the entries of `base` that it lacks.
+pub(super) fn filled<V>(own: UniqueMap<V>, mut base: UniqueMap<V>) -> UniqueMap<V> {
+    base.0.extend(own.0);
+    base
 }
 
 impl ContainerSpec {
@@ -156,13 +146,13 @@ impl ContainerSpec {
             ports: fields.take_or_default("ports"),
             health: fields.take("health"),
             resources: fields.take_or_default("resources"),
+            volumes: fields.take_or_default("volumes"),
             stop: fields.take_or_default("stop"),
             restart: fields.take("restart"),
         }
     }
 
     pub fn check(&self, invalid: &mut Invalid) {
-        invalid.require(self.image.is_some(), "image", "is required");
         invalid.require(
             self.env.0.len() <= MAX_VARIABLES,
             "env",
@@ -175,11 +165,12 @@ impl ContainerSpec {
         );
         let variables = self.env.0.keys().map(|name| ("env", name));
         for (field, name) in variables.chain(self.secrets.0.keys().map(|name| ("secrets", name))) {
-            let path = format!("{field}.{name}");
-            if let Err(why) = word(name, 255, "_.-") {
-                invalid.note(&path, format_args!("a variable's name {why}"));
-            }
-            invalid.require(field == "env" || !self.env.0.contains_key(name), &path, "is also set in `env`");
+            check_variable_name(field, name, invalid);
+            invalid.require(
+                field == "env" || !self.env.0.contains_key(name),
+                &format!("{field}.{name}"),
+                "is also set in `env`",
+            );
         }
         let absolute = self.workdir.as_ref().is_none_or(|path| path.as_str().starts_with('/'));
         invalid.require(absolute, "workdir", "must be an absolute path");
@@ -193,13 +184,63 @@ impl ContainerSpec {
             health.check(invalid);
         }
         self.resources.check(invalid);
+        check_mounts(&self.volumes, invalid);
         invalid.require_between("stop.timeout", self.stop.timeout, Span::seconds(0), Span::seconds(600));
     }
 
     pub fn secret_references(&self) -> Vec<SecretReference> {
-        let variables =
-            self.secrets.0.iter().map(|(variable, name)| SecretReference::new(format!("secrets.{variable}"), name));
+        let variables = self.secrets.0.iter().filter_map(|(variable, source)| match source {
+            SecretSource::Stored(name) => Some(SecretReference::new(format!("secrets.{variable}"), name)),
+            SecretSource::Inline(_) => None,
+        });
         variables.chain(self.registry_secret.iter().map(|name| SecretReference::new("registry_secret", name))).collect()
+    }
+
+    pub(super) fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
+        self.secrets.0.iter().filter_map(|(variable, source)| source.as_inline(variable)).collect()
+    }
+
+    /// For a spec that outlives the sandboxes that are made from it.
+    pub(super) fn refuse_inline_secrets(&self, invalid: &mut Invalid) {
+        for secret in self.inline_secrets() {
+            invalid.note(&secret.path, "only a sandbox can have a secret of its own; store it, and give its name");
+        }
+    }
+
+    pub fn variables(&self) -> Variables {
+        Variables {
+            env: self.env.0.iter().map(|(name, value)| (name.clone(), value.to_string())).collect(),
+            secrets: self
+                .secrets
+                .0
+                .iter()
+                .map(|(variable, source)| (variable.clone(), source.name(variable)))
+                .collect(),
+        }
+    }
+
+    pub(super) fn over(self, mut base: Self) -> Self {
+        base.env.0.retain(|name, _| !self.secrets.0.contains_key(name));
+        base.secrets.0.retain(|name, _| !self.env.0.contains_key(name));
+        Self {
+            image: self.image.or(base.image),
+            command: self.command.or(base.command),
+            entrypoint: self.entrypoint.or(base.entrypoint),
+            env: filled(self.env, base.env),
+            secrets: filled(self.secrets, base.secrets),
+            registry_secret: self.registry_secret.or(base.registry_secret),
+            workdir: self.workdir.or(base.workdir),
+            user: self.user.or(base.user),
+            ports: if self.ports.is_empty() { base.ports } else { self.ports },
+            health: self.health.or(base.health),
+            resources: self.resources.over(base.resources),
+            volumes: if self.volumes.is_empty() { base.volumes } else { self.volumes },
+            stop: Stop {
+                signal: self.stop.signal.or(base.stop.signal),
+                timeout: self.stop.timeout.or(base.stop.timeout),
+            },
+            restart: self.restart.or(base.restart),
+        }
     }
 
     /// `None` if there is no image.
@@ -214,8 +255,8 @@ impl ContainerSpec {
             image: self.image.clone()?,
             entrypoint,
             arguments,
-            env: self.env.0.clone(),
-            secrets: self.secrets.0.clone(),
+            digest: None,
+            variables: self.variables(),
             workdir: self.workdir.clone(),
             user: self.user.clone(),
             ports: self.ports.iter().copied().map(Port::from).collect(),
@@ -223,6 +264,8 @@ impl ContainerSpec {
             shape: self.resources.shape(),
             memory_limit: self.resources.memory_limit(),
             stop: self.stop,
+            volumes: self.volumes.clone(),
+            before_start: None,
         })
     }
 }

@@ -34,7 +34,7 @@ pub struct TcpProbe {
 
 /// Exactly one of `http`, `tcp` and `exec`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a health check")]
+#[serde(deny_unknown_fields, expecting = "a map such as {http: {port: 8080}} or {exec: [pgrep, agent]}")]
 pub struct CheckSpec {
     /// By default the kind of probe.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,7 +98,7 @@ pub struct Check {
 
 impl CheckSpec {
     /// `None` unless there is exactly one probe.
-    fn resolve(&self) -> Option<Check> {
+    pub(super) fn resolve(&self) -> Option<Check> {
         let (kind, probe) = match (&self.http, &self.tcp, &self.exec) {
             (Some(http), None, None) => ("http", Probe::Http(http.clone())),
             (None, Some(tcp), None) => ("tcp", Probe::Tcp(tcp.port)),
@@ -115,7 +115,12 @@ impl CheckSpec {
         })
     }
 
-    fn check(&self, path: &str, invalid: &mut Invalid) {
+    /// Whether it leaves out all that only a repeated check has.
+    pub(super) fn is_bare(&self) -> bool {
+        self.name.is_none() && self.interval.is_none() && self.grace.is_none() && self.threshold.is_none()
+    }
+
+    pub(super) fn check(&self, path: &str, invalid: &mut Invalid) {
         invalid.require(self.resolve().is_some(), path, "needs exactly one of `http`, `tcp` and `exec`");
         if let Some(HttpProbe { path: url_path, .. }) = &self.http {
             let field = format!("{path}.http.path");

@@ -10,6 +10,12 @@ checked_string!(
 );
 
 impl Image {
+    /// The same repository at a digest.
+    pub fn at(&self, digest: &str) -> Self {
+        let Parts { registry, path, .. } = Parts::of(&self.0);
+        Self(format!("{}{path}@{digest}", registry.map(|registry| format!("{registry}/")).unwrap_or_default()))
+    }
+
     /// The reference with `latest` spelled out, since a pull with no tag fetches every tag.
     pub fn with_tag(&self) -> String {
         match Parts::of(&self.0) {

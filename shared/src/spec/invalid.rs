@@ -47,6 +47,10 @@ impl Invalid {
         }
     }
 
+    pub fn has(&self, path: &str) -> bool {
+        self.errors.iter().any(|error| error.path == path)
+    }
+
     /// Takes over the mistakes of a part, which is at `path`.
     pub fn absorb(&mut self, path: &str, part: Self) {
         for error in part.errors {

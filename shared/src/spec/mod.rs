@@ -4,37 +4,55 @@
 //! Reading checks form and [`Spec::check`] checks limits. Stored specs are only read, so a limit can
 //! tighten without locking anyone out of what they already have.
 
+mod blueprint;
 mod container;
+mod exec;
 mod fields;
 mod health;
+mod idle;
 mod image;
 mod invalid;
 mod name;
 mod node;
+mod patch;
+mod path;
 mod port;
+mod project;
 mod quantity;
+mod resolved;
 mod resources;
 mod sandbox;
 mod scalar;
 mod schedule;
 mod secret;
+mod template;
 mod text;
+mod volume;
 mod webhook;
 
-pub use container::{Container, ContainerSpec, Restart, Stop};
+pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
+pub use container::{ContainerSpec, Restart, Stop};
+pub use exec::{Encoding, Exec, ExecSpec};
 pub use fields::Fields;
 pub use health::{Check, HttpProbe, Probe};
+pub use idle::{Idle, check_lifetime};
 pub use image::Image;
 pub use invalid::{FieldError, Invalid, unknown_word};
 pub use name::{Arch, Labels, Name};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
+pub use patch::patched;
+pub use path::ContainerPath;
 pub use port::{Port, PortNumber, Protocol};
+pub use project::{KeySpec, ProjectSpec};
 pub use quantity::{Cpu, Memory, Span};
+pub use resolved::{Container, Variables};
 pub use resources::Shape;
 pub use sandbox::SandboxSpec;
 pub use schedule::{Overlap, Run, ScheduleSpec};
-pub use secret::{SecretName, SecretReference, SecretSpec};
+pub use secret::{InlineSecret, SecretName, SecretReference, SecretSource, SecretSpec, is_inline};
+pub use template::{PoolSpec, TemplateSpec};
 pub use text::{Command, Text, UniqueMap};
+pub use volume::Mount;
 pub use webhook::{EventFilter, EventPattern, Receiver, WebhookSpec};
 
 use crate::vocabulary::Kind;
@@ -61,6 +79,15 @@ pub trait Spec: serde::Serialize + Sized {
     /// The stored secrets that must exist for it to be accepted.
     fn secret_references(&self) -> Vec<SecretReference> {
         Vec::new()
+    }
+
+    /// Those whose values come with it, and are left out of what is stored.
+    fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
+        Vec::new()
+    }
+
+    fn workload(&self) -> Option<Workload> {
+        None
     }
 
     /// The events that it asks to have delivered.

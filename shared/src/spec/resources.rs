@@ -57,6 +57,21 @@ impl Resources {
         self.memory_max.unwrap_or(self.memory())
     }
 
+    /// The millicores and MiB that count against a quota. With `inherits`, `None` for what it does not say.
+    pub(super) fn charge(&self, inherits: bool) -> (Option<u32>, Option<u32>) {
+        let millicores = (!inherits || self.cpu.is_some()).then(|| self.shape().millicores);
+        (millicores, (!inherits || self.has_memory()).then(|| self.memory_limit().mib))
+    }
+
+    fn has_memory(&self) -> bool {
+        self.memory.or(self.memory_max).is_some()
+    }
+
+    /// `memory` and `memory_max` go together, since one of each pair might not fit the other.
+    pub(super) fn over(self, base: Self) -> Self {
+        Self { cpu: self.cpu.or(base.cpu), ..if self.has_memory() { self } else { base } }
+    }
+
     pub fn check(&self, invalid: &mut Invalid) {
         invalid.require_between("resources.cpu", self.cpu, MIN_CPU, MAX_CPU);
         invalid.require_between("resources.memory", self.memory, MIN_MEMORY, MAX_MEMORY);

@@ -1,26 +1,23 @@
 //! A sandbox: one container with a life of its own.
 
 use super::name::check_labels;
-use super::{Arch, ContainerSpec, EventFilter, Fields, Invalid, Labels, Name, Receiver, SecretReference, Spec, Text};
+use super::{
+    Blueprint, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference, Spec, Text,
+    Workload,
+};
 use crate::vocabulary::Kind;
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub struct SandboxSpec {
+    /// Supplies what this spec leaves out, as of its revision when the sandbox first named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<Name>,
+    /// `false` starts a new container even if the template's pool has one ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<bool>,
     #[serde(flatten)]
     #[schema(inline)]
-    pub container: ContainerSpec,
-    /// Only nodes in this region are considered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub region: Option<Name>,
-    /// Only nodes of this architecture are considered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub arch: Option<Arch>,
-    /// Lets it start again on another node, without its files, when its own is lost or drained.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub reschedule: bool,
-    /// Where this sandbox's events go.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook: Option<Receiver>,
+    pub blueprint: Blueprint,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub labels: Labels,
@@ -30,19 +27,17 @@ impl Spec for SandboxSpec {
     const KIND: Kind = Kind::Sandbox;
 
     fn read(fields: &mut Fields<'_>) -> Self {
-        Self {
-            container: ContainerSpec::read(fields),
-            region: fields.take("region"),
-            arch: fields.take("arch"),
-            reschedule: fields.take_or_default("reschedule"),
-            webhook: fields.take("webhook"),
-            labels: fields.take_or_default("labels"),
-        }
+        let (template, mut blueprint) = (fields.take::<Name>("template"), Blueprint::read(fields));
+        // With nothing to override, it is the same spec whether or not it spells out the default.
+        blueprint.reschedule = blueprint.reschedule.filter(|on| *on || template.is_some());
+        let warm = fields.take::<bool>("warm").filter(|warm| !warm);
+        Self { template, warm, blueprint, labels: fields.take_or_default("labels") }
     }
 
     fn check(&self, invalid: &mut Invalid) {
-        self.container.check(invalid);
-        self.webhook.iter().for_each(|webhook| webhook.check("webhook.", invalid));
+        let has_image = self.template.is_some() || self.blueprint.container.image.is_some();
+        invalid.require(has_image || invalid.has("template"), "image", "is required, unless `template` is given");
+        self.blueprint.check(invalid);
         check_labels("labels", &self.labels, invalid);
     }
 
@@ -51,15 +46,25 @@ impl Spec for SandboxSpec {
     }
 
     fn essence(&self) -> Option<String> {
-        Some(Self { labels: Labels::default(), webhook: None, ..self.clone() }.canonical())
+        let blueprint = Blueprint { webhook: None, ttl: None, idle: None, ..self.blueprint.clone() };
+        Some(Self { template: self.template.clone(), blueprint, ..Self::default() }.canonical())
     }
 
     fn secret_references(&self) -> Vec<SecretReference> {
-        let signing = self.webhook.as_ref().and_then(|webhook| webhook.secret_reference("webhook."));
-        self.container.secret_references().into_iter().chain(signing).collect()
+        self.blueprint.secret_references()
+    }
+
+    fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
+        self.blueprint.container.inline_secrets()
     }
 
     fn subscription(&self) -> Option<EventFilter> {
-        self.webhook.as_ref().map(Receiver::filter)
+        self.blueprint.webhook.as_ref().map(Receiver::filter)
+    }
+
+    fn workload(&self) -> Option<Workload> {
+        let mut workload = self.blueprint.workload(self.template.is_some());
+        (workload.template, workload.warm) = (self.template.clone(), self.warm.is_none());
+        Some(workload)
     }
 }

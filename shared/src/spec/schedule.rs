@@ -162,6 +162,7 @@ impl Spec for ScheduleSpec {
         if let Some(Run::Sandbox(sandbox)) = &self.run {
             let mut inner = Invalid::default();
             sandbox.check(&mut inner);
+            sandbox.blueprint.container.refuse_inline_secrets(&mut inner);
             invalid.absorb("run.sandbox", inner);
         }
         invalid.require_between("catch_up", self.catch_up, Span::seconds(60), Span::seconds(24 * 3600));

@@ -3,7 +3,7 @@
 use super::record::embedded;
 use crate::api::CheckResult;
 use crate::id::Id;
-use crate::spec::{Arch, Container, Name, PortNumber, Shape};
+use crate::spec::{Arch, Container, Name, PortNumber, Shape, Variables};
 use crate::time::Moment;
 use crate::vocabulary::ExitCause;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,16 @@ pub struct Group {
     pub arch: Option<Arch>,
     /// Of its node, as of the claim.
     pub condition: Option<Condition>,
+    /// By name. It keeps those that its allocations no longer mount.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, GroupVolume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct GroupVolume {
+    pub id: Id,
+    /// It has been created on the node, and so may hold a user's files.
+    pub made: bool,
 }
 
 /// What is amiss with a node, as far as it concerns the groups on it.
@@ -52,6 +62,9 @@ pub struct Allocation {
     pub address: IpAddr,
     /// By container port.
     pub host_ports: BTreeMap<u16, u16>,
+    /// By name, as of when it was placed.
+    #[serde(default)]
+    pub volumes: BTreeMap<String, GroupVolume>,
     #[serde(deserialize_with = "embedded")]
     pub spec: Container,
     #[serde(deserialize_with = "embedded")]
@@ -59,6 +72,16 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Its container's own, under those that a claim brought.
+    pub fn variables(&self) -> Variables {
+        self.progress.overlay.over(&self.spec.variables)
+    }
+
+    /// The container that would stand in for it.
+    pub fn equivalent(&self) -> Container {
+        Container { variables: self.variables(), ..self.spec.clone() }
+    }
+
     /// Where a container port is published.
     pub fn published(&self, port: PortNumber) -> Option<SocketAddr> {
         self.host_ports.get(&port.0).map(|host_port| SocketAddr::new(self.address, *host_port))
@@ -73,14 +96,21 @@ pub enum Stage {
     /// Nothing has been made on the node.
     #[default]
     Placed,
-    /// The image is there, and a container may be.
+    /// The image is there, and its volumes may be.
+    Mounting,
+    /// Those are there, and a container may be.
     Creating,
     Created,
     Starting,
     /// Started, and not yet healthy.
     Started,
+    /// Healthy for the first time, or just claimed, and not ready until it has been set up.
+    Claiming,
     /// It has been healthy since it started. Its checks say whether it still is.
     Running,
+    Pausing,
+    Paused,
+    Resuming,
     /// It ended by itself, and keeps its reservation until its planner decides.
     Exited,
     Stopping,
@@ -111,6 +141,29 @@ pub struct Progress {
     pub replaced_in: Option<u64>,
     /// It was placed under a parked generation, to take over from one whose node is going.
     pub is_successor: bool,
+    /// The variables that a claim brought to a container that was already running.
+    #[serde(skip_serializing_if = "Variables::is_empty")]
+    pub overlay: Variables,
+    /// A digest of each file that has been written into it, by path.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    /// A digest of what its `on_claim` hook last ran for.
+    pub greeted: Option<String>,
+    pub before_start: HookStage,
+    pub hook_started: Option<Moment>,
+    /// It was a pool member, and its claim has been seen.
+    pub claimed: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HookStage {
+    /// Its container may exist, and may have run.
+    #[default]
+    Owed,
+    /// Its container may still exist.
+    Passed,
+    Done,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

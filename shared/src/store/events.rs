@@ -1,6 +1,6 @@
 //! Reading events, and replaying their deliveries.
 
-use super::script::script;
+use super::script::{Blocking, script};
 use super::{Caller, Error, Snapshot, Store};
 use crate::api::Event;
 use crate::spec::EventFilter;
@@ -96,7 +96,7 @@ impl Store {
         let block = last.cursor.as_ref().filter(|_| !last.more).map(|EventCursor(cursor)| {
             let mut read = redis::cmd("XREAD");
             read.arg("COUNT").arg(1).arg("BLOCK").arg(patience.as_millis()).arg("STREAMS").arg(&last.streams);
-            (read.arg(vec![cursor; last.streams.len()]).take(), patience)
+            Blocking { command: read.arg(vec![cursor; last.streams.len()]).take(), patience }
         });
         // By id from now on, since a delete frees the name before its last events.
         let resource = query.resource.clone().zip(last.resource.clone()).map(|((kind, _), id)| (kind, id));

@@ -1,7 +1,7 @@
 //! How a sidecar takes work, keeps it and ends it.
 
 use super::script::script;
-use super::{Allocation, Embedded, Error, FORMAT, Group, Progress, Ref, Snapshot, Store};
+use super::{Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Progress, Ref, Snapshot, Store};
 use crate::api::{Failure, SidecarIdentity};
 use crate::id::{Id, random_bytes};
 use crate::time::Moment;
@@ -96,6 +96,18 @@ pub struct Changes {
     pub park: Option<Park>,
     /// For the event, if the state changes.
     pub reason: Option<String>,
+    /// The volumes of this allocation now exist on its node.
+    pub mounted: Option<Id>,
+    /// Of a container that is about to be removed.
+    pub last_logs: Option<Embedded<KeptLogs>>,
+    pub image: Option<PresentImage>,
+}
+
+/// An image that was found on a node, and that the resource's project may use.
+#[derive(Clone, Debug, Serialize)]
+pub struct PresentImage {
+    pub node: Id,
+    pub image: String,
 }
 
 /// Ends a generation with no attempt having failed, as when its container has exited for good.

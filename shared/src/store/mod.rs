@@ -4,14 +4,19 @@
 //! - `requests`: what the edge does for users.
 //! - `leases`: how a sidecar takes work, and ends it.
 //! - `placement`: reservations on nodes.
+//! - `calls`, `pipe`: exec, logs, stats and files.
+//! - `pools`: warm pools, and idleness.
 //! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
 //! - `upkeep`: the minute tick, and retention.
 
 mod allocation;
+mod calls;
 mod events;
 mod leases;
 mod nodes;
+mod pipe;
 mod placement;
+mod pools;
 mod record;
 mod requests;
 mod schedules;
@@ -21,33 +26,71 @@ mod status;
 mod transport;
 mod upkeep;
 
-pub use allocation::{Allocation, Condition, Exit, Group, NodeName, Progress, Stage, Start};
+pub use allocation::{Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Stage, Start};
+pub use calls::{Call, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park, Standing,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park,
+    PresentImage, Standing,
 };
-pub use nodes::{Resident, Sighting};
+pub use nodes::{Orphans, Resident, Sighting};
+pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
 pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement};
-pub use record::{Amounts, Embedded, FORMAT, JobRecord, Ledger, Project, Record, Ref, RunRecord, Snapshot};
+pub use pools::{Member, PoolChange, PoolView};
+pub use record::{
+    Amounts, Charge, Embedded, FORMAT, ImageRecord, JobRecord, Ledger, Project, Record, Ref, RunRecord, Snapshot,
+};
 pub use requests::{Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use schedules::{DueSchedules, Firing, Timer};
 pub use secrets::{FoundSecret, SecretPin, SecretVersion, StaleSeal, StaleSeals};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 
+use crate::access::{Credential, Scope};
 use serde::Deserialize;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[derive(Clone)]
 pub struct Store {
     transport: Arc<dyn Transport>,
     prefix: Prefix,
+    bearer: Option<Arc<Bearer>>,
+}
+
+/// The key that one request came with.
+struct Bearer {
+    credential: Credential,
+    presented: AtomicBool,
 }
 
 impl Store {
     pub fn new(transport: Arc<dyn Transport>, prefix: Prefix) -> Self {
-        Self { transport, prefix }
+        Self { transport, prefix, bearer: None }
+    }
+
+    /// For one request. Each script then runs only if the key is good, and the first counts against the rate limit.
+    pub fn with_key(&self, credential: Credential) -> Self {
+        Self { bearer: Some(Arc::new(Bearer { credential, presented: AtomicBool::new(false) })), ..self.clone() }
+    }
+
+    /// Checks the key, unless a script already has.
+    pub async fn admit(&self) -> Result<(), Error> {
+        match &self.bearer {
+            Some(bearer) if !bearer.presented.load(Ordering::Relaxed) => {
+                self.run(script::script!("admit"), serde_json::json!({})).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The arguments that `lib/admit.lua` reads. An operator has no rate limit, and so cannot be shut out by one.
+    fn present_key(&self) -> [&str; 2] {
+        let Some(bearer) = &self.bearer else { return ["", ""] };
+        let Credential { project, scope, digest } = &bearer.credential;
+        let counts = !bearer.presented.swap(true, Ordering::Relaxed) && *scope != Scope::Operator;
+        [digest, if counts { project.as_str() } else { "" }]
     }
 
     /// Carries a hint when work is due. The message lists the refs whose holders are interrupted.
@@ -111,6 +154,8 @@ pub struct Refusal {
     pub message: String,
     /// The field at fault, if one is.
     pub path: Option<String>,
+    /// In seconds.
+    pub retry_after: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
@@ -128,6 +173,27 @@ pub enum Refused {
     SecretMissing,
     LimitReached,
     Overlap,
+    TemplateMissing,
+    ProjectMissing,
+    ProjectNotEmpty,
+    VolumeInUse,
+    QuotaExceeded,
+    NotRunning,
+    Unauthorized,
+    Forbidden,
+    RateLimited,
+    StreamBudget,
+    NoSidecar,
+    SidecarLost,
+    CallEnded,
+    AlreadyRun,
     LeaseLost,
     Interrupted,
+}
+
+/// As the API's `code`.
+impl std::fmt::Display for Refused {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        serde::Serialize::serialize(self, f)
+    }
 }

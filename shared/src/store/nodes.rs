@@ -1,7 +1,7 @@
 //! What maintenance reads and mends about a node. None of it needs a lease.
 
 use super::script::script;
-use super::{Allocation, Error, Ref, Store};
+use super::{Allocation, Error, Project, Ref, Store};
 use crate::id::Id;
 use crate::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,17 @@ pub struct Sighting<'a> {
 struct Images {
     #[serde(default)]
     images: Vec<String>,
+    #[serde(default)]
+    usable: bool,
+}
+
+/// What carries our labels and has no record.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Orphans {
+    /// By id, since when.
+    pub containers: BTreeMap<String, Moment>,
+    pub volumes: Vec<Ref>,
 }
 
 impl Store {
@@ -66,15 +77,20 @@ impl Store {
         self.run(script!("recount"), json!({"node": node})).await
     }
 
-    /// Of all that was found on a node, those with no record, by container id, and since when.
-    /// List the containers first: a container's record is always older than it.
+    /// Of all that was found on a node, those with no record.
+    /// List them first: a container's or a volume's record is always older than it.
     pub async fn orphans(
         &self,
         node: &Id,
         installation: &Id,
         found: &[Sighting<'_>],
-    ) -> Result<BTreeMap<String, Moment>, Error> {
-        self.run(script!("orphans"), json!({"node": node, "installation": installation, "containers": found})).await
+        volumes: &[Ref],
+    ) -> Result<Orphans, Error> {
+        self.run(
+            script!("orphans"),
+            json!({"node": node, "installation": installation, "containers": found, "volumes": volumes}),
+        )
+        .await
     }
 
     /// Forgets the `removed` twins, and answers with the resource of each other, by allocation.
@@ -85,6 +101,18 @@ impl Store {
     /// Before a pull, so that the image is known to be ours whatever happens next.
     pub async fn note_image(&self, node: &Id, image: &str) -> Result<(), Error> {
         self.run::<Images>(script!("images"), json!({"node": node, "pulling": image})).await.map(drop)
+    }
+
+    /// After a pull. With no project, it needed no login and anyone may use it.
+    pub async fn note_pulled(&self, node: &Id, image: &str, project: Option<&Project>) -> Result<(), Error> {
+        let args = json!({"node": node, "pulled": {"image": image, "project": project}});
+        self.run::<Images>(script!("images"), args).await.map(drop)
+    }
+
+    /// Whether the project has shown, by a pull onto this node, that it may have the image.
+    pub async fn has_pulled(&self, node: &Id, image: &str, project: &Project) -> Result<bool, Error> {
+        let args = json!({"node": node, "asked": {"image": image, "project": project}});
+        Ok(self.run::<Images>(script!("images"), args).await?.usable)
     }
 
     pub async fn forget_image(&self, node: &Id, image: &str) -> Result<(), Error> {

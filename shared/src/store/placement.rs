@@ -22,6 +22,9 @@ pub struct GroupRequest {
 pub struct NewAllocation {
     id: Id,
     ports: BTreeSet<PortNumber>,
+    volumes: Vec<Name>,
+    /// A node that has it is preferred.
+    image: String,
     spec: Embedded<Container>,
     progress: Embedded<Progress>,
 }
@@ -29,7 +32,9 @@ pub struct NewAllocation {
 impl NewAllocation {
     pub fn of(spec: Container, progress: Progress) -> Self {
         let ports = spec.published_ports();
-        Self { id: Id::random("alloc"), ports, spec: Embedded(spec), progress: Embedded(progress) }
+        let (volumes, image) =
+            (spec.volumes.iter().map(|mount| mount.name.clone()).collect(), spec.pinned_image().with_tag());
+        Self { id: Id::random("alloc"), ports, volumes, image, spec: Embedded(spec), progress: Embedded(progress) }
     }
 }
 
@@ -108,6 +113,8 @@ pub struct NodeReport {
     pub error: Option<Failure>,
     /// Its groups are to be given up on.
     pub lost: bool,
+    /// It should have a firewall, and has none.
+    pub unguarded: bool,
 }
 
 impl Store {
@@ -122,9 +129,9 @@ impl Store {
         self.run(script!("place"), args).await
     }
 
-    /// Gives a group's reservation back, and forgets the group if it has no allocation.
-    pub async fn release(&self, lease: &Lease, changes: &Changes, group: &Id) -> Result<(), Error> {
-        self.run(script!("release"), json!({"lease": lease, "changes": changes, "group": group})).await
+    /// Gives a group's reservation back, and forgets the group if it has no allocation, unless it is to `keep`.
+    pub async fn release(&self, lease: &Lease, changes: &Changes, group: &Id, keep: bool) -> Result<(), Error> {
+        self.run(script!("release"), json!({"lease": lease, "changes": changes, "group": group, "keep": keep})).await
     }
 
     /// Only once the allocation's container was seen to be gone.

@@ -1,8 +1,9 @@
 //! Stored records, as far as Rust reads them. Lua owns their fields and keeps those it does not know.
 
-use crate::api::Failure;
+use crate::access::Scope;
+use crate::api::{Failure, TemplateRevision};
 use crate::id::Id;
-use crate::spec::Arch;
+use crate::spec::{Arch, Blueprint, Name, SandboxSpec, Spec};
 use crate::time::Moment;
 use crate::vocabulary::{Action, Desired, Kind, Phase, Scheduling, State};
 use serde::de::DeserializeOwned;
@@ -19,13 +20,19 @@ pub const FORMAT: u32 = 1;
 pub struct Project(String);
 
 impl Project {
-    /// Owns what belongs to no tenant: nodes, their jobs, and tasks.
+    /// Owns what belongs to no tenant: nodes, projects, their jobs, and tasks.
     pub fn system() -> Self {
         Self("_system".into())
     }
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl From<Name> for Project {
+    fn from(name: Name) -> Self {
+        Self(name.to_string())
     }
 }
 
@@ -41,8 +48,12 @@ impl Default for Project {
 pub struct Ref(String);
 
 impl Ref {
+    pub fn new(project: &Project, kind: &Kind, id: &str) -> Self {
+        Self(format!("{}:{kind}:{id}", project.0))
+    }
+
     pub fn system(kind: &Kind, id: &str) -> Self {
-        Self(format!("{}:{kind}:{id}", Project::system().0))
+        Self::new(&Project::system(), kind, id)
     }
 
     pub fn kind(&self) -> Kind {
@@ -93,9 +104,71 @@ pub struct Record {
     pub skipped_until: Option<Moment>,
     pub secret: Option<SecretRecord>,
     pub schedule: Option<ScheduleRecord>,
-    /// Deliveries only: whose webhook it is for, and when its day of retries began.
+    /// What a delivery is for, or a volume belongs to.
     pub resource: Option<crate::api::ResourceName>,
+    /// When a delivery's day of retries began.
     pub tried_since: Option<Moment>,
+    /// A volume's, by name.
+    pub node: Option<String>,
+    pub credential: Option<KeyRecord>,
+
+    /// It is a pool member, or was one and was never claimed.
+    #[serde(default)]
+    pub hidden: bool,
+    #[serde(default)]
+    pub warm: bool,
+    /// The generation that claimed it, if that brought something for a sidecar to write.
+    #[serde(default)]
+    pub claimed_in: u64,
+    pub template: Option<TemplateRevision>,
+    /// The newest version of each of a sandbox's inline secrets.
+    #[serde(default)]
+    pub inline: BTreeMap<String, u64>,
+    pub expires_at: Option<Moment>,
+    pub active_at: Option<Moment>,
+    /// It has been idle for long enough, and its `idle.busy` probe is to be asked.
+    #[serde(default)]
+    pub idle_check: bool,
+    /// Why it is stopped, paused or deleted, where no user asked.
+    pub cause: Option<String>,
+
+    /// Templates only, as are the next two.
+    #[serde(default)]
+    pub revision: u64,
+    pub image: Option<ImageRecord>,
+    /// When it was last applied. Its image is checked again after that.
+    pub recheck_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct KeyRecord {
+    pub scope: Scope,
+    pub digest: String,
+}
+
+/// What a template's image was found to be.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ImageRecord {
+    /// The registry's.
+    pub digest: Option<String>,
+    /// The digest; or else the id of a local image; or else empty.
+    pub identity: String,
+    pub checked_at: Moment,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct PoolSummary {
+    pub ready: u32,
+    pub starting: u32,
+    pub waiting_for: Option<String>,
+}
+
+/// What a project uses, or may.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct Charge {
+    pub sandboxes: Option<u64>,
+    pub millicores: Option<u64>,
+    pub mib: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -172,9 +245,22 @@ pub struct Snapshot {
     /// JSON, written by sidecars alone.
     pub status: Option<String>,
     pub job: Option<JobRecord>,
+    /// A sandbox's copy of its template's blueprint.
+    pub base: Option<String>,
+    /// A template's.
+    pub pool: Option<PoolSummary>,
+    /// A project's.
+    pub used: Option<Charge>,
 }
 
 impl Snapshot {
+    /// A sandbox's own fields, and those with its template's filled in. `None` if a later release wrote them.
+    pub fn blueprints(&self) -> Option<(Blueprint, Blueprint)> {
+        let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;
+        let base = self.base.as_deref().map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
+        Some((own.clone(), own.over(base)))
+    }
+
     /// The default until a sidecar has written one.
     pub fn status<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
         self.status.as_deref().map_or_else(|| Ok(T::default()), serde_json::from_str)

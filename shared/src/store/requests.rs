@@ -1,10 +1,11 @@
 //! What the edge does on a user's behalf.
 
-use super::script::script;
+use super::script::{Blocking, script};
 use super::{Error, JobRecord, Project, Snapshot, Store};
+use crate::access::Credential;
 use crate::id::Id;
-use crate::keyring::Sealed;
-use crate::spec::{EventFilter, Labels, SecretReference, Spec};
+use crate::keyring::{KeyError, Keyring, Sealed};
+use crate::spec::{EventFilter, Labels, SecretReference, Spec, Workload};
 use crate::time::Moment;
 use crate::vocabulary::{Kind, State};
 use serde::de::DeserializeOwned;
@@ -20,7 +21,7 @@ pub const DEFAULT_ATTEMPTS: u32 = 3;
 pub struct Caller {
     pub project: Project,
     pub operator: bool,
-    /// How events name it.
+    /// How events name it, unless it has a stored key.
     pub actor: String,
 }
 
@@ -37,8 +38,8 @@ impl Caller {
 
     /// Where this caller's records of a kind are kept.
     pub(super) fn projects(&self, kind: &Kind) -> Vec<Project> {
-        let own = (*kind != Kind::Node).then(|| self.project.clone());
-        let system = (self.operator && matches!(kind, Kind::Node | Kind::Job)).then(Project::system);
+        let own = (!kind.is_system()).then(|| self.project.clone());
+        let system = (self.operator && (kind.is_system() || *kind == Kind::Job)).then(Project::system);
         own.into_iter().chain(system).collect()
     }
 
@@ -57,6 +58,8 @@ pub enum Verb {
     Stop,
     Start,
     Restart,
+    Pause,
+    Resume,
     Delete,
     Cordon,
     Uncordon,
@@ -75,12 +78,25 @@ pub struct Request {
     labels: Labels,
     secrets: Vec<SecretReference>,
     subscription: Option<EventFilter>,
+    workload: Option<Workload>,
+    inline: Vec<SealedInline>,
+    /// A project's.
+    pub limits: Option<serde_json::Value>,
+    /// A key's.
+    pub credential: Option<Credential>,
     /// A node is removed whatever is on it.
     pub force: bool,
     /// A secret's value.
     pub sealed: Option<Sealed>,
     /// When a schedule is next due.
     pub next_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct SealedInline {
+    name: String,
+    path: String,
+    sealed: Option<Sealed>,
 }
 
 impl Request {
@@ -95,6 +111,10 @@ impl Request {
             labels: Labels::default(),
             secrets: Vec::new(),
             subscription: None,
+            workload: None,
+            inline: Vec::new(),
+            limits: None,
+            credential: None,
             force: false,
             sealed: None,
             next_at: None,
@@ -111,20 +131,31 @@ impl Request {
             labels: spec.labels().clone(),
             secrets: spec.secret_references(),
             subscription: spec.subscription(),
+            workload: spec.workload(),
             ..request
         }
+    }
+
+    /// Adds the values of the spec's inline secrets.
+    pub fn seal_inline(&mut self, spec: &impl Spec, project: &Project, keyring: &Keyring) -> Result<(), KeyError> {
+        for secret in spec.inline_secrets() {
+            let sealed = secret.value.map(|value| keyring.seal(project, &secret.name, value.as_str())).transpose()?;
+            self.inline.push(SealedInline { name: secret.name, path: secret.path, sealed });
+        }
+        Ok(())
     }
 
     /// What a repeat of this request must match, beside its route.
     pub fn content(&self) -> String {
         let name = Some(self.target.as_str()).filter(|name| self.verb == Verb::Post && *name != self.id.to_name());
-        json!([name, self.spec, self.force, self.sealed.as_ref().map(|sealed| &sealed.digest)]).to_string()
+        let sealed = self.sealed.iter().chain(self.inline.iter().filter_map(|inline| inline.sealed.as_ref()));
+        json!([name, self.spec, self.force, sealed.map(|sealed| &sealed.digest).collect::<Vec<_>>()]).to_string()
     }
 
     /// What the resource reads as until a sidecar looks at it. `None` if it stays as it is.
     fn first_state(&self) -> Option<State> {
         Some(match self.verb {
-            Verb::Cordon | Verb::Uncordon | Verb::Drain => return None,
+            Verb::Cordon | Verb::Uncordon | Verb::Drain | Verb::Pause => return None,
             Verb::Delete if self.kind.is_immediate() => State::Deleted,
             Verb::Stop if self.kind.is_immediate() => State::Paused,
             _ if self.kind.is_immediate() => State::Active,
@@ -132,7 +163,7 @@ impl Request {
             _ if self.kind == Kind::Node => State::Joining,
             Verb::Stop => State::Stopping,
             Verb::Restart => State::Starting,
-            Verb::Post | Verb::Put | Verb::Start => State::Pending,
+            Verb::Post | Verb::Put | Verb::Start | Verb::Resume => State::Pending,
         })
     }
 
@@ -274,11 +305,9 @@ impl Store {
     /// Blocks until a watched job ends or `patience` runs out, and reads its resource with it.
     pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<Snapshot, Error> {
         let signal = self.prefix.key(&format!("ended:{}", job.reference));
-        // To Redis, 0 is for ever.
-        let millis = patience.as_millis().max(1);
-        let block = redis::cmd("XREAD").arg("BLOCK").arg(millis).arg("STREAMS").arg(signal).arg(0).take();
         let args = json!({"projects": [job.project], "id": job.id});
-        let read: JobAndResource = self.run_after(Some((block, patience)), script!("read_job"), args).await?;
+        let read: JobAndResource =
+            self.run_after(Some(Blocking::read(signal, "0", patience)), script!("read_job"), args).await?;
         read.snapshot.ok_or_else(|| Error::Unexpected("an unfinished job has no resource".into()))
     }
 

@@ -2,22 +2,28 @@
 
 use super::{Error, Refusal, Store};
 use redis::{Cmd, Value};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-const LIBRARY: &str = concat!(
-    include_str!("../../lua/lib/base.lua"),
-    include_str!("../../lua/lib/record.lua"),
-    include_str!("../../lua/lib/queue.lua"),
-    include_str!("../../lua/lib/line.lua"),
-    include_str!("../../lua/lib/job.lua"),
-    include_str!("../../lua/lib/idempotency.lua"),
-    include_str!("../../lua/lib/node.lua"),
-    include_str!("../../lua/lib/holder.lua"),
-    include_str!("../../lua/lib/event.lua"),
-    include_str!("../../lua/lib/resource.lua"),
+/// Each file after the first is a block of its own, so that its locals stay private.
+macro_rules! library {
+    ($($file:literal),+) => {
+        concat!(
+            include_str!("../../lua/lib/base.lua"),
+            $("do\n", include_str!(concat!("../../lua/", $file, ".lua")), "end\n"),+
+        )
+    };
+}
+
+#[rustfmt::skip]
+const LIBRARY: &str = library!(
+    "lib/record", "lib/queue", "lib/line", "lib/job", "lib/idempotency", "lib/node", "lib/image", "lib/holder",
+    "lib/event", "lib/resource", "lib/quota", "lib/pool", "lib/timer", "lib/call",
+    "kinds/node", "kinds/secret", "kinds/webhook", "kinds/schedule", "kinds/sandbox", "kinds/template",
+    "kinds/volume", "kinds/project",
+    "lib/admit"
 );
 
 pub struct Script {
@@ -57,6 +63,45 @@ enum Reply<T> {
     Refused(Refusal),
 }
 
+/// A command that Redis holds until something happens, or for `patience`.
+pub(super) struct Blocking {
+    pub command: Cmd,
+    pub patience: Duration,
+}
+
+impl Blocking {
+    /// The entries of a stream after this id.
+    pub fn read(stream: String, after: &str, patience: Duration) -> Self {
+        // To Redis, 0 is for ever.
+        let millis = patience.as_millis().max(1);
+        Self {
+            command: redis::cmd("XREAD").arg("BLOCK").arg(millis).arg("STREAMS").arg(stream).arg(after).take(),
+            patience,
+        }
+    }
+
+    pub fn pop(list: String, patience: Duration) -> Self {
+        Self { command: redis::cmd("BLPOP").arg(list).arg(patience.as_secs().max(1)).take(), patience }
+    }
+}
+
+fn decode<T: DeserializeOwned>(reply: Value) -> Result<T, Error> {
+    let Value::BulkString(json) = checked(reply)? else {
+        return Err(Error::Unexpected("a script's reply is not text".into()));
+    };
+    match serde_json::from_slice(&json).map_err(|error| Error::Unexpected(error.to_string()))? {
+        Reply::Ok(value) => Ok(value),
+        Reply::Refused(refusal) => Err(Error::Refused(refusal)),
+    }
+}
+
+/// A script's arguments: its JSON, then the caller's key, then any bytes.
+struct Arguments<'a> {
+    json: String,
+    key: [&'a str; 2],
+    bytes: &'a [Vec<u8>],
+}
+
 impl Store {
     pub(super) async fn run<T: DeserializeOwned>(&self, script: &Script, args: impl Serialize) -> Result<T, Error> {
         self.run_after(None, script, args).await
@@ -65,32 +110,60 @@ impl Store {
     /// Runs the script in the same round trip as a blocking command, once that has returned.
     pub(super) async fn run_after<T: DeserializeOwned>(
         &self,
-        blocking: Option<(Cmd, Duration)>,
+        blocking: Option<Blocking>,
         script: &Script,
         args: impl Serialize,
     ) -> Result<T, Error> {
-        let args = serde_json::to_string(&args).expect("arguments are plain data");
-        let reply = self.evaluate(blocking, script, &args).await?;
-        match serde_json::from_slice(&reply).map_err(|error| Error::Unexpected(error.to_string()))? {
-            Reply::Ok(value) => Ok(value),
-            Reply::Refused(refusal) => Err(Error::Refused(refusal)),
+        self.run_with(blocking, script, args, &[]).await
+    }
+
+    pub(super) async fn run_with<T: DeserializeOwned>(
+        &self,
+        blocking: Option<Blocking>,
+        script: &Script,
+        args: impl Serialize,
+        bytes: &[Vec<u8>],
+    ) -> Result<T, Error> {
+        let arguments = self.arguments(args, bytes);
+        let (first, blocks_for) = blocking.map(|blocking| (blocking.command, blocking.patience)).unzip();
+        let commands = first.into_iter().chain([self.command("EVALSHA", script.hash(), &arguments)]).collect();
+        let reply = self.last_reply(commands, blocks_for).await?;
+        decode(self.or_by_source(reply, script, &arguments).await?)
+    }
+
+    /// Runs the script, and then a blocking command in the same round trip. Answers with that command's reply.
+    pub(super) async fn run_before(
+        &self,
+        script: &Script,
+        args: impl Serialize,
+        then: Blocking,
+    ) -> Result<Value, Error> {
+        let arguments = self.arguments(args, &[]);
+        let commands = vec![self.command("EVALSHA", script.hash(), &arguments), then.command];
+        let replies = self.transport.exchange(commands, Some(then.patience)).await;
+        let replies = replies.map_err(|error| Error::Unavailable(error.0))?;
+        let [first, second] = replies.try_into().map_err(|_| Error::Unexpected("too few replies".into()))?;
+        decode::<IgnoredAny>(self.or_by_source(first, script, &arguments).await?)?;
+        checked(second)
+    }
+
+    fn arguments<'a>(&'a self, args: impl Serialize, bytes: &'a [Vec<u8>]) -> Arguments<'a> {
+        Arguments {
+            json: serde_json::to_string(&args).expect("arguments are plain data"),
+            key: self.present_key(),
+            bytes,
         }
     }
 
-    async fn evaluate(&self, blocking: Option<(Cmd, Duration)>, script: &Script, args: &str) -> Result<Vec<u8>, Error> {
-        let call = |command: &str, script: &str| {
-            redis::cmd(command).arg(script).arg(1).arg(self.prefix.key("meta")).arg(args).take()
-        };
-        let (first, blocks_for) = blocking.unzip();
-        let commands = first.into_iter().chain([call("EVALSHA", script.hash())]).collect();
-        let mut reply = self.last_reply(commands, blocks_for).await?;
-        if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
-            reply = self.last_reply(vec![call("EVAL", &script.source())], None).await?;
+    fn command(&self, name: &str, script: &str, Arguments { json, key, bytes }: &Arguments<'_>) -> Cmd {
+        redis::cmd(name).arg(script).arg(1).arg(self.prefix.key("meta")).arg(json).arg(key).arg(bytes).take()
+    }
+
+    async fn or_by_source(&self, reply: Value, script: &Script, arguments: &Arguments<'_>) -> Result<Value, Error> {
+        if !matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+            return Ok(reply);
         }
-        match checked(reply)? {
-            Value::BulkString(json) => Ok(json),
-            _ => Err(Error::Unexpected("a script's reply is not text".into())),
-        }
+        self.last_reply(vec![self.command("EVAL", &script.source(), arguments)], None).await
     }
 
     pub(super) async fn last_reply(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Value, Error> {

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct SecretVersion {
-    #[serde(rename = "id")]
     pub number: u64,
     pub at: Moment,
     #[serde(flatten)]
@@ -56,16 +55,18 @@ pub struct StaleSeals {
 
 impl Store {
     /// `wanted` has names, each with a version or else the newest. What does not exist is left out.
+    /// Inline secrets are `owner`'s.
     pub async fn secrets(
         &self,
         project: &Project,
+        owner: &Ref,
         wanted: &[(&str, Option<u64>)],
     ) -> Result<BTreeMap<String, FoundSecret>, Error> {
         if wanted.is_empty() {
             return Ok(BTreeMap::new());
         }
         let wanted: Vec<_> = wanted.iter().map(|(name, version)| json!({"name": name, "version": version})).collect();
-        self.run(script!("secrets"), json!({"project": project, "wanted": wanted})).await
+        self.run(script!("secrets"), json!({"project": project, "owner": owner, "wanted": wanted})).await
     }
 
     /// One page of the versions that are not sealed with `key`. The first cursor is `0`.
@@ -74,7 +75,10 @@ impl Store {
     }
 
     pub async fn reseal(&self, stale: &StaleSeal, sealed: &Sealed) -> Result<(), Error> {
-        self.run(script!("reseal"), json!({"ref": stale.reference, "version": stale.version.number, "sealed": sealed}))
-            .await
+        self.run(
+            script!("reseal"),
+            json!({"ref": stale.reference, "name": stale.name, "version": stale.version.number, "sealed": sealed}),
+        )
+        .await
     }
 }

@@ -1,8 +1,8 @@
 //! The installation at a glance, and what is wrong with it.
 
 use super::script::{checked, script};
-use super::{Caller, Embedded, Error, Store};
-use crate::api::{Cron, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning};
+use super::{Caller, Charge, Embedded, Error, Store};
+use crate::api::{Cron, ProjectStatus, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning};
 use crate::id::Id;
 use crate::time::Moment;
 use crate::vocabulary::Kind;
@@ -24,6 +24,9 @@ struct Readings {
     forgets: bool,
     has_secrets: bool,
     delivery_pending_since: Option<Moment>,
+    quota: Charge,
+    used: Charge,
+    unguarded: u64,
     ticks: u64,
     last_tick: Option<Moment>,
     due: u64,
@@ -64,8 +67,15 @@ impl Store {
         let counts = [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
         let args =
             json!({"project": caller.project, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
-        Ok(self.run::<Readings>(script!("status"), args).await?.into_status(secret_key))
+        let status = self.run::<Readings>(script!("status"), args).await?.into_status(caller, secret_key);
+        Ok(if caller.operator { status } else { for_tenant(status) })
     }
+}
+
+fn for_tenant(mut status: Status) -> Status {
+    status.warnings.retain(|warning| matches!(warning.code.as_str(), "no_sidecar" | "webhooks_failing"));
+    let (queue, cron, sidecars, tasks) = Default::default();
+    Status { installation: None, queue, cron, sidecars, tasks, ..status }
 }
 
 impl Readings {
@@ -86,6 +96,9 @@ impl Readings {
         let offline =
             "A node is offline. See why with `davit node ls`; if it is gone for good, `davit node rm --force` it.";
         warn(self.has(&Kind::Node, "offline"), "node_offline", offline);
+        let open =
+            "A node has no firewall, so its sandboxes can reach it and its networks. See why with `davit node ls`.";
+        warn(self.unguarded > 0, "no_firewall", open);
         let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
         let no_tick = "No minute tick is arriving, so schedules do not fire. Check the Worker's cron trigger, or run `davit api`.";
         warn(silent, "cron_silent", no_tick);
@@ -127,7 +140,7 @@ impl Readings {
         warnings
     }
 
-    fn into_status(mut self, secret_key: Option<&str>) -> Status {
+    fn into_status(mut self, caller: &Caller, secret_key: Option<&str>) -> Status {
         let warnings = self.warnings(secret_key);
         let mut counts = |kind| self.counts.remove(&kind).unwrap_or_default();
         let oldest_wait = self.oldest_due.map(|due| self.now.since(due)).unwrap_or_default();
@@ -148,6 +161,12 @@ impl Readings {
             version: env!("CARGO_PKG_VERSION").into(),
             installation: self.installation,
             time: self.now.into(),
+            operator: caller.operator,
+            project: ProjectStatus {
+                name: caller.project.as_str().into(),
+                quota: self.quota.into(),
+                used: self.used.into(),
+            },
             queue: Queue { depth: self.due, leased: self.leased, oldest_wait_seconds: oldest_wait.as_secs_f64() },
             cron: Cron { ticks: self.ticks, last_tick_at: self.last_tick.map(Into::into) },
             sidecars: self.sidecars.into_iter().map(sidecar).collect(),

@@ -1,14 +1,15 @@
 //! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
 
 use super::probe::Subject;
-use super::{Looks, gates, life_cycle};
+use super::{Download, Looks, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
-use crate::node::{ContainerInfo, Credentials, Fault, FaultKind, Launch, Owner, Run, Runtime};
+use crate::node::{ContainerInfo, Fault, FaultKind, Launch, Owner, Run, Runtime};
 use crate::secrets::Vault;
-use davit_shared::api::{CheckResult, Failure};
+use davit_shared::api::CheckResult;
 use davit_shared::spec::{Probe, SecretName};
-use davit_shared::store::{Allocation, Exit, Stage, Start};
+use davit_shared::store::{Allocation, Embedded, Exit, HookStage, PresentImage, Stage, Start};
 use davit_shared::vocabulary::{ExitCause, Phase};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -18,6 +19,7 @@ const NAME_RECHECK: Duration = Duration::from_millis(250);
 const MAX_PORT_CHANGES: u32 = 20;
 
 /// Why an op stopped short.
+#[derive(Debug)]
 pub enum Setback {
     Halt(Halt),
     Fault(Fault),
@@ -35,13 +37,6 @@ impl From<Fault> for Setback {
     }
 }
 
-/// The end of the container's output without its secrets, if there is any to be had.
-pub async fn last_lines(runtime: &dyn Runtime, vault: &Vault<'_>, allocation: &Allocation) -> Option<String> {
-    let logs =
-        runtime.last_lines(allocation.progress.container_id.as_ref()?).await.ok().filter(|logs| !logs.is_empty())?;
-    Some(vault.redact(&allocation.progress.secrets, &logs).await)
-}
-
 pub struct Calls<'a> {
     pub work: &'a mut Work,
     pub allocation: &'a mut Allocation,
@@ -53,61 +48,63 @@ pub struct Calls<'a> {
 
 impl Calls<'_> {
     /// A call that is safe to drop when the resource changes.
-    async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
         self.work.interruptible(self.work.outside(call)).await?
     }
 
     /// A call that is seen through: a create left in flight could land after a delete had looked.
-    async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
         self.work.outside(call).await
     }
 
-    /// The allocation's container, by its id once that is known. One with other labels is not ours.
+    /// One with other labels is not ours.
+    pub(super) async fn find_by(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Setback> {
+        let found = self.ask(self.runtime.inspect(id_or_name)).await??;
+        Ok(found.filter(|container| container.owner.as_ref() == Some(&self.owner)))
+    }
+
+    /// The allocation's container, by its id once that is known.
     async fn find(&self) -> Result<Option<ContainerInfo>, Setback> {
-        let id_or_name = self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str());
-        Ok(self
-            .ask(self.runtime.inspect(id_or_name))
-            .await??
-            .filter(|container| container.owner.as_ref() == Some(&self.owner)))
+        self.find_by(self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str())).await
     }
 
-    async fn has_image(&self) -> Result<bool, Setback> {
-        Ok(self.ask(self.runtime.has_image(&self.allocation.spec.image)).await??)
-    }
-
-    async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, Halt> {
-        let Some(name) = secret else { return Ok(None) };
-        let (value, _) = self.vault.newest_value(name.as_str()).await?;
-        let (user, password) = value.trim().split_once(':').ok_or_else(|| {
-            let message = format!("secret `{name}` must be `user:password` to serve as a registry_secret");
-            Halt::failed(Failure::new(Phase::Pull, "secret_unreadable", message), true)
-        })?;
-        Ok(Some(Credentials { user: user.into(), password: password.into() }))
+    pub(super) async fn find_or_note_missing(&mut self) -> Result<Option<ContainerInfo>, Setback> {
+        let found = self.find().await?;
+        self.looks.missing = found.is_none();
+        Ok(found)
     }
 
     pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), Setback> {
-        if !self.has_image().await? {
+        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.pinned_image());
+        let download =
+            Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
+        if self.ask(download.is_needed()).await?? {
             self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation)).await?;
             // Whoever had the turn before may have just fetched it.
-            if !self.has_image().await? {
-                let (image, credentials) = (&self.allocation.spec.image, self.credentials(registry_secret).await?);
-                self.work
-                    .services
-                    .store
-                    .note_image(&self.allocation.node.id, &image.with_tag())
-                    .await
-                    .map_err(Halt::from)?;
-                tracing::info!(%image, "pulling");
-                self.ask(self.runtime.pull(image, credentials)).await??;
+            if self.ask(download.is_needed()).await?? {
+                self.ask(download.run()).await??;
             }
         }
-        self.allocation.progress.stage = Stage::Creating;
+        self.work.changes.image = Some(PresentImage { node, image: image.with_tag() });
+        self.allocation.progress.stage =
+            if self.allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting };
         Ok(())
+    }
+
+    pub(super) fn launch<'a>(&'a self, hostname: &'a str, secrets: &'a BTreeMap<String, String>) -> Launch<'a> {
+        Launch {
+            is_hook: false,
+            project: self.vault.project,
+            owner: &self.owner,
+            allocation: self.allocation,
+            hostname,
+            secrets,
+        }
     }
 
     pub async fn create(&mut self, hostname: &str) -> Result<(), Setback> {
         let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
-        let launch = Launch { owner: &self.owner, allocation: self.allocation, hostname, secrets: &secrets };
+        let launch = self.launch(hostname, &secrets);
         let id = match self.change(self.runtime.create(&launch)).await? {
             Ok(id) => id,
             Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
@@ -144,14 +141,17 @@ impl Calls<'_> {
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
     }
 
+    /// Never ahead of the firewall, which a node that has restarted has lost.
+    pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, Setback> {
+        self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
+        Ok(self.change(self.runtime.start(container)).await?)
+    }
+
     pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), Setback> {
-        let Some(container) = self.find().await? else {
-            self.looks.missing = true;
-            return Ok(());
-        };
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         // If an earlier holder started it, it is not started again, even if it has exited since.
         if container.run_mark == self.allocation.progress.ended_run {
-            match self.change(self.runtime.start(&container.id)).await? {
+            match self.start_guarded(&container.id).await? {
                 Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
                 other => other?,
             }
@@ -178,32 +178,34 @@ impl Calls<'_> {
         if *port_changes > MAX_PORT_CHANGES { Err(fault.into()) } else { Ok(()) }
     }
 
-    pub async fn probe(&mut self, pause: Duration) -> Result<(), Setback> {
+    pub async fn probe(&mut self, pause: Duration, setup: &Setup) -> Result<(), Setback> {
         if !pause.is_zero() {
             self.work.interruptible(sleep(pause)).await?;
         }
         // Taken before the look, so that it never overstates how long the container was seen up.
         let now = self.work.now();
         self.looks.probes += 1;
-        let Some(container) = self.find().await? else {
-            self.looks.missing = true;
-            return Ok(());
-        };
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         match container.run {
-            Run::Running { address } => {
+            // Something else has paused it.
+            Run::Running { paused: true, .. } => {
+                self.change(self.runtime.set_paused(&container.id, false)).await??;
+                self.looks.probes -= 1;
+            }
+            Run::Running { address, .. } => {
                 let (results, port_is_open) = self.run_checks(&container.id, address).await?;
-                life_cycle::probed(&mut self.allocation.progress, results, port_is_open, now);
+                life_cycle::probed(&mut self.allocation.progress, setup, results, port_is_open, now);
             }
             Run::Exited { code, oom_killed } => {
-                let run_mark = container.run_mark.as_deref().unwrap_or_default();
-                let cause = match self.ask(self.runtime.restarted_since(run_mark)).await?? {
+                let cause = match self.was_ended_by_reboot(&container).await? {
                     true => ExitCause::NodeRestarted,
                     // The flag is also set when only a child was killed.
                     false if oom_killed && code != 0 => ExitCause::OomKilled,
                     false => ExitCause::Exited,
                 };
                 tracing::info!(code, %cause, "the container has exited");
-                let logs = self.ask(last_lines(self.runtime, &self.vault, self.allocation)).await?;
+                let logs =
+                    self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &container.id)).await?;
                 life_cycle::exited(
                     &mut self.allocation.progress,
                     Exit { at: now, code, cause, logs },
@@ -212,6 +214,25 @@ impl Calls<'_> {
             }
             Run::NotStarted => self.allocation.progress.stage = Stage::Starting,
         }
+        Ok(())
+    }
+
+    pub(super) async fn was_ended_by_reboot(&self, container: &ContainerInfo) -> Result<bool, Setback> {
+        Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
+    }
+
+    pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), Setback> {
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        let Run::Running { paused, .. } = container.run else {
+            self.allocation.progress.stage = Stage::Running;
+            return self.probe(Duration::ZERO, setup).await;
+        };
+        if paused != wanted {
+            self.change(self.runtime.set_paused(&container.id, wanted)).await??;
+        }
+        self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
+        // It is as healthy as when it was frozen, so nobody waits for a probe.
+        (self.looks.seen_paused, self.looks.probes) = (wanted, 1);
         Ok(())
     }
 
@@ -233,7 +254,10 @@ impl Calls<'_> {
     /// Lets the container end in its own way, within its time-out. It may be dropped, since the stored
     /// intent makes the next holder finish it.
     async fn halt(&self, container: &ContainerInfo) -> Result<(), Setback> {
-        if matches!(container.run, Run::Running { .. }) {
+        if let Run::Running { paused, .. } = container.run {
+            if paused {
+                self.change(self.runtime.set_paused(&container.id, false)).await??;
+            }
             self.ask(self.runtime.stop(&container.id, self.allocation.spec.stop.timeout().0)).await??;
         }
         Ok(())
@@ -250,14 +274,21 @@ impl Calls<'_> {
         Ok(())
     }
 
-    pub async fn remove(&mut self) -> Result<(), Setback> {
-        if let Some(container) = self.find().await? {
-            // One that was never ready has no state worth waiting for.
-            if self.allocation.progress.used {
-                self.halt(&container).await?;
-            }
-            self.change(self.runtime.remove(&container.id)).await??;
+    /// A `disposable` container has never been anyone's.
+    pub async fn remove(&mut self, disposable: bool) -> Result<(), Setback> {
+        if self.allocation.spec.before_start.is_some() && self.allocation.progress.before_start != HookStage::Done {
+            self.remove_hook().await?;
         }
-        Ok(())
+        let Some(container) = self.find().await? else { return Ok(()) };
+        // One that was never ready has no state worth waiting for.
+        if self.allocation.progress.used && !disposable {
+            self.halt(&container).await?;
+        }
+        if container.run_mark.is_some() && !disposable {
+            let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
+            self.work.changes.last_logs = kept.map(Embedded);
+            self.work.enter(Some(Phase::Remove), &[gates::of_removal(&self.allocation.node)]).await?;
+        }
+        Ok(self.change(self.runtime.remove(&container.id)).await??)
     }
 }

@@ -1,23 +1,32 @@
 //! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
 
-use super::calls::{Calls, Setback, last_lines};
-use super::{Looks, Op, gates, life_cycle};
+use super::calls::{Calls, Setback};
+use super::probe::Subject;
+use super::{Looks, Op, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
-use crate::node::{FaultKind, KnownNode, Owner, Runtime};
+use crate::node::{FaultKind, Owner, Run, Runtime};
 use crate::secrets::Vault;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::SecretName;
-use davit_shared::store::{Allocation, Caller, Project, Stage, Start};
-use davit_shared::vocabulary::{Kind, Phase};
+use davit_shared::spec::{Check, SecretName};
+use davit_shared::store::{Allocation, Project, Stage, Start};
+use davit_shared::vocabulary::Phase;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+/// What a resource's containers need, beside their own specs.
+pub struct Brief {
+    pub project: Project,
+    pub hostname: String,
+    pub registry_secret: Option<SecretName>,
+    pub setup: Setup,
+    /// Nobody has had the use of them, so they are removed without ceremony.
+    pub disposable: bool,
+}
+
 /// Drives the allocations of one resource, for the length of one lease.
 pub struct Driver {
-    project: Project,
-    hostname: String,
-    registry_secret: Option<SecretName>,
+    brief: Brief,
     looks: HashMap<Id, Looks>,
     runtimes: HashMap<Id, Arc<dyn Runtime>>,
     port_changes: u32,
@@ -26,7 +35,13 @@ pub struct Driver {
 fn phase_of(op: Op) -> Phase {
     match op {
         Op::Pull => Phase::Pull,
+        Op::Mount => Phase::Volume,
         Op::Create => Phase::Create,
+        Op::BeforeStart => Phase::BeforeStart,
+        Op::Files => Phase::Files,
+        Op::OnClaim => Phase::OnClaim,
+        Op::Pause => Phase::Pause,
+        Op::Resume => Phase::Resume,
         Op::Start | Op::Restart => Phase::Start,
         Op::Probe(_) | Op::CallUnhealthy => Phase::Health,
         Op::Stop | Op::KeepStopped => Phase::Stop,
@@ -35,9 +50,8 @@ fn phase_of(op: Op) -> Phase {
 }
 
 impl Driver {
-    pub fn new(project: Project, hostname: &str, registry_secret: Option<SecretName>) -> Self {
-        let (looks, runtimes) = Default::default();
-        Self { project, hostname: hostname.to_owned(), registry_secret, looks, runtimes, port_changes: 0 }
+    pub fn new(brief: Brief) -> Self {
+        Self { brief, looks: HashMap::new(), runtimes: HashMap::new(), port_changes: 0 }
     }
 
     pub fn looks(&self) -> &HashMap<Id, Looks> {
@@ -72,9 +86,28 @@ impl Driver {
         if failure.exit_code.is_some() {
             return failure;
         }
-        let Ok(runtime) = self.runtime(work, allocation).await else { return failure };
-        let vault = Vault { services: &work.services, project: &self.project, phase: Phase::Health };
-        Failure { logs: last_lines(&*runtime, &vault, allocation).await, ..failure }
+        let (Ok(runtime), Some(container)) = (self.runtime(work, allocation).await, &allocation.progress.container_id)
+        else {
+            return failure;
+        };
+        let vault = Vault {
+            services: &work.services,
+            project: &self.brief.project,
+            owner: &work.lease.resource,
+            phase: Phase::Health,
+        };
+        Failure { logs: logs::last_lines(&*runtime, &vault, allocation, container).await, ..failure }
+    }
+
+    /// True too if it cannot be asked, since freezing a sandbox at work is the worse mistake.
+    pub async fn is_busy(&mut self, work: &Work, allocation: &Allocation, probe: &Check) -> Result<bool, Halt> {
+        let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
+        let ask = async {
+            let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
+            let Run::Running { address, .. } = container.run else { return None };
+            Some(Subject { runtime: &*runtime, allocation, container_id: &container.id, address }.is_busy(probe).await)
+        };
+        Ok(work.interruptible(ask).await?.unwrap_or(true))
     }
 
     async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
@@ -94,21 +127,31 @@ impl Driver {
     }
 
     async fn call_node(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
-        let (services, project) = (work.services.clone(), self.project.clone());
-        let vault = Vault { services: &services, project: &project, phase: phase_of(op) };
+        let (services, project, resource) =
+            (work.services.clone(), self.brief.project.clone(), work.lease.resource.clone());
+        let vault = Vault { services: &services, project: &project, owner: &resource, phase: phase_of(op) };
         self.intend(work, &vault, allocation, op).await?;
         let runtime = self.runtime(work, allocation).await?;
-        let (installation, resource) = (work.installation.clone(), work.lease.resource.clone());
-        let owner = Owner { installation, resource, allocation: allocation.id.clone() };
+        let owner = Owner {
+            installation: work.installation.clone(),
+            resource: resource.clone(),
+            allocation: allocation.id.clone(),
+        };
+        let Brief { hostname, registry_secret, setup, disposable, .. } = &self.brief;
         let looks = self.looks.entry(allocation.id.clone()).or_default();
         let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, looks };
         match op {
-            Op::Pull => calls.pull(self.registry_secret.as_ref()).await,
-            Op::Create => calls.create(&self.hostname).await,
+            Op::Pull => calls.pull(registry_secret.as_ref()).await,
+            Op::Mount => calls.mount().await,
+            Op::Create => calls.create(hostname).await,
+            Op::BeforeStart => calls.before_start(hostname, setup).await,
+            Op::Files => calls.write_files(setup).await,
             Op::Start | Op::Restart => calls.start(&mut self.port_changes).await,
-            Op::Probe(pause) => calls.probe(pause).await,
+            Op::Probe(pause) => calls.probe(pause, setup).await,
+            Op::OnClaim => calls.on_claim(setup).await,
+            Op::Pause | Op::Resume => calls.set_paused(op == Op::Pause, setup).await,
             Op::Stop | Op::KeepStopped => calls.stop().await,
-            Op::Remove => calls.remove().await,
+            Op::Remove => calls.remove(*disposable).await,
             Op::CallUnhealthy | Op::Abandon => Ok(()),
         }
     }
@@ -120,14 +163,17 @@ impl Driver {
         allocation: &mut Allocation,
         op: Op,
     ) -> Result<(), Halt> {
-        let progress = &mut allocation.progress;
+        let (variables, progress) = (allocation.variables(), &mut allocation.progress);
         match op {
             Op::Probe(_) if self.looks.get(&allocation.id).is_some_and(|looks| looks.probes > 0) => return Ok(()),
             // Chosen once, so that a container that a later holder adopts has what its record says.
-            Op::Create if progress.secrets.is_empty() => {
-                progress.secrets =
-                    vault.pin(&allocation.spec.secrets.values().map(SecretName::as_str).collect::<Vec<_>>()).await?;
+            Op::Create | Op::Files => {
+                let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
+                let pins = vault.pin(&names.map(String::as_str).collect::<Vec<_>>()).await?;
+                progress.secrets.extend(pins);
             }
+            Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
+            Op::Resume => progress.stage = Stage::Resuming,
             Op::Start if progress.stage != Stage::Starting => {
                 progress.start = Some(Start { at: work.now(), generation: work.lease.generation, succeeded: false });
                 (progress.stage, progress.short_runs) = (Stage::Starting, 0);
@@ -136,7 +182,7 @@ impl Driver {
             Op::CallUnhealthy => life_cycle::call_unhealthy(allocation),
             Op::Stop => progress.stage = Stage::Stopping,
             Op::Remove => progress.stage = Stage::Removing,
-            Op::Pull | Op::Create | Op::Start | Op::Probe(_) | Op::KeepStopped | Op::Abandon => {}
+            _ => {}
         }
         work.note(allocation);
         work.enter(Some(phase_of(op)), &[gates::of(op, allocation)]).await
@@ -147,10 +193,7 @@ impl Driver {
         if let Some(runtime) = self.runtimes.get(id) {
             return Ok(runtime.clone());
         }
-        let snapshot =
-            work.services.store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(Halt::from)?;
-        let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
-        let connection = work.interruptible(work.services.nodes.connect(&node, false)).await??;
-        Ok(self.runtimes.entry(id.clone()).or_insert(connection.runtime).clone())
+        let runtime = work.reach(id).await??;
+        Ok(self.runtimes.entry(id.clone()).or_insert(runtime).clone())
     }
 }

@@ -3,32 +3,40 @@
 //! sick node can tie up only this many of a sidecar's hands.
 
 use super::Op;
-use davit_shared::store::{Allocation, Gate};
+use davit_shared::store::{Allocation, Gate, NodeName};
 
 const STARTS: u32 = 8;
 const STOPS: u32 = 8;
 const PROBES: u32 = 12;
+const HOOKS: u32 = 12;
+const PAUSES: u32 = 12;
 const PULLS: u32 = 3;
 
-fn gate(allocation: &Allocation, activity: &str, limit: u32, what: &str) -> (Gate, String) {
-    let node = &allocation.node;
+fn gate(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Gate, String) {
     (Gate { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
 }
 
 /// The gate for an op, and what to say while waiting for it.
 pub fn of(op: Op, allocation: &Allocation) -> (Gate, String) {
+    let node = &allocation.node;
     match op {
-        Op::Pull | Op::Create | Op::Start | Op::Restart => gate(allocation, "start", STARTS, "its turn to start"),
-        Op::Probe(_) | Op::CallUnhealthy => gate(allocation, "probe", PROBES, "its turn to be probed"),
-        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => gate(allocation, "stop", STOPS, "its turn to stop"),
+        Op::Pull | Op::Mount | Op::Create | Op::Start | Op::Restart => gate(node, "start", STARTS, "its turn to start"),
+        Op::Files | Op::BeforeStart | Op::OnClaim => gate(node, "setup", HOOKS, "its turn to be set up"),
+        Op::Probe(_) | Op::CallUnhealthy => gate(node, "probe", PROBES, "its turn to be probed"),
+        Op::Pause | Op::Resume => gate(node, "pause", PAUSES, "its turn to pause or resume"),
+        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => of_removal(node),
     }
+}
+
+pub fn of_removal(node: &NodeName) -> (Gate, String) {
+    gate(node, "stop", STOPS, "its turn to stop")
 }
 
 /// The first lets one holder pull an image while the others wait for it.
 pub fn of_download(allocation: &Allocation) -> [(Gate, String); 2] {
-    let image = allocation.spec.image.with_tag();
+    let image = allocation.spec.pinned_image().with_tag();
     [
-        gate(allocation, &format!("image:{image}"), 1, &format!("the pull of {image}")),
-        gate(allocation, "pull", PULLS, "its turn to pull"),
+        gate(&allocation.node, &format!("image:{image}"), 1, &format!("the pull of {image}")),
+        gate(&allocation.node, "pull", PULLS, "its turn to pull"),
     ]
 }

@@ -1,8 +1,9 @@
 //! What to do next to an allocation, and what an observation of it means. No I/O.
 
+use super::Setup;
 use davit_shared::api::{CheckResult, CheckStatus, Failure};
-use davit_shared::spec::Span;
-use davit_shared::store::{Allocation, Exit, Progress, Stage, Start};
+use davit_shared::spec::{Span, Variables};
+use davit_shared::store::{Allocation, Exit, HookStage, Progress, Stage, Start};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{ExitCause, Phase};
 use std::time::Duration;
@@ -22,13 +23,21 @@ pub enum Goal {
     /// The container exists, started or not.
     Created,
     Running,
+    Paused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Pull,
+    /// Create its volumes.
+    Mount,
     Create,
+    BeforeStart,
+    Files,
     Start,
+    OnClaim,
+    Pause,
+    Resume,
     /// A start that no user asked for.
     Restart,
     /// Inspect it and run its checks, after a pause.
@@ -50,6 +59,7 @@ pub struct Looks {
     /// Its container is gone from the node, though we did not remove it.
     pub missing: bool,
     pub seen_stopped: bool,
+    pub seen_paused: bool,
     /// A call failed, and the node is to blame.
     pub node_failed: bool,
 }
@@ -69,19 +79,32 @@ pub enum Next {
     Missing,
 }
 
-pub fn next(goal: Goal, allocation: &Allocation, looks: Looks, now: Moment) -> Next {
+pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, now: Moment) -> Next {
     let progress = &allocation.progress;
+    let owes_before_start = allocation.spec.before_start.is_some() && progress.before_start != HookStage::Done;
+    let owes_files = setup.owed_files(progress).next().is_some();
     match (goal, progress.stage) {
         (_, Stage::Removing) => Next::Act(Op::Remove),
         (_, Stage::Stopping) => Next::Act(Op::Stop),
         _ if looks.missing => Next::Missing,
         (_, Stage::Placed) => Next::Act(Op::Pull),
+        (_, Stage::Mounting) => Next::Act(Op::Mount),
         (_, Stage::Creating) => Next::Act(Op::Create),
         (Goal::Created, _) => Next::Reached,
+        (_, Stage::Created) if owes_before_start => Next::Act(Op::BeforeStart),
+        // Before the start, so that the process finds them.
+        (_, Stage::Created | Stage::Stopped) if owes_files => Next::Act(Op::Files),
         (_, Stage::Created | Stage::Stopped | Stage::Starting) => Next::Act(Op::Start),
-        (_, Stage::Started | Stage::Running) if looks.probes == 0 => Next::Act(Op::Probe(Duration::ZERO)),
+        (Goal::Paused, Stage::Paused) if looks.seen_paused => Next::Reached,
+        (Goal::Paused, Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming) => Next::Act(Op::Pause),
+        (_, Stage::Pausing | Stage::Paused | Stage::Resuming) => Next::Act(Op::Resume),
+        (_, Stage::Started | Stage::Claiming | Stage::Running) if looks.probes == 0 => {
+            Next::Act(Op::Probe(Duration::ZERO))
+        }
         (_, Stage::Started) => await_health(allocation, now),
-        (_, Stage::Running) => Next::Reached,
+        (_, Stage::Claiming | Stage::Running) if owes_files => Next::Act(Op::Files),
+        (_, Stage::Running) if setup.owed_hook(progress).is_none() => Next::Reached,
+        (_, Stage::Claiming | Stage::Running) => Next::Act(Op::OnClaim),
         (_, Stage::Exited) => progress.last_exit.clone().map_or(Next::Act(Op::Start), Next::Exited),
     }
 }
@@ -110,7 +133,7 @@ fn await_health(allocation: &Allocation, now: Moment) -> Next {
 }
 
 /// Records a probe of a container that is up. `port_is_open` matters only where there are no checks.
-pub fn probed(progress: &mut Progress, mut results: Vec<CheckResult>, port_is_open: bool, now: Moment) {
+pub fn probed(progress: &mut Progress, setup: &Setup, mut results: Vec<CheckResult>, port_is_open: bool, now: Moment) {
     if progress.stage == Stage::Running {
         for (result, before) in results.iter_mut().zip(&progress.checks) {
             result.failures = if result.status == CheckStatus::Failing { before.failures + 1 } else { 0 };
@@ -121,12 +144,35 @@ pub fn probed(progress: &mut Progress, mut results: Vec<CheckResult>, port_is_op
         results => results.iter().all(|result| result.status == CheckStatus::Passing),
     };
     progress.checks = results;
-    if passes {
-        call_running(progress);
+    match progress.stage {
+        Stage::Started if passes && !progress.used && setup.owed_hook(progress).is_some() => {
+            progress.stage = Stage::Claiming
+        }
+        Stage::Started if passes => call_running(progress),
+        _ => {}
     }
 }
 
-fn call_running(progress: &mut Progress) {
+/// A pool member has been claimed with something to write. Until that is done it is as one that was never ready.
+pub fn claimed(progress: &mut Progress, overlay: Variables) {
+    (progress.claimed, progress.overlay, progress.used) = (true, overlay, false);
+    progress.start = progress.start.map(|start| Start { succeeded: false, ..start });
+    if progress.stage == Stage::Running {
+        progress.stage = Stage::Claiming;
+    }
+}
+
+/// Of a sandbox's allocations, the one that it is known by.
+pub fn foremost(allocations: &[Allocation]) -> Option<&Allocation> {
+    allocations.iter().max_by_key(|held| match held.progress.stage {
+        Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
+        Stage::Removing => 0,
+        Stage::Stopped => 1,
+        _ => 2,
+    })
+}
+
+pub fn call_running(progress: &mut Progress) {
     (progress.stage, progress.used) = (Stage::Running, true);
     progress.start = progress.start.map(|start| Start { succeeded: true, ..start });
 }
@@ -166,7 +212,7 @@ pub fn next_probe(allocation: &Allocation) -> Option<Duration> {
             .map(|Span(interval)| interval)
             .or((result.status == CheckStatus::Failing).then_some(FAILING_PROBE))
     });
-    waits.min()
+    waits.min().filter(|_| allocation.progress.stage == Stage::Running)
 }
 
 pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {

@@ -1,22 +1,31 @@
 //! One container's life, the same for every kind of workload.
 //!
 //! ```text
-//! placed → creating → created → starting → started → running
-//!                                  ↑  ↑       └──────────┴──→ exited
-//!                                  │  └─────────────────────────┘
-//!                               stopped ← stopping ← (any)      (any) → removing → forgotten
+//! placed → mounting → creating → created → starting → started → claiming → running ⇄ paused
+//!                                             ↑  ↑       └──────────┴──────────┴──→ exited
+//!                                             │  └────────────────────────────────────┘
+//!                                          stopped ← stopping ← (any)      (any) → removing → forgotten
 //! ```
 //!
 //! - `life_cycle` is pure: it names the next [`Op`] towards a [`Goal`], and reads observations.
 //! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
+//! - `setup` is what a container is given besides its spec, and `furnish` the calls that give it.
 //! - `probe` runs health checks, and `strays` ends containers that have lost their allocation.
 
 mod calls;
+mod command;
 mod driver;
-mod gates;
+mod furnish;
+pub mod gates;
+mod images;
 mod life_cycle;
+pub mod logs;
 pub mod probe;
+mod setup;
 pub mod strays;
 
-pub use driver::Driver;
-pub use life_cycle::{Goal, Looks, Next, Op, exit_failure, is_healthy, next, next_probe};
+pub use calls::Setback;
+pub use driver::{Brief, Driver};
+pub use images::Download;
+pub use life_cycle::{Goal, Looks, Next, Op, claimed, exit_failure, foremost, is_healthy, next, next_probe};
+pub use setup::Setup;

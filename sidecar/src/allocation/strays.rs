@@ -7,19 +7,29 @@ use std::time::Duration;
 /// Its spec, and so its own time-out, went with its record.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
-async fn find(runtime: &dyn Runtime, owner: &Owner) -> Result<Option<String>, Fault> {
-    let found = runtime.inspect(owner.allocation.as_str()).await?;
-    Ok(found.filter(|container| container.owner.as_ref() == Some(owner)).map(|container| container.id))
+/// The allocation's own, and its hook's.
+async fn find(runtime: &dyn Runtime, owner: &Owner) -> Result<Vec<String>, Fault> {
+    let mut ids = Vec::new();
+    for name in [owner.allocation.to_string(), owner.hook_name()] {
+        ids.extend(
+            runtime.inspect(&name).await?.filter(|found| found.owner.as_ref() == Some(owner)).map(|found| found.id),
+        );
+    }
+    Ok(ids)
 }
 
 pub async fn stop(runtime: &dyn Runtime, owner: &Owner) -> Result<(), Fault> {
-    let Some(id) = find(runtime, owner).await? else { return Ok(()) };
-    tracing::warn!(container = %owner.allocation, "stopping a container of ours that has no record");
-    runtime.stop(&id, STOP_GRACE).await
+    for id in find(runtime, owner).await? {
+        tracing::warn!(container = %owner.allocation, "stopping a container of ours that has no record");
+        runtime.stop(&id, STOP_GRACE).await?;
+    }
+    Ok(())
 }
 
 pub async fn remove(runtime: &dyn Runtime, owner: &Owner) -> Result<(), Fault> {
-    let Some(id) = find(runtime, owner).await? else { return Ok(()) };
-    tracing::warn!(container = %owner.allocation, "removing a container of ours that has no record");
-    runtime.remove(&id).await
+    for id in find(runtime, owner).await? {
+        tracing::warn!(container = %owner.allocation, "removing a container of ours that has no record");
+        runtime.remove(&id).await?;
+    }
+    Ok(())
 }

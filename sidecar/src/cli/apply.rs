@@ -60,8 +60,8 @@ pub fn request(client: &Client, document: &Document) -> RequestBuilder {
 
 pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: &Patience) -> Result<()> {
     let mut documents = read_all(files)?;
-    // Other specs are refused if a secret that they name is not there yet.
-    documents.sort_by_key(|document| document.kind != Kind::Secret);
+    // Other specs are refused if a secret or a template that they name is not there yet.
+    documents.sort_by_key(|document| (document.kind != Kind::Secret, document.kind != Kind::Template));
     if dry_run {
         return plan(client, &documents).await;
     }
@@ -74,19 +74,19 @@ pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: 
 }
 
 async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
-    let (mut changes, mut new_secrets) = (Vec::new(), Vec::new());
+    let (mut changes, mut unstored) = (Vec::new(), Vec::new());
     for document in documents {
         let change = match &document.name {
             None => Some(Change::Created),
             // The API would refuse it, since nothing has been stored.
-            _ if document.secrets.iter().any(|secret| new_secrets.contains(&secret.name)) => None,
+            _ if document.needs.iter().any(|needed| unstored.contains(needed)) => None,
             Some(_) => {
                 let planned = client.send::<Plan>(request(client, document).query(&[("dry_run", true)]));
                 Some(planned.await.with_context(|| title(document))?.change)
             }
         };
-        if document.kind == Kind::Secret && change == Some(Change::Created) {
-            new_secrets.extend(document.name.as_ref().map(ToString::to_string));
+        if matches!(change, Some(Change::Created) | None) {
+            unstored.extend(document.name.as_ref().map(|name| (document.kind.clone(), name.to_string())));
         }
         changes.push((document, change));
     }
@@ -96,7 +96,7 @@ async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
     }
     changes.into_iter().try_for_each(|(document, change)| {
         let outcome = match change {
-            None => "would be applied after its secret",
+            None => "would be applied after what it names",
             Some(Change::Created) => "would be created",
             Some(Change::Updated) => "would be updated",
             Some(Change::Unchanged) => "is unchanged",

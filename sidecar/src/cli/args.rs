@@ -1,5 +1,7 @@
 //! The grammar, and `--help`.
 
+use super::container_args::{ExecOptions, LogOptions, RunOptions};
+use super::tenant_args::{KeyVerb, ProjectVerb};
 use clap::{Args, Parser, Subcommand};
 use davit_shared::spec::Span;
 use std::path::PathBuf;
@@ -73,6 +75,28 @@ pub enum Verb {
         #[command(flatten)]
         patience: Patience,
     },
+    /// Create a sandbox. With a command, print its output and exit with its code
+    Run(Box<RunOptions>),
+    /// Run a command in a sandbox, and exit with its code
+    Exec(ExecOptions),
+    /// Print what a sandbox has printed
+    Logs(LogOptions),
+    /// Copy a file or a folder to or from a sandbox
+    Cp {
+        /// A local path, SANDBOX:PATH, or `-` for standard input
+        source: String,
+        /// The same, with `-` for standard output. One that ends in `/` is a folder to copy into
+        destination: String,
+    },
+    /// Show a sandbox's CPU, memory and uptime
+    Stats { sandbox: String },
+    /// Put off a sandbox's idle action
+    Keepalive {
+        sandbox: String,
+        /// Have it expire this long from now; 0s for never
+        #[arg(long)]
+        ttl: Option<Span>,
+    },
     /// List sandboxes
     Ps(Filter),
     /// Show a resource, job or delivery
@@ -95,6 +119,22 @@ pub enum Verb {
     Start(Named),
     /// Restart sandboxes, keeping their files and ports
     Restart(Named),
+    /// Freeze sandboxes, keeping their memory
+    Pause(Named),
+    /// Wake sandboxes that are paused or stopped
+    Resume(Named),
+    /// List templates with their pools, and delete them
+    #[command(subcommand)]
+    Template(ListOrDelete),
+    /// List volumes, and delete those that nothing mounts
+    #[command(subcommand)]
+    Volume(ListOrDelete),
+    /// Create, list and delete projects
+    #[command(subcommand)]
+    Project(ProjectVerb),
+    /// Create, list and revoke API keys
+    #[command(subcommand)]
+    Key(KeyVerb),
     /// Add, list, drain and remove nodes
     #[command(subcommand)]
     Node(NodeVerb),
@@ -114,6 +154,14 @@ pub enum Verb {
     Events(EventOptions),
     /// Show sidecars, the queue, counts and warnings
     Status,
+}
+
+#[derive(Subcommand)]
+pub enum ListOrDelete {
+    /// List them
+    Ls(Filter),
+    /// Delete some
+    Rm(Named),
 }
 
 #[derive(Subcommand)]

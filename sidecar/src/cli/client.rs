@@ -12,9 +12,12 @@ use std::time::Duration;
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
+const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Client {
     http: reqwest::Client,
+    /// With no deadline for the answer.
+    patient: reqwest::Client,
     url: Url,
     key: String,
     /// Whether results are printed as JSON.
@@ -34,15 +37,25 @@ impl Client {
             url: url.context("DAVIT_URL: must begin with http:// or https://")?,
             key: key.context("DAVIT_KEY is not set")?,
             http: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).read_timeout(ANSWER_DEADLINE).build()?,
+            patient: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).build()?,
             json,
         })
     }
 
     /// A request under `/v1`. A write gets an idempotency key, which makes it safe to send again.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_by(&self.http, method, path)
+    }
+
+    /// For a command or a file, which takes as long as it takes.
+    pub fn slow_request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request_by(&self.patient, method, path)
+    }
+
+    fn request_by(&self, http: &reqwest::Client, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
-        let request = self.http.request(method.clone(), url).bearer_auth(&self.key);
+        let request = http.request(method.clone(), url).bearer_auth(&self.key);
         if method == Method::GET { request } else { request.header("idempotency-key", random_secret()) }
     }
 
@@ -60,10 +73,9 @@ impl Client {
         let mut pauses = RETRY_PAUSES.into_iter();
         let response = loop {
             let sent = request.try_clone().context("DAVIT_KEY has characters that a header cannot hold")?.send().await;
-            let worth_retrying =
-                sent.as_ref().map_or(true, |response| response.status() == StatusCode::SERVICE_UNAVAILABLE);
-            match pauses.next().filter(|_| worth_retrying) {
-                Some(pause) => tokio::time::sleep(pause).await,
+            let advised = sent.as_ref().map_or(Some(Duration::ZERO), retry_after);
+            match pauses.next().zip(advised) {
+                Some((pause, advised)) => tokio::time::sleep(pause.max(advised)).await,
                 None => break sent,
             }
         };
@@ -79,5 +91,17 @@ impl Client {
             Ok(problem) => bail!("{} ({})", problem.detail, problem.code),
             Err(_) => bail!("{} answered {status}", self.url),
         }
+    }
+}
+
+/// How long to wait, if the API says that a short wait may help.
+fn retry_after(response: &reqwest::Response) -> Option<Duration> {
+    match response.status() {
+        StatusCode::SERVICE_UNAVAILABLE => Some(Duration::ZERO),
+        StatusCode::TOO_MANY_REQUESTS => {
+            let seconds = response.headers().get("retry-after")?.to_str().ok()?.parse().ok()?;
+            Some(Duration::from_secs(seconds)).filter(|wait| *wait <= LONGEST_ADVISED_PAUSE)
+        }
+        _ => None,
     }
 }

@@ -16,7 +16,7 @@ const FOLLOWED_AT_ONCE: usize = 16;
 /// Fails unless every job succeeds in time, or the user chose not to wait.
 pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Result<()> {
     let deadline = Instant::now() + if patience.detach { Default::default() } else { patience.timeout.0 };
-    let followed = stream::iter(jobs).map(|job| follow(client, job, deadline)).buffered(FOLLOWED_AT_ONCE);
+    let followed = stream::iter(jobs).map(|job| follow(client, job, deadline, false)).buffered(FOLLOWED_AT_ONCE);
     let ended: Vec<_> = followed.try_collect().await?;
     if client.json {
         output::json(&ended.iter().map(|(_, resource)| resource).collect::<Vec<_>>())?;
@@ -35,8 +35,15 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
     Ok(())
 }
 
+/// For a verb whose output is a container's: says only what the job is waiting for.
+pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<()> {
+    let (job, _) = follow(client, job, Instant::now() + patience.timeout.0, true).await?;
+    ensure!(job.state == State::Succeeded, "{}", explanation(&job));
+    Ok(())
+}
+
 /// The job as it ended or as time ran out, and its resource.
-async fn follow(client: &Client, mut job: Job, deadline: Instant) -> Result<(Job, Value)> {
+async fn follow(client: &Client, mut job: Job, deadline: Instant, quiet: bool) -> Result<(Job, Value)> {
     let title = format!("{}/{}", job.resource.kind, job.resource.name);
     let resource_path = [job.resource.kind.plural(), job.resource.id.to_string()];
     let mut said = Vec::new();
@@ -50,7 +57,7 @@ async fn follow(client: &Client, mut job: Job, deadline: Instant) -> Result<(Job
         let waiting = job.state.is_unfinished() && Instant::now() < deadline;
         if waiting {
             job = client.send(client.get(&["jobs", job.id.as_str()]).query(&[("wait", "1s")])).await?;
-            job.phases.iter().for_each(|entry| say(entry.phase.to_string()));
+            job.phases.iter().filter(|_| !quiet).for_each(|entry| say(entry.phase.to_string()));
         }
         let resource: Value = client.send(client.get(&[&resource_path[0], &resource_path[1]])).await?;
         if !waiting || !job.state.is_unfinished() {
@@ -72,7 +79,8 @@ fn summary(resource: &Value) -> Result<String> {
         summary += &format!(" and {scheduling}");
     }
     if kind == Kind::Sandbox && state == State::Ready {
-        let status = Sandbox::deserialize(resource)?.status;
+        let Sandbox { status, warm, .. } = Sandbox::deserialize(resource)?;
+        summary += if warm { " (warm)" } else { "" };
         summary += &format!(" on node {}", output::or_dash(status.node));
         status
             .endpoints

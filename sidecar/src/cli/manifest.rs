@@ -2,8 +2,8 @@
 
 use super::yaml::{self, Content, Mistake, Node};
 use davit_shared::spec::{
-    Invalid, MAX_BODY_BYTES, Name, NodeSpec, SandboxSpec, ScheduleSpec, SecretReference, SecretSpec, Spec, WebhookSpec,
-    unknown_word,
+    Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec, TemplateSpec,
+    WebhookSpec, unknown_word,
 };
 use davit_shared::vocabulary::Kind;
 use serde_json::Value;
@@ -12,7 +12,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
-const KINDS: &[&str] = &["sandbox", "node", "secret", "webhook", "schedule"];
+const KINDS: &[&str] = &["sandbox", "template", "project", "node", "secret", "webhook", "schedule"];
 
 pub struct Document {
     pub kind: Kind,
@@ -22,7 +22,8 @@ pub struct Document {
     pub spec: String,
     /// As it was written, to send.
     pub body: Vec<u8>,
-    pub secrets: Vec<SecretReference>,
+    /// What must be there before it is accepted.
+    pub needs: Vec<(Kind, String)>,
 }
 
 /// The documents in a file, or every mistake in it, each as `file:line:column: what`.
@@ -84,11 +85,12 @@ fn document(node: &Node) -> Result<Document, Invalid> {
     }
     match Kind::from(kind.to_lowercase()) {
         Kind::Sandbox => of_kind::<SandboxSpec>(body),
+        Kind::Template => of_kind::<TemplateSpec>(body),
+        Kind::Project => of_kind::<ProjectSpec>(body),
         Kind::Node => of_kind::<NodeSpec>(body),
         Kind::Secret => of_kind::<SecretSpec>(body),
         Kind::Webhook => of_kind::<WebhookSpec>(body),
         Kind::Schedule => of_kind::<ScheduleSpec>(body),
-
         _ => Err(Invalid::at("kind", unknown_word("kind", &kind, KINDS))),
     }
 }
@@ -98,5 +100,8 @@ pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
     if name.is_none() && S::KIND != Kind::Sandbox {
         return Err(Invalid::at("name", "is required"));
     }
-    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, secrets: spec.secret_references() })
+    let secrets = spec.secret_references().into_iter().map(|secret| (Kind::Secret, secret.name));
+    let template =
+        spec.workload().and_then(|workload| workload.template).map(|name| (Kind::Template, name.to_string()));
+    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, needs: secrets.chain(template).collect() })
 }

@@ -1,41 +1,63 @@
-//! The command line. `args` is its grammar; the verbs that talk to an API go through `client`.
+//! The command line. The `args` modules are its grammar; the verbs that talk to an API go through `client`.
 
 mod apply;
 mod args;
 mod client;
+mod container;
+mod container_args;
+mod copy;
 mod events;
 mod follow;
 pub mod manifest;
 mod node;
 mod output;
 mod resources;
+mod run;
 mod secret;
 mod status;
 mod tables;
+mod tenant_args;
+mod tenants;
 mod yaml;
 
 use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
 use crate::{dev, logging};
-use anyhow::Result;
-use args::{Cli, Command, JobVerb, NodeVerb, Process, ScheduleVerb, SecretVerb, Verb, WebhookVerb};
+use anyhow::{Context, Result};
+use args::{Cli, Command, JobVerb, ListOrDelete, NodeVerb, Process, ScheduleVerb, SecretVerb, Verb, WebhookVerb};
 use clap::Parser;
 use client::Client;
-use davit_edge::Context;
+use container::Exited;
 use davit_shared::vocabulary::Kind;
+use std::collections::BTreeMap;
 use std::process::ExitCode;
+use tenant_args::{KeyVerb, ProjectVerb};
+
+/// As in Docker: where the exit code is a command's, Davit's own failure has one that few commands use.
+const OWN_FAILURE: u8 = 125;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    let runs_command = matches!(cli.command, Command::Verb(Verb::Exec(_) | Verb::Run(_)));
     let runtime = tokio::runtime::Runtime::new();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("davit: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => match error.downcast_ref() {
+            Some(Exited(code)) => ExitCode::from(u8::try_from(*code).unwrap_or(u8::MAX)),
+            None => {
+                output::progress(&format!("davit: {error:#}"));
+                if runs_command { ExitCode::from(OWN_FAILURE) } else { ExitCode::FAILURE }
+            }
+        },
     }
+}
+
+/// The values of a repeated flag, each split in two. One may hold a secret, so none is quoted.
+fn pairs<'a>(flag: &str, given: &'a [String], separator: char) -> Result<BTreeMap<&'a str, &'a str>> {
+    let split =
+        |pair: &'a String| pair.split_once(separator).with_context(|| format!("{flag}: needs a `{separator}` in it"));
+    given.iter().map(split).collect()
 }
 
 async fn run(cli: Cli) -> Result<()> {
@@ -52,8 +74,7 @@ async fn run_process(process: Process, settings: Settings) -> Result<()> {
         Process::Dev { data_dir, listen } => dev::run(settings, data_dir, &listen).await,
         Process::Api { listen } => {
             let store = settings.required_redis()?.store(settings.prefix()?);
-            let context =
-                Context { store, admin_key: settings.text("DAVIT_ADMIN_KEY"), keyring: Ok(settings.keyring()?) };
+            let context = serve::api_context(&settings, store)?;
             serve::api(serve::bind(&listen).await?, context, &serve::shutdown_signal()?).await
         }
         Process::Sidecar { once, listen } => {
@@ -70,6 +91,28 @@ async fn run_process(process: Process, settings: Settings) -> Result<()> {
 async fn run_verb(verb: Verb, client: &Client) -> Result<()> {
     match verb {
         Verb::Apply { files, dry_run, patience } => apply::apply(client, &files.file, dry_run, &patience).await,
+        Verb::Run(options) => run::run(client, &options).await,
+        Verb::Exec(options) => container::exec(client, &options).await,
+        Verb::Logs(options) => container::logs(client, &options).await,
+        Verb::Cp { source, destination } => copy::copy(client, &source, &destination).await,
+        Verb::Stats { sandbox } => container::stats(client, &sandbox).await,
+        Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
+        Verb::Pause(named) => resources::act(client, &Kind::Sandbox, "pause", &named).await,
+        Verb::Resume(named) => resources::act(client, &Kind::Sandbox, "resume", &named).await,
+        Verb::Template(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Template, &filter).await,
+        Verb::Template(ListOrDelete::Rm(named)) => {
+            resources::remove_named(client, &Kind::Template, &named, false).await
+        }
+        Verb::Volume(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Volume, &filter).await,
+        Verb::Volume(ListOrDelete::Rm(named)) => resources::remove_named(client, &Kind::Volume, &named, false).await,
+        Verb::Project(ProjectVerb::Set(options)) => tenants::set_project(client, &options).await,
+        Verb::Project(ProjectVerb::Ls(filter)) => resources::list(client, &Kind::Project, &filter).await,
+        Verb::Project(ProjectVerb::Rm(named)) => resources::remove_named(client, &Kind::Project, &named, false).await,
+        Verb::Key(KeyVerb::Create { name, scope, project }) => tenants::create_key(client, name, scope, project).await,
+        Verb::Key(KeyVerb::Ls { project }) => {
+            resources::list_where(client, &Kind::Key, &[("project", project.as_ref())]).await
+        }
+        Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
         Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,
         Verb::Get { what } => resources::get(client, &what).await,
         Verb::Rm { what, patience } => resources::remove(client, &what, &patience).await,

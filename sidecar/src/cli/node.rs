@@ -2,7 +2,7 @@
 
 use super::args::AddNode;
 use super::client::Client;
-use super::{apply, follow, manifest};
+use super::{apply, follow, manifest, pairs};
 use anyhow::{Context, Result};
 use davit_shared::api::Resource;
 use davit_shared::spec::NodeSpec;
@@ -22,10 +22,6 @@ fn ssh_fields(destination: &str) -> Map<String, Value> {
 }
 
 pub async fn add(client: &Client, add: AddNode) -> Result<()> {
-    let label = |pair: &String| {
-        let (key, value) = pair.split_once('=').with_context(|| format!("--label: `{pair}` must be KEY=VALUE"))?;
-        Ok((key.into(), value.into()))
-    };
     let mut ssh = ssh_fields(&add.destination);
     ssh.insert("host_key".into(), add.host_key.into());
     let body = json!({
@@ -34,7 +30,7 @@ pub async fn add(client: &Client, add: AddNode) -> Result<()> {
         "private_address": add.private_address,
         "region": add.region,
         "capacity": {"slots": add.slots, "cpu": add.cpu, "memory": add.memory},
-        "labels": add.label.iter().map(label).collect::<Result<Map<_, _>>>()?,
+        "labels": pairs("--label", &add.label, '=')?,
     });
     let document = manifest::of_kind::<NodeSpec>(body.to_string().into())?;
     let node: Resource = client.send(apply::request(client, &document)).await?;

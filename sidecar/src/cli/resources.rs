@@ -10,11 +10,12 @@ use davit_shared::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
-const KINDS: [Kind; 7] =
-    [Kind::Sandbox, Kind::Node, Kind::Secret, Kind::Webhook, Kind::Schedule, Kind::Job, Kind::Delivery];
+fn kinds() -> impl Iterator<Item = Kind> {
+    Kind::RESOURCES.into_iter().chain([Kind::Job, Kind::Delivery])
+}
 
 fn kind_called(word: &str) -> Option<Kind> {
-    KINDS.into_iter().find(|kind| word == kind.as_str() || word == kind.plural())
+    kinds().find(|kind| word == kind.as_str() || word == kind.plural())
 }
 
 /// Reads `NAME…`, `KIND NAME…`, `KIND/NAME…` and ids. A bare name is a sandbox's.
@@ -29,7 +30,8 @@ fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
     for word in names {
         targets.push(match word.split_once('/') {
             Some((kind, name)) => (
-                kind_called(kind).with_context(|| unknown_word("kind", kind, &KINDS.each_ref().map(Kind::as_str)))?,
+                kind_called(kind)
+                    .with_context(|| unknown_word("kind", kind, &Kind::RESOURCES.each_ref().map(Kind::as_str)))?,
                 name,
             ),
             None => (Kind::of_id(word).unwrap_or_else(|| default.clone()), word.as_str()),
@@ -39,11 +41,15 @@ fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
 }
 
 pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
-    let labels: Vec<_> = filter.label.iter().map(|label| ("label", label)).collect();
+    let labels = filter.label.iter().map(|label| ("label", Some(label)));
+    list_where(client, kind, &labels.chain([("state", filter.state.as_ref())]).collect::<Vec<_>>()).await
+}
+
+pub async fn list_where(client: &Client, kind: &Kind, narrowed: &[(&str, Option<&String>)]) -> Result<()> {
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
-        let paging = [("limit", Some("200".to_owned())), ("state", filter.state.clone()), ("cursor", cursor)];
-        let page: Page<Value> = client.send(client.get(&[&kind.plural()]).query(&paging).query(&labels)).await?;
+        let paging = [("limit", Some("200".to_owned())), ("cursor", cursor)];
+        let page: Page<Value> = client.send(client.get(&[&kind.plural()]).query(&paging).query(narrowed)).await?;
         items.extend(page.items);
         cursor = page.next_cursor;
         if cursor.is_none() {
@@ -70,7 +76,7 @@ pub async fn list_recent(client: &Client, kind: &Kind, filter: &RecentFilter) ->
 }
 
 pub async fn get(client: &Client, words: &[String]) -> Result<()> {
-    match KINDS.into_iter().find(|kind| words == [kind.plural()]) {
+    match kinds().find(|kind| words == [kind.plural()]) {
         Some(kind @ (Kind::Job | Kind::Delivery)) => return list_recent(client, &kind, &RecentFilter::default()).await,
         Some(kind) => return list(client, &kind, &Filter::default()).await,
         None => {}
@@ -131,6 +137,15 @@ pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bo
     let force = [("force", force.then_some(true))];
     let delete = |name: &String| client.request(Method::DELETE, &[&kind.plural(), name]).query(&force);
     write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
+}
+
+/// With no following of jobs, since an operator cannot read those of another project.
+pub async fn revoke_keys(client: &Client, keys: &[String]) -> Result<()> {
+    for key in keys {
+        let revoked: Value = client.send(client.request(Method::DELETE, &["keys", key])).await?;
+        if client.json { output::json(&revoked)? } else { output::line(&format!("key/{key} is revoked"))? }
+    }
+    Ok(())
 }
 
 pub async fn replay(client: &Client, id: &str) -> Result<()> {

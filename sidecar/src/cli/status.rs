@@ -3,7 +3,7 @@
 use super::client::Client;
 use super::output::{self, age};
 use anyhow::Result;
-use davit_shared::api::{Status, Task};
+use davit_shared::api::{ProjectStatus, Status, Task};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -15,6 +15,14 @@ fn listed(items: impl IntoIterator<Item = String>) -> String {
 
 fn counts(counts: &BTreeMap<String, u64>) -> String {
     listed(counts.iter().map(|(what, count)| format!("{count} {}", what.replace('_', " "))))
+}
+
+fn project(ProjectStatus { name, quota, used }: &ProjectStatus) -> String {
+    fn share<T: std::fmt::Display + Default>(used: Option<T>, quota: Option<T>) -> String {
+        format!("{}{}", used.unwrap_or_default(), quota.map(|quota| format!(" of {quota}")).unwrap_or_default())
+    }
+    let (sandboxes, cpu) = (share(used.sandboxes, quota.sandboxes), share(used.cpu, quota.cpu));
+    format!("{name}, using {sandboxes} sandboxes, {cpu} cores, {} MiB", share(used.memory, quota.memory))
 }
 
 fn task(task: &Task) -> [String; 2] {
@@ -36,6 +44,7 @@ pub async fn show(client: &Client) -> Result<()> {
     let queue = &status.queue;
     let rows = [
         ("Version", status.version.clone()),
+        ("Project", project(&status.project)),
         ("Sidecars", listed(status.sidecars.iter().map(|sidecar| sidecar.identity.id.clone()))),
         (
             "Queue",
@@ -49,6 +58,12 @@ pub async fn show(client: &Client) -> Result<()> {
         ("Webhook deliveries", counts(&status.deliveries)),
     ];
     let warnings = status.warnings.iter().map(|warning| ["Warning".into(), warning.message.clone()]);
-    let rows = rows.map(|(name, value)| [name.into(), value]).into_iter().chain(status.tasks.iter().map(task));
+    let is_shown =
+        |(name, _): &(&str, String)| status.operator || !["Sidecars", "Queue", "Minute tick", "Nodes"].contains(name);
+    let rows = rows
+        .into_iter()
+        .filter(is_shown)
+        .map(|(name, value)| [name.into(), value])
+        .chain(status.tasks.iter().map(task));
     output::table(None, rows.chain(warnings))
 }

@@ -2,7 +2,9 @@
 
 use super::output::{self, age, or_dash};
 use anyhow::Result;
-use davit_shared::api::{Delivery, Job, Node, Resource, Sandbox, Schedule, Secret, Webhook};
+use davit_shared::api::{
+    Delivery, Job, Key, Node, Project, Resource, Sandbox, Schedule, Secret, Template, Volume, Webhook,
+};
 use davit_shared::spec::Memory;
 use davit_shared::vocabulary::Kind;
 use serde::de::DeserializeOwned;
@@ -15,6 +17,10 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
             ["NAME", "STATE", "SCHEDULING", "REGION", "ARCH", "SLOTS", "CPU", "MEMORY", "DISK", "NOTE"],
             node,
         ),
+        Kind::Template => table(items, ["NAME", "REVISION", "IMAGE", "READY", "STARTING", "TARGET", "NOTE"], template),
+        Kind::Volume => table(items, ["ID", "NAME", "SANDBOX", "STATE", "NODE", "AGE", "NOTE"], volume),
+        Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "RATE"], project),
+        Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),
         Kind::Webhook => table(items, ["NAME", "URL", "EVENTS", "AGE"], webhook),
         Kind::Schedule => table(items, ["NAME", "STATE", "CRON", "TIMEZONE", "NEXT RUN", "LAST RUN"], schedule),
@@ -39,7 +45,7 @@ fn trouble(resource: &Resource) -> String {
     text.lines().next().unwrap_or_default().to_owned()
 }
 
-fn sandbox(Sandbox { resource, status }: Sandbox) -> [String; 8] {
+fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
     let ports: Vec<_> =
         status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
     [
@@ -56,6 +62,8 @@ fn sandbox(Sandbox { resource, status }: Sandbox) -> [String; 8] {
 
 fn node(Node { resource, detail, status }: Node) -> [String; 10] {
     let (used, all) = (detail.allocated, detail.capacity);
+    let no_firewall =
+        status.firewall.and_then(|firewall| Some(format!("no firewall: {}", firewall.error?.lines().next()?)));
     [
         resource.name.clone(),
         resource.state.to_string(),
@@ -66,8 +74,47 @@ fn node(Node { resource, detail, status }: Node) -> [String; 10] {
         format!("{}/{}", used.cpu, all.cpu),
         format!("{}/{}", Memory { mib: used.memory }, Memory { mib: all.memory }),
         or_dash(status.disk.map(|disk| format!("{}%", disk.used_percent))),
-        trouble(&resource),
+        Some(trouble(&resource)).filter(|note| !note.is_empty()).or(no_firewall).unwrap_or_default(),
     ]
+}
+
+fn template(Template { resource, revision, pool, .. }: Template) -> [String; 7] {
+    let [ready, starting, target] = [pool.ready, pool.starting, pool.target].map(|count| count.to_string());
+    let (image, note) = (or_dash(resource.spec["image"].as_str()), trouble(&resource));
+    [resource.name, revision.to_string(), image, ready, starting, target, note]
+}
+
+fn volume(Volume { resource, owner, node }: Volume) -> [String; 7] {
+    let (owner, note) = (or_dash(owner.map(|owner| owner.name)), trouble(&resource));
+    [
+        resource.id.to_string(),
+        resource.name,
+        owner,
+        resource.state.to_string(),
+        or_dash(node),
+        age(resource.created_at),
+        note,
+    ]
+}
+
+fn project(Project { resource, used }: Project) -> [String; 5] {
+    let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let of_quota = |used: String, name: &str| match &resource.spec["quota"][name] {
+        Value::Null => used,
+        limit => format!("{used}/{}", shown(limit)),
+    };
+    let rate = resource.spec.get("rate_limit").map(|rate| format!("{}/{}", rate["requests"], shown(&rate["per"])));
+    [
+        resource.name.clone(),
+        of_quota(or_dash(used.sandboxes), "sandboxes"),
+        of_quota(or_dash(used.cpu), "cpu"),
+        of_quota(or_dash(used.memory.map(|mib| Memory { mib: mib as u32 })), "memory"),
+        or_dash(rate),
+    ]
+}
+
+fn key(Key { resource, project, scope, .. }: Key) -> [String; 5] {
+    [resource.id.to_string(), resource.name, project, scope.to_string(), age(resource.created_at)]
 }
 
 fn secret(Secret { resource, version }: Secret) -> [String; 3] {

@@ -55,7 +55,7 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
             }
             Ok(())
         };
-        let context = Context { store: store.clone(), admin_key: Some(key), keyring: Ok(options.keyring.clone()) };
+        let context = Context { admin_key: Some(key), ..serve::api_context(&settings, store.clone())? };
         let api = serve::api(listener, context, &shutdown);
         let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
         tokio::try_join!(api, sidecar, greet).map(drop)

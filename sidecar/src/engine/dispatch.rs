@@ -2,7 +2,7 @@
 
 use super::{Halt, Work, tasks};
 use crate::node::NodeWork;
-use crate::workload::SandboxWork;
+use crate::workload::{SandboxWork, VolumeWork, template};
 use davit_shared::api::Failure;
 use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Outcome};
 use davit_shared::vocabulary::{Kind, State};
@@ -97,6 +97,8 @@ async fn settle(work: &mut Work, outcome: &Outcome) -> &'static str {
 async fn by_kind(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
     match contents.snapshot.record.kind {
         Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
+        Kind::Template => template::tend(work, contents.snapshot).await.map(Some),
+        Kind::Volume => attempt(work, VolumeWork::new(contents)).await,
         Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
         Kind::Delivery => crate::webhook::deliver(work, contents.snapshot).await.map(Some),
         Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),

@@ -49,6 +49,8 @@ pub struct Options {
     pub once: Option<usize>,
     /// How long a node is offline before its sandboxes are lost or moved.
     pub lost_after: Duration,
+    /// Between asking a registry what a template's image is.
+    pub image_check_interval: Duration,
     pub keyring: Keyring,
     pub tasks: tasks::Options,
 }

@@ -2,11 +2,12 @@
 //! whatever has been learnt since the last.
 
 use super::{Services, crash};
+use crate::node::{Fault, KnownNode, Runtime};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::store::{self, Allocation, Changes, Embedded, Gate, Lease, Outcome, Refused, Store};
+use davit_shared::store::{self, Allocation, Caller, Changes, Embedded, Gate, Lease, Outcome, Refused, Store};
 use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Phase, State};
+use davit_shared::vocabulary::{Kind, Phase, State};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -149,6 +150,12 @@ impl Work {
                 }
             }
         }
+    }
+
+    pub async fn reach(&self, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
+        let snapshot = self.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?;
+        let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
+        Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
     }
 
     /// Makes one call to a node, unless the resource has changed or the process was frozen past its lease.

@@ -1,7 +1,8 @@
-//! One connection a node, made when it is first needed and again after it breaks.
+//! One connection a node, made when it is first needed and again after it breaks. A stream that goes at
+//! a client's pace borrows another, since it would stall the shared one.
 
 use super::docker::DockerNode;
-use super::ssh::{Pin, Session};
+use super::ssh::{OWN_BACKLOG, Pin, SHARED_BACKLOG, Session};
 use super::watch::watch;
 use super::{Fault, FaultKind, Runtime};
 use davit_shared::api::NodeStatus;
@@ -12,6 +13,7 @@ use russh::keys::{PrivateKey, PublicKey};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,6 +22,10 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const FAILURE_MEMORY: Duration = Duration::from_millis(400);
 /// sshd bans a source that keeps failing to log in.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(15);
+
+/// By default sshd starts to drop connections when ten have yet to log in.
+const LOGINS_AT_ONCE: usize = 4;
+const SPARES_KEPT: usize = 4;
 
 /// What this sidecar has to reach nodes with.
 #[derive(Default)]
@@ -56,6 +62,36 @@ impl KnownNode {
 pub struct Connection {
     pub runtime: Arc<dyn Runtime>,
     pub host_key: Option<PublicKey>,
+    spares: Arc<Spares>,
+}
+
+/// Connections that streams have finished with. They go when the shared one does.
+struct Spares {
+    idle: Mutex<Vec<Arc<dyn Runtime>>>,
+    logins: Semaphore,
+}
+
+impl Connection {
+    fn new(node: DockerNode, host_key: Option<PublicKey>) -> Self {
+        let spares = Spares { idle: Mutex::default(), logins: Semaphore::new(LOGINS_AT_ONCE) };
+        Self { runtime: Arc::new(node), host_key, spares: Arc::new(spares) }
+    }
+}
+
+/// A connection that nothing else is using. Dropping it closes it.
+pub struct Borrowed {
+    pub runtime: Arc<dyn Runtime>,
+    spares: Arc<Spares>,
+}
+
+impl Borrowed {
+    /// Only once its streams have been dropped.
+    pub fn give_back(self) {
+        let mut idle = self.spares.idle.lock().expect("no holder panics");
+        if idle.len() < SPARES_KEPT {
+            idle.push(self.runtime.clone());
+        }
+    }
 }
 
 struct Attempt {
@@ -103,14 +139,29 @@ impl Nodes {
         if let Some(attempt) = last.as_ref().filter(|attempt| attempt.still_answers(node, forget_failure)) {
             return attempt.result.clone();
         }
-        let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
-        let result = timeout(CONNECT_DEADLINE, self.open(node)).await.map_err(silent).flatten();
+        let result = self.open(node, SHARED_BACKLOG).await;
         let watch = |connection: &Connection| {
             tokio::spawn(watch(connection.runtime.clone(), self.store.clone(), node.id.clone()))
         };
         let watcher = result.as_ref().ok().map(watch).map(AbortOnDropHandle::new);
         *last = Some(Attempt { watcher, target: node.spec.ssh.clone(), ended: Instant::now(), result: result.clone() });
         result
+    }
+
+    pub async fn borrow(&self, node: &KnownNode) -> Result<Borrowed, Fault> {
+        let spares = self.connect(node, false).await?.spares;
+        let spare = || {
+            std::iter::from_fn(|| spares.idle.lock().expect("no holder panics").pop())
+                .find(|spare| spare.is_connected())
+        };
+        let runtime = match spare() {
+            Some(runtime) => runtime,
+            None => {
+                let _turn = spares.logins.acquire().await;
+                self.open(node, OWN_BACKLOG).await?.runtime
+            }
+        };
+        Ok(Borrowed { runtime, spares })
     }
 
     /// The connection closes once the calls on it have ended.
@@ -123,19 +174,23 @@ impl Nodes {
         self.slots.lock().expect("no holder panics").retain(|id, _| listed.contains(id));
     }
 
-    async fn open(&self, node: &KnownNode) -> Result<Connection, Fault> {
+    async fn open(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
+        let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
+        timeout(CONNECT_DEADLINE, self.log_in(node, backlog)).await.map_err(silent).flatten()
+    }
+
+    async fn log_in(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
         let lacking = |what| Fault::new(FaultKind::NotConfigured, what);
         let Some(target) = &node.spec.ssh else {
             if !self.access.serves_local {
                 return Err(lacking("a `local` node is served only by `davit dev`"));
             }
-            let runtime = Arc::new(DockerNode::local(self.access.docker_host.as_deref()).await?);
-            return Ok(Connection { runtime, host_key: None });
+            return Ok(Connection::new(DockerNode::local(self.access.docker_host.as_deref()).await?, None));
         };
         let no_key = || lacking("the sidecar has no SSH key; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY");
         let identity = self.access.ssh_key.clone().ok_or_else(no_key)?;
-        let session = Arc::new(Session::connect(target, node.pin().as_ref(), identity).await?);
+        let session = Arc::new(Session::connect(target, node.pin().as_ref(), identity, backlog).await?);
         let host_key = Some(session.host_key.clone());
-        Ok(Connection { runtime: Arc::new(DockerNode::over_ssh(session).await?), host_key })
+        Ok(Connection::new(DockerNode::over_ssh(session).await?, host_key))
     }
 }

@@ -28,6 +28,11 @@ pub fn is_filling(disk: Disk) -> bool {
     is_over(disk, 85, 30)
 }
 
+/// Well short of where they would be pruned again.
+pub fn has_room_for_images(disk: Disk) -> bool {
+    !is_over(disk, 70, 50)
+}
+
 fn is_full(disk: Disk) -> bool {
     is_over(disk, 90, 20)
 }

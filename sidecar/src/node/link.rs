@@ -1,4 +1,4 @@
-//! The way to a node's ports, and to its disk.
+//! The way to a node's ports, and to its shell.
 
 use super::Stream;
 use super::ssh::Session;
@@ -20,22 +20,40 @@ pub enum Link {
     Local,
 }
 
+pub struct Ran {
+    pub succeeded: bool,
+    /// The start of it, both streams together.
+    pub output: String,
+}
+
+/// As one word for `sh`.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 impl Link {
+    /// Runs one of Davit's own scripts on the node. The caller sets the deadline.
+    pub async fn shell(&self, script: &str, arguments: &[&str]) -> io::Result<Ran> {
+        let words = [&["-c", script, "sh"], arguments].concat();
+        match self {
+            Self::Ssh(session) => {
+                let words: Vec<_> = words.into_iter().map(quoted).collect();
+                session.run(&format!("sh {}", words.join(" "))).await.map_err(io::Error::other)
+            }
+            Self::Local => {
+                let ran = tokio::process::Command::new("sh").args(words).kill_on_drop(true).output().await?;
+                Ok(Ran {
+                    succeeded: ran.status.success(),
+                    output: String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into(),
+                })
+            }
+        }
+    }
+
     /// The file system that holds `folder`, if `df` can say. Docker's API does not.
     pub async fn disk(&self, folder: &str) -> Option<Disk> {
-        let table = match self {
-            Self::Ssh(session) => session.run(&format!("df -Pk -- '{}'", folder.replace('\'', r"'\''"))).await.ok()?,
-            Self::Local => {
-                let df = tokio::process::Command::new("df")
-                    .args(["-Pk", "--", folder])
-                    .kill_on_drop(true)
-                    .output()
-                    .await
-                    .ok()?;
-                String::from_utf8_lossy(&df.stdout).into_owned()
-            }
-        };
-        let columns: Vec<_> = table.lines().last()?.split_whitespace().collect();
+        let table = self.shell(r#"df -Pk -- "$1""#, &[folder]).await.ok()?.output;
+        let columns: Vec<_> = table.lines().rfind(|line| line.contains('%'))?.split_whitespace().collect();
         let percent = columns.iter().position(|column| column.ends_with('%'))?;
         let free_kib: u64 = columns.get(percent.checked_sub(1)?)?.parse().ok()?;
         Some(Disk { used_percent: columns[percent].trim_end_matches('%').parse().ok()?, free: free_kib / 1024 })
@@ -50,6 +68,13 @@ impl Link {
                 stream.set_nodelay(true)?;
                 Ok(Box::new(stream))
             }
+        }
+    }
+
+    pub async fn dial_inside(&self, inside: SocketAddr) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Ssh(session) => session.open_tcp(inside).await,
+            Self::Local => self.dial(inside).await,
         }
     }
 

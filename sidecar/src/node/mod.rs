@@ -1,4 +1,5 @@
-//! Machines. This is the only module that speaks SSH or Docker; the rest see [`Runtime`].
+//! Machines. This is the only module that speaks SSH or Docker; the rest see [`Runtime`], of
+//! which [`Interior`] is a part.
 //!
 //! - `connections`: one connection a node, made on demand.
 //! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges.
@@ -7,6 +8,7 @@
 mod connections;
 pub mod docker;
 pub mod health;
+mod interior;
 mod link;
 mod reconcile;
 mod runtime;
@@ -14,7 +16,9 @@ pub mod ssh;
 mod watch;
 
 pub use connections::{Access, KnownNode, Nodes};
+pub use interior::{Archive, Entry, Interior, Printed, Process, Quarry};
+pub use link::quoted;
 pub use reconcile::NodeWork;
 pub use runtime::{
-    ContainerInfo, Credentials, ExecOutput, Facts, Fault, FaultKind, Launch, Listed, Owner, Run, Runtime, Stream,
+    ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Owner, Run, Runtime, Stream, VolumeOwner,
 };

@@ -44,6 +44,7 @@ impl NodeWork {
         self.node.status.host_key = connection.host_key.and_then(|key| key.to_openssh().ok());
         let facts = connection.runtime.facts().await?;
         connection.runtime.prepare(&work.installation).await?;
+        self.node.status.firewall = Some(connection.runtime.guard(&work.installation, true).await?);
         (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
         Ok((connection.runtime, facts))
     }
@@ -75,7 +76,9 @@ impl NodeWork {
     /// Answers with how many groups are on the node.
     async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, Halt> {
         let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
-        let report = NodeReport { offer, error: verdict.error.clone(), lost: verdict.lost };
+        let unguarded =
+            !self.node.spec.local && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
+        let report = NodeReport { unguarded, offer, error: verdict.error.clone(), lost: verdict.lost };
         let state = if self.record.desired == Desired::Deleted { State::Deleting } else { verdict.state.clone() };
         if state != self.record.state {
             tracing::info!(%state, error = verdict.error.as_ref().map(|error| &error.message), "the node's state has changed");
@@ -116,8 +119,9 @@ impl Handler for NodeWork {
         let groups = self.report(work, &reached, &verdict).await?;
         match (&self.action, fault.zip(verdict.error)) {
             (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
-                let reason =
-                    format!("its sandboxes, stopped and failed ones too, to move or be deleted; {groups} left");
+                let reason = format!(
+                    "its sandboxes, stopped and failed ones too, and their volumes, to move or be deleted; {groups} left"
+                );
                 Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
             }
             (Some(Action::Delete), _) => self.leave(work, reached).await,

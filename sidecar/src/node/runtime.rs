@@ -1,9 +1,10 @@
 //! All that Davit asks of a node. Each call has its own deadline.
 
-use davit_shared::api::{Disk, Failure};
+use super::Interior;
+use davit_shared::api::{Disk, Failure, Firewall};
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, Image};
-use davit_shared::store::{Allocation, Ref};
+use davit_shared::store::{Allocation, Project, Ref};
 use davit_shared::vocabulary::Phase;
 use futures_util::stream::BoxStream;
 use std::collections::BTreeMap;
@@ -33,6 +34,10 @@ pub enum FaultKind {
     PullFailed,
     /// The image is not on the node.
     ImageMissing,
+    /// The container is stopped, paused or gone.
+    NotRunning,
+    /// Something in the container is in the way of a file.
+    PathRefused,
     NameTaken,
     PortTaken,
     NetworkMissing,
@@ -48,7 +53,10 @@ impl Fault {
     }
 
     pub fn is_permanent(&self) -> bool {
-        matches!(self.kind, FaultKind::HostKeyChanged | FaultKind::ImageRefused | FaultKind::Rejected)
+        matches!(
+            self.kind,
+            FaultKind::HostKeyChanged | FaultKind::ImageRefused | FaultKind::Rejected | FaultKind::PathRefused
+        )
     }
 
     /// Whether it is the node that needs looking at, and not the container.
@@ -57,8 +65,8 @@ impl Fault {
         matches!(self.kind, Unreachable | TimedOut | HostKeyChanged | LoginRefused | NetworkMissing)
     }
 
-    pub fn failure(&self, phase: Phase, node: &str) -> Failure {
-        let code = match self.kind {
+    pub fn code(&self) -> &'static str {
+        match self.kind {
             FaultKind::Unreachable | FaultKind::TimedOut => "node_unreachable",
             FaultKind::HostKeyChanged => "host_key_changed",
             FaultKind::LoginRefused => "ssh_login_refused",
@@ -67,9 +75,15 @@ impl Fault {
             FaultKind::PullFailed | FaultKind::ImageMissing => "pull_failed",
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
-            FaultKind::NameTaken | FaultKind::NetworkMissing | FaultKind::Engine => "docker_error",
-        };
-        Failure::new(phase, code, format!("node {node}: {}", self.message))
+            FaultKind::PathRefused => "file_rejected",
+            FaultKind::NameTaken | FaultKind::NetworkMissing | FaultKind::NotRunning | FaultKind::Engine => {
+                "docker_error"
+            }
+        }
+    }
+
+    pub fn failure(&self, phase: Phase, node: &str) -> Failure {
+        Failure::new(phase, self.code(), format!("node {node}: {}", self.message))
     }
 }
 
@@ -92,7 +106,9 @@ pub struct Credentials {
 pub struct Listed {
     pub id: String,
     pub owner: Owner,
+    /// Paused or not.
     pub running: bool,
+    pub paused: bool,
     /// On its bridge.
     pub address: Option<IpAddr>,
 }
@@ -105,8 +121,25 @@ pub struct Owner {
     pub allocation: Id,
 }
 
+impl Owner {
+    /// Of the container that runs the allocation's `before_start` hook.
+    pub fn hook_name(&self) -> String {
+        format!("{}-before-start", self.allocation)
+    }
+}
+
+/// What a volume's name and labels say of it.
+pub struct VolumeOwner<'a> {
+    pub installation: &'a Id,
+    pub project: &'a Project,
+    pub id: &'a Id,
+}
+
 /// A container to create. It is named by its allocation's id.
 pub struct Launch<'a> {
+    /// It runs the allocation's `before_start` hook, and has no ports.
+    pub is_hook: bool,
+    pub project: &'a Project,
     pub owner: &'a Owner,
     pub allocation: &'a Allocation,
     pub hostname: &'a str,
@@ -127,14 +160,8 @@ pub struct ContainerInfo {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Run {
     NotStarted,
-    Running { address: Option<IpAddr> },
+    Running { address: Option<IpAddr>, paused: bool },
     Exited { code: i64, oom_killed: bool },
-}
-
-pub struct ExecOutput {
-    pub exit_code: i64,
-    /// The start of it.
-    pub output: String,
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -142,7 +169,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[async_trait::async_trait]
-pub trait Runtime: Send + Sync {
+pub trait Runtime: Interior {
     /// False once this connection is of no more use.
     fn is_connected(&self) -> bool;
 
@@ -151,16 +178,33 @@ pub trait Runtime: Send + Sync {
     /// Makes what an installation's containers share. Called only under the node's lease.
     async fn prepare(&self, installation: &Id) -> Result<(), Fault>;
 
-    /// Undoes `prepare`, unless a container still needs it.
+    /// Puts the sandbox firewall in place: always with `afresh`, and otherwise once a connection, since a node
+    /// that has restarted is on a new one.
+    async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
+
+    /// Undoes `prepare` and `guard`, unless a container still needs them.
     async fn vacate(&self, installation: &Id) -> Result<(), Fault>;
 
-    async fn has_image(&self, image: &Image) -> Result<bool, Fault>;
+    /// `None` if the node lacks it.
+    async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault>;
+
+    /// What the registry has under this reference now.
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
 
     /// Dropping the future cancels the pull.
     async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;
 
     /// False if a container uses it.
     async fn remove_image(&self, image: &str) -> Result<bool, Fault>;
+
+    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+
+    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
+
+    /// Succeeds only once it is gone.
+    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+
+    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
 
     /// Running or not.
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;
@@ -176,6 +220,8 @@ pub trait Runtime: Send + Sync {
 
     async fn start(&self, id: &str) -> Result<(), Fault>;
 
+    async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault>;
+
     /// Succeeds if it is already stopped, or gone.
     async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault>;
 
@@ -185,14 +231,11 @@ pub trait Runtime: Send + Sync {
     /// Whether the engine itself has started since that run did, and so is what ended it.
     async fn restarted_since(&self, run_mark: &str) -> Result<bool, Fault>;
 
-    /// The end of the container's output, both streams together.
-    async fn last_lines(&self, id: &str) -> Result<String, Fault>;
-
-    /// The caller sets the deadline.
-    async fn exec(&self, id: &str, command: &[String]) -> Result<ExecOutput, Fault>;
-
     /// Connects to a published port. The caller sets the deadline.
     async fn dial(&self, published: SocketAddr) -> std::io::Result<Box<dyn Stream>>;
+
+    /// Connects to a container's own address, from its node. The caller sets the deadline.
+    async fn dial_inside(&self, inside: SocketAddr) -> std::io::Result<Box<dyn Stream>>;
 
     /// Whether the container itself accepts connections on a port. The caller sets the deadline.
     async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> std::io::Result<()>;

@@ -1,5 +1,6 @@
 //! One multiplexed SSH connection to a node, with its host key pinned.
 
+use super::link::Ran;
 use super::{Fault, FaultKind, Stream};
 use davit_shared::spec::Ssh;
 use russh::client::{self, Config, Handle};
@@ -12,6 +13,9 @@ use std::time::Duration;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 const MAX_OUTPUT_BYTES: usize = 16 * 1024;
+/// Packets of up to 32 KiB that a channel may hold unread before its whole connection stalls.
+pub const SHARED_BACKLOG: usize = 100;
+pub const OWN_BACKLOG: usize = 8;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVES_MISSED: usize = 3;
 
@@ -60,13 +64,23 @@ pub struct Session {
 
 impl Session {
     /// With no `pin`, any host key is accepted. The caller sets the deadline.
-    pub async fn connect(target: &Ssh, pin: Option<&Pin>, identity: Arc<PrivateKey>) -> Result<Self, Fault> {
+    pub async fn connect(
+        target: &Ssh,
+        pin: Option<&Pin>,
+        identity: Arc<PrivateKey>,
+        backlog: usize,
+    ) -> Result<Self, Fault> {
         let place = format!("{}@{} port {}", target.user, target.host, target.port.0);
         let unreachable =
             |error: russh::Error| Fault::new(FaultKind::Unreachable, format!("SSH to {place} failed: {error}"));
         let presented = Arc::new(OnceLock::new());
         let check = HostCheck { pin: pin.cloned(), presented: presented.clone() };
-        let connected = client::connect(Arc::new(config(pin)), (target.host.as_str(), target.port.0), check).await;
+        let connected = client::connect(
+            Arc::new(Config { channel_buffer_size: backlog, ..config(pin) }),
+            (target.host.as_str(), target.port.0),
+            check,
+        )
+        .await;
         if let Some((pin, key)) = pin.zip(presented.get()).filter(|(pin, key)| !pin.accepts(key)) {
             return Err(host_key_changed(pin, key));
         }
@@ -91,18 +105,27 @@ impl Session {
         Ok(session)
     }
 
-    /// The start of a command's output. No part of `command` may come from a user.
-    pub async fn run(&self, command: &str) -> Result<String, russh::Error> {
+    /// No part of `command` may come from a user.
+    pub(super) async fn run(&self, command: &str) -> Result<Ran, russh::Error> {
         let mut channel = self.handle.channel_open_session().await?;
-        channel.exec(false, command).await?;
+        channel.exec(true, command).await?;
         channel.eof().await?;
-        let mut output = Vec::new();
+        let (mut output, mut succeeded) = (Vec::new(), None);
         while let Some(message) = channel.wait().await {
-            if let ChannelMsg::Data { data } = message {
-                output.extend(data.iter().take(MAX_OUTPUT_BYTES - output.len()));
+            match message {
+                ChannelMsg::Data { data } | ChannelMsg::ExtendedData { data, .. } => {
+                    output.extend(data.iter().take(MAX_OUTPUT_BYTES - output.len()));
+                }
+                ChannelMsg::ExitStatus { exit_status } => succeeded = Some(exit_status == 0),
+                ChannelMsg::ExitSignal { .. } => succeeded = Some(false),
+                ChannelMsg::Failure => return Ok(Ran { succeeded: false, output: "sshd runs no commands".into() }),
+                _ => {}
             }
         }
-        Ok(String::from_utf8_lossy(&output).into_owned())
+        Ok(Ran {
+            succeeded: succeeded.ok_or(russh::Error::Disconnect)?,
+            output: String::from_utf8_lossy(&output).into_owned(),
+        })
     }
 
     pub fn is_closed(&self) -> bool {

@@ -12,7 +12,7 @@ pub use guard::Guard;
 use crate::engine::{Halt, Work};
 use crate::secrets::Vault;
 use davit_shared::api::{DeliveryAttempt, DeliveryStatus, Event};
-use davit_shared::spec::{Receiver, SandboxSpec, Spec, WebhookSpec};
+use davit_shared::spec::{Receiver, Spec, WebhookSpec};
 use davit_shared::store::{Caller, Gate, Outcome, Record, Refused, Snapshot};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, Kind, Phase, State};
@@ -94,11 +94,11 @@ async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Ha
             Err(error) if error.refusal() == Some(Refused::NotFound) => return Ok(None),
             read => read?,
         };
-    let spec = owner.spec.unwrap_or_default();
+    let spec = owner.spec.as_deref().unwrap_or_default();
     let receiver = match owner.record.kind {
         Kind::Webhook if owner.record.desired == Desired::Deleted => Some(None),
-        Kind::Webhook => WebhookSpec::from_stored(&spec).ok().map(|spec| spec.receiver),
-        Kind::Sandbox => SandboxSpec::from_stored(&spec).ok().map(|spec| spec.webhook),
+        Kind::Webhook => WebhookSpec::from_stored(spec).ok().map(|spec| spec.receiver),
+        Kind::Sandbox => owner.blueprints().map(|(_, whole)| whole.webhook),
         _ => None,
     };
     receiver.ok_or_else(Halt::needs_newer_sidecar)
@@ -144,7 +144,8 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
     work.enter(None, &gates(&url)).await?;
 
     let (services, at, began) = (work.services.clone(), work.now(), Instant::now());
-    let vault = Vault { services: &services, project: &delivery.project, phase: Phase::Connect };
+    let vault =
+        Vault { services: &services, project: &delivery.project, owner: &delivery.reference, phase: Phase::Connect };
     let body = json!({"type": event.facts.r#type, "timestamp": event.time, "data": event}).to_string();
     let result = match signature::keys(&vault, receiver.secret.as_ref(), at).await {
         Ok(keys) => work.interruptible(services.sender.post(url, delivery.id.as_str(), body, &keys)).await?,

@@ -42,7 +42,9 @@ async fn is_as_recorded(
     container: Option<&Listed>,
 ) -> bool {
     match (allocation.progress.stage, container.filter(|container| container.running)) {
-        (Stage::Running, None) | (Stage::Stopped, Some(_)) => false,
+        (Stage::Running | Stage::Paused, None) | (Stage::Stopped, Some(_)) => false,
+        (Stage::Paused, Some(container)) => container.paused,
+        (Stage::Running, Some(container)) if container.paused => false,
         // One with an interval, or a failing check, is probed on its own timer.
         (Stage::Running, Some(container)) if next_probe(allocation).is_none() => {
             let subject = Subject { runtime, allocation, container_id: &container.id, address: container.address };

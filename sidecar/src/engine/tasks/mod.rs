@@ -8,6 +8,7 @@ mod heartbeat;
 mod images;
 mod node_health;
 mod orphans;
+mod prepull;
 mod recount;
 mod reseal;
 pub mod retention;
@@ -22,7 +23,8 @@ use tokio::time::{Instant, timeout};
 
 pub const HEARTBEAT: &str = "heartbeat";
 pub const IMAGES: &str = "images";
-pub const NAMES: &[&str] = &[HEARTBEAT, "node_health", "recount", "orphans", IMAGES, "reseal", RETENTION_TASK];
+pub const NAMES: &[&str] =
+    &[HEARTBEAT, "node_health", "recount", "orphans", IMAGES, "prepull", "reseal", RETENTION_TASK];
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
@@ -35,6 +37,7 @@ pub struct Options {
     pub retention: Duration,
     /// How long a container of ours may be without a record before it is stopped.
     pub orphan_grace: Duration,
+    pub prepull: bool,
 }
 
 /// What a pass counted.
@@ -53,6 +56,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
         "recount" => recount::pass(work).boxed(),
         "orphans" => orphans::pass(work).boxed(),
         IMAGES => images::pass(work).boxed(),
+        "prepull" => prepull::pass(work).boxed(),
         "reseal" => reseal::pass(&services).boxed(),
         RETENTION_TASK => retention::pass(&services.store, options.retention).err_into().boxed(),
         _ => return Err(Halt::needs_newer_sidecar()),

@@ -1,4 +1,4 @@
-//! Looks at each node's SSH, Docker and disk, and wakes those that are not as recorded.
+//! Looks at each node's SSH, Docker and disk, puts its firewall back, and wakes those that are not as recorded.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
@@ -13,8 +13,10 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(report([("failing", 1)])) };
     let (facts, status) = (runtime.facts().await?, &visit.node.status);
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
-    let changed =
-        percent(facts.disk) != percent(status.disk) || Some(&facts.engine_version) != status.docker_version.as_ref();
+    let firewall = runtime.guard(&work.installation, true).await?;
+    let changed = Some(firewall) != status.firewall
+        || percent(facts.disk) != percent(status.disk)
+        || Some(&facts.engine_version) != status.docker_version.as_ref();
     if changed {
         work.services.store.wake(&[visit.record.reference]).await?;
     }

@@ -1,11 +1,11 @@
 //! Sweeps containers that carry this installation's label and have no record. One is stopped after a
-//! grace period and removed a day later, which leaves time to rescue its files.
+//! grace period and removed a day later, which leaves time to rescue its files. A volume is only reported.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::allocation::strays;
 use crate::engine::Work;
-use davit_shared::store::Sighting;
+use davit_shared::store::{Orphans, Sighting};
 use std::time::Duration;
 
 const KEPT_STOPPED: Duration = Duration::from_secs(24 * 3600);
@@ -24,7 +24,10 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
             allocation: &listed.owner.allocation,
         })
         .collect();
-    let orphans = work.services.store.orphans(&visit.node.id, &work.installation, &sightings).await?;
+    let volumes = runtime.volumes(&work.installation).await?;
+    let Orphans { containers: orphans, volumes } =
+        work.services.store.orphans(&visit.node.id, &work.installation, &sightings, &volumes).await?;
+    volumes.iter().for_each(|volume| tracing::warn!(%volume, "a volume of ours has no record"));
 
     let (grace, mut stopped, mut removed) = (work.services.options.tasks.orphan_grace, 0, 0);
     for container in &containers {
@@ -37,5 +40,10 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
             stopped += 1;
         }
     }
-    Ok(report([("orphans", orphans.len()), ("stopped", stopped), ("removed", removed)]))
+    Ok(report([
+        ("orphans", orphans.len()),
+        ("stopped", stopped),
+        ("removed", removed),
+        ("orphan_volumes", volumes.len()),
+    ]))
 }

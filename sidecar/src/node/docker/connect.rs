@@ -36,7 +36,7 @@ impl DockerNode {
         let seconds = BOLLARD_TIMEOUT.as_secs();
         let docker =
             Docker::connect_with_custom_transport(transport, Some("http://docker"), seconds, API_DEFAULT_VERSION)?;
-        Ok(Self { docker: docker.negotiate_version().await?, link: Link::Ssh(session) })
+        Ok(Self { docker: docker.negotiate_version().await?, link: Link::Ssh(session), firewall: Default::default() })
     }
 
     /// `host` is in the form of `DOCKER_HOST`.
@@ -48,7 +48,7 @@ impl DockerNode {
             let cause = Fault::from(error);
             Fault::new(FaultKind::Unreachable, format!("{cause}. Start Docker at {host}, or set DOCKER_HOST"))
         })?;
-        Ok(Self { docker, link: Link::Local })
+        Ok(Self { docker, link: Link::Local, firewall: Default::default() })
     }
 }
 

@@ -14,6 +14,7 @@ fn kind_of(status: u16, message: &str) -> FaultKind {
     match status {
         404 if mentions(message, &["no such image"]) => FaultKind::ImageMissing,
         404 if mentions(message, &["network"]) => FaultKind::NetworkMissing,
+        404 | 409 if mentions(message, &["no such container", "is not running", "is paused"]) => FaultKind::NotRunning,
         409 if mentions(message, &["is already in use by container"]) => FaultKind::NameTaken,
         _ if mentions(message, &["port is already allocated", "address already in use"]) => FaultKind::PortTaken,
         400 => FaultKind::Rejected,
@@ -65,6 +66,13 @@ pub fn of_pull(image: &Image, error: Error) -> Fault {
         _ => FaultKind::PullFailed,
     };
     Fault::new(kind, format!("could not pull {image}: {message}"))
+}
+
+/// Of reading or writing a path in a container.
+pub fn of_path(fault: Fault) -> Fault {
+    const REFUSALS: &[&str] =
+        &["cannot overwrite", "not a directory", "resource busy", "read-only", "too many levels", "too many links"];
+    if mentions(&fault.message, REFUSALS) { Fault { kind: FaultKind::PathRefused, ..fault } } else { fault }
 }
 
 pub fn is_removal_in_progress(error: &Error) -> bool {

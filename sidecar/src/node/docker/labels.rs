@@ -1,7 +1,9 @@
-//! The labels by which Davit knows its own containers and networks.
+//! The labels by which Davit knows its own containers, networks and volumes.
 
-use crate::node::{Launch, Owner};
+use crate::node::{Launch, Owner, VolumeOwner};
 use davit_shared::id::Id;
+use davit_shared::store::Ref;
+use davit_shared::vocabulary::Kind;
 use std::collections::HashMap;
 
 const INSTALLATION: &str = "davit.installation";
@@ -23,6 +25,17 @@ pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
         (NODE.into(), launch.allocation.node.id.to_string()),
         (NAME.into(), launch.hostname.into()),
     ])
+}
+
+pub fn of_volume(volume: &VolumeOwner<'_>) -> HashMap<String, String> {
+    HashMap::from([
+        (INSTALLATION.into(), volume.installation.to_string()),
+        (RESOURCE.into(), Ref::new(volume.project, &Kind::Volume, volume.id.as_str()).to_string()),
+    ])
+}
+
+pub fn resource(labels: &HashMap<String, String>) -> Option<Ref> {
+    labels.get(RESOURCE).map(|resource| resource.as_str().into())
 }
 
 pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {

@@ -1,30 +1,34 @@
 //! [`Runtime`] for a Docker engine.
 
 mod connect;
+mod exec;
 mod fault;
+mod files;
+mod firewall;
 mod images;
+mod interior;
 mod labels;
 mod options;
+mod volumes;
 
 pub use options::{create_body, network_name};
 
 use super::link::Link;
-use super::{ContainerInfo, Credentials, ExecOutput, Facts, Fault, FaultKind, Launch, Listed, Run, Runtime, Stream};
+use super::{ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Run, Runtime, Stream, VolumeOwner};
 use bollard::Docker;
-use bollard::exec::StartExecResults;
 use bollard::models::{
-    ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, EventMessage, ExecConfig,
+    ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, EventMessage,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, ListContainersOptions, LogsOptions, RemoveContainerOptions,
-    StopContainerOptions,
+    CreateContainerOptions, EventsOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
 };
+use davit_shared::api::Firewall;
 use davit_shared::id::Id;
 use davit_shared::spec::Image;
 use davit_shared::store::Ref;
 use fault::{OrAbsent, within};
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
 use std::collections::HashMap;
 use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
@@ -34,13 +38,12 @@ use tokio::time::{sleep, timeout};
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(20);
-const LOG_LINES: usize = 20;
-const LOG_BYTES: usize = 4096;
-const EXEC_OUTPUT_BYTES: usize = 1024;
 
 pub struct DockerNode {
     docker: Docker,
     link: Link,
+    /// How the firewall stood when it was last put in place over this connection.
+    firewall: tokio::sync::Mutex<Option<Firewall>>,
 }
 
 impl DockerNode {
@@ -78,15 +81,30 @@ impl Runtime for DockerNode {
         Ok(())
     }
 
+    async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
+        let mut known = self.firewall.lock().await;
+        match known.clone().filter(|_| !afresh) {
+            Some(firewall) => Ok(firewall),
+            None => Ok(known.insert(self.run_firewall("install", installation).await?).clone()),
+        }
+    }
+
     async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
         if self.list(installation).await?.is_empty() {
             within(CHANGE_DEADLINE, self.docker.remove_network(&network_name(installation)).or_absent()).await?;
+            self.run_firewall("remove", installation).await?;
         }
         Ok(())
     }
 
-    async fn has_image(&self, image: &Image) -> Result<bool, Fault> {
-        Ok(within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent()).await?.is_some())
+    async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent())
+            .await?
+            .and_then(|found| found.id))
+    }
+
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault> {
+        self.look_up_digest(image, credentials).await
     }
 
     async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {
@@ -95,6 +113,22 @@ impl Runtime for DockerNode {
 
     async fn remove_image(&self, image: &str) -> Result<bool, Fault> {
         self.remove_unused_image(image).await
+    }
+
+    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.create_named_volume(volume).await
+    }
+
+    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        self.volume_exists(volume).await
+    }
+
+    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.remove_named_volume(volume).await
+    }
+
+    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+        self.list_named_volumes(installation).await
     }
 
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {
@@ -117,7 +151,8 @@ impl Runtime for DockerNode {
     }
 
     async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault> {
-        let name = CreateContainerOptions { name: Some(launch.allocation.id.to_string()), ..Default::default() };
+        let name = if launch.is_hook { launch.owner.hook_name() } else { launch.allocation.id.to_string() };
+        let name = CreateContainerOptions { name: Some(name), ..Default::default() };
         Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), create_body(launch))).await?.id)
     }
 
@@ -129,6 +164,13 @@ impl Runtime for DockerNode {
 
     async fn start(&self, id: &str) -> Result<(), Fault> {
         within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await
+    }
+
+    async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault> {
+        match paused {
+            true => within(CHANGE_DEADLINE, self.docker.pause_container(id)).await,
+            false => within(CHANGE_DEADLINE, self.docker.unpause_container(id)).await,
+        }
     }
 
     async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault> {
@@ -157,44 +199,12 @@ impl Runtime for DockerNode {
         Ok(engine_started.zip(time(run_mark)).is_some_and(|(engine, container)| engine > container))
     }
 
-    async fn last_lines(&self, id: &str) -> Result<String, Fault> {
-        let options = LogsOptions { stdout: true, stderr: true, tail: LOG_LINES.to_string(), ..Default::default() };
-        let keep_end = async |mut end: Vec<u8>, piece: bollard::container::LogOutput| {
-            end.extend_from_slice(piece.as_ref());
-            end.drain(..end.len().saturating_sub(LOG_BYTES));
-            Ok(end)
-        };
-        let end = within(READ_DEADLINE, self.docker.logs(id, Some(options)).try_fold(Vec::new(), keep_end)).await?;
-        Ok(String::from_utf8_lossy(&end).trim_end().to_owned())
-    }
-
-    async fn exec(&self, id: &str, command: &[String]) -> Result<ExecOutput, Fault> {
-        let attach = Some(true);
-        let config = ExecConfig {
-            cmd: Some(command.to_vec()),
-            attach_stdout: attach,
-            attach_stderr: attach,
-            ..Default::default()
-        };
-        let exec = self.docker.create_exec(id, config).await?.id;
-        let mut start = Vec::new();
-        if let StartExecResults::Attached { mut output, .. } = self.docker.start_exec(&exec, None).await? {
-            while let Some(piece) = output.try_next().await? {
-                start.extend(piece.as_ref().iter().take(EXEC_OUTPUT_BYTES - start.len()));
-            }
-        }
-        // The output can end just before the engine has the exit code.
-        loop {
-            let exec = self.docker.inspect_exec(&exec).await?;
-            if let (Some(false), Some(exit_code)) = (exec.running, exec.exit_code) {
-                return Ok(ExecOutput { exit_code, output: String::from_utf8_lossy(&start).trim().to_owned() });
-            }
-            sleep(POLL).await;
-        }
-    }
-
     async fn dial(&self, published: SocketAddr) -> std::io::Result<Box<dyn Stream>> {
         self.link.dial(published).await
+    }
+
+    async fn dial_inside(&self, inside: SocketAddr) -> std::io::Result<Box<dyn Stream>> {
+        self.link.dial_inside(inside).await
     }
 
     async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> std::io::Result<()> {
@@ -206,9 +216,10 @@ fn container_info(container: ContainerInspectResponse) -> ContainerInfo {
     let state = container.state.unwrap_or_default();
     let run_mark = state.started_at.filter(|started| !started.starts_with("0001-"));
     let run = match (state.running, &run_mark) {
-        (Some(true), _) => {
-            Run::Running { address: address(container.network_settings.and_then(|settings| settings.networks)) }
-        }
+        (Some(true), _) => Run::Running {
+            address: address(container.network_settings.and_then(|settings| settings.networks)),
+            paused: state.paused == Some(true),
+        },
         (_, None) => Run::NotStarted,
         (_, Some(_)) => Run::Exited { code: state.exit_code.unwrap_or(-1), oom_killed: state.oom_killed == Some(true) },
     };
@@ -220,6 +231,7 @@ fn listed(container: ContainerSummary) -> Option<Listed> {
     Some(Listed {
         id: container.id?,
         owner: labels::owner(&container.labels?)?,
+        paused: container.state == Some(ContainerSummaryStateEnum::PAUSED),
         running: matches!(
             container.state,
             Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)

@@ -1,9 +1,10 @@
 //! The options that every container and network gets. A spec has no way to loosen them.
 
 use super::labels;
-use crate::node::Launch;
+use crate::node::{Launch, VolumeOwner};
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, NetworkCreateRequest, PortBinding,
+    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
+    NetworkCreateRequest, PortBinding,
 };
 use davit_shared::id::Id;
 use std::collections::HashMap;
@@ -24,19 +25,37 @@ pub fn network_name(installation: &Id) -> String {
     installation.to_name()
 }
 
+pub fn bridge_name(installation: &Id) -> String {
+    network_name(installation).chars().take(BRIDGE_NAME_LENGTH).collect()
+}
+
 pub fn network(installation: &Id) -> NetworkCreateRequest {
-    let name = network_name(installation);
-    let bridge: String = name.chars().take(BRIDGE_NAME_LENGTH).collect();
     NetworkCreateRequest {
-        name,
+        name: network_name(installation),
         driver: Some("bridge".into()),
         labels: Some(labels::of_network(installation)),
         options: Some(strings([
-            ("com.docker.network.bridge.name", &bridge),
+            ("com.docker.network.bridge.name", &bridge_name(installation)),
             ("com.docker.network.bridge.enable_icc", "false"),
         ])),
         ..Default::default()
     }
+}
+
+fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
+    let mount = |wanted: &davit_shared::spec::Mount| {
+        let id = &launch.allocation.volumes.get(wanted.name.as_str())?.id;
+        let owner = VolumeOwner { installation: &launch.owner.installation, project: launch.project, id };
+        Some(Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(id.to_string()),
+            target: Some(format!("/{}", wanted.path.relative())),
+            // For one that the engine finds missing and makes again, so that it is still known to be ours.
+            volume_options: Some(MountVolumeOptions { labels: Some(labels::of_volume(&owner)), ..Default::default() }),
+            ..Default::default()
+        })
+    };
+    launch.allocation.spec.volumes.iter().filter_map(mount).collect()
 }
 
 pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
@@ -46,17 +65,20 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
             PortBinding { host_ip: Some(allocation.address.to_string()), host_port: Some(host_port.to_string()) };
         (format!("{port}/tcp"), Some(vec![host]))
     };
-    let bindings: HashMap<_, _> = allocation.host_ports.iter().map(binding).collect();
-    let secrets = spec
-        .secrets
-        .iter()
-        .filter_map(|(variable, name)| Some(format!("{variable}={}", launch.secrets.get(name.as_str())?)));
+    let bindings: HashMap<_, _> = allocation.host_ports.iter().filter(|_| !launch.is_hook).map(binding).collect();
+    let (entrypoint, cmd) = if launch.is_hook {
+        (spec.before_start.clone(), None)
+    } else {
+        (spec.entrypoint.clone(), spec.arguments.clone())
+    };
     ContainerCreateBody {
-        image: Some(spec.image.with_tag()),
+        image: Some(spec.pinned_image().with_tag()),
         hostname: Some(launch.hostname.into()),
-        entrypoint: spec.entrypoint.clone(),
-        cmd: spec.arguments.clone(),
-        env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).chain(secrets).collect()),
+        entrypoint,
+        cmd,
+        env: Some(
+            spec.variables.values(launch.secrets).iter().map(|(name, value)| format!("{name}={value}")).collect(),
+        ),
         working_dir: spec.workdir.as_ref().map(ToString::to_string),
         user: spec.user.as_ref().map(ToString::to_string),
         labels: Some(labels::of_container(launch)),
@@ -67,6 +89,7 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
         host_config: Some(HostConfig {
             network_mode: Some(network_name(&launch.owner.installation)),
             port_bindings: Some(bindings),
+            mounts: Some(mounts(launch)),
             init: Some(true),
             security_opt: Some(vec!["no-new-privileges".into()]),
             cap_drop: Some(vec!["ALL".into()]),

@@ -4,19 +4,20 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod status;
+mod wanted;
 
-use crate::allocation::{Driver, Op};
+use crate::allocation::{self, Brief, Driver, Op, Setup};
 use crate::engine::{Halt, Handler, Work};
 use crate::secrets::Vault;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{
     Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Park, Placement, Progress, Record, Stage,
 };
 use davit_shared::vocabulary::{Desired, Phase};
-use plan::{Needs, Situation, Step, Wanted};
+use plan::{Needs, Situation, Step};
 use std::time::Duration;
+use wanted::Wanted;
 
 /// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
 const ROOM_BACKSTOP: Duration = Duration::from_secs(60);
@@ -32,35 +33,67 @@ pub struct SandboxWork {
 
 impl SandboxWork {
     pub fn new(Contents { snapshot, groups, allocations }: Contents) -> Result<Self, Halt> {
-        let spec = snapshot.spec.and_then(|spec| SandboxSpec::from_stored(&spec).ok());
-        let wanted = spec.as_ref().and_then(Wanted::of);
+        let wanted =
+            snapshot.blueprints().and_then(|(own, whole)| Wanted::of(&own, &whole, snapshot.record.template.as_ref()));
         if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
             return Err(Halt::needs_newer_sidecar());
         }
-        let (record, registry_secret) = (snapshot.record, spec.and_then(|spec| spec.container.registry_secret));
-        Ok(Self {
-            driver: Driver::new(record.project.clone(), &record.name, registry_secret),
-            record,
-            wanted,
-            groups,
-            allocations,
-        })
+        let record = snapshot.record;
+        let driver = Driver::new(Brief {
+            project: record.project.clone(),
+            hostname: record.name.clone(),
+            registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
+            setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
+            disposable: record.hidden,
+        });
+        Ok(Self { driver, record, wanted, groups, allocations })
     }
 
-    /// A container's variables are fixed, so a restart replaces one whose secrets have newer versions.
+    /// A container's variables are fixed. So it is replaced when one of the sandbox's own secrets has a new
+    /// value, and by a restart when a stored one has.
     async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), Halt> {
-        let (services, generation) = (work.services.clone(), self.record.generation);
-        if self.record.restart_generation != generation {
+        let (services, record) = (work.services.clone(), &self.record);
+        if record.desired != Desired::Running || record.parked {
             return Ok(());
         }
-        let vault = Vault { services: &services, project: &self.record.project, phase: Phase::Stop };
-        for allocation in self.allocations.iter_mut().filter(|held| plan::predates_restart(&self.record, held)) {
-            if vault.have_changed(&allocation.progress.secrets).await? {
-                allocation.progress.replaced_in = Some(generation);
-                work.note(allocation);
+        let vault =
+            Vault { services: &services, project: &record.project, owner: &record.reference, phase: Phase::Stop };
+        for allocation in &mut self.allocations {
+            let is_restarting =
+                record.restart_generation == record.generation && plan::predates_restart(record, allocation);
+            let mut suspects = allocation.progress.secrets.clone();
+            suspects.retain(|name, pin| {
+                is_restarting || record.inline.get(name).is_some_and(|newest| *newest != pin.version)
+            });
+            if suspects.is_empty() {
+                continue;
             }
+            if vault.have_changed(&suspects).await? {
+                allocation.progress.replaced_in = Some(record.generation);
+            } else {
+                for (name, pin) in &mut allocation.progress.secrets {
+                    pin.version = record.inline.get(name).copied().unwrap_or(pin.version);
+                }
+            }
+            work.note(allocation);
         }
         Ok(())
+    }
+
+    fn claim(&mut self, work: &mut Work, allocation: &Id) {
+        let (index, overlay) = (self.index_of(allocation), self.wanted.as_ref().map(|wanted| wanted.variables.clone()));
+        allocation::claimed(&mut self.allocations[index].progress, overlay.unwrap_or_default());
+        work.note(&self.allocations[index]);
+    }
+
+    async fn ask_busy(&mut self, work: &mut Work, allocation: &Id) -> Result<(), Halt> {
+        let allocation = &self.allocations[self.index_of(allocation)];
+        let busy = match self.wanted.as_ref().and_then(|wanted| wanted.busy_probe.as_ref()) {
+            Some(probe) => self.driver.is_busy(work, allocation, probe).await?,
+            None => false,
+        };
+        self.record.idle_check = false;
+        work.write(async |store, lease, changes| store.report_busy(lease, changes, busy).await).await
     }
 
     fn index_of(&self, allocation: &Id) -> usize {
@@ -93,11 +126,11 @@ impl SandboxWork {
         }
     }
 
-    async fn release(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
-        work.write(async |store, lease, changes| store.release(lease, changes, group).await).await?;
+    async fn release(&mut self, work: &mut Work, group: &Id, keep: bool) -> Result<(), Halt> {
+        work.write(async |store, lease, changes| store.release(lease, changes, group, keep).await).await?;
         self.groups.retain_mut(|held| {
             held.reserved &= held.id != *group;
-            held.id != *group || self.allocations.iter().any(|allocation| allocation.group == *group)
+            held.id != *group || keep || self.allocations.iter().any(|allocation| allocation.group == *group)
         });
         Ok(())
     }
@@ -106,11 +139,20 @@ impl SandboxWork {
         let index = self.index_of(allocation);
         match self.driver.apply(work, &mut self.allocations[index], op).await {
             Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
+            Ok(()) if op == Op::Mount => {
+                let mounted = &self.allocations[index];
+                let volumes = self
+                    .groups
+                    .iter_mut()
+                    .filter(|group| group.id == mounted.group)
+                    .flat_map(|group| &mut group.volumes);
+                volumes.for_each(|(name, volume)| volume.made |= mounted.volumes.contains_key(name));
+            }
             Err(failed @ Halt::Failed { .. }) if op == Op::Pull && self.is_free_to_leave(index) => {
                 // Nothing was made on the node that failed, so the next attempt may use another.
                 let mut allocation = self.allocations.remove(index);
                 self.driver.apply(work, &mut allocation, Op::Remove).await?;
-                self.release(work, &allocation.group).await?;
+                self.release(work, &allocation.group, false).await?;
                 return Err(failed);
             }
             other => other?,
@@ -121,7 +163,8 @@ impl SandboxWork {
     fn is_free_to_leave(&self, index: usize) -> bool {
         let allocation = &self.allocations[index];
         let is_alone = self.allocations.iter().filter(|held| held.group == allocation.group).count() == 1;
-        is_alone && self.driver.looks().get(&allocation.id).is_some_and(|looks| looks.node_failed)
+        let is_anchored = self.groups.iter().any(|group| group.id == allocation.group && plan::is_anchored(group));
+        is_alone && !is_anchored && self.driver.looks().get(&allocation.id).is_some_and(|looks| looks.node_failed)
     }
 
     /// Parks the generation. The allocation's intent goes in the same write.
@@ -161,7 +204,10 @@ impl Handler for SandboxWork {
                     let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
                     self.place(work, group, container.map(|container| NewAllocation::of(*container, progress))).await?;
                 }
-                Step::Release(group) => self.release(work, &group).await?,
+                Step::Release { group, keep } => self.release(work, &group, keep).await?,
+                Step::Claim(allocation) => self.claim(work, &allocation),
+                Step::AskBusy(allocation) => self.ask_busy(work, &allocation).await?,
+                Step::Refuse(failure) => return Err(Halt::failed(failure, true)),
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
                 Step::AwaitHealth { allocation, look_again, .. } if work.is_patient() => {
                     self.drive(work, &allocation, Op::Probe(look_again)).await?;

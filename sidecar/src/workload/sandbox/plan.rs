@@ -2,12 +2,14 @@
 //!
 //! A container that has been ready may hold a user's files. It is removed only by a delete, or once
 //! the container that replaces it is ready. It is given up with its node only if the spec says
-//! `reschedule`, or the node is forced out.
+//! `reschedule`, or the node is forced out. A group whose volumes have been made outlives its containers, and
+//! leaves its node only on the same terms; a drain is not one of them.
 
-use crate::allocation::{self, Goal, Looks, Next, Op};
+use super::wanted::Wanted;
+use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Container, Name, Restart, SandboxSpec, Shape};
+use davit_shared::spec::{Arch, Container, Name, Restart, Shape};
 use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, Phase};
@@ -20,28 +22,6 @@ const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
 /// It is woken when its node returns or is forced out.
 const LOST_RECHECK: Duration = Duration::from_secs(600);
-
-/// What the spec asks for.
-#[derive(Clone, Debug)]
-pub struct Wanted {
-    pub container: Container,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    pub restart: Restart,
-    pub reschedule: bool,
-}
-
-impl Wanted {
-    pub fn of(spec: &SandboxSpec) -> Option<Self> {
-        Some(Self {
-            container: spec.container.resolve()?,
-            region: spec.region.clone(),
-            arch: spec.arch,
-            restart: spec.container.restart.unwrap_or_default(),
-            reschedule: spec.reschedule,
-        })
-    }
-}
 
 pub struct Situation<'a> {
     pub record: &'a Record,
@@ -69,7 +49,17 @@ pub enum Step {
         needs: Needs,
         container: Option<Box<Container>>,
     },
-    Release(Id),
+    /// Give a group's reservation back. Unless it is to be kept, one that is empty is forgotten.
+    Release {
+        group: Id,
+        keep: bool,
+    },
+    /// Take a pool member over for the request that claimed it.
+    Claim(Id),
+    /// Run the `idle.busy` probe.
+    AskBusy(Id),
+    /// Fail the job.
+    Refuse(Failure),
     Drive(Id, Op),
     /// A start that is slow to pass its checks.
     AwaitHealth {
@@ -97,19 +87,23 @@ pub enum Step {
 const DONE: Step = Step::Done { look_again: None };
 
 pub fn plan(situation: &Situation<'_>) -> Step {
-    let step = situation.write_off().unwrap_or_else(|| match (&situation.record.desired, situation.wanted) {
-        (Desired::Deleted, _) | (_, None) => {
-            situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
+    let step = situation.take_claim().or_else(|| situation.write_off()).unwrap_or_else(|| {
+        match (&situation.record.desired, situation.wanted) {
+            (Desired::Deleted, _) | (_, None) => {
+                situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
+            }
+            (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
+            (Desired::Running, Some(wanted)) => situation.run(wanted),
+            (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.sleeper(), Goal::Paused),
+            (_, Some(wanted)) => situation.tidy_up(wanted, None, Goal::Running),
         }
-        (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
-        (Desired::Running, Some(wanted)) => situation.run(wanted),
-        (_, Some(wanted)) => situation.tidy_up(wanted, None),
     });
-    situation.mind_lost_nodes(step)
+    situation.mind_idleness(situation.mind_lost_nodes(step))
 }
 
 fn is_up(allocation: &Allocation) -> bool {
-    matches!(allocation.progress.stage, Stage::Starting | Stage::Started | Stage::Running | Stage::Exited)
+    use Stage::{Claiming, Exited, Paused, Pausing, Resuming, Running, Started, Starting};
+    matches!(allocation.progress.stage, Starting | Started | Claiming | Running | Pausing | Paused | Resuming | Exited)
 }
 
 fn is_taking_over(allocation: &Allocation) -> bool {
@@ -117,6 +111,10 @@ fn is_taking_over(allocation: &Allocation) -> bool {
     progress.is_successor
         && !progress.used
         && !matches!(progress.stage, Stage::Stopping | Stage::Stopped | Stage::Removing)
+}
+
+pub fn is_anchored(group: &Group) -> bool {
+    group.volumes.values().any(|volume| volume.made)
 }
 
 fn started_before(allocation: &Allocation, generation: u64) -> bool {
@@ -139,8 +137,30 @@ impl<'a> Situation<'a> {
         self.allocations.iter().find(started_well).or_else(|| self.allocations.iter().find(|held| is_taking_over(held)))
     }
 
+    /// What a pause freezes. One that is to leave its node is stopped instead.
+    pub fn sleeper(&self) -> Option<&'a Allocation> {
+        self.survivor().filter(|held| self.condition(held) != Some(Condition::Draining) || !self.may_move(held))
+    }
+
+    fn group_of(&self, allocation: &Allocation) -> Option<&'a Group> {
+        self.groups.iter().find(|group| group.id == allocation.group)
+    }
+
     pub fn condition(&self, allocation: &Allocation) -> Option<Condition> {
-        self.groups.iter().find(|group| group.id == allocation.group)?.condition
+        self.group_of(allocation)?.condition
+    }
+
+    /// Whether the sandbox is to stay with this group's volumes.
+    fn keeps(&self, group: &'a Group) -> bool {
+        let is_given_up = match group.condition {
+            Some(Condition::Removed) => true,
+            Some(Condition::Lost) => self.wanted.is_some_and(|wanted| wanted.reschedule),
+            _ => false,
+        };
+        // Two have volumes when a move is called off midway.
+        let is_in_use = |group: &'a Group| is_anchored(group) && self.within(&group.id).next().is_some();
+        let is_superseded = !is_in_use(group) && self.groups.iter().any(is_in_use);
+        is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
     }
 
     fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
@@ -148,7 +168,11 @@ impl<'a> Situation<'a> {
     }
 
     pub fn may_move(&self, allocation: &Allocation) -> bool {
-        !allocation.progress.used || self.wanted.is_some_and(|wanted| wanted.reschedule)
+        let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
+        match self.group_of(allocation).filter(|group| is_anchored(group)) {
+            Some(group) => reschedule && !self.keeps(group),
+            None => reschedule || !allocation.progress.used,
+        }
     }
 
     fn looks_at(&self, allocation: &Allocation) -> Looks {
@@ -169,11 +193,12 @@ impl<'a> Situation<'a> {
 
     /// Releases every group that is not `needed`. An empty one is forgotten.
     fn release(&self, needed: impl Fn(&'a Group) -> bool) -> Option<Step> {
-        let holds_something = |group: &'a Group| group.reserved || self.within(&group.id).next().is_none();
+        let holds_something =
+            |group: &'a Group| group.reserved || self.within(&group.id).next().is_none() && !self.keeps(group);
         self.groups
             .iter()
             .find(|group| !needed(group) && holds_something(group))
-            .map(|group| Step::Release(group.id.clone()))
+            .map(|group| Step::Release { group: group.id.clone(), keep: self.keeps(group) })
     }
 
     fn reserve(&self, group: &Id, shape: Shape) -> Option<Step> {
@@ -183,6 +208,19 @@ impl<'a> Situation<'a> {
             needs: Needs { shape, ..Needs::default() },
             container: None,
         })
+    }
+
+    /// Before all else, so that a member is never taken for a sandbox that has been ready.
+    fn take_claim(&self) -> Option<Step> {
+        let is_member = |held: &&Allocation| !held.progress.claimed && started_before(held, self.record.claimed_in);
+        self.allocations.iter().find(is_member).map(|held| Step::Claim(held.id.clone()))
+    }
+
+    fn mind_idleness(&self, step: Step) -> Step {
+        match self.allocations.iter().find(|held| held.progress.stage == Stage::Running) {
+            Some(held) if self.record.idle_check && matches!(step, Step::Done { .. }) => Step::AskBusy(held.id.clone()),
+            _ => step,
+        }
     }
 
     /// Gives up whatever is on a node that was forced out.
@@ -223,23 +261,24 @@ impl<'a> Situation<'a> {
         let moving = survivor.filter(|held| {
             wanted.reschedule
                 && self.record.desired == Desired::Running
-                && (self.condition(held).is_some() || is_taking_over(held))
+                && (self.condition(held).is_some() && self.may_move(held) || is_taking_over(held))
         });
-        match moving.and_then(|held| Some((held, self.groups.iter().find(|group| group.id == held.group)?))) {
+        match moving.and_then(|held| Some((held, self.group_of(held)?))) {
             Some((held, group)) => self.run(&Wanted {
-                container: held.spec.clone(),
+                container: held.equivalent(),
                 region: group.region.clone(),
                 arch: group.arch,
-                ..*wanted
+                ..wanted.clone()
             }),
-            None => self.tidy_up(wanted, survivor),
+            None => self.tidy_up(wanted, survivor, Goal::Running),
         }
     }
 
-    /// Leaves nothing running or reserved, except for `kept`.
-    fn tidy_up(&self, wanted: &Wanted, kept: Option<&Allocation>) -> Step {
+    /// Leaves nothing running or reserved, except for `kept`, which is given nothing new.
+    fn tidy_up(&self, wanted: &Wanted, kept: Option<&Allocation>, goal: Goal) -> Step {
         let is_kept = |held: &Allocation| kept.is_some_and(|kept| kept.id == held.id);
-        let is_in_the_way = |held: &Allocation| wanted.reschedule && self.condition(held) == Some(Condition::Draining);
+        let is_in_the_way =
+            |held: &Allocation| self.condition(held) == Some(Condition::Draining) && self.may_move(held);
         // With no job, what woke it may be that something else started its container.
         let needs_a_look = |held: &Allocation| {
             !self.has_job && self.condition(held) != Some(Condition::Lost) && !self.looks_at(held).seen_stopped
@@ -252,18 +291,25 @@ impl<'a> Situation<'a> {
             (Some(step), _) => step,
             (None, None) => DONE,
             (None, Some(kept)) => (self.reserve(&kept.group, kept.spec.shape))
-                .or_else(|| self.pursue(Goal::Running, kept, wanted))
+                .or_else(|| self.pursue(goal, kept, &Wanted { setup: Setup::NONE, ..wanted.clone() }))
                 .unwrap_or(Step::Done { look_again: allocation::next_probe(kept) }),
         }
     }
 
-    /// The group that the sandbox should be in, if it has one. An empty group is kept only for a
-    /// container that is taking other ports; otherwise the sandbox is free to go anywhere.
+    /// A group that the spec has to make do with. What moves under a parked generation does not go by the spec.
+    fn anchor(&self) -> Option<&'a Group> {
+        self.groups.iter().find(|group| self.keeps(group) && !self.record.parked)
+    }
+
+    /// The group that the sandbox should be in, if it has one. An empty group is kept only for its
+    /// volumes, or a container that is taking other ports; otherwise the sandbox is free to go anywhere.
     fn home(&self, wanted: &Wanted) -> Option<&'a Id> {
         let suits = |group: &&'a Group| {
             let is_leaving = group.condition.is_some() && self.within(&group.id).all(|held| self.may_move(held));
             let has_purpose = self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
-            group.region == wanted.region && group.arch == wanted.arch && !is_leaving && has_purpose
+            group.region == wanted.region
+                && group.arch == wanted.arch
+                && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose)
         };
         // Two suit when a move is called off midway. Stay with the one that is further along.
         let standing = |group: &&'a Group| self.within(&group.id).map(|held| (is_up(held), !held.progress.used)).max();
@@ -272,9 +318,14 @@ impl<'a> Situation<'a> {
 
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
+        if let Some(group) = self.anchor().filter(|_| home.is_none()) {
+            let message =
+                format!("its volumes are on node {}, so its `region` and `arch` cannot change", group.node.name);
+            return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
+        }
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
         let fits = |held: &&Allocation| {
-            held.spec == wanted.container && held.progress.replaced_in != Some(self.record.generation)
+            held.equivalent() == wanted.container && held.progress.replaced_in != Some(self.record.generation)
         };
         // Two fit when a restart for new secrets was called off. Stay with the one that has the files.
         let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
@@ -309,15 +360,18 @@ impl<'a> Situation<'a> {
         let id = allocation.id.clone();
         let asked = self.has_job && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
+        let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
         // It is meant to end, and has no check that it would have had to pass first.
         let is_one_off = wanted.restart == Restart::Never && allocation.spec.checks.is_empty();
-        Some(match allocation::next(goal, allocation, self.looks_at(allocation), self.now) {
+        Some(match allocation::next(goal, allocation, &wanted.setup, self.looks_at(allocation), self.now) {
             Next::Reached => return None,
             Next::Act(op) => Step::Drive(id, op),
             Next::SlowStart { reason, look_again } => Step::AwaitHealth { allocation: id, reason, look_again },
             Next::NeverHealthy(failure) if asked && is_first_start => Step::Fail(id, failure),
             Next::NeverHealthy(_) => Step::Drive(id, Op::CallUnhealthy),
-            Next::Missing if wanted.reschedule && !self.record.parked => Step::Drive(id, Op::Remove),
+            Next::Missing if (wanted.reschedule || is_fresh_claim) && !self.record.parked => {
+                Step::Drive(id, Op::Remove)
+            }
             Next::Missing => {
                 let message = format!("its container was removed from node {} by something else", allocation.node.name);
                 Step::Retire {
@@ -330,9 +384,7 @@ impl<'a> Situation<'a> {
             Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {
                 Step::Drive(id, Op::Start)
             }
-            Next::Exited(exit) if asked && !(is_one_off && exit.code == 0) => {
-                Step::Fail(id, allocation::exit_failure(allocation, &exit))
-            }
+            Next::Exited(exit) if asked && !is_one_off => Step::Fail(id, allocation::exit_failure(allocation, &exit)),
             Next::Exited(exit) => self.after_exit(allocation, &exit, wanted.restart),
         })
     }

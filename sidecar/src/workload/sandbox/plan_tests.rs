@@ -1,11 +1,14 @@
 //! The planner, run to rest against a world in which every op succeeds.
 
-use super::plan::{Needs, Situation, Step, Wanted, plan};
+use super::plan::{Needs, Situation, Step, plan};
 use super::status;
+use super::wanted::Wanted;
 use crate::allocation::{Looks, Op};
 use davit_shared::id::Id;
-use davit_shared::spec::{Restart, SandboxSpec, Spec};
-use davit_shared::store::{Allocation, Condition, Exit, Group, NodeName, Progress, Record, Stage, Start};
+use davit_shared::spec::{Blueprint, Restart};
+use davit_shared::store::{
+    Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Record, Stage, Start,
+};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, State};
 use serde_json::json;
@@ -23,8 +26,12 @@ struct World {
 }
 
 fn wanted(image: &str, mib: u32, region: Option<&str>) -> Wanted {
-    let spec = json!({"image": image, "resources": {"memory": mib}, "region": region});
-    Wanted::of(&SandboxSpec::from_stored(&spec.to_string()).unwrap()).unwrap()
+    wanted_by(json!({"image": image, "resources": {"memory": mib}, "region": region}))
+}
+
+fn wanted_by(spec: serde_json::Value) -> Wanted {
+    let blueprint = Blueprint::from_stored(&spec.to_string()).unwrap();
+    Wanted::of(&blueprint, &blueprint, None).unwrap()
 }
 
 impl World {
@@ -65,13 +72,19 @@ impl World {
     fn step(&mut self, log: &mut Vec<String>) -> bool {
         match plan(&self.situation()) {
             Step::Done { .. } | Step::Wait { .. } => return false,
+            Step::Refuse(failure) => (self.record.parked, self.record.error) = (true, Some(failure)),
             Step::Place { group, needs: Needs { shape, region, .. }, container } => {
                 log.push("Place".into());
                 let (id, node) =
                     (group.unwrap_or_else(|| Id::random("group")), NodeName { id: "node_1".into(), name: "n".into() });
                 let existing = self.groups.extract_if(.., |group| group.id == id).next();
-                let (region, condition) =
-                    existing.map_or_else(|| (region, None), |group| (group.region, group.condition));
+                let (region, condition, mut volumes) = existing.map_or_else(
+                    || (region, None, Default::default()),
+                    |group| (group.region, group.condition, group.volumes),
+                );
+                for mount in container.iter().flat_map(|container| &container.volumes) {
+                    volumes.entry(mount.name.to_string()).or_insert(GroupVolume { id: Id::random("vol"), made: false });
+                }
                 self.groups.push(Group {
                     id: id.clone(),
                     node: node.clone(),
@@ -80,6 +93,7 @@ impl World {
                     region,
                     arch: None,
                     condition,
+                    volumes: volumes.clone(),
                 });
                 self.allocations.extend(container.map(|spec| Allocation {
                     id: Id::random("alloc"),
@@ -87,14 +101,16 @@ impl World {
                     node,
                     address: [127, 0, 0, 1].into(),
                     host_ports: Default::default(),
+                    volumes,
                     spec: *spec,
                     progress: Progress { is_successor: self.record.parked, ..Progress::default() },
                 }));
             }
-            Step::Release(id) => {
+            Step::Release { group: id, keep } => {
                 log.push("Release".into());
                 self.groups.iter_mut().for_each(|group| group.reserved &= group.id != id);
-                self.groups.retain(|group| group.id != id || self.allocations.iter().any(|held| held.group == id));
+                self.groups
+                    .retain(|group| group.id != id || keep || self.allocations.iter().any(|held| held.group == id));
             }
             Step::Drive(id, op) => self.drive(&id, op, log),
             Step::Retire { allocation, stage, error } => {
@@ -109,9 +125,24 @@ impl World {
     fn drive(&mut self, id: &Id, op: Op, log: &mut Vec<String>) {
         let allocation = self.allocations.iter_mut().find(|held| held.id == *id).unwrap();
         log.push(format!("{} {}", format!("{op:?}").split('(').next().unwrap(), allocation.spec.image));
-        let progress = &mut allocation.progress;
+        let (was_running, progress) = (allocation.progress.stage == Stage::Running, &mut allocation.progress);
         match op {
-            Op::Pull => progress.stage = Stage::Creating,
+            Op::Pull => progress.stage = if allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting },
+            Op::Mount => {
+                progress.stage = Stage::Creating;
+                let group = self.groups.iter_mut().find(|group| group.id == allocation.group).unwrap();
+                group.volumes.values_mut().for_each(|volume| volume.made = true);
+            }
+            Op::BeforeStart => progress.before_start = HookStage::Done,
+            Op::Files => {
+                let owed =
+                    self.wanted.setup.owed_files(progress).map(|(path, item)| (path.clone(), item.digest.clone()));
+                let owed: Vec<_> = owed.collect();
+                progress.files.extend(owed);
+            }
+            Op::OnClaim => progress.greeted = self.wanted.setup.owed_hook(progress).map(|hook| hook.digest.clone()),
+            Op::Pause => progress.stage = Stage::Paused,
+            Op::Resume => progress.stage = Stage::Running,
             Op::Create => progress.stage = Stage::Created,
             Op::Start => {
                 (progress.stage, progress.start) =
@@ -128,7 +159,9 @@ impl World {
         self.looks.insert(
             id.clone(),
             Looks {
-                probes: matches!(op, Op::Probe(_)).into(),
+                probes: (matches!(op, Op::Probe(_) | Op::Resume | Op::OnClaim) || op == Op::Files && was_running)
+                    .into(),
+                seen_paused: op == Op::Pause,
                 seen_stopped: matches!(op, Op::Stop | Op::KeepStopped),
                 ..Looks::default()
             },
@@ -154,6 +187,9 @@ fn each_request_takes_the_shortest_way_and_planning_again_changes_nothing() {
     let mut world = World::new();
     assert_eq!(world.rest(), "Place, Pull a, Create a, Start a, Probe a");
     for (desired, steps, state) in [
+        (Desired::Paused, "Pause a", State::Paused),
+        (Desired::Running, "Resume a", State::Ready),
+        (Desired::Paused, "Pause a", State::Paused),
         (Desired::Stopped, "Stop a, Release", State::Stopped),
         (Desired::Running, "Place, Start a, Probe a", State::Ready),
         (Desired::Deleted, "Remove a, Release", State::Deleted),
@@ -169,6 +205,28 @@ fn an_update_pulls_before_it_stops_and_removes_last() {
     world.wanted = wanted("b", 32, None);
     world.request(Desired::Running);
     assert_eq!(world.rest(), "Place, Pull b, Create b, Stop a, Place, Start b, Probe b, Remove a");
+}
+
+#[test]
+fn hooks_and_files_come_once_the_old_container_has_let_go_of_the_volumes() {
+    let spec = |image, text| {
+        let (volumes, hooks) = (json!([{"name": "d", "path": "/d"}]), json!({"before_start": "x", "on_claim": "y"}));
+        wanted_by(json!({"image": image, "volumes": volumes, "hooks": hooks, "files": {"/f": text}}))
+    };
+    let mut world = World { wanted: spec("a", "1"), ..World::new() };
+    world.rest();
+    for (image, text, steps) in [
+        (
+            "b",
+            "1",
+            "Place, Pull b, Mount b, Create b, Stop a, BeforeStart b, Files b, Start b, Probe b, OnClaim b, Remove a",
+        ),
+        ("b", "2", "Probe b, Files b, OnClaim b"),
+    ] {
+        world.wanted = spec(image, text);
+        world.request(Desired::Running);
+        assert_eq!(world.rest(), steps);
+    }
 }
 
 #[test]
@@ -271,9 +329,10 @@ fn restarts_back_off_up_to_five_minutes() {
 
 #[test]
 fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
-    for seed in 0..300 {
+    for seed in 0..600 {
         let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::new());
-        let mut has_files = false;
+        let volumes = wanted_by(json!({"image": "a", "volumes": [{"name": "d", "path": "/d"}]})).container.volumes;
+        let (mut has_files, mut volume) = (false, None);
         for _ in 0..120 {
             match random.u8(..24) {
                 0 => world.request(Desired::Stopped),
@@ -289,6 +348,7 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                         random.bool().then_some("eu"),
                     );
                     world.wanted.reschedule = seed % 2 == 0;
+                    world.wanted.container.volumes = if seed % 3 == 0 { volumes.clone() } else { Vec::new() };
                     world.request(world.record.desired.clone());
                 }
                 6 if !world.groups.is_empty() => {
@@ -296,13 +356,14 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                     world.groups[index].condition =
                         random.choice([None, Some(Condition::Lost), Some(Condition::Draining)]).unwrap();
                 }
+                7 => world.request(Desired::Paused),
                 5 => (world.record.parked, world.has_job) = (true, false),
                 _ => drop(world.step(&mut Vec::new())),
             }
             let up: Vec<_> = world
                 .allocations
                 .iter()
-                .filter(|held| matches!(held.progress.stage, Stage::Started | Stage::Running))
+                .filter(|held| matches!(held.progress.stage, Stage::Started | Stage::Running | Stage::Paused))
                 .collect();
             assert!(up.len() <= 1, "seed {seed}: two containers run at once");
             for held in up {
@@ -318,6 +379,11 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                 "seed {seed}: the last used container was removed"
             );
             has_files = keeps_files;
+            let made: Vec<_> =
+                world.groups.iter().flat_map(|group| group.volumes.values()).filter(|held| held.made).collect();
+            let is_the_same = volume.as_ref().is_none_or(|first| made == [first]);
+            assert!(is_the_same || world.wanted.reschedule, "seed {seed}: its volume was swapped for another");
+            volume = made.first().copied().cloned();
         }
         world.rest();
         world.groups.iter_mut().for_each(|group| group.condition = random.bool().then_some(Condition::Removed));

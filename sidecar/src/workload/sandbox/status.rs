@@ -1,19 +1,16 @@
 //! What the API shows of a sandbox, derived from what it holds.
 
 use super::plan::{NODE_REMOVED, Situation, Step};
-use crate::allocation::{Op, exit_failure, is_healthy};
+use crate::allocation::{Op, exit_failure, foremost, is_healthy};
 use davit_shared::api::{Endpoint, LastExit, SandboxStatus};
+use davit_shared::spec::is_inline;
 use davit_shared::store::{Allocation, Condition, Stage};
 use davit_shared::vocabulary::{Desired, State};
+use std::time::Duration;
 
 /// As of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
-    let shown = situation.allocations.iter().max_by_key(|held| match held.progress.stage {
-        Stage::Running => 3,
-        Stage::Removing => 0,
-        Stage::Stopped => 1,
-        _ => 2,
-    });
+    let shown = foremost(situation.allocations);
     let state = state(situation, shown, step);
     let mut status = shown.map(details).unwrap_or_default();
     if state == State::Stopped {
@@ -29,10 +26,12 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {
         let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || situation.owes_restart(held);
-        held.progress.stage == Stage::Running && !about_to_stop
+        matches!(held.progress.stage, Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming)
+            && !about_to_stop
     });
     let is_wanted_up = match record.parked {
         true => situation.survivor().is_some(),
+        false if record.desired == Desired::Paused => situation.sleeper().is_some(),
         false => record.desired == Desired::Running,
     };
     match serving {
@@ -40,9 +39,16 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         _ if record.desired == Desired::Deleted => State::Deleting,
         _ if record.error.as_ref().is_some_and(|error| error.code == NODE_REMOVED) => State::Lost,
         _ if situation.allocations.iter().any(is_lost) => State::Lost,
+        // Its node is back, and its container has yet to be looked at.
+        Some(held)
+            if record.state == State::Lost && *step == Step::Drive(held.id.clone(), Op::Probe(Duration::ZERO)) =>
+        {
+            State::Lost
+        }
         _ if !is_wanted_up && record.error.is_some() => State::Failed,
         _ if !is_wanted_up && settled => State::Stopped,
         _ if !is_wanted_up => State::Stopping,
+        Some(held) if matches!(held.progress.stage, Stage::Paused | Stage::Resuming) => State::Paused,
         Some(held) if is_healthy(held) => State::Ready,
         Some(_) => State::Unhealthy,
         None if situation.groups.iter().any(|group| group.reserved) => State::Starting,
@@ -65,13 +71,13 @@ pub fn reason(situation: &Situation<'_>) -> Option<String> {
     })
 }
 
-fn stop_reason(situation: &Situation<'_>, shown: Option<&Allocation>) -> &'static str {
+fn stop_reason<'a>(situation: &Situation<'a>, shown: Option<&Allocation>) -> &'a str {
     let ended_by_itself = shown.is_some_and(|held| {
         let progress = &held.progress;
         progress.last_exit.as_ref().zip(progress.start).is_some_and(|(exit, start)| exit.at >= start.at)
     });
     match situation.record.desired {
-        Desired::Stopped => "user",
+        Desired::Stopped | Desired::Paused => situation.record.cause.as_deref().unwrap_or("user"),
         _ if ended_by_itself => "exited",
         _ => "cancelled",
     }
@@ -90,7 +96,12 @@ fn details(allocation: &Allocation) -> SandboxStatus {
         node: Some(allocation.node.name.clone()),
         image: Some(allocation.spec.image.to_string()),
         container: progress.container_id.as_ref().map(|_| allocation.id.to_string()),
-        secret_versions: progress.secrets.iter().map(|(name, pin)| (name.clone(), pin.version)).collect(),
+        secret_versions: progress
+            .secrets
+            .iter()
+            .filter(|(name, _)| !is_inline(name))
+            .map(|(name, pin)| (name.clone(), pin.version))
+            .collect(),
         stop_reason: None,
         restarts: progress.restarts,
         last_exit: progress.last_exit.clone().map(|exit| LastExit {

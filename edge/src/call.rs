@@ -1,0 +1,146 @@
+//! The edge's end of a call into a container.
+
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::{Context, Platform};
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use davit_shared::store::{Call, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, abortable};
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+/// What a handler opens a call with.
+pub struct Dialler {
+    budget: StreamBudget,
+    platform: Platform,
+}
+
+impl<S: Sync> FromRequestParts<S> for Dialler {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let context: &Context =
+            parts.extensions.get().ok_or_else(|| ApiError::internal("the router has no context"))?;
+        Ok(Self {
+            budget: context.stream_budget.clone().map_err(ApiError::not_configured)?,
+            platform: context.platform,
+        })
+    }
+}
+
+impl Dialler {
+    pub async fn open(&self, session: &Session, sandbox: &str, call: &Call) -> Result<OpenCall, ApiError> {
+        self.open_once(session, sandbox, call, None).await
+    }
+
+    /// Logs that are kept in Redis come as a call that has already been answered.
+    pub async fn open_once(
+        &self,
+        session: &Session,
+        sandbox: &str,
+        call: &Call,
+        key: Option<&str>,
+    ) -> Result<OpenCall, ApiError> {
+        Ok(match session.store.open_call(&session.caller, sandbox, call, self.budget, key).await? {
+            Opened::Kept(kept) => OpenCall { live: None, unread: replay(kept, call) },
+            Opened::Pipe(pipe) => {
+                let wanted = Arc::new(());
+                let (keeper, handle) = abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform));
+                (self.platform.spawn)(keeper.map(drop).boxed());
+                OpenCall { live: Some(Live { pipe, keeper: handle, _wanted: wanted }), unread: VecDeque::new() }
+            }
+        })
+    }
+}
+
+/// Renews the call even while a slow client is not reading. When the client leaves, a native server drops
+/// the call, which this sees; a Worker's runtime ends this along with the request, and the call expires.
+async fn keep(tether: Tether, wanted: Weak<()>, platform: Platform) {
+    loop {
+        (platform.sleep)(Tether::RENEW_INTERVAL).await;
+        if wanted.strong_count() == 0 {
+            return drop(tether.close().await);
+        }
+        if tether.renew().await.is_err_and(|error| error.refusal().is_some()) {
+            return;
+        }
+    }
+}
+
+fn replay(kept: KeptLogs, call: &Call) -> VecDeque<Frame> {
+    let mut frames = VecDeque::from([Frame::json(Tag::Head, &())]);
+    if let Call::Logs { query, .. } = call {
+        for (tag, text, wanted) in [(Tag::Stdout, kept.stdout, query.stdout), (Tag::Stderr, kept.stderr, query.stderr)]
+        {
+            let lines: Vec<_> = text.split_inclusive('\n').collect();
+            let first = query.tail.map_or(0, |tail| lines.len().saturating_sub(tail as usize));
+            frames.extend(wanted.then(|| Frame { tag, data: lines[first..].concat().into() }));
+        }
+    }
+    frames.push_back(Frame::json(Tag::End, &davit_shared::api::Ending::default()));
+    frames
+}
+
+struct Live {
+    pipe: Pipe,
+    keeper: AbortHandle,
+    _wanted: Arc<()>,
+}
+
+pub struct OpenCall {
+    live: Option<Live>,
+    unread: VecDeque<Frame>,
+}
+
+impl OpenCall {
+    /// Frees its share of the budget now. Failing that, it expires.
+    pub async fn close(&mut self) {
+        if let Some(live) = self.live.take() {
+            let _ = live.pipe.tether.close().await;
+            live.keeper.abort();
+        }
+    }
+
+    /// False if the sidecar has already answered, and so wants no more.
+    pub async fn send(&mut self, frames: &[Frame]) -> Result<bool, ApiError> {
+        let Some(live) = &mut self.live else { return Ok(false) };
+        let error = match live.pipe.send(frames, false).await {
+            Ok(()) => return Ok(true),
+            Err(PipeError::Ended) => return Ok(false),
+            Err(PipeError::Store(error)) => error.into(),
+            Err(stalled @ PipeError::Stalled) => ApiError::sidecar_lost(stalled),
+        };
+        self.close().await;
+        Err(error)
+    }
+
+    /// `None` if nothing came for a moment. The call is closed by its `End`, and by any error.
+    pub async fn poll(&mut self) -> Result<Option<Frame>, ApiError> {
+        let next = self.read().await;
+        if !matches!(&next, Ok(frame) if frame.as_ref().is_none_or(|frame| frame.tag != Tag::End)) {
+            self.close().await;
+        }
+        next
+    }
+
+    pub async fn next(&mut self) -> Result<Frame, ApiError> {
+        loop {
+            if let Some(frame) = self.poll().await? {
+                return Ok(frame);
+            }
+        }
+    }
+
+    async fn read(&mut self) -> Result<Option<Frame>, ApiError> {
+        if self.unread.is_empty() {
+            let live = self.live.as_mut().ok_or_else(|| ApiError::internal("a call was read after its end"))?;
+            self.unread = live.pipe.receive().await?.into();
+        }
+        match self.unread.pop_front() {
+            Some(frame) if frame.tag == Tag::Error => Err(frame.parse::<davit_shared::store::CallError>()?.into()),
+            other => Ok(other),
+        }
+    }
+}

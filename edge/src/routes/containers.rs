@@ -1,0 +1,114 @@
+//! Reaching into a sandbox's container: exec, logs and stats.
+
+use super::resource::Answer;
+use crate::auth::Session;
+use crate::call::Dialler;
+use crate::error::ApiError;
+use crate::output::{accepts_stream, respond};
+use crate::query::{Query, Target};
+use crate::write::Write;
+use axum::Json;
+use axum::http::{HeaderMap, Uri};
+use davit_shared::api::{Output, Stats};
+use davit_shared::spec::{Encoding, ExecSpec, unknown_word};
+use davit_shared::store::{Call, Frame, LogQuery, Tag};
+use utoipa::IntoParams;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+const DEFAULT_TAIL: u32 = 1000;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(exec_in_sandbox)).routes(routes!(get_logs)).routes(routes!(get_stats))
+}
+
+/// Run a command in a sandbox
+///
+/// It runs at most once, and is killed with its children at its time-out or when the client leaves. With
+/// `Accept: text/event-stream`, the messages are `stdout` and `stderr` (each a `Piece`), then `end` or `error`.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/exec", tag = "sandboxes", request_body = ExecSpec,
+    params(("Idempotency-Key" = Option<String>, Header, description = "For 24 hours, a repeat gets 409 and does not run.")),
+    responses((status = OK, description = "It ran, whatever its exit code",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn exec_in_sandbox(dialler: Dialler, Target(target): Target, headers: HeaderMap, write: Write) -> Answer {
+    let (exec, input, encoding) = ExecSpec::from_request(&write.body).map_err(ApiError::bad_body)?;
+    let ((session, once), streamed) = (write.without_job()?, accepts_stream(&headers));
+    let has_input = !input.is_empty();
+    let mut call =
+        dialler.open_once(&session, &target, &Call::Exec { exec, has_input, streamed }, once.as_deref()).await?;
+    if has_input {
+        call.send(&[Frame { tag: Tag::Data, data: input }, Frame::json(Tag::End, &())]).await?;
+    }
+    respond(call, encoding, streamed).await
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct LogParameters {
+    /// How many lines from the end, of both streams together, or `all`; 1000 by default.
+    tail: Option<String>,
+    /// `stdout` or `stderr`; both by default.
+    stream: Option<String>,
+    /// Streams until the container stops.
+    follow: Option<bool>,
+    /// The last lines of the container that was last removed, in place of the present one's.
+    previous: Option<bool>,
+    /// `utf8` or `base64`.
+    #[param(value_type = Option<String>)]
+    encoding: Option<Encoding>,
+}
+
+fn read_log_query(uri: &Uri) -> Result<(LogQuery, Encoding), ApiError> {
+    let mut query = Query::of(uri);
+    let LogParameters { tail, stream, follow, previous, encoding } = LogParameters {
+        tail: query.take("tail"),
+        stream: query.take("stream"),
+        follow: query.take("follow"),
+        previous: query.take("previous"),
+        encoding: query.take("encoding"),
+    };
+    let tail = match tail.as_deref() {
+        None => Some(DEFAULT_TAIL),
+        Some("all") => None,
+        Some(lines) => {
+            lines.parse().map_err(|_| query.invalid.note("tail", "must be a number of lines, or `all`")).ok()
+        }
+    };
+    let wants = |name| stream.as_deref().is_none_or(|stream| stream == name);
+    if let Some(other) = stream.as_deref().filter(|_| !wants("stdout") && !wants("stderr")) {
+        query.invalid.note("stream", unknown_word("stream", other, &["stdout", "stderr"]));
+    }
+    query.finish()?;
+    let (follow, previous) = (follow.unwrap_or(false), previous.unwrap_or(false));
+    Ok((
+        LogQuery { tail, stdout: wants("stdout"), stderr: wants("stderr"), follow, previous },
+        encoding.unwrap_or_default(),
+    ))
+}
+
+/// Read or follow a sandbox's logs
+///
+/// With `follow` or `Accept: text/event-stream`, the messages are as an exec's. Once its container is gone,
+/// the last 100 lines remain.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/logs", tag = "sandboxes", params(LogParameters),
+    responses((status = OK, description = "What the container has printed, with its secrets masked",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn get_logs(session: Session, dialler: Dialler, Target(target): Target, headers: HeaderMap, uri: Uri) -> Answer {
+    let (query, encoding) = read_log_query(&uri)?;
+    let streamed = query.follow || accepts_stream(&headers);
+    respond(dialler.open(&session, &target, &Call::Logs { query, streamed }).await?, encoding, streamed).await
+}
+
+/// Measure a sandbox
+///
+/// It takes a second or two, since CPU use is measured over time.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/stats", tag = "sandboxes",
+    responses((status = OK, description = "What it uses now", body = Stats)))]
+async fn get_stats(
+    session: Session,
+    dialler: Dialler,
+    Target(target): Target,
+    uri: Uri,
+) -> Result<Json<Stats>, ApiError> {
+    Query::of(&uri).finish()?;
+    Ok(Json(dialler.open(&session, &target, &Call::Stats).await?.next().await?.parse()?))
+}

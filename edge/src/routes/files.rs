@@ -1,0 +1,129 @@
+//! Files into and out of a sandbox. The edge holds only a window of one at a time.
+
+use super::resource::Answer;
+use crate::auth::Session;
+use crate::call::{Dialler, OpenCall};
+use crate::error::ApiError;
+use crate::query::{Query, Target};
+use crate::write::declared_length;
+use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use davit_shared::api::{MAX_FILE_BYTES, WrittenFile};
+use davit_shared::spec::{ContainerPath, Invalid};
+use davit_shared::store::{Call, FileHead, Frame, Pipe, Tag};
+use futures_util::{StreamExt, stream};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+const DEFAULT_MODE: u32 = 0o644;
+/// Half a window, so that the sidecar can take one batch while the next is sent.
+const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(download_file, upload_file))
+}
+
+fn finish_with_path(mut query: Query) -> Result<ContainerPath, ApiError> {
+    let path: Option<ContainerPath> = query.take("path");
+    query.invalid.require(
+        !path.as_ref().is_some_and(ContainerPath::is_virtual),
+        "path",
+        "is under /proc, /sys or /dev; use exec",
+    );
+    query.finish()?;
+    path.ok_or_else(|| ApiError::bad_parameter(Invalid::at("path", "is required")))
+}
+
+/// Download a file
+///
+/// It works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
+    params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
+        ("tar" = Option<bool>, Query, description = "Answer with a tar archive, which may be of a folder.")),
+    responses((status = OK, description = "Its bytes", content_type = "application/octet-stream",
+        headers(("Davit-File-Size" = u64), ("Davit-File-Mode" = String, description = "In octal.")))))]
+async fn download_file(session: Session, dialler: Dialler, Target(target): Target, uri: Uri) -> Answer {
+    let mut query = Query::of(&uri);
+    let as_tar = query.take("tar").unwrap_or(false);
+    let path = finish_with_path(query)?;
+    let mut call = dialler.open(&session, &target, &Call::Download { path, as_tar }).await?;
+    let FileHead { size, mode } = call.next().await?.parse()?;
+    let pieces = stream::try_unfold(call, async |mut call| match call.next().await {
+        Ok(Frame { tag: Tag::End, .. }) => Ok(None),
+        Ok(frame) => Ok(Some((frame.data, call))),
+        Err(error) => Err(error.problem().detail),
+    });
+    // A sandbox's file is never a page of the API's.
+    let headers = [
+        (header::CONTENT_TYPE.as_str(), "application/octet-stream".to_owned()),
+        (header::CONTENT_DISPOSITION.as_str(), "attachment".into()),
+        (header::X_CONTENT_TYPE_OPTIONS.as_str(), "nosniff".into()),
+        (header::CACHE_CONTROL.as_str(), "no-store".into()),
+        ("davit-file-size", size.to_string()),
+        ("davit-file-mode", format!("{mode:o}")),
+    ];
+    Ok((headers, Body::from_stream(pieces)).into_response())
+}
+
+fn too_large() -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "file_too_large", "the limit for a file is 100 MiB")
+}
+
+/// Upload a file
+///
+/// Nothing is written unless all of it arrives. Missing folders are made, and it belongs to the container's
+/// user. It works on a stopped or paused sandbox too. The limit is 100 MiB.
+#[utoipa::path(put, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
+    params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
+        ("mode" = Option<String>, Query, description = "In octal; 644 by default.")),
+    request_body(content_type = "application/octet-stream", description = "Its bytes"),
+    responses((status = OK, description = "It is written", body = WrittenFile)))]
+async fn upload_file(
+    session: Session,
+    dialler: Dialler,
+    Target(target): Target,
+    headers: HeaderMap,
+    uri: Uri,
+    body: Body,
+) -> Result<Json<WrittenFile>, ApiError> {
+    let mut query = Query::of(&uri);
+    let mode = query.take::<String>("mode").map_or(Ok(DEFAULT_MODE), |octal| u32::from_str_radix(&octal, 8));
+    let mode = mode.ok().filter(|mode| *mode <= 0o777);
+    query.invalid.require(mode.is_some(), "mode", "must be permissions in octal, such as 644 or 755");
+    let path = finish_with_path(query)?;
+    if path.names_folder() {
+        return Err(ApiError::bad_parameter(Invalid::at("path", "must name a file, not a folder")));
+    }
+    if declared_length(&headers).is_some_and(|length| length > MAX_FILE_BYTES) {
+        return Err(too_large());
+    }
+    let upload = Call::Upload { path: path.clone(), mode: mode.unwrap_or(DEFAULT_MODE) };
+    let mut call = dialler.open(&session, &target, &upload).await?;
+    let size = pass_on(body, &mut call).await;
+    if size.is_err() {
+        call.close().await;
+    }
+    let size = size?;
+    call.next().await?;
+    Ok(Json(WrittenFile { path: path.to_string(), size }))
+}
+
+async fn pass_on(body: Body, call: &mut OpenCall) -> Result<u64, ApiError> {
+    let (mut pieces, mut batch, mut size) = (body.into_data_stream(), Vec::new(), 0);
+    while let Some(piece) = pieces.next().await {
+        let piece = piece.map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, "body_incomplete", why.to_string()))?;
+        size += piece.len() as u64;
+        if size > MAX_FILE_BYTES {
+            return Err(too_large());
+        }
+        batch.extend_from_slice(&piece);
+        if batch.len() >= BATCH_BYTES
+            && !call.send(&[Frame { tag: Tag::Data, data: std::mem::take(&mut batch) }]).await?
+        {
+            return Ok(size);
+        }
+    }
+    call.send(&[Frame { tag: Tag::Data, data: batch }, Frame::json(Tag::End, &())]).await?;
+    Ok(size)
+}

@@ -1,0 +1,73 @@
+use super::resource::{self, Answer};
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::openapi::{Named, Written};
+use crate::query::{Paging, Query, Selector, Target};
+use crate::write::{Idempotency, Write};
+use axum::Json;
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use davit_shared::access::{Credential, Scope};
+use davit_shared::api::{Detail, Key, Page};
+use davit_shared::spec::{KeySpec, Name, Spec};
+use davit_shared::store::{Caller, Project, Request, Verb};
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(create_key, list_keys)).routes(routes!(get_key, delete_key))
+}
+
+/// An operator manages every project's keys, though it sees nothing else of theirs.
+fn acting_in(caller: &Caller, project: Option<Name>) -> Result<Caller, ApiError> {
+    let project = project.map_or_else(|| caller.project.clone(), Project::from);
+    if project != caller.project && !caller.operator {
+        return Err(ApiError::forbidden("only an operator may manage the keys of another project"));
+    }
+    Ok(Caller { project, ..caller.clone() })
+}
+
+/// Create a key
+///
+/// Only this answer has the key itself. A repeat with the same `Idempotency-Key` does not.
+#[utoipa::path(post, path = "/v1/keys", tag = "keys", params(Idempotency), request_body = inline(Named<KeySpec>),
+    responses((status = CREATED, description = "It can be used at once", body = Key)))]
+async fn create_key(write: Write) -> Answer {
+    let (name, spec) = KeySpec::from_request(&write.body).map_err(ApiError::bad_body)?;
+    let (caller, scope) = (acting_in(&write.session.caller, spec.project.clone())?, spec.scope.unwrap_or(Scope::Read));
+    if scope == Scope::Operator && !caller.operator {
+        return Err(ApiError::forbidden("only an operator may create an operator's key"));
+    }
+    let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
+    let (key, credential) = Credential::mint(caller.project.clone(), scope);
+    request.credential = Some(credential.clone());
+    let checked = write.check(&request.content())?;
+    let snapshot = checked.session.store.submit(&caller, &request, &checked.options).await?.snapshot;
+    let is_this_one = snapshot.record.credential.as_ref().is_some_and(|stored| stored.digest == credential.digest);
+    let shown = Key { key: is_this_one.then_some(key), ..Key::of(snapshot).map_err(ApiError::internal)? };
+    Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(shown)).into_response())
+}
+
+/// List keys
+#[utoipa::path(get, path = "/v1/keys", tag = "keys",
+    params(Paging, Selector, ("project" = Option<String>, Query, description = "For an operator: another project's.")),
+    responses((status = OK, description = "One page", body = Page<Key>)))]
+async fn list_keys(session: Session, uri: Uri) -> Result<Json<Page<Key>>, ApiError> {
+    let mut query = Query::of(&uri);
+    let caller = acting_in(&session.caller, query.take("project"))?;
+    resource::list_by(Session { caller, ..session }, query).await
+}
+
+/// Read a key of the caller's project
+#[utoipa::path(get, path = "/v1/keys/{id}", tag = "keys",
+    responses((status = OK, description = "The key's record", body = Key)))]
+async fn get_key(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<Key>(session, target, uri).await
+}
+
+/// Revoke a key
+///
+/// It is refused from now on, and its open streams end. An operator may revoke any project's, by id.
+#[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(Idempotency), responses(Written<Key>))]
+async fn delete_key(target: Target, write: Write) -> Answer {
+    resource::act::<Key>(Verb::Delete, target, write).await
+}

@@ -1,0 +1,49 @@
+use super::resource::{self, Answer, DryRun};
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::openapi::{Applied, Named, Written};
+use crate::query::{Paging, Selector, Target};
+use crate::write::{Idempotency, Precondition, Write};
+use axum::Json;
+use axum::http::Uri;
+use davit_shared::api::{Page, Template};
+use davit_shared::spec::TemplateSpec;
+use davit_shared::store::Verb;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(list_templates)).routes(routes!(get_template, put_template, delete_template))
+}
+
+/// List templates
+#[utoipa::path(get, path = "/v1/templates", tag = "templates", params(Paging, Selector),
+    responses((status = OK, description = "One page", body = Page<Template>)))]
+async fn list_templates(session: Session, uri: Uri) -> Result<Json<Page<Template>>, ApiError> {
+    resource::list(session, uri).await
+}
+
+/// Read a template
+#[utoipa::path(get, path = "/v1/templates/{name}", tag = "templates",
+    responses((status = OK, description = "The template", body = Template)))]
+async fn get_template(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<Template>(session, target, uri).await
+}
+
+/// Create or update a template
+///
+/// A change makes a revision and replaces the pool, but touches no sandbox. Even with no change, the registry
+/// is asked again what the image's tag points to.
+#[utoipa::path(put, path = "/v1/templates/{name}", tag = "templates", params(DryRun, Idempotency, Precondition),
+    request_body = inline(Named<TemplateSpec>), responses(Applied<Template>))]
+async fn put_template(target: Target, write: Write) -> Answer {
+    resource::put::<TemplateSpec, Template>(target, write).await
+}
+
+/// Delete a template
+///
+/// Its pool goes. The sandboxes that were made from it stay as they are.
+#[utoipa::path(delete, path = "/v1/templates/{name}", tag = "templates", params(Idempotency, Precondition),
+    responses(Written<Template>))]
+async fn delete_template(target: Target, write: Write) -> Answer {
+    resource::act::<Template>(Verb::Delete, target, write).await
+}

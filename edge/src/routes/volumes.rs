@@ -1,0 +1,41 @@
+use super::resource::{self, Answer};
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::openapi::Written;
+use crate::query::{Paging, Target};
+use crate::write::{Idempotency, Precondition, Wait, Write};
+use axum::Json;
+use axum::http::Uri;
+use davit_shared::api::{Detail, Page, Volume};
+use davit_shared::store::Verb;
+use davit_shared::vocabulary::Kind;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new().routes(routes!(list_volumes)).routes(routes!(get_volume, delete_volume))
+}
+
+/// List volumes
+#[utoipa::path(get, path = "/v1/volumes", tag = "volumes",
+    params(Paging, ("resource" = Option<String>, Query, description = "Only those of the sandbox with this id.")),
+    responses((status = OK, description = "One page", body = Page<Volume>)))]
+async fn list_volumes(session: Session, uri: Uri) -> Result<Json<Page<Volume>>, ApiError> {
+    let filter = resource::owned_filter(&Kind::Volume, &uri)?;
+    resource::page(session.store.list(&session.caller, &Kind::Volume, &filter).await?, Volume::of)
+}
+
+/// Read a volume
+#[utoipa::path(get, path = "/v1/volumes/{id}", tag = "volumes",
+    responses((status = OK, description = "The volume", body = Volume)))]
+async fn get_volume(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<Volume>(session, target, uri).await
+}
+
+/// Delete a volume, with its files
+///
+/// Only one that no container mounts. Deleting a sandbox deletes its volumes.
+#[utoipa::path(delete, path = "/v1/volumes/{id}", tag = "volumes", params(Wait, Idempotency, Precondition),
+    responses(Written<Volume>))]
+async fn delete_volume(target: Target, write: Write) -> Answer {
+    resource::act::<Volume>(Verb::Delete, target, write).await
+}

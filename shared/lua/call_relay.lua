@@ -1,0 +1,51 @@
+-- One side of a call renews its lease, says how far it has read, and writes. ARGV[4..] are the frames.
+-- In:  id, project, side, ref (the server's), read {bytes, last (an entry's id)}, is_last,
+--      exec_ended (the server's)
+-- Out: {read (bytes, by the other side), ended (the other side has written its last)}
+
+local id, side = args.id, args.side
+local other = side == 'client' and 'server' or 'client'
+local state = Call.key(id)
+
+if args.exec_ended then
+  Call.end_exec(args.ref, id)
+elseif side == 'server' then
+  call('ZADD', key('execs'), 'XX', now + Call.LEASE_MS, id .. ' ' .. args.ref)
+end
+
+local served_until, peer_read, peer_ended = unpack(call('HMGET', state, 'served_until', other .. ':read', other))
+if not served_until then
+  Record.flush()
+  return refuse('call_ended', 'the call has expired')
+end
+if side == 'client' and args.is_last then
+  Call.erase(id, args.project)
+  return reply({ read = 0, ended = true })
+end
+
+if args.read then
+  call('XTRIM', Call.key(id, other), 'MINID', args.read.last)
+  call('XDEL', Call.key(id, other), args.read.last)
+  call('HSET', state, side .. ':read', args.read.bytes)
+end
+if args.is_last then call('HSET', state, side, 'ended') end
+if args.read or args.is_last then Call.ring(Call.key(id, other, 'room')) end
+
+for i = 4, #ARGV do call('XADD', Call.key(id, side), '*', 'frame', ARGV[i]) end
+
+if side == 'server' then
+  call('HSET', state, 'served_until', now + Call.LEASE_MS)
+  call('PEXPIRE', Call.key(id, side), Call.LEASE_MS)
+elseif tonumber(served_until) <= now and not peer_ended then
+  local was_taken = call('HEXISTS', state, 'request') == 0
+  local memo = not was_taken and call('HGET', state, 'memo')
+  if memo then
+    call('DEL', memo)
+    call('HDEL', state, 'memo')
+  end
+  if was_taken then return refuse('sidecar_lost', 'the sidecar that served this call went away; it may have run') end
+  return refuse('no_sidecar', 'no sidecar took the call, so it has not run')
+else
+  Call.renew(id, args.project)
+end
+return reply({ read = tonumber(peer_read) or 0, ended = peer_ended ~= false })

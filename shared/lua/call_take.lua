@@ -1,0 +1,41 @@
+-- Hands a sidecar the calls that are waiting, and the execs whose own sidecar has gone silent.
+-- Out: {calls [{id, ref, project, allocations, nodes, and request or else abandoned_by (a user)}]}
+
+local BATCH = 32
+
+local calls = {}
+
+local function hand_over(record, taken)
+  taken.ref, taken.project, taken.nodes = record.ref, record.project, {}
+  taken.allocations = unless_empty(Record.parts(record, 'allocation'))
+  for _, allocation in ipairs(taken.allocations or {}) do
+    local node = Node.get(allocation.node.id)
+    if not node.forced then taken.nodes[node.id] = Record.snapshot(node) end
+  end
+  calls[#calls + 1] = taken
+end
+
+for _, id in ipairs(call('LPOP', key('calls'), BATCH) or {}) do
+  local ref, request, served_until, exec = unpack(call('HMGET', Call.key(id), 'ref', 'request', 'served_until', 'exec'))
+  local record = ref and tonumber(served_until) > now and Record.get(ref)
+  if record then
+    call('HDEL', Call.key(id), 'request')
+    call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
+    if exec then Call.begin_exec(record, id, exec) end
+    hand_over(record, { id = id, request = request })
+  end
+end
+if call('EXISTS', key('calls')) == 1 then Call.ring(key('calls', 'bell')) end
+
+for _, entry in ipairs(call('ZRANGEBYSCORE', key('execs'), '-inf', now, 'LIMIT', 0, BATCH)) do
+  local id, ref = entry:match('(%S+) (.+)')
+  local record = Record.get(ref)
+  if record then
+    call('ZADD', key('execs'), now + Call.LEASE_MS, entry)
+    hand_over(record, { id = id, abandoned_by = record.execs[id] })
+  else
+    call('ZREM', key('execs'), entry)
+  end
+end
+
+return reply({ calls = unless_empty(calls) })

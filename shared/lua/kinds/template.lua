@@ -1,0 +1,41 @@
+-- Requests on templates. `request.essence` is what sandboxes are made from; each new one is a revision.
+
+local MAX_TEMPLATES = 100
+
+Kinds.template = {}
+
+function Kinds.template.object(request, checked)
+  if not checked.record and call('ZCARD', Record.index(request.project, 'template')) >= MAX_TEMPLATES then
+    return 'limit_reached', 'a project may have ' .. MAX_TEMPLATES .. ' templates'
+  end
+end
+
+local function revise(template, request)
+  local workload = request.workload
+  if template.fixed and template.fixed.image ~= workload.fixed.image then template.image = nil end
+  template.revision, template.terms, template.fixed = (template.revision or 0) + 1, workload.terms, workload.fixed
+  template.secrets = {}
+  for _, secret in ipairs(request.secrets) do template.secrets[secret.name] = true end
+  call('HSET', Record.key(template), 'base', request.essence)
+end
+
+function Kinds.template.after(template, request, checked)
+  if request.spec then
+    -- It is for its sandboxes, and not for the template's own events.
+    template.offers, template.subscription = template.subscription, nil
+    template.pool_max, template.recheck_at = request.workload.pool_max, now
+  end
+  local is_deleted = request.verb == 'delete'
+  call(is_deleted and 'SREM' or 'SADD', key('templates'), template.ref)
+  call((is_deleted or template.pool_max == 0) and 'SREM' or 'SADD', key('pools', template.project), template.ref)
+  if request.spec and not checked.cosmetic then revise(template, request) end
+  if not checked.cosmetic then Pool.flush(template) end
+  Queue.interrupt(template)
+end
+
+-- Applying it again is how a user says that its image's tag may have moved.
+function Kinds.template.repeated(template)
+  template.recheck_at = now
+  Record.save(template)
+  Queue.wake(template)
+end

@@ -1,0 +1,41 @@
+-- Changes a template's pool as its planner asks, and describes it.
+-- In:  lease, changes, image {identity, digest, checked_at}, add (how many), spec (a member's), discard (refs)
+-- Out: {members [{ref, ready, since}], requests (times), room (by the quota), retry_at}
+
+local template, refusal = Holder.fence()
+if not template then return refusal end
+
+Holder.apply_changes(template)
+
+if args.image then
+  local before = template.image
+  template.image = args.image
+  Record.save(template)
+  if before and before.identity ~= args.image.identity then
+    Pool.flush(template)
+    Event.note(template, 'image_changed')
+  end
+  if not before or before.identity ~= args.image.identity then Image.wake_prepull() end
+end
+
+for _, ref in ipairs(args.discard) do
+  local member = Record.get(ref)
+  if member and member.pool == template.ref then Resource.order(member, 'delete') end
+end
+for _ = 1, math.min(args.add, Quota.pool_room(template.project, template.terms) or args.add) do
+  Pool.add(template, args.spec)
+end
+
+local members, requests = {}, {}
+for i, ref in ipairs(call('ZRANGE', key('members', template.ref), 0, -1)) do
+  local ready_at = tonumber(call('ZSCORE', key('warm', template.ref), ref))
+  members[i] = { ref = ref, ready = ready_at ~= nil, since = ready_at or Record.get(ref).created_at }
+end
+for i, at in ipairs(call('LRANGE', key('requests', template.ref), 0, -1)) do requests[i] = tonumber(at) end
+
+return reply({
+  members = unless_empty(members),
+  requests = unless_empty(requests),
+  room = Quota.pool_room(template.project, template.terms),
+  retry_at = template.retry_at,
+})

@@ -1,0 +1,211 @@
+//! What a sandbox is made from: all that a template can say, and that a sandbox can say instead.
+
+use super::container::filled;
+use super::idle::{IdleAction, check_lifetime};
+use super::{
+    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Name, Receiver, SecretReference,
+    Span, Text, UniqueMap,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, BTreeSet};
+use utoipa::ToSchema;
+
+/// A sandbox that has a template finds its variables here, as lines for `sh`.
+pub const ENV_FILE: &str = "run/davit/env";
+
+const MAX_FILES: usize = 100;
+const DEFAULT_HOOK_TIMEOUT: Span = Span::seconds(300);
+/// The fields in which a claim may differ from its template, since a running container need not change.
+const WARM_FIELDS: &[&str] = &["env", "secrets", "files", "restart", "reschedule", "ttl", "idle", "webhook"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {before_start: [migrate], on_claim: [reload]}")]
+pub struct Hooks {
+    /// Runs before each new container first starts, in one of its own with the same image, variables and volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before_start: Option<Command>,
+    /// Runs in the container before it is `ready`, if the sandbox has its own `env`, `secrets` or `files`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_claim: Option<Command>,
+    /// For each hook; 5m by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout: Option<Span>,
+}
+
+impl Hooks {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn timeout(&self) -> Span {
+        self.timeout.unwrap_or(DEFAULT_HOOK_TIMEOUT)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Blueprint {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub container: ContainerSpec,
+    #[serde(skip_serializing_if = "Hooks::is_default")]
+    pub hooks: Hooks,
+    /// Text, by absolute path, written into each new container. It is not secret.
+    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    pub files: UniqueMap<Text>,
+    /// Only nodes in this region are considered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<Name>,
+    /// Only nodes of this architecture are considered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// Lets it start again on another node, without its files, when its own is lost or drained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reschedule: Option<bool>,
+    /// It is deleted this long after it was created, or after this was changed; `0s` for never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<Idle>,
+    /// Where the sandbox's events go.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub webhook: Option<Receiver>,
+}
+
+/// What scripts need to know of a sandbox's or a template's spec, which they cannot read.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Workload {
+    pub template: Option<Name>,
+    terms: Terms,
+    /// Digests of the fields that a running container cannot change.
+    fixed: BTreeMap<String, String>,
+    pub(super) warm: bool,
+    /// It has its own `env`, `secrets` or `files`.
+    brings: bool,
+    pub(super) pool_max: u32,
+}
+
+/// What is `None` comes from the template.
+#[derive(Clone, Debug, Default, Serialize)]
+struct Terms {
+    millicores: Option<u32>,
+    mib: Option<u32>,
+    ttl: Option<u128>,
+    idle: Option<IdleTerms>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct IdleTerms {
+    after: u128,
+    action: IdleAction,
+    has_probe: bool,
+}
+
+pub fn digest(text: &str) -> String {
+    data_encoding::HEXLOWER.encode(&Sha256::digest(text)[..12])
+}
+
+impl Blueprint {
+    pub(super) fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            container: ContainerSpec::read(fields),
+            hooks: fields.take_or_default("hooks"),
+            files: fields.take_or_default("files"),
+            region: fields.take("region"),
+            arch: fields.take("arch"),
+            reschedule: fields.take("reschedule"),
+            ttl: fields.take("ttl"),
+            idle: fields.take("idle"),
+            webhook: fields.take("webhook"),
+        }
+    }
+
+    pub fn from_stored(stored: &str) -> Result<Self, Invalid> {
+        let mut fields = Fields::parse(stored.as_bytes())?;
+        let blueprint = Self::read(&mut fields);
+        fields.finish().or(blueprint)
+    }
+
+    pub(super) fn canonical(&self) -> String {
+        serde_json::to_string(self).expect("a spec is plain data")
+    }
+
+    pub(super) fn check(&self, invalid: &mut Invalid) {
+        self.container.check(invalid);
+        invalid.require_between("hooks.timeout", self.hooks.timeout, Span::seconds(1), Span::seconds(3600));
+        self.check_files(invalid);
+        check_lifetime("ttl", self.ttl, invalid);
+        self.idle.iter().for_each(|idle| idle.check(invalid));
+        self.webhook.iter().for_each(|webhook| webhook.check("webhook.", invalid));
+    }
+
+    fn check_files(&self, invalid: &mut Invalid) {
+        invalid.require(self.files.0.len() <= MAX_FILES, "files", format_args!("the limit is {MAX_FILES} files"));
+        let mut seen = BTreeSet::from([ENV_FILE.to_owned()]);
+        for path in self.files.0.keys().take(MAX_FILES) {
+            let field = format!("files.{path}");
+            match path.parse::<ContainerPath>() {
+                Err(why) => invalid.note(&field, why),
+                Ok(path) if path.names_folder() => invalid.note(&field, "must name a file, not a folder"),
+                Ok(path) if path.is_virtual() => invalid.note(&field, "cannot be under /proc, /sys or /dev"),
+                Ok(path) => invalid.require(seen.insert(path.relative()), &field, "something else is written there"),
+            }
+        }
+    }
+
+    pub(super) fn secret_references(&self) -> Vec<SecretReference> {
+        let signing = self.webhook.as_ref().and_then(|webhook| webhook.secret_reference("webhook."));
+        self.container.secret_references().into_iter().chain(signing).collect()
+    }
+
+    /// Whether it has any `env`, `secrets` or `files`.
+    pub fn brings(&self) -> bool {
+        !self.files.is_empty() || !self.container.variables().is_empty()
+    }
+
+    /// `inherits` if a template supplies what it leaves out.
+    pub(super) fn workload(&self, inherits: bool) -> Workload {
+        let canonical = self.canonical();
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&canonical).expect("it was just written");
+        fields.retain(|name, _| !WARM_FIELDS.contains(&name.as_str()));
+        let (millicores, mib) = self.container.resources.charge(inherits);
+        let idle = (self.idle.as_ref()).map(|idle| IdleTerms {
+            after: idle.after.0.as_millis(),
+            action: idle.action,
+            has_probe: idle.busy_probe().is_some(),
+        });
+        Workload {
+            terms: Terms { millicores, mib, ttl: self.ttl.map(|ttl| ttl.0.as_millis()), idle },
+            fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),
+            brings: self.brings(),
+            ..Workload::default()
+        }
+    }
+
+    /// These fields, with `base`'s wherever they say nothing. Any two good blueprints give a good one.
+    pub fn over(self, base: Self) -> Self {
+        Self {
+            container: self.container.over(base.container),
+            hooks: Hooks {
+                before_start: self.hooks.before_start.or(base.hooks.before_start),
+                on_claim: self.hooks.on_claim.or(base.hooks.on_claim),
+                timeout: self.hooks.timeout.or(base.hooks.timeout),
+            },
+            files: filled(self.files, base.files),
+            region: self.region.or(base.region),
+            arch: self.arch.or(base.arch),
+            reschedule: self.reschedule.or(base.reschedule),
+            ttl: self.ttl.or(base.ttl),
+            idle: self.idle.or(base.idle),
+            webhook: self.webhook.or(base.webhook),
+        }
+    }
+
+    /// `None` if there is no image.
+    pub fn resolve(&self) -> Option<Container> {
+        let before_start = self.hooks.before_start.as_ref().map(Command::argv);
+        Some(Container { before_start, ..self.container.resolve()? })
+    }
+}

@@ -1,0 +1,49 @@
+//! What happens to a sandbox that nobody is using.
+
+use super::health::CheckSpec;
+use super::{Check, Invalid, Span};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+const LONGEST: Span = Span::seconds(365 * 24 * 3600);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum IdleAction {
+    #[default]
+    Pause,
+    Stop,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {after: 10m, action: pause}")]
+pub struct Idle {
+    /// How long without activity; `0s` for never.
+    pub after: Span,
+    /// `pause` by default.
+    #[serde(default)]
+    pub action: IdleAction,
+    /// Asked before the action is taken. If it passes, or does not answer in time, that is activity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    busy: Option<CheckSpec>,
+}
+
+impl Idle {
+    pub fn busy_probe(&self) -> Option<Check> {
+        self.busy.as_ref()?.resolve()
+    }
+
+    pub(super) fn check(&self, invalid: &mut Invalid) {
+        check_lifetime("idle.after", Some(self.after), invalid);
+        if let Some(busy) = &self.busy {
+            busy.check("idle.busy", invalid);
+            invalid.require(busy.is_bare(), "idle.busy", "takes only `http`, `tcp` or `exec`, and `timeout`");
+        }
+    }
+}
+
+/// For a time after which something is done to a sandbox. Zero is never.
+pub fn check_lifetime(path: &str, span: Option<Span>, invalid: &mut Invalid) {
+    invalid.require_between(path, span.filter(|span| !span.0.is_zero()), Span::seconds(1), LONGEST);
+}

@@ -1,0 +1,72 @@
+//! A container's spec as a node gets it.
+
+use super::container::User;
+use super::{Check, Image, Memory, Mount, Port, PortNumber, Shape, Stop, Text};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// An allocation's immutable spec: a [`super::ContainerSpec`] with its defaults filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Container {
+    pub image: Image,
+    /// What the image's tag is taken to mean.
+    pub digest: Option<String>,
+    pub entrypoint: Option<Vec<String>>,
+    pub arguments: Option<Vec<String>>,
+    #[serde(flatten)]
+    pub variables: Variables,
+    pub workdir: Option<Text>,
+    pub user: Option<User>,
+    pub ports: Vec<Port>,
+    pub checks: Vec<Check>,
+    pub shape: Shape,
+    pub memory_limit: Memory,
+    pub stop: Stop,
+    #[serde(default)]
+    pub volumes: Vec<Mount>,
+    pub before_start: Option<Vec<String>>,
+}
+
+impl Container {
+    /// What to pull and run.
+    pub fn pinned_image(&self) -> Image {
+        self.digest.as_ref().map_or_else(|| self.image.clone(), |digest| self.image.at(digest))
+    }
+
+    /// The declared ports, and those that only a health check uses.
+    pub fn published_ports(&self) -> BTreeSet<PortNumber> {
+        let probed = self.checks.iter().filter_map(|check| check.probe.port());
+        self.ports.iter().map(|port| port.port).chain(probed).collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Variables {
+    pub env: BTreeMap<String, String>,
+    /// The names of secrets, by variable.
+    #[serde(default)]
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl Variables {
+    pub fn is_empty(&self) -> bool {
+        self.env.is_empty() && self.secrets.is_empty()
+    }
+
+    /// These, with those of `base` that they do not set.
+    pub fn over(&self, base: &Self) -> Self {
+        let mut all = base.clone();
+        all.env.retain(|name, _| !self.secrets.contains_key(name));
+        all.secrets.retain(|name, _| !self.env.contains_key(name));
+        all.env.extend(self.env.clone());
+        all.secrets.extend(self.secrets.clone());
+        all
+    }
+
+    /// Every variable's value, given the secrets' by name.
+    pub fn values(&self, secrets: &BTreeMap<String, String>) -> BTreeMap<String, String> {
+        let opened =
+            self.secrets.iter().filter_map(|(variable, name)| Some((variable.clone(), secrets.get(name)?.clone())));
+        self.env.clone().into_iter().chain(opened).collect()
+    }
+}

@@ -1,0 +1,220 @@
+//! One end of a call: frames each way through Redis, with at most a window of them unread.
+
+use super::script::{Blocking, script};
+use super::{Error, Project, Ref, Store};
+use crate::id::Id;
+use redis::FromRedisValue;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::time::Duration;
+
+const MAX_FRAME_BYTES: usize = 63 * 1024;
+/// What Redis spends on an entry beside its bytes.
+const FRAME_OVERHEAD: u64 = 64;
+/// A side that reads nothing for this many blocks in a row, while there is something to read, is given up on.
+const STALLED_BLOCKS: u32 = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Tag {
+    /// Standard input, or a file.
+    Data = b'd',
+    Stdout = b'o',
+    Stderr = b'e',
+    /// JSON: the call is under way, and this describes what follows.
+    Head = b'h',
+    /// JSON: the last frame of a side that has succeeded.
+    End = b'.',
+    /// A [`CallError`]: the last frame of a server that has not.
+    Error = b'!',
+}
+
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub tag: Tag,
+    pub data: Vec<u8>,
+}
+
+impl Frame {
+    pub fn json(tag: Tag, value: &impl Serialize) -> Self {
+        Self { tag, data: serde_json::to_vec(value).expect("a frame is plain data") }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_slice(&self.data).map_err(|error| Error::Unexpected(error.to_string()))
+    }
+
+    /// `None` for a tag from a later release.
+    fn decode(stored: &[u8]) -> Option<Self> {
+        let (first, data) = stored.split_first()?;
+        let tags = [Tag::Data, Tag::Stdout, Tag::Stderr, Tag::Head, Tag::End, Tag::Error];
+        Some(Self { tag: tags.into_iter().find(|tag| *tag as u8 == *first)?, data: data.to_vec() })
+    }
+
+    fn encode(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.data.chunks(MAX_FRAME_BYTES).map(|piece| [&[self.tag as u8], piece].concat())
+    }
+}
+
+/// Why a sidecar could not do as it was asked, as the API is to say it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CallError {
+    pub status: u16,
+    pub code: String,
+    pub message: String,
+}
+
+/// What comes before a file's bytes.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FileHead {
+    pub size: u64,
+    pub mode: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PipeError {
+    #[error(transparent)]
+    Store(#[from] Error),
+    #[error("the other side has read nothing for a minute")]
+    Stalled,
+    /// What it last wrote says why.
+    #[error("the other side has ended")]
+    Ended,
+}
+
+#[derive(Deserialize)]
+struct Peer {
+    read: u64,
+    ended: bool,
+}
+
+#[derive(Clone, Default, Serialize)]
+struct Place {
+    bytes: u64,
+    last: String,
+}
+
+/// Keeps a call alive, or ends it, while its [`Pipe`] is busy or held up.
+#[derive(Clone, Serialize)]
+pub struct Tether {
+    #[serde(skip)]
+    store: Store,
+    id: Id,
+    project: Project,
+    side: &'static str,
+    r#ref: Option<Ref>,
+}
+
+impl Tether {
+    /// Each side must renew well within the call's lease of 10 s.
+    pub const RENEW_INTERVAL: Duration = Duration::from_secs(2);
+
+    fn args(&self, more: serde_json::Value) -> impl Serialize {
+        super::requests::merged(self, more)
+    }
+
+    async fn signal(&self, more: serde_json::Value) -> Result<(), Error> {
+        self.store.run::<Peer>(script!("call_relay"), self.args(more)).await.map(drop)
+    }
+
+    /// Refused once the other side has gone.
+    pub async fn renew(&self) -> Result<(), Error> {
+        self.signal(json!({})).await
+    }
+
+    /// By the client: frees all that the call holds, and tells its server to stop.
+    pub async fn close(&self) -> Result<(), Error> {
+        self.signal(json!({"is_last": true})).await
+    }
+
+    /// By the server: nothing of its exec is left to kill.
+    pub async fn end_exec(&self) -> Result<(), Error> {
+        self.signal(json!({"exec_ended": true})).await
+    }
+}
+
+pub struct Pipe {
+    pub tether: Tether,
+    read: Place,
+    /// Of `read.bytes`, those that the other side has been told of.
+    acknowledged: u64,
+    written: u64,
+    read_by_peer: u64,
+}
+
+fn cost(stored: &[u8]) -> u64 {
+    stored.len() as u64 + FRAME_OVERHEAD
+}
+
+impl Pipe {
+    pub const WINDOW: u64 = 256 * 1024;
+    /// How long one read, or one wait for room, blocks.
+    pub const BLOCK: Duration = Duration::from_secs(2);
+
+    fn new(tether: Tether) -> Self {
+        Self { tether, read: Place { bytes: 0, last: "0".into() }, acknowledged: 0, written: 0, read_by_peer: 0 }
+    }
+
+    pub(super) fn client(store: Store, id: Id, project: Project) -> Self {
+        Self::new(Tether { store, id, project, side: "client", r#ref: None })
+    }
+
+    pub(super) fn server(store: Store, id: Id, project: Project, resource: Ref) -> Self {
+        Self::new(Tether { store, id, project, side: "server", r#ref: Some(resource) })
+    }
+
+    fn key(&self, rest: &str) -> String {
+        self.tether.store.prefix.key(&format!("call:{}:{rest}", self.tether.id))
+    }
+
+    /// Waits while the window is full. The server's last frame also says whether its exec has ended.
+    pub async fn send(&mut self, frames: &[Frame], exec_ended: bool) -> Result<(), PipeError> {
+        let is_last =
+            self.tether.side == "server" && frames.iter().any(|frame| matches!(frame.tag, Tag::End | Tag::Error));
+        let mut unsent = frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().into_iter().peekable();
+        let mut blocks = 0;
+        while unsent.peek().is_some() {
+            let mut batch = Vec::new();
+            while let Some(next) = unsent.next_if(|next| self.written + cost(next) <= self.read_by_peer + Self::WINDOW)
+            {
+                self.written += cost(&next);
+                batch.push(next);
+            }
+            blocks = if batch.is_empty() { blocks + 1 } else { 0 };
+            if blocks > STALLED_BLOCKS {
+                return Err(PipeError::Stalled);
+            }
+            let room =
+                batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:room", self.tether.side)), Self::BLOCK));
+            let args =
+                self.tether.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
+            let peer: Peer = self.tether.store.run_with(room, script!("call_relay"), args, &batch).await?;
+            self.read_by_peer = peer.read;
+            if peer.ended {
+                return Err(PipeError::Ended);
+            }
+        }
+        Ok(())
+    }
+
+    /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
+    pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
+        type Entries = Vec<(String, (String, Vec<u8>))>;
+        let theirs = self.key(if self.tether.side == "client" { "server" } else { "client" });
+        let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
+        let args = self.tether.args(json!({"read": read}));
+        let more = Blocking::read(theirs, &self.read.last, Self::BLOCK);
+        let reply = self.tether.store.run_before(script!("call_relay"), args, more).await?;
+        self.acknowledged = self.read.bytes;
+        let streams = Option::<Vec<(String, Entries)>>::from_redis_value(reply);
+        let streams = streams.map_err(|_| Error::Unexpected("a stream's entries cannot be read".into()))?;
+        let mut frames = Vec::new();
+        for (id, (_, stored)) in streams.into_iter().flatten().flat_map(|(_, entries)| entries) {
+            self.read = Place { bytes: self.read.bytes + cost(&stored), last: id };
+            frames.extend(Frame::decode(&stored));
+        }
+        Ok(frames)
+    }
+}

@@ -1,0 +1,84 @@
+//! Templates' pools and images, and sandboxes' timers.
+
+use super::requests::merged;
+use super::script::script;
+use super::{Caller, Changes, Error, ImageRecord, Lease, Ref, Snapshot, Store};
+use crate::spec::Span;
+use crate::time::Moment;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// What a template's holder wants done. The default only looks.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct PoolChange {
+    /// If it differs from the last, every member is discarded.
+    pub image: Option<ImageRecord>,
+    pub add: u32,
+    /// Those that have been claimed meanwhile are left alone.
+    pub discard: Vec<Ref>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct PoolView {
+    pub members: Vec<Member>,
+    /// The latest requests that a member could have served, whether or not one did.
+    pub requests: Vec<Moment>,
+    /// How many more members the project's quota allows, if it has one. Below zero if there are too many.
+    pub room: Option<i64>,
+    /// Members have been failing, so none is to be added before this.
+    pub retry_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Member {
+    #[serde(rename = "ref")]
+    pub member: Ref,
+    pub ready: bool,
+    /// When it became ready, or else when it was added.
+    pub since: Moment,
+}
+
+impl Store {
+    /// `member_spec` is what a new member stores as its own.
+    pub async fn tend_pool(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        change: &PoolChange,
+        member_spec: &str,
+    ) -> Result<PoolView, Error> {
+        self.run(script!("tend_pool"), merged(change, json!({"lease": lease, "changes": changes, "spec": member_spec})))
+            .await
+    }
+
+    /// Of all projects.
+    pub async fn templates(&self) -> Result<Vec<Snapshot>, Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            cursor: String,
+            #[serde(default)]
+            templates: Vec<Snapshot>,
+        }
+        let (mut templates, mut cursor) = (Vec::new(), "0".to_owned());
+        loop {
+            let page: Page = self.run(script!("templates"), json!({"cursor": cursor})).await?;
+            templates.extend(page.templates);
+            if page.cursor == "0" {
+                return Ok(templates);
+            }
+            cursor = page.cursor;
+        }
+    }
+
+    /// Notes activity. With `ttl`, the sandbox expires that long from now.
+    pub async fn keepalive(&self, caller: &Caller, sandbox: &str, ttl: Option<Span>) -> Result<Snapshot, Error> {
+        let args = json!({"project": caller.project, "target": sandbox, "ttl": ttl.map(|ttl| ttl.0.as_millis())});
+        self.run(script!("keepalive"), args).await
+    }
+
+    /// What a sandbox's `idle.busy` probe said. Its idle action may follow, which interrupts the holder.
+    pub async fn report_busy(&self, lease: &Lease, changes: &Changes, busy: bool) -> Result<(), Error> {
+        self.run(script!("idle"), json!({"lease": lease, "changes": changes, "busy": busy})).await
+    }
+}

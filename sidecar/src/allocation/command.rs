@@ -1,0 +1,73 @@
+//! Runs a probe or a hook in a container, and keeps the end of its output.
+
+use crate::node::{Fault, Interior, Printed, Quarry};
+use davit_shared::id::Id;
+use davit_shared::spec::Exec;
+use futures_util::TryStreamExt;
+use tokio::time::timeout;
+
+/// The end of some output.
+pub struct Tail {
+    bytes: Vec<u8>,
+    limit: usize,
+    seen: usize,
+}
+
+impl Tail {
+    pub fn of(limit: usize) -> Self {
+        Self { bytes: Vec::new(), limit, seen: 0 }
+    }
+
+    pub fn push(&mut self, more: &[u8]) {
+        self.seen += more.len();
+        self.bytes.extend_from_slice(more);
+        // Not at each push, which would move all that is kept each time.
+        if self.bytes.len() > 2 * self.limit {
+            self.bytes.drain(..self.bytes.len() - self.limit);
+        }
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.seen > self.limit
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[self.bytes.len().saturating_sub(self.limit)..]
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.bytes()).into_owned()
+    }
+
+    /// Both streams together.
+    pub async fn fill(&mut self, mut output: Printed) -> Result<(), Fault> {
+        while let Some(frame) = output.try_next().await? {
+            self.push(&frame.data);
+        }
+        Ok(())
+    }
+}
+
+pub struct Finished {
+    /// `None` if it timed out, and was killed.
+    pub exit_code: Option<i64>,
+    pub output: String,
+}
+
+pub async fn run(node: &dyn Interior, container: &str, exec: &Exec, output_bytes: usize) -> Result<Finished, Fault> {
+    let (mark, mut tail, mut started) = (Id::random("exec"), Tail::of(output_bytes), None);
+    let to_the_end = async {
+        let process = node.exec(container, &mark, exec, false).await?;
+        let id = started.insert(process.id);
+        tail.fill(process.output).await?;
+        node.exit_code(id).await
+    };
+    let exit_code = timeout(exec.timeout.0, to_the_end).await.ok().transpose()?;
+    if exit_code.is_none()
+        && let Some(process) = &started
+        && let Err(fault) = node.kill(&Quarry { container, mark: &mark, user: None, process: Some(process) }).await
+    {
+        tracing::warn!(%fault, "could not kill a command that timed out");
+    }
+    Ok(Finished { exit_code, output: tail.text().trim().to_owned() })
+}

@@ -1,0 +1,162 @@
+//! The calls that give a container its volumes and files, and run its hooks.
+
+use super::calls::{Calls, Setback};
+use super::setup::{Content, Item, Setup, env_file};
+use super::{command, life_cycle, logs};
+use crate::engine::Halt;
+use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Run, VolumeOwner};
+use davit_shared::api::Failure;
+use davit_shared::spec::Exec;
+use davit_shared::store::{HookStage, Stage};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::Phase;
+use futures_util::{StreamExt, stream};
+use std::time::Duration;
+use tokio::time::sleep;
+
+const HOOK_OUTPUT_BYTES: usize = 4096;
+/// `before_start` is watched in hand for this long. After that the lease goes back, and its exit wakes the sandbox.
+const HOOK_IN_HAND: Duration = Duration::from_secs(2);
+const HOOK_POLL: Duration = Duration::from_millis(25);
+const HOOK_RECHECK: Duration = Duration::from_secs(2);
+
+/// `exit_code` is `None` for a time-out.
+fn hook_failed(phase: Phase, setup: &Setup, exit_code: Option<i64>, logs: Option<String>) -> Setback {
+    let message = match exit_code {
+        Some(code) => format!("hook `{phase}` exited with code {code}"),
+        None => format!("hook `{phase}` did not finish in {}", setup.hook_timeout),
+    };
+    Halt::failed(Failure { exit_code, logs, ..Failure::new(phase, "hook_failed", message) }, true).into()
+}
+
+impl Calls<'_> {
+    pub async fn mount(&mut self) -> Result<(), Setback> {
+        for (name, listed) in &self.allocation.volumes {
+            let volume =
+                VolumeOwner { installation: &self.owner.installation, project: self.vault.project, id: &listed.id };
+            if !listed.made {
+                self.change(self.runtime.create_volume(&volume)).await??;
+            } else if !self.ask(self.runtime.has_volume(&volume)).await?? {
+                // Docker would make an empty one in its place.
+                let message = format!(
+                    "volume `{name}` was removed from node {} by something else; delete {} to go on with an empty one",
+                    self.allocation.node.name, listed.id
+                );
+                return Err(Halt::failed(Failure::new(Phase::Volume, "volume_missing", message), true).into());
+            }
+        }
+        self.work.changes.mounted = Some(self.allocation.id.clone());
+        self.allocation.progress.stage = Stage::Creating;
+        Ok(())
+    }
+
+    async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), Setback> {
+        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+        let entry = |(path, item): (&String, &Item)| {
+            let (mode, text) = match &item.content {
+                Content::Text(text) => (0o644, Some(text.clone())),
+                Content::Variables => (0o600, Some(env_file(&self.allocation.variables().values(&secrets)))),
+                Content::Folder => (0o750, None),
+            };
+            let content = text.map(|text| (text.len() as u64, stream::iter([Ok(text.into())]).boxed()));
+            Entry { path: path.clone(), mode, content }
+        };
+        let entries: Vec<_> = setup.owed_files(&self.allocation.progress).map(entry).collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        match self.change(self.runtime.write(container, entries)).await? {
+            Err(fault) if fault.kind == FaultKind::PathRefused => {
+                Err(Halt::failed(Failure::new(Phase::Files, "file_rejected", fault.message), true).into())
+            }
+            written => Ok(written?),
+        }
+    }
+
+    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), Setback> {
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        self.write_owed(&container.id, setup).await?;
+        let progress = &mut self.allocation.progress;
+        let written: Vec<_> =
+            setup.owed_files(progress).map(|(path, item)| (path.clone(), item.digest.clone())).collect();
+        progress.files.extend(written);
+        Ok(())
+    }
+
+    /// At least once: a holder that dies before its next write leaves it owed.
+    pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), Setback> {
+        if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
+            let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+            let pins = &self.allocation.progress.secrets;
+            let env = self.allocation.progress.overlay.values(&self.vault.values(pins).await?);
+            let exec = Exec { env, ..Exec::plain(hook.command.clone(), setup.hook_timeout) };
+            let ran = self.ask(command::run(self.runtime, &container.id, &exec, HOOK_OUTPUT_BYTES)).await??;
+            if ran.exit_code != Some(0) {
+                let output = Some(self.vault.redact(pins, &ran.output).await).filter(|output| !output.is_empty());
+                return Err(hook_failed(Phase::OnClaim, setup, ran.exit_code, output));
+            }
+            self.allocation.progress.greeted = Some(hook.digest.clone());
+        }
+        life_cycle::call_running(&mut self.allocation.progress);
+        Ok(())
+    }
+
+    pub async fn find_hook(&self) -> Result<Option<ContainerInfo>, Setback> {
+        self.find_by(&self.owner.hook_name()).await
+    }
+
+    /// One step of it. Its container stays until its success is stored, so it never runs twice.
+    pub async fn before_start(&mut self, hostname: &str, setup: &Setup) -> Result<(), Setback> {
+        if self.allocation.progress.before_start == HookStage::Passed {
+            self.remove_hook().await?;
+            self.allocation.progress.before_start = HookStage::Done;
+            return Ok(());
+        }
+        let in_hand_until = self.work.now() + HOOK_IN_HAND;
+        loop {
+            let Some(hook) = self.find_hook().await? else {
+                let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+                let launch = Launch { is_hook: true, ..self.launch(hostname, &secrets) };
+                self.change(self.runtime.create(&launch)).await??;
+                continue;
+            };
+            let exit_code = match hook.run {
+                Run::NotStarted => {
+                    self.start_hook(&hook.id, setup).await?;
+                    continue;
+                }
+                Run::Exited { code: 0, .. } => {
+                    self.allocation.progress.before_start = HookStage::Passed;
+                    return Ok(());
+                }
+                Run::Exited { .. } if self.was_ended_by_reboot(&hook).await? => return self.remove_hook().await,
+                Run::Exited { code, .. } => Some(code),
+                Run::Running { .. } if self.work.now() >= self.hook_started() + setup.hook_timeout.0 => None,
+                Run::Running { .. } if self.work.now() < in_hand_until || self.work.is_patient() => {
+                    self.work.interruptible(sleep(HOOK_POLL)).await?;
+                    continue;
+                }
+                Run::Running { .. } => return Err(Halt::waiting("hook `before_start` to finish", HOOK_RECHECK).into()),
+            };
+            let output = self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &hook.id)).await?;
+            return Err(hook_failed(Phase::BeforeStart, setup, exit_code, output));
+        }
+    }
+
+    fn hook_started(&mut self) -> Moment {
+        *self.allocation.progress.hook_started.get_or_insert(self.work.now())
+    }
+
+    async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), Setback> {
+        self.write_owed(container, setup).await?;
+        self.allocation.progress.hook_started = Some(self.work.now());
+        self.start_guarded(container).await?.map_err(Into::into)
+    }
+
+    pub async fn remove_hook(&self) -> Result<(), Setback> {
+        if let Some(hook) = self.find_hook().await? {
+            self.change(self.runtime.remove(&hook.id)).await??;
+        }
+        Ok(())
+    }
+}

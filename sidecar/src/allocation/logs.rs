@@ -1,0 +1,58 @@
+//! A container's logs, without its secrets.
+
+use super::command::Tail;
+use crate::node::{Fault, Interior, Printed};
+use crate::secrets::{Mask, Vault};
+use davit_shared::store::{Allocation, Frame, KeptLogs, LogQuery, Tag};
+use futures_util::{StreamExt, TryStreamExt};
+use std::time::Duration;
+use tokio::time::timeout;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const FAILURE_LINES: u32 = 20;
+const FAILURE_BYTES: usize = 4096;
+const KEPT_LINES: u32 = 100;
+/// Of each stream. They stay in Redis for as long as a deleted sandbox does.
+const KEPT_BYTES: usize = 8 * 1024;
+
+fn last(lines: u32) -> LogQuery {
+    LogQuery { tail: Some(lines), stdout: true, stderr: true, follow: false, previous: false }
+}
+
+pub fn masked(logs: Printed, mask: Mask) -> Printed {
+    logs.map_ok(move |frame| Frame { data: mask.apply(frame.data), ..frame }).boxed()
+}
+
+/// The ends of stdout and of stderr.
+pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> {
+    let mut tails = [Tail::of(bytes), Tail::of(bytes)];
+    while let Some(frame) = logs.try_next().await? {
+        tails[usize::from(frame.tag == Tag::Stderr)].push(&frame.data);
+    }
+    Ok(tails)
+}
+
+/// For a failure: both streams together, if there is anything to be had.
+pub async fn last_lines(
+    node: &dyn Interior,
+    vault: &Vault<'_>,
+    allocation: &Allocation,
+    container: &str,
+) -> Option<String> {
+    let mut tail = Tail::of(FAILURE_BYTES);
+    timeout(DEADLINE, tail.fill(node.logs(container, &last(FAILURE_LINES)))).await.ok()?.ok()?;
+    let text = Some(tail.text().trim_end().to_owned()).filter(|text| !text.is_empty())?;
+    Some(vault.redact(&allocation.progress.secrets, &text).await)
+}
+
+/// What outlives the container, if there is anything to be had. Its removal does not wait on this.
+pub async fn to_keep(
+    node: &dyn Interior,
+    vault: &Vault<'_>,
+    allocation: &Allocation,
+    container: &str,
+) -> Option<KeptLogs> {
+    let logs = masked(node.logs(container, &last(KEPT_LINES)), vault.mask(&allocation.progress.secrets).await.ok()?);
+    let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?.map(|tail| tail.text());
+    Some(KeptLogs { stdout, stderr })
+}

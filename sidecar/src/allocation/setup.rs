@@ -1,0 +1,82 @@
+//! What a container is given besides its spec: files, and a hook once it is healthy. No I/O.
+
+use davit_shared::spec::{Blueprint, ContainerPath, ENV_FILE, Span, digest};
+use davit_shared::store::Progress;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Text(String),
+    /// The allocation's variables, secrets too.
+    Variables,
+    /// A volume's top folder, which is handed to the container's user.
+    Folder,
+}
+
+#[derive(Clone, Debug)]
+pub struct Item {
+    pub content: Content,
+    pub digest: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct OnClaim {
+    pub command: Vec<String>,
+    /// Of what it is to run for.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// By path from the root.
+    files: BTreeMap<String, Item>,
+    on_claim: Option<OnClaim>,
+    pub hook_timeout: Span,
+}
+
+fn digest_of(value: &impl serde::Serialize) -> String {
+    digest(&serde_json::to_string(value).expect("a spec is plain data"))
+}
+
+impl Setup {
+    pub const NONE: Self = Self { files: BTreeMap::new(), on_claim: None, hook_timeout: Span::seconds(0) };
+
+    /// A warm start and a cold one get the same, so that an app need not know which it had.
+    pub fn of(own: &Blueprint, whole: &Blueprint, has_template: bool) -> Option<Self> {
+        let container = whole.resolve()?;
+        let folders = container
+            .volumes
+            .iter()
+            .map(|mount| (mount.path.relative(), Item { content: Content::Folder, digest: String::new() }));
+        let texts = whole.files.0.iter().filter_map(|(path, text)| {
+            let item = Item { content: Content::Text(text.to_string()), digest: digest(text.as_str()) };
+            Some((path.parse::<ContainerPath>().ok()?.relative(), item))
+        });
+        let variables = Item { content: Content::Variables, digest: digest_of(&container.variables) };
+        let on_claim = whole.hooks.on_claim.as_ref().filter(|_| own.brings());
+        Some(Self {
+            files: folders.chain(texts).chain(has_template.then(|| (ENV_FILE.to_owned(), variables))).collect(),
+            on_claim: on_claim.map(|hook| OnClaim {
+                command: hook.argv(),
+                digest: digest_of(&(own.container.variables(), &own.files)),
+            }),
+            hook_timeout: whole.hooks.timeout(),
+        })
+    }
+
+    /// Those that have not been written as they now are.
+    pub fn owed_files<'a>(&'a self, progress: &'a Progress) -> impl Iterator<Item = (&'a String, &'a Item)> {
+        self.files.iter().filter(|(path, item)| progress.files.get(*path) != Some(&item.digest))
+    }
+
+    pub fn owed_hook(&self, progress: &Progress) -> Option<&OnClaim> {
+        self.on_claim.as_ref().filter(|hook| progress.greeted.as_ref() != Some(&hook.digest))
+    }
+}
+
+/// Lines for `sh` to source. A name that `sh` cannot hold would end the script, so it is left out.
+pub fn env_file(values: &BTreeMap<String, String>) -> String {
+    let fits = |name: &str| !name.starts_with(|c: char| c.is_ascii_digit()) && !name.contains(['.', '-']);
+    let lines = values.iter().filter(|(name, _)| fits(name));
+    lines.map(|(name, value)| format!("export {name}={}\n", crate::node::quoted(value))).collect()
+}

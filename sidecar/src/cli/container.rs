@@ -1,0 +1,119 @@
+//! `davit exec`, `logs`, `stats` and `keepalive`.
+
+use super::client::Client;
+use super::container_args::{ExecOptions, LogOptions};
+use super::{output, pairs};
+use anyhow::{Context, Result, bail, ensure};
+use data_encoding::BASE64;
+use davit_shared::api::{Ending, Output, Piece, Problem, Sandbox, Stats};
+use davit_shared::spec::Span;
+use eventsource_stream::Eventsource;
+use futures_util::StreamExt;
+use reqwest::{Method, RequestBuilder};
+use serde_json::json;
+use std::io::{self, Read, Write};
+
+/// In base64 it must fit a request's body.
+const MAX_INPUT_BYTES: u64 = 700 * 1024;
+
+/// The command has ended with this code, which is to be the CLI's.
+#[derive(Debug, thiserror::Error)]
+#[error("the command exited with code {0}")]
+pub struct Exited(pub i64);
+
+pub fn exit_with(code: i64) -> Result<()> {
+    if code == 0 { Ok(()) } else { Err(Exited(code).into()) }
+}
+
+/// Copies a stream's bytes to standard output and standard error as they are.
+async fn print_stream(client: &Client, request: RequestBuilder) -> Result<Ending> {
+    let mut messages = client.open(request.header("accept", "text/event-stream")).await?.bytes_stream().eventsource();
+    while let Some(Ok(message)) = messages.next().await {
+        let mut sink: Box<dyn Write> = match message.event.as_str() {
+            "stdout" => Box::new(io::stdout()),
+            "stderr" => Box::new(io::stderr()),
+            "end" => return Ok(serde_json::from_str(&message.data)?),
+            "error" => {
+                let Problem { detail, code, .. } = serde_json::from_str(&message.data)?;
+                bail!("{detail} ({code})")
+            }
+            _ => continue,
+        };
+        sink.write_all(&BASE64.decode(serde_json::from_str::<Piece>(&message.data)?.data.as_bytes())?)?;
+        sink.flush()?;
+    }
+    bail!("the connection to the API was lost")
+}
+
+async fn print_json(client: &Client, request: RequestBuilder) -> Result<Ending> {
+    let answer: Output = client.send(request).await?;
+    output::json(&answer)?;
+    answer.error.map_or(Ok(answer.ending), |Problem { detail, code, .. }| bail!("{detail} ({code})"))
+}
+
+fn read_input(as_text: bool) -> Result<String> {
+    let mut input = Vec::new();
+    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut input)?;
+    ensure!(
+        input.len() as u64 <= MAX_INPUT_BYTES,
+        "the limit for standard input is 700 KiB; send more with `davit cp`"
+    );
+    if as_text {
+        String::from_utf8(input).context("with --json, standard input must be UTF-8")
+    } else {
+        Ok(BASE64.encode(&input))
+    }
+}
+
+pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
+    let body = json!({
+        "command": options.command,
+        "env": pairs("--env", &options.env, '=')?,
+        "workdir": options.workdir,
+        "user": options.user,
+        "timeout": options.timeout,
+        "stdin": options.interactive.then(|| read_input(client.json)).transpose()?,
+        "encoding": (!client.json).then_some("base64"),
+    });
+    let request = client.slow_request(Method::POST, &["sandboxes", &options.sandbox, "exec"]).json(&body);
+    let ending = if client.json { print_json(client, request).await? } else { print_stream(client, request).await? };
+    if ending.timed_out {
+        output::progress("davit: the command timed out, and was killed; --timeout gives it longer");
+    }
+    exit_with(ending.exit_code.context("the answer has no exit code")?)
+}
+
+pub async fn logs(client: &Client, options: &LogOptions) -> Result<()> {
+    let request = client.get(&["sandboxes", &options.sandbox, "logs"]);
+    let request =
+        request.query(&[("tail", &options.tail), ("stream", &options.stream)]).query(&[("previous", options.previous)]);
+    if client.json && !options.follow {
+        return print_json(client, request).await.map(drop);
+    }
+    print_stream(client, request.query(&[("follow", options.follow)]).query(&[("encoding", "base64")])).await.map(drop)
+}
+
+pub async fn stats(client: &Client, sandbox: &str) -> Result<()> {
+    let stats: Stats = client.send(client.get(&["sandboxes", sandbox, "stats"])).await?;
+    if client.json {
+        return output::json(&stats);
+    }
+    let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+    let row = [
+        stats.cpu.to_string(),
+        format!("{:.1}Mi/{:.0}Mi", mib(stats.memory_bytes), mib(stats.memory_limit_bytes)),
+        stats.processes.to_string(),
+        Span::seconds(stats.uptime_seconds as u64).to_string(),
+    ];
+    output::table(Some(["CPU", "MEMORY", "PROCESSES", "UPTIME"]), [row])
+}
+
+pub async fn keepalive(client: &Client, sandbox: &str, ttl: Option<Span>) -> Result<()> {
+    let request = client.request(Method::POST, &["sandboxes", sandbox, "keepalive"]).json(&json!({"ttl": ttl}));
+    let kept: Sandbox = client.send(request).await?;
+    if client.json {
+        return output::json(&kept);
+    }
+    let expiry = kept.expires_at.map_or_else(|| "does not expire".into(), |at| format!("expires at {:.0}", at.0));
+    output::line(&format!("sandbox/{} is {}, and {expiry}", kept.resource.name, kept.resource.state))
+}

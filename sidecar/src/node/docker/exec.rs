@@ -1,0 +1,112 @@
+//! Running a command in a container, and killing it, for which Docker has no call.
+
+use super::fault::within;
+use super::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE};
+use crate::node::{Fault, FaultKind, Printed, Process, Quarry, Run, Runtime};
+use bollard::container::LogOutput;
+use bollard::errors::Error;
+use bollard::exec::StartExecResults;
+use bollard::models::ExecConfig;
+use davit_shared::id::Id;
+use davit_shared::spec::Exec;
+use davit_shared::store::{Frame, Tag};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+const MARK: &str = "DAVIT_EXEC_ID";
+/// For the engine to notice that a killed process has gone.
+const DEATH_NOTICED: Duration = Duration::from_millis(500);
+/// On the node. Each exec leads a process group, and its pid is checked to be that container's still.
+const KILL_GROUP: &str = r#"grep -qF "$2" "/proc/$1/cgroup" && kill -KILL "-$1""#;
+
+pub fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Printed {
+    let frame = |piece: LogOutput| {
+        let tag = if matches!(piece, LogOutput::StdErr { .. }) { Tag::Stderr } else { Tag::Stdout };
+        Frame { tag, data: piece.into_bytes().into() }
+    };
+    output.map_ok(frame).err_into().boxed()
+}
+
+impl DockerNode {
+    async fn attach(&self, container: &str, config: ExecConfig) -> Result<Process, Fault> {
+        let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
+        let start = async {
+            let id = self.docker.create_exec(container, config).await?.id;
+            Ok((self.docker.start_exec(&id, None).await?, id))
+        };
+        match within(CHANGE_DEADLINE, start).await? {
+            (StartExecResults::Attached { output, input }, id) => Ok(Process { id, output: printed(output), input }),
+            (StartExecResults::Detached, _) => Err(Fault::new(FaultKind::Engine, "Docker detached from an exec")),
+        }
+    }
+
+    pub(super) async fn start_exec(
+        &self,
+        container: &str,
+        mark: &Id,
+        exec: &Exec,
+        has_input: bool,
+    ) -> Result<Process, Fault> {
+        let env = exec.env.iter().map(|(name, value)| format!("{name}={value}")).chain([format!("{MARK}={mark}")]);
+        let config = ExecConfig {
+            cmd: Some(exec.command.clone()),
+            env: Some(env.collect()),
+            working_dir: exec.workdir.clone(),
+            user: exec.user.clone(),
+            attach_stdin: Some(has_input),
+            ..Default::default()
+        };
+        self.attach(container, config).await
+    }
+
+    /// The output can end just before the engine has the exit code.
+    pub(super) async fn await_exit(&self, process: &str) -> Result<i64, Fault> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            let exec = self.docker.inspect_exec(process).await?;
+            if let (Some(false), Some(exit_code)) = (exec.running, exec.exit_code) {
+                return Ok(exit_code);
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(10 * POLL);
+        }
+    }
+
+    pub(super) async fn kill_exec(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
+        if !matches!(self.inspect(quarry.container).await?.map(|found| found.run), Some(Run::Running { .. })) {
+            return Ok(());
+        }
+        let swept = timeout(READ_DEADLINE, self.sweep(quarry)).await;
+        let swept = swept.unwrap_or_else(|_| Err(Fault::new(FaultKind::Engine, "the container's `sh` did not finish")));
+        let Some(process) = quarry.process else { return swept };
+        if self.has_ended(process).await {
+            return Ok(());
+        }
+        // The image has no `sh`, or the process has shed its mark.
+        if let Some(pid) = within(READ_DEADLINE, self.docker.inspect_exec(process)).await?.pid.filter(|pid| *pid > 1) {
+            let _ = timeout(READ_DEADLINE, self.link.shell(KILL_GROUP, &[&pid.to_string(), quarry.container])).await;
+        }
+        if self.has_ended(process).await {
+            Ok(())
+        } else {
+            Err(Fault::new(FaultKind::Engine, "the command outlived its kill"))
+        }
+    }
+
+    async fn has_ended(&self, process: &str) -> bool {
+        matches!(timeout(DEATH_NOTICED, self.await_exit(process)).await, Ok(Ok(_)))
+    }
+
+    /// As the exec's own user: without `CAP_SYS_PTRACE`, even root cannot read another's variables.
+    async fn sweep(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
+        let command = ["sh", "-c", include_str!("kill.sh"), "sh", &format!("{MARK}={}", quarry.mark)].map(String::from);
+        let config = ExecConfig {
+            cmd: Some(command.into()),
+            user: quarry.user.map(Into::into),
+            working_dir: Some("/".into()),
+            ..Default::default()
+        };
+        self.attach(quarry.container, config).await?.output.try_for_each(async |_| Ok(())).await
+    }
+}

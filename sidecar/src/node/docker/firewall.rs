@@ -1,0 +1,27 @@
+//! The sandbox firewall, which `firewall.sh` keeps on the node.
+
+use super::options::bridge_name;
+use super::{DockerNode, READ_DEADLINE};
+use crate::node::link::Link;
+use crate::node::{Fault, FaultKind};
+use davit_shared::api::Firewall;
+use davit_shared::id::Id;
+use tokio::time::timeout;
+
+impl DockerNode {
+    /// `action` is `install` or `remove`. A fault if it is not known how that went.
+    pub(super) async fn run_firewall(&self, action: &str, installation: &Id) -> Result<Firewall, Fault> {
+        let absent = |why: &str| Firewall { active: false, error: Some(why.trim().into()) };
+        if matches!(self.link, Link::Local) {
+            return Ok(absent("`davit dev` leaves this machine's firewall alone"));
+        }
+        let bridge = bridge_name(installation);
+        let ran = timeout(READ_DEADLINE, self.link.shell(include_str!("firewall.sh"), &[action, &bridge])).await;
+        let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
+        let ran = ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+        Ok(match ran.succeeded {
+            true => Firewall { active: true, error: None },
+            false => absent(&format!("it needs iptables, as root or through sudo with no password: {}", ran.output)),
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! What Davit asks of the inside of a container.
+//!
+//! A stream must be read without pause unless its connection is the caller's own: SSH stalls every channel
+//! of a connection while one is full.
+
+use super::Fault;
+use davit_shared::api::Stats;
+use davit_shared::id::Id;
+use davit_shared::spec::{ContainerPath, Exec};
+use davit_shared::store::{Frame, LogQuery};
+use futures_util::stream::BoxStream;
+use hyper::body::Bytes;
+use std::io;
+use std::pin::Pin;
+use tokio::io::AsyncWrite;
+
+/// Pieces of stdout and stderr.
+pub type Printed = BoxStream<'static, Result<Frame, Fault>>;
+
+/// An exec that has been started.
+pub struct Process {
+    /// The engine's.
+    pub id: String,
+    pub output: Printed,
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+}
+
+/// An exec to kill.
+pub struct Quarry<'a> {
+    pub container: &'a str,
+    pub mark: &'a Id,
+    pub user: Option<&'a str>,
+    /// The engine's id for it, if that is known.
+    pub process: Option<&'a str>,
+}
+
+/// Something to write into a container. It will belong to the container's user.
+pub struct Entry {
+    /// From the root.
+    pub path: String,
+    pub mode: u32,
+    /// Its size and bytes; `None` for a folder.
+    pub content: Option<(u64, BoxStream<'static, io::Result<Bytes>>)>,
+}
+
+pub struct Archive {
+    /// `None` unless it is an ordinary file.
+    pub file_size: Option<u64>,
+    pub mode: u32,
+    /// Nothing is read until it is polled. From then until it ends, the engine lets nothing else touch the container.
+    pub tar: BoxStream<'static, Result<Bytes, Fault>>,
+}
+
+#[async_trait::async_trait]
+pub trait Interior: Send + Sync {
+    /// The process and its children carry `mark`, by which they can be killed.
+    async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault>;
+
+    /// Waits for it. The caller sets the deadline.
+    async fn exit_code(&self, process: &str) -> Result<i64, Fault>;
+
+    /// Succeeds if it has ended, or its container has.
+    async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault>;
+
+    fn logs(&self, container: &str, query: &LogQuery) -> Printed;
+
+    async fn stats(&self, container: &str) -> Result<Stats, Fault>;
+
+    /// Running or not.
+    async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault>;
+
+    /// `None` if there is nothing at that path. A link is followed.
+    async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault>;
+}

@@ -1,0 +1,180 @@
+//! A user's command. It is started at most once, and never outlives its time-out or its client.
+
+use super::{Answer, Trouble, Visit, forward, receive};
+use crate::engine::Services;
+use crate::node::{Printed, Process, Quarry};
+use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
+use davit_shared::spec::Exec;
+use davit_shared::store::{Frame, Pipe, Tag, TakenCall, Tether};
+use futures_util::{StreamExt, TryStreamExt};
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
+use std::time::Duration;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+/// As `timeout` has it.
+const TIMED_OUT_CODE: i64 = 124;
+const QUICK: Duration = Duration::from_secs(1);
+/// For what a killed command had already printed.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+
+/// The start of stdout and of stderr.
+#[derive(Default)]
+struct Kept {
+    streams: [Vec<u8>; 2],
+    truncated: bool,
+}
+
+impl Kept {
+    /// Reads on past the limit, so that the command can finish.
+    async fn fill(&mut self, mut output: Printed) -> Result<(), Trouble> {
+        while let Some(Frame { tag, data }) = output.try_next().await? {
+            let kept = &mut self.streams[usize::from(tag == Tag::Stderr)];
+            let room = MAX_BUFFERED_BYTES - kept.len();
+            self.truncated |= data.len() > room;
+            kept.extend_from_slice(&data[..data.len().min(room)]);
+        }
+        Ok(())
+    }
+
+    fn frames(self, exit_code: i64, timed_out: bool) -> Vec<Frame> {
+        let ([stdout, stderr], ending) =
+            (self.streams, Ending { exit_code: Some(exit_code), timed_out, truncated: self.truncated });
+        vec![
+            Frame { tag: Tag::Stdout, data: stdout },
+            Frame { tag: Tag::Stderr, data: stderr },
+            Frame::json(Tag::End, &ending),
+        ]
+    }
+}
+
+/// With the variables that a claim brought, which the container itself lacks.
+async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, Trouble> {
+    let (overlay, mut pins) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
+    pins.retain(|name, _| overlay.secrets.values().any(|used| used == name));
+    let mut env = overlay.values(&visit.vault().values(&pins).await?);
+    env.extend(exec.env.clone());
+    Ok(Exec { env, ..exec.clone() })
+}
+
+/// A command need not read its input, so failing to give it all is no error.
+async fn feed(mut sink: Pin<Box<dyn AsyncWrite + Send>>, input: Vec<u8>) -> Infallible {
+    if !input.is_empty() && sink.write_all(&input).await.is_ok() {
+        let _ = sink.shutdown().await;
+    }
+    std::future::pending().await
+}
+
+/// Tells the edge that a command which is not streamed is under way, unless it ends sooner.
+async fn announce(pipe: &mut Pipe) -> Infallible {
+    sleep(QUICK).await;
+    // If the client has left, renewing finds that too.
+    let _ = pipe.send(&[Frame::json(Tag::Head, &())], false).await;
+    std::future::pending().await
+}
+
+pub async fn run(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    exec: &Exec,
+    has_input: bool,
+    streamed: bool,
+    called_off: &CancellationToken,
+) -> Answer {
+    let prepared = async {
+        let (mut input, mut is_whole) = (Vec::new(), !has_input);
+        while !is_whole {
+            let piece;
+            (piece, is_whole) = receive(pipe).await?;
+            input.extend(piece);
+        }
+        let own = if streamed { Some(visit.services.nodes.borrow(&visit.node).await?) } else { None };
+        Ok::<_, Trouble>((with_overlay(visit, exec).await?, input, own))
+    };
+    let (exec, input, own) = match prepared.await {
+        Ok(prepared) => prepared,
+        Err(trouble) => return Err(trouble).into(),
+    };
+    let runtime = own.as_ref().map_or(&visit.runtime, |own| &own.runtime);
+    let process = match runtime.exec(&visit.container, &visit.call.id, &exec, has_input).await {
+        Ok(process) => process,
+        Err(fault) => return Answer { left_running: fault.blames_node(), ..Err(fault.into()).into() },
+    };
+    let answer = supervise(visit, pipe, streamed, &exec, process, input, called_off).await;
+    own.into_iter().for_each(|own| own.give_back());
+    answer
+}
+
+async fn supervise(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    streamed: bool,
+    exec: &Exec,
+    Process { id, output, input: sink }: Process,
+    input: Vec<u8>,
+    called_off: &CancellationToken,
+) -> Answer {
+    let (killed, mut kept) = (CancellationToken::new(), Kept::default());
+    let kill = async || {
+        let quarry = Quarry {
+            container: &visit.container,
+            mark: &visit.call.id,
+            user: exec.user.as_deref(),
+            process: Some(&id),
+        };
+        let outcome = visit.runtime.kill(&quarry).await;
+        sleep(LAST_WORDS).await;
+        killed.cancel();
+        outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
+    };
+    let (result, left_running) = {
+        let output = output.take_until(killed.clone().cancelled_owned()).boxed();
+        let mut to_the_end = pin!(async {
+            match streamed {
+                true => forward(pipe, output).await?,
+                false => tokio::select! {
+                    filled = kept.fill(output) => filled?,
+                    never = announce(pipe) => match never {},
+                },
+            }
+            Ok(killed.run_until_cancelled(visit.runtime.exit_code(&id)).await.transpose()?)
+        });
+        let interrupted = tokio::select! {
+            ended = &mut to_the_end => Ok::<Result<_, Trouble>, _>(ended),
+            () = sleep(exec.timeout.0) => Err(Ok(None)),
+            () = called_off.cancelled() => Err(Err(Trouble::called_off())),
+            never = feed(sink, input) => match never {},
+        };
+        match interrupted {
+            Ok(Ok(exit_code)) => (Ok(exit_code), false),
+            Ok(Err(trouble)) => (Err(trouble), kill().await),
+            // Its output is still read meanwhile, since the kill may share its connection.
+            Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
+        }
+    };
+    let frames = result.map(|exit_code| kept.frames(exit_code.unwrap_or(TIMED_OUT_CODE), exit_code.is_none()));
+    Answer { left_running, ..frames.into() }
+}
+
+/// An exec whose sidecar died, or could not kill it. If this fails too, it falls due again.
+pub async fn kill_abandoned(services: &Services, call: &TakenCall, user: &str, tether: &Tether) {
+    let kill = async {
+        for allocation in call.allocations().ok_or_else(Trouble::needs_newer_sidecar)? {
+            if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
+                let user = Some(user).filter(|user| !user.is_empty());
+                visit
+                    .runtime
+                    .kill(&Quarry { container: &visit.container, mark: &call.id, user, process: None })
+                    .await?;
+            }
+        }
+        Ok::<_, Trouble>(())
+    };
+    match kill.await {
+        // The script is refused, since the call is long gone, but it has done this much.
+        Ok(()) => drop(tether.end_exec().await),
+        Err(trouble) => tracing::debug!(?trouble, "could not kill an abandoned exec yet"),
+    }
+}

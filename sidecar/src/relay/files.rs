@@ -1,0 +1,77 @@
+//! Files into and out of a container.
+
+use super::spool::Spool;
+use super::{Trouble, Visit, receive};
+use crate::node::Entry;
+use davit_shared::api::MAX_FILE_BYTES;
+use davit_shared::spec::ContainerPath;
+use davit_shared::store::{FileHead, Frame, Pipe, Tag};
+use futures_util::{StreamExt, TryStreamExt};
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// For the headers around a file that is just at the limit.
+const TAR_ALLOWANCE: u64 = 64 * 1024;
+const NODE_SILENCE: Duration = Duration::from_secs(60);
+
+fn too_large(path: &ContainerPath) -> Trouble {
+    Trouble::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
+}
+
+pub async fn upload(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    path: &ContainerPath,
+    mode: u32,
+) -> Result<Vec<Frame>, Trouble> {
+    let (mut spool, mut is_whole) = (Spool::new()?, false);
+    while !is_whole {
+        let piece;
+        (piece, is_whole) = receive(pipe).await?;
+        spool.append(&piece).await?;
+    }
+    let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
+    let (runtime, container) = (visit.runtime.clone(), visit.container.clone());
+    let entries = vec![Entry { path: path.relative(), mode, content }];
+    // In a task of its own, since a write that was dropped midway would leave half a file.
+    let write = tokio::spawn(async move { (runtime.write(&container, entries).await, spool).0 });
+    write.await.map_err(std::io::Error::from)??;
+    Ok(vec![Frame::json(Tag::End, &())])
+}
+
+pub async fn download(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    path: &ContainerPath,
+    as_tar: bool,
+) -> Result<Vec<Frame>, Trouble> {
+    let found = visit.runtime.read(&visit.container, path).await?;
+    let mut archive =
+        found.ok_or_else(|| Trouble::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
+    match archive.file_size {
+        Some(size) if size > MAX_FILE_BYTES => return Err(too_large(path)),
+        None if !as_tar => {
+            return Err(Trouble::new(409, "not_a_file", format!("{path} is not a file; for a folder, add `tar=true`")));
+        }
+        _ => {}
+    }
+    let mut spool = Spool::new()?;
+    let silent = |_| Trouble::new(502, "node_unreachable", "Docker stopped sending the file");
+    while let Some(piece) = timeout(NODE_SILENCE, archive.tar.try_next()).await.map_err(silent)?? {
+        spool.append(&piece).await?;
+        if spool.size > MAX_FILE_BYTES + TAR_ALLOWANCE {
+            return Err(too_large(path));
+        }
+    }
+    let (start, size) = if as_tar { (0, spool.size) } else { spool.first_entry().await? };
+    // The engine ends an archive early, with no error, if the file shrinks as it is read.
+    if start + size > spool.size {
+        return Err(Trouble::new(409, "file_changed", format!("{path} changed while it was being read")));
+    }
+    pipe.send(&[Frame::json(Tag::Head, &FileHead { size, mode: archive.mode })], false).await?;
+    let mut pieces = spool.read(start, size).await?;
+    while let Some(piece) = pieces.try_next().await? {
+        pipe.send(&[Frame { tag: Tag::Data, data: piece.into() }], false).await?;
+    }
+    Ok(vec![Frame::json(Tag::End, &())])
+}

@@ -1,0 +1,36 @@
+//! A container's logs.
+
+use super::{Trouble, Visit, forward};
+use crate::allocation::logs::{masked, tails};
+use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
+use davit_shared::store::{Frame, LogQuery, Pipe, Tag};
+use std::time::Duration;
+use tokio::time::timeout;
+
+const READ_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Of a sandbox whose container has yet to be made.
+pub fn none() -> Vec<Frame> {
+    vec![Frame::json(Tag::Head, &()), Frame::json(Tag::End, &Ending::default())]
+}
+
+pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed: bool) -> Result<Vec<Frame>, Trouble> {
+    let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
+    if streamed {
+        let own = visit.services.nodes.borrow(&visit.node).await?;
+        forward(pipe, masked(own.runtime.logs(&visit.container, query), mask)).await?;
+        own.give_back();
+        return Ok(vec![Frame::json(Tag::End, &Ending::default())]);
+    }
+    let read =
+        timeout(READ_DEADLINE, tails(masked(visit.runtime.logs(&visit.container, query), mask), MAX_BUFFERED_BYTES))
+            .await;
+    let [stdout, stderr] =
+        read.map_err(|_| Trouble::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
+    let ending = Ending { truncated: stdout.is_cut() || stderr.is_cut(), ..Ending::default() };
+    Ok(vec![
+        Frame { tag: Tag::Stdout, data: stdout.bytes().into() },
+        Frame { tag: Tag::Stderr, data: stderr.bytes().into() },
+        Frame::json(Tag::End, &ending),
+    ])
+}

@@ -1,0 +1,180 @@
+//! Serves calls into containers: exec, logs, stats and files. Each runs in a task of its own, holds no lease
+//! and passes no gate. The edge's stream budget is what bounds them.
+//!
+//! - `exec`, `logs`, `files`: one kind of call each.
+//! - `spool`: where a file waits between the client's pace and the node's.
+//! - `trouble`: why a call fails, in the API's words.
+
+mod exec;
+mod files;
+mod logs;
+mod spool;
+mod trouble;
+
+use crate::allocation::foremost;
+use crate::engine::Services;
+use crate::node::{KnownNode, Printed, Runtime};
+use crate::secrets::Vault;
+use davit_shared::store::{Allocation, Call, Frame, Pipe, Tag, TakenCall, Tether};
+use davit_shared::vocabulary::Phase;
+use futures_util::{FutureExt, StreamExt};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+use trouble::Trouble;
+
+/// Also how soon an exec is found to have lost its sidecar.
+const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
+/// On shutdown, calls get this long to finish, and then as long to be ended.
+const GRACE: Duration = Duration::from_secs(3);
+/// A client that sends nothing for this many reads in a row, which is a minute, is given up on.
+const SILENT_READS: u32 = 30;
+const PIECES_AT_ONCE: usize = 64;
+
+/// One call, and the container that it is for.
+struct Visit<'a> {
+    services: &'a Services,
+    call: &'a TakenCall,
+    allocation: Allocation,
+    container: String,
+    node: KnownNode,
+    /// The node's shared connection.
+    runtime: Arc<dyn Runtime>,
+}
+
+impl<'a> Visit<'a> {
+    /// `None` if the sandbox has no container.
+    async fn of(
+        services: &'a Services,
+        call: &'a TakenCall,
+        allocation: Option<&Allocation>,
+    ) -> Result<Option<Self>, Trouble> {
+        let found = allocation
+            .and_then(|held| Some((held, held.progress.container_id.clone()?, call.nodes.get(&held.node.id)?)));
+        let Some((allocation, container, node)) = found else { return Ok(None) };
+        let node = KnownNode::of(node).ok_or_else(Trouble::needs_newer_sidecar)?;
+        let runtime = services.nodes.connect(&node, false).await?.runtime;
+        Ok(Some(Self { services, call, allocation: allocation.clone(), container, node, runtime }))
+    }
+
+    fn vault(&self) -> Vault<'_> {
+        Vault { services: self.services, project: &self.call.project, owner: &self.call.resource, phase: Phase::Start }
+    }
+}
+
+/// How a call ends: its last frames, and whether it may have left a process running.
+struct Answer {
+    frames: Vec<Frame>,
+    left_running: bool,
+}
+
+impl From<Result<Vec<Frame>, Trouble>> for Answer {
+    fn from(result: Result<Vec<Frame>, Trouble>) -> Self {
+        Self { frames: result.unwrap_or_else(|trouble| vec![trouble.frame()]), left_running: false }
+    }
+}
+
+pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
+    let (tasks, ending) = (TaskTracker::new(), CancellationToken::new());
+    while let Some(taken) = shutdown.run_until_cancelled(services.store.take_calls(LOOK_INTERVAL)).await {
+        // The claim loop reports that Redis is down.
+        let Ok(calls) = taken else {
+            shutdown.run_until_cancelled(sleep(AFTER_REDIS_ERROR)).await;
+            continue;
+        };
+        for call in calls {
+            let span = tracing::info_span!("call", resource = %call.resource, call = %call.id);
+            tasks.spawn(serve(services.clone(), call, ending.child_token()).instrument(span));
+        }
+    }
+    tasks.close();
+    let _ = timeout(GRACE, tasks.wait()).await;
+    ending.cancel();
+    let _ = timeout(GRACE, tasks.wait()).await;
+}
+
+async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
+    let mut pipe = services.store.serve_call(&call);
+    let tether = pipe.tether.clone();
+    let served = async {
+        if let Some(user) = &call.abandoned_by {
+            return exec::kill_abandoned(&services, &call, user, &tether).await;
+        }
+        let answer = answer(&services, &call, &mut pipe, &called_off).await;
+        if let Err(error) = pipe.send(&answer.frames, !answer.left_running).await {
+            tracing::debug!(%error, "the answer was not taken");
+        }
+    };
+    tokio::select! {
+        () = served => {}
+        never = keep(&tether, &called_off) => match never {},
+    }
+}
+
+/// Goes on after the client has left, since that also keeps other sidecars from killing the same exec.
+async fn keep(tether: &Tether, called_off: &CancellationToken) -> Infallible {
+    loop {
+        sleep(Tether::RENEW_INTERVAL).await;
+        if tether.renew().await.is_err_and(|error| error.refusal().is_some()) {
+            called_off.cancel();
+        }
+    }
+}
+
+async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_off: &CancellationToken) -> Answer {
+    let prepared = async {
+        let (request, allocations) = call.request().zip(call.allocations()).ok_or_else(Trouble::needs_newer_sidecar)?;
+        Ok((request, Visit::of(services, call, foremost(&allocations)).await?))
+    };
+    let (request, visit) = match prepared.await {
+        Ok((request, Some(visit))) => (request, visit),
+        Ok((Call::Logs { .. }, None)) => return Ok(logs::none()).into(),
+        Ok((_, None)) => return Err(Trouble::not_running("it has no container")).into(),
+        Err(trouble) => return Err(trouble).into(),
+    };
+    let droppable = match &request {
+        Call::Exec { exec, has_input, streamed } => {
+            return exec::run(&visit, pipe, exec, *has_input, *streamed, called_off).await;
+        }
+        Call::Logs { query, streamed } => logs::send(&visit, pipe, query, *streamed).boxed(),
+        Call::Stats => {
+            Box::pin(async { Ok(vec![Frame::json(Tag::End, &visit.runtime.stats(&visit.container).await?)]) })
+        }
+        Call::Download { path, as_tar } => Box::pin(files::download(&visit, pipe, path, *as_tar)),
+        Call::Upload { path, mode } => Box::pin(files::upload(&visit, pipe, path, *mode)),
+    };
+    called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(Trouble::called_off())).into()
+}
+
+/// The next of what the client sends, and whether that was the last of it.
+async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), Trouble> {
+    for _ in 0..SILENT_READS {
+        let (end, data): (Vec<_>, Vec<_>) = pipe.receive().await?.into_iter().partition(|frame| frame.tag == Tag::End);
+        if !end.is_empty() || !data.is_empty() {
+            return Ok((data.into_iter().map(|frame| frame.data).collect::<Vec<_>>().concat(), !end.is_empty()));
+        }
+    }
+    Err(Trouble::stalled())
+}
+
+/// Passes output on at the client's pace. Lines that are already there go together.
+async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), Trouble> {
+    pipe.send(&[Frame::json(Tag::Head, &())], false).await?;
+    let mut batches = output.ready_chunks(PIECES_AT_ONCE);
+    while let Some(pieces) = batches.next().await {
+        let mut frames = Vec::<Frame>::new();
+        for piece in pieces {
+            match (piece?, frames.last_mut()) {
+                (piece, Some(last)) if last.tag == piece.tag => last.data.extend(piece.data),
+                (piece, _) => frames.push(piece),
+            }
+        }
+        pipe.send(&frames, false).await?;
+    }
+    Ok(())
+}

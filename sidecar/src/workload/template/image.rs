@@ -1,0 +1,58 @@
+//! Finding out what a template's image is just now.
+
+use crate::engine::{Halt, Work};
+use crate::node::KnownNode;
+use crate::secrets::Vault;
+use davit_shared::spec::{Blueprint, Image};
+use davit_shared::store::{Caller, Filter, ImageRecord, Listing, Project, Record, Snapshot};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::{Kind, Phase, State};
+use std::time::Duration;
+
+/// It is woken when a node becomes healthy.
+const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
+const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);
+
+/// When the registry is next to be asked.
+pub fn due(record: &Record, interval: Duration) -> Moment {
+    match &record.image {
+        Some(image) if record.recheck_at.is_some_and(|asked| asked > image.checked_at) => Moment(0),
+        Some(image) if image.identity.is_empty() => image.checked_at + interval.min(UNKNOWN_RECHECK),
+        Some(image) => image.checked_at + interval,
+        None => Moment(0),
+    }
+}
+
+/// With no answer, what was last known stands. If the image cannot be had, a member's failure says why.
+pub async fn check(work: &Work, record: &Record, blueprint: &Blueprint, image: &Image) -> Result<ImageRecord, Halt> {
+    let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
+    let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
+    let Some(node) = healthy_node(work, blueprint).await? else {
+        return known.ok_or_else(|| Halt::waiting("a healthy node, to look its image up from", NO_NODE_RECHECK));
+    };
+    let vault =
+        Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull };
+    let ask = async {
+        let runtime = work.services.nodes.connect(&node, false).await.ok()?.runtime;
+        let credentials = vault.credentials(blueprint.container.registry_secret.as_ref()).await.ok()?;
+        let fault = match runtime.digest(image, credentials).await {
+            Ok(digest) => return Some(ImageRecord { identity: digest.clone(), digest: Some(digest), checked_at }),
+            Err(fault) => fault,
+        };
+        tracing::info!(%fault, "the registry did not say what the image is");
+        let may_be_local =
+            record.project == Project::default() && known.as_ref().is_none_or(|known| known.digest.is_none());
+        let identity = runtime.image_id(image).await.ok()?.filter(|_| may_be_local)?;
+        Some(ImageRecord { identity, digest: None, checked_at })
+    };
+    let found = work.interruptible(ask).await?;
+    Ok(found.or(known).unwrap_or(ImageRecord { identity: String::new(), digest: None, checked_at }))
+}
+
+/// The same one each time, as far as can be, since a local image has another id on each.
+async fn healthy_node(work: &Work, blueprint: &Blueprint) -> Result<Option<KnownNode>, Halt> {
+    let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
+    let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
+    let nodes = nodes.items.iter().filter_map(KnownNode::of);
+    Ok(nodes.max_by_key(|node| (node.status.failing_since.is_none(), node.spec.region == blueprint.region)))
+}

@@ -1,0 +1,39 @@
+//! A template: what its image is, and how many members its pool has. Each member is a sandbox, and is run as one.
+
+mod image;
+mod plan;
+
+use crate::engine::{Halt, Work};
+use davit_shared::api::TemplateStatus;
+use davit_shared::spec::{SandboxSpec, Spec, TemplateSpec};
+use davit_shared::store::{Outcome, PoolChange, Snapshot};
+use davit_shared::vocabulary::{Desired, State};
+
+pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, Halt> {
+    if record.desired == Desired::Deleted {
+        return Ok(Outcome::Done { look_again: None });
+    }
+    let spec = spec.and_then(|spec| TemplateSpec::from_stored(&spec).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+    let reference = spec.blueprint.container.image.as_ref().ok_or_else(Halt::needs_newer_sidecar)?;
+    let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
+    let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
+    if image::due(&record, interval) <= work.now() {
+        change.image = Some(image::check(work, &record, &spec.blueprint, reference).await?);
+        record.image = change.image.clone();
+    }
+    loop {
+        let pool =
+            work.write(async |store, lease, changes| store.tend_pool(lease, changes, &change, &member).await).await?;
+        let plan = plan::plan(&spec.pool.unwrap_or_default(), &pool, work.now());
+        work.show(State::Active, &TemplateStatus { target: plan.target });
+        if plan.add == 0 && plan.discard.is_empty() {
+            let next_check = image::due(&record, interval);
+            let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());
+            return Ok(match plan.waiting_for {
+                Some(reason) => Outcome::Waiting { reason: reason.into(), look_again, in_line: false },
+                None => Outcome::Done { look_again: Some(look_again) },
+            });
+        }
+        change = PoolChange { image: None, add: plan.add, discard: plan.discard };
+    }
+}
