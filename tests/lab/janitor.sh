@@ -17,5 +17,7 @@ shopt -s nullglob
 for _ in {1..100}; do
   left=(/sys/fs/cgroup/"$cgroup"-* /sys/fs/cgroup/*/"$cgroup"-*)
   [[ ${#left[@]} == 0 ]] && break
+  # Under cgroup v1, a paused container cannot die until it is thawed.
+  for state in /sys/fs/cgroup/freezer/"$cgroup"-*/*/freezer.state; do echo THAWED >"$state"; done 2>/dev/null
   find "${left[@]}" -depth -type d -delete 2>/dev/null || sleep 0.1
 done

@@ -69,7 +69,14 @@ impl Reply {
 
 impl Api {
     pub fn new(port: u16) -> Self {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+        // workerd closes an idle connection after 5 s, which a test that is running the CLI does not notice.
+        let http = reqwest::Client::builder()
+            .pool_idle_timeout(Duration::from_secs(2))
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
         Self { url: format!("http://127.0.0.1:{port}"), key: ADMIN_KEY.into(), http }
     }
 
@@ -137,6 +144,18 @@ impl Api {
     pub async fn history(&self, resource: &str) -> Vec<String> {
         let events = self.list(&format!("/v1/events?resource={resource}&after=0-0")).await;
         events.iter().map(|event| text(&event["type"]).to_owned()).filter(|kind| !kind.starts_with("job.")).collect()
+    }
+
+    /// A client with a new key. The project must exist.
+    pub async fn with_new_key(&self, project: &str, scope: &str) -> Self {
+        let created = self.post("/v1/keys", &serde_json::json!({"project": project, "scope": scope})).await.expect(201);
+        Self { key: text(&created["key"]).into(), ..self.clone() }
+    }
+
+    /// Creates a project, and answers with a client that is its admin.
+    pub async fn tenant(&self, project: &str, spec: Value) -> Self {
+        self.put(&format!("/v1/projects/{project}"), &spec).await.succeeded();
+        self.with_new_key(project, "admin").await
     }
 
     pub async fn store_secret(&self, name: &str, value: &str) -> Value {

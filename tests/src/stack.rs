@@ -5,8 +5,9 @@ use crate::lab::{Edge, Lab, Node, Process, Redis, Registry, image};
 use crate::{text, until};
 use bollard::models::ContainerSummaryStateEnum;
 use futures_util::future::join_all;
+use reqwest::Method;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Dropped in this order, the lab last.
 pub struct Stack {
@@ -111,6 +112,45 @@ impl Stack {
         self.api.delete(&format!("/v1/sandboxes/{name}?wait=60s")).await.succeeded()
     }
 
+    pub async fn patch(&self, name: &str, patch: Value) -> Reply {
+        Reply::to(self.api.request(Method::PATCH, &format!("/v1/sandboxes/{name}?wait=60s")).json(&patch)).await
+    }
+
+    /// An exec, through the API.
+    pub async fn run(&self, name: &str, exec: Value) -> Reply {
+        self.api.post(&format!("/v1/sandboxes/{name}/exec"), &exec).await
+    }
+
+    /// What a script prints, through the API. It must succeed.
+    pub async fn shell(&self, name: &str, script: &str) -> String {
+        let ran = self.run(name, json!({"command": script})).await.expect(200);
+        assert_eq!(ran["exit_code"], 0, "{script}: {ran:#}");
+        text(&ran["stdout"]).into()
+    }
+
+    /// The CLI, pointed at this stack.
+    pub fn cli(&self, arguments: &[&str]) -> std::process::Command {
+        let mut command = self.lab.davit(arguments);
+        command.env("DAVIT_URL", &self.api.url).env("DAVIT_KEY", &self.api.key);
+        command
+    }
+
+    pub async fn put_template(&self, name: &str, spec: &Value) -> Value {
+        self.api.put(&format!("/v1/templates/{name}"), spec).await.succeeded()
+    }
+
+    /// Until this many members are ready, and no other is starting.
+    pub async fn until_pool(&self, name: &str, ready: u32) -> Value {
+        let is_full = |template: &Value| template["pool"]["ready"] == ready && template["pool"]["starting"] == 0;
+        self.api.watch(&format!("/v1/templates/{name}"), is_full).await
+    }
+
+    /// And waits until its members, and those of every other, have given their room back.
+    pub async fn delete_template(&self, name: &str) {
+        self.api.delete(&format!("/v1/templates/{name}")).await.succeeded();
+        until("the pool to go", async || self.redis.call::<u32>(&["EXISTS", "{davit}:pooled"]) == 0).await;
+    }
+
     pub async fn sandbox(&self, name: &str) -> Value {
         self.api.read(&format!("/v1/sandboxes/{name}")).await
     }
@@ -148,7 +188,8 @@ impl Stack {
     }
 
     /// What must hold once any scenario has come to rest: every acknowledged job has ended; each
-    /// sandbox has its one container, running if it should be; nothing else of ours is on any node;
+    /// sandbox has its one container, running if it should be; nothing else of ours is on any node,
+    /// but for the volumes on record;
     /// each node's counts match what runs there; and no foreign container has been touched.
     pub async fn check(&self) {
         until("every job to end", async || {
@@ -157,6 +198,7 @@ impl Stack {
         })
         .await;
         let sandboxes = self.api.list("/v1/sandboxes").await;
+        let volumes = self.api.list("/v1/volumes").await;
         let installation = self.api.read("/v1/status").await["installation"].clone();
         for node in self.nodes.iter().filter(|node| node.is_on()) {
             if let Some(started) = self.foreigners.get(&node.name) {
@@ -167,7 +209,7 @@ impl Stack {
             }
             let here =
                 sandboxes.iter().filter(|sandbox| sandbox["node"] == node.name && !sandbox["container"].is_null());
-            let is_up = |sandbox: &Value| matches!(text(&sandbox["state"]), "ready" | "unhealthy");
+            let is_up = |sandbox: &Value| matches!(text(&sandbox["state"]), "ready" | "unhealthy" | "paused");
             let expected: BTreeMap<_, _> =
                 here.map(|sandbox| (format!("/{}", text(&sandbox["container"])), is_up(sandbox))).collect();
 
@@ -175,13 +217,23 @@ impl Stack {
             for container in node.containers().await {
                 if container.labels.unwrap_or_default().get("davit.installation").is_some_and(|id| installation == *id)
                 {
-                    let running = container.state == Some(ContainerSummaryStateEnum::RUNNING);
+                    let running = matches!(
+                        container.state,
+                        Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
+                    );
                     let host = node.inspect(&container.id.unwrap()).await.host_config.unwrap();
                     memory += if running { host.memory_reservation.unwrap() >> 20 } else { 0 };
                     found.insert(container.names.unwrap().remove(0), running);
                 }
             }
             assert_eq!(found, expected, "containers on {}, and whether they run", node.name);
+
+            let filter = format!("label=davit.installation={}", text(&installation));
+            let made: BTreeSet<_> =
+                node.cli(&["volume", "ls", "-q", "--filter", &filter]).ok().lines().map(String::from).collect();
+            let recorded =
+                volumes.iter().filter(|volume| volume["node"] == node.name).map(|volume| text(&volume["id"]).into());
+            assert_eq!(made, recorded.collect(), "volumes on {}", node.name);
 
             let record = self.api.get(&format!("/v1/nodes/{}", node.name)).await;
             if record.status != 404 {

@@ -57,13 +57,7 @@ async fn dev_needs_no_settings_and_keeps_its_state_across_a_stop_and_a_kill() {
 #[tokio::test]
 async fn the_verbs_drive_a_deployment_and_exit_non_zero_on_failure() {
     let stack = Stack::without_adding(1, &[]).await;
-    let davit = |line: &str| {
-        run(stack
-            .lab
-            .davit(&line.split(' ').collect::<Vec<_>>())
-            .env("DAVIT_URL", &stack.api.url)
-            .env("DAVIT_KEY", ADMIN_KEY))
-    };
+    let davit = |line: &str| run(&mut stack.cli(&line.split(' ').collect::<Vec<_>>()));
     assert!(davit("status").ok().contains("davit node add"));
     let address = &stack.nodes[0].address;
     assert_eq!(

@@ -23,7 +23,7 @@ async fn leased(queue: &ByHand, name: &str) -> Lease {
 }
 
 async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoRoom> {
-    let container = SandboxSpec::from_stored(r#"{"image":"web","ports":[80]}"#).unwrap().container.resolve().unwrap();
+    let container = SandboxSpec::from_stored(r#"{"image":"web","ports":[80]}"#).unwrap().blueprint.resolve().unwrap();
     match queue
         .store
         .place(lease, &Changes::default(), group, Some(&NewAllocation::of(container, Default::default())))
@@ -37,7 +37,7 @@ async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Al
 
 async fn free(queue: &ByHand, lease: &Lease, allocation: &Allocation) {
     queue.store.forget(lease, &Changes::default(), &allocation.id).await.unwrap();
-    queue.store.release(lease, &Changes::default(), &allocation.group).await.unwrap();
+    queue.store.release(lease, &Changes::default(), &allocation.group, false).await.unwrap();
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn a_stopped_group_stays_pinned_to_its_node() {
     queue.add_node("home", room(1, 1000, 1024), None, Arch::Amd64).await;
     let (lease, group) = (leased(&queue, "a").await, needs(10, 8));
     place(&queue, &lease, &group).await.unwrap();
-    queue.store.release(&lease, &Changes::default(), &group.id).await.unwrap();
+    queue.store.release(&lease, &Changes::default(), &group.id, false).await.unwrap();
     place(&queue, &leased(&queue, "b").await, &needs(10, 8)).await.unwrap();
     queue.add_node("spare", room(9, 1000, 1024), None, Arch::Amd64).await;
     assert_eq!(

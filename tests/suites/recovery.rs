@@ -174,7 +174,10 @@ async fn an_emptied_redis_is_a_new_installation_that_sweeps_nothing() {
     stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
     stack.put("a", &counting()).await.succeeded();
     for _ in 0..2 {
-        assert_eq!(stack.api.next_pass("orphans").await, json!({"nodes": 1, "orphans": 0, "stopped": 0, "removed": 0}));
+        assert_eq!(
+            stack.api.next_pass("orphans").await,
+            json!({"nodes": 1, "orphans": 0, "stopped": 0, "removed": 0, "orphan_volumes": 0})
+        );
     }
     assert_ne!(stack.api.read("/v1/status").await["installation"], installation);
     assert_eq!(stack.fetch(&forgotten).await.unwrap(), image::PAGE);

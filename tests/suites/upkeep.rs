@@ -152,7 +152,10 @@ async fn an_orphan_is_stopped_after_its_grace_and_removed_a_day_later_and_counts
     }
     stack.delete("orphan").await;
     until("the recount", async || stack.allocated_slots("n1").await == 1).await;
-    assert_eq!(stack.api.next_pass("orphans").await, json!({"nodes": 1, "orphans": 1, "stopped": 0, "removed": 0}));
+    assert_eq!(
+        stack.api.next_pass("orphans").await,
+        json!({"nodes": 1, "orphans": 1, "stopped": 0, "removed": 0, "orphan_volumes": 0})
+    );
 
     let sightings = format!("{{davit}}:orphans:{}", text(&stack.api.read("/v1/nodes/n1").await["id"]));
     let id = node.inspect(text(&orphan["container"])).await.id.unwrap();

@@ -16,6 +16,7 @@ pub struct Node {
     pub docker: Docker,
     number: u16,
     folder: PathBuf,
+    cgroup: String,
     power: Option<Power>,
 }
 
@@ -40,7 +41,7 @@ impl Node {
         std::fs::write(folder.join("sshd_config"), sshd_config).unwrap();
         let address = format!("10.88.0.{number}");
         let (power, docker) = boot(lab, name, number).await;
-        Self { name: name.into(), address, docker, number, folder, power: Some(power) }
+        Self { name: name.into(), address, docker, number, folder, cgroup: cgroup(lab, name), power: Some(power) }
     }
 
     /// The spec that adds it, with its ports on its address.
@@ -165,6 +166,10 @@ impl Node {
         let init = PathBuf::from(format!("/proc/{}/ns/net", self.init()));
         self.power = None;
         until("the node's processes to end", async || !init.exists()).await;
+        // Cgroups are the machine's, so a paused container's would still be frozen after the node's reboot.
+        let thaw = "for f in /sys/fs/cgroup/freezer/$0/*/freezer.state; do echo THAWED > $f; done; \
+            for f in /sys/fs/cgroup/$0/*/cgroup.freeze; do echo 0 > $f; done";
+        run(Command::new("sh").args(["-c", thaw, &self.cgroup]));
     }
 
     pub async fn power_on(&mut self, lab: &Lab) {
@@ -173,13 +178,17 @@ impl Node {
     }
 }
 
+fn cgroup(lab: &Lab, name: &str) -> String {
+    format!("{}-{name}", lab.cgroup)
+}
+
 async fn boot(lab: &Lab, name: &str, number: u16) -> (Power, Docker) {
     let (folder, address) = (lab.path(name), format!("10.88.0.{number}"));
     let mut unshare = Command::new("unshare");
     // The outer `unshare` stays in the lab's network, where the janitor finds it.
     unshare.args(["--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "unshare", "--net"]);
     unshare.args(["bash", "-c", include_str!("../../lab/node.sh"), "node"]).arg(&folder);
-    unshare.args([&address, "10.88.0.0/24", &format!("{}-{name}", lab.cgroup)]);
+    unshare.args([&address, "10.88.0.0/24", &cgroup(lab, name)]);
     let mut unshare = lab.spawn(name, &mut unshare);
 
     let children = format!("/proc/{0}/task/{0}/children", unshare.id());

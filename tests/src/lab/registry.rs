@@ -55,10 +55,15 @@ impl Registry {
 
     /// Pushes the test image under another name, as an image with an id of its own.
     pub async fn push(&self, name: &str, tag: &str) -> String {
+        self.push_build(name, tag, &format!("{name}:{tag}")).await
+    }
+
+    /// `build` is the image's `$IMAGE`. Another under the same tag moves the tag.
+    pub async fn push_build(&self, name: &str, tag: &str, build: &str) -> String {
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",
-            "config": {"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={name}:{tag}")]},
+            "config": {"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={build}")]},
             "rootfs": {"type": "layers", "diff_ids": [digest(&self.layer)]},
         });
         let media_type = "application/vnd.oci.image.manifest.v1+json";

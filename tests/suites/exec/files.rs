@@ -1,0 +1,119 @@
+use super::{call_keys, with_sandbox};
+use davit_tests::api::Reply;
+use davit_tests::stack::{Stack, web};
+use davit_tests::until;
+use futures_util::{StreamExt, stream};
+use reqwest::{Body, Method, RequestBuilder};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use std::io;
+
+fn file(stack: &Stack, method: Method, path: &str) -> RequestBuilder {
+    stack.api.request(method, "/v1/sandboxes/a/files").query(&[("path", path)])
+}
+
+async fn upload(stack: &Stack, path: &str, body: impl Into<Body>) -> Reply {
+    Reply::to(file(stack, Method::PUT, path).body(body)).await
+}
+
+async fn download(stack: &Stack, path: &str) -> Vec<u8> {
+    file(stack, Method::GET, path).send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap().into()
+}
+
+#[tokio::test]
+async fn a_file_of_64_mib_goes_in_and_comes_out_byte_for_byte_through_a_small_redis() {
+    let stack = Stack::start().await;
+    stack.put("a", &web(json!({"resources": {"memory": "256Mi"}}))).await.succeeded();
+    // Far less than the file, so holding much of it would be refused.
+    for (setting, value) in [("appendonly", "no"), ("maxmemory", "12mb")] {
+        stack.redis.call::<()>(&["CONFIG", "SET", setting, value]);
+    }
+    let mut block = vec![0; (1 << 20) + 1];
+    fastrand::Rng::with_seed(64).fill(&mut block);
+    let bytes = block.repeat(64);
+    assert_eq!(upload(&stack, "/big", bytes.clone()).await.expect(200)["size"], bytes.len());
+    assert_eq!(stack.shell("a", "sha256sum </big").await, format!("{}  -\n", hex::encode(Sha256::digest(&bytes))));
+
+    // A download that nobody is reading leaves the container free.
+    let unread = file(&stack, Method::GET, "/big").send().await.unwrap();
+    stack.shell("a", "true").await;
+    stack.act("a", "restart").await.succeeded();
+    assert!(unread.bytes().await.unwrap() == bytes);
+
+    drop(file(&stack, Method::GET, "/big").send().await.unwrap());
+    until("its stream to go", async || call_keys(&stack).is_empty()).await;
+}
+
+#[tokio::test]
+async fn odd_paths_are_taken_as_they_are_and_files_belong_to_the_containers_user() {
+    let stack = Stack::start().await;
+    stack.put("a", &web(json!({"user": "nobody", "volumes": [{"name": "d", "path": "/d"}]}))).await.succeeded();
+    let long = format!("/d/{}/{}", "é".repeat(100), "x".repeat(255));
+    for path in [
+        "/d/a b/it's \"q\".txt",
+        "/d/$(id);`id`&#?%20+\n*",
+        "/d/-rf",
+        "/d/..a/b..",
+        "//d/./empty",
+        "/new/folder/f",
+        &long,
+    ] {
+        let content = if path.ends_with("empty") { "" } else { path };
+        upload(&stack, path, content.to_owned()).await.expect(200);
+        assert_eq!(download(&stack, path).await, content.as_bytes());
+        let seen = stack.run("a", json!({"command": ["stat", "-c", "%u:%g %a", path]})).await.expect(200);
+        assert_eq!(seen["stdout"], "65534:65534 644\n", "{path}");
+    }
+    Reply::to(file(&stack, Method::PUT, "/d/run").query(&[("mode", "755")]).body("#!/bin/sh\necho ran"))
+        .await
+        .expect(200);
+    assert_eq!(
+        stack.shell("a", "ln -s run /d/one; ln -s /d/one /d/two; ln -s /etc/hostname /d/out; /d/two").await,
+        "ran\n"
+    );
+    assert_eq!(download(&stack, "/d/two").await, b"#!/bin/sh\necho ran");
+    assert_eq!(download(&stack, "/d/out").await, b"a\n");
+
+    for action in ["pause", "stop"] {
+        stack.act("a", action).await.succeeded();
+        upload(&stack, "/d/run", action).await.expect(200);
+        assert_eq!(download(&stack, "/d/run").await, action.as_bytes());
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_moved_says_why_and_nothing_is_half_written() {
+    let stack = with_sandbox().await;
+    for path in ["/tmp/../etc/passwd", "/..", "tmp/a", "", "/tmp/a\0b", "/proc/1/environ"] {
+        for method in [Method::GET, Method::PUT] {
+            let problem = Reply::to(file(&stack, method, path)).await.problem(400, "invalid_parameter");
+            assert_eq!(problem["errors"][0]["path"], "path");
+        }
+    }
+    stack
+        .shell("a", "mkfifo /tmp/pipe; ln -s /gone /tmp/dangling; truncate -s 101M /tmp/huge; echo old > /tmp/kept")
+        .await;
+    for (path, status, code) in [
+        ("/tmp/none", 404, "file_not_found"),
+        ("/tmp/dangling", 404, "file_not_found"),
+        ("/tmp/kept/inner", 404, "file_not_found"),
+        ("/tmp", 409, "not_a_file"),
+        ("/tmp/pipe", 409, "not_a_file"),
+        ("/tmp/huge", 413, "file_too_large"),
+    ] {
+        Reply::to(file(&stack, Method::GET, path)).await.problem(status, code);
+    }
+    upload(&stack, "/tmp/", "x").await.problem(400, "invalid_parameter");
+    upload(&stack, "/www", "x").await.problem(409, "file_rejected");
+    upload(&stack, "/tmp/kept/inner", "x").await.problem(409, "file_rejected");
+
+    let piece = || Ok(vec![b'x'; 1 << 20]);
+    let never_sent = file(&stack, Method::PUT, "/tmp/kept").header("content-length", (100 << 20) + 1);
+    Reply::to(never_sent.body(Body::wrap_stream(stream::iter([Ok::<_, io::Error>(vec![0])]).chain(stream::pending()))))
+        .await
+        .problem(413, "file_too_large");
+    let cut_short = stream::iter([piece(), piece(), Err(io::Error::other("the client has gone"))]);
+    assert!(file(&stack, Method::PUT, "/tmp/kept").body(Body::wrap_stream(cut_short)).send().await.is_err());
+    until("its stream to go", async || call_keys(&stack).is_empty()).await;
+    assert_eq!(stack.shell("a", "cat /tmp/kept /www/index.html | wc -l").await, "2\n");
+}
