@@ -25,7 +25,7 @@ impl<S: Sync> FromRequestParts<S> for Dialler {
             parts.extensions.get().ok_or_else(|| ApiError::internal("the router has no context"))?;
         Ok(Self {
             budget: context.stream_budget.clone().map_err(ApiError::not_configured)?,
-            platform: context.platform,
+            platform: context.platform.clone(),
         })
     }
 }
@@ -47,9 +47,13 @@ impl Dialler {
             Opened::Kept(kept) => OpenCall { live: None, unread: replay(kept, call) },
             Opened::Pipe(pipe) => {
                 let wanted = Arc::new(());
-                let (keeper, handle) = abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform));
+                let (keeper, handle) =
+                    abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform.clone()));
                 (self.platform.spawn)(keeper.map(drop).boxed());
-                OpenCall { live: Some(Live { pipe, keeper: handle, _wanted: wanted }), unread: VecDeque::new() }
+                OpenCall {
+                    live: Some(Live { pipe, keeper: handle, platform: self.platform.clone(), _wanted: wanted }),
+                    unread: VecDeque::new(),
+                }
             }
         })
     }
@@ -86,6 +90,7 @@ fn replay(kept: KeptLogs, call: &Call) -> VecDeque<Frame> {
 struct Live {
     pipe: Pipe,
     keeper: AbortHandle,
+    platform: Platform,
     _wanted: Arc<()>,
 }
 
@@ -95,11 +100,11 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    /// Frees its share of the budget now. Failing that, it expires.
-    pub async fn close(&mut self) {
-        if let Some(live) = self.live.take() {
-            let _ = live.pipe.tether.close().await;
-            live.keeper.abort();
+    /// Frees its share of the budget, without holding up the answer. Failing that, it expires.
+    pub fn close(&mut self) {
+        if let Some(Live { pipe, keeper, platform, .. }) = self.live.take() {
+            keeper.abort();
+            (platform.finish)(async move { drop(pipe.tether.close().await) }.boxed());
         }
     }
 
@@ -112,7 +117,7 @@ impl OpenCall {
             Err(PipeError::Store(error)) => error.into(),
             Err(stalled @ PipeError::Stalled) => ApiError::sidecar_lost(stalled),
         };
-        self.close().await;
+        self.close();
         Err(error)
     }
 
@@ -120,7 +125,7 @@ impl OpenCall {
     pub async fn poll(&mut self) -> Result<Option<Frame>, ApiError> {
         let next = self.read().await;
         if !matches!(&next, Ok(frame) if frame.as_ref().is_none_or(|frame| frame.tag != Tag::End)) {
-            self.close().await;
+            self.close();
         }
         next
     }

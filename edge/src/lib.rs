@@ -18,6 +18,7 @@ mod write;
 use davit_shared::keyring::Keyring;
 use davit_shared::store::{Store, StreamBudget};
 use futures_util::future::BoxFuture;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use cron::tick;
@@ -34,10 +35,12 @@ pub struct Context {
 }
 
 /// What the router needs of the runtime that it is mounted in.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Platform {
     /// The task need not outlive its request.
     pub spawn: fn(BoxFuture<'static, ()>),
+    /// The task is finished even if the answer has been sent.
+    pub finish: Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>,
     pub sleep: fn(Duration) -> BoxFuture<'static, ()>,
 }
 

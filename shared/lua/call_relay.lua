@@ -1,12 +1,15 @@
 -- One side of a call renews its lease, says how far it has read, and writes. ARGV[4..] are the frames.
 -- In:  id, project, side, ref (the server's), read {bytes, last (an entry's id)}, is_last,
---      exec_ended (the server's)
+--      and from the server: exec_ended, process (the engine's id for the exec)
 -- Out: {read (bytes, by the other side), ended (the other side has written its last)}
+
+local UNREAD_MS = 60000
 
 local id, side = args.id, args.side
 local other = side == 'client' and 'server' or 'client'
 local state = Call.key(id)
 
+if args.process then Call.note_process(args.ref, id, args.process) end
 if args.exec_ended then
   Call.end_exec(args.ref, id)
 elseif side == 'server' then
@@ -45,6 +48,8 @@ elseif tonumber(served_until) <= now and not peer_ended then
   end
   if was_taken then return refuse('sidecar_lost', 'the sidecar that served this call went away; it may have run') end
   return refuse('no_sidecar', 'no sidecar took the call, so it has not run')
+elseif tonumber(served_until) + UNREAD_MS <= now then
+  return refuse('call_ended', 'the call\'s answer was left unread for a minute')
 else
   Call.renew(id, args.project)
 end

@@ -1,5 +1,5 @@
 -- Hands a sidecar the calls that are waiting, and the execs whose own sidecar has gone silent.
--- Out: {calls [{id, ref, project, allocations, nodes, and request or else abandoned_by (a user)}]}
+-- Out: {calls [{id, ref, project, allocations, nodes, and request or else abandoned {user, process}}]}
 
 local BATCH = 32
 
@@ -10,7 +10,7 @@ local function hand_over(record, taken)
   taken.allocations = unless_empty(Record.parts(record, 'allocation'))
   for _, allocation in ipairs(taken.allocations or {}) do
     local node = Node.get(allocation.node.id)
-    if not node.forced then taken.nodes[node.id] = Record.snapshot(node) end
+    if not node.forced then taken.nodes[node.id] = Node.way_in(node) end
   end
   calls[#calls + 1] = taken
 end
@@ -32,7 +32,7 @@ for _, entry in ipairs(call('ZRANGEBYSCORE', key('execs'), '-inf', now, 'LIMIT',
   local record = Record.get(ref)
   if record then
     call('ZADD', key('execs'), now + Call.LEASE_MS, entry)
-    hand_over(record, { id = id, abandoned_by = record.execs[id] })
+    hand_over(record, { id = id, abandoned = record.execs[id] })
   else
     call('ZREM', key('execs'), entry)
   end

@@ -34,13 +34,17 @@ local function lease(record)
     job.attempts, job.started_at = job.failures + 1, job.started_at or now
     Record.set_state(job, 'running')
   end
-  local groups = Record.parts(record, 'group')
-  for _, group in ipairs(groups) do group.condition = Node.condition(Node.get(group.node.id)) end
+  local groups, nodes = Record.parts(record, 'group'), {}
+  for _, group in ipairs(groups) do
+    local node = Node.get(group.node.id)
+    group.condition, nodes[node.id] = Node.condition(node), Node.way_in(node)
+  end
   claims[#claims + 1] = {
     lease = { ref = record.ref, token = token, generation = record.generation },
     format = record.v,
     contents = {
       snapshot = Record.snapshot(record),
+      nodes = nodes,
       groups = unless_empty(groups),
       allocations = unless_empty(Record.parts(record, 'allocation')),
     },

@@ -53,16 +53,16 @@ if overlaps and args.overlap == 'skip' or #active >= MAX_ACTIVE then
   return decline('skipped', { code = 'overlap', message = 'an earlier run is still going' })
 end
 
+local children, doomed = {}, {}
+for i, child in ipairs(ended) do table.insert(i <= #ended - args.keep and doomed or children, child) end
+for _, child in ipairs(active) do table.insert(args.overlap == 'replace' and doomed or children, child) end
+
+request.replaces = doomed
 local checked = Resource.check(request)
 if checked.refused then return decline('failed', checked.refused) end
 
-local children = {}
-for i, child in ipairs(ended) do
-  if i <= #ended - args.keep then Resource.order(child, 'delete') else children[#children + 1] = child.ref end
-end
-for _, child in ipairs(active) do
-  if args.overlap == 'replace' then Resource.order(child, 'delete') else children[#children + 1] = child.ref end
-end
+for _, child in ipairs(doomed) do Resource.order(child, 'delete') end
+for i, child in ipairs(children) do children[i] = child.ref end
 
 local sandbox, job = Resource.apply(request, checked)
 if checked.change == 'created' then children[#children + 1] = sandbox.ref end

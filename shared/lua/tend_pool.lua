@@ -11,11 +11,12 @@ if args.image then
   local before = template.image
   template.image = args.image
   Record.save(template)
-  if before and before.identity ~= args.image.identity then
+  local has_changed = before and (before.identity ~= args.image.identity or before.digest ~= args.image.digest)
+  if has_changed then
     Pool.flush(template)
     Event.note(template, 'image_changed')
   end
-  if not before or before.identity ~= args.image.identity then Image.wake_prepull() end
+  if has_changed or not before then Image.wake_prepull() end
 end
 
 for _, ref in ipairs(args.discard) do

@@ -1,4 +1,4 @@
-use davit_shared::spec::{Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec};
+use davit_shared::spec::{Blueprint, Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec};
 use davit_shared::time::Timestamp;
 use serde_json::{Value, json};
 
@@ -201,4 +201,49 @@ fn due_times_follow_crontab_through_both_changes_of_the_clocks() {
             spec.times_after(Timestamp(after.parse().unwrap()).into()).map(|time| Timestamp::from(time).0.to_string());
         assert_eq!(found.take(3).collect::<Vec<_>>(), times.map(|time| format!("2031-{time}:00Z")), "{cron}");
     }
+}
+
+#[test]
+fn files_volumes_and_lifetimes_are_refused_by_field() {
+    let volume = |name, path| json!({"name": name, "path": path});
+    for (more, path, cause) in [
+        (json!({"image": null}), "image", "unless `template`"),
+        (json!({"image": null, "template": "Agent"}), "template", "lower case"),
+        (json!({"files": {"etc/a": ""}}), "files.etc/a", "absolute"),
+        (json!({"files": {"/a/../b": ""}}), "files./a/../b", "`..`"),
+        (json!({"files": {"/a/": ""}}), "files./a/", "folder"),
+        (json!({"files": {"//a": "", "/a": ""}}), "files./a", "something else"),
+        (json!({"files": {"/run/davit/env": ""}}), "files./run/davit/env", "something else"),
+        (json!({"files": {"/a.json": {"plan": "pro"}}}), "files./a.json", "single value"),
+        (json!({"volumes": [volume("a", "/")]}), "volumes[0].path", "cannot be"),
+        (json!({"volumes": [volume("a", "/a"), volume("b", "/a/")]}), "volumes[1].path", "another volume"),
+        (json!({"volumes": [volume("a", "/a"), volume("a", "/b")]}), "volumes[1].name", "twice"),
+        (json!({"volumes": ["data:/data"]}), "volumes[0]", "{name: data, path: /data}"),
+        (json!({"secrets": {"A": {}}}), "secrets.A", "needs a `value`"),
+        (json!({"secrets": {"A": 123456}}), "secrets.A", "a number, expected"),
+        (json!({"ttl": 60}), "ttl", "needs a unit"),
+        (json!({"idle": {"after": "1m", "action": "sleep"}}), "idle.action", "unknown value"),
+        (json!({"idle": {"after": "1m", "busy": {"exec": "a", "interval": "1s"}}}), "idle.busy", "takes only"),
+        (json!({"hooks": {"on_start": "a"}}), "hooks.on_start", "unknown field"),
+    ] {
+        assert_refused(sandbox(more), path, cause);
+    }
+}
+
+#[test]
+fn a_sandboxs_fields_go_over_its_templates_and_the_result_is_a_good_spec() {
+    let read = |spec: Value| Blueprint::from_stored(&spec.to_string()).unwrap();
+    let template = read(json!({
+        "image": "a", "env": {"A": 1, "B": 1}, "secrets": {"C": "c"}, "ports": [80], "reschedule": true,
+        "resources": {"cpu": 2, "memory": "1Gi", "memory_max": "2Gi"}, "hooks": {"before_start": "a", "on_claim": "b"},
+    }));
+    let own = read(json!({
+        "env": {"C": 2}, "secrets": {"B": "b"}, "reschedule": false, "resources": {"memory": "4Gi"}, "hooks": {"on_claim": "c"},
+    }));
+    let whole = json!({
+        "image": "a", "env": {"A": "1", "C": "2"}, "secrets": {"B": "b"}, "ports": [80], "reschedule": false,
+        "resources": {"cpu": "2", "memory": "4Gi"}, "hooks": {"before_start": "a", "on_claim": "c"},
+    });
+    assert_eq!(serde_json::to_value(own.over(template)).unwrap(), whole);
+    sandbox(whole).unwrap();
 }

@@ -2,7 +2,7 @@
 
 use crate::engine::{Halt, Services};
 use crate::node::Credentials;
-use bstr::ByteSlice;
+use aho_corasick::{AhoCorasick, MatchKind};
 use davit_shared::api::Failure;
 use davit_shared::spec::SecretName;
 use davit_shared::store::{FoundSecret, Project, Ref, SecretPin};
@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 const MASK: &str = "[secret]";
 /// Shorter pieces of a secret are too likely to be ordinary text.
 const SHORTEST_PIECE: usize = 4;
+/// Bounds the memory of one reader of logs. The shortest secrets come first.
+const MAX_MASKED_BYTES: usize = 256 * 1024;
 
 /// Reads one project's secrets. A failure is put down to `phase`.
 pub struct Vault<'a> {
@@ -88,9 +90,16 @@ impl Vault<'_> {
     pub async fn mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, Halt> {
         let values: Result<Vec<_>, _> =
             self.pinned(pins).await?.iter().map(|(name, found)| self.open(name, found)).collect();
-        let mut all: Vec<_> = values?.iter().flat_map(|value| pieces(value)).map(String::from).collect();
-        all.sort_by_key(|piece| std::cmp::Reverse(piece.len()));
-        Ok(Mask(all))
+        Ok(Mask::of(&values?))
+    }
+
+    /// For a container that runs on while its secrets change. One that has been deleted is left out.
+    pub async fn values_or_newest(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
+        let mut found = self.pinned(pins).await?;
+        let gone: Vec<_> =
+            pins.keys().filter(|name| !found.contains_key(*name)).map(|name| (name.as_str(), None)).collect();
+        found.extend(self.services.store.secrets(self.project, self.owner, &gone).await?);
+        found.iter().map(|(name, found)| Ok((name.clone(), self.open(name, found)?))).collect()
     }
 
     pub async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, Halt> {
@@ -128,12 +137,34 @@ fn pieces(secret: &str) -> impl Iterator<Item = &str> {
     secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PIECE).chain([secret])
 }
 
-/// Hides secrets in whole lines of output. The longest go first, since one may hold another.
-pub struct Mask(Vec<String>);
+/// Hides secrets in whole lines of output, in one pass.
+pub struct Mask(AhoCorasick);
 
 impl Mask {
-    pub fn apply(&self, line: Vec<u8>) -> Vec<u8> {
-        self.0.iter().fold(line, |line, piece| if line.contains_str(piece) { line.replace(piece, MASK) } else { line })
+    fn of(secrets: &[String]) -> Self {
+        let mut all: Vec<_> =
+            secrets.iter().flat_map(|secret| pieces(secret)).filter(|piece| !piece.trim_end().contains('\n')).collect();
+        all.sort_by_key(|piece| piece.len());
+        let mut bytes = 0;
+        all.retain(|piece| {
+            bytes += piece.len();
+            bytes <= MAX_MASKED_BYTES
+        });
+        Self(
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(all)
+                .expect("the patterns are few enough"),
+        )
+    }
+
+    pub fn apply(&self, line: &[u8]) -> Vec<u8> {
+        let mut shown = Vec::with_capacity(line.len());
+        self.0.replace_all_with_bytes(line, &mut shown, |_, _, shown| {
+            shown.extend_from_slice(MASK.as_bytes());
+            true
+        });
+        shown
     }
 }
 
@@ -167,6 +198,17 @@ fn redact<'a>(output: &str, secrets: impl Iterator<Item = &'a String>) -> String
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_line_of_logs_is_masked_once_however_the_secrets_overlap_the_mask() {
+        let secrets =
+            [vec!["e".to_owned(); 40], vec!["token".into(), "token-and-more".into(), "KEY\nc2VjcmV0\n".into()]]
+                .concat();
+        assert_eq!(
+            super::Mask::of(&secrets).apply(b"e token-and-more \xff c2VjcmV0"),
+            b"[secret] [secret] \xff [secret]"
+        );
+    }
+
     #[test]
     fn a_secret_is_masked_whole_by_line_and_where_the_output_was_cut() {
         let secrets = ["hunter2-é-token".to_owned(), "-----KEY\nc2VjcmV0\n".to_owned()];

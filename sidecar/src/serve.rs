@@ -72,7 +72,11 @@ pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
         admin_key: settings.text("DAVIT_ADMIN_KEY"),
         keyring: Ok(settings.keyring()?),
         stream_budget: Ok(settings.parsed("DAVIT_STREAM_BUDGET")?.unwrap_or_default()),
-        platform: Platform { spawn: |task| drop(tokio::spawn(task)), sleep: |pause| Box::pin(sleep(pause)) },
+        platform: Platform {
+            spawn: |task| drop(tokio::spawn(task)),
+            finish: Arc::new(|task| drop(tokio::spawn(task))),
+            sleep: |pause| Box::pin(sleep(pause)),
+        },
     })
 }
 

@@ -97,7 +97,7 @@ async fn an_exec_takes_its_input_and_settings_and_gives_its_code_and_both_stream
     once().await.expect(200);
     once().await.problem(409, "already_run");
     assert_eq!(stack.shell("a", "cat /tmp/runs").await, "ran\n");
-    assert_eq!(call_keys(&stack), [""; 0]);
+    until("the calls' keys to go", async || call_keys(&stack).is_empty()).await;
 }
 
 #[tokio::test]
@@ -158,10 +158,10 @@ async fn a_health_check_that_times_out_is_killed() {
 #[tokio::test]
 async fn a_command_that_prints_without_end_is_cut_short_or_held_back_and_holds_nothing_else_up() {
     let stack = with_sandbox().await;
-    let flood = stack.run("a", json!({"command": ["yes"], "timeout": "3s"})).await.expect(200);
+    let flood = stack.run("a", json!({"command": "yes; : endless"})).await.expect(200);
     assert_eq!(
-        (text(&flood["stdout"]).len(), &flood["truncated"], &flood["timed_out"]),
-        (1 << 20, &json!(true), &json!(true))
+        (text(&flood["stdout"]).len(), &flood["truncated"], &flood["exit_code"], count(&stack, "endless")),
+        (1 << 20, &json!(true), &json!(137), 0)
     );
     let long = stack.run("a", json!({"command": "head -c 5000000 /dev/zero; echo done >&2"})).await.expect(200);
     assert_eq!((&long["exit_code"], &long["stderr"], &long["truncated"]), (&json!(0), &json!("done\n"), &json!(true)));
@@ -197,8 +197,11 @@ async fn an_exec_ends_with_its_client_and_with_its_sidecar_and_never_runs_again(
     until("both to be killed", async || count(&stack, "sleep 900") == 0 && call_keys(&stack).is_empty()).await;
 
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let mut messages =
-            open(exec_request(&stack.api, json!({"command": "echo ran >> /tmp/runs; echo up; sleep 901; :"}))).await;
+        let mut messages = open(exec_request(
+            &stack.api,
+            json!({"command": "echo ran >> /tmp/runs; echo up; exec env -i /bin/sleep 901"}),
+        ))
+        .await;
         messages.next().await;
         let buffered = exec_request(&stack.api, json!({"command": ["sleep", "901"]})).send().await.unwrap();
         stack.sidecar.signal(signal);

@@ -102,12 +102,21 @@ async fn what_a_claim_brings_reaches_the_hook_execs_and_the_env_file_and_survive
     assert_eq!(stack.act("a", "restart").await.succeeded()["container"], ready["container"]);
     verify(1).await;
 
+    // Once the version that it was given has been pushed out.
+    for value in (0..10).map(|number| number.to_string()).chain(["stored-value".into()]) {
+        stack.api.store_secret("stored", &value).await;
+    }
+    verify(1).await;
+
     let replaced = stack.patch("a", json!({"image": stack.registry.push("web", "2").await})).await.succeeded();
     assert_ne!(replaced["container"], ready["container"]);
     verify(2).await;
     assert_eq!(stack.exec(&replaced, "echo $WHO $KEY"), "ada sk-inline-7\n");
     let rekeyed = stack.patch("a", json!({"secrets": {"KEY": {"value": "sk-inline-8"}}})).await.succeeded();
     assert_eq!(stack.exec(&rekeyed, "echo $KEY"), "sk-inline-8\n");
+
+    stack.patch("a", json!({"secrets": {"KEY": null, "NEW": {"value": "sk-inline-9"}}})).await.succeeded();
+    stack.patch("a", json!({"secrets": {"KEY": {"inline": true}}})).await.problem(422, "secret_missing");
 
     let id = text(&stack.delete("a").await["id"]).to_owned();
     let fields: Vec<String> = stack.redis.call(&["HKEYS", &format!("{{davit}}:record:default:sandbox:{id}")]);
@@ -133,6 +142,8 @@ async fn overrides_that_a_running_container_cannot_honour_mean_a_cold_start() {
         stack.until_pool("agent", 1).await;
         let sandbox = stack.put("a", &agent(overrides.clone())).await.succeeded();
         assert_eq!((&sandbox["warm"], &sandbox["state"]), (&json!(warm), &json!("ready")), "{overrides}");
+        stack.act("a", "pause").await.succeeded();
+        assert_eq!(stack.act("a", "resume").await.succeeded()["container"], sandbox["container"], "{overrides}");
         // A used one is never handed out again.
         stack.delete("a").await;
         assert!(!container_names(&stack, 0).await.contains(text(&sandbox["container"])));

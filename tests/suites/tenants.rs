@@ -305,3 +305,16 @@ async fn past_its_rate_limit_a_project_gets_429_and_is_told_when_to_return() {
     tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     brisk.read("/v1/sandboxes").await;
 }
+
+#[tokio::test]
+async fn a_schedule_may_use_the_quota_of_the_run_that_it_replaces() {
+    let stack = Stack::without_adding(0, &[]).await;
+    let api = stack.api.tenant("acme", json!({"quota": {"sandboxes": 1, "memory": "32Mi"}})).await;
+    let schedule = json!({"cron": "0 0 1 1 *", "overlap": "replace", "run": {"sandbox": web(json!({}))}});
+    api.put("/v1/schedules/s", &schedule).await.succeeded();
+    for _ in 0..3 {
+        api.call("/v1/schedules/s/run").await.expect(202);
+    }
+    assert_eq!(api.read("/v1/status").await["project"]["used"]["sandboxes"], 1);
+    assert_eq!(stack.redis.store().counts().await.unwrap()["sandbox:pending"], 1);
+}

@@ -102,7 +102,7 @@ async fn upload_file(
     let mut call = dialler.open(&session, &target, &upload).await?;
     let size = pass_on(body, &mut call).await;
     if size.is_err() {
-        call.close().await;
+        call.close();
     }
     let size = size?;
     call.next().await?;

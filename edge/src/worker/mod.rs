@@ -16,10 +16,13 @@ use worker::{Delay, Env, HttpRequest, ScheduleContext, ScheduledEvent, console_e
 
 static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
 
-const PLATFORM: Platform = Platform {
-    spawn: |task| worker::wasm_bindgen_futures::spawn_local(task),
-    sleep: |pause| Box::pin(SendFuture::new(Delay::from(pause))),
-};
+fn platform(request: Arc<worker::Context>) -> Platform {
+    Platform {
+        spawn: |task| worker::wasm_bindgen_futures::spawn_local(task),
+        finish: Arc::new(move |task| request.wait_until(task)),
+        sleep: |pause| Box::pin(SendFuture::new(Delay::from(pause))),
+    }
+}
 
 /// A variable or a secret: the Worker sees no difference.
 fn setting(env: &Env, name: &str) -> Option<String> {
@@ -39,7 +42,8 @@ fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
 }
 
 #[event(fetch)]
-async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker::Result<Response> {
+async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> worker::Result<Response> {
+    let context = Arc::new(context);
     let (store, transport) = connect(&env);
     let (current, previous) = (setting(&env, "DAVIT_SECRET_KEY"), setting(&env, "DAVIT_SECRET_KEY_PREVIOUS"));
     let keyring = Keyring::from_settings(current.as_deref(), previous.as_deref());
@@ -48,10 +52,16 @@ async fn fetch(mut request: HttpRequest, env: Env, _: worker::Context) -> worker
         |size| size.parse().map_err(|why| format!("DAVIT_STREAM_BUDGET: {why}")),
     );
     let admin_key = setting(&env, "DAVIT_ADMIN_KEY");
-    request.extensions_mut().insert(Context { store, admin_key, keyring, stream_budget, platform: PLATFORM });
+    request.extensions_mut().insert(Context {
+        store,
+        admin_key,
+        keyring,
+        stream_budget,
+        platform: platform(context.clone()),
+    });
     let response = ROUTER.clone().call(request).await?;
-    // A stream goes on after this, on a socket of its own.
-    transport.close().await;
+    // A stream goes on after this, and opens the socket again.
+    context.wait_until(async move { transport.close().await });
     Ok(response)
 }
 

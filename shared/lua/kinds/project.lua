@@ -39,6 +39,11 @@ function Kinds.project.after(project, request, checked)
   end
 end
 
+function Kinds.project.erased(project)
+  if project.name == DEFAULT_PROJECT or Record.find(SYSTEM, 'project', project.name) then return end
+  call('DEL', key('usage', project.name), key('usage', project.name, 'pooled'), (Event.project_stream(project.name)))
+end
+
 -- An operator may revoke the key of any project by its id.
 function Kinds.key.find(request)
   return request.operator and Record.get(call('HGET', key('key_ids'), request.target)) or nil

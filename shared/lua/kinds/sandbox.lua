@@ -1,8 +1,11 @@
 -- Requests on sandboxes. A spec is opaque here, so what scripts need of one comes beside it:
 --   request.workload  {template, terms {millicores, mib, ttl, idle}, fixed, warm, brings}
 --   request.inline    [{name, path, sealed}]; with no `sealed`, the stored value is kept
+--   request.replaces  the sandboxes that a schedule deletes to make way for it
 
 local TERMS = { 'millicores', 'mib', 'ttl', 'idle' }
+-- Those that a spec has dropped are kept until the container that has them is gone.
+local MAX_INLINE_SECRETS = 200
 
 Kinds.sandbox = {}
 
@@ -38,10 +41,16 @@ function Kinds.sandbox.object(request, checked)
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
+  local stored, count = record and record.inline or {}, 0
+  for _ in pairs(stored) do count = count + 1 end
   for _, secret in ipairs(request.inline or {}) do
-    if not secret.sealed and not (record and Secret.version(record, secret.name)) then
+    if not secret.sealed and not stored[secret.name] then
       return 'secret_missing', 'has no stored value to keep; give `value`', secret.path
     end
+    count = count + (stored[secret.name] and 0 or 1)
+  end
+  if count > MAX_INLINE_SECRETS then
+    return 'limit_reached', 'too many of its earlier secrets are still kept; let an update finish first', 'secrets'
   end
   checked.terms = record and record.terms
   if request.spec then
@@ -51,7 +60,9 @@ function Kinds.sandbox.object(request, checked)
     end
     checked.terms = terms_of(request, checked.revision)
   end
-  if will_run(request, checked) then return Quota.objection(request.project, record, checked.terms) end
+  if will_run(request, checked) then
+    return Quota.objection(request.project, record, checked.terms, request.replaces)
+  end
 end
 
 local function claim_warm(request, checked)
@@ -84,7 +95,12 @@ local function take_spec(record, request, checked)
   if checked.change == 'created' or ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, ttl) end
   record.template, record.terms = revision, checked.terms
   record.subscription = record.subscription or revision and revision.subscription
-  for _, secret in ipairs(request.inline or {}) do Secret.store(record, secret.name, secret.sealed) end
+  record.dropped = record.inline and {}
+  for name in pairs(record.inline or {}) do record.dropped[name] = true end
+  for _, secret in ipairs(request.inline or {}) do
+    if record.dropped then record.dropped[secret.name] = nil end
+    Secret.store(record, secret.name, secret.sealed)
+  end
 end
 
 function Kinds.sandbox.after(record, request, checked)
@@ -98,6 +114,11 @@ function Kinds.sandbox.after(record, request, checked)
   Timer.touch(record)
 end
 
+-- Whoever wakes a sandbox that is already awake is about to use it.
+function Kinds.sandbox.repeated(record, verb)
+  if verb == 'start' or verb == 'resume' then Timer.touch(record) end
+end
+
 function Kinds.sandbox.observed(record, previous)
   if record.pool then return Pool.withdraw(record) end
   record.idle_check = nil
@@ -107,6 +128,10 @@ end
 function Kinds.sandbox.settled(record, outcome)
   if record.desired == 'deleted' then return end
   if outcome == 'done' then Quota.settle(record) end
+  if outcome == 'done' and record.dropped and record.desired == 'running' and not record.parked then
+    Secret.erase(record, record.dropped)
+    record.dropped = nil
+  end
   if record.pool then Pool.review(record, outcome) end
 end
 

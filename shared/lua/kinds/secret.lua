@@ -39,6 +39,17 @@ function Secret.store(record, name, sealed)
   call('SADD', key('secrets'), record.ref)
 end
 
+-- `names` is a set of a sandbox's inline secrets.
+function Secret.erase(record, names)
+  for _, stored in ipairs(Record.parts(record, 'version')) do
+    if names[stored.name] then
+      Record.erase_part(record, 'version', stored.id)
+      record.inline[stored.name] = nil
+    end
+  end
+  Record.save(record)
+end
+
 function Secret.erase_all(record)
   for _, stored in ipairs(Record.parts(record, 'version')) do Record.erase_part(record, 'version', stored.id) end
   call('SREM', key('secrets'), record.ref)

@@ -57,9 +57,16 @@ end
 -- that, another sidecar kills it. `user` is whom it runs as, or '' for the container's own.
 function Call.begin_exec(record, id, user)
   record.execs = record.execs or {}
-  record.execs[id] = user
+  record.execs[id] = { user = user ~= '' and user or nil }
   Record.save(record)
   call('ZADD', key('execs'), now + Call.LEASE_MS, id .. ' ' .. record.ref)
+end
+
+function Call.note_process(ref, id, process)
+  local record = Record.get(ref)
+  if not (record and record.execs and record.execs[id]) then return end
+  record.execs[id].process = process
+  Record.save(record)
 end
 
 function Call.end_exec(ref, id)

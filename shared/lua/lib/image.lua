@@ -1,12 +1,17 @@
 -- `usable:NODE` has the images that are on a node, each with who may use it: the project that pulled it with
 -- a login, or `*`. So one tenant's private image is of no use to another.
 
+-- By id, so that a later project of the same name inherits nothing.
+local function tenant(project)
+  return project ~= DEFAULT_PROJECT and call('HGET', key('names', SYSTEM, 'project'), project) or project
+end
+
 function Image.note_usable(node_id, image, project)
-  call('SADD', key('usable', node_id), (project or '*') .. ' ' .. image)
+  call('SADD', key('usable', node_id), (project and tenant(project) or '*') .. ' ' .. image)
 end
 
 function Image.is_usable(node_id, image, project)
-  local found = call('SMISMEMBER', key('usable', node_id), '* ' .. image, project .. ' ' .. image)
+  local found = call('SMISMEMBER', key('usable', node_id), '* ' .. image, tenant(project) .. ' ' .. image)
   return found[1] + found[2] > 0
 end
 

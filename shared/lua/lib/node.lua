@@ -143,6 +143,12 @@ function Node.condition(node)
   if node.scheduling == 'draining' or node.desired == 'deleted' then return 'draining' end
 end
 
+-- All that a sidecar needs to reach it.
+function Node.way_in(node)
+  local spec, status = unpack(call('HMGET', Record.key(node), 'spec', 'status'))
+  return { spec = spec, status = status or nil }
+end
+
 function Node.wake_residents(node)
   for _, ref in ipairs(call('HVALS', key('groups', node.id))) do
     local record = Record.get(ref)

@@ -79,11 +79,13 @@ local function node_of(member)
 end
 
 local function is_written_off(node)
-  return not node or not Node.is_open(node) or node.state == 'offline'
+  return not node or not Node.is_open(node) or node.state ~= 'healthy'
 end
 
--- Members that start together and fail together count as one setback.
+-- Members that start together and fail together count as one setback. Only time forgives them, since a member
+-- may become ready and then die.
 local function note_failure(template, member)
+  if (template.retry_at or 0) + LONGEST_PAUSE_MS < now then template.setbacks = nil end
   if (template.retry_at or 0) <= now then
     template.setbacks = (template.setbacks or 0) + 1
     template.retry_at = now + math.min(FIRST_PAUSE_MS * 2 ^ math.min(template.setbacks - 1, 16), LONGEST_PAUSE_MS)
@@ -100,7 +102,7 @@ function Pool.review(member, outcome)
   if member.state ~= 'ready' and member.state ~= 'lost' then note_failure(template, member) end
   if member.state ~= 'ready' or is_written_off(node_of(member)) then return Resource.order(member, 'delete') end
   if call('ZADD', key('warm', template.ref), 'NX', now, member.ref) == 1 then
-    template.setbacks, template.error = nil, nil
+    template.error = nil
     Record.save(template)
     Queue.wake(template)
   end
@@ -151,7 +153,9 @@ local function in_the_way(node, needs)
   local free, staying, chosen = Node.free(node), {}, {}
   for _, ref in ipairs(call('SMEMBERS', key('pooled', node.id))) do
     local member = Record.get(ref)
-    if member.desired == 'deleted' then add_room(free, member) else staying[#staying + 1] = member end
+    if member and member.hidden then
+      if member.desired == 'deleted' then add_room(free, member) else staying[#staying + 1] = member end
+    end
   end
   table.sort(staying, function(a, b) return a.sequence > b.sequence end)
   for _, member in ipairs(staying) do

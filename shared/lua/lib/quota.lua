@@ -40,12 +40,16 @@ function Quota.charge(record, charge)
 end
 
 -- Why a sandbox, or a new one, may not run on these terms. What it already has is never refused.
-function Quota.objection(project, record, terms)
+-- `replaces` lists the sandboxes that are deleted in the same script.
+function Quota.objection(project, record, terms, replaces)
   local quota = Quota.limits(project).quota
   if not next(quota) then return end
   local held, used = record and record.charge or {}, Quota.used(project)
   local wanted = charge_for(terms)
   for _, amount in ipairs(AMOUNTS) do
+    for _, other in ipairs(replaces or {}) do
+      used[amount] = used[amount] - (other.charge and other.charge[amount] or 0)
+    end
     local more, unit = wanted[amount] - (held[amount] or 0), UNITS[amount]
     if more > 0 and quota[amount] and used[amount] + more > quota[amount] then
       return 'quota_exceeded', 'the project\'s quota of ' .. NAMES[amount] .. ' is ' .. quota[amount] .. unit

@@ -69,11 +69,18 @@ local function unindex(record, ...)
   call('ZREM', Record.index(record.project, record.kind, ...), record.ref)
 end
 
+-- Across all projects, for the metrics.
+local function count(record, state, change)
+  if state and not record.hidden then call('HINCRBY', key('counts'), record.kind .. ':' .. state, change) end
+end
+
 function Record.set_state(record, state)
   if record.state == state then return end
   local previous = record.state
   if previous then unindex(record, 'state', previous) end
   index(record, 'state', state)
+  count(record, previous, -1)
+  count(record, state, 1)
   record.state, record.updated_at = state, now
   Record.save(record)
   Event.note(record, state, previous)
@@ -97,6 +104,7 @@ local function list(record)
   index(record)
   if record.resource then index(record, 'resource', record.resource.id) end
   if record.state then index(record, 'state', record.state) end
+  count(record, record.state, 1)
 end
 
 function Record.create(project, kind, id, record)
@@ -130,6 +138,7 @@ end
 function Record.erase(record)
   Record.unlist(record)
   unindex(record, 'state', record.state)
+  count(record, record.state, -1)
   call('DEL', Record.key(record), (Event.resource_stream(record)))
   loaded[record.ref], changed[record.ref] = false, nil
 end

@@ -12,10 +12,11 @@
 --   object(request, checked)    a refusal's code, message and path
 --   before(request, checked)    may adjust both
 --   after(record, request, checked)
---   repeated(record)            after a put that changed nothing
+--   repeated(record, verb)      after a request that changed nothing
 --   observed(record, previous)  a sidecar has changed its state
 --   settled(record, outcome)    a lease on it has ended
 --   buried(record)
+--   erased(record)              its retention has ended
 
 local DESIRED = {
   stop = 'stopped', start = 'running', restart = 'running', pause = 'paused', resume = 'running', delete = 'deleted',
@@ -95,7 +96,7 @@ end
 function Resource.apply(request, checked)
   local kind, verb = request.kind, request.verb
   if checked.change == 'unchanged' then
-    if verb == 'put' then Resource.hook(kind, 'repeated', checked.record) end
+    if verb ~= 'delete' then Resource.hook(kind, 'repeated', checked.record, verb) end
     return checked.record, Record.get(checked.record.job)
   end
 

@@ -149,6 +149,8 @@ pub struct Progress {
     pub files: BTreeMap<String, String>,
     /// A digest of what its `on_claim` hook last ran for.
     pub greeted: Option<String>,
+    /// How often that hook may have been started since it last ended.
+    pub on_claim_tries: u32,
     pub before_start: HookStage,
     pub hook_started: Option<Moment>,
     /// It was a pool member, and its claim has been seen.

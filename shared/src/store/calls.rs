@@ -2,7 +2,7 @@
 //! the sandbox, so they wait for no job. `pipe` carries their bytes.
 
 use super::script::{Blocking, script};
-use super::{Allocation, Caller, Embedded, Error, Pipe, Project, Ref, Snapshot, Store};
+use super::{Allocation, Caller, Embedded, Error, Pipe, Project, Ref, Store, WayIn};
 use crate::id::Id;
 use crate::spec::{ContainerPath, Exec, Memory};
 use serde::{Deserialize, Serialize};
@@ -94,11 +94,18 @@ pub struct TakenCall {
     pub resource: Ref,
     pub project: Project,
     request: Option<String>,
-    /// It is an exec whose sidecar went away, to be killed. This is whom it runs as, or empty.
-    pub abandoned_by: Option<String>,
+    /// It is an exec whose sidecar went away, to be killed.
+    pub abandoned: Option<Abandoned>,
     allocations: Option<Box<RawValue>>,
     /// By id; without those that were forced out.
-    pub nodes: BTreeMap<Id, Snapshot>,
+    pub nodes: BTreeMap<Id, WayIn>,
+}
+
+#[derive(Deserialize)]
+pub struct Abandoned {
+    pub user: Option<String>,
+    /// The engine's id for it.
+    pub process: Option<String>,
 }
 
 impl TakenCall {

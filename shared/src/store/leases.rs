@@ -1,7 +1,7 @@
 //! How a sidecar takes work, keeps it and ends it.
 
 use super::script::script;
-use super::{Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Progress, Ref, Snapshot, Store};
+use super::{Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Progress, Ref, Snapshot, Store, WayIn};
 use crate::api::{Failure, SidecarIdentity};
 use crate::id::{Id, random_bytes};
 use crate::time::Moment;
@@ -66,6 +66,8 @@ pub struct Contents {
     pub groups: Vec<Group>,
     #[serde(default)]
     pub allocations: Vec<Allocation>,
+    /// Those of its groups, by id.
+    pub nodes: BTreeMap<Id, WayIn>,
 }
 
 impl Claim {

@@ -27,7 +27,7 @@ mod transport;
 mod upkeep;
 
 pub use allocation::{Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Stage, Start};
-pub use calls::{Call, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
+pub use calls::{Abandoned, Call, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park,
@@ -38,7 +38,8 @@ pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
 pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement};
 pub use pools::{Member, PoolChange, PoolView};
 pub use record::{
-    Amounts, Charge, Embedded, FORMAT, ImageRecord, JobRecord, Ledger, Project, Record, Ref, RunRecord, Snapshot,
+    Amounts, Blueprints, Charge, Embedded, FORMAT, ImageRecord, JobRecord, Ledger, Project, Record, Ref, RunRecord,
+    Snapshot, WayIn,
 };
 pub use requests::{Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use schedules::{DueSchedules, Firing, Timer};

@@ -1,6 +1,6 @@
 //! One end of a call: frames each way through Redis, with at most a window of them unread.
 
-use super::script::{Blocking, script};
+use super::script::{Blocking, checked, script};
 use super::{Error, Project, Ref, Store};
 use crate::id::Id;
 use redis::FromRedisValue;
@@ -129,6 +129,11 @@ impl Tether {
         self.signal(json!({"is_last": true})).await
     }
 
+    /// By the server: the engine's id for its exec, for whoever may have to kill it.
+    pub async fn note_process(&self, process: &str) -> Result<(), Error> {
+        self.signal(json!({"process": process})).await
+    }
+
     /// By the server: nothing of its exec is left to kill.
     pub async fn end_exec(&self) -> Result<(), Error> {
         self.signal(json!({"exec_ended": true})).await
@@ -140,6 +145,7 @@ pub struct Pipe {
     read: Place,
     /// Of `read.bytes`, those that the other side has been told of.
     acknowledged: u64,
+    has_read: bool,
     written: u64,
     read_by_peer: u64,
 }
@@ -154,7 +160,14 @@ impl Pipe {
     pub const BLOCK: Duration = Duration::from_secs(2);
 
     fn new(tether: Tether) -> Self {
-        Self { tether, read: Place { bytes: 0, last: "0".into() }, acknowledged: 0, written: 0, read_by_peer: 0 }
+        Self {
+            tether,
+            read: Place { bytes: 0, last: "0".into() },
+            acknowledged: 0,
+            has_read: false,
+            written: 0,
+            read_by_peer: 0,
+        }
     }
 
     pub(super) fn client(store: Store, id: Id, project: Project) -> Self {
@@ -206,7 +219,11 @@ impl Pipe {
         let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
         let args = self.tether.args(json!({"read": read}));
         let more = Blocking::read(theirs, &self.read.last, Self::BLOCK);
-        let reply = self.tether.store.run_before(script!("call_relay"), args, more).await?;
+        // The first read has nothing to free, and the call has only just been checked.
+        let reply = match std::mem::replace(&mut self.has_read, true) {
+            true => self.tether.store.run_before(script!("call_relay"), args, more).await?,
+            false => checked(self.tether.store.last_reply(vec![more.command], Some(more.patience)).await?)?,
+        };
         self.acknowledged = self.read.bytes;
         let streams = Option::<Vec<(String, Entries)>>::from_redis_value(reply);
         let streams = streams.map_err(|_| Error::Unexpected("a stream's entries cannot be read".into()))?;

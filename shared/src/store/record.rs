@@ -254,17 +254,36 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// A sandbox's own fields, and those with its template's filled in. `None` if a later release wrote them.
-    pub fn blueprints(&self) -> Option<(Blueprint, Blueprint)> {
+    /// A sandbox's. `None` if a later release wrote them.
+    pub fn blueprints(&self) -> Option<Blueprints> {
         let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;
         let base = self.base.as_deref().map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
-        Some((own.clone(), own.over(base)))
+        let has_templates_image = own.container.image.is_none() || own.container.image == base.container.image;
+        let digest =
+            self.record.template.as_ref().filter(|_| has_templates_image).and_then(|template| template.digest.clone());
+        Some(Blueprints { whole: own.clone().over(base), own, has_template: self.base.is_some(), digest })
     }
 
     /// The default until a sidecar has written one.
     pub fn status<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
         self.status.as_deref().map_or_else(|| Ok(T::default()), serde_json::from_str)
     }
+}
+
+pub struct Blueprints {
+    pub own: Blueprint,
+    /// With its template's fields filled in.
+    pub whole: Blueprint,
+    pub has_template: bool,
+    /// What the image is pinned to.
+    pub digest: Option<String>,
+}
+
+/// A node's spec and status, which say how to reach it.
+#[derive(Clone, Debug, Deserialize)]
+pub struct WayIn {
+    pub spec: String,
+    pub status: Option<String>,
 }
 
 /// A value stored as a string of JSON, so that Lua carries it untouched: cjson turns `[]` into `{}`.

@@ -58,6 +58,12 @@ impl Store {
         checked(self.last_reply(vec![redis::cmd("PING")], None).await?).map(drop)
     }
 
+    /// How many records there are in all projects together, by `kind:state`.
+    pub async fn counts(&self) -> Result<BTreeMap<String, i64>, Error> {
+        let reply = self.last_reply(vec![redis::cmd("HGETALL").arg(self.prefix.key("counts")).take()], None).await?;
+        redis::from_redis_value(checked(reply)?).map_err(|error| Error::Unexpected(error.to_string()))
+    }
+
     /// `secret_key` is the id of the asking process's key, which the sidecars' should match.
     pub async fn status(&self, caller: &Caller, secret_key: Option<&str>) -> Result<Status, Error> {
         let of_kind = |kind: Kind| {

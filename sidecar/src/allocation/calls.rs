@@ -221,14 +221,22 @@ impl Calls<'_> {
         Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
     }
 
+    /// With no look first, since someone is waiting. Its labels were checked when its id was recorded, and neither
+    /// can change.
     pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), Setback> {
-        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
-        let Run::Running { paused, .. } = container.run else {
-            self.allocation.progress.stage = Stage::Running;
-            return self.probe(Duration::ZERO, setup).await;
-        };
-        if paused != wanted {
-            self.change(self.runtime.set_paused(&container.id, wanted)).await??;
+        let id = self.allocation.progress.container_id.clone().unwrap_or_default();
+        if let Err(fault) = self.change(self.runtime.set_paused(&id, wanted)).await? {
+            if fault.blames_node() {
+                return Err(fault.into());
+            }
+            match self.find().await?.map(|container| container.run) {
+                Some(Run::Running { paused, .. }) if paused == wanted => {}
+                Some(Run::Running { .. }) => return Err(fault.into()),
+                _ => {
+                    self.allocation.progress.stage = Stage::Running;
+                    return self.probe(Duration::ZERO, setup).await;
+                }
+            }
         }
         self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
         // It is as healthy as when it was frozen, so nobody waits for a probe.

@@ -54,10 +54,16 @@ pub struct Finished {
     pub output: String,
 }
 
-pub async fn run(node: &dyn Interior, container: &str, exec: &Exec, output_bytes: usize) -> Result<Finished, Fault> {
-    let (mark, mut tail, mut started) = (Id::random("exec"), Tail::of(output_bytes), None);
+pub async fn run(
+    node: &dyn Interior,
+    container: &str,
+    mark: &Id,
+    exec: &Exec,
+    output_bytes: usize,
+) -> Result<Finished, Fault> {
+    let (mut tail, mut started) = (Tail::of(output_bytes), None);
     let to_the_end = async {
-        let process = node.exec(container, &mark, exec, false).await?;
+        let process = node.exec(container, mark, exec, false).await?;
         let id = started.insert(process.id);
         tail.fill(process.output).await?;
         node.exit_code(id).await
@@ -65,7 +71,7 @@ pub async fn run(node: &dyn Interior, container: &str, exec: &Exec, output_bytes
     let exit_code = timeout(exec.timeout.0, to_the_end).await.ok().transpose()?;
     if exit_code.is_none()
         && let Some(process) = &started
-        && let Err(fault) = node.kill(&Quarry { container, mark: &mark, user: None, process: Some(process) }).await
+        && let Err(fault) = node.kill(&Quarry { container, mark, user: None, process: Some(process) }).await
     {
         tracing::warn!(%fault, "could not kill a command that timed out");
     }

@@ -100,7 +100,8 @@ impl Driver {
     }
 
     /// True too if it cannot be asked, since freezing a sandbox at work is the worse mistake.
-    pub async fn is_busy(&mut self, work: &Work, allocation: &Allocation, probe: &Check) -> Result<bool, Halt> {
+    pub async fn is_busy(&mut self, work: &mut Work, allocation: &Allocation, probe: &Check) -> Result<bool, Halt> {
+        work.enter(Some(Phase::Health), &[gates::of_question(&self.brief.project)]).await?;
         let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
         let ask = async {
             let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
@@ -173,6 +174,7 @@ impl Driver {
                 progress.secrets.extend(pins);
             }
             Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
+            Op::OnClaim => progress.on_claim_tries += 1,
             Op::Resume => progress.stage = Stage::Resuming,
             Op::Start if progress.stage != Stage::Starting => {
                 progress.start = Some(Start { at: work.now(), generation: work.lease.generation, succeeded: false });
@@ -185,7 +187,7 @@ impl Driver {
             _ => {}
         }
         work.note(allocation);
-        work.enter(Some(phase_of(op)), &[gates::of(op, allocation)]).await
+        work.enter(Some(phase_of(op)), &[gates::of(op, allocation, &self.brief.project)]).await
     }
 
     async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, Setback> {

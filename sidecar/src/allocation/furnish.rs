@@ -4,8 +4,9 @@ use super::calls::{Calls, Setback};
 use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs};
 use crate::engine::Halt;
-use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Run, VolumeOwner};
+use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner};
 use davit_shared::api::Failure;
+use davit_shared::id::Id;
 use davit_shared::spec::Exec;
 use davit_shared::store::{HookStage, Stage};
 use davit_shared::time::Moment;
@@ -51,7 +52,7 @@ impl Calls<'_> {
     }
 
     async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), Setback> {
-        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+        let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
         let entry = |(path, item): (&String, &Item)| {
             let (mode, text) = match &item.content {
                 Content::Text(text) => (0o644, Some(text.clone())),
@@ -88,15 +89,22 @@ impl Calls<'_> {
         if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
             let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
             let pins = &self.allocation.progress.secrets;
-            let env = self.allocation.progress.overlay.values(&self.vault.values(pins).await?);
+            let env = self.allocation.progress.overlay.values(&self.vault.values_or_newest(pins).await?);
             let exec = Exec { env, ..Exec::plain(hook.command.clone(), setup.hook_timeout) };
-            let ran = self.ask(command::run(self.runtime, &container.id, &exec, HOOK_OUTPUT_BYTES)).await??;
+            // An earlier holder's run may still be going, and carries the same mark.
+            let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
+            if self.allocation.progress.on_claim_tries > 1 {
+                self.ask(self.runtime.kill(&Quarry { container: &container.id, mark, user: None, process: None }))
+                    .await??;
+            }
+            let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
             if ran.exit_code != Some(0) {
                 let output = Some(self.vault.redact(pins, &ran.output).await).filter(|output| !output.is_empty());
                 return Err(hook_failed(Phase::OnClaim, setup, ran.exit_code, output));
             }
             self.allocation.progress.greeted = Some(hook.digest.clone());
         }
+        self.allocation.progress.on_claim_tries = 0;
         life_cycle::call_running(&mut self.allocation.progress);
         Ok(())
     }
@@ -112,7 +120,6 @@ impl Calls<'_> {
             self.allocation.progress.before_start = HookStage::Done;
             return Ok(());
         }
-        let in_hand_until = self.work.now() + HOOK_IN_HAND;
         loop {
             let Some(hook) = self.find_hook().await? else {
                 let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
@@ -132,7 +139,9 @@ impl Calls<'_> {
                 Run::Exited { .. } if self.was_ended_by_reboot(&hook).await? => return self.remove_hook().await,
                 Run::Exited { code, .. } => Some(code),
                 Run::Running { .. } if self.work.now() >= self.hook_started() + setup.hook_timeout.0 => None,
-                Run::Running { .. } if self.work.now() < in_hand_until || self.work.is_patient() => {
+                Run::Running { .. }
+                    if self.work.now() < self.hook_started() + HOOK_IN_HAND || self.work.is_patient() =>
+                {
                     self.work.interruptible(sleep(HOOK_POLL)).await?;
                     continue;
                 }

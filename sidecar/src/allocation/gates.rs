@@ -1,31 +1,44 @@
 //! How much may go on at once on one node, across all sidecars. Each activity has its own gate, so
 //! slow pulls or stops never hold up starts. Whoever finds a gate full gives the lease back, so a
-//! sick node can tie up only this many of a sidecar's hands.
+//! sick node can tie up only this many of a sidecar's hands. What lasts as long as a tenant likes is
+//! bounded by project instead, so that it holds up no other.
 
 use super::Op;
-use davit_shared::store::{Allocation, Gate, NodeName};
+use davit_shared::store::{Allocation, Gate, NodeName, Project};
 
 const STARTS: u32 = 8;
 const STOPS: u32 = 8;
 const PROBES: u32 = 12;
-const HOOKS: u32 = 12;
 const PAUSES: u32 = 12;
 const PULLS: u32 = 3;
+const HOOKS: u32 = 16;
+const QUESTIONS: u32 = 8;
 
 fn gate(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Gate, String) {
     (Gate { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
 }
 
 /// The gate for an op, and what to say while waiting for it.
-pub fn of(op: Op, allocation: &Allocation) -> (Gate, String) {
+pub fn of(op: Op, allocation: &Allocation, project: &Project) -> (Gate, String) {
     let node = &allocation.node;
     match op {
-        Op::Pull | Op::Mount | Op::Create | Op::Start | Op::Restart => gate(node, "start", STARTS, "its turn to start"),
-        Op::Files | Op::BeforeStart | Op::OnClaim => gate(node, "setup", HOOKS, "its turn to be set up"),
+        Op::Pull | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
+            gate(node, "start", STARTS, "its turn to start")
+        }
+        Op::OnClaim => of_project(project, "hook", HOOKS, "its turn to run `on_claim`"),
         Op::Probe(_) | Op::CallUnhealthy => gate(node, "probe", PROBES, "its turn to be probed"),
         Op::Pause | Op::Resume => gate(node, "pause", PAUSES, "its turn to pause or resume"),
         Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => of_removal(node),
     }
+}
+
+fn of_project(project: &Project, activity: &str, limit: u32, what: &str) -> (Gate, String) {
+    (Gate { name: format!("project:{}:{activity}", project.as_str()), limit }, what.into())
+}
+
+/// For asking a busy probe, or a registry.
+pub fn of_question(project: &Project) -> (Gate, String) {
+    of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")
 }
 
 pub fn of_removal(node: &NodeName) -> (Gate, String) {

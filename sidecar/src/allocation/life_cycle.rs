@@ -145,9 +145,7 @@ pub fn probed(progress: &mut Progress, setup: &Setup, mut results: Vec<CheckResu
     };
     progress.checks = results;
     match progress.stage {
-        Stage::Started if passes && !progress.used && setup.owed_hook(progress).is_some() => {
-            progress.stage = Stage::Claiming
-        }
+        Stage::Started if passes && !progress.used && setup.owes_anything(progress) => progress.stage = Stage::Claiming,
         Stage::Started if passes => call_running(progress),
         _ => {}
     }

@@ -20,7 +20,7 @@ fn last(lines: u32) -> LogQuery {
 }
 
 pub fn masked(logs: Printed, mask: Mask) -> Printed {
-    logs.map_ok(move |frame| Frame { data: mask.apply(frame.data), ..frame }).boxed()
+    logs.map_ok(move |frame| Frame { data: mask.apply(&frame.data), ..frame }).boxed()
 }
 
 /// The ends of stdout and of stderr.

@@ -3,6 +3,7 @@
 use super::command;
 use crate::node::{Runtime, Stream};
 use davit_shared::api::{CheckResult, CheckStatus};
+use davit_shared::id::Id;
 use davit_shared::spec::{Check, Exec, HttpProbe, PortNumber, Probe};
 use davit_shared::store::Allocation;
 use futures_util::future::join_all;
@@ -17,10 +18,24 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 const KNOCK_DEADLINE: Duration = Duration::from_millis(400);
+/// Docker's code for an exec that it could not start, as when the container has no room for another process.
+const NOT_STARTED: i64 = 126;
 const OUTPUT_BYTES: usize = 1024;
 
-/// What a probe saw, whether it passed or failed.
-type Verdict = Result<String, String>;
+/// What a probe saw.
+enum Verdict {
+    Passed(String),
+    Failed(String),
+    /// It timed out, or could not be made.
+    Unknown(String),
+}
+
+impl Verdict {
+    /// Only a refusal is the container's own answer.
+    fn of_dialling(error: &io::Error, said: String) -> Self {
+        if error.kind() == io::ErrorKind::ConnectionRefused { Self::Failed(said) } else { Self::Unknown(said) }
+    }
+}
 
 /// A container that is up.
 pub struct Subject<'a> {
@@ -40,28 +55,27 @@ impl Subject<'_> {
     /// Whether the first of its ports accepts connections.
     pub async fn has_open_port(&self) -> bool {
         let Some(first) = self.allocation.spec.ports.first() else { return false };
-        matches!(timeout(KNOCK_DEADLINE, self.tcp(first.port)).await, Ok(Ok(_)))
+        matches!(timeout(KNOCK_DEADLINE, self.tcp(first.port)).await, Ok(Verdict::Passed(_)))
     }
 
     /// One that does not answer may be working too hard to.
     pub async fn is_busy(&self, probe: &Check) -> bool {
-        self.ask(probe).await.is_none_or(|verdict| verdict.is_ok())
+        !matches!(self.ask(probe).await, Verdict::Failed(_))
     }
 
-    /// `None` if it timed out.
-    async fn ask(&self, check: &Check) -> Option<Verdict> {
-        match &check.probe {
+    async fn ask(&self, check: &Check) -> Verdict {
+        let verdict = match &check.probe {
             Probe::Http(http) => timeout(check.timeout.0, self.http(http)).await.ok(),
             Probe::Tcp(port) => timeout(check.timeout.0, self.tcp(*port)).await.ok(),
-            Probe::Exec(command) => self.exec(Exec::plain(command.clone(), check.timeout)).await.transpose(),
-        }
+            Probe::Exec(command) => self.exec(Exec::plain(command.clone(), check.timeout)).await,
+        };
+        verdict.unwrap_or_else(|| Verdict::Unknown(format!("no answer in {}", check.timeout)))
     }
 
     async fn run(&self, check: &Check) -> CheckResult {
         let (status, output) = match self.ask(check).await {
-            Some(Ok(output)) => (CheckStatus::Passing, output),
-            Some(Err(output)) => (CheckStatus::Failing, output),
-            None => (CheckStatus::Failing, format!("no answer in {}", check.timeout)),
+            Verdict::Passed(output) => (CheckStatus::Passing, output),
+            Verdict::Failed(output) | Verdict::Unknown(output) => (CheckStatus::Failing, output),
         };
         CheckResult { name: check.name.clone(), status, output, failures: 0 }
     }
@@ -85,15 +99,19 @@ impl Subject<'_> {
             None => self.dial(port).await.map(drop),
         };
         match knocked {
-            Ok(()) => Ok(format!("port {} is open", port.0)),
-            Err(error) => Err(format!("port {}: {error}", port.0)),
+            Ok(()) => Verdict::Passed(format!("port {} is open", port.0)),
+            Err(error) => Verdict::of_dialling(&error, format!("port {}: {error}", port.0)),
         }
     }
 
     async fn http(&self, HttpProbe { port, path }: &HttpProbe) -> Verdict {
+        let no_answer = |why: &dyn std::fmt::Display| format!("GET {path}: no HTTP answer on port {} ({why})", port.0);
+        let stream = match self.dial(*port).await {
+            Ok(stream) => stream,
+            Err(error) => return Verdict::of_dialling(&error, no_answer(&error)),
+        };
         let get = async {
-            let (mut sender, connection) =
-                hyper::client::conn::http1::handshake(TokioIo::new(self.dial(*port).await?)).await?;
+            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
             let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
             let request = Request::get(path)
                 .header(header::HOST, format!("localhost:{}", port.0))
@@ -103,21 +121,30 @@ impl Subject<'_> {
             anyhow::Ok(sender.send_request(request).await?.status())
         };
         match get.await {
-            Ok(status) if status.is_success() || status.is_redirection() => Ok(format!("GET {path}: HTTP {status}")),
-            Ok(status) => Err(format!("GET {path}: HTTP {status}")),
-            Err(error) => Err(format!("GET {path}: no HTTP answer on port {} ({})", port.0, error.root_cause())),
+            Ok(status) if status.is_success() || status.is_redirection() => {
+                Verdict::Passed(format!("GET {path}: HTTP {status}"))
+            }
+            Ok(status) => Verdict::Failed(format!("GET {path}: HTTP {status}")),
+            Err(error) => Verdict::Failed(no_answer(&error.root_cause())),
         }
     }
 
-    async fn exec(&self, exec: Exec) -> Result<Option<String>, String> {
+    /// `None` if it timed out.
+    async fn exec(&self, exec: Exec) -> Option<Verdict> {
         let exec = Exec { env: self.allocation.progress.overlay.env.clone(), ..exec };
-        let ran =
-            command::run(self.runtime, self.container_id, &exec, OUTPUT_BYTES).await.map_err(|fault| fault.message)?;
-        let Some(exit_code) = ran.exit_code else { return Ok(None) };
+        let ran = match command::run(self.runtime, self.container_id, &Id::random("probe"), &exec, OUTPUT_BYTES).await {
+            Ok(ran) => ran,
+            Err(fault) => return Some(Verdict::Unknown(fault.message)),
+        };
+        let exit_code = ran.exit_code?;
         let output = match ran.output.as_str() {
             "" => format!("exit code {exit_code}"),
             output => format!("exit code {exit_code}: {output}"),
         };
-        if exit_code == 0 { Ok(Some(output)) } else { Err(output) }
+        Some(match exit_code {
+            0 => Verdict::Passed(output),
+            NOT_STARTED => Verdict::Unknown(output),
+            _ => Verdict::Failed(output),
+        })
     }
 }

@@ -69,6 +69,10 @@ impl Setup {
         self.files.iter().filter(|(path, item)| progress.files.get(*path) != Some(&item.digest))
     }
 
+    pub fn owes_anything(&self, progress: &Progress) -> bool {
+        self.owed_files(progress).next().is_some() || self.owed_hook(progress).is_some()
+    }
+
     pub fn owed_hook(&self, progress: &Progress) -> Option<&OnClaim> {
         self.on_claim.as_ref().filter(|hook| progress.greeted.as_ref() != Some(&hook.digest))
     }

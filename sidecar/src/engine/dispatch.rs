@@ -22,9 +22,10 @@ pub trait Handler: Send {
 }
 
 pub async fn run(mut work: Work, claim: Claim) {
-    let contents = claim.contents();
+    let mut contents = claim.contents();
     let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
-    if let Some(Contents { snapshot, groups, .. }) = &contents {
+    if let Some(Contents { snapshot, groups, nodes, .. }) = &mut contents {
+        work.nodes = std::mem::take(nodes);
         let job = snapshot.job.as_ref().filter(|job| job.state.is_unfinished());
         work.has_job = job.is_some();
         span.record("name", snapshot.record.name.as_str());

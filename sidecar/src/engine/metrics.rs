@@ -15,6 +15,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -85,17 +86,18 @@ async fn scrape(State(services): State<Arc<Services>>) -> impl IntoResponse {
     registry.register("leases", "Leases that this sidecar has ended", metrics.leases.clone());
     registry.register("lease_seconds", "How long it held them", metrics.lease_seconds.clone());
     registry.register("failures", "Its failed attempts, at jobs and at webhooks", metrics.failures.clone());
-    let status = services.store.status(&Caller::admin(), services.options.keyring.current_id()).await;
+    let (admin, secret_key) = (Caller::admin(), services.options.keyring.current_id());
+    let status = tokio::try_join!(services.store.status(&admin, secret_key), services.store.counts());
     gauge(&mut registry, "redis_up", "Whether Redis answered this scrape", [(vec![], f64::from(status.is_ok()))]);
-    if let Ok(status) = status {
-        installation_gauges(&mut registry, &status);
+    if let Ok((status, counts)) = status {
+        installation_gauges(&mut registry, &status, &counts);
     }
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
     ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
 }
 
-fn installation_gauges(registry: &mut Registry, status: &Status) {
+fn installation_gauges(registry: &mut Registry, status: &Status, counts: &BTreeMap<String, i64>) {
     for (name, help, value) in [
         ("queue_depth", "Resources that are due and unclaimed", status.queue.depth as f64),
         ("queue_oldest_wait_seconds", "How long the oldest of them has waited", status.queue.oldest_wait_seconds),
@@ -103,15 +105,12 @@ fn installation_gauges(registry: &mut Registry, status: &Status) {
     ] {
         gauge(registry, name, help, [(vec![], value)]);
     }
-    for (kind, counts) in [
-        (Kind::Sandbox, &status.sandboxes),
-        (Kind::Node, &status.nodes),
-        (Kind::Job, &status.jobs),
-        (Kind::Schedule, &status.schedules),
-        (Kind::Delivery, &status.deliveries),
-    ] {
+    for kind in [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery] {
         let reading = |state: &&str| {
-            (vec![("state", (*state).to_owned())], counts.get(*state).map_or(0.0, |count| *count as f64))
+            (
+                vec![("state", (*state).to_owned())],
+                counts.get(&format!("{kind}:{state}")).map_or(0.0, |count| *count as f64),
+            )
         };
         gauge(registry, &kind.plural(), "By state", kind.states().iter().map(reading));
     }

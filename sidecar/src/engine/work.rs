@@ -5,9 +5,10 @@ use super::{Services, crash};
 use crate::node::{Fault, KnownNode, Runtime};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::store::{self, Allocation, Caller, Changes, Embedded, Gate, Lease, Outcome, Refused, Store};
+use davit_shared::store::{self, Allocation, Caller, Changes, Embedded, Gate, Lease, Outcome, Refused, Store, WayIn};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Kind, Phase, State};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -86,6 +87,8 @@ pub struct Work {
     pub has_job: bool,
     /// Not yet written.
     pub changes: Changes,
+    /// Those that came with the claim.
+    pub(super) nodes: BTreeMap<Id, WayIn>,
     clock: Clock,
     tenure: watch::Receiver<Tenure>,
 }
@@ -98,7 +101,16 @@ impl Work {
         clock: Clock,
         tenure: watch::Receiver<Tenure>,
     ) -> Self {
-        Self { services, installation, lease, has_job: false, changes: Changes::default(), clock, tenure }
+        Self {
+            services,
+            installation,
+            lease,
+            has_job: false,
+            changes: Changes::default(),
+            nodes: BTreeMap::new(),
+            clock,
+            tenure,
+        }
     }
 
     pub fn now(&self) -> Moment {
@@ -153,8 +165,11 @@ impl Work {
     }
 
     pub async fn reach(&self, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
-        let snapshot = self.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?;
-        let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
+        let node = match self.nodes.get(node) {
+            Some(way_in) => KnownNode::by(node, way_in),
+            None => KnownNode::of(&self.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?),
+        };
+        let node = node.ok_or_else(Halt::needs_newer_sidecar)?;
         Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
     }
 

@@ -8,7 +8,7 @@ use super::{Fault, FaultKind, Runtime};
 use davit_shared::api::NodeStatus;
 use davit_shared::id::Id;
 use davit_shared::spec::{NodeSpec, Spec, Ssh};
-use davit_shared::store::{Snapshot, Store};
+use davit_shared::store::{Snapshot, Store, WayIn};
 use russh::keys::{PrivateKey, PublicKey};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -47,8 +47,12 @@ pub struct KnownNode {
 impl KnownNode {
     /// `None` if a later release wrote it.
     pub fn of(snapshot: &Snapshot) -> Option<Self> {
-        let spec = NodeSpec::from_stored(snapshot.spec.as_deref()?).ok()?;
-        Some(Self { id: snapshot.record.id.clone(), spec, status: snapshot.status().ok()? })
+        Self::by(&snapshot.record.id, &WayIn { spec: snapshot.spec.clone()?, status: snapshot.status.clone() })
+    }
+
+    pub fn by(id: &Id, WayIn { spec, status }: &WayIn) -> Option<Self> {
+        let status = serde_json::from_str(status.as_deref().unwrap_or("{}")).ok()?;
+        Some(Self { id: id.clone(), spec: NodeSpec::from_stored(spec).ok()?, status })
     }
 
     /// A key in the spec replaces the one that was first seen.

@@ -5,7 +5,7 @@ use crate::engine::Services;
 use crate::node::{Printed, Process, Quarry};
 use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::spec::Exec;
-use davit_shared::store::{Frame, Pipe, Tag, TakenCall, Tether};
+use davit_shared::store::{Abandoned, Frame, Pipe, Tag, TakenCall, Tether};
 use futures_util::{StreamExt, TryStreamExt};
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -16,9 +16,19 @@ use tokio_util::sync::CancellationToken;
 
 /// As `timeout` has it.
 const TIMED_OUT_CODE: i64 = 124;
+/// As a shell reports SIGKILL.
+const KILLED_CODE: i64 = 137;
+/// Output that is not streamed shares the node's connection, so a command that prints this much is killed.
+const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
 /// For what a killed command had already printed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+
+enum End {
+    Exited(i64),
+    TimedOut,
+    Flooded,
+}
 
 /// The start of stdout and of stderr.
 #[derive(Default)]
@@ -28,18 +38,28 @@ struct Kept {
 }
 
 impl Kept {
-    /// Reads on past the limit, so that the command can finish.
-    async fn fill(&mut self, mut output: Printed) -> Result<(), Trouble> {
+    /// Reads on past the limit, so that the command can finish; false if it goes on for too long even so.
+    async fn fill(&mut self, mut output: Printed) -> Result<bool, Trouble> {
+        let mut printed = 0;
         while let Some(Frame { tag, data }) = output.try_next().await? {
             let kept = &mut self.streams[usize::from(tag == Tag::Stderr)];
             let room = MAX_BUFFERED_BYTES - kept.len();
             self.truncated |= data.len() > room;
             kept.extend_from_slice(&data[..data.len().min(room)]);
+            printed += data.len();
+            if printed > FLOOD_BYTES {
+                return Ok(false);
+            }
         }
-        Ok(())
+        Ok(true)
     }
 
-    fn frames(self, exit_code: i64, timed_out: bool) -> Vec<Frame> {
+    fn frames(self, end: End) -> Vec<Frame> {
+        let (exit_code, timed_out) = match end {
+            End::Exited(code) => (code, false),
+            End::TimedOut => (TIMED_OUT_CODE, true),
+            End::Flooded => (KILLED_CODE, false),
+        };
         let ([stdout, stderr], ending) =
             (self.streams, Ending { exit_code: Some(exit_code), timed_out, truncated: self.truncated });
         vec![
@@ -54,7 +74,7 @@ impl Kept {
 async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, Trouble> {
     let (overlay, mut pins) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
     pins.retain(|name, _| overlay.secrets.values().any(|used| used == name));
-    let mut env = overlay.values(&visit.vault().values(&pins).await?);
+    let mut env = overlay.values(&visit.vault().values_or_newest(&pins).await?);
     env.extend(exec.env.clone());
     Ok(Exec { env, ..exec.clone() })
 }
@@ -116,7 +136,9 @@ async fn supervise(
     input: Vec<u8>,
     called_off: &CancellationToken,
 ) -> Answer {
-    let (killed, mut kept) = (CancellationToken::new(), Kept::default());
+    let (killed, mut kept, tether) = (CancellationToken::new(), Kept::default(), pipe.tether.clone());
+    // For another sidecar, should this one die or fail to kill it. A quick command is not worth the write.
+    let leave_trail = async || drop(tether.note_process(&id).await);
     let kill = async || {
         let quarry = Quarry {
             container: &visit.container,
@@ -125,6 +147,9 @@ async fn supervise(
             process: Some(&id),
         };
         let outcome = visit.runtime.kill(&quarry).await;
+        if outcome.is_err() {
+            leave_trail().await;
+        }
         sleep(LAST_WORDS).await;
         killed.cancel();
         outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
@@ -135,39 +160,41 @@ async fn supervise(
             match streamed {
                 true => forward(pipe, output).await?,
                 false => tokio::select! {
-                    filled = kept.fill(output) => filled?,
+                    filled = kept.fill(output) => if !filled? { return Ok(End::Flooded) },
                     never = announce(pipe) => match never {},
                 },
             }
-            Ok(killed.run_until_cancelled(visit.runtime.exit_code(&id)).await.transpose()?)
+            Ok(killed
+                .run_until_cancelled(visit.runtime.exit_code(&id))
+                .await
+                .transpose()?
+                .map_or(End::TimedOut, End::Exited))
         });
         let interrupted = tokio::select! {
             ended = &mut to_the_end => Ok::<Result<_, Trouble>, _>(ended),
-            () = sleep(exec.timeout.0) => Err(Ok(None)),
+            () = sleep(exec.timeout.0) => Err(Ok(End::TimedOut)),
             () = called_off.cancelled() => Err(Err(Trouble::called_off())),
             never = feed(sink, input) => match never {},
+            never = async { sleep(QUICK).await; leave_trail().await; std::future::pending::<Infallible>().await } => match never {},
         };
         match interrupted {
-            Ok(Ok(exit_code)) => (Ok(exit_code), false),
-            Ok(Err(trouble)) => (Err(trouble), kill().await),
+            Ok(exited @ Ok(End::Exited(_))) => (exited, false),
+            Ok(cut_off) => (cut_off, kill().await),
             // Its output is still read meanwhile, since the kill may share its connection.
             Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
         }
     };
-    let frames = result.map(|exit_code| kept.frames(exit_code.unwrap_or(TIMED_OUT_CODE), exit_code.is_none()));
+    let frames = result.map(|end| kept.frames(end));
     Answer { left_running, ..frames.into() }
 }
 
 /// An exec whose sidecar died, or could not kill it. If this fails too, it falls due again.
-pub async fn kill_abandoned(services: &Services, call: &TakenCall, user: &str, tether: &Tether) {
+pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, tether: &Tether) {
     let kill = async {
         for allocation in call.allocations().ok_or_else(Trouble::needs_newer_sidecar)? {
             if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
-                let user = Some(user).filter(|user| !user.is_empty());
-                visit
-                    .runtime
-                    .kill(&Quarry { container: &visit.container, mark: &call.id, user, process: None })
-                    .await?;
+                let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
+                visit.runtime.kill(&Quarry { container: &visit.container, mark: &call.id, user, process }).await?;
             }
         }
         Ok::<_, Trouble>(())

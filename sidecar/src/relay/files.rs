@@ -7,12 +7,26 @@ use davit_shared::api::MAX_FILE_BYTES;
 use davit_shared::spec::ContainerPath;
 use davit_shared::store::{FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, TryStreamExt};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
+use tokio::sync::OwnedMutexGuard;
 use tokio::time::timeout;
 
 /// For the headers around a file that is just at the limit.
 const TAR_ALLOWANCE: u64 = 64 * 1024;
 const NODE_SILENCE: Duration = Duration::from_secs(60);
+
+/// The engine copies one at a time anyway. Waiting here leaves its lock free for probes and execs in between.
+async fn turn_to_copy(container: &str) -> OwnedMutexGuard<()> {
+    static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
+    let turn = {
+        let mut turns = TURNS.lock().expect("no holder panics");
+        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
+        turns.entry(container.into()).or_default().clone()
+    };
+    turn.lock_owned().await
+}
 
 fn too_large(path: &ContainerPath) -> Trouble {
     Trouble::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
@@ -24,7 +38,7 @@ pub async fn upload(
     path: &ContainerPath,
     mode: u32,
 ) -> Result<Vec<Frame>, Trouble> {
-    let (mut spool, mut is_whole) = (Spool::new()?, false);
+    let (mut spool, mut is_whole) = (Spool::new(&visit.call.project)?, false);
     while !is_whole {
         let piece;
         (piece, is_whole) = receive(pipe).await?;
@@ -33,8 +47,9 @@ pub async fn upload(
     let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
     let (runtime, container) = (visit.runtime.clone(), visit.container.clone());
     let entries = vec![Entry { path: path.relative(), mode, content }];
+    let turn = turn_to_copy(&container).await;
     // In a task of its own, since a write that was dropped midway would leave half a file.
-    let write = tokio::spawn(async move { (runtime.write(&container, entries).await, spool).0 });
+    let write = tokio::spawn(async move { (runtime.write(&container, entries).await, spool, turn).0 });
     write.await.map_err(std::io::Error::from)??;
     Ok(vec![Frame::json(Tag::End, &())])
 }
@@ -45,6 +60,7 @@ pub async fn download(
     path: &ContainerPath,
     as_tar: bool,
 ) -> Result<Vec<Frame>, Trouble> {
+    let turn = turn_to_copy(&visit.container).await;
     let found = visit.runtime.read(&visit.container, path).await?;
     let mut archive =
         found.ok_or_else(|| Trouble::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
@@ -55,7 +71,7 @@ pub async fn download(
         }
         _ => {}
     }
-    let mut spool = Spool::new()?;
+    let mut spool = Spool::new(&visit.call.project)?;
     let silent = |_| Trouble::new(502, "node_unreachable", "Docker stopped sending the file");
     while let Some(piece) = timeout(NODE_SILENCE, archive.tar.try_next()).await.map_err(silent)?? {
         spool.append(&piece).await?;
@@ -63,6 +79,7 @@ pub async fn download(
             return Err(too_large(path));
         }
     }
+    drop(turn);
     let (start, size) = if as_tar { (0, spool.size) } else { spool.first_entry().await? };
     // The engine ends an archive early, with no error, if the file shrinks as it is read.
     if start + size > spool.size {

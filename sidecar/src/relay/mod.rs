@@ -34,6 +34,7 @@ const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_secs(3);
 /// A client that sends nothing for this many reads in a row, which is a minute, is given up on.
 const SILENT_READS: u32 = 30;
+const TRANSFER_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const PIECES_AT_ONCE: usize = 64;
 
 /// One call, and the container that it is for.
@@ -57,7 +58,7 @@ impl<'a> Visit<'a> {
         let found = allocation
             .and_then(|held| Some((held, held.progress.container_id.clone()?, call.nodes.get(&held.node.id)?)));
         let Some((allocation, container, node)) = found else { return Ok(None) };
-        let node = KnownNode::of(node).ok_or_else(Trouble::needs_newer_sidecar)?;
+        let node = KnownNode::by(&allocation.node.id, node).ok_or_else(Trouble::needs_newer_sidecar)?;
         let runtime = services.nodes.connect(&node, false).await?.runtime;
         Ok(Some(Self { services, call, allocation: allocation.clone(), container, node, runtime }))
     }
@@ -102,8 +103,8 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
     let mut pipe = services.store.serve_call(&call);
     let tether = pipe.tether.clone();
     let served = async {
-        if let Some(user) = &call.abandoned_by {
-            return exec::kill_abandoned(&services, &call, user, &tether).await;
+        if let Some(abandoned) = &call.abandoned {
+            return exec::kill_abandoned(&services, &call, abandoned, &tether).await;
         }
         let answer = answer(&services, &call, &mut pipe, &called_off).await;
         if let Err(error) = pipe.send(&answer.frames, !answer.left_running).await {
@@ -145,10 +146,15 @@ async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_o
         Call::Stats => {
             Box::pin(async { Ok(vec![Frame::json(Tag::End, &visit.runtime.stats(&visit.container).await?)]) })
         }
-        Call::Download { path, as_tar } => Box::pin(files::download(&visit, pipe, path, *as_tar)),
-        Call::Upload { path, mode } => Box::pin(files::upload(&visit, pipe, path, *mode)),
+        Call::Download { path, as_tar } => in_time(files::download(&visit, pipe, path, *as_tar)).boxed(),
+        Call::Upload { path, mode } => in_time(files::upload(&visit, pipe, path, *mode)).boxed(),
     };
     called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(Trouble::called_off())).into()
+}
+
+async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, Trouble>>) -> Result<Vec<Frame>, Trouble> {
+    let late = |_| Trouble::new(408, "client_stalled", "the transfer has taken 30 minutes");
+    timeout(TRANSFER_DEADLINE, transfer).await.map_err(late)?
 }
 
 /// The next of what the client sends, and whether that was the last of it.

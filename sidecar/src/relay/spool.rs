@@ -4,35 +4,57 @@
 //! And an upload that is cut short must write nothing.
 
 use super::Trouble;
+use davit_shared::store::Project;
+use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
+use std::sync::Mutex;
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, Take};
-use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::io::ReaderStream;
 
 const PIECE_BYTES: usize = 120 * 1024;
-/// 2 GiB for all transfers together, counted in KiB.
-static DISK: Semaphore = Semaphore::const_new(2 * 1024 * 1024);
+/// For all transfers together. A tenant may take half.
+const DISK_BYTES: u64 = 2 << 30;
+
+/// What each project has spooled.
+static HELD: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
 pub struct Spool {
     file: File,
+    project: Project,
     pub size: u64,
-    held: SemaphorePermit<'static>,
 }
 
-fn take_disk(kib: u64) -> Result<SemaphorePermit<'static>, Trouble> {
-    let full = |_| Trouble::new(429, "stream_budget", "the sidecar is holding 2 GiB of files in transit; try again");
-    DISK.try_acquire_many(kib as u32).map_err(full)
+impl Drop for Spool {
+    fn drop(&mut self) {
+        let mut held = HELD.lock().expect("no holder panics");
+        held.entry(self.project.as_str().into()).and_modify(|bytes| *bytes -= self.size);
+        held.retain(|_, bytes| *bytes > 0);
+    }
 }
 
 impl Spool {
-    pub fn new() -> Result<Self, Trouble> {
-        Ok(Self { file: File::from_std(tempfile::tempfile()?), size: 0, held: take_disk(0)? })
+    pub fn new(project: &Project) -> Result<Self, Trouble> {
+        Ok(Self { file: File::from_std(tempfile::tempfile()?), project: project.clone(), size: 0 })
+    }
+
+    fn grow(&mut self, more: u64) -> Result<(), Trouble> {
+        let mut held = HELD.lock().expect("no holder panics");
+        let all: u64 = held.values().sum();
+        let own = held.entry(self.project.as_str().into()).or_default();
+        if all + more > DISK_BYTES || self.project != Project::default() && *own + more > DISK_BYTES / 2 {
+            return Err(Trouble::new(
+                429,
+                "stream_budget",
+                "the sidecar is holding too many files in transit; try again",
+            ));
+        }
+        (*own, self.size) = (*own + more, self.size + more);
+        Ok(())
     }
 
     pub async fn append(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
-        self.size += bytes.len() as u64;
-        self.held.merge(take_disk(self.size.div_ceil(1024) - self.held.num_permits() as u64)?);
+        self.grow(bytes.len() as u64)?;
         Ok(self.file.write_all(bytes).await?)
     }
 

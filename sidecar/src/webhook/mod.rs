@@ -98,7 +98,7 @@ async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Ha
     let receiver = match owner.record.kind {
         Kind::Webhook if owner.record.desired == Desired::Deleted => Some(None),
         Kind::Webhook => WebhookSpec::from_stored(spec).ok().map(|spec| spec.receiver),
-        Kind::Sandbox => owner.blueprints().map(|(_, whole)| whole.webhook),
+        Kind::Sandbox => owner.blueprints().map(|blueprints| blueprints.whole.webhook),
         _ => None,
     };
     receiver.ok_or_else(Halt::needs_newer_sidecar)

@@ -148,3 +148,27 @@ async fn images_are_pulled_ahead_onto_nodes_with_room_and_placement_prefers_thos
     let other = web(json!({"image": stack.registry.push("other", "1").await}));
     assert_eq!(stack.put("b", &other).await.succeeded()["node"], "n1");
 }
+
+#[tokio::test]
+async fn an_interrupted_hook_is_killed_before_it_runs_again_and_slow_ones_hold_up_no_other_project() {
+    let stack = Stack::start().await;
+    let slow = web(json!({"hooks": {"on_claim": "echo $$ >> /tmp/runs; until [ -e /tmp/go ]; do sleep 1; done"}}));
+    stack.put_template("agent", &slow).await;
+    for number in 0..17 {
+        stack.submit(&format!("s{number}"), &agent(json!({"env": {"A": 1}}))).await;
+    }
+    let in_line = |sandbox: &serde_json::Value| sandbox["waiting_for"] == "its turn to run `on_claim`";
+    until("one to wait its turn", async || stack.api.list("/v1/sandboxes").await.iter().any(in_line)).await;
+    let tenant = stack.api.tenant("acme", json!({})).await;
+    let quick = web(json!({"hooks": {"on_claim": "true"}, "files": {"/f": "x"}}));
+    tenant.put("/v1/sandboxes/a?wait=60s", &quick).await.succeeded();
+
+    let (waiting, running): (Vec<_>, Vec<_>) = stack.api.list("/v1/sandboxes").await.into_iter().partition(in_line);
+    stack.delete(text(&waiting[0]["name"])).await;
+    let (hooked, runs) = (&running[0], || stack.exec(&running[0], "cat /tmp/runs"));
+    let relabel = stack.api.request(reqwest::Method::PATCH, &format!("/v1/sandboxes/{}", text(&hooked["name"])));
+    relabel.json(&json!({"labels": {"a": "b"}})).send().await.unwrap().error_for_status().unwrap();
+    until("its second run", async || runs().lines().count() == 2).await;
+    stack.exec(hooked, "! kill -0 $(head -n 1 /tmp/runs) && touch /tmp/go");
+    stack.until_state(text(&hooked["name"]), "ready").await;
+}

@@ -1,6 +1,6 @@
 //! Running a command in a container, and killing it, for which Docker has no call.
 
-use super::fault::within;
+use super::fault::{OrAbsent, within};
 use super::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE};
 use crate::node::{Fault, FaultKind, Printed, Process, Quarry, Run, Runtime};
 use bollard::container::LogOutput;
@@ -18,7 +18,8 @@ const MARK: &str = "DAVIT_EXEC_ID";
 /// For the engine to notice that a killed process has gone.
 const DEATH_NOTICED: Duration = Duration::from_millis(500);
 /// On the node. Each exec leads a process group, and its pid is checked to be that container's still.
-const KILL_GROUP: &str = r#"grep -qF "$2" "/proc/$1/cgroup" && kill -KILL "-$1""#;
+const KILL_GROUP: &str =
+    r#"grep -qF "$2" "/proc/$1/cgroup" && { kill -KILL "-$1" || sudo -n sh -c 'kill -KILL "-$0"' "$1"; }"#;
 
 pub fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Printed {
     let frame = |piece: LogOutput| {
@@ -80,11 +81,15 @@ impl DockerNode {
         let swept = timeout(READ_DEADLINE, self.sweep(quarry)).await;
         let swept = swept.unwrap_or_else(|_| Err(Fault::new(FaultKind::Engine, "the container's `sh` did not finish")));
         let Some(process) = quarry.process else { return swept };
+        // The engine forgets an exec some minutes after its end.
+        let Some(found) = within(READ_DEADLINE, self.docker.inspect_exec(process).or_absent()).await? else {
+            return Ok(());
+        };
         if self.has_ended(process).await {
             return Ok(());
         }
         // The image has no `sh`, or the process has shed its mark.
-        if let Some(pid) = within(READ_DEADLINE, self.docker.inspect_exec(process)).await?.pid.filter(|pid| *pid > 1) {
+        if let Some(pid) = found.pid.filter(|pid| *pid > 1) {
             let _ = timeout(READ_DEADLINE, self.link.shell(KILL_GROUP, &[&pid.to_string(), quarry.container])).await;
         }
         if self.has_ended(process).await {

@@ -8,7 +8,7 @@ use davit_shared::time::Moment;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
-use std::io::{self, Read};
+use std::io;
 use std::pin::pin;
 use std::time::Duration;
 use tar::{EntryType, Header};
@@ -81,13 +81,18 @@ impl DockerNode {
         }))
     }
 
-    async fn read_table(&self, container: &str, path: &str) -> Option<String> {
-        let archive = self.read_archive(container, path).await.ok()??;
-        archive.file_size.filter(|size| *size <= MAX_TABLE_BYTES)?;
-        let pieces = timeout(READ_DEADLINE, archive.tar.try_collect::<Vec<_>>()).await.ok()?.ok()?;
-        let mut table = String::new();
-        tar::Archive::new(&pieces.concat()[..]).entries().ok()?.next()?.ok()?.read_to_string(&mut table).ok()?;
-        Some(table)
+    /// Empty if the container has none that can be read.
+    async fn read_table(&self, container: &str, path: &str) -> Result<String, Fault> {
+        let found = self.read_archive(container, path).await?;
+        let Some(archive) = found.filter(|archive| archive.file_size.is_some_and(|size| size <= MAX_TABLE_BYTES))
+        else {
+            return Ok(String::new());
+        };
+        let pieces = timeout(READ_DEADLINE, archive.tar.try_collect::<Vec<_>>()).await;
+        let tar =
+            pieces.map_err(|_| Fault::new(FaultKind::Engine, format!("Docker did not give {path} in time")))??.concat();
+        let text = || io::read_to_string(tar::Archive::new(&tar[..]).entries().ok()?.next()?.ok()?).ok();
+        Ok(text().unwrap_or_default())
     }
 
     /// The engine's own `copyUIDGID` looks the user up on the node, and not in the container.
@@ -96,12 +101,14 @@ impl DockerNode {
         let Some(user) = config.and_then(|config| config.user).filter(|user| !user.is_empty()) else {
             return Ok((0, 0));
         };
-        let find = async |table, who| look_up(&self.read_table(container, table).await.unwrap_or_default(), who);
-        let unknown = || Fault::new(FaultKind::Rejected, format!("unable to find user {user} in the container"));
+        let find = async |table, who| {
+            let unknown = || Fault::new(FaultKind::Rejected, format!("unable to find user {user} in the container"));
+            look_up(&self.read_table(container, table).await?, who).ok_or_else(unknown)
+        };
         let (name, group) = user.split_once(':').map_or((&*user, None), |(name, group)| (name, Some(group)));
-        let (uid, own_gid) = find("/etc/passwd", name).await.ok_or_else(unknown)?;
+        let (uid, own_gid) = find("/etc/passwd", name).await?;
         Ok(match group {
-            Some(group) => (uid, find("/etc/group", group).await.ok_or_else(unknown)?.0),
+            Some(group) => (uid, find("/etc/group", group).await?.0),
             None => (uid, own_gid.unwrap_or(0)),
         })
     }

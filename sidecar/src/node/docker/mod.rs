@@ -37,6 +37,7 @@ use tokio::time::{sleep, timeout};
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
+const ALIVE_DEADLINE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct DockerNode {
@@ -157,9 +158,15 @@ impl Runtime for DockerNode {
     }
 
     async fn inspect(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Fault> {
-        Ok(within(READ_DEADLINE, self.docker.inspect_container(id_or_name, None).or_absent())
-            .await?
-            .map(container_info))
+        match within(READ_DEADLINE, self.docker.inspect_container(id_or_name, None).or_absent()).await {
+            // The engine locks a container while it copies files, which is no fault of the node's.
+            Err(fault)
+                if fault.kind == FaultKind::TimedOut && within(ALIVE_DEADLINE, self.docker.info()).await.is_ok() =>
+            {
+                Err(Fault::new(FaultKind::Engine, "Docker is busy with the container"))
+            }
+            found => Ok(found?.map(container_info)),
+        }
     }
 
     async fn start(&self, id: &str) -> Result<(), Fault> {

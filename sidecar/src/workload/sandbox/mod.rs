@@ -32,9 +32,8 @@ pub struct SandboxWork {
 }
 
 impl SandboxWork {
-    pub fn new(Contents { snapshot, groups, allocations }: Contents) -> Result<Self, Halt> {
-        let wanted =
-            snapshot.blueprints().and_then(|(own, whole)| Wanted::of(&own, &whole, snapshot.record.template.as_ref()));
+    pub fn new(Contents { snapshot, groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+        let wanted = snapshot.blueprints().and_then(|blueprints| Wanted::of(blueprints, &snapshot.record));
         if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
             return Err(Halt::needs_newer_sidecar());
         }

@@ -157,9 +157,9 @@ impl<'a> Situation<'a> {
             Some(Condition::Lost) => self.wanted.is_some_and(|wanted| wanted.reschedule),
             _ => false,
         };
-        // Two have volumes when a move is called off midway.
-        let is_in_use = |group: &'a Group| is_anchored(group) && self.within(&group.id).next().is_some();
-        let is_superseded = !is_in_use(group) && self.groups.iter().any(is_in_use);
+        // A move that was called off leaves volumes that no container was ever ready with.
+        let has_served = |group: &'a Group| self.within(&group.id).any(|held| held.progress.used);
+        let is_superseded = !has_served(group) && self.groups.iter().any(has_served);
         is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
     }
 

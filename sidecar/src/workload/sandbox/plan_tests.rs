@@ -7,7 +7,7 @@ use crate::allocation::{Looks, Op};
 use davit_shared::id::Id;
 use davit_shared::spec::{Blueprint, Restart};
 use davit_shared::store::{
-    Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Record, Stage, Start,
+    Allocation, Blueprints, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Record, Stage, Start,
 };
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, State};
@@ -31,17 +31,25 @@ fn wanted(image: &str, mib: u32, region: Option<&str>) -> Wanted {
 
 fn wanted_by(spec: serde_json::Value) -> Wanted {
     let blueprint = Blueprint::from_stored(&spec.to_string()).unwrap();
-    Wanted::of(&blueprint, &blueprint, None).unwrap()
+    Wanted::of(
+        Blueprints { own: blueprint.clone(), whole: blueprint, has_template: false, digest: None },
+        &new_record(),
+    )
+    .unwrap()
+}
+
+fn new_record() -> Record {
+    let record = json!({
+        "ref": "default:sandbox:sbx_1", "project": "default", "kind": "sandbox", "id": "sbx_1", "name": "a",
+        "created_at": 0, "updated_at": 0, "state": "pending", "desired": "running", "generation": 1,
+    });
+    serde_json::from_value(record).unwrap()
 }
 
 impl World {
     fn new() -> Self {
-        let record = json!({
-            "ref": "default:sandbox:sbx_1", "project": "default", "kind": "sandbox", "id": "sbx_1", "name": "a",
-            "created_at": 0, "updated_at": 0, "state": "pending", "desired": "running", "generation": 1,
-        });
         let (groups, allocations, looks) = Default::default();
-        let record = serde_json::from_value(record).unwrap();
+        let record = new_record();
         Self { record, wanted: wanted("a", 64, None), has_job: true, groups, allocations, looks, now: Moment(0) }
     }
 
@@ -379,11 +387,15 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                 "seed {seed}: the last used container was removed"
             );
             has_files = keeps_files;
-            let made: Vec<_> =
-                world.groups.iter().flat_map(|group| group.volumes.values()).filter(|held| held.made).collect();
-            let is_the_same = volume.as_ref().is_none_or(|first| made == [first]);
+            let is_there =
+                |id: &Id| world.groups.iter().flat_map(|group| group.volumes.values()).any(|held| held.id == *id);
+            let mounted =
+                world.allocations.iter().filter(|held| held.progress.used).flat_map(|held| held.volumes.values());
+            let first = volume.or_else(|| mounted.clone().next().map(|held| held.id.clone()));
+            let is_the_same =
+                first.as_ref().is_none_or(|first| is_there(first) && mounted.clone().all(|held| held.id == *first));
             assert!(is_the_same || world.wanted.reschedule, "seed {seed}: its volume was swapped for another");
-            volume = made.first().copied().cloned();
+            volume = first;
         }
         world.rest();
         world.groups.iter_mut().for_each(|group| group.condition = random.bool().then_some(Condition::Removed));

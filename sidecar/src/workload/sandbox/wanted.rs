@@ -1,8 +1,9 @@
 //! What a sandbox's spec asks for, with its template's filled in.
 
 use crate::allocation::Setup;
-use davit_shared::api::TemplateRevision;
-use davit_shared::spec::{Arch, Blueprint, Check, Container, Idle, Name, Restart, SecretName, Variables};
+use davit_shared::spec::{Arch, Check, Container, Idle, Name, Restart, SecretName, Variables};
+use davit_shared::store::{Blueprints, Record};
+use davit_shared::vocabulary::Phase;
 
 #[derive(Clone, Debug)]
 pub struct Wanted {
@@ -19,18 +20,20 @@ pub struct Wanted {
 }
 
 impl Wanted {
-    pub fn of(own: &Blueprint, whole: &Blueprint, template: Option<&TemplateRevision>) -> Option<Self> {
-        let inherits_image = own.container.image.is_none();
-        let digest = template.filter(|_| inherits_image).and_then(|template| template.digest.clone());
+    pub fn of(Blueprints { own, whole, has_template, digest }: Blueprints, record: &Record) -> Option<Self> {
+        // A container that has to move under a failed generation must not be given what made it fail.
+        let failed_in = record.error.as_ref().and_then(|error| error.phase.as_ref());
+        let is_spoilt = matches!(failed_in, Some(Phase::Files | Phase::OnClaim));
         Some(Self {
             container: Container { digest, ..whole.resolve()? },
             variables: own.container.variables(),
-            setup: Setup::of(own, whole, template.is_some())?,
+            setup: if is_spoilt { Setup::NONE } else { Setup::of(&own, &whole, has_template)? },
             registry_secret: whole.container.registry_secret.clone(),
             region: whole.region.clone(),
             arch: whole.arch,
             restart: whole.container.restart.unwrap_or_default(),
-            reschedule: whole.reschedule.unwrap_or(false),
+            // A pool member is replaced instead, so it is never claimed halfway through a move.
+            reschedule: whole.reschedule.unwrap_or(false) && !record.hidden,
             busy_probe: whole.idle.as_ref().and_then(Idle::busy_probe),
         })
     }

@@ -3,6 +3,7 @@
 mod image;
 mod plan;
 
+use crate::allocation::gates;
 use crate::engine::{Halt, Work};
 use davit_shared::api::TemplateStatus;
 use davit_shared::spec::{SandboxSpec, Spec, TemplateSpec};
@@ -18,6 +19,7 @@ pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) 
     let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
     let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
     if image::due(&record, interval) <= work.now() {
+        work.enter(None, &[gates::of_question(&record.project)]).await?;
         change.image = Some(image::check(work, &record, &spec.blueprint, reference).await?);
         record.image = change.image.clone();
     }
