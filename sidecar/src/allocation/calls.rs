@@ -16,6 +16,8 @@ use tokio::time::sleep;
 
 const PORT_RECHECK: Duration = Duration::from_secs(5);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
+/// Just after a pause or a resume, a late event of the one before can make the engine believe the opposite.
+const PAUSE_SETTLES: Duration = Duration::from_millis(100);
 const MAX_PORT_CHANGES: u32 = 20;
 
 /// Why an op stopped short.
@@ -229,9 +231,10 @@ impl Calls<'_> {
             if fault.blames_node() {
                 return Err(fault.into());
             }
+            self.work.interruptible(sleep(PAUSE_SETTLES)).await?;
             match self.find().await?.map(|container| container.run) {
                 Some(Run::Running { paused, .. }) if paused == wanted => {}
-                Some(Run::Running { .. }) => return Err(fault.into()),
+                Some(Run::Running { .. }) => self.change(self.runtime.set_paused(&id, wanted)).await??,
                 _ => {
                     self.allocation.progress.stage = Stage::Running;
                     return self.probe(Duration::ZERO, setup).await;

@@ -21,9 +21,14 @@ use std::cell::Cell;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::time::sleep;
 
 const WARM_UP: usize = 3;
-const ROUNDS: usize = 31;
+const STARTS: usize = 31;
+/// More, since these are judged by a difference of milliseconds.
+const CALLS: usize = 201;
+/// After a pause and after a resume, for the engine's own events to arrive.
+const SETTLE: Duration = Duration::from_millis(30);
 const COLD_RATIO: f64 = 1.25;
 const WARM_SPEED_UP: f64 = 40.0;
 const OVERHEAD_MS: f64 = 10.0;
@@ -34,11 +39,13 @@ const FIRST_BARE_PORT: u16 = 10_000;
 async fn main() -> ExitCode {
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_LOG", "warn")]).await;
     let bare = Bare::connect(&stack).await;
-    println!("Medians and quartiles of {ROUNDS} each, interleaved, with the image already pulled\n");
+    println!(
+        "Medians and quartiles of {STARTS} starts and {CALLS} calls each, interleaved, with the image already pulled\n"
+    );
     println!("| Measure | Davit | Peer | Result | Target |\n| --- | --- | --- | --- | --- |");
 
     let [ours, theirs] =
-        duel(async || start(&stack, &web(json!({}))).await, async || bare.cold_start(&stack).await).await;
+        duel(STARTS, async || start(&stack, &web(json!({}))).await, async || bare.cold_start(&stack).await).await;
     let ratio = ours.median / theirs.median;
     println!("| Cold start, beside Docker | {ours} | {theirs} | {ratio:.2} times | at most {COLD_RATIO} |");
     let mut met = ratio <= COLD_RATIO;
@@ -48,7 +55,7 @@ async fn main() -> ExitCode {
         stack.until_pool("web", 1).await;
         start(&stack, &json!({"template": "web", "warm": warm})).await
     };
-    let [warm, cold] = duel(async || from_template(true).await, async || from_template(false).await).await;
+    let [warm, cold] = duel(STARTS, async || from_template(true).await, async || from_template(false).await).await;
     let speed_up = cold.median / warm.median;
     println!(
         "| Warm claim, beside a cold start | {warm} | {cold} | {speed_up:.0} times faster | at least {WARM_SPEED_UP} |"
@@ -58,8 +65,8 @@ async fn main() -> ExitCode {
 
     stack.put("a", &web(json!({}))).await.succeeded();
     let container = bare.start(&stack).await.0;
-    let exec = duel(async || exec(&stack).await, async || bare.exec(&container).await).await;
-    let resume = duel(async || resume(&stack).await, async || bare.resume(&container).await).await;
+    let exec = duel(CALLS, async || exec(&stack).await, async || bare.exec(&container).await).await;
+    let resume = duel(CALLS, async || resume(&stack).await, async || bare.resume(&container).await).await;
     for (name, [ours, theirs]) in [("Exec of `true`", exec), ("Resume", resume)] {
         let (more, ratio) = (ours.median - theirs.median, ours.median / theirs.median);
         println!(
@@ -85,9 +92,9 @@ impl std::fmt::Display for Spread {
 }
 
 /// Who goes first alternates.
-async fn duel(first: impl AsyncFn() -> Duration, second: impl AsyncFn() -> Duration) -> [Spread; 2] {
+async fn duel(rounds: usize, first: impl AsyncFn() -> Duration, second: impl AsyncFn() -> Duration) -> [Spread; 2] {
     let mut samples = [Vec::new(), Vec::new()];
-    for round in 0..WARM_UP + ROUNDS {
+    for round in 0..WARM_UP + rounds {
         for turn in [round % 2, 1 - round % 2] {
             let took = if turn == 0 { first().await } else { second().await };
             samples[turn].extend((round >= WARM_UP).then_some(took));
@@ -95,7 +102,7 @@ async fn duel(first: impl AsyncFn() -> Duration, second: impl AsyncFn() -> Durat
     }
     samples.map(|mut samples| {
         samples.sort();
-        let [low, median, high] = [1, 2, 3].map(|quarter| samples[ROUNDS * quarter / 4].as_secs_f64() * 1000.0);
+        let [low, median, high] = [1, 2, 3].map(|quarter| samples[rounds * quarter / 4].as_secs_f64() * 1000.0);
         Spread { low, median, high }
     })
 }
@@ -122,7 +129,9 @@ async fn exec(stack: &Stack) -> Duration {
 }
 
 async fn resume(stack: &Stack) -> Duration {
+    sleep(SETTLE).await;
     stack.act("a", "pause").await.succeeded();
+    sleep(SETTLE).await;
     let (reply, took) = timed(stack.act("a", "resume")).await;
     assert_eq!(reply.succeeded()["state"], "ready");
     took
@@ -175,7 +184,7 @@ impl Bare {
         docker.start_container(&id, None).await.unwrap();
         while !stack.api.http.get(&url).send().await.is_ok_and(|page| page.status() == 200) {
             assert!(began.elapsed() < davit_tests::PATIENCE, "the bare container never answered");
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            sleep(Duration::from_millis(1)).await;
         }
         (id, began.elapsed())
     }
@@ -208,7 +217,9 @@ impl Bare {
     }
 
     async fn resume(&self, container: &str) -> Duration {
+        sleep(SETTLE).await;
         self.node.api().pause_container(container).await.unwrap();
+        sleep(SETTLE).await;
         let (resumed, took) = timed(self.node.api().unpause_container(container)).await;
         resumed.unwrap();
         took
