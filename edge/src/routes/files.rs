@@ -95,6 +95,12 @@ async fn upload_file(
     if path.names_folder() {
         return Err(ApiError::bad_parameter(Invalid::at("path", "must name a file, not a folder")));
     }
+    if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
+        return Err(ApiError::bad_parameter(Invalid::at(
+            "Content-Type",
+            "the body must be the file itself, not a form",
+        )));
+    }
     if declared_length(&headers).is_some_and(|length| length > MAX_FILE_BYTES) {
         return Err(too_large());
     }

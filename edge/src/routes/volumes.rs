@@ -5,7 +5,7 @@ use crate::openapi::Written;
 use crate::query::{Paging, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
-use axum::http::Uri;
+use axum::http::{StatusCode, Uri};
 use davit_shared::api::{Detail, Page, Volume};
 use davit_shared::store::Verb;
 use davit_shared::vocabulary::Kind;
@@ -13,6 +13,12 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub fn routes() -> OpenApiRouter {
     OpenApiRouter::new().routes(routes!(list_volumes)).routes(routes!(get_volume, delete_volume))
+}
+
+fn by_id(target: Target) -> Result<Target, ApiError> {
+    let by_name =
+        || ApiError::new(StatusCode::NOT_FOUND, "not_found", "a volume is found by its id, since names repeat");
+    if target.is_id() { Ok(target) } else { Err(by_name()) }
 }
 
 /// List volumes
@@ -28,7 +34,7 @@ async fn list_volumes(session: Session, uri: Uri) -> Result<Json<Page<Volume>>, 
 #[utoipa::path(get, path = "/v1/volumes/{id}", tag = "volumes",
     responses((status = OK, description = "The volume", body = Volume)))]
 async fn get_volume(session: Session, target: Target, uri: Uri) -> Answer {
-    resource::read::<Volume>(session, target, uri).await
+    resource::read::<Volume>(session, by_id(target)?, uri).await
 }
 
 /// Delete a volume, with its files
@@ -37,5 +43,5 @@ async fn get_volume(session: Session, target: Target, uri: Uri) -> Answer {
 #[utoipa::path(delete, path = "/v1/volumes/{id}", tag = "volumes", params(Wait, Idempotency, Precondition),
     responses(Written<Volume>))]
 async fn delete_volume(target: Target, write: Write) -> Answer {
-    resource::act::<Volume>(Verb::Delete, target, write).await
+    resource::act::<Volume>(Verb::Delete, by_id(target)?, write).await
 }

@@ -60,7 +60,11 @@ impl Subject<'_> {
 
     /// One that does not answer may be working too hard to.
     pub async fn is_busy(&self, probe: &Check) -> bool {
-        !matches!(self.ask(probe).await, Verdict::Failed(_))
+        let verdict = self.ask(probe).await;
+        if matches!(verdict, Verdict::Unknown(_)) {
+            tracing::warn!("the `idle.busy` probe timed out or could not be run, which counts as busy");
+        }
+        !matches!(verdict, Verdict::Failed(_))
     }
 
     async fn ask(&self, check: &Check) -> Verdict {

@@ -122,6 +122,7 @@ pub enum Verb {
     /// Freeze sandboxes, keeping their memory
     Pause(Named),
     /// Wake sandboxes that are paused or stopped
+    #[command(alias = "unpause")]
     Resume(Named),
     /// List templates with their pools, and delete them
     #[command(subcommand)]
@@ -266,7 +267,7 @@ pub struct Patience {
     /// Return once the request is stored, without waiting for its job
     #[arg(short, long)]
     pub detach: bool,
-    /// Stop waiting after this long. The job goes on
+    /// Stop waiting for the job after this long. It goes on
     #[arg(long, default_value = "5m")]
     pub timeout: Span,
 }

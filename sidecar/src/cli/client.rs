@@ -54,6 +54,8 @@ impl Client {
 
     fn request_by(&self, http: &reqwest::Client, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
+        // Sandboxes are printed as `sandbox/NAME`, so that is what gets pasted.
+        let path = path.iter().map(|part| part.strip_prefix("sandbox/").unwrap_or(part));
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
         let request = http.request(method.clone(), url).bearer_auth(&self.key);
         if method == Method::GET { request } else { request.header("idempotency-key", random_secret()) }
@@ -75,7 +77,12 @@ impl Client {
             let sent = request.try_clone().context("DAVIT_KEY has characters that a header cannot hold")?.send().await;
             let advised = sent.as_ref().map_or(Some(Duration::ZERO), retry_after);
             match pauses.next().zip(advised) {
-                Some((pause, advised)) => tokio::time::sleep(pause.max(advised)).await,
+                Some((pause, advised)) => {
+                    if !advised.is_zero() {
+                        super::output::progress(&format!("davit: too many requests; waiting {} s", advised.as_secs()));
+                    }
+                    tokio::time::sleep(pause.max(advised)).await;
+                }
                 None => break sent,
             }
         };

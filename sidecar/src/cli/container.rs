@@ -66,6 +66,7 @@ fn read_input(as_text: bool) -> Result<String> {
 }
 
 pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
+    ensure!(!options.tty, "an exec has no terminal; give it the whole command, and any input with -i");
     let body = json!({
         "command": options.command,
         "env": pairs("--env", &options.env, '=')?,

@@ -53,6 +53,9 @@ pub struct ExecOptions {
     /// Read standard input to its end, and give it to the command; up to 700 KiB
     #[arg(short, long)]
     pub interactive: bool,
+    /// Only so that it can be refused clearly.
+    #[arg(short, long, hide = true)]
+    pub tty: bool,
     /// May be repeated
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,

@@ -40,7 +40,7 @@ async fn upload(client: &Client, source: &Path, sandbox: &str, path: &str) -> Re
     if source == Path::new("-") {
         return put(client, sandbox, path, io::stdin(), 0o644).await;
     }
-    let is_into = path.ends_with('/') && source.file_name().is_some();
+    let is_into = path.ends_with('/') && source.file_name().is_some() && !source.to_string_lossy().ends_with("/.");
     let path = if is_into { format!("{path}{}", file_name(source)?) } else { path.to_owned() };
     let (mut pending, mut files) = (vec![(source.to_owned(), path)], Vec::new());
     // All is listed first, so that nothing is sent unless all of it can be.

@@ -28,7 +28,8 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
         }
         if job.state != State::Succeeded && !(patience.detach && job.state.is_unfinished()) {
             unsuccessful += 1;
-            output::progress(&explanation(job));
+            let (what, advice) = explanation(job);
+            output::progress(&format!("{what}{advice}"));
         }
     }
     ensure!(unsuccessful == 0, "{unsuccessful} of {} did not succeed", ended.len());
@@ -38,7 +39,7 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
 /// For a verb whose output is a container's: says only what the job is waiting for.
 pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<()> {
     let (job, _) = follow(client, job, Instant::now() + patience.timeout.0, true).await?;
-    ensure!(job.state == State::Succeeded, "{}", explanation(&job));
+    ensure!(job.state == State::Succeeded, "{}", explanation(&job).0);
     Ok(())
 }
 
@@ -90,15 +91,20 @@ fn summary(resource: &Value) -> Result<String> {
     Ok(summary)
 }
 
-fn explanation(job: &Job) -> String {
+/// What went wrong, and what to do about it.
+fn explanation(job: &Job) -> (String, String) {
     let (title, id) = (format!("{}/{}", job.resource.kind, job.resource.name), &job.id);
     match (&job.state, &job.error) {
         (State::Failed, Some(error)) => {
             let logs: String =
                 error.logs.iter().flat_map(|logs| logs.lines()).map(|line| format!("\n  | {line}")).collect();
-            format!("{title}: {error}{logs}\nTo try again: davit job retry {id}")
+            (format!("{title}: {error}{logs}"), format!("\nTo try again: davit job retry {id}"))
         }
-        (state, _) if state.is_unfinished() => format!("{title}: stopped waiting, but its job goes on: davit get {id}"),
-        (state, _) => format!("{title}: its job was {state}"),
+        (state, _) if state.is_unfinished() => {
+            (format!("{title}: stopped waiting"), format!(", but its job goes on: davit get {id}"))
+        }
+        (state, _) => {
+            (format!("{title}: its job was {state}"), format!("; see why with `davit events {}`", job.resource.id))
+        }
     }
 }

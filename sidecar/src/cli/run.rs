@@ -3,14 +3,15 @@
 use super::client::Client;
 use super::container::{self, exit_with};
 use super::container_args::{ExecOptions, LogOptions, RunOptions};
-use super::{follow, pairs};
+use super::{follow, output, pairs};
 use anyhow::{Context, Result, ensure};
 use davit_shared::api::{Resource, Sandbox};
 use davit_shared::spec::Span;
-use davit_shared::vocabulary::State;
+use davit_shared::vocabulary::{ExitCause, State};
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::time::Duration;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
 const EXIT_POLL: Duration = Duration::from_millis(50);
@@ -45,6 +46,11 @@ pub async fn run(client: &Client, options: &RunOptions) -> Result<()> {
     let has_command = options.words.len() > usize::from(!has_template);
     ensure!(!has_template || has_command || !options.rm, "--rm with --template needs a command to run");
     ensure!(!has_template || !has_command || !options.patience.detach, "--detach cannot run a command in a --template");
+    let first = options.words.get(usize::from(!has_template));
+    ensure!(
+        !first.is_some_and(|word| word.starts_with('-')),
+        "flags go before the image; what follows it is the command"
+    );
     let is_attached = (has_command || options.rm) && !options.patience.detach;
     let body = spec(options, is_attached && !has_template)?;
     let created: Resource = client.send(client.request(Method::POST, &["sandboxes"]).json(&body)).await?;
@@ -69,9 +75,11 @@ pub async fn run(client: &Client, options: &RunOptions) -> Result<()> {
         started.or_else(|failure| if has_run { Ok(()) } else { Err(failure) })?;
         print_to_the_end(client, id).await
     };
+    let mut terminate = signal(SignalKind::terminate())?;
     let outcome = tokio::select! {
         outcome = attached => outcome,
         _ = tokio::signal::ctrl_c() => exit_with(130),
+        _ = terminate.recv() => exit_with(143),
     };
     if options.rm {
         client.send::<Resource>(client.request(Method::DELETE, &["sandboxes", id])).await?;
@@ -89,6 +97,9 @@ async fn print_to_the_end(client: &Client, id: &str) -> Result<()> {
     loop {
         let Sandbox { resource, status, .. } = read(client, id).await?;
         if let Some(exit) = status.last_exit {
+            if exit.cause == ExitCause::OomKilled {
+                output::progress("davit: the command was killed for using too much memory; --memory gives it more");
+            }
             return exit_with(exit.code);
         }
         let state = resource.state;

@@ -140,7 +140,6 @@ impl Work {
     ) -> Result<T, Halt> {
         self.crash_point();
         let written = script(&self.services.store, &self.lease, &self.changes).await?;
-        self.crash_point();
         self.changes = Changes::default();
         Ok(written)
     }
@@ -177,9 +176,7 @@ impl Work {
     pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
         self.may_go_on()?;
         self.crash_point();
-        let answer = call.await;
-        self.crash_point();
-        Ok(answer)
+        Ok(call.await)
     }
 
     fn crash_point(&self) {

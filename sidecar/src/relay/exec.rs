@@ -87,11 +87,10 @@ async fn feed(mut sink: Pin<Box<dyn AsyncWrite + Send>>, input: Vec<u8>) -> Infa
     std::future::pending().await
 }
 
-/// Tells the edge that a command which is not streamed is under way, unless it ends sooner.
-async fn announce(pipe: &mut Pipe) -> Infallible {
+/// A write that a quick command is not worth. If it fails because the client has left, renewing finds that too.
+async fn unless_quick(write: impl Future) -> Infallible {
     sleep(QUICK).await;
-    // If the client has left, renewing finds that too.
-    let _ = pipe.send(&[Frame::json(Tag::Head, &())], false).await;
+    write.await;
     std::future::pending().await
 }
 
@@ -137,7 +136,7 @@ async fn supervise(
     called_off: &CancellationToken,
 ) -> Answer {
     let (killed, mut kept, tether) = (CancellationToken::new(), Kept::default(), pipe.tether.clone());
-    // For another sidecar, should this one die or fail to kill it. A quick command is not worth the write.
+    // For another sidecar, should this one die or fail to kill it.
     let leave_trail = async || drop(tether.note_process(&id).await);
     let kill = async || {
         let quarry = Quarry {
@@ -154,6 +153,7 @@ async fn supervise(
         killed.cancel();
         outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
     };
+    let under_way = [Frame::json(Tag::Head, &())];
     let (result, left_running) = {
         let output = output.take_until(killed.clone().cancelled_owned()).boxed();
         let mut to_the_end = pin!(async {
@@ -161,7 +161,7 @@ async fn supervise(
                 true => forward(pipe, output).await?,
                 false => tokio::select! {
                     filled = kept.fill(output) => if !filled? { return Ok(End::Flooded) },
-                    never = announce(pipe) => match never {},
+                    never = unless_quick(pipe.send(&under_way, false)) => match never {},
                 },
             }
             Ok(killed
@@ -175,7 +175,7 @@ async fn supervise(
             () = sleep(exec.timeout.0) => Err(Ok(End::TimedOut)),
             () = called_off.cancelled() => Err(Err(Trouble::called_off())),
             never = feed(sink, input) => match never {},
-            never = async { sleep(QUICK).await; leave_trail().await; std::future::pending::<Infallible>().await } => match never {},
+            never = unless_quick(leave_trail()) => match never {},
         };
         match interrupted {
             Ok(exited @ Ok(End::Exited(_))) => (exited, false),

@@ -19,6 +19,7 @@ use davit_shared::store::{Allocation, Call, Frame, Pipe, Tag, TakenCall, Tether}
 use davit_shared::vocabulary::Phase;
 use futures_util::{FutureExt, StreamExt};
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -35,7 +36,7 @@ const GRACE: Duration = Duration::from_secs(3);
 /// A client that sends nothing for this many reads in a row, which is a minute, is given up on.
 const SILENT_READS: u32 = 30;
 const TRANSFER_DEADLINE: Duration = Duration::from_secs(30 * 60);
-const PIECES_AT_ONCE: usize = 64;
+const BATCH_BYTES: usize = 96 * 1024;
 
 /// One call, and the container that it is for.
 struct Visit<'a> {
@@ -168,19 +169,40 @@ async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), Trouble> {
     Err(Trouble::stalled())
 }
 
-/// Passes output on at the client's pace. Lines that are already there go together.
+/// Pieces of output, with neighbours from the same stream joined.
+#[derive(Default)]
+struct Batch {
+    frames: Vec<Frame>,
+    bytes: usize,
+}
+
+impl Batch {
+    fn push(&mut self, piece: Frame) {
+        self.bytes += piece.data.len();
+        match self.frames.last_mut() {
+            Some(last) if last.tag == piece.tag => last.data.extend(piece.data),
+            _ => self.frames.push(piece),
+        }
+    }
+}
+
+/// Passes output on at the client's pace. Docker gives logs a line at a time, so what comes during one write
+/// to Redis goes together in the next.
 async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), Trouble> {
-    pipe.send(&[Frame::json(Tag::Head, &())], false).await?;
-    let mut batches = output.ready_chunks(PIECES_AT_ONCE);
-    while let Some(pieces) = batches.next().await {
-        let mut frames = Vec::<Frame>::new();
-        for piece in pieces {
-            match (piece?, frames.last_mut()) {
-                (piece, Some(last)) if last.tag == piece.tag => last.data.extend(piece.data),
-                (piece, _) => frames.push(piece),
+    let (mut output, mut batch) = (output.fuse(), Batch::default());
+    batch.push(Frame::json(Tag::Head, &()));
+    loop {
+        let frames = std::mem::take(&mut batch).frames;
+        let mut sending = pin!(pipe.send(&frames, false));
+        loop {
+            tokio::select! {
+                sent = &mut sending => break sent?,
+                Some(piece) = output.next(), if batch.bytes < BATCH_BYTES => batch.push(piece?),
             }
         }
-        pipe.send(&frames, false).await?;
+        if batch.frames.is_empty() {
+            let Some(piece) = output.next().await else { return Ok(()) };
+            batch.push(piece?);
+        }
     }
-    Ok(())
 }

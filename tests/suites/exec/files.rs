@@ -1,7 +1,7 @@
 use super::{call_keys, with_sandbox};
 use davit_tests::api::Reply;
 use davit_tests::stack::{Stack, web};
-use davit_tests::until;
+use davit_tests::{assert_mentions, until};
 use futures_util::{StreamExt, stream};
 use reqwest::{Body, Method, RequestBuilder};
 use serde_json::json;
@@ -64,6 +64,7 @@ async fn odd_paths_are_taken_as_they_are_and_files_belong_to_the_containers_user
         let seen = stack.run("a", json!({"command": ["stat", "-c", "%u:%g %a", path]})).await.expect(200);
         assert_eq!(seen["stdout"], "65534:65534 644\n", "{path}");
     }
+    stack.shell("a", "touch /new/beside '/d/a b/beside'; rm /new/folder/f").await;
     Reply::to(file(&stack, Method::PUT, "/d/run").query(&[("mode", "755")]).body("#!/bin/sh\necho ran"))
         .await
         .expect(200);
@@ -104,7 +105,7 @@ async fn a_file_that_cannot_be_moved_says_why_and_nothing_is_half_written() {
         Reply::to(file(&stack, Method::GET, path)).await.problem(status, code);
     }
     upload(&stack, "/tmp/", "x").await.problem(400, "invalid_parameter");
-    upload(&stack, "/www", "x").await.problem(409, "file_rejected");
+    assert_mentions(&upload(&stack, "/www", "x").await.problem(409, "file_rejected")["detail"], "\"/www\" is a folder");
     upload(&stack, "/tmp/kept/inner", "x").await.problem(409, "file_rejected");
 
     let piece = || Ok(vec![b'x'; 1 << 20]);

@@ -49,6 +49,13 @@ async fn the_last_lines_outlive_the_container_and_long_logs_keep_their_end() {
     let long = stack.api.watch("/v1/sandboxes/a/logs?tail=all", |logs| text(&logs["stdout"]).contains("30000 ")).await;
     assert_eq!((text(&long["stdout"]).len(), &long["truncated"]), (1 << 20, &json!(true)));
 
+    let mut messages = open(stack.api.request(Method::GET, "/v1/sandboxes/a/logs?tail=all")).await;
+    let (mut count, mut lines) = (0, 0);
+    while let Some((_, piece)) = messages.next().await {
+        (count, lines) = (count + 1, lines + piece["data"].as_str().unwrap_or_default().matches('\n').count());
+    }
+    assert!(lines == 30000 && count < lines, "{lines} lines in {count} messages");
+
     let id = text(&stack.put("a", &talker("echo second; echo $KEY >&2")).await.succeeded()["id"]).to_owned();
     let previous = stack.api.read("/v1/sandboxes/a/logs?previous=true").await;
     assert!(text(&previous["stdout"]).starts_with("29901 ") && text(&previous["stdout"]).lines().count() == 100);

@@ -26,6 +26,8 @@ async fn run_and_exec_print_a_commands_bytes_and_exit_with_its_code() {
     );
     assert!(matches!(outcome("davit run --rm $WEB-typo true"), (125, _, said) if said.contains("image_not_found")));
 
+    assert!(matches!(outcome("davit run $WEB --name a"), (125, _, said) if said.contains("flags go before")));
+
     assert!(shell(&stack, "davit run --name a -p 8080 -v data:/data $WEB").ok().starts_with("sandbox/a is ready"));
     assert_eq!(
         outcome("davit exec -w /www a sh -c 'ls -a | tail -n 1; echo no >&2; exit 9'"),
@@ -35,7 +37,7 @@ async fn run_and_exec_print_a_commands_bytes_and_exit_with_its_code() {
     assert!(matches!(outcome("davit exec --timeout 200ms a sleep 9"), (124, _, said) if said.contains("timed out")));
     assert_eq!(shell(&stack, "davit exec a yes | head -n 1").ok(), "y\n");
     assert!(shell(&stack, "davit stats a; davit keepalive a --ttl 1h; davit volume ls").ok().contains("attached"));
-    assert_eq!(shell(&stack, "davit pause a").ok(), "sandbox/a is paused\n");
+    assert_eq!(shell(&stack, "davit pause sandbox/a").ok(), "sandbox/a is paused\n");
     assert!(matches!(outcome("davit exec a true"), (125, _, said) if said.contains("resume it first")));
     shell(&stack, "davit resume a; davit exec a true; davit rm a").ok();
 

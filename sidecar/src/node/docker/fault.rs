@@ -72,6 +72,11 @@ pub fn of_pull(image: &Image, error: Error) -> Fault {
 pub fn of_path(fault: Fault) -> Fault {
     const REFUSALS: &[&str] =
         &["cannot overwrite", "not a directory", "resource busy", "read-only", "too many levels", "too many links"];
+    // Its own words go on to name the wrong path.
+    if let Some((_, rest)) = fault.message.split_once("cannot overwrite directory ") {
+        let folder = rest.split(" with non-directory").next().unwrap_or_default();
+        return Fault::new(FaultKind::PathRefused, format!("{folder} is a folder; name a file in it"));
+    }
     if mentions(&fault.message, REFUSALS) { Fault { kind: FaultKind::PathRefused, ..fault } } else { fault }
 }
 

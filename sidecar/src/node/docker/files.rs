@@ -8,6 +8,7 @@ use davit_shared::time::Moment;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
+use std::collections::BTreeSet;
 use std::io;
 use std::pin::pin;
 use std::time::Duration;
@@ -113,12 +114,31 @@ impl DockerNode {
         })
     }
 
+    /// The engine would make them for root, and the container's user could not work in them.
+    async fn missing_folders(&self, container: &str, paths: Vec<String>) -> Result<Vec<Entry>, Fault> {
+        let mut missing = BTreeSet::new();
+        for path in paths {
+            for (slash, _) in path.rmatch_indices('/') {
+                let folder = &path[..slash];
+                if missing.contains(folder) || self.read_archive(container, &format!("/{folder}")).await?.is_some() {
+                    break;
+                }
+                missing.insert(folder.to_owned());
+            }
+        }
+        Ok(missing.into_iter().map(|path| Entry { path, mode: 0o755, content: None }).collect())
+    }
+
     pub(super) async fn write_entries(&self, container: &str, mut entries: Vec<Entry>) -> Result<(), Fault> {
         let owner = self.owner(container).await?;
         // Root needs no folder handed to it, and an image that starts as root may have set its own up.
         entries.retain(|entry| entry.content.is_some() || owner.0 != 0);
         if entries.is_empty() {
             return Ok(());
+        }
+        if owner.0 != 0 {
+            let paths = entries.iter().map(|entry| entry.path.clone()).collect();
+            entries.splice(..0, self.missing_folders(container, paths).await?);
         }
         let tar = stream::iter(entries).flat_map(move |entry| in_tar(entry, owner)).chain(zeros(2 * BLOCK));
         let options = UploadToContainerOptions {
