@@ -8,12 +8,12 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 AS_ROOT := $(CURDIR)/infra/as-root.sh
 BUNDLE := $(CARGO_TARGET_DIR)/bundle/index.js
 WORKER_SOURCES := $(shell find edge/src shared/src shared/lua -type f) Cargo.toml Cargo.lock wrangler.toml
-SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*))))
+SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
 CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runner = ['$(AS_ROOT)']"
 # The suites mostly wait, so more of them run at once than there are cores.
-THREADS ?= 4
+THREADS ?= 6
 
-.PHONY: demo test lint bench worker
+.PHONY: demo test programs lint bench worker
 
 demo:
 	@infra/setup.sh demo
@@ -21,15 +21,19 @@ demo:
 	@if docker info >/dev/null 2>&1; then $(CARGO_TARGET_DIR)/debug/demo docker; \
 	else $(AS_ROOT) $(CARGO_TARGET_DIR)/debug/demo lab; fi
 
-test: $(if $(SUITE),,lint) worker
+test:
 	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
-	@infra/setup.sh lab
-	cargo build --locked --workspace --bins
+	@infra/setup.sh worker lab $(if $(SUITE),,lint)
+	@# Most of the Worker's build uses one core, so the rest goes on beside it.
+	@$(MAKE) --no-print-directory --jobs 2 worker programs $(if $(SUITE),,lint)
 ifdef SUITE
 	$(CARGO_TEST) --test suites -- --test-threads $(THREADS) $(SUITE)::
 else
-	$(CARGO_TEST) --no-fail-fast -- --test-threads $(THREADS)
+	$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS)
 endif
+
+programs:
+	cargo build --locked --workspace --bins --tests
 
 lint:
 	@infra/setup.sh lint worker

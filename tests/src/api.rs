@@ -4,7 +4,7 @@ use crate::{PATIENCE, text};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
-use tokio::time::{Duration, Instant, sleep};
+use tokio::time::{Duration, Instant};
 
 pub const ADMIN_KEY: &str = "lab-admin-key";
 pub const SECRET_KEY: &str = "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=";
@@ -125,14 +125,14 @@ impl Api {
 
     /// Reads `path` until `holds` is true of it.
     pub async fn watch(&self, path: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        let deadline = Instant::now() + PATIENCE;
+        let began = Instant::now();
         loop {
             let reply = self.get(path).await;
             if reply.status == 200 && holds(&reply.body) {
                 return reply.body;
             }
-            assert!(Instant::now() < deadline, "gave up watching {path}: {:#}", reply.body);
-            sleep(Duration::from_millis(50)).await;
+            assert!(began.elapsed() < PATIENCE, "gave up watching {path}: {:#}", reply.body);
+            crate::pause_since(began).await;
         }
     }
 

@@ -16,15 +16,20 @@ use tokio::time::{Instant, sleep};
 /// Generous, since it bounds a hang and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+/// Longer as a wait goes on, since the tests that run beside it need the processor.
+async fn pause_since(began: Instant) {
+    sleep((began.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
+}
+
 /// Polls until `look` finds something.
 pub async fn eventually<T>(what: &str, mut look: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         if let Some(found) = look().await {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        sleep(Duration::from_millis(50)).await;
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        pause_since(began).await;
     }
 }
 

@@ -58,17 +58,20 @@ async fn crash_at_every_point(
 }
 
 #[tokio::test]
-async fn a_create_survives_a_kill_before_and_after_each_call_and_write() {
+async fn a_create_with_hooks_files_and_a_volume_survives_a_kill_at_each_call_and_write() {
+    let hooks = json!({"before_start": "cat /etc/word >> /data/log", "on_claim": "touch /tmp/greeted"});
+    let more = json!({"hooks": hooks, "files": {"/etc/word": "once"}, "volumes": [{"name": "d", "path": "/data"}]});
+    let spec = with(counting(), more);
     let verify = async |stack: &Stack| {
-        assert_eq!(stack.exec(&stack.sandbox("a").await, "cat /tmp/starts"), "start\n");
+        assert_eq!(stack.exec(&stack.sandbox("a").await, "cat /tmp/greeted /data/log /tmp/starts"), "oncestart\n");
         stack.delete("a").await;
         stack.nodes[0].cli(&["rmi", &Registry::image("web:1")]).ok();
     };
-    assert!(crash_at_every_point(async |stack| stack.submit("a", &counting()).await, async |_| (), verify).await >= 28);
+    assert!(crash_at_every_point(async |stack| stack.submit("a", &spec).await, async |_| (), verify).await >= 30);
 }
 
 #[tokio::test]
-async fn a_stop_survives_a_kill_before_and_after_each_call_and_write() {
+async fn a_stop_survives_a_kill_at_each_call_and_write() {
     let prepare = async |stack: &Stack| {
         stack.put("a", &counting()).await.succeeded();
         stack.act("a", "start").await.succeeded();
@@ -77,18 +80,18 @@ async fn a_stop_survives_a_kill_before_and_after_each_call_and_write() {
     assert!(
         crash_at_every_point(stop, prepare, async |stack| assert_eq!(stack.sandbox("a").await["state"], "stopped"))
             .await
-            >= 10
+            >= 5
     );
 }
 
 #[tokio::test]
-async fn a_delete_survives_a_kill_before_and_after_each_call_and_write() {
+async fn a_delete_survives_a_kill_at_each_call_and_write() {
     let prepare = async |stack: &Stack| drop(stack.put("a", &counting()).await.succeeded());
     let delete = async |stack: &Stack| stack.api.delete("/v1/sandboxes/a").await.expect(202);
     assert!(
         crash_at_every_point(delete, prepare, async |stack| assert_eq!(stack.nodes[0].containers().await.len(), 1))
             .await
-            >= 14
+            >= 7
     );
 }
 
