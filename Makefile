@@ -5,7 +5,7 @@ export WRANGLER_SEND_METRICS := false
 export WRANGLER_HIDE_BANNER := true
 export CLOUDFLARE_CF_FETCH_ENABLED := false
 # Cargo would try to join make's job server.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 AS_ROOT := $(CURDIR)/infra/as-root.sh
 BUNDLE := $(CARGO_TARGET_DIR)/bundle/index.js
