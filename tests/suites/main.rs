@@ -2,6 +2,7 @@
 
 mod api;
 mod cli;
+mod crash_recovery;
 mod events;
 mod exec;
 mod lab;
