@@ -8,8 +8,10 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 unexport MAKEFLAGS MFLAGS
 
 AS_ROOT := $(CURDIR)/infra/as-root.sh
-BUNDLE := $(CARGO_TARGET_DIR)/bundle/index.js
-WORKER_SOURCES := $(shell find edge/src shared/src shared/lua -type f) Cargo.toml Cargo.lock wrangler.toml
+BUNDLE := $(CARGO_TARGET_DIR)/bundle
+WORKER_SOURCES := edge/src edge/Cargo.toml shared/src shared/lua shared/Cargo.toml Cargo.toml Cargo.lock wrangler.toml infra
+# By content, so that a fresh checkout of the same sources does not build it again.
+WORKER_DIGEST = $(shell { rustc --version; find $(WORKER_SOURCES) -type f | sort | xargs cksum; } | cksum | tr ' ' -)
 SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
 CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runner = ['$(AS_ROOT)']"
 # The suites mostly wait, so more of them run at once than there are cores.
@@ -53,8 +55,9 @@ bench: worker
 # The bundle that `wrangler deploy` would upload, which is what the suites run in workerd.
 worker:
 	@infra/setup.sh worker
-	@$(MAKE) --no-print-directory --silent $(BUNDLE)
+	@$(MAKE) --no-print-directory --silent $(BUNDLE)/built-from-$(WORKER_DIGEST)
 
-$(BUNDLE): $(WORKER_SOURCES)
+$(BUNDLE)/built-from-%:
 	rm -rf $(@D)
 	infra/wrangler.sh deploy --dry-run --outdir $(@D)
+	touch $@

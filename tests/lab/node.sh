@@ -11,6 +11,8 @@ ip address add "$address/24" dev eth0
 ip link set eth0 up
 
 "$(command -v sshd)" -D -e -f "$folder/sshd_config" &
+# Each container start runs several short Go programs, which spend a quarter of their time collecting garbage.
+export GOGC=off GOMEMLIMIT=96MiB
 echo '{}' >/run/daemon.json
 rm -f "$folder/docker.sock"
 dockerd --config-file /run/daemon.json --data-root "$folder/docker" --cgroup-parent "/$cgroup" \

@@ -172,7 +172,10 @@ async fn a_partitioned_nodes_sandboxes_move_or_are_lost_and_its_twins_go_when_it
     stack.api.until_state("/v1/nodes/n1", "healthy").await;
     assert_eq!(stack.fetch(&stack.until_state("pinned", "ready").await).await.unwrap(), "mine\n");
     assert_eq!(stack.api.job_of(&deleted).await["state"], "succeeded");
-    assert_eq!(stack.api.history("node/n1").await, ["node.joining", "node.healthy", "node.offline", "node.healthy"]);
+    // It passes through `degraded` only if its second check fails within `DAVIT_LOST_AFTER` of its first.
+    let mut history = stack.api.history("node/n1").await;
+    history.retain(|event| event != "node.degraded");
+    assert_eq!(history, ["node.joining", "node.healthy", "node.offline", "node.healthy"]);
     stack.check().await;
 }
 
