@@ -5,7 +5,7 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 
 local modules = {
   "Record", "Resource", "Event", "Queue", "Line", "Gate", "Job", "Node", "Idempotency", "Holder",
-  "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call",
+  "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet",
 }
 local helpers = { "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "reply" }
 

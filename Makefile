@@ -27,7 +27,7 @@ demo:
 
 test:
 	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
-	@infra/setup.sh worker lab $(if $(SUITE),,lint)
+	@infra/setup.sh worker lab cloud $(if $(SUITE),,lint)
 	@# Most of the Worker's build uses one core, so the rest goes on beside it.
 	@$(MAKE) --no-print-directory --jobs 2 worker programs $(if $(SUITE),,lint)
 ifdef SUITE
@@ -45,7 +45,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge --all-targets --target wasm32-unknown-unknown -- -D warnings
 	luacheck --quiet shared/lua
-	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/node/docker/*.sh
+	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/node/docker/*.sh sidecar/src/fleet/*.sh
 
 bench: worker
 	@infra/setup.sh lab

@@ -5,4 +5,4 @@ set -euo pipefail
 source "$(dirname "$0")/tools.sh"
 
 [[ $EUID == 0 ]] && exec "$@"
-exec sudo env "PATH=$PATH" "$@"
+exec sudo env "PATH=$PATH" "DAVIT_HETZNER_SPEC=${DAVIT_HETZNER_SPEC:-}" "$@"

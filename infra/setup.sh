@@ -2,6 +2,7 @@
 # Installs what is missing for one or more of:
 #   native  building `davit`, and `davit dev`
 #   lab     real nodes on this machine
+#   cloud   the tools that the `fleet` suite checks against: Hetzner's CLI, and cloud-init
 #   demo    `make demo`: the lab, unless there is a Docker engine to use
 #   worker  building and running the Cloudflare Worker
 #   lint    the linters
@@ -64,6 +65,19 @@ lab() {
   if [[ -d /sys/kernel/security/apparmor ]]; then packages apparmor_parser:apparmor; fi
 }
 
+# cloud-init is only unpacked. Installed, it would try to configure this machine at its next boot.
+cloud() {
+  packages curl:curl hcloud:hcloud-cli
+  cloud-init --version >/dev/null 2>&1 && return
+  packages cloud-init-libraries:python3-{jinja2,yaml,jsonschema,jsonpatch,configobj,requests,netifaces,oauthlib}
+  local home=$DAVIT_TOOLS/cloud-init
+  mkdir -p "$home/bin"
+  (cd "$home" && apt-get download -qq cloud-init 2>/dev/null && dpkg-deb -x cloud-init_*.deb . && rm cloud-init_*.deb)
+  printf '#!/bin/sh\nPYTHONPATH=%q exec /usr/bin/python3 %q "$@"\n' \
+    "$home/usr/lib/python3/dist-packages" "$home/usr/bin/cloud-init" >"$home/bin/cloud-init"
+  chmod +x "$home/bin/cloud-init"
+}
+
 demo() {
   if have docker && docker info >/dev/null 2>&1; then
     native
@@ -121,12 +135,13 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, lab, demo, worker or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, demo, worker or lint"
 mkdir -p "$DAVIT_TOOLS"
 for part in "$@"; do
   case $part in
     native) native ;;
     lab) lab ;;
+    cloud) cloud ;;
     demo) demo ;;
     worker) worker ;;
     lint) lint ;;

@@ -16,7 +16,9 @@ use davit_shared::store::{Caller, Store};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-const OPEN_PATHS: [&str; 2] = ["/healthz", "/openapi.json"];
+/// The last takes a join token instead.
+const KEYLESS: [(Method, &str); 3] =
+    [(Method::GET, "/healthz"), (Method::GET, "/openapi.json"), (Method::POST, "/v1/join")];
 
 #[derive(Clone)]
 pub struct Session {
@@ -35,7 +37,7 @@ impl<S: Sync> FromRequestParts<S> for Session {
 
 /// Middleware around every route.
 pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiError> {
-    if OPEN_PATHS.contains(&request.uri().path()) && request.method() == Method::GET {
+    if KEYLESS.contains(&(request.method().clone(), request.uri().path())) {
         return Ok(next.run(request).await);
     }
     let context = request.extensions().get().ok_or_else(|| ApiError::internal("the router has no context"))?;
@@ -54,7 +56,7 @@ pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiErro
 fn scope_needed(method: &Method, path: &str) -> Scope {
     let mut segments = path.split('/').skip(2);
     match (segments.next(), segments.nth(1)) {
-        (Some("nodes" | "projects"), _) => Scope::Operator,
+        (Some("nodes" | "fleets" | "projects"), _) => Scope::Operator,
         (Some("keys"), _) => Scope::Admin,
         // A container's files hold its secrets.
         (_, Some("files")) => Scope::Write,
@@ -79,7 +81,7 @@ fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), 
     Ok((session(context.store.with_key(credential), caller), scope))
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }

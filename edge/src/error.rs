@@ -81,9 +81,11 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         Forbidden | QuotaExceeded => StatusCode::FORBIDDEN,
         NotFound => StatusCode::NOT_FOUND,
         NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
-        | ProjectNotEmpty | VolumeInUse | AlreadyRun => StatusCode::CONFLICT,
+        | ProjectNotEmpty | VolumeInUse | ManagedByFleet | AlreadyRun => StatusCode::CONFLICT,
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
-        SecretMissing | TemplateMissing | ProjectMissing | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,
+        SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | Immutable | IdempotencyConflict => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
         NewerFormat | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,

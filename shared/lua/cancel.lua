@@ -14,7 +14,7 @@ if job.action == 'delete' then return refuse('not_cancellable', 'a delete cannot
 
 Job.finish(job, 'cancelled')
 if job.action == 'drain' then
-  record.scheduling = 'cordoned'
+  record.scheduling, record.retiring_since = 'cordoned', nil
   Event.note(record, 'cordoned')
 end
 Queue.park(record, record.error)

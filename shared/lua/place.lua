@@ -1,6 +1,7 @@
 -- Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it.
 -- A new group goes on the best node; one that exists stays on its own.
--- In:  lease, changes, group {id, shape, region, arch}, allocation {id, spec, progress, ports, volumes, image}
+-- In:  lease, changes, group {id, shape, region, arch, selector},
+--      allocation {id, spec, progress, ports, volumes, image}
 -- Out: {placed = {group, allocation}}, or {no_room = {lacking, node}} with the resource in a line
 
 local record, refusal = Holder.fence()
@@ -18,6 +19,7 @@ if held then
   needs.slots, needs.millicores, needs.mib = 0, shape.millicores - held.millicores, shape.mib - held.mib
 elseif not group then
   needs.region, needs.arch = wanted.region, wanted.arch
+  needs.selector = (wanted.selector.fleet or next(wanted.selector.labels)) and wanted.selector or nil
 end
 
 local function lacking_on(node)
@@ -42,6 +44,7 @@ end
 
 local listed_in = group and 'demand:' .. group.node.id or 'demand'
 local where = group and (held and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
+if needs.selector then where = where .. ':' .. redis.sha1hex(cjson.encode(Node.selected_by(needs.selector))) end
 local line = table.concat({ listed_in, where, shape.millicores, shape.mib, record.hidden and 'pool' }, ':')
 
 local node, lacking
@@ -58,6 +61,7 @@ else
 end
 
 if lacking then
+  if not group and not (record.line and record.line.name == line) then Fleet.note_demand() end
   Line.join(record, { name = line, phase = 'place', listed_in = listed_in })
   call('HSET', key(listed_in), line, cjson.encode(needs))
   local is_crowded = lacking == 'slots' or lacking == 'memory' or lacking == 'cpu'
@@ -66,11 +70,15 @@ if lacking then
 end
 
 if held then Node.book(node, held, -1) end
-group = group or { id = wanted.id, node = { id = node.id, name = node.name }, region = needs.region, arch = needs.arch }
+group = group or {
+  id = wanted.id, node = { id = node.id, name = node.name },
+  region = needs.region, arch = needs.arch, selector = needs.selector,
+}
 group.shape, group.reserved = shape, true
 Node.book(node, shape, 1)
 call('HSET', key('groups', node.id), group.id, record.ref)
 if record.hidden then Pool.note_room(record, node, true) end
+Fleet.note_placement(node)
 
 local allocation = args.allocation
 if allocation then

@@ -6,7 +6,7 @@ local node = Node.get(args.node)
 if not node or not node.ledger then return reply(false) end
 
 local before = node.ledger.allocated
-node.ledger.allocated = { slots = 0, millicores = 0, mib = 0 }
+node.ledger.allocated = Node.nothing()
 local groups = call('HGETALL', key('groups', node.id))
 for i = 1, #groups, 2 do
   local group = Record.part({ ref = groups[i + 1] }, 'group', groups[i])

@@ -14,6 +14,7 @@ if group.reserved then
   group.reserved = false
   Record.save_part(record, 'group', group)
   Node.book(node, group.shape, -1)
+  call('HDEL', key('vacating', node.id), group.id)
   if record.hidden then Pool.note_room(record, node, false) end
   Node.offer_room(node)
 end
@@ -25,5 +26,6 @@ end
 Record.erase_part(record, 'group', group.id)
 call('HDEL', key('groups', node.id), group.id)
 Volume.leave_behind(record, group)
+Fleet.note_departure(node, record)
 if Job.unfinished(node) and not Node.is_open(node) then Queue.wake(node) end
 return reply()

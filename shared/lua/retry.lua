@@ -31,7 +31,7 @@ if job.action == 'drain' then
   Node.wake_residents(record)
 elseif job.action ~= 'update' then
   Record.set_state(record, job.resource_state)
-elseif record.state == 'failed' then
+elseif record.state == 'failed' and record.kind == 'sandbox' then
   Record.set_state(record, 'pending')
 end
 Queue.interrupt(record)

@@ -27,7 +27,7 @@ if args.outcome == 'done' then
 end
 
 if record.state == 'deleted' then
-  record.lease.again = nil
+  record.lease.again, record.lease.due = nil, nil
   Resource.bury(record)
 elseif record.kind == 'delivery' and args.outcome == 'done' then
   Record.retire(record.ref)

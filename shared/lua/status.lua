@@ -41,6 +41,7 @@ return reply({
   has_secrets = call('EXISTS', key('secrets')) == 1,
   quota = Quota.limits(args.project).quota,
   used = Quota.used(args.project),
+  can_buy = call('EXISTS', key('fleets')) == 1,
   unguarded = call('SCARD', key('unguarded')),
   installation = meta[1] or nil,
   now = now,

@@ -12,11 +12,11 @@ if args.image then
   template.image = args.image
   Record.save(template)
   local has_changed = before and (before.identity ~= args.image.identity or before.digest ~= args.image.digest)
-  if has_changed then
+  if has_changed then Event.note(template, 'image_changed') end
+  if has_changed or not before then
     Pool.flush(template)
-    Event.note(template, 'image_changed')
+    Image.wake_prepull()
   end
-  if has_changed or not before then Image.wake_prepull() end
 end
 
 for _, ref in ipairs(args.discard) do

@@ -68,6 +68,7 @@ open_set! {
         Project = "project",
         Key = "key",
         Node = "node",
+        Fleet = "fleet",
         Secret = "secret",
         Webhook = "webhook",
         Schedule = "schedule",
@@ -79,13 +80,14 @@ open_set! {
 
 impl Kind {
     /// What users ask to exist.
-    pub const RESOURCES: [Self; 9] = [
+    pub const RESOURCES: [Self; 10] = [
         Self::Sandbox,
         Self::Template,
         Self::Volume,
         Self::Project,
         Self::Key,
         Self::Node,
+        Self::Fleet,
         Self::Secret,
         Self::Webhook,
         Self::Schedule,
@@ -104,13 +106,16 @@ impl Kind {
 
     /// Whether it belongs to the installation, and not to a project.
     pub fn is_system(&self) -> bool {
-        matches!(self, Self::Node | Self::Project)
+        matches!(self, Self::Node | Self::Fleet | Self::Project)
     }
 
     /// What its events report, beside its states.
     pub fn other_events(&self) -> &'static [&'static str] {
         match self {
             Self::Node => &["updated", "open", "cordoned", "draining"],
+            Self::Fleet => {
+                &["updated", "noop", "scale_up", "scale_down", "scale_up_skipped", "scale_up_failed", "drain_failed"]
+            }
             Self::Schedule => &["updated", "fired", "skipped", "missed", "failed"],
             Self::Template => &["updated", "image_changed"],
             Self::Sandbox | Self::Project | Self::Secret | Self::Webhook => &["updated"],
@@ -153,6 +158,7 @@ impl Kind {
                 "deleted",
             ],
             Self::Node => &["joining", "healthy", "degraded", "offline", "deleting", "deleted"],
+            Self::Fleet => &["provisioning", "active", "suspended", "failed", "deleting", "deleted"],
             Self::Volume => &["attached", "detached", "lost", "deleting", "deleted"],
             Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook => &["active", "deleted"],
             Self::Schedule => &["active", "paused", "deleted"],
@@ -180,7 +186,9 @@ open_set! {
         Healthy = "healthy",
         Degraded = "degraded",
         Offline = "offline",
+        Provisioning = "provisioning",
         Active = "active",
+        Suspended = "suspended",
         Paused = "paused",
         Attached = "attached",
         Detached = "detached",
@@ -218,6 +226,7 @@ open_set! {
         Cordon = "cordon",
         Uncordon = "uncordon",
         Drain = "drain",
+        Suspend = "suspend",
     }
 }
 
@@ -238,6 +247,8 @@ open_set! {
         Stop = "stop",
         Remove = "remove",
         Connect = "connect",
+        Boot = "boot",
+        Provision = "provision",
     }
 }
 
@@ -249,4 +260,21 @@ open_set! {
 open_set! {
     /// Why a container ended without being asked to.
     ExitCause { Exited = "exited", OomKilled = "oom_killed", NodeRestarted = "node_restarted" }
+}
+
+open_set! {
+    /// What a pass over a fleet came to.
+    FleetAction {
+        Noop = "noop",
+        ScaleUp = "scale_up",
+        ScaleDown = "scale_down",
+        ScaleUpSkipped = "scale_up_skipped",
+        ScaleUpFailed = "scale_up_failed",
+        DrainFailed = "drain_failed",
+    }
+}
+
+open_set! {
+    /// How far a fleet's server has come.
+    ServerState { Ordered = "ordered", Booting = "booting", Joined = "joined", Deleting = "deleting" }
 }

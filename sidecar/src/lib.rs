@@ -7,13 +7,14 @@
 //! - [`allocation`] takes one container through its life.
 //! - [`node`] reaches machines, by SSH and Docker.
 //!
-//! Beside them, `relay` serves exec, logs and files, `webhook` delivers events, and `secrets` opens what
+//! Beside them, [`fleet`] buys and releases servers, `relay` serves exec, logs and files, `webhook` delivers events, and `secrets` opens what
 //! all of these need.
 
 pub mod allocation;
 pub mod cli;
 mod dev;
 pub mod engine;
+pub mod fleet;
 mod logging;
 pub mod node;
 pub mod redis_link;

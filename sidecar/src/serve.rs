@@ -109,15 +109,18 @@ pub struct Sidecar {
 impl Sidecar {
     pub fn new(settings: &Settings, redis: RedisLink, options: engine::Options, serves_local: bool) -> Result<Self> {
         let store = redis.store(settings.prefix()?);
+        let buyer = settings.buyer(&options.tasks)?;
         let services = Services {
             identity: SidecarIdentity {
                 id: format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6]),
                 version: env!("CARGO_PKG_VERSION").into(),
                 secret_key: options.keyring.current_id().map(Into::into),
+                ssh_public_key: buyer.means.public_keys.last().cloned(),
             },
             sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
             metrics: Default::default(),
             nodes: Nodes::new(settings.access(serves_local)?, store.clone()),
+            buyer,
             store,
             options,
         };

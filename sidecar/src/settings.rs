@@ -1,6 +1,8 @@
 //! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
 
 use crate::engine::{self, tasks};
+use crate::fleet::bootstrap::{self, Callback};
+use crate::fleet::{Buyer, Means, hetzner};
 use crate::node::Access;
 use crate::redis_link::RedisLink;
 use crate::webhook::Guard;
@@ -9,7 +11,8 @@ use data_encoding::BASE64;
 use davit_shared::keyring::Keyring;
 use davit_shared::spec::Span;
 use davit_shared::store::Prefix;
-use russh::keys::{PrivateKey, decode_secret_key};
+use reqwest::Url;
+use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::str::FromStr;
@@ -25,8 +28,12 @@ const ALSO_READ_AS: &[(&str, &str, &str)] = &[
     ("DAVIT_RUN_ONCE", "WORKER_RUN_ONCE", ""),
     ("DAVIT_BATCH_SIZE", "WORKER_BATCH_SIZE", ""),
     ("DAVIT_PREPULL", "ELIZA_AGENT_HOT_POOL_PREPULL", ""),
+    ("DAVIT_SSH_PUBLIC_KEY", "CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY", ""),
+    ("DAVIT_JOIN_URL", "CONTAINERS_BOOTSTRAP_CALLBACK_URL", ""),
+    ("DAVIT_JOIN_SECRET", "CONTAINERS_BOOTSTRAP_SECRET", ""),
 ];
 
+const HETZNER: &str = "https://api.hetzner.cloud/v1";
 const DAY: u64 = 24 * 3600;
 
 pub struct Settings {
@@ -156,6 +163,47 @@ impl Settings {
 
     pub fn access(&self, serves_local: bool) -> Result<Access> {
         Ok(Access { ssh_key: self.ssh_key()?.map(Arc::new), serves_local, docker_host: self.text("DOCKER_HOST") })
+    }
+
+    pub fn buyer(&self, intervals: &tasks::Options) -> Result<Buyer> {
+        let (client, secret) = (self.hetzner()?, self.text("DAVIT_JOIN_SECRET"));
+        let unsigned = "DAVIT_JOIN_SECRET: must be set together with DAVIT_JOIN_URL, as from `openssl rand -hex 32`";
+        let callback = self.join_url()?.map(|url| secret.map(|secret| Callback { url, secret }).context(unsigned));
+        let means = Means {
+            has_token: client.is_some(),
+            public_keys: self.public_keys()?,
+            callback: callback.transpose()?,
+            listing_interval: intervals.heartbeat_interval,
+            audit_interval: intervals.maintenance_interval,
+        };
+        Ok(Buyer { client, means })
+    }
+
+    fn hetzner(&self) -> Result<Option<hetzner::Client>> {
+        let endpoint = Url::parse(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER)).ok();
+        let endpoint = endpoint.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let endpoint = endpoint.with_context(|| format!("HCLOUD_ENDPOINT: must be a URL, such as {HETZNER}"))?;
+        let Some(token) = self.text("HCLOUD_TOKEN") else { return Ok(None) };
+        ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "HCLOUD_TOKEN: has a character that no token has");
+        hetzner::Client::new(endpoint, token).map(Some).context("cannot set up TLS for Hetzner")
+    }
+
+    pub fn join_url(&self) -> Result<Option<Url>> {
+        let read = |Found { name, value }| bootstrap::join_url(&value).map_err(|why| anyhow!("{name}: {why}"));
+        self.find("DAVIT_JOIN_URL").map(read).transpose()
+    }
+
+    /// The sidecar's own comes last. It is always there, since a server without it could never join.
+    fn public_keys(&self) -> Result<Vec<String>> {
+        let read = |Found { name, value }| {
+            PublicKey::from_openssh(&value).map_err(|_| anyhow!("{name}: must be a public key (`ssh-ed25519 AAAA…`)"))
+        };
+        let given = self.find("DAVIT_SSH_PUBLIC_KEY").map(read).transpose()?;
+        let Some(own) = self.ssh_key()? else { return Ok(Vec::new()) };
+        let without_comment = |key: &PublicKey| PublicKey::from(key.key_data().clone()).to_openssh();
+        let mut keys = given.iter().chain([own.public_key()]).map(without_comment).collect::<Result<Vec<_>, _>>()?;
+        keys.dedup();
+        Ok(keys)
     }
 
     fn ssh_key(&self) -> Result<Option<PrivateKey>> {

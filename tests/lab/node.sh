@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # The first process of a lab node, already in namespaces of its own. Killing it is a power cut.
+# A `blank` one has system folders of its own, and starts Docker only once that has been enabled.
 set -eu
-folder=$1 address=$2 registries=$3 cgroup=$4
+folder=$1 address=$2 registries=$3 cgroup=$4 kind=$5
 
 mount -t tmpfs tmpfs /run
 mkdir /run/sshd
@@ -10,14 +11,33 @@ until ip link show eth0 >/dev/null 2>&1; do sleep 0.01; done
 ip address add "$address/24" dev eth0
 ip link set eth0 up
 
-"$(command -v sshd)" -D -e -f "$folder/sshd_config" &
+config=/run/daemon.json
+echo '{}' >$config
+if [[ $kind == blank ]]; then
+  config=/etc/docker/daemon.json
+  mkdir -p "$folder"/{upper,work}
+  mount -t overlay overlay -o "lowerdir=/etc,upperdir=$folder/upper,workdir=$folder/work" /etc
+  for own in /etc/docker /etc/ssh /etc/systemd /root /var/lib; do
+    mkdir -p "$own" "$folder/own$own"
+    mount --bind "$folder/own$own" "$own"
+  done
+  ln -sf "$folder/host_key.pub" /etc/ssh/ssh_host_ed25519_key.pub
+fi
+
 # Each container start runs several short Go programs, which spend a quarter of their time collecting garbage.
+cat >/run/start-docker <<END
 export GOGC=off GOMEMLIMIT=96MiB
-echo '{}' >/run/daemon.json
-rm -f "$folder/docker.sock"
-dockerd --config-file /run/daemon.json --data-root "$folder/docker" --cgroup-parent "/$cgroup" \
-  --insecure-registry "$registries" --log-level warn \
-  -H unix:///var/run/docker.sock -H "unix://$folder/docker.sock" &
+rm -f $folder/docker.sock
+exec dockerd --config-file $config --data-root $folder/docker --cgroup-parent /$cgroup \
+  --insecure-registry $registries --log-level warn -H unix:///var/run/docker.sock -H unix://$folder/docker.sock
+END
+
+"$(command -v sshd)" -D -e -f "$folder/sshd_config" &
+if [[ $kind != blank ]]; then
+  sh /run/start-docker &
+elif [[ -e /var/lib/docker-enabled ]]; then
+  "$folder/bin/systemctl" restart docker &
+fi
 
 # As init, it reaps whatever is orphaned, and outlives the daemons.
 sleep infinity &

@@ -3,10 +3,12 @@
 //! - [`lab`]: real Redis, registry, nodes and workerd, in namespaces of their own.
 //! - [`api`]: a plain HTTP client for the API.
 //! - [`by_hand`]: the queue protocol with no edge and no sidecar.
+//! - [`hetzner`]: the stand-in for Hetzner Cloud.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
 
 pub mod api;
 pub mod by_hand;
+pub mod hetzner;
 pub mod lab;
 pub mod stack;
 

@@ -59,7 +59,7 @@ async fn bad_input_gets_a_problem_document_and_stores_nothing() {
 }
 
 #[tokio::test]
-async fn every_route_is_in_the_openapi_document_and_all_but_two_need_the_key() {
+async fn every_route_is_in_the_openapi_document_and_all_but_two_need_a_key_or_token() {
     let queue = ByHand::start().await;
     let keyless = Edge::worker_with(&queue.lab, &[("REDIS_URL", &queue.redis.url())], None).await;
     assert_mentions(&keyless.api.get("/v1/status").await.problem(401, "unauthorized")["detail"], "DAVIT_ADMIN_KEY");

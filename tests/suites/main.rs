@@ -5,6 +5,7 @@ mod cli;
 mod crash_recovery;
 mod events;
 mod exec;
+mod fleet;
 mod lab;
 mod lifetime;
 mod nodes;

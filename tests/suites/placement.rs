@@ -14,7 +14,13 @@ fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {
 }
 
 fn needs(millicores: u32, mib: u32) -> GroupRequest {
-    GroupRequest { id: Id::random("group"), shape: Shape { millicores, mib }, region: None, arch: None }
+    GroupRequest {
+        id: Id::random("group"),
+        shape: Shape { millicores, mib },
+        region: None,
+        arch: None,
+        selector: Default::default(),
+    }
 }
 
 async fn leased(queue: &ByHand, name: &str) -> Lease {

@@ -14,7 +14,11 @@ use std::collections::BTreeMap;
 /// Every operation in the OpenAPI document that needs a key, so that a new route is tested too.
 async fn routes(api: &Api) -> Vec<(Method, String)> {
     let document = api.read("/openapi.json").await;
-    let paths = document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/v1/"));
+    let paths = document["paths"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .filter(|(path, _)| path.starts_with("/v1/") && *path != "/v1/join");
     paths
         .flat_map(|(path, methods)| {
             methods.as_object().unwrap().keys().map(|method| (method.to_uppercase().parse().unwrap(), path.clone()))
@@ -71,7 +75,7 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     let holdings = async || {
         let mut all = BTreeMap::new();
         for (_, route) in routes.iter().filter(|(method, route)| method == Method::GET && !route.contains('{')) {
-            if !["nodes", "projects", "status"].contains(&collection(route)) {
+            if !["nodes", "fleets", "projects", "status"].contains(&collection(route)) {
                 all.insert(collection(route), owner.list(route).await);
             }
         }
@@ -85,7 +89,7 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     for (intruder, is_operator) in [(&other, false), (&stack.api, true)] {
         for (method, route) in &routes {
             let kind = collection(route);
-            if ["nodes", "projects"].contains(&kind) || kind == "keys" && is_operator {
+            if ["nodes", "fleets", "projects"].contains(&kind) || kind == "keys" && is_operator {
                 if !is_operator {
                     try_route(intruder, method, route, "owner").await.problem(403, "forbidden");
                 }
@@ -150,7 +154,7 @@ async fn each_scope_allows_only_its_routes_and_a_key_cannot_be_altered() {
         .map(|(from, to)| Api { key: read.key.replace(from, to), ..read.clone() });
     for (method, route) in routes(&stack.api).await {
         let needed = match collection(&route) {
-            "nodes" | "projects" => 3,
+            "nodes" | "fleets" | "projects" => 3,
             "keys" => 2,
             _ => usize::from(method != Method::GET || route.ends_with("files")),
         };

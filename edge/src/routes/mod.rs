@@ -3,7 +3,9 @@
 mod containers;
 mod events;
 mod files;
+mod fleets;
 mod jobs;
+mod join;
 mod keys;
 mod nodes;
 mod projects;
@@ -30,6 +32,8 @@ pub fn all() -> OpenApiRouter {
         projects::routes,
         keys::routes,
         nodes::routes,
+        fleets::routes,
+        join::routes,
         secrets::routes,
         webhooks::routes,
         schedules::routes,

@@ -8,8 +8,7 @@ use axum::Json;
 use axum::http::Uri;
 use davit_shared::api::{Node, Page};
 use davit_shared::spec::NodeSpec;
-use davit_shared::store::{Request, Verb};
-use davit_shared::vocabulary::Kind;
+use davit_shared::store::Verb;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 pub fn routes() -> OpenApiRouter {
@@ -47,16 +46,14 @@ async fn put_node(target: Target, write: Write) -> Answer {
 
 /// Remove a node
 ///
-/// It is drained, and its job ends when no sandbox is left on it.
+/// It is drained, and its job ends when no sandbox is left on it. If a fleet bought its server, that is
+/// then deleted.
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes",
     params(Wait, Idempotency, Precondition,
         ("force" = Option<bool>, Query, description = "Give up on its sandboxes, as for a node that is gone for good.")),
     responses(Written<Node>))]
-async fn delete_node(Target(target): Target, mut write: Write) -> Answer {
-    write.refuse_body()?;
-    let mut request = Request::new(Kind::Node, Verb::Delete, &target);
-    request.force = write.query.take("force").unwrap_or(false);
-    resource::submit::<Node>(write, request).await
+async fn delete_node(target: Target, write: Write) -> Answer {
+    resource::delete_or_force::<Node>(target, write).await
 }
 
 /// Close a node to new work

@@ -100,6 +100,13 @@ pub async fn act<D: Detail>(verb: Verb, Target(target): Target, write: Write) ->
     submit::<D>(write, Request::new(D::KIND, verb, &target)).await
 }
 
+pub async fn delete_or_force<D: Detail>(Target(target): Target, mut write: Write) -> Answer {
+    write.refuse_body()?;
+    let mut request = Request::new(D::KIND, Verb::Delete, &target);
+    request.force = write.query.take("force").unwrap_or(false);
+    submit::<D>(write, request).await
+}
+
 pub async fn submit<D: Detail>(write: Write, request: Request) -> Answer {
     let checked = write.for_new_job(&request.content())?;
     let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;

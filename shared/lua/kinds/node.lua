@@ -1,23 +1,48 @@
--- Requests on nodes. `request.force` gives up on whatever is on the node.
+-- Requests on nodes. `request.force` gives up on whatever is on the node. `request.buyer` is the fleet that
+-- bought its server, if the request is that fleet's.
 
-Kinds.node = { buried = Node.erase_keys }
+Kinds.node = { find = Resource.find_leaving }
 
--- A node's name is free once it is being deleted, but it may still have to be forced out by it.
-function Kinds.node.find(request)
-  local leaving = request.force and call('HGET', key('leaving'), request.target)
-  return leaving and Node.get(leaving) or nil
+function Kinds.node.object(request, checked)
+  local node = checked.record
+  if not request.spec or request.buyer then return end
+  if node and node.server then
+    return 'managed_by_fleet', 'fleet `' .. node.fleet.name .. '` bought this node; change the fleet instead'
+  end
+  return Fleet.closed_to_own(request.fleet)
+end
+
+function Kinds.node.before(request, checked)
+  if request.spec and checked.record then Node.list_labels(checked.record, false) end
 end
 
 function Kinds.node.after(node, request)
   local verb, scheduling = request.verb, Node.SCHEDULING[request.verb]
-  node.scheduling, node.forced = scheduling or node.scheduling, request.force or node.forced
-  if scheduling then Event.note(node, scheduling) end
-  if verb == 'delete' then call('HSET', key('leaving'), node.name, node.id) end
-  if verb == 'delete' or scheduling then Node.wake_residents(node) end
+  if request.spec then
+    Node.list_labels(node, true)
+    Fleet.enrol(node, request.buyer or request.fleet and Record.find(SYSTEM, 'fleet', request.fleet))
+  end
+  if scheduling then
+    node.scheduling, node.retiring_since = scheduling, nil
+    Event.note(node, scheduling)
+  end
+  if verb == 'delete' then Resource.note_leaving(node, request) end
+  if verb == 'delete' or scheduling then
+    Node.wake_residents(node)
+    Fleet.wake_of(node)
+  end
   Node.offer_room(node)
   if request.immediate then Queue.interrupt(node) end
 end
 
 function Kinds.node.observed(node)
   if node.state == 'healthy' then Image.wake_prepull() end
+  Fleet.wake_of(node)
+end
+
+function Kinds.node.buried(node)
+  Node.erase_keys(node)
+  Node.list_labels(node, false)
+  Resource.has_left(node)
+  Fleet.enrol(node, nil)
 end

@@ -41,6 +41,7 @@ function Kinds.sandbox.object(request, checked)
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
+  if not checked.cosmetic and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
   local stored, count = record and record.inline or {}, 0
   for _ in pairs(stored) do count = count + 1 end
   for _, secret in ipairs(request.inline or {}) do
@@ -108,6 +109,7 @@ function Kinds.sandbox.after(record, request, checked)
   if request.verb == 'delete' then
     Quota.charge(record, nil)
     Pool.leave(record)
+    Fleet.note_deletion(record)
   elseif will_run(request, checked) then
     Quota.raise(record)
   end

@@ -8,6 +8,7 @@ function Kinds.template.object(request, checked)
   if not checked.record and call('ZCARD', Record.index(request.project, 'template')) >= MAX_TEMPLATES then
     return 'limit_reached', 'a project may have ' .. MAX_TEMPLATES .. ' templates'
   end
+  return Fleet.missing(request.fleet)
 end
 
 local function revise(template, request)

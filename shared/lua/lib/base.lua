@@ -5,7 +5,7 @@
 
 -- The record format that this release writes, and the newest that it reads.
 local FORMAT = 1
--- Owns what belongs to no tenant: nodes, projects, their jobs, and tasks. No project name can hold `_`.
+-- Owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks. No project name can hold `_`.
 local SYSTEM = '_system'
 -- That of DAVIT_ADMIN_KEY. It exists with or without a record.
 local DEFAULT_PROJECT = 'default'
@@ -13,7 +13,7 @@ local DEFAULT_PROJECT = 'default'
 local Record, Resource, Job, Event, Idempotency = {}, {}, {}, {}, {}
 local Queue, Line, Gate, Holder, Node = {}, {}, {}, {}, {}
 local Kinds, Secret, Volume, Image = {}, {}, {}, {}
-local Quota, Pool, Timer, Call = {}, {}, {}, {}
+local Quota, Pool, Timer, Call, Fleet = {}, {}, {}, {}, {}
 
 local call = redis.call
 local META = KEYS[1]

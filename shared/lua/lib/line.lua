@@ -12,6 +12,11 @@ function Line.wake_first(name)
   return first ~= nil
 end
 
+-- What the fleets have said of the line that it stands in.
+function Line.outlook(record)
+  return record.line and call('HGET', key('outlook'), record.line.name) or nil
+end
+
 function Line.leave(record)
   local line = record.line
   if not line then return end
@@ -20,6 +25,7 @@ function Line.leave(record)
   call('ZREM', key('line', line.name), record.ref)
   if not Line.wake_first(line.name) and line.listed_in then
     call('HDEL', key(line.listed_in), line.name)
+    call('HDEL', key('outlook'), line.name)
   end
 end
 

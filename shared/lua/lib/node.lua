@@ -14,6 +14,16 @@ function Node.get(id)
   return Record.get(Record.ref(SYSTEM, 'node', id))
 end
 
+function Node.nothing()
+  return { slots = 0, millicores = 0, mib = 0 }
+end
+
+-- `more` with no `slots` is a shape, which takes one.
+function Node.add_room(room, more)
+  room.slots = room.slots + (more.slots or 1)
+  room.millicores, room.mib = room.millicores + more.millicores, room.mib + more.mib
+end
+
 function Node.free(node)
   local capacity, allocated = node.ledger.capacity, node.ledger.allocated
   return {
@@ -27,14 +37,14 @@ function Node.is_open(node)
   return (node.scheduling or 'open') == 'open' and node.desired == 'running'
 end
 
-local function room_key(region, arch)
+function Node.room_key(region, arch)
   return key('room', region or '*', arch or '*')
 end
 
 local function room_keys(ledger)
-  local keys = { room_key(), room_key(nil, ledger.arch) }
+  local keys = { Node.room_key(), Node.room_key(nil, ledger.arch) }
   if ledger.region then
-    keys[3], keys[4] = room_key(ledger.region), room_key(ledger.region, ledger.arch)
+    keys[3], keys[4] = Node.room_key(ledger.region), Node.room_key(ledger.region, ledger.arch)
   end
   return keys
 end
@@ -49,11 +59,36 @@ function Node.takes_new_work(node)
   return node.ledger and node.state == 'healthy' and not node.suspect and Node.is_open(node)
 end
 
--- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, region, arch}.
+function Node.list_labels(node, is_listed)
+  for name, value in pairs(node.labels) do
+    call(is_listed and 'SADD' or 'SREM', key('labelled', name .. '=' .. value), node.id)
+  end
+end
+
+local function is_selected(node, selector)
+  for name, value in pairs(selector.labels) do
+    if node.labels[name] ~= value then return false end
+  end
+  return not selector.fleet or node.fleet and node.fleet.name == selector.fleet
+end
+
+-- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, region, arch, selector}.
 function Node.fits(node, free, needs)
   local ledger = node.ledger
   return (needs.slots or 1) <= free.slots and needs.mib <= free.mib and needs.millicores <= free.millicores
     and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch
+    and (not needs.selector or is_selected(node, needs.selector))
+end
+
+-- The sets of node ids that a selector, {fleet, labels}, is the intersection of. Equal selectors give equal lists.
+function Node.selected_by(selector)
+  local sets = {}
+  for name, value in pairs(selector.labels) do sets[#sets + 1] = key('labelled', name .. '=' .. value) end
+  table.sort(sets)
+  if selector.fleet then
+    sets[#sets + 1] = key('fleet', call('HGET', key('names', SYSTEM, 'fleet'), selector.fleet) or selector.fleet)
+  end
+  return sets
 end
 
 function Node.list_room(node)
@@ -109,10 +144,7 @@ function Node.return_port(node, port)
   call('ZADD', key('resting_ports', node.id), now + PORT_REST_MS, port)
 end
 
--- The node with the least free memory that fits, so that work packs and nodes empty; among the first page of
--- those, one that is `preferred`. Otherwise nil, and what there is too little of. `lacks(node)` may rule one out.
-function Node.choose(needs, lacks, preferred)
-  local room = room_key(needs.region, needs.arch)
+local function choose_from(room, needs, lacks, preferred)
   local lacking, offset = nil, 0
   repeat
     local page = call('ZRANGEBYSCORE', room, needs.mib * MIB_WEIGHT, '+inf', 'WITHSCORES', 'LIMIT', offset, ROOM_PAGE)
@@ -134,6 +166,21 @@ function Node.choose(needs, lacks, preferred)
   if lacking then return nil, lacking end
   if call('ZCARD', room) == 0 then return nil, 'nodes' end
   return nil, call('ZCOUNT', room, 0, '+inf') == 0 and 'slots' or 'memory'
+end
+
+-- The node with the least free memory that fits, so that work packs and nodes empty; among the first page of
+-- those, one that is `preferred`. Otherwise nil, and what there is too little of. `lacks(node)` may rule one out.
+function Node.choose(needs, lacks, preferred)
+  local room = Node.room_key(needs.region, needs.arch)
+  if not needs.selector then return choose_from(room, needs, lacks, preferred) end
+  local sets, narrowed = Node.selected_by(needs.selector), key('room', 'narrowed')
+  local command = { 'ZINTERSTORE', narrowed, #sets + 1, room, unpack(sets) }
+  command[#command + 1] = 'WEIGHTS'
+  for i = 0, #sets do command[#command + 1] = i == 0 and 1 or 0 end
+  call(unpack(command))
+  local node, lacking = choose_from(narrowed, needs, lacks, preferred)
+  call('DEL', narrowed)
+  return node, lacking
 end
 
 -- What the planners of the groups on a node need to know of it.
@@ -158,8 +205,8 @@ end
 
 -- Once the last group has left and the node is deleted.
 function Node.erase_keys(node)
-  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs' }) do
+  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs', 'vacating' }) do
     call('DEL', key(name, node.id))
   end
-  if call('HGET', key('leaving'), node.name) == node.id then call('HDEL', key('leaving'), node.name) end
+  call('DEL', key('report', node.name))
 end

@@ -31,7 +31,10 @@ function Pool.summary(template)
   local members = key('members', template.ref)
   local ready = call('ZCARD', key('warm', template.ref))
   local newest = Record.get(call('ZRANGE', members, -1, -1)[1])
-  return { ready = ready, starting = call('ZCARD', members) - ready, waiting_for = newest and newest.waiting_for }
+  return {
+    ready = ready, starting = call('ZCARD', members) - ready,
+    waiting_for = newest and newest.waiting_for, outlook = newest and Line.outlook(newest),
+  }
 end
 
 function Pool.add(template, spec)
@@ -144,8 +147,7 @@ function Pool.note_room(member, node, holds)
 end
 
 local function add_room(free, member)
-  local shape = Record.parts(member, 'group')[1].shape
-  free.slots, free.millicores, free.mib = free.slots + 1, free.millicores + shape.millicores, free.mib + shape.mib
+  Node.add_room(free, Record.parts(member, 'group')[1].shape)
 end
 
 -- The members that must go for `needs` to fit on the node; nil if it would not fit even then.

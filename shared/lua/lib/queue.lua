@@ -33,6 +33,16 @@ function Queue.wake(record)
   end
 end
 
+-- The same, but no sooner than `at` on this account.
+function Queue.wake_at(record, at)
+  if record.lease then
+    record.lease.due = math.min(record.lease.due or at, at)
+    Record.save(record)
+  else
+    Queue.schedule(record, at)
+  end
+end
+
 -- What is wanted of the resource has changed: its holder may write no more.
 function Queue.interrupt(record)
   if record.lease then
@@ -55,7 +65,8 @@ end
 -- Ends the lease. The resource is next due `at`, if that is given.
 function Queue.release(record, at)
   Gate.hold(record, {})
-  if record.lease.again then at = now end
+  local due = record.lease.again and now or record.lease.due
+  if due then at = math.min(at or due, due) end
   record.lease = nil
   Record.save(record)
   call('ZREM', key('leases'), record.ref)

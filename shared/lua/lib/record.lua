@@ -173,6 +173,8 @@ function Record.snapshot(record, job)
     record = record, job = job or Record.get(record.job),
     spec = spec or nil, status = status or nil, base = record.kind ~= 'template' and base or nil,
     pool = record.kind == 'template' and Pool.summary(record) or nil,
+    fleet = record.kind == 'fleet' and Fleet.summary(record) or nil,
+    outlook = Line.outlook(record),
     used = record.kind == 'project' and Quota.used(record.name) or nil,
   }
 end

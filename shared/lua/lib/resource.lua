@@ -4,6 +4,7 @@
 --   immediate  no sidecar is needed, so the job ends here
 --   id, spec, labels, secrets [{path, name}], subscription   with post and put
 --   essence    the part of the spec that a sidecar acts on
+--   fleet      the one that the spec names
 --   cause      why, where no user asked
 --
 -- What is particular to a kind is in `Kinds[kind]`, which may have:
@@ -20,12 +21,29 @@
 
 local DESIRED = {
   stop = 'stopped', start = 'running', restart = 'running', pause = 'paused', resume = 'running', delete = 'deleted',
+  suspend = 'paused',
 }
 local ORDERED_STATE = { stop = 'stopping', delete = 'deleting' }
 
 function Resource.hook(kind, name, ...)
   local hook = Kinds[kind] and Kinds[kind][name]
   if hook then return hook(...) end
+end
+
+-- A node's or a fleet's name is free once it is being deleted, but it may still have to be forced out by it.
+function Resource.note_leaving(record, request)
+  record.forced = request.force or record.forced
+  call('HSET', key('leaving', record.kind), record.name, record.id)
+end
+
+function Resource.find_leaving(request)
+  local id = request.force and call('HGET', key('leaving', request.kind), request.target)
+  return id and Record.get(Record.ref(SYSTEM, request.kind, id)) or nil
+end
+
+function Resource.has_left(record)
+  local leaving = key('leaving', record.kind)
+  if call('HGET', leaving, record.name) == record.id then call('HDEL', leaving, record.name) end
 end
 
 function Resource.desired(record, request)
@@ -132,10 +150,10 @@ function Resource.apply(request, checked)
   return record, job
 end
 
--- A stop, pause or delete that Davit itself asks for.
-function Resource.order(record, verb, cause)
-  if record.desired == 'deleted' then return end
-  local request = { kind = record.kind, verb = verb, state = ORDERED_STATE[verb], cause = cause }
+-- A request with no spec that Davit itself makes.
+function Resource.order(record, verb, cause, force)
+  if record.desired == 'deleted' and (record.forced or not force) then return end
+  local request = { kind = record.kind, verb = verb, state = ORDERED_STATE[verb], cause = cause, force = force }
   request.job_id, request.max_attempts = Record.new_id('job', record.ref), Job.DEFAULT_ATTEMPTS
   Resource.apply(request, { record = record, change = 'updated' })
 end

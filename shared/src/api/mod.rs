@@ -1,6 +1,7 @@
 //! What the HTTP API answers. The edge writes these, and the CLI reads them.
 
 mod event;
+mod fleet;
 mod job;
 mod node;
 mod output;
@@ -16,6 +17,7 @@ mod volume;
 mod webhook;
 
 pub use event::{Event, EventFacts, JobName};
+pub use fleet::{Cost, Decision, Fleet, JoinToken, Joined, Server};
 pub use job::{Failure, Job, PhaseEntry, ResourceName};
 pub use node::{Disk, Firewall, Node, NodeDetail, NodeStatus, Quantities};
 pub use output::{Ending, MAX_BUFFERED_BYTES, MAX_FILE_BYTES, Output, Piece, Stats, WrittenFile};

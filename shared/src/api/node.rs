@@ -21,6 +21,11 @@ pub struct NodeDetail {
     pub scheduling: Scheduling,
     pub region: Option<String>,
     pub arch: Option<String>,
+    pub fleet: Option<String>,
+    /// Hetzner's, if its fleet bought it.
+    pub server_id: Option<u64>,
+    /// Its fleet would no longer buy one like it, so it is the first to go.
+    pub outdated: bool,
     /// Zero until the node has joined.
     pub capacity: Quantities,
     pub allocated: Quantities,
@@ -86,6 +91,9 @@ impl Detail for Node {
             },
             region: ledger.and_then(|ledger| ledger.region.clone()),
             arch: ledger.map(|ledger| ledger.arch.to_string()),
+            fleet: record.fleet.as_ref().map(|fleet| fleet.name.clone()),
+            server_id: record.server.as_ref().map(|server| server.id),
+            outdated: record.server.as_ref().is_some_and(|server| server.outdated),
             capacity: ledger.map(|ledger| ledger.capacity).unwrap_or_default().into(),
             allocated: ledger.map(|ledger| ledger.allocated).unwrap_or_default().into(),
         };

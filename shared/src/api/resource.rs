@@ -31,7 +31,7 @@ pub struct Resource {
 }
 
 impl Resource {
-    pub(super) fn of(Snapshot { record, spec, job, .. }: Snapshot) -> serde_json::Result<Self> {
+    pub(super) fn of(Snapshot { record, spec, job, outlook, .. }: Snapshot) -> serde_json::Result<Self> {
         Ok(Self {
             id: record.id,
             kind: record.kind,
@@ -40,7 +40,10 @@ impl Resource {
             generation: record.generation,
             labels: record.labels,
             spec: serde_json::from_str(spec.as_deref().unwrap_or("{}"))?,
-            waiting_for: record.waiting_for,
+            waiting_for: record.waiting_for.map(|reason| match outlook {
+                Some(outlook) => format!("{reason}. {outlook}"),
+                None => reason,
+            }),
             error: record.error,
             job: job.map(Into::into),
             created_at: record.created_at.into(),

@@ -23,6 +23,7 @@ pub struct Status {
     /// Counts by state.
     pub sandboxes: BTreeMap<String, u64>,
     pub nodes: BTreeMap<String, u64>,
+    pub fleets: BTreeMap<String, u64>,
     pub jobs: BTreeMap<String, u64>,
     pub schedules: BTreeMap<String, u64>,
     pub deliveries: BTreeMap<String, u64>,
@@ -68,6 +69,8 @@ pub struct SidecarIdentity {
     pub version: String,
     /// The id of its `DAVIT_SECRET_KEY`.
     pub secret_key: Option<String>,
+    /// The public half of its SSH key, which nodes must accept.
+    pub ssh_public_key: Option<String>,
 }
 
 /// A maintenance task.

@@ -39,6 +39,7 @@ impl Detail for Template {
     fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
         let (members, TemplateStatus { target }) = (snapshot.pool.take().unwrap_or_default(), snapshot.status()?);
         snapshot.record.waiting_for = members.waiting_for.or(snapshot.record.waiting_for);
+        snapshot.outlook = members.outlook;
         Ok(Self {
             revision: snapshot.record.revision,
             image_digest: snapshot.record.image.take().and_then(|image| image.digest),

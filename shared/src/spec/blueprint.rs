@@ -2,9 +2,10 @@
 
 use super::container::filled;
 use super::idle::{IdleAction, check_lifetime};
+use super::name::check_labels;
 use super::{
-    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Name, Receiver, SecretReference,
-    Span, Text, UniqueMap,
+    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels, Name, NodeSelector,
+    Receiver, SecretReference, Span, Text, UniqueMap,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -61,6 +62,13 @@ pub struct Blueprint {
     /// Only nodes of this architecture are considered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arch: Option<Arch>,
+    /// Only this fleet's nodes are considered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Name>,
+    /// Only nodes with all these labels are considered.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    pub(super) node_labels: Labels,
     /// Lets it start again on another node, without its files, when its own is lost or drained.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule: Option<bool>,
@@ -115,6 +123,8 @@ impl Blueprint {
             files: fields.take_or_default("files"),
             region: fields.take("region"),
             arch: fields.take("arch"),
+            fleet: fields.take("fleet"),
+            node_labels: fields.take_or_default("node_labels"),
             reschedule: fields.take("reschedule"),
             ttl: fields.take("ttl"),
             idle: fields.take("idle"),
@@ -136,6 +146,7 @@ impl Blueprint {
         self.container.check(invalid);
         invalid.require_between("hooks.timeout", self.hooks.timeout, Span::seconds(1), Span::seconds(3600));
         self.check_files(invalid);
+        check_labels("node_labels", &self.node_labels, invalid);
         check_lifetime("ttl", self.ttl, invalid);
         self.idle.iter().for_each(|idle| idle.check(invalid));
         self.webhook.iter().for_each(|webhook| webhook.check("webhook.", invalid));
@@ -158,6 +169,10 @@ impl Blueprint {
     pub(super) fn secret_references(&self) -> Vec<SecretReference> {
         let signing = self.webhook.as_ref().and_then(|webhook| webhook.secret_reference("webhook."));
         self.container.secret_references().into_iter().chain(signing).collect()
+    }
+
+    pub fn selector(&self) -> NodeSelector {
+        NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() }
     }
 
     /// Whether it has any `env`, `secrets` or `files`.
@@ -196,6 +211,8 @@ impl Blueprint {
             files: filled(self.files, base.files),
             region: self.region.or(base.region),
             arch: self.arch.or(base.arch),
+            fleet: self.fleet.or(base.fleet),
+            node_labels: filled(self.node_labels, base.node_labels),
             reschedule: self.reschedule.or(base.reschedule),
             ttl: self.ttl.or(base.ttl),
             idle: self.idle.or(base.idle),

@@ -8,10 +8,12 @@ mod blueprint;
 mod container;
 mod exec;
 mod fields;
+mod fleet;
 mod health;
 mod idle;
 mod image;
 mod invalid;
+mod join;
 mod name;
 mod node;
 mod patch;
@@ -25,6 +27,7 @@ mod sandbox;
 mod scalar;
 mod schedule;
 mod secret;
+mod selector;
 mod template;
 mod text;
 mod volume;
@@ -34,10 +37,12 @@ pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
 pub use container::{ContainerSpec, Restart, Stop};
 pub use exec::{Encoding, Exec, ExecSpec};
 pub use fields::Fields;
+pub use fleet::{FleetNodes, FleetSpec, HetznerSpec, NodeSetup, Scale};
 pub use health::{Check, HttpProbe, Probe};
 pub use idle::{Idle, check_lifetime};
 pub use image::Image;
 pub use invalid::{FieldError, Invalid, unknown_word};
+pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
 pub use patch::patched;
@@ -46,10 +51,11 @@ pub use port::{Port, PortNumber, Protocol};
 pub use project::{KeySpec, ProjectSpec};
 pub use quantity::{Cpu, Memory, Span};
 pub use resolved::{Container, Variables};
-pub use resources::Shape;
+pub use resources::{Resources, Shape};
 pub use sandbox::SandboxSpec;
 pub use schedule::{Overlap, Run, ScheduleSpec};
 pub use secret::{InlineSecret, SecretName, SecretReference, SecretSource, SecretSpec, is_inline};
+pub use selector::NodeSelector;
 pub use template::{PoolSpec, TemplateSpec};
 pub use text::{Command, Text, UniqueMap};
 pub use volume::Mount;
@@ -87,6 +93,11 @@ pub trait Spec: serde::Serialize + Sized {
     }
 
     fn workload(&self) -> Option<Workload> {
+        None
+    }
+
+    /// The fleet that must exist for it to be accepted.
+    fn fleet(&self) -> Option<&Name> {
         None
     }
 

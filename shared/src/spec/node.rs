@@ -15,7 +15,7 @@ use utoipa::ToSchema;
 const MAX_CPU: Cpu = Cpu { millicores: 1_024_000 };
 const MAX_MEMORY: Memory = Memory { mib: 16 * 1024 * 1024 };
 /// A Linux bridge has 1,023 ports.
-const MAX_SLOTS: u32 = 1000;
+pub(super) const MAX_SLOTS: u32 = 1000;
 
 checked_string!(Host, check_host, [String], "A host name or IP address.");
 
@@ -71,6 +71,18 @@ pub struct Ssh {
     pub host_key: Option<HostKey>,
 }
 
+impl Ssh {
+    pub fn to(host: Host) -> Self {
+        Self { host, port: ssh_port(), user: root(), host_key: None }
+    }
+}
+
+impl From<IpAddr> for Host {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_string())
+    }
+}
+
 fn ssh_port() -> PortNumber {
     PortNumber(22)
 }
@@ -115,6 +127,9 @@ pub struct NodeSpec {
     pub private_address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub region: Option<Name>,
+    /// One with no `hetzner` section.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Name>,
     #[serde(skip_serializing_if = "Capacity::is_default")]
     pub capacity: Capacity,
     #[serde(skip_serializing_if = "Labels::is_empty")]
@@ -122,23 +137,18 @@ pub struct NodeSpec {
     pub labels: Labels,
 }
 
-impl Spec for NodeSpec {
-    const KIND: Kind = Kind::Node;
-
-    fn read(fields: &mut Fields<'_>) -> Self {
-        Self {
-            ssh: fields.take("ssh"),
-            local: fields.take_or_default("local"),
-            private_address: fields.take("private_address"),
-            region: fields.take("region"),
-            capacity: fields.take_or_default("capacity"),
-            labels: fields.take_or_default("labels"),
-        }
+impl NodeSpec {
+    /// Reads the spec of a machine that is to report in. It may leave out `ssh`, since the report says where it is.
+    pub fn awaiting_report(body: &[u8]) -> Result<Self, Invalid> {
+        let mut fields = Fields::parse(body)?;
+        let spec = Self::read(&mut fields);
+        let mut invalid = fields.finish();
+        invalid.require(!spec.local, "local", "cannot be set for a machine that joins");
+        spec.check_offer(&mut invalid);
+        invalid.or(spec)
     }
 
-    fn check(&self, invalid: &mut Invalid) {
-        invalid.require(self.local || self.ssh.is_some(), "ssh", "is required");
-        invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
+    fn check_offer(&self, invalid: &mut Invalid) {
         if let Some(address) = self.private_address.map(|address| address.to_canonical()) {
             invalid.require(
                 !is_public(address) && !address.is_unspecified() && !address.is_multicast(),
@@ -151,8 +161,34 @@ impl Spec for NodeSpec {
         invalid.require_between("capacity.memory", self.capacity.memory, Memory { mib: 8 }, MAX_MEMORY);
         check_labels("labels", &self.labels, invalid);
     }
+}
+
+impl Spec for NodeSpec {
+    const KIND: Kind = Kind::Node;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            ssh: fields.take("ssh"),
+            local: fields.take_or_default("local"),
+            private_address: fields.take("private_address"),
+            region: fields.take("region"),
+            fleet: fields.take("fleet"),
+            capacity: fields.take_or_default("capacity"),
+            labels: fields.take_or_default("labels"),
+        }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        invalid.require(self.local || self.ssh.is_some(), "ssh", "is required");
+        invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
+        self.check_offer(invalid);
+    }
 
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    fn fleet(&self) -> Option<&Name> {
+        self.fleet.as_ref()
     }
 }

@@ -58,6 +58,10 @@ impl Spec for SandboxSpec {
         self.blueprint.container.inline_secrets()
     }
 
+    fn fleet(&self) -> Option<&Name> {
+        self.blueprint.fleet.as_ref()
+    }
+
     fn subscription(&self) -> Option<EventFilter> {
         self.blueprint.webhook.as_ref().map(Receiver::filter)
     }

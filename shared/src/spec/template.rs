@@ -1,7 +1,9 @@
 //! A template: a named blueprint for sandboxes, and perhaps a pool of them that are already running.
 
 use super::name::check_labels;
-use super::{Blueprint, EventFilter, Fields, Invalid, Labels, Receiver, SecretReference, Span, Spec, Text, Workload};
+use super::{
+    Blueprint, EventFilter, Fields, Invalid, Labels, Name, Receiver, SecretReference, Span, Spec, Text, Workload,
+};
 use crate::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -78,6 +80,10 @@ impl Spec for TemplateSpec {
 
     fn secret_references(&self) -> Vec<SecretReference> {
         self.blueprint.secret_references()
+    }
+
+    fn fleet(&self) -> Option<&Name> {
+        self.blueprint.fleet.as_ref()
     }
 
     fn subscription(&self) -> Option<EventFilter> {

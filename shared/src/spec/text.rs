@@ -33,6 +33,12 @@ impl<V> UniqueMap<V> {
     }
 }
 
+impl UniqueMap<Text> {
+    pub fn to_strings(&self) -> BTreeMap<String, String> {
+        self.0.iter().map(|(key, value)| (key.clone(), value.to_string())).collect()
+    }
+}
+
 impl<V> Default for UniqueMap<V> {
     fn default() -> Self {
         Self(BTreeMap::new())

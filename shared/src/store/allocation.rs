@@ -3,7 +3,7 @@
 use super::record::embedded;
 use crate::api::CheckResult;
 use crate::id::Id;
-use crate::spec::{Arch, Container, Name, PortNumber, Shape, Variables};
+use crate::spec::{Arch, Container, Name, NodeSelector, PortNumber, Shape, Variables};
 use crate::time::Moment;
 use crate::vocabulary::ExitCause;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub struct Group {
     /// What it was placed by.
     pub region: Option<Name>,
     pub arch: Option<Arch>,
+    #[serde(default)]
+    pub selector: NodeSelector,
     /// Of its node, as of the claim.
     pub condition: Option<Condition>,
     /// By name. It keeps those that its allocations no longer mount.

@@ -6,12 +6,15 @@
 //! - `placement`: reservations on nodes.
 //! - `calls`, `pipe`: exec, logs, stats and files.
 //! - `pools`: warm pools, and idleness.
+//! - `fleets`, `joining`: what autoscaling sees and changes, and how new machines report in.
 //! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
 //! - `upkeep`: the minute tick, and retention.
 
 mod allocation;
 mod calls;
 mod events;
+mod fleets;
+mod joining;
 mod leases;
 mod nodes;
 mod pipe;
@@ -29,6 +32,10 @@ mod upkeep;
 pub use allocation::{Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Stage, Start};
 pub use calls::{Abandoned, Call, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
+pub use fleets::{
+    Bought, FleetChange, FleetName, FleetSummary, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting,
+};
+pub use joining::{Ticket, token_digest};
 pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park,
     PresentImage, Standing,
@@ -176,6 +183,9 @@ pub enum Refused {
     Overlap,
     TemplateMissing,
     ProjectMissing,
+    FleetMissing,
+    ManagedByFleet,
+    Immutable,
     ProjectNotEmpty,
     VolumeInUse,
     QuotaExceeded,

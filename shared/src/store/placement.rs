@@ -4,7 +4,7 @@ use super::script::script;
 use super::{Allocation, Amounts, Changes, Embedded, Error, Group, Lease, Progress, Store};
 use crate::api::Failure;
 use crate::id::Id;
-use crate::spec::{Arch, Container, Cpu, Memory, Name, PortNumber, Shape};
+use crate::spec::{Arch, Container, Cpu, Memory, Name, NodeSelector, PortNumber, Shape};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -16,6 +16,7 @@ pub struct GroupRequest {
     pub shape: Shape,
     pub region: Option<Name>,
     pub arch: Option<Arch>,
+    pub selector: NodeSelector,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -77,7 +78,7 @@ impl NoRoom {
             || {
                 let arch = wanted.arch.map(|arch| format!("{arch} ")).unwrap_or_default();
                 let region = wanted.region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
-                format!("a healthy {arch}node{region}")
+                format!("a healthy {arch}node{}{region}", wanted.selector)
             },
             |name| format!("node {name}"),
         );

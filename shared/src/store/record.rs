@@ -1,5 +1,6 @@
 //! Stored records, as far as Rust reads them. Lua owns their fields and keeps those it does not know.
 
+use super::{Bought, FleetName, FleetSummary};
 use crate::access::Scope;
 use crate::api::{Failure, TemplateRevision};
 use crate::id::Id;
@@ -20,7 +21,7 @@ pub const FORMAT: u32 = 1;
 pub struct Project(String);
 
 impl Project {
-    /// Owns what belongs to no tenant: nodes, projects, their jobs, and tasks.
+    /// Owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks.
     pub fn system() -> Self {
         Self("_system".into())
     }
@@ -102,6 +103,12 @@ pub struct Record {
     pub ledger: Option<Ledger>,
     /// Nodes only: calls to it kept timing out, so it takes no new work until then.
     pub skipped_until: Option<Moment>,
+    /// Nodes only, as is the next.
+    pub fleet: Option<FleetName>,
+    pub server: Option<Bought>,
+    /// Its delete gives up on what is on it, or on its nodes.
+    #[serde(default)]
+    pub forced: bool,
     pub secret: Option<SecretRecord>,
     pub schedule: Option<ScheduleRecord>,
     /// What a delivery is for, or a volume belongs to.
@@ -161,6 +168,7 @@ pub struct PoolSummary {
     pub ready: u32,
     pub starting: u32,
     pub waiting_for: Option<String>,
+    pub outlook: Option<String>,
 }
 
 /// What a project uses, or may.
@@ -208,6 +216,16 @@ pub struct Amounts {
     pub mib: u32,
 }
 
+impl std::iter::Sum for Amounts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            slots: sum.slots.saturating_add(more.slots),
+            millicores: sum.millicores.saturating_add(more.millicores),
+            mib: sum.mib.saturating_add(more.mib),
+        })
+    }
+}
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct JobRecord {
     #[serde(rename = "ref")]
@@ -249,6 +267,10 @@ pub struct Snapshot {
     pub base: Option<String>,
     /// A template's.
     pub pool: Option<PoolSummary>,
+    /// A fleet's.
+    pub fleet: Option<FleetSummary>,
+    /// What the fleets can do about the room that it is waiting for.
+    pub outlook: Option<String>,
     /// A project's.
     pub used: Option<Charge>,
 }

@@ -5,7 +5,7 @@ use super::{Error, JobRecord, Project, Snapshot, Store};
 use crate::access::Credential;
 use crate::id::Id;
 use crate::keyring::{KeyError, Keyring, Sealed};
-use crate::spec::{EventFilter, Labels, SecretReference, Spec, Workload};
+use crate::spec::{EventFilter, Labels, Name, SecretReference, Spec, Workload};
 use crate::time::Moment;
 use crate::vocabulary::{Kind, State};
 use serde::de::DeserializeOwned;
@@ -64,6 +64,7 @@ pub enum Verb {
     Cordon,
     Uncordon,
     Drain,
+    Suspend,
 }
 
 /// One change to one resource.
@@ -80,11 +81,14 @@ pub struct Request {
     subscription: Option<EventFilter>,
     workload: Option<Workload>,
     inline: Vec<SealedInline>,
+    fleet: Option<Name>,
+    /// A fleet's.
+    pub terms: Option<serde_json::Value>,
     /// A project's.
     pub limits: Option<serde_json::Value>,
     /// A key's.
     pub credential: Option<Credential>,
-    /// A node is removed whatever is on it.
+    /// A node, or each of a fleet's, is removed whatever is on it.
     pub force: bool,
     /// A secret's value.
     pub sealed: Option<Sealed>,
@@ -113,6 +117,8 @@ impl Request {
             subscription: None,
             workload: None,
             inline: Vec::new(),
+            fleet: None,
+            terms: None,
             limits: None,
             credential: None,
             force: false,
@@ -132,6 +138,7 @@ impl Request {
             secrets: spec.secret_references(),
             subscription: spec.subscription(),
             workload: spec.workload(),
+            fleet: spec.fleet().cloned(),
             ..request
         }
     }
@@ -160,6 +167,9 @@ impl Request {
             Verb::Stop if self.kind.is_immediate() => State::Paused,
             _ if self.kind.is_immediate() => State::Active,
             Verb::Delete => State::Deleting,
+            Verb::Suspend => State::Suspended,
+            Verb::Resume if self.kind == Kind::Fleet => State::Active,
+            _ if self.kind == Kind::Fleet => State::Provisioning,
             _ if self.kind == Kind::Node => State::Joining,
             Verb::Stop => State::Stopping,
             Verb::Restart => State::Starting,

@@ -20,9 +20,9 @@ macro_rules! library {
 #[rustfmt::skip]
 const LIBRARY: &str = library!(
     "lib/record", "lib/queue", "lib/line", "lib/job", "lib/idempotency", "lib/node", "lib/image", "lib/holder",
-    "lib/event", "lib/resource", "lib/quota", "lib/pool", "lib/timer", "lib/call",
+    "lib/event", "lib/resource", "lib/quota", "lib/pool", "lib/timer", "lib/call", "lib/fleet",
     "kinds/node", "kinds/secret", "kinds/webhook", "kinds/schedule", "kinds/sandbox", "kinds/template",
-    "kinds/volume", "kinds/project",
+    "kinds/volume", "kinds/project", "kinds/fleet",
     "lib/admit"
 );
 

@@ -26,6 +26,7 @@ struct Readings {
     delivery_pending_since: Option<Moment>,
     quota: Charge,
     used: Charge,
+    can_buy: bool,
     unguarded: u64,
     ticks: u64,
     last_tick: Option<Moment>,
@@ -58,6 +59,13 @@ impl Store {
         checked(self.last_reply(vec![redis::cmd("PING")], None).await?).map(drop)
     }
 
+    /// `None` until a sidecar has claimed from this Redis.
+    pub async fn installation(&self) -> Result<Option<Id>, Error> {
+        let ask = redis::cmd("HGET").arg(self.prefix.key("meta")).arg("installation").take();
+        let id = redis::from_redis_value::<Option<String>>(checked(self.last_reply(vec![ask], None).await?)?);
+        Ok(id.map_err(|error| Error::Unexpected(error.to_string()))?.map(|id| id.as_str().into()))
+    }
+
     /// How many records there are in all projects together, by `kind:state`.
     pub async fn counts(&self) -> Result<BTreeMap<String, i64>, Error> {
         let reply = self.last_reply(vec![redis::cmd("HGETALL").arg(self.prefix.key("counts")).take()], None).await?;
@@ -70,7 +78,8 @@ impl Store {
             let count = |project| json!({"project": project, "kind": kind, "states": kind.states()});
             caller.projects(&kind).into_iter().map(count).collect::<Vec<_>>()
         };
-        let counts = [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
+        let counts =
+            [Kind::Sandbox, Kind::Node, Kind::Fleet, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
         let args =
             json!({"project": caller.project, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
         let status = self.run::<Readings>(script!("status"), args).await?.into_status(caller, secret_key);
@@ -98,7 +107,9 @@ impl Readings {
             "No sidecar has been seen. Run `davit sidecar` with the same REDIS_URL and DAVIT_PREFIX as the API.";
         warn(self.sidecars.is_empty(), "no_sidecar", no_sidecar);
         let no_node = "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.";
-        warn(!self.has(&Kind::Node, "healthy"), "no_healthy_node", no_node);
+        warn(!self.has(&Kind::Node, "healthy") && !self.can_buy, "no_healthy_node", no_node);
+        let failed = "A fleet has failed, and buys no servers. See why with `davit fleet`.";
+        warn(self.has(&Kind::Fleet, "failed"), "fleet_failed", failed);
         let offline =
             "A node is offline. See why with `davit node ls`; if it is gone for good, `davit node rm --force` it.";
         warn(self.has(&Kind::Node, "offline"), "node_offline", offline);
@@ -161,6 +172,7 @@ impl Readings {
         Status {
             sandboxes: counts(Kind::Sandbox),
             nodes: counts(Kind::Node),
+            fleets: counts(Kind::Fleet),
             jobs: counts(Kind::Job),
             schedules: counts(Kind::Schedule),
             deliveries: counts(Kind::Delivery),

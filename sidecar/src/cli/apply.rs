@@ -60,8 +60,8 @@ pub fn request(client: &Client, document: &Document) -> RequestBuilder {
 
 pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: &Patience) -> Result<()> {
     let mut documents = read_all(files)?;
-    // Other specs are refused if a secret or a template that they name is not there yet.
-    documents.sort_by_key(|document| (document.kind != Kind::Secret, document.kind != Kind::Template));
+    // Other specs are refused if a secret, a fleet or a template that they name is not there yet.
+    documents.sort_by_key(|document| [Kind::Secret, Kind::Fleet, Kind::Template].map(|first| document.kind != first));
     if dry_run {
         return plan(client, &documents).await;
     }

@@ -1,6 +1,8 @@
 //! The grammar, and `--help`.
 
 use super::container_args::{ExecOptions, LogOptions, RunOptions};
+use super::fleet::FleetVerb;
+use super::node_args::NodeVerb;
 use super::tenant_args::{KeyVerb, ProjectVerb};
 use clap::{Args, Parser, Subcommand};
 use davit_shared::spec::Span;
@@ -139,6 +141,11 @@ pub enum Verb {
     /// Add, list, drain and remove nodes
     #[command(subcommand)]
     Node(NodeVerb),
+    /// Show fleets with their nodes, use and cost; suspend, resume and delete them
+    Fleet {
+        #[command(subcommand)]
+        verb: Option<FleetVerb>,
+    },
     /// List, cancel and retry jobs
     #[command(subcommand)]
     Job(JobVerb),
@@ -163,28 +170,6 @@ pub enum ListOrDelete {
     Ls(Filter),
     /// Delete some
     Rm(Named),
-}
-
-#[derive(Subcommand)]
-pub enum NodeVerb {
-    /// Add or update a machine that has Docker and sshd
-    Add(Box<AddNode>),
-    /// List nodes
-    Ls(Filter),
-    /// Close nodes to new work
-    Cordon(Named),
-    /// Open nodes to new work again
-    Uncordon(Named),
-    /// Close nodes, move what has `reschedule`, and wait until they are empty
-    Drain(Named),
-    /// Drain nodes, then remove them
-    Rm {
-        #[command(flatten)]
-        named: Named,
-        /// Give up on their sandboxes, as for a machine that is gone for good
-        #[arg(long)]
-        force: bool,
-    },
 }
 
 #[derive(Subcommand)]
@@ -302,35 +287,4 @@ pub struct RecentFilter {
     /// How many, up to 200 [default: 50]
     #[arg(long)]
     pub limit: Option<u32>,
-}
-
-#[derive(Args)]
-pub struct AddNode {
-    pub name: String,
-    /// How the sidecar reaches it; `root` and 22 by default
-    #[arg(value_name = "[USER@]HOST[:PORT]")]
-    pub destination: String,
-    /// Its public host key or fingerprint; without it, the first one seen is pinned
-    #[arg(long)]
-    pub host_key: Option<String>,
-    /// Publish ports on this address; without it they stay on the node's loopback
-    #[arg(long)]
-    pub private_address: Option<String>,
-    /// Sandboxes can ask for it by this name
-    #[arg(long)]
-    pub region: Option<String>,
-    /// How many sandboxes may run at once [default: 100]
-    #[arg(long)]
-    pub slots: Option<u32>,
-    /// CPU to offer [default: all that it has]
-    #[arg(long)]
-    pub cpu: Option<String>,
-    /// Memory to offer [default: all that it has]
-    #[arg(long)]
-    pub memory: Option<String>,
-    /// May be repeated
-    #[arg(short, long, value_name = "KEY=VALUE")]
-    pub label: Vec<String>,
-    #[command(flatten)]
-    pub patience: Patience,
 }

@@ -18,7 +18,7 @@ pub struct Client {
     http: reqwest::Client,
     /// With no deadline for the answer.
     patient: reqwest::Client,
-    url: Url,
+    pub url: Url,
     key: String,
     /// Whether results are printed as JSON.
     pub json: bool,

@@ -33,6 +33,12 @@ pub struct RunOptions {
     /// Such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,
+    /// Run it on a node of this fleet
+    #[arg(long)]
+    pub fleet: Option<String>,
+    /// Run it on a node with this label; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub node_label: Vec<String>,
     /// Delete it after this long
     #[arg(long)]
     pub ttl: Option<String>,

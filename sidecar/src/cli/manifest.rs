@@ -2,8 +2,8 @@
 
 use super::yaml::{self, Content, Mistake, Node};
 use davit_shared::spec::{
-    Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec, TemplateSpec,
-    WebhookSpec, unknown_word,
+    FleetSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec,
+    TemplateSpec, WebhookSpec, unknown_word,
 };
 use davit_shared::vocabulary::Kind;
 use serde_json::Value;
@@ -12,7 +12,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
-const KINDS: &[&str] = &["sandbox", "template", "project", "node", "secret", "webhook", "schedule"];
+const KINDS: &[&str] = &["sandbox", "template", "project", "node", "fleet", "secret", "webhook", "schedule"];
 
 pub struct Document {
     pub kind: Kind,
@@ -88,6 +88,7 @@ fn document(node: &Node) -> Result<Document, Invalid> {
         Kind::Template => of_kind::<TemplateSpec>(body),
         Kind::Project => of_kind::<ProjectSpec>(body),
         Kind::Node => of_kind::<NodeSpec>(body),
+        Kind::Fleet => of_kind::<FleetSpec>(body),
         Kind::Secret => of_kind::<SecretSpec>(body),
         Kind::Webhook => of_kind::<WebhookSpec>(body),
         Kind::Schedule => of_kind::<ScheduleSpec>(body),
@@ -103,5 +104,6 @@ pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
     let secrets = spec.secret_references().into_iter().map(|secret| (Kind::Secret, secret.name));
     let template =
         spec.workload().and_then(|workload| workload.template).map(|name| (Kind::Template, name.to_string()));
-    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, needs: secrets.chain(template).collect() })
+    let needs = secrets.chain(template).chain(spec.fleet().map(|name| (Kind::Fleet, name.to_string()))).collect();
+    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, needs })
 }

@@ -7,9 +7,11 @@ mod container;
 mod container_args;
 mod copy;
 mod events;
+mod fleet;
 mod follow;
 pub mod manifest;
 mod node;
+mod node_args;
 mod output;
 mod resources;
 mod run;
@@ -24,11 +26,12 @@ use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
 use crate::{dev, logging};
 use anyhow::{Context, Result};
-use args::{Cli, Command, JobVerb, ListOrDelete, NodeVerb, Process, ScheduleVerb, SecretVerb, Verb, WebhookVerb};
+use args::{Cli, Command, JobVerb, ListOrDelete, Process, ScheduleVerb, SecretVerb, Verb, WebhookVerb};
 use clap::Parser;
 use client::Client;
 use container::Exited;
 use davit_shared::vocabulary::Kind;
+use node_args::NodeVerb;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use tenant_args::{KeyVerb, ProjectVerb};
@@ -64,7 +67,10 @@ async fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Validate { files } => apply::validate(&files.file, cli.json),
         Command::Process(process) => run_process(process, Settings::load()?).await,
-        Command::Verb(verb) => run_verb(verb, &Client::new(&Settings::load()?, cli.url, cli.json)?).await,
+        Command::Verb(verb) => {
+            let settings = Settings::load()?;
+            run_verb(verb, &Client::new(&settings, cli.url, cli.json)?, &settings).await
+        }
     }
 }
 
@@ -88,7 +94,7 @@ async fn run_process(process: Process, settings: Settings) -> Result<()> {
     }
 }
 
-async fn run_verb(verb: Verb, client: &Client) -> Result<()> {
+async fn run_verb(verb: Verb, client: &Client, settings: &Settings) -> Result<()> {
     match verb {
         Verb::Apply { files, dry_run, patience } => apply::apply(client, &files.file, dry_run, &patience).await,
         Verb::Run(options) => run::run(client, &options).await,
@@ -120,6 +126,8 @@ async fn run_verb(verb: Verb, client: &Client) -> Result<()> {
         Verb::Start(named) => resources::act(client, &Kind::Sandbox, "start", &named).await,
         Verb::Restart(named) => resources::act(client, &Kind::Sandbox, "restart", &named).await,
         Verb::Node(NodeVerb::Add(add)) => node::add(client, *add).await,
+        Verb::Node(NodeVerb::JoinScript(options)) => node::join_script(client, settings, *options).await,
+        Verb::Fleet { verb } => fleet::run(client, verb).await,
         Verb::Node(NodeVerb::Ls(filter)) => resources::list(client, &Kind::Node, &filter).await,
         Verb::Node(NodeVerb::Cordon(named)) => resources::act(client, &Kind::Node, "cordon", &named).await,
         Verb::Node(NodeVerb::Uncordon(named)) => resources::act(client, &Kind::Node, "uncordon", &named).await,

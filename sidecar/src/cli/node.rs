@@ -1,14 +1,18 @@
-//! `davit node add`.
+//! `davit node add` and `davit node join-script`.
 
-use super::args::AddNode;
 use super::client::Client;
-use super::{apply, follow, manifest, pairs};
-use anyhow::{Context, Result};
-use davit_shared::api::Resource;
-use davit_shared::spec::NodeSpec;
+use super::node_args::{AddNode, JoinScript, Offer};
+use super::{apply, follow, manifest, output, pairs};
+use crate::fleet::bootstrap::{self, Bootstrap};
+use crate::settings::Settings;
+use anyhow::{Context, Result, anyhow, ensure};
+use davit_shared::api::{JoinToken, Resource, Status};
+use davit_shared::id::random_secret;
+use davit_shared::spec::{FleetSpec, NodeSpec, Spec};
 use davit_shared::vocabulary::State;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 
 /// `[user@]host[:port]`, with an IPv6 address in brackets if a port follows it.
 fn ssh_fields(destination: &str) -> Map<String, Value> {
@@ -21,17 +25,22 @@ fn ssh_fields(destination: &str) -> Map<String, Value> {
     given.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
 }
 
+fn spec(ssh: Option<Map<String, Value>>, offer: &Offer) -> Result<Value> {
+    Ok(json!({
+        "ssh": ssh,
+        "private_address": offer.private_address,
+        "region": offer.region,
+        "fleet": offer.fleet,
+        "capacity": {"slots": offer.slots, "cpu": offer.cpu, "memory": offer.memory},
+        "labels": pairs("--label", &offer.label, '=')?,
+    }))
+}
+
 pub async fn add(client: &Client, add: AddNode) -> Result<()> {
     let mut ssh = ssh_fields(&add.destination);
     ssh.insert("host_key".into(), add.host_key.into());
-    let body = json!({
-        "name": add.name,
-        "ssh": ssh,
-        "private_address": add.private_address,
-        "region": add.region,
-        "capacity": {"slots": add.slots, "cpu": add.cpu, "memory": add.memory},
-        "labels": pairs("--label", &add.label, '=')?,
-    });
+    let mut body = spec(Some(ssh), &add.offer)?;
+    body["name"] = add.name.into();
     let document = manifest::of_kind::<NodeSpec>(body.to_string().into())?;
     let node: Resource = client.send(apply::request(client, &document)).await?;
     let mut job = node.job.context("the answer has no job")?;
@@ -40,6 +49,44 @@ pub async fn add(client: &Client, add: AddNode) -> Result<()> {
         job = client.send(client.request(Method::POST, &["jobs", job.id.as_str(), "retry"])).await?;
     }
     follow::jobs(client, vec![job], &add.patience).await
+}
+
+pub async fn join_script(client: &Client, settings: &Settings, options: JoinScript) -> Result<()> {
+    let url = match (&options.join_url, settings.join_url()?) {
+        (None, Some(url)) => url,
+        (given, _) => bootstrap::join_url(given.as_deref().unwrap_or(client.url.as_str()))
+            .map_err(|why| anyhow!("--join-url: {why}"))?,
+    };
+    let body = spec(options.destination.as_deref().map(ssh_fields), &options.offer)?;
+    let name = options.name.unwrap_or_else(|| format!("node-{:.8}", random_secret()));
+    let ticket: JoinToken =
+        client.send(client.request(Method::POST, &["nodes", &name, "join-token"]).json(&body)).await?;
+
+    let status: Status = client.send(client.get(&["status"])).await?;
+    let keys: BTreeSet<_> = status.sidecars.into_iter().filter_map(|sidecar| sidecar.identity.ssh_public_key).collect();
+    ensure!(!keys.is_empty(), "no sidecar with an SSH key is running, so there is no key to put on the machine");
+    let setup = match &options.offer.fleet {
+        Some(fleet) => {
+            let fleet: Resource = client.send(client.get(&["fleets", fleet])).await?;
+            FleetSpec::from_stored(&fleet.spec.to_string())?.setup
+        }
+        None => None,
+    };
+    let bootstrap = Bootstrap {
+        name: &name,
+        login: body["ssh"]["user"].as_str().unwrap_or("root"),
+        keys: &Vec::from_iter(keys),
+        setup: setup.as_ref(),
+        report_to: Some((&url, &ticket.token)),
+    };
+    output::progress(&format!(
+        "Run this as root on the machine, within a day. It reports to {url}, and adds node/{name}."
+    ));
+    let script = bootstrap.script();
+    match client.json {
+        true => output::json(&json!({"name": name, "expires_at": ticket.expires_at, "script": script})),
+        false => output::line(script.trim_end()),
+    }
 }
 
 #[cfg(test)]

@@ -46,6 +46,12 @@ pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
 }
 
 pub async fn list_where(client: &Client, kind: &Kind, narrowed: &[(&str, Option<&String>)]) -> Result<()> {
+    let items = all(client, kind, narrowed).await?;
+    if client.json { output::json(&items) } else { tables::print(kind, items) }
+}
+
+/// Every page.
+pub async fn all(client: &Client, kind: &Kind, narrowed: &[(&str, Option<&String>)]) -> Result<Vec<Value>> {
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
         let paging = [("limit", Some("200".to_owned())), ("cursor", cursor)];
@@ -53,10 +59,9 @@ pub async fn list_where(client: &Client, kind: &Kind, narrowed: &[(&str, Option<
         items.extend(page.items);
         cursor = page.next_cursor;
         if cursor.is_none() {
-            break;
+            return Ok(items);
         }
     }
-    if client.json { output::json(&items) } else { tables::print(kind, items) }
 }
 
 /// Unlike a name, an id still works once its resource is deleted.

@@ -37,6 +37,8 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "ports": options.port,
         "volumes": volumes,
         "resources": {"cpu": options.cpu, "memory": options.memory},
+        "fleet": options.fleet,
+        "node_labels": pairs("--node-label", &options.node_label, '=')?,
         "ttl": options.ttl,
     }))
 }

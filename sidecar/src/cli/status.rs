@@ -52,14 +52,16 @@ pub async fn show(client: &Client) -> Result<()> {
         ),
         ("Minute tick", status.cron.last_tick_at.map_or_else(|| "never".into(), |at| format!("{} ago", age(at)))),
         ("Nodes", counts(&status.nodes)),
+        ("Fleets", counts(&status.fleets)),
         ("Sandboxes", counts(&status.sandboxes)),
         ("Jobs", counts(&status.jobs)),
         ("Schedules", counts(&status.schedules)),
         ("Webhook deliveries", counts(&status.deliveries)),
     ];
     let warnings = status.warnings.iter().map(|warning| ["Warning".into(), warning.message.clone()]);
-    let is_shown =
-        |(name, _): &(&str, String)| status.operator || !["Sidecars", "Queue", "Minute tick", "Nodes"].contains(name);
+    let is_shown = |(name, _): &(&str, String)| {
+        status.operator || !["Sidecars", "Queue", "Minute tick", "Nodes", "Fleets"].contains(name)
+    };
     let rows = rows
         .into_iter()
         .filter(is_shown)

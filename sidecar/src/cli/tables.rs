@@ -1,5 +1,6 @@
 //! How each kind looks in a list.
 
+use super::fleet;
 use super::output::{self, age, or_dash};
 use anyhow::Result;
 use davit_shared::api::{
@@ -14,9 +15,10 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
     match kind {
         Kind::Node => table(
             items,
-            ["NAME", "STATE", "SCHEDULING", "REGION", "ARCH", "SLOTS", "CPU", "MEMORY", "DISK", "NOTE"],
+            ["NAME", "STATE", "SCHEDULING", "FLEET", "REGION", "ARCH", "SLOTS", "CPU", "MEMORY", "DISK", "NOTE"],
             node,
         ),
+        Kind::Fleet => table(items, fleet::HEADER, fleet::row),
         Kind::Template => table(items, ["NAME", "REVISION", "IMAGE", "READY", "STARTING", "TARGET", "NOTE"], template),
         Kind::Volume => table(items, ["ID", "NAME", "SANDBOX", "STATE", "NODE", "AGE", "NOTE"], volume),
         Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "RATE"], project),
@@ -39,7 +41,7 @@ fn table<T: DeserializeOwned, const N: usize>(
 }
 
 /// What stands in a resource's way, on one line.
-fn trouble(resource: &Resource) -> String {
+pub fn trouble(resource: &Resource) -> String {
     let waiting = resource.waiting_for.as_ref().map(|reason| format!("waiting for {reason}"));
     let text = resource.error.as_ref().map(|error| error.message.clone()).or(waiting).unwrap_or_default();
     text.lines().next().unwrap_or_default().to_owned()
@@ -60,19 +62,20 @@ fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
     ]
 }
 
-fn node(Node { resource, detail, status }: Node) -> [String; 10] {
-    let (used, all) = (detail.allocated, detail.capacity);
+fn node(Node { resource, detail, status }: Node) -> [String; 11] {
+    let [slots, cpu, memory] = fleet::usage(detail.allocated, detail.capacity);
     let no_firewall =
         status.firewall.and_then(|firewall| Some(format!("no firewall: {}", firewall.error?.lines().next()?)));
     [
         resource.name.clone(),
         resource.state.to_string(),
         detail.scheduling.to_string(),
+        or_dash(detail.fleet),
         or_dash(detail.region),
         or_dash(detail.arch),
-        format!("{}/{}", used.slots, all.slots),
-        format!("{}/{}", used.cpu, all.cpu),
-        format!("{}/{}", Memory { mib: used.memory }, Memory { mib: all.memory }),
+        slots,
+        cpu,
+        memory,
         or_dash(status.disk.map(|disk| format!("{}%", disk.used_percent))),
         Some(trouble(&resource)).filter(|note| !note.is_empty()).or(no_firewall).unwrap_or_default(),
     ]

@@ -16,6 +16,7 @@ mod work;
 pub use dispatch::Handler;
 pub use work::{Halt, Work};
 
+use crate::fleet::Buyer;
 use crate::node::Nodes;
 use crate::redis_link::RedisLink;
 use crate::webhook::Sender;
@@ -62,6 +63,7 @@ pub struct Services {
     pub metrics: metrics::Metrics,
     pub store: Store,
     pub nodes: Nodes,
+    pub buyer: Buyer,
     pub options: Options,
 }
 

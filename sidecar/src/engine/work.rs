@@ -172,7 +172,7 @@ impl Work {
         Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
     }
 
-    /// Makes one call to a node, unless the resource has changed or the process was frozen past its lease.
+    /// Makes one call to a node or to Hetzner, unless the resource has changed or the process was frozen past its lease.
     pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
         self.may_go_on()?;
         self.crash_point();
@@ -180,7 +180,7 @@ impl Work {
     }
 
     fn crash_point(&self) {
-        if self.has_job {
+        if self.has_job || self.lease.resource.kind() == Kind::Fleet {
             crash::point();
         }
     }

@@ -2,6 +2,7 @@
 //! a client's pace borrows another, since it would stall the shared one.
 
 use super::docker::DockerNode;
+use super::link::Link;
 use super::ssh::{OWN_BACKLOG, Pin, SHARED_BACKLOG, Session};
 use super::watch::watch;
 use super::{Fault, FaultKind, Runtime};
@@ -178,23 +179,47 @@ impl Nodes {
         self.slots.lock().expect("no holder panics").retain(|id, _| listed.contains(id));
     }
 
-    async fn open(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
-        let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
-        timeout(CONNECT_DEADLINE, self.log_in(node, backlog)).await.map_err(silent).flatten()
+    /// Reads a small file on a machine that is not a node yet, and says which host key it presented.
+    pub async fn read_file(&self, target: &Ssh, path: &str) -> Result<(String, PublicKey), Fault> {
+        in_time(async {
+            let session = self.log_in(target, None, OWN_BACKLOG).await?;
+            let read = Link::Ssh(session.clone()).shell(r#"cat -- "$1" 2>/dev/null"#, &[path]).await;
+            let read = read.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+            Ok((read.output, session.host_key.clone()))
+        })
+        .await
     }
 
-    async fn log_in(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
-        let lacking = |what| Fault::new(FaultKind::NotConfigured, what);
-        let Some(target) = &node.spec.ssh else {
-            if !self.access.serves_local {
-                return Err(lacking("a `local` node is served only by `davit dev`"));
-            }
-            return Ok(Connection::new(DockerNode::local(self.access.docker_host.as_deref()).await?, None));
-        };
-        let no_key = || lacking("the sidecar has no SSH key; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY");
-        let identity = self.access.ssh_key.clone().ok_or_else(no_key)?;
-        let session = Arc::new(Session::connect(target, node.pin().as_ref(), identity, backlog).await?);
-        let host_key = Some(session.host_key.clone());
-        Ok(Connection::new(DockerNode::over_ssh(session).await?, host_key))
+    /// Reaches the engine of a machine that has no record, and so no pinned key.
+    pub async fn visit(&self, target: &Ssh) -> Result<Box<dyn Runtime>, Fault> {
+        Ok(Box::new(
+            in_time(async { DockerNode::over_ssh(self.log_in(target, None, OWN_BACKLOG).await?).await }).await?,
+        ))
     }
+
+    async fn open(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
+        in_time(async {
+            let Some(target) = &node.spec.ssh else {
+                if !self.access.serves_local {
+                    return Err(Fault::new(FaultKind::NotConfigured, "a `local` node is served only by `davit dev`"));
+                }
+                return Ok(Connection::new(DockerNode::local(self.access.docker_host.as_deref()).await?, None));
+            };
+            let session = self.log_in(target, node.pin().as_ref(), backlog).await?;
+            let host_key = Some(session.host_key.clone());
+            Ok(Connection::new(DockerNode::over_ssh(session).await?, host_key))
+        })
+        .await
+    }
+
+    async fn log_in(&self, target: &Ssh, pin: Option<&Pin>, backlog: usize) -> Result<Arc<Session>, Fault> {
+        let no_key = "the sidecar has no SSH key; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY";
+        let identity = self.access.ssh_key.clone().ok_or_else(|| Fault::new(FaultKind::NotConfigured, no_key))?;
+        Ok(Arc::new(Session::connect(target, pin, identity, backlog).await?))
+    }
+}
+
+async fn in_time<T>(connecting: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
+    timeout(CONNECT_DEADLINE, connecting).await.map_err(silent).flatten()
 }

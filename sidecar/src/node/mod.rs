@@ -2,9 +2,11 @@
 //! which [`Interior`] is a part.
 //!
 //! - `connections`: one connection a node, made on demand.
-//! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges.
+//! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges, and `boot` waits
+//!   for a server that a fleet has bought.
 //! - `watch`: hears of containers' deaths.
 
+mod boot;
 mod connections;
 pub mod docker;
 pub mod health;
@@ -15,6 +17,7 @@ mod runtime;
 pub mod ssh;
 mod watch;
 
+pub use boot::BOOTSTRAP_FAILED;
 pub use connections::{Access, KnownNode, Nodes};
 pub use interior::{Archive, Entry, Interior, Printed, Process, Quarry};
 pub use link::quoted;

@@ -1,7 +1,7 @@
 //! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
 
 use super::health::{self, Check, Verdict};
-use super::{Facts, Fault, KnownNode, Owner, Runtime};
+use super::{Facts, Fault, KnownNode, Owner, Runtime, boot};
 use crate::allocation::strays;
 use crate::engine::{Halt, Handler, Work, tasks};
 use davit_shared::api::Failure;
@@ -99,9 +99,13 @@ impl NodeWork {
         if let Err(fault) = work.interruptible(async { cleared?.vacate(&work.installation).await }).await? {
             tracing::warn!(%fault, "whatever of ours is on the machine stays there");
         }
+        Ok(self.depart(work))
+    }
+
+    fn depart(&self, work: &mut Work) -> Outcome {
         work.services.nodes.disconnect(&self.node.id);
         work.show(State::Deleted, &self.node.status);
-        Ok(Outcome::Done { look_again: None })
+        Outcome::Done { look_again: None }
     }
 }
 
@@ -111,6 +115,15 @@ impl Handler for NodeWork {
             // The job has failed, but a node is worth another look for as long as it is listed.
             work.show(State::Offline, &self.node.status);
             return Ok(Outcome::Done { look_again: self.after_failure });
+        }
+        if let Some(server) = self.record.server.as_ref().filter(|_| self.record.ledger.is_none()) {
+            // Nothing was ever put on it.
+            if self.record.desired == Desired::Deleted {
+                return Ok(self.depart(work));
+            }
+            if self.node.status.host_key.is_none() {
+                self.node.status.host_key = Some(boot::host_key(work, &self.record, &self.node, server).await?);
+            }
         }
         let reached = self.look(work).await?;
         let (fault, lost_after) = (reached.as_ref().err(), work.services.options.lost_after);

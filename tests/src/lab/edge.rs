@@ -41,7 +41,7 @@ impl Edge {
                 (name = "internet", network = (allow = ["local"], tlsOptions = (trustedCertificates = [{trusted}]))),
               ],
               sockets = [
-                (name = "edge", address = "127.0.0.1:{port}", http = (), service = "edge"),
+                (name = "edge", address = "0.0.0.0:{port}", http = (), service = "edge"),
                 (name = "cron", address = "127.0.0.1:{cron_port}", http = (), service = "cron"),
               ]);"#,
             modules = copy_bundle(lab),

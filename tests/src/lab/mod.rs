@@ -6,13 +6,16 @@
 
 mod edge;
 pub mod image;
+mod machine;
 mod node;
+mod power;
 mod process;
 mod receiver;
 mod redis;
 mod registry;
 
 pub use edge::Edge;
+pub use machine::Machine;
 pub use node::Node;
 pub use process::{Process, Ran, run};
 pub use receiver::{Received, Receiver};
@@ -23,10 +26,11 @@ use crate::api::{ADMIN_KEY, SECRET_KEY};
 use davit_shared::id::random_secret;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
-use std::cell::Cell;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 /// The lab's own address on the bridge that its nodes are on.
 pub const HOST: &str = "10.88.0.1";
@@ -36,8 +40,9 @@ const FOLDER: &str = "/tmp/davit-lab";
 
 pub struct Lab {
     cgroup: String,
-    janitor: Child,
-    counter: Cell<u16>,
+    /// Only its owner has this.
+    janitor: Option<Child>,
+    counter: Arc<AtomicU16>,
 }
 
 impl Lab {
@@ -56,13 +61,18 @@ impl Lab {
             .process_group(0)
             .spawn()
             .unwrap();
-        let lab = Self { cgroup, janitor, counter: Cell::new(0) };
+        let lab = Self { cgroup, janitor: Some(janitor), counter: Arc::default() };
         ip("link set lo up");
         ip(&format!("link add {BRIDGE} address 02:00:00:00:00:01 type bridge"));
         ip(&format!("address add {HOST}/24 dev {BRIDGE}"));
         ip(&format!("link set {BRIDGE} up"));
         generate_key(&lab.ssh_key());
         lab
+    }
+
+    /// For a thread that is started from inside the lab, and ends before it does.
+    pub fn share(&self) -> Self {
+        Self { cgroup: self.cgroup.clone(), janitor: None, counter: self.counter.clone() }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -80,7 +90,7 @@ impl Lab {
     }
 
     fn next_number(&self) -> u16 {
-        self.counter.replace(self.counter.get() + 1) + 1
+        self.counter.fetch_add(1, Ordering::Relaxed) + 1
     }
 
     pub fn free_port(&self) -> u16 {
@@ -119,8 +129,9 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
+        let Some(janitor) = &mut self.janitor else { return };
         // Waiting closes its standard input, which is its signal.
-        let _ = self.janitor.wait();
+        let _ = janitor.wait();
         if std::thread::panicking() {
             process::print_logs(Path::new(FOLDER));
         }

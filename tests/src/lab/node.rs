@@ -1,6 +1,7 @@
 //! A real node: sshd and dockerd, in namespaces of their own, on the lab's bridge.
 
-use super::{BRIDGE, Lab, Process, Ran, generate_key, ip, run};
+use super::power::{self, Power};
+use super::{Lab, Ran, generate_key, run};
 use crate::{eventually, until};
 use bollard::models::{ContainerInspectResponse, ContainerSummary};
 use bollard::query_parameters::ListContainersOptions;
@@ -16,32 +17,15 @@ pub struct Node {
     pub docker: Docker,
     number: u16,
     folder: PathBuf,
-    cgroup: String,
     power: Option<Power>,
-}
-
-struct Power {
-    unshare: Process,
-    /// The node's first process, as the lab sees it.
-    init: String,
 }
 
 impl Node {
     pub async fn start(lab: &Lab, name: &str) -> Self {
         let (folder, number) = (lab.path(name), 10 + lab.next_number());
-        std::fs::create_dir_all(folder.join("docker")).unwrap();
-        run(Command::new("mount").args(["-t", "tmpfs", "tmpfs"]).arg(folder.join("docker"))).ok();
-        generate_key(&folder.join("host_key"));
-        let sshd_config = format!(
-            "HostKey {}/host_key\nAuthorizedKeysFile {}.pub\nPidFile /run/sshd.pid\nStrictModes no\nUsePAM yes\n\
-             PasswordAuthentication no\nKbdInteractiveAuthentication no\nPermitRootLogin prohibit-password\nSetEnv HOME=/run\n",
-            folder.display(),
-            lab.ssh_key().display(),
-        );
-        std::fs::write(folder.join("sshd_config"), sshd_config).unwrap();
-        let address = format!("10.88.0.{number}");
+        power::install(&folder, &lab.ssh_key().with_extension("pub"));
         let (power, docker) = boot(lab, name, number).await;
-        Self { name: name.into(), address, docker, number, folder, cgroup: cgroup(lab, name), power: Some(power) }
+        Self { name: name.into(), address: power::address(number), docker, number, folder, power: Some(power) }
     }
 
     /// The spec that adds it, with its ports on its address.
@@ -59,9 +43,7 @@ impl Node {
 
     /// A command that runs on the node, as its root would run it.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new("nsenter");
-        command.args(["--target", self.init(), "--net", "--mount", "--pid", "--"]).arg(program);
-        command
+        self.power().command(program)
     }
 
     /// Makes `command` run in the node's network alone, with its settings and folder kept.
@@ -69,7 +51,7 @@ impl Node {
         // The janitor does not look in there, so it is tied to the thread that starts it.
         let mut wrapped = Command::new("setpriv");
         wrapped
-            .args(["--pdeathsig", "KILL", "nsenter", "--target", self.init(), "--net", "--"])
+            .args(["--pdeathsig", "KILL", "nsenter", "--target", &self.power().init, "--net", "--"])
             .arg(command.get_program())
             .args(command.get_args());
         wrapped.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -77,12 +59,12 @@ impl Node {
         wrapped
     }
 
-    fn init(&self) -> &str {
-        &self.power.as_ref().expect("the node is on").init
+    fn power(&self) -> &Power {
+        self.power.as_ref().expect("the node is on")
     }
 
     pub fn shell(&self, script: &str) -> Ran {
-        run(self.command("bash").args(["-c", script]))
+        self.power().shell(script)
     }
 
     /// Runs a script inside a container.
@@ -127,7 +109,7 @@ impl Node {
 
     /// Drops every packet, or passes them again.
     pub fn set_connected(&self, connected: bool) {
-        ip(&format!("link set node{} {}", self.number, if connected { "up" } else { "down" }));
+        self.power().set_connected(connected);
     }
 
     /// Ends the SSH sessions, and leaves the server running.
@@ -141,7 +123,7 @@ impl Node {
     }
 
     fn log(&self) -> String {
-        self.power.as_ref().expect("the node is on").unshare.log()
+        self.power().unshare.log()
     }
 
     /// As if the machine had been reinstalled.
@@ -162,14 +144,7 @@ impl Node {
     }
 
     pub async fn cut_power(&mut self) {
-        ip(&format!("link delete node{}", self.number));
-        let init = PathBuf::from(format!("/proc/{}/ns/net", self.init()));
-        self.power = None;
-        until("the node's processes to end", async || !init.exists()).await;
-        // Cgroups are the machine's, so a paused container's would still be frozen after the node's reboot.
-        let thaw = "for f in /sys/fs/cgroup/freezer/$0/*/freezer.state; do echo THAWED > $f; done; \
-            for f in /sys/fs/cgroup/$0/*/cgroup.freeze; do echo 0 > $f; done";
-        run(Command::new("sh").args(["-c", thaw, &self.cgroup]));
+        self.power.take().expect("the node is on").cut().await;
     }
 
     pub async fn power_on(&mut self, lab: &Lab) {
@@ -178,34 +153,11 @@ impl Node {
     }
 }
 
-fn cgroup(lab: &Lab, name: &str) -> String {
-    format!("{}-{name}", lab.cgroup)
-}
-
 async fn boot(lab: &Lab, name: &str, number: u16) -> (Power, Docker) {
-    let (folder, address) = (lab.path(name), format!("10.88.0.{number}"));
-    let mut unshare = Command::new("unshare");
-    // The outer `unshare` stays in the lab's network, where the janitor finds it.
-    unshare.args(["--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "unshare", "--net"]);
-    unshare.args(["bash", "-c", include_str!("../../lab/node.sh"), "node"]).arg(&folder);
-    unshare.args([&address, "10.88.0.0/24", &cgroup(lab, name)]);
-    let mut unshare = lab.spawn(name, &mut unshare);
-
-    let children = format!("/proc/{0}/task/{0}/children", unshare.id());
-    let init = eventually("the node's first process", async || {
-        let init = std::fs::read_to_string(&children).ok()?.trim().to_owned();
-        (std::fs::read_to_string(format!("/proc/{init}/comm")).ok()? == "bash\n").then_some(init)
-    })
-    .await;
-    // The same hardware address after a reboot, so that no neighbour remembers a stale one.
-    ip(&format!("link add node{number} type veth peer name eth0 address 02:00:00:00:01:{number:02x} netns {init}"));
-    ip(&format!("link set node{number} master {BRIDGE} up"));
-    unshare.until_listening(&address, 22).await;
-
-    let socket = folder.join("docker.sock");
+    let (power, socket) = (Power::on(lab, name, number, "node").await, lab.path(name).join("docker.sock"));
     let connect = async || {
         Docker::connect_with_unix(socket.to_str()?, 120, API_DEFAULT_VERSION).ok()?.negotiate_version().await.ok()
     };
     let docker = eventually("dockerd", connect).await;
-    (Power { unshare, init }, docker)
+    (power, docker)
 }

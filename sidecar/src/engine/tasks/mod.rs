@@ -24,7 +24,7 @@ use tokio::time::{Instant, timeout};
 pub const HEARTBEAT: &str = "heartbeat";
 pub const IMAGES: &str = "images";
 pub const NAMES: &[&str] =
-    &[HEARTBEAT, "node_health", "recount", "orphans", IMAGES, "prepull", "reseal", RETENTION_TASK];
+    &[HEARTBEAT, "node_health", "recount", "orphans", "servers", IMAGES, "prepull", "reseal", RETENTION_TASK];
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
@@ -43,7 +43,7 @@ pub struct Options {
 /// What a pass counted.
 pub type Report = BTreeMap<String, u64>;
 
-fn report<const N: usize>(counts: [(&str, usize); N]) -> Report {
+pub fn report<const N: usize>(counts: [(&str, usize); N]) -> Report {
     counts.into_iter().map(|(what, count)| (what.to_owned(), count as u64)).collect()
 }
 
@@ -55,6 +55,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
         "node_health" => node_health::pass(work).boxed(),
         "recount" => recount::pass(work).boxed(),
         "orphans" => orphans::pass(work).boxed(),
+        "servers" => crate::fleet::strays::sweep(work).boxed(),
         IMAGES => images::pass(work).boxed(),
         "prepull" => prepull::pass(work).boxed(),
         "reseal" => reseal::pass(&services).boxed(),

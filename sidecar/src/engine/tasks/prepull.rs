@@ -25,11 +25,13 @@ impl Wanted {
         Some(Self { template: record, blueprint, container })
     }
 
-    fn fits(&self, Ledger { capacity, allocated, region, arch }: &Ledger) -> bool {
+    fn fits(&self, node: &Record, Ledger { capacity, allocated, region, arch }: &Ledger) -> bool {
+        let fleet = node.fleet.as_ref().map(|fleet| fleet.name.as_str());
         let shape = self.container.shape;
         allocated.slots < capacity.slots
             && allocated.millicores + shape.millicores <= capacity.millicores
             && allocated.mib + shape.mib <= capacity.mib
+            && self.blueprint.selector().admits(fleet, &node.labels)
             && self.blueprint.arch.is_none_or(|wanted| wanted == *arch)
             && self.blueprint.region.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == region.as_deref())
     }
@@ -60,7 +62,7 @@ async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result
     };
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let (mut pulled, mut failed) = (0, 0);
-    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(ledger)) {
+    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(node, ledger)) {
         let vault = Vault {
             services: &work.services,
             project: &template.project,

@@ -198,8 +198,14 @@ impl Handler for SandboxWork {
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             match step {
                 Step::Place { group, needs, container } => {
-                    let Needs { shape, region, arch } = needs;
-                    let group = GroupRequest { id: group.unwrap_or_else(|| Id::random("group")), shape, region, arch };
+                    let Needs { shape, region, arch, selector } = needs;
+                    let group = GroupRequest {
+                        id: group.unwrap_or_else(|| Id::random("group")),
+                        shape,
+                        region,
+                        arch,
+                        selector,
+                    };
                     let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
                     self.place(work, group, container.map(|container| NewAllocation::of(*container, progress))).await?;
                 }

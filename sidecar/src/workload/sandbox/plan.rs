@@ -9,7 +9,7 @@ use super::wanted::Wanted;
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Container, Name, Restart, Shape};
+use davit_shared::spec::{Arch, Container, Name, NodeSelector, Restart, Shape};
 use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, Phase};
@@ -39,6 +39,7 @@ pub struct Needs {
     pub shape: Shape,
     pub region: Option<Name>,
     pub arch: Option<Arch>,
+    pub selector: NodeSelector,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -268,6 +269,7 @@ impl<'a> Situation<'a> {
                 container: held.equivalent(),
                 region: group.region.clone(),
                 arch: group.arch,
+                selector: group.selector.clone(),
                 ..wanted.clone()
             }),
             None => self.tidy_up(wanted, survivor, Goal::Running),
@@ -309,6 +311,7 @@ impl<'a> Situation<'a> {
             let has_purpose = self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
             group.region == wanted.region
                 && group.arch == wanted.arch
+                && group.selector == wanted.selector
                 && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose)
         };
         // Two suit when a move is called off midway. Stay with the one that is further along.
@@ -319,8 +322,10 @@ impl<'a> Situation<'a> {
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
         if let Some(group) = self.anchor().filter(|_| home.is_none()) {
-            let message =
-                format!("its volumes are on node {}, so its `region` and `arch` cannot change", group.node.name);
+            let message = format!(
+                "its volumes are on node {}, so its `region`, `arch`, `fleet` and `node_labels` cannot change",
+                group.node.name
+            );
             return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
         }
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
@@ -343,7 +348,8 @@ impl<'a> Situation<'a> {
             return step;
         }
         let Some(current) = current else {
-            let needs = Needs { shape, region: wanted.region.clone(), arch: wanted.arch };
+            let needs =
+                Needs { shape, region: wanted.region.clone(), arch: wanted.arch, selector: wanted.selector.clone() };
             return Step::Place { group: home.cloned(), needs, container: Some(Box::new(wanted.container.clone())) };
         };
         // The new container is made before the old one stops, so a wrong image or region costs nothing.

@@ -94,6 +94,7 @@ impl World {
                     volumes.entry(mount.name.to_string()).or_insert(GroupVolume { id: Id::random("vol"), made: false });
                 }
                 self.groups.push(Group {
+                    selector: Default::default(),
                     id: id.clone(),
                     node: node.clone(),
                     reserved: true,

@@ -1,7 +1,7 @@
 //! What a sandbox's spec asks for, with its template's filled in.
 
 use crate::allocation::Setup;
-use davit_shared::spec::{Arch, Check, Container, Idle, Name, Restart, SecretName, Variables};
+use davit_shared::spec::{Arch, Check, Container, Idle, Name, NodeSelector, Restart, SecretName, Variables};
 use davit_shared::store::{Blueprints, Record};
 use davit_shared::vocabulary::Phase;
 
@@ -14,6 +14,7 @@ pub struct Wanted {
     pub registry_secret: Option<SecretName>,
     pub region: Option<Name>,
     pub arch: Option<Arch>,
+    pub selector: NodeSelector,
     pub restart: Restart,
     pub reschedule: bool,
     pub busy_probe: Option<Check>,
@@ -31,6 +32,7 @@ impl Wanted {
             registry_secret: whole.container.registry_secret.clone(),
             region: whole.region.clone(),
             arch: whole.arch,
+            selector: whole.selector(),
             restart: whole.container.restart.unwrap_or_default(),
             // A pool member is replaced instead, so it is never claimed halfway through a move.
             reschedule: whole.reschedule.unwrap_or(false) && !record.hidden,

@@ -9,8 +9,6 @@ use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Kind, Phase, State};
 use std::time::Duration;
 
-/// It is woken when a node becomes healthy.
-const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
 const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);
 
 /// When the registry is next to be asked.
@@ -24,11 +22,17 @@ pub fn due(record: &Record, interval: Duration) -> Moment {
 }
 
 /// With no answer, what was last known stands. If the image cannot be had, a member's failure says why.
-pub async fn check(work: &Work, record: &Record, blueprint: &Blueprint, image: &Image) -> Result<ImageRecord, Halt> {
+/// `None` if nothing is known, and there is no node to ask from.
+pub async fn check(
+    work: &Work,
+    record: &Record,
+    blueprint: &Blueprint,
+    image: &Image,
+) -> Result<Option<ImageRecord>, Halt> {
     let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
     let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
     let Some(node) = healthy_node(work, blueprint).await? else {
-        return known.ok_or_else(|| Halt::waiting("a healthy node, to look its image up from", NO_NODE_RECHECK));
+        return Ok(known);
     };
     let vault =
         Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull };
@@ -46,7 +50,7 @@ pub async fn check(work: &Work, record: &Record, blueprint: &Blueprint, image: &
         Some(ImageRecord { identity, digest: None, checked_at })
     };
     let found = work.interruptible(ask).await?;
-    Ok(found.or(known).unwrap_or(ImageRecord { identity: String::new(), digest: None, checked_at }))
+    Ok(Some(found.or(known).unwrap_or(ImageRecord { identity: String::new(), digest: None, checked_at })))
 }
 
 /// The same one each time, as far as can be, since a local image has another id on each.

@@ -9,6 +9,10 @@ use davit_shared::api::TemplateStatus;
 use davit_shared::spec::{SandboxSpec, Spec, TemplateSpec};
 use davit_shared::store::{Outcome, PoolChange, Snapshot};
 use davit_shared::vocabulary::{Desired, State};
+use std::time::Duration;
+
+/// It is woken when a node becomes healthy.
+const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
 
 pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, Halt> {
     if record.desired == Desired::Deleted {
@@ -20,7 +24,7 @@ pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) 
     let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
     if image::due(&record, interval) <= work.now() {
         work.enter(None, &[gates::of_question(&record.project)]).await?;
-        change.image = Some(image::check(work, &record, &spec.blueprint, reference).await?);
+        change.image = image::check(work, &record, &spec.blueprint, reference).await?;
         record.image = change.image.clone();
     }
     loop {
@@ -29,9 +33,11 @@ pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) 
         let plan = plan::plan(&spec.pool.unwrap_or_default(), &pool, work.now());
         work.show(State::Active, &TemplateStatus { target: plan.target });
         if plan.add == 0 && plan.discard.is_empty() {
-            let next_check = image::due(&record, interval);
+            // Members wait in line even so, which is what has a fleet buy the first node.
+            let no_node = record.image.is_none().then_some("a healthy node, to look its image up from");
+            let next_check = no_node.map_or_else(|| image::due(&record, interval), |_| work.now() + NO_NODE_RECHECK);
             let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());
-            return Ok(match plan.waiting_for {
+            return Ok(match no_node.or(plan.waiting_for) {
                 Some(reason) => Outcome::Waiting { reason: reason.into(), look_again, in_line: false },
                 None => Outcome::Done { look_again: Some(look_again) },
             });

@@ -1,0 +1,75 @@
+use super::resource::{self, Answer, DryRun};
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::openapi::{Applied, Named, Written};
+use crate::query::{Paging, Selector, Target};
+use crate::write::{Idempotency, Precondition, Wait, Write};
+use axum::Json;
+use axum::http::Uri;
+use davit_shared::api::{Fleet, Page};
+use davit_shared::spec::FleetSpec;
+use davit_shared::store::Verb;
+use serde_json::json;
+use utoipa_axum::{router::OpenApiRouter, routes};
+
+pub fn routes() -> OpenApiRouter {
+    OpenApiRouter::new()
+        .routes(routes!(list_fleets))
+        .routes(routes!(get_fleet, put_fleet, delete_fleet))
+        .routes(routes!(suspend_fleet))
+        .routes(routes!(resume_fleet))
+}
+
+/// List fleets
+#[utoipa::path(get, path = "/v1/fleets", tag = "fleets", params(Paging, Selector),
+    responses((status = OK, description = "One page", body = Page<Fleet>)))]
+async fn list_fleets(session: Session, uri: Uri) -> Result<Json<Page<Fleet>>, ApiError> {
+    resource::list(session, uri).await
+}
+
+/// Read a fleet
+#[utoipa::path(get, path = "/v1/fleets/{name}", tag = "fleets",
+    responses((status = OK, description = "The fleet", body = Fleet)))]
+async fn get_fleet(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<Fleet>(session, target, uri).await
+}
+
+/// Create or update a fleet
+///
+/// Its job ends once the spec has been checked against Hetzner and a first pass made. It does not wait for servers.
+#[utoipa::path(put, path = "/v1/fleets/{name}", tag = "fleets", params(Wait, DryRun, Idempotency, Precondition),
+    request_body = inline(Named<FleetSpec>), responses(Applied<Fleet>))]
+async fn put_fleet(target: Target, write: Write) -> Answer {
+    resource::put_with::<FleetSpec, Fleet>(target, write, |spec, _, request| {
+        request.terms = Some(json!({"buys": spec.hetzner.is_some(), "keeps_room": spec.keeps_room()}));
+        Ok(())
+    })
+    .await
+}
+
+/// Delete a fleet
+///
+/// Its nodes are drained and removed, and its job ends when Hetzner has none of its servers left.
+#[utoipa::path(delete, path = "/v1/fleets/{name}", tag = "fleets",
+    params(Wait, Idempotency, Precondition,
+        ("force" = Option<bool>, Query, description = "Give up on the sandboxes and volumes on its nodes.")),
+    responses(Written<Fleet>))]
+async fn delete_fleet(target: Target, write: Write) -> Answer {
+    resource::delete_or_force::<Fleet>(target, write).await
+}
+
+/// Suspend a fleet
+///
+/// It buys nothing, releases no idle server and mends no drift. Its nodes go on taking work.
+#[utoipa::path(post, path = "/v1/fleets/{name}/suspend", tag = "fleets", params(Wait, Idempotency, Precondition),
+    responses(Written<Fleet>))]
+async fn suspend_fleet(target: Target, write: Write) -> Answer {
+    resource::act::<Fleet>(Verb::Suspend, target, write).await
+}
+
+/// Resume a suspended fleet
+#[utoipa::path(post, path = "/v1/fleets/{name}/resume", tag = "fleets", params(Wait, Idempotency, Precondition),
+    responses(Written<Fleet>))]
+async fn resume_fleet(target: Target, write: Write) -> Answer {
+    resource::act::<Fleet>(Verb::Resume, target, write).await
+}

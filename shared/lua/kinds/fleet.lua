@@ -1,0 +1,34 @@
+-- Requests on fleets. `request.terms` is {buys, keeps_room}, and `request.force` gives up on what is on its nodes.
+
+-- Each pass of one reads the nodes of all.
+local MAX_BUYING = 20
+
+Kinds.fleet = { find = Resource.find_leaving }
+
+-- Applying it again is how a user says that what made it fail has been mended.
+function Kinds.fleet.has_news(fleet)
+  local state = Record.get(fleet.job).state
+  return state == 'failed' or state == 'cancelled'
+end
+
+function Kinds.fleet.object(request, checked)
+  local fleet, buys = checked.record, request.terms and request.terms.buys
+  if not request.spec or fleet and fleet.buys == buys then return end
+  if fleet then
+    return 'immutable', 'cannot be added to a fleet or taken from it; apply this under another name', 'hetzner'
+  elseif buys and call('SCARD', key('fleets')) >= MAX_BUYING then
+    return 'limit_reached', 'there may be ' .. MAX_BUYING .. ' fleets with `hetzner`'
+  end
+end
+
+function Kinds.fleet.after(fleet, request)
+  if request.spec then fleet.buys, fleet.keeps_room = request.terms.buys, request.terms.keeps_room end
+  if fleet.buys then call('SADD', key('fleets'), fleet.ref) end
+  if request.verb == 'delete' then Resource.note_leaving(fleet, request) end
+end
+
+function Kinds.fleet.buried(fleet)
+  call('SREM', key('fleets'), fleet.ref)
+  if fleet.buys then call('DEL', key('outlook')) end
+  Resource.has_left(fleet)
+end

@@ -1,0 +1,66 @@
+-- Stores what a fleet's holder has learnt, together with one change. A change that has been overtaken is dropped.
+-- In:  lease, changes, do (one of CHANGES), and that change's fields
+
+local fleet, refusal = Holder.fence()
+if not fleet then return refusal end
+
+Holder.apply_changes(fleet)
+
+local CHANGES = { nothing = function() end }
+local node = args.node and Node.get(args.node)
+if args.node and not (node and node.fleet and node.fleet.id == fleet.id) then return reply() end
+
+function CHANGES.ticket()
+  Fleet.issue_ticket(args.digest, { name = args.name })
+end
+
+function CHANGES.enlist()
+  local request = args.request
+  request.project, request.buyer, request.state = SYSTEM, fleet, 'joining'
+  request.job_id, request.max_attempts = Record.new_id('job', request.target), Job.DEFAULT_ATTEMPTS
+  local checked = Resource.check(request)
+  if checked.refused then return end
+  local enlisted = Resource.apply(request, checked)
+  enlisted.server = args.server
+  Record.save(enlisted)
+end
+
+function CHANGES.retire()
+  if node.desired == 'deleted' or not Fleet.only_members(node) then return end
+  Resource.order(node, 'drain')
+  node.retiring_since = now
+end
+
+function CHANGES.reopen()
+  if node.retiring_since then Resource.order(node, 'uncordon') end
+end
+
+function CHANGES.remove()
+  local force = args.sacrifice == 'everything' or args.sacrifice == 'members' and Fleet.only_members(node) ~= nil
+  Resource.order(node, 'delete', nil, force)
+end
+
+function CHANGES.check()
+  Queue.wake(node)
+end
+
+function CHANGES.sweep()
+  Queue.wake(Queue.task('servers'))
+end
+
+function CHANGES.announce()
+  Event.note(fleet, args.action)
+end
+
+function CHANGES.conclude()
+  fleet.error = args.error
+  -- A fleet is never given up on. This only fails its job, if it has one.
+  fleet.parked = args.error and Job.unfinished(fleet) and fleet.desired == 'running' or nil
+  Record.save(fleet)
+  if not fleet.buys then return end
+  call('DEL', key('outlook'))
+  for line, outlook in pairs(args.outlook) do call('HSET', key('outlook'), line, outlook) end
+end
+
+CHANGES[args['do']]()
+return reply()

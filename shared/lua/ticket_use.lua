@@ -1,0 +1,17 @@
+-- Reads what a join token is good for. With a request or a report, uses it up.
+-- In:  digest, and perhaps request (see lib/resource.lua) or report (opaque)
+-- Out: {name, spec}
+
+local stored = call('GET', key('ticket', args.digest))
+if not stored then return refuse('unauthorized', 'the join token is not valid; it works once, and for a day') end
+local ticket = cjson.decode(stored)
+
+if args.request then
+  local checked = Resource.check(args.request)
+  if checked.refused then return cjson.encode(checked) end
+  Resource.apply(args.request, checked)
+elseif args.report then
+  Fleet.keep_report(ticket.name, args.report)
+end
+if args.request or args.report then call('DEL', key('ticket', args.digest)) end
+return reply(ticket)

@@ -1,0 +1,32 @@
+//! Which nodes a workload may run on, beyond its region and architecture.
+
+use super::Name;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSelector {
+    pub fleet: Option<Name>,
+    /// A node must have them all.
+    pub labels: BTreeMap<String, String>,
+}
+
+impl NodeSelector {
+    pub fn admits(&self, fleet: Option<&str>, labels: &BTreeMap<String, String>) -> bool {
+        self.fleet.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == fleet)
+            && self.labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+    }
+}
+
+/// As it follows "a node"; empty if any will do.
+impl fmt::Display for NodeSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(fleet) = &self.fleet {
+            write!(f, " of fleet {fleet}")?;
+        }
+        let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        if labels.is_empty() { Ok(()) } else { write!(f, " labelled {}", labels.join(",")) }
+    }
+}

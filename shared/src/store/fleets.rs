@@ -1,0 +1,171 @@
+//! What a fleet's holder sees of the nodes and of the work that waits for them, and what it may change.
+
+use super::requests::merged;
+use super::script::script;
+use super::{Amounts, Changes, Error, Lease, Ledger, Request, Store};
+use crate::api::Failure;
+use crate::id::Id;
+use crate::spec::{Arch, Name, NodeSelector};
+use crate::time::Moment;
+use crate::vocabulary::{Desired, FleetAction, State};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+/// As of one instant.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Survey {
+    /// The other fleets that buy servers.
+    pub fleets: Vec<OtherFleet>,
+    /// Those of these fleets and of the one that asks, and the roomiest of the rest.
+    pub nodes: Vec<NodeView>,
+    pub demand: Vec<Waiting>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct OtherFleet {
+    pub id: Id,
+    pub name: String,
+    pub desired: Desired,
+    pub generation: u64,
+    pub spec: String,
+    pub status: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct FleetName {
+    pub id: Id,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeView {
+    pub id: Id,
+    pub name: String,
+    pub fleet: Option<FleetName>,
+    pub labels: BTreeMap<String, String>,
+    pub state: State,
+    pub error: Option<Failure>,
+    pub waiting_for: Option<String>,
+    /// Once it has joined.
+    pub ledger: Option<Ledger>,
+    /// What sandboxes that have just been deleted are about to give back.
+    pub vacating: Amounts,
+    /// Nobody has closed it, and it has host ports left.
+    pub open: bool,
+    /// Since when its fleet has been draining it.
+    pub retiring_since: Option<Moment>,
+    pub leaving: bool,
+    pub forced: bool,
+    pub unreachable: bool,
+    pub lost: bool,
+    /// It holds no group at all.
+    pub empty: bool,
+    /// It holds a user's sandbox, stopped or not, or volume.
+    pub used: bool,
+    /// When the last of those left.
+    pub used_at: Option<Moment>,
+    /// What each of its pool members needs, unless it is `used`.
+    #[serde(default)]
+    pub members: Vec<Needs>,
+}
+
+/// What a workload needs of a node, beside a slot.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Needs {
+    pub millicores: u32,
+    pub mib: u32,
+    pub region: Option<Name>,
+    pub arch: Option<Arch>,
+    #[serde(default)]
+    pub selector: NodeSelector,
+}
+
+/// Workloads of one shape that stand in line for any node.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Waiting {
+    pub line: String,
+    pub needs: Needs,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct FleetSummary {
+    pub states: BTreeMap<String, u32>,
+    pub capacity: Amounts,
+    pub allocated: Amounts,
+}
+
+/// What a node's record keeps of the server that a fleet bought for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bought {
+    pub id: u64,
+    pub outdated: bool,
+    /// It reports to `/v1/join`. Otherwise it is asked over SSH.
+    pub reports: bool,
+}
+
+/// Whose workloads a node's removal gives up on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sacrifice {
+    Nothing,
+    /// As long as nothing else is there.
+    Members,
+    Everything,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "do", rename_all = "snake_case")]
+pub enum FleetChange {
+    /// Only the status is stored.
+    Nothing,
+    /// Lets the server of this name report in, once.
+    Ticket {
+        name: String,
+        digest: String,
+    },
+    /// Adds a server's node, or brings it up to date.
+    Enlist {
+        request: Box<Request>,
+        server: Bought,
+    },
+    /// Drains a node, unless a user's workload has come to it.
+    Retire {
+        node: Id,
+    },
+    /// Calls that off.
+    Reopen {
+        node: Id,
+    },
+    Remove {
+        node: Id,
+        sacrifice: Sacrifice,
+    },
+    /// Has a node looked at.
+    Check {
+        node: Id,
+    },
+    /// Has servers with no record looked at.
+    Sweep,
+    /// An event, whose `reason` is in the changes.
+    Announce {
+        action: FleetAction,
+    },
+    /// The end of a pass: the fleet's error, and what each line of waiting work has to expect.
+    Conclude {
+        error: Option<Failure>,
+        outlook: BTreeMap<String, String>,
+    },
+}
+
+impl Store {
+    pub async fn survey(&self, fleet: &Id) -> Result<Survey, Error> {
+        self.run(script!("survey"), json!({"fleet": fleet})).await
+    }
+
+    pub async fn tend_fleet(&self, lease: &Lease, changes: &Changes, change: &FleetChange) -> Result<(), Error> {
+        self.run(script!("tend_fleet"), merged(change, json!({"lease": lease, "changes": changes}))).await
+    }
+}

@@ -1,0 +1,119 @@
+#!/bin/sh
+# Makes a Debian or Ubuntu machine a Davit node. Run it as root. It can be run again.
+set -eu
+name='' login='' keys='' setup='' setup_seconds='' join_url='' token=''
+PATH=$PATH:/usr/sbin:/sbin
+state=/var/lib/davit
+export DEBIAN_FRONTEND=noninteractive
+
+authorize_keys() {
+  home=$(getent passwd "$login" | cut -d: -f6)
+  install -d -m 700 -o "$login" "${home:?there is no user $login}/.ssh"
+  file=$home/.ssh/authorized_keys
+  [ -f "$file" ] || install -m 600 -o "$login" /dev/null "$file"
+  echo "$keys" | while read -r key; do
+    grep -qF "$key" "$file" || printf '\n%s\n' "$key" >>"$file"
+  done
+}
+
+# Docker's own pools hold only 31 networks, and its logs grow without bound.
+configure_docker() {
+  if [ -e /etc/docker/daemon.json ]; then
+    echo "davit: /etc/docker/daemon.json exists, and is left as it is"
+    return
+  fi
+  mkdir -p /etc/docker
+  cat >/etc/docker/daemon.json <<'END'
+{
+  "log-driver": "json-file",
+  "log-opts": { "max-size": "10m", "max-file": "3" },
+  "default-address-pools": [{ "base": "172.20.0.0/14", "size": 22 }]
+}
+END
+}
+
+install_packages() {
+  set --
+  command -v dockerd >/dev/null || set -- "$@" docker.io apparmor
+  command -v iptables >/dev/null || set -- "$@" iptables
+  command -v curl >/dev/null || set -- "$@" curl ca-certificates
+  [ $# -gt 0 ] || return 0
+  # On a first boot the system's own update may hold apt's locks, and `update` does not wait for them.
+  for pause in 5 10 20 40 0; do
+    apt-get update -qq && apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "$@" && return
+    sleep "$pause"
+  done
+  return 1
+}
+
+# The metadata service hands this script to whoever asks. The rule goes in each time that Docker starts.
+start_docker() {
+  cat >"$state/block-metadata" <<'END'
+#!/bin/sh
+iptables -w -N DOCKER-USER 2>/dev/null
+iptables -w -C DOCKER-USER -d 169.254.169.254 -j REJECT 2>/dev/null ||
+  iptables -w -I DOCKER-USER -d 169.254.169.254 -j REJECT
+END
+  mkdir -p /etc/systemd/system/docker.service.d
+  printf '[Service]\nExecStartPost=/bin/sh %s\n' "$state/block-metadata" >/etc/systemd/system/docker.service.d/davit.conf
+  systemctl daemon-reload
+  systemctl enable docker
+  if [ -z "$(docker ps -q 2>/dev/null)" ]; then
+    systemctl restart docker
+  else
+    echo "davit: Docker has containers running, so new settings wait for its next restart"
+  fi
+  sh "$state/block-metadata"
+  [ "$login" = root ] || usermod -aG docker "$login"
+}
+
+run_setup_script() {
+  [ -n "$setup" ] || return 0
+  echo "$setup" | base64 -d >"$state/setup"
+  chmod 700 "$state/setup"
+  timeout -k 10 "$setup_seconds" "$state/setup"
+}
+
+# The file is for a sidecar that looks over SSH.
+report() {
+  printf '%s' "$1" >"$state/report.new"
+  mv "$state/report.new" "$state/report-$name"
+  [ -n "$join_url" ] || return 0
+  for pause in 1 2 4 8 15 30 30 60 0; do
+    status=$(printf 'header = "Authorization: Bearer %s"' "$token" |
+      curl -sS -m 20 -K - -o "$state/answer" -w '%{http_code}' --data-binary "@$state/report-$name" \
+        -H 'Content-Type: application/json' "$join_url") || status=000
+    case $status in
+      200) return 0 ;;
+      000 | 429 | 5??) sleep "$pause" ;;
+      *) break ;;
+    esac
+  done
+  echo "davit: $join_url did not take the report: $status $(cat "$state/answer" 2>/dev/null)" >&2
+  return 1
+}
+
+report_failure() {
+  code=$?
+  [ "$code" = 124 ] && why="timed out" || why="exited with $code"
+  echo "davit: the step $step $why" >&2
+  report "{\"error\": \"the step $step $why\"}"
+  exit 1
+}
+
+main() {
+  [ "$(id -u)" = 0 ] || { echo "davit: run this as root" >&2 && exit 1; }
+  install -d -m 700 "$state"
+  trap report_failure EXIT
+  for step in authorize_keys configure_docker install_packages start_docker run_setup_script; do
+    "$step"
+  done
+  step=read_host_key
+  host_key=$(cut -d' ' -f1,2 /etc/ssh/ssh_host_ed25519_key.pub)
+  trap - EXIT
+  report "{\"host_key\": \"$host_key\", \"address\": \"$(hostname -I | cut -d' ' -f1)\"}"
+  echo "davit: node $name is ready"
+}
+
+# The script itself may be on standard input.
+main </dev/null

@@ -1,0 +1,115 @@
+//! A small client for Hetzner Cloud. It makes each call once: whoever asks keeps the back-off, where it outlasts
+//! the process.
+//!
+//! - `client`: HTTP, and the rate limit.
+//! - `calls`: the operations that Davit uses.
+//! - `model`: the few fields that it reads, so that one which Hetzner drops breaks nothing.
+
+pub mod calls;
+mod client;
+mod model;
+
+pub use client::Client;
+pub use model::{Action, Firewall, Labels, Pricing, Rule, Server, ServerType};
+
+use crate::engine::Halt;
+use reqwest::Method;
+use serde_json::Value;
+
+/// Ours, for when no answer came.
+const NO_ANSWER: &str = "no_answer";
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub method: Method,
+    pub path: String,
+    pub query: Vec<(&'static str, String)>,
+    pub body: Option<Value>,
+}
+
+#[async_trait::async_trait]
+pub trait Cloud: Send {
+    async fn call(&mut self, call: Call) -> Result<Value, Setback>;
+}
+
+#[derive(Debug)]
+pub enum Setback {
+    Halt(Halt),
+    Cloud(Error),
+}
+
+impl From<Halt> for Setback {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<Error> for Setback {
+    fn from(error: Error) -> Self {
+        Self::Cloud(error)
+    }
+}
+
+/// Passes a halt on, and leaves Hetzner's error to be dealt with.
+pub fn caught<T>(result: Result<T, Setback>) -> Result<Result<T, Error>, Halt> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(Setback::Cloud(error)) => Ok(Err(error)),
+        Err(Setback::Halt(halt)) => Err(halt),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct Error {
+    pub code: String,
+    pub message: String,
+}
+
+/// What an error calls for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// It may have taken effect, so look before asking again.
+    Retry,
+    /// Wait for the action that is running.
+    Wait,
+    /// Try another type or location.
+    Elsewhere,
+    /// The name is taken, perhaps by what we asked for earlier.
+    Adopt,
+    /// Only Hetzner can raise the limit.
+    Quota,
+    /// Only the user can mend it.
+    None,
+}
+
+impl Error {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+
+    /// A code that is not known here is taken for one whose effect is unclear.
+    pub fn remedy(&self) -> Remedy {
+        match self.code.as_str() {
+            "locked" => Remedy::Wait,
+            "resource_unavailable" | "placement_error" => Remedy::Elsewhere,
+            "uniqueness_error" => Remedy::Adopt,
+            "resource_limit_exceeded" => Remedy::Quota,
+            "unauthorized"
+            | "forbidden"
+            | "token_readonly"
+            | "invalid_input"
+            | "protected"
+            | "not_found"
+            | "json_error"
+            | "unsupported_error"
+            | "deprecated_api_endpoint" => Remedy::None,
+            _ => Remedy::Retry,
+        }
+    }
+
+    /// Whether any other call would fare the same.
+    pub fn stops_all_calls(&self) -> bool {
+        matches!(self.code.as_str(), "rate_limit_exceeded" | "unauthorized" | NO_ANSWER)
+    }
+}

@@ -1,0 +1,97 @@
+//! The autoscale planner: the fleets, the nodes, the waiting work and the time in; what one fleet should do out.
+//!
+//! Every fleet plans the whole [`World`] in the same way, and carries out its own share. So two fleets that
+//! could both hold a workload do not both buy for it.
+//!
+//! - `world`: the input, read from a survey.
+//! - `packing`: fits the demand into what exists, and then into what could be bought.
+//! - `release`: which idle node goes, and when.
+
+mod packing;
+mod release;
+#[cfg(test)]
+mod tests;
+mod world;
+
+pub use world::{Fleet, Hindrance, World};
+
+use super::books::Offering;
+use davit_shared::id::Id;
+use davit_shared::store::Needs;
+use davit_shared::time::Moment;
+use packing::{Origin, Packing};
+use std::collections::BTreeMap;
+use world::Standing;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Nodes whose drain is called off.
+    pub reopen: Vec<Id>,
+    pub buy: Vec<Offering>,
+    /// Why it buys less than is needed.
+    pub obstacle: Option<Obstacle>,
+    /// One idle node to drain.
+    pub retire: Option<Id>,
+    /// For each line of waiting work that no node has room for.
+    pub outlook: BTreeMap<String, Outlook>,
+    /// When time alone would let another node go.
+    pub next_release: Option<Moment>,
+}
+
+/// The first matters most.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    /// It would buy this many, but for its [`Hindrance`].
+    Hindered(usize),
+    SoldOut,
+    AtMax,
+    /// It will buy this many more as its allowance returns.
+    Paced(usize),
+    /// No server type of any fleet could hold this.
+    TooLarge(Needs),
+}
+
+impl Obstacle {
+    fn rank(&self) -> u8 {
+        match self {
+            Self::Hindered(_) => 0,
+            Self::SoldOut => 1,
+            Self::AtMax => 2,
+            Self::Paced(_) => 3,
+            Self::TooLarge(_) => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outlook {
+    Coming,
+    Blocked,
+    TooLarge,
+}
+
+/// `fleet` is an index into the world's.
+pub fn plan(world: &World, fleet: usize) -> Plan {
+    let (packing, own) = (Packing::of(world, &[]), &world.fleets[fleet]);
+    let (mut plan, mut wished) = (Plan::default(), 0);
+    for bin in packing.bins.iter().filter(|bin| bin.fleet == Some(fleet)) {
+        match bin.origin {
+            Origin::Machine(machine) if machine.standing == Standing::Retiring && (bin.is_needed || !own.is_active) => {
+                plan.reopen.extend(machine.node.clone());
+            }
+            Origin::Bought(offering) => plan.buy.push(offering.clone()),
+            Origin::Wished => wished += 1,
+            Origin::Machine(_) => {}
+        }
+    }
+    let deferred = plan.buy.len().saturating_sub(own.allowance);
+    plan.buy.truncate(own.allowance);
+    let met = packing.obstacles.iter().filter(|(index, _)| *index == fleet).map(|(_, obstacle)| obstacle.clone());
+    let more =
+        [(wished > 0).then_some(Obstacle::Hindered(wished)), (deferred > 0).then_some(Obstacle::Paced(deferred))];
+    plan.obstacle = met.chain(more.into_iter().flatten()).min_by_key(Obstacle::rank);
+    if own.is_active && plan.buy.is_empty() && plan.reopen.is_empty() {
+        (plan.retire, plan.next_release) = release::choose(world, fleet, &packing);
+    }
+    Plan { outlook: packing.outlook, ..plan }
+}

@@ -1,0 +1,234 @@
+//! The largest workloads go first, each into the first bin with room: open nodes, fullest first, then booting
+//! ones, then those that are being drained, and only then a new server.
+
+use super::world::{Fleet, Machine, Standing, World};
+use super::{Obstacle, Outlook};
+use crate::fleet::books::Offering;
+use davit_shared::spec::{Arch, NodeSelector, Resources};
+use davit_shared::store::{Amounts, Needs};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Machine(&'a Machine),
+    Bought(&'a Offering),
+    /// Its fleet is hindered.
+    Wished,
+}
+
+#[derive(Clone)]
+pub struct Bin<'a> {
+    pub origin: Origin<'a>,
+    /// An index into the world's fleets.
+    pub fleet: Option<usize>,
+    pub is_needed: bool,
+    /// A workload that is waiting now would go here.
+    pub is_awaited: bool,
+    fleet_name: Option<&'a str>,
+    labels: &'a BTreeMap<String, String>,
+    region: Option<&'a str>,
+    arch: Option<Arch>,
+    room: Amounts,
+    is_vacant: bool,
+}
+
+impl<'a> Bin<'a> {
+    fn of_machine(machine: &'a Machine, fleet: Option<usize>) -> Self {
+        Self {
+            origin: Origin::Machine(machine),
+            fleet,
+            is_needed: false,
+            is_awaited: false,
+            fleet_name: machine.fleet.as_deref(),
+            labels: &machine.labels,
+            region: machine.region.as_deref(),
+            arch: machine.arch,
+            room: machine.room,
+            is_vacant: machine.is_vacant,
+        }
+    }
+
+    fn of_offering(offering: &'a Offering, index: usize, fleet: &'a Fleet) -> Self {
+        Self {
+            origin: if fleet.hindrance.is_some() { Origin::Wished } else { Origin::Bought(offering) },
+            fleet: Some(index),
+            is_needed: true,
+            is_awaited: false,
+            fleet_name: Some(&fleet.name),
+            labels: &fleet.labels,
+            region: Some(&offering.location),
+            arch: Some(offering.arch),
+            room: fleet.room_on(offering.size),
+            is_vacant: true,
+        }
+    }
+
+    fn standing(&self) -> Option<Standing> {
+        match self.origin {
+            Origin::Machine(machine) => Some(machine.standing),
+            _ => None,
+        }
+    }
+
+    fn is_wished(&self) -> bool {
+        matches!(self.origin, Origin::Wished)
+    }
+
+    /// It takes work with nothing bought or called off.
+    fn is_at_hand(&self) -> bool {
+        matches!(self.standing(), Some(Standing::Open | Standing::Booting))
+    }
+
+    fn is_usable(&self) -> bool {
+        !matches!(self.standing(), Some(Standing::Closed | Standing::Lost))
+    }
+
+    /// How many it could take.
+    fn holds(&self, needs: &Needs) -> u32 {
+        let suits = self.is_usable()
+            && needs.region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region)
+            && needs.arch.is_none_or(|arch| Some(arch) == self.arch)
+            && needs.selector.admits(self.fleet_name, self.labels);
+        let times = |room: u32, each| room.checked_div(each).unwrap_or(u32::MAX);
+        let Amounts { slots, millicores, mib } = self.room;
+        if suits { slots.min(times(millicores, needs.millicores)).min(times(mib, needs.mib)) } else { 0 }
+    }
+
+    /// Answers with how many it took.
+    fn take(&mut self, needs: &Needs, count: u32) -> u32 {
+        let taken = self.holds(needs).min(count);
+        if taken > 0 {
+            (self.is_needed, self.is_vacant) = (true, false);
+            self.room.slots -= taken;
+            self.room.millicores -= taken * needs.millicores;
+            self.room.mib -= taken * needs.mib;
+        }
+        taken
+    }
+}
+
+pub struct Packing<'a> {
+    world: &'a World,
+    pub bins: Vec<Bin<'a>>,
+    /// How much of what is wanted finds no place on a node that is open or booting.
+    pub shortfall: u32,
+    /// By the index of the fleet that met each.
+    pub obstacles: Vec<(usize, Obstacle)>,
+    pub outlook: BTreeMap<String, Outlook>,
+}
+
+impl<'a> Packing<'a> {
+    /// As it would be with the `gone` machines released, and their pool members needing another place.
+    pub fn of(world: &'a World, gone: &[&'a Machine]) -> Self {
+        let bought = world.fleets.iter().enumerate();
+        let bought = bought.flat_map(|(index, fleet)| fleet.machines.iter().map(move |machine| (machine, Some(index))));
+        let mut bins: Vec<_> = (bought.chain(world.others.iter().map(|machine| (machine, None))))
+            .filter(|(machine, _)| !gone.iter().any(|gone| gone.node == machine.node))
+            .map(|(machine, fleet)| Bin::of_machine(machine, fleet))
+            .collect();
+        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.room.mib));
+        let mut packing = Self { world, bins, shortfall: 0, obstacles: Vec::new(), outlook: BTreeMap::new() };
+
+        let waiting = world.demand.iter().map(|waiting| (&waiting.needs, waiting.count, Some(&waiting.line)));
+        let moving = gone.iter().flat_map(|machine| &machine.members).map(|needs| (needs, 1, None));
+        let mut wanted: Vec<_> = waiting.chain(moving).collect();
+        wanted.sort_by_key(|(needs, _, line)| (Reverse((needs.mib, needs.millicores)), *line));
+        for (needs, count, line) in wanted {
+            let outlook = packing.place(needs, count);
+            packing.outlook.extend(line.cloned().zip(outlook));
+        }
+        packing.bins.iter_mut().for_each(|bin| bin.is_awaited = bin.is_needed);
+        for (index, fleet) in world.fleets.iter().enumerate().filter(|(_, fleet)| fleet.is_active) {
+            packing.place(&packing.spare_slot(index), fleet.scale.spare_slots);
+            packing.keep(index, fleet.nodes.standby, |bin| bin.is_vacant && bin.is_usable());
+            packing.keep(index, fleet.nodes.min, |bin| bin.standing() != Some(Standing::Lost));
+        }
+        packing
+    }
+
+    /// `None` if open nodes have room for them all.
+    fn place(&mut self, needs: &Needs, mut count: u32) -> Option<Outlook> {
+        let mut outlook = None;
+        self.shortfall += count;
+        for wishing in [false, true] {
+            let mut next = 0;
+            while count > 0 && (next < self.bins.len() || self.buy(needs, wishing, |_| true)) {
+                let bin = &mut self.bins[next];
+                let taken = if bin.is_wished() == wishing { bin.take(needs, count) } else { 0 };
+                if taken > 0 && bin.standing() != Some(Standing::Open) {
+                    outlook = Some(if wishing { Outlook::Blocked } else { Outlook::Coming });
+                }
+                self.shortfall -= if bin.is_at_hand() { taken } else { 0 };
+                (count, next) = (count - taken, next + 1);
+            }
+        }
+        if count > 0 { Some(self.note_obstacles(needs, |_| true)) } else { outlook }
+    }
+
+    /// The offerings that could hold it, each in a new bin.
+    fn candidates(&self, index: usize, needs: &Needs) -> impl Iterator<Item = (&'a Offering, Bin<'a>)> {
+        let fleet = &self.world.fleets[index];
+        let bins = fleet.offerings.iter().map(move |offering| (offering, Bin::of_offering(offering, index, fleet)));
+        bins.filter(|(_, bin)| bin.holds(needs) > 0)
+    }
+
+    fn is_at_max(&self, index: usize) -> bool {
+        let fleet = &self.world.fleets[index];
+        let new = self.bins.iter().filter(|bin| bin.fleet == Some(index) && bin.standing().is_none()).count();
+        fleet.held + new as u32 >= fleet.nodes.max
+    }
+
+    /// Adds a bin that can hold it, from the first of the fleets `asked` that can supply one.
+    fn buy(&mut self, needs: &Needs, wishing: bool, asked: impl Fn(usize) -> bool) -> bool {
+        let mut fleets = self.world.fleets.iter().enumerate();
+        let bin = fleets.find_map(|(index, fleet)| {
+            let may = asked(index) && fleet.hindrance.is_some() == wishing && !self.is_at_max(index);
+            self.candidates(index, needs).find(|(offering, _)| may && !fleet.sold_out.contains(&offering.key()))
+        });
+        bin.map(|(_, bin)| self.bins.push(bin)).is_some()
+    }
+
+    /// Says why none of the fleets `asked` can supply it.
+    fn note_obstacles(&mut self, needs: &Needs, asked: impl Fn(usize) -> bool) -> Outlook {
+        let fleets = self.world.fleets.iter().enumerate();
+        let selected =
+            fleets.filter(|(index, fleet)| asked(*index) && needs.selector.admits(Some(&fleet.name), &fleet.labels));
+        let (able, unable): (Vec<_>, Vec<_>) =
+            selected.map(|(index, _)| index).partition(|index| self.candidates(*index, needs).next().is_some());
+        if able.is_empty() {
+            self.obstacles.extend(unable.into_iter().map(|index| (index, Obstacle::TooLarge(needs.clone()))));
+            return Outlook::TooLarge;
+        }
+        for index in able {
+            self.obstacles.push((index, if self.is_at_max(index) { Obstacle::AtMax } else { Obstacle::SoldOut }));
+        }
+        Outlook::Blocked
+    }
+
+    /// Of the average size on the fleet's nodes, since a slot with no memory beside it is of no use.
+    fn spare_slot(&self, index: usize) -> Needs {
+        let (fleet, default) = (&self.world.fleets[index], Resources::default().shape());
+        Needs {
+            millicores: fleet.load.millicores.checked_div(fleet.load.slots).unwrap_or(default.millicores),
+            mib: fleet.load.mib.checked_div(fleet.load.slots).unwrap_or(default.mib),
+            selector: NodeSelector { fleet: fleet.name.parse().ok(), ..NodeSelector::default() },
+            ..Needs::default()
+        }
+    }
+
+    /// Sees to it that the fleet has this many nodes that `count`.
+    fn keep(&mut self, index: usize, wanted: u32, counts: impl Fn(&Bin<'_>) -> bool) {
+        let mut found: Vec<_> = self.bins.iter_mut().filter(|bin| bin.fleet == Some(index) && counts(bin)).collect();
+        let is_leaving = |bin: &Bin<'_>| bin.standing() == Some(Standing::Retiring);
+        let at_hand = found.iter().filter(|bin| bin.standing().is_some() && !is_leaving(bin)).count() as u32;
+        found.sort_by_key(|bin| is_leaving(bin) && !bin.is_needed);
+        found.iter_mut().take(wanted as usize).for_each(|bin| bin.is_needed = true);
+        let missing = wanted.saturating_sub(found.len() as u32);
+        self.shortfall += wanted.saturating_sub(at_hand);
+        let (any, is_hindered) = (Needs::default(), self.world.fleets[index].hindrance.is_some());
+        if !(0..missing).all(|_| self.buy(&any, is_hindered, |asked| asked == index)) {
+            self.note_obstacles(&any, |asked| asked == index);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+use crate::fleet::books::{Books, Offering, Tracked};
+use davit_shared::id::Id;
+use davit_shared::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
+use davit_shared::store::{Amounts, Needs, NodeView, Survey, Waiting};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::{Desired, ServerState, State};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Default)]
+pub struct World {
+    /// Work that several could hold is bought for by the first.
+    pub fleets: Vec<Fleet>,
+    /// The user's own nodes.
+    pub others: Vec<Machine>,
+    pub demand: Vec<Waiting>,
+    pub now: Moment,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet {
+    pub id: Option<Id>,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub nodes: FleetNodes,
+    pub scale: Scale,
+    /// It is neither suspended nor being deleted.
+    pub is_active: bool,
+    pub hindrance: Option<Hindrance>,
+    pub offerings: Vec<Offering>,
+    /// By [`Offering::key`].
+    pub sold_out: BTreeSet<String>,
+    /// The servers that count towards `max`, but for unanswered orders, whose names are used first.
+    pub held: u32,
+    /// How many it may order now.
+    pub allowance: usize,
+    /// What is reserved on its nodes.
+    pub load: Amounts,
+    pub machines: Vec<Machine>,
+}
+
+/// Why a fleet buys nothing for now.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hindrance {
+    pub reason: String,
+    /// Something went wrong, as opposed to not being set up or not being wanted.
+    pub is_failure: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    #[default]
+    Open,
+    Booting,
+    /// Its fleet is draining it, and can call that off.
+    Retiring,
+    /// It is unwell, or a user has closed it.
+    Closed,
+    Lost,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub node: Option<Id>,
+    pub standing: Standing,
+    pub fleet: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub region: Option<String>,
+    pub arch: Option<Arch>,
+    pub room: Amounts,
+    /// Nothing runs on it.
+    pub is_vacant: bool,
+    /// Since when it has held nothing of a user's.
+    pub idle_since: Option<Moment>,
+    /// Its pool members.
+    pub members: Vec<Needs>,
+    pub created_at: Moment,
+    pub is_outdated: bool,
+}
+
+impl Machine {
+    /// `None` until it has joined, and once it is being removed.
+    fn of_node(node: &NodeView) -> Option<Self> {
+        let ledger = node.ledger.as_ref().filter(|_| !node.leaving)?;
+        let room =
+            |of: fn(Amounts) -> u32| (of(ledger.capacity) + of(node.vacating)).saturating_sub(of(ledger.allocated));
+        Some(Self {
+            node: Some(node.id.clone()),
+            standing: match node.state {
+                _ if node.lost => Standing::Lost,
+                State::Healthy if node.retiring_since.is_some() => Standing::Retiring,
+                State::Healthy if node.open => Standing::Open,
+                _ => Standing::Closed,
+            },
+            fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
+            labels: node.labels.clone(),
+            region: ledger.region.clone(),
+            arch: Some(ledger.arch),
+            room: Amounts {
+                slots: room(|all| all.slots),
+                millicores: room(|all| all.millicores),
+                mib: room(|all| all.mib),
+            },
+            is_vacant: ledger.allocated.slots <= node.vacating.slots,
+            members: node.members.clone(),
+            ..Self::default()
+        })
+    }
+}
+
+impl Fleet {
+    /// `lacking` is the setting that sidecars need before they can buy.
+    pub fn of(
+        (id, name): (&Id, &str),
+        desired: &Desired,
+        (spec, books): (&FleetSpec, &Books),
+        lacking: Option<&str>,
+        survey: &Survey,
+        now: Moment,
+    ) -> Self {
+        let is_own = |node: &&NodeView| node.fleet.as_ref().is_some_and(|fleet| fleet.id == *id);
+        let nodes: HashMap<_, _> = survey.nodes.iter().filter(is_own).map(|node| (node.name.as_str(), node)).collect();
+        let recent = books.ordered.iter().filter(|at| **at + MINUTE > now).count();
+        let allowance = (spec.scale.per_minute as usize).saturating_sub(recent);
+        let placed = books.servers.iter().filter(|tracked| !tracked.is(ServerState::Ordered));
+        let mut fleet = Self {
+            id: Some(id.clone()),
+            name: name.into(),
+            labels: spec.labels.to_strings(),
+            nodes: spec.nodes.unwrap_or_default(),
+            scale: spec.scale,
+            is_active: *desired == Desired::Running,
+            hindrance: hindrance(desired, books, lacking, now),
+            offerings: books.site.as_ref().map_or_else(|| unsized_offerings(spec), |site| site.offerings.clone()),
+            sold_out: books.sold_out.iter().filter(|(_, until)| **until > now).map(|(key, _)| key.clone()).collect(),
+            held: placed.count() as u32 + books.strays,
+            // After a server that never joined, one is tried alone.
+            allowance: if books.booting.setbacks > 0 { allowance.min(1) } else { allowance },
+            load: nodes.values().filter_map(|node| node.ledger.as_ref()).map(|ledger| ledger.allocated).sum(),
+            machines: Vec::new(),
+        };
+        let machine = |tracked: &Tracked| fleet.machine(tracked, nodes.get(tracked.shown.name.as_str()).copied());
+        fleet.machines = books.servers.iter().filter_map(machine).collect();
+        fleet
+    }
+
+    fn machine(&self, tracked: &Tracked, node: Option<&NodeView>) -> Option<Machine> {
+        let machine = match (&tracked.shown.state, node) {
+            (ServerState::Booting | ServerState::Joined, Some(node)) if node.ledger.is_some() || node.leaving => {
+                let is_idle = !node.used && node.retiring_since.is_none();
+                let idle_since = tracked.joined_at.filter(|_| is_idle).map(|at| at.max(node.used_at.unwrap_or(at)));
+                Machine { idle_since, ..Machine::of_node(node)? }
+            }
+            (ServerState::Booting, _) => Machine {
+                standing: Standing::Booting,
+                fleet: Some(self.name.clone()),
+                labels: self.labels.clone(),
+                region: Some(tracked.shown.location.clone()),
+                arch: Some(tracked.arch),
+                room: self.room_on(tracked.size),
+                is_vacant: true,
+                ..Machine::default()
+            },
+            _ => return None,
+        };
+        Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
+    }
+
+    pub fn room_on(&self, Shape { millicores, mib }: Shape) -> Amounts {
+        Amounts { slots: self.nodes.slots(), millicores, mib }
+    }
+}
+
+impl World {
+    pub fn of(mut fleets: Vec<Fleet>, survey: &Survey, now: Moment) -> Self {
+        fleets.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+        let is_bought = |node: &NodeView| {
+            node.fleet.as_ref().is_some_and(|own| fleets.iter().any(|fleet| fleet.id.as_ref() == Some(&own.id)))
+        };
+        let others = survey.nodes.iter().filter(|node| !is_bought(node)).filter_map(Machine::of_node).collect();
+        Self { fleets, others, demand: survey.demand.clone(), now }
+    }
+}
+
+fn hindrance(desired: &Desired, books: &Books, lacking: Option<&str>, now: Moment) -> Option<Hindrance> {
+    let skipped = |reason: &str| Some(Hindrance { reason: reason.into(), is_failure: false });
+    let is_trying_one = books.servers.iter().any(|tracked| tracked.is(ServerState::Booting));
+    let pauses = [
+        (&books.audit, books.site.is_none()),
+        (&books.buying, !books.buying.is_over(now)),
+        (&books.booting, !books.booting.is_over(now) || is_trying_one),
+        (&books.calls, !books.calls.is_over(now)),
+    ];
+    let cause = pauses.into_iter().find_map(|(pause, holds)| pause.cause.as_ref().filter(|_| holds));
+    match (desired, lacking, cause) {
+        (Desired::Paused, ..) => skipped("the fleet is suspended"),
+        (Desired::Deleted, ..) => skipped("the fleet is being deleted"),
+        (_, Some(setting), _) => skipped(&format!("the sidecar has no {setting}")),
+        (_, _, Some(cause)) => Some(Hindrance { reason: cause.to_string(), is_failure: true }),
+        _ if books.site.is_none() => skipped("its server types have not been looked up yet"),
+        _ => None,
+    }
+}
+
+/// Until Hetzner has been asked, only the slots of a server are known.
+fn unsized_offerings(spec: &FleetSpec) -> Vec<Offering> {
+    let offering = |location: &str, arch| Offering {
+        server_type: String::new(),
+        location: location.into(),
+        arch,
+        size: Shape { millicores: u32::MAX, mib: u32::MAX },
+        price_per_hour: 0.0,
+    };
+    let locations = spec.hetzner.iter().flat_map(|hetzner| &hetzner.locations);
+    locations.flat_map(|location| [Arch::Amd64, Arch::Arm64].map(|arch| offering(location.as_str(), arch))).collect()
+}

@@ -1,0 +1,77 @@
+//! Servers that carry our labels and are in no fleet's books: an order that Hetzner carried out very late, or one
+//! whose record a failover of Redis lost.
+
+use super::hetzner::{Server, Setback, calls};
+use super::{Books, labels};
+use crate::engine::Work;
+use crate::engine::tasks::{Report, report};
+use anyhow::{Context, anyhow};
+use davit_shared::spec::Ssh;
+use davit_shared::store::{Caller, Refused};
+use davit_shared::vocabulary::Kind;
+use std::collections::BTreeMap;
+
+pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
+    let Some(mut cloud) = work.services.buyer.client.as_ref() else { return Ok(Report::new()) };
+    let failed = |setback| match setback {
+        Setback::Cloud(error) => anyhow!(error),
+        Setback::Halt(halt) => anyhow!("{halt:?}"),
+    };
+    // Before the books are read: a server's entry is always older than it.
+    let servers = calls::servers(&mut cloud, &labels::of_installation(&work.installation)).await.map_err(failed)?;
+    let mut by_fleet = BTreeMap::<_, Vec<_>>::new();
+    for server in servers.iter().filter(|server| labels::are_ours(&server.labels, &work.installation)) {
+        by_fleet.entry(server.labels.get(labels::FLEET)).or_default().push(server);
+    }
+    let mut strays = Vec::new();
+    for (fleet, mut servers) in by_fleet {
+        // With that label off, it may be in any fleet's books. That fleet puts the label back.
+        let Some(fleet) = fleet else { continue };
+        let books = books_of(work, fleet).await?;
+        let is_listed = |server: &Server| {
+            let mut entries = books.servers.iter().map(|tracked| &tracked.shown);
+            entries.any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id))
+        };
+        servers.retain(|server| !is_listed(server) && server.status != "deleting");
+        strays.extend(servers);
+    }
+    // An emptied Redis has no books, and another id.
+    let is_same = work.services.store.installation().await?.as_ref() == Some(&work.installation);
+    let (grace, mut deleted, mut kept) = (work.services.options.tasks.orphan_grace, 0, Vec::new());
+    for server in strays.iter().filter(|server| is_same && work.now().since(server.created.into()) >= grace) {
+        if !is_disposable(work, server).await {
+            kept.push(server.name.clone());
+            continue;
+        }
+        tracing::warn!(server = server.name, "deleting a server of ours that has no record");
+        match calls::delete_server(&mut cloud, server.id).await {
+            Ok(()) => deleted += 1,
+            Err(setback) => kept.push(format!("{} ({})", server.name, failed(setback))),
+        }
+    }
+    anyhow::ensure!(
+        kept.is_empty(),
+        "these servers are billed and have no record, but may hold files or could not be deleted; look at them, and \
+         delete them at Hetzner: {}",
+        kept.join(", ")
+    );
+    Ok(report([("servers", servers.len()), ("without_record", strays.len()), ("deleted", deleted)]))
+}
+
+async fn books_of(work: &Work, fleet: &str) -> anyhow::Result<Books> {
+    match work.services.store.read(&Caller::admin(), &Kind::Fleet, fleet).await {
+        Err(error) if error.refusal() == Some(Refused::NotFound) => Ok(Books::default()),
+        read => read?.status().context("a later release wrote a fleet's status"),
+    }
+}
+
+/// Whether it is seen to be empty, or cannot be looked into and never joined.
+async fn is_disposable(work: &Work, server: &Server) -> bool {
+    let holds_something = async {
+        let runtime = work.services.nodes.visit(&Ssh::to(server.address()?.into())).await.ok()?;
+        let (containers, volumes) =
+            (runtime.list(&work.installation).await.ok()?, runtime.volumes(&work.installation).await.ok()?);
+        Some(!containers.is_empty() || !volumes.is_empty())
+    };
+    !holds_something.await.unwrap_or_else(|| server.labels.contains_key(labels::JOINED))
+}

@@ -1,0 +1,246 @@
+//! Compares what Hetzner has with the books, and mends the difference.
+
+use super::books::Pause;
+use super::hetzner::{Action, Error, Labels, Remedy, Server, Setback, calls, caught};
+use super::labels;
+use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use crate::engine::Halt;
+use davit_shared::store::{FleetChange, Sacrifice};
+use davit_shared::vocabulary::{FleetAction, ServerState};
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// How long after an order that got no answer its server may still appear.
+const DOUBT: Duration = Duration::from_secs(60);
+const QUICKEST_POLL: Duration = Duration::from_millis(500);
+const SLOWEST_POLL: Duration = Duration::from_secs(8);
+
+impl Pass<'_> {
+    pub(super) async fn list_if_due(&mut self) -> Result<(), Halt> {
+        if !self.books.has_footprint || !self.may_call_routinely(self.books.listing.until) {
+            return Ok(());
+        }
+        let (listed, now) = (caught(self.compare_all().await)?, self.now());
+        match listed {
+            Ok(()) if self.books.servers.is_empty() && self.books.strays == 0 => {
+                self.books.listing = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+            }
+            Ok(()) => self.books.listing = Pause::resting(now + self.listing_interval()),
+            Err(error) => {
+                tracing::warn!(%error, "could not list the servers");
+                self.books.listing.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+            }
+        }
+        self.wake_at(self.books.listing.until);
+        Ok(())
+    }
+
+    pub(super) fn listing_interval(&self) -> Duration {
+        let pages = self.books.servers.len() / calls::PAGE + 1;
+        self.means.listing_interval * self.fleet_count() * pages as u32
+    }
+
+    pub(super) async fn compare_all(&mut self) -> Result<(), Setback> {
+        let labels = self.labels();
+        let mut listed: HashMap<_, _> =
+            calls::servers(self, &labels).await?.into_iter().map(|server| (server.id, server)).collect();
+        for index in (0..self.books.servers.len()).rev() {
+            let shown = &self.books.servers[index].shown;
+            let by_name = || listed.values().find(|server| server.name == shown.name).map(|server| server.id);
+            let found = shown.id.or_else(by_name).and_then(|id| listed.remove(&id));
+            // These are looked at one by one anyway, at their own pace.
+            if !self.needs_look(index) && self.may_call(self.now()) {
+                self.look(index, found).await?;
+            }
+        }
+        self.books.strays = listed.len() as u32;
+        if !listed.is_empty() {
+            self.store(FleetChange::Sweep, None).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn needs_look(&self, index: usize) -> bool {
+        let tracked = &self.books.servers[index];
+        match tracked.shown.state {
+            ServerState::Ordered => true,
+            ServerState::Deleting if self.node_of(index).is_none() => true,
+            ServerState::Booting if !tracked.is_up => tracked.actions.is_empty(),
+            _ => tracked.is_missing,
+        }
+    }
+
+    /// Asks after one server, unless it has just been `listed`, and acts on what it is. False if it was forgotten.
+    pub(super) async fn look(&mut self, index: usize, listed: Option<Server>) -> Result<bool, Halt> {
+        let count = self.books.servers.len();
+        let error = caught(self.compare(index, listed).await)?.err();
+        if self.books.servers.len() < count {
+            return Ok(false);
+        }
+        let (now, looks_again) = (self.now(), self.needs_look(index));
+        let tracked = &mut self.books.servers[index];
+        tracked.shown.error = error.as_ref().filter(|error| error.remedy() != Remedy::Wait).map(ToString::to_string);
+        match looks_again {
+            true => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
+            false => tracked.retry = Pause::default(),
+        }
+        if let Some(error) = &tracked.shown.error {
+            tracing::warn!(server = tracked.shown.name, error, "a call about a server failed");
+        }
+        Ok(true)
+    }
+
+    async fn compare(&mut self, index: usize, listed: Option<Server>) -> Result<(), Setback> {
+        let shown = self.books.servers[index].shown.clone();
+        let found = match (listed, shown.id) {
+            (Some(server), _) => Some(server),
+            (None, Some(id)) => calls::server(self, id).await?,
+            (None, None) => calls::server_named(self, &shown.name).await?,
+        };
+        let Some(found) = found else { return self.note_absence(index).await };
+        if !labels::are_ours(&found.labels, &self.fleet.installation) {
+            return Ok(self.disown(index).await?);
+        }
+        if shown.state == ServerState::Ordered {
+            let actions = calls::actions_of_server(self, found.id).await?;
+            return Ok(self.adopt(index, &found, &actions).await?);
+        }
+        let tracked = &mut self.books.servers[index];
+        tracked.describe(&found, self.books.site.as_ref());
+        let has_addresses = found.address().is_some() && tracked.network.is_some() == tracked.private_address.is_some();
+        tracked.is_up |= found.status == "running" && tracked.actions.is_empty() && has_addresses;
+        tracked.is_missing = false;
+        let is_settled = tracked.actions.is_empty();
+        match shown.state {
+            ServerState::Deleting if self.node_of(index).is_none() => self.delete(index, &found).await,
+            ServerState::Booting | ServerState::Joined if self.is_active() && is_settled => {
+                self.mend(index, &found).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) async fn adopt(&mut self, index: usize, found: &Server, actions: &[Action]) -> Result<(), Halt> {
+        let (listing_due, tracked) = (self.now() + self.listing_interval(), &mut self.books.servers[index]);
+        tracked.describe(found, self.books.site.as_ref());
+        tracked.actions = actions.iter().map(|action| action.id).collect();
+        tracked.enter(ServerState::Booting);
+        self.books.listing.until = self.books.listing.until.min(listing_due);
+        self.wake_at(self.now() + QUICKEST_POLL);
+        self.store(FleetChange::Nothing, None).await
+    }
+
+    async fn note_absence(&mut self, index: usize) -> Result<(), Setback> {
+        let (tracked, node) = (self.books.servers[index].clone(), self.node_of(index));
+        let name = &tracked.shown.name;
+        match (&tracked.shown.state, node) {
+            (ServerState::Ordered, _) if self.now().since(tracked.created_at()) < DOUBT => {}
+            (ServerState::Ordered, _) | (ServerState::Deleting, None) => {
+                self.books.servers.remove(index);
+                self.store(FleetChange::Nothing, None).await?;
+            }
+            // A token of another project must not cost the fleet its nodes.
+            (_, Some(node)) if node.ledger.is_some() && !node.unreachable => {
+                self.books.servers[index].is_missing = true;
+                self.store(FleetChange::Check { node: node.id }, None).await?;
+                let doubt =
+                    "Hetzner does not have it, but its node has been answering; is HCLOUD_TOKEN another project's?";
+                return Err(Error::new("not_found", doubt).into());
+            }
+            (ServerState::Booting, _) => self.give_up(index, "was deleted before it joined").await?,
+            _ => {
+                self.condemn(index, Sacrifice::Everything, format!("server {name} has been deleted at Hetzner")).await?
+            }
+        }
+        Ok(())
+    }
+
+    /// Someone has taken our labels off it, so it is theirs. Its node is drained and removed.
+    async fn disown(&mut self, index: usize) -> Result<(), Halt> {
+        let node = self.node_of(index);
+        let tracked = self.books.servers.remove(index);
+        let detail = format!("server {} does not have Davit's labels, so it is left running", tracked.shown.name);
+        let change = node.map(|node| FleetChange::Remove { node: node.id, sacrifice: Sacrifice::Nothing });
+        self.store(change.unwrap_or(FleetChange::Nothing), Some(detail.clone())).await?;
+        if tracked.shown.id.is_some() { self.decide(FleetAction::DrainFailed, detail).await } else { Ok(()) }
+    }
+
+    /// It stays in the books until a later look finds it gone.
+    async fn delete(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
+        if found.status == "deleting" {
+            return Ok(());
+        }
+        let has_outlived_one = self.books.servers[index].is_cancelled;
+        calls::delete_server(self, found.id).await?;
+        self.books.servers[index].is_cancelled = true;
+        match has_outlived_one {
+            true => Err(Error::new("action_failed", "Hetzner accepted its delete, but it is still there").into()),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn server_labels(&self, has_joined: bool) -> Labels {
+        let joined = has_joined.then(|| (labels::JOINED.into(), "true".into()));
+        self.fleet.spec.labels.to_strings().into_iter().chain(self.labels()).chain(joined).collect()
+    }
+
+    async fn mend(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
+        let tracked = self.books.servers[index].clone();
+        let labels = self.server_labels(tracked.is(ServerState::Joined));
+        if found.labels != labels || found.name != tracked.shown.name {
+            calls::describe_server(self, found.id, &tracked.shown.name, &labels).await?;
+        }
+        let firewall = self.books.site.as_ref().map(|site| site.firewall);
+        let attachment = tracked.network.zip(tracked.private_address);
+        // Each of these locks the server, so any other waits for the next look.
+        if found.status == "off" {
+            calls::power_on(self, found.id).await?;
+        } else if let Some(firewall) = firewall.filter(|firewall| !found.has_firewall(*firewall)) {
+            calls::apply_firewall(self, firewall, found.id).await?;
+        } else if let Some((network, address)) = attachment.filter(|(network, _)| found.address_on(*network).is_none())
+        {
+            calls::attach_to_network(self, found.id, network, address).await?;
+        }
+        Ok(())
+    }
+
+    /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
+    pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), Halt> {
+        let waiting = || {
+            self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
+        };
+        let ids: Vec<_> = waiting().flat_map(|tracked| tracked.actions.clone()).collect();
+        let Some(oldest) = waiting().map(|tracked| tracked.created_at()).min() else { return Ok(()) };
+        if !self.may_call(self.books.polling.until) {
+            return Ok(());
+        }
+        let (polled, now) = (caught(calls::actions(self, &ids).await)?, self.now());
+        match polled {
+            Ok(actions) => {
+                let interval = (now.since(oldest) / 2).clamp(QUICKEST_POLL, SLOWEST_POLL);
+                self.books.polling = Pause::resting(now + interval * self.fleet_count());
+                self.note_actions(&actions).await?;
+            }
+            Err(error) => self.books.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
+        }
+        self.wake_at(self.books.polling.until);
+        Ok(())
+    }
+
+    async fn note_actions(&mut self, actions: &[Action]) -> Result<(), Halt> {
+        for index in 0..self.books.servers.len() {
+            let tracked = &mut self.books.servers[index];
+            let own: Vec<_> = actions.iter().filter(|action| tracked.actions.contains(&action.id)).collect();
+            tracked.actions.retain(|id| own.iter().any(|action| action.id == *id && action.status == "running"));
+            let Some(Action { command, error, .. }) = own.into_iter().find(|action| action.status == "error") else {
+                continue;
+            };
+            let error = error.clone().unwrap_or_else(|| Error::new("action_failed", "no cause was given"));
+            if error.remedy() == Remedy::Elsewhere {
+                self.note_sold_out(index);
+            }
+            self.give_up(index, &format!("failed in `{command}`: {error}")).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The stand-in's catalogue, and how it shows things. Sizes and prices are its own.
+
+use super::project::{Action, Server};
+use davit_shared::time::{Moment, Timestamp};
+use serde_json::{Value, json};
+use std::net::Ipv4Addr;
+
+pub const IMAGE: &str = "ubuntu-24.04";
+const LONG_AGO: &str = "2020-01-01T00:00:00Z";
+const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+/// Name, cores, GB, architecture and price. The last is no longer sold.
+const TYPES: [(&str, u32, u32, &str, &str); 5] = [
+    ("cx23", 2, 4, "x86", "0.0050"),
+    ("cx43", 8, 16, "x86", "0.0150"),
+    ("cpx42", 8, 16, "x86", "0.0310"),
+    ("cax11", 2, 4, "arm", "0.0060"),
+    ("cx11", 1, 2, "x86", "0.0040"),
+];
+
+fn time(at: Moment) -> Value {
+    json!(Timestamp::from(at))
+}
+
+fn price(net: &str) -> Value {
+    json!({"net": net, "gross": format!("{:.4}", net.parse::<f64>().unwrap() * 1.19)})
+}
+
+fn prices(hourly: &str) -> Value {
+    let monthly = price(&format!("{:.2}", hourly.parse::<f64>().unwrap() * 624.0));
+    let each = |location| {
+        json!({"location": location, "price_hourly": price(hourly), "price_monthly": monthly,
+            "included_traffic": 0, "price_per_tb_traffic": price("1.00")})
+    };
+    LOCATIONS.map(each).into()
+}
+
+/// The name of a type, given by that or by its id, if it can be ordered there.
+pub fn sold_as(given: &str, location: &str) -> Option<&'static str> {
+    let mut sold = (1..).zip(&TYPES[..TYPES.len() - 1]).filter(|_| LOCATIONS.contains(&location));
+    sold.find(|(id, (name, ..))| *name == given || given.parse() == Ok(*id)).map(|(_, (name, ..))| *name)
+}
+
+fn server_type(index: usize) -> Value {
+    let (name, cores, memory, architecture, hourly) = TYPES[index];
+    let deprecation = (index == TYPES.len() - 1).then(|| json!({"announced": LONG_AGO, "unavailable_after": LONG_AGO}));
+    let locations = (1..).zip(LOCATIONS).map(|(id, name)| {
+        json!({"id": id, "name": name, "deprecation": deprecation, "recommended": false, "available": true})
+    });
+    json!({
+        "id": index + 1, "name": name, "description": name, "cores": cores, "memory": memory, "disk": 40,
+        "deprecated": deprecation.is_some(), "prices": prices(hourly), "storage_type": "local", "cpu_type": "shared",
+        "architecture": architecture, "locations": locations.collect::<Vec<_>>(),
+    })
+}
+
+pub fn server_types() -> impl Iterator<Item = Value> {
+    (0..TYPES.len()).map(server_type)
+}
+
+pub fn pricing() -> Value {
+    json!({
+        "currency": "EUR", "vat_rate": "19.00", "primary_ips": [{"type": "ipv4", "prices": prices("0.0010")}],
+        "floating_ips": [], "floating_ip": {"price_monthly": price("3.00")}, "server_backup": {"percentage": "20.00"},
+        "image": {"price_per_gb_month": price("0.01")}, "volume": {"price_per_gb_month": price("0.04")},
+        "server_types": [], "load_balancer_types": [],
+    })
+}
+
+pub fn image() -> Value {
+    json!({
+        "id": 1, "type": "system", "status": "available", "name": IMAGE, "description": IMAGE, "image_size": null,
+        "disk_size": 5, "created": LONG_AGO, "created_from": null, "bound_to": null, "os_flavor": "ubuntu",
+        "os_version": "24.04", "protection": {"delete": false}, "deprecated": null, "deleted": null, "labels": {},
+        "architecture": "x86",
+    })
+}
+
+pub fn network() -> Value {
+    json!({
+        "id": 7, "name": "backend", "ip_range": "10.88.0.0/16", "subnets": [], "routes": [], "servers": [],
+        "protection": {"delete": false}, "labels": {}, "created": LONG_AGO, "expose_routes_to_vswitch": false,
+    })
+}
+
+impl Server {
+    pub fn address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(Ipv4Addr::new(10, 88, 0, 0).to_bits() + u32::from(self.host))
+    }
+
+    pub fn private_address(&self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.address().to_bits() + 100)
+    }
+}
+
+pub fn server(server: &Server) -> Value {
+    let location = json!({
+        "id": LOCATIONS.iter().position(|name| *name == server.location).unwrap() + 1, "name": server.location,
+        "description": "", "country": "DE", "city": "", "latitude": 0, "longitude": 0, "network_zone": "eu-central",
+    });
+    // As at Hetzner, the network is attached only once the server has been made.
+    let attached = server.network.filter(|_| server.status != "initializing");
+    json!({
+        "id": server.id, "name": server.name, "status": server.status, "created": time(server.created),
+        "public_net": {
+            "ipv4": {"ip": server.address(), "blocked": false, "dns_ptr": ""}, "ipv6": null, "floating_ips": [],
+            "firewalls": server.firewalls.iter().map(|id| json!({"id": id, "status": "applied"})).collect::<Vec<_>>(),
+        },
+        "private_net": Vec::from_iter(attached.map(|id| json!({"network": id, "ip": server.private_address()}))),
+        "server_type": server_type(TYPES.iter().position(|(name, ..)| *name == server.server_type).unwrap()),
+        // The document still requires this, though Hetzner has since dropped it.
+        "datacenter": {
+            "id": 1, "name": format!("{}-dc1", server.location), "description": "", "location": location,
+            "server_types": {"supported": [], "available": [], "available_for_migration": []},
+        },
+        "location": location, "image": image(), "iso": null, "rescue_enabled": false,
+        "locked": server.status == "initializing", "backup_window": null, "outgoing_traffic": null,
+        "ingoing_traffic": null, "included_traffic": null, "labels": server.labels, "primary_disk_size": 40,
+        "protection": {"delete": server.is_protected, "rebuild": server.is_protected},
+    })
+}
+
+pub fn action(id: u64, action: &Action, now: Moment) -> Value {
+    let has_ended = action.ends <= now && action.started < now || action.command == "apply_firewall";
+    let error = action.error.filter(|_| has_ended).map(|code| json!({"code": code, "message": "injected"}));
+    let ended_as = if error.is_some() { "error" } else { "success" };
+    json!({
+        "id": id, "command": action.command, "status": if has_ended { ended_as } else { "running" },
+        "started": time(action.started), "finished": has_ended.then(|| time(action.ends)),
+        "progress": if has_ended { 100 } else { 0 }, "error": error,
+        "resources": Vec::from_iter((action.server != 0).then(|| json!({"id": action.server, "type": "server"}))),
+    })
+}
+
+pub fn ssh_key(id: u64, body: &Value, now: Moment) -> Value {
+    json!({
+        "id": id, "name": body["name"], "fingerprint": format!("{id:02x}"), "public_key": body["public_key"],
+        "labels": body["labels"], "created": time(now),
+    })
+}
+
+pub fn rules(body: &Value) -> Value {
+    let mut rules = body["rules"].clone();
+    rules.as_array_mut().into_iter().flatten().for_each(|rule| rule["destination_ips"] = json!([]));
+    rules
+}
+
+pub fn firewall(id: u64, body: &Value, now: Moment) -> Value {
+    json!({
+        "id": id, "name": body["name"], "labels": body["labels"], "created": time(now), "rules": rules(body),
+        "applied_to": [],
+    })
+}

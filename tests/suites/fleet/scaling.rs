@@ -1,0 +1,116 @@
+//! Which nodes go, and which stay.
+
+use super::*;
+use davit_tests::lab::Registry;
+
+#[tokio::test]
+async fn dead_sandboxes_are_no_load_but_a_stopped_one_or_a_volume_keeps_its_node() {
+    let cloud = Cloud::start(&[]).await;
+    let (stack, api) = (&cloud.stack, &cloud.api);
+    cloud
+        .put(&fleet(json!({"max": 3, "slots": 1}), json!({"scale": scale(json!({"idle_after": "1h"}))})))
+        .await
+        .succeeded();
+    stack.put("broken", &web(json!({"image": Registry::image("none:1")}))).await.job_ended("failed");
+    stack.put("exits", &web(json!({"command": "exit 3"}))).await.job_ended("failed");
+    stack.put("stopped", &web(json!({"volumes": [{"name": "d", "path": "/d"}]}))).await.succeeded();
+    stack.act("stopped", "stop").await.succeeded();
+    stack
+        .put("leaving", &web(json!({"command": "trap '' TERM; sleep 99", "health": null, "stop": {"timeout": "2s"}})))
+        .await
+        .succeeded();
+    api.delete("/v1/sandboxes/leaving").await.expect(202);
+    stack.put("next", &web(json!({}))).await.succeeded();
+    assert_eq!(cloud.hetzner.with(|project| project.bought()), 1);
+
+    join_all(["broken", "exits", "next"].map(|name| stack.delete(name))).await;
+    let changed = fleet(json!({"max": 3, "slots": 1}), json!({"setup": {"script": "true"}}));
+    let kept = cloud.put(&changed).await.succeeded();
+    assert_eq!((&kept["last_decision"]["action"], &kept["servers"][0]["outdated"]), (&json!("noop"), &json!(true)));
+    assert_eq!(api.list("/v1/nodes").await[0]["outdated"], true);
+
+    let deleted = api.delete(EU).await.expect(202);
+    let by_id = format!("/v1/fleets/{}", text(&deleted["id"]));
+    api.watch(&by_id, |fleet| fleet["waiting_for"].as_str().is_some_and(|what| what.contains("sandboxes and volumes")))
+        .await;
+    assert_eq!(cloud.hetzner.servers().len(), 1);
+    assert_eq!(run(&mut stack.cli(&["fleet", "rm", "--force", "eu"])).ok(), "fleet/eu is deleted\n");
+    stack.until_state("stopped", "lost").await;
+    cloud.check(1).await;
+}
+
+#[tokio::test]
+async fn an_idle_node_is_kept_for_its_paid_hour() {
+    let cloud = Cloud::start(&[("DAVIT_HEARTBEAT_INTERVAL", "500ms")]).await;
+    let spec = |min| fleet(json!({"min": min, "max": 1}), json!({"scale": {"idle_after": "0s"}}));
+    cloud.put(&spec(1)).await.succeeded();
+    let server = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
+    assert_eq!(cloud.put(&spec(0)).await.succeeded()["last_decision"]["action"], "noop");
+    assert!(cloud.decisions("scale_down").await.is_empty());
+    cloud.hetzner.with(|project| project.servers.get_mut(&server.id).unwrap().created.0 -= 56 * 60_000);
+    cloud.until_servers(0, "").await;
+    cloud.check(1).await;
+}
+
+#[tokio::test]
+async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_given_up_and_blocks_nothing() {
+    let cloud = Cloud::start(&[]).await;
+    let (stack, api) = (&cloud.stack, &cloud.api);
+    let spec = |slots, more| fleet(json!({"max": 3, "slots": slots}), json!({"scale": scale(more)}));
+    cloud.put(&spec(1, json!({}))).await.succeeded();
+    stack.put_template("web", &web(json!({"pool": {"min": 1}}))).await;
+    stack.until_pool("web", 1).await;
+    let pooled = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
+    let node = format!("/v1/nodes/{}", pooled.name);
+
+    // The member makes way, and its replacement has a second server bought.
+    let user = stack.put("user", &web(json!({}))).await.succeeded();
+    assert_eq!(user["node"], pooled.name);
+    stack.until_pool("web", 1).await;
+    let idle = cloud.server_named(&cloud.until_servers(2, "joined").await[1]["name"]);
+    let idle_node = format!("/v1/nodes/{}", idle.name);
+
+    // With room for it beside the user's sandbox it moves there, but its old container cannot be removed.
+    let signal = async |signal: &str| {
+        cloud
+            .hetzner
+            .on(idle.id, |machine| {
+                machine.shell(&format!("kill -{signal} $(cat /run/docker/containerd/containerd.pid)")).ok()
+            })
+            .await;
+    };
+    signal("STOP").await;
+    cloud.put(&spec(2, json!({}))).await.succeeded();
+    api.watch(&idle_node, |node| node["scheduling"] == "draining").await;
+    api.watch(&node, |node| node["allocated"]["slots"] == 2).await;
+
+    // What the draining node could not hold is bought for meanwhile, and what it could calls the drain off.
+    cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
+    stack.submit("far", &web(json!({"region": "nbg1"}))).await;
+    cloud.until_event("scale_up", "cx23 in nbg1").await;
+    stack.submit("near", &web(json!({"region": "fsn1"}))).await;
+    cloud.until_event("scale_up", &format!("called off the drain of {}", idle.name)).await;
+    signal("CONT").await;
+    stack.until_state("near", "ready").await;
+    assert_eq!(cloud.hetzner.with(|project| project.bought()), 3);
+
+    api.call("/v1/fleets/eu/suspend?wait=60s").await.succeeded();
+    join_all(["far", "near", "user"].map(|name| stack.delete(name))).await;
+    stack.until_pool("web", 1).await;
+    let holder = eventually("one member", async || {
+        let used: Vec<_> =
+            api.list("/v1/nodes").await.into_iter().filter(|node| node["allocated"]["slots"] != 0).collect();
+        (used.len() == 1).then(|| cloud.server_named(&used[0]["name"]))
+    })
+    .await;
+    cloud
+        .hetzner
+        .on(holder.id, |machine| machine.shell("kill -STOP $(cat /run/docker/containerd/containerd.pid)").ok())
+        .await;
+    api.delete("/v1/templates/web").await.succeeded();
+    cloud.put(&spec(2, json!({"drain_timeout": "1s"}))).await.succeeded();
+    api.call("/v1/fleets/eu/resume").await.expect(202);
+    cloud.until_event("drain_failed", &format!("the pool members on {} did not leave in 1s", holder.name)).await;
+    cloud.until_servers(1, "booting").await;
+    cloud.check(3).await;
+}
