@@ -4,6 +4,7 @@
 //! - [`api`]: a plain HTTP client for the API.
 //! - [`by_hand`]: the queue protocol with no edge and no sidecar.
 //! - [`hetzner`]: the stand-in for Hetzner Cloud.
+//! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
 
 pub mod api;
@@ -11,6 +12,7 @@ pub mod by_hand;
 pub mod hetzner;
 pub mod lab;
 pub mod stack;
+pub mod week;
 
 use std::time::Duration;
 use tokio::time::{Instant, sleep};

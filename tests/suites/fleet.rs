@@ -196,7 +196,9 @@ async fn from_zero_a_burst_buys_just_enough_servers_and_the_fleet_returns_to_zer
         assert!(shown.contains(expected), "{expected}: {shown}");
     }
     assert_eq!(cloud.put(&spec).await.succeeded()["generation"], 1);
-    api.put(&format!("/v1/nodes/{}", server.name), &node["spec"]).await.problem(409, "managed_by_fleet");
+    api.put(&format!("/v1/nodes/{}", server.name), &json!({"ssh": {"host": "elsewhere"}}))
+        .await
+        .problem(409, "managed_by_fleet");
 
     join_all(names.map(|name| stack.delete(name))).await;
     cloud.until_servers(0, "").await;
@@ -253,7 +255,7 @@ async fn a_fleet_that_cannot_buy_still_decides_and_says_why() {
     cloud.stack.delete("a").await;
     cloud.restart_sidecar(&[("HCLOUD_TOKEN", TOKEN)]);
     for (hetzner, words) in [
-        (json!({"server_types": ["cx42"]}), "did you mean `cx43`?"),
+        (json!({"server_types": ["cx433"]}), "did you mean `cx43`?"),
         (json!({"server_types": ["cx11"]}), "does not sell cx11 in `fsn1`"),
         (json!({"network": "none"}), "no network `none`"),
     ] {

@@ -181,10 +181,11 @@ impl<'a> Pass<'a> {
         self.means.has_token && at <= self.now()
     }
 
-    /// The same, for a call that can wait while the rate limit is nearly spent.
-    pub(super) fn may_call_routinely(&mut self, due: Moment) -> bool {
-        let is_put_off = due != Moment::default() && self.host.is_short_of_calls();
-        self.may_call(if is_put_off { due.max(self.now() + LONGEST_PAUSE) } else { due })
+    /// The same, for a check. One that only repeats a good one waits while the rate limit is nearly spent.
+    pub(super) fn may_check(&mut self, last: Pause) -> bool {
+        let is_routine = last.until != Moment::default() && last.setbacks == 0;
+        let is_put_off = is_routine && self.host.is_short_of_calls();
+        self.may_call(if is_put_off { last.until.max(self.now() + LONGEST_PAUSE) } else { last.until })
     }
 
     pub(super) async fn refresh(&mut self) -> Result<(), Halt> {

@@ -14,7 +14,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl Pass<'_> {
     pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), Halt> {
-        if !self.is_active() || self.means.lacking().is_some() || !self.may_call_routinely(self.books.audit.until) {
+        if !self.is_active() || self.means.lacking().is_some() || !self.may_check(self.books.audit.clone()) {
             return Ok(());
         }
         let (audited, now) = (caught(self.audit(spec).await)?, self.now());

@@ -17,7 +17,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(8);
 
 impl Pass<'_> {
     pub(super) async fn list_if_due(&mut self) -> Result<(), Halt> {
-        if !self.books.has_footprint || !self.may_call_routinely(self.books.listing.until) {
+        if !self.books.has_footprint || !self.may_check(self.books.listing.clone()) {
             return Ok(());
         }
         let (listed, now) = (caught(self.compare_all().await)?, self.now());

@@ -1,6 +1,6 @@
-//! `make bench`: Davit beside the bare Docker API over SSH.
+//! `make bench`: a fleet beside hindsight, and Davit beside the bare Docker API over SSH.
 //!
-//! Both work on the same node with the same kind of container, turn and turn about. Davit's clock runs from
+//! Davit and Docker work on the same node with the same kind of container, turn and turn about. Davit's clock runs from
 //! the request to the Worker until its answer.
 
 use bollard::exec::StartExecResults;
@@ -14,7 +14,7 @@ use davit_shared::spec::{Blueprint, NodeSpec, Spec};
 use davit_shared::store::{Allocation, NodeName, Progress};
 use davit_tests::lab::image;
 use davit_tests::stack::{Stack, web};
-use davit_tests::{text, until};
+use davit_tests::{text, until, week};
 use futures_util::StreamExt;
 use serde_json::json;
 use std::cell::Cell;
@@ -32,11 +32,18 @@ const SETTLE: Duration = Duration::from_millis(30);
 const COLD_RATIO: f64 = 1.25;
 const WARM_SPEED_UP: f64 = 40.0;
 const OVERHEAD_MS: f64 = 10.0;
+const WEEKS: u64 = 5;
+const BILLED_RATIO: f64 = 1.25;
+const CALLS_AN_HOUR: usize = 1800;
 /// Outside the range that Davit hands out.
 const FIRST_BARE_PORT: u16 = 10_000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
+    let mut met = weeks().await;
+    if std::env::args().any(|argument| argument == "--weeks-only") {
+        return if met { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_LOG", "warn")]).await;
     let bare = Bare::connect(&stack).await;
     println!(
@@ -48,7 +55,7 @@ async fn main() -> ExitCode {
         duel(STARTS, async || start(&stack, &web(json!({}))).await, async || bare.cold_start(&stack).await).await;
     let ratio = ours.median / theirs.median;
     println!("| Cold start, beside Docker | {ours} | {theirs} | {ratio:.2} times | at most {COLD_RATIO} |");
-    let mut met = ratio <= COLD_RATIO;
+    met &= ratio <= COLD_RATIO;
 
     stack.put_template("web", &web(json!({"pool": {"min": 1}}))).await;
     let from_template = async |warm: bool| {
@@ -75,6 +82,29 @@ async fn main() -> ExitCode {
         met &= more <= OVERHEAD_MS;
     }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn weeks() -> bool {
+    println!("A simulated week of bursty demand, for each seed\n");
+    println!(
+        "| Seed | Sandboxes | Billed hours | Lower bound | Ratio | Wait: median, 95%, most | Calls an hour: mean, most |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    let mut met = true;
+    for seed in 1..=WEEKS {
+        let week = week::replay(seed, 7 * 24).await;
+        let (billed, bound, ratio) =
+            (week.billed_hours, week.lower_bound, week.billed_hours as f64 / week.lower_bound as f64);
+        let [median, high, most] = [50, 95, 100].map(|percent| week.waits[(week.waits.len() - 1) * percent / 100]);
+        let (mean, busiest) = (week.calls.iter().sum::<usize>() / (7 * 24), *week.calls.iter().max().unwrap());
+        let count = week.waits.len();
+        println!(
+            "| {seed} | {count} | {billed} | {bound} | {ratio:.2} | {median} s, {high} s, {most} s | {mean}, {busiest} |"
+        );
+        met &= ratio <= BILLED_RATIO && busiest < CALLS_AN_HOUR;
+    }
+    println!("\nTargets: a ratio of at most {BILLED_RATIO}, and under {CALLS_AN_HOUR} calls in any hour\n");
+    met
 }
 
 /// In milliseconds.

@@ -4,6 +4,12 @@ use super::*;
 use davit_tests::lab::Registry;
 
 #[tokio::test]
+async fn over_a_simulated_morning_all_work_runs_and_every_server_is_given_back() {
+    let morning = davit_tests::week::replay(1, 9).await;
+    assert!(morning.waits.len() > 200 && morning.billed_hours >= morning.lower_bound && morning.lower_bound > 9);
+}
+
+#[tokio::test]
 async fn dead_sandboxes_are_no_load_but_a_stopped_one_or_a_volume_keeps_its_node() {
     let cloud = Cloud::start(&[]).await;
     let (stack, api) = (&cloud.stack, &cloud.api);
@@ -58,7 +64,7 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     let (stack, api) = (&cloud.stack, &cloud.api);
     let spec = |slots, more| fleet(json!({"max": 3, "slots": slots}), json!({"scale": scale(more)}));
     cloud.put(&spec(1, json!({}))).await.succeeded();
-    stack.put_template("web", &web(json!({"pool": {"min": 1}}))).await;
+    stack.put_template("web", &web(json!({"pool": {"min": 1}, "region": "fsn1"}))).await;
     stack.until_pool("web", 1).await;
     let pooled = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
     let node = format!("/v1/nodes/{}", pooled.name);

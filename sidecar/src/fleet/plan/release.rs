@@ -9,7 +9,7 @@ use std::time::Duration;
 /// Hetzner bills each hour that a server has begun.
 const HOUR: Duration = Duration::from_secs(3600);
 /// When in its hour an idle node goes. After this it could not be gone in time, so it stays for the next.
-const LAST_CALL: Range<Duration> = Duration::from_secs(56 * 60)..Duration::from_secs(59 * 60);
+const LAST_CALL: Range<Duration> = Duration::from_secs(56 * 60)..Duration::from_secs(59 * 60 + 30);
 
 /// The node to drain now; or else when the next may be.
 pub fn choose(world: &World, index: usize, packing: &Packing<'_>) -> (Option<Id>, Option<Moment>) {

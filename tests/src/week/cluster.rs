@@ -1,0 +1,212 @@
+//! Redis and the nodes, in memory. It places, and wakes the fleet, by the same rules as the scripts.
+
+use super::NODE;
+use super::demand::Sandbox;
+use crate::hetzner::{Project, Request};
+use davit::engine::Halt;
+use davit::fleet::hetzner::{Call, Cloud, Error, Setback};
+use davit::fleet::{Books, Host};
+use davit_shared::spec::{Arch, Capacity, NodeSpec, Spec};
+use davit_shared::store::{Amounts, FleetChange, FleetName, Ledger, Needs, NodeView, Survey, Waiting};
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::State;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub const FLEET_ID: &str = "fleet_week";
+const START: Moment = Moment(1_800_000_000_000);
+/// From the order until the server runs, and until it has joined.
+const MAKING: Duration = Duration::from_secs(20);
+const JOINING: Duration = Duration::from_secs(90);
+
+struct Node {
+    name: String,
+    joins_at: Moment,
+    has_joined: bool,
+    retiring_since: Option<Moment>,
+    used_at: Option<Moment>,
+    /// Each with when it ends.
+    running: Vec<(u32, Sandbox)>,
+}
+
+impl Node {
+    fn allocated(&self) -> Amounts {
+        let each = |(_, Sandbox { shape, .. }): &(u32, Sandbox)| Amounts {
+            slots: 1,
+            millicores: shape.millicores,
+            mib: shape.mib,
+        };
+        self.running.iter().map(each).sum()
+    }
+
+    fn takes(&self, Sandbox { shape, .. }: &Sandbox) -> bool {
+        let Amounts { slots, millicores, mib } = self.allocated();
+        let fits =
+            slots < NODE.slots && millicores + shape.millicores <= NODE.millicores && mib + shape.mib <= NODE.mib;
+        fits && self.has_joined && self.retiring_since.is_none()
+    }
+
+    fn view(&self) -> NodeView {
+        let ledger =
+            Ledger { capacity: NODE, allocated: self.allocated(), region: Some("fsn1".into()), arch: Arch::Amd64 };
+        NodeView {
+            id: self.name.as_str().into(),
+            name: self.name.clone(),
+            fleet: Some(FleetName { id: FLEET_ID.into(), name: "week".into() }),
+            labels: BTreeMap::new(),
+            state: if self.has_joined { State::Healthy } else { State::Joining },
+            error: None,
+            waiting_for: None,
+            ledger: self.has_joined.then_some(ledger),
+            vacating: Amounts::default(),
+            open: self.retiring_since.is_none(),
+            retiring_since: self.retiring_since,
+            leaving: false,
+            forced: false,
+            unreachable: false,
+            lost: false,
+            empty: self.running.is_empty(),
+            used: !self.running.is_empty(),
+            used_at: self.used_at,
+            members: Vec::new(),
+        }
+    }
+}
+
+pub struct Cluster {
+    pub hetzner: Project,
+    pub books: Books,
+    pub waits: Vec<u32>,
+    nodes: Vec<Node>,
+    pending: Vec<Sandbox>,
+    now: Moment,
+    due: Option<Moment>,
+}
+
+impl Cluster {
+    pub fn new() -> Self {
+        let (mut hetzner, (books, waits, nodes, pending)) = (Project::default(), Default::default());
+        hetzner.making_time = MAKING;
+        Self { hetzner, books, waits, nodes, pending, now: START, due: Some(START) }
+    }
+
+    pub fn wake_in(&mut self, delay: Duration) {
+        self.due = self.due.into_iter().chain([self.now + delay]).min();
+    }
+
+    pub fn take_due(&mut self) -> bool {
+        self.due.take_if(|due| *due <= self.now).is_some()
+    }
+
+    pub fn advance<'a>(&mut self, second: u32, arrivals: impl Iterator<Item = &'a Sandbox>) {
+        self.now = START + Duration::from_secs(second.into());
+        self.hetzner.advance(self.now);
+        let mut has_news = false;
+        for node in &mut self.nodes {
+            if node.running.extract_if(.., |(ends, _)| *ends <= second).count() > 0 {
+                node.used_at = Some(self.now);
+                has_news |= node.running.is_empty();
+            }
+            has_news |= node.joins_at <= self.now && !std::mem::replace(&mut node.has_joined, true);
+        }
+        self.pending.extend(arrivals);
+        self.pending.retain(|sandbox| {
+            let fullest = self
+                .nodes
+                .iter_mut()
+                .filter(|node| node.takes(sandbox))
+                .max_by_key(|node| (node.allocated().mib, node.allocated().millicores));
+            let Some(node) = fullest else {
+                has_news |= sandbox.arrives == second;
+                return true;
+            };
+            node.running.push((second + sandbox.lives, *sandbox));
+            self.waits.push(second - sandbox.arrives);
+            false
+        });
+        if has_news {
+            self.wake_in(Duration::from_secs(1));
+        }
+    }
+
+    fn node(&mut self, name: &str) -> &mut Node {
+        self.nodes.iter_mut().find(|node| node.name == name).unwrap()
+    }
+}
+
+#[async_trait::async_trait]
+impl Cloud for Cluster {
+    async fn call(&mut self, Call { method, path, query, body }: Call) -> Result<Value, Setback> {
+        let query = query.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let request =
+            Request { method: method.to_string(), path, query, body: body.unwrap_or_default(), is_authorized: true };
+        let mut reply = self.hetzner.handle(&request);
+        match reply.status {
+            ..400 => Ok(reply.body),
+            _ => Err(serde_json::from_value::<Error>(reply.body["error"].take()).unwrap().into()),
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Host for Cluster {
+    fn now(&self) -> Moment {
+        self.now
+    }
+
+    /// So that the calls which it counts are all that a fleet would like to make.
+    fn is_short_of_calls(&self) -> bool {
+        false
+    }
+
+    async fn survey(&mut self) -> Result<Survey, Halt> {
+        let mut lines = BTreeMap::new();
+        self.pending
+            .iter()
+            .for_each(|Sandbox { shape, .. }| *lines.entry((shape.millicores, shape.mib)).or_default() += 1);
+        let line = |((millicores, mib), count)| Waiting {
+            line: format!("{millicores}:{mib}"),
+            needs: Needs { millicores, mib, ..Needs::default() },
+            count,
+        };
+        Ok(Survey {
+            fleets: Vec::new(),
+            nodes: self.nodes.iter().map(Node::view).collect(),
+            demand: lines.into_iter().map(line).collect(),
+        })
+    }
+
+    async fn store(&mut self, books: &Books, change: &FleetChange, _: Option<String>) -> Result<(), Halt> {
+        self.books = books.clone();
+        match change {
+            FleetChange::Enlist { request, server } => {
+                let Capacity { slots, cpu, memory } =
+                    NodeSpec::from_stored(crate::text(&json!(request)["spec"])).unwrap().capacity;
+                assert_eq!(
+                    Amounts { slots: slots.unwrap(), millicores: cpu.unwrap().millicores, mib: memory.unwrap().mib },
+                    NODE
+                );
+                let server = &self.hetzner.servers[&server.id];
+                let (name, joins_at) = (server.name.clone(), server.created + JOINING);
+                self.nodes.push(Node {
+                    name,
+                    joins_at,
+                    has_joined: false,
+                    retiring_since: None,
+                    used_at: None,
+                    running: Vec::new(),
+                });
+            }
+            FleetChange::Retire { node } => self.node(node.as_str()).retiring_since = Some(self.now),
+            FleetChange::Reopen { node } => self.node(node.as_str()).retiring_since = None,
+            FleetChange::Remove { node, .. } => {
+                assert!(self.node(node.as_str()).running.is_empty());
+                self.nodes.retain(|kept| kept.name != node.as_str());
+                self.wake_in(Duration::from_secs(1));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}

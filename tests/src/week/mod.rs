@@ -1,0 +1,72 @@
+//! Replays simulated demand through a fleet's real passes, against the stand-in's API, a second at a time.
+//! `cluster` plays Redis and the nodes.
+
+mod cluster;
+mod demand;
+
+use cluster::Cluster;
+use davit::fleet::{Means, Pass, Subject};
+use davit_shared::spec::{FleetSpec, Spec};
+use davit_shared::store::{Amounts, Outcome};
+use davit_shared::vocabulary::Desired;
+use std::time::Duration;
+
+const HOUR: u32 = 3600;
+const MAX_SERVERS: usize = 40;
+/// Every other setting is the default.
+const FLEET: &str =
+    r#"{"hetzner": {"server_types": ["cx43"], "locations": ["fsn1"]}, "nodes": {"max": 40, "slots": 20}}"#;
+/// What a node of that type offers.
+const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104 };
+/// After the last arrival, for the work to end and the fleet to empty.
+const RUN_OUT: u32 = 8 * HOUR;
+
+pub struct Replayed {
+    pub billed_hours: usize,
+    pub lower_bound: usize,
+    /// In seconds, for each sandbox, sorted.
+    pub waits: Vec<u32>,
+    /// To Hetzner, in each hour.
+    pub calls: Vec<usize>,
+}
+
+/// Fails unless all the work has run, `max` has held, and no server is left.
+pub async fn replay(seed: u64, hours: u32) -> Replayed {
+    let fleet = Subject {
+        installation: "davit_week".into(),
+        id: cluster::FLEET_ID.into(),
+        name: "week".into(),
+        desired: Desired::Running,
+        forced: false,
+        generation: 1,
+        has_job: false,
+        spec: FleetSpec::from_stored(FLEET).unwrap(),
+    };
+    let means = Means {
+        has_token: true,
+        public_keys: vec!["ssh-ed25519 AAAA".into()],
+        callback: None,
+        listing_interval: Duration::from_secs(30),
+        audit_interval: Duration::from_secs(300),
+    };
+    let work = demand::generate(seed, hours * HOUR);
+    let (mut cluster, mut arrivals, mut calls) = (Cluster::new(), work.iter().peekable(), Vec::new());
+    for second in 0..hours * HOUR + RUN_OUT {
+        cluster.advance(second, std::iter::from_fn(|| arrivals.next_if(|next| next.arrives <= second)));
+        while cluster.take_due() {
+            let books = cluster.books.clone();
+            let (_, outcome) = Pass::new(&mut cluster, &fleet, &means, books).run().await.unwrap();
+            let Outcome::Done { look_again: Some(rest) } = outcome else { panic!("{outcome:?}") };
+            cluster.wake_in(rest);
+        }
+        if (second + 1).is_multiple_of(HOUR) {
+            calls.push(std::mem::take(&mut cluster.hetzner.log).len());
+        }
+    }
+    let Cluster { hetzner, mut waits, .. } = cluster;
+    assert!(waits.len() == work.len() && hetzner.servers.is_empty() && hetzner.peak <= MAX_SERVERS);
+    waits.sort();
+    let billed =
+        hetzner.deleted.iter().map(|(server, gone)| gone.since(server.created).as_secs().div_ceil(HOUR.into()).max(1));
+    Replayed { billed_hours: billed.sum::<u64>() as usize, lower_bound: demand::lower_bound(&work, NODE), waits, calls }
+}
