@@ -1,4 +1,6 @@
-use davit_shared::spec::{Blueprint, Cpu, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec};
+use davit_shared::spec::{
+    Blueprint, Cpu, FleetSpec, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec,
+};
 use davit_shared::time::Timestamp;
 use serde_json::{Value, json};
 
@@ -246,4 +248,30 @@ fn a_sandboxs_fields_go_over_its_templates_and_the_result_is_a_good_spec() {
     });
     assert_eq!(serde_json::to_value(own.over(template)).unwrap(), whole);
     sandbox(whole).unwrap();
+}
+
+#[test]
+fn a_bad_fleet_is_refused_by_field_and_cause() {
+    let hetzner = |more: &str| format!(r#""hetzner": {{"server_types": ["cx43"], "locations": ["fsn1"]{more}}}"#);
+    let buying = |more: &str| format!(r#"{}, "nodes": {{"max": 2, "slots": 4}}{more}"#, hetzner(""));
+    for (fields, path, cause) in [
+        (hetzner(""), "nodes", "is required with `hetzner`"),
+        (hetzner("") + r#", "nodes": {"min": 1}"#, "nodes", "missing field `max`"),
+        (hetzner("") + r#", "nodes": {"min": 3, "max": 2}"#, "nodes.min", "at most `nodes.max` (2)"),
+        (
+            hetzner(r#", "ssh_from": ["10.0.0.7/8"]"#) + r#", "nodes": {"max": 1}"#,
+            "hetzner.ssh_from[0]",
+            "write 10.0.0.7 or 10.0.0.0/8",
+        ),
+        (buying("").replace(r#"["fsn1"]"#, "[]"), "hetzner.locations", "1 to 10"),
+        (buying("").replace("cx43", "CX43"), "hetzner.server_types[0]", "as in `cx43`"),
+        (buying(r#", "scale": {"spare_slots": 9}"#), "scale.spare_slots", "between 0 and 8"),
+        (buying(r#", "scale": {"idle_after": 300}"#), "scale.idle_after", "needs a unit"),
+        (buying(r#", "labels": {"team": "a b"}"#), "labels.team", "to go on a server"),
+        (buying(r#", "labels": {"davit.fleet": "x"}"#), "labels.davit.fleet", "reserved"),
+        (format!(r#""setup": {{"script": "{}"}}"#, "x".repeat(16_385)), "setup.script", "the limit is 16384"),
+        (r#""nodes": {"max": 1}"#.into(), "nodes", "needs `hetzner`"),
+    ] {
+        assert_refused(FleetSpec::from_request(format!("{{{fields}}}").as_bytes()), path, cause);
+    }
 }

@@ -277,6 +277,21 @@ mod tests {
     }
 
     #[test]
+    fn a_malformed_fleet_setting_is_named_and_not_quoted() {
+        for (line, name) in [
+            ("HCLOUD_TOKEN='hunter2 x'", "HCLOUD_TOKEN"),
+            ("HCLOUD_ENDPOINT=hunter2", "HCLOUD_ENDPOINT"),
+            ("CONTAINERS_BOOTSTRAP_CALLBACK_URL=hunter2", "CONTAINERS_BOOTSTRAP_CALLBACK_URL"),
+            ("DAVIT_JOIN_URL=https://hunter2.example", "DAVIT_JOIN_SECRET"),
+            ("CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY=hunter2", "CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY"),
+        ] {
+            let settings = from_dotenv(line);
+            let error = settings.buyer(&settings.engine(false).unwrap().tasks).err().unwrap().to_string();
+            assert!(error.starts_with(name) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
     fn errors_do_not_quote_secrets() {
         let errors = [
             parse_dotenv("A=1\nDAVIT_ADMIN_KEY=hunter2 and more\n").unwrap_err(),

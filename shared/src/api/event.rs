@@ -25,7 +25,7 @@ pub struct EventFacts {
     /// Counts the events of one resource, from 1.
     pub sequence: u64,
     pub generation: u64,
-    /// A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, or `system`.
+    /// A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`.
     pub actor: String,
     /// The resource's.
     pub labels: BTreeMap<String, String>,

@@ -105,7 +105,7 @@ fn installation_gauges(registry: &mut Registry, status: &Status, counts: &BTreeM
     ] {
         gauge(registry, name, help, [(vec![], value)]);
     }
-    for kind in [Kind::Sandbox, Kind::Node, Kind::Job, Kind::Schedule, Kind::Delivery] {
+    for kind in [Kind::Sandbox, Kind::Node, Kind::Fleet, Kind::Job, Kind::Schedule, Kind::Delivery] {
         let reading = |state: &&str| {
             (
                 vec![("state", (*state).to_owned())],

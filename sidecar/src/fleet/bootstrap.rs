@@ -73,3 +73,26 @@ impl Bootstrap<'_> {
         format!("#cloud-config\n{config:#}\n")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_setup_script_fits_hetzners_user_data() {
+        let setup = serde_json::from_str(&json!({"script": "'".repeat(16 * 1024)}).to_string()).unwrap();
+        let (url, long) = (join_url(&format!("https://{}.example.com", "a".repeat(63))).unwrap(), "a".repeat(64));
+        // As long as 4,096-bit RSA keys.
+        let keys = ["k".repeat(730), "k".repeat(730)];
+        let bootstrap =
+            Bootstrap { name: &long, login: "root", keys: &keys, setup: Some(&setup), report_to: Some((&url, &long)) };
+        assert!((24 * 1024..=32 * 1024).contains(&bootstrap.cloud_config().len()));
+    }
+
+    #[test]
+    fn a_join_url_may_be_the_apis_or_the_routes() {
+        for given in ["https://a.dev/davit", "https://a.dev/davit/", "https://a.dev/davit/v1/join"] {
+            assert_eq!(join_url(given).unwrap().as_str(), "https://a.dev/davit/v1/join");
+        }
+    }
+}

@@ -233,6 +233,9 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
         }
         let second = plan(&world, 0);
         // Placement takes the tightest fit, which may be the server that was meant to stand by.
-        assert!(second.buy.len() + second.reopen.len() <= world.fleets[0].nodes.standby as usize, "{second:?} {world:?}");
+        assert!(
+            second.buy.len() + second.reopen.len() <= world.fleets[0].nodes.standby as usize,
+            "{second:?} {world:?}"
+        );
     }
 }
