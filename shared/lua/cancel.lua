@@ -14,7 +14,7 @@ if job.action == 'delete' then return refuse('not_cancellable', 'a delete cannot
 
 Job.finish(job, 'cancelled')
 if job.action == 'drain' then
-  record.scheduling, record.retiring_since = 'cordoned', nil
+  record.scheduling, record.retiring_since, record.may_reopen = 'cordoned', nil, nil
   Event.note(record, 'cordoned')
 end
 Queue.park(record, record.error)

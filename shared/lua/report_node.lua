@@ -8,6 +8,7 @@ if not node then return refusal end
 
 if args.offer then
   Node.unlist_room(node)
+  Node.list_labels(node, true)
   local before = node.ledger or { allocated = Node.nothing(), ports_issued = 0 }
   node.ledger = args.offer
   node.ledger.allocated, node.ledger.ports_issued = before.allocated, before.ports_issued
@@ -21,7 +22,7 @@ if args.changes.state == 'offline' then
   call('DEL', key('time_outs', node.id))
 end
 if (node.lost or false) ~= args.lost or was_unreachable and args.offer then Node.wake_residents(node) end
-if args.lost and not node.lost or was_unreachable ~= node.unreachable then Fleet.wake_of(node) end
+if args.lost and not node.lost then Fleet.wake_of(node) end
 node.lost = args.lost or nil
 Record.save(node)
 Holder.apply_changes(node)

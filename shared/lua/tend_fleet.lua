@@ -27,12 +27,13 @@ end
 
 function CHANGES.retire()
   if node.desired == 'deleted' or not Fleet.only_members(node) then return end
+  local was_open = Node.is_open(node)
   Resource.order(node, 'drain')
-  node.retiring_since = now
+  node.retiring_since, node.may_reopen = now, was_open
 end
 
 function CHANGES.reopen()
-  if node.retiring_since then Resource.order(node, 'uncordon') end
+  if node.may_reopen then Resource.order(node, 'uncordon') end
 end
 
 function CHANGES.remove()

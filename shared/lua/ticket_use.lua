@@ -3,7 +3,9 @@
 -- Out: {name, spec}
 
 local stored = call('GET', key('ticket', args.digest))
-if not stored then return refuse('unauthorized', 'the join token is not valid; it works once, and for a day') end
+if not stored then
+  return refuse('unauthorized', 'the join token is not valid; it works once, for a day, until a newer one is made')
+end
 local ticket = cjson.decode(stored)
 
 if args.request then
@@ -13,5 +15,7 @@ if args.request then
 elseif args.report then
   Fleet.keep_report(ticket.name, args.report)
 end
-if args.request or args.report then call('DEL', key('ticket', args.digest)) end
+if args.request or args.report then
+  call('DEL', key('ticket', args.digest), key('ticket_for', ticket.name))
+end
 return reply(ticket)

@@ -270,6 +270,7 @@ fn a_bad_fleet_is_refused_by_field_and_cause() {
         (buying(r#", "labels": {"team": "a b"}"#), "labels.team", "to go on a server"),
         (buying(r#", "labels": {"davit.fleet": "x"}"#), "labels.davit.fleet", "reserved"),
         (format!(r#""setup": {{"script": "{}"}}"#, "x".repeat(16_385)), "setup.script", "the limit is 16384"),
+        (buying(r#", "setup": {"script": "x", "timeout": "30m"}"#), "setup.timeout", "`scale.join_timeout` (10m)"),
         (r#""nodes": {"max": 1}"#.into(), "nodes", "needs `hetzner`"),
     ] {
         assert_refused(FleetSpec::from_request(format!("{{{fields}}}").as_bytes()), path, cause);

@@ -179,7 +179,12 @@ async fn from_zero_a_burst_buys_just_enough_servers_and_the_fleet_returns_to_zer
     let (host_key, found) =
         cloud.hetzner.on(server.id, |machine| (machine.host_key(), machine.shell(inspect).ok())).await;
     assert_eq!(node["host_key"], host_key);
-    for expected in ["it's 42 — {{ x }}: #\n", "max-size", " 172.20.0.1/22 ", "-d 169.254.169.254/32 -j REJECT"] {
+    for expected in [
+        "it's 42 — {{ x }}: #\n",
+        "max-size",
+        " 172.20.0.1/22 ",
+        "-d 169.254.169.254/32 -p tcp -m tcp ! --dport 53 -j REJECT",
+    ] {
         assert!(found.contains(expected), "{expected}: {found}");
     }
     let config = stack.lab.write("user-data", &server.user_data);
@@ -238,7 +243,7 @@ async fn hetzners_own_cli_works_on_the_stand_in_and_what_it_makes_is_never_touch
 async fn a_fleet_that_cannot_buy_still_decides_and_says_why() {
     let mut cloud = Cloud::without_machines(&[("HCLOUD_TOKEN", "")]).await;
     let spec = fleet(json!({"max": 2, "slots": 1}), json!({}));
-    cloud.put(&spec).await.succeeded();
+    assert_mentions(&cloud.put(&spec).await.succeeded()["warnings"][0], "HCLOUD_TOKEN");
     cloud.stack.submit("a", &web(json!({}))).await;
     cloud.until_decided("scale_up_skipped", "would buy 1 server, but the sidecar has no HCLOUD_TOKEN").await;
     cloud.stack.until_waiting_for("a", "No fleet can buy").await;
@@ -257,6 +262,7 @@ async fn a_fleet_that_cannot_buy_still_decides_and_says_why() {
     for (hetzner, words) in [
         (json!({"server_types": ["cx433"]}), "did you mean `cx43`?"),
         (json!({"server_types": ["cx11"]}), "does not sell cx11 in `fsn1`"),
+        (json!({"image": "ubuntu-24"}), "hetzner.image: there is no image `ubuntu-24`"),
         (json!({"network": "none"}), "no network `none`"),
     ] {
         let wrong = with(spec.clone(), json!({"hetzner": with(spec["hetzner"].clone(), hetzner)}));

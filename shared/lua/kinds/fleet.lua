@@ -8,7 +8,7 @@ Kinds.fleet = { find = Resource.find_leaving }
 -- Applying it again is how a user says that what made it fail has been mended.
 function Kinds.fleet.has_news(fleet)
   local state = Record.get(fleet.job).state
-  return state == 'failed' or state == 'cancelled'
+  return state == 'failed' or state == 'cancelled' or fleet.state == 'failed'
 end
 
 function Kinds.fleet.object(request, checked)

@@ -23,7 +23,7 @@ function Kinds.node.after(node, request)
     Fleet.enrol(node, request.buyer or request.fleet and Record.find(SYSTEM, 'fleet', request.fleet))
   end
   if scheduling then
-    node.scheduling, node.retiring_since = scheduling, nil
+    node.scheduling, node.retiring_since, node.may_reopen = scheduling, nil, nil
     Event.note(node, scheduling)
   end
   if verb == 'delete' then Resource.note_leaving(node, request) end
@@ -33,6 +33,12 @@ function Kinds.node.after(node, request)
   end
   Node.offer_room(node)
   if request.immediate then Queue.interrupt(node) end
+end
+
+-- A drain that a user has asked for too is no longer its fleet's to call off.
+function Kinds.node.repeated(node, verb)
+  if verb == 'drain' then node.may_reopen = nil end
+  Record.save(node)
 end
 
 function Kinds.node.observed(node)

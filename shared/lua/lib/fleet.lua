@@ -113,8 +113,10 @@ function Fleet.summary(fleet)
   return summary
 end
 
--- Returns when it expires.
+-- It replaces any other for that name. Returns when it expires.
 function Fleet.issue_ticket(digest, ticket)
+  local earlier = call('SET', key('ticket_for', ticket.name), digest, 'PX', TICKET_MS, 'GET')
+  if earlier then call('DEL', key('ticket', earlier)) end
   call('SET', key('ticket', digest), cjson.encode(ticket), 'PX', TICKET_MS)
   return now + TICKET_MS
 end

@@ -33,7 +33,7 @@ end
 -- A node's or a fleet's name is free once it is being deleted, but it may still have to be forced out by it.
 function Resource.note_leaving(record, request)
   record.forced = request.force or record.forced
-  call('HSET', key('leaving', record.kind), record.name, record.id)
+  call('HSETNX', key('leaving', record.kind), record.name, record.id)
 end
 
 function Resource.find_leaving(request)

@@ -92,7 +92,7 @@ impl Detail for Node {
             region: ledger.and_then(|ledger| ledger.region.clone()),
             arch: ledger.map(|ledger| ledger.arch.to_string()),
             fleet: record.fleet.as_ref().map(|fleet| fleet.name.clone()),
-            server_id: record.server.as_ref().map(|server| server.id),
+            server_id: record.server.as_ref().and_then(|server| server.id.parse().ok()),
             outdated: record.server.as_ref().is_some_and(|server| server.outdated),
             capacity: ledger.map(|ledger| ledger.capacity).unwrap_or_default().into(),
             allocated: ledger.map(|ledger| ledger.allocated).unwrap_or_default().into(),

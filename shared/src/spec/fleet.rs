@@ -62,8 +62,8 @@ pub struct HetznerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<CloudName>,
     /// Who the cloud firewall lets reach SSH, which is all that it lets in; anyone by default.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub ssh_from: Vec<Source>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssh_from: Option<Vec<Source>>,
 }
 
 impl HetznerSpec {
@@ -79,8 +79,12 @@ impl HetznerSpec {
                 invalid.require(!names[..index].contains(name), path, format_args!("`{name}` is given twice"));
             }
         }
-        let fits = self.ssh_from.len() <= MAX_SOURCES;
-        invalid.require(fits, "hetzner.ssh_from", format_args!("the limit is {MAX_SOURCES} ranges"));
+        let fits = self.ssh_from.as_ref().is_none_or(|sources| (1..=MAX_SOURCES).contains(&sources.len()));
+        invalid.require(
+            fits,
+            "hetzner.ssh_from",
+            format_args!("must list 1 to {MAX_SOURCES} ranges, the sidecars' among them"),
+        );
     }
 }
 
@@ -251,6 +255,12 @@ impl Spec for FleetSpec {
             hetzner.check(invalid);
             self.check_nodes(invalid);
             self.scale.check(invalid);
+            let join_timeout = self.scale.join_timeout;
+            let is_in_time =
+                self.setup.as_ref().and_then(|setup| setup.timeout).is_none_or(|given| given < join_timeout);
+            let why =
+                format_args!("must be less than `scale.join_timeout` ({join_timeout}), when the server is deleted");
+            invalid.require(is_in_time, "setup.timeout", why);
             self.check_server_labels(invalid);
         } else if !invalid.errors.iter().any(|error| error.path.starts_with("hetzner")) {
             for (path, is_given) in [("nodes", self.nodes.is_some()), ("scale", !self.scale.is_default())] {

@@ -52,13 +52,12 @@ pub struct NodeView {
     pub ledger: Option<Ledger>,
     /// What sandboxes that have just been deleted are about to give back.
     pub vacating: Amounts,
-    /// Nobody has closed it, and it has host ports left.
+    /// No user has closed it, and it has host ports left.
     pub open: bool,
     /// Since when its fleet has been draining it.
     pub retiring_since: Option<Moment>,
     pub leaving: bool,
     pub forced: bool,
-    pub unreachable: bool,
     pub lost: bool,
     /// It holds no group at all.
     pub empty: bool,
@@ -100,7 +99,8 @@ pub struct FleetSummary {
 /// What a node's record keeps of the server that a fleet bought for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bought {
-    pub id: u64,
+    /// As text, since Lua's JSON keeps only 14 digits of a number.
+    pub id: String,
     pub outdated: bool,
     /// It reports to `/v1/join`. Otherwise it is asked over SSH.
     pub reports: bool,

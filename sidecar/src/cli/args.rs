@@ -142,7 +142,10 @@ pub enum Verb {
     #[command(subcommand)]
     Node(NodeVerb),
     /// Show fleets with their nodes, use and cost; suspend, resume and delete them
+    #[command(args_conflicts_with_subcommands = true)]
     Fleet {
+        /// Show only these
+        names: Vec<String>,
         #[command(subcommand)]
         verb: Option<FleetVerb>,
     },

@@ -21,7 +21,7 @@ pub enum FleetVerb {
     Suspend(Named),
     /// Let fleets scale again
     Resume(Named),
-    /// Drain fleets' nodes, and wait until their servers are gone
+    /// Drain and remove fleets' nodes, and wait until their servers are gone
     Rm {
         #[command(flatten)]
         named: Named,
@@ -33,8 +33,8 @@ pub enum FleetVerb {
 
 pub const HEADER: [&str; 8] = ["NAME", "STATE", "NODES", "SLOTS", "CPU", "MEMORY", "COST/HOUR", "LAST DECISION"];
 
-pub async fn run(client: &Client, verb: Option<FleetVerb>) -> Result<()> {
-    match verb.unwrap_or(FleetVerb::Show { names: Vec::new() }) {
+pub async fn run(client: &Client, verb: FleetVerb) -> Result<()> {
+    match verb {
         FleetVerb::Ls(filter) => resources::list(client, &Kind::Fleet, &filter).await,
         FleetVerb::Show { names } => show(client, &names).await,
         FleetVerb::Suspend(named) => resources::act(client, &Kind::Fleet, "suspend", &named).await,

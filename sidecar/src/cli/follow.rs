@@ -26,6 +26,9 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
         if !client.json {
             output::line(&summary(resource)?)?;
         }
+        for warning in resource["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+            output::progress(&format!("{}/{}: {warning}", job.resource.kind, job.resource.name));
+        }
         if job.state != State::Succeeded && !(patience.detach && job.state.is_unfinished()) {
             unsuccessful += 1;
             let (what, advice) = explanation(job);

@@ -127,7 +127,7 @@ async fn run_verb(verb: Verb, client: &Client, settings: &Settings) -> Result<()
         Verb::Restart(named) => resources::act(client, &Kind::Sandbox, "restart", &named).await,
         Verb::Node(NodeVerb::Add(add)) => node::add(client, *add).await,
         Verb::Node(NodeVerb::JoinScript(options)) => node::join_script(client, settings, *options).await,
-        Verb::Fleet { verb } => fleet::run(client, verb).await,
+        Verb::Fleet { names, verb } => fleet::run(client, verb.unwrap_or(fleet::FleetVerb::Show { names })).await,
         Verb::Node(NodeVerb::Ls(filter)) => resources::list(client, &Kind::Node, &filter).await,
         Verb::Node(NodeVerb::Cordon(named)) => resources::act(client, &Kind::Node, "cordon", &named).await,
         Verb::Node(NodeVerb::Uncordon(named)) => resources::act(client, &Kind::Node, "uncordon", &named).await,

@@ -79,9 +79,10 @@ pub async fn join_script(client: &Client, settings: &Settings, options: JoinScri
         setup: setup.as_ref(),
         report_to: Some((&url, &ticket.token)),
     };
-    output::progress(&format!(
-        "Run this as root on the machine, within a day. It reports to {url}, and adds node/{name}."
-    ));
+    output::progress(&format!("Run this as root on the machine, within a day. It reports to {url}, as node/{name}."));
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
+        output::progress("No other machine can reach that address; give one that it can with --join-url.");
+    }
     let script = bootstrap.script();
     match client.json {
         true => output::json(&json!({"name": name, "expires_at": ticket.expires_at, "script": script})),

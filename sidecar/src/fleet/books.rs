@@ -141,6 +141,8 @@ pub struct Tracked {
     pub recipe: String,
     /// It was told to report to `/v1/join`.
     pub reports: bool,
+    /// The fleet's, in the project where it was last seen.
+    pub firewall: u64,
     pub network: Option<u64>,
     pub private_address: Option<IpAddr>,
     /// Those of its creation that have yet to succeed.
@@ -150,11 +152,13 @@ pub struct Tracked {
     /// A digest of what its node was last given.
     pub enlisted: Option<String>,
     pub joined_at: Option<Moment>,
+    /// As it was when it was ordered, so that those bought together are given up together.
+    pub join_timeout: Duration,
     /// When it was first found to be late in joining.
     pub overdue_since: Option<Moment>,
     /// Hetzner no longer has it, but its node still answers.
     pub is_missing: bool,
-    /// Hetzner has accepted its delete.
+    /// Hetzner has accepted its delete, or its machine is known to have gone.
     pub is_cancelled: bool,
     /// Of calls about it alone.
     pub retry: Pause,
@@ -179,6 +183,8 @@ impl Tracked {
             size: offering.size,
             recipe: String::new(),
             reports: false,
+            firewall: 0,
+            join_timeout: Duration::ZERO,
             network: None,
             private_address: None,
             actions: Vec::new(),
@@ -207,6 +213,7 @@ impl Tracked {
     /// Takes Hetzner's word for what it is. An address that it has lost is kept, to be given back.
     pub fn describe(&mut self, found: &hetzner::Server, site: Option<&Site>) {
         let actual = Offering::of(&found.server_type, &found.location.name);
+        self.firewall = site.map_or(self.firewall, |site| site.firewall);
         let shown = &mut self.shown;
         match site.and_then(|site| site.offerings.iter().find(|offering| offering.key() == actual.key())) {
             Some(offering) => shown.price_per_hour = offering.price_per_hour,

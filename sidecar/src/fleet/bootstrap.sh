@@ -1,10 +1,11 @@
 #!/bin/sh
-# Makes a Debian or Ubuntu machine a Davit node. Run it as root. It can be run again.
+# Makes a Debian or Ubuntu machine a Davit node. Run it as root. After a failure, it can be run again.
 set -eu
 name='' login='' keys='' setup='' setup_seconds='' join_url='' token=''
 PATH=$PATH:/usr/sbin:/sbin
 state=/var/lib/davit
-export DEBIAN_FRONTEND=noninteractive
+# cloud-init sets no HOME.
+export DEBIAN_FRONTEND=noninteractive HOME="${HOME:-/root}"
 
 authorize_keys() {
   home=$(getent passwd "$login" | cut -d: -f6)
@@ -32,13 +33,10 @@ configure_docker() {
 END
 }
 
-install_packages() {
-  set --
-  command -v dockerd >/dev/null || set -- "$@" docker.io apparmor
-  command -v iptables >/dev/null || set -- "$@" iptables
-  command -v curl >/dev/null || set -- "$@" curl ca-certificates
-  [ $# -gt 0 ] || return 0
-  # On a first boot the system's own update may hold apt's locks, and `update` does not wait for them.
+# On a first boot the system's own update may hold apt's locks, and `update` does not wait for them.
+install_unless_there() {
+  command -v "$1" >/dev/null && return
+  shift
   for pause in 5 10 20 40 0; do
     apt-get update -qq && apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "$@" && return
     sleep "$pause"
@@ -46,13 +44,22 @@ install_packages() {
   return 1
 }
 
-# The metadata service hands this script to whoever asks. The rule goes in each time that Docker starts.
+install_packages() {
+  install_unless_there curl curl ca-certificates
+  install_unless_there dockerd docker.io apparmor iptables
+  install_unless_there iptables iptables
+  # From Debian 13 on, docker.io only recommends it.
+  install_unless_there docker docker-cli
+}
+
+# The metadata service hands this script to whoever asks. At some providers its address is also the resolver.
+# The rule goes in each time that Docker starts.
 start_docker() {
   cat >"$state/block-metadata" <<'END'
 #!/bin/sh
 iptables -w -N DOCKER-USER 2>/dev/null
-iptables -w -C DOCKER-USER -d 169.254.169.254 -j REJECT 2>/dev/null ||
-  iptables -w -I DOCKER-USER -d 169.254.169.254 -j REJECT
+iptables -w -C DOCKER-USER -d 169.254.169.254 -p tcp ! --dport 53 -j REJECT 2>/dev/null ||
+  iptables -w -I DOCKER-USER -d 169.254.169.254 -p tcp ! --dport 53 -j REJECT
 END
   mkdir -p /etc/systemd/system/docker.service.d
   printf '[Service]\nExecStartPost=/bin/sh %s\n' "$state/block-metadata" >/etc/systemd/system/docker.service.d/davit.conf
@@ -79,13 +86,13 @@ report() {
   printf '%s' "$1" >"$state/report.new"
   mv "$state/report.new" "$state/report-$name"
   [ -n "$join_url" ] || return 0
-  for pause in 1 2 4 8 15 30 30 60 0; do
+  for pause in 1 2 4 8 15 30 30 30 60 60 60 60 60 60 60 60 0; do
     status=$(printf 'header = "Authorization: Bearer %s"' "$token" |
       curl -sS -m 20 -K - -o "$state/answer" -w '%{http_code}' --data-binary "@$state/report-$name" \
         -H 'Content-Type: application/json' "$join_url") || status=000
     case $status in
       200) return 0 ;;
-      000 | 429 | 5??) sleep "$pause" ;;
+      000 | 429 | 5??) echo "davit: $join_url is not answering; trying again" >&2 && sleep "$pause" ;;
       *) break ;;
     esac
   done

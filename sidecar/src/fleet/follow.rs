@@ -15,14 +15,22 @@ use crate::engine::Halt;
 use crate::node::BOOTSTRAP_FAILED;
 use davit_shared::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
 use davit_shared::store::{Bought, FleetChange, NodeView, Request, Sacrifice, Verb};
-use davit_shared::vocabulary::{Desired, FleetAction, ServerState};
+use davit_shared::vocabulary::{Desired, FleetAction, ServerState, State};
 use std::time::Duration;
 
 /// Each server that never joins costs an hour's price.
 const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(3600);
-const LONGEST_JOIN: Duration = Duration::from_secs(3600);
+/// Short of a second billed hour.
+const LONGEST_JOIN: Duration = Duration::from_secs(55 * 60);
+/// After a pass by a sidecar with no token, in case another has one.
+const HAND_OVER: Duration = Duration::from_secs(5);
 /// For a late server's node to be looked at once more, in case it was the sidecars that were away.
 const LAST_CHANCE: Duration = Duration::from_secs(20);
+
+/// One that was reached and is unwell from the start, as with a full disk, has not.
+pub(super) fn has_joined(node: &NodeView) -> bool {
+    node.state == State::Healthy || node.used
+}
 
 impl Pass<'_> {
     pub(super) async fn follow(&mut self, index: usize) -> Result<(), Halt> {
@@ -39,16 +47,19 @@ impl Pass<'_> {
         if self.books.servers[index].is(ServerState::Booting) {
             self.await_join(index, node.as_ref()).await?;
         }
-        if self.needs_look(index) && self.means.has_token {
+        if !self.means.has_token {
+            self.wake_at(self.now() + HAND_OVER);
+        } else if self.needs_look(index) {
             self.wake_at(self.books.servers[index].retry.until.max(self.books.calls.until));
         }
         self.enlist(index, node.as_ref()).await
     }
 
     async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), Halt> {
-        let (now, timeout) = (self.now(), self.join_timeout());
+        let now = self.now();
         let tracked = &mut self.books.servers[index];
-        if node.is_some_and(|node| node.ledger.is_some()) {
+        let timeout = tracked.join_timeout.max(self.fleet.spec.scale.join_timeout.0);
+        if node.is_some_and(has_joined) {
             tracked.enter(ServerState::Joined);
             tracked.joined_at = Some(now);
             (self.books.last_boot, self.books.booting) = (now.since(tracked.created_at()), Pause::default());
@@ -73,7 +84,7 @@ impl Pass<'_> {
     }
 
     /// It grows while servers are slow, so that they are not bought and deleted in a loop.
-    fn join_timeout(&self) -> Duration {
+    pub(super) fn join_timeout(&self) -> Duration {
         let given = self.fleet.spec.scale.join_timeout.0;
         (given * (1 << self.books.booting.setbacks.min(12))).max(self.books.last_boot * 2).min(LONGEST_JOIN)
     }
@@ -119,7 +130,7 @@ impl Pass<'_> {
             },
             labels: fleet.spec.labels.clone(),
         };
-        let server = Bought { id, outdated: tracked.shown.outdated, reports: tracked.reports };
+        let server = Bought { id: id.to_string(), outdated: tracked.shown.outdated, reports: tracked.reports };
         let given = Some(digest(&format!("{} {}", spec.canonical(), server.outdated)));
         if tracked.enlisted == given {
             return Ok(());

@@ -4,7 +4,7 @@ use super::hetzner::Labels;
 use davit_shared::id::Id;
 
 const INSTALLATION: &str = "davit.installation";
-pub const FLEET: &str = "davit.fleet";
+const FLEET: &str = "davit.fleet";
 /// It is on a server from when its node first joins, so that even one with no record is known to have held work.
 pub const JOINED: &str = "davit.joined";
 

@@ -41,6 +41,8 @@ impl Pass<'_> {
             recipe: recipe(&self.fleet.spec),
             reports: callback.is_some(),
             network: site.network,
+            firewall: site.firewall,
+            join_timeout: self.join_timeout(),
             ..Tracked::ordered(name.clone(), offering, now)
         };
         // Until this one is answered, a server of that name may be the earlier order's.
@@ -73,7 +75,7 @@ impl Pass<'_> {
         };
         let mut error = match caught(calls::create_server(self, &new).await)? {
             Ok((server, actions)) => {
-                (self.books.servers[index], self.books.buying) = (wanted, Pause::default());
+                self.books.servers[index] = wanted;
                 return self.adopt(index, &server, &actions).await.map(|()| Some(name));
             }
             Err(error) => error,

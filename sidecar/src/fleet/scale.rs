@@ -1,12 +1,13 @@
 //! Carries out the planner's answer, and says what came of it.
 
-use super::books::Books;
+use super::books::{Books, Pause};
 use super::order::MINUTE;
 use super::pass::Pass;
 use super::plan::{self, Fleet, Hindrance, Obstacle, Outlook, Plan, World};
 use crate::engine::Halt;
 use davit_shared::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
 use davit_shared::store::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice};
+use davit_shared::time::Timestamp;
 use davit_shared::vocabulary::{FleetAction, ServerState};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,8 +25,15 @@ impl Pass<'_> {
         let (plan, hindrance) = self.grow(hetzner).await?;
         self.shrink(&plan).await?;
         if !self.has_decided {
-            let (action, detail) = self.standing_decision(plan.obstacle.as_ref(), hindrance);
+            let (action, detail) = self.standing_decision(&plan, hindrance);
             self.decide(action, detail).await?;
+        }
+        if self.books.buying.cause.is_some() && plan.obstacle.is_none() {
+            // With nothing to buy, no order will show that the cause has been mended.
+            match self.books.buying.is_over(self.now()) {
+                true => self.books.buying = Pause::default(),
+                false => self.wake_at(self.books.buying.until),
+            }
         }
         let (now, books) = (self.now(), &self.books);
         let pauses = [books.buying.until, books.booting.until, books.calls.until].into_iter();
@@ -123,17 +131,20 @@ impl Pass<'_> {
     }
 
     /// For a pass that did nothing.
-    fn standing_decision(&self, obstacle: Option<&Obstacle>, hindrance: Option<Hindrance>) -> (FleetAction, String) {
+    fn standing_decision(&self, plan: &Plan, hindrance: Option<Hindrance>) -> (FleetAction, String) {
         use FleetAction::{DrainFailed, Noop, ScaleUpFailed, ScaleUpSkipped};
         let (spec, has) = (&self.fleet.spec, |state: ServerState| {
             self.books.servers.iter().any(|tracked| tracked.shown.state == state)
         });
-        match (self.undeletable(), obstacle, hindrance) {
+        match (self.undeletable(), &plan.obstacle, hindrance) {
             (Some(detail), ..) => (DrainFailed, detail),
             (_, Some(Obstacle::Hindered(count)), Some(Hindrance { reason, is_failure })) => (
                 if is_failure { ScaleUpFailed } else { ScaleUpSkipped },
                 format!("would buy {}, but {reason}", servers(*count)),
             ),
+            (_, Some(Obstacle::AtMax), Some(Hindrance { reason, is_failure: true })) => {
+                (ScaleUpFailed, format!("more room is needed, but {reason}"))
+            }
             (_, Some(Obstacle::SoldOut), _) => {
                 let sold_out = self.books.sold_out.iter().filter(|(_, until)| **until > self.now());
                 let sold_out: Vec<_> = sold_out.map(|(key, _)| key.as_str()).collect();
@@ -156,7 +167,10 @@ impl Pass<'_> {
             _ if !self.is_active() => (Noop, "the fleet is suspended".into()),
             _ if has(ServerState::Booting) => (Noop, "waiting for servers to join".into()),
             _ if has(ServerState::Deleting) => (Noop, "waiting for servers to be deleted".into()),
-            _ => (Noop, "nothing needs buying, and nothing is due for release".into()),
+            _ => match plan.next_release.map(|at| Timestamp::from(at).0.strftime("%F %R UTC")) {
+                Some(at) => (Noop, format!("an idle node is kept for `idle_after` and its paid hour, until {at}")),
+                None => (Noop, "nothing needs buying or releasing".into()),
+            },
         }
     }
 }
@@ -175,7 +189,7 @@ fn describe(Needs { millicores, mib, region, arch, .. }: &Needs) -> String {
 fn tell(outlook: Outlook) -> &'static str {
     match outlook {
         Outlook::Coming => "A server is on its way",
-        Outlook::Blocked => "No fleet can buy enough servers just now",
+        Outlook::Blocked => "No fleet can buy enough servers; `davit fleet` tells an operator why",
         Outlook::TooLarge => "No server that a fleet buys could hold it",
     }
 }

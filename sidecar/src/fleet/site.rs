@@ -14,7 +14,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl Pass<'_> {
     pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), Halt> {
-        if !self.is_active() || self.means.lacking().is_some() || !self.may_check(self.books.audit.clone()) {
+        if let Some(setting) = self.means.lacking() {
+            self.books.warnings =
+                vec![format!("the sidecar has no {setting}, so the spec is unchecked and nothing is bought")];
+            return Ok(());
+        }
+        if !self.is_active() || !self.may_check(self.books.audit.clone()) {
             return Ok(());
         }
         let (audited, now) = (caught(self.audit(spec).await)?, self.now());
@@ -40,6 +45,10 @@ impl Pass<'_> {
             return Err(Error::new("invalid_input", warnings.join("; ")).into());
         }
         (self.books.currency, self.books.warnings) = (Some(pricing.currency), warnings);
+        // A snapshot has only an id, which the first order checks.
+        if spec.image().parse::<u64>().is_err() && !calls::has_image(self, spec.image()).await? {
+            return Err(Error::new("not_found", format!("hetzner.image: there is no image `{}`", spec.image())).into());
+        }
         let network = match &spec.network {
             None => None,
             Some(name) => {
@@ -80,9 +89,9 @@ impl Pass<'_> {
 }
 
 fn ssh_rule(spec: &HetznerSpec) -> Rule {
-    let source_ips = match &spec.ssh_from[..] {
-        [] => ["0.0.0.0/0".into(), "::/0".into()].into(),
-        sources => sources.iter().map(ToString::to_string).collect(),
+    let source_ips = match &spec.ssh_from {
+        None => ["0.0.0.0/0".into(), "::/0".into()].into(),
+        Some(sources) => sources.iter().map(ToString::to_string).collect(),
     };
     Rule { direction: "in".into(), protocol: "tcp".into(), port: Some("22".into()), source_ips }
 }

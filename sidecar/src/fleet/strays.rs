@@ -6,10 +6,10 @@ use super::{Books, labels};
 use crate::engine::Work;
 use crate::engine::tasks::{Report, report};
 use anyhow::{Context, anyhow};
+use davit_shared::api;
 use davit_shared::spec::Ssh;
-use davit_shared::store::{Caller, Refused};
+use davit_shared::store::{Caller, Filter, Listing, Snapshot};
 use davit_shared::vocabulary::Kind;
-use std::collections::BTreeMap;
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     let Some(mut cloud) = work.services.buyer.client.as_ref() else { return Ok(Report::new()) };
@@ -19,22 +19,13 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     };
     // Before the books are read: a server's entry is always older than it.
     let servers = calls::servers(&mut cloud, &labels::of_installation(&work.installation)).await.map_err(failed)?;
-    let mut by_fleet = BTreeMap::<_, Vec<_>>::new();
-    for server in servers.iter().filter(|server| labels::are_ours(&server.labels, &work.installation)) {
-        by_fleet.entry(server.labels.get(labels::FLEET)).or_default().push(server);
-    }
-    let mut strays = Vec::new();
-    for (fleet, mut servers) in by_fleet {
-        // With that label off, it may be in any fleet's books. That fleet puts the label back.
-        let Some(fleet) = fleet else { continue };
-        let books = books_of(work, fleet).await?;
-        let is_listed = |server: &Server| {
-            let mut entries = books.servers.iter().map(|tracked| &tracked.shown);
-            entries.any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id))
-        };
-        servers.retain(|server| !is_listed(server) && server.status != "deleting");
-        strays.extend(servers);
-    }
+    let entries = entries(work).await?;
+    let is_recorded =
+        |server: &Server| entries.iter().any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id));
+    let strays: Vec<_> = (servers.iter())
+        .filter(|server| labels::are_ours(&server.labels, &work.installation))
+        .filter(|server| !is_recorded(server) && server.status != "deleting")
+        .collect();
     // An emptied Redis has no books, and another id.
     let is_same = work.services.store.installation().await?.as_ref() == Some(&work.installation);
     let (grace, mut deleted, mut kept) = (work.services.options.tasks.orphan_grace, 0, Vec::new());
@@ -58,10 +49,19 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     Ok(report([("servers", servers.len()), ("without_record", strays.len()), ("deleted", deleted)]))
 }
 
-async fn books_of(work: &Work, fleet: &str) -> anyhow::Result<Books> {
-    match work.services.store.read(&Caller::admin(), &Kind::Fleet, fleet).await {
-        Err(error) if error.refusal() == Some(Refused::NotFound) => Ok(Books::default()),
-        read => read?.status().context("a later release wrote a fleet's status"),
+/// Those in the books of every fleet.
+async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
+    let (mut entries, mut filter) = (Vec::new(), Filter::default());
+    loop {
+        let page: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Fleet, &filter).await?;
+        for fleet in &page.items {
+            let books: Books = fleet.status().context("a later release wrote a fleet's status")?;
+            entries.extend(books.servers.into_iter().map(|tracked| tracked.shown));
+        }
+        filter.before = page.next_cursor;
+        if filter.before.is_none() {
+            return Ok(entries);
+        }
     }
 }
 

@@ -1,17 +1,18 @@
 //! Compares what Hetzner has with the books, and mends the difference.
 
-use super::books::Pause;
+use super::books::{Pause, Tracked};
 use super::hetzner::{Action, Error, Labels, Remedy, Server, Setback, calls, caught};
 use super::labels;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
-use davit_shared::store::{FleetChange, Sacrifice};
-use davit_shared::vocabulary::{FleetAction, ServerState};
+use davit_shared::store::{FleetChange, NodeView, Sacrifice};
+use davit_shared::vocabulary::{FleetAction, ServerState, State};
 use std::collections::HashMap;
 use std::time::Duration;
 
 /// How long after an order that got no answer its server may still appear.
 const DOUBT: Duration = Duration::from_secs(60);
+const LONGEST_MEND_PAUSE: Duration = Duration::from_secs(900);
 const QUICKEST_POLL: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_secs(8);
 
@@ -48,8 +49,9 @@ impl Pass<'_> {
             let shown = &self.books.servers[index].shown;
             let by_name = || listed.values().find(|server| server.name == shown.name).map(|server| server.id);
             let found = shown.id.or_else(by_name).and_then(|id| listed.remove(&id));
-            // These are looked at one by one anyway, at their own pace.
-            if !self.needs_look(index) && self.may_call(self.now()) {
+            // One that needs a look gets it anyway, at its own pace.
+            let is_resting = found.is_some() && !self.books.servers[index].retry.is_over(self.now());
+            if !self.needs_look(index) && !is_resting && self.may_call(self.now()) {
                 self.look(index, found).await?;
             }
         }
@@ -80,9 +82,10 @@ impl Pass<'_> {
         let (now, looks_again) = (self.now(), self.needs_look(index));
         let tracked = &mut self.books.servers[index];
         tracked.shown.error = error.as_ref().filter(|error| error.remedy() != Remedy::Wait).map(ToString::to_string);
-        match looks_again {
-            true => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
-            false => tracked.retry = Pause::default(),
+        match (looks_again, &tracked.shown.error) {
+            (true, _) => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
+            (false, Some(_)) => tracked.retry.back_off(now, self.means.listing_interval, LONGEST_MEND_PAUSE, error),
+            (false, None) => tracked.retry = Pause::default(),
         }
         if let Some(error) = &tracked.shown.error {
             tracing::warn!(server = tracked.shown.name, error, "a call about a server failed");
@@ -125,6 +128,7 @@ impl Pass<'_> {
         tracked.describe(found, self.books.site.as_ref());
         tracked.actions = actions.iter().map(|action| action.id).collect();
         tracked.enter(ServerState::Booting);
+        self.books.buying = Pause::default();
         self.books.listing.until = self.books.listing.until.min(listing_due);
         self.wake_at(self.now() + QUICKEST_POLL);
         self.store(FleetChange::Nothing, None).await
@@ -135,24 +139,37 @@ impl Pass<'_> {
         let name = &tracked.shown.name;
         match (&tracked.shown.state, node) {
             (ServerState::Ordered, _) if self.now().since(tracked.created_at()) < DOUBT => {}
+            (ServerState::Deleting, None) if !tracked.is_cancelled && !self.is_in_project_of(&tracked).await? => {
+                let doubt = "Hetzner has neither it nor its firewall. If HCLOUD_TOKEN is not another project's, \
+                    delete the fleet with --force";
+                return Err(Error::new("not_found", doubt).into());
+            }
             (ServerState::Ordered, _) | (ServerState::Deleting, None) => {
                 self.books.servers.remove(index);
                 self.store(FleetChange::Nothing, None).await?;
             }
             // A token of another project must not cost the fleet its nodes.
-            (_, Some(node)) if node.ledger.is_some() && !node.unreachable => {
+            (_, Some(node)) if node.ledger.is_some() && !is_dead(&node) => {
                 self.books.servers[index].is_missing = true;
                 self.store(FleetChange::Check { node: node.id }, None).await?;
                 let doubt =
-                    "Hetzner does not have it, but its node has been answering; is HCLOUD_TOKEN another project's?";
+                    "Hetzner does not have it, but its node is not yet lost; is HCLOUD_TOKEN another project's?";
                 return Err(Error::new("not_found", doubt).into());
             }
             (ServerState::Booting, _) => self.give_up(index, "was deleted before it joined").await?,
-            _ => {
-                self.condemn(index, Sacrifice::Everything, format!("server {name} has been deleted at Hetzner")).await?
+            (_, node) => {
+                self.books.servers[index].is_cancelled |= node.is_some();
+                self.condemn(index, Sacrifice::Everything, format!("server {name} has been deleted at Hetzner"))
+                    .await?;
             }
         }
         Ok(())
+    }
+
+    /// Otherwise `not_found` says nothing of whether it is still billed.
+    async fn is_in_project_of(&mut self, tracked: &Tracked) -> Result<bool, Setback> {
+        let labels = self.labels();
+        Ok(self.fleet.forced || calls::firewalls(self, &labels).await?.iter().any(|found| found.id == tracked.firewall))
     }
 
     /// Someone has taken our labels off it, so it is theirs. Its node is drained and removed.
@@ -243,4 +260,10 @@ impl Pass<'_> {
         }
         Ok(())
     }
+}
+
+/// One failed check is not enough to give up a user's files on.
+fn is_dead(node: &NodeView) -> bool {
+    let is_another_machine = node.error.as_ref().is_some_and(|error| error.code == "host_key_changed");
+    node.lost || is_another_machine || node.state == State::Offline && !node.used
 }

@@ -30,14 +30,17 @@ impl Pass<'_> {
 
     /// Answers with what it is still waiting for.
     pub(super) async fn wind_up(&mut self) -> Result<Option<String>, Halt> {
-        (self.books.audit.cause, self.books.buying.cause) = (None, None);
+        self.books.warnings.clear();
         if let Some(detail) = self.undeletable() {
             self.decide(FleetAction::DrainFailed, detail.clone()).await?;
             return Ok(Some(format!("Hetzner; {detail}")));
         }
         let (nodes, servers) = (self.nodes().count(), self.books.servers.len());
         if let Some(used) = self.nodes().find(|node| node.used && !node.forced) {
-            return Ok(Some(format!("the sandboxes and volumes on node {} to move or be deleted", used.name)));
+            return Ok(Some(format!(
+                "the sandboxes and volumes on node {} to be deleted, or to move if they have `reschedule`; --force gives them up",
+                used.name
+            )));
         } else if nodes > 0 {
             return Ok(Some(format!("its nodes to be removed; {nodes} left")));
         } else if !self.books.has_footprint || !self.means.has_token && servers == 0 && self.fleet.forced {

@@ -55,7 +55,7 @@ pub fn breaches(request: &Request, reply: &Reply, whole: bool) -> Vec<String> {
             found.push(format!("it has no parameter `{name}`"));
             continue;
         };
-        let value = text.parse::<u64>().map_or_else(|_| json!(text), Value::from);
+        let value = serde_json::from_str(text).unwrap_or_else(|_| json!(text));
         let value = if parameters[index]["schema"]["type"] == "array" { json!([value]) } else { value };
         found.extend(contract.check(&format!("{operation}/parameters/{index}/schema"), &value, true));
     }

@@ -60,11 +60,10 @@ impl Node {
             waiting_for: None,
             ledger: self.has_joined.then_some(ledger),
             vacating: Amounts::default(),
-            open: self.retiring_since.is_none(),
+            open: true,
             retiring_since: self.retiring_since,
             leaving: false,
             forced: false,
-            unreachable: false,
             lost: false,
             empty: self.running.is_empty(),
             used: !self.running.is_empty(),
@@ -187,7 +186,7 @@ impl Host for Cluster {
                     Amounts { slots: slots.unwrap(), millicores: cpu.unwrap().millicores, mib: memory.unwrap().mib },
                     NODE
                 );
-                let server = &self.hetzner.servers[&server.id];
+                let server = &self.hetzner.servers[&server.id.parse().unwrap()];
                 let (name, joins_at) = (server.name.clone(), server.created + JOINING);
                 self.nodes.push(Node {
                     name,

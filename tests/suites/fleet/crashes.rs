@@ -2,38 +2,49 @@ use super::*;
 use nix::sys::signal::Signal;
 use std::os::unix::process::ExitStatusExt;
 
-/// Applies `min`, with a sidecar that kills itself at this point; another finishes. False if it never got there.
-async fn resize(cloud: &mut Cloud, min: usize, state: &str, point: u32) -> bool {
+/// Makes a request of a sidecar that kills itself at this point, and has another finish. False if it had no such point.
+async fn survives(
+    cloud: &mut Cloud,
+    point: u32,
+    request: impl AsyncFnOnce(&Api) -> Reply,
+    is_done: impl Fn(&Value) -> bool,
+) -> bool {
     cloud.restart_sidecar(&[("DAVIT_CRASH_AT", &point.to_string())]);
-    let written = cloud.api.put(EU, &fleet(json!({"min": min, "max": 1}), json!({}))).await.expect(202);
-    let is_there = |fleet: Value| {
-        let nodes: u64 = fleet["nodes"].as_object().unwrap().values().filter_map(Value::as_u64).sum();
-        fleet["servers"].as_array().unwrap().len() == min
-            && nodes == min as u64
-            && (min == 0 || fleet["servers"][0]["state"] == state)
-    };
-    until("a crash, or the end", async || cloud.stack.sidecar.has_exited() || is_there(cloud.api.read(EU).await)).await;
+    let written = request(&cloud.api).await.expect(202);
+    let by_id = format!("/v1/fleets/{}", text(&written["id"]));
+    until("a crash, or the end", async || cloud.stack.sidecar.has_exited() || is_done(&cloud.api.read(&by_id).await))
+        .await;
     cloud.stack.sidecar.terminate();
     let was_killed = cloud.stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
     cloud.stack.redis.expire_leases();
     cloud.restart_sidecar(&[]);
     assert_eq!(cloud.api.job_of(&written).await["state"], "succeeded", "at point {point}");
-    cloud.until_servers(min, state).await;
+    cloud.api.watch(&by_id, is_done).await;
     cloud.check(1).await;
     was_killed
 }
 
+/// To one server, in this state and with its node; or to none.
+async fn resize(cloud: &mut Cloud, state: Option<&str>, point: u32) -> bool {
+    let spec = fleet(json!({"min": usize::from(state.is_some()), "max": 1}), json!({}));
+    let is_done = |fleet: &Value| {
+        fleet["servers"][0]["state"].as_str() == state && (fleet["nodes"] == json!({})) == state.is_none()
+    };
+    survives(cloud, point, async |api| api.put(EU, &spec).await, is_done).await
+}
+
 #[tokio::test]
-async fn a_purchase_survives_a_kill_at_each_call_and_write() {
+async fn a_purchase_and_a_fleets_deletion_survive_a_kill_at_each_call_and_write() {
     let mut cloud = Cloud::without_machines(&[]).await;
     for point in 1..100 {
-        let was_killed = resize(&mut cloud, 1, "booting", point).await;
-        cloud.delete().await;
+        let buying = resize(&mut cloud, Some("booting"), point).await;
+        let deleting =
+            survives(&mut cloud, point, async |api| api.delete(EU).await, |fleet| fleet["state"] == "deleted").await;
         let left = cloud
             .hetzner
             .with(|project| (project.bought(), project.servers.len() + project.firewalls.len() + project.keys.len()));
         assert_eq!(left, (point as usize, 0), "at point {point}");
-        if !was_killed {
+        if !buying && !deleting {
             return assert!(point > 18, "{point}");
         }
     }
@@ -44,12 +55,12 @@ async fn a_purchase_survives_a_kill_at_each_call_and_write() {
 #[tokio::test]
 async fn a_join_and_a_release_survive_a_kill_at_each_call_and_write() {
     // The first points of each are the fleet's look at its site, and the purchase.
-    const BEFORE_JOIN: u32 = 16;
-    const BEFORE_RELEASE: u32 = 4;
+    const BEFORE_JOIN: u32 = 15;
+    const BEFORE_RELEASE: u32 = 6;
     let mut cloud = Cloud::start(&[]).await;
     for round in 1..100 {
-        let joining = resize(&mut cloud, 1, "joined", BEFORE_JOIN + round).await;
-        let releasing = resize(&mut cloud, 0, "", BEFORE_RELEASE + round).await;
+        let joining = resize(&mut cloud, Some("joined"), BEFORE_JOIN + round).await;
+        let releasing = resize(&mut cloud, None, BEFORE_RELEASE + round).await;
         assert_eq!(cloud.hetzner.with(|project| project.bought()), round as usize);
         if !joining && !releasing {
             return assert!(round > 12, "{round}");

@@ -6,7 +6,7 @@ const WATCHFUL: &[(&str, &str)] = &[("DAVIT_HEARTBEAT_INTERVAL", "500ms"), ("DAV
 
 #[tokio::test]
 async fn with_no_callback_a_node_is_found_by_ssh_its_drift_is_mended_and_its_address_can_be_reused() {
-    let mut cloud = Cloud::start(&[WATCHFUL, &[("DAVIT_JOIN_URL", "")]].concat()).await;
+    let mut cloud = Cloud::start(&[WATCHFUL, &[("DAVIT_JOIN_URL", ""), ("DAVIT_LOST_AFTER", "2s")]].concat()).await;
     let hetzner = json!({"server_types": ["cx23"], "locations": ["fsn1"], "network": "backend", "ssh_from": [HOST]});
     let spec = |labels| fleet(json!({"min": 1, "max": 1}), json!({"hetzner": hetzner, "labels": labels}));
     cloud.put(&spec(json!({"old": "1"}))).await.succeeded();

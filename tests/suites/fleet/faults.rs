@@ -223,3 +223,16 @@ async fn per_minute_paces_purchases_and_a_fleet_larger_than_a_page_is_seen_whole
     until("two more lists", async || counts().0 >= lists + 4).await;
     assert_eq!(counts().1, single_looks);
 }
+
+#[tokio::test]
+async fn another_projects_token_makes_no_server_be_forgotten() {
+    let cloud = Cloud::without_machines(&[]).await;
+    cloud.put(&fleet(json!({"min": 1, "max": 1}), json!({}))).await.succeeded();
+    cloud.check(1).await;
+    let real = cloud.hetzner.with(std::mem::take);
+    let deleted = cloud.api.delete(EU).await.expect(202);
+    cloud.until_event("drain_failed", "another project's").await;
+    cloud.hetzner.with(|project| *project = real);
+    assert_eq!(cloud.api.job_of(&deleted).await["state"], "succeeded");
+    assert_eq!(cloud.hetzner.servers().len(), 0);
+}

@@ -17,7 +17,13 @@ async fn a_users_machine_joins_by_script_and_workloads_select_its_fleet_or_its_l
 
     let url = api.url.replace("127.0.0.1", HOST);
     let flags = ["--fleet", "home", "-l", "disk=ssd", "-l", "gpu=yes", "--join-url", &url];
+    let earlier = api.post("/v1/nodes/box/join-token", &json!({})).await.expect(201);
     machine.write("/root/join", &run(stack.cli(&["node", "join-script", "box"]).args(flags)).ok(), 0o600);
+    let replaced = Api { key: text(&earlier["token"]).into(), ..api.clone() };
+    replaced
+        .post("/v1/join", &json!({"host_key": machine.host_key(), "address": "h"}))
+        .await
+        .problem(401, "unauthorized");
     assert!(machine.shell("sh </root/join").failed().contains("the step run_setup_script exited with 1"));
     api.get("/v1/nodes/box").await.problem(404, "not_found");
     assert!(machine.shell("touch /root/allowed; sh </root/join").ok().contains("node box is ready"));
@@ -31,7 +37,7 @@ async fn a_users_machine_joins_by_script_and_workloads_select_its_fleet_or_its_l
     );
     assert!(machine.shell("sh /root/join").failed().contains("it works once"));
     assert_eq!(machine.shell("grep -c ssh- /root/.ssh/authorized_keys; docker ps -q | wc -l").ok(), "1\n2\n");
-    assert!(run(&mut stack.cli(&["fleet", "show", "home"])).ok().contains("box"));
+    assert!(run(&mut stack.cli(&["fleet", "home"])).ok().contains("box"));
 
     assert_eq!(stack.patch("on-gpu", json!({"node_labels": {"gpu": "no"}})).await.succeeded()["node"], "n1");
     let deleted = api.delete("/v1/fleets/home").await.expect(202);

@@ -131,6 +131,11 @@ pub async fn pricing(cloud: &mut dyn Cloud) -> Answer<Pricing> {
     field(&get(cloud, "/pricing", Vec::new()).await?, "pricing")
 }
 
+pub async fn has_image(cloud: &mut dyn Cloud, name: &str) -> Answer<bool> {
+    let query = vec![("name", name.into()), ("include_deprecated", "true".into())];
+    Ok(!list::<Value>(cloud, "/images", query).await?.is_empty())
+}
+
 pub async fn network_named(cloud: &mut dyn Cloud, name: &str) -> Answer<Option<u64>> {
     Ok(list::<Named>(cloud, "/networks", vec![("name", name.into())]).await?.pop().map(|network| network.id))
 }

@@ -76,7 +76,7 @@ pub fn plan(world: &World, fleet: usize) -> Plan {
     let (mut plan, mut wished) = (Plan::default(), 0);
     for bin in packing.bins.iter().filter(|bin| bin.fleet == Some(fleet)) {
         match bin.origin {
-            Origin::Machine(machine) if machine.standing == Standing::Retiring && (bin.is_needed || !own.is_active) => {
+            Origin::Machine(machine) if machine.standing == Standing::Retiring && bin.is_needed => {
                 plan.reopen.extend(machine.node.clone());
             }
             Origin::Bought(offering) => plan.buy.push(offering.clone()),

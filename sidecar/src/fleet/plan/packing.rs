@@ -122,7 +122,7 @@ impl<'a> Packing<'a> {
     /// As it would be with the `gone` machines released, and their pool members needing another place.
     pub fn of(world: &'a World, gone: &[&'a Machine]) -> Self {
         let bought = world.fleets.iter().enumerate();
-        let bought = bought.flat_map(|(index, fleet)| fleet.machines.iter().map(move |machine| (machine, Some(index))));
+        let bought = bought.flat_map(|(index, fleet)| fleet.within_max().map(move |machine| (machine, Some(index))));
         let mut bins: Vec<_> = (bought.chain(world.others.iter().map(|machine| (machine, None))))
             .filter(|(machine, _)| !gone.iter().any(|gone| gone.node == machine.node))
             .map(|(machine, fleet)| Bin::of_machine(machine, fleet))
@@ -163,7 +163,7 @@ impl<'a> Packing<'a> {
                 (count, next) = (count - taken, next + 1);
             }
         }
-        if count > 0 { Some(self.note_obstacles(needs, |_| true)) } else { outlook }
+        if count > 0 { self.note_obstacles(needs, |_| true) } else { outlook }
     }
 
     /// The offerings that could hold it, each in a new bin.
@@ -189,21 +189,21 @@ impl<'a> Packing<'a> {
         bin.map(|(_, bin)| self.bins.push(bin)).is_some()
     }
 
-    /// Says why none of the fleets `asked` can supply it.
-    fn note_obstacles(&mut self, needs: &Needs, asked: impl Fn(usize) -> bool) -> Outlook {
+    /// Says why none of the fleets `asked` can supply it. `None` if it selects none of them.
+    fn note_obstacles(&mut self, needs: &Needs, asked: impl Fn(usize) -> bool) -> Option<Outlook> {
         let fleets = self.world.fleets.iter().enumerate();
         let selected =
             fleets.filter(|(index, fleet)| asked(*index) && needs.selector.admits(Some(&fleet.name), &fleet.labels));
         let (able, unable): (Vec<_>, Vec<_>) =
             selected.map(|(index, _)| index).partition(|index| self.candidates(*index, needs).next().is_some());
         if able.is_empty() {
-            self.obstacles.extend(unable.into_iter().map(|index| (index, Obstacle::TooLarge(needs.clone()))));
-            return Outlook::TooLarge;
+            self.obstacles.extend(unable.iter().map(|index| (*index, Obstacle::TooLarge(needs.clone()))));
+            return unable.first().map(|_| Outlook::TooLarge);
         }
         for index in able {
             self.obstacles.push((index, if self.is_at_max(index) { Obstacle::AtMax } else { Obstacle::SoldOut }));
         }
-        Outlook::Blocked
+        Some(Outlook::Blocked)
     }
 
     /// Of the average size on the fleet's nodes, since a slot with no memory beside it is of no use.

@@ -1,6 +1,6 @@
-use super::Obstacle;
 use super::packing::{Origin, Packing};
 use super::world::{Fleet, Machine, Standing, World};
+use super::{Obstacle, Outlook};
 use davit_shared::id::Id;
 use davit_shared::time::Moment;
 use std::ops::Range;
@@ -15,8 +15,10 @@ const LAST_CALL: Range<Duration> = Duration::from_secs(56 * 60)..Duration::from_
 pub fn choose(world: &World, index: usize, packing: &Packing<'_>) -> (Option<Id>, Option<Moment>) {
     let fleet = &world.fleets[index];
     // An idle server is then in the way of one that the work could use.
-    let is_blocked = packing.obstacles.contains(&(index, Obstacle::AtMax));
-    let staying = fleet.machines.iter().filter(|machine| machine.standing != Standing::Retiring).count();
+    let is_blocked = packing.obstacles.contains(&(index, Obstacle::AtMax))
+        && packing.outlook.values().any(|outlook| *outlook == Outlook::Blocked)
+        && !fleet.is_releasing;
+    let staying = fleet.staying().count();
     let unawaited = packing.bins.iter().filter(|bin| bin.fleet == Some(index) && !bin.is_awaited);
     let mut idle: Vec<_> = unawaited
         .filter_map(|bin| match bin.origin {

@@ -239,3 +239,12 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
         );
     }
 }
+
+#[test]
+fn past_a_lowered_max_a_drain_is_not_called_off_and_only_one_node_makes_way_for_a_larger() {
+    let machines = vec![machine("busy", Standing::Open, 0), machine("going", Standing::Retiring, 4)];
+    assert_eq!(plan_for(json!({"max": 1, "standby": 1}), json!({}), machines, &[]).reopen, []);
+    let mut making_way = fleet("eu", json!({"max": 2}), json!({}), vec![idle("a", 20, 9)]);
+    (making_way.held, making_way.is_releasing) = (2, true);
+    assert_eq!(plan(&world(vec![making_way], &[(gib(9), 1)]), 0).retire, None);
+}

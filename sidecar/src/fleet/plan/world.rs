@@ -1,4 +1,5 @@
 use crate::fleet::books::{Books, Offering, Tracked};
+use crate::fleet::follow::has_joined;
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
 use davit_shared::store::{Amounts, Needs, NodeView, Survey, Waiting};
@@ -34,6 +35,8 @@ pub struct Fleet {
     pub sold_out: BTreeSet<String>,
     /// The servers that count towards `max`, but for unanswered orders, whose names are used first.
     pub held: u32,
+    /// One of those is on its way out, and nothing is holding that up.
+    pub is_releasing: bool,
     /// How many it may order now.
     pub allowance: usize,
     /// What is reserved on its nodes.
@@ -90,7 +93,7 @@ impl Machine {
             node: Some(node.id.clone()),
             standing: match node.state {
                 _ if node.lost => Standing::Lost,
-                State::Healthy if node.retiring_since.is_some() => Standing::Retiring,
+                State::Healthy if node.open && node.retiring_since.is_some() => Standing::Retiring,
                 State::Healthy if node.open => Standing::Open,
                 _ => Standing::Closed,
             },
@@ -136,6 +139,11 @@ impl Fleet {
             offerings: books.site.as_ref().map_or_else(|| unsized_offerings(spec), |site| site.offerings.clone()),
             sold_out: books.sold_out.iter().filter(|(_, until)| **until > now).map(|(key, _)| key.clone()).collect(),
             held: placed.count() as u32 + books.strays,
+            is_releasing: nodes.values().any(|node| node.retiring_since.is_some() && !node.leaving)
+                || books.servers.iter().any(|tracked| {
+                    let is_held_up = nodes.get(tracked.shown.name.as_str()).is_some_and(|node| node.used);
+                    tracked.is(ServerState::Deleting) && tracked.shown.error.is_none() && !is_held_up
+                }),
             // After a server that never joined, one is tried alone.
             allowance: if books.booting.setbacks > 0 { allowance.min(1) } else { allowance },
             load: nodes.values().filter_map(|node| node.ledger.as_ref()).map(|ledger| ledger.allocated).sum(),
@@ -148,7 +156,9 @@ impl Fleet {
 
     fn machine(&self, tracked: &Tracked, node: Option<&NodeView>) -> Option<Machine> {
         let machine = match (&tracked.shown.state, node) {
-            (ServerState::Booting | ServerState::Joined, Some(node)) if node.ledger.is_some() || node.leaving => {
+            (ServerState::Booting | ServerState::Joined, Some(node))
+                if tracked.joined_at.is_some() || has_joined(node) || node.leaving =>
+            {
                 let is_idle = !node.used && node.retiring_since.is_none();
                 let idle_since = tracked.joined_at.filter(|_| is_idle).map(|at| at.max(node.used_at.unwrap_or(at)));
                 Machine { idle_since, ..Machine::of_node(node)? }
@@ -166,6 +176,16 @@ impl Fleet {
             _ => return None,
         };
         Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
+    }
+
+    /// Its machines, but for the draining ones that `max` leaves no place for.
+    pub fn within_max(&self) -> impl Iterator<Item = &Machine> {
+        let places = (self.nodes.max as usize).saturating_sub(self.staying().count());
+        self.staying().chain(self.machines.iter().filter(|machine| machine.standing == Standing::Retiring).take(places))
+    }
+
+    pub fn staying(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.iter().filter(|machine| machine.standing != Standing::Retiring)
     }
 
     pub fn room_on(&self, Shape { millicores, mib }: Shape) -> Amounts {
