@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub const MINUTE: Duration = Duration::from_secs(60);
 /// For the system and Docker, beside the sixteenth that the kernel keeps.
 const SYSTEM_MIB: u32 = 256;
 

@@ -3,19 +3,21 @@
 //! Each lease on a fleet is one `pass`, which has these parts:
 //!
 //! - `site`: the server types, SSH key, firewall and network that an order needs.
-//! - `watch`: what Hetzner has, compared with the `books`, and mended.
+//! - `watch`: what Hetzner has, compared with the `books`. `mend` undoes drift.
 //! - `follow`: each server's way from an order to a node, and on to being gone.
-//! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server.
+//! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server, and `actions` waits for it.
 //! - `wind_up`: the fleet's deletion.
 //!
 //! A pass reaches Redis and Hetzner through [`Host`], so the benchmark can run it on a simulated clock.
 //! `strays` deals with servers that no fleet's books have.
 
+mod actions;
 mod books;
 pub mod bootstrap;
 mod follow;
 pub mod hetzner;
 mod labels;
+mod mend;
 mod order;
 mod pass;
 mod plan;

@@ -1,7 +1,7 @@
 //! Buying one server. Hetzner has no idempotency key, but its names are unique. So the name is stored first,
 //! and an order whose answer was unclear is placed again only under the same name.
 
-use super::books::{Offering, Pause, Site, Tracked, place, recipe};
+use super::books::{MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use super::bootstrap::Bootstrap;
 use super::hetzner::calls::{self, NewServer};
 use super::hetzner::{Remedy, caught};
@@ -15,7 +15,6 @@ use davit_shared::vocabulary::ServerState;
 use serde_json::json;
 use std::time::Duration;
 
-pub(super) const MINUTE: Duration = Duration::from_secs(60);
 const SOLD_OUT_PAUSE: Duration = Duration::from_secs(300);
 /// Before an order is tried again after a refusal that someone has to mend.
 const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(300));

@@ -1,7 +1,6 @@
 //! Carries out the planner's answer, and says what came of it.
 
-use super::books::{Books, Pause};
-use super::order::MINUTE;
+use super::books::{Books, MINUTE, Pause};
 use super::pass::Pass;
 use super::plan::{self, Fleet, Hindrance, Obstacle, Outlook, Plan, World};
 use crate::engine::Halt;

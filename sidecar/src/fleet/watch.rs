@@ -1,7 +1,8 @@
-//! Compares what Hetzner has with the books, and mends the difference.
+//! Compares what Hetzner has with the books, and acts on each server that differs.
 
+use super::actions::QUICKEST_POLL;
 use super::books::{Pause, Tracked};
-use super::hetzner::{Action, Error, Labels, Remedy, Server, Setback, calls, caught};
+use super::hetzner::{Action, Error, Remedy, Server, Setback, calls, caught};
 use super::labels;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
@@ -12,9 +13,9 @@ use std::time::Duration;
 
 /// How long after an order that got no answer its server may still appear.
 const DOUBT: Duration = Duration::from_secs(60);
+/// About a minute's worth. A server is locked for a while as a matter of course.
+const QUIET_LOCKS: u32 = 7;
 const LONGEST_MEND_PAUSE: Duration = Duration::from_secs(900);
-const QUICKEST_POLL: Duration = Duration::from_millis(500);
-const SLOWEST_POLL: Duration = Duration::from_secs(8);
 
 impl Pass<'_> {
     pub(super) async fn list_if_due(&mut self) -> Result<(), Halt> {
@@ -81,7 +82,8 @@ impl Pass<'_> {
         }
         let (now, looks_again) = (self.now(), self.needs_look(index));
         let tracked = &mut self.books.servers[index];
-        tracked.shown.error = error.as_ref().filter(|error| error.remedy() != Remedy::Wait).map(ToString::to_string);
+        let is_passing = |error: &Error| error.remedy() == Remedy::Wait && tracked.retry.setbacks < QUIET_LOCKS;
+        tracked.shown.error = error.as_ref().filter(|error| !is_passing(error)).map(ToString::to_string);
         match (looks_again, &tracked.shown.error) {
             (true, _) => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
             (false, Some(_)) => tracked.retry.back_off(now, self.means.listing_interval, LONGEST_MEND_PAUSE, error),
@@ -194,71 +196,6 @@ impl Pass<'_> {
             true => Err(Error::new("action_failed", "Hetzner accepted its delete, but it is still there").into()),
             false => Ok(()),
         }
-    }
-
-    pub(super) fn server_labels(&self, has_joined: bool) -> Labels {
-        let joined = has_joined.then(|| (labels::JOINED.into(), "true".into()));
-        self.fleet.spec.labels.to_strings().into_iter().chain(self.labels()).chain(joined).collect()
-    }
-
-    async fn mend(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
-        let tracked = self.books.servers[index].clone();
-        let labels = self.server_labels(tracked.is(ServerState::Joined));
-        if found.labels != labels || found.name != tracked.shown.name {
-            calls::describe_server(self, found.id, &tracked.shown.name, &labels).await?;
-        }
-        let firewall = self.books.site.as_ref().map(|site| site.firewall);
-        let attachment = tracked.network.zip(tracked.private_address);
-        // Each of these locks the server, so any other waits for the next look.
-        if found.status == "off" {
-            calls::power_on(self, found.id).await?;
-        } else if let Some(firewall) = firewall.filter(|firewall| !found.has_firewall(*firewall)) {
-            calls::apply_firewall(self, firewall, found.id).await?;
-        } else if let Some((network, address)) = attachment.filter(|(network, _)| found.address_on(*network).is_none())
-        {
-            calls::attach_to_network(self, found.id, network, address).await?;
-        }
-        Ok(())
-    }
-
-    /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
-    pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), Halt> {
-        let waiting = || {
-            self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
-        };
-        let ids: Vec<_> = waiting().flat_map(|tracked| tracked.actions.clone()).collect();
-        let Some(oldest) = waiting().map(|tracked| tracked.created_at()).min() else { return Ok(()) };
-        if !self.may_call(self.books.polling.until) {
-            return Ok(());
-        }
-        let (polled, now) = (caught(calls::actions(self, &ids).await)?, self.now());
-        match polled {
-            Ok(actions) => {
-                let interval = (now.since(oldest) / 2).clamp(QUICKEST_POLL, SLOWEST_POLL);
-                self.books.polling = Pause::resting(now + interval * self.fleet_count());
-                self.note_actions(&actions).await?;
-            }
-            Err(error) => self.books.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
-        }
-        self.wake_at(self.books.polling.until);
-        Ok(())
-    }
-
-    async fn note_actions(&mut self, actions: &[Action]) -> Result<(), Halt> {
-        for index in 0..self.books.servers.len() {
-            let tracked = &mut self.books.servers[index];
-            let own: Vec<_> = actions.iter().filter(|action| tracked.actions.contains(&action.id)).collect();
-            tracked.actions.retain(|id| own.iter().any(|action| action.id == *id && action.status == "running"));
-            let Some(Action { command, error, .. }) = own.into_iter().find(|action| action.status == "error") else {
-                continue;
-            };
-            let error = error.clone().unwrap_or_else(|| Error::new("action_failed", "no cause was given"));
-            if error.remedy() == Remedy::Elsewhere {
-                self.note_sold_out(index);
-            }
-            self.give_up(index, &format!("failed in `{command}`: {error}")).await?;
-        }
-        Ok(())
     }
 }
 

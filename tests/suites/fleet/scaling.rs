@@ -76,16 +76,9 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     let idle = cloud.server_named(&cloud.until_servers(2, "joined").await[1]["name"]);
     let idle_node = format!("/v1/nodes/{}", idle.name);
 
-    // With room for it beside the user's sandbox it moves there, but its old container cannot be removed.
-    let signal = async |signal: &str| {
-        cloud
-            .hetzner
-            .on(idle.id, |machine| {
-                machine.shell(&format!("kill -{signal} $(cat /run/docker/containerd/containerd.pid)")).ok()
-            })
-            .await;
-    };
-    signal("STOP").await;
+    // With room for it beside the user's sandbox it moves there, but its old container never gets its turn to stop.
+    let gate = format!("{{davit}}:gate:{}:stop", text(&api.read(&idle_node).await["id"]));
+    stack.redis.call::<()>(&["SADD", &gate, "1", "2", "3", "4", "5", "6", "7", "8"]);
     cloud.put(&spec(2, json!({}))).await.succeeded();
     api.watch(&idle_node, |node| node["scheduling"] == "draining").await;
     api.watch(&node, |node| node["allocated"]["slots"] == 2).await;
@@ -94,29 +87,18 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
     stack.submit("far", &web(json!({"region": "nbg1"}))).await;
     cloud.until_event("scale_up", "cx23 in nbg1").await;
+    stack.until_pool("web", 1).await;
     stack.submit("near", &web(json!({"region": "fsn1"}))).await;
     cloud.until_event("scale_up", &format!("called off the drain of {}", idle.name)).await;
-    signal("CONT").await;
     stack.until_state("near", "ready").await;
     assert_eq!(cloud.hetzner.with(|project| project.bought()), 3);
 
-    api.call("/v1/fleets/eu/suspend?wait=60s").await.succeeded();
-    join_all(["far", "near", "user"].map(|name| stack.delete(name))).await;
-    stack.until_pool("web", 1).await;
-    let holder = eventually("one member", async || {
-        let used: Vec<_> =
-            api.list("/v1/nodes").await.into_iter().filter(|node| node["allocated"]["slots"] != 0).collect();
-        (used.len() == 1).then(|| cloud.server_named(&used[0]["name"]))
-    })
-    .await;
-    cloud
-        .hetzner
-        .on(holder.id, |machine| machine.shell("kill -STOP $(cat /run/docker/containerd/containerd.pid)").ok())
-        .await;
     api.delete("/v1/templates/web").await.succeeded();
+    for name in ["far", "near", "user"] {
+        api.delete(&format!("/v1/sandboxes/{name}")).await.expect(202);
+    }
     cloud.put(&spec(2, json!({"drain_timeout": "1s"}))).await.succeeded();
-    api.call("/v1/fleets/eu/resume").await.expect(202);
-    cloud.until_event("drain_failed", &format!("the pool members on {} did not leave in 1s", holder.name)).await;
+    cloud.until_event("drain_failed", &format!("the pool members on {} did not leave in 1s", idle.name)).await;
     cloud.until_servers(1, "booting").await;
     cloud.check(3).await;
 }

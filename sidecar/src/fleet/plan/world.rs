@@ -1,4 +1,4 @@
-use crate::fleet::books::{Books, Offering, Tracked};
+use crate::fleet::books::{Books, MINUTE, Offering, Tracked};
 use crate::fleet::follow::has_joined;
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
@@ -6,9 +6,6 @@ use davit_shared::store::{Amounts, Needs, NodeView, Survey, Waiting};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ServerState, State};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
-
-const MINUTE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
