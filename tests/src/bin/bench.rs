@@ -41,9 +41,7 @@ const FIRST_BARE_PORT: u16 = 10_000;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let mut met = weeks().await;
-    if std::env::args().any(|argument| argument == "--weeks-only") {
-        return if met { ExitCode::SUCCESS } else { ExitCode::FAILURE };
-    }
+
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_LOG", "warn")]).await;
     let bare = Bare::connect(&stack).await;
     println!(
@@ -99,12 +97,12 @@ async fn weeks() -> bool {
         let (mean, busiest) = (week.calls.iter().sum::<usize>() / (7 * 24), *week.calls.iter().max().unwrap());
         let count = week.waits.len();
         println!(
-            "| {seed} | {count} | {billed} | {bound} | {ratio:.2} | {median} s, {high} s, {most} s | {mean}, {busiest} |"
+            "| {seed} | {count} | {billed} | {bound} | {ratio:.3} | {median} s, {high} s, {most} s | {mean}, {busiest} |"
         );
         (met, all_billed, all_bounds) = (met && busiest < CALLS_AN_HOUR, all_billed + billed, all_bounds + bound);
     }
     let ratio = all_billed as f64 / all_bounds as f64;
-    println!("| All | | {all_billed} | {all_bounds} | {ratio:.2} | | |");
+    println!("| All | | {all_billed} | {all_bounds} | {ratio:.3} | | |");
     println!("| Target | | | | at most {BILLED_RATIO} over all | | under {CALLS_AN_HOUR} in any |\n");
     met && ratio <= BILLED_RATIO
 }
