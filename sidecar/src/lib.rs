@@ -7,8 +7,8 @@
 //! - [`allocation`] takes one container through its life.
 //! - [`node`] reaches machines, by SSH and Docker.
 //!
-//! Beside them, [`fleet`] buys and releases servers, `relay` serves exec, logs and files, `webhook` delivers events, and `secrets` opens what
-//! all of these need.
+//! Beside them, [`fleet`] buys and releases servers, `relay` serves exec, logs and files, `webhook` delivers
+//! events, and `secrets` opens what all of these need.
 
 pub mod allocation;
 pub mod cli;

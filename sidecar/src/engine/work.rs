@@ -172,7 +172,7 @@ impl Work {
         Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
     }
 
-    /// Makes one call to a node or to Hetzner, unless the resource has changed or the process was frozen past its lease.
+    /// Makes one call to a node or to Hetzner, unless the resource has changed or the lease has run out.
     pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
         self.may_go_on()?;
         self.crash_point();

@@ -38,7 +38,8 @@ impl Pass<'_> {
         let (nodes, servers) = (self.nodes().count(), self.books.servers.len());
         if let Some(used) = self.nodes().find(|node| node.used && !node.forced) {
             return Ok(Some(format!(
-                "the sandboxes and volumes on node {} to be deleted, or to move if they have `reschedule`; --force gives them up",
+                "the sandboxes and volumes on node {} to be deleted, or to move if they have `reschedule`; \
+                 --force gives them up",
                 used.name
             )));
         } else if nodes > 0 {

@@ -102,3 +102,21 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     cloud.until_servers(1, "booting").await;
     cloud.check(3).await;
 }
+
+#[tokio::test]
+async fn a_spare_slot_is_bought_again_as_soon_as_it_is_used_and_an_idle_node_that_is_lost_goes() {
+    // No routine pass comes to its aid.
+    let cloud = Cloud::start(&[("DAVIT_HEARTBEAT_INTERVAL", "1h"), ("DAVIT_LOST_AFTER", "1s")]).await;
+    cloud.put(&fleet(json!({"max": 3, "slots": 2}), json!({"scale": {"spare_slots": 1}}))).await.succeeded();
+    let first = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
+    cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
+    cloud.stack.put("a", &web(json!({}))).await.succeeded();
+    assert_eq!(cloud.hetzner.servers().len(), 1);
+    cloud.stack.put("b", &web(json!({}))).await.succeeded();
+    until("another server", async || cloud.hetzner.servers().len() == 2).await;
+
+    join_all(["a", "b"].map(|name| cloud.stack.delete(name))).await;
+    cloud.hetzner.on(first.id, |machine| machine.set_connected(false)).await;
+    assert_ne!(cloud.until_servers(1, "booting").await[0]["id"], first.id);
+    cloud.check(2).await;
+}
