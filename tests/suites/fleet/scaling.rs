@@ -88,13 +88,14 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     stack.submit("far", &web(json!({"region": "nbg1"}))).await;
     cloud.until_event("scale_up", "cx23 in nbg1").await;
     stack.until_pool("web", 1).await;
-    stack.submit("near", &web(json!({"region": "fsn1"}))).await;
+    // The demand is a member's, since a user's sandbox that landed there could not be deleted past the gate.
+    stack.put_template("web", &web(json!({"pool": {"min": 2}, "region": "fsn1"}))).await;
     cloud.until_event("scale_up", &format!("called off the drain of {}", idle.name)).await;
-    stack.until_state("near", "ready").await;
+    stack.until_pool("web", 2).await;
     assert_eq!(cloud.hetzner.with(|project| project.bought()), 3);
 
     api.delete("/v1/templates/web").await.succeeded();
-    for name in ["far", "near", "user"] {
+    for name in ["far", "user"] {
         api.delete(&format!("/v1/sandboxes/{name}")).await.expect(202);
     }
     cloud.put(&spec(2, json!({"drain_timeout": "1s"}))).await.succeeded();
