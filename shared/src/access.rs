@@ -30,6 +30,11 @@ impl fmt::Display for Scope {
     }
 }
 
+/// All that is stored of a key or a join token.
+pub fn token_digest(token: &str) -> String {
+    data_encoding::HEXLOWER.encode(&Sha256::digest(token))
+}
+
 /// What a key says of itself.
 #[derive(Clone, Debug, Serialize)]
 pub struct Credential {
@@ -41,7 +46,7 @@ pub struct Credential {
 
 impl Credential {
     fn new(project: Project, scope: Scope, key: &str) -> Self {
-        Self { project, scope, digest: data_encoding::HEXLOWER.encode(&Sha256::digest(key)) }
+        Self { project, scope, digest: token_digest(key) }
     }
 
     /// A new key, and what is stored of it.

@@ -180,8 +180,7 @@ impl Settings {
     }
 
     fn hetzner(&self) -> Result<Option<hetzner::Client>> {
-        let endpoint = Url::parse(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER)).ok();
-        let endpoint = endpoint.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let endpoint = http_url(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER));
         let endpoint = endpoint.with_context(|| format!("HCLOUD_ENDPOINT: must be a URL, such as {HETZNER}"))?;
         let Some(token) = self.text("HCLOUD_TOKEN") else { return Ok(None) };
         ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "HCLOUD_TOKEN: has a character that no token has");
@@ -227,6 +226,10 @@ impl Settings {
         let key = decode_secret_key(&text, None);
         key.map(Some).map_err(|why| anyhow!("{name}: not a private SSH key without a passphrase ({why})"))
     }
+}
+
+pub fn http_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 fn parse_dotenv(text: &str) -> Result<HashMap<String, String>> {

@@ -58,14 +58,16 @@ function Fleet.note_placement(node)
   if fleet and fleet.keeps_room then Queue.wake_at(fleet, now + USE_DELAY_MS) end
 end
 
+local function runs_users_work(node)
+  return node.ledger and node.ledger.allocated.slots > call('SCARD', key('pooled', node.id))
+end
+
 -- A group has left the node.
 function Fleet.note_departure(node, owner)
   if not node.fleet then return end
   if not owner.hidden then node.used_at = now end
   Record.save(node)
-  if not node.ledger or node.ledger.allocated.slots <= call('SCARD', key('pooled', node.id)) then
-    Queue.wake_at(Fleet.get(node.fleet.id), now + USE_DELAY_MS)
-  end
+  if not runs_users_work(node) then Queue.wake_at(Fleet.get(node.fleet.id), now + USE_DELAY_MS) end
 end
 
 -- So that a delete and a create together buy nothing, `vacating:NODE` has the room that is about to be free.
@@ -89,7 +91,7 @@ end
 -- The pool members on a node; or nil if anything of a user's is there.
 function Fleet.only_members(node)
   local members, cursor = {}, '0'
-  if node.ledger and node.ledger.allocated.slots > call('SCARD', key('pooled', node.id)) then return nil end
+  if runs_users_work(node) then return nil end
   repeat
     local page = call('HSCAN', key('groups', node.id), cursor)
     for i = 2, #page[2], 2 do

@@ -70,6 +70,12 @@ pub struct NodeView {
     pub members: Vec<Needs>,
 }
 
+impl NodeView {
+    pub fn is_in(&self, fleet: &Id) -> bool {
+        self.fleet.as_ref().is_some_and(|own| own.id == *fleet)
+    }
+}
+
 /// What a workload needs of a node, beside a slot.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Needs {

@@ -2,15 +2,11 @@
 
 use super::script::script;
 use super::{Caller, Embedded, Error, Request, Store, WriteOptions};
+use crate::access::token_digest;
 use crate::spec::{JoinReport, Name, NodeSpec, Spec};
 use crate::time::Moment;
 use serde::Deserialize;
 use serde_json::json;
-use sha2::{Digest, Sha256};
-
-pub fn token_digest(token: &str) -> String {
-    data_encoding::HEXLOWER.encode(&Sha256::digest(token))
-}
 
 /// What a token is good for.
 #[derive(Debug, Deserialize)]

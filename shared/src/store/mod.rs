@@ -35,7 +35,7 @@ pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use fleets::{
     Bought, FleetChange, FleetName, FleetSummary, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting,
 };
-pub use joining::{Ticket, token_digest};
+pub use joining::Ticket;
 pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park,
     PresentImage, Standing,

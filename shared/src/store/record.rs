@@ -4,7 +4,7 @@ use super::{Bought, FleetName, FleetSummary};
 use crate::access::Scope;
 use crate::api::{Failure, TemplateRevision};
 use crate::id::Id;
-use crate::spec::{Arch, Blueprint, Name, SandboxSpec, Spec};
+use crate::spec::{Arch, Blueprint, Name, NodeSelector, SandboxSpec, Spec};
 use crate::time::Moment;
 use crate::vocabulary::{Action, Desired, Kind, Phase, Scheduling, State};
 use serde::de::DeserializeOwned;
@@ -145,6 +145,13 @@ pub struct Record {
     pub image: Option<ImageRecord>,
     /// When it was last applied. Its image is checked again after that.
     pub recheck_at: Option<Moment>,
+}
+
+impl Record {
+    /// Of a node.
+    pub fn is_selected_by(&self, selector: &NodeSelector) -> bool {
+        selector.admits(self.fleet.as_ref().map(|fleet| fleet.name.as_str()), &self.labels)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

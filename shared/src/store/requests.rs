@@ -306,6 +306,19 @@ impl Store {
         self.run(script!("list"), merged(filter, json!({"projects": caller.projects(kind), "kind": kind}))).await
     }
 
+    /// Every node, or every fleet. For maintenance, and not for a request's path.
+    pub async fn list_all(&self, kind: &Kind) -> Result<Vec<Snapshot>, Error> {
+        let (mut all, mut filter) = (Vec::new(), Filter { limit: 200, ..Filter::default() });
+        loop {
+            let page: Listing<Snapshot> = self.list(&Caller::admin(), kind, &filter).await?;
+            all.extend(page.items);
+            filter.before = page.next_cursor;
+            if filter.before.is_none() {
+                return Ok(all);
+            }
+        }
+    }
+
     /// `watch` if the caller is about to [`Self::wait`] for the job.
     pub async fn read_job(&self, caller: &Caller, id: &str, watch: bool) -> Result<JobRecord, Error> {
         let args = json!({"projects": caller.projects(&Kind::Job), "id": id, "watch": watch});

@@ -1,7 +1,7 @@
 //! The CLI's HTTP client.
 
 use crate::dev::profile::Profile;
-use crate::settings::Settings;
+use crate::settings::{Settings, http_url};
 use anyhow::{Context, Result, anyhow, bail};
 use davit_shared::api::Problem;
 use davit_shared::id::random_secret;
@@ -32,9 +32,8 @@ impl Client {
         // The key of `davit dev` is sent to no other server.
         let key = key
             .or_else(|| profile.filter(|profile| profile.url == url.trim_end_matches('/')).map(|profile| profile.key));
-        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         Ok(Self {
-            url: url.context("DAVIT_URL: must begin with http:// or https://")?,
+            url: http_url(&url).context("DAVIT_URL: must begin with http:// or https://")?,
             key: key.context("DAVIT_KEY is not set")?,
             http: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).read_timeout(ANSWER_DEADLINE).build()?,
             patient: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).build()?,

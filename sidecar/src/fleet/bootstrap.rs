@@ -1,6 +1,7 @@
 //! What turns a new machine into a node: `bootstrap.sh`, with its settings filled in.
 
 use crate::node::quoted;
+use crate::settings::http_url;
 use data_encoding::{BASE64, HEXLOWER};
 use davit_shared::id::Id;
 use davit_shared::spec::NodeSetup;
@@ -30,8 +31,7 @@ impl Callback {
 
 /// The API's address, with or without `/v1/join`.
 pub fn join_url(text: &str) -> Result<Url, &'static str> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let mut url = url.ok_or("must begin with http:// or https://")?;
+    let mut url = http_url(text).ok_or("must begin with http:// or https://")?;
     let base = url.path().trim_end_matches('/').trim_end_matches("/v1/join").to_owned();
     url.set_path(&format!("{base}/v1/join"));
     Ok(url)

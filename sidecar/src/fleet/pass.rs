@@ -161,7 +161,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeView> {
-        self.survey.nodes.iter().filter(|node| node.fleet.as_ref().is_some_and(|fleet| fleet.id == self.fleet.id))
+        self.survey.nodes.iter().filter(|node| node.is_in(&self.fleet.id))
     }
 
     pub(super) fn node_of(&self, index: usize) -> Option<NodeView> {

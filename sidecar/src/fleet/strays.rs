@@ -8,7 +8,6 @@ use crate::engine::tasks::{Report, report};
 use anyhow::{Context, anyhow};
 use davit_shared::api;
 use davit_shared::spec::Ssh;
-use davit_shared::store::{Caller, Filter, Listing, Snapshot};
 use davit_shared::vocabulary::Kind;
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
@@ -51,18 +50,12 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
 
 /// Those in the books of every fleet.
 async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
-    let (mut entries, mut filter) = (Vec::new(), Filter::default());
-    loop {
-        let page: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Fleet, &filter).await?;
-        for fleet in &page.items {
-            let books: Books = fleet.status().context("a later release wrote a fleet's status")?;
-            entries.extend(books.servers.into_iter().map(|tracked| tracked.shown));
-        }
-        filter.before = page.next_cursor;
-        if filter.before.is_none() {
-            return Ok(entries);
-        }
+    let mut entries = Vec::new();
+    for fleet in work.services.store.list_all(&Kind::Fleet).await? {
+        let books: Books = fleet.status().context("a later release wrote a fleet's status")?;
+        entries.extend(books.servers.into_iter().map(|tracked| tracked.shown));
     }
+    Ok(entries)
 }
 
 /// Whether it is seen to be empty, or cannot be looked into and never joined.

@@ -3,10 +3,9 @@
 use super::{Report, report};
 use crate::engine::Work;
 use crate::node::{Fault, FaultKind, KnownNode, Runtime};
-use davit_shared::store::{Caller, Filter, Listing, Record, Snapshot};
+use davit_shared::store::Record;
 use davit_shared::vocabulary::Kind;
 use futures_util::{StreamExt, stream};
-use std::collections::HashSet;
 use std::sync::Arc;
 use tracing::Instrument;
 
@@ -28,21 +27,10 @@ impl Visit {
 }
 
 async fn joined_nodes(work: &Work) -> anyhow::Result<Vec<Visit>> {
-    let mut listed = HashSet::new();
-    let (mut visits, mut filter) = (Vec::new(), Filter { limit: 200, ..Filter::default() });
-    loop {
-        let page: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
-        listed.extend(page.items.iter().map(|snapshot| snapshot.record.id.clone()));
-        let joined = page.items.into_iter().filter(|snapshot| snapshot.record.ledger.is_some());
-        visits.extend(
-            joined.filter_map(|snapshot| Some(Visit { node: KnownNode::of(&snapshot)?, record: snapshot.record })),
-        );
-        filter.before = page.next_cursor;
-        if filter.before.is_none() {
-            work.services.nodes.keep_only(&listed);
-            return Ok(visits);
-        }
-    }
+    let nodes = work.services.store.list_all(&Kind::Node).await?;
+    work.services.nodes.keep_only(&nodes.iter().map(|snapshot| snapshot.record.id.clone()).collect());
+    let joined = nodes.into_iter().filter(|snapshot| snapshot.record.ledger.is_some());
+    Ok(joined.filter_map(|snapshot| Some(Visit { node: KnownNode::of(&snapshot)?, record: snapshot.record })).collect())
 }
 
 /// Adds up the nodes' reports.

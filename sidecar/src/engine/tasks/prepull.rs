@@ -26,12 +26,11 @@ impl Wanted {
     }
 
     fn fits(&self, node: &Record, Ledger { capacity, allocated, region, arch }: &Ledger) -> bool {
-        let fleet = node.fleet.as_ref().map(|fleet| fleet.name.as_str());
         let shape = self.container.shape;
         allocated.slots < capacity.slots
             && allocated.millicores + shape.millicores <= capacity.millicores
             && allocated.mib + shape.mib <= capacity.mib
-            && self.blueprint.selector().admits(fleet, &node.labels)
+            && node.is_selected_by(&self.blueprint.selector())
             && self.blueprint.arch.is_none_or(|wanted| wanted == *arch)
             && self.blueprint.region.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == region.as_deref())
     }

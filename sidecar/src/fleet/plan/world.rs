@@ -120,8 +120,8 @@ impl Fleet {
         survey: &Survey,
         now: Moment,
     ) -> Self {
-        let is_own = |node: &&NodeView| node.fleet.as_ref().is_some_and(|fleet| fleet.id == *id);
-        let nodes: HashMap<_, _> = survey.nodes.iter().filter(is_own).map(|node| (node.name.as_str(), node)).collect();
+        let nodes: HashMap<_, _> =
+            survey.nodes.iter().filter(|node| node.is_in(id)).map(|node| (node.name.as_str(), node)).collect();
         let recent = books.ordered.iter().filter(|at| **at + MINUTE > now).count();
         let allowance = (spec.scale.per_minute as usize).saturating_sub(recent);
         let placed = books.servers.iter().filter(|tracked| !tracked.is(ServerState::Ordered));
@@ -193,9 +193,7 @@ impl Fleet {
 impl World {
     pub fn of(mut fleets: Vec<Fleet>, survey: &Survey, now: Moment) -> Self {
         fleets.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
-        let is_bought = |node: &NodeView| {
-            node.fleet.as_ref().is_some_and(|own| fleets.iter().any(|fleet| fleet.id.as_ref() == Some(&own.id)))
-        };
+        let is_bought = |node: &NodeView| fleets.iter().flat_map(|fleet| &fleet.id).any(|id| node.is_in(id));
         let others = survey.nodes.iter().filter(|node| !is_bought(node)).filter_map(Machine::of_node).collect();
         Self { fleets, others, demand: survey.demand.clone(), now }
     }

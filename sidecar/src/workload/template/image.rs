@@ -58,9 +58,8 @@ async fn healthy_node(work: &Work, blueprint: &Blueprint) -> Result<Option<Known
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
     let selector = blueprint.selector();
-    let is_selected =
-        |record: &Record| selector.admits(record.fleet.as_ref().map(|fleet| &*fleet.name), &record.labels);
-    let nodes = nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, is_selected(&node.record))));
+    let nodes =
+        nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, node.record.is_selected_by(&selector))));
     let best = nodes.max_by_key(|(node, is_selected)| {
         (node.status.failing_since.is_none(), *is_selected, node.spec.region == blueprint.region)
     });
