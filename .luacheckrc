@@ -1,13 +1,16 @@
--- Each script is shared/lua/{lib,kinds}/*.lua followed by one file, so base.lua's locals are in scope everywhere.
+-- The files are joined into one program, so base.lua's locals are in scope everywhere.
 std = "lua51"
 max_line_length = 120
 read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 
 local modules = {
   "Record", "Resource", "Event", "Queue", "Line", "Gate", "Job", "Node", "Idempotency", "Holder",
-  "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet",
+  "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet", "Service", "Replica", "Route",
+  "Flow", "Sandbox", "Template", "Rollout", "Trial", "Usage", "Snapshot", "Cargo", "Origin",
 }
-local helpers = { "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "reply" }
+local helpers = {
+  "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "info", "commit", "reply",
+}
 
 files["shared/lua"] = { read_globals = helpers, globals = { "args", (table.unpack or unpack)(modules) } }
 -- What it declares is used by the files that follow it.

@@ -9,15 +9,18 @@ unexport MAKEFLAGS MFLAGS
 
 AS_ROOT := $(CURDIR)/infra/as-root.sh
 BUNDLE := $(CARGO_TARGET_DIR)/bundle
-WORKER_SOURCES := edge/src edge/Cargo.toml shared/src shared/lua shared/Cargo.toml Cargo.toml Cargo.lock wrangler.toml infra
+WORKER_SOURCES := edge/src edge/Cargo.toml edge/openapi.json shared/src shared/build shared/lua shared/Cargo.toml Cargo.toml Cargo.lock wrangler.toml \
+  infra/setup.sh infra/wasm.sh infra/build-worker.sh
 # By content, so that a fresh checkout of the same sources does not build it again.
 WORKER_DIGEST = $(shell { rustc --version; find $(WORKER_SOURCES) -type f | sort | xargs cksum; } | cksum | tr ' ' -)
 SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
 CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runner = ['$(AS_ROOT)']"
 # The suites mostly wait, so more of them run at once than there are cores.
 THREADS ?= 6
+# Left out of `make test`, to keep that under ten minutes on two cores.
+SLOW := $(shell cat tests/slow.txt)
 
-.PHONY: demo test programs lint bench worker
+.PHONY: demo test test-all programs generated client lint bench chaos worker image archive installed
 
 demo:
 	@infra/setup.sh demo
@@ -27,30 +30,70 @@ demo:
 
 test:
 	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
-	@infra/setup.sh worker lab cloud $(if $(SUITE),,lint)
+	@infra/setup.sh worker lab cloud store forks web $(if $(SUITE),,lint)
 	@# Most of the Worker's build uses one core, so the rest goes on beside it.
-	@$(MAKE) --no-print-directory --jobs 2 worker programs $(if $(SUITE),,lint)
+	@$(MAKE) --no-print-directory --jobs 2 worker programs client $(if $(SUITE),,lint) $(if $(SLOW),$(if $(filter install,$(SUITE)),installed),installed)
 ifdef SUITE
 	$(CARGO_TEST) --test suites -- --test-threads $(THREADS) $(SUITE)::
 else
-	$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS)
+	@$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS) $(SLOW:%=--skip %)
+	@$(if $(SLOW),echo 'The $(words $(SLOW)) entries of tests/slow.txt were left out. `make test-all` runs them too.')
 endif
+
+test-all:
+	@$(MAKE) --no-print-directory test SLOW=
+
+# After a change to the API. Tests fail until these are up to date.
+generated:
+	@infra/setup.sh web
+	cargo build --locked --workspace --bins
+	$(CARGO_TARGET_DIR)/debug/davit schema --openapi >edge/openapi.json
+	infra/npm.sh run --silent generate --workspace client
+
+client:
+	@infra/setup.sh web
+	infra/npm.sh run --silent build
+
+# From the last commit, with a `node` that fails. Unoptimised, since only how it is put together is in question.
+installed:
+	mkdir -p $(CARGO_TARGET_DIR)/no-node && ln -sf /bin/false $(CARGO_TARGET_DIR)/no-node/node
+	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \
+	  --force --git file://$(CURDIR) --root $(CARGO_TARGET_DIR)/installed davit
+
+image:
+	cargo build --locked --release
+	infra/image.sh $(CARGO_TARGET_DIR)/release/davit
+
+archive:
+	cargo build --locked --release
+	@infra/archive.sh $(CARGO_TARGET_DIR)/release/davit $(CARGO_TARGET_DIR)
 
 programs:
 	cargo build --locked --workspace --bins --tests
 
-lint:
+lint: client
 	@infra/setup.sh lint worker
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge --all-targets --target wasm32-unknown-unknown -- -D warnings
+	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge -p davit-peer --all-targets --target wasm32-unknown-unknown -- -D warnings
+	infra/npm.sh run --silent lint
 	luacheck --quiet shared/lua
 	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/node/docker/*.sh sidecar/src/fleet/*.sh
 
 bench: worker
+	@infra/setup.sh lab store peers
+	infra/wasm.sh worker-build tests/peer --profile worker
+	cargo build --locked --release --workspace --bins
+	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench $(PART)
+
+SEEDS ?= 1 1000
+SECONDS_IN_LAB ?= 600
+
+chaos: worker
 	@infra/setup.sh lab
 	cargo build --locked --release --workspace --bins
-	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench
+	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/chaos simulate $(SEEDS)
+	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/chaos lab $(SECONDS_IN_LAB)
 
 # The bundle that `wrangler deploy` would upload, which is what the suites run in workerd.
 worker:

@@ -3,8 +3,12 @@
 #   native  building `davit`, and `davit dev`
 #   lab     real nodes on this machine
 #   cloud   the tools that the `fleet` suite checks against: Hetzner's CLI, and cloud-init
+#   store   an S3 server
+#   forks   Redis 8 and Valkey
+#   peers   what the benchmark measures beside, and with
 #   demo    `make demo`: the lab, unless there is a Docker engine to use
 #   worker  building and running the Cloudflare Worker
+#   web     the client's and the dashboard's tools, Chromium, schemathesis and docker-compose
 #   lint    the linters
 # System packages come from apt. The rest goes under $DAVIT_TOOLS.
 set -euo pipefail
@@ -15,6 +19,7 @@ WORKER_BUILD=0.8.7
 # Must match the wasm-bindgen in edge/Cargo.toml.
 WASM_BINDGEN=0.2.130
 WRANGLER=4.173.1
+SCHEMATHESIS=4.32.5
 CONDA_RUST=1.96.0
 
 have() { command -v "$1" >/dev/null; }
@@ -37,7 +42,7 @@ packages() {
   [[ -d /run/systemd/system ]] || return 0
   for pair in "${missing[@]}"; do
     case ${pair#*:} in
-      redis-server | docker-registry) as_root systemctl disable --now "${pair#*:}" ;;
+      redis-server | docker-registry | caddy | haproxy) as_root systemctl disable --now "${pair#*:}" ;;
       openssh-server) as_root systemctl disable --now ssh.socket ssh.service ;;
     esac
   done
@@ -60,7 +65,7 @@ lab() {
   native
   static_busybox
   packages dockerd:docker.io sshd:openssh-server ssh-keygen:openssh-client docker-registry:docker-registry \
-    iptables:iptables ip:iproute2 unshare:util-linux setpriv:util-linux openssl:openssl
+    iptables:iptables ip:iproute2 unshare:util-linux setpriv:util-linux openssl:openssl strip:binutils
   # Recommended by docker.io, and needed by its engine wherever the kernel has AppArmor.
   if [[ -d /sys/kernel/security/apparmor ]]; then packages apparmor_parser:apparmor; fi
 }
@@ -76,6 +81,31 @@ cloud() {
   printf '#!/bin/sh\nPYTHONPATH=%q exec /usr/bin/python3 %q "$@"\n' \
     "$home/usr/lib/python3/dist-packages" "$home/usr/bin/cloud-init" >"$home/bin/cloud-init"
   chmod +x "$home/bin/cloud-init"
+}
+
+# Debian's rclone is too old to serve S3.
+store() {
+  rclone help serve 2>/dev/null | grep -qw s3 && return
+  have micromamba || fail "install rclone 1.65 or later (or micromamba, to take it from conda-forge)"
+  conda_forge rclone rclone
+}
+
+forks() {
+  have redis-8-server && have valkey-server && return
+  have micromamba || fail "put Redis 8 on the PATH as redis-8-server, and valkey-server (or install micromamba)"
+  conda_forge redis-8 'redis-server=8'
+  conda_forge valkey valkey-server
+  ln -sf "$DAVIT_TOOLS/redis-8/bin/redis-server" "$DAVIT_TOOLS/bin/redis-8-server"
+  ln -sf "$DAVIT_TOOLS/valkey/bin/valkey-server" "$DAVIT_TOOLS/bin"
+}
+
+peers() {
+  web
+  packages caddy:caddy haproxy:haproxy wrk:wrk zstd:zstd
+  have nomad && return
+  have micromamba || fail "install Nomad (or micromamba, to take it from conda-forge)"
+  conda_forge nomad nomad=1.11
+  ln -sf "$DAVIT_TOOLS/nomad/bin/nomad" "$DAVIT_TOOLS/bin"
 }
 
 demo() {
@@ -130,20 +160,39 @@ worker() {
   fi
 }
 
+web() {
+  wrangler_and_node
+  packages chromium:chromium docker-compose:docker-compose systemd-analyze:systemd script:bsdutils python3:python3-venv
+  local root
+  root=$(dirname "$0")/..
+  if [[ ! $root/node_modules/.package-lock.json -nt $root/package-lock.json ]]; then
+    (cd "$root" && npm ci --silent --no-audit --no-fund)
+  fi
+  [[ -d $(echo "$DAVIT_TOOLS"/schemathesis/lib/*/site-packages/schemathesis-$SCHEMATHESIS.dist-info) ]] && return
+  echo "setup: installing schemathesis"
+  python3 -m venv --clear "$DAVIT_TOOLS/schemathesis"
+  "$DAVIT_TOOLS/schemathesis/bin/pip" install --quiet --disable-pip-version-check "schemathesis==$SCHEMATHESIS"
+  ln -sf "$DAVIT_TOOLS/schemathesis/bin/schemathesis" "$DAVIT_TOOLS/bin"
+}
+
 lint() {
   packages shellcheck:shellcheck luacheck:lua-check
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, demo, worker or lint"
-mkdir -p "$DAVIT_TOOLS"
+[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, store, forks, peers, demo, worker, web or lint"
+mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
     native) native ;;
     lab) lab ;;
     cloud) cloud ;;
+    store) store ;;
+    forks) forks ;;
+    peers) peers ;;
     demo) demo ;;
     worker) worker ;;
+    web) web ;;
     lint) lint ;;
     *) fail "unknown part \`$part\`" ;;
   esac

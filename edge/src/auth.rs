@@ -11,8 +11,10 @@ use axum::http::{HeaderMap, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use davit_shared::access::{Credential, Scope};
+use davit_shared::api::Detail;
+use davit_shared::domain::Domain;
 use davit_shared::keyring::Keyring;
-use davit_shared::store::{Caller, Store};
+use davit_shared::store::{Caller, Snapshot, Store};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -25,6 +27,14 @@ pub struct Session {
     pub store: Store,
     pub caller: Caller,
     pub keyring: Result<Keyring, String>,
+    pub domain: Option<Domain>,
+}
+
+impl Session {
+    /// A resource as the API shows it.
+    pub fn detail<D: Detail>(&self, snapshot: Snapshot) -> serde_json::Result<D> {
+        D::under(snapshot, self.domain.as_ref())
+    }
 }
 
 impl<S: Sync> FromRequestParts<S> for Session {
@@ -38,10 +48,17 @@ impl<S: Sync> FromRequestParts<S> for Session {
 /// Middleware around every route.
 pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiError> {
     if KEYLESS.contains(&(request.method().clone(), request.uri().path())) {
+        let is_write = stores_something(request.method(), request.uri().path());
+        if let Some(context) = request.extensions_mut().get_mut::<Context>().filter(|_| is_write) {
+            context.store = context.store.clone().durable();
+        }
         return Ok(next.run(request).await);
     }
     let context = request.extensions().get().ok_or_else(|| ApiError::internal("the router has no context"))?;
-    let (session, scope) = identify(context, request.headers())?;
+    let (mut session, scope) = identify(context, request.headers())?;
+    if stores_something(request.method(), request.uri().path()) {
+        session.store = session.store.durable();
+    }
     let (store, needed) = (session.store.clone(), scope_needed(request.method(), request.uri().path()));
     let response = if scope >= needed {
         request.extensions_mut().insert(session);
@@ -53,10 +70,15 @@ pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiErro
     Ok(response)
 }
 
+fn stores_something(method: &Method, path: &str) -> bool {
+    !method.is_safe() && !matches!(path.split('/').nth(4), Some("exec" | "files"))
+}
+
 fn scope_needed(method: &Method, path: &str) -> Scope {
     let mut segments = path.split('/').skip(2);
     match (segments.next(), segments.nth(1)) {
         (Some("nodes" | "fleets" | "projects"), _) => Scope::Operator,
+        _ if path == "/v1/status/history" => Scope::Operator,
         (Some("keys"), _) => Scope::Admin,
         // A container's files hold its secrets.
         (_, Some("files")) => Scope::Write,
@@ -70,7 +92,8 @@ fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), 
     let admin_key = context.admin_key.as_deref().filter(|key| !key.is_empty());
     let admin_key = admin_key.ok_or_else(|| refuse("this API accepts no key, since DAVIT_ADMIN_KEY is not set"))?;
     let key = bearer_token(headers).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
-    let session = |store, caller| Session { store, caller, keyring: context.keyring.clone() };
+    let domain = context.domain.clone().map_err(ApiError::not_configured)?;
+    let session = |store, caller| Session { store, caller, keyring: context.keyring.clone(), domain: domain.clone() };
     // Digests have one length, so the comparison does not give away the key's.
     if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
         return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));

@@ -5,7 +5,8 @@ use crate::error::ApiError;
 use crate::{Context, Platform};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
-use davit_shared::store::{Call, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
+use davit_shared::api::Ending;
+use davit_shared::store::{Call, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 use std::collections::VecDeque;
@@ -31,19 +32,19 @@ impl<S: Sync> FromRequestParts<S> for Dialler {
 }
 
 impl Dialler {
-    pub async fn open(&self, session: &Session, sandbox: &str, call: &Call) -> Result<OpenCall, ApiError> {
-        self.open_once(session, sandbox, call, None).await
+    pub async fn open(&self, session: &Session, callee: &Callee, call: &Call) -> Result<OpenCall, ApiError> {
+        self.open_once(session, callee, call, None).await
     }
 
     /// Logs that are kept in Redis come as a call that has already been answered.
     pub async fn open_once(
         &self,
         session: &Session,
-        sandbox: &str,
+        callee: &Callee,
         call: &Call,
         key: Option<&str>,
     ) -> Result<OpenCall, ApiError> {
-        Ok(match session.store.open_call(&session.caller, sandbox, call, self.budget, key).await? {
+        Ok(match session.store.open_call(&session.caller, callee, call, self.budget, key).await? {
             Opened::Kept(kept) => OpenCall { live: None, unread: replay(kept, call) },
             Opened::Pipe(pipe) => {
                 let wanted = Arc::new(());
@@ -75,7 +76,10 @@ async fn keep(tether: Tether, wanted: Weak<()>, platform: Platform) {
 
 fn replay(kept: KeptLogs, call: &Call) -> VecDeque<Frame> {
     let mut frames = VecDeque::from([Frame::json(Tag::Head, &())]);
+    let mut gap = false;
     if let Call::Logs { query, .. } = call {
+        let count = kept.stdout.lines().count() + kept.stderr.lines().count();
+        gap = kept.gap && query.tail.is_none_or(|tail| tail as usize > count);
         for (tag, text, wanted) in [(Tag::Stdout, kept.stdout, query.stdout), (Tag::Stderr, kept.stderr, query.stderr)]
         {
             let lines: Vec<_> = text.split_inclusive('\n').collect();
@@ -83,7 +87,7 @@ fn replay(kept: KeptLogs, call: &Call) -> VecDeque<Frame> {
             frames.extend(wanted.then(|| Frame { tag, data: lines[first..].concat().into() }));
         }
     }
-    frames.push_back(Frame::json(Tag::End, &davit_shared::api::Ending::default()));
+    frames.push_back(Frame::json(Tag::End, &Ending { gap, ..Ending::default() }));
     frames
 }
 

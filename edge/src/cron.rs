@@ -43,8 +43,9 @@ async fn fire(store: &Store, Snapshot { record, spec, .. }: &Snapshot, now: Mome
     Some(store.fire(&Firing { record, spec: &spec, request }, timer).await)
 }
 
-/// What one run asks for. A sandbox that it creates is named after the schedule and `suffix`.
+/// What one run asks for. What it creates is named after the schedule and `suffix`.
 pub fn request(schedule: &Record, spec: &ScheduleSpec, suffix: &str) -> Option<Request> {
+    let (own_name, label) = (format!("{:.NAME_STEM$}-{suffix}", schedule.name), schedule.name.parse().ok()?);
     let (verb, name) = match spec.run.as_ref()? {
         Run::Start(name) => (Verb::Start, name),
         Run::Stop(name) => (Verb::Stop, name),
@@ -52,9 +53,13 @@ pub fn request(schedule: &Record, spec: &ScheduleSpec, suffix: &str) -> Option<R
         Run::Delete(name) => (Verb::Delete, name),
         Run::Sandbox(sandbox) => {
             let mut sandbox = (**sandbox).clone();
-            sandbox.labels.0.insert("schedule".into(), schedule.name.parse().ok()?);
-            let name = format!("{:.NAME_STEM$}-{suffix}", schedule.name);
-            return Some(Request::with_spec(Verb::Post, Some(&name), &sandbox));
+            sandbox.labels.0.insert("schedule".into(), label);
+            return Some(Request::with_spec(Verb::Post, Some(&own_name), &sandbox));
+        }
+        Run::Flow(flow) => {
+            let mut flow = (**flow).clone();
+            flow.labels.0.insert("schedule".into(), label);
+            return Some(Request::with_spec(Verb::Post, Some(&own_name), &flow));
         }
     };
     Some(Request::new(Kind::Sandbox, verb, name.as_str()))

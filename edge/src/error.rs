@@ -79,13 +79,13 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
     Some(match refused {
         Unauthorized => StatusCode::UNAUTHORIZED,
         Forbidden | QuotaExceeded => StatusCode::FORBIDDEN,
-        NotFound => StatusCode::NOT_FOUND,
+        NotFound | UnknownStep | UnknownStage => StatusCode::NOT_FOUND,
         NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
-        | ProjectNotEmpty | VolumeInUse | ManagedByFleet | AlreadyRun => StatusCode::CONFLICT,
+        | ProjectNotEmpty | VolumeInUse | VolumeUnavailable | SnapshotInUse | DiskFull | Protected | NotLost
+        | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun => StatusCode::CONFLICT,
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
-        SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | Immutable | IdempotencyConflict => {
-            StatusCode::UNPROCESSABLE_ENTITY
-        }
+        SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | VolumeMissing | SnapshotMissing
+        | RevisionMissing | Immutable | RequiresCycle | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
         NewerFormat | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,

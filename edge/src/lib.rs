@@ -15,6 +15,7 @@ mod routes;
 mod worker;
 mod write;
 
+use davit_shared::domain::Domain;
 use davit_shared::keyring::Keyring;
 use davit_shared::store::{Store, StreamBudget};
 use futures_util::future::BoxFuture;
@@ -22,6 +23,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cron::tick;
+#[cfg(not(target_arch = "wasm32"))]
+pub use openapi::document::whole as openapi;
 
 #[derive(Clone)]
 pub struct Context {
@@ -31,6 +34,7 @@ pub struct Context {
     /// Or what is wrong with its settings, which a Worker has no start-up to report at.
     pub keyring: Result<Keyring, String>,
     pub stream_budget: Result<StreamBudget, String>,
+    pub domain: Result<Option<Domain>, String>,
     pub platform: Platform,
 }
 
@@ -46,8 +50,8 @@ pub struct Platform {
 
 pub fn router() -> axum::Router {
     routes::all()
-        .split_for_parts()
-        .0
+        .into_iter()
+        .fold(axum::Router::new(), routes::Route::mount)
         .fallback(routes::unknown_route)
         .method_not_allowed_fallback(routes::unknown_method)
         .layer(axum::middleware::from_fn(auth::admit))

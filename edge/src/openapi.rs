@@ -1,53 +1,17 @@
-//! The OpenAPI document: what the handlers say of themselves, and what is true of them all.
+//! The parts that handlers describe themselves with.
 
-use crate::error::PROBLEM_JSON;
-use davit_shared::api::{Ending, Piece, Plan, Problem};
+#[cfg(not(target_arch = "wasm32"))]
+pub mod document;
+
+use davit_shared::api::Plan;
 use davit_shared::spec::Name;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
-use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{
-    self, Content, Object, OneOfBuilder, Ref, RefOr, Required, Response, ResponseBuilder, Schema, Type,
-};
-use utoipa::{IntoResponses, OpenApi, ToSchema};
+use utoipa::openapi::{Content, OneOfBuilder, Ref, RefOr, Response, ResponseBuilder, Schema};
+use utoipa::{IntoResponses, ToSchema};
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Davit", description = "Containers on your own servers.", license(name = "MIT OR Apache-2.0")),
-    security(("key" = [])),
-    components(schemas(Problem, Plan, Piece, Ending))
-)]
-struct Base;
-
-pub fn document() -> openapi::OpenApi {
-    let mut document = Base::openapi();
-    document.merge(crate::routes::all().into_openapi());
-    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
-    document.components.get_or_insert_default().add_security_scheme("key", bearer);
-    for (path, item) in &mut document.paths.paths {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
-        {
-            complete(path, operation);
-        }
-    }
-    document
-}
-
-fn complete(path: &str, operation: &mut Operation) {
-    let problem = response("A problem document; branch on its `code`", PROBLEM_JSON, reference::<Problem>());
-    operation.responses.responses.insert("default".into(), problem);
-    for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
-        let parameter = ParameterBuilder::new()
-            .name(name)
-            .parameter_in(ParameterIn::Path)
-            .required(Required::True)
-            .description(Some("An id or a name."))
-            .schema(Some(Object::with_type(Type::String)));
-        operation.parameters.get_or_insert_default().insert(0, parameter.build().into());
-    }
-}
+/// It is far smaller than the code that makes it.
+pub const STORED: &str = include_str!("../openapi.json");
 
 fn reference<T: ToSchema>() -> RefOr<Schema> {
     Ref::from_schema_name(T::name()).into()

@@ -125,10 +125,7 @@ pub struct Checked {
 impl Write {
     /// For the routes that take no body. `{}` is let through, since some clients always send one.
     pub fn refuse_body(&self) -> Result<(), ApiError> {
-        if self.body.trim_ascii().is_empty() {
-            return Ok(());
-        }
-        Fields::parse(&self.body).and_then(|fields| fields.finish().or(())).map_err(ApiError::bad_body)
+        Fields::parse_optional(&self.body).and_then(|fields| fields.finish().or(())).map_err(ApiError::bad_body)
     }
 
     /// For a write that makes no job and no generation. Answers with its `Idempotency-Key` too.

@@ -1,18 +1,52 @@
--- Opens a call into a sandbox's container, and queues it for any sidecar.
--- In:  id, project, target, request (opaque), needs (running | awake | container | logs), previous (logs only),
+-- Opens a call into the container of a sandbox, a replica's task or a flow's step, and queues it for any sidecar.
+-- In:  id, project, kind, target, replica (an index), task, request (opaque),
+--      needs (running | awake | container | logs), previous (logs only),
 --      exec (the user, if it is one), is_activity, limit {all, project} (of open calls),
 --      once (an Idempotency-Key)
 -- Out: {kept} if it asks for logs and those of a removed container are the answer; otherwise {}
 
 local SIDECAR_SILENCE_MS = 15000
+local ASLEEP = { stopped = true, archived = true }
 local HAS_CONTAINER = { ready = true, unhealthy = true, paused = true, stopped = true, failed = true }
 
-local record = Record.find(args.project, 'sandbox', args.target)
-if not record then return Record.not_found('sandbox', args.target) end
+local owner = Record.find(args.project, args.kind, args.target)
+if not owner then return Record.not_found(args.kind, args.target) end
 
-local has_allocation = Record.parts(record, 'allocation')[1] ~= nil
+local record, task, kept = owner, nil, 'last_logs'
+if owner.kind == 'service' then
+  record = Replica.choose(owner, args.replica)
+  local tasks = (record or Service.revision(owner, owner.revision) or {}).tasks or { 'main' }
+  task = args.task or tasks[#tasks]
+  if not (' ' .. table.concat(tasks, ' ') .. ' '):find(' ' .. task .. ' ', 1, true) then
+    return refuse('not_found', 'there is no task `' .. task .. '`; there are: ' .. table.concat(tasks, ', '))
+  end
+  kept = table.concat({ kept, record and record.index or args.replica or 0, task }, ':')
+elseif owner.kind == 'flow' then
+  local step, why = Flow.step(owner, args.task)
+  if not step then return refuse('unknown_step', why) end
+  task, kept = step.id, kept .. ':' .. step.id
+end
+
+local has_allocation = false
+for _, allocation in ipairs(record and Record.parts(record, 'allocation') or {}) do
+  has_allocation = has_allocation or owner.kind ~= 'flow' or allocation.task == task
+end
 if args.needs == 'logs' and (args.previous or not has_allocation) then
-  return reply({ kept = call('HGET', Record.key(record), 'last_logs') or '{}' })
+  local logs = call('HGET', Record.key(owner), kept)
+  if logs or record or not args.replica then return reply({ kept = logs or '{}' }) end
+end
+if not record then
+  local which = args.replica and 'no replica ' .. args.replica or 'no replica: it is ' .. owner.state .. '; start it'
+  return refuse(args.replica and 'not_found' or 'not_running', 'service `' .. owner.name .. '` has ' .. which)
+end
+
+-- A file that was written now might not be in the copy.
+local function is_leaving(sandbox)
+  local is_copied = false
+  for _, group in ipairs(Record.parts(sandbox, 'group')) do
+    is_copied = is_copied or group.takes_over and Record.part(sandbox, 'group', group.takes_over)
+  end
+  return not Timer.is_running(sandbox) and (sandbox.archive or is_copied)
 end
 
 local is_running = Timer.is_running(record) and (record.desired == 'running' or record.parked)
@@ -22,10 +56,15 @@ local allowed = {
   container = has_allocation and HAS_CONTAINER[record.state],
   logs = record.state ~= 'lost',
 }
-if not allowed[args.needs] then
+if owner.kind == 'flow' then
+  if not has_allocation then return refuse('not_running', 'step `' .. task .. '` is not running') end
+elseif args.needs == 'container' and is_leaving(record) then
+  return refuse('not_running', 'sandbox `' .. record.name .. '` is being archived or moved; start it first')
+elseif not allowed[args.needs] then
   local state = Timer.is_running(record) and record.desired or record.state
-  local advice = ({ paused = '; resume it first', stopped = '; start it first' })[state] or ''
-  return refuse('not_running', 'sandbox `' .. record.name .. '` is ' .. state .. advice)
+  local advice = state == 'paused' and '; resume it first' or ASLEEP[state] and '; start it first' or ''
+  if task and state == 'paused' then advice = '; start its service first' end
+  return refuse('not_running', record.kind .. ' `' .. record.name .. '` is ' .. state .. advice)
 end
 
 if call('ZCOUNT', key('sidecars'), now - SIDECAR_SILENCE_MS, '+inf') == 0 then
@@ -46,10 +85,11 @@ if args.once then
   call('HSET', Call.key(args.id), 'memo', memo)
 end
 call('HSET', Call.key(args.id), 'ref', record.ref, 'request', args.request, 'served_until', now + Call.LEASE_MS)
+if task then call('HSET', Call.key(args.id), 'task', task) end
 if args.exec then call('HSET', Call.key(args.id), 'exec', args.exec) end
 Call.renew(args.id, record.project)
 call('RPUSH', key('calls'), args.id)
 call('PEXPIRE', key('calls'), Call.LEASE_MS)
 Call.ring(key('calls', 'bell'))
-if args.is_activity then Timer.touch(record) end
+if args.is_activity then Timer.touch(owner) end
 return reply({})

@@ -5,24 +5,27 @@ local BATCH = 32
 
 local calls = {}
 
-local function hand_over(record, taken)
+local function hand_over(record, taken, task)
   taken.ref, taken.project, taken.nodes = record.ref, record.project, {}
-  taken.allocations = unless_empty(Record.parts(record, 'allocation'))
-  for _, allocation in ipairs(taken.allocations or {}) do
+  local allocations = {}
+  for _, allocation in ipairs(Record.parts(record, 'allocation')) do
     local node = Node.get(allocation.node.id)
     if not node.forced then taken.nodes[node.id] = Node.way_in(node) end
+    if not task or allocation.task == task then allocations[#allocations + 1] = allocation end
   end
+  taken.allocations = unless_empty(allocations)
   calls[#calls + 1] = taken
 end
 
 for _, id in ipairs(call('LPOP', key('calls'), BATCH) or {}) do
-  local ref, request, served_until, exec = unpack(call('HMGET', Call.key(id), 'ref', 'request', 'served_until', 'exec'))
+  local fields = call('HMGET', Call.key(id), 'ref', 'request', 'served_until', 'exec', 'task')
+  local ref, request, served_until, exec, task = unpack(fields)
   local record = ref and tonumber(served_until) > now and Record.get(ref)
   if record then
     call('HDEL', Call.key(id), 'request')
     call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
     if exec then Call.begin_exec(record, id, exec) end
-    hand_over(record, { id = id, request = request })
+    hand_over(record, { id = id, request = request }, task)
   end
 end
 if call('EXISTS', key('calls')) == 1 then Call.ring(key('calls', 'bell')) end

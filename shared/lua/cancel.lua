@@ -11,6 +11,9 @@ if not record then return Record.not_found('job', args.id) end
 if job.state == 'cancelled' then return Idempotency.answer(record, job, 'unchanged') end
 if not Job.is_unfinished(job) then return refuse('job_ended', 'the job has already ended as ' .. job.state) end
 if job.action == 'delete' then return refuse('not_cancellable', 'a delete cannot be cancelled') end
+if Resource.hook(record.kind, 'is_committed', record) then
+  return refuse('not_cancellable', 'what this job does can no longer be called off; make another request instead')
+end
 
 Job.finish(job, 'cancelled')
 if job.action == 'drain' then

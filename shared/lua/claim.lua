@@ -1,7 +1,7 @@
 -- Frees expired leases and fires timers, then leases the resources that are due, oldest first.
 -- In:  sidecar (its description, as opaque text), token (random), lease_ms, limits (by lane), tasks
 --      (names; due when the sidecar is first seen), installation (random; used if there is none yet)
--- Out: {installation, now, claims, next_due}
+-- Out: {installation, now, claims, next_due (of the lanes that have a limit above 0)}
 
 local SIDECAR_GONE_MS = 20000
 
@@ -20,7 +20,8 @@ if call('ZADD', key('sidecars'), now, args.sidecar) == 1 then
 end
 
 Queue.free_expired_leases()
-Timer.fire_due()
+if call('ZCOUNT', key('timers'), '-inf', now) > 0 then Timer.fire_due() end
+if call('ZCOUNT', key('execs'), '-inf', now) > 0 then Call.ring(key('calls', 'bell')) end
 
 local claims = {}
 
@@ -64,9 +65,9 @@ local function claim_from(lane, limit)
   for _, ref in ipairs(due) do
     call('ZREM', lane, ref)
     local record = Record.get(ref)
-    if record then lease(record) end
+    if record and not (record.held_by and Snapshot.keeps_waiting(record)) then lease(record) end
   end
-  if #due < limit then consider_first_of(lane) end
+  consider_first_of(lane)
 end
 
 claim_from(Queue.lane(), args.limits.resources)

@@ -21,7 +21,11 @@ elseif job then
   Record.save(job)
 end
 
-if may_give_up and (args.permanent or job and job.failures >= job.max_attempts) then
+if may_give_up and (args.permanent or job and job.failures >= (job.max_attempts or math.huge)) then
+  if Trial.fall_back(record, args.error) then
+    Queue.release(record, now)
+    return reply('retrying')
+  end
   record.waiting_for = nil
   Queue.park(record, args.error)
   return reply('parked')

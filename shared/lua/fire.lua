@@ -5,7 +5,7 @@
 -- Out: by hand {change, snapshot} of the sandbox; from a tick, nothing
 
 local RUNS_KEPT, MAX_ACTIVE = 10, 100
-local ENDED = { stopped = true, failed = true }
+local ENDED = { stopped = true, failed = true, archived = true, succeeded = true }
 
 local repeated = Idempotency.repeated()
 if repeated then return repeated end
@@ -17,7 +17,7 @@ end
 if record.desired == 'deleted' then return refuse('deleted', 'the schedule has been deleted') end
 local schedule = record.schedule
 
--- The sandboxes that earlier runs created and that still exist, oldest first.
+-- The sandboxes or flows that earlier runs created and that still exist, oldest first.
 local active, ended = {}, {}
 for _, ref in ipairs(schedule.children or {}) do
   local child = Record.get(ref)
@@ -54,8 +54,11 @@ if overlaps and args.overlap == 'skip' or #active >= MAX_ACTIVE then
 end
 
 local children, doomed = {}, {}
-for i, child in ipairs(ended) do table.insert(i <= #ended - args.keep and doomed or children, child) end
-for _, child in ipairs(active) do table.insert(args.overlap == 'replace' and doomed or children, child) end
+local function sort(child, is_due)
+  table.insert(is_due and not Sandbox.is_protected(child) and doomed or children, child)
+end
+for i, child in ipairs(ended) do sort(child, i <= #ended - args.keep) end
+for _, child in ipairs(active) do sort(child, args.overlap == 'replace') end
 
 request.replaces = doomed
 local checked = Resource.check(request)
@@ -67,6 +70,6 @@ for i, child in ipairs(children) do children[i] = child.ref end
 local sandbox, job = Resource.apply(request, checked)
 if checked.change == 'created' then children[#children + 1] = sandbox.ref end
 schedule.children, schedule.job = unless_empty(children), job.ref
-remember({ outcome = 'fired', sandbox = sandbox.name, job = job.id })
+remember({ outcome = 'fired', [sandbox.kind] = sandbox.name, job = job.id })
 if timer then return reply() end
 return Idempotency.answer(sandbox, job, checked.change)

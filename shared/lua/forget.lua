@@ -20,6 +20,6 @@ if allocation then
     Node.return_port(node, port)
   end
   Record.erase_part(record, 'allocation', allocation.id)
-  Volume.unmount(record, allocation)
+  Volume.review_all(record, allocation.volumes)
 end
 return reply()

@@ -52,13 +52,15 @@ local batch = math.max(args.limit + 1, 20)
 repeat
   local entries = entries_before(cursor, batch)
   for i = 1, math.min(#entries, batch) do
-    if #items == args.limit or bytes > MAX_PAGE_BYTES or examined == MAX_EXAMINED then
+    if #items == args.limit or bytes > MAX_PAGE_BYTES or examined >= MAX_EXAMINED then
       return reply({ items = unless_empty(items), next_cursor = cursor })
     end
     local record = Record.get(entries[i].ref)
     if matches(record) then
       local item = record.kind == 'job' and record or Record.snapshot(record)
       items[#items + 1], bytes = item, bytes + #(item.spec or '') + #(item.base or '')
+      -- Reading a replica costs as much as examining a record.
+      examined = examined + #(item.service and item.service.replicas or {})
     end
     cursor, examined = entries[i].sequence, examined + 1
   end

@@ -1,7 +1,8 @@
--- Which of the containers and volumes found on a node have no record, and since when that has been so.
+-- Which of the containers, volumes and networks found on a node have no record, and since when that has been so.
 -- In:  node (an id), installation (the one in their labels), containers [{id, resource, allocation}],
---      volumes (refs)
--- Out: {containers (by id, when each was first found to be an orphan), volumes (those with no record)}
+--      volumes, networks (the refs that they are labelled with)
+-- Out: {containers (by id, when each was first found to be an orphan), volumes, networks (those with no
+--      record)}
 
 -- Read with the records, so that an emptied Redis cannot make everything look like an orphan.
 if call('HGET', META, 'installation') ~= args.installation then return reply({}) end
@@ -17,8 +18,14 @@ for _, id in ipairs(call('HKEYS', sightings)) do
   if not orphans[id] then call('HDEL', sightings, id) end
 end
 
-local volumes = {}
-for _, ref in ipairs(args.volumes) do
-  if not Record.get(ref) then volumes[#volumes + 1] = ref end
+local function unrecorded(refs)
+  local found = {}
+  for _, ref in ipairs(refs) do
+    local record = Record.get(ref)
+    -- A flow that ended while its node was lost has left its network there.
+    if not record or record.kind == 'flow' and Flow.has_ended(record) then found[#found + 1] = ref end
+  end
+  return unless_empty(found)
 end
-return reply({ containers = orphans, volumes = unless_empty(volumes) })
+
+return reply({ containers = orphans, volumes = unrecorded(args.volumes), networks = unrecorded(args.networks) })

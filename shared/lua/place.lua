@@ -1,8 +1,9 @@
 -- Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it.
--- A new group goes on the best node; one that exists stays on its own.
--- In:  lease, changes, group {id, shape, region, arch, selector},
---      allocation {id, spec, progress, ports, volumes, image}
--- Out: {placed = {group, allocation}}, or {no_room = {lacking, node}} with the resource in a line
+-- A new group goes on the best node. One that exists stays on its own; but if that is full or draining, and the
+-- request has an id for it `elsewhere`, a new group takes over from it.
+-- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_heir},
+--      allocation {id, spec, progress, ports, volumes, image, task}
+-- Out: {placed = {group, allocation}}, or {no_room = {lacking, node, disk}} with the resource in a line
 
 local record, refusal = Holder.fence()
 if not record then return refusal end
@@ -13,38 +14,102 @@ local wanted, shape = args.group, args.group.shape
 local ports = args.allocation and args.allocation.ports or {}
 local group = Record.part(record, 'group', wanted.id)
 
-local held = group and group.reserved and group.shape
-local needs = { millicores = shape.millicores, mib = shape.mib, pooled = record.hidden }
-if held then
-  needs.slots, needs.millicores, needs.mib = 0, shape.millicores - held.millicores, shape.mib - held.mib
-elseif not group then
-  needs.region, needs.arch = wanted.region, wanted.arch
-  needs.selector = (wanted.selector.fleet or next(wanted.selector.labels)) and wanted.selector or nil
+local names = args.allocation and args.allocation.volumes or {}
+local held, needs, needs_subnet, predecessor, cargo
+
+-- What the volumes that it brings or makes would add to a node's reserved disk, or to any node's.
+local function disk_for(node)
+  local mib = 0
+  -- A flow takes its node before any of its steps has mounted anything.
+  for _, policy in pairs(record.kind == 'flow' and not group and record.terms.volumes or {}) do
+    mib = mib + (policy.size or 0)
+  end
+  for _, name in ipairs(names) do
+    local is_new = not cargo[name] and not (group and group.volumes or {})[name]
+    mib = mib + (is_new and Volume.policy(record, name).size or 0)
+  end
+  for _, volume in pairs(cargo) do
+    mib = mib + (node and Volume.pin(volume, node.id) and 0 or Volume.size(volume))
+  end
+  return mib > 0 and mib or nil
+end
+
+local function work_out_needs()
+  held, needs_subnet = group and group.reserved and group.shape, wanted.own_network and not (group and group.subnet)
+  predecessor = not group and wanted.takes_over and Record.part(record, 'group', wanted.takes_over) or nil
+  cargo = group and {} or Cargo.of(record, predecessor)
+  needs = { millicores = shape.millicores, mib = shape.mib, disk = disk_for(nil), pooled = record.hidden }
+  if held then
+    needs.slots, needs.millicores, needs.mib = 0, shape.millicores - held.millicores, shape.mib - held.mib
+  elseif not group then
+    needs.region, needs.arch = wanted.region, wanted.arch
+    needs.selector = (wanted.selector.fleet or next(wanted.selector.labels)) and wanted.selector or nil
+  end
+end
+
+local function lacking_extras(node)
+  if not Node.has_ports(node, #ports) or needs_subnet and not Node.has_subnet(node) then return 'ports' end
+  local disk = needs.disk and disk_for(node)
+  if disk and disk > Node.free(node).disk then return 'disk' end
 end
 
 local function lacking_on(node)
   if held and not args.allocation and needs.millicores <= 0 and needs.mib <= 0 then return nil end
   local free = Node.free(node)
   if node.state == 'offline' then return 'node_offline' end
-  if not Node.is_open(node) then return 'node_closed' end
+  -- A replica or a flow that has a group is half placed, or has its volumes there. Refused, it could never run.
+  local is_bound = record.kind == 'replica' or record.kind == 'flow'
+  if not Node.is_open(node) and (not is_bound or node.forced) then return 'node_closed' end
   if not held and free.slots < 1 then return 'slots' end
   if needs.mib > 0 and needs.mib > free.mib then return 'memory' end
   if needs.millicores > 0 and needs.millicores > free.millicores then return 'cpu' end
-  if not Node.has_ports(node, #ports) then return 'ports' end
+  return lacking_extras(node)
 end
 
 local function lacking_for_new_group(node)
-  if not Node.has_ports(node, #ports) then return 'ports' end
+  if predecessor and predecessor.node.id == node.id then return 'slots' end
+  if lacking_extras(node) then return lacking_extras(node) end
   if record.hidden and Pool.must_yield(node) then return 'turn' end
 end
 
-local function has_image(node_id)
-  return not args.allocation or Image.is_usable(node_id, args.allocation.image, record.project)
+local function is_crowded(lacking)
+  return lacking == 'slots' or lacking == 'memory' or lacking == 'cpu'
+end
+
+local function must_leave(node)
+  local lacking = lacking_on(node)
+  if lacking == 'node_closed' then return Node.condition(node) == 'draining' end
+  return not held and (lacking == 'disk' or is_crowded(lacking) and not Pool.make_way(needs, node))
+end
+
+work_out_needs()
+if group and wanted.elsewhere and must_leave(Node.get(group.node.id)) then
+  wanted = {
+    id = wanted.elsewhere, takes_over = group.id, region = group.region, arch = group.arch,
+    selector = group.selector or { labels = {} },
+  }
+  group = nil
+  work_out_needs()
+end
+
+local crowding = record.kind == 'replica' and not group and Replica.crowding(record) or {}
+
+-- Replicas spread out and volumes stay where they are, before anything goes where its image is.
+local homes = {}
+for _, volume in pairs(not predecessor and cargo or {}) do
+  local home = Volume.home(volume)
+  if home then homes[home.node.id] = 0 end
+end
+
+local function rank(node_id)
+  local has_image = not args.allocation or Image.is_usable(node_id, args.allocation.image, record.project)
+  return (crowding[node_id] or homes[node_id] or next(homes) and 1 or 0) + (has_image and 0 or 0.5)
 end
 
 local listed_in = group and 'demand:' .. group.node.id or 'demand'
 local where = group and (held and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
 if needs.selector then where = where .. ':' .. redis.sha1hex(cjson.encode(Node.selected_by(needs.selector))) end
+if needs.disk then where = where .. ':' .. needs.disk end
 local line = table.concat({ listed_in, where, shape.millicores, shape.mib, record.hidden and 'pool' }, ':')
 
 local node, lacking
@@ -52,7 +117,7 @@ if group then
   node = Node.get(group.node.id)
   lacking = lacking_on(node)
 else
-  node, lacking = Node.choose(needs, lacking_for_new_group, has_image)
+  node, lacking = Node.choose(needs, lacking_for_new_group, rank)
   -- Room that has just appeared is for whoever has waited longest.
   if node and (Line.first(line) or record) ~= record then
     lacking = 'turn'
@@ -64,32 +129,35 @@ if lacking then
   if not group and not (record.line and record.line.name == line) then Fleet.note_demand() end
   Line.join(record, { name = line, phase = 'place', listed_in = listed_in })
   call('HSET', key(listed_in), line, cjson.encode(needs))
-  local is_crowded = lacking == 'slots' or lacking == 'memory' or lacking == 'cpu'
-  if is_crowded and not record.hidden then Pool.make_way(needs, group and node) end
-  return reply({ no_room = { lacking = lacking, node = group and node.name } })
+  if is_crowded(lacking) and not record.hidden then Pool.make_way(needs, group and node) end
+  return reply({ no_room = { lacking = lacking, node = group and node.name, disk = needs.disk } })
 end
 
 if held then Node.book(node, held, -1) end
 group = group or {
   id = wanted.id, node = { id = node.id, name = node.name },
-  region = needs.region, arch = needs.arch, selector = needs.selector,
+  region = needs.region, arch = needs.arch, selector = needs.selector, takes_over = predecessor and predecessor.id,
 }
 group.shape, group.reserved = shape, true
+if needs_subnet then group.subnet = Node.take_subnet(node) end
 Node.book(node, shape, 1)
 call('HSET', key('groups', node.id), group.id, record.ref)
 if record.hidden then Pool.note_room(record, node, true) end
 Fleet.note_placement(node)
+Usage.note(record)
+Cargo.load(record, group, cargo)
 
 local allocation = args.allocation
 if allocation then
   allocation.group, allocation.node, allocation.address = group.id, group.node, node.ledger.address
-  local volumes = allocation.volumes
+  allocation.subnet = group.subnet
   allocation.ports, allocation.image, allocation.volumes, allocation.host_ports = nil, nil, nil, {}
-  Volume.mount(record, group, allocation, volumes)
+  Volume.mount(record, group, allocation, names, wanted.is_heir)
   for _, port in ipairs(ports) do
     allocation.host_ports[tostring(port)] = Node.take_port(node)
   end
   Record.save_part(record, 'allocation', allocation)
+  Volume.review_all(record, allocation.volumes)
 end
 Record.save_part(record, 'group', group)
 

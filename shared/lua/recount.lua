@@ -1,4 +1,4 @@
--- Sets a node's allocated counts to the sum of the groups that hold a reservation on it.
+-- Sets a node's allocated counts to the sum of the groups that hold a reservation on it, and of its volumes.
 -- In:  node (an id)
 -- Out: whether they were wrong
 
@@ -14,11 +14,14 @@ for i = 1, #groups, 2 do
     call('HDEL', key('groups', node.id), groups[i])
   elseif group.reserved then
     Node.book(node, group.shape, 1)
+  else
+    node.ledger.allocated.disk = node.ledger.allocated.disk + (group.disk or 0)
   end
 end
 
 local after = node.ledger.allocated
 local was_wrong = before.slots ~= after.slots or before.millicores ~= after.millicores or before.mib ~= after.mib
+  or (before.disk or 0) ~= after.disk
 if was_wrong then
   Record.save(node)
   Node.offer_room(node)

@@ -9,22 +9,31 @@ Holder.apply_changes(record)
 local group = Record.part(record, 'group', args.group)
 if not group then return reply() end
 
-local node = Node.get(group.node.id)
-if group.reserved then
-  group.reserved = false
-  Record.save_part(record, 'group', group)
-  Node.book(node, group.shape, -1)
-  call('HDEL', key('vacating', node.id), group.id)
-  if record.hidden then Pool.note_room(record, node, false) end
-  Node.offer_room(node)
+local is_forgotten = not args.keep
+for _, allocation in ipairs(Record.parts(record, 'allocation')) do
+  is_forgotten = is_forgotten and allocation.group ~= group.id
 end
 
-if args.keep then return reply() end
-for _, allocation in ipairs(Record.parts(record, 'allocation')) do
-  if allocation.group == group.id then return reply() end
+local node = Node.get(group.node.id)
+Usage.note(record)
+if is_forgotten then
+  if group.disk then Volume.book(record, group, 0) end
+  Record.erase_part(record, 'group', group.id)
+  call('HDEL', key('groups', node.id), group.id)
 end
-Record.erase_part(record, 'group', group.id)
-call('HDEL', key('groups', node.id), group.id)
+if group.reserved then
+  call('HDEL', key('vacating', node.id), group.id)
+  if not (is_forgotten and record.kind == 'replica' and Replica.bequeath(record, group)) then
+    group.reserved = false
+    if not is_forgotten then Record.save_part(record, 'group', group) end
+    Node.book(node, group.shape, -1)
+    if record.hidden then Pool.note_room(record, node, false) end
+    Node.offer_room(node)
+  end
+end
+if not is_forgotten then return reply() end
+
+if group.subnet then call('SREM', key('subnets', node.id), group.subnet) end
 Volume.leave_behind(record, group)
 Fleet.note_departure(node, record)
 if Job.unfinished(node) and not Node.is_open(node) then Queue.wake(node) end

@@ -2,11 +2,18 @@
 -- In:  node (an id), cursor
 -- Out: {cursor ('0' at the end), residents [{ref, allocation}]}
 
-local page, residents = call('HSCAN', key('groups', args.node), args.cursor, 'COUNT', 100), {}
-for i = 1, #page[2], 2 do
-  local group, record = page[2][i], Record.get(page[2][i + 1])
+-- `HSCAN` gives a small hash whole, so the cursor is the last group's id.
+local PAGE = 25
+
+local groups, residents = {}, {}
+for _, id in ipairs(call('HKEYS', key('groups', args.node))) do
+  if id > args.cursor then groups[#groups + 1] = id end
+end
+table.sort(groups)
+for i = 1, math.min(#groups, PAGE) do
+  local record = Record.get(call('HGET', key('groups', args.node), groups[i]))
   for _, allocation in ipairs(record and not record.lease and Record.parts(record, 'allocation') or {}) do
-    if allocation.group == group then residents[#residents + 1] = { ref = record.ref, allocation = allocation } end
+    if allocation.group == groups[i] then residents[#residents + 1] = { ref = record.ref, allocation = allocation } end
   end
 end
-return reply({ cursor = page[1], residents = unless_empty(residents) })
+return reply({ cursor = #groups > PAGE and groups[PAGE] or '0', residents = unless_empty(residents) })

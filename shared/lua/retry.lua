@@ -11,14 +11,18 @@ if not record then return Record.not_found('job', args.id) end
 if job.state ~= 'failed' and job.state ~= 'cancelled' then
   return refuse('not_retryable', 'only a failed or cancelled job can be retried, and this one is ' .. job.state)
 end
+if record.kind == 'flow' or record.kind == 'rollout' then
+  return refuse('not_retryable', 'a ' .. record.kind .. ' runs once; submit it again')
+end
 if record.job ~= job.ref then
   return refuse('not_retryable', 'the ' .. record.kind .. ' has had a newer request since this job')
 end
 
-if record.kind == 'sandbox' and record.desired == 'running' then
-  local code, message = Quota.objection(record.project, record, record.terms)
+local demand = record.desired == 'running' and Resource.hook(record.kind, 'demand', record)
+if demand then
+  local code, message = Quota.objection(record.project, record, demand)
   if code then return refuse(code, message) end
-  Quota.raise(record)
+  Quota.raise(record, demand)
 end
 
 call('DEL', Job.end_signal(job))
@@ -34,6 +38,8 @@ elseif job.action ~= 'update' then
 elseif record.state == 'failed' and record.kind == 'sandbox' then
   Record.set_state(record, 'pending')
 end
+Resource.hook(record.kind, 'retried', record)
+Route.touch(record)
 Queue.interrupt(record)
 if record.kind == 'node' then Node.offer_room(record) end
 return Idempotency.answer(record, job, 'updated')

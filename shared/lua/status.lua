@@ -9,6 +9,13 @@ for i = 1, #seen, 2 do
   sidecars[#sidecars + 1] = { description = seen[i], seen_at = tonumber(seen[i + 1]) }
 end
 
+local gateways = {}
+for id, report in pairs((Route.gateways())) do
+  gateways[#gateways + 1] = {
+    id = id, version = report.version, domain = report.domain, tcp_host = report.tcp_host, seen_at = report.seen_at,
+  }
+end
+
 local counts = {}
 for _, wanted in ipairs(args.counts) do
   local by_state = counts[wanted.kind] or {}
@@ -26,12 +33,6 @@ for _, ref in ipairs(call('ZRANGE', Record.index(SYSTEM, 'task'), 0, -1)) do
   tasks[#tasks + 1] = { name = task.record.name, running = task.record.lease ~= nil, due = due, last_run = task.status }
 end
 
--- An ACL or a hosted Redis may withhold INFO.
-local function info(section, name)
-  local text = redis.pcall('INFO', section)
-  return type(text) == 'string' and text:match('\n' .. name .. ':(%S+)') or nil
-end
-
 local oldest_delivery = Record.first_in(Record.index(args.project, 'delivery', 'state', 'pending'))
 
 return reply({
@@ -41,16 +42,17 @@ return reply({
   has_secrets = call('EXISTS', key('secrets')) == 1,
   quota = Quota.limits(args.project).quota,
   used = Quota.used(args.project),
+  stranded = call('ZCARD', Record.index(args.project, 'volume', 'state', 'stranded')),
+  failed_snapshots = call('ZCARD', Record.index(args.project, 'snapshot', 'state', 'failed')),
   can_buy = call('EXISTS', key('fleets')) == 1,
   unguarded = call('SCARD', key('unguarded')),
   installation = meta[1] or nil,
   now = now,
   ticks = tonumber(meta[2]) or 0,
   last_tick = tonumber(meta[3]),
-  due = call('ZCOUNT', Queue.lane(), '-inf', now),
-  oldest_due = tonumber(call('ZRANGEBYSCORE', Queue.lane(), '-inf', now, 'WITHSCORES', 'LIMIT', 0, 1)[2]),
-  leased = call('ZCARD', key('leases')),
+  queue = Queue.readings(),
   sidecars = unless_empty(sidecars),
+  gateways = unless_empty(gateways),
   counts = counts,
   tasks = unless_empty(tasks),
 })

@@ -2,6 +2,8 @@
 -- In:  lease, changes, image {identity, digest, checked_at}, add (how many), spec (a member's), discard (refs)
 -- Out: {members [{ref, ready, since}], requests (times), room (by the quota), retry_at}
 
+local DOUBTFUL_AT_ONCE = 20
+
 local template, refusal = Holder.fence()
 if not template then return refusal end
 
@@ -22,6 +24,12 @@ end
 for _, ref in ipairs(args.discard) do
   local member = Record.get(ref)
   if member and member.pool == template.ref then Resource.order(member, 'delete') end
+end
+-- Those from before a failover are the oldest.
+for _ = 1, DOUBTFUL_AT_ONCE do
+  local oldest = Record.first_in(key('members', template.ref))
+  if not oldest or not Record.is_doubtful(oldest) then break end
+  Resource.order(oldest, 'delete')
 end
 for _ = 1, math.min(args.add, Quota.pool_room(template.project, template.terms) or args.add) do
   Pool.add(template, args.spec)

@@ -1,5 +1,6 @@
 //! Points in time. Whatever decides a lease, a retry or a retention comes from Redis's clock.
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -12,6 +13,13 @@ impl Moment {
     /// By this machine's clock, for where Redis's is not to hand.
     pub fn now() -> Self {
         Self(jiff::Timestamp::now().as_millisecond())
+    }
+
+    /// In UTC.
+    pub fn start_of_month(self) -> Self {
+        const DAY_MS: i64 = 86_400_000;
+        let day_of_month = TimeZone::UTC.to_datetime(Timestamp::from(self).0).day();
+        Self((self.0.div_euclid(DAY_MS) - i64::from(day_of_month) + 1).max(0) * DAY_MS)
     }
 
     /// Zero if `earlier` is in fact later.
@@ -43,5 +51,16 @@ impl From<Moment> for Timestamp {
 impl From<Timestamp> for Moment {
     fn from(time: Timestamp) -> Self {
         Self(time.0.as_millisecond())
+    }
+}
+
+/// A date alone is its midnight in UTC.
+impl std::str::FromStr for Timestamp {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let whole = if text.contains([':', 'T', 't']) { text.to_owned() } else { format!("{text}T00:00:00Z") };
+        let form = "must be a date such as 2026-12-01, or a time such as 2026-12-01T08:00:00Z; in a URL, `+` is `%2B`";
+        whole.parse().ok().filter(|time| *time >= jiff::Timestamp::UNIX_EPOCH).map(Self).ok_or(form)
     }
 }

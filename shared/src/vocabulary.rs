@@ -63,8 +63,13 @@ open_set! {
     /// What a record describes.
     Kind {
         Sandbox = "sandbox",
+        Service = "service",
+        Replica = "replica",
+        Flow = "flow",
         Template = "template",
+        Rollout = "rollout",
         Volume = "volume",
+        Snapshot = "snapshot",
         Project = "project",
         Key = "key",
         Node = "node",
@@ -80,10 +85,14 @@ open_set! {
 
 impl Kind {
     /// What users ask to exist.
-    pub const RESOURCES: [Self; 10] = [
+    pub const RESOURCES: [Self; 14] = [
         Self::Sandbox,
+        Self::Service,
+        Self::Flow,
         Self::Template,
+        Self::Rollout,
         Self::Volume,
+        Self::Snapshot,
         Self::Project,
         Self::Key,
         Self::Node,
@@ -92,6 +101,10 @@ impl Kind {
         Self::Webhook,
         Self::Schedule,
     ];
+
+    /// Those that the status and the metrics count by state.
+    pub const COUNTED: [Self; 8] =
+        [Self::Sandbox, Self::Service, Self::Flow, Self::Node, Self::Fleet, Self::Job, Self::Schedule, Self::Delivery];
 
     /// The kind that an id belongs to.
     pub fn of_id(id: &str) -> Option<Self> {
@@ -117,8 +130,13 @@ impl Kind {
                 &["updated", "noop", "scale_up", "scale_down", "scale_up_skipped", "scale_up_failed", "drain_failed"]
             }
             Self::Schedule => &["updated", "fired", "skipped", "missed", "failed"],
+            Self::Service => {
+                &["updated", "deployed", "rolled_back", "idle", "replica_failed", "replica_unhealthy", "replica_lost"]
+            }
             Self::Template => &["updated", "image_changed"],
-            Self::Sandbox | Self::Project | Self::Secret | Self::Webhook => &["updated"],
+            Self::Sandbox => &["updated", "rolled_back"],
+            Self::Volume => &["moved", "restored", "returned", "over_size"],
+            Self::Project | Self::Secret | Self::Webhook => &["updated"],
             _ => &[],
         }
     }
@@ -126,7 +144,11 @@ impl Kind {
     pub fn id_prefix(&self) -> &str {
         match self {
             Self::Sandbox => "sbx",
+            Self::Service => "svc",
+            Self::Replica => "rpl",
+            Self::Flow => "flw",
             Self::Volume => "vol",
+            Self::Snapshot => "snap",
             Self::Delivery => "dlv",
             other => other.as_str(),
         }
@@ -152,14 +174,32 @@ impl Kind {
                 "paused",
                 "stopping",
                 "stopped",
+                "archived",
                 "failed",
                 "lost",
                 "deleting",
                 "deleted",
             ],
+            Self::Service => &[
+                "deploying",
+                "starting",
+                "ready",
+                "degraded",
+                "paused",
+                "stopping",
+                "stopped",
+                "failed",
+                "deleting",
+                "deleted",
+            ],
+            Self::Flow => &["pending", "running", "succeeded", "failed", "stopped", "deleting", "deleted"],
             Self::Node => &["joining", "healthy", "degraded", "offline", "deleting", "deleted"],
             Self::Fleet => &["provisioning", "active", "suspended", "failed", "deleting", "deleted"],
-            Self::Volume => &["attached", "detached", "lost", "deleting", "deleted"],
+            Self::Volume => {
+                &["attached", "detached", "archived", "retained", "stranded", "lost", "deleting", "deleted"]
+            }
+            Self::Snapshot => &["pending", "ready", "failed", "deleting", "deleted"],
+            Self::Rollout => &["pending", "running", "succeeded", "failed", "cancelled"],
             Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook => &["active", "deleted"],
             Self::Schedule => &["active", "paused", "deleted"],
             Self::Delivery => &["pending", "succeeded", "failed", "cancelled"],
@@ -182,6 +222,8 @@ open_set! {
         Lost = "lost",
         Deleting = "deleting",
         Deleted = "deleted",
+        Deploying = "deploying",
+        Draining = "draining",
         Joining = "joining",
         Healthy = "healthy",
         Degraded = "degraded",
@@ -192,11 +234,15 @@ open_set! {
         Paused = "paused",
         Attached = "attached",
         Detached = "detached",
+        Archived = "archived",
+        Retained = "retained",
+        Stranded = "stranded",
         Queued = "queued",
         Running = "running",
         Succeeded = "succeeded",
         Cancelled = "cancelled",
         Superseded = "superseded",
+        Skipped = "skipped",
     }
 }
 
@@ -227,6 +273,11 @@ open_set! {
         Uncordon = "uncordon",
         Drain = "drain",
         Suspend = "suspend",
+        Scale = "scale",
+        Rollback = "rollback",
+        Rollout = "rollout",
+        Archive = "archive",
+        Recover = "recover",
     }
 }
 
@@ -244,6 +295,11 @@ open_set! {
         OnClaim = "on_claim",
         Pause = "pause",
         Resume = "resume",
+        Requires = "requires",
+        Route = "route",
+        Run = "run",
+        Snapshot = "snapshot",
+        Rollout = "rollout",
         Stop = "stop",
         Remove = "remove",
         Connect = "connect",
@@ -260,6 +316,23 @@ open_set! {
 open_set! {
     /// Why a container ended without being asked to.
     ExitCause { Exited = "exited", OomKilled = "oom_killed", NodeRestarted = "node_restarted" }
+}
+
+open_set! {
+    /// Why a flow has ended, or a step was stopped or skipped. The last three are only a step's.
+    StopReason {
+        Completed = "completed",
+        Ttl = "ttl",
+        User = "user",
+        StepFailed = "step_failed",
+        Timeout = "timeout",
+        NodeLost = "node_lost",
+        LeaseLost = "lease_lost",
+        VolumeFull = "volume_full",
+        StageDone = "stage_done",
+        DependencyEnded = "dependency_ended",
+        Restart = "restart",
+    }
 }
 
 open_set! {

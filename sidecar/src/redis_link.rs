@@ -1,9 +1,11 @@
 //! Redis for native processes.
 
+use davit_shared::store::topology::{Answer, Dial, Servers, Topology, is_misdirected};
 use davit_shared::store::{Prefix, Store, Transport, Unreachable};
 use futures_util::StreamExt;
 use redis::aio::{ConnectionLike, ConnectionManager, ConnectionManagerConfig, MultiplexedConnection};
-use redis::{AsyncConnectionConfig, Client, Cmd, Pipeline, RedisResult, Value};
+use redis::{AsyncConnectionConfig, Client, Cmd, IntoConnectionInfo, Pipeline, RedisResult, Value};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
@@ -11,28 +13,34 @@ use tokio::time::{Instant, sleep, timeout};
 const DEADLINE: Duration = Duration::from_secs(5);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 /// A subscription is silent when idle, so only a ping shows that it is dead.
-const SUBSCRIPTION_PING: Duration = Duration::from_secs(30);
+const SUBSCRIPTION_PING: Duration = Duration::from_secs(60);
 const SPARES_KEPT: usize = 32;
 /// One that has lain idle for longer may have been closed at the other end.
 const SPARE_LIFE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct RedisLink {
-    client: Client,
-    /// Multiplexed among all calls that do not block.
-    shared: Arc<Mutex<Option<ConnectionManager>>>,
-    /// A call that blocks needs a connection to itself. These are free, each with since when.
-    spares: Arc<Mutex<Vec<(MultiplexedConnection, Instant)>>>,
+    pub topology: Arc<Topology>,
+    /// By URL.
+    servers: Arc<Mutex<HashMap<String, Arc<Server>>>>,
 }
 
-impl RedisLink {
-    /// Connects on first use.
-    pub fn new(client: Client) -> Self {
-        Self { client, shared: Arc::default(), spares: Arc::default() }
+struct Server {
+    client: Client,
+    /// Multiplexed among all calls that do not block.
+    shared: Mutex<Option<ConnectionManager>>,
+    /// A call that blocks needs a connection to itself. These are free, each with since when.
+    spares: Mutex<Vec<(MultiplexedConnection, Instant)>>,
+}
+
+impl Server {
+    fn new(client: Client) -> Arc<Self> {
+        Arc::new(Self { client, shared: Mutex::default(), spares: Mutex::default() })
     }
 
-    pub fn store(&self, prefix: Prefix) -> Store {
-        Store::new(Arc::new(self.clone()), prefix)
+    fn hang_up(&self) {
+        *self.shared.lock().expect("no holder panics") = None;
+        self.spares.lock().expect("no holder panics").clear();
     }
 
     fn shared(&self) -> RedisResult<ConnectionManager> {
@@ -69,6 +77,38 @@ impl RedisLink {
         spares.retain(|(_, since)| since.elapsed() < SPARE_LIFE);
         spares.pop().map(|(connection, _)| connection)
     }
+}
+
+impl RedisLink {
+    /// To one server. Connects on first use.
+    pub fn new(client: Client) -> Self {
+        let url = format!("redis://{}", client.get_connection_info().addr());
+        let link =
+            Self::among(Servers { urls: vec![url.clone()], sentinels: Vec::new(), sentinel_name: String::new() });
+        link.servers.lock().expect("no holder panics").insert(url, Server::new(client));
+        link
+    }
+
+    /// To whichever of them is the primary.
+    pub fn among(servers: Servers) -> Self {
+        Self { topology: Arc::new(Topology::new(servers)), servers: Arc::default() }
+    }
+
+    pub fn store(&self, prefix: Prefix) -> Store {
+        Store::new(Arc::new(self.clone()), prefix)
+    }
+
+    fn server(&self, url: &str) -> Result<Arc<Server>, Unreachable> {
+        let mut servers = self.servers.lock().expect("no holder panics");
+        if !servers.contains_key(url) {
+            let info = url.into_connection_info().map_err(|_| Unreachable("its URL is malformed".into()))?;
+            // That takes a command which Davit's users are not allowed.
+            let unnamed = info.redis_settings().clone().set_skip_set_lib_name();
+            let client = Client::open(info.set_redis_settings(unnamed)).map_err(|why| Unreachable(why.to_string()))?;
+            servers.insert(url.into(), Server::new(client));
+        }
+        Ok(servers[url].clone())
+    }
 
     /// Calls `on_message` for each message on a channel, for ever. After each subscription it is
     /// called with an empty one, in place of any that were missed.
@@ -89,7 +129,9 @@ impl RedisLink {
 
     /// `Ok` when a subscription that worked has ended.
     async fn subscription(&self, channel: &str, on_message: &impl Fn(&str)) -> anyhow::Result<()> {
-        let (mut commands, mut messages) = timeout(DEADLINE, self.client.get_async_pubsub()).await??.split();
+        // Replicas and other shards pass messages on too, so it need not follow the primary while this one lives.
+        let server = self.server(&self.topology.primary(self).await?)?;
+        let (mut commands, mut messages) = timeout(DEADLINE, server.client.get_async_pubsub()).await??.split();
         timeout(DEADLINE, commands.subscribe(channel)).await??;
         on_message("");
         loop {
@@ -103,21 +145,28 @@ impl RedisLink {
 }
 
 #[async_trait::async_trait]
-impl Transport for RedisLink {
-    async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
-        let mut pipeline = Pipeline::with_capacity(commands.len());
+impl Dial for RedisLink {
+    async fn exchange(&self, url: &str, commands: &[Cmd], blocks_for: Option<Duration>) -> Answer {
+        let (server, mut pipeline) = (self.server(url)?, Pipeline::with_capacity(commands.len()));
         for command in commands {
-            pipeline.add_command(command);
+            pipeline.add_command(command.clone());
         }
         let deadline = DEADLINE + blocks_for.unwrap_or_default();
-        let failure = match timeout(deadline, self.send(&pipeline, blocks_for.is_some())).await {
-            Ok(Ok(replies)) => return Ok(replies),
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("no answer in {} s", DEADLINE.as_secs()),
+        let answer = match timeout(deadline, server.send(&pipeline, blocks_for.is_some())).await {
+            Ok(answer) => answer.map_err(|error| Unreachable(error.to_string())),
+            Err(_) => Err(Unreachable(format!("no answer in {} s", DEADLINE.as_secs()))),
         };
-        // A connection that has gone silent never reports an error by itself, so start afresh.
-        *self.shared.lock().expect("no holder panics") = None;
-        self.spares.lock().expect("no holder panics").clear();
-        Err(Unreachable(failure))
+        // A connection that has gone silent never reports an error by itself, and a name may now lead elsewhere.
+        if !answer.as_ref().is_ok_and(|replies| !replies.iter().any(is_misdirected)) {
+            server.hang_up();
+        }
+        answer
+    }
+}
+
+#[async_trait::async_trait]
+impl Transport for RedisLink {
+    async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Answer {
+        self.topology.exchange(self, &commands, blocks_for).await
     }
 }

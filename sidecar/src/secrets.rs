@@ -93,6 +93,11 @@ impl Vault<'_> {
         Ok(Mask::of(&values?))
     }
 
+    /// For what goes into events. It fails if any of them has been deleted.
+    pub async fn whole_mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, Halt> {
+        Ok(Mask::of(&self.values(pins).await?.into_values().collect::<Vec<_>>()))
+    }
+
     /// For a container that runs on while its secrets change. One that has been deleted is left out.
     pub async fn values_or_newest(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
         let mut found = self.pinned(pins).await?;

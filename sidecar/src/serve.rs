@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 /// For requests in flight at shutdown. A held `?wait=` is cut off, and its write is stored anyway.
-const DRAIN: Duration = Duration::from_secs(2);
+pub const DRAIN: Duration = Duration::from_secs(2);
 const MINUTE_MS: i64 = 60_000;
 
 /// Cancelled by SIGINT or SIGTERM. A second one ends the process at once.
@@ -46,10 +46,13 @@ pub fn shutdown_signal() -> Result<CancellationToken> {
     Ok(shutdown)
 }
 
-pub async fn bind(address: &str) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address}; choose another with --listen"))
+/// Tells it from others of its kind, on this machine too.
+pub fn process_id() -> String {
+    format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6])
+}
+
+pub async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
 async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToken) -> Result<()> {
@@ -68,10 +71,11 @@ async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToke
 
 pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
     Ok(Context {
-        store,
+        store: store.with_replicas(settings.parsed("DAVIT_WAIT_REPLICAS")?.unwrap_or(0)),
         admin_key: settings.text("DAVIT_ADMIN_KEY"),
         keyring: Ok(settings.keyring()?),
         stream_budget: Ok(settings.parsed("DAVIT_STREAM_BUDGET")?.unwrap_or_default()),
+        domain: Ok(settings.parsed("DAVIT_DOMAIN")?),
         platform: Platform {
             spawn: |task| drop(tokio::spawn(task)),
             finish: Arc::new(|task| drop(tokio::spawn(task))),
@@ -80,14 +84,15 @@ pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
     })
 }
 
-/// The edge's router and its minute tick.
+/// The edge's router, the dashboard and the minute tick.
 pub async fn api(listener: TcpListener, context: Context, shutdown: &CancellationToken) -> Result<()> {
     if context.admin_key.is_none() {
         tracing::warn!("DAVIT_ADMIN_KEY is not set, so every request will be refused");
     }
     let store = context.store.clone();
+    let router = davit_edge::router().layer(Extension(context)).merge(crate::dashboard::router());
     tokio::select! {
-        served = http(listener, davit_edge::router().layer(Extension(context)), shutdown) => served,
+        served = http(listener, router, shutdown) => served,
         never = tick_each_minute(&store) => match never {},
     }
 }
@@ -106,25 +111,31 @@ pub struct Sidecar {
     services: Arc<Services>,
 }
 
+/// All that an [`Engine`] works with.
+pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine::Options) -> Result<Arc<Services>> {
+    let buyer = settings.buyer(&options.tasks)?;
+    Ok(Arc::new(Services {
+        identity: SidecarIdentity {
+            id: process_id(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            secret_key: options.keyring.current_id().map(Into::into),
+            ssh_public_key: buyer.means.public_keys.last().cloned(),
+        },
+        sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
+        metrics: Default::default(),
+        transfers: crate::volume::Transfers::new(settings.shelf()?),
+        nodes,
+        buyer,
+        store,
+        options,
+    }))
+}
+
 impl Sidecar {
     pub fn new(settings: &Settings, redis: RedisLink, options: engine::Options, serves_local: bool) -> Result<Self> {
         let store = redis.store(settings.prefix()?);
-        let buyer = settings.buyer(&options.tasks)?;
-        let services = Services {
-            identity: SidecarIdentity {
-                id: format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6]),
-                version: env!("CARGO_PKG_VERSION").into(),
-                secret_key: options.keyring.current_id().map(Into::into),
-                ssh_public_key: buyer.means.public_keys.last().cloned(),
-            },
-            sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
-            metrics: Default::default(),
-            nodes: Nodes::new(settings.access(serves_local)?, store.clone()),
-            buyer,
-            store,
-            options,
-        };
-        Ok(Self { redis, services: Arc::new(services) })
+        let nodes = Nodes::new(settings.access(serves_local)?, store.clone());
+        Ok(Self { redis, services: services(settings, store, nodes, options)? })
     }
 
     /// `listener` serves its health and metrics.

@@ -1,8 +1,11 @@
 //! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
 
+mod store;
+
 use crate::engine::{self, tasks};
 use crate::fleet::bootstrap::{self, Callback};
 use crate::fleet::{Buyer, Means, hetzner};
+use crate::gateway::{self, Forwarding};
 use crate::node::Access;
 use crate::redis_link::RedisLink;
 use crate::webhook::Guard;
@@ -11,10 +14,13 @@ use data_encoding::BASE64;
 use davit_shared::keyring::Keyring;
 use davit_shared::spec::Span;
 use davit_shared::store::Prefix;
+use davit_shared::store::topology::Servers;
+use ipnet::IpNet;
 use reqwest::Url;
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,6 +40,7 @@ const ALSO_READ_AS: &[(&str, &str, &str)] = &[
 ];
 
 const HETZNER: &str = "https://api.hetzner.cloud/v1";
+const GATEWAY_SHUTDOWN_GRACE: Duration = Duration::from_secs(30);
 const DAY: u64 = 24 * 3600;
 
 pub struct Settings {
@@ -61,6 +68,11 @@ impl Settings {
             std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())),
         );
         Ok(Self { values })
+    }
+
+    /// These alone.
+    pub fn of(values: &[(&str, &str)]) -> Self {
+        Self { values: values.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect() }
     }
 
     fn find(&self, name: &'static str) -> Option<Found> {
@@ -107,11 +119,15 @@ impl Settings {
     }
 
     pub fn redis(&self) -> Result<Option<RedisLink>> {
-        let open = |url: String| {
-            let form = || anyhow!("REDIS_URL: must look like redis[s]://user:password@host:port/database");
-            redis::Client::open(url).map(RedisLink::new).map_err(|_| form())
-        };
-        self.text("REDIS_URL").map(open).transpose()
+        let Some(servers) = Servers::from_settings(|name| self.text(name)) else { return Ok(None) };
+        for (name, urls) in [("REDIS_URL", &servers.urls), ("REDIS_SENTINELS", &servers.sentinels)] {
+            let are_sound = urls.iter().all(|url| redis::Client::open(url.as_str()).is_ok());
+            ensure!(
+                are_sound,
+                "{name}: must look like redis[s]://user:password@host:port/database, with commas between several"
+            );
+        }
+        Ok(Some(RedisLink::among(servers)))
     }
 
     pub fn required_redis(&self) -> Result<RedisLink> {
@@ -137,10 +153,23 @@ impl Settings {
             tasks: tasks::Options {
                 heartbeat_interval: self.interval("DAVIT_HEARTBEAT_INTERVAL", 30)?,
                 maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
+                disk_check_interval: self.interval("DAVIT_DISK_CHECK_INTERVAL", 60)?,
                 retention: retention.0,
                 orphan_grace: self.interval("DAVIT_ORPHAN_GRACE", 600)?,
                 prepull: self.switch("DAVIT_PREPULL")?.unwrap_or(true),
             },
+        })
+    }
+
+    pub(crate) fn gateway(&self, forwarding: Option<Forwarding>) -> Result<gateway::Options> {
+        let trusted = self.text("DAVIT_TRUSTED_PROXIES").map(|list| address_ranges(&list)).transpose();
+        let (second, hour) = (Span::seconds(1), Span::seconds(3600));
+        Ok(gateway::Options {
+            domain: self.parsed("DAVIT_DOMAIN")?,
+            trusted_proxies: trusted.map_err(|why| anyhow!("DAVIT_TRUSTED_PROXIES: {why}"))?.unwrap_or_default(),
+            hold_timeout: self.between("DAVIT_HOLD_TIMEOUT", Span::seconds(30), second, hour)?.0,
+            shutdown_grace: GATEWAY_SHUTDOWN_GRACE,
+            forwarding,
         })
     }
 
@@ -149,7 +178,7 @@ impl Settings {
         Keyring::from_settings(current.as_deref(), previous.as_deref()).map_err(|why| anyhow!(why))
     }
 
-    pub fn webhook_guard(&self) -> Result<Guard> {
+    pub(crate) fn webhook_guard(&self) -> Result<Guard> {
         Ok(self.parsed("DAVIT_WEBHOOK_ALLOW")?.unwrap_or_default())
     }
 
@@ -162,7 +191,8 @@ impl Settings {
     }
 
     pub fn access(&self, serves_local: bool) -> Result<Access> {
-        Ok(Access { ssh_key: self.ssh_key()?.map(Arc::new), serves_local, docker_host: self.text("DOCKER_HOST") })
+        let (ssh_key, docker_host) = (self.ssh_key()?.map(Arc::new), self.text("DOCKER_HOST"));
+        Ok(Access { ssh_key, serves_local, docker_host })
     }
 
     pub fn buyer(&self, intervals: &tasks::Options) -> Result<Buyer> {
@@ -230,6 +260,15 @@ impl Settings {
 
 pub fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
+/// CIDRs or single addresses, with commas between.
+pub fn address_ranges(list: &str) -> Result<Vec<IpNet>, String> {
+    let range = |text: &str| {
+        let range = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
+        range.ok_or_else(|| format!("`{text}` is not a CIDR, such as 10.0.0.0/8"))
+    };
+    list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
 }
 
 fn parse_dotenv(text: &str) -> Result<HashMap<String, String>> {
@@ -300,8 +339,16 @@ mod tests {
             parse_dotenv("A=1\nDAVIT_ADMIN_KEY=hunter2 and more\n").unwrap_err(),
             from_dotenv("REDIS_URL=http://:hunter2@localhost").redis().err().unwrap(),
             from_dotenv("DAVIT_SSH_KEY=hunter2").ssh_key().unwrap_err(),
+            from_dotenv("DAVIT_STORE_URL=s3://id:hunter2@bucket").shelf().err().unwrap(),
+            from_dotenv("DAVIT_STORE_URL=s3://bucket\nDAVIT_STORE_SECRET_ACCESS_KEY=hunter2").shelf().err().unwrap(),
         ];
-        for (error, name) in errors.iter().zip(["line 2 (DAVIT_ADMIN_KEY)", "REDIS_URL", "DAVIT_SSH_KEY"]) {
+        for (error, name) in errors.iter().zip([
+            "line 2 (DAVIT_ADMIN_KEY)",
+            "REDIS_URL",
+            "DAVIT_SSH_KEY",
+            "DAVIT_STORE_URL",
+            "_ACCESS_KEY_ID",
+        ]) {
             let error = format!("{error:#}");
             assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
         }

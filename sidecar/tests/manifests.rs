@@ -68,6 +68,7 @@ fn a_mistake_is_named_with_its_line_and_column() {
 fn the_manifests_in_the_examples_and_the_docs_are_valid() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let files = |folder| std::fs::read_dir(root.join(folder)).unwrap().map(|file| file.unwrap().path());
+    let files = |folder| files(folder).filter(|path| path.extension().is_some_and(|it| it == "md" || it == "yaml"));
     let read = |path| std::fs::read_to_string(path).unwrap();
     let pages: Vec<_> = files("docs").chain([root.join("README.md")]).map(read).collect();
     let blocks = pages

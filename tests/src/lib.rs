@@ -5,13 +5,22 @@
 //! - [`by_hand`]: the queue protocol with no edge and no sidecar.
 //! - [`hetzner`]: the stand-in for Hetzner Cloud.
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
+//! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
+//! - [`flows`], [`volumes`]: the same for those.
+//! - [`services`], [`load`]: the same for services, and requests to keep them busy.
 
 pub mod api;
 pub mod by_hand;
+pub mod flows;
 pub mod hetzner;
 pub mod lab;
+pub mod load;
+pub mod services;
+pub mod sim;
 pub mod stack;
+pub mod user;
+pub mod volumes;
 pub mod week;
 
 use std::time::Duration;
@@ -22,7 +31,7 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Longer as a wait goes on, since the tests that run beside it need the processor.
 async fn pause_since(began: Instant) {
-    sleep((began.elapsed() / 8).clamp(Duration::from_millis(50), Duration::from_millis(250))).await;
+    sleep((began.elapsed() / 4).clamp(Duration::from_millis(80), Duration::from_millis(400))).await;
 }
 
 /// Polls until `look` finds something.

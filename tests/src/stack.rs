@@ -89,6 +89,11 @@ impl Stack {
         self.lab.start(&["sidecar"], &self.redis, settings)
     }
 
+    pub fn restart_sidecar(&mut self, settings: &[(&str, &str)]) {
+        self.sidecar.terminate();
+        self.sidecar = self.another_sidecar(settings);
+    }
+
     pub async fn put_node(&self, node: &Node, extra: Value) -> Reply {
         self.api.put(&format!("/v1/nodes/{}?wait=60s", node.name), &with(node.spec(), extra)).await
     }
@@ -188,7 +193,7 @@ impl Stack {
     }
 
     /// What must hold once any scenario has come to rest: every acknowledged job has ended; each
-    /// sandbox has its one container, running if it should be; nothing else of ours is on any node,
+    /// sandbox and each replica's task has its one container, running if it should be; nothing else of ours is on any node,
     /// but for the volumes on record;
     /// each node's counts match what runs there; and no foreign container has been touched.
     pub async fn check(&self) {
@@ -197,7 +202,9 @@ impl Stack {
             status["jobs"]["queued"].is_null() && status["jobs"]["running"].is_null()
         })
         .await;
+        self.redis.check_nothing_was_denied();
         let sandboxes = self.api.list("/v1/sandboxes").await;
+        let services = self.api.list("/v1/services").await;
         let volumes = self.api.list("/v1/volumes").await;
         let installation = self.api.read("/v1/status").await["installation"].clone();
         for node in self.nodes.iter().filter(|node| node.is_on()) {
@@ -210,8 +217,15 @@ impl Stack {
             let here =
                 sandboxes.iter().filter(|sandbox| sandbox["node"] == node.name && !sandbox["container"].is_null());
             let is_up = |sandbox: &Value| matches!(text(&sandbox["state"]), "ready" | "unhealthy" | "paused");
-            let expected: BTreeMap<_, _> =
+            let mut expected: BTreeMap<_, _> =
                 here.map(|sandbox| (format!("/{}", text(&sandbox["container"])), is_up(sandbox))).collect();
+            let mut slots = expected.values().filter(|running| **running).count();
+            let replicas = services.iter().flat_map(|service| service["replicas"].as_array().unwrap());
+            for replica in replicas.filter(|replica| replica["node"] == node.name) {
+                let tasks = replica["tasks"].as_array().unwrap().iter();
+                expected.extend(tasks.map(|task| (format!("/{}", text(&task["container"])), is_up(task))));
+                slots += 1;
+            }
 
             let (mut found, mut memory) = (BTreeMap::new(), 0);
             for container in node.containers().await {
@@ -238,7 +252,6 @@ impl Stack {
             let record = self.api.get(&format!("/v1/nodes/{}", node.name)).await;
             if record.status != 404 {
                 let allocated = &record.body["allocated"];
-                let slots = found.values().filter(|running| **running).count();
                 assert_eq!(
                     (&allocated["slots"], &allocated["memory"]),
                     (&json!(slots), &json!(memory)),

@@ -37,8 +37,10 @@ async fn bad_input_gets_a_problem_document_and_stores_nothing() {
         api.post("/v1/sandboxes/a/stop", &json!({"force": true})).await.problem(422, "invalid_spec");
 
         let oversized = format!(r#"{{"image":"a"}}{}"#, " ".repeat(1024 * 1024));
-        post(oversized.clone().into()).await.problem(413, "body_too_large");
-        let chunked = api.request(Method::POST, "/v1/sandboxes").header("transfer-encoding", "chunked").body(oversized);
+        // A server drops a connection whose body it has not read, so these are not to be used again.
+        let unread = || api.request(Method::POST, "/v1/sandboxes").header("connection", "close");
+        Reply::to(unread().body(oversized.clone())).await.problem(413, "body_too_large");
+        let chunked = unread().header("transfer-encoding", "chunked").body(oversized);
         Reply::to(chunked).await.problem(413, "body_too_large");
 
         for query in ["wait=61s", "wait=30", "wiat=1s", "attempts=0", "dry_run=yes", "wait=1s&wait=2s"] {
@@ -176,8 +178,8 @@ async fn wait_holds_the_answer_until_the_job_ends_or_time_runs_out() {
 #[tokio::test]
 async fn a_request_to_the_worker_is_one_connection_and_one_round_trip() {
     let lab = Lab::enter();
-    let redis = Redis::start_with(&lab, &["--user", "edge", "on", ">pw", "~*", "&*", "+@all"]).await;
-    let url = format!("redis://edge:pw@127.0.0.1:{}/2", redis.port);
+    let redis = Redis::start_with(&lab, &["--user", "any", "on", ">pw", "~*", "&*", "+@all"]).await;
+    let url = format!("redis://any:pw@127.0.0.1:{}/2", redis.port);
     let Edge { api, .. } = &Edge::worker_with(&lab, &[("REDIS_URL", &url), ("DAVIT_ADMIN_KEY", ADMIN_KEY)], None).await;
     api.post("/v1/sandboxes", &spec()).await.expect(202);
 
@@ -203,10 +205,10 @@ async fn redis_is_reached_over_tls_as_an_acl_user_and_a_stranger_is_refused() {
           -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
     run(lab.command("sh").args(["-ec", certificates])).ok();
     let tls = "--tls-port 6380 --tls-cert-file ../tls.pem --tls-key-file ../tls.key --tls-auth-clients no \
-        --user edge on >p@ss/word ~{prod}:* resetchannels +@all -@dangerous";
+        --user prod on >p@ss/word ~{prod}:* resetchannels +@all -@dangerous";
     let redis = Redis::start_with(&lab, &tls.split_whitespace().collect::<Vec<_>>()).await;
     let authority = lab.path("ca.pem");
-    let url = |password| format!("rediss://edge:{password}@localhost:6380");
+    let url = |password| format!("rediss://prod:{password}@localhost:6380");
     let worker = async |url: &str, authority| {
         Edge::worker_with(
             &lab,

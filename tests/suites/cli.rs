@@ -40,6 +40,10 @@ async fn dev_needs_no_settings_and_keeps_its_state_across_a_stop_and_a_kill() {
     let address = applied.trim().rsplit(' ').next().unwrap();
     assert!(applied.starts_with("sandbox/hello is ready on node local, port 8080 at 127.0.0.1:"), "{applied}");
     assert_eq!(node.shell(&format!("busybox wget -qO- http://{address}/")).ok(), "Hello from Davit\n");
+    let minted: Value = serde_json::from_str(&davit(&["token", "create", "hello", "--json"]).ok()).unwrap();
+    let (host, target) = text(&minted["url"]).strip_prefix("http://").unwrap().split_once('/').unwrap();
+    let fetch = format!("busybox wget -qO- --header 'Host: {host}' 'http://127.0.0.1:7481/{target}'");
+    assert!(host.ends_with(".localhost:7481") && node.shell(&fetch).ok() == "Hello from Davit\n");
     assert!(davit(&["dev"]).failed().contains("another `davit dev`"));
 
     first.signal_descendant(2, Signal::SIGINT);
@@ -147,4 +151,31 @@ async fn secrets_webhooks_schedules_events_and_drains_have_verbs() {
     shell(&format!("davit rm {name} && davit node uncordon n1 && davit webhook rm app && davit schedule rm nightly && davit secret rm key")).ok();
     assert_eq!(shell("davit secret ls").ok().lines().count(), 2);
     stack.check().await;
+}
+
+#[tokio::test]
+async fn a_terminal_gets_a_spinner_and_a_table_that_fits_and_a_pipe_gets_plain_lines() {
+    let stack = Stack::start().await;
+    let shell = |line: &str, on_terminal: bool| {
+        let (cli, line) = (stack.cli(&[]), format!("stty cols 50 rows 20; {} {line}", davit_binary().display()));
+        let mut command = stack.lab.command(if on_terminal { "script" } else { "sh" });
+        command.envs(cli.get_envs().map(|(name, value)| (name, value.unwrap()))).env("TERM", "xterm");
+        let ran = run(command.args([if on_terminal { "-qec" } else { "-c" }, &line, "/dev/null"]));
+        format!("{}{}", ran.stderr.clone(), ran.ok())
+    };
+    let create = |name: &str| format!("run --name {name} {}", Registry::image("web:1"));
+    let (drawn, piped) = (shell(&create("a"), true), shell(&create("b"), false));
+    assert!(
+        drawn.contains("\x1b[2K") && !drawn.contains("sandbox/a: pull") && drawn.contains("a is ready"),
+        "{drawn:?}"
+    );
+    assert!(piped.contains("sandbox/b: pull\n") && !piped.contains('\x1b'), "{piped:?}");
+    let (drawn, piped) = (shell("status", true), shell("status", false));
+    let widest =
+        |text: &str| text.lines().map(|line| line.replace("\x1b[1m", "").replace("\x1b[0m", "").len()).max().unwrap();
+    assert!(widest(&drawn) <= 50 && widest(&piped) > 50, "{drawn}{piped}");
+    assert!(shell("ps", true).starts_with("\x1b[1mNAME"));
+
+    let complete = "source <($0 completions bash); COMP_WORDS=(davit node dr); COMP_CWORD=2; _davit davit dr node; echo $COMPREPLY";
+    assert_eq!(run(stack.lab.command("bash").args(["-c", complete]).arg(davit_binary())).ok(), "drain\n");
 }

@@ -174,7 +174,7 @@ async fn from_zero_a_burst_buys_just_enough_servers_and_the_fleet_returns_to_zer
     let node = api.read(&format!("/v1/nodes/{}", server.name)).await;
     assert_eq!((&*server.server_type, &*server.location, &*server.labels["team"]), ("cx23", "fsn1", "a"));
     assert_eq!([&node["fleet"], &node["region"], &node["labels"]["team"]], ["eu", "fsn1", "a"]);
-    assert_eq!(node["capacity"], json!({"slots": 2, "cpu": 2.0, "memory": 3584}));
+    assert_eq!(node["capacity"], json!({"slots": 2, "cpu": 2.0, "memory": 3584, "disk": 28608}));
     let inspect = "cat /root/note; grep -o max-size /etc/docker/daemon.json; ip -4 -o address show docker0; iptables -S DOCKER-USER";
     let (host_key, found) =
         cloud.hetzner.on(server.id, |machine| (machine.host_key(), machine.shell(inspect).ok())).await;

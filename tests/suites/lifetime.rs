@@ -87,7 +87,7 @@ async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     // Its container goes, and says so. The next one finds the volume, though another node is emptier.
     stack.nodes[0].cli(&["rm", "-f", text(&sandbox["container"])]).ok();
     assert_eq!(stack.until_state("a", "failed").await["error"]["code"], "container_missing");
-    stack.api.call("/v1/nodes/n1/drain").await.expect(202);
+    stack.api.call("/v1/nodes/n1/cordon").await.succeeded();
     stack.api.call("/v1/sandboxes/a/start").await.expect(202);
     stack.until_waiting_for("a", "node n1, which is closed").await;
     assert_eq!(stack.sandbox("free").await["node"], "n1");

@@ -1,22 +1,37 @@
 //! The end-to-end suites. `make test SUITE=name` runs the one in `name.rs`.
 
 mod api;
+mod chaos;
 mod cli;
+mod client;
 mod crash_recovery;
+mod crash_volumes;
+mod dashboard;
 mod events;
 mod exec;
+mod failover;
 mod fleet;
+mod flow;
+mod format;
+mod gateway;
+mod host;
+mod install;
 mod lab;
 mod lifetime;
 mod nodes;
+mod openapi;
 mod placement;
 mod pool;
 mod protocol;
 mod recovery;
+mod rollout;
 mod sandbox;
 mod schedules;
 mod secrets;
+mod service;
 mod sidecar;
 mod tenants;
 mod upkeep;
+mod usage;
+mod volumes;
 mod webhooks;

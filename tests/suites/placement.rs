@@ -10,11 +10,13 @@ use davit_tests::by_hand::{ByHand, DONE};
 use std::time::Duration;
 
 fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {
-    Amounts { slots, millicores, mib }
+    Amounts { slots, millicores, mib, disk: 0 }
 }
 
 fn needs(millicores: u32, mib: u32) -> GroupRequest {
     GroupRequest {
+        travel: Default::default(),
+        own_network: false,
         id: Id::random("group"),
         shape: Shape { millicores, mib },
         region: None,
@@ -109,7 +111,7 @@ async fn a_stopped_group_stays_pinned_to_its_node() {
     queue.add_node("spare", room(9, 1000, 1024), None, Arch::Amd64).await;
     assert_eq!(
         place(&queue, &lease, &group).await.unwrap_err(),
-        NoRoom { lacking: Lacking::Slots, node: Some("home".into()) }
+        NoRoom { disk: None, lacking: Lacking::Slots, node: Some("home".into()) }
     );
 }
 

@@ -3,8 +3,8 @@
 use davit::engine::tasks::retention;
 use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request, Snapshot, Standing,
-    Verb, WriteOptions,
+    AfterFailure, Caller, Changes, Ending, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request, Snapshot,
+    Standing, Verb, WriteOptions,
 };
 use davit_shared::vocabulary::{Kind, State};
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
@@ -50,6 +50,40 @@ async fn a_renewed_lease_is_kept_and_an_expired_one_fences_its_holder_at_no_cost
     queue.settle(&successor, &DONE).await;
     let job = queue.job(&created).await;
     assert_eq!((job.state, job.attempts, job.lost_leases), (State::Succeeded, 1, 1));
+}
+
+#[tokio::test]
+async fn leases_that_end_in_one_call_are_each_fenced_and_told_of_by_themselves() {
+    let queue = ByHand::start().await;
+    let mut held = Vec::new();
+    for name in ["first", "stale", "interrupted", "last"] {
+        held.push((name, queue.create(name).await, queue.claim().await));
+    }
+    held[1].2.token.push('x');
+    queue.act(Verb::Stop, "interrupted").await;
+    let endings = held.iter().chain([&held[0]]).map(|(.., lease)| Ending::new(lease, &showing(State::Ready), &DONE));
+    let answers = queue.store.settle_all(&endings.collect::<Vec<_>>()).await;
+    let refusals: Vec<_> = answers.into_iter().map(|answer| answer.err().and_then(|error| error.refusal())).collect();
+    assert_eq!(refusals, [None, Some(Refused::LeaseLost), None, None, Some(Refused::LeaseLost)]);
+
+    let expected = [
+        (State::Ready, State::Succeeded),
+        (State::Pending, State::Running),
+        (State::Stopping, State::Superseded),
+        (State::Ready, State::Succeeded),
+    ];
+    for ((name, created, _), expected) in held.iter().zip(expected) {
+        assert_eq!((queue.read(name).await.record.state, queue.job(created).await.state), expected, "{name}");
+    }
+    let counts = queue.store.counts().await.unwrap();
+    assert_eq!(["sandbox:ready", "sandbox:pending", "job:succeeded", "job:running"].map(|it| counts[it]), [2, 1, 2, 1]);
+    let events: Vec<(String, [String; 2])> = queue.redis.call(&["XREVRANGE", "{davit}:events:default", "+", "-"]);
+    let told = events[..4].iter().rev().map(|(_, [_, json])| {
+        let event: serde_json::Value = serde_json::from_str(json).unwrap();
+        format!("{} {}", event["resource"]["name"].as_str().unwrap(), event["type"].as_str().unwrap())
+    });
+    let expected = ["first sandbox.ready", "first job.succeeded", "last sandbox.ready", "last job.succeeded"];
+    assert_eq!(told.collect::<Vec<_>>(), expected);
 }
 
 #[tokio::test]

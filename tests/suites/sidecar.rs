@@ -98,7 +98,7 @@ async fn a_malformed_setting_stops_the_start_by_name() {
 #[tokio::test]
 async fn the_acl_user_in_the_manual_is_enough_for_the_worker_and_the_sidecar() {
     let mut stack = Stack::without_adding(1, &[]).await;
-    let rule = include_str!("../../docs/deploying.md").lines().find_map(|line| line.strip_prefix("user ")).unwrap();
+    let rule = include_str!("../../docs/redis.md").lines().find_map(|line| line.strip_prefix("user ")).unwrap();
     stack.redis.call::<()>(&["ACL", "SETUSER"].into_iter().chain(rule.split(' ')).collect::<Vec<_>>());
     let url = format!("redis://davit:PASSWORD@127.0.0.1:{}", stack.redis.port);
     stack.sidecar.terminate();

@@ -47,6 +47,8 @@ async fn try_route(api: &Api, method: &Method, route: &str, target: &str) -> Rep
     Reply::to(match (method.as_str(), route.rsplit('/').next().unwrap()) {
         (_, "files") => request.query(&[("path", "/www/index.html")]),
         (_, "exec") => request.json(&json!({"command": "touch /tmp/touched"})),
+        (_, "scale") => request.json(&json!({"replicas": 2})),
+        ("POST", "flows") => request.json(&json!({"steps": [{"id": "a", "image": "a"}]})),
         ("PATCH", _) => request.json(&json!({"labels": {"touched": "yes"}})),
         ("PUT", _) | ("POST", "sandboxes" | "keys") => request.json(&spec_for(collection(route))),
         _ => request,
@@ -56,7 +58,7 @@ async fn try_route(api: &Api, method: &Method, route: &str, target: &str) -> Rep
 
 #[tokio::test]
 async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resources() {
-    let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.0/8")]).await;
+    let (stack, _bucket) = Stack::with_bucket(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.0/8")]).await;
     let receiver = Receiver::start(&stack.lab).await;
     let (owner, other) = (stack.api.tenant("owner", json!({})).await, stack.api.tenant("other", json!({})).await);
     other.put("/v1/webhooks/spy", &json!({"url": receiver.url("/spy")})).await.succeeded();
@@ -64,18 +66,26 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     for kind in ["secrets", "templates", "schedules"] {
         owner.put(&format!("/v1/{kind}/mine"), &spec_for(kind)).await.succeeded();
     }
+    owner.put("/v1/services/mine?wait=60s", &web(json!({"replicas": 0}))).await.succeeded();
+    let flow = json!({"name": "mine", "steps": [{"id": "mine", "image": "a"}], "region": "nowhere"});
+    owner.post("/v1/flows", &flow).await.expect(202);
+    owner.call("/v1/flows/mine/stop?wait=60s").await.succeeded();
     owner.post("/v1/keys", &json!({"name": "mine", "scope": "read"})).await.expect(201);
     let mine = web(json!({"volumes": [{"name": "mine", "path": "/d"}], "labels": {"whose": "mine"}}));
     Reply::to(owner.request(Method::PUT, "/v1/sandboxes/mine?wait=60s").header("idempotency-key", "k").json(&mine))
         .await
         .succeeded();
+    let volume = owner.list("/v1/volumes").await.remove(0);
+    let snapshots = format!("/v1/volumes/{}/snapshots?wait=60s", text(&volume["id"]));
+    owner.post(&snapshots, &json!({"name": "mine"})).await.succeeded();
+    owner.call("/v1/templates/mine/rollout?wait=60s").await.succeeded();
     until("its deliveries", async || owner.list("/v1/deliveries?state=pending").await.is_empty()).await;
 
     let routes = routes(&stack.api).await;
     let holdings = async || {
         let mut all = BTreeMap::new();
         for (_, route) in routes.iter().filter(|(method, route)| method == Method::GET && !route.contains('{')) {
-            if !["nodes", "fleets", "projects", "status"].contains(&collection(route)) {
+            if !["nodes", "fleets", "projects", "status", "usage"].contains(&collection(route)) {
                 all.insert(collection(route), owner.list(route).await);
             }
         }
@@ -89,7 +99,10 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     for (intruder, is_operator) in [(&other, false), (&stack.api, true)] {
         for (method, route) in &routes {
             let kind = collection(route);
-            if ["nodes", "fleets", "projects"].contains(&kind) || kind == "keys" && is_operator {
+            if ["nodes", "fleets", "projects"].contains(&kind)
+                || route.ends_with("history")
+                || kind == "keys" && is_operator
+            {
                 if !is_operator {
                     try_route(intruder, method, route, "owner").await.problem(403, "forbidden");
                 }
@@ -117,6 +130,7 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
                 assert!(!ids.iter().any(|id| seen.contains(id)) && !seen.contains("mine"), "{route}: {seen}");
             }
         }
+        assert_eq!(intruder.read("/v1/usage").await["items"], json!([]));
         let id = text(&before["sandboxes"][0]["id"]);
         for list in ["jobs", "deliveries", "volumes"] {
             assert!(intruder.list(&format!("/v1/{list}?resource={id}")).await.is_empty());
@@ -155,6 +169,7 @@ async fn each_scope_allows_only_its_routes_and_a_key_cannot_be_altered() {
     for (method, route) in routes(&stack.api).await {
         let needed = match collection(&route) {
             "nodes" | "fleets" | "projects" => 3,
+            "status" if route.ends_with("history") => 3,
             "keys" => 2,
             _ => usize::from(method != Method::GET || route.ends_with("files")),
         };

@@ -1,6 +1,7 @@
-//! Reaching into a sandbox's container: exec, logs and stats.
+//! Reaching into the container of a sandbox, a replica or a step: exec, logs and stats.
 
 use super::resource::Answer;
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::call::Dialler;
 use crate::error::ApiError;
@@ -10,15 +11,25 @@ use crate::write::Write;
 use axum::Json;
 use axum::http::{HeaderMap, Uri};
 use davit_shared::api::{Output, Stats};
-use davit_shared::spec::{Encoding, ExecSpec, unknown_word};
-use davit_shared::store::{Call, Frame, LogQuery, Tag};
+use davit_shared::spec::{Encoding, ExecSpec, Name, StepId, unknown_word};
+use davit_shared::store::{Call, Callee, Frame, LogQuery, Tag};
+use davit_shared::vocabulary::Kind;
 use utoipa::IntoParams;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
 const DEFAULT_TAIL: u32 = 1000;
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(exec_in_sandbox)).routes(routes!(get_logs)).routes(routes!(get_stats))
+pub fn routes() -> Vec<Route> {
+    routes![
+        exec_in_sandbox,
+        get_logs,
+        get_stats,
+        exec_in_service,
+        get_service_logs,
+        get_service_stats,
+        exec_in_flow,
+        get_flow_logs,
+        get_flow_stats
+    ]
 }
 
 /// Run a command in a sandbox
@@ -30,11 +41,15 @@ pub fn routes() -> OpenApiRouter {
     responses((status = OK, description = "It ran, whatever its exit code",
         content((Output = "application/json"), (String = "text/event-stream")))))]
 async fn exec_in_sandbox(dialler: Dialler, Target(target): Target, headers: HeaderMap, write: Write) -> Answer {
+    exec(dialler, Callee::sandbox(target), &headers, write).await
+}
+
+async fn exec(dialler: Dialler, callee: Callee, headers: &HeaderMap, write: Write) -> Answer {
     let (exec, input, encoding) = ExecSpec::from_request(&write.body).map_err(ApiError::bad_body)?;
-    let ((session, once), streamed) = (write.without_job()?, accepts_stream(&headers));
+    let ((session, once), streamed) = (write.without_job()?, accepts_stream(headers));
     let has_input = !input.is_empty();
     let mut call =
-        dialler.open_once(&session, &target, &Call::Exec { exec, has_input, streamed }, once.as_deref()).await?;
+        dialler.open_once(&session, &callee, &Call::Exec { exec, has_input, streamed }, once.as_deref()).await?;
     if has_input {
         call.send(&[Frame { tag: Tag::Data, data: input }, Frame::json(Tag::End, &())]).await?;
     }
@@ -57,8 +72,7 @@ struct LogParameters {
     encoding: Option<Encoding>,
 }
 
-fn read_log_query(uri: &Uri) -> Result<(LogQuery, Encoding), ApiError> {
-    let mut query = Query::of(uri);
+fn read_log_query(mut query: Query) -> Result<(LogQuery, Encoding), ApiError> {
     let LogParameters { tail, stream, follow, previous, encoding } = LogParameters {
         tail: query.take("tail"),
         stream: query.take("stream"),
@@ -93,9 +107,13 @@ fn read_log_query(uri: &Uri) -> Result<(LogQuery, Encoding), ApiError> {
     responses((status = OK, description = "What the container has printed, with its secrets masked",
         content((Output = "application/json"), (String = "text/event-stream")))))]
 async fn get_logs(session: Session, dialler: Dialler, Target(target): Target, headers: HeaderMap, uri: Uri) -> Answer {
-    let (query, encoding) = read_log_query(&uri)?;
-    let streamed = query.follow || accepts_stream(&headers);
-    respond(dialler.open(&session, &target, &Call::Logs { query, streamed }).await?, encoding, streamed).await
+    logs(session, dialler, Callee::sandbox(target), &headers, Query::of(&uri)).await
+}
+
+async fn logs(session: Session, dialler: Dialler, callee: Callee, headers: &HeaderMap, query: Query) -> Answer {
+    let (query, encoding) = read_log_query(query)?;
+    let streamed = query.follow || accepts_stream(headers);
+    respond(dialler.open(&session, &callee, &Call::Logs { query, streamed }).await?, encoding, streamed).await
 }
 
 /// Measure a sandbox
@@ -109,6 +127,102 @@ async fn get_stats(
     Target(target): Target,
     uri: Uri,
 ) -> Result<Json<Stats>, ApiError> {
-    Query::of(&uri).finish()?;
-    Ok(Json(dialler.open(&session, &target, &Call::Stats).await?.next().await?.parse()?))
+    stats(session, dialler, Callee::sandbox(target), Query::of(&uri)).await
+}
+
+async fn stats(session: Session, dialler: Dialler, callee: Callee, query: Query) -> Result<Json<Stats>, ApiError> {
+    query.finish()?;
+    Ok(Json(dialler.open(&session, &callee, &Call::Stats).await?.next().await?.parse()?))
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Which {
+    /// An index; by default the lowest that is serving.
+    replica: Option<u32>,
+    /// By default the main one.
+    task: Option<Name>,
+}
+
+fn in_service(Target(target): Target, query: &mut Query) -> Callee {
+    let Which { replica, task } = Which { replica: query.take("replica"), task: query.take("task") };
+    Callee { kind: Kind::Service, target, replica, task: task.map(|task| task.to_string()) }
+}
+
+/// Run a command in a replica
+///
+/// As in a sandbox.
+#[utoipa::path(post, path = "/v1/services/{name}/exec", tag = "services", request_body = ExecSpec,
+    params(Which, ("Idempotency-Key" = Option<String>, Header, description = "As for a sandbox.")),
+    responses((status = OK, description = "It ran, whatever its exit code",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn exec_in_service(dialler: Dialler, target: Target, headers: HeaderMap, mut write: Write) -> Answer {
+    exec(dialler, in_service(target, &mut write.query), &headers, write).await
+}
+
+/// Read or follow a replica's logs
+///
+/// As a sandbox's. `previous` gives those of the last replica that its index had.
+#[utoipa::path(get, path = "/v1/services/{name}/logs", tag = "services", params(Which, LogParameters),
+    responses((status = OK, description = "What the container has printed, with its secrets masked",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn get_service_logs(session: Session, dialler: Dialler, target: Target, headers: HeaderMap, uri: Uri) -> Answer {
+    let mut query = Query::of(&uri);
+    logs(session, dialler, in_service(target, &mut query), &headers, query).await
+}
+
+/// Measure a replica
+#[utoipa::path(get, path = "/v1/services/{name}/stats", tag = "services", params(Which),
+    responses((status = OK, description = "What one of its tasks uses now", body = Stats)))]
+async fn get_service_stats(
+    session: Session,
+    dialler: Dialler,
+    target: Target,
+    uri: Uri,
+) -> Result<Json<Stats>, ApiError> {
+    let mut query = Query::of(&uri);
+    stats(session, dialler, in_service(target, &mut query), query).await
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+struct WhichStep {
+    /// Required, unless the flow has only one.
+    step: Option<StepId>,
+}
+
+fn in_flow(Target(target): Target, query: &mut Query) -> Callee {
+    let WhichStep { step } = WhichStep { step: query.take("step") };
+    Callee { kind: Kind::Flow, target, replica: None, task: step.map(|step| step.to_string()) }
+}
+
+/// Run a command in a step
+///
+/// As in a sandbox.
+#[utoipa::path(post, path = "/v1/flows/{id}/exec", tag = "flows", request_body = ExecSpec,
+    params(WhichStep, ("Idempotency-Key" = Option<String>, Header, description = "As for a sandbox.")),
+    responses((status = OK, description = "It ran, whatever its exit code",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn exec_in_flow(dialler: Dialler, target: Target, headers: HeaderMap, mut write: Write) -> Answer {
+    exec(dialler, in_flow(target, &mut write.query), &headers, write).await
+}
+
+/// Read or follow a step's logs
+///
+/// As a sandbox's. Once the flow has ended, the last 100 lines remain. `previous` gives those of its last run
+/// that has ended.
+#[utoipa::path(get, path = "/v1/flows/{id}/logs", tag = "flows", params(WhichStep, LogParameters),
+    responses((status = OK, description = "What the container has printed, with its secrets masked",
+        content((Output = "application/json"), (String = "text/event-stream")))))]
+async fn get_flow_logs(session: Session, dialler: Dialler, target: Target, headers: HeaderMap, uri: Uri) -> Answer {
+    let mut query = Query::of(&uri);
+    logs(session, dialler, in_flow(target, &mut query), &headers, query).await
+}
+
+/// Measure a step
+#[utoipa::path(get, path = "/v1/flows/{id}/stats", tag = "flows", params(WhichStep),
+    responses((status = OK, description = "What it uses now", body = Stats)))]
+async fn get_flow_stats(session: Session, dialler: Dialler, target: Target, uri: Uri) -> Result<Json<Stats>, ApiError> {
+    let mut query = Query::of(&uri);
+    stats(session, dialler, in_flow(target, &mut query), query).await
 }

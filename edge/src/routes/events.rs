@@ -1,4 +1,5 @@
 use super::resource::Answer;
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::output::accepts_stream;
@@ -16,15 +17,14 @@ use futures_util::{StreamExt, stream};
 use std::convert::Infallible;
 use std::time::Duration;
 use utoipa::IntoParams;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
 /// Writing is also the only way to learn that the client has left.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 /// After this the client reconnects.
 const STREAM_LIFE: Duration = Duration::from_secs(15 * 60);
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_events))
+pub fn routes() -> Vec<Route> {
+    routes![list_events]
 }
 
 #[derive(IntoParams)]

@@ -1,6 +1,7 @@
 //! Files into and out of a sandbox. The edge holds only a window of one at a time.
 
 use super::resource::Answer;
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::call::{Dialler, OpenCall};
 use crate::error::ApiError;
@@ -12,16 +13,15 @@ use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use davit_shared::api::{MAX_FILE_BYTES, WrittenFile};
 use davit_shared::spec::{ContainerPath, Invalid};
-use davit_shared::store::{Call, FileHead, Frame, Pipe, Tag};
+use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, stream};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
 const DEFAULT_MODE: u32 = 0o644;
 /// Half a window, so that the sidecar can take one batch while the next is sent.
 const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(download_file, upload_file))
+pub fn routes() -> Vec<Route> {
+    routes![download_file, upload_file]
 }
 
 fn finish_with_path(mut query: Query) -> Result<ContainerPath, ApiError> {
@@ -47,7 +47,7 @@ async fn download_file(session: Session, dialler: Dialler, Target(target): Targe
     let mut query = Query::of(&uri);
     let as_tar = query.take("tar").unwrap_or(false);
     let path = finish_with_path(query)?;
-    let mut call = dialler.open(&session, &target, &Call::Download { path, as_tar }).await?;
+    let mut call = dialler.open(&session, &Callee::sandbox(target), &Call::Download { path, as_tar }).await?;
     let FileHead { size, mode } = call.next().await?.parse()?;
     let pieces = stream::try_unfold(call, async |mut call| match call.next().await {
         Ok(Frame { tag: Tag::End, .. }) => Ok(None),
@@ -105,7 +105,7 @@ async fn upload_file(
         return Err(too_large());
     }
     let upload = Call::Upload { path: path.clone(), mode: mode.unwrap_or(DEFAULT_MODE) };
-    let mut call = dialler.open(&session, &target, &upload).await?;
+    let mut call = dialler.open(&session, &Callee::sandbox(target), &upload).await?;
     let size = pass_on(body, &mut call).await;
     if size.is_err() {
         call.close();

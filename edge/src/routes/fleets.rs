@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -10,14 +11,9 @@ use davit_shared::api::{Fleet, Page};
 use davit_shared::spec::FleetSpec;
 use davit_shared::store::Verb;
 use serde_json::json;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(list_fleets))
-        .routes(routes!(get_fleet, put_fleet, delete_fleet))
-        .routes(routes!(suspend_fleet))
-        .routes(routes!(resume_fleet))
+pub fn routes() -> Vec<Route> {
+    routes![list_fleets, get_fleet, put_fleet, delete_fleet, suspend_fleet, resume_fleet]
 }
 
 /// List fleets

@@ -1,4 +1,5 @@
 use super::resource::{Answer, owned_filter, page};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::Written;
@@ -10,14 +11,9 @@ use axum::response::IntoResponse;
 use davit_shared::api::{Job, Page};
 use davit_shared::store::{JobRecord, Snapshot};
 use davit_shared::vocabulary::Kind;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(list_jobs))
-        .routes(routes!(get_job))
-        .routes(routes!(cancel_job))
-        .routes(routes!(retry_job))
+pub fn routes() -> Vec<Route> {
+    routes![list_jobs, get_job, cancel_job, retry_job]
 }
 
 /// List jobs

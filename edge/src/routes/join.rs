@@ -1,3 +1,4 @@
+use super::table::{Route, routes};
 use crate::Context;
 use crate::auth::bearer_token;
 use crate::error::ApiError;
@@ -10,10 +11,9 @@ use davit_shared::api::{JoinToken, Joined};
 use davit_shared::id::random_secret;
 use davit_shared::spec::{Invalid, JoinReport, NodeSpec, Spec, Ssh};
 use davit_shared::store::{Request, Verb};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(create_join_token)).routes(routes!(join))
+pub fn routes() -> Vec<Route> {
+    routes![create_join_token, join]
 }
 
 /// Let a machine add itself as a node

@@ -1,4 +1,5 @@
 use super::resource::{self, Answer};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Named, Written};
@@ -11,10 +12,9 @@ use davit_shared::access::{Credential, Scope};
 use davit_shared::api::{Detail, Key, Page};
 use davit_shared::spec::{KeySpec, Name, Spec};
 use davit_shared::store::{Caller, Project, Request, Verb};
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(create_key, list_keys)).routes(routes!(get_key, delete_key))
+pub fn routes() -> Vec<Route> {
+    routes![create_key, list_keys, get_key, delete_key]
 }
 
 /// An operator manages every project's keys, though it sees nothing else of theirs.

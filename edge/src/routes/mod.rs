@@ -4,31 +4,45 @@ mod containers;
 mod events;
 mod files;
 mod fleets;
+mod flows;
 mod jobs;
 mod join;
 mod keys;
 mod nodes;
 mod projects;
 mod resource;
+mod rollouts;
 mod sandboxes;
 mod schedules;
 mod secrets;
+mod services;
+mod snapshots;
 mod system;
+mod table;
 mod templates;
+mod tokens;
+mod usage;
 mod volumes;
 mod webhooks;
 
 use crate::error::ApiError;
 use axum::http::{Method, StatusCode, Uri};
-use utoipa_axum::router::OpenApiRouter;
+pub use table::Route;
 
-pub fn all() -> OpenApiRouter {
+pub fn all() -> Vec<Route> {
     let groups = [
+        system::routes,
         sandboxes::routes,
         containers::routes,
         files::routes,
+        tokens::routes,
+        services::routes,
+        flows::routes,
         templates::routes,
+        rollouts::routes,
         volumes::routes,
+        snapshots::routes,
+        usage::routes,
         projects::routes,
         keys::routes,
         nodes::routes,
@@ -40,7 +54,7 @@ pub fn all() -> OpenApiRouter {
         jobs::routes,
         events::routes,
     ];
-    groups.into_iter().fold(system::routes(), |all, group| all.merge(group()))
+    groups.into_iter().flat_map(|group| group()).collect()
 }
 
 pub async fn unknown_route(uri: Uri) -> ApiError {

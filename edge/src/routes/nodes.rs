@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -9,15 +10,9 @@ use axum::http::Uri;
 use davit_shared::api::{Node, Page};
 use davit_shared::spec::NodeSpec;
 use davit_shared::store::Verb;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(list_nodes))
-        .routes(routes!(get_node, put_node, delete_node))
-        .routes(routes!(cordon_node))
-        .routes(routes!(uncordon_node))
-        .routes(routes!(drain_node))
+pub fn routes() -> Vec<Route> {
+    routes![list_nodes, get_node, put_node, delete_node, cordon_node, uncordon_node, drain_node]
 }
 
 /// List nodes

@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -9,10 +10,9 @@ use axum::http::Uri;
 use davit_shared::api::{Page, Project};
 use davit_shared::spec::ProjectSpec;
 use davit_shared::store::Verb;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_projects)).routes(routes!(get_project, put_project, delete_project))
+pub fn routes() -> Vec<Route> {
+    routes![list_projects, get_project, put_project, delete_project]
 }
 
 /// List projects

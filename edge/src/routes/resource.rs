@@ -9,9 +9,11 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::api::{Detail, Page, Plan};
 use davit_shared::spec::{Invalid, Name, Spec};
-use davit_shared::store::{Change, Filter, Listing, Request, Snapshot, Verb, Written};
+use davit_shared::store::{Change, Filter, Listing, Refused, Request, Snapshot, Verb, WriteOptions, Written};
 use davit_shared::vocabulary::Kind;
 use utoipa::IntoParams;
+
+const AMEND_TRIES: u32 = 5;
 
 pub type Answer = Result<Response, ApiError>;
 
@@ -24,7 +26,7 @@ pub struct DryRun {
 
 pub async fn read<D: Detail>(session: Session, Target(target): Target, uri: Uri) -> Answer {
     Query::of(&uri).finish()?;
-    show::<D>(StatusCode::OK, session.store.read(&session.caller, &D::KIND, &target).await?)
+    show::<D>(&session, StatusCode::OK, session.store.read(&session.caller, &D::KIND, &target).await?)
 }
 
 pub async fn list<D: Detail>(session: Session, uri: Uri) -> Result<Json<Page<D>>, ApiError> {
@@ -35,7 +37,7 @@ pub async fn list_by<D: Detail>(session: Session, mut query: Query) -> Result<Js
     let mut filter = Paging::read(&mut query).filter(&D::KIND, &mut query.invalid);
     Selector::read(&mut query).narrow(&mut filter.labels, &mut query.invalid);
     query.finish()?;
-    page(session.store.list(&session.caller, &D::KIND, &filter).await?, D::of)
+    page(session.store.list(&session.caller, &D::KIND, &filter).await?, |snapshot| session.detail(snapshot))
 }
 
 /// The query of a list of jobs, deliveries or volumes, which belong to a resource and have no labels.
@@ -54,6 +56,15 @@ pub fn page<R, T>(listing: Listing<R>, show: impl Fn(R) -> serde_json::Result<T>
 pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     let (name, spec) = S::from_request(&write.body).map_err(ApiError::bad_body)?;
     let request = request_for(&write.session, Verb::Post, name.as_ref().map(Name::as_str), &spec)?;
+    submit::<D>(write, request).await
+}
+
+/// A post whose body may be left out. `terms` is what its script needs to know.
+pub async fn post_with<S: Spec, D: Detail>(write: Write, terms: impl FnOnce(&S) -> serde_json::Value) -> Answer {
+    let body = if write.body.trim_ascii().is_empty() { &b"{}"[..] } else { &write.body };
+    let (name, spec) = S::from_request(body).map_err(ApiError::bad_body)?;
+    let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
+    request.terms = Some(terms(&spec));
     submit::<D>(write, request).await
 }
 
@@ -89,9 +100,9 @@ pub async fn put_with<S: Spec, D: Detail>(
         return submit::<D>(write, request).await;
     }
     let checked = write.for_new_job("")?;
-    let change = checked.session.store.dry_run(&checked.session.caller, &request, &checked.options).await?;
-    let spec = serde_json::to_value(&spec).map_err(ApiError::internal)?;
-    Ok(Json(Plan { dry_run: true, change, spec }).into_response())
+    let rehearsal = checked.session.store.dry_run(&checked.session.caller, &request, &checked.options).await?;
+    let plan = serde_json::to_value(&spec).and_then(|spec| Plan::of(rehearsal, spec));
+    Ok(Json(plan.map_err(ApiError::internal)?).into_response())
 }
 
 /// A write with no body, such as stop or delete.
@@ -113,6 +124,25 @@ pub async fn submit<D: Detail>(write: Write, request: Request) -> Answer {
     answer::<D>(&checked, written).await
 }
 
+/// A put that `derive` works out from what is stored, answering also with the generation that it read. If
+/// something else changes that meanwhile, it is worked out again.
+pub async fn amend<D: Detail, Derived: Future<Output = Result<(Request, u64), ApiError>>>(
+    checked: &Checked,
+    derive: impl Fn() -> Derived,
+) -> Answer {
+    let (session, mut tries) = (&checked.session, 1);
+    loop {
+        let (request, generation) = derive().await?;
+        let options =
+            WriteOptions { if_match: checked.options.if_match.or(Some(generation)), ..checked.options.clone() };
+        let may_retry = checked.options.if_match.is_none() && tries < AMEND_TRIES;
+        match session.store.submit(&session.caller, &request, &options).await {
+            Err(error) if may_retry && error.refusal() == Some(Refused::GenerationMismatch) => tries += 1,
+            written => return answer::<D>(checked, written?).await,
+        }
+    }
+}
+
 pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
     let snapshot = checked.settle(written.snapshot).await;
     let status = match &snapshot.job {
@@ -121,12 +151,12 @@ pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
         _ => StatusCode::OK,
     };
     let location = format!("/v1/{}/{}", D::KIND.plural(), snapshot.record.id);
-    Ok(([(header::LOCATION, location)], show::<D>(status, snapshot)?).into_response())
+    Ok(([(header::LOCATION, location)], show::<D>(&checked.session, status, snapshot)?).into_response())
 }
 
-pub fn show<D: Detail>(status: StatusCode, snapshot: Snapshot) -> Answer {
+pub fn show<D: Detail>(session: &Session, status: StatusCode, snapshot: Snapshot) -> Answer {
     let tag = format!("\"{}\"", snapshot.record.generation);
     // The tag is for If-Match. State changes within a generation, so nothing may cache by it.
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "no-store".into())];
-    Ok((status, headers, Json(D::of(snapshot).map_err(ApiError::internal)?)).into_response())
+    Ok((status, headers, Json(session.detail::<D>(snapshot).map_err(ApiError::internal)?)).into_response())
 }

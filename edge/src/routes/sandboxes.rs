@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Created, Named, Written};
@@ -7,24 +8,27 @@ use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
 use davit_shared::api::{Page, Sandbox};
-use davit_shared::spec::{Fields, Invalid, MAX_BODY_BYTES, SandboxSpec, Span, Spec, check_lifetime, patched};
-use davit_shared::store::{Refused, Verb, WriteOptions};
+use davit_shared::spec::{Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched};
+use davit_shared::store::{Request, Verb};
 use davit_shared::vocabulary::Kind;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-/// How often a patch is applied again to a spec that something else has just changed.
-const PATCH_TRIES: u32 = 5;
-
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(create_sandbox, list_sandboxes))
-        .routes(routes!(get_sandbox, put_sandbox, patch_sandbox, delete_sandbox))
-        .routes(routes!(stop_sandbox))
-        .routes(routes!(start_sandbox))
-        .routes(routes!(restart_sandbox))
-        .routes(routes!(pause_sandbox))
-        .routes(routes!(resume_sandbox))
-        .routes(routes!(keep_sandbox_alive))
+pub fn routes() -> Vec<Route> {
+    routes![
+        create_sandbox,
+        list_sandboxes,
+        get_sandbox,
+        put_sandbox,
+        patch_sandbox,
+        delete_sandbox,
+        stop_sandbox,
+        start_sandbox,
+        restart_sandbox,
+        pause_sandbox,
+        resume_sandbox,
+        archive_sandbox,
+        recover_sandbox,
+        keep_sandbox_alive
+    ]
 }
 
 /// Create a sandbox
@@ -73,22 +77,13 @@ async fn patch_sandbox(Target(target): Target, write: Write) -> Answer {
     let text = String::from_utf8_lossy(&patch);
     let keyed = session.keyring.as_ref().ok().and_then(|ring| ring.seal(&session.caller.project, "", &text).ok());
     let checked = write.for_new_job(keyed.as_ref().map_or(&text, |sealed| &sealed.digest))?;
-    let mut tries = 1;
-    loop {
+    let derive = || async {
         let stored = session.store.read(&session.caller, &Kind::Sandbox, &target).await?;
         let spec = patched_spec(&stored.spec.unwrap_or_default(), &patch).map_err(ApiError::bad_body)?;
         let request = resource::request_for(&session, Verb::Put, Some(stored.record.id.as_str()), &spec)?;
-        let if_match = checked.options.if_match.or(Some(stored.record.generation));
-        let may_retry = checked.options.if_match.is_none() && tries < PATCH_TRIES;
-        match session
-            .store
-            .submit(&session.caller, &request, &WriteOptions { if_match, ..checked.options.clone() })
-            .await
-        {
-            Err(error) if may_retry && error.refusal() == Some(Refused::GenerationMismatch) => tries += 1,
-            written => return resource::answer::<Sandbox>(&checked, written?).await,
-        }
-    }
+        Ok((request, stored.record.generation))
+    };
+    resource::amend::<Sandbox, _>(&checked, derive).await
 }
 
 fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
@@ -104,8 +99,8 @@ fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
 
 /// Delete a sandbox
 ///
-/// Works from every state. Its name and quota are free at once; removal is retried until it is done. Its
-/// volumes go with it.
+/// Works from every state, unless it is `protected`. Its name and quota are free at once; removal is retried
+/// until it is done. Its volumes go with it, but for those with `retain`.
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Idempotency, Precondition),
     responses(Written<Sandbox>))]
 async fn delete_sandbox(target: Target, write: Write) -> Answer {
@@ -121,7 +116,7 @@ async fn stop_sandbox(target: Target, write: Write) -> Answer {
     resource::act::<Sandbox>(Verb::Stop, target, write).await
 }
 
-/// Start a sandbox that is stopped, paused or has failed
+/// Start a sandbox that is stopped, paused, archived or has failed
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/start", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn start_sandbox(target: Target, write: Write) -> Answer {
@@ -155,6 +150,29 @@ async fn resume_sandbox(target: Target, write: Write) -> Answer {
     resource::act::<Sandbox>(Verb::Resume, target, write).await
 }
 
+/// Archive a sandbox
+///
+/// It is stopped, and leaves its node once its volumes are in the store. Its other files are not kept.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/archive", tag = "sandboxes",
+    params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
+async fn archive_sandbox(target: Target, write: Write) -> Answer {
+    resource::act::<Sandbox>(Verb::Archive, target, write).await
+}
+
+/// Bring a lost sandbox back on another node
+///
+/// It keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as `stranded`.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/recover", tag = "sandboxes",
+    params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Sandbox>))]
+async fn recover_sandbox(Target(target): Target, write: Write) -> Answer {
+    let terms = Recovery::terms(&write.body).map_err(ApiError::bad_body)?;
+    let (checked, mut request) =
+        (write.for_new_job(&terms.to_string())?, Request::new(Kind::Sandbox, Verb::Recover, &target));
+    request.terms = Some(terms);
+    let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
+    resource::answer::<Sandbox>(&checked, written).await
+}
+
 #[derive(utoipa::ToSchema)]
 struct Keepalive {
     /// The sandbox expires this long from now; `0s` for never. Without it, `expires_at` stays as it is.
@@ -163,7 +181,7 @@ struct Keepalive {
 
 impl Keepalive {
     fn read(body: &[u8]) -> Result<Self, Invalid> {
-        let mut fields = Fields::parse(if body.trim_ascii().is_empty() { b"{}" } else { body })?;
+        let mut fields = Fields::parse_optional(body)?;
         let ttl = fields.take("ttl");
         let mut invalid = fields.finish();
         check_lifetime("ttl", ttl, &mut invalid);
@@ -180,5 +198,5 @@ async fn keep_sandbox_alive(Target(target): Target, write: Write) -> Answer {
     let Keepalive { ttl } = Keepalive::read(&write.body).map_err(ApiError::bad_body)?;
     // Repeating it does no harm, so an `Idempotency-Key` has nothing to do.
     let (session, _) = write.without_job()?;
-    resource::show::<Sandbox>(StatusCode::OK, session.store.keepalive(&session.caller, &target, ttl).await?)
+    resource::show::<Sandbox>(&session, StatusCode::OK, session.store.keepalive(&session.caller, &target, ttl).await?)
 }

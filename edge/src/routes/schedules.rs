@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::cron;
 use crate::error::ApiError;
@@ -7,21 +8,15 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::api::{Page, Sandbox, Schedule};
+use davit_shared::api::{Flow, Page, Sandbox, Schedule};
 use davit_shared::id::random_secret;
-use davit_shared::spec::{ScheduleSpec, Spec};
+use davit_shared::spec::{Run, ScheduleSpec, Spec};
 use davit_shared::store::{Firing, Record, Request, Verb};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::Kind;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(list_schedules))
-        .routes(routes!(get_schedule, put_schedule, delete_schedule))
-        .routes(routes!(pause_schedule))
-        .routes(routes!(resume_schedule))
-        .routes(routes!(run_schedule))
+pub fn routes() -> Vec<Route> {
+    routes![list_schedules, get_schedule, put_schedule, delete_schedule, pause_schedule, resume_schedule, run_schedule]
 }
 
 /// List schedules
@@ -79,7 +74,7 @@ async fn resume_schedule(target: Target, write: Write) -> Answer {
 
 /// Run a schedule now
 ///
-/// Answers with the sandbox that it created or acted on. It works while paused, and heeds `overlap`.
+/// Answers with the sandbox that it created or acted on, or with the flow. It works while paused, and heeds `overlap`.
 #[utoipa::path(post, path = "/v1/schedules/{name}/run", tag = "schedules", params(Wait, Idempotency, Precondition),
     responses(Created<Sandbox>, Written<Sandbox>))]
 async fn run_schedule(target: Target, write: Write) -> Answer {
@@ -87,7 +82,10 @@ async fn run_schedule(target: Target, write: Write) -> Answer {
     let checked = write.check("")?;
     let firing = Firing { request: cron::request(&record, &spec, &random_secret()[..8]), record: &record, spec: &spec };
     let written = checked.session.store.fire_by_hand(&checked.session.caller, &firing, &checked.options).await?;
-    resource::answer::<Sandbox>(&checked, written).await
+    match spec.run {
+        Some(Run::Flow(_)) => resource::answer::<Flow>(&checked, written).await,
+        _ => resource::answer::<Sandbox>(&checked, written).await,
+    }
 }
 
 async fn stored(Target(target): &Target, write: &Write) -> Result<(Record, ScheduleSpec), ApiError> {

@@ -1,15 +1,16 @@
+use super::table::{Route, routes};
 use crate::Context;
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::query::Query;
-use axum::http::{StatusCode, Uri};
+use axum::http::{StatusCode, Uri, header};
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use davit_shared::api::{Status, Warning};
+use davit_shared::api::{History, Status, Warning};
 use davit_shared::keyring::Keyring;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(get_status)).routes(routes!(get_health)).routes(routes!(get_openapi))
+pub fn routes() -> Vec<Route> {
+    routes![get_status, get_history, get_health, get_openapi]
 }
 
 /// The installation at a glance
@@ -19,6 +20,15 @@ async fn get_status(session: Session, uri: Uri) -> Result<Json<Status>, ApiError
     Query::of(&uri).finish()?;
     let secret_key = session.keyring.as_ref().ok().and_then(Keyring::current_id);
     let mut status = session.store.status(&session.caller, secret_key).await?;
+    let domain = session.domain.as_ref().map(|domain| domain.host.as_str());
+    status.warnings.extend(status.gateways.iter().filter(|gateway| gateway.domain.as_deref() != domain).map(
+        |gateway| {
+            let [theirs, ours] = [gateway.domain.as_deref(), domain].map(|domain| domain.unwrap_or("none"));
+            let message =
+                format!("Gateway {} has {theirs} and the API has {ours}. Give them the same DAVIT_DOMAIN.", gateway.id);
+            Warning { code: "domains_differ".into(), message }
+        },
+    ));
     status.warnings.extend(
         session
             .keyring
@@ -27,6 +37,14 @@ async fn get_status(session: Session, uri: Uri) -> Result<Json<Status>, ApiError
             .map(|message| Warning { code: "not_configured".into(), message }),
     );
     Ok(Json(status))
+}
+
+/// The queue and the nodes' capacity, minute by minute
+#[utoipa::path(get, path = "/v1/status/history", tag = "system",
+    responses((status = OK, description = "The last day", body = History)))]
+async fn get_history(session: Session, uri: Uri) -> Result<Json<History>, ApiError> {
+    Query::of(&uri).finish()?;
+    Ok(Json(session.store.samples().await?))
 }
 
 #[derive(serde::Serialize, utoipa::ToSchema)]
@@ -48,6 +66,6 @@ async fn get_health(Extension(context): Extension<Context>) -> Result<Json<Healt
 /// This document
 #[utoipa::path(get, path = "/openapi.json", tag = "system", security(()),
     responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
-async fn get_openapi() -> Json<utoipa::openapi::OpenApi> {
-    Json(crate::openapi::document())
+async fn get_openapi() -> impl IntoResponse {
+    ([(header::CONTENT_TYPE, "application/json")], crate::openapi::STORED)
 }

@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -9,10 +10,9 @@ use axum::http::Uri;
 use davit_shared::api::{Page, Template};
 use davit_shared::spec::TemplateSpec;
 use davit_shared::store::Verb;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_templates)).routes(routes!(get_template, put_template, delete_template))
+pub fn routes() -> Vec<Route> {
+    routes![list_templates, get_template, put_template, delete_template]
 }
 
 /// List templates

@@ -1,4 +1,5 @@
 use super::resource::{self, Answer};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::Written;
@@ -9,13 +10,12 @@ use axum::http::{StatusCode, Uri};
 use davit_shared::api::{Detail, Page, Volume};
 use davit_shared::store::Verb;
 use davit_shared::vocabulary::Kind;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new().routes(routes!(list_volumes)).routes(routes!(get_volume, delete_volume))
+pub fn routes() -> Vec<Route> {
+    routes![list_volumes, get_volume, delete_volume]
 }
 
-fn by_id(target: Target) -> Result<Target, ApiError> {
+pub fn by_id(target: Target) -> Result<Target, ApiError> {
     let by_name =
         || ApiError::new(StatusCode::NOT_FOUND, "not_found", "a volume is found by its id, since names repeat");
     if target.is_id() { Ok(target) } else { Err(by_name()) }
@@ -23,7 +23,7 @@ fn by_id(target: Target) -> Result<Target, ApiError> {
 
 /// List volumes
 #[utoipa::path(get, path = "/v1/volumes", tag = "volumes",
-    params(Paging, ("resource" = Option<String>, Query, description = "Only those of the sandbox with this id.")),
+    params(Paging, ("resource" = Option<String>, Query, description = "Only those of the sandbox or service with this id.")),
     responses((status = OK, description = "One page", body = Page<Volume>)))]
 async fn list_volumes(session: Session, uri: Uri) -> Result<Json<Page<Volume>>, ApiError> {
     let filter = resource::owned_filter(&Kind::Volume, &uri)?;
@@ -39,7 +39,7 @@ async fn get_volume(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Delete a volume, with its files
 ///
-/// Only one that no container mounts. Deleting a sandbox deletes its volumes.
+/// Only one that no container mounts. Its backups go with it, and its other snapshots stay.
 #[utoipa::path(delete, path = "/v1/volumes/{id}", tag = "volumes", params(Wait, Idempotency, Precondition),
     responses(Written<Volume>))]
 async fn delete_volume(target: Target, write: Write) -> Answer {

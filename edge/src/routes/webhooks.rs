@@ -1,4 +1,5 @@
 use super::resource::{self, Answer, DryRun};
+use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -11,15 +12,9 @@ use davit_shared::api::{Delivery, Detail, Page, Webhook};
 use davit_shared::spec::WebhookSpec;
 use davit_shared::store::Verb;
 use davit_shared::vocabulary::Kind;
-use utoipa_axum::{router::OpenApiRouter, routes};
 
-pub fn routes() -> OpenApiRouter {
-    OpenApiRouter::new()
-        .routes(routes!(list_webhooks))
-        .routes(routes!(get_webhook, put_webhook, delete_webhook))
-        .routes(routes!(list_deliveries))
-        .routes(routes!(get_delivery))
-        .routes(routes!(replay_delivery))
+pub fn routes() -> Vec<Route> {
+    routes![list_webhooks, get_webhook, put_webhook, delete_webhook, list_deliveries, get_delivery, replay_delivery]
 }
 
 /// List webhooks

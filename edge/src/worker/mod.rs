@@ -4,12 +4,14 @@ mod redis_url;
 mod socket;
 
 use crate::{Context, Platform};
+use axum::body::HttpBody;
 use axum::response::Response;
 use davit_shared::keyring::Keyring;
+use davit_shared::store::topology::{Servers, Topology};
 use davit_shared::store::{Prefix, Store};
 use davit_shared::time::Moment;
 use socket::SocketTransport;
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 use tower_service::Service;
 use worker::send::SendFuture;
 use worker::{Delay, Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event};
@@ -32,17 +34,27 @@ fn setting(env: &Env, name: &str) -> Option<String> {
 /// A Worker has no start to stop, so a malformed setting fails each call that needs Redis, by name.
 fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
     let prefix = setting(env, "DAVIT_PREFIX").map_or_else(|| Ok(Prefix::default()), |prefix| prefix.parse());
-    let address = match (&prefix, setting(env, "REDIS_URL")) {
-        (Err(why), _) => Err(format!("DAVIT_PREFIX {why}")),
-        (_, None) => Err("REDIS_URL is not set".to_owned()),
-        (_, Some(url)) => url.parse().map_err(|why| format!("REDIS_URL {why}")),
+    let replicas = setting(env, "DAVIT_WAIT_REPLICAS").map_or(Ok(0), |count| count.parse());
+    let topology = match (&prefix, &replicas, Servers::from_settings(|name| setting(env, name))) {
+        (Err(why), ..) => Err(format!("DAVIT_PREFIX {why}")),
+        (_, Err(_), _) => Err("DAVIT_WAIT_REPLICAS must be a small number".to_owned()),
+        (.., None) => Err("REDIS_URL is not set".to_owned()),
+        (.., Some(servers)) => Ok(topology(servers)),
     };
-    let transport = Arc::new(SocketTransport::new(address));
-    (Store::new(transport.clone(), prefix.unwrap_or_default()), transport)
+    let transport = Arc::new(SocketTransport::new(topology));
+    (Store::new(transport.clone(), prefix.unwrap_or_default()).with_replicas(replicas.unwrap_or(0)), transport)
+}
+
+/// An isolate remembers where the primary is, for as long as its settings stay the same.
+fn topology(servers: Servers) -> Arc<Topology> {
+    static KNOWN: Mutex<Option<Arc<Topology>>> = Mutex::new(None);
+    let mut known = KNOWN.lock().expect("no holder panics");
+    known.take_if(|known| known.servers != servers);
+    known.get_or_insert_with(|| Arc::new(Topology::new(servers))).clone()
 }
 
 #[event(fetch)]
-async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> worker::Result<Response> {
+async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> worker::Result<worker::Response> {
     let context = Arc::new(context);
     let (store, transport) = connect(&env);
     let (current, previous) = (setting(&env, "DAVIT_SECRET_KEY"), setting(&env, "DAVIT_SECRET_KEY_PREVIOUS"));
@@ -51,18 +63,31 @@ async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> 
         || Ok(Default::default()),
         |size| size.parse().map_err(|why| format!("DAVIT_STREAM_BUDGET: {why}")),
     );
+    let domain = setting(&env, "DAVIT_DOMAIN").map(|domain| domain.parse()).transpose();
     let admin_key = setting(&env, "DAVIT_ADMIN_KEY");
     request.extensions_mut().insert(Context {
         store,
         admin_key,
         keyring,
         stream_budget,
+        domain: domain.map_err(|why| format!("DAVIT_DOMAIN: {why}")),
         platform: platform(context.clone()),
     });
     let response = ROUTER.clone().call(request).await?;
     // A stream goes on after this, and opens the socket again.
     context.wait_until(async move { transport.close().await });
-    Ok(response)
+    hand_over(response).await
+}
+
+/// A body that is all there goes as bytes, which spares a JavaScript stream and chunked encoding.
+async fn hand_over(response: Response) -> worker::Result<worker::Response> {
+    if response.body().size_hint().exact().is_none_or(|length| length == 0) {
+        return response.try_into();
+    }
+    let (head, body) = response.into_parts();
+    let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(|error| error.to_string())?;
+    let builder = worker::Response::builder().with_status(head.status.as_u16());
+    Ok(builder.with_headers((&head.headers).into()).fixed(bytes.into()))
 }
 
 #[event(scheduled)]

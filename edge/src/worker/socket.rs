@@ -2,12 +2,13 @@
 //! own, opened when it is first needed.
 
 use super::redis_url::RedisUrl;
+use davit_shared::store::topology::{Answer, Dial, Topology};
 use davit_shared::store::{Transport, Unreachable};
 use futures_util::future::{Either, select};
 use futures_util::lock::Mutex;
 use redis::{Cmd, Parser, Value};
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use worker::send::SendFuture;
@@ -16,54 +17,70 @@ use worker::{Delay, SecureTransport, Socket};
 const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Commands sent behind a refused `AUTH` or `SELECT` still run, as the default user or in database 0.
-/// So an isolate sends them in the same round trip only once it has seen its greeting accepted.
-static GREETING_ACCEPTED: AtomicBool = AtomicBool::new(false);
+/// So an isolate sends them in the same round trip only once it has seen this URL's greeting accepted.
+static GREETED: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
 
 pub struct SocketTransport {
-    url: Result<RedisUrl, String>,
-    socket: Mutex<Option<Socket>>,
+    topology: Result<Arc<Topology>, String>,
+    /// With its URL.
+    socket: Mutex<Option<(String, Socket)>>,
 }
 
 impl SocketTransport {
-    pub fn new(url: Result<RedisUrl, String>) -> Self {
-        Self { url, socket: Mutex::new(None) }
+    pub fn new(topology: Result<Arc<Topology>, String>) -> Self {
+        Self { topology, socket: Mutex::new(None) }
     }
 
     pub async fn close(&self) {
-        if let Some(mut socket) = self.socket.lock().await.take() {
-            // The answer is already made, and the socket ends with the request anyway.
-            let _ = socket.close().await;
-        }
+        close(self.socket.lock().await.take()).await;
     }
 
-    async fn converse(&self, commands: Vec<Cmd>) -> Result<Vec<Value>, String> {
-        let url = self.url.as_ref()?;
+    async fn converse(&self, url: &str, commands: &[Cmd]) -> Result<Vec<Value>, String> {
         let mut slot = self.socket.lock().await;
+        close(slot.take_if(|(open_to, _)| open_to != url)).await;
         // Out of its slot while in use: a socket that failed or timed out must not be used again.
         let (mut socket, mut greeting) = match slot.take() {
-            Some(socket) => (socket, &[][..]),
-            None => (open(url)?, &url.greeting[..]),
+            Some((_, socket)) => (socket, Vec::new()),
+            None => {
+                let parsed: RedisUrl = url.parse().map_err(|why| format!("REDIS_URL {why}"))?;
+                (open(&parsed)?, parsed.greeting)
+            }
         };
-        if !greeting.is_empty() && !GREETING_ACCEPTED.load(Ordering::Relaxed) {
-            round_trip(&mut socket, std::mem::take(&mut greeting), &[]).await?;
+        if !greeting.is_empty() && *GREETED.lock().expect("no holder panics") != url {
+            round_trip(&mut socket, &std::mem::take(&mut greeting), &[]).await?;
+            url.clone_into(&mut GREETED.lock().expect("no holder panics"));
         }
-        let replies = round_trip(&mut socket, greeting, &commands).await?;
-        *slot = Some(socket);
+        let replies = round_trip(&mut socket, &greeting, commands).await?;
+        *slot = Some((url.into(), socket));
         Ok(replies)
     }
 }
 
+async fn close(socket: Option<(String, Socket)>) {
+    if let Some((_, mut socket)) = socket {
+        // It ends with the request anyway.
+        let _ = socket.close().await;
+    }
+}
+
 #[async_trait::async_trait]
-impl Transport for SocketTransport {
-    async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
+impl Dial for SocketTransport {
+    async fn exchange(&self, url: &str, commands: &[Cmd], blocks_for: Option<Duration>) -> Answer {
         SendFuture::new(async {
             let deadline = Delay::from(DEADLINE + blocks_for.unwrap_or_default());
-            match select(pin!(self.converse(commands)), pin!(deadline)).await {
+            match select(pin!(self.converse(url, commands)), pin!(deadline)).await {
                 Either::Left((replies, _)) => replies.map_err(Unreachable),
                 Either::Right(_) => Err(Unreachable(format!("no answer in {} s", DEADLINE.as_secs()))),
             }
         })
         .await
+    }
+}
+
+#[async_trait::async_trait]
+impl Transport for SocketTransport {
+    async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Answer {
+        self.topology.clone().map_err(Unreachable)?.exchange(self, &commands, blocks_for).await
     }
 }
 
@@ -78,8 +95,8 @@ async fn round_trip(socket: &mut Socket, greeting: &[Cmd], commands: &[Cmd]) -> 
     socket.write_all(&request).await.map_err(|error| error.to_string())?;
     let mut replies = read_replies(socket, greeting.len() + commands.len()).await?;
     for reply in replies.drain(..greeting.len()) {
-        GREETING_ACCEPTED.store(!matches!(reply, Value::ServerError(_)), Ordering::Relaxed);
         if let Value::ServerError(error) = reply {
+            GREETED.lock().expect("no holder panics").clear();
             return Err(format!("it refused REDIS_URL: {} {}", error.code(), error.details().unwrap_or_default()));
         }
     }

@@ -20,6 +20,7 @@ function Kinds.node.after(node, request)
   local verb, scheduling = request.verb, Node.SCHEDULING[request.verb]
   if request.spec then
     Node.list_labels(node, true)
+    Node.each_resident(node, Route.touch)
     Fleet.enrol(node, request.buyer or request.fleet and Record.find(SYSTEM, 'fleet', request.fleet))
   end
   if scheduling then

@@ -3,7 +3,7 @@
 --   request.credential  a key's {digest, scope}
 
 local MAX_KEYS = 200
-local CONTENTS = { 'sandbox', 'template', 'volume', 'secret', 'webhook', 'schedule' }
+local CONTENTS = { 'sandbox', 'service', 'flow', 'template', 'volume', 'snapshot', 'secret', 'webhook', 'schedule' }
 
 Kinds.project, Kinds.key = {}, {}
 
@@ -30,7 +30,10 @@ function Kinds.project.after(project, request, checked)
   project.limits = request.limits
   Pool.wake_all(project.name)
   if project.name == DEFAULT_PROJECT then return end
-  if checked.change == 'created' then call('DEL', (Event.project_stream(project.name))) end
+  if checked.change == 'created' then
+    call('DEL', (Event.project_stream(project.name)))
+    Usage.erase(project.name)
+  end
   if request.verb ~= 'delete' then return end
   for _, ref in ipairs(call('ZRANGE', Record.index(project.name, 'key'), 0, -1)) do
     local revoke = { kind = 'key', verb = 'delete', state = 'deleted', immediate = true }

@@ -1,11 +1,14 @@
 -- Requests on sandboxes. A spec is opaque here, so what scripts need of one comes beside it:
---   request.workload  {template, terms {millicores, mib, ttl, idle}, fixed, warm, brings}
+--   request.workload  {template, terms (see TERMS), fixed, warm, brings, origins (see lib/origin.lua)}
+--   request.terms     {origins, empty}, to recover it
 --   request.inline    [{name, path, sealed}]; with no `sealed`, the stored value is kept
 --   request.replaces  the sandboxes that a schedule deletes to make way for it
 
-local TERMS = { 'millicores', 'mib', 'ttl', 'idle' }
+local TERMS = { 'millicores', 'mib', 'ttl', 'idle', 'ports', 'public', 'volumes', 'protected' }
 -- Those that a spec has dropped are kept until the container that has them is gone.
 local MAX_INLINE_SECRETS = 200
+-- Requests in flight are activity and wake it, so this only bounds the wait for a gateway that is failing.
+local IDLE_DRAIN_MS = 15000
 
 Kinds.sandbox = {}
 
@@ -17,12 +20,26 @@ local function revision_for(record, request)
   return template and Pool.revision(template), template
 end
 
-local function terms_of(request, revision)
+function Sandbox.is_protected(record)
+  return record.kind == 'sandbox' and not record.hidden and record.terms and record.terms.protected
+end
+
+local function terms_of(own, revision)
   local terms = {}
   for _, name in ipairs(TERMS) do
-    terms[name] = request.workload.terms[name] or revision and revision.terms[name]
+    terms[name] = own[name]
+    if terms[name] == nil and revision then terms[name] = revision.terms[name] end
   end
   return terms
+end
+
+-- A TCP connection carries no token, so only a public sandbox has ports on the gateways.
+local function forwarded(terms)
+  local ports = {}
+  for _, port in ipairs(terms.public and terms.ports or {}) do
+    ports[tostring(port.port)] = port.protocol == 'tcp' or nil
+  end
+  return ports
 end
 
 -- Whether the request sets it going, and so needs CPU and memory from the quota.
@@ -36,8 +53,45 @@ function Kinds.sandbox.has_news(record, request)
   end
 end
 
+local function terms_objection(project, record, terms)
+  local code, message, path = Route.port_objection(project, record, forwarded(terms))
+  if code then return code, message, path end
+  return Volume.growth_objection(record, terms)
+end
+
+-- Why a rollout cannot move it to this revision.
+function Sandbox.revision_objection(record, revision)
+  local terms = terms_of(record.own.terms, revision)
+  local code, message = terms_objection(record.project, record, terms)
+  if code or record.desired ~= 'running' then return code, message end
+  return Quota.objection(record.project, record, terms)
+end
+
+local function origins_of(request)
+  local words = {}
+  for i, origin in ipairs(request.workload.origins or {}) do
+    words[i] = table.concat({ origin.field, origin.volume or '', origin.target }, ':')
+  end
+  return words[1] and table.concat(words, ' ')
+end
+
+local function volume_objection(request, checked)
+  local record, code, message, path = checked.record, nil, nil, nil
+  if request.verb == 'recover' then
+    checked.origins, code, message, path = Origin.plan_recovery(record, request.terms)
+  elseif not record then
+    checked.origins, code, message, path = Origin.resolve(request.project, request.workload.origins, checked.terms)
+  elseif request.spec and (origins_of(request) or record.origins) ~= record.origins then
+    return 'immutable', 'is only for a new sandbox, and this one exists', request.workload.origins[1].field
+  end
+  return code, message, path
+end
+
 function Kinds.sandbox.object(request, checked)
   local record = checked.record
+  if request.verb == 'delete' and Sandbox.is_protected(record) then
+    return 'protected', 'sandbox `' .. record.name .. '` is protected; set `protected: false` first'
+  end
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
@@ -59,8 +113,11 @@ function Kinds.sandbox.object(request, checked)
     if request.workload.template and not checked.revision then
       return 'template_missing', 'there is no template `' .. request.workload.template .. '`', 'template'
     end
-    checked.terms = terms_of(request, checked.revision)
+    checked.terms = terms_of(request.workload.terms, checked.revision)
   end
+  local code, message, path = volume_objection(request, checked)
+  if request.spec and not code then code, message, path = terms_objection(request.project, record, checked.terms) end
+  if code then return code, message, path end
   if will_run(request, checked) then
     return Quota.objection(request.project, record, checked.terms, request.replaces)
   end
@@ -89,13 +146,28 @@ function Kinds.sandbox.before(request, checked)
   if record and record.desired == 'paused' and request.state == 'pending' then request.state = nil end
 end
 
+-- `record.own` has what its own spec says.
+function Sandbox.take_revision(record, revision)
+  local terms = terms_of(record.own.terms, revision)
+  if terms.ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, terms.ttl) end
+  record.template, record.terms = revision, terms
+  record.has_route = record.has_route or terms.ports and true
+  Route.hold_ports(record, forwarded(terms))
+  record.subscription = record.own.subscription or revision and revision.subscription
+  Volume.apply_policies(record)
+end
+
 local function take_spec(record, request, checked)
-  local revision, ttl = checked.revision, checked.terms.ttl
   if checked.template then Pool.copy_revision(checked.template, record) end
-  if not revision then call('HDEL', Record.key(record), 'base') end
-  if checked.change == 'created' or ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, ttl) end
-  record.template, record.terms = revision, checked.terms
-  record.subscription = record.subscription or revision and revision.subscription
+  if not checked.revision then call('HDEL', Record.key(record), 'base') end
+  if checked.template or not checked.revision then Trial.finish(record, 'skipped') end
+  record.own = { terms = request.workload.terms, subscription = request.subscription }
+  Sandbox.take_revision(record, checked.revision)
+  if checked.change == 'created' then
+    Timer.set_ttl(record, record.terms.ttl)
+    record.origins = origins_of(request)
+    Origin.apply(record, checked.origins)
+  end
   record.dropped = record.inline and {}
   for name in pairs(record.inline or {}) do record.dropped[name] = true end
   for _, secret in ipairs(request.inline or {}) do
@@ -106,19 +178,76 @@ end
 
 function Kinds.sandbox.after(record, request, checked)
   if request.spec then take_spec(record, request, checked) end
+  if record.trial and not checked.cosmetic then record.trial.dormant = nil end
+  if record.archive and not request.spec and request.verb ~= 'archive' then
+    for _, volume in ipairs(Volume.owned(record)) do Snapshot.call_off_archive(volume) end
+  end
+  if not request.spec then record.archive = request.verb == 'archive' or nil end
+  if request.verb == 'recover' then Origin.recover(record, checked.origins) end
   if request.verb == 'delete' then
+    Trial.finish(record, 'skipped')
     Quota.charge(record, nil)
-    Pool.leave(record)
+    Route.hold_ports(record, {})
+    if record.pool then Pool.discard(record) end
     Fleet.note_deletion(record)
   elseif will_run(request, checked) then
     Quota.raise(record)
   end
+  if not request.spec then Route.end_drain(record) end
+  if request.cause == 'idle' and request.verb ~= 'delete' then Route.withdraw(record, IDLE_DRAIN_MS) end
+  Route.touch(record)
   Timer.touch(record)
 end
 
--- Whoever wakes a sandbox that is already awake is about to use it.
+function Kinds.sandbox.retried(record)
+  if record.trial then record.trial.dormant = nil end
+end
+
+function Kinds.sandbox.demand(record)
+  return record.terms
+end
+
+local function is_asleep(record)
+  return record.cause == 'idle' and not record.parked
+end
+
 function Kinds.sandbox.repeated(record, verb)
+  -- Whoever wakes a sandbox that is already awake is about to use it.
   if verb == 'start' or verb == 'resume' then Timer.touch(record) end
+  -- A user has now asked for it too, so no request wakes it.
+  if (verb == 'stop' or verb == 'pause' or verb == 'archive') and record.cause then
+    record.cause = nil
+    Record.save(record)
+    Route.touch(record)
+    Queue.wake(record)
+  end
+end
+
+function Kinds.sandbox.used(record)
+  if not is_asleep(record) then
+    Timer.touch(record)
+    return true
+  end
+  local request = {
+    project = record.project, kind = 'sandbox', target = record.id, verb = 'resume', state = 'pending',
+    job_id = Record.new_id('job', record.ref), max_attempts = Job.DEFAULT_ATTEMPTS,
+  }
+  local checked = Resource.check(request)
+  if not checked.refused then Resource.apply(request, checked) end
+  return not checked.refused
+end
+
+function Kinds.sandbox.route(record)
+  local is_wanted = record.desired == 'running' or record.parked
+  local is_up = is_wanted and Timer.is_running(record)
+  local is_coming = record.desired == 'running' and not record.parked and record.state ~= 'lost'
+    or record.state == 'starting'
+  return {
+    standing = is_asleep(record) and 'asleep' or (is_up or is_coming) and 'open' or 'closed',
+    backends = is_up and unless_empty({ Route.backend(record) }) or nil,
+    access = record.terms.public and 'public' or 'token',
+    ports = record.terms.ports, tokens = unless_empty(Record.parts(record, 'token')),
+  }
 end
 
 function Kinds.sandbox.observed(record, previous)
@@ -135,6 +264,7 @@ function Kinds.sandbox.settled(record, outcome)
     record.dropped = nil
   end
   if record.pool then Pool.review(record, outcome) end
+  if record.trial then Trial.review(record, outcome) end
 end
 
 function Kinds.sandbox.buried(record)

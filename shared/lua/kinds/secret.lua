@@ -35,8 +35,22 @@ function Secret.store(record, name, sealed)
   end
   sealed.id, sealed.name, sealed.number, sealed.at = version_id(name, number), name, number, now
   Record.save_part(record, 'version', sealed)
-  Record.erase_part(record, 'version', version_id(name, number - VERSIONS_KEPT))
+  local oldest = number - VERSIONS_KEPT
+  if not (record.pins or {})[tostring(oldest)] then Record.erase_part(record, 'version', version_id(name, oldest)) end
   call('SADD', key('secrets'), record.ref)
+end
+
+-- A version stays, however old, while a service's revision pins it. `pin` is {secret, version}.
+function Secret.count_pin(project, pin, change)
+  local record, version = Record.get(Record.ref(project, 'secret', pin.secret)), tostring(pin.version)
+  if not record then return end
+  record.pins = record.pins or {}
+  local count = (record.pins[version] or 0) + change
+  record.pins[version] = count > 0 and count or nil
+  Record.save(record)
+  if count == 0 and pin.version <= record.secret.version - VERSIONS_KEPT then
+    Record.erase_part(record, 'version', version)
+  end
 end
 
 -- `names` is a set of a sandbox's inline secrets.

@@ -1,6 +1,6 @@
 -- Requests on templates. `request.essence` is what sandboxes are made from; each new one is a revision.
 
-local MAX_TEMPLATES = 100
+local MAX_TEMPLATES, REVISIONS_KEPT = 100, 10
 
 Kinds.template = {}
 
@@ -9,6 +9,21 @@ function Kinds.template.object(request, checked)
     return 'limit_reached', 'a project may have ' .. MAX_TEMPLATES .. ' templates'
   end
   return Fleet.missing(request.fleet)
+end
+
+-- What a sandbox keeps of that revision, and its spec.
+function Template.revision(template, number)
+  if number == template.revision then return Pool.revision(template), call('HGET', Record.key(template), 'base') end
+  return Record.part(template, 'revision', number), call('HGET', Record.key(template), 'base:' .. number)
+end
+
+-- The one that is about to be replaced, for a rollout back to it.
+local function keep_revision(template)
+  local revision, base = Template.revision(template, template.revision)
+  revision.id = template.revision
+  Record.save_part(template, 'revision', revision)
+  call('HSET', Record.key(template), 'base:' .. revision.id, base)
+  for _, part in ipairs({ 'revision', 'base' }) do Record.erase_part(template, part, revision.id - REVISIONS_KEPT) end
 end
 
 local function revise(template, request)
@@ -21,6 +36,7 @@ local function revise(template, request)
 end
 
 function Kinds.template.after(template, request, checked)
+  if request.spec and not checked.cosmetic and template.revision then keep_revision(template) end
   if request.spec then
     -- It is for its sandboxes, and not for the template's own events.
     template.offers, template.subscription = template.subscription, nil

@@ -1,6 +1,7 @@
--- Every script is lib/*.lua and kinds/*.lua followed by one file of this folder.
+-- Redis is given one program: lib/*.lua and kinds/*.lua, and then the scripts, which are the files of the folder above.
 --   KEYS[1]  `<prefix>:meta`; every other key is derived from it and shares its hash tag
 --   ARGV[1]  one JSON object, `args`; lib/admit.lua has the two that follow it
+--   ARGV[4]  the name of the script to run
 -- The reply is JSON: {ok = ...}, or {refused = {code, message}} when nothing was changed.
 
 -- The record format that this release writes, and the newest that it reads.
@@ -10,17 +11,33 @@ local SYSTEM = '_system'
 -- That of DAVIT_ADMIN_KEY. It exists with or without a record.
 local DEFAULT_PROJECT = 'default'
 
-local Record, Resource, Job, Event, Idempotency = {}, {}, {}, {}, {}
-local Queue, Line, Gate, Holder, Node = {}, {}, {}, {}, {}
-local Kinds, Secret, Volume, Image = {}, {}, {}, {}
-local Quota, Pool, Timer, Call, Fleet = {}, {}, {}, {}, {}
+-- Redis keeps nothing of a script between calls, and defining the whole library costs more than most scripts do. So
+-- `define`, which build/program.rs writes around the other files, runs those of a module or a kind on first use.
+local define -- luacheck: ignore
+local ON_DEMAND = { __index = function(module, name)
+  define(setmetatable(module, nil))
+  return module[name]
+end }
+local function new() return setmetatable({}, ON_DEMAND) end
+
+local Record, Resource, Job, Event, Idempotency = new(), new(), new(), new(), new()
+local Queue, Line, Gate, Holder, Node = new(), new(), new(), new(), new()
+local Secret, Volume, Image, Snapshot, Cargo, Origin = new(), new(), new(), new(), new(), new()
+local Quota, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new()
+local Service, Replica, Route, Flow = new(), new(), new(), new()
+local Sandbox, Template, Rollout, Trial, Usage = new(), new(), new(), new(), new()
+local Kinds = setmetatable({}, { __index = function(kinds, kind)
+  define(kind)
+  return rawget(kinds, kind)
+end })
 
 local call = redis.call
 local META = KEYS[1]
 local prefix = META:sub(1, -#'meta' - 1)
 
-local function key(...)
-  return prefix .. table.concat({ ... }, ':')
+local function key(first, second, third, ...)
+  if third then return key(first .. ':' .. second .. ':' .. third, ...) end
+  return second and prefix .. first .. ':' .. second or prefix .. first
 end
 
 -- cjson's null is truthy.
@@ -49,10 +66,28 @@ local function refuse(code, message, retry_after)
   return cjson.encode({ refused = { code = code, message = message, retry_after = retry_after } })
 end
 
+local function if_used(module, name)
+  if rawget(module, name) then module[name]() end
+end
+
+-- An ACL or a hosted Redis may withhold INFO.
+local function info(section, name)
+  local text = redis.pcall('INFO', section)
+  return type(text) == 'string' and text:match('\n' .. name .. ':(%S+)') or nil
+end
+
+-- Stores what has been changed so far, with its events and its usage.
+local function commit()
+  if_used(Usage, 'flush')
+  if_used(Event, 'flush')
+  if_used(Record, 'flush')
+end
+
 local function reply(value)
-  Event.flush()
-  Record.flush()
-  Queue.announce()
+  commit()
+  if_used(Record, 'flush_counts')
+  if_used(Queue, 'announce')
+  if_used(Route, 'announce')
   if value == nil then value = cjson.null end
   return cjson.encode({ ok = value })
 end

@@ -73,5 +73,6 @@ function Call.end_exec(ref, id)
   local record = call('ZREM', key('execs'), id .. ' ' .. ref) == 1 and Record.get(ref)
   if not record then return end
   record.execs[id] = nil
-  Timer.touch(record)
+  Record.save(record)
+  Timer.touch(record.kind == 'replica' and Replica.service(record) or record)
 end

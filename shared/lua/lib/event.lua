@@ -2,10 +2,10 @@
 -- for it, all in the script that made the change.
 
 local PROJECT_EVENTS, RESOURCE_EVENTS = 10000, 100
-local SILENT_KINDS = { task = true, delivery = true }
+local SILENT_KINDS = { task = true, delivery = true, replica = true }
 local NEVER_DELIVERED = { ['job.queued'] = true, ['job.running'] = true }
 
-local noted = {}
+local noted, start = {}, nil
 
 -- A stream of events, and about how many it keeps.
 function Event.project_stream(project)
@@ -17,9 +17,11 @@ function Event.resource_stream(record)
 end
 
 -- It is written when the script replies, by when the record has its error and its job.
-function Event.note(subject, what, previous_state)
+function Event.note(subject, what, previous_state, reason)
   if SILENT_KINDS[subject.kind] or subject.immediate or subject.hidden then return end
-  noted[#noted + 1] = { subject = subject, what = what, state = subject.state, previous_state = previous_state }
+  noted[#noted + 1] = {
+    subject = subject, what = what, state = subject.state, previous_state = previous_state, reason = reason,
+  }
 end
 
 -- `filter` is {types, labels}. A type is exact, `kind.*` or `*`.
@@ -43,12 +45,14 @@ local function queue_delivery(owner, event, json)
   Queue.schedule(delivery, now)
 end
 
-local function deliver(record, event, json)
+-- `webhooks` keeps the refs of each project's.
+local function deliver(record, event, json, webhooks)
   if NEVER_DELIVERED[event.type] then return end
   if record.subscription and record.kind ~= 'webhook' and Event.matches(event, record.subscription) then
     queue_delivery(record, event, json)
   end
-  for _, ref in ipairs(call('SMEMBERS', key('webhooks', record.project))) do
+  webhooks[record.project] = webhooks[record.project] or call('SMEMBERS', key('webhooks', record.project))
+  for _, ref in ipairs(webhooks[record.project]) do
     local webhook = Record.get(ref)
     if webhook ~= record and Event.matches(event, webhook.subscription) then queue_delivery(webhook, event, json) end
   end
@@ -60,13 +64,13 @@ function Event.latest_id()
   return (latest[1] or '0') .. '-' .. (latest[2] or '0')
 end
 
-local function next_id()
-  local time = math.max(now, tonumber(call('HGET', META, 'event_time')) or 0)
-  call('HSET', META, 'event_time', time)
-  return time .. '-' .. call('HINCRBY', META, 'sequence', 1)
+local function id_start()
+  local latest = tonumber(call('HGET', META, 'event_time')) or 0
+  if now > latest then call('HSET', META, 'event_time', now) end
+  return math.max(now, latest) .. '-'
 end
 
-local function describe(note)
+local function describe(note, id)
   local subject = note.subject
   local record = subject.kind == 'job' and Record.get(subject.resource.ref) or subject
   local job = subject.kind == 'job' and subject or Record.get(record.job)
@@ -74,7 +78,7 @@ local function describe(note)
   record.event_sequence = (record.event_sequence or 0) + 1
   Record.save(record)
   return record, {
-    id = next_id(),
+    id = id,
     type = subject.kind .. '.' .. note.what,
     at = now,
     resource = { kind = record.kind, id = record.id, name = record.name },
@@ -88,18 +92,23 @@ local function describe(note)
     -- Without the container's output, which is not for every receiver.
     error = failure and { phase = failure.phase, code = failure.code, message = failure.message,
       exit_code = failure.exit_code },
-    reason = subject == record and (args.changes and args.changes.reason or record.cause) or nil,
+    results = subject == record and args.changes and args.changes.results or nil,
+    reason = note.reason or subject == record and (args.changes and args.changes.reason or record.cause) or nil,
   }
 end
 
 function Event.flush()
-  for _, note in ipairs(noted) do
-    local record, event = describe(note)
+  if not noted[1] then return end
+  start = start or id_start()
+  local sequence, webhooks = call('HINCRBY', META, 'sequence', #noted) - #noted, {}
+  for i, note in ipairs(noted) do
+    local record, event = describe(note, start .. sequence + i)
     local json = cjson.encode(event)
     local stream, cap = Event.project_stream(record.project)
     call('XADD', stream, 'MAXLEN', '~', cap, event.id, 'event', json)
     stream, cap = Event.resource_stream(record)
     call('XADD', stream, 'MAXLEN', cap, event.id, 'event', json)
-    deliver(record, event, json)
+    deliver(record, event, json, webhooks)
   end
+  noted = {}
 end

@@ -1,7 +1,7 @@
 -- Writes by the holder of a lease. Each of their scripts takes
 --   lease    {ref, token, generation}
---   changes  {state, status, phase, progress, park, reason, mounted, last_logs, image}: what the holder has
---            learnt since its last write
+--   changes  {state, status, phase, progress, park, reason, mounted, last_logs, last_task, image, backend, stage,
+--            results}: what the holder has learnt since its last write
 
 -- The record, if the caller still holds its lease.
 function Holder.leased(lease)
@@ -21,10 +21,31 @@ function Holder.fence()
   return record
 end
 
+local function is_same_backend(new, old)
+  return old and new.node == old.node and new.ports == old.ports
+end
+
+-- A replica's outlast it, with its service.
+local function keep_logs(record, logs, task)
+  if record.kind == 'flow' then return call('HSET', Record.key(record), 'last_logs:' .. task, logs) end
+  if record.kind ~= 'replica' then return call('HSET', Record.key(record), 'last_logs', logs) end
+  local service = Replica.service(record)
+  call('HSET', Record.key(service), table.concat({ 'last_logs', record.index, task }, ':'), logs)
+end
+
 function Holder.apply_changes(record)
   local changes = args.changes
   if changes.status then call('HSET', Record.key(record), 'status', changes.status) end
-  if changes.last_logs and not record.hidden then call('HSET', Record.key(record), 'last_logs', changes.last_logs) end
+  if changes.last_logs and not record.hidden then keep_logs(record, changes.last_logs, changes.last_task) end
+  if changes.backend and not is_same_backend(changes.backend, record.backend) then
+    record.backend = changes.backend
+    Record.save(record)
+    Route.touch(record)
+  end
+  if changes.stage then
+    record.stage = changes.stage
+    Record.save(record)
+  end
   if changes.mounted then Volume.mark_made(record, Record.part(record, 'allocation', changes.mounted)) end
   if changes.image then Image.note_usable(changes.image.node, changes.image.image, record.project) end
   for id, progress in pairs(changes.progress) do

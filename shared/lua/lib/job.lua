@@ -65,7 +65,7 @@ function Job.begin(record, action, request)
   record.generation = record.generation + 1
   local job = Record.create(record.project, 'job', request.job_id, {
     immediate = request.immediate and not request.announced or nil,
-    hidden = record.hidden,
+    hidden = record.hidden or record.kind == 'replica' or nil,
     resource = Record.pointer(record),
     action = action,
     generation = record.generation,

@@ -2,6 +2,7 @@
 
 -- Below Linux's ephemeral range.
 local FIRST_PORT, PORT_COUNT = 20000, 12768
+local SUBNET_COUNT = 1024
 local PORT_REST_MS = 3600 * 1000
 -- A score in `room` is free MiB times this, plus free millicores. A node with no free slot has -1.
 local MIB_WEIGHT = 2 ^ 20
@@ -15,13 +16,14 @@ function Node.get(id)
 end
 
 function Node.nothing()
-  return { slots = 0, millicores = 0, mib = 0 }
+  return { slots = 0, millicores = 0, mib = 0, disk = 0 }
 end
 
 -- `more` with no `slots` is a shape, which takes one.
 function Node.add_room(room, more)
   room.slots = room.slots + (more.slots or 1)
   room.millicores, room.mib = room.millicores + more.millicores, room.mib + more.mib
+  room.disk = (room.disk or 0) + (more.disk or 0)
 end
 
 function Node.free(node)
@@ -30,6 +32,7 @@ function Node.free(node)
     slots = capacity.slots - allocated.slots,
     millicores = capacity.millicores - allocated.millicores,
     mib = capacity.mib - allocated.mib,
+    disk = (capacity.disk or 0) - (allocated.disk or 0),
   }
 end
 
@@ -72,10 +75,12 @@ local function is_selected(node, selector)
   return not selector.fleet or node.fleet and node.fleet.name == selector.fleet
 end
 
--- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, region, arch, selector}.
+-- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, disk, region, arch,
+-- selector}.
 function Node.fits(node, free, needs)
   local ledger = node.ledger
   return (needs.slots or 1) <= free.slots and needs.mib <= free.mib and needs.millicores <= free.millicores
+    and (not needs.disk or needs.disk <= free.disk)
     and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch
     and (not needs.selector or is_selected(node, needs.selector))
 end
@@ -144,43 +149,59 @@ function Node.return_port(node, port)
   call('ZADD', key('resting_ports', node.id), now + PORT_REST_MS, port)
 end
 
-local function choose_from(room, needs, lacks, preferred)
-  local lacking, offset = nil, 0
+function Node.has_subnet(node)
+  return call('SCARD', key('subnets', node.id)) < SUBNET_COUNT
+end
+
+-- In turn, so that one whose network was left on a lost node is not soon wanted again.
+function Node.take_subnet(node)
+  repeat
+    node.subnet = ((node.subnet or node.created_at) + 1) % SUBNET_COUNT
+  until call('SADD', key('subnets', node.id), node.subnet) == 1
+  Record.save(node)
+  return node.subnet
+end
+
+local function choose_from(room, needs, lacks, rank)
+  local lacking, offset, best, best_rank = nil, 0, nil, math.huge
   repeat
     local page = call('ZRANGEBYSCORE', room, needs.mib * MIB_WEIGHT, '+inf', 'WITHSCORES', 'LIMIT', offset, ROOM_PAGE)
-    local first
     for i = 1, #page, 2 do
-      local has_cpu = page[i + 1] % MIB_WEIGHT >= needs.millicores
-      local is_preferred = has_cpu and preferred(page[i])
-      if is_preferred or has_cpu and not first then
+      local its_rank = page[i + 1] % MIB_WEIGHT >= needs.millicores and rank(page[i]) or math.huge
+      if its_rank < best_rank then
         local node = Node.get(page[i])
         local lack = lacks(node)
-        if not lack and is_preferred then return node end
-        first, lacking = first or not lack and node, lack or lacking
+        if not lack and its_rank == 0 then return node end
+        if lack then lacking = lack else best, best_rank = node, its_rank end
       end
       lacking = lacking or 'cpu'
     end
-    if first then return first end
     offset = offset + ROOM_PAGE
-  until #page < 2 * ROOM_PAGE
+  until best_rank < 1 or #page < 2 * ROOM_PAGE
+  if best then return best end
   if lacking then return nil, lacking end
   if call('ZCARD', room) == 0 then return nil, 'nodes' end
   return nil, call('ZCOUNT', room, 0, '+inf') == 0 and 'slots' or 'memory'
 end
 
--- The node with the least free memory that fits, so that work packs and nodes empty; among the first page of
--- those, one that is `preferred`. Otherwise nil, and what there is too little of. `lacks(node)` may rule one out.
-function Node.choose(needs, lacks, preferred)
+-- Of the nodes that fit, the one of lowest `rank(id)` and then the least free memory, so that work packs and nodes
+-- empty. A rank under 1 is good enough not to read another page. Otherwise nil, and what there is too little of.
+-- `lacks(node)` may rule one out.
+function Node.choose(needs, lacks, rank)
   local room = Node.room_key(needs.region, needs.arch)
-  if not needs.selector then return choose_from(room, needs, lacks, preferred) end
+  if not needs.selector then return choose_from(room, needs, lacks, rank) end
   local sets, narrowed = Node.selected_by(needs.selector), key('room', 'narrowed')
   local command = { 'ZINTERSTORE', narrowed, #sets + 1, room, unpack(sets) }
   command[#command + 1] = 'WEIGHTS'
   for i = 0, #sets do command[#command + 1] = i == 0 and 1 or 0 end
   call(unpack(command))
-  local node, lacking = choose_from(narrowed, needs, lacks, preferred)
+  local node, lacking = choose_from(narrowed, needs, lacks, rank)
   call('DEL', narrowed)
   return node, lacking
+end
+
+function Node.is_gone(node)
+  return not node or node.lost or node.forced
 end
 
 -- What the planners of the groups on a node need to know of it.
@@ -196,16 +217,21 @@ function Node.way_in(node)
   return { spec = spec, status = status or nil }
 end
 
-function Node.wake_residents(node)
+function Node.each_resident(node, act)
   for _, ref in ipairs(call('HVALS', key('groups', node.id))) do
     local record = Record.get(ref)
-    if record then Queue.wake(record) end
+    if record then act(record) end
   end
+end
+
+function Node.wake_residents(node)
+  Node.each_resident(node, Queue.wake)
 end
 
 -- Once the last group has left and the node is deleted.
 function Node.erase_keys(node)
-  for _, name in ipairs({ 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs', 'vacating' }) do
+  local names = { 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs', 'vacating', 'subnets' }
+  for _, name in ipairs(names) do
     call('DEL', key(name, node.id))
   end
   call('DEL', key('report', node.name))

@@ -4,6 +4,7 @@
 local MEMBERS_TRIED, NODES_TRIED, LINES_CONSIDERED = 20, 20, 100
 local DEMAND_KEPT_MS = 60 * 1000
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 1000, 5 * 60 * 1000
+local DOUBTFUL_KEPT_MS = 24 * 60 * 60 * 1000
 
 function Pool.templates(project)
   local templates = {}
@@ -42,7 +43,7 @@ function Pool.add(template, spec)
   -- Its generation begins at 0, so that a claim's is 1, as for any new sandbox.
   local member = Record.create(template.project, 'sandbox', id, {
     name = id:gsub('_', '-'), hidden = true, pool = template.ref, generation = -1, desired = 'running',
-    template = Pool.revision(template), terms = template.terms,
+    template = Pool.revision(template), terms = template.terms, history = Record.history(),
   })
   call('HSET', Record.key(member), 'spec', spec)
   Pool.copy_revision(template, member)
@@ -58,12 +59,23 @@ function Pool.withdraw(member)
 end
 
 function Pool.leave(member)
-  if not member.pool then return end
   Pool.withdraw(member)
   call('ZREM', key('members', member.pool), member.ref)
   local template = Record.get(member.pool)
   if template and template.desired ~= 'deleted' then Queue.wake(template) end
-  member.pool = nil
+  member.pool, member.history = nil, nil
+end
+
+-- A doubtful one may have been claimed and used, so its volumes are listed and outlast it.
+function Pool.discard(member)
+  if Record.is_doubtful(member) then
+    Volume.reveal(member)
+    for _, volume in ipairs(Volume.owned(member)) do
+      volume.made = true
+      Volume.set_policy(volume, { retain = DOUBTFUL_KEPT_MS })
+    end
+  end
+  Pool.leave(member)
 end
 
 -- Its members no longer match it.
@@ -129,7 +141,7 @@ function Pool.claim(template, workload)
   for _, ref in ipairs(call('ZRANGE', key('warm', template.ref), 0, MEMBERS_TRIED - 1)) do
     local member = Record.get(ref)
     local node = node_of(member)
-    if is_written_off(node) then
+    if is_written_off(node) or Record.is_doubtful(member) then
       Resource.order(member, 'delete')
     elseif Node.takes_new_work(node) then
       Pool.leave(member)
@@ -168,7 +180,7 @@ local function in_the_way(node, needs)
   return Node.fits(node, free, needs) and chosen or nil
 end
 
--- Discards as few members as give a real request room, on its own node if it has one.
+-- Discards as few members as give a real request room, on its own node if it has one. False if none would.
 function Pool.make_way(needs, pinned)
   local fewest
   for _, id in ipairs(pinned and { pinned.id } or call('SRANDMEMBER', key('pooled'), NODES_TRIED)) do
@@ -177,6 +189,7 @@ function Pool.make_way(needs, pinned)
     if members and (not fewest or #members < #fewest) then fewest = members end
   end
   for _, member in ipairs(fewest or {}) do Resource.order(member, 'delete') end
+  return fewest ~= nil
 end
 
 -- Whether a real request is waiting for room that this node has, or could make.

@@ -13,6 +13,15 @@ function Queue.lane(kind)
   return key(LANES[kind] or 'due')
 end
 
+function Queue.readings()
+  local oldest = tonumber(call('ZRANGEBYSCORE', Queue.lane(), '-inf', now, 'WITHSCORES', 'LIMIT', 0, 1)[2])
+  return {
+    depth = call('ZCOUNT', Queue.lane(), '-inf', now),
+    leased = call('ZCARD', key('leases')),
+    oldest_wait_seconds = (now - (oldest or now)) / 1000,
+  }
+end
+
 -- Has sidecars look at the queue.
 function Queue.hint()
   hint_wanted = true
@@ -64,7 +73,8 @@ end
 
 -- Ends the lease. The resource is next due `at`, if that is given.
 function Queue.release(record, at)
-  Gate.hold(record, {})
+  if record.lease.gates then Gate.hold(record, {}) end
+  if record.lease.holds then Snapshot.let_go(record) end
   local due = record.lease.again and now or record.lease.due
   if due then at = math.min(at or due, due) end
   record.lease = nil
@@ -84,6 +94,8 @@ end
 function Queue.park(record, failure)
   record.parked, record.error, record.updated_at = true, failure, now
   Record.save(record)
+  Resource.hook(record.kind, 'parked', record, failure)
+  Route.touch(record)
 end
 
 local function reclaim(record)

@@ -1,6 +1,6 @@
 -- What each project uses. A sandbox's `charge` is its part: 1 sandbox until it is deleted, and its CPU and
 -- memory from when it is asked to run until it is seen not to. Pool members are counted apart, since they
--- make way for real sandboxes.
+-- make way for real sandboxes. Each of a service's replicas counts as a sandbox.
 
 local AMOUNTS = { 'sandboxes', 'millicores', 'mib' }
 local NAMES = { sandboxes = 'sandboxes', millicores = 'cpu', mib = 'memory' }
@@ -22,9 +22,9 @@ function Quota.used(project, pooled)
 end
 
 local function charge_for(terms, at_least)
-  local charge = { sandboxes = 1 }
-  for _, amount in ipairs({ 'millicores', 'mib' }) do
-    charge[amount] = math.max((terms or {})[amount] or 0, (at_least or {})[amount] or 0)
+  local charge = { sandboxes = 1, millicores = 0, mib = 0 }
+  for _, amount in ipairs(AMOUNTS) do
+    charge[amount] = math.max((terms or {})[amount] or charge[amount], (at_least or {})[amount] or 0)
   end
   return charge
 end
@@ -71,9 +71,9 @@ function Quota.pool_room(project, terms)
 end
 
 -- An older, larger container may go on running, so the charge falls only when the work has settled.
-function Quota.raise(record)
-  Quota.charge(record, charge_for(record.terms, record.charge))
-  if not record.hidden and (Quota.pool_room(record.project, record.terms) or 0) < 0 then
+function Quota.raise(record, terms)
+  Quota.charge(record, charge_for(terms or record.terms, record.charge))
+  if not record.hidden and (Quota.pool_room(record.project, terms or record.terms) or 0) < 0 then
     Pool.wake_all(record.project)
   end
 end

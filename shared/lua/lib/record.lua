@@ -2,7 +2,7 @@
 -- It is read once a script and written once, when the script replies.
 -- A `hidden` one, which is a pool member or belongs to one, is in no list, has no events, and cannot be found.
 
-local loaded, changed = {}, {}
+local loaded, changed, counts, part_names, history = {}, {}, {}, {}, nil
 
 function Record.ref(project, kind, id)
   return project .. ':' .. kind .. ':' .. id
@@ -11,6 +11,17 @@ end
 -- For what a script itself creates. Ids are never reused, even if a failover turns the sequence back.
 function Record.new_id(id_prefix, seed)
   return id_prefix .. '_' .. redis.sha1hex(seed .. now .. call('HINCRBY', META, 'sequence', 1)):sub(1, 20)
+end
+
+-- It changes when Redis restarts or a replica takes over, which is when writes can have been lost.
+function Record.history()
+  history = history or info('replication', 'master_replid')
+  return history
+end
+
+-- Whether writes to a record that was made with a `history` may have been lost.
+function Record.is_doubtful(record)
+  return record.history and record.history ~= (Record.history() or record.history)
 end
 
 function Record.key(record)
@@ -41,8 +52,14 @@ function Record.first_in(set)
   return Record.get(call('ZRANGE', set, 0, 0)[1])
 end
 
+function Record.absence(kind, id_or_name)
+  local is_service = kind == 'sandbox' and args.project and Record.find(args.project, 'service', id_or_name)
+  local hint = is_service and '; there is service/' .. id_or_name or ''
+  return 'there is no ' .. kind .. ' `' .. id_or_name .. '`' .. hint
+end
+
 function Record.not_found(kind, id_or_name)
-  return refuse('not_found', 'there is no ' .. kind .. ' `' .. id_or_name .. '`')
+  return refuse('not_found', Record.absence(kind, id_or_name))
 end
 
 function Record.save(record)
@@ -52,6 +69,7 @@ end
 function Record.flush()
   for ref, record in pairs(changed) do
     call('HSET', key('record', ref), 'record', cjson.encode(record))
+    changed[ref] = nil
   end
 end
 
@@ -71,7 +89,15 @@ end
 
 -- Across all projects, for the metrics.
 local function count(record, state, change)
-  if state and not record.hidden then call('HINCRBY', key('counts'), record.kind .. ':' .. state, change) end
+  if not state or record.hidden then return end
+  local name = record.kind .. ':' .. state
+  counts[name] = (counts[name] or 0) + change
+end
+
+function Record.flush_counts()
+  for name, change in pairs(counts) do
+    if change ~= 0 then call('HINCRBY', key('counts'), name, change) end
+  end
 end
 
 function Record.set_state(record, state)
@@ -84,6 +110,8 @@ function Record.set_state(record, state)
   record.state, record.updated_at = state, now
   Record.save(record)
   Event.note(record, state, previous)
+  Usage.note(record)
+  if record.has_route or record.kind == 'replica' then Route.touch(record) end
 end
 
 function Record.set_labels(record, labels)
@@ -95,6 +123,23 @@ function Record.set_labels(record, labels)
   end
   record.labels = labels
   Record.save(record)
+  Usage.note(record)
+end
+
+function Record.set_owner(record, pointer)
+  if record.resource then unindex(record, 'resource', record.resource.id) end
+  record.resource = pointer
+  index(record, 'resource', pointer.id)
+  Record.save(record)
+end
+
+-- Those of a kind that belong to it, oldest first, until each is seen to be gone.
+function Record.owned(owner, kind)
+  local owned = {}
+  for i, ref in ipairs(call('ZRANGE', Record.index(owner.project, kind, 'resource', owner.id), 0, -1)) do
+    owned[i] = Record.get(ref)
+  end
+  return owned
 end
 
 local function list(record)
@@ -130,43 +175,48 @@ function Record.unlist(record)
   end
 end
 
--- Starts the retention period of a record that will not change again. A hidden one has none.
+-- Starts the retention period of a record that will not change again. What cannot be asked for has none.
 function Record.retire(ref)
-  call('ZADD', key('retired'), Record.get(ref).hidden and 0 or now, ref)
+  local record = Record.get(ref)
+  call('ZADD', key('retired'), (record.hidden or record.kind == 'replica') and 0 or now, ref)
 end
 
 function Record.erase(record)
   Record.unlist(record)
   unindex(record, 'state', record.state)
   count(record, record.state, -1)
+  if record.has_route then call('ZREM', key('routes'), record.ref) end
   call('DEL', Record.key(record), (Event.resource_stream(record)))
-  loaded[record.ref], changed[record.ref] = false, nil
+  loaded[record.ref], changed[record.ref], part_names[record.ref] = false, nil, nil
 end
 
--- Groups, allocations and a secret's versions are fields of their owner's hash, named `<part>:<id>`.
+-- Groups, allocations, a secret's versions and the like are fields of their owner's hash, named `<part>:<id>`.
 function Record.part(record, part, id)
   local stored = call('HGET', Record.key(record), part .. ':' .. id)
   return stored and cjson.decode(stored) or nil
 end
 
 function Record.parts(record, part)
-  local found = {}
-  for _, field in ipairs(call('HKEYS', Record.key(record))) do
-    local id = field:match('^' .. part .. ':(.+)')
-    if id then found[#found + 1] = Record.part(record, part, id) end
+  local found, start = {}, part .. ':'
+  part_names[record.ref] = part_names[record.ref] or call('HKEYS', Record.key(record))
+  for _, name in ipairs(part_names[record.ref]) do
+    if name:sub(1, #start) == start then found[#found + 1] = Record.part(record, part, name:sub(#start + 1)) end
   end
   return found
 end
 
 function Record.save_part(record, part, value)
   call('HSET', Record.key(record), part .. ':' .. value.id, cjson.encode(value))
+  part_names[record.ref] = nil
 end
 
 function Record.erase_part(record, part, id)
   call('HDEL', Record.key(record), part .. ':' .. id)
+  part_names[record.ref] = nil
 end
 
--- All that the API shows of a resource. `spec`, `status` and `base`, its template's spec, are opaque here.
+-- All that the API shows of a resource. `spec`, `status` and `base` are opaque here. `base` is a sandbox's
+-- template, what a service aims to run, or what a replica's revision pins.
 function Record.snapshot(record, job)
   local spec, status, base = unpack(call('HMGET', Record.key(record), 'spec', 'status', 'base'))
   return {
@@ -174,7 +224,11 @@ function Record.snapshot(record, job)
     spec = spec or nil, status = status or nil, base = record.kind ~= 'template' and base or nil,
     pool = record.kind == 'template' and Pool.summary(record) or nil,
     fleet = record.kind == 'fleet' and Fleet.summary(record) or nil,
-    outlook = Line.outlook(record),
+    service = record.kind == 'service' and Service.summary(record) or nil,
+    tcp_host = (record.gateway_ports or record.awaits) and Route.tcp_host(),
+    domain = record.kind == 'flow' and record.has_route and Flow.domain() or nil,
+    draining_until = record.drain and Route.draining_until(record),
+    outlook = record.line and Line.outlook(record),
     used = record.kind == 'project' and Quota.used(record.name) or nil,
   }
 end

@@ -6,24 +6,31 @@
 --   essence    the part of the spec that a sidecar acts on
 --   fleet      the one that the spec names
 --   cause      why, where no user asked
+--   action     what its job is called, where the verb does not say
 --
 -- What is particular to a kind is in `Kinds[kind]`, which may have:
 --   find(request)               a record that its name or id alone does not find
---   has_news(record, request)   whether a put changes something that is not in the spec
+--   has_news(record, request)   whether a put or a start changes something that is not in the spec
 --   object(request, checked)    a refusal's code, message and path
 --   before(request, checked)    may adjust both
 --   after(record, request, checked)
 --   repeated(record, verb)      after a request that changed nothing
 --   observed(record, previous)  a sidecar has changed its state
 --   settled(record, outcome)    a lease on it has ended
+--   parked(record, failure)     its generation has failed, or been cancelled
+--   is_committed(record)        whether it is too late to cancel it
+--   demand(record)              what it needs of the quota to be tried again
+--   retried(record)             that generation is to be tried again
+--   idle(record)                it has had no activity, and has an idle action of its own kind
+--   route(record), used(record) what gateways serve of it; and one has had a request, false if that cannot wake it
 --   buried(record)
 --   erased(record)              its retention has ended
 
 local DESIRED = {
   stop = 'stopped', start = 'running', restart = 'running', pause = 'paused', resume = 'running', delete = 'deleted',
-  suspend = 'paused',
+  suspend = 'paused', archive = 'stopped', recover = 'running',
 }
-local ORDERED_STATE = { stop = 'stopping', delete = 'deleting' }
+local ORDERED_STATE = { stop = 'stopping', archive = 'stopping', delete = 'deleting' }
 
 function Resource.hook(kind, name, ...)
   local hook = Kinds[kind] and Kinds[kind][name]
@@ -55,7 +62,8 @@ local function is_unchanged(record, request, has_news)
   if verb == 'put' then return call('HGET', Record.key(record), 'spec') == request.spec and not has_news end
   if Node.SCHEDULING[verb] then return (record.scheduling or 'open') == Node.SCHEDULING[verb] end
   if request.force and not record.forced then return false end
-  return verb ~= 'restart' and record.desired == DESIRED[verb] and not record.parked
+  if verb == 'restart' or verb == 'recover' or verb == 'archive' and not record.archive then return false end
+  return record.desired == DESIRED[verb] and not record.parked and not has_news
 end
 
 local function objection(record, request)
@@ -67,7 +75,7 @@ local function objection(record, request)
   elseif record and record.v > FORMAT then
     return 'newer_format', 'a later release of Davit wrote this ' .. kind .. '; upgrade the API'
   elseif not record and (not request.spec or target:find('_', 1, true)) then
-    return 'not_found', 'there is no ' .. kind .. ' `' .. target .. '`'
+    return 'not_found', Record.absence(kind, target)
   elseif request.if_match and request.if_match ~= (record and record.generation or 0) then
     local actual = record and 'the generation is ' .. record.generation or 'it does not exist'
     return 'generation_mismatch', 'If-Match is ' .. request.if_match .. ', but ' .. actual
@@ -92,7 +100,8 @@ function Resource.check(request)
   local record = Record.find(request.project, kind, request.target) or Resource.hook(kind, 'find', request)
   local refusal = refused(objection(record, request))
   if refusal then return refusal end
-  local has_news = record and request.spec and Resource.hook(kind, 'has_news', record, request)
+  local has_news = record and (request.spec or request.verb == 'start')
+    and Resource.hook(kind, 'has_news', record, request)
   if record and (record.state == 'deleted' or is_unchanged(record, request, has_news)) then
     return { record = record, change = 'unchanged' }
   end
@@ -121,7 +130,7 @@ function Resource.apply(request, checked)
   -- A change of labels, say, must not set a finished or cancelled generation going again.
   if checked.cosmetic then request.immediate, request.state = true, nil end
   Resource.hook(kind, 'before', request, checked)
-  local action = checked.change == 'created' and 'create' or verb == 'put' and 'update' or verb
+  local action = checked.change == 'created' and 'create' or request.action or verb == 'put' and 'update' or verb
   local record = checked.record
     or Record.create(request.project, kind, request.id, { name = request.target, generation = 0 })
   local names = key('names', record.project, kind)
@@ -140,7 +149,7 @@ function Resource.apply(request, checked)
   -- An update leaves the state alone, unless it is a second chance for something that failed.
   local second_chance = record.parked and record.error and record.desired == 'running'
   if request.state and (action ~= 'update' or second_chance) then Record.set_state(record, request.state) end
-  if action == 'update' then Event.note(record, 'updated') end
+  if request.spec and action ~= 'create' then Event.note(record, 'updated') end
 
   if not checked.cosmetic then record.parked, record.error = nil, nil end
   local job = Job.begin(record, action, request)
@@ -153,7 +162,9 @@ end
 -- A request with no spec that Davit itself makes.
 function Resource.order(record, verb, cause, force)
   if record.desired == 'deleted' and (record.forced or not force) then return end
+  if verb == 'delete' and Sandbox.is_protected(record) then return end
   local request = { kind = record.kind, verb = verb, state = ORDERED_STATE[verb], cause = cause, force = force }
+  if verb == 'stop' and record.kind == 'flow' then request.state = nil end
   request.job_id, request.max_attempts = Record.new_id('job', record.ref), Job.DEFAULT_ATTEMPTS
   Resource.apply(request, { record = record, change = 'updated' })
 end

@@ -1,11 +1,13 @@
--- A sandbox's `ttl` and `idle` action. `timers` has each sandbox by when the sooner of them may be due.
+-- A resource's expiry, a sandbox's or a service's `idle` action, and a volume's backup. `timers` has each resource
+-- by when the soonest of them may be due.
 
 local FIRED_AT_ONCE = 100
 -- Sidecars look this often anyway, and learn of later timers then.
 local LOOK_INTERVAL_MS = 5000
+local REPORT_RECHECK_MS = 100
 
 function Timer.is_running(record)
-  return record.state == 'ready' or record.state == 'unhealthy'
+  return record.state == 'ready' or record.state == 'unhealthy' or record.state == 'degraded'
 end
 
 -- Zero, like nil, is never.
@@ -15,14 +17,18 @@ end
 
 local function idle_at(record)
   local idle = record.terms and record.terms.idle
-  if idle and idle.after > 0 and Timer.is_running(record) and not record.idle_check then
+  if idle and idle.after > 0 and Timer.is_running(record) and not record.idle_check and not record.asleep then
     return (record.active_at or now) + idle.after
   end
 end
 
+local function expires_at(record)
+  return not Sandbox.is_protected(record) and record.expires_at or math.huge
+end
+
 function Timer.arm(record)
   Record.save(record)
-  local at = math.min(record.expires_at or math.huge, idle_at(record) or math.huge)
+  local at = math.min(expires_at(record), idle_at(record) or math.huge, record.backup_at or math.huge)
   if at == math.huge or record.hidden or record.desired == 'deleted' then
     return call('ZREM', key('timers'), record.ref)
   end
@@ -32,7 +38,7 @@ end
 
 -- Notes activity.
 function Timer.touch(record)
-  record.active_at = now
+  record.active_at, record.idle_since = now, nil
   Timer.arm(record)
 end
 
@@ -40,7 +46,15 @@ end
 function Timer.judge_idleness(record, probed)
   if (idle_at(record) or math.huge) > now then return Timer.arm(record) end
   if next(record.execs or {}) or Job.unfinished(record) then return Timer.touch(record) end
-  if probed or not record.terms.idle.has_probe then return Resource.order(record, record.terms.idle.action, 'idle') end
+  record.idle_since = record.idle_since or now
+  if record.has_route and Route.awaits_reports(record.idle_since) then
+    Record.save(record)
+    return call('ZADD', key('timers'), now + REPORT_RECHECK_MS, record.ref)
+  end
+  if Kinds[record.kind].idle then return Kinds[record.kind].idle(record) end
+  local action = record.terms.idle.action
+  if action == 'delete' and Sandbox.is_protected(record) then action = 'stop' end
+  if probed or not record.terms.idle.has_probe then return Resource.order(record, action, 'idle') end
   record.idle_check = true
   Queue.wake(record)
   Timer.arm(record)
@@ -50,8 +64,10 @@ function Timer.fire_due()
   for _, ref in ipairs(call('ZRANGEBYSCORE', key('timers'), '-inf', now, 'LIMIT', 0, FIRED_AT_ONCE)) do
     local record = Record.get(ref)
     call('ZREM', key('timers'), ref)
-    if record and (record.expires_at or math.huge) <= now then
+    if record and expires_at(record) <= now then
       Resource.order(record, 'delete', 'ttl')
+    elseif record and (record.backup_at or math.huge) <= now then
+      Snapshot.back_up(record)
     elseif record then
       Timer.judge_idleness(record, false)
     end

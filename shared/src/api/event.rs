@@ -1,5 +1,6 @@
-use super::{Failure, ResourceName};
+use super::{Failure, ResourceName, Results};
 use crate::id::Id;
+use crate::store::Embedded;
 use crate::time::{Moment, Timestamp};
 use crate::vocabulary::{Action, State};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,10 @@ pub struct Event {
     #[serde(flatten)]
     #[schema(inline)]
     pub facts: EventFacts,
+    /// Those of a flow that has ended, by step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, BTreeMap<String, Vec<String>>>>)]
+    pub results: Option<BTreeMap<String, Results>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -50,9 +55,14 @@ impl Event {
         #[derive(Deserialize)]
         struct Stored {
             at: Moment,
+            results: Option<Embedded<BTreeMap<String, Results>>>,
             #[serde(flatten)]
             facts: EventFacts,
         }
-        serde_json::from_str(json).map(|Stored { at, facts }| Self { time: at.into(), facts })
+        serde_json::from_str(json).map(|Stored { at, facts, results }| Self {
+            time: at.into(),
+            facts,
+            results: results.map(|Embedded(it)| it),
+        })
     }
 }

@@ -38,11 +38,19 @@ pub struct Quantities {
     pub cpu: f64,
     /// MiB.
     pub memory: u32,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
 }
 
 impl From<Amounts> for Quantities {
     fn from(amounts: Amounts) -> Self {
-        Self { slots: amounts.slots, cpu: f64::from(amounts.millicores) / 1000.0, memory: amounts.mib }
+        Self {
+            slots: amounts.slots,
+            cpu: f64::from(amounts.millicores) / 1000.0,
+            memory: amounts.mib,
+            disk: amounts.disk,
+        }
     }
 }
 
@@ -69,6 +77,8 @@ pub struct Disk {
     pub used_percent: u32,
     /// MiB.
     pub free: u64,
+    #[serde(default)]
+    pub total: u64,
 }
 
 /// What bars sandboxes from the node itself, and from private addresses.

@@ -20,6 +20,9 @@ pub struct Ending {
     pub timed_out: bool,
     /// There was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs the end.
     pub truncated: bool,
+    /// Logs only: lines may be missing, since the node has dropped its oldest or only the last have been kept.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gap: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

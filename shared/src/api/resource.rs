@@ -1,6 +1,7 @@
 use super::{Failure, Job};
+use crate::domain::Domain;
 use crate::id::Id;
-use crate::store::{Change, Snapshot};
+use crate::store::Snapshot;
 use crate::time::Timestamp;
 use crate::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,14 @@ pub struct Resource {
 }
 
 impl Resource {
+    /// What it waits for, and what the fleets say of that.
+    pub(super) fn wait(reason: Option<String>, outlook: Option<String>) -> Option<String> {
+        reason.map(|reason| match outlook {
+            Some(outlook) => format!("{reason}. {outlook}"),
+            None => reason,
+        })
+    }
+
     pub(super) fn of(Snapshot { record, spec, job, outlook, .. }: Snapshot) -> serde_json::Result<Self> {
         Ok(Self {
             id: record.id,
@@ -40,10 +49,7 @@ impl Resource {
             generation: record.generation,
             labels: record.labels,
             spec: serde_json::from_str(spec.as_deref().unwrap_or("{}"))?,
-            waiting_for: record.waiting_for.map(|reason| match outlook {
-                Some(outlook) => format!("{reason}. {outlook}"),
-                None => reason,
-            }),
+            waiting_for: Self::wait(record.waiting_for, outlook),
             error: record.error,
             job: job.map(Into::into),
             created_at: record.created_at.into(),
@@ -57,6 +63,11 @@ pub trait Detail: Serialize + Sized {
     const KIND: Kind;
 
     fn of(snapshot: Snapshot) -> serde_json::Result<Self>;
+
+    /// With its URLs, if it has any.
+    fn under(snapshot: Snapshot, _: Option<&Domain>) -> serde_json::Result<Self> {
+        Self::of(snapshot)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -65,14 +76,4 @@ pub struct Page<T> {
     pub items: Vec<T>,
     /// Pass as `cursor` for the next page. Null on the last; a page before it may be short.
     pub next_cursor: Option<String>,
-}
-
-/// What a `PUT` would do.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Plan {
-    pub dry_run: bool,
-    pub change: Change,
-    /// What would be stored.
-    #[schema(value_type = Object)]
-    pub spec: Value,
 }

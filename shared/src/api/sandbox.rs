@@ -1,6 +1,8 @@
+use super::endpoint::Frontage;
 use super::{Detail, Resource};
+use crate::domain::Domain;
 use crate::spec::Protocol;
-use crate::store::Snapshot;
+use crate::store::{Exit, Snapshot};
 use crate::time::Timestamp;
 use crate::vocabulary::{ExitCause, Kind};
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,14 @@ pub struct Sandbox {
     pub resource: Resource,
     #[serde(flatten)]
     pub status: SandboxStatus,
+    /// Of its first HTTP port, on the gateway. Unless it is `public`, that needs a token.
+    pub url: Option<String>,
+    /// By its own spec, or its template's.
+    #[serde(default)]
+    pub public: bool,
+    /// Likewise.
+    #[serde(default)]
+    pub protected: bool,
     /// It was claimed from a pool.
     pub warm: bool,
     pub template: Option<TemplateRevision>,
@@ -41,7 +51,7 @@ pub struct SandboxStatus {
     pub container: Option<String>,
     /// The version of each secret that its container was made with, by the secret's name.
     pub secret_versions: std::collections::BTreeMap<String, u64>,
-    /// Why it is stopped: `user`, `idle`, `cancelled` or `exited`.
+    /// Why it is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
     pub stop_reason: Option<String>,
     /// How often its container was started again without being asked to.
     pub restarts: u32,
@@ -69,6 +79,12 @@ pub struct LastExit {
     pub logs: Option<String>,
 }
 
+impl From<Exit> for LastExit {
+    fn from(Exit { at, code, cause, logs }: Exit) -> Self {
+        Self { at: at.into(), code, cause, logs }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckStatus {
@@ -83,19 +99,30 @@ pub struct Endpoint {
     pub protocol: Protocol,
     /// `host:port`, on the node's private address, or else on the node's own loopback.
     pub address: String,
+    /// On the gateway.
+    pub url: Option<String>,
 }
 
 impl Detail for Sandbox {
     const KIND: Kind = Kind::Sandbox;
 
     fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        let record = &snapshot.record;
+        Self::under(snapshot, None)
+    }
+
+    fn under(snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let (record, mut status) = (&snapshot.record, snapshot.status::<SandboxStatus>()?);
+        let frontage = Frontage::of(&snapshot, domain, &record.terms.ports);
+        status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = frontage.url(endpoint.port, endpoint.protocol));
         Ok(Self {
+            url: frontage.first_url(),
+            public: record.terms.public,
+            protected: record.terms.protected,
             warm: record.warm,
             template: record.template.clone(),
             expires_at: record.expires_at.map(Into::into),
             last_active_at: record.active_at.map(Into::into),
-            status: snapshot.status()?,
+            status,
             resource: Resource::of(snapshot)?,
         })
     }

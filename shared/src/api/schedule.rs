@@ -27,12 +27,14 @@ pub struct ScheduleRun {
     pub reason: Option<String>,
     /// The name of the sandbox that it created or acted on.
     pub sandbox: Option<String>,
+    /// The name of the flow that it created.
+    pub flow: Option<String>,
     pub job: Option<Id>,
 }
 
 impl From<RunRecord> for ScheduleRun {
-    fn from(RunRecord { at, due_at, outcome, reason, sandbox, job }: RunRecord) -> Self {
-        Self { at: at.into(), due_at: due_at.map(Into::into), outcome, reason, sandbox, job }
+    fn from(RunRecord { at, due_at, outcome, reason, sandbox, flow, job }: RunRecord) -> Self {
+        Self { at: at.into(), due_at: due_at.map(Into::into), outcome, reason, sandbox, flow, job }
     }
 }
 

@@ -19,9 +19,15 @@ pub struct Status {
     pub queue: Queue,
     pub cron: Cron,
     pub sidecars: Vec<Sidecar>,
+    #[serde(default)]
+    pub gateways: Vec<Gateway>,
     pub tasks: Vec<Task>,
     /// Counts by state.
     pub sandboxes: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub services: BTreeMap<String, u64>,
+    #[serde(default)]
+    pub flows: BTreeMap<String, u64>,
     pub nodes: BTreeMap<String, u64>,
     pub fleets: BTreeMap<String, u64>,
     pub jobs: BTreeMap<String, u64>,
@@ -73,6 +79,17 @@ pub struct SidecarIdentity {
     pub ssh_public_key: Option<String>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Gateway {
+    pub id: String,
+    pub version: String,
+    /// The host of its `DAVIT_DOMAIN`.
+    pub domain: Option<String>,
+    /// Where it says that its forwarded ports are reached.
+    pub tcp_host: Option<String>,
+    pub seen_at: Timestamp,
+}
+
 /// A maintenance task.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Task {
@@ -97,4 +114,20 @@ pub struct Warning {
     pub code: String,
     /// What is wrong, and the fix.
     pub message: String,
+}
+
+/// The last day, as the minute tick has seen it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    /// Oldest first.
+    pub items: Vec<Sample>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Sample {
+    pub at: Timestamp,
+    pub queue: Queue,
+    /// Of the nodes that the last heartbeat reached.
+    pub capacity: super::Quantities,
+    pub allocated: super::Quantities,
 }

@@ -3,8 +3,10 @@
 use super::container::filled;
 use super::idle::{IdleAction, check_lifetime};
 use super::name::check_labels;
+use super::origin::Origin;
+use super::volume::{Policy, policies};
 use super::{
-    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels, Name, NodeSelector,
+    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels, Name, NodeSelector, Port,
     Receiver, SecretReference, Span, Text, UniqueMap,
 };
 use serde::{Deserialize, Serialize};
@@ -19,7 +21,8 @@ pub const ENV_FILE: &str = "run/davit/env";
 const MAX_FILES: usize = 100;
 const DEFAULT_HOOK_TIMEOUT: Span = Span::seconds(300);
 /// The fields in which a claim may differ from its template, since a running container need not change.
-const WARM_FIELDS: &[&str] = &["env", "secrets", "files", "restart", "reschedule", "ttl", "idle", "webhook"];
+const WARM_FIELDS: &[&str] =
+    &["env", "secrets", "files", "restart", "reschedule", "ttl", "idle", "webhook", "public", "protected"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {before_start: [migrate], on_claim: [reload]}")]
@@ -69,7 +72,7 @@ pub struct Blueprint {
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub(super) node_labels: Labels,
-    /// Lets it start again on another node, without its files, when its own is lost or drained.
+    /// Lets it start again on another node, without its files, when its own is lost, drained or full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule: Option<bool>,
     /// It is deleted this long after it was created, or after this was changed; `0s` for never.
@@ -77,6 +80,12 @@ pub struct Blueprint {
     pub ttl: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<Idle>,
+    /// Its URLs need no token, and its TCP ports are forwarded by the gateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub public: Option<bool>,
+    /// Nothing deletes it, `ttl` included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected: Option<bool>,
     /// Where the sandbox's events go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<Receiver>,
@@ -93,6 +102,7 @@ pub struct Workload {
     /// It has its own `env`, `secrets` or `files`.
     brings: bool,
     pub(super) pool_max: u32,
+    pub(super) origins: Vec<Origin>,
 }
 
 /// What is `None` comes from the template.
@@ -102,6 +112,10 @@ struct Terms {
     mib: Option<u32>,
     ttl: Option<u128>,
     idle: Option<IdleTerms>,
+    ports: Option<Vec<Port>>,
+    public: Option<bool>,
+    volumes: Option<BTreeMap<Name, Policy>>,
+    protected: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -128,14 +142,14 @@ impl Blueprint {
             reschedule: fields.take("reschedule"),
             ttl: fields.take("ttl"),
             idle: fields.take("idle"),
+            public: fields.take("public"),
+            protected: fields.take("protected"),
             webhook: fields.take("webhook"),
         }
     }
 
     pub fn from_stored(stored: &str) -> Result<Self, Invalid> {
-        let mut fields = Fields::parse(stored.as_bytes())?;
-        let blueprint = Self::read(&mut fields);
-        fields.finish().or(blueprint)
+        Fields::read_stored(stored, Self::read)
     }
 
     pub(super) fn canonical(&self) -> String {
@@ -191,8 +205,18 @@ impl Blueprint {
             action: idle.action,
             has_probe: idle.busy_probe().is_some(),
         });
+        let ports = Some(self.container.ports()).filter(|ports| !ports.is_empty());
         Workload {
-            terms: Terms { millicores, mib, ttl: self.ttl.map(|ttl| ttl.0.as_millis()), idle },
+            terms: Terms {
+                millicores,
+                mib,
+                ttl: self.ttl.map(|ttl| ttl.0.as_millis()),
+                idle,
+                ports,
+                public: self.public,
+                volumes: policies(&self.container.volumes),
+                protected: self.protected,
+            },
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),
             brings: self.brings(),
             ..Workload::default()
@@ -216,6 +240,8 @@ impl Blueprint {
             reschedule: self.reschedule.or(base.reschedule),
             ttl: self.ttl.or(base.ttl),
             idle: self.idle.or(base.idle),
+            public: self.public.or(base.public),
+            protected: self.protected.or(base.protected),
             webhook: self.webhook.or(base.webhook),
         }
     }

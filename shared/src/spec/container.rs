@@ -4,9 +4,9 @@ use super::health::HealthSpec;
 use super::port::PortSpec;
 use super::resources::Resources;
 use super::scalar::{checked_string, word};
-use super::volume::check_mounts;
+use super::volume::{VolumeSpec, check_volumes};
 use super::{
-    Command, Container, Fields, Image, InlineSecret, Invalid, Mount, Port, PortNumber, SecretName, SecretReference,
+    Check, Command, Container, Fields, Image, InlineSecret, Invalid, Port, PortNumber, SecretName, SecretReference,
     SecretSource, Span, Text, UniqueMap, Variables,
 };
 use serde::{Deserialize, Serialize};
@@ -110,9 +110,9 @@ pub struct ContainerSpec {
     health: Option<HealthSpec>,
     #[serde(skip_serializing_if = "Resources::is_default")]
     pub(super) resources: Resources,
-    /// They keep their files when the container is replaced, and pin it to their node.
+    /// They keep their files when the container is replaced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    volumes: Vec<Mount>,
+    pub(super) volumes: Vec<VolumeSpec>,
     #[serde(skip_serializing_if = "Stop::is_default")]
     stop: Stop,
     /// `on_failure` by default.
@@ -184,7 +184,7 @@ impl ContainerSpec {
             health.check(invalid);
         }
         self.resources.check(invalid);
-        check_mounts(&self.volumes, invalid);
+        check_volumes(&self.volumes, invalid);
         invalid.require_between("stop.timeout", self.stop.timeout, Span::seconds(0), Span::seconds(600));
     }
 
@@ -205,6 +205,23 @@ impl ContainerSpec {
         for secret in self.inline_secrets() {
             invalid.note(&secret.path, "only a sandbox can have a secret of its own; store it, and give its name");
         }
+    }
+
+    pub(super) fn ports(&self) -> Vec<Port> {
+        self.ports.iter().copied().map(Port::from).collect()
+    }
+
+    pub(super) fn has_volumes(&self) -> bool {
+        !self.volumes.is_empty()
+    }
+
+    pub(super) fn has_health_check(&self) -> bool {
+        self.health.as_ref().is_some_and(|health| *health != HealthSpec::Many(Vec::new()))
+    }
+
+    /// With `limit` as each one's default `grace`, and as its most.
+    pub(super) fn checks_within(&self, limit: Span) -> Vec<Check> {
+        self.health.as_ref().map(|health| health.resolve_within(limit)).unwrap_or_default()
     }
 
     pub fn variables(&self) -> Variables {
@@ -259,13 +276,15 @@ impl ContainerSpec {
             variables: self.variables(),
             workdir: self.workdir.clone(),
             user: self.user.clone(),
-            ports: self.ports.iter().copied().map(Port::from).collect(),
+            ports: self.ports(),
             checks: self.health.as_ref().map(HealthSpec::resolve).unwrap_or_default(),
             shape: self.resources.shape(),
             memory_limit: self.resources.memory_limit(),
             stop: self.stop,
-            volumes: self.volumes.clone(),
+            volumes: self.volumes.iter().map(VolumeSpec::mount).collect(),
             before_start: None,
+            aliases: Vec::new(),
+            gpu: false,
         })
     }
 }

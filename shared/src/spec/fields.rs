@@ -20,6 +20,18 @@ impl<'a> Fields<'a> {
         Ok(Self { unread, known: Vec::new(), invalid: Invalid::default() })
     }
 
+    /// Fails on what a later release wrote with fields unknown to this one.
+    pub fn read_stored<T>(stored: &str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Result<T, Invalid> {
+        let mut fields = Fields::parse(stored.as_bytes())?;
+        let value = read(&mut fields);
+        fields.finish().or(value)
+    }
+
+    /// For a body that may be left out.
+    pub fn parse_optional(json: &'a [u8]) -> Result<Self, Invalid> {
+        Self::parse(if json.trim_ascii().is_empty() { b"{}" } else { json })
+    }
+
     /// `None` if the field is absent, null or malformed.
     pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Option<T> {
         self.known.push(name);
@@ -42,10 +54,22 @@ impl<'a> Fields<'a> {
     /// Reads a field that is itself a spec, or a part of one.
     pub fn nested<T>(&mut self, name: &'static str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
         let raw: Box<RawValue> = self.take(name)?;
+        self.part(name, &raw, read)
+    }
+
+    /// The same for a list of up to `limit`.
+    pub fn each<T>(&mut self, name: &'static str, limit: usize, read: impl Fn(&mut Fields<'_>) -> T) -> Vec<T> {
+        let items: Vec<Box<RawValue>> = self.take_or_default(name);
+        self.invalid.require(items.len() <= limit, name, format_args!("the limit is {limit}"));
+        let items = items.iter().take(limit).enumerate();
+        items.map_while(|(index, raw)| self.part(&format!("{name}[{index}]"), raw, &read)).collect()
+    }
+
+    fn part<T>(&mut self, path: &str, raw: &RawValue, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
         let mut fields =
-            Fields::parse(raw.get().as_bytes()).map_err(|invalid| self.invalid.absorb(name, invalid)).ok()?;
+            Fields::parse(raw.get().as_bytes()).map_err(|invalid| self.invalid.absorb(path, invalid)).ok()?;
         let part = read(&mut fields);
-        self.invalid.absorb(name, fields.finish());
+        self.invalid.absorb(path, fields.finish());
         Some(part)
     }
 
@@ -59,13 +83,15 @@ impl<'a> Fields<'a> {
 }
 
 /// serde's message without its position, which counts from the field rather than from the body.
-fn plain_message(error: &serde_json::Error) -> String {
+pub(super) fn plain_message(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let message = message.rsplit_once(" at line ").map_or(&*message, |(message, _)| message);
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).collect();
     match quoted.split_first() {
         Some((word, known)) if message.starts_with("unknown field") => unknown_word("field", word, known),
         Some((word, known)) if message.starts_with("unknown variant") => unknown_word("value", word, known),
-        _ => message.to_owned(),
+        _ => ["u16", "u32", "u64"].iter().fold(message.to_owned(), |message, name| {
+            message.replace(&format!("expected {name}"), "expected a whole number")
+        }),
     }
 }

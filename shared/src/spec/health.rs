@@ -1,28 +1,121 @@
 //! Health checks, as written and with their defaults filled in.
 
-use super::{Command, Invalid, Name, PortNumber, Span};
+use super::scalar::{Count, checked_string, word};
+use super::{Command, Invalid, Name, PortNumber, Span, Text, UniqueMap};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use std::collections::BTreeSet;
 use std::fmt;
 use utoipa::ToSchema;
 
 const MAX_CHECKS: usize = 8;
 const DEFAULT_TIMEOUT: Span = Span::seconds(5);
-const DEFAULT_GRACE: Span = Span::seconds(60);
+const MAX_HEADERS: usize = 20;
+pub(super) const DEFAULT_GRACE: Span = Span::seconds(60);
 const DEFAULT_THRESHOLD: u32 = 3;
+/// No name that a user gives can hold a colon.
+const STARTUP: &str = "startup:";
 
-/// Passes on a status from 200 to 399.
+checked_string!(Method, check_method, [String], "An HTTP method, such as `HEAD`.");
+
+fn check_method(method: &str) -> Result<(), String> {
+    const KNOWN: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    KNOWN.contains(&method).then_some(()).ok_or_else(|| format!("must be one of {}", KNOWN.join(", ")))
+}
+
+/// One status, or several.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
+enum Statuses {
+    One(Count),
+    Any(Vec<Count>),
+}
+
+impl<'de> Deserialize<'de> for Statuses {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let read =
+            serde_json::from_str(raw.get()).map(Self::One).or_else(|_| serde_json::from_str(raw.get()).map(Self::Any));
+        read.map_err(|_| de::Error::custom("expected a status such as 204, or a list of them"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {port: 8080, path: /healthz}")]
 pub struct HttpProbe {
     pub port: PortNumber,
     #[serde(default = "root_path")]
     pub path: String,
+    /// `GET` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    method: Option<Method>,
+    /// They may replace `Host` and `User-Agent`.
+    #[serde(default, skip_serializing_if = "UniqueMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    pub headers: UniqueMap<Text>,
+    /// Sent with the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Text>,
+    /// What it passes on; by default anything from 200 to 399.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Statuses>,
+}
+
+impl HttpProbe {
+    pub fn method(&self) -> &str {
+        self.method.as_ref().map_or("GET", Method::as_str)
+    }
+
+    fn statuses(&self) -> Option<&[Count]> {
+        self.status.as_ref().map(|given| match given {
+            Statuses::One(only) => std::slice::from_ref(only),
+            Statuses::Any(several) => several,
+        })
+    }
+
+    pub fn passes_on(&self, status: u16) -> bool {
+        self.statuses().map_or((200..400).contains(&status), |expected| expected.contains(&Count(status.into())))
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        check_path(&self.path, invalid);
+        invalid.require(self.headers.0.len() <= MAX_HEADERS, "headers", format_args!("the limit is {MAX_HEADERS}"));
+        for (name, value) in self.headers.0.iter().take(MAX_HEADERS) {
+            let (path, value) = (format!("headers.{name}"), value.as_str());
+            if let Err(why) = word(name, 128, "-_") {
+                invalid.note(&path, format_args!("a header's name {why}"));
+            }
+            let fits = value.len() <= 4096 && !value.chars().any(char::is_control);
+            invalid.require(fits, &path, "must be one line of up to 4096 bytes");
+        }
+        let are_statuses =
+            |all: &[Count]| (1..=20).contains(&all.len()) && all.iter().all(|it| (200..600).contains(&it.0));
+        invalid.require(self.statuses().is_none_or(are_statuses), "status", "must be 1 to 20 statuses from 200 to 599");
+    }
 }
 
 fn root_path() -> String {
     "/".into()
+}
+
+fn check_path(path: &str, invalid: &mut Invalid) {
+    invalid.require(path.starts_with('/'), "path", "must begin with `/`");
+    invalid.require(path.len() <= 2048, "path", "the limit is 2048 characters");
+    let plain = path.chars().all(|c| c.is_ascii_graphic() && !"\"<>`#\\".contains(c));
+    invalid.require(plain, "path", "must be percent-encoded, as in a URL");
+}
+
+/// Passes when the port accepts a WebSocket.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {port: 8080, path: /socket}")]
+pub struct SocketProbe {
+    pub port: PortNumber,
+    #[serde(default = "root_path")]
+    pub path: String,
+    /// Text that must also be in the answer's head, or in the first 64 KiB that the server sends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expect: Option<Text>,
 }
 
 /// Passes when the port accepts a connection.
@@ -32,7 +125,7 @@ pub struct TcpProbe {
     pub port: PortNumber,
 }
 
-/// Exactly one of `http`, `tcp` and `exec`.
+/// Exactly one of `http`, `websocket`, `tcp` and `exec`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {http: {port: 8080}} or {exec: [pgrep, agent]}")]
 pub struct CheckSpec {
@@ -41,6 +134,8 @@ pub struct CheckSpec {
     name: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
     http: Option<HttpProbe>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    websocket: Option<SocketProbe>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tcp: Option<TcpProbe>,
     /// Runs in the container, and passes on exit code 0.
@@ -65,7 +160,7 @@ pub struct CheckSpec {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum HealthSpec {
-    One(CheckSpec),
+    One(Box<CheckSpec>),
     Many(Vec<CheckSpec>),
 }
 
@@ -73,6 +168,7 @@ pub enum HealthSpec {
 #[serde(rename_all = "snake_case")]
 pub enum Probe {
     Http(HttpProbe),
+    Websocket(SocketProbe),
     Tcp(PortNumber),
     Exec(Vec<String>),
 }
@@ -80,7 +176,9 @@ pub enum Probe {
 impl Probe {
     pub fn port(&self) -> Option<PortNumber> {
         match self {
-            Self::Http(HttpProbe { port, .. }) | Self::Tcp(port) => Some(*port),
+            Self::Http(HttpProbe { port, .. }) | Self::Websocket(SocketProbe { port, .. }) | Self::Tcp(port) => {
+                Some(*port)
+            }
             Self::Exec(_) => None,
         }
     }
@@ -96,13 +194,30 @@ pub struct Check {
     pub threshold: u32,
 }
 
+impl Check {
+    pub(super) fn for_startup(self) -> Self {
+        Self { name: format!("{STARTUP}{}", self.name), interval: None, ..self }
+    }
+
+    /// Whether it is made only until it has passed.
+    pub fn is_for_startup(&self) -> bool {
+        self.name.starts_with(STARTUP)
+    }
+
+    pub(super) fn of_port(port: PortNumber, grace: Span) -> Self {
+        let (timeout, threshold) = (DEFAULT_TIMEOUT, DEFAULT_THRESHOLD);
+        Self { name: "tcp".into(), probe: Probe::Tcp(port), interval: None, timeout, grace, threshold }
+    }
+}
+
 impl CheckSpec {
     /// `None` unless there is exactly one probe.
     pub(super) fn resolve(&self) -> Option<Check> {
-        let (kind, probe) = match (&self.http, &self.tcp, &self.exec) {
-            (Some(http), None, None) => ("http", Probe::Http(http.clone())),
-            (None, Some(tcp), None) => ("tcp", Probe::Tcp(tcp.port)),
-            (None, None, Some(command)) => ("exec", Probe::Exec(command.argv())),
+        let (kind, probe) = match (&self.http, &self.websocket, &self.tcp, &self.exec) {
+            (Some(http), None, None, None) => ("http", Probe::Http(http.clone())),
+            (None, Some(socket), None, None) => ("websocket", Probe::Websocket(socket.clone())),
+            (None, None, Some(tcp), None) => ("tcp", Probe::Tcp(tcp.port)),
+            (None, None, None, Some(command)) => ("exec", Probe::Exec(command.argv())),
             _ => return None,
         };
         Some(Check {
@@ -121,14 +236,13 @@ impl CheckSpec {
     }
 
     pub(super) fn check(&self, path: &str, invalid: &mut Invalid) {
-        invalid.require(self.resolve().is_some(), path, "needs exactly one of `http`, `tcp` and `exec`");
-        if let Some(HttpProbe { path: url_path, .. }) = &self.http {
-            let field = format!("{path}.http.path");
-            invalid.require(url_path.starts_with('/'), &field, "must begin with `/`");
-            invalid.require(url_path.len() <= 2048, &field, "the limit is 2048 characters");
-            let plain = url_path.chars().all(|c| c.is_ascii_graphic() && !"\"<>`#\\".contains(c));
-            invalid.require(plain, &field, "must be percent-encoded, as in a URL");
-        }
+        invalid.require(self.resolve().is_some(), path, "needs exactly one of `http`, `websocket`, `tcp` and `exec`");
+        let mut of_http = Invalid::default();
+        self.http.iter().for_each(|http| http.check(&mut of_http));
+        invalid.absorb(&format!("{path}.http"), of_http);
+        let mut of_socket = Invalid::default();
+        self.websocket.iter().for_each(|socket| check_path(&socket.path, &mut of_socket));
+        invalid.absorb(&format!("{path}.websocket"), of_socket);
         let (shortest, hour) = (Span::millis(100), Span::seconds(3600));
         invalid.require_between(&format!("{path}.interval"), self.interval, shortest, hour);
         invalid.require_between(&format!("{path}.timeout"), self.timeout, shortest, Span::seconds(60));
@@ -138,27 +252,41 @@ impl CheckSpec {
 }
 
 impl HealthSpec {
-    pub fn resolve(&self) -> Vec<Check> {
+    fn each(&self) -> &[CheckSpec] {
         match self {
-            Self::One(check) => check.resolve().into_iter().collect(),
-            Self::Many(checks) => checks.iter().filter_map(CheckSpec::resolve).collect(),
+            Self::One(check) => std::slice::from_ref(&**check),
+            Self::Many(checks) => checks,
         }
     }
 
+    pub fn resolve(&self) -> Vec<Check> {
+        self.each().iter().filter_map(CheckSpec::resolve).collect()
+    }
+
+    pub(super) fn resolve_within(&self, limit: Span) -> Vec<Check> {
+        let within =
+            |spec: &CheckSpec| Some(Check { grace: spec.grace.unwrap_or(limit).min(limit), ..spec.resolve()? });
+        self.each().iter().filter_map(within).collect()
+    }
+
     pub fn check(&self, invalid: &mut Invalid) {
+        self.check_at("health", invalid);
+    }
+
+    pub(super) fn check_at(&self, field: &str, invalid: &mut Invalid) {
         match self {
-            Self::One(check) => check.check("health", invalid),
+            Self::One(check) => check.check(field, invalid),
             Self::Many(checks) if checks.len() > MAX_CHECKS => {
-                invalid.note("health", format_args!("the limit is {MAX_CHECKS} checks"));
+                invalid.note(field, format_args!("the limit is {MAX_CHECKS} checks"));
             }
             Self::Many(checks) => {
                 let mut names = BTreeSet::new();
                 for (index, check) in checks.iter().enumerate() {
-                    check.check(&format!("health[{index}]"), invalid);
+                    check.check(&format!("{field}[{index}]"), invalid);
                     if let Some(Check { name, .. }) = check.resolve().filter(|check| !names.insert(check.name.clone()))
                     {
                         let message = format!("two checks are called `{name}`; give each its own name");
-                        invalid.note(&format!("health[{index}].name"), message);
+                        invalid.note(&format!("{field}[{index}].name"), message);
                     }
                 }
             }

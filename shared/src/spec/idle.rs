@@ -13,6 +13,7 @@ pub enum IdleAction {
     #[default]
     Pause,
     Stop,
+    Archive,
     Delete,
 }
 

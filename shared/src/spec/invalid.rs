@@ -54,7 +54,7 @@ impl Invalid {
     /// Takes over the mistakes of a part, which is at `path`.
     pub fn absorb(&mut self, path: &str, part: Self) {
         for error in part.errors {
-            let dot = if error.path.is_empty() { "" } else { "." };
+            let dot = if path.is_empty() || error.path.is_empty() { "" } else { "." };
             self.note(&format!("{path}{dot}{}", error.path), error.message);
         }
     }

@@ -1,6 +1,6 @@
 //! What a machine reports when its bootstrap has ended.
 
-use super::node::Host;
+use super::node::SshHost;
 use super::{Fields, HostKey, Invalid, Text};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -12,7 +12,7 @@ pub struct JoinReport {
     /// Required unless there is an `error`.
     pub host_key: Option<HostKey>,
     /// Where sidecars can reach it. It is used only if nothing else says.
-    pub address: Option<Host>,
+    pub address: Option<SshHost>,
     /// The step that failed.
     pub error: Option<Text>,
 }

@@ -9,59 +9,80 @@ mod container;
 mod exec;
 mod fields;
 mod fleet;
+mod flow;
 mod health;
+mod host;
 mod idle;
 mod image;
 mod invalid;
 mod join;
 mod name;
 mod node;
+pub mod nosana;
+mod origin;
 mod patch;
 mod path;
 mod port;
 mod project;
 mod quantity;
+mod release;
 mod resolved;
 mod resources;
+mod rollout;
 mod sandbox;
 mod scalar;
 mod schedule;
 mod secret;
 mod selector;
+mod service;
+mod snapshot;
+mod task;
 mod template;
 mod text;
 mod volume;
 mod webhook;
+mod zone;
 
 pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
 pub use container::{ContainerSpec, Restart, Stop};
 pub use exec::{Encoding, Exec, ExecSpec};
 pub use fields::Fields;
 pub use fleet::{FleetNodes, FleetSpec, HetznerSpec, NodeSetup, Scale};
-pub use health::{Check, HttpProbe, Probe};
-pub use idle::{Idle, check_lifetime};
+pub use flow::{Capture, FlowSpec, Graph, Known, Link, StepId, StepSpec, Stream, Until};
+pub use health::{Check, HttpProbe, Probe, SocketProbe};
+pub use host::Host;
+pub use idle::{Idle, IdleAction, check_lifetime};
 pub use image::Image;
 pub use invalid::{FieldError, Invalid, unknown_word};
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
+pub use origin::Recovery;
 pub use patch::patched;
 pub use path::ContainerPath;
 pub use port::{Port, PortNumber, Protocol};
 pub use project::{KeySpec, ProjectSpec};
 pub use quantity::{Cpu, Memory, Span};
+pub use release::{Release, Requirement};
 pub use resolved::{Container, Variables};
 pub use resources::{Resources, Shape};
+pub use rollout::RolloutSpec;
 pub use sandbox::SandboxSpec;
 pub use schedule::{Overlap, Run, ScheduleSpec};
 pub use secret::{InlineSecret, SecretName, SecretReference, SecretSource, SecretSpec, is_inline};
 pub use selector::NodeSelector;
+pub use service::{Deploy, MAX_REPLICAS, ServiceSpec, Strategy};
+pub use snapshot::SnapshotSpec;
+pub use task::{Role, Task};
 pub use template::{PoolSpec, TemplateSpec};
 pub use text::{Command, Text, UniqueMap};
-pub use volume::Mount;
+pub use volume::{Backup, Mount, Policy};
 pub use webhook::{EventFilter, EventPattern, Receiver, WebhookSpec};
 
 use crate::vocabulary::Kind;
+use fields::plain_message;
+use health::HealthSpec;
+use scalar::short_or_long;
 
 /// The largest request body, and so the largest spec.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -96,6 +117,11 @@ pub trait Spec: serde::Serialize + Sized {
         None
     }
 
+    /// What scripts need to know of it, where the spec alone says.
+    fn outline(&self) -> Option<serde_json::Value> {
+        None
+    }
+
     /// The fleet that must exist for it to be accepted.
     fn fleet(&self) -> Option<&Name> {
         None
@@ -108,22 +134,24 @@ pub trait Spec: serde::Serialize + Sized {
 
     /// Reads and checks a request body, which may carry a `name` beside the spec.
     fn from_request(body: &[u8]) -> Result<(Option<Name>, Self), Invalid> {
-        let mut fields = Fields::parse(body)?;
-        let name = fields.take("name");
-        let spec = Self::read(&mut fields);
-        let mut invalid = fields.finish();
-        spec.check(&mut invalid);
-        invalid.or((name, spec))
+        read_request(body)
     }
 
     /// Fails on a spec that a later release wrote with fields unknown to this one.
     fn from_stored(stored: &str) -> Result<Self, Invalid> {
-        let mut fields = Fields::parse(stored.as_bytes())?;
-        let spec = Self::read(&mut fields);
-        fields.finish().or(spec)
+        Fields::read_stored(stored, Self::read)
     }
 
     fn canonical(&self) -> String {
         serde_json::to_string(self).expect("a spec is plain data")
     }
+}
+
+fn read_request<S: Spec>(body: &[u8]) -> Result<(Option<Name>, S), Invalid> {
+    let mut fields = Fields::parse(body)?;
+    let name = fields.take("name");
+    let spec = S::read(&mut fields);
+    let mut invalid = fields.finish();
+    spec.check(&mut invalid);
+    invalid.or((name, spec))
 }

@@ -17,7 +17,7 @@ const MAX_MEMORY: Memory = Memory { mib: 16 * 1024 * 1024 };
 /// A Linux bridge has 1,023 ports.
 pub(super) const MAX_SLOTS: u32 = 1000;
 
-checked_string!(Host, check_host, [String], "A host name or IP address.");
+checked_string!(SshHost, check_host, [String], "A host name or IP address.");
 
 fn check_host(host: &str) -> Result<(), String> {
     if host.parse::<IpAddr>().is_ok() {
@@ -61,7 +61,7 @@ impl fmt::Display for HostKey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {host: 203.0.113.7, user: root}")]
 pub struct Ssh {
-    pub host: Host,
+    pub host: SshHost,
     #[serde(default = "ssh_port")]
     pub port: PortNumber,
     #[serde(default = "root")]
@@ -72,12 +72,12 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    pub fn to(host: Host) -> Self {
+    pub fn to(host: SshHost) -> Self {
         Self { host, port: ssh_port(), user: root(), host_key: None }
     }
 }
 
-impl From<IpAddr> for Host {
+impl From<IpAddr> for SshHost {
     fn from(address: IpAddr) -> Self {
         Self(address.to_string())
     }
@@ -103,10 +103,18 @@ pub struct Capacity {
     /// By default what the node has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
+    /// What volumes may reserve; by default three quarters of Docker's disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Memory>,
 }
 
 impl Capacity {
     pub const DEFAULT_SLOTS: u32 = 100;
+
+    /// Of a disk of this many MiB. The rest is for images and containers.
+    pub fn disk_share(mib: u64) -> u64 {
+        mib / 4 * 3
+    }
 
     fn is_default(&self) -> bool {
         *self == Self::default()
@@ -159,6 +167,7 @@ impl NodeSpec {
         invalid.require_between("capacity.slots", self.capacity.slots, 1, MAX_SLOTS);
         invalid.require_between("capacity.cpu", self.capacity.cpu, Cpu { millicores: 10 }, MAX_CPU);
         invalid.require_between("capacity.memory", self.capacity.memory, Memory { mib: 8 }, MAX_MEMORY);
+        invalid.require_between("capacity.disk", self.capacity.disk, Memory { mib: 1 }, Memory { mib: u32::MAX });
         check_labels("labels", &self.labels, invalid);
     }
 }

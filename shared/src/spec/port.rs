@@ -32,6 +32,8 @@ impl<'de> Deserialize<'de> for PortNumber {
 pub enum Protocol {
     #[default]
     Http,
+    /// The container speaks HTTP/2 without TLS, as a gRPC server does.
+    Http2,
     Tcp,
 }
 

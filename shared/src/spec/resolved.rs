@@ -25,6 +25,11 @@ pub struct Container {
     #[serde(default)]
     pub volumes: Vec<Mount>,
     pub before_start: Option<Vec<String>>,
+    /// More names on its group's network.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gpu: bool,
 }
 
 impl Container {

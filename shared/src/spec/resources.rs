@@ -33,6 +33,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn plus(self, other: Self) -> Self {
+        Self { millicores: self.millicores + other.millicores, mib: self.mib + other.mib }
+    }
+
     /// The smallest shape that holds either.
     pub fn peak(self, other: Self) -> Self {
         Self { millicores: self.millicores.max(other.millicores), mib: self.mib.max(other.mib) }

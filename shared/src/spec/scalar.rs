@@ -17,6 +17,17 @@ pub fn spelling<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
     }
 }
 
+/// A whole number, in quotes or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
+pub struct Count(pub u32);
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = spelling(deserializer)?;
+        text.parse().map(Self).map_err(|_| Error::custom(format_args!("`{text}` is not a whole number, 0 or more")))
+    }
+}
+
 pub fn schema(types: &[Type], description: &str) -> RefOr<Schema> {
     let types = match types {
         [only] => SchemaType::Type(only.clone()),
@@ -81,7 +92,29 @@ macro_rules! checked_string {
     };
 }
 
-pub(crate) use {checked_string, scalar};
+/// Lets a struct that derives serde's traits with `remote = "Self"` also be written as one scalar.
+macro_rules! short_or_long {
+    ($name:ident, $from_short:expr) => {
+        impl Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(self, serializer)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let raw = Box::<serde_json::value::RawValue>::deserialize(deserializer)?;
+                let read = match raw.get().starts_with('{') {
+                    true => Self::deserialize(&*raw),
+                    false => Deserialize::deserialize(&*raw).map($from_short),
+                };
+                read.map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+
+pub(crate) use {checked_string, scalar, short_or_long};
 
 /// `Ok` if `text` has 1 to `longest` bytes, each an ASCII letter, a digit or one of `others`.
 pub fn word(text: &str, longest: usize, others: &str) -> Result<(), String> {

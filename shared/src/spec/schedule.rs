@@ -2,7 +2,8 @@
 
 use super::name::check_labels;
 use super::scalar::checked_string;
-use super::{Fields, Invalid, Labels, Name, SandboxSpec, SecretReference, Span, Spec, Text};
+use super::zone::{Zone, time_zone};
+use super::{Fields, FlowSpec, Invalid, Labels, Name, SandboxSpec, SecretReference, Span, Spec, Text};
 use crate::time::Moment;
 use crate::vocabulary::Kind;
 use croner::Cron;
@@ -43,12 +44,6 @@ fn check_crontab(text: &str) -> Result<(), String> {
     parse_crontab(text)?.find_next_occurrence(&from, true).map(drop).map_err(|_| "names a date that never comes".into())
 }
 
-checked_string!(Zone, check_zone, [String], "An IANA time zone, such as `Europe/Berlin`.");
-
-fn check_zone(name: &str) -> Result<(), String> {
-    TimeZone::get(name).map(drop).map_err(|_| format!("`{name}` is not an IANA time zone, such as Europe/Berlin"))
-}
-
 /// What happens when a run is due while the one before is still going.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -59,11 +54,12 @@ pub enum Overlap {
     Replace,
 }
 
-/// Create a sandbox, or act on the one with this name.
+/// Create a sandbox or a flow, or act on the sandbox with this name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Run {
     Sandbox(Box<SandboxSpec>),
+    Flow(Box<FlowSpec>),
     Start(Name),
     Stop(Name),
     Restart(Name),
@@ -75,6 +71,7 @@ impl Run {
     fn read(fields: &mut Fields<'_>) -> Option<Self> {
         let given = [
             fields.nested("sandbox", SandboxSpec::read).map(|spec| Self::Sandbox(Box::new(spec))),
+            fields.nested("flow", FlowSpec::read).map(|spec| Self::Flow(Box::new(spec))),
             fields.take("start").map(Self::Start),
             fields.take("stop").map(Self::Stop),
             fields.take("restart").map(Self::Restart),
@@ -100,7 +97,7 @@ pub struct ScheduleSpec {
     /// How late a run may still start when ticks were missed; 1h by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     catch_up: Option<Span>,
-    /// How many of its stopped or failed sandboxes are kept; 3 by default.
+    /// How many of its sandboxes or flows that have ended are kept; 3 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 100)]
     keep: Option<u32>,
@@ -121,7 +118,7 @@ impl ScheduleSpec {
     /// Its due times after `after`, in order.
     pub fn times_after(&self, after: Moment) -> impl Iterator<Item = Moment> + use<> {
         let cron = self.cron.as_ref().and_then(|cron| parse_crontab(cron.as_str()).ok());
-        let zone = self.timezone.as_ref().map_or(Some(TimeZone::UTC), |zone| TimeZone::get(zone.as_str()).ok());
+        let zone = self.timezone.as_ref().map_or(Some(TimeZone::UTC), |zone| time_zone(zone.as_str()));
         let next = move |after: &Moment| {
             let from = ZonedDateTime::new(Timestamp::from_second(after.0.div_euclid(1000)).ok()?, zone.clone()?);
             Some(Moment(cron.as_ref()?.find_next_occurrence(&from, false).ok()?.timestamp().as_millisecond()))
@@ -157,13 +154,20 @@ impl Spec for ScheduleSpec {
         invalid.require(
             self.run.is_some(),
             "run",
-            "needs exactly one of `sandbox`, `start`, `stop`, `restart` and `delete`",
+            "needs exactly one of `sandbox`, `flow`, `start`, `stop`, `restart` and `delete`",
         );
         if let Some(Run::Sandbox(sandbox)) = &self.run {
             let mut inner = Invalid::default();
             sandbox.check(&mut inner);
             sandbox.blueprint.container.refuse_inline_secrets(&mut inner);
             invalid.absorb("run.sandbox", inner);
+        }
+        if let Some(Run::Flow(flow)) = &self.run {
+            let mut inner = Invalid::default();
+            flow.check(&mut inner);
+            let why = "a schedule can have no secret of its own; store it, and give its name";
+            flow.inline_secrets().iter().for_each(|secret| inner.note(&secret.path, why));
+            invalid.absorb("run.flow", inner);
         }
         invalid.require_between("catch_up", self.catch_up, Span::seconds(60), Span::seconds(24 * 3600));
         invalid.require_between("keep", self.keep, 0, 100);
@@ -175,8 +179,12 @@ impl Spec for ScheduleSpec {
     }
 
     fn secret_references(&self) -> Vec<SecretReference> {
-        let Some(Run::Sandbox(sandbox)) = &self.run else { return Vec::new() };
-        let nested = |inner: SecretReference| SecretReference { path: format!("run.sandbox.{}", inner.path), ..inner };
-        sandbox.secret_references().into_iter().map(nested).collect()
+        let (field, references) = match &self.run {
+            Some(Run::Sandbox(sandbox)) => ("sandbox", sandbox.secret_references()),
+            Some(Run::Flow(flow)) => ("flow", flow.secret_references()),
+            _ => return Vec::new(),
+        };
+        let nested = |inner: SecretReference| SecretReference { path: format!("run.{field}.{}", inner.path), ..inner };
+        references.into_iter().map(nested).collect()
     }
 }

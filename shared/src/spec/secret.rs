@@ -14,6 +14,13 @@ const INLINE_PREFIX: &str = "inline:";
 
 checked_string!(SecretName, check_secret_name, [String], "The name of a stored secret.");
 
+impl SecretName {
+    /// It may be that of an inline secret, which no user can write.
+    pub(super) fn internal(name: String) -> Self {
+        Self(name)
+    }
+}
+
 /// What is given here is often the value itself, so it is not quoted.
 fn check_secret_name(name: &str) -> Result<(), String> {
     name.parse::<Name>().map(drop).map_err(|_| "must be the name of a stored secret, not its value".into())

@@ -1,26 +1,115 @@
 //! Named storage that outlives a container.
 
-use super::{ContainerPath, Invalid, Name};
+use super::scalar::Count;
+use super::{ContainerPath, Invalid, Memory, Name, Span, check_lifetime};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use utoipa::ToSchema;
 
 const MAX_VOLUMES: usize = 8;
+const MAX_SIZE: Memory = Memory { mib: 16 * 1024 * 1024 };
+const DEFAULT_KEPT: u32 = 7;
+const MAX_KEPT: u32 = 100;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as {name: data, path: /data}")]
+/// What a container needs to know of a volume.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mount {
-    /// Its own sandbox knows it by this name. No other can mount it.
     pub name: Name,
     pub path: ContainerPath,
 }
 
-pub(super) fn check_mounts(mounts: &[Mount], invalid: &mut Invalid) {
-    invalid.require(mounts.len() <= MAX_VOLUMES, "volumes", format_args!("the limit is {MAX_VOLUMES} volumes"));
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {name: data, path: /data}")]
+pub struct VolumeSpec {
+    /// Its own sandbox or replica knows it by this name. No other can mount it.
+    name: Name,
+    path: ContainerPath,
+    /// Reserved on its node's disk. Growing past it stops the sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<Memory>,
+    /// How long it is kept after its owner is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retain: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    backup: Option<Backup>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {every: 6h, keep: 8}")]
+pub struct Backup {
+    pub every: Span,
+    /// How many; 7 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep: Option<Count>,
+    /// The containers are not frozen meanwhile, so the files are not all of one instant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    live: bool,
+}
+
+/// What scripts need to know of a volume, in MiB and milliseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    pub size: Option<u32>,
+    pub retain: Option<u64>,
+    pub every: Option<u64>,
+    pub keep: Option<u32>,
+    pub live: Option<bool>,
+}
+
+impl VolumeSpec {
+    pub(super) fn mount(&self) -> Mount {
+        Mount { name: self.name.clone(), path: self.path.clone() }
+    }
+
+    fn policy(&self) -> Policy {
+        let millis = |Span(span)| span.as_millis() as u64;
+        Policy {
+            size: self.size.map(|size| size.mib),
+            retain: self.retain.map(millis).filter(|millis| *millis > 0),
+            every: self.backup.map(|backup| millis(backup.every)),
+            keep: self.backup.map(|backup| backup.keep.map_or(DEFAULT_KEPT, |Count(count)| count)),
+            live: self.backup.map(|backup| backup.live),
+        }
+    }
+}
+
+/// By name; `None` if there are none. Where several containers name one volume, the larger of each figure holds.
+pub(super) fn policies<'a>(volumes: impl IntoIterator<Item = &'a VolumeSpec>) -> Option<BTreeMap<Name, Policy>> {
+    let mut all = BTreeMap::<_, Policy>::new();
+    for volume in volumes {
+        let (known, own) = (all.entry(volume.name.clone()).or_default(), volume.policy());
+        *known = Policy {
+            size: known.size.max(own.size),
+            retain: known.retain.max(own.retain),
+            every: known.every.max(own.every),
+            keep: known.keep.max(own.keep),
+            live: known.live.max(own.live),
+        };
+    }
+    Some(all).filter(|all| !all.is_empty())
+}
+
+pub(super) fn check_volumes(volumes: &[VolumeSpec], invalid: &mut Invalid) {
+    invalid.require(volumes.len() <= MAX_VOLUMES, "volumes", format_args!("the limit is {MAX_VOLUMES} volumes"));
     let (mut names, mut paths) = (BTreeSet::new(), BTreeSet::new());
-    for (index, Mount { name, path }) in mounts.iter().enumerate().take(MAX_VOLUMES) {
-        invalid.require(names.insert(name), &format!("volumes[{index}].name"), format_args!("`{name}` is given twice"));
-        let (field, relative) = (format!("volumes[{index}].path"), path.relative());
-        invalid.require(!relative.is_empty() && !path.is_virtual(), &field, "cannot be /, /proc, /sys or /dev");
-        invalid.require(paths.insert(relative), &field, "another volume is mounted there");
+    for (index, VolumeSpec { name, path, size, retain, backup }) in volumes.iter().enumerate().take(MAX_VOLUMES) {
+        let (field, relative) = (|name| format!("volumes[{index}].{name}"), path.relative());
+        invalid.require(names.insert(name), &field("name"), format_args!("`{name}` is given twice"));
+        invalid.require(!relative.is_empty() && !path.is_virtual(), &field("path"), "cannot be /, /proc, /sys or /dev");
+        invalid.require(paths.insert(relative), &field("path"), "another volume is mounted there");
+        invalid.require_between(&field("size"), *size, Memory { mib: 1 }, MAX_SIZE);
+        check_lifetime(&field("retain"), *retain, invalid);
+        let (every, kept) = (backup.map(|it| it.every), backup.and_then(|it| it.keep).map(|Count(count)| count));
+        invalid.require_between(&field("backup.every"), every, Span::seconds(1), Span::seconds(365 * 24 * 3600));
+        invalid.require_between(&field("backup.keep"), kept, 1, MAX_KEPT);
+    }
+}
+
+/// For those of a flow.
+pub(super) fn refuse_keeping(volumes: &[VolumeSpec], invalid: &mut Invalid) {
+    for (index, volume) in volumes.iter().enumerate().take(MAX_VOLUMES) {
+        for (field, is_given) in [("retain", volume.retain.is_some()), ("backup", volume.backup.is_some())] {
+            invalid.require(!is_given, &format!("volumes[{index}].{field}"), "a flow's volumes are deleted with it");
+        }
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeName {
     pub id: Id,
     pub name: String,
@@ -33,6 +33,40 @@ pub struct Group {
     /// By name. It keeps those that its allocations no longer mount.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,
+    /// Which of its node's subnets is its own, if it has several containers.
+    pub subnet: Option<u16>,
+    /// The group that the sandbox is moving from, until their volumes have been copied.
+    pub takes_over: Option<Id>,
+    /// Its volumes are elsewhere now, so its containers never run again.
+    #[serde(default)]
+    pub given_up: bool,
+    /// Of a volume's own groups, any but that of its home.
+    pub copy: Option<CopyKind>,
+}
+
+impl Group {
+    /// Those of its volumes that have yet to be filled.
+    pub fn unfilled(&self) -> impl Iterator<Item = (&String, &Id, &Source)> {
+        self.volumes.iter().filter_map(|(name, listed)| Some((name, &listed.id, listed.source.as_ref()?)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CopyKind {
+    Filling,
+    /// A container that is on its way out still mounts it.
+    Left,
+    /// It is to be removed.
+    Stale,
+}
+
+/// What a volume is filled from.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Node(NodeName),
+    Snapshot(Id),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -40,6 +74,7 @@ pub struct GroupVolume {
     pub id: Id,
     /// It has been created on the node, and so may hold a user's files.
     pub made: bool,
+    pub source: Option<Source>,
 }
 
 /// What is amiss with a node, as far as it concerns the groups on it.
@@ -67,6 +102,10 @@ pub struct Allocation {
     /// By name, as of when it was placed.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,
+    /// Its name in its replica. A sandbox's has none.
+    pub task: Option<String>,
+    /// Its group's.
+    pub subnet: Option<u16>,
     #[serde(deserialize_with = "embedded")]
     pub spec: Container,
     #[serde(deserialize_with = "embedded")]
@@ -157,6 +196,11 @@ pub struct Progress {
     pub hook_started: Option<Moment>,
     /// It was a pool member, and its claim has been seen.
     pub claimed: bool,
+    /// A move has failed, and since each try stops it, the next is not before this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays_until: Option<Moment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stays_because: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! Calls into a container: exec, logs, stats and files. They have a queue of their own and take no lease on
 //! the sandbox, so they wait for no job. `pipe` carries their bytes.
 
+use super::requests::merged;
 use super::script::{Blocking, script};
 use super::{Allocation, Caller, Embedded, Error, Pipe, Project, Ref, Store, WayIn};
 use crate::id::Id;
 use crate::spec::{ContainerPath, Exec, Memory};
+use crate::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -36,6 +38,24 @@ pub enum Call {
     },
 }
 
+/// Whose container a call is for.
+#[derive(Clone, Debug, Serialize)]
+pub struct Callee {
+    pub kind: Kind,
+    /// An id or a name.
+    pub target: String,
+    /// For a service, as is the next. By default the lowest that is serving, and its main task.
+    pub replica: Option<u32>,
+    /// Or a flow's step.
+    pub task: Option<String>,
+}
+
+impl Callee {
+    pub fn sandbox(target: String) -> Self {
+        Self { kind: Kind::Sandbox, target, replica: None, task: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LogQuery {
     /// Lines from the end; `None` for all.
@@ -53,6 +73,8 @@ pub struct LogQuery {
 pub struct KeptLogs {
     pub stdout: String,
     pub stderr: String,
+    /// There were more.
+    pub gap: bool,
 }
 
 /// How much of Redis's memory all open calls may take together.
@@ -126,7 +148,7 @@ impl Store {
     pub async fn open_call(
         &self,
         caller: &Caller,
-        sandbox: &str,
+        callee: &Callee,
         call: &Call,
         budget: StreamBudget,
         once: Option<&str>,
@@ -145,7 +167,6 @@ impl Store {
         let args = json!({
             "id": id,
             "project": caller.project,
-            "target": sandbox,
             "request": Embedded(call),
             "needs": needs,
             "previous": matches!(call, Call::Logs { query, .. } if query.previous),
@@ -154,7 +175,7 @@ impl Store {
             "is_activity": is_activity,
             "limit": {"all": all, "project": if caller.project == Project::default() { all } else { all / 2 }},
         });
-        Ok(match self.run::<Reply>(script!("call_open"), args).await?.kept {
+        Ok(match self.run::<Reply>(script!("call_open"), merged(callee, args)).await?.kept {
             Some(Embedded(kept)) => Opened::Kept(kept),
             None => Opened::Pipe(Pipe::client(self.clone(), id, caller.project.clone())),
         })

@@ -81,6 +81,8 @@ impl NodeView {
 pub struct Needs {
     pub millicores: u32,
     pub mib: u32,
+    #[serde(default)]
+    pub disk: u64,
     pub region: Option<Name>,
     pub arch: Option<Arch>,
     #[serde(default)]

@@ -1,7 +1,10 @@
 //! How a sidecar takes work, keeps it and ends it.
 
 use super::script::script;
-use super::{Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Progress, Ref, Snapshot, Store, WayIn};
+use super::{
+    Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Outlets, Progress, Ref, Refusal, Refused, Snapshot, Store,
+    WayIn,
+};
 use crate::api::{Failure, SidecarIdentity};
 use crate::id::{Id, random_bytes};
 use crate::time::Moment;
@@ -89,20 +92,39 @@ pub enum Standing {
 /// What a holder has learnt since its last write. Every fenced write carries these.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Changes {
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
     /// JSON.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// By allocation.
     pub progress: BTreeMap<Id, Embedded<Progress>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub park: Option<Park>,
     /// For the event, if the state changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The volumes of this allocation now exist on its node.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mounted: Option<Id>,
     /// Of a container that is about to be removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub last_logs: Option<Embedded<KeptLogs>>,
+    /// Whose those are, in a replica or a flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<PresentImage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend: Option<Outlets>,
+    /// A flow's active stage; empty if it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stage: Option<String>,
+    /// For the event of a flow's end, by step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub results: Option<Embedded<BTreeMap<String, crate::api::Results>>>,
 }
 
 /// An image that was found on a node, and that the resource's project may use.
@@ -139,6 +161,29 @@ pub enum Outcome {
     },
     /// Any sidecar may take it at once.
     HandBack,
+}
+
+/// The last write under a lease.
+#[derive(Debug, Serialize)]
+pub struct Ending {
+    lease: Lease,
+    changes: Changes,
+    outcome: &'static str,
+    after_ms: Option<u128>,
+    reason: Option<String>,
+    in_line: bool,
+}
+
+impl Ending {
+    pub fn new(lease: &Lease, changes: &Changes, outcome: &Outcome) -> Self {
+        let (outcome, after, reason, in_line) = match outcome.clone() {
+            Outcome::Done { look_again } => ("done", look_again, None, false),
+            Outcome::Waiting { reason, look_again, in_line } => ("waiting", Some(look_again), Some(reason), in_line),
+            Outcome::HandBack => ("hand_back", None, None, false),
+        };
+        let after_ms = after.map(|after| after.as_millis());
+        Self { lease: lease.clone(), changes: changes.clone(), outcome, after_ms, reason, in_line }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -190,20 +235,19 @@ impl Store {
 
     /// If the holder was interrupted, this hands back whatever the outcome, and stores no changes.
     pub async fn settle(&self, lease: &Lease, changes: &Changes, outcome: &Outcome) -> Result<(), Error> {
-        let (outcome, after, reason, in_line) = match outcome {
-            Outcome::Done { look_again } => ("done", *look_again, None, false),
-            Outcome::Waiting { reason, look_again, in_line } => ("waiting", Some(*look_again), Some(reason), *in_line),
-            Outcome::HandBack => ("hand_back", None, None, false),
+        self.settle_all(&[Ending::new(lease, changes, outcome)]).await.remove(0)
+    }
+
+    /// Answers for each as [`Self::settle`] would.
+    pub async fn settle_all(&self, endings: &[Ending]) -> Vec<Result<(), Error>> {
+        let lost = || {
+            let message = "the lease has ended".into();
+            Error::Refused(Refusal { code: Refused::LeaseLost, message, path: None, retry_after: None })
         };
-        let args = json!({
-            "lease": lease,
-            "changes": changes,
-            "outcome": outcome,
-            "after_ms": after.map(|after| after.as_millis()),
-            "reason": reason,
-            "in_line": in_line,
-        });
-        self.run(script!("settle"), args).await
+        match self.run::<Vec<bool>>(script!("settle"), BTreeMap::from([("endings", endings)])).await {
+            Ok(were_held) => were_held.into_iter().map(|was_held| was_held.then_some(()).ok_or_else(lost)).collect(),
+            Err(error) => vec![Err(error); endings.len()],
+        }
     }
 
     /// Marks resources due, with no job.

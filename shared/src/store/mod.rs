@@ -6,14 +6,18 @@
 //! - `placement`: reservations on nodes.
 //! - `calls`, `pipe`: exec, logs, stats and files.
 //! - `pools`: warm pools, and idleness.
+//! - `services`, `routes`: deploys, and what gateways serve.
 //! - `fleets`, `joining`: what autoscaling sees and changes, and how new machines report in.
 //! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
+//! - `volumes`, `rollouts`, `usage`: snapshots and moves, a template's sandboxes, and what is billed.
 //! - `upkeep`: the minute tick, and retention.
+//! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
 mod allocation;
 mod calls;
 mod events;
 mod fleets;
+mod flows;
 mod joining;
 mod leases;
 mod nodes;
@@ -22,37 +26,59 @@ mod placement;
 mod pools;
 mod record;
 mod requests;
+mod rollouts;
+mod routes;
 mod schedules;
 mod script;
 mod secrets;
+mod services;
 mod status;
+pub mod topology;
 mod transport;
 mod upkeep;
+mod usage;
+mod volumes;
 
-pub use allocation::{Allocation, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Stage, Start};
-pub use calls::{Abandoned, Call, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
+pub use allocation::{
+    Allocation, Condition, CopyKind, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Source, Stage, Start,
+};
+pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use fleets::{
     Bought, FleetChange, FleetName, FleetSummary, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting,
 };
+pub use flows::Order;
 pub use joining::Ticket;
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Gate, LEASE, Lease, Limits, Outcome, Park,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lease, Limits, Outcome, Park,
     PresentImage, Standing,
 };
 pub use nodes::{Orphans, Resident, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
-pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement};
+pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement, Travel};
 pub use pools::{Member, PoolChange, PoolView};
 pub use record::{
     Amounts, Blueprints, Charge, Embedded, FORMAT, ImageRecord, JobRecord, Ledger, Project, Record, Ref, RunRecord,
     Snapshot, WayIn,
 };
-pub use requests::{Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
+pub use requests::{
+    Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Rehearsal, Request, Verb, WriteOptions, Written,
+};
+pub use rollouts::{RolloutStep, RolloutView, Target};
+pub use routes::{
+    Audience, BackendRecord, GatewayReport, Outlet, Outlets, Readiness, Route, RouteChange, RoutePage, TokenChange,
+    TokenRecord, Tokens,
+};
 pub use schedules::{DueSchedules, Firing, Timer};
 pub use secrets::{FoundSecret, SecretPin, SecretVersion, StaleSeal, StaleSeals};
+pub use services::{
+    FreeRoom, HeldRoom, History, Home, KeptRevision, NewReplica, NodeStanding, Pinned, Pins, ReplicaView, Required,
+    RevisionRecord, ServiceChange, ServiceView,
+};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
+pub use usage::UsageQuery;
+pub use volumes::{Adopted, Adoption, Archiving, Foundling, Whereabouts};
 
 use crate::access::{Credential, Scope};
 use serde::Deserialize;
@@ -65,6 +91,7 @@ pub struct Store {
     transport: Arc<dyn Transport>,
     prefix: Prefix,
     bearer: Option<Arc<Bearer>>,
+    replicas: u8,
 }
 
 /// The key that one request came with.
@@ -75,7 +102,21 @@ struct Bearer {
 
 impl Store {
     pub fn new(transport: Arc<dyn Transport>, prefix: Prefix) -> Self {
-        Self { transport, prefix, bearer: None }
+        Self { transport, prefix, bearer: None, replicas: 0 }
+    }
+
+    /// How many replicas [`Self::durable`] waits for.
+    pub fn with_replicas(self, replicas: u8) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// For a request that writes. Each script's answer is then held until the replicas have it.
+    pub fn durable(self) -> Self {
+        if self.replicas == 0 {
+            return self;
+        }
+        let (meta, replicas) = (self.prefix.key("meta"), self.replicas);
+        Self { transport: Arc::new(transport::Replicated { inner: self.transport, meta, replicas }), ..self }
     }
 
     /// For one request. Each script then runs only if the key is good, and the first counts against the rate limit.
@@ -135,7 +176,7 @@ impl FromStr for Prefix {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// Redis could not be reached, or cannot serve now. A write may or may not have happened.
     #[error("Redis is unavailable: {0}")]
@@ -156,7 +197,7 @@ impl Error {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Refusal {
     pub code: Refused,
     pub message: String,
@@ -184,10 +225,23 @@ pub enum Refused {
     TemplateMissing,
     ProjectMissing,
     FleetMissing,
+    HostTaken,
+    UnknownStep,
+    UnknownStage,
+    StageNotActive,
+    RequiresCycle,
     ManagedByFleet,
     Immutable,
     ProjectNotEmpty,
     VolumeInUse,
+    VolumeMissing,
+    VolumeUnavailable,
+    SnapshotMissing,
+    SnapshotInUse,
+    RevisionMissing,
+    DiskFull,
+    Protected,
+    NotLost,
     QuotaExceeded,
     NotRunning,
     Unauthorized,

@@ -37,6 +37,7 @@ pub struct Orphans {
     /// By id, since when.
     pub containers: BTreeMap<String, Moment>,
     pub volumes: Vec<Ref>,
+    pub networks: Vec<Ref>,
 }
 
 impl Store {
@@ -78,17 +79,18 @@ impl Store {
     }
 
     /// Of all that was found on a node, those with no record.
-    /// List them first: a container's or a volume's record is always older than it.
+    /// List them first: the record of each is always older than it.
     pub async fn orphans(
         &self,
         node: &Id,
         installation: &Id,
         found: &[Sighting<'_>],
         volumes: &[Ref],
+        networks: &[Ref],
     ) -> Result<Orphans, Error> {
         self.run(
             script!("orphans"),
-            json!({"node": node, "installation": installation, "containers": found, "volumes": volumes}),
+            json!({"node": node, "installation": installation, "containers": found, "volumes": volumes, "networks": networks}),
         )
         .await
     }

@@ -17,6 +17,21 @@ pub struct GroupRequest {
     pub region: Option<Name>,
     pub arch: Option<Arch>,
     pub selector: NodeSelector,
+    /// It is to have a subnet.
+    pub own_network: bool,
+    #[serde(flatten)]
+    pub travel: Travel,
+}
+
+/// How a sandbox's group may come by its volumes, or leave its node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Travel {
+    /// For a group that exists: the id of a new one to take over from it, if its node is full or draining.
+    pub elsewhere: Option<Id>,
+    /// For a new group.
+    pub takes_over: Option<Id>,
+    /// A volume that stands in for a lost one begins as that one's newest snapshot.
+    pub is_heir: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +41,7 @@ pub struct NewAllocation {
     volumes: Vec<Name>,
     /// A node that has it is preferred.
     image: String,
+    pub task: Option<String>,
     spec: Embedded<Container>,
     progress: Embedded<Progress>,
 }
@@ -35,7 +51,15 @@ impl NewAllocation {
         let ports = spec.published_ports();
         let (volumes, image) =
             (spec.volumes.iter().map(|mount| mount.name.clone()).collect(), spec.pinned_image().with_tag());
-        Self { id: Id::random("alloc"), ports, volumes, image, spec: Embedded(spec), progress: Embedded(progress) }
+        Self {
+            id: Id::random("alloc"),
+            ports,
+            volumes,
+            image,
+            task: None,
+            spec: Embedded(spec),
+            progress: Embedded(progress),
+        }
     }
 }
 
@@ -43,7 +67,7 @@ impl NewAllocation {
 #[serde(rename_all = "snake_case")]
 pub enum Placement {
     Placed {
-        group: Group,
+        group: Box<Group>,
         allocation: Option<Box<Allocation>>,
     },
     /// The resource now stands in a line, and is woken when room appears.
@@ -55,6 +79,8 @@ pub struct NoRoom {
     pub lacking: Lacking,
     /// The node that the group is pinned to.
     pub node: Option<String>,
+    /// The MiB that its volumes would reserve.
+    pub disk: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -65,6 +91,7 @@ pub enum Lacking {
     Memory,
     Cpu,
     Ports,
+    Disk,
     /// There is room, but others of the same shape have waited longer.
     Turn,
     NodeOffline,
@@ -88,6 +115,7 @@ impl NoRoom {
             Lacking::Slots => format!("a free slot on {place}"),
             Lacking::Memory => format!("{} of free memory on {place}", Memory { mib }),
             Lacking::Cpu => format!("{} of free cpu on {place}", Cpu { millicores }),
+            Lacking::Disk => format!("{} of unreserved disk on {place}", Memory { mib: self.disk.unwrap_or(0) }),
             Lacking::Ports => format!("free host ports on {place}"),
             Lacking::Turn => format!("a free slot on {place}, after those that have waited longer"),
             Lacking::NodeOffline => format!("{place}, which is offline"),

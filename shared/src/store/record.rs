@@ -1,13 +1,13 @@
 //! Stored records, as far as Rust reads them. Lua owns their fields and keeps those it does not know.
 
-use super::{Bought, FleetName, FleetSummary};
+use super::{Bought, FleetName, FleetSummary, ServiceView};
 use crate::access::Scope;
 use crate::api::{Failure, TemplateRevision};
 use crate::id::Id;
-use crate::spec::{Arch, Blueprint, Name, NodeSelector, SandboxSpec, Spec};
+use crate::spec::{Arch, Blueprint, Name, NodeSelector, Policy, Port, SandboxSpec, Spec};
 use crate::time::Moment;
 use crate::vocabulary::{Action, Desired, Kind, Phase, Scheduling, State};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -55,6 +55,14 @@ impl Ref {
 
     pub fn system(kind: &Kind, id: &str) -> Self {
         Self::new(&Project::system(), kind, id)
+    }
+
+    pub fn id(&self) -> Id {
+        self.0.rsplit(':').next().unwrap_or_default().into()
+    }
+
+    pub fn project(&self) -> Project {
+        Project(self.0.split(':').next().unwrap_or_default().into())
     }
 
     pub fn kind(&self) -> Kind {
@@ -139,9 +147,52 @@ pub struct Record {
     /// Why it is stopped, paused or deleted, where no user asked.
     pub cause: Option<String>,
 
-    /// Templates only, as are the next two.
+    #[serde(default)]
+    pub terms: Exposure,
+    /// By container port.
+    #[serde(default)]
+    pub gateway_ports: BTreeMap<u16, u16>,
+    /// A replica's, or that of the replica that a volume is for.
+    pub index: Option<u32>,
+    /// All that a running flow has been given.
+    #[serde(default)]
+    pub orders: Vec<super::Order>,
+
+    /// A sandbox is to live only in the store.
+    #[serde(default)]
+    pub archive: bool,
+    /// By name, a sandbox's volumes that are in none of its groups.
+    #[serde(default)]
+    pub cargo: BTreeMap<String, Id>,
+    /// A rollout has given a sandbox a revision that it has yet to be ready with.
+    pub trial: Option<IgnoredAny>,
+
+    /// A volume's, as are the next four.
+    #[serde(default)]
+    pub policy: Policy,
+    /// MiB.
+    pub used: Option<u64>,
+    pub backup_at: Option<Moment>,
+    /// The snapshot that it is to be filled from.
+    pub seed: Option<Ref>,
+    /// Why it is kept although no workload has it.
+    pub kept: Option<State>,
+    /// A snapshot's, as are the next two.
+    pub purpose: Option<String>,
+    #[serde(default)]
+    pub live: bool,
+    /// Its volume's owner.
+    pub taken_of: Option<crate::api::ResourceName>,
+    /// A rollout's, as is the next.
+    #[serde(default)]
+    pub progress: crate::api::RolloutProgress,
+    #[serde(default)]
+    pub casualties: Vec<crate::api::RolloutFailure>,
+
+    /// A template's, a service's newest, the one that a replica runs, or the one that a rollout moves to.
     #[serde(default)]
     pub revision: u64,
+    /// Templates only, as is the next.
     pub image: Option<ImageRecord>,
     /// When it was last applied. Its image is checked again after that.
     pub recheck_at: Option<Moment>,
@@ -152,6 +203,15 @@ impl Record {
     pub fn is_selected_by(&self, selector: &NodeSelector) -> bool {
         selector.admits(self.fleet.as_ref().map(|fleet| fleet.name.as_str()), &self.labels)
     }
+}
+
+/// Of a sandbox's or a service's terms, what the API shows.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Exposure {
+    pub ports: Vec<Port>,
+    pub public: bool,
+    pub protected: bool,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -205,6 +265,7 @@ pub struct RunRecord {
     pub outcome: String,
     pub reason: Option<String>,
     pub sandbox: Option<String>,
+    pub flow: Option<String>,
     pub job: Option<Id>,
 }
 
@@ -221,6 +282,9 @@ pub struct Amounts {
     pub slots: u32,
     pub millicores: u32,
     pub mib: u32,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
 }
 
 impl std::iter::Sum for Amounts {
@@ -229,6 +293,7 @@ impl std::iter::Sum for Amounts {
             slots: sum.slots.saturating_add(more.slots),
             millicores: sum.millicores.saturating_add(more.millicores),
             mib: sum.mib.saturating_add(more.mib),
+            disk: sum.disk.saturating_add(more.disk),
         })
     }
 }
@@ -270,12 +335,20 @@ pub struct Snapshot {
     /// JSON, written by sidecars alone.
     pub status: Option<String>,
     pub job: Option<JobRecord>,
-    /// A sandbox's copy of its template's blueprint.
+    /// A sandbox's copy of its template's blueprint, a service's target release, or what a replica's revision pins.
     pub base: Option<String>,
     /// A template's.
     pub pool: Option<PoolSummary>,
     /// A fleet's.
     pub fleet: Option<FleetSummary>,
+    /// A service's.
+    pub service: Option<ServiceView>,
+    /// That of the gateways, for a flow with ports.
+    pub domain: Option<String>,
+    /// Where its `gateway_ports` are reached.
+    pub tcp_host: Option<String>,
+    /// It has left its route, and a gateway has yet to let go of it. After this, that no longer counts.
+    pub draining_until: Option<Moment>,
     /// What the fleets can do about the room that it is waiting for.
     pub outlook: Option<String>,
     /// A project's.

@@ -3,11 +3,12 @@
 use super::script::{Blocking, script};
 use super::{Error, JobRecord, Project, Snapshot, Store};
 use crate::access::Credential;
+use crate::api::PlannedDeploy;
 use crate::id::Id;
 use crate::keyring::{KeyError, Keyring, Sealed};
-use crate::spec::{EventFilter, Labels, Name, SecretReference, Spec, Workload};
+use crate::spec::{EventFilter, Labels, Name, SecretReference, ServiceSpec, Spec, Workload};
 use crate::time::Moment;
-use crate::vocabulary::{Kind, State};
+use crate::vocabulary::{Action, Kind, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -65,6 +66,8 @@ pub enum Verb {
     Uncordon,
     Drain,
     Suspend,
+    Archive,
+    Recover,
 }
 
 /// One change to one resource.
@@ -82,8 +85,14 @@ pub struct Request {
     workload: Option<Workload>,
     inline: Vec<SealedInline>,
     fleet: Option<Name>,
-    /// A fleet's.
+    /// What its kind's script needs to know of it.
     pub terms: Option<serde_json::Value>,
+    /// A service's, as are the next two.
+    release: Option<serde_json::Value>,
+    /// For a put that is a scale or a rollback.
+    pub action: Option<Action>,
+    /// The revision that a rollback goes back to.
+    pub source: Option<u64>,
     /// A project's.
     pub limits: Option<serde_json::Value>,
     /// A key's.
@@ -119,6 +128,9 @@ impl Request {
             inline: Vec::new(),
             fleet: None,
             terms: None,
+            release: None,
+            action: None,
+            source: None,
             limits: None,
             credential: None,
             force: false,
@@ -139,8 +151,14 @@ impl Request {
             subscription: spec.subscription(),
             workload: spec.workload(),
             fleet: spec.fleet().cloned(),
+            terms: spec.outline(),
             ..request
         }
+    }
+
+    /// Adds what scripts need to know of a service's spec.
+    pub fn outline(&mut self, spec: &ServiceSpec) {
+        (self.terms, self.release) = (Some(spec.terms()), Some(spec.release.outline()));
     }
 
     /// Adds the values of the spec's inline secrets.
@@ -171,9 +189,11 @@ impl Request {
             Verb::Resume if self.kind == Kind::Fleet => State::Active,
             _ if self.kind == Kind::Fleet => State::Provisioning,
             _ if self.kind == Kind::Node => State::Joining,
-            Verb::Stop => State::Stopping,
+            Verb::Stop if self.kind == Kind::Flow => return None,
+            Verb::Stop | Verb::Archive => State::Stopping,
+            _ if self.kind == Kind::Service => State::Deploying,
             Verb::Restart => State::Starting,
-            Verb::Post | Verb::Put | Verb::Start | Verb::Resume => State::Pending,
+            Verb::Post | Verb::Put | Verb::Start | Verb::Resume | Verb::Recover => State::Pending,
         })
     }
 
@@ -235,11 +255,19 @@ pub struct Written {
     pub snapshot: Snapshot,
 }
 
+#[derive(Debug, Deserialize)]
+pub struct Rehearsal {
+    pub change: Change,
+    /// The spec that is stored.
+    pub previous: Option<String>,
+    pub deploy: Option<PlannedDeploy>,
+}
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Filter {
     pub state: Option<State>,
     pub labels: BTreeMap<String, String>,
-    /// Jobs and deliveries only.
+    /// Only those that belong to it.
     pub resource: Option<Id>,
     pub before: Option<u64>,
     pub limit: u32,
@@ -283,13 +311,13 @@ impl Store {
     }
 
     /// What [`Self::submit`] would do.
-    pub async fn dry_run(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Change, Error> {
-        #[derive(Deserialize)]
-        struct Planned {
-            change: Change,
-        }
-        let planned: Planned = self.run(script!("submit"), request.submission(caller, options, true)).await?;
-        Ok(planned.change)
+    pub async fn dry_run(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        options: &WriteOptions,
+    ) -> Result<Rehearsal, Error> {
+        self.run(script!("submit"), request.submission(caller, options, true)).await
     }
 
     pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<Snapshot, Error> {
@@ -308,7 +336,7 @@ impl Store {
 
     /// Every node, or every fleet. For maintenance, and not for a request's path.
     pub async fn list_all(&self, kind: &Kind) -> Result<Vec<Snapshot>, Error> {
-        let (mut all, mut filter) = (Vec::new(), Filter { limit: 200, ..Filter::default() });
+        let (mut all, mut filter) = (Vec::new(), Filter { limit: 40, ..Filter::default() });
         loop {
             let page: Listing<Snapshot> = self.list(&Caller::admin(), kind, &filter).await?;
             all.extend(page.items);

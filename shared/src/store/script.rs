@@ -1,56 +1,22 @@
-//! Assembles the Lua scripts and calls them.
+//! Calls the Lua scripts.
 
 use super::{Error, Refusal, Store};
 use redis::{Cmd, Value};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use std::sync::OnceLock;
 use std::time::Duration;
 
-/// Each file after the first is a block of its own, so that its locals stay private.
-macro_rules! library {
-    ($($file:literal),+) => {
-        concat!(
-            include_str!("../../lua/lib/base.lua"),
-            $("do\n", include_str!(concat!("../../lua/", $file, ".lua")), "end\n"),+
-        )
-    };
-}
+/// All the scripts, as `build/program.rs` joins them.
+const PROGRAM: &str = include_str!(concat!(env!("OUT_DIR"), "/program.lua"));
+const PROGRAM_SHA1: &str = env!("PROGRAM_SHA1");
 
-#[rustfmt::skip]
-const LIBRARY: &str = library!(
-    "lib/record", "lib/queue", "lib/line", "lib/job", "lib/idempotency", "lib/node", "lib/image", "lib/holder",
-    "lib/event", "lib/resource", "lib/quota", "lib/pool", "lib/timer", "lib/call", "lib/fleet",
-    "kinds/node", "kinds/secret", "kinds/webhook", "kinds/schedule", "kinds/sandbox", "kinds/template",
-    "kinds/volume", "kinds/project", "kinds/fleet",
-    "lib/admit"
-);
+pub(super) struct Script(pub &'static str);
 
-pub struct Script {
-    body: &'static str,
-    hash: OnceLock<String>,
-}
-
-impl Script {
-    pub const fn new(body: &'static str) -> Self {
-        Self { body, hash: OnceLock::new() }
-    }
-
-    fn source(&self) -> String {
-        [LIBRARY, self.body].concat()
-    }
-
-    fn hash(&self) -> &str {
-        self.hash.get_or_init(|| redis::Script::new(&self.source()).get_hash().to_owned())
-    }
-}
-
-/// The script `lua/NAME.lua`.
+/// The script `lua/NAME.lua`, which must exist.
 macro_rules! script {
     ($name:literal) => {{
-        static SCRIPT: $crate::store::script::Script =
-            $crate::store::script::Script::new(include_str!(concat!("../../lua/", $name, ".lua")));
-        &SCRIPT
+        const _: &str = include_str!(concat!("../../lua/", $name, ".lua"));
+        &$crate::store::script::Script($name)
     }};
 }
 
@@ -95,10 +61,11 @@ fn decode<T: DeserializeOwned>(reply: Value) -> Result<T, Error> {
     }
 }
 
-/// A script's arguments: its JSON, then the caller's key, then any bytes.
+/// A script's arguments: its JSON, the caller's key, its name, and any bytes.
 struct Arguments<'a> {
     json: String,
     key: [&'a str; 2],
+    script: &'static str,
     bytes: &'a [Vec<u8>],
 }
 
@@ -124,11 +91,11 @@ impl Store {
         args: impl Serialize,
         bytes: &[Vec<u8>],
     ) -> Result<T, Error> {
-        let arguments = self.arguments(args, bytes);
+        let arguments = self.arguments(script, args, bytes);
         let (first, blocks_for) = blocking.map(|blocking| (blocking.command, blocking.patience)).unzip();
-        let commands = first.into_iter().chain([self.command("EVALSHA", script.hash(), &arguments)]).collect();
+        let commands = first.into_iter().chain([self.command("EVALSHA", PROGRAM_SHA1, &arguments)]).collect();
         let reply = self.last_reply(commands, blocks_for).await?;
-        decode(self.or_by_source(reply, script, &arguments).await?)
+        decode(self.or_by_source(reply, &arguments).await?)
     }
 
     /// Runs the script, and then a blocking command in the same round trip. Answers with that command's reply.
@@ -138,32 +105,41 @@ impl Store {
         args: impl Serialize,
         then: Blocking,
     ) -> Result<Value, Error> {
-        let arguments = self.arguments(args, &[]);
-        let commands = vec![self.command("EVALSHA", script.hash(), &arguments), then.command];
+        let arguments = self.arguments(script, args, &[]);
+        let commands = vec![self.command("EVALSHA", PROGRAM_SHA1, &arguments), then.command];
         let replies = self.transport.exchange(commands, Some(then.patience)).await;
         let replies = replies.map_err(|error| Error::Unavailable(error.0))?;
         let [first, second] = replies.try_into().map_err(|_| Error::Unexpected("too few replies".into()))?;
-        decode::<IgnoredAny>(self.or_by_source(first, script, &arguments).await?)?;
+        decode::<IgnoredAny>(self.or_by_source(first, &arguments).await?)?;
         checked(second)
     }
 
-    fn arguments<'a>(&'a self, args: impl Serialize, bytes: &'a [Vec<u8>]) -> Arguments<'a> {
+    fn arguments<'a>(&'a self, script: &Script, args: impl Serialize, bytes: &'a [Vec<u8>]) -> Arguments<'a> {
         Arguments {
             json: serde_json::to_string(&args).expect("arguments are plain data"),
             key: self.present_key(),
+            script: script.0,
             bytes,
         }
     }
 
-    fn command(&self, name: &str, script: &str, Arguments { json, key, bytes }: &Arguments<'_>) -> Cmd {
-        redis::cmd(name).arg(script).arg(1).arg(self.prefix.key("meta")).arg(json).arg(key).arg(bytes).take()
+    fn command(&self, name: &str, program: &str, Arguments { json, key, script, bytes }: &Arguments<'_>) -> Cmd {
+        redis::cmd(name)
+            .arg(program)
+            .arg(1)
+            .arg(self.prefix.key("meta"))
+            .arg(json)
+            .arg(key)
+            .arg(script)
+            .arg(bytes)
+            .take()
     }
 
-    async fn or_by_source(&self, reply: Value, script: &Script, arguments: &Arguments<'_>) -> Result<Value, Error> {
+    async fn or_by_source(&self, reply: Value, arguments: &Arguments<'_>) -> Result<Value, Error> {
         if !matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
             return Ok(reply);
         }
-        self.last_reply(vec![self.command("EVAL", &script.source(), arguments)], None).await
+        self.last_reply(vec![self.command("EVAL", PROGRAM, arguments)], None).await
     }
 
     pub(super) async fn last_reply(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Value, Error> {

@@ -1,8 +1,10 @@
 //! The installation at a glance, and what is wrong with it.
 
 use super::script::{checked, script};
-use super::{Caller, Charge, Embedded, Error, Store};
-use crate::api::{Cron, ProjectStatus, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning};
+use super::{Amounts, Caller, Charge, Embedded, Error, Store};
+use crate::api::{
+    Cron, Gateway, History, ProjectStatus, Queue, Sample, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning,
+};
 use crate::id::Id;
 use crate::time::Moment;
 use crate::vocabulary::Kind;
@@ -28,13 +30,15 @@ struct Readings {
     used: Charge,
     can_buy: bool,
     unguarded: u64,
+    stranded: u64,
+    failed_snapshots: u64,
     ticks: u64,
     last_tick: Option<Moment>,
-    due: u64,
-    oldest_due: Option<Moment>,
-    leased: u64,
+    queue: Queue,
     #[serde(default)]
     sidecars: Vec<SidecarReading>,
+    #[serde(default)]
+    gateways: Vec<GatewayReading>,
     counts: BTreeMap<Kind, BTreeMap<String, u64>>,
     #[serde(default)]
     tasks: Vec<TaskReading>,
@@ -43,6 +47,15 @@ struct Readings {
 #[derive(Deserialize)]
 struct SidecarReading {
     description: Embedded<SidecarIdentity>,
+    seen_at: Moment,
+}
+
+#[derive(Deserialize)]
+struct GatewayReading {
+    id: String,
+    version: String,
+    domain: Option<String>,
+    tcp_host: Option<String>,
     seen_at: Moment,
 }
 
@@ -72,14 +85,31 @@ impl Store {
         redis::from_redis_value(checked(reply)?).map_err(|error| Error::Unexpected(error.to_string()))
     }
 
+    pub async fn samples(&self) -> Result<History, Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            at: Moment,
+            queue: Queue,
+            capacity: Amounts,
+            allocated: Amounts,
+        }
+        let Embedded::<Vec<Stored>>(stored) = self.run(script!("history"), json!({})).await?;
+        let sample = |Stored { at, queue, capacity, allocated }| Sample {
+            at: at.into(),
+            queue,
+            capacity: capacity.into(),
+            allocated: allocated.into(),
+        };
+        Ok(History { items: stored.into_iter().map(sample).collect() })
+    }
+
     /// `secret_key` is the id of the asking process's key, which the sidecars' should match.
     pub async fn status(&self, caller: &Caller, secret_key: Option<&str>) -> Result<Status, Error> {
         let of_kind = |kind: Kind| {
             let count = |project| json!({"project": project, "kind": kind, "states": kind.states()});
             caller.projects(&kind).into_iter().map(count).collect::<Vec<_>>()
         };
-        let counts =
-            [Kind::Sandbox, Kind::Node, Kind::Fleet, Kind::Job, Kind::Schedule, Kind::Delivery].map(of_kind).concat();
+        let counts = Kind::COUNTED.map(of_kind).concat();
         let args =
             json!({"project": caller.project, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
         let status = self.run::<Readings>(script!("status"), args).await?.into_status(caller, secret_key);
@@ -88,9 +118,10 @@ impl Store {
 }
 
 fn for_tenant(mut status: Status) -> Status {
-    status.warnings.retain(|warning| matches!(warning.code.as_str(), "no_sidecar" | "webhooks_failing"));
-    let (queue, cron, sidecars, tasks) = Default::default();
-    Status { installation: None, queue, cron, sidecars, tasks, ..status }
+    let theirs = ["no_sidecar", "no_gateway", "webhooks_failing", "volumes_stranded", "snapshots_failed"];
+    status.warnings.retain(|warning| theirs.contains(&warning.code.as_str()));
+    let (queue, cron, sidecars, gateways, tasks) = Default::default();
+    Status { installation: None, queue, cron, sidecars, gateways, tasks, ..status }
 }
 
 impl Readings {
@@ -106,6 +137,8 @@ impl Readings {
         let no_sidecar =
             "No sidecar has been seen. Run `davit sidecar` with the same REDIS_URL and DAVIT_PREFIX as the API.";
         warn(self.sidecars.is_empty(), "no_sidecar", no_sidecar);
+        let no_gateway = "No gateway has been seen, so services cannot be reached. Run `davit gateway`.";
+        warn(self.gateways.is_empty() && self.has(&Kind::Service, "ready"), "no_gateway", no_gateway);
         let no_node = "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.";
         warn(!self.has(&Kind::Node, "healthy") && !self.can_buy, "no_healthy_node", no_node);
         let failed = "A fleet has failed, and buys no servers. See why with `davit fleet`.";
@@ -116,6 +149,11 @@ impl Readings {
         let open =
             "A node has no firewall, so its sandboxes can reach it and its networks. See why with `davit node ls`.";
         warn(self.unguarded > 0, "no_firewall", open);
+        let stranded =
+            "`recover` has left a volume on its old node. Attach or delete it; see `davit volume ls --state stranded`.";
+        warn(self.stranded > 0, "volumes_stranded", stranded);
+        let failed = "A snapshot has failed. See why with `davit snapshot ls --state failed`.";
+        warn(self.failed_snapshots > 0, "snapshots_failed", failed);
         let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
         let no_tick = "No minute tick is arriving, so schedules do not fire. Check the Worker's cron trigger, or run `davit api`.";
         warn(silent, "cron_silent", no_tick);
@@ -160,9 +198,15 @@ impl Readings {
     fn into_status(mut self, caller: &Caller, secret_key: Option<&str>) -> Status {
         let warnings = self.warnings(secret_key);
         let mut counts = |kind| self.counts.remove(&kind).unwrap_or_default();
-        let oldest_wait = self.oldest_due.map(|due| self.now.since(due)).unwrap_or_default();
         let sidecar =
             |reading: SidecarReading| Sidecar { identity: reading.description.0, seen_at: reading.seen_at.into() };
+        let gateway = |GatewayReading { id, version, domain, tcp_host, seen_at }| Gateway {
+            id,
+            version,
+            domain,
+            tcp_host,
+            seen_at: seen_at.into(),
+        };
         let task = |reading: TaskReading| Task {
             name: reading.name,
             running: reading.running,
@@ -171,6 +215,8 @@ impl Readings {
         };
         Status {
             sandboxes: counts(Kind::Sandbox),
+            flows: counts(Kind::Flow),
+            services: counts(Kind::Service),
             nodes: counts(Kind::Node),
             fleets: counts(Kind::Fleet),
             jobs: counts(Kind::Job),
@@ -185,9 +231,10 @@ impl Readings {
                 quota: self.quota.into(),
                 used: self.used.into(),
             },
-            queue: Queue { depth: self.due, leased: self.leased, oldest_wait_seconds: oldest_wait.as_secs_f64() },
+            queue: self.queue,
             cron: Cron { ticks: self.ticks, last_tick_at: self.last_tick.map(Into::into) },
             sidecars: self.sidecars.into_iter().map(sidecar).collect(),
+            gateways: self.gateways.into_iter().map(gateway).collect(),
             tasks: self.tasks.into_iter().map(task).collect(),
             warnings,
         }

@@ -3,11 +3,11 @@
 use super::probe::Subject;
 use super::{Download, Looks, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
-use crate::node::{ContainerInfo, Fault, FaultKind, Launch, Owner, Run, Runtime};
+use crate::node::{ContainerInfo, Fault, FaultKind, Launch, Network, Owner, Run, Runtime};
 use crate::secrets::Vault;
 use davit_shared::api::CheckResult;
 use davit_shared::spec::{Probe, SecretName};
-use davit_shared::store::{Allocation, Embedded, Exit, HookStage, PresentImage, Stage, Start};
+use davit_shared::store::{Allocation, Embedded, Exit, HookStage, NodeName, PresentImage, Stage, Start};
 use davit_shared::vocabulary::{ExitCause, Phase};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -25,6 +25,16 @@ const MAX_PORT_CHANGES: u32 = 20;
 pub enum Setback {
     Halt(Halt),
     Fault(Fault),
+}
+
+impl Setback {
+    /// For what may go better the next time.
+    pub(super) fn passing(self, phase: Phase, node: &NodeName) -> Halt {
+        match self {
+            Self::Halt(halt) => halt,
+            Self::Fault(fault) => Halt::failed(fault.failure(phase, &node.name), false),
+        }
+    }
 }
 
 impl From<Halt> for Setback {
@@ -51,7 +61,7 @@ pub struct Calls<'a> {
 impl Calls<'_> {
     /// A call that is safe to drop when the resource changes.
     pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
-        self.work.interruptible(self.work.outside(call)).await?
+        self.work.while_wanted(call).await
     }
 
     /// A call that is seen through: a create left in flight could land after a delete had looked.
@@ -104,7 +114,18 @@ impl Calls<'_> {
         }
     }
 
+    /// The sandboxes' is made when a node joins, and the others when they are first needed.
+    async fn ensure_network(&mut self) -> Result<(), Setback> {
+        let (network, installation) = (Network::of(self.allocation, &self.owner.resource), &self.owner.installation);
+        if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
+            return Ok(());
+        }
+        self.work.enter(Some(Phase::Create), &gates::of_network(&self.allocation.node)).await?;
+        Ok(self.change(self.runtime.create_network(installation, &network)).await??)
+    }
+
     pub async fn create(&mut self, hostname: &str) -> Result<(), Setback> {
+        self.ensure_network().await?;
         let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
         let launch = self.launch(hostname, &secrets);
         let id = match self.change(self.runtime.create(&launch)).await? {
@@ -195,6 +216,7 @@ impl Calls<'_> {
                 self.looks.probes -= 1;
             }
             Run::Running { address, .. } => {
+                self.looks.last_seen_running = Some(now);
                 let (results, port_is_open) = self.run_checks(&container.id, address).await?;
                 life_cycle::probed(&mut self.allocation.progress, setup, results, port_is_open, now);
             }
@@ -291,13 +313,14 @@ impl Calls<'_> {
             self.remove_hook().await?;
         }
         let Some(container) = self.find().await? else { return Ok(()) };
-        // One that was never ready has no state worth waiting for.
-        if self.allocation.progress.used && !disposable {
+        // One that was never ready has no state worth waiting for, but in a volume.
+        if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {
             self.halt(&container).await?;
         }
         if container.run_mark.is_some() && !disposable {
             let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
-            self.work.changes.last_logs = kept.map(Embedded);
+            (self.work.changes.last_logs, self.work.changes.last_task) =
+                (kept.map(Embedded), self.allocation.task.clone());
             self.work.enter(Some(Phase::Remove), &[gates::of_removal(&self.allocation.node)]).await?;
         }
         Ok(self.change(self.runtime.remove(&container.id)).await??)

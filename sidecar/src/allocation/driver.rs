@@ -4,12 +4,12 @@ use super::calls::{Calls, Setback};
 use super::probe::Subject;
 use super::{Looks, Op, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
-use crate::node::{FaultKind, Owner, Run, Runtime};
+use crate::node::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use crate::secrets::Vault;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::{Check, SecretName};
-use davit_shared::store::{Allocation, Project, Stage, Start};
+use davit_shared::store::{Allocation, Embedded, Frame, KeptLogs, NodeName, Project, Stage, Start};
 use davit_shared::vocabulary::Phase;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,13 +20,13 @@ pub struct Brief {
     pub hostname: String,
     pub registry_secret: Option<SecretName>,
     pub setup: Setup,
-    /// Nobody has had the use of them, so they are removed without ceremony.
+    /// They are removed without a stop, and none of their logs are kept.
     pub disposable: bool,
 }
 
 /// Drives the allocations of one resource, for the length of one lease.
 pub struct Driver {
-    brief: Brief,
+    pub brief: Brief,
     looks: HashMap<Id, Looks>,
     runtimes: HashMap<Id, Arc<dyn Runtime>>,
     port_changes: u32,
@@ -111,14 +111,81 @@ impl Driver {
         Ok(work.interruptible(ask).await?.unwrap_or(true))
     }
 
+    /// Hands over all that the node still holds of what a container has printed. False if it never ran, or is gone.
+    pub async fn read_output(
+        &mut self,
+        work: &Work,
+        allocation: &Allocation,
+        take: impl FnMut(&Frame) + Send,
+    ) -> Result<bool, Halt> {
+        let read = async {
+            let Some((runtime, container)) = self.started(work, allocation).await? else { return Ok(false) };
+            work.interruptible(logs::read_all(&*runtime, &container.id, take)).await??;
+            Ok(true)
+        };
+        read.await.map_err(|setback: Setback| setback.passing(Phase::Run, &allocation.node))
+    }
+
+    /// Has the last lines of a container that has ended stored by the next write. True if there were more.
+    pub async fn keep_logs(&mut self, work: &mut Work, allocation: &Allocation) -> Result<bool, Halt> {
+        let Some(container) = allocation.progress.container_id.as_ref().filter(|_| allocation.progress.start.is_some())
+        else {
+            return Ok(false);
+        };
+        if work.changes.last_logs.is_some() {
+            work.enter(None, &[]).await?;
+        }
+        let runtime = self.runtime(work, allocation).await.map_err(|it| it.passing(Phase::Run, &allocation.node))?;
+        let (project, owner) = (&self.brief.project, &work.lease.resource);
+        let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
+        let kept = work.interruptible(logs::to_keep(&*runtime, &vault, allocation, container)).await?;
+        let kept = kept.unwrap_or(KeptLogs { stdout: String::new(), stderr: String::new(), gap: true });
+        let has_gap = kept.gap;
+        (work.changes.last_logs, work.changes.last_task) = (Some(Embedded(kept)), allocation.task.clone());
+        Ok(has_gap)
+    }
+
+    /// Of a container that has exited, or has been stopped.
+    pub async fn exit_code(&mut self, work: &Work, allocation: &Allocation) -> Result<Option<i64>, Halt> {
+        if let Some(exit) = &allocation.progress.last_exit {
+            return Ok(Some(exit.code));
+        }
+        let found = self.started(work, allocation).await.map_err(|it| it.passing(Phase::Stop, &allocation.node))?;
+        Ok(found
+            .and_then(|(_, container)| if let Run::Exited { code, .. } = container.run { Some(code) } else { None }))
+    }
+
+    async fn started(
+        &mut self,
+        work: &Work,
+        allocation: &Allocation,
+    ) -> Result<Option<(Arc<dyn Runtime>, ContainerInfo)>, Setback> {
+        let Some(id) = &allocation.progress.container_id else { return Ok(None) };
+        let runtime = self.runtime(work, allocation).await?;
+        let container = work.interruptible(runtime.inspect(id)).await??;
+        Ok(container.filter(|container| container.run_mark.is_some()).map(|container| (runtime, container)))
+    }
+
+    /// Unless Davit did not pull it, or a container is using it.
+    pub async fn remove_pulled(&self, work: &Work, node: &NodeName, image: &str) -> Result<(), Halt> {
+        let (store, id) = (&work.services.store, &node.id);
+        let remove = async {
+            let is_ours = store.images(id).await.map_err(Halt::from)?.iter().any(|pulled| pulled == image);
+            if is_ours && work.outside(work.reach(id).await??.remove_image(image)).await?? {
+                store.forget_image(id, image).await.map_err(Halt::from)?;
+            }
+            Ok(())
+        };
+        remove.await.map_err(|setback: Setback| setback.passing(Phase::Remove, node))
+    }
+
     async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
         let id = allocation.id.clone();
         match op {
             Op::Abandon => {
                 return Ok(work.write(async |store, lease, changes| store.abandon(lease, changes, &id).await).await?);
             }
-            // It never reached the node, so the node is not needed.
-            Op::Remove if allocation.progress.stage == Stage::Placed => {}
+            Op::Remove if life_cycle::has_no_container(allocation) => {}
             _ => self.call_node(work, allocation, op).await?,
         }
         if op == Op::Remove {
@@ -143,7 +210,7 @@ impl Driver {
         let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, looks };
         match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
-            Op::Mount => calls.mount().await,
+            Op::Mount => calls.mount(hostname).await,
             Op::Create => calls.create(hostname).await,
             Op::BeforeStart => calls.before_start(hostname, setup).await,
             Op::Files => calls.write_files(setup).await,

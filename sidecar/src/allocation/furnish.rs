@@ -4,7 +4,7 @@ use super::calls::{Calls, Setback};
 use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs};
 use crate::engine::Halt;
-use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner};
+use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner, VolumeTag};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::Exec;
@@ -31,10 +31,15 @@ fn hook_failed(phase: Phase, setup: &Setup, exit_code: Option<i64>, logs: Option
 }
 
 impl Calls<'_> {
-    pub async fn mount(&mut self) -> Result<(), Setback> {
+    pub async fn mount(&mut self, owner_name: &str) -> Result<(), Setback> {
         for (name, listed) in &self.allocation.volumes {
-            let volume =
-                VolumeOwner { installation: &self.owner.installation, project: self.vault.project, id: &listed.id };
+            let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name });
+            let volume = VolumeOwner {
+                installation: &self.owner.installation,
+                project: self.vault.project,
+                id: &listed.id,
+                tag,
+            };
             if !listed.made {
                 self.change(self.runtime.create_volume(&volume)).await??;
             } else if !self.ask(self.runtime.has_volume(&volume)).await?? {

@@ -4,6 +4,7 @@
 //! bounded by project instead, so that it holds up no other.
 
 use super::Op;
+use davit_shared::id::Id;
 use davit_shared::store::{Allocation, Gate, NodeName, Project};
 
 const STARTS: u32 = 8;
@@ -11,6 +12,8 @@ const STOPS: u32 = 8;
 const PROBES: u32 = 12;
 const PAUSES: u32 = 12;
 const PULLS: u32 = 3;
+const COPIES: u32 = 2;
+const SNAPSHOTS: u32 = 2;
 const HOOKS: u32 = 16;
 const QUESTIONS: u32 = 8;
 
@@ -45,11 +48,31 @@ pub fn of_removal(node: &NodeName) -> (Gate, String) {
     gate(node, "stop", STOPS, "its turn to stop")
 }
 
+pub fn of_pull(node: &NodeName) -> (Gate, String) {
+    gate(node, "pull", PULLS, "its turn to pull")
+}
+
 /// The first lets one holder pull an image while the others wait for it.
 pub fn of_download(allocation: &Allocation) -> [(Gate, String); 2] {
     let image = allocation.spec.pinned_image().with_tag();
-    [
-        gate(&allocation.node, &format!("image:{image}"), 1, &format!("the pull of {image}")),
-        gate(&allocation.node, "pull", PULLS, "its turn to pull"),
-    ]
+    [gate(&allocation.node, &format!("image:{image}"), 1, &format!("the pull of {image}")), of_pull(&allocation.node)]
+}
+
+/// Old engines would let two that are made at once share a name.
+pub fn of_network(node: &NodeName) -> [(Gate, String); 2] {
+    [gate(node, "network", 1, "its turn to make a network"), gate(node, "start", STARTS, "its turn to start")]
+}
+
+/// For a volume that is moved or restored, to the node or from it.
+pub fn of_copy(node: &NodeName) -> (Gate, String) {
+    gate(node, "copy", COPIES, "its turn to copy volumes")
+}
+
+pub fn of_snapshot(node: &NodeName) -> (Gate, String) {
+    gate(node, "snapshot", SNAPSHOTS, "its turn to take a snapshot")
+}
+
+/// One holder at a time reads, fills or removes a volume, on whichever node.
+pub fn of_volume(id: &Id) -> (Gate, String) {
+    (Gate { name: format!("volume:{id}"), limit: 1 }, format!("other work on volume {id} to end"))
 }

@@ -16,7 +16,9 @@ const SLOW_START_PROBE: Duration = Duration::from_millis(500);
 /// Between probes of a running container whose check fails, unless the check has an interval.
 const FAILING_PROBE: Duration = Duration::from_secs(5);
 /// A run at least this long resets the back-off between restarts.
-const LONG_RUN: Duration = Duration::from_secs(60);
+pub const LONG_RUN: Duration = Duration::from_secs(60);
+const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -56,6 +58,7 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Looks {
     pub probes: u32,
+    pub last_seen_running: Option<Moment>,
     /// Its container is gone from the node, though we did not remove it.
     pub missing: bool,
     pub seen_stopped: bool,
@@ -107,6 +110,11 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, no
         (_, Stage::Claiming | Stage::Running) => Next::Act(Op::OnClaim),
         (_, Stage::Exited) => progress.last_exit.clone().map_or(Next::Act(Op::Start), Next::Exited),
     }
+}
+
+/// So it is removed without its node.
+pub fn has_no_container(allocation: &Allocation) -> bool {
+    matches!(allocation.progress.stage, Stage::Placed | Stage::Mounting)
 }
 
 fn uptime(progress: &Progress, now: Moment) -> Duration {
@@ -161,8 +169,8 @@ pub fn claimed(progress: &mut Progress, overlay: Variables) {
 }
 
 /// Of a sandbox's allocations, the one that it is known by.
-pub fn foremost(allocations: &[Allocation]) -> Option<&Allocation> {
-    allocations.iter().max_by_key(|held| match held.progress.stage {
+pub fn foremost<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<&'a Allocation> {
+    allocations.into_iter().max_by_key(|held| match held.progress.stage {
         Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
         Stage::Removing => 0,
         Stage::Stopped => 1,
@@ -223,4 +231,15 @@ pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {
         _ => ("container_exited", format!("the container exited with code {}", exit.code)),
     };
     Failure { exit_code: Some(exit.code), logs: exit.logs.clone(), ..Failure::new(Phase::Health, code, message) }
+}
+
+pub fn missing_failure(allocation: &Allocation) -> Failure {
+    let message = format!("its container was removed from node {} by something else", allocation.node.name);
+    Failure::new(Phase::Start, "container_missing", message)
+}
+
+/// The first restart is at once. Each further short run doubles the pause.
+pub fn restart_delay(short_runs: u32) -> Duration {
+    let doubled = |doublings: u32| FIRST_RESTART_DELAY.saturating_mul(2_u32.saturating_pow(doublings));
+    short_runs.checked_sub(2).map_or(Duration::ZERO, doubled).min(LONGEST_RESTART_DELAY)
 }

@@ -1,10 +1,11 @@
 //! A container's logs, without its secrets.
 
 use super::command::Tail;
-use crate::node::{Fault, Interior, Printed};
+use crate::node::{Fault, FaultKind, Interior, Printed};
 use crate::secrets::{Mask, Vault};
 use davit_shared::store::{Allocation, Frame, KeptLogs, LogQuery, Tag};
 use futures_util::{StreamExt, TryStreamExt};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -14,6 +15,25 @@ const FAILURE_BYTES: usize = 4096;
 const KEPT_LINES: u32 = 100;
 /// Of each stream. They stay in Redis for as long as a deleted sandbox does.
 const KEPT_BYTES: usize = 8 * 1024;
+/// A node keeps three log files of 10 MB, so it has dropped none while it holds less than two.
+const SURELY_HELD_BYTES: usize = 20_000_000;
+/// At most what the node adds to each line that it stores.
+const LINE_OVERHEAD: usize = 72;
+
+/// How much room some output takes on its node, which does not say whether it has dropped any.
+#[derive(Default)]
+pub struct Gauge(AtomicUsize);
+
+impl Gauge {
+    pub fn count(&self, Frame { data, .. }: &Frame) {
+        let escaped = data.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
+        self.0.fetch_add(data.len() + 5 * escaped + LINE_OVERHEAD, Ordering::Relaxed);
+    }
+
+    pub fn may_have_gap(&self) -> bool {
+        self.0.load(Ordering::Relaxed) >= SURELY_HELD_BYTES
+    }
+}
 
 fn last(lines: u32) -> LogQuery {
     LogQuery { tail: Some(lines), stdout: true, stderr: true, follow: false, previous: false }
@@ -30,6 +50,17 @@ pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> 
         tails[usize::from(frame.tag == Tag::Stderr)].push(&frame.data);
     }
     Ok(tails)
+}
+
+/// All that the node still holds, a piece at a time.
+pub async fn read_all(node: &dyn Interior, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
+    let mut logs = node.logs(container, &LogQuery { tail: None, ..last(0) });
+    let silent = |_| Fault::new(FaultKind::TimedOut, "the engine stopped sending a container's output");
+    while let Some(frame) = timeout(DEADLINE, logs.try_next()).await.map_err(silent)?? {
+        take(&frame);
+        tokio::task::consume_budget().await;
+    }
+    Ok(())
 }
 
 /// For a failure: both streams together, if there is anything to be had.
@@ -53,6 +84,9 @@ pub async fn to_keep(
     container: &str,
 ) -> Option<KeptLogs> {
     let logs = masked(node.logs(container, &last(KEPT_LINES)), vault.mask(&allocation.progress.secrets).await.ok()?);
-    let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?.map(|tail| tail.text());
-    Some(KeptLogs { stdout, stderr })
+    let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?;
+    let is_cut = stdout.is_cut() || stderr.is_cut();
+    let (stdout, stderr) = (stdout.text(), stderr.text());
+    let gap = is_cut || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
+    Some(KeptLogs { stdout, stderr, gap })
 }

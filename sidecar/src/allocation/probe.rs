@@ -4,16 +4,18 @@ use super::command;
 use crate::node::{Runtime, Stream};
 use davit_shared::api::{CheckResult, CheckStatus};
 use davit_shared::id::Id;
-use davit_shared::spec::{Check, Exec, HttpProbe, PortNumber, Probe};
+use davit_shared::spec::{Check, Exec, HttpProbe, PortNumber, Probe, SocketProbe};
 use davit_shared::store::Allocation;
 use futures_util::future::join_all;
-use http_body_util::Empty;
-use hyper::body::Bytes;
-use hyper::{Request, header};
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{HeaderName, HeaderValue};
+use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
+use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,6 +23,7 @@ const KNOCK_DEADLINE: Duration = Duration::from_millis(400);
 /// Docker's code for an exec that it could not start, as when the container has no room for another process.
 const NOT_STARTED: i64 = 126;
 const OUTPUT_BYTES: usize = 1024;
+const GREETING_BYTES: usize = 64 * 1024;
 
 /// What a probe saw.
 enum Verdict {
@@ -49,7 +52,12 @@ pub struct Subject<'a> {
 impl Subject<'_> {
     /// In the order of the spec's checks.
     pub async fn run_checks(&self) -> Vec<CheckResult> {
-        join_all(self.allocation.spec.checks.iter().map(|check| self.run(check))).await
+        let Allocation { spec, progress, .. } = self.allocation;
+        let run = async |at: usize| match (&spec.checks[at], progress.checks.get(at)) {
+            (check, Some(last)) if check.is_for_startup() && last.status == CheckStatus::Passing => last.clone(),
+            (check, _) => self.run(check).await,
+        };
+        join_all((0..spec.checks.len()).map(run)).await
     }
 
     /// Whether the first of its ports accepts connections.
@@ -70,6 +78,7 @@ impl Subject<'_> {
     async fn ask(&self, check: &Check) -> Verdict {
         let verdict = match &check.probe {
             Probe::Http(http) => timeout(check.timeout.0, self.http(http)).await.ok(),
+            Probe::Websocket(socket) => timeout(check.timeout.0, self.websocket(socket)).await.ok(),
             Probe::Tcp(port) => timeout(check.timeout.0, self.tcp(*port)).await.ok(),
             Probe::Exec(command) => self.exec(Exec::plain(command.clone(), check.timeout)).await,
         };
@@ -108,29 +117,71 @@ impl Subject<'_> {
         }
     }
 
-    async fn http(&self, HttpProbe { port, path }: &HttpProbe) -> Verdict {
-        let no_answer = |why: &dyn std::fmt::Display| format!("GET {path}: no HTTP answer on port {} ({why})", port.0);
-        let stream = match self.dial(*port).await {
+    /// One request on a connection of its own. `judge` says whether the answer passes, and what it was.
+    async fn request(
+        &self,
+        port: PortNumber,
+        (method, path, body): (&str, &str, Bytes),
+        headers: Vec<(&str, &str)>,
+        judge: impl AsyncFnOnce(Response<Incoming>) -> anyhow::Result<(bool, String)>,
+    ) -> Verdict {
+        let no_answer =
+            |why: &dyn std::fmt::Display| format!("{method} {path}: no HTTP answer on port {} ({why})", port.0);
+        let stream = match self.dial(port).await {
             Ok(stream) => stream,
             Err(error) => return Verdict::of_dialling(&error, no_answer(&error)),
         };
-        let get = async {
+        let ask = async {
             let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-            let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
-            let request = Request::get(path)
+            let _connection = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
+            let mut request = Request::builder()
+                .method(method)
+                .uri(path)
                 .header(header::HOST, format!("localhost:{}", port.0))
                 .header(header::USER_AGENT, "davit-health")
                 .header(header::CONNECTION, "close")
-                .body(Empty::<Bytes>::new())?;
-            anyhow::Ok(sender.send_request(request).await?.status())
-        };
-        match get.await {
-            Ok(status) if status.is_success() || status.is_redirection() => {
-                Verdict::Passed(format!("GET {path}: HTTP {status}"))
+                .body(Full::new(body))?;
+            for (name, value) in headers {
+                request.headers_mut().insert(name.parse::<HeaderName>()?, HeaderValue::from_bytes(value.as_bytes())?);
             }
-            Ok(status) => Verdict::Failed(format!("GET {path}: HTTP {status}")),
+            judge(sender.send_request(request).await?).await
+        };
+        match ask.await {
+            Ok((true, seen)) => Verdict::Passed(format!("{method} {path}: {seen}")),
+            Ok((false, seen)) => Verdict::Failed(format!("{method} {path}: {seen}")),
             Err(error) => Verdict::Failed(no_answer(&error.root_cause())),
         }
+    }
+
+    async fn http(&self, probe: &HttpProbe) -> Verdict {
+        let body = probe.body.as_ref().map(ToString::to_string).unwrap_or_default();
+        let headers = probe.headers.0.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+        let judge = async |answer: Response<Incoming>| {
+            Ok((probe.passes_on(answer.status().as_u16()), format!("HTTP {}", answer.status())))
+        };
+        self.request(probe.port, (probe.method(), &probe.path, body.into()), headers, judge).await
+    }
+
+    /// What a server sends is not masked, so a message's text stands in its frame as it is.
+    async fn websocket(&self, SocketProbe { port, path, expect }: &SocketProbe) -> Verdict {
+        let key = data_encoding::BASE64.encode(&fastrand::u128(..).to_le_bytes());
+        let headers = [("connection", "Upgrade"), ("upgrade", "websocket"), ("sec-websocket-version", "13")];
+        let judge = async |answer: Response<Incoming>| {
+            let (expected, status) = (expect.as_ref().map_or("", |text| text.as_str()), answer.status());
+            if status != StatusCode::SWITCHING_PROTOCOLS {
+                return Ok((false, format!("HTTP {status}")));
+            }
+            let mut seen = format!("HTTP/1.1 {status}\r\n{:?}", answer.headers()).into_bytes();
+            let mut socket = TokioIo::new(hyper::upgrade::on(answer).await?).take(GREETING_BYTES as u64);
+            while !String::from_utf8_lossy(&seen).contains(expected) {
+                if socket.read_buf(&mut seen).await? == 0 {
+                    return Ok((false, "the WebSocket did not send what `expect` has".into()));
+                }
+            }
+            Ok((true, "the WebSocket is open".into()))
+        };
+        let headers = [&headers[..], &[("sec-websocket-key", &key)]].concat();
+        self.request(*port, ("GET", path, Bytes::new()), headers, judge).await
     }
 
     /// `None` if it timed out.

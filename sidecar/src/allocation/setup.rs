@@ -1,6 +1,6 @@
 //! What a container is given besides its spec: files, and a hook once it is healthy. No I/O.
 
-use davit_shared::spec::{Blueprint, ContainerPath, ENV_FILE, Span, digest};
+use davit_shared::spec::{Blueprint, Container, ContainerPath, ENV_FILE, Span, digest};
 use davit_shared::store::Progress;
 use std::collections::BTreeMap;
 
@@ -41,13 +41,15 @@ fn digest_of(value: &impl serde::Serialize) -> String {
 impl Setup {
     pub const NONE: Self = Self { files: BTreeMap::new(), on_claim: None, hook_timeout: Span::seconds(0) };
 
+    pub fn of_volumes(container: &Container) -> Self {
+        let folder = || Item { content: Content::Folder, digest: String::new() };
+        Self { files: container.volumes.iter().map(|mount| (mount.path.relative(), folder())).collect(), ..Self::NONE }
+    }
+
     /// A warm start and a cold one get the same, so that an app need not know which it had.
     pub fn of(own: &Blueprint, whole: &Blueprint, has_template: bool) -> Option<Self> {
         let container = whole.resolve()?;
-        let folders = container
-            .volumes
-            .iter()
-            .map(|mount| (mount.path.relative(), Item { content: Content::Folder, digest: String::new() }));
+        let folders = Self::of_volumes(&container).files.into_iter();
         let texts = whole.files.0.iter().filter_map(|(path, text)| {
             let item = Item { content: Content::Text(text.to_string()), digest: digest(text.as_str()) };
             Some((path.parse::<ContainerPath>().ok()?.relative(), item))

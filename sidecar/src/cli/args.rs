@@ -1,9 +1,12 @@
 //! The grammar, and `--help`.
 
-use super::container_args::{ExecOptions, LogOptions, RunOptions};
+use super::container_args::{ExecOptions, LogOptions, RunOptions, Subject};
 use super::fleet::FleetVerb;
+use super::gateway::GatewayOptions;
 use super::node_args::NodeVerb;
+use super::service::ServiceVerb;
 use super::tenant_args::{KeyVerb, ProjectVerb};
+use super::token::TokenVerb;
 use clap::{Args, Parser, Subcommand};
 use davit_shared::spec::Span;
 use std::path::PathBuf;
@@ -33,6 +36,35 @@ pub enum Command {
         #[command(flatten)]
         files: Files,
     },
+    /// After Redis has been lost for good, register an earlier installation's volumes and snapshots again
+    #[command(after_help = "It needs the sidecar's settings, and the nodes to have been added again.")]
+    Adopt {
+        /// Without one, those that can be found are listed
+        installation: Option<String>,
+        /// Say what would be adopted, and change nothing
+        #[arg(long, requires = "installation")]
+        dry_run: bool,
+    },
+    /// Write the keys, settings and compose file for a new installation into a folder
+    Init(crate::host::Options),
+    /// Check Redis, keys, SSH, Docker, Hetzner and the store, and name each fix
+    #[command(
+        after_help = "Run it with the sidecar's settings. Without them it checks the API, and what `davit dev` needs."
+    )]
+    Doctor,
+    /// Print the JSON Schema of manifests, for editors
+    Schema {
+        /// Print the API's OpenAPI document instead
+        #[arg(long)]
+        openapi: bool,
+    },
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Exit with 0 if the sidecar, gateway or API at this address is healthy
+    Ping {
+        #[arg(value_name = "HOST:PORT")]
+        address: String,
+    },
     #[command(flatten)]
     Verb(Verb),
 }
@@ -47,7 +79,15 @@ pub enum Process {
         /// The API's address
         #[arg(long, default_value = DEFAULT_LISTEN)]
         listen: String,
+        /// The gateway's address [default: the API's, with the next port]
+        #[arg(long)]
+        gateway_listen: Option<String>,
     },
+    /// Proxy requests to services and sandboxes
+    #[command(
+        after_help = "It reads REDIS_URL and DAVIT_DOMAIN, and DAVIT_SSH_KEY_PATH for nodes with no private address."
+    )]
+    Gateway(GatewayOptions),
     /// Serve the HTTP API and its minute tick
     Api {
         /// The API's address
@@ -79,9 +119,9 @@ pub enum Verb {
     },
     /// Create a sandbox. With a command, print its output and exit with its code
     Run(Box<RunOptions>),
-    /// Run a command in a sandbox, and exit with its code
+    /// Run a command in a sandbox or a replica, and exit with its code
     Exec(ExecOptions),
-    /// Print what a sandbox has printed
+    /// Print what a sandbox or a replica has printed
     Logs(LogOptions),
     /// Copy a file or a folder to or from a sandbox
     Cp {
@@ -90,8 +130,8 @@ pub enum Verb {
         /// The same, with `-` for standard output. One that ends in `/` is a folder to copy into
         destination: String,
     },
-    /// Show a sandbox's CPU, memory and uptime
-    Stats { sandbox: String },
+    /// Show a sandbox's or a replica's CPU, memory and uptime
+    Stats(Subject),
     /// Put off a sandbox's idle action
     Keepalive {
         sandbox: String,
@@ -115,17 +155,55 @@ pub enum Verb {
         #[command(flatten)]
         patience: Patience,
     },
-    /// Stop sandboxes, keeping their files
+    /// Stop sandboxes, keeping their files; or service/NAME
     Stop(Named),
-    /// Start sandboxes that are stopped or have failed
+    /// Start sandboxes that are stopped or have failed; or service/NAME
     Start(Named),
-    /// Restart sandboxes, keeping their files and ports
+    /// Restart sandboxes, keeping their files and ports; or service/NAME
     Restart(Named),
     /// Freeze sandboxes, keeping their memory
     Pause(Named),
-    /// Wake sandboxes that are paused or stopped
+    /// Wake sandboxes that are paused, stopped or archived
     #[command(alias = "unpause")]
     Resume(Named),
+    /// Stop sandboxes, and keep only their volumes, in the store
+    Archive(Named),
+    /// Bring a lost sandbox back on another node
+    Recover(super::volume::RecoverOptions),
+    /// Take, list and delete snapshots of volumes
+    #[command(subcommand)]
+    Snapshot(super::volume::SnapshotVerb),
+    /// Move a template's sandboxes to its newest revision, or to another
+    #[command(after_help = "`davit get rollouts` lists them, and `davit job cancel` stops one.")]
+    Rollout(super::rollout::RolloutOptions),
+    /// Show running time and reserved CPU, memory and disk, by day or by hour
+    Usage(super::usage::UsageOptions),
+    /// List services and their replicas; stop, start, restart and delete them
+    #[command(subcommand)]
+    Service(ServiceVerb),
+    /// Run, list, stop and delete flows
+    #[command(subcommand)]
+    Flow(super::flow::FlowVerb),
+    /// Change how many replicas a service has
+    Scale {
+        service: String,
+        replicas: u32,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// Deploy an earlier revision of a service again
+    Rollback {
+        service: String,
+        /// [default: the one that was live before this one]
+        revision: Option<u64>,
+        #[command(flatten)]
+        patience: Patience,
+    },
+    /// List a service's revisions
+    History { service: String },
+    /// Mint, list and revoke the tokens for a sandbox's URLs
+    #[command(subcommand)]
+    Token(TokenVerb),
     /// List templates with their pools, and delete them
     #[command(subcommand)]
     Template(ListOrDelete),
@@ -165,6 +243,8 @@ pub enum Verb {
     Events(EventOptions),
     /// Show sidecars, the queue, counts and warnings
     Status,
+    /// Print a link that opens the dashboard. It has your key in it
+    Dashboard,
 }
 
 #[derive(Subcommand)]

@@ -41,6 +41,16 @@ impl Client {
         })
     }
 
+    /// The key is in the fragment, which a browser sends to no server.
+    pub fn dashboard(&self) -> Url {
+        let mut url = self.url.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("");
+        let query = url.query_pairs_mut().clear().append_pair("key", &self.key).finish().query().map(String::from);
+        url.set_fragment(query.as_deref());
+        url.set_query(None);
+        url
+    }
+
     /// A request under `/v1`. A write gets an idempotency key, which makes it safe to send again.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         self.request_by(&self.http, method, path)

@@ -1,12 +1,13 @@
 //! `davit exec`, `logs`, `stats` and `keepalive`.
 
 use super::client::Client;
-use super::container_args::{ExecOptions, LogOptions};
-use super::{output, pairs};
+use super::container_args::{ExecOptions, LogOptions, Subject};
+use super::{output, pairs, resources};
 use anyhow::{Context, Result, bail, ensure};
 use data_encoding::BASE64;
 use davit_shared::api::{Ending, Output, Piece, Problem, Sandbox, Stats};
 use davit_shared::spec::Span;
+use davit_shared::vocabulary::Kind;
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder};
@@ -25,13 +26,36 @@ pub fn exit_with(code: i64) -> Result<()> {
     if code == 0 { Ok(()) } else { Err(Exited(code).into()) }
 }
 
+/// A request on one of a container's routes, made by `begin`.
+fn reach(subject: &Subject, route: &str, begin: impl Fn(&[&str]) -> RequestBuilder) -> Result<RequestBuilder> {
+    let (kind, name) = resources::target(&subject.target, &Kind::Sandbox)?;
+    let is_plain = subject.replica.is_none() && subject.task.is_none();
+    ensure!(is_plain || kind == Kind::Service, "--replica and --task are for a service, given as service/NAME");
+    ensure!(subject.step.is_none() || kind == Kind::Flow, "--step is for a flow, given as flow/NAME");
+    let request = begin(&[&kind.plural(), name, route]).query(&[("replica", subject.replica)]);
+    Ok(request.query(&[("task", &subject.task), ("step", &subject.step)]))
+}
+
 /// Copies a stream's bytes to standard output and standard error as they are.
 async fn print_stream(client: &Client, request: RequestBuilder) -> Result<Ending> {
+    let print = |is_stderr, data: &[u8]| {
+        let mut sink: Box<dyn Write> = if is_stderr { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        sink.write_all(data).and_then(|()| sink.flush())
+    };
+    read_stream(client, request, print).await
+}
+
+/// `take` is given each piece, after whether it is of standard error.
+pub async fn read_stream(
+    client: &Client,
+    request: RequestBuilder,
+    mut take: impl FnMut(bool, &[u8]) -> io::Result<()>,
+) -> Result<Ending> {
     let mut messages = client.open(request.header("accept", "text/event-stream")).await?.bytes_stream().eventsource();
     while let Some(Ok(message)) = messages.next().await {
-        let mut sink: Box<dyn Write> = match message.event.as_str() {
-            "stdout" => Box::new(io::stdout()),
-            "stderr" => Box::new(io::stderr()),
+        let is_stderr = match message.event.as_str() {
+            "stdout" => false,
+            "stderr" => true,
             "end" => return Ok(serde_json::from_str(&message.data)?),
             "error" => {
                 let Problem { detail, code, .. } = serde_json::from_str(&message.data)?;
@@ -39,8 +63,7 @@ async fn print_stream(client: &Client, request: RequestBuilder) -> Result<Ending
             }
             _ => continue,
         };
-        sink.write_all(&BASE64.decode(serde_json::from_str::<Piece>(&message.data)?.data.as_bytes())?)?;
-        sink.flush()?;
+        take(is_stderr, &BASE64.decode(serde_json::from_str::<Piece>(&message.data)?.data.as_bytes())?)?;
     }
     bail!("the connection to the API was lost")
 }
@@ -76,7 +99,7 @@ pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
         "stdin": options.interactive.then(|| read_input(client.json)).transpose()?,
         "encoding": (!client.json).then_some("base64"),
     });
-    let request = client.slow_request(Method::POST, &["sandboxes", &options.sandbox, "exec"]).json(&body);
+    let request = reach(&options.subject, "exec", |path| client.slow_request(Method::POST, path))?.json(&body);
     let ending = if client.json { print_json(client, request).await? } else { print_stream(client, request).await? };
     if ending.timed_out {
         output::progress("davit: the command timed out, and was killed; --timeout gives it longer");
@@ -85,17 +108,21 @@ pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
 }
 
 pub async fn logs(client: &Client, options: &LogOptions) -> Result<()> {
-    let request = client.get(&["sandboxes", &options.sandbox, "logs"]);
+    let request = reach(&options.subject, "logs", |path| client.get(path))?;
     let request =
         request.query(&[("tail", &options.tail), ("stream", &options.stream)]).query(&[("previous", options.previous)]);
     if client.json && !options.follow {
         return print_json(client, request).await.map(drop);
     }
-    print_stream(client, request.query(&[("follow", options.follow)]).query(&[("encoding", "base64")])).await.map(drop)
+    let request = request.query(&[("follow", options.follow)]).query(&[("encoding", "base64")]);
+    if print_stream(client, request).await?.gap {
+        output::progress("davit: it has printed more than is kept, so lines may be missing");
+    }
+    Ok(())
 }
 
-pub async fn stats(client: &Client, sandbox: &str) -> Result<()> {
-    let stats: Stats = client.send(client.get(&["sandboxes", sandbox, "stats"])).await?;
+pub async fn stats(client: &Client, subject: &Subject) -> Result<()> {
+    let stats: Stats = client.send(reach(subject, "stats", |path| client.get(path))?).await?;
     if client.json {
         return output::json(&stats);
     }

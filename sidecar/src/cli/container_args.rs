@@ -27,6 +27,12 @@ pub struct RunOptions {
     /// May be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
+    /// Begin a volume, from -v or the template, as this snapshot; may be repeated
+    #[arg(long, value_name = "SNAPSHOT")]
+    pub from_snapshot: Vec<String>,
+    /// Take over a volume that nothing mounts; may be repeated
+    #[arg(long, value_name = "VOLUME_ID")]
+    pub attach: Vec<String>,
     /// Such as 500m
     #[arg(long)]
     pub cpu: Option<String>,
@@ -42,6 +48,9 @@ pub struct RunOptions {
     /// Delete it after this long
     #[arg(long)]
     pub ttl: Option<String>,
+    /// Serve its ports on the gateway with no token
+    #[arg(long)]
+    pub public: bool,
     /// Start a new container even if the template's pool has one ready
     #[arg(long)]
     pub cold: bool,
@@ -52,6 +61,29 @@ pub struct RunOptions {
     pub patience: Patience,
     #[arg(value_name = "IMAGE [COMMAND]", trailing_var_arg = true, required_unless_present = "template")]
     pub words: Vec<String>,
+}
+
+/// Whose container.
+#[derive(Args, Default)]
+pub struct Subject {
+    /// A sandbox's id or name, or service/NAME
+    #[arg(value_name = "SANDBOX")]
+    pub target: String,
+    /// In a service, this index [default: the lowest that is serving]
+    #[arg(long)]
+    pub replica: Option<u32>,
+    /// In a service, this task [default: the main one]
+    #[arg(long)]
+    pub task: Option<String>,
+    /// Which step of flow/NAME, if it has several
+    #[arg(long)]
+    pub step: Option<String>,
+}
+
+impl From<String> for Subject {
+    fn from(target: String) -> Self {
+        Self { target, ..Self::default() }
+    }
 }
 
 #[derive(Args, Default)]
@@ -74,8 +106,8 @@ pub struct ExecOptions {
     /// Kill the command and its children after this long, and exit with 124 [default: 2m]
     #[arg(long)]
     pub timeout: Option<Span>,
-    /// An id or a name
-    pub sandbox: String,
+    #[command(flatten)]
+    pub subject: Subject,
     /// It is run as it is. For a shell, use `sh -c '…'`
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
@@ -83,8 +115,8 @@ pub struct ExecOptions {
 
 #[derive(Args, Default)]
 pub struct LogOptions {
-    /// An id or a name
-    pub sandbox: String,
+    #[command(flatten)]
+    pub subject: Subject,
     /// Keep printing until the container stops
     #[arg(short, long)]
     pub follow: bool,

@@ -1,9 +1,10 @@
 //! Manifests: specs with a `kind` and a `name`, in YAML or JSON.
 
 use super::yaml::{self, Content, Mistake, Node};
+use crate::workload::flow::results;
 use davit_shared::spec::{
-    FleetSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec, SecretSpec, Spec,
-    TemplateSpec, WebhookSpec, unknown_word,
+    FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec,
+    SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
 };
 use davit_shared::vocabulary::Kind;
 use serde_json::Value;
@@ -12,11 +13,12 @@ use std::io::{self, Read};
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 8 * 1024 * 1024;
-const KINDS: &[&str] = &["sandbox", "template", "project", "node", "fleet", "secret", "webhook", "schedule"];
+pub(super) const KINDS: &[&str] =
+    &["sandbox", "service", "flow", "template", "project", "node", "fleet", "secret", "webhook", "schedule"];
 
 pub struct Document {
     pub kind: Kind,
-    /// Only a sandbox may go without.
+    /// Only a sandbox or a flow may go without.
     pub name: Option<Name>,
     /// Canonical JSON, to show. It has no secret's value.
     pub spec: String,
@@ -24,6 +26,10 @@ pub struct Document {
     pub body: Vec<u8>,
     /// What must be there before it is accepted.
     pub needs: Vec<(Kind, String)>,
+    /// What will not work as it is written, or changes nothing.
+    pub warnings: Vec<FieldError>,
+    /// It asks for what has no meaning here, as its warnings say.
+    pub cannot_run: bool,
 }
 
 /// The documents in a file, or every mistake in it, each as `file:line:column: what`.
@@ -76,8 +82,10 @@ fn document(node: &Node) -> Result<Document, Invalid> {
         return Err(Invalid::at("", "a document must be a map, with a `kind`"));
     };
     let mut entries = entries.clone();
-    let Some(Content::Scalar(Value::String(kind))) = entries.remove("kind").map(|kind| kind.content) else {
-        return Err(Invalid::at("kind", format_args!("is required: one of {}", KINDS.join(", "))));
+    let kind = match entries.remove("kind").map(|kind| kind.content) {
+        Some(Content::Scalar(Value::String(kind))) => kind,
+        None if entries.contains_key("ops") => Kind::Flow.to_string(),
+        _ => return Err(Invalid::at("kind", format_args!("is required: one of {}", KINDS.join(", ")))),
     };
     let body = serde_json::to_vec(&entries).expect("a tree is plain data");
     if body.len() > MAX_BODY_BYTES {
@@ -85,6 +93,8 @@ fn document(node: &Node) -> Result<Document, Invalid> {
     }
     match Kind::from(kind.to_lowercase()) {
         Kind::Sandbox => of_kind::<SandboxSpec>(body),
+        Kind::Service => of_kind::<ServiceSpec>(body),
+        Kind::Flow => of_flow(body),
         Kind::Template => of_kind::<TemplateSpec>(body),
         Kind::Project => of_kind::<ProjectSpec>(body),
         Kind::Node => of_kind::<NodeSpec>(body),
@@ -96,14 +106,40 @@ fn document(node: &Node) -> Result<Document, Invalid> {
     }
 }
 
+fn of_flow(body: Vec<u8>) -> Result<Document, Invalid> {
+    let bad_patterns = |flow: &FlowSpec| {
+        let mut bad = Invalid::default();
+        for (index, step) in flow.steps.iter().enumerate() {
+            for (name, capture) in &step.results.0 {
+                let path = format!("steps[{index}].results.{name}");
+                results::compile(capture.regex.as_str()).err().inspect(|why| bad.note(&path, why));
+            }
+        }
+        bad.errors.into_iter()
+    };
+    if !nosana::is_definition(&body) {
+        let (name, flow) = FlowSpec::from_request(&body)?;
+        return Ok(Document { warnings: bad_patterns(&flow).collect(), ..of_spec(name, &flow, body) });
+    }
+    let converted = nosana::convert(&body)?;
+    let bad = bad_patterns(&converted.flow).map(|it| FieldError { path: converted.source_of(&it.path), ..it });
+    let warnings = converted.unsupported.errors.iter().chain(&converted.unused).cloned().chain(bad).collect();
+    let cannot_run = !converted.unsupported.errors.is_empty();
+    Ok(Document { warnings, cannot_run, ..of_spec(None, &converted.flow, body) })
+}
+
 pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
     let (name, spec) = S::from_request(&body)?;
     if name.is_none() && S::KIND != Kind::Sandbox {
         return Err(Invalid::at("name", "is required"));
     }
+    Ok(of_spec(name, &spec, body))
+}
+
+fn of_spec<S: Spec>(name: Option<Name>, spec: &S, body: Vec<u8>) -> Document {
     let secrets = spec.secret_references().into_iter().map(|secret| (Kind::Secret, secret.name));
     let template =
         spec.workload().and_then(|workload| workload.template).map(|name| (Kind::Template, name.to_string()));
     let needs = secrets.chain(template).chain(spec.fleet().map(|name| (Kind::Fleet, name.to_string()))).collect();
-    Ok(Document { kind: S::KIND, name, spec: spec.canonical(), body, needs })
+    Document { kind: S::KIND, name, spec: spec.canonical(), body, needs, warnings: Vec::new(), cannot_run: false }
 }

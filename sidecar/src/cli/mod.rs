@@ -8,18 +8,27 @@ mod container_args;
 mod copy;
 mod events;
 mod fleet;
+mod flow;
 mod follow;
+mod gateway;
 pub mod manifest;
 mod node;
 mod node_args;
 mod output;
 mod resources;
+mod rollout;
 mod run;
+mod schema;
 mod secret;
+mod service;
+mod setup;
 mod status;
 mod tables;
 mod tenant_args;
 mod tenants;
+mod token;
+mod usage;
+mod volume;
 mod yaml;
 
 use crate::serve::{self, Sidecar};
@@ -28,7 +37,7 @@ use crate::{dev, logging};
 use anyhow::{Context, Result};
 use args::{Cli, Command, JobVerb, ListOrDelete, Process, ScheduleVerb, SecretVerb, Verb, WebhookVerb};
 use clap::Parser;
-use client::Client;
+pub(crate) use client::Client;
 use container::Exited;
 use davit_shared::vocabulary::Kind;
 use node_args::NodeVerb;
@@ -66,6 +75,15 @@ fn pairs<'a>(flag: &str, given: &'a [String], separator: char) -> Result<BTreeMa
 async fn run(cli: Cli) -> Result<()> {
     match cli.command {
         Command::Validate { files } => apply::validate(&files.file, cli.json),
+        Command::Adopt { installation, dry_run } => {
+            volume::adopt(&Settings::load()?, installation, dry_run, cli.json).await
+        }
+        Command::Init(options) => setup::init(&options, cli.url.as_deref(), cli.json),
+        Command::Doctor => setup::doctor(&Settings::load()?, cli.url, cli.json).await,
+        Command::Schema { openapi: true } => output::json(&davit_edge::openapi()),
+        Command::Schema { openapi: false } => output::json(&schema::of_manifests()?),
+        Command::Completions { shell } => setup::completions(shell),
+        Command::Ping { address } => setup::ping(&address, cli.json).await,
         Command::Process(process) => run_process(process, Settings::load()?).await,
         Command::Verb(verb) => {
             let settings = Settings::load()?;
@@ -77,16 +95,19 @@ async fn run(cli: Cli) -> Result<()> {
 async fn run_process(process: Process, settings: Settings) -> Result<()> {
     logging::start(&settings)?;
     match process {
-        Process::Dev { data_dir, listen } => dev::run(settings, data_dir, &listen).await,
+        Process::Dev { data_dir, listen, gateway_listen } => {
+            dev::run(settings, data_dir, &listen, gateway_listen.as_deref()).await
+        }
+        Process::Gateway(options) => gateway::run(options, &settings).await,
         Process::Api { listen } => {
             let store = settings.required_redis()?.store(settings.prefix()?);
             let context = serve::api_context(&settings, store)?;
-            serve::api(serve::bind(&listen).await?, context, &serve::shutdown_signal()?).await
+            serve::api(serve::bind(&listen, "--listen").await?, context, &serve::shutdown_signal()?).await
         }
         Process::Sidecar { once, listen } => {
             let sidecar = Sidecar::new(&settings, settings.required_redis()?, settings.engine(once)?, false)?;
             let listener = match listen {
-                Some(address) => Some(serve::bind(&address).await?),
+                Some(address) => Some(serve::bind(&address, "--listen").await?),
                 None => None,
             };
             sidecar.run(listener, &serve::shutdown_signal()?).await
@@ -100,8 +121,25 @@ async fn run_verb(verb: Verb, client: &Client, settings: &Settings) -> Result<()
         Verb::Run(options) => run::run(client, &options).await,
         Verb::Exec(options) => container::exec(client, &options).await,
         Verb::Logs(options) => container::logs(client, &options).await,
-        Verb::Cp { source, destination } => copy::copy(client, &source, &destination).await,
-        Verb::Stats { sandbox } => container::stats(client, &sandbox).await,
+        Verb::Cp { source, destination } => {
+            copy::copy(client, &source, &destination).await?;
+            let copied = serde_json::json!({"source": source, "destination": destination});
+            if client.json && destination != "-" { output::json(&copied) } else { Ok(()) }
+        }
+        Verb::Stats(subject) => container::stats(client, &subject).await,
+        Verb::Archive(named) => resources::act(client, &Kind::Sandbox, "archive", &named).await,
+        Verb::Recover(options) => volume::recover(client, &options).await,
+        Verb::Snapshot(verb) => volume::snapshot(client, verb).await,
+        Verb::Rollout(options) => rollout::run(client, &options).await,
+        Verb::Usage(options) => usage::show(client, &options).await,
+        Verb::Flow(verb) => flow::run(client, verb).await,
+        Verb::Service(verb) => service::run(client, verb).await,
+        Verb::Scale { service, replicas, patience } => service::scale(client, &service, replicas, &patience).await,
+        Verb::Rollback { service, revision, patience } => {
+            service::roll_back(client, &service, revision, &patience).await
+        }
+        Verb::History { service } => service::history(client, &service).await,
+        Verb::Token(verb) => token::run(client, verb).await,
         Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
         Verb::Pause(named) => resources::act(client, &Kind::Sandbox, "pause", &named).await,
         Verb::Resume(named) => resources::act(client, &Kind::Sandbox, "resume", &named).await,
@@ -153,6 +191,7 @@ async fn run_verb(verb: Verb, client: &Client, settings: &Settings) -> Result<()
         Verb::Job(JobVerb::Ls(filter)) => resources::list_recent(client, &Kind::Job, &filter).await,
         Verb::Job(JobVerb::Cancel { id }) => resources::cancel_job(client, &id).await,
         Verb::Job(JobVerb::Retry { id, patience }) => resources::retry_job(client, &id, &patience).await,
+        Verb::Dashboard => setup::dashboard(client),
         Verb::Status => status::show(client).await,
     }
 }

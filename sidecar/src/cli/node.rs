@@ -31,7 +31,7 @@ fn spec(ssh: Option<Map<String, Value>>, offer: &Offer) -> Result<Value> {
         "private_address": offer.private_address,
         "region": offer.region,
         "fleet": offer.fleet,
-        "capacity": {"slots": offer.slots, "cpu": offer.cpu, "memory": offer.memory},
+        "capacity": {"slots": offer.slots, "cpu": offer.cpu, "memory": offer.memory, "disk": offer.disk},
         "labels": pairs("--label", &offer.label, '=')?,
     }))
 }

@@ -76,6 +76,9 @@ pub struct Offer {
     /// Memory to offer [default: all that it has]
     #[arg(long)]
     pub memory: Option<String>,
+    /// What volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
+    #[arg(long)]
+    pub disk: Option<String>,
     /// May be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,

@@ -1,10 +1,18 @@
-//! Printing. Results go to standard output, and progress to standard error.
+//! Printing. Results go to standard output, and progress to standard error. A pipe gets plain lines.
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
+use comfy_table::{ContentArrangement, Table, presets};
+use console::{Term, style};
 use davit_shared::spec::Span;
 use davit_shared::time::{Moment, Timestamp};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+const SPIN: Duration = Duration::from_millis(100);
+
+static SPINNERS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Names, labels and logs are other people's text, and must not reach a terminal as commands.
 fn printable(text: &str) -> String {
@@ -16,7 +24,30 @@ pub fn line(text: &str) -> Result<()> {
 }
 
 pub fn progress(text: &str) {
-    eprintln!("{}", printable(text));
+    SPINNERS.suspend(|| eprintln!("{}", printable(text)));
+}
+
+/// What one job is doing. On a terminal that is one line, which goes when this is dropped.
+pub struct Activity {
+    title: String,
+    spinner: ProgressBar,
+}
+
+impl Activity {
+    pub fn of(title: String) -> Self {
+        let look = ProgressStyle::with_template("{spinner:.cyan} {elapsed:>3} {prefix:.bold} {wide_msg}");
+        let spinner = ProgressBar::new_spinner().with_style(look.expect("the template is sound"));
+        let spinner = SPINNERS.add(spinner.with_prefix(printable(&title)).with_finish(ProgressFinish::AndClear));
+        Self { title, spinner }
+    }
+
+    pub fn say(&self, news: &str) {
+        if self.spinner.is_hidden() {
+            return progress(&format!("{}: {news}", self.title));
+        }
+        self.spinner.set_message(printable(news).replace('\n', " "));
+        self.spinner.enable_steady_tick(SPIN);
+    }
 }
 
 pub fn json(value: &impl serde::Serialize) -> Result<()> {
@@ -29,7 +60,10 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });
-    line(&table.trim_fmt())
+    let Some((_, width)) = Term::stdout().size_checked() else { return line(&table.trim_fmt()) };
+    let text = printable(&table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width).trim_fmt());
+    let (head, rows) = text.split_at(header.map_or(0, |_| text.find('\n').unwrap_or(text.len())));
+    Ok(writeln!(io::stdout(), "{}{rows}", style(head).bold())?)
 }
 
 /// As in `davit ps | head`.

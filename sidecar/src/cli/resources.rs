@@ -3,7 +3,7 @@
 use super::args::{Filter, Named, Patience, RecentFilter};
 use super::client::Client;
 use super::{follow, output, tables};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use davit_shared::api::{Job, Page, Resource};
 use davit_shared::spec::unknown_word;
 use davit_shared::vocabulary::Kind;
@@ -26,18 +26,18 @@ fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
         }
         _ => (Kind::Sandbox, words),
     };
-    let mut targets = Vec::new();
-    for word in names {
-        targets.push(match word.split_once('/') {
-            Some((kind, name)) => (
-                kind_called(kind)
-                    .with_context(|| unknown_word("kind", kind, &Kind::RESOURCES.each_ref().map(Kind::as_str)))?,
-                name,
-            ),
-            None => (Kind::of_id(word).unwrap_or_else(|| default.clone()), word.as_str()),
-        });
-    }
-    Ok(targets)
+    names.iter().map(|word| target(word, &default)).collect()
+}
+
+/// Reads `KIND/NAME`, an id, or the name of one of the `default` kind.
+pub fn target<'a>(word: &'a str, default: &Kind) -> Result<(Kind, &'a str)> {
+    let Some((kind, name)) = word.split_once('/') else {
+        return Ok((Kind::of_id(word).unwrap_or_else(|| default.clone()), word));
+    };
+    Ok((
+        kind_called(kind).with_context(|| unknown_word("kind", kind, &Kind::RESOURCES.each_ref().map(Kind::as_str)))?,
+        name,
+    ))
 }
 
 pub async fn list(client: &Client, kind: &Kind, filter: &Filter) -> Result<()> {
@@ -52,10 +52,14 @@ pub async fn list_where(client: &Client, kind: &Kind, narrowed: &[(&str, Option<
 
 /// Every page.
 pub async fn all(client: &Client, kind: &Kind, narrowed: &[(&str, Option<&String>)]) -> Result<Vec<Value>> {
+    all_at(client, &[&kind.plural()], narrowed).await
+}
+
+pub async fn all_at(client: &Client, path: &[&str], narrowed: &[(&str, Option<&String>)]) -> Result<Vec<Value>> {
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
         let paging = [("limit", Some("200".to_owned())), ("cursor", cursor)];
-        let page: Page<Value> = client.send(client.get(&[&kind.plural()]).query(&paging).query(narrowed)).await?;
+        let page: Page<Value> = client.send(client.get(path).query(&paging).query(narrowed)).await?;
         items.extend(page.items);
         cursor = page.next_cursor;
         if cursor.is_none() {
@@ -134,13 +138,20 @@ pub async fn remove(client: &Client, words: &[String], patience: &Patience) -> R
 }
 
 pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> Result<()> {
-    let post = |name: &String| client.request(Method::POST, &[&kind.plural(), name, action]);
-    write_all(client, named.names.iter().map(post).collect(), &named.patience).await
+    let is_service = |word: &String| target(word, kind).is_ok_and(|(kind, _)| kind == Kind::Service);
+    let is_for_sandboxes = ["pause", "resume"].contains(&action) && named.names.iter().any(is_service);
+    ensure!(!is_for_sandboxes, "a service has `stop` and `start`, and pauses only by its `idle`");
+    let post = |word: &String| {
+        target(word, kind).map(|(kind, name)| client.request(Method::POST, &[&kind.plural(), name, action]))
+    };
+    write_all(client, named.names.iter().map(post).collect::<Result<_>>()?, &named.patience).await
 }
 
 pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bool) -> Result<()> {
     let force = [("force", force.then_some(true))];
-    let delete = |name: &String| client.request(Method::DELETE, &[&kind.plural(), name]).query(&force);
+    let own = format!("{kind}/");
+    let delete =
+        |name: &String| client.request(Method::DELETE, &[&kind.plural(), name.trim_start_matches(&own)]).query(&force);
     write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
 }
 

@@ -36,10 +36,13 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "labels": pairs("--label", &options.label, '=')?,
         "ports": options.port,
         "volumes": volumes,
+        "from_snapshot": super::volume::origins(&options.from_snapshot),
+        "attach": super::volume::origins(&options.attach),
         "resources": {"cpu": options.cpu, "memory": options.memory},
         "fleet": options.fleet,
         "node_labels": pairs("--node-label", &options.node_label, '=')?,
         "ttl": options.ttl,
+        "public": options.public.then_some(true),
     }))
 }
 
@@ -65,7 +68,7 @@ pub async fn run(client: &Client, options: &RunOptions) -> Result<()> {
         if has_template {
             started?;
             let exec = ExecOptions {
-                sandbox: id.into(),
+                subject: id.to_owned().into(),
                 command: options.words.clone(),
                 timeout: Some(EXEC_TIMEOUT),
                 ..Default::default()
@@ -94,7 +97,8 @@ async fn read(client: &Client, id: &str) -> Result<Sandbox> {
 }
 
 async fn print_to_the_end(client: &Client, id: &str) -> Result<()> {
-    let everything = LogOptions { sandbox: id.into(), follow: true, tail: Some("all".into()), ..Default::default() };
+    let everything =
+        LogOptions { subject: id.to_owned().into(), follow: true, tail: Some("all".into()), ..Default::default() };
     container::logs(client, &everything).await?;
     loop {
         let Sandbox { resource, status, .. } = read(client, id).await?;

@@ -46,6 +46,7 @@ pub async fn show(client: &Client) -> Result<()> {
         ("Version", status.version.clone()),
         ("Project", project(&status.project)),
         ("Sidecars", listed(status.sidecars.iter().map(|sidecar| sidecar.identity.id.clone()))),
+        ("Gateways", listed(status.gateways.iter().map(|gateway| gateway.id.clone()))),
         (
             "Queue",
             format!("{} due, {} in hand, oldest wait {:.1}s", queue.depth, queue.leased, queue.oldest_wait_seconds),
@@ -54,13 +55,15 @@ pub async fn show(client: &Client) -> Result<()> {
         ("Nodes", counts(&status.nodes)),
         ("Fleets", counts(&status.fleets)),
         ("Sandboxes", counts(&status.sandboxes)),
+        ("Services", counts(&status.services)),
+        ("Flows", counts(&status.flows)),
         ("Jobs", counts(&status.jobs)),
         ("Schedules", counts(&status.schedules)),
         ("Webhook deliveries", counts(&status.deliveries)),
     ];
     let warnings = status.warnings.iter().map(|warning| ["Warning".into(), warning.message.clone()]);
     let is_shown = |(name, _): &(&str, String)| {
-        status.operator || !["Sidecars", "Queue", "Minute tick", "Nodes", "Fleets"].contains(name)
+        status.operator || !["Sidecars", "Gateways", "Queue", "Minute tick", "Nodes", "Fleets"].contains(name)
     };
     let rows = rows
         .into_iter()

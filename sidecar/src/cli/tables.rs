@@ -1,7 +1,7 @@
 //! How each kind looks in a list.
 
-use super::fleet;
 use super::output::{self, age, or_dash};
+use super::{fleet, service};
 use anyhow::Result;
 use davit_shared::api::{
     Delivery, Job, Key, Node, Project, Resource, Sandbox, Schedule, Secret, Template, Volume, Webhook,
@@ -19,8 +19,12 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
             node,
         ),
         Kind::Fleet => table(items, fleet::HEADER, fleet::row),
+        Kind::Flow => table(items, super::flow::HEADER, super::flow::row),
+        Kind::Service => table(items, service::HEADER, service::row),
         Kind::Template => table(items, ["NAME", "REVISION", "IMAGE", "READY", "STARTING", "TARGET", "NOTE"], template),
-        Kind::Volume => table(items, ["ID", "NAME", "SANDBOX", "STATE", "NODE", "AGE", "NOTE"], volume),
+        Kind::Volume => table(items, ["ID", "NAME", "OWNER", "STATE", "NODE", "USED", "AGE", "NOTE"], volume),
+        Kind::Snapshot => table(items, super::volume::SNAPSHOT_HEADER, super::volume::snapshot_row),
+        Kind::Rollout => table(items, super::rollout::HEADER, super::rollout::row),
         Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "RATE"], project),
         Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),
@@ -87,16 +91,20 @@ fn template(Template { resource, revision, pool, .. }: Template) -> [String; 7] 
     [resource.name, revision.to_string(), image, ready, starting, target, note]
 }
 
-fn volume(Volume { resource, owner, node }: Volume) -> [String; 7] {
-    let (owner, note) = (or_dash(owner.map(|owner| owner.name)), trouble(&resource));
+fn volume(Volume { resource, owner, replica, node, size, used, expires_at, .. }: Volume) -> [String; 8] {
+    let size = size.map(|mib| format!("/{}", Memory { mib })).unwrap_or_default();
+    let expiry = expires_at.map(|at| format!("until {}", at.0.strftime("%F %R UTC")));
+    let index = replica.map(|index| format!("-{index}")).unwrap_or_default();
+    let (owner, note) = (or_dash(owner.map(|owner| owner.name + &index)), trouble(&resource));
     [
         resource.id.to_string(),
         resource.name,
         owner,
         resource.state.to_string(),
         or_dash(node),
+        or_dash(used.map(super::volume::size)) + &size,
         age(resource.created_at),
-        note,
+        expiry.filter(|_| note.is_empty()).unwrap_or(note),
     ]
 }
 

@@ -1,9 +1,11 @@
 //! `davit dev`: everything on one machine, with no configuration.
 
 mod data_dir;
+mod forwarding;
 pub mod profile;
 mod redis_server;
 
+use crate::gateway::{self, Gateway};
 use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
 use anyhow::{Context as _, Result};
@@ -16,21 +18,33 @@ use davit_shared::store::{Caller, Refused, Request, Store, Verb, WriteOptions};
 use davit_shared::vocabulary::Kind;
 use profile::Profile;
 use redis_server::RedisServer;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
+use tokio::net::TcpListener;
 
 const LOCAL_NODE: &str = "local";
 const JOIN_PATIENCE: Duration = Duration::from_secs(20);
 
-pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str) -> Result<()> {
+pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str, gateway: Option<&str>) -> Result<()> {
     let shutdown = serve::shutdown_signal()?;
     let data_dir = DataDir::open(data_dir)?;
     settings.fill_in("DAVIT_SECRET_KEY", || data_dir.secret("secret-key", || BASE64.encode(&random_bytes::<32>())))?;
+    let snapshots = || reqwest::Url::from_file_path(data_dir.path().join("snapshots")).ok().map(String::from);
+    settings.fill_in("DAVIT_STORE_URL", || snapshots().context("the data folder has no URL"))?;
     // An app under development listens on this machine.
     settings.fill_in("DAVIT_WEBHOOK_ALLOW", || Ok("127.0.0.0/8,::1".into()))?;
     let (prefix, options) = (settings.prefix()?, crate::engine::Options { once: None, ..settings.engine(false)? });
-    let listener = serve::bind(listen).await?;
+    let listener = serve::bind(listen, "--listen").await?;
+    let gateway_listener = match gateway {
+        Some(address) => serve::bind(address, "--gateway-listen").await?,
+        None => beside(listener.local_addr()?).await?,
+    };
+    let gateway_port = gateway_listener.local_addr()?.port();
+    settings.fill_in("DAVIT_DOMAIN", || Ok(format!("localhost:{gateway_port}")))?;
+    let forwarding = forwarding::find(settings.text("DOCKER_HOST").as_deref()).await;
+    let serving = gateway::Options { shutdown_grace: serve::DRAIN, ..settings.gateway(Some(forwarding))? };
+    let gateway = Gateway::new(serving, settings.access(true)?, &shutdown);
     let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key", random_secret), Ok)?;
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
@@ -51,14 +65,17 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
             if let Some(outcome) = shutdown.run_until_cancelled(joining).await {
                 println!("Davit is running at {}, with its data in {}", profile.url, data_dir.path().display());
                 println!("The CLI on this machine finds it, and its key, in {}", profile_path.display());
+                println!("Its gateway serves containers at http://NAME.localhost:{gateway_port}");
+                println!("`davit dashboard` prints a link to its dashboard");
                 println!("{outcome}");
             }
             Ok(())
         };
         let context = Context { admin_key: Some(key), ..serve::api_context(&settings, store.clone())? };
         let api = serve::api(listener, context, &shutdown);
+        let gateway = gateway.run((redis.clone(), store.clone()), gateway_listener, None);
         let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
-        tokio::try_join!(api, sidecar, greet).map(drop)
+        tokio::try_join!(api, gateway, sidecar, greet).map(drop)
     };
     let result = served.await;
     if let Some(server) = own_redis {
@@ -67,6 +84,14 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     // The CLI goes back to the `davit dev` that was started before this one.
     displaced.map(|other| other.save()).transpose()?;
     result
+}
+
+/// On the port after the API's, so that URLs stay the same from run to run; or on any, if that is taken.
+async fn beside(api: SocketAddr) -> Result<TcpListener> {
+    match TcpListener::bind((api.ip(), api.port().wrapping_add(1))).await {
+        Ok(listener) => Ok(listener),
+        Err(_) => serve::bind(&SocketAddr::new(api.ip(), 0).to_string(), "--gateway-listen").await,
+    }
 }
 
 /// Adds the node unless it is there, so that a user's changes to it last. The future that it returns

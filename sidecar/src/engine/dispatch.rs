@@ -1,11 +1,13 @@
 //! Runs the code for a claimed resource's kind, and ends the lease with what came of it.
 
+use super::endings::Endings;
 use super::{Halt, Work, tasks};
 use crate::node::NodeWork;
-use crate::workload::{SandboxWork, VolumeWork, template};
+use crate::workload::{FlowWork, ReplicaWork, SandboxWork, ServiceWork, SnapshotWork, VolumeWork, rollout, template};
 use davit_shared::api::Failure;
-use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Outcome};
+use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Ending, Outcome};
 use davit_shared::vocabulary::{Kind, State};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{Instrument, field};
@@ -21,7 +23,7 @@ pub trait Handler: Send {
     fn park(&mut self, failure: Failure);
 }
 
-pub async fn run(mut work: Work, claim: Claim) {
+pub async fn run(mut work: Work, claim: Claim, endings: Arc<Endings>) {
     let mut contents = claim.contents();
     let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
     if let Some(Contents { snapshot, groups, nodes, .. }) = &mut contents {
@@ -40,7 +42,7 @@ pub async fn run(mut work: Work, claim: Claim) {
                 tracing::warn!("the lease could not be kept; leaving the work to its next holder");
                 "lost"
             }
-            outcome = work_and_settle(&mut work, contents) => outcome,
+            outcome = work_and_settle(&mut work, contents, &endings) => outcome,
         }
     };
     let outcome = supervised.instrument(span).await;
@@ -48,7 +50,7 @@ pub async fn run(mut work: Work, claim: Claim) {
 }
 
 /// Names the outcome, for the metrics.
-async fn work_and_settle(work: &mut Work, contents: Option<Contents>) -> &'static str {
+async fn work_and_settle(work: &mut Work, contents: Option<Contents>, endings: &Endings) -> &'static str {
     let ended = match contents {
         Some(contents) => by_kind(work, contents).await,
         None => Err(Halt::needs_newer_sidecar()),
@@ -68,17 +70,19 @@ async fn work_and_settle(work: &mut Work, contents: Option<Contents>) -> &'stati
         }
         Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
     };
-    settle(work, &outcome).await
+    settle(work, &outcome, endings).await
 }
 
-/// Tried until it is stored, or the lease runs out.
-async fn settle(work: &mut Work, outcome: &Outcome) -> &'static str {
+/// Tried until it is stored, or the lease runs out. Only the first try is with others, since one of them may be at fault.
+async fn settle(work: &mut Work, outcome: &Outcome, endings: &Endings) -> &'static str {
     let state = work.changes.state.clone();
-    while let Err(Halt::Store(error)) =
-        work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await
-    {
+    let mut written = work
+        .write(async |store, lease, changes| endings.settle(store, Ending::new(lease, changes, outcome)).await)
+        .await;
+    while let Err(Halt::Store(error)) = written {
         tracing::warn!(%error, "could not end the lease");
         tokio::time::sleep(AFTER_STORE_ERROR).await;
+        written = work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await;
     }
     let (name, reason) = match outcome {
         Outcome::Done { .. } => ("done", None),
@@ -98,8 +102,13 @@ async fn settle(work: &mut Work, outcome: &Outcome) -> &'static str {
 async fn by_kind(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
     match contents.snapshot.record.kind {
         Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
+        Kind::Service => attempt(work, ServiceWork::new(contents)?).await,
+        Kind::Replica => attempt(work, ReplicaWork::new(contents)?).await,
+        Kind::Flow => attempt(work, FlowWork::new(contents)?).await,
         Kind::Template => template::tend(work, contents.snapshot).await.map(Some),
         Kind::Volume => attempt(work, VolumeWork::new(contents)).await,
+        Kind::Snapshot => attempt(work, SnapshotWork::new(contents.snapshot)?).await,
+        Kind::Rollout => rollout::tend(work, contents.snapshot).await.map(Some),
         Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
         Kind::Fleet => crate::fleet::tend(work, contents.snapshot).await.map(Some),
         Kind::Delivery => crate::webhook::deliver(work, contents.snapshot).await.map(Some),

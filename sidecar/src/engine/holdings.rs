@@ -1,5 +1,6 @@
 //! The leases in hand. They are renewed together, in one script.
 
+use super::endings::Endings;
 use super::work::{Clock, Tenure};
 use super::{Services, Work, dispatch};
 use davit_shared::store::{Changes, Claimed, LEASE, Lease, Limits, Outcome, Standing};
@@ -25,6 +26,7 @@ struct Held {
 
 pub struct Holdings {
     services: Arc<Services>,
+    endings: Arc<Endings>,
     running: JoinSet<()>,
     held: HashMap<task::Id, Held>,
     next_renewal: Instant,
@@ -32,7 +34,13 @@ pub struct Holdings {
 
 impl Holdings {
     pub fn new(services: Arc<Services>) -> Self {
-        Self { services, running: JoinSet::new(), held: HashMap::new(), next_renewal: Instant::now() }
+        Self {
+            services,
+            endings: Arc::default(),
+            running: JoinSet::new(),
+            held: HashMap::new(),
+            next_renewal: Instant::now(),
+        }
     }
 
     pub fn count(&self) -> Limits {
@@ -55,7 +63,7 @@ impl Holdings {
             let (tenure, watched) = watch::channel(Tenure { trusted_until: sent + LEASE - MARGIN, interrupted: false });
             let lease = claim.lease.clone();
             let work = Work::new(self.services.clone(), claimed.installation.clone(), lease.clone(), clock, watched);
-            let task = self.running.spawn(dispatch::run(work, claim));
+            let task = self.running.spawn(dispatch::run(work, claim, self.endings.clone()));
             self.held.insert(task.id(), Held { kind: lease.resource.kind(), lease, tenure });
         }
     }

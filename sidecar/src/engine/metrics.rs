@@ -101,11 +101,12 @@ fn installation_gauges(registry: &mut Registry, status: &Status, counts: &BTreeM
     for (name, help, value) in [
         ("queue_depth", "Resources that are due and unclaimed", status.queue.depth as f64),
         ("queue_oldest_wait_seconds", "How long the oldest of them has waited", status.queue.oldest_wait_seconds),
+        ("gateways", "Live gateways", status.gateways.len() as f64),
         ("sidecars", "Live sidecars", status.sidecars.len() as f64),
     ] {
         gauge(registry, name, help, [(vec![], value)]);
     }
-    for kind in [Kind::Sandbox, Kind::Node, Kind::Fleet, Kind::Job, Kind::Schedule, Kind::Delivery] {
+    for kind in Kind::COUNTED {
         let reading = |state: &&str| {
             (
                 vec![("state", (*state).to_owned())],

@@ -3,11 +3,13 @@
 //! - `holdings`: the leases in hand, and their renewal.
 //! - `work`: one lease, as the code that works under it sees it.
 //! - `dispatch`: picks that code by kind, and ends the lease with its outcome.
+//! - `endings`: stores the outcomes of several leases in one call.
 //! - `tasks`: maintenance passes.
 //! - `metrics`, `crash`: what it reports, and how tests kill it.
 
 mod crash;
 mod dispatch;
+mod endings;
 mod holdings;
 pub mod metrics;
 pub mod tasks;
@@ -42,6 +44,8 @@ const HAND_BACK_GRACE: Duration = Duration::from_secs(2);
 
 /// Far above what one receiver can tie up.
 const DELIVERIES_AT_ONCE: usize = 256;
+/// From one lane in one script, during which Redis does nothing else.
+const CLAIMED_AT_ONCE: usize = 16;
 
 pub struct Options {
     /// Resources in hand at once.
@@ -64,6 +68,7 @@ pub struct Services {
     pub store: Store,
     pub nodes: Nodes,
     pub buyer: Buyer,
+    pub transfers: crate::volume::Transfers,
     pub options: Options,
 }
 
@@ -78,21 +83,29 @@ pub struct Engine {
     services: Arc<Services>,
     holdings: Holdings,
     hints: Arc<Hints>,
-    _listener: AbortOnDropHandle<()>,
+    _listener: Option<AbortOnDropHandle<()>>,
 }
 
 impl Engine {
     pub fn new(services: Arc<Services>, redis: RedisLink) -> Self {
-        let hints = Arc::new(Hints::default());
-        let (channel, heard) = (services.store.wake_channel(), hints.clone());
-        let listener = tokio::spawn(async move {
-            let on_message = |interrupted: &str| {
-                heard.renew.fetch_or(!interrupted.is_empty(), Ordering::Relaxed);
-                heard.arrived.notify_one();
-            };
-            redis.listen(&channel, on_message).await;
-        });
-        Self { holdings: Holdings::new(services.clone()), services, hints, _listener: AbortOnDropHandle::new(listener) }
+        let (channel, engine) = (services.store.wake_channel(), Self::unsubscribed(services));
+        let on_message = engine.ear();
+        let listener = tokio::spawn(async move { redis.listen(&channel, on_message).await });
+        Self { _listener: Some(AbortOnDropHandle::new(listener)), ..engine }
+    }
+
+    /// Its wake-ups are those that are given to its [`Self::ear`].
+    pub fn unsubscribed(services: Arc<Services>) -> Self {
+        Self { holdings: Holdings::new(services.clone()), services, hints: Arc::default(), _listener: None }
+    }
+
+    /// Takes the messages of the wake channel.
+    pub fn ear(&self) -> impl Fn(&str) + Send + Sync + use<> {
+        let heard = self.hints.clone();
+        move |interrupted| {
+            heard.renew.fetch_or(!interrupted.is_empty(), Ordering::Relaxed);
+            heard.arrived.notify_one();
+        }
     }
 
     /// Works until `shutdown`, or with `--once` until its one batch is done. Only `--once` gives up
@@ -114,9 +127,9 @@ impl Engine {
         while !shutdown.is_cancelled() {
             let held = self.holdings.count();
             let room = Limits {
-                resources: self.services.options.concurrency.saturating_sub(held.resources),
+                resources: self.services.options.concurrency.saturating_sub(held.resources).min(CLAIMED_AT_ONCE),
                 tasks: tasks::NAMES.len().saturating_sub(held.tasks),
-                deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries),
+                deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries).min(CLAIMED_AT_ONCE),
             };
             let pause = match self.claim(room).await {
                 Ok(until_due) => {

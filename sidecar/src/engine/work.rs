@@ -2,7 +2,7 @@
 //! whatever has been learnt since the last.
 
 use super::{Services, crash};
-use crate::node::{Fault, KnownNode, Runtime};
+use crate::node::{Borrowed, Fault, KnownNode, Runtime};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::store::{self, Allocation, Caller, Changes, Embedded, Gate, Lease, Outcome, Refused, Store, WayIn};
@@ -87,6 +87,10 @@ pub struct Work {
     pub has_job: bool,
     /// Not yet written.
     pub changes: Changes,
+    /// Held through each [`Self::enter`], beside those that it asks for.
+    pub kept_gates: Vec<(Gate, String)>,
+    /// It stands in a line, which it would leave by entering another phase.
+    pub keeps_place: bool,
     /// Those that came with the claim.
     pub(super) nodes: BTreeMap<Id, WayIn>,
     clock: Clock,
@@ -107,6 +111,8 @@ impl Work {
             lease,
             has_job: false,
             changes: Changes::default(),
+            kept_gates: Vec::new(),
+            keeps_place: false,
             nodes: BTreeMap::new(),
             clock,
             tenure,
@@ -147,6 +153,7 @@ impl Work {
     /// Stores what is about to be done, and waits its turn at `gates`, each of which comes with what
     /// to say while waiting for it.
     pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), Halt> {
+        let (gates, phase) = ([&self.kept_gates, gates].concat(), phase.filter(|_| !self.keeps_place));
         let wanted: Vec<_> = gates.iter().map(|(gate, _)| gate.clone()).collect();
         loop {
             self.changes.phase = phase.clone();
@@ -163,12 +170,21 @@ impl Work {
         }
     }
 
-    pub async fn reach(&self, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
+    async fn know(&self, node: &Id) -> Result<KnownNode, Halt> {
         let node = match self.nodes.get(node) {
             Some(way_in) => KnownNode::by(node, way_in),
             None => KnownNode::of(&self.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?),
         };
-        let node = node.ok_or_else(Halt::needs_newer_sidecar)?;
+        node.ok_or_else(Halt::needs_newer_sidecar)
+    }
+
+    /// A connection of its own, for a stream.
+    pub async fn borrow(&self, node: &Id) -> Result<Result<Borrowed, Fault>, Halt> {
+        self.interruptible(self.services.nodes.borrow(&self.know(node).await?)).await
+    }
+
+    pub async fn reach(&self, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
+        let node = self.know(node).await?;
         Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
     }
 
@@ -179,8 +195,13 @@ impl Work {
         Ok(call.await)
     }
 
+    /// The same, for one that is safe to drop when the resource changes.
+    pub async fn while_wanted<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.interruptible(self.outside(call)).await?
+    }
+
     fn crash_point(&self) {
-        if self.has_job || self.lease.resource.kind() == Kind::Fleet {
+        if self.has_job || matches!(self.lease.resource.kind(), Kind::Fleet | Kind::Sandbox | Kind::Volume) {
             crash::point();
         }
     }

@@ -2,7 +2,7 @@
 
 use super::hetzner::{self, Error, Remedy};
 use davit_shared::api::{Decision, Server};
-use davit_shared::spec::{Arch, FleetSpec, Shape, digest};
+use davit_shared::spec::{Arch, Capacity, FleetSpec, Shape, digest};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::ServerState;
 use serde::{Deserialize, Serialize};
@@ -106,6 +106,9 @@ pub struct Offering {
     pub arch: Arch,
     /// What its node offers.
     pub size: Shape,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
     pub price_per_hour: f64,
 }
 
@@ -118,6 +121,7 @@ impl Offering {
             location: location.into(),
             arch: if server_type.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 },
             size: Shape { millicores: (server_type.cores * 1000.0) as u32, mib },
+            disk: Capacity::disk_share((server_type.disk * 1e9) as u64 >> 20),
             price_per_hour: server_type.price_per_hour(location).unwrap_or_default(),
         }
     }
@@ -138,6 +142,9 @@ pub struct Tracked {
     pub shown: Server,
     pub arch: Arch,
     pub size: Shape,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
     /// The [`recipe`] that it was made from.
     pub recipe: String,
     /// It was told to report to `/v1/join`.
@@ -182,6 +189,7 @@ impl Tracked {
             },
             arch: offering.arch,
             size: offering.size,
+            disk: offering.disk,
             recipe: String::new(),
             reports: false,
             firewall: 0,
@@ -223,8 +231,8 @@ impl Tracked {
         }
         (shown.id, shown.created_at, shown.address) =
             (Some(found.id), found.created, found.address().or(shown.address));
-        (shown.server_type, shown.location, self.arch, self.size) =
-            (actual.server_type, actual.location, actual.arch, actual.size);
+        (shown.server_type, shown.location, self.arch, self.size, self.disk) =
+            (actual.server_type, actual.location, actual.arch, actual.size, actual.disk);
         self.private_address = self.network.and_then(|network| found.address_on(network)).or(self.private_address);
     }
 

@@ -127,6 +127,7 @@ impl Pass<'_> {
                 slots: fleet.spec.nodes.map(|nodes| nodes.slots()),
                 cpu: Some(Cpu { millicores: tracked.size.millicores }),
                 memory: Some(Memory { mib: tracked.size.mib }),
+                disk: u32::try_from(tracked.disk).ok().filter(|mib| *mib > 0).map(|mib| Memory { mib }),
             },
             labels: fleet.spec.labels.clone(),
         };

@@ -178,10 +178,11 @@ fn servers(count: usize) -> String {
     if count == 1 { "1 server".into() } else { format!("{count} servers") }
 }
 
-fn describe(Needs { millicores, mib, region, arch, .. }: &Needs) -> String {
+fn describe(Needs { millicores, mib, disk, region, arch, .. }: &Needs) -> String {
+    let disk = if *disk > 0 { format!(", with {disk}Mi of volumes") } else { String::new() };
     let arch = arch.map(|arch| format!(" on {arch}")).unwrap_or_default();
     let region = region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
-    format!("{} of cpu and {} of memory{arch}{region}", Cpu { millicores: *millicores }, Memory { mib: *mib })
+    format!("{} of cpu and {} of memory{arch}{region}{disk}", Cpu { millicores: *millicores }, Memory { mib: *mib })
 }
 
 /// Tenants read these, so they name nothing of the operator's.

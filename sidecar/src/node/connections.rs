@@ -25,16 +25,24 @@ const FAILURE_MEMORY: Duration = Duration::from_millis(400);
 const REFUSAL_MEMORY: Duration = Duration::from_secs(15);
 
 /// By default sshd starts to drop connections when ten have yet to log in.
-const LOGINS_AT_ONCE: usize = 4;
+pub(super) const LOGINS_AT_ONCE: usize = 4;
 const SPARES_KEPT: usize = 4;
 
-/// What this sidecar has to reach nodes with.
+/// What this process has to reach nodes with.
 #[derive(Default)]
 pub struct Access {
     pub ssh_key: Option<Arc<PrivateKey>>,
     /// Only `davit dev` serves the `local` node.
     pub serves_local: bool,
     pub docker_host: Option<String>,
+}
+
+impl Access {
+    pub(super) async fn log_in(&self, target: &Ssh, pin: Option<&Pin>, backlog: usize) -> Result<Arc<Session>, Fault> {
+        let no_key = "there is no SSH key to reach it with; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY";
+        let identity = self.ssh_key.clone().ok_or_else(|| Fault::new(FaultKind::NotConfigured, no_key))?;
+        Ok(Arc::new(Session::connect(target, pin, identity, backlog).await?))
+    }
 }
 
 /// A node's record, read for reaching it.
@@ -57,7 +65,7 @@ impl KnownNode {
     }
 
     /// A key in the spec replaces the one that was first seen.
-    fn pin(&self) -> Option<Pin> {
+    pub(super) fn pin(&self) -> Option<Pin> {
         let given = self.spec.ssh.as_ref()?.host_key.as_ref().map(ToString::to_string);
         given.or_else(|| self.status.host_key.clone()).map(Pin)
     }
@@ -77,9 +85,9 @@ struct Spares {
 }
 
 impl Connection {
-    fn new(node: DockerNode, host_key: Option<PublicKey>) -> Self {
+    fn new(runtime: Arc<dyn Runtime>, host_key: Option<PublicKey>) -> Self {
         let spares = Spares { idle: Mutex::default(), logins: Semaphore::new(LOGINS_AT_ONCE) };
-        Self { runtime: Arc::new(node), host_key, spares: Arc::new(spares) }
+        Self { runtime, host_key, spares: Arc::new(spares) }
     }
 }
 
@@ -126,15 +134,23 @@ impl Attempt {
 
 type Slot = Arc<tokio::sync::Mutex<Option<Attempt>>>;
 
+/// Opens a node that is not a Docker engine behind SSH.
+pub type Opener = Box<dyn Fn(&KnownNode) -> Result<Arc<dyn Runtime>, Fault> + Send + Sync>;
+
 pub struct Nodes {
     access: Access,
+    opener: Option<Opener>,
     store: Store,
     slots: Mutex<HashMap<Id, Slot>>,
 }
 
 impl Nodes {
     pub fn new(access: Access, store: Store) -> Self {
-        Self { access, store, slots: Mutex::default() }
+        Self { access, opener: None, store, slots: Mutex::default() }
+    }
+
+    pub fn opened_by(opener: Opener, store: Store) -> Self {
+        Self { opener: Some(opener), ..Self::new(Access::default(), store) }
     }
 
     /// `forget_failure` when a user has asked, who may just have mended something.
@@ -179,10 +195,20 @@ impl Nodes {
         self.slots.lock().expect("no holder panics").retain(|id, _| listed.contains(id));
     }
 
+    pub async fn try_login(&self, node: &KnownNode) -> Result<(), Fault> {
+        let Some(target) = &node.spec.ssh else { return Ok(()) };
+        in_time(self.access.log_in(target, node.pin().as_ref(), OWN_BACKLOG)).await.map(drop)
+    }
+
+    /// On a connection that is not kept, and whose engine is not listened to.
+    pub async fn try_engine(&self, node: &KnownNode) -> Result<Arc<dyn Runtime>, Fault> {
+        Ok(self.open(node, OWN_BACKLOG).await?.runtime)
+    }
+
     /// Reads a small file on a machine that is not a node yet, and says which host key it presented.
     pub async fn read_file(&self, target: &Ssh, path: &str) -> Result<(String, PublicKey), Fault> {
         in_time(async {
-            let session = self.log_in(target, None, OWN_BACKLOG).await?;
+            let session = self.access.log_in(target, None, OWN_BACKLOG).await?;
             let read = Link::Ssh(session.clone()).shell(r#"cat -- "$1" 2>/dev/null"#, &[path]).await;
             let read = read.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
             Ok((read.output, session.host_key.clone()))
@@ -193,33 +219,33 @@ impl Nodes {
     /// Reaches the engine of a machine that has no record, and so no pinned key.
     pub async fn visit(&self, target: &Ssh) -> Result<Box<dyn Runtime>, Fault> {
         Ok(Box::new(
-            in_time(async { DockerNode::over_ssh(self.log_in(target, None, OWN_BACKLOG).await?).await }).await?,
+            in_time(async { DockerNode::over_ssh(self.access.log_in(target, None, OWN_BACKLOG).await?).await }).await?,
         ))
     }
 
     async fn open(&self, node: &KnownNode, backlog: usize) -> Result<Connection, Fault> {
+        if let Some(open) = &self.opener {
+            return Ok(Connection::new(open(node)?, None));
+        }
         in_time(async {
             let Some(target) = &node.spec.ssh else {
                 if !self.access.serves_local {
                     return Err(Fault::new(FaultKind::NotConfigured, "a `local` node is served only by `davit dev`"));
                 }
-                return Ok(Connection::new(DockerNode::local(self.access.docker_host.as_deref()).await?, None));
+                return Ok(Connection::new(
+                    Arc::new(DockerNode::local(self.access.docker_host.as_deref()).await?),
+                    None,
+                ));
             };
-            let session = self.log_in(target, node.pin().as_ref(), backlog).await?;
+            let session = self.access.log_in(target, node.pin().as_ref(), backlog).await?;
             let host_key = Some(session.host_key.clone());
-            Ok(Connection::new(DockerNode::over_ssh(session).await?, host_key))
+            Ok(Connection::new(Arc::new(DockerNode::over_ssh(session).await?), host_key))
         })
         .await
     }
-
-    async fn log_in(&self, target: &Ssh, pin: Option<&Pin>, backlog: usize) -> Result<Arc<Session>, Fault> {
-        let no_key = "the sidecar has no SSH key; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY";
-        let identity = self.access.ssh_key.clone().ok_or_else(|| Fault::new(FaultKind::NotConfigured, no_key))?;
-        Ok(Arc::new(Session::connect(target, pin, identity, backlog).await?))
-    }
 }
 
-async fn in_time<T>(connecting: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+pub(super) async fn in_time<T>(connecting: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let silent = |_| Fault::new(FaultKind::Unreachable, format!("no answer in {} s", CONNECT_DEADLINE.as_secs()));
     timeout(CONNECT_DEADLINE, connecting).await.map_err(silent).flatten()
 }

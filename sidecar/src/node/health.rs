@@ -135,7 +135,7 @@ mod tests {
                 .into_iter()
                 .find(|(mark, _)| *mark == finding);
             let fault = kind.map(|(_, kind)| Fault::new(kind, "why"));
-            status.disk = finding.to_digit(10).map(|digit| Disk { used_percent: 82 + digit, free: 100 });
+            status.disk = finding.to_digit(10).map(|digit| Disk { used_percent: 82 + digit, free: 100, total: 1000 });
             let (now, lost_after) = (Moment(number as i64 * 10_000), Duration::from_secs(50));
             let verdict =
                 judge(&Check { record: &record, fault: fault.as_ref(), asked: false, lost_after, now }, &mut status);

@@ -3,6 +3,7 @@
 use super::Stream;
 use super::ssh::Session;
 use davit_shared::api::Disk;
+use socket2::{SockRef, TcpKeepalive};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -13,6 +14,9 @@ use tokio::time::timeout;
 
 /// How long Docker's proxy is given to hang up on a connection that it cannot pass on.
 const PROXY_HANG_UP: Duration = Duration::from_millis(150);
+const QUIET_BEFORE_ASKING: Duration = Duration::from_secs(15);
+#[cfg(target_os = "linux")]
+const UNANSWERED: Duration = Duration::from_secs(120);
 
 pub enum Link {
     Ssh(Arc<Session>),
@@ -29,6 +33,13 @@ pub struct Ran {
 /// As one word for `sh`.
 pub fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// So that nothing waits on a machine that has lost power, which closes no connection.
+pub fn tune(stream: &TcpStream) -> io::Result<()> {
+    let socket = SockRef::from(stream);
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET_BEFORE_ASKING).with_interval(QUIET_BEFORE_ASKING))?;
+    stream.set_nodelay(true)
 }
 
 impl Link {
@@ -56,7 +67,12 @@ impl Link {
         let columns: Vec<_> = table.lines().rfind(|line| line.contains('%'))?.split_whitespace().collect();
         let percent = columns.iter().position(|column| column.ends_with('%'))?;
         let free_kib: u64 = columns.get(percent.checked_sub(1)?)?.parse().ok()?;
-        Some(Disk { used_percent: columns[percent].trim_end_matches('%').parse().ok()?, free: free_kib / 1024 })
+        let total_kib: u64 = columns.get(percent.checked_sub(3)?)?.parse().ok()?;
+        Some(Disk {
+            total: total_kib / 1024,
+            used_percent: columns[percent].trim_end_matches('%').parse().ok()?,
+            free: free_kib / 1024,
+        })
     }
 
     /// A port on the node's loopback is reached through SSH, and one on its private address directly.
@@ -65,7 +81,10 @@ impl Link {
             Self::Ssh(session) if published.ip().is_loopback() => session.open_tcp(published).await,
             _ => {
                 let stream = TcpStream::connect(published).await?;
-                stream.set_nodelay(true)?;
+                tune(&stream)?;
+                // Keep-alives are not sent while something is unacknowledged.
+                #[cfg(target_os = "linux")]
+                SockRef::from(&stream).set_tcp_user_timeout(Some(UNANSWERED))?;
                 Ok(Box::new(stream))
             }
         }

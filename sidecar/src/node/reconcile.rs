@@ -14,6 +14,8 @@ use std::time::Duration;
 
 /// It is woken as each group leaves.
 const EMPTYING_RECHECK: Duration = Duration::from_secs(60);
+/// MiB, for an engine in a virtual machine, whose disk `df` does not see.
+const UNMEASURED_DISK: u64 = 1024 * 1024;
 
 pub struct NodeWork {
     record: Record,
@@ -133,7 +135,7 @@ impl Handler for NodeWork {
         match (&self.action, fault.zip(verdict.error)) {
             (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
                 let reason = format!(
-                    "its sandboxes, stopped and failed ones too, and their volumes, to move or be deleted; {groups} left"
+                    "its sandboxes, stopped and failed ones too, its replicas and flows, and their volumes, to move or be deleted; {groups} left"
                 );
                 Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
             }
@@ -152,11 +154,13 @@ impl Handler for NodeWork {
 }
 
 fn offer(spec: &NodeSpec, facts: &Facts) -> Offer {
+    let measured = facts.disk.map(|disk| Capacity::disk_share(disk.total));
     Offer {
         capacity: Amounts {
             slots: spec.capacity.slots.unwrap_or(Capacity::DEFAULT_SLOTS),
             millicores: spec.capacity.cpu.map_or(facts.millicores, |cpu| cpu.millicores),
             mib: spec.capacity.memory.map_or(facts.mib, |memory| memory.mib),
+            disk: spec.capacity.disk.map_or(measured.unwrap_or(UNMEASURED_DISK), |disk| disk.mib.into()),
         },
         region: spec.region.clone(),
         arch: facts.arch,

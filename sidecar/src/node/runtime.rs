@@ -1,6 +1,6 @@
 //! All that Davit asks of a node. Each call has its own deadline.
 
-use super::Interior;
+use super::{Interior, Storage};
 use davit_shared::api::{Disk, Failure, Firewall};
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, Image};
@@ -34,8 +34,9 @@ pub enum FaultKind {
     PullFailed,
     /// The image is not on the node.
     ImageMissing,
-    /// The container is stopped, paused or gone.
+    /// The container is stopped or gone.
     NotRunning,
+    Frozen,
     /// Something in the container is in the way of a file.
     PathRefused,
     NameTaken,
@@ -76,9 +77,11 @@ impl Fault {
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
             FaultKind::PathRefused => "file_rejected",
-            FaultKind::NameTaken | FaultKind::NetworkMissing | FaultKind::NotRunning | FaultKind::Engine => {
-                "docker_error"
-            }
+            FaultKind::NameTaken
+            | FaultKind::NetworkMissing
+            | FaultKind::NotRunning
+            | FaultKind::Frozen
+            | FaultKind::Engine => "docker_error",
         }
     }
 
@@ -128,11 +131,27 @@ impl Owner {
     }
 }
 
-/// What a volume's name and labels say of it.
-pub struct VolumeOwner<'a> {
-    pub installation: &'a Id,
-    pub project: &'a Project,
-    pub id: &'a Id,
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Network {
+    Sandboxes,
+    /// For the replicas that are one container each.
+    Services,
+    /// On which a group's containers reach each other, by their tasks' names.
+    Group {
+        id: Id,
+        subnet: u16,
+        owner: Ref,
+    },
+}
+
+impl Network {
+    pub fn of(allocation: &Allocation, owner: &Ref) -> Self {
+        match (allocation.subnet, &allocation.task) {
+            (Some(subnet), _) => Self::Group { id: allocation.group.clone(), subnet, owner: owner.clone() },
+            (None, Some(_)) => Self::Services,
+            (None, None) => Self::Sandboxes,
+        }
+    }
 }
 
 /// A container to create. It is named by its allocation's id.
@@ -169,7 +188,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[async_trait::async_trait]
-pub trait Runtime: Interior {
+pub trait Runtime: Interior + Storage {
     /// False once this connection is of no more use.
     fn is_connected(&self) -> bool;
 
@@ -178,12 +197,23 @@ pub trait Runtime: Interior {
     /// Makes what an installation's containers share. Called only under the node's lease.
     async fn prepare(&self, installation: &Id) -> Result<(), Fault>;
 
-    /// Puts the sandbox firewall in place: always with `afresh`, and otherwise once a connection, since a node
+    /// Puts the firewall in place: always with `afresh`, and otherwise once a connection, since a node
     /// that has restarted is on a new one.
     async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
 
     /// Undoes `prepare` and `guard`, unless a container still needs them.
     async fn vacate(&self, installation: &Id) -> Result<(), Fault>;
+
+    async fn has_network(&self, installation: &Id, network: &Network) -> Result<bool, Fault>;
+
+    /// Unless it is there.
+    async fn create_network(&self, installation: &Id, network: &Network) -> Result<(), Fault>;
+
+    /// The resources whose groups have one.
+    async fn networks(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
+
+    /// That of this resource's group, if it has one.
+    async fn remove_network(&self, installation: &Id, owner: &Ref) -> Result<(), Fault>;
 
     /// `None` if the node lacks it.
     async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault>;
@@ -196,15 +226,6 @@ pub trait Runtime: Interior {
 
     /// False if a container uses it.
     async fn remove_image(&self, image: &str) -> Result<bool, Fault>;
-
-    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
-
-    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
-
-    /// Succeeds only once it is gone.
-    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
-
-    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
 
     /// Running or not.
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;

@@ -165,6 +165,8 @@ fn config(pin: Option<&Pin>) -> Config {
             .to_mut()
             .sort_by_key(|kind| !(*kind == pinned || kind.clone().is_rsa() && pinned.clone().is_rsa()));
     }
+    // With the processor's help, it takes sshd a third of the time that the default does.
+    preferred.cipher.to_mut().sort_by_key(|cipher| *cipher != russh::cipher::AES_256_GCM);
     Config {
         preferred,
         nodelay: true,

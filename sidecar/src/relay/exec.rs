@@ -2,10 +2,10 @@
 
 use super::{Answer, Trouble, Visit, forward, receive};
 use crate::engine::Services;
-use crate::node::{Printed, Process, Quarry};
+use crate::node::{Fault, FaultKind, Printed, Process, Quarry};
 use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::spec::Exec;
-use davit_shared::store::{Abandoned, Frame, Pipe, Tag, TakenCall, Tether};
+use davit_shared::store::{Abandoned, Frame, Pipe, Stage, Tag, TakenCall, Tether};
 use futures_util::{StreamExt, TryStreamExt};
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -21,6 +21,7 @@ const KILLED_CODE: i64 = 137;
 /// Output that is not streamed shares the node's connection, so a command that prints this much is killed.
 const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
+const THAW_POLL: Duration = Duration::from_millis(100);
 /// For what a killed command had already printed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
@@ -61,7 +62,7 @@ impl Kept {
             End::Flooded => (KILLED_CODE, false),
         };
         let ([stdout, stderr], ending) =
-            (self.streams, Ending { exit_code: Some(exit_code), timed_out, truncated: self.truncated });
+            (self.streams, Ending { exit_code: Some(exit_code), timed_out, truncated: self.truncated, gap: false });
         vec![
             Frame { tag: Tag::Stdout, data: stdout },
             Frame { tag: Tag::Stderr, data: stderr },
@@ -94,6 +95,25 @@ async fn unless_quick(write: impl Future) -> Infallible {
     std::future::pending().await
 }
 
+/// A container that is frozen although it should be running is having its snapshot taken, so that is waited out.
+async fn start(
+    visit: &Visit<'_>,
+    runtime: &dyn crate::node::Runtime,
+    exec: &Exec,
+    has_input: bool,
+    called_off: &CancellationToken,
+) -> Result<Process, Fault> {
+    let (began, should_run) = (tokio::time::Instant::now(), visit.allocation.progress.stage == Stage::Running);
+    loop {
+        match runtime.exec(&visit.container, &visit.call.id, exec, has_input).await {
+            Err(fault) if fault.kind == FaultKind::Frozen && should_run && began.elapsed() < exec.timeout.0 => {
+                called_off.run_until_cancelled(sleep(THAW_POLL)).await.ok_or(fault)?;
+            }
+            started => return started,
+        }
+    }
+}
+
 pub async fn run(
     visit: &Visit<'_>,
     pipe: &mut Pipe,
@@ -117,7 +137,7 @@ pub async fn run(
         Err(trouble) => return Err(trouble).into(),
     };
     let runtime = own.as_ref().map_or(&visit.runtime, |own| &own.runtime);
-    let process = match runtime.exec(&visit.container, &visit.call.id, &exec, has_input).await {
+    let process = match start(visit, &**runtime, &exec, has_input, called_off).await {
         Ok(process) => process,
         Err(fault) => return Answer { left_running: fault.blames_node(), ..Err(fault.into()).into() },
     };

@@ -1,9 +1,12 @@
 //! A container's logs.
 
 use super::{Trouble, Visit, forward};
-use crate::allocation::logs::{masked, tails};
+use crate::allocation::logs::{Gauge, masked, tails};
+use crate::node::Runtime;
 use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::store::{Frame, LogQuery, Pipe, Tag};
+use futures_util::{StreamExt, TryStreamExt};
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -16,18 +19,22 @@ pub fn none() -> Vec<Frame> {
 
 pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed: bool) -> Result<Vec<Frame>, Trouble> {
     let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
+    let gauge = Arc::new(Gauge::default());
+    let output = |node: &dyn Runtime| {
+        let gauge = gauge.clone();
+        masked(node.logs(&visit.container, query).inspect_ok(move |frame| gauge.count(frame)).boxed(), mask)
+    };
     if streamed {
         let own = visit.services.nodes.borrow(&visit.node).await?;
-        forward(pipe, masked(own.runtime.logs(&visit.container, query), mask)).await?;
+        forward(pipe, output(&*own.runtime)).await?;
         own.give_back();
-        return Ok(vec![Frame::json(Tag::End, &Ending::default())]);
+        return Ok(vec![Frame::json(Tag::End, &Ending { gap: gauge.may_have_gap(), ..Ending::default() })]);
     }
-    let read =
-        timeout(READ_DEADLINE, tails(masked(visit.runtime.logs(&visit.container, query), mask), MAX_BUFFERED_BYTES))
-            .await;
+    let read = timeout(READ_DEADLINE, tails(output(&*visit.runtime), MAX_BUFFERED_BYTES)).await;
     let [stdout, stderr] =
         read.map_err(|_| Trouble::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
-    let ending = Ending { truncated: stdout.is_cut() || stderr.is_cut(), ..Ending::default() };
+    let ending =
+        Ending { truncated: stdout.is_cut() || stderr.is_cut(), gap: gauge.may_have_gap(), ..Ending::default() };
     Ok(vec![
         Frame { tag: Tag::Stdout, data: stdout.bytes().into() },
         Frame { tag: Tag::Stderr, data: stderr.bytes().into() },

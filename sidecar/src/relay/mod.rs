@@ -28,8 +28,9 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 use trouble::Trouble;
 
-/// Also how soon an exec is found to have lost its sidecar.
-const LOOK_INTERVAL: Duration = Duration::from_secs(5);
+/// The bell is rung for each call, and by `claim` for an exec that has lost its sidecar. So this only bounds how long
+/// a connection that has died is waited on.
+const LOOK_INTERVAL: Duration = Duration::from_secs(20);
 const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
 /// On shutdown, calls get this long to finish, and then as long to be ended.
 const GRACE: Duration = Duration::from_secs(3);

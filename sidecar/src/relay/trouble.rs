@@ -21,7 +21,7 @@ impl Trouble {
     }
 
     pub fn not_running(why: &str) -> Self {
-        Self::new(409, "not_running", format!("the sandbox is not running: {why}"))
+        Self::new(409, "not_running", format!("the container is not running: {why}"))
     }
 
     pub fn stalled() -> Self {
@@ -37,7 +37,7 @@ impl Trouble {
 impl From<Fault> for Trouble {
     fn from(fault: Fault) -> Self {
         match fault.kind {
-            FaultKind::NotRunning => Self::not_running("its container is stopped, paused or gone"),
+            FaultKind::NotRunning | FaultKind::Frozen => Self::not_running("its container is stopped, paused or gone"),
             FaultKind::PathRefused => Self::new(409, "file_rejected", fault),
             FaultKind::Rejected => Self::new(422, "container_rejected", fault),
             _ => Self::new(502, fault.code(), fault),

@@ -2,6 +2,7 @@
 //! only addresses that it has judged, so a name cannot resolve one way for the check and another for
 //! the connection.
 
+use crate::settings::address_ranges;
 use davit_shared::address::is_public;
 use ipnet::IpNet;
 use reqwest::Url;
@@ -23,18 +24,7 @@ impl FromStr for Guard {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let range = |text: &str| {
-            let range = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-            range.ok_or_else(|| format!("`{text}` is not a CIDR, such as 10.0.0.0/8"))
-        };
-        Ok(Self {
-            allowed: list
-                .split(',')
-                .map(str::trim)
-                .filter(|text| !text.is_empty())
-                .map(range)
-                .collect::<Result<_, _>>()?,
-        })
+        address_ranges(list).map(|allowed| Self { allowed })
     }
 }
 

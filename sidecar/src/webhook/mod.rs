@@ -12,7 +12,7 @@ pub use guard::Guard;
 use crate::engine::{Halt, Work};
 use crate::secrets::Vault;
 use davit_shared::api::{DeliveryAttempt, DeliveryStatus, Event};
-use davit_shared::spec::{Receiver, Spec, WebhookSpec};
+use davit_shared::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
 use davit_shared::store::{Caller, Gate, Outcome, Record, Refused, Snapshot};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, Kind, Phase, State};
@@ -98,6 +98,7 @@ async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Ha
     let receiver = match owner.record.kind {
         Kind::Webhook if owner.record.desired == Desired::Deleted => Some(None),
         Kind::Webhook => WebhookSpec::from_stored(spec).ok().map(|spec| spec.receiver),
+        Kind::Flow => FlowSpec::from_stored(spec).ok().map(|spec| spec.webhook),
         Kind::Sandbox => owner.blueprints().map(|blueprints| blueprints.whole.webhook),
         _ => None,
     };

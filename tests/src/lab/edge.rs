@@ -16,7 +16,12 @@ impl Edge {
     pub async fn worker(lab: &Lab, redis: &Redis) -> Self {
         Self::worker_with(
             lab,
-            &[("REDIS_URL", &redis.url()), ("DAVIT_ADMIN_KEY", ADMIN_KEY), ("DAVIT_SECRET_KEY", SECRET_KEY)],
+            &[
+                ("REDIS_URL", &redis.url_for("edge")),
+                ("DAVIT_ADMIN_KEY", ADMIN_KEY),
+                ("DAVIT_SECRET_KEY", SECRET_KEY),
+                ("DAVIT_DOMAIN", super::gateway::DOMAIN),
+            ],
             None,
         )
         .await
@@ -24,6 +29,10 @@ impl Edge {
 
     /// `authority` is a certificate to trust for `rediss://`.
     pub async fn worker_with(lab: &Lab, settings: &[(&str, &str)], authority: Option<&Path>) -> Self {
+        Self::of_bundle(lab, &davit_binary().parent().unwrap().with_file_name("bundle"), settings, authority).await
+    }
+
+    pub async fn of_bundle(lab: &Lab, bundle: &Path, settings: &[(&str, &str)], authority: Option<&Path>) -> Self {
         let (port, cron_port) = (lab.free_port(), lab.free_port());
         let bindings: Vec<_> =
             settings.iter().map(|(name, value)| format!("(name = {}, text = {})", json!(name), json!(value))).collect();
@@ -38,13 +47,13 @@ impl Edge {
                 (name = "cron", worker = (
                   modules = [(name = "cron.js", esModule = embed "cron.js")], compatibilityDate = {date},
                   compatibilityFlags = ["service_binding_extra_handlers"], bindings = [(name = "EDGE", service = "edge")])),
-                (name = "internet", network = (allow = ["local"], tlsOptions = (trustedCertificates = [{trusted}]))),
+                (name = "internet", network = (allow = ["local", "private"], tlsOptions = (trustedCertificates = [{trusted}]))),
               ],
               sockets = [
                 (name = "edge", address = "0.0.0.0:{port}", http = (), service = "edge"),
                 (name = "cron", address = "127.0.0.1:{cron_port}", http = (), service = "cron"),
               ]);"#,
-            modules = copy_bundle(lab),
+            modules = copy_bundle(lab, bundle),
             date = compatibility_date(),
             bindings = bindings.join(", "),
         );
@@ -77,9 +86,8 @@ fn compatibility_date() -> &'static str {
 }
 
 /// Copies the bundle into the lab, and lists its modules with the main one first.
-fn copy_bundle(lab: &Lab) -> String {
-    let bundle = davit_binary().parent().unwrap().with_file_name("bundle");
-    let files = std::fs::read_dir(&bundle).expect("the Worker has not been built; run this through make");
+fn copy_bundle(lab: &Lab, bundle: &Path) -> String {
+    let files = std::fs::read_dir(bundle).expect("the Worker has not been built; run this through make");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect();
     names.retain(|name| name.ends_with(".wasm"));
     names.insert(0, "index.js".into());

@@ -1,4 +1,4 @@
-//! The test image: the machine's static busybox, serving one page.
+//! The test images: the machine's static busybox, serving one page; and that with the lab's `app` on top.
 
 use super::run;
 use std::fs;
@@ -22,6 +22,10 @@ pub fn root_archive(folder: &Path) -> Vec<u8> {
     }
     fs::write(folder.join("etc/passwd"), "root:x:0:0::/:/bin/sh\nnobody:x:65534:65534::/:/bin/sh\n").unwrap();
     fs::write(folder.join("www/index.html"), PAGE).unwrap();
+    archive(folder)
+}
+
+fn archive(folder: &Path) -> Vec<u8> {
     let tar = Command::new("tar")
         .args(["--owner=0", "--group=0", "--mode=a+rX", "-c", "-C"])
         .arg(folder)
@@ -30,4 +34,20 @@ pub fn root_archive(folder: &Path) -> Vec<u8> {
         .unwrap();
     assert!(tar.status.success(), "{}", String::from_utf8_lossy(&tar.stderr));
     tar.stdout
+}
+
+/// A layer with `bin/app.rs`, as it was built together with the running program, and the libraries that it loads.
+pub fn app_archive(folder: &Path) -> Vec<u8> {
+    add_program(folder, &super::davit_binary().with_file_name("app"));
+    archive(folder)
+}
+
+pub fn add_program(folder: &Path, program: &Path) {
+    fs::create_dir_all(folder.join("bin")).unwrap();
+    run(Command::new("strip").arg("-o").arg(folder.join("bin").join(program.file_name().unwrap())).arg(program)).ok();
+    for library in run(Command::new("ldd").arg(program)).ok().split_whitespace().filter(|word| word.starts_with('/')) {
+        let copy = folder.join(&library[1..]);
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(library, copy).unwrap();
+    }
 }

@@ -4,7 +4,9 @@
 //!
 //! Use it from a single-threaded runtime, which `#[tokio::test]` is.
 
+mod bucket;
 mod edge;
+pub mod gateway;
 pub mod image;
 mod machine;
 mod node;
@@ -13,11 +15,14 @@ mod process;
 mod receiver;
 mod redis;
 mod registry;
+pub mod wrangler;
 
+pub use bucket::Bucket;
 pub use edge::Edge;
+pub use gateway::Gateway;
 pub use machine::Machine;
 pub use node::Node;
-pub use process::{Process, Ran, run};
+pub use process::{Process, Ran, run, run_beside};
 pub use receiver::{Received, Receiver};
 pub use redis::Redis;
 pub use registry::Registry;
@@ -113,13 +118,22 @@ impl Lab {
 
     /// A `davit` process that is set up to use `redis` and this lab's nodes.
     pub fn start(&self, arguments: &[&str], redis: &Redis, settings: &[(&str, &str)]) -> Process {
+        self.spawn(arguments[0], &mut self.configured(arguments, redis, settings))
+    }
+
+    pub fn configured(&self, arguments: &[&str], redis: &Redis, settings: &[(&str, &str)]) -> Command {
         let mut command = self.davit(arguments);
+        let user = match arguments[0] {
+            "api" => "edge",
+            "gateway" => "gateway",
+            _ => "sidecar",
+        };
         command
-            .env("REDIS_URL", redis.url())
+            .env("REDIS_URL", redis.url_for(user))
             .env("DAVIT_ADMIN_KEY", ADMIN_KEY)
             .env("DAVIT_SSH_KEY_PATH", self.ssh_key());
-        command.env("DAVIT_SECRET_KEY", SECRET_KEY);
-        self.spawn(arguments[0], command.envs(settings.iter().copied()))
+        command.env("DAVIT_SECRET_KEY", SECRET_KEY).envs(settings.iter().copied());
+        command
     }
 
     pub fn spawn(&self, name: &str, command: &mut Command) -> Process {
@@ -144,6 +158,11 @@ pub fn davit_binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("davit")).find(|path| path.is_file());
     found.expect("the davit binary has not been built; run this through make")
+}
+
+/// A file of the checkout.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
 fn ip(arguments: &str) {

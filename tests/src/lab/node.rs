@@ -107,6 +107,17 @@ impl Node {
         run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();
     }
 
+    /// Leaves Docker's disk this much more room than it uses.
+    pub fn limit_disk(&self, mib: u32) {
+        let script = format!("mount -o remount,size=$(($(df -Pm . | awk 'NR == 2 {{ print $3 }}') + {mib}))m .");
+        run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();
+    }
+
+    /// Where a volume's files are, as the lab and the node both see them.
+    pub fn volume_folder(&self, id: &str) -> PathBuf {
+        self.folder.join("docker/volumes").join(id).join("_data")
+    }
+
     /// Drops every packet, or passes them again.
     pub fn set_connected(&self, connected: bool) {
         self.power().set_connected(connected);

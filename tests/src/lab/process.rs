@@ -17,6 +17,11 @@ pub struct Ran {
 }
 
 impl Ran {
+    fn of(output: std::process::Output) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+
     /// Standard output, after checking that it succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
@@ -34,9 +39,13 @@ impl Ran {
 
 #[track_caller]
 pub fn run(command: &mut Command) -> Ran {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-    Ran { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Ran::of(command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())))
+}
+
+/// The same, while the test's own servers go on.
+pub async fn run_beside(command: &mut Command) -> Ran {
+    let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    Ran::of(tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap())
 }
 
 /// Killed when dropped.
@@ -66,6 +75,22 @@ impl Process {
             std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
         };
         kill(Pid::from_raw((0..generations).fold(self.id().try_into().unwrap(), child)), signal).unwrap();
+    }
+
+    /// The most memory that it has had resident.
+    pub fn peak_mib(&self) -> f64 {
+        self.mib("VmHWM:")
+    }
+
+    /// The same without its own code, which is several times as large when it is not optimised.
+    pub fn peak_data_mib(&self) -> f64 {
+        self.peak_mib() - self.mib("RssFile:")
+    }
+
+    fn mib(&self, field: &str) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let kib = status.split(field).nth(1).unwrap().split_whitespace().next().unwrap();
+        kib.parse::<f64>().unwrap() / 1024.0
     }
 
     pub fn has_exited(&mut self) -> bool {

@@ -1,11 +1,14 @@
-//! A real Redis, set up as the docs advise.
+//! A real Redis, set up as the docs advise, with the users that `davit init` makes. Tests themselves use `default`.
 
 use super::{Lab, Process};
 use crate::until;
+use davit::host;
 use davit::redis_link::RedisLink;
 use davit_shared::store::{Prefix, Store};
 use redis::FromRedisValue;
 use std::process::Command;
+
+const PASSWORD: &str = "lab-redis";
 
 pub struct Redis {
     pub process: Process,
@@ -19,11 +22,19 @@ impl Redis {
     }
 
     pub async fn start_with(lab: &Lab, arguments: &[&str]) -> Self {
+        Self::start_as(lab, "redis-server", arguments).await
+    }
+
+    /// `program` may also be `redis-8-server` or `valkey-server`.
+    pub async fn start_as(lab: &Lab, program: &str, arguments: &[&str]) -> Self {
         let port = lab.free_port();
         let folder = lab.path(&format!("redis-{port}"));
         std::fs::create_dir(&folder).unwrap();
-        let mut command = Command::new("redis-server");
+        let mut command = Command::new(program);
         command.args(["--bind", "127.0.0.1", "--appendonly", "yes", "--save", "", "--loglevel", "warning"]);
+        for user in host::USERS {
+            command.arg("--user").args(host::acl_rule(user, PASSWORD).split(' '));
+        }
         command.args(["--port", &port.to_string()]).args(arguments).current_dir(folder);
         let mut redis = Self { process: lab.spawn("redis", &mut command), port, command };
         redis.until_ready().await;
@@ -39,11 +50,19 @@ impl Redis {
 
     async fn until_ready(&mut self) {
         self.process.until_listening("127.0.0.1", self.port).await;
-        until("Redis to load", async || self.store().ping().await.is_ok()).await;
+        until("Redis to load", async || self.try_call::<()>(&["PING"]).is_ok()).await;
     }
 
     pub fn url(&self) -> String {
         format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub fn url_for(&self, user: &str) -> String {
+        format!("redis://{user}:{PASSWORD}@127.0.0.1:{}", self.port)
+    }
+
+    pub fn check_nothing_was_denied(&self) {
+        assert_eq!(self.call::<redis::Value>(&["ACL", "LOG"]), redis::Value::Array(Vec::new()));
     }
 
     pub fn store(&self) -> Store {
@@ -51,8 +70,11 @@ impl Redis {
     }
 
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        let mut connection = redis::Client::open(self.url()).unwrap().get_connection().unwrap();
-        redis::cmd(words[0]).arg(&words[1..]).query(&mut connection).unwrap()
+        self.try_call(words).unwrap()
+    }
+
+    fn try_call<T: FromRedisValue>(&self, words: &[&str]) -> redis::RedisResult<T> {
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut redis::Client::open(self.url())?.get_connection()?)
     }
 
     /// Spares a test the wait for a dead sidecar's leases.

@@ -60,18 +60,29 @@ impl Registry {
 
     /// `build` is the image's `$IMAGE`. Another under the same tag moves the tag.
     pub async fn push_build(&self, name: &str, tag: &str, build: &str) -> String {
+        self.push_layers(name, tag, build, &[&self.layer]).await
+    }
+
+    /// As `app:1`.
+    pub async fn push_app(&self, lab: &Lab, build: &str) {
+        self.push_layers("app", "1", build, &[&self.layer, &image::app_archive(&lab.path("app"))]).await;
+    }
+
+    async fn push_layers(&self, name: &str, tag: &str, build: &str, layers: &[&Vec<u8>]) -> String {
+        let upload = |layer: &&Vec<u8>| self.upload(name, "application/vnd.oci.image.layer.v1.tar", (*layer).clone());
+        let layers = futures_util::future::join_all(layers.iter().map(upload)).await;
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",
             "config": {"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={build}")]},
-            "rootfs": {"type": "layers", "diff_ids": [digest(&self.layer)]},
+            "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| &layer["digest"]).collect::<Vec<_>>()},
         });
         let media_type = "application/vnd.oci.image.manifest.v1+json";
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": media_type,
             "config": self.upload(name, "application/vnd.oci.image.config.v1+json", config.to_string().into()).await,
-            "layers": [self.upload(name, "application/vnd.oci.image.layer.v1.tar", self.layer.clone()).await],
+            "layers": layers,
         });
         let put =
             self.http.put(format!("http://{ADDRESS}/v2/{name}/manifests/{tag}")).header("content-type", media_type);
@@ -82,7 +93,8 @@ impl Registry {
     async fn upload(&self, name: &str, media_type: &str, blob: Vec<u8>) -> Value {
         let descriptor = json!({"mediaType": media_type, "size": blob.len(), "digest": digest(&blob)});
         let begun = self.http.post(format!("http://{ADDRESS}/v2/{name}/blobs/uploads/")).send().await.unwrap();
-        let put = self.http.put(begun.headers()["location"].to_str().unwrap()).query(&[("digest", digest(&blob))]);
+        let put =
+            self.http.put(begun.headers()["location"].to_str().unwrap()).query(&[("digest", &descriptor["digest"])]);
         put.body(blob).send().await.unwrap().error_for_status().unwrap();
         descriptor
     }

@@ -36,12 +36,13 @@ impl Node {
             slots: 1,
             millicores: shape.millicores,
             mib: shape.mib,
+            disk: 0,
         };
         self.running.iter().map(each).sum()
     }
 
     fn takes(&self, Sandbox { shape, .. }: &Sandbox) -> bool {
-        let Amounts { slots, millicores, mib } = self.allocated();
+        let Amounts { slots, millicores, mib, .. } = self.allocated();
         let fits =
             slots < NODE.slots && millicores + shape.millicores <= NODE.millicores && mib + shape.mib <= NODE.mib;
         fits && self.has_joined && self.retiring_since.is_none()
@@ -180,10 +181,15 @@ impl Host for Cluster {
         self.books = books.clone();
         match change {
             FleetChange::Enlist { request, server } => {
-                let Capacity { slots, cpu, memory } =
+                let Capacity { slots, cpu, memory, .. } =
                     NodeSpec::from_stored(crate::text(&json!(request)["spec"])).unwrap().capacity;
                 assert_eq!(
-                    Amounts { slots: slots.unwrap(), millicores: cpu.unwrap().millicores, mib: memory.unwrap().mib },
+                    Amounts {
+                        slots: slots.unwrap(),
+                        millicores: cpu.unwrap().millicores,
+                        mib: memory.unwrap().mib,
+                        disk: 0
+                    },
                     NODE
                 );
                 let server = &self.hetzner.servers[&server.id.parse().unwrap()];

@@ -17,7 +17,7 @@ const MAX_SERVERS: usize = 40;
 const FLEET: &str =
     r#"{"hetzner": {"server_types": ["cx43"], "locations": ["fsn1"]}, "nodes": {"max": 40, "slots": 20}}"#;
 /// What a node of that type offers.
-const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104 };
+const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104, disk: 0 };
 /// After the last arrival, for the work to end and the fleet to empty.
 const RUN_OUT: u32 = 8 * HOUR;
 

@@ -58,10 +58,13 @@ async fn with_no_callback_a_node_is_found_by_ssh_its_drift_is_mended_and_its_add
     assert!(second.address() == first.address() && successor["host_key"] != node["host_key"]);
     cloud.check(1).await;
 
-    cloud.hetzner.with(|project| {
-        project.boot_time = Duration::MAX;
-        project.servers.get_mut(&second.id).unwrap().labels.clear();
-    });
+    cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
+    // Again and again, since a pass that is under way may be writing them.
+    until("it to be disowned", async || {
+        cloud.hetzner.with(|project| project.servers.get_mut(&second.id).unwrap().labels.clear());
+        cloud.decisions("drain_failed").await.iter().any(|detail| detail.contains(&second.name))
+    })
+    .await;
     cloud.until_event("drain_failed", "does not have Davit's labels, so it is left running").await;
     cloud.delete().await;
     assert_eq!(

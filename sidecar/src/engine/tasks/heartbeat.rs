@@ -6,7 +6,7 @@ use crate::allocation::{next_probe, probe::Subject};
 use crate::engine::Work;
 use crate::node::{Listed, Runtime};
 use davit_shared::api::CheckStatus;
-use davit_shared::store::{Resident, Stage};
+use davit_shared::store::{Amounts, Ledger, Resident, Stage};
 use futures_util::{StreamExt, stream};
 use std::collections::HashMap;
 
@@ -33,7 +33,18 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     if !amiss.is_empty() {
         work.services.store.wake(&amiss).await?;
     }
-    Ok(report([("containers", residents.len()), ("woken", amiss.len())]))
+    let mut counts = report([("containers", residents.len()), ("woken", amiss.len())]);
+    counts.extend(visit.record.ledger.iter().flat_map(room));
+    Ok(counts)
+}
+
+/// The minute tick samples these.
+fn room(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
+    let named = |(suffix, Amounts { slots, millicores, mib, disk })| {
+        let all = [("slots", slots.into()), ("millicores", millicores.into()), ("mib", mib.into()), ("disk", disk)];
+        all.map(|(name, amount)| (format!("{name}{suffix}"), amount))
+    };
+    [("", ledger.capacity), ("_allocated", ledger.allocated)].into_iter().flat_map(named)
 }
 
 async fn is_as_recorded(

@@ -12,6 +12,7 @@ mod prepull;
 mod recount;
 mod reseal;
 pub mod retention;
+mod volumes;
 
 use super::{Halt, Work};
 use davit_shared::api::TaskRun;
@@ -23,8 +24,9 @@ use tokio::time::{Instant, timeout};
 
 pub const HEARTBEAT: &str = "heartbeat";
 pub const IMAGES: &str = "images";
+const VOLUMES: &str = "volumes";
 pub const NAMES: &[&str] =
-    &[HEARTBEAT, "node_health", "recount", "orphans", "servers", IMAGES, "prepull", "reseal", RETENTION_TASK];
+    &[HEARTBEAT, "node_health", "recount", "orphans", "servers", IMAGES, "prepull", "reseal", VOLUMES, RETENTION_TASK];
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
@@ -33,6 +35,7 @@ const PASS_DEADLINE: Duration = Duration::from_secs(600);
 pub struct Options {
     pub heartbeat_interval: Duration,
     pub maintenance_interval: Duration,
+    pub disk_check_interval: Duration,
     /// How long finished jobs and deleted resources stay readable.
     pub retention: Duration,
     /// How long a container of ours may be without a record before it is stopped.
@@ -59,6 +62,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
         IMAGES => images::pass(work).boxed(),
         "prepull" => prepull::pass(work).boxed(),
         "reseal" => reseal::pass(&services).boxed(),
+        VOLUMES => volumes::pass(work).boxed(),
         RETENTION_TASK => retention::pass(&services.store, options.retention).err_into().boxed(),
         _ => return Err(Halt::needs_newer_sidecar()),
     };
@@ -74,6 +78,10 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
     let (seconds, sidecar) = (started.elapsed().as_secs_f64(), services.identity.id.clone());
     let run = TaskRun { finished_at: work.now().into(), seconds, sidecar, report, error };
     work.changes.status = Some(serde_json::to_string(&run).expect("a report is plain data"));
-    let interval = if name == HEARTBEAT { options.heartbeat_interval } else { options.maintenance_interval };
+    let interval = match name {
+        HEARTBEAT => options.heartbeat_interval,
+        VOLUMES => options.disk_check_interval,
+        _ => options.maintenance_interval,
+    };
     Ok(Outcome::Done { look_again: Some(interval) })
 }

@@ -1,5 +1,6 @@
 //! Sweeps containers that carry this installation's label and have no record. One is stopped after a
 //! grace period and removed a day later, which leaves time to rescue its files. A volume is only reported.
+//! A group's network goes once its containers have.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
@@ -25,8 +26,13 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         })
         .collect();
     let volumes = runtime.volumes(&work.installation).await?;
-    let Orphans { containers: orphans, volumes } =
-        work.services.store.orphans(&visit.node.id, &work.installation, &sightings, &volumes).await?;
+    let mut networks = runtime.networks(&work.installation).await?;
+    networks.retain(|owner| containers.iter().all(|listed| listed.owner.resource != *owner));
+    let Orphans { containers: orphans, volumes, networks } =
+        work.services.store.orphans(&visit.node.id, &work.installation, &sightings, &volumes, &networks).await?;
+    for owner in &networks {
+        runtime.remove_network(&work.installation, owner).await?;
+    }
     volumes.iter().for_each(|volume| tracing::warn!(%volume, "a volume of ours has no record"));
 
     let (grace, mut stopped, mut removed) = (work.services.options.tasks.orphan_grace, 0, 0);

@@ -67,8 +67,9 @@ impl Server {
 pub struct ServerType {
     pub name: String,
     pub cores: f64,
-    /// GB.
+    /// GB, as is the next.
     pub memory: f64,
+    pub disk: f64,
     pub architecture: String,
     #[serde(default)]
     prices: Vec<Price>,

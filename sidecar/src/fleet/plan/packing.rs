@@ -59,7 +59,7 @@ impl<'a> Bin<'a> {
             labels: &fleet.labels,
             region: Some(&offering.location),
             arch: Some(offering.arch),
-            room: fleet.room_on(offering.size),
+            room: fleet.room_on(offering.size, offering.disk),
             is_vacant: true,
         }
     }
@@ -91,7 +91,8 @@ impl<'a> Bin<'a> {
             && needs.arch.is_none_or(|arch| Some(arch) == self.arch)
             && needs.selector.admits(self.fleet_name, self.labels);
         let times = |room: u32, each| room.checked_div(each).unwrap_or(u32::MAX);
-        let Amounts { slots, millicores, mib } = self.room;
+        let Amounts { slots, millicores, mib, disk } = self.room;
+        let slots = disk.checked_div(needs.disk).map_or(slots, |times| times.min(slots.into()) as u32);
         if suits { slots.min(times(millicores, needs.millicores)).min(times(mib, needs.mib)) } else { 0 }
     }
 
@@ -103,6 +104,7 @@ impl<'a> Bin<'a> {
             self.room.slots -= taken;
             self.room.millicores -= taken * needs.millicores;
             self.room.mib -= taken * needs.mib;
+            self.room.disk -= u64::from(taken) * needs.disk;
         }
         taken
     }

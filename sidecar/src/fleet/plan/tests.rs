@@ -12,7 +12,7 @@ fn ago(minutes: i64) -> Moment {
 
 fn offering(server_type: &str, gib: u32, arch: Arch) -> Offering {
     let size = Shape { millicores: 4000, mib: gib * 1024 };
-    Offering { server_type: server_type.into(), location: "fsn1".into(), arch, size, price_per_hour: 0.0 }
+    Offering { server_type: server_type.into(), location: "fsn1".into(), arch, size, disk: 30_000, price_per_hour: 0.0 }
 }
 
 /// Its servers have four slots, and it may have ten.
@@ -44,7 +44,7 @@ fn machine(name: &str, standing: Standing, free: u32) -> Machine {
         fleet: Some("eu".into()),
         region: Some("fsn1".into()),
         arch: Some(Arch::Amd64),
-        room: Amounts { slots: free, millicores: 4000, mib: free * 1024 },
+        room: Amounts { slots: free, millicores: 4000, mib: free * 1024, disk: 30_000 },
         is_vacant: free == 4,
         ..Machine::default()
     }
@@ -84,6 +84,7 @@ fn real_shapes_buy_the_first_type_that_holds_them_and_small_work_fills_the_gaps(
         (vec![(gib(3), 2)], "small small"),
         (vec![(gib(1), 3), (gib(9), 1)], "large"),
         (vec![(Needs { millicores: 3000, ..gib(1) }, 2)], "small small"),
+        (vec![(Needs { disk: 20_000, ..gib(1) }, 2)], "small small"),
         (vec![(Needs { arch: Some(Arch::Arm64), ..gib(2) }, 1), (gib(1), 2)], "arm"),
     ] {
         let plan = plan_for(json!({}), json!({}), Vec::new(), &demand);
@@ -124,7 +125,7 @@ fn min_standby_and_spare_slots_are_demand_too() {
         assert_eq!(plan_for(nodes, scale, vec![machine("a", Standing::Open, 1)], &[]).buy.len(), expected);
     }
     let mut heavy = fleet("eu", json!({}), json!({"spare_slots": 1}), vec![machine("a", Standing::Open, 1)]);
-    heavy.load = Amounts { slots: 1, millicores: 100, mib: 3072 };
+    heavy.load = Amounts { slots: 1, millicores: 100, mib: 3072, disk: 0 };
     assert_eq!(bought(&plan(&world(vec![heavy], &[]), 0)), "small");
 }
 
@@ -227,7 +228,7 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
             reopened.standing = Standing::Open;
         }
         for offering in &first.buy {
-            let room = fleet.room_on(offering.size);
+            let room = fleet.room_on(offering.size, offering.disk);
             fleet.machines.push(Machine { node: None, room, ..machine("", Standing::Booting, 4) });
             fleet.held += 1;
         }

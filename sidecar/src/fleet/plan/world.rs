@@ -102,6 +102,7 @@ impl Machine {
                 slots: room(|all| all.slots),
                 millicores: room(|all| all.millicores),
                 mib: room(|all| all.mib),
+                disk: ledger.capacity.disk.saturating_sub(ledger.allocated.disk),
             },
             is_vacant: ledger.allocated.slots <= node.vacating.slots,
             members: node.members.clone(),
@@ -166,7 +167,7 @@ impl Fleet {
                 labels: self.labels.clone(),
                 region: Some(tracked.shown.location.clone()),
                 arch: Some(tracked.arch),
-                room: self.room_on(tracked.size),
+                room: self.room_on(tracked.size, tracked.disk),
                 is_vacant: true,
                 ..Machine::default()
             },
@@ -185,8 +186,8 @@ impl Fleet {
         self.machines.iter().filter(|machine| machine.standing != Standing::Retiring)
     }
 
-    pub fn room_on(&self, Shape { millicores, mib }: Shape) -> Amounts {
-        Amounts { slots: self.nodes.slots(), millicores, mib }
+    pub fn room_on(&self, Shape { millicores, mib }: Shape, disk: u64) -> Amounts {
+        Amounts { slots: self.nodes.slots(), millicores, mib, disk }
     }
 }
 
@@ -226,6 +227,7 @@ fn unsized_offerings(spec: &FleetSpec) -> Vec<Offering> {
         location: location.into(),
         arch,
         size: Shape { millicores: u32::MAX, mib: u32::MAX },
+        disk: u64::MAX,
         price_per_hour: 0.0,
     };
     let locations = spec.hetzner.iter().flat_map(|hetzner| &hetzner.locations);

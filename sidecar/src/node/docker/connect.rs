@@ -5,6 +5,8 @@ use crate::node::link::Link;
 use crate::node::ssh::Session;
 use crate::node::{Fault, FaultKind, Stream};
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Bytes;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{Connected, Connection};
@@ -14,10 +16,12 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use tokio::net::{TcpStream, UnixStream};
+use tokio_util::task::AbortOnDropHandle;
 
 const DEFAULT_DOCKER_HOST: &str = "unix:///var/run/docker.sock";
 /// Longer than any call's own deadline, which is the one that counts.
-const BOLLARD_TIMEOUT: Duration = Duration::from_secs(3600);
+const BOLLARD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Opening a channel costs a round trip, so some are kept.
 const IDLE_CHANNELS: usize = 16;
 
@@ -36,7 +40,12 @@ impl DockerNode {
         let seconds = BOLLARD_TIMEOUT.as_secs();
         let docker =
             Docker::connect_with_custom_transport(transport, Some("http://docker"), seconds, API_DEFAULT_VERSION)?;
-        Ok(Self { docker: docker.negotiate_version().await?, link: Link::Ssh(session), firewall: Default::default() })
+        Ok(Self {
+            docker: docker.negotiate_version().await?,
+            link: Link::Ssh(session),
+            host: None,
+            firewall: Default::default(),
+        })
     }
 
     /// `host` is in the form of `DOCKER_HOST`.
@@ -48,7 +57,22 @@ impl DockerNode {
             let cause = Fault::from(error);
             Fault::new(FaultKind::Unreachable, format!("{cause}. Start Docker at {host}, or set DOCKER_HOST"))
         })?;
-        Ok(Self { docker, link: Link::Local, firewall: Default::default() })
+        Ok(Self { docker, link: Link::Local, host: Some(host.into()), firewall: Default::default() })
+    }
+
+    /// A `GET` that bollard does not see, for an answer that it would misread.
+    pub(super) async fn get_raw(&self, path: &str) -> anyhow::Result<Bytes> {
+        let socket: Box<dyn Stream> = match (&self.link, self.host.as_deref().and_then(|host| host.split_once("://"))) {
+            (Link::Ssh(session), _) => session.open_docker_socket().await?,
+            (_, Some(("unix", path))) => Box::new(UnixStream::connect(path).await?),
+            (_, host) => Box::new(TcpStream::connect(host.map_or("", |(_, address)| address)).await?),
+        };
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let request = hyper::Request::get(path).header("host", "docker").body(Empty::<Bytes>::new())?;
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        anyhow::ensure!(head.status.is_success(), "Docker answered {}", head.status);
+        Ok(body.collect().await?.to_bytes())
     }
 }
 

@@ -1,6 +1,6 @@
-//! The sandbox firewall, which `firewall.sh` keeps on the node.
+//! The firewall, which `firewall.sh` keeps on the node.
 
-use super::options::bridge_name;
+use super::networks::{sandbox_bridge, service_bridges};
 use super::{DockerNode, READ_DEADLINE};
 use crate::node::link::Link;
 use crate::node::{Fault, FaultKind};
@@ -15,8 +15,8 @@ impl DockerNode {
         if matches!(self.link, Link::Local) {
             return Ok(absent("`davit dev` leaves this machine's firewall alone"));
         }
-        let bridge = bridge_name(installation);
-        let ran = timeout(READ_DEADLINE, self.link.shell(include_str!("firewall.sh"), &[action, &bridge])).await;
+        let arguments = [action, &sandbox_bridge(installation), &service_bridges(installation)];
+        let ran = timeout(READ_DEADLINE, self.link.shell(include_str!("firewall.sh"), &arguments)).await;
         let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
         let ran = ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
         Ok(match ran.succeeded {

@@ -1,15 +1,19 @@
 #!/bin/sh
-# Runs on a node. `install BRIDGE` bars that bridge from the node itself and from every address that is not
-# public, and `remove BRIDGE` undoes it. One chain, named after the bridge, is replaced whole.
+# Runs on a node. `install BRIDGE PREFIX` bars the sandboxes' bridge from the node itself and from every address
+# that is not public, and the services' bridges, whose names begin with PREFIX, from link-local addresses and from
+# the ports that containers are published on. `remove BRIDGE PREFIX` undoes it. Each has one chain, named after it,
+# which is replaced whole.
 set -eu
-action=$1 bridge=$2 chain=$2
+action=$1 sandboxes=$2 services=$3
 PATH=$PATH:/usr/sbin:/sbin
 
+user=$(id -u)
+
 as_root() {
-  if [ "$(id -u)" = 0 ]; then "$@"; else sudo -n "$@"; fi
+  if [ "$user" = 0 ]; then "$@"; else sudo -n "$@"; fi
 }
 
-rules() {
+let_through() {
   echo "-m conntrack --ctstate RELATED,ESTABLISHED -j RETURN"
   # Docker passes a container's lookups to the node's resolvers from inside that container's network.
   cat /etc/resolv.conf /run/systemd/resolve/resolv.conf 2>/dev/null |
@@ -17,6 +21,10 @@ rules() {
       print "-d " $2 " -p udp --dport 53 -j RETURN"
       print "-d " $2 " -p tcp --dport 53 -j RETURN"
     }'
+}
+
+sandbox_rules() {
+  let_through
   echo "-m addrtype --dst-type LOCAL,BROADCAST -j REJECT"
   for range in 0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
     192.168.0.0/16 198.18.0.0/15 224.0.0.0/3; do
@@ -24,20 +32,45 @@ rules() {
   done
 }
 
+# By the address that was dialled, which Docker may since have changed to a container's own.
+service_rules() {
+  let_through
+  echo "-d 169.254.0.0/16 -j REJECT"
+  echo "-m conntrack --ctorigdst 10.213.0.0/16 -j RETURN"
+  for range in 10.0.0.0/8 100.64.0.0/10 172.16.0.0/12 192.168.0.0/16; do
+    echo "-p tcp -m conntrack --ctorigdst $range --ctorigdstport 20000:32767 -j REJECT"
+  done
+}
+
+# Takes a chain, and the interfaces that enter it. Prints the rules for that which are not there yet.
+attach() {
+  for hook in INPUT DOCKER-USER; do
+    case $present in
+      *"-A $hook -i $2 -j $1"*) ;;
+      *) echo "-I $hook -i $2 -j $1" ;;
+    esac
+  done
+}
+
+detach() {
+  for hook in INPUT DOCKER-USER; do
+    while as_root iptables -w -D "$hook" -i "$2" -j "$1" 2>/dev/null; do :; done
+  done
+  as_root iptables -w -F "$1"
+  as_root iptables -w -X "$1"
+}
+
 if [ "$action" = install ]; then
+  present=$(as_root iptables -w -S INPUT && as_root iptables -w -S DOCKER-USER)
   {
-    printf '*filter\n:%s - [0:0]\n' "$chain"
-    rules | sed "s/^/-A $chain /"
+    printf '*filter\n:%s - [0:0]\n:%s - [0:0]\n' "$sandboxes" "$services"
+    sandbox_rules | sed "s/^/-A $sandboxes /"
+    service_rules | sed "s/^/-A $services /"
+    attach "$sandboxes" "$sandboxes"
+    attach "$services" "$services+"
     echo COMMIT
   } | as_root iptables-restore -w --noflush
-  for hook in INPUT DOCKER-USER; do
-    as_root iptables -w -C "$hook" -i "$bridge" -j "$chain" 2>/dev/null ||
-      as_root iptables -w -I "$hook" -i "$bridge" -j "$chain"
-  done
 else
-  for hook in INPUT DOCKER-USER; do
-    while as_root iptables -w -D "$hook" -i "$bridge" -j "$chain" 2>/dev/null; do :; done
-  done
-  as_root iptables -w -F "$chain"
-  as_root iptables -w -X "$chain"
+  detach "$sandboxes" "$sandboxes"
+  detach "$services" "$services+"
 fi

@@ -1,6 +1,7 @@
 //! The labels by which Davit knows its own containers, networks and volumes.
 
 use crate::node::{Launch, Owner, VolumeOwner};
+use davit_shared::api::ResourceName;
 use davit_shared::id::Id;
 use davit_shared::store::Ref;
 use davit_shared::vocabulary::Kind;
@@ -12,9 +13,12 @@ const ALLOCATION: &str = "davit.allocation";
 const NODE: &str = "davit.node";
 /// For people who run `docker ps`.
 const NAME: &str = "davit.name";
+const OWNER: &str = "davit.owner";
+const OWNER_NAME: &str = "davit.owner_name";
 
-pub fn of_network(installation: &Id) -> HashMap<String, String> {
-    HashMap::from([(INSTALLATION.into(), installation.to_string())])
+pub fn of_network(installation: &Id, owner: Option<&Ref>) -> HashMap<String, String> {
+    let owner = owner.map(|owner| (RESOURCE.into(), owner.to_string()));
+    [(INSTALLATION.into(), installation.to_string())].into_iter().chain(owner).collect()
 }
 
 pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
@@ -27,11 +31,29 @@ pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
     ])
 }
 
+pub fn volume_ref(volume: &VolumeOwner<'_>) -> Ref {
+    Ref::new(volume.project, &Kind::Volume, volume.id.as_str())
+}
+
 pub fn of_volume(volume: &VolumeOwner<'_>) -> HashMap<String, String> {
-    HashMap::from([
-        (INSTALLATION.into(), volume.installation.to_string()),
-        (RESOURCE.into(), Ref::new(volume.project, &Kind::Volume, volume.id.as_str()).to_string()),
-    ])
+    let own = [(INSTALLATION, volume.installation.to_string()), (RESOURCE, volume_ref(volume).to_string())];
+    let tag = volume
+        .tag
+        .map(|tag| [(NAME, tag.name.into()), (OWNER, tag.owner.to_string()), (OWNER_NAME, tag.owner_name.into())]);
+    own.into_iter().chain(tag.into_iter().flatten()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+pub fn installation(labels: &HashMap<String, String>) -> Option<Id> {
+    labels.get(INSTALLATION).map(|id| id.as_str().into())
+}
+
+/// Its name, and its owner's.
+pub fn volume_tag(labels: &HashMap<String, String>) -> Option<(String, ResourceName)> {
+    let owner = Ref::from(labels.get(OWNER)?.as_str());
+    Some((
+        labels.get(NAME)?.clone(),
+        ResourceName { kind: owner.kind(), id: owner.id(), name: labels.get(OWNER_NAME)?.clone() },
+    ))
 }
 
 pub fn resource(labels: &HashMap<String, String>) -> Option<Ref> {
@@ -50,6 +72,11 @@ pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {
 /// Selects what one installation made.
 pub fn filter(installation: &Id) -> HashMap<String, Vec<String>> {
     HashMap::from([("label".into(), vec![format!("{INSTALLATION}={installation}")])])
+}
+
+/// Selects what any installation made.
+pub fn any() -> HashMap<String, Vec<String>> {
+    HashMap::from([("label".into(), vec![INSTALLATION.into()])])
 }
 
 /// Selects the deaths of containers that any installation made.

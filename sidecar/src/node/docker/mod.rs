@@ -8,13 +8,15 @@ mod firewall;
 mod images;
 mod interior;
 mod labels;
+mod networks;
 mod options;
+mod porter;
 mod volumes;
 
-pub use options::{create_body, network_name};
+pub use options::create_body;
 
 use super::link::Link;
-use super::{ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Run, Runtime, Stream, VolumeOwner};
+use super::{ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Network, Run, Runtime, Stream};
 use bollard::Docker;
 use bollard::models::{
     ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, EventMessage,
@@ -43,6 +45,8 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct DockerNode {
     docker: Docker,
     link: Link,
+    /// Of a local engine, in the form of `DOCKER_HOST`.
+    host: Option<String>,
     /// How the firewall stood when it was last put in place over this connection.
     firewall: tokio::sync::Mutex<Option<Firewall>>,
 }
@@ -74,12 +78,7 @@ impl Runtime for DockerNode {
     }
 
     async fn prepare(&self, installation: &Id) -> Result<(), Fault> {
-        // Old engines let two networks share a name, so look first.
-        let name = network_name(installation);
-        if within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_none() {
-            within(CHANGE_DEADLINE, self.docker.create_network(options::network(installation))).await?;
-        }
-        Ok(())
+        self.ensure_network(installation, &Network::Sandboxes).await
     }
 
     async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
@@ -92,10 +91,27 @@ impl Runtime for DockerNode {
 
     async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
         if self.list(installation).await?.is_empty() {
-            within(CHANGE_DEADLINE, self.docker.remove_network(&network_name(installation)).or_absent()).await?;
+            self.remove_networks(installation, |_| true).await?;
+            self.remove_unused_image(&porter::image(installation)).await?;
             self.run_firewall("remove", installation).await?;
         }
         Ok(())
+    }
+
+    async fn has_network(&self, installation: &Id, network: &Network) -> Result<bool, Fault> {
+        self.network_exists(installation, network).await
+    }
+
+    async fn create_network(&self, installation: &Id, network: &Network) -> Result<(), Fault> {
+        self.ensure_network(installation, network).await
+    }
+
+    async fn networks(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+        Ok(self.list_networks(installation).await?.into_iter().filter_map(|(_, owner)| owner).collect())
+    }
+
+    async fn remove_network(&self, installation: &Id, owner: &Ref) -> Result<(), Fault> {
+        self.remove_networks(installation, |found| found == Some(owner)).await
     }
 
     async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault> {
@@ -114,22 +130,6 @@ impl Runtime for DockerNode {
 
     async fn remove_image(&self, image: &str) -> Result<bool, Fault> {
         self.remove_unused_image(image).await
-    }
-
-    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.create_named_volume(volume).await
-    }
-
-    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
-        self.volume_exists(volume).await
-    }
-
-    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.remove_named_volume(volume).await
-    }
-
-    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
-        self.list_named_volumes(installation).await
     }
 
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {

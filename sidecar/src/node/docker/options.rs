@@ -1,51 +1,26 @@
-//! The options that every container and network gets. A spec has no way to loosen them.
+//! The options that every container gets. A spec has no way to loosen them.
 
-use super::labels;
-use crate::node::{Launch, VolumeOwner};
+use super::{labels, networks};
+use crate::node::{Launch, Network, VolumeOwner};
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType, MountVolumeOptions,
-    NetworkCreateRequest, PortBinding,
+    ContainerCreateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
+    MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
-use davit_shared::id::Id;
 use std::collections::HashMap;
 
 /// Enough for an image that starts as root, sets up its files and drops to another user.
 const CAPABILITIES: &[&str] =
     &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"];
 const MAX_PROCESSES: i64 = 2048;
-/// Linux's limit for an interface's name.
-const BRIDGE_NAME_LENGTH: usize = 15;
 
 fn strings<const N: usize>(pairs: [(&str, &str); N]) -> HashMap<String, String> {
     pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-/// The one bridge that an installation's sandboxes share.
-pub fn network_name(installation: &Id) -> String {
-    installation.to_name()
-}
-
-pub fn bridge_name(installation: &Id) -> String {
-    network_name(installation).chars().take(BRIDGE_NAME_LENGTH).collect()
-}
-
-pub fn network(installation: &Id) -> NetworkCreateRequest {
-    NetworkCreateRequest {
-        name: network_name(installation),
-        driver: Some("bridge".into()),
-        labels: Some(labels::of_network(installation)),
-        options: Some(strings([
-            ("com.docker.network.bridge.name", &bridge_name(installation)),
-            ("com.docker.network.bridge.enable_icc", "false"),
-        ])),
-        ..Default::default()
-    }
-}
-
 fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
     let mount = |wanted: &davit_shared::spec::Mount| {
         let id = &launch.allocation.volumes.get(wanted.name.as_str())?.id;
-        let owner = VolumeOwner { installation: &launch.owner.installation, project: launch.project, id };
+        let owner = VolumeOwner { installation: &launch.owner.installation, project: launch.project, id, tag: None };
         Some(Mount {
             typ: Some(MountType::VOLUME),
             source: Some(id.to_string()),
@@ -56,6 +31,11 @@ fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
         })
     };
     launch.allocation.spec.volumes.iter().filter_map(mount).collect()
+}
+
+/// As `docker run --gpus all` asks.
+fn every_gpu() -> DeviceRequest {
+    DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() }
 }
 
 pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
@@ -71,7 +51,13 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
     } else {
         (spec.entrypoint.clone(), spec.arguments.clone())
     };
+    let network = networks::name(&launch.owner.installation, &Network::of(allocation, &launch.owner.resource));
+    let named = allocation.task.clone().filter(|_| allocation.subnet.is_some()).map(|task| {
+        let endpoint = EndpointSettings { aliases: Some([&[task], &spec.aliases[..]].concat()), ..Default::default() };
+        NetworkingConfig { endpoints_config: Some(HashMap::from([(network.clone(), endpoint)])) }
+    });
     ContainerCreateBody {
+        networking_config: named,
         image: Some(spec.pinned_image().with_tag()),
         hostname: Some(launch.hostname.into()),
         entrypoint,
@@ -87,9 +73,10 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
         // Davit runs the spec's checks; the image's own would only cost CPU.
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         host_config: Some(HostConfig {
-            network_mode: Some(network_name(&launch.owner.installation)),
+            network_mode: Some(network),
             port_bindings: Some(bindings),
             mounts: Some(mounts(launch)),
+            device_requests: spec.gpu.then(|| vec![every_gpu()]),
             init: Some(true),
             security_opt: Some(vec!["no-new-privileges".into()]),
             cap_drop: Some(vec!["ALL".into()]),

@@ -1,23 +1,61 @@
-//! Docker's named volumes. Each is named by its record's id.
+//! [`Storage`] for a Docker engine: its named volumes. Each is named by its record's id.
 
 use super::fault::{OrAbsent, within};
+use super::porter::{MOUNTED_AT, Porter};
 use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
-use crate::node::{Fault, VolumeOwner};
-use bollard::models::VolumeCreateRequest;
-use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
+use crate::node::{Fault, FaultKind, FoundVolume, Runtime, Storage, Tar, VolumeOwner};
+use bollard::models::{ContainerSummary, Volume, VolumeCreateRequest};
+use bollard::query_parameters::{
+    DownloadFromContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions,
+    UploadToContainerOptions,
+};
 use davit_shared::id::Id;
 use davit_shared::store::Ref;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::body::Bytes;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// For whatever goes through a volume's files one by one.
+const WALK_DEADLINE: Duration = Duration::from_secs(600);
+const EVICTION_GRACE: Duration = Duration::from_secs(30);
+/// Later versions of the API give disk usage in another form, which is the only one that bollard reads.
+const LAST_PLAIN_USAGE: usize = 51;
+
+type Filters = HashMap<String, Vec<String>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DiskUsage {
+    volumes: Option<Vec<Measured>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Measured {
+    labels: Option<HashMap<String, String>>,
+    usage_data: Option<bollard::models::VolumeUsageData>,
+}
 
 impl DockerNode {
-    pub(super) async fn volume_exists(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
-        let found = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str()).or_absent()).await?;
-        Ok(found.is_some_and(|found| {
-            labels::of_volume(volume).iter().all(|(name, value)| found.labels.get(name) == Some(value))
-        }))
+    async fn list_volumes(&self, filters: Filters) -> Result<Vec<Volume>, Fault> {
+        let options = ListVolumesOptions { filters: Some(filters) };
+        Ok(within(READ_DEADLINE, self.docker.list_volumes(Some(options))).await?.volumes.unwrap_or_default())
     }
 
+    async fn list_containers(&self, filters: Filters) -> Result<Vec<ContainerSummary>, Fault> {
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        within(READ_DEADLINE, self.docker.list_containers(Some(options))).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Storage for DockerNode {
     /// The engine answers alike whether or not it was there.
-    pub(super) async fn create_named_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         let request = VolumeCreateRequest {
             name: Some(volume.id.to_string()),
             labels: Some(labels::of_volume(volume)),
@@ -26,18 +64,99 @@ impl DockerNode {
         within(CHANGE_DEADLINE, self.docker.create_volume(request)).await.map(drop)
     }
 
-    pub(super) async fn remove_named_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        if self.volume_exists(volume).await? {
+    /// By its record's label alone, since one that was adopted has another installation's.
+    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        let found = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str()).or_absent()).await?;
+        Ok(found.and_then(|found| labels::resource(&found.labels)) == Some(labels::volume_ref(volume)))
+    }
+
+    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        if self.has_volume(volume).await? {
+            self.close_volume(volume).await?;
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
-            // Its files are deleted one by one.
-            within(10 * CHANGE_DEADLINE, remove.or_absent()).await?;
+            within(WALK_DEADLINE, remove.or_absent()).await?;
         }
         Ok(())
     }
 
-    pub(super) async fn list_named_volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
-        let ours = ListVolumesOptions { filters: Some(labels::filter(installation)) };
-        let volumes = within(READ_DEADLINE, self.docker.list_volumes(Some(ours))).await?.volumes;
-        Ok(volumes.into_iter().flatten().filter_map(|volume| labels::resource(&volume.labels)).collect())
+    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+        let volumes = self.list_volumes(labels::filter(installation)).await?;
+        Ok(volumes.iter().filter_map(|volume| labels::resource(&volume.labels)).collect())
+    }
+
+    async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault> {
+        let containers = self.list_containers(labels::any()).await?;
+        let names: Vec<_> = containers.into_iter().flat_map(|container| container.names.unwrap_or_default()).collect();
+        let found = |volume: Volume| {
+            let (name, owner) = labels::volume_tag(&volume.labels).unzip();
+            Some(FoundVolume {
+                installation: labels::installation(&volume.labels)?,
+                volume: labels::resource(&volume.labels)?,
+                name,
+                owner,
+                created_at: volume.created_at.and_then(|time| time.parse().ok()),
+                is_partial: names.contains(&format!("/{}", Porter::Filler.name(&volume.name))),
+            })
+        };
+        Ok(self.list_volumes(labels::any()).await?.into_iter().filter_map(found).collect())
+    }
+
+    async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
+        let version = self.docker.client_version().minor_version.min(LAST_PLAIN_USAGE);
+        let read = async {
+            let answer =
+                timeout(WALK_DEADLINE, self.get_raw(&format!("/v1.{version}/system/df?type=volume"))).await??;
+            anyhow::Ok(serde_json::from_slice::<DiskUsage>(&answer)?)
+        };
+        let usage =
+            read.await.map_err(|why| Fault::new(FaultKind::Engine, format!("could not measure volumes: {why}")))?;
+        let size = |it: Measured| Some((labels::resource(&it.labels?)?, it.usage_data?.size.try_into().ok()?));
+        Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
+    }
+
+    async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
+        if !self.has_volume(volume).await? {
+            return Ok(None);
+        }
+        let (porter, path) = (self.hire(Porter::Reader, volume).await?, MOUNTED_AT.into());
+        Ok(Some(
+            self.docker
+                .download_from_container(&porter, Some(DownloadFromContainerOptions { path }))
+                .err_into()
+                .boxed(),
+        ))
+    }
+
+    async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        self.remove_volume(volume).await?;
+        let porter = self.hire(Porter::Filler, volume).await?;
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        Ok(self.docker.upload_to_container(&porter, Some(options), bollard::body_stream(tar)).await?)
+    }
+
+    /// A login that cannot open the volume's folder flushes every file system.
+    async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let folder = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str())).await?.mountpoint;
+        let ran = timeout(WALK_DEADLINE, self.link.shell(r#"sync -f "$1" 2>/dev/null || sync"#, &[&folder])).await;
+        match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
+            Ok(ran) if ran.succeeded => Ok(()),
+            Ok(ran) => Err(Fault::new(FaultKind::Engine, format!("`sync` failed: {}", ran.output))),
+            Err(error) => Err(Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))),
+        }
+    }
+
+    async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.dismiss(Porter::Reader, volume).await?;
+        self.dismiss(Porter::Filler, volume).await
+    }
+
+    async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let mut filters = labels::filter(volume.installation);
+        filters.insert("volume".into(), vec![volume.id.to_string()]);
+        for id in self.list_containers(filters).await?.into_iter().filter_map(|container| container.id) {
+            self.stop(&id, EVICTION_GRACE).await?;
+            self.remove(&id).await?;
+        }
+        Ok(())
     }
 }

@@ -1,26 +1,30 @@
 //! A sandbox: one group, with one allocation, or two while one replaces the other.
 
+mod journey;
+mod loss;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod status;
+mod step;
+mod travel;
 mod wanted;
 
+use super::room;
 use crate::allocation::{self, Brief, Driver, Op, Setup};
 use crate::engine::{Halt, Handler, Work};
 use crate::secrets::Vault;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::store::{
-    Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Park, Placement, Progress, Record, Stage,
+    Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Outlets, Park, Progress, Record, Stage, Travel,
 };
-use davit_shared::vocabulary::{Desired, Phase};
-use plan::{Needs, Situation, Step};
-use std::time::Duration;
+use davit_shared::time::Moment;
+use davit_shared::vocabulary::{Desired, Phase, State};
+use plan::Situation;
+use step::Step;
+use tokio::sync::OwnedSemaphorePermit;
 use wanted::Wanted;
-
-/// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
-const ROOM_BACKSTOP: Duration = Duration::from_secs(60);
 
 pub struct SandboxWork {
     record: Record,
@@ -28,7 +32,12 @@ pub struct SandboxWork {
     wanted: Option<Wanted>,
     groups: Vec<Group>,
     allocations: Vec<Allocation>,
+    draining_until: Option<Moment>,
     driver: Driver,
+    /// To fill volumes.
+    turn: Option<OwnedSemaphorePermit>,
+    /// Why it could not leave its node in this lease.
+    held_up: Option<Outcome>,
 }
 
 impl SandboxWork {
@@ -37,7 +46,7 @@ impl SandboxWork {
         if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
             return Err(Halt::needs_newer_sidecar());
         }
-        let record = snapshot.record;
+        let (record, draining_until) = (snapshot.record, snapshot.draining_until);
         let driver = Driver::new(Brief {
             project: record.project.clone(),
             hostname: record.name.clone(),
@@ -45,7 +54,7 @@ impl SandboxWork {
             setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
             disposable: record.hidden,
         });
-        Ok(Self { driver, record, wanted, groups, allocations })
+        Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })
     }
 
     /// A container's variables are fixed. So it is replaced when one of the sandbox's own secrets has a new
@@ -105,24 +114,11 @@ impl SandboxWork {
         group: GroupRequest,
         allocation: Option<NewAllocation>,
     ) -> Result<(), Halt> {
-        work.changes.phase = Some(Phase::Place);
-        match work
-            .write(async |store, lease, changes| store.place(lease, changes, &group, allocation.as_ref()).await)
-            .await?
-        {
-            Placement::NoRoom(no_room) => Err(Halt::Pause(Outcome::Waiting {
-                reason: no_room.reason(&group),
-                look_again: ROOM_BACKSTOP,
-                in_line: true,
-            })),
-            Placement::Placed { group, allocation } => {
-                let condition =
-                    self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
-                self.groups.push(Group { condition, ..group });
-                self.allocations.extend(allocation.map(|allocation| *allocation));
-                Ok(())
-            }
-        }
+        let (group, allocation) = room::place(work, &group, allocation).await?;
+        let condition = self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
+        self.groups.push(Group { condition, ..group });
+        self.allocations.extend(allocation);
+        Ok(())
     }
 
     async fn release(&mut self, work: &mut Work, group: &Id, keep: bool) -> Result<(), Halt> {
@@ -174,6 +170,10 @@ impl SandboxWork {
         allocation.progress.used |= stage == Stage::Stopped;
         allocation.progress.stage = stage;
         work.note(allocation);
+        self.give_up(work, error);
+    }
+
+    fn give_up(&mut self, work: &mut Work, error: Option<Failure>) {
         (self.record.parked, self.record.error) = (true, error.clone());
         work.changes.park = Some(Park { error });
     }
@@ -182,6 +182,7 @@ impl SandboxWork {
 impl Handler for SandboxWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
         self.mark_old_secrets(work).await?;
+        self.mark_successors(work);
         loop {
             let situation = Situation {
                 record: &self.record,
@@ -190,25 +191,34 @@ impl Handler for SandboxWork {
                 groups: &self.groups,
                 allocations: &self.allocations,
                 looks: self.driver.looks(),
+                draining_until: self.draining_until,
+                has_turn: self.turn.is_some(),
+                may_depart: self.held_up.is_none(),
                 now: work.now(),
             };
             let step = plan::plan(&situation);
             let (state, status) = status::of(&situation, &step);
+            let is_asleep = matches!(state, State::Stopped | State::Archived);
             work.show(state, &status);
+            work.changes.backend = Outlets::of(allocation::foremost(situation.current()));
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
+            let travel = match &step {
+                Step::Place { group, .. } => situation.travel(group.as_ref(), Id::random("group")),
+                _ => Travel::default(),
+            };
+            if is_asleep {
+                self.record.state = State::Stopped;
+            }
             match step {
                 Step::Place { group, needs, container } => {
-                    let Needs { shape, region, arch, selector } = needs;
-                    let group = GroupRequest {
-                        id: group.unwrap_or_else(|| Id::random("group")),
-                        shape,
-                        region,
-                        arch,
-                        selector,
-                    };
                     let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
-                    self.place(work, group, container.map(|container| NewAllocation::of(*container, progress))).await?;
+                    let allocation = container.map(|container| NewAllocation::of(*container, progress));
+                    self.place(work, needs.request(group, travel), allocation).await?;
                 }
+                Step::Depart { from, needs } => self.depart(work, from, needs).await?,
+                Step::AwaitTurn(group) => self.await_turn(work, &group).await?,
+                Step::Fill(group) => self.fill(work, &group).await?,
+                Step::Archive(group) => self.archive(work, &group).await?,
                 Step::Release { group, keep } => self.release(work, &group, keep).await?,
                 Step::Claim(allocation) => self.claim(work, &allocation),
                 Step::AskBusy(allocation) => self.ask_busy(work, &allocation).await?,
@@ -225,7 +235,8 @@ impl Handler for SandboxWork {
                     return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
                 }
                 Step::Retire { allocation, stage, error } => self.retire(work, &allocation, stage, error),
-                Step::Done { look_again } => return Ok(Outcome::Done { look_again }),
+                Step::Park(failure) => self.give_up(work, Some(failure)),
+                Step::Done { look_again } => return Ok(self.rest(work, look_again)),
             }
         }
     }

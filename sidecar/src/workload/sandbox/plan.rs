@@ -3,25 +3,21 @@
 //! A container that has been ready may hold a user's files. It is removed only by a delete, or once
 //! the container that replaces it is ready. It is given up with its node only if the spec says
 //! `reschedule`, or the node is forced out. A group whose volumes have been made outlives its containers, and
-//! leaves its node only on the same terms; a drain is not one of them.
+//! is given up only on the same terms, or once they are elsewhere; `travel` and `loss` plan that.
 
+use super::step::{Needs, Step};
+use super::travel::is_unfilled;
 use super::wanted::Wanted;
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
+use crate::workload::replica::plan::DRAIN_RECHECK;
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Container, Name, NodeSelector, Restart, Shape};
+use davit_shared::spec::{Restart, Shape};
 use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, Phase};
 use std::collections::HashMap;
 use std::time::Duration;
-
-pub const NODE_REMOVED: &str = "node_removed";
-
-const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
-/// It is woken when its node returns or is forced out.
-const LOST_RECHECK: Duration = Duration::from_secs(600);
 
 pub struct Situation<'a> {
     pub record: &'a Record,
@@ -30,81 +26,52 @@ pub struct Situation<'a> {
     pub groups: &'a [Group],
     pub allocations: &'a [Allocation],
     pub looks: &'a HashMap<Id, Looks>,
+    /// It has gone idle, and a gateway may still have a request for it.
+    pub draining_until: Option<Moment>,
+    /// It may fill volumes now.
+    pub has_turn: bool,
+    /// It has not already tried to leave its node in this lease.
+    pub may_depart: bool,
     pub now: Moment,
-}
-
-/// What a group needs of a node. One that is already placed keeps its node, whatever this says.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Needs {
-    pub shape: Shape,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    pub selector: NodeSelector,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Step {
-    /// Reserve room for a group, or for a new one, and perhaps add a container to it.
-    Place {
-        group: Option<Id>,
-        needs: Needs,
-        container: Option<Box<Container>>,
-    },
-    /// Give a group's reservation back. Unless it is to be kept, one that is empty is forgotten.
-    Release {
-        group: Id,
-        keep: bool,
-    },
-    /// Take a pool member over for the request that claimed it.
-    Claim(Id),
-    /// Run the `idle.busy` probe.
-    AskBusy(Id),
-    /// Fail the job.
-    Refuse(Failure),
-    Drive(Id, Op),
-    /// A start that is slow to pass its checks.
-    AwaitHealth {
-        allocation: Id,
-        reason: String,
-        look_again: Duration,
-    },
-    Wait {
-        reason: String,
-        look_again: Duration,
-    },
-    /// Fail the job, with this allocation's last lines.
-    Fail(Id, Failure),
-    /// Park the generation, and move the allocation to `stage`.
-    Retire {
-        allocation: Id,
-        stage: Stage,
-        error: Option<Failure>,
-    },
-    Done {
-        look_again: Option<Duration>,
-    },
 }
 
 const DONE: Step = Step::Done { look_again: None };
 
 pub fn plan(situation: &Situation<'_>) -> Step {
-    let step = situation.take_claim().or_else(|| situation.write_off()).unwrap_or_else(|| {
-        match (&situation.record.desired, situation.wanted) {
-            (Desired::Deleted, _) | (_, None) => {
-                situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
-            }
-            (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
-            (Desired::Running, Some(wanted)) => situation.run(wanted),
-            (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.sleeper(), Goal::Paused),
-            (_, Some(wanted)) => situation.tidy_up(wanted, None, Goal::Running),
+    let first = (situation.take_claim())
+        .or_else(|| situation.write_off())
+        .or_else(|| situation.write_off_volumes())
+        .or_else(|| situation.end_given_up())
+        .or_else(|| situation.await_gateways())
+        .or_else(|| situation.depart());
+    let step = first.unwrap_or_else(|| match (&situation.record.desired, situation.wanted) {
+        (Desired::Deleted, _) | (_, None) => {
+            situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
         }
+        (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
+        (Desired::Running, Some(wanted)) => situation.run(wanted),
+        (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.sleeper(), Goal::Paused),
+        (_, Some(wanted)) => match situation.tidy_up(wanted, None, Goal::Running) {
+            done @ Step::Done { .. } => situation.archive().unwrap_or(done),
+            step => step,
+        },
     });
-    situation.mind_idleness(situation.mind_lost_nodes(step))
+    match situation.mind_idleness(situation.mind_lost_nodes(step)) {
+        // Its job ends first.
+        Step::Done { .. } if situation.has_job && situation.traveller().is_some() => {
+            Step::Done { look_again: Some(Duration::ZERO) }
+        }
+        step => step,
+    }
 }
 
-fn is_up(allocation: &Allocation) -> bool {
+pub fn is_up(allocation: &Allocation) -> bool {
     use Stage::{Claiming, Exited, Paused, Pausing, Resuming, Running, Started, Starting};
     matches!(allocation.progress.stage, Starting | Started | Claiming | Running | Pausing | Paused | Resuming | Exited)
+}
+
+pub fn started_well(allocation: &Allocation) -> bool {
+    is_up(allocation) && allocation.progress.start.is_some_and(|start| start.succeeded)
 }
 
 fn is_taking_over(allocation: &Allocation) -> bool {
@@ -134,8 +101,8 @@ impl<'a> Situation<'a> {
 
     /// What has started well, and so keeps running although the generation has failed or been cancelled.
     pub fn survivor(&self) -> Option<&'a Allocation> {
-        let started_well = |held: &&Allocation| is_up(held) && held.progress.start.is_some_and(|start| start.succeeded);
-        self.allocations.iter().find(started_well).or_else(|| self.allocations.iter().find(|held| is_taking_over(held)))
+        let find = |chosen: fn(&Allocation) -> bool| self.allocations.iter().find(|held| chosen(held));
+        find(started_well).or_else(|| find(is_taking_over))
     }
 
     /// What a pause freezes. One that is to leave its node is stopped instead.
@@ -147,24 +114,33 @@ impl<'a> Situation<'a> {
         self.groups.iter().find(|group| group.id == allocation.group)
     }
 
+    pub fn is_given_up(&self, allocation: &Allocation) -> bool {
+        self.group_of(allocation).is_some_and(|group| group.given_up)
+    }
+
+    /// Those that still stand for the sandbox.
+    pub fn current(&self) -> impl Iterator<Item = &'a Allocation> {
+        self.allocations.iter().filter(|held| !self.is_given_up(held))
+    }
+
     pub fn condition(&self, allocation: &Allocation) -> Option<Condition> {
         self.group_of(allocation)?.condition
     }
 
     /// Whether the sandbox is to stay with this group's volumes.
-    fn keeps(&self, group: &'a Group) -> bool {
+    pub fn keeps(&self, group: &'a Group) -> bool {
         let is_given_up = match group.condition {
             Some(Condition::Removed) => true,
             Some(Condition::Lost) => self.wanted.is_some_and(|wanted| wanted.reschedule),
             _ => false,
         };
         // A move that was called off leaves volumes that no container was ever ready with.
-        let has_served = |group: &'a Group| self.within(&group.id).any(|held| held.progress.used);
+        let has_served = |group: &'a Group| !group.given_up && self.within(&group.id).any(|held| held.progress.used);
         let is_superseded = !has_served(group) && self.groups.iter().any(has_served);
         is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
     }
 
-    fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
+    pub fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
         self.allocations.iter().filter(move |held| held.group == *group)
     }
 
@@ -172,7 +148,7 @@ impl<'a> Situation<'a> {
         let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
         match self.group_of(allocation).filter(|group| is_anchored(group)) {
             Some(group) => reschedule && !self.keeps(group),
-            None => reschedule || !allocation.progress.used,
+            None => reschedule || !allocation.progress.used || self.is_given_up(allocation),
         }
     }
 
@@ -180,15 +156,15 @@ impl<'a> Situation<'a> {
         self.looks.get(&allocation.id).copied().unwrap_or_default()
     }
 
-    fn drive(&self, op: Op, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
+    pub fn drive(&self, op: Op, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
         self.allocations.iter().find(|held| chosen(held)).map(|held| Step::Drive(held.id.clone(), op))
     }
 
-    fn remove(&self, doomed: impl Fn(&Allocation) -> bool) -> Option<Step> {
+    pub fn remove(&self, doomed: impl Fn(&Allocation) -> bool) -> Option<Step> {
         self.drive(Op::Remove, |held| held.progress.stage == Stage::Removing || doomed(held))
     }
 
-    fn stop(&self, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
+    pub fn stop(&self, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
         self.drive(Op::Stop, |held| chosen(held) && held.progress.stage != Stage::Stopped)
     }
 
@@ -217,6 +193,12 @@ impl<'a> Situation<'a> {
         self.allocations.iter().find(is_member).map(|held| Step::Claim(held.id.clone()))
     }
 
+    /// A request that came just as it went idle wakes it, and so is not frozen or cut off halfway.
+    fn await_gateways(&self) -> Option<Step> {
+        let left = Some(self.draining_until?.since(self.now)).filter(|left| !left.is_zero())?;
+        Some(Step::Wait { reason: "the gateways to let go of it".into(), look_again: left.min(DRAIN_RECHECK) })
+    }
+
     fn mind_idleness(&self, step: Step) -> Step {
         match self.allocations.iter().find(|held| held.progress.stage == Stage::Running) {
             Some(held) if self.record.idle_check && matches!(step, Step::Done { .. }) => Step::AskBusy(held.id.clone()),
@@ -224,45 +206,13 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Gives up whatever is on a node that was forced out.
-    fn write_off(&self) -> Option<Step> {
-        let held = self.allocations.iter().find(|held| self.condition(held) == Some(Condition::Removed))?;
-        if self.may_move(held) || held.progress.stage == Stage::Removing || self.record.desired == Desired::Deleted {
-            return Some(Step::Drive(held.id.clone(), Op::Abandon));
-        }
-        let message =
-            format!("node {} was forced out with its container; `start` makes a new, empty one", held.node.name);
-        let error = Some(Failure::new(Phase::Place, NODE_REMOVED, message));
-        Some(Step::Retire { allocation: held.id.clone(), stage: Stage::Removing, error })
-    }
-
-    /// Nothing can be done on a lost node. What is being replaced is left behind; the rest waits.
-    fn mind_lost_nodes(&self, step: Step) -> Step {
-        let Step::Drive(id, op) = &step else { return step };
-        let needs_lost_node = |held: &&Allocation| {
-            let never_reached_it = *op == Op::Remove && held.progress.stage == Stage::Placed;
-            held.id == *id && self.condition(held) == Some(Condition::Lost) && !never_reached_it
-        };
-        let Some(held) = self.allocations.iter().find(needs_lost_node) else { return step };
-        let is_moving = self.record.desired == Desired::Running
-            && (!self.record.parked || self.survivor().is_some())
-            && self.may_move(held);
-        if is_moving && matches!(op, Op::Stop | Op::Remove) {
-            return Step::Drive(id.clone(), Op::Abandon);
-        }
-        Step::Wait {
-            reason: format!("node {} to return, or to be forced out", held.node.name),
-            look_again: LOST_RECHECK,
-        }
-    }
-
     /// Under a parked generation only the survivor runs. If it has to move, it moves as it is.
     fn hold(&self, wanted: &Wanted) -> Step {
         let survivor = self.survivor();
         let moving = survivor.filter(|held| {
-            wanted.reschedule
-                && self.record.desired == Desired::Running
-                && (self.condition(held).is_some() && self.may_move(held) || is_taking_over(held))
+            let must_leave = wanted.reschedule && self.condition(held).is_some() && self.may_move(held);
+            self.record.desired == Desired::Running
+                && (must_leave || is_taking_over(held) || self.successor().is_some())
         });
         match moving.and_then(|held| Some((held, self.group_of(held)?))) {
             Some((held, group)) => self.run(&Wanted {
@@ -278,9 +228,13 @@ impl<'a> Situation<'a> {
 
     /// Leaves nothing running or reserved, except for `kept`, which is given nothing new.
     fn tidy_up(&self, wanted: &Wanted, kept: Option<&Allocation>, goal: Goal) -> Step {
+        if let Some(step) = self.successor().filter(|_| !self.has_job).and_then(|group| self.fill(group)) {
+            return step;
+        }
         let is_kept = |held: &Allocation| kept.is_some_and(|kept| kept.id == held.id);
-        let is_in_the_way =
-            |held: &Allocation| self.condition(held) == Some(Condition::Draining) && self.may_move(held);
+        let is_in_the_way = |held: &Allocation| {
+            self.is_given_up(held) || self.condition(held) == Some(Condition::Draining) && self.may_move(held)
+        };
         // With no job, what woke it may be that something else started its container.
         let needs_a_look = |held: &Allocation| {
             !self.has_job && self.condition(held) != Some(Condition::Lost) && !self.looks_at(held).seen_stopped
@@ -306,13 +260,20 @@ impl<'a> Situation<'a> {
     /// The group that the sandbox should be in, if it has one. An empty group is kept only for its
     /// volumes, or a container that is taking other ports; otherwise the sandbox is free to go anywhere.
     fn home(&self, wanted: &Wanted) -> Option<&'a Id> {
+        let is_as_wanted = |group: &&'a Group| {
+            group.region == wanted.region && group.arch == wanted.arch && group.selector == wanted.selector
+        };
+        let has_purpose =
+            |group: &&'a Group| self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
+        if let Some(successor) = self.successor().filter(is_as_wanted) {
+            return Some(&successor.id);
+        }
         let suits = |group: &&'a Group| {
             let is_leaving = group.condition.is_some() && self.within(&group.id).all(|held| self.may_move(held));
-            let has_purpose = self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
-            group.region == wanted.region
-                && group.arch == wanted.arch
-                && group.selector == wanted.selector
-                && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose)
+            is_as_wanted(group)
+                && !group.given_up
+                && self.predecessor(group).is_none()
+                && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose(group))
         };
         // Two suit when a move is called off midway. Stay with the one that is further along.
         let standing = |group: &&'a Group| self.within(&group.id).map(|held| (is_up(held), !held.progress.used)).max();
@@ -335,12 +296,28 @@ impl<'a> Situation<'a> {
         // Two fit when a restart for new secrets was called off. Stay with the one that has the files.
         let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
         let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
+        // A backup may have left it frozen, and it serves until its successor is about to start.
+        let may_be_frozen = |held: &Allocation| {
+            let is_unseen = self.looks_at(held).probes == 0 && self.condition(held) != Some(Condition::Lost);
+            is_outdated(held) && held.progress.stage == Stage::Running && !held.volumes.is_empty() && is_unseen
+        };
+        if let Some(step) = self.drive(Op::Probe(Duration::ZERO), may_be_frozen) {
+            return step;
+        }
         // While an old container runs beside the new one, the group holds room for the larger.
         let beside = at_home().filter(|held| held.progress.stage != Stage::Stopped);
         let shape = beside.fold(wanted.container.shape, |shape, held| shape.peak(held.spec.shape));
 
+        // The old one keeps its room until its volumes have been copied, in case that fails.
+        let is_fallback = |old: &Group| {
+            self.groups
+                .iter()
+                .any(|new| Some(&new.id) == home && new.takes_over.as_ref() == Some(&old.id) && is_unfilled(new))
+        };
         let is_needed = |group: &'a Group| {
-            Some(&group.id) == home || self.within(&group.id).any(|held| held.progress.stage != Stage::Stopped)
+            Some(&group.id) == home
+                || is_fallback(group)
+                || self.within(&group.id).any(|held| held.progress.stage != Stage::Stopped)
         };
         if let Some(step) =
             self.remove(|held| is_outdated(held) && !held.progress.used).or_else(|| self.release(is_needed))
@@ -364,7 +341,11 @@ impl<'a> Situation<'a> {
     /// `None` once the goal is reached.
     fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
         let id = allocation.id.clone();
-        let asked = self.has_job && !self.record.parked;
+        let is_pulled = !matches!(allocation.progress.stage, Stage::Placed | Stage::Removing);
+        if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
+            return Some(step);
+        }
+        let asked = (self.has_job || self.record.trial.is_some()) && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
         let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
         // It is meant to end, and has no check that it would have had to pass first.
@@ -378,14 +359,11 @@ impl<'a> Situation<'a> {
             Next::Missing if (wanted.reschedule || is_fresh_claim) && !self.record.parked => {
                 Step::Drive(id, Op::Remove)
             }
-            Next::Missing => {
-                let message = format!("its container was removed from node {} by something else", allocation.node.name);
-                Step::Retire {
-                    allocation: id,
-                    stage: Stage::Removing,
-                    error: Some(Failure::new(Phase::Start, "container_missing", message)),
-                }
-            }
+            Next::Missing => Step::Retire {
+                allocation: id,
+                stage: Stage::Removing,
+                error: Some(allocation::missing_failure(allocation)),
+            },
             Next::Exited(exit) if exit.cause == ExitCause::NodeRestarted => Step::Drive(id, Op::Restart),
             Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {
                 Step::Drive(id, Op::Start)
@@ -401,15 +379,9 @@ impl<'a> Situation<'a> {
         if policy == Restart::Never || policy == Restart::OnFailure && exit.code == 0 {
             return Step::Retire { allocation: id, stage: Stage::Stopped, error: (exit.code != 0).then_some(failure) };
         }
-        match (exit.at + restart_delay(allocation.progress.short_runs)).since(self.now) {
+        match (exit.at + allocation::restart_delay(allocation.progress.short_runs)).since(self.now) {
             Duration::ZERO => Step::Drive(id, Op::Restart),
             look_again => Step::Wait { reason: format!("the pause before a restart: {}", failure.message), look_again },
         }
     }
-}
-
-/// The first restart is at once. Each further short run doubles the pause.
-fn restart_delay(short_runs: u32) -> Duration {
-    let doubled = |doublings: u32| FIRST_RESTART_DELAY.saturating_mul(2_u32.saturating_pow(doublings));
-    short_runs.checked_sub(2).map_or(Duration::ZERO, doubled).min(LONGEST_RESTART_DELAY)
 }

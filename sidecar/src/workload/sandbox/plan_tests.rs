@@ -1,7 +1,8 @@
 //! The planner, run to rest against a world in which every op succeeds.
 
-use super::plan::{Needs, Situation, Step, plan};
+use super::plan::{Situation, plan};
 use super::status;
+use super::step::{Needs, Step};
 use super::wanted::Wanted;
 use crate::allocation::{Looks, Op};
 use davit_shared::id::Id;
@@ -61,7 +62,18 @@ impl World {
 
     fn situation(&self) -> Situation<'_> {
         let Self { record, wanted, has_job, groups, allocations, looks, now } = self;
-        Situation { record, wanted: Some(wanted), has_job: *has_job, groups, allocations, looks, now: *now }
+        Situation {
+            record,
+            wanted: Some(wanted),
+            has_job: *has_job,
+            groups,
+            allocations,
+            looks,
+            draining_until: None,
+            has_turn: true,
+            may_depart: false,
+            now: *now,
+        }
     }
 
     fn request(&mut self, desired: Desired) {
@@ -91,9 +103,17 @@ impl World {
                     |group| (group.region, group.condition, group.volumes),
                 );
                 for mount in container.iter().flat_map(|container| &container.volumes) {
-                    volumes.entry(mount.name.to_string()).or_insert(GroupVolume { id: Id::random("vol"), made: false });
+                    volumes.entry(mount.name.to_string()).or_insert(GroupVolume {
+                        id: Id::random("vol"),
+                        made: false,
+                        source: None,
+                    });
                 }
                 self.groups.push(Group {
+                    takes_over: None,
+                    given_up: false,
+                    copy: None,
+                    subnet: None,
                     selector: Default::default(),
                     id: id.clone(),
                     node: node.clone(),
@@ -105,6 +125,8 @@ impl World {
                     volumes: volumes.clone(),
                 });
                 self.allocations.extend(container.map(|spec| Allocation {
+                    task: None,
+                    subnet: None,
                     id: Id::random("alloc"),
                     group: id,
                     node,
@@ -209,6 +231,17 @@ fn each_request_takes_the_shortest_way_and_planning_again_changes_nothing() {
 }
 
 #[test]
+fn a_pause_that_overtakes_a_restart_shows_as_paused_and_the_restart_follows_the_resume() {
+    let mut world = World::running();
+    world.request(Desired::Running);
+    world.record.restart_generation = world.record.generation;
+    world.request(Desired::Paused);
+    assert_eq!((world.rest().as_str(), world.state()), ("Pause a", State::Paused));
+    world.request(Desired::Running);
+    assert_eq!((world.rest().as_str(), world.state()), ("Stop a, Start a, Probe a", State::Ready));
+}
+
+#[test]
 fn an_update_pulls_before_it_stops_and_removes_last() {
     let mut world = World::running();
     world.wanted = wanted("b", 32, None);
@@ -228,7 +261,8 @@ fn hooks_and_files_come_once_the_old_container_has_let_go_of_the_volumes() {
         (
             "b",
             "1",
-            "Place, Pull b, Mount b, Create b, Stop a, BeforeStart b, Files b, Start b, Probe b, OnClaim b, Remove a",
+            "Probe a, Place, Pull b, Mount b, Create b, Stop a, BeforeStart b, Files b, Start b, Probe b, OnClaim b, \
+             Remove a",
         ),
         ("b", "2", "Probe b, Files b, OnClaim b"),
     ] {
@@ -399,6 +433,9 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
             volume = first;
         }
         world.rest();
+        let is_on_its_way = matches!(world.state(), State::Pending | State::Starting | State::Stopping);
+        let is_done = matches!(plan(&world.situation()), Step::Done { .. });
+        assert!(!(is_done && is_on_its_way), "seed {seed}: it rests as {:?}", world.state());
         world.groups.iter_mut().for_each(|group| group.condition = random.bool().then_some(Condition::Removed));
         world.request(Desired::Deleted);
         world.rest();

@@ -1,19 +1,23 @@
 //! What the API shows of a sandbox, derived from what it holds.
 
-use super::plan::{NODE_REMOVED, Situation, Step};
+use super::loss::NODE_REMOVED;
+use super::plan::{Situation, is_anchored, is_up};
+use super::step::Step;
 use crate::allocation::{Op, exit_failure, foremost, is_healthy};
-use davit_shared::api::{Endpoint, LastExit, SandboxStatus};
+use davit_shared::api::{Endpoint, SandboxStatus};
 use davit_shared::spec::is_inline;
-use davit_shared::store::{Allocation, Condition, Stage};
+use davit_shared::store::{Allocation, Condition, Outlet, Stage};
 use davit_shared::vocabulary::{Desired, State};
 use std::time::Duration;
 
 /// As of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
-    let shown = foremost(situation.allocations);
+    let shown = foremost(situation.current());
     let state = state(situation, shown, step);
     let mut status = shown.map(details).unwrap_or_default();
-    if state == State::Stopped {
+    let anchor = || situation.groups.iter().find(|group| is_anchored(group)).map(|group| group.node.name.clone());
+    status.node = status.node.or_else(anchor);
+    if matches!(state, State::Stopped | State::Archived) {
         status.stop_reason = Some(stop_reason(situation, shown).into());
     }
     (state, status)
@@ -22,10 +26,19 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
 fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> State {
     let record = situation.record;
     let settled = matches!(step, Step::Done { .. } | Step::Drive(_, Op::KeepStopped));
+    // It is moved or archived without waking.
+    let is_asleep = settled
+        || (matches!(record.state, State::Stopped | State::Archived)
+            || matches!(step, Step::Archive(_) | Step::Fill(_)))
+            && !situation.allocations.iter().any(is_up);
+    let is_on_no_node =
+        situation.groups.iter().all(|group| group.given_up) && (record.archive || !record.cargo.is_empty());
     let is_lost =
         |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {
-        let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || situation.owes_restart(held);
+        // A restart that a pause overtook waits for the resume.
+        let about_to_restart = record.desired != Desired::Paused && situation.owes_restart(held);
+        let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || about_to_restart;
         matches!(held.progress.stage, Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming)
             && !about_to_stop
     });
@@ -38,7 +51,7 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         _ if record.desired == Desired::Deleted && settled => State::Deleted,
         _ if record.desired == Desired::Deleted => State::Deleting,
         _ if record.error.as_ref().is_some_and(|error| error.code == NODE_REMOVED) => State::Lost,
-        _ if situation.allocations.iter().any(is_lost) => State::Lost,
+        _ if situation.current().any(is_lost) => State::Lost,
         // Its node is back, and its container has yet to be looked at.
         Some(held)
             if record.state == State::Lost && *step == Step::Drive(held.id.clone(), Op::Probe(Duration::ZERO)) =>
@@ -46,23 +59,25 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
             State::Lost
         }
         _ if !is_wanted_up && record.error.is_some() => State::Failed,
-        _ if !is_wanted_up && settled => State::Stopped,
+        _ if !is_wanted_up && is_asleep && is_on_no_node => State::Archived,
+        _ if !is_wanted_up && is_asleep => State::Stopped,
         _ if !is_wanted_up => State::Stopping,
         Some(held) if matches!(held.progress.stage, Stage::Paused | Stage::Resuming) => State::Paused,
         Some(held) if is_healthy(held) => State::Ready,
         Some(_) => State::Unhealthy,
-        None if situation.groups.iter().any(|group| group.reserved) => State::Starting,
+        None if record.desired == Desired::Paused && matches!(step, Step::Drive(_, Op::Stop)) => State::Stopping,
+        None if situation.groups.iter().any(|group| group.reserved && !group.given_up) => State::Starting,
         None => State::Pending,
     }
 }
 
 /// Why its state is changing, where no job says.
 pub fn reason(situation: &Situation<'_>) -> Option<String> {
-    situation.allocations.iter().find_map(|held| {
+    situation.current().find_map(|held| {
         let failing = held.progress.checks.iter().find(|check| check.failures > 0);
         match (situation.condition(held), &held.progress.last_exit) {
             (Some(Condition::Lost), _) => Some(format!("node {} is lost", held.node.name)),
-            (Some(Condition::Draining), _) if situation.may_move(held) => {
+            (Some(Condition::Draining), _) if situation.may_move(held) || situation.successor().is_some() => {
                 Some(format!("node {} is draining", held.node.name))
             }
             (_, Some(exit)) if held.progress.stage == Stage::Exited => Some(exit_failure(held, exit).message),
@@ -85,12 +100,11 @@ fn stop_reason<'a>(situation: &Situation<'a>, shown: Option<&Allocation>) -> &'a
 
 fn details(allocation: &Allocation) -> SandboxStatus {
     let progress = &allocation.progress;
-    let endpoints = allocation.spec.ports.iter().filter_map(|port| {
-        Some(Endpoint {
-            port: port.port.0,
-            protocol: port.protocol,
-            address: allocation.published(port.port)?.to_string(),
-        })
+    let endpoints = Outlet::all_of(allocation).map(|Outlet { port, protocol, address }| Endpoint {
+        port,
+        protocol,
+        address: address.to_string(),
+        url: None,
     });
     SandboxStatus {
         node: Some(allocation.node.name.clone()),
@@ -104,12 +118,7 @@ fn details(allocation: &Allocation) -> SandboxStatus {
             .collect(),
         stop_reason: None,
         restarts: progress.restarts,
-        last_exit: progress.last_exit.clone().map(|exit| LastExit {
-            at: exit.at.into(),
-            code: exit.code,
-            cause: exit.cause,
-            logs: exit.logs,
-        }),
+        last_exit: progress.last_exit.clone().map(Into::into),
         checks: progress.checks.clone(),
         endpoints: endpoints.collect(),
     }

@@ -1,12 +1,12 @@
 //! Finding out what a template's image is just now.
 
 use crate::engine::{Halt, Work};
-use crate::node::KnownNode;
 use crate::secrets::Vault;
+use crate::workload::room;
 use davit_shared::spec::{Blueprint, Image};
-use davit_shared::store::{Caller, Filter, ImageRecord, Listing, Project, Record, Snapshot};
+use davit_shared::store::{ImageRecord, Project, Record};
 use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Kind, Phase, State};
+use davit_shared::vocabulary::Phase;
 use std::time::Duration;
 
 const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ pub async fn check(
 ) -> Result<Option<ImageRecord>, Halt> {
     let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
     let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
-    let Some(node) = healthy_node(work, blueprint).await? else {
+    let Some(node) = room::healthy_node(work, &blueprint.selector(), blueprint.region.as_ref()).await? else {
         return Ok(known);
     };
     let vault =
@@ -51,17 +51,4 @@ pub async fn check(
     };
     let found = work.interruptible(ask).await?;
     Ok(Some(found.or(known).unwrap_or(ImageRecord { identity: String::new(), digest: None, checked_at })))
-}
-
-/// The same one each time, as far as can be, since a local image has another id on each.
-async fn healthy_node(work: &Work, blueprint: &Blueprint) -> Result<Option<KnownNode>, Halt> {
-    let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
-    let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
-    let selector = blueprint.selector();
-    let nodes =
-        nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, node.record.is_selected_by(&selector))));
-    let best = nodes.max_by_key(|(node, is_selected)| {
-        (node.status.failing_since.is_none(), *is_selected, node.spec.region == blueprint.region)
-    });
-    Ok(best.map(|(node, _)| node))
 }

@@ -1,7 +1,23 @@
-//! `make bench`: a fleet beside hindsight, and Davit beside the bare Docker API over SSH.
+//! `make bench`: Davit beside its peers, and a fleet beside hindsight. Arguments choose among the parts. Each row that is
+//! measured replaces its namesake in the docs.
 //!
 //! Davit and Docker work on the same node with the same kind of container, turn and turn about. Davit's clock runs from
 //! the request to the Worker until its answer.
+
+/// Prints a row of the table, and puts it in the docs.
+macro_rules! row {
+    ($($format:tt)+) => { crate::table::put(&format!($($format)+)) };
+}
+
+mod flow;
+mod gateway;
+mod idle;
+mod nomad;
+mod queue;
+mod scale;
+mod starts;
+mod table;
+mod volume;
 
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ExecConfig};
@@ -12,7 +28,7 @@ use davit::node::{Launch, Owner};
 use davit_shared::id::Id;
 use davit_shared::spec::{Blueprint, NodeSpec, Spec};
 use davit_shared::store::{Allocation, NodeName, Progress};
-use davit_tests::lab::image;
+use davit_tests::lab::{Lab, image, run};
 use davit_tests::stack::{Stack, web};
 use davit_tests::{text, until, week};
 use futures_util::StreamExt;
@@ -23,14 +39,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
+const PARTS: [&str; 8] = ["fleet", "sandbox", "gateway", "flow", "volume", "starts", "queue", "scale"];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
 /// More, since these are judged by a difference of milliseconds.
 const CALLS: usize = 201;
 /// After a pause and after a resume, for the engine's own events to arrive.
 const SETTLE: Duration = Duration::from_millis(30);
-const COLD_RATIO: f64 = 1.25;
-const WARM_SPEED_UP: f64 = 40.0;
+const WARM_SPEED_UP: f64 = 50.0;
 const OVERHEAD_MS: f64 = 10.0;
 const WEEKS: u64 = 5;
 const BILLED_RATIO: f64 = 1.25;
@@ -40,46 +56,83 @@ const FIRST_BARE_PORT: u16 = 10_000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let mut met = weeks().await;
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    if let Some(unknown) = chosen.iter().find(|part| !PARTS.contains(&part.as_str())) {
+        eprintln!("there is no part `{unknown}`; there are: {}", PARTS.join(", "));
+        return ExitCode::FAILURE;
+    }
+    let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
+    let mut met = !wants("fleet") || weeks().await;
 
-    let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_LOG", "warn")]).await;
+    let mut stack = Stack::with_nodes(&[json!({"capacity": {"slots": 100}})], &[("DAVIT_LOG", "warn")]).await;
     let bare = Bare::connect(&stack).await;
-    println!(
-        "Medians and quartiles of {STARTS} starts and {CALLS} calls each, interleaved, with the image already pulled\n"
-    );
+    stack.put("a", &web(json!({}))).await.succeeded();
+    let container = bare.start(&stack).await.0;
+    println!("Medians and quartiles, interleaved, with the image already pulled\n");
     println!("| Measure | Davit | Peer | Result | Target |\n| --- | --- | --- | --- | --- |");
+    if wants("sandbox") {
+        met &= sandboxes(&stack, &bare, &container).await;
+    }
+    if wants("gateway") {
+        stack.registry.push_app(&stack.lab, "1").await;
+        let proxy = stack.gateway(&[]).await;
+        met &= gateway::wakes(&stack, &proxy, &bare, &container).await;
+        met &= gateway::throughput(&stack, &proxy).await;
+    }
+    if wants("flow") {
+        met &= flow::chain(&stack, &bare).await;
+        met &= flow::memory(&mut stack).await;
+    }
+    if wants("volume") {
+        met &= volume::copies(&mut stack).await;
+    }
+    stack.delete("a").await;
+    if wants("starts") {
+        met &= starts::beside_docker_and_nomad(&mut stack, &bare).await;
+    }
+    if wants("queue") {
+        met &= queue::beside_bullmq(&stack.lab).await;
+        met &= queue::through_workerd(&stack.lab).await;
+    }
+    if wants("scale") {
+        let idle = idle::begin(&mut stack).await;
+        met &= scale::flat(&stack.lab).await;
+        met &= idle.end().await;
+    }
+    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
 
-    let [ours, theirs] =
-        duel(STARTS, async || start(&stack, &web(json!({}))).await, async || bare.cold_start(&stack).await).await;
-    let ratio = ours.median / theirs.median;
-    println!("| Cold start, beside Docker | {ours} | {theirs} | {ratio:.2} times | at most {COLD_RATIO} |");
-    met &= ratio <= COLD_RATIO;
-
+async fn sandboxes(stack: &Stack, bare: &Bare, container: &str) -> bool {
     stack.put_template("web", &web(json!({"pool": {"min": 1}}))).await;
     let from_template = async |warm: bool| {
         stack.until_pool("web", 1).await;
-        start(&stack, &json!({"template": "web", "warm": warm})).await
+        start(stack, &json!({"template": "web", "warm": warm})).await
     };
     let [warm, cold] = duel(STARTS, async || from_template(true).await, async || from_template(false).await).await;
     let speed_up = cold.median / warm.median;
-    println!(
+    row!(
         "| Warm claim, beside a cold start | {warm} | {cold} | {speed_up:.0} times faster | at least {WARM_SPEED_UP} |"
     );
-    met &= speed_up >= WARM_SPEED_UP;
+    let mut met = speed_up >= WARM_SPEED_UP;
     stack.delete_template("web").await;
 
-    stack.put("a", &web(json!({}))).await.succeeded();
-    let container = bare.start(&stack).await.0;
-    let exec = duel(CALLS, async || exec(&stack).await, async || bare.exec(&container).await).await;
-    let resume = duel(CALLS, async || resume(&stack).await, async || bare.resume(&container).await).await;
+    let exec = duel(CALLS, async || exec(stack).await, async || bare.exec(container).await).await;
+    let resume = duel(CALLS, async || resume(stack).await, async || bare.resume(container).await).await;
     for (name, [ours, theirs]) in [("Exec of `true`", exec), ("Resume", resume)] {
         let (more, ratio) = (ours.median - theirs.median, ours.median / theirs.median);
-        println!(
+        row!(
             "| {name}, beside Docker | {ours} | {theirs} | {more:+.1} ms, {ratio:.2} times | at most +{OVERHEAD_MS} ms |"
         );
         met &= more <= OVERHEAD_MS;
     }
-    if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    met
+}
+
+/// By `wrk`, for two seconds. No request may fail.
+fn requests_a_second(lab: &Lab, arguments: &[&str]) -> f64 {
+    let report = run(lab.command("wrk").args(["-t1", "-d2s"]).args(arguments)).ok();
+    assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
+    report.split("Requests/sec:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
 async fn weeks() -> bool {
@@ -116,25 +169,45 @@ struct Spread {
 
 impl std::fmt::Display for Spread {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let places = usize::from(self.median < 100.0);
+        let places = usize::from(self.median < 100.0) + usize::from(self.median < 2.0);
         write!(f, "{:.places$} ms ({:.places$}–{:.places$})", self.median, self.low, self.high)
     }
 }
 
-/// Who goes first alternates.
-async fn duel(rounds: usize, first: impl AsyncFn() -> Duration, second: impl AsyncFn() -> Duration) -> [Spread; 2] {
-    let mut samples = [Vec::new(), Vec::new()];
-    for round in 0..WARM_UP + rounds {
-        for turn in [round % 2, 1 - round % 2] {
-            let took = if turn == 0 { first().await } else { second().await };
-            samples[turn].extend((round >= WARM_UP).then_some(took));
+impl Spread {
+    fn of(mut samples: Vec<f64>) -> Self {
+        samples.sort_by(f64::total_cmp);
+        let [low, median, high] = [1, 2, 3].map(|quarter| samples[samples.len() * quarter / 4]);
+        Self { low, median, high }
+    }
+
+    /// For samples that are not times.
+    fn in_thousands(&self) -> String {
+        format!("{:.1}k/s ({:.1}–{:.1})", self.median / 1000.0, self.low / 1000.0, self.high / 1000.0)
+    }
+}
+
+/// `measure` is given each contender's index in turn. Who goes first rotates.
+async fn contest<const N: usize>(warm_up: usize, rounds: usize, measure: impl AsyncFn(usize) -> f64) -> [Spread; N] {
+    let mut samples = [(); N].map(|()| Vec::new());
+    for round in 0..warm_up + rounds {
+        for turn in (round..round + N).map(|turn| turn % N) {
+            let sample = measure(turn).await;
+            samples[turn].extend((round >= warm_up).then_some(sample));
         }
     }
-    samples.map(|mut samples| {
-        samples.sort();
-        let [low, median, high] = [1, 2, 3].map(|quarter| samples[rounds * quarter / 4].as_secs_f64() * 1000.0);
-        Spread { low, median, high }
+    samples.map(Spread::of)
+}
+
+fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1000.0
+}
+
+async fn duel(rounds: usize, first: impl AsyncFn() -> Duration, second: impl AsyncFn() -> Duration) -> [Spread; 2] {
+    contest(WARM_UP.min(rounds / 4), rounds, async |turn| {
+        millis(if turn == 0 { first().await } else { second().await })
     })
+    .await
 }
 
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
@@ -191,6 +264,8 @@ impl Bare {
             address: stack.nodes[0].address.parse().unwrap(),
             host_ports: [(image::PORT, host_port)].into(),
             volumes: Default::default(),
+            task: None,
+            subnet: None,
             spec: Blueprint::from_stored(&web(json!({})).to_string()).unwrap().resolve().unwrap(),
             progress: Progress::default(),
         };
@@ -220,10 +295,14 @@ impl Bare {
     }
 
     async fn cold_start(&self, stack: &Stack) -> Duration {
-        let ((id, took), force) =
-            (self.start(stack).await, RemoveContainerOptions { force: true, ..Default::default() });
-        self.node.api().remove_container(&id, Some(force)).await.unwrap();
+        let (id, took) = self.start(stack).await;
+        self.remove(&id).await;
         took
+    }
+
+    async fn remove(&self, id: &str) {
+        let force = RemoveContainerOptions { force: true, ..Default::default() };
+        self.node.api().remove_container(id, Some(force)).await.unwrap();
     }
 
     async fn exec(&self, container: &str) -> Duration {

@@ -1,0 +1,54 @@
+//! The whole document: what the handlers say of themselves, and what is true of them all.
+
+use super::{reference, response};
+use crate::error::PROBLEM_JSON;
+use davit_shared::api::{Ending, Piece, Plan, Problem};
+use utoipa::OpenApi;
+use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Object, Required, Type};
+use utoipa_axum::router::OpenApiRouter;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Davit", description = "Containers on your own servers.", license(name = "MIT OR Apache-2.0")),
+    security(("key" = [])),
+    components(schemas(Problem, Plan, Piece, Ending))
+)]
+struct Base;
+
+pub fn whole() -> openapi::OpenApi {
+    let mut document = Base::openapi();
+    let described = crate::routes::all().into_iter().map(|route| (route.describe)());
+    document.merge(described.fold(OpenApiRouter::new(), OpenApiRouter::routes).into_openapi());
+    let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("key", bearer);
+    for (path, item) in &mut document.paths.paths {
+        for operation in
+            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
+        {
+            complete(path, operation);
+        }
+    }
+    document
+}
+
+fn complete(path: &str, operation: &mut Operation) {
+    let problem = response("A problem document; branch on its `code`", PROBLEM_JSON, reference::<Problem>());
+    operation.responses.responses.insert("default".into(), problem);
+    for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
+        let parameter = ParameterBuilder::new()
+            .name(name)
+            .parameter_in(ParameterIn::Path)
+            .required(Required::True)
+            .description(Some("An id or a name."))
+            .schema(Some(Object::with_type(Type::String)));
+        operation.parameters.get_or_insert_default().insert(0, parameter.build().into());
+    }
+}
+
+#[test]
+fn the_stored_document_is_that_of_the_handlers() {
+    let stored: serde_json::Value = serde_json::from_str(super::STORED).unwrap();
+    assert!(stored == serde_json::to_value(whole()).unwrap(), "run `make generated`");
+}

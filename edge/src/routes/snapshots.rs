@@ -1,0 +1,69 @@
+use super::resource::{self, Answer};
+use super::table::{Route, routes};
+use super::volumes::by_id;
+use crate::auth::Session;
+use crate::error::ApiError;
+use crate::openapi::{Created, Named, Written};
+use crate::query::{Paging, Query, Selector, Target};
+use crate::write::{Attempts, Idempotency, Wait, Write};
+use axum::Json;
+use axum::http::Uri;
+use davit_shared::api::{Detail, Page, VolumeSnapshot};
+use davit_shared::spec::SnapshotSpec;
+use davit_shared::store::{Filter, Verb};
+use davit_shared::vocabulary::Kind;
+use serde_json::json;
+
+pub fn routes() -> Vec<Route> {
+    routes![create_snapshot, list_volume_snapshots, list_snapshots, get_snapshot, delete_snapshot]
+}
+
+/// Take a snapshot of a volume
+///
+/// Unless it is `live`, the containers that mount the volume are frozen while it is read.
+#[utoipa::path(post, path = "/v1/volumes/{id}/snapshots", tag = "snapshots", params(Wait, Attempts, Idempotency),
+    request_body = inline(Option<Named<SnapshotSpec>>), responses(Created<VolumeSnapshot>))]
+async fn create_snapshot(target: Target, write: Write) -> Answer {
+    let Target(volume) = by_id(target)?;
+    resource::post_with::<SnapshotSpec, VolumeSnapshot>(write, |spec| json!({"volume": volume, "live": spec.live}))
+        .await
+}
+
+/// List a volume's snapshots
+#[utoipa::path(get, path = "/v1/volumes/{id}/snapshots", tag = "snapshots", params(Paging),
+    responses((status = OK, description = "One page", body = Page<VolumeSnapshot>)))]
+async fn list_volume_snapshots(
+    session: Session,
+    target: Target,
+    uri: Uri,
+) -> Result<Json<Page<VolumeSnapshot>>, ApiError> {
+    let mut query = Query::of(&uri);
+    let filter = Paging::read(&mut query).filter(&Kind::Snapshot, &mut query.invalid);
+    query.finish()?;
+    let volume = session.store.read(&session.caller, &Kind::Volume, &by_id(target)?.0).await?;
+    let filter = Filter { resource: Some(volume.record.id), ..filter };
+    resource::page(session.store.list(&session.caller, &Kind::Snapshot, &filter).await?, VolumeSnapshot::of)
+}
+
+/// List snapshots
+#[utoipa::path(get, path = "/v1/snapshots", tag = "snapshots", params(Paging, Selector),
+    responses((status = OK, description = "One page", body = Page<VolumeSnapshot>)))]
+async fn list_snapshots(session: Session, uri: Uri) -> Result<Json<Page<VolumeSnapshot>>, ApiError> {
+    resource::list(session, uri).await
+}
+
+/// Read a snapshot
+#[utoipa::path(get, path = "/v1/snapshots/{id}", tag = "snapshots",
+    responses((status = OK, description = "The snapshot", body = VolumeSnapshot)))]
+async fn get_snapshot(session: Session, target: Target, uri: Uri) -> Answer {
+    resource::read::<VolumeSnapshot>(session, target, uri).await
+}
+
+/// Delete a snapshot from the store
+///
+/// Not one that a volume is archived in, or has yet to be restored from.
+#[utoipa::path(delete, path = "/v1/snapshots/{id}", tag = "snapshots", params(Wait, Idempotency),
+    responses(Written<VolumeSnapshot>))]
+async fn delete_snapshot(target: Target, write: Write) -> Answer {
+    resource::act::<VolumeSnapshot>(Verb::Delete, target, write).await
+}

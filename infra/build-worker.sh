@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Builds the Worker into edge/build. wrangler runs it, through `wasm.sh`.
+set -euo pipefail
+worker-build edge --profile worker
+[[ -n ${WASM_OPT_BIN:-} ]] || exit 0
+features=(--enable-{mutable-globals,sign-ext,nontrapping-float-to-int,bulk-memory,multivalue,reference-types,exception-handling})
+# In order of name, functions that are alike are near enough for gzip to see it. The names are a ninth of the upload.
+passes=(--duplicate-function-elimination --reorder-functions-by-name --strip-debug)
+"$WASM_OPT_BIN" "${features[@]}" "${passes[@]}" edge/build/index_bg.wasm --output edge/build/index_bg.wasm

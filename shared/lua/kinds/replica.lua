@@ -1,0 +1,173 @@
+-- Replicas. Each is a resource of its own, made and retired by its service's holder, and never changed: a new
+-- revision, a move or a death gives its index another. An index's volumes are in the service's part `home:INDEX`.
+
+-- Linux's limit for a host name, less `-` and an index.
+local LONGEST_STEM = 60
+-- A delete frees the quota at once.
+local LONGEST_DRAIN_UNCHARGED_MS = 30000
+
+Kinds.replica = {}
+
+-- Oldest first, until each is seen to be gone.
+function Replica.all(service)
+  return Record.owned(service, 'replica')
+end
+
+function Replica.service(replica)
+  return Record.get(replica.resource.ref)
+end
+
+function Replica.is_serving(replica)
+  return replica.routed and replica.desired == 'running' and replica.state == 'ready'
+end
+
+local function node_id(replica)
+  local group = Record.parts(replica, 'group')[1]
+  return group and group.node.id
+end
+
+function Replica.describe_node(id)
+  local node = Node.get(id)
+  -- One that was forced out is forgotten in time.
+  if not node then return { id = id, name = id, condition = 'removed', is_offline = true } end
+  return {
+    id = id, name = node.name, condition = Node.condition(node), is_offline = node.state == 'offline',
+    free = Node.free(node),
+  }
+end
+
+function Replica.describe(replica)
+  local group = Record.parts(replica, 'group')[1]
+  return {
+    ref = replica.ref, id = replica.id, name = replica.name, index = replica.index, revision = replica.revision,
+    state = replica.state, desired = replica.desired, created_at = replica.created_at, since = replica.updated_at,
+    routed = replica.routed, was_ready = replica.was_ready, has_volumes = replica.has_volumes,
+    error = replica.error, waiting_for = replica.waiting_for, outlook = Line.outlook(replica),
+    lacks_room = replica.line and replica.line.listed_in and true,
+    node = group and Replica.describe_node(group.node.id), shape = group and group.shape,
+    status = call('HGET', Record.key(replica), 'status') or nil,
+  }
+end
+
+-- A group pins it to its index's volumes, unless their node is gone and the service may do without.
+local function send_home(service, replica)
+  local home = Record.part(service, 'home', replica.index)
+  local condition = home and Replica.describe_node(home.node.id).condition
+  if not home or condition == 'removed' or condition == 'lost' and service.terms.reschedule then return end
+  local group = {
+    id = Record.new_id('group', replica.ref), node = home.node, volumes = home.volumes,
+    reserved = false, shape = { millicores = 0, mib = 0 },
+  }
+  for _, held in ipairs(Record.parts(service, 'group')) do
+    if held.index == replica.index and held.node.id == home.node.id then
+      Record.erase_part(service, 'group', held.id)
+      group.id, group.reserved, group.shape = held.id, true, held.shape
+    end
+  end
+  Record.save_part(replica, 'group', group)
+  call('HSET', key('groups', group.node.id), group.id, replica.ref)
+end
+
+-- `wanted` is {index, revision, routed}. One that is `routed` gets requests whenever it is ready.
+function Replica.add(service, wanted)
+  local revision, id = Service.revision(service, wanted.revision), Record.new_id('rpl', service.ref)
+  local replica = Record.create(service.project, 'replica', id, {
+    name = service.name:sub(1, LONGEST_STEM) .. '-' .. wanted.index, resource = Record.pointer(service),
+    index = wanted.index, revision = revision.id, routed = wanted.routed, has_volumes = revision.has_volumes,
+    tasks = revision.tasks, generation = 0, desired = 'running',
+  })
+  local pinned = { secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout }
+  local release = call('HGET', Record.key(service), 'release:' .. revision.id)
+  call('HSET', Record.key(replica), 'spec', release, 'base', cjson.encode(pinned))
+  if revision.has_volumes then send_home(service, replica) end
+  Record.set_state(replica, 'pending')
+  Job.begin(replica, 'create', { job_id = Record.new_id('job', id), max_attempts = Job.DEFAULT_ATTEMPTS })
+  Queue.wake(replica)
+end
+
+-- Its group is being forgotten, with these volumes in it.
+function Replica.leave_home(replica, group, volumes)
+  if not next(volumes) then return end
+  Record.save_part(Replica.service(replica), 'home', { id = replica.index, node = group.node, volumes = volumes })
+end
+
+-- Its successor can go nowhere but to its volumes, so its service holds its room until then. True if it does.
+function Replica.bequeath(replica, group)
+  local service = Replica.service(replica)
+  local has_volumes = false
+  for _, listed in pairs(group.volumes or {}) do has_volumes = has_volumes or listed.made end
+  if not has_volumes or service.desired ~= 'running' then return false end
+  local held = { id = group.id, node = group.node, reserved = true, shape = group.shape, index = replica.index }
+  Record.save_part(service, 'group', held)
+  call('HSET', key('groups', group.node.id), group.id, service.ref)
+  return true
+end
+
+-- By node id: how many of the service's other indexes are there, or are about to be.
+function Replica.crowding(replica)
+  local nodes, counts = {}, {}
+  for _, other in ipairs(Replica.all(Replica.service(replica))) do
+    if other.index ~= replica.index and other.desired ~= 'deleted' then
+      nodes[other.index] = node_id(other) or nodes[other.index]
+    end
+  end
+  for _, id in pairs(nodes) do counts[id] = (counts[id] or 0) + 1 end
+  return counts
+end
+
+-- The one that a call is for. Without an index it is the lowest that is serving.
+function Replica.choose(service, index)
+  local best, best_rank
+  for _, replica in ipairs(Replica.all(service)) do
+    local standing = Replica.is_serving(replica) and 0 or replica.desired ~= 'deleted' and 1 or 2
+    local rank = standing * 1000 + replica.index
+    if (index or replica.index) == replica.index and rank <= (best_rank or rank) then
+      best, best_rank = replica, rank
+    end
+  end
+  return best
+end
+
+function Kinds.replica.before(request, checked)
+  if request.verb ~= 'delete' then return end
+  local replica = checked.record
+  request.state = replica.routed and replica.was_ready and 'draining' or 'stopping'
+  -- Its service may hear of that before it does.
+  local node = replica.state ~= 'lost' and Replica.describe(replica).node
+  if node and (node.condition == 'lost' or node.condition == 'removed') then
+    Event.note(Replica.service(replica), 'replica_lost', nil, replica.name .. ': node ' .. node.name .. ' is lost')
+  end
+end
+
+function Kinds.replica.after(replica, request)
+  if request.verb == 'delete' then Fleet.note_deletion(replica) end
+  if request.verb == 'resume' then
+    Route.end_drain(replica)
+    Route.touch(replica)
+  elseif replica.routed and replica.was_ready then
+    local service = Replica.service(replica)
+    local longest = service.desired == 'deleted' and LONGEST_DRAIN_UNCHARGED_MS or math.huge
+    Route.withdraw(replica, math.min(service.terms.drain_timeout, longest))
+  end
+end
+
+function Kinds.replica.observed(replica)
+  local service = Replica.service(replica)
+  replica.was_ready = replica.was_ready or replica.state == 'ready'
+  if replica.state == 'failed' or replica.state == 'unhealthy' or replica.state == 'lost' then
+    local why = args.changes.reason or (args.error or replica.error or {}).message
+    Event.note(service, 'replica_' .. replica.state, nil, replica.name .. (why and ': ' .. why or ''))
+  end
+  Service.notify(service)
+end
+
+-- Its service hears of what has changed for it without changing its state.
+function Kinds.replica.settled(replica)
+  local shown = Replica.describe(replica)
+  local plight = (shown.node and shown.node.condition or '') .. (shown.lacks_room and ' in line' or '')
+  if plight == (replica.plight or '') then return end
+  replica.plight = plight
+  Service.notify(Replica.service(replica))
+end
+
+Kinds.replica.buried = Route.end_drain

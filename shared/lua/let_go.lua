@@ -1,0 +1,11 @@
+-- A snapshot's volume has been read, so what mounts it may run again.
+-- In:  lease, changes
+
+local snapshot, refusal = Holder.fence()
+if not snapshot then return refusal end
+
+Holder.apply_changes(snapshot)
+Snapshot.let_go(snapshot)
+snapshot.lease.holds = nil
+Record.save(snapshot)
+return reply()

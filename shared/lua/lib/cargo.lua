@@ -1,0 +1,84 @@
+-- How a sandbox's volumes reach a new group. Its `cargo` has, by name, the ids of those that are in none of its groups:
+-- archived, recovered, attached or from a snapshot. A group that `takes_over` from another gets that one's too.
+-- Each is listed with a `source` until it has been filled. In that same write the old group is `given_up`: its
+-- containers never run again, and it lists what it had as `left`.
+
+function Cargo.add(owner, volume)
+  owner.cargo = owner.cargo or {}
+  owner.cargo[volume.name] = volume.id
+  Record.save(owner)
+  Volume.review(volume)
+end
+
+function Cargo.unload(owner, volume)
+  if not owner.cargo or owner.cargo[volume.name] ~= volume.id then return end
+  owner.cargo[volume.name] = nil
+  owner.cargo = next(owner.cargo) and owner.cargo or nil
+  Record.save(owner)
+end
+
+-- By name, the volumes that a new group is to have.
+function Cargo.of(owner, predecessor)
+  local volumes = {}
+  for name, id in pairs(owner.cargo or {}) do volumes[name] = Volume.get(owner.project, id) end
+  for name, listed in pairs(predecessor and predecessor.volumes or {}) do
+    volumes[name] = listed.made and Volume.get(owner.project, listed.id) or volumes[name]
+  end
+  return volumes
+end
+
+function Cargo.load(owner, group, volumes)
+  for name, volume in pairs(volumes) do
+    local home, seed = Volume.home(volume), Record.get(volume.seed)
+    local source = home and home.node.id ~= group.node.id and { node = home.node } or seed and { snapshot = seed.id }
+    if source then Volume.place(volume, group.node, 'filling') else Cargo.unload(owner, volume) end
+    group.volumes = group.volumes or {}
+    group.volumes[name] = { id = volume.id, made = not source, source = source or nil }
+  end
+end
+
+function Cargo.give_up(owner, group)
+  group.given_up, group.left, group.volumes = true, group.left or group.volumes, nil
+  Record.save_part(owner, 'group', group)
+end
+
+-- The group's copies are whole, and from now on are the volumes themselves.
+function Cargo.arrive(owner, group)
+  local predecessor = group.takes_over and Record.part(owner, 'group', group.takes_over)
+  for _, listed in pairs(group.volumes or {}) do
+    local volume = Volume.get(owner.project, listed.id)
+    if listed.source then
+      local home = Volume.home(volume)
+      if home then Volume.place(volume, home.node, predecessor and 'left' or 'stale') end
+      Event.note(volume, home and 'moved' or 'restored')
+      Snapshot.sow(volume, nil)
+      Volume.place(volume, group.node)
+      Cargo.unload(owner, volume)
+      volume.made, listed.made, listed.source = true, true, nil
+    end
+    Volume.review(volume, owner)
+  end
+  group.takes_over = nil
+  Record.save_part(owner, 'group', group)
+  if predecessor then Cargo.give_up(owner, predecessor) end
+end
+
+-- The one that it last had by this name.
+function Cargo.current(owner, name)
+  local found
+  for _, volume in ipairs(Volume.owned(owner)) do
+    if volume.name == name and not volume.kept and volume.desired ~= 'deleted' then found = volume end
+  end
+  return found
+end
+
+-- What is left of that, if it is on a node that is gone.
+function Cargo.inheritance(owner, name)
+  local found
+  for _, volume in ipairs(Volume.owned(owner)) do
+    local home = volume.name == name and volume.desired ~= 'deleted' and Volume.home(volume)
+    local is_lost = home and Node.is_gone(Node.get(home.node.id)) or volume.name == name and volume.state == 'lost'
+    found = is_lost and Snapshot.newest(volume) or found
+  end
+  return found
+end

@@ -1,0 +1,46 @@
+//! Host names.
+
+use super::scalar::{scalar, word};
+use std::{fmt, str::FromStr};
+
+/// In lower case, with no dot at its end.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Host(String);
+
+scalar!(Host, [String], "A host name, such as `www.example.com`.");
+
+impl Host {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Host {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.contains(['/', ':']) {
+            return Err("must be the host name alone, with no scheme, port or path".into());
+        }
+        if text.contains('*') {
+            return Err("cannot be a wildcard; list each name".into());
+        }
+        if !text.is_ascii() {
+            return Err("must be written in its ASCII form, which begins `xn--`".into());
+        }
+        let host = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        word(&host, 253, ".-")?;
+        let is_label = |label: &str| (1..=63).contains(&label.len()) && label.trim_matches('-') == label;
+        let is_address = host.rsplit('.').next().is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit()));
+        if !host.split('.').all(is_label) || is_address {
+            return Err(format!("`{text}` is not a host name"));
+        }
+        Ok(Self(host))
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}

@@ -1,0 +1,85 @@
+//! What a sandbox's volumes begin as: `from_snapshot`, `attach`, and the body of `recover`.
+
+use super::scalar::{checked_string, word};
+use super::{Fields, Invalid, Name, UniqueMap};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+const MAX_ORIGINS: usize = 8;
+
+checked_string!(Reference, |text| word(text, 63, "_-"), [String], "An id, or a snapshot's name.");
+
+/// One or a list, each for the volume that has its name, or for the only one; or a map by the volume's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Origins {
+    One(Reference),
+    Several(Vec<Reference>),
+    ByVolume(BTreeMap<String, Reference>),
+}
+
+impl<'de> Deserialize<'de> for Origins {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let raw = Box::<RawValue>::deserialize(deserializer)?;
+        let read = match raw.get().as_bytes()[0] {
+            b'{' => serde_json::from_str(raw.get()).map(|UniqueMap(map)| Self::ByVolume(map)),
+            b'[' => serde_json::from_str(raw.get()).map(Self::Several),
+            _ => serde_json::from_str(raw.get()).map(Self::One),
+        };
+        read.map_err(|error| D::Error::custom(super::plain_message(&error)))
+    }
+}
+
+/// As scripts take it.
+#[derive(Clone, Debug, Serialize)]
+pub struct Origin {
+    field: &'static str,
+    target: Reference,
+    volume: Option<String>,
+}
+
+pub(super) fn listed(field: &'static str, origins: Option<&Origins>) -> Vec<Origin> {
+    let origin =
+        |volume: Option<&String>, target: &Reference| Origin { field, target: target.clone(), volume: volume.cloned() };
+    match origins {
+        None => Vec::new(),
+        Some(Origins::One(target)) => vec![origin(None, target)],
+        Some(Origins::Several(targets)) => targets.iter().map(|target| origin(None, target)).collect(),
+        Some(Origins::ByVolume(map)) => map.iter().map(|(volume, target)| origin(Some(volume), target)).collect(),
+    }
+}
+
+pub(super) fn check(origins: &[Origin], invalid: &mut Invalid) {
+    for (index, Origin { field, target, volume }) in origins.iter().enumerate().take(MAX_ORIGINS + 1) {
+        invalid.require(index < MAX_ORIGINS, field, format_args!("the limit is {MAX_ORIGINS} volumes"));
+        let is_findable = *field != "attach" || target.as_str().starts_with("vol_");
+        invalid.require(is_findable, field, "takes a volume's id, since names repeat");
+        if let Some((volume, Err(why))) = volume.as_ref().map(|volume| (volume, volume.parse::<Name>())) {
+            invalid.note(&format!("{field}.{volume}"), format_args!("a volume's name {why}"));
+        }
+    }
+}
+
+/// With neither field, each volume comes back from its newest snapshot.
+#[derive(ToSchema)]
+pub struct Recovery {
+    from_snapshot: Option<Origins>,
+    /// The volumes that `from_snapshot` leaves out begin empty.
+    #[schema(required = false)]
+    empty: bool,
+}
+
+impl Recovery {
+    /// Answers with what its script takes.
+    pub fn terms(body: &[u8]) -> Result<serde_json::Value, Invalid> {
+        let mut fields = Fields::parse_optional(body)?;
+        let Self { from_snapshot, empty } =
+            Self { from_snapshot: fields.take("from_snapshot"), empty: fields.take_or_default("empty") };
+        let (origins, mut invalid) = (listed("from_snapshot", from_snapshot.as_ref()), fields.finish());
+        check(&origins, &mut invalid);
+        invalid.or(serde_json::json!({"origins": origins, "empty": empty}))
+    }
+}

@@ -1,0 +1,210 @@
+//! What a service's replicas run, and where. Each change to it is a revision.
+
+use super::container::check_variable_name;
+use super::health::DEFAULT_GRACE;
+use super::name::check_labels;
+use super::scalar::scalar;
+use super::task::TaskSpec;
+use super::volume::{Policy, policies};
+use super::{
+    Arch, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Port, PortNumber, Protocol, Role,
+    SecretReference, Shape, Span, Task, Text, UniqueMap,
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{fmt, str::FromStr};
+use utoipa::ToSchema;
+
+const MAX_TASKS: usize = 8;
+const MAX_REGIONS: usize = 20;
+const MAX_REQUIREMENTS: usize = 20;
+/// The task that a service's own container fields describe.
+const MAIN: &str = "main";
+
+/// Another service, and which of its ports if not the first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Requirement {
+    pub service: Name,
+    pub port: Option<PortNumber>,
+}
+
+scalar!(Requirement, [String], "A service's name, or `NAME:PORT` for a port other than its first.");
+
+impl FromStr for Requirement {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (service, port) = text.split_once(':').map_or((text, None), |(service, port)| (service, Some(port)));
+        let service = service.parse().map_err(|why| format!("a service's name {why}"))?;
+        Ok(Self { service, port: port.map(str::parse).transpose()? })
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.service)?;
+        self.port.map_or(Ok(()), |PortNumber(port)| write!(f, ":{port}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Release {
+    /// The task `main`, unless `tasks` has the main one.
+    #[serde(flatten)]
+    #[schema(inline)]
+    container: ContainerSpec,
+    /// More containers in each replica. They reach each other by their names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tasks: Vec<TaskSpec>,
+    /// Replicas are dealt out over these in turn.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    regions: Vec<Name>,
+    /// Only nodes of this architecture are considered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// Only this fleet's nodes are considered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Name>,
+    /// Only nodes with all these labels are considered.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    node_labels: Labels,
+    /// Variables, each set to another service's `host:port` on the gateway. A deploy waits until that one is up.
+    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, Requirement>)]
+    pub requires: UniqueMap<Requirement>,
+}
+
+impl Release {
+    pub(super) fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            container: ContainerSpec::read(fields),
+            tasks: fields.each("tasks", MAX_TASKS, TaskSpec::read),
+            regions: fields.take_or_default("regions"),
+            arch: fields.take("arch"),
+            fleet: fields.take("fleet"),
+            node_labels: fields.take_or_default("node_labels"),
+            requires: fields.take_or_default("requires"),
+        }
+    }
+
+    pub fn from_stored(stored: &str) -> Result<Self, Invalid> {
+        Fields::read_stored(stored, Self::read)
+    }
+
+    /// Every task, with the path of its fields.
+    fn listed(&self) -> Vec<(String, TaskSpec)> {
+        let has_main = self.tasks.iter().any(|task| task.role == Role::Main);
+        let own = (!has_main).then(|| (String::new(), TaskSpec::main(MAIN, self.container.clone())));
+        let others = self.tasks.iter().enumerate().map(|(index, task)| (format!("tasks[{index}]"), task.clone()));
+        own.into_iter().chain(others).collect()
+    }
+
+    pub(super) fn check(&self, invalid: &mut Invalid) {
+        let (mut names, mut ports, mut mains) = (BTreeSet::new(), BTreeSet::new(), 0);
+        for (path, task) in self.listed() {
+            let mut own = Invalid::default();
+            task.check(&mut own);
+            own.require(names.insert(task.name.clone()), "name", "another task has this name");
+            if task.role == Role::Main {
+                mains += 1;
+                let is_only = mains == 1 && (path.is_empty() || self.container == ContainerSpec::default());
+                let why = "must be `init` or `helper`, since the main container is given elsewhere";
+                own.require(is_only, "role", why);
+            }
+            for PortNumber(port) in task.container.ports().iter().map(|port| port.port).collect::<BTreeSet<_>>() {
+                own.require(ports.insert(port), "ports", format_args!("another task has port {port}"));
+            }
+            let variables = task.container.variables();
+            for name in self.requires.0.keys() {
+                let is_free = !variables.env.contains_key(name) && !variables.secrets.contains_key(name);
+                invalid.require(is_free, &format!("requires.{name}"), "is also set in `env` or `secrets`");
+            }
+            invalid.absorb(&path, own);
+        }
+        invalid.require(self.regions.len() <= MAX_REGIONS, "regions", format_args!("the limit is {MAX_REGIONS}"));
+        check_labels("node_labels", &self.node_labels, invalid);
+        let is_few = self.requires.0.len() <= MAX_REQUIREMENTS;
+        invalid.require(is_few, "requires", format_args!("the limit is {MAX_REQUIREMENTS} services"));
+        self.requires.0.keys().for_each(|name| check_variable_name("requires", name, invalid));
+    }
+
+    pub(super) fn secret_references(&self) -> Vec<SecretReference> {
+        let of_task = |(path, task): (String, TaskSpec)| {
+            let dot = if path.is_empty() { "" } else { "." };
+            let within = move |secret: SecretReference| SecretReference {
+                path: format!("{path}{dot}{}", secret.path),
+                ..secret
+            };
+            task.container.secret_references().into_iter().map(within)
+        };
+        self.listed().into_iter().flat_map(of_task).collect()
+    }
+
+    pub(super) fn policies(&self) -> Option<BTreeMap<Name, Policy>> {
+        policies(self.listed().iter().flat_map(|(_, task)| &task.container.volumes))
+    }
+
+    pub fn has_volumes(&self) -> bool {
+        self.listed().iter().any(|(_, task)| task.container.has_volumes())
+    }
+
+    pub(super) fn has_health_check(&self) -> bool {
+        self.listed().iter().any(|(_, task)| task.container.has_health_check())
+    }
+
+    /// The main task's first.
+    pub fn ports(&self) -> Vec<Port> {
+        let mut tasks = self.listed();
+        tasks.sort_by_key(|(_, task)| task.role != Role::Main);
+        tasks.iter().flat_map(|(_, task)| task.container.ports()).collect()
+    }
+
+    pub(super) fn has_http_port(&self) -> bool {
+        self.ports().iter().any(|port| port.protocol != Protocol::Tcp)
+    }
+
+    pub fn region(&self, index: u32) -> Option<Name> {
+        self.regions.iter().cycle().nth(index as usize).cloned()
+    }
+
+    pub fn selector(&self) -> NodeSelector {
+        NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() }
+    }
+
+    /// How long a replica has to pass its checks.
+    pub fn health_timeout(&self, given: Option<Span>) -> Span {
+        let checks = self.listed().into_iter().filter_map(|(_, task)| task.container.resolve());
+        given.unwrap_or_else(|| {
+            checks.flat_map(|task| task.checks).map(|check| check.grace).fold(DEFAULT_GRACE, Span::max)
+        })
+    }
+
+    /// In the order that they start: init tasks, helpers, and the main one.
+    pub fn tasks(&self, health_timeout: Option<Span>) -> Vec<Task> {
+        let limit = self.health_timeout(health_timeout);
+        let mut tasks: Vec<_> = self.listed().iter().filter_map(|(_, task)| task.resolve(limit)).collect();
+        tasks.sort_by_key(|task| task.role);
+        tasks
+    }
+
+    /// What scripts need to know of it.
+    pub(crate) fn outline(&self) -> Value {
+        let tasks = self.tasks(None);
+        let charged = |task: &Task| Shape { mib: task.container.memory_limit.mib, ..task.container.shape };
+        let Shape { millicores, mib } = Task::peak(&tasks, charged);
+        let secrets = tasks.iter().flat_map(|task| task.container.variables.secrets.values());
+        json!({
+            "text": serde_json::to_string(self).expect("a spec is plain data"),
+            "millicores": millicores,
+            "mib": mib,
+            "shape": Task::peak(&tasks, |task| task.container.shape),
+            "tasks": tasks.iter().map(|task| &task.name).collect::<Vec<_>>(),
+            "ports": self.ports(),
+            "has_volumes": self.has_volumes(),
+            "requires": self.requires.0.values().map(|required| &required.service).collect::<BTreeSet<_>>(),
+            "secrets": secrets.map(|name| (name, true)).collect::<BTreeMap<_, _>>(),
+        })
+    }
+}

@@ -1,0 +1,200 @@
+//! What gateways serve and report, and the tokens that open a sandbox's URLs.
+
+use super::requests::merged;
+use super::script::script;
+use super::{Allocation, Caller, Embedded, Error, Project, Ref, Snapshot, Store, WayIn};
+use crate::id::Id;
+use crate::spec::{Port, Protocol};
+use crate::time::Moment;
+use crate::vocabulary::{Kind, State};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+/// A container's port, and where its node publishes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outlet {
+    pub port: u16,
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+}
+
+impl Outlet {
+    pub fn all_of(allocation: &Allocation) -> impl Iterator<Item = Self> {
+        allocation.spec.ports.iter().filter_map(|Port { port, protocol }| {
+            Some(Self { port: port.0, protocol: *protocol, address: allocation.published(*port)? })
+        })
+    }
+}
+
+/// Where a sandbox or a replica answers, when its state says that it does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outlets {
+    pub node: Id,
+    pub ports: Embedded<Vec<Outlet>>,
+}
+
+impl Outlets {
+    /// Of allocations on one node. `None` if there is none.
+    pub fn of<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<Self> {
+        let mut allocations = allocations.into_iter().peekable();
+        let node = allocations.peek()?.node.id.clone();
+        Some(Self { node, ports: Embedded(allocations.flat_map(Outlet::all_of).collect()) })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct BackendRecord {
+    /// The sandbox's, or the replica's.
+    pub id: Id,
+    pub node: Id,
+    pub ports: Embedded<Vec<Outlet>>,
+}
+
+/// What becomes of a request that finds no backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Readiness {
+    /// It is held, since one is expected.
+    Open,
+    /// It is held, and wakes the resource.
+    Asleep,
+    #[serde(other)]
+    Closed,
+}
+
+/// Who may use a route's host names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audience {
+    Public,
+    Token,
+    /// It has none.
+    #[serde(other)]
+    Internal,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct TokenRecord {
+    pub id: Id,
+    pub digest: String,
+    pub created_at: Moment,
+    pub expires_at: Moment,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Route {
+    pub project: Project,
+    pub kind: Kind,
+    pub id: Id,
+    pub name: String,
+    pub state: State,
+    pub standing: Readiness,
+    pub access: Audience,
+    /// In milliseconds.
+    pub idle_after: Option<u64>,
+    #[serde(default)]
+    pub hosts: Vec<String>,
+    /// Those of its spec. During a deploy, a backend may have others.
+    #[serde(default)]
+    pub ports: Vec<Port>,
+    /// By container port.
+    #[serde(default)]
+    pub gateway_ports: BTreeMap<u16, u16>,
+    #[serde(default)]
+    pub tokens: Vec<TokenRecord>,
+    #[serde(default)]
+    pub backends: Vec<BackendRecord>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct RouteChange {
+    #[serde(rename = "ref")]
+    pub resource: Ref,
+    /// `None` once it is deleted.
+    pub route: Option<Route>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct GatewayReport {
+    pub version: String,
+    pub domain: Option<String>,
+    pub tcp_host: Option<String>,
+    /// It has every route as of this version.
+    pub seen: u64,
+    /// The backends that have left its routes, and still have requests in flight.
+    pub busy: BTreeMap<Id, bool>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct RoutePage {
+    pub installation: Option<Id>,
+    pub now: Moment,
+    #[serde(default)]
+    pub changes: Vec<RouteChange>,
+    pub nodes: BTreeMap<Id, WayIn>,
+    pub cursor: u64,
+    pub more: bool,
+    /// Those that had requests, and that the project's quota keeps from waking.
+    #[serde(default)]
+    pub unwoken: Vec<Ref>,
+    /// Something is waiting for gateways to report what they have seen.
+    pub awaited: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TokenChange {
+    /// `ttl` is in milliseconds.
+    Mint {
+        id: Id,
+        digest: String,
+        ttl: u64,
+    },
+    Revoke(String),
+    RevokeAll(bool),
+}
+
+#[derive(Deserialize)]
+pub struct Tokens {
+    pub snapshot: Snapshot,
+    /// Those that the change was about; with no change, all that are good.
+    #[serde(default)]
+    pub tokens: Vec<TokenRecord>,
+}
+
+impl Store {
+    /// Carries a hint when a route has changed.
+    pub fn route_channel(&self) -> String {
+        self.prefix.key("routes")
+    }
+
+    /// `active` have had requests, which wakes those that are idle.
+    pub async fn sync_gateway(
+        &self,
+        id: &str,
+        report: &GatewayReport,
+        after: u64,
+        active: &[Ref],
+    ) -> Result<RoutePage, Error> {
+        let args = json!({"id": id, "report": report, "after": after, "active": active, "actor": "gateway"});
+        self.run(script!("gateway_sync"), args).await
+    }
+
+    /// So that no drain waits for it.
+    pub async fn sign_gateway_off(&self, id: &str) -> Result<(), Error> {
+        self.run(script!("gateway_sync"), json!({"id": id, "active": []})).await
+    }
+
+    pub async fn tokens(
+        &self,
+        caller: &Caller,
+        kind: &Kind,
+        target: &str,
+        change: Option<TokenChange>,
+    ) -> Result<Tokens, Error> {
+        self.run(script!("tokens"), merged(change, json!({"project": caller.project, "kind": kind, "target": target})))
+            .await
+    }
+}

@@ -1,0 +1,169 @@
+//! Reads a project's meters, and adds them up. `lua/lib/usage.lua` says how they are kept.
+
+use super::script::script;
+use super::{Embedded, Error, Project, Store};
+use crate::api::{Bucket, Grouping, ResourceName, UsageItem, UsageReport};
+use crate::id::Id;
+use crate::time::Moment;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use std::collections::{BTreeMap, HashMap};
+
+const HOUR_MS: i64 = 3_600_000;
+const DAY_MS: i64 = 24 * HOUR_MS;
+const KEPT_DAYS: i64 = 90;
+/// A page ends with the day on which it has read or made this many.
+const PAGE_ENTRIES: usize = 10_000;
+
+pub struct UsageQuery {
+    pub project: Project,
+    /// They are widened to whole buckets.
+    pub from: Moment,
+    pub to: Moment,
+    pub bucket: Bucket,
+    pub group_by: Vec<Grouping>,
+}
+
+#[derive(Deserialize)]
+struct Subject {
+    id: Id,
+    resource: ResourceName,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Meter {
+    #[serde(flatten)]
+    subject: Subject,
+    rate: String,
+    since: i64,
+}
+
+#[derive(Deserialize)]
+struct Metered {
+    #[serde(flatten)]
+    subject: Subject,
+    rates: BTreeMap<String, [i64; 24]>,
+    to: i64,
+}
+
+/// In milliseconds, times millicores or MiB: running, paused, CPU, memory and disk.
+type Sums = [i128; 5];
+
+struct Tally<'a> {
+    query: &'a UsageQuery,
+    from: i64,
+    to: i64,
+    /// By the bucket's start, and the values that it is grouped by.
+    sums: BTreeMap<(i64, Vec<Option<String>>), Sums>,
+}
+
+impl Tally<'_> {
+    /// `hours` has the milliseconds in each hour of the day that `begins` then.
+    fn add(&mut self, subject: &Subject, rate: &str, begins: i64, hours: [i64; 24]) {
+        let mut words = rate.split(':');
+        let (class, mut amount) = (words.next(), || words.next().and_then(|word| word.parse().ok()).unwrap_or(0));
+        let each: Sums =
+            [(class == Some("running")).into(), (class == Some("paused")).into(), amount(), amount(), amount()];
+        let value = |grouping: &Grouping| match grouping {
+            Grouping::Label(name) => subject.labels.get(name).cloned(),
+            Grouping::Resource => Some(subject.resource.id.to_string()),
+            Grouping::Name => Some(subject.resource.name.clone()),
+            Grouping::Kind => Some(subject.resource.kind.to_string()),
+        };
+        let (group, width) = (self.query.group_by.iter().map(value).collect::<Vec<_>>(), self.query.bucket.millis());
+        for (hours, start) in hours.chunks((width / HOUR_MS) as usize).zip((0..).map(|index| begins + index * width)) {
+            let millis = i128::from(hours.iter().sum::<i64>());
+            if millis > 0 && (self.from..self.to).contains(&start) {
+                let sums = self.sums.entry((start, group.clone())).or_default();
+                sums.iter_mut().zip(each).for_each(|(sum, each)| *sum += each * millis);
+            }
+        }
+    }
+
+    /// A meter may have closed since it was read, and then that time is among the day's entries.
+    fn add_day(&mut self, begins: i64, entries: &[(Metered, Moment)], open: &[(Meter, Moment)]) {
+        let mut counted_to = HashMap::<_, i64>::new();
+        for (entry, _) in entries {
+            counted_to.entry(&entry.subject.id).and_modify(|to| *to = entry.to.max(*to)).or_insert(entry.to);
+            entry.rates.iter().for_each(|(rate, hours)| self.add(&entry.subject, rate, begins, *hours));
+        }
+        for (meter, Moment(read_at)) in open {
+            let since = meter.since.max(counted_to.get(&meter.subject.id).copied().unwrap_or(0));
+            let in_hour = |hour| {
+                let start = begins + hour as i64 * HOUR_MS;
+                ((start + HOUR_MS).min(*read_at) - start.max(since)).max(0)
+            };
+            self.add(&meter.subject, &meter.rate, begins, std::array::from_fn(in_hour));
+        }
+    }
+
+    fn items(self) -> Vec<UsageItem> {
+        let item = |((start, values), sums): ((i64, Vec<_>), Sums)| {
+            let [running, paused, millicores, memory, disk] = sums.map(|sum| sum as f64);
+            UsageItem {
+                start: Moment(start).into(),
+                group: self.query.group_by.iter().map(ToString::to_string).zip(values).collect(),
+                running_seconds: running / 1e3,
+                paused_seconds: paused / 1e3,
+                cpu_seconds: millicores / 1e6,
+                memory_mib_seconds: memory / 1e3,
+                disk_mib_seconds: disk / 1e3,
+            }
+        };
+        self.sums.into_iter().map(item).collect()
+    }
+}
+
+impl Store {
+    /// The open meters, or a day's entries, each with when it was read; and the time at the end.
+    async fn meters<T: DeserializeOwned>(
+        &self,
+        project: &Project,
+        day: Option<i64>,
+    ) -> Result<(Vec<(T, Moment)>, Moment), Error> {
+        #[derive(Deserialize)]
+        #[serde(bound = "T: DeserializeOwned")]
+        struct Page<T> {
+            now: Moment,
+            cursor: String,
+            entries: BTreeMap<String, Embedded<T>>,
+        }
+        // By field, since a scan may give one twice.
+        let (mut all, mut cursor) = (BTreeMap::new(), "0".to_owned());
+        loop {
+            let page: Page<T> =
+                self.run(script!("usage"), json!({"project": project, "day": day, "cursor": cursor})).await?;
+            all.extend(page.entries.into_iter().map(|(field, Embedded(entry))| (field, (entry, page.now))));
+            if page.cursor == "0" {
+                return Ok((all.into_values().collect(), page.now));
+            }
+            cursor = page.cursor;
+        }
+    }
+
+    pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Error> {
+        let width = query.bucket.millis();
+        let (from, to) = (query.from.0.div_euclid(width) * width, (query.to.0 + width - 1).div_euclid(width) * width);
+        // Before the days, so that no meter can close unseen between the two.
+        let (open, Moment(now)) = self.meters::<Meter>(&query.project, None).await?;
+        let (mut tally, mut read, mut next) = (Tally { query, from, to, sums: BTreeMap::new() }, 0, None);
+        for day in (from / DAY_MS).max(now / DAY_MS - KEPT_DAYS)..=(to - 1).min(now) / DAY_MS {
+            if read.max(tally.sums.len()) >= PAGE_ENTRIES {
+                next = Some(day * DAY_MS);
+                break;
+            }
+            let (entries, _) = self.meters(&query.project, Some(day)).await?;
+            tally.add_day(day * DAY_MS, &entries, &open);
+            read += entries.len();
+        }
+        Ok(UsageReport {
+            from: Moment(from).into(),
+            to: Moment(next.unwrap_or(to)).into(),
+            bucket: query.bucket,
+            items: tally.items(),
+            next_cursor: next.map(|at| at.to_string()),
+        })
+    }
+}

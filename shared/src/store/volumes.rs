@@ -1,0 +1,106 @@
+//! Snapshots, moves and archives; measuring volumes; and adopting those of an earlier installation.
+
+use super::requests::merged;
+use super::script::script;
+use super::{Allocation, Changes, Condition, Embedded, Error, Group, Lease, NodeName, Project, Ref, Store};
+use crate::api::{Failure, ResourceName, SnapshotStatus};
+use crate::id::Id;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+/// Of a snapshot's volume.
+#[derive(Debug, Deserialize)]
+pub struct Whereabouts {
+    pub node: NodeName,
+    pub condition: Option<Condition>,
+    /// What mounts it is being worked on, and cannot be held still now.
+    #[serde(default)]
+    pub busy: bool,
+    /// Those to freeze.
+    #[serde(default)]
+    pub allocations: Vec<Allocation>,
+}
+
+/// All of a resource's groups.
+#[derive(Debug, Deserialize)]
+pub struct Regrouped {
+    #[serde(default)]
+    pub groups: Vec<Group>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Archiving {
+    Waiting(String),
+    Failed(Failure),
+    Done(Regrouped),
+}
+
+#[derive(Debug, Serialize)]
+pub struct Adoption {
+    pub project: Project,
+    pub id: Id,
+    pub owner: ResourceName,
+    #[serde(flatten)]
+    pub found: Foundling,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Foundling {
+    /// It is on a node, or else archived in a snapshot.
+    Volume { name: String, node: Option<NodeName>, seed: Option<Id> },
+    Snapshot {
+        name: String,
+        volume: ResourceName,
+        purpose: String,
+        labels: BTreeMap<String, String>,
+        status: Embedded<SnapshotStatus>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Adopted {
+    Adopted,
+    Known,
+    NoProject,
+}
+
+impl Store {
+    /// Under a snapshot's lease. `None` if its volume is on no node.
+    pub async fn hold_volume(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        begin: bool,
+    ) -> Result<Option<Whereabouts>, Error> {
+        self.run(script!("hold_volume"), json!({"lease": lease, "changes": changes, "begin": begin})).await
+    }
+
+    pub async fn let_go(&self, lease: &Lease, changes: &Changes) -> Result<(), Error> {
+        self.run(script!("let_go"), json!({"lease": lease, "changes": changes})).await
+    }
+
+    /// Under the lease of a sandbox, with its group; or under that of a volume.
+    pub async fn archive(&self, lease: &Lease, changes: &Changes, group: Option<&Id>) -> Result<Archiving, Error> {
+        self.run(script!("archive"), json!({"lease": lease, "changes": changes, "group": group})).await
+    }
+
+    /// Only once each of the group's volumes has been filled and checked.
+    pub async fn arrive(&self, lease: &Lease, changes: &Changes, group: &Id) -> Result<Regrouped, Error> {
+        self.run(script!("arrive"), json!({"lease": lease, "changes": changes, "group": group})).await
+    }
+
+    /// `sizes` are in bytes. Answers with how many volumes are over their `size`.
+    pub async fn measure(&self, node: &Id, sizes: &[(Ref, u64)]) -> Result<usize, Error> {
+        let volumes: Vec<_> =
+            sizes.iter().map(|(volume, bytes)| json!({"ref": volume, "mib": bytes.div_ceil(1 << 20)})).collect();
+        self.run(script!("measure"), json!({"node": node, "volumes": volumes})).await
+    }
+
+    pub async fn adopt(&self, adoption: &Adoption, dry_run: bool) -> Result<Adopted, Error> {
+        self.run(script!("adopt"), merged(adoption, json!({"dry_run": dry_run, "actor": "adopt"}))).await
+    }
+}

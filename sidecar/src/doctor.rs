@@ -1,0 +1,213 @@
+//! `davit doctor`: tries what a sidecar with these settings would need, and changes nothing.
+
+use crate::cli::Client;
+use crate::fleet::hetzner::Call;
+use crate::node::docker::DockerNode;
+use crate::node::{Fault, FaultKind, KnownNode, Nodes, Runtime};
+use crate::settings::Settings;
+use anyhow::Result;
+use davit_shared::api::Status;
+use davit_shared::store::{Caller, Snapshot, Store};
+use davit_shared::vocabulary::Kind;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use std::fmt::Display;
+
+const NODES_AT_ONCE: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Ok,
+    Warning,
+    Failed,
+    Skipped,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "FAILED",
+            Self::Skipped => "skipped",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Finding {
+    pub check: String,
+    pub verdict: Verdict,
+    pub detail: String,
+    /// `None` where the detail has it, or none is needed.
+    pub fix: Option<String>,
+}
+
+fn found(verdict: Verdict, check: &str, detail: impl Display) -> Finding {
+    Finding { check: check.into(), verdict, detail: format!("{detail:#}"), fix: None }
+}
+
+fn failed(check: &str, cause: impl Display, fix: impl Display) -> Finding {
+    Finding { fix: Some(fix.to_string()), ..found(Verdict::Failed, check, cause) }
+}
+
+fn judged(check: &str, outcome: Result<impl Display, impl Display>, fix: &str) -> Finding {
+    outcome.map_or_else(|cause| failed(check, cause, fix), |detail| found(Verdict::Ok, check, detail))
+}
+
+/// `url` is the API's, if it was given by a flag.
+pub async fn examine(settings: &Settings, url: Option<String>) -> Vec<Finding> {
+    let has_api = url.is_some() || settings.text("DAVIT_URL").is_some();
+    let (api, seen_by_api) = api(Client::new(settings, url, false), has_api).await;
+    let (mut findings, mut status) = (vec![api], seen_by_api);
+    if settings.text("REDIS_URL").is_some() {
+        let (redis, reached) = redis(settings).await;
+        let (store, seen_here) = reached.unzip();
+        findings.extend([redis, secret_key(settings, seen_here.as_ref()), ssh_key(settings)]);
+        findings.extend([hetzner(settings, seen_here.as_ref()).await, snapshots(settings).await]);
+        if let Some(store) = store {
+            findings.extend(nodes(settings, &store).await);
+        }
+        status = status.or(seen_here);
+    } else {
+        findings.push(found(
+            Verdict::Skipped,
+            "Redis, keys, SSH and Hetzner",
+            "REDIS_URL is not set; run this with the sidecar's settings",
+        ));
+        if !has_api {
+            findings.extend(for_dev(settings).await);
+        }
+    }
+    let warnings = status.into_iter().flat_map(|status| status.warnings);
+    findings.extend(warnings.map(|warning| found(Verdict::Warning, &warning.code, warning.message)));
+    findings
+}
+
+async fn api(client: Result<Client>, is_named: bool) -> (Finding, Option<Status>) {
+    let client = match client {
+        Ok(client) => client,
+        Err(why) if is_named => return (failed("API", why, "Set DAVIT_URL and DAVIT_KEY, as `admin.env` does."), None),
+        Err(why) => return (found(Verdict::Skipped, "API", why), None),
+    };
+    let status = client.send::<Status>(client.get(&["status"])).await.map_err(|why| why.context(client.url.clone()));
+    let seen =
+        status.as_ref().map(|status| format!("{} takes the key, for project {}", client.url, status.project.name));
+    let fix = "DAVIT_URL must be the API's address, and DAVIT_KEY its DAVIT_ADMIN_KEY or one from `davit key create`. \
+               For `redis_unavailable`, mend the API's own REDIS_URL; a Worker needs a certificate from a public authority.";
+    (judged("API", seen, fix), status.ok())
+}
+
+async fn redis(settings: &Settings) -> (Finding, Option<(Store, Status)>) {
+    let reach = async {
+        let (store, keyring) = (settings.required_redis()?.store(settings.prefix()?), settings.keyring().ok());
+        let status = store.status(&Caller::admin(), keyring.as_ref().and_then(|it| it.current_id())).await?;
+        anyhow::Ok((store, status))
+    };
+    let reached = reach.await;
+    let seen = reached.as_ref().map(|(_, status)| format!("it runs scripts; sidecars seen: {}", status.sidecars.len()));
+    let fix = "Start Redis 6.2 or later, and check the host, user and password in REDIS_URL, and that its ACL covers DAVIT_PREFIX.";
+    (judged("Redis", seen, fix), reached.ok())
+}
+
+fn secret_key(settings: &Settings, status: Option<&Status>) -> Finding {
+    let (check, fix) = (
+        "Secret key",
+        "Give the API and every sidecar the same DAVIT_SECRET_KEY. For a new installation, make one with `openssl rand -base64 32`.",
+    );
+    let keyring = match settings.keyring() {
+        Ok(keyring) => keyring,
+        Err(why) => return failed(check, why, fix),
+    };
+    let mut sidecars = status.iter().flat_map(|status| &status.sidecars).map(|sidecar| &sidecar.identity);
+    match (keyring.current_id(), sidecars.find(|it| it.secret_key.as_deref() != keyring.current_id())) {
+        (_, Some(other)) => failed(check, format!("sidecar {} has another", other.id), fix),
+        (None, _) => failed(check, "there is none, so secrets and snapshots cannot be stored", fix),
+        (Some(id), _) => found(Verdict::Ok, check, format!("its id is {id}")),
+    }
+}
+
+fn public_key(settings: &Settings) -> Result<String> {
+    let key = settings.access(false)?.ssh_key.ok_or_else(|| anyhow::anyhow!("there is none"))?;
+    Ok(key.public_key().to_openssh()?)
+}
+
+fn ssh_key(settings: &Settings) -> Finding {
+    judged("SSH key", public_key(settings), "Set DAVIT_SSH_KEY_PATH to a key from `ssh-keygen -t ed25519 -N ''`.")
+}
+
+async fn hetzner(settings: &Settings, status: Option<&Status>) -> Finding {
+    let fix = "Set HCLOUD_TOKEN to a Read & Write token from the Hetzner Console, under Security, API tokens.";
+    let client = match settings.engine(false).and_then(|options| settings.buyer(&options.tasks)) {
+        Ok(buyer) => buyer.client,
+        Err(why) => return failed("Settings", why, "Correct it, or no sidecar will start."),
+    };
+    let list = Call { method: reqwest::Method::GET, path: "/ssh_keys".into(), query: Vec::new(), body: None };
+    match client {
+        Some(client) => judged("Hetzner", client.send(list).await.map(|_| "it takes the token for reading"), fix),
+        None if status.is_some_and(|it| !it.fleets.is_empty()) => {
+            failed("Hetzner", "there is a fleet, and no token", fix)
+        }
+        None => found(Verdict::Skipped, "Hetzner", "HCLOUD_TOKEN is not set, and only fleets need it"),
+    }
+}
+
+async fn snapshots(settings: &Settings) -> Finding {
+    let fix = "Check DAVIT_STORE_URL, DAVIT_STORE_ENDPOINT and the access keys, and that the bucket exists.";
+    match settings.shelf() {
+        Ok(Some(shelf)) => judged("Store", shelf.installations().await.map(|_| "it can be listed"), fix),
+        Ok(None) => found(Verdict::Skipped, "Store", "DAVIT_STORE_URL is not set, and only snapshots need it"),
+        Err(why) => failed("Store", why, fix),
+    }
+}
+
+async fn nodes(settings: &Settings, store: &Store) -> Vec<Finding> {
+    let (Ok(access), Ok(key)) = (settings.access(true), public_key(settings)) else { return Vec::new() };
+    let nodes = Nodes::new(access, store.clone());
+    match store.list_all(&Kind::Node).await {
+        Ok(all) => stream::iter(&all).map(|record| node(&nodes, record, &key)).buffered(NODES_AT_ONCE).collect().await,
+        Err(why) => vec![failed("Nodes", why, "Try again.")],
+    }
+}
+
+async fn node(nodes: &Nodes, record: &Snapshot, key: &str) -> Finding {
+    let name = &record.record.name;
+    let Some(node) = KnownNode::of(record) else {
+        return failed(&format!("Node {name}"), "a later release wrote it", "Upgrade `davit`.");
+    };
+    if let Err(Fault { kind, message }) = nodes.try_login(&node).await {
+        let fix = match kind {
+            FaultKind::LoginRefused => format!("Add this line to its user's ~/.ssh/authorized_keys: {key}"),
+            FaultKind::HostKeyChanged => {
+                format!("If it was reinstalled, run `davit node add {name} HOST --host-key KEY`.")
+            }
+            _ => format!(
+                "Start sshd, and let this machine through to it. If it is gone for good, `davit node rm --force {name}`."
+            ),
+        };
+        return failed(&format!("SSH to node {name}"), message, fix);
+    }
+    let facts = async { nodes.try_engine(&node).await?.facts().await }.await;
+    let fix = "Install and start Docker, put the user in the `docker` group, and leave sshd's AllowStreamLocalForwarding and AllowTcpForwarding on.";
+    judged(&format!("Docker on node {name}"), facts.map(|facts| format!("version {}", facts.engine_version)), fix)
+}
+
+async fn for_dev(settings: &Settings) -> [Finding; 2] {
+    let host = settings.text("DOCKER_HOST");
+    let engine = async { DockerNode::local(host.as_deref()).await?.facts().await }.await;
+    let version = |program| std::process::Command::new(program).arg("--version").output().ok();
+    let redis = ["redis-server", "valkey-server"].into_iter().find(|program| version(*program).is_some());
+    [
+        judged(
+            "Docker, for `davit dev`",
+            engine.map(|facts| format!("version {}", facts.engine_version)),
+            "Install and start Docker, and put yourself in the `docker` group.",
+        ),
+        judged(
+            "Redis, for `davit dev`",
+            redis.ok_or("neither redis-server nor valkey-server is on the PATH"),
+            "Install one, as with `apt install redis-server`; or set REDIS_URL.",
+        ),
+    ]
+}

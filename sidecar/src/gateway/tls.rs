@@ -1,0 +1,90 @@
+//! Certificates from files, chosen by the name that a client asks for, and read again as they are renewed.
+
+use anyhow::{Context, Result, ensure};
+use rustls::ServerConfig;
+use rustls::client::verify_server_name;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+use tokio_rustls::TlsAcceptor;
+
+const REREAD_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct Certificates {
+    /// Each chain's file, and its key's.
+    files: Vec<(PathBuf, PathBuf)>,
+    loaded: RwLock<Vec<Arc<CertifiedKey>>>,
+}
+
+/// The parser's own message may quote the file, so it is left out.
+fn load(chain: &Path, key: &Path) -> Result<Arc<CertifiedKey>> {
+    let read =
+        |flag, path: &Path| std::fs::read(path).with_context(|| format!("{flag}: cannot read {}", path.display()));
+    let certificates: Vec<_> =
+        CertificateDer::pem_slice_iter(&read("--tls-cert", chain)?).map_while(Result::ok).collect();
+    ensure!(!certificates.is_empty(), "--tls-cert: {} has no certificate in PEM", chain.display());
+    let secret = PrivateKeyDer::from_pem_slice(&read("--tls-key", key)?).ok();
+    let secret = secret
+        .with_context(|| format!("--tls-key: {} has no private key in PEM, without a passphrase", key.display()))?;
+    let certified = CertifiedKey::from_der(certificates, secret, &default_provider());
+    Ok(Arc::new(
+        certified.with_context(|| format!("--tls-key: {} is not the key of {}", key.display(), chain.display()))?,
+    ))
+}
+
+impl Certificates {
+    pub fn read(files: Vec<(PathBuf, PathBuf)>) -> Result<Arc<Self>> {
+        let certificates = Self { files, loaded: RwLock::default() };
+        certificates.reread().map(|()| Arc::new(certificates))
+    }
+
+    fn reread(&self) -> Result<()> {
+        let loaded = self.files.iter().map(|(chain, key)| load(chain, key)).collect::<Result<_>>()?;
+        *self.loaded.write().expect("no holder panics") = loaded;
+        Ok(())
+    }
+
+    /// A renewal writes two files, so a pair that does not match may only be half done.
+    pub async fn follow_files(&self) -> Infallible {
+        let changed = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
+        let mut read_at = Vec::new();
+        loop {
+            tokio::time::sleep(REREAD_INTERVAL).await;
+            let times: Vec<_> = self.files.iter().map(|(chain, key)| [chain, key].map(changed)).collect();
+            if std::mem::replace(&mut read_at, times) != read_at
+                && let Err(error) = self.reread()
+            {
+                tracing::error!(error = format!("{error:#}"), "keeping the certificates that were last read");
+            }
+        }
+    }
+
+    pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {
+        let versions =
+            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let mut config =
+            versions.expect("the defaults go together").with_no_client_auth().with_cert_resolver(self.clone());
+        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        Arc::new(config).into()
+    }
+}
+
+impl ResolvesServerCert for Certificates {
+    /// With none for the name, the first.
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+        let covers = |certified: &&Arc<CertifiedKey>| {
+            let leaf = certified.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
+            leaf.zip(name.as_ref()).is_some_and(|(leaf, name)| verify_server_name(&leaf, name).is_ok())
+        };
+        let loaded = self.loaded.read().expect("no holder panics");
+        loaded.iter().find(covers).or(loaded.first()).cloned()
+    }
+}

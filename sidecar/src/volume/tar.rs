@@ -1,0 +1,136 @@
+//! A volume's archive as it passes. The engine reports no file that it failed to read, and only ends the archive
+//! early, so each one is parsed to its end.
+
+use super::Mishap;
+use crate::node::{Fault, FaultKind, Tar};
+use davit_shared::api::Tree;
+use davit_shared::store::NodeName;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::body::{Buf, Bytes};
+use std::io::{self, Read};
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
+
+/// Of the archive, in each of a snapshot's objects.
+pub const CHUNK_BYTES: usize = 2 << 20;
+pub const SILENCE: Duration = Duration::from_secs(120);
+/// An archive ends with two empty blocks, of which the parser takes one.
+const LAST_BLOCK: u64 = 512;
+
+pub type Chunks = BoxStream<'static, Result<Bytes, Mishap>>;
+
+pub fn silence() -> Fault {
+    Fault::new(FaultKind::TimedOut, format!("a volume's files stopped moving for {} s", SILENCE.as_secs()))
+}
+
+pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
+    let next = async |(mut tar, mut rest): (stream::Fuse<Tar>, Bytes)| {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        while chunk.len() < CHUNK_BYTES {
+            if rest.is_empty() {
+                let Some(piece) = timeout(SILENCE, tar.try_next()).await.map_err(|_| silence())?? else { break };
+                rest = piece;
+            }
+            chunk.extend_from_slice(&rest.split_to(rest.len().min(CHUNK_BYTES - chunk.len())));
+        }
+        Ok((!chunk.is_empty()).then(|| (chunk.into(), (tar, rest))))
+    };
+    stream::try_unfold((tar.fuse(), Bytes::new()), next).map_err(Mishap::on(node)).boxed()
+}
+
+struct Feed {
+    chunks: mpsc::Receiver<Bytes>,
+    rest: Bytes,
+}
+
+impl Read for Feed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.rest.is_empty() {
+            self.rest = self.chunks.blocking_recv().unwrap_or_default();
+        }
+        (&mut self.rest).reader().read(buffer)
+    }
+}
+
+/// Times and users' names are left out, since they are not the same on every node.
+fn survey(archive: impl Read) -> io::Result<Tree> {
+    let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (header, path, link) = (entry.header(), entry.path_bytes(), entry.link_name_bytes().unwrap_or_default());
+        let (kind, size) = (header.entry_type().as_byte().into(), entry.size());
+        for number in
+            [kind, header.mode()?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
+        {
+            hasher.update(&number.to_le_bytes());
+        }
+        let before = hasher.update(&path).update(&link).count();
+        if hasher.update_reader(&mut entry)?.count() - before != size {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        (entries, bytes) = (entries + 1, bytes + size);
+    }
+    if io::copy(&mut archive.into_inner(), &mut io::sink())? < LAST_BLOCK || entries == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(Tree { entries, bytes, checksum: hasher.finalize().to_string() })
+}
+
+pub struct Audit(JoinHandle<io::Result<Tree>>);
+
+impl Audit {
+    /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`].
+    pub fn of(chunks: Chunks) -> (Chunks, Self) {
+        let (sender, receiver) = mpsc::channel(1);
+        let surveyor = spawn_blocking(|| survey(Feed { chunks: receiver, rest: Bytes::new() }));
+        let pass_on = move |chunk: Bytes| {
+            let sender = sender.clone();
+            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| not_whole()) }
+        };
+        (chunks.and_then(pass_on).boxed(), Self(surveyor))
+    }
+
+    pub async fn finish(self) -> Result<Tree, Mishap> {
+        self.0.await.expect("the surveyor does not panic").map_err(|_| not_whole())
+    }
+}
+
+fn not_whole() -> Mishap {
+    Mishap::Garbled("the volume's archive is not whole; a file may have shrunk or gone while it was read".into())
+}
+
+/// Reads it for its checksum alone.
+pub async fn audit(chunks: Chunks) -> Result<Tree, Mishap> {
+    let (chunks, audit) = Audit::of(chunks);
+    chunks.try_for_each(async |_| Ok(())).await?;
+    audit.finish().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(mode: u32, mtime: u64, data: &[u8]) -> Vec<u8> {
+        let (mut header, mut builder) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
+        header.set_size(data.len() as u64);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(mtime);
+        builder.append_data(&mut header, "volume/a", data).unwrap();
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn a_checksum_follows_modes_and_contents_and_an_archive_cut_anywhere_has_none() {
+        let whole = archive(0o644, 1, b"text");
+        let checksum = |archive: &[u8]| survey(archive).ok().map(|tree| tree.checksum);
+        assert!(checksum(&whole).is_some() && checksum(&whole) == checksum(&archive(0o644, 2, b"text")));
+        assert_ne!(checksum(&whole), checksum(&archive(0o600, 1, b"text")));
+        assert_ne!(checksum(&whole), checksum(&archive(0o644, 1, b"test")));
+        assert!((0..whole.len()).all(|length| checksum(&whole[..length]).is_none()));
+    }
+}

@@ -1,0 +1,79 @@
+//! What the planner may answer.
+
+use crate::allocation::Op;
+use davit_shared::api::Failure;
+use davit_shared::id::Id;
+use davit_shared::spec::{Arch, Container, Name, NodeSelector, Shape};
+use davit_shared::store::{GroupRequest, Stage, Travel};
+use std::time::Duration;
+
+/// What a group needs of a node. One that is already placed keeps its node, whatever this says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Needs {
+    pub shape: Shape,
+    pub region: Option<Name>,
+    pub arch: Option<Arch>,
+    pub selector: NodeSelector,
+}
+
+impl Needs {
+    /// With no `group`, for a new one.
+    pub fn request(self, group: Option<Id>, travel: Travel) -> GroupRequest {
+        let (Self { shape, region, arch, selector }, id) = (self, group.unwrap_or_else(|| Id::random("group")));
+        GroupRequest { id, shape, region, arch, selector, own_network: false, travel }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Reserve room for a group, or for a new one, and perhaps add a container to it.
+    Place {
+        group: Option<Id>,
+        needs: Needs,
+        container: Option<Box<Container>>,
+    },
+    /// Give a group's reservation back. Unless it is to be kept, one that is empty is forgotten.
+    Release {
+        group: Id,
+        keep: bool,
+    },
+    /// Reserve room on another node, for a group that is to take over.
+    Depart {
+        from: Id,
+        needs: Needs,
+    },
+    /// Wait until the group's volumes may be filled.
+    AwaitTurn(Id),
+    Fill(Id),
+    /// Have the group's volumes live only in the store.
+    Archive(Id),
+    /// Take a pool member over for the request that claimed it.
+    Claim(Id),
+    /// Run the `idle.busy` probe.
+    AskBusy(Id),
+    /// Fail the job.
+    Refuse(Failure),
+    Drive(Id, Op),
+    /// A start that is slow to pass its checks.
+    AwaitHealth {
+        allocation: Id,
+        reason: String,
+        look_again: Duration,
+    },
+    Wait {
+        reason: String,
+        look_again: Duration,
+    },
+    /// Fail the job, with this allocation's last lines.
+    Fail(Id, Failure),
+    Park(Failure),
+    /// Park the generation, and move the allocation to `stage`.
+    Retire {
+        allocation: Id,
+        stage: Stage,
+        error: Option<Failure>,
+    },
+    Done {
+        look_again: Option<Duration>,
+    },
+}

@@ -1,0 +1,102 @@
+//! The part of the sandbox planner that takes it and its volumes to another node, or into the store.
+//!
+//! A new group *takes over* from the old one, which runs on until there is room, the image is there and it is their
+//! turn. Then the old one is stopped and the volumes are copied. Until the copies are stored as whole the new group can
+//! be dropped; from then on the old one is *given up*, and is removed once the new one is ready.
+
+use super::plan::{Situation, is_anchored, is_up};
+use super::step::{Needs, Step};
+use crate::allocation::Op;
+use davit_shared::id::Id;
+use davit_shared::spec::Shape;
+use davit_shared::store::{Condition, Group, Travel};
+use davit_shared::vocabulary::Desired;
+
+pub fn is_unfilled(group: &Group) -> bool {
+    group.unfilled().next().is_some()
+}
+
+impl<'a> Situation<'a> {
+    pub fn predecessor(&self, group: &Group) -> Option<&'a Group> {
+        self.groups.iter().find(|old| Some(&old.id) == group.takes_over.as_ref())
+    }
+
+    /// The group that is taking over, unless that has become pointless or impossible.
+    pub fn successor(&self) -> Option<&'a Group> {
+        self.groups.iter().find(|new| {
+            let Some(old) = self.predecessor(new) else { return false };
+            let can_copy = !is_unfilled(new) || matches!(old.condition, None | Some(Condition::Draining));
+            let is_called_for = !old.reserved || old.condition == Some(Condition::Draining);
+            let has_served = self.within(&new.id).any(|held| held.progress.used);
+            can_copy && (has_served || is_called_for && new.condition.is_none())
+        })
+    }
+
+    /// Whether a group may be left for another node, where its own has no room for it.
+    fn may_travel(&self, group: &'a Group) -> bool {
+        let may =
+            if is_anchored(group) { self.keeps(group) } else { self.wanted.is_some_and(|wanted| wanted.reschedule) };
+        may && !self.record.hidden && self.successor().is_none()
+    }
+
+    /// What goes with a request for room in this group, or in a new one. `spare` is the id of the group that it may leave for.
+    pub fn travel(&self, group: Option<&Id>, spare: Id) -> Travel {
+        let may_leave = self.groups.iter().any(|held| Some(&held.id) == group && self.may_travel(held));
+        Travel {
+            elsewhere: (may_leave && self.record.desired == Desired::Running && !self.record.parked).then_some(spare),
+            takes_over: None,
+            is_heir: self.wanted.is_some_and(|wanted| wanted.reschedule),
+        }
+    }
+
+    /// The group whose volumes are in the way of a drain.
+    pub fn traveller(&self) -> Option<&'a Group> {
+        let is_due = |group: &&'a Group| group.condition == Some(Condition::Draining) && is_anchored(group);
+        self.groups.iter().filter(is_due).find(|group| self.may_travel(group))
+    }
+
+    /// What a user has asked for comes first, so this is only for when there is no job.
+    pub fn depart(&self) -> Option<Step> {
+        let old = self.traveller().filter(|_| !self.has_job && self.may_depart)?;
+        let is_running = self.record.desired == Desired::Running && old.reserved;
+        if is_running
+            && self.within(&old.id).any(|held| held.progress.stays_until.is_some_and(|until| until > self.now))
+        {
+            return None;
+        }
+        let needs = Needs {
+            shape: if is_running { old.shape } else { Shape::default() },
+            region: old.region.clone(),
+            arch: old.arch,
+            selector: old.selector.clone(),
+        };
+        Some(Step::Depart { from: old.id.clone(), needs })
+    }
+
+    /// `None` once the group's volumes are whole.
+    pub fn fill(&self, group: &Group) -> Option<Step> {
+        if !is_unfilled(group) {
+            return None;
+        }
+        if !self.has_turn {
+            return Some(Step::AwaitTurn(group.id.clone()));
+        }
+        // A container that was given up on the same node would keep the volume from being made anew.
+        (self.stop(|held| held.group != group.id))
+            .or_else(|| self.remove(|held| self.is_given_up(held) && held.node == group.node))
+            .or_else(|| Some(Step::Fill(group.id.clone())))
+    }
+
+    /// A container whose volumes are elsewhere ends before anything else is done.
+    pub fn end_given_up(&self) -> Option<Step> {
+        (self.drive(Op::Abandon, |held| self.is_given_up(held) && self.condition(held) == Some(Condition::Lost)))
+            .or_else(|| self.stop(|held| self.is_given_up(held) && is_up(held)))
+    }
+
+    /// For when it has come to rest.
+    pub fn archive(&self) -> Option<Step> {
+        let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
+        let group = self.groups.iter().find(|group| !group.given_up && (is_anchored(group) || reschedule))?;
+        (self.record.archive && !self.record.parked).then(|| Step::Archive(group.id.clone()))
+    }
+}

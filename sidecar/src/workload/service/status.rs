@@ -1,0 +1,78 @@
+//! How a service stands once its planner has nothing to change.
+
+use super::plan::{Plan, Situation};
+use davit_shared::id::Id;
+use davit_shared::spec::IdleAction;
+use davit_shared::store::{Condition, HeldRoom, ReplicaView};
+use davit_shared::vocabulary::{Desired, Phase, State};
+
+pub struct Standing {
+    pub state: State,
+    /// What it has yet to do, if anything, and in which phase.
+    pub waiting_for: Option<(Phase, String)>,
+    /// Its job, if it has one, is over.
+    pub is_done: bool,
+    /// A reservation that no replica is about to take over.
+    pub spare_room: Option<Id>,
+}
+
+fn awaited(replica: &ReplicaView) -> (Phase, String) {
+    let (phase, what) = match replica.state {
+        State::Draining => (Phase::Route, "to finish its requests"),
+        _ if replica.is_leaving() => (Phase::Stop, "to stop"),
+        _ if replica.desired == Desired::Paused => (Phase::Pause, "to pause"),
+        _ if replica.lacks_room => (Phase::Place, "to be given room"),
+        State::Lost => (Phase::Health, "and its node to return"),
+        _ => (Phase::Health, "to be ready"),
+    };
+    (phase, format!("replica {} of revision {} {what}", replica.name, replica.revision))
+}
+
+/// `blocked` is what keeps its target from being pinned.
+pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Standing {
+    let (record, replicas, seats) = (situation.record, &situation.view.replicas, situation.seats());
+    let awake = &seats[..situation.awake() as usize];
+    let is_unsettled = |heir: &&ReplicaView| match heir.desired {
+        Desired::Paused => heir.state != State::Paused,
+        _ => !heir.is_ready(),
+    };
+    let unsettled = seats.iter().filter_map(|seat| seat.heir).find(is_unsettled);
+    let waiting_for = (blocked.map(|reason| (Phase::Requires, reason.to_owned())))
+        .or_else(|| unsettled.or_else(|| replicas.iter().find(|replica| replica.is_leaving())).map(awaited))
+        .or_else(|| plan.hindrance.clone().map(|reason| (Phase::Place, reason)))
+        .or_else(|| {
+            awake
+                .iter()
+                .find(|seat| seat.heir.is_none())
+                .map(|seat| (Phase::Place, format!("the turn of replica {}", seat.index)))
+        });
+
+    let is_in_motion = |replica: &ReplicaView| {
+        let is_reachable = !replica.node.as_ref().is_some_and(|node| node.is_offline);
+        is_reachable && (replica.is_leaving() || !replica.was_ready && !replica.lacks_room)
+    };
+    // A request that has failed ends when what it began is undone, or as undone as it can be for now.
+    let is_done = waiting_for.is_none() || record.parked && !replicas.iter().any(is_in_motion);
+    let idle_action = situation.spec.and_then(|spec| spec.idle.as_ref()).map(|idle| idle.action);
+    let state = match record.desired {
+        Desired::Deleted if replicas.is_empty() => State::Deleted,
+        Desired::Deleted => State::Deleting,
+        Desired::Stopped if replicas.is_empty() => State::Stopped,
+        Desired::Stopped => State::Stopping,
+        _ if situation.is_deploying() && !seats.is_empty() || situation.has_job && !is_done => State::Deploying,
+        _ if situation.aim().is_none() => State::Failed,
+        _ if seats.is_empty() => State::Stopped,
+        _ if awake.is_empty() && waiting_for.is_some() => record.state.clone(),
+        _ if awake.is_empty() && idle_action == Some(IdleAction::Pause) => State::Paused,
+        _ if awake.is_empty() => State::Stopped,
+        _ if awake.iter().all(|seat| seat.is_served()) => State::Ready,
+        _ if record.state == State::Starting && plan.setbacks.is_empty() => State::Starting,
+        _ => State::Degraded,
+    };
+    let is_awaited = |room: &&HeldRoom| {
+        let is_there = matches!(room.condition, None | Some(Condition::Draining));
+        is_there && awake.iter().any(|seat| Some(seat.index) == room.index && seat.heir.is_none())
+    };
+    let spare_room = situation.view.rooms.iter().find(|room| !is_awaited(room)).map(|room| room.group.clone());
+    Standing { state, waiting_for, is_done, spare_room }
+}

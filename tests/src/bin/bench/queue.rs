@@ -1,0 +1,135 @@
+//! The queue alone: jobs that do nothing beside BullMQ's, and enqueueing beside a Worker that does nothing else.
+
+use crate::{Spread, contest, millis, requests_a_second, timed};
+use davit::engine::Engine;
+use davit::redis_link::RedisLink;
+use davit::settings::Settings;
+use davit_shared::spec::{SandboxSpec, Spec};
+use davit_shared::store::{Caller, Prefix, Request, Store, Transport, Unreachable, Verb, WriteOptions};
+use davit_shared::vocabulary::Kind;
+use davit_tests::api::ADMIN_KEY;
+use davit_tests::lab::{Edge, Lab, Redis, davit_binary, run, source};
+use davit_tests::sim::{self, faults::Luck};
+use futures_util::{StreamExt, stream};
+use redis::{Arg, Cmd, Value};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use tokio::sync::mpsc;
+
+const ROUNDS: usize = 5;
+const JOBS: usize = 5000;
+const SINGLES: usize = 201;
+const AT_ONCE: usize = 64;
+const ENQUEUE_SHARE: f64 = 0.7;
+const WORKER_KIB: usize = 1024;
+
+/// Tells when the engine has handled a job, and when that is stored.
+struct Tap(RedisLink, mpsc::UnboundedSender<Instant>);
+
+#[async_trait::async_trait]
+impl Transport for Tap {
+    async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
+        let text = |index| match commands[0].args_iter().nth(index) {
+            Some(Arg::Simple(bytes)) => std::str::from_utf8(bytes).unwrap(),
+            _ => "",
+        };
+        let endings = text(4).split(r#"{"lease":"#).filter(|_| text(7) == "settle");
+        let ended = endings.filter(|it| it.contains(":sandbox:") && it.contains(r#""outcome":"done""#)).count();
+        let (handled, replies) = (Instant::now(), self.0.exchange(commands, blocks_for).await?);
+        if let [Value::BulkString(were_held)] = &replies[..] {
+            assert!(ended == 0 || !String::from_utf8_lossy(were_held).contains("false"));
+            (0..ended).for_each(|_| _ = self.1.send(handled));
+        }
+        Ok(replies)
+    }
+}
+
+async fn submit(store: &Store, request: Request) {
+    store.submit(&Caller::admin(), &request, &WriteOptions::default()).await.unwrap();
+}
+
+/// The job is to stop a sandbox that was never placed. Answers with jobs a second, or with `singly` the median wait.
+async fn ours(redis: &Redis, singly: bool) -> f64 {
+    let (link, (sender, mut ended)) =
+        (RedisLink::new(redis::Client::open(redis.url()).unwrap()), mpsc::unbounded_channel());
+    let (store, spec) = (
+        Store::new(Arc::new(Tap(link.clone(), sender)), Prefix::default()),
+        SandboxSpec::from_stored(r#"{"image":"a"}"#).unwrap(),
+    );
+    let (names, stop) = ((0..if singly { SINGLES } else { JOBS }).map(|index| format!("s{index}")), |name: &str| {
+        Request::new(Kind::Sandbox, Verb::Stop, name)
+    });
+    let enqueue = async |name: String| {
+        submit(&store, Request::with_spec(Verb::Post, Some(&name), &spec)).await;
+        if !singly {
+            submit(&store, stop(&name)).await;
+        }
+    };
+    stream::iter(names.clone()).for_each_concurrent(AT_ONCE, enqueue).await;
+    let services = sim::services(&Settings::of(&[]), store.clone(), &Default::default(), &Luck::new(0));
+    let _engine = sim::run(Engine::new(services, link));
+    if !singly {
+        return JOBS as f64
+            / timed(stream::poll_fn(|context| ended.poll_recv(context)).take(JOBS).count()).await.1.as_secs_f64();
+    }
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    let mut waits = Vec::new();
+    for name in names {
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        let began = Instant::now();
+        submit(&store, stop(&name)).await;
+        waits.push(millis(ended.recv().await.unwrap() - began));
+    }
+    Spread::of(waits).median
+}
+
+pub async fn beside_bullmq(lab: &Lab) -> bool {
+    let redis = Redis::start(lab).await;
+    let measure = async |turn, singly: bool| {
+        redis.call::<()>(&["FLUSHALL"]);
+        if turn == 0 {
+            return ours(&redis, singly).await;
+        }
+        let arguments = [redis.port.into(), if singly { SINGLES } else { JOBS }, AT_ONCE, singly.into()]
+            .map(|it: usize| it.to_string());
+        run(lab.command("node").arg(source("tests/js/bullmq.js")).args(arguments)).ok().trim().parse().unwrap()
+    };
+    let [our_rate, their_rate] = contest(0, ROUNDS, async |turn| measure(turn, false).await).await;
+    let (rates, share) = ([&our_rate, &their_rate].map(Spread::in_thousands), our_rate.median / their_rate.median);
+    row!("| No-op jobs, beside BullMQ | {} | {} | {share:.2} of its rate | at least 1 |", rates[0], rates[1]);
+    let [ours, theirs] = contest(0, ROUNDS, async |turn| measure(turn, true).await).await;
+    let ratio = ours.median / theirs.median;
+    row!("| Enqueue to handler, beside BullMQ | {ours} | {theirs} | {ratio:.2} times | at most 1 |");
+    share >= 1.0 && ratio <= 1.0
+}
+
+pub async fn through_workerd(lab: &Lab) -> bool {
+    let redis = Redis::start(lab).await;
+    let (url, port) = (redis.url(), redis.port.to_string());
+    let workers = [
+        Edge::worker_with(lab, &[("REDIS_URL", &url), ("DAVIT_ADMIN_KEY", ADMIN_KEY)], None).await,
+        Edge::of_bundle(lab, &source("tests/peer/build"), &[("REDIS_PORT", &port)], None).await,
+    ];
+    let script = format!(
+        r#"wrk.method, wrk.body, wrk.headers.Authorization = 'POST', '{{"image": "a"}}', 'Bearer {ADMIN_KEY}'"#
+    );
+    let script = lab.write("post.lua", script);
+    let rate = async |turn: usize| {
+        let url = format!("{}/v1/sandboxes", workers[turn].api.url);
+        requests_a_second(lab, &["-c16", "-s", script.to_str().unwrap(), &url])
+    };
+    let [ours, theirs] = contest(2, 7, rate).await;
+    let (share, rates) = (ours.median / theirs.median, [&ours, &theirs].map(Spread::in_thousands));
+    row!(
+        "| Enqueue through workerd, beside a bare Worker | {} | {} | {share:.2} of its rate | at least {ENQUEUE_SHARE} |",
+        rates[0],
+        rates[1]
+    );
+
+    let mut gzip = lab.command("sh");
+    gzip.args(["-c", "cat index.js *.wasm | gzip | wc -c"])
+        .current_dir(davit_binary().parent().unwrap().with_file_name("bundle"));
+    let kib = run(&mut gzip).ok().trim().parse::<usize>().unwrap() / 1024;
+    row!("| The Worker, gzipped | {kib} KiB | | | under {WORKER_KIB} |");
+    share >= ENQUEUE_SHARE && kib < WORKER_KIB
+}

@@ -1,0 +1,148 @@
+//! The same calls on 1,000 in-memory nodes with 100,000 sandboxes, and on a tenth of each. The real engine fills both.
+
+use crate::{contest, millis, timed};
+use davit::engine::Engine;
+use davit::redis_link::RedisLink;
+use davit::settings::Settings;
+use davit_shared::api::SidecarIdentity;
+use davit_shared::store::{Changes, ClaimRequest, LEASE, Limits, Outcome, Store};
+use davit_tests::lab::{Lab, Redis};
+use davit_tests::sim::machine::Machine;
+use davit_tests::sim::{self, Router, faults::Luck};
+use davit_tests::user::Way;
+use futures_util::{StreamExt, stream};
+use reqwest::Method;
+use serde_json::{Value, json};
+use std::sync::Arc;
+use std::time::Duration;
+
+const EACH: usize = 100;
+const CALLS: usize = 501;
+const RATIO: f64 = 1.5;
+const SLOW_MS: f64 = 10.0;
+
+struct Site {
+    redis: Redis,
+    store: Store,
+    router: Router,
+    sandboxes: usize,
+}
+
+impl Site {
+    async fn call(&self, method: Method, path: &str, body: Value) -> Value {
+        let (status, answer) = self.router.send(method, &format!("/v1/{path}"), &body, "").await;
+        assert!(status < 300, "{answer}");
+        answer
+    }
+
+    async fn create(&self, name: String) {
+        let spec = json!({
+            "image": "web:1", "ports": [8080], "health": {"tcp": {"port": 8080}}, "labels": {"customer": name},
+            "resources": {"cpu": "10m", "memory": "32Mi"},
+        });
+        self.call(Method::PUT, &format!("sandboxes/{name}"), spec).await;
+    }
+
+    async fn until_count(&self, kind: &str, count: usize) {
+        while self.store.counts().await.unwrap().get(kind).is_none_or(|found| *found < count as i64) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    async fn filled(lab: &Lab, nodes: usize) -> Self {
+        // A rewrite forks, which would be counted against whichever script was running.
+        let options = format!(
+            "--auto-aof-rewrite-percentage 0 --slowlog-log-slower-than {} --slowlog-max-len 100000",
+            SLOW_MS * 500.0
+        );
+        let redis = Redis::start_with(lab, &options.split(' ').collect::<Vec<_>>()).await;
+        let site = Self { store: redis.store(), router: Router::over(redis.store()), redis, sandboxes: nodes * EACH };
+        let machines = Arc::new((0..nodes).map(|index| (format!("n{index}"), Arc::new(Machine::new(EACH)))).collect());
+        let services = sim::services(&Settings::of(&[]), site.store.clone(), &machines, &Luck::new(0));
+        let _engine = sim::run(Engine::new(services, RedisLink::new(redis::Client::open(site.redis.url()).unwrap())));
+        for name in machines.keys() {
+            site.call(
+                Method::PUT,
+                &format!("nodes/{name}"),
+                json!({"ssh": {"host": name}, "capacity": {"slots": EACH}}),
+            )
+            .await;
+        }
+        site.until_count("node:healthy", nodes).await;
+        for first in (0..site.sandboxes).step_by(1000) {
+            stream::iter(first..first + 1000).for_each_concurrent(8, |index| site.create(format!("s{index}"))).await;
+            site.until_count("sandbox:ready", first + 1000).await;
+        }
+        site
+    }
+
+    fn bytes_a_sandbox(&self) -> f64 {
+        self.redis.call::<redis::InfoDict>(&["INFO", "memory"]).get::<f64>("used_memory").unwrap()
+            / self.sandboxes as f64
+    }
+
+    async fn claim(&self) -> Duration {
+        self.create(davit_shared::id::Id::random("x").to_name()).await;
+        let sidecar =
+            SidecarIdentity { id: "bench".into(), version: "0".into(), secret_key: None, ssh_public_key: None };
+        let request = ClaimRequest {
+            sidecar: &sidecar,
+            limits: Limits { resources: 1, ..Limits::default() },
+            tasks: &[],
+            lease: LEASE,
+        };
+        let (claimed, took) = timed(self.store.claim(&request)).await;
+        self.store
+            .settle(&claimed.unwrap().claims[0].lease, &Changes::default(), &Outcome::Done { look_again: None })
+            .await
+            .unwrap();
+        took
+    }
+
+    async fn time(&self, call: &str) -> Duration {
+        let get = async |path: &str| timed(self.call(Method::GET, path, Value::Null)).await.1;
+        match call {
+            "Create" => timed(self.create(davit_shared::id::Id::random("x").to_name())).await.1,
+            "Read" => get(&format!("sandboxes/s{}", fastrand::usize(..self.sandboxes))).await,
+            "List a page" => get("sandboxes?state=ready").await,
+            _ => self.claim().await,
+        }
+    }
+}
+
+pub async fn flat(lab: &Lab) -> bool {
+    let ((large, took), small) = (timed(Site::filled(lab, 1000)).await, Site::filled(lab, 100).await);
+    let (sites, mut met) = ([large, small], true);
+    let [large, small] = sites.each_ref().map(Site::bytes_a_sandbox);
+    row!(
+        "| Redis's bytes a sandbox at 100,000, beside 10,000 | {large:.0} | {small:.0} | {:.2} times | at most 1.1 |",
+        large / small
+    );
+    met &= large <= 1.1 * small;
+    let scripts =
+        sites[0].redis.call::<redis::InfoDict>(&["INFO", "commandstats"]).get::<String>("cmdstat_evalsha").unwrap();
+    eprintln!("filling 100,000 took {took:.0?}; its scripts: {scripts}");
+    for call in ["Claim", "Create", "Read", "List a page"] {
+        let [large, small] = contest(10, CALLS, async |turn| millis(sites[turn].time(call).await)).await;
+        let ratio = large.median / small.median;
+        row!("| {call} at 100,000 sandboxes, beside 10,000 | {large} | {small} | {ratio:.2} times | at most {RATIO} |");
+        met &= ratio <= RATIO;
+    }
+
+    let entries: Vec<(u64, u64, f64, Vec<String>, String, String)> = sites[0].redis.call(&["SLOWLOG", "GET", "100000"]);
+    // `EVAL` is the first call, which compiles the scripts.
+    let mut slow: Vec<_> = entries
+        .iter()
+        .filter(|it| it.3[0] == "EVALSHA")
+        .map(|it| (it.2 / 1000.0, format!("{} {}", it.3[7], it.3[4])))
+        .collect();
+    slow.sort_by(|a, b| b.0.total_cmp(&a.0));
+    slow.iter().take(5).for_each(|(took, arguments)| eprintln!("{took:.1} ms: {arguments}"));
+    let (worst, over) =
+        (slow.first().map_or(SLOW_MS / 2.0, |it| it.0), slow.iter().filter(|it| it.0 > SLOW_MS).count());
+    let calls = scripts.split(['=', ',']).nth(1).unwrap();
+    row!(
+        "| Longest script, on the way to 100,000 and there | {worst:.1} ms | | {over} of {calls} over | at most {SLOW_MS} ms |"
+    );
+    met && over == 0
+}

@@ -1,0 +1,53 @@
+//! A real S3 server, which checks signatures, with one bucket on a file system of its own.
+
+use super::{Lab, Process, run};
+use nix::sys::signal::Signal;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub struct Bucket {
+    server: Process,
+    endpoint: String,
+    folder: PathBuf,
+}
+
+impl Bucket {
+    pub async fn start(lab: &Lab) -> Self {
+        let (root, port) = (lab.path("s3"), lab.free_port());
+        run(lab.command("sh").args(["-ec", "mkdir s3; mount -t tmpfs tmpfs s3; mkdir s3/bucket"])).ok();
+        let mut command = lab.command("rclone");
+        command.args(["serve", "s3", "--auth-key", "lab,hunter2", "--addr"]);
+        let mut server = lab.spawn("s3", command.arg(format!("127.0.0.1:{port}")).arg(&root));
+        server.until_listening("127.0.0.1", port).await;
+        Self { server, endpoint: format!("http://127.0.0.1:{port}"), folder: root }
+    }
+
+    /// A sidecar's.
+    pub fn settings(&self) -> Vec<(&str, &str)> {
+        vec![
+            ("DAVIT_STORE_URL", "s3://bucket/in/here"),
+            ("DAVIT_STORE_ENDPOINT", &self.endpoint),
+            ("DAVIT_STORE_ACCESS_KEY_ID", "lab"),
+            ("DAVIT_STORE_SECRET_ACCESS_KEY", "hunter2"),
+        ]
+    }
+
+    /// The files that hold the objects with this in their keys, in order.
+    pub fn objects(&self, part: &str) -> Vec<PathBuf> {
+        let found = run(Command::new("find").arg(&self.folder).args(["-type", "f"])).stdout;
+        let mut paths: Vec<PathBuf> = found.lines().filter(|path| path.contains(part)).map(Into::into).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Changes or deletes an object behind the server's back, and has it forget what it had cached.
+    pub fn tamper(&self, object: &Path, bytes: Option<&[u8]>) {
+        bytes.map_or_else(|| std::fs::remove_file(object), |bytes| std::fs::write(object, bytes)).unwrap();
+        self.server.signal(Signal::SIGHUP);
+    }
+
+    /// Such as `10m`. Past that, uploads fail.
+    pub fn set_capacity(&self, size: &str) {
+        run(Command::new("mount").args(["-o", &format!("remount,size={size}")]).arg(&self.folder)).ok();
+    }
+}

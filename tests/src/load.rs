@@ -1,0 +1,94 @@
+//! Constant requests through gateways, to the lab's `app`. They are POSTs, which a gateway does not repeat.
+
+use crate::lab::Gateway;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+/// Longer than a replica takes to stop, and two at a time, so that one is in flight on any that is stopped early.
+const SLOW: &str = "/slow?700";
+const PAUSE: Duration = Duration::from_millis(40);
+
+#[derive(Clone, Debug)]
+pub struct Answered {
+    pub sent: Instant,
+    pub ended: Instant,
+    /// The replica's `$VERSION`.
+    pub version: String,
+}
+
+#[derive(Default)]
+struct Tally {
+    answered: Vec<Answered>,
+    failures: Vec<String>,
+}
+
+pub struct Load {
+    tally: Arc<Mutex<Tally>>,
+    is_over: Arc<AtomicBool>,
+    clients: JoinSet<()>,
+}
+
+impl Load {
+    pub fn on(gateways: &[&Gateway], url: &str) -> Self {
+        let mut load = Self { tally: Arc::default(), is_over: Arc::default(), clients: JoinSet::new() };
+        for (gateway, path) in gateways.iter().flat_map(|gateway| ["/", SLOW, SLOW].map(|path| (gateway, path))) {
+            let request = gateway.http.post(format!("{url}{path}")).body("a body");
+            let (tally, is_over) = (load.tally.clone(), load.is_over.clone());
+            load.clients.spawn(async move {
+                while !is_over.load(Ordering::Relaxed) {
+                    let (sent, sending) = (Instant::now(), request.try_clone().unwrap().send());
+                    let answer = async { sending.await.map(|answer| (answer.status(), answer.text())) }.await;
+                    let outcome = match answer {
+                        Ok((status, body)) => body.await.map(|body| (status, body)),
+                        Err(error) => Err(error),
+                    };
+                    tally.lock().unwrap().note(sent, outcome);
+                    sleep(PAUSE).await;
+                }
+            });
+        }
+        load
+    }
+
+    /// Since it was last asked. It panics if any request has failed.
+    #[track_caller]
+    pub fn answered(&self) -> Vec<Answered> {
+        let mut tally = self.tally.lock().unwrap();
+        assert!(tally.failures.is_empty(), "{} requests failed: {:#?}", tally.failures.len(), tally.failures.first());
+        std::mem::take(&mut tally.answered)
+    }
+
+    /// The same, as the versions that answered.
+    #[track_caller]
+    pub fn versions(&self) -> Vec<String> {
+        let versions: std::collections::BTreeSet<_> = self.answered().into_iter().map(|it| it.version).collect();
+        versions.into_iter().collect()
+    }
+
+    /// Lets what is in flight end, and panics if any request has failed.
+    pub async fn finish(mut self) {
+        self.is_over.store(true, Ordering::Relaxed);
+        std::mem::take(&mut self.clients).join_all().await;
+        assert!(!self.answered().is_empty(), "no request was made");
+    }
+}
+
+impl Tally {
+    fn note(&mut self, sent: Instant, outcome: reqwest::Result<(reqwest::StatusCode, String)>) {
+        match outcome {
+            Ok((status, body)) if status == 200 => {
+                let version = body.rsplit(' ').next().unwrap().into();
+                self.answered.push(Answered { sent, ended: Instant::now(), version });
+            }
+            other => self.failures.push(format!("{other:?}")),
+        }
+    }
+}
+
+/// It never ends, so a request to `/pipe` stays in flight until it is dropped.
+pub fn pending_body() -> reqwest::Body {
+    reqwest::Body::wrap_stream(futures_util::stream::pending::<std::io::Result<Vec<u8>>>())
+}

@@ -1,0 +1,51 @@
+//! What is going wrong with one process or one machine, and until when.
+
+use fastrand::Rng;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Trouble {
+    /// Nothing gets through.
+    CutOff,
+    /// What is sent meanwhile arrives at the end.
+    Stalled,
+    /// A third of calls are carried out and get no answer.
+    Lossy,
+}
+
+pub struct Luck(Mutex<([Option<Instant>; 3], Rng)>);
+
+impl Luck {
+    pub fn new(seed: u64) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(([None; 3], Rng::with_seed(seed)))))
+    }
+
+    pub fn suffer(&self, trouble: Trouble, span: Duration) {
+        self.0.lock().unwrap().0[trouble as usize] = Some(Instant::now() + span);
+    }
+
+    pub fn mend(&self) {
+        self.0.lock().unwrap().0 = [None; 3];
+    }
+
+    fn until(&self, trouble: Trouble) -> Option<Instant> {
+        self.0.lock().unwrap().0[trouble as usize].filter(|until| *until > Instant::now())
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.until(Trouble::CutOff).is_some()
+    }
+
+    /// True if there was one.
+    pub async fn sit_out_stall(&self) -> bool {
+        let Some(until) = self.until(Trouble::Stalled) else { return false };
+        sleep_until(until).await;
+        true
+    }
+
+    pub fn loses_answer(&self) -> bool {
+        self.until(Trouble::Lossy).is_some() && self.0.lock().unwrap().1.u8(..3) == 0
+    }
+}

@@ -1,0 +1,187 @@
+//! An in-memory node: what it holds, and what must never be done to it. `link` is how a sidecar reaches it.
+
+use super::faults::Luck;
+use super::{Breaches, Sabotage};
+use davit::node::{Fault, FaultKind, Owner, Run};
+use davit_shared::id::Id;
+use davit_shared::store::{Allocation, Ref};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::sync::broadcast;
+
+pub const FOREIGN: &str = "foreign";
+
+pub struct Container {
+    pub name: String,
+    pub owner: Owner,
+    pub run: Run,
+    /// The boot and the count of its last start.
+    pub started: Option<(u32, u32)>,
+    /// Its start was held up on the way, so its room may since have been given to another.
+    pub was_late: bool,
+    pub group: Id,
+    pub ports: Vec<u16>,
+    pub volumes: Vec<Id>,
+    /// When it ends by itself, and with what code.
+    pub end: Option<(Duration, i64)>,
+}
+
+impl Container {
+    pub fn of(owner: &Owner, allocation: &Allocation) -> Self {
+        let command = serde_json::to_string(&allocation.spec).unwrap();
+        let ends = [("exit 1", Duration::ZERO, 1), ("sleep 2", Duration::from_secs(2), 0)];
+        Self {
+            name: allocation.id.to_string(),
+            owner: owner.clone(),
+            run: Run::NotStarted,
+            started: None,
+            was_late: false,
+            group: allocation.group.clone(),
+            ports: allocation.host_ports.values().copied().collect(),
+            volumes: allocation.volumes.values().map(|volume| volume.id.clone()).collect(),
+            end: ends.into_iter().find(|(line, ..)| command.contains(line)).map(|(_, after, code)| (after, code)),
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.run, Run::Running { .. })
+    }
+}
+
+pub struct Volume {
+    pub installation: Id,
+    pub reference: Ref,
+    /// Its one file. The first container to start on it writes its own name there.
+    pub file: String,
+    pub is_partial: bool,
+}
+
+#[derive(Default)]
+pub struct Holdings {
+    pub boot: u32,
+    pub slots: usize,
+    /// By id.
+    pub containers: BTreeMap<String, Container>,
+    pub volumes: BTreeMap<Id, Volume>,
+    pub networks: BTreeSet<Ref>,
+    pub images: BTreeSet<String>,
+}
+
+/// By resource: what the container that was last started found, which is its volume's file or else its own name.
+pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
+
+pub struct Machine {
+    holdings: Mutex<Holdings>,
+    pub luck: Arc<Luck>,
+    /// `None` when it loses power.
+    pub deaths: broadcast::Sender<Option<Ref>>,
+    /// Of each call, and a thousand times as long for a pull.
+    pub latency: Duration,
+    pub memories: Memories,
+    pub breaches: Breaches,
+    pub sabotage: Sabotage,
+}
+
+impl Machine {
+    pub fn new(slots: usize) -> Self {
+        let holdings = Mutex::new(Holdings { slots, ..Holdings::default() });
+        let (latency, memories, breaches, sabotage) = Default::default();
+        Self { holdings, luck: Luck::new(0), deaths: broadcast::channel(64).0, latency, memories, breaches, sabotage }
+    }
+
+    pub fn holdings(&self) -> MutexGuard<'_, Holdings> {
+        self.holdings.lock().unwrap()
+    }
+
+    /// It looks like one of ours, but is another installation's.
+    pub fn add_foreigner(&self) {
+        let owner = Owner {
+            installation: "davit_other".into(),
+            resource: "default:sandbox:sbx_x".into(),
+            allocation: FOREIGN.into(),
+        };
+        let (name, group, (started, was_late, ports, volumes, end)) =
+            (FOREIGN.into(), FOREIGN.into(), Default::default());
+        let foreigner = Container { name, owner, run: Run::NotStarted, started, was_late, group, ports, volumes, end };
+        self.holdings().containers.insert(FOREIGN.into(), foreigner);
+    }
+
+    pub fn reboot(&self) {
+        let mut holdings = self.holdings();
+        holdings.boot += 1;
+        for container in holdings.containers.values_mut().filter(|container| container.is_running()) {
+            container.run = Run::Exited { code: 255, oom_killed: false };
+        }
+        let _ = self.deaths.send(None);
+    }
+
+    pub fn create(&self, container: Container) -> Result<String, Fault> {
+        let (mut holdings, id) = (self.holdings(), Id::random("container").to_string());
+        if holdings.containers.values().any(|other| other.name == container.name) {
+            if self.sabotage != Sabotage::Adoption {
+                return Err(Fault::new(FaultKind::NameTaken, "the name is in use"));
+            }
+            self.breaches.note("an allocation has two containers".into());
+        }
+        holdings.containers.insert(id.clone(), container);
+        Ok(id)
+    }
+
+    pub fn change<T>(&self, id: &str, change: impl FnOnce(&mut Container) -> T) -> Option<T> {
+        if id == FOREIGN {
+            self.breaches.note("another installation's container was touched".into());
+        }
+        self.holdings().containers.get_mut(id).map(change)
+    }
+
+    pub fn end(&self, id: &str, code: i64) {
+        self.change(id, |container| {
+            if container.is_running() {
+                container.run = Run::Exited { code, oom_killed: false };
+                let _ = self.deaths.send(Some(container.owner.resource.clone()));
+            }
+        });
+    }
+
+    pub fn start(self: &Arc<Self>, id: &str, was_late: bool) -> Result<(), Fault> {
+        let gone = Fault::new(FaultKind::NotRunning, "no such container");
+        if self.change(id, |container| container.is_running()).ok_or(gone)? {
+            return Ok(());
+        }
+        let Holdings { boot, slots, containers, volumes, .. } = &mut *self.holdings();
+        let container = containers.get_mut(id).unwrap();
+        let started = Some((*boot, container.started.map_or(1, |(_, count)| count + 1)));
+        if container.started.is_some() && container.owner.resource.to_string().contains(":flow:") && !was_late {
+            self.breaches.note(format!("a flow's step was run twice in {}", container.name));
+        }
+        (container.run, container.started, container.was_late) =
+            (Run::Running { address: None, paused: false }, started, was_late);
+        let mut found = container.name.clone();
+        for volume in container.volumes.iter().filter(|_| !was_late) {
+            match volumes.get_mut(volume).filter(|volume| !volume.is_partial) {
+                Some(volume) if volume.file.is_empty() => volume.file.clone_from(&found),
+                Some(volume) => found.clone_from(&volume.file),
+                None => self.breaches.note(format!("{} was started on {volume}, which is not whole", container.name)),
+            }
+        }
+        if !was_late {
+            self.memories.lock().unwrap().insert(container.owner.resource.clone(), found);
+        }
+        if let Some((after, code)) = container.end {
+            let (machine, id) = (self.clone(), id.to_owned());
+            tokio::spawn(async move {
+                tokio::time::sleep(after).await;
+                if machine.change(&id, |container| container.started) == Some(started) {
+                    machine.end(&id, code);
+                }
+            });
+        }
+        let groups: BTreeSet<_> =
+            containers.values().filter(|it| it.is_running() && !it.was_late).map(|it| &it.group).collect();
+        if groups.len() > *slots {
+            self.breaches.note(format!("a node is overbooked: {} groups run in {slots} slots", groups.len()));
+        }
+        Ok(())
+    }
+}

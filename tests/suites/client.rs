@@ -1,0 +1,54 @@
+//! The TypeScript client: in Node and Bun by `tests/js/client.js`, and in a Worker by the example.
+
+use davit_tests::lab::{Lab, Registry, run, run_beside, source, wrangler};
+use davit_tests::stack::Stack;
+use serde_json::{Value, json};
+
+#[tokio::test]
+async fn it_works_in_node_and_bun() {
+    let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.1")]).await;
+    let lab = json!({"url": stack.api.url, "key": stack.api.key, "image": Registry::image("web:1")}).to_string();
+    let script = async |runtime| {
+        let mut command = stack.lab.command(runtime);
+        run_beside(command.env("DO_NOT_TRACK", "1").arg(source("tests/js/client.js")).arg(&lab)).await.ok()
+    };
+    let said = tokio::join!(script("node".into()), script(source("node_modules/.bin/bun")));
+    assert_eq!((said.0.trim(), said.1.trim()), ("passed in node", "passed in bun"));
+    stack.check().await;
+}
+
+#[tokio::test]
+async fn the_example_worker_gives_each_user_a_sandbox_through_a_service_binding() {
+    let stack = Stack::start().await;
+    let key = run(&mut stack.cli(&["key", "create", "app", "--scope", "write"])).ok();
+    let toml = std::fs::read_to_string(source("examples/worker/wrangler.toml")).unwrap();
+    let toml = toml.replace(r#""index.ts""#, &json!(source("examples/worker/index.ts")).to_string());
+    let toml = toml.replace("busybox", &Registry::image("web:1"));
+    let app = wrangler::configure(&stack.lab, "app", &toml, &[("DAVIT_KEY", key.trim())]);
+    let (_wrangler, app) = wrangler::dev(&stack.lab, &[&app, &wrangler::edge(&stack.lab, &stack.redis)]).await;
+    let ask = async |user: &str, command: &'static str| {
+        let sent = app.http.post(&app.url).bearer_auth(user.repeat(16)).body(command).send().await;
+        sent.unwrap().json::<Value>().await.unwrap()
+    };
+    assert_eq!(
+        ask("a", "echo mine > notes; cat notes").await,
+        json!({"exit_code": 0, "stdout": "mine\n", "stderr": ""})
+    );
+    let first = stack.api.list("/v1/sandboxes").await.remove(0);
+    assert_eq!(ask("b", "cat notes").await["exit_code"], 1);
+    stack.act(davit_tests::text(&first["id"]), "pause").await.succeeded();
+    assert_eq!(ask("a", "cat notes").await["stdout"], "mine\n");
+    assert_eq!(stack.api.list("/v1/sandboxes").await.len(), 2);
+    stack.check().await;
+}
+
+#[tokio::test]
+async fn its_types_are_those_of_the_openapi_document() {
+    let lab = Lab::enter();
+    let package: Value = serde_json::from_slice(&std::fs::read(source("client/package.json")).unwrap()).unwrap();
+    let generate = davit_tests::text(&package["scripts"]["generate"]).replace("../", &source("").display().to_string());
+    run(lab.command("sh").args(["-ec", &format!("{}/{generate}", source("node_modules/.bin").display())])).ok();
+    let [fresh, committed] =
+        [lab.path("src/schema.ts"), source("client/src/schema.ts")].map(|it| std::fs::read(it).unwrap());
+    assert!(fresh == committed, "run `make generated`");
+}

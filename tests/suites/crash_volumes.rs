@@ -1,0 +1,69 @@
+//! The part of the `volumes` suite that kills a sidecar at each point of a snapshot, a move, an archive and a restore.
+//! It is named to start early, as `crash_recovery` is.
+
+use davit_tests::stack::Stack;
+use davit_tests::volumes::stateful;
+use davit_tests::{text, until};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use std::os::unix::process::ExitStatusExt;
+
+/// Each round notes its number in the volume first, and all the numbers must be there at its end. `requests` gives
+/// the round's paths to post to, one after another, from the sandbox and its volume.
+async fn crash_at_every_point(nodes: usize, requests: impl Fn(&Value, &Value) -> Vec<String>) -> u32 {
+    let (mut stack, bucket) = Stack::with_bucket(&vec![json!({}); nodes], &[]).await;
+    stack.put("a", &stateful(json!({}), json!({}))).await.succeeded();
+    let mut expected = String::new();
+    for point in 1..200 {
+        expected += &stack.in_volume("a", &format!("echo {point} | tee -a rounds")).await;
+        let crash_at = point.to_string();
+        stack.restart_sidecar(&[bucket.settings(), vec![("DAVIT_CRASH_AT", &crash_at)]].concat());
+        let mut has_crashed = false;
+        for path in requests(&stack.sandbox("a").await, &stack.volume_of("a").await) {
+            let job = format!("/v1/jobs/{}", text(&stack.api.call(&path).await.body["job"]["id"]));
+            until("the job's end", async || {
+                if stack.sidecar.has_exited() {
+                    has_crashed = stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
+                    stack.redis.expire_leases();
+                    stack.sidecar = stack.another_sidecar(&bucket.settings());
+                }
+                stack.api.read(&job).await["state"] == "succeeded"
+            })
+            .await;
+        }
+        stack.sidecar.terminate();
+        has_crashed |= stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
+        stack.redis.expire_leases();
+        stack.sidecar = stack.another_sidecar(&bucket.settings());
+        assert_eq!(stack.shell("a", "cat /data/rounds").await, expected, "at point {point}");
+        stack.check_volumes().await;
+        let snapshots = stack.api.list("/v1/snapshots").await;
+        let is_whole = |snapshot: &Value| snapshot["state"] == "ready";
+        assert!(snapshots.iter().all(is_whole) && bucket.objects("").len() == 2 * snapshots.len(), "at point {point}");
+        if !has_crashed {
+            return point - 1;
+        }
+    }
+    panic!("it never ran out of points");
+}
+
+#[tokio::test]
+async fn a_snapshot_survives_a_kill_at_each_call_and_write() {
+    let snapshot = |_: &Value, volume: &Value| vec![format!("/v1/volumes/{}/snapshots", text(&volume["id"]))];
+    assert!(crash_at_every_point(1, snapshot).await >= 10);
+}
+
+#[tokio::test]
+async fn a_move_survives_a_kill_at_each_call_and_write() {
+    let drain = |sandbox: &Value, _: &Value| {
+        ["drain", "uncordon"].map(|verb| format!("/v1/nodes/{}/{verb}", text(&sandbox["node"]))).into()
+    };
+    assert!(crash_at_every_point(2, drain).await >= 30);
+}
+
+#[tokio::test]
+async fn an_archive_and_a_restore_survive_a_kill_at_each_call_and_write() {
+    let there_and_back =
+        |_: &Value, _: &Value| ["archive", "start"].map(|verb| format!("/v1/sandboxes/a/{verb}")).into();
+    assert!(crash_at_every_point(1, there_and_back).await >= 30);
+}

@@ -1,0 +1,173 @@
+//! What a release stored must open in every later one. Each file in `tests/fixtures` is one format, and never changes.
+//!
+//! With `DAVIT_WRITE_FIXTURE` set to a path, the state that is made here is also written there, for a new format.
+
+use data_encoding::BASE64;
+use davit_shared::time::Moment;
+use davit_tests::lab::{Lab, Redis, run, source};
+use davit_tests::sim::faults::Luck;
+use davit_tests::sim::wire::Server;
+use davit_tests::sim::{Router, Sabotage, World, simulate};
+use davit_tests::stack::with;
+use davit_tests::text;
+use davit_tests::user::User;
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+const LISTS: &str = "nodes fleets projects keys secrets webhooks deliveries schedules templates sandboxes services \
+    flows volumes snapshots rollouts jobs events";
+
+fn enter(server: &Arc<Mutex<Server>>, now: Moment) -> (World, User<Router>) {
+    let world = World::new(server, now, &["old", "new"], 100, Sabotage::None);
+    let user = User::new(Router::over(world.store(&Luck::new(0))), fastrand::Rng::with_seed(0), "");
+    (world, user)
+}
+
+fn stateful(user: &User<Router>, more: Value) -> Value {
+    let volumes = json!([{"name": "data", "path": "/data", "size": "10Mi", "retain": "1d"}]);
+    with(with(user.server(1), json!({"volumes": volumes, "secrets": {"KEY": "key"}})), more)
+}
+
+/// The commands that make each key again.
+fn dump(server: &mut Server) -> Vec<Vec<String>> {
+    let (mut keys, mut commands): (Vec<String>, _) = (server.call(&["KEYS", "*"]), Vec::new());
+    keys.sort();
+    for key in &keys {
+        let mut add = |name: &str, words: Vec<String>| commands.push([vec![name.into(), key.clone()], words].concat());
+        match server.call::<String>(&["TYPE", key]).as_str() {
+            _ if server.call::<i64>(&["TTL", key]) > 0 && !key.contains(":metered:") => {}
+            "hash" => add("HSET", server.call(&["HGETALL", key])),
+            "set" => add("SADD", server.call(&["SMEMBERS", key])),
+            "list" => add("RPUSH", server.call(&["LRANGE", key, "0", "-1"])),
+            "zset" => add(
+                "ZADD",
+                server.call::<Vec<String>>(&["ZREVRANGE", key, "0", "-1", "WITHSCORES"]).into_iter().rev().collect(),
+            ),
+            "stream" => {
+                let entries: Vec<(String, Vec<String>)> = server.call(&["XRANGE", key, "-", "+"]);
+                entries.into_iter().for_each(|(id, fields)| add("XADD", [vec![id], fields].concat()));
+            }
+            _ => add("SET", vec![server.call(&["GET", key])]),
+        }
+    }
+    commands
+}
+
+async fn make(server: &Arc<Mutex<Server>>) -> Value {
+    let (world, user) = enter(server, Moment::now());
+    let (sidecar, step) = (world.sidecar(0), json!({"id": "a", "image": "web:1", "command": "sleep 2"}));
+    for (path, spec) in [
+        ("nodes/old", json!({"ssh": {"host": "old"}})),
+        ("fleets/own", json!({})),
+        ("projects/acme", json!({"quota": {"sandboxes": 5}})),
+        ("secrets/key", json!({"value": "hunter2"})),
+        ("webhooks/hook", json!({"url": "http://127.0.0.1:1/", "events": ["flow.succeeded"]})),
+        ("templates/pool", with(user.server(1), json!({"pool": {"min": 1}}))),
+        ("sandboxes/warm", json!({"template": "pool"})),
+        (
+            "sandboxes/kept",
+            stateful(&user, json!({"labels": {"customer": "42"}, "secrets": {"OWN": {"value": "mine"}}})),
+        ),
+        ("sandboxes/asleep", stateful(&user, json!({}))),
+        ("services/web", with(user.server(1), json!({"replicas": 2}))),
+        ("schedules/yearly", json!({"cron": "0 0 29 2 *", "run": {"restart": "kept"}})),
+        ("templates/pool", with(user.server(2), json!({"pool": {"min": 1}}))),
+    ] {
+        user.write(Method::PUT, path, spec).await;
+        user.until_jobs_end().await;
+    }
+    let key = user.write(Method::POST, "keys", json!({"scope": "read"})).await["key"].take();
+    let volume = user.list("volumes").await.pop().unwrap();
+    for (path, body) in [
+        (&*format!("volumes/{}/snapshots", text(&volume["id"])), json!({"name": "first"})),
+        ("flows", json!({"steps": [step]})),
+        ("templates/pool/rollout", json!({})),
+        ("sandboxes/kept/tokens", json!({})),
+        ("sandboxes/asleep/archive", json!({})),
+    ] {
+        user.write(Method::POST, path, body).await;
+        user.until_jobs_end().await;
+    }
+    drop(sidecar);
+    davit_edge::tick(&world.store(&Luck::new(0)), world.wire.now()).await.unwrap();
+    let mut answers = Map::new();
+    for plural in LISTS.split_whitespace() {
+        answers.insert(plural.into(), user.list(plural).await.into());
+    }
+    let paths = run(Command::new("find").arg(world.folder.path()).args(["-type", "f", "-printf", "%P\n"])).ok();
+    let object =
+        |path: &str| (path.to_owned(), json!(BASE64.encode(&std::fs::read(world.folder.path().join(path)).unwrap())));
+    let file = world.machines["old"].holdings().volumes[&text(&volume["id"]).into()].file.clone();
+    json!({
+        "now": world.wire.now().0, "key": key, "file": file, "answers": answers,
+        "objects": paths.lines().map(object).collect::<Map<_, _>>(), "redis": dump(&mut server.lock().unwrap()),
+    })
+}
+
+/// A later release may add fields.
+fn includes(now: &Value, then: &Value) -> bool {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            then.iter().all(|(name, it)| now.get(name).is_some_and(|now| includes(now, it)))
+        }
+        (Value::Array(now), Value::Array(then)) => {
+            now.len() == then.len() && now.iter().zip(then).all(|(now, then)| includes(now, then))
+        }
+        _ => now == then,
+    }
+}
+
+async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
+    let (world, mut user) = enter(server, Moment(stored["now"].as_i64().unwrap()));
+    for command in stored["redis"].as_array().unwrap() {
+        server.lock().unwrap().call::<()>(&command.as_array().unwrap().iter().map(text).collect::<Vec<_>>());
+    }
+    for (path, bytes) in stored["objects"].as_object().unwrap() {
+        let path = world.folder.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, BASE64.decode(text(bytes).as_bytes()).unwrap()).unwrap();
+    }
+    for (plural, then) in stored["answers"].as_object().unwrap() {
+        let now = Value::from(user.list(plural).await);
+        assert!(then[0].is_object() && includes(&now, then), "{plural} were {then:#} and are {now:#}");
+    }
+    let admin = std::mem::replace(&mut user.way.key, text(&stored["key"]).into());
+    assert!(user.read("usage?group_by=label.customer").await["items"].to_string().contains("42"));
+    user.way.key = admin;
+
+    // Its machine is gone, and a sidecar of today takes over.
+    let _sidecar = world.sidecar(0);
+    user.write(Method::DELETE, "nodes/old?force=true", Value::Null).await;
+    user.write(Method::PUT, "nodes/new", json!({"ssh": {"host": "new"}})).await;
+    user.until_jobs_end().await;
+    user.write(Method::POST, "sandboxes/asleep/start", Value::Null).await;
+    let kept = user.write(Method::POST, "sandboxes/kept/recover", Value::Null).await;
+    user.write(Method::POST, "services/web/restart", Value::Null).await;
+    user.until_jobs_end().await;
+    for path in ["sandboxes/asleep", "sandboxes/kept", "services/web"] {
+        let resource = user.read(path).await;
+        assert_eq!(resource["state"], "ready", "{resource:#}");
+    }
+    let reference = format!("default:sandbox:{}", text(&kept["id"]));
+    assert_eq!(world.memories.lock().unwrap()[&reference.as_str().into()], stored["file"]);
+    user.delete_everything().await;
+    user.until_jobs_end().await;
+    world.wire.breaches.check();
+}
+
+#[tokio::test]
+async fn what_each_format_stored_opens_whole_and_is_worked_on() {
+    let lab = Lab::enter();
+    let redis = Redis::start(&lab).await;
+    let server = Server::at(&redis.url(), Sabotage::None);
+    let today = simulate(async || make(&server).await).unwrap();
+    if let Some(path) = std::env::var_os("DAVIT_WRITE_FIXTURE") {
+        std::fs::write(path, format!("{today:#}\n")).unwrap();
+    }
+    let first = serde_json::from_slice(&std::fs::read(source("tests/fixtures/format-1.json")).unwrap()).unwrap();
+    for stored in [first, today] {
+        simulate(async || open(&server, &stored).await).unwrap();
+    }
+}
