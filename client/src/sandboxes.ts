@@ -1,0 +1,140 @@
+import { asCut, DavitError } from "./errors.js";
+import { written } from "./jobs.js";
+import type { paths } from "./schema.js";
+import { AS_EVENTS, messages } from "./streams.js";
+import { type Api, bodyOf } from "./transport.js";
+import type {
+  CallOptions,
+  Exec,
+  Message,
+  Output,
+  Sandbox,
+  SandboxSpec,
+  Schemas,
+  Token,
+  WriteOptions,
+} from "./types.js";
+
+type Verb = "start" | "stop" | "restart" | "pause" | "resume" | "archive";
+type Command = Exec | Exec["command"];
+export type LogOptions = NonNullable<paths["/v1/sandboxes/{id}/logs"]["get"]["parameters"]["query"]> & CallOptions;
+
+const execOf = (command: Command): Exec =>
+  typeof command === "string" || Array.isArray(command) ? { command } : command;
+
+/** Where a method takes an `id`, a name will do. */
+export class Sandboxes {
+  constructor(private readonly api: Api) {}
+
+  private readonly read = (id: string): Promise<Sandbox> => this.get(id);
+
+  get(id: string, { signal }: CallOptions = {}): Promise<Sandbox> {
+    return bodyOf(this.api.GET("/v1/sandboxes/{id}", { params: { path: { id } }, signal }));
+  }
+
+  /** Every page, newest first. */
+  async *list(filter: { state?: string; labels?: Record<string, string> } = {}): AsyncGenerator<Sandbox> {
+    const label = Object.entries(filter.labels ?? {}).map(([key, value]) => `${key}=${value}`);
+    let cursor: string | undefined;
+    do {
+      const page = await bodyOf(
+        this.api.GET("/v1/sandboxes", { params: { query: { state: filter.state, label, cursor } } }),
+      );
+      yield* page.items;
+      cursor = page.next_cursor ?? undefined;
+    } while (cursor);
+  }
+
+  create(body: SandboxSpec, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.POST("/v1/sandboxes", { params: { query }, body, ...init }),
+      this.read,
+    );
+  }
+
+  /** Creates it, or updates it. With the spec that it has, this changes nothing: one that is asleep stays so. */
+  put(id: string, body: SandboxSpec, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.PUT("/v1/sandboxes/{id}", { params: { path: { id }, query }, body, ...init }),
+      this.read,
+    );
+  }
+
+  delete(id: string, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.DELETE("/v1/sandboxes/{id}", { params: { path: { id }, query }, ...init }),
+      this.read,
+    );
+  }
+
+  /** `start` also wakes one that is paused or archived, and does nothing to one that is running. */
+  act(id: string, verb: Verb, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.POST(`/v1/sandboxes/{id}/${verb}`, { params: { path: { id }, query }, ...init }),
+      this.read,
+    );
+  }
+
+  /** A command that fails is no error: read its `exit_code`. It runs at most once. */
+  async exec(id: string, command: Command, { signal }: CallOptions = {}): Promise<Output> {
+    const request = { params: { path: { id } }, body: execOf(command), signal, parseAs: "stream" } as const;
+    const { response } = await this.api.POST("/v1/sandboxes/{id}/exec", request);
+    const output: Output = await response.json().catch((error) => Promise.reject(asCut(error, signal)));
+    if (output.error) throw new DavitError(output.error);
+    return output;
+  }
+
+  /** Leaving the loop kills the command. */
+  async *execStream(id: string, command: Command, { signal }: CallOptions = {}): AsyncGenerator<Message> {
+    yield* messages(
+      this.api.POST("/v1/sandboxes/{id}/exec", {
+        params: { path: { id } },
+        body: execOf(command),
+        signal,
+        ...AS_EVENTS,
+      }),
+      signal,
+    );
+  }
+
+  /** With `follow`, until its container stops. */
+  async *logs(id: string, { signal, ...query }: LogOptions = {}): AsyncGenerator<Message> {
+    yield* messages(
+      this.api.GET("/v1/sandboxes/{id}/logs", { params: { path: { id }, query }, signal, ...AS_EVENTS }),
+      signal,
+    );
+  }
+
+  /** Read it with `.text()` or `.arrayBuffer()`, or pass its `.body` on. */
+  async readFile(id: string, path: string, { signal }: CallOptions = {}): Promise<Response> {
+    const params = { path: { id }, query: { path } };
+    return (await this.api.GET("/v1/sandboxes/{id}/files", { params, signal, parseAs: "stream" })).response;
+  }
+
+  /** It is held in memory, so that it can be sent again. `mode` is in octal. */
+  async writeFile(
+    id: string,
+    path: string,
+    contents: BodyInit,
+    { mode, signal }: { mode?: string } & CallOptions = {},
+  ): Promise<Schemas["WrittenFile"]> {
+    const bytes = await new Response(contents).arrayBuffer();
+    const [params, headers] = [{ path: { id }, query: { path, mode } }, { "content-type": "application/octet-stream" }];
+    return bodyOf(
+      this.api.PUT("/v1/sandboxes/{id}/files", { params, headers, signal, body: "", bodySerializer: () => bytes }),
+    );
+  }
+
+  /** Opens the URLs of one that is not `public`. */
+  token(id: string, body: { ttl?: string } = {}): Promise<Token> {
+    return bodyOf(this.api.POST("/v1/sandboxes/{id}/tokens", { params: { path: { id } }, body }));
+  }
+}

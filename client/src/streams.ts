@@ -1,0 +1,25 @@
+import { EventSourceParserStream } from "eventsource-parser/stream";
+import { asCut, DavitError } from "./errors.js";
+import type { Message } from "./types.js";
+
+export const AS_EVENTS = { headers: { accept: "text/event-stream" }, parseAs: "stream" } as const;
+
+/** Leaving the loop closes the connection. */
+export async function* messages(call: Promise<{ response: Response }>, signal?: AbortSignal): AsyncGenerator<Message> {
+  const body = (await call).response.body ?? new ReadableStream();
+  const reader = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
+  try {
+    for (let read = await reader.read(); !read.done; read = await reader.read()) {
+      const { event, data } = read.value;
+      if (event === "error") throw new DavitError(JSON.parse(data));
+      if (event === "stdout" || event === "stderr" || event === "end") yield { type: event, ...JSON.parse(data) };
+      if (event === "end") return;
+    }
+    throw new Error("it has no end");
+  } catch (error) {
+    throw asCut(error, signal);
+  } finally {
+    // A stream that has broken rejects this with the error that is already on its way.
+    await reader.cancel().catch(() => undefined);
+  }
+}

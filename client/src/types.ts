@@ -1,0 +1,30 @@
+import type { components } from "./schema.js";
+
+export type Schemas = components["schemas"];
+
+export type Ending = Schemas["Ending"];
+export type Event = Schemas["Event"];
+export type Exec = Schemas["ExecSpec"];
+export type Flow = Schemas["Flow"];
+export type FlowSpec = Schemas["FlowSpec"] & { name?: string };
+export type Job = Schemas["Job"];
+export type Output = Schemas["Output"];
+export type Problem = Schemas["Problem"];
+export type Sandbox = Schemas["Sandbox"];
+export type SandboxSpec = Schemas["SandboxSpec"] & { name?: string };
+export type Token = Schemas["Token"];
+
+/** One message of an exec's or a log's stream. The last is `end`. */
+export type Message = { type: "stdout" | "stderr"; data: string } | ({ type: "end" } & Ending);
+
+export interface CallOptions {
+  /** Stops waiting. A job that was stored goes on; a command is killed. */
+  signal?: AbortSignal;
+}
+
+export interface WriteOptions extends CallOptions {
+  /** `false` answers once the request is stored. By default the call waits for its job, and throws if that fails. */
+  wait?: boolean;
+  /** Give one that you keep, to make a call safe to repeat after your own process has restarted. */
+  idempotencyKey?: string;
+}
