@@ -19,8 +19,10 @@ CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runne
 THREADS ?= 6
 # Left out of `make test`, to keep that under ten minutes on two cores.
 SLOW := $(shell cat tests/slow.txt)
+# Whether a suite's slow tests are to run.
+runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
-.PHONY: demo test test-all programs generated client lint bench chaos worker image archive installed
+.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive installed
 
 demo:
 	@infra/setup.sh demo
@@ -30,15 +32,19 @@ demo:
 
 test:
 	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
-	@infra/setup.sh worker lab cloud store forks web $(if $(SUITE),,lint)
-	@# Most of the Worker's build uses one core, so the rest goes on beside it.
-	@$(MAKE) --no-print-directory --jobs 2 worker programs client $(if $(SUITE),,lint) $(if $(SLOW),$(if $(filter install,$(SUITE)),installed),installed)
+	@infra/setup.sh native
+	@# Downloads and most of the Worker's build leave a core idle, so the native build goes on beside them.
+	@$(MAKE) --no-print-directory --jobs 2 programs beside-programs
 ifdef SUITE
 	$(CARGO_TEST) --test suites -- --test-threads $(THREADS) $(SUITE)::
 else
 	@$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS) $(SLOW:%=--skip %)
 	@$(if $(SLOW),echo 'The $(words $(SLOW)) entries of tests/slow.txt were left out. `make test-all` runs them too.')
 endif
+
+beside-programs:
+	@infra/setup.sh worker lab cloud store forks web $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis)
+	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed)
 
 test-all:
 	@$(MAKE) --no-print-directory test SLOW=

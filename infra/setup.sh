@@ -8,7 +8,8 @@
 #   peers   what the benchmark measures beside, and with
 #   demo    `make demo`: the lab, unless there is a Docker engine to use
 #   worker  building and running the Cloudflare Worker
-#   web     the client's and the dashboard's tools, Chromium, schemathesis and docker-compose
+#   web     the client's and the dashboard's tools, Chromium and docker-compose
+#   schemathesis  the fuzzer of the API
 #   lint    the linters
 # System packages come from apt. The rest goes under $DAVIT_TOOLS.
 set -euo pipefail
@@ -162,12 +163,16 @@ worker() {
 
 web() {
   wrangler_and_node
-  packages chromium:chromium docker-compose:docker-compose systemd-analyze:systemd script:bsdutils python3:python3-venv
+  packages chromium:chromium docker-compose:docker-compose systemd-analyze:systemd script:bsdutils
   local root
   root=$(dirname "$0")/..
   if [[ ! $root/node_modules/.package-lock.json -nt $root/package-lock.json ]]; then
     (cd "$root" && npm ci --silent --no-audit --no-fund)
   fi
+}
+
+api_fuzzer() {
+  packages python3:python3-venv
   [[ -d $(echo "$DAVIT_TOOLS"/schemathesis/lib/*/site-packages/schemathesis-$SCHEMATHESIS.dist-info) ]] && return
   echo "setup: installing schemathesis"
   python3 -m venv --clear "$DAVIT_TOOLS/schemathesis"
@@ -180,7 +185,7 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, store, forks, peers, demo, worker, web or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
@@ -193,6 +198,7 @@ for part in "$@"; do
     demo) demo ;;
     worker) worker ;;
     web) web ;;
+    schemathesis) api_fuzzer ;;
     lint) lint ;;
     *) fail "unknown part \`$part\`" ;;
   esac
