@@ -45,6 +45,9 @@ pub trait Storage: Send + Sync {
 
     async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
 
+    /// It is there, and not [partial](FoundVolume::is_partial).
+    async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
+
     /// Succeeds only once it is gone.
     async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 

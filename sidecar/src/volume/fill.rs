@@ -5,7 +5,7 @@ use super::tar::{self, Audit, Chunks};
 use super::{Cut, Mishap, close_after_reading};
 use crate::allocation::gates;
 use crate::engine::{Halt, Work};
-use crate::node::{Fault, Storage, VolumeOwner, VolumeTag};
+use crate::node::{Storage, VolumeOwner, VolumeTag};
 use davit_shared::api::{SnapshotStatus, Tree};
 use davit_shared::id::Id;
 use davit_shared::store::{Caller, Gate, Group, NodeName, Record, Source};
@@ -21,10 +21,6 @@ pub fn fill_gates(group: &Group) -> Vec<(Gate, String)> {
     all.dedup();
     all.extend(group.unfilled().map(|(_, id, _)| gates::of_volume(id)));
     all
-}
-
-pub async fn has_whole(node: &dyn Storage, volume: &Id) -> Result<bool, Fault> {
-    Ok(node.all_volumes().await?.iter().any(|found| found.volume.id() == *volume && !found.is_partial))
 }
 
 /// The caller holds [`fill_gates`], and has stopped whatever mounts the sources.
@@ -98,7 +94,7 @@ async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeN
     let target = work.borrow(&to.id).await?.map_err(Mishap::on(to))?;
     // The move was made and its source deleted, in writes that Redis has since lost.
     if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(Mishap::on(from))? {
-        let has_arrived = work.while_wanted(has_whole(&*target.runtime, volume.id)).await?.map_err(Mishap::on(to))?;
+        let has_arrived = work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(Mishap::on(to))?;
         return has_arrived.then_some(()).ok_or_else(|| Mishap::Missing(from.clone()).into());
     }
     let send = async { pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?).await };

@@ -10,7 +10,7 @@ mod fill;
 pub mod shelf;
 pub mod tar;
 
-pub use fill::{fill, fill_gates, has_whole};
+pub use fill::{fill, fill_gates};
 
 use crate::engine::{Halt, Work};
 use crate::node::{Fault, FaultKind, Storage, VolumeOwner};

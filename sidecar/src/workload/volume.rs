@@ -4,7 +4,6 @@
 use crate::allocation::gates;
 use crate::engine::{Halt, Handler, Work};
 use crate::node::VolumeOwner;
-use crate::volume;
 use davit_shared::api::Failure;
 use davit_shared::store::{Archiving, Condition, Contents, CopyKind, Group, Outcome, Record};
 use davit_shared::vocabulary::{Desired, Phase, State};
@@ -26,16 +25,20 @@ impl VolumeWork {
         Self { record: snapshot.record, pins: groups }
     }
 
+    fn on_a_node<'a>(&'a self, work: &'a Work) -> VolumeOwner<'a> {
+        VolumeOwner { installation: &work.installation, project: &self.record.project, id: &self.record.id, tag: None }
+    }
+
     /// A whole copy goes only once the volume is seen at its home, since Redis may have lost the write that made
     /// this copy the home.
     async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), Halt> {
-        let (Record { id, state, .. }, home) = (&self.record, self.pins.iter().find(|pin| pin.copy.is_none()));
-        if home.is_none() && *state != State::Lost {
+        let home = self.pins.iter().find(|pin| pin.copy.is_none());
+        if home.is_none() && self.record.state != State::Lost {
             return Ok(());
         }
         let holds = async |Group { node, .. }: &Group| {
             let runtime = work.reach(&node.id).await?;
-            let holds = work.while_wanted(async { volume::has_whole(&*runtime?, id).await }).await?;
+            let holds = work.while_wanted(async { runtime?.has_whole_volume(&self.on_a_node(work)).await }).await?;
             holds.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))
         };
         let home = home.filter(|home| matches!(home.condition, None | Some(Condition::Draining)));
@@ -52,11 +55,9 @@ impl VolumeWork {
     }
 
     async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), Halt> {
-        let Record { project, id, .. } = &self.record;
-        work.enter(Some(Phase::Remove), &[gates::of_removal(node), gates::of_volume(id)]).await?;
-        let volume = VolumeOwner { installation: &work.installation, project, id, tag: None };
+        work.enter(Some(Phase::Remove), &[gates::of_removal(node), gates::of_volume(&self.record.id)]).await?;
         let removed = match work.reach(&node.id).await? {
-            Ok(runtime) => work.outside(runtime.remove_volume(&volume)).await?,
+            Ok(runtime) => work.outside(runtime.remove_volume(&self.on_a_node(work))).await?,
             Err(fault) => Err(fault),
         };
         removed.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))

@@ -265,6 +265,10 @@ impl Storage for Link {
         self.look(|it| it.volumes.contains_key(owner.id)).await
     }
 
+    async fn has_whole_volume(&self, owner: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        self.look(|it| it.volumes.get(owner.id).is_some_and(|volume| !volume.is_partial)).await
+    }
+
     async fn remove_volume(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.look(|it| match it.containers.values().any(|container| container.volumes.contains(owner.id)) {
             true if it.volumes.contains_key(owner.id) => Err(Fault::new(FaultKind::Engine, "the volume is in use")),

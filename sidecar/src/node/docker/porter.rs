@@ -73,15 +73,19 @@ impl DockerNode {
         Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
     }
 
-    pub(super) async fn dismiss(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+    /// Its id. One with other labels is not ours.
+    pub(super) async fn find_porter(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<Option<String>, Fault> {
         let name = porter.name(volume.id.as_str());
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?;
-        let ours = found.and_then(|found| {
+        Ok(found.and_then(|found| {
             found.id.filter(|_| {
                 found.config.and_then(|it| labels::resource(&it.labels?)) == Some(labels::volume_ref(volume))
             })
-        });
-        match ours {
+        }))
+    }
+
+    pub(super) async fn dismiss(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        match self.find_porter(porter, volume).await? {
             Some(id) => self.remove(&id).await,
             None => Ok(()),
         }

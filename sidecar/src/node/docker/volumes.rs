@@ -70,6 +70,11 @@ impl Storage for DockerNode {
         Ok(found.and_then(|found| labels::resource(&found.labels)) == Some(labels::volume_ref(volume)))
     }
 
+    /// In this order, since a fill makes the volume and its porter together.
+    async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        Ok(self.has_volume(volume).await? && self.find_porter(Porter::Filler, volume).await?.is_none())
+    }
+
     async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         if self.has_volume(volume).await? {
             self.close_volume(volume).await?;
