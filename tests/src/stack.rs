@@ -5,9 +5,11 @@ use crate::lab::{Edge, Lab, Node, Process, Redis, Registry, image};
 use crate::{text, until};
 use bollard::models::ContainerSummaryStateEnum;
 use futures_util::future::join_all;
+use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::process::ExitStatusExt;
 
 /// Dropped in this order, the lab last.
 pub struct Stack {
@@ -92,6 +94,13 @@ impl Stack {
     pub fn restart_sidecar(&mut self, settings: &[(&str, &str)]) {
         self.sidecar.terminate();
         self.sidecar = self.another_sidecar(settings);
+    }
+
+    /// Ends the sidecar and its leases, so that the next takes over at once. True if it had been killed.
+    pub async fn retire_sidecar(&mut self) -> bool {
+        self.sidecar.terminate();
+        self.redis.expire_leases();
+        self.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32)
     }
 
     pub async fn put_node(&self, node: &Node, extra: Value) -> Reply {

@@ -5,9 +5,7 @@ use crate::recovery::counting;
 use davit_tests::lab::Registry;
 use davit_tests::stack::{Stack, with};
 use davit_tests::{text, until};
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use std::os::unix::process::ExitStatusExt;
 
 /// Has a sidecar kill itself at the first point of a job, then at the second, until the job has no more.
 async fn crash_at_every_point(
@@ -18,23 +16,21 @@ async fn crash_at_every_point(
     let mut stack = Stack::among_strangers(&[json!({})], &[]).await;
     for point in 1..200 {
         prepare(&stack).await;
-        stack.sidecar.terminate();
-        let mut doomed = stack.another_sidecar(&[("DAVIT_CRASH_AT", &point.to_string())]);
+        stack.restart_sidecar(&[("DAVIT_CRASH_AT", &point.to_string())]);
         let written = request(&stack).await;
         let job = format!("/v1/jobs/{}", text(&written["job"]["id"]));
         until("a crash, or the job's end", async || {
-            doomed.has_exited() || stack.api.read(&job).await["state"] == "succeeded"
+            stack.sidecar.has_exited() || stack.api.read(&job).await["state"] == "succeeded"
         })
         .await;
-        doomed.terminate();
+        let has_crashed = stack.retire_sidecar().await;
 
-        stack.redis.expire_leases();
-        stack.sidecar = stack.another_sidecar(&[]);
+        stack.restart_sidecar(&[]);
         let job = stack.api.job_of(&written).await;
         assert_eq!((&job["state"], &job["attempts"]), (&json!("succeeded"), &json!(1)), "at point {point}: {job:#}");
         stack.check().await;
         verify(&stack).await;
-        if doomed.exit().await.signal() != Some(Signal::SIGKILL as i32) {
+        if !has_crashed {
             return point - 1;
         }
     }

@@ -4,9 +4,7 @@
 use davit_tests::stack::Stack;
 use davit_tests::volumes::stateful;
 use davit_tests::{text, until};
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use std::os::unix::process::ExitStatusExt;
 
 /// Each round notes its number in the volume first, and all the numbers must be there at its end. `requests` gives
 /// the round's paths to post to, one after another, from the sandbox and its volume.
@@ -23,18 +21,15 @@ async fn crash_at_every_point(nodes: usize, requests: impl Fn(&Value, &Value) ->
             let job = format!("/v1/jobs/{}", text(&stack.api.call(&path).await.body["job"]["id"]));
             until("the job's end", async || {
                 if stack.sidecar.has_exited() {
-                    has_crashed = stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
-                    stack.redis.expire_leases();
-                    stack.sidecar = stack.another_sidecar(&bucket.settings());
+                    has_crashed = stack.retire_sidecar().await;
+                    stack.restart_sidecar(&bucket.settings());
                 }
                 stack.api.read(&job).await["state"] == "succeeded"
             })
             .await;
         }
-        stack.sidecar.terminate();
-        has_crashed |= stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
-        stack.redis.expire_leases();
-        stack.sidecar = stack.another_sidecar(&bucket.settings());
+        has_crashed |= stack.retire_sidecar().await;
+        stack.restart_sidecar(&bucket.settings());
         assert_eq!(stack.shell("a", "cat /data/rounds").await, expected, "at point {point}");
         stack.check_volumes().await;
         let snapshots = stack.api.list("/v1/snapshots").await;

@@ -1,6 +1,4 @@
 use super::*;
-use nix::sys::signal::Signal;
-use std::os::unix::process::ExitStatusExt;
 
 /// Makes a request of a sidecar that kills itself at this point, and has another finish. False if it had no such point.
 async fn survives(
@@ -14,9 +12,7 @@ async fn survives(
     let by_id = format!("/v1/fleets/{}", text(&written["id"]));
     until("a crash, or the end", async || cloud.stack.sidecar.has_exited() || is_done(&cloud.api.read(&by_id).await))
         .await;
-    cloud.stack.sidecar.terminate();
-    let was_killed = cloud.stack.sidecar.exit().await.signal() == Some(Signal::SIGKILL as i32);
-    cloud.stack.redis.expire_leases();
+    let was_killed = cloud.stack.retire_sidecar().await;
     cloud.restart_sidecar(&[]);
     assert_eq!(cloud.api.job_of(&written).await["state"], "succeeded", "at point {point}");
     cloud.api.watch(&by_id, is_done).await;
