@@ -4,6 +4,8 @@
 -- Out: {installation, now, claims, next_due (of the lanes that have a limit above 0)}
 
 local SIDECAR_GONE_MS = 20000
+-- More are fired only if the caller has room for the work that they make. The rest show in `next_due`.
+local TIMERS_FIRED = 8
 
 local installation = call('HGET', META, 'installation')
 if not installation then
@@ -20,7 +22,7 @@ if call('ZADD', key('sidecars'), now, args.sidecar) == 1 then
 end
 
 Queue.free_expired_leases()
-if call('ZCOUNT', key('timers'), '-inf', now) > 0 then Timer.fire_due() end
+if call('ZCOUNT', key('timers'), '-inf', now) > 0 then Timer.fire_due(math.max(args.limits.resources, TIMERS_FIRED)) end
 if call('ZCOUNT', key('execs'), '-inf', now) > 0 then Call.ring(key('calls', 'bell')) end
 
 local claims = {}

@@ -5,7 +5,7 @@
 -- Out: {installation, now, changes [{ref, route}], nodes, cursor, more, unwoken (refs),
 --      awaited (something is draining, so it is to report what it has now seen)}
 
-local PAGE, DRAINS_CONSIDERED = 200, 200
+local PAGE, DRAINS_CONSIDERED = 50, 200
 
 local gateways, silent = Route.gateways()
 for _, id in ipairs(silent) do call('HDEL', key('gateways'), id) end

@@ -2,7 +2,7 @@
 -- In:  lease, changes, step: look, list (the next of its sandboxes), defer (the next sleeping ones), {admit = count}
 -- Out: {target = missing | unpinned | pinned, is_listed, awake, asleep, progress, casualty (the newest)}
 
-local BATCH = 100
+local BATCH, UPDATED_AT_ONCE = 100, 12
 
 local rollout, refusal = Holder.fence()
 if not rollout then return refusal end
@@ -82,7 +82,7 @@ local target = rollout.target and 'pinned' or pin()
 if args.step == 'list' then
   list()
 elseif args.step ~= 'look' then
-  local wanted = args.step == 'defer' and BATCH or args.step.admit
+  local wanted = args.step == 'defer' and UPDATED_AT_ONCE or math.min(args.step.admit, UPDATED_AT_ONCE)
   for _ = 1, BATCH do
     local is_taken = take(args.step ~= 'defer')
     wanted = wanted - (is_taken and 1 or 0)

@@ -1,7 +1,7 @@
 -- The queue holds resources by due time. A resource is in `due` or in `leases`, never in both.
 
 local MAX_LOST_LEASES = 5
-local RECLAIM_BATCH = 100
+local RECLAIM_BATCH = 32
 local FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 30000
 
 local hint_wanted, interrupted = false, {}

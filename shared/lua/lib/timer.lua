@@ -1,7 +1,6 @@
 -- A resource's expiry, a sandbox's or a service's `idle` action, and a volume's backup. `timers` has each resource
 -- by when the soonest of them may be due.
 
-local FIRED_AT_ONCE = 100
 -- Sidecars look this often anyway, and learn of later timers then.
 local LOOK_INTERVAL_MS = 5000
 local REPORT_RECHECK_MS = 100
@@ -60,8 +59,8 @@ function Timer.judge_idleness(record, probed)
   Timer.arm(record)
 end
 
-function Timer.fire_due()
-  for _, ref in ipairs(call('ZRANGEBYSCORE', key('timers'), '-inf', now, 'LIMIT', 0, FIRED_AT_ONCE)) do
+function Timer.fire_due(limit)
+  for _, ref in ipairs(call('ZRANGEBYSCORE', key('timers'), '-inf', now, 'LIMIT', 0, limit)) do
     local record = Record.get(ref)
     call('ZREM', key('timers'), ref)
     if record and expires_at(record) <= now then

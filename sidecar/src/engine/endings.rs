@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 /// In one script, during which Redis does nothing else.
-const ENDED_AT_ONCE: usize = 32;
+const ENDED_AT_ONCE: usize = 8;
 
 type Answer = oneshot::Sender<Result<(), Error>>;
 

@@ -25,7 +25,7 @@ const MISS_INTERVAL: Duration = Duration::from_millis(25);
 /// Requests are held through a failure of Redis that is shorter than this.
 const OUTAGE: Duration = Duration::from_secs(5);
 const MISS_PATIENCE: Duration = Duration::from_secs(1);
-const REPORTED_AT_ONCE: usize = 200;
+const REPORTED_AT_ONCE: usize = 50;
 
 #[derive(Clone, Copy, Default)]
 struct Rounds {

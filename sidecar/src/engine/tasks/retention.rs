@@ -5,7 +5,7 @@ use davit_shared::store::{Error, Store};
 use std::time::Duration;
 
 /// Small enough that no one script holds Redis up.
-const BATCH: u32 = 200;
+const BATCH: u32 = 50;
 
 pub async fn pass(store: &Store, retention: Duration) -> Result<Report, Error> {
     let mut erased = 0;

@@ -2,13 +2,14 @@
 
 use crate::{contest, millis, timed};
 use davit::engine::Engine;
+use davit::engine::tasks::retention;
 use davit::redis_link::RedisLink;
 use davit::settings::Settings;
 use davit_shared::api::SidecarIdentity;
-use davit_shared::store::{Changes, ClaimRequest, LEASE, Limits, Outcome, Store};
+use davit_shared::store::{Changes, ClaimRequest, GatewayReport, LEASE, Limits, Outcome, Store};
 use davit_tests::lab::{Lab, Redis};
 use davit_tests::sim::machine::Machine;
-use davit_tests::sim::{self, Router, faults::Luck};
+use davit_tests::sim::{self, Machines, Router, faults::Luck};
 use davit_tests::user::Way;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 const EACH: usize = 100;
 const CALLS: usize = 501;
+const EXPIRING: usize = 1000;
 const RATIO: f64 = 1.5;
 const SLOW_MS: f64 = 10.0;
 
@@ -25,6 +27,7 @@ struct Site {
     redis: Redis,
     store: Store,
     router: Router,
+    machines: Machines,
     sandboxes: usize,
 }
 
@@ -49,6 +52,11 @@ impl Site {
         }
     }
 
+    fn engine(&self) -> Engine {
+        let services = sim::services(&Settings::of(&[]), self.store.clone(), &self.machines, &Luck::new(0));
+        Engine::new(services, RedisLink::new(redis::Client::open(self.redis.url()).unwrap()))
+    }
+
     async fn filled(lab: &Lab, nodes: usize) -> Self {
         // A rewrite forks, which would be counted against whichever script was running.
         let options = format!(
@@ -56,11 +64,11 @@ impl Site {
             SLOW_MS * 500.0
         );
         let redis = Redis::start_with(lab, &options.split(' ').collect::<Vec<_>>()).await;
-        let site = Self { store: redis.store(), router: Router::over(redis.store()), redis, sandboxes: nodes * EACH };
         let machines = Arc::new((0..nodes).map(|index| (format!("n{index}"), Arc::new(Machine::new(EACH)))).collect());
-        let services = sim::services(&Settings::of(&[]), site.store.clone(), &machines, &Luck::new(0));
-        let _engine = sim::run(Engine::new(services, RedisLink::new(redis::Client::open(site.redis.url()).unwrap())));
-        for name in machines.keys() {
+        let (store, router) = (redis.store(), Router::over(redis.store()));
+        let site = Self { store, router, redis, machines, sandboxes: nodes * EACH };
+        let _engine = sim::run(site.engine());
+        for name in site.machines.keys() {
             site.call(
                 Method::PUT,
                 &format!("nodes/{name}"),
@@ -74,6 +82,24 @@ impl Site {
             site.until_count("sandbox:ready", first + 1000).await;
         }
         site
+    }
+
+    /// The scripts that work in batches: a new gateway reads every route, and many sandboxes expire at once and are erased.
+    async fn sweep(&self) {
+        let (report, mut cursor) = (GatewayReport::default(), Some(0));
+        while let Some(after) = cursor {
+            let page = self.store.sync_gateway("bench", &report, after, &[]).await.unwrap();
+            cursor = page.more.then_some(page.cursor);
+        }
+        self.store.sign_gateway_off("bench").await.unwrap();
+
+        for _ in 0..EXPIRING {
+            self.call(Method::POST, "sandboxes", json!({"image": "web:1", "ttl": "1s"})).await;
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let _engine = sim::run(self.engine());
+        self.until_count("sandbox:deleted", EXPIRING).await;
+        assert!(retention::pass(&self.store, Duration::ZERO).await.unwrap()["erased"] >= EXPIRING as u64);
     }
 
     fn bytes_a_sandbox(&self) -> f64 {
@@ -128,6 +154,7 @@ pub async fn flat(lab: &Lab) -> bool {
         row!("| {call} at 100,000 sandboxes, beside 10,000 | {large} | {small} | {ratio:.2} times | at most {RATIO} |");
         met &= ratio <= RATIO;
     }
+    sites[0].sweep().await;
 
     let entries: Vec<(u64, u64, f64, Vec<String>, String, String)> = sites[0].redis.call(&["SLOWLOG", "GET", "100000"]);
     // `EVAL` is the first call, which compiles the scripts.

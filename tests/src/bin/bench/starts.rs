@@ -10,7 +10,7 @@ use serde_json::json;
 use std::cell::RefCell;
 
 const SINGLES: usize = 31;
-const BURSTS: usize = 3;
+const BURSTS: usize = 5;
 const BURST: usize = 50;
 /// As many as Davit starts at once on one node.
 const BARE_AT_ONCE: usize = 8;
