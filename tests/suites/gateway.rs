@@ -6,7 +6,7 @@ use davit_tests::lab::{Gateway, Lab, run};
 use davit_tests::load::pending_body;
 use davit_tests::services::{app, container};
 use davit_tests::stack::Stack;
-use davit_tests::{text, until};
+use davit_tests::{flows, text, until};
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use reqwest::{RequestBuilder, Version};
@@ -200,6 +200,27 @@ async fn a_sandboxs_url_needs_a_token_that_its_container_never_sees_unless_it_is
     // Its old host port is no longer its own.
     stack.patch("a", json!({"public": true, "ports": null})).await.succeeded();
     assert_eq!(gateway.outcome(url).await, (404, "unknown_port".into()));
+}
+
+#[tokio::test]
+async fn revoking_a_flows_token_closes_what_it_opened() {
+    let (stack, gateway) = Stack::with_app(&[json!({})], &[], &[]).await;
+    let flow = stack.begin_flow(json!({"steps": [app("v1", json!({"id": "web", "ports": [8080]}))]})).await;
+    let flow = stack.watch_flow(&flow, |flow| flow["steps"][0]["endpoints"][0]["online"] == true).await;
+    let (url, tokens) = (text(&flow["steps"][0]["endpoints"][0]["url"]), flows::path(&flow, "/tokens"));
+    let open = async || {
+        let minted = stack.api.call(&tokens).await.expect(201);
+        let request = gateway.http.post(format!("{url}/pipe")).bearer_auth(text(&minted["token"]));
+        let stream = request.body(pending_body()).send().await.unwrap();
+        let socket = websocket(gateway.http.get(format!("{url}/socket")).bearer_auth(text(&minted["token"]))).await;
+        (minted, stream, socket)
+    };
+    let ((revoked, mut stream, mut socket), (_, _, mut other)) = (open().await, open().await);
+    converse(&mut socket).await;
+    stack.api.delete(&format!("{tokens}/{}", text(&revoked["id"]))).await.expect(200);
+    assert!(stream.chunk().await.is_err_and(|error| !error.is_timeout()));
+    assert!(!socket.read(&mut [0]).await.is_ok_and(|bytes| bytes > 0));
+    converse(&mut other).await;
 }
 
 #[tokio::test]

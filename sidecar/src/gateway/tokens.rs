@@ -144,9 +144,9 @@ pub fn keep_private(response: &mut HeaderMap) {
     }
 }
 
-/// Ends when a sandbox would no longer let in what it did with this token, or with none. `None` for a service.
+/// Ends when a route would no longer let in what it did with this token, or with none. `None` for a service.
 pub fn lapse(gateway: &Gateway, entry: &Arc<Entry>, token: Option<TokenRecord>) -> Option<BoxFuture<'static, ()>> {
-    entry.route().filter(|route| route.kind == Kind::Sandbox)?;
+    entry.route().filter(|route| route.kind != Kind::Service)?;
     let (pace, entry) = (gateway.pace.clone(), entry.clone());
     Some(Box::pin(async move {
         let is_listed = |route: &Route, token: &TokenRecord| {
