@@ -24,7 +24,7 @@ snapshot.begun_at = now
 Record.save(snapshot)
 answer.busy = holder and not Snapshot.hold(snapshot, holder) or nil
 for _, allocation in ipairs(holder and Record.parts(holder, 'allocation') or {}) do
-  local is_mounted = ((allocation.volumes or {})[volume.name] or {}).id == volume.id
+  local is_mounted = Volume.is_listed(volume, allocation)
   if is_mounted and allocation.node.id == home.node.id then table.insert(containers, allocation) end
 end
 answer.allocations = unless_empty(containers)

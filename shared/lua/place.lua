@@ -68,7 +68,8 @@ end
 
 local function lacking_for_new_group(node)
   if predecessor and predecessor.node.id == node.id then return 'slots' end
-  if lacking_extras(node) then return lacking_extras(node) end
+  local lacking = lacking_extras(node)
+  if lacking then return lacking end
   if record.hidden and Pool.must_yield(node) then return 'turn' end
 end
 

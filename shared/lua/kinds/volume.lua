@@ -25,7 +25,7 @@ end
 
 local function strike_off(owner, part, volume)
   for _, holder in ipairs(Record.parts(owner, part)) do
-    if holder.volumes and (holder.volumes[volume.name] or {}).id == volume.id then
+    if Volume.is_listed(volume, holder) then
       holder.volumes[volume.name] = nil
       Record.save_part(owner, part, holder)
       if part == 'home' and not next(holder.volumes) then Record.erase_part(owner, part, holder.id) end

@@ -35,12 +35,17 @@ function Volume.policy(owner, name)
   return terms and terms.volumes and terms.volumes[name] or {}
 end
 
+-- Whether a group, an allocation or a service's home has it in its `volumes`.
+function Volume.is_listed(volume, part)
+  return ((part.volumes or {})[volume.name] or {}).id == volume.id
+end
+
 -- The sandbox, replica or flow that has it in a group.
 function Volume.holder(volume)
   local owner = not volume.kept and Record.get(volume.resource.ref)
   for _, holder in ipairs(owner and owner.kind == 'service' and Replica.all(owner) or { owner or nil }) do
     for _, group in ipairs(Record.parts(holder, 'group')) do
-      if ((group.volumes or {})[volume.name] or {}).id == volume.id then return holder end
+      if Volume.is_listed(volume, group) then return holder end
     end
   end
 end
@@ -135,7 +140,7 @@ function Volume.review(volume, holder)
   if not volume or volume.desired == 'deleted' or volume.state == 'lost' then return end
   local state = volume.kept or volume.seed and 'archived'
   for _, allocation in ipairs(not state and holder and Record.parts(holder, 'allocation') or {}) do
-    if ((allocation.volumes or {})[volume.name] or {}).id == volume.id then state = 'attached' end
+    if Volume.is_listed(volume, allocation) then state = 'attached' end
   end
   Record.set_state(volume, state or 'detached')
 end
