@@ -16,6 +16,8 @@ const NAME: &str = "davit.name";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
 
+pub type Filters = HashMap<String, Vec<String>>;
+
 pub fn of_network(installation: &Id, owner: Option<&Ref>) -> HashMap<String, String> {
     let owner = owner.map(|owner| (RESOURCE.into(), owner.to_string()));
     [(INSTALLATION.into(), installation.to_string())].into_iter().chain(owner).collect()
@@ -70,17 +72,17 @@ pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {
 }
 
 /// Selects what one installation made.
-pub fn filter(installation: &Id) -> HashMap<String, Vec<String>> {
+pub fn filter(installation: &Id) -> Filters {
     HashMap::from([("label".into(), vec![format!("{INSTALLATION}={installation}")])])
 }
 
 /// Selects what any installation made.
-pub fn any() -> HashMap<String, Vec<String>> {
+pub fn any() -> Filters {
     HashMap::from([("label".into(), vec![INSTALLATION.into()])])
 }
 
 /// Selects the deaths of containers that any installation made.
-pub fn deaths() -> HashMap<String, Vec<String>> {
+pub fn deaths() -> Filters {
     [("type", "container"), ("event", "die"), ("label", RESOURCE)]
         .map(|(name, value)| (name.into(), vec![value.into()]))
         .into()

@@ -56,6 +56,11 @@ impl DockerNode {
     pub fn api(&self) -> &Docker {
         &self.docker
     }
+
+    async fn list_containers(&self, filters: labels::Filters) -> Result<Vec<ContainerSummary>, Fault> {
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        within(READ_DEADLINE, self.docker.list_containers(Some(options))).await
+    }
 }
 
 #[async_trait::async_trait]
@@ -133,13 +138,7 @@ impl Runtime for DockerNode {
     }
 
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault> {
-        let ours =
-            ListContainersOptions { all: true, filters: Some(labels::filter(installation)), ..Default::default() };
-        Ok(within(READ_DEADLINE, self.docker.list_containers(Some(ours)))
-            .await?
-            .into_iter()
-            .filter_map(listed)
-            .collect())
+        Ok(self.list_containers(labels::filter(installation)).await?.into_iter().filter_map(listed).collect())
     }
 
     fn deaths(&self) -> BoxStream<'_, Ref> {

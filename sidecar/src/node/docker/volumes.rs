@@ -4,10 +4,9 @@ use super::fault::{OrAbsent, within};
 use super::porter::{MOUNTED_AT, Porter};
 use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use crate::node::{Fault, FaultKind, FoundVolume, Runtime, Storage, Tar, VolumeOwner};
-use bollard::models::{ContainerSummary, Volume, VolumeCreateRequest};
+use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::{
-    DownloadFromContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveVolumeOptions,
-    UploadToContainerOptions,
+    DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
 };
 use davit_shared::id::Id;
 use davit_shared::store::Ref;
@@ -25,8 +24,6 @@ const EVICTION_GRACE: Duration = Duration::from_secs(30);
 /// Later versions of the API give disk usage in another form, which is the only one that bollard reads.
 const LAST_PLAIN_USAGE: usize = 51;
 
-type Filters = HashMap<String, Vec<String>>;
-
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct DiskUsage {
@@ -41,14 +38,9 @@ struct Measured {
 }
 
 impl DockerNode {
-    async fn list_volumes(&self, filters: Filters) -> Result<Vec<Volume>, Fault> {
+    async fn list_volumes(&self, filters: labels::Filters) -> Result<Vec<Volume>, Fault> {
         let options = ListVolumesOptions { filters: Some(filters) };
         Ok(within(READ_DEADLINE, self.docker.list_volumes(Some(options))).await?.volumes.unwrap_or_default())
-    }
-
-    async fn list_containers(&self, filters: Filters) -> Result<Vec<ContainerSummary>, Fault> {
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        within(READ_DEADLINE, self.docker.list_containers(Some(options))).await
     }
 }
 
