@@ -45,6 +45,11 @@ pub struct Group {
 }
 
 impl Group {
+    /// Its node is lost, or has been forced out.
+    pub fn is_lost(&self) -> bool {
+        matches!(self.condition, Some(Condition::Lost | Condition::Removed))
+    }
+
     /// Those of its volumes that have yet to be filled.
     pub fn unfilled(&self) -> impl Iterator<Item = (&String, &Id, &Source)> {
         self.volumes.iter().filter_map(|(name, listed)| Some((name, &listed.id, listed.source.as_ref()?)))

@@ -18,8 +18,8 @@ use davit_shared::domain::Domain;
 use davit_shared::id::Id;
 use davit_shared::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
 use davit_shared::store::{
-    Allocation, Condition, Contents, Embedded, Group, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park,
-    Progress, Record,
+    Allocation, Contents, Embedded, Group, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park, Progress,
+    Record,
 };
 use davit_shared::vocabulary::{Desired, Phase, State, StopReason};
 use plan::{Act, MAX_SETBACKS, Situation};
@@ -62,7 +62,7 @@ impl FlowWork {
     }
 
     fn is_lost(&self) -> bool {
-        self.group.as_ref().is_some_and(|group| matches!(group.condition, Some(Condition::Lost | Condition::Removed)))
+        self.group.as_ref().is_some_and(Group::is_lost)
     }
 
     fn interruption(&self) -> Option<StopReason> {

@@ -7,7 +7,7 @@ use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
 use davit_shared::spec::{Restart, Role, Task};
-use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
+use davit_shared::store::{Allocation, Exit, Group, Record, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Desired, ExitCause, Phase};
 use std::collections::HashMap;
@@ -91,7 +91,7 @@ impl<'a> Situation<'a> {
     }
 
     pub fn is_lost(&self) -> bool {
-        self.group.is_some_and(|group| matches!(group.condition, Some(Condition::Lost | Condition::Removed)))
+        self.group.is_some_and(Group::is_lost)
     }
 
     pub fn looks_at(&self, allocation: &Allocation) -> Looks {
