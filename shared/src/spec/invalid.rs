@@ -7,6 +7,12 @@ use std::fmt;
 const MAX_ERRORS: usize = 20;
 const MAX_ECHO_CHARACTERS: usize = 400;
 
+/// The path of `inner` within `outer`. Either may be empty, for the whole.
+pub fn field_path(outer: &str, inner: &str) -> String {
+    let dot = if outer.is_empty() || inner.is_empty() { "" } else { "." };
+    format!("{outer}{dot}{inner}")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FieldError {
     /// Such as `resources.memory` or `ports[0]`; empty for the input as a whole.
@@ -54,8 +60,7 @@ impl Invalid {
     /// Takes over the mistakes of a part, which is at `path`.
     pub fn absorb(&mut self, path: &str, part: Self) {
         for error in part.errors {
-            let dot = if path.is_empty() || error.path.is_empty() { "" } else { "." };
-            self.note(&format!("{path}{dot}{}", error.path), error.message);
+            self.note(&field_path(path, &error.path), error.message);
         }
     }
 

@@ -132,12 +132,7 @@ impl Release {
 
     pub(super) fn secret_references(&self) -> Vec<SecretReference> {
         let of_task = |(path, task): (String, TaskSpec)| {
-            let dot = if path.is_empty() { "" } else { "." };
-            let within = move |secret: SecretReference| SecretReference {
-                path: format!("{path}{dot}{}", secret.path),
-                ..secret
-            };
-            task.container.secret_references().into_iter().map(within)
+            task.container.secret_references().into_iter().map(move |secret| secret.within(&path))
         };
         self.listed().into_iter().flat_map(of_task).collect()
     }

@@ -179,12 +179,11 @@ impl Spec for ScheduleSpec {
     }
 
     fn secret_references(&self) -> Vec<SecretReference> {
-        let (field, references) = match &self.run {
-            Some(Run::Sandbox(sandbox)) => ("sandbox", sandbox.secret_references()),
-            Some(Run::Flow(flow)) => ("flow", flow.secret_references()),
+        let (path, references) = match &self.run {
+            Some(Run::Sandbox(sandbox)) => ("run.sandbox", sandbox.secret_references()),
+            Some(Run::Flow(flow)) => ("run.flow", flow.secret_references()),
             _ => return Vec::new(),
         };
-        let nested = |inner: SecretReference| SecretReference { path: format!("run.{field}.{}", inner.path), ..inner };
-        references.into_iter().map(nested).collect()
+        references.into_iter().map(|secret| secret.within(path)).collect()
     }
 }

@@ -1,5 +1,6 @@
 //! A secret: a value that goes in and never comes out.
 
+use super::invalid::field_path;
 use super::name::check_labels;
 use super::scalar::checked_string;
 use super::{Fields, Invalid, Labels, Name, Spec, Text};
@@ -134,6 +135,11 @@ pub struct SecretReference {
 impl SecretReference {
     pub fn new(path: impl Into<String>, name: &impl ToString) -> Self {
         Self { path: path.into(), name: name.to_string() }
+    }
+
+    /// As one of a part that is at `path`.
+    pub(super) fn within(self, path: &str) -> Self {
+        Self { path: field_path(path, &self.path), ..self }
     }
 }
 

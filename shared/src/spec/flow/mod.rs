@@ -138,9 +138,7 @@ impl Spec for FlowSpec {
 
     fn secret_references(&self) -> Vec<SecretReference> {
         let of_step = |(index, step): (usize, &StepSpec)| {
-            let within =
-                move |it: SecretReference| SecretReference { path: format!("steps[{index}].{}", it.path), ..it };
-            step.secret_references().into_iter().map(within)
+            step.secret_references().into_iter().map(move |secret| secret.within(&format!("steps[{index}]")))
         };
         let signing = self.webhook.as_ref().and_then(|webhook| webhook.secret_reference("webhook."));
         self.steps.iter().enumerate().flat_map(of_step).chain(signing).collect()
