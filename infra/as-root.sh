@@ -5,4 +5,4 @@ set -euo pipefail
 source "$(dirname "$0")/tools.sh"
 
 [[ $EUID == 0 ]] && exec "$@"
-exec sudo --preserve-env=DAVIT_HETZNER_SPEC,DAVIT_NOSANA_JOBS,DAVIT_SCREENSHOTS,DAVIT_WRITE_FIXTURE env "PATH=$PATH" "$@"
+exec sudo --preserve-env=DAVIT_TOOLS,DAVIT_LAB_EDGE,DAVIT_HETZNER_SPEC,DAVIT_NOSANA_JOBS,DAVIT_SCREENSHOTS,DAVIT_WRITE_FIXTURE env "PATH=$PATH" "$@"

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing for one or more of:
 #   native  building `davit`, and `davit dev`
-#   lab     real nodes on this machine
+#   lab     real nodes on this machine, with Docker 26
+#   lab-extras  nodes with Docker 20.10, and a real Debian image
 #   cloud   the tools that the `fleet` suite checks against: Hetzner's CLI, and cloud-init
 #   store   an S3 server
 #   forks   Redis 8 and Valkey
@@ -44,7 +45,6 @@ packages() {
   for pair in "${missing[@]}"; do
     case ${pair#*:} in
       redis-server | docker-registry | caddy | haproxy) as_root systemctl disable --now "${pair#*:}" ;;
-      openssh-server) as_root systemctl disable --now ssh.socket ssh.service ;;
     esac
   done
 }
@@ -62,13 +62,50 @@ native() {
   packages cc:build-essential redis-server:redis-server
 }
 
+# Makes a minimal Debian system, from the mirror that this machine uses if it is Debian's.
+# The arguments are its name under $DAVIT_TOOLS/debian (a folder, or a .tar), its release, and mmdebstrap's options.
+debian_system() {
+  local target=$DAVIT_TOOLS/debian/$1 unfinished=$DAVIT_TOOLS/debian/unfinished-$1 release=$2 mirror
+  shift 2
+  [[ $(cat "$target.recipe" 2>/dev/null) == "$release $*" ]] && return
+  packages mmdebstrap:mmdebstrap
+  [[ -f /usr/share/keyrings/debian-archive-keyring.gpg ]] || packages debian-keys:debian-archive-keyring
+  # shellcheck disable=SC2016
+  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+  echo "setup: making Debian $release for the lab"
+  mkdir -p "$DAVIT_TOOLS/debian"
+  as_root rm -rf --one-file-system "$target" "$unfinished"
+  as_root mmdebstrap --quiet --variant=minbase --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*' "$@" "$release" "$unfinished" "${mirror:-http://deb.debian.org/debian}"
+  as_root mv "$unfinished" "$target"
+  echo "$release $*" >"$target.recipe"
+}
+
+node_system() {
+  local wanted=docker.io,openssh-server,iptables,nftables,iproute2,procps,ca-certificates,curl,tini
+  # Docker's engine needs AppArmor's parser wherever the kernel has AppArmor.
+  if [[ -d /sys/kernel/security/apparmor ]]; then wanted+=,apparmor; fi
+  debian_system "$@" --include="$wanted"
+}
+
 lab() {
   native
   static_busybox
-  packages dockerd:docker.io sshd:openssh-server ssh-keygen:openssh-client docker-registry:docker-registry \
-    iptables:iptables ip:iproute2 unshare:util-linux setpriv:util-linux openssl:openssl strip:binutils
-  # Recommended by docker.io, and needed by its engine wherever the kernel has AppArmor.
-  if [[ -d /sys/kernel/security/apparmor ]]; then packages apparmor_parser:apparmor; fi
+  packages ssh-keygen:openssh-client docker-registry:docker-registry ip:iproute2 unshare:util-linux \
+    setpriv:util-linux openssl:openssl strip:binutils
+  node_system docker-26 trixie --include=docker-cli
+}
+
+# Postgres's compiler for queries is left out, since it would be half of the image.
+lab_extras() {
+  node_system docker-20 bookworm
+  # shellcheck disable=SC2016
+  debian_system image.tar bookworm --include=python3,postgresql,git,curl,sudo \
+    --dpkgopt='path-exclude=/usr/lib/*/libLLVM*' --dpkgopt='path-exclude=/usr/lib/*/libz3*' \
+    --dpkgopt='path-exclude=/usr/lib/postgresql/*/lib/bitcode/*' --dpkgopt='path-exclude=/usr/lib/postgresql/*/lib/llvmjit*' \
+    --essential-hook='mkdir "$1/etc/postgresql-common"; echo "create_main_cluster = false" >"$1/etc/postgresql-common/createcluster.conf"' \
+    --dpkgopt=force-confold \
+    --customize-hook='chroot "$1" useradd --create-home --uid 1000 agent; echo "agent ALL=(ALL) NOPASSWD: ALL" >"$1/etc/sudoers.d/agent"'
 }
 
 # cloud-init is only unpacked. Installed, it would try to configure this machine at its next boot.
@@ -163,7 +200,7 @@ worker() {
 
 web() {
   wrangler_and_node
-  packages chromium:chromium docker-compose:docker-compose systemd-analyze:systemd script:bsdutils
+  packages chromium:chromium dockerd:docker.io docker-compose:docker-compose systemd-analyze:systemd script:bsdutils
   local root
   root=$(dirname "$0")/..
   if [[ ! $root/node_modules/.package-lock.json -nt $root/package-lock.json ]]; then
@@ -185,12 +222,13 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, lab, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, lab, lab-extras, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
     native) native ;;
     lab) lab ;;
+    lab-extras) lab_extras ;;
     cloud) cloud ;;
     store) store ;;
     forks) forks ;;

@@ -1,11 +1,27 @@
 #!/usr/bin/env bash
 # The first process of a lab node, already in namespaces of its own. Killing it is a power cut.
-# A `blank` one has system folders of its own, and starts Docker only once that has been enabled.
+# Its root is an overlay on `system`, a Debian folder that all nodes share. It sees the lab's folder and the tools.
+# A `blank` one keeps the folders that a test looks at under `own`, and starts Docker only once that has been enabled.
 set -eu
-folder=$1 address=$2 registries=$3 cgroup=$4 kind=$5
+folder=$1 address=$2 registries=$3 cgroup=$4 kind=$5 system=$6
+
+root=$folder/root
+mkdir -p "$folder"/{root,upper,work}
+mount -t overlay overlay -o "lowerdir=$system,upperdir=$folder/upper,workdir=$folder/work" "$root"
+for shared in /proc /sys /dev "$(dirname "$folder")" "$DAVIT_TOOLS"; do
+  mkdir -p "$root$shared"
+  mount --rbind "$shared" "$root$shared"
+done
+cd "$root"
+pivot_root . mnt
+cd /
+hash -r
+export PATH=/usr/sbin:/usr/bin
+umount -l /mnt
 
 mount -t tmpfs tmpfs /run
 mkdir /run/sshd
+echo '127.0.0.1 localhost' >/etc/hosts
 ip link set lo up
 until ip link show eth0 >/dev/null 2>&1; do sleep 0.01; done
 ip address add "$address/24" dev eth0
@@ -15,8 +31,6 @@ config=/run/daemon.json
 echo '{}' >$config
 if [[ $kind == blank ]]; then
   config=/etc/docker/daemon.json
-  mkdir -p "$folder"/{upper,work}
-  mount -t overlay overlay -o "lowerdir=/etc,upperdir=$folder/upper,workdir=$folder/work" /etc
   for own in /etc/docker /etc/ssh /etc/systemd /root /var/lib; do
     mkdir -p "$own" "$folder/own$own"
     mount --bind "$folder/own$own" "$own"
@@ -32,7 +46,7 @@ exec dockerd --config-file $config --data-root $folder/docker --cgroup-parent /$
   --insecure-registry $registries --log-level warn -H unix:///var/run/docker.sock -H unix://$folder/docker.sock
 END
 
-"$(command -v sshd)" -D -e -f "$folder/sshd_config" &
+/usr/sbin/sshd -D -e -f "$folder/sshd_config" &
 if [[ $kind != blank ]]; then
   sh /run/start-docker &
 elif [[ -e /var/lib/docker-enabled ]]; then

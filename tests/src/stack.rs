@@ -1,7 +1,7 @@
 //! Davit as it is deployed, in a lab: the Worker in workerd, a sidecar process, Redis and nodes.
 
 use crate::api::{Api, Reply};
-use crate::lab::{Edge, Lab, Node, Process, Redis, Registry, image};
+use crate::lab::{Edge, Engine, Lab, Node, Process, Redis, Registry, image};
 use crate::{text, until};
 use bollard::models::ContainerSummaryStateEnum;
 use futures_util::future::join_all;
@@ -77,12 +77,26 @@ impl Stack {
         stack
     }
 
+    /// A node `nN` for each engine, added.
+    pub async fn with_engines(engines: &[Engine]) -> Self {
+        let stack = Self::of_engines(engines, &[]).await;
+        for node in &stack.nodes {
+            stack.put_node(node, json!({})).await.succeeded();
+        }
+        stack
+    }
+
     pub async fn without_adding(nodes: usize, settings: &[(&str, &str)]) -> Self {
+        Self::of_engines(&vec![Engine::Docker26; nodes], settings).await
+    }
+
+    /// A node `nN` for each engine, not yet added.
+    pub async fn of_engines(engines: &[Engine], settings: &[(&str, &str)]) -> Self {
         let lab = Lab::enter();
         let redis = Redis::start(&lab).await;
         let sidecar = lab.start(&["sidecar"], &redis, settings);
-        let names: Vec<_> = (1..=nodes).map(|number| format!("n{number}")).collect();
-        let nodes = join_all(names.iter().map(|name| Node::start(&lab, name)));
+        let names: Vec<_> = (1..=engines.len()).map(|number| format!("n{number}")).collect();
+        let nodes = join_all(names.iter().zip(engines).map(|(name, engine)| Node::start_with(&lab, name, *engine)));
         let (nodes, registry, edge) = tokio::join!(nodes, Registry::start(&lab), Edge::worker(&lab, &redis));
         Self { api: edge.api.clone(), sidecar, edge, nodes, foreigners: BTreeMap::new(), registry, redis, lab }
     }

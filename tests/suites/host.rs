@@ -19,7 +19,7 @@ const CERTIFICATES: &str = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramg
 fn import_redis(lab: &Lab, node: &Node) {
     let program = run(lab.command("sh").args(["-c", "command -v redis-server"])).ok();
     image::add_program(&lab.path("redis-image"), program.trim().as_ref());
-    let script = "cd $0; mkdir data; chown 999 data; tar -c . | /usr/bin/docker import -c 'ENV PATH=/bin' - redis:7.4";
+    let script = "cd $0; mkdir data; chown 999 data; tar -c . | docker import -c 'ENV PATH=/bin' - redis:7.4";
     run(node.command("sh").args(["-ec", script]).arg(lab.path("redis-image"))).ok();
 }
 
@@ -40,11 +40,8 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
     lab.write("id_ed25519.pub", read("host/authorized_keys"));
 
     import_redis(&lab, &host);
-    let mut build = host.command(source("infra/image.sh"));
-    run(build.arg(davit_binary()).env("PATH", "/usr/bin:/bin").env("TMPDIR", lab.path(""))).ok();
-    let in_folder = |host: &Node, script: &str| {
-        host.shell(&format!("cd {}; PATH=/usr/bin:/bin; {script}", lab.path("host").display()))
-    };
+    let in_folder = |host: &Node, script: &str| host.shell_with_our_tools(&lab, &format!("cd host; {script}"));
+    in_folder(&host, &format!("TMPDIR=$PWD {} {}", source("infra/image.sh").display(), davit_binary().display())).ok();
     in_folder(&host, "docker-compose up -d").ok();
 
     let secrets: BTreeMap<String, String> = serde_json::from_str(&read("host/worker-secrets.json")).unwrap();
@@ -75,7 +72,7 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
     );
     let report = in_folder(&host, &doctor).ok();
     assert!(report.contains("ok       API") && report.contains("ok       Docker on node n1"), "{report}");
-    let stranger = host.shell("redis-cli ping").stdout;
+    let stranger = in_folder(&host, "redis-cli ping").stdout;
     let overreach = in_folder(&host, "redis-cli -u $(sed -n s/^REDIS_URL=//p gateway.env) flushall").stdout;
     assert!(stranger.starts_with("NOAUTH") && overreach.starts_with("NOPERM"), "{stranger} {overreach}");
 

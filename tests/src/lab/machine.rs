@@ -1,7 +1,7 @@
 //! A real machine as it comes from a provider: sshd is running, and Docker is installed but not set up.
 
 use super::power::{self, Power};
-use super::{Lab, Process, Ran, run};
+use super::{Engine, Lab, Process, Ran, run};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -68,7 +68,7 @@ impl Machine {
     }
 
     pub async fn power_on(&mut self, lab: &Lab) {
-        self.power = Some(Power::on(lab, &self.name, self.number, "blank").await);
+        self.power = Some(Power::on(lab, &self.name, self.number, "blank", Engine::Docker26).await);
     }
 
     pub async fn cut_power(&mut self) {

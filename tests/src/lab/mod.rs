@@ -21,7 +21,7 @@ pub use bucket::Bucket;
 pub use edge::Edge;
 pub use gateway::Gateway;
 pub use machine::Machine;
-pub use node::Node;
+pub use node::{Engine, Node};
 pub use process::{Process, Ran, run, run_beside};
 pub use receiver::{Received, Receiver};
 pub use redis::Redis;
@@ -158,6 +158,11 @@ pub fn davit_binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("davit")).find(|path| path.is_file());
     found.expect("the davit binary has not been built; run this through make")
+}
+
+/// Where `infra/setup.sh` keeps what it installs.
+fn tools() -> PathBuf {
+    std::env::var_os("DAVIT_TOOLS").expect("DAVIT_TOOLS is not set; run this through make").into()
 }
 
 /// A file of the checkout.

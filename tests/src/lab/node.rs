@@ -10,11 +10,31 @@ use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::Command;
 
+/// Which Debian a node runs, and so which Docker and OpenSSH.
+#[derive(Clone, Copy, Debug)]
+pub enum Engine {
+    /// Debian 13, with OpenSSH 10.
+    Docker26,
+    /// Debian 12, with Docker 20.10 and OpenSSH 9.2.
+    Docker20,
+}
+
+impl Engine {
+    /// The root folder that `infra/setup.sh` made for it.
+    pub(super) fn system(self) -> PathBuf {
+        super::tools().join(match self {
+            Self::Docker26 => "debian/docker-26",
+            Self::Docker20 => "debian/docker-20",
+        })
+    }
+}
+
 pub struct Node {
     pub name: String,
     pub address: String,
     /// Straight to its engine, not through SSH.
     pub docker: Docker,
+    engine: Engine,
     number: u16,
     folder: PathBuf,
     power: Option<Power>,
@@ -22,10 +42,14 @@ pub struct Node {
 
 impl Node {
     pub async fn start(lab: &Lab, name: &str) -> Self {
+        Self::start_with(lab, name, Engine::Docker26).await
+    }
+
+    pub async fn start_with(lab: &Lab, name: &str, engine: Engine) -> Self {
         let (folder, number) = (lab.path(name), 10 + lab.next_number());
         power::install(&folder, &lab.ssh_key().with_extension("pub"));
-        let (power, docker) = boot(lab, name, number).await;
-        Self { name: name.into(), address: power::address(number), docker, number, folder, power: Some(power) }
+        let (power, docker) = boot(lab, name, number, engine).await;
+        Self { name: name.into(), address: power::address(number), docker, engine, number, folder, power: Some(power) }
     }
 
     /// The spec that adds it, with its ports on its address.
@@ -59,6 +83,13 @@ impl Node {
         wrapped
     }
 
+    /// Runs a script with this machine's programs, in the node's network and against its engine.
+    pub fn shell_with_our_tools(&self, lab: &Lab, script: &str) -> Ran {
+        let mut shell = lab.command("bash");
+        shell.args(["-c", script]).env("PATH", "/usr/bin:/bin").env("DOCKER_HOST", self.docker_host());
+        run(&mut self.in_its_network(&shell))
+    }
+
     fn power(&self) -> &Power {
         self.power.as_ref().expect("the node is on")
     }
@@ -74,10 +105,7 @@ impl Node {
 
     /// The `docker` command, on the node.
     pub fn cli(&self, arguments: &[&str]) -> Ran {
-        let mut docker = self.command("docker");
-        // Debian's client matches Debian's engine, which another on the PATH may not.
-        docker.env("PATH", "/usr/bin:/bin:/usr/local/bin").env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT");
-        run(docker.args(arguments))
+        run(self.command("docker").args(arguments))
     }
 
     /// Running or not.
@@ -159,13 +187,13 @@ impl Node {
     }
 
     pub async fn power_on(&mut self, lab: &Lab) {
-        let (power, docker) = boot(lab, &self.name, self.number).await;
+        let (power, docker) = boot(lab, &self.name, self.number, self.engine).await;
         (self.power, self.docker) = (Some(power), docker);
     }
 }
 
-async fn boot(lab: &Lab, name: &str, number: u16) -> (Power, Docker) {
-    let (power, socket) = (Power::on(lab, name, number, "node").await, lab.path(name).join("docker.sock"));
+async fn boot(lab: &Lab, name: &str, number: u16, engine: Engine) -> (Power, Docker) {
+    let (power, socket) = (Power::on(lab, name, number, "node", engine).await, lab.path(name).join("docker.sock"));
     let connect = async || {
         Docker::connect_with_unix(socket.to_str()?, 120, API_DEFAULT_VERSION).ok()?.negotiate_version().await.ok()
     };

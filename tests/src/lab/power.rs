@@ -1,6 +1,6 @@
 //! The namespaces and the first process of a node or a machine, from when it is switched on until it is cut off.
 
-use super::{BRIDGE, Lab, Process, Ran, generate_key, ip, run};
+use super::{BRIDGE, Engine, Lab, Process, Ran, generate_key, ip, run};
 use crate::{eventually, until};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,13 +33,13 @@ pub(super) fn install(folder: &Path, authorized: &Path) {
 
 impl Power {
     /// Until its sshd listens. `kind` is as `node.sh` takes it.
-    pub async fn on(lab: &Lab, name: &str, number: u16, kind: &str) -> Self {
+    pub async fn on(lab: &Lab, name: &str, number: u16, kind: &str, engine: Engine) -> Self {
         let (address, cgroup) = (address(number), format!("{}-{name}", lab.cgroup));
         let mut unshare = Command::new("unshare");
         // The outer `unshare` stays in the lab's network, where the janitor finds it.
         unshare.args(["--mount", "--pid", "--uts", "--fork", "--kill-child", "--mount-proc", "unshare", "--net"]);
         unshare.args(["bash", "-c", include_str!("../../lab/node.sh"), "node"]).arg(lab.path(name));
-        unshare.args([&address, "10.88.0.0/24", &cgroup, kind]);
+        unshare.args([&address, "10.88.0.0/24", &cgroup, kind]).arg(engine.system());
         let mut unshare = lab.spawn(name, &mut unshare);
 
         let children = format!("/proc/{0}/task/{0}/children", unshare.id());
@@ -58,6 +58,8 @@ impl Power {
     /// A command that runs on it, as its root would run it.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("nsenter");
+        let path = format!("/usr/sbin:/usr/bin:{}", super::tools().join("bin").display());
+        command.env("PATH", path).env_remove("DOCKER_HOST").env_remove("DOCKER_CONTEXT");
         command.args(["--target", &self.init, "--net", "--mount", "--pid", "--"]).arg(program);
         command
     }

@@ -1,6 +1,7 @@
 //! A real image registry on the lab's bridge, so that pulls are real.
 
 use super::{HOST, Lab, Process, image};
+use crate::stack::with;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use std::process::Command;
@@ -60,21 +61,34 @@ impl Registry {
 
     /// `build` is the image's `$IMAGE`. Another under the same tag moves the tag.
     pub async fn push_build(&self, name: &str, tag: &str, build: &str) -> String {
-        self.push_layers(name, tag, build, &[&self.layer]).await
+        self.push_layers(name, tag, build, &[&self.layer], json!({})).await
+    }
+
+    /// Pushes the test image as `name:1`, with more fields in its config, such as `User` or `Volumes`.
+    pub async fn push_with(&self, name: &str, config: Value) -> String {
+        self.push_layers(name, "1", name, &[&self.layer], config).await
+    }
+
+    /// Pushes Debian 12 as `name:1`. It has python3, git, curl, postgres 15, and a user `agent` who may use sudo.
+    pub async fn push_debian(&self, name: &str, config: Value) -> String {
+        let layer = std::fs::read(super::tools().join("debian/image.tar")).unwrap();
+        let path = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/lib/postgresql/15/bin";
+        let config = with(json!({"Cmd": ["sleep", "infinity"], "Env": [path]}), config);
+        self.push_layers(name, "1", name, &[&layer], config).await
     }
 
     /// As `app:1`.
     pub async fn push_app(&self, lab: &Lab, build: &str) {
-        self.push_layers("app", "1", build, &[&self.layer, &image::app_archive(&lab.path("app"))]).await;
+        self.push_layers("app", "1", build, &[&self.layer, &image::app_archive(&lab.path("app"))], json!({})).await;
     }
 
-    async fn push_layers(&self, name: &str, tag: &str, build: &str, layers: &[&Vec<u8>]) -> String {
+    async fn push_layers(&self, name: &str, tag: &str, build: &str, layers: &[&Vec<u8>], more: Value) -> String {
         let upload = |layer: &&Vec<u8>| self.upload(name, "application/vnd.oci.image.layer.v1.tar", (*layer).clone());
         let layers = futures_util::future::join_all(layers.iter().map(upload)).await;
         let config = json!({
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "os": "linux",
-            "config": {"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={build}")]},
+            "config": with(json!({"Cmd": image::SERVE, "Env": ["PATH=/bin", format!("IMAGE={build}")]}), more),
             "rootfs": {"type": "layers", "diff_ids": layers.iter().map(|layer| &layer["digest"]).collect::<Vec<_>>()},
         });
         let media_type = "application/vnd.oci.image.manifest.v1+json";
