@@ -8,7 +8,8 @@ x-common: &common
   security_opt: ["no-new-privileges:true"]
   logging: { driver: json-file, options: { max-size: 10m, max-file: "3" } }
 
-# On the host's network, for its routes to the nodes and its loopback.
+# On the host's network, for its routes to the nodes and its loopback. Each process raises its own limit on open
+# files to the hard one. `ulimits` is left out, since a figure above the host's would stop it from starting.
 x-davit: &davit
   <<: *common
   image: ${DAVIT_IMAGE:-davit:latest}

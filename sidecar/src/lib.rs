@@ -22,6 +22,7 @@ mod gateway;
 pub mod host;
 mod logging;
 pub mod node;
+mod open_files;
 pub mod redis_link;
 mod relay;
 mod secrets;

@@ -1,7 +1,9 @@
 //! Calls into containers: exec here, and logs, stats, files and their CLI verbs beside it.
 
+mod failures;
 mod files;
 mod logs;
+mod overwrite;
 mod verbs;
 
 use data_encoding::BASE64;

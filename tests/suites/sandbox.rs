@@ -1,5 +1,8 @@
 //! The main job: a request to the Worker becomes a healthy container on a real node.
 
+mod options;
+mod stop_signal;
+
 use davit_tests::api::Reply;
 use davit_tests::by_hand::claim;
 use davit_tests::lab::{Registry, image};
@@ -233,7 +236,7 @@ async fn a_sandbox_is_ready_only_when_all_its_checks_pass_even_through_ssh() {
     let address = text(&ready["endpoints"][0]["address"]);
     let (host, port) = address.split_once(':').unwrap();
     assert_eq!(host, "127.0.0.1");
-    assert_eq!(stack.nodes[0].shell(&format!("busybox wget -qO- http://{address}/")).ok(), image::PAGE);
+    assert_eq!(stack.nodes[0].shell(&format!("curl -fsS http://{address}/")).ok(), image::PAGE);
     assert!(tokio::net::TcpStream::connect(format!("{}:{port}", stack.nodes[0].address)).await.is_err());
     stack.check().await;
 }

@@ -1,6 +1,10 @@
+mod engines;
+mod image_volumes;
 mod safety;
+mod sparse;
+mod uploads;
 
-use davit_tests::lab::{image, run};
+use davit_tests::lab::{Bucket, Engine, image, run};
 use davit_tests::stack::{Stack, serve, web, with};
 use davit_tests::volumes::stateful;
 use davit_tests::{assert_mentions, text, until};
@@ -14,6 +18,17 @@ const ODD_TREE: &str = r#"
     mkfifo pipe; touch none; chown 1234:5678 ./-rf 'with space'; chown -h 3000000:7 dangling
     chmod 4750 ./-rf; chmod 0 none; chmod 1777 sticky; chmod 2711 .; touch -d 2001-02-03 'ünï ☃'
 "#;
+
+/// A node for each engine, and a store.
+async fn with_store(engines: &[Engine], settings: &[(&str, &str)]) -> (Stack, Bucket) {
+    let mut stack = Stack::of_engines(engines, &[]).await;
+    let bucket = Bucket::start(&stack.lab).await;
+    stack.restart_sidecar(&[&bucket.settings(), settings].concat());
+    for node in &stack.nodes {
+        stack.put_node(node, json!({})).await.succeeded();
+    }
+    (stack, bucket)
+}
 
 fn other(node: &Value) -> usize {
     usize::from(node == "n1")

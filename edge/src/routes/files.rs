@@ -11,12 +11,11 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use davit_shared::api::{MAX_FILE_BYTES, WrittenFile};
+use davit_shared::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
 use davit_shared::spec::{ContainerPath, Invalid};
 use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, stream};
 
-const DEFAULT_MODE: u32 = 0o644;
 /// Half a window, so that the sidecar can take one batch while the next is sent.
 const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
 
@@ -72,11 +71,13 @@ fn too_large() -> ApiError {
 
 /// Upload a file
 ///
-/// Nothing is written unless all of it arrives. Missing folders are made, and it belongs to the container's
-/// user. It works on a stopped or paused sandbox too. The limit is 100 MiB.
+/// Nothing is written unless all of it arrives. A file that is there keeps its owner and mode, and links are
+/// followed. A new file, and any folder that is made for it, belongs to the container's user.
+/// It works on a stopped or paused sandbox too. The limit is 100 MiB.
 #[utoipa::path(put, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
     params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
-        ("mode" = Option<String>, Query, description = "In octal; 644 by default.")),
+        ("mode" = Option<String>, Query, description = "In octal. By default a file keeps its mode, and a new one has 644."),
+        ("tar" = Option<bool>, Query, description = "The body is a tar archive, to be unpacked into the folder at `path`.")),
     request_body(content_type = "application/octet-stream", description = "Its bytes"),
     responses((status = OK, description = "It is written", body = WrittenFile)))]
 async fn upload_file(
@@ -88,11 +89,17 @@ async fn upload_file(
     body: Body,
 ) -> Result<Json<WrittenFile>, ApiError> {
     let mut query = Query::of(&uri);
-    let mode = query.take::<String>("mode").map_or(Ok(DEFAULT_MODE), |octal| u32::from_str_radix(&octal, 8));
-    let mode = mode.ok().filter(|mode| *mode <= 0o777);
-    query.invalid.require(mode.is_some(), "mode", "must be permissions in octal, such as 644 or 755");
+    let parse = |octal: String| u32::from_str_radix(&octal, 8).ok().filter(|mode| *mode <= 0o777);
+    let mode = query.take("mode").map(parse);
+    query.invalid.require(mode != Some(None), "mode", "must be permissions in octal, such as 644 or 755");
+    let is_tar = query.take("tar").unwrap_or(false);
+    query.invalid.require(
+        !is_tar || mode.is_none(),
+        "mode",
+        "cannot be given with `tar`, whose entries have their own",
+    );
     let path = finish_with_path(query)?;
-    if path.names_folder() {
+    if path.names_folder() && !is_tar {
         return Err(ApiError::bad_parameter(Invalid::at("path", "must name a file, not a folder")));
     }
     if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
@@ -101,12 +108,15 @@ async fn upload_file(
             "the body must be the file itself, not a form",
         )));
     }
-    if declared_length(&headers).is_some_and(|length| length > MAX_FILE_BYTES) {
+    let (upload, limit) = match is_tar {
+        true => (Call::Unpack { path: path.clone() }, MAX_ARCHIVE_BYTES),
+        false => (Call::Upload { path: path.clone(), mode: mode.flatten() }, MAX_FILE_BYTES),
+    };
+    if declared_length(&headers).is_some_and(|length| length > limit) {
         return Err(too_large());
     }
-    let upload = Call::Upload { path: path.clone(), mode: mode.unwrap_or(DEFAULT_MODE) };
     let mut call = dialler.open(&session, &Callee::sandbox(target), &upload).await?;
-    let size = pass_on(body, &mut call).await;
+    let size = pass_on(body, &mut call, limit).await;
     if size.is_err() {
         call.close();
     }
@@ -115,12 +125,12 @@ async fn upload_file(
     Ok(Json(WrittenFile { path: path.to_string(), size }))
 }
 
-async fn pass_on(body: Body, call: &mut OpenCall) -> Result<u64, ApiError> {
+async fn pass_on(body: Body, call: &mut OpenCall, limit: u64) -> Result<u64, ApiError> {
     let (mut pieces, mut batch, mut size) = (body.into_data_stream(), Vec::new(), 0);
     while let Some(piece) = pieces.next().await {
         let piece = piece.map_err(|why| ApiError::new(StatusCode::BAD_REQUEST, "body_incomplete", why.to_string()))?;
         size += piece.len() as u64;
-        if size > MAX_FILE_BYTES {
+        if size > limit {
             return Err(too_large());
         }
         batch.extend_from_slice(&piece);

@@ -8,9 +8,11 @@ use utoipa::ToSchema;
 pub const MAX_BUFFERED_BYTES: usize = 1024 * 1024;
 /// The most that Cloudflare lets into a Worker on every plan is 100 MB.
 pub const MAX_FILE_BYTES: u64 = 100 * 1024 * 1024;
+/// It leaves room for the headers around a file that is just at the limit.
+pub const MAX_ARCHIVE_BYTES: u64 = MAX_FILE_BYTES + 64 * 1024;
 
 /// How an exec or a stream of logs ended. It is also the last message of a stream, `end`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Ending {
     /// An exec's; 124 if it timed out.
@@ -23,6 +25,12 @@ pub struct Ending {
     /// Logs only: lines may be missing, since the node has dropped its oldest or only the last have been kept.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub gap: bool,
+    /// An exec only: it was killed because its container ran out of memory.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub oom_killed: bool,
+    /// For people: why an exec failed, and the field of the spec that would help, where Davit can tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -35,6 +43,9 @@ pub struct Output {
     pub encoding: Encoding,
     /// Bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are.
     pub lossy: bool,
+    /// For a service: which container this is from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<super::ReplicaTask>,
     /// Davit lost the command after its answer had begun, which it does after 3 s. There is no `exit_code`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<super::Problem>,

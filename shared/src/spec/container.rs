@@ -98,11 +98,17 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub registry_secret: Option<SecretName>,
-    /// An absolute path.
+    /// An absolute path. If the image lacks it, it is made for the container's user.
     #[serde(skip_serializing_if = "Option::is_none")]
     workdir: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<User>,
+    /// With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    init: Option<bool>,
+    /// Lets setuid programs such as `sudo` make the container's user its root; `false` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sudo: Option<bool>,
     /// Each is published on a host port that Davit picks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ports: Vec<PortSpec>,
@@ -143,6 +149,8 @@ impl ContainerSpec {
             registry_secret: fields.take("registry_secret"),
             workdir: fields.take("workdir"),
             user: fields.take("user"),
+            init: fields.take("init"),
+            sudo: fields.take("sudo"),
             ports: fields.take_or_default("ports"),
             health: fields.take("health"),
             resources: fields.take_or_default("resources"),
@@ -248,6 +256,8 @@ impl ContainerSpec {
             registry_secret: self.registry_secret.or(base.registry_secret),
             workdir: self.workdir.or(base.workdir),
             user: self.user.or(base.user),
+            init: self.init.or(base.init),
+            sudo: self.sudo.or(base.sudo),
             ports: if self.ports.is_empty() { base.ports } else { self.ports },
             health: self.health.or(base.health),
             resources: self.resources.over(base.resources),
@@ -285,6 +295,8 @@ impl ContainerSpec {
             before_start: None,
             aliases: Vec::new(),
             gpu: false,
+            init: self.init.unwrap_or(true),
+            sudo: self.sudo.unwrap_or(false),
         })
     }
 }

@@ -30,12 +30,28 @@ pub struct Container {
     pub aliases: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gpu: bool,
+    #[serde(default = "with_init", skip_serializing_if = "Clone::clone")]
+    pub init: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sudo: bool,
+}
+
+fn with_init() -> bool {
+    true
 }
 
 impl Container {
     /// What to pull and run.
     pub fn pinned_image(&self) -> Image {
         self.digest.as_ref().map_or_else(|| self.image.clone(), |digest| self.image.at(digest))
+    }
+
+    /// A failure's message, with the field that would help if the container's output shows one.
+    pub fn with_hint(&self, message: String, output: Option<&str>) -> String {
+        match output.and_then(|output| super::hint(output, self.sudo, self.init)) {
+            Some(hint) => format!("{message}; {hint}"),
+            None => message,
+        }
     }
 
     /// The declared ports, and those that only a health check uses.

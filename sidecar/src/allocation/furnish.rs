@@ -1,13 +1,14 @@
 //! The calls that give a container its volumes and files, and run its hooks.
 
 use super::calls::{Calls, Setback};
+use super::command::Ending;
 use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs};
 use crate::engine::Halt;
 use crate::node::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner, VolumeTag};
 use davit_shared::api::Failure;
 use davit_shared::id::Id;
-use davit_shared::spec::Exec;
+use davit_shared::spec::{Container, Exec};
 use davit_shared::store::{HookStage, Stage};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::Phase;
@@ -21,12 +22,15 @@ const HOOK_IN_HAND: Duration = Duration::from_secs(2);
 const HOOK_POLL: Duration = Duration::from_millis(25);
 const HOOK_RECHECK: Duration = Duration::from_secs(2);
 
-/// `exit_code` is `None` for a time-out.
-fn hook_failed(phase: Phase, setup: &Setup, exit_code: Option<i64>, logs: Option<String>) -> Setback {
-    let message = match exit_code {
-        Some(code) => format!("hook `{phase}` exited with code {code}"),
-        None => format!("hook `{phase}` did not finish in {}", setup.hook_timeout),
+fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> Setback {
+    let (exit_code, message) = match ending {
+        Ending::Exited(code) => (Some(code), format!("hook `{phase}` exited with code {code}")),
+        Ending::NotStarted => {
+            (None, format!("hook `{phase}` could not be started: {}", logs.as_deref().unwrap_or_default()))
+        }
+        Ending::TimedOut => (None, format!("hook `{phase}` did not finish in {}", setup.hook_timeout)),
     };
+    let message = spec.with_hint(message, logs.as_deref());
     Halt::failed(Failure { exit_code, logs, ..Failure::new(phase, "hook_failed", message) }, true).into()
 }
 
@@ -60,9 +64,9 @@ impl Calls<'_> {
         let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
         let entry = |(path, item): (&String, &Item)| {
             let (mode, text) = match &item.content {
-                Content::Text(text) => (0o644, Some(text.clone())),
-                Content::Variables => (0o600, Some(env_file(&self.allocation.variables().values(&secrets)))),
-                Content::Folder => (0o750, None),
+                Content::Text(text) => (None, Some(text.clone())),
+                Content::Variables => (Some(0o600), Some(env_file(&self.allocation.variables().values(&secrets)))),
+                Content::Folder => (Some(0o750), None),
             };
             let content = text.map(|text| (text.len() as u64, stream::iter([Ok(text.into())]).boxed()));
             Entry { path: path.clone(), mode, content }
@@ -103,9 +107,9 @@ impl Calls<'_> {
                     .await??;
             }
             let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
-            if ran.exit_code != Some(0) {
+            if ran.ending != Ending::Exited(0) {
                 let output = Some(self.vault.redact(pins, &ran.output).await).filter(|output| !output.is_empty());
-                return Err(hook_failed(Phase::OnClaim, setup, ran.exit_code, output));
+                return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
             }
             self.allocation.progress.greeted = Some(hook.digest.clone());
         }
@@ -153,7 +157,13 @@ impl Calls<'_> {
                 Run::Running { .. } => return Err(Halt::waiting("hook `before_start` to finish", HOOK_RECHECK).into()),
             };
             let output = self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &hook.id)).await?;
-            return Err(hook_failed(Phase::BeforeStart, setup, exit_code, output));
+            return Err(hook_failed(
+                Phase::BeforeStart,
+                &self.allocation.spec,
+                setup,
+                exit_code.map_or(Ending::TimedOut, Ending::Exited),
+                output,
+            ));
         }
     }
 

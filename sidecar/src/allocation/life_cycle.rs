@@ -230,6 +230,7 @@ pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {
         ExitCause::NodeRestarted => ("container_exited", "the container ended when its node restarted".to_owned()),
         _ => ("container_exited", format!("the container exited with code {}", exit.code)),
     };
+    let message = allocation.spec.with_hint(message, exit.logs.as_deref());
     Failure { exit_code: Some(exit.code), logs: exit.logs.clone(), ..Failure::new(Phase::Health, code, message) }
 }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 /// Its spec, and so its own time-out, went with its record.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
-/// The allocation's own, and its hook's.
+/// The allocation's own, its hook's, and any that was left from preparing them.
 async fn find(runtime: &dyn Runtime, owner: &Owner) -> Result<Vec<String>, Fault> {
     let mut ids = Vec::new();
-    for name in [owner.allocation.to_string(), owner.hook_name()] {
+    for name in [owner.allocation.to_string(), owner.hook_name(), owner.scratch_name()] {
         ids.extend(
             runtime.inspect(&name).await?.filter(|found| found.owner.as_ref() == Some(owner)).map(|found| found.id),
         );

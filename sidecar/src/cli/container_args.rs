@@ -39,6 +39,12 @@ pub struct RunOptions {
     /// Such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,
+    /// Let setuid programs such as sudo work
+    #[arg(long)]
+    pub sudo: bool,
+    /// Make the entrypoint PID 1, as s6 needs
+    #[arg(long)]
+    pub no_init: bool,
     /// Run it on a node of this fleet
     #[arg(long)]
     pub fleet: Option<String>,
@@ -72,6 +78,9 @@ pub struct Subject {
     /// In a service, this index [default: the lowest that is serving]
     #[arg(long)]
     pub replica: Option<u32>,
+    /// In a service, only a replica of this revision [default: the one that is serving]
+    #[arg(long)]
+    pub revision: Option<u64>,
     /// In a service, this task [default: the main one]
     #[arg(long)]
     pub task: Option<String>,

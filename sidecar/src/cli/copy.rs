@@ -1,9 +1,12 @@
 //! `davit cp`: files and folders, to and from a sandbox.
 
+mod pack;
+mod unpack;
+
 use super::client::Client;
 use anyhow::{Context, Result, bail, ensure};
 use davit_shared::api::{MAX_FILE_BYTES, WrittenFile};
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -22,12 +25,14 @@ pub async fn copy(client: &Client, source: &str, destination: &str) -> Result<()
     }
 }
 
-async fn put(client: &Client, sandbox: &str, path: &str, source: impl Read, mode: u32) -> Result<()> {
+fn put(client: &Client, sandbox: &str, path: &str) -> RequestBuilder {
+    client.slow_request(Method::PUT, &["sandboxes", sandbox, "files"]).query(&[("path", path)])
+}
+
+async fn send_file(client: &Client, request: RequestBuilder, source: impl Read) -> Result<()> {
     let mut bytes = Vec::new();
     source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "the limit for a file is 100 MiB");
-    let request = client.slow_request(Method::PUT, &["sandboxes", sandbox, "files"]);
-    let request = request.query(&[("path", path), ("mode", &format!("{:o}", mode & 0o777))]);
     client.send::<WrittenFile>(request.body(bytes)).await.map(drop)
 }
 
@@ -38,30 +43,20 @@ fn file_name(path: &Path) -> Result<&str> {
 /// A path that ends in `/` is a folder to copy into. Otherwise it is what the copy is to be called.
 async fn upload(client: &Client, source: &Path, sandbox: &str, path: &str) -> Result<()> {
     if source == Path::new("-") {
-        return put(client, sandbox, path, io::stdin(), 0o644).await;
+        return send_file(client, put(client, sandbox, path), io::stdin()).await;
     }
     let is_into = path.ends_with('/') && source.file_name().is_some() && !source.to_string_lossy().ends_with("/.");
     let path = if is_into { format!("{path}{}", file_name(source)?) } else { path.to_owned() };
-    let (mut pending, mut files) = (vec![(source.to_owned(), path)], Vec::new());
-    // All is listed first, so that nothing is sent unless all of it can be.
-    while let Some((local, path)) = pending.pop() {
-        let kind = fs::metadata(&local).with_context(|| local.display().to_string())?;
-        if kind.is_file() {
-            ensure!(kind.len() <= MAX_FILE_BYTES, "{}: the limit for a file is 100 MiB", local.display());
-            files.push((local, path, kind.permissions().mode()));
-        } else if kind.is_dir() && (local == source || !local.is_symlink()) {
-            for entry in fs::read_dir(&local).with_context(|| local.display().to_string())? {
-                let inner = entry?.path();
-                let inner_path = format!("{path}/{}", file_name(&inner)?);
-                pending.push((inner, inner_path));
-            }
-        } else {
-            bail!("{} is a link to a folder or a special file, which cannot be copied", local.display());
-        }
+    let named = || source.display().to_string();
+    let metadata = fs::metadata(source).with_context(named)?;
+    if !metadata.is_dir() {
+        ensure!(metadata.is_file(), "{} is a special file, which cannot be copied", named());
+        let mode = format!("{:o}", metadata.permissions().mode() & 0o777);
+        let request = put(client, sandbox, &path).query(&[("mode", mode)]);
+        return send_file(client, request, File::open(source).with_context(named)?).await.with_context(named);
     }
-    for (local, path, mode) in files {
-        let sent = async { put(client, sandbox, &path, File::open(&local)?, mode).await };
-        sent.await.with_context(|| local.display().to_string())?;
+    for archive in pack::archives(source)? {
+        client.send::<WrittenFile>(put(client, sandbox, &path).query(&[("tar", true)]).body(archive?)).await?;
     }
     Ok(())
 }
@@ -79,25 +74,5 @@ async fn download(client: &Client, sandbox: &str, path: &str, destination: &Path
     ensure!(Path::new(path).file_name().is_some(), "name a file or a folder, and not the root");
     let is_into = destination.is_dir() || destination.as_os_str().as_encoded_bytes().ends_with(b"/");
     let target = if is_into { destination.join(file_name(Path::new(path))?) } else { destination.to_owned() };
-    unpack(&bytes, &target).with_context(|| target.display().to_string())
-}
-
-/// The archive's one top entry becomes `target`. It is a sandbox's, so it is unpacked apart, where the tar
-/// crate lets nothing in it lead outside, and only then moved.
-fn unpack(archive: &[u8], target: &Path) -> Result<()> {
-    let beside = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::create_dir_all(beside)?;
-    let staging = tempfile::tempdir_in(beside)?;
-    tar::Archive::new(archive).unpack(staging.path())?;
-    let top = fs::read_dir(staging.path())?.next().context("the archive is empty")??;
-    Ok(merge(&top.path(), target)?)
-}
-
-/// Links are replaced, and never followed.
-fn merge(new: &Path, old: &Path) -> io::Result<()> {
-    let is_folder = |path: &Path| path.symlink_metadata().is_ok_and(|kind| kind.is_dir());
-    if !is_folder(new) || !is_folder(old) {
-        return fs::rename(new, old);
-    }
-    fs::read_dir(new)?.try_for_each(|entry| entry.and_then(|entry| merge(&entry.path(), &old.join(entry.file_name()))))
+    unpack::unpack(&bytes, &target).with_context(|| target.display().to_string())
 }

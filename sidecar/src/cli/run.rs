@@ -6,7 +6,7 @@ use super::container_args::{ExecOptions, LogOptions, RunOptions};
 use super::{follow, output, pairs};
 use anyhow::{Context, Result, ensure};
 use davit_shared::api::{Resource, Sandbox};
-use davit_shared::spec::Span;
+use davit_shared::spec::{Span, hint};
 use davit_shared::vocabulary::{ExitCause, State};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -39,6 +39,8 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "from_snapshot": super::volume::origins(&options.from_snapshot),
         "attach": super::volume::origins(&options.attach),
         "resources": {"cpu": options.cpu, "memory": options.memory},
+        "sudo": options.sudo.then_some(true),
+        "init": options.no_init.then_some(false),
         "fleet": options.fleet,
         "node_labels": pairs("--node-label", &options.node_label, '=')?,
         "ttl": options.ttl,
@@ -78,7 +80,7 @@ pub async fn run(client: &Client, options: &RunOptions) -> Result<()> {
         // A command that fails at once fails its job too, but it has run.
         let has_run = read(client, id).await?.status.last_exit.is_some();
         started.or_else(|failure| if has_run { Ok(()) } else { Err(failure) })?;
-        print_to_the_end(client, id).await
+        print_to_the_end(client, id, options).await
     };
     let mut terminate = signal(SignalKind::terminate())?;
     let outcome = tokio::select! {
@@ -96,7 +98,7 @@ async fn read(client: &Client, id: &str) -> Result<Sandbox> {
     client.send(client.get(&["sandboxes", id])).await
 }
 
-async fn print_to_the_end(client: &Client, id: &str) -> Result<()> {
+async fn print_to_the_end(client: &Client, id: &str, options: &RunOptions) -> Result<()> {
     let everything =
         LogOptions { subject: id.to_owned().into(), follow: true, tail: Some("all".into()), ..Default::default() };
     container::logs(client, &everything).await?;
@@ -105,6 +107,10 @@ async fn print_to_the_end(client: &Client, id: &str) -> Result<()> {
         if let Some(exit) = status.last_exit {
             if exit.cause == ExitCause::OomKilled {
                 output::progress("davit: the command was killed for using too much memory; --memory gives it more");
+            }
+            let last_lines = exit.logs.filter(|_| exit.code != 0).unwrap_or_default();
+            if let Some(hint) = hint(&last_lines, options.sudo, !options.no_init) {
+                output::progress(&format!("davit: {hint}"));
             }
             return exit_with(exit.code);
         }

@@ -11,6 +11,7 @@ use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 use std::io;
+use std::path::PathBuf;
 use std::pin::Pin;
 use tokio::io::AsyncWrite;
 
@@ -34,11 +35,27 @@ pub struct Quarry<'a> {
     pub process: Option<&'a str>,
 }
 
-/// Something to write into a container. It will belong to the container's user.
+/// A file, a folder, a link or a pipe from a user's archive.
+pub struct Member {
+    pub kind: tar::EntryType,
+    /// From the archive's top, with no `..`. It is empty for the top itself.
+    pub path: PathBuf,
+    /// A link's target. That of a hard link is another member's path.
+    pub target: Option<PathBuf>,
+    pub mode: u32,
+    /// In seconds since 1970.
+    pub modified: u64,
+    pub size: u64,
+    pub content: BoxStream<'static, io::Result<Bytes>>,
+}
+
+/// Something to write into a container. What is new, and a folder, will belong to the container's user.
+/// A file that is there keeps its owner, and a link is followed.
 pub struct Entry {
     /// From the root.
     pub path: String,
-    pub mode: u32,
+    /// By default a file keeps its mode, a new one has 644, and a folder 755.
+    pub mode: Option<u32>,
     /// Its size and bytes; `None` for a folder.
     pub content: Option<(u64, BoxStream<'static, io::Result<Bytes>>)>,
 }
@@ -59,6 +76,12 @@ pub trait Interior: Send + Sync {
     /// Waits for it. The caller sets the deadline.
     async fn exit_code(&self, process: &str) -> Result<i64, Fault>;
 
+    /// False if the engine could not start it.
+    async fn has_started(&self, process: &str) -> Result<bool, Fault>;
+
+    /// Of an exec that has just ended: whether the kernel killed something in its container for memory as it did.
+    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault>;
+
     /// Succeeds if it has ended, or its container has.
     async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault>;
 
@@ -68,6 +91,9 @@ pub trait Interior: Send + Sync {
 
     /// Running or not.
     async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault>;
+
+    /// Writes the members below `folder`, for the container's user. A folder that is there is left as it is.
+    async fn unpack(&self, container: &str, folder: &ContainerPath, members: Vec<Member>) -> Result<(), Fault>;
 
     /// `None` if there is nothing at that path. A link is followed.
     async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault>;

@@ -56,7 +56,7 @@ pub trait Storage: Send + Sync {
     /// Those of every installation.
     async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault>;
 
-    /// In bytes. It walks their files, so it is slow.
+    /// In bytes on the disk. It walks their files, so it is slow.
     async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault>;
 
     /// `None` if it is not there. Nothing is read until the archive is polled. One reader of a volume at a time.
@@ -66,7 +66,7 @@ pub trait Storage: Send + Sync {
     /// is closed.
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
 
-    /// After it has been filled: has its files written to the disk, so that they outlast a power cut.
+    /// After it has been filled: makes sparse files sparse again, and writes all to the disk, to outlast a power cut.
     async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
     /// After it has been read or flushed.

@@ -1,14 +1,17 @@
 //! A user's command. It is started at most once, and never outlives its time-out or its client.
 
+mod refusal;
+
 use super::{Answer, Trouble, Visit, forward, receive};
 use crate::engine::Services;
 use crate::node::{Fault, FaultKind, Printed, Process, Quarry};
 use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
-use davit_shared::spec::Exec;
+use davit_shared::spec::{Exec, hint};
 use davit_shared::store::{Abandoned, Frame, Pipe, Stage, Tag, TakenCall, Tether};
 use futures_util::{StreamExt, TryStreamExt};
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
@@ -24,6 +27,8 @@ const QUICK: Duration = Duration::from_secs(1);
 const THAW_POLL: Duration = Duration::from_millis(100);
 /// For what a killed command had already printed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
+/// A program's complaint comes in a small piece of output, so large ones are not searched for one.
+const COMPLAINT_BYTES: usize = 4096;
 
 enum End {
     Exited(i64),
@@ -55,19 +60,45 @@ impl Kept {
         Ok(true)
     }
 
-    fn frames(self, end: End) -> Vec<Frame> {
-        let (exit_code, timed_out) = match end {
-            End::Exited(code) => (code, false),
-            End::TimedOut => (TIMED_OUT_CODE, true),
-            End::Flooded => (KILLED_CODE, false),
-        };
-        let ([stdout, stderr], ending) =
-            (self.streams, Ending { exit_code: Some(exit_code), timed_out, truncated: self.truncated, gap: false });
+    fn frames(self, ending: Ending) -> Vec<Frame> {
+        let [stdout, stderr] = self.streams;
         vec![
             Frame { tag: Tag::Stdout, data: stdout },
             Frame { tag: Tag::Stderr, data: stderr },
-            Frame::json(Tag::End, &ending),
+            Frame::json(Tag::End, &Ending { truncated: self.truncated, ..ending }),
         ]
+    }
+}
+
+/// The same output. The first piece that calls for a hint sets `found`.
+fn watch_for_hint(visit: &Visit<'_>, output: Printed, found: Arc<OnceLock<&'static str>>) -> Printed {
+    let sudo = visit.allocation.spec.sudo;
+    let look = move |Frame { data, .. }: &Frame| {
+        // An exec is never PID 1, whatever the spec says.
+        if let Some(hint) =
+            (data.len() <= COMPLAINT_BYTES).then(|| hint(&String::from_utf8_lossy(data), sudo, false)).flatten()
+        {
+            found.get_or_init(|| hint);
+        }
+    };
+    output.inspect_ok(look).boxed()
+}
+
+async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) -> Ending {
+    let with_code = |code| Ending { exit_code: Some(code), ..Ending::default() };
+    // The exit code stands even if its cause cannot be had.
+    let was_for_memory = async || visit.runtime.ran_out_of_memory(&visit.container, process).await.unwrap_or(false);
+    match end {
+        End::Exited(KILLED_CODE) if was_for_memory().await => {
+            let limit = visit.allocation.spec.memory_limit;
+            let hint = format!(
+                "the command was killed because its container used all its {limit} of memory; `resources.memory` gives it more"
+            );
+            Ending { oom_killed: true, hint: Some(hint), ..with_code(KILLED_CODE) }
+        }
+        End::Exited(code) => Ending { hint: hint.filter(|_| code != 0).map(Into::into), ..with_code(code) },
+        End::TimedOut => Ending { timed_out: true, ..with_code(TIMED_OUT_CODE) },
+        End::Flooded => with_code(KILLED_CODE),
     }
 }
 
@@ -174,7 +205,10 @@ async fn supervise(
         outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
     };
     let under_way = [Frame::json(Tag::Head, &())];
+    let (refused, hint) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
     let (result, left_running) = {
+        let output = refusal::set_apart(output, visit.runtime.clone(), id.clone(), refused.clone());
+        let output = watch_for_hint(visit, output, hint.clone());
         let output = output.take_until(killed.clone().cancelled_owned()).boxed();
         let mut to_the_end = pin!(async {
             match streamed {
@@ -204,7 +238,11 @@ async fn supervise(
             Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
         }
     };
-    let frames = result.map(|end| kept.frames(end));
+    let frames = match (result, refused.get()) {
+        (Ok(_), Some(refusal)) => refusal.frames(exec),
+        (Ok(end), None) => Ok(kept.frames(ending(visit, &id, end, hint.get().copied()).await)),
+        (Err(trouble), _) => Err(trouble),
+    };
     Answer { left_running, ..frames.into() }
 }
 

@@ -62,12 +62,18 @@ impl Spool {
     pub async fn first_entry(&mut self) -> io::Result<(u64, u64)> {
         self.file.flush().await?;
         self.file.rewind().await?;
-        let mut archive = tar::Archive::new(self.file.try_clone().await?.into_std().await);
+        let mut archive = tar::Archive::new(self.share().await?);
         let locate = move || {
             let entry = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
             Ok((entry.raw_file_position(), entry.size()))
         };
         tokio::task::spawn_blocking(locate).await?
+    }
+
+    /// Another handle on the same file, with all that has been appended.
+    pub async fn share(&mut self) -> io::Result<std::fs::File> {
+        self.file.flush().await?;
+        Ok(self.file.try_clone().await?.into_std().await)
     }
 
     pub async fn read(&mut self, start: u64, length: u64) -> io::Result<ReaderStream<Take<File>>> {

@@ -1,7 +1,7 @@
 //! Fills a group's volumes. Each is made anew at each try, and no container mounts one before all are whole.
 
 use super::shelf::Place;
-use super::tar::{self, Audit, Chunks};
+use super::tar::{self, Audit, Chunks, Modes};
 use super::{Cut, Mishap, close_after_reading};
 use crate::allocation::gates;
 use crate::engine::{Halt, Work};
@@ -40,8 +40,14 @@ pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Halt
 }
 
 /// Answers with what was sent.
-async fn pour(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>, chunks: Chunks) -> Result<Tree, Mishap> {
-    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks), mpsc::channel(1));
+async fn pour(
+    node: &dyn Storage,
+    name: &NodeName,
+    volume: &VolumeOwner<'_>,
+    chunks: Chunks,
+    modes: Modes,
+) -> Result<Tree, Mishap> {
+    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes), mpsc::channel(1));
     let silent = || Mishap::Node(name.clone(), tar::silence());
     let send = async move {
         while let Some(chunk) = chunks.try_next().await? {
@@ -80,7 +86,8 @@ async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &Node
     let place = Place::of(snapshot, &status);
     let (_, manifest) = work.while_wanted(shelf.manifest(&place)).await??;
     let node = work.borrow(&to.id).await?.map_err(Mishap::on(to))?;
-    let sent = work.while_wanted(pour(&*node.runtime, to, volume, shelf.load(&place, &manifest.stored))).await??;
+    let chunks = shelf.load(&place, &manifest.stored);
+    let sent = work.while_wanted(pour(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
     if sent != status.contents.tree {
         return Err(Mishap::Corrupt("its files do not match its checksum".into()).into());
     }
@@ -97,12 +104,15 @@ async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeN
         let has_arrived = work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(Mishap::on(to))?;
         return has_arrived.then_some(()).ok_or_else(|| Mishap::Missing(from.clone()).into());
     }
-    let send = async { pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?).await };
+    let send = async {
+        pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions).await
+    };
     let sent = work.while_wanted(send).await;
     close_after_reading(&*source.runtime, volume).await;
     let sent = sent??;
     source.give_back();
-    let arrived = work.while_wanted(async { tar::audit(read(&*target.runtime, to, volume).await?).await }).await??;
+    let read_back = async { tar::audit(read(&*target.runtime, to, volume).await?, Modes::Permissions).await };
+    let arrived = work.while_wanted(read_back).await??;
     if arrived != sent {
         return Err(Mishap::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
     }

@@ -55,15 +55,33 @@ impl Read for Feed {
     }
 }
 
+/// Which bits of each entry's mode a checksum covers.
+#[derive(Clone, Copy)]
+pub enum Modes {
+    /// For an archive that is compared with itself, as a snapshot is.
+    AsArchived,
+    /// For archives from two nodes. Docker before 24 adds the file's type to its mode, and later engines do not.
+    Permissions,
+}
+
+impl Modes {
+    fn of(self, header: &tar::Header) -> io::Result<u32> {
+        header.mode().map(|mode| match self {
+            Self::AsArchived => mode,
+            Self::Permissions => mode & 0o7777,
+        })
+    }
+}
+
 /// Times and users' names are left out, since they are not the same on every node.
-fn survey(archive: impl Read) -> io::Result<Tree> {
+fn survey(archive: impl Read, modes: Modes) -> io::Result<Tree> {
     let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
     for entry in archive.entries()? {
         let mut entry = entry?;
         let (header, path, link) = (entry.header(), entry.path_bytes(), entry.link_name_bytes().unwrap_or_default());
         let (kind, size) = (header.entry_type().as_byte().into(), entry.size());
         for number in
-            [kind, header.mode()?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
+            [kind, modes.of(header)?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
         {
             hasher.update(&number.to_le_bytes());
         }
@@ -83,9 +101,9 @@ pub struct Audit(JoinHandle<io::Result<Tree>>);
 
 impl Audit {
     /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`].
-    pub fn of(chunks: Chunks) -> (Chunks, Self) {
+    pub fn of(chunks: Chunks, modes: Modes) -> (Chunks, Self) {
         let (sender, receiver) = mpsc::channel(1);
-        let surveyor = spawn_blocking(|| survey(Feed { chunks: receiver, rest: Bytes::new() }));
+        let surveyor = spawn_blocking(move || survey(Feed { chunks: receiver, rest: Bytes::new() }, modes));
         let pass_on = move |chunk: Bytes| {
             let sender = sender.clone();
             async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| not_whole()) }
@@ -103,8 +121,8 @@ fn not_whole() -> Mishap {
 }
 
 /// Reads it for its checksum alone.
-pub async fn audit(chunks: Chunks) -> Result<Tree, Mishap> {
-    let (chunks, audit) = Audit::of(chunks);
+pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, Mishap> {
+    let (chunks, audit) = Audit::of(chunks, modes);
     chunks.try_for_each(async |_| Ok(())).await?;
     audit.finish().await
 }
@@ -127,7 +145,7 @@ mod tests {
     #[test]
     fn a_checksum_follows_modes_and_contents_and_an_archive_cut_anywhere_has_none() {
         let whole = archive(0o644, 1, b"text");
-        let checksum = |archive: &[u8]| survey(archive).ok().map(|tree| tree.checksum);
+        let checksum = |archive: &[u8]| survey(archive, Modes::Permissions).ok().map(|tree| tree.checksum);
         assert!(checksum(&whole).is_some() && checksum(&whole) == checksum(&archive(0o644, 2, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o600, 1, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o644, 1, b"test")));

@@ -4,7 +4,7 @@ use crate::allocation::{self, gates};
 use crate::engine::{Halt, Handler, Work};
 use crate::node::{Runtime, VolumeOwner};
 use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
-use crate::volume::tar::{self, Audit};
+use crate::volume::tar::{self, Audit, Modes};
 use crate::volume::{Cut, Mishap, close_after_reading};
 use davit_shared::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
 use davit_shared::id::Id;
@@ -76,7 +76,8 @@ impl SnapshotWork {
                 consistency = Consistency::Frozen;
             }
         }
-        let (taken_at, (chunks, audit)) = (work.now().into(), Audit::of(tar::in_chunks(archive, node)));
+        let (taken_at, (chunks, audit)) =
+            (work.now().into(), Audit::of(tar::in_chunks(archive, node), Modes::AsArchived));
         let stored = work.while_wanted(shelf.save(place, chunks)).await??;
         let tree = audit.finish().await?;
         Ok((SnapshotContents { taken_at, consistency, tree, stored_bytes: stored.bytes }, stored))
@@ -114,7 +115,7 @@ impl SnapshotWork {
         let purpose = record.purpose.clone().unwrap_or_default();
         // It is about to be the only copy.
         if purpose == "archive" {
-            let back = work.while_wanted(tar::audit(shelf.load(&place, &stored))).await?;
+            let back = work.while_wanted(tar::audit(shelf.load(&place, &stored), Modes::AsArchived)).await?;
             if back.map_err(|why| Mishap::Store(why.to_string()))? != contents.tree {
                 return Err(Mishap::Store("it gave back other files than it was given".into()).into());
             }

@@ -70,7 +70,7 @@ impl Edge {
 
     pub async fn native(lab: &Lab, redis: &Redis, settings: &[(&str, &str)]) -> Self {
         let port = lab.free_port();
-        let mut process = lab.start(&["api", "--listen", &format!("127.0.0.1:{port}")], redis, settings);
+        let mut process = lab.start(&["api", "--listen", &format!("0.0.0.0:{port}")], redis, settings);
         process.until_listening("127.0.0.1", port).await;
         Self { api: Api::new(port), process, cron_port: None }
     }

@@ -5,8 +5,10 @@
 //! Use it from a single-threaded runtime, which `#[tokio::test]` is.
 
 mod bucket;
+mod docker29;
 mod edge;
 pub mod gateway;
+mod hub;
 pub mod image;
 mod machine;
 mod node;
@@ -18,8 +20,10 @@ mod registry;
 pub mod wrangler;
 
 pub use bucket::Bucket;
+pub use docker29::{Docker29, FirewallBackend};
 pub use edge::Edge;
 pub use gateway::Gateway;
+pub use hub::Hub;
 pub use machine::Machine;
 pub use node::{Engine, Node};
 pub use process::{Process, Ran, run, run_beside};

@@ -153,7 +153,7 @@ impl Node {
 
     /// Ends the SSH sessions, and leaves the server running.
     pub fn drop_ssh_sessions(&self) {
-        self.shell("server=$(cat /run/sshd.pid); kill -KILL $(cat /proc/$server/task/$server/children)").ok();
+        self.shell("kill -KILL $(pgrep -f '^sshd(-session)?: root')").ok();
     }
 
     /// How many SSH logins it has accepted since it was powered on.

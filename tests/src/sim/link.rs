@@ -81,6 +81,10 @@ impl Runtime for Link {
         self.look(|_| facts).await
     }
 
+    async fn lacks_address(&self, _: std::net::IpAddr) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     async fn prepare(&self, _: &Id) -> Result<(), Fault> {
         self.look(|_| ()).await
     }
@@ -180,6 +184,10 @@ impl Runtime for Link {
         .await
     }
 
+    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault> {
+        self.stop(id, patience).await.map(|()| true)
+    }
+
     async fn stop(&self, id: &str, _: Duration) -> Result<(), Fault> {
         let id = id.to_owned();
         self.send(move |machine, _| {
@@ -228,6 +236,14 @@ impl Interior for Link {
         unsupported()
     }
 
+    async fn has_started(&self, _: &str) -> Result<bool, Fault> {
+        unsupported()
+    }
+
+    async fn ran_out_of_memory(&self, _: &str, _: &str) -> Result<bool, Fault> {
+        unsupported()
+    }
+
     async fn kill(&self, _: &Quarry<'_>) -> Result<(), Fault> {
         unsupported()
     }
@@ -243,6 +259,10 @@ impl Interior for Link {
     /// They are taken, and not kept.
     async fn write(&self, _: &str, _: Vec<Entry>) -> Result<(), Fault> {
         self.look(|_| ()).await
+    }
+
+    async fn unpack(&self, _: &str, _: &ContainerPath, _: Vec<davit::node::Member>) -> Result<(), Fault> {
+        unsupported()
     }
 
     async fn read(&self, _: &str, _: &ContainerPath) -> Result<Option<Archive>, Fault> {

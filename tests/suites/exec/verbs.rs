@@ -69,3 +69,25 @@ async fn cp_copies_files_and_folders_both_ways() {
     assert!(shell(&stack, "davit cp none a:/here").failed().contains("none: No such file"));
     assert!(shell(&stack, "davit cp here there").failed().contains("SANDBOX:PATH"));
 }
+
+#[tokio::test]
+async fn cp_of_a_folder_gives_the_same_tree_with_its_links_empty_folders_modes_and_times() {
+    let stack = Stack::start().await;
+    let image = stack.registry.push_debian("debian", json!({"User": "agent"})).await;
+    stack.put("a", &json!({"image": image})).await.succeeded();
+    let list = r"find . -mindepth 1 -printf '%y %m %n %Ts %p %l\n' | LC_ALL=C sort | cksum";
+    let script = format!(
+        r#"git init -q repo; cd repo; echo text > file; git add .; git -c user.name=a -c user.email=a@a commit -qm one
+        git gc -q; mkdir -p empty/inner closed; touch closed/f $'\xff'; chmod 555 closed; ln file hard
+        ln -s file link; ln -s empty folder-link; ln -s /nowhere dangling; touch -d 2001-02-03 file empty
+        touch {long}; ln -s {long} long; cd ..
+        davit cp repo a:/home/agent/new/repo
+        diff <(cd repo; {list}) <(davit exec -w /home/agent/new/repo a sh -c "{list}")
+        davit cp a:/home/agent/new/repo back; diff <(cd repo; {list}) <(cd back; {list})
+        davit exec -w /home/agent/new/repo a sh -c 'git log --format=%s; find .. ! -user agent'
+        mkdir -p top/bin; mkfifo top/bin/pipe; chmod 700 top top/bin; davit cp top/. a:/
+        davit exec a stat -c '%U %a %F' /usr/bin /bin /bin/pipe"#,
+        long = "n".repeat(200),
+    );
+    assert_eq!(shell(&stack, &script).ok(), "one\nroot 755 directory\nroot 777 symbolic link\nagent 644 fifo\n");
+}

@@ -6,7 +6,8 @@ use crate::node::{Fault, FaultKind, Printed, Process, Quarry, Run, Runtime};
 use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::StartExecResults;
-use bollard::models::ExecConfig;
+use bollard::models::{EventMessage, ExecConfig};
+use bollard::query_parameters::EventsOptions;
 use davit_shared::id::Id;
 use davit_shared::spec::Exec;
 use davit_shared::store::{Frame, Tag};
@@ -17,6 +18,9 @@ use tokio::time::{sleep, timeout};
 const MARK: &str = "DAVIT_EXEC_ID";
 /// For the engine to notice that a killed process has gone.
 const DEATH_NOTICED: Duration = Duration::from_millis(500);
+/// The engine's events for an exec's death, and for the lack of memory behind it, can come in either order.
+const OOM_BEFORE: Duration = Duration::from_secs(10);
+const OOM_AFTER: Duration = Duration::from_millis(250);
 /// On the node. Each exec leads a process group, and its pid is checked to be that container's still.
 const KILL_GROUP: &str =
     r#"grep -qF "$2" "/proc/$1/cgroup" && { kill -KILL "-$1" || sudo -n sh -c 'kill -KILL "-$0"' "$1"; }"#;
@@ -30,7 +34,7 @@ pub fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'st
 }
 
 impl DockerNode {
-    async fn attach(&self, container: &str, config: ExecConfig) -> Result<Process, Fault> {
+    pub(super) async fn attach(&self, container: &str, config: ExecConfig) -> Result<Process, Fault> {
         let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
         let start = async {
             let id = self.docker.create_exec(container, config).await?.id;
@@ -72,6 +76,28 @@ impl DockerNode {
             sleep(pause).await;
             pause = (pause * 2).min(10 * POLL);
         }
+    }
+
+    pub(super) async fn exec_has_started(&self, process: &str) -> Result<bool, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_exec(process)).await?.pid.is_some_and(|pid| pid > 0))
+    }
+
+    /// The container's own flag would not do: it stays set, and Docker 20.10 sets it only when the container exits.
+    pub(super) async fn exec_met_oom(&self, container: &str, process: &str) -> Result<bool, Fault> {
+        let now = within(READ_DEADLINE, self.docker.info()).await?.system_time;
+        let Some(now) = now.and_then(|time| time.parse::<jiff::Timestamp>().ok()) else { return Ok(false) };
+        let [since, until] = [now - OOM_BEFORE, now + OOM_AFTER]
+            .map(|time| Some(format!("{}.{:09}", time.as_second(), time.subsec_nanosecond())));
+        let filters = [("container", vec![container.into()]), ("event", vec!["oom".into(), "exec_start".into()])];
+        let filters = Some(filters.map(|(name, values)| (name.into(), values)).into());
+        let events = self.docker.events(Some(EventsOptions { since, until, filters })).try_collect::<Vec<_>>();
+        let is_own_start = |event: &EventMessage| {
+            let attributes = event.actor.as_ref().and_then(|actor| actor.attributes.as_ref());
+            attributes.and_then(|it| it.get("execID")).is_some_and(|id| id == process)
+        };
+        let events = within(READ_DEADLINE, events).await?;
+        let mut since_start = events.iter().rev().take_while(|event| !is_own_start(event));
+        Ok(since_start.any(|event| event.action.as_deref() == Some("oom")))
     }
 
     pub(super) async fn kill_exec(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {

@@ -15,6 +15,8 @@ const NODE: &str = "davit.node";
 const NAME: &str = "davit.name";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
+/// How many folders at the end of a container's working folder its image lacks.
+pub const NEW_FOLDERS: &str = "davit.new_folders";
 
 pub type Filters = HashMap<String, Vec<String>>;
 

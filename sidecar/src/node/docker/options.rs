@@ -1,4 +1,4 @@
-//! The options that every container gets. A spec has no way to loosen them.
+//! The options that every container gets. A spec can loosen them only by `sudo`.
 
 use super::{labels, networks};
 use crate::node::{Launch, Network, VolumeOwner};
@@ -11,6 +11,8 @@ use std::collections::HashMap;
 /// Enough for an image that starts as root, sets up its files and drops to another user.
 const CAPABILITIES: &[&str] =
     &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"];
+/// Without it, sudo and sshd complain or fail at each use.
+const FOR_SUDO: &str = "AUDIT_WRITE";
 const MAX_PROCESSES: i64 = 2048;
 
 fn strings<const N: usize>(pairs: [(&str, &str); N]) -> HashMap<String, String> {
@@ -77,15 +79,17 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
             port_bindings: Some(bindings),
             mounts: Some(mounts(launch)),
             device_requests: spec.gpu.then(|| vec![every_gpu()]),
-            init: Some(true),
-            security_opt: Some(vec!["no-new-privileges".into()]),
+            init: Some(spec.init),
+            security_opt: (!spec.sudo).then(|| vec!["no-new-privileges".into()]),
             cap_drop: Some(vec!["ALL".into()]),
-            cap_add: Some(CAPABILITIES.iter().map(ToString::to_string).collect()),
+            cap_add: Some(CAPABILITIES.iter().chain(spec.sudo.then_some(&FOR_SUDO)).map(ToString::to_string).collect()),
             pids_limit: Some(MAX_PROCESSES),
             cpu_shares: Some(i64::from(spec.shape.millicores) * 1024 / 1000),
             memory_reservation: Some(i64::from(spec.shape.mib) << 20),
             memory: Some(spec.memory_limit.bytes()),
             memory_swap: Some(spec.memory_limit.bytes()),
+            // It is only a ceiling: what is in `/dev/shm` counts against the memory limit.
+            shm_size: Some(spec.memory_limit.bytes()),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("json-file".into()),
                 config: Some(strings([("max-size", "10m"), ("max-file", "3")])),

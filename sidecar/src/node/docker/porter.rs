@@ -1,9 +1,10 @@
 //! The engine reads and writes a volume's files only through a container that mounts it. A *porter* is such a
 //! container: made from an empty image, and never started. So no program is needed on the node, nor root.
 
+use super::anonymous::Anonymous;
 use super::fault::{OrAbsent, within};
 use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
-use crate::node::{Fault, Runtime, VolumeOwner};
+use crate::node::{Fault, VolumeOwner};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
 use davit_shared::id::Id;
@@ -18,6 +19,8 @@ pub enum Porter {
     Reader,
     /// While it exists, the volume is not known to be whole.
     Filler,
+    /// Takes the files of an [`Anonymous`] volume in.
+    Merger,
 }
 
 impl Porter {
@@ -25,6 +28,7 @@ impl Porter {
         match self {
             Self::Reader => format!("{volume}-reader"),
             Self::Filler => format!("{volume}-filler"),
+            Self::Merger => format!("{volume}-merger"),
         }
     }
 }
@@ -35,7 +39,7 @@ pub fn image(installation: &Id) -> String {
 }
 
 impl DockerNode {
-    async fn ensure_porters_image(&self, image: &str) -> Result<(), Fault> {
+    pub(super) async fn ensure_porters_image(&self, image: &str) -> Result<(), Fault> {
         if within(READ_DEADLINE, self.docker.inspect_image(image).or_absent()).await?.is_none() {
             let options =
                 CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
@@ -46,14 +50,19 @@ impl DockerNode {
     }
 
     /// Answers with its id. The engine makes the volume too, if that is not there.
-    pub(super) async fn hire(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<String, Fault> {
+    pub(super) async fn hire(
+        &self,
+        porter: Porter,
+        volume: &VolumeOwner<'_>,
+        inside: &[Anonymous],
+    ) -> Result<String, Fault> {
         let (image, labels) = (image(volume.installation), Some(labels::of_volume(volume)));
         self.dismiss(porter, volume).await?;
         self.ensure_porters_image(&image).await?;
-        let mount = Mount {
+        let mount = |source: String, target: String| Mount {
             typ: Some(MountType::VOLUME),
-            source: Some(volume.id.to_string()),
-            target: Some(MOUNTED_AT.into()),
+            source: Some(source),
+            target: Some(target),
             volume_options: Some(MountVolumeOptions {
                 labels: labels.clone(),
                 no_copy: Some(true),
@@ -61,7 +70,9 @@ impl DockerNode {
             }),
             ..Default::default()
         };
-        let host = HostConfig { mounts: Some(vec![mount]), network_mode: Some("none".into()), ..Default::default() };
+        let mut mounts = vec![mount(volume.id.to_string(), MOUNTED_AT.into())];
+        mounts.extend(inside.iter().map(|it| mount(it.name.clone(), format!("{MOUNTED_AT}/{}", it.folder))));
+        let host = HostConfig { mounts: Some(mounts), network_mode: Some("none".into()), ..Default::default() };
         let body = ContainerCreateBody {
             image: Some(image),
             cmd: Some(vec!["never-started".into()]),
@@ -86,7 +97,7 @@ impl DockerNode {
 
     pub(super) async fn dismiss(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         match self.find_porter(porter, volume).await? {
-            Some(id) => self.remove(&id).await,
+            Some(id) => self.remove_container(&id).await,
             None => Ok(()),
         }
     }

@@ -19,7 +19,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 /// For whatever goes through a volume's files one by one.
-const WALK_DEADLINE: Duration = Duration::from_secs(600);
+pub const WALK_DEADLINE: Duration = Duration::from_secs(600);
 const EVICTION_GRACE: Duration = Duration::from_secs(30);
 /// Later versions of the API give disk usage in another form, which is the only one that bollard reads.
 const LAST_PLAIN_USAGE: usize = 51;
@@ -33,7 +33,7 @@ struct DiskUsage {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Measured {
-    labels: Option<HashMap<String, String>>,
+    name: String,
     usage_data: Option<bollard::models::VolumeUsageData>,
 }
 
@@ -41,6 +41,35 @@ impl DockerNode {
     async fn list_volumes(&self, filters: labels::Filters) -> Result<Vec<Volume>, Fault> {
         let options = ListVolumesOptions { filters: Some(filters) };
         Ok(within(READ_DEADLINE, self.docker.list_volumes(Some(options))).await?.volumes.unwrap_or_default())
+    }
+
+    /// The lengths of each volume's files, by its name. It is all that the engine itself can say.
+    async fn apparent_sizes(&self) -> Result<HashMap<String, u64>, Fault> {
+        let version = self.docker.client_version().minor_version.min(LAST_PLAIN_USAGE);
+        let read = async {
+            let answer =
+                timeout(WALK_DEADLINE, self.get_raw(&format!("/v1.{version}/system/df?type=volume"))).await??;
+            anyhow::Ok(serde_json::from_slice::<DiskUsage>(&answer)?)
+        };
+        let usage =
+            read.await.map_err(|why| Fault::new(FaultKind::Engine, format!("could not measure volumes: {why}")))?;
+        let size = |it: Measured| Some((it.name, it.usage_data?.size.try_into().ok()?));
+        Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
+    }
+
+    async fn folder_of(&self, volume: &VolumeOwner<'_>) -> Result<String, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str())).await?.mountpoint)
+    }
+
+    /// A login that cannot open the volume's folder flushes every file system.
+    pub(super) async fn sync_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let folder = self.folder_of(volume).await?;
+        let ran = timeout(WALK_DEADLINE, self.link.shell(r#"sync -f "$1" 2>/dev/null || sync"#, &[&folder])).await;
+        match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
+            Ok(ran) if ran.succeeded => Ok(()),
+            Ok(ran) => Err(Fault::new(FaultKind::Engine, format!("`sync` failed: {}", ran.output))),
+            Err(error) => Err(Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))),
+        }
     }
 }
 
@@ -70,6 +99,7 @@ impl Storage for DockerNode {
     async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         if self.has_volume(volume).await? {
             self.close_volume(volume).await?;
+            self.dismiss(Porter::Merger, volume).await?;
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
             within(WALK_DEADLINE, remove.or_absent()).await?;
         }
@@ -99,23 +129,23 @@ impl Storage for DockerNode {
     }
 
     async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
-        let version = self.docker.client_version().minor_version.min(LAST_PLAIN_USAGE);
-        let read = async {
-            let answer =
-                timeout(WALK_DEADLINE, self.get_raw(&format!("/v1.{version}/system/df?type=volume"))).await??;
-            anyhow::Ok(serde_json::from_slice::<DiskUsage>(&answer)?)
+        let volumes = self.list_volumes(labels::any()).await?;
+        let folders: Vec<_> = volumes.iter().map(|volume| volume.mountpoint.as_str()).collect();
+        let on_disk = self.disk_usage(&folders).await?;
+        let is_complete = folders.iter().all(|folder| on_disk.contains_key(*folder));
+        let apparent = if is_complete { HashMap::new() } else { self.apparent_sizes().await? };
+        let size = |it: &Volume| {
+            Some((labels::resource(&it.labels)?, *on_disk.get(&it.mountpoint).or(apparent.get(&it.name))?))
         };
-        let usage =
-            read.await.map_err(|why| Fault::new(FaultKind::Engine, format!("could not measure volumes: {why}")))?;
-        let size = |it: Measured| Some((labels::resource(&it.labels?)?, it.usage_data?.size.try_into().ok()?));
-        Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
+        Ok(volumes.iter().filter_map(size).collect())
     }
 
     async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
         if !self.has_volume(volume).await? {
             return Ok(None);
         }
-        let (porter, path) = (self.hire(Porter::Reader, volume).await?, MOUNTED_AT.into());
+        let inside = self.anonymous_volumes(volume.id).await?;
+        let (porter, path) = (self.hire(Porter::Reader, volume, &inside).await?, MOUNTED_AT.into());
         Ok(Some(
             self.docker
                 .download_from_container(&porter, Some(DownloadFromContainerOptions { path }))
@@ -126,20 +156,14 @@ impl Storage for DockerNode {
 
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
         self.remove_volume(volume).await?;
-        let porter = self.hire(Porter::Filler, volume).await?;
+        let porter = self.hire(Porter::Filler, volume, &[]).await?;
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         Ok(self.docker.upload_to_container(&porter, Some(options), bollard::body_stream(tar)).await?)
     }
 
-    /// A login that cannot open the volume's folder flushes every file system.
     async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        let folder = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str())).await?.mountpoint;
-        let ran = timeout(WALK_DEADLINE, self.link.shell(r#"sync -f "$1" 2>/dev/null || sync"#, &[&folder])).await;
-        match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
-            Ok(ran) if ran.succeeded => Ok(()),
-            Ok(ran) => Err(Fault::new(FaultKind::Engine, format!("`sync` failed: {}", ran.output))),
-            Err(error) => Err(Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))),
-        }
+        self.dig_holes(&self.folder_of(volume).await?).await?;
+        self.sync_volume(volume).await
     }
 
     async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {

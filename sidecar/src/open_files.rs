@@ -1,0 +1,13 @@
+//! The limit on open files of Davit's own processes. Docker 29 and systemd start a process with 1,024.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// macOS refuses a limit above this, although it calls its hard limit unlimited.
+const WITHOUT_HARD_LIMIT: u64 = 10_240;
+
+/// Raises it to the hard limit, which any process may do. Failing to raise it only keeps it.
+pub fn raise_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let highest = limit.maximum.unwrap_or(WITHOUT_HARD_LIMIT);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(highest)), ..limit });
+}
