@@ -1,5 +1,8 @@
 //! `davit gateway`, in front of real containers.
 
+mod large_headers;
+mod slow_readers;
+
 use davit_tests::api::Reply;
 use davit_tests::lab::gateway::{FORWARDING, client_of, outcome};
 use davit_tests::lab::{Gateway, Lab, run};

@@ -1,5 +1,12 @@
 //! Adding, reaching and removing nodes.
 
+mod damaged_logs;
+mod docker29;
+mod drain;
+mod firewall;
+mod registries;
+mod unreachable;
+
 use davit_tests::lab::{generate_key, run};
 use davit_tests::stack::{Stack, web};
 use davit_tests::{assert_mentions, text};

@@ -16,6 +16,22 @@ impl Image {
         Self(format!("{}{path}@{digest}", registry.map(|registry| format!("{registry}/")).unwrap_or_default()))
     }
 
+    /// The host, with its port if it has one. `None` stands for Docker Hub.
+    pub fn registry(&self) -> Option<&str> {
+        Parts::of(&self.0).registry
+    }
+
+    /// The path after the registry, as it was written.
+    pub fn repository(&self) -> &str {
+        Parts::of(&self.0).path
+    }
+
+    /// What a registry is asked for: the digest, or else the tag.
+    pub fn reference(&self) -> &str {
+        let Parts { tag, digest, .. } = Parts::of(&self.0);
+        digest.or(tag).unwrap_or("latest")
+    }
+
     /// The reference with `latest` spelled out, since a pull with no tag fetches every tag.
     pub fn with_tag(&self) -> String {
         match Parts::of(&self.0) {

@@ -129,6 +129,9 @@ pub struct NodeSpec {
     /// The Docker engine of the machine that runs `davit dev`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
+    /// With `false`, the node takes work even while its firewall does not work. A `local` node has no firewall.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<bool>,
     /// Ports are published here and dialled directly. Without it they stay on the node's loopback.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
@@ -156,6 +159,11 @@ impl NodeSpec {
         invalid.or(spec)
     }
 
+    /// Whether the node is closed to work while its firewall does not work.
+    pub fn needs_firewall(&self) -> bool {
+        self.firewall.unwrap_or(!self.local)
+    }
+
     fn check_offer(&self, invalid: &mut Invalid) {
         if let Some(address) = self.private_address.map(|address| address.to_canonical()) {
             invalid.require(
@@ -179,6 +187,7 @@ impl Spec for NodeSpec {
         Self {
             ssh: fields.take("ssh"),
             local: fields.take_or_default("local"),
+            firewall: fields.take("firewall"),
             private_address: fields.take("private_address"),
             region: fields.take("region"),
             fleet: fields.take("fleet"),
@@ -190,6 +199,8 @@ impl Spec for NodeSpec {
     fn check(&self, invalid: &mut Invalid) {
         invalid.require(self.local || self.ssh.is_some(), "ssh", "is required");
         invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
+        let why = "cannot be true on a `local` node, since `davit dev` leaves its machine's firewall alone";
+        invalid.require(!self.local || !self.needs_firewall(), "firewall", why);
         self.check_offer(invalid);
     }
 

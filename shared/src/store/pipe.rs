@@ -28,6 +28,8 @@ pub enum Tag {
     End = b'.',
     /// A [`CallError`]: the last frame of a server that has not.
     Error = b'!',
+    /// Empty: a node could not read all of a container's logs. It is never sent through Redis.
+    Gap = b'g',
 }
 
 #[derive(Clone, Debug)]

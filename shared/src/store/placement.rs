@@ -81,6 +81,9 @@ pub struct NoRoom {
     pub node: Option<String>,
     /// The MiB that its volumes would reserve.
     pub disk: Option<u32>,
+    /// Some node takes no work because its firewall does not work.
+    #[serde(default)]
+    pub unguarded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -96,6 +99,7 @@ pub enum Lacking {
     Turn,
     NodeOffline,
     NodeClosed,
+    Firewall,
 }
 
 impl NoRoom {
@@ -110,7 +114,7 @@ impl NoRoom {
             |name| format!("node {name}"),
         );
         let Shape { millicores, mib } = wanted.shape;
-        match self.lacking {
+        let reason = match self.lacking {
             Lacking::Nodes => format!("{place}; there is none that is open for work"),
             Lacking::Slots => format!("a free slot on {place}"),
             Lacking::Memory => format!("{} of free memory on {place}", Memory { mib }),
@@ -120,6 +124,11 @@ impl NoRoom {
             Lacking::Turn => format!("a free slot on {place}, after those that have waited longer"),
             Lacking::NodeOffline => format!("{place}, which is offline"),
             Lacking::NodeClosed => format!("{place}, which is closed to new work"),
+            Lacking::Firewall => return format!("a working firewall on {place}"),
+        };
+        match self.unguarded && self.node.is_none() {
+            true => format!("{reason} (a node is closed because its firewall does not work)"),
+            false => reason,
         }
     }
 }
@@ -164,8 +173,10 @@ impl Store {
     }
 
     /// Only once the allocation's container was seen to be gone.
-    pub async fn forget(&self, lease: &Lease, changes: &Changes, allocation: &Id) -> Result<(), Error> {
-        self.run(script!("forget"), json!({"lease": lease, "changes": changes, "allocation": allocation})).await
+    pub async fn forget(&self, lease: &Lease, changes: &Changes, allocation: &Allocation) -> Result<(), Error> {
+        let was_started = allocation.progress.start.is_some();
+        let args = json!({"lease": lease, "changes": changes, "allocation": allocation.id, "was_started": was_started});
+        self.run(script!("forget"), args).await
     }
 
     /// Forgets an allocation on a lost node. Its container is removed if the node returns.

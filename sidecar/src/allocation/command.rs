@@ -48,9 +48,17 @@ impl Tail {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i64),
+    /// The output is then the engine's reason.
+    NotStarted,
+    /// It was killed.
+    TimedOut,
+}
+
 pub struct Finished {
-    /// `None` if it timed out, and was killed.
-    pub exit_code: Option<i64>,
+    pub ending: Ending,
     pub output: String,
 }
 
@@ -66,14 +74,18 @@ pub async fn run(
         let process = node.exec(container, mark, exec, false).await?;
         let id = started.insert(process.id);
         tail.fill(process.output).await?;
-        node.exit_code(id).await
+        // The engine gives a command that it could not start an exit code, which differs between its versions.
+        Ok::<_, Fault>(match node.exit_code(id).await? {
+            code if code != 0 && !node.has_started(id).await? => Ending::NotStarted,
+            code => Ending::Exited(code),
+        })
     };
-    let exit_code = timeout(exec.timeout.0, to_the_end).await.ok().transpose()?;
-    if exit_code.is_none()
+    let ending = timeout(exec.timeout.0, to_the_end).await.unwrap_or(Ok(Ending::TimedOut))?;
+    if ending == Ending::TimedOut
         && let Some(process) = &started
         && let Err(fault) = node.kill(&Quarry { container, mark, user: None, process: Some(process) }).await
     {
         tracing::warn!(%fault, "could not kill a command that timed out");
     }
-    Ok(Finished { exit_code, output: tail.text().trim().to_owned() })
+    Ok(Finished { ending, output: tail.text().trim().to_owned() })
 }

@@ -5,7 +5,9 @@ use crate::node::{Fault, FaultKind, Interior, Printed};
 use crate::secrets::{Mask, Vault};
 use davit_shared::store::{Allocation, Frame, KeptLogs, LogQuery, Tag};
 use futures_util::{StreamExt, TryStreamExt};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -20,18 +22,29 @@ const SURELY_HELD_BYTES: usize = 20_000_000;
 /// At most what the node adds to each line that it stores.
 const LINE_OVERHEAD: usize = 72;
 
-/// How much room some output takes on its node, which does not say whether it has dropped any.
+/// Judges whether some output may have parts missing. A node does not say when it has dropped an old log file, so
+/// this counts the room that the output takes there.
 #[derive(Default)]
-pub struct Gauge(AtomicUsize);
+pub struct Gauge {
+    stored_bytes: AtomicUsize,
+    is_damaged: AtomicBool,
+}
 
 impl Gauge {
-    pub fn count(&self, Frame { data, .. }: &Frame) {
+    pub fn count(&self, Frame { tag, data }: &Frame) {
+        self.is_damaged.fetch_or(*tag == Tag::Gap, Ordering::Relaxed);
         let escaped = data.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
-        self.0.fetch_add(data.len() + 5 * escaped + LINE_OVERHEAD, Ordering::Relaxed);
+        self.stored_bytes.fetch_add(data.len() + 5 * escaped + LINE_OVERHEAD, Ordering::Relaxed);
     }
 
     pub fn may_have_gap(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= SURELY_HELD_BYTES
+        self.is_damaged.load(Ordering::Relaxed) || self.stored_bytes.load(Ordering::Relaxed) >= SURELY_HELD_BYTES
+    }
+
+    /// Counts the frames as they pass, and passes on only those that are output.
+    pub fn watch(self: &Arc<Self>, logs: Printed) -> Printed {
+        let gauge = self.clone();
+        logs.inspect_ok(move |frame| gauge.count(frame)).try_filter(|frame| ready(frame.tag != Tag::Gap)).boxed()
     }
 }
 
@@ -83,10 +96,14 @@ pub async fn to_keep(
     allocation: &Allocation,
     container: &str,
 ) -> Option<KeptLogs> {
-    let logs = masked(node.logs(container, &last(KEPT_LINES)), vault.mask(&allocation.progress.secrets).await.ok()?);
+    let gauge = Arc::new(Gauge::default());
+    let logs = masked(
+        gauge.watch(node.logs(container, &last(KEPT_LINES))),
+        vault.mask(&allocation.progress.secrets).await.ok()?,
+    );
     let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?;
     let is_cut = stdout.is_cut() || stderr.is_cut();
     let (stdout, stderr) = (stdout.text(), stderr.text());
-    let gap = is_cut || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
+    let gap = is_cut || gauge.may_have_gap() || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
     Some(KeptLogs { stdout, stderr, gap })
 }

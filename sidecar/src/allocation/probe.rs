@@ -1,6 +1,7 @@
 //! Health checks, and the `idle.busy` probe.
 
-use super::command;
+use super::command::{self, Ending};
+use crate::gateway::limits::PARSED_HEADERS;
 use crate::node::{Runtime, Stream};
 use davit_shared::api::{CheckResult, CheckStatus};
 use davit_shared::id::Id;
@@ -9,6 +10,7 @@ use davit_shared::store::Allocation;
 use futures_util::future::join_all;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::http1;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
@@ -20,8 +22,10 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 const KNOCK_DEADLINE: Duration = Duration::from_millis(400);
-/// Docker's code for an exec that it could not start, as when the container has no room for another process.
-const NOT_STARTED: i64 = 126;
+/// A shell's codes for a command that it may not run, that it cannot find, and that was killed, as for memory.
+const NOT_EXECUTABLE: i64 = 126;
+const NOT_FOUND: i64 = 127;
+const KILLED: i64 = 137;
 const OUTPUT_BYTES: usize = 1024;
 const GREETING_BYTES: usize = 64 * 1024;
 
@@ -132,7 +136,8 @@ impl Subject<'_> {
             Err(error) => return Verdict::of_dialling(&error, no_answer(&error)),
         };
         let ask = async {
-            let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+            let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(TokioIo::new(stream));
+            let (mut sender, connection) = handshake.await?;
             let _connection = AbortOnDropHandle::new(tokio::spawn(connection.with_upgrades()));
             let mut request = Request::builder()
                 .method(method)
@@ -149,6 +154,13 @@ impl Subject<'_> {
         match ask.await {
             Ok((true, seen)) => Verdict::Passed(format!("{method} {path}: {seen}")),
             Ok((false, seen)) => Verdict::Failed(format!("{method} {path}: {seen}")),
+            // Losing the way to the node, or an answer that is too large to read, says nothing about the container.
+            Err(error)
+                if !self.runtime.is_connected()
+                    || error.downcast_ref().is_some_and(hyper::Error::is_parse_too_large) =>
+            {
+                Verdict::Unknown(no_answer(&error.root_cause()))
+            }
             Err(error) => Verdict::Failed(no_answer(&error.root_cause())),
         }
     }
@@ -191,14 +203,20 @@ impl Subject<'_> {
             Ok(ran) => ran,
             Err(fault) => return Some(Verdict::Unknown(fault.message)),
         };
-        let exit_code = ran.exit_code?;
+        let exit_code = match ran.ending {
+            Ending::Exited(code) => code,
+            Ending::NotStarted => return Some(Verdict::Unknown(format!("could not be started: {}", ran.output))),
+            Ending::TimedOut => return None,
+        };
         let output = match ran.output.as_str() {
             "" => format!("exit code {exit_code}"),
             output => format!("exit code {exit_code}: {output}"),
         };
         Some(match exit_code {
             0 => Verdict::Passed(output),
-            NOT_STARTED => Verdict::Unknown(output),
+            NOT_EXECUTABLE | KILLED => Verdict::Unknown(output),
+            // A shell says what it could not find, in its user's language. A bare `exit 127` is an answer.
+            NOT_FOUND if !ran.output.is_empty() => Verdict::Unknown(output),
             _ => Verdict::Failed(output),
         })
     }

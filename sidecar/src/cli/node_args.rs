@@ -79,6 +79,9 @@ pub struct Offer {
     /// What volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
     #[arg(long)]
     pub disk: Option<String>,
+    /// Take work even while the firewall does not work. Containers can then reach the node and its private network
+    #[arg(long)]
+    pub no_firewall: bool,
     /// May be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,

@@ -1,7 +1,8 @@
 //! A sandbox or a replica, and the connections to it that are kept.
 
+use super::limits::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use super::sync::Pace;
-use crate::node::{KnownNode, Lane, Stream, Tunnels};
+use crate::node::{KnownNode, Lane, Stream, Traffic, Tunnels};
 use davit_shared::id::Id;
 use davit_shared::spec::Protocol;
 use davit_shared::store::{BackendRecord, Outlet};
@@ -120,8 +121,13 @@ impl Backend {
         self.pool().failed_at = Some(Instant::now());
     }
 
-    pub async fn dial(&self, tunnels: &Tunnels, outlet: &Outlet) -> io::Result<(Box<dyn Stream>, Lane)> {
-        tunnels.dial(self.id(), self.node.as_deref(), outlet.address).await
+    pub async fn dial(
+        &self,
+        tunnels: &Tunnels,
+        outlet: &Outlet,
+        traffic: Traffic,
+    ) -> io::Result<(Box<dyn Stream>, Lane)> {
+        tunnels.dial(self.id(), self.node.as_deref(), outlet.address, traffic).await
     }
 
     /// The one that was used last, so that the rest can expire. HTTP/2 is shared, and so stays.
@@ -141,16 +147,23 @@ impl Backend {
         Some(Connection { sender: Sender::Two(shared.clone(), users.clone()), port, lane: lane.clone() })
     }
 
-    pub async fn connect(&self, tunnels: &Tunnels, outlet: &Outlet) -> io::Result<Connection> {
-        let ((stream, lane), port) = (self.dial(tunnels, outlet).await?, outlet.port);
+    pub async fn connect(&self, tunnels: &Tunnels, outlet: &Outlet, is_upgrade: bool) -> io::Result<Connection> {
+        let traffic = match outlet.protocol {
+            Protocol::Http2 => Traffic::Http2,
+            _ if is_upgrade => Traffic::Tunnel,
+            _ => Traffic::Requests,
+        };
+        let ((stream, lane), port) = (self.dial(tunnels, outlet, traffic).await?, outlet.port);
         let stream = TokioIo::new(stream);
         if outlet.protocol != Protocol::Http2 {
-            let (sender, connection) = http1::handshake(stream).await.map_err(io::Error::other)?;
+            let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(stream);
+            let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             tokio::spawn(connection.with_upgrades());
             return Ok(Connection { sender: Sender::One(sender), port, lane });
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+        builder.max_header_list_size(PARSED_HTTP2_BYTES);
         let ((sender, connection), users) = (builder.handshake(stream).await.map_err(io::Error::other)?, Arc::new(()));
         tokio::spawn(connection);
         self.keep(Connection { sender: Sender::Two(sender.clone(), users.clone()), port, lane: lane.clone() });

@@ -2,6 +2,7 @@
 
 use super::backend::{CONNECTION_WINDOW, STREAM_WINDOW, STREAMS_A_CONNECTION};
 use super::headers::Client;
+use super::limits::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use super::{Gateway, proxy};
 use crate::node::{Stream, tune};
 use futures_util::FutureExt;
@@ -63,10 +64,10 @@ pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<Tls
 /// `port` is the gateway's, if it is one that is forwarded.
 pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, client: Client, port: Option<u16>) {
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(KEPT_IDLE);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(KEPT_IDLE).max_headers(PARSED_HEADERS);
     let http2 = &mut builder.http2();
     http2.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
-    http2.max_concurrent_streams(STREAMS_A_CONNECTION as u32);
+    http2.max_concurrent_streams(STREAMS_A_CONNECTION as u32).max_header_list_size(PARSED_HTTP2_BYTES);
     let has_asked = AtomicBool::new(false);
     let service = service_fn(|request| {
         has_asked.store(true, Ordering::Relaxed);

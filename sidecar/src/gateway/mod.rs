@@ -7,6 +7,7 @@
 mod backend;
 mod entry;
 mod headers;
+pub(crate) mod limits;
 mod listen;
 mod ports;
 mod proxy;

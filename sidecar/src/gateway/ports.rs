@@ -4,6 +4,7 @@
 use super::entry::Visit;
 use super::headers::Client;
 use super::{Gateway, listen, proxy, tokens};
+use crate::node::Traffic;
 use davit_shared::spec::Protocol;
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -71,12 +72,23 @@ async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, po
     let (visit, mut tried) = (Visit::begin(&gateway, entry, inner), Vec::new());
     while let Ok(backend) = visit.backend(&gateway, &tried).await {
         let Some(outlet) = backend.outlet(inner) else { return };
-        match backend.dial(&gateway.tunnels, outlet).await {
+        match backend.dial(&gateway.tunnels, outlet, Traffic::Tunnel).await {
             Ok((mut container, _lane)) => {
-                return proxy::splice(&mut stream, &mut container, tokens::lapse(&gateway, &visit.entry, None)).await;
+                let lapse = tokens::lapse(&gateway, &visit.entry, None);
+                if proxy::splice(&mut stream, &mut container, lapse).await.is_err_and(|error| is_cut_short(&error)) {
+                    // A reset keeps the client from taking what it got for the whole.
+                    let _ = stream.set_zero_linger();
+                }
+                return;
             }
             Err(error) => backend.suspect(&error),
         }
         tried.push(Arc::downgrade(&backend));
     }
+}
+
+/// One end closing is the ordinary way for a connection to end.
+fn is_cut_short(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+    !matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected)
 }

@@ -4,6 +4,7 @@ use super::Gateway;
 use super::backend::{Backend, Connection, Outgoing, Sender};
 use super::entry::Visit;
 use super::headers::{self, Client};
+use super::limits;
 use super::refusal::{Refusal, plain};
 use super::table::Destination;
 use super::tokens::{self, Carrier, Offered};
@@ -85,6 +86,9 @@ async fn carry(
     if head.method == Method::CONNECT {
         return Err(Refusal::BadRequest("CONNECT is not served."));
     }
+    if limits::are_too_large(&head.headers) {
+        return Err(Refusal::HeadersTooLarge);
+    }
     let authority = headers::authority(&head).ok_or(Refusal::BadRequest("The request must name one host."))?;
     let (entry, port) = match find(gateway, &authority, port).await {
         Err(Refusal::UnknownHost) if head.uri.path() == "/healthz" && is_own_address(&authority) => {
@@ -114,6 +118,9 @@ async fn carry(
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(header::UPGRADE));
     let (mut response, exchange) = send(gateway, Visit::begin(gateway, entry, port), head, body, &authority).await?;
 
+    if limits::are_too_large(response.headers()) {
+        return Err(Refusal::AnswerHeadersTooLarge);
+    }
     *response.version_mut() = Version::HTTP_11;
     let is_switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
     let protocol = headers::upgrade(response.headers()).filter(|_| is_switching);
@@ -128,7 +135,7 @@ async fn carry(
     let ends = (upgrade.ok_or(Refusal::NoAnswer)?, hyper::upgrade::on(&mut response));
     gateway.connections.spawn(async move {
         if let Ok((client, container)) = tokio::try_join!(ends.0, ends.1) {
-            splice(&mut TokioIo::new(client), &mut TokioIo::new(container), lapse).await;
+            let _ = splice(&mut TokioIo::new(client), &mut TokioIo::new(container), lapse).await;
         }
         drop(exchange);
     });
@@ -189,7 +196,9 @@ async fn send(
     let has_body = !body.is_end_stream();
     let mut spare = (head.method.is_safe() && !has_body).then(|| head.clone());
     let body: Outgoing = if has_body { Either::Left(body) } else { Either::Right(Empty::new()) };
-    let (mut request, mut tried, mut may_reuse) = (Request::from_parts(head, body), Vec::new(), true);
+    // An upgrade would keep a connection for good that was opened for requests.
+    let is_upgrade = head.headers.contains_key(header::UPGRADE);
+    let (mut request, mut tried, mut may_reuse) = (Request::from_parts(head, body), Vec::new(), !is_upgrade);
     while tried.len() < BACKENDS_TRIED {
         let backend = visit.backend(gateway, &tried).await?;
         let outlet =
@@ -198,7 +207,7 @@ async fn send(
         let is_reused = idle.is_some();
         let connected = match idle {
             Some(connection) => Ok(connection),
-            None => backend.connect(&gateway.tunnels, outlet).await,
+            None => backend.connect(&gateway.tunnels, outlet, is_upgrade).await,
         };
         let mut connection = match connected {
             Ok(connection) => connection,
@@ -216,6 +225,9 @@ async fn send(
         };
         let unsent = failure.take_message();
         let error = failure.into_error();
+        if error.is_parse_too_large() {
+            return Err(Refusal::AnswerHeadersTooLarge);
+        }
         if !is_reused && !error.is_user() {
             backend.suspect(&error);
         }
@@ -231,9 +243,13 @@ async fn send(
 }
 
 /// Carries a connection until both ends have closed it, or it lapses.
-pub async fn splice(client: &mut impl Stream, container: &mut impl Stream, lapse: Option<BoxFuture<'static, ()>>) {
+pub async fn splice(
+    client: &mut impl Stream,
+    container: &mut impl Stream,
+    lapse: Option<BoxFuture<'static, ()>>,
+) -> io::Result<()> {
     tokio::select! {
-        _ = tokio::io::copy_bidirectional(client, container) => {}
-        Some(()) = OptionFuture::from(lapse) => {}
+        copied = tokio::io::copy_bidirectional(client, container) => copied.map(drop),
+        Some(()) = OptionFuture::from(lapse) => Ok(()),
     }
 }

@@ -1,5 +1,6 @@
 //! The answers that the gateway gives itself. `Davit-Error` tells them from a container's.
 
+use super::limits;
 use davit_shared::vocabulary::State;
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -9,6 +10,7 @@ use hyper::{Response, StatusCode};
 #[derive(Debug)]
 pub enum Refusal {
     BadRequest(&'static str),
+    HeadersTooLarge,
     UnknownHost,
     UnknownPort,
     TokenNeeded,
@@ -19,6 +21,7 @@ pub enum Refusal {
     NoRoutes,
     Unreachable,
     NoAnswer,
+    AnswerHeadersTooLarge,
 }
 
 impl Refusal {
@@ -26,6 +29,16 @@ impl Refusal {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
         let (status, code, text) = match self {
             Self::BadRequest(why) => (StatusCode::BAD_REQUEST, "bad_request", *why),
+            Self::HeadersTooLarge => (
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "headers_too_large",
+                &*format!("The request is over {}.", limits::in_words()),
+            ),
+            Self::AnswerHeadersTooLarge => (
+                StatusCode::BAD_GATEWAY,
+                "answer_headers_too_large",
+                &*format!("The container's answer is over {}.", limits::in_words()),
+            ),
             Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host", "Nothing is served under this host name."),
             Self::UnknownPort => (StatusCode::NOT_FOUND, "unknown_port", "It has no such HTTP port."),
             Self::TokenNeeded => {

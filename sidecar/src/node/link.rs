@@ -5,7 +5,7 @@ use super::ssh::Session;
 use davit_shared::api::Disk;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::AsyncReadExt;
@@ -75,6 +75,16 @@ impl Link {
         })
     }
 
+    /// False if that cannot be told. A local engine may be in a virtual machine, whose addresses are not ours.
+    pub async fn lacks_address(&self, address: IpAddr) -> io::Result<bool> {
+        if matches!(self, Self::Local) {
+            return Ok(false);
+        }
+        let list = r#"PATH=$PATH:/usr/sbin:/sbin; ip -o address show to "$1" 2>/dev/null"#;
+        let ran = self.shell(list, &[&address.to_canonical().to_string()]).await?;
+        Ok(ran.succeeded && !ran.output.contains("inet"))
+    }
+
     /// A port on the node's loopback is reached through SSH, and one on its private address directly.
     pub async fn dial(&self, published: SocketAddr) -> io::Result<Box<dyn Stream>> {
         match self {
@@ -87,6 +97,14 @@ impl Link {
                 SockRef::from(&stream).set_tcp_user_timeout(Some(UNANSWERED))?;
                 Ok(Box::new(stream))
             }
+        }
+    }
+
+    /// Connects from the node to a host that it can reach.
+    pub async fn dial_host(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
+        match self {
+            Self::Ssh(session) => session.open_tcp_to_host(host, port).await,
+            Self::Local => Ok(Box::new(TcpStream::connect((host, port)).await?)),
         }
     }
 

@@ -32,6 +32,8 @@ pub enum FaultKind {
     /// The registry has no such image, or will not give it to us.
     ImageRefused,
     PullFailed,
+    /// The registry has answered 429.
+    RateLimited,
     /// The image is not on the node.
     ImageMissing,
     /// The container is stopped or gone.
@@ -42,6 +44,8 @@ pub enum FaultKind {
     NameTaken,
     PortTaken,
     NetworkMissing,
+    /// The node should have a firewall, and has none that works.
+    NoFirewall,
     /// The engine will never accept this container.
     Rejected,
     /// The engine failed, and may not the next time.
@@ -62,8 +66,8 @@ impl Fault {
 
     /// Whether it is the node that needs looking at, and not the container.
     pub fn blames_node(&self) -> bool {
-        use FaultKind::{HostKeyChanged, LoginRefused, NetworkMissing, TimedOut, Unreachable};
-        matches!(self.kind, Unreachable | TimedOut | HostKeyChanged | LoginRefused | NetworkMissing)
+        use FaultKind::{HostKeyChanged, LoginRefused, NetworkMissing, NoFirewall, TimedOut, Unreachable};
+        matches!(self.kind, Unreachable | TimedOut | HostKeyChanged | LoginRefused | NetworkMissing | NoFirewall)
     }
 
     pub fn code(&self) -> &'static str {
@@ -73,7 +77,8 @@ impl Fault {
             FaultKind::LoginRefused => "ssh_login_refused",
             FaultKind::NotConfigured => "sidecar_not_configured",
             FaultKind::ImageRefused => "image_not_found",
-            FaultKind::PullFailed | FaultKind::ImageMissing => "pull_failed",
+            FaultKind::PullFailed | FaultKind::RateLimited | FaultKind::ImageMissing => "pull_failed",
+            FaultKind::NoFirewall => "no_firewall",
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
             FaultKind::PathRefused => "file_rejected",
@@ -194,11 +199,14 @@ pub trait Runtime: Interior + Storage {
 
     async fn facts(&self) -> Result<Facts, Fault>;
 
+    /// Whether the node is known to have no interface with this address.
+    async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault>;
+
     /// Makes what an installation's containers share. Called only under the node's lease.
     async fn prepare(&self, installation: &Id) -> Result<(), Fault>;
 
-    /// Puts the firewall in place: always with `afresh`, and otherwise once a connection, since a node
-    /// that has restarted is on a new one.
+    /// Puts the firewall in place: always with `afresh`, and otherwise unless that was done a moment ago on this
+    /// connection. A node that has restarted is on a new one.
     async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
 
     /// Undoes `prepare` and `guard`, unless a container still needs them.
@@ -243,7 +251,10 @@ pub trait Runtime: Interior + Storage {
 
     async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault>;
 
-    /// Succeeds if it is already stopped, or gone.
+    /// Sends the container its stop signal, and says whether it has ended within `patience`.
+    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault>;
+
+    /// Signals it, and kills it after `grace`. Succeeds if it is already stopped, or gone.
     async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault>;
 
     /// Succeeds only once the container is gone.

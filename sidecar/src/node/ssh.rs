@@ -1,11 +1,13 @@
 //! One multiplexed SSH connection to a node, with its host key pinned.
 
+mod read_ahead;
+
 use super::link::Ran;
 use super::{Fault, FaultKind, Stream};
 use davit_shared::spec::Ssh;
 use russh::client::{self, Config, Handle};
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
-use russh::{ChannelMsg, ChannelOpenFailure, Preferred};
+use russh::{Channel, ChannelMsg, ChannelOpenFailure, Preferred};
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -13,7 +15,8 @@ use std::time::Duration;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 const MAX_OUTPUT_BYTES: usize = 16 * 1024;
-/// Packets of up to 32 KiB that a channel may hold unread before its whole connection stalls.
+/// Packets of up to 32 KiB that a channel may hold unread before its whole connection stalls. A connection with the
+/// larger backlog is for sharing, and its channels are [read ahead](read_ahead) of their consumers.
 pub const SHARED_BACKLOG: usize = 100;
 pub const OWN_BACKLOG: usize = 8;
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -60,6 +63,9 @@ impl client::Handler for HostCheck {
 pub struct Session {
     handle: Handle<HostCheck>,
     pub host_key: PublicKey,
+    is_shared: bool,
+    target: Ssh,
+    identity: Arc<PrivateKey>,
 }
 
 impl Session {
@@ -93,16 +99,23 @@ impl Session {
             None
         };
         let ours = fingerprint(identity.public_key());
-        let login = handle.authenticate_publickey(target.user.as_str(), PrivateKeyWithHashAlg::new(identity, rsa_hash));
+        let login =
+            handle.authenticate_publickey(target.user.as_str(), PrivateKeyWithHashAlg::new(identity.clone(), rsa_hash));
         if !login.await.map_err(unreachable)?.success() {
             let message = format!("{place} refused the sidecar's key ({ours}); add it to that user's authorized_keys");
             return Err(Fault::new(FaultKind::LoginRefused, message));
         }
 
-        let session = Self { handle, host_key };
+        let session = Self { handle, host_key, is_shared: backlog > OWN_BACKLOG, target: target.clone(), identity };
         // sshd sets TCP_NODELAY only once it has run a command. Until then each call stalls for 40 ms.
         session.run("true").await.map_err(unreachable)?;
         Ok(session)
+    }
+
+    /// Another connection to the same host key, for one stream. The caller sets the deadline.
+    pub async fn connect_again(&self) -> Result<Self, Fault> {
+        let pin = Pin(self.host_key.to_openssh().unwrap_or_else(|_| fingerprint(&self.host_key)));
+        Self::connect(&self.target, Some(&pin), self.identity.clone(), OWN_BACKLOG).await
     }
 
     /// No part of `command` may come from a user.
@@ -132,9 +145,13 @@ impl Session {
         self.handle.is_closed()
     }
 
+    fn stream(&self, channel: Channel<client::Msg>) -> Box<dyn Stream> {
+        if self.is_shared { Box::new(read_ahead::stream(channel)) } else { Box::new(channel.into_stream()) }
+    }
+
     pub async fn open_docker_socket(&self) -> io::Result<Box<dyn Stream>> {
         match self.handle.channel_open_direct_streamlocal(DOCKER_SOCKET).await {
-            Ok(channel) => Ok(Box::new(channel.into_stream())),
+            Ok(channel) => Ok(self.stream(channel)),
             // sshd gives the same answer for most of these causes.
             Err(russh::Error::ChannelOpenFailure(_)) => Err(io::Error::other(format!(
                 "sshd could not open {DOCKER_SOCKET}. Docker must be running, the user must be allowed to use it, \
@@ -146,8 +163,13 @@ impl Session {
 
     /// Connects from the node.
     pub async fn open_tcp(&self, to: SocketAddr) -> io::Result<Box<dyn Stream>> {
-        match self.handle.channel_open_direct_tcpip(to.ip().to_string(), to.port().into(), "127.0.0.1", 0).await {
-            Ok(channel) => Ok(Box::new(channel.into_stream())),
+        self.open_tcp_to_host(&to.ip().to_string(), to.port()).await
+    }
+
+    /// The node also looks the name up.
+    pub async fn open_tcp_to_host(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
+        match self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await {
+            Ok(channel) => Ok(self.stream(channel)),
             Err(russh::Error::ChannelOpenFailure(ChannelOpenFailure::ConnectFailed)) => {
                 Err(io::ErrorKind::ConnectionRefused.into())
             }

@@ -5,7 +5,6 @@ use crate::allocation::logs::{Gauge, masked, tails};
 use crate::node::Runtime;
 use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::store::{Frame, LogQuery, Pipe, Tag};
-use futures_util::{StreamExt, TryStreamExt};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -20,10 +19,7 @@ pub fn none() -> Vec<Frame> {
 pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed: bool) -> Result<Vec<Frame>, Trouble> {
     let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
     let gauge = Arc::new(Gauge::default());
-    let output = |node: &dyn Runtime| {
-        let gauge = gauge.clone();
-        masked(node.logs(&visit.container, query).inspect_ok(move |frame| gauge.count(frame)).boxed(), mask)
-    };
+    let output = |node: &dyn Runtime| masked(gauge.watch(node.logs(&visit.container, query)), mask);
     if streamed {
         let own = visit.services.nodes.borrow(&visit.node).await?;
         forward(pipe, output(&*own.runtime)).await?;

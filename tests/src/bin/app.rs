@@ -39,7 +39,10 @@ async fn main() {
         let _ = stream.set_nodelay(true);
         let service = hyper::service::service_fn(move |request| answer(request, connection));
         tokio::spawn(async move {
-            Builder::new(TokioExecutor::new()).serve_connection_with_upgrades(TokioIo::new(stream), service).await
+            // Its limits are above the gateway's, so that a test meets those.
+            let mut builder = Builder::new(TokioExecutor::new());
+            builder.http1().max_headers(1000).http2().max_header_list_size(1 << 20);
+            builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await
         });
     }
 }
@@ -76,6 +79,22 @@ async fn answer(mut request: Request<Incoming>, connection: u32) -> Result<Answe
             Response::new(BoxBody::new(StreamBody::new(futures_util::stream::repeat_with(move || {
                 Ok(Frame::data(piece.clone()))
             }))))
+        }
+        // The query is the number of cookies to set, and the bytes in each: `101x20`.
+        "/cookies" => {
+            let (count, bytes) = request.uri().query().unwrap().split_once('x').unwrap();
+            let mut answer = text(200, WHO.as_str());
+            for number in 0..count.parse::<u32>().unwrap() {
+                let cookie = format!("c{number}={}", "v".repeat(bytes.parse().unwrap()));
+                answer.headers_mut().append("set-cookie", cookie.parse().unwrap());
+            }
+            answer
+        }
+        // The lines `0` and up, each followed by 64 KiB of spaces, and as many as the query says.
+        "/lines" => {
+            let line = |number: u32| Ok(Frame::data(format!("{number}{}\n", " ".repeat(1 << 16)).into()));
+            let count = request.uri().query().unwrap().parse().unwrap();
+            Response::new(BoxBody::new(StreamBody::new(futures_util::stream::iter((0..count).map(line)))))
         }
         "/socket" => {
             let upgrade = hyper::upgrade::on(&mut request);

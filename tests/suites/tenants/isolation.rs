@@ -100,12 +100,12 @@ async fn a_node_on_which_the_firewall_cannot_be_installed_says_so() {
     let path = "$(dirname $(command -v iptables-restore))";
     node.shell(&format!("chmod 755 {0}; mkdir /run/bin; cp -a {path}/. /run/bin; cp --remove-destination {0} /run/bin; mount --bind /run/bin {path}", tool.display())).ok();
     let joined = stack.put_node(node, json!({})).await.succeeded();
-    assert_eq!((&joined["state"], &joined["firewall"]["active"]), (&json!("healthy"), &json!(false)));
+    assert_eq!((&joined["state"], &joined["firewall"]["active"]), (&json!("degraded"), &json!(false)));
     assert_mentions(&joined["firewall"]["error"], "permission denied");
     assert!(stack.api.warnings().await.contains(&"no_firewall".into()));
 
     node.shell(&format!("umount -l {path}")).ok();
-    stack.api.watch("/v1/nodes/n1", |node| node["firewall"]["active"] == true).await;
+    stack.api.watch("/v1/nodes/n1", |node| node["firewall"]["active"] == true && node["state"] == "healthy").await;
     assert!(!stack.api.warnings().await.contains(&"no_firewall".into()));
 }
 

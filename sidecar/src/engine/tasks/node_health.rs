@@ -3,7 +3,9 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::engine::Work;
+use crate::node::Defect;
 use davit_shared::api::Disk;
+use davit_shared::vocabulary::State;
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {
     each_node(work, |visit| on_node(work, visit)).await
@@ -14,7 +16,10 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let (facts, status) = (runtime.facts().await?, &visit.node.status);
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
     let firewall = runtime.guard(&work.installation, true).await?;
-    let changed = Some(firewall) != status.firewall
+    let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
+    let changed = defect.is_some() && visit.record.state == State::Healthy
+        || status.accepted_key.is_none() && work.services.identity.ssh_public_key.is_some()
+        || Some(firewall) != status.firewall
         || percent(facts.disk) != percent(status.disk)
         || Some(&facts.engine_version) != status.docker_version.as_ref();
     if changed {

@@ -49,7 +49,7 @@ impl From<Error> for Fault {
     }
 }
 
-/// A pull fails before its stream or inside it, in the registry's own words.
+/// A pull fails before its stream or inside it, in the words of the registry or of the engine's image store.
 pub fn of_pull(image: &Image, error: Error) -> Fault {
     const REFUSALS: &[&str] = &[
         "not found",
@@ -57,13 +57,21 @@ pub fn of_pull(image: &Image, error: Error) -> Fault {
         "name unknown",
         "denied",
         "unauthorized",
+        "authentication required",
+        "403 forbidden",
         "no basic auth",
         "no matching manifest",
     ];
+    const RATE_LIMITS: &[&str] = &["toomanyrequests", "too many requests", "rate limit"];
+    let status = match &error {
+        Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    };
     let Fault { kind, message } = error.into();
     let kind = match kind {
         FaultKind::Unreachable => kind,
-        _ if mentions(&message, REFUSALS) => FaultKind::ImageRefused,
+        _ if status == Some(429) || mentions(&message, RATE_LIMITS) => FaultKind::RateLimited,
+        _ if matches!(status, Some(401 | 403)) || mentions(&message, REFUSALS) => FaultKind::ImageRefused,
         _ => FaultKind::PullFailed,
     };
     Fault::new(kind, format!("could not pull {image}: {message}"))

@@ -21,6 +21,10 @@ impl DockerNode {
         let ran = ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
         Ok(match ran.succeeded {
             true => Firewall { active: true, error: None },
+            false if ran.output.contains("DOCKER_USER_UNREACHED") => absent(
+                "iptables' FORWARD chain does not jump to DOCKER-USER before it accepts traffic; set Docker's \
+                 `firewall-backend` to `iptables`, and restart Docker",
+            ),
             false => absent(&format!("it needs iptables, as root or through sudo with no password: {}", ran.output)),
         })
     }

@@ -7,7 +7,9 @@ set -eu
 action=$1 sandboxes=$2 services=$3
 PATH=$PATH:/usr/sbin:/sbin
 
-user=$(id -u)
+user=$(id -u) hooks='INPUT DOCKER-USER'
+# firewall.rs looks for this word.
+unreached=DOCKER_USER_UNREACHED
 
 as_root() {
   if [ "$user" = 0 ]; then "$@"; else sudo -n "$@"; fi
@@ -42,14 +44,32 @@ service_rules() {
   done
 }
 
-# Takes a chain, and the interfaces that enter it. Prints the rules for that which are not there yet.
+# Takes a chain, and the interfaces that enter it. Prints the rules that put it ahead of whatever has been added since.
 attach() {
-  for hook in INPUT DOCKER-USER; do
+  for hook in $hooks; do
     case $present in
-      *"-A $hook -i $2 -j $1"*) ;;
-      *) echo "-I $hook -i $2 -j $1" ;;
+      *"-A $hook -i $2 -j $1"*) echo "-D $hook -i $2 -j $1" ;;
     esac
+    echo "-I $hook -i $2 -j $1"
   done
+}
+
+# Succeeds if FORWARD jumps to DOCKER-USER before any rule accepts everything, or all from one of the bridges.
+reaches_docker_user() {
+  as_root iptables -w -S FORWARD | awk -v sandboxes="$sandboxes" -v services="$services" '
+    $0 == "-A FORWARD -j DOCKER-USER" { found = 1; exit }
+    $NF == "ACCEPT" && $1 == "-A" && (NF == 4 || $3 == "-i" && ($4 == sandboxes || index($4, services) == 1)) { exit }
+    END { exit !found }'
+}
+
+# Docker takes the jump out for a moment whenever it makes a network.
+require_docker_user() {
+  for _ in 1 2 3 4; do
+    if reaches_docker_user; then return; fi
+    sleep 0.3
+  done
+  echo "$unreached"
+  exit 1
 }
 
 detach() {
@@ -61,7 +81,9 @@ detach() {
 }
 
 if [ "$action" = install ]; then
-  present=$(as_root iptables -w -S INPUT && as_root iptables -w -S DOCKER-USER)
+  present=$(as_root iptables -w -S INPUT)
+  # Without Docker's chain, Davit's still guard the node itself.
+  if more=$(as_root iptables -w -S DOCKER-USER 2>/dev/null); then present="$present $more"; else hooks=INPUT; fi
   {
     printf '*filter\n:%s - [0:0]\n:%s - [0:0]\n' "$sandboxes" "$services"
     sandbox_rules | sed "s/^/-A $sandboxes /"
@@ -70,6 +92,7 @@ if [ "$action" = install ]; then
     attach "$services" "$services+"
     echo COMMIT
   } | as_root iptables-restore -w --noflush
+  require_docker_user
 else
   detach "$sandboxes" "$sandboxes"
   detach "$services" "$services+"

@@ -1,11 +1,10 @@
 //! [`Interior`] for a Docker engine.
 
-use super::exec::printed;
 use super::fault::within;
 use super::{DockerNode, READ_DEADLINE};
-use crate::node::{Archive, Entry, Fault, Interior, Printed, Process, Quarry, Runtime};
+use crate::node::{Archive, Entry, Fault, Interior, Member, Printed, Process, Quarry, Runtime};
 use bollard::models::{ContainerCpuStats, ContainerStatsResponse};
-use bollard::query_parameters::{LogsOptions, StatsOptions};
+use bollard::query_parameters::StatsOptions;
 use davit_shared::api::Stats;
 use davit_shared::id::Id;
 use davit_shared::spec::{ContainerPath, Exec};
@@ -23,14 +22,20 @@ impl Interior for DockerNode {
         self.await_exit(process).await
     }
 
+    async fn has_started(&self, process: &str) -> Result<bool, Fault> {
+        self.exec_has_started(process).await
+    }
+
+    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault> {
+        self.exec_met_oom(container, process).await
+    }
+
     async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
         self.kill_exec(quarry).await
     }
 
     fn logs(&self, container: &str, query: &LogQuery) -> Printed {
-        let LogQuery { stdout, stderr, follow, .. } = *query;
-        let tail = query.tail.map_or_else(|| "all".into(), |lines| lines.to_string());
-        printed(self.docker.logs(container, Some(LogsOptions { stdout, stderr, follow, tail, ..Default::default() })))
+        self.read_logs(container, query)
     }
 
     async fn stats(&self, container: &str) -> Result<Stats, Fault> {
@@ -42,6 +47,10 @@ impl Interior for DockerNode {
 
     async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
         self.write_entries(container, entries).await
+    }
+
+    async fn unpack(&self, container: &str, folder: &ContainerPath, members: Vec<Member>) -> Result<(), Fault> {
+        self.write_members(container, folder, members).await
     }
 
     async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault> {

@@ -1,17 +1,29 @@
 //! [`Runtime`] for a Docker engine.
 
+mod anonymous;
 mod connect;
+mod create;
+mod disk;
 mod exec;
 mod fault;
 mod files;
 mod firewall;
+mod image_volumes;
 mod images;
 mod interior;
 mod labels;
+mod logs;
 mod networks;
+mod open_files;
 mod options;
 mod porter;
+mod rate_limits;
+mod registry;
+mod shell_stop;
+mod sparse;
+mod unpack;
 mod volumes;
+mod workdir;
 
 pub use options::create_body;
 
@@ -22,7 +34,7 @@ use bollard::models::{
     ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings, EventMessage,
 };
 use bollard::query_parameters::{
-    CreateContainerOptions, EventsOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
+    EventsOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
 };
 use davit_shared::api::Firewall;
 use davit_shared::id::Id;
@@ -35,11 +47,13 @@ use std::collections::HashMap;
 use std::future::ready;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 const READ_DEADLINE: Duration = Duration::from_secs(10);
 const CHANGE_DEADLINE: Duration = Duration::from_secs(60);
 const ALIVE_DEADLINE: Duration = Duration::from_secs(1);
+/// Starts that come within this long of a check of the firewall share that check.
+const FIREWALL_TRUSTED_FOR: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(20);
 
 pub struct DockerNode {
@@ -47,8 +61,10 @@ pub struct DockerNode {
     link: Link,
     /// Of a local engine, in the form of `DOCKER_HOST`.
     host: Option<String>,
-    /// How the firewall stood when it was last put in place over this connection.
-    firewall: tokio::sync::Mutex<Option<Firewall>>,
+    /// How the firewall stood when it was last put in place over this connection, and when that was.
+    firewall: tokio::sync::Mutex<Option<(Firewall, Instant)>>,
+    /// The most files that a container may have open, once the node has been asked.
+    open_files: tokio::sync::OnceCell<Option<i64>>,
 }
 
 impl DockerNode {
@@ -61,6 +77,29 @@ impl DockerNode {
         let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
         within(READ_DEADLINE, self.docker.list_containers(Some(options))).await
     }
+
+    /// Succeeds if the container has already ended, or is gone.
+    async fn signal(&self, id: &str, signal: String) -> Result<(), Fault> {
+        let kill = self.docker.kill_container(id, Some(KillContainerOptions { signal }));
+        match within(CHANGE_DEADLINE, kill.or_absent()).await {
+            Err(fault) if fault.kind == FaultKind::NotRunning => Ok(()),
+            sent => sent.map(drop),
+        }
+    }
+
+    /// Its anonymous volumes go with it.
+    async fn remove_container(&self, id: &str) -> Result<(), Fault> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let remove = async {
+            loop {
+                match self.docker.remove_container(id, Some(options.clone())).or_absent().await {
+                    Err(error) if fault::is_removal_in_progress(&error) => sleep(POLL).await,
+                    other => return other.map(drop),
+                }
+            }
+        };
+        within(CHANGE_DEADLINE, remove).await
+    }
 }
 
 #[async_trait::async_trait]
@@ -72,14 +111,19 @@ impl Runtime for DockerNode {
     async fn facts(&self) -> Result<Facts, Fault> {
         let info = within(READ_DEADLINE, self.docker.info()).await?;
         let amount = |amount: Option<i64>| u32::try_from(amount.unwrap_or(0)).unwrap_or(u32::MAX);
-        let data_folder = info.docker_root_dir.unwrap_or_default();
         Ok(Facts {
-            disk: timeout(READ_DEADLINE, self.link.disk(&data_folder)).await.ok().flatten(),
+            disk: timeout(READ_DEADLINE, self.disk(&info)).await.ok().flatten(),
             arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
             millicores: amount(info.ncpu.map(|cores| cores * 1000)),
             mib: amount(info.mem_total.map(|bytes| bytes >> 20)),
             engine_version: info.server_version.unwrap_or_default(),
         })
+    }
+
+    async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault> {
+        let silent = |why: String| Fault::new(FaultKind::Unreachable, format!("could not list its addresses: {why}"));
+        let lacks = timeout(READ_DEADLINE, self.link.lacks_address(address)).await;
+        lacks.map_err(|late| silent(late.to_string()))?.map_err(|error| silent(error.to_string()))
     }
 
     async fn prepare(&self, installation: &Id) -> Result<(), Fault> {
@@ -88,10 +132,12 @@ impl Runtime for DockerNode {
 
     async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
         let mut known = self.firewall.lock().await;
-        match known.clone().filter(|_| !afresh) {
-            Some(firewall) => Ok(firewall),
-            None => Ok(known.insert(self.run_firewall("install", installation).await?).clone()),
+        if let Some((firewall, _)) = known.as_ref().filter(|(_, at)| !afresh && at.elapsed() < FIREWALL_TRUSTED_FOR) {
+            return Ok(firewall.clone());
         }
+        let firewall = self.run_firewall("install", installation).await?;
+        *known = Some((firewall.clone(), Instant::now()));
+        Ok(firewall)
     }
 
     async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
@@ -151,9 +197,7 @@ impl Runtime for DockerNode {
     }
 
     async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault> {
-        let name = if launch.is_hook { launch.owner.hook_name() } else { launch.allocation.id.to_string() };
-        let name = CreateContainerOptions { name: Some(name), ..Default::default() };
-        Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), create_body(launch))).await?.id)
+        self.create_launch(launch).await
     }
 
     async fn inspect(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Fault> {
@@ -169,6 +213,7 @@ impl Runtime for DockerNode {
     }
 
     async fn start(&self, id: &str) -> Result<(), Fault> {
+        self.prepare_start(id).await?;
         within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await
     }
 
@@ -179,22 +224,28 @@ impl Runtime for DockerNode {
         }
     }
 
+    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault> {
+        let Some(signal) = self.signal_behind_shell(id).await? else { return Ok(true) };
+        self.signal(id, signal).await?;
+        // The client reports an exit code other than 0 as an error.
+        let ended = timeout(patience, self.docker.wait_container(id, None).next()).await;
+        Ok(matches!(ended, Ok(Some(Ok(_) | Err(bollard::errors::Error::DockerContainerWaitError { .. })))))
+    }
+
     async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault> {
+        // With no time left, the engine's own stop would send the app its signal once more.
+        if grace.is_zero() {
+            self.signal(id, "SIGKILL".into()).await?;
+        } else {
+            self.signal_behind_shell(id).await?;
+        }
         let options = StopContainerOptions { t: Some(grace.as_secs_f64().ceil() as i32), signal: None };
         within(grace + CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
     }
 
     async fn remove(&self, id: &str) -> Result<(), Fault> {
-        let options = RemoveContainerOptions { force: true, v: true, link: false };
-        let remove = async {
-            loop {
-                match self.docker.remove_container(id, Some(options.clone())).or_absent().await {
-                    Err(error) if fault::is_removal_in_progress(&error) => sleep(POLL).await,
-                    other => return other.map(drop),
-                }
-            }
-        };
-        within(CHANGE_DEADLINE, remove).await
+        self.merge_before_removal(id).await?;
+        self.remove_container(id).await
     }
 
     async fn restarted_since(&self, run_mark: &str) -> Result<bool, Fault> {
@@ -218,9 +269,14 @@ impl Runtime for DockerNode {
     }
 }
 
+/// When the container was last started, if it ever was.
+fn run_mark(container: &ContainerInspectResponse) -> Option<String> {
+    container.state.as_ref()?.started_at.clone().filter(|started| !started.starts_with("0001-"))
+}
+
 fn container_info(container: ContainerInspectResponse) -> ContainerInfo {
+    let run_mark = run_mark(&container);
     let state = container.state.unwrap_or_default();
-    let run_mark = state.started_at.filter(|started| !started.starts_with("0001-"));
     let run = match (state.running, &run_mark) {
         (Some(true), _) => Run::Running {
             address: address(container.network_settings.and_then(|settings| settings.networks)),
