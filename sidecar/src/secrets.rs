@@ -2,18 +2,22 @@
 
 use crate::engine::{Halt, Services};
 use crate::node::Credentials;
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use davit_shared::api::Failure;
+use davit_shared::keyring::KeyError;
 use davit_shared::spec::SecretName;
-use davit_shared::store::{FoundSecret, Project, Ref, SecretPin};
+use davit_shared::store::{Dependency, FoundSecret, Project, Ref, SecretPin};
 use davit_shared::vocabulary::Phase;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 const MASK: &str = "[secret]";
 /// Shorter pieces of a secret are too likely to be ordinary text.
 const SHORTEST_PIECE: usize = 4;
 /// Bounds the memory of one reader of logs. The shortest secrets come first.
 const MAX_MASKED_BYTES: usize = 256 * 1024;
+/// A longer secret is looked for in parts of this size, which bounds the work for each byte of output.
+const PATTERN_BYTES: usize = 32;
 
 /// Reads one project's secrets. A failure is put down to `phase`.
 pub struct Vault<'a> {
@@ -37,6 +41,22 @@ impl Vault<'_> {
             let message = format!("this sidecar cannot read secret `{name}`: {why}");
             Halt::failed(Failure::new(self.phase.clone(), "secret_unreadable", message), false)
         })
+    }
+
+    /// Passes the work on if one of them is sealed with a key that this sidecar lacks and another may have.
+    async fn pass_on_unreadable(&self, found: &BTreeMap<String, FoundSecret>) -> Result<(), Halt> {
+        for (name, FoundSecret { version, .. }) in found {
+            let opened = self.services.options.keyring.open(self.project, name, &version.sealed);
+            if let Err(why @ (KeyError::NoKey | KeyError::UnknownKey(_))) = opened {
+                return self.services.pass_on(Dependency::SecretKey(version.sealed.key.clone()), why).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same, before work that will need these and could not be passed on once it has begun.
+    pub async fn check_keys(&self, pins: &BTreeMap<String, SecretPin>) -> Result<(), Halt> {
+        if pins.is_empty() { Ok(()) } else { self.pinned(pins).await.map(drop) }
     }
 
     /// The newest version of each that exists.
@@ -75,6 +95,7 @@ impl Vault<'_> {
         let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
         let mut found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
         found.retain(|name, found| pins.get(name) == Some(&found.pin()));
+        self.pass_on_unreadable(&found).await?;
         Ok(found)
     }
 
@@ -118,20 +139,16 @@ impl Vault<'_> {
     }
 
     pub async fn newest_value(&self, name: &str) -> Result<(String, FoundSecret), Halt> {
-        let found = self
-            .services
-            .store
-            .secrets(self.project, self.owner, &[(name, None)])
-            .await?
-            .remove(name)
-            .ok_or_else(|| self.missing(name))?;
+        let mut found = self.services.store.secrets(self.project, self.owner, &[(name, None)]).await?;
+        self.pass_on_unreadable(&found).await?;
+        let found = found.remove(name).ok_or_else(|| self.missing(name))?;
         Ok((self.open(name, &found)?, found))
     }
 
     /// A container's own output, without the secrets that it was given.
     pub async fn redact(&self, pins: &BTreeMap<String, SecretPin>, output: &str) -> String {
         match self.values(pins).await {
-            Ok(values) => redact(output, values.values()),
+            Ok(values) => redact(output, values.values()).await,
             Err(_) => "[withheld, since a secret that it may hold can no longer be read]".into(),
         }
     }
@@ -155,29 +172,46 @@ impl Mask {
             bytes += piece.len();
             bytes <= MAX_MASKED_BYTES
         });
-        Self(
-            AhoCorasick::builder()
-                .match_kind(MatchKind::LeftmostLongest)
-                .build(all)
-                .expect("the patterns are few enough"),
-        )
+        let mut patterns = Vec::new();
+        for piece in all.into_iter().map(str::as_bytes) {
+            // The last part overlaps the one before it, so that it is not short enough to be ordinary text.
+            patterns.extend(piece.chunks_exact(PATTERN_BYTES).chain(piece.rchunks(PATTERN_BYTES).take(1)));
+        }
+        patterns.sort_unstable();
+        patterns.dedup();
+        // A DFA would take up to 1 KiB for each byte of the patterns.
+        let built = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(patterns);
+        Self(built.expect("the patterns are few enough"))
     }
 
+    /// Matches that overlap or touch become one mask.
     pub fn apply(&self, line: &[u8]) -> Vec<u8> {
-        let mut shown = Vec::with_capacity(line.len());
-        self.0.replace_all_with_bytes(line, &mut shown, |_, _, shown| {
+        let mut hidden: Vec<Range<usize>> = Vec::new();
+        for found in self.0.find_overlapping_iter(line) {
+            let mut start = found.start();
+            while let Some(earlier) = hidden.pop_if(|earlier| earlier.end >= start) {
+                start = start.min(earlier.start);
+            }
+            hidden.push(start..found.end());
+        }
+        let (mut shown, mut done) = (Vec::with_capacity(line.len()), 0);
+        for range in hidden {
+            shown.extend_from_slice(&line[done..range.start]);
             shown.extend_from_slice(MASK.as_bytes());
-            true
-        });
+            done = range.end;
+        }
+        shown.extend_from_slice(&line[done..]);
         shown
     }
 }
 
 /// Output is cut to a length and into lines, so pieces of a secret are masked too.
-fn redact<'a>(output: &str, secrets: impl Iterator<Item = &'a String>) -> String {
+async fn redact<'a>(output: &str, secrets: impl Iterator<Item = &'a String>) -> String {
     let mut hidden = vec![false; output.len()];
     for secret in secrets {
         for piece in pieces(secret) {
+            // A tenant's secrets can have a million lines between them, and other work shares this thread.
+            tokio::task::consume_budget().await;
             output.match_indices(piece).for_each(|(at, _)| hidden[at..at + piece.len()].fill(true));
             let (text, piece) = (output.as_bytes(), piece.as_bytes());
             for length in SHORTEST_PIECE..piece.len().min(text.len() + 1) {
@@ -214,8 +248,8 @@ mod tests {
         );
     }
 
-    #[test]
-    fn a_secret_is_masked_whole_by_line_and_where_the_output_was_cut() {
+    #[tokio::test]
+    async fn a_secret_is_masked_whole_by_line_and_where_the_output_was_cut() {
         let secrets = ["hunter2-é-token".to_owned(), "-----KEY\nc2VjcmV0\n".to_owned()];
         for (output, shown) in [
             ("a=hunter2-é-token, b=hunter2-é-token.", "a=[secret], b=[secret]."),
@@ -223,7 +257,7 @@ mod tests {
             ("é-token was cut, as is hunte", "[secret] was cut, as is [secret]"),
             ("nothing here", "nothing here"),
         ] {
-            assert_eq!(super::redact(output, secrets.iter()), shown);
+            assert_eq!(super::redact(output, secrets.iter()).await, shown);
         }
     }
 }

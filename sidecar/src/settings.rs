@@ -1,5 +1,6 @@
 //! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
 
+mod dotenv;
 mod store;
 
 use crate::engine::{self, tasks};
@@ -18,8 +19,9 @@ use davit_shared::store::topology::Servers;
 use ipnet::IpNet;
 use reqwest::Url;
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
+use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -39,12 +41,18 @@ const ALSO_READ_AS: &[(&str, &str, &str)] = &[
     ("DAVIT_JOIN_SECRET", "CONTAINERS_BOOTSTRAP_SECRET", ""),
 ];
 
+/// The servers' settings that another app's `.env` may have too. A mistake in one does not stop the CLI's verbs.
+const SHARED_NAMES: &[&str] =
+    &["REDIS_URL", "REDIS_SENTINELS", "REDIS_SENTINEL_NAME", "HCLOUD_TOKEN", "HCLOUD_ENDPOINT", "DOCKER_HOST"];
+
 const HETZNER: &str = "https://api.hetzner.cloud/v1";
 const GATEWAY_SHUTDOWN_GRACE: Duration = Duration::from_secs(30);
 const DAY: u64 = 24 * 3600;
 
 pub struct Settings {
     values: HashMap<String, String>,
+    /// For each name whose line in `.env` cannot be read, the reason.
+    unreadable: BTreeMap<String, String>,
 }
 
 /// A setting that is set, under the name that it was found by.
@@ -56,23 +64,36 @@ struct Found {
 impl Settings {
     /// The environment wins over `.env` in the working directory.
     pub fn load() -> Result<Self> {
-        let mut values = match std::fs::read_to_string(".env") {
-            Ok(text) => parse_dotenv(&text)?,
+        let file = match std::fs::read(".env") {
             // A Python virtual environment is often a folder of this name.
-            Err(error) if matches!(error.kind(), std::io::ErrorKind::NotFound | std::io::ErrorKind::IsADirectory) => {
-                HashMap::new()
-            }
-            Err(error) => return Err(error).context("cannot read .env"),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => Vec::new(),
+            read => read.context("cannot read .env")?,
         };
-        values.extend(
-            std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into())),
-        );
-        Ok(Self { values })
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        Self::of_file(&file, std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+    }
+
+    fn of_file(file: &[u8], environment: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        let (mut read, mut settings) = (dotenv::parse(file), Self::of(&[]));
+        read.extend(environment.map(|(name, value)| (name, Ok(value))));
+        for (name, value) in read {
+            match value {
+                Ok(value) => settings.values.insert(name, value),
+                Err(why) => settings.unreadable.insert(name, why),
+            };
+        }
+        settings.require_readable(|name| name.starts_with("DAVIT_"))?;
+        Ok(settings)
+    }
+
+    fn require_readable(&self, is_needed: impl Fn(&str) -> bool) -> Result<()> {
+        self.unreadable.iter().find(|(name, _)| is_needed(name)).map_or(Ok(()), |(_, why)| bail!("{why}"))
     }
 
     /// These alone.
     pub fn of(values: &[(&str, &str)]) -> Self {
-        Self { values: values.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect() }
+        let values = values.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        Self { values, unreadable: BTreeMap::new() }
     }
 
     fn find(&self, name: &'static str) -> Option<Found> {
@@ -119,6 +140,10 @@ impl Settings {
     }
 
     pub fn redis(&self) -> Result<Option<RedisLink>> {
+        // Every server begins by asking for Redis, and no client does.
+        self.require_readable(|name| {
+            SHARED_NAMES.contains(&name) || ALSO_READ_AS.iter().any(|(_, other, _)| *other == name)
+        })?;
         let Some(servers) = Servers::from_settings(|name| self.text(name)) else { return Ok(None) };
         for (name, urls) in [("REDIS_URL", &servers.urls), ("REDIS_SENTINELS", &servers.sentinels)] {
             let are_sound = urls.iter().all(|url| redis::Client::open(url.as_str()).is_ok());
@@ -271,25 +296,12 @@ pub fn address_ranges(list: &str) -> Result<Vec<IpNet>, String> {
     list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
 }
 
-fn parse_dotenv(text: &str) -> Result<HashMap<String, String>> {
-    let text = text.trim_start_matches('\u{feff}');
-    let entries = dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>();
-    entries.map_err(|error| {
-        // dotenvy's own message quotes the line, which may hold a secret.
-        let dotenvy::Error::LineParse(piece, _) = &error else { return anyhow!("cannot read .env") };
-        let line = text.find(piece.trim()).map_or(1, |at| text[..at].split('\n').count());
-        let name = text.lines().nth(line - 1).and_then(|line| line.split_once('=')).map(|(name, _)| name.trim());
-        let name = name.map(|name| format!(" ({name})")).unwrap_or_default();
-        anyhow!(".env line {line}{name}: expected NAME=value, with quotes around a value that has spaces")
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn from_dotenv(text: &str) -> Settings {
-        Settings { values: parse_dotenv(text).unwrap() }
+        Settings::of_file(text.as_bytes(), std::iter::empty()).unwrap()
     }
 
     #[test]
@@ -336,7 +348,7 @@ mod tests {
     #[test]
     fn errors_do_not_quote_secrets() {
         let errors = [
-            parse_dotenv("A=1\nDAVIT_ADMIN_KEY=hunter2 and more\n").unwrap_err(),
+            Settings::of_file(b"A=1\nDAVIT_ADMIN_KEY='hunter2 and more\n", std::iter::empty()).err().unwrap(),
             from_dotenv("REDIS_URL=http://:hunter2@localhost").redis().err().unwrap(),
             from_dotenv("DAVIT_SSH_KEY=hunter2").ssh_key().unwrap_err(),
             from_dotenv("DAVIT_STORE_URL=s3://id:hunter2@bucket").shelf().err().unwrap(),

@@ -1,5 +1,11 @@
 //! The CLI and `davit dev`, used as the README describes.
 
+mod causes;
+mod changes;
+mod cron;
+mod manifests;
+mod settings;
+
 use davit_tests::api::ADMIN_KEY;
 use davit_tests::lab::{Lab, Node, Registry, davit_binary, image, run};
 use davit_tests::stack::Stack;
@@ -39,10 +45,10 @@ async fn dev_needs_no_settings_and_keeps_its_state_across_a_stop_and_a_kill() {
     let applied = davit(&["apply", "-f", "hello.yaml"]).ok();
     let address = applied.trim().rsplit(' ').next().unwrap();
     assert!(applied.starts_with("sandbox/hello is ready on node local, port 8080 at 127.0.0.1:"), "{applied}");
-    assert_eq!(node.shell(&format!("busybox wget -qO- http://{address}/")).ok(), "Hello from Davit\n");
+    assert_eq!(node.shell(&format!("curl -fsS http://{address}/")).ok(), "Hello from Davit\n");
     let minted: Value = serde_json::from_str(&davit(&["token", "create", "hello", "--json"]).ok()).unwrap();
     let (host, target) = text(&minted["url"]).strip_prefix("http://").unwrap().split_once('/').unwrap();
-    let fetch = format!("busybox wget -qO- --header 'Host: {host}' 'http://127.0.0.1:7481/{target}'");
+    let fetch = format!("curl -fsSL --header 'Host: {host}' 'http://127.0.0.1:7481/{target}'");
     assert!(host.ends_with(".localhost:7481") && node.shell(&fetch).ok() == "Hello from Davit\n");
     assert!(davit(&["dev"]).failed().contains("another `davit dev`"));
 

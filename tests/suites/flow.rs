@@ -1,4 +1,6 @@
+mod names;
 mod nosana;
+mod regexes;
 
 use davit_tests::flows::{each, path, step};
 use davit_tests::lab::{Receiver, Registry, image, run};

@@ -36,6 +36,8 @@ pub struct FlowStatus {
     pub stop_reason: Option<StopReason>,
     /// How many requests to stop or restart its steps and stages have been taken up.
     pub orders_taken: usize,
+    /// The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+    pub regex_micros: u64,
     /// In the order of the spec.
     pub steps: Vec<Step>,
 }

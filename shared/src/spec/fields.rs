@@ -3,6 +3,7 @@
 //! Specs share the container's fields. serde's `flatten` would lose the paths of errors, the refusal
 //! of unknown fields, and the spelling of numbers.
 
+use super::scalar::boolean;
 use super::{Invalid, UniqueMap, unknown_word};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -35,8 +36,12 @@ impl<'a> Fields<'a> {
     /// `None` if the field is absent, null or malformed.
     pub fn take<T: DeserializeOwned>(&mut self, name: &'static str) -> Option<T> {
         self.known.push(name);
-        let mut json = serde_json::Deserializer::from_str(self.unread.remove(name)?.get());
-        serde_path_to_error::deserialize(&mut json).unwrap_or_else(|error| {
+        let raw = self.unread.remove(name)?;
+        serde_path_to_error::deserialize(raw).unwrap_or_else(|error| {
+            let wants_boolean = error.inner().to_string().contains("expected a boolean");
+            if let Some(value) = boolean(raw).ok().filter(|_| wants_boolean) {
+                return serde_json::from_value(value.into()).ok();
+            }
             let path = match error.path().to_string().as_str() {
                 "." => name.to_owned(),
                 inner if inner.starts_with('[') => format!("{name}{inner}"),

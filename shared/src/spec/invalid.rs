@@ -6,6 +6,18 @@ use std::fmt;
 /// More than this many mistakes help nobody, and would make the answer as large as the input.
 const MAX_ERRORS: usize = 20;
 const MAX_ECHO_CHARACTERS: usize = 400;
+const MAX_WORD_CHARACTERS: usize = 64;
+const MAX_LISTED_BYTES: usize = 300;
+/// What Docker, Compose or Kubernetes call a field, and its name here.
+const SYNONYMS: [(&str, &str); 7] = [
+    ("environment", "env"),
+    ("healthcheck", "health"),
+    ("cmd", "command"),
+    ("workingdir", "workdir"),
+    ("restartpolicy", "restart"),
+    ("mem", "memory"),
+    ("username", "user"),
+];
 
 /// The path of `inner` within `outer`. Either may be empty, for the whole.
 pub fn field_path(outer: &str, inner: &str) -> String {
@@ -93,16 +105,38 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// Refuses `word` as a `what` (field, parameter, state), naming the nearest known one.
+/// Refuses `word` as a `what` (field, parameter, state). It suggests a known word only if that was very likely meant.
 pub fn unknown_word(what: &str, word: &str, known: &[&str]) -> String {
-    let word: String = word.chars().take(64).collect();
-    let likeness = |candidate: &str| strsim::jaro_winkler(&word.to_lowercase(), candidate);
-    let nearest = known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    match nearest {
-        None => format!("unknown {what} `{word}`; none is accepted here"),
-        Some(nearest) if likeness(nearest) >= 0.75 || known.len() > 20 => {
-            format!("unknown {what} `{word}`; did you mean `{nearest}`?")
-        }
-        Some(nearest) => format!("unknown {what} `{word}`; the nearest is `{nearest}`, of: {}", known.join(", ")),
-    }
+    let word: String = word.chars().take(MAX_WORD_CHARACTERS).collect();
+    let mut known = known.to_vec();
+    known.sort_unstable();
+    known.dedup();
+    let meant = known.iter().filter_map(|candidate| Some((typing_distance(&word, candidate)?, candidate))).min();
+    let advice = match meant {
+        Some((_, meant)) => format!("; did you mean `{meant}`?"),
+        None if known.is_empty() => "; none is accepted here".into(),
+        None if known.iter().map(|it| it.len() + 2).sum::<usize>() > MAX_LISTED_BYTES => String::new(),
+        None => format!("; expected one of: {}", known.join(", ")),
+    };
+    format!("unknown {what} `{word}`{advice}")
+}
+
+/// How many slips of the hand turn `known` into `word`, or `None` if it is more likely to be another word.
+fn typing_distance(word: &str, known: &str) -> Option<usize> {
+    let letters = |text: &str| -> String {
+        text.chars().take(MAX_WORD_CHARACTERS).filter(|c| !"_- ".contains(*c)).flat_map(char::to_lowercase).collect()
+    };
+    let (word, known) = (letters(word), letters(known));
+    let is_slip = |meant: &str| {
+        let distance = strsim::osa_distance(&word, meant);
+        let allowed = match word.len().max(meant.len()) {
+            // With one of three letters changed it is another word, as `gpu` and `tty` are beside `cpu` and `ttl`.
+            ..=3 => usize::from(word.len() != meant.len() || word.chars().all(|c| meant.contains(c))),
+            4..=7 => 1,
+            _ => 2,
+        };
+        (distance <= allowed && word.chars().next() == meant.chars().next()).then_some(distance)
+    };
+    let synonyms = SYNONYMS.iter().filter(|(_, ours)| *ours == known).map(|(theirs, _)| *theirs);
+    synonyms.chain([&*known]).filter_map(is_slip).min()
 }

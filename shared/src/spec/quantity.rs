@@ -120,7 +120,7 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         if number_and_unit(text).is_some_and(|(number, unit)| number > 0.0 && unit.is_empty()) {
-            return Err(format!("`{text}` needs a unit, as in `{}s`", text.trim()));
+            return Err(format!("`{text}` needs a unit: ms, s, m, h or d"));
         }
         // In lower case, `5M` is minutes and not months.
         let duration = humantime::parse_duration(&text.to_lowercase()).ok();

@@ -17,6 +17,15 @@ pub fn spelling<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
     }
 }
 
+/// Also reads YAML's other spellings, such as `True` and `no`. A manifest sends those as text, since in `env` they are.
+pub fn boolean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    match spelling(deserializer)?.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(Error::custom("expected a boolean: `true` or `false`")),
+    }
+}
+
 /// A whole number, in quotes or not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub struct Count(pub u32);

@@ -27,15 +27,21 @@ fn parse_crontab(text: &str) -> Result<Cron, String> {
     if text.len() > 256 {
         return Err("the limit is 256 characters".into());
     }
-    let fields = text.split_whitespace().count();
-    if fields != 5 && !text.trim().starts_with('@') {
-        return Err(format!("needs 5 fields (minute, hour, day, month, weekday), not {fields}"));
-    }
-    // As in cron itself, a job with a fixed minute and hour runs once across a change of the clocks.
+    let fields: Vec<_> = text.split_whitespace().collect();
+    // Vixie's cron looks only at a field's first character, so `*/7` counts as a star and `0-23/2` does not.
+    let (is_fixed_time, needs_both_days) = match fields[..] {
+        [minute, hour, day, _, weekday] => {
+            (!minute.starts_with('*') && !hour.starts_with('*'), day.starts_with('*') || weekday.starts_with('*'))
+        }
+        [nickname, ..] if nickname.starts_with('@') => (false, false),
+        _ => return Err(format!("needs 5 fields (minute, hour, day, month, weekday), not {}", fields.len())),
+    };
+    // A job at a fixed time runs once across a change of the clocks.
     let parser = CronParser::builder()
         .seconds(Seconds::Disallowed)
         .year(Year::Disallowed)
-        .fixed_time_rule(FixedTimeRule::NoWildcard);
+        .dom_and_dow(needs_both_days)
+        .fixed_time_rule(if is_fixed_time { FixedTimeRule::All } else { FixedTimeRule::NoWildcard });
     parser.build().parse(text.trim()).map_err(|why| why.to_string())
 }
 

@@ -42,7 +42,7 @@ pub struct Backup {
     #[serde(skip_serializing_if = "Option::is_none")]
     keep: Option<Count>,
     /// The containers are not frozen meanwhile, so the files are not all of one instant.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, deserialize_with = "super::scalar::boolean", skip_serializing_if = "std::ops::Not::not")]
     live: bool,
 }
 

@@ -5,7 +5,7 @@ use super::client::Client;
 use super::manifest::{self, Document};
 use super::{follow, output};
 use anyhow::{Context, Result, bail};
-use davit_shared::api::{Plan, PlannedDeploy, Resource};
+use davit_shared::api::{Job, Plan, PlannedDeploy, Resource};
 use davit_shared::store::Change;
 use davit_shared::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
@@ -82,14 +82,23 @@ pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: 
     }
     let mut stored = Vec::new();
     for document in &documents {
-        if document.kind == Kind::Service {
-            let plan = rehearse(client, document).await?;
-            describe(document, Some(&plan), "will").iter().for_each(|line| output::progress(line));
-        }
-        let resource: Resource = client.send(request(client, document)).await.with_context(|| title(document))?;
-        stored.push(resource.job.context("the answer has no job")?);
+        let job = store(client, document).await.inspect_err(|_| {
+            for earlier in &documents[..stored.len()] {
+                output::progress(&format!("{} was applied, and stays so", title(earlier)));
+            }
+        })?;
+        stored.push(job);
     }
     follow::jobs(client, stored, patience).await
+}
+
+async fn store(client: &Client, document: &Document) -> Result<Job> {
+    if document.kind == Kind::Service {
+        let plan = rehearse(client, document).await?;
+        describe(document, Some(&plan), "will").iter().for_each(|line| output::progress(line));
+    }
+    let resource: Resource = client.send(request(client, document)).await.with_context(|| title(document))?;
+    resource.job.context("the answer has no job")
 }
 
 async fn rehearse(client: &Client, document: &Document) -> Result<Plan> {

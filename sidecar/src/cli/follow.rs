@@ -19,36 +19,52 @@ const SIDECAR_PATIENCE: Duration = Duration::from_secs(1);
 pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Result<()> {
     let deadline = Instant::now() + if patience.detach { Default::default() } else { patience.timeout.0 };
     let followed = stream::iter(jobs).map(|job| follow(client, job, deadline, false)).buffered(FOLLOWED_AT_ONCE);
-    let ended: Vec<_> = followed.try_collect().await?;
+    let mut ended: Vec<_> = followed.try_collect().await?;
     if client.json {
         output::json(&ended.iter().map(|(_, resource)| resource).collect::<Vec<_>>())?;
     }
-    let mut unsuccessful = 0;
+    let has_failed = |job: &Job| job.state != State::Succeeded && !(patience.detach && job.state.is_unfinished());
+    // Failures come last on both streams. A service whose deploy failed is still `ready`, which would read as success.
+    ended.sort_by_key(|(job, _)| has_failed(job));
+    let mut failures = Vec::new();
     for (job, resource) in &ended {
         if !client.json {
             service::advice(resource)
                 .filter(|_| job.resource.kind == Kind::Service)
                 .inspect(|news| output::progress(news));
-            output::line(&summary(resource)?)?;
-            on_the_gateway(job, resource).inspect(|news| output::progress(news));
+            if has_failed(job) {
+                output::progress(&summary(resource)?);
+            } else {
+                output::line(&summary(resource)?)?;
+                on_the_gateway(job, resource).inspect(|news| output::progress(news));
+            }
         }
         for warning in resource["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
             output::progress(&format!("{}/{}: {warning}", job.resource.kind, job.resource.name));
         }
-        if job.state != State::Succeeded && !(patience.detach && job.state.is_unfinished()) {
-            unsuccessful += 1;
-            let (what, advice) = explanation(job);
-            output::progress(&format!("{what}{advice}"));
+        if has_failed(job) {
+            let Explanation { outcome, cause, logs, advice } = explain(job);
+            let title = format!("{}/{}", job.resource.kind, job.resource.name);
+            if !logs.is_empty() {
+                output::progress(&format!("{title}: its last output was:{logs}"));
+            }
+            advice.inspect(|advice| output::progress(advice));
+            if !client.json {
+                output::line(&format!("{title}: its job {outcome}"))?;
+            }
+            failures.push(cause);
         }
     }
-    ensure!(unsuccessful == 0, "{unsuccessful} of {} did not succeed", ended.len());
+    ensure!(failures.is_empty() || ended.len() > 1, "{}", failures.concat());
+    ensure!(failures.is_empty(), "{} of {} did not succeed:\n{}", failures.len(), ended.len(), failures.join("\n"));
     Ok(())
 }
 
 /// For a verb whose output is a container's: says only what the job is waiting for.
 pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<()> {
     let (job, _) = follow(client, job, Instant::now() + patience.timeout.0, true).await?;
-    ensure!(job.state == State::Succeeded, "{}", explanation(&job).0);
+    let Explanation { cause, logs, .. } = explain(&job);
+    ensure!(job.state == State::Succeeded, "{cause}{logs}");
     Ok(())
 }
 
@@ -135,22 +151,37 @@ fn on_the_gateway(job: &Job, resource: &Value) -> Option<String> {
     Some(format!("sandbox/{name}: the gateway serves it at {url}{token}"))
 }
 
-/// What went wrong, and what to do about it.
-fn explanation(job: &Job) -> (String, String) {
+/// Why a job did not succeed, and what to do about it.
+struct Explanation {
+    /// The words after "its job".
+    outcome: String,
+    cause: String,
+    /// The container's last lines, each after a line break.
+    logs: String,
+    advice: Option<String>,
+}
+
+fn explain(job: &Job) -> Explanation {
     let (title, id) = (format!("{}/{}", job.resource.kind, job.resource.name), &job.id);
     match (&job.state, &job.error) {
-        (State::Failed, Some(error)) => {
-            let logs: String =
-                error.logs.iter().flat_map(|logs| logs.lines()).map(|line| format!("\n  | {line}")).collect();
-            let runs_once = matches!(job.resource.kind, Kind::Flow | Kind::Rollout);
-            let advice = if runs_once { String::new() } else { format!("\nTo try again: davit job retry {id}") };
-            (format!("{title}: {error}{logs}"), advice)
-        }
-        (state, _) if state.is_unfinished() => {
-            (format!("{title}: stopped waiting"), format!(", but its job goes on: davit get {id}"))
-        }
-        (state, _) => {
-            (format!("{title}: its job was {state}"), format!("; see why with `davit events {}`", job.resource.id))
-        }
+        (State::Failed, Some(error)) => Explanation {
+            outcome: format!("failed ({})", error.code),
+            cause: format!("{title}: {error}"),
+            logs: error.logs.iter().flat_map(|logs| logs.lines()).map(|line| format!("\n  | {line}")).collect(),
+            advice: (!matches!(job.resource.kind, Kind::Flow | Kind::Rollout))
+                .then(|| format!("To try again: davit job retry {id}")),
+        },
+        (state, _) if state.is_unfinished() => Explanation {
+            outcome: "has not ended".into(),
+            cause: format!("{title}: stopped waiting"),
+            logs: String::new(),
+            advice: Some(format!("Its job goes on: davit get {id}")),
+        },
+        (state, _) => Explanation {
+            outcome: format!("was {state}"),
+            cause: format!("{title}: its job was {state}"),
+            logs: String::new(),
+            advice: Some(format!("To see why: davit events {}", job.resource.id)),
+        },
     }
 }

@@ -1,7 +1,7 @@
 //! Manifests: specs with a `kind` and a `name`, in YAML or JSON.
 
 use super::yaml::{self, Content, Mistake, Node};
-use crate::workload::flow::results;
+use crate::workload::flow::matcher;
 use davit_shared::spec::{
     FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec,
     SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
@@ -42,11 +42,16 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Vec<String>> {
 fn read_text(path: &Path) -> io::Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let text = io::read_to_string(source.take(MAX_FILE_BYTES + 1))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
+    let mut bytes = Vec::new();
+    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("the limit for a manifest is 8 MiB"));
     }
-    Ok(text)
+    // A byte order mark selects UTF-16, which is what PowerShell's `>` writes.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(io::Error::other("is not UTF-8; save it in that encoding")),
+    }
 }
 
 /// Mistakes read `line:column: what`.
@@ -112,7 +117,7 @@ fn of_flow(body: Vec<u8>) -> Result<Document, Invalid> {
         for (index, step) in flow.steps.iter().enumerate() {
             for (name, capture) in &step.results.0 {
                 let path = format!("steps[{index}].results.{name}");
-                results::compile(capture.regex.as_str()).err().inspect(|why| bad.note(&path, why));
+                matcher::compile(capture.regex.as_str()).err().inspect(|why| bad.note(&path, why));
             }
         }
         bad.errors.into_iter()

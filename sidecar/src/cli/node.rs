@@ -1,15 +1,16 @@
 //! `davit node add` and `davit node join-script`.
 
+use super::amend::{self, amend};
 use super::client::Client;
 use super::node_args::{AddNode, JoinScript, Offer};
-use super::{apply, follow, manifest, output, pairs};
+use super::{follow, output, pairs};
 use crate::fleet::bootstrap::{self, Bootstrap};
 use crate::settings::Settings;
 use anyhow::{Context, Result, anyhow, ensure};
 use davit_shared::api::{JoinToken, Resource, Status};
 use davit_shared::id::random_secret;
-use davit_shared::spec::{FleetSpec, NodeSpec, Spec};
-use davit_shared::vocabulary::State;
+use davit_shared::spec::{FleetSpec, NodeSpec, Spec, patched};
+use davit_shared::vocabulary::{Kind, State};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
@@ -28,6 +29,7 @@ fn ssh_fields(destination: &str) -> Map<String, Value> {
 fn spec(ssh: Option<Map<String, Value>>, offer: &Offer) -> Result<Value> {
     Ok(json!({
         "ssh": ssh,
+        "firewall": offer.no_firewall.then_some(false),
         "private_address": offer.private_address,
         "region": offer.region,
         "fleet": offer.fleet,
@@ -36,13 +38,17 @@ fn spec(ssh: Option<Map<String, Value>>, offer: &Offer) -> Result<Value> {
     }))
 }
 
+/// A flag that was not given is null, which in a patch would remove the field.
+fn without_nulls(value: Value) -> Value {
+    let Value::Object(fields) = value else { return value };
+    fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, without_nulls(value))).collect()
+}
+
 pub async fn add(client: &Client, add: AddNode) -> Result<()> {
     let mut ssh = ssh_fields(&add.destination);
     ssh.insert("host_key".into(), add.host_key.into());
-    let mut body = spec(Some(ssh), &add.offer)?;
-    body["name"] = add.name.into();
-    let document = manifest::of_kind::<NodeSpec>(body.to_string().into())?;
-    let node: Resource = client.send(apply::request(client, &document)).await?;
+    let changes = without_nulls(spec(Some(ssh), &add.offer)?);
+    let node: Resource = amend::<NodeSpec, _>(client, &add.name, &changes).await?;
     let mut job = node.job.context("the answer has no job")?;
     // The same spec makes no new job, but whoever adds a node again wants it tried again.
     if matches!(job.state, State::Failed | State::Cancelled) {
@@ -57,15 +63,19 @@ pub async fn join_script(client: &Client, settings: &Settings, options: JoinScri
         (given, _) => bootstrap::join_url(given.as_deref().unwrap_or(client.url.as_str()))
             .map_err(|why| anyhow!("--join-url: {why}"))?,
     };
-    let body = spec(options.destination.as_deref().map(ssh_fields), &options.offer)?;
     let name = options.name.unwrap_or_else(|| format!("node-{:.8}", random_secret()));
+    // A machine that is set up again keeps its node's other fields, but has a new host key and perhaps a new address.
+    let (mut kept, _) = amend::stored(client, &Kind::Node, &name).await?;
+    kept["ssh"] = Value::Null;
+    let changes = without_nulls(spec(options.destination.as_deref().map(ssh_fields), &options.offer)?);
+    let body: Value = serde_json::from_slice(&patched(&kept.to_string(), changes.to_string().as_bytes())?)?;
     let ticket: JoinToken =
         client.send(client.request(Method::POST, &["nodes", &name, "join-token"]).json(&body)).await?;
 
     let status: Status = client.send(client.get(&["status"])).await?;
     let keys: BTreeSet<_> = status.sidecars.into_iter().filter_map(|sidecar| sidecar.identity.ssh_public_key).collect();
     ensure!(!keys.is_empty(), "no sidecar with an SSH key is running, so there is no key to put on the machine");
-    let setup = match &options.offer.fleet {
+    let setup = match body["fleet"].as_str() {
         Some(fleet) => {
             let fleet: Resource = client.send(client.get(&["fleets", fleet])).await?;
             FleetSpec::from_stored(&fleet.spec.to_string())?.setup

@@ -1,7 +1,8 @@
 //! `davit secret set`.
 
+use super::amend::amend;
 use super::client::Client;
-use super::{apply, manifest, output};
+use super::output;
 use anyhow::{Context, Result};
 use davit_shared::api::Secret;
 use davit_shared::spec::{MAX_BODY_BYTES, SecretSpec};
@@ -16,8 +17,7 @@ pub async fn set(client: &Client, name: &str) -> Result<()> {
     let text = io::read_to_string(io::stdin().take(MAX_BODY_BYTES as u64)).context("cannot read the value")?;
     // `echo` adds a line end that is no part of a one-line value. A PEM file keeps its last.
     let value = if text.lines().count() == 1 { text.trim_end_matches(['\r', '\n']) } else { &text };
-    let document = manifest::of_kind::<SecretSpec>(json!({"name": name, "value": value}).to_string().into())?;
-    let secret: Secret = client.send(apply::request(client, &document)).await?;
+    let secret: Secret = amend::<SecretSpec, _>(client, name, &json!({"value": value})).await?;
     if client.json {
         output::json(&secret)
     } else {

@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
 pub enum ProjectVerb {
-    /// Create a project, or replace its limits. What is left out has no limit
+    /// Create a project, or change the limits that are named. `none` removes a limit
     Set(ProjectOptions),
     /// List projects, with what they use
     Ls(Filter),
@@ -18,13 +18,16 @@ pub struct ProjectOptions {
     pub name: String,
     /// How many it may have
     #[arg(long)]
-    pub sandboxes: Option<u32>,
+    pub sandboxes: Option<String>,
     /// In all, such as 20
     #[arg(long)]
     pub cpu: Option<String>,
     /// In all, such as 40Gi
     #[arg(long)]
     pub memory: Option<String>,
+    /// What its records may take in Redis, such as 1Gi. `none` gives it the default
+    #[arg(long)]
+    pub stored: Option<String>,
     /// Such as 600/1m
     #[arg(long, value_name = "REQUESTS/PER")]
     pub rate: Option<String>,
@@ -38,16 +41,9 @@ pub enum KeyVerb {
         name: Option<String>,
         #[arg(long, default_value = "write", value_parser = ["read", "write", "admin", "operator"])]
         scope: String,
-        /// For an operator: another project than its own
-        #[arg(long)]
-        project: Option<String>,
     },
     /// List keys
-    Ls {
-        /// For an operator: another project than its own
-        #[arg(long)]
-        project: Option<String>,
-    },
+    Ls,
     /// Revoke keys. An operator may revoke any project's, by id
     #[command(alias = "revoke")]
     Rm(Named),

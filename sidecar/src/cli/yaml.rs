@@ -11,6 +11,8 @@ use std::collections::{BTreeMap, HashMap};
 const MAX_DEPTH: usize = 32;
 /// Aliases multiply, so a small file can stand for a huge tree. This bounds what they copy, in bytes.
 const MAX_COPIED: usize = 16 * 1024 * 1024;
+/// The tags that only name a type. Any other asks for a meaning that would be lost.
+const TAGS: [&str; 7] = ["str", "int", "float", "bool", "null", "seq", "map"];
 const MERGE_KEY: &str = "<<";
 
 /// Both count from 1.
@@ -128,6 +130,19 @@ impl<'a> Reader<'a> {
         let refuse = |message: &str| Err(Mistake { position, message: message.into() });
         let (content, anchor) = match event {
             _ if depth > MAX_DEPTH => return refuse("is nested more than 32 deep"),
+            // A tag with nothing after it is more likely to be a password that begins with `!`, so it is not quoted.
+            Event::Scalar(text, ScalarStyle::Plain, _, Some(tag)) if text.is_empty() && !tag.is_yaml_core_schema() => {
+                return refuse("this reads as a tag; put quotes around text that begins with `!`");
+            }
+            Event::Scalar(.., Some(tag)) | Event::SequenceStart(_, Some(tag)) | Event::MappingStart(_, Some(tag))
+                if !tag.is_yaml_core_schema() || !TAGS.contains(&tag.suffix.as_str()) =>
+            {
+                let handle = if tag.is_yaml_core_schema() { "!!" } else { &tag.handle };
+                let tag = format!("{handle}{}", tag.suffix);
+                return refuse(&format!(
+                    "the tag `{tag}` is not supported; put quotes around text that begins with `!`"
+                ));
+            }
             Event::Scalar(text, style, anchor, tag) => {
                 let is_text = style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str");
                 (Content::Scalar(if is_text { text.into() } else { plain_scalar(&text) }), anchor)

@@ -13,9 +13,7 @@ pub struct DataDir {
 
 impl DataDir {
     pub fn open(path: Option<PathBuf>) -> Result<Self> {
-        let path = path
-            .or_else(|| Some(dirs::data_dir()?.join("davit")))
-            .context("there is no home folder; pass --data-dir")?;
+        let path = path.or_else(super::folders::data).context("there is no home folder; pass --data-dir")?;
         let lock = create_private_folder(&path).and_then(|()| File::create(path.join("lock")));
         let lock = lock.with_context(|| format!("cannot use {} as the data folder", path.display()))?;
         lock.try_lock().map_err(|_| anyhow!("another `davit dev` is using {}", path.display()))?;

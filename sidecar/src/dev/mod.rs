@@ -1,6 +1,7 @@
 //! `davit dev`: everything on one machine, with no configuration.
 
 mod data_dir;
+mod folders;
 mod forwarding;
 pub mod profile;
 mod redis_server;

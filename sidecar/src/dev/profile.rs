@@ -12,7 +12,7 @@ pub struct Profile {
 }
 
 fn path() -> Option<PathBuf> {
-    Some(dirs::config_dir()?.join("davit").join("dev.json"))
+    Some(super::folders::config()?.join("dev.json"))
 }
 
 impl Profile {

@@ -1,6 +1,7 @@
 //! Turns a step into a container, by filling in its references. What is filled in is never read for more.
 
 use super::reference::{Piece, Reference, pieces, texts};
+use super::step::host_name;
 use super::{FlowSpec, StepSpec};
 use crate::spec::{Check, Container, ContainerSpec, Fields, HealthSpec, Invalid, MAX_BODY_BYTES, PortNumber, Span};
 use crate::spec::{Text, UniqueMap, nosana};
@@ -8,6 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 /// The fields that say when a step runs, and not what.
 const OWN_FIELDS: [&str; 11] = [
@@ -59,6 +61,17 @@ impl StepSpec {
 }
 
 impl FlowSpec {
+    /// The steps whose results a step refers to.
+    pub fn result_sources(&self, step: &StepSpec) -> BTreeSet<usize> {
+        let (mut template, mut found) = (step.template(), Vec::new());
+        texts(String::new(), &mut template, &mut found);
+        let source = |piece| match piece {
+            Piece::Reference(Reference::Result(id, _)) => self.position(id),
+            _ => None,
+        };
+        found.iter().flat_map(|(_, text)| pieces(text)).filter_map(source).collect()
+    }
+
     /// The checks of its `startup` are among the container's.
     pub fn fill(&self, step: &StepSpec, known: &dyn Known) -> Result<Container, Invalid> {
         let filler = Filler { flow: self, known, spent: Cell::new(0) };
@@ -107,6 +120,7 @@ fn resolve(step: &StepSpec, filled: &str) -> Result<Container, Invalid> {
     }
     container.checks.extend(once.into_iter().map(Check::for_startup));
     (container.aliases, container.gpu) = (step.aliases.iter().map(ToString::to_string).collect(), step.gpu);
+    container.aliases.extend(Some(step.host()).filter(|host| host != step.id()));
     Ok(container)
 }
 
@@ -114,7 +128,7 @@ impl Filler<'_> {
     fn values(&self, reference: &Reference<'_>) -> Result<Vec<String>, String> {
         let one = |text: &str| Ok(vec![text.to_owned()]);
         let values = match *reference {
-            Reference::Host(step) => one(step),
+            Reference::Host(step) => one(&host_name(step)),
             Reference::Result(step, name) => self.known.result(step, name),
             Reference::Endpoint(step, port) => self.known.endpoint(step, port).map(|host| vec![host]),
             Reference::Variable(name) => {

@@ -75,7 +75,7 @@ pub(super) fn check(flow: &FlowSpec, invalid: &mut Invalid) {
     let (graph, mut hosts) = (flow.graph(), BTreeSet::new());
     for (index, step) in flow.steps.iter().enumerate() {
         // They are host names, which have no case.
-        let is_new = hosts.insert(step.id().to_lowercase());
+        let is_new = hosts.insert(step.host().to_lowercase());
         invalid.require(is_new, &format!("steps[{index}].id"), format_args!("another step is called `{}`", step.id()));
     }
     for index in (0..flow.steps.len()).filter(|_| hosts.len() == flow.steps.len()) {
@@ -147,6 +147,8 @@ impl Place<'_> {
     fn check_references(&self, invalid: &mut Invalid) {
         let (mut template, mut found) = (self.step().template(), Vec::new());
         texts(String::new(), &mut template, &mut found);
+        let waits_for: Vec<_> =
+            (0..self.flow.steps.len()).map(|other| self.graph.chain(self.index, other).is_some()).collect();
         for (path, text) in found {
             let pieces = pieces(text);
             let is_whole =
@@ -154,15 +156,16 @@ impl Place<'_> {
             invalid.require(is_whole, &path, "must be one reference, such as `%%steps.ID.results.NAME%%`");
             for piece in pieces {
                 if let Piece::Reference(reference) = piece
-                    && let Err(why) = self.check_reference(&reference)
+                    && let Err(why) = self.check_reference(&reference, &waits_for)
                 {
-                    invalid.note(&path, format_args!("{reference}: {why}"));
+                    // Finding the name that was meant is slow, and a body can hold 50,000 wrong references.
+                    return invalid.note(&path, format_args!("{reference}: {why}"));
                 }
             }
         }
     }
 
-    fn check_reference(&self, reference: &Reference<'_>) -> Result<(), String> {
+    fn check_reference(&self, reference: &Reference<'_>, waits_for: &[bool]) -> Result<(), String> {
         let among = |what, name: &str, known: Vec<&String>| {
             let known: Vec<_> = known.into_iter().map(String::as_str).collect();
             known.contains(&name).then_some(()).ok_or_else(|| unknown_word(what, name, &known))
@@ -176,7 +179,7 @@ impl Place<'_> {
             }
             Reference::Result(id, name) => {
                 let other = self.find(id)?;
-                if self.is_beside(other) && self.graph.chain(self.index, other).is_none() {
+                if self.is_beside(other) && !waits_for[other] {
                     return Err(format!("`{id}` may not have run by then; name it in `depends_on`"));
                 }
                 among("result", name, self.flow.steps[other].results.0.keys().collect())

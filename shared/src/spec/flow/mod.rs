@@ -117,11 +117,11 @@ impl Spec for FlowSpec {
             step.check(&mut own);
             invalid.absorb(&format!("steps[{index}]"), own);
         }
+        let is_few = self.variables.0.len() <= MAX_VARIABLES;
+        invalid.require(is_few, "variables", format_args!("the limit is {MAX_VARIABLES}"));
         if is_whole && invalid.errors.is_empty() {
             graph::check(self, invalid);
         }
-        let is_few = self.variables.0.len() <= MAX_VARIABLES;
-        invalid.require(is_few, "variables", format_args!("the limit is {MAX_VARIABLES}"));
         for (name, why) in self.variables.0.keys().filter_map(|name| Some((name, word(name, 255, "_.-").err()?))) {
             invalid.note(&format!("variables.{name}"), format_args!("its name {why}"));
         }

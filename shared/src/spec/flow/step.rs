@@ -1,15 +1,16 @@
 //! One of a flow's containers, and when it runs.
 
 use super::reference::has_reference;
-use crate::spec::scalar::{Count, checked_string, word};
+use crate::spec::scalar::{Count, boolean, checked_string, word};
 use crate::spec::{
     ContainerSpec, Fields, HealthSpec, Image, InlineSecret, Invalid, Port, Restart, SecretName, SecretReference,
-    SecretSource, Shape, Span, Text, UniqueMap, check_lifetime, short_or_long,
+    SecretSource, Shape, Span, Text, UniqueMap, check_lifetime, digest, short_or_long,
 };
 use serde::{Deserialize, Deserializer, Serialize};
 use std::ops::Not;
 use utoipa::ToSchema;
 
+const MAX_NAME_BYTES: usize = 128;
 const MAX_RESULTS: usize = 20;
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_LISTED: usize = 8;
@@ -17,16 +18,38 @@ const MAX_RETRIES: u32 = 100;
 /// No variable's name can hold it, so it names no other secret of the step's.
 const LOGIN: &str = "@registry";
 
+checked_string!(StepId, check_name, [String, Integer], "Up to 128 bytes of text.");
+
 checked_string!(
-    StepId,
-    check_id,
+    Alias,
+    check_host_name,
     [String, Integer],
     "Up to 63 letters, digits and `._-`, the first a letter or digit."
 );
 
-fn check_id(id: &str) -> Result<(), String> {
-    word(id, 63, "._-")?;
-    id.starts_with(char::is_alphanumeric).then_some(()).ok_or_else(|| "must begin with a letter or a digit".into())
+/// Steps, stages and results take nearly any name, because those of Nosana's job definitions do.
+fn check_name(name: &str) -> Result<(), String> {
+    Err(match name {
+        _ if !(1..=MAX_NAME_BYTES).contains(&name.len()) => format!("must have 1 to {MAX_NAME_BYTES} bytes"),
+        _ if name.contains(char::is_control) => "cannot hold a control character".into(),
+        "." | ".." => format!("cannot be `{name}`, which a URL's path cannot hold"),
+        _ => return Ok(()),
+    })
+}
+
+fn check_host_name(name: &str) -> Result<(), String> {
+    word(name, 63, "._-")?;
+    name.starts_with(char::is_alphanumeric).then_some(()).ok_or_else(|| "must begin with a letter or a digit".into())
+}
+
+/// A step's id, if that can be a host name. Otherwise a digest of the id keeps `a:b` and `a/b` apart.
+pub(super) fn host_name(id: &str) -> String {
+    if check_host_name(id).is_ok() {
+        return id.into();
+    }
+    let words = id.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let stem: String = words.flat_map(|word| [word, "-"]).collect();
+    format!("{stem:.54}{:.8}", digest(id))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -46,7 +69,7 @@ pub struct Dependency {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
     /// This step is stopped when that one ends.
-    #[serde(default, skip_serializing_if = "Not::not")]
+    #[serde(default, deserialize_with = "boolean", skip_serializing_if = "Not::not")]
     pub stop_with: bool,
 }
 
@@ -91,7 +114,7 @@ short_or_long!(Capture, |regex| Capture { regex, stream: None });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct StepSpec {
-    /// The other steps reach it by this name.
+    /// The other steps reach it by this name, if it can be a host name.
     #[schema(required, nullable = false)]
     id: Option<StepId>,
     /// By default it is a stage of its own.
@@ -140,7 +163,7 @@ pub struct StepSpec {
     pub(super) ports_from: Vec<Text>,
     /// More names that the other steps reach it by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub aliases: Vec<StepId>,
+    pub aliases: Vec<Alias>,
     /// It is given every GPU of the node, which must have the label `gpu: "true"`.
     #[serde(skip_serializing_if = "Not::not")]
     #[schema(required = false)]
@@ -172,6 +195,7 @@ impl StepSpec {
 
     pub(super) fn check(&self, invalid: &mut Invalid) {
         invalid.require(self.id.is_some(), "id", "is required");
+        invalid.require(!self.id().contains(char::is_whitespace), "id", "cannot hold a space");
         let plain = |text: &Option<Text>| text.clone().filter(|text| !has_reference(text.as_str()));
         invalid.require(self.image.is_some(), "image", "is required");
         if let Some(Err(why)) = plain(&self.image).map(|image| image.as_str().parse::<Image>()) {
@@ -198,7 +222,7 @@ impl StepSpec {
         }
         for (name, Capture { regex, .. }) in self.results.0.iter().take(MAX_RESULTS) {
             let path = format!("results.{name}");
-            if let Err(why) = word(name, 63, "._-") {
+            if let Err(why) = check_name(name) {
                 invalid.note(&path, format_args!("a result's name {why}"));
             }
             let fits = regex.as_str().len() <= MAX_PATTERN_BYTES;
@@ -208,6 +232,11 @@ impl StepSpec {
 
     pub fn id(&self) -> &str {
         self.id.as_ref().map_or("", StepId::as_str)
+    }
+
+    /// Its name on the flow's network.
+    pub fn host(&self) -> String {
+        host_name(self.id())
     }
 
     pub fn stage(&self) -> &str {

@@ -2,7 +2,7 @@
 
 use super::op::Spread;
 use super::translate;
-use crate::spec::scalar::Count;
+use crate::spec::scalar::{Count, boolean};
 use crate::spec::{PortNumber, Text, UniqueMap};
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -44,7 +44,7 @@ struct HealthCheck {
     #[serde(default)]
     headers: UniqueMap<Text>,
     body: Option<Value>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "boolean")]
     continuous: bool,
 }
 

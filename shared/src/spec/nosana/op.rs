@@ -2,7 +2,7 @@
 
 use super::{expose, has_reference, translate};
 use crate::spec::flow::{Piece, SPREAD, pieces};
-use crate::spec::scalar::Count;
+use crate::spec::scalar::{Count, boolean};
 use crate::spec::{Fields, Invalid, Name, Text, UniqueMap, digest, short_or_long, unknown_word};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -73,6 +73,7 @@ type Authentication = UniqueMap<UniqueMap<Text>>;
 struct Execution {
     group: Option<Text>,
     depends_on: Vec<Text>,
+    #[serde(deserialize_with = "boolean")]
     stop_if_dependent_stops: bool,
 }
 
@@ -81,7 +82,7 @@ struct Execution {
 #[serde(deny_unknown_fields)]
 pub struct Spread {
     __spread__: Text,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "boolean")]
     chunked: bool,
 }
 

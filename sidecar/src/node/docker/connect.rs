@@ -1,5 +1,7 @@
 //! Gives bollard its connections: channels of a node's one SSH session, or the local socket.
 
+mod context;
+
 use super::DockerNode;
 use crate::node::link::Link;
 use crate::node::ssh::Session;
@@ -19,7 +21,6 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
-const DEFAULT_DOCKER_HOST: &str = "unix:///var/run/docker.sock";
 /// Longer than any call's own deadline, which is the one that counts.
 const BOLLARD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// Opening a channel costs a round trip, so some are kept.
@@ -45,19 +46,32 @@ impl DockerNode {
             link: Link::Ssh(session),
             host: None,
             firewall: Default::default(),
+            open_files: Default::default(),
         })
     }
 
-    /// `host` is in the form of `DOCKER_HOST`.
+    /// `host` is in the form of `DOCKER_HOST`. Without it, the current Docker context says where the engine is.
     pub async fn local(host: Option<&str>) -> Result<Self, Fault> {
-        let host = host.unwrap_or(DEFAULT_DOCKER_HOST);
+        let host = match host {
+            Some(host) => host,
+            None => context::host().map_err(|why| {
+                let advice = "Set DOCKER_CONTEXT to another, or set DOCKER_HOST";
+                Fault::new(FaultKind::Unreachable, format!("{why:#}. {advice}"))
+            })?,
+        };
         let connect =
             async { Docker::connect_with_host(host)?.with_timeout(BOLLARD_TIMEOUT).negotiate_version().await };
         let docker = connect.await.map_err(|error| {
             let cause = Fault::from(error);
             Fault::new(FaultKind::Unreachable, format!("{cause}. Start Docker at {host}, or set DOCKER_HOST"))
         })?;
-        Ok(Self { docker, link: Link::Local, host: Some(host.into()), firewall: Default::default() })
+        Ok(Self {
+            docker,
+            link: Link::Local,
+            host: Some(host.into()),
+            firewall: Default::default(),
+            open_files: Default::default(),
+        })
     }
 
     /// A `GET` that bollard does not see, for an answer that it would misread.

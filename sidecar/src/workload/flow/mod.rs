@@ -5,8 +5,9 @@ mod course;
 #[cfg(test)]
 mod course_tests;
 mod known;
+pub mod matcher;
 mod plan;
-pub mod results;
+mod results;
 
 use super::room;
 use crate::allocation::{Brief, Driver, Op, Setup};
@@ -22,8 +23,9 @@ use davit_shared::store::{
     Record,
 };
 use davit_shared::vocabulary::{Desired, Phase, State, StopReason};
+use matcher::Report;
 use plan::{Act, MAX_SETBACKS, Situation};
-use results::Collector;
+use results::{Collector, Permit};
 use std::time::Duration;
 
 const AFTER_SETBACK: Duration = Duration::from_secs(2);
@@ -136,9 +138,12 @@ impl FlowWork {
 
     async fn place(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
         // What it depends on may still be running, and have printed what it refers to.
-        for other in (0..self.spec.steps.len()).filter(|_| !self.graph.links[index].is_empty()).collect::<Vec<_>>() {
-            if self.status.steps[other].state == State::Running {
-                self.read_results(work, other).await?;
+        let mut sources = self.spec.result_sources(&self.spec.steps[index]);
+        sources.retain(|source| self.status.steps[*source].state == State::Running);
+        if !sources.is_empty() {
+            let permit = self.permit_to_match()?;
+            for source in sources {
+                self.read_results(work, source, &permit).await?;
             }
         }
         let (record, spec, domain) = (&self.record, &self.spec, self.domain.as_ref());
@@ -165,7 +170,7 @@ impl FlowWork {
     async fn drive(&mut self, work: &mut Work, index: usize, op: Op) -> Result<(), Halt> {
         let position = self.position(index).expect("the planner names what it was shown");
         let (held, step, brief) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.brief);
-        (brief.hostname, brief.registry_secret) = (step.id().into(), step.login());
+        (brief.hostname, brief.registry_secret) = (step.host(), step.login());
         brief.setup = Setup::of_volumes(&held.spec);
         self.driver.apply(work, held, op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {
@@ -174,34 +179,48 @@ impl FlowWork {
         Ok(())
     }
 
-    async fn read_results(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
-        let (step, position) = (&self.spec.steps[index], self.position(index));
-        let Some(held) = position.filter(|_| !step.results.is_empty()).map(|at| &self.allocations[at]) else {
-            return Ok(());
-        };
-        let others = self.status.steps.iter().filter(|other| other.id != step.id());
-        let taken: usize = others.flat_map(|it| it.run.results.values().flatten()).map(|it| results::size(it)).sum();
+    /// A flow that gets no permit gives its lease back, so that its waiting holds up no other work.
+    fn permit_to_match(&self) -> Result<Permit, Halt> {
+        let pause = || Duration::from_millis(fastrand::u64(100..1000));
+        Permit::try_acquire(&self.record.project).ok_or_else(|| Halt::waiting("its turn to match results", pause()))
+    }
+
+    async fn read_results(&mut self, work: &mut Work, index: usize, permit: &Permit) -> Result<(), Halt> {
+        let Some(held) = self.position(index).map(|at| &self.allocations[at]) else { return Ok(()) };
+        let request = results::request(&self.spec.steps[index], &self.status);
         let (project, owner) = (&self.record.project, &self.record.reference);
         let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
-        let mask = match vault.whole_mask(&held.progress.secrets).await {
+        let report = match vault.whole_mask(&held.progress.secrets).await {
             Err(Halt::Failed { failure, permanent: true }) => {
-                results::withhold(step, &mut self.status.steps[index].run, &failure.message);
-                return Ok(());
+                let why = format!("was withheld, since it may hold a secret: {}", failure.message);
+                Report::of_failure(&request.captures, &why)
             }
-            mask => mask?,
+            Ok(_) if request.time_left.is_zero() => Report::of_failure(&request.captures, matcher::OUT_OF_TIME),
+            mask => {
+                let mut collector = Collector::new(mask?);
+                if !self.driver.read_output(work, held, |frame| collector.push(frame)).await? {
+                    return Ok(());
+                }
+                self.status.steps[index].run.output_gap = collector.gauge.may_have_gap();
+                work.interruptible(collector.search(&request, permit)).await?.map_err(|error| {
+                    let message = format!("the sidecar could not match the step's results: {error}");
+                    Halt::failed(Failure::new(Phase::Run, "internal", message), false)
+                })?
+            }
         };
-        let mut collector = Collector::new(step, mask, results::FLOW_BYTES.saturating_sub(taken));
-        if self.driver.read_output(work, held, |frame| collector.push(frame)).await? {
-            collector.finish(&mut self.status.steps[index].run);
-        }
+        results::record(report, &mut self.status, index);
         Ok(())
     }
 
     async fn harvest(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
+        let wants_results = !self.spec.steps[index].results.is_empty() && self.record.desired != Desired::Deleted;
+        let permit = wants_results.then(|| self.permit_to_match()).transpose()?;
         let held = &self.allocations[self.position(index).expect("the planner names what it was shown")];
         self.status.steps[index].run.exit_code = self.driver.exit_code(work, held).await?;
         self.status.steps[index].run.long_logs = self.driver.keep_logs(work, held).await?;
-        self.read_results(work, index).await?;
+        if let Some(permit) = permit {
+            self.read_results(work, index, &permit).await?;
+        }
         course::conclude(&self.spec.steps[index], &mut self.status.steps[index], work.now());
         Ok(())
     }

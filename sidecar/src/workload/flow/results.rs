@@ -1,78 +1,93 @@
-//! Collects a step's results from its output, in bounded time and memory.
+//! Collects a step's output, and has the [`matcher`] pick its results out of it.
 
+use super::matcher::{self, Report, Request};
 use crate::allocation::logs::Gauge;
 use crate::secrets::Mask;
-use davit_shared::api::StepRun;
-use davit_shared::spec::{Capture, StepSpec, Stream};
-use davit_shared::store::{Frame, Tag};
-use fancy_regex::{Regex, RegexBuilder};
-use std::time::{Duration, Instant};
+use davit_shared::api::FlowStatus;
+use davit_shared::spec::{StepSpec, Stream};
+use davit_shared::store::{Frame, Project, Tag};
+use rustix::process::Signal;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::Duration;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
 /// For all of a flow's results, since they are stored with it and sent with its last event.
-pub const FLOW_BYTES: usize = 128 * 1024;
-const RESULT_BYTES: usize = 16 * 1024;
+const FLOW_BYTES: usize = 128 * 1024;
+/// The CPU time for all of a flow's regexes, over all its steps and their retries.
+const FLOW_TIME: Duration = Duration::from_secs(10);
 /// The rest of a longer line is not searched.
 const LINE_BYTES: usize = 64 * 1024;
-const BACKTRACK_LIMIT: usize = 1_000_000;
-const COMPILED_BYTES: usize = 1 << 20;
-const SEARCH_TIME: Duration = Duration::from_secs(10);
+const MATCHERS: usize = 8;
+const MATCHERS_A_PROJECT: usize = 2;
 
-pub fn compile(pattern: &str) -> Result<Regex, String> {
-    let built = RegexBuilder::new(pattern).backtrack_limit(BACKTRACK_LIMIT).delegate_size_limit(COMPILED_BYTES).build();
-    built.map_err(|error| format!("is not a regex that can be used: {error}"))
-}
+/// The project of each permit that is held.
+static PERMITS: Mutex<Vec<Project>> = Mutex::new(Vec::new());
 
-struct Search {
-    name: String,
-    stream: Option<Stream>,
-    /// Or why it has been given up.
-    regex: Result<Regex, String>,
-    found: Vec<String>,
-    bytes: usize,
-    spent: Duration,
-}
+/// Permission to run a matcher. A flow holds one of the sidecar's places while its matcher runs, so one project's
+/// slow regexes would otherwise take them all.
+pub struct Permit(Project);
 
-pub struct Collector {
-    searches: Vec<Search>,
-    mask: Mask,
-    /// The unfinished line of stdout, and that of stderr.
-    lines: [Vec<u8>; 2],
-    /// How many more bytes the flow's results may take.
-    room: usize,
-    gauge: Gauge,
-}
-
-/// As it is stored, with its quotes and escapes.
-pub fn size(found: &str) -> usize {
-    serde_json::Value::from(found).to_string().len() + 1
-}
-
-pub fn withhold(step: &StepSpec, run: &mut StepRun, why: &str) {
-    for name in step.results.0.keys() {
-        run.results.insert(name.clone(), Vec::new());
-        run.result_errors.insert(name.clone(), format!("was withheld, since it may hold a secret: {why}"));
+impl Permit {
+    pub fn try_acquire(project: &Project) -> Option<Self> {
+        let mut held = PERMITS.lock().expect("no holder panics");
+        let own = held.iter().filter(|holder| *holder == project).count();
+        (held.len() < MATCHERS && own < MATCHERS_A_PROJECT).then(|| {
+            held.push(project.clone());
+            Self(project.clone())
+        })
     }
 }
 
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut held = PERMITS.lock().expect("no holder panics");
+        if let Some(index) = held.iter().position(|holder| *holder == self.0) {
+            held.swap_remove(index);
+        }
+    }
+}
+
+/// Asks for a step's results, within what the flow has left.
+pub fn request(step: &StepSpec, status: &FlowStatus) -> Request {
+    let others = status.steps.iter().filter(|other| other.id != step.id());
+    let taken: usize = others.flat_map(|it| it.run.results.values().flatten()).map(|it| matcher::size(it)).sum();
+    Request {
+        captures: step.results.0.clone(),
+        bytes_left: FLOW_BYTES.saturating_sub(taken),
+        time_left: FLOW_TIME.saturating_sub(Duration::from_micros(status.regex_micros)),
+    }
+}
+
+pub fn record(report: Report, status: &mut FlowStatus, index: usize) {
+    status.regex_micros += report.cpu_time.as_micros() as u64;
+    let run = &mut status.steps[index].run;
+    (run.results, run.result_errors) = (report.results, report.errors);
+}
+
+pub struct Collector {
+    mask: Mask,
+    /// The unfinished line of stdout, and that of stderr.
+    unfinished: [Vec<u8>; 2],
+    /// Whole lines, as the matcher reads them. The node's log rotation bounds their size.
+    lines: String,
+    pub gauge: Gauge,
+}
+
 impl Collector {
-    pub fn new(step: &StepSpec, mask: Mask, room: usize) -> Self {
-        let search = |(name, Capture { regex, stream }): (&String, &Capture)| Search {
-            name: name.clone(),
-            stream: *stream,
-            regex: compile(regex.as_str()),
-            found: Vec::new(),
-            bytes: 0,
-            spent: Duration::ZERO,
-        };
-        let searches = step.results.0.iter().map(search).collect();
-        Self { searches, mask, lines: Default::default(), room, gauge: Gauge::default() }
+    pub fn new(mask: Mask) -> Self {
+        Self { mask, unfinished: Default::default(), lines: String::new(), gauge: Gauge::default() }
     }
 
     pub fn push(&mut self, frame @ Frame { tag, data }: &Frame) {
         let stream = if *tag == Tag::Stderr { Stream::Stderr } else { Stream::Stdout };
         self.gauge.count(frame);
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
-            let line = &mut self.lines[stream as usize];
+            let line = &mut self.unfinished[stream as usize];
             line.extend(&piece[..piece.len().min(LINE_BYTES - line.len())]);
             if piece.ends_with(b"\n") {
                 self.end_line(stream);
@@ -81,43 +96,43 @@ impl Collector {
     }
 
     fn end_line(&mut self, stream: Stream) {
-        let line = self.mask.apply(&std::mem::take(&mut self.lines[stream as usize]));
-        let line = String::from_utf8_lossy(&line);
-        let line = line.trim_end_matches(['\n', '\r']);
-        for search in self.searches.iter_mut().filter(|search| search.stream.is_none_or(|only| only == stream)) {
-            if let Err(why) = search.read(line, &mut self.room) {
-                search.regex = Err(why);
-            }
-        }
+        let line = self.mask.apply(&std::mem::take(&mut self.unfinished[stream as usize]));
+        self.lines.push(matcher::stream_byte(stream));
+        self.lines.push_str(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']));
+        self.lines.push('\n');
     }
 
-    pub fn finish(mut self, run: &mut StepRun) {
+    /// Dropping the future kills the matcher. After an error it is worth trying again.
+    pub async fn search(mut self, request: &Request, _: &Permit) -> io::Result<Report> {
         for stream in [Stream::Stdout, Stream::Stderr] {
-            if !self.lines[stream as usize].is_empty() {
+            if !self.unfinished[stream as usize].is_empty() {
                 self.end_line(stream);
             }
         }
-        run.output_gap = self.gauge.may_have_gap();
-        run.result_errors =
-            self.searches.iter().filter_map(|it| Some((it.name.clone(), it.regex.as_ref().err()?.clone()))).collect();
-        run.results = self.searches.into_iter().map(|search| (search.name, search.found)).collect();
+        let mut command = Command::new(own_program()?);
+        command.arg(matcher::COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.kill_on_drop(true).spawn()?;
+        let (mut input, first_line) =
+            (child.stdin.take().expect("it is piped"), serde_json::to_string(request)? + "\n");
+        // A write fails only if the matcher has died, which its exit status shows.
+        let _ = input.write_all(first_line.as_bytes()).await;
+        let _ = input.write_all(self.lines.as_bytes()).await;
+        drop((input, self));
+
+        let ended = child.wait_with_output().await?;
+        match ended.status.signal().and_then(Signal::from_named_raw) {
+            // A terminal or a service manager sends these to the sidecar and its children alike.
+            Some(Signal::INT | Signal::TERM | Signal::HUP) => Err(io::ErrorKind::Interrupted.into()),
+            _ if ended.status.success() => Ok(serde_json::from_slice(&ended.stdout)?),
+            _ => {
+                let why = format!("was cut short: matching ran out of memory or crashed ({})", ended.status);
+                Ok(Report { cpu_time: request.time_left, ..Report::of_failure(&request.captures, &why) })
+            }
+        }
     }
 }
 
-impl Search {
-    fn read(&mut self, line: &str, room: &mut usize) -> Result<(), String> {
-        let (Ok(regex), began) = (&self.regex, Instant::now()) else { return Ok(()) };
-        let groups = regex.captures(line).map_err(|error| format!("was cut short: {error}"))?;
-        self.spent += began.elapsed();
-        for group in groups.iter().flat_map(|groups| groups.iter().flatten()) {
-            let size = size(group.as_str());
-            self.bytes += size;
-            if self.bytes > RESULT_BYTES || size > *room {
-                return Err("was cut short: the limit is 16 KiB a result, and 128 KiB a flow".into());
-            }
-            *room -= size;
-            self.found.push(group.as_str().into());
-        }
-        if self.spent > SEARCH_TIME { Err("was cut short: its regex took more than 10 s".into()) } else { Ok(()) }
-    }
+/// On Linux this is the running release even after an upgrade has replaced its file.
+fn own_program() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
