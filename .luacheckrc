@@ -6,10 +6,11 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 local modules = {
   "Record", "Resource", "Event", "Queue", "Line", "Gate", "Job", "Node", "Idempotency", "Holder",
   "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet", "Service", "Replica", "Route",
-  "Flow", "Sandbox", "Template", "Rollout", "Trial", "Usage", "Snapshot", "Cargo", "Origin",
+  "Flow", "Sandbox", "Template", "Rollout", "Trial", "Usage", "Snapshot", "Cargo", "Origin", "Budget",
 }
 local helpers = {
   "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "info", "commit", "reply",
+  "IS_FULL", "DAMAGED_RETRY_MS", "in_isolation",
 }
 
 files["shared/lua"] = { read_globals = helpers, globals = { "args", (table.unpack or unpack)(modules) } }

@@ -4,13 +4,20 @@ use crate::auth::Session;
 use crate::error::ApiError;
 use crate::{Context, Platform};
 use axum::extract::FromRequestParts;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
-use davit_shared::api::Ending;
+use davit_shared::api::{Ending, ReplicaTask};
 use davit_shared::store::{Call, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+/// A call waits this long for what has gone idle to wake.
+const LONGEST_WAKE: Duration = Duration::from_secs(60);
+const FIRST_WAKE_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_WAKE_PAUSE: Duration = Duration::from_millis(500);
 
 /// What a handler opens a call with.
 pub struct Dialler {
@@ -44,19 +51,28 @@ impl Dialler {
         call: &Call,
         key: Option<&str>,
     ) -> Result<OpenCall, ApiError> {
-        Ok(match session.store.open_call(&session.caller, callee, call, self.budget, key).await? {
-            Opened::Kept(kept) => OpenCall { live: None, unread: replay(kept, call) },
-            Opened::Pipe(pipe) => {
-                let wanted = Arc::new(());
-                let (keeper, handle) =
-                    abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform.clone()));
-                (self.platform.spawn)(keeper.map(drop).boxed());
-                OpenCall {
-                    live: Some(Live { pipe, keeper: handle, platform: self.platform.clone(), _wanted: wanted }),
-                    unread: VecDeque::new(),
+        let (mut waited, mut pause) = (Duration::ZERO, FIRST_WAKE_PAUSE);
+        while waited < LONGEST_WAKE {
+            let (opened, source) = session.store.open_call(&session.caller, callee, call, self.budget, key).await?;
+            match opened {
+                Opened::Kept(kept) => return Ok(OpenCall { live: None, unread: replay(kept, call), source }),
+                Opened::Pipe(pipe) => {
+                    return Ok(OpenCall { live: Some(self.keep_open(pipe)), unread: VecDeque::new(), source });
                 }
+                Opened::Waking => (self.platform.sleep)(pause).await,
             }
-        })
+            waited += pause;
+            pause = (pause * 3 / 2).min(LONGEST_WAKE_PAUSE);
+        }
+        let why = format!("it had gone idle, and is still waking after {} s; try again", LONGEST_WAKE.as_secs());
+        Err(ApiError::new(StatusCode::CONFLICT, "not_running", why))
+    }
+
+    fn keep_open(&self, pipe: Pipe) -> Live {
+        let wanted = Arc::new(());
+        let (keeper, handle) = abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform.clone()));
+        (self.platform.spawn)(keeper.map(drop).boxed());
+        Live { pipe, keeper: handle, platform: self.platform.clone(), _wanted: wanted }
     }
 }
 
@@ -101,6 +117,8 @@ struct Live {
 pub struct OpenCall {
     live: Option<Live>,
     unread: VecDeque<Frame>,
+    /// For a service: which container was chosen.
+    pub source: Option<ReplicaTask>,
 }
 
 impl OpenCall {

@@ -86,6 +86,7 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
         SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | VolumeMissing | SnapshotMissing
         | RevisionMissing | Immutable | RequiresCycle | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,
+        RedisFull => StatusCode::INSUFFICIENT_STORAGE,
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
         NewerFormat | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,

@@ -1,4 +1,4 @@
--- One side of a call renews its lease, says how far it has read, and writes. ARGV[5..] are the frames.
+-- One side of a call renews its lease, says how far it has read, and writes. ARGV[6..] are the frames.
 -- In:  id, project, side, ref (the server's), read {bytes, last (an entry's id)}, is_last,
 --      and from the server: exec_ended, process (the engine's id for the exec)
 -- Out: {read (bytes, by the other side), ended (the other side has written its last)}
@@ -34,7 +34,7 @@ end
 if args.is_last then call('HSET', state, side, 'ended') end
 if args.read or args.is_last then Call.ring(Call.key(id, other, 'room')) end
 
-for i = 5, #ARGV do call('XADD', Call.key(id, side), '*', 'frame', ARGV[i]) end
+for i = 6, #ARGV do call('XADD', Call.key(id, side), '*', 'frame', ARGV[i]) end
 
 if side == 'server' then
   call('HSET', state, 'served_until', now + Call.LEASE_MS)

@@ -20,25 +20,27 @@ end
 for _, id in ipairs(call('LPOP', key('calls'), BATCH) or {}) do
   local fields = call('HMGET', Call.key(id), 'ref', 'request', 'served_until', 'exec', 'task')
   local ref, request, served_until, exec, task = unpack(fields)
-  local record = ref and tonumber(served_until) > now and Record.get(ref)
-  if record then
-    call('HDEL', Call.key(id), 'request')
-    call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
-    if exec then Call.begin_exec(record, id, exec) end
-    hand_over(record, { id = id, request = request }, task)
+  if ref and tonumber(served_until) > now then
+    in_isolation(ref, function()
+      local record = Record.get(ref)
+      if not record then return end
+      call('HDEL', Call.key(id), 'request')
+      call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
+      if exec then Call.begin_exec(record, id, exec) end
+      hand_over(record, { id = id, request = request }, task)
+    end)
   end
 end
 if call('EXISTS', key('calls')) == 1 then Call.ring(key('calls', 'bell')) end
 
 for _, entry in ipairs(call('ZRANGEBYSCORE', key('execs'), '-inf', now, 'LIMIT', 0, BATCH)) do
   local id, ref = entry:match('(%S+) (.+)')
-  local record = Record.get(ref)
-  if record then
-    call('ZADD', key('execs'), now + Call.LEASE_MS, entry)
+  call('ZADD', key('execs'), now + Call.LEASE_MS, entry)
+  in_isolation(ref, function()
+    local record = Record.get(ref)
+    if not record then return call('ZREM', key('execs'), entry) end
     hand_over(record, { id = id, abandoned = record.execs[id] })
-  else
-    call('ZREM', key('execs'), entry)
-  end
+  end)
 end
 
 return reply({ calls = unless_empty(calls) })

@@ -42,9 +42,9 @@ local function lease(record)
     local node = Node.get(group.node.id)
     group.condition, nodes[node.id] = Node.condition(node), Node.way_in(node)
   end
-  claims[#claims + 1] = {
-    lease = { ref = record.ref, token = token, generation = record.generation },
-    format = record.v,
+  return {
+    lease = { ref = record.ref, token = token, generation = assert(tonumber(record.generation)) },
+    format = assert(tonumber(record.v)),
     contents = {
       snapshot = Record.snapshot(record),
       nodes = nodes,
@@ -66,8 +66,17 @@ local function claim_from(lane, limit)
   local due = call('ZRANGEBYSCORE', lane, '-inf', now, 'LIMIT', 0, limit)
   for _, ref in ipairs(due) do
     call('ZREM', lane, ref)
-    local record = Record.get(ref)
-    if record and not (record.held_by and Snapshot.keeps_waiting(record)) then lease(record) end
+    local claim
+    local is_sound = in_isolation(ref, function()
+      local record = Record.get(ref)
+      if record and not (record.held_by and Snapshot.keeps_waiting(record)) then claim = lease(record) end
+    end)
+    if is_sound then
+      claims[#claims + 1] = claim
+    else
+      call('ZREM', key('leases'), ref)
+      call('ZADD', lane, now + DAMAGED_RETRY_MS, ref)
+    end
   end
   consider_first_of(lane)
 end

@@ -3,7 +3,9 @@
 -- Out: {now, schedules}
 
 local at, schedules = math.max(args.at, now), {}
-for i, ref in ipairs(call('ZRANGEBYSCORE', key('schedules'), '-inf', at, 'LIMIT', args.offset, args.limit)) do
-  schedules[i] = Record.snapshot(Record.get(ref))
+for _, ref in ipairs(call('ZRANGEBYSCORE', key('schedules'), '-inf', at, 'LIMIT', args.offset, args.limit)) do
+  if not in_isolation(ref, function() table.insert(schedules, Record.snapshot(Record.get(ref))) end) then
+    call('ZADD', key('schedules'), at + DAMAGED_RETRY_MS, ref)
+  end
 end
 return reply({ now = at, schedules = unless_empty(schedules) })

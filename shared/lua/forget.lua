@@ -1,5 +1,5 @@
--- Forgets an allocation whose container was seen to be gone. Its host ports begin their rest.
--- In:  lease, changes, allocation (an id), abandon (its node is lost, so the container is noted as a
+-- Forgets an allocation whose container was seen to be gone. Its host ports are given back.
+-- In:  lease, changes, allocation (an id), was_started, abandon (its node is lost, so the container is noted as a
 --      twin instead, to be removed if the node returns)
 
 local record, refusal = Holder.fence()
@@ -17,7 +17,7 @@ if allocation then
     if node.lease then Queue.wake(node) end
   end
   for _, port in pairs(allocation.host_ports) do
-    Node.return_port(node, port)
+    Node.return_port(node, record.project, port, args.was_started or args.abandon)
   end
   Record.erase_part(record, 'allocation', allocation.id)
   Volume.review_all(record, allocation.volumes)

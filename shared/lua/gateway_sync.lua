@@ -7,8 +7,9 @@
 
 local PAGE, DRAINS_CONSIDERED = 50, 200
 
+Route.forget_dead_gateways()
 local gateways, silent = Route.gateways()
-for _, id in ipairs(silent) do call('HDEL', key('gateways'), id) end
+silent[args.id] = nil
 
 local report = args.report
 gateways[args.id] = report
@@ -29,32 +30,39 @@ end
 
 local unwoken = {}
 for _, ref in ipairs(args.active) do
-  local record = Record.get(ref)
-  if record and record.desired ~= 'deleted' and not Kinds[record.kind].used(record) then table.insert(unwoken, ref) end
+  in_isolation(ref, function()
+    local record = Record.get(ref)
+    if not record or record.desired == 'deleted' then return end
+    if not Kinds[record.kind].used(record) then table.insert(unwoken, ref) end
+  end)
 end
 
 call('ZREMRANGEBYSCORE', key('draining'), '-inf', now)
 for _, ref in ipairs(call('ZRANDMEMBER', key('draining'), DRAINS_CONSIDERED)) do
-  local record = Record.get(ref)
-  if record and not Route.draining_until(record) then
-    Route.end_drain(record)
-    Queue.wake(record)
-  end
+  in_isolation(ref, function()
+    local record = Record.get(ref)
+    if record and not Route.draining_until(record) then
+      Route.end_drain(record)
+      Queue.wake(record)
+    end
+  end)
 end
 if not report then return reply() end
 
 local page = call('ZRANGEBYSCORE', key('routes'), args.after + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
 local changes, nodes = {}, {}
 for i = 1, #page, 2 do
-  local change = Route.describe(Record.get(page[i]))
-  for _, backend in ipairs(change.route and change.route.backends or {}) do
-    local node = not nodes[backend.node] and Node.get(backend.node)
-    if node then nodes[node.id] = Node.way_in(node) end
-  end
-  changes[#changes + 1] = change
+  in_isolation(page[i], function()
+    local change = Route.describe(Record.get(page[i]))
+    for _, backend in ipairs(change.route and change.route.backends or {}) do
+      local node = not nodes[backend.node] and Node.get(backend.node)
+      if node then nodes[node.id] = Node.way_in(node) end
+    end
+    changes[#changes + 1] = change
+  end)
 end
 
-local more = #changes == PAGE
+local more = #page == 2 * PAGE
 return reply({
   installation = call('HGET', META, 'installation') or nil, now = now,
   changes = unless_empty(changes), nodes = nodes,

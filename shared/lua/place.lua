@@ -3,7 +3,7 @@
 -- request has an id for it `elsewhere`, a new group takes over from it.
 -- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_heir},
 --      allocation {id, spec, progress, ports, volumes, image, task}
--- Out: {placed = {group, allocation}}, or {no_room = {lacking, node, disk}} with the resource in a line
+-- Out: {placed = {group, allocation}}, or {no_room = {lacking, node, disk, unguarded}} with the resource in a line
 
 local record, refusal = Holder.fence()
 if not record then return refusal end
@@ -48,7 +48,9 @@ local function work_out_needs()
 end
 
 local function lacking_extras(node)
-  if not Node.has_ports(node, #ports) or needs_subnet and not Node.has_subnet(node) then return 'ports' end
+  if call('SMISMEMBER', key('unguarded'), node.id)[1] == 1 then return 'firewall' end
+  if not Node.has_ports(node, record.project, #ports) then return 'ports' end
+  if needs_subnet and not Node.has_subnet(node) then return 'ports' end
   local disk = needs.disk and disk_for(node)
   if disk and disk > Node.free(node).disk then return 'disk' end
 end
@@ -127,11 +129,15 @@ else
 end
 
 if lacking then
+  -- A project that is out of ports must not stand in front of those that are not.
+  if lacking == 'ports' then line, needs.lacks_ports = line .. ':' .. record.project, true end
   if not group and not (record.line and record.line.name == line) then Fleet.note_demand() end
   Line.join(record, { name = line, phase = 'place', listed_in = listed_in })
   call('HSET', key(listed_in), line, cjson.encode(needs))
   if is_crowded(lacking) and not record.hidden then Pool.make_way(needs, group and node) end
-  return reply({ no_room = { lacking = lacking, node = group and node.name, disk = needs.disk } })
+  local unguarded = call('EXISTS', key('unguarded')) == 1
+  local no_room = { lacking = lacking, node = group and node.name, disk = needs.disk, unguarded = unguarded }
+  return reply({ no_room = no_room })
 end
 
 if held then Node.book(node, held, -1) end
@@ -155,7 +161,7 @@ if allocation then
   allocation.ports, allocation.image, allocation.volumes, allocation.host_ports = nil, nil, nil, {}
   Volume.mount(record, group, allocation, names, wanted.is_heir)
   for _, port in ipairs(ports) do
-    allocation.host_ports[tostring(port)] = Node.take_port(node)
+    allocation.host_ports[tostring(port)] = Node.take_port(node, record.project)
   end
   Record.save_part(record, 'allocation', allocation)
   Volume.review_all(record, allocation.volumes)

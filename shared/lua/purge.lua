@@ -1,14 +1,11 @@
--- Erases one batch of the finished jobs and deleted resources whose retention has ended.
+-- Erases one batch of the finished jobs and deleted resources whose retention has ended. Retention gives way when
+-- Redis is short of memory.
 -- In:  retention_ms, limit
 -- Out: how many
 
-local ended = call('ZRANGEBYSCORE', key('retired'), '-inf', now - args.retention_ms, 'LIMIT', 0, args.limit)
+local retention = Budget.is_redis_short() and Budget.SHORT_RETENTION_MS or args.retention_ms
+local ended = call('ZRANGEBYSCORE', key('retired'), '-inf', now - retention, 'LIMIT', 0, args.limit)
 for _, ref in ipairs(ended) do
-  local record = Record.get(ref)
-  if record then
-    Resource.hook(record.kind, 'erased', record)
-    Record.erase(record)
-  end
-  call('ZREM', key('retired'), ref)
+  if not in_isolation(ref, function() Record.purge(ref) end) then call('ZADD', key('retired'), now, ref) end
 end
 return reply(#ended)

@@ -18,6 +18,9 @@ if record.job ~= job.ref then
   return refuse('not_retryable', 'the ' .. record.kind .. ' has had a newer request since this job')
 end
 
+local overdrawn, why = Budget.overdraft_refusal(record.project)
+if overdrawn then return refuse(overdrawn, why) end
+
 local demand = record.desired == 'running' and Resource.hook(record.kind, 'demand', record)
 if demand then
   local code, message = Quota.objection(record.project, record, demand)

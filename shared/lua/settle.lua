@@ -39,6 +39,8 @@ local function settle()
     Resource.bury(record)
   elseif record.kind == 'delivery' and args.outcome == 'done' then
     Record.retire(record.ref)
+  elseif args.outcome == 'done' then
+    Budget.measure(record)
   end
 
   Queue.release(record, args.after_ms and now + args.after_ms)

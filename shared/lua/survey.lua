@@ -19,7 +19,8 @@ local function describe(node)
   nodes[#nodes + 1] = {
     id = node.id, name = node.name, fleet = node.fleet, labels = node.labels, state = node.state, error = node.error,
     waiting_for = node.waiting_for, ledger = node.ledger, vacating = Fleet.vacating(node),
-    open = (Node.is_open(node) or node.may_reopen == true) and (not node.ledger or Node.has_ports(node, PORTS_FOR_ONE)),
+    open = (Node.is_open(node) or node.may_reopen == true)
+      and (not node.ledger or Node.has_ports(node, DEFAULT_PROJECT, PORTS_FOR_ONE)),
     retiring_since = node.retiring_since, leaving = node.desired == 'deleted', forced = node.forced == true,
     lost = node.lost == true,
     empty = call('EXISTS', key('groups', node.id)) == 0,

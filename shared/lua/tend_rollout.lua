@@ -32,7 +32,9 @@ local function is_chosen(sandbox)
   for name, value in pairs(rollout.selector) do
     if sandbox.labels[name] ~= value then return false end
   end
+  -- A template that is deleted and made again counts its revisions from 1, so the specs are compared too.
   return sandbox.template.revision ~= rollout.revision or sandbox.template.digest ~= rollout.target.digest
+    or call('HGET', Record.key(sandbox), 'base') ~= call('HGET', Record.key(rollout), 'target_base')
 end
 
 local function is_awake(sandbox)

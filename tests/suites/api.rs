@@ -229,7 +229,7 @@ async fn redis_is_reached_over_tls_as_an_acl_user_and_a_stranger_is_refused() {
 }
 
 #[tokio::test]
-async fn a_redis_that_is_full_frozen_or_gone_gets_503_and_the_api_recovers_with_it() {
+async fn a_redis_that_is_full_frozen_or_gone_is_reported_and_the_api_recovers_with_it() {
     let mut queue = ByHand::start().await;
     let edges = both(&queue).await;
     let all_refuse = async || {
@@ -241,7 +241,9 @@ async fn a_redis_that_is_full_frozen_or_gone_gets_503_and_the_api_recovers_with_
         }
     };
     queue.redis.call::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-    all_refuse().await;
+    for edge in &edges {
+        edge.api.put("/v1/sandboxes/a", &spec()).await.problem(507, "redis_full");
+    }
     queue.redis.process.signal(Signal::SIGSTOP);
     all_refuse().await;
     queue.redis.process.kill();

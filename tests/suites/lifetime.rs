@@ -1,5 +1,7 @@
 //! What a sandbox keeps, and for how long: volumes, pauses, `ttl` and `idle`.
 
+mod idleness;
+
 use davit_tests::api::Reply;
 use davit_tests::lab::Registry;
 use davit_tests::stack::{Stack, web, with};

@@ -1,9 +1,10 @@
 //! The script that places: fit, packing, lines for room, and host ports.
 
 use davit_shared::id::Id;
-use davit_shared::spec::{Arch, SandboxSpec, Shape, Spec};
+use davit_shared::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spec};
 use davit_shared::store::{
-    Allocation, Amounts, Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement, Verb,
+    Allocation, Amounts, Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement,
+    Request, Start, Verb,
 };
 use davit_shared::vocabulary::Kind;
 use davit_tests::by_hand::{ByHand, DONE};
@@ -43,8 +44,13 @@ async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Al
     }
 }
 
+fn started(mut allocation: Allocation) -> Allocation {
+    allocation.progress.start = Some(Start { at: Default::default(), generation: 1, succeeded: true });
+    allocation
+}
+
 async fn free(queue: &ByHand, lease: &Lease, allocation: &Allocation) {
-    queue.store.forget(lease, &Changes::default(), &allocation.id).await.unwrap();
+    queue.store.forget(lease, &Changes::default(), allocation).await.unwrap();
     queue.store.release(lease, &Changes::default(), &allocation.group, false).await.unwrap();
 }
 
@@ -111,12 +117,12 @@ async fn a_stopped_group_stays_pinned_to_its_node() {
     queue.add_node("spare", room(9, 1000, 1024), None, Arch::Amd64).await;
     assert_eq!(
         place(&queue, &lease, &group).await.unwrap_err(),
-        NoRoom { disk: None, lacking: Lacking::Slots, node: Some("home".into()) }
+        NoRoom { disk: None, lacking: Lacking::Slots, node: Some("home".into()), unguarded: false }
     );
 }
 
 #[tokio::test]
-async fn a_host_port_rests_before_it_is_used_again() {
+async fn a_host_port_that_was_served_rests_before_it_is_used_again() {
     let queue = ByHand::start().await;
     queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
     let node = queue.store.read(&Caller::admin(), &Kind::Node, "n").await.unwrap().record;
@@ -130,12 +136,40 @@ async fn a_host_port_rests_before_it_is_used_again() {
     ]);
 
     let lease = leased(&queue, "a").await;
-    let last = place(&queue, &lease, &needs(10, 8)).await.unwrap();
+    let never_started = place(&queue, &lease, &needs(10, 8)).await.unwrap();
+    free(&queue, &lease, &never_started).await;
+    let last = started(place(&queue, &lease, &needs(10, 8)).await.unwrap());
+    assert_eq!(last.host_ports, never_started.host_ports);
     free(&queue, &lease, &last).await;
     assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
     let resting = format!("{{davit}}:resting_ports:{}", node.id);
     queue.redis.call::<()>(&["ZINCRBY", &resting, "-3600000", &last.host_ports[&80].to_string()]);
     assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap().host_ports, last.host_ports);
+}
+
+#[tokio::test]
+async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
+    let queue = ByHand::start().await;
+    queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
+    let project = ProjectSpec::from_stored("{}").unwrap();
+    queue.submit(&Request::with_spec(Verb::Put, Some("acme"), &project)).await.unwrap();
+    let ports: Vec<_> = (1..=32).collect();
+    let spec = SandboxSpec::from_stored(&format!(r#"{{"image":"web","ports":{ports:?}}}"#)).unwrap();
+    let tenant = Caller { project: "acme".parse::<Name>().unwrap().into(), ..Caller::admin() };
+    queue.store.submit(&tenant, &Request::with_spec(Verb::Post, Some("a"), &spec), &Default::default()).await.unwrap();
+    let lease = queue.claim().await;
+
+    let mut starts = 0;
+    loop {
+        let allocation = NewAllocation::of(spec.blueprint.clone().resolve().unwrap(), Default::default());
+        match queue.store.place(&lease, &Changes::default(), &needs(10, 8), Some(&allocation)).await.unwrap() {
+            Placement::Placed { allocation, .. } => free(&queue, &lease, &started(*allocation.unwrap())).await,
+            Placement::NoRoom(no_room) => break assert_eq!(no_room.lacking, Lacking::Ports),
+        }
+        starts += 1;
+    }
+    assert_eq!(starts, 12_768 / 4 / 32);
+    place(&queue, &leased(&queue, "ours").await, &needs(10, 8)).await.unwrap();
 }
 
 #[tokio::test]

@@ -99,3 +99,19 @@ async fn a_rollout_goes_by_labels_updates_sleepers_as_they_wake_and_can_be_cance
     runs("awake", 1).await;
     stack.check().await;
 }
+
+#[tokio::test]
+async fn a_rollout_of_a_template_that_was_deleted_and_made_again_updates_its_sandboxes() {
+    let stack = Stack::start().await;
+    let put = async |version: &str| {
+        stack.put_template("t", &web(json!({"env": {"VERSION": version}}))).await;
+        stack.api.watch("/v1/templates/t", |template| template["image_digest"].is_string()).await
+    };
+    put("old").await;
+    stack.put("a", &json!({"template": "t"})).await.succeeded();
+    stack.delete_template("t").await;
+    put("new").await;
+    assert_eq!(counts(&roll_out(&stack, json!({})).await.succeeded()), [1, 1, 0, 0]);
+    assert_eq!(stack.shell("a", "echo $VERSION").await, "new\n");
+    assert_eq!(counts(&roll_out(&stack, json!({})).await.succeeded()), [0; 4]);
+}

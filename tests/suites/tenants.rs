@@ -1,6 +1,8 @@
 //! Projects and keys: who may see and do what, and how much. `isolation` has what sandboxes can reach.
 
+mod fairness;
 mod isolation;
+mod storage;
 
 use davit_tests::api::{Api, Reply};
 use davit_tests::lab::{Receiver, run};
@@ -241,7 +243,7 @@ async fn a_quota_holds_under_concurrent_requests_and_for_every_way_of_growing() 
     assert_eq!(admitted.len(), 3);
     others.into_iter().for_each(|reply| refused(reply, "quota of sandboxes is 3"));
     for reply in admitted {
-        api.delete(&format!("/v1/sandboxes/{}", text(&reply.body["id"]))).await.expect(202);
+        api.delete(&format!("/v1/sandboxes/{}?wait=60s", text(&reply.body["id"]))).await.succeeded();
     }
 
     let sized = |memory: &str| json!({"resources": {"cpu": "10m", "memory": memory}});
@@ -262,26 +264,17 @@ async fn a_quota_holds_under_concurrent_requests_and_for_every_way_of_growing() 
         .await
         .job_ended("failed");
     act("a/pause").await.succeeded();
-    assert_eq!(used().await, json!({"sandboxes": 1, "cpu": 0.01, "memory": 64}));
+    assert_eq!(used().await, json!({"sandboxes": 1, "cpu": 0.01, "memory": 64, "stored": 1}));
     act("a/stop").await.succeeded();
     put("a", sized("64Mi")).await.succeeded();
     let failed = put("c", with(sized("64Mi"), json!({"command": "exit 1"}))).await.job_ended("failed");
     put("b", sized("64Mi")).await.succeeded();
     refused(act("a/start").await, "memory");
     refused(api.call(&format!("/v1/jobs/{}/retry", text(&failed["job"]["id"]))).await, "memory");
-    assert_eq!(api.read("/v1/status").await["project"]["used"], json!({"sandboxes": 3, "cpu": 0.01, "memory": 64}));
-}
-
-#[tokio::test]
-async fn one_that_is_stuck_in_deleting_has_already_given_its_quota_back() {
-    let mut stack = Stack::start().await;
-    let api = stack.api.tenant("acme", json!({"quota": {"sandboxes": 1, "memory": "32Mi"}})).await;
-    let stuck = api.put("/v1/sandboxes/a?wait=60s", &web(json!({}))).await.succeeded();
-    stack.nodes[0].cut_power().await;
-    api.delete("/v1/sandboxes/a").await.expect(202);
-    api.put("/v1/sandboxes/a", &web(json!({}))).await.expect(202);
-    assert_eq!(api.read(&format!("/v1/sandboxes/{}", text(&stuck["id"]))).await["state"], "deleting");
-    api.post("/v1/sandboxes", &web(json!({}))).await.problem(403, "quota_exceeded");
+    assert_eq!(
+        api.read("/v1/status").await["project"]["used"],
+        json!({"sandboxes": 3, "cpu": 0.01, "memory": 64, "stored": 1})
+    );
 }
 
 #[tokio::test]
@@ -333,7 +326,22 @@ async fn a_schedule_may_use_the_quota_of_the_run_that_it_replaces() {
     api.put("/v1/schedules/s", &schedule).await.succeeded();
     for _ in 0..3 {
         api.call("/v1/schedules/s/run").await.expect(202);
+        api.watch("/v1/status", |status| status["project"]["used"]["sandboxes"] == 1).await;
     }
-    assert_eq!(api.read("/v1/status").await["project"]["used"]["sandboxes"], 1);
     assert_eq!(stack.redis.store().counts().await.unwrap()["sandbox:pending"], 1);
+}
+
+#[tokio::test]
+async fn schedules_that_replace_their_runs_at_the_quota_all_fire_and_cannot_pile_runs_up() {
+    let mut stack = Stack::without_adding(0, &[]).await;
+    let api = stack.api.tenant("acme", json!({"quota": {"sandboxes": 2}})).await;
+    stack.sidecar.terminate();
+    let schedule = json!({"cron": "0 0 1 1 *", "overlap": "replace", "run": {"sandbox": web(json!({}))}});
+    for name in ["a", "b"] {
+        api.put(&format!("/v1/schedules/{name}"), &schedule).await.succeeded();
+    }
+    for name in ["a", "b", "a", "b"] {
+        api.call(&format!("/v1/schedules/{name}/run")).await.expect(202);
+    }
+    api.call("/v1/schedules/a/run").await.problem(403, "quota_exceeded");
 }

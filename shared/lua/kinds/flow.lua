@@ -47,7 +47,6 @@ function Kinds.flow.after(flow, request)
     for _, secret in ipairs(request.inline) do Secret.store(flow, secret.name, secret.sealed) end
     Quota.raise(flow)
   elseif request.verb == 'delete' then
-    Quota.charge(flow, nil)
     Timer.arm(flow)
   end
   Route.touch(flow)

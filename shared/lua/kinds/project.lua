@@ -1,5 +1,5 @@
 -- Requests on projects and their keys.
---   request.limits      a project's {quota {sandboxes, millicores, mib}, rate {requests, per}}
+--   request.limits      a project's {quota {sandboxes, millicores, mib}, stored (MiB), rate {requests, per}}
 --   request.credential  a key's {digest, scope}
 
 local MAX_KEYS = 200
@@ -31,7 +31,7 @@ function Kinds.project.after(project, request, checked)
   Pool.wake_all(project.name)
   if project.name == DEFAULT_PROJECT then return end
   if checked.change == 'created' then
-    call('DEL', (Event.project_stream(project.name)))
+    call('DEL', (Event.project_stream(project.name)), key('usage', project.name), key('expiring', project.name))
     Usage.erase(project.name)
   end
   if request.verb ~= 'delete' then return end
@@ -44,7 +44,8 @@ end
 
 function Kinds.project.erased(project)
   if project.name == DEFAULT_PROJECT or Record.find(SYSTEM, 'project', project.name) then return end
-  call('DEL', key('usage', project.name), key('usage', project.name, 'pooled'), (Event.project_stream(project.name)))
+  call('DEL', key('usage', project.name), key('usage', project.name, 'pooled'), key('expiring', project.name))
+  call('DEL', (Event.project_stream(project.name)))
 end
 
 -- An operator may revoke the key of any project by its id.

@@ -186,7 +186,8 @@ function Kinds.sandbox.after(record, request, checked)
   if request.verb == 'recover' then Origin.recover(record, checked.origins) end
   if request.verb == 'delete' then
     Trial.finish(record, 'skipped')
-    Quota.charge(record, nil)
+    -- A pool member is killed at once, and its successor may have its place.
+    if record.hidden then Quota.charge(record, nil) end
     Route.hold_ports(record, {})
     if record.pool then Pool.discard(record) end
     Fleet.note_deletion(record)
@@ -233,8 +234,19 @@ function Kinds.sandbox.used(record)
     job_id = Record.new_id('job', record.ref), max_attempts = Job.DEFAULT_ATTEMPTS,
   }
   local checked = Resource.check(request)
-  if not checked.refused then Resource.apply(request, checked) end
-  return not checked.refused
+  if checked.refused then return false, checked.refused end
+  local _, job = Resource.apply(request, checked)
+  job.wakes = true
+  Record.save(job)
+  return true
+end
+
+function Kinds.sandbox.wake_for_call(record, wanted)
+  if record.desired == 'deleted' then return false end
+  -- A download can read a container that is paused or stopped.
+  local is_readable = record.state == 'paused' or record.state == 'stopped' and not Cargo.is_leaving(record)
+  if is_asleep(record) and (wanted.wakes or not is_readable) then return Kinds.sandbox.used(record) end
+  return (Job.unfinished(record) or {}).wakes
 end
 
 function Kinds.sandbox.route(record)
@@ -268,6 +280,7 @@ function Kinds.sandbox.settled(record, outcome)
 end
 
 function Kinds.sandbox.buried(record)
+  Quota.charge(record, nil)
   if record.inline then Secret.erase_all(record) end
   Volume.delete_all(record)
 end

@@ -5,6 +5,8 @@
 --   request.action   `scale`, which never deploys; or `rollback`, to the revision `request.source`
 
 local MAX_SERVICES = 500
+-- For this long after a service is woken, an exec waits for its replica.
+local LONGEST_WAKE_MS = 60 * 1000
 
 Kinds.service = {}
 
@@ -152,7 +154,6 @@ function Kinds.service.after(service, request, checked)
   if request.verb == 'delete' then
     hold_hosts(service, {})
     Service.await(service, nil)
-    Quota.charge(service, nil)
   end
   Route.hold_ports(service, request.verb == 'delete' and {} or Service.ports(service, service.terms))
   Timer.touch(service)
@@ -196,13 +197,21 @@ end
 -- A gateway has had a request for it.
 function Kinds.service.used(service)
   if service.asleep then
-    service.asleep = nil
+    service.asleep, service.woken_at = nil, now
     Record.set_state(service, 'starting')
     Route.touch(service)
     Service.notify(service)
   end
   Timer.touch(service)
   return true
+end
+
+function Kinds.service.wake_for_call(service, wanted)
+  if service.desired ~= 'running' or (wanted.replica or 0) >= service.terms.replicas then return false end
+  local replica = Replica.choose(service, wanted.replica)
+  if replica and Replica.is_serving(replica) then return false end
+  if service.asleep then Kinds.service.used(service) end
+  return (service.woken_at or 0) + LONGEST_WAKE_MS > now and not (replica and replica.state == 'unhealthy')
 end
 
 function Kinds.service.repeated(service, verb)
@@ -213,9 +222,16 @@ function Kinds.service.observed(service, previous)
   if Timer.is_running({ state = previous }) then Timer.arm(service) else Timer.touch(service) end
 end
 
+local function has_leaving_replica(service)
+  for _, replica in ipairs(Replica.all(service)) do
+    if replica.desired == 'deleted' and replica.state ~= 'deleted' then return true end
+  end
+  return false
+end
+
 function Kinds.service.settled(service, outcome)
   if service.desired == 'deleted' then return end
-  if outcome == 'done' then
+  if outcome == 'done' and not has_leaving_replica(service) then
     local running = service.desired == 'running' and Service.revision(service, service.target) or nil
     Quota.charge(service, demand(service.terms.replicas, running))
   end
@@ -236,6 +252,7 @@ function Kinds.service.route(service)
 end
 
 function Kinds.service.buried(service)
+  Quota.charge(service, nil)
   Service.forget_revisions(service)
   Volume.delete_all(service)
 end

@@ -62,7 +62,10 @@ function Snapshot.call_off_archive(volume)
   local snapshot = Record.get(volume.archiving)
   volume.archiving = nil
   Record.save(volume)
-  if snapshot and (snapshot.state == 'failed' or not Record.is_doubtful(snapshot)) then Snapshot.discard(snapshot) end
+  if not snapshot then return end
+  -- Where Redis withholds its history, any archive may be such a copy.
+  local is_spare = Record.history() and not Record.is_doubtful(snapshot)
+  if snapshot.state == 'failed' or is_spare then Snapshot.discard(snapshot) end
 end
 
 local function may_have_changed(volume)

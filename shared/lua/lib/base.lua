@@ -2,6 +2,7 @@
 --   KEYS[1]  `<prefix>:meta`; every other key is derived from it and shares its hash tag
 --   ARGV[1]  one JSON object, `args`; lib/admit.lua has the two that follow it
 --   ARGV[4]  the name of the script to run
+--   ARGV[5]  `full` if Redis has just refused the same call for lack of memory
 -- The reply is JSON: {ok = ...}, or {refused = {code, message}} when nothing was changed.
 
 -- The record format that this release writes, and the newest that it reads.
@@ -10,6 +11,8 @@ local FORMAT = 1
 local SYSTEM = '_system'
 -- That of DAVIT_ADMIN_KEY. It exists with or without a record.
 local DEFAULT_PROJECT = 'default'
+-- A record that a script has failed on is tried again after this long.
+local DAMAGED_RETRY_MS = 30000
 
 -- Redis keeps nothing of a script between calls, and defining the whole library costs more than most scripts do. So
 -- `define`, which build/program.rs writes around the other files, runs those of a module or a kind on first use.
@@ -23,7 +26,7 @@ local function new() return setmetatable({}, ON_DEMAND) end
 local Record, Resource, Job, Event, Idempotency = new(), new(), new(), new(), new()
 local Queue, Line, Gate, Holder, Node = new(), new(), new(), new(), new()
 local Secret, Volume, Image, Snapshot, Cargo, Origin = new(), new(), new(), new(), new(), new()
-local Quota, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new()
+local Quota, Budget, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new(), new()
 local Service, Replica, Route, Flow = new(), new(), new(), new()
 local Sandbox, Template, Rollout, Trial, Usage = new(), new(), new(), new(), new()
 local Kinds = setmetatable({}, { __index = function(kinds, kind)
@@ -39,6 +42,11 @@ local function key(first, second, third, ...)
   if third then return key(first .. ':' .. second .. ':' .. third, ...) end
   return second and prefix .. first .. ':' .. second or prefix .. first
 end
+
+-- At `maxmemory` Redis refuses a script whose first write adds data, but lets one go on that has already written.
+-- Deletes and repairs must go through, so this writes first, and lib/budget.lua refuses what is new.
+local IS_FULL = ARGV[5] == 'full'
+if IS_FULL then call('DEL', key('nothing')) end
 
 -- cjson's null is truthy.
 local function without_nulls(value)
@@ -83,8 +91,30 @@ local function commit()
   if_used(Record, 'flush')
 end
 
+-- For a script that works through many tenants' records. It stores what `act` does to one of them. If `act` fails,
+-- what it has not yet written is dropped, the record is listed for the status, and the answer is false.
+local function in_isolation(ref, act)
+  commit()
+  if_used(Record, 'flush_counts')
+  if_used(Budget, 'flush_totals')
+  local succeeded, failure = pcall(function()
+    act()
+    commit()
+  end)
+  if succeeded then return true end
+  local message = tostring(type(failure) == 'table' and failure.err or failure)
+  -- These say nothing of the record.
+  if message:find('OOM ', 1, true) or message:find('READONLY', 1, true) then error(failure, 0) end
+  for _, module in ipairs({ Usage, Event, Record, Budget }) do if_used(module, 'discard') end
+  redis.log(redis.LOG_WARNING, 'davit: skipped ' .. ref .. ': ' .. message)
+  call('ZADD', key('damaged'), now, ref)
+  call('PEXPIRE', key('damaged'), 2 * DAMAGED_RETRY_MS)
+  return false
+end
+
 local function reply(value)
   commit()
+  if_used(Budget, 'flush')
   if_used(Record, 'flush_counts')
   if_used(Queue, 'announce')
   if_used(Route, 'announce')

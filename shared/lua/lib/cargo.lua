@@ -82,3 +82,21 @@ function Cargo.inheritance(owner, name)
   end
   return found
 end
+
+-- Whether a sandbox's volumes are being copied away, so that a file that was written now might not be in the copy.
+function Cargo.is_leaving(sandbox)
+  local is_copied = false
+  for _, group in ipairs(Record.parts(sandbox, 'group')) do
+    is_copied = is_copied or group.takes_over and Record.part(sandbox, 'group', group.takes_over)
+  end
+  return not Timer.is_running(sandbox) and (sandbox.archive or is_copied)
+end
+
+-- The uploads that are being written into a sandbox, by when each must next be heard from. A copy waits for them.
+function Cargo.uploads(ref)
+  return key('uploads', ref)
+end
+
+function Cargo.has_uploads(ref)
+  return call('ZCOUNT', Cargo.uploads(ref), now, '+inf') > 0
+end

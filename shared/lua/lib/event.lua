@@ -42,6 +42,7 @@ local function queue_delivery(owner, event, json)
   })
   Record.set_state(delivery, 'pending')
   call('HSET', Record.key(delivery), 'spec', json)
+  Budget.measure(delivery)
   Queue.schedule(delivery, now)
 end
 
@@ -97,6 +98,10 @@ local function describe(note, id)
   }
 end
 
+function Event.discard()
+  noted = {}
+end
+
 function Event.flush()
   if not noted[1] then return end
   start = start or id_start()
@@ -108,6 +113,7 @@ function Event.flush()
     call('XADD', stream, 'MAXLEN', '~', cap, event.id, 'event', json)
     stream, cap = Event.resource_stream(record)
     call('XADD', stream, 'MAXLEN', cap, event.id, 'event', json)
+    Budget.count_events(record, math.min(record.event_sequence, cap) * #json)
     deliver(record, event, json, webhooks)
   end
   noted = {}

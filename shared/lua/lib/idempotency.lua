@@ -1,16 +1,26 @@
 -- `args.idempotency` is {project, key, fingerprint}: the caller's key, and a digest of the request.
 
-Idempotency.KEPT_MS = 24 * 3600 * 1000
+local KEPT_MS = 24 * 3600 * 1000
+local KEY_OVERHEAD = 100
 
 local function idempotency_key()
   return key('idempotency', args.idempotency.project, args.idempotency.key)
 end
 
+-- False if the key is already there.
+function Idempotency.remember(project, name, memo)
+  if not call('SET', name, memo, 'NX', 'PX', KEPT_MS) then return false end
+  Budget.charge_until(project, #name + #memo + KEY_OVERHEAD, now + KEPT_MS)
+  return true
+end
+
 -- The answer to a write, remembered for its repeats.
 function Idempotency.answer(record, job, change)
-  if args.idempotency then
+  local project = args.idempotency and args.idempotency.project
+  -- A request that changes nothing is never refused, so past the budget it is not remembered.
+  if project and not (change == 'unchanged' and Budget.overdraft_refusal(project)) then
     local memo = { fingerprint = args.idempotency.fingerprint, job = job.ref, change = change }
-    call('SET', idempotency_key(), cjson.encode(memo), 'NX', 'PX', Idempotency.KEPT_MS)
+    Idempotency.remember(project, idempotency_key(), cjson.encode(memo))
   end
   if args.watch then Job.watch(job) end
   return reply({ change = change, snapshot = Record.snapshot(record, job) })

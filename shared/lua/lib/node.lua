@@ -2,6 +2,8 @@
 
 -- Below Linux's ephemeral range.
 local FIRST_PORT, PORT_COUNT = 20000, 12768
+-- Of a node's ports, those that one tenant may have in use and resting.
+local PORTS_PER_TENANT = PORT_COUNT / 4
 local SUBNET_COUNT = 1024
 local PORT_REST_MS = 3600 * 1000
 -- A score in `room` is free MiB times this, plus free millicores. A node with no free slot has -1.
@@ -128,13 +130,20 @@ function Node.book(node, shape, sign)
   Record.save(node)
 end
 
-function Node.has_ports(node, count)
+-- A tenant's ports on a node, by when they stop counting against its share.
+local function share_key(node, project)
+  return project ~= DEFAULT_PROJECT and key('port_share', node.id, project) or nil
+end
+
+function Node.has_ports(node, project, count)
+  local share = count > 0 and share_key(node, project)
+  if share and call('ZCOUNT', share, '(' .. now, '+inf') + count > PORTS_PER_TENANT then return false end
   local missing = count - (PORT_COUNT - node.ledger.ports_issued)
   return missing <= 0 or call('ZCOUNT', key('resting_ports', node.id), '-inf', now) >= missing
 end
 
 -- Every port is issued once before any is issued again.
-function Node.take_port(node)
+local function next_port(node)
   local ledger = node.ledger
   if ledger.ports_issued == PORT_COUNT then
     return tonumber(call('ZPOPMIN', key('resting_ports', node.id))[1])
@@ -145,8 +154,23 @@ function Node.take_port(node)
   return FIRST_PORT + (node.created_at + ledger.ports_issued) % PORT_COUNT
 end
 
-function Node.return_port(node, port)
-  call('ZADD', key('resting_ports', node.id), now + PORT_REST_MS, port)
+function Node.take_port(node, project)
+  local port, share = next_port(node), share_key(node, project)
+  if share then
+    call('ZADD', share, '+inf', port)
+    call('SADD', key('port_shares', node.id), share)
+  end
+  return port
+end
+
+-- A port rests so that a client with a stale address cannot reach its next user. One that was never served has no
+-- such client.
+function Node.return_port(node, project, port, was_served)
+  local free_at, share = was_served and now + PORT_REST_MS or now, share_key(node, project)
+  call('ZADD', key('resting_ports', node.id), free_at, port)
+  if not share then return end
+  call('ZADD', share, free_at, port)
+  call('ZREMRANGEBYSCORE', share, '-inf', now)
 end
 
 function Node.has_subnet(node)
@@ -230,7 +254,10 @@ end
 
 -- Once the last group has left and the node is deleted.
 function Node.erase_keys(node)
-  local names = { 'resting_ports', 'twins', 'orphans', 'images', 'usable', 'time_outs', 'vacating', 'subnets' }
+  for _, share in ipairs(call('SMEMBERS', key('port_shares', node.id))) do call('DEL', share) end
+  local names = {
+    'resting_ports', 'port_shares', 'twins', 'orphans', 'images', 'usable', 'time_outs', 'vacating', 'subnets',
+  }
   for _, name in ipairs(names) do
     call('DEL', key(name, node.id))
   end

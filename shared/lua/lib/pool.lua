@@ -198,7 +198,7 @@ function Pool.must_yield(node)
     local demand = call('HRANDFIELD', listing, LINES_CONSIDERED, 'WITHVALUES')
     for i = 2, #demand, 2 do
       local needs = cjson.decode(demand[i])
-      if not needs.pooled and in_the_way(node, needs) then return true end
+      if not needs.pooled and not needs.lacks_ports and in_the_way(node, needs) then return true end
     end
   end
 end

@@ -119,8 +119,11 @@ end
 function Queue.free_expired_leases()
   local expired = call('ZRANGEBYSCORE', key('leases'), '-inf', now, 'LIMIT', 0, RECLAIM_BATCH)
   for _, ref in ipairs(expired) do
-    local record = Record.get(ref)
-    if record and record.lease then reclaim(record) else call('ZREM', key('leases'), ref) end
+    local is_sound = in_isolation(ref, function()
+      local record = Record.get(ref)
+      if record and record.lease then reclaim(record) else call('ZREM', key('leases'), ref) end
+    end)
+    if not is_sound then call('ZADD', key('leases'), now + DAMAGED_RETRY_MS, ref) end
   end
   return #expired
 end

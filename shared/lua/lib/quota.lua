@@ -1,4 +1,4 @@
--- What each project uses. A sandbox's `charge` is its part: 1 sandbox until it is deleted, and its CPU and
+-- What each project uses. A sandbox's `charge` is its part: 1 sandbox until it is gone, and its CPU and
 -- memory from when it is asked to run until it is seen not to. Pool members are counted apart, since they
 -- make way for real sandboxes. Each of a service's replicas counts as a sandbox.
 
@@ -19,6 +19,14 @@ function Quota.used(project, pooled)
   local stored, used = call('HMGET', usage_key(project, pooled), unpack(AMOUNTS)), {}
   for i, amount in ipairs(AMOUNTS) do used[amount] = tonumber(stored[i]) or 0 end
   return used
+end
+
+-- A project's quota and its use of it, as the API shows them.
+function Quota.describe(project)
+  local quota, used = { stored = Budget.limit(project) }, Quota.used(project)
+  for amount, limit in pairs(Quota.limits(project).quota) do quota[amount] = limit end
+  used.stored = math.max(Budget.used(project), 0)
+  return quota, used
 end
 
 local function charge_for(terms, at_least)
@@ -47,10 +55,8 @@ function Quota.objection(project, record, terms, replaces)
   local held, used = record and record.charge or {}, Quota.used(project)
   local wanted = charge_for(terms)
   for _, amount in ipairs(AMOUNTS) do
-    for _, other in ipairs(replaces or {}) do
-      used[amount] = used[amount] - (other.charge and other.charge[amount] or 0)
-    end
     local more, unit = wanted[amount] - (held[amount] or 0), UNITS[amount]
+    for _, other in ipairs(replaces or {}) do more = more - (other.charge and other.charge[amount] or 0) end
     if more > 0 and quota[amount] and used[amount] + more > quota[amount] then
       return 'quota_exceeded', 'the project\'s quota of ' .. NAMES[amount] .. ' is ' .. quota[amount] .. unit
         .. '; it uses ' .. used[amount] .. unit .. ', and this needs ' .. more .. unit .. ' more'

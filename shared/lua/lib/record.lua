@@ -98,6 +98,12 @@ function Record.flush_counts()
   for name, change in pairs(counts) do
     if change ~= 0 then call('HINCRBY', key('counts'), name, change) end
   end
+  counts = {}
+end
+
+-- Forgets all that has been read, and all changes that have not been written.
+function Record.discard()
+  loaded, changed, counts, part_names = {}, {}, {}, {}
 end
 
 function Record.set_state(record, state)
@@ -111,6 +117,7 @@ function Record.set_state(record, state)
   Record.save(record)
   Event.note(record, state, previous)
   Usage.note(record)
+  if record.scheduled_by then Kinds.schedule.follow(record) end
   if record.has_route or record.kind == 'replica' then Route.touch(record) end
 end
 
@@ -157,6 +164,7 @@ function Record.create(project, kind, id, record)
   record.ref = Record.ref(project, kind, id)
   loaded[record.ref] = record
   list(record)
+  Budget.count_new(record)
   return record
 end
 
@@ -178,16 +186,31 @@ end
 -- Starts the retention period of a record that will not change again. What cannot be asked for has none.
 function Record.retire(ref)
   local record = Record.get(ref)
-  call('ZADD', key('retired'), (record.hidden or record.kind == 'replica') and 0 or now, ref)
+  local at = (record.hidden or record.kind == 'replica') and 0 or now
+  call('ZADD', key('retired'), at, ref)
+  Budget.retire(record, at)
 end
 
-function Record.erase(record)
+local function erase(record)
+  Budget.erase(record)
   Record.unlist(record)
   unindex(record, 'state', record.state)
   count(record, record.state, -1)
   if record.has_route then call('ZREM', key('routes'), record.ref) end
   call('DEL', Record.key(record), (Event.resource_stream(record)))
   loaded[record.ref], changed[record.ref], part_names[record.ref] = false, nil, nil
+end
+
+-- Ends the retention of a retired record.
+function Record.purge(ref)
+  local record = Record.get(ref)
+  if record then
+    -- A sidecar of the first release does not free the charge of what it has removed.
+    if record.charge then Quota.charge(record, nil) end
+    Resource.hook(record.kind, 'erased', record)
+    erase(record)
+  end
+  call('ZREM', key('retired'), ref)
 end
 
 -- Groups, allocations, a secret's versions and the like are fields of their owner's hash, named `<part>:<id>`.
@@ -228,7 +251,8 @@ function Record.snapshot(record, job)
     tcp_host = (record.gateway_ports or record.awaits) and Route.tcp_host(),
     domain = record.kind == 'flow' and record.has_route and Flow.domain() or nil,
     draining_until = record.drain and Route.draining_until(record),
+    node_note = record.silent_node and Node.note(record),
     outlook = record.line and Line.outlook(record),
-    used = record.kind == 'project' and Quota.used(record.name) or nil,
+    used = record.kind == 'project' and select(2, Quota.describe(record.name)) or nil,
   }
 end

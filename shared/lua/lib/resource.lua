@@ -23,6 +23,7 @@
 --   retried(record)             that generation is to be tried again
 --   idle(record)                it has had no activity, and has an idle action of its own kind
 --   route(record), used(record) what gateways serve of it; and one has had a request, false if that cannot wake it
+--   wake_for_call(record, wanted) wakes it if it has gone idle; true while the call has to wait, or a refusal second
 --   buried(record)
 --   erased(record)              its retention has ended
 
@@ -108,7 +109,8 @@ function Resource.check(request)
   local checked = { record = record, change = record and 'updated' or 'created' }
   checked.cosmetic = record and request.essence and redis.sha1hex(request.essence) == record.essence
     and not has_news and not Job.unfinished(record)
-  return refused(missing_secret(request)) or refused(Resource.hook(kind, 'object', request, checked)) or checked
+  return refused(missing_secret(request)) or refused(Resource.hook(kind, 'object', request, checked))
+    or refused(Budget.refusal(request, checked)) or checked
 end
 
 -- Once a resource is deleted and nothing of it is left anywhere.
@@ -117,6 +119,8 @@ function Resource.bury(record)
   Record.retire(record.ref)
   Record.retire(record.job)
   Resource.hook(record.kind, 'buried', record)
+  Budget.measure(record)
+  if Budget.is_redis_short() then Queue.wake_at(Queue.task('retention'), now + Budget.SHORT_RETENTION_MS) end
 end
 
 -- `checked` is what Resource.check answered. Returns the record and the request's job.
@@ -155,7 +159,7 @@ function Resource.apply(request, checked)
   local job = Job.begin(record, action, request)
   Resource.hook(kind, 'after', record, request, checked)
   if not request.immediate then Queue.interrupt(record) end
-  if record.state == 'deleted' then Resource.bury(record) end
+  if record.state == 'deleted' then Resource.bury(record) elseif request.spec then Budget.measure(record) end
   return record, job
 end
 

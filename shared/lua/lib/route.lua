@@ -33,7 +33,7 @@ function Route.announce()
   if hint_wanted or next(versions) then redis.pcall('PUBLISH', key('routes'), '') end
 end
 
--- The reports of those that are live, by id; and the ids of the rest.
+-- The reports of the live gateways, by id; and when each silent one was last heard from, by id.
 function Route.gateways()
   if gateways then return gateways, silent end
   local stored = call('HGETALL', key('gateways'))
@@ -41,7 +41,7 @@ function Route.gateways()
   for i = 1, #stored, 2 do
     local report = cjson.decode(stored[i + 1])
     gateways[stored[i]] = report.seen_at + GATEWAY_SILENCE_MS > now and report or nil
-    if not gateways[stored[i]] then table.insert(silent, stored[i]) end
+    if not gateways[stored[i]] then silent[stored[i]] = report.seen_at end
   end
   return gateways, silent
 end
@@ -49,10 +49,27 @@ end
 -- Whether a gateway may have had requests, up to `asked_at`, that it has yet to report. If so it is asked to.
 function Route.awaits_reports(asked_at)
   local live = Route.gateways()
-  local is_awaited = silent[1] ~= nil and now < asked_at + GATEWAY_RETURN_MS
+  local is_awaited = next(silent) ~= nil and now < asked_at + GATEWAY_RETURN_MS
   for _, report in pairs(live) do is_awaited = is_awaited or report.seen_at < asked_at end
   hint_wanted = hint_wanted or is_awaited
   return is_awaited
+end
+
+-- A gateway that is cut off from Redis goes on serving the routes that it has, and cannot report their requests.
+function Route.may_be_served_unseen(record)
+  Route.gateways()
+  for _, seen_at in pairs(silent) do
+    if seen_at >= record.created_at and seen_at + PORT_REST_MS > now then return true end
+  end
+  return false
+end
+
+-- A silent gateway is remembered until it has dropped its routes.
+function Route.forget_dead_gateways()
+  Route.gateways()
+  for id, seen_at in pairs(silent) do
+    if seen_at + PORT_REST_MS <= now then call('HDEL', key('gateways'), id) end
+  end
 end
 
 -- Its container has just left its route, and is left alone until the gateways have let go of it.
@@ -148,9 +165,15 @@ function Route.hold_ports(record, ports)
   Route.touch(record)
 end
 
--- Where users and services reach those ports.
+-- Where users and services reach those ports, unless there are live gateways and none of them forwards any.
 function Route.tcp_host()
-  return call('HGET', META, 'tcp_host') or nil
+  local host = call('HGET', META, 'tcp_host')
+  if not host then return nil end
+  local live = Route.gateways()
+  for _, report in pairs(live) do
+    if report.tcp_host then return host end
+  end
+  return not next(live) and host or nil
 end
 
 function Route.backend(record)

@@ -4,6 +4,7 @@
 -- Sidecars look this often anyway, and learn of later timers then.
 local LOOK_INTERVAL_MS = 5000
 local REPORT_RECHECK_MS = 100
+local SILENT_GATEWAY_RECHECK_MS = 60 * 1000
 
 function Timer.is_running(record)
   return record.state == 'ready' or record.state == 'unhealthy' or record.state == 'degraded'
@@ -50,6 +51,12 @@ function Timer.judge_idleness(record, probed)
     Record.save(record)
     return call('ZADD', key('timers'), now + REPORT_RECHECK_MS, record.ref)
   end
+  -- A pause loses nothing, but every other action ends processes that may be serving.
+  if record.has_route and record.terms.idle.action ~= 'pause' and Route.may_be_served_unseen(record) then
+    record.idle_since = nil
+    Record.save(record)
+    return call('ZADD', key('timers'), now + math.min(record.terms.idle.after, SILENT_GATEWAY_RECHECK_MS), record.ref)
+  end
   if Kinds[record.kind].idle then return Kinds[record.kind].idle(record) end
   local action = record.terms.idle.action
   if action == 'delete' and Sandbox.is_protected(record) then action = 'stop' end
@@ -59,16 +66,21 @@ function Timer.judge_idleness(record, probed)
   Timer.arm(record)
 end
 
+local function fire(record)
+  if record and expires_at(record) <= now then
+    Resource.order(record, 'delete', 'ttl')
+  elseif record and (record.backup_at or math.huge) <= now then
+    Snapshot.back_up(record)
+  elseif record then
+    Timer.judge_idleness(record, false)
+  end
+end
+
 function Timer.fire_due(limit)
   for _, ref in ipairs(call('ZRANGEBYSCORE', key('timers'), '-inf', now, 'LIMIT', 0, limit)) do
-    local record = Record.get(ref)
     call('ZREM', key('timers'), ref)
-    if record and expires_at(record) <= now then
-      Resource.order(record, 'delete', 'ttl')
-    elseif record and (record.backup_at or math.huge) <= now then
-      Snapshot.back_up(record)
-    elseif record then
-      Timer.judge_idleness(record, false)
+    if not in_isolation(ref, function() fire(Record.get(ref)) end) then
+      call('ZADD', key('timers'), now + DAMAGED_RETRY_MS, ref)
     end
   end
 end

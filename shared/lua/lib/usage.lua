@@ -5,6 +5,8 @@
 local HOUR_MS, DAY_MS, KEPT_DAYS = 3600 * 1000, 24 * 3600 * 1000, 90
 local METERED = { sandbox = true, replica = true, flow = true, service = true }
 local RUNNING = { ready = true, unhealthy = true, running = true, draining = true }
+-- An entry is charged to the stored bytes only for what a tenant can add to it: large labels, and each change of them.
+local PLAIN_ENTRY_BYTES = 1024
 
 local noted = {}
 
@@ -53,9 +55,16 @@ local function close(project, meter)
     end
     from = math.min(now, (day + 1) * DAY_MS)
     entry.rates[meter.rate], entry.to = hours, from
-    call('HSET', entries, field, cjson.encode(entry))
-    call('PEXPIRE', entries, (day + 1 + KEPT_DAYS) * DAY_MS - now)
+    local encoded, expires_at = cjson.encode(entry), (day + 1 + KEPT_DAYS) * DAY_MS
+    call('HSET', entries, field, encoded)
+    call('PEXPIRE', entries, expires_at - now)
+    local allowed = math.max(stored and #stored or 0, meter.is_relabelled and 0 or PLAIN_ENTRY_BYTES)
+    Budget.charge_until(project, #encoded - allowed, expires_at)
   end
+end
+
+function Usage.discard()
+  noted = {}
 end
 
 function Usage.flush()
@@ -70,6 +79,7 @@ function Usage.flush()
       call('HSET', meters, record.id, cjson.encode({
         id = record.id, resource = { kind = owner.kind, id = owner.id, name = owner.name },
         labels = labels, digest = of_labels, rate = rate, since = now,
+        is_relabelled = open and open.digest ~= of_labels or nil,
       }))
     elseif open and not rate then
       call('HDEL', meters, record.id)

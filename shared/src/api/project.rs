@@ -22,11 +22,18 @@ pub struct Usage {
     pub cpu: Option<f64>,
     /// MiB.
     pub memory: Option<u64>,
+    /// MiB in Redis, rounded up.
+    pub stored: Option<u64>,
 }
 
 impl From<Charge> for Usage {
-    fn from(Charge { sandboxes, millicores, mib }: Charge) -> Self {
-        Self { sandboxes, cpu: millicores.map(|millicores| millicores as f64 / 1000.0), memory: mib }
+    fn from(Charge { sandboxes, millicores, mib, stored }: Charge) -> Self {
+        Self {
+            sandboxes,
+            cpu: millicores.map(|millicores| millicores as f64 / 1000.0),
+            memory: mib,
+            stored: stored.map(|bytes| bytes.div_ceil(1 << 20)),
+        }
     }
 }
 

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-/// What is left out has no limit.
+/// What is left out has no limit, except for `stored`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {sandboxes: 100, cpu: 20, memory: 40Gi}")]
 pub struct Quota {
-    /// In any state but `deleting` and `deleted`.
+    /// In any state but `deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandboxes: Option<u32>,
     /// The sum of `resources.cpu`, over the sandboxes that are not stopped or failed.
@@ -21,6 +21,9 @@ pub struct Quota {
     /// The sum of `resources.memory_max`, over the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
+    /// What its specs, secrets and other records may take in Redis; 256Mi by default, and 4Gi for `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored: Option<Memory>,
 }
 
 impl Quota {
@@ -52,9 +55,10 @@ pub struct ProjectSpec {
 impl ProjectSpec {
     /// As scripts read them.
     pub fn limits(&self) -> serde_json::Value {
-        let Quota { sandboxes, cpu, memory } = self.quota;
+        let Quota { sandboxes, cpu, memory, stored } = self.quota;
         json!({
             "quota": {"sandboxes": sandboxes, "millicores": cpu.map(|cpu| cpu.millicores), "mib": memory.map(|memory| memory.mib)},
+            "stored": stored.map(|stored| stored.mib),
             "rate": self.rate_limit.map(|rate| json!({"requests": rate.requests, "per": rate.per.0.as_millis()})),
         })
     }
@@ -72,6 +76,7 @@ impl Spec for ProjectSpec {
     }
 
     fn check(&self, invalid: &mut Invalid) {
+        invalid.require(self.quota.stored.is_none_or(|stored| stored.mib > 0), "quota.stored", "must be at least 1Mi");
         if let Some(RateLimit { requests, per }) = self.rate_limit {
             invalid.require_between("rate_limit.requests", Some(requests), 1, 100_000);
             invalid.require_between("rate_limit.per", Some(per), Span::seconds(1), Span::seconds(24 * 3600));

@@ -206,6 +206,9 @@ pub struct Progress {
     pub stays_until: Option<Moment>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stays_because: Option<String>,
+    /// The container has had its stop signal, and is killed if it still runs at this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kill_at: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@
 use super::requests::merged;
 use super::script::{Blocking, script};
 use super::{Allocation, Caller, Embedded, Error, Pipe, Project, Ref, Store, WayIn};
+use crate::api::ReplicaTask;
 use crate::id::Id;
 use crate::spec::{ContainerPath, Exec, Memory};
 use crate::vocabulary::Kind;
@@ -34,7 +35,11 @@ pub enum Call {
     },
     Upload {
         path: ContainerPath,
-        mode: u32,
+        mode: Option<u32>,
+    },
+    /// The client sends a tar archive, to be written into this folder.
+    Unpack {
+        path: ContainerPath,
     },
 }
 
@@ -48,11 +53,13 @@ pub struct Callee {
     pub replica: Option<u32>,
     /// Or a flow's step.
     pub task: Option<String>,
+    /// For a service: only a replica of this revision will do.
+    pub revision: Option<u64>,
 }
 
 impl Callee {
     pub fn sandbox(target: String) -> Self {
-        Self { kind: Kind::Sandbox, target, replica: None, task: None }
+        Self { kind: Kind::Sandbox, target, replica: None, task: None, revision: None }
     }
 }
 
@@ -107,6 +114,17 @@ pub enum Opened {
     Pipe(Pipe),
     /// No sidecar is needed.
     Kept(KeptLogs),
+    /// The callee had gone idle, and is being woken. No call was opened.
+    Waking,
+}
+
+/// Where an upload is in being written to its container.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteStage {
+    Begin,
+    Renew,
+    End,
 }
 
 #[derive(Deserialize)]
@@ -144,7 +162,7 @@ impl TakenCall {
 
 impl Store {
     /// A tenant may take half the budget, so that it cannot shut the others out. A call with the same `once`
-    /// as an earlier one is refused.
+    /// as an earlier one is refused. For a service, it also answers with which container was chosen.
     pub async fn open_call(
         &self,
         caller: &Caller,
@@ -152,16 +170,19 @@ impl Store {
         call: &Call,
         budget: StreamBudget,
         once: Option<&str>,
-    ) -> Result<Opened, Error> {
+    ) -> Result<(Opened, Option<ReplicaTask>), Error> {
         #[derive(Deserialize)]
         struct Reply {
             kept: Option<Embedded<KeptLogs>>,
+            source: Option<ReplicaTask>,
+            #[serde(default)]
+            waking: bool,
         }
         let (needs, is_activity, user) = match call {
             Call::Exec { exec, .. } => ("running", true, Some(exec.user.as_deref().unwrap_or_default())),
             Call::Logs { .. } => ("logs", false, None),
             Call::Stats => ("awake", false, None),
-            Call::Download { .. } | Call::Upload { .. } => ("container", true, None),
+            Call::Download { .. } | Call::Upload { .. } | Call::Unpack { .. } => ("container", true, None),
         };
         let (id, all) = (Id::random("call"), budget.calls());
         let args = json!({
@@ -173,12 +194,26 @@ impl Store {
             "exec": user,
             "once": once,
             "is_activity": is_activity,
+            "wakes": matches!(call, Call::Exec { .. } | Call::Upload { .. } | Call::Unpack { .. }),
             "limit": {"all": all, "project": if caller.project == Project::default() { all } else { all / 2 }},
         });
-        Ok(match self.run::<Reply>(script!("call_open"), merged(callee, args)).await?.kept {
+        let Reply { kept, source, waking } = self.run(script!("call_open"), merged(callee, args)).await?;
+        let opened = match kept {
             Some(Embedded(kept)) => Opened::Kept(kept),
+            None if waking => Opened::Waking,
             None => Opened::Pipe(Pipe::client(self.clone(), id, caller.project.clone())),
-        })
+        };
+        Ok((opened, source))
+    }
+
+    /// `Begin` is refused if the allocation's files no longer count. Until `End`, no move or archive copies them.
+    pub async fn note_write(&self, call: &Id, sandbox: &Ref, allocation: &Id, stage: WriteStage) -> Result<(), Error> {
+        self.run(script!("call_write"), json!({"id": call, "ref": sandbox, "allocation": allocation, "stage": stage}))
+            .await
+    }
+
+    pub async fn has_uploads(&self, sandbox: &Ref) -> Result<bool, Error> {
+        self.run(script!("has_uploads"), json!({"ref": sandbox})).await
     }
 
     /// Blocks until there is a call, or `patience` has run out.
@@ -190,6 +225,12 @@ impl Store {
         }
         let bell = Blocking::pop(self.prefix.key("calls:bell"), patience);
         Ok(self.run_after::<Taken>(Some(bell), script!("call_take"), json!({})).await?.calls)
+    }
+
+    /// Leaves a call that has not been begun to another sidecar. An abandoned exec is offered again by itself.
+    pub async fn return_call(&self, call: &TakenCall) -> Result<(), Error> {
+        let Some(request) = &call.request else { return Ok(()) };
+        self.run(script!("call_return"), json!({"id": call.id, "ref": call.resource, "request": request})).await
     }
 
     pub fn serve_call(&self, call: &TakenCall) -> Pipe {

@@ -66,6 +66,8 @@ struct Arguments<'a> {
     json: String,
     key: [&'a str; 2],
     script: &'static str,
+    /// Redis has just refused the same call for lack of memory.
+    is_full: bool,
     bytes: &'a [Vec<u8>],
 }
 
@@ -95,7 +97,7 @@ impl Store {
         let (first, blocks_for) = blocking.map(|blocking| (blocking.command, blocking.patience)).unzip();
         let commands = first.into_iter().chain([self.command("EVALSHA", PROGRAM_SHA1, &arguments)]).collect();
         let reply = self.last_reply(commands, blocks_for).await?;
-        decode(self.or_by_source(reply, &arguments).await?)
+        decode(self.or_again(reply, arguments).await?)
     }
 
     /// Runs the script, and then a blocking command in the same round trip. Answers with that command's reply.
@@ -110,7 +112,7 @@ impl Store {
         let replies = self.transport.exchange(commands, Some(then.patience)).await;
         let replies = replies.map_err(|error| Error::Unavailable(error.0))?;
         let [first, second] = replies.try_into().map_err(|_| Error::Unexpected("too few replies".into()))?;
-        decode::<IgnoredAny>(self.or_by_source(first, &arguments).await?)?;
+        decode::<IgnoredAny>(self.or_again(first, arguments).await?)?;
         checked(second)
     }
 
@@ -119,11 +121,17 @@ impl Store {
             json: serde_json::to_string(&args).expect("arguments are plain data"),
             key: self.present_key(),
             script: script.0,
+            is_full: false,
             bytes,
         }
     }
 
-    fn command(&self, name: &str, program: &str, Arguments { json, key, script, bytes }: &Arguments<'_>) -> Cmd {
+    fn command(
+        &self,
+        name: &str,
+        program: &str,
+        Arguments { json, key, script, is_full, bytes }: &Arguments<'_>,
+    ) -> Cmd {
         redis::cmd(name)
             .arg(program)
             .arg(1)
@@ -131,15 +139,21 @@ impl Store {
             .arg(json)
             .arg(key)
             .arg(script)
+            .arg(if *is_full { "full" } else { "" })
             .arg(bytes)
             .take()
     }
 
-    async fn or_by_source(&self, reply: Value, arguments: &Arguments<'_>) -> Result<Value, Error> {
-        if !matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
-            return Ok(reply);
+    /// Runs a script again if Redis lacked its source or the memory for it. In either case it has written nothing.
+    async fn or_again(&self, mut reply: Value, arguments: Arguments<'_>) -> Result<Value, Error> {
+        if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
+            reply = self.last_reply(vec![self.command("EVAL", PROGRAM, &arguments)], None).await?;
         }
-        self.last_reply(vec![self.command("EVAL", PROGRAM, arguments)], None).await
+        if is_out_of_memory(&reply) {
+            let again = self.command("EVALSHA", PROGRAM_SHA1, &Arguments { is_full: true, ..arguments });
+            reply = self.last_reply(vec![again], None).await?;
+        }
+        Ok(reply)
     }
 
     pub(super) async fn last_reply(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Value, Error> {
@@ -149,6 +163,12 @@ impl Store {
         replies.into_iter().try_for_each(|reply| checked(reply).map(drop))?;
         Ok(last)
     }
+}
+
+/// Redis 6 wraps the errors of a script's commands in one of its own.
+fn is_out_of_memory(reply: &Value) -> bool {
+    let Value::ServerError(error) = reply else { return false };
+    error.code() == "OOM" || error.details().is_some_and(|details| details.contains("OOM command not allowed"))
 }
 
 /// Turns an error reply into an [`Error`]. Redis marks a fault in the command or script as `ERR` or

@@ -3,21 +3,26 @@
 use super::probe::Subject;
 use super::{Download, Looks, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
-use crate::node::{ContainerInfo, Fault, FaultKind, Launch, Network, Owner, Run, Runtime};
+use crate::node::{ContainerInfo, Fault, FaultKind, KnownNode, Launch, Network, Owner, Run, Runtime};
 use crate::secrets::Vault;
 use davit_shared::api::CheckResult;
-use davit_shared::spec::{Probe, SecretName};
-use davit_shared::store::{Allocation, Embedded, Exit, HookStage, NodeName, PresentImage, Stage, Start};
-use davit_shared::vocabulary::{ExitCause, Phase};
+use davit_shared::spec::{Probe, SecretName, Span};
+use davit_shared::store::{Allocation, Caller, Embedded, Exit, HookStage, NodeName, PresentImage, Stage, Start};
+use davit_shared::vocabulary::{ExitCause, Kind, Phase};
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 use tokio::time::sleep;
 
 const PORT_RECHECK: Duration = Duration::from_secs(5);
+const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
 /// Just after a pause or a resume, a late event of the one before can make the engine believe the opposite.
 const PAUSE_SETTLES: Duration = Duration::from_millis(100);
+/// A container that exits this soon after its stop signal is waited for under the lease.
+const STOP_IN_HAND: Duration = Duration::from_millis(500);
+/// In case the engine's event of the exit is missed.
+const STOP_RECHECK: Duration = Duration::from_secs(5);
 const MAX_PORT_CHANGES: u32 = 20;
 
 /// Why an op stopped short.
@@ -91,7 +96,7 @@ impl Calls<'_> {
         let download =
             Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
         if self.ask(download.is_needed()).await?? {
-            self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation)).await?;
+            self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation, self.vault.project)).await?;
             // Whoever had the turn before may have just fetched it.
             if self.ask(download.is_needed()).await?? {
                 self.ask(download.run()).await??;
@@ -164,10 +169,28 @@ impl Calls<'_> {
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
     }
 
-    /// Never ahead of the firewall, which a node that has restarted has lost.
+    /// Never ahead of the firewall, which a node loses when it restarts, and can lose at any other time.
     pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, Setback> {
-        self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
+        let firewall = self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
+        if !firewall.active {
+            self.refuse_unless_allowed(firewall.error.unwrap_or_default()).await?;
+        }
         Ok(self.change(self.runtime.start(container)).await?)
+    }
+
+    /// On a node that needs the firewall that it lacks, a container that may hold a user's files waits. Any other
+    /// fails its attempt, so that it can be placed on another node.
+    async fn refuse_unless_allowed(&self, why: String) -> Result<(), Setback> {
+        let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
+        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(Halt::from)?;
+        if !KnownNode::of(&record).ok_or_else(Halt::needs_newer_sidecar)?.spec.needs_firewall() {
+            return Ok(());
+        }
+        if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
+            return Err(Fault::new(FaultKind::NoFirewall, format!("its firewall does not work: {why}")).into());
+        }
+        store.strike(id, false).await.map_err(Halt::from)?;
+        Err(Halt::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
     }
 
     pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), Setback> {
@@ -182,6 +205,7 @@ impl Calls<'_> {
         let progress = &mut self.allocation.progress;
         progress.start = progress.start.map(|start| Start { at: self.work.now(), ..start });
         progress.stage = Stage::Started;
+        progress.kill_at = None;
         progress.checks.clear();
         self.looks.probes = 0;
         Ok(())
@@ -284,16 +308,25 @@ impl Calls<'_> {
         Ok((results, port_is_open))
     }
 
-    /// Lets the container end in its own way, within its time-out. It may be dropped, since the stored
-    /// intent makes the next holder finish it.
-    async fn halt(&self, container: &ContainerInfo) -> Result<(), Setback> {
-        if let Run::Running { paused, .. } = container.run {
-            if paused {
-                self.change(self.runtime.set_paused(&container.id, false)).await??;
-            }
-            self.ask(self.runtime.stop(&container.id, self.allocation.spec.stop.timeout().0)).await??;
+    /// Lets the container end in its own way, within its time-out. A tenant sets that, so it is waited out with no
+    /// lease and no gate. The container's exit wakes its resource.
+    async fn halt(&mut self, container: &ContainerInfo) -> Result<(), Setback> {
+        let Run::Running { paused, .. } = container.run else { return Ok(()) };
+        if paused {
+            self.change(self.runtime.set_paused(&container.id, false)).await??;
         }
-        Ok(())
+        let (grace, now) = (self.allocation.spec.stop.timeout().0, self.work.now());
+        let left = match self.allocation.progress.kill_at {
+            Some(kill_at) => kill_at.since(now),
+            None if grace <= STOP_IN_HAND || self.work.is_patient() => grace,
+            None if self.change(self.runtime.signal_stop(&container.id, STOP_IN_HAND)).await?? => return Ok(()),
+            None => self.allocation.progress.kill_at.insert(self.work.now() + grace).since(self.work.now()),
+        };
+        if self.allocation.progress.kill_at.is_some() && !left.is_zero() && !self.work.is_patient() {
+            let reason = format!("its container to exit, within its `stop.timeout` of {}", Span(grace));
+            return Err(Halt::waiting(reason, left.min(STOP_RECHECK)).into());
+        }
+        Ok(self.ask(self.runtime.stop(&container.id, left)).await??)
     }
 
     pub async fn stop(&mut self) -> Result<(), Setback> {
@@ -302,6 +335,7 @@ impl Calls<'_> {
             self.allocation.progress.ended_run = container.run_mark;
         }
         self.allocation.progress.stage = Stage::Stopped;
+        self.allocation.progress.kill_at = None;
         self.allocation.progress.checks.clear();
         self.looks.seen_stopped = true;
         Ok(())

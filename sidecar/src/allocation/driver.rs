@@ -189,7 +189,7 @@ impl Driver {
             _ => self.call_node(work, allocation, op).await?,
         }
         if op == Op::Remove {
-            work.write(async |store, lease, changes| store.forget(lease, changes, &id).await).await?;
+            work.write(async |store, lease, changes| store.forget(lease, changes, allocation).await).await?;
         }
         Ok(())
     }
@@ -254,7 +254,7 @@ impl Driver {
             _ => {}
         }
         work.note(allocation);
-        work.enter(Some(phase_of(op)), &[gates::of(op, allocation, &self.brief.project)]).await
+        work.enter(Some(phase_of(op)), &gates::of(op, allocation, &self.brief.project)).await
     }
 
     async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, Setback> {

@@ -12,6 +12,8 @@ const STOPS: u32 = 8;
 const PROBES: u32 = 12;
 const PAUSES: u32 = 12;
 const PULLS: u32 = 3;
+/// A project's limit of probes or pulls is this many times less than the node's.
+const PROJECTS_AT_FULL_PACE: u32 = 4;
 const COPIES: u32 = 2;
 const SNAPSHOTS: u32 = 2;
 const HOOKS: u32 = 16;
@@ -21,17 +23,23 @@ fn gate(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Gate, Strin
     (Gate { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
 }
 
-/// The gate for an op, and what to say while waiting for it.
-pub fn of(op: Op, allocation: &Allocation, project: &Project) -> (Gate, String) {
+/// For a wait that a tenant can lengthen. One project fills only its own gate, and a part of the node's.
+fn shared_gates(node: &NodeName, project: &Project, activity: &str, limit: u32, what: &str) -> Vec<(Gate, String)> {
+    let own = gate(node, &format!("{activity}:{}", project.as_str()), limit, what);
+    vec![own, gate(node, activity, limit * PROJECTS_AT_FULL_PACE, what)]
+}
+
+/// The gates for an op, and what to say while waiting for each.
+pub fn of(op: Op, allocation: &Allocation, project: &Project) -> Vec<(Gate, String)> {
     let node = &allocation.node;
     match op {
         Op::Pull | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
-            gate(node, "start", STARTS, "its turn to start")
+            vec![gate(node, "start", STARTS, "its turn to start")]
         }
-        Op::OnClaim => of_project(project, "hook", HOOKS, "its turn to run `on_claim`"),
-        Op::Probe(_) | Op::CallUnhealthy => gate(node, "probe", PROBES, "its turn to be probed"),
-        Op::Pause | Op::Resume => gate(node, "pause", PAUSES, "its turn to pause or resume"),
-        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => of_removal(node),
+        Op::OnClaim => vec![of_project(project, "hook", HOOKS, "its turn to run `on_claim`")],
+        Op::Probe(_) | Op::CallUnhealthy => shared_gates(node, project, "probe", PROBES, "its turn to be probed"),
+        Op::Pause | Op::Resume => vec![gate(node, "pause", PAUSES, "its turn to pause or resume")],
+        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => vec![of_removal(node)],
     }
 }
 
@@ -48,14 +56,14 @@ pub fn of_removal(node: &NodeName) -> (Gate, String) {
     gate(node, "stop", STOPS, "its turn to stop")
 }
 
-pub fn of_pull(node: &NodeName) -> (Gate, String) {
-    gate(node, "pull", PULLS, "its turn to pull")
+pub fn of_pull(node: &NodeName, project: &Project) -> Vec<(Gate, String)> {
+    shared_gates(node, project, "pull", PULLS, "its turn to pull")
 }
 
 /// The first lets one holder pull an image while the others wait for it.
-pub fn of_download(allocation: &Allocation) -> [(Gate, String); 2] {
-    let image = allocation.spec.pinned_image().with_tag();
-    [gate(&allocation.node, &format!("image:{image}"), 1, &format!("the pull of {image}")), of_pull(&allocation.node)]
+pub fn of_download(allocation: &Allocation, project: &Project) -> Vec<(Gate, String)> {
+    let (node, image) = (&allocation.node, allocation.spec.pinned_image().with_tag());
+    [vec![gate(node, &format!("image:{image}"), 1, &format!("the pull of {image}"))], of_pull(node, project)].concat()
 }
 
 /// Old engines would let two that are made at once share a name.

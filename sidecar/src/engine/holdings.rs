@@ -1,6 +1,7 @@
 //! The leases in hand. They are renewed together, in one script.
 
 use super::endings::Endings;
+use super::slow_calls::SlowCalls;
 use super::work::{Clock, Tenure};
 use super::{Services, Work, dispatch};
 use davit_shared::store::{Changes, Claimed, LEASE, Lease, Limits, Outcome, Standing};
@@ -30,6 +31,8 @@ pub struct Holdings {
     running: JoinSet<()>,
     held: HashMap<task::Id, Held>,
     next_renewal: Instant,
+    /// Those of resources. Tasks and deliveries have limits of their own.
+    pub(super) slow_calls: SlowCalls,
 }
 
 impl Holdings {
@@ -40,6 +43,7 @@ impl Holdings {
             running: JoinSet::new(),
             held: HashMap::new(),
             next_renewal: Instant::now(),
+            slow_calls: SlowCalls::default(),
         }
     }
 
@@ -62,7 +66,10 @@ impl Holdings {
         for claim in claimed.claims {
             let (tenure, watched) = watch::channel(Tenure { trusted_until: sent + LEASE - MARGIN, interrupted: false });
             let lease = claim.lease.clone();
-            let work = Work::new(self.services.clone(), claimed.installation.clone(), lease.clone(), clock, watched);
+            let is_resource = !matches!(lease.resource.kind(), Kind::Task | Kind::Delivery);
+            let slow_calls = if is_resource { self.slow_calls.clone() } else { SlowCalls::default() };
+            let installation = claimed.installation.clone();
+            let work = Work::new(self.services.clone(), installation, lease.clone(), clock, watched, slow_calls);
             let task = self.running.spawn(dispatch::run(work, claim, self.endings.clone()));
             self.held.insert(task.id(), Held { kind: lease.resource.kind(), lease, tenure });
         }

@@ -1,9 +1,10 @@
 //! Files into and out of a container.
 
+use super::fence::WriteFence;
 use super::spool::Spool;
-use super::{Trouble, Visit, receive};
-use crate::node::Entry;
-use davit_shared::api::MAX_FILE_BYTES;
+use super::{Trouble, Visit, members, receive};
+use crate::node::{Entry, Fault};
+use davit_shared::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 use davit_shared::spec::ContainerPath;
 use davit_shared::store::{FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, TryStreamExt};
@@ -11,10 +12,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::OwnedMutexGuard;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-/// For the headers around a file that is just at the limit.
-const TAR_ALLOWANCE: u64 = 64 * 1024;
 const NODE_SILENCE: Duration = Duration::from_secs(60);
 
 /// The engine copies one at a time anyway. Waiting here leaves its lock free for probes and execs in between.
@@ -32,26 +32,49 @@ fn too_large(path: &ContainerPath) -> Trouble {
     Trouble::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
 }
 
-pub async fn upload(
-    visit: &Visit<'_>,
-    pipe: &mut Pipe,
-    path: &ContainerPath,
-    mode: u32,
-) -> Result<Vec<Frame>, Trouble> {
+async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, Trouble> {
     let (mut spool, mut is_whole) = (Spool::new(&visit.call.project)?, false);
     while !is_whole {
         let piece;
         (piece, is_whole) = receive(pipe).await?;
         spool.append(&piece).await?;
     }
+    Ok(spool)
+}
+
+/// In a task of its own, since a write that was dropped midway would leave half a file.
+async fn write_to_the_end(
+    visit: &Visit<'_>,
+    spool: Spool,
+    write: impl Future<Output = Result<(), Fault>> + Send + 'static,
+) -> Result<Vec<Frame>, Trouble> {
+    let turn = turn_to_copy(&visit.container).await;
+    let write = async move { (write.await, spool, turn).0 };
+    tokio::spawn(WriteFence::of(visit).around(write)).await.map_err(std::io::Error::from)???;
+    Ok(vec![Frame::json(Tag::End, &())])
+}
+
+pub async fn upload(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    path: &ContainerPath,
+    mode: Option<u32>,
+) -> Result<Vec<Frame>, Trouble> {
+    let mut spool = spool_whole(visit, pipe).await?;
     let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
     let (runtime, container) = (visit.runtime.clone(), visit.container.clone());
     let entries = vec![Entry { path: path.relative(), mode, content }];
-    let turn = turn_to_copy(&container).await;
-    // In a task of its own, since a write that was dropped midway would leave half a file.
-    let write = tokio::spawn(async move { (runtime.write(&container, entries).await, spool, turn).0 });
-    write.await.map_err(std::io::Error::from)??;
-    Ok(vec![Frame::json(Tag::End, &())])
+    write_to_the_end(visit, spool, async move { runtime.write(&container, entries).await }).await
+}
+
+pub async fn unpack(visit: &Visit<'_>, pipe: &mut Pipe, folder: &ContainerPath) -> Result<Vec<Frame>, Trouble> {
+    let mut spool = spool_whole(visit, pipe).await?;
+    let file = spool.share().await?;
+    let members = spawn_blocking(|| members::list(file)).await.map_err(std::io::Error::from)?;
+    let members = members
+        .map_err(|why| Trouble::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}")))?;
+    let (runtime, container, folder) = (visit.runtime.clone(), visit.container.clone(), folder.clone());
+    write_to_the_end(visit, spool, async move { runtime.unpack(&container, &folder, members).await }).await
 }
 
 pub async fn download(
@@ -75,7 +98,7 @@ pub async fn download(
     let silent = |_| Trouble::new(502, "node_unreachable", "Docker stopped sending the file");
     while let Some(piece) = timeout(NODE_SILENCE, archive.tar.try_next()).await.map_err(silent)?? {
         spool.append(&piece).await?;
-        if spool.size > MAX_FILE_BYTES + TAR_ALLOWANCE {
+        if spool.size > MAX_ARCHIVE_BYTES {
             return Err(too_large(path));
         }
     }

@@ -16,6 +16,15 @@ use std::time::Duration;
 /// After a move has failed. Each try stops a sandbox that is running.
 const STAY: Duration = Duration::from_secs(300);
 const STAY_STOPPED: Duration = Duration::from_secs(60);
+const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
+
+/// The stored state already refuses new uploads. Those that are being written must end before the volumes are read.
+async fn await_uploads(work: &Work) -> Result<(), Halt> {
+    match work.services.store.has_uploads(&work.lease.resource).await? {
+        true => Err(Halt::waiting("an upload to be written", UPLOAD_RECHECK)),
+        false => Ok(()),
+    }
+}
 
 impl SandboxWork {
     fn group(&self, id: &Id) -> &Group {
@@ -47,6 +56,7 @@ impl SandboxWork {
 
     pub(super) async fn fill(&mut self, work: &mut Work, id: &Id) -> Result<(), Halt> {
         work.enter(Some(Phase::Volume), &[]).await?;
+        await_uploads(work).await?;
         let filled = match volume::fill(work, &self.record, self.group(id)).await {
             Ok(()) => work.write(async |store, lease, changes| store.arrive(lease, changes, id).await).await,
             Err(halt) => Err(halt),
@@ -91,7 +101,8 @@ impl SandboxWork {
     }
 
     pub(super) async fn archive(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
-        work.changes.phase = Some(Phase::Snapshot);
+        work.enter(Some(Phase::Snapshot), &[]).await?;
+        await_uploads(work).await?;
         match work.write(async |store, lease, changes| store.archive(lease, changes, Some(group)).await).await? {
             Archiving::Done(archived) => self.regroup(archived.groups),
             Archiving::Waiting(reason) => return Err(Halt::waiting(reason, ARCHIVE_RECHECK)),

@@ -1,0 +1,45 @@
+//! Keeps an upload and a move or an archive of its sandbox from overlapping, so that an acknowledged file is in the copy.
+
+use super::{Trouble, Visit};
+use davit_shared::id::Id;
+use davit_shared::store::{self, Ref, Refused, Store, Tether, WriteStage};
+use std::pin::pin;
+use tokio::time::timeout;
+
+pub struct WriteFence {
+    store: Store,
+    call: Id,
+    sandbox: Ref,
+    allocation: Id,
+}
+
+impl WriteFence {
+    pub fn of(visit: &Visit<'_>) -> Self {
+        Self {
+            store: visit.services.store.clone(),
+            call: visit.call.id.clone(),
+            sandbox: visit.call.resource.clone(),
+            allocation: visit.allocation.id.clone(),
+        }
+    }
+
+    async fn note(&self, stage: WriteStage) -> Result<(), store::Error> {
+        self.store.note_write(&self.call, &self.sandbox, &self.allocation, stage).await
+    }
+
+    /// Runs `write`, unless the container's files no longer count. No copy of them begins until it has ended.
+    pub async fn around<T>(self, write: impl Future<Output = T>) -> Result<T, Trouble> {
+        self.note(WriteStage::Begin).await.map_err(|error| match error.refusal() {
+            Some(Refused::NotRunning) => Trouble::not_running(&error.to_string()),
+            _ => error.into(),
+        })?;
+        let mut write = pin!(write);
+        loop {
+            match timeout(Tether::RENEW_INTERVAL, &mut write).await {
+                Ok(written) => return Ok(self.note(WriteStage::End).await.map(|()| written)?),
+                // If the fence lapses for want of a renewal, `End` is refused.
+                Err(_) => drop(self.note(WriteStage::Renew).await),
+            }
+        }
+    }
+}
