@@ -855,8 +855,9 @@ export interface paths {
         get: operations["download_file"];
         /**
          * Upload a file
-         * @description Nothing is written unless all of it arrives. Missing folders are made, and it belongs to the container's
-         *     user. It works on a stopped or paused sandbox too. The limit is 100 MiB.
+         * @description Nothing is written unless all of it arrives. A file that is there keeps its owner and mode, and links are
+         *     followed. A new file, and any folder that is made for it, belongs to the container's user.
+         *     It works on a stopped or paused sandbox too. The limit is 100 MiB.
          */
         put: operations["upload_file"];
         post?: never;
@@ -1296,7 +1297,8 @@ export interface paths {
         };
         /**
          * Read or follow a replica's logs
-         * @description As a sandbox's. `previous` gives those of the last replica that its index had.
+         * @description As a sandbox's. `previous` gives those of the last replica that its index had: of its main task, or of the init
+         *     task that failed. `source` says whose they are, as do the headers `Davit-Replica`, `Davit-Revision` and `Davit-Task`.
          */
         get: operations["get_service_logs"];
         put?: never;
@@ -1698,6 +1700,8 @@ export interface components {
     schemas: {
         /** @description What a job was asked to do. Today: create, update, stop, start, restart, pause, resume, delete, cordon, uncordon, drain, suspend, scale, rollback, rollout, archive, recover. Later releases may add more. */
         Action: string;
+        /** @description Up to 63 letters, digits and `._-`, the first a letter or digit. */
+        Alias: string | number;
         /** @description A processor architecture: `amd64` or `arm64`. */
         Arch: string;
         Backup: {
@@ -1888,6 +1892,16 @@ export interface components {
              */
             gap?: boolean;
             /**
+             * @description For people: why an exec failed, and the field of the spec that would help, where Davit can tell.
+             * @default null
+             */
+            hint?: string | null;
+            /**
+             * @description An exec only: it was killed because its container ran out of memory.
+             * @default false
+             */
+            oom_killed?: boolean;
+            /**
              * @description It was still going at its time limit, and was ended.
              * @default false
              */
@@ -2033,6 +2047,12 @@ export interface components {
              * @default 0
              */
             orders_taken?: number;
+            /**
+             * Format: int64
+             * @description The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+             * @default 0
+             */
+            regex_micros?: number;
             /**
              * @description The one that is active.
              * @default null
@@ -2247,6 +2267,8 @@ export interface components {
         };
         NodeSpec: {
             capacity?: components["schemas"]["Capacity"];
+            /** @description With `false`, the node takes work even while its firewall does not work. A `local` node has no firewall. */
+            firewall?: boolean | null;
             fleet?: components["schemas"]["Name"] | null;
             labels?: {
                 [key: string]: components["schemas"]["Text"];
@@ -2260,6 +2282,11 @@ export interface components {
         };
         /** @description What a sidecar last saw of a node. */
         NodeStatus: {
+            /**
+             * @description The public half of the SSH key that a sidecar last logged in with.
+             * @default null
+             */
+            accepted_key?: string | null;
             /**
              * Format: int32
              * @description Checks in a row that have failed, and that have passed.
@@ -2302,6 +2329,16 @@ export interface components {
              */
             gap?: boolean;
             /**
+             * @description For people: why an exec failed, and the field of the spec that would help, where Davit can tell.
+             * @default null
+             */
+            hint?: string | null;
+            /**
+             * @description An exec only: it was killed because its container ran out of memory.
+             * @default false
+             */
+            oom_killed?: boolean;
+            /**
              * @description It was still going at its time limit, and was ended.
              * @default false
              */
@@ -2316,6 +2353,7 @@ export interface components {
             error?: components["schemas"]["Problem"] | null;
             /** @description Bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are. */
             lossy: boolean;
+            source?: components["schemas"]["ReplicaTask"] | null;
             stderr: string;
             stdout: string;
         };
@@ -2410,6 +2448,12 @@ export interface components {
                  * @default 0
                  */
                 orders_taken?: number;
+                /**
+                 * Format: int64
+                 * @description The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+                 * @default 0
+                 */
+                regex_micros?: number;
                 /**
                  * @description The one that is active.
                  * @default null
@@ -2796,15 +2840,16 @@ export interface components {
             /** Format: double */
             oldest_wait_seconds: number;
         };
-        /** @description What is left out has no limit. */
+        /** @description What is left out has no limit, except for `stored`. */
         Quota: {
             cpu?: components["schemas"]["Cpu"] | null;
             memory?: components["schemas"]["Memory"] | null;
             /**
              * Format: int32
-             * @description In any state but `deleting` and `deleted`.
+             * @description In any state but `deleted`.
              */
             sandboxes?: number | null;
+            stored?: components["schemas"]["Memory"] | null;
         };
         /** @description A project may make `requests` at once, and earns them back evenly over `per`. */
         RateLimit: {
@@ -2850,6 +2895,17 @@ export interface components {
             state: components["schemas"]["State"];
             waiting_for?: string | null;
         };
+        /** @description Which of a service's containers some output is from. */
+        ReplicaTask: {
+            /**
+             * Format: int32
+             * @description The replica's index.
+             */
+            replica: number;
+            /** Format: int64 */
+            revision: number;
+            task: string;
+        };
         /** @description A service's name, or `NAME:PORT` for a port other than its first. */
         Requirement: string;
         /** @description The fields that every resource has. */
@@ -2872,7 +2928,7 @@ export interface components {
             spec: Record<string, unknown>;
             state: components["schemas"]["State"];
             updated_at: components["schemas"]["Timestamp"];
-            /** @description Why nothing is happening, when something should be. */
+            /** @description Why nothing is happening, when something should be; or that its node is unreachable. */
             waiting_for?: string | null;
         };
         ResourceName: {
@@ -3023,6 +3079,8 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            init?: boolean | null;
             /** @description Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -3037,6 +3095,8 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
+            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
             /** @description They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
@@ -3164,12 +3224,13 @@ export interface components {
             /** @description The name of the flow that it created. */
             flow?: string | null;
             job?: components["schemas"]["Id"] | null;
-            /** @description `fired`, `skipped`, `missed` or `failed`. */
+            /** @description `fired`, `skipped`, `missed` or `failed`. One that fired becomes `failed` if what it began fails. */
             outcome: string;
-            /** @description Why it did not fire. */
+            /** @description Why it failed, or did not fire. */
             reason?: string | null;
             /** @description The name of the sandbox that it created or acted on. */
             sandbox?: string | null;
+            state?: components["schemas"]["State"] | null;
         };
         /** @description Whether a node takes new work. Today: open, cordoned, draining. Later releases may add more. */
         Scheduling: string;
@@ -3232,7 +3293,7 @@ export interface components {
             url?: string | null;
         };
         ServiceEndpoint: {
-            /** @description `host:port` on the gateway, once one has been run with `--tcp-address`. It is what `requires` gives. */
+            /** @description `host:port` on the gateway, while one is run with `--tcp-address`. It is what `requires` gives. */
             address?: string | null;
             /**
              * Format: int32
@@ -3262,6 +3323,9 @@ export interface components {
             secret_key?: string | null;
             /** @description The public half of its SSH key, which nodes must accept. */
             ssh_public_key?: string | null;
+            started_at?: components["schemas"]["Timestamp"] | null;
+            /** @description Where it keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint. */
+            store?: string | null;
             version: string;
         } & {
             seen_at: components["schemas"]["Timestamp"];
@@ -3449,7 +3513,7 @@ export interface components {
             /** @description On the gateway, unless its protocol is `tcp`. */
             url?: string | null;
         };
-        /** @description Up to 63 letters, digits and `._-`, the first a letter or digit. */
+        /** @description Up to 128 bytes of text. */
         StepId: string | number;
         StepSpec: {
             command?: components["schemas"]["Command"] | null;
@@ -3459,6 +3523,8 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            init?: boolean | null;
             /** @description Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -3473,13 +3539,15 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
+            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
             /** @description They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
             /** @description More names that the other steps reach it by. */
-            aliases?: components["schemas"]["StepId"][];
+            aliases?: components["schemas"]["Alias"][];
             /** @description The flow goes on if it fails. */
             allow_failure?: boolean;
             /** @description It is stopped when the rest of its stage is done. */
@@ -3489,7 +3557,7 @@ export interface components {
             env_from?: components["schemas"]["Text"][];
             /** @description It is given every GPU of the node, which must have the label `gpu: "true"`. */
             gpu?: boolean;
-            /** @description The other steps reach it by this name. */
+            /** @description The other steps reach it by this name, if it can be a host name. */
             id: components["schemas"]["StepId"];
             /** @description References to JSON lists of more ports, each written as in Nosana's `expose`. */
             ports_from?: components["schemas"]["Text"][];
@@ -3537,6 +3605,8 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            init?: boolean | null;
             /** @description Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -3551,6 +3621,8 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
+            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
             /** @description They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
@@ -3627,6 +3699,11 @@ export interface components {
             memory?: number | null;
             /** Format: int64 */
             sandboxes?: number | null;
+            /**
+             * Format: int64
+             * @description MiB in Redis, rounded up.
+             */
+            stored?: number | null;
         };
         UsageItem: {
             /**
@@ -3796,6 +3873,8 @@ export interface operations {
                 state?: string;
                 /** @description Only those of the webhook or sandbox with this id. */
                 resource?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -3825,7 +3904,10 @@ export interface operations {
     };
     get_delivery: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -3857,7 +3939,10 @@ export interface operations {
     };
     replay_delivery: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -3902,6 +3987,8 @@ export interface operations {
                 after?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description Resumes a stream. */
@@ -4238,6 +4325,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -4270,6 +4359,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4339,7 +4430,10 @@ export interface operations {
     };
     get_flow: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -4374,6 +4468,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4421,6 +4517,8 @@ export interface operations {
             query?: {
                 /** @description Required, unless the flow has only one. */
                 step?: components["schemas"]["StepId"];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description As for a sandbox. */
@@ -4474,6 +4572,8 @@ export interface operations {
                 previous?: boolean;
                 /** @description `utf8` or `base64`. */
                 encoding?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -4510,6 +4610,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4559,6 +4661,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4608,6 +4712,8 @@ export interface operations {
             query?: {
                 /** @description Required, unless the flow has only one. */
                 step?: components["schemas"]["StepId"];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -4643,6 +4749,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4692,6 +4800,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4741,6 +4851,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -4785,7 +4897,10 @@ export interface operations {
     };
     list_flow_tokens: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -4817,7 +4932,10 @@ export interface operations {
     };
     mint_flow_token: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -4853,7 +4971,10 @@ export interface operations {
     };
     revoke_flow_tokens: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -4885,7 +5006,10 @@ export interface operations {
     };
     revoke_flow_token: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -4928,6 +5052,8 @@ export interface operations {
                 state?: string;
                 /** @description Only the jobs of the resource with this id. */
                 resource?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -4960,6 +5086,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -4995,6 +5123,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -5042,6 +5172,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -5128,7 +5260,7 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
-                /** @description For an operator: another project's. */
+                /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
             };
             header?: never;
@@ -5159,7 +5291,10 @@ export interface operations {
     };
     create_key: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -5203,7 +5338,10 @@ export interface operations {
     };
     get_key: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -5235,7 +5373,10 @@ export interface operations {
     };
     delete_key: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -5373,6 +5514,8 @@ export interface operations {
             content: {
                 "application/json": {
                     capacity?: components["schemas"]["Capacity"];
+                    /** @description With `false`, the node takes work even while its firewall does not work. A `local` node has no firewall. */
+                    firewall?: boolean | null;
                     fleet?: components["schemas"]["Name"] | null;
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
@@ -5852,6 +5995,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -5881,7 +6026,10 @@ export interface operations {
     };
     get_rollout: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -5922,6 +6070,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -5956,6 +6106,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -5974,6 +6126,8 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    init?: boolean | null;
                     /** @description Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -5988,6 +6142,8 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
                     /** @description They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
@@ -6060,7 +6216,10 @@ export interface operations {
     };
     get_sandbox: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -6099,6 +6258,8 @@ export interface operations {
                 attempts?: number;
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6122,6 +6283,8 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    init?: boolean | null;
                     /** @description Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -6136,6 +6299,8 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
                     /** @description They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
@@ -6220,6 +6385,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6271,6 +6438,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6294,6 +6463,8 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    init?: boolean | null;
                     /** @description Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -6308,6 +6479,8 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
                     /** @description They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
@@ -6383,6 +6556,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6429,7 +6604,10 @@ export interface operations {
     };
     exec_in_sandbox: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets 409 and does not run. */
                 "Idempotency-Key"?: string | null;
@@ -6474,6 +6652,8 @@ export interface operations {
                 path: string;
                 /** @description Answer with a tar archive, which may be of a folder. */
                 tar?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -6512,8 +6692,12 @@ export interface operations {
             query: {
                 /** @description An absolute path, with no `..` in it. */
                 path: string;
-                /** @description In octal; 644 by default. */
+                /** @description In octal. By default a file keeps its mode, and a new one has 644. */
                 mode?: string;
+                /** @description The body is a tar archive, to be unpacked into the folder at `path`. */
+                tar?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -6551,7 +6735,10 @@ export interface operations {
     };
     keep_sandbox_alive: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -6598,6 +6785,8 @@ export interface operations {
                 previous?: boolean;
                 /** @description `utf8` or `base64`. */
                 encoding?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -6636,6 +6825,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6687,6 +6878,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6742,6 +6935,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6793,6 +6988,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6844,6 +7041,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6890,7 +7089,10 @@ export interface operations {
     };
     get_stats: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -6927,6 +7129,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -6973,7 +7177,10 @@ export interface operations {
     };
     list_tokens: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7005,7 +7212,10 @@ export interface operations {
     };
     mint_token: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7041,7 +7251,10 @@ export interface operations {
     };
     revoke_tokens: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7073,7 +7286,10 @@ export interface operations {
     };
     revoke_token: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7116,6 +7332,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -7145,7 +7363,10 @@ export interface operations {
     };
     get_schedule: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7180,6 +7401,8 @@ export interface operations {
             query?: {
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -7255,7 +7478,10 @@ export interface operations {
     };
     delete_schedule: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -7301,7 +7527,10 @@ export interface operations {
     };
     pause_schedule: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -7347,7 +7576,10 @@ export interface operations {
     };
     resume_schedule: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -7396,6 +7628,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -7460,6 +7694,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -7489,7 +7725,10 @@ export interface operations {
     };
     get_secret: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7524,6 +7763,8 @@ export interface operations {
             query?: {
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -7591,7 +7832,10 @@ export interface operations {
     };
     delete_secret: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -7646,6 +7890,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -7675,7 +7921,10 @@ export interface operations {
     };
     get_service: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -7714,6 +7963,8 @@ export interface operations {
                 attempts?: number;
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -7737,6 +7988,8 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    init?: boolean | null;
                     /** @description Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7751,6 +8004,8 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
                     /** @description They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
@@ -7841,6 +8096,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -7892,6 +8149,10 @@ export interface operations {
                 replica?: number;
                 /** @description By default the main one. */
                 task?: components["schemas"]["Name"];
+                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description As for a sandbox. */
@@ -7937,6 +8198,8 @@ export interface operations {
                 replica?: number;
                 /** @description By default the main one. */
                 task?: components["schemas"]["Name"];
+                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                revision?: number;
                 /** @description How many lines from the end, of both streams together, or `all`; 1000 by default. */
                 tail?: string;
                 /** @description `stdout` or `stderr`; both by default. */
@@ -7947,6 +8210,8 @@ export interface operations {
                 previous?: boolean;
                 /** @description `utf8` or `base64`. */
                 encoding?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -7985,6 +8250,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8031,7 +8298,10 @@ export interface operations {
     };
     list_revisions: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -8068,6 +8338,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8123,6 +8395,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8178,6 +8452,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8229,6 +8505,10 @@ export interface operations {
                 replica?: number;
                 /** @description By default the main one. */
                 task?: components["schemas"]["Name"];
+                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -8266,6 +8546,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8321,6 +8603,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -8350,7 +8634,10 @@ export interface operations {
     };
     get_snapshot: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -8385,6 +8672,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8429,7 +8718,10 @@ export interface operations {
     };
     get_status: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -8458,7 +8750,10 @@ export interface operations {
     };
     get_history: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -8496,6 +8791,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -8525,7 +8822,10 @@ export interface operations {
     };
     get_template: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -8560,6 +8860,8 @@ export interface operations {
             query?: {
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8583,6 +8885,8 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    init?: boolean | null;
                     /** @description Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -8597,6 +8901,8 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
                     /** @description They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
@@ -8675,7 +8981,10 @@ export interface operations {
     };
     delete_template: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
@@ -8724,6 +9033,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8807,10 +9118,10 @@ export interface operations {
                 bucket?: string;
                 /** @description `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several. */
                 group_by?: string[];
-                /** @description For an operator; by default the key's own. */
-                project?: string;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -8849,6 +9160,8 @@ export interface operations {
                 state?: string;
                 /** @description Only those of the sandbox or service with this id. */
                 resource?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -8878,7 +9191,10 @@ export interface operations {
     };
     get_volume: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -8913,6 +9229,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -8966,6 +9284,8 @@ export interface operations {
                 cursor?: string;
                 /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path: {
@@ -9003,6 +9323,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -9069,6 +9391,8 @@ export interface operations {
                 state?: string;
                 /** @description `key=value`. Repeat it to require several. */
                 label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: never;
             path?: never;
@@ -9098,7 +9422,10 @@ export interface operations {
     };
     get_webhook: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: never;
             path: {
                 /** @description An id or a name. */
@@ -9133,6 +9460,8 @@ export interface operations {
             query?: {
                 /** @description Stores nothing, and answers with what would change. */
                 dry_run?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
             };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
@@ -9202,7 +9531,10 @@ export interface operations {
     };
     delete_webhook: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;

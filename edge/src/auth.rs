@@ -5,16 +5,19 @@
 
 use crate::Context;
 use crate::error::ApiError;
+use crate::query::Query;
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use davit_shared::access::{Credential, Scope};
 use davit_shared::api::Detail;
 use davit_shared::domain::Domain;
 use davit_shared::keyring::Keyring;
-use davit_shared::store::{Caller, Snapshot, Store};
+use davit_shared::spec::Name;
+use davit_shared::store::{Caller, Project, Snapshot, Store};
+use davit_shared::vocabulary::Kind;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -61,13 +64,42 @@ pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiErro
     }
     let (store, needed) = (session.store.clone(), scope_needed(request.method(), request.uri().path()));
     let response = if scope >= needed {
-        request.extensions_mut().insert(session);
-        next.run(request).await
+        match enter_project(&mut session, request.uri_mut()).await {
+            Ok(()) => {
+                request.extensions_mut().insert(session);
+                next.run(request).await
+            }
+            Err(refusal) => refusal.into_response(),
+        }
     } else {
         ApiError::forbidden(format!("this needs a key with the scope `{needed}`, not `{scope}`")).into_response()
     };
     store.admit().await?;
     Ok(response)
+}
+
+/// Any route takes `?project=`, with which an operator acts in another project than its own. It is taken out of `uri`.
+async fn enter_project(session: &mut Session, uri: &mut Uri) -> Result<(), ApiError> {
+    let mut query = Query::of(uri);
+    let name = query.take::<Name>("project");
+    let rest = query.into_rest()?;
+    let Some(name) = name else { return Ok(()) };
+    *uri = format!("{}?{rest}", uri.path()).parse().map_err(ApiError::internal)?;
+    let project = Project::from(name);
+    if project == session.caller.project {
+        return Ok(());
+    }
+    if !session.caller.operator {
+        return Err(ApiError::forbidden("only an operator may act in another project"));
+    }
+    // Nothing may be stored for a project that does not exist. A deleted one's usage can still be read.
+    if project != Project::default() && uri.path() != "/v1/usage" {
+        session.store.read(&session.caller, &Kind::Project, project.as_str()).await?;
+    }
+    session.caller.project = project;
+    // An operator's webhook also hears of nodes and other projects, which a tenant's must not.
+    session.caller.operator = !uri.path().starts_with("/v1/webhooks");
+    Ok(())
 }
 
 fn stores_something(method: &Method, path: &str) -> bool {

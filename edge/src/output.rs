@@ -6,9 +6,9 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, header};
 use axum::response::sse::{Event, Sse};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use data_encoding::BASE64;
-use davit_shared::api::{Ending, Output, Piece, Problem};
+use davit_shared::api::{Ending, Output, Piece, Problem, ReplicaTask};
 use davit_shared::spec::Encoding;
 use davit_shared::store::{Frame, Tag};
 use futures_util::{StreamExt, stream};
@@ -26,7 +26,13 @@ fn encode(encoding: Encoding, bytes: &[u8]) -> String {
     }
 }
 
-pub async fn respond(mut call: OpenCall, encoding: Encoding, streamed: bool) -> Result<Response, ApiError> {
+pub async fn respond(call: OpenCall, encoding: Encoding, streamed: bool) -> Result<Response, ApiError> {
+    let values = |ReplicaTask { replica, revision, task }| [replica.to_string(), revision.to_string(), task];
+    let label = call.source.clone().map(|source| AppendHeaders(ReplicaTask::HEADERS.into_iter().zip(values(source))));
+    Ok((label, body(call, encoding, streamed).await?).into_response())
+}
+
+async fn body(mut call: OpenCall, encoding: Encoding, streamed: bool) -> Result<Response, ApiError> {
     if !streamed {
         return buffered(Collecting { call, encoding, streams: Default::default(), has_begun: false }).await;
     }
@@ -68,7 +74,7 @@ impl Collecting {
         let (encoding, [stdout, stderr]) =
             (self.encoding, self.streams.each_ref().map(|bytes| encode(self.encoding, bytes)));
         let lossy = encoding == Encoding::Utf8 && self.streams.iter().any(|bytes| str::from_utf8(bytes).is_err());
-        Output { ending, stdout, stderr, encoding, lossy, error }
+        Output { ending, stdout, stderr, encoding, lossy, source: self.call.source.clone(), error }
     }
 }
 

@@ -56,6 +56,12 @@ impl Query {
         Some(id.as_str().into())
     }
 
+    /// The parameters that have not been taken, as a query for another to read.
+    pub fn into_rest(self) -> Result<String, ApiError> {
+        let rest = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.unread).finish();
+        self.invalid.or(rest).map_err(ApiError::bad_parameter)
+    }
+
     pub fn finish(mut self) -> Result<(), ApiError> {
         for (name, _) in &self.unread {
             self.invalid.note(name, unknown_word("parameter", name, &self.known));

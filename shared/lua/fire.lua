@@ -15,6 +15,10 @@ if not record or record.generation ~= args.generation or timer and record.schedu
   return refuse('generation_mismatch', 'the schedule has changed meanwhile; try again')
 end
 if record.desired == 'deleted' then return refuse('deleted', 'the schedule has been deleted') end
+if not timer then
+  local overdrawn, why = Budget.overdraft_refusal(record.project)
+  if overdrawn then return refuse(overdrawn, why) end
+end
 local schedule = record.schedule
 
 -- The sandboxes or flows that earlier runs created and that still exist, oldest first.
@@ -34,7 +38,8 @@ local function remember(run)
   table.insert(schedule.runs, 1, run)
   schedule.runs[RUNS_KEPT + 1] = nil
   Record.save(record)
-  Event.note(record, run.outcome)
+  Event.note(record, run.outcome, nil, run.reason)
+  if run.outcome == 'failed' then Kinds.schedule.note_failure(record, run.reason) end
   if timer then Kinds.schedule.arm(record, timer.next_at) end
 end
 
@@ -60,16 +65,37 @@ end
 for i, child in ipairs(ended) do sort(child, i <= #ended - args.keep) end
 for _, child in ipairs(active) do sort(child, args.overlap == 'replace') end
 
-request.replaces = doomed
+-- A new run may use the quota of those that it replaces, unless the ones before them are still being removed.
+local leaving = {}
+for _, ref in ipairs(schedule.leaving or {}) do
+  if (Record.get(ref) or {}).charge then leaving[#leaving + 1] = ref end
+end
+request.replaces = not leaving[1] and doomed or nil
 local checked = Resource.check(request)
 if checked.refused then return decline('failed', checked.refused) end
 
-for _, child in ipairs(doomed) do Resource.order(child, 'delete') end
+for _, child in ipairs(doomed) do
+  Resource.order(child, 'delete')
+  leaving[#leaving + 1] = child.ref
+end
+schedule.leaving = unless_empty(leaving)
 for i, child in ipairs(children) do children[i] = child.ref end
 
 local sandbox, job = Resource.apply(request, checked)
 if checked.change == 'created' then children[#children + 1] = sandbox.ref end
 schedule.children, schedule.job = unless_empty(children), job.ref
-remember({ outcome = 'fired', [sandbox.kind] = sandbox.name, job = job.id })
+
+local subject = checked.change == 'created' and sandbox or job
+-- An action that had nothing to do is answered with an earlier job, whose end says nothing of this run.
+local is_done = subject == job and not Job.is_unfinished(job)
+if is_done then
+  Kinds.schedule.note_failure(record, nil)
+else
+  subject.scheduled_by = subject.scheduled_by or {}
+  subject.scheduled_by[record.ref] = job.id
+  Record.save(subject)
+end
+local state = is_done and 'succeeded' or 'running'
+remember({ outcome = 'fired', state = state, [sandbox.kind] = sandbox.name, job = job.id })
 if timer then return reply() end
 return Idempotency.answer(sandbox, job, checked.change)

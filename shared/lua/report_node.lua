@@ -14,16 +14,19 @@ if args.offer then
   node.ledger.allocated, node.ledger.ports_issued = before.allocated, before.ports_issued
 end
 call(args.unguarded and node.desired ~= 'deleted' and 'SADD' or 'SREM', key('unguarded'), node.id)
-local was_unreachable = node.unreachable
+local was_unreachable, was_out_of_reach = node.unreachable, Node.is_out_of_reach(node)
 node.error, node.suspect, node.unreachable = args.error, args.error and true, not args.offer or nil
 -- The time-outs of a node that went offline say nothing of how it runs when it is back.
 if args.changes.state == 'offline' then
   node.skipped_until = nil
   call('DEL', key('time_outs', node.id))
 end
-if (node.lost or false) ~= args.lost or was_unreachable and args.offer then Node.wake_residents(node) end
-if args.lost and not node.lost then Fleet.wake_of(node) end
-node.lost = args.lost or nil
+Node.mark_residents(node, was_out_of_reach)
+-- Only reaching a lost node brings it back, whatever another sidecar makes of how it fails.
+local is_lost = args.lost or node.lost and not args.offer or false
+if (node.lost or false) ~= is_lost or was_unreachable and args.offer then Node.wake_residents(node) end
+if is_lost and not node.lost then Fleet.wake_of(node) end
+node.lost = is_lost or nil
 Record.save(node)
 Holder.apply_changes(node)
 Node.offer_room(node)

@@ -14,7 +14,9 @@ if args.timed_out then
 end
 -- One that is known to be failing is already being looked at, at its own pace.
 if not node.error or node.error.code == 'disk_full' then Queue.wake(node) end
+local was_out_of_reach = Node.is_out_of_reach(node)
 node.suspect = true
+Node.mark_residents(node, was_out_of_reach)
 Record.save(node)
 Node.list_room(node)
 return reply()

@@ -111,6 +111,19 @@ pub struct Sidecar {
     services: Arc<Services>,
 }
 
+/// It has no credentials in it, since `/v1/status` shows it.
+fn store_location(settings: &Settings) -> Option<String> {
+    let plain = |name| {
+        let mut url = reqwest::Url::parse(&settings.text(name)?).ok()?;
+        let _ = url.set_password(None);
+        url.set_query(None);
+        Some(url.as_str().trim_end_matches('/').to_owned())
+    };
+    let url = plain("DAVIT_STORE_URL")?;
+    let endpoint = plain("DAVIT_STORE_ENDPOINT").filter(|_| url.starts_with("s3:"));
+    Some(endpoint.map_or_else(|| url.clone(), |endpoint| format!("{url} at {endpoint}")))
+}
+
 /// All that an [`Engine`] works with.
 pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine::Options) -> Result<Arc<Services>> {
     let buyer = settings.buyer(&options.tasks)?;
@@ -120,7 +133,11 @@ pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine
             version: env!("CARGO_PKG_VERSION").into(),
             secret_key: options.keyring.current_id().map(Into::into),
             ssh_public_key: buyer.means.public_keys.last().cloned(),
+            store: store_location(settings),
+            started_at: Some(Moment::now().into()),
         },
+        faults: Default::default(),
+        pauses: Default::default(),
         sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
         metrics: Default::default(),
         transfers: crate::volume::Transfers::new(settings.shelf()?),
@@ -149,6 +166,7 @@ impl Sidecar {
         // `--once` would exit in the middle of a call.
         let relay = (self.services.options.once.is_none())
             .then(|| tokio::spawn(crate::relay::run(self.services.clone(), shutdown.clone())));
+        let _checks = AbortOnDropHandle::new(tokio::spawn(engine::faults::keep_checking(self.services.clone())));
         Engine::new(self.services, self.redis).run(shutdown.clone()).await?;
         if let Some(relay) = relay {
             relay.await?;

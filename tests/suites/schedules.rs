@@ -1,5 +1,7 @@
 //! Schedules, fired by the Worker's cron trigger. The ticks are for times in years to come.
 
+mod outcomes;
+
 use davit_tests::api::Reply;
 use davit_tests::stack::{Stack, web, with};
 use davit_tests::{assert_mentions, text};

@@ -2,6 +2,7 @@
 
 mod deploys;
 mod requests;
+mod visibility;
 
 use davit_tests::lab::gateway::FORWARDING;
 use davit_tests::lab::{HOST, Registry, run};
@@ -114,7 +115,7 @@ async fn a_volume_follows_its_index_and_is_never_mounted_twice() {
     stack.api.call(&format!("/v1/nodes/{node}/drain")).await.expect(202);
     assert_mentions(
         &stack.api.watch(&format!("/v1/nodes/{node}"), |it| !it["waiting_for"].is_null()).await["waiting_for"],
-        "2 left",
+        "1 left: service/web",
     );
     // A closed node takes a successor that can go nowhere else.
     stack.node_named(&json!(node)).cli(&["kill", container(&grown["replicas"][1])]).ok();

@@ -1,5 +1,7 @@
 //! The sidecar as a process: `--once`, signals, settings and logs.
 
+mod misconfigured;
+
 use davit_tests::api::ADMIN_KEY;
 use davit_tests::by_hand::ByHand;
 use davit_tests::lab::{Edge, run};

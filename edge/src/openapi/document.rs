@@ -36,6 +36,17 @@ pub fn whole() -> openapi::OpenApi {
 fn complete(path: &str, operation: &mut Operation) {
     let problem = response("A problem document; branch on its `code`", PROBLEM_JSON, reference::<Problem>());
     operation.responses.responses.insert("default".into(), problem);
+    let is_in_a_project =
+        path.starts_with("/v1/") && !matches!(path.split('/').nth(2), Some("nodes" | "fleets" | "projects" | "join"));
+    if is_in_a_project {
+        let project = ParameterBuilder::new()
+            .name("project")
+            .parameter_in(ParameterIn::Query)
+            .required(Required::False)
+            .description(Some("For an operator: the project to act in, in place of the key's own."))
+            .schema(Some(Object::with_type(Type::String)));
+        operation.parameters.get_or_insert_default().push(project.build().into());
+    }
     for name in path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}')) {
         let parameter = ParameterBuilder::new()
             .name(name)

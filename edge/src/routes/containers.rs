@@ -142,11 +142,14 @@ struct Which {
     replica: Option<u32>,
     /// By default the main one.
     task: Option<Name>,
+    /// Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen.
+    revision: Option<u64>,
 }
 
 fn in_service(Target(target): Target, query: &mut Query) -> Callee {
-    let Which { replica, task } = Which { replica: query.take("replica"), task: query.take("task") };
-    Callee { kind: Kind::Service, target, replica, task: task.map(|task| task.to_string()) }
+    let Which { replica, task, revision } =
+        Which { replica: query.take("replica"), task: query.take("task"), revision: query.take("revision") };
+    Callee { kind: Kind::Service, target, replica, task: task.map(|task| task.to_string()), revision }
 }
 
 /// Run a command in a replica
@@ -162,7 +165,8 @@ async fn exec_in_service(dialler: Dialler, target: Target, headers: HeaderMap, m
 
 /// Read or follow a replica's logs
 ///
-/// As a sandbox's. `previous` gives those of the last replica that its index had.
+/// As a sandbox's. `previous` gives those of the last replica that its index had: of its main task, or of the init
+/// task that failed. `source` says whose they are, as do the headers `Davit-Replica`, `Davit-Revision` and `Davit-Task`.
 #[utoipa::path(get, path = "/v1/services/{name}/logs", tag = "services", params(Which, LogParameters),
     responses((status = OK, description = "What the container has printed, with its secrets masked",
         content((Output = "application/json"), (String = "text/event-stream")))))]
@@ -193,7 +197,7 @@ struct WhichStep {
 
 fn in_flow(Target(target): Target, query: &mut Query) -> Callee {
     let WhichStep { step } = WhichStep { step: query.take("step") };
-    Callee { kind: Kind::Flow, target, replica: None, task: step.map(|step| step.to_string()) }
+    Callee { kind: Kind::Flow, target, replica: None, task: step.map(|step| step.to_string()), revision: None }
 }
 
 /// Run a command in a step

@@ -3,7 +3,7 @@ use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Named, Written};
-use crate::query::{Paging, Query, Selector, Target};
+use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri, header};
@@ -17,7 +17,7 @@ pub fn routes() -> Vec<Route> {
     routes![create_key, list_keys, get_key, delete_key]
 }
 
-/// An operator manages every project's keys, though it sees nothing else of theirs.
+/// A new key's project may also be named in its body.
 fn acting_in(caller: &Caller, project: Option<Name>) -> Result<Caller, ApiError> {
     let project = project.map_or_else(|| caller.project.clone(), Project::from);
     if project != caller.project && !caller.operator {
@@ -49,12 +49,10 @@ async fn create_key(write: Write) -> Answer {
 
 /// List keys
 #[utoipa::path(get, path = "/v1/keys", tag = "keys",
-    params(Paging, Selector, ("project" = Option<String>, Query, description = "For an operator: another project's.")),
+    params(Paging, Selector),
     responses((status = OK, description = "One page", body = Page<Key>)))]
 async fn list_keys(session: Session, uri: Uri) -> Result<Json<Page<Key>>, ApiError> {
-    let mut query = Query::of(&uri);
-    let caller = acting_in(&session.caller, query.take("project"))?;
-    resource::list_by(Session { caller, ..session }, query).await
+    resource::list(session, uri).await
 }
 
 /// Read a key of the caller's project

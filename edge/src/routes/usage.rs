@@ -5,7 +5,6 @@ use crate::query::Query;
 use axum::Json;
 use axum::http::Uri;
 use davit_shared::api::{Bucket, UsageReport};
-use davit_shared::spec::Name;
 use davit_shared::store::UsageQuery;
 use davit_shared::time::{Moment, Timestamp};
 use utoipa::IntoParams;
@@ -31,9 +30,6 @@ struct Parameters {
     /// `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several.
     #[param(required = false)]
     group_by: Vec<String>,
-    /// For an operator; by default the key's own.
-    #[param(value_type = Option<String>)]
-    project: Option<Name>,
     /// The `next_cursor` of the page before.
     #[param(value_type = Option<String>)]
     cursor: Option<i64>,
@@ -46,12 +42,11 @@ struct Parameters {
     responses((status = OK, description = "One page, of whole days", body = UsageReport)))]
 async fn get_usage(session: Session, uri: Uri) -> Result<Json<UsageReport>, ApiError> {
     let mut query = Query::of(&uri);
-    let Parameters { from, to, bucket, group_by, project, cursor } = Parameters {
+    let Parameters { from, to, bucket, group_by, cursor } = Parameters {
         from: query.take("from"),
         to: query.take("to"),
         bucket: query.take("bucket"),
         group_by: query.take_all("group_by"),
-        project: query.take("project"),
         cursor: query.take("cursor"),
     };
     let (invalid, to) = (&mut query.invalid, to.map_or_else(Moment::now, Moment::from));
@@ -63,10 +58,7 @@ async fn get_usage(session: Session, uri: Uri) -> Result<Json<UsageReport>, ApiE
         words.filter_map(|word| word.parse().map_err(|why| invalid.note("group_by", why)).ok()).collect();
     invalid.require(group_by.len() <= MAX_GROUPINGS, "group_by", format_args!("the limit is {MAX_GROUPINGS}"));
     query.finish()?;
-    let project = project.map_or_else(|| session.caller.project.clone(), Into::into);
-    if project != session.caller.project && !session.caller.operator {
-        return Err(ApiError::forbidden("only an operator may read another project's usage"));
-    }
+    let project = session.caller.project.clone();
     let query =
         UsageQuery { project, from: cursor.map_or(from, Moment), to, bucket: bucket.unwrap_or_default(), group_by };
     Ok(Json(session.store.usage(&query).await?))

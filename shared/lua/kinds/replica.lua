@@ -3,8 +3,8 @@
 
 -- Linux's limit for a host name, less `-` and an index.
 local LONGEST_STEM = 60
--- A delete frees the quota at once.
-local LONGEST_DRAIN_UNCHARGED_MS = 30000
+-- Deleting a service does not wait out a long `drain_timeout`.
+local LONGEST_DRAIN_ON_DELETE_MS = 30000
 
 Kinds.replica = {}
 
@@ -43,6 +43,7 @@ function Replica.describe(replica)
     state = replica.state, desired = replica.desired, created_at = replica.created_at, since = replica.updated_at,
     routed = replica.routed, was_ready = replica.was_ready, has_volumes = replica.has_volumes,
     error = replica.error, waiting_for = replica.waiting_for, outlook = Line.outlook(replica),
+    node_note = replica.silent_node and Node.note(replica),
     lacks_room = replica.line and replica.line.listed_in and true,
     node = group and Replica.describe_node(group.node.id), shape = group and group.shape,
     status = call('HGET', Record.key(replica), 'status') or nil,
@@ -115,19 +116,6 @@ function Replica.crowding(replica)
   return counts
 end
 
--- The one that a call is for. Without an index it is the lowest that is serving.
-function Replica.choose(service, index)
-  local best, best_rank
-  for _, replica in ipairs(Replica.all(service)) do
-    local standing = Replica.is_serving(replica) and 0 or replica.desired ~= 'deleted' and 1 or 2
-    local rank = standing * 1000 + replica.index
-    if (index or replica.index) == replica.index and rank <= (best_rank or rank) then
-      best, best_rank = replica, rank
-    end
-  end
-  return best
-end
-
 function Kinds.replica.before(request, checked)
   if request.verb ~= 'delete' then return end
   local replica = checked.record
@@ -146,7 +134,7 @@ function Kinds.replica.after(replica, request)
     Route.touch(replica)
   elseif replica.routed and replica.was_ready then
     local service = Replica.service(replica)
-    local longest = service.desired == 'deleted' and LONGEST_DRAIN_UNCHARGED_MS or math.huge
+    local longest = service.desired == 'deleted' and LONGEST_DRAIN_ON_DELETE_MS or math.huge
     Route.withdraw(replica, math.min(service.terms.drain_timeout, longest))
   end
 end

@@ -29,8 +29,7 @@ end
 local function keep_logs(record, logs, task)
   if record.kind == 'flow' then return call('HSET', Record.key(record), 'last_logs:' .. task, logs) end
   if record.kind ~= 'replica' then return call('HSET', Record.key(record), 'last_logs', logs) end
-  local service = Replica.service(record)
-  call('HSET', Record.key(service), table.concat({ 'last_logs', record.index, task }, ':'), logs)
+  Replica.keep_logs(record, task, logs)
 end
 
 function Holder.apply_changes(record)

@@ -73,15 +73,23 @@ function Service.forget_revisions(service)
   prune(service, math.huge)
 end
 
--- Those of tasks that neither the stable revision nor the new one has.
+local function is_of_last_replica(service, index, task)
+  for _, own in ipairs((Record.part(service, 'last_replica', index) or {}).tasks or {}) do
+    if own == task then return true end
+  end
+end
+
+-- Those of tasks that neither the stable revision nor the new one has, nor their index's last replica had.
 local function forget_logs(service, revision)
   local kept = {}
   for _, tasks in ipairs({ revision.tasks, (Service.revision(service, service.stable) or {}).tasks }) do
     for _, task in ipairs(tasks) do kept[task] = true end
   end
   for _, field in ipairs(call('HKEYS', Record.key(service))) do
-    local task = field:match('^last_logs:%d+:(.+)')
-    if task and not kept[task] then call('HDEL', Record.key(service), field) end
+    local index, task = field:match('^last_logs:(%d+):(.+)')
+    if task and not kept[task] and not is_of_last_replica(service, index, task) then
+      call('HDEL', Record.key(service), field)
+    end
   end
 end
 

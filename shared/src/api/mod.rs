@@ -29,7 +29,7 @@ pub use fleet::{Cost, Decision, Fleet, JoinToken, Joined, Server};
 pub use flow::{Flow, FlowStatus, Results, Step, StepEndpoint, StepRun};
 pub use job::{Failure, Job, PhaseEntry, ResourceName};
 pub use node::{Disk, Firewall, Node, NodeDetail, NodeStatus, Quantities};
-pub use output::{Ending, MAX_BUFFERED_BYTES, MAX_FILE_BYTES, Output, Piece, Stats, WrittenFile};
+pub use output::{Ending, MAX_ARCHIVE_BYTES, MAX_BUFFERED_BYTES, MAX_FILE_BYTES, Output, Piece, Stats, WrittenFile};
 pub use plan::{Difference, Plan, PlannedDeploy};
 pub use problem::Problem;
 pub use project::{Key, Project, Usage};
@@ -39,7 +39,8 @@ pub use sandbox::{CheckResult, CheckStatus, Endpoint, LastExit, Sandbox, Sandbox
 pub use schedule::{Schedule, ScheduleRun};
 pub use secret::Secret;
 pub use service::{
-    Deployment, Replica, ReplicaStatus, Revision, Service, ServiceEndpoint, ServiceStatus, Setback, TaskStatus,
+    Deployment, Replica, ReplicaStatus, ReplicaTask, Revision, Service, ServiceEndpoint, ServiceStatus, Setback,
+    TaskStatus,
 };
 pub use snapshot::{Consistency, SnapshotContents, SnapshotStatus, Tree, VolumeSnapshot};
 pub use status::{

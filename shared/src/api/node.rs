@@ -60,6 +60,8 @@ impl From<Amounts> for Quantities {
 pub struct NodeStatus {
     /// The pinned SSH host key.
     pub host_key: Option<String>,
+    /// The public half of the SSH key that a sidecar last logged in with.
+    pub accepted_key: Option<String>,
     pub docker_version: Option<String>,
     /// The file system that Docker keeps its data on, where that can be read.
     pub disk: Option<Disk>,

@@ -22,7 +22,7 @@ pub struct Resource {
     /// As it was stored, in its canonical spelling.
     #[schema(value_type = Object)]
     pub spec: Value,
-    /// Why nothing is happening, when something should be.
+    /// Why nothing is happening, when something should be; or that its node is unreachable.
     pub waiting_for: Option<String>,
     pub error: Option<Failure>,
     /// On a write, that request's job; otherwise the newest.
@@ -40,7 +40,7 @@ impl Resource {
         })
     }
 
-    pub(super) fn of(Snapshot { record, spec, job, outlook, .. }: Snapshot) -> serde_json::Result<Self> {
+    pub(super) fn of(Snapshot { record, spec, job, outlook, node_note, .. }: Snapshot) -> serde_json::Result<Self> {
         Ok(Self {
             id: record.id,
             kind: record.kind,
@@ -49,7 +49,7 @@ impl Resource {
             generation: record.generation,
             labels: record.labels,
             spec: serde_json::from_str(spec.as_deref().unwrap_or("{}"))?,
-            waiting_for: Self::wait(record.waiting_for, outlook),
+            waiting_for: Self::wait(record.waiting_for, outlook).or(node_note),
             error: record.error,
             job: job.map(Into::into),
             created_at: record.created_at.into(),

@@ -2,7 +2,7 @@ use super::{Detail, Resource};
 use crate::id::Id;
 use crate::store::{RunRecord, Snapshot};
 use crate::time::Timestamp;
-use crate::vocabulary::Kind;
+use crate::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -21,9 +21,11 @@ pub struct ScheduleRun {
     pub at: Timestamp,
     /// Null for a run by hand.
     pub due_at: Option<Timestamp>,
-    /// `fired`, `skipped`, `missed` or `failed`.
+    /// `fired`, `skipped`, `missed` or `failed`. One that fired becomes `failed` if what it began fails.
     pub outcome: String,
-    /// Why it did not fire.
+    /// Of what it began: `running`, `succeeded`, `failed`, or `stopped` by a request.
+    pub state: Option<State>,
+    /// Why it failed, or did not fire.
     pub reason: Option<String>,
     /// The name of the sandbox that it created or acted on.
     pub sandbox: Option<String>,
@@ -33,8 +35,8 @@ pub struct ScheduleRun {
 }
 
 impl From<RunRecord> for ScheduleRun {
-    fn from(RunRecord { at, due_at, outcome, reason, sandbox, flow, job }: RunRecord) -> Self {
-        Self { at: at.into(), due_at: due_at.map(Into::into), outcome, reason, sandbox, flow, job }
+    fn from(RunRecord { at, due_at, outcome, state, reason, sandbox, flow, job }: RunRecord) -> Self {
+        Self { at: at.into(), due_at: due_at.map(Into::into), outcome, state, reason, sandbox, flow, job }
     }
 }
 

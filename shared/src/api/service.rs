@@ -45,7 +45,7 @@ pub struct ServiceEndpoint {
     pub port: u16,
     pub protocol: Protocol,
     pub url: Option<String>,
-    /// `host:port` on the gateway, once one has been run with `--tcp-address`. It is what `requires` gives.
+    /// `host:port` on the gateway, while one is run with `--tcp-address`. It is what `requires` gives.
     pub address: Option<String>,
 }
 
@@ -67,6 +67,20 @@ pub struct Replica {
     #[serde(flatten)]
     #[schema(inline)]
     pub status: ReplicaStatus,
+}
+
+/// Which of a service's containers some output is from.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReplicaTask {
+    /// The replica's index.
+    pub replica: u32,
+    pub revision: u64,
+    pub task: String,
+}
+
+impl ReplicaTask {
+    /// An answer has these headers too, in the order of the fields, so that a stream is labelled from its start.
+    pub const HEADERS: [&str; 3] = ["davit-replica", "davit-revision", "davit-task"];
 }
 
 /// What a sidecar last saw of a replica.
@@ -161,7 +175,7 @@ impl Replica {
             revision: replica.revision,
             state: replica.state,
             node: replica.node.map(|node| node.name),
-            waiting_for: Resource::wait(replica.waiting_for, replica.outlook),
+            waiting_for: Resource::wait(replica.waiting_for, replica.outlook).or(replica.node_note),
             error: replica.error,
             created_at: replica.created_at.into(),
         })
@@ -193,6 +207,7 @@ impl Detail for Service {
             record.waiting_for = stuck.waiting_for.as_ref().map(|reason| format!("room for {}: {reason}", stuck.name));
             snapshot.outlook = stuck.outlook.clone();
         }
+        snapshot.node_note = view.replicas.iter().find_map(|replica| replica.node_note.clone());
         let stop_reason = match record.state {
             State::Stopped | State::Paused if view.asleep && record.desired == Desired::Running => Some("idle".into()),
             State::Stopped => Some("user".into()),

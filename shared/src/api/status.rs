@@ -77,6 +77,9 @@ pub struct SidecarIdentity {
     pub secret_key: Option<String>,
     /// The public half of its SSH key, which nodes must accept.
     pub ssh_public_key: Option<String>,
+    /// Where it keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint.
+    pub store: Option<String>,
+    pub started_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -32,6 +32,7 @@ mod schedules;
 mod script;
 mod secrets;
 mod services;
+mod sidecars;
 mod status;
 pub mod topology;
 mod transport;
@@ -42,7 +43,7 @@ mod volumes;
 pub use allocation::{
     Allocation, Condition, CopyKind, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Source, Stage, Start,
 };
-pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall};
+pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall, WriteStage};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use fleets::{
     Bought, FleetChange, FleetName, FleetSummary, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting,
@@ -53,7 +54,7 @@ pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lease, Limits, Outcome, Park,
     PresentImage, Standing,
 };
-pub use nodes::{Orphans, Resident, Sighting};
+pub use nodes::{Occupant, Orphans, Resident, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
 pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement, Travel};
 pub use pools::{Member, PoolChange, PoolView};
@@ -75,6 +76,7 @@ pub use services::{
     FreeRoom, HeldRoom, History, Home, KeptRevision, NewReplica, NodeStanding, Pinned, Pins, ReplicaView, Required,
     RevisionRecord, ServiceChange, ServiceView,
 };
+pub use sidecars::{Dependency, Sidecars};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 pub use usage::UsageQuery;
@@ -243,6 +245,7 @@ pub enum Refused {
     Protected,
     NotLost,
     QuotaExceeded,
+    RedisFull,
     NotRunning,
     Unauthorized,
     Forbidden,

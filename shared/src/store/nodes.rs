@@ -4,6 +4,7 @@ use super::script::script;
 use super::{Allocation, Error, Project, Ref, Store};
 use crate::id::Id;
 use crate::time::Moment;
+use crate::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -12,6 +13,15 @@ use std::collections::BTreeMap;
 pub struct Resident {
     pub resource: Ref,
     pub allocation: Allocation,
+}
+
+/// Something that keeps a node from being empty.
+#[derive(Deserialize)]
+pub struct Occupant {
+    pub project: Project,
+    pub kind: Kind,
+    pub name: String,
+    pub state: State,
 }
 
 /// A container that carries our labels.
@@ -66,6 +76,18 @@ impl Store {
             }
             cursor = page.cursor;
         }
+    }
+
+    /// By project, and then by name.
+    pub async fn occupants(&self, node: &Id) -> Result<Vec<Occupant>, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            #[serde(default)]
+            occupants: Vec<Occupant>,
+        }
+        let Reply { mut occupants } = self.run(script!("occupants"), json!({"node": node})).await?;
+        occupants.sort_by(|a, b| (a.project.as_str(), &a.name).cmp(&(b.project.as_str(), &b.name)));
+        Ok(occupants)
     }
 
     /// A call to the node failed: keep new work off it, and have it looked at.

@@ -244,6 +244,8 @@ pub struct Charge {
     pub sandboxes: Option<u64>,
     pub millicores: Option<u64>,
     pub mib: Option<u64>,
+    /// Bytes in Redis.
+    pub stored: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -263,6 +265,7 @@ pub struct RunRecord {
     pub at: Moment,
     pub due_at: Option<Moment>,
     pub outcome: String,
+    pub state: Option<State>,
     pub reason: Option<String>,
     pub sandbox: Option<String>,
     pub flow: Option<String>,
@@ -351,6 +354,8 @@ pub struct Snapshot {
     pub draining_until: Option<Moment>,
     /// What the fleets can do about the room that it is waiting for.
     pub outlook: Option<String>,
+    /// Says that its node is out of reach.
+    pub node_note: Option<String>,
     /// A project's.
     pub used: Option<Charge>,
 }

@@ -102,6 +102,8 @@ pub struct ReplicaView {
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
     pub outlook: Option<String>,
+    /// Says that its node is out of reach.
+    pub node_note: Option<String>,
     pub node: Option<NodeStanding>,
     /// What its group reserves.
     pub shape: Option<Shape>,

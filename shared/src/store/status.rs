@@ -1,7 +1,8 @@
 //! The installation at a glance, and what is wrong with it.
 
 use super::script::{checked, script};
-use super::{Amounts, Caller, Charge, Embedded, Error, Store};
+use super::sidecars::SIDECAR_SILENCE;
+use super::{Amounts, Caller, Charge, Dependency, Embedded, Error, Store};
 use crate::api::{
     Cron, Gateway, History, ProjectStatus, Queue, Sample, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning,
 };
@@ -13,10 +14,10 @@ use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// A live sidecar claims at least every 5 s.
-const SIDECAR_SILENCE: Duration = Duration::from_secs(15);
 const DELIVERY_OVERDUE: Duration = Duration::from_secs(60);
 const CRON_SILENCE: Duration = Duration::from_secs(300);
+/// The share of Redis's memory, or of a project's stored bytes, past which the status warns.
+const NEARLY_FULL: f64 = 0.75;
 
 #[derive(Deserialize)]
 struct Readings {
@@ -28,10 +29,19 @@ struct Readings {
     delivery_pending_since: Option<Moment>,
     quota: Charge,
     used: Charge,
+    /// The share of `maxmemory` that is in use.
+    redis_fill: Option<f64>,
+    /// Records that scripts have lately failed on.
+    #[serde(default)]
+    damaged: Vec<String>,
     can_buy: bool,
     unguarded: u64,
     stranded: u64,
     failed_snapshots: u64,
+    /// Why the last run to end failed, by the schedule's name.
+    schedule_failures: BTreeMap<String, String>,
+    /// Where stable ports were reached, if no gateway forwards them any more.
+    dead_tcp_host: Option<String>,
     ticks: u64,
     last_tick: Option<Moment>,
     queue: Queue,
@@ -48,6 +58,15 @@ struct Readings {
 struct SidecarReading {
     description: Embedded<SidecarIdentity>,
     seen_at: Moment,
+    /// By dependency.
+    faults: BTreeMap<String, FaultReading>,
+}
+
+#[derive(Deserialize)]
+struct FaultReading {
+    message: String,
+    /// The name of the node that it is about.
+    node: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -110,15 +129,23 @@ impl Store {
             caller.projects(&kind).into_iter().map(count).collect::<Vec<_>>()
         };
         let counts = Kind::COUNTED.map(of_kind).concat();
-        let args =
-            json!({"project": caller.project, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
+        let args = json!({"project": caller.project, "operator": caller.operator, "counts": counts, "sidecar_silence_ms": SIDECAR_SILENCE.as_millis()});
         let status = self.run::<Readings>(script!("status"), args).await?.into_status(caller, secret_key);
         Ok(if caller.operator { status } else { for_tenant(status) })
     }
 }
 
 fn for_tenant(mut status: Status) -> Status {
-    let theirs = ["no_sidecar", "no_gateway", "webhooks_failing", "volumes_stranded", "snapshots_failed"];
+    let theirs = [
+        "no_sidecar",
+        "no_gateway",
+        "no_tcp_gateway",
+        "schedule_failed",
+        "webhooks_failing",
+        "volumes_stranded",
+        "snapshots_failed",
+        "storage_nearly_full",
+    ];
     status.warnings.retain(|warning| theirs.contains(&warning.code.as_str()));
     let (queue, cron, sidecars, gateways, tasks) = Default::default();
     Status { installation: None, queue, cron, sidecars, gateways, tasks, ..status }
@@ -127,6 +154,36 @@ fn for_tenant(mut status: Status) -> Status {
 impl Readings {
     fn has(&self, kind: &Kind, state: &str) -> bool {
         self.counts.get(kind).is_some_and(|counts| counts.contains_key(state))
+    }
+
+    /// What a sidecar leaves to the others, as a warning's code and the rest of its sentence.
+    fn shortcomings(&self, sidecar: &SidecarReading) -> Vec<(&'static str, String)> {
+        let is_own = |dependency: &String| self.sidecars.iter().any(|other| !other.faults.contains_key(dependency));
+        let own = || sidecar.faults.iter().filter(|(dependency, _)| is_own(dependency));
+        let has_key = |sidecar: &SidecarReading| sidecar.description.0.ssh_public_key.is_some();
+        let nodes: Vec<_> = own().filter_map(|(_, fault)| Some((fault.node.as_ref()?, &fault.message))).collect();
+        let mut found = Vec::new();
+        if !has_key(sidecar) && self.sidecars.iter().any(has_key) {
+            let message =
+                "has no SSH key, so it leaves the nodes to the others. Set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY.";
+            found.push(("sidecar_cannot_reach_nodes", message.into()));
+        } else if let Some((node, why)) = nodes.first() {
+            let more = if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
+            let message = format!("cannot reach node {node}{more}, so it leaves that work to the others: {why}.");
+            found.push(("sidecar_cannot_reach_nodes", message));
+        }
+        for (dependency, code, what) in [
+            (Dependency::Store, "sidecar_cannot_use_store", "snapshots"),
+            (Dependency::Hetzner, "sidecar_cannot_buy", "fleets"),
+        ] {
+            if let Some((_, FaultReading { message, .. })) = own().find(|(name, _)| **name == dependency.to_string()) {
+                found.push((
+                    code,
+                    format!("leaves {what} to the others: {message}. Give it the same settings as theirs."),
+                ));
+            }
+        }
+        found
     }
 
     fn warnings(&self, secret_key: Option<&str>) -> Vec<Warning> {
@@ -139,6 +196,13 @@ impl Readings {
         warn(self.sidecars.is_empty(), "no_sidecar", no_sidecar);
         let no_gateway = "No gateway has been seen, so services cannot be reached. Run `davit gateway`.";
         warn(self.gateways.is_empty() && self.has(&Kind::Service, "ready"), "no_gateway", no_gateway);
+        if let Some(host) = &self.dead_tcp_host {
+            let message = format!(
+                "No gateway has `--tcp-address`, so nothing answers at the addresses that `requires` and TCP ports \
+                 were given. Run `davit gateway` with `--tcp-address {host}`."
+            );
+            warn(true, "no_tcp_gateway", &message);
+        }
         let no_node = "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.";
         warn(!self.has(&Kind::Node, "healthy") && !self.can_buy, "no_healthy_node", no_node);
         let failed = "A fleet has failed, and buys no servers. See why with `davit fleet`.";
@@ -157,6 +221,10 @@ impl Readings {
         let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
         let no_tick = "No minute tick is arriving, so schedules do not fire. Check the Worker's cron trigger, or run `davit api`.";
         warn(silent, "cron_silent", no_tick);
+        for (name, why) in &self.schedule_failures {
+            let message = format!("A run of schedule `{name}` has failed: {why}. See `davit get schedule/{name}`.");
+            warn(true, "schedule_failed", &message);
+        }
         warn(
             self.evicts,
             "redis_evicts",
@@ -167,6 +235,24 @@ impl Readings {
             "redis_not_durable",
             "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
         );
+
+        let fill = self.redis_fill.unwrap_or(0.0);
+        let short = format!(
+            "Redis is at {:.0}% of its `maxmemory`, and from 90% nothing new is stored. Raise it, or delete something.",
+            fill * 100.0
+        );
+        warn(fill >= NEARLY_FULL, "redis_nearly_full", &short);
+        let stored = self.used.stored.zip(self.quota.stored);
+        warn(
+            stored.is_some_and(|(used, limit)| used as f64 >= limit as f64 * NEARLY_FULL),
+            "storage_nearly_full",
+            "The project has used most of its quota of stored data. Delete something, or raise `quota.stored`.",
+        );
+        let damaged = format!(
+            "These records cannot be processed, and are being skipped: {}. Redis's log has the cause.",
+            self.damaged.join(", ")
+        );
+        warn(!self.damaged.is_empty(), "records_damaged", &damaged);
 
         let overdue = self.delivery_pending_since.is_some_and(|since| self.now.since(since) > DELIVERY_OVERDUE);
         warn(
@@ -186,6 +272,11 @@ impl Readings {
                 show(secret_key)
             );
             warn(differs, "secret_keys_differ", &message);
+        }
+        for sidecar in &self.sidecars {
+            for (code, message) in self.shortcomings(sidecar) {
+                warn(true, code, &format!("Sidecar {} {message}", sidecar.description.0.id));
+            }
         }
         for task in &self.tasks {
             if let Some(error) = task.last_run.as_ref().and_then(|Embedded(run)| run.error.as_ref()) {

@@ -22,6 +22,9 @@ pub struct Cli {
     /// The API to use, in place of DAVIT_URL
     #[arg(long, global = true)]
     pub url: Option<String>,
+    /// For an operator: the project to act in, in place of the key's own
+    #[arg(long, global = true)]
+    pub project: Option<String>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,

@@ -1,5 +1,6 @@
 //! The CLI's HTTP client.
 
+use super::refusal::Refusal;
 use crate::dev::profile::Profile;
 use crate::settings::{Settings, http_url};
 use anyhow::{Context, Result, anyhow, bail};
@@ -9,6 +10,8 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use std::time::Duration;
 
+/// Cloudflare's browser integrity check turns away a request that has none.
+const USER_AGENT: &str = concat!("davit/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
@@ -22,6 +25,8 @@ pub struct Client {
     key: String,
     /// Whether results are printed as JSON.
     pub json: bool,
+    /// The project to act in, if not the key's own.
+    pub project: Option<String>,
 }
 
 impl Client {
@@ -32,12 +37,14 @@ impl Client {
         // The key of `davit dev` is sent to no other server.
         let key = key
             .or_else(|| profile.filter(|profile| profile.url == url.trim_end_matches('/')).map(|profile| profile.key));
+        let http = || reqwest::Client::builder().user_agent(USER_AGENT).connect_timeout(CONNECT_DEADLINE);
         Ok(Self {
             url: http_url(&url).context("DAVIT_URL: must begin with http:// or https://")?,
             key: key.context("DAVIT_KEY is not set")?,
-            http: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).read_timeout(ANSWER_DEADLINE).build()?,
-            patient: reqwest::Client::builder().connect_timeout(CONNECT_DEADLINE).build()?,
+            http: http().read_timeout(ANSWER_DEADLINE).build()?,
+            patient: http().build()?,
             json,
+            project: None,
         })
     }
 
@@ -66,7 +73,7 @@ impl Client {
         // Sandboxes are printed as `sandbox/NAME`, so that is what gets pasted.
         let path = path.iter().map(|part| part.strip_prefix("sandbox/").unwrap_or(part));
         url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("v1").extend(path);
-        let request = http.request(method.clone(), url).bearer_auth(&self.key);
+        let request = http.request(method.clone(), url).bearer_auth(&self.key).query(&[("project", &self.project)]);
         if method == Method::GET { request } else { request.header("idempotency-key", random_secret()) }
     }
 
@@ -104,7 +111,7 @@ impl Client {
             return Ok(response);
         }
         match response.json::<Problem>().await {
-            Ok(problem) => bail!("{} ({})", problem.detail, problem.code),
+            Ok(problem) => Err(Refusal(problem).into()),
             Err(_) => bail!("{} answered {status}", self.url),
         }
     }

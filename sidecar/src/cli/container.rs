@@ -5,12 +5,12 @@ use super::container_args::{ExecOptions, LogOptions, Subject};
 use super::{output, pairs, resources};
 use anyhow::{Context, Result, bail, ensure};
 use data_encoding::BASE64;
-use davit_shared::api::{Ending, Output, Piece, Problem, Sandbox, Stats};
+use davit_shared::api::{Ending, Output, Piece, Problem, ReplicaTask, Sandbox, Stats};
 use davit_shared::spec::Span;
 use davit_shared::vocabulary::Kind;
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, Response};
 use serde_json::json;
 use std::io::{self, Read, Write};
 
@@ -29,29 +29,41 @@ pub fn exit_with(code: i64) -> Result<()> {
 /// A request on one of a container's routes, made by `begin`.
 fn reach(subject: &Subject, route: &str, begin: impl Fn(&[&str]) -> RequestBuilder) -> Result<RequestBuilder> {
     let (kind, name) = resources::target(&subject.target, &Kind::Sandbox)?;
-    let is_plain = subject.replica.is_none() && subject.task.is_none();
-    ensure!(is_plain || kind == Kind::Service, "--replica and --task are for a service, given as service/NAME");
+    let is_plain = subject.replica.is_none() && subject.task.is_none() && subject.revision.is_none();
+    ensure!(
+        is_plain || kind == Kind::Service,
+        "--replica, --revision and --task are for a service, given as service/NAME"
+    );
     ensure!(subject.step.is_none() || kind == Kind::Flow, "--step is for a flow, given as flow/NAME");
     let request = begin(&[&kind.plural(), name, route]).query(&[("replica", subject.replica)]);
+    let request = request.query(&[("revision", subject.revision)]);
     Ok(request.query(&[("task", &subject.task), ("step", &subject.step)]))
 }
 
 /// Copies a stream's bytes to standard output and standard error as they are.
-async fn print_stream(client: &Client, request: RequestBuilder) -> Result<Ending> {
+async fn print_stream(response: Response) -> Result<Ending> {
     let print = |is_stderr, data: &[u8]| {
         let mut sink: Box<dyn Write> = if is_stderr { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
         sink.write_all(data).and_then(|()| sink.flush())
     };
-    read_stream(client, request, print).await
+    read_messages(response, print).await
 }
 
 /// `take` is given each piece, after whether it is of standard error.
 pub async fn read_stream(
     client: &Client,
     request: RequestBuilder,
-    mut take: impl FnMut(bool, &[u8]) -> io::Result<()>,
+    take: impl FnMut(bool, &[u8]) -> io::Result<()>,
 ) -> Result<Ending> {
-    let mut messages = client.open(request.header("accept", "text/event-stream")).await?.bytes_stream().eventsource();
+    read_messages(open_stream(client, request).await?, take).await
+}
+
+async fn open_stream(client: &Client, request: RequestBuilder) -> Result<Response> {
+    client.open(request.header("accept", "text/event-stream")).await
+}
+
+async fn read_messages(response: Response, mut take: impl FnMut(bool, &[u8]) -> io::Result<()>) -> Result<Ending> {
+    let mut messages = response.bytes_stream().eventsource();
     while let Some(Ok(message)) = messages.next().await {
         let is_stderr = match message.event.as_str() {
             "stdout" => false,
@@ -100,9 +112,16 @@ pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
         "encoding": (!client.json).then_some("base64"),
     });
     let request = reach(&options.subject, "exec", |path| client.slow_request(Method::POST, path))?.json(&body);
-    let ending = if client.json { print_json(client, request).await? } else { print_stream(client, request).await? };
+    let ending = if client.json {
+        print_json(client, request).await?
+    } else {
+        print_stream(open_stream(client, request).await?).await?
+    };
     if ending.timed_out {
         output::progress("davit: the command timed out, and was killed; --timeout gives it longer");
+    }
+    if let Some(hint) = ending.hint.filter(|_| !client.json) {
+        output::progress(&format!("davit: {hint}"));
     }
     exit_with(ending.exit_code.context("the answer has no exit code")?)
 }
@@ -115,8 +134,14 @@ pub async fn logs(client: &Client, options: &LogOptions) -> Result<()> {
         return print_json(client, request).await.map(drop);
     }
     let request = request.query(&[("follow", options.follow)]).query(&[("encoding", "base64")]);
-    if print_stream(client, request).await?.gap {
-        output::progress("davit: it has printed more than is kept, so lines may be missing");
+    let response = open_stream(client, request).await?;
+    if let [Some(replica), Some(revision), Some(task)] =
+        ReplicaTask::HEADERS.map(|name| response.headers().get(name).and_then(|value| value.to_str().ok()))
+    {
+        output::progress(&format!("davit: logs of replica {replica}, revision {revision}, task {task}"));
+    }
+    if print_stream(response).await?.gap {
+        output::progress("davit: lines may be missing: it has printed more than is kept, or its log is damaged");
     }
     Ok(())
 }

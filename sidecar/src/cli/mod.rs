@@ -1,5 +1,6 @@
 //! The command line. The `args` modules are its grammar; the verbs that talk to an API go through `client`.
 
+mod amend;
 mod apply;
 mod args;
 mod client;
@@ -15,6 +16,7 @@ pub mod manifest;
 mod node;
 mod node_args;
 mod output;
+mod refusal;
 mod resources;
 mod rollout;
 mod run;
@@ -87,13 +89,16 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Process(process) => run_process(process, Settings::load()?).await,
         Command::Verb(verb) => {
             let settings = Settings::load()?;
-            run_verb(verb, &Client::new(&settings, cli.url, cli.json)?, &settings).await
+            let mut client = Client::new(&settings, cli.url, cli.json)?;
+            client.project = cli.project;
+            run_verb(verb, &client, &settings).await
         }
     }
 }
 
 async fn run_process(process: Process, settings: Settings) -> Result<()> {
     logging::start(&settings)?;
+    crate::open_files::raise_limit();
     match process {
         Process::Dev { data_dir, listen, gateway_listen } => {
             dev::run(settings, data_dir, &listen, gateway_listen.as_deref()).await
@@ -152,10 +157,8 @@ async fn run_verb(verb: Verb, client: &Client, settings: &Settings) -> Result<()
         Verb::Project(ProjectVerb::Set(options)) => tenants::set_project(client, &options).await,
         Verb::Project(ProjectVerb::Ls(filter)) => resources::list(client, &Kind::Project, &filter).await,
         Verb::Project(ProjectVerb::Rm(named)) => resources::remove_named(client, &Kind::Project, &named, false).await,
-        Verb::Key(KeyVerb::Create { name, scope, project }) => tenants::create_key(client, name, scope, project).await,
-        Verb::Key(KeyVerb::Ls { project }) => {
-            resources::list_where(client, &Kind::Key, &[("project", project.as_ref())]).await
-        }
+        Verb::Key(KeyVerb::Create { name, scope }) => tenants::create_key(client, name, scope).await,
+        Verb::Key(KeyVerb::Ls) => resources::list_where(client, &Kind::Key, &[]).await,
         Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
         Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,
         Verb::Get { what } => resources::get(client, &what).await,

@@ -22,7 +22,8 @@ fn project(ProjectStatus { name, quota, used }: &ProjectStatus) -> String {
         format!("{}{}", used.unwrap_or_default(), quota.map(|quota| format!(" of {quota}")).unwrap_or_default())
     }
     let (sandboxes, cpu) = (share(used.sandboxes, quota.sandboxes), share(used.cpu, quota.cpu));
-    format!("{name}, using {sandboxes} sandboxes, {cpu} cores, {} MiB", share(used.memory, quota.memory))
+    let (memory, stored) = (share(used.memory, quota.memory), share(used.stored, quota.stored));
+    format!("{name}, using {sandboxes} sandboxes, {cpu} cores, {memory} MiB, and {stored} MiB in Redis")
 }
 
 fn task(task: &Task) -> [String; 2] {

@@ -4,10 +4,11 @@ use super::output::{self, age, or_dash};
 use super::{fleet, service};
 use anyhow::Result;
 use davit_shared::api::{
-    Delivery, Job, Key, Node, Project, Resource, Sandbox, Schedule, Secret, Template, Volume, Webhook,
+    Delivery, Job, Key, Node, Project, Resource, Sandbox, SandboxStatus, Schedule, ScheduleRun, Secret, Template,
+    Volume, Webhook,
 };
 use davit_shared::spec::Memory;
-use davit_shared::vocabulary::Kind;
+use davit_shared::vocabulary::{ExitCause, Kind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -25,7 +26,7 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
         Kind::Volume => table(items, ["ID", "NAME", "OWNER", "STATE", "NODE", "USED", "AGE", "NOTE"], volume),
         Kind::Snapshot => table(items, super::volume::SNAPSHOT_HEADER, super::volume::snapshot_row),
         Kind::Rollout => table(items, super::rollout::HEADER, super::rollout::row),
-        Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "RATE"], project),
+        Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "STORED", "RATE"], project),
         Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),
         Kind::Webhook => table(items, ["NAME", "URL", "EVENTS", "AGE"], webhook),
@@ -51,7 +52,26 @@ pub fn trouble(resource: &Resource) -> String {
     text.lines().next().unwrap_or_default().to_owned()
 }
 
+/// Why a sandbox is stopped or unhealthy, where neither an error nor a wait says.
+fn cause(status: &SandboxStatus) -> Option<String> {
+    let failing = status.checks.iter().find(|check| check.failures > 0);
+    let exit = status.last_exit.as_ref().map(|exit| match exit.cause {
+        ExitCause::OomKilled => "was killed for using too much memory".into(),
+        ExitCause::NodeRestarted => "was ended by a restart of its node".into(),
+        _ => format!("exited with code {}", exit.code),
+    });
+    match status.stop_reason.as_deref() {
+        Some("volume_full") => Some("a volume grew past its `size` (volume_full); see `davit volume ls`".into()),
+        Some("idle") => Some("idle; a request wakes it".into()),
+        Some("exited") => exit,
+        Some(_) => None,
+        None => (failing.map(|check| format!("health check `{}` is failing", check.name)))
+            .or(exit.filter(|_| status.restarts > 0).map(|exit| format!("its last run {exit}"))),
+    }
+}
+
 fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
+    let note = Some(trouble(&resource)).filter(|note| !note.is_empty()).or_else(|| cause(&status));
     let ports: Vec<_> =
         status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
     [
@@ -62,7 +82,7 @@ fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
         or_dash(Some(ports.join(" "))),
         status.restarts.to_string(),
         age(resource.created_at),
-        trouble(&resource),
+        note.unwrap_or_default(),
     ]
 }
 
@@ -92,8 +112,10 @@ fn template(Template { resource, revision, pool, .. }: Template) -> [String; 7] 
 }
 
 fn volume(Volume { resource, owner, replica, node, size, used, expires_at, .. }: Volume) -> [String; 8] {
+    let is_over = used.zip(size).is_some_and(|(used, size)| size > 0 && used > u64::from(size));
     let size = size.map(|mib| format!("/{}", Memory { mib })).unwrap_or_default();
     let expiry = expires_at.map(|at| format!("until {}", at.0.strftime("%F %R UTC")));
+    let expiry = expiry.or(is_over.then(|| "over its `size`".into()));
     let index = replica.map(|index| format!("-{index}")).unwrap_or_default();
     let (owner, note) = (or_dash(owner.map(|owner| owner.name + &index)), trouble(&resource));
     [
@@ -108,7 +130,7 @@ fn volume(Volume { resource, owner, replica, node, size, used, expires_at, .. }:
     ]
 }
 
-fn project(Project { resource, used }: Project) -> [String; 5] {
+fn project(Project { resource, used }: Project) -> [String; 6] {
     let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let of_quota = |used: String, name: &str| match &resource.spec["quota"][name] {
         Value::Null => used,
@@ -120,6 +142,7 @@ fn project(Project { resource, used }: Project) -> [String; 5] {
         of_quota(or_dash(used.sandboxes), "sandboxes"),
         of_quota(or_dash(used.cpu), "cpu"),
         of_quota(or_dash(used.memory.map(|mib| Memory { mib: mib as u32 })), "memory"),
+        of_quota(or_dash(used.stored.map(|mib| Memory { mib: mib as u32 })), "stored"),
         or_dash(rate),
     ]
 }
@@ -145,13 +168,18 @@ fn webhook(Webhook { resource }: Webhook) -> [String; 4] {
 }
 
 fn schedule(Schedule { resource, next_run_at, last_runs }: Schedule) -> [String; 6] {
+    let last_run = |run: &ScheduleRun| {
+        let state = run.state.as_ref().filter(|state| state.as_str() != run.outcome).map(|state| format!(", {state}"));
+        let reason = run.reason.as_ref().and_then(|reason| reason.lines().next()).map(|line| format!(": {line}"));
+        format!("{} {} ago{}", run.outcome, age(run.at), state.or(reason).unwrap_or_default())
+    };
     [
         resource.name,
         resource.state.to_string(),
         or_dash(resource.spec["cron"].as_str()),
         resource.spec["timezone"].as_str().unwrap_or("UTC").to_owned(),
         or_dash(next_run_at.map(|at| at.0)),
-        or_dash(last_runs.first().map(|run| format!("{} {} ago", run.outcome, age(run.at)))),
+        or_dash(last_runs.first().map(last_run)),
     ]
 }
 

@@ -25,9 +25,6 @@ pub struct UsageOptions {
     /// label.KEY, resource, name or kind; may be repeated
     #[arg(short, long, value_delimiter = ',')]
     group_by: Vec<String>,
-    /// For an operator [default: the key's own]
-    #[arg(long)]
-    project: Option<String>,
     /// Print CSV, in seconds
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -59,10 +56,10 @@ fn print_csv(group_by: &[String], items: &[UsageItem]) -> std::io::Result<()> {
 }
 
 pub async fn show(client: &Client, options: &UsageOptions) -> Result<()> {
-    let UsageOptions { from, to, bucket, group_by, project, .. } = options;
+    let UsageOptions { from, to, bucket, group_by, .. } = options;
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
-        let given = [("from", from), ("to", to), ("bucket", bucket), ("project", project), ("cursor", &cursor)];
+        let given = [("from", from), ("to", to), ("bucket", bucket), ("cursor", &cursor)];
         let groups: Vec<_> = group_by.iter().map(|key| ("group_by", key)).collect();
         let page: UsageReport = client.send(client.get(&["usage"]).query(&given).query(&groups)).await?;
         items.extend(page.items);

@@ -3,16 +3,20 @@
 use super::endings::Endings;
 use super::{Halt, Work, tasks};
 use crate::node::NodeWork;
+use crate::secrets::Vault;
 use crate::workload::{FlowWork, ReplicaWork, SandboxWork, ServiceWork, SnapshotWork, VolumeWork, rollout, template};
 use davit_shared::api::Failure;
-use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Ending, Outcome};
-use davit_shared::vocabulary::{Kind, State};
+use davit_shared::spec::{FleetSpec, Spec};
+use davit_shared::store::{AfterFailure, Changes, Claim, Contents, Dependency, Ending, Outcome};
+use davit_shared::vocabulary::{Kind, Phase, State};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{Instrument, field};
 
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
+/// Failures that a sidecar with other store settings might not have had.
+const STORE_FAILURES: [&str; 3] = ["store_failed", "snapshot_corrupt", "sidecar_not_configured"];
 
 /// The work on one kind of resource, for the length of one lease.
 pub trait Handler: Send {
@@ -68,6 +72,11 @@ async fn work_and_settle(work: &mut Work, contents: Option<Contents>, endings: &
             work.changes = Changes::default();
             Outcome::Waiting { reason: format!("another try: {error}"), look_again: AFTER_STORE_ERROR, in_line: false }
         }
+        Err(Halt::PassOn) => {
+            let services = &work.services;
+            services.pauses.begin(&work.lease.resource.kind(), services.options.tasks.heartbeat_interval);
+            Outcome::HandBack
+        }
         Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
     };
     settle(work, &outcome, endings).await
@@ -98,8 +107,42 @@ async fn settle(work: &mut Work, outcome: &Outcome, endings: &Endings) -> &'stat
     name
 }
 
+/// Passes the work on before it is begun, where a sidecar with the wrong settings would not fail but do harm: lose a
+/// container's last lines, put a snapshot in another store, or buy a server that the others cannot log in to.
+async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }: &Contents) -> Result<(), Halt> {
+    let (services, record) = (&*work.services, &snapshot.record);
+    for node in work.nodes.keys() {
+        services.pass_on_if_known(&Dependency::Node(node.clone())).await?;
+    }
+    if services.faults.lacks_a_secret_key() {
+        let vault = Vault { services, project: &record.project, owner: &record.reference, phase: Phase::Start };
+        for allocation in allocations {
+            vault.check_keys(&allocation.progress.secrets).await?;
+        }
+    }
+    if record.kind == Kind::Snapshot {
+        services.check_store(true).await?;
+    }
+    let buys_servers = record.kind == Kind::Fleet
+        && snapshot
+            .spec
+            .as_deref()
+            .and_then(|spec| FleetSpec::from_stored(spec).ok())
+            .is_some_and(|it| it.hetzner.is_some());
+    if buys_servers || record.server.is_some() && record.ledger.is_none() {
+        if services.buyer.client.is_none() || services.identity.ssh_public_key.is_none() {
+            services.pass_on(Dependency::Hetzner, "it has no HCLOUD_TOKEN or no SSH key").await?;
+        }
+        for node in services.faults.refusals() {
+            services.pass_on_if_known(&node).await?;
+        }
+    }
+    Ok(())
+}
+
 /// `None` if the lease has already ended.
 async fn by_kind(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
+    work.interruptible(check_dependencies(work, &contents)).await??;
     match contents.snapshot.record.kind {
         Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
         Kind::Service => attempt(work, ServiceWork::new(contents)?).await,
@@ -123,6 +166,9 @@ async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Ou
             Err(Halt::Failed { failure, permanent }) => (*failure, permanent),
             other => return other.map(Some),
         };
+        if STORE_FAILURES.contains(&failure.code.as_str()) {
+            work.interruptible(work.services.check_store(false)).await??;
+        }
         let after =
             work.write(async |store, lease, changes| store.fail(lease, changes, &failure, permanent).await).await?;
         tracing::warn!(

@@ -4,14 +4,19 @@
 //! - `work`: one lease, as the code that works under it sees it.
 //! - `dispatch`: picks that code by kind, and ends the lease with its outcome.
 //! - `endings`: stores the outcomes of several leases in one call.
+//! - `faults`: what this sidecar cannot use, and so leaves to the others. `pauses` gives them time to take it.
+//! - `slow_calls`: the leases that are only waiting, and so take no place.
 //! - `tasks`: maintenance passes.
 //! - `metrics`, `crash`: what it reports, and how tests kill it.
 
 mod crash;
 mod dispatch;
 mod endings;
+pub mod faults;
 mod holdings;
 pub mod metrics;
+mod pauses;
+mod slow_calls;
 pub mod tasks;
 mod work;
 
@@ -24,7 +29,7 @@ use crate::redis_link::RedisLink;
 use crate::webhook::Sender;
 use davit_shared::api::SidecarIdentity;
 use davit_shared::keyring::Keyring;
-use davit_shared::store::{self, ClaimRequest, LEASE, Limits, Store};
+use davit_shared::store::{self, ClaimRequest, Dependency, LEASE, Limits, Store};
 use holdings::Holdings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -48,7 +53,7 @@ const DELIVERIES_AT_ONCE: usize = 256;
 const CLAIMED_AT_ONCE: usize = 16;
 
 pub struct Options {
-    /// Resources in hand at once.
+    /// Resources in hand at once, beside those that are waiting on a slow call.
     pub concurrency: usize,
     /// With `--once`, how many resources the one batch holds.
     pub once: Option<usize>,
@@ -65,6 +70,8 @@ pub struct Services {
     pub identity: SidecarIdentity,
     pub(crate) sender: Sender,
     pub metrics: metrics::Metrics,
+    pub faults: faults::Faults,
+    pub(crate) pauses: pauses::Pauses,
     pub store: Store,
     pub nodes: Nodes,
     pub buyer: Buyer,
@@ -101,8 +108,11 @@ impl Engine {
 
     /// Takes the messages of the wake channel.
     pub fn ear(&self) -> impl Fn(&str) + Send + Sync + use<> {
-        let heard = self.hints.clone();
+        let (heard, services) = (self.hints.clone(), self.services.clone());
         move |interrupted| {
+            if let Some(dependency) = Dependency::to_check(interrupted) {
+                return services.faults.check_soon(dependency);
+            }
             heard.renew.fetch_or(!interrupted.is_empty(), Ordering::Relaxed);
             heard.arrived.notify_one();
         }
@@ -126,17 +136,19 @@ impl Engine {
         let mut redis_is_down = false;
         while !shutdown.is_cancelled() {
             let held = self.holdings.count();
+            let busy = held.resources.saturating_sub(self.holdings.slow_calls.count());
             let room = Limits {
-                resources: self.services.options.concurrency.saturating_sub(held.resources).min(CLAIMED_AT_ONCE),
+                resources: self.services.options.concurrency.saturating_sub(busy).min(CLAIMED_AT_ONCE),
                 tasks: tasks::NAMES.len().saturating_sub(held.tasks),
                 deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries).min(CLAIMED_AT_ONCE),
             };
+            let (room, resumes_in) = self.services.pauses.narrow(room);
             let pause = match self.claim(room).await {
                 Ok(until_due) => {
                     if std::mem::take(&mut redis_is_down) {
                         tracing::info!("Redis is back");
                     }
-                    until_due.min(LOOK_INTERVAL)
+                    until_due.min(LOOK_INTERVAL).min(resumes_in)
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut redis_is_down, true) {
@@ -178,6 +190,7 @@ impl Engine {
             let next_renewal = self.holdings.next_renewal();
             let has_reason = tokio::select! {
                 () = self.hints.arrived.notified() => true,
+                () = self.holdings.slow_calls.changed() => true,
                 () = self.holdings.reap() => true,
                 () = sleep_until(until) => true,
                 () = sleep_until(next_renewal) => false,

@@ -1,6 +1,7 @@
 //! One lease, as the code that works under it sees it. Every write goes through here, and carries
 //! whatever has been learnt since the last.
 
+use super::slow_calls::SlowCalls;
 use super::{Services, crash};
 use crate::node::{Borrowed, Fault, KnownNode, Runtime};
 use davit_shared::api::Failure;
@@ -29,6 +30,8 @@ pub enum Halt {
     Store(store::Error),
     /// Give the lease back, at no cost in attempts.
     Pause(Outcome),
+    /// This sidecar lacks something that the work needs, and another may have it. It costs no attempt either.
+    PassOn,
     Failed {
         failure: Box<Failure>,
         permanent: bool,
@@ -95,6 +98,7 @@ pub struct Work {
     pub(super) nodes: BTreeMap<Id, WayIn>,
     clock: Clock,
     tenure: watch::Receiver<Tenure>,
+    slow_calls: SlowCalls,
 }
 
 impl Work {
@@ -104,6 +108,7 @@ impl Work {
         lease: Lease,
         clock: Clock,
         tenure: watch::Receiver<Tenure>,
+        slow_calls: SlowCalls,
     ) -> Self {
         Self {
             services,
@@ -116,6 +121,7 @@ impl Work {
             nodes: BTreeMap::new(),
             clock,
             tenure,
+            slow_calls,
         }
     }
 
@@ -180,12 +186,16 @@ impl Work {
 
     /// A connection of its own, for a stream.
     pub async fn borrow(&self, node: &Id) -> Result<Result<Borrowed, Fault>, Halt> {
-        self.interruptible(self.services.nodes.borrow(&self.know(node).await?)).await
+        let node = self.know(node).await?;
+        if let Err(fault) = self.interruptible(self.services.connect(&node, false)).await?? {
+            return Ok(Err(fault));
+        }
+        self.interruptible(self.services.nodes.borrow(&node)).await
     }
 
     pub async fn reach(&self, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
         let node = self.know(node).await?;
-        Ok(self.interruptible(self.services.nodes.connect(&node, false)).await?.map(|connection| connection.runtime))
+        Ok(self.interruptible(self.services.connect(&node, false)).await??.map(|connection| connection.runtime))
     }
 
     /// Makes one call to a node or to Hetzner, unless the resource has changed or the lease has run out.
@@ -215,12 +225,15 @@ impl Work {
     }
 
     /// For a wait that is safe to drop at any point.
-    pub async fn interruptible<T>(&self, wait: impl Future<Output = T>) -> Result<T, Halt> {
-        let mut tenure = self.tenure.clone();
-        tokio::select! {
-            biased;
-            _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(Halt::Interrupted),
-            value = wait => Ok(value),
+    pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, Halt>> {
+        // The wait is boxed because each async layer would hold another copy of it, which overflows a debug build's stack.
+        let (wait, mut tenure) = (Box::pin(wait), self.tenure.clone());
+        async move {
+            tokio::select! {
+                biased;
+                _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(Halt::Interrupted),
+                value = self.slow_calls.watch(wait) => Ok(value),
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 //! One failed check changes no state, though new work already avoids the node. Two make it `degraded`,
 //! and half a minute of them `offline`. It takes two good checks to come back.
 
-use super::{Fault, FaultKind};
+use super::{Defect, Fault, FaultKind};
 use davit_shared::api::{Disk, Failure, NodeStatus};
 use davit_shared::store::Record;
 use davit_shared::time::Moment;
@@ -41,8 +41,11 @@ pub struct Check<'a> {
     pub record: &'a Record,
     /// `None` if the node was reached.
     pub fault: Option<&'a Fault>,
+    pub defect: Option<&'a Defect>,
     /// A user is waiting for the node to join, so one good check is enough.
     pub asked: bool,
+    /// The public half of this sidecar's SSH key.
+    pub ssh_key: Option<&'a str>,
     pub lost_after: Duration,
     pub now: Moment,
 }
@@ -74,14 +77,20 @@ fn failed(check: &Check<'_>, fault: &Fault, status: &mut NodeStatus) -> Verdict 
         _ if confirmed => State::Degraded,
         unchanged => unchanged.clone(),
     };
-    // A node that refuses us is still there, and so may its containers be.
-    let is_silent = matches!(fault.kind, FaultKind::Unreachable | FaultKind::TimedOut);
+    // A sidecar that has lost its key, or been given another, has learnt nothing about the node's containers.
+    let blames_node = match fault.kind {
+        FaultKind::NotConfigured => false,
+        FaultKind::LoginRefused => status.accepted_key.as_deref().is_some_and(|key| Some(key) == check.ssh_key),
+        _ => true,
+    };
+    let lost = state == State::Offline && blames_node && failing_for >= check.lost_after;
+    let until_lost = if blames_node && !lost { check.lost_after.saturating_sub(failing_for) } else { Duration::MAX };
     Verdict {
-        lost: state == State::Offline && is_silent && failing_for >= check.lost_after,
+        lost,
         state,
         error: Some(fault.failure(Phase::Connect, &check.record.name)),
         look_again: Some(match fault.kind {
-            FaultKind::LoginRefused | FaultKind::HostKeyChanged => REFUSED_RECHECK,
+            FaultKind::LoginRefused | FaultKind::HostKeyChanged => until_lost.clamp(CONFIRM, REFUSED_RECHECK),
             _ if confirmed => FAILING_RECHECK,
             _ => CONFIRM,
         }),
@@ -99,6 +108,9 @@ fn passed(check: &Check<'_>, status: &mut NodeStatus) -> Verdict {
     let was_full = record.error.as_ref().is_some_and(|error| error.code == "disk_full");
     let is_recovering =
         matches!(record.state, State::Degraded | State::Offline) && status.checks_passed < CHECKS_TO_CHANGE;
+    if let Some(defect) = check.defect {
+        return degraded(defect.code(), defect.to_string(), FAILING_RECHECK);
+    }
     match (record.skipped_until.filter(|until| *until > check.now), status.disk) {
         (Some(until), _) => degraded(
             "node_timing_out",
@@ -122,8 +134,9 @@ mod tests {
     use super::*;
     use serde_json::json;
 
-    /// One check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, and a digit `n`
-    /// passes with the disk `82 + n` percent full. Each state is its initial, and `L` is lost.
+    /// One check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, `w` too but with a key
+    /// that is new to the node, and a digit `n` passes with the disk `82 + n` percent full. Each state is its initial,
+    /// and `L` is lost.
     fn states(checks: &str) -> String {
         let record = json!({
             "ref": "_system:node:node_1", "project": "_system", "kind": "node", "id": "node_1", "name": "n",
@@ -131,14 +144,18 @@ mod tests {
         });
         let (mut record, mut status): (Record, _) = (serde_json::from_value(record).unwrap(), NodeStatus::default());
         let step = |(number, finding): (usize, char)| {
-            let kind = [('x', FaultKind::Unreachable), ('k', FaultKind::LoginRefused)]
+            let kind = [('x', FaultKind::Unreachable), ('k', FaultKind::LoginRefused), ('w', FaultKind::LoginRefused)]
                 .into_iter()
                 .find(|(mark, _)| *mark == finding);
             let fault = kind.map(|(_, kind)| Fault::new(kind, "why"));
             status.disk = finding.to_digit(10).map(|digit| Disk { used_percent: 82 + digit, free: 100, total: 1000 });
             let (now, lost_after) = (Moment(number as i64 * 10_000), Duration::from_secs(50));
-            let verdict =
-                judge(&Check { record: &record, fault: fault.as_ref(), asked: false, lost_after, now }, &mut status);
+            status.accepted_key = Some("right".into());
+            let ssh_key = Some(if finding == 'w' { "wrong" } else { "right" });
+            let verdict = judge(
+                &Check { record: &record, fault: fault.as_ref(), defect: None, asked: false, ssh_key, lost_after, now },
+                &mut status,
+            );
             (record.state, record.error) = (verdict.state, verdict.error);
             if verdict.lost { 'L' } else { record.state.as_str().chars().next().unwrap() }
         };
@@ -150,7 +167,8 @@ mod tests {
         assert_eq!(states("x.x.x.x."), "hhhhhhhh");
         assert_eq!(states("xx.x.x.."), "hddddddh");
         assert_eq!(states("xxxxxxx.."), "hddooLLoh");
-        assert_eq!(states("kkkkkkkk"), "hddooooo");
+        assert_eq!(states("kkkkkkkk"), "hddooLLL");
+        assert_eq!(states("wwwwwwww"), "hddooooo");
         assert_eq!(states("787478327"), "hddddddhh");
     }
 }

@@ -9,6 +9,7 @@
 
 mod boot;
 mod connections;
+mod defect;
 pub mod docker;
 pub mod health;
 mod interior;
@@ -21,12 +22,13 @@ mod tunnels;
 mod watch;
 
 pub use boot::BOOTSTRAP_FAILED;
-pub use connections::{Access, Borrowed, KnownNode, Nodes, Opener};
-pub use interior::{Archive, Entry, Interior, Printed, Process, Quarry};
+pub use connections::{Access, Borrowed, Connection, KnownNode, Nodes, Opener};
+pub use defect::Defect;
+pub use interior::{Archive, Entry, Interior, Member, Printed, Process, Quarry};
 pub use link::{quoted, tune};
 pub use reconcile::NodeWork;
 pub use runtime::{
     ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Network, Owner, Run, Runtime, Stream,
 };
 pub use storage::{FoundVolume, Storage, Tar, VolumeOwner, VolumeTag};
-pub use tunnels::{Lane, Tunnels};
+pub use tunnels::{Lane, Traffic, Tunnels};

@@ -1,19 +1,21 @@
 //! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
 
 use super::health::{self, Check, Verdict};
-use super::{Facts, Fault, KnownNode, Owner, Runtime, boot};
+use super::{Connection, Defect, Facts, Fault, KnownNode, Owner, Runtime, boot};
 use crate::allocation::strays;
 use crate::engine::{Halt, Handler, Work, tasks};
 use davit_shared::api::Failure;
 use davit_shared::spec::{Capacity, NodeSpec};
-use davit_shared::store::{Amounts, NodeReport, Offer, Outcome, Record, Ref, Snapshot};
+use davit_shared::store::{Amounts, NodeReport, Occupant, Offer, Outcome, Record, Ref, Snapshot};
 use davit_shared::vocabulary::{Action, Desired, Kind, Phase, State};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// It is woken as each group leaves.
 const EMPTYING_RECHECK: Duration = Duration::from_secs(60);
+const OCCUPANTS_NAMED: usize = 20;
 /// MiB, for an engine in a virtual machine, whose disk `df` does not see.
 const UNMEASURED_DISK: u64 = 1024 * 1024;
 
@@ -25,6 +27,8 @@ pub struct NodeWork {
     /// When to look again, once a check has failed the job.
     after_failure: Option<Duration>,
     parked: bool,
+    /// What the last look found.
+    defect: Option<Defect>,
 }
 
 type Reached = Result<(Arc<dyn Runtime>, Facts), Fault>;
@@ -34,19 +38,22 @@ impl NodeWork {
         tracing::Span::current().record("node", snapshot.record.name.as_str());
         let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
         let action = snapshot.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
-        Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false })
+        Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false, defect: None })
     }
 
     fn is_joining(&self) -> bool {
         matches!(self.action, Some(Action::Create | Action::Update))
     }
 
-    async fn reach(&mut self, work: &Work) -> Reached {
-        let connection = work.services.nodes.connect(&self.node, self.is_joining()).await?;
+    async fn reach(&mut self, work: &Work, connected: Result<Connection, Fault>) -> Reached {
+        let connection = connected?;
+        self.node.status.accepted_key = work.services.identity.ssh_public_key.clone();
         self.node.status.host_key = connection.host_key.and_then(|key| key.to_openssh().ok());
         let facts = connection.runtime.facts().await?;
         connection.runtime.prepare(&work.installation).await?;
-        self.node.status.firewall = Some(connection.runtime.guard(&work.installation, true).await?);
+        let firewall = connection.runtime.guard(&work.installation, true).await?;
+        self.defect = Defect::find(&self.node.spec, &*connection.runtime, &firewall).await?;
+        self.node.status.firewall = Some(firewall);
         (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
         Ok((connection.runtime, facts))
     }
@@ -69,7 +76,8 @@ impl NodeWork {
 
     async fn look(&mut self, work: &mut Work) -> Result<Reached, Halt> {
         work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
-        match work.interruptible(self.reach(work)).await? {
+        let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
+        match work.interruptible(self.reach(work, connected)).await? {
             Ok((runtime, facts)) => Ok(self.remove_twins(work, &*runtime).await?.map(|()| (runtime, facts))),
             failed => Ok(failed),
         }
@@ -78,8 +86,8 @@ impl NodeWork {
     /// Answers with how many groups are on the node.
     async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, Halt> {
         let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
-        let unguarded =
-            !self.node.spec.local && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
+        let unguarded = self.node.spec.needs_firewall()
+            && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
         let report = NodeReport { unguarded, offer, error: verdict.error.clone(), lost: verdict.lost };
         let state = if self.record.desired == Desired::Deleted { State::Deleting } else { verdict.state.clone() };
         if state != self.record.state {
@@ -129,20 +137,30 @@ impl Handler for NodeWork {
         }
         let reached = self.look(work).await?;
         let (fault, lost_after) = (reached.as_ref().err(), work.services.options.lost_after);
-        let check = Check { record: &self.record, fault, asked: self.is_joining(), lost_after, now: work.now() };
+        let ssh_key = work.services.identity.ssh_public_key.as_deref();
+        let defect = self.defect.as_ref();
+        let check = Check {
+            record: &self.record,
+            fault,
+            defect,
+            asked: self.is_joining(),
+            ssh_key,
+            lost_after,
+            now: work.now(),
+        };
         let verdict = health::judge(&check, &mut self.node.status);
         let groups = self.report(work, &reached, &verdict).await?;
-        match (&self.action, fault.zip(verdict.error)) {
+        let lacks_address = matches!(self.defect, Some(Defect::LacksAddress(_)));
+        let is_permanent = fault.map(Fault::is_permanent).or(lacks_address.then_some(true));
+        match (&self.action, is_permanent.zip(verdict.error)) {
             (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
-                let reason = format!(
-                    "its sandboxes, stopped and failed ones too, its replicas and flows, and their volumes, to move or be deleted; {groups} left"
-                );
+                let reason = left_to_move(&work.services.store.occupants(&self.node.id).await?);
                 Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
             }
             (Some(Action::Delete), _) => self.leave(work, reached).await,
-            (_, Some((fault, failure))) if self.is_joining() => {
+            (_, Some((is_permanent, failure))) if self.is_joining() => {
                 self.after_failure = verdict.look_again;
-                Err(Halt::failed(failure, fault.is_permanent()))
+                Err(Halt::failed(failure, is_permanent))
             }
             _ => Ok(Outcome::Done { look_again: verdict.look_again }),
         }
@@ -151,6 +169,19 @@ impl Handler for NodeWork {
     fn park(&mut self, _: Failure) {
         self.parked = true;
     }
+}
+
+/// Names the first few with their projects, and counts the rest by project.
+fn left_to_move(occupants: &[Occupant]) -> String {
+    let (named, rest) = occupants.split_at(occupants.len().min(OCCUPANTS_NAMED));
+    let mut more = BTreeMap::<_, usize>::new();
+    rest.iter().for_each(|occupant| *more.entry(occupant.project.as_str()).or_default() += 1);
+    let named = named.iter().map(|Occupant { project, kind, name, state }| {
+        format!("{kind}/{name} ({state}, project {})", project.as_str())
+    });
+    let list: Vec<_> =
+        named.chain(more.iter().map(|(project, count)| format!("{count} more in project {project}"))).collect();
+    format!("what is on it to move or be deleted; {} left: {}", occupants.len(), list.join(", "))
 }
 
 fn offer(spec: &NodeSpec, facts: &Facts) -> Offer {

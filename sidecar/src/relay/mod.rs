@@ -2,18 +2,22 @@
 //! and passes no gate. The edge's stream budget is what bounds them.
 //!
 //! - `exec`, `logs`, `files`: one kind of call each.
+//! - `fence`: keeps uploads apart from moves and archives.
+//! - `members`: what is in an archive that is uploaded.
 //! - `spool`: where a file waits between the client's pace and the node's.
 //! - `trouble`: why a call fails, in the API's words.
 
 mod exec;
+mod fence;
 mod files;
 mod logs;
+mod members;
 mod spool;
 mod trouble;
 
 use crate::allocation::foremost;
-use crate::engine::Services;
-use crate::node::{KnownNode, Printed, Runtime};
+use crate::engine::{Halt, Services};
+use crate::node::{FaultKind, KnownNode, Printed, Runtime};
 use crate::secrets::Vault;
 use davit_shared::store::{Allocation, Call, Frame, Pipe, Tag, TakenCall, Tether};
 use davit_shared::vocabulary::Phase;
@@ -32,6 +36,9 @@ use trouble::Trouble;
 /// a connection that has died is waited on.
 const LOOK_INTERVAL: Duration = Duration::from_secs(20);
 const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
+/// Redis rings the sidecar that has waited longest, so another gets a returned call first. This keeps the call from
+/// going round in a tight loop while that other has died and is still listed.
+const BEFORE_RETURNING: Duration = Duration::from_millis(20);
 /// On shutdown, calls get this long to finish, and then as long to be ended.
 const GRACE: Duration = Duration::from_secs(3);
 /// A client that sends nothing for this many reads in a row, which is a minute, is given up on.
@@ -101,10 +108,37 @@ pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
     let _ = timeout(GRACE, tasks.wait()).await;
 }
 
+/// Whether this sidecar lacks a way to the call's node, or the key to its secrets, and another may not.
+async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
+    let allocations = call.allocations().unwrap_or_default();
+    let Some(allocation) = foremost(&allocations).filter(|held| held.progress.container_id.is_some()) else {
+        return false;
+    };
+    let id = &allocation.node.id;
+    let Some(node) = call.nodes.get(id).and_then(|way_in| KnownNode::by(id, way_in)) else { return false };
+    let checked = async {
+        if let Err(fault) = services.connect(&node, false).await?
+            && fault.blames_node()
+        {
+            services.store.strike(id, fault.kind == FaultKind::TimedOut).await?;
+        }
+        let vault = Vault { services, project: &call.project, owner: &call.resource, phase: Phase::Start };
+        vault.check_keys(&allocation.progress.secrets).await
+    };
+    matches!(checked.await, Err(Halt::PassOn))
+}
+
 async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
     let mut pipe = services.store.serve_call(&call);
     let tether = pipe.tether.clone();
     let served = async {
+        if is_for_another(&services, &call).await {
+            sleep(BEFORE_RETURNING).await;
+            if let Err(error) = services.store.return_call(&call).await {
+                tracing::warn!(%error, "could not leave the call to another sidecar");
+            }
+            return;
+        }
         if let Some(abandoned) = &call.abandoned {
             return exec::kill_abandoned(&services, &call, abandoned, &tether).await;
         }
@@ -150,6 +184,7 @@ async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_o
         }
         Call::Download { path, as_tar } => in_time(files::download(&visit, pipe, path, *as_tar)).boxed(),
         Call::Upload { path, mode } => in_time(files::upload(&visit, pipe, path, *mode)).boxed(),
+        Call::Unpack { path } => in_time(files::unpack(&visit, pipe, path)).boxed(),
     };
     called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(Trouble::called_off())).into()
 }

@@ -1,7 +1,7 @@
 //! Runs a task's work on every node, several at a time. One node's fault is only counted.
 
-use super::{Report, report};
-use crate::engine::Work;
+use super::{PassOn, Report, report};
+use crate::engine::{Halt, Work};
 use crate::node::{Fault, FaultKind, KnownNode, Runtime};
 use davit_shared::store::Record;
 use davit_shared::vocabulary::Kind;
@@ -18,11 +18,15 @@ pub struct Visit {
 
 impl Visit {
     /// `None` for a node that is known to be failing: its own checks are already trying it.
-    pub async fn connect(&self, work: &Work) -> Result<Option<Arc<dyn Runtime>>, Fault> {
+    pub async fn connect(&self, work: &Work) -> anyhow::Result<Option<Arc<dyn Runtime>>> {
         if self.node.status.failing_since.is_some() {
             return Ok(None);
         }
-        Ok(Some(work.services.nodes.connect(&self.node, false).await?.runtime))
+        match work.services.connect(&self.node, false).await {
+            Ok(connected) => Ok(Some(connected?.runtime)),
+            Err(Halt::Store(error)) => Err(error.into()),
+            Err(_) => Err(PassOn.into()),
+        }
     }
 }
 
@@ -33,7 +37,7 @@ async fn joined_nodes(work: &Work) -> anyhow::Result<Vec<Visit>> {
     Ok(joined.filter_map(|snapshot| Some(Visit { node: KnownNode::of(&snapshot)?, record: snapshot.record })).collect())
 }
 
-/// Adds up the nodes' reports.
+/// Adds up the nodes' reports. If some node is left to another sidecar, the rest are still visited first.
 pub async fn each_node<F>(work: &Work, visit: impl Fn(Visit) -> F) -> anyhow::Result<Report>
 where
     F: Future<Output = anyhow::Result<Report>>,
@@ -61,8 +65,12 @@ where
         })
         .collect();
     let mut reports = stream::iter(visits).buffer_unordered(NODES_AT_ONCE);
+    let mut is_partial = false;
     while let Some(counts) = reports.next().await {
-        counts?.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
+        match counts {
+            Err(error) if error.is::<PassOn>() => is_partial = true,
+            counts => counts?.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count),
+        }
     }
-    Ok(total)
+    if is_partial { Err(PassOn.into()) } else { Ok(total) }
 }

@@ -43,6 +43,11 @@ pub struct Options {
     pub prepull: bool,
 }
 
+/// Ends a pass that another sidecar is to run again, since this one could not do all of it.
+#[derive(Debug, thiserror::Error)]
+#[error("the pass is left to another sidecar")]
+struct PassOn;
+
 /// What a pass counted.
 pub type Report = BTreeMap<String, u64>;
 
@@ -68,6 +73,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
     };
     let (report, error) = match work.interruptible(timeout(PASS_DEADLINE, pass)).await? {
         Ok(Ok(report)) => (report, None),
+        Ok(Err(error)) if error.is::<PassOn>() => return Err(Halt::PassOn),
         Ok(Err(error)) => (Report::new(), Some(format!("{error:#}"))),
         Err(_) => (Report::new(), Some(format!("gave up after {} s", PASS_DEADLINE.as_secs()))),
     };

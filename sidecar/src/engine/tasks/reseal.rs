@@ -1,7 +1,9 @@
 //! After a change of `DAVIT_SECRET_KEY`, seals with it what was sealed with an earlier key.
 
-use super::{Report, report};
-use crate::engine::Services;
+use super::{PassOn, Report, report};
+use crate::engine::{Halt, Services};
+use davit_shared::keyring::KeyError;
+use davit_shared::store::Dependency;
 
 pub async fn pass(services: &Services) -> anyhow::Result<Report> {
     let keyring = &services.options.keyring;
@@ -16,6 +18,11 @@ pub async fn pass(services: &Services) -> anyhow::Result<Report> {
                     resealed += 1;
                 }
                 Err(why) => {
+                    if let KeyError::UnknownKey(id) = &why
+                        && let Err(Halt::PassOn) = services.pass_on(Dependency::SecretKey(id.clone()), &why).await
+                    {
+                        return Err(PassOn.into());
+                    }
                     first_problem =
                         first_problem.or(Some(anyhow::anyhow!("cannot read secret `{}`: {why}", stale.name)))
                 }

@@ -2,7 +2,7 @@
 
 use crate::allocation::{Download, gates};
 use crate::engine::{Halt, Work};
-use crate::node::{Fault, KnownNode};
+use crate::node::{Fault, FaultKind, KnownNode};
 use crate::secrets::Vault;
 use crate::workload::room;
 use davit_shared::api::Failure;
@@ -11,6 +11,10 @@ use davit_shared::spec::{Container, Release, Requirement, Task};
 use davit_shared::store::{Embedded, GroupRequest, NodeName, Project, Record, ServiceView};
 use davit_shared::vocabulary::Phase;
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The registry itself is asked again only when its pause has ended.
+const RATE_LIMIT_RECHECK: Duration = Duration::from_secs(2);
 
 pub enum Unmet {
     /// What it is waiting for.
@@ -78,12 +82,15 @@ pub async fn digests(
             fault.is_permanent() && !fault.blames_node(),
         )
     };
-    let connection = work.interruptible(work.services.nodes.connect(&node, false)).await?;
+    let connection = work.interruptible(work.services.connect(&node, false)).await??;
     let (runtime, mut digests) = (connection.map_err(failed)?.runtime, BTreeMap::new());
     for Task { name, container: Container { image, .. }, registry_secret, .. } in release.tasks(None) {
         let credentials = vault(work, record).credentials(registry_secret.as_ref()).await?;
         match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
             Ok(digest) => drop(digests.insert(name, digest)),
+            Err(fault) if fault.kind == FaultKind::RateLimited => {
+                return Err(Halt::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
+            }
             // The default project is the operator's, and may use what was built on the node.
             Err(fault) => {
                 let is_local = work.interruptible(runtime.image_id(&image)).await?.is_ok_and(|id| id.is_some());
@@ -112,7 +119,11 @@ pub async fn prefetch(
     let nodes: BTreeMap<_, _> =
         pinned.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();
     for (id, name) in nodes {
-        work.enter(Some(Phase::Pull), &[gates::of_pull(&NodeName { id: id.clone(), name: name.clone() })]).await?;
+        work.enter(
+            Some(Phase::Pull),
+            &gates::of_pull(&NodeName { id: id.clone(), name: name.clone() }, &record.project),
+        )
+        .await?;
         let (Ok(runtime), vault) = (work.reach(id).await?, &vault(work, record)) else { continue };
         for Task { name, container, registry_secret, .. } in release.tasks(None) {
             let image = &Container { digest: digests.get(&name).cloned(), ..container }.pinned_image();

@@ -36,9 +36,13 @@ pub async fn check(
     };
     let vault =
         Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull };
+    let connected = work.interruptible(work.services.connect(&node, false)).await??;
+    let credentials = match vault.credentials(blueprint.container.registry_secret.as_ref()).await {
+        Err(Halt::PassOn) => return Err(Halt::PassOn),
+        credentials => credentials,
+    };
     let ask = async {
-        let runtime = work.services.nodes.connect(&node, false).await.ok()?.runtime;
-        let credentials = vault.credentials(blueprint.container.registry_secret.as_ref()).await.ok()?;
+        let (runtime, credentials) = (connected.ok()?.runtime, credentials.ok()?);
         let fault = match runtime.digest(image, credentials).await {
             Ok(digest) => return Some(ImageRecord { identity: digest.clone(), digest: Some(digest), checked_at }),
             Err(fault) => fault,

@@ -109,8 +109,7 @@ impl Site {
 
     async fn claim(&self) -> Duration {
         self.create(davit_shared::id::Id::random("x").to_name()).await;
-        let sidecar =
-            SidecarIdentity { id: "bench".into(), version: "0".into(), secret_key: None, ssh_public_key: None };
+        let sidecar = SidecarIdentity { id: "bench".into(), version: "0".into(), ..Default::default() };
         let request = ClaimRequest {
             sidecar: &sidecar,
             limits: Limits { resources: 1, ..Limits::default() },
