@@ -72,7 +72,9 @@ export function connect({ key, url, service, retries = 4 }: Options): Api {
   }
 
   const baseUrl = url ?? "https://davit.internal";
-  return createClient<paths>({ baseUrl, headers: { authorization: `Bearer ${key}` }, fetch: send });
+  // A Worker's `fetch` sends no User-Agent, and Cloudflare may challenge a request that has none.
+  const headers = { authorization: `Bearer ${key}`, "user-agent": "davit-client" };
+  return createClient<paths>({ baseUrl, headers, fetch: send });
 }
 
 /** Any other answer has been thrown. */

@@ -93,6 +93,13 @@ assert.deepEqual([hook.data.resource.id, hook.id], [id, request.headers["webhook
 await assert.rejects(verifyWebhook(new Request(url, { ...request, body: `${request.body} ` }), secret), /signature/);
 await assert.rejects(verifyWebhook(new Request(url, request), `whsec_${btoa("another")}`), /signature/);
 
+// A Worker's own `fetch` sends no User-Agent, and Cloudflare challenges a request that has none.
+const named = (request) => {
+  assert.equal(request.headers.get("user-agent"), "davit-client");
+  return fetch(request);
+};
+await unreliable([named], { retries: 0 }).get(id);
+
 // A job that outlasts the first answer is waited for.
 const hasty = (request) => fetch(new Request(request.url.replace(/wait=\w+/, "wait=0s"), request));
 assert.equal((await unreliable([hasty]).act(id, "pause")).state, "paused");

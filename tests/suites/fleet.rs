@@ -1,5 +1,7 @@
 //! Fleets, against the stand-in for Hetzner. This file has the harness and the main path.
 
+mod addresses;
+mod buying;
 mod crashes;
 mod drift;
 mod faults;

@@ -224,6 +224,9 @@ impl FleetSpec {
                 invalid.require(!key.starts_with(reserved), &path, format_args!("`{reserved}` is reserved"));
             }
             invalid.require(key.splitn(2, '/').all(is_cloud_word), &path, format_args!("its key {rule}"));
+            let is_dns_name = |name: &str| name.split('.').all(|part| is_cloud_word(part) && !part.contains('_'));
+            let has_good_prefix = key.split_once('/').is_none_or(|(prefix, _)| is_dns_name(prefix));
+            invalid.require(has_good_prefix, &path, "the part of its key before `/` must be a DNS name");
             let fits = value.as_str().is_empty() || is_cloud_word(value.as_str());
             invalid.require(fits, &path, format_args!("its value {rule}"));
         }

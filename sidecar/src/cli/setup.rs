@@ -24,9 +24,9 @@ pub fn init(options: &host::Options, url: Option<&str>, json: bool) -> Result<()
     let (folder, host) = (options.folder.display(), &options.redis_host);
     output::progress(&format!(
         "\nKeep a copy of {folder}/.env elsewhere: no secret or snapshot opens without its DAVIT_SECRET_KEY. Next:\n\
-         1. Put a certificate for {host} in {folder}/tls, as cert.pem and key.pem, readable by user 999.\n\
+         1. Put a certificate for {host} in {folder}/tls, as cert.pem and key.pem, readable by user 999. If Cloudflare serves that name, make it DNS-only.\n\
          2. In {folder}: docker compose up -d\n\
-         3. In Davit's checkout: infra/setup.sh worker, infra/wrangler.sh deploy, and its `secret bulk` on worker-secrets.json\n\
+         3. In Davit's checkout, put host = \"{host}:6380\" under [placement] in wrangler.toml, in place of its `mode`. Then: infra/setup.sh worker, infra/wrangler.sh deploy, and its `secret bulk` on worker-secrets.json\n\
          4. In {folder}: . ./admin.env; davit node add NAME root@HOST; davit doctor\n\
          docs/deploying.md has each step in full."
     ));

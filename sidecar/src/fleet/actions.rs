@@ -43,8 +43,8 @@ impl Pass<'_> {
                 continue;
             };
             let error = error.clone().unwrap_or_else(|| Error::new("action_failed", "no cause was given"));
-            if error.remedy() == Remedy::Elsewhere {
-                self.note_sold_out(index);
+            if error.remedy_for_order() == Remedy::Elsewhere {
+                self.note_sold_out(index, &error);
             }
             self.give_up(index, &format!("failed in `{command}`: {error}")).await?;
         }

@@ -33,6 +33,8 @@ pub struct Books {
     pub ordered: Vec<Moment>,
     /// Until when, by [`Offering::key`].
     pub sold_out: BTreeMap<String, Moment>,
+    /// Hetzner's reason, for those of `sold_out` that it refused for another cause.
+    pub refusals: BTreeMap<String, String>,
     /// How long the last server that joined took to.
     pub last_boot: Duration,
     /// Of every call.
@@ -49,6 +51,9 @@ pub struct Books {
 impl Books {
     /// A new request may have mended whatever was wrong, and has its own types and locations.
     pub fn open_for(&mut self, generation: u64) {
+        if self.site.take_if(|site| site.ssh_key_name.is_empty()).is_some() {
+            self.audit = Pause::default();
+        }
         if std::mem::replace(&mut self.generation, generation) != generation {
             (self.site, self.sold_out, self.calls, self.audit, self.listing, self.buying, self.booting) =
                 Default::default();
@@ -93,7 +98,9 @@ impl Pause {
 pub struct Site {
     /// In order of preference.
     pub offerings: Vec<Offering>,
-    pub ssh_key: u64,
+    /// Hetzner reads a string in `ssh_keys` as a name. It is empty in a site that was stored with only the key's id.
+    #[serde(default)]
+    pub ssh_key_name: String,
     pub firewall: u64,
     pub network: Option<u64>,
 }

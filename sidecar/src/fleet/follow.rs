@@ -120,6 +120,7 @@ impl Pass<'_> {
         let spec = NodeSpec {
             ssh: Some(Ssh::to(address.into())),
             local: false,
+            firewall: None,
             private_address: tracked.private_address,
             region: tracked.shown.location.parse().ok(),
             fleet: fleet.name.parse().ok(),

@@ -1,10 +1,10 @@
 //! Buying one server. Hetzner has no idempotency key, but its names are unique. So the name is stored first,
 //! and an order whose answer was unclear is placed again only under the same name.
 
-use super::books::{MINUTE, Offering, Pause, Site, Tracked, place, recipe};
+use super::books::{Books, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use super::bootstrap::Bootstrap;
 use super::hetzner::calls::{self, NewServer};
-use super::hetzner::{Remedy, caught};
+use super::hetzner::{Error, Remedy, caught};
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
 use davit_shared::access::token_digest;
@@ -69,7 +69,7 @@ impl Pass<'_> {
             image: spec.image(),
             labels: self.server_labels(false),
             user_data: bootstrap.cloud_config(),
-            ssh_keys: [site.ssh_key.to_string()],
+            ssh_keys: [site.ssh_key_name.clone()],
             firewalls: [json!({"firewall": site.firewall})],
             networks: site.network.into_iter().collect(),
         };
@@ -82,9 +82,9 @@ impl Pass<'_> {
         };
         // A complaint about `user_data` may quote it.
         error.message = token.iter().fold(error.message, |message, token| message.replace(token, "…"));
-        let (now, remedy) = (self.now(), error.remedy());
+        let (now, remedy) = (self.now(), error.remedy_for_order());
         match remedy {
-            Remedy::Elsewhere => self.note_sold_out(index),
+            Remedy::Elsewhere => self.note_sold_out(index, &error),
             Remedy::Retry | Remedy::Wait | Remedy::Adopt => {
                 self.books.buying.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
                 self.wake_at(now);
@@ -105,10 +105,15 @@ impl Pass<'_> {
         self.store(FleetChange::Nothing, None).await.map(|()| None)
     }
 
-    pub(super) fn note_sold_out(&mut self, index: usize) {
+    /// Leaves the server's type and location out of the next orders.
+    pub(super) fn note_sold_out(&mut self, index: usize, error: &Error) {
         let (shown, now) = (&self.books.servers[index].shown, self.now());
-        tracing::info!(server_type = shown.server_type, location = shown.location, "sold out");
-        self.books.sold_out.retain(|_, until| *until > now);
-        self.books.sold_out.insert(place(&shown.server_type, &shown.location), now + SOLD_OUT_PAUSE);
+        tracing::info!(server_type = shown.server_type, location = shown.location, %error, "it cannot be had");
+        let key = place(&shown.server_type, &shown.location);
+        let Books { sold_out, refusals, .. } = &mut self.books;
+        sold_out.retain(|other, until| *until > now && *other != key);
+        refusals.retain(|other, _| sold_out.contains_key(other));
+        refusals.extend((!error.is_sold_out()).then(|| (key.clone(), error.message.clone())));
+        sold_out.insert(key, now + SOLD_OUT_PAUSE);
     }
 }

@@ -146,8 +146,12 @@ impl Pass<'_> {
             }
             (_, Some(Obstacle::SoldOut), _) => {
                 let sold_out = self.books.sold_out.iter().filter(|(_, until)| **until > self.now());
-                let sold_out: Vec<_> = sold_out.map(|(key, _)| key.as_str()).collect();
-                (ScaleUpFailed, format!("all that would do is sold out: {}", sold_out.join(", ")))
+                let with_reason = |key: &String| match self.books.refusals.get(key) {
+                    Some(reason) => format!("{key} ({reason})"),
+                    None => key.clone(),
+                };
+                let sold_out: Vec<_> = sold_out.map(|(key, _)| with_reason(key)).collect();
+                (ScaleUpFailed, format!("all that would do is refused or sold out: {}", sold_out.join(", ")))
             }
             (_, Some(Obstacle::AtMax), _) => {
                 let max = spec.nodes.unwrap_or_default().max;

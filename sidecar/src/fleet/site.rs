@@ -60,18 +60,18 @@ impl Pass<'_> {
         if !std::mem::replace(&mut self.books.has_footprint, true) {
             self.store(FleetChange::Nothing, None).await?;
         }
-        Ok(Site { offerings, network, ssh_key: self.ssh_key().await?, firewall: self.firewall(spec).await? })
+        Ok(Site { offerings, network, ssh_key_name: self.ssh_key().await?, firewall: self.firewall(spec).await? })
     }
 
     /// Hetzner takes a key only once, so one that the user has uploaded is used as it is.
-    async fn ssh_key(&mut self) -> Result<u64, Setback> {
+    async fn ssh_key(&mut self) -> Result<String, Setback> {
         let (ours, installation) = (&self.means.public_keys[0], &self.fleet.installation);
         let is_ours = |key: &str| key.split_whitespace().take(2).eq(ours.split_whitespace());
         if let Some(key) = calls::ssh_keys(self).await?.iter().find(|key| is_ours(&key.public_key)) {
-            return Ok(key.id);
+            return Ok(key.name.clone());
         }
         let name = format!("{}-{:.8}", installation.to_name(), digest(ours));
-        Ok(calls::create_ssh_key(self, &name, ours, &labels::of_installation(installation)).await?.id)
+        Ok(calls::create_ssh_key(self, &name, ours, &labels::of_installation(installation)).await?.name)
     }
 
     async fn firewall(&mut self, spec: &HetznerSpec) -> Result<u64, Setback> {

@@ -89,6 +89,10 @@ fn translate(schema: &mut Value, is_closed: bool) {
             .into_iter()
             .for_each(|words| words.push(Value::Null));
     }
+    // Hetzner has since dropped a server's `datacenter`, which older copies of the document still require.
+    if let Some(required) = schema.get_mut("required").and_then(Value::as_array_mut) {
+        required.retain(|name| name != "datacenter");
+    }
     if let Some(properties) = schema.get_mut("properties").and_then(Value::as_object_mut) {
         properties.retain(|_, property| !is_closed || property["deprecated"] != true);
         properties.values_mut().for_each(|property| translate(property, is_closed));

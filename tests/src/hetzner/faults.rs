@@ -22,6 +22,12 @@ pub const ERROR_CODES: &[(&str, u16)] = &[
     ("timeout", 504),
 ];
 
+/// Those that only one operation answers with are not among [`ERROR_CODES`], and nearly all have the status 422.
+pub(super) fn status_of(code: &str) -> u16 {
+    let others = [("deprecated_api_endpoint", 410), ("firewall_resource_not_found", 404)];
+    ERROR_CODES.iter().chain(&others).find(|(known, _)| *known == code).map_or(422, |(_, status)| *status)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     /// With this code, and nothing is done.

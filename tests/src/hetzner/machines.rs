@@ -3,7 +3,7 @@ use crate::lab::{Lab, Machine, Process};
 use crate::text;
 use davit_shared::time::Moment;
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// By server id.
@@ -11,7 +11,7 @@ pub type Machines = tokio::sync::Mutex<BTreeMap<u64, Machine>>;
 
 /// Keeps a machine for each server that has booted, on while that is running.
 pub async fn tend(lab: &Lab, shared: &Shared) {
-    let mut first_boots = Vec::new();
+    let (mut first_boots, mut attached) = (Vec::new(), BTreeSet::new());
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;
         let (servers, boot_time) = {
@@ -26,10 +26,19 @@ pub async fn tend(lab: &Lab, shared: &Shared) {
         for server in servers.values() {
             let is_running = server.status == "running";
             match machines.get_mut(&server.id) {
-                Some(machine) if !is_running => machine.cut_power().await,
-                Some(machine) if !machine.is_on() => machine.power_on(lab).await,
+                Some(machine) if !is_running => {
+                    machine.cut_power().await;
+                    attached.remove(&server.id);
+                }
+                Some(machine) => {
+                    if !machine.is_on() {
+                        machine.power_on(lab).await;
+                    }
+                    set_private_address(machine, server, &mut attached);
+                }
                 None if is_running && Moment::now().since(server.created) >= boot_time => {
                     let machine = Machine::start(lab, &format!("server{}", server.id), server.host, &server.keys).await;
+                    set_private_address(&machine, server, &mut attached);
                     first_boots.extend(cloud_init(lab, &machine, server));
                     machines.insert(server.id, machine);
                 }
@@ -39,11 +48,18 @@ pub async fn tend(lab: &Lab, shared: &Shared) {
     }
 }
 
+/// Does what DHCP does on the private interface. `attached` has the servers whose machines have their address.
+fn set_private_address(machine: &Machine, server: &Server, attached: &mut BTreeSet<u64>) {
+    let is_wanted = server.network.is_some() && server.has_private_interface;
+    let has_changed = if is_wanted { attached.insert(server.id) } else { attached.remove(&server.id) };
+    if has_changed {
+        let verb = if is_wanted { "add" } else { "delete" };
+        machine.shell(&format!("ip address {verb} {}/24 dev eth0", server.private_address())).ok();
+    }
+}
+
 /// The two modules that Davit's cloud-config uses.
 fn cloud_init(lab: &Lab, machine: &Machine, server: &Server) -> Vec<Process> {
-    if server.network.is_some() {
-        machine.shell(&format!("ip address add {}/24 dev eth0", server.private_address())).ok();
-    }
     let Some(config) = server.user_data.strip_prefix("#cloud-config\n") else { return Vec::new() };
     let config: Value = serde_json::from_str(config).unwrap();
     let each = |module: &str| config[module].as_array().into_iter().flatten();

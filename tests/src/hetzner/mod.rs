@@ -1,6 +1,7 @@
 //! A stand-in for Hetzner Cloud.
 //!
 //! - `project`: the API, as a state machine on any clock. `shapes` has its JSON.
+//! - `input`: the requests that Hetzner takes. `refusal` has its errors.
 //! - `faults`: what can be made to go wrong.
 //! - `contract`: holds each request and answer to Hetzner's OpenAPI document.
 //! - `machines`: boots a real lab machine for each server, and runs its `user_data` there.
@@ -9,12 +10,16 @@
 
 mod contract;
 mod faults;
+mod input;
 mod machines;
 mod project;
+mod refusal;
 mod shapes;
 
 pub use faults::{ERROR_CODES, Fault};
 pub use project::{Project, Reply, Request, Server};
+pub use refusal::Refusal;
+pub use shapes::SNAPSHOT;
 
 use crate::lab::{Lab, Machine};
 use axum::body::{Body, Bytes};

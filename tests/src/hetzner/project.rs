@@ -1,5 +1,11 @@
-use super::faults::{ERROR_CODES, Fault, Faults};
+use super::faults::{Fault, Faults, status_of};
+use super::input::{
+    ApplyToResources, AttachToNetwork, CreateFirewall, CreateServer, CreateSshKey, Input, MAX_FIREWALLS_OF_SERVER,
+    Resource, SetRules, UpdateServer,
+};
+use super::refusal::{Refusal, refusal};
 use super::shapes;
+use crate::text;
 use davit_shared::time::Moment;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,7 +13,7 @@ use std::time::Duration;
 
 /// Servers take the lowest address that is free, so each is soon reused.
 const FIRST_HOST: u16 = 100;
-const MAX_USER_DATA: usize = 32 * 1024;
+const DEFAULT_PAGE: usize = 25;
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -39,12 +45,12 @@ impl Request {
         let has_label =
             |item: &Value, term: &str| term.split_once('=').is_some_and(|(key, value)| item["labels"][key] == value);
         let is_selected = |item: &Value| {
-            self.values("name").all(|name| item["name"] == name)
+            ["name", "architecture"].iter().all(|field| self.values(field).all(|value| item[field] == value))
                 && self.values("label_selector").flat_map(|terms| terms.split(',')).all(|term| has_label(item, term))
         };
         let items: Vec<_> = items.into_iter().filter(is_selected).collect();
         let number = |name, default| self.values(name).next().and_then(|text| text.parse().ok()).unwrap_or(default);
-        let (page, size): (usize, usize) = (number("page", 1), number("per_page", 25).min(50));
+        let (page, size): (usize, usize) = (number("page", 1), number("per_page", DEFAULT_PAGE).min(50));
         let last = items.len().div_ceil(size).max(1);
         json!({
             self.path.rsplit('/').next().unwrap(): items.iter().skip((page - 1) * size).take(size).collect::<Vec<_>>(),
@@ -62,13 +68,6 @@ pub struct Reply {
     pub is_lost: bool,
 }
 
-/// A code and a message.
-type Refusal = (&'static str, String);
-
-fn refusal<T>(code: &'static str, message: &str) -> Result<T, Refusal> {
-    Err((code, message.into()))
-}
-
 #[derive(Clone, Debug)]
 pub struct Server {
     pub id: u64,
@@ -82,6 +81,8 @@ pub struct Server {
     pub host: u16,
     pub firewalls: Vec<u64>,
     pub network: Option<u64>,
+    /// Without one, the API shows a private address that the machine never gets.
+    pub has_private_interface: bool,
     pub is_protected: bool,
     pub keys: String,
     pub user_data: String,
@@ -105,6 +106,12 @@ pub struct Project {
     pub faults: Faults,
     /// Types and locations.
     pub sold_out: BTreeSet<(&'static str, &'static str)>,
+    /// How an order for a type in a location is refused, though the catalogue offers it.
+    pub refused: BTreeMap<(&'static str, &'static str), Refusal>,
+    /// The account's limit, which is none at all on a new account.
+    pub dedicated_cores: u64,
+    /// How many of the next servers boot with their private interface down.
+    pub broken_interfaces: u32,
     /// How long a server's actions take.
     pub making_time: Duration,
     /// How long it then takes to come up. `Duration::MAX` boots no machine.
@@ -129,7 +136,8 @@ impl Project {
         let refilled = now.since(self.now).as_secs_f64() / 3600.0 * f64::from(self.allowance().0);
         (self.calls_spent, self.now) = ((self.calls_spent - refilled).max(0.0), now);
         for server in self.servers.values_mut().filter(|server| server.status == "initializing") {
-            let mut own = self.actions.range(server.id..).take(2).map(|(_, action)| action);
+            let following = self.actions.range(server.id..).map(|(_, action)| action);
+            let mut own = following.take_while(|action| action.server == server.id);
             if own.clone().all(|action| action.ends <= now) {
                 server.status = if own.any(|action| action.error.is_some()) { "off" } else { "running" };
             }
@@ -169,10 +177,7 @@ impl Project {
         let (status, body) = match outcome {
             Ok(Value::Null) => (204, Value::Null),
             Ok(body) => (if request.method == "POST" { 201 } else { 200 }, body),
-            Err((code, message)) => {
-                let (_, status) = ERROR_CODES.iter().find(|(known, _)| *known == code).unwrap();
-                (*status, json!({"error": {"code": code, "message": message, "details": null}}))
-            }
+            Err(refusal) => (status_of(refusal.code), refusal.body()),
         };
         self.log.push(format!("{} {} {status}", request.method, request.path));
         Reply { status, body, is_lost: matches!(fault, Some(Fault::LoseAnswer | Fault::ActLate)) }
@@ -221,15 +226,19 @@ impl Project {
         }
         Ok(match route {
             "GET /server_types" => request.page(shapes::server_types()),
-            "GET /images" => request.page([shapes::image()]),
+            "GET /images" => request.page(shapes::images()),
             "GET /networks" => request.page([shapes::network()]),
             "GET /pricing" => json!({"pricing": shapes::pricing()}),
             "GET /actions/{id}" => json!({"action": self.action(id)}),
+            "GET /actions" if request.values("id").next().is_none() => {
+                return refusal("deprecated_api_endpoint", "actions are listed only by id");
+            }
             "GET /actions" => {
-                json!({"actions": request.values("id").filter_map(|id| self.action(id.parse().ok()?)).collect::<Vec<_>>()})
+                let found = request.values("id").filter_map(|id| self.action(id.parse().ok()?));
+                json!({"actions": found.take(DEFAULT_PAGE).collect::<Vec<_>>()})
             }
             "GET /servers" => request.page(self.servers.values().map(shapes::server)),
-            "POST /servers" => self.create_server(body, failing)?,
+            "POST /servers" => self.create_server(CreateServer::read(body)?, failing)?,
             "GET /ssh_keys" => request.page(self.keys.values().cloned()),
             "POST /ssh_keys" => json!({"ssh_key": self.create_key(body)?}),
             "DELETE /ssh_keys/{id}" => self.keys.remove(&id).map(|_| Value::Null).unwrap(),
@@ -242,6 +251,7 @@ impl Project {
 
     fn on_server(&mut self, route: &str, request: &Request, failing: Failing) -> Result<Value, Refusal> {
         let (id, body) = (request.id(), &request.body);
+        let is_name_taken = self.servers.values().any(|other| other.id != id && body["name"] == other.name);
         let server = self.servers.get_mut(&id).unwrap();
         let command = match route {
             "GET /servers/{id}" => return Ok(json!({"server": shapes::server(server)})),
@@ -249,8 +259,11 @@ impl Project {
                 let own = self.actions.iter().filter(|(_, action)| action.server == id);
                 return Ok(request.page(own.filter_map(|(id, _)| self.action(*id))));
             }
+            "PUT /servers/{id}" if is_name_taken => return refusal("uniqueness_error", "the name is taken"),
             "PUT /servers/{id}" => {
-                (server.name, server.labels) = (body["name"].as_str().unwrap().into(), labels(body));
+                let UpdateServer { name, labels } = UpdateServer::read(body)?;
+                server.name = name.unwrap_or_else(|| server.name.clone());
+                server.labels = labels.unwrap_or_else(|| server.labels.clone());
                 return Ok(json!({"server": shapes::server(server)}));
             }
             _ if server.status == "initializing" => return refusal("locked", "an action is running"),
@@ -265,7 +278,14 @@ impl Project {
                 "start_server"
             }
             "POST /servers/{id}/actions/attach_to_network" => {
-                server.network = body["network"].as_u64();
+                let AttachToNetwork { network, ip } = AttachToNetwork::read(body)?;
+                check_network(network, &server.location)?;
+                if server.network.is_some() {
+                    return refusal("server_already_attached", "the server is already attached to the network");
+                } else if ip.is_some_and(|ip| ip != server.private_address()) {
+                    return refusal("ip_not_available", "the address is not available");
+                }
+                server.network = Some(network);
                 "attach_to_network"
             }
             _ => panic!("the stand-in does not have {route}"),
@@ -273,83 +293,122 @@ impl Project {
         Ok(json!({"action": self.begin(command, id, Duration::ZERO, failing)}))
     }
 
-    fn create_server(&mut self, body: &Value, failing: Failing) -> Result<Value, Refusal> {
-        let text = |name: &str| body[name].as_str().map_or_else(|| body[name].to_string(), str::to_owned);
-        let list = |name: &str| body[name].as_array().into_iter().flatten();
-        let (name, location) = (text("name"), text("location"));
-        let server_type = shapes::sold_as(&text("server_type"), &location);
-        let firewalls: Vec<_> = list("firewalls").filter_map(|entry| entry["firewall"].as_u64()).collect();
-        let key = |id: &Value| self.keys.get(&id.as_str()?.parse().ok()?)?["public_key"].as_str();
-        let keys: Option<Vec<_>> = list("ssh_keys").map(key).collect();
-        let is_host_name = name.parse::<davit_shared::spec::Name>().is_ok();
-        let (Some(server_type), Some(keys), true) = (server_type, keys, is_host_name) else {
-            return refusal("invalid_input", "invalid input in field 'name', 'server_type', 'location' or 'ssh_keys'");
+    /// The names of the server's type and location, if that can be had with its image.
+    fn offering(&self, order: &CreateServer) -> Result<(String, String), Refusal> {
+        let unknown = |field| Refusal::of_field(field, "was not found");
+        let server_type = shapes::server_types().find(|known| order.server_type.is_or_spells(known));
+        let server_type = server_type.ok_or_else(|| unknown("server_type"))?;
+        let location = shapes::locations().find(|known| order.location.is_or_spells(known));
+        let location = location.ok_or_else(|| unknown("location"))?;
+        let images: Vec<_> = shapes::images().into_iter().filter(|known| order.image.is_or_spells(known)).collect();
+        let (name, location) = (text(&server_type["name"]), text(&location["name"]));
+        let offered = server_type["locations"].as_array().unwrap().iter().find(|offered| offered["name"] == location);
+        let dedicated_cores = |server_type: &Value| match server_type["cpu_type"] == "dedicated" {
+            true => server_type["cores"].as_u64().unwrap(),
+            false => 0,
         };
-        if ![shapes::IMAGE, "1"].contains(&&*text("image")) || text("user_data").len() > MAX_USER_DATA {
-            return refusal("invalid_input", "invalid input in field 'image' or 'user_data'");
-        } else if !firewalls.iter().all(|id| self.firewalls.contains_key(id)) {
-            return refusal("not_found", "there is no such firewall");
-        } else if self.servers.values().any(|server| server.name == name) {
-            return refusal("uniqueness_error", "the name is taken");
-        } else if self.sold_out.iter().any(|(sold, at)| *sold == server_type && *at == location) {
-            return refusal("resource_unavailable", "it is sold out");
+        let in_use = || self.servers.values().map(|server| dedicated_cores(&shapes::server(server)["server_type"]));
+        let wanted = dedicated_cores(&server_type);
+        if images.is_empty() {
+            Err(unknown("image"))
+        } else if images.iter().all(|image| image["architecture"] != server_type["architecture"]) {
+            refusal("invalid_input", "image has wrong architecture")
+        } else if offered.is_none() {
+            refusal("invalid_input", "unsupported location for server type")
+        } else if offered.is_some_and(|offered| !offered["deprecation"].is_null()) {
+            refusal("invalid_server_type", "the type is deprecated")
+        } else if wanted > 0 && wanted + in_use().sum::<u64>() > self.dedicated_cores {
+            refusal("resource_limit_exceeded", "dedicated core limit exceeded")
+        } else if let Some((_, refusal)) = self.refused.iter().find(|(place, _)| **place == (name, location)) {
+            Err(refusal.clone())
+        } else if self.sold_out.iter().any(|place| *place == (name, location)) {
+            refusal("resource_unavailable", "it is sold out")
+        } else {
+            Ok((name.into(), location.into()))
         }
+    }
+
+    fn create_server(&mut self, order: CreateServer, failing: Failing) -> Result<Value, Refusal> {
+        let keys = order.ssh_keys.iter().map(|given| self.keys.values().find(|key| given.is(key)));
+        let keys: Option<Vec<_>> = keys.map(|key| Some(text(&key?["public_key"]))).collect();
+        let keys = keys.ok_or_else(|| Refusal::of_field("ssh_keys", "SSH key not found"))?.join("\n");
+        let firewalls: Vec<_> = order.firewalls.iter().map(|entry| entry.firewall).collect();
+        if !firewalls.iter().all(|id| self.firewalls.contains_key(id)) {
+            return refusal("not_found", "there is no such firewall");
+        } else if self.servers.values().any(|server| server.name == order.name) {
+            return refusal("uniqueness_error", "the name is taken");
+        }
+        let (server_type, location) = self.offering(&order)?;
+        order.networks.iter().try_for_each(|network| check_network(*network, &location))?;
         let server = Server {
-            keys: keys.join("\n"),
+            keys,
             id: self.next_id(),
-            name,
+            name: order.name,
             status: "initializing",
             created: self.now,
-            server_type: server_type.into(),
+            server_type,
             location,
-            labels: labels(body),
+            labels: order.labels,
             host: (FIRST_HOST..).find(|host| self.servers.values().all(|server| server.host != *host)).unwrap(),
             firewalls,
-            network: list("networks").find_map(Value::as_u64),
+            network: order.networks.first().copied(),
+            has_private_interface: self.broken_interfaces == 0,
             is_protected: false,
-            user_data: text("user_data"),
+            user_data: order.user_data,
         };
-        // `advance` finds these by their ids, which follow the server's.
-        let [create, start] =
-            ["create_server", "start_server"].map(|command| self.begin(command, server.id, self.making_time, failing));
-        let answer = json!({"server": shapes::server(&server), "action": create, "next_actions": [start], "root_password": null});
+        self.broken_interfaces = self.broken_interfaces.saturating_sub(1);
+        // `advance` finds these actions by their ids, which follow the server's.
+        let mut begin = |command| self.begin(command, server.id, self.making_time, failing);
+        let create = begin("create_server");
+        let next: Vec<_> =
+            server.network.map(|_| "attach_to_network").into_iter().chain(["start_server"]).map(begin).collect();
+        let password = server.keys.is_empty().then_some("mailed-to-the-owner");
+        let answer = json!({"server": shapes::server(&server), "action": create, "next_actions": next, "root_password": password});
         self.servers.insert(server.id, server);
         self.peak = self.peak.max(self.servers.len());
         Ok(answer)
     }
 
     pub fn create_key(&mut self, body: &Value) -> Result<Value, Refusal> {
-        let material =
-            |key: &Value| key["public_key"].as_str().and_then(|text| text.split(' ').nth(1)).map(String::from);
-        if self.keys.values().any(|key| key["name"] == body["name"] || material(key) == material(body)) {
+        let new = CreateSshKey::read(body)?;
+        let is_same = |known: &str| known.split_whitespace().nth(1) == new.public_key.split_whitespace().nth(1);
+        if self.keys.values().any(|key| key["name"] == new.name || is_same(text(&key["public_key"]))) {
             return refusal("uniqueness_error", "the key or its name is taken");
         }
         let id = self.next_id();
-        Ok(self.keys.entry(id).or_insert(shapes::ssh_key(id, body, self.now)).clone())
+        Ok(self.keys.entry(id).or_insert(shapes::ssh_key(id, &new, self.now)).clone())
     }
 
     fn on_firewall(&mut self, route: &str, id: u64, body: &Value) -> Result<Value, Refusal> {
         match route {
-            "POST /firewalls" if self.firewalls.values().any(|firewall| firewall["name"] == body["name"]) => {
-                return refusal("uniqueness_error", "the name is taken");
-            }
             "POST /firewalls" => {
+                let new = CreateFirewall::read(body)?;
+                if self.firewalls.values().any(|firewall| firewall["name"] == new.name) {
+                    return refusal("uniqueness_error", "the name is taken");
+                }
                 let id = self.next_id();
-                return Ok(
-                    json!({"firewall": self.firewalls.entry(id).or_insert(shapes::firewall(id, body, self.now))}),
-                );
+                let firewall = self.firewalls.entry(id).or_insert(shapes::firewall(id, &new, self.now));
+                return Ok(json!({"firewall": firewall, "actions": []}));
             }
             "DELETE /firewalls/{id}" if self.servers.values().any(|server| server.firewalls.contains(&id)) => {
                 return refusal("resource_in_use", "it is still applied");
             }
             "DELETE /firewalls/{id}" => return Ok(self.firewalls.remove(&id).map(|_| Value::Null).unwrap()),
             "POST /firewalls/{id}/actions/set_rules" => {
-                self.firewalls.get_mut(&id).unwrap()["rules"] = shapes::rules(body)
+                self.firewalls.get_mut(&id).unwrap()["rules"] = json!(SetRules::read(body)?.rules)
             }
             "POST /firewalls/{id}/actions/apply_to_resources" => {
-                let server =
-                    body["apply_to"][0]["server"]["id"].as_u64().and_then(|server| self.servers.get_mut(&server));
-                server.ok_or(("not_found", "there is no such server".into()))?.firewalls.push(id);
+                for Resource::Server { server } in ApplyToResources::read(body)?.apply_to {
+                    let Some(Server { firewalls, .. }) = self.servers.get_mut(&server.id) else {
+                        return refusal("firewall_resource_not_found", "there is no such server");
+                    };
+                    if firewalls.contains(&id) {
+                        return refusal("firewall_already_applied", "the firewall is already applied");
+                    } else if firewalls.len() >= MAX_FIREWALLS_OF_SERVER {
+                        return refusal("resource_limit_exceeded", "the server has too many firewalls");
+                    }
+                    firewalls.push(id);
+                }
             }
             _ => panic!("the stand-in does not have {route}"),
         }
@@ -360,6 +419,13 @@ impl Project {
 /// The command of an action that is to fail, and its code.
 type Failing = Option<(&'static str, &'static str)>;
 
-fn labels(body: &Value) -> Labels {
-    serde_json::from_value(body["labels"].clone()).unwrap_or_default()
+/// A server can join only a network that has a subnet in its location's zone.
+fn check_network(network: u64, location: &str) -> Result<(), Refusal> {
+    if network != shapes::NETWORK {
+        refusal("not_found", "there is no such network")
+    } else if shapes::locations().any(|it| it["name"] == location && it["network_zone"] == shapes::NETWORK_ZONE) {
+        Ok(())
+    } else {
+        refusal("no_subnet_available", "no subnet is available")
+    }
 }

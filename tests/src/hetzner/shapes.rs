@@ -1,19 +1,27 @@
 //! The stand-in's catalogue, and how it shows things. Sizes and prices are its own.
 
+use super::input::{CreateFirewall, CreateSshKey};
 use super::project::{Action, Server};
 use davit_shared::time::{Moment, Timestamp};
 use serde_json::{Value, json};
 use std::net::Ipv4Addr;
 
-pub const IMAGE: &str = "ubuntu-24.04";
+/// The id of the project's one snapshot, which is for x86.
+pub const SNAPSHOT: u64 = 900;
+pub const NETWORK: u64 = 7;
+/// The network has a subnet in this zone alone.
+pub const NETWORK_ZONE: &str = "eu-central";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
-const LOCATIONS: [&str; 3] = ["fsn1", "nbg1", "hel1"];
+/// Each with its network zone.
+const LOCATIONS: [(&str, &str); 4] =
+    [("fsn1", NETWORK_ZONE), ("nbg1", NETWORK_ZONE), ("hel1", NETWORK_ZONE), ("ash", "us-east")];
 /// Name, cores, GB, architecture and price. The last is no longer sold.
-const TYPES: [(&str, u32, u32, &str, &str); 5] = [
+const TYPES: [(&str, u32, u32, &str, &str); 6] = [
     ("cx23", 2, 4, "x86", "0.0050"),
     ("cx43", 8, 16, "x86", "0.0150"),
     ("cpx42", 8, 16, "x86", "0.0310"),
     ("cax11", 2, 4, "arm", "0.0060"),
+    ("ccx13", 2, 8, "x86", "0.0200"),
     ("cx11", 1, 2, "x86", "0.0040"),
 ];
 
@@ -27,28 +35,33 @@ fn price(net: &str) -> Value {
 
 fn prices(hourly: &str) -> Value {
     let monthly = price(&format!("{:.2}", hourly.parse::<f64>().unwrap() * 624.0));
-    let each = |location| {
+    let each = |(location, _)| {
         json!({"location": location, "price_hourly": price(hourly), "price_monthly": monthly,
             "included_traffic": 0, "price_per_tb_traffic": price("1.00")})
     };
     LOCATIONS.map(each).into()
 }
 
-/// The name of a type, given by that or by its id, if it can be ordered there.
-pub fn sold_as(given: &str, location: &str) -> Option<&'static str> {
-    let mut sold = (1..).zip(&TYPES[..TYPES.len() - 1]).filter(|_| LOCATIONS.contains(&location));
-    sold.find(|(id, (name, ..))| *name == given || given.parse() == Ok(*id)).map(|(_, (name, ..))| *name)
+pub fn locations() -> impl Iterator<Item = Value> {
+    (1..).zip(LOCATIONS).map(|(id, (name, zone))| {
+        json!({
+            "id": id, "name": name, "description": "", "country": "DE", "city": "", "latitude": 0, "longitude": 0,
+            "network_zone": zone,
+        })
+    })
 }
 
 fn server_type(index: usize) -> Value {
     let (name, cores, memory, architecture, hourly) = TYPES[index];
     let deprecation = (index == TYPES.len() - 1).then(|| json!({"announced": LONG_AGO, "unavailable_after": LONG_AGO}));
-    let locations = (1..).zip(LOCATIONS).map(|(id, name)| {
+    let cpu_type = if name.starts_with("ccx") { "dedicated" } else { "shared" };
+    let locations = (1..).zip(LOCATIONS).filter(|(_, (_, zone))| architecture == "x86" || *zone == NETWORK_ZONE);
+    let locations = locations.map(|(id, (name, _))| {
         json!({"id": id, "name": name, "deprecation": deprecation, "recommended": false, "available": true})
     });
     json!({
         "id": index + 1, "name": name, "description": name, "cores": cores, "memory": memory, "disk": 40,
-        "deprecated": deprecation.is_some(), "prices": prices(hourly), "storage_type": "local", "cpu_type": "shared",
+        "deprecated": deprecation.is_some(), "prices": prices(hourly), "storage_type": "local", "cpu_type": cpu_type,
         "architecture": architecture, "locations": locations.collect::<Vec<_>>(),
     })
 }
@@ -66,18 +79,26 @@ pub fn pricing() -> Value {
     })
 }
 
-pub fn image() -> Value {
+fn image(id: u64, name: Option<&str>, architecture: &str) -> Value {
     json!({
-        "id": 1, "type": "system", "status": "available", "name": IMAGE, "description": IMAGE, "image_size": null,
-        "disk_size": 5, "created": LONG_AGO, "created_from": null, "bound_to": null, "os_flavor": "ubuntu",
-        "os_version": "24.04", "protection": {"delete": false}, "deprecated": null, "deleted": null, "labels": {},
-        "architecture": "x86",
+        "id": id, "type": if name.is_some() { "system" } else { "snapshot" }, "status": "available", "name": name,
+        "description": "", "image_size": null, "disk_size": 5, "created": LONG_AGO, "created_from": null,
+        "bound_to": null, "os_flavor": "ubuntu", "os_version": "24.04", "protection": {"delete": false},
+        "deprecated": null, "deleted": null, "labels": {}, "architecture": architecture,
     })
 }
 
+/// A system image has the same name for each architecture, and a snapshot has no name.
+pub fn images() -> [Value; 3] {
+    let ubuntu = Some("ubuntu-24.04");
+    [image(1, ubuntu, "x86"), image(2, ubuntu, "arm"), image(SNAPSHOT, None, "x86")]
+}
+
 pub fn network() -> Value {
+    let subnet =
+        json!({"type": "cloud", "ip_range": "10.88.0.0/16", "network_zone": NETWORK_ZONE, "gateway": "10.88.0.1"});
     json!({
-        "id": 7, "name": "backend", "ip_range": "10.88.0.0/16", "subnets": [], "routes": [], "servers": [],
+        "id": NETWORK, "name": "backend", "ip_range": "10.88.0.0/16", "subnets": [subnet], "routes": [], "servers": [],
         "protection": {"delete": false}, "labels": {}, "created": LONG_AGO, "expose_routes_to_vswitch": false,
     })
 }
@@ -93,10 +114,7 @@ impl Server {
 }
 
 pub fn server(server: &Server) -> Value {
-    let location = json!({
-        "id": LOCATIONS.iter().position(|name| *name == server.location).unwrap() + 1, "name": server.location,
-        "description": "", "country": "DE", "city": "", "latitude": 0, "longitude": 0, "network_zone": "eu-central",
-    });
+    let location = locations().find(|location| location["name"] == server.location);
     // As at Hetzner, the network is attached only once the server has been made.
     let attached = server.network.filter(|_| server.status != "initializing");
     json!({
@@ -107,12 +125,7 @@ pub fn server(server: &Server) -> Value {
         },
         "private_net": Vec::from_iter(attached.map(|id| json!({"network": id, "ip": server.private_address()}))),
         "server_type": server_type(TYPES.iter().position(|(name, ..)| *name == server.server_type).unwrap()),
-        // The document still requires this, though Hetzner has since dropped it.
-        "datacenter": {
-            "id": 1, "name": format!("{}-dc1", server.location), "description": "", "location": location,
-            "server_types": {"supported": [], "available": [], "available_for_migration": []},
-        },
-        "location": location, "image": image(), "iso": null, "rescue_enabled": false,
+        "location": location, "image": null, "iso": null, "rescue_enabled": false,
         "locked": server.status == "initializing", "backup_window": null, "outgoing_traffic": null,
         "ingoing_traffic": null, "included_traffic": null, "labels": server.labels, "primary_disk_size": 40,
         "protection": {"delete": server.is_protected, "rebuild": server.is_protected},
@@ -131,22 +144,16 @@ pub fn action(id: u64, action: &Action, now: Moment) -> Value {
     })
 }
 
-pub fn ssh_key(id: u64, body: &Value, now: Moment) -> Value {
+pub fn ssh_key(id: u64, key: &CreateSshKey, now: Moment) -> Value {
     json!({
-        "id": id, "name": body["name"], "fingerprint": format!("{id:02x}"), "public_key": body["public_key"],
-        "labels": body["labels"], "created": time(now),
+        "id": id, "name": key.name, "fingerprint": format!("{id:02x}"), "public_key": key.public_key,
+        "labels": key.labels, "created": time(now),
     })
 }
 
-pub fn rules(body: &Value) -> Value {
-    let mut rules = body["rules"].clone();
-    rules.as_array_mut().into_iter().flatten().for_each(|rule| rule["destination_ips"] = json!([]));
-    rules
-}
-
-pub fn firewall(id: u64, body: &Value, now: Moment) -> Value {
+pub fn firewall(id: u64, firewall: &CreateFirewall, now: Moment) -> Value {
     json!({
-        "id": id, "name": body["name"], "labels": body["labels"], "created": time(now), "rules": rules(body),
+        "id": id, "name": firewall.name, "labels": firewall.labels, "created": time(now), "rules": firewall.rules,
         "applied_to": [],
     })
 }

@@ -11,6 +11,33 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// The share of the hourly limit that routine calls leave for purchases, deletes and the user's other tools.
 const RESERVE: f64 = 0.2;
 
+#[derive(Deserialize)]
+struct Refusal {
+    error: Explanation,
+}
+
+#[derive(Deserialize)]
+struct Explanation {
+    code: String,
+    message: String,
+    #[serde(default)]
+    details: Value,
+}
+
+impl Explanation {
+    /// The message of an `invalid_input` may only name the field, and its details then have the cause.
+    fn in_full(&self) -> String {
+        let each = |list: &Value| list.as_array().cloned().unwrap_or_default();
+        let mut text = self.message.clone();
+        for field in each(&self.details["fields"]) {
+            for cause in each(&field["messages"]).iter().filter_map(Value::as_str) {
+                text += &format!("; {}: {cause}", field["name"].as_str().unwrap_or_default());
+            }
+        }
+        text
+    }
+}
+
 pub struct Client {
     http: reqwest::Client,
     endpoint: Url,
@@ -40,10 +67,6 @@ impl Client {
     }
 
     pub async fn send(&self, Call { method, path, query, body }: Call) -> Result<Value, Error> {
-        #[derive(Deserialize)]
-        struct Refusal {
-            error: Error,
-        }
         let silent = |error: reqwest::Error| {
             let cause = anyhow::Error::from(error.without_url());
             Error::new(NO_ANSWER, format!("Hetzner did not answer: {}", cause.root_cause()))
@@ -63,7 +86,7 @@ impl Client {
             true => serde_json::from_slice(&bytes).map_err(foreign),
             false => {
                 let Refusal { error } = serde_json::from_slice(&bytes).map_err(foreign)?;
-                Err(Error { message: format!("Hetzner says: {}", error.message.replace(&self.token, "…")), ..error })
+                Err(Error::new(&error.code, format!("Hetzner says: {}", error.in_full().replace(&self.token, "…"))))
             }
         }
     }

@@ -92,7 +92,7 @@ impl Error {
     pub fn remedy(&self) -> Remedy {
         match self.code.as_str() {
             "locked" => Remedy::Wait,
-            "resource_unavailable" | "placement_error" => Remedy::Elsewhere,
+            _ if self.is_sold_out() => Remedy::Elsewhere,
             "uniqueness_error" => Remedy::Adopt,
             "resource_limit_exceeded" => Remedy::Quota,
             "unauthorized"
@@ -105,6 +105,23 @@ impl Error {
             | "unsupported_error"
             | "deprecated_api_endpoint" => Remedy::None,
             _ => Remedy::Retry,
+        }
+    }
+
+    pub fn is_sold_out(&self) -> bool {
+        matches!(self.code.as_str(), "resource_unavailable" | "placement_error")
+    }
+
+    /// For an error in making a server. Hetzner has no code of its own for several refusals that concern only one
+    /// type or location, so those are told by their words.
+    pub fn remedy_for_order(&self) -> Remedy {
+        let message = self.message.to_lowercase().replace('_', " ");
+        let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));
+        match self.code.as_str() {
+            "invalid_server_type" | "no_subnet_available" => Remedy::Elsewhere,
+            "invalid_input" if mentions(&["server type", "location", "architecture", "disk"]) => Remedy::Elsewhere,
+            "resource_limit_exceeded" if mentions(&["core"]) => Remedy::Elsewhere,
+            _ => self.remedy(),
         }
     }
 

@@ -146,6 +146,7 @@ pub struct Action {
 #[derive(Clone, Debug, Deserialize)]
 pub struct SshKey {
     pub id: u64,
+    pub name: String,
     pub public_key: String,
     pub labels: Labels,
 }

@@ -39,7 +39,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 8] = ["fleet", "sandbox", "gateway", "flow", "volume", "starts", "queue", "scale"];
+const PARTS: [&str; 9] = ["fleet", "sandbox", "gateway", "flow", "volume", "starts", "queue", "scale", "idle"];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
 /// More, since these are judged by a difference of milliseconds.
@@ -94,9 +94,12 @@ async fn main() -> ExitCode {
         met &= queue::beside_bullmq(&stack.lab).await;
         met &= queue::through_workerd(&stack.lab).await;
     }
+    // The count takes minutes and no CPU, so it goes on beside the part that has a Redis of its own.
+    let idle = if wants("idle") { Some(idle::begin(&mut stack).await) } else { None };
     if wants("scale") {
-        let idle = idle::begin(&mut stack).await;
         met &= scale::flat(&stack.lab).await;
+    }
+    if let Some(idle) = idle {
         met &= idle.end().await;
     }
     if met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
