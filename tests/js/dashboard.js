@@ -5,7 +5,7 @@ import { execSync } from "node:child_process";
 import { Davit } from "davit-client";
 import { chromium } from "playwright-core";
 
-const { link, url, key, image, nodes, screenshots } = JSON.parse(process.argv[2]);
+const { part, link, url, key, image, nodes, screenshots } = JSON.parse(process.argv[2]);
 const HOSTILE = `<img src=x onerror=alert(1)>`;
 const davit = new Davit({ url, key });
 const put = async (path, body, wait = "60s") => (await davit.api.PUT(`/v1/${path}?wait=${wait}`, { body })).data;
@@ -217,7 +217,7 @@ async function aReaderIsToldWhatItMayNotDo() {
   await see("this needs a key with the scope", page.locator("#notice"));
 }
 
-try {
+async function everyPage() {
   await signsIn();
   await emptyPagesNameACommand();
   for (const part of [nodesAndFleets, aSandbox, jobs, aDeploy, aFlow, schedulesVolumesAndUsage]) {
@@ -226,6 +226,136 @@ try {
   }
   await overviewAndThemes();
   await aReaderIsToldWhatItMayNotDo();
+}
+
+/** The form is drawn again after a wrong key, and every few seconds. */
+async function signingInAfterARedraw() {
+  const enter = async (text) => {
+    await page.getByLabel("API key").fill(text);
+    const sent = page.waitForRequest("**/v1/status");
+    await page.keyboard.press("Enter");
+    assert.equal((await sent).headers().authorization, `Bearer ${text}`);
+  };
+  await page.clock.install();
+  await page.goto(url);
+  await heading("Sign in");
+  await page.clock.runFor(6000);
+  await enter(key);
+  await heading("Overview");
+  await press("Sign out");
+  await enter("wrong");
+  await see("key", page.locator("#notice"));
+  await enter(key);
+  await heading("Overview");
+}
+
+async function doubleClicks() {
+  const posted = [];
+  page.on("request", (it) => it.method() === "POST" && posted.push(it.url().split("/").pop()));
+  const button = (name) => page.getByRole("button", { name, exact: true });
+  const untilIdle = () => page.locator("button[aria-disabled]").first().waitFor({ state: "detached" });
+  const ways = {
+    quick: (name) => button(name).dblclick(),
+    // The second click comes once the API has answered, and lands on whatever is there by then.
+    async slow(name) {
+      await button(name).hover();
+      const answered = page.waitForResponse((it) => it.request().method() === "POST");
+      await page.mouse.down();
+      await page.mouse.up();
+      await answered;
+      await untilIdle();
+      await page.mouse.down({ clickCount: 2 });
+      await page.mouse.up({ clickCount: 2 });
+    },
+    // A touch screen or a keyboard gives no click count.
+    uncounted: (name) => button(name).evaluate((it) => [it.click(), it.click()]),
+  };
+  const actsOnce = async (way, name, next) => {
+    await ways[way](name);
+    await button(next).waitFor();
+    await untilIdle();
+    assert.deepEqual(posted.splice(0), [name.toLowerCase()], `${way} on ${name}`);
+  };
+
+  await put("nodes/box", nodes[0]);
+  const sandbox = await davit.sandboxes.put("a", { ...web, stop: { timeout: "1s" } });
+  await page.goto(link);
+  await heading("Overview");
+  await page.goto(`${url}/#/sandboxes/${sandbox.id}`);
+  await actsOnce("quick", "Restart", "Restart");
+  await actsOnce("slow", "Stop", "Start");
+  await actsOnce("slow", "Start", "Pause");
+  await actsOnce("slow", "Pause", "Resume");
+
+  const { job } = await davit.sandboxes.put("b", { ...web, node_labels: { none: "such" } }, { wait: false });
+  await page.goto(`${url}/#/jobs/${job.id}`);
+  await actsOnce("slow", "Cancel", "Retry");
+  await actsOnce("slow", "Retry", "Cancel");
+  await open("Nodes");
+  await actsOnce("slow", "Cordon", "Uncordon");
+  await actsOnce("uncounted", "Uncordon", "Cordon");
+  await put("schedules/nightly", { cron: "30 2 * * *", run: { restart: "a" } });
+  await open("Schedules");
+  for (const way of Object.keys(ways)) await actsOnce(way, "Run", "Run");
+}
+
+async function changingKeys() {
+  await put("projects/acme", { rate_limit: { requests: 1, per: "1h" } });
+  const keyOf = async (project) =>
+    (await davit.api.POST("/v1/keys", { body: { name: "app", project, scope: "write" } })).data.key;
+  const limited = await keyOf("acme");
+  const statusFor = async (key) =>
+    (await fetch(`${url}/v1/status`, { headers: { authorization: `Bearer ${key}` } })).status;
+  assert.deepEqual([await statusFor(limited), await statusFor(limited)], [200, 429]);
+  await davit.sandboxes.put("operators-own", web, { wait: false });
+  const showsNothingOfTheOperators = async () => {
+    assert.doesNotMatch(await page.locator("body").innerText(), /operators-own|No node is healthy|Nodes/);
+  };
+
+  await page.goto(link);
+  await see("operators-own");
+  await page.goto(`${url}/#key=${limited}`);
+  await page
+    .getByRole("alert")
+    .getByText(/requests/)
+    .waitFor();
+  await showsNothingOfTheOperators();
+
+  // The old page goes at once, however long the new key's first answer takes.
+  await put("projects/other", {});
+  const tenant = await keyOf("other");
+  const holdStatus = () => new Promise((resolve) => page.route("**/v1/status", resolve, { times: 1 }));
+  await page.goto(link);
+  await see("operators-own");
+  const isTenants = (request) => request.headers().authorization === `Bearer ${tenant}`;
+  const held = Promise.withResolvers();
+  await page.route("**/v1/status", (route) => (isTenants(route.request()) ? held.resolve(route) : route.fallback()));
+  await page.goto(`${url}/#key=${tenant}`);
+  const waiting = await held.promise;
+  await showsNothingOfTheOperators();
+  await waiting.continue();
+  await page.unrouteAll();
+  await heading("Overview");
+
+  // An answer to the old key that comes late is not taken for the new key's.
+  await press("Sign out");
+  await heading("Sign in");
+  const late = holdStatus();
+  await page.goto(link);
+  const operators = await late;
+  const ended = Promise.race(
+    ["requestfinished", "requestfailed"].map((event) => page.waitForEvent(event, (it) => it === operators.request())),
+  );
+  await page.goto(`${url}/#key=${tenant}`);
+  await heading("Overview");
+  await operators.continue();
+  await ended;
+  await open("Jobs");
+  await showsNothingOfTheOperators();
+}
+
+try {
+  await { everyPage, signingInAfterARedraw, doubleClicks, changingKeys }[part]();
   assert.deepEqual(faults, []);
 } catch (error) {
   console.error(faults, await page.locator("body").innerText());

@@ -1,10 +1,44 @@
 //! The dashboard. `tests/js/dashboard.js` drives Chromium; with `DAVIT_SCREENSHOTS` set to a folder it keeps pictures.
 
+use davit_tests::api::Api;
 use davit_tests::hetzner::{ENDPOINT, StandIn, TOKEN};
 use davit_tests::lab::{Edge, Registry, run, run_beside, source, wrangler};
 use davit_tests::stack::Stack;
 use serde_json::json;
 use std::time::Duration;
+
+/// Runs one function of the script, on the dashboard that `api` serves.
+async fn browse(stack: &Stack, api: &Api, part: &str) {
+    let link = run(stack.cli(&["dashboard"]).env("DAVIT_URL", &api.url)).ok();
+    let lab = json!({
+        "part": part, "link": link.trim(), "url": api.url, "key": api.key, "image": Registry::image("web:1"),
+        "nodes": stack.nodes.iter().map(|node| node.spec()).collect::<Vec<_>>(),
+        "screenshots": std::env::var("DAVIT_SCREENSHOTS").ok().filter(|folder| !folder.is_empty()),
+    });
+    run_beside(stack.lab.command("node").arg(source("tests/js/dashboard.js")).arg(lab.to_string())).await.ok();
+}
+
+/// `davit api` serves the same files as the Worker, and starts sooner than wrangler.
+async fn browse_natively(nodes: usize, part: &str) {
+    let stack = Stack::without_adding(nodes, &[]).await;
+    let native = Edge::native(&stack.lab, &stack.redis, &[]).await;
+    browse(&stack, &native.api, part).await;
+}
+
+#[tokio::test]
+async fn the_key_that_was_typed_signs_in_after_a_wait_or_a_wrong_key() {
+    browse_natively(0, "signingInAfterARedraw").await;
+}
+
+#[tokio::test]
+async fn a_double_click_acts_once() {
+    browse_natively(1, "doubleClicks").await;
+}
+
+#[tokio::test]
+async fn nothing_of_the_old_keys_is_shown_once_another_signs_in() {
+    browse_natively(0, "changingKeys").await;
+}
 
 #[tokio::test]
 async fn every_page_works_in_chromium_as_the_worker_serves_it() {
@@ -14,13 +48,7 @@ async fn every_page_works_in_chromium_as_the_worker_serves_it() {
     hetzner.with(|project| project.boot_time = Duration::MAX);
     stack.restart_sidecar(&[&settings[..], &[("DAVIT_STORE_URL", &store)]].concat());
     let (_wrangler, api) = wrangler::dev(&stack.lab, &[&wrangler::edge(&stack.lab, &stack.redis)]).await;
-    let link = run(stack.cli(&["dashboard"]).env("DAVIT_URL", &api.url)).ok();
-    let lab = json!({
-        "link": link.trim(), "url": api.url, "key": api.key, "image": Registry::image("web:1"),
-        "nodes": stack.nodes.iter().map(|node| node.spec()).collect::<Vec<_>>(),
-        "screenshots": std::env::var("DAVIT_SCREENSHOTS").ok().filter(|folder| !folder.is_empty()),
-    });
-    run_beside(stack.lab.command("node").arg(source("tests/js/dashboard.js")).arg(lab.to_string())).await.ok();
+    browse(&stack, &api, "everyPage").await;
 
     let native = Edge::native(&stack.lab, &stack.redis, &[]).await;
     let files =

@@ -20,8 +20,13 @@ export const hasKey = () => sessionStorage.getItem(KEY) !== null;
 /** @type {Map<string, { readAt: number, answer: any }>} */
 const recent = new Map();
 
+/** Ends the requests of a key when another takes its place. */
+let keyInUse = new AbortController();
+
 /** @type {(key: string | null) => void} */
 export function setKey(key) {
+  keyInUse.abort();
+  keyInUse = new AbortController();
   recent.clear();
   if (key === null) sessionStorage.removeItem(KEY);
   else sessionStorage.setItem(KEY, key);
@@ -32,7 +37,8 @@ async function send(path, { method, query = {}, body, signal, accept = "applicat
   const url = new URL(`v1/${path.map(encodeURIComponent).join("/")}`, location.href);
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, String(value));
   const headers = { accept, authorization: `Bearer ${sessionStorage.getItem(KEY)}` };
-  const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body) });
+  const signals = signal ? [keyInUse.signal, signal] : [keyInUse.signal];
+  const response = await fetch(url, { method, headers, signal: AbortSignal.any(signals), body: JSON.stringify(body) });
   if (response.ok) return response;
   const isProblem = response.headers.get("content-type") === "application/problem+json";
   throw new Refusal(response.status, isProblem ? (await response.json()).detail : `HTTP ${response.status}`);

@@ -49,6 +49,7 @@ class Console extends HTMLElement {
     if (type === "stdout" || type === "stderr") this.print(message.data, type === "stderr" ? "busy" : undefined);
     else if (type === "error") this.print(`[${message.detail}]\n`, "bad");
     else if (message.timed_out) this.print("[timed out]\n", "bad");
+    else if (message.hint) this.print(`[exit code ${message.exit_code}: ${message.hint}]\n`, "bad");
     else if (message.exit_code) this.print(`[exit code ${message.exit_code}]\n`, "bad");
     else if (message.gap) this.print("[some lines may be missing]\n", "faint");
   };

@@ -41,6 +41,10 @@ function signIn(key) {
   setKey(key);
   listening?.abort();
   [listening, caller] = [undefined, undefined];
+  // The new key's first answer may be late or a refusal, so what the old one read goes now.
+  main.replaceChildren();
+  update(header, h("div", {}, frame("")));
+  document.title = "Davit";
   return render();
 }
 
@@ -51,7 +55,9 @@ function signInForm() {
   const onsubmit = (event) => {
     event.preventDefault();
     notify("");
-    if (input instanceof HTMLInputElement) void signIn(input.value.trim());
+    // A redraw keeps the input that is on the page, and gives its form this handler.
+    const typed = event.target instanceof HTMLFormElement && event.target.querySelector("input");
+    if (typed) void signIn(typed.value.trim());
   };
   const advice = h("p", {}, prose("The key stays in this tab. `davit dashboard` prints a link that signs you in."));
   return [

@@ -4,6 +4,8 @@ import { explain, post } from "./api.js";
 import { h } from "./dom.js";
 import { relative } from "./format.js";
 
+/** A touch screen or a keyboard gives no click count, so two presses this close count as one. */
+const DOUBLE_CLICK_MS = 500;
 const TONES = {
   good: "ready healthy succeeded active attached running live passing fired",
   busy: "pending starting queued joining deploying provisioning stopping deleting degraded stranded missed",
@@ -106,12 +108,28 @@ export const specOf = (spec) => h("details", {}, h("summary", {}, "Spec"), h("pr
 export const notify = (message) =>
   document.getElementById("notice")?.replaceChildren(...prose(message).filter(Boolean));
 
-/** @type {(verb: string, path: string[]) => HTMLElement} */
+/** The paths of the resources whose buttons are waiting after an action. @type {Set<string>} */
+const actedOn = new Set();
+
+/**
+ * The second click of a double-click may land on the opposite action, which has taken the first one's place.
+ * @type {(verb: string, path: string[]) => HTMLElement}
+ */
 export function action(verb, path) {
-  const onclick = async () => {
+  const resource = path.join("/");
+  /** @type {(event: Event) => Promise<void>} */
+  const onclick = async (event) => {
+    if (actedOn.has(resource) || (event instanceof UIEvent && event.detail > 1)) return;
+    actedOn.add(resource);
+    if (event.currentTarget instanceof Element) event.currentTarget.ariaDisabled = "true";
     notify("");
-    await post([...path, verb]).catch((error) => notify(explain(error)));
+    await post([...path, verb]).catch((error) => error.name === "AbortError" || notify(explain(error)));
     dispatchEvent(new Event("stale"));
+    setTimeout(() => {
+      actedOn.delete(resource);
+      dispatchEvent(new Event("stale"));
+    }, DOUBLE_CLICK_MS);
   };
-  return h("button", { onclick, "data-key": verb }, verb.charAt(0).toUpperCase() + verb.slice(1));
+  const attributes = { onclick, "data-key": verb, "aria-disabled": actedOn.has(resource) && "true" };
+  return h("button", attributes, verb.charAt(0).toUpperCase() + verb.slice(1));
 }
