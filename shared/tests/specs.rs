@@ -110,7 +110,7 @@ fn a_bad_sandbox_is_refused_by_field_and_cause() {
         (json!({"health": {}}), "health", "exactly one"),
         (json!({"health": {"http": {"port": 80, "path": "up"}}}), "health.http.path", "begin with `/`"),
         (json!({"health": {"http": {"port": 80, "path": "/a\r\nb: c"}}}), "health.http.path", "percent-encoded"),
-        (json!({"health": {"tcp": {"port": 80}, "grace": 30}}), "health.grace", "`30s`"),
+        (json!({"health": {"tcp": {"port": 80}, "grace": 30}}), "health.grace", "needs a unit"),
         (json!({"health": [{"tcp": {"port": 1}}, {"tcp": {"port": 2}}]}), "health[1].name", "its own name"),
         (json!({"stop": {"timeout": "1h"}}), "stop.timeout", "and 10m"),
         (json!({"restart": "on-failure"}), "restart", "did you mean `on_failure`"),
