@@ -148,7 +148,8 @@ async fn a_time_out_kills_the_command_and_its_children_and_nothing_else() {
 #[tokio::test]
 async fn a_health_check_that_times_out_is_killed() {
     let stack = Stack::start().await;
-    let check = json!({"exec": "test ! -e /tmp/hang || sleep 900", "timeout": "300ms", "interval": "100ms"});
+    // The quotes keep the shell of a passing check from being counted as a `sleep`.
+    let check = json!({"exec": "test ! -e /tmp/hang || sleep '900'", "timeout": "300ms", "interval": "100ms"});
     stack.put("a", &web(json!({"health": check}))).await.succeeded();
     stack.shell("a", "touch /tmp/hang").await;
     stack.until_state("a", "unhealthy").await;

@@ -1,6 +1,6 @@
 //! Runs a probe or a hook in a container, and keeps the end of its output.
 
-use crate::node::{Fault, Interior, Printed, Quarry};
+use crate::node::{Fault, Interior, Printed, Process, Quarry};
 use davit_shared::id::Id;
 use davit_shared::spec::Exec;
 use futures_util::TryStreamExt;
@@ -69,11 +69,11 @@ pub async fn run(
     exec: &Exec,
     output_bytes: usize,
 ) -> Result<Finished, Fault> {
-    let (mut tail, mut started) = (Tail::of(output_bytes), None);
+    // The timeout begins after the start, since a command that is given up while it starts could not be killed.
+    let Process { id, output, .. } = node.exec(container, mark, exec, false).await?;
+    let (id, mut tail) = (id.as_str(), Tail::of(output_bytes));
     let to_the_end = async {
-        let process = node.exec(container, mark, exec, false).await?;
-        let id = started.insert(process.id);
-        tail.fill(process.output).await?;
+        tail.fill(output).await?;
         // The engine gives a command that it could not start an exit code, which differs between its versions.
         Ok::<_, Fault>(match node.exit_code(id).await? {
             code if code != 0 && !node.has_started(id).await? => Ending::NotStarted,
@@ -82,8 +82,7 @@ pub async fn run(
     };
     let ending = timeout(exec.timeout.0, to_the_end).await.unwrap_or(Ok(Ending::TimedOut))?;
     if ending == Ending::TimedOut
-        && let Some(process) = &started
-        && let Err(fault) = node.kill(&Quarry { container, mark, user: None, process: Some(process) }).await
+        && let Err(fault) = node.kill(&Quarry { container, mark, user: None, process: Some(id) }).await
     {
         tracing::warn!(%fault, "could not kill a command that timed out");
     }
