@@ -2,7 +2,7 @@
 //! connection of the caller's own.
 
 use super::Fault;
-use davit_shared::api::ResourceName;
+use davit_shared::api::{Disk, ResourceName};
 use davit_shared::id::Id;
 use davit_shared::store::{Project, Ref};
 use futures_util::stream::BoxStream;
@@ -59,11 +59,14 @@ pub trait Storage: Send + Sync {
     /// In bytes on the disk. It walks their files, so it is slow.
     async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault>;
 
+    /// The disk that holds the volumes, if it can be read.
+    async fn volume_disk(&self) -> Result<Option<Disk>, Fault>;
+
     /// `None` if it is not there. Nothing is read until the archive is polled. One reader of a volume at a time.
     async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault>;
 
-    /// Makes it anew, from what [`Self::read_volume`] gave. The caller sets the deadline. It counts as partial until it
-    /// is closed.
+    /// Makes one that is not there, from what [`Self::read_volume`] gave. The caller sets the deadline. It counts as
+    /// partial until it is closed.
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
 
     /// After it has been filled: makes sparse files sparse again, and writes all to the disk, to outlast a power cut.

@@ -1,5 +1,6 @@
 //! Fills a group's volumes. Each is made anew at each try, and no container mounts one before all are whole.
 
+use super::limit::Limit;
 use super::shelf::Place;
 use super::tar::{self, Audit, Chunks, Modes};
 use super::{Cut, Mishap, close_after_reading};
@@ -47,7 +48,10 @@ async fn pour(
     chunks: Chunks,
     modes: Modes,
 ) -> Result<Tree, Mishap> {
-    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes), mpsc::channel(1));
+    // What an earlier try left must not count against the free space.
+    node.remove_volume(volume).await.map_err(Mishap::on(name))?;
+    let limit = node.volume_disk().await.map_err(Mishap::on(name))?.map(|disk| Limit::for_filling(name, disk));
+    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes, limit), mpsc::channel(1));
     let silent = || Mishap::Node(name.clone(), tar::silence());
     let send = async move {
         while let Some(chunk) = chunks.try_next().await? {

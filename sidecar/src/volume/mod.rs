@@ -1,12 +1,14 @@
 //! Volumes' files on their way between nodes and the store. None of it goes through Redis or this machine's disk.
 //!
 //! - `tar`: cuts a volume's archive into chunks, and works out its checksum as they pass.
+//! - `limit`: how large an archive may be.
 //! - `shelf`: snapshots in the store, and their format.
 //! - `fill`: gives a group's volumes their files, from a snapshot or another node.
 //! - `adopt`: finds what an earlier installation left.
 
 pub mod adopt;
 mod fill;
+pub mod limit;
 pub mod shelf;
 pub mod tar;
 
@@ -75,6 +77,8 @@ pub enum Mishap {
     /// What was read is not a whole archive, or is not what was written.
     #[error("{0}")]
     Garbled(String),
+    #[error("{0}")]
+    TooLarge(String),
 }
 
 impl Mishap {
@@ -92,6 +96,7 @@ impl Mishap {
             Self::Store(_) => ("store_failed", false),
             Self::Corrupt(_) => ("snapshot_corrupt", true),
             Self::Garbled(_) => ("copy_failed", false),
+            Self::TooLarge(_) => ("volume_too_large", false),
         };
         if let Self::Node(node, fault) = &self
             && fault.blames_node()

@@ -2,6 +2,7 @@
 //! early, so each one is parsed to its end.
 
 use super::Mishap;
+use super::limit::Limit;
 use crate::node::{Fault, FaultKind, Tar};
 use davit_shared::api::Tree;
 use davit_shared::store::NodeName;
@@ -9,6 +10,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::{Buf, Bytes};
 use std::io::{self, Read};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -74,12 +76,15 @@ impl Modes {
 }
 
 /// Times and users' names are left out, since they are not the same on every node.
-fn survey(archive: impl Read, modes: Modes) -> io::Result<Tree> {
+fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result<Tree> {
     let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
     for entry in archive.entries()? {
         let mut entry = entry?;
         let (header, path, link) = (entry.header(), entry.path_bytes(), entry.link_name_bytes().unwrap_or_default());
         let (kind, size) = (header.entry_type().as_byte().into(), entry.size());
+        if let Some(Err(why)) = limit.map(|limit| limit.check(size.saturating_add(bytes), &path)) {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        }
         for number in
             [kind, modes.of(header)?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
         {
@@ -97,32 +102,42 @@ fn survey(archive: impl Read, modes: Modes) -> io::Result<Tree> {
     Ok(Tree { entries, bytes, checksum: hasher.finalize().to_string() })
 }
 
-pub struct Audit(JoinHandle<io::Result<Tree>>);
+pub struct Audit(JoinHandle<Result<Tree, Mishap>>);
 
 impl Audit {
-    /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`].
-    pub fn of(chunks: Chunks, modes: Modes) -> (Chunks, Self) {
-        let (sender, receiver) = mpsc::channel(1);
-        let surveyor = spawn_blocking(move || survey(Feed { chunks: receiver, rest: Bytes::new() }, modes));
+    /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`]. They fail soon after the
+    /// header of a file that passes the limit.
+    pub fn of(chunks: Chunks, modes: Modes, limit: Option<Limit>) -> (Chunks, Self) {
+        let ((sender, receiver), failure) = (mpsc::channel(1), Arc::new(OnceLock::new()));
+        let told = failure.clone();
+        let surveyor = spawn_blocking(move || {
+            // The feed outlives the survey, so that the sender sees it closed only once the failure is stored.
+            let mut feed = Feed { chunks: receiver, rest: Bytes::new() };
+            survey(&mut feed, modes, limit.as_ref()).map_err(|error| mishap(Some(told.get_or_init(|| error))))
+        });
         let pass_on = move |chunk: Bytes| {
-            let sender = sender.clone();
-            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| not_whole()) }
+            let (sender, failure) = (sender.clone(), failure.clone());
+            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| mishap(failure.get())) }
         };
         (chunks.and_then(pass_on).boxed(), Self(surveyor))
     }
 
     pub async fn finish(self) -> Result<Tree, Mishap> {
-        self.0.await.expect("the surveyor does not panic").map_err(|_| not_whole())
+        self.0.await.expect("the surveyor does not panic")
     }
 }
 
-fn not_whole() -> Mishap {
-    Mishap::Garbled("the volume's archive is not whole; a file may have shrunk or gone while it was read".into())
+fn mishap(failure: Option<&io::Error>) -> Mishap {
+    const NOT_WHOLE: &str = "the volume's archive is not whole; a file may have shrunk or gone while it was read";
+    match failure {
+        Some(error) if error.kind() == io::ErrorKind::FileTooLarge => Mishap::TooLarge(error.to_string()),
+        _ => Mishap::Garbled(NOT_WHOLE.into()),
+    }
 }
 
 /// Reads it for its checksum alone.
 pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, Mishap> {
-    let (chunks, audit) = Audit::of(chunks, modes);
+    let (chunks, audit) = Audit::of(chunks, modes, None);
     chunks.try_for_each(async |_| Ok(())).await?;
     audit.finish().await
 }
@@ -145,7 +160,7 @@ mod tests {
     #[test]
     fn a_checksum_follows_modes_and_contents_and_an_archive_cut_anywhere_has_none() {
         let whole = archive(0o644, 1, b"text");
-        let checksum = |archive: &[u8]| survey(archive, Modes::Permissions).ok().map(|tree| tree.checksum);
+        let checksum = |archive: &[u8]| survey(archive, Modes::Permissions, None).ok().map(|tree| tree.checksum);
         assert!(checksum(&whole).is_some() && checksum(&whole) == checksum(&archive(0o644, 2, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o600, 1, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o644, 1, b"test")));

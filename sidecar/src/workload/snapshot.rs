@@ -3,6 +3,7 @@
 use crate::allocation::{self, gates};
 use crate::engine::{Halt, Handler, Work};
 use crate::node::{Runtime, VolumeOwner};
+use crate::volume::limit::Limit;
 use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
 use crate::volume::tar::{self, Audit, Modes};
 use crate::volume::{Cut, Mishap, close_after_reading};
@@ -64,6 +65,7 @@ impl SnapshotWork {
         volume: &VolumeOwner<'_>,
         (shelf, place): (&Shelf, &Place),
     ) -> Result<(SnapshotContents, Stored), Cut> {
+        let limit = work.while_wanted(runtime.volume_disk()).await?.map_err(Mishap::on(node))?.map(Limit::for_snapshot);
         let archive = work.outside(runtime.read_volume(volume)).await?.map_err(Mishap::on(node))?;
         let held = locate(work, true).await?;
         if held.node != *node {
@@ -77,7 +79,7 @@ impl SnapshotWork {
             }
         }
         let (taken_at, (chunks, audit)) =
-            (work.now().into(), Audit::of(tar::in_chunks(archive, node), Modes::AsArchived));
+            (work.now().into(), Audit::of(tar::in_chunks(archive, node), Modes::AsArchived, limit));
         let stored = work.while_wanted(shelf.save(place, chunks)).await??;
         let tree = audit.finish().await?;
         Ok((SnapshotContents { taken_at, consistency, tree, stored_bytes: stored.bytes }, stored))

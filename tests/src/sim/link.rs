@@ -6,7 +6,7 @@ use davit::node::{
     Archive, ContainerInfo, Credentials, Entry, Facts, Fault, FaultKind, FoundVolume, Interior, Launch, Listed,
     Network, Printed, Process, Quarry, Run, Runtime, Storage, Stream, Tar, VolumeOwner,
 };
-use davit_shared::api::{Firewall, Stats};
+use davit_shared::api::{Disk, Firewall, Stats};
 use davit_shared::id::Id;
 use davit_shared::spec::{Arch, ContainerPath, Exec, Image};
 use davit_shared::store::{LogQuery, Ref};
@@ -281,6 +281,10 @@ impl Storage for Link {
         self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, String::new(), false))).await
     }
 
+    async fn volume_disk(&self) -> Result<Option<Disk>, Fault> {
+        Ok(None)
+    }
+
     async fn has_volume(&self, owner: &VolumeOwner<'_>) -> Result<bool, Fault> {
         self.look(|it| it.volumes.contains_key(owner.id)).await
     }
@@ -336,7 +340,6 @@ impl Storage for Link {
     async fn fill_volume(&self, owner: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
         let bytes = tar.collect::<Vec<_>>().await.concat();
         let name = tar::Header::from_byte_slice(&bytes[..512]).path().unwrap().display().to_string();
-        self.remove_volume(owner).await?;
         self.look(|it| _ = it.volumes.insert(owner.id.clone(), volume(owner, name["file:".len()..].into(), true))).await
     }
 

@@ -8,6 +8,7 @@ use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::{
     DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
 };
+use davit_shared::api::Disk;
 use davit_shared::id::Id;
 use davit_shared::store::Ref;
 use futures_util::stream::BoxStream;
@@ -140,6 +141,11 @@ impl Storage for DockerNode {
         Ok(volumes.iter().filter_map(size).collect())
     }
 
+    async fn volume_disk(&self) -> Result<Option<Disk>, Fault> {
+        let Some(root) = within(READ_DEADLINE, self.docker.info()).await?.docker_root_dir else { return Ok(None) };
+        Ok(timeout(READ_DEADLINE, self.link.disk(&root)).await.ok().flatten())
+    }
+
     async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
         if !self.has_volume(volume).await? {
             return Ok(None);
@@ -155,7 +161,6 @@ impl Storage for DockerNode {
     }
 
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
-        self.remove_volume(volume).await?;
         let porter = self.hire(Porter::Filler, volume, &[]).await?;
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         Ok(self.docker.upload_to_container(&porter, Some(options), bollard::body_stream(tar)).await?)

@@ -1,0 +1,37 @@
+//! How large a volume's archive may be. The engine fills in sparse files, so a small volume can read as terabytes,
+//! which would fill a node's disk or hold a sidecar for hours.
+
+use davit_shared::api::Disk;
+use davit_shared::store::NodeName;
+
+/// A copy leaves the node's other containers a twentieth of the disk, up to this much.
+const MOST_SPARE_MIB: u64 = 10 * 1024;
+/// A file system that compresses can hold more than its size.
+const SNAPSHOT_DISKS: u64 = 4;
+
+/// A bound on the sum of the files' lengths.
+pub struct Limit {
+    mib: u64,
+    reason: String,
+}
+
+impl Limit {
+    pub fn for_filling(node: &NodeName, disk: Disk) -> Self {
+        let mib = disk.free.saturating_sub((disk.total / 20).min(MOST_SPARE_MIB));
+        Self { mib, reason: format!("node {} has no space for the volume", node.name) }
+    }
+
+    pub fn for_snapshot(disk: Disk) -> Self {
+        Self { mib: disk.total * SNAPSHOT_DISKS, reason: "the volume is too large for a snapshot".into() }
+    }
+
+    /// `bytes` is the sum so far, with the file at `path`.
+    pub fn check(&self, bytes: u64, path: &[u8]) -> Result<(), String> {
+        if bytes <= self.mib << 20 {
+            return Ok(());
+        }
+        let path = String::from_utf8_lossy(path);
+        let inside = path.split_once('/').map_or(&*path, |(_, inside)| inside);
+        Err(format!("{}: with holes filled in, its files pass {}Mi at `{inside:.200}`", self.reason, self.mib))
+    }
+}
