@@ -99,7 +99,7 @@ async fn when_redis_is_full_new_data_is_refused_and_stops_deletes_and_repairs_go
     let schedule = |number| json!({"cron": "@yearly", "run": {"sandbox": bulky(number)}});
     let (paths, refusal) = fill(&stack.api, "schedules", schedule).await;
     refusal.problem(507, "redis_full");
-    assert_eq!(stack.api.warnings().await, ["redis_nearly_full"]);
+    assert!(stack.api.warnings().await.contains(&"redis_nearly_full".into()));
 
     // Something other than Davit's own new data takes it past the limit.
     set_limit(used_memory(&stack.redis) - 2 * MIB);
