@@ -17,8 +17,8 @@ SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
 CARGO_TEST := cargo test --locked --workspace --config "target.'cfg(unix)'.runner = ['$(AS_ROOT)']"
 # The suites mostly wait, so more of them run at once than there are cores.
 THREADS ?= 6
-# Left out of `make test`, to keep that under ten minutes on two cores.
-SLOW := $(shell cat tests/slow.txt)
+# These tests are left out of `make test`, to keep it short. `test-all` empties the list through the environment.
+SLOW ?= $(shell cat tests/slow.txt)
 # Whether a suite's slow tests are to run.
 runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
