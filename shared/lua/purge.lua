@@ -8,4 +8,6 @@ local ended = call('ZRANGEBYSCORE', key('retired'), '-inf', now - retention, 'LI
 for _, ref in ipairs(ended) do
   if not in_isolation(ref, function() Record.purge(ref) end) then call('ZADD', key('retired'), now, ref) end
 end
+-- What was retired too lately for this pass must not wait for the next minute tick.
+if Budget.is_redis_short() and call('EXISTS', key('retired')) == 1 then Budget.erase_soon() end
 return reply(#ended)

@@ -144,6 +144,10 @@ function Budget.is_redis_short()
   return IS_FULL or (Budget.redis_fill() or 0) >= REDIS_SHORT
 end
 
+function Budget.erase_soon()
+  Queue.wake_at(Queue.task('retention'), now + Budget.SHORT_RETENTION_MS)
+end
+
 local function in_mib(bytes)
   return math.ceil(bytes / MIB) .. 'Mi'
 end

@@ -120,7 +120,7 @@ function Resource.bury(record)
   Record.retire(record.job)
   Resource.hook(record.kind, 'buried', record)
   Budget.measure(record)
-  if Budget.is_redis_short() then Queue.wake_at(Queue.task('retention'), now + Budget.SHORT_RETENTION_MS) end
+  if Budget.is_redis_short() then Budget.erase_soon() end
 end
 
 -- `checked` is what Resource.check answered. Returns the record and the request's job.
