@@ -6,10 +6,10 @@
 use crate::Context;
 use crate::error::ApiError;
 use crate::query::Query;
+use crate::routes::ErasedHandler;
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use davit_shared::access::{Credential, Scope};
 use davit_shared::api::Detail;
@@ -21,9 +21,21 @@ use davit_shared::vocabulary::Kind;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-/// The last takes a join token instead.
-const KEYLESS: [(Method, &str); 3] =
-    [(Method::GET, "/healthz"), (Method::GET, "/openapi.json"), (Method::POST, "/v1/join")];
+/// Who may call a route. Each route declares this, and there is no default.
+#[derive(Clone, Copy)]
+pub enum Access {
+    Public,
+    /// A machine with a join token, which the handler checks.
+    JoinToken,
+    /// A key with this scope or a higher one.
+    Key(Scope),
+}
+
+impl From<Scope> for Access {
+    fn from(scope: Scope) -> Self {
+        Self::Key(scope)
+    }
+}
 
 #[derive(Clone)]
 pub struct Session {
@@ -48,26 +60,22 @@ impl<S: Sync> FromRequestParts<S> for Session {
     }
 }
 
-/// Middleware around every route.
-pub async fn admit(mut request: Request, next: Next) -> Result<Response, ApiError> {
-    if KEYLESS.contains(&(request.method().clone(), request.uri().path())) {
-        let is_write = stores_something(request.method(), request.uri().path());
-        if let Some(context) = request.extensions_mut().get_mut::<Context>().filter(|_| is_write) {
-            context.store = context.store.clone().durable();
-        }
-        return Ok(next.run(request).await);
+/// Runs the handler if the request has the access that its route declares.
+pub async fn admit(access: Access, mut request: Request, handler: ErasedHandler) -> Result<Response, ApiError> {
+    let is_write = stores_something(request.method(), request.uri().path());
+    let context = request.extensions_mut().get_mut::<Context>();
+    let context = context.ok_or_else(|| ApiError::internal("the router has no context"))?;
+    if is_write {
+        context.store = context.store.clone().durable();
     }
-    let context = request.extensions().get().ok_or_else(|| ApiError::internal("the router has no context"))?;
-    let (mut session, scope) = identify(context, request.headers())?;
-    if stores_something(request.method(), request.uri().path()) {
-        session.store = session.store.durable();
-    }
-    let (store, needed) = (session.store.clone(), scope_needed(request.method(), request.uri().path()));
+    let Access::Key(needed) = access else { return Ok(handler(request).await) };
+    let (mut session, scope) = identify(context.clone(), request.headers())?;
+    let store = session.store.clone();
     let response = if scope >= needed {
         match enter_project(&mut session, request.uri_mut()).await {
             Ok(()) => {
                 request.extensions_mut().insert(session);
-                next.run(request).await
+                handler(request).await
             }
             Err(refusal) => refusal.into_response(),
         }
@@ -106,29 +114,16 @@ fn stores_something(method: &Method, path: &str) -> bool {
     !method.is_safe() && !matches!(path.split('/').nth(4), Some("exec" | "files"))
 }
 
-fn scope_needed(method: &Method, path: &str) -> Scope {
-    let mut segments = path.split('/').skip(2);
-    match (segments.next(), segments.nth(1)) {
-        (Some("nodes" | "fleets" | "projects"), _) => Scope::Operator,
-        _ if path == "/v1/status/history" => Scope::Operator,
-        (Some("keys"), _) => Scope::Admin,
-        // A container's files hold its secrets.
-        (_, Some("files")) => Scope::Write,
-        _ if matches!(*method, Method::GET | Method::HEAD) => Scope::Read,
-        _ => Scope::Write,
-    }
-}
-
-fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {
+fn identify(context: Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {
     let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
     let admin_key = context.admin_key.as_deref().filter(|key| !key.is_empty());
     let admin_key = admin_key.ok_or_else(|| refuse("this API accepts no key, since DAVIT_ADMIN_KEY is not set"))?;
     let key = bearer_token(headers).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
-    let domain = context.domain.clone().map_err(ApiError::not_configured)?;
-    let session = |store, caller| Session { store, caller, keyring: context.keyring.clone(), domain: domain.clone() };
+    let domain = context.domain.map_err(ApiError::not_configured)?;
+    let session = |store, caller| Session { store, caller, keyring: context.keyring, domain };
     // Digests have one length, so the comparison does not give away the key's.
     if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
-        return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));
+        return Ok((session(context.store, Caller::admin()), Scope::Operator));
     }
     let credential = Credential::of(key).ok_or_else(|| refuse("the key is not valid"))?;
     let (project, scope) = (credential.project.clone(), credential.scope);

@@ -25,6 +25,7 @@ use std::time::Duration;
 pub use cron::tick;
 #[cfg(not(target_arch = "wasm32"))]
 pub use openapi::document::whole as openapi;
+pub use routes::router;
 
 #[derive(Clone)]
 pub struct Context {
@@ -46,13 +47,4 @@ pub struct Platform {
     /// The task is finished even if the answer has been sent.
     pub finish: Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>,
     pub sleep: fn(Duration) -> BoxFuture<'static, ()>,
-}
-
-pub fn router() -> axum::Router {
-    routes::all()
-        .into_iter()
-        .fold(axum::Router::new(), routes::Route::mount)
-        .fallback(routes::unknown_route)
-        .method_not_allowed_fallback(routes::unknown_method)
-        .layer(axum::middleware::from_fn(auth::admit))
 }

@@ -86,6 +86,11 @@ async fn every_route_is_in_the_openapi_document_and_all_but_two_need_a_key_or_to
             }
         }
         assert_eq!(open, ["/healthz", "/openapi.json"]);
+        for (path, status) in [("/healthz", 200), ("/v1/sandboxes", 401)] {
+            assert_eq!(api.http.head(format!("{}{path}", api.url)).send().await.unwrap().status(), status);
+        }
+        stranger.get("/v1/nothing").await.problem(401, "unauthorized");
+        stranger.delete("/healthz").await.problem(401, "unauthorized");
     }
 }
 

@@ -168,6 +168,7 @@ async fn each_scope_allows_only_its_routes_and_a_key_cannot_be_altered() {
     let (read, write) = (admin.with_new_key("acme", "read").await, admin.with_new_key("acme", "write").await);
     let altered = [("_read_", "_operator_"), ("_acme_", "_default_"), ("davit_", "davit_x")]
         .map(|(from, to)| Api { key: read.key.replace(from, to), ..read.clone() });
+    let document = stack.api.read("/openapi.json").await;
     for (method, route) in routes(&stack.api).await {
         let needed = match collection(&route) {
             "nodes" | "fleets" | "projects" => 3,
@@ -175,6 +176,9 @@ async fn each_scope_allows_only_its_routes_and_a_key_cannot_be_altered() {
             "keys" => 2,
             _ => usize::from(method != Method::GET || route.ends_with("files")),
         };
+        let documented = &document["paths"][&route][method.as_str().to_lowercase()]["security"];
+        let name = ["read", "write", "admin", "operator"][needed];
+        assert_eq!(*documented, json!([{"key": [name]}]), "{method} {route}");
         for (scope, api) in [&read, &write, &admin].into_iter().enumerate() {
             let reply = try_route(api, &method, &route, "none").await;
             assert_eq!(reply.status == 403, scope < needed, "{method} {route} with scope {scope}: {}", reply.body);

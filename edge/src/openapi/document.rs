@@ -1,13 +1,15 @@
 //! The whole document: what the handlers say of themselves, and what is true of them all.
 
 use super::{reference, response};
+use crate::auth::Access;
 use crate::error::PROBLEM_JSON;
+use crate::routes::Route;
 use davit_shared::api::{Ending, Piece, Plan, Problem};
 use utoipa::OpenApi;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
-use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Object, Required, Type};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,21 +21,28 @@ struct Base;
 
 pub fn whole() -> openapi::OpenApi {
     let mut document = Base::openapi();
-    let described = crate::routes::all().into_iter().map(|route| (route.describe)());
+    let described = crate::routes::all().into_iter().map(describe);
     document.merge(described.fold(OpenApiRouter::new(), OpenApiRouter::routes).into_openapi());
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("key", bearer);
-    for (path, item) in &mut document.paths.paths {
-        for operation in
-            [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete].into_iter().flatten()
-        {
-            complete(path, operation);
-        }
-    }
     document
 }
 
-fn complete(path: &str, operation: &mut Operation) {
+fn describe(route: Route) -> UtoipaMethodRouter {
+    let (schemas, mut paths, router) = (route.describe)();
+    for item in paths.paths.values_mut() {
+        let operations = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
+        operations.into_iter().flatten().for_each(|operation| complete(&route, operation));
+    }
+    (schemas, paths, router)
+}
+
+fn complete(Route { path, access, .. }: &Route, operation: &mut Operation) {
+    operation.security = Some(vec![match access {
+        Access::Public => SecurityRequirement::default(),
+        Access::JoinToken => SecurityRequirement::new("key", Vec::<String>::new()),
+        Access::Key(scope) => SecurityRequirement::new("key", [scope.to_string()]),
+    }]);
     let problem = response("A problem document; branch on its `code`", PROBLEM_JSON, reference::<Problem>());
     operation.responses.responses.insert("default".into(), problem);
     let is_in_a_project =

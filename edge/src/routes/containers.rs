@@ -10,6 +10,7 @@ use crate::query::{Query, Target};
 use crate::write::Write;
 use axum::Json;
 use axum::http::{HeaderMap, Uri};
+use davit_shared::access::Scope;
 use davit_shared::api::{Output, Stats};
 use davit_shared::spec::{Encoding, ExecSpec, Name, StepId, unknown_word};
 use davit_shared::store::{Call, Callee, Frame, LogQuery, Tag};
@@ -19,17 +20,10 @@ use utoipa::IntoParams;
 const DEFAULT_TAIL: u32 = 1000;
 
 pub fn routes() -> Vec<Route> {
-    routes![
-        exec_in_sandbox,
-        get_logs,
-        get_stats,
-        exec_in_service,
-        get_service_logs,
-        get_service_stats,
-        exec_in_flow,
-        get_flow_logs,
-        get_flow_stats
-    ]
+    routes! {
+        Scope::Read => [get_logs, get_stats, get_service_logs, get_service_stats, get_flow_logs, get_flow_stats],
+        Scope::Write => [exec_in_sandbox, exec_in_service, exec_in_flow],
+    }
 }
 
 /// Run a command in a sandbox

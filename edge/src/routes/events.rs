@@ -8,6 +8,7 @@ use axum::Json;
 use axum::http::{HeaderMap, Uri};
 use axum::response::IntoResponse;
 use axum::response::sse::{self, Sse};
+use davit_shared::access::Scope;
 use davit_shared::api::{Event, Page};
 use davit_shared::spec::{EventFilter, unknown_word};
 use davit_shared::store::{Direction, EventCursor, EventPage, EventQuery};
@@ -24,7 +25,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const STREAM_LIFE: Duration = Duration::from_secs(15 * 60);
 
 pub fn routes() -> Vec<Route> {
-    routes![list_events]
+    routes! {
+        Scope::Read => [list_events],
+    }
 }
 
 #[derive(IntoParams)]

@@ -11,6 +11,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
+use davit_shared::access::Scope;
 use davit_shared::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
 use davit_shared::spec::{ContainerPath, Invalid};
 use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
@@ -20,7 +21,10 @@ use futures_util::{StreamExt, stream};
 const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
 
 pub fn routes() -> Vec<Route> {
-    routes![download_file, upload_file]
+    routes! {
+        // A download needs `write` too, since a container's files hold its secrets.
+        Scope::Write => [download_file, upload_file],
+    }
 }
 
 fn finish_with_path(mut query: Query) -> Result<ContainerPath, ApiError> {

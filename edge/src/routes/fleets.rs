@@ -7,13 +7,16 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Fleet, Page};
 use davit_shared::spec::FleetSpec;
 use davit_shared::store::Verb;
 use serde_json::json;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_fleets, get_fleet, put_fleet, delete_fleet, suspend_fleet, resume_fleet]
+    routes! {
+        Scope::Operator => [list_fleets, get_fleet, put_fleet, delete_fleet, suspend_fleet, resume_fleet],
+    }
 }
 
 /// List fleets

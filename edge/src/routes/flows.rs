@@ -9,6 +9,7 @@ use axum::Json;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Flow, Page};
 use davit_shared::spec::{FlowSpec, Invalid};
 use davit_shared::store::{Order, Verb};
@@ -17,17 +18,10 @@ use davit_shared::store::{Order, Verb};
 type Part = Result<Path<(String, String)>, PathRejection>;
 
 pub fn routes() -> Vec<Route> {
-    routes![
-        create_flow,
-        list_flows,
-        get_flow,
-        delete_flow,
-        stop_flow,
-        stop_step,
-        restart_step,
-        stop_stage,
-        restart_stage
-    ]
+    routes! {
+        Scope::Read => [list_flows, get_flow],
+        Scope::Write => [create_flow, delete_flow, stop_flow, stop_step, restart_step, stop_stage, restart_stage],
+    }
 }
 
 /// Run a flow

@@ -8,12 +8,16 @@ use crate::write::{Checked, Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
+use davit_shared::access::Scope;
 use davit_shared::api::{Job, Page};
 use davit_shared::store::{JobRecord, Snapshot};
 use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_jobs, get_job, cancel_job, retry_job]
+    routes! {
+        Scope::Read => [list_jobs, get_job],
+        Scope::Write => [cancel_job, retry_job],
+    }
 }
 
 /// List jobs

@@ -1,19 +1,23 @@
 use super::table::{Route, routes};
 use crate::Context;
-use crate::auth::bearer_token;
+use crate::auth::{Access, bearer_token};
 use crate::error::ApiError;
 use crate::query::{Query, Target};
 use crate::write::{Write, read_body};
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::{Extension, Json};
+use davit_shared::access::Scope;
 use davit_shared::api::{JoinToken, Joined};
 use davit_shared::id::random_secret;
 use davit_shared::spec::{Invalid, JoinReport, NodeSpec, Spec, Ssh};
 use davit_shared::store::{Request, Verb};
 
 pub fn routes() -> Vec<Route> {
-    routes![create_join_token, join]
+    routes! {
+        Access::JoinToken => [join],
+        Scope::Operator => [create_join_token],
+    }
 }
 
 /// Let a machine add itself as a node

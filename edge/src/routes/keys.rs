@@ -14,7 +14,9 @@ use davit_shared::spec::{KeySpec, Name, Spec};
 use davit_shared::store::{Caller, Project, Request, Verb};
 
 pub fn routes() -> Vec<Route> {
-    routes![create_key, list_keys, get_key, delete_key]
+    routes! {
+        Scope::Admin => [create_key, list_keys, get_key, delete_key],
+    }
 }
 
 /// A new key's project may also be named in its body.

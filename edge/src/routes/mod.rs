@@ -1,4 +1,5 @@
-//! The routes. Each handler carries its own OpenAPI description; `resource` has what they share.
+//! The routes. Each file's `routes` declares who may call its handlers, and each handler carries its own OpenAPI
+//! description. `resource` has what they share.
 
 mod containers;
 mod events;
@@ -26,8 +27,20 @@ mod volumes;
 mod webhooks;
 
 use crate::error::ApiError;
+use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-pub use table::Route;
+use davit_shared::access::Scope;
+pub use table::{ErasedHandler, Route};
+use table::{erased, guarded};
+
+pub fn router() -> Router {
+    let any_key = Scope::Read.into();
+    all()
+        .into_iter()
+        .fold(Router::new(), Route::mount)
+        .fallback(guarded(any_key, erased(unknown_route)))
+        .method_not_allowed_fallback(guarded(any_key, erased(unknown_method)))
+}
 
 pub fn all() -> Vec<Route> {
     let groups = [
@@ -57,11 +70,11 @@ pub fn all() -> Vec<Route> {
     groups.into_iter().flat_map(|group| group()).collect()
 }
 
-pub async fn unknown_route(uri: Uri) -> ApiError {
+async fn unknown_route(uri: Uri) -> ApiError {
     let path: String = uri.path().chars().take(200).collect();
     ApiError::new(StatusCode::NOT_FOUND, "unknown_route", format!("there is no route {path}; see /openapi.json"))
 }
 
-pub async fn unknown_method(method: Method) -> ApiError {
+async fn unknown_method(method: Method) -> ApiError {
     ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("this route does not take {method}"))
 }

@@ -7,12 +7,15 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Node, Page};
 use davit_shared::spec::NodeSpec;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_nodes, get_node, put_node, delete_node, cordon_node, uncordon_node, drain_node]
+    routes! {
+        Scope::Operator => [list_nodes, get_node, put_node, delete_node, cordon_node, uncordon_node, drain_node],
+    }
 }
 
 /// List nodes

@@ -7,12 +7,15 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Project};
 use davit_shared::spec::ProjectSpec;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_projects, get_project, put_project, delete_project]
+    routes! {
+        Scope::Operator => [list_projects, get_project, put_project, delete_project],
+    }
 }
 
 /// List projects

@@ -7,12 +7,16 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Rollout};
 use davit_shared::spec::RolloutSpec;
 use serde_json::json;
 
 pub fn routes() -> Vec<Route> {
-    routes![create_rollout, list_rollouts, get_rollout]
+    routes! {
+        Scope::Read => [list_rollouts, get_rollout],
+        Scope::Write => [create_rollout],
+    }
 }
 
 /// Move a template's sandboxes to one of its revisions

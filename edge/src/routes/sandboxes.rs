@@ -7,28 +7,20 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Sandbox};
 use davit_shared::spec::{Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched};
 use davit_shared::store::{Request, Verb};
 use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
-    routes![
-        create_sandbox,
-        list_sandboxes,
-        get_sandbox,
-        put_sandbox,
-        patch_sandbox,
-        delete_sandbox,
-        stop_sandbox,
-        start_sandbox,
-        restart_sandbox,
-        pause_sandbox,
-        resume_sandbox,
-        archive_sandbox,
-        recover_sandbox,
-        keep_sandbox_alive
-    ]
+    routes! {
+        Scope::Read => [list_sandboxes, get_sandbox],
+        Scope::Write => [
+            create_sandbox, put_sandbox, patch_sandbox, delete_sandbox, stop_sandbox, start_sandbox, restart_sandbox,
+            pause_sandbox, resume_sandbox, archive_sandbox, recover_sandbox, keep_sandbox_alive,
+        ],
+    }
 }
 
 /// Create a sandbox

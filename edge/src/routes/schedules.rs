@@ -8,6 +8,7 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Flow, Page, Sandbox, Schedule};
 use davit_shared::id::random_secret;
 use davit_shared::spec::{Run, ScheduleSpec, Spec};
@@ -16,7 +17,10 @@ use davit_shared::time::Moment;
 use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_schedules, get_schedule, put_schedule, delete_schedule, pause_schedule, resume_schedule, run_schedule]
+    routes! {
+        Scope::Read => [list_schedules, get_schedule],
+        Scope::Write => [put_schedule, delete_schedule, pause_schedule, resume_schedule, run_schedule],
+    }
 }
 
 /// List schedules

@@ -7,12 +7,16 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Secret};
 use davit_shared::spec::{Invalid, SecretSpec, Text};
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_secrets, get_secret, put_secret, delete_secret]
+    routes! {
+        Scope::Read => [list_secrets, get_secret],
+        Scope::Write => [put_secret, delete_secret],
+    }
 }
 
 /// List secrets

@@ -7,6 +7,7 @@ use crate::query::{Paging, Query, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Revision, Service};
 use davit_shared::spec::{Fields, Invalid, MAX_REPLICAS, Release, ServiceSpec, Spec};
 use davit_shared::store::{History, KeptRevision, Listing, Request, Snapshot, Verb};
@@ -14,18 +15,12 @@ use davit_shared::vocabulary::{Action, Kind};
 use utoipa::ToSchema;
 
 pub fn routes() -> Vec<Route> {
-    routes![
-        list_services,
-        get_service,
-        put_service,
-        delete_service,
-        list_revisions,
-        scale_service,
-        roll_service_back,
-        restart_service,
-        stop_service,
-        start_service
-    ]
+    routes! {
+        Scope::Read => [list_services, get_service, list_revisions],
+        Scope::Write => [
+            put_service, delete_service, scale_service, roll_service_back, restart_service, stop_service, start_service,
+        ],
+    }
 }
 
 /// List services

@@ -8,6 +8,7 @@ use crate::query::{Paging, Query, Selector, Target};
 use crate::write::{Attempts, Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Detail, Page, VolumeSnapshot};
 use davit_shared::spec::SnapshotSpec;
 use davit_shared::store::{Filter, Verb};
@@ -15,7 +16,10 @@ use davit_shared::vocabulary::Kind;
 use serde_json::json;
 
 pub fn routes() -> Vec<Route> {
-    routes![create_snapshot, list_volume_snapshots, list_snapshots, get_snapshot, delete_snapshot]
+    routes! {
+        Scope::Read => [list_volume_snapshots, list_snapshots, get_snapshot],
+        Scope::Write => [create_snapshot, delete_snapshot],
+    }
 }
 
 /// Take a snapshot of a volume

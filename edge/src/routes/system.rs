@@ -1,16 +1,21 @@
 use super::table::{Route, routes};
 use crate::Context;
-use crate::auth::Session;
+use crate::auth::{Access, Session};
 use crate::error::ApiError;
 use crate::query::Query;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
+use davit_shared::access::Scope;
 use davit_shared::api::{History, Status, Warning};
 use davit_shared::keyring::Keyring;
 
 pub fn routes() -> Vec<Route> {
-    routes![get_status, get_history, get_health, get_openapi]
+    routes! {
+        Access::Public => [get_health, get_openapi],
+        Scope::Read => [get_status],
+        Scope::Operator => [get_history],
+    }
 }
 
 /// The installation at a glance
@@ -53,7 +58,7 @@ struct Health {
 }
 
 /// Whether the API can reach Redis
-#[utoipa::path(get, path = "/healthz", tag = "system", security(()),
+#[utoipa::path(get, path = "/healthz", tag = "system",
     responses((status = OK, description = "It can", body = Health)))]
 async fn get_health(Extension(context): Extension<Context>) -> Result<Json<Health>, ApiError> {
     // Anyone may ask, so the cause is kept for those with a key.
@@ -64,7 +69,7 @@ async fn get_health(Extension(context): Extension<Context>) -> Result<Json<Healt
 }
 
 /// This document
-#[utoipa::path(get, path = "/openapi.json", tag = "system", security(()),
+#[utoipa::path(get, path = "/openapi.json", tag = "system",
     responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
 async fn get_openapi() -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "application/json")], crate::openapi::STORED)

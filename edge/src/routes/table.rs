@@ -1,7 +1,9 @@
-//! Binds a handler to the path and method in its OpenAPI description.
+//! Binds a handler to the path and method in its OpenAPI description, and to the access that it needs.
 //!
 //! Written for the Worker's size: the router sees one type of handler, and the code that describes them is left out.
 
+use crate::auth::{Access, admit};
+use crate::error::ApiError;
 use axum::Router;
 use axum::extract::Request;
 use axum::handler::Handler;
@@ -12,36 +14,47 @@ use std::sync::Arc;
 use utoipa::openapi::HttpMethod;
 use utoipa_axum::PathItemExt;
 
-type Answer = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+pub type ErasedHandler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
 
 pub struct Route {
     pub path: String,
     pub methods: Vec<HttpMethod>,
-    pub answer: Answer,
+    pub access: Access,
+    pub handler: ErasedHandler,
     #[cfg(not(target_arch = "wasm32"))]
     pub describe: fn() -> utoipa_axum::router::UtoipaMethodRouter,
 }
 
 impl Route {
-    pub fn mount(router: Router, Self { path, methods, answer, .. }: Self) -> Router {
-        router.route(&path, on(methods[0].to_method_filter(), move |request: Request| answer(request)))
+    pub fn mount(router: Router, Self { path, methods, access, handler, .. }: Self) -> Router {
+        router.route(&path, on(methods[0].to_method_filter(), guarded(access, handler)))
     }
 }
 
-pub fn erased<T, H: Handler<T, ()>>(handler: H) -> Answer {
+pub fn erased<T, H: Handler<T, ()>>(handler: H) -> ErasedHandler {
     Arc::new(move |request| Box::pin(handler.clone().call(request, ())))
 }
 
+/// The handler, behind the check of the caller's access.
+pub fn guarded(
+    access: Access,
+    handler: ErasedHandler,
+) -> impl FnOnce(Request) -> BoxFuture<'static, Result<Response, ApiError>> + Clone {
+    move |request| Box::pin(admit(access, request, handler))
+}
+
+/// Lists handlers under the access that they need, as in `Scope::Read => [list_jobs, get_job]`.
 macro_rules! routes {
-    ($($handler:ident),+ $(,)?) => {
+    ($($access:expr => [$($handler:ident),+ $(,)?]),+ $(,)?) => {
         utoipa_axum::paste! {
-            vec![$(Route {
+            vec![$($(Route {
                 path: <[<__path_ $handler>] as utoipa::Path>::path(),
                 methods: <[<__path_ $handler>] as utoipa::Path>::methods(),
-                answer: super::table::erased($handler),
+                access: $access.into(),
+                handler: super::table::erased($handler),
                 #[cfg(not(target_arch = "wasm32"))]
                 describe: || utoipa_axum::routes!($handler),
-            }),+]
+            }),+),+]
         }
     };
 }

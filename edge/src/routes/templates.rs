@@ -7,12 +7,16 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Page, Template};
 use davit_shared::spec::TemplateSpec;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_templates, get_template, put_template, delete_template]
+    routes! {
+        Scope::Read => [list_templates, get_template],
+        Scope::Write => [put_template, delete_template],
+    }
 }
 
 /// List templates

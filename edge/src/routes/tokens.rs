@@ -11,7 +11,7 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use davit_shared::access::token_digest;
+use davit_shared::access::{Scope, token_digest};
 use davit_shared::api::{Detail, Flow, Page, Sandbox, TOKEN_PARAMETER, TOKEN_PREFIX, Token};
 use davit_shared::id::{Id, random_secret};
 use davit_shared::spec::{Fields, Invalid, Span};
@@ -25,16 +25,12 @@ type TokenPath = Result<Path<(String, String)>, PathRejection>;
 type Listed = Result<Json<Page<Token>>, ApiError>;
 
 pub fn routes() -> Vec<Route> {
-    routes![
-        mint_token,
-        list_tokens,
-        revoke_tokens,
-        revoke_token,
-        mint_flow_token,
-        list_flow_tokens,
-        revoke_flow_tokens,
-        revoke_flow_token
-    ]
+    routes! {
+        Scope::Read => [list_tokens, list_flow_tokens],
+        Scope::Write => [
+            mint_token, revoke_tokens, revoke_token, mint_flow_token, revoke_flow_tokens, revoke_flow_token,
+        ],
+    }
 }
 
 #[derive(utoipa::ToSchema)]

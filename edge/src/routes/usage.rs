@@ -4,6 +4,7 @@ use crate::error::ApiError;
 use crate::query::Query;
 use axum::Json;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Bucket, UsageReport};
 use davit_shared::store::UsageQuery;
 use davit_shared::time::{Moment, Timestamp};
@@ -12,7 +13,9 @@ use utoipa::IntoParams;
 const MAX_GROUPINGS: usize = 8;
 
 pub fn routes() -> Vec<Route> {
-    routes![get_usage]
+    routes! {
+        Scope::Read => [get_usage],
+    }
 }
 
 #[derive(IntoParams)]

@@ -7,12 +7,16 @@ use crate::query::{Paging, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
+use davit_shared::access::Scope;
 use davit_shared::api::{Detail, Page, Volume};
 use davit_shared::store::Verb;
 use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_volumes, get_volume, delete_volume]
+    routes! {
+        Scope::Read => [list_volumes, get_volume],
+        Scope::Write => [delete_volume],
+    }
 }
 
 pub fn by_id(target: Target) -> Result<Target, ApiError> {

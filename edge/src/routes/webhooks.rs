@@ -8,13 +8,17 @@ use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::Uri;
+use davit_shared::access::Scope;
 use davit_shared::api::{Delivery, Detail, Page, Webhook};
 use davit_shared::spec::WebhookSpec;
 use davit_shared::store::Verb;
 use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
-    routes![list_webhooks, get_webhook, put_webhook, delete_webhook, list_deliveries, get_delivery, replay_delivery]
+    routes! {
+        Scope::Read => [list_webhooks, get_webhook, list_deliveries, get_delivery],
+        Scope::Write => [put_webhook, delete_webhook, replay_delivery],
+    }
 }
 
 /// List webhooks
