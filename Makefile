@@ -26,7 +26,7 @@ runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
 demo:
 	@infra/setup.sh demo
-	@cargo build --locked --workspace --bins
+	@cargo build --locked --workspace
 	@if docker info >/dev/null 2>&1; then $(CARGO_TARGET_DIR)/debug/demo docker; \
 	else $(AS_ROOT) $(CARGO_TARGET_DIR)/debug/demo lab; fi
 
@@ -52,7 +52,7 @@ test-all:
 # After a change to the API. Tests fail until these are up to date.
 generated:
 	@infra/setup.sh web
-	cargo build --locked --workspace --bins
+	cargo build --locked --workspace
 	$(CARGO_TARGET_DIR)/debug/davit schema --openapi >edge/openapi.json
 	infra/npm.sh run --silent generate --workspace client
 
@@ -75,7 +75,7 @@ archive:
 	@infra/archive.sh $(CARGO_TARGET_DIR)/release/davit $(CARGO_TARGET_DIR)
 
 programs:
-	cargo build --locked --workspace --bins --tests
+	cargo build --locked --workspace --lib --bins --tests
 
 lint: client
 	@infra/setup.sh lint worker
@@ -84,12 +84,13 @@ lint: client
 	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge -p davit-peer --all-targets --target wasm32-unknown-unknown -- -D warnings
 	infra/npm.sh run --silent lint
 	luacheck --quiet shared/lua
+	@! grep -rnE '\{davit\}+:|\.key\([^)]*[a-z]' tests/src tests/suites --exclude=layout.rs || { echo 'Only tests/src/lab/layout.rs may name a Redis key.'; false; }
 	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/node/docker/*.sh sidecar/src/fleet/*.sh
 
 bench: worker
 	@infra/setup.sh lab store peers
 	infra/wasm.sh worker-build tests/peer --profile worker
-	cargo build --locked --release --workspace --bins
+	cargo build --locked --release --workspace
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench $(PART)
 
 SEEDS ?= 1 1000
@@ -97,7 +98,7 @@ SECONDS_IN_LAB ?= 600
 
 chaos: worker
 	@infra/setup.sh lab
-	cargo build --locked --release --workspace --bins
+	cargo build --locked --release --workspace
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/chaos simulate $(SEEDS)
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/chaos lab $(SECONDS_IN_LAB)
 

@@ -1,11 +1,11 @@
 //! The queue protocol, driven by hand against real Redis: the test plays both edge and sidecar.
 
 use crate::lab::{Lab, Redis};
-use davit_shared::api::Failure;
+use davit_shared::api::{Event, Failure};
 use davit_shared::spec::{Arch, NodeSpec, SandboxSpec, Spec};
 use davit_shared::store::{
-    Amounts, Caller, Changes, Claim, ClaimRequest, Claimed, Error, JobRecord, LEASE, Lease, Limits, NodeReport, Offer,
-    Outcome, Request, Snapshot, Store, Verb, WriteOptions,
+    Amounts, Caller, Changes, Claim, ClaimRequest, Claimed, Direction, Error, EventQuery, JobRecord, LEASE, Lease,
+    Limits, NodeReport, Offer, Outcome, Request, Snapshot, Store, Verb, WriteOptions,
 };
 use davit_shared::vocabulary::{Kind, Phase, State};
 use std::time::Duration;
@@ -58,6 +58,21 @@ impl ByHand {
     /// The present state of the job in a write's answer.
     pub async fn job(&self, written: &Snapshot) -> JobRecord {
         self.store.read_job(&Caller::admin(), written.job.as_ref().unwrap().id.as_str(), false).await.unwrap()
+    }
+
+    /// Every event that is kept, oldest first.
+    pub async fn events(&self) -> Vec<Event> {
+        let query = EventQuery { resource: None, filter: Default::default(), limit: 500 };
+        let (mut events, mut cursor) = (Vec::new(), None);
+        loop {
+            let page = self.store.events(&Caller::admin(), &query, &Direction::Before(cursor)).await.unwrap();
+            events.extend(page.events().unwrap());
+            if !page.more {
+                events.reverse();
+                return events;
+            }
+            cursor = page.cursor;
+        }
     }
 
     pub async fn claim_for(&self, resource_limit: usize, lease: Duration) -> Vec<Claim> {

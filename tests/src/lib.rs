@@ -2,7 +2,7 @@
 //!
 //! - [`lab`]: real Redis, registry, nodes and workerd, in namespaces of their own.
 //! - [`api`]: a plain HTTP client for the API.
-//! - [`by_hand`]: the queue protocol with no edge and no sidecar.
+//! - [`by_hand`]: the queue protocol with no edge and no sidecar. [`beside`]: the same, beside a running stack.
 //! - [`hetzner`]: the stand-in for Hetzner Cloud.
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
@@ -11,6 +11,7 @@
 //! - [`services`], [`load`]: the same for services, and requests to keep them busy.
 
 pub mod api;
+pub mod beside;
 pub mod by_hand;
 pub mod flows;
 pub mod hetzner;
@@ -23,6 +24,7 @@ pub mod user;
 pub mod volumes;
 pub mod week;
 
+use davit_shared::store::Ref;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
@@ -55,6 +57,12 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 #[track_caller]
 pub fn text(value: &serde_json::Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+/// The ref of a resource that the API has shown. `project_and_kind` is, for example, `default:sandbox`.
+#[track_caller]
+pub fn reference(project_and_kind: &str, resource: &serde_json::Value) -> Ref {
+    format!("{project_and_kind}:{}", text(&resource["id"])).as_str().into()
 }
 
 /// Asserts that a JSON string has `part` in it.

@@ -4,6 +4,7 @@ use crate::api::{Api, Reply};
 use crate::lab::{Edge, Engine, Lab, Node, Process, Redis, Registry, image};
 use crate::{text, until};
 use bollard::models::ContainerSummaryStateEnum;
+use davit_shared::store::NodeName;
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use reqwest::Method;
@@ -176,7 +177,7 @@ impl Stack {
     /// And waits until its members, and those of every other, have given their room back.
     pub async fn delete_template(&self, name: &str) {
         self.api.delete(&format!("/v1/templates/{name}")).await.succeeded();
-        until("the pool to go", async || self.redis.call::<u32>(&["EXISTS", "{davit}:pooled"]) == 0).await;
+        until("the pool to go", async || !self.redis.has_placed_pool_members()).await;
     }
 
     pub async fn sandbox(&self, name: &str) -> Value {
@@ -209,6 +210,11 @@ impl Stack {
     pub async fn fetch(&self, sandbox: &Value) -> reqwest::Result<String> {
         let url = format!("http://{}/", text(&sandbox["endpoints"][0]["address"]));
         self.api.http.get(url).header("connection", "close").send().await?.error_for_status()?.text().await
+    }
+
+    /// How gates name a node.
+    pub async fn node_name(&self, name: &str) -> NodeName {
+        NodeName { id: text(&self.api.read(&format!("/v1/nodes/{name}")).await["id"]).into(), name: name.into() }
     }
 
     pub async fn allocated_slots(&self, node: &str) -> u64 {

@@ -57,7 +57,7 @@ async fn bad_input_gets_a_problem_document_and_stores_nothing() {
         api.get("/v1/nothing").await.problem(404, "unknown_route");
         api.delete("/v1/sandboxes").await.problem(405, "method_not_allowed");
     }
-    assert_eq!(queue.redis.keys().iter().filter(|key| key.contains(":default:")).count(), 0);
+    assert_eq!(queue.redis.keys_of_project("default"), Vec::<String>::new());
 }
 
 #[tokio::test]

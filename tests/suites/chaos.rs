@@ -7,7 +7,7 @@ use davit_tests::sim::{Sabotage, trial};
 async fn first_failure(sabotage: Sabotage, seeds: impl IntoIterator<Item = u64>) -> Option<String> {
     let lab = Lab::enter();
     let redis = Redis::start_with(&lab, &["--appendonly", "no"]).await;
-    let server = Server::at(&redis.url(), sabotage);
+    let server = Server::at(&redis, sabotage);
     seeds.into_iter().find_map(|seed| trial::run(&server, seed, sabotage).err())
 }
 

@@ -30,6 +30,7 @@ async fn crash_at_every_point(nodes: usize, requests: impl Fn(&Value, &Value) ->
         }
         has_crashed |= stack.retire_sidecar().await;
         stack.restart_sidecar(&bucket.settings());
+        until("the sidecar to serve", async || stack.run("a", json!({"command": "true"})).await.status != 503).await;
         assert_eq!(stack.shell("a", "cat /data/rounds").await, expected, "at point {point}");
         stack.check_volumes().await;
         let snapshots = stack.api.list("/v1/snapshots").await;

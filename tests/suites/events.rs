@@ -99,7 +99,7 @@ async fn streams_are_capped_and_a_reader_that_fell_behind_is_told() {
         futures_util::future::join_all((0..100).map(|_| queue.act(Verb::Restart, "a"))).await;
     }
     assert_eq!(api.list("/v1/events?resource=a").await.len(), 100);
-    assert!((10_000..10_200).contains(&queue.redis.call::<u32>(&["XLEN", "{davit}:events:default"])));
+    assert!((10_000..10_200).contains(&queue.events().await.len()));
     for query in ["", "resource=a"] {
         assert_eq!(follow(api, query, Some(text(&first))).await.next().await.unwrap().event, "gap");
     }

@@ -61,10 +61,6 @@ fn count(stack: &Stack, words: &str) -> usize {
         .count()
 }
 
-fn call_keys(stack: &Stack) -> Vec<String> {
-    stack.redis.keys().into_iter().filter(|key| key.contains(":call:") || key.ends_with(":execs")).collect()
-}
-
 #[tokio::test]
 async fn an_exec_takes_its_input_and_settings_and_gives_its_code_and_both_streams() {
     let stack = with_sandbox().await;
@@ -99,7 +95,7 @@ async fn an_exec_takes_its_input_and_settings_and_gives_its_code_and_both_stream
     once().await.expect(200);
     once().await.problem(409, "already_run");
     assert_eq!(stack.shell("a", "cat /tmp/runs").await, "ran\n");
-    until("the calls' keys to go", async || call_keys(&stack).is_empty()).await;
+    until("the calls' keys to go", async || stack.redis.bytes_held_by_calls() == 0).await;
 }
 
 #[tokio::test]
@@ -174,8 +170,7 @@ async fn a_command_that_prints_without_end_is_cut_short_or_held_back_and_holds_n
     let mut unread = open(exec_request(&stack.api, json!({"command": counted}))).await;
     let printed = async || stack.shell("a", "sleep 1; cat /tmp/printed | wc -l").await;
     until("it to be held back", async || printed().await == printed().await).await;
-    let held: u64 =
-        call_keys(&stack).iter().map(|key| stack.redis.call::<u64>(&["MEMORY", "USAGE", key, "SAMPLES", "0"])).sum();
+    let held = stack.redis.bytes_held_by_calls();
     assert!((100_000..512 * 1024).contains(&held), "{held}");
     stack.put("b", &web(json!({}))).await.succeeded();
     // Longer than the call's lease.
@@ -186,7 +181,7 @@ async fn a_command_that_prints_without_end_is_cut_short_or_held_back_and_holds_n
     }
 
     drop(unread);
-    until("it to be killed", async || count(&stack, "# flood") == 0 && call_keys(&stack).is_empty()).await;
+    until("it to be killed", async || count(&stack, "# flood") == 0 && stack.redis.bytes_held_by_calls() == 0).await;
 }
 
 #[tokio::test]
@@ -197,7 +192,8 @@ async fn an_exec_ends_with_its_client_and_with_its_sidecar_and_never_runs_again(
         .map(|api| tokio::spawn(Reply::to(exec_request(api, json!({"command": ["sleep", "900"]})))));
     until("both to run", async || count(&stack, "sleep 900") == 2).await;
     waiting.iter().for_each(|client| client.abort());
-    until("both to be killed", async || count(&stack, "sleep 900") == 0 && call_keys(&stack).is_empty()).await;
+    until("both to be killed", async || count(&stack, "sleep 900") == 0 && stack.redis.bytes_held_by_calls() == 0)
+        .await;
 
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
         let mut messages = open(exec_request(
@@ -214,7 +210,8 @@ async fn an_exec_ends_with_its_client_and_with_its_sidecar_and_never_runs_again(
         assert_eq!((&*name, text(&problem["code"])), ("error", "sidecar_lost"));
         let lost: Value = buffered.json().await.unwrap();
         assert_eq!((&lost["error"]["code"], &lost["exit_code"]), (&json!("sidecar_lost"), &json!(null)));
-        until("it to be killed", async || count(&stack, "sleep 901") == 0 && call_keys(&stack).is_empty()).await;
+        until("it to be killed", async || count(&stack, "sleep 901") == 0 && stack.redis.bytes_held_by_calls() == 0)
+            .await;
     }
     assert_eq!(stack.shell("a", "cat /tmp/runs").await, "ran\nran\n");
     stack.sidecar.terminate();

@@ -1,6 +1,10 @@
 //! Sentinel, Cluster and replicas, on Valkey, Redis 8 and the machine's own Redis.
 
+use davit::allocation::gates;
+use davit_shared::store::Caller;
+use davit_shared::vocabulary::Kind;
 use davit_tests::api::{ADMIN_KEY, SECRET_KEY};
+use davit_tests::beside::FullGate;
 use davit_tests::lab::gateway::DOMAIN;
 use davit_tests::lab::{Edge, Gateway, Lab, Redis, image, run};
 use davit_tests::stack::{Stack, web};
@@ -46,16 +50,6 @@ async fn part(primary: &Redis, replica: &Redis) {
     let written = offset(primary);
     until("the replica to catch up", async || offset(replica) >= written).await;
     replica.call::<()>(&["REPLICAOF", "NO", "ONE"]);
-}
-
-/// One that a test has filled by hand.
-fn open_gate(servers: [&Redis; 2], gate: &str) {
-    for server in servers {
-        server.call::<()>(&["DEL", gate]);
-        for waiter in server.call::<Vec<String>>(&["ZRANGE", &gate.replace(":gate:", ":line:"), "0", "-1"]) {
-            server.call::<()>(&["ZADD", "{davit}:due", "XX", "0", &waiter]);
-        }
-    }
 }
 
 async fn pair(lab: &Lab, program: &str) -> (Redis, Redis) {
@@ -159,7 +153,7 @@ async fn an_answer_can_be_held_until_a_replica_has_the_write() {
         api.read("/v1/secrets").await;
         replica.process.signal(Signal::SIGCONT);
         assert_eq!(davit_tests::api::Reply::to(put()).await.succeeded()["version"], 1);
-        assert!(replica.call::<bool>(&["HEXISTS", "{davit}:names:default:secret", name]));
+        replica.store().read(&Caller::admin(), &Kind::Secret, name).await.unwrap();
     }
     primary.check_nothing_was_denied();
 }
@@ -185,17 +179,16 @@ async fn after_a_failover_that_lost_writes_it_converges_and_no_volume_is_deleted
     }
 
     // The replica is parted from its primary while a move and an archive wait for their turns, and misses the rest.
-    let [first, second] = [stack.api.read("/v1/nodes/n1").await, stack.api.read("/v1/nodes/n2").await];
-    let gates = [(&first, "copy"), (&second, "snapshot")]
-        .map(|(node, gate)| format!("{{davit}}:gate:{}:{gate}", text(&node["id"])));
-    gates.iter().for_each(|gate| primary.call(&["SADD", gate, "x", "y"]));
+    let copies = FullGate::fill(&primary.store(), gates::of_copy(&stack.node_name("n1").await).0).await;
+    let snapshots = FullGate::fill(&primary.store(), gates::of_snapshot(&stack.node_name("n2").await).0).await;
     let drain = stack.api.call("/v1/nodes/n1/drain").await.expect(202);
     let archive = stack.api.call("/v1/sandboxes/archived/archive").await.expect(202);
     stack.until_waiting_for("moved", "on node n1").await;
     stack.api.watch("/v1/snapshots", |page| page["items"][0]["waiting_for"].is_string()).await;
     part(&primary, &replica).await;
-    for gate in &gates {
-        open_gate([&primary, &replica], gate);
+    for store in [primary.store(), replica.store()] {
+        copies.open(&store).await;
+        snapshots.open(&store).await;
     }
     for job in [&drain, &archive] {
         assert_eq!(stack.api.job_of(job).await["state"], "succeeded");
@@ -257,13 +250,13 @@ async fn an_archive_whose_end_a_failover_lost_outlasts_a_start_that_comes_before
     let _others = repoint(&mut stack, &[&primary, &replica], &[]).await;
     stack.put("asleep", &stateful(json!({}), json!({}))).await.succeeded();
     stack.in_volume("asleep", "echo only > note").await;
-    let gate = format!("{{davit}}:gate:{}:snapshot", text(&stack.api.read("/v1/nodes/n1").await["id"]));
-    primary.call::<()>(&["SADD", &gate, "x", "y"]);
+    let snapshots = FullGate::fill(&primary.store(), gates::of_snapshot(&stack.node_name("n1").await).0).await;
     let archive = stack.api.call("/v1/sandboxes/asleep/archive").await.expect(202);
     let page = stack.api.watch("/v1/snapshots", |page| page["items"][0]["waiting_for"].is_string()).await;
     let snapshot = text(&page["items"][0]["id"]);
     part(&primary, &replica).await;
-    open_gate([&primary, &replica], &gate);
+    snapshots.open(&primary.store()).await;
+    snapshots.open(&replica.store()).await;
     assert_eq!(stack.api.job_of(&archive).await["state"], "succeeded");
     stack.check_volumes().await;
     stack.sidecar.signal(Signal::SIGSTOP);

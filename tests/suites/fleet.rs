@@ -12,7 +12,7 @@ use davit_tests::api::{Api, Reply};
 use davit_tests::hetzner::{ENDPOINT, Server, StandIn, TOKEN};
 use davit_tests::lab::{HOST, Process, image, run};
 use davit_tests::stack::{Stack, web, with};
-use davit_tests::{assert_mentions, eventually, text, until};
+use davit_tests::{assert_mentions, eventually, reference, text, until};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;

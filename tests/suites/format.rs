@@ -4,7 +4,7 @@
 
 use data_encoding::BASE64;
 use davit_shared::time::Moment;
-use davit_tests::lab::{Lab, Redis, run, source};
+use davit_tests::lab::{Lab, Redis, layout, run, source};
 use davit_tests::sim::faults::Luck;
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Router, Sabotage, World, simulate};
@@ -13,6 +13,7 @@ use davit_tests::text;
 use davit_tests::user::User;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
@@ -37,14 +38,17 @@ fn dump(server: &mut Server) -> Vec<Vec<String>> {
     for key in &keys {
         let mut add = |name: &str, words: Vec<String>| commands.push([vec![name.into(), key.clone()], words].concat());
         match server.call::<String>(&["TYPE", key]).as_str() {
-            _ if server.call::<i64>(&["TTL", key]) > 0 && !key.contains(":metered:") => {}
-            "hash" => add("HSET", server.call(&["HGETALL", key])),
+            _ if server.call::<i64>(&["TTL", key]) > 0 && !layout::holds_usage(key) => {}
+            "hash" => {
+                let fields: BTreeMap<String, String> = server.call(&["HGETALL", key]);
+                add("HSET", fields.into_iter().flat_map(<[String; 2]>::from).collect());
+            }
             "set" => add("SADD", server.call(&["SMEMBERS", key])),
             "list" => add("RPUSH", server.call(&["LRANGE", key, "0", "-1"])),
-            "zset" => add(
-                "ZADD",
-                server.call::<Vec<String>>(&["ZREVRANGE", key, "0", "-1", "WITHSCORES"]).into_iter().rev().collect(),
-            ),
+            "zset" => {
+                let members: Vec<(String, f64)> = server.call(&["ZRANGE", key, "0", "-1", "WITHSCORES"]);
+                add("ZADD", members.into_iter().flat_map(|(member, score)| [score.to_string(), member]).collect());
+            }
             "stream" => {
                 let entries: Vec<(String, Vec<String>)> = server.call(&["XRANGE", key, "-", "+"]);
                 entries.into_iter().for_each(|(id, fields)| add("XADD", [vec![id], fields].concat()));
@@ -161,7 +165,7 @@ async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
 async fn what_each_format_stored_opens_whole_and_is_worked_on() {
     let lab = Lab::enter();
     let redis = Redis::start(&lab).await;
-    let server = Server::at(&redis.url(), Sabotage::None);
+    let server = Server::at(&redis, Sabotage::None);
     let today = simulate(async || make(&server).await).unwrap();
     if let Some(path) = std::env::var_os("DAVIT_WRITE_FIXTURE") {
         std::fs::write(path, format!("{today:#}\n")).unwrap();

@@ -1,9 +1,11 @@
 //! The lab itself, and the demo that runs in it.
 
-use davit_tests::lab::{Lab, Node, Process, image, run};
+use davit_shared::time::Moment;
+use davit_tests::lab::{Lab, Node, Process, Redis, image, run};
 use davit_tests::until;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 const DEMO: &str = env!("CARGO_BIN_EXE_demo");
 
@@ -12,6 +14,28 @@ fn descendants(pid: &str) -> Vec<String> {
     let children: String =
         tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok()).collect();
     children.split_whitespace().flat_map(|child| descendants(child).into_iter().chain([child.to_owned()])).collect()
+}
+
+#[tokio::test]
+async fn the_clock_of_one_redis_skips_and_stands_still_and_keys_expire_by_it() {
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+    let lab = Lab::enter();
+    let (mut redis, other) = (Redis::start(&lab).await, Redis::start(&lab).await);
+    let time = |redis: &Redis| {
+        let (seconds, micros): (i64, i64) = redis.call(&["TIME"]);
+        Moment(seconds * 1000 + micros / 1000)
+    };
+    let before = Moment::now();
+    redis.call::<()>(&["SET", "brief", "1", "EX", "3600"]);
+    redis.clock.skip(DAY);
+    assert!(redis.keys().is_empty());
+    redis.restart(&lab).await;
+    let (moved, unmoved) = (time(&redis), time(&other));
+    assert!((before + DAY..=Moment::now() + DAY).contains(&moved) && (before..=Moment::now()).contains(&unmoved));
+
+    redis.clock.stop_at(before);
+    redis.clock.skip(Duration::from_millis(1));
+    assert_eq!(time(&redis), Moment(before.0 + 1));
 }
 
 #[tokio::test]

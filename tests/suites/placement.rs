@@ -6,9 +6,14 @@ use davit_shared::store::{
     Allocation, Amounts, Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement,
     Request, Start, Verb,
 };
+use davit_shared::time::Moment;
 use davit_shared::vocabulary::Kind;
 use davit_tests::by_hand::{ByHand, DONE};
+use serde_json::json;
 use std::time::Duration;
+
+/// Of each node.
+const HOST_PORTS: usize = 12_768;
 
 fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {
     Amounts { slots, millicores, mib, disk: 0 }
@@ -32,7 +37,17 @@ async fn leased(queue: &ByHand, name: &str) -> Lease {
 }
 
 async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoRoom> {
-    let container = SandboxSpec::from_stored(r#"{"image":"web","ports":[80]}"#).unwrap().blueprint.resolve().unwrap();
+    place_with_ports(queue, lease, group, 1).await
+}
+
+async fn place_with_ports(
+    queue: &ByHand,
+    lease: &Lease,
+    group: &GroupRequest,
+    count: u16,
+) -> Result<Allocation, NoRoom> {
+    let spec = json!({"image": "web", "ports": Vec::from_iter(80..80 + count)});
+    let container = SandboxSpec::from_stored(&spec.to_string()).unwrap().blueprint.resolve().unwrap();
     match queue
         .store
         .place(lease, &Changes::default(), group, Some(&NewAllocation::of(container, Default::default())))
@@ -122,29 +137,26 @@ async fn a_stopped_group_stays_pinned_to_its_node() {
 }
 
 #[tokio::test]
-async fn a_host_port_that_was_served_rests_before_it_is_used_again() {
+async fn a_host_port_that_was_served_rests_for_an_hour_before_it_is_used_again() {
+    const HOUR: Duration = Duration::from_secs(3600);
     let queue = ByHand::start().await;
+    queue.redis.clock.stop_at(Moment::now());
     queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
-    let node = queue.store.read(&Caller::admin(), &Kind::Node, "n").await.unwrap().record;
-    let key = format!("{{davit}}:record:{}", node.reference);
-    let record: String = queue.redis.call(&["HGET", &key, "record"]);
-    queue.redis.call::<()>(&[
-        "HSET",
-        &key,
-        "record",
-        &record.replace(r#""ports_issued":0"#, r#""ports_issued":12767"#),
-    ]);
-
     let lease = leased(&queue, "a").await;
+    // All but one of the node's ports are served, and then rest.
+    for count in [32; HOST_PORTS / 32 - 1].into_iter().chain([31]) {
+        free(&queue, &lease, &started(place_with_ports(&queue, &lease, &needs(10, 8), count).await.unwrap())).await;
+    }
     let never_started = place(&queue, &lease, &needs(10, 8)).await.unwrap();
     free(&queue, &lease, &never_started).await;
     let last = started(place(&queue, &lease, &needs(10, 8)).await.unwrap());
     assert_eq!(last.host_ports, never_started.host_ports);
     free(&queue, &lease, &last).await;
     assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
-    let resting = format!("{{davit}}:resting_ports:{}", node.id);
-    queue.redis.call::<()>(&["ZINCRBY", &resting, "-3600000", &last.host_ports[&80].to_string()]);
-    assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap().host_ports, last.host_ports);
+    queue.redis.clock.skip(HOUR - Duration::from_millis(1));
+    assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
+    queue.redis.clock.skip(Duration::from_millis(1));
+    place(&queue, &lease, &needs(10, 8)).await.unwrap();
 }
 
 #[tokio::test]
@@ -153,22 +165,20 @@ async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
     queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
     let project = ProjectSpec::from_stored("{}").unwrap();
     queue.submit(&Request::with_spec(Verb::Put, Some("acme"), &project)).await.unwrap();
-    let ports: Vec<_> = (1..=32).collect();
-    let spec = SandboxSpec::from_stored(&format!(r#"{{"image":"web","ports":{ports:?}}}"#)).unwrap();
+    let spec = SandboxSpec::from_stored(r#"{"image":"web"}"#).unwrap();
     let tenant = Caller { project: "acme".parse::<Name>().unwrap().into(), ..Caller::admin() };
     queue.store.submit(&tenant, &Request::with_spec(Verb::Post, Some("a"), &spec), &Default::default()).await.unwrap();
     let lease = queue.claim().await;
 
     let mut starts = 0;
     loop {
-        let allocation = NewAllocation::of(spec.blueprint.clone().resolve().unwrap(), Default::default());
-        match queue.store.place(&lease, &Changes::default(), &needs(10, 8), Some(&allocation)).await.unwrap() {
-            Placement::Placed { allocation, .. } => free(&queue, &lease, &started(*allocation.unwrap())).await,
-            Placement::NoRoom(no_room) => break assert_eq!(no_room.lacking, Lacking::Ports),
+        match place_with_ports(&queue, &lease, &needs(10, 8), 32).await {
+            Ok(allocation) => free(&queue, &lease, &started(allocation)).await,
+            Err(no_room) => break assert_eq!(no_room.lacking, Lacking::Ports),
         }
         starts += 1;
     }
-    assert_eq!(starts, 12_768 / 4 / 32);
+    assert_eq!(starts, HOST_PORTS / 4 / 32);
     place(&queue, &leased(&queue, "ours").await, &needs(10, 8)).await.unwrap();
 }
 

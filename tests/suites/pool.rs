@@ -5,7 +5,7 @@ mod templates;
 use davit_tests::api::Reply;
 use davit_tests::lab::{Registry, image};
 use davit_tests::stack::{Stack, serve, web, with};
-use davit_tests::{assert_mentions, text, until};
+use davit_tests::{assert_mentions, reference, text, until};
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -118,9 +118,13 @@ async fn what_a_claim_brings_reaches_the_hook_execs_and_the_env_file_and_survive
     stack.patch("a", json!({"secrets": {"KEY": null, "NEW": {"value": "sk-inline-9"}}})).await.succeeded();
     stack.patch("a", json!({"secrets": {"KEY": {"inline": true}}})).await.problem(422, "secret_missing");
 
-    let id = text(&stack.delete("a").await["id"]).to_owned();
-    let fields: Vec<String> = stack.redis.call(&["HKEYS", &format!("{{davit}}:record:default:sandbox:{id}")]);
-    assert!(fields.contains(&"spec".into()) && !fields.iter().any(|field| field.starts_with("version")), "{fields:?}");
+    let (store, owner) = (stack.redis.store(), reference("default:sandbox", &ready));
+    let stored = async || {
+        store.secrets(&owner.project(), &owner, &[("inline:NEW", None), ("inline:KEY", Some(1))]).await.unwrap()
+    };
+    assert!(stored().await.contains_key("inline:NEW"));
+    stack.delete("a").await;
+    assert!(stored().await.is_empty(), "its inline secrets go with it");
     assert!(!stack.sidecar.log().contains("sk-inline"));
     stack.delete_template("agent").await;
     stack.check().await;

@@ -1,11 +1,13 @@
 //! The queue: leases, fencing, retries, cancellation, supersession and retention.
 
 use davit::engine::tasks::retention;
+use davit_shared::api::Event;
 use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, Ending, Error, Filter, Gate, LEASE, Listing, Outcome, Refused, Request, Snapshot,
-    Standing, Verb, WriteOptions,
+    AfterFailure, Caller, Changes, Ending, Error, Filter, Gate, LEASE, Listing, Outcome, Prefix, Refused, Request,
+    Snapshot, Standing, Verb, WriteOptions,
 };
+use davit_shared::time::Moment;
 use davit_shared::vocabulary::{Kind, State};
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
 use futures_util::future::join_all;
@@ -77,11 +79,10 @@ async fn leases_that_end_in_one_call_are_each_fenced_and_told_of_by_themselves()
     }
     let counts = queue.store.counts().await.unwrap();
     assert_eq!(["sandbox:ready", "sandbox:pending", "job:succeeded", "job:running"].map(|it| counts[it]), [2, 1, 2, 1]);
-    let events: Vec<(String, [String; 2])> = queue.redis.call(&["XREVRANGE", "{davit}:events:default", "+", "-"]);
-    let told = events[..4].iter().rev().map(|(_, [_, json])| {
-        let event: serde_json::Value = serde_json::from_str(json).unwrap();
-        format!("{} {}", event["resource"]["name"].as_str().unwrap(), event["type"].as_str().unwrap())
-    });
+    let events = queue.events().await;
+    let told = events[events.len() - 4..]
+        .iter()
+        .map(|Event { facts, .. }| format!("{} {}", facts.resource.name, facts.r#type));
     let expected = ["first sandbox.ready", "first job.succeeded", "last sandbox.ready", "last job.succeeded"];
     assert_eq!(told.collect::<Vec<_>>(), expected);
 }
@@ -122,31 +123,34 @@ async fn a_new_request_supersedes_the_job_and_fences_the_holder_but_waits_for_it
 
 #[tokio::test]
 async fn failures_back_off_with_jitter_and_the_third_parks_the_generation() {
+    const STEP_MS: u64 = 20;
     let queue = ByHand::start().await;
     let mut created = Vec::new();
     for number in 0..20 {
         created.push(queue.create(&format!("s{number}")).await);
     }
-    let now = || queue.redis.call::<(i64, i64)>(&["TIME"]);
-    let millis = |(seconds, micros)| seconds * 1000 + micros / 1000;
+    queue.redis.clock.stop_at(Moment::now());
+    let mut claims = queue.claim_all().await;
     for longest in [1000, 2000] {
-        let mut delays = BTreeSet::new();
-        let claims = queue.claim_all().await;
-        for (_, lease) in &claims {
-            let before = millis(now());
+        for (_, lease) in claims.drain(..) {
             assert_eq!(
-                queue.store.fail(lease, &Changes::default(), &failure(), false).await.unwrap(),
+                queue.store.fail(&lease, &Changes::default(), &failure(), false).await.unwrap(),
                 AfterFailure::Retrying
             );
-            let due: i64 = queue.redis.call(&["ZSCORE", "{davit}:due", &lease.resource.to_string()]);
-            assert!((before + longest / 2..=millis(now()) + longest).contains(&due));
-            delays.insert((due - before) / 20);
         }
-        assert!(delays.len() > 4, "{delays:?}");
         assert_eq!(queue.job(&created[0]).await.error, Some(failure()));
-        queue.store.wake(&claims.into_iter().map(|(_, lease)| lease.resource).collect::<Vec<_>>()).await.unwrap();
+        let mut delays = BTreeSet::new();
+        for waited in (STEP_MS..=longest).step_by(STEP_MS as usize) {
+            queue.redis.clock.skip(Duration::from_millis(STEP_MS));
+            for claim in queue.claim_all().await {
+                delays.insert(waited);
+                claims.push(claim);
+            }
+        }
+        assert_eq!(claims.len(), created.len());
+        assert!(delays.len() > 4 && delays.first() >= Some(&(longest / 2)), "{delays:?}");
     }
-    for (_, lease) in queue.claim_all().await {
+    for (_, lease) in claims {
         assert_eq!(
             queue.store.fail(&lease, &Changes::default(), &failure(), false).await.unwrap(),
             AfterFailure::Parked
@@ -283,11 +287,11 @@ async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
         Refused::NotFound
     );
     let listed: Listing<Snapshot> = queue.store.list(&stranger, &Kind::Sandbox, &Filter::default()).await.unwrap();
-    assert!(listed.items.is_empty() && queue.redis.keys().iter().all(|key| key.starts_with("{davit}:")));
+    assert!(
+        listed.items.is_empty() && queue.redis.keys().iter().all(|key| key.starts_with(&Prefix::default().key("")))
+    );
 
-    let key = format!("{{davit}}:record:{}", created.record.reference);
-    let record: String = queue.redis.call(&["HGET", &key, "record"]);
-    queue.redis.call::<()>(&["HSET", &key, "record", &record.replace(r#""v":1"#, r#""v":2"#)]);
+    queue.redis.mark_as_next_format(&created.record.reference);
     assert_eq!(refusal(queue.submit(&Request::new(Kind::Sandbox, Verb::Stop, "a")).await), Refused::NewerFormat);
     assert!(queue.claim_for(1, LEASE).await[0].contents().is_none());
 

@@ -2,6 +2,9 @@
 
 mod outcomes;
 
+use davit_shared::spec::{ScheduleSpec, Spec};
+use davit_shared::store::{Caller, Request, Verb};
+use davit_shared::time::Moment;
 use davit_tests::api::Reply;
 use davit_tests::stack::{Stack, web, with};
 use davit_tests::{assert_mentions, text};
@@ -168,16 +171,11 @@ async fn a_paused_schedule_fires_only_by_hand_and_a_deleted_one_never() {
 #[tokio::test]
 async fn an_edit_between_a_due_time_and_its_tick_does_not_lose_the_run() {
     let stack = Stack::among_strangers(&[json!({})], &[]).await;
-    let created = put(&stack, "a", json!({"cron": "* * * * *"})).await;
-    // As if its time had come a minute ago.
-    let (reference, next) =
-        (format!("default:schedule:{}", text(&created["id"])), millis(&text(&created["next_run_at"])[..16]));
-    let key = format!("{{davit}}:record:{reference}");
-    let record = stack
-        .redis
-        .call::<String>(&["HGET", &key, "record"])
-        .replace(&format!(r#""next_at":{next}"#), &format!(r#""next_at":{}"#, next - 2 * MINUTE));
-    stack.redis.call::<()>(&["HSET", &key, "record", &record]);
+    // What an edge would have stored a little over a minute ago.
+    let spec = json!({"cron": "* * * * *", "run": {"sandbox": web(json!({}))}}).to_string();
+    let mut request = Request::with_spec(Verb::Put, Some("a"), &ScheduleSpec::from_stored(&spec).unwrap());
+    request.next_at = Some(Moment((Moment::now().0 / MINUTE - 1) * MINUTE));
+    stack.redis.store().submit(&Caller::admin(), &request, &Default::default()).await.unwrap();
 
     put(&stack, "a", json!({"cron": "* * * * *", "labels": {"a": "b"}})).await;
     stack.edge.tick(0).await;

@@ -6,7 +6,7 @@ use davit_tests::api::ADMIN_KEY;
 use davit_tests::by_hand::ByHand;
 use davit_tests::lab::{Edge, run};
 use davit_tests::stack::{Stack, serve, web};
-use davit_tests::{assert_mentions, text};
+use davit_tests::{assert_mentions, reference, text};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -68,8 +68,7 @@ async fn logs_are_json_with_job_resource_and_node_and_never_hold_the_environment
 async fn a_spec_from_a_later_release_waits_for_a_newer_sidecar_but_can_be_deleted() {
     let stack = Stack::start().await;
     let sandbox = stack.put("a", &web(json!({}))).await.succeeded();
-    let key = format!("{{davit}}:record:default:sandbox:{}", text(&sandbox["id"]));
-    stack.redis.call::<()>(&["HSET", &key, "spec", &web(json!({"gpus": 2})).to_string()]);
+    stack.redis.overwrite_spec(&reference("default:sandbox", &sandbox), &web(json!({"gpus": 2})));
     stack.api.call("/v1/sandboxes/a/restart").await.expect(202);
     assert_eq!(stack.until_waiting_for("a", "a newer sidecar").await["spec"]["gpus"], 2);
     stack.delete("a").await;

@@ -3,8 +3,9 @@
 use davit_tests::by_hand::ByHand;
 use davit_tests::lab::{Edge, Registry, image};
 use davit_tests::stack::{Stack, serve, web, with};
-use davit_tests::{assert_mentions, eventually, text, until};
+use davit_tests::{assert_mentions, eventually, reference, text, until};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 const OFTEN: &[(&str, &str)] = &[("DAVIT_HEARTBEAT_INTERVAL", "300ms"), ("DAVIT_MAINTENANCE_INTERVAL", "300ms")];
 /// So that only Docker's events can tell.
@@ -146,10 +147,7 @@ async fn an_orphan_is_stopped_after_its_grace_and_removed_a_day_later_and_counts
     stack.put("kept", &web(json!({}))).await.succeeded();
     let orphan = stack.put("orphan", &web(json!({}))).await.succeeded();
     // As if a failover had lost the writes that placed it.
-    let key = format!("{{davit}}:record:default:sandbox:{}", text(&orphan["id"]));
-    for field in stack.redis.call::<Vec<String>>(&["HKEYS", &key]).iter().filter(|field| field.contains(':')) {
-        stack.redis.call::<()>(&["HDEL", &key, field]);
-    }
+    stack.redis.lose_placement(&reference("default:sandbox", &orphan));
     stack.delete("orphan").await;
     until("the recount", async || stack.allocated_slots("n1").await == 1).await;
     assert_eq!(
@@ -157,9 +155,8 @@ async fn an_orphan_is_stopped_after_its_grace_and_removed_a_day_later_and_counts
         json!({"nodes": 1, "orphans": 1, "stopped": 0, "removed": 0, "orphan_volumes": 0})
     );
 
-    let sightings = format!("{{davit}}:orphans:{}", text(&stack.api.read("/v1/nodes/n1").await["id"]));
     let id = node.inspect(text(&orphan["container"])).await.id.unwrap();
-    let age_by = |minutes: i64| stack.redis.call::<()>(&["HINCRBY", &sightings, &id, &(-minutes * 60_000).to_string()]);
+    let age_by = |minutes: u64| stack.redis.clock.skip(Duration::from_secs(minutes * 60));
     age_by(10);
     until("it to be stopped", async || node.inspect(&id).await.state.unwrap().running == Some(false)).await;
     age_by(23 * 60);

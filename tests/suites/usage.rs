@@ -1,48 +1,18 @@
 //! The real scripts in real Redis, on a clock that the test sets.
 
-use davit_shared::api::{Bucket, Grouping};
+use davit_shared::api::{Bucket, Event, Grouping};
 use davit_shared::spec::{Arch, SandboxSpec, Shape, Spec};
-use davit_shared::store::{
-    Amounts, GroupRequest, Prefix, Project, Request, Store, Transport, Unreachable, UsageQuery, Verb,
-};
+use davit_shared::store::{Amounts, GroupRequest, Project, Request, UsageQuery, Verb};
 use davit_shared::time::Moment;
 use davit_shared::vocabulary::State;
 use davit_tests::by_hand::{ByHand, DONE, showing};
 use davit_tests::lab::Edge;
-use davit_tests::sim::wire;
-use davit_tests::text;
 use fastrand::Rng;
-use redis::Cmd;
-use serde_json::{Value, json};
+use serde_json::json;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::time::Duration;
 
 const HOUR: i64 = 3_600_000;
 const SHAPE: Shape = Shape { millicores: 250, mib: 64 };
-
-/// Has each script sent whole, reading the time from a key.
-struct Timed(davit::redis_link::RedisLink);
-
-#[async_trait::async_trait]
-impl Transport for Timed {
-    async fn exchange(
-        &self,
-        commands: Vec<Cmd>,
-        blocks_for: Option<Duration>,
-    ) -> Result<Vec<redis::Value>, Unreachable> {
-        let rewrite = |command: &Cmd| {
-            let mut words = wire::words(command);
-            words[1] = if words[0] == "EVAL" {
-                words[1].replace("call('TIME')", "{ 0, call('GET', 'clock') * 1000 }")
-            } else {
-                "0".repeat(40)
-            };
-            redis::cmd(&words[0]).arg(&words[1..]).take()
-        };
-        self.0.exchange(commands.iter().map(rewrite).collect(), blocks_for).await
-    }
-}
 
 /// One request, and a sidecar that takes the sandbox to where that leads.
 async fn befall(hand: &ByHand, rng: &mut Rng) {
@@ -73,27 +43,26 @@ async fn befall(hand: &ByHand, rng: &mut Rng) {
 }
 
 /// By bucket and customer: the milliseconds running and paused.
-fn by_history(hand: &ByHand, now: i64, width: i64) -> BTreeMap<(i64, String), [i64; 2]> {
-    let entries: Vec<(String, Vec<String>)> = hand.redis.call(&["XRANGE", "{davit}:events:default", "-", "+"]);
-    let mut histories = HashMap::<String, Vec<Value>>::new();
-    for event in entries.iter().map(|(_, fields)| serde_json::from_str::<Value>(&fields[1]).unwrap()) {
-        if text(&event["type"]).starts_with("sandbox.") {
-            histories.entry(event["resource"]["id"].to_string()).or_default().push(event);
-        }
+fn by_history(events: &[Event], now: i64, width: i64) -> BTreeMap<(i64, String), [i64; 2]> {
+    let mut histories = HashMap::<_, Vec<_>>::new();
+    for event in events.iter().filter(|event| event.facts.r#type.starts_with("sandbox.")) {
+        histories.entry(&event.facts.resource.id).or_default().push(event);
     }
+    let time = |event: &Event| Moment::from(event.time).0;
     let mut sums = BTreeMap::<_, [i64; 2]>::new();
     for history in histories.values() {
-        let ends = history.iter().skip(1).map(|next| next["at"].as_i64().unwrap()).chain([now]);
-        for (event, end) in history
-            .iter()
-            .zip(ends)
-            .filter(|(event, _)| ["ready", "unhealthy", "paused"].contains(&text(&event["state"])))
-        {
-            let mut from = event["at"].as_i64().unwrap();
+        let ends = history.iter().skip(1).map(|next| time(next)).chain([now]);
+        for (event, end) in history.iter().zip(ends) {
+            let column = match event.facts.state {
+                State::Ready | State::Unhealthy => 0,
+                State::Paused => 1,
+                _ => continue,
+            };
+            let mut from = time(event);
             while from < end {
-                let (bucket, customer) = (from / width * width, text(&event["labels"]["customer"]).to_owned());
+                let bucket = from / width * width;
                 let to = end.min(bucket + width);
-                sums.entry((bucket, customer)).or_default()[usize::from(event["state"] == "paused")] += to - from;
+                sums.entry((bucket, event.facts.labels["customer"].clone())).or_default()[column] += to - from;
                 from = to;
             }
         }
@@ -103,21 +72,18 @@ fn by_history(hand: &ByHand, now: i64, width: i64) -> BTreeMap<(i64, String), [i
 
 #[tokio::test]
 async fn usage_equals_the_history_of_states() {
-    let mut hand = ByHand::start().await;
-    let link = davit::redis_link::RedisLink::new(redis::Client::open(hand.redis.url()).unwrap());
-    hand.store = Store::new(Arc::new(Timed(link)), Prefix::default());
+    let hand = ByHand::start().await;
     for seed in 0..6 {
         let (rng, began) = (&mut Rng::with_seed(seed), 1_800_000_000_000);
-        let set_clock = |now: i64| hand.redis.call::<()>(&["SET", "clock", &now.to_string()]);
         hand.redis.call::<()>(&["FLUSHALL"]);
         let mut now = began;
-        set_clock(now);
+        hand.redis.clock.stop_at(Moment(now));
         hand.add_node("n", Amounts { slots: 9, millicores: 9000, mib: 9000, disk: 0 }, None, Arch::Amd64).await;
         for _ in 0..50 {
             befall(&hand, rng).await;
             let longest = rng.choice([1, 5000, HOUR, 60 * HOUR]).unwrap();
             now += if rng.u8(..8) == 0 { HOUR - now % HOUR } else { rng.i64(0..longest) };
-            set_clock(now);
+            hand.redis.clock.stop_at(Moment(now));
         }
         for bucket in [Bucket::Hour, Bucket::Day] {
             let group_by = vec![Grouping::Label("customer".into())];
@@ -132,7 +98,7 @@ async fn usage_equals_the_history_of_states() {
                 reported.insert((Moment::from(item.start).0, item.group["label.customer"].clone().unwrap()), times);
             }
             assert!(reported.len() > 5);
-            assert_eq!(reported, by_history(&hand, now, bucket.millis()), "seed {seed}");
+            assert_eq!(reported, by_history(&hand.events().await, now, bucket.millis()), "seed {seed}");
         }
     }
 }

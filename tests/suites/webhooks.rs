@@ -6,6 +6,7 @@ use davit_tests::{assert_mentions, text};
 use serde_json::{Value, json};
 use standardwebhooks::Webhook;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 const KEY: &str = "whsec_bGFiIHNpZ25pbmcga2V5LCB0aGUgZmlyc3Qh";
 const NEXT_KEY: &str = "whsec_bGFiIHNpZ25pbmcga2V5LCB0aGUgc2Vjb25k";
@@ -113,15 +114,10 @@ async fn a_delivery_is_given_up_after_a_day_and_cancelled_with_its_webhook() {
         subscribe(&stack, "deleted", &receiver.url("/broken")).await,
     );
     stack.api.store_secret("news", "x").await;
-    let pending = newest_delivery(&stack, &old, |delivery| !delivery["next_attempt_at"].is_null()).await;
+    newest_delivery(&stack, &old, |delivery| !delivery["next_attempt_at"].is_null()).await;
     stack.sidecar.terminate();
     assert!(!stack.api.warnings().await.contains(&"webhooks_failing".into()));
-    for delivery in [pending, stack.api.list(&deleted).await.remove(0)] {
-        let key = format!("{{davit}}:record:default:delivery:{}", text(&delivery["id"]));
-        let mut record: Value = serde_json::from_str(&stack.redis.call::<String>(&["HGET", &key, "record"])).unwrap();
-        record["tried_since"] = json!(record["tried_since"].as_i64().unwrap() - 24 * 3_600_000);
-        stack.redis.call::<()>(&["HSET", &key, "record", &record.to_string()]);
-    }
+    stack.redis.clock.skip(Duration::from_secs(24 * 3600));
     assert!(stack.api.warnings().await.contains(&"webhooks_failing".into()));
     stack.api.delete("/v1/webhooks/deleted").await.succeeded();
 

@@ -35,7 +35,7 @@ async fn main() -> ExitCode {
 async fn simulate(first: u64, last: u64) -> ExitCode {
     let lab = Lab::enter();
     let redis = Redis::start_with(&lab, &["--appendonly", "no"]).await;
-    let server = Server::at(&redis.url(), Sabotage::None);
+    let server = Server::at(&redis, Sabotage::None);
     std::panic::set_hook(Box::new(|_| ()));
     let fails = |seed: &u64| {
         server.clear_poison();

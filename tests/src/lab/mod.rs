@@ -5,11 +5,13 @@
 //! Use it from a single-threaded runtime, which `#[tokio::test]` is.
 
 mod bucket;
+mod clock;
 mod docker29;
 mod edge;
 pub mod gateway;
 mod hub;
 pub mod image;
+pub mod layout;
 mod machine;
 mod node;
 mod power;
@@ -20,6 +22,7 @@ mod registry;
 pub mod wrangler;
 
 pub use bucket::Bucket;
+pub use clock::Clock;
 pub use docker29::{Docker29, FirewallBackend};
 pub use edge::Edge;
 pub use gateway::Gateway;

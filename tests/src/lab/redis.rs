@@ -1,10 +1,10 @@
 //! A real Redis, set up as the docs advise, with the users that `davit init` makes. Tests themselves use `default`.
 
-use super::{Lab, Process};
+use super::{Clock, Lab, Process};
 use crate::until;
 use davit::host;
 use davit::redis_link::RedisLink;
-use davit_shared::store::{Prefix, Store};
+use davit_shared::store::{LEASE, Prefix, Store};
 use redis::FromRedisValue;
 use std::process::Command;
 
@@ -13,6 +13,7 @@ const PASSWORD: &str = "lab-redis";
 pub struct Redis {
     pub process: Process,
     pub port: u16,
+    pub clock: Clock,
     command: Command,
 }
 
@@ -36,7 +37,8 @@ impl Redis {
             command.arg("--user").args(host::acl_rule(user, PASSWORD).split(' '));
         }
         command.args(["--port", &port.to_string()]).args(arguments).current_dir(folder);
-        let mut redis = Self { process: lab.spawn("redis", &mut command), port, command };
+        let clock = Clock::attach(&mut command, &lab.path(&format!("clock-{port}")));
+        let mut redis = Self { process: lab.spawn("redis", &mut command), port, clock, command };
         redis.until_ready().await;
         redis
     }
@@ -69,6 +71,7 @@ impl Redis {
         RedisLink::new(redis::Client::open(self.url()).unwrap()).store(Prefix::default())
     }
 
+    /// For commands to the server, such as `CONFIG` and `INFO`. Only `layout` names Davit's keys.
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
         self.try_call(words).unwrap()
     }
@@ -79,9 +82,7 @@ impl Redis {
 
     /// Spares a test the wait for a dead sidecar's leases.
     pub fn expire_leases(&self) {
-        for resource in self.call::<Vec<String>>(&["ZRANGE", "{davit}:leases", "0", "-1"]) {
-            self.call::<()>(&["ZADD", "{davit}:leases", "XX", "0", &resource]);
-        }
+        self.clock.skip(LEASE);
     }
 
     /// Everything that it has been told, as its append-only files hold it.

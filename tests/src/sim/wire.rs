@@ -2,15 +2,15 @@
 
 use super::faults::Luck;
 use super::{Breaches, Sabotage};
+use crate::lab::{Clock, Redis, layout};
 use davit_shared::store::{Transport, Unreachable};
 use davit_shared::time::Moment;
-use redis::{Arg, Cmd, ConnectionLike, Value};
+use redis::{Arg, Cmd, ConnectionLike, PushInfo, PushKind, Value};
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
-const HINTS: &str = "{davit}:hints";
 const LATENCY: Duration = Duration::from_millis(1);
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -19,25 +19,30 @@ pub type Ear = dyn Fn(&str) + Send + Sync;
 /// It outlasts a simulation, so that the scripts are loaded once.
 pub struct Server {
     connection: redis::Connection,
+    /// What is published on the wake channel. It comes by the same connection, so it is never late.
+    pushes: mpsc::Receiver<PushInfo>,
+    clock: Clock,
     sabotage: Sabotage,
-    /// By a script's digest, that of its altered text.
+    /// By a script's digest, that of the text that is run.
     scripts: HashMap<String, String>,
 }
 
 impl Server {
-    pub fn at(url: &str, sabotage: Sabotage) -> Arc<Mutex<Self>> {
-        let connection = redis::Client::open(url).unwrap().get_connection().unwrap();
-        Arc::new(Mutex::new(Self { connection, sabotage, scripts: HashMap::new() }))
+    pub fn at(redis: &Redis, sabotage: Sabotage) -> Arc<Mutex<Self>> {
+        let client = redis::Client::open(format!("{}/?protocol=resp3", redis.url())).unwrap();
+        let (mut connection, (sender, pushes)) = (client.get_connection().unwrap(), mpsc::channel());
+        connection.set_push_sender(sender);
+        connection.subscribe_resp3(redis.store().wake_channel()).unwrap();
+        let clock = redis.clock.clone();
+        Arc::new(Mutex::new(Self { connection, pushes, clock, sabotage, scripts: HashMap::new() }))
     }
 
     pub fn call<T: redis::FromRedisValue>(&mut self, words: &[impl redis::ToRedisArgs]) -> T {
         Cmd::new().arg(words).query(&mut self.connection).unwrap()
     }
 
-    /// The time becomes an argument, and hints a list.
+    /// Scripts run as they are, unless a safeguard is to be switched off.
     fn load(&mut self, source: &str) -> String {
-        let clock = ("call('TIME')", "{ 0, table.remove(ARGV) * 1000 }");
-        let hints = ("'PUBLISH', key('wake')", "'RPUSH', key('hints')");
         let sabotage: &[_] = match self.sabotage {
             Sabotage::Fencing => &[
                 ("record.lease.token == lease.token", "true"),
@@ -46,7 +51,7 @@ impl Server {
             Sabotage::Reservation => &[("allocated.slots + sign", "allocated.slots")],
             _ => &[],
         };
-        let altered = [clock, hints].iter().chain(sabotage).fold(source.to_owned(), |text, (old, new)| {
+        let altered = sabotage.iter().fold(source.to_owned(), |text, (old, new)| {
             assert!(text.contains(old), "the scripts no longer have `{old}`");
             text.replace(old, new)
         });
@@ -65,7 +70,7 @@ pub struct Wire {
     pub breaches: Breaches,
 }
 
-pub fn words(command: &Cmd) -> Vec<String> {
+fn words(command: &Cmd) -> Vec<String> {
     let word = |arg| if let Arg::Simple(bytes) = arg { String::from_utf8_lossy(bytes).into() } else { String::new() };
     command.args_iter().map(word).collect()
 }
@@ -80,10 +85,8 @@ impl Wire {
     fn staleness(server: &mut Server, arguments: &str) -> Vec<bool> {
         let arguments: serde_json::Value = serde_json::from_str(arguments).unwrap();
         let is_stale = |write: &serde_json::Value| {
-            let key = format!("{{davit}}:record:{}", write["lease"]["ref"].as_str()?);
-            let record: Option<String> = server.call(&["HGET", &key, "record"]);
-            let record: serde_json::Value = serde_json::from_str(record.as_deref().unwrap_or("{}")).unwrap();
-            Some(record["lease"]["token"] != write["lease"]["token"])
+            let holder = layout::lease_token(&mut server.connection, &write["lease"]["ref"].as_str()?.into());
+            Some(holder.as_deref() != write["lease"]["token"].as_str())
         };
         let writes = arguments["endings"].as_array().map_or(std::slice::from_ref(&arguments), Vec::as_slice);
         writes.iter().filter_map(is_stale).collect()
@@ -100,6 +103,7 @@ impl Wire {
     fn run(&self, command: &Cmd) -> Value {
         let (mut server, mut words) = (self.server.lock().unwrap(), words(command));
         *self.commands.lock().unwrap() += 1;
+        server.clock.stop_at(self.now());
         let digest = match words[0].as_str() {
             "EVAL" => server.load(&words[1]),
             "EVALSHA" => server.scripts.get(&words[1]).cloned().unwrap_or("0".repeat(40)),
@@ -107,12 +111,9 @@ impl Wire {
         };
         let staleness = Self::staleness(&mut server, &words[4]);
         words.splice(..2, ["EVALSHA".into(), digest]);
-        let both = redis::pipe()
-            .add_command(Cmd::new().arg(&words).arg(self.now().0).take())
-            .cmd("LPOP")
-            .arg(HINTS)
-            .get_packed_pipeline();
-        let [reply, hint] = server.connection.req_packed_commands(&both, 0, 2).unwrap().try_into().unwrap();
+        // Redis may send a script's hints after its reply, but sends them before the next reply.
+        let both = redis::pipe().add_command(Cmd::new().arg(&words).take()).cmd("PING").get_packed_pipeline();
+        let reply = server.connection.req_packed_commands(&both, 0, 2).unwrap().remove(0);
         match &reply {
             Value::BulkString(json) if Self::took_stale_write(&staleness, json) => {
                 self.breaches.note(format!("a holder wrote after its lease had passed on: {}", words[4]));
@@ -122,11 +123,9 @@ impl Wire {
             }
             _ => {}
         }
-        if let Value::BulkString(hint) = hint {
-            self.ears
-                .lock()
-                .unwrap()
-                .retain(|ear| ear.upgrade().inspect(|ear| ear(&String::from_utf8_lossy(&hint))).is_some());
+        for push in server.pushes.try_iter().filter(|push| push.kind == PushKind::Message) {
+            let hint: String = redis::from_redis_value_ref(&push.data[1]).unwrap();
+            self.ears.lock().unwrap().retain(|ear| ear.upgrade().inspect(|ear| ear(&hint)).is_some());
         }
         reply
     }

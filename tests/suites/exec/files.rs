@@ -1,4 +1,4 @@
-use super::{call_keys, with_sandbox};
+use super::with_sandbox;
 use davit_tests::api::Reply;
 use davit_tests::stack::{Stack, web};
 use davit_tests::{assert_mentions, until};
@@ -41,7 +41,7 @@ async fn a_file_of_64_mib_goes_in_and_comes_out_byte_for_byte_through_a_small_re
     assert!(unread.bytes().await.unwrap() == bytes);
 
     drop(file(&stack, Method::GET, "/big").send().await.unwrap());
-    until("its stream to go", async || call_keys(&stack).is_empty()).await;
+    until("its stream to go", async || stack.redis.bytes_held_by_calls() == 0).await;
 }
 
 #[tokio::test]
@@ -115,6 +115,6 @@ async fn a_file_that_cannot_be_moved_says_why_and_nothing_is_half_written() {
         .problem(413, "file_too_large");
     let cut_short = stream::iter([piece(), piece(), Err(io::Error::other("the client has gone"))]);
     assert!(file(&stack, Method::PUT, "/tmp/kept").body(Body::wrap_stream(cut_short)).send().await.is_err());
-    until("its stream to go", async || call_keys(&stack).is_empty()).await;
+    until("its stream to go", async || stack.redis.bytes_held_by_calls() == 0).await;
     assert_eq!(stack.shell("a", "cat /tmp/kept /www/index.html | wc -l").await, "2\n");
 }

@@ -1,4 +1,4 @@
-use super::{call_keys, drain, open};
+use super::{drain, open};
 use davit_tests::stack::{Stack, serve, web};
 use davit_tests::{text, until};
 use futures_util::StreamExt;
@@ -28,7 +28,7 @@ async fn logs_are_tailed_and_followed_with_their_streams_apart_and_their_secrets
 
     let follow = || open(stack.api.request(Method::GET, "/v1/sandboxes/a/logs?follow=true&tail=1"));
     drop(follow().await);
-    until("its stream to go", async || call_keys(&stack).is_empty()).await;
+    until("its stream to go", async || stack.redis.bytes_held_by_calls() == 0).await;
     let mut messages = follow().await;
     assert_eq!(messages.next().await.unwrap().1["data"], "3\n");
     stack.shell("a", "echo later $KEY > /tmp/say").await;

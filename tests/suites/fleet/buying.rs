@@ -1,6 +1,8 @@
 //! What an order must look like, and which refusals concern only one server type or location.
 
 use super::*;
+use davit_shared::store::Changes;
+use davit_tests::beside;
 use davit_tests::hetzner::{Refusal, SNAPSHOT};
 
 /// A fleet that keeps one server.
@@ -87,14 +89,15 @@ async fn a_label_that_hetzner_would_refuse_is_refused_when_the_fleet_is_applied(
 #[tokio::test]
 async fn a_fleet_whose_stored_status_has_only_its_keys_id_buys_at_once() {
     let mut cloud = Cloud::without_machines(&[]).await;
-    let id = cloud.put(&fleet(json!({"max": 1}), json!({}))).await.succeeded()["id"].clone();
+    let created = cloud.put(&fleet(json!({"max": 1}), json!({}))).await.succeeded();
     cloud.stack.sidecar.terminate();
-    let record = format!("{{davit}}:record:_system:fleet:{}", text(&id));
-    let mut books: Value =
-        serde_json::from_str(&cloud.stack.redis.call::<String>(&["HGET", &record, "status"])).unwrap();
-    books["site"].as_object_mut().unwrap().remove("ssh_key_name");
-    books["site"]["ssh_key"] = json!(1);
-    cloud.stack.redis.call::<()>(&["HSET", &record, "status", &books.to_string()]);
+    beside::rewrite(&cloud.stack.redis.store(), &reference("_system:fleet", &created), |contents| {
+        let mut status: Value = contents.snapshot.status().unwrap();
+        status["site"].as_object_mut().unwrap().remove("ssh_key_name");
+        status["site"]["ssh_key"] = json!(1);
+        Changes { status: Some(status.to_string()), ..Changes::default() }
+    })
+    .await;
     cloud.restart_sidecar(&[]);
     cloud.stack.submit("a", &web(json!({}))).await;
     until("an order", async || cloud.hetzner.with(|project| project.calls("POST /servers")) > 0).await;

@@ -1,6 +1,8 @@
 //! What is done at Hetzner behind Davit's back, and what Redis forgets.
 
 use super::*;
+use davit_shared::store::Changes;
+use davit_tests::beside;
 
 const WATCHFUL: &[(&str, &str)] = &[("DAVIT_HEARTBEAT_INTERVAL", "500ms"), ("DAVIT_MAINTENANCE_INTERVAL", "2s")];
 
@@ -78,7 +80,8 @@ async fn a_server_with_no_record_counts_towards_max_and_goes_only_if_it_is_empty
     let mut cloud = Cloud::start(&[WATCHFUL, &[("DAVIT_ORPHAN_GRACE", "1s")]].concat()).await;
     cloud.put(&fleet(json!({"min": 1, "max": 1}), json!({}))).await.succeeded();
     let server = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
-    let (id, installation) = (cloud.api.read(EU).await["id"].clone(), &server.labels["davit.installation"]);
+    let (fleet, installation) =
+        (reference("_system:fleet", &cloud.api.read(EU).await), &server.labels["davit.installation"]);
     let volume = format!(
         "docker volume create --label davit.installation={installation} --label davit.resource=default:volume:vol_1 vol_1"
     );
@@ -86,12 +89,8 @@ async fn a_server_with_no_record_counts_towards_max_and_goes_only_if_it_is_empty
 
     // A failover loses the books.
     cloud.stack.sidecar.terminate();
-    cloud.stack.redis.call::<()>(&[
-        "HSET",
-        &format!("{{davit}}:record:_system:fleet:{}", text(&id)),
-        "status",
-        r#"{"has_footprint":true}"#,
-    ]);
+    let forgetful = Changes { status: Some(r#"{"has_footprint":true}"#.into()), ..Changes::default() };
+    beside::rewrite(&cloud.stack.redis.store(), &fleet, |_| forgetful).await;
     cloud.api.delete(&format!("/v1/nodes/{}", server.name)).await.expect(202);
     cloud.restart_sidecar(&[]);
     cloud.until_decided("scale_up_skipped", "`nodes.max` is 1").await;

@@ -241,17 +241,14 @@ async fn another_projects_token_makes_no_server_be_forgotten() {
 async fn an_order_that_never_went_through_is_forgotten_once_it_can_no_longer_appear() {
     let mut cloud = Cloud::without_machines(&[]).await;
     cloud.hetzner.with(|project| project.faults.inject(CREATE, Fault::Refuse("timeout"), u32::MAX));
-    let id = cloud.put(&fleet(json!({"min": 2, "max": 2}), json!({}))).await.succeeded()["id"].clone();
+    cloud.put(&fleet(json!({"min": 2, "max": 2}), json!({}))).await.succeeded();
     until("a second try", async || cloud.hetzner.with(|project| project.calls(CREATE)) >= 2).await;
     let unwanted = cloud.put(&fleet(json!({"max": 2}), json!({}))).await.succeeded();
     let [order] = &unwanted["servers"].as_array().unwrap()[..] else { panic!("{unwanted:#}") };
     assert_eq!((&order["state"], &order["id"]), (&json!("ordered"), &Value::Null));
 
     cloud.stack.sidecar.terminate();
-    let record = format!("{{davit}}:record:_system:fleet:{}", text(&id));
-    let books: String = cloud.stack.redis.call(&["HGET", &record, "status"]);
-    let aged = books.replace(text(&order["created_at"]), "2020-01-01T00:00:00Z");
-    cloud.stack.redis.call::<()>(&["HSET", &record, "status", &aged]);
+    cloud.stack.redis.clock.skip(Duration::from_secs(3600));
     cloud.restart_sidecar(&[]);
     cloud.until_servers(0, "").await;
     cloud.check(0).await;

@@ -1,6 +1,8 @@
 //! Which nodes go, and which stay.
 
 use super::*;
+use davit::allocation::gates;
+use davit_tests::beside::FullGate;
 use davit_tests::lab::Registry;
 
 #[tokio::test]
@@ -77,8 +79,7 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     let idle_node = format!("/v1/nodes/{}", idle.name);
 
     // With room for it beside the user's sandbox it moves there, but its old container never gets its turn to stop.
-    let gate = format!("{{davit}}:gate:{}:stop", text(&api.read(&idle_node).await["id"]));
-    stack.redis.call::<()>(&["SADD", &gate, "1", "2", "3", "4", "5", "6", "7", "8"]);
+    FullGate::fill(&stack.redis.store(), gates::of_removal(&stack.node_name(&idle.name).await).0).await;
     cloud.put(&spec(2, json!({}))).await.succeeded();
     api.watch(&idle_node, |node| node["scheduling"] == "draining").await;
     api.watch(&node, |node| node["allocated"]["slots"] == 2).await;

@@ -176,9 +176,13 @@ async fn another_sidecar_finishes_a_deploy_whose_own_was_killed_in_each_phase() 
     let mut old = release(&stack, 1, 1, 1).await.remove(0);
     stack.api.job_of(&first).await;
     let load = Load::on(&[&gateway], WEB);
-    let replace = |stack: &mut Stack| {
+    let replace = async |stack: &mut Stack| {
         stack.sidecar.kill();
         stack.redis.expire_leases();
+        // The skip has aged the gateway's last report too, and a deploy does not wait for a silent gateway.
+        let reported = stack.api.read("/v1/status").await["gateways"][0]["seen_at"].take();
+        let is_fresh = |seen: &Value| seen.is_string() && *seen != reported;
+        stack.api.watch("/v1/status", |status| is_fresh(&status["gateways"][0]["seen_at"])).await;
         stack.sidecar = stack.another_sidecar(&[]);
     };
 
@@ -187,20 +191,20 @@ async fn another_sidecar_finishes_a_deploy_whose_own_was_killed_in_each_phase() 
         stack.registry.process.signal(Signal::SIGSTOP);
         let deploying = stack.begin_deploy("web", &spec(strategy, strategy)).await;
         until_phase(&stack, "pull").await;
-        replace(&mut stack);
+        replace(&mut stack).await;
         stack.registry.process.signal(Signal::SIGCONT);
 
         stack.watch_service("web", |service| !of_revision(service, revision).is_empty()).await;
-        replace(&mut stack);
+        replace(&mut stack).await;
         until_phase(&stack, "health").await;
         let new = release(&stack, revision, 1, 1).await.remove(0);
 
         until_phase(&stack, "route").await;
-        replace(&mut stack);
+        replace(&mut stack).await;
         drop(in_flight);
 
         until_phase(&stack, "stop").await;
-        replace(&mut stack);
+        replace(&mut stack).await;
         touch(&stack, &std::mem::replace(&mut old, new), "/tmp/end");
         let job = stack.api.job_of(&deploying).await;
         assert_eq!((text(&job["state"]), &job["attempts"]), ("succeeded", &json!(1)));

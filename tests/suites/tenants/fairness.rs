@@ -2,7 +2,7 @@
 
 use davit_tests::lab::Hub;
 use davit_tests::stack::{Stack, serve, web};
-use davit_tests::{assert_mentions, text, until};
+use davit_tests::{assert_mentions, reference, text, until};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
@@ -75,8 +75,7 @@ async fn a_record_that_the_scripts_fail_on_stops_only_itself() {
     stack.submit("before", &web(json!({}))).await;
     let bad = api.put("/v1/sandboxes/bad", &web(json!({"ttl": "1s"}))).await.expect(202);
     stack.submit("after", &web(json!({}))).await;
-    let key = format!("{{davit}}:record:acme:sandbox:{}", text(&bad["id"]));
-    assert_eq!(stack.redis.call::<u32>(&["HSET", &key, "record", "{not JSON"]), 0);
+    stack.redis.corrupt(&reference("acme:sandbox", &bad));
 
     stack.sidecar = stack.another_sidecar(&[]);
     for name in ["before", "after"] {

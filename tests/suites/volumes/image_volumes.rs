@@ -1,5 +1,7 @@
 //! All under a volume's path is in that volume, even where the image declares a `VOLUME` of its own there.
 
+use davit_shared::store::{Allocation, Changes, Embedded, Progress};
+use davit_tests::beside;
 use davit_tests::flows::step;
 use davit_tests::lab::{Engine, Node};
 use davit_tests::services::container;
@@ -91,7 +93,8 @@ async fn sandboxes_and_flows_keep_what_is_under_an_images_volume_on_docker_20() 
 async fn remake_with_anonymous_volumes(stack: &Stack, name: &str) {
     let node = &stack.nodes[0];
     let old = node.inspect(name).await;
-    let (old_id, mut host) = (old.id.unwrap(), old.host_config.unwrap());
+    let owner = old.config.as_ref().unwrap().labels.as_ref().unwrap()["davit.resource"].as_str().into();
+    let mut host = old.host_config.unwrap();
     host.mounts.as_mut().unwrap().retain(|mount| mount.target.as_deref() == Some("/srv/db"));
     (host.tmpfs, host.volumes_from) = (None, None);
     let body = serde_json::from_value(with(json!(old.config), json!({"HostConfig": host}))).unwrap();
@@ -99,11 +102,12 @@ async fn remake_with_anonymous_volumes(stack: &Stack, name: &str) {
     let options = bollard::query_parameters::CreateContainerOptions { name: Some(name.into()), ..Default::default() };
     let new_id = node.docker.create_container(Some(options), body).await.unwrap().id;
     node.cli(&["start", name]).ok();
-    for key in stack.redis.keys().iter().filter(|key| stack.redis.call::<String>(&["TYPE", key]) == "hash") {
-        for (field, value) in stack.redis.call::<Vec<(String, String)>>(&["HGETALL", key]) {
-            stack.redis.call::<()>(&["HSET", key, &field, &value.replace(&old_id, &new_id)]);
-        }
-    }
+    beside::rewrite(&stack.redis.store(), &owner, |contents| {
+        let Allocation { id, progress, .. } = contents.allocations.into_iter().next().unwrap();
+        let progress = Embedded(Progress { container_id: Some(new_id), ..progress });
+        Changes { progress: [(id, progress)].into(), ..Changes::default() }
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -36,9 +36,7 @@ async fn upload_across(stack: &Stack, path: &str) -> BTreeSet<String> {
     };
     let request = async {
         // The API does not show open calls.
-        let is_call = |key: &&String| key.starts_with("{davit}:call:") && key.matches(':').count() == 2;
-        until("the uploads to open", async || stack.redis.keys().iter().filter(is_call).count() >= UPLOADS as usize)
-            .await;
+        until("the uploads to open", async || stack.redis.open_calls() >= UPLOADS as usize).await;
         let begun = stack.api.call(path).await.expect(202);
         requested.cancel();
         assert_eq!(stack.api.job_of(&begun).await["state"], "succeeded");

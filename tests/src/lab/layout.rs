@@ -1,0 +1,78 @@
+//! The only test code that knows how Davit lays out its keys, for what neither the API nor `Store` can see or do.
+//!
+//! A change of format changes this file and no suite. To let time pass, use [`Clock`](super::Clock) instead.
+
+use super::Redis;
+use davit_shared::store::{FORMAT, Prefix, Ref};
+use serde_json::Value;
+
+fn record_key(resource: &Ref) -> String {
+    Prefix::default().key(&format!("record:{resource}"))
+}
+
+/// The token of the lease on a resource, if it has one.
+pub fn lease_token(connection: &mut redis::Connection, resource: &Ref) -> Option<String> {
+    let record: Option<String> = redis::cmd("HGET").arg(record_key(resource)).arg("record").query(connection).unwrap();
+    serde_json::from_str::<Value>(&record?).unwrap()["lease"]["token"].as_str().map(String::from)
+}
+
+/// Whether a key holds a part of a project's usage history, which is kept although it expires.
+pub fn holds_usage(key: &str) -> bool {
+    key.starts_with(&Prefix::default().key("metered:"))
+}
+
+impl Redis {
+    /// Makes a record unreadable.
+    pub fn corrupt(&self, resource: &Ref) {
+        self.overwrite(resource, "record", "{not JSON");
+    }
+
+    /// Makes it look as if a later format had written a record.
+    pub fn mark_as_next_format(&self, resource: &Ref) {
+        let record: String = self.call(&["HGET", &record_key(resource), "record"]);
+        let mut record: Value = serde_json::from_str(&record).unwrap();
+        record["v"] = (FORMAT + 1).into();
+        self.overwrite(resource, "record", &record.to_string());
+    }
+
+    /// Stores a spec that this release's edge would refuse.
+    pub fn overwrite_spec(&self, resource: &Ref, spec: &Value) {
+        self.overwrite(resource, "spec", &spec.to_string());
+    }
+
+    fn overwrite(&self, resource: &Ref, field: &str, value: &str) {
+        let added: u32 = self.call(&["HSET", &record_key(resource), field, value]);
+        assert_eq!(added, 0, "{resource} had no `{field}`");
+    }
+
+    /// Erases a resource's groups and allocations, and leaves their nodes' counts as they were.
+    pub fn lose_placement(&self, resource: &Ref) {
+        let key = record_key(resource);
+        let fields: Vec<String> = self.call(&["HKEYS", &key]);
+        let is_placement = |field: &&str| field.starts_with("group:") || field.starts_with("allocation:");
+        let placement: Vec<_> = fields.iter().map(String::as_str).filter(is_placement).collect();
+        self.call::<()>(&[&["HDEL", &key], &placement[..]].concat());
+    }
+
+    pub fn keys_of_project(&self, project: &str) -> Vec<String> {
+        self.keys().into_iter().filter(|key| key.split(':').any(|part| part == project)).collect()
+    }
+
+    /// Whether any pool member, of any template, still holds room on a node.
+    pub fn has_placed_pool_members(&self) -> bool {
+        self.call(&["EXISTS", &Prefix::default().key("pooled")])
+    }
+
+    /// How many execs, reads of logs and file transfers are open.
+    pub fn open_calls(&self) -> usize {
+        let start = Prefix::default().key("call:");
+        self.keys().iter().filter(|key| key.strip_prefix(&start).is_some_and(|id| !id.contains(':'))).count()
+    }
+
+    /// The memory that those calls hold. It is zero only once nothing is left of any.
+    pub fn bytes_held_by_calls(&self) -> u64 {
+        let starts = ["call:", "execs"].map(|name| Prefix::default().key(name));
+        let keys = self.keys().into_iter().filter(|key| starts.iter().any(|start| key.starts_with(start)));
+        keys.filter_map(|key| self.call::<Option<u64>>(&["MEMORY", "USAGE", &key, "SAMPLES", "0"])).sum()
+    }
+}
