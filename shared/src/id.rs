@@ -9,6 +9,11 @@ const RANDOM_CHARACTERS: usize = 20;
 /// Bytes from the system's secure generator.
 pub fn random_bytes<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
+    #[cfg(feature = "simulation")]
+    if crate::simulation::is_running() {
+        fastrand::fill(&mut bytes);
+        return bytes;
+    }
     getrandom::fill(&mut bytes).expect("the system has a random number generator");
     bytes
 }

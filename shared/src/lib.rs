@@ -12,6 +12,8 @@ pub mod api;
 pub mod domain;
 pub mod id;
 pub mod keyring;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 pub mod spec;
 pub mod store;
 pub mod time;

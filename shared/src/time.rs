@@ -12,6 +12,10 @@ pub struct Moment(pub i64);
 impl Moment {
     /// By this machine's clock, for where Redis's is not to hand.
     pub fn now() -> Self {
+        #[cfg(feature = "simulation")]
+        if let Some(now) = crate::simulation::now() {
+            return now;
+        }
         Self(jiff::Timestamp::now().as_millisecond())
     }
 

@@ -139,7 +139,7 @@ fn ssh_key(settings: &Settings) -> Finding {
 
 async fn hetzner(settings: &Settings, status: Option<&Status>) -> Finding {
     let fix = "Set HCLOUD_TOKEN to a Read & Write token from the Hetzner Console, under Security, API tokens.";
-    let client = match settings.engine(false).and_then(|options| settings.buyer(&options.tasks)) {
+    let client = match settings.engine(false).and_then(|options| settings.buyer(settings.hetzner()?, &options.tasks)) {
         Ok(buyer) => buyer.client,
         Err(why) => return failed("Settings", why, "Correct it, or no sidecar will start."),
     };

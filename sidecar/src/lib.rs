@@ -8,10 +8,11 @@
 //! - [`node`] reaches machines, by SSH and Docker.
 //!
 //! Beside them, [`fleet`] buys and releases servers, `relay` serves exec, logs and files, [`volume`] copies
-//! volumes, `webhook` delivers events, and `secrets` opens what all of these need. `gateway` is a process of its
+//! volumes, [`webhook`] delivers events, and `secrets` opens what all of these need. `gateway` is a process of its
 //! own, and only dials nodes. [`host`] writes the files for the machine that runs them, and `doctor` checks it.
 
 pub mod allocation;
+mod blocking;
 pub mod cli;
 mod dashboard;
 mod dev;
@@ -29,5 +30,5 @@ mod secrets;
 pub mod serve;
 pub mod settings;
 pub mod volume;
-mod webhook;
+pub mod webhook;
 pub mod workload;

@@ -1,10 +1,13 @@
 //! The long-running processes: the native API, and the sidecar.
 
 use crate::engine::{self, Engine, Services};
+use crate::fleet::hetzner;
 use crate::node::Nodes;
 use crate::redis_link::RedisLink;
 use crate::settings::Settings;
-use crate::webhook::Sender;
+use crate::volume::Transfers;
+use crate::volume::shelf::Shelf;
+use crate::webhook::{HttpSender, Sender};
 use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
 use axum::{Extension, Router};
@@ -124,9 +127,19 @@ fn store_location(settings: &Settings) -> Option<String> {
     Some(endpoint.map_or_else(|| url.clone(), |endpoint| format!("{url} at {endpoint}")))
 }
 
+/// How a sidecar reaches everything outside itself. The simulation supplies its own.
+pub struct Clients {
+    pub store: Store,
+    pub nodes: Nodes,
+    pub hetzner: Option<Box<dyn hetzner::Api>>,
+    pub webhooks: Box<dyn Sender>,
+    pub snapshots: Option<Shelf>,
+}
+
 /// All that an [`Engine`] works with.
-pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine::Options) -> Result<Arc<Services>> {
-    let buyer = settings.buyer(&options.tasks)?;
+pub fn services(settings: &Settings, clients: Clients, options: engine::Options) -> Result<Arc<Services>> {
+    let Clients { store, nodes, hetzner, webhooks, snapshots } = clients;
+    let buyer = settings.buyer(hetzner, &options.tasks)?;
     Ok(Arc::new(Services {
         identity: SidecarIdentity {
             id: process_id(),
@@ -138,9 +151,9 @@ pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine
         },
         faults: Default::default(),
         pauses: Default::default(),
-        sender: Sender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?,
+        sender: webhooks,
         metrics: Default::default(),
-        transfers: crate::volume::Transfers::new(settings.shelf()?),
+        transfers: Transfers::new(snapshots),
         nodes,
         buyer,
         store,
@@ -151,8 +164,14 @@ pub fn services(settings: &Settings, store: Store, nodes: Nodes, options: engine
 impl Sidecar {
     pub fn new(settings: &Settings, redis: RedisLink, options: engine::Options, serves_local: bool) -> Result<Self> {
         let store = redis.store(settings.prefix()?);
-        let nodes = Nodes::new(settings.access(serves_local)?, store.clone());
-        Ok(Self { redis, services: services(settings, store, nodes, options)? })
+        let clients = Clients {
+            nodes: Nodes::new(settings.access(serves_local)?, store.clone()),
+            hetzner: settings.hetzner()?,
+            webhooks: Box::new(HttpSender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?),
+            snapshots: settings.shelf()?,
+            store,
+        };
+        Ok(Self { redis, services: services(settings, clients, options)? })
     }
 
     /// `listener` serves its health and metrics.

@@ -220,8 +220,8 @@ impl Settings {
         Ok(Access { ssh_key, serves_local, docker_host })
     }
 
-    pub fn buyer(&self, intervals: &tasks::Options) -> Result<Buyer> {
-        let (client, secret) = (self.hetzner()?, self.text("DAVIT_JOIN_SECRET"));
+    pub fn buyer(&self, client: Option<Box<dyn hetzner::Api>>, intervals: &tasks::Options) -> Result<Buyer> {
+        let secret = self.text("DAVIT_JOIN_SECRET");
         let unsigned = "DAVIT_JOIN_SECRET: must be set together with DAVIT_JOIN_URL, as from `openssl rand -hex 32`";
         let callback = self.join_url()?.map(|url| secret.map(|secret| Callback { url, secret }).context(unsigned));
         let means = Means {
@@ -234,12 +234,12 @@ impl Settings {
         Ok(Buyer { client, means })
     }
 
-    fn hetzner(&self) -> Result<Option<hetzner::Client>> {
+    pub fn hetzner(&self) -> Result<Option<Box<dyn hetzner::Api>>> {
         let endpoint = http_url(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER));
         let endpoint = endpoint.with_context(|| format!("HCLOUD_ENDPOINT: must be a URL, such as {HETZNER}"))?;
         let Some(token) = self.text("HCLOUD_TOKEN") else { return Ok(None) };
         ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "HCLOUD_TOKEN: has a character that no token has");
-        hetzner::Client::new(endpoint, token).map(Some).context("cannot set up TLS for Hetzner")
+        Ok(Some(Box::new(hetzner::Client::new(endpoint, token).context("cannot set up TLS for Hetzner")?)))
     }
 
     pub fn join_url(&self) -> Result<Option<Url>> {
@@ -340,7 +340,9 @@ mod tests {
             ("CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY=hunter2", "CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY"),
         ] {
             let settings = from_dotenv(line);
-            let error = settings.buyer(&settings.engine(false).unwrap().tasks).err().unwrap().to_string();
+            let intervals = settings.engine(false).unwrap().tasks;
+            let error =
+                settings.hetzner().and_then(|client| settings.buyer(client, &intervals)).err().unwrap().to_string();
             assert!(error.starts_with(name) && !error.contains("hunter2"), "{error}");
         }
     }

@@ -1,36 +1,31 @@
 //! A few seeds of the simulation. `make chaos` runs a thousand.
 
-use davit_tests::lab::{Lab, Redis};
+use davit_tests::lab::Lab;
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Sabotage, trial};
 
-async fn first_failure(sabotage: Sabotage, seeds: impl IntoIterator<Item = u64>) -> Option<String> {
+#[tokio::test]
+async fn every_guarantee_holds_and_a_seed_replays_exactly_on_another_redis() {
     let lab = Lab::enter();
-    let redis = Redis::start_with(&lab, &["--appendonly", "no"]).await;
-    let server = Server::at(&redis, sabotage);
-    seeds.into_iter().find_map(|seed| trial::run(&server, seed, sabotage).err())
+    let (used, fresh) = (Server::start(&lab, Sabotage::None).await, Server::start(&lab, Sabotage::None).await);
+    trial::run(&used, 10).unwrap();
+    let tally = trial::replay([&used, &fresh], 3).unwrap();
+    assert!(tally.servers_bought > 0 && tally.events_delivered > 0, "{tally:?}");
 }
 
 #[tokio::test]
-async fn every_guarantee_holds() {
-    assert_eq!(first_failure(Sabotage::None, [3, 4, 10]).await, None);
-}
-
-#[tokio::test]
-async fn the_checks_fail_without_fencing_adoption_or_reservation() {
+async fn the_checks_fail_when_a_safeguard_is_switched_off() {
+    let lab = Lab::enter();
     for (sabotage, breach) in [
         (Sabotage::Fencing, "wrote after its lease had passed on"),
         (Sabotage::Adoption, "an allocation has two containers"),
         (Sabotage::Reservation, "a node is overbooked"),
+        (Sabotage::Vacancy, "a sandbox was lost with its node"),
+        (Sabotage::Retry, "an event was never delivered"),
     ] {
-        let failure = std::thread::spawn(move || {
-            tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build()
-                .unwrap()
-                .block_on(first_failure(sabotage, 1..60))
-        });
-        let failure = failure.join().unwrap();
-        assert!(failure.as_ref().is_some_and(|it| it.starts_with("seed ") && it.contains(breach)), "{failure:?}");
+        let server = Server::start(&lab, sabotage).await;
+        // Another check may be the first to notice in some seeds.
+        let is_caught = (3..60).any(|seed| trial::run(&server, seed).is_err_and(|why| why.contains(breach)));
+        assert!(is_caught, "with {sabotage:?} off, no seed said `{breach}`");
     }
 }

@@ -4,24 +4,26 @@
 
 use data_encoding::BASE64;
 use davit_shared::time::Moment;
-use davit_tests::lab::{Lab, Redis, layout, run, source};
+use davit_tests::lab::{Lab, layout, source};
 use davit_tests::sim::faults::Luck;
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Router, Sabotage, World, simulate};
 use davit_tests::stack::with;
 use davit_tests::text;
 use davit_tests::user::User;
+use futures_util::TryStreamExt;
+use object_store::{ObjectStore, ObjectStoreExt};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 const LISTS: &str = "nodes fleets projects keys secrets webhooks deliveries schedules templates sandboxes services \
     flows volumes snapshots rollouts jobs events";
 
-fn enter(server: &Arc<Mutex<Server>>, now: Moment) -> (World, User<Router>) {
-    let world = World::new(server, now, &["old", "new"], 100, Sabotage::None);
+fn enter(server: &Arc<Mutex<Server>>, seed: u64, now: Moment) -> (World, User<Router>) {
+    let world = World::new(server, seed, now, &["old", "new"]);
+    world.machines.all().iter().for_each(|machine| machine.holdings().slots = 100);
     let user = User::new(Router::over(world.store(&Luck::new(0))), fastrand::Rng::with_seed(0), "");
     (world, user)
 }
@@ -60,7 +62,7 @@ fn dump(server: &mut Server) -> Vec<Vec<String>> {
 }
 
 async fn make(server: &Arc<Mutex<Server>>) -> Value {
-    let (world, user) = enter(server, Moment::now());
+    let (world, user) = enter(server, 0, Moment::now());
     let (sidecar, step) = (world.sidecar(0), json!({"id": "a", "image": "web:1", "command": "sleep 2"}));
     for (path, spec) in [
         ("nodes/old", json!({"ssh": {"host": "old"}})),
@@ -100,13 +102,15 @@ async fn make(server: &Arc<Mutex<Server>>) -> Value {
     for plural in LISTS.split_whitespace() {
         answers.insert(plural.into(), user.list(plural).await.into());
     }
-    let paths = run(Command::new("find").arg(world.folder.path()).args(["-type", "f", "-printf", "%P\n"])).ok();
-    let object =
-        |path: &str| (path.to_owned(), json!(BASE64.encode(&std::fs::read(world.folder.path().join(path)).unwrap())));
-    let file = world.machines["old"].holdings().volumes[&text(&volume["id"]).into()].file.clone();
+    let mut objects = Map::new();
+    for found in world.objects.list(None).try_collect::<Vec<_>>().await.unwrap() {
+        let bytes = world.objects.get(&found.location).await.unwrap().bytes().await.unwrap();
+        objects.insert(found.location.into(), BASE64.encode(&bytes).into());
+    }
+    let file = world.machines.get("old").unwrap().holdings().volumes[&text(&volume["id"]).into()].file.clone();
     json!({
         "now": world.wire.now().0, "key": key, "file": file, "answers": answers,
-        "objects": paths.lines().map(object).collect::<Map<_, _>>(), "redis": dump(&mut server.lock().unwrap()),
+        "objects": objects, "redis": dump(&mut server.lock().unwrap()),
     })
 }
 
@@ -124,14 +128,14 @@ fn includes(now: &Value, then: &Value) -> bool {
 }
 
 async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
-    let (world, mut user) = enter(server, Moment(stored["now"].as_i64().unwrap()));
+    // With the seed that made the state, the same ids would be drawn again.
+    let (world, mut user) = enter(server, 1, Moment(stored["now"].as_i64().unwrap()));
     for command in stored["redis"].as_array().unwrap() {
         server.lock().unwrap().call::<()>(&command.as_array().unwrap().iter().map(text).collect::<Vec<_>>());
     }
     for (path, bytes) in stored["objects"].as_object().unwrap() {
-        let path = world.folder.path().join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, BASE64.decode(text(bytes).as_bytes()).unwrap()).unwrap();
+        let bytes = BASE64.decode(text(bytes).as_bytes()).unwrap();
+        world.objects.put(&path.as_str().into(), bytes.into()).await.unwrap();
     }
     for (plural, then) in stored["answers"].as_object().unwrap() {
         let now = Value::from(user.list(plural).await);
@@ -155,7 +159,7 @@ async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
         assert_eq!(resource["state"], "ready", "{resource:#}");
     }
     let reference = format!("default:sandbox:{}", text(&kept["id"]));
-    assert_eq!(world.memories.lock().unwrap()[&reference.as_str().into()], stored["file"]);
+    assert_eq!(world.machines.memories.lock().unwrap()[&reference.as_str().into()], stored["file"]);
     user.delete_everything().await;
     user.until_jobs_end().await;
     world.wire.breaches.check();
@@ -164,8 +168,7 @@ async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
 #[tokio::test]
 async fn what_each_format_stored_opens_whole_and_is_worked_on() {
     let lab = Lab::enter();
-    let redis = Redis::start(&lab).await;
-    let server = Server::at(&redis, Sabotage::None);
+    let server = Server::start(&lab, Sabotage::None).await;
     let today = simulate(async || make(&server).await).unwrap();
     if let Some(path) = std::env::var_os("DAVIT_WRITE_FIXTURE") {
         std::fs::write(path, format!("{today:#}\n")).unwrap();

@@ -7,7 +7,7 @@ use super::{Services, Work, dispatch};
 use davit_shared::store::{Changes, Claimed, LEASE, Lease, Limits, Outcome, Standing};
 use davit_shared::vocabulary::Kind;
 use futures_util::future::join_all;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::watch;
@@ -29,7 +29,7 @@ pub struct Holdings {
     services: Arc<Services>,
     endings: Arc<Endings>,
     running: JoinSet<()>,
-    held: HashMap<task::Id, Held>,
+    held: BTreeMap<task::Id, Held>,
     next_renewal: Instant,
     /// Those of resources. Tasks and deliveries have limits of their own.
     pub(super) slow_calls: SlowCalls,
@@ -41,7 +41,7 @@ impl Holdings {
             services,
             endings: Arc::default(),
             running: JoinSet::new(),
-            held: HashMap::new(),
+            held: BTreeMap::new(),
             next_renewal: Instant::now(),
             slow_calls: SlowCalls::default(),
         }

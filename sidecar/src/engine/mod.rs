@@ -68,7 +68,7 @@ pub struct Options {
 /// What all the work in one sidecar shares.
 pub struct Services {
     pub identity: SidecarIdentity,
-    pub(crate) sender: Sender,
+    pub(crate) sender: Box<dyn Sender>,
     pub metrics: metrics::Metrics,
     pub faults: faults::Faults,
     pub(crate) pauses: pauses::Pauses,
@@ -188,10 +188,13 @@ impl Engine {
     async fn tend(&mut self, until: Instant) {
         loop {
             let next_renewal = self.holdings.next_renewal();
+            let slow_calls_changed = self.holdings.slow_calls.changed();
             let has_reason = tokio::select! {
-                () = self.hints.arrived.notified() => true,
-                () = self.holdings.slow_calls.changed() => true,
+                // Ended work comes first, so that a stream of hints cannot keep its places taken.
+                biased;
                 () = self.holdings.reap() => true,
+                () = self.hints.arrived.notified() => true,
+                () = slow_calls_changed => true,
                 () = sleep_until(until) => true,
                 () = sleep_until(next_renewal) => false,
             };

@@ -35,12 +35,12 @@ use davit_shared::id::Id;
 use davit_shared::spec::{FleetSpec, Spec};
 use davit_shared::store::{FleetChange, Outcome, Snapshot, Survey};
 use davit_shared::time::Moment;
-use hetzner::{Call, Client, Cloud, Setback};
+use hetzner::{Api, Call, Cloud, Setback};
 use serde_json::Value;
 
 /// What a sidecar has to buy servers with.
 pub struct Buyer {
-    pub client: Option<Client>,
+    pub client: Option<Box<dyn Api>>,
     pub means: Means,
 }
 
@@ -84,7 +84,7 @@ impl Host for Leased<'_> {
     }
 
     fn is_short_of_calls(&self) -> bool {
-        self.work.services.buyer.client.as_ref().is_some_and(Client::is_short_of_calls)
+        self.work.services.buyer.client.as_ref().is_some_and(|client| client.is_short_of_calls())
     }
 
     async fn survey(&mut self) -> Result<Survey, Halt> {

@@ -11,7 +11,7 @@ use davit_shared::spec::Ssh;
 use davit_shared::vocabulary::Kind;
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
-    let Some(mut cloud) = work.services.buyer.client.as_ref() else { return Ok(Report::new()) };
+    let Some(mut cloud) = work.services.buyer.client.as_deref() else { return Ok(Report::new()) };
     let failed = |setback| match setback {
         Setback::Cloud(error) => anyhow!(error),
         Setback::Halt(halt) => anyhow!("{halt:?}"),

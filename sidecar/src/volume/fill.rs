@@ -66,6 +66,7 @@ async fn pour(
     };
     let body = stream::poll_fn(move |context| receiver.poll_recv(context)).boxed();
     tokio::select! {
+        biased;
         sent = send => sent?,
         taken = node.fill_volume(volume, body) => taken.map_err(Mishap::on(name))?,
     }

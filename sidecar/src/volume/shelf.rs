@@ -5,6 +5,7 @@
 
 use super::Mishap;
 use super::tar::{CHUNK_BYTES, Chunks};
+use crate::blocking;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use davit_shared::api::{ResourceName, SnapshotStatus};
 use davit_shared::id::{Id, random_bytes};
@@ -18,7 +19,6 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
-use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -120,7 +120,7 @@ fn nonce(index: u64) -> Nonce {
 /// has allocated.
 async fn filled<T: Send + 'static>(capacity: usize, fill: impl FnOnce(Vec<u8>) -> T + Send + 'static) -> T {
     let buffer = Vec::with_capacity(capacity);
-    spawn_blocking(move || fill(buffer)).await.expect("filling a buffer does not panic")
+    blocking::spawn(move || fill(buffer)).await
 }
 
 async fn pack(cipher: Arc<LessSafeKey>, index: u64, chunk: Bytes) -> Vec<u8> {

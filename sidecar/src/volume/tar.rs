@@ -3,9 +3,11 @@
 
 use super::Mishap;
 use super::limit::Limit;
+use crate::blocking;
 use crate::node::{Fault, FaultKind, Tar};
 use davit_shared::api::Tree;
 use davit_shared::store::NodeName;
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::{Buf, Bytes};
@@ -13,7 +15,6 @@ use std::io::{self, Read};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
 /// Of the archive, in each of a snapshot's objects.
@@ -102,7 +103,7 @@ fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result
     Ok(Tree { entries, bytes, checksum: hasher.finalize().to_string() })
 }
 
-pub struct Audit(JoinHandle<Result<Tree, Mishap>>);
+pub struct Audit(BoxFuture<'static, Result<Tree, Mishap>>);
 
 impl Audit {
     /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`]. They fail soon after the
@@ -110,7 +111,7 @@ impl Audit {
     pub fn of(chunks: Chunks, modes: Modes, limit: Option<Limit>) -> (Chunks, Self) {
         let ((sender, receiver), failure) = (mpsc::channel(1), Arc::new(OnceLock::new()));
         let told = failure.clone();
-        let surveyor = spawn_blocking(move || {
+        let surveyor = blocking::spawn(move || {
             // The feed outlives the survey, so that the sender sees it closed only once the failure is stored.
             let mut feed = Feed { chunks: receiver, rest: Bytes::new() };
             survey(&mut feed, modes, limit.as_ref()).map_err(|error| mishap(Some(told.get_or_init(|| error))))
@@ -123,7 +124,7 @@ impl Audit {
     }
 
     pub async fn finish(self) -> Result<Tree, Mishap> {
-        self.0.await.expect("the surveyor does not panic")
+        self.0.await
     }
 }
 

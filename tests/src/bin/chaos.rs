@@ -1,10 +1,11 @@
 //! `make chaos`: seeds of the simulation, or the same kinds of fault on real lab nodes.
 //!
 //!   chaos simulate FIRST_SEED LAST_SEED
+//!   chaos trace SEED
 //!   chaos lab SECONDS [SEED]
 
 use davit_tests::api::{Api, Reply};
-use davit_tests::lab::{Lab, Redis, Registry};
+use davit_tests::lab::{Lab, Registry};
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Sabotage, trial};
 use davit_tests::stack::Stack;
@@ -17,15 +18,19 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
+/// These seeds are run twice, to show that they replay exactly.
+const REPLAY_EVERY: u64 = 7;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let numbers: Option<Vec<u64>> = std::env::args().skip(2).map(|number| number.parse().ok()).collect();
     match (std::env::args().nth(1).as_deref(), numbers.as_deref()) {
         (Some("simulate"), Some(&[first, last])) => return simulate(first, last).await,
+        (Some("trace"), Some(&[seed])) => return trace(seed).await,
         (Some("lab"), Some(&[seconds])) => in_the_lab(seconds, fastrand::u64(..)).await,
         (Some("lab"), Some(&[seconds, seed])) => in_the_lab(seconds, seed).await,
         _ => {
-            eprintln!("usage: chaos simulate FIRST_SEED LAST_SEED | chaos lab SECONDS [SEED]");
+            eprintln!("usage: chaos simulate FIRST_SEED LAST_SEED | chaos trace SEED | chaos lab SECONDS [SEED]");
             return ExitCode::FAILURE;
         }
     }
@@ -34,16 +39,32 @@ async fn main() -> ExitCode {
 
 async fn simulate(first: u64, last: u64) -> ExitCode {
     let lab = Lab::enter();
-    let redis = Redis::start_with(&lab, &["--appendonly", "no"]).await;
-    let server = Server::at(&redis, Sabotage::None);
+    let (server, other) = (Server::start(&lab, Sabotage::None).await, Server::start(&lab, Sabotage::None).await);
     std::panic::set_hook(Box::new(|_| ()));
-    let fails = |seed: &u64| {
-        server.clear_poison();
-        trial::run(&server, *seed, Sabotage::None).inspect_err(|why| println!("{why}")).is_err()
-    };
-    let failed: Vec<_> = (first..=last).filter(fails).collect();
+    let (mut servers_bought, mut events_delivered, mut failed) = (0, 0, Vec::new());
+    for seed in first..=last {
+        let is_replayed = seed.is_multiple_of(REPLAY_EVERY);
+        match if is_replayed { trial::replay([&server, &other], seed) } else { trial::run(&server, seed) } {
+            Ok(tally) => {
+                servers_bought += tally.servers_bought;
+                events_delivered += tally.events_delivered;
+            }
+            Err(why) => {
+                println!("{why}");
+                failed.push(seed);
+            }
+        }
+    }
+    println!("{servers_bought} servers were bought, and {events_delivered} events delivered");
     println!("Seeds {first} to {last}: {} failed {failed:?}", failed.len());
     if failed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+async fn trace(seed: u64) -> ExitCode {
+    let lab = Lab::enter();
+    let (transcript, ended) = trial::trace(&Server::start(&lab, Sabotage::None).await, seed);
+    println!("{}", transcript.join("\n"));
+    if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 struct Http(Api);

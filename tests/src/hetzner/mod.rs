@@ -4,11 +4,13 @@
 //! - `input`: the requests that Hetzner takes. `refusal` has its errors.
 //! - `faults`: what can be made to go wrong.
 //! - `contract`: holds each request and answer to Hetzner's OpenAPI document.
+//! - `direct`: calls with no HTTP, for the simulations.
 //! - `machines`: boots a real lab machine for each server, and runs its `user_data` there.
 //!
 //! [`StandIn`] serves it over HTTP, from threads of its own, so that a test can block on a CLI that calls it.
 
 mod contract;
+mod direct;
 mod faults;
 mod input;
 mod machines;

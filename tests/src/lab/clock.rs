@@ -9,15 +9,13 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// Where the file's two numbers begin.
 const STOPPED_AT: u64 = 0;
 const SKIPPED: u64 = 8;
 
-#[derive(Clone)]
-pub struct Clock(Arc<File>);
+pub struct Clock(File);
 
 impl Clock {
     /// Gives `server` a clock that shows the real time until it is moved, and that outlasts a restart.
@@ -27,7 +25,7 @@ impl Clock {
         let file = File::create_new(path).unwrap();
         file.set_len(16).unwrap();
         server.env("LD_PRELOAD", library).env("DAVIT_CLOCK", path);
-        Self(Arc::new(file))
+        Self(file)
     }
 
     /// Jumps ahead. A clock that was running runs on from there.

@@ -1,6 +1,6 @@
 //! An in-memory node: what it holds, and what must never be done to it. `link` is how a sidecar reaches it.
 
-use super::faults::Luck;
+use super::faults::{Luck, Trouble};
 use super::{Breaches, Sabotage};
 use davit::node::{Fault, FaultKind, Owner, Run};
 use davit_shared::id::Id;
@@ -11,6 +11,8 @@ use std::time::Duration;
 use tokio::sync::broadcast;
 
 pub const FOREIGN: &str = "foreign";
+/// Longer than any trial.
+const FOR_GOOD: Duration = Duration::from_secs(86_400);
 
 pub struct Container {
     pub name: String,
@@ -71,11 +73,12 @@ pub struct Holdings {
 /// By resource: what the container that was last started found, which is its volume's file or else its own name.
 pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
 
-pub struct Machine {
-    holdings: Mutex<Holdings>,
-    pub luck: Arc<Luck>,
-    /// `None` when it loses power.
-    pub deaths: broadcast::Sender<Option<Ref>>,
+/// The machines that exist, by their SSH hosts.
+#[derive(Default)]
+pub struct Machines {
+    pub(super) by_host: Mutex<BTreeMap<String, Arc<Machine>>>,
+    /// Of each new machine.
+    pub slots: usize,
     /// Of each call, and a thousand times as long for a pull.
     pub latency: Duration,
     pub memories: Memories,
@@ -83,13 +86,53 @@ pub struct Machine {
     pub sabotage: Sabotage,
 }
 
-impl Machine {
-    pub fn new(slots: usize) -> Self {
-        let holdings = Mutex::new(Holdings { slots, ..Holdings::default() });
-        let (latency, memories, breaches, sabotage) = Default::default();
-        Self { holdings, luck: Luck::new(0), deaths: broadcast::channel(64).0, latency, memories, breaches, sabotage }
+impl Machines {
+    pub fn with_slots(slots: usize) -> Self {
+        Self { slots, ..Self::default() }
     }
 
+    pub fn boot(&self, host: &str) -> Arc<Machine> {
+        let machine = Arc::new(Machine {
+            holdings: Mutex::new(Holdings { slots: self.slots, ..Holdings::default() }),
+            luck: Luck::new(0),
+            deaths: broadcast::channel(64).0,
+            latency: self.latency,
+            memories: self.memories.clone(),
+            breaches: self.breaches.clone(),
+            sabotage: self.sabotage,
+        });
+        self.by_host.lock().unwrap().insert(host.into(), machine.clone());
+        machine
+    }
+
+    pub fn destroy(&self, host: &str) {
+        if let Some(machine) = self.by_host.lock().unwrap().remove(host) {
+            machine.reboot();
+            machine.luck.suffer(Trouble::CutOff, FOR_GOOD);
+        }
+    }
+
+    pub fn get(&self, host: &str) -> Option<Arc<Machine>> {
+        self.by_host.lock().unwrap().get(host).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Machine>> {
+        self.by_host.lock().unwrap().values().cloned().collect()
+    }
+}
+
+pub struct Machine {
+    holdings: Mutex<Holdings>,
+    pub luck: Arc<Luck>,
+    /// `None` when it loses power.
+    pub deaths: broadcast::Sender<Option<Ref>>,
+    pub latency: Duration,
+    memories: Memories,
+    breaches: Breaches,
+    sabotage: Sabotage,
+}
+
+impl Machine {
     pub fn holdings(&self) -> MutexGuard<'_, Holdings> {
         self.holdings.lock().unwrap()
     }

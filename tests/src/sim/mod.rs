@@ -1,9 +1,13 @@
 //! The real router, engine, planners and scripts, with in-memory nodes and a clock that skips what would be waited.
 //!
-//! - `wire`: Redis. `machine`, `link`: nodes. `faults`: what befalls them.
-//! - `trial`: one seed's run, and the guarantees that it checks.
+//! - `wire`: Redis. `machine`, `link`: nodes. `cloud`: Hetzner. `inbox`: a webhook receiver.
+//! - `faults`: what befalls them.
+//! - `trial`: one seed's run, and the guarantees that it checks. `fleet` has those of its fleet.
 
+mod cloud;
 pub mod faults;
+mod fleet;
+mod inbox;
 pub mod link;
 pub mod machine;
 pub mod trial;
@@ -12,19 +16,23 @@ pub mod wire;
 use crate::api::{ADMIN_KEY, SECRET_KEY};
 use crate::user::Way;
 use axum::body::Body;
-use davit::engine::Engine;
-use davit::node::{KnownNode, Nodes};
-use davit::serve;
+use cloud::{Cloud, CloudClient};
+use davit::engine::{Engine, Services};
+use davit::node::{Fault, FaultKind, KnownNode, Nodes};
+use davit::serve::{self, Clients};
 use davit::settings::Settings;
+use davit::volume::shelf::Shelf;
 use davit_shared::store::{Prefix, Store};
 use davit_shared::time::Moment;
 use faults::Luck;
 use http_body_util::BodyExt;
+use inbox::{Inbox, InboxClient};
 use link::Link;
-use machine::{Machine, Memories};
+use machine::Machines;
+use object_store::memory::InMemory;
 use reqwest::Method;
+use russh::keys::ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
 use serde_json::Value;
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::Instant;
@@ -32,6 +40,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 use wire::{Ear, Line, Server, Wire};
+
+/// Of each node.
+const SLOTS: usize = 4;
 
 /// A safeguard that is switched off, to show that the checks can fail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,6 +55,10 @@ pub enum Sabotage {
     Adoption,
     /// Placing takes no slot.
     Reservation,
+    /// A fleet takes each of its nodes for empty.
+    Vacancy,
+    /// A delivery that fails is not tried again.
+    Retry,
 }
 
 /// Those that were seen where a panic would only end a sidecar's task.
@@ -73,9 +88,6 @@ pub fn simulate<T: Send>(run: impl AsyncFnOnce() -> T + Send) -> std::thread::Re
     std::thread::scope(|scope| scope.spawn(|| runtime().block_on(run())).join())
 }
 
-/// By their SSH hosts.
-pub type Machines = Arc<BTreeMap<String, Arc<Machine>>>;
-
 /// It works until it is dropped, which is a crash.
 pub struct Sidecar {
     pub luck: Arc<Luck>,
@@ -83,17 +95,21 @@ pub struct Sidecar {
     _engine: AbortOnDropHandle<()>,
 }
 
-pub fn services(
-    settings: &Settings,
-    store: Store,
-    machines: &Machines,
-    luck: &Arc<Luck>,
-) -> Arc<davit::engine::Services> {
+/// A sidecar's ways to Redis and to the machines. It has no Hetzner and no snapshot store.
+fn clients(store: Store, machines: &Arc<Machines>, luck: &Arc<Luck>) -> Clients {
+    let webhooks = Box::new(InboxClient(Inbox::new(machines.breaches.clone())));
     let (machines, luck) = (machines.clone(), luck.clone());
-    let open =
-        move |node: &KnownNode| Ok(Link::open(&machines[&node.spec.ssh.as_ref().unwrap().host.to_string()], &luck));
-    let nodes = Nodes::opened_by(Box::new(open), store.clone());
-    serve::services(settings, store, nodes, settings.engine(false).unwrap()).unwrap()
+    let open = move |node: &KnownNode| {
+        let machine = machines.get(&node.spec.ssh.as_ref().unwrap().host.to_string());
+        Ok(Link::open(&machine.ok_or(Fault::new(FaultKind::Unreachable, "no route to the host"))?, &luck))
+    };
+    Clients { nodes: Nodes::opened_by(Box::new(open), store.clone()), store, hetzner: None, webhooks, snapshots: None }
+}
+
+/// For a sidecar with default settings, in real time.
+pub fn services(store: Store, machines: &Arc<Machines>) -> Arc<Services> {
+    let settings = Settings::of(&[]);
+    serve::services(&settings, clients(store, machines, &Luck::new(0)), settings.engine(false).unwrap()).unwrap()
 }
 
 pub fn run(engine: Engine) -> AbortOnDropHandle<()> {
@@ -112,12 +128,11 @@ impl Router {
         let routes = davit_edge::router().layer(axum::Extension(serve::api_context(&settings, store).unwrap()));
         Self { routes, key: ADMIN_KEY.into() }
     }
-}
 
-impl Way for Router {
-    async fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> (u16, Value) {
+    /// `key` is an idempotency key, or empty.
+    async fn send_as(&self, bearer: &str, method: Method, path: &str, body: &Value, key: &str) -> (u16, Value) {
         let mut request =
-            hyper::Request::builder().method(&method).uri(path).header("authorization", format!("Bearer {}", self.key));
+            hyper::Request::builder().method(&method).uri(path).header("authorization", format!("Bearer {bearer}"));
         if !key.is_empty() {
             request = request.header("idempotency-key", key);
         }
@@ -127,30 +142,41 @@ impl Way for Router {
     }
 }
 
+impl Way for Router {
+    async fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> (u16, Value) {
+        self.send_as(&self.key, method, path, body, key).await
+    }
+}
+
 pub struct World {
     pub wire: Arc<Wire>,
-    pub machines: Machines,
-    pub memories: Memories,
-    /// Where snapshots go.
-    pub folder: tempfile::TempDir,
+    pub machines: Arc<Machines>,
+    cloud: Arc<Cloud>,
+    inbox: Arc<Inbox>,
+    /// The snapshot store.
+    pub objects: Arc<InMemory>,
 }
 
 impl World {
-    /// With an empty Redis, and a machine for each name.
-    pub fn new(server: &Arc<Mutex<Server>>, now: Moment, names: &[&str], slots: usize, sabotage: Sabotage) -> Self {
-        server.lock().unwrap().call::<()>(&["FLUSHALL"]);
-        let (ears, commands, breaches, memories): (_, _, Breaches, Memories) = Default::default();
-        let machine = |name: &&str| {
-            let (latency, memories, breaches) = (Duration::from_millis(20), memories.clone(), breaches.clone());
-            let mut machine = Machine::new(slots);
-            (machine.latency, machine.memories, machine.breaches, machine.sabotage) =
-                (latency, memories, breaches, sabotage);
-            machine.add_foreigner();
-            ((*name).to_owned(), Arc::new(machine))
-        };
-        let machines = Arc::new(names.iter().map(machine).collect());
-        let wire = Wire { server: server.clone(), epoch: Mutex::new((now, Instant::now())), ears, commands, breaches };
-        Self { wire: Arc::new(wire), machines, memories, folder: tempfile::tempdir_in("/dev/shm").unwrap() }
+    /// With an empty Redis, and a machine for each host. From here on, all that is random on this thread follows `seed`.
+    pub fn new(server: &Arc<Mutex<Server>>, seed: u64, now: Moment, hosts: &[&str]) -> Self {
+        server.lock().unwrap().reset();
+        let (sabotage, breaches) = (server.lock().unwrap().sabotage, Breaches::default());
+        let wire = Arc::new(Wire {
+            server: server.clone(),
+            epoch: Mutex::new((now, Instant::now())),
+            ears: Mutex::default(),
+            commands: Mutex::default(),
+            breaches: breaches.clone(),
+        });
+        let clock = wire.clone();
+        davit_shared::simulation::begin(seed, move || clock.now());
+
+        let (inbox, latency) = (Inbox::new(breaches.clone()), Duration::from_millis(20));
+        let machines = Arc::new(Machines { latency, breaches, sabotage, ..Machines::with_slots(SLOTS) });
+        hosts.iter().for_each(|host| machines.boot(host).add_foreigner());
+        let api = Router::over(Store::new(Arc::new(Line(wire.clone(), Luck::new(0))), Prefix::default()));
+        Self { cloud: Cloud::new(wire.clone(), machines.clone(), api), wire, machines, inbox, objects: Arc::default() }
     }
 
     pub fn store(&self, luck: &Arc<Luck>) -> Store {
@@ -158,20 +184,32 @@ impl World {
     }
 
     pub fn sidecar(&self, seed: u64) -> Sidecar {
-        let (luck, folder) = (Luck::new(seed), format!("file://{}", self.folder.path().display()));
+        let ssh_key = PrivateKey::from(Ed25519Keypair::from_seed(&[0; 32])).to_openssh(LineEnding::LF).unwrap();
         let settings = Settings::of(&[
             ("DAVIT_SECRET_KEY", SECRET_KEY),
-            ("DAVIT_STORE_URL", &folder),
+            ("DAVIT_SSH_KEY", &ssh_key),
             ("DAVIT_CONCURRENCY", "12"),
             ("DAVIT_LOST_AFTER", "30s"),
+            ("DAVIT_JOIN_SECRET", "simulated"),
+            // Nothing opens these two.
+            ("DAVIT_JOIN_URL", "http://edge.invalid"),
+            ("DAVIT_STORE_URL", "s3://simulated"),
         ]);
-        let engine = Engine::unsubscribed(services(&settings, self.store(&luck), &self.machines, &luck));
+        let luck = Luck::new(seed);
+        let clients = Clients {
+            hetzner: Some(Box::new(CloudClient(self.cloud.clone(), luck.clone()))),
+            webhooks: Box::new(InboxClient(self.inbox.clone())),
+            snapshots: Some(Shelf::new(self.objects.clone(), settings.keyring().unwrap())),
+            ..clients(self.store(&luck), &self.machines, &luck)
+        };
+        let engine =
+            Engine::unsubscribed(serve::services(&settings, clients, settings.engine(false).unwrap()).unwrap());
         let ear: Arc<Ear> = Arc::new(engine.ear());
         self.wire.ears.lock().unwrap().push(Arc::downgrade(&ear));
         Sidecar { luck, _ear: ear, _engine: run(engine) }
     }
 
-    /// Moves Redis's clock alone.
+    /// Moves the time of day, but no process's timers.
     pub fn skip(&self, span: Duration) {
         let (then, _) = &mut *self.wire.epoch.lock().unwrap();
         *then = *then + span;

@@ -1,16 +1,19 @@
 //! One seed: random requests under random faults, then rest, then deletion, with each guarantee checked.
 //!
-//! The seed fixes the requests and the faults. Ids stay random, so two runs of one seed may interleave differently.
+//! The seed fixes everything, ids and times included, so each run of it sends Redis the same commands.
 
 use super::faults::{Luck, Trouble};
+use super::fleet::Fleet;
 use super::machine::{FOREIGN, Machine};
 use super::wire::Server;
-use super::{Breaches, Router, Sabotage, Sidecar, World, simulate};
+use super::{Breaches, Router, SLOTS, Sidecar, World, simulate};
 use crate::stack::with;
 use crate::text;
 use crate::user::{NODES, User};
 use davit_shared::time::Moment;
 use fastrand::Rng;
+use futures_util::StreamExt;
+use object_store::ObjectStore;
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,10 +22,20 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 const REQUESTS: usize = 60;
-const SLOTS: usize = 4;
 const TROUBLES: [Trouble; 3] = [Trouble::CutOff, Trouble::Stalled, Trouble::Lossy];
 /// Of three sidecars with nothing to do.
 const IDLE_COMMANDS_A_MINUTE: usize = 150;
+/// A trial begins at some time in the day after this.
+const EARLIEST: Moment = Moment(1_800_000_000_000);
+/// What the webhook asks for. The end of each job would double the trial's work.
+const DELIVERED: [&str; 4] = ["sandbox.ready", "sandbox.deleted", "job.failed", "fleet.*"];
+
+/// What a trial came to exercise.
+#[derive(Debug)]
+pub struct Tally {
+    pub servers_bought: usize,
+    pub events_delivered: usize,
+}
 
 struct Trial {
     world: World,
@@ -31,39 +44,78 @@ struct Trial {
     luck: Arc<Luck>,
     sidecars: Vec<Sidecar>,
     rng: Rng,
+    has_fleet: bool,
     /// By a sandbox's id, what it held when it was first seen ready.
     remembered: BTreeMap<String, String>,
 }
 
 /// What went wrong, with the seed.
-pub fn run(server: &Arc<Mutex<Server>>, seed: u64, sabotage: Sabotage) -> Result<(), String> {
+pub fn run(server: &Arc<Mutex<Server>>, seed: u64) -> Result<Tally, String> {
     let breaches = OnceLock::new();
     simulate(async || {
-        let (world, luck) = (World::new(server, Moment::now(), &NODES, SLOTS, sabotage), Luck::new(seed));
+        let mut rng = Rng::with_seed(seed);
+        let now = EARLIEST + Duration::from_millis(rng.u64(..86_400_000));
+        let (world, luck) = (World::new(server, rng.u64(..), now, &NODES), Luck::new(seed));
         breaches.get_or_init(|| world.wire.breaches.clone());
-        let (mut rng, router) = (Rng::with_seed(seed), Router::over(world.store(&luck)));
+        let router = Router::over(world.store(&luck));
         let (user, sidecars) =
             (User::new(router, rng.fork(), ""), (0..3).map(|_| world.sidecar(rng.u64(..))).collect());
-        let mut trial = Trial { world, user, luck, sidecars, rng, remembered: BTreeMap::new() };
+        let mut trial =
+            Trial { world, user, luck, sidecars, rng, has_fleet: seed % 5 >= 3, remembered: BTreeMap::new() };
         trial.suffer(!seed.is_multiple_of(4)).await;
         trial.rest().await;
         if seed.is_multiple_of(10) {
             trial.check_a_sick_node_stalls_no_other().await;
         }
         trial.delete(seed.is_multiple_of(3)).await;
+        let events_delivered = trial.until_delivered().await;
+        trial.check_idle_cost().await;
+        Tally { servers_bought: trial.world.cloud.project().bought(), events_delivered }
     })
     .map_err(|panic| {
+        server.clear_poison();
         let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
         let cause = breaches.get().and_then(Breaches::first);
         format!("seed {seed}: {}", cause.as_deref().or(message).unwrap_or_default())
     })
 }
 
+/// Every script that a seed runs, with its time, its arguments and its reply; and how the seed ended.
+pub fn trace(server: &Arc<Mutex<Server>>, seed: u64) -> (Vec<String>, Result<Tally, String>) {
+    server.lock().unwrap().transcript = Some(Vec::new());
+    let ended = run(server, seed);
+    (server.lock().unwrap().transcript.take().unwrap(), ended)
+}
+
+/// Runs a seed on each of two servers, and fails at the first script in which the runs differ.
+pub fn replay(servers: [&Arc<Mutex<Server>>; 2], seed: u64) -> Result<Tally, String> {
+    let [(first, ended), (second, _)] = servers.map(|server| trace(server, seed));
+    match (0..first.len().max(second.len())).find(|index| first.get(*index) != second.get(*index)) {
+        Some(at) => Err(format!("seed {seed}: a replay differs:\n{:?}\n{:?}", first.get(at), second.get(at))),
+        None => ended,
+    }
+}
+
 impl Trial {
+    fn fleet(&self) -> Option<Fleet<'_>> {
+        self.has_fleet.then_some(Fleet { user: &self.user, cloud: &self.world.cloud })
+    }
+
+    fn machine(&self, host: &str) -> Arc<Machine> {
+        self.world.machines.get(host).unwrap()
+    }
+
     async fn suffer(&mut self, harms_sidecars: bool) {
+        self.user.write(Method::PUT, "webhooks/app", json!({"url": "https://app.invalid", "events": DELIVERED})).await;
+        // Beside a fleet the nodes are smaller, so that work has to wait for servers.
+        let slots = if self.has_fleet { SLOTS / 2 } else { SLOTS };
         for name in NODES {
-            let spec = json!({"ssh": {"host": name}, "capacity": {"slots": SLOTS}, "labels": {"name": name}});
+            let spec = json!({"ssh": {"host": name}, "capacity": {"slots": slots}, "labels": {"name": name}});
             self.user.write(Method::PUT, &format!("nodes/{name}"), spec).await;
+            self.machine(name).holdings().slots = slots;
+        }
+        if let Some(fleet) = self.fleet() {
+            fleet.put(0).await;
         }
         self.user.write(Method::PUT, "secrets/key", json!({"value": "first"})).await;
         self.user.until_jobs_end().await;
@@ -72,6 +124,10 @@ impl Trial {
             let pause = if self.rng.bool() { self.rng.u64(..150) } else { self.rng.u64(..10_000) };
             sleep(Duration::from_millis(pause)).await;
             self.strike(harms_sidecars);
+            let rng = &mut self.rng.fork();
+            if let Some(fleet) = self.fleet() {
+                fleet.disturb(rng).await;
+            }
             let _ = davit_edge::tick(&self.world.store(&Luck::new(0)), self.world.wire.now()).await;
             self.check_as_it_goes().await;
         }
@@ -83,7 +139,7 @@ impl Trial {
 
     fn strike(&mut self, harms_sidecars: bool) {
         let (rng, index) = (&mut self.rng.fork(), self.rng.usize(..3));
-        let (machine, span) = (&self.world.machines[NODES[index]], Duration::from_secs(rng.u64(1..40)));
+        let (machine, span) = (rng.choice(self.world.machines.all()).unwrap(), Duration::from_secs(rng.u64(1..40)));
         match rng.u8(..24) {
             0..=2 if harms_sidecars => self.sidecars[index] = self.world.sidecar(rng.u64(..)),
             3..=7 if harms_sidecars => self.sidecars[index].luck.suffer(TROUBLES[rng.usize(..3)], span),
@@ -99,6 +155,7 @@ impl Trial {
                     machine.holdings().containers.iter().find(|(_, it)| it.is_running()).map(|it| it.0.clone());
                 victim.inspect(|id| machine.end(id, 137));
             }
+            14..=16 => self.world.inbox.luck.suffer(TROUBLES[rng.usize(..3)], span),
             _ => {}
         }
     }
@@ -107,8 +164,14 @@ impl Trial {
         self.world.wire.breaches.check();
         for sandbox in self.user.list("sandboxes?state=ready").await {
             let (id, name) = (text(&sandbox["id"]), text(&sandbox["name"]));
-            let found =
-                self.world.memories.lock().unwrap().get(&format!("default:sandbox:{id}").as_str().into()).cloned();
+            let found = self
+                .world
+                .machines
+                .memories
+                .lock()
+                .unwrap()
+                .get(&format!("default:sandbox:{id}").as_str().into())
+                .cloned();
             // One with no volume is given up by `recover` only with `empty`, which is never sent.
             if let Some(found) = found.filter(|_| name.starts_with("keep") || name.starts_with("pin")) {
                 let first = self.remembered.entry(id.into()).or_insert(found.clone());
@@ -132,6 +195,10 @@ impl Trial {
     async fn compare(&self) -> Result<(), String> {
         self.world.wire.breaches.check();
         let (user, mut holders) = (&self.user, self.user.list("sandboxes").await);
+        // Each machine is back by now, so only Davit itself can have given one up.
+        if let Some(lost) = holders.iter().find(|sandbox| sandbox["state"] == "lost") {
+            return Err(format!("a sandbox was lost with its node: {lost:#}"));
+        }
         for service in user.list("services").await {
             let replicas = service["replicas"].as_array().unwrap();
             if service["state"] == "ready"
@@ -145,7 +212,8 @@ impl Trial {
         }
         let volumes = user.list("volumes").await;
         for node in user.list("nodes").await {
-            let (name, machine) = (text(&node["name"]), &self.world.machines[text(&node["name"])]);
+            let (name, machine) = (text(&node["name"]), self.world.machines.get(text(&node["spec"]["ssh"]["host"])));
+            let machine = &machine.ok_or_else(|| format!("a node has no machine: {node:#}"))?;
             let here = |resource: &&Value| resource["node"] == name;
             let is_up = |holder: &Value| matches!(text(&holder["state"]), "ready" | "unhealthy" | "paused");
             let expected =
@@ -170,7 +238,10 @@ impl Trial {
                 ));
             }
         }
-        Ok(())
+        match self.fleet() {
+            Some(fleet) => fleet.compare().await,
+            None => Ok(()),
+        }
     }
 
     /// A container that was made after its record had gone is removed a day after it is found.
@@ -187,9 +258,12 @@ impl Trial {
     }
 
     async fn rest(&mut self) {
-        let machines = self.world.machines.values().map(|machine| &machine.luck);
-        machines.chain(self.sidecars.iter().map(|sidecar| &sidecar.luck)).chain([&self.luck]).for_each(|it| it.mend());
-        self.world.machines.values().for_each(|machine| machine.holdings().slots = 100);
+        self.world.machines.all().iter().for_each(|machine| machine.luck.mend());
+        self.sidecars.iter().map(|it| &it.luck).chain([&self.luck, &self.world.inbox.luck]).for_each(|it| it.mend());
+        NODES.iter().for_each(|node| self.machine(node).holdings().slots = 100);
+        if let Some(fleet) = self.fleet() {
+            fleet.mend().await;
+        }
         // For what is still on its way.
         sleep(Duration::from_secs(40)).await;
         self.user.come_to_rest().await;
@@ -206,7 +280,7 @@ impl Trial {
         let on = |node: &str| with(self.user.server(1), json!({"node_labels": {"name": node}}));
         self.user.write(Method::POST, "sandboxes", on("n2")).await;
         self.user.until_jobs_end().await;
-        self.world.machines["n1"].luck.suffer(Trouble::CutOff, Duration::from_secs(20));
+        self.machine("n1").luck.suffer(Trouble::CutOff, Duration::from_secs(20));
         for _ in 0..40 {
             self.user.write(Method::POST, "sandboxes", on("n1")).await;
         }
@@ -216,23 +290,42 @@ impl Trial {
         assert_eq!(bystander["state"], "ready", "a sick node held up another: {bystander:#}");
     }
 
+    async fn is_empty(&self, list: &str) -> Result<(), String> {
+        let left = self.user.list(list).await;
+        left.is_empty().then_some(()).ok_or_else(|| format!("these are left: {:#}", json!(left)))
+    }
+
     async fn delete(&mut self, loses_node: bool) {
         if loses_node {
-            self.world.machines["n3"].luck.suffer(Trouble::CutOff, Duration::from_secs(86_400));
+            self.world.machines.destroy("n3");
         }
         self.user.delete_everything().await;
         if loses_node {
             self.user.write(Method::DELETE, "nodes/n3?force=true", Value::Null).await;
         }
         self.until_tidy().await;
-        let is_empty = async |plural: &str| {
-            let left = self.user.list(plural).await;
-            left.is_empty().then_some(()).ok_or_else(|| format!("these are left: {:#}", json!(left)))
-        };
         for plural in ["sandboxes", "services", "flows", "volumes", "snapshots"] {
-            self.user.until(async || is_empty(plural).await).await;
+            self.user.until(async || self.is_empty(plural).await).await;
         }
-        assert_eq!(std::fs::read_dir(self.world.folder.path()).unwrap().count(), 0, "something is left in the store");
+        assert_eq!(self.world.objects.list(None).count().await, 0, "something is left in the store");
+        let waits_for_idle = self.rng.bool();
+        if let Some(fleet) = self.fleet() {
+            fleet.delete(waits_for_idle).await;
+        }
+    }
+
+    /// Until the receiver has every event that its webhook asked for. Answers with how many those are.
+    async fn until_delivered(&self) -> usize {
+        let events = self.user.list(&format!("events?type={}", DELIVERED.join("&type="))).await;
+        let look = async || match events.iter().find(|event| !self.world.inbox.has(event)) {
+            Some(event) => Err(format!("an event was never delivered: {event:#}")),
+            None => self.is_empty("deliveries?state=pending").await,
+        };
+        self.user.until(look).await;
+        events.len()
+    }
+
+    async fn check_idle_cost(&self) {
         sleep(Duration::from_secs(5)).await;
         let before = std::mem::take(&mut *self.world.wire.commands.lock().unwrap());
         sleep(Duration::from_secs(60)).await;

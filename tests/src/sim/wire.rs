@@ -2,39 +2,52 @@
 
 use super::faults::Luck;
 use super::{Breaches, Sabotage};
-use crate::lab::{Clock, Redis, layout};
+use crate::lab::{Lab, Redis, layout};
 use davit_shared::store::{Transport, Unreachable};
 use davit_shared::time::Moment;
+use nix::mount::{MsFlags, mount, umount};
 use redis::{Arg, Cmd, ConnectionLike, PushInfo, PushKind, Value};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
+const RANDOM: &str = "/dev/urandom";
 const LATENCY: Duration = Duration::from_millis(1);
 const DEADLINE: Duration = Duration::from_secs(5);
 
 pub type Ear = dyn Fn(&str) + Send + Sync;
 
-/// It outlasts a simulation, so that the scripts are loaded once.
+/// A Redis that answers the same commands in the same way each time. It serves one simulation after another.
 pub struct Server {
+    redis: Redis,
     connection: redis::Connection,
     /// What is published on the wake channel. It comes by the same connection, so it is never late.
     pushes: mpsc::Receiver<PushInfo>,
-    clock: Clock,
-    sabotage: Sabotage,
+    pub sabotage: Sabotage,
     /// By a script's digest, that of the text that is run.
     scripts: HashMap<String, String>,
+    /// While there is one, it gets each command with its time and its reply.
+    pub transcript: Option<Vec<String>>,
 }
 
 impl Server {
-    pub fn at(redis: &Redis, sabotage: Sabotage) -> Arc<Mutex<Self>> {
+    pub async fn start(lab: &Lab, sabotage: Sabotage) -> Arc<Mutex<Self>> {
+        // Redis seeds its hash tables from `/dev/urandom`, and so the order in which it lists a set's members.
+        mount(Some("/dev/zero"), RANDOM, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+        let redis = Redis::start_with(lab, &["--appendonly", "no"]).await;
+        umount(RANDOM).unwrap();
         let client = redis::Client::open(format!("{}/?protocol=resp3", redis.url())).unwrap();
         let (mut connection, (sender, pushes)) = (client.get_connection().unwrap(), mpsc::channel());
         connection.set_push_sender(sender);
         connection.subscribe_resp3(redis.store().wake_channel()).unwrap();
-        let clock = redis.clock.clone();
-        Arc::new(Mutex::new(Self { connection, pushes, clock, sabotage, scripts: HashMap::new() }))
+        Arc::new(Mutex::new(Self { redis, connection, pushes, sabotage, scripts: HashMap::new(), transcript: None }))
+    }
+
+    /// Forgets all that an earlier simulation left, its scripts too.
+    pub fn reset(&mut self) {
+        self.call::<()>(&["FLUSHALL"]);
+        self.call::<()>(&["SCRIPT", "FLUSH"]);
     }
 
     pub fn call<T: redis::FromRedisValue>(&mut self, words: &[impl redis::ToRedisArgs]) -> T {
@@ -49,7 +62,14 @@ impl Server {
                 ("if Holder.is_outdated(record, args.lease) then return nil", "if false then return nil"),
             ],
             Sabotage::Reservation => &[("allocated.slots + sign", "allocated.slots")],
-            _ => &[],
+            Sabotage::Vacancy => {
+                &[("function Fleet.only_members(node)", "function Fleet.only_members() do return {} end")]
+            }
+            Sabotage::Retry => &[(
+                "args.after_ms and now + args.after_ms",
+                "record.kind ~= 'delivery' and args.after_ms and now + args.after_ms or nil",
+            )],
+            Sabotage::None | Sabotage::Adoption => &[],
         };
         let altered = sabotage.iter().fold(source.to_owned(), |text, (old, new)| {
             assert!(text.contains(old), "the scripts no longer have `{old}`");
@@ -73,6 +93,14 @@ pub struct Wire {
 fn words(command: &Cmd) -> Vec<String> {
     let word = |arg| if let Arg::Simple(bytes) = arg { String::from_utf8_lossy(bytes).into() } else { String::new() };
     command.args_iter().map(word).collect()
+}
+
+/// A reply with each object's fields sorted. Lua writes them in an order that depends on when it collected garbage.
+fn in_one_order(reply: &Value) -> String {
+    let Value::BulkString(json) = reply else { return format!("{reply:?}") };
+    let mut reply: serde_json::Value = serde_json::from_slice(json).unwrap();
+    reply.sort_all_objects();
+    reply.to_string()
 }
 
 impl Wire {
@@ -103,23 +131,27 @@ impl Wire {
     fn run(&self, command: &Cmd) -> Value {
         let (mut server, mut words) = (self.server.lock().unwrap(), words(command));
         *self.commands.lock().unwrap() += 1;
-        server.clock.stop_at(self.now());
+        server.redis.clock.stop_at(self.now());
         let digest = match words[0].as_str() {
             "EVAL" => server.load(&words[1]),
             "EVALSHA" => server.scripts.get(&words[1]).cloned().unwrap_or("0".repeat(40)),
             _ => return server.connection.req_command(command).unwrap(),
         };
-        let staleness = Self::staleness(&mut server, &words[4]);
         words.splice(..2, ["EVALSHA".into(), digest]);
+        let (arguments, script) = (&words[4], &words[7]);
+        let staleness = Self::staleness(&mut server, arguments);
         // Redis may send a script's hints after its reply, but sends them before the next reply.
         let both = redis::pipe().add_command(Cmd::new().arg(&words).take()).cmd("PING").get_packed_pipeline();
         let reply = server.connection.req_packed_commands(&both, 0, 2).unwrap().remove(0);
+        if let Some(transcript) = &mut server.transcript {
+            transcript.push(format!("{} {script} {arguments} -> {}", self.now().0, in_one_order(&reply)));
+        }
         match &reply {
             Value::BulkString(json) if Self::took_stale_write(&staleness, json) => {
-                self.breaches.note(format!("a holder wrote after its lease had passed on: {}", words[4]));
+                self.breaches.note(format!("a holder wrote after its lease had passed on: {arguments}"));
             }
             Value::ServerError(error) if error.code() != "NOSCRIPT" => {
-                self.breaches.note(format!("a script failed: {error:?}: {}", words[4]))
+                self.breaches.note(format!("a script failed: {error:?}: {arguments}"))
             }
             _ => {}
         }

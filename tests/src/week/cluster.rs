@@ -2,9 +2,9 @@
 
 use super::NODE;
 use super::demand::Sandbox;
-use crate::hetzner::{Project, Request};
+use crate::hetzner::Project;
 use davit::engine::Halt;
-use davit::fleet::hetzner::{Call, Cloud, Error, Setback};
+use davit::fleet::hetzner::{Call, Cloud, Setback};
 use davit::fleet::{Books, Host};
 use davit_shared::spec::{Arch, Capacity, NodeSpec, Spec};
 use davit_shared::store::{Amounts, FleetChange, FleetName, Ledger, Needs, NodeView, Survey, Waiting};
@@ -137,15 +137,8 @@ impl Cluster {
 
 #[async_trait::async_trait]
 impl Cloud for Cluster {
-    async fn call(&mut self, Call { method, path, query, body }: Call) -> Result<Value, Setback> {
-        let query = query.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        let request =
-            Request { method: method.to_string(), path, query, body: body.unwrap_or_default(), is_authorized: true };
-        let mut reply = self.hetzner.handle(&request);
-        match reply.status {
-            ..400 => Ok(reply.body),
-            _ => Err(serde_json::from_value::<Error>(reply.body["error"].take()).unwrap().into()),
-        }
+    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+        Ok(self.hetzner.handle(&call.into()).into_result()?)
     }
 }
 

@@ -1,4 +1,4 @@
-use super::{Call, Cloud, Error, NO_ANSWER, Setback};
+use super::{Api, Call, Error, NO_ANSWER};
 use reqwest::header::HeaderMap;
 use reqwest::{Url, redirect};
 use serde::Deserialize;
@@ -53,10 +53,6 @@ impl Client {
         Ok(Self { http: http.build()?, endpoint, token, short_until: Mutex::default() })
     }
 
-    pub fn is_short_of_calls(&self) -> bool {
-        self.short_until.lock().expect("no holder panics").is_some_and(|until| until > Instant::now())
-    }
-
     /// The allowance refills evenly. `RateLimit-Reset` is when it will be whole, which is far too long to wait.
     fn note_allowance(&self, headers: &HeaderMap) {
         let count = |name: &str| headers.get(name)?.to_str().ok()?.parse::<u32>().ok().map(f64::from);
@@ -65,8 +61,15 @@ impl Client {
             *self.short_until.lock().expect("no holder panics") = refill.ok().map(|refill| Instant::now() + refill);
         }
     }
+}
 
-    pub async fn send(&self, Call { method, path, query, body }: Call) -> Result<Value, Error> {
+#[async_trait::async_trait]
+impl Api for Client {
+    fn is_short_of_calls(&self) -> bool {
+        self.short_until.lock().expect("no holder panics").is_some_and(|until| until > Instant::now())
+    }
+
+    async fn send(&self, Call { method, path, query, body }: Call) -> Result<Value, Error> {
         let silent = |error: reqwest::Error| {
             let cause = anyhow::Error::from(error.without_url());
             Error::new(NO_ANSWER, format!("Hetzner did not answer: {}", cause.root_cause()))
@@ -89,12 +92,5 @@ impl Client {
                 Err(Error::new(&error.code, format!("Hetzner says: {}", error.in_full().replace(&self.token, "…"))))
             }
         }
-    }
-}
-
-#[async_trait::async_trait]
-impl Cloud for &Client {
-    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
-        Ok(self.send(call).await?)
     }
 }

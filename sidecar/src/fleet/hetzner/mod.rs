@@ -17,7 +17,7 @@ use reqwest::Method;
 use serde_json::Value;
 
 /// Ours, for when no answer came.
-const NO_ANSWER: &str = "no_answer";
+pub const NO_ANSWER: &str = "no_answer";
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -27,6 +27,23 @@ pub struct Call {
     pub body: Option<Value>,
 }
 
+/// The way to Hetzner: HTTP, or the simulation's own.
+#[async_trait::async_trait]
+pub trait Api: Send + Sync {
+    async fn send(&self, call: Call) -> Result<Value, Error>;
+
+    /// Whether so little of the hourly allowance is left that routine calls should wait.
+    fn is_short_of_calls(&self) -> bool;
+}
+
+#[async_trait::async_trait]
+impl Cloud for &dyn Api {
+    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+        Ok(self.send(call).await?)
+    }
+}
+
+/// The API as `calls` uses it. Under a lease, a call can also be halted before it is sent.
 #[async_trait::async_trait]
 pub trait Cloud: Send {
     async fn call(&mut self, call: Call) -> Result<Value, Setback>;

@@ -3,13 +3,12 @@
 use crate::{Spread, contest, millis, requests_a_second, timed};
 use davit::engine::Engine;
 use davit::redis_link::RedisLink;
-use davit::settings::Settings;
 use davit_shared::spec::{SandboxSpec, Spec};
 use davit_shared::store::{Caller, Prefix, Request, Store, Transport, Unreachable, Verb, WriteOptions};
 use davit_shared::vocabulary::Kind;
 use davit_tests::api::ADMIN_KEY;
 use davit_tests::lab::{Edge, Lab, Redis, davit_binary, run, source};
-use davit_tests::sim::{self, faults::Luck};
+use davit_tests::sim;
 use futures_util::{StreamExt, stream};
 use redis::{Arg, Cmd, Value};
 use std::sync::Arc;
@@ -66,7 +65,7 @@ async fn ours(redis: &Redis, singly: bool) -> f64 {
         }
     };
     stream::iter(names.clone()).for_each_concurrent(AT_ONCE, enqueue).await;
-    let services = sim::services(&Settings::of(&[]), store.clone(), &Default::default(), &Luck::new(0));
+    let services = sim::services(store.clone(), &Default::default());
     let _engine = sim::run(Engine::new(services, link));
     if !singly {
         return JOBS as f64

@@ -4,12 +4,11 @@ use crate::{contest, millis, timed};
 use davit::engine::Engine;
 use davit::engine::tasks::retention;
 use davit::redis_link::RedisLink;
-use davit::settings::Settings;
 use davit_shared::api::SidecarIdentity;
 use davit_shared::store::{Changes, ClaimRequest, GatewayReport, LEASE, Limits, Outcome, Store};
 use davit_tests::lab::{Lab, Redis};
-use davit_tests::sim::machine::Machine;
-use davit_tests::sim::{self, Machines, Router, faults::Luck};
+use davit_tests::sim::machine::Machines;
+use davit_tests::sim::{self, Router};
 use davit_tests::user::Way;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
@@ -27,7 +26,7 @@ struct Site {
     redis: Redis,
     store: Store,
     router: Router,
-    machines: Machines,
+    machines: Arc<Machines>,
     sandboxes: usize,
 }
 
@@ -53,7 +52,7 @@ impl Site {
     }
 
     fn engine(&self) -> Engine {
-        let services = sim::services(&Settings::of(&[]), self.store.clone(), &self.machines, &Luck::new(0));
+        let services = sim::services(self.store.clone(), &self.machines);
         Engine::new(services, RedisLink::new(redis::Client::open(self.redis.url()).unwrap()))
     }
 
@@ -64,11 +63,12 @@ impl Site {
             SLOW_MS * 500.0
         );
         let redis = Redis::start_with(lab, &options.split(' ').collect::<Vec<_>>()).await;
-        let machines = Arc::new((0..nodes).map(|index| (format!("n{index}"), Arc::new(Machine::new(EACH)))).collect());
+        let machines = Arc::new(Machines::with_slots(EACH));
         let (store, router) = (redis.store(), Router::over(redis.store()));
         let site = Self { store, router, redis, machines, sandboxes: nodes * EACH };
         let _engine = sim::run(site.engine());
-        for name in site.machines.keys() {
+        for name in (0..nodes).map(|index| format!("n{index}")) {
+            site.machines.boot(&name);
             site.call(
                 Method::PUT,
                 &format!("nodes/{name}"),

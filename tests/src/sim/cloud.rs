@@ -1,0 +1,88 @@
+//! The stand-in for Hetzner on the simulation's clock. Each server that it sells boots as an in-memory machine.
+
+use super::faults::Luck;
+use super::wire::Wire;
+use super::{Machines, Router};
+use crate::hetzner::{Project, Request, Server};
+use davit::fleet::hetzner::{Api, Call, Error, NO_ANSWER};
+use reqwest::Method;
+use serde_json::{Value, json};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+const LATENCY: Duration = Duration::from_millis(50);
+const DEADLINE: Duration = Duration::from_secs(20);
+const MAKING_TIME: Duration = Duration::from_secs(5);
+const BOOT_TIME: Duration = Duration::from_secs(10);
+const HOST_KEY: &str = "SHA256:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+
+pub struct Cloud {
+    project: Mutex<Project>,
+    wire: Arc<Wire>,
+    machines: Arc<Machines>,
+    /// What a machine reports in through.
+    api: Router,
+}
+
+impl Cloud {
+    pub fn new(wire: Arc<Wire>, machines: Arc<Machines>, api: Router) -> Arc<Self> {
+        let mut project = Project::default();
+        (project.making_time, project.boot_time) = (MAKING_TIME, BOOT_TIME);
+        Arc::new(Self { project: Mutex::new(project), wire, machines, api })
+    }
+
+    pub fn project(&self) -> MutexGuard<'_, Project> {
+        let mut project = self.project.lock().unwrap();
+        project.advance(self.wire.now());
+        project
+    }
+
+    /// `None` if the answer is lost.
+    fn handle(self: &Arc<Self>, request: &Request) -> Option<Result<Value, Error>> {
+        let mut project = self.project();
+        let before = project.servers.clone();
+        let reply = project.handle(request);
+        for gone in before.values().filter(|server| !project.servers.contains_key(&server.id)) {
+            self.machines.destroy(&gone.address().to_string());
+        }
+        for new in project.servers.values().filter(|server| !before.contains_key(&server.id)) {
+            tokio::spawn(self.clone().boot(new.clone(), project.boot_time));
+        }
+        (!reply.is_lost).then(|| reply.into_result())
+    }
+
+    /// Does what the server's bootstrap does, unless the server failed to start or has been deleted.
+    async fn boot(self: Arc<Self>, server: Server, boot_time: Duration) {
+        sleep(MAKING_TIME.saturating_add(boot_time)).await;
+        if self.project().servers.get(&server.id).is_none_or(|server| server.status != "running") {
+            return;
+        }
+        self.machines.boot(&server.address().to_string());
+        let token = server.user_data.split("\\ntoken='").nth(1).and_then(|rest| rest.split('\'').next());
+        let report = json!({"host_key": HOST_KEY});
+        self.api.send_as(token.expect("the bootstrap has a token"), Method::POST, "/v1/join", &report, "").await;
+    }
+}
+
+/// One sidecar's way to the cloud, with that sidecar's luck.
+pub struct CloudClient(pub Arc<Cloud>, pub Arc<Luck>);
+
+#[async_trait::async_trait]
+impl Api for CloudClient {
+    async fn send(&self, call: Call) -> Result<Value, Error> {
+        let (cloud, luck) = (self.0.clone(), self.1.clone());
+        // What has been sent arrives, even once its sender has given up or died.
+        let sent = tokio::spawn(async move {
+            luck.sit_out_stall().await;
+            sleep(LATENCY).await;
+            cloud.handle(&call.into()).filter(|_| !luck.loses_answer())
+        });
+        let answer = timeout(DEADLINE, sent).await.ok().and_then(Result::unwrap);
+        answer.unwrap_or_else(|| Err(Error::new(NO_ANSWER, "Hetzner did not answer")))
+    }
+
+    fn is_short_of_calls(&self) -> bool {
+        false
+    }
+}
