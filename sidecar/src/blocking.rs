@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 pub fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> BoxFuture<'static, T> {
     #[cfg(feature = "simulation")]
     if davit_shared::simulation::is_running() {
-        // The whole simulation waits for the thread, since the moment at which a thread ends would not replay.
+        // Awaiting this blocks the whole simulation, since the moment at which a thread ends would not replay.
         let thread = std::thread::spawn(work);
         return async { thread.join().expect("blocking work does not panic") }.boxed();
     }

@@ -8,7 +8,8 @@ use davit_tests::sim::{Sabotage, trial};
 async fn every_guarantee_holds_and_a_seed_replays_exactly_on_another_redis() {
     let lab = Lab::enter();
     let (used, fresh) = (Server::start(&lab, Sabotage::None).await, Server::start(&lab, Sabotage::None).await);
-    trial::run(&used, 10).unwrap();
+    // Seed 20 leaves its sidecars alone and has a sick node. Seed 3 harms its sidecars, has a fleet and loses a node.
+    trial::run(&used, 20).unwrap();
     let tally = trial::replay([&used, &fresh], 3).unwrap();
     assert!(tally.servers_bought > 0 && tally.events_delivered > 0, "{tally:?}");
 }

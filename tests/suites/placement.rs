@@ -12,7 +12,7 @@ use davit_tests::by_hand::{ByHand, DONE};
 use serde_json::json;
 use std::time::Duration;
 
-/// Of each node.
+/// How many host ports a node has.
 const HOST_PORTS: usize = 12_768;
 
 fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {

@@ -119,9 +119,7 @@ async fn what_a_claim_brings_reaches_the_hook_execs_and_the_env_file_and_survive
     stack.patch("a", json!({"secrets": {"KEY": {"inline": true}}})).await.problem(422, "secret_missing");
 
     let (store, owner) = (stack.redis.store(), reference("default:sandbox", &ready));
-    let stored = async || {
-        store.secrets(&owner.project(), &owner, &[("inline:NEW", None), ("inline:KEY", Some(1))]).await.unwrap()
-    };
+    let stored = async || store.secrets(&owner.project(), &owner, &[("inline:NEW", Some(1))]).await.unwrap();
     assert!(stored().await.contains_key("inline:NEW"));
     stack.delete("a").await;
     assert!(stored().await.is_empty(), "its inline secrets go with it");

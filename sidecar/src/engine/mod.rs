@@ -190,7 +190,7 @@ impl Engine {
             let next_renewal = self.holdings.next_renewal();
             let slow_calls_changed = self.holdings.slow_calls.changed();
             let has_reason = tokio::select! {
-                // Ended work comes first, so that a stream of hints cannot keep its places taken.
+                // Ended work comes first, or a stream of hints would keep it counted against the concurrency.
                 biased;
                 () = self.holdings.reap() => true,
                 () = self.hints.arrived.notified() => true,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(15);
 
-/// The way to receivers: HTTP, or the simulation's own.
+/// A client for webhook receivers: [`HttpSender`], or the simulation's.
 #[async_trait::async_trait]
 pub trait Sender: Send + Sync {
     /// Signs with each of `keys`, and answers with the receiver's status. The receiver's body is never read.

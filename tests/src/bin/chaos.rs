@@ -64,7 +64,7 @@ async fn trace(seed: u64) -> ExitCode {
     let lab = Lab::enter();
     let (transcript, ended) = trial::trace(&Server::start(&lab, Sabotage::None).await, seed);
     println!("{}", transcript.join("\n"));
-    if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    ended.inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }
 
 struct Http(Api);

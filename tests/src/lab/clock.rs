@@ -1,6 +1,6 @@
 //! The wall clock of one Redis, which a test can move.
 //!
-//! Davit takes every lease, back-off, timer and retention from Redis's clock, and keys expire by it too. So moving it
+//! Davit takes every lease, back-off, time-out and retention from Redis's clock, and keys expire by it too. So moving it
 //! lets time pass for every process, with no test hook in the product. `tests/clock` is the half that runs in Redis.
 
 use super::davit_binary;

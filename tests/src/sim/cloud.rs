@@ -21,7 +21,7 @@ pub struct Cloud {
     project: Mutex<Project>,
     wire: Arc<Wire>,
     machines: Arc<Machines>,
-    /// What a machine reports in through.
+    /// Davit's API, to which a new machine reports.
     api: Router,
 }
 
@@ -65,7 +65,7 @@ impl Cloud {
     }
 }
 
-/// One sidecar's way to the cloud, with that sidecar's luck.
+/// A sidecar's client for the cloud. It suffers that sidecar's faults.
 pub struct CloudClient(pub Arc<Cloud>, pub Arc<Luck>);
 
 #[async_trait::async_trait]

@@ -26,7 +26,7 @@ impl Inbox {
         Arc::new(Self { luck: Luck::new(0), received: Mutex::default(), breaches })
     }
 
-    /// Whether it has been sent this event, just as the API lists it.
+    /// Whether the receiver has been sent this event, just as the API lists it.
     pub fn has(&self, event: &Value) -> bool {
         self.received.lock().unwrap().get(text(&event["id"])).is_some_and(|(_, received)| received == event)
     }
@@ -41,7 +41,7 @@ impl Inbox {
     }
 }
 
-/// A sidecar's way to the inbox.
+/// A sidecar's client for the inbox.
 pub struct InboxClient(pub Arc<Inbox>);
 
 #[async_trait::async_trait]

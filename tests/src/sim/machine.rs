@@ -77,9 +77,9 @@ pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
 #[derive(Default)]
 pub struct Machines {
     pub(super) by_host: Mutex<BTreeMap<String, Arc<Machine>>>,
-    /// Of each new machine.
+    /// How many groups each new machine has room for.
     pub slots: usize,
-    /// Of each call, and a thousand times as long for a pull.
+    /// How long each call takes. A pull takes a thousand times as long.
     pub latency: Duration,
     pub memories: Memories,
     pub breaches: Breaches,

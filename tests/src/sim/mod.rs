@@ -41,7 +41,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 use wire::{Ear, Line, Server, Wire};
 
-/// Of each node.
+/// How many groups a node has room for.
 const SLOTS: usize = 4;
 
 /// A safeguard that is switched off, to show that the checks can fail.
@@ -95,7 +95,7 @@ pub struct Sidecar {
     _engine: AbortOnDropHandle<()>,
 }
 
-/// A sidecar's ways to Redis and to the machines. It has no Hetzner and no snapshot store.
+/// A sidecar's clients for Redis and the machines. It has no Hetzner and no snapshot store.
 fn clients(store: Store, machines: &Arc<Machines>, luck: &Arc<Luck>) -> Clients {
     let webhooks = Box::new(InboxClient(Inbox::new(machines.breaches.clone())));
     let (machines, luck) = (machines.clone(), luck.clone());

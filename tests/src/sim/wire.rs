@@ -25,9 +25,9 @@ pub struct Server {
     /// What is published on the wake channel. It comes by the same connection, so it is never late.
     pushes: mpsc::Receiver<PushInfo>,
     pub sabotage: Sabotage,
-    /// By a script's digest, that of the text that is run.
+    /// Maps the digest of a script to the digest of its sabotaged text.
     scripts: HashMap<String, String>,
-    /// While there is one, it gets each command with its time and its reply.
+    /// If this is set, each script that runs is added to it, with its time and its reply.
     pub transcript: Option<Vec<String>>,
 }
 

@@ -27,7 +27,7 @@ pub struct Call {
     pub body: Option<Value>,
 }
 
-/// The way to Hetzner: HTTP, or the simulation's own.
+/// A client for Hetzner: [`Client`], or the simulation's.
 #[async_trait::async_trait]
 pub trait Api: Send + Sync {
     async fn send(&self, call: Call) -> Result<Value, Error>;
