@@ -44,7 +44,8 @@ async fn nothing_of_the_old_keys_is_shown_once_another_signs_in() {
 async fn every_page_works_in_chromium_as_the_worker_serves_it() {
     let settings = [("HCLOUD_TOKEN", TOKEN), ("HCLOUD_ENDPOINT", ENDPOINT), ("DAVIT_HEARTBEAT_INTERVAL", "1s")];
     let mut stack = Stack::without_adding(2, &[]).await;
-    let (hetzner, store) = (StandIn::start(&stack.lab), format!("file://{}", stack.lab.path("store").display()));
+    let (hetzner, store) =
+        (StandIn::start(&stack.lab, &stack.redis.clock), format!("file://{}", stack.lab.path("store").display()));
     hetzner.with(|project| project.boot_time = Duration::MAX);
     stack.restart_sidecar(&[&settings[..], &[("DAVIT_STORE_URL", &store)]].concat());
     let (_wrangler, api) = wrangler::dev(&stack.lab, &[&wrangler::edge(&stack.lab, &stack.redis)]).await;

@@ -43,7 +43,7 @@ impl Cloud {
     /// `settings` go over the sidecar's usual ones; an empty one unsets.
     async fn start(settings: &[(&'static str, &str)]) -> Self {
         let mut stack = Stack::without_adding(0, &[]).await;
-        let (hetzner, api) = (StandIn::start(&stack.lab), stack.api.clone());
+        let (hetzner, api) = (StandIn::start(&stack.lab, &stack.redis.clock), stack.api.clone());
         let url = api.url.replace("127.0.0.1", HOST);
         let usual = [
             ("HCLOUD_TOKEN", TOKEN),
@@ -77,6 +77,11 @@ impl Cloud {
 
     async fn put(&self, spec: &Value) -> Reply {
         self.api.put(&format!("{EU}?wait=60s"), spec).await
+    }
+
+    /// Skips the minute in which an order with no clear answer may still take effect, and which a delete waits out.
+    fn outwait_late_orders(&self) {
+        self.stack.redis.clock.skip(Duration::from_secs(60));
     }
 
     async fn delete(&self) -> Value {

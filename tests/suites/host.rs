@@ -103,7 +103,7 @@ fn the_acl_has_every_command_that_a_script_calls() {
 #[tokio::test]
 async fn doctor_names_each_fault_and_its_fix() {
     let stack = Stack::start().await;
-    let (lab, node, _hetzner) = (&stack.lab, &stack.nodes[0], StandIn::start(&stack.lab));
+    let (lab, node, _hetzner) = (&stack.lab, &stack.nodes[0], StandIn::start(&stack.lab, &stack.redis.clock));
     let failures = async |settings: &[(&str, &str)]| {
         let usual = [
             ("HCLOUD_ENDPOINT", ENDPOINT),

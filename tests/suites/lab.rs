@@ -35,7 +35,7 @@ async fn the_clock_of_one_redis_skips_and_stands_still_and_keys_expire_by_it() {
 
     redis.clock.stop_at(before);
     redis.clock.skip(Duration::from_millis(1));
-    assert_eq!(time(&redis), Moment(before.0 + 1));
+    assert_eq!([time(&redis), redis.clock.now()], [Moment(before.0 + 1); 2]);
 }
 
 #[tokio::test]

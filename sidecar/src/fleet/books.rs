@@ -166,6 +166,8 @@ pub struct Tracked {
     pub is_up: bool,
     /// A digest of what its node was last given.
     pub enlisted: Option<String>,
+    /// When its order was last sent again, because an earlier one had no clear answer.
+    pub reordered_at: Option<Moment>,
     pub joined_at: Option<Moment>,
     /// As it was when it was ordered, so that those bought together are given up together.
     pub join_timeout: Duration,
@@ -206,6 +208,7 @@ impl Tracked {
             actions: Vec::new(),
             is_up: false,
             enlisted: None,
+            reordered_at: None,
             joined_at: None,
             overdue_since: None,
             is_missing: false,

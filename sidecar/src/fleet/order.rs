@@ -37,7 +37,9 @@ impl Pass<'_> {
         let token = callback.map(|callback| callback.token(&self.fleet.installation, &name));
 
         let (now, index) = (self.now(), self.books.servers.len());
+        let reordered_at = before.is_some().then_some(now);
         let wanted = Tracked {
+            reordered_at,
             recipe: recipe(&self.fleet.spec),
             reports: callback.is_some(),
             network: site.network,
@@ -46,8 +48,12 @@ impl Pass<'_> {
             ..Tracked::ordered(name.clone(), offering, now)
         };
         // Until this one is answered, a server of that name may be the earlier order's.
-        let doubted =
-            |before: &Tracked| Tracked { shown: wanted.shown.clone(), retry: Pause::default(), ..before.clone() };
+        let doubted = |before: &Tracked| Tracked {
+            shown: wanted.shown.clone(),
+            retry: Pause::default(),
+            reordered_at,
+            ..before.clone()
+        };
         self.books.servers.push(before.as_ref().map_or_else(|| wanted.clone(), doubted));
         self.books.ordered.retain(|at| *at + MINUTE > now);
         self.books.ordered.extend(before.is_none().then_some(now));

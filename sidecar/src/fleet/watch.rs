@@ -186,7 +186,10 @@ impl Pass<'_> {
 
     /// It stays in the books until a later look finds it gone.
     async fn delete(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
-        if found.status == "deleting" {
+        // A repeat of its order may still arrive. Only while the server holds the name does Hetzner refuse that.
+        let may_be_ordered_again =
+            self.books.servers[index].reordered_at.is_some_and(|at| self.now().since(at) < DOUBT);
+        if found.status == "deleting" || may_be_ordered_again && !self.fleet.forced {
             return Ok(());
         }
         let has_outlived_one = self.books.servers[index].is_cancelled;

@@ -1,7 +1,6 @@
 use super::{Server, Shared};
 use crate::lab::{Lab, Machine, Process};
 use crate::text;
-use davit_shared::time::Moment;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -36,7 +35,7 @@ pub async fn tend(lab: &Lab, shared: &Shared) {
                     }
                     set_private_address(machine, server, &mut attached);
                 }
-                None if is_running && Moment::now().since(server.created) >= boot_time => {
+                None if is_running && shared.clock.now().since(server.created) >= boot_time => {
                     let machine = Machine::start(lab, &format!("server{}", server.id), server.host, &server.keys).await;
                     set_private_address(&machine, server, &mut attached);
                     first_boots.extend(cloud_init(lab, &machine, server));

@@ -23,12 +23,11 @@ pub use project::{Project, Reply, Request, Server};
 pub use refusal::Refusal;
 pub use shapes::SNAPSHOT;
 
-use crate::lab::{Lab, Machine};
+use crate::lab::{Clock, Lab, Machine};
 use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, Method, Uri, header};
 use axum::response::Response;
-use davit_shared::time::Moment;
 use machines::Machines;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
@@ -37,8 +36,8 @@ use tokio::sync::watch;
 pub const ENDPOINT: &str = "http://127.0.0.1:6999/v1";
 pub const TOKEN: &str = "lab-hetzner-token";
 
-#[derive(Default)]
 struct Shared {
+    clock: Clock,
     project: Mutex<Project>,
     machines: Machines,
     breaches: Mutex<Vec<String>>,
@@ -47,7 +46,7 @@ struct Shared {
 impl Shared {
     fn project(&self) -> MutexGuard<'_, Project> {
         let mut project = self.project.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        project.advance(Moment::now());
+        project.advance(self.clock.now());
         project
     }
 }
@@ -73,9 +72,12 @@ fn in_thread<F: Future>(stop: &watch::Sender<()>, work: impl FnOnce() -> F + Sen
 }
 
 impl StandIn {
-    pub fn start(lab: &Lab) -> Self {
+    /// It keeps the time of `clock`, so that a skip ages its servers too.
+    pub fn start(lab: &Lab, clock: &Clock) -> Self {
         contract::load();
-        let (shared, stop) = (Arc::new(Shared::default()), watch::Sender::new(()));
+        let (project, machines, breaches) = Default::default();
+        let shared = Arc::new(Shared { clock: clock.clone(), project, machines, breaches });
+        let stop = watch::Sender::new(());
         let listener = std::net::TcpListener::bind("127.0.0.1:6999").unwrap();
         listener.set_nonblocking(true).unwrap();
         let router = axum::Router::new().fallback(serve).with_state(shared.clone());
@@ -145,7 +147,7 @@ async fn serve(
         json => json.to_string().into(),
     };
     let response = Response::builder().status(reply.status).header(header::CONTENT_TYPE, "application/json");
-    let whole_at = Moment::now().0 / 1000 + i64::from(3600 * (limit - remaining) / limit);
+    let whole_at = shared.clock.now().0 / 1000 + i64::from(3600 * (limit - remaining) / limit);
     let response = response.header("RateLimit-Limit", limit).header("RateLimit-Remaining", remaining);
     response.header("RateLimit-Reset", whole_at).body(body).unwrap()
 }

@@ -32,6 +32,10 @@ impl Request {
         self.path.split('/').map(|part| part.parse::<u64>().map_or(part, |_| "{id}")).collect::<Vec<_>>().join("/")
     }
 
+    fn route(&self) -> String {
+        format!("{} {}", self.method, self.pattern())
+    }
+
     fn id(&self) -> u64 {
         self.path.split('/').find_map(|part| part.parse().ok()).unwrap_or_default()
     }
@@ -159,10 +163,17 @@ impl Project {
         self.log.iter().filter(|call| call.starts_with(beginning)).count()
     }
 
+    /// Carries out the request that [`Fault::ActLate`] has held back, if there is one.
+    pub fn catch_up(&mut self) {
+        if let Some(late) = self.late.take() {
+            let _ = self.carry_out(&late.route(), &late, None);
+        }
+    }
+
     pub fn handle(&mut self, request: &Request) -> Reply {
-        let route = format!("{} {}", request.method, request.pattern());
-        if let Some(late) = self.late.take_if(|late| late.method == request.method && late.path == request.path) {
-            let _ = self.carry_out(&route, &late, None);
+        let route = request.route();
+        if self.late.as_ref().is_some_and(|late| late.method == request.method && late.path == request.path) {
+            self.catch_up();
         }
         let (mut fault, is_limited) = (None, self.allowance().1 == 0);
         self.calls_spent += if is_limited { 0.0 } else { 1.0 };

@@ -9,13 +9,15 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// Where the file's two numbers begin.
 const STOPPED_AT: u64 = 0;
 const SKIPPED: u64 = 8;
 
-pub struct Clock(File);
+#[derive(Clone)]
+pub struct Clock(Arc<File>);
 
 impl Clock {
     /// Gives `server` a clock that shows the real time until it is moved, and that outlasts a restart.
@@ -25,20 +27,29 @@ impl Clock {
         let file = File::create_new(path).unwrap();
         file.set_len(16).unwrap();
         server.env("LD_PRELOAD", library).env("DAVIT_CLOCK", path);
-        Self(file)
+        Self(Arc::new(file))
+    }
+
+    pub fn now(&self) -> Moment {
+        let (stopped_at, skipped) = (self.read(STOPPED_AT) / 1000, self.read(SKIPPED) / 1000);
+        Moment(skipped + if stopped_at == 0 { Moment::now().0 } else { stopped_at })
     }
 
     /// Jumps ahead. A clock that was running runs on from there.
     pub fn skip(&self, span: Duration) {
-        let mut skipped = [0; 8];
-        self.0.read_exact_at(&mut skipped, SKIPPED).unwrap();
-        self.write(SKIPPED, i64::from_ne_bytes(skipped) + i64::try_from(span.as_micros()).unwrap());
+        self.write(SKIPPED, self.read(SKIPPED) + i64::try_from(span.as_micros()).unwrap());
     }
 
     /// Stands still at this time. Blocking commands do not time out on a clock that stands still.
     pub fn stop_at(&self, time: Moment) {
         self.write(SKIPPED, 0);
         self.write(STOPPED_AT, time.0 * 1000);
+    }
+
+    fn read(&self, offset: u64) -> i64 {
+        let mut micros = [0; 8];
+        self.0.read_exact_at(&mut micros, offset).unwrap();
+        i64::from_ne_bytes(micros)
     }
 
     fn write(&self, offset: u64, micros: i64) {

@@ -3,16 +3,18 @@
 use super::faults::Luck;
 use super::wire::Wire;
 use super::{Machines, Router};
-use crate::hetzner::{Project, Request, Server};
+use crate::hetzner::{Project, Server};
 use davit::fleet::hetzner::{Api, Call, Error, NO_ANSWER};
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const LATENCY: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_secs(20);
+/// A call takes effect within this time, or never. A fleet allows an order a minute, and leaves a later one to the sweep.
+const LONGEST_DELAY: Duration = Duration::from_secs(55);
 const MAKING_TIME: Duration = Duration::from_secs(5);
 const BOOT_TIME: Duration = Duration::from_secs(10);
 const HOST_KEY: &str = "SHA256:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
@@ -38,18 +40,18 @@ impl Cloud {
         project
     }
 
-    /// `None` if the answer is lost.
-    fn handle(self: &Arc<Self>, request: &Request) -> Option<Result<Value, Error>> {
+    /// Makes a change at Hetzner, and then has the machines follow the servers.
+    fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Project) -> T) -> T {
         let mut project = self.project();
         let before = project.servers.clone();
-        let reply = project.handle(request);
+        let result = change(&mut project);
         for gone in before.values().filter(|server| !project.servers.contains_key(&server.id)) {
             self.machines.destroy(&gone.address().to_string());
         }
         for new in project.servers.values().filter(|server| !before.contains_key(&server.id)) {
             tokio::spawn(self.clone().boot(new.clone(), project.boot_time));
         }
-        (!reply.is_lost).then(|| reply.into_result())
+        result
     }
 
     /// Does what the server's bootstrap does, unless the server failed to start or has been deleted.
@@ -74,9 +76,17 @@ impl Api for CloudClient {
         let (cloud, luck) = (self.0.clone(), self.1.clone());
         // What has been sent arrives, even once its sender has given up or died.
         let sent = tokio::spawn(async move {
+            let last_chance = Instant::now() + LONGEST_DELAY;
             luck.sit_out_stall().await;
             sleep(LATENCY).await;
-            cloud.handle(&call.into()).filter(|_| !luck.loses_answer())
+            let reply = cloud.change(|project| project.handle(&call.into()));
+            if reply.is_lost {
+                tokio::spawn(async move {
+                    sleep_until(last_chance).await;
+                    cloud.change(Project::catch_up);
+                });
+            }
+            (!reply.is_lost && !luck.loses_answer()).then(|| reply.into_result())
         });
         let answer = timeout(DEADLINE, sent).await.ok().and_then(Result::unwrap);
         answer.unwrap_or_else(|| Err(Error::new(NO_ANSWER, "Hetzner did not answer")))

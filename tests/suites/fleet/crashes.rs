@@ -7,6 +7,7 @@ async fn survives(
     request: impl AsyncFnOnce(&Api) -> Reply,
     is_done: impl Fn(&Value) -> bool,
 ) -> bool {
+    cloud.outwait_late_orders();
     cloud.restart_sidecar(&[("DAVIT_CRASH_AT", &point.to_string())]);
     let written = request(&cloud.api).await.expect(202);
     let by_id = format!("/v1/fleets/{}", text(&written["id"]));

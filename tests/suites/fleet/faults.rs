@@ -1,7 +1,7 @@
 //! Hetzner going wrong, and the fleet incidents that came of it elsewhere.
 
 use super::*;
-use davit_tests::hetzner::{ERROR_CODES, Fault};
+use davit_tests::hetzner::{ERROR_CODES, Fault, Project};
 
 const CREATE: &str = "POST /servers";
 const DELETE: &str = "DELETE /servers/{id}";
@@ -29,6 +29,7 @@ async fn survives(cloud: &Cloud, fault: Fault) {
     }
     cloud.until_servers(2, "booting").await;
     cloud.check(2).await;
+    cloud.outwait_late_orders();
     cloud.hetzner.with(|project| project.faults.inject(DELETE, fault, 1));
     cloud.delete().await;
     let after = cloud.hetzner.with(|project| (project.bought(), project.servers.len(), project.faults.are_spent()));
@@ -55,6 +56,26 @@ async fn an_order_that_went_through_without_an_answer_is_adopted_and_never_doubl
             .into_iter(),
     )
     .await;
+}
+
+#[tokio::test]
+async fn a_repeated_order_that_arrives_late_does_not_make_a_deleted_server_anew() {
+    let cloud = Cloud::without_machines(&[]).await;
+    // The first order takes effect when the second is sent, and the second is held back.
+    cloud.hetzner.with(|project| project.faults.inject(CREATE, Fault::ActLate, 2));
+    cloud.put(&fleet(json!({"min": 1, "max": 1}), json!({}))).await.succeeded();
+    cloud.until_servers(1, "booting").await;
+    let deleted = cloud.api.delete(EU).await.expect(202);
+    let by_id = format!("/v1/fleets/{}", text(&deleted["id"]));
+    cloud.api.watch(&by_id, |fleet| fleet["nodes"] == json!({})).await;
+    let looks = || cloud.hetzner.with(|project| project.calls("GET /servers/"));
+    let before = looks();
+    until("the fleet to come to its server", async || looks() > before + 1 || cloud.hetzner.servers().is_empty()).await;
+
+    cloud.hetzner.with(Project::catch_up);
+    cloud.outwait_late_orders();
+    assert_eq!(cloud.api.job_of(&deleted).await["state"], "succeeded");
+    assert_eq!(cloud.hetzner.with(|project| (project.bought(), project.servers.len())), (1, 0));
 }
 
 #[tokio::test]
@@ -248,7 +269,7 @@ async fn an_order_that_never_went_through_is_forgotten_once_it_can_no_longer_app
     assert_eq!((&order["state"], &order["id"]), (&json!("ordered"), &Value::Null));
 
     cloud.stack.sidecar.terminate();
-    cloud.stack.redis.clock.skip(Duration::from_secs(3600));
+    cloud.outwait_late_orders();
     cloud.restart_sidecar(&[]);
     cloud.until_servers(0, "").await;
     cloud.check(0).await;
