@@ -63,13 +63,12 @@ impl<S: Sync> FromRequestParts<S> for Session {
 /// Runs the handler if the request has the access that its route declares.
 pub async fn admit(access: Access, mut request: Request, handler: ErasedHandler) -> Result<Response, ApiError> {
     let is_write = stores_something(request.method(), request.uri().path());
-    let context = request.extensions_mut().get_mut::<Context>();
-    let context = context.ok_or_else(|| ApiError::internal("the router has no context"))?;
-    if is_write {
+    if let Some(context) = request.extensions_mut().get_mut::<Context>().filter(|_| is_write) {
         context.store = context.store.clone().durable();
     }
     let Access::Key(needed) = access else { return Ok(handler(request).await) };
-    let (mut session, scope) = identify(context.clone(), request.headers())?;
+    let context = request.extensions().get().ok_or_else(|| ApiError::internal("the router has no context"))?;
+    let (mut session, scope) = identify(context, request.headers())?;
     let store = session.store.clone();
     let response = if scope >= needed {
         match enter_project(&mut session, request.uri_mut()).await {
@@ -114,16 +113,16 @@ fn stores_something(method: &Method, path: &str) -> bool {
     !method.is_safe() && !matches!(path.split('/').nth(4), Some("exec" | "files"))
 }
 
-fn identify(context: Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {
+fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {
     let refuse = |detail| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", detail);
     let admin_key = context.admin_key.as_deref().filter(|key| !key.is_empty());
     let admin_key = admin_key.ok_or_else(|| refuse("this API accepts no key, since DAVIT_ADMIN_KEY is not set"))?;
     let key = bearer_token(headers).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
-    let domain = context.domain.map_err(ApiError::not_configured)?;
-    let session = |store, caller| Session { store, caller, keyring: context.keyring, domain };
+    let domain = context.domain.clone().map_err(ApiError::not_configured)?;
+    let session = |store, caller| Session { store, caller, keyring: context.keyring.clone(), domain };
     // Digests have one length, so the comparison does not give away the key's.
     if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
-        return Ok((session(context.store, Caller::admin()), Scope::Operator));
+        return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));
     }
     let credential = Credential::of(key).ok_or_else(|| refuse("the key is not valid"))?;
     let (project, scope) = (credential.project.clone(), credential.scope);
