@@ -144,7 +144,10 @@ async fn a_host_port_that_was_served_rests_for_an_hour_before_it_is_used_again()
     queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
     let lease = leased(&queue, "a").await;
     // All but one of the node's ports are served, and then rest.
-    for count in [32; HOST_PORTS / 32 - 1].into_iter().chain([31]) {
+    let first = started(place(&queue, &lease, &needs(10, 8)).await.unwrap());
+    free(&queue, &lease, &first).await;
+    queue.redis.clock.skip(Duration::from_millis(1));
+    for count in [32; HOST_PORTS / 32 - 1].into_iter().chain([30]) {
         free(&queue, &lease, &started(place_with_ports(&queue, &lease, &needs(10, 8), count).await.unwrap())).await;
     }
     let never_started = place(&queue, &lease, &needs(10, 8)).await.unwrap();
@@ -153,10 +156,10 @@ async fn a_host_port_that_was_served_rests_for_an_hour_before_it_is_used_again()
     assert_eq!(last.host_ports, never_started.host_ports);
     free(&queue, &lease, &last).await;
     assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
-    queue.redis.clock.skip(HOUR - Duration::from_millis(1));
+    queue.redis.clock.skip(HOUR - Duration::from_millis(2));
     assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap_err().lacking, Lacking::Ports);
     queue.redis.clock.skip(Duration::from_millis(1));
-    place(&queue, &lease, &needs(10, 8)).await.unwrap();
+    assert_eq!(place(&queue, &lease, &needs(10, 8)).await.unwrap().host_ports, first.host_ports);
 }
 
 #[tokio::test]
