@@ -145,15 +145,11 @@ impl Cloud {
         let peak = self.hetzner.with(|project| project.peak);
         assert!(peak <= max, "there were {peak} servers at once");
         let written = self.stack.sidecar.log() + &self.stack.redis.journal(&self.stack.lab);
-        let tokens: Vec<_> = self.hetzner.servers().iter().filter_map(join_token).collect();
+        let tokens: Vec<_> = self.hetzner.servers().iter().filter_map(Server::join_token).collect();
         for secret in tokens.iter().map(String::as_str).chain([TOKEN, JOIN_SECRET]) {
             assert!(!written.contains(secret));
         }
     }
-}
-
-fn join_token(server: &Server) -> Option<String> {
-    Some(server.user_data.split_once("token='")?.1.split('\'').next()?.to_owned()).filter(|token| !token.is_empty())
 }
 
 #[tokio::test]
@@ -197,7 +193,7 @@ async fn from_zero_a_burst_buys_just_enough_servers_and_the_fleet_returns_to_zer
     let config = stack.lab.write("user-data", &server.user_data);
     let verdict = run(stack.lab.command("cloud-init").args(["schema", "--config-file"]).arg(config)).ok();
     assert!(verdict.contains("Valid") && !server.user_data.contains(JOIN_SECRET), "{verdict}");
-    let again = Api { key: join_token(&server).unwrap(), ..api.clone() };
+    let again = Api { key: server.join_token().unwrap(), ..api.clone() };
     again.post("/v1/join", &json!({"host_key": host_key})).await.problem(401, "unauthorized");
 
     let read = api.read(EU).await;

@@ -108,6 +108,11 @@ impl Server {
         Ipv4Addr::from_bits(Ipv4Addr::new(10, 88, 0, 0).to_bits() + u32::from(self.host))
     }
 
+    /// The token with which the server's bootstrap reports to `/v1/join`, if it was given one.
+    pub fn join_token(&self) -> Option<String> {
+        Some(self.user_data.split_once("token='")?.1.split('\'').next()?.to_owned()).filter(|token| !token.is_empty())
+    }
+
     pub fn private_address(&self) -> Ipv4Addr {
         Ipv4Addr::from_bits(self.address().to_bits() + 100)
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const LATENCY: Duration = Duration::from_millis(50);
 const DEADLINE: Duration = Duration::from_secs(20);
-/// A call takes effect within this time, or never. A fleet allows an order a minute, and leaves a later one to the sweep.
+/// A call to Hetzner takes effect within this time, or never. A fleet keeps to `max` only for delays under a minute.
 const LONGEST_DELAY: Duration = Duration::from_secs(55);
 const MAKING_TIME: Duration = Duration::from_secs(5);
 const BOOT_TIME: Duration = Duration::from_secs(10);
@@ -61,9 +61,9 @@ impl Cloud {
             return;
         }
         self.machines.boot(&server.address().to_string());
-        let token = server.user_data.split("\\ntoken='").nth(1).and_then(|rest| rest.split('\'').next());
+        let token = server.join_token().expect("the bootstrap has a token");
         let report = json!({"host_key": HOST_KEY});
-        self.api.send_as(token.expect("the bootstrap has a token"), Method::POST, "/v1/join", &report, "").await;
+        self.api.send_as(&token, Method::POST, "/v1/join", &report, "").await;
     }
 }
 

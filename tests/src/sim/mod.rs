@@ -106,7 +106,7 @@ fn clients(store: Store, machines: &Arc<Machines>, luck: &Arc<Luck>) -> Clients 
     Clients { nodes: Nodes::opened_by(Box::new(open), store.clone()), store, hetzner: None, webhooks, snapshots: None }
 }
 
-/// For a sidecar with default settings, in real time.
+/// The services of a benchmark's sidecar, which has default settings and runs in real time.
 pub fn services(store: Store, machines: &Arc<Machines>) -> Arc<Services> {
     let settings = Settings::of(&[]);
     serve::services(&settings, clients(store, machines, &Luck::new(0)), settings.engine(false).unwrap()).unwrap()
@@ -191,7 +191,7 @@ impl World {
             ("DAVIT_CONCURRENCY", "12"),
             ("DAVIT_LOST_AFTER", "30s"),
             ("DAVIT_JOIN_SECRET", "simulated"),
-            // Nothing opens these two.
+            // These two URLs are never dialled, since `clients` below stands in for both.
             ("DAVIT_JOIN_URL", "http://edge.invalid"),
             ("DAVIT_STORE_URL", "s3://simulated"),
         ]);

@@ -30,7 +30,7 @@ const EARLIEST: Moment = Moment(1_800_000_000_000);
 /// What the webhook asks for. The end of each job would double the trial's work.
 const DELIVERED: [&str; 4] = ["sandbox.ready", "sandbox.deleted", "job.failed", "fleet.*"];
 
-/// What a trial came to exercise.
+/// How many servers a trial bought and how many events it delivered, to show that its checks had something to check.
 #[derive(Debug)]
 pub struct Tally {
     pub servers_bought: usize,
