@@ -6,7 +6,7 @@ use crate::{Context, Platform};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
-use davit_shared::api::{Ending, ReplicaTask};
+use davit_shared::model::api::{Ending, ReplicaTask};
 use davit_shared::store::{Call, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};

@@ -1,10 +1,11 @@
 //! The minute tick. Cloudflare may deliver one late, twice, or twice at once; each script that it
 //! calls takes effect once.
 
-use davit_shared::spec::{Run, ScheduleSpec, Spec};
-use davit_shared::store::{Error, Firing, Record, Request, Snapshot, Store, Timer, Verb};
-use davit_shared::time::{Moment, Timestamp};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::record::{Record, Snapshot};
+use davit_shared::model::spec::{Run, ScheduleSpec, Spec};
+use davit_shared::model::time::{Moment, Timestamp};
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Error, Firing, Request, Store, Timer, Verb};
 
 const BATCH: usize = 100;
 /// Schedules beyond these wait for the next tick.

@@ -2,8 +2,8 @@
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use davit_shared::api::Problem;
-use davit_shared::spec::{FieldError, Invalid};
+use davit_shared::model::api::Problem;
+use davit_shared::model::spec::{FieldError, Invalid};
 use davit_shared::store::{self, CallError, Refusal, Refused};
 
 pub const PROBLEM_JSON: &str = "application/problem+json";

@@ -15,8 +15,8 @@ mod routes;
 mod worker;
 mod write;
 
-use davit_shared::domain::Domain;
-use davit_shared::keyring::Keyring;
+use davit_shared::model::domain::Domain;
+use davit_shared::model::keyring::Keyring;
 use davit_shared::store::{Store, StreamBudget};
 use futures_util::future::BoxFuture;
 use std::sync::Arc;

@@ -3,8 +3,8 @@
 #[cfg(not(target_arch = "wasm32"))]
 pub mod document;
 
-use davit_shared::api::Plan;
-use davit_shared::spec::Name;
+use davit_shared::model::api::Plan;
+use davit_shared::model::spec::Name;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use utoipa::openapi::{Content, OneOfBuilder, Ref, RefOr, Response, ResponseBuilder, Schema};

@@ -2,7 +2,7 @@
 //!
 //! Only the tests turn the `simulation` feature on. A released binary and the Worker have none of this.
 
-use crate::time::Moment;
+use crate::model::time::Moment;
 use std::cell::OnceCell;
 
 thread_local! {

@@ -1,4 +1,4 @@
-use davit_shared::spec::{FlowSpec, Invalid, Known, PortNumber, Spec, nosana};
+use davit_shared::model::spec::{FlowSpec, Invalid, Known, PortNumber, Spec, nosana};
 use serde_json::{Value, json};
 
 fn read(body: &Value) -> Result<FlowSpec, Invalid> {

@@ -1,4 +1,4 @@
-use davit_shared::spec::{Invalid, Role, ServiceSpec, Span, Spec, Task};
+use davit_shared::model::spec::{Invalid, Role, ServiceSpec, Span, Spec, Task};
 use serde_json::{Value, json};
 
 fn service(more: Value) -> Result<ServiceSpec, Invalid> {

@@ -1,7 +1,7 @@
-use davit_shared::spec::{
+use davit_shared::model::spec::{
     Blueprint, Cpu, FleetSpec, Image, Invalid, Memory, NodeSpec, SandboxSpec, ScheduleSpec, Span, Spec,
 };
-use davit_shared::time::Timestamp;
+use davit_shared::model::time::Timestamp;
 use serde_json::{Value, json};
 
 fn sandbox(more: Value) -> Result<SandboxSpec, Invalid> {

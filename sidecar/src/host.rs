@@ -1,11 +1,11 @@
 //! `davit init`: the files for the machine that runs Redis, a sidecar and a gateway, with new keys in them.
 
-use crate::settings::http_url;
 use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::{BASE64, HEXLOWER};
-use davit_shared::domain::Domain;
-use davit_shared::id::{random_bytes, random_secret};
-use davit_shared::spec::Host;
+use davit_shared::model::address::http_url;
+use davit_shared::model::domain::Domain;
+use davit_shared::model::id::{random_bytes, random_secret};
+use davit_shared::model::spec::Host;
 use russh::keys::ssh_key::private::Ed25519Keypair;
 use russh::keys::ssh_key::{LineEnding, PrivateKey};
 use serde_json::json;

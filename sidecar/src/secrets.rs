@@ -3,11 +3,13 @@
 use crate::engine::{Halt, Services};
 use crate::node::Credentials;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use davit_shared::api::Failure;
-use davit_shared::keyring::KeyError;
-use davit_shared::spec::SecretName;
-use davit_shared::store::{Dependency, FoundSecret, Project, Ref, SecretPin};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::Failure;
+use davit_shared::model::keyring::KeyError;
+use davit_shared::model::record::{Project, Ref, SecretPin};
+use davit_shared::model::spec::SecretName;
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::policy::sidecars::Dependency;
+use davit_shared::store::FoundSecret;
 use std::collections::BTreeMap;
 use std::ops::Range;
 

@@ -4,7 +4,6 @@ mod dotenv;
 mod store;
 
 use crate::engine::{self, tasks};
-use crate::fleet::bootstrap::{self, Callback};
 use crate::fleet::{Buyer, Means, hetzner};
 use crate::gateway::{self, Forwarding};
 use crate::node::Access;
@@ -12,17 +11,17 @@ use crate::redis_link::RedisLink;
 use crate::webhook::Guard;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use data_encoding::BASE64;
-use davit_shared::keyring::Keyring;
-use davit_shared::spec::Span;
+use davit_shared::model::address::{address_ranges, http_url};
+use davit_shared::model::keyring::Keyring;
+use davit_shared::model::spec::Span;
+use davit_shared::policy::bootstrap::{self, Callback};
 use davit_shared::store::Prefix;
 use davit_shared::store::topology::Servers;
-use ipnet::IpNet;
 use reqwest::Url;
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::io::ErrorKind;
-use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -281,19 +280,6 @@ impl Settings {
         let key = decode_secret_key(&text, None);
         key.map(Some).map_err(|why| anyhow!("{name}: not a private SSH key without a passphrase ({why})"))
     }
-}
-
-pub fn http_url(text: &str) -> Option<Url> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-}
-
-/// CIDRs or single addresses, with commas between.
-pub fn address_ranges(list: &str) -> Result<Vec<IpNet>, String> {
-    let range = |text: &str| {
-        let range = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));
-        range.ok_or_else(|| format!("`{text}` is not a CIDR, such as 10.0.0.0/8"))
-    };
-    list.split(',').map(str::trim).filter(|text| !text.is_empty()).map(range).collect()
 }
 
 #[cfg(test)]

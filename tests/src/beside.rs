@@ -1,8 +1,9 @@
 //! Acts as one more sidecar beside a running stack, to bring about a state that no request leads to.
 
 use crate::by_hand::DONE;
-use davit_shared::id::Id;
-use davit_shared::store::{Changes, Claim, ClaimRequest, Contents, Gate, Lease, Limits, Outcome, Ref, Store};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::store::{Changes, Claim, ClaimRequest, Contents, Gate, Lease, Limits, Outcome, Store};
 use std::time::Duration;
 
 /// Longer than any test, since nothing renews these leases.

@@ -1,13 +1,14 @@
 //! The queue protocol, driven by hand against real Redis: the test plays both edge and sidecar.
 
 use crate::lab::{Lab, Redis};
-use davit_shared::api::{Event, Failure};
-use davit_shared::spec::{Arch, NodeSpec, SandboxSpec, Spec};
+use davit_shared::model::api::{Event, Failure};
+use davit_shared::model::record::{Amounts, JobRecord, Snapshot};
+use davit_shared::model::spec::{Arch, NodeSpec, SandboxSpec, Spec};
+use davit_shared::model::vocabulary::{Kind, Phase, State};
 use davit_shared::store::{
-    Amounts, Caller, Changes, Claim, ClaimRequest, Claimed, Direction, Error, EventQuery, JobRecord, LEASE, Lease,
-    Limits, NodeReport, Offer, Outcome, Request, Snapshot, Store, Verb, WriteOptions,
+    Caller, Changes, Claim, ClaimRequest, Claimed, Direction, Error, EventQuery, LEASE, Lease, Limits, NodeReport,
+    Offer, Outcome, Request, Store, Verb, WriteOptions,
 };
-use davit_shared::vocabulary::{Kind, Phase, State};
 use std::time::Duration;
 
 pub const DONE: Outcome = Outcome::Done { look_again: None };

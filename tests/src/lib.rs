@@ -24,7 +24,7 @@ pub mod user;
 pub mod volumes;
 pub mod week;
 
-use davit_shared::store::Ref;
+use davit_shared::model::record::Ref;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 

@@ -4,7 +4,7 @@ use crate::api::{Api, Reply};
 use crate::lab::{Edge, Engine, Lab, Node, Process, Redis, Registry, image};
 use crate::{text, until};
 use bollard::models::ContainerSummaryStateEnum;
-use davit_shared::store::NodeName;
+use davit_shared::model::record::NodeName;
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use reqwest::Method;

@@ -35,7 +35,7 @@ impl<W: Way> User<W> {
 
     /// Sent again, with the same key, while Redis is unavailable.
     pub async fn ask(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
-        let (key, began) = (davit_shared::id::random_secret(), Instant::now());
+        let (key, began) = (davit_shared::model::id::random_secret(), Instant::now());
         loop {
             match self.way.send(method.clone(), &format!("/v1/{path}"), &body, &key).await {
                 (503, _) if began.elapsed() < PATIENCE => sleep(Duration::from_millis(500)).await,
@@ -79,7 +79,8 @@ impl<W: Way> User<W> {
         self.until(async || {
             let unfinished = [self.list("jobs?state=queued").await, self.list("jobs?state=running").await].concat();
             let Some(job) = unfinished.first() else { return Ok(()) };
-            let plural = davit_shared::vocabulary::Kind::from(text(&job["resource"]["kind"]).to_owned()).plural();
+            let plural =
+                davit_shared::model::vocabulary::Kind::from(text(&job["resource"]["kind"]).to_owned()).plural();
             let path = format!("{plural}/{}", text(&job["resource"]["id"]));
             Err(format!("{:#}", self.ask(Method::GET, &path, Value::Null).await.1))
         })

@@ -1,7 +1,7 @@
 //! Events, as a list and as a stream.
 
+use davit_shared::model::vocabulary::State;
 use davit_shared::store::Verb;
-use davit_shared::vocabulary::State;
 use davit_tests::api::Api;
 use davit_tests::by_hand::{ByHand, DONE, showing};
 use davit_tests::lab::Edge;

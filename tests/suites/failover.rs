@@ -1,8 +1,8 @@
 //! Sentinel, Cluster and replicas, on Valkey, Redis 8 and the machine's own Redis.
 
 use davit::allocation::gates;
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Caller;
-use davit_shared::vocabulary::Kind;
 use davit_tests::api::{ADMIN_KEY, SECRET_KEY};
 use davit_tests::beside::FullGate;
 use davit_tests::lab::gateway::DOMAIN;

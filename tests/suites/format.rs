@@ -3,7 +3,7 @@
 //! With `DAVIT_WRITE_FIXTURE` set to a path, the state that is made here is also written there, for a new format.
 
 use data_encoding::BASE64;
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use davit_tests::lab::{Lab, layout, source};
 use davit_tests::sim::faults::Luck;
 use davit_tests::sim::wire::Server;

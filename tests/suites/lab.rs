@@ -1,6 +1,6 @@
 //! The lab itself, and the demo that runs in it.
 
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use davit_tests::lab::{Lab, Node, Process, Redis, image, run};
 use davit_tests::until;
 use std::path::{Path, PathBuf};

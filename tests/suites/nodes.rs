@@ -22,7 +22,7 @@ async fn a_pending_sandbox_starts_when_a_node_joins_and_all_work_shares_one_conn
 
     let joined = stack.put_node(node, json!({"region": "fsn1", "private_address": null})).await.succeeded();
     let engine = node.docker.info().await.unwrap();
-    let disk = davit_shared::spec::Capacity::disk_share(joined["disk"]["total"].as_u64().unwrap());
+    let disk = davit_shared::model::spec::Capacity::disk_share(joined["disk"]["total"].as_u64().unwrap());
     assert_eq!((text(&joined["state"]), text(&joined["host_key"])), ("healthy", &*node.host_key()));
     assert_eq!(
         joined["capacity"],

@@ -1,13 +1,13 @@
 //! The script that places: fit, packing, lines for room, and host ports.
 
-use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spec};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Amounts, Start};
+use davit_shared::model::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{
-    Allocation, Amounts, Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement,
-    Request, Start, Verb,
+    Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement, Request, Verb,
 };
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::Kind;
 use davit_tests::by_hand::{ByHand, DONE};
 use serde_json::json;
 use std::time::Duration;

@@ -1,14 +1,15 @@
 //! The queue: leases, fencing, retries, cancellation, supersession and retention.
 
 use davit::engine::tasks::retention;
-use davit_shared::api::Event;
-use davit_shared::spec::{SandboxSpec, Spec};
+use davit_shared::model::api::Event;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{SandboxSpec, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{
     AfterFailure, Caller, Changes, Ending, Error, Filter, Gate, LEASE, Listing, Outcome, Prefix, Refused, Request,
-    Snapshot, Standing, Verb, WriteOptions,
+    Standing, Verb, WriteOptions,
 };
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Kind, State};
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
 use futures_util::future::join_all;
 use std::collections::BTreeSet;

@@ -2,9 +2,9 @@
 
 mod outcomes;
 
-use davit_shared::spec::{ScheduleSpec, Spec};
+use davit_shared::model::spec::{ScheduleSpec, Spec};
+use davit_shared::model::time::Moment;
 use davit_shared::store::{Caller, Request, Verb};
-use davit_shared::time::Moment;
 use davit_tests::api::Reply;
 use davit_tests::stack::{Stack, web, with};
 use davit_tests::{assert_mentions, text};

@@ -1,10 +1,11 @@
 //! The real scripts in real Redis, on a clock that the test sets.
 
-use davit_shared::api::{Bucket, Event, Grouping};
-use davit_shared::spec::{Arch, SandboxSpec, Shape, Spec};
-use davit_shared::store::{Amounts, GroupRequest, Project, Request, UsageQuery, Verb};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::State;
+use davit_shared::model::api::{Bucket, Event, Grouping};
+use davit_shared::model::record::{Amounts, Project};
+use davit_shared::model::spec::{Arch, SandboxSpec, Shape, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::State;
+use davit_shared::store::{GroupRequest, Request, UsageQuery, Verb};
 use davit_tests::by_hand::{ByHand, DONE, showing};
 use davit_tests::lab::Edge;
 use fastrand::Rng;

@@ -4,7 +4,7 @@ use super::{reference, response};
 use crate::auth::Access;
 use crate::error::PROBLEM_JSON;
 use crate::routes::Route;
-use davit_shared::api::{Ending, Piece, Plan, Problem};
+use davit_shared::model::api::{Ending, Piece, Plan, Problem};
 use utoipa::OpenApi;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};

@@ -10,11 +10,11 @@ use crate::query::{Query, Target};
 use crate::write::Write;
 use axum::Json;
 use axum::http::{HeaderMap, Uri};
-use davit_shared::access::Scope;
-use davit_shared::api::{Output, Stats};
-use davit_shared::spec::{Encoding, ExecSpec, Name, StepId, unknown_word};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Output, Stats};
+use davit_shared::model::spec::{Encoding, ExecSpec, Name, StepId, unknown_word};
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Call, Callee, Frame, LogQuery, Tag};
-use davit_shared::vocabulary::Kind;
 use utoipa::IntoParams;
 
 const DEFAULT_TAIL: u32 = 1000;

@@ -11,9 +11,9 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use davit_shared::access::Scope;
-use davit_shared::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
-use davit_shared::spec::{ContainerPath, Invalid};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
+use davit_shared::model::spec::{ContainerPath, Invalid};
 use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, stream};
 

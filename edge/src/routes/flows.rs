@@ -1,4 +1,5 @@
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -9,10 +10,11 @@ use axum::Json;
 use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Flow, Page};
-use davit_shared::spec::{FlowSpec, Invalid};
-use davit_shared::store::{Order, Verb};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Flow, Page};
+use davit_shared::model::record::Order;
+use davit_shared::model::spec::{FlowSpec, Invalid};
+use davit_shared::store::Verb;
 
 /// A flow, and a step or a stage of it.
 type Part = Result<Path<(String, String)>, PathRejection>;

@@ -8,10 +8,10 @@ use crate::write::{Checked, Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
-use davit_shared::access::Scope;
-use davit_shared::api::{Job, Page};
-use davit_shared::store::{JobRecord, Snapshot};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Job, Page};
+use davit_shared::model::record::{JobRecord, Snapshot};
+use davit_shared::model::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -7,10 +7,10 @@ use crate::write::{Write, read_body};
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::{Extension, Json};
-use davit_shared::access::Scope;
-use davit_shared::api::{JoinToken, Joined};
-use davit_shared::id::random_secret;
-use davit_shared::spec::{Invalid, JoinReport, NodeSpec, Spec, Ssh};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{JoinToken, Joined};
+use davit_shared::model::id::random_secret;
+use davit_shared::model::spec::{Invalid, JoinReport, NodeSpec, Spec, Ssh};
 use davit_shared::store::{Request, Verb};
 
 pub fn routes() -> Vec<Route> {

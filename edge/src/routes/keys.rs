@@ -1,4 +1,5 @@
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -8,10 +9,11 @@ use crate::write::{Idempotency, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use davit_shared::access::{Credential, Scope};
-use davit_shared::api::{Detail, Key, Page};
-use davit_shared::spec::{KeySpec, Name, Spec};
-use davit_shared::store::{Caller, Project, Request, Verb};
+use davit_shared::model::access::{Credential, Scope};
+use davit_shared::model::api::{Detail, Key, Page};
+use davit_shared::model::record::Project;
+use davit_shared::model::spec::{KeySpec, Name, Spec};
+use davit_shared::store::{Caller, Request, Verb};
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -29,7 +29,7 @@ mod webhooks;
 use crate::error::ApiError;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
-use davit_shared::access::Scope;
+use davit_shared::model::access::Scope;
 pub use table::{ErasedHandler, Route};
 use table::{erased, guarded};
 

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,9 +8,9 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Node, Page};
-use davit_shared::spec::NodeSpec;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Node, Page};
+use davit_shared::model::spec::NodeSpec;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {

@@ -7,10 +7,11 @@ use crate::write::{Checked, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use davit_shared::api::{Detail, Page, Plan};
-use davit_shared::spec::{Invalid, Name, Spec};
-use davit_shared::store::{Change, Filter, Listing, Refused, Request, Snapshot, Verb, WriteOptions, Written};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::{Change, Detail, Page, Plan};
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{Invalid, Name, Spec};
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
 use utoipa::IntoParams;
 
 const AMEND_TRIES: u32 = 5;

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,9 +8,9 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Page, Rollout};
-use davit_shared::spec::RolloutSpec;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Page, Rollout};
+use davit_shared::model::spec::RolloutSpec;
 use serde_json::json;
 
 pub fn routes() -> Vec<Route> {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,11 +8,13 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
-use davit_shared::access::Scope;
-use davit_shared::api::{Page, Sandbox};
-use davit_shared::spec::{Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Page, Sandbox};
+use davit_shared::model::spec::{
+    Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched,
+};
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Request, Verb};
-use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::cron;
@@ -8,13 +9,14 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Flow, Page, Sandbox, Schedule};
-use davit_shared::id::random_secret;
-use davit_shared::spec::{Run, ScheduleSpec, Spec};
-use davit_shared::store::{Firing, Record, Request, Verb};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Flow, Page, Sandbox, Schedule};
+use davit_shared::model::id::random_secret;
+use davit_shared::model::record::Record;
+use davit_shared::model::spec::{Run, ScheduleSpec, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Firing, Request, Verb};
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,11 +8,12 @@ use crate::query::{Paging, Query, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
-use davit_shared::access::Scope;
-use davit_shared::api::{Page, Revision, Service};
-use davit_shared::spec::{Fields, Invalid, MAX_REPLICAS, Release, ServiceSpec, Spec};
-use davit_shared::store::{History, KeptRevision, Listing, Request, Snapshot, Verb};
-use davit_shared::vocabulary::{Action, Kind};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Page, Revision, Service};
+use davit_shared::model::record::{KeptRevision, Snapshot};
+use davit_shared::model::spec::{Fields, Invalid, MAX_REPLICAS, Release, ServiceSpec, Spec};
+use davit_shared::model::vocabulary::{Action, Kind};
+use davit_shared::store::{History, Listing, Request, Verb};
 use utoipa::ToSchema;
 
 pub fn routes() -> Vec<Route> {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use super::volumes::by_id;
 use crate::auth::Session;
@@ -8,11 +9,11 @@ use crate::query::{Paging, Query, Selector, Target};
 use crate::write::{Attempts, Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Detail, Page, VolumeSnapshot};
-use davit_shared::spec::SnapshotSpec;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Detail, Page, VolumeSnapshot};
+use davit_shared::model::spec::SnapshotSpec;
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Verb};
-use davit_shared::vocabulary::Kind;
 use serde_json::json;
 
 pub fn routes() -> Vec<Route> {

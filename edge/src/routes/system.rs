@@ -6,9 +6,9 @@ use crate::query::Query;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
-use davit_shared::access::Scope;
-use davit_shared::api::{History, Status, Warning};
-use davit_shared::keyring::Keyring;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{History, Status, Warning};
+use davit_shared::model::keyring::Keyring;
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,9 +8,9 @@ use crate::query::{Paging, Selector, Target};
 use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Page, Template};
-use davit_shared::spec::TemplateSpec;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Page, Template};
+use davit_shared::model::spec::TemplateSpec;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {

@@ -1,6 +1,7 @@
 //! The tokens that open a sandbox's or a flow's URLs on the gateway.
 
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -11,12 +12,12 @@ use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
-use davit_shared::access::{Scope, token_digest};
-use davit_shared::api::{Detail, Flow, Page, Sandbox, TOKEN_PARAMETER, TOKEN_PREFIX, Token};
-use davit_shared::id::{Id, random_secret};
-use davit_shared::spec::{Fields, Invalid, Span};
+use davit_shared::model::access::{Scope, token_digest};
+use davit_shared::model::api::{Detail, Flow, Page, Sandbox, TOKEN_PARAMETER, TOKEN_PREFIX, Token};
+use davit_shared::model::id::{Id, random_secret};
+use davit_shared::model::spec::{Fields, Invalid, Span};
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Listing, TokenChange};
-use davit_shared::vocabulary::Kind;
 
 const DEFAULT_TTL: Span = Span::seconds(3600);
 const LONGEST_TTL: Span = Span::seconds(30 * 24 * 3600);

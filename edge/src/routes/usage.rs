@@ -4,10 +4,10 @@ use crate::error::ApiError;
 use crate::query::Query;
 use axum::Json;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Bucket, UsageReport};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Bucket, UsageReport};
+use davit_shared::model::time::{Moment, Timestamp};
 use davit_shared::store::UsageQuery;
-use davit_shared::time::{Moment, Timestamp};
 use utoipa::IntoParams;
 
 const MAX_GROUPINGS: usize = 8;

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer};
+use super::resource;
+use super::resource::Answer;
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -7,10 +8,10 @@ use crate::query::{Paging, Target};
 use crate::write::{Idempotency, Precondition, Wait, Write};
 use axum::Json;
 use axum::http::{StatusCode, Uri};
-use davit_shared::access::Scope;
-use davit_shared::api::{Detail, Page, Volume};
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Detail, Page, Volume};
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Verb;
-use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
     routes! {

@@ -1,4 +1,5 @@
-use super::resource::{self, Answer, DryRun};
+use super::resource;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
@@ -8,11 +9,11 @@ use crate::write::{Idempotency, Precondition, Write};
 use axum::Json;
 use axum::http::StatusCode;
 use axum::http::Uri;
-use davit_shared::access::Scope;
-use davit_shared::api::{Delivery, Detail, Page, Webhook};
-use davit_shared::spec::WebhookSpec;
+use davit_shared::model::access::Scope;
+use davit_shared::model::api::{Delivery, Detail, Page, Webhook};
+use davit_shared::model::spec::WebhookSpec;
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Verb;
-use davit_shared::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
     routes! {

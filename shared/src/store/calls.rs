@@ -3,11 +3,12 @@
 
 use super::requests::merged;
 use super::script::{Blocking, script};
-use super::{Allocation, Caller, Embedded, Error, Pipe, Project, Ref, Store, WayIn};
-use crate::api::ReplicaTask;
-use crate::id::Id;
-use crate::spec::{ContainerPath, Exec, Memory};
-use crate::vocabulary::Kind;
+use super::{Caller, Error, Pipe, Store};
+use crate::model::api::ReplicaTask;
+use crate::model::id::Id;
+use crate::model::record::{Allocation, Embedded, Project, Ref, WayIn};
+use crate::model::spec::{ContainerPath, Exec, Memory};
+use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;

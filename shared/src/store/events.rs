@@ -1,10 +1,11 @@
 //! Reading events, and replaying their deliveries.
 
 use super::script::{Blocking, script};
-use super::{Caller, Error, Snapshot, Store};
-use crate::api::Event;
-use crate::spec::EventFilter;
-use crate::vocabulary::Kind;
+use super::{Caller, Error, Store};
+use crate::model::api::Event;
+use crate::model::record::Snapshot;
+use crate::model::spec::EventFilter;
+use crate::model::vocabulary::Kind;
 use serde::Deserialize;
 use serde_json::json;
 use std::str::FromStr;

@@ -2,12 +2,13 @@
 
 use super::requests::merged;
 use super::script::script;
-use super::{Amounts, Changes, Error, Lease, Ledger, Request, Store};
-use crate::api::Failure;
-use crate::id::Id;
-use crate::spec::{Arch, Name, NodeSelector};
-use crate::time::Moment;
-use crate::vocabulary::{Desired, FleetAction, State};
+use super::{Changes, Error, Lease, Request, Store};
+use crate::model::api::Failure;
+use crate::model::id::Id;
+use crate::model::record::{Amounts, Bought, FleetName, Ledger};
+use crate::model::spec::{Arch, Name, NodeSelector};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Desired, FleetAction, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -31,12 +32,6 @@ pub struct OtherFleet {
     pub generation: u64,
     pub spec: String,
     pub status: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-pub struct FleetName {
-    pub id: Id,
-    pub name: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -95,23 +90,6 @@ pub struct Waiting {
     pub line: String,
     pub needs: Needs,
     pub count: u32,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct FleetSummary {
-    pub states: BTreeMap<String, u32>,
-    pub capacity: Amounts,
-    pub allocated: Amounts,
-}
-
-/// What a node's record keeps of the server that a fleet bought for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bought {
-    /// As text, since Lua's JSON keeps only 14 digits of a number.
-    pub id: String,
-    pub outdated: bool,
-    /// It reports to `/v1/join`. Otherwise it is asked over SSH.
-    pub reports: bool,
 }
 
 /// Whose workloads a node's removal gives up on.

@@ -3,17 +3,8 @@
 use super::requests::merged;
 use super::script::script;
 use super::{Caller, Error, Store, WriteOptions, Written};
-use serde::{Deserialize, Serialize};
+use crate::model::record::Order;
 use serde_json::json;
-
-/// It names a step or a stage.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Order {
-    pub step: Option<String>,
-    pub stage: Option<String>,
-    /// Otherwise it is to stop.
-    pub restart: bool,
-}
 
 impl Store {
     pub async fn order_flow(

@@ -1,10 +1,11 @@
 //! One-time tokens, with which machines report to `/v1/join`. Only a token's digest is stored.
 
 use super::script::script;
-use super::{Caller, Embedded, Error, Request, Store, WriteOptions};
-use crate::access::token_digest;
-use crate::spec::{JoinReport, Name, NodeSpec, Spec};
-use crate::time::Moment;
+use super::{Caller, Error, Request, Store, WriteOptions};
+use crate::model::access::token_digest;
+use crate::model::record::Embedded;
+use crate::model::spec::{JoinReport, Name, NodeSpec, Spec};
+use crate::model::time::Moment;
 use serde::Deserialize;
 use serde_json::json;
 

@@ -1,14 +1,12 @@
 //! How a sidecar takes work, keeps it and ends it.
 
 use super::script::script;
-use super::{
-    Allocation, Embedded, Error, FORMAT, Group, KeptLogs, Outlets, Progress, Ref, Refusal, Refused, Snapshot, Store,
-    WayIn,
-};
-use crate::api::{Failure, SidecarIdentity};
-use crate::id::{Id, random_bytes};
-use crate::time::Moment;
-use crate::vocabulary::{Phase, State};
+use super::{Error, KeptLogs, Outlets, Refusal, Refused, Store};
+use crate::model::api::{Failure, SidecarIdentity};
+use crate::model::id::{Id, random_bytes};
+use crate::model::record::{Allocation, Embedded, FORMAT, Group, Progress, Ref, Snapshot, WayIn};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Phase, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -124,7 +122,7 @@ pub struct Changes {
     pub stage: Option<String>,
     /// For the event of a flow's end, by step.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub results: Option<Embedded<BTreeMap<String, crate::api::Results>>>,
+    pub results: Option<Embedded<BTreeMap<String, crate::model::api::Results>>>,
 }
 
 /// An image that was found on a node, and that the resource's project may use.

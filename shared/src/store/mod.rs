@@ -13,7 +13,6 @@
 //! - `upkeep`: the minute tick, and retention.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
-mod allocation;
 mod calls;
 mod events;
 mod fleets;
@@ -24,7 +23,6 @@ mod nodes;
 mod pipe;
 mod placement;
 mod pools;
-mod record;
 mod requests;
 mod rollouts;
 mod routes;
@@ -40,15 +38,9 @@ mod upkeep;
 mod usage;
 mod volumes;
 
-pub use allocation::{
-    Allocation, Condition, CopyKind, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Source, Stage, Start,
-};
 pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall, WriteStage};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
-pub use fleets::{
-    Bought, FleetChange, FleetName, FleetSummary, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting,
-};
-pub use flows::Order;
+pub use fleets::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting};
 pub use joining::Ticket;
 pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lease, Limits, Outcome, Park,
@@ -58,31 +50,21 @@ pub use nodes::{Occupant, Orphans, Resident, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
 pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement, Travel};
 pub use pools::{Member, PoolChange, PoolView};
-pub use record::{
-    Amounts, Blueprints, Charge, Embedded, FORMAT, ImageRecord, JobRecord, Ledger, Project, Record, Ref, RunRecord,
-    Snapshot, WayIn,
-};
-pub use requests::{
-    Caller, Change, DEFAULT_ATTEMPTS, Filter, Listing, Rehearsal, Request, Verb, WriteOptions, Written,
-};
+pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use rollouts::{RolloutStep, RolloutView, Target};
 pub use routes::{
     Audience, BackendRecord, GatewayReport, Outlet, Outlets, Readiness, Route, RouteChange, RoutePage, TokenChange,
-    TokenRecord, Tokens,
+    Tokens,
 };
 pub use schedules::{DueSchedules, Firing, Timer};
-pub use secrets::{FoundSecret, SecretPin, SecretVersion, StaleSeal, StaleSeals};
-pub use services::{
-    FreeRoom, HeldRoom, History, Home, KeptRevision, NewReplica, NodeStanding, Pinned, Pins, ReplicaView, Required,
-    RevisionRecord, ServiceChange, ServiceView,
-};
-pub use sidecars::{Dependency, Sidecars};
+pub use secrets::{FoundSecret, SecretVersion, StaleSeal, StaleSeals};
+pub use services::{History, NewReplica, ServiceChange};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 pub use usage::UsageQuery;
 pub use volumes::{Adopted, Adoption, Archiving, Foundling, Whereabouts};
 
-use crate::access::{Credential, Scope};
+use crate::model::access::{Credential, Scope};
 use serde::Deserialize;
 use std::str::FromStr;
 use std::sync::Arc;

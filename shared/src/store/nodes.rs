@@ -1,10 +1,11 @@
 //! What maintenance reads and mends about a node. None of it needs a lease.
 
 use super::script::script;
-use super::{Allocation, Error, Project, Ref, Store};
-use crate::id::Id;
-use crate::time::Moment;
-use crate::vocabulary::{Kind, State};
+use super::{Error, Store};
+use crate::model::id::Id;
+use crate::model::record::{Allocation, Project, Ref};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;

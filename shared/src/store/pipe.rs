@@ -1,8 +1,9 @@
 //! One end of a call: frames each way through Redis, with at most a window of them unread.
 
 use super::script::{Blocking, checked, script};
-use super::{Error, Project, Ref, Store};
-use crate::id::Id;
+use super::{Error, Store};
+use crate::model::id::Id;
+use crate::model::record::{Project, Ref};
 use redis::FromRedisValue;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

@@ -1,10 +1,11 @@
 //! Reservations on nodes. Choosing a node and booking it are one script, so nothing can overbook.
 
 use super::script::script;
-use super::{Allocation, Amounts, Changes, Embedded, Error, Group, Lease, Progress, Store};
-use crate::api::Failure;
-use crate::id::Id;
-use crate::spec::{Arch, Container, Cpu, Memory, Name, NodeSelector, PortNumber, Shape};
+use super::{Changes, Error, Lease, Store};
+use crate::model::api::Failure;
+use crate::model::id::Id;
+use crate::model::record::{Allocation, Amounts, Embedded, Group, Progress};
+use crate::model::spec::{Arch, Container, Cpu, Memory, Name, NodeSelector, PortNumber, Shape};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeSet;

@@ -2,9 +2,10 @@
 
 use super::requests::merged;
 use super::script::script;
-use super::{Caller, Changes, Error, ImageRecord, Lease, Ref, Snapshot, Store};
-use crate::spec::Span;
-use crate::time::Moment;
+use super::{Caller, Changes, Error, Lease, Store};
+use crate::model::record::{ImageRecord, Ref, Snapshot};
+use crate::model::spec::Span;
+use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

@@ -1,14 +1,15 @@
 //! What the edge does on a user's behalf.
 
 use super::script::{Blocking, script};
-use super::{Error, JobRecord, Project, Snapshot, Store};
-use crate::access::Credential;
-use crate::api::PlannedDeploy;
-use crate::id::Id;
-use crate::keyring::{KeyError, Keyring, Sealed};
-use crate::spec::{EventFilter, Labels, Name, SecretReference, ServiceSpec, Spec, Workload};
-use crate::time::Moment;
-use crate::vocabulary::{Action, Kind, State};
+use super::{Error, Store};
+use crate::model::access::Credential;
+use crate::model::api::{Change, Rehearsal};
+use crate::model::id::Id;
+use crate::model::keyring::{KeyError, Keyring, Sealed};
+use crate::model::record::{JobRecord, Project, Snapshot};
+use crate::model::spec::{EventFilter, Labels, Name, SecretReference, ServiceSpec, Spec, Workload};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Action, Kind, State};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -240,27 +241,11 @@ impl WriteOptions {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Change {
-    Created,
-    Updated,
-    Unchanged,
-}
-
 #[derive(Debug, Deserialize)]
 pub struct Written {
     pub change: Change,
     /// Its job is this request's, which after a repeat need not be the resource's newest.
     pub snapshot: Snapshot,
-}
-
-#[derive(Debug, Deserialize)]
-pub struct Rehearsal {
-    pub change: Change,
-    /// The spec that is stored.
-    pub previous: Option<String>,
-    pub deploy: Option<PlannedDeploy>,
 }
 
 #[derive(Clone, Debug, Serialize)]

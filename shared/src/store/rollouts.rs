@@ -2,7 +2,7 @@
 
 use super::script::script;
 use super::{Changes, Error, Lease, Store};
-use crate::api::{RolloutFailure, RolloutProgress};
+use crate::model::api::{RolloutFailure, RolloutProgress};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

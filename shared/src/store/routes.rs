@@ -2,11 +2,12 @@
 
 use super::requests::merged;
 use super::script::script;
-use super::{Allocation, Caller, Embedded, Error, Project, Ref, Snapshot, Store, WayIn};
-use crate::id::Id;
-use crate::spec::{Port, Protocol};
-use crate::time::Moment;
-use crate::vocabulary::{Kind, State};
+use super::{Caller, Error, Store};
+use crate::model::id::Id;
+use crate::model::record::{Allocation, Embedded, Project, Ref, Snapshot, TokenRecord, WayIn};
+use crate::model::spec::{Port, Protocol};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -73,14 +74,6 @@ pub enum Audience {
     /// It has none.
     #[serde(other)]
     Internal,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct TokenRecord {
-    pub id: Id,
-    pub digest: String,
-    pub created_at: Moment,
-    pub expires_at: Moment,
 }
 
 #[derive(Clone, Debug, Deserialize)]

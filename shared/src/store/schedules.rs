@@ -2,9 +2,10 @@
 
 use super::requests::merged;
 use super::script::script;
-use super::{Caller, Error, Record, Request, Snapshot, Store, WriteOptions, Written};
-use crate::spec::ScheduleSpec;
-use crate::time::Moment;
+use super::{Caller, Error, Request, Store, WriteOptions, Written};
+use crate::model::record::{Record, Snapshot};
+use crate::model::spec::ScheduleSpec;
+use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

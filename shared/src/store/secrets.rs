@@ -1,11 +1,12 @@
 //! Sealed secrets, for sidecars to open and to seal again.
 
 use super::script::script;
-use super::{Error, Project, Ref, Store};
-use crate::id::Id;
-use crate::keyring::Sealed;
-use crate::time::Moment;
-use serde::{Deserialize, Serialize};
+use super::{Error, Store};
+use crate::model::id::Id;
+use crate::model::keyring::Sealed;
+use crate::model::record::{Project, Ref, SecretPin};
+use crate::model::time::Moment;
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -21,13 +22,6 @@ pub struct SecretVersion {
 pub struct FoundSecret {
     secret: Id,
     pub version: SecretVersion,
-}
-
-/// One value for good: a secret that is deleted and made again counts from 1, under another id.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SecretPin {
-    pub secret: Id,
-    pub version: u64,
 }
 
 impl FoundSecret {

@@ -1,81 +1,16 @@
 //! What sidecars tell each other: what each cannot do, and which store and key snapshots are taken with.
 
 use super::script::script;
-use super::{Embedded, Error, Store};
-use crate::api::SidecarIdentity;
-use crate::id::Id;
-use crate::time::Moment;
+use super::{Error, Store};
+use crate::model::api::SidecarIdentity;
+use crate::model::record::Embedded;
+use crate::policy::sidecars::{Dependency, Sidecars};
 use serde::Deserialize;
 use serde_json::json;
-use std::cmp::Reverse;
-use std::fmt;
 use std::time::Duration;
 
 /// A live sidecar claims at least every 5 s.
 pub(super) const SIDECAR_SILENCE: Duration = Duration::from_secs(15);
-
-/// Something that one sidecar may be able to use while another cannot.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dependency {
-    Node(Id),
-    /// By the key's id.
-    SecretKey(String),
-    Store,
-    /// A Hetzner token, and an SSH key to put on the servers.
-    Hetzner,
-}
-
-impl fmt::Display for Dependency {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Node(id) => write!(f, "node:{id}"),
-            Self::SecretKey(id) => write!(f, "secret_key:{id}"),
-            Self::Store => f.write_str("store"),
-            Self::Hetzner => f.write_str("hetzner"),
-        }
-    }
-}
-
-impl Dependency {
-    /// The one that a message on the wake channel asks sidecars to check, if it is a node or the store.
-    pub fn to_check(message: &str) -> Option<Self> {
-        match message.strip_prefix("check ")? {
-            "store" => Some(Self::Store),
-            other => Some(Self::Node(other.strip_prefix("node:")?.into())),
-        }
-    }
-}
-
-/// The live sidecars, as one of them sees them.
-pub struct Sidecars {
-    pub live: Vec<SidecarIdentity>,
-    /// Those that a snapshot was last taken with.
-    pub snapshot_settings: Option<String>,
-}
-
-impl SidecarIdentity {
-    /// Where it would put a snapshot, and under which key. `None` if it cannot take one.
-    pub fn snapshot_settings(&self) -> Option<String> {
-        Some(format!("{} with key {}", self.store.as_ref()?, self.secret_key.as_ref()?))
-    }
-}
-
-impl Sidecars {
-    /// The settings that snapshots are to be taken with, since one taken with others might never be found or opened.
-    /// Those in use stay while any sidecar has them. Otherwise most sidecars decide, and then the longest running.
-    pub fn agreed_snapshot_settings(&self) -> Option<String> {
-        let all: Vec<_> = self
-            .live
-            .iter()
-            .filter_map(|sidecar| Some((sidecar.snapshot_settings()?, sidecar.started_at.map(Moment::from))))
-            .collect();
-        let rank = |(settings, started_at): &&(String, _)| {
-            let votes = all.iter().filter(|(other, _)| other == settings).count();
-            (self.snapshot_settings.as_ref() == Some(settings), votes, Reverse(*started_at))
-        };
-        all.iter().max_by_key(rank).map(|(settings, _)| settings.clone())
-    }
-}
 
 impl Store {
     /// Notes why a sidecar cannot use something, or with no `fault` that it can. Answers with whether another live
@@ -107,31 +42,5 @@ impl Store {
         let Reply { sidecars, snapshot_settings } = self.run(script!("sidecars"), args).await?;
         let others = sidecars.into_iter().map(|Embedded(sidecar)| sidecar).filter(|sidecar| sidecar.id != own.id);
         Ok(Sidecars { live: others.chain([own.clone()]).collect(), snapshot_settings })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Each letter is a sidecar's store, longest running first. `-` has none.
-    fn agreed(stores: &str, in_use: Option<char>) -> Option<char> {
-        let sidecar = |(number, store): (usize, char)| SidecarIdentity {
-            store: (store != '-').then(|| store.into()),
-            secret_key: Some("k".into()),
-            started_at: Some(Moment(number as i64).into()),
-            ..SidecarIdentity::default()
-        };
-        let snapshot_settings = in_use.map(|store| format!("{store} with key k"));
-        let sidecars = Sidecars { live: stores.chars().enumerate().map(sidecar).collect(), snapshot_settings };
-        sidecars.agreed_snapshot_settings()?.chars().next()
-    }
-
-    #[test]
-    fn the_settings_in_use_win_then_the_most_common_then_the_oldest() {
-        assert_eq!(agreed("bba", Some('a')), Some('a'));
-        assert_eq!(agreed("abb", Some('c')), Some('b'));
-        assert_eq!(agreed("--ab", None), Some('a'));
-        assert_eq!(agreed("--", Some('a')), None);
     }
 }

@@ -2,7 +2,7 @@
 
 use super::script::script;
 use super::{Error, Store};
-use crate::time::Moment;
+use crate::model::time::Moment;
 use serde::Deserialize;
 use serde_json::json;
 use std::time::Duration;

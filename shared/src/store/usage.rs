@@ -1,10 +1,11 @@
 //! Reads a project's meters, and adds them up. `lua/lib/usage.lua` says how they are kept.
 
 use super::script::script;
-use super::{Embedded, Error, Project, Store};
-use crate::api::{Bucket, Grouping, ResourceName, UsageItem, UsageReport};
-use crate::id::Id;
-use crate::time::Moment;
+use super::{Error, Store};
+use crate::model::api::{Bucket, Grouping, ResourceName, UsageItem, UsageReport};
+use crate::model::id::Id;
+use crate::model::record::{Embedded, Project};
+use crate::model::time::Moment;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;

@@ -2,9 +2,10 @@
 
 use super::requests::merged;
 use super::script::script;
-use super::{Allocation, Changes, Condition, Embedded, Error, Group, Lease, NodeName, Project, Ref, Store};
-use crate::api::{Failure, ResourceName, SnapshotStatus};
-use crate::id::Id;
+use super::{Changes, Error, Lease, Store};
+use crate::model::api::{Failure, ResourceName, SnapshotStatus};
+use crate::model::id::Id;
+use crate::model::record::{Allocation, Condition, Embedded, Group, NodeName, Project, Ref};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
 //! Runs a probe or a hook in a container, and keeps the end of its output.
 
 use crate::node::{Fault, Interior, Printed, Process, Quarry};
-use davit_shared::id::Id;
-use davit_shared::spec::Exec;
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::Exec;
 use futures_util::TryStreamExt;
 use tokio::time::timeout;
 

@@ -6,11 +6,12 @@ use super::{Looks, Op, Setup, gates, life_cycle, logs};
 use crate::engine::{Halt, Work};
 use crate::node::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use crate::secrets::Vault;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Check, SecretName};
-use davit_shared::store::{Allocation, Embedded, Frame, KeptLogs, NodeName, Project, Stage, Start};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, NodeName, Project, Stage, Start};
+use davit_shared::model::spec::{Check, SecretName};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::{Frame, KeptLogs};
 use std::collections::HashMap;
 use std::sync::Arc;
 

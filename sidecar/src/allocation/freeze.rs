@@ -2,7 +2,7 @@
 //! also what happens if the snapshot's sidecar dies.
 
 use crate::node::{Fault, Run, Runtime};
-use davit_shared::store::Allocation;
+use davit_shared::model::record::Allocation;
 
 /// False if it is not running, and so needs no freezing.
 pub async fn freeze(runtime: &dyn Runtime, allocation: &Allocation) -> Result<bool, Fault> {

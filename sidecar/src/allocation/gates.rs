@@ -4,8 +4,9 @@
 //! bounded by project instead, so that it holds up no other.
 
 use super::Op;
-use davit_shared::id::Id;
-use davit_shared::store::{Allocation, Gate, NodeName, Project};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, NodeName, Project};
+use davit_shared::store::Gate;
 
 const STARTS: u32 = 8;
 const STOPS: u32 = 8;

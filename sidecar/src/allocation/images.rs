@@ -4,9 +4,9 @@ use super::calls::Setback;
 use crate::engine::Halt;
 use crate::node::Runtime;
 use crate::secrets::Vault;
-use davit_shared::id::Id;
-use davit_shared::spec::{Image, SecretName};
-use davit_shared::store::Project;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Project;
+use davit_shared::model::spec::{Image, SecretName};
 
 pub struct Download<'a> {
     pub runtime: &'a dyn Runtime,

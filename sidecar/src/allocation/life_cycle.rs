@@ -1,11 +1,11 @@
 //! What to do next to an allocation, and what an observation of it means. No I/O.
 
 use super::Setup;
-use davit_shared::api::{CheckResult, CheckStatus, Failure};
-use davit_shared::spec::{Span, Variables};
-use davit_shared::store::{Allocation, Exit, HookStage, Progress, Stage, Start};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{ExitCause, Phase};
+use davit_shared::model::api::{CheckResult, CheckStatus, Failure};
+use davit_shared::model::record::{Allocation, Exit, HookStage, Progress, Stage, Start};
+use davit_shared::model::spec::{Span, Variables};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{ExitCause, Phase};
 use std::time::Duration;
 
 /// With no health check and no open port, a container is ready once it has stayed up this long.

@@ -3,7 +3,8 @@
 use super::command::Tail;
 use crate::node::{Fault, FaultKind, Interior, Printed};
 use crate::secrets::{Mask, Vault};
-use davit_shared::store::{Allocation, Frame, KeptLogs, LogQuery, Tag};
+use davit_shared::model::record::Allocation;
+use davit_shared::store::{Frame, KeptLogs, LogQuery, Tag};
 use futures_util::{StreamExt, TryStreamExt};
 use std::future::ready;
 use std::sync::Arc;

@@ -1,12 +1,13 @@
 //! Health checks, and the `idle.busy` probe.
 
-use super::command::{self, Ending};
-use crate::gateway::limits::PARSED_HEADERS;
+use super::command;
+use super::command::Ending;
 use crate::node::{Runtime, Stream};
-use davit_shared::api::{CheckResult, CheckStatus};
-use davit_shared::id::Id;
-use davit_shared::spec::{Check, Exec, HttpProbe, PortNumber, Probe, SocketProbe};
-use davit_shared::store::Allocation;
+use davit_shared::model::api::{CheckResult, CheckStatus};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Allocation;
+use davit_shared::model::spec::{Check, Exec, HttpProbe, PortNumber, Probe, SocketProbe};
+use davit_shared::policy::headers::PARSED_HEADERS;
 use futures_util::future::join_all;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};

@@ -1,7 +1,7 @@
 //! What a container is given besides its spec: files, and a hook once it is healthy. No I/O.
 
-use davit_shared::spec::{Blueprint, Container, ContainerPath, ENV_FILE, Span, digest};
-use davit_shared::store::Progress;
+use davit_shared::model::record::Progress;
+use davit_shared::model::spec::{Blueprint, Container, ContainerPath, ENV_FILE, Span, digest};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
@@ -84,5 +84,5 @@ impl Setup {
 pub fn env_file(values: &BTreeMap<String, String>) -> String {
     let fits = |name: &str| !name.starts_with(|c: char| c.is_ascii_digit()) && !name.contains(['.', '-']);
     let lines = values.iter().filter(|(name, _)| fits(name));
-    lines.map(|(name, value)| format!("export {name}={}\n", crate::node::quoted(value))).collect()
+    lines.map(|(name, value)| format!("export {name}={}\n", davit_shared::model::shell::quoted(value))).collect()
 }

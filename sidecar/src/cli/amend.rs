@@ -4,9 +4,9 @@ use super::client::Client;
 use super::refusal::Refusal;
 use super::{apply, manifest};
 use anyhow::Result;
-use davit_shared::api::Resource;
-use davit_shared::spec::{Spec, patched};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::Resource;
+use davit_shared::model::spec::{Spec, patched};
+use davit_shared::model::vocabulary::Kind;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

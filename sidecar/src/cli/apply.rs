@@ -2,12 +2,11 @@
 
 use super::args::Patience;
 use super::client::Client;
-use super::manifest::{self, Document};
-use super::{follow, output};
+use super::manifest::Document;
+use super::{follow, manifest, output};
 use anyhow::{Context, Result, bail};
-use davit_shared::api::{Job, Plan, PlannedDeploy, Resource};
-use davit_shared::store::Change;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::{Change, Job, Plan, PlannedDeploy, Resource};
+use davit_shared::model::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use std::path::PathBuf;

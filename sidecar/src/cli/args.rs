@@ -8,7 +8,7 @@ use super::service::ServiceVerb;
 use super::tenant_args::{KeyVerb, ProjectVerb};
 use super::token::TokenVerb;
 use clap::{Args, Parser, Subcommand};
-use davit_shared::spec::Span;
+use davit_shared::model::spec::Span;
 use std::path::PathBuf;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7480";

@@ -2,10 +2,11 @@
 
 use super::refusal::Refusal;
 use crate::dev::profile::Profile;
-use crate::settings::{Settings, http_url};
+use crate::settings::Settings;
 use anyhow::{Context, Result, anyhow, bail};
-use davit_shared::api::Problem;
-use davit_shared::id::random_secret;
+use davit_shared::model::address::http_url;
+use davit_shared::model::api::Problem;
+use davit_shared::model::id::random_secret;
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use std::time::Duration;

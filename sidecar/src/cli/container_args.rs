@@ -2,7 +2,7 @@
 
 use super::args::Patience;
 use clap::Args;
-use davit_shared::spec::Span;
+use davit_shared::model::spec::Span;
 
 #[derive(Args)]
 pub struct RunOptions {

@@ -5,7 +5,7 @@ mod unpack;
 
 use super::client::Client;
 use anyhow::{Context, Result, bail, ensure};
-use davit_shared::api::{MAX_FILE_BYTES, WrittenFile};
+use davit_shared::model::api::{MAX_FILE_BYTES, WrittenFile};
 use reqwest::{Method, RequestBuilder};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

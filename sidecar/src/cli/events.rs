@@ -4,7 +4,7 @@ use super::args::EventOptions;
 use super::client::Client;
 use super::{output, resources};
 use anyhow::Result;
-use davit_shared::api::{Event, Page};
+use davit_shared::model::api::{Event, Page};
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use std::time::Duration;

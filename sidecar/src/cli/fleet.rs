@@ -2,13 +2,13 @@
 
 use super::args::{Filter, Named};
 use super::client::Client;
-use super::output::{self, age, or_dash};
-use super::{resources, tables};
+use super::output::{age, or_dash};
+use super::{output, resources, tables};
 use anyhow::Result;
 use clap::Subcommand;
-use davit_shared::api::{Cost, Fleet, Node, Quantities};
-use davit_shared::spec::Memory;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::{Cost, Fleet, Node, Quantities};
+use davit_shared::model::spec::Memory;
+use davit_shared::model::vocabulary::Kind;
 use serde_json::Value;
 
 #[derive(Subcommand)]

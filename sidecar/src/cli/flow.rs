@@ -2,15 +2,15 @@
 
 use super::args::{Filter, Named};
 use super::client::Client;
-use super::container::{self, exit_with};
-use super::output::{self, age, or_dash};
-use super::{apply, resources, tables};
+use super::container::exit_with;
+use super::output::{age, or_dash};
+use super::{apply, container, output, resources, tables};
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
-use davit_shared::api::{Flow, Step};
-use davit_shared::spec::Span;
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Kind, State};
+use davit_shared::model::api::{Flow, Step};
+use davit_shared::model::spec::Span;
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Kind, State};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use reqwest::Method;

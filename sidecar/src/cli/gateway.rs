@@ -5,7 +5,7 @@ use crate::serve;
 use crate::settings::Settings;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use davit_shared::spec::Host;
+use davit_shared::model::spec::Host;
 use std::net::IpAddr;
 use std::path::PathBuf;
 

@@ -1,12 +1,13 @@
 //! Manifests: specs with a `kind` and a `name`, in YAML or JSON.
 
-use super::yaml::{self, Content, Mistake, Node};
+use super::yaml;
+use super::yaml::{Content, Mistake, Node};
 use crate::workload::flow::matcher;
-use davit_shared::spec::{
+use davit_shared::model::spec::{
     FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec,
     SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
 };
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::vocabulary::Kind;
 use serde_json::Value;
 use std::fs::File;
 use std::io::{self, Read};

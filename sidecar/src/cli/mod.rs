@@ -41,7 +41,7 @@ use args::{Cli, Command, JobVerb, ListOrDelete, Process, ScheduleVerb, SecretVer
 use clap::Parser;
 pub(crate) use client::Client;
 use container::Exited;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::vocabulary::Kind;
 use node_args::NodeVerb;
 use std::collections::BTreeMap;
 use std::process::ExitCode;

@@ -1,16 +1,16 @@
 //! `davit node add` and `davit node join-script`.
 
-use super::amend::{self, amend};
+use super::amend::amend;
 use super::client::Client;
 use super::node_args::{AddNode, JoinScript, Offer};
-use super::{follow, output, pairs};
-use crate::fleet::bootstrap::{self, Bootstrap};
+use super::{amend, follow, output, pairs};
 use crate::settings::Settings;
 use anyhow::{Context, Result, anyhow, ensure};
-use davit_shared::api::{JoinToken, Resource, Status};
-use davit_shared::id::random_secret;
-use davit_shared::spec::{FleetSpec, NodeSpec, Spec, patched};
-use davit_shared::vocabulary::{Kind, State};
+use davit_shared::model::api::{JoinToken, Resource, Status};
+use davit_shared::model::id::random_secret;
+use davit_shared::model::spec::{FleetSpec, NodeSpec, Spec, patched};
+use davit_shared::model::vocabulary::{Kind, State};
+use davit_shared::policy::bootstrap::{self, Bootstrap};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;

@@ -3,8 +3,8 @@
 use anyhow::Result;
 use comfy_table::{ContentArrangement, Table, presets};
 use console::{Term, style};
-use davit_shared::spec::Span;
-use davit_shared::time::{Moment, Timestamp};
+use davit_shared::model::spec::Span;
+use davit_shared::model::time::{Moment, Timestamp};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::{self, Write};
 use std::sync::LazyLock;

@@ -1,6 +1,6 @@
 //! An error that the API answered with, as the CLI shows it.
 
-use davit_shared::api::Problem;
+use davit_shared::model::api::Problem;
 use std::fmt;
 
 /// The API's advice names a field or a parameter, where a user of the CLI has a flag or an argument.

@@ -4,9 +4,9 @@ use super::args::{Filter, Named, Patience, RecentFilter};
 use super::client::Client;
 use super::{follow, output, tables};
 use anyhow::{Context, Result, bail, ensure};
-use davit_shared::api::{Job, Page, Resource};
-use davit_shared::spec::unknown_word;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::{Job, Page, Resource};
+use davit_shared::model::spec::unknown_word;
+use davit_shared::model::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 

@@ -6,7 +6,7 @@ use super::output::age;
 use super::{pairs, resources, tables};
 use anyhow::Result;
 use clap::Args;
-use davit_shared::api::{Rollout, RolloutProgress};
+use davit_shared::model::api::{Rollout, RolloutProgress};
 use reqwest::Method;
 use serde_json::json;
 

@@ -1,13 +1,13 @@
 //! `davit run`: a sandbox from flags.
 
 use super::client::Client;
-use super::container::{self, exit_with};
+use super::container::exit_with;
 use super::container_args::{ExecOptions, LogOptions, RunOptions};
-use super::{follow, output, pairs};
+use super::{container, follow, output, pairs};
 use anyhow::{Context, Result, ensure};
-use davit_shared::api::{Resource, Sandbox};
-use davit_shared::spec::{Span, hint};
-use davit_shared::vocabulary::{ExitCause, State};
+use davit_shared::model::api::{Resource, Sandbox};
+use davit_shared::model::spec::{Span, hint};
+use davit_shared::model::vocabulary::{ExitCause, State};
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::time::Duration;

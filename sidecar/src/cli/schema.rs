@@ -2,7 +2,7 @@
 
 use super::manifest::KINDS;
 use anyhow::{Context, Result};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::vocabulary::Kind;
 use serde_json::{Map, Value, json};
 
 const COMPONENTS: &str = "#/components/schemas/";

@@ -4,8 +4,8 @@ use super::amend::amend;
 use super::client::Client;
 use super::output;
 use anyhow::{Context, Result};
-use davit_shared::api::Secret;
-use davit_shared::spec::{MAX_BODY_BYTES, SecretSpec};
+use davit_shared::model::api::Secret;
+use davit_shared::model::spec::{MAX_BODY_BYTES, SecretSpec};
 use serde_json::json;
 use std::io::{self, IsTerminal, Read};
 

@@ -2,12 +2,12 @@
 
 use super::args::{Filter, Named, Patience};
 use super::client::Client;
-use super::output::{self, age, or_dash};
-use super::{resources, tables};
+use super::output::{age, or_dash};
+use super::{output, resources, tables};
 use anyhow::Result;
 use clap::Subcommand;
-use davit_shared::api::{Page, Replica, Revision, Service};
-use davit_shared::vocabulary::{Kind, State};
+use davit_shared::model::api::{Page, Replica, Revision, Service};
+use davit_shared::model::vocabulary::{Kind, State};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};

@@ -1,9 +1,10 @@
 //! `davit status`.
 
 use super::client::Client;
-use super::output::{self, age};
+use super::output;
+use super::output::age;
 use anyhow::Result;
-use davit_shared::api::{ProjectStatus, Status, Task};
+use davit_shared::model::api::{ProjectStatus, Status, Task};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::BTreeMap;

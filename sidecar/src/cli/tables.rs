@@ -1,14 +1,14 @@
 //! How each kind looks in a list.
 
-use super::output::{self, age, or_dash};
-use super::{fleet, service};
+use super::output::{age, or_dash};
+use super::{fleet, output, service};
 use anyhow::Result;
-use davit_shared::api::{
+use davit_shared::model::api::{
     Delivery, Job, Key, Node, Project, Resource, Sandbox, SandboxStatus, Schedule, ScheduleRun, Secret, Template,
     Volume, Webhook,
 };
-use davit_shared::spec::Memory;
-use davit_shared::vocabulary::{ExitCause, Kind};
+use davit_shared::model::spec::Memory;
+use davit_shared::model::vocabulary::{ExitCause, Kind};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -5,9 +5,9 @@ use super::client::Client;
 use super::tenant_args::ProjectOptions;
 use super::{output, tables};
 use anyhow::{Context, Result};
-use davit_shared::api::Key;
-use davit_shared::spec::ProjectSpec;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::Key;
+use davit_shared::model::spec::ProjectSpec;
+use davit_shared::model::vocabulary::Kind;
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -4,9 +4,9 @@ use super::client::Client;
 use super::{output, resources};
 use anyhow::Result;
 use clap::Subcommand;
-use davit_shared::api::{Page, Token};
-use davit_shared::spec::Span;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::{Page, Token};
+use davit_shared::model::spec::Span;
+use davit_shared::model::vocabulary::Kind;
 use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 

@@ -1,10 +1,11 @@
 //! `davit usage`.
 
 use super::client::Client;
-use super::output::{self, or_dash};
+use super::output;
+use super::output::or_dash;
 use anyhow::Result;
 use clap::Args;
-use davit_shared::api::{UsageItem, UsageReport};
+use davit_shared::model::api::{UsageItem, UsageReport};
 
 const SECONDS: [&str; 5] =
     ["running_seconds", "paused_seconds", "cpu_seconds", "memory_mib_seconds", "disk_mib_seconds"];

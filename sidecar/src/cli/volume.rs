@@ -2,18 +2,18 @@
 
 use super::args::{Filter, Named, Patience};
 use super::client::Client;
-use super::output::{self, age, or_dash};
-use super::{pairs, resources, tables};
+use super::output::{age, or_dash};
+use super::{output, pairs, resources, tables};
 use crate::node::Nodes;
 use crate::settings::Settings;
 use crate::volume::adopt::Search;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use davit_shared::api::{Volume, VolumeSnapshot};
-use davit_shared::id::Id;
-use davit_shared::spec::Memory;
+use davit_shared::model::api::{Volume, VolumeSnapshot};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::Memory;
+use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{Adopted, Adoption, Foundling};
-use davit_shared::vocabulary::{Kind, State};
 use reqwest::Method;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use super::data_dir::{DataDir, write_private};
 use crate::redis_link::RedisLink;
 use anyhow::{Context, Result, bail};
-use davit_shared::id::random_secret;
+use davit_shared::model::id::random_secret;
 use davit_shared::store::{Prefix, Transport};
 use std::net::{Ipv4Addr, TcpListener};
 use std::process::Stdio;

@@ -5,8 +5,9 @@
 
 use super::{Halt, Services};
 use crate::node::{Connection, Fault, FaultKind, KnownNode};
-use davit_shared::store::{Caller, Dependency, Refused};
-use davit_shared::vocabulary::{Kind, State};
+use davit_shared::model::vocabulary::{Kind, State};
+use davit_shared::policy::sidecars::Dependency;
+use davit_shared::store::{Caller, Refused};
 use futures_util::future::join_all;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};

@@ -1,7 +1,7 @@
 //! Keeps a sidecar from claiming again the work that it has just left to the others.
 
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Limits;
-use davit_shared::vocabulary::Kind;
 use std::sync::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;

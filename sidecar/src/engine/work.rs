@@ -4,11 +4,12 @@
 use super::slow_calls::SlowCalls;
 use super::{Services, crash};
 use crate::node::{Borrowed, Fault, KnownNode, Runtime};
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::store::{self, Allocation, Caller, Changes, Embedded, Gate, Lease, Outcome, Refused, Store, WayIn};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Kind, Phase, State};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, WayIn};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Kind, Phase, State};
+use davit_shared::store::{self, Caller, Changes, Gate, Lease, Outcome, Refused, Store};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;

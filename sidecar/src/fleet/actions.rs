@@ -4,7 +4,7 @@ use super::books::Pause;
 use super::hetzner::{Action, Error, Remedy, calls, caught};
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
-use davit_shared::vocabulary::ServerState;
+use davit_shared::model::vocabulary::ServerState;
 use std::time::Duration;
 
 pub(super) const QUICKEST_POLL: Duration = Duration::from_millis(500);

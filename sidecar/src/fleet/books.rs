@@ -1,10 +1,11 @@
 //! All that a fleet remembers. It is the fleet's stored status, so it is written whole, and only under the lease.
 
-use super::hetzner::{self, Error, Remedy};
-use davit_shared::api::{Decision, Server};
-use davit_shared::spec::{Arch, Capacity, FleetSpec, Shape, digest};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::ServerState;
+use super::hetzner;
+use super::hetzner::{Error, Remedy};
+use davit_shared::model::api::{Decision, Server};
+use davit_shared::model::spec::{Arch, Capacity, FleetSpec, Shape, digest};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::ServerState;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;

@@ -13,9 +13,10 @@ use super::hetzner::Error;
 use super::pass::Pass;
 use crate::engine::Halt;
 use crate::node::BOOTSTRAP_FAILED;
-use davit_shared::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
-use davit_shared::store::{Bought, FleetChange, NodeView, Request, Sacrifice, Verb};
-use davit_shared::vocabulary::{Desired, FleetAction, ServerState, State};
+use davit_shared::model::record::Bought;
+use davit_shared::model::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
+use davit_shared::model::vocabulary::{Desired, FleetAction, ServerState, State};
+use davit_shared::store::{FleetChange, NodeView, Request, Sacrifice, Verb};
 use std::time::Duration;
 
 /// Each server that never joins costs an hour's price.

@@ -1,7 +1,7 @@
 //! The labels by which Davit knows its own servers, firewalls and keys.
 
 use super::hetzner::Labels;
-use davit_shared::id::Id;
+use davit_shared::model::id::Id;
 
 const INSTALLATION: &str = "davit.installation";
 const FLEET: &str = "davit.fleet";

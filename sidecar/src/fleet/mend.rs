@@ -3,7 +3,7 @@
 use super::hetzner::{Labels, Server, Setback, calls};
 use super::labels;
 use super::pass::Pass;
-use davit_shared::vocabulary::ServerState;
+use davit_shared::model::vocabulary::ServerState;
 
 impl Pass<'_> {
     pub(super) fn server_labels(&self, has_joined: bool) -> Labels {

@@ -13,7 +13,6 @@
 
 mod actions;
 mod books;
-pub mod bootstrap;
 mod follow;
 pub mod hetzner;
 mod labels;
@@ -31,10 +30,11 @@ pub use books::Books;
 pub use pass::{Host, Means, Pass, Subject};
 
 use crate::engine::{Halt, Work};
-use davit_shared::id::Id;
-use davit_shared::spec::{FleetSpec, Spec};
-use davit_shared::store::{FleetChange, Outcome, Snapshot, Survey};
-use davit_shared::time::Moment;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::store::{FleetChange, Outcome, Survey};
 use hetzner::{Api, Call, Cloud, Setback};
 use serde_json::Value;
 

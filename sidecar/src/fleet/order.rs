@@ -2,17 +2,17 @@
 //! and an order whose answer was unclear is placed again only under the same name.
 
 use super::books::{Books, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
-use super::bootstrap::Bootstrap;
 use super::hetzner::calls::{self, NewServer};
 use super::hetzner::{Error, Remedy, caught};
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
-use davit_shared::access::token_digest;
-use davit_shared::id::random_secret;
-use davit_shared::spec::HetznerSpec;
+use davit_shared::model::access::token_digest;
+use davit_shared::model::id::random_secret;
+use davit_shared::model::spec::HetznerSpec;
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::ServerState;
+use davit_shared::policy::bootstrap::Bootstrap;
 use davit_shared::store::FleetChange;
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::ServerState;
 use serde_json::json;
 use std::time::Duration;
 

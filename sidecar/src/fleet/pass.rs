@@ -1,16 +1,16 @@
 //! One pass over a fleet, and what its parts share.
 
 use super::books::{Books, Pause, recipe};
-use super::bootstrap::Callback;
 use super::hetzner::{Call, Cloud, Labels, Setback};
 use super::labels;
 use crate::engine::Halt;
-use davit_shared::api::{Decision, Failure};
-use davit_shared::id::Id;
-use davit_shared::spec::{FleetSpec, HetznerSpec};
+use davit_shared::model::api::{Decision, Failure};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::{FleetSpec, HetznerSpec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, FleetAction, Phase, ServerState, State};
+use davit_shared::policy::bootstrap::Callback;
 use davit_shared::store::{FleetChange, NodeView, Outcome, Survey};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, FleetAction, Phase, ServerState, State};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;

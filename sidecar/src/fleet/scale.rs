@@ -2,12 +2,13 @@
 
 use super::books::{Books, MINUTE, Pause};
 use super::pass::Pass;
-use super::plan::{self, Fleet, Hindrance, Obstacle, Outlook, Plan, World};
+use super::plan;
+use super::plan::{Fleet, Hindrance, Obstacle, Outlook, Plan, World};
 use crate::engine::Halt;
-use davit_shared::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
+use davit_shared::model::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
+use davit_shared::model::time::Timestamp;
+use davit_shared::model::vocabulary::{FleetAction, ServerState};
 use davit_shared::store::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice};
-use davit_shared::time::Timestamp;
-use davit_shared::vocabulary::{FleetAction, ServerState};
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -5,9 +5,9 @@ use super::hetzner::{Error, Pricing, Remedy, Rule, ServerType, Setback, calls, c
 use super::labels;
 use super::pass::{FIRST_PAUSE, Pass};
 use crate::engine::Halt;
-use davit_shared::spec::{HetznerSpec, digest, unknown_word};
+use davit_shared::model::spec::{HetznerSpec, digest, unknown_word};
+use davit_shared::model::time::Timestamp;
 use davit_shared::store::FleetChange;
-use davit_shared::time::Timestamp;
 use std::time::Duration;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);

@@ -6,9 +6,9 @@ use super::{Books, labels};
 use crate::engine::Work;
 use crate::engine::tasks::{Report, report};
 use anyhow::{Context, anyhow};
-use davit_shared::api;
-use davit_shared::spec::Ssh;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api;
+use davit_shared::model::spec::Ssh;
+use davit_shared::model::vocabulary::Kind;
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     let Some(mut cloud) = work.services.buyer.client.as_deref() else { return Ok(Report::new()) };

@@ -6,8 +6,8 @@ use super::hetzner::{Action, Error, Remedy, Server, Setback, calls, caught};
 use super::labels;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
+use davit_shared::model::vocabulary::{FleetAction, ServerState, State};
 use davit_shared::store::{FleetChange, NodeView, Sacrifice};
-use davit_shared::vocabulary::{FleetAction, ServerState, State};
 use std::collections::HashMap;
 use std::time::Duration;
 

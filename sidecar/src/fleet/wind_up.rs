@@ -4,8 +4,8 @@ use super::hetzner::{Setback, calls, caught};
 use super::labels;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
 use crate::engine::Halt;
+use davit_shared::model::vocabulary::{Desired, FleetAction};
 use davit_shared::store::{FleetChange, NodeView, Sacrifice};
-use davit_shared::vocabulary::{Desired, FleetAction};
 
 /// A firewall is in use for a moment after its last server has gone, and for good if a user has applied it elsewhere.
 const FIREWALL_TRIES: u32 = 5;

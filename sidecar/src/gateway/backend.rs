@@ -1,10 +1,10 @@
 //! A sandbox or a replica, and the connections to it that are kept.
 
-use super::limits::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use super::sync::Pace;
 use crate::node::{KnownNode, Lane, Stream, Traffic, Tunnels};
-use davit_shared::id::Id;
-use davit_shared::spec::Protocol;
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::Protocol;
+use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use davit_shared::store::{BackendRecord, Outlet};
 use http_body_util::{Either, Empty};
 use hyper::body::{Bytes, Incoming};

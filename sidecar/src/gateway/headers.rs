@@ -1,5 +1,6 @@
 //! What changes in a message on its way through.
 
+use davit_shared::policy::headers::{MAX_HEADER_BYTES, MAX_HEADERS};
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::http::uri::{Authority, Scheme};
@@ -13,6 +14,11 @@ pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-pro
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 const HOP_BY_HOP: [&str; 7] =
     ["connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization", "te", "upgrade"];
+
+pub fn are_too_large(headers: &HeaderMap) -> bool {
+    headers.len() > MAX_HEADERS
+        || headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > MAX_HEADER_BYTES
+}
 
 /// The other end of a connection.
 #[derive(Clone, Copy)]

@@ -2,9 +2,9 @@
 
 use super::backend::{CONNECTION_WINDOW, STREAM_WINDOW, STREAMS_A_CONNECTION};
 use super::headers::Client;
-use super::limits::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use super::{Gateway, proxy};
 use crate::node::{Stream, tune};
+use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use futures_util::FutureExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};

@@ -7,7 +7,6 @@
 mod backend;
 mod entry;
 mod headers;
-pub(crate) mod limits;
 mod listen;
 mod ports;
 mod proxy;
@@ -22,7 +21,7 @@ pub use tls::Certificates;
 use crate::node::{Access, Tunnels};
 use crate::redis_link::RedisLink;
 use anyhow::Result;
-use davit_shared::domain::Domain;
+use davit_shared::model::domain::Domain;
 use davit_shared::store::Store;
 use ipnet::IpNet;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

@@ -5,7 +5,7 @@ use super::entry::Visit;
 use super::headers::Client;
 use super::{Gateway, listen, proxy, tokens};
 use crate::node::Traffic;
-use davit_shared::spec::Protocol;
+use davit_shared::model::spec::Protocol;
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, SocketAddr};

@@ -1,17 +1,17 @@
 //! One HTTP request, from its host name to the end of its answer.
 
-use super::Gateway;
 use super::backend::{Backend, Connection, Outgoing, Sender};
 use super::entry::Visit;
-use super::headers::{self, Client};
-use super::limits;
+use super::headers::Client;
 use super::refusal::{Refusal, plain};
 use super::table::Destination;
-use super::tokens::{self, Carrier, Offered};
+use super::tokens::{Carrier, Offered};
+use super::{Gateway, headers, tokens};
 use crate::node::Stream;
-use davit_shared::spec::Protocol;
-use davit_shared::store::{Audience, TokenRecord};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::record::TokenRecord;
+use davit_shared::model::spec::Protocol;
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::Audience;
 use futures_util::future::{BoxFuture, OptionFuture};
 use http_body_util::{Either, Empty, Full};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
@@ -86,7 +86,7 @@ async fn carry(
     if head.method == Method::CONNECT {
         return Err(Refusal::BadRequest("CONNECT is not served."));
     }
-    if limits::are_too_large(&head.headers) {
+    if headers::are_too_large(&head.headers) {
         return Err(Refusal::HeadersTooLarge);
     }
     let authority = headers::authority(&head).ok_or(Refusal::BadRequest("The request must name one host."))?;
@@ -118,7 +118,7 @@ async fn carry(
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(header::UPGRADE));
     let (mut response, exchange) = send(gateway, Visit::begin(gateway, entry, port), head, body, &authority).await?;
 
-    if limits::are_too_large(response.headers()) {
+    if headers::are_too_large(response.headers()) {
         return Err(Refusal::AnswerHeadersTooLarge);
     }
     *response.version_mut() = Version::HTTP_11;

@@ -1,7 +1,7 @@
 //! The answers that the gateway gives itself. `Davit-Error` tells them from a container's.
 
-use super::limits;
-use davit_shared::vocabulary::State;
+use davit_shared::model::vocabulary::State;
+use davit_shared::policy::headers;
 use http_body_util::Full;
 use hyper::body::Bytes;
 use hyper::header::{self, HeaderValue};
@@ -32,12 +32,12 @@ impl Refusal {
             Self::HeadersTooLarge => (
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
                 "headers_too_large",
-                &*format!("The request is over {}.", limits::in_words()),
+                &*format!("The request is over {}.", headers::limit_in_words()),
             ),
             Self::AnswerHeadersTooLarge => (
                 StatusCode::BAD_GATEWAY,
                 "answer_headers_too_large",
-                &*format!("The container's answer is over {}.", limits::in_words()),
+                &*format!("The container's answer is over {}.", headers::limit_in_words()),
             ),
             Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host", "Nothing is served under this host name."),
             Self::UnknownPort => (StatusCode::NOT_FOUND, "unknown_port", "It has no such HTTP port."),

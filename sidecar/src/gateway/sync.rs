@@ -3,10 +3,11 @@
 use super::Gateway;
 use super::entry::Entry;
 use super::ports::Listeners;
-use davit_shared::id::Id;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::time::Moment;
 use davit_shared::store::topology::Topology;
-use davit_shared::store::{self, GatewayReport, Ref, Store};
-use davit_shared::time::Moment;
+use davit_shared::store::{self, GatewayReport, Store};
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicI64, Ordering};

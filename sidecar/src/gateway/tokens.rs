@@ -3,11 +3,12 @@
 use super::entry::Entry;
 use super::refusal::plain;
 use super::{Gateway, headers};
-use davit_shared::access::token_digest;
-use davit_shared::api::{TOKEN_PARAMETER, TOKEN_PREFIX};
-use davit_shared::store::{Audience, Route, TokenRecord};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::access::token_digest;
+use davit_shared::model::api::{TOKEN_PARAMETER, TOKEN_PREFIX};
+use davit_shared::model::record::TokenRecord;
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Audience, Route};
 use futures_util::future::BoxFuture;
 use http_body_util::Full;
 use hyper::body::Bytes;

@@ -3,10 +3,10 @@
 
 use super::{FaultKind, KnownNode};
 use crate::engine::{Halt, Work};
-use davit_shared::api::Failure;
-use davit_shared::spec::JoinReport;
-use davit_shared::store::{Bought, Record};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Bought, Record};
+use davit_shared::model::spec::JoinReport;
+use davit_shared::model::vocabulary::Phase;
 use std::time::Duration;
 
 pub const BOOTSTRAP_FAILED: &str = "bootstrap_failed";

@@ -1,8 +1,8 @@
 //! What makes a node unfit for new work although it answers.
 
 use super::{Fault, Runtime};
-use davit_shared::api::Firewall;
-use davit_shared::spec::NodeSpec;
+use davit_shared::model::api::Firewall;
+use davit_shared::model::spec::NodeSpec;
 use std::fmt;
 use std::net::IpAddr;
 

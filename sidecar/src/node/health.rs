@@ -4,10 +4,11 @@
 //! and half a minute of them `offline`. It takes two good checks to come back.
 
 use super::{Defect, Fault, FaultKind};
-use davit_shared::api::{Disk, Failure, NodeStatus};
-use davit_shared::store::Record;
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Phase, State};
+use davit_shared::model::api::{Failure, NodeStatus};
+use davit_shared::model::record::Record;
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Phase, State};
+use davit_shared::policy::disk::{is_filling, is_full};
 use std::time::Duration;
 
 const CHECKS_TO_CHANGE: u32 = 2;
@@ -17,25 +18,6 @@ const FAILING_RECHECK: Duration = Duration::from_secs(5);
 /// sshd bans a source that keeps failing to log in.
 const REFUSED_RECHECK: Duration = Duration::from_secs(60);
 const DISK_RECHECK: Duration = Duration::from_secs(30);
-
-/// A large disk is not short of room just because most of it is used.
-fn is_over(disk: Disk, percent: u32, free_gib: u64) -> bool {
-    disk.used_percent >= percent && disk.free < free_gib * 1024
-}
-
-/// Images are pruned from here, and a node whose disk was full stays `degraded` down to here.
-pub fn is_filling(disk: Disk) -> bool {
-    is_over(disk, 85, 30)
-}
-
-/// Well short of where they would be pruned again.
-pub fn has_room_for_images(disk: Disk) -> bool {
-    !is_over(disk, 70, 50)
-}
-
-fn is_full(disk: Disk) -> bool {
-    is_over(disk, 90, 20)
-}
 
 pub struct Check<'a> {
     pub record: &'a Record,
@@ -132,6 +114,7 @@ fn passed(check: &Check<'_>, status: &mut NodeStatus) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use davit_shared::model::api::Disk;
     use serde_json::json;
 
     /// One check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, `w` too but with a key

@@ -4,9 +4,9 @@
 //! of a connection while one is full.
 
 use super::Fault;
-use davit_shared::api::Stats;
-use davit_shared::id::Id;
-use davit_shared::spec::{ContainerPath, Exec};
+use davit_shared::model::api::Stats;
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::{ContainerPath, Exec};
 use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;

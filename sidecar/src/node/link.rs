@@ -2,7 +2,8 @@
 
 use super::Stream;
 use super::ssh::Session;
-use davit_shared::api::Disk;
+use davit_shared::model::api::Disk;
+use davit_shared::model::shell::quoted;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -28,11 +29,6 @@ pub struct Ran {
     pub succeeded: bool,
     /// The start of it, both streams together.
     pub output: String,
-}
-
-/// As one word for `sh`.
-pub fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// So that nothing waits on a machine that has lost power, which closes no connection.

@@ -25,7 +25,7 @@ pub use boot::BOOTSTRAP_FAILED;
 pub use connections::{Access, Borrowed, Connection, KnownNode, Nodes, Opener};
 pub use defect::Defect;
 pub use interior::{Archive, Entry, Interior, Member, Printed, Process, Quarry};
-pub use link::{quoted, tune};
+pub use link::tune;
 pub use reconcile::NodeWork;
 pub use runtime::{
     ContainerInfo, Credentials, Facts, Fault, FaultKind, Launch, Listed, Network, Owner, Run, Runtime, Stream,

@@ -1,13 +1,15 @@
 //! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
 
-use super::health::{self, Check, Verdict};
-use super::{Connection, Defect, Facts, Fault, KnownNode, Owner, Runtime, boot};
+use super::health::{Check, Verdict};
+use super::{Connection, Defect, Facts, Fault, KnownNode, Owner, Runtime, boot, health};
 use crate::allocation::strays;
 use crate::engine::{Halt, Handler, Work, tasks};
-use davit_shared::api::Failure;
-use davit_shared::spec::{Capacity, NodeSpec};
-use davit_shared::store::{Amounts, NodeReport, Occupant, Offer, Outcome, Record, Ref, Snapshot};
-use davit_shared::vocabulary::{Action, Desired, Kind, Phase, State};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Amounts, Record, Ref, Snapshot};
+use davit_shared::model::spec::{Capacity, NodeSpec};
+use davit_shared::model::vocabulary::{Action, Desired, Kind, Phase, State};
+use davit_shared::policy::disk::is_filling;
+use davit_shared::store::{NodeReport, Occupant, Offer, Outcome};
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -92,7 +94,7 @@ impl NodeWork {
         let state = if self.record.desired == Desired::Deleted { State::Deleting } else { verdict.state.clone() };
         if state != self.record.state {
             tracing::info!(%state, error = verdict.error.as_ref().map(|error| &error.message), "the node's state has changed");
-            if self.node.status.disk.is_some_and(health::is_filling) {
+            if self.node.status.disk.is_some_and(is_filling) {
                 work.services.store.wake(&[Ref::system(&Kind::Task, tasks::IMAGES)]).await?;
             }
         }

@@ -1,11 +1,11 @@
 //! All that Davit asks of a node. Each call has its own deadline.
 
 use super::{Interior, Storage};
-use davit_shared::api::{Disk, Failure, Firewall};
-use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Image};
-use davit_shared::store::{Allocation, Project, Ref};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::{Disk, Failure, Firewall};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Project, Ref};
+use davit_shared::model::spec::{Arch, Image};
+use davit_shared::model::vocabulary::Phase;
 use futures_util::stream::BoxStream;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

@@ -4,7 +4,7 @@ mod read_ahead;
 
 use super::link::Ran;
 use super::{Fault, FaultKind, Stream};
-use davit_shared::spec::Ssh;
+use davit_shared::model::spec::Ssh;
 use russh::client::{self, Config, Handle};
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, Preferred};

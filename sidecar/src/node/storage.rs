@@ -2,9 +2,9 @@
 //! connection of the caller's own.
 
 use super::Fault;
-use davit_shared::api::{Disk, ResourceName};
-use davit_shared::id::Id;
-use davit_shared::store::{Project, Ref};
+use davit_shared::model::api::{Disk, ResourceName};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Project, Ref};
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 

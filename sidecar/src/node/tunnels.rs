@@ -7,7 +7,7 @@ use super::connections::{Access, LOGINS_AT_ONCE, in_time};
 use super::link::Link;
 use super::ssh::{OWN_BACKLOG, SHARED_BACKLOG, Session};
 use super::{KnownNode, Stream};
-use davit_shared::id::Id;
+use davit_shared::model::id::Id;
 use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddr;

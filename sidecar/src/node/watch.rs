@@ -2,9 +2,10 @@
 
 use super::Runtime;
 use crate::engine::tasks::HEARTBEAT;
-use davit_shared::id::Id;
-use davit_shared::store::{Ref, Store};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::Store;
 use futures_util::StreamExt;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,8 +1,9 @@
 //! Keeps an upload and a move or an archive of its sandbox from overlapping, so that an acknowledged file is in the copy.
 
 use super::{Trouble, Visit};
-use davit_shared::id::Id;
-use davit_shared::store::{self, Ref, Refused, Store, Tether, WriteStage};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::store::{self, Refused, Store, Tether, WriteStage};
 use std::pin::pin;
 use tokio::time::timeout;
 

@@ -3,7 +3,7 @@
 use super::{Trouble, Visit, forward};
 use crate::allocation::logs::{Gauge, masked, tails};
 use crate::node::Runtime;
-use davit_shared::api::{Ending, MAX_BUFFERED_BYTES};
+use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::store::{Frame, LogQuery, Pipe, Tag};
 use std::sync::Arc;
 use std::time::Duration;

@@ -4,7 +4,7 @@
 //! And an upload that is cut short must write nothing.
 
 use super::Trouble;
-use davit_shared::store::Project;
+use davit_shared::model::record::Project;
 use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
 use std::sync::Mutex;

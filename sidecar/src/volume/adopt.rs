@@ -4,10 +4,11 @@
 use super::shelf::{Manifest, Shelf};
 use crate::node::{FoundVolume, KnownNode, Nodes, Runtime, VolumeOwner};
 use anyhow::Result;
-use davit_shared::api::ResourceName;
-use davit_shared::id::Id;
-use davit_shared::store::{Adopted, Adoption, Embedded, Foundling, NodeName, Project, Store};
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::ResourceName;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Embedded, NodeName, Project};
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Adopted, Adoption, Foundling, Store};
 use futures_util::{StreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

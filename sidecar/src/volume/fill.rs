@@ -2,15 +2,16 @@
 
 use super::limit::Limit;
 use super::shelf::Place;
-use super::tar::{self, Audit, Chunks, Modes};
-use super::{Cut, Mishap, close_after_reading};
+use super::tar::{Audit, Chunks, Modes};
+use super::{Cut, Mishap, close_after_reading, tar};
 use crate::allocation::gates;
 use crate::engine::{Halt, Work};
 use crate::node::{Storage, VolumeOwner, VolumeTag};
-use davit_shared::api::{SnapshotStatus, Tree};
-use davit_shared::id::Id;
-use davit_shared::store::{Caller, Gate, Group, NodeName, Record, Source};
-use davit_shared::vocabulary::{Kind, Phase};
+use davit_shared::model::api::{SnapshotStatus, Tree};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Group, NodeName, Record, Source};
+use davit_shared::model::vocabulary::{Kind, Phase};
+use davit_shared::store::{Caller, Gate};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};

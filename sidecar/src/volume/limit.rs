@@ -1,8 +1,8 @@
 //! How large a volume's archive may be. The engine fills in sparse files, so a small volume can read as terabytes,
 //! which would fill a node's disk or hold a sidecar for hours.
 
-use davit_shared::api::Disk;
-use davit_shared::store::NodeName;
+use davit_shared::model::api::Disk;
+use davit_shared::model::record::NodeName;
 
 /// A copy leaves the node's other containers a twentieth of the disk, up to this much.
 const MOST_SPARE_MIB: u64 = 10 * 1024;

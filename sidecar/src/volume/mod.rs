@@ -16,9 +16,9 @@ pub use fill::{fill, fill_gates};
 
 use crate::engine::{Halt, Work};
 use crate::node::{Fault, FaultKind, Storage, VolumeOwner};
-use davit_shared::api::Failure;
-use davit_shared::store::NodeName;
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::NodeName;
+use davit_shared::model::vocabulary::Phase;
 use shelf::Shelf;
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,8 +2,7 @@
 //! only addresses that it has judged, so a name cannot resolve one way for the check and another for
 //! the connection.
 
-use crate::settings::address_ranges;
-use davit_shared::address::is_public;
+use davit_shared::model::address::{address_ranges, is_public};
 use ipnet::IpNet;
 use reqwest::Url;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};

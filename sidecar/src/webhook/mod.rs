@@ -14,10 +14,11 @@ pub use sender::{HttpSender, SendError, Sender};
 
 use crate::engine::{Halt, Work};
 use crate::secrets::Vault;
-use davit_shared::api::{DeliveryAttempt, DeliveryStatus, Event};
-use davit_shared::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
-use davit_shared::store::{Caller, Gate, Outcome, Record, Refused, Snapshot};
-use davit_shared::vocabulary::{Desired, Kind, Phase, State};
+use davit_shared::model::api::{DeliveryAttempt, DeliveryStatus, Event};
+use davit_shared::model::record::{Record, Snapshot};
+use davit_shared::model::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
+use davit_shared::model::vocabulary::{Desired, Kind, Phase, State};
+use davit_shared::store::{Caller, Gate, Outcome, Refused};
 use reqwest::Url;
 use serde_json::json;
 use sha2::{Digest, Sha256};

@@ -1,7 +1,7 @@
 //! Makes one attempt at a delivery.
 
 use super::{Guard, guard, signature};
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use reqwest::Url;
 use std::sync::Arc;
 use std::time::Duration;

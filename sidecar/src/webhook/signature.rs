@@ -3,9 +3,9 @@
 use crate::engine::Halt;
 use crate::secrets::Vault;
 use data_encoding::BASE64;
-use davit_shared::spec::SecretName;
-use davit_shared::store::SecretPin;
-use davit_shared::time::Moment;
+use davit_shared::model::record::SecretPin;
+use davit_shared::model::spec::SecretName;
+use davit_shared::model::time::Moment;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use std::time::Duration;

@@ -1,10 +1,11 @@
 //! A rollout. Scripts give its sandboxes their new revision and take it back; this only sets the pace.
 
 use crate::engine::{Halt, Work};
-use davit_shared::api::Failure;
-use davit_shared::spec::{RolloutSpec, Spec};
-use davit_shared::store::{Outcome, Park, RolloutStep, RolloutView, Snapshot, Target};
-use davit_shared::vocabulary::{Phase, State};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{RolloutSpec, Spec};
+use davit_shared::model::vocabulary::{Phase, State};
+use davit_shared::store::{Outcome, Park, RolloutStep, RolloutView, Target};
 use std::time::Duration;
 
 /// It is woken as each sandbox is done.

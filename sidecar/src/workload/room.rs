@@ -3,11 +3,10 @@
 use crate::allocation::gates;
 use crate::engine::{Halt, Work};
 use crate::node::KnownNode;
-use davit_shared::spec::{Name, NodeSelector};
-use davit_shared::store::{
-    Allocation, Caller, Filter, Group, GroupRequest, Listing, NewAllocation, Outcome, Placement, Snapshot,
-};
-use davit_shared::vocabulary::{Kind, Phase, State};
+use davit_shared::model::record::{Allocation, Group, Snapshot};
+use davit_shared::model::spec::{Name, NodeSelector};
+use davit_shared::model::vocabulary::{Kind, Phase, State};
+use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, Outcome, Placement};
 use std::time::Duration;
 
 /// It is woken when room appears. This is in case that wake-up went to a sidecar that died.

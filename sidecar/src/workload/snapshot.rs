@@ -7,10 +7,11 @@ use crate::volume::limit::Limit;
 use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
 use crate::volume::tar::{self, Audit, Modes};
 use crate::volume::{Cut, Mishap, close_after_reading};
-use davit_shared::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
-use davit_shared::id::Id;
-use davit_shared::store::{Condition, NodeName, Outcome, Record, Snapshot, Whereabouts};
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Condition, NodeName, Record, Snapshot};
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Outcome, Whereabouts};
 use std::time::Duration;
 
 const LOST_RECHECK: Duration = Duration::from_secs(15);

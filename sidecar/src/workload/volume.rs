@@ -4,9 +4,10 @@
 use crate::allocation::gates;
 use crate::engine::{Halt, Handler, Work};
 use crate::node::VolumeOwner;
-use davit_shared::api::Failure;
-use davit_shared::store::{Archiving, Condition, Contents, CopyKind, Group, Outcome, Record};
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Condition, CopyKind, Group, Record};
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Archiving, Contents, Outcome};
 use std::time::Duration;
 
 /// It is woken when its node returns or is forced out.

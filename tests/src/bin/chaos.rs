@@ -115,7 +115,7 @@ async fn in_the_lab(seconds: u64, seed: u64) {
             7 => stack.nodes[index].signal_dockerd("CONT"),
             _ => {}
         }
-        stack.edge.tick(davit_shared::time::Moment::now().0).await;
+        stack.edge.tick(davit_shared::model::time::Moment::now().0).await;
         faults += 1;
     }
     user.come_to_rest().await;

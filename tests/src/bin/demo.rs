@@ -3,7 +3,7 @@
 //! `demo docker` uses this machine's engine through `davit dev`. `demo lab` starts a node of its own
 //! and reaches it over SSH.
 
-use davit_shared::id::random_secret;
+use davit_shared::model::id::random_secret;
 use davit_tests::api::Api;
 use davit_tests::lab::{Edge, Lab, Node, Process, Redis, Registry, davit_binary, image, run};
 use davit_tests::text;

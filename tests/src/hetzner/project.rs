@@ -6,7 +6,7 @@ use super::input::{
 use super::refusal::{Refusal, refusal};
 use super::shapes;
 use crate::text;
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use super::input::{CreateFirewall, CreateSshKey};
 use super::project::{Action, Server};
-use davit_shared::time::{Moment, Timestamp};
+use davit_shared::model::time::{Moment, Timestamp};
 use serde_json::{Value, json};
 use std::net::Ipv4Addr;
 

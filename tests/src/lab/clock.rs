@@ -4,7 +4,7 @@
 //! lets time pass for every process, with no test hook in the product. `tests/clock` is the half that runs in Redis.
 
 use super::davit_binary;
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;

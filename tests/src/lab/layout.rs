@@ -3,7 +3,8 @@
 //! A change of format changes this file and no suite. To let time pass, use [`Clock`](super::Clock) instead.
 
 use super::Redis;
-use davit_shared::store::{FORMAT, Prefix, Ref};
+use davit_shared::model::record::{FORMAT, Ref};
+use davit_shared::store::Prefix;
 use serde_json::Value;
 
 fn record_key(resource: &Ref) -> String {

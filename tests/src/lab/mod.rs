@@ -35,7 +35,7 @@ pub use redis::Redis;
 pub use registry::Registry;
 
 use crate::api::{ADMIN_KEY, SECRET_KEY};
-use davit_shared::id::random_secret;
+use davit_shared::model::id::random_secret;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 use std::os::unix::process::CommandExt;

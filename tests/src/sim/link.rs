@@ -6,10 +6,11 @@ use davit::node::{
     Archive, ContainerInfo, Credentials, Entry, Facts, Fault, FaultKind, FoundVolume, Interior, Launch, Listed,
     Network, Printed, Process, Quarry, Run, Runtime, Storage, Stream, Tar, VolumeOwner,
 };
-use davit_shared::api::{Disk, Firewall, Stats};
-use davit_shared::id::Id;
-use davit_shared::spec::{Arch, ContainerPath, Exec, Image};
-use davit_shared::store::{LogQuery, Ref};
+use davit_shared::model::api::{Disk, Firewall, Stats};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::{Arch, ContainerPath, Exec, Image};
+use davit_shared::store::LogQuery;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use hyper::body::Bytes;
 use std::io;

@@ -3,8 +3,8 @@
 use super::faults::{Luck, Trouble};
 use super::{Breaches, Sabotage};
 use davit::node::{Fault, FaultKind, Owner, Run};
-use davit_shared::id::Id;
-use davit_shared::store::{Allocation, Ref};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Ref};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;

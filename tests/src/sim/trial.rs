@@ -10,7 +10,7 @@ use super::{Breaches, Router, SLOTS, Sidecar, World, simulate};
 use crate::stack::with;
 use crate::text;
 use crate::user::{NODES, User};
-use davit_shared::time::Moment;
+use davit_shared::model::time::Moment;
 use fastrand::Rng;
 use futures_util::StreamExt;
 use object_store::ObjectStore;

@@ -3,8 +3,8 @@
 use super::faults::Luck;
 use super::{Breaches, Sabotage};
 use crate::lab::{Lab, Redis, layout};
+use davit_shared::model::time::Moment;
 use davit_shared::store::{Transport, Unreachable};
-use davit_shared::time::Moment;
 use nix::mount::{MsFlags, mount, umount};
 use redis::{Arg, Cmd, ConnectionLike, PushInfo, PushKind, Value};
 use std::collections::HashMap;

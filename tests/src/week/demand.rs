@@ -1,6 +1,6 @@
 use super::HOUR;
-use davit_shared::spec::Shape;
-use davit_shared::store::Amounts;
+use davit_shared::model::record::Amounts;
+use davit_shared::model::spec::Shape;
 use fastrand::Rng;
 use std::collections::VecDeque;
 use std::f64::consts::{PI, TAU};

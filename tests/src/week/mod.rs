@@ -6,9 +6,10 @@ mod demand;
 
 use cluster::Cluster;
 use davit::fleet::{Means, Pass, Subject};
-use davit_shared::spec::{FleetSpec, Spec};
-use davit_shared::store::{Amounts, Outcome};
-use davit_shared::vocabulary::Desired;
+use davit_shared::model::record::Amounts;
+use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::Outcome;
 use std::time::Duration;
 
 const HOUR: u32 = 3600;

@@ -1,12 +1,12 @@
 //! All under a volume's path is in that volume, even where the image declares a `VOLUME` of its own there.
 
-use davit_shared::store::{Allocation, Changes, Embedded, Progress};
-use davit_tests::beside;
+use davit_shared::model::record::{Allocation, Embedded, Progress};
+use davit_shared::store::Changes;
 use davit_tests::flows::step;
 use davit_tests::lab::{Engine, Node};
 use davit_tests::services::container;
 use davit_tests::stack::{Stack, web, with};
-use davit_tests::text;
+use davit_tests::{beside, text};
 use serde_json::{Value, json};
 
 /// A spec with a volume at `/srv/db`, for an image that declares folders below that.

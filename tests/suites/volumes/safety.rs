@@ -1,6 +1,6 @@
 //! `retain`, `attach`, `protected`, `size`, and what is left when a node or Redis is lost.
 
-use davit_shared::store::Ref;
+use davit_shared::model::record::Ref;
 use davit_tests::lab::run;
 use davit_tests::stack::{Stack, web};
 use davit_tests::volumes::stateful;

@@ -2,7 +2,7 @@
 
 use crate::cli::output;
 use anyhow::{Context, Result, bail, ensure};
-use davit_shared::api::MAX_FILE_BYTES;
+use davit_shared::model::api::MAX_FILE_BYTES;
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};

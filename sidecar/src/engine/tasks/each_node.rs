@@ -3,8 +3,8 @@
 use super::{PassOn, Report, report};
 use crate::engine::{Halt, Work};
 use crate::node::{Fault, FaultKind, KnownNode, Runtime};
-use davit_shared::store::Record;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::record::Record;
+use davit_shared::model::vocabulary::Kind;
 use futures_util::{StreamExt, stream};
 use std::sync::Arc;
 use tracing::Instrument;

@@ -2,11 +2,13 @@
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
-use crate::allocation::{next_probe, probe::Subject};
+use crate::allocation::next_probe;
+use crate::allocation::probe::Subject;
 use crate::engine::Work;
 use crate::node::{Listed, Runtime};
-use davit_shared::api::CheckStatus;
-use davit_shared::store::{Amounts, Ledger, Resident, Stage};
+use davit_shared::model::api::CheckStatus;
+use davit_shared::model::record::{Amounts, Ledger, Stage};
+use davit_shared::store::Resident;
 use futures_util::{StreamExt, stream};
 use std::collections::HashMap;
 

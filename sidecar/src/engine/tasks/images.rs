@@ -3,7 +3,7 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::engine::Work;
-use crate::node::health::is_filling;
+use davit_shared::policy::disk::is_filling;
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {
     each_node(work, |visit| on_node(work, visit)).await

@@ -15,7 +15,7 @@ pub mod retention;
 mod volumes;
 
 use super::{Halt, Work};
-use davit_shared::api::TaskRun;
+use davit_shared::model::api::TaskRun;
 use davit_shared::store::{Outcome, RETENTION_TASK};
 use futures_util::{FutureExt, TryFutureExt};
 use std::collections::BTreeMap;

@@ -4,8 +4,8 @@ use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::engine::Work;
 use crate::node::Defect;
-use davit_shared::api::Disk;
-use davit_shared::vocabulary::State;
+use davit_shared::model::api::Disk;
+use davit_shared::model::vocabulary::State;
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {
     each_node(work, |visit| on_node(work, visit)).await

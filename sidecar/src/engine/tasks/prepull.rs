@@ -5,11 +5,11 @@ use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::allocation::{Download, Setback};
 use crate::engine::Work;
-use crate::node::health::has_room_for_images;
 use crate::secrets::Vault;
-use davit_shared::spec::{Blueprint, Container, Spec, TemplateSpec};
-use davit_shared::store::{Ledger, Record, Snapshot};
-use davit_shared::vocabulary::{Desired, Phase, Scheduling, State};
+use davit_shared::model::record::{Ledger, Record, Snapshot};
+use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
+use davit_shared::model::vocabulary::{Desired, Phase, Scheduling, State};
+use davit_shared::policy::disk::has_room_for_images;
 
 struct Wanted {
     template: Record,

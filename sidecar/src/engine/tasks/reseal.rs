@@ -2,8 +2,8 @@
 
 use super::{PassOn, Report, report};
 use crate::engine::{Halt, Services};
-use davit_shared::keyring::KeyError;
-use davit_shared::store::Dependency;
+use davit_shared::model::keyring::KeyError;
+use davit_shared::policy::sidecars::Dependency;
 
 pub async fn pass(services: &Services) -> anyhow::Result<Report> {
     let keyring = &services.options.keyring;

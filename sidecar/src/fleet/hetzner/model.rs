@@ -1,5 +1,5 @@
 use super::Error;
-use davit_shared::time::Timestamp;
+use davit_shared::model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::net::IpAddr;

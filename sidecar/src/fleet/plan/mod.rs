@@ -16,9 +16,9 @@ mod world;
 pub use world::{Fleet, Hindrance, World};
 
 use super::books::Offering;
-use davit_shared::id::Id;
+use davit_shared::model::id::Id;
+use davit_shared::model::time::Moment;
 use davit_shared::store::Needs;
-use davit_shared::time::Moment;
 use packing::{Origin, Packing};
 use std::collections::BTreeMap;
 use world::Standing;

@@ -4,8 +4,9 @@
 use super::world::{Fleet, Machine, Standing, World};
 use super::{Obstacle, Outlook};
 use crate::fleet::books::Offering;
-use davit_shared::spec::{Arch, NodeSelector, Resources};
-use davit_shared::store::{Amounts, Needs};
+use davit_shared::model::record::Amounts;
+use davit_shared::model::spec::{Arch, NodeSelector, Resources};
+use davit_shared::store::Needs;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 

@@ -1,8 +1,8 @@
 use super::packing::{Origin, Packing};
 use super::world::{Fleet, Machine, Standing, World};
 use super::{Obstacle, Outlook};
-use davit_shared::id::Id;
-use davit_shared::time::Moment;
+use davit_shared::model::id::Id;
+use davit_shared::model::time::Moment;
 use std::ops::Range;
 use std::time::Duration;
 

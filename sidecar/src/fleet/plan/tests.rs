@@ -1,7 +1,8 @@
 use super::world::Machine;
 use super::*;
-use davit_shared::spec::{Arch, NodeSelector, Shape};
-use davit_shared::store::{Amounts, Waiting};
+use davit_shared::model::record::Amounts;
+use davit_shared::model::spec::{Arch, NodeSelector, Shape};
+use davit_shared::store::Waiting;
 use serde_json::{Value, json};
 
 const NOW: Moment = Moment(1_000_000_000);

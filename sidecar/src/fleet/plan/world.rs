@@ -1,10 +1,11 @@
 use crate::fleet::books::{Books, MINUTE, Offering, Tracked};
 use crate::fleet::follow::has_joined;
-use davit_shared::id::Id;
-use davit_shared::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
-use davit_shared::store::{Amounts, Needs, NodeView, Survey, Waiting};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, ServerState, State};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Amounts;
+use davit_shared::model::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, ServerState, State};
+use davit_shared::store::{Needs, NodeView, Survey, Waiting};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 #[derive(Clone, Debug, Default)]

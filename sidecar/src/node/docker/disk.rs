@@ -1,9 +1,9 @@
 //! How full the disks are that an engine fills.
 
 use super::DockerNode;
-use crate::node::health::is_filling;
 use bollard::models::SystemInfo;
-use davit_shared::api::Disk;
+use davit_shared::model::api::Disk;
+use davit_shared::policy::disk::is_filling;
 use std::cmp::Reverse;
 
 /// Prints the `root` of containerd's settings. Docker's API does not say where that is.

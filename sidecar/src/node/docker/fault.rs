@@ -2,7 +2,7 @@
 
 use crate::node::{Fault, FaultKind};
 use bollard::errors::Error;
-use davit_shared::spec::Image;
+use davit_shared::model::spec::Image;
 use std::time::Duration;
 
 fn mentions(message: &str, phrases: &[&str]) -> bool {

@@ -1,13 +1,13 @@
 //! Files, which Docker moves as tar archives.
 
-use super::fault::{self, OrAbsent, within};
-use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
+use super::fault::{OrAbsent, within};
+use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, fault};
 use crate::node::{Archive, Entry, Fault, FaultKind};
 use bollard::container::PathStatResponse;
 use bollard::models::ContainerConfig;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
-use davit_shared::spec::ContainerPath;
-use davit_shared::time::Moment;
+use davit_shared::model::spec::ContainerPath;
+use davit_shared::model::time::Moment;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;

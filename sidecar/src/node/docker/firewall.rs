@@ -4,8 +4,8 @@ use super::networks::{sandbox_bridge, service_bridges};
 use super::{DockerNode, READ_DEADLINE};
 use crate::node::link::Link;
 use crate::node::{Fault, FaultKind};
-use davit_shared::api::Firewall;
-use davit_shared::id::Id;
+use davit_shared::model::api::Firewall;
+use davit_shared::model::id::Id;
 use tokio::time::timeout;
 
 impl DockerNode {

@@ -1,16 +1,16 @@
 //! Pulling and pruning images.
 
-use super::fault::{self, OrAbsent, within};
+use super::fault::{OrAbsent, within};
 use super::rate_limits::Allowance;
 use super::registry::{Answer, Registries};
-use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
+use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, fault};
 use crate::node::{Credentials, Fault, FaultKind};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
 use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
 use bollard::{BollardRequest, Docker};
 use data_encoding::{BASE64, BASE64URL};
-use davit_shared::spec::Image;
+use davit_shared::model::spec::Image;
 use futures_util::StreamExt;
 use std::pin::pin;
 use std::time::Duration;

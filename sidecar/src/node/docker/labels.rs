@@ -1,10 +1,10 @@
 //! The labels by which Davit knows its own containers, networks and volumes.
 
 use crate::node::{Launch, Owner, VolumeOwner};
-use davit_shared::api::ResourceName;
-use davit_shared::id::Id;
-use davit_shared::store::Ref;
-use davit_shared::vocabulary::Kind;
+use davit_shared::model::api::ResourceName;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::vocabulary::Kind;
 use std::collections::HashMap;
 
 const INSTALLATION: &str = "davit.installation";

@@ -36,10 +36,10 @@ use bollard::models::{
 use bollard::query_parameters::{
     EventsOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
 };
-use davit_shared::api::Firewall;
-use davit_shared::id::Id;
-use davit_shared::spec::Image;
-use davit_shared::store::Ref;
+use davit_shared::model::api::Firewall;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Image;
 use fault::{OrAbsent, within};
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;

@@ -20,7 +20,7 @@ fn strings<const N: usize>(pairs: [(&str, &str); N]) -> HashMap<String, String> 
 }
 
 fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
-    let mount = |wanted: &davit_shared::spec::Mount| {
+    let mount = |wanted: &davit_shared::model::spec::Mount| {
         let id = &launch.allocation.volumes.get(wanted.name.as_str())?.id;
         let owner = VolumeOwner { installation: &launch.owner.installation, project: launch.project, id, tag: None };
         Some(Mount {

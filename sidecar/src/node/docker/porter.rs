@@ -7,7 +7,7 @@ use super::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use crate::node::{Fault, VolumeOwner};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
-use davit_shared::id::Id;
+use davit_shared::model::id::Id;
 use futures_util::TryStreamExt;
 
 /// It begins every name in a volume's archive, and so is part of the format of snapshots.

@@ -2,7 +2,7 @@
 
 use super::registry::locate;
 use crate::node::Credentials;
-use davit_shared::spec::Image;
+use davit_shared::model::spec::Image;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;

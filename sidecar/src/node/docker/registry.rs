@@ -8,7 +8,7 @@ use crate::node::{Credentials, Stream};
 use anyhow::{Context, Result, bail, ensure};
 use bollard::models::SystemInfo;
 use data_encoding::BASE64;
-use davit_shared::spec::Image;
+use davit_shared::model::spec::Image;
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, AUTHORIZATION, HOST, RETRY_AFTER, USER_AGENT, WWW_AUTHENTICATE};

@@ -4,7 +4,7 @@ use super::fault::within;
 use super::files::{Attributes, BLOCK, FOLDER, header, zeros};
 use super::{CHANGE_DEADLINE, DockerNode};
 use crate::node::{Fault, FaultKind, Member};
-use davit_shared::spec::ContainerPath;
+use davit_shared::model::spec::ContainerPath;
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use hyper::body::Bytes;

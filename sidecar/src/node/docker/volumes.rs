@@ -8,9 +8,9 @@ use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::{
     DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
 };
-use davit_shared::api::Disk;
-use davit_shared::id::Id;
-use davit_shared::store::Ref;
+use davit_shared::model::api::Disk;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;

@@ -3,8 +3,8 @@
 
 use crate::node::{Printed, Runtime};
 use crate::relay::Trouble;
-use davit_shared::api::Ending;
-use davit_shared::spec::Exec;
+use davit_shared::model::api::Ending;
+use davit_shared::model::spec::Exec;
 use davit_shared::store::{Frame, Tag};
 use futures_util::{StreamExt, stream};
 use std::sync::{Arc, OnceLock};

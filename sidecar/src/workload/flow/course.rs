@@ -1,11 +1,11 @@
 //! Which of a flow's steps are to run, to stop or to be skipped, and how the flow ends. It knows of no container.
 
 use crate::allocation::restart_delay;
-use davit_shared::api::{Failure, FlowStatus, Step, StepRun};
-use davit_shared::spec::{FlowSpec, Graph, Link, Restart, Span, StepSpec, Until};
-use davit_shared::store::Order;
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Phase, State, StopReason};
+use davit_shared::model::api::{Failure, FlowStatus, Step, StepRun};
+use davit_shared::model::record::Order;
+use davit_shared::model::spec::{FlowSpec, Graph, Link, Restart, Span, StepSpec, Until};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Phase, State, StopReason};
 
 pub struct Course<'a> {
     pub spec: &'a FlowSpec,

@@ -1,11 +1,12 @@
 //! Random graphs, in a world where steps start, become ready, exit and are given orders at random.
 
-use super::course::{self, Course};
-use davit_shared::api::{Failure, FlowStatus, Step};
-use davit_shared::spec::{FlowSpec, Graph, Spec, Until};
-use davit_shared::store::Order;
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Phase, State, StopReason};
+use super::course;
+use super::course::Course;
+use davit_shared::model::api::{Failure, FlowStatus, Step};
+use davit_shared::model::record::Order;
+use davit_shared::model::spec::{FlowSpec, Graph, Spec, Until};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Phase, State, StopReason};
 use fastrand::Rng;
 use serde_json::{Value, json};
 

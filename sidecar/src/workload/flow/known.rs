@@ -1,9 +1,9 @@
 //! What a step's references stand for.
 
-use davit_shared::api::{Flow, FlowStatus};
-use davit_shared::domain::Domain;
-use davit_shared::spec::{FlowSpec, Known, PortNumber};
-use davit_shared::store::Record;
+use davit_shared::model::api::{Flow, FlowStatus};
+use davit_shared::model::domain::Domain;
+use davit_shared::model::record::Record;
+use davit_shared::model::spec::{FlowSpec, Known, PortNumber};
 
 pub struct SoFar<'a> {
     pub record: &'a Record,

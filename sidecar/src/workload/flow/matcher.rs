@@ -6,7 +6,7 @@
 //! Standard input is a [`Request`] on one line, and then the output's lines, each after the byte that
 //! [`stream_byte`] gives. Standard output is a [`Report`].
 
-use davit_shared::spec::{Capture, Stream};
+use davit_shared::model::spec::{Capture, Stream};
 use fancy_regex::{Regex, RegexBuilder};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};

@@ -14,15 +14,13 @@ use crate::allocation::{Brief, Driver, Op, Setup};
 use crate::engine::{Halt, Handler, Work};
 use crate::secrets::Vault;
 use course::Course;
-use davit_shared::api::{Failure, Flow, FlowStatus, Step};
-use davit_shared::domain::Domain;
-use davit_shared::id::Id;
-use davit_shared::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
-use davit_shared::store::{
-    Allocation, Contents, Embedded, Group, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park, Progress,
-    Record,
-};
-use davit_shared::vocabulary::{Desired, Phase, State, StopReason};
+use davit_shared::model::api::{Failure, Flow, FlowStatus, Step};
+use davit_shared::model::domain::Domain;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, Group, Progress, Record};
+use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
+use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park};
 use matcher::Report;
 use plan::{Act, MAX_SETBACKS, Situation};
 use results::{Collector, Permit};

@@ -1,12 +1,14 @@
 //! The flow planner: its status, its containers and the time in; the status moved on and one act out.
 
-use super::course::{self, Course};
+use super::course;
+use super::course::Course;
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
-use davit_shared::api::{Failure, FlowStatus, Step, StepEndpoint};
-use davit_shared::id::Id;
-use davit_shared::store::{Allocation, Outlet, Stage};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{ExitCause, Phase, State, StopReason};
+use davit_shared::model::api::{Failure, FlowStatus, Step, StepEndpoint};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Stage};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{ExitCause, Phase, State, StopReason};
+use davit_shared::store::Outlet;
 use std::collections::HashMap;
 use std::time::Duration;
 

@@ -1,11 +1,13 @@
 //! Collects a step's output, and has the [`matcher`] pick its results out of it.
 
-use super::matcher::{self, Report, Request};
+use super::matcher;
+use super::matcher::{Report, Request};
 use crate::allocation::logs::Gauge;
 use crate::secrets::Mask;
-use davit_shared::api::FlowStatus;
-use davit_shared::spec::{StepSpec, Stream};
-use davit_shared::store::{Frame, Project, Tag};
+use davit_shared::model::api::FlowStatus;
+use davit_shared::model::record::Project;
+use davit_shared::model::spec::{StepSpec, Stream};
+use davit_shared::store::{Frame, Tag};
 use rustix::process::Signal;
 use std::io;
 use std::os::unix::process::ExitStatusExt;

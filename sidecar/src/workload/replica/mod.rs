@@ -6,15 +6,13 @@ mod status;
 use super::room;
 use crate::allocation::{Brief, Driver, Op, Setup};
 use crate::engine::{Halt, Handler, Work};
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Release, Task, Variables};
-use davit_shared::store::{
-    Allocation, Contents, Embedded, Group, GroupRequest, NewAllocation, Outcome, Pinned, Progress, Record, SecretPin,
-    Snapshot,
-};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::Desired;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, SecretPin, Snapshot};
+use davit_shared::model::spec::{Release, Task, Variables};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome};
 use plan::{Situation, Step};
 use std::collections::BTreeMap;
 

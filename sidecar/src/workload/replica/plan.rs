@@ -4,12 +4,12 @@
 //! moves it, updates it or keeps its files.
 
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Restart, Role, Task};
-use davit_shared::store::{Allocation, Exit, Group, Record, Stage};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, ExitCause, Phase};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Exit, Group, Record, Stage};
+use davit_shared::model::spec::{Restart, Role, Task};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
 use std::collections::HashMap;
 use std::time::Duration;
 

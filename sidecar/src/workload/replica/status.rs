@@ -2,10 +2,11 @@
 
 use super::plan::{Situation, Step, has_finished};
 use crate::allocation::is_healthy;
-use davit_shared::api::{ReplicaStatus, TaskStatus};
-use davit_shared::spec::{Role, Task};
-use davit_shared::store::{Allocation, Outlets, Stage};
-use davit_shared::vocabulary::{Desired, State};
+use davit_shared::model::api::{ReplicaStatus, TaskStatus};
+use davit_shared::model::record::{Allocation, Stage};
+use davit_shared::model::spec::{Role, Task};
+use davit_shared::model::vocabulary::{Desired, State};
+use davit_shared::store::Outlets;
 
 /// As of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, ReplicaStatus) {

@@ -7,10 +7,11 @@ use crate::allocation::Op;
 use crate::engine::{Halt, Work};
 use crate::volume;
 use crate::workload::volume::ARCHIVE_RECHECK;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::store::{Allocation, Archiving, Condition, Group, Outcome, Stage, Travel};
-use davit_shared::vocabulary::{Desired, Phase};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Condition, Group, Stage};
+use davit_shared::model::vocabulary::{Desired, Phase};
+use davit_shared::store::{Archiving, Outcome, Travel};
 use std::time::Duration;
 
 /// After a move has failed. Each try stops a sandbox that is running.

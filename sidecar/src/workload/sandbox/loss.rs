@@ -3,9 +3,9 @@
 use super::plan::{Situation, is_anchored};
 use super::step::Step;
 use crate::allocation::{self, Op};
-use davit_shared::api::Failure;
-use davit_shared::store::{Allocation, Condition, Stage};
-use davit_shared::vocabulary::{Desired, Phase};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Allocation, Condition, Stage};
+use davit_shared::model::vocabulary::{Desired, Phase};
 use std::time::Duration;
 
 pub const NODE_REMOVED: &str = "node_removed";

@@ -14,13 +14,12 @@ use super::room;
 use crate::allocation::{self, Brief, Driver, Op, Setup};
 use crate::engine::{Halt, Handler, Work};
 use crate::secrets::Vault;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::store::{
-    Allocation, Contents, Group, GroupRequest, NewAllocation, Outcome, Outlets, Park, Progress, Record, Stage, Travel,
-};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlets, Park, Travel};
 use plan::Situation;
 use step::Step;
 use tokio::sync::OwnedSemaphorePermit;

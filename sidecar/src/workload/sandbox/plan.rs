@@ -10,12 +10,12 @@ use super::travel::is_unfilled;
 use super::wanted::Wanted;
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
 use crate::workload::replica::plan::DRAIN_RECHECK;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Restart, Shape};
-use davit_shared::store::{Allocation, Condition, Exit, Group, Record, Stage};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, ExitCause, Phase};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, Stage};
+use davit_shared::model::spec::{Restart, Shape};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
 use std::collections::HashMap;
 use std::time::Duration;
 

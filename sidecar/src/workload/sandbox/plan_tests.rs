@@ -5,13 +5,13 @@ use super::status;
 use super::step::{Needs, Step};
 use super::wanted::Wanted;
 use crate::allocation::{Looks, Op};
-use davit_shared::id::Id;
-use davit_shared::spec::{Blueprint, Restart};
-use davit_shared::store::{
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{
     Allocation, Blueprints, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Record, Stage, Start,
 };
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, ExitCause, State};
+use davit_shared::model::spec::{Blueprint, Restart};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, ExitCause, State};
 use serde_json::json;
 use std::collections::HashMap;
 use std::time::Duration;

@@ -4,10 +4,11 @@ use super::loss::NODE_REMOVED;
 use super::plan::{Situation, is_anchored, is_up};
 use super::step::Step;
 use crate::allocation::{Op, exit_failure, foremost, is_healthy};
-use davit_shared::api::{Endpoint, SandboxStatus};
-use davit_shared::spec::is_inline;
-use davit_shared::store::{Allocation, Condition, Outlet, Stage};
-use davit_shared::vocabulary::{Desired, State};
+use davit_shared::model::api::{Endpoint, SandboxStatus};
+use davit_shared::model::record::{Allocation, Condition, Stage};
+use davit_shared::model::spec::is_inline;
+use davit_shared::model::vocabulary::{Desired, State};
+use davit_shared::store::Outlet;
 use std::time::Duration;
 
 /// As of just before `step` is taken.

@@ -1,10 +1,11 @@
 //! What the planner may answer.
 
 use crate::allocation::Op;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Arch, Container, Name, NodeSelector, Shape};
-use davit_shared::store::{GroupRequest, Stage, Travel};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Stage;
+use davit_shared::model::spec::{Arch, Container, Name, NodeSelector, Shape};
+use davit_shared::store::{GroupRequest, Travel};
 use std::time::Duration;
 
 /// What a group needs of a node. One that is already placed keeps its node, whatever this says.

@@ -7,10 +7,11 @@
 use super::plan::{Situation, is_anchored, is_up};
 use super::step::{Needs, Step};
 use crate::allocation::Op;
-use davit_shared::id::Id;
-use davit_shared::spec::Shape;
-use davit_shared::store::{Condition, Group, Travel};
-use davit_shared::vocabulary::Desired;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Condition, Group};
+use davit_shared::model::spec::Shape;
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::Travel;
 
 pub fn is_unfilled(group: &Group) -> bool {
     group.unfilled().next().is_some()

@@ -1,9 +1,9 @@
 //! What a sandbox's spec asks for, with its template's filled in.
 
 use crate::allocation::Setup;
-use davit_shared::spec::{Arch, Check, Container, Idle, Name, NodeSelector, Restart, SecretName, Variables};
-use davit_shared::store::{Blueprints, Record};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::record::{Blueprints, Record};
+use davit_shared::model::spec::{Arch, Check, Container, Idle, Name, NodeSelector, Restart, SecretName, Variables};
+use davit_shared::model::vocabulary::Phase;
 
 #[derive(Clone, Debug)]
 pub struct Wanted {

@@ -7,10 +7,11 @@ mod plan_tests;
 mod status;
 
 use crate::engine::{Halt, Handler, Work};
-use davit_shared::api::{Failure, ServiceStatus};
-use davit_shared::spec::{Release, ServiceSpec, Spec};
-use davit_shared::store::{Contents, Embedded, Outcome, Park, Pins, ServiceChange, ServiceView, Snapshot};
-use davit_shared::vocabulary::Desired;
+use davit_shared::model::api::{Failure, ServiceStatus};
+use davit_shared::model::record::{Embedded, Pins, ServiceView, Snapshot};
+use davit_shared::model::spec::{Release, ServiceSpec, Spec};
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
 use pin::Unmet;
 use plan::Situation;
 use std::time::Duration;

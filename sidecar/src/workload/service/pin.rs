@@ -5,11 +5,12 @@ use crate::engine::{Halt, Work};
 use crate::node::{Fault, FaultKind, KnownNode};
 use crate::secrets::Vault;
 use crate::workload::room;
-use davit_shared::api::Failure;
-use davit_shared::id::Id;
-use davit_shared::spec::{Container, Release, Requirement, Task};
-use davit_shared::store::{Embedded, GroupRequest, NodeName, Project, Record, ServiceView};
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Embedded, NodeName, Project, Record, ServiceView};
+use davit_shared::model::spec::{Container, Release, Requirement, Task};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::GroupRequest;
 use std::collections::BTreeMap;
 use std::time::Duration;
 

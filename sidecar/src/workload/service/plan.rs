@@ -7,11 +7,12 @@
 
 use crate::allocation::{LONG_RUN, restart_delay};
 use crate::workload::replica::plan::NODE_RESTARTED;
-use davit_shared::api::{Failure, Setback};
-use davit_shared::spec::{IdleAction, ServiceSpec, Shape, Strategy};
-use davit_shared::store::{Condition, NewReplica, Record, ReplicaView, RevisionRecord, ServiceChange, ServiceView};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::api::{Failure, Setback};
+use davit_shared::model::record::{Condition, Record, ReplicaView, RevisionRecord, ServiceView};
+use davit_shared::model::spec::{IdleAction, ServiceSpec, Shape, Strategy};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{NewReplica, ServiceChange};
 
 /// Failures that say nothing of a revision, so the replica is made again elsewhere.
 const NOT_ITS_FAULT: [&str; 3] = ["node_unreachable", "lease_lost", NODE_RESTARTED];

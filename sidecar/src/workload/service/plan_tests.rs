@@ -2,11 +2,12 @@
 
 use super::plan::{Plan, Situation, plan};
 use super::status;
-use davit_shared::api::{Failure, Setback};
-use davit_shared::spec::{ServiceSpec, Spec, Strategy};
-use davit_shared::store::{Condition, Record, Ref, ReplicaView, RevisionRecord, ServiceChange, ServiceView};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::api::{Failure, Setback};
+use davit_shared::model::record::{Condition, Record, Ref, ReplicaView, RevisionRecord, ServiceView};
+use davit_shared::model::spec::{ServiceSpec, Spec, Strategy};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::ServiceChange;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;

@@ -1,10 +1,10 @@
 //! How a service stands once its planner has nothing to change.
 
 use super::plan::{Plan, Situation};
-use davit_shared::id::Id;
-use davit_shared::spec::IdleAction;
-use davit_shared::store::{Condition, HeldRoom, ReplicaView};
-use davit_shared::vocabulary::{Desired, Phase, State};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Condition, HeldRoom, ReplicaView};
+use davit_shared::model::spec::IdleAction;
+use davit_shared::model::vocabulary::{Desired, Phase, State};
 
 pub struct Standing {
     pub state: State,

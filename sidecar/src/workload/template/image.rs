@@ -3,10 +3,10 @@
 use crate::engine::{Halt, Work};
 use crate::secrets::Vault;
 use crate::workload::room;
-use davit_shared::spec::{Blueprint, Image};
-use davit_shared::store::{ImageRecord, Project, Record};
-use davit_shared::time::Moment;
-use davit_shared::vocabulary::Phase;
+use davit_shared::model::record::{ImageRecord, Project, Record};
+use davit_shared::model::spec::{Blueprint, Image};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Phase;
 use std::time::Duration;
 
 const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);

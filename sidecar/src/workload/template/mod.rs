@@ -5,10 +5,11 @@ mod plan;
 
 use crate::allocation::gates;
 use crate::engine::{Halt, Work};
-use davit_shared::api::TemplateStatus;
-use davit_shared::spec::{SandboxSpec, Spec, TemplateSpec};
-use davit_shared::store::{Outcome, PoolChange, Snapshot};
-use davit_shared::vocabulary::{Desired, State};
+use davit_shared::model::api::TemplateStatus;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{SandboxSpec, Spec, TemplateSpec};
+use davit_shared::model::vocabulary::{Desired, State};
+use davit_shared::store::{Outcome, PoolChange};
 use std::time::Duration;
 
 /// It is woken when a node becomes healthy.

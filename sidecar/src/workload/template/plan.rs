@@ -1,8 +1,9 @@
 //! The pool planner: a pool and the time in, members to add and to discard out.
 
-use davit_shared::spec::PoolSpec;
-use davit_shared::store::{Member, PoolView, Ref};
-use davit_shared::time::Moment;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::PoolSpec;
+use davit_shared::model::time::Moment;
+use davit_shared::store::{Member, PoolView};
 use std::time::Duration;
 
 /// A pool aims to hold as many members as were asked for within this long, or within `idle_ttl` if that is less.

@@ -3,9 +3,9 @@
 use crate::{Spread, contest, millis, requests_a_second, timed};
 use davit::engine::Engine;
 use davit::redis_link::RedisLink;
-use davit_shared::spec::{SandboxSpec, Spec};
+use davit_shared::model::spec::{SandboxSpec, Spec};
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Prefix, Request, Store, Transport, Unreachable, Verb, WriteOptions};
-use davit_shared::vocabulary::Kind;
 use davit_tests::api::ADMIN_KEY;
 use davit_tests::lab::{Edge, Lab, Redis, davit_binary, run, source};
 use davit_tests::sim;

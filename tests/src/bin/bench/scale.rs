@@ -4,7 +4,7 @@ use crate::{contest, millis, timed};
 use davit::engine::Engine;
 use davit::engine::tasks::retention;
 use davit::redis_link::RedisLink;
-use davit_shared::api::SidecarIdentity;
+use davit_shared::model::api::SidecarIdentity;
 use davit_shared::store::{Changes, ClaimRequest, GatewayReport, LEASE, Limits, Outcome, Store};
 use davit_tests::lab::{Lab, Redis};
 use davit_tests::sim::machine::Machines;
@@ -108,7 +108,7 @@ impl Site {
     }
 
     async fn claim(&self) -> Duration {
-        self.create(davit_shared::id::Id::random("x").to_name()).await;
+        self.create(davit_shared::model::id::Id::random("x").to_name()).await;
         let sidecar = SidecarIdentity { id: "bench".into(), version: "0".into(), ..Default::default() };
         let request = ClaimRequest {
             sidecar: &sidecar,
@@ -127,7 +127,7 @@ impl Site {
     async fn time(&self, call: &str) -> Duration {
         let get = async |path: &str| timed(self.call(Method::GET, path, Value::Null)).await.1;
         match call {
-            "Create" => timed(self.create(davit_shared::id::Id::random("x").to_name())).await.1,
+            "Create" => timed(self.create(davit_shared::model::id::Id::random("x").to_name())).await.1,
             "Read" => get(&format!("sandboxes/s{}", fastrand::usize(..self.sandboxes))).await,
             "List a page" => get("sandboxes?state=ready").await,
             _ => self.claim().await,

@@ -2,7 +2,7 @@
 
 use crate::nomad::Nomad;
 use crate::{Bare, Spread, WARM_UP, contest, millis, start, timed};
-use davit_shared::id::random_secret;
+use davit_shared::model::id::random_secret;
 use davit_tests::stack::{Stack, web};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};

@@ -1,0 +1,64 @@
+//! Where the gateway serves a resource's ports.
+
+use crate::model::domain::{Domain, label};
+use crate::model::id::Id;
+use crate::model::record::{Snapshot, TokenRecord};
+use crate::model::spec::{Port, Protocol};
+use crate::model::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// How a token is given in a URL's query, and what its cookie is called.
+pub const TOKEN_PARAMETER: &str = "davit_token";
+/// Tells a token in `Authorization` from the container's own credentials.
+pub const TOKEN_PREFIX: &str = "dvt_";
+
+/// Opens a sandbox's URLs.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Token {
+    pub id: Id,
+    /// Only the answer that minted it has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// The sandbox's `url` with the token in it, for a browser. The same holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+impl From<TokenRecord> for Token {
+    fn from(TokenRecord { id, created_at, expires_at, .. }: TokenRecord) -> Self {
+        Self { id, token: None, url: None, created_at: created_at.into(), expires_at: expires_at.into() }
+    }
+}
+
+pub(super) struct Frontage<'a> {
+    snapshot: &'a Snapshot,
+    domain: Option<&'a Domain>,
+    first_http: Option<u16>,
+}
+
+impl<'a> Frontage<'a> {
+    pub fn of(snapshot: &'a Snapshot, domain: Option<&'a Domain>, ports: &[Port]) -> Self {
+        let first_http = ports.iter().find(|port| port.protocol != Protocol::Tcp).map(|port| port.port.0);
+        Self { snapshot, domain, first_http }
+    }
+
+    pub fn first_url(&self) -> Option<String> {
+        self.url(self.first_http?, Protocol::Http)
+    }
+
+    pub fn url(&self, port: u16, protocol: Protocol) -> Option<String> {
+        if protocol == Protocol::Tcp {
+            return self.address(port).map(|address| format!("tcp://{address}"));
+        }
+        let record = &self.snapshot.record;
+        let label = label(&record.project, &record.kind, &record.id, &record.name);
+        Some(self.domain?.url(&label, Some(port).filter(|port| Some(*port) != self.first_http)))
+    }
+
+    pub fn address(&self, port: u16) -> Option<String> {
+        Some(format!("{}:{}", self.snapshot.tcp_host.as_ref()?, self.snapshot.record.gateway_ports.get(&port)?))
+    }
+}

@@ -1,0 +1,68 @@
+use super::{Failure, ResourceName, Results};
+use crate::model::id::Id;
+use crate::model::record::Embedded;
+use crate::model::time::{Moment, Timestamp};
+use crate::model::vocabulary::{Action, State};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+/// One change to a resource or to its job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub facts: EventFacts,
+    /// Those of a flow that has ended, by step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, BTreeMap<String, Vec<String>>>>)]
+    pub results: Option<BTreeMap<String, Results>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EventFacts {
+    /// Also a cursor, and a `Last-Event-ID`.
+    pub id: String,
+    /// A kind and what happened, such as `sandbox.ready` or `job.failed`.
+    pub r#type: String,
+    pub resource: ResourceName,
+    /// Counts the events of one resource, from 1.
+    pub sequence: u64,
+    pub generation: u64,
+    /// A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`.
+    pub actor: String,
+    /// The resource's.
+    pub labels: BTreeMap<String, String>,
+    /// The job's for a job's event; otherwise the resource's.
+    pub state: State,
+    pub previous_state: Option<State>,
+    /// The job that it is about, or that brought it about.
+    pub job: Option<JobName>,
+    pub error: Option<Failure>,
+    /// Why, where no job or error says.
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct JobName {
+    pub id: Id,
+    pub action: Action,
+}
+
+impl Event {
+    pub fn from_stored(json: &str) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Stored {
+            at: Moment,
+            results: Option<Embedded<BTreeMap<String, Results>>>,
+            #[serde(flatten)]
+            facts: EventFacts,
+        }
+        serde_json::from_str(json).map(|Stored { at, facts, results }| Self {
+            time: at.into(),
+            facts,
+            results: results.map(|Embedded(it)| it),
+        })
+    }
+}

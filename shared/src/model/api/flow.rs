@@ -1,0 +1,150 @@
+use super::{Detail, Failure, Resource};
+use crate::model::domain::Domain;
+use crate::model::id::Id;
+use crate::model::record::Snapshot;
+use crate::model::spec::{FlowSpec, Protocol, Spec};
+use crate::model::time::Timestamp;
+use crate::model::vocabulary::{Kind, State, StopReason};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+/// By name, each a list of matches.
+pub type Results = BTreeMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Flow {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub status: FlowStatus,
+    /// When a flow that has ended is deleted.
+    pub expires_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct FlowStatus {
+    pub node: Option<String>,
+    /// The one that is active.
+    pub stage: Option<String>,
+    /// When it was given its node.
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// Why it has ended, or is ending.
+    pub stop_reason: Option<StopReason>,
+    /// How many requests to stop or restart its steps and stages have been taken up.
+    pub orders_taken: usize,
+    /// The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+    pub regex_micros: u64,
+    /// In the order of the spec.
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Step {
+    pub id: String,
+    pub stage: String,
+    pub state: State,
+    /// How often it has been begun. The rest is of the last time.
+    pub attempts: u32,
+    /// Runs that have ended since a user last restarted it.
+    pub runs_ended: u32,
+    /// When it is run again.
+    pub retry_at: Option<Timestamp>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub run: StepRun,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct StepRun {
+    /// With its references filled in.
+    pub image: Option<String>,
+    pub started_at: Option<Timestamp>,
+    pub ready_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    pub exit_code: Option<i64>,
+    pub error: Option<Failure>,
+    /// Why it was stopped or skipped.
+    pub stop_reason: Option<StopReason>,
+    /// Passing faults on the way to its start. The third fails it.
+    pub setbacks: u32,
+    #[schema(value_type = BTreeMap<String, Vec<String>>)]
+    pub results: Results,
+    /// Why a result is empty or cut short, by its name.
+    pub result_errors: BTreeMap<String, String>,
+    /// It printed so much that its node may have dropped the first lines before its results were read.
+    pub output_gap: bool,
+    /// It printed more than is kept once the flow has ended.
+    pub long_logs: bool,
+    pub endpoints: Vec<StepEndpoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct StepEndpoint {
+    pub port: u16,
+    pub protocol: Protocol,
+    /// Where its node publishes it.
+    pub address: String,
+    /// Its step is running, and passing its checks.
+    pub online: bool,
+    /// On the gateway, unless its protocol is `tcp`.
+    pub url: Option<String>,
+}
+
+impl Step {
+    /// One for each of the spec's, with nothing begun.
+    pub fn all_of(spec: &FlowSpec) -> Vec<Self> {
+        let pending = |step: &crate::model::spec::StepSpec| Self {
+            id: step.id().into(),
+            stage: step.stage().into(),
+            state: State::Pending,
+            attempts: 0,
+            runs_ended: 0,
+            retry_at: None,
+            run: StepRun::default(),
+        };
+        spec.steps.iter().map(pending).collect()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, State::Succeeded | State::Failed | State::Stopped | State::Skipped)
+    }
+}
+
+impl Flow {
+    /// What the gateway knows a step's port by, since two steps may have the same one. Both go by their places.
+    pub fn door(step: usize, port: usize) -> u16 {
+        ((step + 1) * 100 + port) as u16
+    }
+
+    pub fn url(domain: &Domain, id: &Id, step: usize, port: usize) -> String {
+        domain.url(&id.to_name(), Some(Self::door(step, port)))
+    }
+}
+
+impl Detail for Flow {
+    const KIND: Kind = Kind::Flow;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Self::under(snapshot, None)
+    }
+
+    fn under(snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let mut status: FlowStatus = snapshot.status()?;
+        if status.steps.is_empty() {
+            let spec = snapshot.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
+            status.steps = spec.as_ref().map(Step::all_of).unwrap_or_default();
+        }
+        for (index, step) in status.steps.iter_mut().enumerate() {
+            for (at, endpoint) in step.run.endpoints.iter_mut().enumerate() {
+                let domain = domain.filter(|_| endpoint.protocol != Protocol::Tcp);
+                endpoint.url = domain.map(|domain| Self::url(domain, &snapshot.record.id, index, at));
+            }
+        }
+        Ok(Self { status, expires_at: snapshot.record.expires_at.map(Into::into), resource: Resource::of(snapshot)? })
+    }
+}

@@ -1,0 +1,80 @@
+//! What a `PUT` would do.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeSet;
+use utoipa::ToSchema;
+
+/// What a `PUT` would do.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Plan {
+    pub dry_run: bool,
+    pub change: Change,
+    /// What would be stored.
+    #[schema(value_type = Object)]
+    pub spec: Value,
+    /// How that differs from what is stored, if anything is.
+    #[serde(default)]
+    pub differences: Vec<Difference>,
+    /// For a service, if it would be deployed.
+    pub deploy: Option<PlannedDeploy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Difference {
+    /// Such as `env.LOG`.
+    pub path: String,
+    /// Null if it was not set.
+    pub from: Value,
+    pub to: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PlannedDeploy {
+    pub revision: u64,
+    /// Where these alone call for it.
+    #[serde(default)]
+    pub changed_secrets: Vec<String>,
+}
+
+impl Plan {
+    pub fn of(Rehearsal { change, previous, deploy }: Rehearsal, spec: Value) -> serde_json::Result<Self> {
+        let mut differences = Vec::new();
+        if let Some(previous) = previous {
+            compare("", &serde_json::from_str(&previous)?, &spec, &mut differences);
+        }
+        Ok(Self { dry_run: true, change, spec, differences, deploy })
+    }
+}
+
+fn compare(path: &str, from: &Value, to: &Value, found: &mut Vec<Difference>) {
+    match (from, to) {
+        _ if from == to => {}
+        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let names: BTreeSet<_> =
+                [from, to].into_iter().filter_map(Value::as_object).flat_map(|map| map.keys()).collect();
+            let dot = if path.is_empty() { "" } else { "." };
+            names.into_iter().for_each(|name| compare(&format!("{path}{dot}{name}"), &from[name], &to[name], found));
+        }
+        (Value::Array(old), Value::Array(new)) if old.len() == new.len() && old.iter().all(Value::is_object) => {
+            (0..old.len()).for_each(|index| compare(&format!("{path}[{index}]"), &old[index], &new[index], found));
+        }
+        _ => found.push(Difference { path: path.into(), from: from.clone(), to: to.clone() }),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Rehearsal {
+    pub change: Change,
+    /// The spec that is stored.
+    pub previous: Option<String>,
+    pub deploy: Option<PlannedDeploy>,
+}

@@ -1,0 +1,71 @@
+use super::{Detail, Resource};
+use crate::model::access::Scope;
+use crate::model::record::{Charge, Snapshot};
+use crate::model::vocabulary::Kind;
+use serde::de::Error;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Project {
+    #[serde(flatten)]
+    pub resource: Resource,
+    /// What counts against its quota. Pool members do not, since they make way.
+    pub used: Usage,
+}
+
+/// In a quota, null is no limit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    pub sandboxes: Option<u64>,
+    /// Cores.
+    pub cpu: Option<f64>,
+    /// MiB.
+    pub memory: Option<u64>,
+    /// MiB in Redis, rounded up.
+    pub stored: Option<u64>,
+}
+
+impl From<Charge> for Usage {
+    fn from(Charge { sandboxes, millicores, mib, stored }: Charge) -> Self {
+        Self {
+            sandboxes,
+            cpu: millicores.map(|millicores| millicores as f64 / 1000.0),
+            memory: mib,
+            stored: stored.map(|bytes| bytes.div_ceil(1 << 20)),
+        }
+    }
+}
+
+impl Detail for Project {
+    const KIND: Kind = Kind::Project;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self { used: snapshot.used.unwrap_or_default().into(), resource: Resource::of(snapshot)? })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Key {
+    #[serde(flatten)]
+    pub resource: Resource,
+    pub project: String,
+    pub scope: Scope,
+    /// What to send as `Authorization: Bearer`. Only the answer that created it has this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+impl Detail for Key {
+    const KIND: Kind = Kind::Key;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        let record = &snapshot.record;
+        Ok(Self {
+            project: record.project.as_str().into(),
+            scope: record.credential.as_ref().ok_or_else(|| Error::missing_field("credential"))?.scope,
+            key: None,
+            resource: Resource::of(snapshot)?,
+        })
+    }
+}

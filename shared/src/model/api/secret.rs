@@ -1,0 +1,24 @@
+use super::{Detail, Resource};
+use crate::model::record::Snapshot;
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+
+/// A secret, without its value.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Secret {
+    #[serde(flatten)]
+    pub resource: Resource,
+    /// Rises by one with each new value.
+    pub version: u64,
+}
+
+impl Detail for Secret {
+    const KIND: Kind = Kind::Secret;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self {
+            version: snapshot.record.secret.map_or(0, |secret| secret.version),
+            resource: Resource::of(snapshot)?,
+        })
+    }
+}

@@ -1,0 +1,232 @@
+use super::endpoint::Frontage;
+use super::{CheckResult, Detail, Failure, LastExit, Resource};
+use crate::model::domain::Domain;
+use crate::model::id::Id;
+use crate::model::record::{Embedded, KeptRevision, ReplicaView, Snapshot};
+use crate::model::spec::{Protocol, Role};
+use crate::model::time::Timestamp;
+use crate::model::vocabulary::{Desired, Kind, Phase, State};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Service {
+    /// Its `spec` is what was last applied, even if that failed to deploy.
+    #[serde(flatten)]
+    pub resource: Resource,
+    /// The last that was deployed whole.
+    pub revision: Option<u64>,
+    /// The deploy that is under way.
+    pub deploy: Option<Deployment>,
+    /// Of its first HTTP port.
+    pub url: Option<String>,
+    pub endpoints: Vec<ServiceEndpoint>,
+    /// By index. During a deploy or a move, an index may have two.
+    pub replicas: Vec<Replica>,
+    /// Indexes whose replicas have lately had to be replaced.
+    pub setbacks: Vec<Setback>,
+    /// Why it is stopped or paused: `user` or `idle`.
+    pub stop_reason: Option<String>,
+    /// What `idle.after` counts from.
+    pub last_active_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Deployment {
+    pub revision: u64,
+    pub phase: Option<Phase>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ServiceEndpoint {
+    /// In the container.
+    pub port: u16,
+    pub protocol: Protocol,
+    pub url: Option<String>,
+    /// `host:port` on the gateway, while one is run with `--tcp-address`. It is what `requires` gives.
+    pub address: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Replica {
+    /// Of this one. Its index's next has another.
+    pub id: Id,
+    /// The service's name and the index. It is also its host name.
+    pub name: String,
+    pub index: u32,
+    pub revision: u64,
+    pub state: State,
+    /// Whether gateways send it requests.
+    pub routed: bool,
+    pub node: Option<String>,
+    pub waiting_for: Option<String>,
+    pub error: Option<Failure>,
+    pub created_at: Timestamp,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub status: ReplicaStatus,
+}
+
+/// Which of a service's containers some output is from.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ReplicaTask {
+    /// The replica's index.
+    pub replica: u32,
+    pub revision: u64,
+    pub task: String,
+}
+
+impl ReplicaTask {
+    /// An answer has these headers too, in the order of the fields, so that a stream is labelled from its start.
+    pub const HEADERS: [&str; 3] = ["davit-replica", "davit-revision", "davit-task"];
+}
+
+/// What a sidecar last saw of a replica.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct ReplicaStatus {
+    /// In the order that they start.
+    pub tasks: Vec<TaskStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskStatus {
+    pub name: String,
+    pub role: Role,
+    pub state: State,
+    pub image: String,
+    /// The name of its container on the node.
+    pub container: Option<String>,
+    pub restarts: u32,
+    pub last_exit: Option<LastExit>,
+    pub checks: Vec<CheckResult>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Setback {
+    pub index: u32,
+    pub revision: u64,
+    /// Replicas in a row that failed soon after they were made.
+    pub failures: u32,
+    /// The next is not made before this.
+    pub retry_at: Timestamp,
+    pub error: Failure,
+}
+
+/// What a sidecar last worked out for a service.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ServiceStatus {
+    pub phase: Option<Phase>,
+    pub setbacks: Vec<Setback>,
+    /// That they were counted under. A new request does not wait for them.
+    pub generation: u64,
+}
+
+/// An entry of a service's history.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Revision {
+    pub revision: u64,
+    /// `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`.
+    pub state: String,
+    /// `apply`, `rollback` or `restart`.
+    pub cause: String,
+    /// The revision that a rollback or a restart copied.
+    pub source: Option<u64>,
+    pub actor: Option<String>,
+    pub created_at: Timestamp,
+    /// By task.
+    pub image_digests: BTreeMap<String, String>,
+    /// By the secret's name.
+    pub secret_versions: BTreeMap<String, u64>,
+    pub error: Option<Failure>,
+    /// The fields of the service's spec that a revision holds.
+    #[schema(value_type = Object)]
+    pub spec: Value,
+}
+
+impl Revision {
+    pub fn of(KeptRevision { revision, release }: KeptRevision) -> serde_json::Result<Self> {
+        Ok(Self {
+            revision: revision.number,
+            state: revision.outcome,
+            cause: revision.cause,
+            source: revision.source,
+            actor: revision.actor,
+            created_at: revision.at.into(),
+            image_digests: revision.pins.or(revision.inherited).map(|Embedded(pins)| pins.digests).unwrap_or_default(),
+            secret_versions: revision.secrets.into_iter().map(|(name, pin)| (name, pin.version)).collect(),
+            error: revision.error,
+            spec: serde_json::from_str(&release)?,
+        })
+    }
+}
+
+impl Replica {
+    fn of(replica: ReplicaView) -> serde_json::Result<Self> {
+        Ok(Self {
+            routed: replica.is_serving(),
+            status: serde_json::from_str(replica.status.as_deref().unwrap_or("{}"))?,
+            id: replica.id,
+            name: replica.name,
+            index: replica.index,
+            revision: replica.revision,
+            state: replica.state,
+            node: replica.node.map(|node| node.name),
+            waiting_for: Resource::wait(replica.waiting_for, replica.outlook).or(replica.node_note),
+            error: replica.error,
+            created_at: replica.created_at.into(),
+        })
+    }
+}
+
+impl Detail for Service {
+    const KIND: Kind = Kind::Service;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Self::under(snapshot, None)
+    }
+
+    fn under(mut snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let (view, status) = (snapshot.service.take().unwrap_or_default(), snapshot.status::<ServiceStatus>()?);
+        let ports = view.target.as_ref().map_or(&snapshot.record.terms.ports, |target| &target.ports);
+        let frontage = Frontage::of(&snapshot, domain.filter(|_| snapshot.record.terms.public), ports);
+        let endpoints = ports.iter().map(|port| ServiceEndpoint {
+            port: port.port.0,
+            protocol: port.protocol,
+            url: frontage.url(port.port.0, port.protocol),
+            address: frontage.address(port.port.0),
+        });
+        let (url, endpoints) = (frontage.first_url(), endpoints.collect());
+
+        let record = &mut snapshot.record;
+        // What holds a replica up says more than that the service is waiting for it.
+        if let Some(stuck) = view.replicas.iter().find(|replica| replica.lacks_room) {
+            record.waiting_for = stuck.waiting_for.as_ref().map(|reason| format!("room for {}: {reason}", stuck.name));
+            snapshot.outlook = stuck.outlook.clone();
+        }
+        snapshot.node_note = view.replicas.iter().find_map(|replica| replica.node_note.clone());
+        let stop_reason = match record.state {
+            State::Stopped | State::Paused if view.asleep && record.desired == Desired::Running => Some("idle".into()),
+            State::Stopped => Some("user".into()),
+            _ => None,
+        };
+        let revision = view.stable.map(|stable| stable.number);
+        let deploy = view.target.filter(|target| Some(target.number) != revision);
+        let mut replicas = view.replicas.into_iter().map(Replica::of).collect::<Result<Vec<_>, _>>()?;
+        replicas.sort_by_key(|replica| replica.index);
+        Ok(Self {
+            deploy: deploy.map(|target| Deployment { revision: target.number, phase: status.phase }),
+            revision,
+            url,
+            endpoints,
+            replicas,
+            setbacks: status.setbacks,
+            stop_reason,
+            last_active_at: record.active_at.map(Into::into),
+            resource: Resource::of(snapshot)?,
+        })
+    }
+}

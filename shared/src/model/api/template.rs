@@ -1,0 +1,50 @@
+use super::{Detail, Resource};
+use crate::model::record::Snapshot;
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Template {
+    /// Its `error` is that of the last pool member that failed, until one becomes ready.
+    #[serde(flatten)]
+    pub resource: Resource,
+    /// Rises by one with each change to anything but `pool` and `labels`.
+    pub revision: u64,
+    /// What its image's tag pointed to when the registry was last asked. New sandboxes get this.
+    pub image_digest: Option<String>,
+    pub pool: Pool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Pool {
+    /// Members that can be claimed now.
+    pub ready: u32,
+    /// Members that are starting, or waiting for room.
+    pub starting: u32,
+    /// How many recent demand calls for.
+    pub target: u32,
+}
+
+/// What a sidecar last worked out for a template.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TemplateStatus {
+    pub target: u32,
+}
+
+impl Detail for Template {
+    const KIND: Kind = Kind::Template;
+
+    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
+        let (members, TemplateStatus { target }) = (snapshot.pool.take().unwrap_or_default(), snapshot.status()?);
+        snapshot.record.waiting_for = members.waiting_for.or(snapshot.record.waiting_for);
+        snapshot.outlook = members.outlook;
+        Ok(Self {
+            revision: snapshot.record.revision,
+            image_digest: snapshot.record.image.take().and_then(|image| image.digest),
+            pool: Pool { ready: members.ready, starting: members.starting, target },
+            resource: Resource::of(snapshot)?,
+        })
+    }
+}

@@ -1,0 +1,47 @@
+use super::{Detail, Resource, ResourceName};
+use crate::model::id::Id;
+use crate::model::record::Snapshot;
+use crate::model::time::Timestamp;
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+
+/// Its `name` is the one in its owner's spec. Routes take its id.
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Volume {
+    #[serde(flatten)]
+    pub resource: Resource,
+    /// The sandbox or service that it belongs to, or did.
+    pub owner: Option<ResourceName>,
+    /// In a service, the index that it follows.
+    pub replica: Option<u32>,
+    /// The name of the node that it is on.
+    pub node: Option<String>,
+    /// MiB.
+    pub size: Option<u32>,
+    /// MiB, as last measured. Only nodes where some volume has a `size` are measured.
+    pub used: Option<u64>,
+    /// If it is on no node, what it will be restored from.
+    pub snapshot: Option<Id>,
+    pub next_backup_at: Option<Timestamp>,
+    /// When one that is `retained` is deleted.
+    pub expires_at: Option<Timestamp>,
+}
+
+impl Detail for Volume {
+    const KIND: Kind = Kind::Volume;
+
+    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
+        let record = &mut snapshot.record;
+        Ok(Self {
+            owner: record.resource.take(),
+            replica: record.index,
+            node: record.node.take(),
+            size: record.policy.size,
+            used: record.used,
+            snapshot: record.seed.as_ref().map(|seed| seed.id()),
+            next_backup_at: record.backup_at.map(Into::into),
+            expires_at: record.expires_at.map(Into::into),
+            resource: Resource::of(snapshot)?,
+        })
+    }
+}

@@ -1,0 +1,69 @@
+use super::{Detail, Event, Resource, ResourceName};
+use crate::model::id::Id;
+use crate::model::record::Snapshot;
+use crate::model::time::Timestamp;
+use crate::model::vocabulary::{Kind, State};
+use serde::de::Error;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Webhook {
+    #[serde(flatten)]
+    pub resource: Resource,
+}
+
+impl Detail for Webhook {
+    const KIND: Kind = Kind::Webhook;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self { resource: Resource::of(snapshot)? })
+    }
+}
+
+/// One event on its way to one receiver.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Delivery {
+    /// Sent as `webhook-id`, the same on every attempt and replay.
+    pub id: Id,
+    /// The webhook, or the sandbox whose own `webhook` it is.
+    pub owner: ResourceName,
+    pub state: State,
+    pub event: Event,
+    #[serde(flatten)]
+    pub status: DeliveryStatus,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct DeliveryStatus {
+    /// The last 50, oldest first.
+    pub attempts: Vec<DeliveryAttempt>,
+    pub next_attempt_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DeliveryAttempt {
+    pub at: Timestamp,
+    pub seconds: f64,
+    /// The receiver's HTTP status, if it answered.
+    pub status: Option<u16>,
+    /// Null if it succeeded.
+    pub error: Option<String>,
+}
+
+impl Detail for Delivery {
+    const KIND: Kind = Kind::Delivery;
+
+    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+        Ok(Self {
+            status: snapshot.status()?,
+            event: Event::from_stored(snapshot.spec.as_deref().unwrap_or_default())?,
+            owner: snapshot.record.resource.ok_or_else(|| Error::missing_field("resource"))?,
+            id: snapshot.record.id,
+            state: snapshot.record.state,
+            created_at: snapshot.record.created_at.into(),
+        })
+    }
+}

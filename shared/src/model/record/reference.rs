@@ -1,0 +1,74 @@
+//! How records are addressed.
+
+use crate::model::id::Id;
+use crate::model::spec::Name;
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// The tenant that a record belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Project(String);
+
+impl Project {
+    /// Owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks.
+    pub fn system() -> Self {
+        Self("_system".into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<Name> for Project {
+    fn from(name: Name) -> Self {
+        Self(name.to_string())
+    }
+}
+
+impl Default for Project {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+/// A record's address: `project:kind:id`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Ref(String);
+
+impl Ref {
+    pub fn new(project: &Project, kind: &Kind, id: &str) -> Self {
+        Self(format!("{}:{kind}:{id}", project.0))
+    }
+
+    pub fn system(kind: &Kind, id: &str) -> Self {
+        Self::new(&Project::system(), kind, id)
+    }
+
+    pub fn id(&self) -> Id {
+        self.0.rsplit(':').next().unwrap_or_default().into()
+    }
+
+    pub fn project(&self) -> Project {
+        Project(self.0.split(':').next().unwrap_or_default().into())
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.0.split(':').nth(1).unwrap_or_default().to_owned().into()
+    }
+}
+
+impl fmt::Display for Ref {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl From<&str> for Ref {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}

@@ -1,0 +1,164 @@
+//! A service's revisions and replicas, as the store returns them with its record.
+
+use super::{Condition, Embedded, Ref, SecretPin};
+use crate::model::api::Failure;
+use crate::model::id::Id;
+use crate::model::spec::{Port, Shape, Span};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Desired, State};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// What a sidecar settles for a revision before any replica of it is made.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pins {
+    /// By task. One whose image is only on its nodes has none.
+    pub digests: BTreeMap<String, String>,
+    /// Of the services that it requires, by variable.
+    pub addresses: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct RevisionRecord {
+    #[serde(rename = "id")]
+    pub number: u64,
+    pub at: Moment,
+    pub actor: Option<String>,
+    pub cause: String,
+    pub source: Option<u64>,
+    pub outcome: String,
+    pub error: Option<Failure>,
+    pub secrets: BTreeMap<String, SecretPin>,
+    pub pins: Option<Embedded<Pins>>,
+    /// Those of the revision that a rollback goes back to.
+    pub inherited: Option<Embedded<Pins>>,
+    #[serde(default)]
+    pub has_volumes: bool,
+    /// What each replica reserves.
+    pub shape: Shape,
+    #[serde(default)]
+    pub ports: Vec<Port>,
+}
+
+/// A replica's `base`: its copy of what its revision pins.
+#[derive(Deserialize)]
+pub struct Pinned {
+    pub secrets: BTreeMap<String, SecretPin>,
+    pub pins: Embedded<Pins>,
+    pub health_timeout: Option<Span>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct NodeStanding {
+    pub id: Id,
+    pub name: String,
+    pub condition: Option<Condition>,
+    pub is_offline: bool,
+    #[serde(default)]
+    pub free: FreeRoom,
+}
+
+/// Below zero where a node's capacity has been lowered.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+pub struct FreeRoom {
+    pub millicores: i64,
+    pub mib: i64,
+}
+
+/// A reservation that the service itself holds.
+#[derive(Clone, Debug, Deserialize)]
+pub struct HeldRoom {
+    pub group: Id,
+    /// It was left by this index's last replica, for the next. With none, it was taken only to be sure of a node.
+    pub index: Option<u32>,
+    pub condition: Option<Condition>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ReplicaView {
+    #[serde(rename = "ref")]
+    pub reference: Ref,
+    pub id: Id,
+    pub name: String,
+    pub index: u32,
+    pub revision: u64,
+    pub state: State,
+    pub desired: Desired,
+    pub created_at: Moment,
+    /// When it came into its state.
+    pub since: Moment,
+    /// It gets requests whenever it is ready.
+    pub routed: bool,
+    #[serde(default)]
+    pub was_ready: bool,
+    #[serde(default)]
+    pub has_volumes: bool,
+    #[serde(default)]
+    pub lacks_room: bool,
+    pub error: Option<Failure>,
+    pub waiting_for: Option<String>,
+    pub outlook: Option<String>,
+    /// Says that its node is out of reach.
+    pub node_note: Option<String>,
+    pub node: Option<NodeStanding>,
+    /// What its group reserves.
+    pub shape: Option<Shape>,
+    pub status: Option<String>,
+}
+
+impl ReplicaView {
+    pub fn is_serving(&self) -> bool {
+        self.routed && self.is_ready()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.desired == Desired::Running && self.state == State::Ready
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.desired == Desired::Deleted
+    }
+}
+
+/// Where an index's volumes are.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Home {
+    pub index: u32,
+    pub node: NodeStanding,
+}
+
+/// A service that another is waiting for.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Required {
+    pub is_up: bool,
+    pub ports: Vec<Port>,
+    pub gateway_ports: BTreeMap<u16, u16>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ServiceView {
+    /// Rises with each change that its holder did not make.
+    pub view: u64,
+    /// It is idle.
+    pub asleep: bool,
+    /// The revision that is aimed for.
+    pub target: Option<RevisionRecord>,
+    /// The last that was deployed whole.
+    pub stable: Option<RevisionRecord>,
+    /// Oldest first.
+    pub replicas: Vec<ReplicaView>,
+    pub homes: Vec<Home>,
+    pub rooms: Vec<HeldRoom>,
+    /// By name, while the target is not pinned. Those that do not exist are left out.
+    pub required: BTreeMap<String, Required>,
+}
+
+#[derive(Deserialize)]
+pub struct KeptRevision {
+    pub revision: RevisionRecord,
+    /// Canonical JSON.
+    pub release: String,
+}

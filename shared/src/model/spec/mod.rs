@@ -1,0 +1,159 @@
+//! What users ask for. A spec is read field by field, so that one answer lists every mistake, and
+//! is stored in a canonical spelling, so that equal specs are equal bytes.
+//!
+//! Reading checks form and [`Spec::check`] checks limits. Stored specs are only read, so a limit can
+//! tighten without locking anyone out of what they already have.
+
+mod blueprint;
+mod container;
+mod exec;
+mod fields;
+mod fleet;
+mod flow;
+mod health;
+mod hint;
+mod host;
+mod idle;
+mod image;
+mod invalid;
+mod join;
+mod name;
+mod node;
+pub mod nosana;
+mod origin;
+mod patch;
+mod path;
+mod port;
+mod project;
+mod quantity;
+mod release;
+mod resolved;
+mod resources;
+mod rollout;
+mod sandbox;
+mod scalar;
+mod schedule;
+mod secret;
+mod selector;
+mod service;
+mod snapshot;
+mod task;
+mod template;
+mod text;
+mod volume;
+mod webhook;
+mod zone;
+
+pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
+pub use container::{ContainerSpec, Restart, Stop};
+pub use exec::{Encoding, Exec, ExecSpec};
+pub use fields::Fields;
+pub use fleet::{FleetNodes, FleetSpec, HetznerSpec, NodeSetup, Scale};
+pub use flow::{Capture, FlowSpec, Graph, Known, Link, StepId, StepSpec, Stream, Until};
+pub use health::{Check, HttpProbe, Probe, SocketProbe};
+pub use hint::hint;
+pub use host::Host;
+pub use idle::{Idle, IdleAction, check_lifetime};
+pub use image::Image;
+pub use invalid::{FieldError, Invalid, unknown_word};
+pub use join::JoinReport;
+pub use name::{Arch, Labels, Name};
+pub use node::{Capacity, HostKey, NodeSpec, Ssh};
+pub use origin::Recovery;
+pub use patch::patched;
+pub use path::ContainerPath;
+pub use port::{Port, PortNumber, Protocol};
+pub use project::{KeySpec, ProjectSpec};
+pub use quantity::{Cpu, Memory, Span};
+pub use release::{Release, Requirement};
+pub use resolved::{Container, Variables};
+pub use resources::{Resources, Shape};
+pub use rollout::RolloutSpec;
+pub use sandbox::SandboxSpec;
+pub use schedule::{Overlap, Run, ScheduleSpec};
+pub use secret::{InlineSecret, SecretName, SecretReference, SecretSource, SecretSpec, is_inline};
+pub use selector::NodeSelector;
+pub use service::{Deploy, MAX_REPLICAS, ServiceSpec, Strategy};
+pub use snapshot::SnapshotSpec;
+pub use task::{Role, Task};
+pub use template::{PoolSpec, TemplateSpec};
+pub use text::{Command, Text, UniqueMap};
+pub use volume::{Backup, Mount, Policy};
+pub use webhook::{EventFilter, EventPattern, Receiver, WebhookSpec};
+
+use crate::model::vocabulary::Kind;
+use fields::plain_message;
+use health::HealthSpec;
+use scalar::short_or_long;
+
+/// The largest request body, and so the largest spec.
+pub const MAX_BODY_BYTES: usize = 1024 * 1024;
+
+pub trait Spec: serde::Serialize + Sized {
+    const KIND: Kind;
+
+    /// Takes this spec's fields. What is malformed is noted in `fields` and left out.
+    fn read(fields: &mut Fields<'_>) -> Self;
+
+    /// Notes what is well formed but not allowed.
+    fn check(&self, invalid: &mut Invalid);
+
+    fn labels(&self) -> &Labels;
+
+    /// The part that a sidecar acts on, where a change to the rest needs none.
+    fn essence(&self) -> Option<String> {
+        None
+    }
+
+    /// The stored secrets that must exist for it to be accepted.
+    fn secret_references(&self) -> Vec<SecretReference> {
+        Vec::new()
+    }
+
+    /// Those whose values come with it, and are left out of what is stored.
+    fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
+        Vec::new()
+    }
+
+    fn workload(&self) -> Option<Workload> {
+        None
+    }
+
+    /// What scripts need to know of it, where the spec alone says.
+    fn outline(&self) -> Option<serde_json::Value> {
+        None
+    }
+
+    /// The fleet that must exist for it to be accepted.
+    fn fleet(&self) -> Option<&Name> {
+        None
+    }
+
+    /// The events that it asks to have delivered.
+    fn subscription(&self) -> Option<EventFilter> {
+        None
+    }
+
+    /// Reads and checks a request body, which may carry a `name` beside the spec.
+    fn from_request(body: &[u8]) -> Result<(Option<Name>, Self), Invalid> {
+        read_request(body)
+    }
+
+    /// Fails on a spec that a later release wrote with fields unknown to this one.
+    fn from_stored(stored: &str) -> Result<Self, Invalid> {
+        Fields::read_stored(stored, Self::read)
+    }
+
+    fn canonical(&self) -> String {
+        serde_json::to_string(self).expect("a spec is plain data")
+    }
+}
+
+fn read_request<S: Spec>(body: &[u8]) -> Result<(Option<Name>, S), Invalid> {
+    let mut fields = Fields::parse(body)?;
+    let name = fields.take("name");
+    let spec = S::read(&mut fields);
+    let mut invalid = fields.finish();
+    spec.check(&mut invalid);
+    invalid.or((name, spec))
+}

@@ -1,0 +1,214 @@
+//! A node: a machine with Docker, and how to reach it.
+
+use super::name::check_labels;
+use super::scalar::{checked_string, scalar, word};
+use super::{Cpu, Fields, Invalid, Labels, Memory, Name, PortNumber, Spec, Text};
+use crate::model::address::is_public;
+use crate::model::vocabulary::Kind;
+use data_encoding::{BASE64, BASE64_NOPAD};
+use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
+use std::{fmt, str::FromStr};
+use utoipa::ToSchema;
+
+/// The index of free room packs a node's CPU into 20 bits.
+const MAX_CPU: Cpu = Cpu { millicores: 1_024_000 };
+const MAX_MEMORY: Memory = Memory { mib: 16 * 1024 * 1024 };
+/// A Linux bridge has 1,023 ports.
+pub(super) const MAX_SLOTS: u32 = 1000;
+
+checked_string!(SshHost, check_host, [String], "A host name or IP address.");
+
+fn check_host(host: &str) -> Result<(), String> {
+    if host.parse::<IpAddr>().is_ok() {
+        return Ok(());
+    }
+    word(host, 253, ".-_").map_err(|why| format!("{why}; the user and port have fields of their own"))
+}
+
+checked_string!(Login, |user| word(user, 32, "._-"), [String], "A user on the node who may use Docker's socket.");
+
+/// An OpenSSH public key without its comment, or a key's fingerprint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostKey(String);
+
+scalar!(HostKey, [String], "A public key (`ssh-ed25519 AAAA…`) or its fingerprint (`SHA256:…`).");
+
+impl FromStr for HostKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_digest = |base64: &str| BASE64_NOPAD.decode(base64.as_bytes()).is_ok_and(|digest| digest.len() == 32);
+        // A key's blob begins with the length and name of its algorithm.
+        let is_key = |algorithm: &str, base64: &str| {
+            let blob = BASE64.decode(base64.as_bytes()).unwrap_or_default();
+            blob.len() >= 51 && blob[4..].starts_with(algorithm.as_bytes())
+        };
+        match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [fingerprint] if fingerprint.strip_prefix("SHA256:").is_some_and(is_digest) => Ok(Self(fingerprint.into())),
+            [algorithm, base64, ..] if is_key(algorithm, base64) => Ok(Self(format!("{algorithm} {base64}"))),
+            _ => Err("must be a public key (`ssh-ed25519 AAAA…`) or a fingerprint (`SHA256:…`)"),
+        }
+    }
+}
+
+impl fmt::Display for HostKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {host: 203.0.113.7, user: root}")]
+pub struct Ssh {
+    pub host: SshHost,
+    #[serde(default = "ssh_port")]
+    pub port: PortNumber,
+    #[serde(default = "root")]
+    pub user: Login,
+    /// Without it, the key that the node first presents is pinned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_key: Option<HostKey>,
+}
+
+impl Ssh {
+    pub fn to(host: SshHost) -> Self {
+        Self { host, port: ssh_port(), user: root(), host_key: None }
+    }
+}
+
+impl From<IpAddr> for SshHost {
+    fn from(address: IpAddr) -> Self {
+        Self(address.to_string())
+    }
+}
+
+fn ssh_port() -> PortNumber {
+    PortNumber(22)
+}
+
+fn root() -> Login {
+    Login("root".into())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {slots: 40}")]
+pub struct Capacity {
+    /// How many workloads may run at once; 100 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slots: Option<u32>,
+    /// By default what the node has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Cpu>,
+    /// By default what the node has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// What volumes may reserve; by default three quarters of Docker's disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Memory>,
+}
+
+impl Capacity {
+    pub const DEFAULT_SLOTS: u32 = 100;
+
+    /// Of a disk of this many MiB. The rest is for images and containers.
+    pub fn disk_share(mib: u64) -> u64 {
+        mib / 4 * 3
+    }
+
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct NodeSpec {
+    /// Required unless the node is `local`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssh: Option<Ssh>,
+    /// The Docker engine of the machine that runs `davit dev`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
+    /// With `false`, the node takes work even while its firewall does not work. A `local` node has no firewall.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<bool>,
+    /// Ports are published here and dialled directly. Without it they stay on the node's loopback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub private_address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<Name>,
+    /// One with no `hetzner` section.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<Name>,
+    #[serde(skip_serializing_if = "Capacity::is_default")]
+    pub capacity: Capacity,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    pub labels: Labels,
+}
+
+impl NodeSpec {
+    /// Reads the spec of a machine that is to report in. It may leave out `ssh`, since the report says where it is.
+    pub fn awaiting_report(body: &[u8]) -> Result<Self, Invalid> {
+        let mut fields = Fields::parse(body)?;
+        let spec = Self::read(&mut fields);
+        let mut invalid = fields.finish();
+        invalid.require(!spec.local, "local", "cannot be set for a machine that joins");
+        spec.check_offer(&mut invalid);
+        invalid.or(spec)
+    }
+
+    /// Whether the node is closed to work while its firewall does not work.
+    pub fn needs_firewall(&self) -> bool {
+        self.firewall.unwrap_or(!self.local)
+    }
+
+    fn check_offer(&self, invalid: &mut Invalid) {
+        if let Some(address) = self.private_address.map(|address| address.to_canonical()) {
+            invalid.require(
+                !is_public(address) && !address.is_unspecified() && !address.is_multicast(),
+                "private_address",
+                format_args!("{address} is not a private address, and published ports bypass the node's firewall"),
+            );
+        }
+        invalid.require_between("capacity.slots", self.capacity.slots, 1, MAX_SLOTS);
+        invalid.require_between("capacity.cpu", self.capacity.cpu, Cpu { millicores: 10 }, MAX_CPU);
+        invalid.require_between("capacity.memory", self.capacity.memory, Memory { mib: 8 }, MAX_MEMORY);
+        invalid.require_between("capacity.disk", self.capacity.disk, Memory { mib: 1 }, Memory { mib: u32::MAX });
+        check_labels("labels", &self.labels, invalid);
+    }
+}
+
+impl Spec for NodeSpec {
+    const KIND: Kind = Kind::Node;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            ssh: fields.take("ssh"),
+            local: fields.take_or_default("local"),
+            firewall: fields.take("firewall"),
+            private_address: fields.take("private_address"),
+            region: fields.take("region"),
+            fleet: fields.take("fleet"),
+            capacity: fields.take_or_default("capacity"),
+            labels: fields.take_or_default("labels"),
+        }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        invalid.require(self.local || self.ssh.is_some(), "ssh", "is required");
+        invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
+        let why = "cannot be true on a `local` node, since `davit dev` leaves its machine's firewall alone";
+        invalid.require(!self.local || !self.needs_firewall(), "firewall", why);
+        self.check_offer(invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    fn fleet(&self) -> Option<&Name> {
+        self.fleet.as_ref()
+    }
+}

@@ -1,0 +1,119 @@
+//! A project, which is a tenant, and its keys.
+
+use super::name::check_labels;
+use super::{Cpu, Fields, Invalid, Labels, Memory, Name, Span, Spec, Text};
+use crate::model::access::Scope;
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use utoipa::ToSchema;
+
+/// What is left out has no limit, except for `stored`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {sandboxes: 100, cpu: 20, memory: 40Gi}")]
+pub struct Quota {
+    /// In any state but `deleted`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandboxes: Option<u32>,
+    /// The sum of `resources.cpu`, over the sandboxes that are not stopped or failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<Cpu>,
+    /// The sum of `resources.memory_max`, over the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+    /// What its specs, secrets and other records may take in Redis; 256Mi by default, and 4Gi for `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored: Option<Memory>,
+}
+
+impl Quota {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// A project may make `requests` at once, and earns them back evenly over `per`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {requests: 600, per: 1m}")]
+pub struct RateLimit {
+    pub requests: u32,
+    pub per: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct ProjectSpec {
+    #[serde(skip_serializing_if = "Quota::is_default")]
+    quota: Quota,
+    /// For all its keys together, except an operator's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rate_limit: Option<RateLimit>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    labels: Labels,
+}
+
+impl ProjectSpec {
+    /// As scripts read them.
+    pub fn limits(&self) -> serde_json::Value {
+        let Quota { sandboxes, cpu, memory, stored } = self.quota;
+        json!({
+            "quota": {"sandboxes": sandboxes, "millicores": cpu.map(|cpu| cpu.millicores), "mib": memory.map(|memory| memory.mib)},
+            "stored": stored.map(|stored| stored.mib),
+            "rate": self.rate_limit.map(|rate| json!({"requests": rate.requests, "per": rate.per.0.as_millis()})),
+        })
+    }
+}
+
+impl Spec for ProjectSpec {
+    const KIND: Kind = Kind::Project;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            quota: fields.take_or_default("quota"),
+            rate_limit: fields.take("rate_limit"),
+            labels: fields.take_or_default("labels"),
+        }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        invalid.require(self.quota.stored.is_none_or(|stored| stored.mib > 0), "quota.stored", "must be at least 1Mi");
+        if let Some(RateLimit { requests, per }) = self.rate_limit {
+            invalid.require_between("rate_limit.requests", Some(requests), 1, 100_000);
+            invalid.require_between("rate_limit.per", Some(per), Span::seconds(1), Span::seconds(24 * 3600));
+        }
+        check_labels("labels", &self.labels, invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct KeySpec {
+    #[schema(required, nullable = false)]
+    pub scope: Option<Scope>,
+    /// The caller's own by default. Only an operator may name another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<Name>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    labels: Labels,
+}
+
+impl Spec for KeySpec {
+    const KIND: Kind = Kind::Key;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        Self { scope: fields.take("scope"), project: fields.take("project"), labels: fields.take_or_default("labels") }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        invalid.require(self.scope.is_some(), "scope", "is required: `read`, `write`, `admin` or `operator`");
+        check_labels("labels", &self.labels, invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+}

@@ -1,0 +1,55 @@
+//! A request to move a template's sandboxes to one of its revisions.
+
+use super::name::check_labels;
+use super::scalar::Count;
+use super::{Fields, Invalid, Labels, Spec, Text};
+use crate::model::vocabulary::Kind;
+
+const MAX_UNAVAILABLE: u32 = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
+pub struct RolloutSpec {
+    /// The newest by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    /// Only the sandboxes that have all these labels.
+    #[schema(value_type = BTreeMap<String, Text>, required = false)]
+    pub selector: Labels,
+    /// How many are updated at once; 1 by default.
+    #[schema(minimum = 1, maximum = 100, required = false)]
+    pub max_unavailable: u32,
+    /// It halts when more than this many have failed; 0 by default.
+    #[schema(required = false)]
+    pub max_failures: u32,
+    /// The rollout's own.
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    labels: Labels,
+}
+
+impl Spec for RolloutSpec {
+    const KIND: Kind = Kind::Rollout;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        let mut count = |name| fields.take(name).map(|Count(count)| count);
+        let (revision, max_unavailable, max_failures) =
+            (count("revision"), count("max_unavailable"), count("max_failures"));
+        Self {
+            revision,
+            max_unavailable: max_unavailable.unwrap_or(1),
+            max_failures: max_failures.unwrap_or(0),
+            selector: fields.take_or_default("selector"),
+            labels: fields.take_or_default("labels"),
+        }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        invalid.require_between("max_unavailable", Some(self.max_unavailable), 1, MAX_UNAVAILABLE);
+        check_labels("selector", &self.selector, invalid);
+        check_labels("labels", &self.labels, invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+}

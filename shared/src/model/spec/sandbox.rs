@@ -1,0 +1,94 @@
+//! A sandbox: one container with a life of its own.
+
+use super::name::check_labels;
+use super::origin::{Origin, Origins};
+use super::{
+    Blueprint, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference, Spec, Text,
+    Workload, origin,
+};
+use crate::model::vocabulary::Kind;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
+pub struct SandboxSpec {
+    /// Supplies what this spec leaves out, as of its revision when the sandbox first named it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<Name>,
+    /// `false` starts a new container even if the template's pool has one ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warm: Option<bool>,
+    /// What a new sandbox's volumes begin as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_snapshot: Option<Origins>,
+    /// Volumes that nothing mounts, for a new sandbox to take over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attach: Option<Origins>,
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub blueprint: Blueprint,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    pub labels: Labels,
+}
+
+impl SandboxSpec {
+    fn origins(&self) -> Vec<Origin> {
+        [origin::listed("from_snapshot", self.from_snapshot.as_ref()), origin::listed("attach", self.attach.as_ref())]
+            .concat()
+    }
+}
+
+impl Spec for SandboxSpec {
+    const KIND: Kind = Kind::Sandbox;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        let (template, mut blueprint) = (fields.take::<Name>("template"), Blueprint::read(fields));
+        // With nothing to override, it is the same spec whether or not it spells out the default.
+        blueprint.reschedule = blueprint.reschedule.filter(|on| *on || template.is_some());
+        blueprint.public = blueprint.public.filter(|on| *on || template.is_some());
+        blueprint.protected = blueprint.protected.filter(|on| *on || template.is_some());
+        let (from_snapshot, attach) = (fields.take("from_snapshot"), fields.take("attach"));
+        let warm = fields.take::<bool>("warm").filter(|warm| !warm);
+        Self { template, warm, from_snapshot, attach, blueprint, labels: fields.take_or_default("labels") }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        let has_image = self.template.is_some() || self.blueprint.container.image.is_some();
+        invalid.require(has_image || invalid.has("template"), "image", "is required, unless `template` is given");
+        self.blueprint.check(invalid);
+        origin::check(&self.origins(), invalid);
+        check_labels("labels", &self.labels, invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    fn essence(&self) -> Option<String> {
+        let blueprint =
+            Blueprint { webhook: None, ttl: None, idle: None, public: None, protected: None, ..self.blueprint.clone() };
+        Some(Self { template: self.template.clone(), blueprint, ..Self::default() }.canonical())
+    }
+
+    fn secret_references(&self) -> Vec<SecretReference> {
+        self.blueprint.secret_references()
+    }
+
+    fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
+        self.blueprint.container.inline_secrets()
+    }
+
+    fn fleet(&self) -> Option<&Name> {
+        self.blueprint.fleet.as_ref()
+    }
+
+    fn subscription(&self) -> Option<EventFilter> {
+        self.blueprint.webhook.as_ref().map(Receiver::filter)
+    }
+
+    fn workload(&self) -> Option<Workload> {
+        let mut workload = self.blueprint.workload(self.template.is_some());
+        (workload.template, workload.origins) = (self.template.clone(), self.origins());
+        workload.warm = self.warm.is_none() && workload.origins.is_empty();
+        Some(workload)
+    }
+}

@@ -1,0 +1,197 @@
+//! A service: replicas of a [`Release`], and how they are deployed and reached.
+
+use super::idle::IdleAction;
+use super::name::check_labels;
+use super::scalar::Count;
+use super::{Fields, Host, Idle, Invalid, Labels, Name, Release, SecretReference, Span, Spec, Text};
+use crate::model::vocabulary::Kind;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use utoipa::ToSchema;
+
+/// Its planner is shown them all at once.
+pub const MAX_REPLICAS: u32 = 100;
+const MAX_HOSTS: usize = 50;
+const DEFAULT_DRAIN_TIMEOUT: Span = Span::seconds(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    #[default]
+    Rolling,
+    Bluegreen,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a map such as {strategy: bluegreen, health_timeout: 60s}")]
+pub struct Deploy {
+    /// `rolling` by default.
+    #[serde(default)]
+    pub strategy: Strategy,
+    /// How many replicas a rolling deploy may add beyond `replicas`; 1 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_surge: Option<Count>,
+    /// How many it may take out before their successors are ready; 0 by default, or 1 if `max_surge` is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_unavailable: Option<Count>,
+    /// How long a replica has to pass its checks; 60s by default, or the longest `grace` if that is more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health_timeout: Option<Span>,
+    /// How long a replica's requests have to end before it is signalled; 30s by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drain_timeout: Option<Span>,
+}
+
+impl Deploy {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn max_surge(&self) -> u32 {
+        self.max_surge.map_or(1, |Count(count)| count)
+    }
+
+    pub fn max_unavailable(&self) -> u32 {
+        self.max_unavailable.map_or(u32::from(self.max_surge() == 0), |Count(count)| count)
+    }
+
+    fn check(&self, release: &Release, invalid: &mut Invalid) {
+        for (path, bound) in [("deploy.max_surge", self.max_surge), ("deploy.max_unavailable", self.max_unavailable)] {
+            invalid.require(bound.is_none() || self.strategy == Strategy::Rolling, path, "is only for `rolling`");
+            invalid.require_between(path, bound.map(|Count(count)| count), 0, MAX_REPLICAS);
+        }
+        let can_move = self.max_surge() > 0 || self.max_unavailable() > 0;
+        invalid.require(can_move, "deploy.max_unavailable", "must be at least 1 when `max_surge` is 0");
+        let hour = Span::seconds(3600);
+        invalid.require_between("deploy.health_timeout", self.health_timeout, Span::seconds(1), hour);
+        invalid.require_between("deploy.drain_timeout", self.drain_timeout, Span::seconds(0), hour);
+        if self.strategy == Strategy::Bluegreen {
+            let why = "`bluegreen` cannot be used with `volumes`, since two replicas would mount each";
+            invalid.require(!release.has_volumes(), "deploy.strategy", why);
+            invalid.require(release.has_health_check(), "health", "is required by `deploy.strategy: bluegreen`");
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct ServiceSpec {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub release: Release,
+    /// 1 by default.
+    #[schema(maximum = 100, required = false)]
+    pub replicas: u32,
+    /// Host names of your own that the gateway routes to its first HTTP port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<Host>,
+    /// `false` gives it no URL, so that it is reached only at its `address`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    public: Option<bool>,
+    #[serde(skip_serializing_if = "Deploy::is_default")]
+    pub deploy: Deploy,
+    /// Its `action` is `pause` or `stop`. The next request wakes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<Idle>,
+    /// How many replicas stay up while it is idle; 0 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_running: Option<u32>,
+    /// Lets a replica start again on another node, with empty volumes, when its own is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reschedule: Option<bool>,
+    #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schema(value_type = BTreeMap<String, Text>)]
+    labels: Labels,
+}
+
+impl ServiceSpec {
+    pub fn hosts(&self) -> &[Host] {
+        &self.hosts
+    }
+
+    /// What scripts need to know of the part that no revision holds.
+    pub(crate) fn terms(&self) -> Value {
+        json!({
+            "replicas": self.replicas,
+            "hosts": self.hosts,
+            "volumes": self.release.policies(),
+            "public": self.public.is_none(),
+            "reschedule": self.reschedule,
+            "idle": self.idle.as_ref().map(|idle| json!({"after": idle.after.0.as_millis()})),
+            "drain_timeout": self.deploy.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT).0.as_millis(),
+            "health_timeout": self.deploy.health_timeout,
+        })
+    }
+
+    fn check_hosts(&self, invalid: &mut Invalid) {
+        invalid.require(self.hosts.len() <= MAX_HOSTS, "hosts", format_args!("the limit is {MAX_HOSTS} host names"));
+        let mut seen = BTreeSet::new();
+        for (index, host) in self.hosts.iter().enumerate().take(MAX_HOSTS) {
+            invalid.require(seen.insert(host), &format!("hosts[{index}]"), format_args!("`{host}` is given twice"));
+        }
+        if !self.hosts.is_empty() {
+            invalid.require(self.public.is_none(), "hosts", "cannot be given with `public: false`");
+            let has_port = self.release.has_http_port() || invalid.has("ports");
+            invalid.require(has_port, "hosts", "need an HTTP port in `ports` to be routed to");
+        }
+    }
+
+    fn check_idleness(&self, invalid: &mut Invalid) {
+        invalid.require_between("min_running", self.min_running, 0, MAX_REPLICAS);
+        let Some(idle) = &self.idle else {
+            return invalid.require(self.min_running.is_none() || invalid.has("idle"), "min_running", "needs `idle`");
+        };
+        idle.check(invalid);
+        invalid.require(
+            matches!(idle.action, IdleAction::Pause | IdleAction::Stop),
+            "idle.action",
+            "is `pause` or `stop` for a service",
+        );
+        invalid.require(idle.busy_probe().is_none(), "idle.busy", "is only for a sandbox");
+        let can_wake = !self.release.ports().is_empty() || invalid.has("ports");
+        invalid.require(can_wake, "idle", "needs a port in `ports`, since only a request wakes a service");
+    }
+}
+
+impl Spec for ServiceSpec {
+    const KIND: Kind = Kind::Service;
+
+    fn read(fields: &mut Fields<'_>) -> Self {
+        Self {
+            release: Release::read(fields),
+            replicas: fields.take("replicas").map_or(1, |Count(count)| count),
+            hosts: fields.take_or_default("hosts"),
+            public: fields.take::<bool>("public").filter(|public| !public),
+            deploy: fields.take_or_default("deploy"),
+            idle: fields.take("idle"),
+            min_running: fields.take("min_running").map(|Count(count)| count).filter(|count| *count > 0),
+            reschedule: fields.take("reschedule").filter(|on| *on),
+            labels: fields.take_or_default("labels"),
+        }
+    }
+
+    fn check(&self, invalid: &mut Invalid) {
+        self.release.check(invalid);
+        invalid.require_between("replicas", Some(self.replicas), 0, MAX_REPLICAS);
+        self.check_hosts(invalid);
+        self.deploy.check(&self.release, invalid);
+        self.check_idleness(invalid);
+        check_labels("labels", &self.labels, invalid);
+    }
+
+    fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    fn essence(&self) -> Option<String> {
+        Some(Self { labels: Labels::default(), hosts: Vec::new(), public: None, ..self.clone() }.canonical())
+    }
+
+    fn secret_references(&self) -> Vec<SecretReference> {
+        self.release.secret_references()
+    }
+
+    fn fleet(&self) -> Option<&Name> {
+        self.release.fleet.as_ref()
+    }
+}

@@ -1,0 +1,7 @@
+//! Pure decisions that several crates share. Nothing here does I/O, or uses [`crate::store`].
+
+pub mod bootstrap;
+pub mod disk;
+pub mod headers;
+pub mod sidecars;
+pub mod status;

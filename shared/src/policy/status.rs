@@ -1,0 +1,279 @@
+//! Turns what the store reads of an installation into its status and its warnings.
+
+use super::sidecars::Dependency;
+use crate::model::api::{
+    Cron, Gateway, ProjectStatus, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning,
+};
+use crate::model::id::Id;
+use crate::model::record::{Charge, Embedded, Project};
+use crate::model::time::Moment;
+use crate::model::vocabulary::Kind;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const DELIVERY_OVERDUE: Duration = Duration::from_secs(60);
+const CRON_SILENCE: Duration = Duration::from_secs(300);
+/// The share of Redis's memory, or of a project's stored bytes, past which the status warns.
+const NEARLY_FULL: f64 = 0.75;
+
+#[derive(Deserialize)]
+struct SidecarReading {
+    description: Embedded<SidecarIdentity>,
+    seen_at: Moment,
+    /// By dependency.
+    faults: BTreeMap<String, FaultReading>,
+}
+
+#[derive(Deserialize)]
+struct FaultReading {
+    message: String,
+    /// The name of the node that it is about.
+    node: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct GatewayReading {
+    id: String,
+    version: String,
+    domain: Option<String>,
+    tcp_host: Option<String>,
+    seen_at: Moment,
+}
+
+#[derive(Deserialize)]
+struct TaskReading {
+    name: String,
+    running: bool,
+    due: Option<Moment>,
+    last_run: Option<Embedded<TaskRun>>,
+}
+
+#[derive(Deserialize)]
+pub struct Readings {
+    installation: Option<Id>,
+    now: Moment,
+    evicts: bool,
+    forgets: bool,
+    has_secrets: bool,
+    delivery_pending_since: Option<Moment>,
+    quota: Charge,
+    used: Charge,
+    /// The share of `maxmemory` that is in use.
+    redis_fill: Option<f64>,
+    /// Records that scripts have lately failed on.
+    #[serde(default)]
+    damaged: Vec<String>,
+    can_buy: bool,
+    unguarded: u64,
+    stranded: u64,
+    failed_snapshots: u64,
+    /// Why the last run to end failed, by the schedule's name.
+    schedule_failures: BTreeMap<String, String>,
+    /// Where stable ports were reached, if no gateway forwards them any more.
+    dead_tcp_host: Option<String>,
+    ticks: u64,
+    last_tick: Option<Moment>,
+    queue: Queue,
+    #[serde(default)]
+    sidecars: Vec<SidecarReading>,
+    #[serde(default)]
+    gateways: Vec<GatewayReading>,
+    counts: BTreeMap<Kind, BTreeMap<String, u64>>,
+    #[serde(default)]
+    tasks: Vec<TaskReading>,
+}
+
+impl Readings {
+    fn has(&self, kind: &Kind, state: &str) -> bool {
+        self.counts.get(kind).is_some_and(|counts| counts.contains_key(state))
+    }
+
+    /// What a sidecar leaves to the others, as a warning's code and the rest of its sentence.
+    fn shortcomings(&self, sidecar: &SidecarReading) -> Vec<(&'static str, String)> {
+        let is_own = |dependency: &String| self.sidecars.iter().any(|other| !other.faults.contains_key(dependency));
+        let own = || sidecar.faults.iter().filter(|(dependency, _)| is_own(dependency));
+        let has_key = |sidecar: &SidecarReading| sidecar.description.0.ssh_public_key.is_some();
+        let nodes: Vec<_> = own().filter_map(|(_, fault)| Some((fault.node.as_ref()?, &fault.message))).collect();
+        let mut found = Vec::new();
+        if !has_key(sidecar) && self.sidecars.iter().any(has_key) {
+            let message =
+                "has no SSH key, so it leaves the nodes to the others. Set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY.";
+            found.push(("sidecar_cannot_reach_nodes", message.into()));
+        } else if let Some((node, why)) = nodes.first() {
+            let more = if nodes.len() > 1 { format!(" and {} more", nodes.len() - 1) } else { String::new() };
+            let message = format!("cannot reach node {node}{more}, so it leaves that work to the others: {why}.");
+            found.push(("sidecar_cannot_reach_nodes", message));
+        }
+        for (dependency, code, what) in [
+            (Dependency::Store, "sidecar_cannot_use_store", "snapshots"),
+            (Dependency::Hetzner, "sidecar_cannot_buy", "fleets"),
+        ] {
+            if let Some((_, FaultReading { message, .. })) = own().find(|(name, _)| **name == dependency.to_string()) {
+                found.push((
+                    code,
+                    format!("leaves {what} to the others: {message}. Give it the same settings as theirs."),
+                ));
+            }
+        }
+        found
+    }
+
+    fn warnings(&self, secret_key: Option<&str>) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut warn = |holds: bool, code: &str, message: &str| {
+            warnings.extend(holds.then(|| Warning { code: code.into(), message: message.into() }));
+        };
+        let no_sidecar =
+            "No sidecar has been seen. Run `davit sidecar` with the same REDIS_URL and DAVIT_PREFIX as the API.";
+        warn(self.sidecars.is_empty(), "no_sidecar", no_sidecar);
+        let no_gateway = "No gateway has been seen, so services cannot be reached. Run `davit gateway`.";
+        warn(self.gateways.is_empty() && self.has(&Kind::Service, "ready"), "no_gateway", no_gateway);
+        if let Some(host) = &self.dead_tcp_host {
+            let message = format!(
+                "No gateway has `--tcp-address`, so nothing answers at the addresses that `requires` and TCP ports \
+                 were given. Run `davit gateway` with `--tcp-address {host}`."
+            );
+            warn(true, "no_tcp_gateway", &message);
+        }
+        let no_node = "No node is healthy. Add one with `davit node add`, or see why with `davit node ls`.";
+        warn(!self.has(&Kind::Node, "healthy") && !self.can_buy, "no_healthy_node", no_node);
+        let failed = "A fleet has failed, and buys no servers. See why with `davit fleet`.";
+        warn(self.has(&Kind::Fleet, "failed"), "fleet_failed", failed);
+        let offline =
+            "A node is offline. See why with `davit node ls`; if it is gone for good, `davit node rm --force` it.";
+        warn(self.has(&Kind::Node, "offline"), "node_offline", offline);
+        let open =
+            "A node has no firewall, so its sandboxes can reach it and its networks. See why with `davit node ls`.";
+        warn(self.unguarded > 0, "no_firewall", open);
+        let stranded =
+            "`recover` has left a volume on its old node. Attach or delete it; see `davit volume ls --state stranded`.";
+        warn(self.stranded > 0, "volumes_stranded", stranded);
+        let failed = "A snapshot has failed. See why with `davit snapshot ls --state failed`.";
+        warn(self.failed_snapshots > 0, "snapshots_failed", failed);
+        let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
+        let no_tick = "No minute tick is arriving, so schedules do not fire. Check the Worker's cron trigger, or run `davit api`.";
+        warn(silent, "cron_silent", no_tick);
+        for (name, why) in &self.schedule_failures {
+            let message = format!("A run of schedule `{name}` has failed: {why}. See `davit get schedule/{name}`.");
+            warn(true, "schedule_failed", &message);
+        }
+        warn(
+            self.evicts,
+            "redis_evicts",
+            "Redis may evict Davit's records when it is full. Set `maxmemory-policy noeviction`.",
+        );
+        warn(
+            self.forgets,
+            "redis_not_durable",
+            "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
+        );
+
+        let fill = self.redis_fill.unwrap_or(0.0);
+        let short = format!(
+            "Redis is at {:.0}% of its `maxmemory`, and from 90% nothing new is stored. Raise it, or delete something.",
+            fill * 100.0
+        );
+        warn(fill >= NEARLY_FULL, "redis_nearly_full", &short);
+        let stored = self.used.stored.zip(self.quota.stored);
+        warn(
+            stored.is_some_and(|(used, limit)| used as f64 >= limit as f64 * NEARLY_FULL),
+            "storage_nearly_full",
+            "The project has used most of its quota of stored data. Delete something, or raise `quota.stored`.",
+        );
+        let damaged = format!(
+            "These records cannot be processed, and are being skipped: {}. Redis's log has the cause.",
+            self.damaged.join(", ")
+        );
+        warn(!self.damaged.is_empty(), "records_damaged", &damaged);
+
+        let overdue = self.delivery_pending_since.is_some_and(|since| self.now.since(since) > DELIVERY_OVERDUE);
+        warn(
+            overdue,
+            "webhooks_failing",
+            "A webhook is not getting through. See why with `davit webhook deliveries --state pending`.",
+        );
+
+        let show = |key: Option<&str>| key.map_or_else(|| "none".to_owned(), |id| format!("key {id}"));
+        for SidecarReading { description: Embedded(sidecar), .. } in &self.sidecars {
+            let theirs = sidecar.secret_key.as_deref();
+            let differs = theirs != secret_key && (self.has_secrets || theirs.is_some() && secret_key.is_some());
+            let message = format!(
+                "Sidecar {} has {} and the API has {}. Give them the same DAVIT_SECRET_KEY.",
+                sidecar.id,
+                show(theirs),
+                show(secret_key)
+            );
+            warn(differs, "secret_keys_differ", &message);
+        }
+        for sidecar in &self.sidecars {
+            for (code, message) in self.shortcomings(sidecar) {
+                warn(true, code, &format!("Sidecar {} {message}", sidecar.description.0.id));
+            }
+        }
+        for task in &self.tasks {
+            if let Some(error) = task.last_run.as_ref().and_then(|Embedded(run)| run.error.as_ref()) {
+                warn(true, "task_failed", &format!("The last pass of task `{}` failed: {error}", task.name));
+            }
+        }
+        warnings
+    }
+
+    pub fn into_status(mut self, project: &Project, is_operator: bool, secret_key: Option<&str>) -> Status {
+        let warnings = self.warnings(secret_key);
+        let mut counts = |kind| self.counts.remove(&kind).unwrap_or_default();
+        let sidecar =
+            |reading: SidecarReading| Sidecar { identity: reading.description.0, seen_at: reading.seen_at.into() };
+        let gateway = |GatewayReading { id, version, domain, tcp_host, seen_at }| Gateway {
+            id,
+            version,
+            domain,
+            tcp_host,
+            seen_at: seen_at.into(),
+        };
+        let task = |reading: TaskReading| Task {
+            name: reading.name,
+            running: reading.running,
+            next_run_at: reading.due.map(Into::into),
+            last_run: reading.last_run.map(|Embedded(run)| run),
+        };
+        Status {
+            sandboxes: counts(Kind::Sandbox),
+            flows: counts(Kind::Flow),
+            services: counts(Kind::Service),
+            nodes: counts(Kind::Node),
+            fleets: counts(Kind::Fleet),
+            jobs: counts(Kind::Job),
+            schedules: counts(Kind::Schedule),
+            deliveries: counts(Kind::Delivery),
+            version: env!("CARGO_PKG_VERSION").into(),
+            installation: self.installation,
+            time: self.now.into(),
+            operator: is_operator,
+            project: ProjectStatus { name: project.as_str().into(), quota: self.quota.into(), used: self.used.into() },
+            queue: self.queue,
+            cron: Cron { ticks: self.ticks, last_tick_at: self.last_tick.map(Into::into) },
+            sidecars: self.sidecars.into_iter().map(sidecar).collect(),
+            gateways: self.gateways.into_iter().map(gateway).collect(),
+            tasks: self.tasks.into_iter().map(task).collect(),
+            warnings,
+        }
+    }
+}
+
+/// Leaves only what concerns a project.
+pub fn for_tenant(mut status: Status) -> Status {
+    let theirs = [
+        "no_sidecar",
+        "no_gateway",
+        "no_tcp_gateway",
+        "schedule_failed",
+        "webhooks_failing",
+        "volumes_stranded",
+        "snapshots_failed",
+        "storage_nearly_full",
+    ];
+    status.warnings.retain(|warning| theirs.contains(&warning.code.as_str()));
+    let (queue, cron, sidecars, gateways, tasks) = Default::default();
+    Status { installation: None, queue, cron, sidecars, gateways, tasks, ..status }
+}
