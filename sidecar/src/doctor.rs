@@ -1,11 +1,11 @@
 //! `davit doctor`: tries what a sidecar with these settings would need, and changes nothing.
 
-use crate::cli::Client;
-use crate::fleet::hetzner::Call;
-use crate::node::docker::DockerNode;
-use crate::node::{Fault, FaultKind, KnownNode, Nodes, Runtime};
 use crate::settings::Settings;
 use anyhow::Result;
+use davit_cli::Client;
+use davit_docker::{DockerConnector, DockerNode};
+use davit_hetzner::Call;
+use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::api::Status;
 use davit_shared::model::record::Snapshot;
 use davit_shared::model::vocabulary::Kind;
@@ -60,7 +60,7 @@ fn judged(check: &str, outcome: Result<impl Display, impl Display>, fix: &str) -
 /// `url` is the API's, if it was given by a flag.
 pub async fn examine(settings: &Settings, url: Option<String>) -> Vec<Finding> {
     let has_api = url.is_some() || settings.text("DAVIT_URL").is_some();
-    let (api, seen_by_api) = api(Client::new(settings, url, false), has_api).await;
+    let (api, seen_by_api) = api(settings.client(url, false), has_api).await;
     let (mut findings, mut status) = (vec![api], seen_by_api);
     if settings.text("REDIS_URL").is_some() {
         let (redis, reached) = redis(settings).await;
@@ -140,7 +140,7 @@ fn ssh_key(settings: &Settings) -> Finding {
 
 async fn hetzner(settings: &Settings, status: Option<&Status>) -> Finding {
     let fix = "Set HCLOUD_TOKEN to a Read & Write token from the Hetzner Console, under Security, API tokens.";
-    let client = match settings.engine(false).and_then(|options| settings.buyer(settings.hetzner()?, &options.tasks)) {
+    let client = match settings.sidecar(false).and_then(|options| settings.buyer(settings.hetzner()?, &options.tasks)) {
         Ok(buyer) => buyer.client,
         Err(why) => return failed("Settings", why, "Correct it, or no sidecar will start."),
     };
@@ -164,20 +164,19 @@ async fn snapshots(settings: &Settings) -> Finding {
 }
 
 async fn nodes(settings: &Settings, store: &Store) -> Vec<Finding> {
-    let (Ok(access), Ok(key)) = (settings.access(true), public_key(settings)) else { return Vec::new() };
-    let nodes = Nodes::new(access, store.clone());
+    let (Ok(docker), Ok(key)) = (settings.docker(true), public_key(settings)) else { return Vec::new() };
     match store.list_all(&Kind::Node).await {
-        Ok(all) => stream::iter(&all).map(|record| node(&nodes, record, &key)).buffered(NODES_AT_ONCE).collect().await,
+        Ok(all) => stream::iter(&all).map(|record| node(&docker, record, &key)).buffered(NODES_AT_ONCE).collect().await,
         Err(why) => vec![failed("Nodes", why, "Try again.")],
     }
 }
 
-async fn node(nodes: &Nodes, record: &Snapshot, key: &str) -> Finding {
+async fn node(docker: &DockerConnector, record: &Snapshot, key: &str) -> Finding {
     let name = &record.record.name;
     let Some(node) = KnownNode::of(record) else {
         return failed(&format!("Node {name}"), "a later release wrote it", "Upgrade `davit`.");
     };
-    if let Err(Fault { kind, message }) = nodes.try_login(&node).await {
+    if let Err(Fault { kind, message }) = docker.try_login(&node).await {
         let fix = match kind {
             FaultKind::LoginRefused => format!("Add this line to its user's ~/.ssh/authorized_keys: {key}"),
             FaultKind::HostKeyChanged => {
@@ -189,7 +188,7 @@ async fn node(nodes: &Nodes, record: &Snapshot, key: &str) -> Finding {
         };
         return failed(&format!("SSH to node {name}"), message, fix);
     }
-    let facts = async { nodes.try_engine(&node).await?.facts().await }.await;
+    let facts = async { docker.connect(&node, Sharing::Exclusive).await?.runtime.facts().await }.await;
     let fix = "Install and start Docker, put the user in the `docker` group, and leave sshd's AllowStreamLocalForwarding and AllowTcpForwarding on.";
     judged(&format!("Docker on node {name}"), facts.map(|facts| format!("version {}", facts.engine_version)), fix)
 }

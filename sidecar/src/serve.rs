@@ -1,17 +1,17 @@
 //! The long-running processes: the native API, and the sidecar.
 
-use crate::engine::{self, Engine, Services};
-use crate::fleet::hetzner;
-use crate::node::Nodes;
-use crate::redis_link::RedisLink;
+use crate::metrics;
 use crate::settings::Settings;
-use crate::volume::Transfers;
-use crate::volume::shelf::Shelf;
-use crate::webhook::{HttpSender, Sender};
 use anyhow::{Context as _, Result};
 use axum::serve::ListenerExt;
 use axum::{Extension, Router};
+use davit_controllers::node::Nodes;
+use davit_controllers::volume::Transfers;
+use davit_controllers::volume::shelf::Shelf;
+use davit_controllers::webhook::{HttpSender, Sender};
+use davit_controllers::{Engine, Options, Services, faults, relay};
 use davit_edge::{Context, Platform};
+use davit_redis::RedisLink;
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::model::id::random_secret;
 use davit_shared::model::time::Moment;
@@ -93,7 +93,7 @@ pub async fn api(listener: TcpListener, context: Context, shutdown: &Cancellatio
         tracing::warn!("DAVIT_ADMIN_KEY is not set, so every request will be refused");
     }
     let store = context.store.clone();
-    let router = davit_edge::router().layer(Extension(context)).merge(crate::dashboard::router());
+    let router = davit_edge::router().layer(Extension(context)).merge(davit_dashboard::router());
     tokio::select! {
         served = http(listener, router, shutdown) => served,
         never = tick_each_minute(&store) => match never {},
@@ -131,13 +131,13 @@ fn store_location(settings: &Settings) -> Option<String> {
 pub struct Clients {
     pub store: Store,
     pub nodes: Nodes,
-    pub hetzner: Option<Box<dyn hetzner::Api>>,
+    pub hetzner: Option<Box<dyn davit_hetzner::Api>>,
     pub webhooks: Box<dyn Sender>,
     pub snapshots: Option<Shelf>,
 }
 
 /// All that an [`Engine`] works with.
-pub fn services(settings: &Settings, clients: Clients, options: engine::Options) -> Result<Arc<Services>> {
+pub fn services(settings: &Settings, clients: Clients, options: Options) -> Result<Arc<Services>> {
     let Clients { store, nodes, hetzner, webhooks, snapshots } = clients;
     let buyer = settings.buyer(hetzner, &options.tasks)?;
     Ok(Arc::new(Services {
@@ -150,7 +150,6 @@ pub fn services(settings: &Settings, clients: Clients, options: engine::Options)
             started_at: Some(Moment::now().into()),
         },
         faults: Default::default(),
-        pauses: Default::default(),
         sender: webhooks,
         metrics: Default::default(),
         transfers: Transfers::new(snapshots),
@@ -162,10 +161,10 @@ pub fn services(settings: &Settings, clients: Clients, options: engine::Options)
 }
 
 impl Sidecar {
-    pub fn new(settings: &Settings, redis: RedisLink, options: engine::Options, serves_local: bool) -> Result<Self> {
+    pub fn new(settings: &Settings, redis: RedisLink, options: Options, serves_local: bool) -> Result<Self> {
         let store = redis.store(settings.prefix()?);
         let clients = Clients {
-            nodes: Nodes::new(settings.access(serves_local)?, store.clone()),
+            nodes: Nodes::new(Box::new(settings.docker(serves_local)?), store.clone()),
             hetzner: settings.hetzner()?,
             webhooks: Box::new(HttpSender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?),
             snapshots: settings.shelf()?,
@@ -179,13 +178,13 @@ impl Sidecar {
         let SidecarIdentity { id, version, .. } = &self.services.identity;
         tracing::info!(sidecar = id, version, "the sidecar is starting");
         let _metrics = listener.map(|listener| {
-            let router = engine::metrics::router(self.services.clone());
+            let router = metrics::router(self.services.clone());
             AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
         });
         // `--once` would exit in the middle of a call.
-        let relay = (self.services.options.once.is_none())
-            .then(|| tokio::spawn(crate::relay::run(self.services.clone(), shutdown.clone())));
-        let _checks = AbortOnDropHandle::new(tokio::spawn(engine::faults::keep_checking(self.services.clone())));
+        let relay = (self.services.options.engine.once.is_none())
+            .then(|| tokio::spawn(relay::run(self.services.clone(), shutdown.clone())));
+        let _checks = AbortOnDropHandle::new(tokio::spawn(faults::keep_checking(self.services.clone())));
         Engine::new(self.services, self.redis).run(shutdown.clone()).await?;
         if let Some(relay) = relay {
             relay.await?;

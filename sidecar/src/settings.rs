@@ -3,20 +3,23 @@
 mod dotenv;
 mod store;
 
-use crate::engine::{self, tasks};
-use crate::fleet::{Buyer, Means, hetzner};
-use crate::gateway::{self, Forwarding};
-use crate::node::Access;
-use crate::redis_link::RedisLink;
-use crate::webhook::Guard;
+use crate::serve::process_id;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use data_encoding::BASE64;
+use davit_cli::Client;
+use davit_controllers::fleet::{Buyer, Means};
+use davit_controllers::tasks;
+use davit_controllers::webhook::Guard;
+use davit_docker::DockerConnector;
+use davit_gateway::Forwarding;
+use davit_redis::RedisLink;
 use davit_shared::model::address::{address_ranges, http_url};
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::spec::Span;
 use davit_shared::policy::bootstrap::{self, Callback};
 use davit_shared::store::Prefix;
 use davit_shared::store::topology::Servers;
+use davit_ssh::Access;
 use reqwest::Url;
 use russh::keys::{PrivateKey, PublicKey, decode_secret_key};
 use std::collections::{BTreeMap, HashMap};
@@ -162,20 +165,24 @@ impl Settings {
         Ok(self.parsed("DAVIT_PREFIX")?.unwrap_or_default())
     }
 
-    pub fn engine(&self, once: bool) -> Result<engine::Options> {
+    pub fn sidecar(&self, once: bool) -> Result<davit_controllers::Options> {
         let once = self.switch("DAVIT_RUN_ONCE")?.unwrap_or(false) || once;
         let batch = self.between("DAVIT_BATCH_SIZE", 3, 1, 1000)?;
         // Idempotency keys point at records for a day.
         let retention =
             self.between("DAVIT_RETENTION", Span::seconds(3 * DAY), Span::seconds(DAY), Span::seconds(365 * DAY))?;
-        Ok(engine::Options {
-            concurrency: self.between("DAVIT_CONCURRENCY", 64, 1, 1000)?,
-            once: once.then_some(batch),
+        let heartbeat_interval = self.interval("DAVIT_HEARTBEAT_INTERVAL", 30)?;
+        Ok(davit_controllers::Options {
+            engine: davit_engine::Options {
+                concurrency: self.between("DAVIT_CONCURRENCY", 64, 1, 1000)?,
+                once: once.then_some(batch),
+                task_pause: heartbeat_interval,
+            },
             lost_after: self.interval("DAVIT_LOST_AFTER", 120)?,
             image_check_interval: self.interval("DAVIT_IMAGE_CHECK_INTERVAL", 900)?,
             keyring: self.keyring()?,
             tasks: tasks::Options {
-                heartbeat_interval: self.interval("DAVIT_HEARTBEAT_INTERVAL", 30)?,
+                heartbeat_interval,
                 maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
                 disk_check_interval: self.interval("DAVIT_DISK_CHECK_INTERVAL", 60)?,
                 retention: retention.0,
@@ -185,10 +192,11 @@ impl Settings {
         })
     }
 
-    pub(crate) fn gateway(&self, forwarding: Option<Forwarding>) -> Result<gateway::Options> {
+    pub(crate) fn gateway(&self, forwarding: Option<Forwarding>) -> Result<davit_gateway::Options> {
         let trusted = self.text("DAVIT_TRUSTED_PROXIES").map(|list| address_ranges(&list)).transpose();
         let (second, hour) = (Span::seconds(1), Span::seconds(3600));
-        Ok(gateway::Options {
+        Ok(davit_gateway::Options {
+            id: process_id(),
             domain: self.parsed("DAVIT_DOMAIN")?,
             trusted_proxies: trusted.map_err(|why| anyhow!("DAVIT_TRUSTED_PROXIES: {why}"))?.unwrap_or_default(),
             hold_timeout: self.between("DAVIT_HOLD_TIMEOUT", Span::seconds(30), second, hour)?.0,
@@ -215,11 +223,19 @@ impl Settings {
     }
 
     pub fn access(&self, serves_local: bool) -> Result<Access> {
-        let (ssh_key, docker_host) = (self.ssh_key()?.map(Arc::new), self.text("DOCKER_HOST"));
-        Ok(Access { ssh_key, serves_local, docker_host })
+        Ok(Access { ssh_key: self.ssh_key()?.map(Arc::new), serves_local })
     }
 
-    pub fn buyer(&self, client: Option<Box<dyn hetzner::Api>>, intervals: &tasks::Options) -> Result<Buyer> {
+    pub fn docker(&self, serves_local: bool) -> Result<DockerConnector> {
+        Ok(DockerConnector { access: self.access(serves_local)?, docker_host: self.text("DOCKER_HOST") })
+    }
+
+    /// The CLI's client. `url` is that of `--url`.
+    pub fn client(&self, url: Option<String>, json: bool) -> Result<Client> {
+        Client::new(url.or_else(|| self.text("DAVIT_URL")), self.text("DAVIT_KEY"), json)
+    }
+
+    pub fn buyer(&self, client: Option<Box<dyn davit_hetzner::Api>>, intervals: &tasks::Options) -> Result<Buyer> {
         let secret = self.text("DAVIT_JOIN_SECRET");
         let unsigned = "DAVIT_JOIN_SECRET: must be set together with DAVIT_JOIN_URL, as from `openssl rand -hex 32`";
         let callback = self.join_url()?.map(|url| secret.map(|secret| Callback { url, secret }).context(unsigned));
@@ -233,12 +249,12 @@ impl Settings {
         Ok(Buyer { client, means })
     }
 
-    pub fn hetzner(&self) -> Result<Option<Box<dyn hetzner::Api>>> {
+    pub fn hetzner(&self) -> Result<Option<Box<dyn davit_hetzner::Api>>> {
         let endpoint = http_url(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER));
         let endpoint = endpoint.with_context(|| format!("HCLOUD_ENDPOINT: must be a URL, such as {HETZNER}"))?;
         let Some(token) = self.text("HCLOUD_TOKEN") else { return Ok(None) };
         ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "HCLOUD_TOKEN: has a character that no token has");
-        Ok(Some(Box::new(hetzner::Client::new(endpoint, token).context("cannot set up TLS for Hetzner")?)))
+        Ok(Some(Box::new(davit_hetzner::Client::new(endpoint, token).context("cannot set up TLS for Hetzner")?)))
     }
 
     pub fn join_url(&self) -> Result<Option<Url>> {
@@ -293,7 +309,7 @@ mod tests {
     #[test]
     fn a_dotenv_file_saved_on_windows_reads_like_a_clean_one() {
         let settings = from_dotenv("\u{feff}DAVIT_CONCURRENCY=7\r\n\r\n# note\r\nexport DAVIT_PREFIX=\"staging\"\r\n");
-        assert_eq!(settings.engine(false).unwrap().concurrency, 7);
+        assert_eq!(settings.sidecar(false).unwrap().engine.concurrency, 7);
         assert_eq!(settings.prefix().unwrap().key("x"), "{staging}:x");
     }
 
@@ -301,9 +317,9 @@ mod tests {
     fn the_other_names_carry_over_and_ours_win() {
         let settings =
             from_dotenv("WORKER_NODE_HEALTH_INTERVAL=1500\nWORKER_RUN_ONCE=1\nWORKER_BATCH_SIZE=9\nDAVIT_BATCH_SIZE=4");
-        let options = settings.engine(false).unwrap();
+        let options = settings.sidecar(false).unwrap();
         assert_eq!(options.tasks.maintenance_interval, Duration::from_millis(1500));
-        assert_eq!(options.once, Some(4));
+        assert_eq!(options.engine.once, Some(4));
     }
 
     #[test]
@@ -311,7 +327,7 @@ mod tests {
         for line in
             ["DAVIT_CONCURRENCY=0", "WORKER_BATCH_SIZE=many", "DAVIT_MAINTENANCE_INTERVAL=300", "WORKER_RUN_ONCE=2"]
         {
-            let error = from_dotenv(line).engine(false).err().unwrap().to_string();
+            let error = from_dotenv(line).sidecar(false).err().unwrap().to_string();
             assert!(error.starts_with(line.split('=').next().unwrap()), "{error}");
         }
     }
@@ -326,7 +342,7 @@ mod tests {
             ("CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY=hunter2", "CONTAINERS_AUTOSCALE_PUBLIC_SSH_KEY"),
         ] {
             let settings = from_dotenv(line);
-            let intervals = settings.engine(false).unwrap().tasks;
+            let intervals = settings.sidecar(false).unwrap().tasks;
             let error =
                 settings.hetzner().and_then(|client| settings.buyer(client, &intervals)).err().unwrap().to_string();
             assert!(error.starts_with(name) && !error.contains("hunter2"), "{error}");

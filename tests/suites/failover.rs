@@ -1,6 +1,6 @@
 //! Sentinel, Cluster and replicas, on Valkey, Redis 8 and the machine's own Redis.
 
-use davit::allocation::gates;
+use davit_controllers::allocation::gates;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Caller;
 use davit_tests::api::{ADMIN_KEY, SECRET_KEY};

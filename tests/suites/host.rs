@@ -1,6 +1,6 @@
 //! The orchestrator host: `davit init`, the image, the compose file, the unit, and `davit doctor`.
 
-use davit::host::SCRIPT_COMMANDS;
+use davit::init::SCRIPT_COMMANDS;
 use davit_tests::hetzner::{ENDPOINT, StandIn, TOKEN};
 use davit_tests::lab::{Edge, Lab, Node, Registry, davit_binary, generate_key, image, run, run_beside, source};
 use davit_tests::stack::{Stack, web};

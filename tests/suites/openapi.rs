@@ -29,7 +29,7 @@ async fn the_schema_for_editors_takes_the_examples_and_refuses_mistakes() {
     }) {
         let blocks = page.1.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap());
         for text in blocks.chain(page.0.extension().filter(|it| *it == "yaml").map(|_| &*page.1)) {
-            for document in davit::cli::manifest::parse(text).unwrap() {
+            for document in davit_cli::manifest::parse(text).unwrap() {
                 let mut written: Value = serde_json::from_slice(&document.body).unwrap();
                 written["kind"] = json!(document.kind);
                 schemas.validate(&written, schema).unwrap_or_else(|why| panic!("{}: {why:#}", page.0.display()));

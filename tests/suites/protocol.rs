@@ -1,6 +1,6 @@
 //! The queue: leases, fencing, retries, cancellation, supersession and retention.
 
-use davit::engine::tasks::retention;
+use davit_controllers::tasks::retention;
 use davit_shared::model::api::Event;
 use davit_shared::model::record::Snapshot;
 use davit_shared::model::spec::{SandboxSpec, Spec};

@@ -6,7 +6,7 @@ use crate::model::api::{Failure, SidecarIdentity};
 use crate::model::id::{Id, random_bytes};
 use crate::model::record::{Allocation, Embedded, FORMAT, Group, Progress, Ref, Snapshot, WayIn};
 use crate::model::time::Moment;
-use crate::model::vocabulary::{Phase, State};
+use crate::model::vocabulary::{Kind, Phase, State};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -23,6 +23,24 @@ pub struct Lease {
     /// Random, since a counter can move backwards in a failover.
     pub token: String,
     pub generation: u64,
+}
+
+/// A part of the queue with limits of its own, so that maintenance and webhooks never hold up a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Resources,
+    Tasks,
+    Deliveries,
+}
+
+impl Lease {
+    pub fn lane(&self) -> Lane {
+        match self.resource.kind() {
+            Kind::Task => Lane::Tasks,
+            Kind::Delivery => Lane::Deliveries,
+            _ => Lane::Resources,
+        }
+    }
 }
 
 /// A count for each lane of the queue.

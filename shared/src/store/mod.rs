@@ -43,8 +43,8 @@ pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use fleets::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting};
 pub use joining::Ticket;
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lease, Limits, Outcome, Park,
-    PresentImage, Standing,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lane, Lease, Limits, Outcome,
+    Park, PresentImage, Standing,
 };
 pub use nodes::{Occupant, Orphans, Resident, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};

@@ -1,7 +1,7 @@
 //! Where `davit dev` has its stable ports: on an address that both this machine and its containers reach.
 
-use crate::gateway::Forwarding;
-use crate::node::docker::DockerNode;
+use davit_docker::DockerNode;
+use davit_gateway::Forwarding;
 use std::net::{Ipv4Addr, TcpListener};
 use std::time::Duration;
 use tokio::time::timeout;

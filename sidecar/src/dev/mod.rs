@@ -1,23 +1,21 @@
 //! `davit dev`: everything on one machine, with no configuration.
 
 mod data_dir;
-mod folders;
 mod forwarding;
-pub mod profile;
 mod redis_server;
 
-use crate::gateway::{self, Gateway};
 use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
 use anyhow::{Context as _, Result};
 use data_dir::DataDir;
 use data_encoding::BASE64;
+use davit_cli::profile::Profile;
 use davit_edge::Context;
+use davit_gateway::Gateway;
 use davit_shared::model::id::{random_bytes, random_secret};
 use davit_shared::model::spec::{NodeSpec, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Refused, Request, Store, Verb, WriteOptions};
-use profile::Profile;
 use redis_server::RedisServer;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -35,7 +33,9 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     settings.fill_in("DAVIT_STORE_URL", || snapshots().context("the data folder has no URL"))?;
     // An app under development listens on this machine.
     settings.fill_in("DAVIT_WEBHOOK_ALLOW", || Ok("127.0.0.0/8,::1".into()))?;
-    let (prefix, options) = (settings.prefix()?, crate::engine::Options { once: None, ..settings.engine(false)? });
+    let prefix = settings.prefix()?;
+    let mut options = settings.sidecar(false)?;
+    options.engine.once = None;
     let listener = serve::bind(listen, "--listen").await?;
     let gateway_listener = match gateway {
         Some(address) => serve::bind(address, "--gateway-listen").await?,
@@ -44,7 +44,7 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     let gateway_port = gateway_listener.local_addr()?.port();
     settings.fill_in("DAVIT_DOMAIN", || Ok(format!("localhost:{gateway_port}")))?;
     let forwarding = forwarding::find(settings.text("DOCKER_HOST").as_deref()).await;
-    let serving = gateway::Options { shutdown_grace: serve::DRAIN, ..settings.gateway(Some(forwarding))? };
+    let serving = davit_gateway::Options { shutdown_grace: serve::DRAIN, ..settings.gateway(Some(forwarding))? };
     let gateway = Gateway::new(serving, settings.access(true)?, &shutdown);
     let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key", random_secret), Ok)?;
     let mut address = listener.local_addr()?;

@@ -1,8 +1,9 @@
 //! The Redis that `davit dev` runs for itself: durable, on loopback, behind a password.
 
-use super::data_dir::{DataDir, write_private};
-use crate::redis_link::RedisLink;
+use super::data_dir::DataDir;
 use anyhow::{Context, Result, bail};
+use davit_cli::folders::write_private;
+use davit_redis::RedisLink;
 use davit_shared::model::id::random_secret;
 use davit_shared::store::{Prefix, Transport};
 use std::net::{Ipv4Addr, TcpListener};

@@ -1,8 +1,8 @@
 //! The settings of the store that snapshots are kept in.
 
 use super::Settings;
-use crate::volume::shelf::Shelf;
 use anyhow::{Context, Result, anyhow, ensure};
+use davit_controllers::volume::shelf::Shelf;
 use davit_shared::model::address::http_url;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;

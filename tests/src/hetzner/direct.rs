@@ -1,7 +1,7 @@
 //! Lets Davit call a [`Project`](super::Project) with no HTTP between them, for a simulated clock.
 
 use super::{Reply, Request};
-use davit::fleet::hetzner::{Call, Error};
+use davit_hetzner::{Call, Error};
 use serde_json::Value;
 
 impl From<Call> for Request {

@@ -2,8 +2,8 @@
 
 use super::{Clock, Lab, Process};
 use crate::until;
-use davit::host;
-use davit::redis_link::RedisLink;
+use davit::init;
+use davit_redis::RedisLink;
 use davit_shared::store::{LEASE, Prefix, Store};
 use redis::FromRedisValue;
 use std::process::Command;
@@ -33,8 +33,8 @@ impl Redis {
         std::fs::create_dir(&folder).unwrap();
         let mut command = Command::new(program);
         command.args(["--bind", "127.0.0.1", "--appendonly", "yes", "--save", "", "--loglevel", "warning"]);
-        for user in host::USERS {
-            command.arg("--user").args(host::acl_rule(user, PASSWORD).split(' '));
+        for user in init::USERS {
+            command.arg("--user").args(init::acl_rule(user, PASSWORD).split(' '));
         }
         command.args(["--port", &port.to_string()]).args(arguments).current_dir(folder);
         let clock = Clock::attach(&mut command, &lab.path(&format!("clock-{port}")));

@@ -4,7 +4,7 @@ use super::faults::Luck;
 use super::wire::Wire;
 use super::{Machines, Router};
 use crate::hetzner::{Project, Server};
-use davit::fleet::hetzner::{Api, Call, Error, NO_ANSWER};
+use davit_hetzner::{Api, Call, Error, NO_ANSWER};
 use reqwest::Method;
 use serde_json::{Value, json};
 use std::sync::{Arc, Mutex, MutexGuard};

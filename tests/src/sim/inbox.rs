@@ -3,7 +3,7 @@
 use super::Breaches;
 use super::faults::Luck;
 use crate::text;
-use davit::webhook::{SendError, Sender};
+use davit_controllers::webhook::{SendError, Sender};
 use reqwest::Url;
 use serde_json::Value;
 use std::collections::BTreeMap;

@@ -2,7 +2,7 @@
 
 use super::faults::Luck;
 use super::machine::{Container, Machine, Volume};
-use davit::node::{
+use davit_runtime::{
     Archive, ContainerInfo, Credentials, Entry, Facts, Fault, FaultKind, FoundVolume, Interior, Launch, Listed,
     Network, Printed, Process, Quarry, Run, Runtime, Storage, Stream, Tar, VolumeOwner,
 };
@@ -262,7 +262,7 @@ impl Interior for Link {
         self.look(|_| ()).await
     }
 
-    async fn unpack(&self, _: &str, _: &ContainerPath, _: Vec<davit::node::Member>) -> Result<(), Fault> {
+    async fn unpack(&self, _: &str, _: &ContainerPath, _: Vec<davit_runtime::Member>) -> Result<(), Fault> {
         unsupported()
     }
 

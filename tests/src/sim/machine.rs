@@ -2,7 +2,7 @@
 
 use super::faults::{Luck, Trouble};
 use super::{Breaches, Sabotage};
-use davit::node::{Fault, FaultKind, Owner, Run};
+use davit_runtime::{Fault, FaultKind, Owner, Run};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Ref};
 use std::collections::{BTreeMap, BTreeSet};

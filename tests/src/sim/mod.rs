@@ -10,6 +10,7 @@ mod fleet;
 mod inbox;
 pub mod link;
 pub mod machine;
+mod network;
 pub mod trial;
 pub mod wire;
 
@@ -17,18 +18,19 @@ use crate::api::{ADMIN_KEY, SECRET_KEY};
 use crate::user::Way;
 use axum::body::Body;
 use cloud::{Cloud, CloudClient};
-use davit::engine::{Engine, Services};
-use davit::node::{Fault, FaultKind, KnownNode, Nodes};
 use davit::serve::{self, Clients};
 use davit::settings::Settings;
-use davit::volume::shelf::Shelf;
+use davit_controllers::Engine;
+use davit_controllers::Services;
+use davit_controllers::node::Nodes;
+use davit_controllers::volume::shelf::Shelf;
 use davit_shared::model::time::Moment;
 use davit_shared::store::{Prefix, Store};
 use faults::Luck;
 use http_body_util::BodyExt;
 use inbox::{Inbox, InboxClient};
-use link::Link;
 use machine::Machines;
+use network::Network;
 use object_store::memory::InMemory;
 use reqwest::Method;
 use russh::keys::ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
@@ -98,18 +100,14 @@ pub struct Sidecar {
 /// A sidecar's clients for Redis and the machines. It has no Hetzner and no snapshot store.
 fn clients(store: Store, machines: &Arc<Machines>, luck: &Arc<Luck>) -> Clients {
     let webhooks = Box::new(InboxClient(Inbox::new(machines.breaches.clone())));
-    let (machines, luck) = (machines.clone(), luck.clone());
-    let open = move |node: &KnownNode| {
-        let machine = machines.get(&node.spec.ssh.as_ref().unwrap().host.to_string());
-        Ok(Link::open(&machine.ok_or(Fault::new(FaultKind::Unreachable, "no route to the host"))?, &luck))
-    };
-    Clients { nodes: Nodes::opened_by(Box::new(open), store.clone()), store, hetzner: None, webhooks, snapshots: None }
+    let network = Network { machines: machines.clone(), luck: luck.clone() };
+    Clients { nodes: Nodes::new(Box::new(network), store.clone()), store, hetzner: None, webhooks, snapshots: None }
 }
 
 /// The services of a benchmark's sidecar, which has default settings and runs in real time.
 pub fn services(store: Store, machines: &Arc<Machines>) -> Arc<Services> {
     let settings = Settings::of(&[]);
-    serve::services(&settings, clients(store, machines, &Luck::new(0)), settings.engine(false).unwrap()).unwrap()
+    serve::services(&settings, clients(store, machines, &Luck::new(0)), settings.sidecar(false).unwrap()).unwrap()
 }
 
 pub fn run(engine: Engine) -> AbortOnDropHandle<()> {
@@ -203,7 +201,7 @@ impl World {
             ..clients(self.store(&luck), &self.machines, &luck)
         };
         let engine =
-            Engine::unsubscribed(serve::services(&settings, clients, settings.engine(false).unwrap()).unwrap());
+            Engine::unsubscribed(serve::services(&settings, clients, settings.sidecar(false).unwrap()).unwrap());
         let ear: Arc<Ear> = Arc::new(engine.ear());
         self.wire.ears.lock().unwrap().push(Arc::downgrade(&ear));
         Sidecar { luck, _ear: ear, _engine: run(engine) }

@@ -3,9 +3,9 @@
 use super::NODE;
 use super::demand::Sandbox;
 use crate::hetzner::Project;
-use davit::engine::Halt;
-use davit::fleet::hetzner::{Call, Cloud, Setback};
-use davit::fleet::{Books, Host};
+use davit_controllers::fleet::{Books, Host, Setback};
+use davit_engine::Halt;
+use davit_hetzner::{Call, Cloud};
 use davit_shared::model::record::{Amounts, FleetName, Ledger};
 use davit_shared::model::spec::{Arch, Capacity, NodeSpec, Spec};
 use davit_shared::model::time::Moment;
@@ -137,7 +137,7 @@ impl Cluster {
 }
 
 #[async_trait::async_trait]
-impl Cloud for Cluster {
+impl Cloud<Setback> for Cluster {
     async fn call(&mut self, call: Call) -> Result<Value, Setback> {
         Ok(self.hetzner.handle(&call.into()).into_result()?)
     }

@@ -5,7 +5,7 @@ mod cluster;
 mod demand;
 
 use cluster::Cluster;
-use davit::fleet::{Means, Pass, Subject};
+use davit_controllers::fleet::{Means, Pass, Subject};
 use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{FleetSpec, Spec};
 use davit_shared::model::vocabulary::Desired;

@@ -1,7 +1,7 @@
 //! Which nodes go, and which stay.
 
 use super::*;
-use davit::allocation::gates;
+use davit_controllers::allocation::gates;
 use davit_tests::beside::FullGate;
 use davit_tests::lab::Registry;
 

@@ -1,8 +1,8 @@
 //! The queue alone: jobs that do nothing beside BullMQ's, and enqueueing beside a Worker that does nothing else.
 
 use crate::{Spread, contest, millis, requests_a_second, timed};
-use davit::engine::Engine;
-use davit::redis_link::RedisLink;
+use davit_controllers::Engine;
+use davit_redis::RedisLink;
 use davit_shared::model::spec::{SandboxSpec, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Prefix, Request, Store, Transport, Unreachable, Verb, WriteOptions};

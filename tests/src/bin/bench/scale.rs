@@ -1,9 +1,9 @@
 //! The same calls on 1,000 in-memory nodes with 100,000 sandboxes, and on a tenth of each. The real engine fills both.
 
 use crate::{contest, millis, timed};
-use davit::engine::Engine;
-use davit::engine::tasks::retention;
-use davit::redis_link::RedisLink;
+use davit_controllers::Engine;
+use davit_controllers::tasks::retention;
+use davit_redis::RedisLink;
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::store::{Changes, ClaimRequest, GatewayReport, LEASE, Limits, Outcome, Store};
 use davit_tests::lab::{Lab, Redis};

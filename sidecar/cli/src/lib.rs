@@ -1,0 +1,133 @@
+//! The CLI's verbs, which talk to Davit's HTTP API through [`Client`]. The `args` modules are their grammar.
+
+mod amend;
+mod apply;
+mod args;
+mod client;
+mod container;
+mod container_args;
+mod copy;
+mod events;
+mod fleet;
+mod flow;
+pub mod folders;
+mod follow;
+pub mod manifest;
+mod node;
+mod node_args;
+pub mod output;
+pub mod profile;
+mod refusal;
+mod resources;
+mod rollout;
+mod run;
+mod secret;
+mod service;
+mod status;
+mod tables;
+mod tenant_args;
+mod tenants;
+mod token;
+mod usage;
+mod volume;
+mod yaml;
+
+pub use apply::validate;
+pub use args::{Files, Verb};
+pub use client::Client;
+pub use container::Exited;
+
+use anyhow::{Context, Result};
+use args::{JobVerb, ListOrDelete, ScheduleVerb, SecretVerb, WebhookVerb};
+use davit_shared::model::vocabulary::Kind;
+use node_args::NodeVerb;
+use reqwest::Url;
+use std::collections::BTreeMap;
+use tenant_args::{KeyVerb, ProjectVerb};
+
+/// The values of a repeated flag, each split in two. One may hold a secret, so none is quoted.
+fn pairs<'a>(flag: &str, given: &'a [String], separator: char) -> Result<BTreeMap<&'a str, &'a str>> {
+    let split =
+        |pair: &'a String| pair.split_once(separator).with_context(|| format!("{flag}: needs a `{separator}` in it"));
+    given.iter().map(split).collect()
+}
+
+/// `join_url` reads `DAVIT_JOIN_URL`, so that a mistake in it stops only the verb that needs it.
+pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<Option<Url>>) -> Result<()> {
+    match verb {
+        Verb::Apply { files, dry_run, patience } => apply::apply(client, &files.file, dry_run, &patience).await,
+        Verb::Run(options) => run::run(client, &options).await,
+        Verb::Exec(options) => container::exec(client, &options).await,
+        Verb::Logs(options) => container::logs(client, &options).await,
+        Verb::Cp { source, destination } => {
+            copy::copy(client, &source, &destination).await?;
+            let copied = serde_json::json!({"source": source, "destination": destination});
+            if client.json && destination != "-" { output::json(&copied) } else { Ok(()) }
+        }
+        Verb::Stats(subject) => container::stats(client, &subject).await,
+        Verb::Archive(named) => resources::act(client, &Kind::Sandbox, "archive", &named).await,
+        Verb::Recover(options) => volume::recover(client, &options).await,
+        Verb::Snapshot(verb) => volume::snapshot(client, verb).await,
+        Verb::Rollout(options) => rollout::run(client, &options).await,
+        Verb::Usage(options) => usage::show(client, &options).await,
+        Verb::Flow(verb) => flow::run(client, verb).await,
+        Verb::Service(verb) => service::run(client, verb).await,
+        Verb::Scale { service, replicas, patience } => service::scale(client, &service, replicas, &patience).await,
+        Verb::Rollback { service, revision, patience } => {
+            service::roll_back(client, &service, revision, &patience).await
+        }
+        Verb::History { service } => service::history(client, &service).await,
+        Verb::Token(verb) => token::run(client, verb).await,
+        Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
+        Verb::Pause(named) => resources::act(client, &Kind::Sandbox, "pause", &named).await,
+        Verb::Resume(named) => resources::act(client, &Kind::Sandbox, "resume", &named).await,
+        Verb::Template(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Template, &filter).await,
+        Verb::Template(ListOrDelete::Rm(named)) => {
+            resources::remove_named(client, &Kind::Template, &named, false).await
+        }
+        Verb::Volume(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Volume, &filter).await,
+        Verb::Volume(ListOrDelete::Rm(named)) => resources::remove_named(client, &Kind::Volume, &named, false).await,
+        Verb::Project(ProjectVerb::Set(options)) => tenants::set_project(client, &options).await,
+        Verb::Project(ProjectVerb::Ls(filter)) => resources::list(client, &Kind::Project, &filter).await,
+        Verb::Project(ProjectVerb::Rm(named)) => resources::remove_named(client, &Kind::Project, &named, false).await,
+        Verb::Key(KeyVerb::Create { name, scope }) => tenants::create_key(client, name, scope).await,
+        Verb::Key(KeyVerb::Ls) => resources::list_where(client, &Kind::Key, &[]).await,
+        Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
+        Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,
+        Verb::Get { what } => resources::get(client, &what).await,
+        Verb::Rm { what, patience } => resources::remove(client, &what, &patience).await,
+        Verb::Stop(named) => resources::act(client, &Kind::Sandbox, "stop", &named).await,
+        Verb::Start(named) => resources::act(client, &Kind::Sandbox, "start", &named).await,
+        Verb::Restart(named) => resources::act(client, &Kind::Sandbox, "restart", &named).await,
+        Verb::Node(NodeVerb::Add(add)) => node::add(client, *add).await,
+        Verb::Node(NodeVerb::JoinScript(options)) => node::join_script(client, join_url()?, *options).await,
+        Verb::Fleet { names, verb } => fleet::run(client, verb.unwrap_or(fleet::FleetVerb::Show { names })).await,
+        Verb::Node(NodeVerb::Ls(filter)) => resources::list(client, &Kind::Node, &filter).await,
+        Verb::Node(NodeVerb::Cordon(named)) => resources::act(client, &Kind::Node, "cordon", &named).await,
+        Verb::Node(NodeVerb::Uncordon(named)) => resources::act(client, &Kind::Node, "uncordon", &named).await,
+        Verb::Node(NodeVerb::Drain(named)) => resources::act(client, &Kind::Node, "drain", &named).await,
+        Verb::Node(NodeVerb::Rm { named, force }) => resources::remove_named(client, &Kind::Node, &named, force).await,
+        Verb::Secret(SecretVerb::Set { name }) => secret::set(client, &name).await,
+        Verb::Secret(SecretVerb::Ls(filter)) => resources::list(client, &Kind::Secret, &filter).await,
+        Verb::Secret(SecretVerb::Rm(named)) => resources::remove_named(client, &Kind::Secret, &named, false).await,
+        Verb::Webhook(WebhookVerb::Ls(filter)) => resources::list(client, &Kind::Webhook, &filter).await,
+        Verb::Webhook(WebhookVerb::Deliveries(filter)) => {
+            resources::list_recent(client, &Kind::Delivery, &filter).await
+        }
+        Verb::Webhook(WebhookVerb::Replay { id }) => resources::replay(client, &id).await,
+        Verb::Webhook(WebhookVerb::Rm(named)) => resources::remove_named(client, &Kind::Webhook, &named, false).await,
+        Verb::Schedule(ScheduleVerb::Ls(filter)) => resources::list(client, &Kind::Schedule, &filter).await,
+        Verb::Schedule(ScheduleVerb::Pause(named)) => resources::act(client, &Kind::Schedule, "pause", &named).await,
+        Verb::Schedule(ScheduleVerb::Resume(named)) => resources::act(client, &Kind::Schedule, "resume", &named).await,
+        Verb::Schedule(ScheduleVerb::Run(named)) => resources::act(client, &Kind::Schedule, "run", &named).await,
+        Verb::Schedule(ScheduleVerb::Rm(named)) => {
+            resources::remove_named(client, &Kind::Schedule, &named, false).await
+        }
+        Verb::Events(options) => events::show(client, &options).await,
+        Verb::Job(JobVerb::Ls(filter)) => resources::list_recent(client, &Kind::Job, &filter).await,
+        Verb::Job(JobVerb::Cancel { id }) => resources::cancel_job(client, &id).await,
+        Verb::Job(JobVerb::Retry { id, patience }) => resources::retry_job(client, &id, &patience).await,
+        Verb::Dashboard => status::dashboard(client),
+        Verb::Status => status::show(client).await,
+    }
+}

@@ -1,0 +1,88 @@
+//! The grammar of `davit node`.
+
+use crate::args::{Filter, Named, Patience};
+use clap::{Args, Subcommand};
+
+#[derive(Subcommand)]
+pub enum NodeVerb {
+    /// Add or update a machine that has Docker and sshd
+    Add(Box<AddNode>),
+    /// Print a script that sets up a Debian or Ubuntu machine, and adds it. Run that there as root, within a day
+    JoinScript(Box<JoinScript>),
+    /// List nodes
+    Ls(Filter),
+    /// Close nodes to new work
+    Cordon(Named),
+    /// Open nodes to new work again
+    Uncordon(Named),
+    /// Close nodes, move what has `reschedule`, and wait until they are empty
+    Drain(Named),
+    /// Drain nodes, then remove them. A server that a fleet bought is then deleted
+    Rm {
+        #[command(flatten)]
+        named: Named,
+        /// Give up on their sandboxes, as for a machine that is gone for good
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct AddNode {
+    pub name: String,
+    /// How the sidecar reaches it; `root` and 22 by default
+    #[arg(value_name = "[USER@]HOST[:PORT]")]
+    pub destination: String,
+    /// Its public host key or fingerprint; without it, the first one seen is pinned
+    #[arg(long)]
+    pub host_key: Option<String>,
+    #[command(flatten)]
+    pub offer: Offer,
+    #[command(flatten)]
+    pub patience: Patience,
+}
+
+#[derive(Args)]
+pub struct JoinScript {
+    /// The node's; a random one by default
+    pub name: Option<String>,
+    /// How the sidecar reaches it; by default as root, at the machine's first address
+    #[arg(value_name = "[USER@]HOST[:PORT]")]
+    pub destination: Option<String>,
+    /// Where the machine reaches the API [default: DAVIT_JOIN_URL, or else the CLI's own URL]
+    #[arg(long)]
+    pub join_url: Option<String>,
+    #[command(flatten)]
+    pub offer: Offer,
+}
+
+#[derive(Args)]
+pub struct Offer {
+    /// Publish ports on this address; without it they stay on the node's loopback
+    #[arg(long)]
+    pub private_address: Option<String>,
+    /// Sandboxes can ask for it by this name
+    #[arg(long)]
+    pub region: Option<String>,
+    /// Put it in this fleet, which must have no `hetzner` section
+    #[arg(long)]
+    pub fleet: Option<String>,
+    /// How many sandboxes may run at once [default: 100]
+    #[arg(long)]
+    pub slots: Option<u32>,
+    /// CPU to offer [default: all that it has]
+    #[arg(long)]
+    pub cpu: Option<String>,
+    /// Memory to offer [default: all that it has]
+    #[arg(long)]
+    pub memory: Option<String>,
+    /// What volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
+    #[arg(long)]
+    pub disk: Option<String>,
+    /// Take work even while the firewall does not work. Containers can then reach the node and its private network
+    #[arg(long)]
+    pub no_firewall: bool,
+    /// May be repeated
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    pub label: Vec<String>,
+}

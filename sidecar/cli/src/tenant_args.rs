@@ -1,0 +1,50 @@
+//! The grammar of the verbs for projects and keys.
+
+use crate::args::{Filter, Named};
+use clap::{Args, Subcommand};
+
+#[derive(Subcommand)]
+pub enum ProjectVerb {
+    /// Create a project, or change the limits that are named. `none` removes a limit
+    Set(ProjectOptions),
+    /// List projects, with what they use
+    Ls(Filter),
+    /// Delete empty projects, and revoke their keys
+    Rm(Named),
+}
+
+#[derive(Args)]
+pub struct ProjectOptions {
+    pub name: String,
+    /// How many it may have
+    #[arg(long)]
+    pub sandboxes: Option<String>,
+    /// In all, such as 20
+    #[arg(long)]
+    pub cpu: Option<String>,
+    /// In all, such as 40Gi
+    #[arg(long)]
+    pub memory: Option<String>,
+    /// What its records may take in Redis, such as 1Gi. `none` gives it the default
+    #[arg(long)]
+    pub stored: Option<String>,
+    /// Such as 600/1m
+    #[arg(long, value_name = "REQUESTS/PER")]
+    pub rate: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum KeyVerb {
+    /// Create a key, and print it this once
+    Create {
+        /// To know it by
+        name: Option<String>,
+        #[arg(long, default_value = "write", value_parser = ["read", "write", "admin", "operator"])]
+        scope: String,
+    },
+    /// List keys
+    Ls,
+    /// Revoke keys. An operator may revoke any project's, by id
+    #[command(alias = "revoke")]
+    Rm(Named),
+}

@@ -1,0 +1,364 @@
+//! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
+
+use super::probe::Subject;
+use super::{Download, Looks, Setup, gates, life_cycle, logs};
+use crate::Work;
+use crate::secrets::Vault;
+use davit_engine::Halt;
+use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Launch, Network, Owner, Run, Runtime};
+use davit_shared::model::api::CheckResult;
+use davit_shared::model::record::{Allocation, Embedded, Exit, HookStage, NodeName, Stage, Start};
+use davit_shared::model::spec::{Probe, SecretName, Span};
+use davit_shared::model::vocabulary::{ExitCause, Kind, Phase};
+use davit_shared::store::{Caller, PresentImage};
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+use tokio::time::sleep;
+
+const PORT_RECHECK: Duration = Duration::from_secs(5);
+const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
+const NAME_RECHECK: Duration = Duration::from_millis(250);
+/// Just after a pause or a resume, a late event of the one before can make the engine believe the opposite.
+const PAUSE_SETTLES: Duration = Duration::from_millis(100);
+/// A container that exits this soon after its stop signal is waited for under the lease.
+const STOP_IN_HAND: Duration = Duration::from_millis(500);
+/// In case the engine's event of the exit is missed.
+const STOP_RECHECK: Duration = Duration::from_secs(5);
+const MAX_PORT_CHANGES: u32 = 20;
+
+/// Why an op stopped short.
+#[derive(Debug)]
+pub enum Setback {
+    Halt(Halt),
+    Fault(Fault),
+}
+
+impl Setback {
+    /// For what may go better the next time.
+    pub(super) fn passing(self, phase: Phase, node: &NodeName) -> Halt {
+        match self {
+            Self::Halt(halt) => halt,
+            Self::Fault(fault) => Halt::failed(fault.failure(phase, &node.name), false),
+        }
+    }
+}
+
+impl From<Halt> for Setback {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<Fault> for Setback {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(fault)
+    }
+}
+
+pub struct Calls<'a> {
+    pub work: &'a mut Work,
+    pub allocation: &'a mut Allocation,
+    pub runtime: &'a dyn Runtime,
+    pub vault: Vault<'a>,
+    pub owner: Owner,
+    pub looks: &'a mut Looks,
+}
+
+impl Calls<'_> {
+    /// A call that is safe to drop when the resource changes.
+    pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.work.while_wanted(call).await
+    }
+
+    /// A call that is seen through: a create left in flight could land after a delete had looked.
+    pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.work.outside(call).await
+    }
+
+    /// One with other labels is not ours.
+    pub(super) async fn find_by(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Setback> {
+        let found = self.ask(self.runtime.inspect(id_or_name)).await??;
+        Ok(found.filter(|container| container.owner.as_ref() == Some(&self.owner)))
+    }
+
+    /// The allocation's container, by its id once that is known.
+    async fn find(&self) -> Result<Option<ContainerInfo>, Setback> {
+        self.find_by(self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str())).await
+    }
+
+    pub(super) async fn find_or_note_missing(&mut self) -> Result<Option<ContainerInfo>, Setback> {
+        let found = self.find().await?;
+        self.looks.missing = found.is_none();
+        Ok(found)
+    }
+
+    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), Setback> {
+        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.pinned_image());
+        let download =
+            Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
+        if self.ask(download.is_needed()).await?? {
+            self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation, self.vault.project)).await?;
+            // Whoever had the turn before may have just fetched it.
+            if self.ask(download.is_needed()).await?? {
+                self.ask(download.run()).await??;
+            }
+        }
+        self.work.changes.image = Some(PresentImage { node, image: image.with_tag() });
+        self.allocation.progress.stage =
+            if self.allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting };
+        Ok(())
+    }
+
+    pub(super) fn launch<'a>(&'a self, hostname: &'a str, secrets: &'a BTreeMap<String, String>) -> Launch<'a> {
+        Launch {
+            is_hook: false,
+            project: self.vault.project,
+            owner: &self.owner,
+            allocation: self.allocation,
+            hostname,
+            secrets,
+        }
+    }
+
+    /// The sandboxes' is made when a node joins, and the others when they are first needed.
+    async fn ensure_network(&mut self) -> Result<(), Setback> {
+        let (network, installation) = (Network::of(self.allocation, &self.owner.resource), &self.owner.installation);
+        if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
+            return Ok(());
+        }
+        self.work.enter(Some(Phase::Create), &gates::of_network(&self.allocation.node)).await?;
+        Ok(self.change(self.runtime.create_network(installation, &network)).await??)
+    }
+
+    pub async fn create(&mut self, hostname: &str) -> Result<(), Setback> {
+        self.ensure_network().await?;
+        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+        let launch = self.launch(hostname, &secrets);
+        let id = match self.change(self.runtime.create(&launch)).await? {
+            Ok(id) => id,
+            Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
+            // The engine looks for the image before the name, so an earlier create may still have landed.
+            Err(fault) if fault.kind == FaultKind::ImageMissing => match self.find().await? {
+                Some(container) => container.id,
+                None => {
+                    self.allocation.progress.stage = Stage::Placed;
+                    return Err(fault.into());
+                }
+            },
+            Err(fault) => return Err(fault.into()),
+        };
+        self.created(id);
+        Ok(())
+    }
+
+    /// An earlier holder made the container, and died before it could say so.
+    async fn adopt(&mut self) -> Result<(), Setback> {
+        match self.ask(self.runtime.inspect(self.allocation.id.as_str())).await?? {
+            Some(container) if container.owner.as_ref() == Some(&self.owner) => {
+                tracing::info!("adopting the container that an earlier holder made");
+                self.created(container.id);
+            }
+            // Someone else's has the name, so this allocation makes way for one with another.
+            Some(_) => self.allocation.progress.stage = Stage::Removing,
+            // The engine takes the name before the container can be seen.
+            None => return Err(Halt::waiting("an earlier create to finish", NAME_RECHECK).into()),
+        }
+        Ok(())
+    }
+
+    fn created(&mut self, id: String) {
+        (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
+    }
+
+    /// Never ahead of the firewall, which a node loses when it restarts, and can lose at any other time.
+    pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, Setback> {
+        let firewall = self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
+        if !firewall.active {
+            self.refuse_unless_allowed(firewall.error.unwrap_or_default()).await?;
+        }
+        Ok(self.change(self.runtime.start(container)).await?)
+    }
+
+    /// On a node that needs the firewall that it lacks, a container that may hold a user's files waits. Any other
+    /// fails its attempt, so that it can be placed on another node.
+    async fn refuse_unless_allowed(&self, why: String) -> Result<(), Setback> {
+        let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
+        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(Halt::from)?;
+        if !KnownNode::of(&record).ok_or_else(Halt::needs_newer_sidecar)?.spec.needs_firewall() {
+            return Ok(());
+        }
+        if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
+            return Err(Fault::new(FaultKind::NoFirewall, format!("its firewall does not work: {why}")).into());
+        }
+        store.strike(id, false).await.map_err(Halt::from)?;
+        Err(Halt::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
+    }
+
+    pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), Setback> {
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        // If an earlier holder started it, it is not started again, even if it has exited since.
+        if container.run_mark == self.allocation.progress.ended_run {
+            match self.start_guarded(&container.id).await? {
+                Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
+                other => other?,
+            }
+        }
+        let progress = &mut self.allocation.progress;
+        progress.start = progress.start.map(|start| Start { at: self.work.now(), ..start });
+        progress.stage = Stage::Started;
+        progress.kill_at = None;
+        progress.checks.clear();
+        self.looks.probes = 0;
+        Ok(())
+    }
+
+    /// Ports are fixed for an allocation's life. One that holds nothing yet is replaced; one that may
+    /// hold a user's files waits for its port.
+    fn port_taken(&mut self, fault: Fault, port_changes: &mut u32) -> Result<(), Setback> {
+        if self.allocation.progress.used {
+            let reason =
+                format!("its host port on node {}, which something else holds: {fault}", self.allocation.node.name);
+            return Err(Halt::waiting(reason, PORT_RECHECK).into());
+        }
+        tracing::info!(%fault, "taking other host ports");
+        self.allocation.progress.stage = Stage::Removing;
+        *port_changes += 1;
+        if *port_changes > MAX_PORT_CHANGES { Err(fault.into()) } else { Ok(()) }
+    }
+
+    pub async fn probe(&mut self, pause: Duration, setup: &Setup) -> Result<(), Setback> {
+        if !pause.is_zero() {
+            self.work.interruptible(sleep(pause)).await?;
+        }
+        // Taken before the look, so that it never overstates how long the container was seen up.
+        let now = self.work.now();
+        self.looks.probes += 1;
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        match container.run {
+            // Something else has paused it.
+            Run::Running { paused: true, .. } => {
+                self.change(self.runtime.set_paused(&container.id, false)).await??;
+                self.looks.probes -= 1;
+            }
+            Run::Running { address, .. } => {
+                self.looks.last_seen_running = Some(now);
+                let (results, port_is_open) = self.run_checks(&container.id, address).await?;
+                life_cycle::probed(&mut self.allocation.progress, setup, results, port_is_open, now);
+            }
+            Run::Exited { code, oom_killed } => {
+                let cause = match self.was_ended_by_reboot(&container).await? {
+                    true => ExitCause::NodeRestarted,
+                    // The flag is also set when only a child was killed.
+                    false if oom_killed && code != 0 => ExitCause::OomKilled,
+                    false => ExitCause::Exited,
+                };
+                tracing::info!(code, %cause, "the container has exited");
+                let logs =
+                    self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &container.id)).await?;
+                life_cycle::exited(
+                    &mut self.allocation.progress,
+                    Exit { at: now, code, cause, logs },
+                    container.run_mark,
+                );
+            }
+            Run::NotStarted => self.allocation.progress.stage = Stage::Starting,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn was_ended_by_reboot(&self, container: &ContainerInfo) -> Result<bool, Setback> {
+        Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
+    }
+
+    /// With no look first, since someone is waiting. Its labels were checked when its id was recorded, and neither
+    /// can change.
+    pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), Setback> {
+        let id = self.allocation.progress.container_id.clone().unwrap_or_default();
+        if let Err(fault) = self.change(self.runtime.set_paused(&id, wanted)).await? {
+            if fault.blames_node() {
+                return Err(fault.into());
+            }
+            self.work.interruptible(sleep(PAUSE_SETTLES)).await?;
+            match self.find().await?.map(|container| container.run) {
+                Some(Run::Running { paused, .. }) if paused == wanted => {}
+                Some(Run::Running { .. }) => self.change(self.runtime.set_paused(&id, wanted)).await??,
+                _ => {
+                    self.allocation.progress.stage = Stage::Running;
+                    return self.probe(Duration::ZERO, setup).await;
+                }
+            }
+        }
+        self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
+        // It is as healthy as when it was frozen, so nobody waits for a probe.
+        (self.looks.seen_paused, self.looks.probes) = (wanted, 1);
+        Ok(())
+    }
+
+    /// And, for a start with no checks, whether its first port is open.
+    async fn run_checks(&self, container_id: &str, address: Option<IpAddr>) -> Result<(Vec<CheckResult>, bool), Halt> {
+        let allocation = &*self.allocation;
+        let subject = Subject { runtime: self.runtime, allocation, container_id, address };
+        let judged_by_port = allocation.spec.checks.is_empty() && allocation.progress.stage == Stage::Started;
+        let probes = async { (subject.run_checks().await, judged_by_port && subject.has_open_port().await) };
+        let (mut results, port_is_open) = self.ask(probes).await?;
+        for (check, result) in allocation.spec.checks.iter().zip(&mut results) {
+            if matches!(check.probe, Probe::Exec(_)) {
+                result.output = self.vault.redact(&allocation.progress.secrets, &result.output).await;
+            }
+        }
+        Ok((results, port_is_open))
+    }
+
+    /// Lets the container end in its own way, within its time-out. A tenant sets that, so it is waited out with no
+    /// lease and no gate. The container's exit wakes its resource.
+    async fn halt(&mut self, container: &ContainerInfo) -> Result<(), Setback> {
+        let Run::Running { paused, .. } = container.run else { return Ok(()) };
+        if paused {
+            self.change(self.runtime.set_paused(&container.id, false)).await??;
+        }
+        let (grace, now) = (self.allocation.spec.stop.timeout().0, self.work.now());
+        let left = match self.allocation.progress.kill_at {
+            Some(kill_at) => kill_at.since(now),
+            None if grace <= STOP_IN_HAND || self.work.is_patient() => grace,
+            None if self.change(self.runtime.signal_stop(&container.id, STOP_IN_HAND)).await?? => return Ok(()),
+            None => self.allocation.progress.kill_at.insert(self.work.now() + grace).since(self.work.now()),
+        };
+        if self.allocation.progress.kill_at.is_some() && !left.is_zero() && !self.work.is_patient() {
+            let reason = format!("its container to exit, within its `stop.timeout` of {}", Span(grace));
+            return Err(Halt::waiting(reason, left.min(STOP_RECHECK)).into());
+        }
+        Ok(self.ask(self.runtime.stop(&container.id, left)).await??)
+    }
+
+    pub async fn stop(&mut self) -> Result<(), Setback> {
+        if let Some(container) = self.find().await? {
+            self.halt(&container).await?;
+            self.allocation.progress.ended_run = container.run_mark;
+        }
+        self.allocation.progress.stage = Stage::Stopped;
+        self.allocation.progress.kill_at = None;
+        self.allocation.progress.checks.clear();
+        self.looks.seen_stopped = true;
+        Ok(())
+    }
+
+    /// A `disposable` container has never been anyone's.
+    pub async fn remove(&mut self, disposable: bool) -> Result<(), Setback> {
+        if self.allocation.spec.before_start.is_some() && self.allocation.progress.before_start != HookStage::Done {
+            self.remove_hook().await?;
+        }
+        let Some(container) = self.find().await? else { return Ok(()) };
+        // One that was never ready has no state worth waiting for, but in a volume.
+        if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {
+            self.halt(&container).await?;
+        }
+        if container.run_mark.is_some() && !disposable {
+            let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
+            (self.work.changes.last_logs, self.work.changes.last_task) =
+                (kept.map(Embedded), self.allocation.task.clone());
+            self.work.enter(Some(Phase::Remove), &[gates::of_removal(&self.allocation.node)]).await?;
+        }
+        Ok(self.change(self.runtime.remove(&container.id)).await??)
+    }
+}

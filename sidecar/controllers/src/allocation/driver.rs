@@ -1,0 +1,271 @@
+//! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
+
+use super::calls::{Calls, Setback};
+use super::probe::Subject;
+use super::{Looks, Op, Setup, gates, life_cycle, logs};
+use crate::Work;
+use crate::node::reach;
+use crate::secrets::Vault;
+use davit_engine::Halt;
+use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, NodeName, Project, Stage, Start};
+use davit_shared::model::spec::{Check, SecretName};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::{Frame, KeptLogs};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// What a resource's containers need, beside their own specs.
+pub struct Brief {
+    pub project: Project,
+    pub hostname: String,
+    pub registry_secret: Option<SecretName>,
+    pub setup: Setup,
+    /// They are removed without a stop, and none of their logs are kept.
+    pub disposable: bool,
+}
+
+/// Drives the allocations of one resource, for the length of one lease.
+pub struct Driver {
+    pub brief: Brief,
+    looks: HashMap<Id, Looks>,
+    runtimes: HashMap<Id, Arc<dyn Runtime>>,
+    port_changes: u32,
+}
+
+fn phase_of(op: Op) -> Phase {
+    match op {
+        Op::Pull => Phase::Pull,
+        Op::Mount => Phase::Volume,
+        Op::Create => Phase::Create,
+        Op::BeforeStart => Phase::BeforeStart,
+        Op::Files => Phase::Files,
+        Op::OnClaim => Phase::OnClaim,
+        Op::Pause => Phase::Pause,
+        Op::Resume => Phase::Resume,
+        Op::Start | Op::Restart => Phase::Start,
+        Op::Probe(_) | Op::CallUnhealthy => Phase::Health,
+        Op::Stop | Op::KeepStopped => Phase::Stop,
+        Op::Remove | Op::Abandon => Phase::Remove,
+    }
+}
+
+impl Driver {
+    pub fn new(brief: Brief) -> Self {
+        Self { brief, looks: HashMap::new(), runtimes: HashMap::new(), port_changes: 0 }
+    }
+
+    pub fn looks(&self) -> &HashMap<Id, Looks> {
+        &self.looks
+    }
+
+    /// After [`Op::Remove`] and [`Op::Abandon`], the allocation is forgotten.
+    pub async fn apply(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Halt> {
+        tracing::Span::current().record("node", allocation.node.name.as_str());
+        tracing::debug!(allocation = %allocation.id, ?op, "acting");
+        let before = allocation.progress.clone();
+        let result = self.carry_out(work, allocation, op).await;
+        if allocation.progress != before {
+            work.note(allocation);
+        }
+        let fault = match result {
+            Ok(()) => return Ok(()),
+            Err(Setback::Halt(halt)) => return Err(halt),
+            Err(Setback::Fault(fault)) => fault,
+        };
+        if fault.blames_node() {
+            work.services.store.strike(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
+            self.looks.entry(allocation.id.clone()).or_default().node_failed = true;
+        }
+        // A node that cannot be reached says nothing of a container that nobody has asked to change.
+        let permanent = fault.is_permanent() && (work.has_job || !fault.blames_node());
+        Err(Halt::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
+    }
+
+    /// Adds the container's last lines to a failure. One that has exited already has them.
+    pub async fn with_logs(&mut self, work: &Work, allocation: &Allocation, failure: Failure) -> Failure {
+        if failure.exit_code.is_some() {
+            return failure;
+        }
+        let (Ok(runtime), Some(container)) = (self.runtime(work, allocation).await, &allocation.progress.container_id)
+        else {
+            return failure;
+        };
+        let vault = Vault {
+            services: &work.services,
+            project: &self.brief.project,
+            owner: &work.lease.resource,
+            phase: Phase::Health,
+        };
+        Failure { logs: logs::last_lines(&*runtime, &vault, allocation, container).await, ..failure }
+    }
+
+    /// True too if it cannot be asked, since freezing a sandbox at work is the worse mistake.
+    pub async fn is_busy(&mut self, work: &mut Work, allocation: &Allocation, probe: &Check) -> Result<bool, Halt> {
+        work.enter(Some(Phase::Health), &[gates::of_question(&self.brief.project)]).await?;
+        let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
+        let ask = async {
+            let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
+            let Run::Running { address, .. } = container.run else { return None };
+            Some(Subject { runtime: &*runtime, allocation, container_id: &container.id, address }.is_busy(probe).await)
+        };
+        Ok(work.interruptible(ask).await?.unwrap_or(true))
+    }
+
+    /// Hands over all that the node still holds of what a container has printed. False if it never ran, or is gone.
+    pub async fn read_output(
+        &mut self,
+        work: &Work,
+        allocation: &Allocation,
+        take: impl FnMut(&Frame) + Send,
+    ) -> Result<bool, Halt> {
+        let read = async {
+            let Some((runtime, container)) = self.started(work, allocation).await? else { return Ok(false) };
+            work.interruptible(logs::read_all(&*runtime, &container.id, take)).await??;
+            Ok(true)
+        };
+        read.await.map_err(|setback: Setback| setback.passing(Phase::Run, &allocation.node))
+    }
+
+    /// Has the last lines of a container that has ended stored by the next write. True if there were more.
+    pub async fn keep_logs(&mut self, work: &mut Work, allocation: &Allocation) -> Result<bool, Halt> {
+        let Some(container) = allocation.progress.container_id.as_ref().filter(|_| allocation.progress.start.is_some())
+        else {
+            return Ok(false);
+        };
+        if work.changes.last_logs.is_some() {
+            work.enter(None, &[]).await?;
+        }
+        let runtime = self.runtime(work, allocation).await.map_err(|it| it.passing(Phase::Run, &allocation.node))?;
+        let (project, owner) = (&self.brief.project, &work.lease.resource);
+        let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
+        let kept = work.interruptible(logs::to_keep(&*runtime, &vault, allocation, container)).await?;
+        let kept = kept.unwrap_or(KeptLogs { stdout: String::new(), stderr: String::new(), gap: true });
+        let has_gap = kept.gap;
+        (work.changes.last_logs, work.changes.last_task) = (Some(Embedded(kept)), allocation.task.clone());
+        Ok(has_gap)
+    }
+
+    /// Of a container that has exited, or has been stopped.
+    pub async fn exit_code(&mut self, work: &Work, allocation: &Allocation) -> Result<Option<i64>, Halt> {
+        if let Some(exit) = &allocation.progress.last_exit {
+            return Ok(Some(exit.code));
+        }
+        let found = self.started(work, allocation).await.map_err(|it| it.passing(Phase::Stop, &allocation.node))?;
+        Ok(found
+            .and_then(|(_, container)| if let Run::Exited { code, .. } = container.run { Some(code) } else { None }))
+    }
+
+    async fn started(
+        &mut self,
+        work: &Work,
+        allocation: &Allocation,
+    ) -> Result<Option<(Arc<dyn Runtime>, ContainerInfo)>, Setback> {
+        let Some(id) = &allocation.progress.container_id else { return Ok(None) };
+        let runtime = self.runtime(work, allocation).await?;
+        let container = work.interruptible(runtime.inspect(id)).await??;
+        Ok(container.filter(|container| container.run_mark.is_some()).map(|container| (runtime, container)))
+    }
+
+    /// Unless Davit did not pull it, or a container is using it.
+    pub async fn remove_pulled(&self, work: &Work, node: &NodeName, image: &str) -> Result<(), Halt> {
+        let (store, id) = (&work.services.store, &node.id);
+        let remove = async {
+            let is_ours = store.images(id).await.map_err(Halt::from)?.iter().any(|pulled| pulled == image);
+            if is_ours && work.outside(reach(work, id).await??.remove_image(image)).await?? {
+                store.forget_image(id, image).await.map_err(Halt::from)?;
+            }
+            Ok(())
+        };
+        remove.await.map_err(|setback: Setback| setback.passing(Phase::Remove, node))
+    }
+
+    async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
+        let id = allocation.id.clone();
+        match op {
+            Op::Abandon => {
+                return Ok(work.write(async |store, lease, changes| store.abandon(lease, changes, &id).await).await?);
+            }
+            Op::Remove if life_cycle::has_no_container(allocation) => {}
+            _ => self.call_node(work, allocation, op).await?,
+        }
+        if op == Op::Remove {
+            work.write(async |store, lease, changes| store.forget(lease, changes, allocation).await).await?;
+        }
+        Ok(())
+    }
+
+    async fn call_node(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
+        let (services, project, resource) =
+            (work.services.clone(), self.brief.project.clone(), work.lease.resource.clone());
+        let vault = Vault { services: &services, project: &project, owner: &resource, phase: phase_of(op) };
+        self.intend(work, &vault, allocation, op).await?;
+        let runtime = self.runtime(work, allocation).await?;
+        let owner = Owner {
+            installation: work.installation.clone(),
+            resource: resource.clone(),
+            allocation: allocation.id.clone(),
+        };
+        let Brief { hostname, registry_secret, setup, disposable, .. } = &self.brief;
+        let looks = self.looks.entry(allocation.id.clone()).or_default();
+        let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, looks };
+        match op {
+            Op::Pull => calls.pull(registry_secret.as_ref()).await,
+            Op::Mount => calls.mount(hostname).await,
+            Op::Create => calls.create(hostname).await,
+            Op::BeforeStart => calls.before_start(hostname, setup).await,
+            Op::Files => calls.write_files(setup).await,
+            Op::Start | Op::Restart => calls.start(&mut self.port_changes).await,
+            Op::Probe(pause) => calls.probe(pause, setup).await,
+            Op::OnClaim => calls.on_claim(setup).await,
+            Op::Pause | Op::Resume => calls.set_paused(op == Op::Pause, setup).await,
+            Op::Stop | Op::KeepStopped => calls.stop().await,
+            Op::Remove => calls.remove(*disposable).await,
+            Op::CallUnhealthy | Op::Abandon => Ok(()),
+        }
+    }
+
+    async fn intend(
+        &self,
+        work: &mut Work,
+        vault: &Vault<'_>,
+        allocation: &mut Allocation,
+        op: Op,
+    ) -> Result<(), Halt> {
+        let (variables, progress) = (allocation.variables(), &mut allocation.progress);
+        match op {
+            Op::Probe(_) if self.looks.get(&allocation.id).is_some_and(|looks| looks.probes > 0) => return Ok(()),
+            // Chosen once, so that a container that a later holder adopts has what its record says.
+            Op::Create | Op::Files => {
+                let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
+                let pins = vault.pin(&names.map(String::as_str).collect::<Vec<_>>()).await?;
+                progress.secrets.extend(pins);
+            }
+            Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
+            Op::OnClaim => progress.on_claim_tries += 1,
+            Op::Resume => progress.stage = Stage::Resuming,
+            Op::Start if progress.stage != Stage::Starting => {
+                progress.start = Some(Start { at: work.now(), generation: work.lease.generation, succeeded: false });
+                (progress.stage, progress.short_runs) = (Stage::Starting, 0);
+            }
+            Op::Restart => (progress.stage, progress.restarts) = (Stage::Starting, progress.restarts + 1),
+            Op::CallUnhealthy => life_cycle::call_unhealthy(allocation),
+            Op::Stop => progress.stage = Stage::Stopping,
+            Op::Remove => progress.stage = Stage::Removing,
+            _ => {}
+        }
+        work.note(allocation);
+        work.enter(Some(phase_of(op)), &gates::of(op, allocation, &self.brief.project)).await
+    }
+
+    async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, Setback> {
+        let id = &allocation.node.id;
+        if let Some(runtime) = self.runtimes.get(id) {
+            return Ok(runtime.clone());
+        }
+        let runtime = reach(work, id).await??;
+        Ok(self.runtimes.entry(id.clone()).or_insert(runtime).clone())
+    }
+}

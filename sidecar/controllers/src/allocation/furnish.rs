@@ -1,0 +1,186 @@
+//! The calls that give a container its volumes and files, and run its hooks.
+
+use super::calls::{Calls, Setback};
+use super::command::Ending;
+use super::setup::{Content, Item, Setup, env_file};
+use super::{command, life_cycle, logs};
+use davit_engine::Halt;
+use davit_runtime::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner, VolumeTag};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{HookStage, Stage};
+use davit_shared::model::spec::{Container, Exec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Phase;
+use futures_util::{StreamExt, stream};
+use std::time::Duration;
+use tokio::time::sleep;
+
+const HOOK_OUTPUT_BYTES: usize = 4096;
+/// `before_start` is watched in hand for this long. After that the lease goes back, and its exit wakes the sandbox.
+const HOOK_IN_HAND: Duration = Duration::from_secs(2);
+const HOOK_POLL: Duration = Duration::from_millis(25);
+const HOOK_RECHECK: Duration = Duration::from_secs(2);
+
+fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> Setback {
+    let (exit_code, message) = match ending {
+        Ending::Exited(code) => (Some(code), format!("hook `{phase}` exited with code {code}")),
+        Ending::NotStarted => {
+            (None, format!("hook `{phase}` could not be started: {}", logs.as_deref().unwrap_or_default()))
+        }
+        Ending::TimedOut => (None, format!("hook `{phase}` did not finish in {}", setup.hook_timeout)),
+    };
+    let message = spec.with_hint(message, logs.as_deref());
+    Halt::failed(Failure { exit_code, logs, ..Failure::new(phase, "hook_failed", message) }, true).into()
+}
+
+impl Calls<'_> {
+    pub async fn mount(&mut self, owner_name: &str) -> Result<(), Setback> {
+        for (name, listed) in &self.allocation.volumes {
+            let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name });
+            let volume = VolumeOwner {
+                installation: &self.owner.installation,
+                project: self.vault.project,
+                id: &listed.id,
+                tag,
+            };
+            if !listed.made {
+                self.change(self.runtime.create_volume(&volume)).await??;
+            } else if !self.ask(self.runtime.has_volume(&volume)).await?? {
+                // Docker would make an empty one in its place.
+                let message = format!(
+                    "volume `{name}` was removed from node {} by something else; delete {} to go on with an empty one",
+                    self.allocation.node.name, listed.id
+                );
+                return Err(Halt::failed(Failure::new(Phase::Volume, "volume_missing", message), true).into());
+            }
+        }
+        self.work.changes.mounted = Some(self.allocation.id.clone());
+        self.allocation.progress.stage = Stage::Creating;
+        Ok(())
+    }
+
+    async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), Setback> {
+        let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
+        let entry = |(path, item): (&String, &Item)| {
+            let (mode, text) = match &item.content {
+                Content::Text(text) => (None, Some(text.clone())),
+                Content::Variables => (Some(0o600), Some(env_file(&self.allocation.variables().values(&secrets)))),
+                Content::Folder => (Some(0o750), None),
+            };
+            let content = text.map(|text| (text.len() as u64, stream::iter([Ok(text.into())]).boxed()));
+            Entry { path: path.clone(), mode, content }
+        };
+        let entries: Vec<_> = setup.owed_files(&self.allocation.progress).map(entry).collect();
+        if entries.is_empty() {
+            return Ok(());
+        }
+        match self.change(self.runtime.write(container, entries)).await? {
+            Err(fault) if fault.kind == FaultKind::PathRefused => {
+                Err(Halt::failed(Failure::new(Phase::Files, "file_rejected", fault.message), true).into())
+            }
+            written => Ok(written?),
+        }
+    }
+
+    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), Setback> {
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        self.write_owed(&container.id, setup).await?;
+        let progress = &mut self.allocation.progress;
+        let written: Vec<_> =
+            setup.owed_files(progress).map(|(path, item)| (path.clone(), item.digest.clone())).collect();
+        progress.files.extend(written);
+        Ok(())
+    }
+
+    /// At least once: a holder that dies before its next write leaves it owed.
+    pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), Setback> {
+        if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
+            let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+            let pins = &self.allocation.progress.secrets;
+            let env = self.allocation.progress.overlay.values(&self.vault.values_or_newest(pins).await?);
+            let exec = Exec { env, ..Exec::plain(hook.command.clone(), setup.hook_timeout) };
+            // An earlier holder's run may still be going, and carries the same mark.
+            let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
+            if self.allocation.progress.on_claim_tries > 1 {
+                self.ask(self.runtime.kill(&Quarry { container: &container.id, mark, user: None, process: None }))
+                    .await??;
+            }
+            let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
+            if ran.ending != Ending::Exited(0) {
+                let output = Some(self.vault.redact(pins, &ran.output).await).filter(|output| !output.is_empty());
+                return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
+            }
+            self.allocation.progress.greeted = Some(hook.digest.clone());
+        }
+        self.allocation.progress.on_claim_tries = 0;
+        life_cycle::call_running(&mut self.allocation.progress);
+        Ok(())
+    }
+
+    pub async fn find_hook(&self) -> Result<Option<ContainerInfo>, Setback> {
+        self.find_by(&self.owner.hook_name()).await
+    }
+
+    /// One step of it. Its container stays until its success is stored, so it never runs twice.
+    pub async fn before_start(&mut self, hostname: &str, setup: &Setup) -> Result<(), Setback> {
+        if self.allocation.progress.before_start == HookStage::Passed {
+            self.remove_hook().await?;
+            self.allocation.progress.before_start = HookStage::Done;
+            return Ok(());
+        }
+        loop {
+            let Some(hook) = self.find_hook().await? else {
+                let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+                let launch = Launch { is_hook: true, ..self.launch(hostname, &secrets) };
+                self.change(self.runtime.create(&launch)).await??;
+                continue;
+            };
+            let exit_code = match hook.run {
+                Run::NotStarted => {
+                    self.start_hook(&hook.id, setup).await?;
+                    continue;
+                }
+                Run::Exited { code: 0, .. } => {
+                    self.allocation.progress.before_start = HookStage::Passed;
+                    return Ok(());
+                }
+                Run::Exited { .. } if self.was_ended_by_reboot(&hook).await? => return self.remove_hook().await,
+                Run::Exited { code, .. } => Some(code),
+                Run::Running { .. } if self.work.now() >= self.hook_started() + setup.hook_timeout.0 => None,
+                Run::Running { .. }
+                    if self.work.now() < self.hook_started() + HOOK_IN_HAND || self.work.is_patient() =>
+                {
+                    self.work.interruptible(sleep(HOOK_POLL)).await?;
+                    continue;
+                }
+                Run::Running { .. } => return Err(Halt::waiting("hook `before_start` to finish", HOOK_RECHECK).into()),
+            };
+            let output = self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &hook.id)).await?;
+            return Err(hook_failed(
+                Phase::BeforeStart,
+                &self.allocation.spec,
+                setup,
+                exit_code.map_or(Ending::TimedOut, Ending::Exited),
+                output,
+            ));
+        }
+    }
+
+    fn hook_started(&mut self) -> Moment {
+        *self.allocation.progress.hook_started.get_or_insert(self.work.now())
+    }
+
+    async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), Setback> {
+        self.write_owed(container, setup).await?;
+        self.allocation.progress.hook_started = Some(self.work.now());
+        self.start_guarded(container).await?.map_err(Into::into)
+    }
+
+    pub async fn remove_hook(&self) -> Result<(), Setback> {
+        if let Some(hook) = self.find_hook().await? {
+            self.change(self.runtime.remove(&hook.id)).await??;
+        }
+        Ok(())
+    }
+}

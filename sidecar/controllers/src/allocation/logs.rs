@@ -1,0 +1,110 @@
+//! A container's logs, without its secrets.
+
+use super::command::Tail;
+use crate::secrets::{Mask, Vault};
+use davit_runtime::{Fault, FaultKind, Interior, Printed};
+use davit_shared::model::record::Allocation;
+use davit_shared::store::{Frame, KeptLogs, LogQuery, Tag};
+use futures_util::{StreamExt, TryStreamExt};
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+use tokio::time::timeout;
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const FAILURE_LINES: u32 = 20;
+const FAILURE_BYTES: usize = 4096;
+const KEPT_LINES: u32 = 100;
+/// Of each stream. They stay in Redis for as long as a deleted sandbox does.
+const KEPT_BYTES: usize = 8 * 1024;
+/// A node keeps three log files of 10 MB, so it has dropped none while it holds less than two.
+const SURELY_HELD_BYTES: usize = 20_000_000;
+/// At most what the node adds to each line that it stores.
+const LINE_OVERHEAD: usize = 72;
+
+/// Judges whether some output may have parts missing. A node does not say when it has dropped an old log file, so
+/// this counts the room that the output takes there.
+#[derive(Default)]
+pub struct Gauge {
+    stored_bytes: AtomicUsize,
+    is_damaged: AtomicBool,
+}
+
+impl Gauge {
+    pub fn count(&self, Frame { tag, data }: &Frame) {
+        self.is_damaged.fetch_or(*tag == Tag::Gap, Ordering::Relaxed);
+        let escaped = data.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
+        self.stored_bytes.fetch_add(data.len() + 5 * escaped + LINE_OVERHEAD, Ordering::Relaxed);
+    }
+
+    pub fn may_have_gap(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed) || self.stored_bytes.load(Ordering::Relaxed) >= SURELY_HELD_BYTES
+    }
+
+    /// Counts the frames as they pass, and passes on only those that are output.
+    pub fn watch(self: &Arc<Self>, logs: Printed) -> Printed {
+        let gauge = self.clone();
+        logs.inspect_ok(move |frame| gauge.count(frame)).try_filter(|frame| ready(frame.tag != Tag::Gap)).boxed()
+    }
+}
+
+fn last(lines: u32) -> LogQuery {
+    LogQuery { tail: Some(lines), stdout: true, stderr: true, follow: false, previous: false }
+}
+
+pub fn masked(logs: Printed, mask: Mask) -> Printed {
+    logs.map_ok(move |frame| Frame { data: mask.apply(&frame.data), ..frame }).boxed()
+}
+
+/// The ends of stdout and of stderr.
+pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> {
+    let mut tails = [Tail::of(bytes), Tail::of(bytes)];
+    while let Some(frame) = logs.try_next().await? {
+        tails[usize::from(frame.tag == Tag::Stderr)].push(&frame.data);
+    }
+    Ok(tails)
+}
+
+/// All that the node still holds, a piece at a time.
+pub async fn read_all(node: &dyn Interior, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
+    let mut logs = node.logs(container, &LogQuery { tail: None, ..last(0) });
+    let silent = |_| Fault::new(FaultKind::TimedOut, "the engine stopped sending a container's output");
+    while let Some(frame) = timeout(DEADLINE, logs.try_next()).await.map_err(silent)?? {
+        take(&frame);
+        tokio::task::consume_budget().await;
+    }
+    Ok(())
+}
+
+/// For a failure: both streams together, if there is anything to be had.
+pub async fn last_lines(
+    node: &dyn Interior,
+    vault: &Vault<'_>,
+    allocation: &Allocation,
+    container: &str,
+) -> Option<String> {
+    let mut tail = Tail::of(FAILURE_BYTES);
+    timeout(DEADLINE, tail.fill(node.logs(container, &last(FAILURE_LINES)))).await.ok()?.ok()?;
+    let text = Some(tail.text().trim_end().to_owned()).filter(|text| !text.is_empty())?;
+    Some(vault.redact(&allocation.progress.secrets, &text).await)
+}
+
+/// What outlives the container, if there is anything to be had. Its removal does not wait on this.
+pub async fn to_keep(
+    node: &dyn Interior,
+    vault: &Vault<'_>,
+    allocation: &Allocation,
+    container: &str,
+) -> Option<KeptLogs> {
+    let gauge = Arc::new(Gauge::default());
+    let logs = masked(
+        gauge.watch(node.logs(container, &last(KEPT_LINES))),
+        vault.mask(&allocation.progress.secrets).await.ok()?,
+    );
+    let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?;
+    let is_cut = stdout.is_cut() || stderr.is_cut();
+    let (stdout, stderr) = (stdout.text(), stderr.text());
+    let gap = is_cut || gauge.may_have_gap() || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
+    Some(KeptLogs { stdout, stderr, gap })
+}

@@ -1,0 +1,38 @@
+//! One container's life, the same for every kind of workload.
+//!
+//! ```text
+//! placed → mounting → creating → created → starting → started → claiming → running ⇄ paused
+//!                                             ↑  ↑       └──────────┴──────────┴──→ exited
+//!                                             │  └────────────────────────────────────┘
+//!                                          stopped ← stopping ← (any)      (any) → removing → forgotten
+//! ```
+//!
+//! - `life_cycle` is pure: it names the next [`Op`] towards a [`Goal`], and reads observations.
+//! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
+//! - `setup` is what a container is given besides its spec, and `furnish` the calls that give it.
+//! - `probe` runs health checks, `freeze` holds one still for a snapshot, and `strays` ends those that have lost
+//!   their allocation.
+
+mod calls;
+mod command;
+mod driver;
+mod freeze;
+mod furnish;
+pub mod gates;
+mod images;
+mod life_cycle;
+pub mod logs;
+pub mod probe;
+pub(crate) mod room;
+mod setup;
+pub mod strays;
+
+pub use calls::Setback;
+pub use driver::{Brief, Driver};
+pub use freeze::freeze;
+pub use images::Download;
+pub use life_cycle::{
+    Goal, LONG_RUN, Looks, Next, Op, claimed, exit_failure, foremost, has_no_container, is_healthy, missing_failure,
+    next, next_probe, restart_delay,
+};
+pub use setup::Setup;

@@ -1,0 +1,64 @@
+//! Taking room on a node and giving it back, and choosing one to ask a registry from.
+
+use crate::Work;
+use crate::allocation::gates;
+use crate::node::reach;
+use davit_engine::Halt;
+use davit_runtime::KnownNode;
+use davit_shared::model::record::{Allocation, Group, Snapshot};
+use davit_shared::model::spec::{Name, NodeSelector};
+use davit_shared::model::vocabulary::{Kind, Phase, State};
+use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, Outcome, Placement};
+use std::time::Duration;
+
+/// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
+const ROOM_BACKSTOP: Duration = Duration::from_secs(60);
+
+/// With no room, the lease goes back and the resource stands in line.
+pub async fn place(
+    work: &mut Work,
+    group: &GroupRequest,
+    allocation: Option<NewAllocation>,
+) -> Result<(Group, Option<Allocation>), Halt> {
+    work.changes.phase = Some(Phase::Place);
+    match work
+        .write(async |store, lease, changes| store.place(lease, changes, group, allocation.as_ref()).await)
+        .await?
+    {
+        Placement::NoRoom(no_room) => Err(Halt::Pause(Outcome::Waiting {
+            reason: no_room.reason(group),
+            look_again: ROOM_BACKSTOP,
+            in_line: true,
+        })),
+        Placement::Placed { group, allocation } => Ok((*group, allocation.map(|allocation| *allocation))),
+    }
+}
+
+/// For a group with no allocation left. A network on a lost node is left to the orphan sweep.
+pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), Halt> {
+    if subnet.is_some() && !is_lost {
+        work.enter(Some(Phase::Remove), &[gates::of_removal(node)]).await?;
+        let removed = match reach(work, &node.id).await? {
+            Ok(runtime) => work.outside(runtime.remove_network(&work.installation, &work.lease.resource)).await?,
+            Err(fault) => Err(fault),
+        };
+        removed.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))?;
+    }
+    work.write(async |store, lease, changes| store.release(lease, changes, id, false).await).await
+}
+
+/// The same one each time, as far as can be, since a local image has another id on each.
+pub async fn healthy_node(
+    work: &Work,
+    selector: &NodeSelector,
+    region: Option<&Name>,
+) -> Result<Option<KnownNode>, Halt> {
+    let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
+    let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
+    let nodes =
+        nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, node.record.is_selected_by(selector))));
+    let best = nodes.max_by_key(|(node, is_selected)| {
+        (node.status.failing_since.is_none(), *is_selected, node.spec.region.as_ref() == region)
+    });
+    Ok(best.map(|(node, _)| node))
+}

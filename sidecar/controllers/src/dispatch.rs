@@ -1,0 +1,95 @@
+//! Gives each claimed resource to the controller for its kind. Only this file names them all.
+
+use crate::flow::FlowWork;
+use crate::handler::attempt;
+use crate::node::NodeWork;
+use crate::replica::ReplicaWork;
+use crate::sandbox::SandboxWork;
+use crate::secrets::Vault;
+use crate::service::ServiceWork;
+use crate::snapshot::SnapshotWork;
+use crate::volume::VolumeWork;
+use crate::{Services, Work, fleet, rollout, tasks, template, webhook};
+use davit_engine::{Controllers, Halt, Metrics, Options};
+use davit_shared::model::api::SidecarIdentity;
+use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::vocabulary::{Kind, Phase};
+use davit_shared::policy::sidecars::Dependency;
+use davit_shared::store::{Contents, Outcome, Store};
+
+impl Controllers for Services {
+    const TASKS: &[&str] = tasks::NAMES;
+
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn identity(&self) -> &SidecarIdentity {
+        &self.identity
+    }
+
+    fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    fn options(&self) -> &Options {
+        &self.options.engine
+    }
+
+    async fn reconcile(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
+        work.has_crash_points = matches!(work.lease.resource.kind(), Kind::Fleet | Kind::Sandbox | Kind::Volume);
+        work.interruptible(check_dependencies(work, &contents)).await??;
+        match contents.snapshot.record.kind {
+            Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
+            Kind::Service => attempt(work, ServiceWork::new(contents)?).await,
+            Kind::Replica => attempt(work, ReplicaWork::new(contents)?).await,
+            Kind::Flow => attempt(work, FlowWork::new(contents)?).await,
+            Kind::Template => template::tend(work, contents.snapshot).await.map(Some),
+            Kind::Volume => attempt(work, VolumeWork::new(contents)).await,
+            Kind::Snapshot => attempt(work, SnapshotWork::new(contents.snapshot)?).await,
+            Kind::Rollout => rollout::tend(work, contents.snapshot).await.map(Some),
+            Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
+            Kind::Fleet => fleet::tend(work, contents.snapshot).await.map(Some),
+            Kind::Delivery => webhook::deliver(work, contents.snapshot).await.map(Some),
+            Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),
+            _ => Err(Halt::needs_newer_sidecar()),
+        }
+    }
+
+    fn check_soon(&self, dependency: Dependency) {
+        self.faults.check_soon(dependency);
+    }
+}
+
+/// Passes the work on before it is begun, where a sidecar with the wrong settings would not fail but do harm: lose a
+/// container's last lines, put a snapshot in another store, or buy a server that the others cannot log in to.
+async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }: &Contents) -> Result<(), Halt> {
+    let (services, record) = (&*work.services, &snapshot.record);
+    for node in work.nodes.keys() {
+        services.pass_on_if_known(&Dependency::Node(node.clone())).await?;
+    }
+    if services.faults.lacks_a_secret_key() {
+        let vault = Vault { services, project: &record.project, owner: &record.reference, phase: Phase::Start };
+        for allocation in allocations {
+            vault.check_keys(&allocation.progress.secrets).await?;
+        }
+    }
+    if record.kind == Kind::Snapshot {
+        services.check_store(true).await?;
+    }
+    let buys_servers = record.kind == Kind::Fleet
+        && snapshot
+            .spec
+            .as_deref()
+            .and_then(|spec| FleetSpec::from_stored(spec).ok())
+            .is_some_and(|it| it.hetzner.is_some());
+    if buys_servers || record.server.is_some() && record.ledger.is_none() {
+        if services.buyer.client.is_none() || services.identity.ssh_public_key.is_none() {
+            services.pass_on(Dependency::Hetzner, "it has no HCLOUD_TOKEN or no SSH key").await?;
+        }
+        for node in services.faults.refusals() {
+            services.pass_on_if_known(&node).await?;
+        }
+    }
+    Ok(())
+}

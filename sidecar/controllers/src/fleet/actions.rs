@@ -1,0 +1,54 @@
+//! Waits for the actions that make a server.
+
+use super::books::Pause;
+use super::caught;
+use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use davit_engine::Halt;
+use davit_hetzner::{Action, Error, Remedy, calls};
+use davit_shared::model::vocabulary::ServerState;
+use std::time::Duration;
+
+pub(super) const QUICKEST_POLL: Duration = Duration::from_millis(500);
+const SLOWEST_POLL: Duration = Duration::from_secs(8);
+
+impl Pass<'_> {
+    /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
+    pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), Halt> {
+        let waiting = || {
+            self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
+        };
+        let ids: Vec<_> = waiting().flat_map(|tracked| tracked.actions.clone()).collect();
+        let Some(oldest) = waiting().map(|tracked| tracked.created_at()).min() else { return Ok(()) };
+        if !self.may_call(self.books.polling.until) {
+            return Ok(());
+        }
+        let (polled, now) = (caught(calls::actions(self, &ids).await)?, self.now());
+        match polled {
+            Ok(actions) => {
+                let interval = (now.since(oldest) / 2).clamp(QUICKEST_POLL, SLOWEST_POLL);
+                self.books.polling = Pause::resting(now + interval * self.fleet_count());
+                self.note_actions(&actions).await?;
+            }
+            Err(error) => self.books.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
+        }
+        self.wake_at(self.books.polling.until);
+        Ok(())
+    }
+
+    async fn note_actions(&mut self, actions: &[Action]) -> Result<(), Halt> {
+        for index in 0..self.books.servers.len() {
+            let tracked = &mut self.books.servers[index];
+            let own: Vec<_> = actions.iter().filter(|action| tracked.actions.contains(&action.id)).collect();
+            tracked.actions.retain(|id| own.iter().any(|action| action.id == *id && action.status == "running"));
+            let Some(Action { command, error, .. }) = own.into_iter().find(|action| action.status == "error") else {
+                continue;
+            };
+            let error = error.clone().unwrap_or_else(|| Error::new("action_failed", "no cause was given"));
+            if error.remedy_for_order() == Remedy::Elsewhere {
+                self.note_sold_out(index, &error);
+            }
+            self.give_up(index, &format!("failed in `{command}`: {error}")).await?;
+        }
+        Ok(())
+    }
+}

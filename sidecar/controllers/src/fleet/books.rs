@@ -1,0 +1,262 @@
+//! All that a fleet remembers. It is the fleet's stored status, so it is written whole, and only under the lease.
+
+use davit_hetzner::{Error, Remedy};
+use davit_shared::model::api::{Decision, Server};
+use davit_shared::model::spec::{Arch, Capacity, FleetSpec, Shape, digest};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::ServerState;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+pub const MINUTE: Duration = Duration::from_secs(60);
+/// For the system and Docker, beside the sixteenth that the kernel keeps.
+const SYSTEM_MIB: u32 = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Books {
+    pub servers: Vec<Tracked>,
+    pub currency: Option<String>,
+    pub last_decision: Option<Decision>,
+    pub warnings: Vec<String>,
+    /// That of the spec which `site` and the pauses are about.
+    pub generation: u64,
+    pub site: Option<Site>,
+    /// Something of the fleet's may exist at Hetzner.
+    pub has_footprint: bool,
+    /// Servers with its labels and no entry here. They count towards `max`.
+    pub strays: u32,
+    /// When each order of the last minute was placed.
+    pub ordered: Vec<Moment>,
+    /// Until when, by [`Offering::key`].
+    pub sold_out: BTreeMap<String, Moment>,
+    /// Hetzner's reason, for those of `sold_out` that it refused for another cause.
+    pub refusals: BTreeMap<String, String>,
+    /// How long the last server that joined took to.
+    pub last_boot: Duration,
+    /// Of every call.
+    pub calls: Pause,
+    pub audit: Pause,
+    pub listing: Pause,
+    pub polling: Pause,
+    /// After an order that failed.
+    pub buying: Pause,
+    /// After a server that never joined.
+    pub booting: Pause,
+}
+
+impl Books {
+    /// A new request may have mended whatever was wrong, and has its own types and locations.
+    pub fn open_for(&mut self, generation: u64) {
+        if self.site.take_if(|site| site.ssh_key_name.is_empty()).is_some() {
+            self.audit = Pause::default();
+        }
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            (self.site, self.sold_out, self.calls, self.audit, self.listing, self.buying, self.booting) =
+                Default::default();
+            self.servers.iter_mut().for_each(|tracked| tracked.retry = Pause::default());
+        }
+    }
+
+    /// What only the user can mend.
+    pub fn failure(&self) -> Option<&Error> {
+        [&self.audit.cause, &self.buying.cause].into_iter().flatten().find(|error| error.remedy() == Remedy::None)
+    }
+}
+
+/// When something may next be tried.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pause {
+    pub until: Moment,
+    /// In a row.
+    pub setbacks: u32,
+    pub cause: Option<Error>,
+}
+
+impl Pause {
+    pub fn resting(until: Moment) -> Self {
+        Self { until, ..Self::default() }
+    }
+
+    pub fn is_over(&self, now: Moment) -> bool {
+        self.until <= now
+    }
+
+    /// Each is twice as long as the one before.
+    pub fn back_off(&mut self, now: Moment, first: Duration, longest: Duration, cause: Option<Error>) {
+        self.until = now + first.saturating_mul(1 << self.setbacks.min(16)).min(longest);
+        (self.setbacks, self.cause) = (self.setbacks.saturating_add(1), cause);
+    }
+}
+
+/// What the fleet needs at Hetzner before it can order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Site {
+    /// In order of preference.
+    pub offerings: Vec<Offering>,
+    /// Hetzner reads a string in `ssh_keys` as a name. It is empty in a site that was stored with only the key's id.
+    #[serde(default)]
+    pub ssh_key_name: String,
+    pub firewall: u64,
+    pub network: Option<u64>,
+}
+
+/// A server type in a location.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Offering {
+    pub server_type: String,
+    pub location: String,
+    pub arch: Arch,
+    /// What its node offers.
+    pub size: Shape,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
+    pub price_per_hour: f64,
+}
+
+impl Offering {
+    /// At the price of the server alone.
+    pub fn of(server_type: &davit_hetzner::ServerType, location: &str) -> Self {
+        let mib = ((server_type.memory * 1024.0 * 15.0 / 16.0) as u32).saturating_sub(SYSTEM_MIB);
+        Self {
+            server_type: server_type.name.clone(),
+            location: location.into(),
+            arch: if server_type.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 },
+            size: Shape { millicores: (server_type.cores * 1000.0) as u32, mib },
+            disk: Capacity::disk_share((server_type.disk * 1e9) as u64 >> 20),
+            price_per_hour: server_type.price_per_hour(location).unwrap_or_default(),
+        }
+    }
+
+    pub fn key(&self) -> String {
+        place(&self.server_type, &self.location)
+    }
+}
+
+pub fn place(server_type: &str, location: &str) -> String {
+    format!("{server_type} in {location}")
+}
+
+/// A server, from before it is ordered until it is seen to be gone.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tracked {
+    #[serde(flatten)]
+    pub shown: Server,
+    pub arch: Arch,
+    pub size: Shape,
+    /// MiB, for volumes.
+    #[serde(default)]
+    pub disk: u64,
+    /// The [`recipe`] that it was made from.
+    pub recipe: String,
+    /// It was told to report to `/v1/join`.
+    pub reports: bool,
+    /// The fleet's, in the project where it was last seen.
+    pub firewall: u64,
+    pub network: Option<u64>,
+    pub private_address: Option<IpAddr>,
+    /// Those of its creation that have yet to succeed.
+    pub actions: Vec<u64>,
+    /// It has been seen running, with all its addresses.
+    pub is_up: bool,
+    /// A digest of what its node was last given.
+    pub enlisted: Option<String>,
+    /// When its order was last sent again, because an earlier one had no clear answer.
+    pub reordered_at: Option<Moment>,
+    pub joined_at: Option<Moment>,
+    /// As it was when it was ordered, so that those bought together are given up together.
+    pub join_timeout: Duration,
+    /// When it was first found to be late in joining.
+    pub overdue_since: Option<Moment>,
+    /// Hetzner no longer has it, but its node still answers.
+    pub is_missing: bool,
+    /// Hetzner has accepted its delete, or its machine is known to have gone.
+    pub is_cancelled: bool,
+    /// Of calls about it alone.
+    pub retry: Pause,
+}
+
+impl Tracked {
+    pub fn ordered(name: String, offering: &Offering, now: Moment) -> Self {
+        Self {
+            shown: Server {
+                name,
+                id: None,
+                state: ServerState::Ordered,
+                server_type: offering.server_type.clone(),
+                location: offering.location.clone(),
+                address: None,
+                created_at: now.into(),
+                price_per_hour: offering.price_per_hour,
+                outdated: false,
+                error: None,
+            },
+            arch: offering.arch,
+            size: offering.size,
+            disk: offering.disk,
+            recipe: String::new(),
+            reports: false,
+            firewall: 0,
+            join_timeout: Duration::ZERO,
+            network: None,
+            private_address: None,
+            actions: Vec::new(),
+            is_up: false,
+            enlisted: None,
+            reordered_at: None,
+            joined_at: None,
+            overdue_since: None,
+            is_missing: false,
+            is_cancelled: false,
+            retry: Pause::default(),
+        }
+    }
+
+    pub fn is(&self, state: ServerState) -> bool {
+        self.shown.state == state
+    }
+
+    pub fn enter(&mut self, state: ServerState) {
+        (self.shown.state, self.shown.error, self.retry) = (state, None, Pause::default());
+    }
+
+    pub fn created_at(&self) -> Moment {
+        self.shown.created_at.into()
+    }
+
+    /// Takes Hetzner's word for what it is. An address that it has lost is kept, to be given back.
+    pub fn describe(&mut self, found: &davit_hetzner::Server, site: Option<&Site>) {
+        let actual = Offering::of(&found.server_type, &found.location.name);
+        self.firewall = site.map_or(self.firewall, |site| site.firewall);
+        let shown = &mut self.shown;
+        match site.and_then(|site| site.offerings.iter().find(|offering| offering.key() == actual.key())) {
+            Some(offering) => shown.price_per_hour = offering.price_per_hour,
+            None if shown.server_type != actual.server_type => shown.price_per_hour = actual.price_per_hour,
+            None => {}
+        }
+        (shown.id, shown.created_at, shown.address) =
+            (Some(found.id), found.created, found.address().or(shown.address));
+        (shown.server_type, shown.location, self.arch, self.size, self.disk) =
+            (actual.server_type, actual.location, actual.arch, actual.size, actual.disk);
+        self.private_address = self.network.and_then(|network| found.address_on(network)).or(self.private_address);
+    }
+
+    pub fn is_outdated(&self, spec: &FleetSpec, recipe: &str) -> bool {
+        let is_listed = spec.hetzner.as_ref().is_some_and(|hetzner| {
+            hetzner.server_types.iter().any(|name| name.as_str() == self.shown.server_type)
+                && hetzner.locations.iter().any(|name| name.as_str() == self.shown.location)
+        });
+        !is_listed || self.recipe != recipe
+    }
+}
+
+/// A digest of what is fixed at a server's first boot.
+pub fn recipe(spec: &FleetSpec) -> String {
+    let (hetzner, script) = (spec.hetzner.as_ref(), spec.setup.as_ref().map(|setup| &setup.script));
+    digest(&json!([hetzner.map(|hetzner| (hetzner.image(), &hetzner.network)), script]).to_string())
+}

@@ -1,0 +1,147 @@
+//! A server's way through the books.
+//!
+//! ```text
+//! ordered --> booting --> joined --> deleting --> forgotten, once Hetzner says that it is gone
+//!    |           +-------------------^
+//!    +--> forgotten, once it is known not to exist
+//! ```
+//!
+//! `deleting` is stored in the same write that removes its node, and it is deleted only when that node is gone.
+
+use super::books::Pause;
+use super::pass::Pass;
+use crate::node::BOOTSTRAP_FAILED;
+use davit_engine::Halt;
+use davit_hetzner::Error;
+use davit_shared::model::record::Bought;
+use davit_shared::model::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
+use davit_shared::model::vocabulary::{Desired, FleetAction, ServerState, State};
+use davit_shared::store::{FleetChange, NodeView, Request, Sacrifice, Verb};
+use std::time::Duration;
+
+/// Each server that never joins costs an hour's price.
+const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(3600);
+/// Short of a second billed hour.
+const LONGEST_JOIN: Duration = Duration::from_secs(55 * 60);
+/// After a pass by a sidecar with no token, in case another has one.
+const HAND_OVER: Duration = Duration::from_secs(5);
+/// For a late server's node to be looked at once more, in case it was the sidecars that were away.
+const LAST_CHANCE: Duration = Duration::from_secs(20);
+
+/// One that was reached and is unwell from the start, as with a full disk, has not.
+pub(super) fn has_joined(node: &NodeView) -> bool {
+    node.state == State::Healthy || node.used
+}
+
+impl Pass<'_> {
+    pub(super) async fn follow(&mut self, index: usize) -> Result<(), Halt> {
+        let (tracked, node) = (&self.books.servers[index], self.node_of(index));
+        let is_removed = node.as_ref().map_or(tracked.enlisted.is_some(), |node| node.leaving);
+        let is_alive = tracked.is(ServerState::Booting) || tracked.is(ServerState::Joined);
+        if is_alive && (is_removed || self.fleet.desired == Desired::Deleted) {
+            self.condemn(index, Sacrifice::Nothing, "its fleet is being deleted".into()).await?;
+        }
+        let is_due = self.needs_look(index) && self.may_call(self.books.servers[index].retry.until);
+        if is_due && !self.look(index, None).await? {
+            return Ok(());
+        }
+        if self.books.servers[index].is(ServerState::Booting) {
+            self.await_join(index, node.as_ref()).await?;
+        }
+        if !self.means.has_token {
+            self.wake_at(self.now() + HAND_OVER);
+        } else if self.needs_look(index) {
+            self.wake_at(self.books.servers[index].retry.until.max(self.books.calls.until));
+        }
+        self.enlist(index, node.as_ref()).await
+    }
+
+    async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), Halt> {
+        let now = self.now();
+        let tracked = &mut self.books.servers[index];
+        let timeout = tracked.join_timeout.max(self.fleet.spec.scale.join_timeout.0);
+        if node.is_some_and(has_joined) {
+            tracked.enter(ServerState::Joined);
+            tracked.joined_at = Some(now);
+            (self.books.last_boot, self.books.booting) = (now.since(tracked.created_at()), Pause::default());
+            return Ok(());
+        }
+        let error = node.and_then(|node| node.error.as_ref());
+        if let Some(error) = error.filter(|error| error.code == BOOTSTRAP_FAILED) {
+            return self.give_up(index, &format!("did not join: {}", error.message)).await;
+        }
+        let mut deadline = tracked.created_at() + timeout;
+        if deadline <= now {
+            deadline = *tracked.overdue_since.get_or_insert(now) + LAST_CHANCE.min(timeout / 4);
+        }
+        if deadline > now {
+            self.wake_at(deadline);
+            return Ok(());
+        }
+        let awaited = node.and_then(|node| node.waiting_for.as_ref()).map(|what| format!("it was waiting for {what}"));
+        let why = error.map(|error| error.message.clone()).or(awaited);
+        let why = why.unwrap_or_else(|| "Hetzner did not finish making it".into());
+        self.give_up(index, &format!("did not join in {}; {why}", Span::seconds(timeout.as_secs()))).await
+    }
+
+    /// It grows while servers are slow, so that they are not bought and deleted in a loop.
+    pub(super) fn join_timeout(&self) -> Duration {
+        let given = self.fleet.spec.scale.join_timeout.0;
+        (given * (1 << self.books.booting.setbacks.min(12))).max(self.books.last_boot * 2).min(LONGEST_JOIN)
+    }
+
+    /// On a server that has not joined. Those that were bought together and fail together count as one setback.
+    pub(super) async fn give_up(&mut self, index: usize, what: &str) -> Result<(), Halt> {
+        let detail = format!("server {} {what}", self.books.servers[index].shown.name);
+        let (now, first_pause) = (self.now(), self.fleet.spec.scale.join_timeout.0 / 10);
+        let booting = &mut self.books.booting;
+        if booting.is_over(now) {
+            booting.back_off(now, first_pause, LONGEST_BOOT_PAUSE, Some(Error::new("never_joined", &detail)));
+        }
+        self.condemn(index, Sacrifice::Nothing, detail.clone()).await?;
+        self.decide(FleetAction::ScaleUpFailed, format!("{detail}. It is being deleted")).await
+    }
+
+    pub(super) async fn condemn(&mut self, index: usize, sacrifice: Sacrifice, reason: String) -> Result<(), Halt> {
+        let tracked = &mut self.books.servers[index];
+        tracked.enter(ServerState::Deleting);
+        (tracked.actions, tracked.is_missing) = (Vec::new(), false);
+        let change = self.node_of(index).map(|node| FleetChange::Remove { node: node.id, sacrifice });
+        self.wake_at(self.now());
+        self.store(change.unwrap_or(FleetChange::Nothing), Some(reason)).await
+    }
+
+    /// Adds the server's node, or brings it up to date.
+    async fn enlist(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), Halt> {
+        let (tracked, fleet) = (&self.books.servers[index], self.fleet);
+        let known = tracked.shown.id.zip(tracked.shown.address);
+        let Some((id, address)) = known.filter(|_| tracked.is_up && !tracked.is(ServerState::Deleting)) else {
+            return Ok(());
+        };
+        let spec = NodeSpec {
+            ssh: Some(Ssh::to(address.into())),
+            local: false,
+            firewall: None,
+            private_address: tracked.private_address,
+            region: tracked.shown.location.parse().ok(),
+            fleet: fleet.name.parse().ok(),
+            capacity: Capacity {
+                slots: fleet.spec.nodes.map(|nodes| nodes.slots()),
+                cpu: Some(Cpu { millicores: tracked.size.millicores }),
+                memory: Some(Memory { mib: tracked.size.mib }),
+                disk: u32::try_from(tracked.disk).ok().filter(|mib| *mib > 0).map(|mib| Memory { mib }),
+            },
+            labels: fleet.spec.labels.clone(),
+        };
+        let server = Bought { id: id.to_string(), outdated: tracked.shown.outdated, reports: tracked.reports };
+        let given = Some(digest(&format!("{} {}", spec.canonical(), server.outdated)));
+        if tracked.enlisted == given {
+            return Ok(());
+        }
+        // By id, so that a node which a user has just removed is not made again.
+        let (verb, target) = node.map_or((Verb::Post, &*tracked.shown.name), |node| (Verb::Put, node.id.as_str()));
+        let request = Box::new(Request::with_spec(verb, Some(target), &spec));
+        self.books.servers[index].enlisted = given;
+        self.store(FleetChange::Enlist { request, server }, None).await
+    }
+}

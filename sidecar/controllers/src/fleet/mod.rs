@@ -1,0 +1,102 @@
+//! Fleets: buying servers when work needs them, and giving them back.
+//!
+//! Each lease on a fleet is one `pass`, which has these parts:
+//!
+//! - `site`: the server types, SSH key, firewall and network that an order needs.
+//! - `watch`: what Hetzner has, compared with the `books`. `mend` undoes drift.
+//! - `follow`: each server's way from an order to a node, and on to being gone.
+//! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server, and `actions` waits for it.
+//! - `wind_up`: the fleet's deletion.
+//!
+//! A pass reaches Redis and Hetzner through [`Host`], so the benchmark can run it on a simulated clock.
+//! `strays` deals with servers that no fleet's books have.
+
+mod actions;
+mod books;
+mod error;
+mod follow;
+mod labels;
+mod mend;
+mod order;
+mod pass;
+mod plan;
+mod scale;
+mod site;
+pub mod strays;
+mod watch;
+mod wind_up;
+
+pub use books::Books;
+pub use error::Setback;
+pub use pass::{Host, Means, Pass, Subject};
+
+use crate::Work;
+use davit_engine::Halt;
+use davit_hetzner::{Api, Call, Cloud};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::time::Moment;
+use davit_shared::store::{FleetChange, Outcome, Survey};
+use error::caught;
+use serde_json::Value;
+
+/// What a sidecar has to buy servers with.
+pub struct Buyer {
+    pub client: Option<Box<dyn Api>>,
+    pub means: Means,
+}
+
+pub async fn tend(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Halt> {
+    let spec = snapshot.spec.as_deref().and_then(|spec| FleetSpec::from_stored(spec).ok());
+    let (spec, books) = spec.zip(snapshot.status().ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+    let (record, services) = (snapshot.record, work.services.clone());
+    let subject = Subject {
+        installation: work.installation.clone(),
+        id: record.id.clone(),
+        name: record.name,
+        desired: record.desired,
+        forced: record.forced,
+        generation: record.generation,
+        has_job: work.has_job,
+        spec,
+    };
+    let mut host = Leased { work, fleet: record.id };
+    let (state, outcome) = Pass::new(&mut host, &subject, &services.buyer.means, books).run().await?;
+    work.changes.state = Some(state);
+    Ok(outcome)
+}
+
+struct Leased<'a> {
+    work: &'a mut Work,
+    fleet: Id,
+}
+
+#[async_trait::async_trait]
+impl Cloud<Setback> for Leased<'_> {
+    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+        let client = self.work.services.buyer.client.as_ref().expect("a pass makes no call without a token");
+        Ok(self.work.outside(client.send(call)).await??)
+    }
+}
+
+#[async_trait::async_trait]
+impl Host for Leased<'_> {
+    fn now(&self) -> Moment {
+        self.work.now()
+    }
+
+    fn is_short_of_calls(&self) -> bool {
+        self.work.services.buyer.client.as_ref().is_some_and(|client| client.is_short_of_calls())
+    }
+
+    async fn survey(&mut self) -> Result<Survey, Halt> {
+        Ok(self.work.services.store.survey(&self.fleet).await?)
+    }
+
+    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), Halt> {
+        self.work.changes.status = Some(serde_json::to_string(books).expect("the books are plain data"));
+        self.work.changes.reason = reason;
+        self.work.write(async |store, lease, changes| store.tend_fleet(lease, changes, change).await).await
+    }
+}

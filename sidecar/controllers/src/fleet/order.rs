@@ -1,0 +1,126 @@
+//! Buying one server. Hetzner has no idempotency key, but its names are unique. So the name is stored first,
+//! and an order whose answer was unclear is placed again only under the same name.
+
+use super::books::{Books, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
+use super::caught;
+use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use davit_engine::Halt;
+use davit_hetzner::calls::{self, NewServer};
+use davit_hetzner::{Error, Remedy};
+use davit_shared::model::access::token_digest;
+use davit_shared::model::id::random_secret;
+use davit_shared::model::spec::HetznerSpec;
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::ServerState;
+use davit_shared::policy::bootstrap::Bootstrap;
+use davit_shared::store::FleetChange;
+use serde_json::json;
+use std::time::Duration;
+
+const SOLD_OUT_PAUSE: Duration = Duration::from_secs(300);
+/// Before an order is tried again after a refusal that someone has to mend.
+const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(300));
+
+impl Pass<'_> {
+    /// Answers with the server's name, if it now exists. Otherwise the books say why not.
+    pub(super) async fn order(
+        &mut self,
+        spec: &HetznerSpec,
+        site: &Site,
+        offering: &Offering,
+    ) -> Result<Option<String>, Halt> {
+        let unanswered = self.books.servers.iter().position(|tracked| tracked.is(ServerState::Ordered));
+        let before = unanswered.map(|index| self.books.servers.remove(index));
+        let fresh_name =
+            || format!("{}-{:.8}", format!("{:.54}", self.fleet.name).trim_end_matches('-'), random_secret());
+        let name = before.as_ref().map_or_else(fresh_name, |before| before.shown.name.clone());
+        let callback = self.means.callback.as_ref();
+        let token = callback.map(|callback| callback.token(&self.fleet.installation, &name));
+
+        let (now, index) = (self.now(), self.books.servers.len());
+        let reordered_at = before.is_some().then_some(now);
+        let wanted = Tracked {
+            reordered_at,
+            recipe: recipe(&self.fleet.spec),
+            reports: callback.is_some(),
+            network: site.network,
+            firewall: site.firewall,
+            join_timeout: self.join_timeout(),
+            ..Tracked::ordered(name.clone(), offering, now)
+        };
+        // Until this one is answered, a server of that name may be the earlier order's.
+        let doubted = |before: &Tracked| Tracked {
+            shown: wanted.shown.clone(),
+            retry: Pause::default(),
+            reordered_at,
+            ..before.clone()
+        };
+        self.books.servers.push(before.as_ref().map_or_else(|| wanted.clone(), doubted));
+        self.books.ordered.retain(|at| *at + MINUTE > now);
+        self.books.ordered.extend(before.is_none().then_some(now));
+        let ticket =
+            token.as_ref().map(|token| FleetChange::Ticket { name: name.clone(), digest: token_digest(token) });
+        self.store(ticket.unwrap_or(FleetChange::Nothing), None).await?;
+
+        let bootstrap = Bootstrap {
+            name: &name,
+            login: "root",
+            keys: &self.means.public_keys,
+            setup: self.fleet.spec.setup.as_ref(),
+            report_to: callback.map(|callback| &callback.url).zip(token.as_deref()),
+        };
+        let new = NewServer {
+            name: &name,
+            server_type: &offering.server_type,
+            location: &offering.location,
+            image: spec.image(),
+            labels: self.server_labels(false),
+            user_data: bootstrap.cloud_config(),
+            ssh_keys: [site.ssh_key_name.clone()],
+            firewalls: [json!({"firewall": site.firewall})],
+            networks: site.network.into_iter().collect(),
+        };
+        let mut error = match caught(calls::create_server(self, &new).await)? {
+            Ok((server, actions)) => {
+                self.books.servers[index] = wanted;
+                return self.adopt(index, &server, &actions).await.map(|()| Some(name));
+            }
+            Err(error) => error,
+        };
+        // A complaint about `user_data` may quote it.
+        error.message = token.iter().fold(error.message, |message, token| message.replace(token, "…"));
+        let (now, remedy) = (self.now(), error.remedy_for_order());
+        match remedy {
+            Remedy::Elsewhere => self.note_sold_out(index, &error),
+            Remedy::Retry | Remedy::Wait | Remedy::Adopt => {
+                self.books.buying.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.wake_at(now);
+            }
+            Remedy::Quota | Remedy::None => {
+                // The cause may be that someone has deleted the key or the firewall.
+                self.books.audit.until = Moment::default();
+                self.books.buying.back_off(now, REFUSED_PAUSES.0, REFUSED_PAUSES.1, Some(error));
+            }
+        }
+        if matches!(remedy, Remedy::Elsewhere | Remedy::Quota | Remedy::None) {
+            self.books.servers.pop();
+            match before {
+                Some(before) => self.books.servers.push(before),
+                None => drop(self.books.ordered.pop()),
+            }
+        }
+        self.store(FleetChange::Nothing, None).await.map(|()| None)
+    }
+
+    /// Leaves the server's type and location out of the next orders.
+    pub(super) fn note_sold_out(&mut self, index: usize, error: &Error) {
+        let (shown, now) = (&self.books.servers[index].shown, self.now());
+        tracing::info!(server_type = shown.server_type, location = shown.location, %error, "it cannot be had");
+        let key = place(&shown.server_type, &shown.location);
+        let Books { sold_out, refusals, .. } = &mut self.books;
+        sold_out.retain(|other, until| *until > now && *other != key);
+        refusals.retain(|other, _| sold_out.contains_key(other));
+        refusals.extend((!error.is_sold_out()).then(|| (key.clone(), error.message.clone())));
+        sold_out.insert(key, now + SOLD_OUT_PAUSE);
+    }
+}

@@ -1,0 +1,235 @@
+//! One pass over a fleet, and what its parts share.
+
+use super::books::{Books, Pause, recipe};
+use super::{Setback, labels};
+use davit_engine::Halt;
+use davit_hetzner::{Call, Cloud, Labels};
+use davit_shared::model::api::{Decision, Failure};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::{FleetSpec, HetznerSpec};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, FleetAction, Phase, ServerState, State};
+use davit_shared::policy::bootstrap::Callback;
+use davit_shared::store::{FleetChange, NodeView, Outcome, Survey};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Whatever else is or is not due.
+const LONGEST_REST: Duration = Duration::from_secs(300);
+
+/// Redis, the clock and Hetzner.
+#[async_trait::async_trait]
+pub trait Host: Cloud<Setback> {
+    fn now(&self) -> Moment;
+
+    /// Little is left of Hetzner's rate limit.
+    fn is_short_of_calls(&self) -> bool;
+
+    async fn survey(&mut self) -> Result<Survey, Halt>;
+
+    /// One fenced write. `reason` goes on the events that it causes.
+    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), Halt>;
+}
+
+/// The sidecar's settings, as far as they concern fleets.
+pub struct Means {
+    pub has_token: bool,
+    /// For new servers to accept. Empty if the sidecar has no key to log in with.
+    pub public_keys: Vec<String>,
+    pub callback: Option<Callback>,
+    /// Between lists of the servers, if there is one fleet and they fit one page.
+    pub listing_interval: Duration,
+    /// Between checks of the site, if there is one fleet.
+    pub audit_interval: Duration,
+}
+
+impl Means {
+    /// The setting without which nothing can be bought.
+    pub(super) fn lacking(&self) -> Option<&'static str> {
+        let key = self.public_keys.is_empty().then_some("DAVIT_SSH_KEY or DAVIT_SSH_KEY_PATH");
+        (!self.has_token).then_some("HCLOUD_TOKEN").or(key)
+    }
+}
+
+/// The fleet, as it was claimed.
+pub struct Subject {
+    pub installation: Id,
+    pub id: Id,
+    pub name: String,
+    pub desired: Desired,
+    pub forced: bool,
+    pub generation: u64,
+    pub has_job: bool,
+    pub spec: FleetSpec,
+}
+
+pub struct Pass<'a> {
+    host: &'a mut dyn Host,
+    pub(super) fleet: &'a Subject,
+    pub(super) means: &'a Means,
+    pub(super) books: Books,
+    pub(super) survey: Survey,
+    /// Something has been done since the survey.
+    is_stale: bool,
+    pub(super) has_decided: bool,
+    look_again: Moment,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(host: &'a mut dyn Host, fleet: &'a Subject, means: &'a Means, books: Books) -> Self {
+        let look_again = host.now() + LONGEST_REST;
+        Self { host, fleet, means, books, survey: Survey::default(), is_stale: true, has_decided: false, look_again }
+    }
+
+    /// Answers with the fleet's state too.
+    pub async fn run(mut self) -> Result<(State, Outcome), Halt> {
+        let (fleet, recipe) = (self.fleet, recipe(&self.fleet.spec));
+        self.books.open_for(fleet.generation);
+        for tracked in &mut self.books.servers {
+            tracked.shown.outdated = tracked.is_outdated(&fleet.spec, &recipe);
+        }
+        self.refresh().await?;
+        if let Some(hetzner) = &fleet.spec.hetzner {
+            self.tend_servers(hetzner).await?;
+        }
+        self.clear_nodes().await?;
+        let (awaited, outlook) = match fleet.desired {
+            Desired::Deleted => (self.wind_up().await?, BTreeMap::new()),
+            _ => (self.unprepared(), self.scale().await?),
+        };
+        let failure = self.books.failure();
+        let error =
+            failure.map(|error| Failure::new(Phase::Provision, &format!("hetzner_{}", error.code), &error.message));
+        self.store(FleetChange::Conclude { error, outlook }, None).await?;
+        let (state, look_again) = (self.state(awaited.is_some()), self.look_again.since(self.now()));
+        Ok(match awaited {
+            Some(reason) => (state, Outcome::Waiting { reason, look_again, in_line: false }),
+            None => {
+                let is_watched = state != State::Deleted && fleet.spec.hetzner.is_some();
+                (state, Outcome::Done { look_again: is_watched.then_some(look_again) })
+            }
+        })
+    }
+
+    async fn tend_servers(&mut self, hetzner: &HetznerSpec) -> Result<(), Halt> {
+        self.audit_if_due(hetzner).await?;
+        self.list_if_due().await?;
+        self.poll_actions_if_due().await?;
+        // From the end, since one may be forgotten.
+        for index in (0..self.books.servers.len()).rev() {
+            self.follow(index).await?;
+        }
+        self.refresh().await
+    }
+
+    /// What the fleet's job is waiting for, if its spec has not yet been checked against Hetzner.
+    fn unprepared(&self) -> Option<String> {
+        let is_owed = self.fleet.has_job && self.books.site.is_none() && self.books.failure().is_none();
+        self.books.audit.cause.as_ref().filter(|_| is_owed).map(|error| format!("another try: {error}"))
+    }
+
+    fn state(&self, is_waiting: bool) -> State {
+        let joined = self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Joined)).count();
+        match self.fleet.desired {
+            Desired::Deleted if is_waiting => State::Deleting,
+            Desired::Deleted => State::Deleted,
+            Desired::Paused => State::Suspended,
+            _ if self.books.failure().is_some() => State::Failed,
+            _ if is_waiting || joined < self.fleet.spec.nodes.unwrap_or_default().min as usize => State::Provisioning,
+            _ => State::Active,
+        }
+    }
+
+    pub(super) fn now(&self) -> Moment {
+        self.host.now()
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.fleet.desired == Desired::Running
+    }
+
+    pub(super) fn labels(&self) -> Labels {
+        labels::of_fleet(&self.fleet.installation, &self.fleet.id)
+    }
+
+    /// Routine calls are spaced by this, so that all fleets together make no more than one would.
+    pub(super) fn fleet_count(&self) -> u32 {
+        self.survey.fleets.len() as u32 + 1
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeView> {
+        self.survey.nodes.iter().filter(|node| node.is_in(&self.fleet.id))
+    }
+
+    pub(super) fn node_of(&self, index: usize) -> Option<NodeView> {
+        self.nodes().find(|node| node.name == self.books.servers[index].shown.name).cloned()
+    }
+
+    pub(super) fn wake_at(&mut self, at: Moment) {
+        self.look_again = self.look_again.min(at);
+    }
+
+    /// Whether a call that is `due` then may be made now. If not, another pass is asked for when it may.
+    pub(super) fn may_call(&mut self, due: Moment) -> bool {
+        let at = due.max(self.books.calls.until);
+        if self.means.has_token && at > self.now() {
+            self.wake_at(at);
+        }
+        self.means.has_token && at <= self.now()
+    }
+
+    /// The same, for a check. One that only repeats a good one waits while the rate limit is nearly spent.
+    pub(super) fn may_check(&mut self, last: Pause) -> bool {
+        let is_routine = last.until != Moment::default() && last.setbacks == 0;
+        let is_put_off = is_routine && self.host.is_short_of_calls();
+        self.may_call(if is_put_off { last.until.max(self.now() + LONGEST_PAUSE) } else { last.until })
+    }
+
+    pub(super) async fn refresh(&mut self) -> Result<(), Halt> {
+        if std::mem::take(&mut self.is_stale) {
+            self.survey = self.host.survey().await?;
+        }
+        Ok(())
+    }
+
+    /// Stores the books as they now are, with the change.
+    pub(super) async fn store(&mut self, change: FleetChange, reason: Option<String>) -> Result<(), Halt> {
+        self.is_stale = true;
+        self.host.store(&self.books, &change, reason).await
+    }
+
+    /// A decision that only repeats the last is no event, and nor is one `noop` after another.
+    pub(super) async fn decide(&mut self, action: FleetAction, detail: String) -> Result<(), Halt> {
+        self.has_decided = true;
+        let last = self.books.last_decision.as_mut().filter(|last| last.action == action);
+        if let Some(last) = last.filter(|last| last.detail == detail || action == FleetAction::Noop) {
+            last.detail = detail;
+            return Ok(());
+        }
+        match action {
+            FleetAction::ScaleUpFailed | FleetAction::DrainFailed => tracing::warn!(%action, detail, "decided"),
+            _ => tracing::info!(%action, detail, "decided"),
+        }
+        self.books.last_decision =
+            Some(Decision { action: action.clone(), detail: detail.clone(), at: self.now().into() });
+        self.store(FleetChange::Announce { action }, Some(detail)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Cloud<Setback> for Pass<'_> {
+    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+        self.is_stale = true;
+        let answer = self.host.call(call).await;
+        match &answer {
+            Err(Setback::Cloud(error)) if error.stops_all_calls() => {
+                self.books.calls.back_off(self.host.now(), FIRST_PAUSE, LONGEST_PAUSE, Some(error.clone()));
+            }
+            _ => self.books.calls = Pause::default(),
+        }
+        answer
+    }
+}

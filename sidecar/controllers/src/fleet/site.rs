@@ -1,0 +1,124 @@
+//! Looks up the fleet's server types and network, and keeps its SSH key and firewall as they should be.
+
+use super::books::{Offering, Pause, Site};
+use super::pass::{FIRST_PAUSE, Pass};
+use super::{Setback, caught, labels};
+use davit_engine::Halt;
+use davit_hetzner::{Error, Pricing, Remedy, Rule, ServerType, calls};
+use davit_shared::model::spec::{HetznerSpec, digest, unknown_word};
+use davit_shared::model::time::Timestamp;
+use davit_shared::store::FleetChange;
+use std::time::Duration;
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+
+impl Pass<'_> {
+    pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), Halt> {
+        if let Some(setting) = self.means.lacking() {
+            self.books.warnings =
+                vec![format!("the sidecar has no {setting}, so the spec is unchecked and nothing is bought")];
+            return Ok(());
+        }
+        if !self.is_active() || !self.may_check(self.books.audit.clone()) {
+            return Ok(());
+        }
+        let (audited, now) = (caught(self.audit(spec).await)?, self.now());
+        match audited {
+            Ok(site) => {
+                self.books.site = Some(site);
+                self.books.audit = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+            }
+            Err(error) => {
+                tracing::warn!(%error, "could not prepare to buy servers");
+                self.books.site.take_if(|_| error.remedy() == Remedy::None);
+                self.books.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+            }
+        }
+        self.wake_at(self.books.audit.until);
+        Ok(())
+    }
+
+    async fn audit(&mut self, spec: &HetznerSpec) -> Result<Site, Setback> {
+        let (types, pricing) = (calls::server_types(self).await?, calls::pricing(self).await?);
+        let (offerings, warnings) = offerings(spec, &types, &pricing, self.now().into());
+        if offerings.is_empty() {
+            return Err(Error::new("invalid_input", warnings.join("; ")).into());
+        }
+        (self.books.currency, self.books.warnings) = (Some(pricing.currency), warnings);
+        // A snapshot has only an id, which the first order checks.
+        if spec.image().parse::<u64>().is_err() && !calls::has_image(self, spec.image()).await? {
+            return Err(Error::new("not_found", format!("hetzner.image: there is no image `{}`", spec.image())).into());
+        }
+        let network = match &spec.network {
+            None => None,
+            Some(name) => {
+                let missing =
+                    || Error::new("not_found", format!("hetzner.network: the project has no network `{name}`"));
+                Some(calls::network_named(self, name.as_str()).await?.ok_or_else(missing)?)
+            }
+        };
+        if !std::mem::replace(&mut self.books.has_footprint, true) {
+            self.store(FleetChange::Nothing, None).await?;
+        }
+        Ok(Site { offerings, network, ssh_key_name: self.ssh_key().await?, firewall: self.firewall(spec).await? })
+    }
+
+    /// Hetzner takes a key only once, so one that the user has uploaded is used as it is.
+    async fn ssh_key(&mut self) -> Result<String, Setback> {
+        let (ours, installation) = (&self.means.public_keys[0], &self.fleet.installation);
+        let is_ours = |key: &str| key.split_whitespace().take(2).eq(ours.split_whitespace());
+        if let Some(key) = calls::ssh_keys(self).await?.iter().find(|key| is_ours(&key.public_key)) {
+            return Ok(key.name.clone());
+        }
+        let name = format!("{}-{:.8}", installation.to_name(), digest(ours));
+        Ok(calls::create_ssh_key(self, &name, ours, &labels::of_installation(installation)).await?.name)
+    }
+
+    async fn firewall(&mut self, spec: &HetznerSpec) -> Result<u64, Setback> {
+        let (labels, rules) = (self.labels(), [ssh_rule(spec)]);
+        let Some(firewall) = calls::firewalls(self, &labels).await?.pop() else {
+            let name = format!("davit-{}-{}", self.fleet.name, self.fleet.id.to_name());
+            return Ok(calls::create_firewall(self, &name, &labels, &rules).await?.id);
+        };
+        if firewall.rules != rules {
+            tracing::info!("setting the firewall's rules");
+            calls::set_rules(self, firewall.id, &rules).await?;
+        }
+        Ok(firewall.id)
+    }
+}
+
+fn ssh_rule(spec: &HetznerSpec) -> Rule {
+    let source_ips = match &spec.ssh_from {
+        None => ["0.0.0.0/0".into(), "::/0".into()].into(),
+        Some(sources) => sources.iter().map(ToString::to_string).collect(),
+    };
+    Rule { direction: "in".into(), protocol: "tcp".into(), port: Some("22".into()), source_ips }
+}
+
+/// And what in the spec cannot be had. Types get retired, so one such does not stop the others.
+fn offerings(
+    spec: &HetznerSpec,
+    types: &[ServerType],
+    pricing: &Pricing,
+    now: Timestamp,
+) -> (Vec<Offering>, Vec<String>) {
+    let (mut offerings, mut warnings) = (Vec::new(), Vec::new());
+    for name in &spec.server_types {
+        let Some(server_type) = types.iter().find(|known| known.name == name.as_str()) else {
+            let known: Vec<_> = types.iter().map(|known| known.name.as_str()).collect();
+            warnings.push(format!("hetzner.server_types: {}", unknown_word("server type", name.as_str(), &known)));
+            continue;
+        };
+        for location in spec.locations.iter().map(|location| location.as_str()) {
+            if server_type.is_sold_in(location, now) {
+                let mut offering = Offering::of(server_type, location);
+                offering.price_per_hour += pricing.ipv4_per_hour(location).unwrap_or_default();
+                offerings.push(offering);
+            } else {
+                warnings.push(format!("hetzner.locations: Hetzner does not sell {name} in `{location}`"));
+            }
+        }
+    }
+    (offerings, warnings)
+}

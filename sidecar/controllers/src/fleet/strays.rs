@@ -1,0 +1,67 @@
+//! Servers that carry our labels and are in no fleet's books: an order that Hetzner carried out very late, or one
+//! whose record a failover of Redis lost.
+
+use super::{Books, labels};
+use crate::Work;
+use crate::tasks::{Report, report};
+use anyhow::Context;
+use davit_hetzner::{Server, calls};
+use davit_shared::model::api;
+use davit_shared::model::spec::Ssh;
+use davit_shared::model::vocabulary::Kind;
+
+pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
+    let Some(mut cloud) = work.services.buyer.client.as_deref() else { return Ok(Report::new()) };
+    // Before the books are read: a server's entry is always older than it.
+    let servers = calls::servers(&mut cloud, &labels::of_installation(&work.installation)).await?;
+    let entries = entries(work).await?;
+    let is_recorded =
+        |server: &Server| entries.iter().any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id));
+    let strays: Vec<_> = (servers.iter())
+        .filter(|server| labels::are_ours(&server.labels, &work.installation))
+        .filter(|server| !is_recorded(server) && server.status != "deleting")
+        .collect();
+    // An emptied Redis has no books, and another id.
+    let is_same = work.services.store.installation().await?.as_ref() == Some(&work.installation);
+    let (grace, mut deleted, mut kept) = (work.services.options.tasks.orphan_grace, 0, Vec::new());
+    for server in strays.iter().filter(|server| is_same && work.now().since(server.created.into()) >= grace) {
+        if !is_disposable(work, server).await {
+            kept.push(server.name.clone());
+            continue;
+        }
+        tracing::warn!(server = server.name, "deleting a server of ours that has no record");
+        match calls::delete_server(&mut cloud, server.id).await {
+            Ok(()) => deleted += 1,
+            Err(error) => kept.push(format!("{} ({error})", server.name)),
+        }
+    }
+    anyhow::ensure!(
+        kept.is_empty(),
+        "these servers are billed and have no record, but may hold files or could not be deleted; look at them, and \
+         delete them at Hetzner: {}",
+        kept.join(", ")
+    );
+    Ok(report([("servers", servers.len()), ("without_record", strays.len()), ("deleted", deleted)]))
+}
+
+/// Those in the books of every fleet.
+async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
+    let mut entries = Vec::new();
+    for fleet in work.services.store.list_all(&Kind::Fleet).await? {
+        let books: Books = fleet.status().context("a later release wrote a fleet's status")?;
+        entries.extend(books.servers.into_iter().map(|tracked| tracked.shown));
+    }
+    Ok(entries)
+}
+
+/// Whether it is seen to be empty, or cannot be looked into and never joined.
+async fn is_disposable(work: &Work, server: &Server) -> bool {
+    let holds_something = async {
+        let runtime =
+            work.services.nodes.connector.connect_to_machine(&Ssh::to(server.address()?.into())).await.ok()?;
+        let (containers, volumes) =
+            (runtime.list(&work.installation).await.ok()?, runtime.volumes(&work.installation).await.ok()?);
+        Some(!containers.is_empty() || !volumes.is_empty())
+    };
+    !holds_something.await.unwrap_or_else(|| server.labels.contains_key(labels::JOINED))
+}

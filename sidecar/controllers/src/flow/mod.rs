@@ -1,0 +1,312 @@
+//! A flow: one group, with an allocation for each step that has begun. All that it has come to is in its status,
+//! which is stored with each act, so any sidecar goes on from there.
+
+mod course;
+#[cfg(test)]
+mod course_tests;
+mod known;
+mod plan;
+mod results;
+
+use crate::allocation::{Brief, Driver, Op, Setup, room};
+use crate::secrets::Vault;
+use crate::{Handler, Work};
+use course::Course;
+use davit_engine::Halt;
+use davit_matcher::Report;
+use davit_shared::model::api::{Failure, Flow, FlowStatus, Step};
+use davit_shared::model::domain::Domain;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, Group, Progress, Record};
+use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
+use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park};
+use plan::{Act, MAX_SETBACKS, Situation};
+use results::{Collector, Permit};
+use std::time::Duration;
+
+const AFTER_SETBACK: Duration = Duration::from_secs(2);
+
+pub struct FlowWork {
+    record: Record,
+    spec: FlowSpec,
+    graph: Graph,
+    domain: Option<Domain>,
+    status: FlowStatus,
+    /// As it was last handed to the lease, since it may be large.
+    shown: FlowStatus,
+    group: Option<Group>,
+    allocations: Vec<Allocation>,
+    driver: Driver,
+}
+
+impl FlowWork {
+    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+        let spec = snapshot.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
+        let (spec, shown) = spec.zip(snapshot.status::<FlowStatus>().ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+        let mut status = shown.clone();
+        if status.steps.is_empty() {
+            status.steps = Step::all_of(&spec);
+        }
+        let (record, domain) = (snapshot.record, snapshot.domain.and_then(|domain| domain.parse().ok()));
+        let driver = Driver::new(Brief {
+            project: record.project.clone(),
+            hostname: String::new(),
+            registry_secret: None,
+            setup: Setup::NONE,
+            // Each has been stopped and harvested by then.
+            disposable: true,
+        });
+        Ok(Self { record, graph: spec.graph(), spec, domain, status, shown, group: groups.pop(), allocations, driver })
+    }
+
+    fn is_lost(&self) -> bool {
+        self.group.as_ref().is_some_and(Group::is_lost)
+    }
+
+    fn interruption(&self) -> Option<StopReason> {
+        match &self.record {
+            Record { parked: true, error: Some(_), .. } => Some(StopReason::LeaseLost),
+            Record { parked: false, desired: Desired::Running, .. } => self.is_lost().then_some(StopReason::NodeLost),
+            Record { cause: Some(cause), .. } if cause == StopReason::VolumeFull.as_str() => {
+                Some(StopReason::VolumeFull)
+            }
+            _ => Some(StopReason::User),
+        }
+    }
+
+    fn plan(&mut self, work: &Work) -> Act {
+        if let Some(group) = self.group.as_ref().filter(|_| self.status.node.is_none()) {
+            (self.status.node, self.status.started_at) = (Some(group.node.name.clone()), Some(work.now().into()));
+        }
+        let (spec, graph, orders) = (&self.spec, &self.graph, &self.record.orders);
+        let situation = Situation {
+            course: Course { spec, graph, orders, interruption: self.interruption(), now: work.now() },
+            has_group: self.group.is_some(),
+            is_lost: self.is_lost(),
+            allocations: &self.allocations,
+            looks: self.driver.looks(),
+        };
+        plan::plan(&situation, &mut self.status)
+    }
+
+    fn show(&mut self, work: &mut Work) {
+        if self.status == self.shown {
+            return;
+        }
+        let state = match self.record.desired {
+            Desired::Deleted => State::Deleting,
+            _ if self.status.node.is_some() => State::Running,
+            _ => State::Pending,
+        };
+        work.show(state, &self.status);
+        work.changes.stage = Some(self.status.stage.clone().unwrap_or_default());
+        work.changes.backend = self.outlets();
+        self.shown = self.status.clone();
+    }
+
+    fn outlets(&self) -> Option<Outlets> {
+        let of_step = |(index, step): (usize, &'_ Step)| {
+            let online = step.run.endpoints.iter().enumerate().filter(|(_, endpoint)| endpoint.online);
+            let outlets = online.filter_map(|(at, it)| {
+                Some(Outlet { port: Flow::door(index, at), protocol: it.protocol, address: it.address.parse().ok()? })
+            });
+            outlets.collect::<Vec<_>>()
+        };
+        let ports = Embedded(self.status.steps.iter().enumerate().flat_map(of_step).collect());
+        Some(Outlets { node: self.group.as_ref()?.node.id.clone(), ports })
+    }
+
+    fn group_request(&self) -> GroupRequest {
+        GroupRequest {
+            id: self.group.as_ref().map_or_else(|| Id::random("group"), |group| group.id.clone()),
+            shape: self.spec.peak(StepSpec::shape),
+            region: self.spec.region.clone(),
+            arch: self.spec.arch,
+            selector: self.spec.selector(),
+            own_network: true,
+            travel: Default::default(),
+        }
+    }
+
+    fn position(&self, index: usize) -> Option<usize> {
+        self.allocations.iter().position(|held| held.task.as_deref() == Some(self.spec.steps[index].id()))
+    }
+
+    async fn place(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
+        // What it depends on may still be running, and have printed what it refers to.
+        let mut sources = self.spec.result_sources(&self.spec.steps[index]);
+        sources.retain(|source| self.status.steps[*source].state == State::Running);
+        if !sources.is_empty() {
+            let permit = self.permit_to_match()?;
+            for source in sources {
+                self.read_results(work, source, &permit).await?;
+            }
+        }
+        let (record, spec, domain) = (&self.record, &self.spec, self.domain.as_ref());
+        let filled = spec.fill(&spec.steps[index], &known::SoFar { record, spec, status: &self.status, domain });
+        let step = &mut self.status.steps[index];
+        let mut container = match filled {
+            Ok(container) => container,
+            Err(invalid) => {
+                course::fail(step, Failure::new(Phase::Create, "unresolved_reference", invalid.to_string()));
+                return Ok(());
+            }
+        };
+        let own = [("FLOW", record.id.to_string()), ("STEP", step.id.clone()), ("ATTEMPT", step.attempts.to_string())];
+        let env = own.into_iter().map(|(name, value)| (format!("DAVIT_{name}"), value)).collect();
+        container.variables = container.variables.over(&Variables { env, ..Variables::default() });
+        step.run.image = Some(container.image.with_tag());
+        let mut allocation = NewAllocation::of(container, Progress::default());
+        allocation.task = Some(step.id.clone());
+        self.show(work);
+        self.allocations.extend(room::place(work, &self.group_request(), Some(allocation)).await?.1);
+        Ok(())
+    }
+
+    async fn drive(&mut self, work: &mut Work, index: usize, op: Op) -> Result<(), Halt> {
+        let position = self.position(index).expect("the planner names what it was shown");
+        let (held, step, brief) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.brief);
+        (brief.hostname, brief.registry_secret) = (step.host(), step.login());
+        brief.setup = Setup::of_volumes(&held.spec);
+        self.driver.apply(work, held, op).await?;
+        if matches!(op, Op::Remove | Op::Abandon) {
+            self.allocations.remove(position);
+        }
+        Ok(())
+    }
+
+    /// A flow that gets no permit gives its lease back, so that its waiting holds up no other work.
+    fn permit_to_match(&self) -> Result<Permit, Halt> {
+        let pause = || Duration::from_millis(fastrand::u64(100..1000));
+        Permit::try_acquire(&self.record.project).ok_or_else(|| Halt::waiting("its turn to match results", pause()))
+    }
+
+    async fn read_results(&mut self, work: &mut Work, index: usize, permit: &Permit) -> Result<(), Halt> {
+        let Some(held) = self.position(index).map(|at| &self.allocations[at]) else { return Ok(()) };
+        let request = results::request(&self.spec.steps[index], &self.status);
+        let (project, owner) = (&self.record.project, &self.record.reference);
+        let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
+        let report = match vault.whole_mask(&held.progress.secrets).await {
+            Err(Halt::Failed { failure, permanent: true }) => {
+                let why = format!("was withheld, since it may hold a secret: {}", failure.message);
+                Report::of_failure(&request.captures, &why)
+            }
+            Ok(_) if request.time_left.is_zero() => Report::of_failure(&request.captures, davit_matcher::OUT_OF_TIME),
+            mask => {
+                let mut collector = Collector::new(mask?);
+                if !self.driver.read_output(work, held, |frame| collector.push(frame)).await? {
+                    return Ok(());
+                }
+                self.status.steps[index].run.output_gap = collector.gauge.may_have_gap();
+                work.interruptible(collector.search(&request, permit)).await?.map_err(|error| {
+                    let message = format!("the sidecar could not match the step's results: {error}");
+                    Halt::failed(Failure::new(Phase::Run, "internal", message), false)
+                })?
+            }
+        };
+        results::record(report, &mut self.status, index);
+        Ok(())
+    }
+
+    async fn harvest(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
+        let wants_results = !self.spec.steps[index].results.is_empty() && self.record.desired != Desired::Deleted;
+        let permit = wants_results.then(|| self.permit_to_match()).transpose()?;
+        let held = &self.allocations[self.position(index).expect("the planner names what it was shown")];
+        self.status.steps[index].run.exit_code = self.driver.exit_code(work, held).await?;
+        self.status.steps[index].run.long_logs = self.driver.keep_logs(work, held).await?;
+        if let Some(permit) = permit {
+            self.read_results(work, index, &permit).await?;
+        }
+        course::conclude(&self.spec.steps[index], &mut self.status.steps[index], work.now());
+        Ok(())
+    }
+
+    async fn leave(&mut self, work: &mut Work) -> Result<(), Halt> {
+        let (is_lost, Some(group)) = (self.is_lost(), &self.group) else { return Ok(()) };
+        let steps = self.spec.steps.iter().zip(&self.status.steps).filter(|(spec, _)| spec.login().is_some());
+        for image in steps.filter_map(|(_, step)| step.run.image.as_ref()).filter(|_| !is_lost) {
+            self.driver.remove_pulled(work, &group.node, image).await?;
+        }
+        room::leave(work, group, is_lost).await?;
+        self.group = None;
+        Ok(())
+    }
+
+    /// A fault fails the step that was being started, and never the flow's job. The rest are waited out, until
+    /// the node is given up as lost; but a flow that is ending does not wait long for a step's output.
+    fn absorb(&mut self, work: &Work, act: &Act, failure: Failure, is_permanent: bool) -> Result<(), Halt> {
+        if let Act::Harvest(index) = *act {
+            let step = &mut self.status.steps[index];
+            step.run.setbacks += 1;
+            if is_permanent || step.run.setbacks >= MAX_SETBACKS && self.status.stop_reason.is_some() {
+                course::fail(step, failure);
+                step.run.output_gap = true;
+                course::conclude(&self.spec.steps[index], step, work.now());
+                return Ok(());
+            }
+        }
+        if let Act::Drive(index, op) = *act {
+            let looks = self.position(index).and_then(|at| self.driver.looks().get(&self.allocations[at].id));
+            let step = &mut self.status.steps[index];
+            if step.state == State::Starting && op != Op::Remove && !looks.is_some_and(|looks| looks.node_failed) {
+                step.run.setbacks += 1;
+                if is_permanent || step.run.setbacks >= MAX_SETBACKS {
+                    course::fail(step, failure);
+                    return Ok(());
+                }
+            }
+        }
+        Err(Halt::waiting(format!("another try: {}", failure.message), AFTER_SETBACK))
+    }
+
+    fn finish(&mut self, work: &mut Work) -> Outcome {
+        let (state, error) = course::outcome(&self.spec, &self.status);
+        self.status.finished_at.get_or_insert(work.now().into());
+        if self.record.desired == Desired::Deleted {
+            work.show(State::Deleted, &self.status);
+        } else {
+            work.show(state, &self.status);
+            let results = self.status.steps.iter().filter(|step| !step.run.results.is_empty());
+            let results = results.map(|step| (step.id.clone(), step.run.results.clone()));
+            work.changes.results = Some(Embedded(results.collect()));
+            work.changes.reason = self.status.stop_reason.as_ref().map(ToString::to_string);
+            work.changes.park = error.map(|error| Park { error: Some(error) });
+        }
+        Outcome::Done { look_again: None }
+    }
+}
+
+impl Handler for FlowWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        loop {
+            let act = self.plan(work);
+            self.show(work);
+            let done = match &act {
+                Act::Reserve => {
+                    room::place(work, &self.group_request(), None).await.map(|(group, _)| self.group = Some(group))
+                }
+                Act::Place(index) => self.place(work, *index).await,
+                Act::Drive(index, op) => self.drive(work, *index, *op).await,
+                Act::Harvest(index) => self.harvest(work, *index).await,
+                Act::Leave => self.leave(work).await,
+                Act::Await { reason, look_again } => {
+                    work.changes.phase = Some(Phase::Run);
+                    Err(Halt::waiting(reason, *look_again))
+                }
+                Act::Done => return Ok(self.finish(work)),
+            };
+            if let Err(Halt::Failed { failure, permanent }) = done {
+                let absorbed = self.absorb(work, &act, *failure, permanent);
+                self.show(work);
+                absorbed?;
+            } else {
+                done?;
+            }
+        }
+    }
+
+    fn park(&mut self, failure: Failure) {
+        (self.record.parked, self.record.error) = (true, Some(failure));
+    }
+}

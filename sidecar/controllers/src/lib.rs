@@ -1,0 +1,41 @@
+//! What Davit does for each kind of resource. The engine claims a resource, and `dispatch` brings it here.
+//!
+//! Each kind has a module: a pure planner, and a thin loop that carries out its steps. They are `sandbox`,
+//! `template`, `rollout`, `service`, `replica`, `flow`, [`volume`], `snapshot`, [`node`], [`fleet`] and [`webhook`].
+//!
+//! The kinds share these:
+//!
+//! - [`allocation`] takes one container through its life. Nothing else makes or ends a container.
+//! - `handler` counts failures against a job's attempts.
+//! - `secrets` opens secrets, and masks them in output.
+//! - [`faults`] leaves to other sidecars what this one cannot do.
+//!
+//! Beside them, [`tasks`] are the maintenance passes, and [`relay`] serves exec, logs and files.
+
+pub mod allocation;
+mod dispatch;
+pub mod faults;
+pub mod fleet;
+mod flow;
+mod handler;
+pub mod node;
+pub mod relay;
+mod replica;
+mod rollout;
+mod sandbox;
+mod secrets;
+mod service;
+mod services;
+mod snapshot;
+pub mod tasks;
+mod template;
+pub mod volume;
+pub mod webhook;
+
+pub use services::{Options, Services};
+
+use handler::Handler;
+
+/// One lease, with the sidecar's [`Services`].
+pub type Work = davit_engine::Work<Services>;
+pub type Engine = davit_engine::Engine<Services>;

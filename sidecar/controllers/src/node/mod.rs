@@ -1,0 +1,20 @@
+//! Nodes, and the connections to them.
+//!
+//! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges, and `boot` waits
+//!   for a server that a fleet has bought.
+//! - `connections`: one connection a node, made on demand. `reach` hands it to work under a lease.
+//! - `watch`: hears of containers' deaths.
+
+mod boot;
+mod connections;
+mod defect;
+mod health;
+mod reach;
+mod reconcile;
+mod watch;
+
+pub use boot::BOOTSTRAP_FAILED;
+pub use connections::{Borrowed, Connection, Nodes};
+pub use defect::Defect;
+pub use reach::{borrow, reach};
+pub use reconcile::NodeWork;

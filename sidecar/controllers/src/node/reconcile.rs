@@ -1,0 +1,204 @@
+//! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
+
+use super::health::{Check, Verdict};
+use super::{Connection, Defect, boot, health};
+use crate::allocation::strays;
+use crate::{Handler, Work, tasks};
+use davit_engine::Halt;
+use davit_runtime::{Facts, Fault, KnownNode, Owner, Runtime};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Amounts, Record, Ref, Snapshot};
+use davit_shared::model::spec::{Capacity, NodeSpec};
+use davit_shared::model::vocabulary::{Action, Desired, Kind, Phase, State};
+use davit_shared::policy::disk::is_filling;
+use davit_shared::store::{NodeReport, Occupant, Offer, Outcome};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// It is woken as each group leaves.
+const EMPTYING_RECHECK: Duration = Duration::from_secs(60);
+const OCCUPANTS_NAMED: usize = 20;
+/// MiB, for an engine in a virtual machine, whose disk `df` does not see.
+const UNMEASURED_DISK: u64 = 1024 * 1024;
+
+pub struct NodeWork {
+    record: Record,
+    node: KnownNode,
+    /// Of the unfinished job.
+    action: Option<Action>,
+    /// When to look again, once a check has failed the job.
+    after_failure: Option<Duration>,
+    parked: bool,
+    /// What the last look found.
+    defect: Option<Defect>,
+}
+
+type Reached = Result<(Arc<dyn Runtime>, Facts), Fault>;
+
+impl NodeWork {
+    pub fn new(snapshot: Snapshot) -> Result<Self, Halt> {
+        tracing::Span::current().record("node", snapshot.record.name.as_str());
+        let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
+        let action = snapshot.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
+        Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false, defect: None })
+    }
+
+    fn is_joining(&self) -> bool {
+        matches!(self.action, Some(Action::Create | Action::Update))
+    }
+
+    async fn reach(&mut self, work: &Work, connected: Result<Connection, Fault>) -> Reached {
+        let connection = connected?;
+        self.node.status.accepted_key = work.services.identity.ssh_public_key.clone();
+        self.node.status.host_key = connection.host_key;
+        let facts = connection.runtime.facts().await?;
+        connection.runtime.prepare(&work.installation).await?;
+        let firewall = connection.runtime.guard(&work.installation, true).await?;
+        self.defect = Defect::find(&self.node.spec, &*connection.runtime, &firewall).await?;
+        self.node.status.firewall = Some(firewall);
+        (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
+        Ok((connection.runtime, facts))
+    }
+
+    /// A node that was lost comes back with the containers of sandboxes that have since moved. They go
+    /// before it counts as reached.
+    async fn remove_twins(&self, work: &Work, runtime: &dyn Runtime) -> Result<Result<(), Fault>, Halt> {
+        let store = &work.services.store;
+        for (allocation, resource) in store.twins(&self.node.id, &[]).await? {
+            let owner = Owner { installation: work.installation.clone(), resource, allocation };
+            match work.interruptible(strays::remove(runtime, &owner)).await? {
+                Ok(()) => drop(store.twins(&self.node.id, &[owner.allocation]).await?),
+                Err(fault) if fault.blames_node() => return Ok(Err(fault)),
+                // The node is well, and the orphan sweep will come to this one.
+                Err(fault) => tracing::warn!(%fault, container = %owner.allocation, "could not remove a twin"),
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    async fn look(&mut self, work: &mut Work) -> Result<Reached, Halt> {
+        work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
+        let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
+        match work.interruptible(self.reach(work, connected)).await? {
+            Ok((runtime, facts)) => Ok(self.remove_twins(work, &*runtime).await?.map(|()| (runtime, facts))),
+            failed => Ok(failed),
+        }
+    }
+
+    /// Answers with how many groups are on the node.
+    async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, Halt> {
+        let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
+        let unguarded = self.node.spec.needs_firewall()
+            && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
+        let report = NodeReport { unguarded, offer, error: verdict.error.clone(), lost: verdict.lost };
+        let state = if self.record.desired == Desired::Deleted { State::Deleting } else { verdict.state.clone() };
+        if state != self.record.state {
+            tracing::info!(%state, error = verdict.error.as_ref().map(|error| &error.message), "the node's state has changed");
+            if self.node.status.disk.is_some_and(is_filling) {
+                work.services.store.wake(&[Ref::system(&Kind::Task, tasks::IMAGES)]).await?;
+            }
+        }
+        work.show(state, &self.node.status);
+        work.write(async |store, lease, changes| store.report_node(lease, changes, &report).await).await
+    }
+
+    async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, Halt> {
+        // Sandboxes that were forced off it may have left twins since the look.
+        let cleared = match reached {
+            Ok((runtime, _)) => self.remove_twins(work, &*runtime).await?.map(|()| runtime),
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = work.interruptible(async { cleared?.vacate(&work.installation).await }).await? {
+            tracing::warn!(%fault, "whatever of ours is on the machine stays there");
+        }
+        Ok(self.depart(work))
+    }
+
+    fn depart(&self, work: &mut Work) -> Outcome {
+        work.services.nodes.disconnect(&self.node.id);
+        work.show(State::Deleted, &self.node.status);
+        Outcome::Done { look_again: None }
+    }
+}
+
+impl Handler for NodeWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        if self.parked {
+            // The job has failed, but a node is worth another look for as long as it is listed.
+            work.show(State::Offline, &self.node.status);
+            return Ok(Outcome::Done { look_again: self.after_failure });
+        }
+        if let Some(server) = self.record.server.as_ref().filter(|_| self.record.ledger.is_none()) {
+            // Nothing was ever put on it.
+            if self.record.desired == Desired::Deleted {
+                return Ok(self.depart(work));
+            }
+            if self.node.status.host_key.is_none() {
+                self.node.status.host_key = Some(boot::host_key(work, &self.record, &self.node, server).await?);
+            }
+        }
+        let reached = self.look(work).await?;
+        let (fault, lost_after) = (reached.as_ref().err(), work.services.options.lost_after);
+        let ssh_key = work.services.identity.ssh_public_key.as_deref();
+        let defect = self.defect.as_ref();
+        let check = Check {
+            record: &self.record,
+            fault,
+            defect,
+            asked: self.is_joining(),
+            ssh_key,
+            lost_after,
+            now: work.now(),
+        };
+        let verdict = health::judge(&check, &mut self.node.status);
+        let groups = self.report(work, &reached, &verdict).await?;
+        let lacks_address = matches!(self.defect, Some(Defect::LacksAddress(_)));
+        let is_permanent = fault.map(Fault::is_permanent).or(lacks_address.then_some(true));
+        match (&self.action, is_permanent.zip(verdict.error)) {
+            (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
+                let reason = left_to_move(&work.services.store.occupants(&self.node.id).await?);
+                Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
+            }
+            (Some(Action::Delete), _) => self.leave(work, reached).await,
+            (_, Some((is_permanent, failure))) if self.is_joining() => {
+                self.after_failure = verdict.look_again;
+                Err(Halt::failed(failure, is_permanent))
+            }
+            _ => Ok(Outcome::Done { look_again: verdict.look_again }),
+        }
+    }
+
+    fn park(&mut self, _: Failure) {
+        self.parked = true;
+    }
+}
+
+/// Names the first few with their projects, and counts the rest by project.
+fn left_to_move(occupants: &[Occupant]) -> String {
+    let (named, rest) = occupants.split_at(occupants.len().min(OCCUPANTS_NAMED));
+    let mut more = BTreeMap::<_, usize>::new();
+    rest.iter().for_each(|occupant| *more.entry(occupant.project.as_str()).or_default() += 1);
+    let named = named.iter().map(|Occupant { project, kind, name, state }| {
+        format!("{kind}/{name} ({state}, project {})", project.as_str())
+    });
+    let list: Vec<_> =
+        named.chain(more.iter().map(|(project, count)| format!("{count} more in project {project}"))).collect();
+    format!("what is on it to move or be deleted; {} left: {}", occupants.len(), list.join(", "))
+}
+
+fn offer(spec: &NodeSpec, facts: &Facts) -> Offer {
+    let measured = facts.disk.map(|disk| Capacity::disk_share(disk.total));
+    Offer {
+        capacity: Amounts {
+            slots: spec.capacity.slots.unwrap_or(Capacity::DEFAULT_SLOTS),
+            millicores: spec.capacity.cpu.map_or(facts.millicores, |cpu| cpu.millicores),
+            mib: spec.capacity.memory.map_or(facts.mib, |memory| memory.mib),
+            disk: spec.capacity.disk.map_or(measured.unwrap_or(UNMEASURED_DISK), |disk| disk.mib.into()),
+        },
+        region: spec.region.clone(),
+        arch: facts.arch,
+        address: spec.private_address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+    }
+}

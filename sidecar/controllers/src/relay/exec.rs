@@ -1,0 +1,266 @@
+//! A user's command. It is started at most once, and never outlives its time-out or its client.
+
+mod refusal;
+
+use super::{Answer, Trouble, Visit, forward, receive};
+use crate::Services;
+use davit_runtime::{Fault, FaultKind, Printed, Process, Quarry};
+use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
+use davit_shared::model::record::Stage;
+use davit_shared::model::spec::{Exec, hint};
+use davit_shared::store::{Abandoned, Frame, Pipe, Tag, TakenCall, Tether};
+use futures_util::{StreamExt, TryStreamExt};
+use std::convert::Infallible;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+/// As `timeout` has it.
+const TIMED_OUT_CODE: i64 = 124;
+/// As a shell reports SIGKILL.
+const KILLED_CODE: i64 = 137;
+/// Output that is not streamed shares the node's connection, so a command that prints this much is killed.
+const FLOOD_BYTES: usize = 64 * 1024 * 1024;
+const QUICK: Duration = Duration::from_secs(1);
+const THAW_POLL: Duration = Duration::from_millis(100);
+/// For what a killed command had already printed.
+const LAST_WORDS: Duration = Duration::from_millis(100);
+/// A program's complaint comes in a small piece of output, so large ones are not searched for one.
+const COMPLAINT_BYTES: usize = 4096;
+
+enum End {
+    Exited(i64),
+    TimedOut,
+    Flooded,
+}
+
+/// The start of stdout and of stderr.
+#[derive(Default)]
+struct Kept {
+    streams: [Vec<u8>; 2],
+    truncated: bool,
+}
+
+impl Kept {
+    /// Reads on past the limit, so that the command can finish; false if it goes on for too long even so.
+    async fn fill(&mut self, mut output: Printed) -> Result<bool, Trouble> {
+        let mut printed = 0;
+        while let Some(Frame { tag, data }) = output.try_next().await? {
+            let kept = &mut self.streams[usize::from(tag == Tag::Stderr)];
+            let room = MAX_BUFFERED_BYTES - kept.len();
+            self.truncated |= data.len() > room;
+            kept.extend_from_slice(&data[..data.len().min(room)]);
+            printed += data.len();
+            if printed > FLOOD_BYTES {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn frames(self, ending: Ending) -> Vec<Frame> {
+        let [stdout, stderr] = self.streams;
+        vec![
+            Frame { tag: Tag::Stdout, data: stdout },
+            Frame { tag: Tag::Stderr, data: stderr },
+            Frame::json(Tag::End, &Ending { truncated: self.truncated, ..ending }),
+        ]
+    }
+}
+
+/// The same output. The first piece that calls for a hint sets `found`.
+fn watch_for_hint(visit: &Visit<'_>, output: Printed, found: Arc<OnceLock<&'static str>>) -> Printed {
+    let sudo = visit.allocation.spec.sudo;
+    let look = move |Frame { data, .. }: &Frame| {
+        // An exec is never PID 1, whatever the spec says.
+        if let Some(hint) =
+            (data.len() <= COMPLAINT_BYTES).then(|| hint(&String::from_utf8_lossy(data), sudo, false)).flatten()
+        {
+            found.get_or_init(|| hint);
+        }
+    };
+    output.inspect_ok(look).boxed()
+}
+
+async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) -> Ending {
+    let with_code = |code| Ending { exit_code: Some(code), ..Ending::default() };
+    // The exit code stands even if its cause cannot be had.
+    let was_for_memory = async || visit.runtime.ran_out_of_memory(&visit.container, process).await.unwrap_or(false);
+    match end {
+        End::Exited(KILLED_CODE) if was_for_memory().await => {
+            let limit = visit.allocation.spec.memory_limit;
+            let hint = format!(
+                "the command was killed because its container used all its {limit} of memory; `resources.memory` gives it more"
+            );
+            Ending { oom_killed: true, hint: Some(hint), ..with_code(KILLED_CODE) }
+        }
+        End::Exited(code) => Ending { hint: hint.filter(|_| code != 0).map(Into::into), ..with_code(code) },
+        End::TimedOut => Ending { timed_out: true, ..with_code(TIMED_OUT_CODE) },
+        End::Flooded => with_code(KILLED_CODE),
+    }
+}
+
+/// With the variables that a claim brought, which the container itself lacks.
+async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, Trouble> {
+    let (overlay, mut pins) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
+    pins.retain(|name, _| overlay.secrets.values().any(|used| used == name));
+    let mut env = overlay.values(&visit.vault().values_or_newest(&pins).await?);
+    env.extend(exec.env.clone());
+    Ok(Exec { env, ..exec.clone() })
+}
+
+/// A command need not read its input, so failing to give it all is no error.
+async fn feed(mut sink: Pin<Box<dyn AsyncWrite + Send>>, input: Vec<u8>) -> Infallible {
+    if !input.is_empty() && sink.write_all(&input).await.is_ok() {
+        let _ = sink.shutdown().await;
+    }
+    std::future::pending().await
+}
+
+/// A write that a quick command is not worth. If it fails because the client has left, renewing finds that too.
+async fn unless_quick(write: impl Future) -> Infallible {
+    sleep(QUICK).await;
+    write.await;
+    std::future::pending().await
+}
+
+/// A container that is frozen although it should be running is having its snapshot taken, so that is waited out.
+async fn start(
+    visit: &Visit<'_>,
+    runtime: &dyn davit_runtime::Runtime,
+    exec: &Exec,
+    has_input: bool,
+    called_off: &CancellationToken,
+) -> Result<Process, Fault> {
+    let (began, should_run) = (tokio::time::Instant::now(), visit.allocation.progress.stage == Stage::Running);
+    loop {
+        match runtime.exec(&visit.container, &visit.call.id, exec, has_input).await {
+            Err(fault) if fault.kind == FaultKind::Frozen && should_run && began.elapsed() < exec.timeout.0 => {
+                called_off.run_until_cancelled(sleep(THAW_POLL)).await.ok_or(fault)?;
+            }
+            started => return started,
+        }
+    }
+}
+
+pub async fn run(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    exec: &Exec,
+    has_input: bool,
+    streamed: bool,
+    called_off: &CancellationToken,
+) -> Answer {
+    let prepared = async {
+        let (mut input, mut is_whole) = (Vec::new(), !has_input);
+        while !is_whole {
+            let piece;
+            (piece, is_whole) = receive(pipe).await?;
+            input.extend(piece);
+        }
+        let own = if streamed { Some(visit.services.nodes.borrow(&visit.node).await?) } else { None };
+        Ok::<_, Trouble>((with_overlay(visit, exec).await?, input, own))
+    };
+    let (exec, input, own) = match prepared.await {
+        Ok(prepared) => prepared,
+        Err(trouble) => return Err(trouble).into(),
+    };
+    let runtime = own.as_ref().map_or(&visit.runtime, |own| &own.runtime);
+    let process = match start(visit, &**runtime, &exec, has_input, called_off).await {
+        Ok(process) => process,
+        Err(fault) => return Answer { left_running: fault.blames_node(), ..Err(fault.into()).into() },
+    };
+    let answer = supervise(visit, pipe, streamed, &exec, process, input, called_off).await;
+    own.into_iter().for_each(|own| own.give_back());
+    answer
+}
+
+async fn supervise(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    streamed: bool,
+    exec: &Exec,
+    Process { id, output, input: sink }: Process,
+    input: Vec<u8>,
+    called_off: &CancellationToken,
+) -> Answer {
+    let (killed, mut kept, tether) = (CancellationToken::new(), Kept::default(), pipe.tether.clone());
+    // For another sidecar, should this one die or fail to kill it.
+    let leave_trail = async || drop(tether.note_process(&id).await);
+    let kill = async || {
+        let quarry = Quarry {
+            container: &visit.container,
+            mark: &visit.call.id,
+            user: exec.user.as_deref(),
+            process: Some(&id),
+        };
+        let outcome = visit.runtime.kill(&quarry).await;
+        if outcome.is_err() {
+            leave_trail().await;
+        }
+        sleep(LAST_WORDS).await;
+        killed.cancel();
+        outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
+    };
+    let under_way = [Frame::json(Tag::Head, &())];
+    let (refused, hint) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
+    let (result, left_running) = {
+        let output = refusal::set_apart(output, visit.runtime.clone(), id.clone(), refused.clone());
+        let output = watch_for_hint(visit, output, hint.clone());
+        let output = output.take_until(killed.clone().cancelled_owned()).boxed();
+        let mut to_the_end = pin!(async {
+            match streamed {
+                true => forward(pipe, output).await?,
+                false => tokio::select! {
+                    filled = kept.fill(output) => if !filled? { return Ok(End::Flooded) },
+                    never = unless_quick(pipe.send(&under_way, false)) => match never {},
+                },
+            }
+            Ok(killed
+                .run_until_cancelled(visit.runtime.exit_code(&id))
+                .await
+                .transpose()?
+                .map_or(End::TimedOut, End::Exited))
+        });
+        let interrupted = tokio::select! {
+            ended = &mut to_the_end => Ok::<Result<_, Trouble>, _>(ended),
+            () = sleep(exec.timeout.0) => Err(Ok(End::TimedOut)),
+            () = called_off.cancelled() => Err(Err(Trouble::called_off())),
+            never = feed(sink, input) => match never {},
+            never = unless_quick(leave_trail()) => match never {},
+        };
+        match interrupted {
+            Ok(exited @ Ok(End::Exited(_))) => (exited, false),
+            Ok(cut_off) => (cut_off, kill().await),
+            // Its output is still read meanwhile, since the kill may share its connection.
+            Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
+        }
+    };
+    let frames = match (result, refused.get()) {
+        (Ok(_), Some(refusal)) => refusal.frames(exec),
+        (Ok(end), None) => Ok(kept.frames(ending(visit, &id, end, hint.get().copied()).await)),
+        (Err(trouble), _) => Err(trouble),
+    };
+    Answer { left_running, ..frames.into() }
+}
+
+/// An exec whose sidecar died, or could not kill it. If this fails too, it falls due again.
+pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, tether: &Tether) {
+    let kill = async {
+        for allocation in call.allocations().ok_or_else(Trouble::needs_newer_sidecar)? {
+            if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
+                let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
+                visit.runtime.kill(&Quarry { container: &visit.container, mark: &call.id, user, process }).await?;
+            }
+        }
+        Ok::<_, Trouble>(())
+    };
+    match kill.await {
+        // The script is refused, since the call is long gone, but it has done this much.
+        Ok(()) => drop(tether.end_exec().await),
+        Err(trouble) => tracing::debug!(?trouble, "could not kill an abandoned exec yet"),
+    }
+}

@@ -1,0 +1,39 @@
+//! A container's logs.
+
+use super::{Trouble, Visit, forward};
+use crate::allocation::logs::{Gauge, masked, tails};
+use davit_runtime::Runtime;
+use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
+use davit_shared::store::{Frame, LogQuery, Pipe, Tag};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::timeout;
+
+const READ_DEADLINE: Duration = Duration::from_secs(60);
+
+/// Of a sandbox whose container has yet to be made.
+pub fn none() -> Vec<Frame> {
+    vec![Frame::json(Tag::Head, &()), Frame::json(Tag::End, &Ending::default())]
+}
+
+pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed: bool) -> Result<Vec<Frame>, Trouble> {
+    let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
+    let gauge = Arc::new(Gauge::default());
+    let output = |node: &dyn Runtime| masked(gauge.watch(node.logs(&visit.container, query)), mask);
+    if streamed {
+        let own = visit.services.nodes.borrow(&visit.node).await?;
+        forward(pipe, output(&*own.runtime)).await?;
+        own.give_back();
+        return Ok(vec![Frame::json(Tag::End, &Ending { gap: gauge.may_have_gap(), ..Ending::default() })]);
+    }
+    let read = timeout(READ_DEADLINE, tails(output(&*visit.runtime), MAX_BUFFERED_BYTES)).await;
+    let [stdout, stderr] =
+        read.map_err(|_| Trouble::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
+    let ending =
+        Ending { truncated: stdout.is_cut() || stderr.is_cut(), gap: gauge.may_have_gap(), ..Ending::default() };
+    Ok(vec![
+        Frame { tag: Tag::Stdout, data: stdout.bytes().into() },
+        Frame { tag: Tag::Stderr, data: stderr.bytes().into() },
+        Frame::json(Tag::End, &ending),
+    ])
+}

@@ -1,0 +1,246 @@
+//! Serves calls into containers: exec, logs, stats and files. Each runs in a task of its own, holds no lease
+//! and passes no gate. The edge's stream budget is what bounds them.
+//!
+//! - `exec`, `logs`, `files`: one kind of call each.
+//! - `fence`: keeps uploads apart from moves and archives.
+//! - `members`: what is in an archive that is uploaded.
+//! - `spool`: where a file waits between the client's pace and the node's.
+//! - `trouble`: why a call fails, in the API's words.
+
+mod exec;
+mod fence;
+mod files;
+mod logs;
+mod members;
+mod spool;
+mod trouble;
+
+use crate::Services;
+use crate::allocation::foremost;
+use crate::secrets::Vault;
+use davit_engine::Halt;
+use davit_runtime::{FaultKind, KnownNode, Printed, Runtime};
+use davit_shared::model::record::Allocation;
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::{Call, Frame, Pipe, Tag, TakenCall, Tether};
+use futures_util::{FutureExt, StreamExt};
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::Instrument;
+use trouble::Trouble;
+
+/// The bell is rung for each call, and by `claim` for an exec that has lost its sidecar. So this only bounds how long
+/// a connection that has died is waited on.
+const LOOK_INTERVAL: Duration = Duration::from_secs(20);
+const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
+/// Redis rings the sidecar that has waited longest, so another gets a returned call first. This keeps the call from
+/// going round in a tight loop while that other has died and is still listed.
+const BEFORE_RETURNING: Duration = Duration::from_millis(20);
+/// On shutdown, calls get this long to finish, and then as long to be ended.
+const GRACE: Duration = Duration::from_secs(3);
+/// A client that sends nothing for this many reads in a row, which is a minute, is given up on.
+const SILENT_READS: u32 = 30;
+const TRANSFER_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const BATCH_BYTES: usize = 96 * 1024;
+
+/// One call, and the container that it is for.
+struct Visit<'a> {
+    services: &'a Services,
+    call: &'a TakenCall,
+    allocation: Allocation,
+    container: String,
+    node: KnownNode,
+    /// The node's shared connection.
+    runtime: Arc<dyn Runtime>,
+}
+
+impl<'a> Visit<'a> {
+    /// `None` if the sandbox has no container.
+    async fn of(
+        services: &'a Services,
+        call: &'a TakenCall,
+        allocation: Option<&Allocation>,
+    ) -> Result<Option<Self>, Trouble> {
+        let found = allocation
+            .and_then(|held| Some((held, held.progress.container_id.clone()?, call.nodes.get(&held.node.id)?)));
+        let Some((allocation, container, node)) = found else { return Ok(None) };
+        let node = KnownNode::by(&allocation.node.id, node).ok_or_else(Trouble::needs_newer_sidecar)?;
+        let runtime = services.nodes.connect(&node, false).await?.runtime;
+        Ok(Some(Self { services, call, allocation: allocation.clone(), container, node, runtime }))
+    }
+
+    fn vault(&self) -> Vault<'_> {
+        Vault { services: self.services, project: &self.call.project, owner: &self.call.resource, phase: Phase::Start }
+    }
+}
+
+/// How a call ends: its last frames, and whether it may have left a process running.
+struct Answer {
+    frames: Vec<Frame>,
+    left_running: bool,
+}
+
+impl From<Result<Vec<Frame>, Trouble>> for Answer {
+    fn from(result: Result<Vec<Frame>, Trouble>) -> Self {
+        Self { frames: result.unwrap_or_else(|trouble| vec![trouble.frame()]), left_running: false }
+    }
+}
+
+pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
+    let (tasks, ending) = (TaskTracker::new(), CancellationToken::new());
+    while let Some(taken) = shutdown.run_until_cancelled(services.store.take_calls(LOOK_INTERVAL)).await {
+        // The claim loop reports that Redis is down.
+        let Ok(calls) = taken else {
+            shutdown.run_until_cancelled(sleep(AFTER_REDIS_ERROR)).await;
+            continue;
+        };
+        for call in calls {
+            let span = tracing::info_span!("call", resource = %call.resource, call = %call.id);
+            tasks.spawn(serve(services.clone(), call, ending.child_token()).instrument(span));
+        }
+    }
+    tasks.close();
+    let _ = timeout(GRACE, tasks.wait()).await;
+    ending.cancel();
+    let _ = timeout(GRACE, tasks.wait()).await;
+}
+
+/// Whether this sidecar lacks a way to the call's node, or the key to its secrets, and another may not.
+async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
+    let allocations = call.allocations().unwrap_or_default();
+    let Some(allocation) = foremost(&allocations).filter(|held| held.progress.container_id.is_some()) else {
+        return false;
+    };
+    let id = &allocation.node.id;
+    let Some(node) = call.nodes.get(id).and_then(|way_in| KnownNode::by(id, way_in)) else { return false };
+    let checked = async {
+        if let Err(fault) = services.connect(&node, false).await?
+            && fault.blames_node()
+        {
+            services.store.strike(id, fault.kind == FaultKind::TimedOut).await?;
+        }
+        let vault = Vault { services, project: &call.project, owner: &call.resource, phase: Phase::Start };
+        vault.check_keys(&allocation.progress.secrets).await
+    };
+    matches!(checked.await, Err(Halt::PassOn))
+}
+
+async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
+    let mut pipe = services.store.serve_call(&call);
+    let tether = pipe.tether.clone();
+    let served = async {
+        if is_for_another(&services, &call).await {
+            sleep(BEFORE_RETURNING).await;
+            if let Err(error) = services.store.return_call(&call).await {
+                tracing::warn!(%error, "could not leave the call to another sidecar");
+            }
+            return;
+        }
+        if let Some(abandoned) = &call.abandoned {
+            return exec::kill_abandoned(&services, &call, abandoned, &tether).await;
+        }
+        let answer = answer(&services, &call, &mut pipe, &called_off).await;
+        if let Err(error) = pipe.send(&answer.frames, !answer.left_running).await {
+            tracing::debug!(%error, "the answer was not taken");
+        }
+    };
+    tokio::select! {
+        () = served => {}
+        never = keep(&tether, &called_off) => match never {},
+    }
+}
+
+/// Goes on after the client has left, since that also keeps other sidecars from killing the same exec.
+async fn keep(tether: &Tether, called_off: &CancellationToken) -> Infallible {
+    loop {
+        sleep(Tether::RENEW_INTERVAL).await;
+        if tether.renew().await.is_err_and(|error| error.refusal().is_some()) {
+            called_off.cancel();
+        }
+    }
+}
+
+async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_off: &CancellationToken) -> Answer {
+    let prepared = async {
+        let (request, allocations) = call.request().zip(call.allocations()).ok_or_else(Trouble::needs_newer_sidecar)?;
+        Ok((request, Visit::of(services, call, foremost(&allocations)).await?))
+    };
+    let (request, visit) = match prepared.await {
+        Ok((request, Some(visit))) => (request, visit),
+        Ok((Call::Logs { .. }, None)) => return Ok(logs::none()).into(),
+        Ok((_, None)) => return Err(Trouble::not_running("it has no container")).into(),
+        Err(trouble) => return Err(trouble).into(),
+    };
+    let droppable = match &request {
+        Call::Exec { exec, has_input, streamed } => {
+            return exec::run(&visit, pipe, exec, *has_input, *streamed, called_off).await;
+        }
+        Call::Logs { query, streamed } => logs::send(&visit, pipe, query, *streamed).boxed(),
+        Call::Stats => {
+            Box::pin(async { Ok(vec![Frame::json(Tag::End, &visit.runtime.stats(&visit.container).await?)]) })
+        }
+        Call::Download { path, as_tar } => in_time(files::download(&visit, pipe, path, *as_tar)).boxed(),
+        Call::Upload { path, mode } => in_time(files::upload(&visit, pipe, path, *mode)).boxed(),
+        Call::Unpack { path } => in_time(files::unpack(&visit, pipe, path)).boxed(),
+    };
+    called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(Trouble::called_off())).into()
+}
+
+async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, Trouble>>) -> Result<Vec<Frame>, Trouble> {
+    let late = |_| Trouble::new(408, "client_stalled", "the transfer has taken 30 minutes");
+    timeout(TRANSFER_DEADLINE, transfer).await.map_err(late)?
+}
+
+/// The next of what the client sends, and whether that was the last of it.
+async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), Trouble> {
+    for _ in 0..SILENT_READS {
+        let (end, data): (Vec<_>, Vec<_>) = pipe.receive().await?.into_iter().partition(|frame| frame.tag == Tag::End);
+        if !end.is_empty() || !data.is_empty() {
+            return Ok((data.into_iter().map(|frame| frame.data).collect::<Vec<_>>().concat(), !end.is_empty()));
+        }
+    }
+    Err(Trouble::stalled())
+}
+
+/// Pieces of output, with neighbours from the same stream joined.
+#[derive(Default)]
+struct Batch {
+    frames: Vec<Frame>,
+    bytes: usize,
+}
+
+impl Batch {
+    fn push(&mut self, piece: Frame) {
+        self.bytes += piece.data.len();
+        match self.frames.last_mut() {
+            Some(last) if last.tag == piece.tag => last.data.extend(piece.data),
+            _ => self.frames.push(piece),
+        }
+    }
+}
+
+/// Passes output on at the client's pace. Docker gives logs a line at a time, so what comes during one write
+/// to Redis goes together in the next.
+async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), Trouble> {
+    let (mut output, mut batch) = (output.fuse(), Batch::default());
+    batch.push(Frame::json(Tag::Head, &()));
+    loop {
+        let frames = std::mem::take(&mut batch).frames;
+        let mut sending = pin!(pipe.send(&frames, false));
+        loop {
+            tokio::select! {
+                sent = &mut sending => break sent?,
+                Some(piece) = output.next(), if batch.bytes < BATCH_BYTES => batch.push(piece?),
+            }
+        }
+        if batch.frames.is_empty() {
+            let Some(piece) = output.next().await else { return Ok(()) };
+            batch.push(piece?);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Why a call fails, as the status and code that the API answers with.
+
+use davit_engine::Halt;
+use davit_runtime::{Fault, FaultKind};
+use davit_shared::store::{self, CallError, Frame, PipeError, Tag};
+
+#[derive(Debug)]
+pub struct Trouble(CallError);
+
+impl Trouble {
+    pub fn new(status: u16, code: &str, message: impl ToString) -> Self {
+        Self(CallError { status, code: code.into(), message: message.to_string() })
+    }
+
+    pub fn frame(&self) -> Frame {
+        Frame::json(Tag::Error, &self.0)
+    }
+
+    pub fn needs_newer_sidecar() -> Self {
+        Self::new(503, "newer_format", "this needs a later release of the sidecar")
+    }
+
+    pub fn not_running(why: &str) -> Self {
+        Self::new(409, "not_running", format!("the container is not running: {why}"))
+    }
+
+    pub fn stalled() -> Self {
+        Self::new(408, "client_stalled", "the client has neither read nor sent anything for a minute")
+    }
+
+    /// A client that has left reads nothing, so only the other cause is named.
+    pub fn called_off() -> Self {
+        Self::new(502, "sidecar_lost", "the sidecar is shutting down, and has ended the call")
+    }
+}
+
+impl From<Fault> for Trouble {
+    fn from(fault: Fault) -> Self {
+        match fault.kind {
+            FaultKind::NotRunning | FaultKind::Frozen => Self::not_running("its container is stopped, paused or gone"),
+            FaultKind::PathRefused => Self::new(409, "file_rejected", fault),
+            FaultKind::Rejected => Self::new(422, "container_rejected", fault),
+            _ => Self::new(502, fault.code(), fault),
+        }
+    }
+}
+
+impl From<store::Error> for Trouble {
+    fn from(error: store::Error) -> Self {
+        Self::new(503, "redis_unavailable", error)
+    }
+}
+
+impl From<PipeError> for Trouble {
+    fn from(error: PipeError) -> Self {
+        match error {
+            PipeError::Store(error) => error.into(),
+            PipeError::Stalled | PipeError::Ended => Self::stalled(),
+        }
+    }
+}
+
+/// From opening secrets.
+impl From<Halt> for Trouble {
+    fn from(halt: Halt) -> Self {
+        match halt {
+            Halt::Failed { failure, .. } => Self::new(409, &failure.code, failure.message),
+            Halt::Store(error) => error.into(),
+            _ => Self::called_off(),
+        }
+    }
+}
+
+/// From the spool.
+impl From<std::io::Error> for Trouble {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(500, "internal", format!("the sidecar could not hold the file: {error}"))
+    }
+}

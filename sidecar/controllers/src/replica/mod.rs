@@ -1,0 +1,161 @@
+//! A replica: one group, with an allocation for each task. Its service makes it and retires it.
+
+pub(super) mod plan;
+mod status;
+
+use crate::allocation::{Brief, Driver, Op, Setup, room};
+use crate::{Handler, Work};
+use davit_engine::Halt;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, SecretPin, Snapshot};
+use davit_shared::model::spec::{Release, Task, Variables};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome};
+use plan::{Situation, Step};
+use std::collections::BTreeMap;
+
+/// What its revision asks for.
+struct Wanted {
+    tasks: Vec<Task>,
+    group: GroupRequest,
+    secrets: BTreeMap<String, SecretPin>,
+}
+
+impl Wanted {
+    /// `None` if a later release wrote it.
+    fn of(Snapshot { record, spec, base, .. }: &Snapshot, group: Option<&Group>) -> Option<Self> {
+        let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
+        let Pinned { secrets, pins: Embedded(pins), health_timeout } = serde_json::from_str(base.as_ref()?).ok()?;
+        let own = [
+            ("DAVIT_SERVICE", record.resource.as_ref()?.name.clone()),
+            ("DAVIT_REPLICA", index.to_string()),
+            ("DAVIT_REVISION", record.revision.to_string()),
+        ];
+        let env = own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(pins.addresses).collect();
+        let (given, mut tasks) = (Variables { env, ..Variables::default() }, release.tasks(health_timeout));
+        for Task { name, container, .. } in &mut tasks {
+            (container.digest, container.variables) =
+                (pins.digests.get(name).cloned(), container.variables.over(&given));
+        }
+        let group = GroupRequest {
+            id: group.map_or_else(|| Id::random("group"), |group| group.id.clone()),
+            shape: Task::peak(&tasks, |task| task.container.shape),
+            region: release.region(index),
+            arch: release.arch,
+            selector: release.selector(),
+            own_network: tasks.len() > 1,
+            travel: Default::default(),
+        };
+        Some(Self { tasks, group, secrets })
+    }
+}
+
+pub struct ReplicaWork {
+    record: Record,
+    /// `None` only while leaving, which must work even on a spec that a later release wrote.
+    wanted: Option<Wanted>,
+    group: Option<Group>,
+    allocations: Vec<Allocation>,
+    draining_until: Option<Moment>,
+    driver: Driver,
+}
+
+impl ReplicaWork {
+    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+        let (wanted, Snapshot { record, draining_until, .. }) = (Wanted::of(&snapshot, groups.first()), snapshot);
+        if wanted.is_none() && record.desired != Desired::Deleted {
+            return Err(Halt::needs_newer_sidecar());
+        }
+        let driver = Driver::new(Brief {
+            project: record.project.clone(),
+            hostname: record.name.clone(),
+            registry_secret: None,
+            setup: Setup::NONE,
+            disposable: false,
+        });
+        Ok(Self { record, wanted, group: groups.pop(), allocations, draining_until, driver })
+    }
+
+    fn tasks(&self) -> &[Task] {
+        self.wanted.as_ref().map_or(&[], |wanted| &wanted.tasks)
+    }
+
+    async fn place(&mut self, work: &mut Work, position: usize) -> Result<(), Halt> {
+        let Wanted { tasks, group, secrets } = self.wanted.as_ref().expect("the planner names what it was shown");
+        let Task { name, container, .. } = &tasks[position];
+        let mut secrets = secrets.clone();
+        secrets.retain(|name, _| container.variables.secrets.values().any(|used| used == name));
+        let mut allocation = NewAllocation::of(container.clone(), Progress { secrets, ..Progress::default() });
+        allocation.task = Some(name.clone());
+        let (group, allocation) = room::place(work, group, Some(allocation)).await?;
+        self.group = Some(Group { condition: self.group.take().and_then(|held| held.condition), ..group });
+        self.allocations.extend(allocation);
+        Ok(())
+    }
+
+    fn position(&self, allocation: &Id) -> usize {
+        self.allocations.iter().position(|held| held.id == *allocation).expect("the planner names what it was shown")
+    }
+
+    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), Halt> {
+        let position = self.position(allocation);
+        let held = &self.allocations[position];
+        let task = self.tasks().iter().find(|task| held.task.as_ref() == Some(&task.name));
+        let registry_secret = task.and_then(|task| task.registry_secret.clone());
+        (self.driver.brief.registry_secret, self.driver.brief.setup) = (registry_secret, Setup::of_volumes(&held.spec));
+        self.driver.apply(work, &mut self.allocations[position], op).await?;
+        if matches!(op, Op::Remove | Op::Abandon) {
+            self.allocations.remove(position);
+        }
+        Ok(())
+    }
+
+    async fn leave(&mut self, work: &mut Work, is_lost: bool) -> Result<(), Halt> {
+        let Some(group) = &self.group else { return Ok(()) };
+        room::leave(work, group, is_lost).await?;
+        self.group = None;
+        Ok(())
+    }
+}
+
+impl Handler for ReplicaWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        loop {
+            let situation = Situation {
+                record: &self.record,
+                tasks: self.tasks(),
+                group: self.group.as_ref(),
+                allocations: &self.allocations,
+                looks: self.driver.looks(),
+                draining_until: self.draining_until,
+                now: work.now(),
+            };
+            let (step, is_lost) = (plan::plan(&situation), situation.is_lost());
+            let (state, status) = status::of(&situation, &step);
+            work.show(state, &status);
+            work.changes.backend = status::outlets(&situation);
+            work.changes.reason = status::reason(&situation).filter(|_| !matches!(step, Step::Fail(..)));
+            match step {
+                Step::Place(position) => self.place(work, position).await?,
+                Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
+                Step::Leave => self.leave(work, is_lost).await?,
+                Step::Drain(look_again) => return Err(Halt::waiting("its requests to end", look_again)),
+                Step::Await { allocation, look_again, .. } if work.is_patient() => {
+                    self.drive(work, &allocation, Op::Probe(look_again)).await?;
+                }
+                Step::Await { reason, look_again, .. } => return Err(Halt::waiting(reason, look_again)),
+                Step::Fail(allocation, failure) => {
+                    let allocation = &self.allocations[self.position(&allocation)];
+                    return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
+                }
+                Step::Done { look_again } => return Ok(Outcome::Done { look_again }),
+            }
+        }
+    }
+
+    fn park(&mut self, failure: Failure) {
+        (self.record.parked, self.record.error) = (true, Some(failure));
+    }
+}

@@ -1,0 +1,148 @@
+//! Carries out the steps that `travel` plans.
+
+use super::SandboxWork;
+use super::plan::{is_anchored, started_well};
+use super::step::Needs;
+use crate::allocation::Op;
+use crate::volume::ARCHIVE_RECHECK;
+use crate::{Work, volume};
+use davit_engine::Halt;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Condition, Group, Stage};
+use davit_shared::model::vocabulary::{Desired, Phase};
+use davit_shared::store::{Archiving, Outcome, Travel};
+use std::time::Duration;
+
+/// After a move has failed. Each try stops a sandbox that is running.
+const STAY: Duration = Duration::from_secs(300);
+const STAY_STOPPED: Duration = Duration::from_secs(60);
+const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
+
+/// The stored state already refuses new uploads. Those that are being written must end before the volumes are read.
+async fn await_uploads(work: &Work) -> Result<(), Halt> {
+    match work.services.store.has_uploads(&work.lease.resource).await? {
+        true => Err(Halt::waiting("an upload to be written", UPLOAD_RECHECK)),
+        false => Ok(()),
+    }
+}
+
+impl SandboxWork {
+    fn group(&self, id: &Id) -> &Group {
+        self.groups.iter().find(|group| group.id == *id).expect("the planner names what it was shown")
+    }
+
+    /// Scripts do not say again what is amiss with each group's node.
+    fn regroup(&mut self, groups: Vec<Group>) {
+        let condition = |new: &Group| self.groups.iter().find(|old| old.id == new.id).and_then(|old| old.condition);
+        self.groups = groups.into_iter().map(|new| Group { condition: condition(&new), ..new }).collect();
+    }
+
+    /// With no room it keeps its place in the line, and is looked after where it is meanwhile.
+    pub(super) async fn depart(&mut self, work: &mut Work, from: Id, needs: Needs) -> Result<(), Halt> {
+        let travel = Travel { takes_over: Some(from), ..Travel::default() };
+        match self.place(work, needs.request(None, travel), None).await {
+            Err(Halt::Pause(waiting)) => (self.held_up, work.keeps_place) = (Some(waiting), true),
+            placed => placed?,
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_turn(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
+        work.kept_gates = volume::fill_gates(self.group(group));
+        work.enter(Some(Phase::Volume), &[]).await?;
+        self.turn = Some(work.services.transfers.filling.take()?);
+        Ok(())
+    }
+
+    pub(super) async fn fill(&mut self, work: &mut Work, id: &Id) -> Result<(), Halt> {
+        work.enter(Some(Phase::Volume), &[]).await?;
+        await_uploads(work).await?;
+        let filled = match volume::fill(work, &self.record, self.group(id)).await {
+            Ok(()) => work.write(async |store, lease, changes| store.arrive(lease, changes, id).await).await,
+            Err(halt) => Err(halt),
+        };
+        (self.turn, work.kept_gates) = (None, Vec::new());
+        match filled {
+            Ok(arrived) => self.regroup(arrived.groups),
+            Err(Halt::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
+            Err(halt) => return Err(halt),
+        }
+        Ok(())
+    }
+
+    /// Drops the group, so that the next try may use another node, and has what was running run again.
+    async fn call_off(&mut self, work: &mut Work, id: &Id, failure: Failure, is_permanent: bool) -> Result<(), Halt> {
+        let (old, is_kept) = (self.group(id).takes_over.clone(), is_anchored(self.group(id)));
+        let was_running = self.record.desired == Desired::Running
+            && self.groups.iter().any(|group| Some(&group.id) == old.as_ref() && group.reserved);
+        let stay = if was_running { STAY } else { STAY_STOPPED };
+        let reason = format!("another try at moving it: {}", failure.message);
+        for held in self.allocations.iter_mut().filter(|held| Some(&held.group) == old.as_ref()) {
+            (held.progress.stays_until, held.progress.stays_because) = (Some(work.now() + stay), Some(reason.clone()));
+            if was_running && held.progress.used && held.progress.stage == Stage::Stopped {
+                held.progress.stage = Stage::Starting;
+            }
+            work.note(held);
+        }
+        if !is_kept {
+            for placed in
+                self.allocations.iter().filter(|held| held.group == *id).map(|held| held.id.clone()).collect::<Vec<_>>()
+            {
+                self.drive(work, &placed, Op::Remove).await?;
+            }
+            self.release(work, id, false).await?;
+        }
+        if old.is_none() || work.has_job {
+            return Err(Halt::failed(failure, is_permanent));
+        }
+        tracing::warn!(code = failure.code, error = failure.message, "the move has failed, and is called off");
+        self.held_up = Some(Outcome::Waiting { reason, look_again: stay, in_line: false });
+        Ok(())
+    }
+
+    pub(super) async fn archive(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
+        work.enter(Some(Phase::Snapshot), &[]).await?;
+        await_uploads(work).await?;
+        match work.write(async |store, lease, changes| store.archive(lease, changes, Some(group)).await).await? {
+            Archiving::Done(archived) => self.regroup(archived.groups),
+            Archiving::Waiting(reason) => return Err(Halt::waiting(reason, ARCHIVE_RECHECK)),
+            Archiving::Failed(failure) => return Err(Halt::failed(failure, true)),
+        }
+        Ok(())
+    }
+
+    /// What a move that failed in an earlier lease is still waiting for.
+    fn staying(&self, work: &Work) -> Option<Outcome> {
+        let is_due =
+            |held: &&Allocation| !work.has_job && self.group(&held.group).condition == Some(Condition::Draining);
+        self.allocations.iter().filter(is_due).find_map(|Allocation { progress, .. }| {
+            let look_again = Some(progress.stays_until?.since(work.now())).filter(|left| !left.is_zero())?;
+            Some(Outcome::Waiting { reason: progress.stays_because.clone()?, look_again, in_line: false })
+        })
+    }
+
+    /// A move that began before its generation was parked goes on, although the survivor is stopped for it.
+    pub(super) fn mark_successors(&mut self, work: &mut Work) {
+        let has_survivor = self.allocations.iter().any(started_well);
+        for held in self.allocations.iter_mut().filter(|_| self.record.parked && has_survivor) {
+            let takes_over = self.groups.iter().any(|group| group.id == held.group && group.takes_over.is_some());
+            if takes_over && !held.progress.is_successor {
+                held.progress.is_successor = true;
+                work.note(held);
+            }
+        }
+    }
+
+    /// How a lease ends when there is nothing more to do, but perhaps a move that could not be made.
+    pub(super) fn rest(&mut self, work: &Work, look_again: Option<Duration>) -> Outcome {
+        let stays = self.allocations.iter().filter_map(|held| Some(held.progress.stays_until?.since(work.now())));
+        let soonest = stays.filter(|left| !left.is_zero()).chain(look_again).min();
+        match self.held_up.take().or_else(|| self.staying(work)) {
+            Some(Outcome::Waiting { reason, look_again, in_line }) => {
+                Outcome::Waiting { reason, look_again: soonest.map_or(look_again, |it| it.min(look_again)), in_line }
+            }
+            _ => Outcome::Done { look_again: soonest },
+        }
+    }
+}

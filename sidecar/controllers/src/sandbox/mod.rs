@@ -1,0 +1,246 @@
+//! A sandbox: one group, with one allocation, or two while one replaces the other.
+
+mod journey;
+mod loss;
+mod plan;
+#[cfg(test)]
+mod plan_tests;
+mod status;
+mod step;
+mod travel;
+mod wanted;
+
+use crate::allocation::{self, Brief, Driver, Op, Setup, room};
+use crate::secrets::Vault;
+use crate::{Handler, Work};
+use davit_engine::Halt;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlets, Park, Travel};
+use plan::Situation;
+use step::Step;
+use tokio::sync::OwnedSemaphorePermit;
+use wanted::Wanted;
+
+pub struct SandboxWork {
+    record: Record,
+    /// `None` only while deleting, which must work even on a spec that a later release wrote.
+    wanted: Option<Wanted>,
+    groups: Vec<Group>,
+    allocations: Vec<Allocation>,
+    draining_until: Option<Moment>,
+    driver: Driver,
+    /// To fill volumes.
+    turn: Option<OwnedSemaphorePermit>,
+    /// Why it could not leave its node in this lease.
+    held_up: Option<Outcome>,
+}
+
+impl SandboxWork {
+    pub fn new(Contents { snapshot, groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+        let wanted = snapshot.blueprints().and_then(|blueprints| Wanted::of(blueprints, &snapshot.record));
+        if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
+            return Err(Halt::needs_newer_sidecar());
+        }
+        let (record, draining_until) = (snapshot.record, snapshot.draining_until);
+        let driver = Driver::new(Brief {
+            project: record.project.clone(),
+            hostname: record.name.clone(),
+            registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
+            setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
+            disposable: record.hidden,
+        });
+        Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })
+    }
+
+    /// A container's variables are fixed. So it is replaced when one of the sandbox's own secrets has a new
+    /// value, and by a restart when a stored one has.
+    async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), Halt> {
+        let (services, record) = (work.services.clone(), &self.record);
+        if record.desired != Desired::Running || record.parked {
+            return Ok(());
+        }
+        let vault =
+            Vault { services: &services, project: &record.project, owner: &record.reference, phase: Phase::Stop };
+        for allocation in &mut self.allocations {
+            let is_restarting =
+                record.restart_generation == record.generation && plan::predates_restart(record, allocation);
+            let mut suspects = allocation.progress.secrets.clone();
+            suspects.retain(|name, pin| {
+                is_restarting || record.inline.get(name).is_some_and(|newest| *newest != pin.version)
+            });
+            if suspects.is_empty() {
+                continue;
+            }
+            if vault.have_changed(&suspects).await? {
+                allocation.progress.replaced_in = Some(record.generation);
+            } else {
+                for (name, pin) in &mut allocation.progress.secrets {
+                    pin.version = record.inline.get(name).copied().unwrap_or(pin.version);
+                }
+            }
+            work.note(allocation);
+        }
+        Ok(())
+    }
+
+    fn claim(&mut self, work: &mut Work, allocation: &Id) {
+        let (index, overlay) = (self.index_of(allocation), self.wanted.as_ref().map(|wanted| wanted.variables.clone()));
+        allocation::claimed(&mut self.allocations[index].progress, overlay.unwrap_or_default());
+        work.note(&self.allocations[index]);
+    }
+
+    async fn ask_busy(&mut self, work: &mut Work, allocation: &Id) -> Result<(), Halt> {
+        let allocation = &self.allocations[self.index_of(allocation)];
+        let busy = match self.wanted.as_ref().and_then(|wanted| wanted.busy_probe.as_ref()) {
+            Some(probe) => self.driver.is_busy(work, allocation, probe).await?,
+            None => false,
+        };
+        self.record.idle_check = false;
+        work.write(async |store, lease, changes| store.report_busy(lease, changes, busy).await).await
+    }
+
+    fn index_of(&self, allocation: &Id) -> usize {
+        self.allocations.iter().position(|held| held.id == *allocation).expect("the planner names what it was shown")
+    }
+
+    async fn place(
+        &mut self,
+        work: &mut Work,
+        group: GroupRequest,
+        allocation: Option<NewAllocation>,
+    ) -> Result<(), Halt> {
+        let (group, allocation) = room::place(work, &group, allocation).await?;
+        let condition = self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
+        self.groups.push(Group { condition, ..group });
+        self.allocations.extend(allocation);
+        Ok(())
+    }
+
+    async fn release(&mut self, work: &mut Work, group: &Id, keep: bool) -> Result<(), Halt> {
+        work.write(async |store, lease, changes| store.release(lease, changes, group, keep).await).await?;
+        self.groups.retain_mut(|held| {
+            held.reserved &= held.id != *group;
+            held.id != *group || keep || self.allocations.iter().any(|allocation| allocation.group == *group)
+        });
+        Ok(())
+    }
+
+    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), Halt> {
+        let index = self.index_of(allocation);
+        match self.driver.apply(work, &mut self.allocations[index], op).await {
+            Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
+            Ok(()) if op == Op::Mount => {
+                let mounted = &self.allocations[index];
+                let volumes = self
+                    .groups
+                    .iter_mut()
+                    .filter(|group| group.id == mounted.group)
+                    .flat_map(|group| &mut group.volumes);
+                volumes.for_each(|(name, volume)| volume.made |= mounted.volumes.contains_key(name));
+            }
+            Err(failed @ Halt::Failed { .. }) if op == Op::Pull && self.is_free_to_leave(index) => {
+                // Nothing was made on the node that failed, so the next attempt may use another.
+                let mut allocation = self.allocations.remove(index);
+                self.driver.apply(work, &mut allocation, Op::Remove).await?;
+                self.release(work, &allocation.group, false).await?;
+                return Err(failed);
+            }
+            other => other?,
+        }
+        Ok(())
+    }
+
+    fn is_free_to_leave(&self, index: usize) -> bool {
+        let allocation = &self.allocations[index];
+        let is_alone = self.allocations.iter().filter(|held| held.group == allocation.group).count() == 1;
+        let is_anchored = self.groups.iter().any(|group| group.id == allocation.group && plan::is_anchored(group));
+        is_alone && !is_anchored && self.driver.looks().get(&allocation.id).is_some_and(|looks| looks.node_failed)
+    }
+
+    /// Parks the generation. The allocation's intent goes in the same write.
+    fn retire(&mut self, work: &mut Work, allocation: &Id, stage: Stage, error: Option<Failure>) {
+        let index = self.index_of(allocation);
+        let allocation = &mut self.allocations[index];
+        // A run that has ended has left its results in its files, however short it was.
+        allocation.progress.used |= stage == Stage::Stopped;
+        allocation.progress.stage = stage;
+        work.note(allocation);
+        self.give_up(work, error);
+    }
+
+    fn give_up(&mut self, work: &mut Work, error: Option<Failure>) {
+        (self.record.parked, self.record.error) = (true, error.clone());
+        work.changes.park = Some(Park { error });
+    }
+}
+
+impl Handler for SandboxWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        self.mark_old_secrets(work).await?;
+        self.mark_successors(work);
+        loop {
+            let situation = Situation {
+                record: &self.record,
+                wanted: self.wanted.as_ref(),
+                has_job: work.has_job,
+                groups: &self.groups,
+                allocations: &self.allocations,
+                looks: self.driver.looks(),
+                draining_until: self.draining_until,
+                has_turn: self.turn.is_some(),
+                may_depart: self.held_up.is_none(),
+                now: work.now(),
+            };
+            let step = plan::plan(&situation);
+            let (state, status) = status::of(&situation, &step);
+            let is_asleep = matches!(state, State::Stopped | State::Archived);
+            work.show(state, &status);
+            work.changes.backend = Outlets::of(allocation::foremost(situation.current()));
+            work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
+            let travel = match &step {
+                Step::Place { group, .. } => situation.travel(group.as_ref(), Id::random("group")),
+                _ => Travel::default(),
+            };
+            if is_asleep {
+                self.record.state = State::Stopped;
+            }
+            match step {
+                Step::Place { group, needs, container } => {
+                    let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
+                    let allocation = container.map(|container| NewAllocation::of(*container, progress));
+                    self.place(work, needs.request(group, travel), allocation).await?;
+                }
+                Step::Depart { from, needs } => self.depart(work, from, needs).await?,
+                Step::AwaitTurn(group) => self.await_turn(work, &group).await?,
+                Step::Fill(group) => self.fill(work, &group).await?,
+                Step::Archive(group) => self.archive(work, &group).await?,
+                Step::Release { group, keep } => self.release(work, &group, keep).await?,
+                Step::Claim(allocation) => self.claim(work, &allocation),
+                Step::AskBusy(allocation) => self.ask_busy(work, &allocation).await?,
+                Step::Refuse(failure) => return Err(Halt::failed(failure, true)),
+                Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
+                Step::AwaitHealth { allocation, look_again, .. } if work.is_patient() => {
+                    self.drive(work, &allocation, Op::Probe(look_again)).await?;
+                }
+                Step::AwaitHealth { reason, look_again, .. } | Step::Wait { reason, look_again } => {
+                    return Err(Halt::waiting(reason, look_again));
+                }
+                Step::Fail(allocation, failure) => {
+                    let allocation = &self.allocations[self.index_of(&allocation)];
+                    return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
+                }
+                Step::Retire { allocation, stage, error } => self.retire(work, &allocation, stage, error),
+                Step::Park(failure) => self.give_up(work, Some(failure)),
+                Step::Done { look_again } => return Ok(self.rest(work, look_again)),
+            }
+        }
+    }
+
+    fn park(&mut self, failure: Failure) {
+        (self.record.parked, self.record.error) = (true, Some(failure));
+    }
+}

@@ -1,0 +1,387 @@
+//! The sandbox planner: state and time in, one step out.
+//!
+//! A container that has been ready may hold a user's files. It is removed only by a delete, or once
+//! the container that replaces it is ready. It is given up with its node only if the spec says
+//! `reschedule`, or the node is forced out. A group whose volumes have been made outlives its containers, and
+//! is given up only on the same terms, or once they are elsewhere; `travel` and `loss` plan that.
+
+use super::step::{Needs, Step};
+use super::travel::is_unfilled;
+use super::wanted::Wanted;
+use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
+use crate::replica::plan::DRAIN_RECHECK;
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, Stage};
+use davit_shared::model::spec::{Restart, Shape};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub struct Situation<'a> {
+    pub record: &'a Record,
+    pub wanted: Option<&'a Wanted>,
+    pub has_job: bool,
+    pub groups: &'a [Group],
+    pub allocations: &'a [Allocation],
+    pub looks: &'a HashMap<Id, Looks>,
+    /// It has gone idle, and a gateway may still have a request for it.
+    pub draining_until: Option<Moment>,
+    /// It may fill volumes now.
+    pub has_turn: bool,
+    /// It has not already tried to leave its node in this lease.
+    pub may_depart: bool,
+    pub now: Moment,
+}
+
+const DONE: Step = Step::Done { look_again: None };
+
+pub fn plan(situation: &Situation<'_>) -> Step {
+    let first = (situation.take_claim())
+        .or_else(|| situation.write_off())
+        .or_else(|| situation.write_off_volumes())
+        .or_else(|| situation.end_given_up())
+        .or_else(|| situation.await_gateways())
+        .or_else(|| situation.depart());
+    let step = first.unwrap_or_else(|| match (&situation.record.desired, situation.wanted) {
+        (Desired::Deleted, _) | (_, None) => {
+            situation.remove(|_| true).or_else(|| situation.release(|_| false)).unwrap_or(DONE)
+        }
+        (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
+        (Desired::Running, Some(wanted)) => situation.run(wanted),
+        (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.sleeper(), Goal::Paused),
+        (_, Some(wanted)) => match situation.tidy_up(wanted, None, Goal::Running) {
+            done @ Step::Done { .. } => situation.archive().unwrap_or(done),
+            step => step,
+        },
+    });
+    match situation.mind_idleness(situation.mind_lost_nodes(step)) {
+        // Its job ends first.
+        Step::Done { .. } if situation.has_job && situation.traveller().is_some() => {
+            Step::Done { look_again: Some(Duration::ZERO) }
+        }
+        step => step,
+    }
+}
+
+pub fn is_up(allocation: &Allocation) -> bool {
+    use Stage::{Claiming, Exited, Paused, Pausing, Resuming, Running, Started, Starting};
+    matches!(allocation.progress.stage, Starting | Started | Claiming | Running | Pausing | Paused | Resuming | Exited)
+}
+
+pub fn started_well(allocation: &Allocation) -> bool {
+    is_up(allocation) && allocation.progress.start.is_some_and(|start| start.succeeded)
+}
+
+fn is_taking_over(allocation: &Allocation) -> bool {
+    let progress = &allocation.progress;
+    progress.is_successor
+        && !progress.used
+        && !matches!(progress.stage, Stage::Stopping | Stage::Stopped | Stage::Removing)
+}
+
+pub fn is_anchored(group: &Group) -> bool {
+    group.volumes.values().any(|volume| volume.made)
+}
+
+fn started_before(allocation: &Allocation, generation: u64) -> bool {
+    allocation.progress.start.is_some_and(|start| start.generation < generation)
+}
+
+/// Whether a restart has been asked for since it was last started.
+pub fn predates_restart(record: &Record, allocation: &Allocation) -> bool {
+    !record.parked && started_before(allocation, record.restart_generation)
+}
+
+impl<'a> Situation<'a> {
+    pub fn owes_restart(&self, allocation: &Allocation) -> bool {
+        is_up(allocation) && predates_restart(self.record, allocation)
+    }
+
+    /// What has started well, and so keeps running although the generation has failed or been cancelled.
+    pub fn survivor(&self) -> Option<&'a Allocation> {
+        let find = |chosen: fn(&Allocation) -> bool| self.allocations.iter().find(|held| chosen(held));
+        find(started_well).or_else(|| find(is_taking_over))
+    }
+
+    /// What a pause freezes. One that is to leave its node is stopped instead.
+    pub fn sleeper(&self) -> Option<&'a Allocation> {
+        self.survivor().filter(|held| self.condition(held) != Some(Condition::Draining) || !self.may_move(held))
+    }
+
+    fn group_of(&self, allocation: &Allocation) -> Option<&'a Group> {
+        self.groups.iter().find(|group| group.id == allocation.group)
+    }
+
+    pub fn is_given_up(&self, allocation: &Allocation) -> bool {
+        self.group_of(allocation).is_some_and(|group| group.given_up)
+    }
+
+    /// Those that still stand for the sandbox.
+    pub fn current(&self) -> impl Iterator<Item = &'a Allocation> {
+        self.allocations.iter().filter(|held| !self.is_given_up(held))
+    }
+
+    pub fn condition(&self, allocation: &Allocation) -> Option<Condition> {
+        self.group_of(allocation)?.condition
+    }
+
+    /// Whether the sandbox is to stay with this group's volumes.
+    pub fn keeps(&self, group: &'a Group) -> bool {
+        let is_given_up = match group.condition {
+            Some(Condition::Removed) => true,
+            Some(Condition::Lost) => self.wanted.is_some_and(|wanted| wanted.reschedule),
+            _ => false,
+        };
+        // A move that was called off leaves volumes that no container was ever ready with.
+        let has_served = |group: &'a Group| !group.given_up && self.within(&group.id).any(|held| held.progress.used);
+        let is_superseded = !has_served(group) && self.groups.iter().any(has_served);
+        is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
+    }
+
+    pub fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
+        self.allocations.iter().filter(move |held| held.group == *group)
+    }
+
+    pub fn may_move(&self, allocation: &Allocation) -> bool {
+        let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
+        match self.group_of(allocation).filter(|group| is_anchored(group)) {
+            Some(group) => reschedule && !self.keeps(group),
+            None => reschedule || !allocation.progress.used || self.is_given_up(allocation),
+        }
+    }
+
+    fn looks_at(&self, allocation: &Allocation) -> Looks {
+        self.looks.get(&allocation.id).copied().unwrap_or_default()
+    }
+
+    pub fn drive(&self, op: Op, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
+        self.allocations.iter().find(|held| chosen(held)).map(|held| Step::Drive(held.id.clone(), op))
+    }
+
+    pub fn remove(&self, doomed: impl Fn(&Allocation) -> bool) -> Option<Step> {
+        self.drive(Op::Remove, |held| held.progress.stage == Stage::Removing || doomed(held))
+    }
+
+    pub fn stop(&self, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {
+        self.drive(Op::Stop, |held| chosen(held) && held.progress.stage != Stage::Stopped)
+    }
+
+    /// Releases every group that is not `needed`. An empty one is forgotten.
+    fn release(&self, needed: impl Fn(&'a Group) -> bool) -> Option<Step> {
+        let holds_something =
+            |group: &'a Group| group.reserved || self.within(&group.id).next().is_none() && !self.keeps(group);
+        self.groups
+            .iter()
+            .find(|group| !needed(group) && holds_something(group))
+            .map(|group| Step::Release { group: group.id.clone(), keep: self.keeps(group) })
+    }
+
+    fn reserve(&self, group: &Id, shape: Shape) -> Option<Step> {
+        let holds = self.groups.iter().any(|held| held.id == *group && held.reserved && held.shape == shape);
+        (!holds).then(|| Step::Place {
+            group: Some(group.clone()),
+            needs: Needs { shape, ..Needs::default() },
+            container: None,
+        })
+    }
+
+    /// Before all else, so that a member is never taken for a sandbox that has been ready.
+    fn take_claim(&self) -> Option<Step> {
+        let is_member = |held: &&Allocation| !held.progress.claimed && started_before(held, self.record.claimed_in);
+        self.allocations.iter().find(is_member).map(|held| Step::Claim(held.id.clone()))
+    }
+
+    /// A request that came just as it went idle wakes it, and so is not frozen or cut off halfway.
+    fn await_gateways(&self) -> Option<Step> {
+        let left = Some(self.draining_until?.since(self.now)).filter(|left| !left.is_zero())?;
+        Some(Step::Wait { reason: "the gateways to let go of it".into(), look_again: left.min(DRAIN_RECHECK) })
+    }
+
+    fn mind_idleness(&self, step: Step) -> Step {
+        match self.allocations.iter().find(|held| held.progress.stage == Stage::Running) {
+            Some(held) if self.record.idle_check && matches!(step, Step::Done { .. }) => Step::AskBusy(held.id.clone()),
+            _ => step,
+        }
+    }
+
+    /// Under a parked generation only the survivor runs. If it has to move, it moves as it is.
+    fn hold(&self, wanted: &Wanted) -> Step {
+        let survivor = self.survivor();
+        let moving = survivor.filter(|held| {
+            let must_leave = wanted.reschedule && self.condition(held).is_some() && self.may_move(held);
+            self.record.desired == Desired::Running
+                && (must_leave || is_taking_over(held) || self.successor().is_some())
+        });
+        match moving.and_then(|held| Some((held, self.group_of(held)?))) {
+            Some((held, group)) => self.run(&Wanted {
+                container: held.equivalent(),
+                region: group.region.clone(),
+                arch: group.arch,
+                selector: group.selector.clone(),
+                ..wanted.clone()
+            }),
+            None => self.tidy_up(wanted, survivor, Goal::Running),
+        }
+    }
+
+    /// Leaves nothing running or reserved, except for `kept`, which is given nothing new.
+    fn tidy_up(&self, wanted: &Wanted, kept: Option<&Allocation>, goal: Goal) -> Step {
+        if let Some(step) = self.successor().filter(|_| !self.has_job).and_then(|group| self.fill(group)) {
+            return step;
+        }
+        let is_kept = |held: &Allocation| kept.is_some_and(|kept| kept.id == held.id);
+        let is_in_the_way = |held: &Allocation| {
+            self.is_given_up(held) || self.condition(held) == Some(Condition::Draining) && self.may_move(held)
+        };
+        // With no job, what woke it may be that something else started its container.
+        let needs_a_look = |held: &Allocation| {
+            !self.has_job && self.condition(held) != Some(Condition::Lost) && !self.looks_at(held).seen_stopped
+        };
+        let wind_down = (self.remove(|held| !is_kept(held) && (!held.progress.used || is_in_the_way(held))))
+            .or_else(|| self.stop(|held| !is_kept(held)))
+            .or_else(|| self.release(|group| kept.is_some_and(|kept| kept.group == group.id)))
+            .or_else(|| self.drive(Op::KeepStopped, |held| !is_kept(held) && needs_a_look(held)));
+        match (wind_down, kept) {
+            (Some(step), _) => step,
+            (None, None) => DONE,
+            (None, Some(kept)) => (self.reserve(&kept.group, kept.spec.shape))
+                .or_else(|| self.pursue(goal, kept, &Wanted { setup: Setup::NONE, ..wanted.clone() }))
+                .unwrap_or(Step::Done { look_again: allocation::next_probe(kept) }),
+        }
+    }
+
+    /// A group that the spec has to make do with. What moves under a parked generation does not go by the spec.
+    fn anchor(&self) -> Option<&'a Group> {
+        self.groups.iter().find(|group| self.keeps(group) && !self.record.parked)
+    }
+
+    /// The group that the sandbox should be in, if it has one. An empty group is kept only for its
+    /// volumes, or a container that is taking other ports; otherwise the sandbox is free to go anywhere.
+    fn home(&self, wanted: &Wanted) -> Option<&'a Id> {
+        let is_as_wanted = |group: &&'a Group| {
+            group.region == wanted.region && group.arch == wanted.arch && group.selector == wanted.selector
+        };
+        let has_purpose =
+            |group: &&'a Group| self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
+        if let Some(successor) = self.successor().filter(is_as_wanted) {
+            return Some(&successor.id);
+        }
+        let suits = |group: &&'a Group| {
+            let is_leaving = group.condition.is_some() && self.within(&group.id).all(|held| self.may_move(held));
+            is_as_wanted(group)
+                && !group.given_up
+                && self.predecessor(group).is_none()
+                && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose(group))
+        };
+        // Two suit when a move is called off midway. Stay with the one that is further along.
+        let standing = |group: &&'a Group| self.within(&group.id).map(|held| (is_up(held), !held.progress.used)).max();
+        self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
+    }
+
+    fn run(&self, wanted: &Wanted) -> Step {
+        let home = self.home(wanted);
+        if let Some(group) = self.anchor().filter(|_| home.is_none()) {
+            let message = format!(
+                "its volumes are on node {}, so its `region`, `arch`, `fleet` and `node_labels` cannot change",
+                group.node.name
+            );
+            return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
+        }
+        let at_home = || home.into_iter().flat_map(|home| self.within(home));
+        let fits = |held: &&Allocation| {
+            held.equivalent() == wanted.container && held.progress.replaced_in != Some(self.record.generation)
+        };
+        // Two fit when a restart for new secrets was called off. Stay with the one that has the files.
+        let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
+        let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
+        // A backup may have left it frozen, and it serves until its successor is about to start.
+        let may_be_frozen = |held: &Allocation| {
+            let is_unseen = self.looks_at(held).probes == 0 && self.condition(held) != Some(Condition::Lost);
+            is_outdated(held) && held.progress.stage == Stage::Running && !held.volumes.is_empty() && is_unseen
+        };
+        if let Some(step) = self.drive(Op::Probe(Duration::ZERO), may_be_frozen) {
+            return step;
+        }
+        // While an old container runs beside the new one, the group holds room for the larger.
+        let beside = at_home().filter(|held| held.progress.stage != Stage::Stopped);
+        let shape = beside.fold(wanted.container.shape, |shape, held| shape.peak(held.spec.shape));
+
+        // The old one keeps its room until its volumes have been copied, in case that fails.
+        let is_fallback = |old: &Group| {
+            self.groups
+                .iter()
+                .any(|new| Some(&new.id) == home && new.takes_over.as_ref() == Some(&old.id) && is_unfilled(new))
+        };
+        let is_needed = |group: &'a Group| {
+            Some(&group.id) == home
+                || is_fallback(group)
+                || self.within(&group.id).any(|held| held.progress.stage != Stage::Stopped)
+        };
+        if let Some(step) =
+            self.remove(|held| is_outdated(held) && !held.progress.used).or_else(|| self.release(is_needed))
+        {
+            return step;
+        }
+        let Some(current) = current else {
+            let needs =
+                Needs { shape, region: wanted.region.clone(), arch: wanted.arch, selector: wanted.selector.clone() };
+            return Step::Place { group: home.cloned(), needs, container: Some(Box::new(wanted.container.clone())) };
+        };
+        // The new container is made before the old one stops, so a wrong image or region costs nothing.
+        (self.reserve(&current.group, shape))
+            .or_else(|| self.pursue(Goal::Created, current, wanted))
+            .or_else(|| self.stop(|held| is_outdated(held) || self.owes_restart(held)))
+            .or_else(|| self.pursue(Goal::Running, current, wanted))
+            .or_else(|| self.remove(is_outdated))
+            .unwrap_or(Step::Done { look_again: allocation::next_probe(current) })
+    }
+
+    /// `None` once the goal is reached.
+    fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
+        let id = allocation.id.clone();
+        let is_pulled = !matches!(allocation.progress.stage, Stage::Placed | Stage::Removing);
+        if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
+            return Some(step);
+        }
+        let asked = (self.has_job || self.record.trial.is_some()) && !self.record.parked;
+        let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
+        let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
+        // It is meant to end, and has no check that it would have had to pass first.
+        let is_one_off = wanted.restart == Restart::Never && allocation.spec.checks.is_empty();
+        Some(match allocation::next(goal, allocation, &wanted.setup, self.looks_at(allocation), self.now) {
+            Next::Reached => return None,
+            Next::Act(op) => Step::Drive(id, op),
+            Next::SlowStart { reason, look_again } => Step::AwaitHealth { allocation: id, reason, look_again },
+            Next::NeverHealthy(failure) if asked && is_first_start => Step::Fail(id, failure),
+            Next::NeverHealthy(_) => Step::Drive(id, Op::CallUnhealthy),
+            Next::Missing if (wanted.reschedule || is_fresh_claim) && !self.record.parked => {
+                Step::Drive(id, Op::Remove)
+            }
+            Next::Missing => Step::Retire {
+                allocation: id,
+                stage: Stage::Removing,
+                error: Some(allocation::missing_failure(allocation)),
+            },
+            Next::Exited(exit) if exit.cause == ExitCause::NodeRestarted => Step::Drive(id, Op::Restart),
+            Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {
+                Step::Drive(id, Op::Start)
+            }
+            Next::Exited(exit) if asked && !is_one_off => Step::Fail(id, allocation::exit_failure(allocation, &exit)),
+            Next::Exited(exit) => self.after_exit(allocation, &exit, wanted.restart),
+        })
+    }
+
+    fn after_exit(&self, allocation: &Allocation, exit: &Exit, policy: Restart) -> Step {
+        let id = allocation.id.clone();
+        let failure = allocation::exit_failure(allocation, exit);
+        if policy == Restart::Never || policy == Restart::OnFailure && exit.code == 0 {
+            return Step::Retire { allocation: id, stage: Stage::Stopped, error: (exit.code != 0).then_some(failure) };
+        }
+        match (exit.at + allocation::restart_delay(allocation.progress.short_runs)).since(self.now) {
+            Duration::ZERO => Step::Drive(id, Op::Restart),
+            look_again => Step::Wait { reason: format!("the pause before a restart: {}", failure.message), look_again },
+        }
+    }
+}

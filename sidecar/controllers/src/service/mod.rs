@@ -1,0 +1,141 @@
+//! A service: which replicas it has, and which of them are routed. Each replica is a resource, and is run as one.
+
+mod pin;
+mod plan;
+#[cfg(test)]
+mod plan_tests;
+mod status;
+
+use crate::{Handler, Work};
+use davit_engine::Halt;
+use davit_shared::model::api::{Failure, ServiceStatus};
+use davit_shared::model::record::{Embedded, Pins, ServiceView, Snapshot};
+use davit_shared::model::spec::{Release, ServiceSpec, Spec};
+use davit_shared::model::vocabulary::Desired;
+use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
+use pin::Unmet;
+use plan::Situation;
+use std::time::Duration;
+
+/// Its replicas wake it, as does a service that it requires. A gateway or a node that it is waiting for does not.
+const RECHECK: Duration = Duration::from_secs(30);
+const HINDERED_RECHECK: Duration = Duration::from_secs(3);
+
+pub struct ServiceWork {
+    snapshot: Snapshot,
+    /// `None` only while deleting, which must work even on a spec that a later release wrote.
+    spec: Option<ServiceSpec>,
+    /// A failure has changed its target since the snapshot.
+    is_stale: bool,
+}
+
+impl ServiceWork {
+    pub fn new(Contents { snapshot, .. }: Contents) -> Result<Self, Halt> {
+        let spec = snapshot.spec.as_deref().and_then(|spec| ServiceSpec::from_stored(spec).ok());
+        if spec.is_none() && snapshot.record.desired != Desired::Deleted {
+            return Err(Halt::needs_newer_sidecar());
+        }
+        Ok(Self { snapshot, spec, is_stale: false })
+    }
+
+    fn view(&self) -> Result<&ServiceView, Halt> {
+        self.snapshot.service.as_ref().ok_or_else(Halt::needs_newer_sidecar)
+    }
+
+    /// Whether a replica that was serving has died or is paused.
+    fn has_casualty(&self) -> Result<bool, Halt> {
+        Ok(self
+            .view()?
+            .replicas
+            .iter()
+            .any(|replica| replica.was_ready && !replica.is_leaving() && !replica.is_ready()))
+    }
+
+    async fn change(&mut self, work: &mut Work, change: &ServiceChange) -> Result<(), Halt> {
+        let view = self.view()?.view;
+        self.snapshot =
+            work.write(async |store, lease, changes| store.tend_service(lease, changes, view, change).await).await?;
+        Ok(())
+    }
+
+    /// Answers with what it has to wait for first, if anything.
+    async fn pin(&mut self, work: &mut Work) -> Result<Option<String>, Halt> {
+        let (Snapshot { record, base, tcp_host, .. }, view) = (&self.snapshot, self.view()?);
+        let unpinned =
+            view.target.as_ref().filter(|target| target.pins.is_none() && record.desired == Desired::Running);
+        let Some(target) = unpinned else { return Ok(None) };
+        let release =
+            base.as_deref().and_then(|base| Release::from_stored(base).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+        let addresses = match pin::addresses(&release, view, tcp_host.as_deref()) {
+            Ok(addresses) => addresses,
+            Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),
+            Err(Unmet::Never(failure)) => return Err(Halt::failed(failure, true)),
+        };
+        let digests = match &target.inherited {
+            Some(Embedded(earlier)) => earlier.digests.clone(),
+            None => pin::digests(work, record, &release, view).await?,
+        };
+        pin::prefetch(work, record, &release, view, &digests).await?;
+        let pins = Some(Embedded(Pins { digests, addresses }));
+        self.change(work, &ServiceChange { pins, ..ServiceChange::default() }).await.map(|()| None)
+    }
+}
+
+impl Handler for ServiceWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        if std::mem::take(&mut self.is_stale) {
+            self.change(work, &ServiceChange::default()).await?;
+        }
+        // Pinning may take long, or keep failing.
+        let mut mends_first = self.has_casualty()?;
+        loop {
+            let blocked = if mends_first { None } else { self.pin(work).await? };
+            let record = &self.snapshot.record;
+            let before: ServiceStatus = self.snapshot.status().map_err(|_| Halt::needs_newer_sidecar())?;
+            let situation = Situation {
+                record,
+                spec: self.spec.as_ref(),
+                view: self.view()?,
+                setbacks: if before.generation == record.generation { &before.setbacks } else { &[] },
+                has_job: work.has_job,
+                now: work.now(),
+            };
+            let plan = plan::plan(&situation);
+            let mut status =
+                ServiceStatus { setbacks: plan.setbacks.clone(), generation: record.generation, ..before.clone() };
+            if plan.failure.is_some() || plan.change != ServiceChange::default() {
+                work.show(record.state.clone(), &status);
+                work.changes.park = plan.failure.map(|failure| Park { error: Some(failure) });
+                self.change(work, &plan.change).await?;
+                continue;
+            }
+            let standing = status::of(&situation, &plan, blocked.as_deref());
+            if let Some(group) = &standing.spare_room {
+                work.write(async |store, lease, changes| store.release(lease, changes, group, false).await).await?;
+                self.change(work, &ServiceChange::default()).await?;
+                continue;
+            }
+            if std::mem::take(&mut mends_first) {
+                continue;
+            }
+            let (phase, reason) = standing.waiting_for.unzip();
+            (status.phase, work.changes.phase) = (phase.clone(), phase);
+            work.show(standing.state, &status);
+            let recheck = if blocked.is_some() || plan.hindrance.is_some() { HINDERED_RECHECK } else { RECHECK };
+            let until_due = plan.look_again.map(|at| at.since(work.now()));
+            return Ok(match reason {
+                // Once the job has ended, it is looked at again to say what it still waits for.
+                Some(_) if standing.is_done && work.has_job => Outcome::Done { look_again: Some(Duration::ZERO) },
+                Some(reason) => {
+                    let look_again = until_due.map_or(recheck, |due| due.min(recheck));
+                    Outcome::Waiting { reason, look_again, in_line: false }
+                }
+                None => Outcome::Done { look_again: until_due.or((!status.setbacks.is_empty()).then_some(RECHECK)) },
+            });
+        }
+    }
+
+    fn park(&mut self, _: Failure) {
+        self.is_stale = true;
+    }
+}

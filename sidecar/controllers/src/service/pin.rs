@@ -1,0 +1,140 @@
+//! Settles what a revision's image tags and `requires` mean, before any replica of it is made.
+
+use crate::Work;
+use crate::allocation::{Download, gates, room};
+use crate::node::reach;
+use crate::secrets::Vault;
+use davit_engine::Halt;
+use davit_runtime::{Fault, FaultKind, KnownNode};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Embedded, NodeName, Project, Record, ServiceView};
+use davit_shared::model::spec::{Container, Release, Requirement, Task};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::GroupRequest;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// The registry itself is asked again only when its pause has ended.
+const RATE_LIMIT_RECHECK: Duration = Duration::from_secs(2);
+
+pub enum Unmet {
+    /// What it is waiting for.
+    NotYet(String),
+    Never(Failure),
+}
+
+/// By variable.
+pub fn addresses(release: &Release, view: &ServiceView, host: Option<&str>) -> Result<BTreeMap<String, String>, Unmet> {
+    let address = |(variable, Requirement { service, port }): (&String, &Requirement)| {
+        let other = view.required.get(service.as_str());
+        let other = other.ok_or_else(|| Unmet::NotYet(format!("service `{service}`, which does not exist")))?;
+        if !other.is_up {
+            return Err(Unmet::NotYet(format!("service `{service}` to be ready")));
+        }
+        let inner = port.or(other.ports.first().map(|first| first.port));
+        let outer = inner.and_then(|port| other.gateway_ports.get(&port.0)).ok_or_else(|| {
+            let which = port.map(|port| format!(" {}", port.0)).unwrap_or_default();
+            let message = format!("requires.{variable}: service `{service}` has no port{which}");
+            Unmet::Never(Failure::new(Phase::Requires, "port_missing", message))
+        })?;
+        let no_host = || Unmet::NotYet(format!("a gateway with --tcp-address, to reach service `{service}` through"));
+        Ok((variable.clone(), format!("{}:{outer}", host.ok_or_else(no_host)?)))
+    };
+    release.requires.0.iter().map(address).collect()
+}
+
+fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
+    Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull }
+}
+
+/// With no node at all, it stands in line for a replica's room, which is what has a fleet buy one.
+async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, Halt> {
+    let (selector, region) = (release.selector(), release.region(0));
+    loop {
+        if let Some(node) = room::healthy_node(work, &selector, region.as_ref()).await? {
+            return Ok(node);
+        }
+        let wanted = GroupRequest {
+            travel: Default::default(),
+            id: Id::random("group"),
+            shape: Task::peak(&release.tasks(None), |task| task.container.shape),
+            region: region.clone(),
+            arch: release.arch,
+            selector: selector.clone(),
+            own_network: false,
+        };
+        room::place(work, &wanted, None).await?;
+        work.write(async |store, lease, changes| store.release(lease, changes, &wanted.id, false).await).await?;
+    }
+}
+
+/// By task. An image that cannot be had fails the deploy here, before anything has been stopped for it.
+pub async fn digests(
+    work: &mut Work,
+    record: &Record,
+    release: &Release,
+    view: &ServiceView,
+) -> Result<BTreeMap<String, String>, Halt> {
+    let node = node_to_ask(work, release).await?;
+    work.enter(Some(Phase::Pull), &[gates::of_question(&record.project)]).await?;
+    let failed = |fault: Fault| {
+        Halt::failed(
+            Failure::new(Phase::Pull, fault.code(), &fault.message),
+            fault.is_permanent() && !fault.blames_node(),
+        )
+    };
+    let connection = work.interruptible(work.services.connect(&node, false)).await??;
+    let (runtime, mut digests) = (connection.map_err(failed)?.runtime, BTreeMap::new());
+    for Task { name, container: Container { image, .. }, registry_secret, .. } in release.tasks(None) {
+        let credentials = vault(work, record).credentials(registry_secret.as_ref()).await?;
+        match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
+            Ok(digest) => drop(digests.insert(name, digest)),
+            Err(fault) if fault.kind == FaultKind::RateLimited => {
+                return Err(Halt::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
+            }
+            // The default project is the operator's, and may use what was built on the node.
+            Err(fault) => {
+                let is_local = work.interruptible(runtime.image_id(&image)).await?.is_ok_and(|id| id.is_some());
+                let earlier = view.stable.as_ref().and_then(|stable| stable.pins.as_ref());
+                let had_digest = earlier.is_some_and(|Embedded(pins)| pins.digests.contains_key(&name));
+                // A registry that has it and is down must not pass for one that never did.
+                if !is_local || record.project != Project::default() || had_digest && !fault.is_permanent() {
+                    return Err(failed(fault));
+                }
+            }
+        }
+    }
+    Ok(digests)
+}
+
+/// A replica with a volume stops before its successor starts, so its node fetches the images first. What fails
+/// here is tried again, and reported, by the successor.
+pub async fn prefetch(
+    work: &mut Work,
+    record: &Record,
+    release: &Release,
+    view: &ServiceView,
+    digests: &BTreeMap<String, String>,
+) -> Result<(), Halt> {
+    let pinned = view.replicas.iter().filter(|replica| replica.has_volumes && replica.is_serving());
+    let nodes: BTreeMap<_, _> =
+        pinned.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();
+    for (id, name) in nodes {
+        work.enter(
+            Some(Phase::Pull),
+            &gates::of_pull(&NodeName { id: id.clone(), name: name.clone() }, &record.project),
+        )
+        .await?;
+        let (Ok(runtime), vault) = (reach(work, id).await?, &vault(work, record)) else { continue };
+        for Task { name, container, registry_secret, .. } in release.tasks(None) {
+            let image = &Container { digest: digests.get(&name).cloned(), ..container }.pinned_image();
+            let download =
+                Download { runtime: &*runtime, vault, node: id, image, registry_secret: registry_secret.as_ref() };
+            if work.interruptible(download.is_needed()).await?.is_ok_and(|is_needed| is_needed) {
+                let _ = work.interruptible(download.run()).await?;
+            }
+        }
+    }
+    Ok(())
+}

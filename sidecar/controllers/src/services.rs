@@ -1,0 +1,35 @@
+//! What all the work in one sidecar shares.
+
+use crate::faults::Faults;
+use crate::fleet::Buyer;
+use crate::node::Nodes;
+use crate::tasks;
+use crate::volume::Transfers;
+use crate::webhook::Sender;
+use davit_engine::Metrics;
+use davit_shared::model::api::SidecarIdentity;
+use davit_shared::model::keyring::Keyring;
+use davit_shared::store::Store;
+use std::time::Duration;
+
+pub struct Options {
+    pub engine: davit_engine::Options,
+    /// How long a node is offline before its sandboxes are lost or moved.
+    pub lost_after: Duration,
+    /// Between asking a registry what a template's image is.
+    pub image_check_interval: Duration,
+    pub keyring: Keyring,
+    pub tasks: tasks::Options,
+}
+
+pub struct Services {
+    pub identity: SidecarIdentity,
+    pub sender: Box<dyn Sender>,
+    pub metrics: Metrics,
+    pub faults: Faults,
+    pub store: Store,
+    pub nodes: Nodes,
+    pub buyer: Buyer,
+    pub transfers: Transfers,
+    pub options: Options,
+}

@@ -1,0 +1,168 @@
+//! A snapshot: taken whole by one holder, or begun again by the next; and erased from the store when it is deleted.
+
+use crate::allocation::{self, gates};
+use crate::node::borrow;
+use crate::volume::limit::Limit;
+use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
+use crate::volume::tar::{self, Audit, Modes};
+use crate::volume::{Cut, Mishap, close_after_reading};
+use crate::{Handler, Work};
+use davit_engine::Halt;
+use davit_runtime::{Runtime, VolumeOwner};
+use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Condition, NodeName, Record, Snapshot};
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Outcome, Whereabouts};
+use std::time::Duration;
+
+const LOST_RECHECK: Duration = Duration::from_secs(15);
+const BUSY_RECHECK: Duration = Duration::from_millis(500);
+const DONE: Outcome = Outcome::Done { look_again: None };
+
+pub struct SnapshotWork {
+    record: Record,
+    volume: ResourceName,
+    owner: ResourceName,
+    /// Once it is ready.
+    status: Option<SnapshotStatus>,
+}
+
+async fn locate(work: &mut Work, begin: bool) -> Result<Whereabouts, Halt> {
+    let found = work.write(async |store, lease, changes| store.hold_volume(lease, changes, begin).await).await?;
+    let gone = || Failure::new(Phase::Snapshot, "volume_unavailable", "its volume is no longer on any node");
+    match found.filter(|found| found.condition != Some(Condition::Removed)).ok_or_else(|| Halt::failed(gone(), true))? {
+        Whereabouts { condition: Some(Condition::Lost), node, .. } => {
+            Err(Halt::waiting(format!("node {} to return", node.name), LOST_RECHECK))
+        }
+        Whereabouts { busy: true, .. } => {
+            Err(Halt::waiting("other work on what mounts its volume to end", BUSY_RECHECK))
+        }
+        found => Ok(found),
+    }
+}
+
+impl SnapshotWork {
+    pub fn new(snapshot: Snapshot) -> Result<Self, Halt> {
+        let (status, record) = (snapshot.status().ok(), snapshot.record);
+        let known = status.zip(record.resource.clone().zip(record.taken_of.clone()));
+        let (status, (volume, owner)) = known.ok_or_else(Halt::needs_newer_sidecar)?;
+        Ok(Self { record, volume, owner, status })
+    }
+
+    async fn erase(&self, work: &Work) -> Result<(), Cut> {
+        let installation = self.status.as_ref().map_or(&work.installation, |status| &status.installation);
+        match work.services.transfers.shelf() {
+            Ok(shelf) => Ok(work.while_wanted(shelf.erase(installation, &self.record.id)).await??),
+            // It failed for want of one.
+            Err(_) if self.status.is_none() => Ok(()),
+            Err(missing) => Err(missing.into()),
+        }
+    }
+
+    /// Holds what mounts the volume for as long as the lease lasts.
+    async fn read(
+        &self,
+        work: &mut Work,
+        (node, runtime): (&NodeName, &dyn Runtime),
+        volume: &VolumeOwner<'_>,
+        (shelf, place): (&Shelf, &Place),
+    ) -> Result<(SnapshotContents, Stored), Cut> {
+        let limit = work.while_wanted(runtime.volume_disk()).await?.map_err(Mishap::on(node))?.map(Limit::for_snapshot);
+        let archive = work.outside(runtime.read_volume(volume)).await?.map_err(Mishap::on(node))?;
+        let held = locate(work, true).await?;
+        if held.node != *node {
+            return Err(Halt::Interrupted.into());
+        }
+        let archive = archive.ok_or_else(|| Mishap::Missing(node.clone()))?;
+        let mut consistency = if self.record.live { Consistency::Live } else { Consistency::Stopped };
+        for allocation in &held.allocations {
+            if work.outside(allocation::freeze(runtime, allocation)).await?.map_err(Mishap::on(node))? {
+                consistency = Consistency::Frozen;
+            }
+        }
+        let (taken_at, (chunks, audit)) =
+            (work.now().into(), Audit::of(tar::in_chunks(archive, node), Modes::AsArchived, limit));
+        let stored = work.while_wanted(shelf.save(place, chunks)).await??;
+        let tree = audit.finish().await?;
+        Ok((SnapshotContents { taken_at, consistency, tree, stored_bytes: stored.bytes }, stored))
+    }
+
+    async fn take(&self, work: &mut Work) -> Result<SnapshotStatus, Cut> {
+        let (services, installation, record) = (work.services.clone(), work.installation.clone(), &self.record);
+        let shelf = services.transfers.shelf()?;
+        shelf.check_key()?;
+        // One that was whole stands. If Redis has lost the writes that followed, it is the only copy.
+        if record.purpose.as_deref() == Some("archive")
+            && let Some(place) = work.while_wanted(shelf.published(&installation, Some(&record.id))).await??.pop()
+        {
+            return Ok(work.while_wanted(shelf.manifest(&place)).await??.1.status);
+        }
+        let node = locate(work, false).await?.node;
+        work.enter(Some(Phase::Snapshot), &[gates::of_snapshot(&node), gates::of_volume(&self.volume.id)]).await?;
+        let _turn = services.transfers.saving.take()?;
+        // It also shows that the store answers, before anything is frozen.
+        self.erase(work).await?;
+
+        let connection = borrow(work, &node.id).await?.map_err(Mishap::on(&node))?;
+        let volume =
+            VolumeOwner { installation: &installation, project: &record.project, id: &self.volume.id, tag: None };
+        let place =
+            Place { installation: installation.clone(), snapshot: record.id.clone(), attempt: Id::random("try") };
+        let read = self.read(work, (&node, &*connection.runtime), &volume, (shelf, &place)).await;
+        // Fenced, so it also proves that nothing has thawed the containers meanwhile.
+        let ended = work.write(async |store, lease, changes| store.let_go(lease, changes).await).await;
+        close_after_reading(&*connection.runtime, &volume).await;
+        let (contents, stored) = read?;
+        ended?;
+        connection.give_back();
+
+        let purpose = record.purpose.clone().unwrap_or_default();
+        // It is about to be the only copy.
+        if purpose == "archive" {
+            let back = work.while_wanted(tar::audit(shelf.load(&place, &stored), Modes::AsArchived)).await?;
+            if back.map_err(|why| Mishap::Store(why.to_string()))? != contents.tree {
+                return Err(Mishap::Store("it gave back other files than it was given".into()).into());
+            }
+        }
+        let manifest = Manifest {
+            name: record.name.clone(),
+            volume: self.volume.clone(),
+            owner: self.owner.clone(),
+            purpose,
+            labels: record.labels.clone(),
+            status: SnapshotStatus { installation, attempt: place.attempt.clone(), contents },
+            stored,
+        };
+        work.outside(shelf.publish(&place, &record.project, &manifest)).await??;
+        Ok(manifest.status)
+    }
+
+    async fn pursue(&self, work: &mut Work) -> Result<Outcome, Cut> {
+        if self.record.desired == Desired::Deleted {
+            work.enter(Some(Phase::Remove), &[]).await?;
+            self.erase(work).await?;
+            work.changes.state = Some(State::Deleted);
+        } else if self.record.parked && self.status.is_none() {
+            work.changes.state = Some(State::Failed);
+            self.erase(work).await?;
+        } else if self.status.is_none() {
+            let status = self.take(work).await?;
+            work.show(State::Ready, &status);
+        }
+        Ok(DONE)
+    }
+}
+
+impl Handler for SnapshotWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        match self.pursue(work).await {
+            Ok(outcome) => Ok(outcome),
+            Err(cut) => Err(cut.into_halt(work, Phase::Snapshot).await),
+        }
+    }
+
+    fn park(&mut self, _: Failure) {
+        self.record.parked = true;
+    }
+}

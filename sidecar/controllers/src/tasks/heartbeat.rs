@@ -1,0 +1,68 @@
+//! Probes every running container. A node whose containers are all well costs Redis one read.
+
+use super::each_node::{Visit, each_node};
+use super::{Report, report};
+use crate::Work;
+use crate::allocation::next_probe;
+use crate::allocation::probe::Subject;
+use davit_runtime::{Listed, Runtime};
+use davit_shared::model::api::CheckStatus;
+use davit_shared::model::record::{Amounts, Ledger, Stage};
+use davit_shared::store::Resident;
+use futures_util::{StreamExt, stream};
+use std::collections::HashMap;
+
+const PROBES_AT_ONCE: usize = 12;
+
+pub async fn pass(work: &Work) -> anyhow::Result<Report> {
+    each_node(work, |visit| on_node(work, visit)).await
+}
+
+async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
+    let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
+    let residents = work.services.store.residents(&visit.node.id).await?;
+    let containers = runtime.list(&work.installation).await?;
+    let containers: HashMap<_, _> = containers.iter().map(|listed| (&listed.owner.allocation, listed)).collect();
+
+    let looks: Vec<_> = (residents.iter())
+        .map(|resident| async {
+            let container = containers.get(&resident.allocation.id).copied();
+            (!is_as_recorded(&*runtime, resident, container).await).then(|| resident.resource.clone())
+        })
+        .collect();
+    let amiss: Vec<_> =
+        stream::iter(looks).buffer_unordered(PROBES_AT_ONCE).filter_map(std::future::ready).collect().await;
+    if !amiss.is_empty() {
+        work.services.store.wake(&amiss).await?;
+    }
+    let mut counts = report([("containers", residents.len()), ("woken", amiss.len())]);
+    counts.extend(visit.record.ledger.iter().flat_map(room));
+    Ok(counts)
+}
+
+/// The minute tick samples these.
+fn room(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
+    let named = |(suffix, Amounts { slots, millicores, mib, disk })| {
+        let all = [("slots", slots.into()), ("millicores", millicores.into()), ("mib", mib.into()), ("disk", disk)];
+        all.map(|(name, amount)| (format!("{name}{suffix}"), amount))
+    };
+    [("", ledger.capacity), ("_allocated", ledger.allocated)].into_iter().flat_map(named)
+}
+
+async fn is_as_recorded(
+    runtime: &dyn Runtime,
+    Resident { allocation, .. }: &Resident,
+    container: Option<&Listed>,
+) -> bool {
+    match (allocation.progress.stage, container.filter(|container| container.running)) {
+        (Stage::Running | Stage::Paused, None) | (Stage::Stopped, Some(_)) => false,
+        (Stage::Paused, Some(container)) => container.paused,
+        (Stage::Running, Some(container)) if container.paused => false,
+        // One with an interval, or a failing check, is probed on its own timer.
+        (Stage::Running, Some(container)) if next_probe(allocation).is_none() => {
+            let subject = Subject { runtime, allocation, container_id: &container.id, address: container.address };
+            subject.run_checks().await.iter().all(|result| result.status == CheckStatus::Passing)
+        }
+        _ => true,
+    }
+}

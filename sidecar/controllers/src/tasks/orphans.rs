@@ -1,0 +1,55 @@
+//! Sweeps containers that carry this installation's label and have no record. One is stopped after a
+//! grace period and removed a day later, which leaves time to rescue its files. A volume is only reported.
+//! A group's network goes once its containers have.
+
+use super::each_node::{Visit, each_node};
+use super::{Report, report};
+use crate::Work;
+use crate::allocation::strays;
+use davit_shared::store::{Orphans, Sighting};
+use std::time::Duration;
+
+const KEPT_STOPPED: Duration = Duration::from_secs(24 * 3600);
+
+pub async fn pass(work: &Work) -> anyhow::Result<Report> {
+    each_node(work, |visit| on_node(work, visit)).await
+}
+
+async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
+    let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
+    let containers = runtime.list(&work.installation).await?;
+    let sightings: Vec<_> = (containers.iter())
+        .map(|listed| Sighting {
+            id: &listed.id,
+            resource: &listed.owner.resource,
+            allocation: &listed.owner.allocation,
+        })
+        .collect();
+    let volumes = runtime.volumes(&work.installation).await?;
+    let mut networks = runtime.networks(&work.installation).await?;
+    networks.retain(|owner| containers.iter().all(|listed| listed.owner.resource != *owner));
+    let Orphans { containers: orphans, volumes, networks } =
+        work.services.store.orphans(&visit.node.id, &work.installation, &sightings, &volumes, &networks).await?;
+    for owner in &networks {
+        runtime.remove_network(&work.installation, owner).await?;
+    }
+    volumes.iter().for_each(|volume| tracing::warn!(%volume, "a volume of ours has no record"));
+
+    let (grace, mut stopped, mut removed) = (work.services.options.tasks.orphan_grace, 0, 0);
+    for container in &containers {
+        let Some(age) = orphans.get(&container.id).map(|since| work.now().since(*since)) else { continue };
+        if age >= grace + KEPT_STOPPED {
+            strays::remove(&*runtime, &container.owner).await?;
+            removed += 1;
+        } else if age >= grace && container.running {
+            strays::stop(&*runtime, &container.owner).await?;
+            stopped += 1;
+        }
+    }
+    Ok(report([
+        ("orphans", orphans.len()),
+        ("stopped", stopped),
+        ("removed", removed),
+        ("orphan_volumes", volumes.len()),
+    ]))
+}

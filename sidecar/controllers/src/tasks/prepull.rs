@@ -1,0 +1,87 @@
+//! Pulls templates' images onto the nodes that could run them, one at a time on each, so that a cold start
+//! there needs no download.
+
+use super::each_node::{Visit, each_node};
+use super::{Report, report};
+use crate::Work;
+use crate::allocation::{Download, Setback};
+use crate::secrets::Vault;
+use davit_shared::model::record::{Ledger, Record, Snapshot};
+use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
+use davit_shared::model::vocabulary::{Desired, Phase, Scheduling, State};
+use davit_shared::policy::disk::has_room_for_images;
+
+struct Wanted {
+    template: Record,
+    blueprint: Blueprint,
+    container: Container,
+}
+
+impl Wanted {
+    fn of(Snapshot { record, spec, .. }: Snapshot) -> Option<Self> {
+        let blueprint = TemplateSpec::from_stored(&spec?).ok()?.blueprint;
+        // Without a digest, the registry does not have it.
+        let container = Container { digest: Some(record.image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };
+        Some(Self { template: record, blueprint, container })
+    }
+
+    fn fits(&self, node: &Record, Ledger { capacity, allocated, region, arch }: &Ledger) -> bool {
+        let shape = self.container.shape;
+        allocated.slots < capacity.slots
+            && allocated.millicores + shape.millicores <= capacity.millicores
+            && allocated.mib + shape.mib <= capacity.mib
+            && node.is_selected_by(&self.blueprint.selector())
+            && self.blueprint.arch.is_none_or(|wanted| wanted == *arch)
+            && self.blueprint.region.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == region.as_deref())
+    }
+}
+
+pub async fn pass(work: &Work) -> anyhow::Result<Report> {
+    let (store, mut templates) = (&work.services.store, work.services.store.templates().await?);
+    // This task is woken when a node becomes healthy, which is what these have been waiting for.
+    let unchecked: Vec<_> = templates
+        .extract_if(.., |template| template.record.image.is_none())
+        .map(|template| template.record.reference)
+        .collect();
+    if !unchecked.is_empty() {
+        store.wake(&unchecked).await?;
+    }
+    let wanted: Vec<_> = templates.into_iter().filter_map(Wanted::of).collect();
+    if wanted.is_empty() || !work.services.options.tasks.prepull {
+        return Ok(report([("pulled", 0)]));
+    }
+    each_node(work, |visit| on_node(work, visit, &wanted)).await
+}
+
+async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result<Report> {
+    let node = &visit.record;
+    let is_open = node.desired == Desired::Running && node.scheduling.as_ref().is_none_or(|is| *is == Scheduling::Open);
+    let Some(ledger) = node.ledger.as_ref().filter(|_| is_open && node.state == State::Healthy) else {
+        return Ok(Report::new());
+    };
+    let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
+    let (mut pulled, mut failed) = (0, 0);
+    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(node, ledger)) {
+        let vault = Vault {
+            services: &work.services,
+            project: &template.project,
+            owner: &template.reference,
+            phase: Phase::Pull,
+        };
+        let (image, registry_secret) = (container.pinned_image(), blueprint.container.registry_secret.as_ref());
+        let download = Download { runtime: &*runtime, vault: &vault, node: &node.id, image: &image, registry_secret };
+        let fetch = async {
+            let goes_ahead = download.is_needed().await? && runtime.facts().await?.disk.is_none_or(has_room_for_images);
+            if goes_ahead { download.run().await.map(|()| 1) } else { Ok(0) }
+        };
+        match fetch.await {
+            Ok(count) => pulled += count,
+            Err(Setback::Fault(fault)) if fault.blames_node() => return Err(fault.into()),
+            Err(setback) => {
+                tracing::warn!(%image, ?setback, "could not pre-pull");
+                failed += 1;
+            }
+        }
+    }
+    Ok(report([("pulled", pulled), ("failed", failed)]))
+}

@@ -1,0 +1,59 @@
+//! Finding out what a template's image is just now.
+
+use crate::Work;
+use crate::allocation::room;
+use crate::secrets::Vault;
+use davit_engine::Halt;
+use davit_shared::model::record::{ImageRecord, Project, Record};
+use davit_shared::model::spec::{Blueprint, Image};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Phase;
+use std::time::Duration;
+
+const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);
+
+/// When the registry is next to be asked.
+pub fn due(record: &Record, interval: Duration) -> Moment {
+    match &record.image {
+        Some(image) if record.recheck_at.is_some_and(|asked| asked > image.checked_at) => Moment(0),
+        Some(image) if image.identity.is_empty() => image.checked_at + interval.min(UNKNOWN_RECHECK),
+        Some(image) => image.checked_at + interval,
+        None => Moment(0),
+    }
+}
+
+/// With no answer, what was last known stands. If the image cannot be had, a member's failure says why.
+/// `None` if nothing is known, and there is no node to ask from.
+pub async fn check(
+    work: &Work,
+    record: &Record,
+    blueprint: &Blueprint,
+    image: &Image,
+) -> Result<Option<ImageRecord>, Halt> {
+    let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
+    let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
+    let Some(node) = room::healthy_node(work, &blueprint.selector(), blueprint.region.as_ref()).await? else {
+        return Ok(known);
+    };
+    let vault =
+        Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull };
+    let connected = work.interruptible(work.services.connect(&node, false)).await??;
+    let credentials = match vault.credentials(blueprint.container.registry_secret.as_ref()).await {
+        Err(Halt::PassOn) => return Err(Halt::PassOn),
+        credentials => credentials,
+    };
+    let ask = async {
+        let (runtime, credentials) = (connected.ok()?.runtime, credentials.ok()?);
+        let fault = match runtime.digest(image, credentials).await {
+            Ok(digest) => return Some(ImageRecord { identity: digest.clone(), digest: Some(digest), checked_at }),
+            Err(fault) => fault,
+        };
+        tracing::info!(%fault, "the registry did not say what the image is");
+        let may_be_local =
+            record.project == Project::default() && known.as_ref().is_none_or(|known| known.digest.is_none());
+        let identity = runtime.image_id(image).await.ok()?.filter(|_| may_be_local)?;
+        Some(ImageRecord { identity, digest: None, checked_at })
+    };
+    let found = work.interruptible(ask).await?;
+    Ok(Some(found.or(known).unwrap_or(ImageRecord { identity: String::new(), digest: None, checked_at })))
+}

@@ -1,0 +1,49 @@
+//! A template: what its image is, and how many members its pool has. Each member is a sandbox, and is run as one.
+
+mod image;
+mod plan;
+
+use crate::Work;
+use crate::allocation::gates;
+use davit_engine::Halt;
+use davit_shared::model::api::TemplateStatus;
+use davit_shared::model::record::Snapshot;
+use davit_shared::model::spec::{SandboxSpec, Spec, TemplateSpec};
+use davit_shared::model::vocabulary::{Desired, State};
+use davit_shared::store::{Outcome, PoolChange};
+use std::time::Duration;
+
+/// It is woken when a node becomes healthy.
+const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
+
+pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, Halt> {
+    if record.desired == Desired::Deleted {
+        return Ok(Outcome::Done { look_again: None });
+    }
+    let spec = spec.and_then(|spec| TemplateSpec::from_stored(&spec).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+    let reference = spec.blueprint.container.image.as_ref().ok_or_else(Halt::needs_newer_sidecar)?;
+    let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
+    let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
+    if image::due(&record, interval) <= work.now() {
+        work.enter(None, &[gates::of_question(&record.project)]).await?;
+        change.image = image::check(work, &record, &spec.blueprint, reference).await?;
+        record.image = change.image.clone();
+    }
+    loop {
+        let pool =
+            work.write(async |store, lease, changes| store.tend_pool(lease, changes, &change, &member).await).await?;
+        let plan = plan::plan(&spec.pool.unwrap_or_default(), &pool, work.now());
+        work.show(State::Active, &TemplateStatus { target: plan.target });
+        if plan.add == 0 && plan.discard.is_empty() {
+            // Members wait in line even so, which is what has a fleet buy the first node.
+            let no_node = record.image.is_none().then_some("a healthy node, to look its image up from");
+            let next_check = no_node.map_or_else(|| image::due(&record, interval), |_| work.now() + NO_NODE_RECHECK);
+            let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());
+            return Ok(match no_node.or(plan.waiting_for) {
+                Some(reason) => Outcome::Waiting { reason: reason.into(), look_again, in_line: false },
+                None => Outcome::Done { look_again: Some(look_again) },
+            });
+        }
+        change = PoolChange { image: None, add: plan.add, discard: plan.discard };
+    }
+}

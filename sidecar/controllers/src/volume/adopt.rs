@@ -1,0 +1,160 @@
+//! After Redis has been lost for good: finds an earlier installation's volumes by their labels, and its snapshots in
+//! the store, and registers them again.
+
+use super::shelf::{Manifest, Shelf};
+use crate::node::Nodes;
+use anyhow::Result;
+use davit_runtime::{FoundVolume, KnownNode, Runtime, VolumeOwner};
+use davit_shared::model::api::ResourceName;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Embedded, NodeName, Project};
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Adopted, Adoption, Foundling, Store};
+use futures_util::{StreamExt, stream};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const MANIFESTS_AT_ONCE: usize = 16;
+
+struct OnNode {
+    node: NodeName,
+    runtime: Arc<dyn Runtime>,
+    found: FoundVolume,
+}
+
+pub struct Search<'a> {
+    store: &'a Store,
+    shelf: Option<&'a Shelf>,
+    volumes: Vec<OnNode>,
+    has_missed_a_node: bool,
+    /// What could not be looked at, or was passed over.
+    pub problems: Vec<String>,
+}
+
+impl<'a> Search<'a> {
+    pub async fn of_nodes(store: &'a Store, nodes: &Nodes, shelf: Option<&'a Shelf>) -> Result<Self> {
+        let mut search = Self { store, shelf, volumes: Vec::new(), has_missed_a_node: false, problems: Vec::new() };
+        for record in store.list_all(&Kind::Node).await? {
+            let node = NodeName { id: record.record.id.clone(), name: record.record.name.clone() };
+            let look = async {
+                let known = KnownNode::of(&record).filter(|_| record.record.ledger.is_some());
+                let known = known.ok_or_else(|| anyhow::anyhow!("it has not joined"))?;
+                let runtime = nodes.connect(&known, true).await?.runtime;
+                anyhow::Ok((runtime.all_volumes().await?, runtime))
+            };
+            match look.await {
+                Ok((all, runtime)) => search.volumes.extend(all.into_iter().map(|found| OnNode {
+                    node: node.clone(),
+                    runtime: runtime.clone(),
+                    found,
+                })),
+                Err(why) => search.problems.push(format!("node {} was not searched: {why}", node.name)),
+            }
+        }
+        search.has_missed_a_node = !search.problems.is_empty();
+        Ok(search)
+    }
+
+    /// Other than this one, each with how many volumes and snapshots it has.
+    pub async fn installations(&self) -> Result<BTreeMap<Id, [usize; 2]>> {
+        let mut all = BTreeMap::<_, [usize; 2]>::new();
+        self.volumes.iter().for_each(|it| all.entry(it.found.installation.clone()).or_default()[0] += 1);
+        if let Some(shelf) = self.shelf {
+            for installation in shelf.installations().await? {
+                all.entry(installation.clone()).or_default()[1] = shelf.published(&installation, None).await?.len();
+            }
+        }
+        self.store.installation().await?.map(|own| all.remove(&own));
+        Ok(all)
+    }
+
+    /// Oldest first.
+    async fn manifests(&mut self, installation: &Id) -> Result<Vec<(Id, Project, Manifest)>> {
+        let (Some(shelf), mut all) = (self.shelf, Vec::new()) else { return Ok(Vec::new()) };
+        let read = stream::iter(shelf.published(installation, None).await?)
+            .map(async |place| (shelf.manifest(&place).await, place));
+        for (read, place) in read.buffered(MANIFESTS_AT_ONCE).collect::<Vec<_>>().await {
+            match read {
+                Ok((project, manifest)) => all.push((place.snapshot, project, manifest)),
+                Err(why) => self.problems.push(format!("snapshot {} was passed over: {why}", place.snapshot)),
+            }
+        }
+        all.sort_by_key(|(.., manifest)| manifest.status.contents.taken_at);
+        Ok(all)
+    }
+
+    /// Of two whole copies, the newer is where a move was taking it.
+    fn whole_copies(&mut self, installation: &Id) -> BTreeMap<Id, OnNode> {
+        let mut theirs: Vec<_> = self.volumes.extract_if(.., |it| it.found.installation == *installation).collect();
+        theirs.sort_by_key(|it| it.found.created_at);
+        let mut chosen = BTreeMap::new();
+        for copy in theirs {
+            let spare = if copy.found.is_partial { Some(copy) } else { chosen.insert(copy.found.volume.id(), copy) };
+            let left = |it: OnNode| {
+                format!("a spare or partial copy of {} is left on node {}", it.found.volume.id(), it.node.name)
+            };
+            self.problems.extend(spare.map(left));
+        }
+        chosen
+    }
+
+    pub async fn adopt(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
+        let (manifests, copies) = (self.manifests(installation).await?, self.whole_copies(installation));
+        let mut adoptions: Vec<_> = manifests.iter().map(of_snapshot).collect();
+        // A label cannot change, so a snapshot knows better who had the volume last.
+        let newest: BTreeMap<_, _> = manifests.iter().map(|it| (&it.2.volume.id, it)).collect();
+        for id in copies.keys().chain(newest.keys().copied()).collect::<BTreeSet<_>>() {
+            match of_volume(id, copies.get(id), newest.get(id).copied()) {
+                Some(_) if self.has_missed_a_node && !copies.contains_key(id) => self.problems.push(format!(
+                    "volume {id} was passed over, since a node that was not searched may have more than its archive"
+                )),
+                found => adoptions.extend(found),
+            }
+        }
+        let mut outcomes = Vec::new();
+        for adoption in adoptions {
+            let copy = copies.get(&adoption.id).filter(|_| !dry_run);
+            if let Some(copy) = copy
+                && self.store.adopt(&adoption, true).await? == Adopted::Adopted
+            {
+                let volume = VolumeOwner { installation, project: &adoption.project, id: &adoption.id, tag: None };
+                copy.runtime.evict(&volume).await?;
+            }
+            let outcome = self.store.adopt(&adoption, dry_run).await?;
+            outcomes.push((adoption, outcome));
+        }
+        Ok(outcomes)
+    }
+}
+
+fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
+    let found = Foundling::Snapshot {
+        name: manifest.name.clone(),
+        volume: manifest.volume.clone(),
+        purpose: manifest.purpose.clone(),
+        labels: manifest.labels.clone(),
+        status: Embedded(manifest.status.clone()),
+    };
+    Adoption { project: project.clone(), id: id.clone(), owner: manifest.owner.clone(), found }
+}
+
+/// One that is on no node counts only if it was last archived. Otherwise it may be on a node that is yet to be added.
+fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<&(Id, Project, Manifest)>) -> Option<Adoption> {
+    let (manifest, found) = (newest.map(|(.., manifest)| manifest), copy.map(|copy| &copy.found));
+    let seed = newest
+        .filter(|(.., it)| copy.is_none() && it.purpose == "archive")
+        .map(|(snapshot, project, _)| (snapshot, project));
+    let project = found.map(|found| found.volume.project()).or(seed.map(|(_, project)| project.clone()))?;
+    let name = manifest.map(|it| it.volume.name.clone()).or(found.and_then(|it| it.name.clone()));
+    let owner = manifest.map(|it| it.owner.clone()).or(found.and_then(|it| it.owner.clone()));
+    Some(Adoption {
+        project,
+        id: id.clone(),
+        owner: owner.unwrap_or(ResourceName { kind: Kind::Sandbox, id: "sbx_unknown".into(), name: "unknown".into() }),
+        found: Foundling::Volume {
+            name: name.unwrap_or_else(|| "data".into()),
+            node: copy.map(|copy| copy.node.clone()),
+            seed: seed.map(|(snapshot, _)| snapshot.clone()),
+        },
+    })
+}

@@ -1,0 +1,130 @@
+//! Fills a group's volumes. Each is made anew at each try, and no container mounts one before all are whole.
+
+use super::limit::Limit;
+use super::shelf::Place;
+use super::tar::{Audit, Chunks, Modes};
+use super::{Cut, Mishap, close_after_reading, tar};
+use crate::Work;
+use crate::allocation::gates;
+use crate::node::borrow;
+use davit_engine::Halt;
+use davit_runtime::{Storage, VolumeOwner, VolumeTag};
+use davit_shared::model::api::{SnapshotStatus, Tree};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Group, NodeName, Record, Source};
+use davit_shared::model::vocabulary::{Kind, Phase};
+use davit_shared::store::{Caller, Gate};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+pub fn fill_gates(group: &Group) -> Vec<(Gate, String)> {
+    let sources =
+        group.unfilled().filter_map(|(.., source)| if let Source::Node(node) = source { Some(node) } else { None });
+    let mut all: Vec<_> = sources.chain([&group.node]).map(gates::of_copy).collect();
+    all.dedup();
+    all.extend(group.unfilled().map(|(_, id, _)| gates::of_volume(id)));
+    all
+}
+
+/// The caller holds [`fill_gates`], and has stopped whatever mounts the sources.
+pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Halt> {
+    for (name, id, source) in group.unfilled() {
+        let tag = Some(VolumeTag { name, owner: &owner.reference, owner_name: &owner.name });
+        let volume = VolumeOwner { installation: &work.installation, project: &owner.project, id, tag };
+        let filled = match source {
+            Source::Snapshot(snapshot) => restore(work, &volume, snapshot, &group.node).await,
+            Source::Node(node) => copy(work, &volume, node, &group.node).await,
+        };
+        if let Err(cut) = filled {
+            return Err(cut.into_halt(work, Phase::Volume).await);
+        }
+    }
+    Ok(())
+}
+
+/// Answers with what was sent.
+async fn pour(
+    node: &dyn Storage,
+    name: &NodeName,
+    volume: &VolumeOwner<'_>,
+    chunks: Chunks,
+    modes: Modes,
+) -> Result<Tree, Mishap> {
+    // What an earlier try left must not count against the free space.
+    node.remove_volume(volume).await.map_err(Mishap::on(name))?;
+    let limit = node.volume_disk().await.map_err(Mishap::on(name))?.map(|disk| Limit::for_filling(name, disk));
+    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes, limit), mpsc::channel(1));
+    let silent = || Mishap::Node(name.clone(), tar::silence());
+    let send = async move {
+        while let Some(chunk) = chunks.try_next().await? {
+            // If the node has stopped reading, its own answer says why.
+            if timeout(tar::SILENCE, sender.send(chunk)).await.map_err(|_| silent())?.is_err() {
+                break;
+            }
+        }
+        drop((chunks, sender));
+        sleep(tar::SILENCE).await;
+        Err::<(), _>(silent())
+    };
+    let body = stream::poll_fn(move |context| receiver.poll_recv(context)).boxed();
+    tokio::select! {
+        biased;
+        sent = send => sent?,
+        taken = node.fill_volume(volume, body) => taken.map_err(Mishap::on(name))?,
+    }
+    audit.finish().await
+}
+
+async fn read(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, Mishap> {
+    let archive = node.read_volume(volume).await.map_err(Mishap::on(name))?;
+    Ok(tar::in_chunks(archive.ok_or_else(|| Mishap::Missing(name.clone()))?, name))
+}
+
+/// From here on it counts as whole.
+async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), Cut> {
+    work.while_wanted(node.flush_volume(volume)).await?.map_err(Mishap::on(name))?;
+    Ok(work.outside(node.close_volume(volume)).await?.map_err(Mishap::on(name))?)
+}
+
+async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), Cut> {
+    let (shelf, caller) = (work.services.transfers.shelf()?, Caller::system(volume.project.clone()));
+    let record = work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await.map_err(Halt::from)?;
+    let status: SnapshotStatus = record.status::<Option<_>>().ok().flatten().ok_or_else(Halt::needs_newer_sidecar)?;
+    let place = Place::of(snapshot, &status);
+    let (_, manifest) = work.while_wanted(shelf.manifest(&place)).await??;
+    let node = borrow(work, &to.id).await?.map_err(Mishap::on(to))?;
+    let chunks = shelf.load(&place, &manifest.stored);
+    let sent = work.while_wanted(pour(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
+    if sent != status.contents.tree {
+        return Err(Mishap::Corrupt("its files do not match its checksum".into()).into());
+    }
+    seal(work, &*node.runtime, to, volume).await?;
+    node.give_back();
+    Ok(())
+}
+
+async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), Cut> {
+    let source = borrow(work, &from.id).await?.map_err(Mishap::on(from))?;
+    let target = borrow(work, &to.id).await?.map_err(Mishap::on(to))?;
+    // The move was made and its source deleted, in writes that Redis has since lost.
+    if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(Mishap::on(from))? {
+        let has_arrived = work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(Mishap::on(to))?;
+        return has_arrived.then_some(()).ok_or_else(|| Mishap::Missing(from.clone()).into());
+    }
+    let send = async {
+        pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions).await
+    };
+    let sent = work.while_wanted(send).await;
+    close_after_reading(&*source.runtime, volume).await;
+    let sent = sent??;
+    source.give_back();
+    let read_back = async { tar::audit(read(&*target.runtime, to, volume).await?, Modes::Permissions).await };
+    let arrived = work.while_wanted(read_back).await??;
+    if arrived != sent {
+        return Err(Mishap::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
+    }
+    seal(work, &*target.runtime, to, volume).await?;
+    target.give_back();
+    Ok(())
+}

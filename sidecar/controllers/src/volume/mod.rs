@@ -1,0 +1,148 @@
+//! Volumes, and their files on the way between nodes and the store. No file goes through Redis or this machine's disk.
+//!
+//! - `reconcile`: the work on a volume resource.
+//! - `tar`: cuts a volume's archive into chunks, and works out its checksum as they pass.
+//! - `limit`: how large an archive may be.
+//! - `shelf`: snapshots in the store, and their format.
+//! - `fill`: gives a group's volumes their files, from a snapshot or another node.
+//! - `adopt`: finds what an earlier installation left.
+
+pub mod adopt;
+mod blocking;
+mod fill;
+pub mod limit;
+mod reconcile;
+pub mod shelf;
+pub mod tar;
+
+pub use fill::{fill, fill_gates};
+pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
+
+use crate::Work;
+use davit_engine::Halt;
+use davit_runtime::{Fault, FaultKind, Storage, VolumeOwner};
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::NodeName;
+use davit_shared::model::vocabulary::Phase;
+use shelf::Shelf;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
+
+/// Of each kind, in one sidecar. Each holds about 30 MiB.
+const AT_ONCE: usize = 4;
+const TURN_POLL: Duration = Duration::from_millis(500);
+const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
+
+/// What all of a sidecar's transfers share.
+pub struct Transfers {
+    shelf: Option<Shelf>,
+    /// Apart, so that no backup holds up a sandbox that is waking.
+    pub saving: Turns,
+    pub filling: Turns,
+}
+
+pub struct Turns(Arc<Semaphore>);
+
+impl Turns {
+    /// With none free, the lease goes back.
+    pub fn take(&self) -> Result<OwnedSemaphorePermit, Halt> {
+        self.0
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| Halt::waiting("a sidecar that is free to copy volumes", TURN_POLL))
+    }
+}
+
+impl Transfers {
+    pub fn new(shelf: Option<Shelf>) -> Self {
+        let turns = || Turns(Arc::new(Semaphore::new(AT_ONCE)));
+        Self { shelf, saving: turns(), filling: turns() }
+    }
+
+    pub fn shelf(&self) -> Result<&Shelf, Mishap> {
+        self.shelf.as_ref().ok_or_else(|| Mishap::NotConfigured("the sidecar has no DAVIT_STORE_URL".into()))
+    }
+}
+
+/// Why a transfer failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Mishap {
+    #[error("node {}: {}", .0.name, .1)]
+    Node(NodeName, Fault),
+    #[error("the volume was removed from node {} by something else", .0.name)]
+    Missing(NodeName),
+    #[error("{0}")]
+    NotConfigured(String),
+    #[error("the store failed: {0}")]
+    Store(String),
+    #[error("the snapshot is damaged: {0}")]
+    Corrupt(String),
+    /// What was read is not a whole archive, or is not what was written.
+    #[error("{0}")]
+    Garbled(String),
+    #[error("{0}")]
+    TooLarge(String),
+}
+
+impl Mishap {
+    pub fn on(node: &NodeName) -> impl Fn(Fault) -> Self + use<> {
+        let node = node.clone();
+        move |fault| Self::Node(node.clone(), fault)
+    }
+
+    /// Also has a node that is to blame looked at.
+    pub async fn into_halt(self, work: &Work, phase: Phase) -> Halt {
+        let (code, is_permanent) = match &self {
+            Self::Node(_, fault) => (fault.code(), false),
+            Self::Missing(_) => ("volume_missing", true),
+            Self::NotConfigured(_) => ("sidecar_not_configured", false),
+            Self::Store(_) => ("store_failed", false),
+            Self::Corrupt(_) => ("snapshot_corrupt", true),
+            Self::Garbled(_) => ("copy_failed", false),
+            Self::TooLarge(_) => ("volume_too_large", false),
+        };
+        if let Self::Node(node, fault) = &self
+            && fault.blames_node()
+            && let Err(error) = work.services.store.strike(&node.id, fault.kind == FaultKind::TimedOut).await
+        {
+            return error.into();
+        }
+        Halt::failed(Failure::new(phase, code, self.to_string()), is_permanent)
+    }
+}
+
+/// Why a transfer stopped short.
+pub enum Cut {
+    Halt(Halt),
+    Mishap(Mishap),
+}
+
+impl From<Halt> for Cut {
+    fn from(halt: Halt) -> Self {
+        Self::Halt(halt)
+    }
+}
+
+impl From<Mishap> for Cut {
+    fn from(mishap: Mishap) -> Self {
+        Self::Mishap(mishap)
+    }
+}
+
+impl Cut {
+    pub async fn into_halt(self, work: &Work, phase: Phase) -> Halt {
+        match self {
+            Self::Halt(halt) => halt,
+            Self::Mishap(mishap) => mishap.into_halt(work, phase).await,
+        }
+    }
+}
+
+/// After a read, however that ended. What this misses goes with the next read, or with the volume.
+pub async fn close_after_reading(node: &dyn Storage, volume: &VolumeOwner<'_>) {
+    if !matches!(timeout(CLOSE_DEADLINE, node.close_volume(volume)).await, Ok(Ok(()))) {
+        tracing::warn!(volume = %volume.id, "could not remove the container that it was read through");
+    }
+}

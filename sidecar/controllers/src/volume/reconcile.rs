@@ -1,0 +1,114 @@
+//! A volume. Its sandbox makes it, uses it and moves it. What is left to do here is to remove its copies, and to take
+//! one that has no owner off a node that is draining.
+
+use crate::allocation::gates;
+use crate::node::reach;
+use crate::{Handler, Work};
+use davit_engine::Halt;
+use davit_runtime::VolumeOwner;
+use davit_shared::model::api::Failure;
+use davit_shared::model::record::{Condition, CopyKind, Group, Record};
+use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::store::{Archiving, Contents, Outcome};
+use std::time::Duration;
+
+/// It is woken when its node returns or is forced out.
+const LOST_RECHECK: Duration = Duration::from_secs(600);
+/// It is woken when its snapshot ends. This is to show why that is waiting.
+pub const ARCHIVE_RECHECK: Duration = Duration::from_secs(5);
+
+pub struct VolumeWork {
+    record: Record,
+    /// One for each node that has a copy.
+    pins: Vec<Group>,
+}
+
+impl VolumeWork {
+    pub fn new(Contents { snapshot, groups, .. }: Contents) -> Self {
+        Self { record: snapshot.record, pins: groups }
+    }
+
+    fn on_a_node<'a>(&'a self, work: &'a Work) -> VolumeOwner<'a> {
+        VolumeOwner { installation: &work.installation, project: &self.record.project, id: &self.record.id, tag: None }
+    }
+
+    /// A whole copy goes only once the volume is seen at its home, since Redis may have lost the write that made
+    /// this copy the home.
+    async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), Halt> {
+        let home = self.pins.iter().find(|pin| pin.copy.is_none());
+        if home.is_none() && self.record.state != State::Lost {
+            return Ok(());
+        }
+        let holds = async |Group { node, .. }: &Group| {
+            let runtime = reach(work, &node.id).await?;
+            let holds = work.while_wanted(async { runtime?.has_whole_volume(&self.on_a_node(work)).await }).await?;
+            holds.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))
+        };
+        let home = home.filter(|home| matches!(home.condition, None | Some(Condition::Draining)));
+        if let Some(home) = home
+            && holds(home).await?
+        {
+            return Ok(());
+        }
+        let reason = format!(
+            "its own node to have it, or for it to be deleted; until then node {} keeps a copy",
+            copy.node.name
+        );
+        if holds(copy).await? { Err(Halt::waiting(reason, LOST_RECHECK)) } else { Ok(()) }
+    }
+
+    async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), Halt> {
+        work.enter(Some(Phase::Remove), &[gates::of_removal(node), gates::of_volume(&self.record.id)]).await?;
+        let removed = match reach(work, &node.id).await? {
+            Ok(runtime) => work.outside(runtime.remove_volume(&self.on_a_node(work))).await?,
+            Err(fault) => Err(fault),
+        };
+        removed.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))
+    }
+}
+
+async fn archive(work: &mut Work) -> Result<Outcome, Halt> {
+    match work.write(async |store, lease, changes| store.archive(lease, changes, None).await).await? {
+        Archiving::Done(_) => Ok(Outcome::HandBack),
+        Archiving::Waiting(reason) => Err(Halt::waiting(reason, ARCHIVE_RECHECK)),
+        Archiving::Failed(failure) => Err(Halt::waiting(format!("another try: {}", failure.message), LOST_RECHECK)),
+    }
+}
+
+impl Handler for VolumeWork {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+        let (is_deleted, mut out_of_reach, mut is_in_the_way) = (self.record.desired == Desired::Deleted, None, false);
+        for pin in &self.pins {
+            let is_unwanted = is_deleted || pin.copy == Some(CopyKind::Stale);
+            match pin.condition {
+                Some(Condition::Removed) if pin.copy.is_none() && !is_deleted => work.changes.state = Some(State::Lost),
+                Some(Condition::Removed) => {}
+                Some(Condition::Lost) if is_unwanted => {
+                    out_of_reach = Some(&pin.node.name);
+                    continue;
+                }
+                _ if is_deleted => self.remove(work, pin).await?,
+                _ if is_unwanted => {
+                    self.check_is_spare(work, pin).await?;
+                    self.remove(work, pin).await?;
+                }
+                condition => {
+                    is_in_the_way |= pin.copy.is_none() && condition == Some(Condition::Draining);
+                    continue;
+                }
+            }
+            work.write(async |store, lease, changes| store.release(lease, changes, &pin.id, false).await).await?;
+        }
+        if is_in_the_way && self.record.kept.is_some() {
+            return archive(work).await;
+        }
+        if let Some(node) = out_of_reach {
+            return Err(Halt::waiting(format!("node {node} to return, or to be forced out"), LOST_RECHECK));
+        }
+        work.changes.state = is_deleted.then_some(State::Deleted);
+        Ok(Outcome::Done { look_again: None })
+    }
+
+    /// Only a removal can fail, and that is retried without limit.
+    fn park(&mut self, _: Failure) {}
+}

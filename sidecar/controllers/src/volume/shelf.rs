@@ -1,0 +1,257 @@
+//! Snapshots in the store. `docs/snapshots.md` has the format.
+//!
+//! Each chunk is an object of its own, and not a part of one upload: what a crash leaves can then be listed and
+//! deleted, and a failed request costs one chunk. Each try at a snapshot has its own folder and its own key.
+
+use super::Mishap;
+use super::tar::{CHUNK_BYTES, Chunks};
+use crate::volume::blocking;
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use davit_shared::model::api::{ResourceName, SnapshotStatus};
+use davit_shared::model::id::{Id, random_bytes};
+use davit_shared::model::keyring::{KeyError, Keyring, Sealed};
+use davit_shared::model::record::Project;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::body::Bytes;
+use object_store::path::Path;
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::Arc;
+use tokio_util::task::AbortOnDropHandle;
+use zstd::bulk::{Compressor, Decompressor};
+
+const FORMAT: u32 = 1;
+const IN_FLIGHT: usize = 3;
+const LEVEL: i32 = 1;
+const TAG_BYTES: usize = 16;
+const MANIFESTS: &str = "manifests";
+const CHUNKS: &str = "chunks";
+
+#[derive(Clone)]
+pub struct Shelf {
+    objects: Arc<dyn ObjectStore>,
+    keyring: Keyring,
+}
+
+/// All that is needed to restore a snapshot, or to register it again.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub name: String,
+    pub volume: ResourceName,
+    pub owner: ResourceName,
+    pub purpose: String,
+    pub labels: BTreeMap<String, String>,
+    pub status: SnapshotStatus,
+    pub stored: Stored,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stored {
+    key: [u8; 32],
+    chunks: u64,
+    pub bytes: u64,
+}
+
+/// A manifest as it lies in the store.
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    format: u32,
+    project: Project,
+    sealed: Sealed,
+}
+
+/// Where one try at a snapshot is.
+#[derive(Clone)]
+pub struct Place {
+    pub installation: Id,
+    pub snapshot: Id,
+    pub attempt: Id,
+}
+
+impl Place {
+    pub fn of(snapshot: &Id, status: &SnapshotStatus) -> Self {
+        Self { installation: status.installation.clone(), snapshot: snapshot.clone(), attempt: status.attempt.clone() }
+    }
+
+    fn path(&self, folder: &str) -> Path {
+        Path::from_iter([self.installation.as_str(), folder, self.snapshot.as_str(), self.attempt.as_str()])
+    }
+
+    fn chunk(&self, index: u64) -> Path {
+        self.path(CHUNKS).join(format!("{index:08}"))
+    }
+
+    /// What its manifest is bound to, so that none can pass for another's.
+    fn binding(&self) -> String {
+        format!("snapshot/{}/{}", self.snapshot, self.attempt)
+    }
+}
+
+/// Tenants read this, and a store's own words name its address and its key's id.
+impl From<object_store::Error> for Mishap {
+    fn from(error: object_store::Error) -> Self {
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
+        Self::Store(code.unwrap_or_else(|| cause.split(['<', '\n']).next().unwrap_or_default()).trim().into())
+    }
+}
+
+impl From<KeyError> for Mishap {
+    fn from(error: KeyError) -> Self {
+        match error {
+            KeyError::Altered => Self::Corrupt("its manifest has been altered".into()),
+            other => Self::NotConfigured(format!("a snapshot needs the sidecar's key: {other}")),
+        }
+    }
+}
+
+fn cipher(key: &[u8; 32]) -> Arc<LessSafeKey> {
+    Arc::new(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("the key has the right length")))
+}
+
+/// A key is used for one try alone, so a chunk's number never repeats under it.
+fn nonce(index: u64) -> Nonce {
+    Nonce::assume_unique_for_key(u128::from(index).to_be_bytes()[4..].try_into().expect("it has 12 bytes"))
+}
+
+/// Fills a buffer on the blocking pool. The buffer is made here, since glibc keeps what each of that pool's many threads
+/// has allocated.
+async fn filled<T: Send + 'static>(capacity: usize, fill: impl FnOnce(Vec<u8>) -> T + Send + 'static) -> T {
+    let buffer = Vec::with_capacity(capacity);
+    blocking::spawn(move || fill(buffer)).await
+}
+
+async fn pack(cipher: Arc<LessSafeKey>, index: u64, chunk: Bytes) -> Vec<u8> {
+    filled(zstd::zstd_safe::compress_bound(chunk.len()) + TAG_BYTES, move |mut packed| {
+        let compressed = Compressor::new(LEVEL).and_then(|mut zstd| zstd.compress_to_buffer(&chunk, &mut packed));
+        compressed.expect("there is room for the worst case");
+        cipher.seal_in_place_append_tag(nonce(index), Aad::empty(), &mut packed).expect("a chunk is small enough");
+        packed
+    })
+    .await
+}
+
+async fn unpack(cipher: Arc<LessSafeKey>, index: u64, mut packed: Vec<u8>) -> Option<Bytes> {
+    filled(CHUNK_BYTES, move |mut chunk| {
+        let compressed = cipher.open_in_place(nonce(index), Aad::empty(), &mut packed).ok()?;
+        Decompressor::new().and_then(|mut zstd| zstd.decompress_to_buffer(compressed, &mut chunk)).ok()?;
+        Some(chunk.into())
+    })
+    .await
+}
+
+/// So that it goes on while its caller is busy with the chunk before.
+async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    AbortOnDropHandle::new(tokio::spawn(work)).await.expect("a chunk's task does not panic")
+}
+
+impl Shelf {
+    pub fn new(objects: Arc<dyn ObjectStore>, keyring: Keyring) -> Self {
+        Self { objects, keyring }
+    }
+
+    pub fn check_key(&self) -> Result<(), Mishap> {
+        Ok(self.keyring.current_id().map(drop).ok_or(KeyError::NoKey)?)
+    }
+
+    /// It is not a snapshot until it has been [published](Self::publish).
+    pub async fn save(&self, place: &Place, chunks: Chunks) -> Result<Stored, Mishap> {
+        let key = random_bytes();
+        let cipher = cipher(&key);
+        let put = |(index, chunk): (usize, Result<Bytes, Mishap>)| {
+            let (objects, cipher, path) = (self.objects.clone(), cipher.clone(), place.chunk(index as u64));
+            apart(async move {
+                let packed = pack(cipher, index as u64, chunk?).await;
+                let size = packed.len() as u64;
+                objects.put(&path, packed.into()).await?;
+                Ok::<_, Mishap>(size)
+            })
+        };
+        let sizes: Vec<u64> = chunks.enumerate().map(put).buffer_unordered(IN_FLIGHT).try_collect().await?;
+        Ok(Stored { key, chunks: sizes.len() as u64, bytes: sizes.iter().sum() })
+    }
+
+    pub async fn publish(&self, place: &Place, project: &Project, manifest: &Manifest) -> Result<(), Mishap> {
+        let sealed = self.keyring.seal(project, &place.binding(), &serde_json::json!(manifest).to_string())?;
+        let envelope = serde_json::json!(Envelope { format: FORMAT, project: project.clone(), sealed });
+        self.objects.put(&place.path(MANIFESTS), envelope.to_string().into()).await?;
+        Ok(())
+    }
+
+    async fn get(&self, path: &Path, what: &str) -> Result<Vec<u8>, Mishap> {
+        let found = match self.objects.get(path).await {
+            Err(object_store::Error::NotFound { .. }) => {
+                return Err(Mishap::Corrupt(format!("{what} is not in the store")));
+            }
+            found => found?,
+        };
+        if found.meta.size > 2 * CHUNK_BYTES as u64 {
+            return Err(Mishap::Corrupt(format!("{what} has been altered")));
+        }
+        // For a file, `bytes` would make its buffer on the blocking pool.
+        let GetResultPayload::File(mut file, _) = found.payload else { return Ok(found.bytes().await?.into()) };
+        let read = filled(found.meta.size as usize, move |mut bytes| file.read_to_end(&mut bytes).map(|_| bytes));
+        read.await.map_err(|error| Mishap::Store(error.to_string()))
+    }
+
+    /// And the project that it is of.
+    pub async fn manifest(&self, place: &Place) -> Result<(Project, Manifest), Mishap> {
+        let altered = |_| Mishap::from(KeyError::Altered);
+        let Envelope { format, project, sealed } =
+            serde_json::from_slice(&self.get(&place.path(MANIFESTS), "its manifest").await?).map_err(altered)?;
+        if format > FORMAT {
+            return Err(Mishap::NotConfigured("a later release of Davit took the snapshot".into()));
+        }
+        let manifest =
+            serde_json::from_str(&self.keyring.open(&project, &place.binding(), &sealed)?).map_err(altered)?;
+        Ok((project, manifest))
+    }
+
+    pub fn load(&self, place: &Place, stored: &Stored) -> Chunks {
+        let (shelf, place, cipher) = (self.clone(), place.clone(), cipher(&stored.key));
+        let get = move |index| {
+            let (shelf, cipher, path, what) =
+                (shelf.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
+            apart(async move {
+                let packed = shelf.get(&path, &what).await?;
+                unpack(cipher, index, packed).await.ok_or_else(|| Mishap::Corrupt(format!("{what} has been altered")))
+            })
+        };
+        stream::iter(0..stored.chunks).map(get).buffered(IN_FLIGHT).boxed()
+    }
+
+    /// Every try at it. Manifests go first, so that none outlasts its chunks.
+    pub async fn erase(&self, installation: &Id, snapshot: &Id) -> Result<(), Mishap> {
+        for folder in [MANIFESTS, CHUNKS] {
+            let prefix = Path::from_iter([installation.as_str(), folder, snapshot.as_str()]);
+            let paths: Vec<_> = self.objects.list(Some(&prefix)).map_ok(|found| found.location).try_collect().await?;
+            let deleted = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+            deleted.try_for_each(async |_| Ok(())).await?;
+        }
+        Ok(())
+    }
+
+    /// Those that have anything in the store.
+    pub async fn installations(&self) -> Result<Vec<Id>, Mishap> {
+        let folders = self.objects.list_with_delimiter(None).await?.common_prefixes;
+        Ok(folders
+            .iter()
+            .filter_map(Path::filename)
+            .filter(|name| name.starts_with("davit_"))
+            .map(Into::into)
+            .collect())
+    }
+
+    /// Of one snapshot, or of all.
+    pub async fn published(&self, installation: &Id, snapshot: Option<&Id>) -> Result<Vec<Place>, Mishap> {
+        let prefix = Path::from_iter([installation.as_str(), MANIFESTS].into_iter().chain(snapshot.map(Id::as_str)));
+        let found: Vec<_> = self.objects.list(Some(&prefix)).try_collect().await?;
+        let place = |path: &Path| {
+            let mut parts = path.as_ref().rsplit('/').map(Id::from);
+            Some(Place { installation: installation.clone(), attempt: parts.next()?, snapshot: parts.next()? })
+        };
+        Ok(found.iter().filter_map(|found| place(&found.location)).collect())
+    }
+}

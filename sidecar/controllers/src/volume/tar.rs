@@ -1,0 +1,170 @@
+//! A volume's archive as it passes. The engine reports no file that it failed to read, and only ends the archive
+//! early, so each one is parsed to its end.
+
+use super::Mishap;
+use super::limit::Limit;
+use crate::volume::blocking;
+use davit_runtime::{Fault, FaultKind, Tar};
+use davit_shared::model::api::Tree;
+use davit_shared::model::record::NodeName;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::body::{Buf, Bytes};
+use std::io::{self, Read};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+/// Of the archive, in each of a snapshot's objects.
+pub const CHUNK_BYTES: usize = 2 << 20;
+pub const SILENCE: Duration = Duration::from_secs(120);
+/// An archive ends with two empty blocks, of which the parser takes one.
+const LAST_BLOCK: u64 = 512;
+
+pub type Chunks = BoxStream<'static, Result<Bytes, Mishap>>;
+
+pub fn silence() -> Fault {
+    Fault::new(FaultKind::TimedOut, format!("a volume's files stopped moving for {} s", SILENCE.as_secs()))
+}
+
+pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
+    let next = async |(mut tar, mut rest): (stream::Fuse<Tar>, Bytes)| {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        while chunk.len() < CHUNK_BYTES {
+            if rest.is_empty() {
+                let Some(piece) = timeout(SILENCE, tar.try_next()).await.map_err(|_| silence())?? else { break };
+                rest = piece;
+            }
+            chunk.extend_from_slice(&rest.split_to(rest.len().min(CHUNK_BYTES - chunk.len())));
+        }
+        Ok((!chunk.is_empty()).then(|| (chunk.into(), (tar, rest))))
+    };
+    stream::try_unfold((tar.fuse(), Bytes::new()), next).map_err(Mishap::on(node)).boxed()
+}
+
+struct Feed {
+    chunks: mpsc::Receiver<Bytes>,
+    rest: Bytes,
+}
+
+impl Read for Feed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.rest.is_empty() {
+            self.rest = self.chunks.blocking_recv().unwrap_or_default();
+        }
+        (&mut self.rest).reader().read(buffer)
+    }
+}
+
+/// Which bits of each entry's mode a checksum covers.
+#[derive(Clone, Copy)]
+pub enum Modes {
+    /// For an archive that is compared with itself, as a snapshot is.
+    AsArchived,
+    /// For archives from two nodes. Docker before 24 adds the file's type to its mode, and later engines do not.
+    Permissions,
+}
+
+impl Modes {
+    fn of(self, header: &tar::Header) -> io::Result<u32> {
+        header.mode().map(|mode| match self {
+            Self::AsArchived => mode,
+            Self::Permissions => mode & 0o7777,
+        })
+    }
+}
+
+/// Times and users' names are left out, since they are not the same on every node.
+fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result<Tree> {
+    let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let (header, path, link) = (entry.header(), entry.path_bytes(), entry.link_name_bytes().unwrap_or_default());
+        let (kind, size) = (header.entry_type().as_byte().into(), entry.size());
+        if let Some(Err(why)) = limit.map(|limit| limit.check(size.saturating_add(bytes), &path)) {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+        }
+        for number in
+            [kind, modes.of(header)?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
+        {
+            hasher.update(&number.to_le_bytes());
+        }
+        let before = hasher.update(&path).update(&link).count();
+        if hasher.update_reader(&mut entry)?.count() - before != size {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        (entries, bytes) = (entries + 1, bytes + size);
+    }
+    if io::copy(&mut archive.into_inner(), &mut io::sink())? < LAST_BLOCK || entries == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    Ok(Tree { entries, bytes, checksum: hasher.finalize().to_string() })
+}
+
+pub struct Audit(BoxFuture<'static, Result<Tree, Mishap>>);
+
+impl Audit {
+    /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`]. They fail soon after the
+    /// header of a file that passes the limit.
+    pub fn of(chunks: Chunks, modes: Modes, limit: Option<Limit>) -> (Chunks, Self) {
+        let ((sender, receiver), failure) = (mpsc::channel(1), Arc::new(OnceLock::new()));
+        let told = failure.clone();
+        let surveyor = blocking::spawn(move || {
+            // The feed outlives the survey, so that the sender sees it closed only once the failure is stored.
+            let mut feed = Feed { chunks: receiver, rest: Bytes::new() };
+            survey(&mut feed, modes, limit.as_ref()).map_err(|error| mishap(Some(told.get_or_init(|| error))))
+        });
+        let pass_on = move |chunk: Bytes| {
+            let (sender, failure) = (sender.clone(), failure.clone());
+            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| mishap(failure.get())) }
+        };
+        (chunks.and_then(pass_on).boxed(), Self(surveyor))
+    }
+
+    pub async fn finish(self) -> Result<Tree, Mishap> {
+        self.0.await
+    }
+}
+
+fn mishap(failure: Option<&io::Error>) -> Mishap {
+    const NOT_WHOLE: &str = "the volume's archive is not whole; a file may have shrunk or gone while it was read";
+    match failure {
+        Some(error) if error.kind() == io::ErrorKind::FileTooLarge => Mishap::TooLarge(error.to_string()),
+        _ => Mishap::Garbled(NOT_WHOLE.into()),
+    }
+}
+
+/// Reads it for its checksum alone.
+pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, Mishap> {
+    let (chunks, audit) = Audit::of(chunks, modes, None);
+    chunks.try_for_each(async |_| Ok(())).await?;
+    audit.finish().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn archive(mode: u32, mtime: u64, data: &[u8]) -> Vec<u8> {
+        let (mut header, mut builder) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
+        header.set_size(data.len() as u64);
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(mtime);
+        builder.append_data(&mut header, "volume/a", data).unwrap();
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn a_checksum_follows_modes_and_contents_and_an_archive_cut_anywhere_has_none() {
+        let whole = archive(0o644, 1, b"text");
+        let checksum = |archive: &[u8]| survey(archive, Modes::Permissions, None).ok().map(|tree| tree.checksum);
+        assert!(checksum(&whole).is_some() && checksum(&whole) == checksum(&archive(0o644, 2, b"text")));
+        assert_ne!(checksum(&whole), checksum(&archive(0o600, 1, b"text")));
+        assert_ne!(checksum(&whole), checksum(&archive(0o644, 1, b"test")));
+        assert!((0..whole.len()).all(|length| checksum(&whole[..length]).is_none()));
+    }
+}

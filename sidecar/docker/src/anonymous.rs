@@ -1,0 +1,209 @@
+//! Files that lie under a volume's path, but in one container's anonymous volume.
+//!
+//! A container that was made without [`crate::image_volumes`] has such volumes, and they are deleted with it. While it
+//! runs, they are read as part of the volume. Once it has stopped, they are copied into the volume before it is removed
+//! or its successor starts. An empty file in the stopped container records that this has been done for its last run.
+
+use crate::fault::{OrAbsent, of_docker, within};
+use crate::image_volumes::below;
+use crate::porter::{MOUNTED_AT, Porter};
+use crate::{CHANGE_DEADLINE, DockerNode, labels, run_mark};
+use bollard::Docker;
+use bollard::models::{ContainerInspectResponse, MountPoint};
+use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use davit_runtime::{Fault, FaultKind, Runtime, VolumeOwner};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::digest;
+use davit_ssh::Link;
+use futures_util::TryStreamExt;
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+use tar::EntryType;
+use tokio::time::timeout;
+
+const COPY_DEADLINE: Duration = Duration::from_secs(6 * 3600);
+const VOLUME_PREFIX: &str = "vol_";
+
+/// An anonymous volume, as it is mounted inside one of Davit's.
+pub struct Anonymous {
+    pub name: String,
+    /// From the top of Davit's volume.
+    pub folder: String,
+}
+
+/// A folder of a volume whose files are in one container's anonymous volumes.
+pub struct Displaced {
+    container: String,
+    is_running: bool,
+    /// Where the container mounts Davit's volume.
+    mounted_at: String,
+    folder: String,
+    /// The file in the container that says that nothing is left to copy.
+    marker: String,
+    /// The one at `folder`, and any inside that.
+    pub volumes: Vec<Anonymous>,
+    has_files: bool,
+    /// It is empty, or a newer container has its own files there.
+    is_passed_over: bool,
+}
+
+/// Each mount's volume and path: Davit's volumes, or the anonymous ones.
+fn volumes(mounts: &[MountPoint], named: bool) -> impl Iterator<Item = (&str, &str)> {
+    let all = mounts.iter().filter_map(|mount| Some((mount.name.as_deref()?, mount.destination.as_deref()?)));
+    all.filter(move |(name, _)| name.starts_with(VOLUME_PREFIX) == named)
+}
+
+/// Each anonymous volume that is inside one of Davit's, after the name and the path of that.
+fn nested(mounts: &[MountPoint]) -> impl Iterator<Item = ((&str, &str), Anonymous)> {
+    volumes(mounts, false).filter_map(|(name, path)| {
+        let around = volumes(mounts, true).filter_map(|outer| Some((outer, below(outer.1, path)?)));
+        let (outer, folder) = around.min_by_key(|(_, folder)| folder.len())?;
+        Some((outer, Anonymous { name: name.into(), folder: folder.into() }))
+    })
+}
+
+fn displaced_in(container: &ContainerInspectResponse, volume: &str) -> Vec<Displaced> {
+    let Some(run) = run_mark(container) else { return Vec::new() };
+    let mounts = container.mounts.as_deref().unwrap_or_default();
+    let mut inside: Vec<_> = nested(mounts).filter(|((name, _), _)| *name == volume).collect();
+    inside.sort_by_key(|(_, anonymous)| anonymous.folder.len());
+    let mut all = Vec::<Displaced>::new();
+    for ((_, mounted_at), anonymous) in inside {
+        match all.iter_mut().find(|outer| below(&outer.folder, &anonymous.folder).is_some()) {
+            Some(outer) => outer.volumes.push(anonymous),
+            None => all.push(Displaced {
+                container: container.id.clone().unwrap_or_default(),
+                is_running: container.state.as_ref().is_some_and(|state| state.running == Some(true)),
+                mounted_at: mounted_at.into(),
+                folder: anonymous.folder.clone(),
+                marker: format!(".davit-copied-{}", digest(&format!("{} {run}", anonymous.name))),
+                volumes: vec![anonymous],
+                has_files: false,
+                is_passed_over: false,
+            }),
+        }
+    }
+    all
+}
+
+impl DockerNode {
+    /// Those that have yet to be copied, the newest container's first.
+    async fn displaced(&self, volume: &Id) -> Result<Vec<Displaced>, Fault> {
+        let mut filters = labels::any();
+        filters.insert("volume".into(), vec![volume.to_string()]);
+        let mut containers = self.list_containers(filters).await?;
+        containers.retain(|it| it.labels.as_ref().and_then(labels::owner).is_some());
+        containers.retain(|it| nested(it.mounts.as_deref().unwrap_or_default()).next().is_some());
+        let mut inspected = Vec::new();
+        for id in containers.into_iter().filter_map(|container| container.id) {
+            inspected.extend(within(CHANGE_DEADLINE, self.docker.inspect_container(&id, None).or_absent()).await?);
+        }
+        inspected.sort_by_key(|it| Reverse(it.created.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok())));
+        let mut all = Vec::<Displaced>::new();
+        for mut found in inspected.iter().flat_map(|container| displaced_in(container, volume.as_str())) {
+            if self.stat(&found.container, &format!("/{}", found.marker)).await?.is_none() {
+                found.has_files =
+                    self.has_files(&found.container, &format!("{}/{}", found.mounted_at, found.folder)).await?;
+                found.is_passed_over =
+                    !found.has_files || all.iter().any(|newer| newer.folder == found.folder && !newer.is_passed_over);
+                all.push(found);
+            }
+        }
+        Ok(all)
+    }
+
+    /// What a reader of the volume has to mount inside it.
+    pub(super) async fn anonymous_volumes(&self, volume: &Id) -> Result<Vec<Anonymous>, Fault> {
+        let displaced = self.displaced(volume).await?.into_iter().filter(|found| !found.is_passed_over);
+        Ok(displaced.flat_map(|found| found.volumes).collect())
+    }
+
+    pub(super) async fn merge_before_removal(&self, id: &str) -> Result<(), Fault> {
+        let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
+        let Some(container) = found.filter(|it| nested(it.mounts.as_deref().unwrap_or_default()).next().is_some())
+        else {
+            return Ok(());
+        };
+        self.stop(id, Duration::ZERO).await?;
+        self.merge_anonymous_volumes(&container).await
+    }
+
+    /// Into each of this container's volumes, from whichever stopped containers have files that belong there.
+    pub(super) async fn merge_anonymous_volumes(&self, container: &ContainerInspectResponse) -> Result<(), Fault> {
+        let Some(owner) = container.config.as_ref().and_then(|config| labels::owner(config.labels.as_ref()?)) else {
+            return Ok(());
+        };
+        let project = &owner.resource.project();
+        for (name, _) in volumes(container.mounts.as_deref().unwrap_or_default(), true) {
+            let volume = VolumeOwner { installation: &owner.installation, project, id: &name.into(), tag: None };
+            // The oldest are marked first, so that none is chosen after a crash in place of one that has been copied.
+            for found in self.displaced(volume.id).await?.iter().rev().filter(|found| !found.is_running) {
+                if !found.is_passed_over {
+                    self.merge(&volume, found).await?;
+                } else if found.has_files {
+                    self.set_aside(&volume, found).await?;
+                }
+                self.put_empty(&found.container, "/", &found.marker, &[EntryType::Regular]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn merge(&self, volume: &VolumeOwner<'_>, found: &Displaced) -> Result<(), Fault> {
+        let Displaced { container, mounted_at, folder, .. } = found;
+        tracing::info!(volume = %volume.id, folder, "copying a container's anonymous volume into the volume");
+        let (porter, inside) = (self.hire(Porter::Merger, volume, &[]).await?, format!("{MOUNTED_AT}/{folder}"));
+        // What the anonymous volume has been hiding is kept beside it. After the first time, that is an earlier copy.
+        let hidden = format!(".davit-hidden-{}", digest(&found.volumes[0].name));
+        if self.stat(container, &format!("/{hidden}")).await?.is_none() {
+            if self.has_files(&porter, &inside).await? {
+                self.put_empty(&porter, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
+                self.copy_folder((&porter, &inside), (container, &format!("{mounted_at}/{hidden}"))).await?;
+                self.sync_volume(volume).await?;
+            }
+            self.put_empty(container, "/", &hidden, &[EntryType::Regular]).await?;
+        }
+        // The engine deletes a folder only to put a file in its place. The old container needs a folder there to be read.
+        let (parent, name) = inside.rsplit_once('/').expect("it was made with a slash");
+        self.put_empty(&porter, parent, name, &[EntryType::Regular, EntryType::Directory]).await?;
+        self.copy_folder((container, &format!("{mounted_at}/{folder}")), (&porter, parent)).await?;
+        self.sync_volume(volume).await?;
+        self.remove_container(&porter).await
+    }
+
+    /// Another container's files take this folder's place in the volume, so these are kept beside it.
+    async fn set_aside(&self, volume: &VolumeOwner<'_>, found: &Displaced) -> Result<(), Fault> {
+        let Displaced { container, mounted_at, folder, .. } = found;
+        let hidden = format!(".davit-hidden-{}", digest(container));
+        tracing::warn!(volume = %volume.id, folder, hidden, "two containers have files for one folder of a volume");
+        let porter = self.hire(Porter::Merger, volume, &[]).await?;
+        self.put_empty(&porter, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
+        let (from, into) = (format!("{mounted_at}/{folder}"), format!("{MOUNTED_AT}/{hidden}"));
+        self.copy_folder((container, &from), (&porter, &into)).await?;
+        self.sync_volume(volume).await?;
+        self.remove_container(&porter).await
+    }
+
+    /// A download that waits for its upload would stall a connection that the two shared.
+    async fn second_connection(&self) -> Result<Docker, Fault> {
+        Ok(match &self.link {
+            Link::Ssh(session) => Self::over_ssh(Arc::new(session.connect_again().await?)).await?.docker,
+            Link::Local => self.docker.clone(),
+        })
+    }
+
+    /// Each end is a container and a path. The folder is copied into the second path, under its own name.
+    async fn copy_folder(&self, from: (&str, &str), into: (&str, &str)) -> Result<(), Fault> {
+        let reader = timeout(CHANGE_DEADLINE, self.second_connection()).await;
+        let reader = reader.map_err(|_| Fault::new(FaultKind::Engine, "could not connect again in time"))??;
+        let tar = reader.download_from_container(from.0, Some(DownloadFromContainerOptions { path: from.1.into() }));
+        let options = UploadToContainerOptions { path: into.1.into(), ..Default::default() };
+        let body = bollard::body_try_stream(tar.map_err(std::io::Error::other));
+        let copied = timeout(COPY_DEADLINE, self.docker.upload_to_container(into.0, Some(options), body)).await;
+        copied.map_err(|_| Fault::new(FaultKind::Engine, "Docker did not finish in time"))?.map_err(|error| {
+            let cause = of_docker(error);
+            Fault::new(FaultKind::Engine, format!("could not copy {} into its volume: {cause}", from.1))
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! Pulling and pruning images.
+
+use crate::fault::{self, OrAbsent, within};
+use crate::rate_limits::Allowance;
+use crate::registry::{Answer, Registries};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
+use bollard::auth::DockerCredentials;
+use bollard::errors::Error;
+use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use bollard::{BollardRequest, Docker};
+use data_encoding::{BASE64, BASE64URL};
+use davit_runtime::{Credentials, Fault, FaultKind};
+use davit_shared::model::spec::Image;
+use futures_util::StreamExt;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::time::timeout;
+
+const PULL_SILENCE: Duration = Duration::from_secs(120);
+const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const HEAD_DEADLINE: Duration = Duration::from_secs(8);
+const LOOKUP_DEADLINE: Duration = Duration::from_secs(20);
+
+fn login(Credentials { user, password }: Credentials) -> DockerCredentials {
+    DockerCredentials { username: Some(user), password: Some(password), ..Default::default() }
+}
+
+/// bollard writes a login in standard base64. The engine reads base64url, and ignores a login that it cannot decode.
+fn with_url_safe_login(mut request: BollardRequest) -> BollardRequest {
+    if let Some(login) = request.headers_mut().get_mut("x-registry-auth")
+        && let Ok(json) = BASE64.decode(login.as_bytes())
+    {
+        *login = BASE64URL.encode(&json).try_into().expect("base64 is printable");
+    }
+    request
+}
+
+impl DockerNode {
+    /// For the calls that carry a login.
+    fn registry_client(&self) -> Docker {
+        self.docker.clone().with_request_modifier(with_url_safe_login)
+    }
+
+    pub(super) async fn look_up_digest(
+        &self,
+        image: &Image,
+        credentials: Option<Credentials>,
+    ) -> Result<String, Fault> {
+        let allowance = Allowance::of(image, credentials.as_ref());
+        if !allowance.is_paused() {
+            match self.ask_for_digest(image, credentials).await? {
+                Answer::Digest(digest) => {
+                    allowance.resume();
+                    return Ok(digest);
+                }
+                Answer::RateLimited { retry_after } => allowance.pause(retry_after),
+            }
+        }
+        Err(Fault::new(FaultKind::RateLimited, format!("the registry of {image} has reached its rate limit")))
+    }
+
+    async fn ask_for_digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<Answer, Fault> {
+        let registries = Registries { link: &self.link, info: &within(READ_DEADLINE, self.docker.info()).await? };
+        match timeout(HEAD_DEADLINE, registries.look_up(image, credentials.as_ref())).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(why)) => tracing::debug!(%image, %why, "Docker has to look the image up"),
+            Err(_) => tracing::debug!(%image, "the registry did not answer a HEAD in time"),
+        }
+        let no_answer = || Fault::new(FaultKind::PullFailed, format!("the registry gave no digest for {image}"));
+        let (docker, reference) = (self.registry_client(), image.with_tag());
+        let found = timeout(LOOKUP_DEADLINE, docker.inspect_registry_image(&reference, credentials.map(login))).await;
+        match found.map_err(|_| no_answer())?.map_err(|error| fault::of_pull(image, error)) {
+            Ok(found) => found.descriptor.digest.map(Answer::Digest).ok_or_else(no_answer),
+            Err(fault) if fault.kind == FaultKind::RateLimited => Ok(Answer::RateLimited { retry_after: None }),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    pub(super) async fn pull_image(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {
+        let options = CreateImageOptions { from_image: Some(image.with_tag()), ..Default::default() };
+        let mut progress = pin!(self.registry_client().create_image(Some(options), None, credentials.map(login)));
+        let gave_up = |why: &str| Fault::new(FaultKind::PullFailed, format!("the pull of {image} {why}"));
+        let pull = async {
+            while let Some(step) = timeout(PULL_SILENCE, progress.next()).await.map_err(|_| gave_up("stalled"))? {
+                step.map_err(|error| fault::of_pull(image, error))?;
+            }
+            Ok(())
+        };
+        timeout(PULL_DEADLINE, pull).await.map_err(|_| gave_up("took more than 30 minutes"))?
+    }
+
+    /// Without `force`, the engine itself refuses while any container uses the image.
+    pub(super) async fn remove_unused_image(&self, image: &str) -> Result<bool, Fault> {
+        let remove = async {
+            match self.docker.remove_image(image, None::<RemoveImageOptions>, None).or_absent().await {
+                Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),
+                other => other.map(|_| true),
+            }
+        };
+        within(CHANGE_DEADLINE, remove).await
+    }
+}

@@ -1,0 +1,80 @@
+//! [`Interior`] for a Docker engine.
+
+use crate::fault::within;
+use crate::{DockerNode, READ_DEADLINE};
+use bollard::models::{ContainerCpuStats, ContainerStatsResponse};
+use bollard::query_parameters::StatsOptions;
+use davit_runtime::{Archive, Entry, Fault, Interior, Member, Printed, Process, Quarry, Runtime};
+use davit_shared::model::api::Stats;
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::{ContainerPath, Exec};
+use davit_shared::store::LogQuery;
+use futures_util::TryStreamExt;
+use jiff::Timestamp;
+
+#[async_trait::async_trait]
+impl Interior for DockerNode {
+    async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault> {
+        self.start_exec(container, mark, exec, has_input).await
+    }
+
+    async fn exit_code(&self, process: &str) -> Result<i64, Fault> {
+        self.await_exit(process).await
+    }
+
+    async fn has_started(&self, process: &str) -> Result<bool, Fault> {
+        self.exec_has_started(process).await
+    }
+
+    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault> {
+        self.exec_met_oom(container, process).await
+    }
+
+    async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
+        self.kill_exec(quarry).await
+    }
+
+    fn logs(&self, container: &str, query: &LogQuery) -> Printed {
+        self.read_logs(container, query)
+    }
+
+    async fn stats(&self, container: &str) -> Result<Stats, Fault> {
+        let mut samples = self.docker.stats(container, Some(StatsOptions { stream: false, one_shot: false }));
+        let sample = within(READ_DEADLINE, samples.try_next()).await?.unwrap_or_default();
+        let started = self.inspect(container).await?.and_then(|found| found.run_mark);
+        Ok(read_stats(sample, started.and_then(|time| time.parse().ok())))
+    }
+
+    async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
+        self.write_entries(container, entries).await
+    }
+
+    async fn unpack(&self, container: &str, folder: &ContainerPath, members: Vec<Member>) -> Result<(), Fault> {
+        self.write_members(container, folder, members).await
+    }
+
+    async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault> {
+        self.read_archive(container, &format!("/{}", path.relative())).await
+    }
+}
+
+/// Every time here is by the node's clock.
+fn read_stats(sample: ContainerStatsResponse, started: Option<Timestamp>) -> Stats {
+    let [read, read_before] = [sample.read, sample.preread].map(|time| time?.parse::<Timestamp>().ok());
+    let seconds_since = |earlier: Option<Timestamp>| Some(read?.duration_since(earlier?).as_secs_f64());
+    let cpu_seconds = |cpu: Option<ContainerCpuStats>| Some(cpu?.cpu_usage?.total_usage? as f64 / 1e9);
+    let busy = cpu_seconds(sample.cpu_stats).zip(cpu_seconds(sample.precpu_stats)).map(|(now, before)| now - before);
+    let cores =
+        busy.zip(seconds_since(read_before).filter(|seconds| *seconds > 0.0)).map(|(busy, seconds)| busy / seconds);
+    let memory = sample.memory_stats.unwrap_or_default();
+    let details = memory.stats.unwrap_or_default();
+    // Its name under cgroup v1, and under v2.
+    let cache = details.get("total_inactive_file").or(details.get("inactive_file")).copied().unwrap_or(0);
+    Stats {
+        cpu: (cores.unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,
+        memory_bytes: memory.usage.unwrap_or(0).saturating_sub(cache),
+        memory_limit_bytes: memory.limit.unwrap_or(0),
+        processes: sample.pids_stats.and_then(|pids| pids.current).unwrap_or(0),
+        uptime_seconds: (seconds_since(started).unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,
+    }
+}

@@ -1,0 +1,91 @@
+//! The labels by which Davit knows its own containers, networks and volumes.
+
+use davit_runtime::{Launch, Owner, VolumeOwner};
+use davit_shared::model::api::ResourceName;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::vocabulary::Kind;
+use std::collections::HashMap;
+
+const INSTALLATION: &str = "davit.installation";
+const RESOURCE: &str = "davit.resource";
+const ALLOCATION: &str = "davit.allocation";
+const NODE: &str = "davit.node";
+/// For people who run `docker ps`.
+const NAME: &str = "davit.name";
+const OWNER: &str = "davit.owner";
+const OWNER_NAME: &str = "davit.owner_name";
+/// How many folders at the end of a container's working folder its image lacks.
+pub const NEW_FOLDERS: &str = "davit.new_folders";
+
+pub type Filters = HashMap<String, Vec<String>>;
+
+pub fn of_network(installation: &Id, owner: Option<&Ref>) -> HashMap<String, String> {
+    let owner = owner.map(|owner| (RESOURCE.into(), owner.to_string()));
+    [(INSTALLATION.into(), installation.to_string())].into_iter().chain(owner).collect()
+}
+
+pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
+    HashMap::from([
+        (INSTALLATION.into(), launch.owner.installation.to_string()),
+        (RESOURCE.into(), launch.owner.resource.to_string()),
+        (ALLOCATION.into(), launch.owner.allocation.to_string()),
+        (NODE.into(), launch.allocation.node.id.to_string()),
+        (NAME.into(), launch.hostname.into()),
+    ])
+}
+
+pub fn volume_ref(volume: &VolumeOwner<'_>) -> Ref {
+    Ref::new(volume.project, &Kind::Volume, volume.id.as_str())
+}
+
+pub fn of_volume(volume: &VolumeOwner<'_>) -> HashMap<String, String> {
+    let own = [(INSTALLATION, volume.installation.to_string()), (RESOURCE, volume_ref(volume).to_string())];
+    let tag = volume
+        .tag
+        .map(|tag| [(NAME, tag.name.into()), (OWNER, tag.owner.to_string()), (OWNER_NAME, tag.owner_name.into())]);
+    own.into_iter().chain(tag.into_iter().flatten()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+pub fn installation(labels: &HashMap<String, String>) -> Option<Id> {
+    labels.get(INSTALLATION).map(|id| id.as_str().into())
+}
+
+/// Its name, and its owner's.
+pub fn volume_tag(labels: &HashMap<String, String>) -> Option<(String, ResourceName)> {
+    let owner = Ref::from(labels.get(OWNER)?.as_str());
+    Some((
+        labels.get(NAME)?.clone(),
+        ResourceName { kind: owner.kind(), id: owner.id(), name: labels.get(OWNER_NAME)?.clone() },
+    ))
+}
+
+pub fn resource(labels: &HashMap<String, String>) -> Option<Ref> {
+    labels.get(RESOURCE).map(|resource| resource.as_str().into())
+}
+
+pub fn owner(labels: &HashMap<String, String>) -> Option<Owner> {
+    let label = |name| labels.get(name).map(String::as_str);
+    Some(Owner {
+        installation: label(INSTALLATION)?.into(),
+        resource: label(RESOURCE)?.into(),
+        allocation: label(ALLOCATION)?.into(),
+    })
+}
+
+/// Selects what one installation made.
+pub fn filter(installation: &Id) -> Filters {
+    HashMap::from([("label".into(), vec![format!("{INSTALLATION}={installation}")])])
+}
+
+/// Selects what any installation made.
+pub fn any() -> Filters {
+    HashMap::from([("label".into(), vec![INSTALLATION.into()])])
+}
+
+/// Selects the deaths of containers that any installation made.
+pub fn deaths() -> Filters {
+    [("type", "container"), ("event", "die"), ("label", RESOURCE)]
+        .map(|(name, value)| (name.into(), vec![value.into()]))
+        .into()
+}

@@ -1,0 +1,114 @@
+//! Reading a container's logs, and noticing when some are missing.
+//!
+//! A crash can leave NULs in a log file, and the engine reads no further in that file. Up to version 26 it then sends
+//! an error. Later versions say nothing, so a read is checked for having reached the newest record.
+
+use crate::DockerNode;
+use crate::fault::of_docker;
+use bollard::Docker;
+use bollard::container::LogOutput;
+use bollard::query_parameters::LogsOptions;
+use davit_runtime::{Fault, Printed};
+use davit_shared::store::{Frame, LogQuery, Tag};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use hyper::body::Bytes;
+
+/// The engine writes times in UTC and at a fixed width, so they sort as bytes.
+type Time = Bytes;
+
+enum Record {
+    Line(Time, Frame),
+    EngineError,
+}
+
+impl From<LogOutput> for Record {
+    fn from(output: LogOutput) -> Self {
+        let (tag, message) = match output {
+            LogOutput::StdOut { message } => (Tag::Stdout, message),
+            LogOutput::StdErr { message } => (Tag::Stderr, message),
+            // No container has a terminal, and bollard takes the engine's errors for one's output.
+            LogOutput::Console { .. } | LogOutput::StdIn { .. } => return Self::EngineError,
+        };
+        match message.iter().position(|byte| *byte == b' ') {
+            Some(space) => Self::Line(message.slice(..space), Frame { tag, data: message[space + 1..].into() }),
+            None => Self::EngineError,
+        }
+    }
+}
+
+/// Both streams, since the newest record may be of either. The engine counts a `tail` over both in any case.
+fn records(
+    docker: &Docker,
+    container: &str,
+    tail: Option<u32>,
+    follow: bool,
+) -> BoxStream<'static, Result<Record, Fault>> {
+    let tail = tail.map_or_else(|| "all".into(), |lines| lines.to_string());
+    let options = LogsOptions { stdout: true, stderr: true, timestamps: true, follow, tail, ..Default::default() };
+    docker.logs(container, Some(options)).map_ok(Record::from).map_err(of_docker).boxed()
+}
+
+/// `None` if the log is empty, or its last record is damaged.
+async fn newest(docker: &Docker, container: &str) -> Result<Option<Time>, Fault> {
+    Ok(match records(docker, container, Some(1), false).try_next().await? {
+        Some(Record::Line(time, _)) => Some(time),
+        Some(Record::EngineError) | None => None,
+    })
+}
+
+struct Reading {
+    docker: Docker,
+    container: String,
+    query: LogQuery,
+    records: BoxStream<'static, Result<Record, Fault>>,
+    /// The newest record when the read began.
+    newest: Option<Time>,
+    first_seen: Option<Time>,
+    has_seen_newest: bool,
+}
+
+impl Reading {
+    /// The next frame, and what is left to read after it.
+    async fn next(mut self) -> Result<Option<(Frame, Option<Self>)>, Fault> {
+        let gap = || (Frame { tag: Tag::Gap, data: Vec::new() }, None);
+        while let Some(record) = self.records.try_next().await? {
+            let Record::Line(time, frame) = record else { return Ok(Some(gap())) };
+            self.has_seen_newest |= self.newest.as_ref() == Some(&time);
+            self.first_seen.get_or_insert(time);
+            if if frame.tag == Tag::Stderr { self.query.stderr } else { self.query.stdout } {
+                return Ok(Some((frame, Some(self))));
+            }
+        }
+        Ok(self.has_fallen_short().await.then(gap))
+    }
+
+    async fn has_fallen_short(&mut self) -> bool {
+        match (&self.newest, &self.first_seen) {
+            _ if self.has_seen_newest || self.query.tail == Some(0) => false,
+            // New output may have pushed that record out of the tail before it was read.
+            (Some(newest), Some(first)) => first < newest,
+            (Some(_), None) => true,
+            (None, Some(_)) => matches!(newest(&self.docker, &self.container).await, Ok(None)),
+            (None, None) => false,
+        }
+    }
+}
+
+impl DockerNode {
+    /// The last frame is a [`Tag::Gap`] if the engine could not read all that was asked for.
+    pub(super) fn read_logs(&self, container: &str, query: &LogQuery) -> Printed {
+        let (docker, container, query) = (self.docker.clone(), container.to_owned(), *query);
+        let begin = async move {
+            let newest = newest(&docker, &container).await?;
+            let records = records(&docker, &container, query.tail, query.follow);
+            let reading =
+                Reading { docker, container, query, records, newest, first_seen: None, has_seen_newest: false };
+            Ok(stream::try_unfold(Some(reading), async |reading| match reading {
+                Some(reading) => reading.next().await,
+                None => Ok(None),
+            }))
+        };
+        begin.try_flatten_stream().boxed()
+    }
+}

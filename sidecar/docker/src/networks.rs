@@ -1,0 +1,104 @@
+//! The bridges. Sandboxes share one, and replicas of one container another; on both, containers cannot reach each
+//! other. A group of several containers has its own, on a subnet that Davit assigns, since Docker's pools hold 31.
+
+use crate::fault::{OrAbsent, within};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
+use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
+use bollard::query_parameters::ListNetworksOptions;
+use davit_runtime::{Fault, Network};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use ipnet::IpNet;
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr};
+
+/// Linux's limit for an interface's name.
+const BRIDGE_NAME_LENGTH: usize = 15;
+/// As in `firewall.sh`. It is cut into 1,024.
+const GROUP_POOL: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 0);
+const GROUP_HOST_BITS: u32 = 6;
+
+pub fn name(installation: &Id, network: &Network) -> String {
+    match network {
+        Network::Sandboxes => installation.to_name(),
+        Network::Services => format!("{}-services", installation.to_name()),
+        Network::Group { id, .. } => id.to_name(),
+    }
+}
+
+pub fn sandbox_bridge(installation: &Id) -> String {
+    installation.to_name().chars().take(BRIDGE_NAME_LENGTH).collect()
+}
+
+/// Begins the name of every other bridge, so that one rule matches them all.
+pub fn service_bridges(installation: &Id) -> String {
+    let random = installation.as_str().rsplit('_').next().unwrap_or_default();
+    format!("dv{random:.7}-")
+}
+
+fn request(installation: &Id, network: &Network) -> NetworkCreateRequest {
+    let (bridge, subnet, owner) = match network {
+        Network::Sandboxes => (sandbox_bridge(installation), None, None),
+        Network::Services => (format!("{}all", service_bridges(installation)), None, None),
+        Network::Group { subnet, owner, .. } => {
+            let first = Ipv4Addr::from_bits(GROUP_POOL.to_bits() + (u32::from(*subnet) << GROUP_HOST_BITS));
+            let range = format!("{first}/{}", Ipv4Addr::BITS - GROUP_HOST_BITS);
+            (format!("{}{subnet}", service_bridges(installation)), Some(range), Some(owner))
+        }
+    };
+    NetworkCreateRequest {
+        name: name(installation, network),
+        driver: Some("bridge".into()),
+        labels: Some(labels::of_network(installation, owner)),
+        options: Some(HashMap::from([
+            ("com.docker.network.bridge.name".into(), bridge),
+            ("com.docker.network.bridge.enable_icc".into(), subnet.is_some().to_string()),
+        ])),
+        ipam: subnet.map(|subnet| Ipam {
+            config: Some(vec![IpamConfig { subnet: Some(subnet), ..Default::default() }]),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+impl DockerNode {
+    /// The node's own, on Docker's default bridge.
+    pub async fn default_bridge_address(&self) -> Option<IpAddr> {
+        let ranges = self.docker.inspect_network("bridge", None).await.ok()?.ipam?.config?;
+        // An engine's first start leaves the gateway out, which is then the range's first address.
+        let first = |range: &IpamConfig| range.subnet.as_ref()?.parse::<IpNet>().ok()?.hosts().next();
+        ranges.iter().find_map(|range| range.gateway.as_ref().and_then(|it| it.parse().ok()).or_else(|| first(range)))
+    }
+
+    pub(super) async fn network_exists(&self, installation: &Id, network: &Network) -> Result<bool, Fault> {
+        let name = name(installation, network);
+        Ok(within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_some())
+    }
+
+    /// Old engines let two networks share a name, so it looks first.
+    pub(super) async fn ensure_network(&self, installation: &Id, network: &Network) -> Result<(), Fault> {
+        if !self.network_exists(installation, network).await? {
+            within(CHANGE_DEADLINE, self.docker.create_network(request(installation, network))).await?;
+        }
+        Ok(())
+    }
+
+    /// By id, each with the resource that it is for, if it is one group's.
+    pub(super) async fn list_networks(&self, installation: &Id) -> Result<Vec<(String, Option<Ref>)>, Fault> {
+        let ours = ListNetworksOptions { filters: Some(labels::filter(installation)) };
+        let networks = within(READ_DEADLINE, self.docker.list_networks(Some(ours))).await?;
+        Ok(networks.into_iter().filter_map(|found| Some((found.id?, labels::resource(&found.labels?)))).collect())
+    }
+
+    pub(super) async fn remove_networks(
+        &self,
+        installation: &Id,
+        is_doomed: impl Fn(Option<&Ref>) -> bool,
+    ) -> Result<(), Fault> {
+        for (id, _) in self.list_networks(installation).await?.iter().filter(|(_, owner)| is_doomed(owner.as_ref())) {
+            within(CHANGE_DEADLINE, self.docker.remove_network(id).or_absent()).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! The engine reads and writes a volume's files only through a container that mounts it. A *porter* is such a
+//! container: made from an empty image, and never started. So no program is needed on the node, nor root.
+
+use crate::anonymous::Anonymous;
+use crate::fault::{OrAbsent, within};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
+use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
+use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions};
+use davit_runtime::{Fault, VolumeOwner};
+use davit_shared::model::id::Id;
+use futures_util::TryStreamExt;
+
+/// It begins every name in a volume's archive, and so is part of the format of snapshots.
+pub const MOUNTED_AT: &str = "/volume";
+const EMPTY_TAR: [u8; 1024] = [0; 1024];
+
+#[derive(Clone, Copy)]
+pub enum Porter {
+    Reader,
+    /// While it exists, the volume is not known to be whole.
+    Filler,
+    /// Takes the files of an [`Anonymous`] volume in.
+    Merger,
+}
+
+impl Porter {
+    pub fn name(self, volume: &str) -> String {
+        match self {
+            Self::Reader => format!("{volume}-reader"),
+            Self::Filler => format!("{volume}-filler"),
+            Self::Merger => format!("{volume}-merger"),
+        }
+    }
+}
+
+/// No registry can have it.
+pub fn image(installation: &Id) -> String {
+    format!("davit.invalid/porter:{installation}")
+}
+
+impl DockerNode {
+    pub(super) async fn ensure_porters_image(&self, image: &str) -> Result<(), Fault> {
+        if within(READ_DEADLINE, self.docker.inspect_image(image).or_absent()).await?.is_none() {
+            let options =
+                CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
+            let import = self.docker.create_image(Some(options), Some(bollard::body_full(EMPTY_TAR[..].into())), None);
+            within(CHANGE_DEADLINE, import.try_collect::<Vec<_>>()).await?;
+        }
+        Ok(())
+    }
+
+    /// Answers with its id. The engine makes the volume too, if that is not there.
+    pub(super) async fn hire(
+        &self,
+        porter: Porter,
+        volume: &VolumeOwner<'_>,
+        inside: &[Anonymous],
+    ) -> Result<String, Fault> {
+        let (image, labels) = (image(volume.installation), Some(labels::of_volume(volume)));
+        self.dismiss(porter, volume).await?;
+        self.ensure_porters_image(&image).await?;
+        let mount = |source: String, target: String| Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(source),
+            target: Some(target),
+            volume_options: Some(MountVolumeOptions {
+                labels: labels.clone(),
+                no_copy: Some(true),
+                ..Default::default()
+            }),
+            ..Default::default()
+        };
+        let mut mounts = vec![mount(volume.id.to_string(), MOUNTED_AT.into())];
+        mounts.extend(inside.iter().map(|it| mount(it.name.clone(), format!("{MOUNTED_AT}/{}", it.folder))));
+        let host = HostConfig { mounts: Some(mounts), network_mode: Some("none".into()), ..Default::default() };
+        let body = ContainerCreateBody {
+            image: Some(image),
+            cmd: Some(vec!["never-started".into()]),
+            labels,
+            host_config: Some(host),
+            ..Default::default()
+        };
+        let name = CreateContainerOptions { name: Some(porter.name(volume.id.as_str())), ..Default::default() };
+        Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
+    }
+
+    /// Its id. One with other labels is not ours.
+    pub(super) async fn find_porter(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<Option<String>, Fault> {
+        let name = porter.name(volume.id.as_str());
+        let found = within(CHANGE_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?;
+        Ok(found.and_then(|found| {
+            found.id.filter(|_| {
+                found.config.and_then(|it| labels::resource(&it.labels?)) == Some(labels::volume_ref(volume))
+            })
+        }))
+    }
+
+    pub(super) async fn dismiss(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        match self.find_porter(porter, volume).await? {
+            Some(id) => self.remove_container(&id).await,
+            None => Ok(()),
+        }
+    }
+}

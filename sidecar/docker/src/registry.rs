@@ -1,0 +1,210 @@
+//! Asks a registry what a tag points to with a `HEAD`. Docker's own call for that also fetches the manifest, which
+//! Docker Hub counts as a pull.
+//!
+//! The requests are made from the node, so they reach what its engine reaches and nothing else.
+
+use anyhow::{Context, Result, bail, ensure};
+use bollard::models::SystemInfo;
+use data_encoding::BASE64;
+use davit_runtime::{Credentials, Stream};
+use davit_shared::model::spec::Image;
+use davit_ssh::Link;
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper::header::{ACCEPT, AUTHORIZATION, HOST, RETRY_AFTER, USER_AGENT, WWW_AUTHENTICATE};
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use ipnet::IpNet;
+use reqwest::Url;
+use rustls::ClientConfig;
+use rustls_platform_verifier::ConfigVerifierExt;
+use serde::Deserialize;
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use tokio_rustls::TlsConnector;
+use tokio_util::task::AbortOnDropHandle;
+
+/// The kinds of manifest that Docker asks for. The digest depends on them.
+const MANIFESTS: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+const DOCKER_HUB: &str = "registry-1.docker.io";
+const MAX_TOKEN_BYTES: usize = 64 * 1024;
+
+static TLS: LazyLock<Result<Arc<ClientConfig>, rustls::Error>> =
+    LazyLock::new(|| ClientConfig::with_platform_verifier().map(Arc::new));
+
+pub enum Answer {
+    Digest(String),
+    RateLimited { retry_after: Option<Duration> },
+}
+
+/// The registry's host, with its port if it has one, and the repository there.
+pub fn locate(image: &Image) -> (&str, String) {
+    match (image.registry(), image.repository()) {
+        (None | Some("docker.io" | "index.docker.io"), path) if path.contains('/') => (DOCKER_HUB, path.into()),
+        (None | Some("docker.io" | "index.docker.io"), name) => (DOCKER_HUB, format!("library/{name}")),
+        (Some(host), path) => (host, path.into()),
+    }
+}
+
+pub struct Registries<'a> {
+    pub link: &'a Link,
+    /// The engine's settings.
+    pub info: &'a SystemInfo,
+}
+
+impl Registries<'_> {
+    /// Fails on any other answer. The engine then has to ask, since it may have certificates that a sidecar lacks.
+    pub async fn look_up(&self, image: &Image, credentials: Option<&Credentials>) -> Result<Answer> {
+        let (host, repository) = locate(image);
+        ensure!(!self.is_indirect(host), "the engine has a mirror or a proxy");
+        let mut url: Url = format!("https://{host}/v2/{repository}/manifests/{}", image.reference()).parse()?;
+        let mut response = self.send(Method::HEAD, &url, None).await;
+        if response.is_err() && self.is_insecure(&url) {
+            url = url.as_str().replacen("https", "http", 1).parse()?;
+            response = self.send(Method::HEAD, &url, None).await;
+        }
+        let mut response = response?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            let challenge = response.headers().get(WWW_AUTHENTICATE).context("no challenge")?.to_str()?;
+            let mut authorization = credentials.map(basic);
+            if challenge.to_ascii_lowercase().starts_with("bearer ") {
+                let service = self.token_service(&url, challenge, &repository)?;
+                let granted = self.send(Method::GET, &service, authorization).await?;
+                if !granted.status().is_success() {
+                    return read(&granted);
+                }
+                authorization = Some(bearer(granted.body())?);
+            }
+            response = self.send(Method::HEAD, &url, authorization).await?;
+        }
+        read(&response)
+    }
+
+    fn is_indirect(&self, host: &str) -> bool {
+        let mirrors = self.info.registry_config.as_ref().and_then(|config| config.mirrors.as_ref());
+        self.info.https_proxy.as_ref().is_some_and(|proxy| !proxy.is_empty())
+            || host == DOCKER_HUB && mirrors.is_some_and(|mirrors| !mirrors.is_empty())
+    }
+
+    /// Whether the engine's `insecure-registries` let it speak plain HTTP to this host.
+    fn is_insecure(&self, url: &Url) -> bool {
+        let Some(config) = &self.info.registry_config else { return false };
+        let named = config.index_configs.as_ref().and_then(|indexes| indexes.get(url.authority()));
+        let address = url.host_str().map(|host| if host == "localhost" { "127.0.0.1" } else { host });
+        let address = address.and_then(|host| host.parse::<IpAddr>().ok());
+        let mut ranges =
+            config.insecure_registry_cidrs.iter().flatten().filter_map(|range| range.parse::<IpNet>().ok());
+        named.is_some_and(|index| index.secure == Some(false))
+            || address.is_some_and(|address| ranges.any(|range| range.contains(&address)))
+    }
+
+    /// A login goes there, so it is plain HTTP only where the registry itself is, and the engine allows that.
+    fn token_service(&self, registry: &Url, challenge: &str, repository: &str) -> Result<Url> {
+        let mut url: Url = parameter(challenge, "realm").context("no realm")?.parse()?;
+        let may_be_plain = url.scheme() == "http" && registry.scheme() == "http" && self.is_insecure(&url);
+        ensure!(url.scheme() == "https" || may_be_plain, "the token service is not HTTPS");
+        url.query_pairs_mut()
+            .extend_pairs(parameter(challenge, "service").map(|service| ("service", service)))
+            .append_pair("scope", &format!("repository:{repository}:pull"));
+        Ok(url)
+    }
+
+    async fn send(&self, method: Method, url: &Url, authorization: Option<String>) -> Result<Response<Bytes>> {
+        let (host, port) = url.host_str().zip(url.port_or_known_default()).context("no host")?;
+        let mut stream: Box<dyn Stream> = self.link.dial_host(host, port).await?;
+        if url.scheme() == "https" {
+            stream = Box::new(TlsConnector::from(TLS.clone()?).connect(host.to_owned().try_into()?, stream).await?);
+        }
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let accepted = if method == Method::HEAD { MANIFESTS } else { "application/json" };
+        let target = url.query().map_or_else(|| url.path().into(), |query| format!("{}?{query}", url.path()));
+        let mut request = Request::builder().method(method).uri(target).header(HOST, url.authority());
+        request = request.header(ACCEPT, accepted).header(USER_AGENT, concat!("davit/", env!("CARGO_PKG_VERSION")));
+        if let Some(authorization) = authorization {
+            request = request.header(AUTHORIZATION, authorization);
+        }
+        let (head, body) = sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
+        let body = Limited::new(body, MAX_TOKEN_BYTES).collect().await.map_err(anyhow::Error::from_boxed)?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    }
+}
+
+fn read(response: &Response<Bytes>) -> Result<Answer> {
+    let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
+    match response.status() {
+        StatusCode::OK => {
+            let digest = header("docker-content-digest").context("no digest")?;
+            // It becomes part of an image's reference, so it must be well formed.
+            ensure!(format!("image@{digest}").parse::<Image>().is_ok(), "the digest is malformed");
+            Ok(Answer::Digest(digest.into()))
+        }
+        StatusCode::TOO_MANY_REQUESTS => {
+            let seconds = header(RETRY_AFTER.as_str()).and_then(|seconds| seconds.parse().ok());
+            Ok(Answer::RateLimited { retry_after: seconds.map(Duration::from_secs) })
+        }
+        status => bail!("it answered {status}"),
+    }
+}
+
+fn basic(Credentials { user, password }: &Credentials) -> String {
+    format!("Basic {}", BASE64.encode(format!("{user}:{password}").as_bytes()))
+}
+
+fn bearer(body: &[u8]) -> Result<String> {
+    #[derive(Deserialize)]
+    struct Grant {
+        token: Option<String>,
+        access_token: Option<String>,
+    }
+    // The parser's error is left out, since it could quote the token.
+    let token = serde_json::from_slice(body).ok().and_then(|grant: Grant| grant.token.or(grant.access_token));
+    Ok(format!("Bearer {}", token.context("the token service gave no token")?))
+}
+
+/// Reads `name="value"` from a challenge.
+fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
+    let pieces: Vec<_> = challenge.split('"').collect();
+    let is_named = |before: &str| before.rsplit([' ', ',']).next().and_then(|key| key.strip_suffix('=')) == Some(name);
+    pieces.chunks_exact(2).find(|pair| is_named(pair[0])).map(|pair| pair[1])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn an_image_is_looked_up_where_docker_would_pull_it() {
+        for (image, place) in [
+            ("nginx", "registry-1.docker.io library/nginx latest"),
+            ("docker.io/nginx:1.27", "registry-1.docker.io library/nginx 1.27"),
+            ("acme/app:2", "registry-1.docker.io acme/app 2"),
+            ("registry.example:5000/app", "registry.example:5000 app latest"),
+        ] {
+            let image: Image = image.parse().unwrap();
+            let (host, repository) = locate(&image);
+            assert_eq!(format!("{host} {repository} {}", image.reference()), place);
+        }
+    }
+
+    #[test]
+    fn a_login_goes_over_plain_http_only_where_the_engine_allows_that() {
+        let info = json!({"RegistryConfig": {"InsecureRegistryCIDRs": ["127.0.0.0/8"]}});
+        let registries = Registries { link: &Link::Local, info: &serde_json::from_value(info).unwrap() };
+        let service = |registry: &str, realm: &str| {
+            let challenge = format!(r#"Bearer scope="repository:a:pull,push", realm="{realm}",service="the hub""#);
+            registries.token_service(&registry.parse().unwrap(), &challenge, "a").ok().map(String::from)
+        };
+        assert_eq!(
+            service("https://registry.example", "https://auth.example/token").unwrap(),
+            "https://auth.example/token?service=the+hub&scope=repository%3Aa%3Apull"
+        );
+        assert!(service("http://localhost:5000", "http://127.0.0.1:5001/token").is_some());
+        assert_eq!(service("https://registry.example", "http://127.0.0.1:5001/token"), None);
+        assert_eq!(service("http://localhost:5000", "http://auth.example/token"), None);
+    }
+}

@@ -1,0 +1,70 @@
+//! Gets the stop signal to an app that runs behind a shell. `shell_stop.sh` says how.
+
+use crate::fault::{OrAbsent, within};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
+use bollard::models::ExecConfig;
+use bollard::query_parameters::TopOptions;
+use davit_runtime::Fault;
+use futures_util::TryStreamExt;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// The script is run by the image's `sh`, which could be anything.
+const SCRIPT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// Linux's number for it. `None` for one that no app can handle, or that this does not know.
+fn signal_number(name: &str) -> Option<u8> {
+    match name.to_uppercase().trim_start_matches("SIG") {
+        "HUP" | "1" => Some(1),
+        "INT" | "2" => Some(2),
+        "QUIT" | "3" => Some(3),
+        "USR1" | "10" => Some(10),
+        "USR2" | "12" => Some(12),
+        "TERM" | "15" => Some(15),
+        "WINCH" | "28" => Some(28),
+        _ => None,
+    }
+}
+
+fn is_shell(command: &str) -> bool {
+    let program = command.split(' ').next().and_then(|path| path.rsplit('/').next());
+    matches!(program, Some("sh" | "ash" | "dash" | "bash"))
+}
+
+impl DockerNode {
+    /// Asking costs less than the exec that it may spare. A script is listed under the shell that runs it.
+    async fn may_run_shell(&self, id: &str) -> bool {
+        let listed = within(READ_DEADLINE, self.docker.top_processes(id, None::<TopOptions>)).await;
+        let Some(processes) = listed.ok().and_then(|listed| listed.processes) else { return true };
+        processes.iter().filter_map(|columns| columns.last()).any(|command| is_shell(command))
+    }
+
+    /// Call it just before the engine sends the stop signal. It does not wait for the app. Answers with that signal,
+    /// or `None` if the container is not running.
+    pub(super) async fn signal_behind_shell(&self, id: &str) -> Result<Option<String>, Fault> {
+        let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
+        let Some(container) = found.filter(|it| it.state.as_ref().is_some_and(|state| state.running == Some(true)))
+        else {
+            return Ok(None);
+        };
+        let name = container.config.and_then(|config| config.stop_signal).filter(|name| !name.is_empty());
+        let name = name.unwrap_or_else(|| "SIGTERM".into());
+        let Some(signal) = signal_number(&name) else { return Ok(Some(name)) };
+        if !self.may_run_shell(id).await {
+            return Ok(Some(name));
+        }
+        let has_init = container.host_config.and_then(|host| host.init) == Some(true);
+        let command = ["sh", "-c", include_str!("shell_stop.sh"), "sh", &signal.to_string(), &has_init.to_string()];
+        let config = ExecConfig {
+            cmd: Some(command.map(String::from).into()),
+            working_dir: Some("/".into()),
+            ..Default::default()
+        };
+        let run = async { self.attach(id, config).await?.output.try_for_each(async |_| Ok(())).await };
+        // The stop goes ahead in any case.
+        if !matches!(timeout(SCRIPT_DEADLINE, run).await, Ok(Ok(()))) {
+            tracing::debug!(container = id, "could not pass the stop signal on to what its shell runs");
+        }
+        Ok(Some(name))
+    }
+}

@@ -1,0 +1,188 @@
+//! [`Storage`] for a Docker engine: its named volumes. Each is named by its record's id.
+
+use crate::fault::{OrAbsent, of_docker, within};
+use crate::porter::{MOUNTED_AT, Porter};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
+use bollard::models::{Volume, VolumeCreateRequest};
+use bollard::query_parameters::{
+    DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
+};
+use davit_runtime::{Fault, FaultKind, FoundVolume, Runtime, Storage, Tar, VolumeOwner};
+use davit_shared::model::api::Disk;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use hyper::body::Bytes;
+use serde::Deserialize;
+use std::collections::HashMap;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// For whatever goes through a volume's files one by one.
+pub const WALK_DEADLINE: Duration = Duration::from_secs(600);
+const EVICTION_GRACE: Duration = Duration::from_secs(30);
+/// Later versions of the API give disk usage in another form, which is the only one that bollard reads.
+const LAST_PLAIN_USAGE: usize = 51;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DiskUsage {
+    volumes: Option<Vec<Measured>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Measured {
+    name: String,
+    usage_data: Option<bollard::models::VolumeUsageData>,
+}
+
+impl DockerNode {
+    async fn list_volumes(&self, filters: labels::Filters) -> Result<Vec<Volume>, Fault> {
+        let options = ListVolumesOptions { filters: Some(filters) };
+        Ok(within(READ_DEADLINE, self.docker.list_volumes(Some(options))).await?.volumes.unwrap_or_default())
+    }
+
+    /// The lengths of each volume's files, by its name. It is all that the engine itself can say.
+    async fn apparent_sizes(&self) -> Result<HashMap<String, u64>, Fault> {
+        let version = self.docker.client_version().minor_version.min(LAST_PLAIN_USAGE);
+        let read = async {
+            let answer =
+                timeout(WALK_DEADLINE, self.get_raw(&format!("/v1.{version}/system/df?type=volume"))).await??;
+            anyhow::Ok(serde_json::from_slice::<DiskUsage>(&answer)?)
+        };
+        let usage =
+            read.await.map_err(|why| Fault::new(FaultKind::Engine, format!("could not measure volumes: {why}")))?;
+        let size = |it: Measured| Some((it.name, it.usage_data?.size.try_into().ok()?));
+        Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
+    }
+
+    async fn folder_of(&self, volume: &VolumeOwner<'_>) -> Result<String, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str())).await?.mountpoint)
+    }
+
+    /// A login that cannot open the volume's folder flushes every file system.
+    pub(super) async fn sync_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let folder = self.folder_of(volume).await?;
+        let ran = timeout(WALK_DEADLINE, self.link.shell(r#"sync -f "$1" 2>/dev/null || sync"#, &[&folder])).await;
+        match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
+            Ok(ran) if ran.succeeded => Ok(()),
+            Ok(ran) => Err(Fault::new(FaultKind::Engine, format!("`sync` failed: {}", ran.output))),
+            Err(error) => Err(Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))),
+        }
+    }
+}
+
+#[async_trait::async_trait]
+impl Storage for DockerNode {
+    /// The engine answers alike whether or not it was there.
+    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let request = VolumeCreateRequest {
+            name: Some(volume.id.to_string()),
+            labels: Some(labels::of_volume(volume)),
+            ..Default::default()
+        };
+        within(CHANGE_DEADLINE, self.docker.create_volume(request)).await.map(drop)
+    }
+
+    /// By its record's label alone, since one that was adopted has another installation's.
+    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        let found = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str()).or_absent()).await?;
+        Ok(found.and_then(|found| labels::resource(&found.labels)) == Some(labels::volume_ref(volume)))
+    }
+
+    /// In this order, since a fill makes the volume and its porter together.
+    async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        Ok(self.has_volume(volume).await? && self.find_porter(Porter::Filler, volume).await?.is_none())
+    }
+
+    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        if self.has_volume(volume).await? {
+            self.close_volume(volume).await?;
+            self.dismiss(Porter::Merger, volume).await?;
+            let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
+            within(WALK_DEADLINE, remove.or_absent()).await?;
+        }
+        Ok(())
+    }
+
+    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+        let volumes = self.list_volumes(labels::filter(installation)).await?;
+        Ok(volumes.iter().filter_map(|volume| labels::resource(&volume.labels)).collect())
+    }
+
+    async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault> {
+        let containers = self.list_containers(labels::any()).await?;
+        let names: Vec<_> = containers.into_iter().flat_map(|container| container.names.unwrap_or_default()).collect();
+        let found = |volume: Volume| {
+            let (name, owner) = labels::volume_tag(&volume.labels).unzip();
+            Some(FoundVolume {
+                installation: labels::installation(&volume.labels)?,
+                volume: labels::resource(&volume.labels)?,
+                name,
+                owner,
+                created_at: volume.created_at.and_then(|time| time.parse().ok()),
+                is_partial: names.contains(&format!("/{}", Porter::Filler.name(&volume.name))),
+            })
+        };
+        Ok(self.list_volumes(labels::any()).await?.into_iter().filter_map(found).collect())
+    }
+
+    async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
+        let volumes = self.list_volumes(labels::any()).await?;
+        let folders: Vec<_> = volumes.iter().map(|volume| volume.mountpoint.as_str()).collect();
+        let on_disk = self.disk_usage(&folders).await?;
+        let is_complete = folders.iter().all(|folder| on_disk.contains_key(*folder));
+        let apparent = if is_complete { HashMap::new() } else { self.apparent_sizes().await? };
+        let size = |it: &Volume| {
+            Some((labels::resource(&it.labels)?, *on_disk.get(&it.mountpoint).or(apparent.get(&it.name))?))
+        };
+        Ok(volumes.iter().filter_map(size).collect())
+    }
+
+    async fn volume_disk(&self) -> Result<Option<Disk>, Fault> {
+        let Some(root) = within(READ_DEADLINE, self.docker.info()).await?.docker_root_dir else { return Ok(None) };
+        Ok(timeout(READ_DEADLINE, self.link.disk(&root)).await.ok().flatten())
+    }
+
+    async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
+        if !self.has_volume(volume).await? {
+            return Ok(None);
+        }
+        let inside = self.anonymous_volumes(volume.id).await?;
+        let (porter, path) = (self.hire(Porter::Reader, volume, &inside).await?, MOUNTED_AT.into());
+        Ok(Some(
+            self.docker
+                .download_from_container(&porter, Some(DownloadFromContainerOptions { path }))
+                .map_err(of_docker)
+                .boxed(),
+        ))
+    }
+
+    async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        let porter = self.hire(Porter::Filler, volume, &[]).await?;
+        let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
+        self.docker.upload_to_container(&porter, Some(options), bollard::body_stream(tar)).await.map_err(of_docker)
+    }
+
+    async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.dig_holes(&self.folder_of(volume).await?).await?;
+        self.sync_volume(volume).await
+    }
+
+    async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.dismiss(Porter::Reader, volume).await?;
+        self.dismiss(Porter::Filler, volume).await
+    }
+
+    async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        let mut filters = labels::filter(volume.installation);
+        filters.insert("volume".into(), vec![volume.id.to_string()]);
+        for id in self.list_containers(filters).await?.into_iter().filter_map(|container| container.id) {
+            self.stop(&id, EVICTION_GRACE).await?;
+            self.remove(&id).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! Takes one lease from its claim to its end: runs the controllers, and stores what came of it.
+
+use crate::endings::Endings;
+use crate::pauses::Pauses;
+use crate::{Controllers, Halt, Work};
+use davit_shared::model::vocabulary::State;
+use davit_shared::store::{Changes, Claim, Contents, Ending, Outcome};
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::time::Instant;
+use tracing::{Instrument, field};
+
+const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
+
+pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<Endings>, pauses: Arc<Pauses>) {
+    let mut contents = claim.contents();
+    let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
+    if let Some(Contents { snapshot, groups, nodes, .. }) = &mut contents {
+        work.nodes = std::mem::take(nodes);
+        let job = snapshot.job.as_ref().filter(|job| job.state.is_unfinished());
+        work.has_job = job.is_some();
+        span.record("name", snapshot.record.name.as_str());
+        span.record("job", job.map(|job| job.id.as_str()));
+        span.record("node", groups.first().map(|group| group.node.name.as_str()));
+    }
+    let (distrust, began) = (work.distrust(), Instant::now());
+    let supervised = async {
+        tokio::select! {
+            biased;
+            () = distrust => {
+                tracing::warn!("the lease could not be kept; leaving the work to its next holder");
+                "lost"
+            }
+            outcome = work_and_settle(&mut work, contents, &endings, &pauses) => outcome,
+        }
+    };
+    let outcome = supervised.instrument(span).await;
+    work.services.metrics().lease_ended(work.lease.resource.kind().as_str(), outcome, began.elapsed());
+}
+
+/// Names the outcome, for the metrics.
+async fn work_and_settle<C: Controllers>(
+    work: &mut Work<C>,
+    contents: Option<Contents>,
+    endings: &Endings,
+    pauses: &Pauses,
+) -> &'static str {
+    let ended = match contents {
+        Some(contents) => C::reconcile(work, contents).await,
+        None => Err(Halt::needs_newer_sidecar()),
+    };
+    let outcome = match ended {
+        Ok(None) => return "retrying",
+        Ok(Some(outcome)) | Err(Halt::Pause(outcome)) => outcome,
+        Err(Halt::LeaseLost) => {
+            tracing::warn!("the lease has passed to another holder");
+            return "lost";
+        }
+        Err(Halt::Store(error)) => {
+            tracing::warn!(%error, "a write failed");
+            // It may have been made, so what is in memory cannot be trusted.
+            work.changes = Changes::default();
+            Outcome::Waiting { reason: format!("another try: {error}"), look_again: AFTER_STORE_ERROR, in_line: false }
+        }
+        Err(Halt::PassOn) => {
+            pauses.begin(work.lease.lane(), work.services.options().task_pause);
+            Outcome::HandBack
+        }
+        Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
+    };
+    settle(work, &outcome, endings).await
+}
+
+/// Tried until it is stored, or the lease runs out. Only the first try is with others, since one of them may be at fault.
+async fn settle<C: Controllers>(work: &mut Work<C>, outcome: &Outcome, endings: &Endings) -> &'static str {
+    let state = work.changes.state.clone();
+    let mut written = work
+        .write(async |store, lease, changes| endings.settle(store, Ending::new(lease, changes, outcome)).await)
+        .await;
+    while let Err(Halt::Store(error)) = written {
+        tracing::warn!(%error, "could not end the lease");
+        tokio::time::sleep(AFTER_STORE_ERROR).await;
+        written = work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await;
+    }
+    let (name, reason) = match outcome {
+        Outcome::Done { .. } => ("done", None),
+        Outcome::Waiting { reason, .. } => ("waiting", Some(reason)),
+        Outcome::HandBack => ("handed_back", None),
+    };
+    let state = state.as_ref().map(State::as_str);
+    if work.has_job && reason.is_none() {
+        tracing::info!(outcome = name, state, "settled");
+    } else {
+        tracing::debug!(outcome = name, state, reason, "settled");
+    }
+    name
+}

@@ -1,0 +1,235 @@
+//! One lease, as the code that works under it sees it. Every write goes through here, and carries
+//! whatever has been learnt since the last.
+
+use crate::slow_calls::SlowCalls;
+use crate::{Controllers, crash};
+use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, Embedded, WayIn};
+use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::{Phase, State};
+use davit_shared::store::{self, Changes, Gate, Lease, Outcome, Refused, Store};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// Whoever stands in a line is woken in its turn. This is in case that wake-up went to a sidecar that died.
+const GATE_BACKSTOP: Duration = Duration::from_secs(15);
+/// Where nobody is waiting, since a slow webhook receiver's line can be very long.
+const IDLE_GATE_BACKSTOP: Duration = Duration::from_secs(600);
+const GATE_POLL: Duration = Duration::from_millis(100);
+
+/// Why work stops short of its planner's answer.
+#[derive(Debug)]
+pub enum Halt {
+    /// The resource has changed, or this sidecar is shutting down.
+    Interrupted,
+    LeaseLost,
+    Store(store::Error),
+    /// Give the lease back, at no cost in attempts.
+    Pause(Outcome),
+    /// This sidecar lacks something that the work needs, and another may have it. It costs no attempt either.
+    PassOn,
+    Failed {
+        failure: Box<Failure>,
+        permanent: bool,
+    },
+}
+
+impl Halt {
+    pub fn failed(failure: Failure, permanent: bool) -> Self {
+        Self::Failed { failure: Box::new(failure), permanent }
+    }
+
+    pub fn waiting(reason: impl Into<String>, look_again: Duration) -> Self {
+        Self::Pause(Outcome::Waiting { reason: reason.into(), look_again, in_line: false })
+    }
+
+    /// A later release wrote something that this one cannot read.
+    pub fn needs_newer_sidecar() -> Self {
+        Self::waiting("a newer sidecar, since a later release of Davit wrote it", Duration::from_secs(10))
+    }
+}
+
+impl From<store::Error> for Halt {
+    fn from(error: store::Error) -> Self {
+        match error.refusal() {
+            Some(Refused::Interrupted) => Self::Interrupted,
+            Some(Refused::LeaseLost) => Self::LeaseLost,
+            _ => Self::Store(error),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tenure {
+    pub trusted_until: Instant,
+    pub interrupted: bool,
+}
+
+/// Redis's clock, carried forward by this machine's.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    read: Moment,
+    at: Instant,
+}
+
+impl Clock {
+    pub fn reading(read: Moment) -> Self {
+        Self { read, at: Instant::now() }
+    }
+}
+
+pub struct Work<C> {
+    pub services: Arc<C>,
+    pub installation: Id,
+    pub lease: Lease,
+    /// Whether a user is waiting on this.
+    pub has_job: bool,
+    /// Not yet written.
+    pub changes: Changes,
+    /// Held through each [`Self::enter`], beside those that it asks for.
+    pub kept_gates: Vec<(Gate, String)>,
+    /// It stands in a line, which it would leave by entering another phase.
+    pub keeps_place: bool,
+    /// Whether `DAVIT_CRASH_AT` counts this work's writes and calls even if it has no job.
+    pub has_crash_points: bool,
+    /// How to reach the nodes that the resource is on, as of the claim.
+    pub nodes: BTreeMap<Id, WayIn>,
+    clock: Clock,
+    tenure: watch::Receiver<Tenure>,
+    slow_calls: SlowCalls,
+}
+
+impl<C: Controllers> Work<C> {
+    pub(super) fn new(
+        services: Arc<C>,
+        installation: Id,
+        lease: Lease,
+        clock: Clock,
+        tenure: watch::Receiver<Tenure>,
+        slow_calls: SlowCalls,
+    ) -> Self {
+        Self {
+            services,
+            installation,
+            lease,
+            has_job: false,
+            changes: Changes::default(),
+            kept_gates: Vec::new(),
+            keeps_place: false,
+            has_crash_points: false,
+            nodes: BTreeMap::new(),
+            clock,
+            tenure,
+            slow_calls,
+        }
+    }
+
+    pub fn now(&self) -> Moment {
+        self.clock.read + self.clock.at.elapsed()
+    }
+
+    /// `--once` has no later chance, so it sits out the waits for which others give the lease back.
+    pub fn is_patient(&self) -> bool {
+        self.services.options().once.is_some()
+    }
+
+    /// Sets what the API shows, from the next write on.
+    pub fn show(&mut self, state: State, status: &impl serde::Serialize) {
+        self.changes.state = Some(state);
+        self.changes.status = Some(serde_json::to_string(status).expect("a status is plain data"));
+    }
+
+    /// Has an allocation's progress stored by the next write.
+    pub fn note(&mut self, allocation: &Allocation) {
+        self.changes.progress.insert(allocation.id.clone(), Embedded(allocation.progress.clone()));
+    }
+
+    /// Makes one fenced write.
+    pub async fn write<T>(
+        &mut self,
+        script: impl AsyncFnOnce(&Store, &Lease, &Changes) -> Result<T, store::Error>,
+    ) -> Result<T, Halt> {
+        self.crash_point();
+        let written = script(self.services.store(), &self.lease, &self.changes).await?;
+        self.changes = Changes::default();
+        Ok(written)
+    }
+
+    /// Stores what is about to be done, and waits its turn at `gates`, each of which comes with what
+    /// to say while waiting for it.
+    pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), Halt> {
+        let (gates, phase) = ([&self.kept_gates, gates].concat(), phase.filter(|_| !self.keeps_place));
+        let wanted: Vec<_> = gates.iter().map(|(gate, _)| gate.clone()).collect();
+        loop {
+            self.changes.phase = phase.clone();
+            let full = self.write(async |store, lease, changes| store.advance(lease, changes, &wanted).await).await?;
+            match gates.iter().find(|(gate, _)| Some(&gate.name) == full.as_ref()) {
+                None => return Ok(()),
+                Some(_) if self.is_patient() => self.interruptible(sleep(GATE_POLL)).await?,
+                Some((_, reason)) => {
+                    let look_again = if self.has_job { GATE_BACKSTOP } else { IDLE_GATE_BACKSTOP };
+                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again, in_line: true };
+                    return Err(Halt::Pause(waiting));
+                }
+            }
+        }
+    }
+
+    /// Makes one call to a node or to Hetzner, unless the resource has changed or the lease has run out.
+    pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.may_go_on()?;
+        self.crash_point();
+        Ok(call.await)
+    }
+
+    /// The same, for one that is safe to drop when the resource changes.
+    pub async fn while_wanted<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+        self.interruptible(self.outside(call)).await?
+    }
+
+    fn crash_point(&self) {
+        if self.has_job || self.has_crash_points {
+            crash::point();
+        }
+    }
+
+    fn may_go_on(&self) -> Result<(), Halt> {
+        match *self.tenure.borrow() {
+            Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(Halt::LeaseLost),
+            Tenure { interrupted: true, .. } => Err(Halt::Interrupted),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a wait that is safe to drop at any point.
+    pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, Halt>> {
+        // The wait is boxed because each async layer would hold another copy of it, which overflows a debug build's stack.
+        let (wait, mut tenure) = (Box::pin(wait), self.tenure.clone());
+        async move {
+            tokio::select! {
+                biased;
+                _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(Halt::Interrupted),
+                value = self.slow_calls.watch(wait) => Ok(value),
+            }
+        }
+    }
+
+    /// Ends when the lease can no longer be trusted.
+    pub(super) fn distrust(&self) -> impl Future<Output = ()> + use<C> {
+        let mut tenure = self.tenure.clone();
+        async move {
+            loop {
+                let until = tenure.borrow_and_update().trusted_until;
+                tokio::select! {
+                    biased;
+                    Ok(()) = tenure.changed() => {}
+                    () = sleep_until(until) => return,
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! A sandbox or a replica, and the connections to it that are kept.
+
+use crate::sync::Pace;
+use crate::tunnels::{Lane, Traffic, Tunnels};
+use davit_runtime::{KnownNode, Stream};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::Protocol;
+use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
+use davit_shared::store::{BackendRecord, Outlet};
+use http_body_util::{Either, Empty};
+use hyper::body::{Bytes, Incoming};
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// Below the 5 s after which many servers close an idle connection, so that they seldom do as it is used.
+const KEPT_IDLE: Duration = Duration::from_secs(4);
+const SUSPECTED_FOR: Duration = Duration::from_secs(5);
+/// The fewest that a server is meant to allow.
+pub const STREAMS_A_CONNECTION: usize = 100;
+pub const STREAM_WINDOW: u32 = 512 * 1024;
+/// So that streams which are not being read leave room for the rest.
+pub const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
+
+pub type Outgoing = Either<Incoming, Empty<Bytes>>;
+
+pub enum Sender {
+    One(http1::SendRequest<Outgoing>),
+    /// Shared, and the count says by how many.
+    Two(http2::SendRequest<Outgoing>, Arc<()>),
+}
+
+impl Sender {
+    pub async fn send(
+        &mut self,
+        request: Request<Outgoing>,
+    ) -> Result<Response<Incoming>, TrySendError<Request<Outgoing>>> {
+        match self {
+            Self::One(sender) => sender.try_send_request(request).await,
+            Self::Two(sender, _) => sender.try_send_request(request).await,
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        match self {
+            Self::One(sender) => sender.is_closed(),
+            Self::Two(sender, _) => sender.is_closed(),
+        }
+    }
+}
+
+pub struct Connection {
+    pub sender: Sender,
+    pub port: u16,
+    /// An upgraded connection outlives the task that drove it as HTTP, but not this.
+    lane: Lane,
+}
+
+#[derive(Default)]
+struct Pool {
+    /// Each with since when.
+    idle: Vec<(Connection, Instant)>,
+    has_reaper: bool,
+    failed_at: Option<Instant>,
+}
+
+pub struct Backend {
+    record: BackendRecord,
+    node: Option<Arc<KnownNode>>,
+    pool: Arc<Mutex<Pool>>,
+    is_retired: AtomicBool,
+    pace: Arc<Pace>,
+}
+
+impl Backend {
+    pub fn new(record: BackendRecord, node: Option<Arc<KnownNode>>, pace: Arc<Pace>) -> Arc<Self> {
+        Arc::new(Self { record, node, pool: Arc::default(), is_retired: false.into(), pace })
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.record.id
+    }
+
+    pub fn is(&self, record: &BackendRecord, node: Option<&KnownNode>) -> bool {
+        self.record == *record && self.node.as_ref().map(|node| &node.spec.ssh) == node.map(|node| &node.spec.ssh)
+    }
+
+    /// It has left its route. Answers with whether a request still holds it, and so has its end reported.
+    pub fn retire(self: &Arc<Self>) -> bool {
+        let is_held = Arc::strong_count(self) > 1;
+        self.is_retired.store(is_held, Ordering::Relaxed);
+        is_held
+    }
+
+    fn is_retired(&self) -> bool {
+        self.is_retired.load(Ordering::Relaxed)
+    }
+
+    /// With no port, its first that speaks HTTP.
+    pub fn outlet(&self, port: Option<u16>) -> Option<&Outlet> {
+        let mut outlets = self.record.ports.0.iter();
+        outlets.find(|outlet| port.map_or(outlet.protocol != Protocol::Tcp, |port| port == outlet.port))
+    }
+
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        self.pool.lock().expect("no holder panics")
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.pool().failed_at.is_some_and(|at| at.elapsed() < SUSPECTED_FOR)
+    }
+
+    pub fn suspect(&self, error: &dyn std::fmt::Display) {
+        if !self.is_suspect() {
+            tracing::warn!(backend = %self.id(), %error, "a container did not answer");
+        }
+        self.pool().failed_at = Some(Instant::now());
+    }
+
+    pub async fn dial(
+        &self,
+        tunnels: &Tunnels,
+        outlet: &Outlet,
+        traffic: Traffic,
+    ) -> io::Result<(Box<dyn Stream>, Lane)> {
+        tunnels.dial(self.id(), self.node.as_deref(), outlet.address, traffic).await
+    }
+
+    /// The one that was used last, so that the rest can expire. HTTP/2 is shared, and so stays.
+    pub fn idle_connection(&self, port: u16) -> Option<Connection> {
+        let idle = &mut self.pool().idle;
+        let position = idle.iter().rposition(|(kept, since)| {
+            let is_ready = match &kept.sender {
+                Sender::One(sender) => sender.is_ready(),
+                Sender::Two(sender, users) => !sender.is_closed() && Arc::strong_count(users) <= STREAMS_A_CONNECTION,
+            };
+            kept.port == port && is_ready && since.elapsed() < KEPT_IDLE
+        })?;
+        let (Connection { sender: Sender::Two(shared, users), lane, .. }, since) = &mut idle[position] else {
+            return Some(idle.remove(position).0);
+        };
+        *since = Instant::now();
+        Some(Connection { sender: Sender::Two(shared.clone(), users.clone()), port, lane: lane.clone() })
+    }
+
+    pub async fn connect(&self, tunnels: &Tunnels, outlet: &Outlet, is_upgrade: bool) -> io::Result<Connection> {
+        let traffic = match outlet.protocol {
+            Protocol::Http2 => Traffic::Http2,
+            _ if is_upgrade => Traffic::Tunnel,
+            _ => Traffic::Requests,
+        };
+        let ((stream, lane), port) = (self.dial(tunnels, outlet, traffic).await?, outlet.port);
+        let stream = TokioIo::new(stream);
+        if outlet.protocol != Protocol::Http2 {
+            let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(stream);
+            let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+            tokio::spawn(connection.with_upgrades());
+            return Ok(Connection { sender: Sender::One(sender), port, lane });
+        }
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+        builder.max_header_list_size(PARSED_HTTP2_BYTES);
+        let ((sender, connection), users) = (builder.handshake(stream).await.map_err(io::Error::other)?, Arc::new(()));
+        tokio::spawn(connection);
+        self.keep(Connection { sender: Sender::Two(sender.clone(), users.clone()), port, lane: lane.clone() });
+        Ok(Connection { sender: Sender::Two(sender, users), port, lane })
+    }
+
+    pub fn keep(&self, connection: Connection) {
+        if connection.sender.is_closed() {
+            return;
+        }
+        let mut pool = self.pool();
+        pool.idle.push((connection, Instant::now()));
+        if !std::mem::replace(&mut pool.has_reaper, true) {
+            tokio::spawn(reap(Arc::downgrade(&self.pool)));
+        }
+    }
+}
+
+async fn reap(pool: Weak<Mutex<Pool>>) {
+    loop {
+        sleep(KEPT_IDLE).await;
+        let Some(pool) = pool.upgrade() else { return };
+        let mut pool = pool.lock().expect("no holder panics");
+        pool.idle.retain(|(_, since)| since.elapsed() < KEPT_IDLE);
+        pool.has_reaper = !pool.idle.is_empty();
+        if !pool.has_reaper {
+            return;
+        }
+    }
+}
+
+/// A drain may be waiting for just this.
+impl Drop for Backend {
+    fn drop(&mut self) {
+        if self.is_retired() {
+            self.pace.sync_within(Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! One route, and the choice of a backend for a request.
+
+use crate::Gateway;
+use crate::backend::Backend;
+use crate::refusal::Refusal;
+use crate::sync::INTERVAL;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Protocol;
+use davit_shared::store::{BackendRecord, Readiness, Route};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, RwLock, Weak};
+use std::time::Duration;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+/// More than this many wait for no container, so that one that is down cannot use up the gateway's memory.
+const MAX_HELD: usize = 1000;
+/// While requests are held, in case hints are not arriving.
+const HELD_RECHECK: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+struct Current {
+    /// `None` once it is deleted.
+    route: Option<Arc<Route>>,
+    backends: Vec<Arc<Backend>>,
+}
+
+pub struct Entry {
+    pub resource: Ref,
+    /// It is among those that the next report calls active.
+    pub is_listed: AtomicBool,
+    current: RwLock<Current>,
+    changed: Notify,
+    visits: AtomicUsize,
+    turn: AtomicUsize,
+    /// Since its route last changed.
+    refused_wakings: AtomicUsize,
+}
+
+impl Entry {
+    pub fn new(resource: Ref) -> Self {
+        let (is_listed, current, changed, visits, turn, refused_wakings) = Default::default();
+        Self { resource, is_listed, current, changed, visits, turn, refused_wakings }
+    }
+
+    pub fn route(&self) -> Option<Arc<Route>> {
+        self.current.read().expect("no holder panics").route.clone()
+    }
+
+    /// Answers with the backends that no request can get from now on.
+    pub fn replace(
+        &self,
+        mut route: Option<Route>,
+        backend: impl Fn(&BackendRecord, &[Arc<Backend>]) -> Arc<Backend>,
+    ) -> Vec<Arc<Backend>> {
+        let current = &mut *self.current.write().expect("no holder panics");
+        let records = route.as_mut().map(|route| std::mem::take(&mut route.backends)).unwrap_or_default();
+        let backends = records.iter().map(|record| backend(record, &current.backends)).collect();
+        let mut dropped = std::mem::replace(current, Current { route: route.map(Arc::new), backends }).backends;
+        dropped.retain(|old| !current.backends.iter().any(|new| Arc::ptr_eq(old, new)));
+        self.refused_wakings.store(0, Ordering::Relaxed);
+        self.changed.notify_waiters();
+        dropped
+    }
+
+    pub fn refuse_waking(&self) {
+        self.refused_wakings.fetch_add(1, Ordering::Relaxed);
+        self.changed.notify_waiters();
+    }
+
+    /// Whether a backend does, which during a deploy the route's own ports do not say.
+    pub fn serves_http(&self, port: Option<u16>) -> bool {
+        let backends = &self.current.read().expect("no holder panics").backends;
+        backends.iter().filter_map(|backend| backend.outlet(port)).any(|outlet| outlet.protocol != Protocol::Tcp)
+    }
+
+    pub fn is_visited(&self) -> bool {
+        self.visits.load(Ordering::SeqCst) > 0
+    }
+
+    /// Often enough that it is never taken for idle while it has requests.
+    pub fn report_interval(&self) -> Duration {
+        match self.route() {
+            Some(route) if route.standing == Readiness::Asleep => HELD_RECHECK,
+            route => {
+                route.and_then(|route| route.idle_after).map_or(INTERVAL, |after| Duration::from_millis(after / 4))
+            }
+        }
+    }
+
+    /// The one with the fewest requests, and of those the next in turn. One that has just failed is a last resort.
+    fn pick(&self, port: Option<u16>, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Lack> {
+        let Current { route, backends } = &*self.current.read().expect("no holder panics");
+        let (earlier, later) = backends.split_at(self.turn.fetch_add(1, Ordering::Relaxed) % backends.len().max(1));
+        let is_untried = |backend: &&Arc<Backend>| tried.iter().all(|other| other.as_ptr() != Arc::as_ptr(backend));
+        let mut fitting = later.iter().chain(earlier).filter(|backend| backend.outlet(port).is_some());
+        let best =
+            fitting.clone().filter(is_untried).min_by_key(|backend| (backend.is_suspect(), Arc::strong_count(backend)));
+        best.cloned().ok_or_else(|| Lack { route: route.clone(), all_failed: fitting.next().is_some() })
+    }
+}
+
+/// Why no backend could be picked.
+struct Lack {
+    route: Option<Arc<Route>>,
+    /// There are some, and each has been tried.
+    all_failed: bool,
+}
+
+/// One request or connection, for as long as it lasts. It is activity, and keeps its route awake.
+pub struct Visit {
+    pub entry: Arc<Entry>,
+    pub port: Option<u16>,
+}
+
+impl Visit {
+    pub fn begin(gateway: &Gateway, entry: Arc<Entry>, port: Option<u16>) -> Self {
+        entry.visits.fetch_add(1, Ordering::SeqCst);
+        gateway.table.note_active(&entry, &gateway.pace);
+        Self { entry, port }
+    }
+
+    /// One that is not among `tried`. If there is none at all, it waits for one, if one is expected. Those that
+    /// were tried are not held, since a successor may have to wait for them to be drained.
+    pub async fn backend(&self, gateway: &Gateway, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Refusal> {
+        let (entry, pace) = (&self.entry, &gateway.pace);
+        if let Ok(backend) = entry.pick(self.port, tried) {
+            return Ok(backend);
+        }
+        let (deadline, refused) =
+            (Instant::now() + gateway.options.hold_timeout, entry.refused_wakings.load(Ordering::Relaxed));
+        // It wakes what is asleep, and what has only just been started or replaced is not refused.
+        if refused == 0 && entry.route().is_some_and(|route| route.standing == Readiness::Asleep) {
+            pace.sync_within(Duration::ZERO);
+        }
+        pace.catch_up().await;
+        loop {
+            let changed = entry.changed.notified();
+            let Lack { route, all_failed } = match entry.pick(self.port, tried) {
+                Ok(backend) => return Ok(backend),
+                Err(lack) => lack,
+            };
+            let route = route.ok_or(Refusal::UnknownHost)?;
+            match route.standing {
+                _ if all_failed => return Err(Refusal::Unreachable),
+                Readiness::Closed => return Err(Refusal::NotRunning(route.state.clone())),
+                _ if entry.refused_wakings.load(Ordering::Relaxed) > refused => return Err(Refusal::OverQuota),
+                _ if pace.is_cut_off() || entry.visits.load(Ordering::Relaxed) > MAX_HELD => {
+                    return Err(Refusal::NotReady);
+                }
+                _ if Instant::now() >= deadline => return Err(Refusal::NotReady),
+                _ => pace.sync_within(HELD_RECHECK),
+            }
+            let _ = timeout_at(deadline.min(Instant::now() + HELD_RECHECK), changed).await;
+        }
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        self.entry.visits.fetch_sub(1, Ordering::SeqCst);
+    }
+}

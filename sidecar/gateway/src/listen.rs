@@ -1,0 +1,93 @@
+//! Accepting connections, and speaking HTTP/1.1 or HTTP/2 on them.
+
+use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW, STREAMS_A_CONNECTION};
+use crate::headers::Client;
+use crate::{Gateway, proxy};
+use davit_runtime::Stream;
+use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
+use davit_ssh::tune;
+use futures_util::FutureExt;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+/// For TLS, and then for a connection's first request.
+const GREETING_DEADLINE: Duration = Duration::from_secs(30);
+/// Longer than Cloudflare keeps an idle connection, so that it is never closed just as that uses it.
+const KEPT_IDLE: Duration = Duration::from_secs(16 * 60);
+/// As when there are no files left.
+const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+/// Until shutdown. Each connection is served in a task, which shutdown waits for.
+pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
+    gateway: &Gateway,
+    listener: TcpListener,
+    serve: impl Fn(TcpStream, IpAddr) -> Served,
+) {
+    while let Some(accepted) = gateway.shutdown.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((stream, peer)) => {
+                // It fails only if the client has already gone.
+                let _ = tune(&stream);
+                gateway.connections.spawn(serve(stream, peer.ip().to_canonical()));
+            }
+            Err(error) => {
+                tracing::warn!(%error, "could not accept a connection");
+                sleep(AFTER_ACCEPT_ERROR).await;
+            }
+        }
+    }
+}
+
+pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+    let serve = |stream, address| {
+        let (gateway, tls) = (gateway.clone(), tls.clone());
+        async move {
+            let client = Client { address, is_tls: tls.is_some() };
+            let Some(tls) = tls else { return converse(gateway, stream, client, None).await };
+            if let Ok(Ok(stream)) = timeout(GREETING_DEADLINE, tls.accept(stream)).await {
+                converse(gateway, stream, client, None).await;
+            }
+        }
+    };
+    accept(gateway, listener, serve).await;
+}
+
+/// `port` is the gateway's, if it is one that is forwarded.
+pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, client: Client, port: Option<u16>) {
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(KEPT_IDLE).max_headers(PARSED_HEADERS);
+    let http2 = &mut builder.http2();
+    http2.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
+    http2.max_concurrent_streams(STREAMS_A_CONNECTION as u32).max_header_list_size(PARSED_HTTP2_BYTES);
+    let has_asked = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        has_asked.store(true, Ordering::Relaxed);
+        proxy::handle(gateway.clone(), client, port, request).map(Ok::<_, Infallible>)
+    });
+    let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
+    // Its own, so that no two connections contend for one.
+    let shutdown = gateway.shutdown.child_token();
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        () = shutdown.cancelled() => {}
+        () = sleep(GREETING_DEADLINE) => {}
+    }
+    if !has_asked.load(Ordering::Relaxed) && !shutdown.is_cancelled() {
+        return;
+    }
+    if shutdown.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,94 @@
+//! The stable ports. One that speaks HTTP is proxied by the request, so that a deploy can move its clients; any
+//! other is forwarded by the connection.
+
+use crate::entry::Visit;
+use crate::headers::Client;
+use crate::tunnels::Traffic;
+use crate::{Gateway, listen, proxy, tokens};
+use davit_shared::model::spec::Protocol;
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_util::task::AbortOnDropHandle;
+
+const BACKLOG: u32 = 1024;
+
+#[derive(Default)]
+pub struct Listeners {
+    open: HashMap<u16, AbortOnDropHandle<()>>,
+    /// They are tried again at each round.
+    failing: HashSet<u16>,
+}
+
+impl Listeners {
+    /// Listens on exactly the ports that the table has.
+    pub fn follow(&mut self, gateway: &Arc<Gateway>) {
+        let Some(forwarding) = &gateway.options.forwarding else { return };
+        if !gateway.table.ports_changed.swap(false, Ordering::Relaxed) && self.failing.is_empty() {
+            return;
+        }
+        let (wanted, reported) = (gateway.table.ports(), std::mem::take(&mut self.failing));
+        self.open.retain(|port, _| wanted.contains(port));
+        for port in wanted {
+            if self.open.contains_key(&port) {
+                continue;
+            }
+            match bind(SocketAddr::new(forwarding.address, port)) {
+                Ok(listener) => {
+                    let gateway = gateway.clone();
+                    let accept = async move {
+                        listen::accept(&gateway, listener, |stream, peer| serve(gateway.clone(), stream, peer, port))
+                            .await;
+                    };
+                    self.open.insert(port, AbortOnDropHandle::new(tokio::spawn(accept)));
+                }
+                Err(error) => {
+                    if !reported.contains(&port) {
+                        tracing::error!(%error, port, "cannot listen on a port that is to be forwarded");
+                    }
+                    self.failing.insert(port);
+                }
+            }
+        }
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, port: u16) {
+    let Some((entry, inner)) = gateway.table.by_port(port) else { return };
+    let declared = entry.route().and_then(|route| route.ports.iter().find(|it| Some(it.port.0) == inner).copied());
+    if declared.map_or(entry.serves_http(inner), |declared| declared.protocol != Protocol::Tcp) {
+        return listen::converse(gateway, stream, Client { address, is_tls: false }, Some(port)).await;
+    }
+    let (visit, mut tried) = (Visit::begin(&gateway, entry, inner), Vec::new());
+    while let Ok(backend) = visit.backend(&gateway, &tried).await {
+        let Some(outlet) = backend.outlet(inner) else { return };
+        match backend.dial(&gateway.tunnels, outlet, Traffic::Tunnel).await {
+            Ok((mut container, _lane)) => {
+                let lapse = tokens::lapse(&gateway, &visit.entry, None);
+                if proxy::splice(&mut stream, &mut container, lapse).await.is_err_and(|error| is_cut_short(&error)) {
+                    // A reset keeps the client from taking what it got for the whole.
+                    let _ = stream.set_zero_linger();
+                }
+                return;
+            }
+            Err(error) => backend.suspect(&error),
+        }
+        tried.push(Arc::downgrade(&backend));
+    }
+}
+
+/// One end closing is the ordinary way for a connection to end.
+fn is_cut_short(error: &io::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, NotConnected};
+    !matches!(error.kind(), BrokenPipe | ConnectionReset | NotConnected)
+}

@@ -1,0 +1,145 @@
+//! Every route, by the names and the ports that lead to it.
+
+use crate::backend::Backend;
+use crate::entry::Entry;
+use crate::sync::Pace;
+use davit_runtime::KnownNode;
+use davit_shared::model::domain::{Domain, label};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Ref, WayIn};
+use davit_shared::store::{Audience, BackendRecord, Route, RouteChange};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, RwLock, Weak};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Door {
+    Label(String),
+    Host(String),
+    Port(u16),
+}
+
+/// A route, and the container's port if not its first that speaks HTTP.
+pub type Destination = (Arc<Entry>, Option<u16>);
+
+#[derive(Default)]
+struct Index {
+    entries: HashMap<Ref, Arc<Entry>>,
+    doors: HashMap<Door, Destination>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    index: RwLock<Index>,
+    /// Each request in flight holds its backend, so these last exactly as long as their requests.
+    leaving: Mutex<Vec<(Id, Weak<Backend>)>>,
+    /// Those that have had requests since the last report.
+    active: Mutex<Vec<Arc<Entry>>>,
+    pub ports_changed: AtomicBool,
+}
+
+fn doors(route: &Route) -> Vec<(Door, Option<u16>)> {
+    let named = route.hosts.iter().cloned().map(Door::Host);
+    let named = named.chain([Door::Label(label(&route.project, &route.kind, &route.id, &route.name))]);
+    let ports = route.gateway_ports.iter().map(|(inner, outer)| (Door::Port(*outer), Some(*inner)));
+    named.filter(|_| route.access != Audience::Internal).map(|door| (door, None)).chain(ports).collect()
+}
+
+impl Table {
+    fn open(&self, door: &Door) -> Option<Destination> {
+        self.index.read().expect("no holder panics").doors.get(door).cloned()
+    }
+
+    /// A generated name is never looked for among those that services ask for.
+    pub fn by_host(&self, host: &str, domain: Option<&Domain>) -> Option<Destination> {
+        match domain.and_then(|domain| domain.split(host)) {
+            Some((label, port)) => Some((self.open(&Door::Label(label.into()))?.0, port)),
+            None => self.open(&Door::Host(host.into())),
+        }
+    }
+
+    pub fn by_port(&self, port: u16) -> Option<Destination> {
+        self.open(&Door::Port(port))
+    }
+
+    pub fn ports(&self) -> HashSet<u16> {
+        let index = self.index.read().expect("no holder panics");
+        index.doors.keys().filter_map(|door| if let Door::Port(port) = door { Some(*port) } else { None }).collect()
+    }
+
+    pub fn apply(&self, changes: Vec<RouteChange>, nodes: &BTreeMap<Id, WayIn>, pace: &Arc<Pace>) {
+        let nodes: HashMap<_, _> =
+            nodes.iter().filter_map(|(id, way_in)| Some((id, Arc::new(KnownNode::by(id, way_in)?)))).collect();
+        for RouteChange { resource, route } in changes {
+            let reuse = |record: &BackendRecord, held: &[Arc<Backend>]| {
+                let node = nodes.get(&record.node).cloned();
+                let same = held.iter().find(|backend| backend.is(record, node.as_deref())).cloned();
+                same.unwrap_or_else(|| Backend::new(record.clone(), node, pace.clone()))
+            };
+            self.replace(resource, route, reuse);
+        }
+    }
+
+    pub fn keep_only(&self, kept: &HashSet<Ref>) {
+        let all: Vec<_> = self.index.read().expect("no holder panics").entries.keys().cloned().collect();
+        for resource in all.into_iter().filter(|resource| !kept.contains(resource)) {
+            self.replace(resource, None, |_, _| unreachable!("no route has no backends"));
+        }
+    }
+
+    fn replace(
+        &self,
+        resource: Ref,
+        route: Option<Route>,
+        backend: impl Fn(&BackendRecord, &[Arc<Backend>]) -> Arc<Backend>,
+    ) {
+        let index = &mut *self.index.write().expect("no holder panics");
+        let entry = index.entries.remove(&resource).unwrap_or_else(|| Arc::new(Entry::new(resource.clone())));
+        let [old, new] = [entry.route().as_deref(), route.as_ref()].map(|route| route.map(doors).unwrap_or_default());
+        if old != new && old.iter().chain(&new).any(|(door, _)| matches!(door, Door::Port(_))) {
+            self.ports_changed.store(true, Ordering::Relaxed);
+        }
+        for (door, _) in old {
+            // Its successor under the same name may have been read first.
+            if index.doors.get(&door).is_some_and(|(holder, _)| Arc::ptr_eq(holder, &entry)) {
+                index.doors.remove(&door);
+            }
+        }
+        index.doors.extend(new.into_iter().map(|(door, port)| (door, (entry.clone(), port))));
+        if route.is_some() {
+            index.entries.insert(resource, entry.clone());
+        }
+        let dropped = entry.replace(route, backend);
+        let in_use = dropped.iter().filter(|backend| backend.retire());
+        self.leaving.lock().expect("no holder panics").extend(in_use.map(|it| (it.id().clone(), Arc::downgrade(it))));
+    }
+
+    pub fn busy(&self) -> BTreeMap<Id, bool> {
+        let mut leaving = self.leaving.lock().expect("no holder panics");
+        leaving.retain(|(_, backend)| backend.strong_count() > 0);
+        leaving.iter().map(|(id, _)| (id.clone(), true)).collect()
+    }
+
+    pub fn refuse_waking(&self, resource: &Ref) {
+        self.index.read().expect("no holder panics").entries.get(resource).inspect(|entry| entry.refuse_waking());
+    }
+
+    pub fn note_active(&self, entry: &Arc<Entry>, pace: &Pace) {
+        if !entry.is_listed.load(Ordering::SeqCst) && !entry.is_listed.swap(true, Ordering::SeqCst) {
+            self.active.lock().expect("no holder panics").push(entry.clone());
+            pace.sync_within(entry.report_interval());
+        }
+    }
+
+    /// One with a request in flight stays active.
+    pub fn take_active(&self, pace: &Pace) -> Vec<Arc<Entry>> {
+        let active = std::mem::take(&mut *self.active.lock().expect("no holder panics"));
+        for entry in &active {
+            entry.is_listed.store(false, Ordering::SeqCst);
+            if entry.is_visited() {
+                self.note_active(entry, pace);
+            }
+        }
+        active
+    }
+}

@@ -1,0 +1,87 @@
+//! How a call to a node fails.
+
+use davit_shared::model::api::Failure;
+use davit_shared::model::vocabulary::Phase;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn is_permanent(&self) -> bool {
+        matches!(
+            self.kind,
+            FaultKind::HostKeyChanged | FaultKind::ImageRefused | FaultKind::Rejected | FaultKind::PathRefused
+        )
+    }
+
+    /// Whether it is the node that needs looking at, and not the container.
+    pub fn blames_node(&self) -> bool {
+        use FaultKind::{HostKeyChanged, LoginRefused, NetworkMissing, NoFirewall, TimedOut, Unreachable};
+        matches!(self.kind, Unreachable | TimedOut | HostKeyChanged | LoginRefused | NetworkMissing | NoFirewall)
+    }
+
+    pub fn code(&self) -> &'static str {
+        match self.kind {
+            FaultKind::Unreachable | FaultKind::TimedOut => "node_unreachable",
+            FaultKind::HostKeyChanged => "host_key_changed",
+            FaultKind::LoginRefused => "ssh_login_refused",
+            FaultKind::NotConfigured => "sidecar_not_configured",
+            FaultKind::ImageRefused => "image_not_found",
+            FaultKind::PullFailed | FaultKind::RateLimited | FaultKind::ImageMissing => "pull_failed",
+            FaultKind::NoFirewall => "no_firewall",
+            FaultKind::PortTaken => "port_taken",
+            FaultKind::Rejected => "container_rejected",
+            FaultKind::PathRefused => "file_rejected",
+            FaultKind::NameTaken
+            | FaultKind::NetworkMissing
+            | FaultKind::NotRunning
+            | FaultKind::Frozen
+            | FaultKind::Engine => "docker_error",
+        }
+    }
+
+    pub fn failure(&self, phase: Phase, node: &str) -> Failure {
+        Failure::new(phase, self.code(), format!("node {node}: {}", self.message))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// No answer. What was asked may or may not have happened.
+    Unreachable,
+    /// The node was reached, but its engine took too long. The same doubt holds.
+    TimedOut,
+    HostKeyChanged,
+    LoginRefused,
+    /// This sidecar lacks what it needs to reach the node.
+    NotConfigured,
+    /// The registry has no such image, or will not give it to us.
+    ImageRefused,
+    PullFailed,
+    /// The registry has answered 429.
+    RateLimited,
+    /// The image is not on the node.
+    ImageMissing,
+    /// The container is stopped or gone.
+    NotRunning,
+    Frozen,
+    /// Something in the container is in the way of a file.
+    PathRefused,
+    NameTaken,
+    PortTaken,
+    NetworkMissing,
+    /// The node should have a firewall, and has none that works.
+    NoFirewall,
+    /// The engine will never accept this container.
+    Rejected,
+    /// The engine failed, and may not the next time.
+    Engine,
+}

@@ -1,0 +1,82 @@
+//! Parses the command line, and runs the commands that need a server's settings. `davit_cli` runs the other verbs.
+
+mod adopt;
+mod args;
+mod gateway;
+mod schema;
+mod setup;
+
+use crate::serve::{self, Sidecar};
+use crate::settings::Settings;
+use crate::{dev, logging, open_files};
+use anyhow::Result;
+use args::{Cli, Command, Process};
+use clap::Parser;
+use davit_cli::{Exited, Verb, output};
+use std::process::ExitCode;
+
+/// As in Docker: where the exit code is a command's, Davit's own failure has one that few commands use.
+const OWN_FAILURE: u8 = 125;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runs_command = matches!(cli.command, Command::Verb(Verb::Exec(_) | Verb::Run(_)));
+    let runtime = tokio::runtime::Runtime::new();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => match error.downcast_ref() {
+            Some(Exited(code)) => ExitCode::from(u8::try_from(*code).unwrap_or(u8::MAX)),
+            None => {
+                output::progress(&format!("davit: {error:#}"));
+                if runs_command { ExitCode::from(OWN_FAILURE) } else { ExitCode::FAILURE }
+            }
+        },
+    }
+}
+
+async fn run(cli: Cli) -> Result<()> {
+    match cli.command {
+        Command::Validate { files } => davit_cli::validate(&files.file, cli.json),
+        Command::Adopt { installation, dry_run } => {
+            adopt::run(&Settings::load()?, installation, dry_run, cli.json).await
+        }
+        Command::Init(options) => setup::init(&options, cli.url.as_deref(), cli.json),
+        Command::Doctor => setup::doctor(&Settings::load()?, cli.url, cli.json).await,
+        Command::Schema { openapi: true } => output::json(&davit_edge::openapi()),
+        Command::Schema { openapi: false } => output::json(&schema::of_manifests()?),
+        Command::Completions { shell } => setup::completions(shell),
+        Command::Ping { address } => setup::ping(&address, cli.json).await,
+        Command::Process(process) => run_process(process, Settings::load()?).await,
+        Command::Verb(verb) => {
+            let settings = Settings::load()?;
+            let mut client = settings.client(cli.url, cli.json)?;
+            client.project = cli.project;
+            davit_cli::run(verb, &client, || settings.join_url()).await
+        }
+    }
+}
+
+async fn run_process(process: Process, settings: Settings) -> Result<()> {
+    logging::start(&settings)?;
+    open_files::raise_limit();
+    match process {
+        Process::Dev { data_dir, listen, gateway_listen } => {
+            dev::run(settings, data_dir, &listen, gateway_listen.as_deref()).await
+        }
+        Process::Gateway(options) => gateway::run(options, &settings).await,
+        Process::Api { listen } => {
+            let store = settings.required_redis()?.store(settings.prefix()?);
+            let context = serve::api_context(&settings, store)?;
+            serve::api(serve::bind(&listen, "--listen").await?, context, &serve::shutdown_signal()?).await
+        }
+        Process::Sidecar { once, listen } => {
+            let sidecar = Sidecar::new(&settings, settings.required_redis()?, settings.sidecar(once)?, false)?;
+            let listener = match listen {
+                Some(address) => Some(serve::bind(&address, "--listen").await?),
+                None => None,
+            };
+            sidecar.run(listener, &serve::shutdown_signal()?).await
+        }
+    }
+}
