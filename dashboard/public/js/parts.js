@@ -87,17 +87,17 @@ export function share(used, of, show) {
   return of > 0 && [words, h("meter", { value: used, max: of, high: 0.9 * of, optimum: 0, "aria-label": words })];
 }
 
-/** @typedef {{ error?: Api["Failure"] | null, waiting_for?: string | null }} Troubled */
+/** @typedef {{ error?: Api["Failure"] | null, waiting_for?: string | null }} WithProblem */
 
-/** @type {(resource: Troubled) => Child} */
+/** @type {(resource: WithProblem) => Child} */
 export const note = ({ error, waiting_for }) =>
   prose(error?.message ?? (waiting_for ? `Waiting for ${waiting_for}` : ""));
 
-/** @type {(resource: Troubled) => Child} */
-export function trouble(resource) {
+/** @type {(resource: WithProblem) => Child} */
+export function problem(resource) {
   const { error, waiting_for } = resource;
   const logs = error?.logs && h("pre", {}, error.logs);
-  const look = { class: `warning ${error ? "bad" : ""}`, "data-key": "trouble" };
+  const look = { class: `warning ${error ? "bad" : ""}`, "data-key": "problem" };
   return Boolean(error ?? waiting_for) && h("div", look, note(resource), logs);
 }
 

@@ -61,7 +61,7 @@ pub fn row(fleet: Fleet) -> [String; 8] {
     let limit = fleet.resource.spec["nodes"].get("max").map(|max| format!("/{max}")).unwrap_or_default();
     let count = fleet.servers.len().max(fleet.nodes.values().sum::<u32>() as usize);
     let decision = fleet.last_decision.map(|decision| format!("{}: {}", decision.action, decision.detail));
-    let note = Some(tables::trouble(&fleet.resource)).filter(|note| !note.is_empty()).or(decision);
+    let note = Some(tables::problem(&fleet.resource)).filter(|note| !note.is_empty()).or(decision);
     let cost = price(fleet.cost.as_ref().map_or(0.0, |cost| cost.per_hour), fleet.cost.as_ref());
     [
         fleet.resource.name,
@@ -113,7 +113,7 @@ fn machines(fleet: &Fleet, nodes: &[Node]) -> Vec<[String; 11]> {
             server.filter(|server| server.outdated).map(|_| "outdated".to_owned()),
             node.map(|node| node.detail.scheduling.to_string()).filter(|scheduling| scheduling != "open"),
             server.and_then(|server| server.error.clone()),
-            node.map(|node| tables::trouble(&node.resource)).filter(|note| !note.is_empty()),
+            node.map(|node| tables::problem(&node.resource)).filter(|note| !note.is_empty()),
         ];
         [
             or_dash(node.map(|node| &node.resource.name).or(server.map(|server| &server.name))),

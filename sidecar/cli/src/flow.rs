@@ -233,6 +233,6 @@ fn step_row(Step { id, stage, state, run, .. }: &Step) -> [String; 6] {
 
 pub fn row(Flow { resource, status, .. }: Flow) -> [String; 7] {
     let ended = format!("{}/{}", status.steps.iter().filter(|step| step.has_ended()).count(), status.steps.len());
-    let (state, note) = (resource.state.to_string(), tables::trouble(&resource));
+    let (state, note) = (resource.state.to_string(), tables::problem(&resource));
     [resource.name, state, or_dash(status.stage), ended, or_dash(status.node), age(resource.created_at), note]
 }

@@ -52,6 +52,6 @@ pub fn progress(RolloutProgress { total, updating, updated, deferred, failed, sk
 }
 
 pub fn row(Rollout { resource, template, revision, progress: counts, .. }: Rollout) -> [String; 7] {
-    let (id, state, note) = (resource.id.to_string(), resource.state.to_string(), tables::trouble(&resource));
+    let (id, state, note) = (resource.id.to_string(), resource.state.to_string(), tables::problem(&resource));
     [id, template, revision.to_string(), state, progress(counts), age(resource.created_at), note]
 }

@@ -132,7 +132,7 @@ pub fn row(service: Service) -> [String; 7] {
         format!("{}/{}", serving(&service), resource.spec["replicas"]),
         or_dash(place(&service)),
         age(resource.created_at),
-        idle.unwrap_or_else(|| tables::trouble(resource)),
+        idle.unwrap_or_else(|| tables::problem(resource)),
     ]
 }
 

@@ -46,7 +46,7 @@ fn table<T: DeserializeOwned, const N: usize>(
 }
 
 /// What stands in a resource's way, on one line.
-pub fn trouble(resource: &Resource) -> String {
+pub fn problem(resource: &Resource) -> String {
     let waiting = resource.waiting_for.as_ref().map(|reason| format!("waiting for {reason}"));
     let text = resource.error.as_ref().map(|error| error.message.clone()).or(waiting).unwrap_or_default();
     text.lines().next().unwrap_or_default().to_owned()
@@ -71,7 +71,7 @@ fn cause(status: &SandboxStatus) -> Option<String> {
 }
 
 fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
-    let note = Some(trouble(&resource)).filter(|note| !note.is_empty()).or_else(|| cause(&status));
+    let note = Some(problem(&resource)).filter(|note| !note.is_empty()).or_else(|| cause(&status));
     let ports: Vec<_> =
         status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
     [
@@ -101,13 +101,13 @@ fn node(Node { resource, detail, status }: Node) -> [String; 11] {
         cpu,
         memory,
         or_dash(status.disk.map(|disk| format!("{}%", disk.used_percent))),
-        Some(trouble(&resource)).filter(|note| !note.is_empty()).or(no_firewall).unwrap_or_default(),
+        Some(problem(&resource)).filter(|note| !note.is_empty()).or(no_firewall).unwrap_or_default(),
     ]
 }
 
 fn template(Template { resource, revision, pool, .. }: Template) -> [String; 7] {
     let [ready, starting, target] = [pool.ready, pool.starting, pool.target].map(|count| count.to_string());
-    let (image, note) = (or_dash(resource.spec["image"].as_str()), trouble(&resource));
+    let (image, note) = (or_dash(resource.spec["image"].as_str()), problem(&resource));
     [resource.name, revision.to_string(), image, ready, starting, target, note]
 }
 
@@ -117,7 +117,7 @@ fn volume(Volume { resource, owner, replica, node, size, used, expires_at, .. }:
     let expiry = expires_at.map(|at| format!("until {}", at.0.strftime("%F %R UTC")));
     let expiry = expiry.or(is_over.then(|| "over its `size`".into()));
     let index = replica.map(|index| format!("-{index}")).unwrap_or_default();
-    let (owner, note) = (or_dash(owner.map(|owner| owner.name + &index)), trouble(&resource));
+    let (owner, note) = (or_dash(owner.map(|owner| owner.name + &index)), problem(&resource));
     [
         resource.id.to_string(),
         resource.name,

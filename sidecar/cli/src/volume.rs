@@ -117,6 +117,6 @@ pub fn snapshot_row(VolumeSnapshot { resource, volume, owner, purpose, contents 
         resource.state.to_string(),
         or_dash(contents.as_ref().map(|contents| size(contents.tree.bytes.div_ceil(1 << 20)))),
         age(contents.map_or(resource.created_at, |contents| contents.taken_at)),
-        Some(tables::trouble(&resource)).filter(|note| !note.is_empty()).or(name).unwrap_or_default(),
+        Some(tables::problem(&resource)).filter(|note| !note.is_empty()).or(name).unwrap_or_default(),
     ]
 }

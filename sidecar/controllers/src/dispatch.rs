@@ -10,7 +10,7 @@ use crate::service::ServiceWork;
 use crate::snapshot::SnapshotWork;
 use crate::volume::VolumeWork;
 use crate::{Services, Work, fleet, rollout, tasks, template, webhook};
-use davit_engine::{Controllers, Halt, Metrics, Options};
+use davit_engine::{Controllers, Metrics, Options, WorkError};
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::model::spec::{FleetSpec, Spec};
 use davit_shared::model::vocabulary::{Kind, Phase};
@@ -36,7 +36,7 @@ impl Controllers for Services {
         &self.options.engine
     }
 
-    async fn reconcile(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, Halt> {
+    async fn reconcile(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, WorkError> {
         work.has_crash_points = matches!(work.lease.resource.kind(), Kind::Fleet | Kind::Sandbox | Kind::Volume);
         work.interruptible(check_dependencies(work, &contents)).await??;
         match contents.snapshot.record.kind {
@@ -52,7 +52,7 @@ impl Controllers for Services {
             Kind::Fleet => fleet::tend(work, contents.snapshot).await.map(Some),
             Kind::Delivery => webhook::deliver(work, contents.snapshot).await.map(Some),
             Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),
-            _ => Err(Halt::needs_newer_sidecar()),
+            _ => Err(WorkError::needs_newer_sidecar()),
         }
     }
 
@@ -63,7 +63,7 @@ impl Controllers for Services {
 
 /// Passes the work on before it is begun, where a sidecar with the wrong settings would not fail but do harm: lose a
 /// container's last lines, put a snapshot in another store, or buy a server that the others cannot log in to.
-async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }: &Contents) -> Result<(), Halt> {
+async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }: &Contents) -> Result<(), WorkError> {
     let (services, record) = (&*work.services, &snapshot.record);
     for node in work.nodes.keys() {
         services.pass_on_if_known(&Dependency::Node(node.clone())).await?;

@@ -5,7 +5,7 @@
 
 use crate::Services;
 use crate::node::Connection;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode};
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::policy::sidecars::Dependency;
@@ -71,17 +71,17 @@ impl Faults {
 
 impl Services {
     /// Notes that this sidecar cannot use something, and halts if another may be able to.
-    pub async fn pass_on(&self, dependency: Dependency, why: impl ToString) -> Result<(), Halt> {
+    pub async fn pass_on(&self, dependency: Dependency, why: impl ToString) -> Result<(), WorkError> {
         self.note_fault(dependency, KnownFault::new(why)).await
     }
 
     /// The same, if that is already known, so that no work waits for the same time-out again.
-    pub(super) async fn pass_on_if_known(&self, dependency: &Dependency) -> Result<(), Halt> {
+    pub(super) async fn pass_on_if_known(&self, dependency: &Dependency) -> Result<(), WorkError> {
         let Some(fault) = self.faults.known().get(dependency).cloned() else { return Ok(()) };
         self.note_fault(dependency.clone(), fault).await
     }
 
-    async fn note_fault(&self, dependency: Dependency, fault: KnownFault) -> Result<(), Halt> {
+    async fn note_fault(&self, dependency: Dependency, fault: KnownFault) -> Result<(), WorkError> {
         let is_new = self.faults.known().insert(dependency.clone(), fault.clone()).is_none();
         // If Redis does not take the note, the work goes on as it would with no other sidecar.
         if !self.store.note_sidecar_fault(&self.identity.id, &dependency, Some(&fault.message)).await.unwrap_or(false) {
@@ -90,7 +90,7 @@ impl Services {
         if is_new {
             tracing::warn!(%dependency, fault = fault.message, "leaving what needs this to the other sidecars");
         }
-        Err(Halt::PassOn)
+        Err(WorkError::PassOn)
     }
 
     /// A fault that Redis could not be told the end of stays known, and so is checked again.
@@ -102,12 +102,16 @@ impl Services {
     }
 
     /// A fault is the node's own: no live sidecar can reach it. `forget_failure` is as for `Nodes::connect`.
-    pub async fn connect(&self, node: &KnownNode, forget_failure: bool) -> Result<Result<Connection, Fault>, Halt> {
+    pub async fn connect(
+        &self,
+        node: &KnownNode,
+        forget_failure: bool,
+    ) -> Result<Result<Connection, Fault>, WorkError> {
         self.pass_on_if_known(&Dependency::Node(node.id.clone())).await?;
         self.check_node(node, forget_failure).await
     }
 
-    async fn check_node(&self, node: &KnownNode, forget_failure: bool) -> Result<Result<Connection, Fault>, Halt> {
+    async fn check_node(&self, node: &KnownNode, forget_failure: bool) -> Result<Result<Connection, Fault>, WorkError> {
         let dependency = Dependency::Node(node.id.clone());
         let connected = Box::pin(self.nodes.connect(node, forget_failure)).await;
         match &connected {
@@ -121,13 +125,13 @@ impl Services {
     }
 
     /// Halts if another sidecar is better placed to use the store. `is_writing` records these settings as in use.
-    pub(super) async fn check_store(&self, is_writing: bool) -> Result<(), Halt> {
+    pub(super) async fn check_store(&self, is_writing: bool) -> Result<(), WorkError> {
         let (own, sidecars) = (self.identity.snapshot_settings(), self.store.sidecars(&self.identity, None).await?);
         if let Some(agreed) = sidecars.agreed_snapshot_settings().filter(|agreed| Some(agreed) != own.as_ref()) {
             let own = own.as_deref().unwrap_or("no DAVIT_STORE_URL or no DAVIT_SECRET_KEY");
             self.pass_on(Dependency::Store, format!("it has {own}, but snapshots go to {agreed}")).await?;
             // Even if the others' store is failing, a snapshot must not go where they would never look.
-            return Err(Halt::PassOn);
+            return Err(WorkError::PassOn);
         }
         if is_writing && own.is_some() && own != sidecars.snapshot_settings {
             self.store.sidecars(&self.identity, own.as_deref()).await?;
@@ -143,7 +147,7 @@ impl Services {
         Ok(())
     }
 
-    async fn check(&self, dependency: Dependency) -> Result<(), Halt> {
+    async fn check(&self, dependency: Dependency) -> Result<(), WorkError> {
         match &dependency {
             Dependency::Node(id) => {
                 let listed = match self.store.read(&Caller::admin(), &Kind::Node, id.as_str()).await {

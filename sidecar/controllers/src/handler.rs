@@ -1,7 +1,7 @@
 //! Runs a kind's work, and stores its failures so that they count against the job's attempts.
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::store::{AfterFailure, Outcome};
 
@@ -11,17 +11,17 @@ const STORE_FAILURES: [&str; 3] = ["store_failed", "snapshot_corrupt", "sidecar_
 /// The work on one kind of resource, for the length of one lease.
 pub trait Handler: Send {
     /// Plans and acts until there is nothing to do now.
-    fn run(&mut self, work: &mut Work) -> impl Future<Output = Result<Outcome, Halt>> + Send;
+    fn run(&mut self, work: &mut Work) -> impl Future<Output = Result<Outcome, WorkError>> + Send;
 
     /// The generation has failed for good. The next `run` tidies up after it.
     fn park(&mut self, failure: Failure);
 }
 
 /// `None` if the work failed and will be retried, which ends the lease.
-pub async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Outcome>, Halt> {
+pub async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Outcome>, WorkError> {
     loop {
         let (failure, permanent) = match handler.run(work).await {
-            Err(Halt::Failed { failure, permanent }) => (*failure, permanent),
+            Err(WorkError::Failed { failure, permanent }) => (*failure, permanent),
             other => return other.map(Some),
         };
         if STORE_FAILURES.contains(&failure.code.as_str()) {

@@ -1,7 +1,7 @@
 //! A rollout. Scripts give its sandboxes their new revision and take it back; this only sets the pace.
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::Snapshot;
 use davit_shared::model::spec::{RolloutSpec, Spec};
@@ -46,21 +46,21 @@ fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
     }
 }
 
-pub async fn tend(work: &mut Work, Snapshot { record, spec, .. }: Snapshot) -> Result<Outcome, Halt> {
+pub async fn tend(work: &mut Work, Snapshot { record, spec, .. }: Snapshot) -> Result<Outcome, WorkError> {
     let done = Ok(Outcome::Done { look_again: None });
     if record.parked || !work.has_job {
         let ended = if record.error.is_some() { State::Failed } else { State::Cancelled };
         work.changes.state = record.parked.then_some(ended);
         return done;
     }
-    let spec = spec.and_then(|spec| RolloutSpec::from_stored(&spec).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+    let spec = spec.and_then(|spec| RolloutSpec::from_stored(&spec).ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
     (work.changes.state, work.changes.phase) = (Some(State::Running), Some(Phase::Rollout));
     let mut step = RolloutStep::Look;
     loop {
         let view = work.write(async |store, lease, changes| store.tend_rollout(lease, changes, step).await).await?;
         match plan(&spec, &view) {
             Next::Step(next) => step = next,
-            Next::Wait(reason, look_again) => return Err(Halt::waiting(reason, look_again)),
+            Next::Wait(reason, look_again) => return Err(WorkError::waiting(reason, look_again)),
             Next::End(error) => {
                 work.changes.state = Some(if error.is_some() { State::Failed } else { State::Succeeded });
                 work.changes.park = error.map(|error| Park { error: Some(error) });

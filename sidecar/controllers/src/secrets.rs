@@ -2,7 +2,7 @@
 
 use crate::Services;
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::Credentials;
 use davit_shared::model::api::Failure;
 use davit_shared::model::keyring::KeyError;
@@ -32,22 +32,22 @@ pub struct Vault<'a> {
 }
 
 impl Vault<'_> {
-    fn missing(&self, name: &str) -> Halt {
-        Halt::failed(
+    fn missing(&self, name: &str) -> WorkError {
+        WorkError::failed(
             Failure::new(self.phase.clone(), "secret_missing", format!("secret `{name}` has been deleted")),
             true,
         )
     }
 
-    fn open(&self, name: &str, found: &FoundSecret) -> Result<String, Halt> {
+    fn open(&self, name: &str, found: &FoundSecret) -> Result<String, WorkError> {
         self.services.options.keyring.open(self.project, name, &found.version.sealed).map_err(|why| {
             let message = format!("this sidecar cannot read secret `{name}`: {why}");
-            Halt::failed(Failure::new(self.phase.clone(), "secret_unreadable", message), false)
+            WorkError::failed(Failure::new(self.phase.clone(), "secret_unreadable", message), false)
         })
     }
 
     /// Passes the work on if one of them is sealed with a key that this sidecar lacks and another may have.
-    async fn pass_on_unreadable(&self, found: &BTreeMap<String, FoundSecret>) -> Result<(), Halt> {
+    async fn pass_on_unreadable(&self, found: &BTreeMap<String, FoundSecret>) -> Result<(), WorkError> {
         for (name, FoundSecret { version, .. }) in found {
             let opened = self.services.options.keyring.open(self.project, name, &version.sealed);
             if let Err(why @ (KeyError::NoKey | KeyError::UnknownKey(_))) = opened {
@@ -58,19 +58,19 @@ impl Vault<'_> {
     }
 
     /// The same, before work that will need these and could not be passed on once it has begun.
-    pub async fn check_keys(&self, pins: &BTreeMap<String, SecretPin>) -> Result<(), Halt> {
+    pub async fn check_keys(&self, pins: &BTreeMap<String, SecretPin>) -> Result<(), WorkError> {
         if pins.is_empty() { Ok(()) } else { self.pinned(pins).await.map(drop) }
     }
 
     /// The newest version of each that exists.
-    async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
+    async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, WorkError> {
         let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
         let found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
         Ok(found.into_iter().map(|(name, found)| (name, found.pin())).collect())
     }
 
     /// The newest version of each, all of which must exist.
-    pub async fn pin(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, Halt> {
+    pub async fn pin(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, WorkError> {
         let pins = self.newest(names).await?;
         let absent = names.iter().find(|name| !pins.contains_key(**name));
         absent.map_or(Ok(pins), |name| Err(self.missing(name)))
@@ -78,7 +78,7 @@ impl Vault<'_> {
 
     /// Whether any now has another value. A new version alone does not say: storing the same value
     /// under a new key makes one too.
-    pub async fn have_changed(&self, pins: &BTreeMap<String, SecretPin>) -> Result<bool, Halt> {
+    pub async fn have_changed(&self, pins: &BTreeMap<String, SecretPin>) -> Result<bool, WorkError> {
         let mut newer = self.newest(&pins.keys().map(String::as_str).collect::<Vec<_>>()).await?;
         newer.retain(|name, pin| pins.get(name) != Some(pin));
         let older = pins
@@ -88,13 +88,13 @@ impl Vault<'_> {
             .collect();
         let newer = self.values(&newer).await?;
         match self.values(&older).await {
-            Err(Halt::Failed { .. }) => Ok(true),
+            Err(WorkError::Failed { .. }) => Ok(true),
             older => Ok(older? != newer),
         }
     }
 
     /// Those whose pinned versions are still stored.
-    async fn pinned(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, FoundSecret>, Halt> {
+    async fn pinned(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, FoundSecret>, WorkError> {
         let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
         let mut found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
         found.retain(|name, found| pins.get(name) == Some(&found.pin()));
@@ -103,7 +103,7 @@ impl Vault<'_> {
     }
 
     /// By name.
-    pub async fn values(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
+    pub async fn values(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, WorkError> {
         let found = self.pinned(pins).await?;
         let value =
             |name: &String| Ok((name.clone(), self.open(name, found.get(name).ok_or_else(|| self.missing(name))?)?));
@@ -111,19 +111,22 @@ impl Vault<'_> {
     }
 
     /// For logs, which stay readable after a secret has been deleted.
-    pub async fn mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, Halt> {
+    pub async fn mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, WorkError> {
         let values: Result<Vec<_>, _> =
             self.pinned(pins).await?.iter().map(|(name, found)| self.open(name, found)).collect();
         Ok(Mask::of(&values?))
     }
 
     /// For what goes into events. It fails if any of them has been deleted.
-    pub async fn whole_mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, Halt> {
+    pub async fn whole_mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, WorkError> {
         Ok(Mask::of(&self.values(pins).await?.into_values().collect::<Vec<_>>()))
     }
 
     /// For a container that runs on while its secrets change. One that has been deleted is left out.
-    pub async fn values_or_newest(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, Halt> {
+    pub async fn values_or_newest(
+        &self,
+        pins: &BTreeMap<String, SecretPin>,
+    ) -> Result<BTreeMap<String, String>, WorkError> {
         let mut found = self.pinned(pins).await?;
         let gone: Vec<_> =
             pins.keys().filter(|name| !found.contains_key(*name)).map(|name| (name.as_str(), None)).collect();
@@ -131,17 +134,17 @@ impl Vault<'_> {
         found.iter().map(|(name, found)| Ok((name.clone(), self.open(name, found)?))).collect()
     }
 
-    pub async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, Halt> {
+    pub async fn credentials(&self, secret: Option<&SecretName>) -> Result<Option<Credentials>, WorkError> {
         let Some(name) = secret else { return Ok(None) };
         let (value, _) = self.newest_value(name.as_str()).await?;
         let (user, password) = value.trim().split_once(':').ok_or_else(|| {
             let message = format!("secret `{name}` must be `user:password` to serve as a registry_secret");
-            Halt::failed(Failure::new(Phase::Pull, "secret_unreadable", message), true)
+            WorkError::failed(Failure::new(Phase::Pull, "secret_unreadable", message), true)
         })?;
         Ok(Some(Credentials { user: user.into(), password: password.into() }))
     }
 
-    pub async fn newest_value(&self, name: &str) -> Result<(String, FoundSecret), Halt> {
+    pub async fn newest_value(&self, name: &str) -> Result<(String, FoundSecret), WorkError> {
         let mut found = self.services.store.secrets(self.project, self.owner, &[(name, None)]).await?;
         self.pass_on_unreadable(&found).await?;
         let found = found.remove(name).ok_or_else(|| self.missing(name))?;

@@ -5,9 +5,9 @@ use crate::node::borrow;
 use crate::volume::limit::Limit;
 use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
 use crate::volume::tar::{self, Audit, Modes};
-use crate::volume::{Cut, Mishap, close_after_reading};
+use crate::volume::{CopyError, TransferError, close_after_reading};
 use crate::{Handler, Work};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Runtime, VolumeOwner};
 use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
 use davit_shared::model::id::Id;
@@ -28,29 +28,32 @@ pub struct SnapshotWork {
     status: Option<SnapshotStatus>,
 }
 
-async fn locate(work: &mut Work, begin: bool) -> Result<Whereabouts, Halt> {
+async fn locate(work: &mut Work, begin: bool) -> Result<Whereabouts, WorkError> {
     let found = work.write(async |store, lease, changes| store.hold_volume(lease, changes, begin).await).await?;
     let gone = || Failure::new(Phase::Snapshot, "volume_unavailable", "its volume is no longer on any node");
-    match found.filter(|found| found.condition != Some(Condition::Removed)).ok_or_else(|| Halt::failed(gone(), true))? {
+    match found
+        .filter(|found| found.condition != Some(Condition::Removed))
+        .ok_or_else(|| WorkError::failed(gone(), true))?
+    {
         Whereabouts { condition: Some(Condition::Lost), node, .. } => {
-            Err(Halt::waiting(format!("node {} to return", node.name), LOST_RECHECK))
+            Err(WorkError::waiting(format!("node {} to return", node.name), LOST_RECHECK))
         }
         Whereabouts { busy: true, .. } => {
-            Err(Halt::waiting("other work on what mounts its volume to end", BUSY_RECHECK))
+            Err(WorkError::waiting("other work on what mounts its volume to end", BUSY_RECHECK))
         }
         found => Ok(found),
     }
 }
 
 impl SnapshotWork {
-    pub fn new(snapshot: Snapshot) -> Result<Self, Halt> {
+    pub fn new(snapshot: Snapshot) -> Result<Self, WorkError> {
         let (status, record) = (snapshot.status().ok(), snapshot.record);
         let known = status.zip(record.resource.clone().zip(record.taken_of.clone()));
-        let (status, (volume, owner)) = known.ok_or_else(Halt::needs_newer_sidecar)?;
+        let (status, (volume, owner)) = known.ok_or_else(WorkError::needs_newer_sidecar)?;
         Ok(Self { record, volume, owner, status })
     }
 
-    async fn erase(&self, work: &Work) -> Result<(), Cut> {
+    async fn erase(&self, work: &Work) -> Result<(), TransferError> {
         let installation = self.status.as_ref().map_or(&work.installation, |status| &status.installation);
         match work.services.transfers.shelf() {
             Ok(shelf) => Ok(work.while_wanted(shelf.erase(installation, &self.record.id)).await??),
@@ -67,17 +70,18 @@ impl SnapshotWork {
         (node, runtime): (&NodeName, &dyn Runtime),
         volume: &VolumeOwner<'_>,
         (shelf, place): (&Shelf, &Place),
-    ) -> Result<(SnapshotContents, Stored), Cut> {
-        let limit = work.while_wanted(runtime.volume_disk()).await?.map_err(Mishap::on(node))?.map(Limit::for_snapshot);
-        let archive = work.outside(runtime.read_volume(volume)).await?.map_err(Mishap::on(node))?;
+    ) -> Result<(SnapshotContents, Stored), TransferError> {
+        let limit =
+            work.while_wanted(runtime.volume_disk()).await?.map_err(CopyError::on(node))?.map(Limit::for_snapshot);
+        let archive = work.outside(runtime.read_volume(volume)).await?.map_err(CopyError::on(node))?;
         let held = locate(work, true).await?;
         if held.node != *node {
-            return Err(Halt::Interrupted.into());
+            return Err(WorkError::Interrupted.into());
         }
-        let archive = archive.ok_or_else(|| Mishap::Missing(node.clone()))?;
+        let archive = archive.ok_or_else(|| CopyError::Missing(node.clone()))?;
         let mut consistency = if self.record.live { Consistency::Live } else { Consistency::Stopped };
         for allocation in &held.allocations {
-            if work.outside(allocation::freeze(runtime, allocation)).await?.map_err(Mishap::on(node))? {
+            if work.outside(allocation::freeze(runtime, allocation)).await?.map_err(CopyError::on(node))? {
                 consistency = Consistency::Frozen;
             }
         }
@@ -88,7 +92,7 @@ impl SnapshotWork {
         Ok((SnapshotContents { taken_at, consistency, tree, stored_bytes: stored.bytes }, stored))
     }
 
-    async fn take(&self, work: &mut Work) -> Result<SnapshotStatus, Cut> {
+    async fn take(&self, work: &mut Work) -> Result<SnapshotStatus, TransferError> {
         let (services, installation, record) = (work.services.clone(), work.installation.clone(), &self.record);
         let shelf = services.transfers.shelf()?;
         shelf.check_key()?;
@@ -104,7 +108,7 @@ impl SnapshotWork {
         // It also shows that the store answers, before anything is frozen.
         self.erase(work).await?;
 
-        let connection = borrow(work, &node.id).await?.map_err(Mishap::on(&node))?;
+        let connection = borrow(work, &node.id).await?.map_err(CopyError::on(&node))?;
         let volume =
             VolumeOwner { installation: &installation, project: &record.project, id: &self.volume.id, tag: None };
         let place =
@@ -121,8 +125,8 @@ impl SnapshotWork {
         // It is about to be the only copy.
         if purpose == "archive" {
             let back = work.while_wanted(tar::audit(shelf.load(&place, &stored), Modes::AsArchived)).await?;
-            if back.map_err(|why| Mishap::Store(why.to_string()))? != contents.tree {
-                return Err(Mishap::Store("it gave back other files than it was given".into()).into());
+            if back.map_err(|why| CopyError::Store(why.to_string()))? != contents.tree {
+                return Err(CopyError::Store("it gave back other files than it was given".into()).into());
             }
         }
         let manifest = Manifest {
@@ -138,7 +142,7 @@ impl SnapshotWork {
         Ok(manifest.status)
     }
 
-    async fn pursue(&self, work: &mut Work) -> Result<Outcome, Cut> {
+    async fn pursue(&self, work: &mut Work) -> Result<Outcome, TransferError> {
         if self.record.desired == Desired::Deleted {
             work.enter(Some(Phase::Remove), &[]).await?;
             self.erase(work).await?;
@@ -155,10 +159,10 @@ impl SnapshotWork {
 }
 
 impl Handler for SnapshotWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         match self.pursue(work).await {
             Ok(outcome) => Ok(outcome),
-            Err(cut) => Err(cut.into_halt(work, Phase::Snapshot).await),
+            Err(error) => Err(error.into_work_error(work, Phase::Snapshot).await),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use crate::endings::Endings;
 use crate::pauses::Pauses;
-use crate::{Controllers, Halt, Work};
+use crate::{Controllers, Work, WorkError};
 use davit_shared::model::vocabulary::State;
 use davit_shared::store::{Changes, Claim, Contents, Ending, Outcome};
 use std::sync::Arc;
@@ -47,26 +47,26 @@ async fn work_and_settle<C: Controllers>(
 ) -> &'static str {
     let ended = match contents {
         Some(contents) => C::reconcile(work, contents).await,
-        None => Err(Halt::needs_newer_sidecar()),
+        None => Err(WorkError::needs_newer_sidecar()),
     };
     let outcome = match ended {
         Ok(None) => return "retrying",
-        Ok(Some(outcome)) | Err(Halt::Pause(outcome)) => outcome,
-        Err(Halt::LeaseLost) => {
+        Ok(Some(outcome)) | Err(WorkError::Requeue(outcome)) => outcome,
+        Err(WorkError::LeaseLost) => {
             tracing::warn!("the lease has passed to another holder");
             return "lost";
         }
-        Err(Halt::Store(error)) => {
+        Err(WorkError::Store(error)) => {
             tracing::warn!(%error, "a write failed");
             // It may have been made, so what is in memory cannot be trusted.
             work.changes = Changes::default();
             Outcome::Waiting { reason: format!("another try: {error}"), look_again: AFTER_STORE_ERROR, in_line: false }
         }
-        Err(Halt::PassOn) => {
+        Err(WorkError::PassOn) => {
             pauses.begin(work.lease.lane(), work.services.options().task_pause);
             Outcome::HandBack
         }
-        Err(Halt::Interrupted | Halt::Failed { .. }) => Outcome::HandBack,
+        Err(WorkError::Interrupted | WorkError::Failed { .. }) => Outcome::HandBack,
     };
     settle(work, &outcome, endings).await
 }
@@ -77,7 +77,7 @@ async fn settle<C: Controllers>(work: &mut Work<C>, outcome: &Outcome, endings: 
     let mut written = work
         .write(async |store, lease, changes| endings.settle(store, Ending::new(lease, changes, outcome)).await)
         .await;
-    while let Err(Halt::Store(error)) = written {
+    while let Err(WorkError::Store(error)) = written {
         tracing::warn!(%error, "could not end the lease");
         tokio::time::sleep(AFTER_STORE_ERROR).await;
         written = work.write(async |store, lease, changes| store.settle(lease, changes, outcome).await).await;

@@ -19,7 +19,7 @@ mod slow_calls;
 mod work;
 
 pub use metrics::Metrics;
-pub use work::{Halt, Work};
+pub use work::{Work, WorkError};
 
 use davit_redis::RedisLink;
 use davit_shared::model::api::SidecarIdentity;
@@ -73,7 +73,7 @@ pub trait Controllers: Sized + Send + Sync + 'static {
     fn reconcile(
         work: &mut Work<Self>,
         contents: Contents,
-    ) -> impl Future<Output = Result<Option<Outcome>, Halt>> + Send;
+    ) -> impl Future<Output = Result<Option<Outcome>, WorkError>> + Send;
 
     /// Another sidecar has found that it cannot use `dependency`, or that it can again.
     fn check_soon(&self, dependency: Dependency);

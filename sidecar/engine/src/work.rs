@@ -23,13 +23,13 @@ const GATE_POLL: Duration = Duration::from_millis(100);
 
 /// Why work stops short of its planner's answer.
 #[derive(Debug)]
-pub enum Halt {
+pub enum WorkError {
     /// The resource has changed, or this sidecar is shutting down.
     Interrupted,
     LeaseLost,
     Store(store::Error),
     /// Give the lease back, at no cost in attempts.
-    Pause(Outcome),
+    Requeue(Outcome),
     /// This sidecar lacks something that the work needs, and another may have it. It costs no attempt either.
     PassOn,
     Failed {
@@ -38,13 +38,13 @@ pub enum Halt {
     },
 }
 
-impl Halt {
+impl WorkError {
     pub fn failed(failure: Failure, permanent: bool) -> Self {
         Self::Failed { failure: Box::new(failure), permanent }
     }
 
     pub fn waiting(reason: impl Into<String>, look_again: Duration) -> Self {
-        Self::Pause(Outcome::Waiting { reason: reason.into(), look_again, in_line: false })
+        Self::Requeue(Outcome::Waiting { reason: reason.into(), look_again, in_line: false })
     }
 
     /// A later release wrote something that this one cannot read.
@@ -53,7 +53,7 @@ impl Halt {
     }
 }
 
-impl From<store::Error> for Halt {
+impl From<store::Error> for WorkError {
     fn from(error: store::Error) -> Self {
         match error.refusal() {
             Some(Refused::Interrupted) => Self::Interrupted,
@@ -152,7 +152,7 @@ impl<C: Controllers> Work<C> {
     pub async fn write<T>(
         &mut self,
         script: impl AsyncFnOnce(&Store, &Lease, &Changes) -> Result<T, store::Error>,
-    ) -> Result<T, Halt> {
+    ) -> Result<T, WorkError> {
         self.crash_point();
         let written = script(self.services.store(), &self.lease, &self.changes).await?;
         self.changes = Changes::default();
@@ -161,7 +161,7 @@ impl<C: Controllers> Work<C> {
 
     /// Stores what is about to be done, and waits its turn at `gates`, each of which comes with what
     /// to say while waiting for it.
-    pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), Halt> {
+    pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), WorkError> {
         let (gates, phase) = ([&self.kept_gates, gates].concat(), phase.filter(|_| !self.keeps_place));
         let wanted: Vec<_> = gates.iter().map(|(gate, _)| gate.clone()).collect();
         loop {
@@ -173,21 +173,21 @@ impl<C: Controllers> Work<C> {
                 Some((_, reason)) => {
                     let look_again = if self.has_job { GATE_BACKSTOP } else { IDLE_GATE_BACKSTOP };
                     let waiting = Outcome::Waiting { reason: reason.clone(), look_again, in_line: true };
-                    return Err(Halt::Pause(waiting));
+                    return Err(WorkError::Requeue(waiting));
                 }
             }
         }
     }
 
     /// Makes one call to a node or to Hetzner, unless the resource has changed or the lease has run out.
-    pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub async fn outside<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.may_go_on()?;
         self.crash_point();
         Ok(call.await)
     }
 
     /// The same, for one that is safe to drop when the resource changes.
-    pub async fn while_wanted<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub async fn while_wanted<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.interruptible(self.outside(call)).await?
     }
 
@@ -197,22 +197,22 @@ impl<C: Controllers> Work<C> {
         }
     }
 
-    fn may_go_on(&self) -> Result<(), Halt> {
+    fn may_go_on(&self) -> Result<(), WorkError> {
         match *self.tenure.borrow() {
-            Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(Halt::LeaseLost),
-            Tenure { interrupted: true, .. } => Err(Halt::Interrupted),
+            Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(WorkError::LeaseLost),
+            Tenure { interrupted: true, .. } => Err(WorkError::Interrupted),
             _ => Ok(()),
         }
     }
 
     /// For a wait that is safe to drop at any point.
-    pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, Halt>> {
+    pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, WorkError>> {
         // The wait is boxed because each async layer would hold another copy of it, which overflows a debug build's stack.
         let (wait, mut tenure) = (Box::pin(wait), self.tenure.clone());
         async move {
             tokio::select! {
                 biased;
-                _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(Halt::Interrupted),
+                _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(WorkError::Interrupted),
                 value = self.slow_calls.watch(wait) => Ok(value),
             }
         }

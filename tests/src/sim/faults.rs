@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Trouble {
+pub enum Disruption {
     /// Nothing gets through.
     CutOff,
     /// What is sent meanwhile arrives at the end.
@@ -22,30 +22,30 @@ impl Luck {
         Arc::new(Self(Mutex::new(([None; 3], Rng::with_seed(seed)))))
     }
 
-    pub fn suffer(&self, trouble: Trouble, span: Duration) {
-        self.0.lock().unwrap().0[trouble as usize] = Some(Instant::now() + span);
+    pub fn suffer(&self, disruption: Disruption, span: Duration) {
+        self.0.lock().unwrap().0[disruption as usize] = Some(Instant::now() + span);
     }
 
     pub fn mend(&self) {
         self.0.lock().unwrap().0 = [None; 3];
     }
 
-    fn until(&self, trouble: Trouble) -> Option<Instant> {
-        self.0.lock().unwrap().0[trouble as usize].filter(|until| *until > Instant::now())
+    fn until(&self, disruption: Disruption) -> Option<Instant> {
+        self.0.lock().unwrap().0[disruption as usize].filter(|until| *until > Instant::now())
     }
 
     pub fn is_cut_off(&self) -> bool {
-        self.until(Trouble::CutOff).is_some()
+        self.until(Disruption::CutOff).is_some()
     }
 
     /// True if there was one.
     pub async fn sit_out_stall(&self) -> bool {
-        let Some(until) = self.until(Trouble::Stalled) else { return false };
+        let Some(until) = self.until(Disruption::Stalled) else { return false };
         sleep_until(until).await;
         true
     }
 
     pub fn loses_answer(&self) -> bool {
-        self.until(Trouble::Lossy).is_some() && self.0.lock().unwrap().1.u8(..3) == 0
+        self.until(Disruption::Lossy).is_some() && self.0.lock().unwrap().1.u8(..3) == 0
     }
 }

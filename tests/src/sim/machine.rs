@@ -1,6 +1,6 @@
 //! An in-memory node: what it holds, and what must never be done to it. `link` is how a sidecar reaches it.
 
-use super::faults::{Luck, Trouble};
+use super::faults::{Disruption, Luck};
 use super::{Breaches, Sabotage};
 use davit_runtime::{Fault, FaultKind, Owner, Run};
 use davit_shared::model::id::Id;
@@ -108,7 +108,7 @@ impl Machines {
     pub fn destroy(&self, host: &str) {
         if let Some(machine) = self.by_host.lock().unwrap().remove(host) {
             machine.reboot();
-            machine.luck.suffer(Trouble::CutOff, FOR_GOOD);
+            machine.luck.suffer(Disruption::CutOff, FOR_GOOD);
         }
     }
 

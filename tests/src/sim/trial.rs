@@ -2,7 +2,7 @@
 //!
 //! The seed fixes everything, ids and times included, so each run of it sends Redis the same commands.
 
-use super::faults::{Luck, Trouble};
+use super::faults::{Disruption, Luck};
 use super::fleet::Fleet;
 use super::machine::{FOREIGN, Machine};
 use super::wire::Server;
@@ -22,7 +22,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 const REQUESTS: usize = 60;
-const TROUBLES: [Trouble; 3] = [Trouble::CutOff, Trouble::Stalled, Trouble::Lossy];
+const DISRUPTIONS: [Disruption; 3] = [Disruption::CutOff, Disruption::Stalled, Disruption::Lossy];
 /// Of three sidecars with nothing to do.
 const IDLE_COMMANDS_A_MINUTE: usize = 150;
 /// A trial begins at some time in the day after this.
@@ -142,20 +142,20 @@ impl Trial {
         let (machine, span) = (rng.choice(self.world.machines.all()).unwrap(), Duration::from_secs(rng.u64(1..40)));
         match rng.u8(..24) {
             0..=2 if harms_sidecars => self.sidecars[index] = self.world.sidecar(rng.u64(..)),
-            3..=7 if harms_sidecars => self.sidecars[index].luck.suffer(TROUBLES[rng.usize(..3)], span),
-            8 => self.luck.suffer(Trouble::Lossy, span),
-            9 | 10 => machine.luck.suffer(Trouble::Lossy, span),
-            11 => machine.luck.suffer(Trouble::CutOff, 4 * span),
+            3..=7 if harms_sidecars => self.sidecars[index].luck.suffer(DISRUPTIONS[rng.usize(..3)], span),
+            8 => self.luck.suffer(Disruption::Lossy, span),
+            9 | 10 => machine.luck.suffer(Disruption::Lossy, span),
+            11 => machine.luck.suffer(Disruption::CutOff, 4 * span),
             12 => {
                 machine.reboot();
-                machine.luck.suffer(Trouble::CutOff, 3 * span);
+                machine.luck.suffer(Disruption::CutOff, 3 * span);
             }
             13 => {
                 let victim =
                     machine.holdings().containers.iter().find(|(_, it)| it.is_running()).map(|it| it.0.clone());
                 victim.inspect(|id| machine.end(id, 137));
             }
-            14..=16 => self.world.inbox.luck.suffer(TROUBLES[rng.usize(..3)], span),
+            14..=16 => self.world.inbox.luck.suffer(DISRUPTIONS[rng.usize(..3)], span),
             _ => {}
         }
     }
@@ -280,7 +280,7 @@ impl Trial {
         let on = |node: &str| with(self.user.server(1), json!({"node_labels": {"name": node}}));
         self.user.write(Method::POST, "sandboxes", on("n2")).await;
         self.user.until_jobs_end().await;
-        self.machine("n1").luck.suffer(Trouble::CutOff, Duration::from_secs(20));
+        self.machine("n1").luck.suffer(Disruption::CutOff, Duration::from_secs(20));
         for _ in 0..40 {
             self.user.write(Method::POST, "sandboxes", on("n1")).await;
         }

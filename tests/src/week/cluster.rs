@@ -3,8 +3,8 @@
 use super::NODE;
 use super::demand::Sandbox;
 use crate::hetzner::Project;
-use davit_controllers::fleet::{Books, Host, Setback};
-use davit_engine::Halt;
+use davit_controllers::fleet::{Books, CloudError, Host};
+use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud};
 use davit_shared::model::record::{Amounts, FleetName, Ledger};
 use davit_shared::model::spec::{Arch, Capacity, NodeSpec, Spec};
@@ -137,8 +137,8 @@ impl Cluster {
 }
 
 #[async_trait::async_trait]
-impl Cloud<Setback> for Cluster {
-    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+impl Cloud<CloudError> for Cluster {
+    async fn call(&mut self, call: Call) -> Result<Value, CloudError> {
         Ok(self.hetzner.handle(&call.into()).into_result()?)
     }
 }
@@ -154,7 +154,7 @@ impl Host for Cluster {
         false
     }
 
-    async fn survey(&mut self) -> Result<Survey, Halt> {
+    async fn survey(&mut self) -> Result<Survey, WorkError> {
         let mut lines = BTreeMap::new();
         self.pending
             .iter()
@@ -171,7 +171,7 @@ impl Host for Cluster {
         })
     }
 
-    async fn store(&mut self, books: &Books, change: &FleetChange, _: Option<String>) -> Result<(), Halt> {
+    async fn store(&mut self, books: &Books, change: &FleetChange, _: Option<String>) -> Result<(), WorkError> {
         self.books = books.clone();
         match change {
             FleetChange::Enlist { request, server } => {

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { duration, secondsBetween } from "../format.js";
 import { graph } from "../graph.js";
 import { choice, hashWith, listing } from "../listing.js";
-import { action, card, link, note, specOf, state, table, title, trouble, when } from "../parts.js";
+import { action, card, link, note, problem, specOf, state, table, title, when } from "../parts.js";
 
 const STATES = ["pending", "running", "succeeded", "failed", "stopped"];
 
@@ -45,7 +45,7 @@ function detail(flow, query) {
   const run = [chosen?.attempts, chosen?.started_at];
   return [
     title(flow.name, state(flow.state), !flow.finished_at && action("stop", path)),
-    (flow.error || !flow.node) && trouble(flow),
+    (flow.error || !flow.node) && problem(flow),
     card(
       "",
       graph(steps, /** @type {import("../graph.js").Written[]} */ (flow.spec.steps), (step) =>

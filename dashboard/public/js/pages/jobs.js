@@ -2,7 +2,7 @@ import { get } from "../api.js";
 import { svg } from "../dom.js";
 import { duration, secondsBetween } from "../format.js";
 import { choice, listing } from "../listing.js";
-import { action, card, facts, link, note, state, table, title, trouble, when } from "../parts.js";
+import { action, card, facts, link, note, problem, state, table, title, when } from "../parts.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled", "superseded"];
 
@@ -56,7 +56,7 @@ function detail(job) {
   });
   return [
     title(`${job.action} ${job.resource.kind} ${job.resource.name}`, state(job.state), verbs),
-    trouble(job),
+    problem(job),
     card("", about),
     card("Phases", timeline(job)),
   ];

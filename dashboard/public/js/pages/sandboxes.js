@@ -11,10 +11,10 @@ import {
   labels,
   link,
   note,
+  problem,
   specOf,
   state,
   title,
-  trouble,
   when,
 } from "../parts.js";
 
@@ -73,7 +73,7 @@ function detail(sandbox) {
       state(sandbox.state),
       VERBS[sandbox.state]?.map((verb) => action(verb, path)),
     ),
-    trouble(sandbox),
+    problem(sandbox),
     card("", about),
     h(
       "div",

@@ -10,11 +10,11 @@ import {
   labels,
   link,
   note,
+  problem,
   specOf,
   state,
   table,
   title,
-  trouble,
   when,
 } from "../parts.js";
 
@@ -82,7 +82,7 @@ function detail(service, revisions, query) {
   const output = { path: ["services", service.id], query: { replica }, run: chosen.map((it) => it.id), follows };
   return [
     title(service.name, state(service.state)),
-    trouble(service),
+    problem(service),
     deploy(service),
     card("", facts({ URL: address(service.url), Labels: labels(service.labels), "Last job": jobLink(service.job) })),
     card("Replicas", replicas),

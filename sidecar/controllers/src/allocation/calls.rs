@@ -4,7 +4,7 @@ use super::probe::Subject;
 use super::{Download, Looks, Setup, gates, life_cycle, logs};
 use crate::Work;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Launch, Network, Owner, Run, Runtime};
 use davit_shared::model::api::CheckResult;
 use davit_shared::model::record::{Allocation, Embedded, Exit, HookStage, NodeName, Stage, Start};
@@ -29,28 +29,28 @@ const MAX_PORT_CHANGES: u32 = 20;
 
 /// Why an op stopped short.
 #[derive(Debug)]
-pub enum Setback {
-    Halt(Halt),
+pub enum AllocationError {
+    Work(WorkError),
     Fault(Fault),
 }
 
-impl Setback {
+impl AllocationError {
     /// For what may go better the next time.
-    pub(super) fn passing(self, phase: Phase, node: &NodeName) -> Halt {
+    pub(super) fn passing(self, phase: Phase, node: &NodeName) -> WorkError {
         match self {
-            Self::Halt(halt) => halt,
-            Self::Fault(fault) => Halt::failed(fault.failure(phase, &node.name), false),
+            Self::Work(error) => error,
+            Self::Fault(fault) => WorkError::failed(fault.failure(phase, &node.name), false),
         }
     }
 }
 
-impl From<Halt> for Setback {
-    fn from(halt: Halt) -> Self {
-        Self::Halt(halt)
+impl From<WorkError> for AllocationError {
+    fn from(error: WorkError) -> Self {
+        Self::Work(error)
     }
 }
 
-impl From<Fault> for Setback {
+impl From<Fault> for AllocationError {
     fn from(fault: Fault) -> Self {
         Self::Fault(fault)
     }
@@ -67,33 +67,33 @@ pub struct Calls<'a> {
 
 impl Calls<'_> {
     /// A call that is safe to drop when the resource changes.
-    pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.work.while_wanted(call).await
     }
 
     /// A call that is seen through: a create left in flight could land after a delete had looked.
-    pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, Halt> {
+    pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.work.outside(call).await
     }
 
     /// One with other labels is not ours.
-    pub(super) async fn find_by(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Setback> {
+    pub(super) async fn find_by(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, AllocationError> {
         let found = self.ask(self.runtime.inspect(id_or_name)).await??;
         Ok(found.filter(|container| container.owner.as_ref() == Some(&self.owner)))
     }
 
     /// The allocation's container, by its id once that is known.
-    async fn find(&self) -> Result<Option<ContainerInfo>, Setback> {
+    async fn find(&self) -> Result<Option<ContainerInfo>, AllocationError> {
         self.find_by(self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str())).await
     }
 
-    pub(super) async fn find_or_note_missing(&mut self) -> Result<Option<ContainerInfo>, Setback> {
+    pub(super) async fn find_or_note_missing(&mut self) -> Result<Option<ContainerInfo>, AllocationError> {
         let found = self.find().await?;
         self.looks.missing = found.is_none();
         Ok(found)
     }
 
-    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), Setback> {
+    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), AllocationError> {
         let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.pinned_image());
         let download =
             Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
@@ -122,7 +122,7 @@ impl Calls<'_> {
     }
 
     /// The sandboxes' is made when a node joins, and the others when they are first needed.
-    async fn ensure_network(&mut self) -> Result<(), Setback> {
+    async fn ensure_network(&mut self) -> Result<(), AllocationError> {
         let (network, installation) = (Network::of(self.allocation, &self.owner.resource), &self.owner.installation);
         if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
             return Ok(());
@@ -131,7 +131,7 @@ impl Calls<'_> {
         Ok(self.change(self.runtime.create_network(installation, &network)).await??)
     }
 
-    pub async fn create(&mut self, hostname: &str) -> Result<(), Setback> {
+    pub async fn create(&mut self, hostname: &str) -> Result<(), AllocationError> {
         self.ensure_network().await?;
         let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
         let launch = self.launch(hostname, &secrets);
@@ -153,7 +153,7 @@ impl Calls<'_> {
     }
 
     /// An earlier holder made the container, and died before it could say so.
-    async fn adopt(&mut self) -> Result<(), Setback> {
+    async fn adopt(&mut self) -> Result<(), AllocationError> {
         match self.ask(self.runtime.inspect(self.allocation.id.as_str())).await?? {
             Some(container) if container.owner.as_ref() == Some(&self.owner) => {
                 tracing::info!("adopting the container that an earlier holder made");
@@ -162,7 +162,7 @@ impl Calls<'_> {
             // Someone else's has the name, so this allocation makes way for one with another.
             Some(_) => self.allocation.progress.stage = Stage::Removing,
             // The engine takes the name before the container can be seen.
-            None => return Err(Halt::waiting("an earlier create to finish", NAME_RECHECK).into()),
+            None => return Err(WorkError::waiting("an earlier create to finish", NAME_RECHECK).into()),
         }
         Ok(())
     }
@@ -172,7 +172,7 @@ impl Calls<'_> {
     }
 
     /// Never ahead of the firewall, which a node loses when it restarts, and can lose at any other time.
-    pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, Setback> {
+    pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, AllocationError> {
         let firewall = self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
         if !firewall.active {
             self.refuse_unless_allowed(firewall.error.unwrap_or_default()).await?;
@@ -182,20 +182,20 @@ impl Calls<'_> {
 
     /// On a node that needs the firewall that it lacks, a container that may hold a user's files waits. Any other
     /// fails its attempt, so that it can be placed on another node.
-    async fn refuse_unless_allowed(&self, why: String) -> Result<(), Setback> {
+    async fn refuse_unless_allowed(&self, why: String) -> Result<(), AllocationError> {
         let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
-        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(Halt::from)?;
-        if !KnownNode::of(&record).ok_or_else(Halt::needs_newer_sidecar)?.spec.needs_firewall() {
+        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(WorkError::from)?;
+        if !KnownNode::of(&record).ok_or_else(WorkError::needs_newer_sidecar)?.spec.needs_firewall() {
             return Ok(());
         }
         if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
             return Err(Fault::new(FaultKind::NoFirewall, format!("its firewall does not work: {why}")).into());
         }
-        store.strike(id, false).await.map_err(Halt::from)?;
-        Err(Halt::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
+        store.strike(id, false).await.map_err(WorkError::from)?;
+        Err(WorkError::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
     }
 
-    pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), Setback> {
+    pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), AllocationError> {
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         // If an earlier holder started it, it is not started again, even if it has exited since.
         if container.run_mark == self.allocation.progress.ended_run {
@@ -215,11 +215,11 @@ impl Calls<'_> {
 
     /// Ports are fixed for an allocation's life. One that holds nothing yet is replaced; one that may
     /// hold a user's files waits for its port.
-    fn port_taken(&mut self, fault: Fault, port_changes: &mut u32) -> Result<(), Setback> {
+    fn port_taken(&mut self, fault: Fault, port_changes: &mut u32) -> Result<(), AllocationError> {
         if self.allocation.progress.used {
             let reason =
                 format!("its host port on node {}, which something else holds: {fault}", self.allocation.node.name);
-            return Err(Halt::waiting(reason, PORT_RECHECK).into());
+            return Err(WorkError::waiting(reason, PORT_RECHECK).into());
         }
         tracing::info!(%fault, "taking other host ports");
         self.allocation.progress.stage = Stage::Removing;
@@ -227,7 +227,7 @@ impl Calls<'_> {
         if *port_changes > MAX_PORT_CHANGES { Err(fault.into()) } else { Ok(()) }
     }
 
-    pub async fn probe(&mut self, pause: Duration, setup: &Setup) -> Result<(), Setback> {
+    pub async fn probe(&mut self, pause: Duration, setup: &Setup) -> Result<(), AllocationError> {
         if !pause.is_zero() {
             self.work.interruptible(sleep(pause)).await?;
         }
@@ -267,13 +267,13 @@ impl Calls<'_> {
         Ok(())
     }
 
-    pub(super) async fn was_ended_by_reboot(&self, container: &ContainerInfo) -> Result<bool, Setback> {
+    pub(super) async fn was_ended_by_reboot(&self, container: &ContainerInfo) -> Result<bool, AllocationError> {
         Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
     }
 
     /// With no look first, since someone is waiting. Its labels were checked when its id was recorded, and neither
     /// can change.
-    pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), Setback> {
+    pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), AllocationError> {
         let id = self.allocation.progress.container_id.clone().unwrap_or_default();
         if let Err(fault) = self.change(self.runtime.set_paused(&id, wanted)).await? {
             if fault.blames_node() {
@@ -296,7 +296,11 @@ impl Calls<'_> {
     }
 
     /// And, for a start with no checks, whether its first port is open.
-    async fn run_checks(&self, container_id: &str, address: Option<IpAddr>) -> Result<(Vec<CheckResult>, bool), Halt> {
+    async fn run_checks(
+        &self,
+        container_id: &str,
+        address: Option<IpAddr>,
+    ) -> Result<(Vec<CheckResult>, bool), WorkError> {
         let allocation = &*self.allocation;
         let subject = Subject { runtime: self.runtime, allocation, container_id, address };
         let judged_by_port = allocation.spec.checks.is_empty() && allocation.progress.stage == Stage::Started;
@@ -312,7 +316,7 @@ impl Calls<'_> {
 
     /// Lets the container end in its own way, within its time-out. A tenant sets that, so it is waited out with no
     /// lease and no gate. The container's exit wakes its resource.
-    async fn halt(&mut self, container: &ContainerInfo) -> Result<(), Setback> {
+    async fn stop_container(&mut self, container: &ContainerInfo) -> Result<(), AllocationError> {
         let Run::Running { paused, .. } = container.run else { return Ok(()) };
         if paused {
             self.change(self.runtime.set_paused(&container.id, false)).await??;
@@ -326,14 +330,14 @@ impl Calls<'_> {
         };
         if self.allocation.progress.kill_at.is_some() && !left.is_zero() && !self.work.is_patient() {
             let reason = format!("its container to exit, within its `stop.timeout` of {}", Span(grace));
-            return Err(Halt::waiting(reason, left.min(STOP_RECHECK)).into());
+            return Err(WorkError::waiting(reason, left.min(STOP_RECHECK)).into());
         }
         Ok(self.ask(self.runtime.stop(&container.id, left)).await??)
     }
 
-    pub async fn stop(&mut self) -> Result<(), Setback> {
+    pub async fn stop(&mut self) -> Result<(), AllocationError> {
         if let Some(container) = self.find().await? {
-            self.halt(&container).await?;
+            self.stop_container(&container).await?;
             self.allocation.progress.ended_run = container.run_mark;
         }
         self.allocation.progress.stage = Stage::Stopped;
@@ -344,14 +348,14 @@ impl Calls<'_> {
     }
 
     /// A `disposable` container has never been anyone's.
-    pub async fn remove(&mut self, disposable: bool) -> Result<(), Setback> {
+    pub async fn remove(&mut self, disposable: bool) -> Result<(), AllocationError> {
         if self.allocation.spec.before_start.is_some() && self.allocation.progress.before_start != HookStage::Done {
             self.remove_hook().await?;
         }
         let Some(container) = self.find().await? else { return Ok(()) };
         // One that was never ready has no state worth waiting for, but in a volume.
         if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {
-            self.halt(&container).await?;
+            self.stop_container(&container).await?;
         }
         if container.run_mark.is_some() && !disposable {
             let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;

@@ -1,12 +1,12 @@
 //! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
 
-use super::calls::{Calls, Setback};
+use super::calls::{AllocationError, Calls};
 use super::probe::Subject;
 use super::{Looks, Op, Setup, gates, life_cycle, logs};
 use crate::Work;
 use crate::node::reach;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
@@ -62,7 +62,7 @@ impl Driver {
     }
 
     /// After [`Op::Remove`] and [`Op::Abandon`], the allocation is forgotten.
-    pub async fn apply(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Halt> {
+    pub async fn apply(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), WorkError> {
         tracing::Span::current().record("node", allocation.node.name.as_str());
         tracing::debug!(allocation = %allocation.id, ?op, "acting");
         let before = allocation.progress.clone();
@@ -72,8 +72,8 @@ impl Driver {
         }
         let fault = match result {
             Ok(()) => return Ok(()),
-            Err(Setback::Halt(halt)) => return Err(halt),
-            Err(Setback::Fault(fault)) => fault,
+            Err(AllocationError::Work(error)) => return Err(error),
+            Err(AllocationError::Fault(fault)) => fault,
         };
         if fault.blames_node() {
             work.services.store.strike(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
@@ -81,7 +81,7 @@ impl Driver {
         }
         // A node that cannot be reached says nothing of a container that nobody has asked to change.
         let permanent = fault.is_permanent() && (work.has_job || !fault.blames_node());
-        Err(Halt::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
+        Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
     /// Adds the container's last lines to a failure. One that has exited already has them.
@@ -103,7 +103,12 @@ impl Driver {
     }
 
     /// True too if it cannot be asked, since freezing a sandbox at work is the worse mistake.
-    pub async fn is_busy(&mut self, work: &mut Work, allocation: &Allocation, probe: &Check) -> Result<bool, Halt> {
+    pub async fn is_busy(
+        &mut self,
+        work: &mut Work,
+        allocation: &Allocation,
+        probe: &Check,
+    ) -> Result<bool, WorkError> {
         work.enter(Some(Phase::Health), &[gates::of_question(&self.brief.project)]).await?;
         let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
         let ask = async {
@@ -120,17 +125,17 @@ impl Driver {
         work: &Work,
         allocation: &Allocation,
         take: impl FnMut(&Frame) + Send,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, WorkError> {
         let read = async {
             let Some((runtime, container)) = self.started(work, allocation).await? else { return Ok(false) };
             work.interruptible(logs::read_all(&*runtime, &container.id, take)).await??;
             Ok(true)
         };
-        read.await.map_err(|setback: Setback| setback.passing(Phase::Run, &allocation.node))
+        read.await.map_err(|error: AllocationError| error.passing(Phase::Run, &allocation.node))
     }
 
     /// Has the last lines of a container that has ended stored by the next write. True if there were more.
-    pub async fn keep_logs(&mut self, work: &mut Work, allocation: &Allocation) -> Result<bool, Halt> {
+    pub async fn keep_logs(&mut self, work: &mut Work, allocation: &Allocation) -> Result<bool, WorkError> {
         let Some(container) = allocation.progress.container_id.as_ref().filter(|_| allocation.progress.start.is_some())
         else {
             return Ok(false);
@@ -149,7 +154,7 @@ impl Driver {
     }
 
     /// Of a container that has exited, or has been stopped.
-    pub async fn exit_code(&mut self, work: &Work, allocation: &Allocation) -> Result<Option<i64>, Halt> {
+    pub async fn exit_code(&mut self, work: &Work, allocation: &Allocation) -> Result<Option<i64>, WorkError> {
         if let Some(exit) = &allocation.progress.last_exit {
             return Ok(Some(exit.code));
         }
@@ -162,7 +167,7 @@ impl Driver {
         &mut self,
         work: &Work,
         allocation: &Allocation,
-    ) -> Result<Option<(Arc<dyn Runtime>, ContainerInfo)>, Setback> {
+    ) -> Result<Option<(Arc<dyn Runtime>, ContainerInfo)>, AllocationError> {
         let Some(id) = &allocation.progress.container_id else { return Ok(None) };
         let runtime = self.runtime(work, allocation).await?;
         let container = work.interruptible(runtime.inspect(id)).await??;
@@ -170,19 +175,19 @@ impl Driver {
     }
 
     /// Unless Davit did not pull it, or a container is using it.
-    pub async fn remove_pulled(&self, work: &Work, node: &NodeName, image: &str) -> Result<(), Halt> {
+    pub async fn remove_pulled(&self, work: &Work, node: &NodeName, image: &str) -> Result<(), WorkError> {
         let (store, id) = (&work.services.store, &node.id);
         let remove = async {
-            let is_ours = store.images(id).await.map_err(Halt::from)?.iter().any(|pulled| pulled == image);
+            let is_ours = store.images(id).await.map_err(WorkError::from)?.iter().any(|pulled| pulled == image);
             if is_ours && work.outside(reach(work, id).await??.remove_image(image)).await?? {
-                store.forget_image(id, image).await.map_err(Halt::from)?;
+                store.forget_image(id, image).await.map_err(WorkError::from)?;
             }
             Ok(())
         };
-        remove.await.map_err(|setback: Setback| setback.passing(Phase::Remove, node))
+        remove.await.map_err(|error: AllocationError| error.passing(Phase::Remove, node))
     }
 
-    async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
+    async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), AllocationError> {
         let id = allocation.id.clone();
         match op {
             Op::Abandon => {
@@ -197,7 +202,7 @@ impl Driver {
         Ok(())
     }
 
-    async fn call_node(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), Setback> {
+    async fn call_node(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), AllocationError> {
         let (services, project, resource) =
             (work.services.clone(), self.brief.project.clone(), work.lease.resource.clone());
         let vault = Vault { services: &services, project: &project, owner: &resource, phase: phase_of(op) };
@@ -233,7 +238,7 @@ impl Driver {
         vault: &Vault<'_>,
         allocation: &mut Allocation,
         op: Op,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), WorkError> {
         let (variables, progress) = (allocation.variables(), &mut allocation.progress);
         match op {
             Op::Probe(_) if self.looks.get(&allocation.id).is_some_and(|looks| looks.probes > 0) => return Ok(()),
@@ -260,7 +265,7 @@ impl Driver {
         work.enter(Some(phase_of(op)), &gates::of(op, allocation, &self.brief.project)).await
     }
 
-    async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, Setback> {
+    async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, AllocationError> {
         let id = &allocation.node.id;
         if let Some(runtime) = self.runtimes.get(id) {
             return Ok(runtime.clone());

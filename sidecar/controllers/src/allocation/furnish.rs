@@ -1,10 +1,10 @@
 //! The calls that give a container its volumes and files, and run its hooks.
 
-use super::calls::{Calls, Setback};
+use super::calls::{AllocationError, Calls};
 use super::command::Ending;
 use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
@@ -22,7 +22,7 @@ const HOOK_IN_HAND: Duration = Duration::from_secs(2);
 const HOOK_POLL: Duration = Duration::from_millis(25);
 const HOOK_RECHECK: Duration = Duration::from_secs(2);
 
-fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> Setback {
+fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> AllocationError {
     let (exit_code, message) = match ending {
         Ending::Exited(code) => (Some(code), format!("hook `{phase}` exited with code {code}")),
         Ending::NotStarted => {
@@ -31,11 +31,11 @@ fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, lo
         Ending::TimedOut => (None, format!("hook `{phase}` did not finish in {}", setup.hook_timeout)),
     };
     let message = spec.with_hint(message, logs.as_deref());
-    Halt::failed(Failure { exit_code, logs, ..Failure::new(phase, "hook_failed", message) }, true).into()
+    WorkError::failed(Failure { exit_code, logs, ..Failure::new(phase, "hook_failed", message) }, true).into()
 }
 
 impl Calls<'_> {
-    pub async fn mount(&mut self, owner_name: &str) -> Result<(), Setback> {
+    pub async fn mount(&mut self, owner_name: &str) -> Result<(), AllocationError> {
         for (name, listed) in &self.allocation.volumes {
             let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name });
             let volume = VolumeOwner {
@@ -52,7 +52,7 @@ impl Calls<'_> {
                     "volume `{name}` was removed from node {} by something else; delete {} to go on with an empty one",
                     self.allocation.node.name, listed.id
                 );
-                return Err(Halt::failed(Failure::new(Phase::Volume, "volume_missing", message), true).into());
+                return Err(WorkError::failed(Failure::new(Phase::Volume, "volume_missing", message), true).into());
             }
         }
         self.work.changes.mounted = Some(self.allocation.id.clone());
@@ -60,7 +60,7 @@ impl Calls<'_> {
         Ok(())
     }
 
-    async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), Setback> {
+    async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
         let entry = |(path, item): (&String, &Item)| {
             let (mode, text) = match &item.content {
@@ -77,13 +77,13 @@ impl Calls<'_> {
         }
         match self.change(self.runtime.write(container, entries)).await? {
             Err(fault) if fault.kind == FaultKind::PathRefused => {
-                Err(Halt::failed(Failure::new(Phase::Files, "file_rejected", fault.message), true).into())
+                Err(WorkError::failed(Failure::new(Phase::Files, "file_rejected", fault.message), true).into())
             }
             written => Ok(written?),
         }
     }
 
-    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), Setback> {
+    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), AllocationError> {
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         self.write_owed(&container.id, setup).await?;
         let progress = &mut self.allocation.progress;
@@ -94,7 +94,7 @@ impl Calls<'_> {
     }
 
     /// At least once: a holder that dies before its next write leaves it owed.
-    pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), Setback> {
+    pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), AllocationError> {
         if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
             let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
             let pins = &self.allocation.progress.secrets;
@@ -118,12 +118,12 @@ impl Calls<'_> {
         Ok(())
     }
 
-    pub async fn find_hook(&self) -> Result<Option<ContainerInfo>, Setback> {
+    pub async fn find_hook(&self) -> Result<Option<ContainerInfo>, AllocationError> {
         self.find_by(&self.owner.hook_name()).await
     }
 
     /// One step of it. Its container stays until its success is stored, so it never runs twice.
-    pub async fn before_start(&mut self, hostname: &str, setup: &Setup) -> Result<(), Setback> {
+    pub async fn before_start(&mut self, hostname: &str, setup: &Setup) -> Result<(), AllocationError> {
         if self.allocation.progress.before_start == HookStage::Passed {
             self.remove_hook().await?;
             self.allocation.progress.before_start = HookStage::Done;
@@ -154,7 +154,9 @@ impl Calls<'_> {
                     self.work.interruptible(sleep(HOOK_POLL)).await?;
                     continue;
                 }
-                Run::Running { .. } => return Err(Halt::waiting("hook `before_start` to finish", HOOK_RECHECK).into()),
+                Run::Running { .. } => {
+                    return Err(WorkError::waiting("hook `before_start` to finish", HOOK_RECHECK).into());
+                }
             };
             let output = self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &hook.id)).await?;
             return Err(hook_failed(
@@ -171,13 +173,13 @@ impl Calls<'_> {
         *self.allocation.progress.hook_started.get_or_insert(self.work.now())
     }
 
-    async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), Setback> {
+    async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         self.write_owed(container, setup).await?;
         self.allocation.progress.hook_started = Some(self.work.now());
         self.start_guarded(container).await?.map_err(Into::into)
     }
 
-    pub async fn remove_hook(&self) -> Result<(), Setback> {
+    pub async fn remove_hook(&self) -> Result<(), AllocationError> {
         if let Some(hook) = self.find_hook().await? {
             self.change(self.runtime.remove(&hook.id)).await??;
         }

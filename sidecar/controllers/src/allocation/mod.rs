@@ -27,7 +27,7 @@ pub(crate) mod room;
 mod setup;
 pub mod strays;
 
-pub use calls::Setback;
+pub use calls::AllocationError;
 pub use driver::{Brief, Driver};
 pub use freeze::freeze;
 pub use images::Download;

@@ -3,7 +3,7 @@
 use crate::Work;
 use crate::allocation::gates;
 use crate::node::reach;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::KnownNode;
 use davit_shared::model::record::{Allocation, Group, Snapshot};
 use davit_shared::model::spec::{Name, NodeSelector};
@@ -19,13 +19,13 @@ pub async fn place(
     work: &mut Work,
     group: &GroupRequest,
     allocation: Option<NewAllocation>,
-) -> Result<(Group, Option<Allocation>), Halt> {
+) -> Result<(Group, Option<Allocation>), WorkError> {
     work.changes.phase = Some(Phase::Place);
     match work
         .write(async |store, lease, changes| store.place(lease, changes, group, allocation.as_ref()).await)
         .await?
     {
-        Placement::NoRoom(no_room) => Err(Halt::Pause(Outcome::Waiting {
+        Placement::NoRoom(no_room) => Err(WorkError::Requeue(Outcome::Waiting {
             reason: no_room.reason(group),
             look_again: ROOM_BACKSTOP,
             in_line: true,
@@ -35,14 +35,14 @@ pub async fn place(
 }
 
 /// For a group with no allocation left. A network on a lost node is left to the orphan sweep.
-pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), Halt> {
+pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), WorkError> {
     if subnet.is_some() && !is_lost {
         work.enter(Some(Phase::Remove), &[gates::of_removal(node)]).await?;
         let removed = match reach(work, &node.id).await? {
             Ok(runtime) => work.outside(runtime.remove_network(&work.installation, &work.lease.resource)).await?,
             Err(fault) => Err(fault),
         };
-        removed.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))?;
+        removed.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))?;
     }
     work.write(async |store, lease, changes| store.release(lease, changes, id, false).await).await
 }
@@ -52,7 +52,7 @@ pub async fn healthy_node(
     work: &Work,
     selector: &NodeSelector,
     region: Option<&Name>,
-) -> Result<Option<KnownNode>, Halt> {
+) -> Result<Option<KnownNode>, WorkError> {
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
     let nodes =

@@ -3,7 +3,7 @@
 use super::books::Pause;
 use super::caught;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, calls};
 use davit_shared::model::vocabulary::ServerState;
 use std::time::Duration;
@@ -13,7 +13,7 @@ const SLOWEST_POLL: Duration = Duration::from_secs(8);
 
 impl Pass<'_> {
     /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
-    pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), Halt> {
+    pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), WorkError> {
         let waiting = || {
             self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
         };
@@ -35,7 +35,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn note_actions(&mut self, actions: &[Action]) -> Result<(), Halt> {
+    async fn note_actions(&mut self, actions: &[Action]) -> Result<(), WorkError> {
         for index in 0..self.books.servers.len() {
             let tracked = &mut self.books.servers[index];
             let own: Vec<_> = actions.iter().filter(|action| tracked.actions.contains(&action.id)).collect();

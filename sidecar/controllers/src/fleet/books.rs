@@ -73,7 +73,8 @@ impl Books {
 pub struct Pause {
     pub until: Moment,
     /// In a row.
-    pub setbacks: u32,
+    #[serde(rename = "setbacks")]
+    pub failures: u32,
     pub cause: Option<Error>,
 }
 
@@ -88,8 +89,8 @@ impl Pause {
 
     /// Each is twice as long as the one before.
     pub fn back_off(&mut self, now: Moment, first: Duration, longest: Duration, cause: Option<Error>) {
-        self.until = now + first.saturating_mul(1 << self.setbacks.min(16)).min(longest);
-        (self.setbacks, self.cause) = (self.setbacks.saturating_add(1), cause);
+        self.until = now + first.saturating_mul(1 << self.failures.min(16)).min(longest);
+        (self.failures, self.cause) = (self.failures.saturating_add(1), cause);
     }
 }
 

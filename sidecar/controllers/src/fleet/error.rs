@@ -1,40 +1,40 @@
 //! Why a fleet's call to Hetzner fails.
 
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_hetzner::{CallError, Error};
 
 #[derive(Debug)]
-pub enum Setback {
-    Halt(Halt),
-    Cloud(Error),
+pub enum CloudError {
+    Work(WorkError),
+    Hetzner(Error),
 }
 
-impl From<Halt> for Setback {
-    fn from(halt: Halt) -> Self {
-        Self::Halt(halt)
+impl From<WorkError> for CloudError {
+    fn from(error: WorkError) -> Self {
+        Self::Work(error)
     }
 }
 
-impl From<Error> for Setback {
+impl From<Error> for CloudError {
     fn from(error: Error) -> Self {
-        Self::Cloud(error)
+        Self::Hetzner(error)
     }
 }
 
-impl CallError for Setback {
+impl CallError for CloudError {
     fn hetzner_error(&self) -> Option<&Error> {
         match self {
-            Self::Cloud(error) => Some(error),
-            Self::Halt(_) => None,
+            Self::Hetzner(error) => Some(error),
+            Self::Work(_) => None,
         }
     }
 }
 
 /// Passes a halt on, and leaves Hetzner's error to be dealt with.
-pub fn caught<T>(result: Result<T, Setback>) -> Result<Result<T, Error>, Halt> {
+pub fn caught<T>(result: Result<T, CloudError>) -> Result<Result<T, Error>, WorkError> {
     match result {
         Ok(value) => Ok(Ok(value)),
-        Err(Setback::Cloud(error)) => Ok(Err(error)),
-        Err(Setback::Halt(halt)) => Err(halt),
+        Err(CloudError::Hetzner(error)) => Ok(Err(error)),
+        Err(CloudError::Work(error)) => Err(error),
     }
 }

@@ -11,7 +11,7 @@
 use super::books::Pause;
 use super::pass::Pass;
 use crate::node::BOOTSTRAP_FAILED;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_hetzner::Error;
 use davit_shared::model::record::Bought;
 use davit_shared::model::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
@@ -34,7 +34,7 @@ pub(super) fn has_joined(node: &NodeView) -> bool {
 }
 
 impl Pass<'_> {
-    pub(super) async fn follow(&mut self, index: usize) -> Result<(), Halt> {
+    pub(super) async fn follow(&mut self, index: usize) -> Result<(), WorkError> {
         let (tracked, node) = (&self.books.servers[index], self.node_of(index));
         let is_removed = node.as_ref().map_or(tracked.enlisted.is_some(), |node| node.leaving);
         let is_alive = tracked.is(ServerState::Booting) || tracked.is(ServerState::Joined);
@@ -56,7 +56,7 @@ impl Pass<'_> {
         self.enlist(index, node.as_ref()).await
     }
 
-    async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), Halt> {
+    async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
         let now = self.now();
         let tracked = &mut self.books.servers[index];
         let timeout = tracked.join_timeout.max(self.fleet.spec.scale.join_timeout.0);
@@ -87,11 +87,11 @@ impl Pass<'_> {
     /// It grows while servers are slow, so that they are not bought and deleted in a loop.
     pub(super) fn join_timeout(&self) -> Duration {
         let given = self.fleet.spec.scale.join_timeout.0;
-        (given * (1 << self.books.booting.setbacks.min(12))).max(self.books.last_boot * 2).min(LONGEST_JOIN)
+        (given * (1 << self.books.booting.failures.min(12))).max(self.books.last_boot * 2).min(LONGEST_JOIN)
     }
 
     /// On a server that has not joined. Those that were bought together and fail together count as one setback.
-    pub(super) async fn give_up(&mut self, index: usize, what: &str) -> Result<(), Halt> {
+    pub(super) async fn give_up(&mut self, index: usize, what: &str) -> Result<(), WorkError> {
         let detail = format!("server {} {what}", self.books.servers[index].shown.name);
         let (now, first_pause) = (self.now(), self.fleet.spec.scale.join_timeout.0 / 10);
         let booting = &mut self.books.booting;
@@ -102,7 +102,12 @@ impl Pass<'_> {
         self.decide(FleetAction::ScaleUpFailed, format!("{detail}. It is being deleted")).await
     }
 
-    pub(super) async fn condemn(&mut self, index: usize, sacrifice: Sacrifice, reason: String) -> Result<(), Halt> {
+    pub(super) async fn condemn(
+        &mut self,
+        index: usize,
+        sacrifice: Sacrifice,
+        reason: String,
+    ) -> Result<(), WorkError> {
         let tracked = &mut self.books.servers[index];
         tracked.enter(ServerState::Deleting);
         (tracked.actions, tracked.is_missing) = (Vec::new(), false);
@@ -112,7 +117,7 @@ impl Pass<'_> {
     }
 
     /// Adds the server's node, or brings it up to date.
-    async fn enlist(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), Halt> {
+    async fn enlist(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
         let (tracked, fleet) = (&self.books.servers[index], self.fleet);
         let known = tracked.shown.id.zip(tracked.shown.address);
         let Some((id, address)) = known.filter(|_| tracked.is_up && !tracked.is(ServerState::Deleting)) else {

@@ -1,7 +1,7 @@
 //! Undoes what has been done to one of our servers behind Davit's back.
 
 use super::pass::Pass;
-use super::{Setback, labels};
+use super::{CloudError, labels};
 use davit_hetzner::{Labels, Server, calls};
 use davit_shared::model::vocabulary::ServerState;
 
@@ -11,7 +11,7 @@ impl Pass<'_> {
         self.fleet.spec.labels.to_strings().into_iter().chain(self.labels()).chain(joined).collect()
     }
 
-    pub(super) async fn mend(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
+    pub(super) async fn mend(&mut self, index: usize, found: &Server) -> Result<(), CloudError> {
         let tracked = self.books.servers[index].clone();
         let labels = self.server_labels(tracked.is(ServerState::Joined));
         if found.labels != labels || found.name != tracked.shown.name {

@@ -27,11 +27,11 @@ mod watch;
 mod wind_up;
 
 pub use books::Books;
-pub use error::Setback;
+pub use error::CloudError;
 pub use pass::{Host, Means, Pass, Subject};
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_hetzner::{Api, Call, Cloud};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Snapshot;
@@ -47,9 +47,9 @@ pub struct Buyer {
     pub means: Means,
 }
 
-pub async fn tend(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Halt> {
+pub async fn tend(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, WorkError> {
     let spec = snapshot.spec.as_deref().and_then(|spec| FleetSpec::from_stored(spec).ok());
-    let (spec, books) = spec.zip(snapshot.status().ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+    let (spec, books) = spec.zip(snapshot.status().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
     let (record, services) = (snapshot.record, work.services.clone());
     let subject = Subject {
         installation: work.installation.clone(),
@@ -73,8 +73,8 @@ struct Leased<'a> {
 }
 
 #[async_trait::async_trait]
-impl Cloud<Setback> for Leased<'_> {
-    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+impl Cloud<CloudError> for Leased<'_> {
+    async fn call(&mut self, call: Call) -> Result<Value, CloudError> {
         let client = self.work.services.buyer.client.as_ref().expect("a pass makes no call without a token");
         Ok(self.work.outside(client.send(call)).await??)
     }
@@ -90,11 +90,11 @@ impl Host for Leased<'_> {
         self.work.services.buyer.client.as_ref().is_some_and(|client| client.is_short_of_calls())
     }
 
-    async fn survey(&mut self) -> Result<Survey, Halt> {
+    async fn survey(&mut self) -> Result<Survey, WorkError> {
         Ok(self.work.services.store.survey(&self.fleet).await?)
     }
 
-    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), Halt> {
+    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), WorkError> {
         self.work.changes.status = Some(serde_json::to_string(books).expect("the books are plain data"));
         self.work.changes.reason = reason;
         self.work.write(async |store, lease, changes| store.tend_fleet(lease, changes, change).await).await

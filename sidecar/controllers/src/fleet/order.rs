@@ -4,7 +4,7 @@
 use super::books::{Books, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use super::caught;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_hetzner::calls::{self, NewServer};
 use davit_hetzner::{Error, Remedy};
 use davit_shared::model::access::token_digest;
@@ -28,7 +28,7 @@ impl Pass<'_> {
         spec: &HetznerSpec,
         site: &Site,
         offering: &Offering,
-    ) -> Result<Option<String>, Halt> {
+    ) -> Result<Option<String>, WorkError> {
         let unanswered = self.books.servers.iter().position(|tracked| tracked.is(ServerState::Ordered));
         let before = unanswered.map(|index| self.books.servers.remove(index));
         let fresh_name =

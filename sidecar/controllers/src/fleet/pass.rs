@@ -1,8 +1,8 @@
 //! One pass over a fleet, and what its parts share.
 
 use super::books::{Books, Pause, recipe};
-use super::{Setback, labels};
-use davit_engine::Halt;
+use super::{CloudError, labels};
+use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud, Labels};
 use davit_shared::model::api::{Decision, Failure};
 use davit_shared::model::id::Id;
@@ -22,16 +22,16 @@ const LONGEST_REST: Duration = Duration::from_secs(300);
 
 /// Redis, the clock and Hetzner.
 #[async_trait::async_trait]
-pub trait Host: Cloud<Setback> {
+pub trait Host: Cloud<CloudError> {
     fn now(&self) -> Moment;
 
     /// Little is left of Hetzner's rate limit.
     fn is_short_of_calls(&self) -> bool;
 
-    async fn survey(&mut self) -> Result<Survey, Halt>;
+    async fn survey(&mut self) -> Result<Survey, WorkError>;
 
     /// One fenced write. `reason` goes on the events that it causes.
-    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), Halt>;
+    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), WorkError>;
 }
 
 /// The sidecar's settings, as far as they concern fleets.
@@ -85,7 +85,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Answers with the fleet's state too.
-    pub async fn run(mut self) -> Result<(State, Outcome), Halt> {
+    pub async fn run(mut self) -> Result<(State, Outcome), WorkError> {
         let (fleet, recipe) = (self.fleet, recipe(&self.fleet.spec));
         self.books.open_for(fleet.generation);
         for tracked in &mut self.books.servers {
@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    async fn tend_servers(&mut self, hetzner: &HetznerSpec) -> Result<(), Halt> {
+    async fn tend_servers(&mut self, hetzner: &HetznerSpec) -> Result<(), WorkError> {
         self.audit_if_due(hetzner).await?;
         self.list_if_due().await?;
         self.poll_actions_if_due().await?;
@@ -183,12 +183,12 @@ impl<'a> Pass<'a> {
 
     /// The same, for a check. One that only repeats a good one waits while the rate limit is nearly spent.
     pub(super) fn may_check(&mut self, last: Pause) -> bool {
-        let is_routine = last.until != Moment::default() && last.setbacks == 0;
+        let is_routine = last.until != Moment::default() && last.failures == 0;
         let is_put_off = is_routine && self.host.is_short_of_calls();
         self.may_call(if is_put_off { last.until.max(self.now() + LONGEST_PAUSE) } else { last.until })
     }
 
-    pub(super) async fn refresh(&mut self) -> Result<(), Halt> {
+    pub(super) async fn refresh(&mut self) -> Result<(), WorkError> {
         if std::mem::take(&mut self.is_stale) {
             self.survey = self.host.survey().await?;
         }
@@ -196,13 +196,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Stores the books as they now are, with the change.
-    pub(super) async fn store(&mut self, change: FleetChange, reason: Option<String>) -> Result<(), Halt> {
+    pub(super) async fn store(&mut self, change: FleetChange, reason: Option<String>) -> Result<(), WorkError> {
         self.is_stale = true;
         self.host.store(&self.books, &change, reason).await
     }
 
     /// A decision that only repeats the last is no event, and nor is one `noop` after another.
-    pub(super) async fn decide(&mut self, action: FleetAction, detail: String) -> Result<(), Halt> {
+    pub(super) async fn decide(&mut self, action: FleetAction, detail: String) -> Result<(), WorkError> {
         self.has_decided = true;
         let last = self.books.last_decision.as_mut().filter(|last| last.action == action);
         if let Some(last) = last.filter(|last| last.detail == detail || action == FleetAction::Noop) {
@@ -220,12 +220,12 @@ impl<'a> Pass<'a> {
 }
 
 #[async_trait::async_trait]
-impl Cloud<Setback> for Pass<'_> {
-    async fn call(&mut self, call: Call) -> Result<Value, Setback> {
+impl Cloud<CloudError> for Pass<'_> {
+    async fn call(&mut self, call: Call) -> Result<Value, CloudError> {
         self.is_stale = true;
         let answer = self.host.call(call).await;
         match &answer {
-            Err(Setback::Cloud(error)) if error.stops_all_calls() => {
+            Err(CloudError::Hetzner(error)) if error.stops_all_calls() => {
                 self.books.calls.back_off(self.host.now(), FIRST_PAUSE, LONGEST_PAUSE, Some(error.clone()));
             }
             _ => self.books.calls = Pause::default(),

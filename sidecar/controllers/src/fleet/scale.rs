@@ -4,7 +4,7 @@ use super::books::{Books, MINUTE, Pause};
 use super::pass::Pass;
 use super::plan;
 use super::plan::{Fleet, Hindrance, Obstacle, Outlook, Plan, World};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
 use davit_shared::model::time::Timestamp;
 use davit_shared::model::vocabulary::{FleetAction, ServerState};
@@ -17,7 +17,7 @@ const DEMAND_RECHECK: Duration = Duration::from_secs(10);
 
 impl Pass<'_> {
     /// Answers with what each line of waiting work is told.
-    pub(super) async fn scale(&mut self) -> Result<BTreeMap<String, String>, Halt> {
+    pub(super) async fn scale(&mut self) -> Result<BTreeMap<String, String>, WorkError> {
         let Some(hetzner) = &self.fleet.spec.hetzner else {
             self.decide(FleetAction::Noop, "it has no `hetzner` section, so it only groups nodes".into()).await?;
             return Ok(BTreeMap::new());
@@ -61,7 +61,7 @@ impl Pass<'_> {
 
     /// Plans again after each step, so that nothing is bought for work that has gone meanwhile. Each step uses up
     /// some allowance, an offering or a drain, or begins a pause. Answers with the last plan.
-    async fn grow(&mut self, hetzner: &HetznerSpec) -> Result<(Plan, Option<Hindrance>), Halt> {
+    async fn grow(&mut self, hetzner: &HetznerSpec) -> Result<(Plan, Option<Hindrance>), WorkError> {
         let mut done = Vec::new();
         let last = loop {
             self.refresh().await?;
@@ -87,7 +87,7 @@ impl Pass<'_> {
         Ok(last)
     }
 
-    async fn shrink(&mut self, plan: &Plan) -> Result<(), Halt> {
+    async fn shrink(&mut self, plan: &Plan) -> Result<(), WorkError> {
         for index in 0..self.books.servers.len() {
             let node = self.node_of(index).filter(|_| self.books.servers[index].is(ServerState::Joined));
             if let Some(node) = node.filter(|node| node.retiring_since.is_some()) {
@@ -106,7 +106,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn finish_drain(&mut self, index: usize, node: &NodeView) -> Result<(), Halt> {
+    async fn finish_drain(&mut self, index: usize, node: &NodeView) -> Result<(), WorkError> {
         let timeout = self.fleet.spec.scale.drain_timeout;
         let deadline = node.retiring_since.unwrap_or_default() + timeout.0;
         if node.empty {
@@ -158,7 +158,7 @@ impl Pass<'_> {
                 let max = spec.nodes.unwrap_or_default().max;
                 (ScaleUpSkipped, format!("more room is needed, but `nodes.max` is {max}"))
             }
-            (_, Some(Obstacle::Paced(_)), _) if self.books.booting.setbacks > 0 => {
+            (_, Some(Obstacle::Paced(_)), _) if self.books.booting.failures > 0 => {
                 (ScaleUpSkipped, "more servers are needed, but one is tried alone after one that never joined".into())
             }
             (_, Some(Obstacle::Paced(count)), _) => {

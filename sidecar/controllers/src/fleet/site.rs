@@ -2,8 +2,8 @@
 
 use super::books::{Offering, Pause, Site};
 use super::pass::{FIRST_PAUSE, Pass};
-use super::{Setback, caught, labels};
-use davit_engine::Halt;
+use super::{CloudError, caught, labels};
+use davit_engine::WorkError;
 use davit_hetzner::{Error, Pricing, Remedy, Rule, ServerType, calls};
 use davit_shared::model::spec::{HetznerSpec, digest, unknown_word};
 use davit_shared::model::time::Timestamp;
@@ -13,7 +13,7 @@ use std::time::Duration;
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl Pass<'_> {
-    pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), Halt> {
+    pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), WorkError> {
         if let Some(setting) = self.means.lacking() {
             self.books.warnings =
                 vec![format!("the sidecar has no {setting}, so the spec is unchecked and nothing is bought")];
@@ -38,7 +38,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn audit(&mut self, spec: &HetznerSpec) -> Result<Site, Setback> {
+    async fn audit(&mut self, spec: &HetznerSpec) -> Result<Site, CloudError> {
         let (types, pricing) = (calls::server_types(self).await?, calls::pricing(self).await?);
         let (offerings, warnings) = offerings(spec, &types, &pricing, self.now().into());
         if offerings.is_empty() {
@@ -64,7 +64,7 @@ impl Pass<'_> {
     }
 
     /// Hetzner takes a key only once, so one that the user has uploaded is used as it is.
-    async fn ssh_key(&mut self) -> Result<String, Setback> {
+    async fn ssh_key(&mut self) -> Result<String, CloudError> {
         let (ours, installation) = (&self.means.public_keys[0], &self.fleet.installation);
         let is_ours = |key: &str| key.split_whitespace().take(2).eq(ours.split_whitespace());
         if let Some(key) = calls::ssh_keys(self).await?.iter().find(|key| is_ours(&key.public_key)) {
@@ -74,7 +74,7 @@ impl Pass<'_> {
         Ok(calls::create_ssh_key(self, &name, ours, &labels::of_installation(installation)).await?.name)
     }
 
-    async fn firewall(&mut self, spec: &HetznerSpec) -> Result<u64, Setback> {
+    async fn firewall(&mut self, spec: &HetznerSpec) -> Result<u64, CloudError> {
         let (labels, rules) = (self.labels(), [ssh_rule(spec)]);
         let Some(firewall) = calls::firewalls(self, &labels).await?.pop() else {
             let name = format!("davit-{}-{}", self.fleet.name, self.fleet.id.to_name());

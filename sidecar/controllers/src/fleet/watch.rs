@@ -3,8 +3,8 @@
 use super::actions::QUICKEST_POLL;
 use super::books::{Pause, Tracked};
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
-use super::{Setback, caught, labels};
-use davit_engine::Halt;
+use super::{CloudError, caught, labels};
+use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, Server, calls};
 use davit_shared::model::vocabulary::{FleetAction, ServerState, State};
 use davit_shared::store::{FleetChange, NodeView, Sacrifice};
@@ -18,7 +18,7 @@ const QUIET_LOCKS: u32 = 7;
 const LONGEST_MEND_PAUSE: Duration = Duration::from_secs(900);
 
 impl Pass<'_> {
-    pub(super) async fn list_if_due(&mut self) -> Result<(), Halt> {
+    pub(super) async fn list_if_due(&mut self) -> Result<(), WorkError> {
         if !self.books.has_footprint || !self.may_check(self.books.listing.clone()) {
             return Ok(());
         }
@@ -42,7 +42,7 @@ impl Pass<'_> {
         self.means.listing_interval * self.fleet_count() * pages as u32
     }
 
-    pub(super) async fn compare_all(&mut self) -> Result<(), Setback> {
+    pub(super) async fn compare_all(&mut self) -> Result<(), CloudError> {
         let labels = self.labels();
         let mut listed: HashMap<_, _> =
             calls::servers(self, &labels).await?.into_iter().map(|server| (server.id, server)).collect();
@@ -74,7 +74,7 @@ impl Pass<'_> {
     }
 
     /// Asks after one server, unless it has just been `listed`, and acts on what it is. False if it was forgotten.
-    pub(super) async fn look(&mut self, index: usize, listed: Option<Server>) -> Result<bool, Halt> {
+    pub(super) async fn look(&mut self, index: usize, listed: Option<Server>) -> Result<bool, WorkError> {
         let count = self.books.servers.len();
         let error = caught(self.compare(index, listed).await)?.err();
         if self.books.servers.len() < count {
@@ -82,7 +82,7 @@ impl Pass<'_> {
         }
         let (now, looks_again) = (self.now(), self.needs_look(index));
         let tracked = &mut self.books.servers[index];
-        let is_passing = |error: &Error| error.remedy() == Remedy::Wait && tracked.retry.setbacks < QUIET_LOCKS;
+        let is_passing = |error: &Error| error.remedy() == Remedy::Wait && tracked.retry.failures < QUIET_LOCKS;
         tracked.shown.error = error.as_ref().filter(|error| !is_passing(error)).map(ToString::to_string);
         match (looks_again, &tracked.shown.error) {
             (true, _) => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
@@ -95,7 +95,7 @@ impl Pass<'_> {
         Ok(true)
     }
 
-    async fn compare(&mut self, index: usize, listed: Option<Server>) -> Result<(), Setback> {
+    async fn compare(&mut self, index: usize, listed: Option<Server>) -> Result<(), CloudError> {
         let shown = self.books.servers[index].shown.clone();
         let found = match (listed, shown.id) {
             (Some(server), _) => Some(server),
@@ -125,7 +125,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) async fn adopt(&mut self, index: usize, found: &Server, actions: &[Action]) -> Result<(), Halt> {
+    pub(super) async fn adopt(&mut self, index: usize, found: &Server, actions: &[Action]) -> Result<(), WorkError> {
         let (listing_due, tracked) = (self.now() + self.listing_interval(), &mut self.books.servers[index]);
         tracked.describe(found, self.books.site.as_ref());
         tracked.actions = actions.iter().map(|action| action.id).collect();
@@ -136,7 +136,7 @@ impl Pass<'_> {
         self.store(FleetChange::Nothing, None).await
     }
 
-    async fn note_absence(&mut self, index: usize) -> Result<(), Setback> {
+    async fn note_absence(&mut self, index: usize) -> Result<(), CloudError> {
         let (tracked, node) = (self.books.servers[index].clone(), self.node_of(index));
         let name = &tracked.shown.name;
         match (&tracked.shown.state, node) {
@@ -169,13 +169,13 @@ impl Pass<'_> {
     }
 
     /// Otherwise `not_found` says nothing of whether it is still billed.
-    async fn is_in_project_of(&mut self, tracked: &Tracked) -> Result<bool, Setback> {
+    async fn is_in_project_of(&mut self, tracked: &Tracked) -> Result<bool, CloudError> {
         let labels = self.labels();
         Ok(self.fleet.forced || calls::firewalls(self, &labels).await?.iter().any(|found| found.id == tracked.firewall))
     }
 
     /// Someone has taken our labels off it, so it is theirs. Its node is drained and removed.
-    async fn disown(&mut self, index: usize) -> Result<(), Halt> {
+    async fn disown(&mut self, index: usize) -> Result<(), WorkError> {
         let node = self.node_of(index);
         let tracked = self.books.servers.remove(index);
         let detail = format!("server {} does not have Davit's labels, so it is left running", tracked.shown.name);
@@ -185,7 +185,7 @@ impl Pass<'_> {
     }
 
     /// It stays in the books until a later look finds it gone.
-    async fn delete(&mut self, index: usize, found: &Server) -> Result<(), Setback> {
+    async fn delete(&mut self, index: usize, found: &Server) -> Result<(), CloudError> {
         // A repeat of its order may still arrive. Only while the server holds the name does Hetzner refuse that.
         let may_be_ordered_again =
             self.books.servers[index].reordered_at.is_some_and(|at| self.now().since(at) < DOUBT);

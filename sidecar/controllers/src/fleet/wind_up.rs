@@ -1,8 +1,8 @@
 //! Deleting a fleet: its nodes, then its servers, then what it set up for them.
 
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
-use super::{Setback, caught, labels};
-use davit_engine::Halt;
+use super::{CloudError, caught, labels};
+use davit_engine::WorkError;
 use davit_hetzner::calls;
 use davit_shared::model::vocabulary::{Desired, FleetAction};
 use davit_shared::store::{FleetChange, NodeView, Sacrifice};
@@ -13,7 +13,7 @@ const FIREWALL_TRIES: u32 = 5;
 impl Pass<'_> {
     /// Has the nodes of a deleted fleet removed, and any that is leaving and held up only by pool members on a
     /// machine that does not answer.
-    pub(super) async fn clear_nodes(&mut self) -> Result<(), Halt> {
+    pub(super) async fn clear_nodes(&mut self) -> Result<(), WorkError> {
         let sacrifice = |node: &NodeView| match self.fleet.desired {
             _ if node.forced => None,
             Desired::Deleted if self.fleet.forced => Some(Sacrifice::Everything),
@@ -29,7 +29,7 @@ impl Pass<'_> {
     }
 
     /// Answers with what it is still waiting for.
-    pub(super) async fn wind_up(&mut self) -> Result<Option<String>, Halt> {
+    pub(super) async fn wind_up(&mut self) -> Result<Option<String>, WorkError> {
         self.books.warnings.clear();
         if let Some(detail) = self.undeletable() {
             self.decide(FleetAction::DrainFailed, detail.clone()).await?;
@@ -58,7 +58,7 @@ impl Pass<'_> {
             Ok(false) => "servers that have its labels but no record; `davit status` has the task `servers`".into(),
             Err(error)
                 if self.fleet.forced
-                    || error.code == "resource_in_use" && self.books.audit.setbacks >= FIREWALL_TRIES =>
+                    || error.code == "resource_in_use" && self.books.audit.failures >= FIREWALL_TRIES =>
             {
                 tracing::warn!(%error, "the fleet's firewall and key stay at Hetzner");
                 return Ok(None);
@@ -72,7 +72,7 @@ impl Pass<'_> {
     }
 
     /// False while Hetzner still has a server with the fleet's labels.
-    async fn clear_site(&mut self) -> Result<bool, Setback> {
+    async fn clear_site(&mut self) -> Result<bool, CloudError> {
         self.compare_all().await?;
         if self.books.strays > 0 && !self.fleet.forced {
             return Ok(false);

@@ -12,7 +12,7 @@ use crate::allocation::{Brief, Driver, Op, Setup, room};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
 use course::Course;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_matcher::Report;
 use davit_shared::model::api::{Failure, Flow, FlowStatus, Step};
 use davit_shared::model::domain::Domain;
@@ -41,9 +41,10 @@ pub struct FlowWork {
 }
 
 impl FlowWork {
-    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
         let spec = snapshot.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
-        let (spec, shown) = spec.zip(snapshot.status::<FlowStatus>().ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+        let (spec, shown) =
+            spec.zip(snapshot.status::<FlowStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
         let mut status = shown.clone();
         if status.steps.is_empty() {
             status.steps = Step::all_of(&spec);
@@ -133,7 +134,7 @@ impl FlowWork {
         self.allocations.iter().position(|held| held.task.as_deref() == Some(self.spec.steps[index].id()))
     }
 
-    async fn place(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
+    async fn place(&mut self, work: &mut Work, index: usize) -> Result<(), WorkError> {
         // What it depends on may still be running, and have printed what it refers to.
         let mut sources = self.spec.result_sources(&self.spec.steps[index]);
         sources.retain(|source| self.status.steps[*source].state == State::Running);
@@ -164,7 +165,7 @@ impl FlowWork {
         Ok(())
     }
 
-    async fn drive(&mut self, work: &mut Work, index: usize, op: Op) -> Result<(), Halt> {
+    async fn drive(&mut self, work: &mut Work, index: usize, op: Op) -> Result<(), WorkError> {
         let position = self.position(index).expect("the planner names what it was shown");
         let (held, step, brief) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.brief);
         (brief.hostname, brief.registry_secret) = (step.host(), step.login());
@@ -177,18 +178,19 @@ impl FlowWork {
     }
 
     /// A flow that gets no permit gives its lease back, so that its waiting holds up no other work.
-    fn permit_to_match(&self) -> Result<Permit, Halt> {
+    fn permit_to_match(&self) -> Result<Permit, WorkError> {
         let pause = || Duration::from_millis(fastrand::u64(100..1000));
-        Permit::try_acquire(&self.record.project).ok_or_else(|| Halt::waiting("its turn to match results", pause()))
+        Permit::try_acquire(&self.record.project)
+            .ok_or_else(|| WorkError::waiting("its turn to match results", pause()))
     }
 
-    async fn read_results(&mut self, work: &mut Work, index: usize, permit: &Permit) -> Result<(), Halt> {
+    async fn read_results(&mut self, work: &mut Work, index: usize, permit: &Permit) -> Result<(), WorkError> {
         let Some(held) = self.position(index).map(|at| &self.allocations[at]) else { return Ok(()) };
         let request = results::request(&self.spec.steps[index], &self.status);
         let (project, owner) = (&self.record.project, &self.record.reference);
         let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
         let report = match vault.whole_mask(&held.progress.secrets).await {
-            Err(Halt::Failed { failure, permanent: true }) => {
+            Err(WorkError::Failed { failure, permanent: true }) => {
                 let why = format!("was withheld, since it may hold a secret: {}", failure.message);
                 Report::of_failure(&request.captures, &why)
             }
@@ -201,7 +203,7 @@ impl FlowWork {
                 self.status.steps[index].run.output_gap = collector.gauge.may_have_gap();
                 work.interruptible(collector.search(&request, permit)).await?.map_err(|error| {
                     let message = format!("the sidecar could not match the step's results: {error}");
-                    Halt::failed(Failure::new(Phase::Run, "internal", message), false)
+                    WorkError::failed(Failure::new(Phase::Run, "internal", message), false)
                 })?
             }
         };
@@ -209,7 +211,7 @@ impl FlowWork {
         Ok(())
     }
 
-    async fn harvest(&mut self, work: &mut Work, index: usize) -> Result<(), Halt> {
+    async fn harvest(&mut self, work: &mut Work, index: usize) -> Result<(), WorkError> {
         let wants_results = !self.spec.steps[index].results.is_empty() && self.record.desired != Desired::Deleted;
         let permit = wants_results.then(|| self.permit_to_match()).transpose()?;
         let held = &self.allocations[self.position(index).expect("the planner names what it was shown")];
@@ -222,7 +224,7 @@ impl FlowWork {
         Ok(())
     }
 
-    async fn leave(&mut self, work: &mut Work) -> Result<(), Halt> {
+    async fn leave(&mut self, work: &mut Work) -> Result<(), WorkError> {
         let (is_lost, Some(group)) = (self.is_lost(), &self.group) else { return Ok(()) };
         let steps = self.spec.steps.iter().zip(&self.status.steps).filter(|(spec, _)| spec.login().is_some());
         for image in steps.filter_map(|(_, step)| step.run.image.as_ref()).filter(|_| !is_lost) {
@@ -235,7 +237,7 @@ impl FlowWork {
 
     /// A fault fails the step that was being started, and never the flow's job. The rest are waited out, until
     /// the node is given up as lost; but a flow that is ending does not wait long for a step's output.
-    fn absorb(&mut self, work: &Work, act: &Act, failure: Failure, is_permanent: bool) -> Result<(), Halt> {
+    fn absorb(&mut self, work: &Work, act: &Act, failure: Failure, is_permanent: bool) -> Result<(), WorkError> {
         if let Act::Harvest(index) = *act {
             let step = &mut self.status.steps[index];
             step.run.setbacks += 1;
@@ -257,7 +259,7 @@ impl FlowWork {
                 }
             }
         }
-        Err(Halt::waiting(format!("another try: {}", failure.message), AFTER_SETBACK))
+        Err(WorkError::waiting(format!("another try: {}", failure.message), AFTER_SETBACK))
     }
 
     fn finish(&mut self, work: &mut Work) -> Outcome {
@@ -278,7 +280,7 @@ impl FlowWork {
 }
 
 impl Handler for FlowWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         loop {
             let act = self.plan(work);
             self.show(work);
@@ -292,11 +294,11 @@ impl Handler for FlowWork {
                 Act::Leave => self.leave(work).await,
                 Act::Await { reason, look_again } => {
                     work.changes.phase = Some(Phase::Run);
-                    Err(Halt::waiting(reason, *look_again))
+                    Err(WorkError::waiting(reason, *look_again))
                 }
                 Act::Done => return Ok(self.finish(work)),
             };
-            if let Err(Halt::Failed { failure, permanent }) = done {
+            if let Err(WorkError::Failed { failure, permanent }) = done {
                 let absorbed = self.absorb(work, &act, *failure, permanent);
                 self.show(work);
                 absorbed?;

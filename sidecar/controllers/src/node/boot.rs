@@ -2,7 +2,7 @@
 //! Hetzner does not say what the key is.
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{FaultKind, KnownNode};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Bought, Record};
@@ -20,11 +20,16 @@ const SLOWEST_LOOK: Duration = Duration::from_secs(5);
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
 /// Gives the lease back until the bootstrap has ended.
-pub async fn host_key(work: &mut Work, record: &Record, node: &KnownNode, server: &Bought) -> Result<String, Halt> {
+pub async fn host_key(
+    work: &mut Work,
+    record: &Record,
+    node: &KnownNode,
+    server: &Bought,
+) -> Result<String, WorkError> {
     work.changes.phase = Some(Phase::Boot);
     let report = if server.reports {
         let report = work.services.store.join_report(&record.name).await?;
-        report.ok_or_else(|| Halt::waiting("its bootstrap to report to DAVIT_JOIN_URL", REPORT_RECHECK))?
+        report.ok_or_else(|| WorkError::waiting("its bootstrap to report to DAVIT_JOIN_URL", REPORT_RECHECK))?
     } else {
         look_for_report(work, record, node).await?
     };
@@ -32,21 +37,22 @@ pub async fn host_key(work: &mut Work, record: &Record, node: &KnownNode, server
         (None, Some(key)) => Ok(key.to_string()),
         (error, _) => {
             let message = format!("its bootstrap failed: {}", error.as_ref().map_or("", |error| error.as_str()));
-            Err(Halt::failed(Failure::new(Phase::Boot, BOOTSTRAP_FAILED, message), true))
+            Err(WorkError::failed(Failure::new(Phase::Boot, BOOTSTRAP_FAILED, message), true))
         }
     }
 }
 
 /// The file is named after the node, so another machine that has the address is not taken for it.
-async fn look_for_report(work: &Work, record: &Record, node: &KnownNode) -> Result<JoinReport, Halt> {
-    let target = node.spec.ssh.as_ref().ok_or_else(Halt::needs_newer_sidecar)?;
+async fn look_for_report(work: &Work, record: &Record, node: &KnownNode) -> Result<JoinReport, WorkError> {
+    let target = node.spec.ssh.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let pause = (work.now().since(record.created_at) / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK);
     let path = format!("/var/lib/davit/report-{}", record.name);
     let (text, presented) =
         work.interruptible(work.services.nodes.connector.read_file(target, &path)).await?.map_err(|fault| {
             let pause = if fault.kind == FaultKind::LoginRefused { AFTER_REFUSAL } else { pause };
-            Halt::waiting(format!("SSH to come up: {fault}"), pause)
+            WorkError::waiting(format!("SSH to come up: {fault}"), pause)
         })?;
-    let report = JoinReport::from_request(text.as_bytes()).map_err(|_| Halt::waiting("its bootstrap to end", pause))?;
+    let report =
+        JoinReport::from_request(text.as_bytes()).map_err(|_| WorkError::waiting("its bootstrap to end", pause))?;
     Ok(JoinReport { host_key: presented.and_then(|key| key.parse().ok()), ..report })
 }

@@ -2,23 +2,23 @@
 
 use super::Borrowed;
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, KnownNode, Runtime};
 use davit_shared::model::id::Id;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Caller;
 use std::sync::Arc;
 
-async fn know(work: &Work, node: &Id) -> Result<KnownNode, Halt> {
+async fn know(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
     let node = match work.nodes.get(node) {
         Some(way_in) => KnownNode::by(node, way_in),
         None => KnownNode::of(&work.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?),
     };
-    node.ok_or_else(Halt::needs_newer_sidecar)
+    node.ok_or_else(WorkError::needs_newer_sidecar)
 }
 
 /// A connection of its own, for a stream.
-pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, Halt> {
+pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, WorkError> {
     let node = know(work, node).await?;
     if let Err(fault) = work.interruptible(work.services.connect(&node, false)).await?? {
         return Ok(Err(fault));
@@ -26,7 +26,7 @@ pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, H
     work.interruptible(work.services.nodes.borrow(&node)).await
 }
 
-pub async fn reach(work: &Work, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, Halt> {
+pub async fn reach(work: &Work, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, WorkError> {
     let node = know(work, node).await?;
     Ok(work.interruptible(work.services.connect(&node, false)).await??.map(|connection| connection.runtime))
 }

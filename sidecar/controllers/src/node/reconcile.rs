@@ -4,7 +4,7 @@ use super::health::{Check, Verdict};
 use super::{Connection, Defect, boot, health};
 use crate::allocation::strays;
 use crate::{Handler, Work, tasks};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Facts, Fault, KnownNode, Owner, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Amounts, Record, Ref, Snapshot};
@@ -38,9 +38,9 @@ pub struct NodeWork {
 type Reached = Result<(Arc<dyn Runtime>, Facts), Fault>;
 
 impl NodeWork {
-    pub fn new(snapshot: Snapshot) -> Result<Self, Halt> {
+    pub fn new(snapshot: Snapshot) -> Result<Self, WorkError> {
         tracing::Span::current().record("node", snapshot.record.name.as_str());
-        let node = KnownNode::of(&snapshot).ok_or_else(Halt::needs_newer_sidecar)?;
+        let node = KnownNode::of(&snapshot).ok_or_else(WorkError::needs_newer_sidecar)?;
         let action = snapshot.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
         Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false, defect: None })
     }
@@ -64,7 +64,7 @@ impl NodeWork {
 
     /// A node that was lost comes back with the containers of sandboxes that have since moved. They go
     /// before it counts as reached.
-    async fn remove_twins(&self, work: &Work, runtime: &dyn Runtime) -> Result<Result<(), Fault>, Halt> {
+    async fn remove_twins(&self, work: &Work, runtime: &dyn Runtime) -> Result<Result<(), Fault>, WorkError> {
         let store = &work.services.store;
         for (allocation, resource) in store.twins(&self.node.id, &[]).await? {
             let owner = Owner { installation: work.installation.clone(), resource, allocation };
@@ -78,7 +78,7 @@ impl NodeWork {
         Ok(Ok(()))
     }
 
-    async fn look(&mut self, work: &mut Work) -> Result<Reached, Halt> {
+    async fn look(&mut self, work: &mut Work) -> Result<Reached, WorkError> {
         work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
         let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
         match work.interruptible(self.reach(work, connected)).await? {
@@ -88,7 +88,7 @@ impl NodeWork {
     }
 
     /// Answers with how many groups are on the node.
-    async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, Halt> {
+    async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, WorkError> {
         let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
         let unguarded = self.node.spec.needs_firewall()
             && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
@@ -104,7 +104,7 @@ impl NodeWork {
         work.write(async |store, lease, changes| store.report_node(lease, changes, &report).await).await
     }
 
-    async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, Halt> {
+    async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, WorkError> {
         // Sandboxes that were forced off it may have left twins since the look.
         let cleared = match reached {
             Ok((runtime, _)) => self.remove_twins(work, &*runtime).await?.map(|()| runtime),
@@ -124,7 +124,7 @@ impl NodeWork {
 }
 
 impl Handler for NodeWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         if self.parked {
             // The job has failed, but a node is worth another look for as long as it is listed.
             work.show(State::Offline, &self.node.status);
@@ -159,12 +159,12 @@ impl Handler for NodeWork {
         match (&self.action, is_permanent.zip(verdict.error)) {
             (Some(Action::Drain | Action::Delete), _) if groups > 0 => {
                 let reason = left_to_move(&work.services.store.occupants(&self.node.id).await?);
-                Err(Halt::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
+                Err(WorkError::waiting(reason, verdict.look_again.unwrap_or(EMPTYING_RECHECK)))
             }
             (Some(Action::Delete), _) => self.leave(work, reached).await,
             (_, Some((is_permanent, failure))) if self.is_joining() => {
                 self.after_failure = verdict.look_again;
-                Err(Halt::failed(failure, is_permanent))
+                Err(WorkError::failed(failure, is_permanent))
             }
             _ => Ok(Outcome::Done { look_again: verdict.look_again }),
         }

@@ -2,7 +2,7 @@
 
 mod refusal;
 
-use super::{Answer, Trouble, Visit, forward, receive};
+use super::{Answer, RelayError, Visit, forward, receive};
 use crate::Services;
 use davit_runtime::{Fault, FaultKind, Printed, Process, Quarry};
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
@@ -46,7 +46,7 @@ struct Kept {
 
 impl Kept {
     /// Reads on past the limit, so that the command can finish; false if it goes on for too long even so.
-    async fn fill(&mut self, mut output: Printed) -> Result<bool, Trouble> {
+    async fn fill(&mut self, mut output: Printed) -> Result<bool, RelayError> {
         let mut printed = 0;
         while let Some(Frame { tag, data }) = output.try_next().await? {
             let kept = &mut self.streams[usize::from(tag == Tag::Stderr)];
@@ -104,7 +104,7 @@ async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) 
 }
 
 /// With the variables that a claim brought, which the container itself lacks.
-async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, Trouble> {
+async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, RelayError> {
     let (overlay, mut pins) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
     pins.retain(|name, _| overlay.secrets.values().any(|used| used == name));
     let mut env = overlay.values(&visit.vault().values_or_newest(&pins).await?);
@@ -162,11 +162,11 @@ pub async fn run(
             input.extend(piece);
         }
         let own = if streamed { Some(visit.services.nodes.borrow(&visit.node).await?) } else { None };
-        Ok::<_, Trouble>((with_overlay(visit, exec).await?, input, own))
+        Ok::<_, RelayError>((with_overlay(visit, exec).await?, input, own))
     };
     let (exec, input, own) = match prepared.await {
         Ok(prepared) => prepared,
-        Err(trouble) => return Err(trouble).into(),
+        Err(error) => return Err(error).into(),
     };
     let runtime = own.as_ref().map_or(&visit.runtime, |own| &own.runtime);
     let process = match start(visit, &**runtime, &exec, has_input, called_off).await {
@@ -226,9 +226,9 @@ async fn supervise(
                 .map_or(End::TimedOut, End::Exited))
         });
         let interrupted = tokio::select! {
-            ended = &mut to_the_end => Ok::<Result<_, Trouble>, _>(ended),
+            ended = &mut to_the_end => Ok::<Result<_, RelayError>, _>(ended),
             () = sleep(exec.timeout.0) => Err(Ok(End::TimedOut)),
-            () = called_off.cancelled() => Err(Err(Trouble::called_off())),
+            () = called_off.cancelled() => Err(Err(RelayError::called_off())),
             never = feed(sink, input) => match never {},
             never = unless_quick(leave_trail()) => match never {},
         };
@@ -242,7 +242,7 @@ async fn supervise(
     let frames = match (result, refused.get()) {
         (Ok(_), Some(refusal)) => refusal.frames(exec),
         (Ok(end), None) => Ok(kept.frames(ending(visit, &id, end, hint.get().copied()).await)),
-        (Err(trouble), _) => Err(trouble),
+        (Err(error), _) => Err(error),
     };
     Answer { left_running, ..frames.into() }
 }
@@ -250,17 +250,17 @@ async fn supervise(
 /// An exec whose sidecar died, or could not kill it. If this fails too, it falls due again.
 pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, tether: &Tether) {
     let kill = async {
-        for allocation in call.allocations().ok_or_else(Trouble::needs_newer_sidecar)? {
+        for allocation in call.allocations().ok_or_else(RelayError::needs_newer_sidecar)? {
             if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
                 let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
                 visit.runtime.kill(&Quarry { container: &visit.container, mark: &call.id, user, process }).await?;
             }
         }
-        Ok::<_, Trouble>(())
+        Ok::<_, RelayError>(())
     };
     match kill.await {
         // The script is refused, since the call is long gone, but it has done this much.
         Ok(()) => drop(tether.end_exec().await),
-        Err(trouble) => tracing::debug!(?trouble, "could not kill an abandoned exec yet"),
+        Err(error) => tracing::debug!(?error, "could not kill an abandoned exec yet"),
     }
 }

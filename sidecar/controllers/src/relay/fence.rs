@@ -1,6 +1,6 @@
 //! Keeps an upload and a move or an archive of its sandbox from overlapping, so that an acknowledged file is in the copy.
 
-use super::{Trouble, Visit};
+use super::{RelayError, Visit};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::store::{self, Refused, Store, Tether, WriteStage};
@@ -29,9 +29,9 @@ impl WriteFence {
     }
 
     /// Runs `write`, unless the container's files no longer count. No copy of them begins until it has ended.
-    pub async fn around<T>(self, write: impl Future<Output = T>) -> Result<T, Trouble> {
+    pub async fn around<T>(self, write: impl Future<Output = T>) -> Result<T, RelayError> {
         self.note(WriteStage::Begin).await.map_err(|error| match error.refusal() {
-            Some(Refused::NotRunning) => Trouble::not_running(&error.to_string()),
+            Some(Refused::NotRunning) => RelayError::not_running(&error.to_string()),
             _ => error.into(),
         })?;
         let mut write = pin!(write);

@@ -2,7 +2,7 @@
 
 use super::fence::WriteFence;
 use super::spool::Spool;
-use super::{Trouble, Visit, members, receive};
+use super::{RelayError, Visit, members, receive};
 use davit_runtime::{Entry, Fault};
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 use davit_shared::model::spec::ContainerPath;
@@ -28,11 +28,11 @@ async fn turn_to_copy(container: &str) -> OwnedMutexGuard<()> {
     turn.lock_owned().await
 }
 
-fn too_large(path: &ContainerPath) -> Trouble {
-    Trouble::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
+fn too_large(path: &ContainerPath) -> RelayError {
+    RelayError::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
 }
 
-async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, Trouble> {
+async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, RelayError> {
     let (mut spool, mut is_whole) = (Spool::new(&visit.call.project)?, false);
     while !is_whole {
         let piece;
@@ -47,7 +47,7 @@ async fn write_to_the_end(
     visit: &Visit<'_>,
     spool: Spool,
     write: impl Future<Output = Result<(), Fault>> + Send + 'static,
-) -> Result<Vec<Frame>, Trouble> {
+) -> Result<Vec<Frame>, RelayError> {
     let turn = turn_to_copy(&visit.container).await;
     let write = async move { (write.await, spool, turn).0 };
     tokio::spawn(WriteFence::of(visit).around(write)).await.map_err(std::io::Error::from)???;
@@ -59,7 +59,7 @@ pub async fn upload(
     pipe: &mut Pipe,
     path: &ContainerPath,
     mode: Option<u32>,
-) -> Result<Vec<Frame>, Trouble> {
+) -> Result<Vec<Frame>, RelayError> {
     let mut spool = spool_whole(visit, pipe).await?;
     let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
     let (runtime, container) = (visit.runtime.clone(), visit.container.clone());
@@ -67,12 +67,13 @@ pub async fn upload(
     write_to_the_end(visit, spool, async move { runtime.write(&container, entries).await }).await
 }
 
-pub async fn unpack(visit: &Visit<'_>, pipe: &mut Pipe, folder: &ContainerPath) -> Result<Vec<Frame>, Trouble> {
+pub async fn unpack(visit: &Visit<'_>, pipe: &mut Pipe, folder: &ContainerPath) -> Result<Vec<Frame>, RelayError> {
     let mut spool = spool_whole(visit, pipe).await?;
     let file = spool.share().await?;
     let members = spawn_blocking(|| members::list(file)).await.map_err(std::io::Error::from)?;
-    let members = members
-        .map_err(|why| Trouble::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}")))?;
+    let members = members.map_err(|why| {
+        RelayError::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}"))
+    })?;
     let (runtime, container, folder) = (visit.runtime.clone(), visit.container.clone(), folder.clone());
     write_to_the_end(visit, spool, async move { runtime.unpack(&container, &folder, members).await }).await
 }
@@ -82,20 +83,24 @@ pub async fn download(
     pipe: &mut Pipe,
     path: &ContainerPath,
     as_tar: bool,
-) -> Result<Vec<Frame>, Trouble> {
+) -> Result<Vec<Frame>, RelayError> {
     let turn = turn_to_copy(&visit.container).await;
     let found = visit.runtime.read(&visit.container, path).await?;
     let mut archive =
-        found.ok_or_else(|| Trouble::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
+        found.ok_or_else(|| RelayError::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
     match archive.file_size {
         Some(size) if size > MAX_FILE_BYTES => return Err(too_large(path)),
         None if !as_tar => {
-            return Err(Trouble::new(409, "not_a_file", format!("{path} is not a file; for a folder, add `tar=true`")));
+            return Err(RelayError::new(
+                409,
+                "not_a_file",
+                format!("{path} is not a file; for a folder, add `tar=true`"),
+            ));
         }
         _ => {}
     }
     let mut spool = Spool::new(&visit.call.project)?;
-    let silent = |_| Trouble::new(502, "node_unreachable", "Docker stopped sending the file");
+    let silent = |_| RelayError::new(502, "node_unreachable", "Docker stopped sending the file");
     while let Some(piece) = timeout(NODE_SILENCE, archive.tar.try_next()).await.map_err(silent)?? {
         spool.append(&piece).await?;
         if spool.size > MAX_ARCHIVE_BYTES {
@@ -106,7 +111,7 @@ pub async fn download(
     let (start, size) = if as_tar { (0, spool.size) } else { spool.first_entry().await? };
     // The engine ends an archive early, with no error, if the file shrinks as it is read.
     if start + size > spool.size {
-        return Err(Trouble::new(409, "file_changed", format!("{path} changed while it was being read")));
+        return Err(RelayError::new(409, "file_changed", format!("{path} changed while it was being read")));
     }
     pipe.send(&[Frame::json(Tag::Head, &FileHead { size, mode: archive.mode })], false).await?;
     let mut pieces = spool.read(start, size).await?;

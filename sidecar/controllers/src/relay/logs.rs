@@ -1,6 +1,6 @@
 //! A container's logs.
 
-use super::{Trouble, Visit, forward};
+use super::{RelayError, Visit, forward};
 use crate::allocation::logs::{Gauge, masked, tails};
 use davit_runtime::Runtime;
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
@@ -16,7 +16,12 @@ pub fn none() -> Vec<Frame> {
     vec![Frame::json(Tag::Head, &()), Frame::json(Tag::End, &Ending::default())]
 }
 
-pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed: bool) -> Result<Vec<Frame>, Trouble> {
+pub async fn send(
+    visit: &Visit<'_>,
+    pipe: &mut Pipe,
+    query: &LogQuery,
+    streamed: bool,
+) -> Result<Vec<Frame>, RelayError> {
     let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
     let gauge = Arc::new(Gauge::default());
     let output = |node: &dyn Runtime| masked(gauge.watch(node.logs(&visit.container, query)), mask);
@@ -28,7 +33,7 @@ pub async fn send(visit: &Visit<'_>, pipe: &mut Pipe, query: &LogQuery, streamed
     }
     let read = timeout(READ_DEADLINE, tails(output(&*visit.runtime), MAX_BUFFERED_BYTES)).await;
     let [stdout, stderr] =
-        read.map_err(|_| Trouble::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
+        read.map_err(|_| RelayError::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
     let ending =
         Ending { truncated: stdout.is_cut() || stderr.is_cut(), gap: gauge.may_have_gap(), ..Ending::default() };
     Ok(vec![

@@ -5,24 +5,25 @@
 //! - `fence`: keeps uploads apart from moves and archives.
 //! - `members`: what is in an archive that is uploaded.
 //! - `spool`: where a file waits between the client's pace and the node's.
-//! - `trouble`: why a call fails, in the API's words.
+//! - `error`: why a call fails, in the API's words.
 
+mod error;
 mod exec;
 mod fence;
 mod files;
 mod logs;
 mod members;
 mod spool;
-mod trouble;
 
 use crate::Services;
 use crate::allocation::foremost;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{FaultKind, KnownNode, Printed, Runtime};
 use davit_shared::model::record::Allocation;
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Call, Frame, Pipe, Tag, TakenCall, Tether};
+use error::RelayError;
 use futures_util::{FutureExt, StreamExt};
 use std::convert::Infallible;
 use std::pin::pin;
@@ -32,7 +33,6 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
-use trouble::Trouble;
 
 /// The bell is rung for each call, and by `claim` for an exec that has lost its sidecar. So this only bounds how long
 /// a connection that has died is waited on.
@@ -65,11 +65,11 @@ impl<'a> Visit<'a> {
         services: &'a Services,
         call: &'a TakenCall,
         allocation: Option<&Allocation>,
-    ) -> Result<Option<Self>, Trouble> {
+    ) -> Result<Option<Self>, RelayError> {
         let found = allocation
             .and_then(|held| Some((held, held.progress.container_id.clone()?, call.nodes.get(&held.node.id)?)));
         let Some((allocation, container, node)) = found else { return Ok(None) };
-        let node = KnownNode::by(&allocation.node.id, node).ok_or_else(Trouble::needs_newer_sidecar)?;
+        let node = KnownNode::by(&allocation.node.id, node).ok_or_else(RelayError::needs_newer_sidecar)?;
         let runtime = services.nodes.connect(&node, false).await?.runtime;
         Ok(Some(Self { services, call, allocation: allocation.clone(), container, node, runtime }))
     }
@@ -85,9 +85,9 @@ struct Answer {
     left_running: bool,
 }
 
-impl From<Result<Vec<Frame>, Trouble>> for Answer {
-    fn from(result: Result<Vec<Frame>, Trouble>) -> Self {
-        Self { frames: result.unwrap_or_else(|trouble| vec![trouble.frame()]), left_running: false }
+impl From<Result<Vec<Frame>, RelayError>> for Answer {
+    fn from(result: Result<Vec<Frame>, RelayError>) -> Self {
+        Self { frames: result.unwrap_or_else(|error| vec![error.frame()]), left_running: false }
     }
 }
 
@@ -127,7 +127,7 @@ async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
         let vault = Vault { services, project: &call.project, owner: &call.resource, phase: Phase::Start };
         vault.check_keys(&allocation.progress.secrets).await
     };
-    matches!(checked.await, Err(Halt::PassOn))
+    matches!(checked.await, Err(WorkError::PassOn))
 }
 
 async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
@@ -167,14 +167,15 @@ async fn keep(tether: &Tether, called_off: &CancellationToken) -> Infallible {
 
 async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_off: &CancellationToken) -> Answer {
     let prepared = async {
-        let (request, allocations) = call.request().zip(call.allocations()).ok_or_else(Trouble::needs_newer_sidecar)?;
+        let (request, allocations) =
+            call.request().zip(call.allocations()).ok_or_else(RelayError::needs_newer_sidecar)?;
         Ok((request, Visit::of(services, call, foremost(&allocations)).await?))
     };
     let (request, visit) = match prepared.await {
         Ok((request, Some(visit))) => (request, visit),
         Ok((Call::Logs { .. }, None)) => return Ok(logs::none()).into(),
-        Ok((_, None)) => return Err(Trouble::not_running("it has no container")).into(),
-        Err(trouble) => return Err(trouble).into(),
+        Ok((_, None)) => return Err(RelayError::not_running("it has no container")).into(),
+        Err(error) => return Err(error).into(),
     };
     let droppable = match &request {
         Call::Exec { exec, has_input, streamed } => {
@@ -188,23 +189,23 @@ async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_o
         Call::Upload { path, mode } => in_time(files::upload(&visit, pipe, path, *mode)).boxed(),
         Call::Unpack { path } => in_time(files::unpack(&visit, pipe, path)).boxed(),
     };
-    called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(Trouble::called_off())).into()
+    called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(RelayError::called_off())).into()
 }
 
-async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, Trouble>>) -> Result<Vec<Frame>, Trouble> {
-    let late = |_| Trouble::new(408, "client_stalled", "the transfer has taken 30 minutes");
+async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, RelayError>>) -> Result<Vec<Frame>, RelayError> {
+    let late = |_| RelayError::new(408, "client_stalled", "the transfer has taken 30 minutes");
     timeout(TRANSFER_DEADLINE, transfer).await.map_err(late)?
 }
 
 /// The next of what the client sends, and whether that was the last of it.
-async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), Trouble> {
+async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), RelayError> {
     for _ in 0..SILENT_READS {
         let (end, data): (Vec<_>, Vec<_>) = pipe.receive().await?.into_iter().partition(|frame| frame.tag == Tag::End);
         if !end.is_empty() || !data.is_empty() {
             return Ok((data.into_iter().map(|frame| frame.data).collect::<Vec<_>>().concat(), !end.is_empty()));
         }
     }
-    Err(Trouble::stalled())
+    Err(RelayError::stalled())
 }
 
 /// Pieces of output, with neighbours from the same stream joined.
@@ -226,7 +227,7 @@ impl Batch {
 
 /// Passes output on at the client's pace. Docker gives logs a line at a time, so what comes during one write
 /// to Redis goes together in the next.
-async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), Trouble> {
+async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), RelayError> {
     let (mut output, mut batch) = (output.fuse(), Batch::default());
     batch.push(Frame::json(Tag::Head, &()));
     loop {

@@ -3,7 +3,7 @@
 //! Docker locks a container for as long as it is copying, so it must never be left waiting on a slow client.
 //! And an upload that is cut short must write nothing.
 
-use super::Trouble;
+use super::RelayError;
 use davit_shared::model::record::Project;
 use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
@@ -34,16 +34,16 @@ impl Drop for Spool {
 }
 
 impl Spool {
-    pub fn new(project: &Project) -> Result<Self, Trouble> {
+    pub fn new(project: &Project) -> Result<Self, RelayError> {
         Ok(Self { file: File::from_std(tempfile::tempfile()?), project: project.clone(), size: 0 })
     }
 
-    fn grow(&mut self, more: u64) -> Result<(), Trouble> {
+    fn grow(&mut self, more: u64) -> Result<(), RelayError> {
         let mut held = HELD.lock().expect("no holder panics");
         let all: u64 = held.values().sum();
         let own = held.entry(self.project.as_str().into()).or_default();
         if all + more > DISK_BYTES || self.project != Project::default() && *own + more > DISK_BYTES / 2 {
-            return Err(Trouble::new(
+            return Err(RelayError::new(
                 429,
                 "stream_budget",
                 "the sidecar is holding too many files in transit; try again",
@@ -53,7 +53,7 @@ impl Spool {
         Ok(())
     }
 
-    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), Trouble> {
+    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), RelayError> {
         self.grow(bytes.len() as u64)?;
         Ok(self.file.write_all(bytes).await?)
     }

@@ -5,7 +5,7 @@ mod status;
 
 use crate::allocation::{Brief, Driver, Op, Setup, room};
 use crate::{Handler, Work};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, SecretPin, Snapshot};
@@ -63,10 +63,10 @@ pub struct ReplicaWork {
 }
 
 impl ReplicaWork {
-    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
         let (wanted, Snapshot { record, draining_until, .. }) = (Wanted::of(&snapshot, groups.first()), snapshot);
         if wanted.is_none() && record.desired != Desired::Deleted {
-            return Err(Halt::needs_newer_sidecar());
+            return Err(WorkError::needs_newer_sidecar());
         }
         let driver = Driver::new(Brief {
             project: record.project.clone(),
@@ -82,7 +82,7 @@ impl ReplicaWork {
         self.wanted.as_ref().map_or(&[], |wanted| &wanted.tasks)
     }
 
-    async fn place(&mut self, work: &mut Work, position: usize) -> Result<(), Halt> {
+    async fn place(&mut self, work: &mut Work, position: usize) -> Result<(), WorkError> {
         let Wanted { tasks, group, secrets } = self.wanted.as_ref().expect("the planner names what it was shown");
         let Task { name, container, .. } = &tasks[position];
         let mut secrets = secrets.clone();
@@ -99,7 +99,7 @@ impl ReplicaWork {
         self.allocations.iter().position(|held| held.id == *allocation).expect("the planner names what it was shown")
     }
 
-    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), Halt> {
+    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), WorkError> {
         let position = self.position(allocation);
         let held = &self.allocations[position];
         let task = self.tasks().iter().find(|task| held.task.as_ref() == Some(&task.name));
@@ -112,7 +112,7 @@ impl ReplicaWork {
         Ok(())
     }
 
-    async fn leave(&mut self, work: &mut Work, is_lost: bool) -> Result<(), Halt> {
+    async fn leave(&mut self, work: &mut Work, is_lost: bool) -> Result<(), WorkError> {
         let Some(group) = &self.group else { return Ok(()) };
         room::leave(work, group, is_lost).await?;
         self.group = None;
@@ -121,7 +121,7 @@ impl ReplicaWork {
 }
 
 impl Handler for ReplicaWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         loop {
             let situation = Situation {
                 record: &self.record,
@@ -141,14 +141,14 @@ impl Handler for ReplicaWork {
                 Step::Place(position) => self.place(work, position).await?,
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
                 Step::Leave => self.leave(work, is_lost).await?,
-                Step::Drain(look_again) => return Err(Halt::waiting("its requests to end", look_again)),
+                Step::Drain(look_again) => return Err(WorkError::waiting("its requests to end", look_again)),
                 Step::Await { allocation, look_again, .. } if work.is_patient() => {
                     self.drive(work, &allocation, Op::Probe(look_again)).await?;
                 }
-                Step::Await { reason, look_again, .. } => return Err(Halt::waiting(reason, look_again)),
+                Step::Await { reason, look_again, .. } => return Err(WorkError::waiting(reason, look_again)),
                 Step::Fail(allocation, failure) => {
                     let allocation = &self.allocations[self.position(&allocation)];
-                    return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
+                    return Err(WorkError::failed(self.driver.with_logs(work, allocation, failure).await, true));
                 }
                 Step::Done { look_again } => return Ok(Outcome::Done { look_again }),
             }

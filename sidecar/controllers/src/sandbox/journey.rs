@@ -6,7 +6,7 @@ use super::step::Needs;
 use crate::allocation::Op;
 use crate::volume::ARCHIVE_RECHECK;
 use crate::{Work, volume};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Condition, Group, Stage};
@@ -20,9 +20,9 @@ const STAY_STOPPED: Duration = Duration::from_secs(60);
 const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
 
 /// The stored state already refuses new uploads. Those that are being written must end before the volumes are read.
-async fn await_uploads(work: &Work) -> Result<(), Halt> {
+async fn await_uploads(work: &Work) -> Result<(), WorkError> {
     match work.services.store.has_uploads(&work.lease.resource).await? {
-        true => Err(Halt::waiting("an upload to be written", UPLOAD_RECHECK)),
+        true => Err(WorkError::waiting("an upload to be written", UPLOAD_RECHECK)),
         false => Ok(()),
     }
 }
@@ -39,40 +39,46 @@ impl SandboxWork {
     }
 
     /// With no room it keeps its place in the line, and is looked after where it is meanwhile.
-    pub(super) async fn depart(&mut self, work: &mut Work, from: Id, needs: Needs) -> Result<(), Halt> {
+    pub(super) async fn depart(&mut self, work: &mut Work, from: Id, needs: Needs) -> Result<(), WorkError> {
         let travel = Travel { takes_over: Some(from), ..Travel::default() };
         match self.place(work, needs.request(None, travel), None).await {
-            Err(Halt::Pause(waiting)) => (self.held_up, work.keeps_place) = (Some(waiting), true),
+            Err(WorkError::Requeue(waiting)) => (self.held_up, work.keeps_place) = (Some(waiting), true),
             placed => placed?,
         }
         Ok(())
     }
 
-    pub(super) async fn await_turn(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
+    pub(super) async fn await_turn(&mut self, work: &mut Work, group: &Id) -> Result<(), WorkError> {
         work.kept_gates = volume::fill_gates(self.group(group));
         work.enter(Some(Phase::Volume), &[]).await?;
         self.turn = Some(work.services.transfers.filling.take()?);
         Ok(())
     }
 
-    pub(super) async fn fill(&mut self, work: &mut Work, id: &Id) -> Result<(), Halt> {
+    pub(super) async fn fill(&mut self, work: &mut Work, id: &Id) -> Result<(), WorkError> {
         work.enter(Some(Phase::Volume), &[]).await?;
         await_uploads(work).await?;
         let filled = match volume::fill(work, &self.record, self.group(id)).await {
             Ok(()) => work.write(async |store, lease, changes| store.arrive(lease, changes, id).await).await,
-            Err(halt) => Err(halt),
+            Err(error) => Err(error),
         };
         (self.turn, work.kept_gates) = (None, Vec::new());
         match filled {
             Ok(arrived) => self.regroup(arrived.groups),
-            Err(Halt::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
-            Err(halt) => return Err(halt),
+            Err(WorkError::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
+            Err(error) => return Err(error),
         }
         Ok(())
     }
 
     /// Drops the group, so that the next try may use another node, and has what was running run again.
-    async fn call_off(&mut self, work: &mut Work, id: &Id, failure: Failure, is_permanent: bool) -> Result<(), Halt> {
+    async fn call_off(
+        &mut self,
+        work: &mut Work,
+        id: &Id,
+        failure: Failure,
+        is_permanent: bool,
+    ) -> Result<(), WorkError> {
         let (old, is_kept) = (self.group(id).takes_over.clone(), is_anchored(self.group(id)));
         let was_running = self.record.desired == Desired::Running
             && self.groups.iter().any(|group| Some(&group.id) == old.as_ref() && group.reserved);
@@ -94,20 +100,20 @@ impl SandboxWork {
             self.release(work, id, false).await?;
         }
         if old.is_none() || work.has_job {
-            return Err(Halt::failed(failure, is_permanent));
+            return Err(WorkError::failed(failure, is_permanent));
         }
         tracing::warn!(code = failure.code, error = failure.message, "the move has failed, and is called off");
         self.held_up = Some(Outcome::Waiting { reason, look_again: stay, in_line: false });
         Ok(())
     }
 
-    pub(super) async fn archive(&mut self, work: &mut Work, group: &Id) -> Result<(), Halt> {
+    pub(super) async fn archive(&mut self, work: &mut Work, group: &Id) -> Result<(), WorkError> {
         work.enter(Some(Phase::Snapshot), &[]).await?;
         await_uploads(work).await?;
         match work.write(async |store, lease, changes| store.archive(lease, changes, Some(group)).await).await? {
             Archiving::Done(archived) => self.regroup(archived.groups),
-            Archiving::Waiting(reason) => return Err(Halt::waiting(reason, ARCHIVE_RECHECK)),
-            Archiving::Failed(failure) => return Err(Halt::failed(failure, true)),
+            Archiving::Waiting(reason) => return Err(WorkError::waiting(reason, ARCHIVE_RECHECK)),
+            Archiving::Failed(failure) => return Err(WorkError::failed(failure, true)),
         }
         Ok(())
     }

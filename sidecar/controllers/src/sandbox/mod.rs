@@ -13,7 +13,7 @@ mod wanted;
 use crate::allocation::{self, Brief, Driver, Op, Setup, room};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
@@ -40,10 +40,10 @@ pub struct SandboxWork {
 }
 
 impl SandboxWork {
-    pub fn new(Contents { snapshot, groups, allocations, .. }: Contents) -> Result<Self, Halt> {
+    pub fn new(Contents { snapshot, groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
         let wanted = snapshot.blueprints().and_then(|blueprints| Wanted::of(blueprints, &snapshot.record));
         if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
-            return Err(Halt::needs_newer_sidecar());
+            return Err(WorkError::needs_newer_sidecar());
         }
         let (record, draining_until) = (snapshot.record, snapshot.draining_until);
         let driver = Driver::new(Brief {
@@ -58,7 +58,7 @@ impl SandboxWork {
 
     /// A container's variables are fixed. So it is replaced when one of the sandbox's own secrets has a new
     /// value, and by a restart when a stored one has.
-    async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), Halt> {
+    async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), WorkError> {
         let (services, record) = (work.services.clone(), &self.record);
         if record.desired != Desired::Running || record.parked {
             return Ok(());
@@ -93,7 +93,7 @@ impl SandboxWork {
         work.note(&self.allocations[index]);
     }
 
-    async fn ask_busy(&mut self, work: &mut Work, allocation: &Id) -> Result<(), Halt> {
+    async fn ask_busy(&mut self, work: &mut Work, allocation: &Id) -> Result<(), WorkError> {
         let allocation = &self.allocations[self.index_of(allocation)];
         let busy = match self.wanted.as_ref().and_then(|wanted| wanted.busy_probe.as_ref()) {
             Some(probe) => self.driver.is_busy(work, allocation, probe).await?,
@@ -112,7 +112,7 @@ impl SandboxWork {
         work: &mut Work,
         group: GroupRequest,
         allocation: Option<NewAllocation>,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), WorkError> {
         let (group, allocation) = room::place(work, &group, allocation).await?;
         let condition = self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
         self.groups.push(Group { condition, ..group });
@@ -120,7 +120,7 @@ impl SandboxWork {
         Ok(())
     }
 
-    async fn release(&mut self, work: &mut Work, group: &Id, keep: bool) -> Result<(), Halt> {
+    async fn release(&mut self, work: &mut Work, group: &Id, keep: bool) -> Result<(), WorkError> {
         work.write(async |store, lease, changes| store.release(lease, changes, group, keep).await).await?;
         self.groups.retain_mut(|held| {
             held.reserved &= held.id != *group;
@@ -129,7 +129,7 @@ impl SandboxWork {
         Ok(())
     }
 
-    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), Halt> {
+    async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), WorkError> {
         let index = self.index_of(allocation);
         match self.driver.apply(work, &mut self.allocations[index], op).await {
             Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
@@ -142,7 +142,7 @@ impl SandboxWork {
                     .flat_map(|group| &mut group.volumes);
                 volumes.for_each(|(name, volume)| volume.made |= mounted.volumes.contains_key(name));
             }
-            Err(failed @ Halt::Failed { .. }) if op == Op::Pull && self.is_free_to_leave(index) => {
+            Err(failed @ WorkError::Failed { .. }) if op == Op::Pull && self.is_free_to_leave(index) => {
                 // Nothing was made on the node that failed, so the next attempt may use another.
                 let mut allocation = self.allocations.remove(index);
                 self.driver.apply(work, &mut allocation, Op::Remove).await?;
@@ -179,7 +179,7 @@ impl SandboxWork {
 }
 
 impl Handler for SandboxWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         self.mark_old_secrets(work).await?;
         self.mark_successors(work);
         loop {
@@ -221,17 +221,17 @@ impl Handler for SandboxWork {
                 Step::Release { group, keep } => self.release(work, &group, keep).await?,
                 Step::Claim(allocation) => self.claim(work, &allocation),
                 Step::AskBusy(allocation) => self.ask_busy(work, &allocation).await?,
-                Step::Refuse(failure) => return Err(Halt::failed(failure, true)),
+                Step::Refuse(failure) => return Err(WorkError::failed(failure, true)),
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
                 Step::AwaitHealth { allocation, look_again, .. } if work.is_patient() => {
                     self.drive(work, &allocation, Op::Probe(look_again)).await?;
                 }
                 Step::AwaitHealth { reason, look_again, .. } | Step::Wait { reason, look_again } => {
-                    return Err(Halt::waiting(reason, look_again));
+                    return Err(WorkError::waiting(reason, look_again));
                 }
                 Step::Fail(allocation, failure) => {
                     let allocation = &self.allocations[self.index_of(&allocation)];
-                    return Err(Halt::failed(self.driver.with_logs(work, allocation, failure).await, true));
+                    return Err(WorkError::failed(self.driver.with_logs(work, allocation, failure).await, true));
                 }
                 Step::Retire { allocation, stage, error } => self.retire(work, &allocation, stage, error),
                 Step::Park(failure) => self.give_up(work, Some(failure)),

@@ -7,7 +7,7 @@ mod plan_tests;
 mod status;
 
 use crate::{Handler, Work};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::{Failure, ServiceStatus};
 use davit_shared::model::record::{Embedded, Pins, ServiceView, Snapshot};
 use davit_shared::model::spec::{Release, ServiceSpec, Spec};
@@ -30,20 +30,20 @@ pub struct ServiceWork {
 }
 
 impl ServiceWork {
-    pub fn new(Contents { snapshot, .. }: Contents) -> Result<Self, Halt> {
+    pub fn new(Contents { snapshot, .. }: Contents) -> Result<Self, WorkError> {
         let spec = snapshot.spec.as_deref().and_then(|spec| ServiceSpec::from_stored(spec).ok());
         if spec.is_none() && snapshot.record.desired != Desired::Deleted {
-            return Err(Halt::needs_newer_sidecar());
+            return Err(WorkError::needs_newer_sidecar());
         }
         Ok(Self { snapshot, spec, is_stale: false })
     }
 
-    fn view(&self) -> Result<&ServiceView, Halt> {
-        self.snapshot.service.as_ref().ok_or_else(Halt::needs_newer_sidecar)
+    fn view(&self) -> Result<&ServiceView, WorkError> {
+        self.snapshot.service.as_ref().ok_or_else(WorkError::needs_newer_sidecar)
     }
 
     /// Whether a replica that was serving has died or is paused.
-    fn has_casualty(&self) -> Result<bool, Halt> {
+    fn has_casualty(&self) -> Result<bool, WorkError> {
         Ok(self
             .view()?
             .replicas
@@ -51,7 +51,7 @@ impl ServiceWork {
             .any(|replica| replica.was_ready && !replica.is_leaving() && !replica.is_ready()))
     }
 
-    async fn change(&mut self, work: &mut Work, change: &ServiceChange) -> Result<(), Halt> {
+    async fn change(&mut self, work: &mut Work, change: &ServiceChange) -> Result<(), WorkError> {
         let view = self.view()?.view;
         self.snapshot =
             work.write(async |store, lease, changes| store.tend_service(lease, changes, view, change).await).await?;
@@ -59,17 +59,19 @@ impl ServiceWork {
     }
 
     /// Answers with what it has to wait for first, if anything.
-    async fn pin(&mut self, work: &mut Work) -> Result<Option<String>, Halt> {
+    async fn pin(&mut self, work: &mut Work) -> Result<Option<String>, WorkError> {
         let (Snapshot { record, base, tcp_host, .. }, view) = (&self.snapshot, self.view()?);
         let unpinned =
             view.target.as_ref().filter(|target| target.pins.is_none() && record.desired == Desired::Running);
         let Some(target) = unpinned else { return Ok(None) };
-        let release =
-            base.as_deref().and_then(|base| Release::from_stored(base).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+        let release = base
+            .as_deref()
+            .and_then(|base| Release::from_stored(base).ok())
+            .ok_or_else(WorkError::needs_newer_sidecar)?;
         let addresses = match pin::addresses(&release, view, tcp_host.as_deref()) {
             Ok(addresses) => addresses,
             Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),
-            Err(Unmet::Never(failure)) => return Err(Halt::failed(failure, true)),
+            Err(Unmet::Never(failure)) => return Err(WorkError::failed(failure, true)),
         };
         let digests = match &target.inherited {
             Some(Embedded(earlier)) => earlier.digests.clone(),
@@ -82,7 +84,7 @@ impl ServiceWork {
 }
 
 impl Handler for ServiceWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         if std::mem::take(&mut self.is_stale) {
             self.change(work, &ServiceChange::default()).await?;
         }
@@ -91,7 +93,7 @@ impl Handler for ServiceWork {
         loop {
             let blocked = if mends_first { None } else { self.pin(work).await? };
             let record = &self.snapshot.record;
-            let before: ServiceStatus = self.snapshot.status().map_err(|_| Halt::needs_newer_sidecar())?;
+            let before: ServiceStatus = self.snapshot.status().map_err(|_| WorkError::needs_newer_sidecar())?;
             let situation = Situation {
                 record,
                 spec: self.spec.as_ref(),

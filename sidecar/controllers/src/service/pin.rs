@@ -4,7 +4,7 @@ use crate::Work;
 use crate::allocation::{Download, gates, room};
 use crate::node::reach;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
@@ -49,7 +49,7 @@ fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
 }
 
 /// With no node at all, it stands in line for a replica's room, which is what has a fleet buy one.
-async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, Halt> {
+async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, WorkError> {
     let (selector, region) = (release.selector(), release.region(0));
     loop {
         if let Some(node) = room::healthy_node(work, &selector, region.as_ref()).await? {
@@ -75,11 +75,11 @@ pub async fn digests(
     record: &Record,
     release: &Release,
     view: &ServiceView,
-) -> Result<BTreeMap<String, String>, Halt> {
+) -> Result<BTreeMap<String, String>, WorkError> {
     let node = node_to_ask(work, release).await?;
     work.enter(Some(Phase::Pull), &[gates::of_question(&record.project)]).await?;
     let failed = |fault: Fault| {
-        Halt::failed(
+        WorkError::failed(
             Failure::new(Phase::Pull, fault.code(), &fault.message),
             fault.is_permanent() && !fault.blames_node(),
         )
@@ -91,7 +91,7 @@ pub async fn digests(
         match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
             Ok(digest) => drop(digests.insert(name, digest)),
             Err(fault) if fault.kind == FaultKind::RateLimited => {
-                return Err(Halt::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
+                return Err(WorkError::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
             }
             // The default project is the operator's, and may use what was built on the node.
             Err(fault) => {
@@ -116,7 +116,7 @@ pub async fn prefetch(
     release: &Release,
     view: &ServiceView,
     digests: &BTreeMap<String, String>,
-) -> Result<(), Halt> {
+) -> Result<(), WorkError> {
     let pinned = view.replicas.iter().filter(|replica| replica.has_volumes && replica.is_serving());
     let nodes: BTreeMap<_, _> =
         pinned.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();

@@ -2,7 +2,7 @@
 
 use super::{PassOn, Report, report};
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode, Runtime};
 use davit_shared::model::record::Record;
 use davit_shared::model::vocabulary::Kind;
@@ -25,7 +25,7 @@ impl Visit {
         }
         match work.services.connect(&self.node, false).await {
             Ok(connected) => Ok(Some(connected?.runtime)),
-            Err(Halt::Store(error)) => Err(error.into()),
+            Err(WorkError::Store(error)) => Err(error.into()),
             Err(_) => Err(PassOn.into()),
         }
     }

@@ -15,7 +15,7 @@ pub mod retention;
 mod volumes;
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::TaskRun;
 use davit_shared::store::{Outcome, RETENTION_TASK};
 use futures_util::{FutureExt, TryFutureExt};
@@ -56,7 +56,7 @@ pub fn report<const N: usize>(counts: [(&str, usize); N]) -> Report {
     counts.into_iter().map(|(what, count)| (what.to_owned(), count as u64)).collect()
 }
 
-pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
+pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkError> {
     let (services, started) = (work.services.clone(), Instant::now());
     let options = &services.options.tasks;
     let pass = match name {
@@ -70,11 +70,11 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, Halt> {
         "reseal" => reseal::pass(&services).boxed(),
         VOLUMES => volumes::pass(work).boxed(),
         RETENTION_TASK => retention::pass(&services.store, options.retention).err_into().boxed(),
-        _ => return Err(Halt::needs_newer_sidecar()),
+        _ => return Err(WorkError::needs_newer_sidecar()),
     };
     let (report, error) = match work.interruptible(timeout(PASS_DEADLINE, pass)).await? {
         Ok(Ok(report)) => (report, None),
-        Ok(Err(error)) if error.is::<PassOn>() => return Err(Halt::PassOn),
+        Ok(Err(error)) if error.is::<PassOn>() => return Err(WorkError::PassOn),
         Ok(Err(error)) => (Report::new(), Some(format!("{error:#}"))),
         Err(_) => (Report::new(), Some(format!("gave up after {} s", PASS_DEADLINE.as_secs()))),
     };

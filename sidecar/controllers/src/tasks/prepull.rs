@@ -4,7 +4,7 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
-use crate::allocation::{Download, Setback};
+use crate::allocation::{AllocationError, Download};
 use crate::secrets::Vault;
 use davit_shared::model::record::{Ledger, Record, Snapshot};
 use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
@@ -76,9 +76,9 @@ async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result
         };
         match fetch.await {
             Ok(count) => pulled += count,
-            Err(Setback::Fault(fault)) if fault.blames_node() => return Err(fault.into()),
-            Err(setback) => {
-                tracing::warn!(%image, ?setback, "could not pre-pull");
+            Err(AllocationError::Fault(fault)) if fault.blames_node() => return Err(fault.into()),
+            Err(error) => {
+                tracing::warn!(%image, ?error, "could not pre-pull");
                 failed += 1;
             }
         }

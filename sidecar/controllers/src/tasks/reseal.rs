@@ -2,7 +2,7 @@
 
 use super::{PassOn, Report, report};
 use crate::Services;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::keyring::KeyError;
 use davit_shared::policy::sidecars::Dependency;
 
@@ -20,7 +20,7 @@ pub async fn pass(services: &Services) -> anyhow::Result<Report> {
                 }
                 Err(why) => {
                     if let KeyError::UnknownKey(id) = &why
-                        && let Err(Halt::PassOn) = services.pass_on(Dependency::SecretKey(id.clone()), &why).await
+                        && let Err(WorkError::PassOn) = services.pass_on(Dependency::SecretKey(id.clone()), &why).await
                     {
                         return Err(PassOn.into());
                     }

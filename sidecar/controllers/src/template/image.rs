@@ -3,7 +3,7 @@
 use crate::Work;
 use crate::allocation::room;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::record::{ImageRecord, Project, Record};
 use davit_shared::model::spec::{Blueprint, Image};
 use davit_shared::model::time::Moment;
@@ -29,7 +29,7 @@ pub async fn check(
     record: &Record,
     blueprint: &Blueprint,
     image: &Image,
-) -> Result<Option<ImageRecord>, Halt> {
+) -> Result<Option<ImageRecord>, WorkError> {
     let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
     let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
     let Some(node) = room::healthy_node(work, &blueprint.selector(), blueprint.region.as_ref()).await? else {
@@ -39,7 +39,7 @@ pub async fn check(
         Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull };
     let connected = work.interruptible(work.services.connect(&node, false)).await??;
     let credentials = match vault.credentials(blueprint.container.registry_secret.as_ref()).await {
-        Err(Halt::PassOn) => return Err(Halt::PassOn),
+        Err(WorkError::PassOn) => return Err(WorkError::PassOn),
         credentials => credentials,
     };
     let ask = async {

@@ -5,7 +5,7 @@ mod plan;
 
 use crate::Work;
 use crate::allocation::gates;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::TemplateStatus;
 use davit_shared::model::record::Snapshot;
 use davit_shared::model::spec::{SandboxSpec, Spec, TemplateSpec};
@@ -16,12 +16,13 @@ use std::time::Duration;
 /// It is woken when a node becomes healthy.
 const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
 
-pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, Halt> {
+pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, WorkError> {
     if record.desired == Desired::Deleted {
         return Ok(Outcome::Done { look_again: None });
     }
-    let spec = spec.and_then(|spec| TemplateSpec::from_stored(&spec).ok()).ok_or_else(Halt::needs_newer_sidecar)?;
-    let reference = spec.blueprint.container.image.as_ref().ok_or_else(Halt::needs_newer_sidecar)?;
+    let spec =
+        spec.and_then(|spec| TemplateSpec::from_stored(&spec).ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
+    let reference = spec.blueprint.container.image.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
     let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
     if image::due(&record, interval) <= work.now() {

@@ -3,11 +3,11 @@
 use super::limit::Limit;
 use super::shelf::Place;
 use super::tar::{Audit, Chunks, Modes};
-use super::{Cut, Mishap, close_after_reading, tar};
+use super::{CopyError, TransferError, close_after_reading, tar};
 use crate::Work;
 use crate::allocation::gates;
 use crate::node::borrow;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Storage, VolumeOwner, VolumeTag};
 use davit_shared::model::api::{SnapshotStatus, Tree};
 use davit_shared::model::id::Id;
@@ -28,7 +28,7 @@ pub fn fill_gates(group: &Group) -> Vec<(Gate, String)> {
 }
 
 /// The caller holds [`fill_gates`], and has stopped whatever mounts the sources.
-pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Halt> {
+pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), WorkError> {
     for (name, id, source) in group.unfilled() {
         let tag = Some(VolumeTag { name, owner: &owner.reference, owner_name: &owner.name });
         let volume = VolumeOwner { installation: &work.installation, project: &owner.project, id, tag };
@@ -36,8 +36,8 @@ pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Halt
             Source::Snapshot(snapshot) => restore(work, &volume, snapshot, &group.node).await,
             Source::Node(node) => copy(work, &volume, node, &group.node).await,
         };
-        if let Err(cut) = filled {
-            return Err(cut.into_halt(work, Phase::Volume).await);
+        if let Err(error) = filled {
+            return Err(error.into_work_error(work, Phase::Volume).await);
         }
     }
     Ok(())
@@ -50,12 +50,12 @@ async fn pour(
     volume: &VolumeOwner<'_>,
     chunks: Chunks,
     modes: Modes,
-) -> Result<Tree, Mishap> {
+) -> Result<Tree, CopyError> {
     // What an earlier try left must not count against the free space.
-    node.remove_volume(volume).await.map_err(Mishap::on(name))?;
-    let limit = node.volume_disk().await.map_err(Mishap::on(name))?.map(|disk| Limit::for_filling(name, disk));
+    node.remove_volume(volume).await.map_err(CopyError::on(name))?;
+    let limit = node.volume_disk().await.map_err(CopyError::on(name))?.map(|disk| Limit::for_filling(name, disk));
     let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes, limit), mpsc::channel(1));
-    let silent = || Mishap::Node(name.clone(), tar::silence());
+    let silent = || CopyError::Node(name.clone(), tar::silence());
     let send = async move {
         while let Some(chunk) = chunks.try_next().await? {
             // If the node has stopped reading, its own answer says why.
@@ -71,46 +71,49 @@ async fn pour(
     tokio::select! {
         biased;
         sent = send => sent?,
-        taken = node.fill_volume(volume, body) => taken.map_err(Mishap::on(name))?,
+        taken = node.fill_volume(volume, body) => taken.map_err(CopyError::on(name))?,
     }
     audit.finish().await
 }
 
-async fn read(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, Mishap> {
-    let archive = node.read_volume(volume).await.map_err(Mishap::on(name))?;
-    Ok(tar::in_chunks(archive.ok_or_else(|| Mishap::Missing(name.clone()))?, name))
+async fn read(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, CopyError> {
+    let archive = node.read_volume(volume).await.map_err(CopyError::on(name))?;
+    Ok(tar::in_chunks(archive.ok_or_else(|| CopyError::Missing(name.clone()))?, name))
 }
 
 /// From here on it counts as whole.
-async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), Cut> {
-    work.while_wanted(node.flush_volume(volume)).await?.map_err(Mishap::on(name))?;
-    Ok(work.outside(node.close_volume(volume)).await?.map_err(Mishap::on(name))?)
+async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), TransferError> {
+    work.while_wanted(node.flush_volume(volume)).await?.map_err(CopyError::on(name))?;
+    Ok(work.outside(node.close_volume(volume)).await?.map_err(CopyError::on(name))?)
 }
 
-async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), Cut> {
+async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), TransferError> {
     let (shelf, caller) = (work.services.transfers.shelf()?, Caller::system(volume.project.clone()));
-    let record = work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await.map_err(Halt::from)?;
-    let status: SnapshotStatus = record.status::<Option<_>>().ok().flatten().ok_or_else(Halt::needs_newer_sidecar)?;
+    let record =
+        work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await.map_err(WorkError::from)?;
+    let status: SnapshotStatus =
+        record.status::<Option<_>>().ok().flatten().ok_or_else(WorkError::needs_newer_sidecar)?;
     let place = Place::of(snapshot, &status);
     let (_, manifest) = work.while_wanted(shelf.manifest(&place)).await??;
-    let node = borrow(work, &to.id).await?.map_err(Mishap::on(to))?;
+    let node = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
     let chunks = shelf.load(&place, &manifest.stored);
     let sent = work.while_wanted(pour(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
     if sent != status.contents.tree {
-        return Err(Mishap::Corrupt("its files do not match its checksum".into()).into());
+        return Err(CopyError::Corrupt("its files do not match its checksum".into()).into());
     }
     seal(work, &*node.runtime, to, volume).await?;
     node.give_back();
     Ok(())
 }
 
-async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), Cut> {
-    let source = borrow(work, &from.id).await?.map_err(Mishap::on(from))?;
-    let target = borrow(work, &to.id).await?.map_err(Mishap::on(to))?;
+async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), TransferError> {
+    let source = borrow(work, &from.id).await?.map_err(CopyError::on(from))?;
+    let target = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
     // The move was made and its source deleted, in writes that Redis has since lost.
-    if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(Mishap::on(from))? {
-        let has_arrived = work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(Mishap::on(to))?;
-        return has_arrived.then_some(()).ok_or_else(|| Mishap::Missing(from.clone()).into());
+    if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(CopyError::on(from))? {
+        let has_arrived =
+            work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(CopyError::on(to))?;
+        return has_arrived.then_some(()).ok_or_else(|| CopyError::Missing(from.clone()).into());
     }
     let send = async {
         pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions).await
@@ -122,7 +125,7 @@ async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeN
     let read_back = async { tar::audit(read(&*target.runtime, to, volume).await?, Modes::Permissions).await };
     let arrived = work.while_wanted(read_back).await??;
     if arrived != sent {
-        return Err(Mishap::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
+        return Err(CopyError::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
     }
     seal(work, &*target.runtime, to, volume).await?;
     target.give_back();

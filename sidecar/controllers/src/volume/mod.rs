@@ -19,7 +19,7 @@ pub use fill::{fill, fill_gates};
 pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
 
 use crate::Work;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, Storage, VolumeOwner};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::NodeName;
@@ -47,11 +47,11 @@ pub struct Turns(Arc<Semaphore>);
 
 impl Turns {
     /// With none free, the lease goes back.
-    pub fn take(&self) -> Result<OwnedSemaphorePermit, Halt> {
+    pub fn take(&self) -> Result<OwnedSemaphorePermit, WorkError> {
         self.0
             .clone()
             .try_acquire_owned()
-            .map_err(|_| Halt::waiting("a sidecar that is free to copy volumes", TURN_POLL))
+            .map_err(|_| WorkError::waiting("a sidecar that is free to copy volumes", TURN_POLL))
     }
 }
 
@@ -61,14 +61,14 @@ impl Transfers {
         Self { shelf, saving: turns(), filling: turns() }
     }
 
-    pub fn shelf(&self) -> Result<&Shelf, Mishap> {
-        self.shelf.as_ref().ok_or_else(|| Mishap::NotConfigured("the sidecar has no DAVIT_STORE_URL".into()))
+    pub fn shelf(&self) -> Result<&Shelf, CopyError> {
+        self.shelf.as_ref().ok_or_else(|| CopyError::NotConfigured("the sidecar has no DAVIT_STORE_URL".into()))
     }
 }
 
 /// Why a transfer failed.
 #[derive(Debug, thiserror::Error)]
-pub enum Mishap {
+pub enum CopyError {
     #[error("node {}: {}", .0.name, .1)]
     Node(NodeName, Fault),
     #[error("the volume was removed from node {} by something else", .0.name)]
@@ -86,14 +86,14 @@ pub enum Mishap {
     TooLarge(String),
 }
 
-impl Mishap {
+impl CopyError {
     pub fn on(node: &NodeName) -> impl Fn(Fault) -> Self + use<> {
         let node = node.clone();
         move |fault| Self::Node(node.clone(), fault)
     }
 
     /// Also has a node that is to blame looked at.
-    pub async fn into_halt(self, work: &Work, phase: Phase) -> Halt {
+    pub async fn into_work_error(self, work: &Work, phase: Phase) -> WorkError {
         let (code, is_permanent) = match &self {
             Self::Node(_, fault) => (fault.code(), false),
             Self::Missing(_) => ("volume_missing", true),
@@ -109,33 +109,33 @@ impl Mishap {
         {
             return error.into();
         }
-        Halt::failed(Failure::new(phase, code, self.to_string()), is_permanent)
+        WorkError::failed(Failure::new(phase, code, self.to_string()), is_permanent)
     }
 }
 
 /// Why a transfer stopped short.
-pub enum Cut {
-    Halt(Halt),
-    Mishap(Mishap),
+pub enum TransferError {
+    Work(WorkError),
+    Copy(CopyError),
 }
 
-impl From<Halt> for Cut {
-    fn from(halt: Halt) -> Self {
-        Self::Halt(halt)
+impl From<WorkError> for TransferError {
+    fn from(error: WorkError) -> Self {
+        Self::Work(error)
     }
 }
 
-impl From<Mishap> for Cut {
-    fn from(mishap: Mishap) -> Self {
-        Self::Mishap(mishap)
+impl From<CopyError> for TransferError {
+    fn from(error: CopyError) -> Self {
+        Self::Copy(error)
     }
 }
 
-impl Cut {
-    pub async fn into_halt(self, work: &Work, phase: Phase) -> Halt {
+impl TransferError {
+    pub async fn into_work_error(self, work: &Work, phase: Phase) -> WorkError {
         match self {
-            Self::Halt(halt) => halt,
-            Self::Mishap(mishap) => mishap.into_halt(work, phase).await,
+            Self::Work(error) => error,
+            Self::Copy(error) => error.into_work_error(work, phase).await,
         }
     }
 }

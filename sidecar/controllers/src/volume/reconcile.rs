@@ -4,7 +4,7 @@
 use crate::allocation::gates;
 use crate::node::reach;
 use crate::{Handler, Work};
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::VolumeOwner;
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Condition, CopyKind, Group, Record};
@@ -34,7 +34,7 @@ impl VolumeWork {
 
     /// A whole copy goes only once the volume is seen at its home, since Redis may have lost the write that made
     /// this copy the home.
-    async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), Halt> {
+    async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), WorkError> {
         let home = self.pins.iter().find(|pin| pin.copy.is_none());
         if home.is_none() && self.record.state != State::Lost {
             return Ok(());
@@ -42,7 +42,7 @@ impl VolumeWork {
         let holds = async |Group { node, .. }: &Group| {
             let runtime = reach(work, &node.id).await?;
             let holds = work.while_wanted(async { runtime?.has_whole_volume(&self.on_a_node(work)).await }).await?;
-            holds.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))
+            holds.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))
         };
         let home = home.filter(|home| matches!(home.condition, None | Some(Condition::Draining)));
         if let Some(home) = home
@@ -54,29 +54,31 @@ impl VolumeWork {
             "its own node to have it, or for it to be deleted; until then node {} keeps a copy",
             copy.node.name
         );
-        if holds(copy).await? { Err(Halt::waiting(reason, LOST_RECHECK)) } else { Ok(()) }
+        if holds(copy).await? { Err(WorkError::waiting(reason, LOST_RECHECK)) } else { Ok(()) }
     }
 
-    async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), Halt> {
+    async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), WorkError> {
         work.enter(Some(Phase::Remove), &[gates::of_removal(node), gates::of_volume(&self.record.id)]).await?;
         let removed = match reach(work, &node.id).await? {
             Ok(runtime) => work.outside(runtime.remove_volume(&self.on_a_node(work))).await?,
             Err(fault) => Err(fault),
         };
-        removed.map_err(|fault| Halt::failed(fault.failure(Phase::Remove, &node.name), false))
+        removed.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))
     }
 }
 
-async fn archive(work: &mut Work) -> Result<Outcome, Halt> {
+async fn archive(work: &mut Work) -> Result<Outcome, WorkError> {
     match work.write(async |store, lease, changes| store.archive(lease, changes, None).await).await? {
         Archiving::Done(_) => Ok(Outcome::HandBack),
-        Archiving::Waiting(reason) => Err(Halt::waiting(reason, ARCHIVE_RECHECK)),
-        Archiving::Failed(failure) => Err(Halt::waiting(format!("another try: {}", failure.message), LOST_RECHECK)),
+        Archiving::Waiting(reason) => Err(WorkError::waiting(reason, ARCHIVE_RECHECK)),
+        Archiving::Failed(failure) => {
+            Err(WorkError::waiting(format!("another try: {}", failure.message), LOST_RECHECK))
+        }
     }
 }
 
 impl Handler for VolumeWork {
-    async fn run(&mut self, work: &mut Work) -> Result<Outcome, Halt> {
+    async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         let (is_deleted, mut out_of_reach, mut is_in_the_way) = (self.record.desired == Desired::Deleted, None, false);
         for pin in &self.pins {
             let is_unwanted = is_deleted || pin.copy == Some(CopyKind::Stale);
@@ -103,7 +105,7 @@ impl Handler for VolumeWork {
             return archive(work).await;
         }
         if let Some(node) = out_of_reach {
-            return Err(Halt::waiting(format!("node {node} to return, or to be forced out"), LOST_RECHECK));
+            return Err(WorkError::waiting(format!("node {node} to return, or to be forced out"), LOST_RECHECK));
         }
         work.changes.state = is_deleted.then_some(State::Deleted);
         Ok(Outcome::Done { look_again: None })

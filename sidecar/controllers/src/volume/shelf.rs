@@ -3,7 +3,7 @@
 //! Each chunk is an object of its own, and not a part of one upload: what a crash leaves can then be listed and
 //! deleted, and a failed request costs one chunk. Each try at a snapshot has its own folder and its own key.
 
-use super::Mishap;
+use super::CopyError;
 use super::tar::{CHUNK_BYTES, Chunks};
 use crate::volume::blocking;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
@@ -90,7 +90,7 @@ impl Place {
 }
 
 /// Tenants read this, and a store's own words name its address and its key's id.
-impl From<object_store::Error> for Mishap {
+impl From<object_store::Error> for CopyError {
     fn from(error: object_store::Error) -> Self {
         let cause = anyhow::Error::from(error).root_cause().to_string();
         let code = cause.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
@@ -98,7 +98,7 @@ impl From<object_store::Error> for Mishap {
     }
 }
 
-impl From<KeyError> for Mishap {
+impl From<KeyError> for CopyError {
     fn from(error: KeyError) -> Self {
         match error {
             KeyError::Altered => Self::Corrupt("its manifest has been altered".into()),
@@ -152,57 +152,57 @@ impl Shelf {
         Self { objects, keyring }
     }
 
-    pub fn check_key(&self) -> Result<(), Mishap> {
+    pub fn check_key(&self) -> Result<(), CopyError> {
         Ok(self.keyring.current_id().map(drop).ok_or(KeyError::NoKey)?)
     }
 
     /// It is not a snapshot until it has been [published](Self::publish).
-    pub async fn save(&self, place: &Place, chunks: Chunks) -> Result<Stored, Mishap> {
+    pub async fn save(&self, place: &Place, chunks: Chunks) -> Result<Stored, CopyError> {
         let key = random_bytes();
         let cipher = cipher(&key);
-        let put = |(index, chunk): (usize, Result<Bytes, Mishap>)| {
+        let put = |(index, chunk): (usize, Result<Bytes, CopyError>)| {
             let (objects, cipher, path) = (self.objects.clone(), cipher.clone(), place.chunk(index as u64));
             apart(async move {
                 let packed = pack(cipher, index as u64, chunk?).await;
                 let size = packed.len() as u64;
                 objects.put(&path, packed.into()).await?;
-                Ok::<_, Mishap>(size)
+                Ok::<_, CopyError>(size)
             })
         };
         let sizes: Vec<u64> = chunks.enumerate().map(put).buffer_unordered(IN_FLIGHT).try_collect().await?;
         Ok(Stored { key, chunks: sizes.len() as u64, bytes: sizes.iter().sum() })
     }
 
-    pub async fn publish(&self, place: &Place, project: &Project, manifest: &Manifest) -> Result<(), Mishap> {
+    pub async fn publish(&self, place: &Place, project: &Project, manifest: &Manifest) -> Result<(), CopyError> {
         let sealed = self.keyring.seal(project, &place.binding(), &serde_json::json!(manifest).to_string())?;
         let envelope = serde_json::json!(Envelope { format: FORMAT, project: project.clone(), sealed });
         self.objects.put(&place.path(MANIFESTS), envelope.to_string().into()).await?;
         Ok(())
     }
 
-    async fn get(&self, path: &Path, what: &str) -> Result<Vec<u8>, Mishap> {
+    async fn get(&self, path: &Path, what: &str) -> Result<Vec<u8>, CopyError> {
         let found = match self.objects.get(path).await {
             Err(object_store::Error::NotFound { .. }) => {
-                return Err(Mishap::Corrupt(format!("{what} is not in the store")));
+                return Err(CopyError::Corrupt(format!("{what} is not in the store")));
             }
             found => found?,
         };
         if found.meta.size > 2 * CHUNK_BYTES as u64 {
-            return Err(Mishap::Corrupt(format!("{what} has been altered")));
+            return Err(CopyError::Corrupt(format!("{what} has been altered")));
         }
         // For a file, `bytes` would make its buffer on the blocking pool.
         let GetResultPayload::File(mut file, _) = found.payload else { return Ok(found.bytes().await?.into()) };
         let read = filled(found.meta.size as usize, move |mut bytes| file.read_to_end(&mut bytes).map(|_| bytes));
-        read.await.map_err(|error| Mishap::Store(error.to_string()))
+        read.await.map_err(|error| CopyError::Store(error.to_string()))
     }
 
     /// And the project that it is of.
-    pub async fn manifest(&self, place: &Place) -> Result<(Project, Manifest), Mishap> {
-        let altered = |_| Mishap::from(KeyError::Altered);
+    pub async fn manifest(&self, place: &Place) -> Result<(Project, Manifest), CopyError> {
+        let altered = |_| CopyError::from(KeyError::Altered);
         let Envelope { format, project, sealed } =
             serde_json::from_slice(&self.get(&place.path(MANIFESTS), "its manifest").await?).map_err(altered)?;
         if format > FORMAT {
-            return Err(Mishap::NotConfigured("a later release of Davit took the snapshot".into()));
+            return Err(CopyError::NotConfigured("a later release of Davit took the snapshot".into()));
         }
         let manifest =
             serde_json::from_str(&self.keyring.open(&project, &place.binding(), &sealed)?).map_err(altered)?;
@@ -216,14 +216,16 @@ impl Shelf {
                 (shelf.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
             apart(async move {
                 let packed = shelf.get(&path, &what).await?;
-                unpack(cipher, index, packed).await.ok_or_else(|| Mishap::Corrupt(format!("{what} has been altered")))
+                unpack(cipher, index, packed)
+                    .await
+                    .ok_or_else(|| CopyError::Corrupt(format!("{what} has been altered")))
             })
         };
         stream::iter(0..stored.chunks).map(get).buffered(IN_FLIGHT).boxed()
     }
 
     /// Every try at it. Manifests go first, so that none outlasts its chunks.
-    pub async fn erase(&self, installation: &Id, snapshot: &Id) -> Result<(), Mishap> {
+    pub async fn erase(&self, installation: &Id, snapshot: &Id) -> Result<(), CopyError> {
         for folder in [MANIFESTS, CHUNKS] {
             let prefix = Path::from_iter([installation.as_str(), folder, snapshot.as_str()]);
             let paths: Vec<_> = self.objects.list(Some(&prefix)).map_ok(|found| found.location).try_collect().await?;
@@ -234,7 +236,7 @@ impl Shelf {
     }
 
     /// Those that have anything in the store.
-    pub async fn installations(&self) -> Result<Vec<Id>, Mishap> {
+    pub async fn installations(&self) -> Result<Vec<Id>, CopyError> {
         let folders = self.objects.list_with_delimiter(None).await?.common_prefixes;
         Ok(folders
             .iter()
@@ -245,7 +247,7 @@ impl Shelf {
     }
 
     /// Of one snapshot, or of all.
-    pub async fn published(&self, installation: &Id, snapshot: Option<&Id>) -> Result<Vec<Place>, Mishap> {
+    pub async fn published(&self, installation: &Id, snapshot: Option<&Id>) -> Result<Vec<Place>, CopyError> {
         let prefix = Path::from_iter([installation.as_str(), MANIFESTS].into_iter().chain(snapshot.map(Id::as_str)));
         let found: Vec<_> = self.objects.list(Some(&prefix)).try_collect().await?;
         let place = |path: &Path| {

@@ -1,7 +1,7 @@
 //! A volume's archive as it passes. The engine reports no file that it failed to read, and only ends the archive
 //! early, so each one is parsed to its end.
 
-use super::Mishap;
+use super::CopyError;
 use super::limit::Limit;
 use crate::volume::blocking;
 use davit_runtime::{Fault, FaultKind, Tar};
@@ -23,7 +23,7 @@ pub const SILENCE: Duration = Duration::from_secs(120);
 /// An archive ends with two empty blocks, of which the parser takes one.
 const LAST_BLOCK: u64 = 512;
 
-pub type Chunks = BoxStream<'static, Result<Bytes, Mishap>>;
+pub type Chunks = BoxStream<'static, Result<Bytes, CopyError>>;
 
 pub fn silence() -> Fault {
     Fault::new(FaultKind::TimedOut, format!("a volume's files stopped moving for {} s", SILENCE.as_secs()))
@@ -41,7 +41,7 @@ pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
         }
         Ok((!chunk.is_empty()).then(|| (chunk.into(), (tar, rest))))
     };
-    stream::try_unfold((tar.fuse(), Bytes::new()), next).map_err(Mishap::on(node)).boxed()
+    stream::try_unfold((tar.fuse(), Bytes::new()), next).map_err(CopyError::on(node)).boxed()
 }
 
 struct Feed {
@@ -103,7 +103,7 @@ fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result
     Ok(Tree { entries, bytes, checksum: hasher.finalize().to_string() })
 }
 
-pub struct Audit(BoxFuture<'static, Result<Tree, Mishap>>);
+pub struct Audit(BoxFuture<'static, Result<Tree, CopyError>>);
 
 impl Audit {
     /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`]. They fail soon after the
@@ -114,30 +114,30 @@ impl Audit {
         let surveyor = blocking::spawn(move || {
             // The feed outlives the survey, so that the sender sees it closed only once the failure is stored.
             let mut feed = Feed { chunks: receiver, rest: Bytes::new() };
-            survey(&mut feed, modes, limit.as_ref()).map_err(|error| mishap(Some(told.get_or_init(|| error))))
+            survey(&mut feed, modes, limit.as_ref()).map_err(|error| copy_error(Some(told.get_or_init(|| error))))
         });
         let pass_on = move |chunk: Bytes| {
             let (sender, failure) = (sender.clone(), failure.clone());
-            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| mishap(failure.get())) }
+            async move { sender.send(chunk.clone()).await.map(|()| chunk).map_err(|_| copy_error(failure.get())) }
         };
         (chunks.and_then(pass_on).boxed(), Self(surveyor))
     }
 
-    pub async fn finish(self) -> Result<Tree, Mishap> {
+    pub async fn finish(self) -> Result<Tree, CopyError> {
         self.0.await
     }
 }
 
-fn mishap(failure: Option<&io::Error>) -> Mishap {
+fn copy_error(failure: Option<&io::Error>) -> CopyError {
     const NOT_WHOLE: &str = "the volume's archive is not whole; a file may have shrunk or gone while it was read";
     match failure {
-        Some(error) if error.kind() == io::ErrorKind::FileTooLarge => Mishap::TooLarge(error.to_string()),
-        _ => Mishap::Garbled(NOT_WHOLE.into()),
+        Some(error) if error.kind() == io::ErrorKind::FileTooLarge => CopyError::TooLarge(error.to_string()),
+        _ => CopyError::Garbled(NOT_WHOLE.into()),
     }
 }
 
 /// Reads it for its checksum alone.
-pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, Mishap> {
+pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, CopyError> {
     let (chunks, audit) = Audit::of(chunks, modes, None);
     chunks.try_for_each(async |_| Ok(())).await?;
     audit.finish().await

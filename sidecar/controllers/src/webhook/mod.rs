@@ -14,7 +14,7 @@ pub use sender::{HttpSender, SendError, Sender};
 
 use crate::Work;
 use crate::secrets::Vault;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::api::{DeliveryAttempt, DeliveryStatus, Event};
 use davit_shared::model::record::{Record, Snapshot};
 use davit_shared::model::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
@@ -35,8 +35,8 @@ const PER_URL: u32 = 4;
 const PER_HOST: u32 = 32;
 
 /// Where its owner wants events now, which may not be where it did when the event was queued.
-async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Halt> {
-    let owner = delivery.resource.as_ref().ok_or_else(Halt::needs_newer_sidecar)?;
+async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, WorkError> {
+    let owner = delivery.resource.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let owner =
         match work.services.store.read(&Caller::system(delivery.project.clone()), &owner.kind, owner.id.as_str()).await
         {
@@ -51,7 +51,7 @@ async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Ha
         Kind::Sandbox => owner.blueprints().map(|blueprints| blueprints.whole.webhook),
         _ => None,
     };
-    receiver.ok_or_else(Halt::needs_newer_sidecar)
+    receiver.ok_or_else(WorkError::needs_newer_sidecar)
 }
 
 fn gates(url: &Url) -> [(Gate, String); 2] {
@@ -68,10 +68,10 @@ fn pause_before_retry(tried_for: Duration, jitter: f64) -> Option<Duration> {
     (tried_for < RETRY_FOR).then(|| tried_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.75 + jitter / 2.0))
 }
 
-pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Halt> {
+pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, WorkError> {
     let event = Event::from_stored(snapshot.spec.as_deref().unwrap_or_default()).ok();
     let (event, mut status) =
-        event.zip(snapshot.status::<DeliveryStatus>().ok()).ok_or_else(Halt::needs_newer_sidecar)?;
+        event.zip(snapshot.status::<DeliveryStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
     let delivery = &snapshot.record;
     // A wake-up can come just as the last attempt ends.
     if delivery.state != State::Pending {
@@ -90,7 +90,7 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
         work.show(State::Failed, &status);
         return Ok(Outcome::Done { look_again: None });
     }
-    let url = Url::parse(receiver.url.as_str()).map_err(|_| Halt::needs_newer_sidecar())?;
+    let url = Url::parse(receiver.url.as_str()).map_err(|_| WorkError::needs_newer_sidecar())?;
     work.enter(None, &gates(&url)).await?;
 
     let (services, at, began) = (work.services.clone(), work.now(), Instant::now());
@@ -99,8 +99,8 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
     let body = json!({"type": event.facts.r#type, "timestamp": event.time, "data": event}).to_string();
     let result = match signature::keys(&vault, receiver.secret.as_ref(), at).await {
         Ok(keys) => work.interruptible(services.sender.post(url, delivery.id.as_str(), body, &keys)).await?,
-        Err(Halt::Failed { failure, .. }) => Err(SendError::new(failure.message, true)),
-        Err(halt) => return Err(halt),
+        Err(WorkError::Failed { failure, .. }) => Err(SendError::new(failure.message, true)),
+        Err(error) => return Err(error),
     };
 
     let (code, error) =
@@ -121,7 +121,7 @@ pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, Hal
     tracing::warn!(error = error.why, will_retry = pause.is_some(), "a webhook was not delivered");
     status.next_attempt_at = pause.map(|pause| (work.now() + pause).into());
     work.show(if pause.is_some() { State::Pending } else { State::Failed }, &status);
-    pause.map_or(Ok(Outcome::Done { look_again: None }), |pause| Err(Halt::waiting("its next attempt", pause)))
+    pause.map_or(Ok(Outcome::Done { look_again: None }), |pause| Err(WorkError::waiting("its next attempt", pause)))
 }
 
 #[cfg(test)]

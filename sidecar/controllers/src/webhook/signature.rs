@@ -2,7 +2,7 @@
 
 use crate::secrets::Vault;
 use data_encoding::BASE64;
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_shared::model::record::SecretPin;
 use davit_shared::model::spec::SecretName;
 use davit_shared::model::time::Moment;
@@ -14,7 +14,7 @@ use std::time::Duration;
 const OVERLAP: Duration = Duration::from_secs(24 * 3600);
 
 /// The keys to sign with, newest first.
-pub async fn keys(vault: &Vault<'_>, secret: Option<&SecretName>, now: Moment) -> Result<Vec<String>, Halt> {
+pub async fn keys(vault: &Vault<'_>, secret: Option<&SecretName>, now: Moment) -> Result<Vec<String>, WorkError> {
     let Some(name) = secret.map(SecretName::as_str) else { return Ok(Vec::new()) };
     let (newest, found) = vault.newest_value(name).await?;
     let mut keys = vec![newest];

@@ -144,7 +144,7 @@ impl Fleet {
                     tracked.is(ServerState::Deleting) && tracked.shown.error.is_none() && !is_held_up
                 }),
             // After a server that never joined, one is tried alone.
-            allowance: if books.booting.setbacks > 0 { allowance.min(1) } else { allowance },
+            allowance: if books.booting.failures > 0 { allowance.min(1) } else { allowance },
             load: nodes.values().filter_map(|node| node.ledger.as_ref()).map(|ledger| ledger.allocated).sum(),
             machines: Vec::new(),
         };

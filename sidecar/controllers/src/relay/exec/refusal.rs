@@ -1,7 +1,7 @@
 //! An exec that the engine could not start. The engine reports that as if the command had printed it, with an exit code
 //! that differs between its versions.
 
-use crate::relay::Trouble;
+use crate::relay::RelayError;
 use davit_runtime::{Printed, Runtime};
 use davit_shared::model::api::Ending;
 use davit_shared::model::spec::Exec;
@@ -22,11 +22,11 @@ pub struct Refusal(String);
 
 impl Refusal {
     /// A request that cannot be met is an error. A program that cannot be run is a line on stderr, as in a shell.
-    pub fn frames(&self, exec: &Exec) -> Result<Vec<Frame>, Trouble> {
+    pub fn frames(&self, exec: &Exec) -> Result<Vec<Frame>, RelayError> {
         // Docker adds a guess about mounts to "not a directory".
         let words = self.0.split(": Are you trying").next().unwrap_or_default().trim().trim_end_matches(": unknown");
         let cause = words.rsplit(": ").next().unwrap_or_default();
-        let rejected = |message: String| Err(Trouble::new(422, "exec_rejected", message));
+        let rejected = |message: String| Err(RelayError::new(422, "exec_rejected", message));
         let program = exec.command.first().map_or("", String::as_str);
         if words.contains(&format!("exec: {program:?}"))
             || !words.contains("chdir") && !words.contains("unable to find")

@@ -1,13 +1,13 @@
 //! Why a call fails, as the status and code that the API answers with.
 
-use davit_engine::Halt;
+use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind};
 use davit_shared::store::{self, CallError, Frame, PipeError, Tag};
 
 #[derive(Debug)]
-pub struct Trouble(CallError);
+pub struct RelayError(CallError);
 
-impl Trouble {
+impl RelayError {
     pub fn new(status: u16, code: &str, message: impl ToString) -> Self {
         Self(CallError { status, code: code.into(), message: message.to_string() })
     }
@@ -34,7 +34,7 @@ impl Trouble {
     }
 }
 
-impl From<Fault> for Trouble {
+impl From<Fault> for RelayError {
     fn from(fault: Fault) -> Self {
         match fault.kind {
             FaultKind::NotRunning | FaultKind::Frozen => Self::not_running("its container is stopped, paused or gone"),
@@ -45,13 +45,13 @@ impl From<Fault> for Trouble {
     }
 }
 
-impl From<store::Error> for Trouble {
+impl From<store::Error> for RelayError {
     fn from(error: store::Error) -> Self {
         Self::new(503, "redis_unavailable", error)
     }
 }
 
-impl From<PipeError> for Trouble {
+impl From<PipeError> for RelayError {
     fn from(error: PipeError) -> Self {
         match error {
             PipeError::Store(error) => error.into(),
@@ -61,18 +61,18 @@ impl From<PipeError> for Trouble {
 }
 
 /// From opening secrets.
-impl From<Halt> for Trouble {
-    fn from(halt: Halt) -> Self {
-        match halt {
-            Halt::Failed { failure, .. } => Self::new(409, &failure.code, failure.message),
-            Halt::Store(error) => error.into(),
+impl From<WorkError> for RelayError {
+    fn from(error: WorkError) -> Self {
+        match error {
+            WorkError::Failed { failure, .. } => Self::new(409, &failure.code, failure.message),
+            WorkError::Store(error) => error.into(),
             _ => Self::called_off(),
         }
     }
 }
 
 /// From the spool.
-impl From<std::io::Error> for Trouble {
+impl From<std::io::Error> for RelayError {
     fn from(error: std::io::Error) -> Self {
         Self::new(500, "internal", format!("the sidecar could not hold the file: {error}"))
     }
