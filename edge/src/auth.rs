@@ -15,7 +15,7 @@ use davit_shared::model::access::{Credential, Scope};
 use davit_shared::model::api::Detail;
 use davit_shared::model::domain::Domain;
 use davit_shared::model::keyring::Keyring;
-use davit_shared::model::record::{Project, Snapshot};
+use davit_shared::model::record::{Project, ResourceView};
 use davit_shared::model::spec::Name;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Store};
@@ -48,8 +48,8 @@ pub struct Session {
 
 impl Session {
     /// A resource as the API shows it.
-    pub fn detail<D: Detail>(&self, snapshot: Snapshot) -> serde_json::Result<D> {
-        D::under(snapshot, self.domain.as_ref())
+    pub fn detail<D: Detail>(&self, view: ResourceView) -> serde_json::Result<D> {
+        D::under(view, self.domain.as_ref())
     }
 }
 

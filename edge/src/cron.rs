@@ -1,7 +1,7 @@
 //! The minute tick. Cloudflare may deliver one late, twice, or twice at once; each script that it
 //! calls takes effect once.
 
-use davit_shared::model::record::{Record, Snapshot};
+use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{Run, ScheduleSpec, Spec};
 use davit_shared::model::time::{Moment, Timestamp};
 use davit_shared::model::vocabulary::Kind;
@@ -34,7 +34,11 @@ pub async fn tick(store: &Store, scheduled: Moment) -> Result<(), Error> {
 }
 
 /// `None` if a later release wrote the schedule.
-async fn fire(store: &Store, Snapshot { record, spec, .. }: &Snapshot, now: Moment) -> Option<Result<(), Error>> {
+async fn fire(
+    store: &Store,
+    ResourceView { record, spec, .. }: &ResourceView,
+    now: Moment,
+) -> Option<Result<(), Error>> {
     let spec = ScheduleSpec::from_stored(spec.as_deref()?).ok()?;
     let armed_for = record.schedule.as_ref()?.next_at?;
     let to_run = spec.time_to_run(armed_for, now);

@@ -6,7 +6,7 @@ use crate::query::Query;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::{HeaderMap, StatusCode, header};
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{Fields, Invalid, MAX_BODY_BYTES};
 use davit_shared::store::WriteOptions;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -163,14 +163,14 @@ impl Write {
 
 impl Checked {
     /// Holds the answer while the job is unfinished, if the caller asked for that.
-    pub async fn settle(&self, snapshot: Snapshot) -> Snapshot {
-        let (Some(wait), Some(job)) = (self.wait, snapshot.job.as_ref().filter(|job| job.state.is_unfinished())) else {
-            return snapshot;
+    pub async fn settle(&self, view: ResourceView) -> ResourceView {
+        let (Some(wait), Some(job)) = (self.wait, view.job.as_ref().filter(|job| job.state.is_unfinished())) else {
+            return view;
         };
         // The write is stored whatever happens now, so a failed wait must not read as a failed write.
         self.session.store.wait(job, wait).await.unwrap_or_else(|error| {
             tracing::warn!(%error, "could not wait for the job");
-            snapshot
+            view
         })
     }
 }

@@ -1,6 +1,6 @@
 -- Cancels an unfinished job and parks its generation. A sidecar then tidies what was half done.
 -- In:  projects, id, idempotency
--- Out: {change, snapshot}
+-- Out: {change, view}
 
 local repeated = Idempotency.repeated()
 if repeated then return repeated end

@@ -46,7 +46,7 @@ local function lease(record)
     lease = { ref = record.ref, token = token, generation = assert(tonumber(record.generation)) },
     format = assert(tonumber(record.v)),
     contents = {
-      snapshot = Record.snapshot(record),
+      view = Record.view(record),
       nodes = nodes,
       groups = unless_empty(groups),
       allocations = unless_empty(Record.parts(record, 'allocation')),

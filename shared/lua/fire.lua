@@ -2,7 +2,7 @@
 -- only the first finds it unchanged.
 -- In:  ref, generation, request (absent if the due time was missed), overlap, keep, actor, and
 --      from a tick: timer {armed_for, due_at, next_at}; by hand: watch, idempotency
--- Out: by hand {change, snapshot} of the sandbox; from a tick, nothing
+-- Out: by hand {change, view} of the sandbox; from a tick, nothing
 
 local RUNS_KEPT, MAX_ACTIVE = 10, 100
 local ENDED = { stopped = true, failed = true, archived = true, succeeded = true }

@@ -1,6 +1,6 @@
 -- Notes activity on a sandbox, and may set when it expires.
 -- In:  project, target, ttl (from now; 0 for never)
--- Out: its snapshot
+-- Out: its view
 
 local record = Record.find(args.project, 'sandbox', args.target)
 if not record then return Record.not_found('sandbox', args.target) end
@@ -8,4 +8,4 @@ if record.desired == 'deleted' then return refuse('deleted', 'sandbox `' .. args
 
 if args.ttl then Timer.set_ttl(record, args.ttl) end
 Timer.touch(record)
-return reply(Record.snapshot(record))
+return reply(Record.view(record))

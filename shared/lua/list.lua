@@ -57,7 +57,7 @@ repeat
     end
     local record = Record.get(entries[i].ref)
     if matches(record) then
-      local item = record.kind == 'job' and record or Record.snapshot(record)
+      local item = record.kind == 'job' and record or Record.view(record)
       items[#items + 1], bytes = item, bytes + #(item.spec or '') + #(item.base or '')
       -- Reading a replica costs as much as examining a record.
       examined = examined + #(item.service and item.service.replicas or {})

@@ -1,6 +1,6 @@
 -- Has a step of a flow's active stage, or all of that stage, stopped or restarted. The flow's job goes on.
 -- In:  project, target, order {restart, and one of step and stage}, watch, idempotency
--- Out: {change, snapshot}
+-- Out: {change, view}
 
 local MAX_ORDERS = 100
 

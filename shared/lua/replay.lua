@@ -1,6 +1,6 @@
 -- Sends a delivery again under the same id, with a fresh day of retries.
 -- In:  project, id
--- Out: its snapshot
+-- Out: its view
 
 local delivery = Record.get(Record.ref(args.project, 'delivery', args.id))
 if not delivery then return Record.not_found('delivery', args.id) end
@@ -12,4 +12,4 @@ Budget.revive(delivery)
 delivery.generation, delivery.tried_since = delivery.generation + 1, now
 Record.set_state(delivery, 'pending')
 Queue.interrupt(delivery)
-return reply(Record.snapshot(delivery))
+return reply(Record.view(delivery))

@@ -1,6 +1,6 @@
 -- Queues a failed or cancelled job again, with fresh attempts.
 -- In:  projects, id, watch, idempotency
--- Out: {change, snapshot}
+-- Out: {change, view}
 
 local repeated = Idempotency.repeated()
 if repeated then return repeated end
@@ -23,7 +23,7 @@ if overdrawn then return refuse(overdrawn, why) end
 
 local demand = record.desired == 'running' and Resource.hook(record.kind, 'demand', record)
 if demand then
-  local code, message = Quota.objection(record.project, record, demand)
+  local code, message = Quota.refusal(record.project, record, demand)
   if code then return refuse(code, message) end
   Quota.raise(record, demand)
 end

@@ -1,6 +1,6 @@
 -- A service with the revisions that it keeps.
 -- In:  project, target
--- Out: {snapshot, revisions [{revision, release}]}, newest first
+-- Out: {view, revisions [{revision, release}]}, newest first
 
 local service = Record.find(args.project, 'service', args.target)
 if not service then return Record.not_found('service', args.target) end
@@ -10,4 +10,4 @@ table.sort(revisions, function(a, b) return a.id > b.id end)
 for i, revision in ipairs(revisions) do
   revisions[i] = { revision = revision, release = call('HGET', Record.key(service), 'release:' .. revision.id) }
 end
-return reply({ snapshot = Record.snapshot(service), revisions = unless_empty(revisions) })
+return reply({ view = Record.view(service), revisions = unless_empty(revisions) })

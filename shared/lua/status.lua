@@ -42,7 +42,7 @@ end
 
 local tasks = {}
 for _, ref in ipairs(call('ZRANGE', Record.index(SYSTEM, 'task'), 0, -1)) do
-  local task = Record.snapshot(Record.get(ref))
+  local task = Record.view(Record.get(ref))
   local due = tonumber(call('ZSCORE', Queue.lane('task'), ref))
   tasks[#tasks + 1] = { name = task.record.name, running = task.record.lease ~= nil, due = due, last_run = task.status }
 end

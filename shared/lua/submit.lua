@@ -1,6 +1,6 @@
 -- Stores what a user wants of a resource, with a job for it, and marks the resource due.
 -- In:  a request (see lib/resource.lua), dry_run, watch, idempotency, actor
--- Out: {change = created | updated | unchanged, snapshot}; for a dry run {change, previous (the spec), deploy}
+-- Out: {change = created | updated | unchanged, view}; for a dry run {change, previous (the spec), deploy}
 
 local repeated = not args.dry_run and Idempotency.repeated()
 if repeated then return repeated end

@@ -3,5 +3,5 @@
 -- Out: {cursor ('0' at the end), templates}
 
 local page, templates = call('SSCAN', key('templates'), args.cursor, 'COUNT', 20), {}
-for i, ref in ipairs(page[2]) do templates[i] = Record.snapshot(Record.get(ref)) end
+for i, ref in ipairs(page[2]) do templates[i] = Record.view(Record.get(ref)) end
 return reply({ cursor = page[1], templates = unless_empty(templates) })

@@ -1,6 +1,6 @@
 -- The tokens for a sandbox's or a flow's URLs. Only their digests are stored.
 -- In:  project, kind, target, and perhaps one of: mint {id, digest, ttl}, revoke (an id), revoke_all
--- Out: {snapshot, tokens (the one that was minted; those that were revoked; otherwise those that are good)}
+-- Out: {view, tokens (the one that was minted; those that were revoked; otherwise those that are good)}
 
 local MAX_TOKENS = 100
 
@@ -29,4 +29,4 @@ if args.mint then
 end
 if args.mint or revoked[1] then Route.touch(record) end
 table.sort(tokens, function(a, b) return a.created_at > b.created_at end)
-return reply({ snapshot = Record.snapshot(record), tokens = unless_empty(tokens) })
+return reply({ view = Record.view(record), tokens = unless_empty(tokens) })

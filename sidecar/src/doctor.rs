@@ -7,7 +7,7 @@ use davit_docker::{DockerConnector, DockerNode};
 use davit_hetzner::Call;
 use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::api::Status;
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Store};
 use futures_util::{StreamExt, stream};
@@ -171,7 +171,7 @@ async fn nodes(settings: &Settings, store: &Store) -> Vec<Finding> {
     }
 }
 
-async fn node(docker: &DockerConnector, record: &Snapshot, key: &str) -> Finding {
+async fn node(docker: &DockerConnector, record: &ResourceView, key: &str) -> Finding {
     let name = &record.record.name;
     let Some(node) = KnownNode::of(record) else {
         return failed(&format!("Node {name}"), "a later release wrote it", "Upgrade `davit`.");

@@ -2,7 +2,7 @@
 
 use crate::lab::{Lab, Redis};
 use davit_shared::model::api::{Event, Failure};
-use davit_shared::model::record::{Amounts, JobRecord, Snapshot};
+use davit_shared::model::record::{Amounts, JobRecord, ResourceView};
 use davit_shared::model::spec::{Arch, NodeSpec, SandboxSpec, Spec};
 use davit_shared::model::vocabulary::{Kind, Phase, State};
 use davit_shared::store::{
@@ -39,25 +39,25 @@ impl ByHand {
         Self { store: redis.store(), redis, lab }
     }
 
-    pub async fn submit(&self, request: &Request) -> Result<Snapshot, Error> {
-        Ok(self.store.submit(&Caller::admin(), request, &WriteOptions::default()).await?.snapshot)
+    pub async fn submit(&self, request: &Request) -> Result<ResourceView, Error> {
+        Ok(self.store.submit(&Caller::admin(), request, &WriteOptions::default()).await?.view)
     }
 
-    pub async fn create(&self, name: &str) -> Snapshot {
+    pub async fn create(&self, name: &str) -> ResourceView {
         let spec = SandboxSpec::from_stored(r#"{"image":"web"}"#).unwrap();
         self.submit(&Request::with_spec(Verb::Post, Some(name), &spec)).await.unwrap()
     }
 
-    pub async fn act(&self, verb: Verb, name: &str) -> Snapshot {
+    pub async fn act(&self, verb: Verb, name: &str) -> ResourceView {
         self.submit(&Request::new(Kind::Sandbox, verb, name)).await.unwrap()
     }
 
-    pub async fn read(&self, name: &str) -> Snapshot {
+    pub async fn read(&self, name: &str) -> ResourceView {
         self.store.read(&Caller::admin(), &Kind::Sandbox, name).await.unwrap()
     }
 
     /// The present state of the job in a write's answer.
-    pub async fn job(&self, written: &Snapshot) -> JobRecord {
+    pub async fn job(&self, written: &ResourceView) -> JobRecord {
         self.store.read_job(&Caller::admin(), written.job.as_ref().unwrap().id.as_str(), false).await.unwrap()
     }
 
@@ -82,7 +82,7 @@ impl ByHand {
 
     /// Claims everything that is due, and names it.
     pub async fn claim_all(&self) -> Vec<(String, Lease)> {
-        let named = |claim: Claim| (claim.contents().unwrap().snapshot.record.name, claim.lease);
+        let named = |claim: Claim| (claim.contents().unwrap().view.record.name, claim.lease);
         self.claim_for(1000, LEASE).await.into_iter().map(named).collect()
     }
 

@@ -2,7 +2,7 @@
 
 use davit_controllers::tasks::retention;
 use davit_shared::model::api::Event;
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{SandboxSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Kind, State};
@@ -195,8 +195,8 @@ async fn a_cancel_fences_the_holder_and_only_the_newest_job_can_be_retried() {
     let created = queue.create("a").await;
     let (id, lease) = (created.job.as_ref().unwrap().id.as_str(), queue.claim().await);
     assert_eq!(refusal(queue.store.retry(&caller, id, &options).await), Refused::NotRetryable);
-    assert!(queue.store.cancel(&caller, id, &options).await.unwrap().snapshot.record.parked);
-    assert!(!queue.store.retry(&caller, id, &options).await.unwrap().snapshot.record.parked);
+    assert!(queue.store.cancel(&caller, id, &options).await.unwrap().view.record.parked);
+    assert!(!queue.store.retry(&caller, id, &options).await.unwrap().view.record.parked);
     assert_eq!(refusal(queue.store.advance(&lease, &Changes::default(), &[]).await), Refused::Interrupted);
 
     queue.store.cancel(&caller, id, &options).await.unwrap();
@@ -287,7 +287,7 @@ async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
         refusal(queue.store.read_job(&stranger, created.job.unwrap().id.as_str(), false).await),
         Refused::NotFound
     );
-    let listed: Listing<Snapshot> = queue.store.list(&stranger, &Kind::Sandbox, &Filter::default()).await.unwrap();
+    let listed: Listing<ResourceView> = queue.store.list(&stranger, &Kind::Sandbox, &Filter::default()).await.unwrap();
     assert!(
         listed.items.is_empty() && queue.redis.keys().iter().all(|key| key.starts_with(&Prefix::default().key("")))
     );

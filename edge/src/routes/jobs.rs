@@ -10,7 +10,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Job, Page};
-use davit_shared::model::record::{JobRecord, Snapshot};
+use davit_shared::model::record::{JobRecord, ResourceView};
 use davit_shared::model::vocabulary::Kind;
 
 pub fn routes() -> Vec<Route> {
@@ -51,7 +51,7 @@ async fn get_job(session: Session, Target(id): Target, uri: Uri) -> Result<Json<
 async fn cancel_job(Target(id): Target, write: Write) -> Answer {
     let checked = check(write)?;
     let written = checked.session.store.cancel(&checked.session.caller, &id, &checked.options).await?;
-    answer(&checked, written.snapshot).await
+    answer(&checked, written.view).await
 }
 
 /// Retry a job
@@ -62,7 +62,7 @@ async fn cancel_job(Target(id): Target, write: Write) -> Answer {
 async fn retry_job(Target(id): Target, write: Write) -> Answer {
     let checked = check(write)?;
     let written = checked.session.store.retry(&checked.session.caller, &id, &checked.options).await?;
-    answer(&checked, written.snapshot).await
+    answer(&checked, written.view).await
 }
 
 fn check(write: Write) -> Result<Checked, ApiError> {
@@ -70,12 +70,12 @@ fn check(write: Write) -> Result<Checked, ApiError> {
     write.check("")
 }
 
-async fn answer(checked: &Checked, snapshot: Snapshot) -> Answer {
-    let job = job_of(checked.settle(snapshot).await)?;
+async fn answer(checked: &Checked, view: ResourceView) -> Answer {
+    let job = job_of(checked.settle(view).await)?;
     let status = if job.state.is_unfinished() { StatusCode::ACCEPTED } else { StatusCode::OK };
     Ok((status, Json(job)).into_response())
 }
 
-fn job_of(snapshot: Snapshot) -> Result<Job, ApiError> {
-    snapshot.job.map(Job::from).ok_or_else(|| ApiError::internal("the job is missing from its own snapshot"))
+fn job_of(view: ResourceView) -> Result<Job, ApiError> {
+    view.job.map(Job::from).ok_or_else(|| ApiError::internal("the job is missing from its own snapshot"))
 }

@@ -45,9 +45,9 @@ async fn create_key(write: Write) -> Answer {
     let (key, credential) = Credential::mint(caller.project.clone(), scope);
     request.credential = Some(credential.clone());
     let checked = write.check(&request.content())?;
-    let snapshot = checked.session.store.submit(&caller, &request, &checked.options).await?.snapshot;
-    let is_this_one = snapshot.record.credential.as_ref().is_some_and(|stored| stored.digest == credential.digest);
-    let shown = Key { key: is_this_one.then_some(key), ..Key::of(snapshot).map_err(ApiError::internal)? };
+    let view = checked.session.store.submit(&caller, &request, &checked.options).await?.view;
+    let is_this_one = view.record.credential.as_ref().is_some_and(|stored| stored.digest == credential.digest);
+    let shown = Key { key: is_this_one.then_some(key), ..Key::of(view).map_err(ApiError::internal)? };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(shown)).into_response())
 }
 

@@ -8,7 +8,7 @@ use axum::Json;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::model::api::{Change, Detail, Page, Plan};
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{Invalid, Name, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
@@ -38,7 +38,7 @@ pub async fn list_by<D: Detail>(session: Session, mut query: Query) -> Result<Js
     let mut filter = Paging::read(&mut query).filter(&D::KIND, &mut query.invalid);
     Selector::read(&mut query).narrow(&mut filter.labels, &mut query.invalid);
     query.finish()?;
-    page(session.store.list(&session.caller, &D::KIND, &filter).await?, |snapshot| session.detail(snapshot))
+    page(session.store.list(&session.caller, &D::KIND, &filter).await?, |view| session.detail(view))
 }
 
 /// The query of a list of jobs, deliveries or volumes, which belong to a resource and have no labels.
@@ -60,12 +60,12 @@ pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     submit::<D>(write, request).await
 }
 
-/// A post whose body may be left out. `terms` is what its script needs to know.
-pub async fn post_with<S: Spec, D: Detail>(write: Write, terms: impl FnOnce(&S) -> serde_json::Value) -> Answer {
+/// A post whose body may be left out. `admission` is what its script needs to know.
+pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(&S) -> serde_json::Value) -> Answer {
     let body = if write.body.trim_ascii().is_empty() { &b"{}"[..] } else { &write.body };
     let (name, spec) = S::from_request(body).map_err(ApiError::bad_body)?;
     let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
-    request.terms = Some(terms(&spec));
+    request.admission = Some(admission(&spec));
     submit::<D>(write, request).await
 }
 
@@ -145,19 +145,19 @@ pub async fn amend<D: Detail, Derived: Future<Output = Result<(Request, u64), Ap
 }
 
 pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
-    let snapshot = checked.settle(written.snapshot).await;
-    let status = match &snapshot.job {
+    let view = checked.settle(written.view).await;
+    let status = match &view.job {
         Some(job) if job.state.is_unfinished() => StatusCode::ACCEPTED,
         _ if written.change == Change::Created => StatusCode::CREATED,
         _ => StatusCode::OK,
     };
-    let location = format!("/v1/{}/{}", D::KIND.plural(), snapshot.record.id);
-    Ok(([(header::LOCATION, location)], show::<D>(&checked.session, status, snapshot)?).into_response())
+    let location = format!("/v1/{}/{}", D::KIND.plural(), view.record.id);
+    Ok(([(header::LOCATION, location)], show::<D>(&checked.session, status, view)?).into_response())
 }
 
-pub fn show<D: Detail>(session: &Session, status: StatusCode, snapshot: Snapshot) -> Answer {
-    let tag = format!("\"{}\"", snapshot.record.generation);
+pub fn show<D: Detail>(session: &Session, status: StatusCode, view: ResourceView) -> Answer {
+    let tag = format!("\"{}\"", view.record.generation);
     // The tag is for If-Match. State changes within a generation, so nothing may cache by it.
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "no-store".into())];
-    Ok((status, headers, Json(session.detail::<D>(snapshot).map_err(ApiError::internal)?)).into_response())
+    Ok((status, headers, Json(session.detail::<D>(view).map_err(ApiError::internal)?)).into_response())
 }

@@ -26,9 +26,9 @@ pub fn routes() -> Vec<Route> {
 #[utoipa::path(post, path = "/v1/templates/{name}/rollout", tag = "templates", params(Wait, Idempotency),
     request_body = inline(Option<Named<RolloutSpec>>), responses(Created<Rollout>))]
 async fn create_rollout(Target(template): Target, write: Write) -> Answer {
-    let terms =
+    let admission =
         |spec: &RolloutSpec| json!({"template": template, "revision": spec.revision, "selector": spec.selector});
-    resource::post_with::<RolloutSpec, Rollout>(write, terms).await
+    resource::post_with::<RolloutSpec, Rollout>(write, admission).await
 }
 
 /// List rollouts

@@ -160,10 +160,10 @@ async fn archive_sandbox(target: Target, write: Write) -> Answer {
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/recover", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Sandbox>))]
 async fn recover_sandbox(Target(target): Target, write: Write) -> Answer {
-    let terms = Recovery::terms(&write.body).map_err(ApiError::bad_body)?;
+    let admission = Recovery::admission(&write.body).map_err(ApiError::bad_body)?;
     let (checked, mut request) =
-        (write.for_new_job(&terms.to_string())?, Request::new(Kind::Sandbox, Verb::Recover, &target));
-    request.terms = Some(terms);
+        (write.for_new_job(&admission.to_string())?, Request::new(Kind::Sandbox, Verb::Recover, &target));
+    request.admission = Some(admission);
     let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
     resource::answer::<Sandbox>(&checked, written).await
 }

@@ -96,7 +96,7 @@ async fn run_schedule(target: Target, write: Write) -> Answer {
 
 async fn stored(Target(target): &Target, write: &Write) -> Result<(Record, ScheduleSpec), ApiError> {
     write.refuse_body()?;
-    let snapshot = write.session.store.read(&write.session.caller, &Kind::Schedule, target).await?;
-    let spec = ScheduleSpec::from_stored(&snapshot.spec.unwrap_or_default()).map_err(ApiError::internal)?;
-    Ok((snapshot.record, spec))
+    let view = write.session.store.read(&write.session.caller, &Kind::Schedule, target).await?;
+    let spec = ScheduleSpec::from_stored(&view.spec.unwrap_or_default()).map_err(ApiError::internal)?;
+    Ok((view.record, spec))
 }

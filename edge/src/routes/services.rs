@@ -10,7 +10,7 @@ use axum::Json;
 use axum::http::{StatusCode, Uri};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Revision, Service};
-use davit_shared::model::record::{KeptRevision, Snapshot};
+use davit_shared::model::record::{KeptRevision, ResourceView};
 use davit_shared::model::spec::{Fields, Invalid, MAX_REPLICAS, Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::{Action, Kind};
 use davit_shared::store::{History, Listing, Request, Verb};
@@ -81,7 +81,7 @@ fn unreadable(_: Invalid) -> ApiError {
 
 /// A put of the stored spec as `change` leaves it, and the generation that it goes by.
 fn amended(
-    stored: &Snapshot,
+    stored: &ResourceView,
     action: Action,
     change: impl FnOnce(&mut ServiceSpec),
 ) -> Result<(Request, u64), ApiError> {
@@ -169,10 +169,10 @@ async fn roll_service_back(Target(target): Target, write: Write) -> Answer {
     let checked = write.for_new_job(&format!("{:?}", rollback.revision))?;
     let session = &checked.session;
     let derive = || async {
-        let History { snapshot, revisions } = session.store.history(&session.caller, &target).await?;
+        let History { view, revisions } = session.store.history(&session.caller, &target).await?;
         let KeptRevision { revision, release } = rollback.choose(&revisions)?;
         let release = Release::from_stored(release).map_err(unreadable)?;
-        let (mut request, generation) = amended(&snapshot, Action::Rollback, |spec| spec.release = release)?;
+        let (mut request, generation) = amended(&view, Action::Rollback, |spec| spec.release = release)?;
         request.source = Some(revision.number);
         Ok((request, generation))
     };

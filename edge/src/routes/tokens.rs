@@ -66,7 +66,7 @@ async fn mint<D: Detail>(Target(target): Target, write: Write, url_of: fn(D) -> 
     let mint = TokenChange::Mint { id: Id::random("token"), digest: token_digest(&token), ttl };
     let mut stored = session.store.tokens(&session.caller, &D::KIND, &target, Some(mint)).await?;
     let minted = stored.tokens.pop().ok_or_else(|| ApiError::internal("no token was minted"))?;
-    let url = url_of(session.detail(stored.snapshot).map_err(ApiError::internal)?);
+    let url = url_of(session.detail(stored.view).map_err(ApiError::internal)?);
     let shown =
         Token { url: url.map(|url| format!("{url}/?{TOKEN_PARAMETER}={token}")), token: Some(token), ..minted.into() };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(shown)).into_response())

@@ -1,4 +1,4 @@
--- Requests on fleets. `request.terms` is {buys, keeps_room}, and `request.force` gives up on what is on its nodes.
+-- Requests on fleets. `request.admission` is {buys, keeps_room}, and `request.force` gives up on what is on its nodes.
 
 -- Each pass of one reads the nodes of all.
 local MAX_BUYING = 20
@@ -11,8 +11,8 @@ function Kinds.fleet.has_news(fleet)
   return state == 'failed' or state == 'cancelled' or fleet.state == 'failed'
 end
 
-function Kinds.fleet.object(request, checked)
-  local fleet, buys = checked.record, request.terms and request.terms.buys
+function Kinds.fleet.validate(request, checked)
+  local fleet, buys = checked.record, request.admission and request.admission.buys
   if not request.spec or fleet and fleet.buys == buys then return end
   if fleet then
     return 'immutable', 'cannot be added to a fleet or taken from it; apply this under another name', 'hetzner'
@@ -22,7 +22,7 @@ function Kinds.fleet.object(request, checked)
 end
 
 function Kinds.fleet.after(fleet, request)
-  if request.spec then fleet.buys, fleet.keeps_room = request.terms.buys, request.terms.keeps_room end
+  if request.spec then fleet.buys, fleet.keeps_room = request.admission.buys, request.admission.keeps_room end
   if fleet.buys then call('SADD', key('fleets'), fleet.ref) end
   if request.verb == 'delete' then Resource.note_leaving(fleet, request) end
 end

@@ -1,4 +1,4 @@
--- Flows. `request.terms` is {millicores, mib, public, has_ports, steps [{id, stage}]}. A flow runs once, and its
+-- Flows. `request.admission` is {millicores, mib, public, has_ports, steps [{id, stage}]}. A flow runs once, and its
 -- first job lasts as long as it does.
 
 local ENDED = { succeeded = true, failed = true, stopped = true }
@@ -28,7 +28,7 @@ function Flow.domain()
   end
 end
 
-function Kinds.flow.object(request, checked)
+function Kinds.flow.validate(request, checked)
   local flow = checked.record
   if flow and request.verb == 'stop' and Flow.has_ended(flow) then
     return 'not_running', 'flow `' .. flow.name .. '` has already ended as ' .. flow.state
@@ -38,12 +38,12 @@ function Kinds.flow.object(request, checked)
     if not secret.sealed then return 'secret_missing', 'needs a `value`', secret.path end
   end
   if Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
-  return Quota.objection(request.project, nil, request.terms, request.replaces)
+  return Quota.refusal(request.project, nil, request.admission, request.replaces)
 end
 
 function Kinds.flow.after(flow, request)
   if request.spec then
-    flow.terms, flow.has_route = request.terms, request.terms.has_ports or nil
+    flow.terms, flow.has_route = request.admission, request.admission.has_ports or nil
     for _, secret in ipairs(request.inline) do Secret.store(flow, secret.name, secret.sealed) end
     Quota.raise(flow)
   elseif request.verb == 'delete' then

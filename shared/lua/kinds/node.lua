@@ -3,7 +3,7 @@
 
 Kinds.node = { find = Resource.find_leaving }
 
-function Kinds.node.object(request, checked)
+function Kinds.node.validate(request, checked)
   local node = checked.record
   if not request.spec or request.buyer then return end
   if node and node.server then

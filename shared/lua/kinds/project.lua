@@ -11,7 +11,7 @@ local function count(project, kind)
   return call('ZCARD', Record.index(project, kind))
 end
 
-function Kinds.project.object(request, checked)
+function Kinds.project.validate(request, checked)
   local name = checked.record and checked.record.name or request.target
   if name == DEFAULT_PROJECT then return end
   -- A new tenant must not inherit the history of an old one.
@@ -53,7 +53,7 @@ function Kinds.key.find(request)
   return request.operator and Record.get(call('HGET', key('key_ids'), request.target)) or nil
 end
 
-function Kinds.key.object(request, checked)
+function Kinds.key.validate(request, checked)
   local record, project = checked.record, request.project
   if record and record.credential.scope == 'operator' and not request.operator then
     return 'forbidden', 'only an operator may revoke an operator\'s key'

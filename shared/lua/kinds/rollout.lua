@@ -1,4 +1,4 @@
--- Rollouts. `request.terms` is {template, revision, selector}. Its `progress` is counted by the scripts that
+-- Rollouts. `request.admission` is {template, revision, selector}. Its `progress` is counted by the scripts that
 -- change its sandboxes, and those that it has yet to come to are in the lists `rollout:REF:awake` and `:asleep`.
 
 local ENDED = { succeeded = true, failed = true, cancelled = true }
@@ -15,13 +15,13 @@ function Rollout.count(rollout, what, change)
   if what == 'updating' and change < 0 and not ENDED[rollout.state] then Queue.wake(rollout) end
 end
 
-function Kinds.rollout.object(request)
-  local terms = request.terms
-  local template = Record.find(request.project, 'template', terms.template)
+function Kinds.rollout.validate(request)
+  local admission = request.admission
+  local template = Record.find(request.project, 'template', admission.template)
   if not template or template.desired == 'deleted' then
-    return 'not_found', Record.absence('template', terms.template)
-  elseif terms.revision and not Template.revision(template, terms.revision) then
-    local why = 'template `' .. template.name .. '` keeps no revision ' .. terms.revision .. '; its newest is '
+    return 'not_found', Record.absence('template', admission.template)
+  elseif admission.revision and not Template.revision(template, admission.revision) then
+    local why = 'template `' .. template.name .. '` keeps no revision ' .. admission.revision .. '; its newest is '
     return 'revision_missing', why .. template.revision, 'revision'
   end
   local other = Record.get(template.rollout)
@@ -30,9 +30,9 @@ function Kinds.rollout.object(request)
 end
 
 function Kinds.rollout.after(rollout, request)
-  local template = Record.find(request.project, 'template', request.terms.template)
+  local template = Record.find(request.project, 'template', request.admission.template)
   Record.set_owner(rollout, Record.pointer(template))
-  rollout.revision, rollout.selector = request.terms.revision or template.revision, request.terms.selector
+  rollout.revision, rollout.selector = request.admission.revision or template.revision, request.admission.selector
   rollout.progress, template.rollout = {}, rollout.ref
   Record.save(template)
 end

@@ -1,10 +1,10 @@
 -- Requests on sandboxes. A spec is opaque here, so what scripts need of one comes beside it:
---   request.workload  {template, terms (see TERMS), fixed, warm, brings, origins (see lib/origin.lua)}
---   request.terms     {origins, empty}, to recover it
+--   request.workload  {template, admission (see ADMISSION_FIELDS), fixed, warm, brings, origins (see lib/origin.lua)}
+--   request.admission {origins, empty}, to recover it
 --   request.inline    [{name, path, sealed}]; with no `sealed`, the stored value is kept
 --   request.replaces  the sandboxes that a schedule deletes to make way for it
 
-local TERMS = { 'millicores', 'mib', 'ttl', 'idle', 'ports', 'public', 'volumes', 'protected' }
+local ADMISSION_FIELDS = { 'millicores', 'mib', 'ttl', 'idle', 'ports', 'public', 'volumes', 'protected' }
 -- Those that a spec has dropped are kept until the container that has them is gone.
 local MAX_INLINE_SECRETS = 200
 -- Requests in flight are activity and wake it, so this only bounds the wait for a gateway that is failing.
@@ -24,19 +24,19 @@ function Sandbox.is_protected(record)
   return record.kind == 'sandbox' and not record.hidden and record.terms and record.terms.protected
 end
 
-local function terms_of(own, revision)
-  local terms = {}
-  for _, name in ipairs(TERMS) do
-    terms[name] = own[name]
-    if terms[name] == nil and revision then terms[name] = revision.terms[name] end
+local function admission_of(own, revision)
+  local admission = {}
+  for _, name in ipairs(ADMISSION_FIELDS) do
+    admission[name] = own[name]
+    if admission[name] == nil and revision then admission[name] = revision.terms[name] end
   end
-  return terms
+  return admission
 end
 
 -- A TCP connection carries no token, so only a public sandbox has ports on the gateways.
-local function forwarded(terms)
+local function forwarded(admission)
   local ports = {}
-  for _, port in ipairs(terms.public and terms.ports or {}) do
+  for _, port in ipairs(admission.public and admission.ports or {}) do
     ports[tostring(port.port)] = port.protocol == 'tcp' or nil
   end
   return ports
@@ -44,7 +44,7 @@ end
 
 -- Whether the request sets it going, and so needs CPU and memory from the quota.
 local function will_run(request, checked)
-  return not checked.cosmetic and Resource.desired(checked.record, request) == 'running'
+  return not checked.metadata_only and Resource.desired(checked.record, request) == 'running'
 end
 
 function Kinds.sandbox.has_news(record, request)
@@ -53,18 +53,18 @@ function Kinds.sandbox.has_news(record, request)
   end
 end
 
-local function terms_objection(project, record, terms)
-  local code, message, path = Route.port_objection(project, record, forwarded(terms))
+local function admission_refusal(project, record, admission)
+  local code, message, path = Route.port_refusal(project, record, forwarded(admission))
   if code then return code, message, path end
-  return Volume.growth_objection(record, terms)
+  return Volume.growth_refusal(record, admission)
 end
 
 -- Why a rollout cannot move it to this revision.
-function Sandbox.revision_objection(record, revision)
-  local terms = terms_of(record.own.terms, revision)
-  local code, message = terms_objection(record.project, record, terms)
+function Sandbox.revision_refusal(record, revision)
+  local admission = admission_of(record.own.terms, revision)
+  local code, message = admission_refusal(record.project, record, admission)
   if code or record.desired ~= 'running' then return code, message end
-  return Quota.objection(record.project, record, terms)
+  return Quota.refusal(record.project, record, admission)
 end
 
 local function origins_of(request)
@@ -75,19 +75,19 @@ local function origins_of(request)
   return words[1] and table.concat(words, ' ')
 end
 
-local function volume_objection(request, checked)
+local function volume_refusal(request, checked)
   local record, code, message, path = checked.record, nil, nil, nil
   if request.verb == 'recover' then
-    checked.origins, code, message, path = Origin.plan_recovery(record, request.terms)
+    checked.origins, code, message, path = Origin.plan_recovery(record, request.admission)
   elseif not record then
-    checked.origins, code, message, path = Origin.resolve(request.project, request.workload.origins, checked.terms)
+    checked.origins, code, message, path = Origin.resolve(request.project, request.workload.origins, checked.admission)
   elseif request.spec and (origins_of(request) or record.origins) ~= record.origins then
     return 'immutable', 'is only for a new sandbox, and this one exists', request.workload.origins[1].field
   end
   return code, message, path
 end
 
-function Kinds.sandbox.object(request, checked)
+function Kinds.sandbox.validate(request, checked)
   local record = checked.record
   if request.verb == 'delete' and Sandbox.is_protected(record) then
     return 'protected', 'sandbox `' .. record.name .. '` is protected; set `protected: false` first'
@@ -95,7 +95,7 @@ function Kinds.sandbox.object(request, checked)
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
-  if not checked.cosmetic and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
+  if not checked.metadata_only and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
   local stored, count = record and record.inline or {}, 0
   for _ in pairs(stored) do count = count + 1 end
   for _, secret in ipairs(request.inline or {}) do
@@ -107,19 +107,21 @@ function Kinds.sandbox.object(request, checked)
   if count > MAX_INLINE_SECRETS then
     return 'limit_reached', 'too many of its earlier secrets are still kept; let an update finish first', 'secrets'
   end
-  checked.terms = record and record.terms
+  checked.admission = record and record.terms
   if request.spec then
     checked.revision, checked.template = revision_for(record, request)
     if request.workload.template and not checked.revision then
       return 'template_missing', 'there is no template `' .. request.workload.template .. '`', 'template'
     end
-    checked.terms = terms_of(request.workload.terms, checked.revision)
+    checked.admission = admission_of(request.workload.admission, checked.revision)
   end
-  local code, message, path = volume_objection(request, checked)
-  if request.spec and not code then code, message, path = terms_objection(request.project, record, checked.terms) end
+  local code, message, path = volume_refusal(request, checked)
+  if request.spec and not code then
+    code, message, path = admission_refusal(request.project, record, checked.admission)
+  end
   if code then return code, message, path end
   if will_run(request, checked) then
-    return Quota.objection(request.project, record, checked.terms, request.replaces)
+    return Quota.refusal(request.project, record, checked.admission, request.replaces)
   end
 end
 
@@ -148,11 +150,11 @@ end
 
 -- `record.own` has what its own spec says.
 function Sandbox.take_revision(record, revision)
-  local terms = terms_of(record.own.terms, revision)
-  if terms.ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, terms.ttl) end
-  record.template, record.terms = revision, terms
-  record.has_route = record.has_route or terms.ports and true
-  Route.hold_ports(record, forwarded(terms))
+  local admission = admission_of(record.own.terms, revision)
+  if admission.ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, admission.ttl) end
+  record.template, record.terms = revision, admission
+  record.has_route = record.has_route or admission.ports and true
+  Route.hold_ports(record, forwarded(admission))
   record.subscription = record.own.subscription or revision and revision.subscription
   Volume.apply_policies(record)
 end
@@ -161,7 +163,7 @@ local function take_spec(record, request, checked)
   if checked.template then Pool.copy_revision(checked.template, record) end
   if not checked.revision then call('HDEL', Record.key(record), 'base') end
   if checked.template or not checked.revision then Trial.finish(record, 'skipped') end
-  record.own = { terms = request.workload.terms, subscription = request.subscription }
+  record.own = { terms = request.workload.admission, subscription = request.subscription }
   Sandbox.take_revision(record, checked.revision)
   if checked.change == 'created' then
     Timer.set_ttl(record, record.terms.ttl)
@@ -178,7 +180,7 @@ end
 
 function Kinds.sandbox.after(record, request, checked)
   if request.spec then take_spec(record, request, checked) end
-  if record.trial and not checked.cosmetic then record.trial.dormant = nil end
+  if record.trial and not checked.metadata_only then record.trial.dormant = nil end
   if record.archive and not request.spec and request.verb ~= 'archive' then
     for _, volume in ipairs(Volume.owned(record)) do Snapshot.call_off_archive(volume) end
   end

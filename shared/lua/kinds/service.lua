@@ -78,11 +78,11 @@ local function find_cycle(project, start, names, path, seen)
   end
 end
 
-local function spec_objection(record, request)
+local function spec_refusal(record, request)
   if not record and call('ZCARD', Record.index(request.project, 'service')) >= MAX_SERVICES then
     return 'limit_reached', 'a project may have ' .. MAX_SERVICES .. ' services'
   end
-  for i, host in ipairs(request.terms.hosts) do
+  for i, host in ipairs(request.admission.hosts) do
     local holder = Record.get(call('HGET', key('hosts'), host))
     if holder and holder ~= record then
       local whose = holder.project == request.project and 'service `' .. holder.name .. '`' or 'another project'
@@ -93,7 +93,7 @@ local function spec_objection(record, request)
   local cycle = find_cycle(request.project, name, request.release.requires, name, {})
   if cycle then return 'requires_cycle', 'would make a cycle: ' .. cycle, 'requires' end
   if request.action ~= 'scale' and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
-  return Route.port_objection(request.project, record, Service.ports(nil, request.release))
+  return Route.port_refusal(request.project, record, Service.ports(nil, request.release))
 end
 
 -- A failed deploy goes back to the stable revision, so that one counts too.
@@ -106,12 +106,12 @@ local function demand(replicas, ...)
   return most
 end
 
-function Kinds.service.object(request, checked)
+function Kinds.service.validate(request, checked)
   local record = checked.record
   if request.verb == 'delete' or request.verb == 'stop' then return end
   if request.spec then
-    local code, message, path = spec_objection(record, request)
-    if not code then code, message, path = Volume.growth_objection(record, request.terms) end
+    local code, message, path = spec_refusal(record, request)
+    if not code then code, message, path = Volume.growth_refusal(record, request.admission) end
     if code then return code, message, path end
   end
   local revision, release = draft(record, request, checked)
@@ -123,10 +123,10 @@ function Kinds.service.object(request, checked)
   checked.revision, checked.release = revision, release
   checked.plan = revision
     and { revision = (record and record.revision or 0) + 1, changed_secrets = checked.changed_secrets }
-  local replicas = (request.terms or record.terms).replicas
+  local replicas = (request.admission or record.terms).replicas
   checked.demand = Resource.desired(record, request) ~= 'running' and demand(replicas) or demand(replicas,
     revision or Service.revision(record, record.target), record and Service.revision(record, record.stable))
-  return Quota.objection(request.project, record, checked.demand)
+  return Quota.refusal(request.project, record, checked.demand)
 end
 
 local function hold_hosts(service, hosts)
@@ -136,8 +136,8 @@ local function hold_hosts(service, hosts)
 end
 
 local function take_spec(service, request)
-  hold_hosts(service, request.terms.hosts)
-  service.terms, service.requires, service.has_route = request.terms, unless_empty(request.release.requires), true
+  hold_hosts(service, request.admission.hosts)
+  service.terms, service.requires, service.has_route = request.admission, unless_empty(request.release.requires), true
   service.terms.hosts, service.terms.ports = nil, unless_empty(request.release.ports)
   Volume.apply_policies(service)
   for _, replica in ipairs(Replica.all(service)) do Usage.note(replica) end
@@ -145,7 +145,7 @@ end
 
 function Kinds.service.after(service, request, checked)
   if request.spec then take_spec(service, request) end
-  if not checked.cosmetic then service.asleep, service.called_off = nil, nil end
+  if not checked.metadata_only then service.asleep, service.called_off = nil, nil end
   if checked.revision then
     Service.revise(service, checked.revision, checked.release)
     if service.desired == 'running' then Record.set_state(service, 'deploying') end

@@ -1,5 +1,5 @@
 -- Snapshots. Each belongs to a volume, and its `purpose` is `manual`, `backup` or `archive`. Only the first kind
--- outlives its volume. `request.terms` is {volume, live}.
+-- outlives its volume. `request.admission` is {volume, live}.
 
 local MAX_MANUAL = 100
 local AFTER_FAILED_BACKUP_MS = 10 * 60 * 1000
@@ -49,7 +49,7 @@ function Snapshot.take(volume, purpose)
   local request = {
     project = volume.project, kind = 'snapshot', verb = 'post', id = id, target = id:gsub('_', '-'), spec = '{}',
     labels = {}, state = 'pending', purpose = purpose, job_id = Record.new_id('job', id),
-    terms = { volume = volume.id, live = purpose == 'backup' and volume.policy.live or nil },
+    admission = { volume = volume.id, live = purpose == 'backup' and volume.policy.live or nil },
     max_attempts = purpose ~= 'archive' and Job.DEFAULT_ATTEMPTS or nil,
   }
   local snapshot = Resource.apply(request, { change = 'created' })
@@ -109,12 +109,12 @@ function Snapshot.keeps_waiting(record)
   if snapshot then Queue.interrupt(snapshot) end
 end
 
-function Kinds.snapshot.object(request, checked)
+function Kinds.snapshot.validate(request, checked)
   if checked.record then
     if (checked.record.users or 0) == 0 then return end
     return 'snapshot_in_use', 'a volume is archived in it, or has yet to be restored from it'
   end
-  local id = request.terms.volume
+  local id = request.admission.volume
   local volume = Record.find(request.project, 'volume', id)
   if not volume or volume.desired == 'deleted' then
     return 'not_found', Record.absence('volume', id)
@@ -131,13 +131,15 @@ end
 
 function Kinds.snapshot.after(snapshot, request)
   if not request.spec then return end
-  local volume, labels = Volume.get(snapshot.project, request.terms.volume), {}
+  local volume, labels = Volume.get(snapshot.project, request.admission.volume), {}
   for _, given in ipairs({ (Record.get(volume.resource.ref) or {}).labels or {}, request.labels }) do
     for name, value in pairs(given) do labels[name] = value end
   end
   Record.set_labels(snapshot, labels)
   Record.set_owner(snapshot, Record.pointer(volume))
-  snapshot.purpose, snapshot.live, snapshot.taken_of = request.purpose or 'manual', request.terms.live, volume.resource
+  snapshot.purpose = request.purpose or 'manual'
+  snapshot.live = request.admission.live
+  snapshot.taken_of = volume.resource
 end
 
 local function keep_newest(snapshots, count)

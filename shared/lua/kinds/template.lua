@@ -1,10 +1,10 @@
--- Requests on templates. `request.essence` is what sandboxes are made from; each new one is a revision.
+-- Requests on templates. `request.hashed_part` is what sandboxes are made from; each new one is a revision.
 
 local MAX_TEMPLATES, REVISIONS_KEPT = 100, 10
 
 Kinds.template = {}
 
-function Kinds.template.object(request, checked)
+function Kinds.template.validate(request, checked)
   if not checked.record and call('ZCARD', Record.index(request.project, 'template')) >= MAX_TEMPLATES then
     return 'limit_reached', 'a project may have ' .. MAX_TEMPLATES .. ' templates'
   end
@@ -29,14 +29,14 @@ end
 local function revise(template, request)
   local workload = request.workload
   if template.fixed and template.fixed.image ~= workload.fixed.image then template.image = nil end
-  template.revision, template.terms, template.fixed = (template.revision or 0) + 1, workload.terms, workload.fixed
+  template.revision, template.terms, template.fixed = (template.revision or 0) + 1, workload.admission, workload.fixed
   template.secrets = {}
   for _, secret in ipairs(request.secrets) do template.secrets[secret.name] = true end
-  call('HSET', Record.key(template), 'base', request.essence)
+  call('HSET', Record.key(template), 'base', request.hashed_part)
 end
 
 function Kinds.template.after(template, request, checked)
-  if request.spec and not checked.cosmetic and template.revision then keep_revision(template) end
+  if request.spec and not checked.metadata_only and template.revision then keep_revision(template) end
   if request.spec then
     -- It is for its sandboxes, and not for the template's own events.
     template.offers, template.subscription = template.subscription, nil
@@ -45,8 +45,8 @@ function Kinds.template.after(template, request, checked)
   local is_deleted = request.verb == 'delete'
   call(is_deleted and 'SREM' or 'SADD', key('templates'), template.ref)
   call((is_deleted or template.pool_max == 0) and 'SREM' or 'SADD', key('pools', template.project), template.ref)
-  if request.spec and not checked.cosmetic then revise(template, request) end
-  if not checked.cosmetic then Pool.flush(template) end
+  if request.spec and not checked.metadata_only then revise(template, request) end
+  if not checked.metadata_only then Pool.flush(template) end
   Queue.interrupt(template)
 end
 

@@ -13,14 +13,14 @@ function Volume.is_in_use(volume)
     or owner.kind == 'sandbox' and not owner.parked and Volume.holder(volume) ~= nil
 end
 
-function Volume.use_objection(volume, path)
+function Volume.use_refusal(volume, path)
   if not Volume.is_in_use(volume) then return end
   local owner = volume.resource.kind .. ' `' .. volume.resource.name .. '`'
   return 'volume_in_use', owner .. ' mounts it; take it out of `volumes` first', path
 end
 
-function Kinds.volume.object(_, checked)
-  return Volume.use_objection(checked.record)
+function Kinds.volume.validate(_, checked)
+  return Volume.use_refusal(checked.record)
 end
 
 local function strike_off(owner, part, volume)

@@ -4,7 +4,7 @@ local MAX_WEBHOOKS = 20
 
 Kinds.webhook = {}
 
-function Kinds.webhook.object(request, checked)
+function Kinds.webhook.validate(request, checked)
   if not checked.record and call('SCARD', key('webhooks', request.project)) >= MAX_WEBHOOKS then
     return 'limit_reached', 'a project may have ' .. MAX_WEBHOOKS .. ' webhooks'
   end

@@ -50,8 +50,8 @@ end
 
 -- How many more times a spec is stored once its containers exist. Each replica or pool member has a copy, and so has
 -- each allocation. They are charged in advance, so that a burst of requests cannot get ahead of the count.
-local function copies(kind, terms, pool_max)
-  if kind == 'service' then return 2 * (terms and terms.replicas or 0) end
+local function copies(kind, admission, pool_max)
+  if kind == 'service' then return 2 * (admission and admission.replicas or 0) end
   if kind == 'template' then return 2 * (pool_max or 0) end
   return (kind == 'sandbox' or kind == 'flow') and 1 or 0
 end
@@ -178,10 +178,10 @@ end
 local function growth(request, checked)
   local record, kind = checked.record, request.kind
   local base = checked.template and #call('HGET', Record.key(checked.template), 'base') or 0
-  local copied = copies(kind, request.terms, request.workload and request.workload.pool_max)
+  local copied = copies(kind, request.admission, request.workload and request.workload.pool_max)
   local bytes = (#request.spec + base) * (1 + copied) + sealed_bytes(request)
   if not record then return bytes + RECORD_OVERHEAD end
-  local is_kept = KEEPS_REVISIONS[kind] and not checked.cosmetic and request.action ~= 'scale'
+  local is_kept = KEEPS_REVISIONS[kind] and not checked.metadata_only and request.action ~= 'scale'
   local former = #(call('HGET', Record.key(record), 'spec') or '')
   return bytes - former * ((is_kept and 0 or 1) + copies(kind, record.terms, record.pool_max))
 end
@@ -192,7 +192,9 @@ function Budget.refusal(request, checked)
   local more = request.spec and growth(request, checked) or 0
   if more < 0 then return end
   -- A small change, such as taking `protected` off, must be possible in a project that is full.
-  if more == 0 or checked.cosmetic and more < RECORD_OVERHEAD then return Budget.overdraft_refusal(request.project) end
+  if more == 0 or checked.metadata_only and more < RECORD_OVERHEAD then
+    return Budget.overdraft_refusal(request.project)
+  end
   if Budget.is_redis_short() then
     return 'redis_full', 'Redis is nearly at its `maxmemory`, so nothing new is stored; deletes and stops still work'
   end

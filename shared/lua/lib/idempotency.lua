@@ -23,7 +23,7 @@ function Idempotency.answer(record, job, change)
     Idempotency.remember(project, idempotency_key(), cjson.encode(memo))
   end
   if args.watch then Job.watch(job) end
-  return reply({ change = change, snapshot = Record.snapshot(record, job) })
+  return reply({ change = change, view = Record.view(record, job) })
 end
 
 -- The answer to a repeat, or nil if this request is the first with its key.

@@ -14,7 +14,7 @@ local function find(project, origin)
   if not is_snapshot and not found.seed and (not home or not found.made or Node.is_gone(Node.get(home.node.id))) then
     return nil, 'volume_missing', 'volume `' .. origin.target .. '` is on no node that can be reached'
   end
-  if not is_snapshot then return found, Volume.use_objection(found) end
+  if not is_snapshot then return found, Volume.use_refusal(found) end
   return found
 end
 
@@ -25,18 +25,18 @@ local function name_for(origin, found, volumes)
 end
 
 -- By name, the snapshot or volume that each origin means; or nil, and a refusal's code, message and path.
-function Origin.resolve(project, origins, terms)
+function Origin.resolve(project, origins, admission)
   local chosen, attached = {}, {}
   for _, origin in ipairs(origins or {}) do
     local path = origin.field .. (origin.volume and '.' .. origin.volume or '')
     local found, code, message = find(project, origin)
     if code then return nil, code, message, path end
-    local name, wanted = name_for(origin, found, terms.volumes or {})
+    local name, wanted = name_for(origin, found, admission.volumes or {})
     if not name then return nil, 'volume_missing', 'the sandbox has no `' .. wanted .. '` in its `volumes`', path end
     if chosen[name] or attached[found] then return nil, 'volume_in_use', 'is given twice', path end
     chosen[name], attached[found] = found, found.kind == 'volume' and name or nil
   end
-  local code, message, path = Volume.disk_objection(attached, terms)
+  local code, message, path = Volume.disk_refusal(attached, admission)
   if code then return nil, code, message, path end
   return chosen
 end
@@ -73,12 +73,12 @@ local function needs_recovery(sandbox)
 end
 
 -- By name, the snapshot that each volume is to be restored from; or nil, and a refusal. `terms` is {origins, empty}.
-function Origin.plan_recovery(sandbox, terms)
+function Origin.plan_recovery(sandbox, admission)
   if not needs_recovery(sandbox) then
     return nil, 'not_lost', 'sandbox `' .. sandbox.name .. '` is ' .. sandbox.state .. ', and its node is not lost'
   end
-  local chosen, code, message, path = Origin.resolve(sandbox.project, terms.origins, sandbox.terms)
-  if not chosen or terms.empty then return chosen, code, message, path end
+  local chosen, code, message, path = Origin.resolve(sandbox.project, admission.origins, sandbox.terms)
+  if not chosen or admission.empty then return chosen, code, message, path end
   local advice = '; give `empty: true` to start it without its files'
   for name in pairs(sandbox.terms.volumes or {}) do
     local volume = Cargo.current(sandbox, name)

@@ -29,10 +29,10 @@ function Quota.describe(project)
   return quota, used
 end
 
-local function charge_for(terms, at_least)
+local function charge_for(admission, at_least)
   local charge = { sandboxes = 1, millicores = 0, mib = 0 }
   for _, amount in ipairs(AMOUNTS) do
-    charge[amount] = math.max((terms or {})[amount] or charge[amount], (at_least or {})[amount] or 0)
+    charge[amount] = math.max((admission or {})[amount] or charge[amount], (at_least or {})[amount] or 0)
   end
   return charge
 end
@@ -49,11 +49,11 @@ end
 
 -- Why a sandbox, or a new one, may not run on these terms. What it already has is never refused.
 -- `replaces` lists the sandboxes that are deleted in the same script.
-function Quota.objection(project, record, terms, replaces)
+function Quota.refusal(project, record, admission, replaces)
   local quota = Quota.limits(project).quota
   if not next(quota) then return end
   local held, used = record and record.charge or {}, Quota.used(project)
-  local wanted = charge_for(terms)
+  local wanted = charge_for(admission)
   for _, amount in ipairs(AMOUNTS) do
     local more, unit = wanted[amount] - (held[amount] or 0), UNITS[amount]
     for _, other in ipairs(replaces or {}) do more = more - (other.charge and other.charge[amount] or 0) end
@@ -65,10 +65,10 @@ function Quota.objection(project, record, terms, replaces)
 end
 
 -- How many more pool members on these terms fit; below zero if there are too many; nil with no quota.
-function Quota.pool_room(project, terms)
+function Quota.pool_room(project, admission)
   local quota, room = Quota.limits(project).quota, nil
   if not next(quota) then return nil end
-  local used, pooled, each = Quota.used(project), Quota.used(project, true), charge_for(terms)
+  local used, pooled, each = Quota.used(project), Quota.used(project, true), charge_for(admission)
   for amount, limit in pairs(quota) do
     local fits = math.floor((limit - used[amount] - pooled[amount]) / math.max(each[amount], 1))
     room = math.min(room or fits, fits)
@@ -77,9 +77,9 @@ function Quota.pool_room(project, terms)
 end
 
 -- An older, larger container may go on running, so the charge falls only when the work has settled.
-function Quota.raise(record, terms)
-  Quota.charge(record, charge_for(terms or record.terms, record.charge))
-  if not record.hidden and (Quota.pool_room(record.project, terms or record.terms) or 0) < 0 then
+function Quota.raise(record, admission)
+  Quota.charge(record, charge_for(admission or record.terms, record.charge))
+  if not record.hidden and (Quota.pool_room(record.project, admission or record.terms) or 0) < 0 then
     Pool.wake_all(record.project)
   end
 end

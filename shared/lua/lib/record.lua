@@ -240,7 +240,7 @@ end
 
 -- All that the API shows of a resource. `spec`, `status` and `base` are opaque here. `base` is a sandbox's
 -- template, what a service aims to run, or what a replica's revision pins.
-function Record.snapshot(record, job)
+function Record.view(record, job)
   local spec, status, base = unpack(call('HMGET', Record.key(record), 'spec', 'status', 'base'))
   return {
     record = record, job = job or Record.get(record.job),

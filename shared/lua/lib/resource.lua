@@ -67,7 +67,7 @@ local function is_unchanged(record, request, has_news)
   return record.desired == DESIRED[verb] and not record.parked and not has_news
 end
 
-local function objection(record, request)
+local function find_refusal(record, request)
   local kind, target = request.kind, request.target
   if record and record.desired == 'deleted' and request.verb ~= 'delete' then
     return 'deleted', kind .. ' `' .. target .. '` has been deleted'
@@ -99,7 +99,7 @@ end
 function Resource.check(request)
   local kind = request.kind
   local record = Record.find(request.project, kind, request.target) or Resource.hook(kind, 'find', request)
-  local refusal = refused(objection(record, request))
+  local refusal = refused(find_refusal(record, request))
   if refusal then return refusal end
   local has_news = record and (request.spec or request.verb == 'start')
     and Resource.hook(kind, 'has_news', record, request)
@@ -107,9 +107,9 @@ function Resource.check(request)
     return { record = record, change = 'unchanged' }
   end
   local checked = { record = record, change = record and 'updated' or 'created' }
-  checked.cosmetic = record and request.essence and redis.sha1hex(request.essence) == record.essence
+  checked.metadata_only = record and request.hashed_part and redis.sha1hex(request.hashed_part) == record.essence
     and not has_news and not Job.unfinished(record)
-  return refused(missing_secret(request)) or refused(Resource.hook(kind, 'object', request, checked))
+  return refused(missing_secret(request)) or refused(Resource.hook(kind, 'validate', request, checked))
     or refused(Budget.refusal(request, checked)) or checked
 end
 
@@ -132,7 +132,7 @@ function Resource.apply(request, checked)
   end
 
   -- A change of labels, say, must not set a finished or cancelled generation going again.
-  if checked.cosmetic then request.immediate, request.state = true, nil end
+  if checked.metadata_only then request.immediate, request.state = true, nil end
   Resource.hook(kind, 'before', request, checked)
   local action = checked.change == 'created' and 'create' or request.action or verb == 'put' and 'update' or verb
   local record = checked.record
@@ -141,7 +141,7 @@ function Resource.apply(request, checked)
   if action == 'create' then call('HSET', names, record.name, record.id) end
   if verb == 'delete' and call('HGET', names, record.name) == record.id then call('HDEL', names, record.name) end
   if request.spec then
-    record.essence = request.essence and redis.sha1hex(request.essence)
+    record.essence = request.hashed_part and redis.sha1hex(request.hashed_part)
     call('HSET', Record.key(record), 'spec', request.spec)
     Record.set_labels(record, request.labels)
     record.subscription = request.subscription
@@ -155,7 +155,7 @@ function Resource.apply(request, checked)
   if request.state and (action ~= 'update' or second_chance) then Record.set_state(record, request.state) end
   if request.spec and action ~= 'create' then Event.note(record, 'updated') end
 
-  if not checked.cosmetic then record.parked, record.error = nil, nil end
+  if not checked.metadata_only then record.parked, record.error = nil, nil end
   local job = Job.begin(record, action, request)
   Resource.hook(kind, 'after', record, request, checked)
   if not request.immediate then Queue.interrupt(record) end

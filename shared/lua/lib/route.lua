@@ -105,7 +105,7 @@ local function ports_issued()
 end
 
 -- `ports` is a set of container ports, as text, that are each to have a port on the gateways.
-function Route.port_objection(project, record, ports)
+function Route.port_refusal(project, record, ports)
   local missing = 0
   for port in pairs(ports) do
     missing = missing + (record and (record.gateway_ports or {})[port] and 0 or 1)
@@ -182,9 +182,9 @@ end
 
 function Route.describe(record)
   if record.desired == 'deleted' then return { ref = record.ref } end
-  local route, terms = Kinds[record.kind].route(record), record.terms
+  local route, admission = Kinds[record.kind].route(record), record.terms
   route.project, route.kind, route.id, route.name = record.project, record.kind, record.id, record.name
   route.state, route.gateway_ports = record.state, record.gateway_ports
-  route.idle_after = terms.idle and terms.idle.after > 0 and terms.idle.after or nil
+  route.idle_after = admission.idle and admission.idle.after > 0 and admission.idle.after or nil
   return { ref = record.ref, route = route }
 end

@@ -25,12 +25,12 @@ local function conclude(service, number, outcome, failure)
 end
 
 -- The ports of every spec that may yet be running.
-function Service.ports(service, terms)
+function Service.ports(service, admission)
   local ports = {}
   local function add(source)
     for _, port in ipairs(source and source.ports or {}) do ports[tostring(port.port)] = true end
   end
-  add(terms)
+  add(admission)
   add(service and Service.revision(service, service.stable))
   add(service and Service.revision(service, service.target))
   return ports

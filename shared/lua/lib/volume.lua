@@ -31,8 +31,8 @@ end
 
 -- {size, retain, every, keep, live}, as its owner's spec has it.
 function Volume.policy(owner, name)
-  local terms = (owner.kind == 'replica' and Replica.service(owner) or owner).terms
-  return terms and terms.volumes and terms.volumes[name] or {}
+  local admission = (owner.kind == 'replica' and Replica.service(owner) or owner).terms
+  return admission and admission.volumes and admission.volumes[name] or {}
 end
 
 -- Whether a group, an allocation or a service's home has it in its `volumes`.
@@ -100,10 +100,10 @@ end
 
 -- A refusal's code, message and path, if these terms would grow volumes past what their nodes have free.
 -- `names` has the name that each would go by.
-function Volume.disk_objection(names, terms)
+function Volume.disk_refusal(names, admission)
   local more = {}
   for volume, name in pairs(names) do
-    local growth = ((terms.volumes[name] or {}).size or 0) - Volume.size(volume)
+    local growth = ((admission.volumes[name] or {}).size or 0) - Volume.size(volume)
     local home = growth > 0 and Volume.home(volume)
     if home then
       local id = home.node.id
@@ -117,12 +117,12 @@ function Volume.disk_objection(names, terms)
   end
 end
 
-function Volume.growth_objection(owner, terms)
+function Volume.growth_refusal(owner, admission)
   local names = {}
-  for _, volume in ipairs(owner and terms.volumes and Volume.owned(owner) or {}) do
+  for _, volume in ipairs(owner and admission.volumes and Volume.owned(owner) or {}) do
     names[volume] = not volume.kept and volume.name or nil
   end
-  return Volume.disk_objection(names, terms)
+  return Volume.disk_refusal(names, admission)
 end
 
 -- It is nowhere yet.

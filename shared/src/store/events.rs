@@ -3,7 +3,7 @@
 use super::script::{Blocking, script};
 use super::{Caller, Error, Store};
 use crate::model::api::Event;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
 use serde::Deserialize;
@@ -106,7 +106,7 @@ impl Store {
         self.run_after(block, script!("events"), args).await
     }
 
-    pub async fn replay(&self, caller: &Caller, delivery: &str) -> Result<Snapshot, Error> {
+    pub async fn replay(&self, caller: &Caller, delivery: &str) -> Result<ResourceView, Error> {
         self.run(script!("replay"), json!({"project": caller.project, "id": delivery})).await
     }
 }

@@ -151,7 +151,7 @@ impl Store {
         self.run(script!("survey"), json!({"fleet": fleet})).await
     }
 
-    pub async fn tend_fleet(&self, lease: &Lease, changes: &Changes, change: &FleetChange) -> Result<(), Error> {
-        self.run(script!("tend_fleet"), merged(change, json!({"lease": lease, "changes": changes}))).await
+    pub async fn reconcile_fleet(&self, lease: &Lease, changes: &Changes, change: &FleetChange) -> Result<(), Error> {
+        self.run(script!("reconcile_fleet"), merged(change, json!({"lease": lease, "changes": changes}))).await
     }
 }

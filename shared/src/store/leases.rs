@@ -4,7 +4,7 @@ use super::script::script;
 use super::{Error, KeptLogs, Outlets, Refusal, Refused, Store};
 use crate::model::api::{Failure, SidecarIdentity};
 use crate::model::id::{Id, random_bytes};
-use crate::model::record::{Allocation, Embedded, FORMAT, Group, Progress, Ref, Snapshot, WayIn};
+use crate::model::record::{Allocation, Embedded, FORMAT, Group, Progress, Ref, ResourceView, WayIn};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, Phase, State};
 use serde::{Deserialize, Serialize};
@@ -80,7 +80,7 @@ pub struct Claim {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Contents {
-    pub snapshot: Snapshot,
+    pub view: ResourceView,
     #[serde(default)]
     pub groups: Vec<Group>,
     #[serde(default)]

@@ -3,7 +3,7 @@
 use super::requests::merged;
 use super::script::script;
 use super::{Caller, Changes, Error, Lease, Store};
-use crate::model::record::{ImageRecord, Ref, Snapshot};
+use crate::model::record::{ImageRecord, Ref, ResourceView};
 use crate::model::spec::Span;
 use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -42,24 +42,27 @@ pub struct Member {
 
 impl Store {
     /// `member_spec` is what a new member stores as its own.
-    pub async fn tend_pool(
+    pub async fn reconcile_pool(
         &self,
         lease: &Lease,
         changes: &Changes,
         change: &PoolChange,
         member_spec: &str,
     ) -> Result<PoolView, Error> {
-        self.run(script!("tend_pool"), merged(change, json!({"lease": lease, "changes": changes, "spec": member_spec})))
-            .await
+        self.run(
+            script!("reconcile_pool"),
+            merged(change, json!({"lease": lease, "changes": changes, "spec": member_spec})),
+        )
+        .await
     }
 
     /// Of all projects.
-    pub async fn templates(&self) -> Result<Vec<Snapshot>, Error> {
+    pub async fn templates(&self) -> Result<Vec<ResourceView>, Error> {
         #[derive(Deserialize)]
         struct Page {
             cursor: String,
             #[serde(default)]
-            templates: Vec<Snapshot>,
+            templates: Vec<ResourceView>,
         }
         let (mut templates, mut cursor) = (Vec::new(), "0".to_owned());
         loop {
@@ -73,7 +76,7 @@ impl Store {
     }
 
     /// Notes activity. With `ttl`, the sandbox expires that long from now.
-    pub async fn keepalive(&self, caller: &Caller, sandbox: &str, ttl: Option<Span>) -> Result<Snapshot, Error> {
+    pub async fn keepalive(&self, caller: &Caller, sandbox: &str, ttl: Option<Span>) -> Result<ResourceView, Error> {
         let args = json!({"project": caller.project, "target": sandbox, "ttl": ttl.map(|ttl| ttl.0.as_millis())});
         self.run(script!("keepalive"), args).await
     }

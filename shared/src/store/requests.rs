@@ -6,7 +6,7 @@ use crate::model::access::Credential;
 use crate::model::api::{Change, Rehearsal};
 use crate::model::id::Id;
 use crate::model::keyring::{KeyError, Keyring, Sealed};
-use crate::model::record::{JobRecord, Project, Snapshot};
+use crate::model::record::{JobRecord, Project, ResourceView};
 use crate::model::spec::{EventFilter, Labels, Name, SecretReference, ServiceSpec, Spec, Workload};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Action, Kind, State};
@@ -79,7 +79,7 @@ pub struct Request {
     target: String,
     id: Id,
     spec: Option<String>,
-    essence: Option<String>,
+    hashed_part: Option<String>,
     labels: Labels,
     secrets: Vec<SecretReference>,
     subscription: Option<EventFilter>,
@@ -87,7 +87,7 @@ pub struct Request {
     inline: Vec<SealedInline>,
     fleet: Option<Name>,
     /// What its kind's script needs to know of it.
-    pub terms: Option<serde_json::Value>,
+    pub admission: Option<serde_json::Value>,
     /// A service's, as are the next two.
     release: Option<serde_json::Value>,
     /// For a put that is a scale or a rollback.
@@ -121,14 +121,14 @@ impl Request {
             verb,
             target: id_or_name.to_owned(),
             spec: None,
-            essence: None,
+            hashed_part: None,
             labels: Labels::default(),
             secrets: Vec::new(),
             subscription: None,
             workload: None,
             inline: Vec::new(),
             fleet: None,
-            terms: None,
+            admission: None,
             release: None,
             action: None,
             source: None,
@@ -146,20 +146,20 @@ impl Request {
         Self {
             target: id_or_name.map_or_else(|| request.id.to_name(), str::to_owned),
             spec: Some(spec.canonical()),
-            essence: spec.essence(),
+            hashed_part: spec.hashed_part(),
             labels: spec.labels().clone(),
             secrets: spec.secret_references(),
             subscription: spec.subscription(),
             workload: spec.workload(),
             fleet: spec.fleet().cloned(),
-            terms: spec.outline(),
+            admission: spec.outline(),
             ..request
         }
     }
 
     /// Adds what scripts need to know of a service's spec.
     pub fn outline(&mut self, spec: &ServiceSpec) {
-        (self.terms, self.release) = (Some(spec.terms()), Some(spec.release.outline()));
+        (self.admission, self.release) = (Some(spec.admission()), Some(spec.release.outline()));
     }
 
     /// Adds the values of the spec's inline secrets.
@@ -245,7 +245,7 @@ impl WriteOptions {
 pub struct Written {
     pub change: Change,
     /// Its job is this request's, which after a repeat need not be the resource's newest.
-    pub snapshot: Snapshot,
+    pub view: ResourceView,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -274,7 +274,7 @@ pub struct Listing<T> {
 #[derive(Deserialize)]
 struct JobAndResource {
     job: JobRecord,
-    snapshot: Option<Snapshot>,
+    view: Option<ResourceView>,
 }
 
 #[derive(Serialize)]
@@ -305,11 +305,11 @@ impl Store {
         self.run(script!("submit"), request.submission(caller, options, true)).await
     }
 
-    pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<Snapshot, Error> {
+    pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<ResourceView, Error> {
         self.run(script!("read"), json!({"project": caller.project(kind), "kind": kind, "target": id_or_name})).await
     }
 
-    /// Items are [`JobRecord`]s for jobs, and otherwise [`Snapshot`]s.
+    /// Items are [`JobRecord`]s for jobs, and otherwise [`ResourceView`]s.
     pub async fn list<T: DeserializeOwned>(
         &self,
         caller: &Caller,
@@ -320,10 +320,10 @@ impl Store {
     }
 
     /// Every node, or every fleet. For maintenance, and not for a request's path.
-    pub async fn list_all(&self, kind: &Kind) -> Result<Vec<Snapshot>, Error> {
+    pub async fn list_all(&self, kind: &Kind) -> Result<Vec<ResourceView>, Error> {
         let (mut all, mut filter) = (Vec::new(), Filter { limit: 40, ..Filter::default() });
         loop {
-            let page: Listing<Snapshot> = self.list(&Caller::admin(), kind, &filter).await?;
+            let page: Listing<ResourceView> = self.list(&Caller::admin(), kind, &filter).await?;
             all.extend(page.items);
             filter.before = page.next_cursor;
             if filter.before.is_none() {
@@ -339,12 +339,12 @@ impl Store {
     }
 
     /// Blocks until a watched job ends or `patience` runs out, and reads its resource with it.
-    pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<Snapshot, Error> {
+    pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<ResourceView, Error> {
         let signal = self.prefix.key(&format!("ended:{}", job.reference));
         let args = json!({"projects": [job.project], "id": job.id});
         let read: JobAndResource =
             self.run_after(Some(Blocking::read(signal, "0", patience)), script!("read_job"), args).await?;
-        read.snapshot.ok_or_else(|| Error::Unexpected("an unfinished job has no resource".into()))
+        read.view.ok_or_else(|| Error::Unexpected("an unfinished job has no resource".into()))
     }
 
     pub async fn cancel(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {

@@ -40,12 +40,12 @@ pub struct RolloutView {
 }
 
 impl Store {
-    pub async fn tend_rollout(
+    pub async fn reconcile_rollout(
         &self,
         lease: &Lease,
         changes: &Changes,
         step: RolloutStep,
     ) -> Result<RolloutView, Error> {
-        self.run(script!("tend_rollout"), json!({"lease": lease, "changes": changes, "step": step})).await
+        self.run(script!("reconcile_rollout"), json!({"lease": lease, "changes": changes, "step": step})).await
     }
 }

@@ -4,7 +4,7 @@ use super::requests::merged;
 use super::script::script;
 use super::{Caller, Error, Store};
 use crate::model::id::Id;
-use crate::model::record::{Allocation, Embedded, Project, Ref, Snapshot, TokenRecord, WayIn};
+use crate::model::record::{Allocation, Embedded, Project, Ref, ResourceView, TokenRecord, WayIn};
 use crate::model::spec::{Port, Protocol};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
@@ -151,7 +151,7 @@ pub enum TokenChange {
 
 #[derive(Deserialize)]
 pub struct Tokens {
-    pub snapshot: Snapshot,
+    pub view: ResourceView,
     /// Those that the change was about; with no change, all that are good.
     #[serde(default)]
     pub tokens: Vec<TokenRecord>,

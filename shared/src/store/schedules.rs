@@ -3,7 +3,7 @@
 use super::requests::merged;
 use super::script::script;
 use super::{Caller, Error, Request, Store, WriteOptions, Written};
-use crate::model::record::{Record, Snapshot};
+use crate::model::record::{Record, ResourceView};
 use crate::model::spec::ScheduleSpec;
 use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ pub struct DueSchedules {
     /// The tick's time, or Redis's if the tick came late.
     pub now: Moment,
     #[serde(default)]
-    pub schedules: Vec<Snapshot>,
+    pub schedules: Vec<ResourceView>,
 }
 
 /// A tick's reading of a schedule.

@@ -3,7 +3,7 @@
 use super::requests::merged;
 use super::script::script;
 use super::{Caller, Changes, Error, Lease, Store};
-use crate::model::record::{Embedded, KeptRevision, Pins, Ref, Snapshot};
+use crate::model::record::{Embedded, KeptRevision, Pins, Ref, ResourceView};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -30,7 +30,7 @@ pub struct ServiceChange {
 
 #[derive(Deserialize)]
 pub struct History {
-    pub snapshot: Snapshot,
+    pub view: ResourceView,
     /// Newest first.
     #[serde(default)]
     pub revisions: Vec<KeptRevision>,
@@ -38,15 +38,18 @@ pub struct History {
 
 impl Store {
     /// Unless the service is still as of `view`, only `pins` are stored, and `changes` are dropped.
-    pub async fn tend_service(
+    pub async fn reconcile_service(
         &self,
         lease: &Lease,
         changes: &Changes,
         view: u64,
         change: &ServiceChange,
-    ) -> Result<Snapshot, Error> {
-        self.run(script!("tend_service"), merged(change, json!({"lease": lease, "changes": changes, "view": view})))
-            .await
+    ) -> Result<ResourceView, Error> {
+        self.run(
+            script!("reconcile_service"),
+            merged(change, json!({"lease": lease, "changes": changes, "view": view})),
+        )
+        .await
     }
 
     pub async fn history(&self, caller: &Caller, service: &str) -> Result<History, Error> {

@@ -39,19 +39,19 @@ impl Controllers for Services {
     async fn reconcile(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, WorkError> {
         work.has_crash_points = matches!(work.lease.resource.kind(), Kind::Fleet | Kind::Sandbox | Kind::Volume);
         work.interruptible(check_dependencies(work, &contents)).await??;
-        match contents.snapshot.record.kind {
+        match contents.view.record.kind {
             Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
             Kind::Service => attempt(work, ServiceWork::new(contents)?).await,
             Kind::Replica => attempt(work, ReplicaWork::new(contents)?).await,
             Kind::Flow => attempt(work, FlowWork::new(contents)?).await,
-            Kind::Template => template::tend(work, contents.snapshot).await.map(Some),
+            Kind::Template => template::reconcile(work, contents.view).await.map(Some),
             Kind::Volume => attempt(work, VolumeWork::new(contents)).await,
-            Kind::Snapshot => attempt(work, SnapshotWork::new(contents.snapshot)?).await,
-            Kind::Rollout => rollout::tend(work, contents.snapshot).await.map(Some),
-            Kind::Node => attempt(work, NodeWork::new(contents.snapshot)?).await,
-            Kind::Fleet => fleet::tend(work, contents.snapshot).await.map(Some),
-            Kind::Delivery => webhook::deliver(work, contents.snapshot).await.map(Some),
-            Kind::Task => tasks::run(work, &contents.snapshot.record.name).await.map(Some),
+            Kind::Snapshot => attempt(work, SnapshotWork::new(contents.view)?).await,
+            Kind::Rollout => rollout::reconcile(work, contents.view).await.map(Some),
+            Kind::Node => attempt(work, NodeWork::new(contents.view)?).await,
+            Kind::Fleet => fleet::reconcile(work, contents.view).await.map(Some),
+            Kind::Delivery => webhook::deliver(work, contents.view).await.map(Some),
+            Kind::Task => tasks::run(work, &contents.view.record.name).await.map(Some),
             _ => Err(WorkError::needs_newer_sidecar()),
         }
     }
@@ -63,8 +63,8 @@ impl Controllers for Services {
 
 /// Passes the work on before it is begun, where a sidecar with the wrong settings would not fail but do harm: lose a
 /// container's last lines, put a snapshot in another store, or buy a server that the others cannot log in to.
-async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }: &Contents) -> Result<(), WorkError> {
-    let (services, record) = (&*work.services, &snapshot.record);
+async fn check_dependencies(work: &Work, Contents { view, allocations, .. }: &Contents) -> Result<(), WorkError> {
+    let (services, record) = (&*work.services, &view.record);
     for node in work.nodes.keys() {
         services.pass_on_if_known(&Dependency::Node(node.clone())).await?;
     }
@@ -78,7 +78,7 @@ async fn check_dependencies(work: &Work, Contents { snapshot, allocations, .. }:
         services.check_store(true).await?;
     }
     let buys_servers = record.kind == Kind::Fleet
-        && snapshot
+        && view
             .spec
             .as_deref()
             .and_then(|spec| FleetSpec::from_stored(spec).ok())

@@ -3,7 +3,7 @@
 use crate::Work;
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{RolloutSpec, Spec};
 use davit_shared::model::vocabulary::{Phase, State};
 use davit_shared::store::{Outcome, Park, RolloutStep, RolloutView, Target};
@@ -46,7 +46,7 @@ fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
     }
 }
 
-pub async fn tend(work: &mut Work, Snapshot { record, spec, .. }: Snapshot) -> Result<Outcome, WorkError> {
+pub async fn reconcile(work: &mut Work, ResourceView { record, spec, .. }: ResourceView) -> Result<Outcome, WorkError> {
     let done = Ok(Outcome::Done { look_again: None });
     if record.parked || !work.has_job {
         let ended = if record.error.is_some() { State::Failed } else { State::Cancelled };
@@ -57,7 +57,8 @@ pub async fn tend(work: &mut Work, Snapshot { record, spec, .. }: Snapshot) -> R
     (work.changes.state, work.changes.phase) = (Some(State::Running), Some(Phase::Rollout));
     let mut step = RolloutStep::Look;
     loop {
-        let view = work.write(async |store, lease, changes| store.tend_rollout(lease, changes, step).await).await?;
+        let view =
+            work.write(async |store, lease, changes| store.reconcile_rollout(lease, changes, step).await).await?;
         match plan(&spec, &view) {
             Next::Step(next) => step = next,
             Next::Wait(reason, look_again) => return Err(WorkError::waiting(reason, look_again)),

@@ -11,7 +11,7 @@ use davit_engine::WorkError;
 use davit_runtime::{Runtime, VolumeOwner};
 use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Condition, NodeName, Record, Snapshot};
+use davit_shared::model::record::{Condition, NodeName, Record, ResourceView};
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Outcome, Whereabouts};
 use std::time::Duration;
@@ -46,8 +46,8 @@ async fn locate(work: &mut Work, begin: bool) -> Result<Whereabouts, WorkError> 
 }
 
 impl SnapshotWork {
-    pub fn new(snapshot: Snapshot) -> Result<Self, WorkError> {
-        let (status, record) = (snapshot.status().ok(), snapshot.record);
+    pub fn new(view: ResourceView) -> Result<Self, WorkError> {
+        let (status, record) = (view.status().ok(), view.record);
         let known = status.zip(record.resource.clone().zip(record.taken_of.clone()));
         let (status, (volume, owner)) = known.ok_or_else(WorkError::needs_newer_sidecar)?;
         Ok(Self { record, volume, owner, status })

@@ -15,11 +15,11 @@ const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
 pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<Endings>, pauses: Arc<Pauses>) {
     let mut contents = claim.contents();
     let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
-    if let Some(Contents { snapshot, groups, nodes, .. }) = &mut contents {
+    if let Some(Contents { view, groups, nodes, .. }) = &mut contents {
         work.nodes = std::mem::take(nodes);
-        let job = snapshot.job.as_ref().filter(|job| job.state.is_unfinished());
+        let job = view.job.as_ref().filter(|job| job.state.is_unfinished());
         work.has_job = job.is_some();
-        span.record("name", snapshot.record.name.as_str());
+        span.record("name", view.record.name.as_str());
         span.record("job", job.map(|job| job.id.as_str()));
         span.record("node", groups.first().map(|group| group.node.name.as_str()));
     }

@@ -157,7 +157,7 @@ impl<C: Controllers> Engine<C> {
                     AFTER_REDIS_ERROR
                 }
             };
-            shutdown.run_until_cancelled(self.tend(Instant::now() + pause)).await;
+            shutdown.run_until_cancelled(self.keep_leases(Instant::now() + pause)).await;
         }
     }
 
@@ -185,7 +185,7 @@ impl<C: Controllers> Engine<C> {
     }
 
     /// Keeps the leases alive until there is a reason to claim: a hint, a free hand, or `until`.
-    async fn tend(&mut self, until: Instant) {
+    async fn keep_leases(&mut self, until: Instant) {
         loop {
             let next_renewal = self.holdings.next_renewal();
             let slow_calls_changed = self.holdings.slow_calls.changed();
@@ -209,7 +209,7 @@ impl<C: Controllers> Engine<C> {
 
     async fn drain(&mut self) {
         while self.holdings.count() != Limits::default() {
-            self.tend(Instant::now() + LOOK_INTERVAL).await;
+            self.keep_leases(Instant::now() + LOOK_INTERVAL).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::{Fault, Runtime};
 use davit_shared::model::api::NodeStatus;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Snapshot, WayIn};
+use davit_shared::model::record::{ResourceView, WayIn};
 use davit_shared::model::spec::{NodeSpec, Spec, Ssh};
 use std::sync::Arc;
 
@@ -20,8 +20,8 @@ pub struct KnownNode {
 
 impl KnownNode {
     /// `None` if a later release wrote it.
-    pub fn of(snapshot: &Snapshot) -> Option<Self> {
-        Self::by(&snapshot.record.id, &WayIn { spec: snapshot.spec.clone()?, status: snapshot.status.clone() })
+    pub fn of(view: &ResourceView) -> Option<Self> {
+        Self::by(&view.record.id, &WayIn { spec: view.spec.clone()?, status: view.status.clone() })
     }
 
     pub fn by(id: &Id, WayIn { spec, status }: &WayIn) -> Option<Self> {

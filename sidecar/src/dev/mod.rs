@@ -102,7 +102,7 @@ async fn add_local_node(store: &Store) -> Result<impl Future<Output = String>> {
     let options = WriteOptions { watch: true, max_attempts: Some(1), ..WriteOptions::default() };
     let job = match store.submit(&Caller::admin(), &request, &options).await {
         Err(error) if error.refusal() == Some(Refused::NameTaken) => None,
-        written => written.context("cannot add the local node")?.snapshot.job,
+        written => written.context("cannot add the local node")?.view.job,
     };
     Ok(async move {
         let node = match job {

@@ -9,7 +9,7 @@ use std::time::Duration;
 pub type Machines = tokio::sync::Mutex<BTreeMap<u64, Machine>>;
 
 /// Keeps a machine for each server that has booted, on while that is running.
-pub async fn tend(lab: &Lab, shared: &Shared) {
+pub async fn follow(lab: &Lab, shared: &Shared) {
     let (mut first_boots, mut attached) = (Vec::new(), BTreeSet::new());
     loop {
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -83,8 +83,8 @@ impl StandIn {
         let router = axum::Router::new().fallback(serve).with_state(shared.clone());
         let http =
             in_thread(&stop, async || axum::serve(tokio::net::TcpListener::from_std(listener).unwrap(), router).await);
-        let (lab, tended) = (lab.share(), shared.clone());
-        let machines = in_thread(&stop, async move || machines::tend(&lab, &tended).await);
+        let (lab, followed) = (lab.share(), shared.clone());
+        let machines = in_thread(&stop, async move || machines::follow(&lab, &followed).await);
         Self { shared, stop, threads: vec![http, machines] }
     }
 

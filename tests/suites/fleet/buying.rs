@@ -92,7 +92,7 @@ async fn a_fleet_whose_stored_status_has_only_its_keys_id_buys_at_once() {
     let created = cloud.put(&fleet(json!({"max": 1}), json!({}))).await.succeeded();
     cloud.stack.sidecar.terminate();
     beside::rewrite(&cloud.stack.redis.store(), &reference("_system:fleet", &created), |contents| {
-        let mut status: Value = contents.snapshot.status().unwrap();
+        let mut status: Value = contents.view.status().unwrap();
         status["site"].as_object_mut().unwrap().remove("ssh_key_name");
         status["site"]["ssh_key"] = json!(1);
         Changes { status: Some(status.to_string()), ..Changes::default() }

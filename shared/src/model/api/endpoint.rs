@@ -2,7 +2,7 @@
 
 use crate::model::domain::{Domain, label};
 use crate::model::id::Id;
-use crate::model::record::{Snapshot, TokenRecord};
+use crate::model::record::{ResourceView, TokenRecord};
 use crate::model::spec::{Port, Protocol};
 use crate::model::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -34,15 +34,15 @@ impl From<TokenRecord> for Token {
 }
 
 pub(super) struct Frontage<'a> {
-    snapshot: &'a Snapshot,
+    view: &'a ResourceView,
     domain: Option<&'a Domain>,
     first_http: Option<u16>,
 }
 
 impl<'a> Frontage<'a> {
-    pub fn of(snapshot: &'a Snapshot, domain: Option<&'a Domain>, ports: &[Port]) -> Self {
+    pub fn of(view: &'a ResourceView, domain: Option<&'a Domain>, ports: &[Port]) -> Self {
         let first_http = ports.iter().find(|port| port.protocol != Protocol::Tcp).map(|port| port.port.0);
-        Self { snapshot, domain, first_http }
+        Self { view, domain, first_http }
     }
 
     pub fn first_url(&self) -> Option<String> {
@@ -53,12 +53,12 @@ impl<'a> Frontage<'a> {
         if protocol == Protocol::Tcp {
             return self.address(port).map(|address| format!("tcp://{address}"));
         }
-        let record = &self.snapshot.record;
+        let record = &self.view.record;
         let label = label(&record.project, &record.kind, &record.id, &record.name);
         Some(self.domain?.url(&label, Some(port).filter(|port| Some(*port) != self.first_http)))
     }
 
     pub fn address(&self, port: u16) -> Option<String> {
-        Some(format!("{}:{}", self.snapshot.tcp_host.as_ref()?, self.snapshot.record.gateway_ports.get(&port)?))
+        Some(format!("{}:{}", self.view.tcp_host.as_ref()?, self.view.record.gateway_ports.get(&port)?))
     }
 }

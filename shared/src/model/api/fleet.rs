@@ -1,5 +1,5 @@
 use super::{Detail, Quantities, Resource};
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{FleetAction, Kind, ServerState};
 use serde::{Deserialize, Serialize};
@@ -73,9 +73,9 @@ struct Shown {
 impl Detail for Fleet {
     const KIND: Kind = Kind::Fleet;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let Shown { servers, currency, last_decision, warnings } = snapshot.status()?;
-        let summary = snapshot.fleet.take().unwrap_or_default();
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let Shown { servers, currency, last_decision, warnings } = view.status()?;
+        let summary = view.fleet.take().unwrap_or_default();
         let per_hour = servers.iter().fold(0.0, |sum, server| sum + server.price_per_hour);
         Ok(Self {
             nodes: summary.states,
@@ -85,7 +85,7 @@ impl Detail for Fleet {
             servers,
             last_decision,
             warnings,
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

@@ -1,7 +1,7 @@
 use super::{Detail, Failure, Resource};
 use crate::model::domain::Domain;
 use crate::model::id::Id;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::spec::{FlowSpec, Protocol, Spec};
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Kind, State, StopReason};
@@ -129,22 +129,22 @@ impl Flow {
 impl Detail for Flow {
     const KIND: Kind = Kind::Flow;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Self::under(snapshot, None)
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Self::under(view, None)
     }
 
-    fn under(snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
-        let mut status: FlowStatus = snapshot.status()?;
+    fn under(view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let mut status: FlowStatus = view.status()?;
         if status.steps.is_empty() {
-            let spec = snapshot.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
+            let spec = view.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
             status.steps = spec.as_ref().map(Step::all_of).unwrap_or_default();
         }
         for (index, step) in status.steps.iter_mut().enumerate() {
             for (at, endpoint) in step.run.endpoints.iter_mut().enumerate() {
                 let domain = domain.filter(|_| endpoint.protocol != Protocol::Tcp);
-                endpoint.url = domain.map(|domain| Self::url(domain, &snapshot.record.id, index, at));
+                endpoint.url = domain.map(|domain| Self::url(domain, &view.record.id, index, at));
             }
         }
-        Ok(Self { status, expires_at: snapshot.record.expires_at.map(Into::into), resource: Resource::of(snapshot)? })
+        Ok(Self { status, expires_at: view.record.expires_at.map(Into::into), resource: Resource::of(view)? })
     }
 }

@@ -1,5 +1,5 @@
 use super::{Detail, Resource};
-use crate::model::record::{Amounts, Snapshot};
+use crate::model::record::{Amounts, ResourceView};
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Desired, Kind, Scheduling};
 use serde::{Deserialize, Serialize};
@@ -94,8 +94,8 @@ pub struct Firewall {
 impl Detail for Node {
     const KIND: Kind = Kind::Node;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        let (record, ledger) = (&snapshot.record, snapshot.record.ledger.as_ref());
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        let (record, ledger) = (&view.record, view.record.ledger.as_ref());
         let detail = NodeDetail {
             scheduling: match record.desired {
                 Desired::Deleted => Scheduling::Draining,
@@ -109,6 +109,6 @@ impl Detail for Node {
             capacity: ledger.map(|ledger| ledger.capacity).unwrap_or_default().into(),
             allocated: ledger.map(|ledger| ledger.allocated).unwrap_or_default().into(),
         };
-        Ok(Self { detail, status: snapshot.status()?, resource: Resource::of(snapshot)? })
+        Ok(Self { detail, status: view.status()?, resource: Resource::of(view)? })
     }
 }

@@ -1,6 +1,6 @@
 use super::{Detail, Resource};
 use crate::model::access::Scope;
-use crate::model::record::{Charge, Snapshot};
+use crate::model::record::{Charge, ResourceView};
 use crate::model::vocabulary::Kind;
 use serde::de::Error;
 use serde::{Deserialize, Serialize};
@@ -40,8 +40,8 @@ impl From<Charge> for Usage {
 impl Detail for Project {
     const KIND: Kind = Kind::Project;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Ok(Self { used: snapshot.used.unwrap_or_default().into(), resource: Resource::of(snapshot)? })
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Ok(Self { used: view.used.unwrap_or_default().into(), resource: Resource::of(view)? })
     }
 }
 
@@ -59,13 +59,13 @@ pub struct Key {
 impl Detail for Key {
     const KIND: Kind = Kind::Key;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        let record = &snapshot.record;
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        let record = &view.record;
         Ok(Self {
             project: record.project.as_str().into(),
             scope: record.credential.as_ref().ok_or_else(|| Error::missing_field("credential"))?.scope,
             key: None,
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

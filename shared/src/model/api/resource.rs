@@ -1,7 +1,7 @@
 use super::{Failure, Job};
 use crate::model::domain::Domain;
 use crate::model::id::Id;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,9 @@ impl Resource {
         })
     }
 
-    pub(super) fn of(Snapshot { record, spec, job, outlook, node_note, .. }: Snapshot) -> serde_json::Result<Self> {
+    pub(super) fn of(
+        ResourceView { record, spec, job, outlook, node_note, .. }: ResourceView,
+    ) -> serde_json::Result<Self> {
         Ok(Self {
             id: record.id,
             kind: record.kind,
@@ -62,11 +64,11 @@ impl Resource {
 pub trait Detail: Serialize + Sized {
     const KIND: Kind;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self>;
+    fn of(view: ResourceView) -> serde_json::Result<Self>;
 
     /// With its URLs, if it has any.
-    fn under(snapshot: Snapshot, _: Option<&Domain>) -> serde_json::Result<Self> {
-        Self::of(snapshot)
+    fn under(view: ResourceView, _: Option<&Domain>) -> serde_json::Result<Self> {
+        Self::of(view)
     }
 }
 

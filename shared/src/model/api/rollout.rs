@@ -1,5 +1,5 @@
 use super::{Detail, Failure, Resource};
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -43,14 +43,14 @@ pub struct RolloutFailure {
 impl Detail for Rollout {
     const KIND: Kind = Kind::Rollout;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let record = &mut snapshot.record;
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let record = &mut view.record;
         Ok(Self {
             template: record.resource.take().map(|template| template.name).unwrap_or_default(),
             revision: record.revision,
             progress: record.progress,
             failures: std::mem::take(&mut record.casualties),
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

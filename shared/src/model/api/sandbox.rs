@@ -1,7 +1,7 @@
 use super::endpoint::Frontage;
 use super::{Detail, Resource};
 use crate::model::domain::Domain;
-use crate::model::record::{Exit, Snapshot};
+use crate::model::record::{Exit, ResourceView};
 use crate::model::spec::Protocol;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{ExitCause, Kind};
@@ -106,24 +106,24 @@ pub struct Endpoint {
 impl Detail for Sandbox {
     const KIND: Kind = Kind::Sandbox;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Self::under(snapshot, None)
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Self::under(view, None)
     }
 
-    fn under(snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
-        let (record, mut status) = (&snapshot.record, snapshot.status::<SandboxStatus>()?);
-        let frontage = Frontage::of(&snapshot, domain, &record.terms.ports);
+    fn under(view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let (record, mut status) = (&view.record, view.status::<SandboxStatus>()?);
+        let frontage = Frontage::of(&view, domain, &record.admission.ports);
         status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = frontage.url(endpoint.port, endpoint.protocol));
         Ok(Self {
             url: frontage.first_url(),
-            public: record.terms.public,
-            protected: record.terms.protected,
+            public: record.admission.public,
+            protected: record.admission.protected,
             warm: record.warm,
             template: record.template.clone(),
             expires_at: record.expires_at.map(Into::into),
             last_active_at: record.active_at.map(Into::into),
             status,
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

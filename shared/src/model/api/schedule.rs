@@ -1,6 +1,6 @@
 use super::{Detail, Resource};
 use crate::model::id::Id;
-use crate::model::record::{RunRecord, Snapshot};
+use crate::model::record::{ResourceView, RunRecord};
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
@@ -43,12 +43,12 @@ impl From<RunRecord> for ScheduleRun {
 impl Detail for Schedule {
     const KIND: Kind = Kind::Schedule;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let schedule = snapshot.record.schedule.take().unwrap_or_default();
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let schedule = view.record.schedule.take().unwrap_or_default();
         Ok(Self {
             next_run_at: schedule.next_at.map(Into::into),
             last_runs: schedule.runs.into_iter().map(Into::into).collect(),
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

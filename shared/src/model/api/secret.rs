@@ -1,5 +1,5 @@
 use super::{Detail, Resource};
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 
@@ -15,10 +15,7 @@ pub struct Secret {
 impl Detail for Secret {
     const KIND: Kind = Kind::Secret;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Ok(Self {
-            version: snapshot.record.secret.map_or(0, |secret| secret.version),
-            resource: Resource::of(snapshot)?,
-        })
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Ok(Self { version: view.record.secret.map_or(0, |secret| secret.version), resource: Resource::of(view)? })
     }
 }

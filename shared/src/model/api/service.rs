@@ -2,7 +2,7 @@ use super::endpoint::Frontage;
 use super::{CheckResult, Detail, Failure, LastExit, Resource};
 use crate::model::domain::Domain;
 use crate::model::id::Id;
-use crate::model::record::{Embedded, KeptRevision, ReplicaView, Snapshot};
+use crate::model::record::{Embedded, KeptRevision, ReplicaView, ResourceView};
 use crate::model::spec::{Protocol, Role};
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Desired, Kind, Phase, State};
@@ -185,14 +185,14 @@ impl Replica {
 impl Detail for Service {
     const KIND: Kind = Kind::Service;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Self::under(snapshot, None)
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Self::under(view, None)
     }
 
-    fn under(mut snapshot: Snapshot, domain: Option<&Domain>) -> serde_json::Result<Self> {
-        let (view, status) = (snapshot.service.take().unwrap_or_default(), snapshot.status::<ServiceStatus>()?);
-        let ports = view.target.as_ref().map_or(&snapshot.record.terms.ports, |target| &target.ports);
-        let frontage = Frontage::of(&snapshot, domain.filter(|_| snapshot.record.terms.public), ports);
+    fn under(mut view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
+        let (service_view, status) = (view.service.take().unwrap_or_default(), view.status::<ServiceStatus>()?);
+        let ports = service_view.target.as_ref().map_or(&view.record.admission.ports, |target| &target.ports);
+        let frontage = Frontage::of(&view, domain.filter(|_| view.record.admission.public), ports);
         let endpoints = ports.iter().map(|port| ServiceEndpoint {
             port: port.port.0,
             protocol: port.protocol,
@@ -201,21 +201,23 @@ impl Detail for Service {
         });
         let (url, endpoints) = (frontage.first_url(), endpoints.collect());
 
-        let record = &mut snapshot.record;
+        let record = &mut view.record;
         // What holds a replica up says more than that the service is waiting for it.
-        if let Some(stuck) = view.replicas.iter().find(|replica| replica.lacks_room) {
+        if let Some(stuck) = service_view.replicas.iter().find(|replica| replica.lacks_room) {
             record.waiting_for = stuck.waiting_for.as_ref().map(|reason| format!("room for {}: {reason}", stuck.name));
-            snapshot.outlook = stuck.outlook.clone();
+            view.outlook = stuck.outlook.clone();
         }
-        snapshot.node_note = view.replicas.iter().find_map(|replica| replica.node_note.clone());
+        view.node_note = service_view.replicas.iter().find_map(|replica| replica.node_note.clone());
         let stop_reason = match record.state {
-            State::Stopped | State::Paused if view.asleep && record.desired == Desired::Running => Some("idle".into()),
+            State::Stopped | State::Paused if service_view.asleep && record.desired == Desired::Running => {
+                Some("idle".into())
+            }
             State::Stopped => Some("user".into()),
             _ => None,
         };
-        let revision = view.stable.map(|stable| stable.number);
-        let deploy = view.target.filter(|target| Some(target.number) != revision);
-        let mut replicas = view.replicas.into_iter().map(Replica::of).collect::<Result<Vec<_>, _>>()?;
+        let revision = service_view.stable.map(|stable| stable.number);
+        let deploy = service_view.target.filter(|target| Some(target.number) != revision);
+        let mut replicas = service_view.replicas.into_iter().map(Replica::of).collect::<Result<Vec<_>, _>>()?;
         replicas.sort_by_key(|replica| replica.index);
         Ok(Self {
             deploy: deploy.map(|target| Deployment { revision: target.number, phase: status.phase }),
@@ -226,7 +228,7 @@ impl Detail for Service {
             setbacks: status.setbacks,
             stop_reason,
             last_active_at: record.active_at.map(Into::into),
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

@@ -1,6 +1,6 @@
 use super::{Detail, Resource, ResourceName};
 use crate::model::id::Id;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -64,14 +64,14 @@ pub struct SnapshotStatus {
 impl Detail for VolumeSnapshot {
     const KIND: Kind = Kind::Snapshot;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let (status, record) = (snapshot.status::<Option<SnapshotStatus>>()?, &mut snapshot.record);
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let (status, record) = (view.status::<Option<SnapshotStatus>>()?, &mut view.record);
         Ok(Self {
             volume: record.resource.take(),
             owner: record.taken_of.take(),
             purpose: record.purpose.take().unwrap_or_default(),
             contents: status.map(|status| status.contents),
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

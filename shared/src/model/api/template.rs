@@ -1,5 +1,5 @@
 use super::{Detail, Resource};
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -36,15 +36,15 @@ pub struct TemplateStatus {
 impl Detail for Template {
     const KIND: Kind = Kind::Template;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let (members, TemplateStatus { target }) = (snapshot.pool.take().unwrap_or_default(), snapshot.status()?);
-        snapshot.record.waiting_for = members.waiting_for.or(snapshot.record.waiting_for);
-        snapshot.outlook = members.outlook;
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let (members, TemplateStatus { target }) = (view.pool.take().unwrap_or_default(), view.status()?);
+        view.record.waiting_for = members.waiting_for.or(view.record.waiting_for);
+        view.outlook = members.outlook;
         Ok(Self {
-            revision: snapshot.record.revision,
-            image_digest: snapshot.record.image.take().and_then(|image| image.digest),
+            revision: view.record.revision,
+            image_digest: view.record.image.take().and_then(|image| image.digest),
             pool: Pool { ready: members.ready, starting: members.starting, target },
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

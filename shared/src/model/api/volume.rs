@@ -1,6 +1,6 @@
 use super::{Detail, Resource, ResourceName};
 use crate::model::id::Id;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -30,8 +30,8 @@ pub struct Volume {
 impl Detail for Volume {
     const KIND: Kind = Kind::Volume;
 
-    fn of(mut snapshot: Snapshot) -> serde_json::Result<Self> {
-        let record = &mut snapshot.record;
+    fn of(mut view: ResourceView) -> serde_json::Result<Self> {
+        let record = &mut view.record;
         Ok(Self {
             owner: record.resource.take(),
             replica: record.index,
@@ -41,7 +41,7 @@ impl Detail for Volume {
             snapshot: record.seed.as_ref().map(|seed| seed.id()),
             next_backup_at: record.backup_at.map(Into::into),
             expires_at: record.expires_at.map(Into::into),
-            resource: Resource::of(snapshot)?,
+            resource: Resource::of(view)?,
         })
     }
 }

@@ -1,6 +1,6 @@
 use super::{Detail, Event, Resource, ResourceName};
 use crate::model::id::Id;
-use crate::model::record::Snapshot;
+use crate::model::record::ResourceView;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Kind, State};
 use serde::de::Error;
@@ -16,8 +16,8 @@ pub struct Webhook {
 impl Detail for Webhook {
     const KIND: Kind = Kind::Webhook;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
-        Ok(Self { resource: Resource::of(snapshot)? })
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
+        Ok(Self { resource: Resource::of(view)? })
     }
 }
 
@@ -56,14 +56,14 @@ pub struct DeliveryAttempt {
 impl Detail for Delivery {
     const KIND: Kind = Kind::Delivery;
 
-    fn of(snapshot: Snapshot) -> serde_json::Result<Self> {
+    fn of(view: ResourceView) -> serde_json::Result<Self> {
         Ok(Self {
-            status: snapshot.status()?,
-            event: Event::from_stored(snapshot.spec.as_deref().unwrap_or_default())?,
-            owner: snapshot.record.resource.ok_or_else(|| Error::missing_field("resource"))?,
-            id: snapshot.record.id,
-            state: snapshot.record.state,
-            created_at: snapshot.record.created_at.into(),
+            status: view.status()?,
+            event: Event::from_stored(view.spec.as_deref().unwrap_or_default())?,
+            owner: view.record.resource.ok_or_else(|| Error::missing_field("resource"))?,
+            id: view.record.id,
+            state: view.record.state,
+            created_at: view.record.created_at.into(),
         })
     }
 }

@@ -19,7 +19,7 @@ pub use service::{
     FreeRoom, HeldRoom, Home, KeptRevision, NodeStanding, Pinned, Pins, ReplicaView, Required, RevisionRecord,
     ServiceView,
 };
-pub use view::{Blueprints, Snapshot};
+pub use view::{Blueprints, ResourceView};
 
 use crate::model::access::Scope;
 use crate::model::api::{Failure, ResourceName, RolloutFailure, RolloutProgress, TemplateRevision};
@@ -99,8 +99,8 @@ pub struct Record {
     /// Why it is stopped, paused or deleted, where no user asked.
     pub cause: Option<String>,
 
-    #[serde(default)]
-    pub terms: Exposure,
+    #[serde(rename = "terms", default)]
+    pub admission: Exposure,
     /// By container port.
     #[serde(default)]
     pub gateway_ports: BTreeMap<u16, u16>,

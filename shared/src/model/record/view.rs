@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 /// A resource and a job of its, as of one instant.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Snapshot {
+pub struct ResourceView {
     pub record: Record,
     /// Canonical JSON, written by the edge alone.
     pub spec: Option<String>,
@@ -37,7 +37,7 @@ pub struct Snapshot {
     pub used: Option<Charge>,
 }
 
-impl Snapshot {
+impl ResourceView {
     /// A sandbox's. `None` if a later release wrote them.
     pub fn blueprints(&self) -> Option<Blueprints> {
         let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;

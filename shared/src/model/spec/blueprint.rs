@@ -95,7 +95,7 @@ pub struct Blueprint {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Workload {
     pub template: Option<Name>,
-    terms: Terms,
+    admission: AdmissionFields,
     /// Digests of the fields that a running container cannot change.
     fixed: BTreeMap<String, String>,
     pub(super) warm: bool,
@@ -107,11 +107,11 @@ pub struct Workload {
 
 /// What is `None` comes from the template.
 #[derive(Clone, Debug, Default, Serialize)]
-struct Terms {
+struct AdmissionFields {
     millicores: Option<u32>,
     mib: Option<u32>,
     ttl: Option<u128>,
-    idle: Option<IdleTerms>,
+    idle: Option<IdleFields>,
     ports: Option<Vec<Port>>,
     public: Option<bool>,
     volumes: Option<BTreeMap<Name, Policy>>,
@@ -119,7 +119,7 @@ struct Terms {
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct IdleTerms {
+struct IdleFields {
     after: u128,
     action: IdleAction,
     has_probe: bool,
@@ -200,14 +200,14 @@ impl Blueprint {
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&canonical).expect("it was just written");
         fields.retain(|name, _| !WARM_FIELDS.contains(&name.as_str()));
         let (millicores, mib) = self.container.resources.charge(inherits);
-        let idle = (self.idle.as_ref()).map(|idle| IdleTerms {
+        let idle = (self.idle.as_ref()).map(|idle| IdleFields {
             after: idle.after.0.as_millis(),
             action: idle.action,
             has_probe: idle.busy_probe().is_some(),
         });
         let ports = Some(self.container.ports()).filter(|ports| !ports.is_empty());
         Workload {
-            terms: Terms {
+            admission: AdmissionFields {
                 millicores,
                 mib,
                 ttl: self.ttl.map(|ttl| ttl.0.as_millis()),

@@ -101,7 +101,7 @@ pub trait Spec: serde::Serialize + Sized {
     fn labels(&self) -> &Labels;
 
     /// The part that a sidecar acts on, where a change to the rest needs none.
-    fn essence(&self) -> Option<String> {
+    fn hashed_part(&self) -> Option<String> {
         None
     }
 

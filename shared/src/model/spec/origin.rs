@@ -74,7 +74,7 @@ pub struct Recovery {
 
 impl Recovery {
     /// Answers with what its script takes.
-    pub fn terms(body: &[u8]) -> Result<serde_json::Value, Invalid> {
+    pub fn admission(body: &[u8]) -> Result<serde_json::Value, Invalid> {
         let mut fields = Fields::parse_optional(body)?;
         let Self { from_snapshot, empty } =
             Self { from_snapshot: fields.take("from_snapshot"), empty: fields.take_or_default("empty") };

@@ -63,7 +63,7 @@ impl Spec for SandboxSpec {
         &self.labels
     }
 
-    fn essence(&self) -> Option<String> {
+    fn hashed_part(&self) -> Option<String> {
         let blueprint =
             Blueprint { webhook: None, ttl: None, idle: None, public: None, protected: None, ..self.blueprint.clone() };
         Some(Self { template: self.template.clone(), blueprint, ..Self::default() }.canonical())

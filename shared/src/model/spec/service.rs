@@ -110,7 +110,7 @@ impl ServiceSpec {
     }
 
     /// What scripts need to know of the part that no revision holds.
-    pub(crate) fn terms(&self) -> Value {
+    pub(crate) fn admission(&self) -> Value {
         json!({
             "replicas": self.replicas,
             "hosts": self.hosts,
@@ -183,7 +183,7 @@ impl Spec for ServiceSpec {
         &self.labels
     }
 
-    fn essence(&self) -> Option<String> {
+    fn hashed_part(&self) -> Option<String> {
         Some(Self { labels: Labels::default(), hosts: Vec::new(), public: None, ..self.clone() }.canonical())
     }
 

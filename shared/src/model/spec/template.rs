@@ -74,7 +74,7 @@ impl Spec for TemplateSpec {
         &self.labels
     }
 
-    fn essence(&self) -> Option<String> {
+    fn hashed_part(&self) -> Option<String> {
         Some(self.blueprint.canonical())
     }
 

@@ -5,7 +5,7 @@ use crate::allocation::gates;
 use crate::node::reach;
 use davit_engine::WorkError;
 use davit_runtime::KnownNode;
-use davit_shared::model::record::{Allocation, Group, Snapshot};
+use davit_shared::model::record::{Allocation, Group, ResourceView};
 use davit_shared::model::spec::{Name, NodeSelector};
 use davit_shared::model::vocabulary::{Kind, Phase, State};
 use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, Outcome, Placement};
@@ -54,7 +54,7 @@ pub async fn healthy_node(
     region: Option<&Name>,
 ) -> Result<Option<KnownNode>, WorkError> {
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
-    let nodes: Listing<Snapshot> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
+    let nodes: Listing<ResourceView> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
     let nodes =
         nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, node.record.is_selected_by(selector))));
     let best = nodes.max_by_key(|(node, is_selected)| {

@@ -34,7 +34,7 @@ use crate::Work;
 use davit_engine::WorkError;
 use davit_hetzner::{Api, Call, Cloud};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{FleetSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::store::{FleetChange, Outcome, Survey};
@@ -47,10 +47,10 @@ pub struct Buyer {
     pub means: Means,
 }
 
-pub async fn tend(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, WorkError> {
-    let spec = snapshot.spec.as_deref().and_then(|spec| FleetSpec::from_stored(spec).ok());
-    let (spec, books) = spec.zip(snapshot.status().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
-    let (record, services) = (snapshot.record, work.services.clone());
+pub async fn reconcile(work: &mut Work, view: ResourceView) -> Result<Outcome, WorkError> {
+    let spec = view.spec.as_deref().and_then(|spec| FleetSpec::from_stored(spec).ok());
+    let (spec, books) = spec.zip(view.status().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
+    let (record, services) = (view.record, work.services.clone());
     let subject = Subject {
         installation: work.installation.clone(),
         id: record.id.clone(),
@@ -97,6 +97,6 @@ impl Host for Leased<'_> {
     async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), WorkError> {
         self.work.changes.status = Some(serde_json::to_string(books).expect("the books are plain data"));
         self.work.changes.reason = reason;
-        self.work.write(async |store, lease, changes| store.tend_fleet(lease, changes, change).await).await
+        self.work.write(async |store, lease, changes| store.reconcile_fleet(lease, changes, change).await).await
     }
 }

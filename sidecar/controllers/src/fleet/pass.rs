@@ -93,7 +93,7 @@ impl<'a> Pass<'a> {
         }
         self.refresh().await?;
         if let Some(hetzner) = &fleet.spec.hetzner {
-            self.tend_servers(hetzner).await?;
+            self.reconcile_servers(hetzner).await?;
         }
         self.clear_nodes().await?;
         let (awaited, outlook) = match fleet.desired {
@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    async fn tend_servers(&mut self, hetzner: &HetznerSpec) -> Result<(), WorkError> {
+    async fn reconcile_servers(&mut self, hetzner: &HetznerSpec) -> Result<(), WorkError> {
         self.audit_if_due(hetzner).await?;
         self.list_if_due().await?;
         self.poll_actions_if_due().await?;

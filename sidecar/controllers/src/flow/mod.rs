@@ -41,15 +41,14 @@ pub struct FlowWork {
 }
 
 impl FlowWork {
-    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
-        let spec = snapshot.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
-        let (spec, shown) =
-            spec.zip(snapshot.status::<FlowStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
+    pub fn new(Contents { view, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
+        let spec = view.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
+        let (spec, shown) = spec.zip(view.status::<FlowStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
         let mut status = shown.clone();
         if status.steps.is_empty() {
             status.steps = Step::all_of(&spec);
         }
-        let (record, domain) = (snapshot.record, snapshot.domain.and_then(|domain| domain.parse().ok()));
+        let (record, domain) = (view.record, view.domain.and_then(|domain| domain.parse().ok()));
         let driver = Driver::new(Brief {
             project: record.project.clone(),
             hostname: String::new(),

@@ -7,7 +7,7 @@ use crate::{Handler, Work, tasks};
 use davit_engine::WorkError;
 use davit_runtime::{Facts, Fault, KnownNode, Owner, Runtime};
 use davit_shared::model::api::Failure;
-use davit_shared::model::record::{Amounts, Record, Ref, Snapshot};
+use davit_shared::model::record::{Amounts, Record, Ref, ResourceView};
 use davit_shared::model::spec::{Capacity, NodeSpec};
 use davit_shared::model::vocabulary::{Action, Desired, Kind, Phase, State};
 use davit_shared::policy::disk::is_filling;
@@ -38,11 +38,11 @@ pub struct NodeWork {
 type Reached = Result<(Arc<dyn Runtime>, Facts), Fault>;
 
 impl NodeWork {
-    pub fn new(snapshot: Snapshot) -> Result<Self, WorkError> {
-        tracing::Span::current().record("node", snapshot.record.name.as_str());
-        let node = KnownNode::of(&snapshot).ok_or_else(WorkError::needs_newer_sidecar)?;
-        let action = snapshot.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
-        Ok(Self { record: snapshot.record, node, action, after_failure: None, parked: false, defect: None })
+    pub fn new(view: ResourceView) -> Result<Self, WorkError> {
+        tracing::Span::current().record("node", view.record.name.as_str());
+        let node = KnownNode::of(&view).ok_or_else(WorkError::needs_newer_sidecar)?;
+        let action = view.job.filter(|job| job.state.is_unfinished()).map(|job| job.action);
+        Ok(Self { record: view.record, node, action, after_failure: None, parked: false, defect: None })
     }
 
     fn is_joining(&self) -> bool {

@@ -8,7 +8,7 @@ use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, SecretPin, Snapshot};
+use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, ResourceView, SecretPin};
 use davit_shared::model::spec::{Release, Task, Variables};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Desired;
@@ -25,7 +25,7 @@ struct Wanted {
 
 impl Wanted {
     /// `None` if a later release wrote it.
-    fn of(Snapshot { record, spec, base, .. }: &Snapshot, group: Option<&Group>) -> Option<Self> {
+    fn of(ResourceView { record, spec, base, .. }: &ResourceView, group: Option<&Group>) -> Option<Self> {
         let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
         let Pinned { secrets, pins: Embedded(pins), health_timeout } = serde_json::from_str(base.as_ref()?).ok()?;
         let own = [
@@ -63,8 +63,8 @@ pub struct ReplicaWork {
 }
 
 impl ReplicaWork {
-    pub fn new(Contents { snapshot, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
-        let (wanted, Snapshot { record, draining_until, .. }) = (Wanted::of(&snapshot, groups.first()), snapshot);
+    pub fn new(Contents { view, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
+        let (wanted, ResourceView { record, draining_until, .. }) = (Wanted::of(&view, groups.first()), view);
         if wanted.is_none() && record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
         }

@@ -40,12 +40,12 @@ pub struct SandboxWork {
 }
 
 impl SandboxWork {
-    pub fn new(Contents { snapshot, groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
-        let wanted = snapshot.blueprints().and_then(|blueprints| Wanted::of(blueprints, &snapshot.record));
-        if wanted.is_none() && snapshot.record.desired != Desired::Deleted {
+    pub fn new(Contents { view, groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
+        let wanted = view.blueprints().and_then(|blueprints| Wanted::of(blueprints, &view.record));
+        if wanted.is_none() && view.record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
         }
-        let (record, draining_until) = (snapshot.record, snapshot.draining_until);
+        let (record, draining_until) = (view.record, view.draining_until);
         let driver = Driver::new(Brief {
             project: record.project.clone(),
             hostname: record.name.clone(),

@@ -9,7 +9,7 @@ mod status;
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::{Failure, ServiceStatus};
-use davit_shared::model::record::{Embedded, Pins, ServiceView, Snapshot};
+use davit_shared::model::record::{Embedded, Pins, ResourceView, ServiceView};
 use davit_shared::model::spec::{Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
@@ -22,7 +22,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const HINDERED_RECHECK: Duration = Duration::from_secs(3);
 
 pub struct ServiceWork {
-    snapshot: Snapshot,
+    view: ResourceView,
     /// `None` only while deleting, which must work even on a spec that a later release wrote.
     spec: Option<ServiceSpec>,
     /// A failure has changed its target since the snapshot.
@@ -30,54 +30,55 @@ pub struct ServiceWork {
 }
 
 impl ServiceWork {
-    pub fn new(Contents { snapshot, .. }: Contents) -> Result<Self, WorkError> {
-        let spec = snapshot.spec.as_deref().and_then(|spec| ServiceSpec::from_stored(spec).ok());
-        if spec.is_none() && snapshot.record.desired != Desired::Deleted {
+    pub fn new(Contents { view, .. }: Contents) -> Result<Self, WorkError> {
+        let spec = view.spec.as_deref().and_then(|spec| ServiceSpec::from_stored(spec).ok());
+        if spec.is_none() && view.record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
         }
-        Ok(Self { snapshot, spec, is_stale: false })
+        Ok(Self { view, spec, is_stale: false })
     }
 
-    fn view(&self) -> Result<&ServiceView, WorkError> {
-        self.snapshot.service.as_ref().ok_or_else(WorkError::needs_newer_sidecar)
+    fn service_view(&self) -> Result<&ServiceView, WorkError> {
+        self.view.service.as_ref().ok_or_else(WorkError::needs_newer_sidecar)
     }
 
     /// Whether a replica that was serving has died or is paused.
     fn has_casualty(&self) -> Result<bool, WorkError> {
         Ok(self
-            .view()?
+            .service_view()?
             .replicas
             .iter()
             .any(|replica| replica.was_ready && !replica.is_leaving() && !replica.is_ready()))
     }
 
     async fn change(&mut self, work: &mut Work, change: &ServiceChange) -> Result<(), WorkError> {
-        let view = self.view()?.view;
-        self.snapshot =
-            work.write(async |store, lease, changes| store.tend_service(lease, changes, view, change).await).await?;
+        let version = self.service_view()?.view;
+        self.view = work
+            .write(async |store, lease, changes| store.reconcile_service(lease, changes, version, change).await)
+            .await?;
         Ok(())
     }
 
     /// Answers with what it has to wait for first, if anything.
     async fn pin(&mut self, work: &mut Work) -> Result<Option<String>, WorkError> {
-        let (Snapshot { record, base, tcp_host, .. }, view) = (&self.snapshot, self.view()?);
+        let (ResourceView { record, base, tcp_host, .. }, service_view) = (&self.view, self.service_view()?);
         let unpinned =
-            view.target.as_ref().filter(|target| target.pins.is_none() && record.desired == Desired::Running);
+            service_view.target.as_ref().filter(|target| target.pins.is_none() && record.desired == Desired::Running);
         let Some(target) = unpinned else { return Ok(None) };
         let release = base
             .as_deref()
             .and_then(|base| Release::from_stored(base).ok())
             .ok_or_else(WorkError::needs_newer_sidecar)?;
-        let addresses = match pin::addresses(&release, view, tcp_host.as_deref()) {
+        let addresses = match pin::addresses(&release, service_view, tcp_host.as_deref()) {
             Ok(addresses) => addresses,
             Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),
             Err(Unmet::Never(failure)) => return Err(WorkError::failed(failure, true)),
         };
         let digests = match &target.inherited {
             Some(Embedded(earlier)) => earlier.digests.clone(),
-            None => pin::digests(work, record, &release, view).await?,
+            None => pin::digests(work, record, &release, service_view).await?,
         };
-        pin::prefetch(work, record, &release, view, &digests).await?;
+        pin::prefetch(work, record, &release, service_view, &digests).await?;
         let pins = Some(Embedded(Pins { digests, addresses }));
         self.change(work, &ServiceChange { pins, ..ServiceChange::default() }).await.map(|()| None)
     }
@@ -92,12 +93,12 @@ impl Handler for ServiceWork {
         let mut mends_first = self.has_casualty()?;
         loop {
             let blocked = if mends_first { None } else { self.pin(work).await? };
-            let record = &self.snapshot.record;
-            let before: ServiceStatus = self.snapshot.status().map_err(|_| WorkError::needs_newer_sidecar())?;
+            let record = &self.view.record;
+            let before: ServiceStatus = self.view.status().map_err(|_| WorkError::needs_newer_sidecar())?;
             let situation = Situation {
                 record,
                 spec: self.spec.as_ref(),
-                view: self.view()?,
+                view: self.service_view()?,
                 setbacks: if before.generation == record.generation { &before.setbacks } else { &[] },
                 has_job: work.has_job,
                 now: work.now(),

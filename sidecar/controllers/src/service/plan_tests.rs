@@ -65,7 +65,7 @@ impl World {
     }
 
     /// Plans and acts until there is nothing to change, checking what must hold of each change.
-    fn tend(&mut self) {
+    fn reconcile(&mut self) {
         for _ in 0..10 {
             let (plan, served) = (plan(&self.situation()), self.served());
             if plan.failure.is_none() && plan.change == ServiceChange::default() {
@@ -136,7 +136,7 @@ impl World {
 
     fn rest(&mut self, rng: &mut Rng) {
         for _ in 0..400 {
-            self.tend();
+            self.reconcile();
             if !self.has_job
                 && self.view.replicas.iter().all(ReplicaView::is_serving)
                 && self.record.state == State::Ready
@@ -187,7 +187,7 @@ fn whatever_befalls_deploys_they_keep_to_their_bounds_and_end_with_one_revision(
             }
             // Several things may happen while a holder is busy.
             if rng.bool() {
-                world.tend();
+                world.reconcile();
             }
         }
         world.rest(&mut rng);
@@ -201,7 +201,7 @@ fn whatever_befalls_deploys_they_keep_to_their_bounds_and_end_with_one_revision(
 fn a_failure_of_the_node_fails_no_deploy() {
     let mut world = World::new(json!({"image": "web"}));
     world.deploy();
-    world.tend();
+    world.reconcile();
     fail(&mut world.view.replicas[1], world.now);
     world.view.replicas[1].error.as_mut().unwrap().code = "node_unreachable".into();
     world.rest(&mut Rng::with_seed(1));
@@ -240,7 +240,7 @@ fn replicas_that_keep_failing_are_replaced_ever_more_slowly_whether_or_not_an_ol
             replica => fail(replica, world.now),
         }
         for _ in 0..1000 {
-            world.tend();
+            world.reconcile();
             world.advance(&mut rng);
         }
         assert_eq!((world.made, &world.record.state), (12 + u32::from(is_drained), &state));

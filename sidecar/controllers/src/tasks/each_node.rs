@@ -33,9 +33,9 @@ impl Visit {
 
 async fn joined_nodes(work: &Work) -> anyhow::Result<Vec<Visit>> {
     let nodes = work.services.store.list_all(&Kind::Node).await?;
-    work.services.nodes.keep_only(&nodes.iter().map(|snapshot| snapshot.record.id.clone()).collect());
-    let joined = nodes.into_iter().filter(|snapshot| snapshot.record.ledger.is_some());
-    Ok(joined.filter_map(|snapshot| Some(Visit { node: KnownNode::of(&snapshot)?, record: snapshot.record })).collect())
+    work.services.nodes.keep_only(&nodes.iter().map(|view| view.record.id.clone()).collect());
+    let joined = nodes.into_iter().filter(|view| view.record.ledger.is_some());
+    Ok(joined.filter_map(|view| Some(Visit { node: KnownNode::of(&view)?, record: view.record })).collect())
 }
 
 /// Adds up the nodes' reports. If some node is left to another sidecar, the rest are still visited first.

@@ -6,7 +6,7 @@ use super::{Report, report};
 use crate::Work;
 use crate::allocation::{AllocationError, Download};
 use crate::secrets::Vault;
-use davit_shared::model::record::{Ledger, Record, Snapshot};
+use davit_shared::model::record::{Ledger, Record, ResourceView};
 use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
 use davit_shared::model::vocabulary::{Desired, Phase, Scheduling, State};
 use davit_shared::policy::disk::has_room_for_images;
@@ -18,7 +18,7 @@ struct Wanted {
 }
 
 impl Wanted {
-    fn of(Snapshot { record, spec, .. }: Snapshot) -> Option<Self> {
+    fn of(ResourceView { record, spec, .. }: ResourceView) -> Option<Self> {
         let blueprint = TemplateSpec::from_stored(&spec?).ok()?.blueprint;
         // Without a digest, the registry does not have it.
         let container = Container { digest: Some(record.image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };

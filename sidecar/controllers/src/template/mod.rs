@@ -7,7 +7,7 @@ use crate::Work;
 use crate::allocation::gates;
 use davit_engine::WorkError;
 use davit_shared::model::api::TemplateStatus;
-use davit_shared::model::record::Snapshot;
+use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{SandboxSpec, Spec, TemplateSpec};
 use davit_shared::model::vocabulary::{Desired, State};
 use davit_shared::store::{Outcome, PoolChange};
@@ -16,7 +16,10 @@ use std::time::Duration;
 /// It is woken when a node becomes healthy.
 const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
 
-pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) -> Result<Outcome, WorkError> {
+pub async fn reconcile(
+    work: &mut Work,
+    ResourceView { mut record, spec, .. }: ResourceView,
+) -> Result<Outcome, WorkError> {
     if record.desired == Desired::Deleted {
         return Ok(Outcome::Done { look_again: None });
     }
@@ -31,8 +34,9 @@ pub async fn tend(work: &mut Work, Snapshot { mut record, spec, .. }: Snapshot) 
         record.image = change.image.clone();
     }
     loop {
-        let pool =
-            work.write(async |store, lease, changes| store.tend_pool(lease, changes, &change, &member).await).await?;
+        let pool = work
+            .write(async |store, lease, changes| store.reconcile_pool(lease, changes, &change, &member).await)
+            .await?;
         let plan = plan::plan(&spec.pool.unwrap_or_default(), &pool, work.now());
         work.show(State::Active, &TemplateStatus { target: plan.target });
         if plan.add == 0 && plan.discard.is_empty() {

@@ -24,8 +24,8 @@ pub struct VolumeWork {
 }
 
 impl VolumeWork {
-    pub fn new(Contents { snapshot, groups, .. }: Contents) -> Self {
-        Self { record: snapshot.record, pins: groups }
+    pub fn new(Contents { view, groups, .. }: Contents) -> Self {
+        Self { record: view.record, pins: groups }
     }
 
     fn on_a_node<'a>(&'a self, work: &'a Work) -> VolumeOwner<'a> {

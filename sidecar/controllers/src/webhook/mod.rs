@@ -16,7 +16,7 @@ use crate::Work;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_shared::model::api::{DeliveryAttempt, DeliveryStatus, Event};
-use davit_shared::model::record::{Record, Snapshot};
+use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
 use davit_shared::model::vocabulary::{Desired, Kind, Phase, State};
 use davit_shared::store::{Caller, Gate, Outcome, Refused};
@@ -68,11 +68,11 @@ fn pause_before_retry(tried_for: Duration, jitter: f64) -> Option<Duration> {
     (tried_for < RETRY_FOR).then(|| tried_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.75 + jitter / 2.0))
 }
 
-pub async fn deliver(work: &mut Work, snapshot: Snapshot) -> Result<Outcome, WorkError> {
-    let event = Event::from_stored(snapshot.spec.as_deref().unwrap_or_default()).ok();
+pub async fn deliver(work: &mut Work, view: ResourceView) -> Result<Outcome, WorkError> {
+    let event = Event::from_stored(view.spec.as_deref().unwrap_or_default()).ok();
     let (event, mut status) =
-        event.zip(snapshot.status::<DeliveryStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
-    let delivery = &snapshot.record;
+        event.zip(view.status::<DeliveryStatus>().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
+    let delivery = &view.record;
     // A wake-up can come just as the last attempt ends.
     if delivery.state != State::Pending {
         return Ok(Outcome::Done { look_again: None });

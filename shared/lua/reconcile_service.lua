@@ -1,7 +1,7 @@
 -- Changes a service's replicas as its planner asks, all at once; or not at all, if what it went by has changed.
 -- In:  lease, changes, view (from the snapshot that it planned by), pins (the target's, opaque),
 --      add [{index, revision, routed}], admit, retire, pause, resume (refs), commit
--- Out: its snapshot
+-- Out: its view
 
 local service, refusal = Holder.fence()
 if not service then return refusal end
@@ -12,7 +12,7 @@ if args.pins then
   Record.save_part(service, 'revision', revision)
   Service.await(service, nil)
 end
-if args.view ~= (service.view or 0) then return reply(Record.snapshot(service)) end
+if args.view ~= (service.view or 0) then return reply(Record.view(service)) end
 
 Holder.apply_changes(service)
 for _, ref in ipairs(args.admit) do
@@ -26,4 +26,4 @@ for verb, refs in pairs({ delete = args.retire, pause = args.pause, resume = arg
 end
 for _, wanted in ipairs(args.add) do Replica.add(service, wanted) end
 if args.commit then Service.commit(service) end
-return reply(Record.snapshot(service))
+return reply(Record.view(service))

@@ -68,7 +68,7 @@ local function take(from_awake)
   elseif is_awake(sandbox) ~= from_awake then
     call('RPUSH', from_awake and asleep or awake, ref)
   else
-    local code, message = Sandbox.revision_objection(sandbox, rollout.target)
+    local code, message = Sandbox.revision_refusal(sandbox, rollout.target)
     if code then
       Trial.note_failure(rollout, sandbox, { code = code, message = message })
       return nil
