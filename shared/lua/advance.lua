@@ -6,6 +6,6 @@ local record, refusal = Holder.fence()
 if not record then return refusal end
 
 Holder.apply_changes(record)
-local full = Gate.hold(record, args.gates)
-if full then Line.join(record, { name = full.name, phase = args.changes.phase }) end
+local full = Semaphore.hold(record, args.semaphores)
+if full then WaitQueue.join(record, { name = full.name, phase = args.changes.phase }) end
 return reply(full and full.name)

@@ -83,6 +83,6 @@ if args.exec then call('HSET', Call.key(args.id), 'exec', args.exec) end
 Call.renew(args.id, record.project)
 call('RPUSH', key('calls'), args.id)
 call('PEXPIRE', key('calls'), Call.LEASE_MS)
-Call.ring(key('calls', 'bell'))
+Call.notify(key('calls', 'bell'))
 if args.is_activity then Timer.touch(owner) end
 return reply({ source = source })

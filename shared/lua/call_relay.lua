@@ -32,7 +32,7 @@ if args.read then
   call('HSET', state, side .. ':read', args.read.bytes)
 end
 if args.is_last then call('HSET', state, side, 'ended') end
-if args.read or args.is_last then Call.ring(Call.key(id, other, 'room')) end
+if args.read or args.is_last then Call.notify(Call.key(id, other, 'room')) end
 
 for i = 6, #ARGV do call('XADD', Call.key(id, side), '*', 'frame', ARGV[i]) end
 

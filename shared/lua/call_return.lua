@@ -6,6 +6,6 @@ if call('EXISTS', Call.key(args.id)) == 1 then
   call('HSET', Call.key(args.id), 'request', args.request)
   call('LPUSH', key('calls'), args.id)
   call('PEXPIRE', key('calls'), Call.LEASE_MS)
-  Call.ring(key('calls', 'bell'))
+  Call.notify(key('calls', 'bell'))
 end
 return reply()

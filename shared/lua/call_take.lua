@@ -31,7 +31,7 @@ for _, id in ipairs(call('LPOP', key('calls'), BATCH) or {}) do
     end)
   end
 end
-if call('EXISTS', key('calls')) == 1 then Call.ring(key('calls', 'bell')) end
+if call('EXISTS', key('calls')) == 1 then Call.notify(key('calls', 'bell')) end
 
 for _, entry in ipairs(call('ZRANGEBYSCORE', key('execs'), '-inf', now, 'LIMIT', 0, BATCH)) do
   local id, ref = entry:match('(%S+) (.+)')

@@ -23,7 +23,7 @@ end
 
 Queue.free_expired_leases()
 if call('ZCOUNT', key('timers'), '-inf', now) > 0 then Timer.fire_due(math.max(args.limits.resources, TIMERS_FIRED)) end
-if call('ZCOUNT', key('execs'), '-inf', now) > 0 then Call.ring(key('calls', 'bell')) end
+if call('ZCOUNT', key('execs'), '-inf', now) > 0 then Call.notify(key('calls', 'bell')) end
 
 local claims = {}
 

@@ -8,7 +8,7 @@ local record, refusal = Holder.fence()
 if not record then return refusal end
 
 Holder.apply_changes(record)
-Line.leave(record)
+WaitQueue.leave(record)
 
 local job = Job.unfinished(record)
 -- Deleting, and tidying up, are retried without limit.

@@ -113,7 +113,7 @@ local listed_in = group and 'demand:' .. group.node.id or 'demand'
 local where = group and (held and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
 if needs.selector then where = where .. ':' .. redis.sha1hex(cjson.encode(Node.selected_by(needs.selector))) end
 if needs.disk then where = where .. ':' .. needs.disk end
-local line = table.concat({ listed_in, where, shape.millicores, shape.mib, record.hidden and 'pool' }, ':')
+local queue = table.concat({ listed_in, where, shape.millicores, shape.mib, record.hidden and 'pool' }, ':')
 
 local node, lacking
 if group then
@@ -122,34 +122,34 @@ if group then
 else
   node, lacking = Node.choose(needs, lacking_for_new_group, rank)
   -- Room that has just appeared is for whoever has waited longest.
-  if node and (Line.first(line) or record) ~= record then
+  if node and (WaitQueue.first(queue) or record) ~= record then
     lacking = 'turn'
-    Line.wake_first(line)
+    WaitQueue.wake_first(queue)
   end
 end
 
 if lacking then
   -- A project that is out of ports must not stand in front of those that are not.
-  if lacking == 'ports' then line, needs.lacks_ports = line .. ':' .. record.project, true end
-  if not group and not (record.line and record.line.name == line) then Fleet.note_demand() end
-  Line.join(record, { name = line, phase = 'place', listed_in = listed_in })
-  call('HSET', key(listed_in), line, cjson.encode(needs))
+  if lacking == 'ports' then queue, needs.lacks_ports = queue .. ':' .. record.project, true end
+  if not group and not (record.line and record.line.name == queue) then Fleet.note_demand() end
+  WaitQueue.join(record, { name = queue, phase = 'place', listed_in = listed_in })
+  call('HSET', key(listed_in), queue, cjson.encode(needs))
   if is_crowded(lacking) and not record.hidden then Pool.make_way(needs, group and node) end
   local unguarded = call('EXISTS', key('unguarded')) == 1
-  local no_room = { lacking = lacking, node = group and node.name, disk = needs.disk, unguarded = unguarded }
-  return reply({ no_room = no_room })
+  local no_capacity = { lacking = lacking, node = group and node.name, disk = needs.disk, unguarded = unguarded }
+  return reply({ no_capacity = no_capacity })
 end
 
-if held then Node.book(node, held, -1) end
+if held then Node.reserve(node, held, -1) end
 group = group or {
   id = wanted.id, node = { id = node.id, name = node.name },
   region = needs.region, arch = needs.arch, selector = needs.selector, takes_over = predecessor and predecessor.id,
 }
 group.shape, group.reserved = shape, true
 if needs_subnet then group.subnet = Node.take_subnet(node) end
-Node.book(node, shape, 1)
+Node.reserve(node, shape, 1)
 call('HSET', key('groups', node.id), group.id, record.ref)
-if record.hidden then Pool.note_room(record, node, true) end
+if record.hidden then Pool.note_reservation(record, node, true) end
 Fleet.note_placement(node)
 Usage.note(record)
 Cargo.load(record, group, cargo)
@@ -172,6 +172,6 @@ Record.save_part(record, 'group', group)
 local has_waited = record.line ~= nil
 record.waiting_for = nil
 Record.save(record)
-Line.leave(record)
-if held or has_waited then Node.offer_room(node) else Node.list_room(node) end
+WaitQueue.leave(record)
+if held or has_waited then Node.offer_capacity(node) else Node.list_capacity(node) end
 return reply({ placed = { group = group, allocation = allocation } })

@@ -60,7 +60,7 @@ function CHANGES.conclude()
   Record.save(fleet)
   if not fleet.buys then return end
   call('DEL', key('outlook'))
-  for line, outlook in pairs(args.outlook) do call('HSET', key('outlook'), line, outlook) end
+  for queue, outlook in pairs(args.outlook) do call('HSET', key('outlook'), queue, outlook) end
 end
 
 CHANGES[args['do']]()

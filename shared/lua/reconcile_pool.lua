@@ -31,7 +31,7 @@ for _ = 1, DOUBTFUL_AT_ONCE do
   if not oldest or not Record.is_doubtful(oldest) then break end
   Resource.order(oldest, 'delete')
 end
-for _ = 1, math.min(args.add, Quota.pool_room(template.project, template.terms) or args.add) do
+for _ = 1, math.min(args.add, Quota.pool_allowance(template.project, template.terms) or args.add) do
   Pool.add(template, args.spec)
 end
 
@@ -45,6 +45,6 @@ for i, at in ipairs(call('LRANGE', key('requests', template.ref), 0, -1)) do req
 return reply({
   members = unless_empty(members),
   requests = unless_empty(requests),
-  room = Quota.pool_room(template.project, template.terms),
+  quota_left = Quota.pool_allowance(template.project, template.terms),
   retry_at = template.retry_at,
 })

@@ -13,7 +13,7 @@ for i = 1, #groups, 2 do
   if not group then
     call('HDEL', key('groups', node.id), groups[i])
   elseif group.reserved then
-    Node.book(node, group.shape, 1)
+    Node.reserve(node, group.shape, 1)
   else
     node.ledger.allocated.disk = node.ledger.allocated.disk + (group.disk or 0)
   end
@@ -24,6 +24,6 @@ local was_wrong = before.slots ~= after.slots or before.millicores ~= after.mill
   or (before.disk or 0) ~= after.disk
 if was_wrong then
   Record.save(node)
-  Node.offer_room(node)
+  Node.offer_capacity(node)
 end
 return reply(was_wrong)

@@ -17,7 +17,7 @@ end
 local node = Node.get(group.node.id)
 Usage.note(record)
 if is_forgotten then
-  if group.disk then Volume.book(record, group, 0) end
+  if group.disk then Volume.reserve(record, group, 0) end
   Record.erase_part(record, 'group', group.id)
   call('HDEL', key('groups', node.id), group.id)
 end
@@ -26,9 +26,9 @@ if group.reserved then
   if not (is_forgotten and record.kind == 'replica' and Replica.bequeath(record, group)) then
     group.reserved = false
     if not is_forgotten then Record.save_part(record, 'group', group) end
-    Node.book(node, group.shape, -1)
-    if record.hidden then Pool.note_room(record, node, false) end
-    Node.offer_room(node)
+    Node.reserve(node, group.shape, -1)
+    if record.hidden then Pool.note_reservation(record, node, false) end
+    Node.offer_capacity(node)
   end
 end
 if not is_forgotten then return reply() end

@@ -7,7 +7,7 @@ local node, refusal = Holder.fence()
 if not node then return refusal end
 
 if args.offer then
-  Node.unlist_room(node)
+  Node.unlist_capacity(node)
   Node.list_labels(node, true)
   local before = node.ledger or { allocated = Node.nothing(), ports_issued = 0 }
   node.ledger = args.offer
@@ -29,5 +29,5 @@ if is_lost and not node.lost then Fleet.wake_of(node) end
 node.lost = is_lost or nil
 Record.save(node)
 Holder.apply_changes(node)
-Node.offer_room(node)
+Node.offer_capacity(node)
 return reply(call('HLEN', key('groups', node.id)))

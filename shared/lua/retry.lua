@@ -44,5 +44,5 @@ end
 Resource.hook(record.kind, 'retried', record)
 Route.touch(record)
 Queue.interrupt(record)
-if record.kind == 'node' then Node.offer_room(record) end
+if record.kind == 'node' then Node.offer_capacity(record) end
 return Idempotency.answer(record, job, 'updated')

@@ -19,7 +19,7 @@ local function settle()
     return true
   end
 
-  if not args.in_line then Line.leave(record) end
+  if not args.in_wait_queue then WaitQueue.leave(record) end
   record.waiting_for = args.reason
 
   -- A flow's job lasts as long as it does, so only leases that are lost in a row count against it.

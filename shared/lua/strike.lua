@@ -18,5 +18,5 @@ local was_out_of_reach = Node.is_out_of_reach(node)
 node.suspect = true
 Node.mark_residents(node, was_out_of_reach)
 Record.save(node)
-Node.list_room(node)
+Node.list_capacity(node)
 return reply()

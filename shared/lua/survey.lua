@@ -2,7 +2,7 @@
 -- In:  fleet (the id of the one that asks)
 -- Out: {fleets (the others that buy), nodes, demand [{line, needs, count}]}
 
-local OTHER_NODES, LINES, PORTS_FOR_ONE = 200, 500, 16
+local OTHER_NODES, QUEUES, PORTS_FOR_ONE = 200, 500, 16
 
 local fleets, nodes, demand, seen = {}, {}, {}, {}
 
@@ -18,7 +18,7 @@ local function describe(node)
   end
   nodes[#nodes + 1] = {
     id = node.id, name = node.name, fleet = node.fleet, labels = node.labels, state = node.state, error = node.error,
-    waiting_for = node.waiting_for, ledger = node.ledger, vacating = Fleet.vacating(node),
+    waiting_for = node.waiting_for, capacity = node.ledger, vacating = Fleet.vacating(node),
     open = (Node.is_open(node) or node.may_reopen == true)
       and (not node.ledger or Node.has_ports(node, DEFAULT_PROJECT, PORTS_FOR_ONE)),
     retiring_since = node.retiring_since, leaving = node.desired == 'deleted', forced = node.forced == true,
@@ -44,14 +44,14 @@ for _, ref in ipairs(call('SMEMBERS', key('fleets'))) do
   end
 end
 
-for _, id in ipairs(call('ZREVRANGE', Node.room_key(), 0, #nodes + OTHER_NODES)) do
+for _, id in ipairs(call('ZREVRANGE', Node.capacity_key(), 0, #nodes + OTHER_NODES)) do
   if not seen[id] then describe(Node.get(id)) end
 end
 
-local lines = call('HRANDFIELD', key('demand'), LINES, 'WITHVALUES')
-for i = 1, #lines, 2 do
-  local count = call('ZCARD', key('line', lines[i]))
-  demand[#demand + 1] = { line = lines[i], needs = cjson.decode(lines[i + 1]), count = count }
+local queues = call('HRANDFIELD', key('demand'), QUEUES, 'WITHVALUES')
+for i = 1, #queues, 2 do
+  local count = call('ZCARD', key('line', queues[i]))
+  demand[#demand + 1] = { queue = queues[i], needs = cjson.decode(queues[i + 1]), count = count }
 end
 
 return reply({ fleets = unless_empty(fleets), nodes = unless_empty(nodes), demand = unless_empty(demand) })

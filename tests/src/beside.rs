@@ -3,7 +3,7 @@
 use crate::by_hand::DONE;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::store::{Changes, Claim, ClaimRequest, Contents, Gate, Lease, Limits, Outcome, Store};
+use davit_shared::store::{Changes, Claim, ClaimRequest, Contents, Lease, Limits, Outcome, Semaphore, Store};
 use std::time::Duration;
 
 /// Longer than any test, since nothing renews these leases.
@@ -33,17 +33,17 @@ pub async fn rewrite(store: &Store, resource: &Ref, edit: impl FnOnce(Contents) 
 }
 
 /// A gate whose every place is taken, so that the work which needs it waits.
-pub struct FullGate(Vec<Lease>);
+pub struct FullSemaphore(Vec<Lease>);
 
-impl FullGate {
+impl FullSemaphore {
     /// Its holders are tasks, since a task is made and claimed in one step and no real sidecar can get it first.
-    pub async fn fill(store: &Store, gate: Gate) -> Self {
-        let holders: Vec<_> = (0..gate.limit).map(|_| Id::random("holder")).collect();
+    pub async fn fill(store: &Store, semaphore: Semaphore) -> Self {
+        let holders: Vec<_> = (0..semaphore.limit).map(|_| Id::random("holder")).collect();
         let (limits, tasks) =
             (Limits { tasks: ALL, ..Limits::default() }, Vec::from_iter(holders.iter().map(Id::as_str)));
         let mut leases = Vec::new();
         for Claim { lease, .. } in claim_only(store, limits, &tasks, |claimed| holders.contains(&claimed.id())).await {
-            let full = store.advance(&lease, &Changes::default(), std::slice::from_ref(&gate)).await.unwrap();
+            let full = store.advance(&lease, &Changes::default(), std::slice::from_ref(&semaphore)).await.unwrap();
             assert_eq!(full, None, "other work holds the gate");
             leases.push(lease);
         }

@@ -1,10 +1,10 @@
 //! Sentinel, Cluster and replicas, on Valkey, Redis 8 and the machine's own Redis.
 
-use davit_controllers::allocation::gates;
+use davit_controllers::allocation::semaphores;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Caller;
 use davit_tests::api::{ADMIN_KEY, SECRET_KEY};
-use davit_tests::beside::FullGate;
+use davit_tests::beside::FullSemaphore;
 use davit_tests::lab::gateway::DOMAIN;
 use davit_tests::lab::{Edge, Gateway, Lab, Redis, image, run};
 use davit_tests::stack::{Stack, web};
@@ -179,8 +179,9 @@ async fn after_a_failover_that_lost_writes_it_converges_and_no_volume_is_deleted
     }
 
     // The replica is parted from its primary while a move and an archive wait for their turns, and misses the rest.
-    let copies = FullGate::fill(&primary.store(), gates::of_copy(&stack.node_name("n1").await).0).await;
-    let snapshots = FullGate::fill(&primary.store(), gates::of_snapshot(&stack.node_name("n2").await).0).await;
+    let copies = FullSemaphore::fill(&primary.store(), semaphores::of_copy(&stack.node_name("n1").await).0).await;
+    let snapshots =
+        FullSemaphore::fill(&primary.store(), semaphores::of_snapshot(&stack.node_name("n2").await).0).await;
     let drain = stack.api.call("/v1/nodes/n1/drain").await.expect(202);
     let archive = stack.api.call("/v1/sandboxes/archived/archive").await.expect(202);
     stack.until_waiting_for("moved", "on node n1").await;
@@ -250,7 +251,8 @@ async fn an_archive_whose_end_a_failover_lost_outlasts_a_start_that_comes_before
     let _others = repoint(&mut stack, &[&primary, &replica], &[]).await;
     stack.put("asleep", &stateful(json!({}), json!({}))).await.succeeded();
     stack.in_volume("asleep", "echo only > note").await;
-    let snapshots = FullGate::fill(&primary.store(), gates::of_snapshot(&stack.node_name("n1").await).0).await;
+    let snapshots =
+        FullSemaphore::fill(&primary.store(), semaphores::of_snapshot(&stack.node_name("n1").await).0).await;
     let archive = stack.api.call("/v1/sandboxes/asleep/archive").await.expect(202);
     let page = stack.api.watch("/v1/snapshots", |page| page["items"][0]["waiting_for"].is_string()).await;
     let snapshot = text(&page["items"][0]["id"]);

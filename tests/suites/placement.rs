@@ -6,7 +6,7 @@ use davit_shared::model::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spe
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{
-    Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoRoom, Outcome, Placement, Request, Verb,
+    Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoCapacity, Outcome, Placement, Request, Verb,
 };
 use davit_tests::by_hand::{ByHand, DONE};
 use serde_json::json;
@@ -15,7 +15,7 @@ use std::time::Duration;
 /// How many host ports a node has.
 const HOST_PORTS: usize = 12_768;
 
-fn room(slots: u32, millicores: u32, mib: u32) -> Amounts {
+fn amounts(slots: u32, millicores: u32, mib: u32) -> Amounts {
     Amounts { slots, millicores, mib, disk: 0 }
 }
 
@@ -36,7 +36,7 @@ async fn leased(queue: &ByHand, name: &str) -> Lease {
     queue.claim().await
 }
 
-async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoRoom> {
+async fn place(queue: &ByHand, lease: &Lease, group: &GroupRequest) -> Result<Allocation, NoCapacity> {
     place_with_ports(queue, lease, group, 1).await
 }
 
@@ -45,7 +45,7 @@ async fn place_with_ports(
     lease: &Lease,
     group: &GroupRequest,
     count: u16,
-) -> Result<Allocation, NoRoom> {
+) -> Result<Allocation, NoCapacity> {
     let spec = json!({"image": "web", "ports": Vec::from_iter(80..80 + count)});
     let container = SandboxSpec::from_stored(&spec.to_string()).unwrap().blueprint.resolve().unwrap();
     match queue
@@ -55,7 +55,7 @@ async fn place_with_ports(
         .unwrap()
     {
         Placement::Placed { allocation, .. } => Ok(*allocation.unwrap()),
-        Placement::NoRoom(no_room) => Err(no_room),
+        Placement::NoCapacity(no_capacity) => Err(no_capacity),
     }
 }
 
@@ -72,8 +72,8 @@ async fn free(queue: &ByHand, lease: &Lease, allocation: &Allocation) {
 #[tokio::test]
 async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
     let queue = ByHand::start().await;
-    queue.add_node("small", room(2, 1000, 1024), Some("fsn1"), Arch::Amd64).await;
-    queue.add_node("large", room(9, 4000, 4096), Some("hel1"), Arch::Arm64).await;
+    queue.add_node("small", amounts(2, 1000, 1024), Some("fsn1"), Arch::Amd64).await;
+    queue.add_node("large", amounts(9, 4000, 4096), Some("hel1"), Arch::Arm64).await;
     let in_region = |region: &str, group| GroupRequest { region: Some(region.parse().unwrap()), ..group };
     let cases = [
         (needs(100, 256), Ok("small")),
@@ -90,7 +90,7 @@ async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
     for (number, (group, expected)) in cases.into_iter().enumerate() {
         let placed = place(&queue, &leased(&queue, &format!("s{number}")).await, &group).await;
         assert_eq!(
-            placed.map(|held| held.node.name).map_err(|no_room| no_room.lacking),
+            placed.map(|held| held.node.name).map_err(|no_capacity| no_capacity.lacking),
             expected.map(Into::into),
             "case {number}"
         );
@@ -100,10 +100,11 @@ async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
 #[tokio::test]
 async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next() {
     let queue = ByHand::start().await;
-    queue.add_node("n", room(1, 1000, 1024), None, Arch::Amd64).await;
+    queue.add_node("n", amounts(1, 1000, 1024), None, Arch::Amd64).await;
     let holder = leased(&queue, "holder").await;
     let held = place(&queue, &holder, &needs(10, 8)).await.unwrap();
-    let waiting = Outcome::Waiting { reason: "room".into(), look_again: Duration::from_secs(3600), in_line: true };
+    let waiting =
+        Outcome::Waiting { reason: "room".into(), look_again: Duration::from_secs(3600), in_wait_queue: true };
     for (name, mib) in [("huge", 2048), ("first", 8), ("second", 8), ("third", 8)] {
         let lease = leased(&queue, name).await;
         place(&queue, &lease, &needs(10, mib)).await.unwrap_err();
@@ -117,22 +118,22 @@ async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next
     queue.act(Verb::Delete, "first").await;
     assert_eq!(woken().await, ["second"]);
 
-    queue.add_node("big", room(1, 1000, 4096), None, Arch::Amd64).await;
+    queue.add_node("big", amounts(1, 1000, 4096), None, Arch::Amd64).await;
     assert_eq!(woken().await, ["huge"]);
 }
 
 #[tokio::test]
 async fn a_stopped_group_stays_pinned_to_its_node() {
     let queue = ByHand::start().await;
-    queue.add_node("home", room(1, 1000, 1024), None, Arch::Amd64).await;
+    queue.add_node("home", amounts(1, 1000, 1024), None, Arch::Amd64).await;
     let (lease, group) = (leased(&queue, "a").await, needs(10, 8));
     place(&queue, &lease, &group).await.unwrap();
     queue.store.release(&lease, &Changes::default(), &group.id, false).await.unwrap();
     place(&queue, &leased(&queue, "b").await, &needs(10, 8)).await.unwrap();
-    queue.add_node("spare", room(9, 1000, 1024), None, Arch::Amd64).await;
+    queue.add_node("spare", amounts(9, 1000, 1024), None, Arch::Amd64).await;
     assert_eq!(
         place(&queue, &lease, &group).await.unwrap_err(),
-        NoRoom { disk: None, lacking: Lacking::Slots, node: Some("home".into()), unguarded: false }
+        NoCapacity { disk: None, lacking: Lacking::Slots, node: Some("home".into()), unguarded: false }
     );
 }
 
@@ -141,7 +142,7 @@ async fn a_host_port_that_was_served_rests_for_an_hour_before_it_is_used_again()
     const HOUR: Duration = Duration::from_secs(3600);
     let queue = ByHand::start().await;
     queue.redis.clock.stop_at(Moment::now());
-    queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
+    queue.add_node("n", amounts(9, 1000, 1024), None, Arch::Amd64).await;
     let lease = leased(&queue, "a").await;
     // All but one of the node's ports are served, and then rest.
     let first = started(place(&queue, &lease, &needs(10, 8)).await.unwrap());
@@ -165,7 +166,7 @@ async fn a_host_port_that_was_served_rests_for_an_hour_before_it_is_used_again()
 #[tokio::test]
 async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
     let queue = ByHand::start().await;
-    queue.add_node("n", room(9, 1000, 1024), None, Arch::Amd64).await;
+    queue.add_node("n", amounts(9, 1000, 1024), None, Arch::Amd64).await;
     let project = ProjectSpec::from_stored("{}").unwrap();
     queue.submit(&Request::with_spec(Verb::Put, Some("acme"), &project)).await.unwrap();
     let spec = SandboxSpec::from_stored(r#"{"image":"web"}"#).unwrap();
@@ -177,7 +178,7 @@ async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
     loop {
         match place_with_ports(&queue, &lease, &needs(10, 8), 32).await {
             Ok(allocation) => free(&queue, &lease, &started(allocation)).await,
-            Err(no_room) => break assert_eq!(no_room.lacking, Lacking::Ports),
+            Err(no_capacity) => break assert_eq!(no_capacity.lacking, Lacking::Ports),
         }
         starts += 1;
     }
@@ -188,7 +189,7 @@ async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
 #[tokio::test]
 async fn random_places_and_releases_keep_every_ledger_exact_and_within_capacity() {
     let queue = ByHand::start().await;
-    let capacity = room(4, 1000, 1000);
+    let capacity = amounts(4, 1000, 1000);
     for name in ["n0", "n1", "n2"] {
         queue.add_node(name, capacity, None, Arch::Amd64).await;
     }
@@ -197,8 +198,8 @@ async fn random_places_and_releases_keep_every_ledger_exact_and_within_capacity(
     for _ in 0..300 {
         let used = |held: &[(Allocation, Shape)], node: &str| {
             let shapes = held.iter().filter(|(allocation, _)| allocation.node.name == node);
-            shapes.fold(room(0, 0, 0), |sum, (_, shape)| {
-                room(sum.slots + 1, sum.millicores + shape.millicores, sum.mib + shape.mib)
+            shapes.fold(amounts(0, 0, 0), |sum, (_, shape)| {
+                amounts(sum.slots + 1, sum.millicores + shape.millicores, sum.mib + shape.mib)
             })
         };
         if !held.is_empty() && random.u8(..3) == 0 {
@@ -218,7 +219,7 @@ async fn random_places_and_releases_keep_every_ledger_exact_and_within_capacity(
         }
         for name in ["n0", "n1", "n2"] {
             let node = queue.store.read(&Caller::admin(), &Kind::Node, name).await.unwrap();
-            assert_eq!(node.record.ledger.unwrap().allocated, used(&held, name));
+            assert_eq!(node.record.capacity.unwrap().allocated, used(&held, name));
         }
     }
     queue.settle(&lease, &DONE).await;

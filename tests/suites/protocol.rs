@@ -7,7 +7,7 @@ use davit_shared::model::spec::{SandboxSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, Ending, Error, Filter, Gate, LEASE, Listing, Outcome, Prefix, Refused, Request,
+    AfterFailure, Caller, Changes, Ending, Error, Filter, LEASE, Listing, Outcome, Prefix, Refused, Request, Semaphore,
     Standing, Verb, WriteOptions,
 };
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
@@ -234,13 +234,14 @@ async fn a_wake_up_during_a_lease_is_not_lost() {
 #[tokio::test]
 async fn a_gate_admits_its_limit_and_wakes_its_line_in_order_even_when_a_holder_dies() {
     let queue = ByHand::start().await;
-    let gates = [Gate { name: "node:start".into(), limit: 2 }];
-    let waiting = Outcome::Waiting { reason: "a turn".into(), look_again: Duration::from_secs(3600), in_line: true };
+    let semaphores = [Semaphore { name: "node:start".into(), limit: 2 }];
+    let waiting =
+        Outcome::Waiting { reason: "a turn".into(), look_again: Duration::from_secs(3600), in_wait_queue: true };
     let mut admitted = Vec::new();
     for name in ["a", "b", "c", "d"] {
         queue.create(name).await;
         let lease = queue.claim().await;
-        match queue.store.advance(&lease, &Changes::default(), &gates).await.unwrap() {
+        match queue.store.advance(&lease, &Changes::default(), &semaphores).await.unwrap() {
             None => admitted.push(lease),
             Some(_) => queue.settle(&lease, &waiting).await,
         }

@@ -41,7 +41,8 @@ async fn get_fleet(session: Session, target: Target, uri: Uri) -> Answer {
     request_body = inline(Named<FleetSpec>), responses(Applied<Fleet>))]
 async fn put_fleet(target: Target, write: Write) -> Answer {
     resource::put_with::<FleetSpec, Fleet>(target, write, |spec, _, request| {
-        request.admission = Some(json!({"buys": spec.hetzner.is_some(), "keeps_room": spec.keeps_room()}));
+        request.admission =
+            Some(json!({"buys": spec.hetzner.is_some(), "keeps_spare_capacity": spec.keeps_spare_capacity()}));
         Ok(())
     })
     .await

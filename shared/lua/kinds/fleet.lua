@@ -22,7 +22,7 @@ function Kinds.fleet.validate(request, checked)
 end
 
 function Kinds.fleet.after(fleet, request)
-  if request.spec then fleet.buys, fleet.keeps_room = request.admission.buys, request.admission.keeps_room end
+  if request.spec then fleet.buys, fleet.keeps_room = request.admission.buys, request.admission.keeps_spare_capacity end
   if fleet.buys then call('SADD', key('fleets'), fleet.ref) end
   if request.verb == 'delete' then Resource.note_leaving(fleet, request) end
 end

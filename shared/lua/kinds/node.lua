@@ -32,7 +32,7 @@ function Kinds.node.after(node, request)
     Node.wake_residents(node)
     Fleet.wake_of(node)
   end
-  Node.offer_room(node)
+  Node.offer_capacity(node)
   if request.immediate then Queue.interrupt(node) end
 end
 

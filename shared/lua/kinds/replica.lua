@@ -42,9 +42,9 @@ function Replica.describe(replica)
     ref = replica.ref, id = replica.id, name = replica.name, index = replica.index, revision = replica.revision,
     state = replica.state, desired = replica.desired, created_at = replica.created_at, since = replica.updated_at,
     routed = replica.routed, was_ready = replica.was_ready, has_volumes = replica.has_volumes,
-    error = replica.error, waiting_for = replica.waiting_for, outlook = Line.outlook(replica),
+    error = replica.error, waiting_for = replica.waiting_for, outlook = WaitQueue.outlook(replica),
     node_note = replica.silent_node and Node.note(replica),
-    lacks_room = replica.line and replica.line.listed_in and true,
+    lacks_capacity = replica.line and replica.line.listed_in and true,
     node = group and Replica.describe_node(group.node.id), shape = group and group.shape,
     status = call('HGET', Record.key(replica), 'status') or nil,
   }
@@ -152,7 +152,7 @@ end
 -- Its service hears of what has changed for it without changing its state.
 function Kinds.replica.settled(replica)
   local shown = Replica.describe(replica)
-  local plight = (shown.node and shown.node.condition or '') .. (shown.lacks_room and ' in line' or '')
+  local plight = (shown.node and shown.node.condition or '') .. (shown.lacks_capacity and ' in line' or '')
   if plight == (replica.plight or '') then return end
   replica.plight = plight
   Service.notify(Replica.service(replica))

@@ -24,7 +24,7 @@ end }
 local function new() return setmetatable({}, ON_DEMAND) end
 
 local Record, Resource, Job, Event, Idempotency = new(), new(), new(), new(), new()
-local Queue, Line, Gate, Holder, Node = new(), new(), new(), new(), new()
+local Queue, WaitQueue, Semaphore, Holder, Node = new(), new(), new(), new(), new()
 local Secret, Volume, Image, Snapshot, Cargo, Origin = new(), new(), new(), new(), new(), new()
 local Quota, Budget, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new(), new()
 local Service, Replica, Route, Flow = new(), new(), new(), new()

@@ -47,10 +47,10 @@ function Call.erase(id, project)
 end
 
 -- Wakes whoever blocks on this list.
-function Call.ring(bell)
-  call('DEL', bell)
-  call('RPUSH', bell, 1)
-  call('PEXPIRE', bell, Call.LEASE_MS)
+function Call.notify(notifier)
+  call('DEL', notifier)
+  call('RPUSH', notifier, 1)
+  call('PEXPIRE', notifier, Call.LEASE_MS)
 end
 
 -- An exec keeps its sandbox from idling. `execs` has each by when its server must next be heard from; after

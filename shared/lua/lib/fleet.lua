@@ -80,12 +80,12 @@ function Fleet.note_deletion(owner)
 end
 
 function Fleet.vacating(node)
-  local room = Node.nothing()
+  local freed = Node.nothing()
   for _, stored in ipairs(call('HVALS', key('vacating', node.id))) do
     local entry = cjson.decode(stored)
-    if entry.since + VACATING_MS > now then Node.add_room(room, entry.shape) end
+    if entry.since + VACATING_MS > now then Node.add_amounts(freed, entry.shape) end
   end
-  return room
+  return freed
 end
 
 -- The pool members on a node; or nil if anything of a user's is there.
@@ -109,7 +109,7 @@ function Fleet.summary(fleet)
   for _, node in ipairs(Fleet.nodes(fleet)) do
     summary.states[node.state] = (summary.states[node.state] or 0) + 1
     for _, total in ipairs(node.ledger and { 'capacity', 'allocated' } or {}) do
-      Node.add_room(summary[total], node.ledger[total])
+      Node.add_amounts(summary[total], node.ledger[total])
     end
   end
   return summary

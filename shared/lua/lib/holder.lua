@@ -60,7 +60,7 @@ function Holder.apply_changes(record)
     if job and not record.parked then Job.set_phase(job, changes.phase) end
     if record.line and record.line.phase ~= changes.phase then
       record.waiting_for = nil
-      Line.leave(record)
+      WaitQueue.leave(record)
     end
   end
   if changes.park then Queue.park(record, changes.park.error) end

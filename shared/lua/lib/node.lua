@@ -8,7 +8,7 @@ local SUBNET_COUNT = 1024
 local PORT_REST_MS = 3600 * 1000
 -- A score in `room` is free MiB times this, plus free millicores. A node with no free slot has -1.
 local MIB_WEIGHT = 2 ^ 20
-local ROOM_PAGE = 50
+local CAPACITY_PAGE = 50
 local LINES_CONSIDERED = 100
 
 Node.SCHEDULING = { cordon = 'cordoned', uncordon = 'open', drain = 'draining' }
@@ -22,10 +22,10 @@ function Node.nothing()
 end
 
 -- `more` with no `slots` is a shape, which takes one.
-function Node.add_room(room, more)
-  room.slots = room.slots + (more.slots or 1)
-  room.millicores, room.mib = room.millicores + more.millicores, room.mib + more.mib
-  room.disk = (room.disk or 0) + (more.disk or 0)
+function Node.add_amounts(total, more)
+  total.slots = total.slots + (more.slots or 1)
+  total.millicores, total.mib = total.millicores + more.millicores, total.mib + more.mib
+  total.disk = (total.disk or 0) + (more.disk or 0)
 end
 
 function Node.free(node)
@@ -42,21 +42,21 @@ function Node.is_open(node)
   return (node.scheduling or 'open') == 'open' and node.desired == 'running'
 end
 
-function Node.room_key(region, arch)
+function Node.capacity_key(region, arch)
   return key('room', region or '*', arch or '*')
 end
 
-local function room_keys(ledger)
-  local keys = { Node.room_key(), Node.room_key(nil, ledger.arch) }
-  if ledger.region then
-    keys[3], keys[4] = Node.room_key(ledger.region), Node.room_key(ledger.region, ledger.arch)
+local function capacity_keys(capacity)
+  local keys = { Node.capacity_key(), Node.capacity_key(nil, capacity.arch) }
+  if capacity.region then
+    keys[3], keys[4] = Node.capacity_key(capacity.region), Node.capacity_key(capacity.region, capacity.arch)
   end
   return keys
 end
 
-function Node.unlist_room(node)
-  for _, room in ipairs(node.ledger and room_keys(node.ledger) or {}) do
-    call('ZREM', room, node.id)
+function Node.unlist_capacity(node)
+  for _, index in ipairs(node.ledger and capacity_keys(node.ledger) or {}) do
+    call('ZREM', index, node.id)
   end
 end
 
@@ -80,10 +80,10 @@ end
 -- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, disk, region, arch,
 -- selector}.
 function Node.fits(node, free, needs)
-  local ledger = node.ledger
+  local capacity = node.ledger
   return (needs.slots or 1) <= free.slots and needs.mib <= free.mib and needs.millicores <= free.millicores
     and (not needs.disk or needs.disk <= free.disk)
-    and (needs.region or ledger.region) == ledger.region and (needs.arch or ledger.arch) == ledger.arch
+    and (needs.region or capacity.region) == capacity.region and (needs.arch or capacity.arch) == capacity.arch
     and (not needs.selector or is_selected(node, needs.selector))
 end
 
@@ -98,31 +98,31 @@ function Node.selected_by(selector)
   return sets
 end
 
-function Node.list_room(node)
-  if not Node.takes_new_work(node) then return Node.unlist_room(node) end
+function Node.list_capacity(node)
+  if not Node.takes_new_work(node) then return Node.unlist_capacity(node) end
   local free = Node.free(node)
   local score = free.slots > 0 and math.max(free.mib, 0) * MIB_WEIGHT + math.max(free.millicores, 0) or -1
-  for _, room in ipairs(room_keys(node.ledger)) do
-    call('ZADD', room, score, node.id)
+  for _, index in ipairs(capacity_keys(node.ledger)) do
+    call('ZADD', index, score, node.id)
   end
 end
 
 -- After any change that may have made room: wakes the first of each line that could use it.
-function Node.offer_room(node)
-  Node.list_room(node)
-  for _, line in ipairs(call('HKEYS', key('demand', node.id))) do
-    Line.wake_first(line)
+function Node.offer_capacity(node)
+  Node.list_capacity(node)
+  for _, queue in ipairs(call('HKEYS', key('demand', node.id))) do
+    WaitQueue.wake_first(queue)
   end
   if not Node.takes_new_work(node) then return end
   local free = Node.free(node)
   local demand = free.slots > 0 and call('HRANDFIELD', key('demand'), LINES_CONSIDERED, 'WITHVALUES') or {}
   for i = 1, #demand, 2 do
-    if Node.fits(node, free, cjson.decode(demand[i + 1])) then Line.wake_first(demand[i]) end
+    if Node.fits(node, free, cjson.decode(demand[i + 1])) then WaitQueue.wake_first(demand[i]) end
   end
 end
 
 -- Adds `sign` times a group's reservation to the ledger.
-function Node.book(node, shape, sign)
+function Node.reserve(node, shape, sign)
   local allocated = node.ledger.allocated
   allocated.slots = allocated.slots + sign
   allocated.millicores = allocated.millicores + sign * shape.millicores
@@ -144,14 +144,14 @@ end
 
 -- Every port is issued once before any is issued again.
 local function next_port(node)
-  local ledger = node.ledger
-  if ledger.ports_issued == PORT_COUNT then
+  local capacity = node.ledger
+  if capacity.ports_issued == PORT_COUNT then
     return tonumber(call('ZPOPMIN', key('resting_ports', node.id))[1])
   end
-  ledger.ports_issued = ledger.ports_issued + 1
+  capacity.ports_issued = capacity.ports_issued + 1
   Record.save(node)
   -- Starting anywhere keeps a re-added machine from handing out its last life's ports first.
-  return FIRST_PORT + (node.created_at + ledger.ports_issued) % PORT_COUNT
+  return FIRST_PORT + (node.created_at + capacity.ports_issued) % PORT_COUNT
 end
 
 function Node.take_port(node, project)
@@ -186,10 +186,11 @@ function Node.take_subnet(node)
   return node.subnet
 end
 
-local function choose_from(room, needs, lacks, rank)
+local function choose_from(index, needs, lacks, rank)
   local lacking, offset, best, best_rank = nil, 0, nil, math.huge
   repeat
-    local page = call('ZRANGEBYSCORE', room, needs.mib * MIB_WEIGHT, '+inf', 'WITHSCORES', 'LIMIT', offset, ROOM_PAGE)
+    local least = needs.mib * MIB_WEIGHT
+    local page = call('ZRANGEBYSCORE', index, least, '+inf', 'WITHSCORES', 'LIMIT', offset, CAPACITY_PAGE)
     for i = 1, #page, 2 do
       local its_rank = page[i + 1] % MIB_WEIGHT >= needs.millicores and rank(page[i]) or math.huge
       if its_rank < best_rank then
@@ -200,22 +201,22 @@ local function choose_from(room, needs, lacks, rank)
       end
       lacking = lacking or 'cpu'
     end
-    offset = offset + ROOM_PAGE
-  until best_rank < 1 or #page < 2 * ROOM_PAGE
+    offset = offset + CAPACITY_PAGE
+  until best_rank < 1 or #page < 2 * CAPACITY_PAGE
   if best then return best end
   if lacking then return nil, lacking end
-  if call('ZCARD', room) == 0 then return nil, 'nodes' end
-  return nil, call('ZCOUNT', room, 0, '+inf') == 0 and 'slots' or 'memory'
+  if call('ZCARD', index) == 0 then return nil, 'nodes' end
+  return nil, call('ZCOUNT', index, 0, '+inf') == 0 and 'slots' or 'memory'
 end
 
 -- Of the nodes that fit, the one of lowest `rank(id)` and then the least free memory, so that work packs and nodes
 -- empty. A rank under 1 is good enough not to read another page. Otherwise nil, and what there is too little of.
 -- `lacks(node)` may rule one out.
 function Node.choose(needs, lacks, rank)
-  local room = Node.room_key(needs.region, needs.arch)
-  if not needs.selector then return choose_from(room, needs, lacks, rank) end
+  local index = Node.capacity_key(needs.region, needs.arch)
+  if not needs.selector then return choose_from(index, needs, lacks, rank) end
   local sets, narrowed = Node.selected_by(needs.selector), key('room', 'narrowed')
-  local command = { 'ZINTERSTORE', narrowed, #sets + 1, room, unpack(sets) }
+  local command = { 'ZINTERSTORE', narrowed, #sets + 1, index, unpack(sets) }
   command[#command + 1] = 'WEIGHTS'
   for i = 0, #sets do command[#command + 1] = i == 0 and 1 or 0 end
   call(unpack(command))

@@ -34,7 +34,7 @@ function Pool.summary(template)
   local newest = Record.get(call('ZRANGE', members, -1, -1)[1])
   return {
     ready = ready, starting = call('ZCARD', members) - ready,
-    waiting_for = newest and newest.waiting_for, outlook = newest and Line.outlook(newest),
+    waiting_for = newest and newest.waiting_for, outlook = newest and WaitQueue.outlook(newest),
   }
 end
 
@@ -145,7 +145,7 @@ function Pool.claim(template, workload)
       Resource.order(member, 'delete')
     elseif Node.takes_new_work(node) then
       Pool.leave(member)
-      Pool.note_room(member, node, false)
+      Pool.note_reservation(member, node, false)
       Quota.charge(member, nil)
       return member
     end
@@ -153,13 +153,13 @@ function Pool.claim(template, workload)
 end
 
 -- Keeps the list of the members that hold room on a node.
-function Pool.note_room(member, node, holds)
+function Pool.note_reservation(member, node, holds)
   call(holds and 'SADD' or 'SREM', key('pooled', node.id), member.ref)
   call(call('EXISTS', key('pooled', node.id)) == 1 and 'SADD' or 'SREM', key('pooled'), node.id)
 end
 
-local function add_room(free, member)
-  Node.add_room(free, Record.parts(member, 'group')[1].shape)
+local function add_reserved(free, member)
+  Node.add_amounts(free, Record.parts(member, 'group')[1].shape)
 end
 
 -- The members that must go for `needs` to fit on the node; nil if it would not fit even then.
@@ -168,13 +168,13 @@ local function in_the_way(node, needs)
   for _, ref in ipairs(call('SMEMBERS', key('pooled', node.id))) do
     local member = Record.get(ref)
     if member and member.hidden then
-      if member.desired == 'deleted' then add_room(free, member) else staying[#staying + 1] = member end
+      if member.desired == 'deleted' then add_reserved(free, member) else staying[#staying + 1] = member end
     end
   end
   table.sort(staying, function(a, b) return a.sequence > b.sequence end)
   for _, member in ipairs(staying) do
     if Node.fits(node, free, needs) then break end
-    add_room(free, member)
+    add_reserved(free, member)
     chosen[#chosen + 1] = member
   end
   return Node.fits(node, free, needs) and chosen or nil

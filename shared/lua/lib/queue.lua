@@ -60,7 +60,7 @@ function Queue.interrupt(record)
   end
   record.waiting_for, record.failures, record.updated_at = nil, nil, now
   Record.save(record)
-  Line.leave(record)
+  WaitQueue.leave(record)
   Queue.wake(record)
 end
 
@@ -73,7 +73,7 @@ end
 
 -- Ends the lease. The resource is next due `at`, if that is given.
 function Queue.release(record, at)
-  if record.lease.gates then Gate.hold(record, {}) end
+  if record.lease.gates then Semaphore.hold(record, {}) end
   if record.lease.holds then Snapshot.let_go(record) end
   local due = record.lease.again and now or record.lease.due
   if due then at = math.min(at or due, due) end

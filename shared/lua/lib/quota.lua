@@ -65,21 +65,21 @@ function Quota.refusal(project, record, admission, replaces)
 end
 
 -- How many more pool members on these terms fit; below zero if there are too many; nil with no quota.
-function Quota.pool_room(project, admission)
-  local quota, room = Quota.limits(project).quota, nil
+function Quota.pool_allowance(project, admission)
+  local quota, left = Quota.limits(project).quota, nil
   if not next(quota) then return nil end
   local used, pooled, each = Quota.used(project), Quota.used(project, true), charge_for(admission)
   for amount, limit in pairs(quota) do
     local fits = math.floor((limit - used[amount] - pooled[amount]) / math.max(each[amount], 1))
-    room = math.min(room or fits, fits)
+    left = math.min(left or fits, fits)
   end
-  return room
+  return left
 end
 
 -- An older, larger container may go on running, so the charge falls only when the work has settled.
 function Quota.raise(record, admission)
   Quota.charge(record, charge_for(admission or record.terms, record.charge))
-  if not record.hidden and (Quota.pool_room(record.project, admission or record.terms) or 0) < 0 then
+  if not record.hidden and (Quota.pool_allowance(record.project, admission or record.terms) or 0) < 0 then
     Pool.wake_all(record.project)
   end
 end

@@ -252,7 +252,7 @@ function Record.view(record, job)
     domain = record.kind == 'flow' and record.has_route and Flow.domain() or nil,
     draining_until = record.drain and Route.draining_until(record),
     node_note = record.silent_node and Node.note(record),
-    outlook = record.line and Line.outlook(record),
+    outlook = record.line and WaitQueue.outlook(record),
     used = record.kind == 'project' and select(2, Quota.describe(record.name)) or nil,
   }
 end

@@ -155,12 +155,13 @@ function Service.summary(service)
   for i, home in ipairs(homes) do
     homes[i] = { index = home.id, node = Replica.describe_node(home.node.id) }
   end
-  local rooms = Record.parts(service, 'group')
-  for i, group in ipairs(rooms) do
-    rooms[i] = { group = group.id, index = group.index, condition = Replica.describe_node(group.node.id).condition }
+  local reservations = Record.parts(service, 'group')
+  for i, group in ipairs(reservations) do
+    local condition = Replica.describe_node(group.node.id).condition
+    reservations[i] = { group = group.id, index = group.index, condition = condition }
   end
   return {
-    rooms = unless_empty(rooms), view = service.view or 0, asleep = service.asleep,
+    reservations = unless_empty(reservations), view = service.view or 0, asleep = service.asleep,
     target = Service.revision(service, service.target), stable = Service.revision(service, service.stable),
     replicas = unless_empty(replicas), homes = unless_empty(homes), required = required(service),
   }

@@ -56,12 +56,12 @@ function Volume.note_usage(volume)
 end
 
 -- Stores a pin, with this many MiB of its node's disk.
-function Volume.book(volume, pin, mib)
+function Volume.reserve(volume, pin, mib)
   if mib ~= (pin.disk or 0) then
     local node = Node.get(pin.node.id)
     node.ledger.allocated.disk = (node.ledger.allocated.disk or 0) + mib - (pin.disk or 0)
     Record.save(node)
-    if mib < (pin.disk or 0) then Node.offer_room(node) end
+    if mib < (pin.disk or 0) then Node.offer_capacity(node) end
   end
   pin.disk = mib
   Record.save_part(volume, 'group', pin)
@@ -75,7 +75,7 @@ function Volume.place(volume, node, copy)
   if pin.copy == 'stale' then Queue.interrupt(volume) end
   if not copy then volume.node = node.name end
   pin.copy = copy
-  Volume.book(volume, pin, Volume.size(volume))
+  Volume.reserve(volume, pin, Volume.size(volume))
   call('HSET', key('groups', node.id), pin.id, volume.ref)
   if copy == 'stale' then Queue.wake(volume) end
   Record.save(volume)
@@ -85,7 +85,7 @@ end
 function Volume.set_policy(volume, policy)
   if policy.every ~= (volume.policy or {}).every then volume.backup_at = policy.every and now + policy.every end
   volume.policy = policy
-  for _, pin in ipairs(Record.parts(volume, 'group')) do Volume.book(volume, pin, Volume.size(volume)) end
+  for _, pin in ipairs(Record.parts(volume, 'group')) do Volume.reserve(volume, pin, Volume.size(volume)) end
   Timer.arm(volume)
 end
 

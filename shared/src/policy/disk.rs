@@ -13,7 +13,7 @@ pub fn is_filling(disk: Disk) -> bool {
 }
 
 /// Well short of where they would be pruned again.
-pub fn has_room_for_images(disk: Disk) -> bool {
+pub fn has_space_for_images(disk: Disk) -> bool {
     !is_over(disk, 70, 50)
 }
 

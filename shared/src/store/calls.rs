@@ -224,8 +224,8 @@ impl Store {
             #[serde(default)]
             calls: Vec<TakenCall>,
         }
-        let bell = Blocking::pop(self.prefix.key("calls:bell"), patience);
-        Ok(self.run_after::<Taken>(Some(bell), script!("call_take"), json!({})).await?.calls)
+        let notifier = Blocking::pop(self.prefix.key("calls:bell"), patience);
+        Ok(self.run_after::<Taken>(Some(notifier), script!("call_take"), json!({})).await?.calls)
     }
 
     /// Leaves a call that has not been begun to another sidecar. An abandoned exec is offered again by itself.

@@ -5,7 +5,7 @@ use super::script::script;
 use super::{Changes, Error, Lease, Request, Store};
 use crate::model::api::Failure;
 use crate::model::id::Id;
-use crate::model::record::{Amounts, Bought, FleetName, Ledger};
+use crate::model::record::{Amounts, Bought, FleetName, NodeCapacity};
 use crate::model::spec::{Arch, Name, NodeSelector};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Desired, FleetAction, State};
@@ -44,7 +44,7 @@ pub struct NodeView {
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
     /// Once it has joined.
-    pub ledger: Option<Ledger>,
+    pub capacity: Option<NodeCapacity>,
     /// What sandboxes that have just been deleted are about to give back.
     pub vacating: Amounts,
     /// No user has closed it, and it has host ports left.
@@ -87,7 +87,7 @@ pub struct Needs {
 /// Workloads of one shape that stand in line for any node.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Waiting {
-    pub line: String,
+    pub queue: String,
     pub needs: Needs,
     pub count: u32,
 }

@@ -158,7 +158,7 @@ pub struct Park {
 
 /// Admits at most `limit` lease holders at once, across all sidecars.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Gate {
+pub struct Semaphore {
     pub name: String,
     pub limit: u32,
 }
@@ -173,7 +173,7 @@ pub enum Outcome {
         reason: String,
         look_again: Duration,
         /// It stands in a line, and is woken sooner when its turn comes.
-        in_line: bool,
+        in_wait_queue: bool,
     },
     /// Any sidecar may take it at once.
     HandBack,
@@ -187,18 +187,20 @@ pub struct Ending {
     outcome: &'static str,
     after_ms: Option<u128>,
     reason: Option<String>,
-    in_line: bool,
+    in_wait_queue: bool,
 }
 
 impl Ending {
     pub fn new(lease: &Lease, changes: &Changes, outcome: &Outcome) -> Self {
-        let (outcome, after, reason, in_line) = match outcome.clone() {
+        let (outcome, after, reason, in_wait_queue) = match outcome.clone() {
             Outcome::Done { look_again } => ("done", look_again, None, false),
-            Outcome::Waiting { reason, look_again, in_line } => ("waiting", Some(look_again), Some(reason), in_line),
+            Outcome::Waiting { reason, look_again, in_wait_queue } => {
+                ("waiting", Some(look_again), Some(reason), in_wait_queue)
+            }
             Outcome::HandBack => ("hand_back", None, None, false),
         };
         let after_ms = after.map(|after| after.as_millis());
-        Self { lease: lease.clone(), changes: changes.clone(), outcome, after_ms, reason, in_line }
+        Self { lease: lease.clone(), changes: changes.clone(), outcome, after_ms, reason, in_wait_queue }
     }
 }
 
@@ -231,9 +233,14 @@ impl Store {
         self.run(script!("renew"), json!({"leases": leases, "lease_ms": duration.as_millis()})).await
     }
 
-    /// Stores `changes` and holds exactly `gates`. Answers with the name of a gate that is full.
-    pub async fn advance(&self, lease: &Lease, changes: &Changes, gates: &[Gate]) -> Result<Option<String>, Error> {
-        self.run(script!("advance"), json!({"lease": lease, "changes": changes, "gates": gates})).await
+    /// Stores `changes` and holds exactly `semaphores`. Answers with the name of a gate that is full.
+    pub async fn advance(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        semaphores: &[Semaphore],
+    ) -> Result<Option<String>, Error> {
+        self.run(script!("advance"), json!({"lease": lease, "changes": changes, "semaphores": semaphores})).await
     }
 
     pub async fn fail(

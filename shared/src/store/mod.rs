@@ -43,12 +43,12 @@ pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use fleets::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting};
 pub use joining::Ticket;
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, Gate, LEASE, Lane, Lease, Limits, Outcome,
-    Park, PresentImage, Standing,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, Limits, Outcome, Park,
+    PresentImage, Semaphore, Standing,
 };
 pub use nodes::{Occupant, Orphans, Resident, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
-pub use placement::{GroupRequest, Lacking, NewAllocation, NoRoom, NodeReport, Offer, Placement, Travel};
+pub use placement::{GroupRequest, Lacking, NewAllocation, NoCapacity, NodeReport, Offer, Placement, Travel};
 pub use pools::{Member, PoolChange, PoolView};
 pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use rollouts::{RolloutStep, RolloutView, Target};

@@ -202,11 +202,11 @@ impl Pipe {
             if blocks > STALLED_BLOCKS {
                 return Err(PipeError::Stalled);
             }
-            let room =
+            let window_opened =
                 batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:room", self.tether.side)), Self::BLOCK));
             let args =
                 self.tether.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
-            let peer: Peer = self.tether.store.run_with(room, script!("call_relay"), args, &batch).await?;
+            let peer: Peer = self.tether.store.run_with(window_opened, script!("call_relay"), args, &batch).await?;
             self.read_by_peer = peer.read;
             if peer.ended {
                 return Err(PipeError::Ended);

@@ -72,11 +72,11 @@ pub enum Placement {
         allocation: Option<Box<Allocation>>,
     },
     /// The resource now stands in a line, and is woken when room appears.
-    NoRoom(NoRoom),
+    NoCapacity(NoCapacity),
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
-pub struct NoRoom {
+pub struct NoCapacity {
     pub lacking: Lacking,
     /// The node that the group is pinned to.
     pub node: Option<String>,
@@ -103,7 +103,7 @@ pub enum Lacking {
     Firewall,
 }
 
-impl NoRoom {
+impl NoCapacity {
     /// What the resource is `waiting_for`.
     pub fn reason(&self, wanted: &GroupRequest) -> String {
         let place = self.node.as_ref().map_or_else(

@@ -26,7 +26,7 @@ pub struct PoolView {
     /// The latest requests that a member could have served, whether or not one did.
     pub requests: Vec<Moment>,
     /// How many more members the project's quota allows, if it has one. Below zero if there are too many.
-    pub room: Option<i64>,
+    pub quota_left: Option<i64>,
     /// Members have been failing, so none is to be added before this.
     pub retry_at: Option<Moment>,
 }

@@ -1,6 +1,6 @@
 //! A snapshot: taken whole by one holder, or begun again by the next; and erased from the store when it is deleted.
 
-use crate::allocation::{self, gates};
+use crate::allocation::{self, semaphores};
 use crate::node::borrow;
 use crate::volume::limit::Limit;
 use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
@@ -103,7 +103,8 @@ impl SnapshotWork {
             return Ok(work.while_wanted(shelf.manifest(&place)).await??.1.status);
         }
         let node = locate(work, false).await?.node;
-        work.enter(Some(Phase::Snapshot), &[gates::of_snapshot(&node), gates::of_volume(&self.volume.id)]).await?;
+        work.enter(Some(Phase::Snapshot), &[semaphores::of_snapshot(&node), semaphores::of_volume(&self.volume.id)])
+            .await?;
         let _turn = services.transfers.saving.take()?;
         // It also shows that the store answers, before anything is frozen.
         self.erase(work).await?;

@@ -60,7 +60,11 @@ async fn work_and_settle<C: Controllers>(
             tracing::warn!(%error, "a write failed");
             // It may have been made, so what is in memory cannot be trusted.
             work.changes = Changes::default();
-            Outcome::Waiting { reason: format!("another try: {error}"), look_again: AFTER_STORE_ERROR, in_line: false }
+            Outcome::Waiting {
+                reason: format!("another try: {error}"),
+                look_again: AFTER_STORE_ERROR,
+                in_wait_queue: false,
+            }
         }
         Err(WorkError::PassOn) => {
             pauses.begin(work.lease.lane(), work.services.options().task_pause);

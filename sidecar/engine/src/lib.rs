@@ -137,13 +137,13 @@ impl<C: Controllers> Engine<C> {
         while !shutdown.is_cancelled() {
             let held = self.holdings.count();
             let busy = held.resources.saturating_sub(self.holdings.slow_calls.count());
-            let room = Limits {
+            let limits = Limits {
                 resources: self.services.options().concurrency.saturating_sub(busy).min(CLAIMED_AT_ONCE),
                 tasks: C::TASKS.len().saturating_sub(held.tasks),
                 deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries).min(CLAIMED_AT_ONCE),
             };
-            let (room, resumes_in) = self.holdings.pauses.narrow(room);
-            let pause = match self.claim(room).await {
+            let (limits, resumes_in) = self.holdings.pauses.narrow(limits);
+            let pause = match self.claim(limits).await {
                 Ok(until_due) => {
                     if std::mem::take(&mut redis_is_down) {
                         tracing::info!("Redis is back");

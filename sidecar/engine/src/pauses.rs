@@ -31,13 +31,13 @@ impl Pauses {
         }
     }
 
-    /// `room` without the lanes that are paused, and how long until the first of those pauses ends.
-    pub(super) fn narrow(&self, mut room: Limits) -> (Limits, Duration) {
+    /// `limits` without the lanes that are paused, and how long until the first of those pauses ends.
+    pub(super) fn narrow(&self, mut limits: Limits) -> (Limits, Duration) {
         let (until, now, mut soonest) = (self.0.lock().expect("no holder panics"), Instant::now(), Duration::MAX);
         let lanes = [
-            (&mut room.resources, until.resources),
-            (&mut room.tasks, until.tasks),
-            (&mut room.deliveries, until.deliveries),
+            (&mut limits.resources, until.resources),
+            (&mut limits.tasks, until.tasks),
+            (&mut limits.deliveries, until.deliveries),
         ];
         for (limit, end) in lanes {
             if let Some(end) = end.filter(|end| *end > now) {
@@ -45,6 +45,6 @@ impl Pauses {
                 soonest = soonest.min(end - now);
             }
         }
-        (room, soonest)
+        (limits, soonest)
     }
 }

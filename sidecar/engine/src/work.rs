@@ -8,7 +8,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Embedded, WayIn};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Phase, State};
-use davit_shared::store::{self, Changes, Gate, Lease, Outcome, Refused, Store};
+use davit_shared::store::{self, Changes, Lease, Outcome, Refused, Semaphore, Store};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,10 +16,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// Whoever stands in a line is woken in its turn. This is in case that wake-up went to a sidecar that died.
-const GATE_BACKSTOP: Duration = Duration::from_secs(15);
+const SEMAPHORE_BACKSTOP: Duration = Duration::from_secs(15);
 /// Where nobody is waiting, since a slow webhook receiver's line can be very long.
-const IDLE_GATE_BACKSTOP: Duration = Duration::from_secs(600);
-const GATE_POLL: Duration = Duration::from_millis(100);
+const IDLE_SEMAPHORE_BACKSTOP: Duration = Duration::from_secs(600);
+const SEMAPHORE_POLL: Duration = Duration::from_millis(100);
 
 /// Why work stops short of its planner's answer.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl WorkError {
     }
 
     pub fn waiting(reason: impl Into<String>, look_again: Duration) -> Self {
-        Self::Requeue(Outcome::Waiting { reason: reason.into(), look_again, in_line: false })
+        Self::Requeue(Outcome::Waiting { reason: reason.into(), look_again, in_wait_queue: false })
     }
 
     /// A later release wrote something that this one cannot read.
@@ -91,7 +91,7 @@ pub struct Work<C> {
     /// Not yet written.
     pub changes: Changes,
     /// Held through each [`Self::enter`], beside those that it asks for.
-    pub kept_gates: Vec<(Gate, String)>,
+    pub kept_semaphores: Vec<(Semaphore, String)>,
     /// It stands in a line, which it would leave by entering another phase.
     pub keeps_place: bool,
     /// Whether `DAVIT_CRASH_AT` counts this work's writes and calls even if it has no job.
@@ -118,7 +118,7 @@ impl<C: Controllers> Work<C> {
             lease,
             has_job: false,
             changes: Changes::default(),
-            kept_gates: Vec::new(),
+            kept_semaphores: Vec::new(),
             keeps_place: false,
             has_crash_points: false,
             nodes: BTreeMap::new(),
@@ -159,20 +159,20 @@ impl<C: Controllers> Work<C> {
         Ok(written)
     }
 
-    /// Stores what is about to be done, and waits its turn at `gates`, each of which comes with what
+    /// Stores what is about to be done, and waits its turn at `semaphores`, each of which comes with what
     /// to say while waiting for it.
-    pub async fn enter(&mut self, phase: Option<Phase>, gates: &[(Gate, String)]) -> Result<(), WorkError> {
-        let (gates, phase) = ([&self.kept_gates, gates].concat(), phase.filter(|_| !self.keeps_place));
-        let wanted: Vec<_> = gates.iter().map(|(gate, _)| gate.clone()).collect();
+    pub async fn enter(&mut self, phase: Option<Phase>, semaphores: &[(Semaphore, String)]) -> Result<(), WorkError> {
+        let (semaphores, phase) = ([&self.kept_semaphores, semaphores].concat(), phase.filter(|_| !self.keeps_place));
+        let wanted: Vec<_> = semaphores.iter().map(|(semaphore, _)| semaphore.clone()).collect();
         loop {
             self.changes.phase = phase.clone();
             let full = self.write(async |store, lease, changes| store.advance(lease, changes, &wanted).await).await?;
-            match gates.iter().find(|(gate, _)| Some(&gate.name) == full.as_ref()) {
+            match semaphores.iter().find(|(semaphore, _)| Some(&semaphore.name) == full.as_ref()) {
                 None => return Ok(()),
-                Some(_) if self.is_patient() => self.interruptible(sleep(GATE_POLL)).await?,
+                Some(_) if self.is_patient() => self.interruptible(sleep(SEMAPHORE_POLL)).await?,
                 Some((_, reason)) => {
-                    let look_again = if self.has_job { GATE_BACKSTOP } else { IDLE_GATE_BACKSTOP };
-                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again, in_line: true };
+                    let look_again = if self.has_job { SEMAPHORE_BACKSTOP } else { IDLE_SEMAPHORE_BACKSTOP };
+                    let waiting = Outcome::Waiting { reason: reason.clone(), look_again, in_wait_queue: true };
                     return Err(WorkError::Requeue(waiting));
                 }
             }

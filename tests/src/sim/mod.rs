@@ -41,7 +41,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
-use wire::{Ear, Line, Server, Wire};
+use wire::{Ear, Server, Wire, WireTransport};
 
 /// How many groups a node has room for.
 const SLOTS: usize = 4;
@@ -173,12 +173,12 @@ impl World {
         let (inbox, latency) = (Inbox::new(breaches.clone()), Duration::from_millis(20));
         let machines = Arc::new(Machines { latency, breaches, sabotage, ..Machines::with_slots(SLOTS) });
         hosts.iter().for_each(|host| machines.boot(host).add_foreigner());
-        let api = Router::over(Store::new(Arc::new(Line(wire.clone(), Luck::new(0))), Prefix::default()));
+        let api = Router::over(Store::new(Arc::new(WireTransport(wire.clone(), Luck::new(0))), Prefix::default()));
         Self { cloud: Cloud::new(wire.clone(), machines.clone(), api), wire, machines, inbox, objects: Arc::default() }
     }
 
     pub fn store(&self, luck: &Arc<Luck>) -> Store {
-        Store::new(Arc::new(Line(self.wire.clone(), luck.clone())), Prefix::default())
+        Store::new(Arc::new(WireTransport(self.wire.clone(), luck.clone())), Prefix::default())
     }
 
     pub fn sidecar(&self, seed: u64) -> Sidecar {

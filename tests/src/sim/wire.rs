@@ -164,10 +164,10 @@ impl Wire {
 }
 
 /// One process's connection.
-pub struct Line(pub Arc<Wire>, pub Arc<Luck>);
+pub struct WireTransport(pub Arc<Wire>, pub Arc<Luck>);
 
 #[async_trait::async_trait]
-impl Transport for Line {
+impl Transport for WireTransport {
     async fn exchange(&self, commands: Vec<Cmd>, _: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
         let (wire, luck) = (self.0.clone(), self.1.clone());
         sleep(LATENCY).await;

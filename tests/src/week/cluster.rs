@@ -3,10 +3,10 @@
 use super::NODE;
 use super::demand::Sandbox;
 use crate::hetzner::Project;
-use davit_controllers::fleet::{Books, CloudError, Host};
+use davit_controllers::fleet::{CloudError, FleetState, Host};
 use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud};
-use davit_shared::model::record::{Amounts, FleetName, Ledger};
+use davit_shared::model::record::{Amounts, FleetName, NodeCapacity};
 use davit_shared::model::spec::{Arch, Capacity, NodeSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::State;
@@ -50,8 +50,8 @@ impl Node {
     }
 
     fn view(&self) -> NodeView {
-        let ledger =
-            Ledger { capacity: NODE, allocated: self.allocated(), region: Some("fsn1".into()), arch: Arch::Amd64 };
+        let capacity =
+            NodeCapacity { total: NODE, allocated: self.allocated(), region: Some("fsn1".into()), arch: Arch::Amd64 };
         NodeView {
             id: self.name.as_str().into(),
             name: self.name.clone(),
@@ -60,7 +60,7 @@ impl Node {
             state: if self.has_joined { State::Healthy } else { State::Joining },
             error: None,
             waiting_for: None,
-            ledger: self.has_joined.then_some(ledger),
+            capacity: self.has_joined.then_some(capacity),
             vacating: Amounts::default(),
             open: true,
             retiring_since: self.retiring_since,
@@ -77,7 +77,7 @@ impl Node {
 
 pub struct Cluster {
     pub hetzner: Project,
-    pub books: Books,
+    pub fleet_state: FleetState,
     pub waits: Vec<u32>,
     nodes: Vec<Node>,
     pending: Vec<Sandbox>,
@@ -87,9 +87,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new() -> Self {
-        let (mut hetzner, (books, waits, nodes, pending)) = (Project::default(), Default::default());
+        let (mut hetzner, (fleet_state, waits, nodes, pending)) = (Project::default(), Default::default());
         hetzner.making_time = MAKING;
-        Self { hetzner, books, waits, nodes, pending, now: START, due: Some(START) }
+        Self { hetzner, fleet_state, waits, nodes, pending, now: START, due: Some(START) }
     }
 
     pub fn wake_in(&mut self, delay: Duration) {
@@ -155,24 +155,29 @@ impl Host for Cluster {
     }
 
     async fn survey(&mut self) -> Result<Survey, WorkError> {
-        let mut lines = BTreeMap::new();
+        let mut queues = BTreeMap::new();
         self.pending
             .iter()
-            .for_each(|Sandbox { shape, .. }| *lines.entry((shape.millicores, shape.mib)).or_default() += 1);
-        let line = |((millicores, mib), count)| Waiting {
-            line: format!("{millicores}:{mib}"),
+            .for_each(|Sandbox { shape, .. }| *queues.entry((shape.millicores, shape.mib)).or_default() += 1);
+        let queue = |((millicores, mib), count)| Waiting {
+            queue: format!("{millicores}:{mib}"),
             needs: Needs { millicores, mib, ..Needs::default() },
             count,
         };
         Ok(Survey {
             fleets: Vec::new(),
             nodes: self.nodes.iter().map(Node::view).collect(),
-            demand: lines.into_iter().map(line).collect(),
+            demand: queues.into_iter().map(queue).collect(),
         })
     }
 
-    async fn store(&mut self, books: &Books, change: &FleetChange, _: Option<String>) -> Result<(), WorkError> {
-        self.books = books.clone();
+    async fn store(
+        &mut self,
+        fleet_state: &FleetState,
+        change: &FleetChange,
+        _: Option<String>,
+    ) -> Result<(), WorkError> {
+        self.fleet_state = fleet_state.clone();
         match change {
             FleetChange::Enlist { request, server } => {
                 let Capacity { slots, cpu, memory, .. } =

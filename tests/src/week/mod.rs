@@ -55,8 +55,8 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
     for second in 0..hours * HOUR + RUN_OUT {
         cluster.advance(second, std::iter::from_fn(|| arrivals.next_if(|next| next.arrives <= second)));
         while cluster.take_due() {
-            let books = cluster.books.clone();
-            let (_, outcome) = Pass::new(&mut cluster, &fleet, &means, books).run().await.unwrap();
+            let fleet_state = cluster.fleet_state.clone();
+            let (_, outcome) = Pass::new(&mut cluster, &fleet, &means, fleet_state).run().await.unwrap();
             let Outcome::Done { look_again: Some(rest) } = outcome else { panic!("{outcome:?}") };
             cluster.wake_in(rest);
         }

@@ -1,8 +1,8 @@
 //! Which nodes go, and which stay.
 
 use super::*;
-use davit_controllers::allocation::gates;
-use davit_tests::beside::FullGate;
+use davit_controllers::allocation::semaphores;
+use davit_tests::beside::FullSemaphore;
 use davit_tests::lab::Registry;
 
 #[tokio::test]
@@ -79,7 +79,7 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     let idle_node = format!("/v1/nodes/{}", idle.name);
 
     // With room for it beside the user's sandbox it moves there, but its old container never gets its turn to stop.
-    FullGate::fill(&stack.redis.store(), gates::of_removal(&stack.node_name(&idle.name).await).0).await;
+    FullSemaphore::fill(&stack.redis.store(), semaphores::of_removal(&stack.node_name(&idle.name).await).0).await;
     cloud.put(&spec(2, json!({}))).await.succeeded();
     api.watch(&idle_node, |node| node["scheduling"] == "draining").await;
     api.watch(&node, |node| node["allocated"]["slots"] == 2).await;

@@ -157,13 +157,14 @@ async fn an_interrupted_hook_is_killed_before_it_runs_again_and_slow_ones_hold_u
     for number in 0..17 {
         stack.submit(&format!("s{number}"), &agent(json!({"env": {"A": 1}}))).await;
     }
-    let in_line = |sandbox: &serde_json::Value| sandbox["waiting_for"] == "its turn to run `on_claim`";
-    until("one to wait its turn", async || stack.api.list("/v1/sandboxes").await.iter().any(in_line)).await;
+    let in_wait_queue = |sandbox: &serde_json::Value| sandbox["waiting_for"] == "its turn to run `on_claim`";
+    until("one to wait its turn", async || stack.api.list("/v1/sandboxes").await.iter().any(in_wait_queue)).await;
     let tenant = stack.api.tenant("acme", json!({})).await;
     let quick = web(json!({"hooks": {"on_claim": "true"}, "files": {"/f": "x"}}));
     tenant.put("/v1/sandboxes/a?wait=60s", &quick).await.succeeded();
 
-    let (waiting, running): (Vec<_>, Vec<_>) = stack.api.list("/v1/sandboxes").await.into_iter().partition(in_line);
+    let (waiting, running): (Vec<_>, Vec<_>) =
+        stack.api.list("/v1/sandboxes").await.into_iter().partition(in_wait_queue);
     stack.delete(text(&waiting[0]["name"])).await;
     let (hooked, runs) = (&running[0], || stack.exec(&running[0], "cat /tmp/runs"));
     let relabel = stack.api.request(reqwest::Method::PATCH, &format!("/v1/sandboxes/{}", text(&hooked["name"])));

@@ -95,19 +95,19 @@ impl Detail for Node {
     const KIND: Kind = Kind::Node;
 
     fn of(view: ResourceView) -> serde_json::Result<Self> {
-        let (record, ledger) = (&view.record, view.record.ledger.as_ref());
+        let (record, capacity) = (&view.record, view.record.capacity.as_ref());
         let detail = NodeDetail {
             scheduling: match record.desired {
                 Desired::Deleted => Scheduling::Draining,
                 _ => record.scheduling.clone().unwrap_or(Scheduling::Open),
             },
-            region: ledger.and_then(|ledger| ledger.region.clone()),
-            arch: ledger.map(|ledger| ledger.arch.to_string()),
+            region: capacity.and_then(|capacity| capacity.region.clone()),
+            arch: capacity.map(|capacity| capacity.arch.to_string()),
             fleet: record.fleet.as_ref().map(|fleet| fleet.name.clone()),
             server_id: record.server.as_ref().and_then(|server| server.id.parse().ok()),
             outdated: record.server.as_ref().is_some_and(|server| server.outdated),
-            capacity: ledger.map(|ledger| ledger.capacity).unwrap_or_default().into(),
-            allocated: ledger.map(|ledger| ledger.allocated).unwrap_or_default().into(),
+            capacity: capacity.map(|capacity| capacity.total).unwrap_or_default().into(),
+            allocated: capacity.map(|capacity| capacity.allocated).unwrap_or_default().into(),
         };
         Ok(Self { detail, status: view.status()?, resource: Resource::of(view)? })
     }

@@ -203,7 +203,7 @@ impl Detail for Service {
 
         let record = &mut view.record;
         // What holds a replica up says more than that the service is waiting for it.
-        if let Some(stuck) = service_view.replicas.iter().find(|replica| replica.lacks_room) {
+        if let Some(stuck) = service_view.replicas.iter().find(|replica| replica.lacks_capacity) {
             record.waiting_for = stuck.waiting_for.as_ref().map(|reason| format!("room for {}: {reason}", stuck.name));
             view.outlook = stuck.outlook.clone();
         }

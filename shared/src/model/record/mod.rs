@@ -13,10 +13,10 @@ pub use allocation::{
 };
 pub use embedded::Embedded;
 pub use job::JobRecord;
-pub use node::{Amounts, Bought, FleetName, FleetSummary, Ledger, WayIn};
+pub use node::{Amounts, Bought, FleetName, FleetSummary, NodeCapacity, WayIn};
 pub use reference::{Project, Ref};
 pub use service::{
-    FreeRoom, HeldRoom, Home, KeptRevision, NodeStanding, Pinned, Pins, ReplicaView, Required, RevisionRecord,
+    FreeCapacity, Home, KeptRevision, NodeStanding, Pinned, Pins, ReplicaView, Required, Reservation, RevisionRecord,
     ServiceView,
 };
 pub use view::{Blueprints, ResourceView};
@@ -60,7 +60,8 @@ pub struct Record {
     /// Nodes only.
     pub scheduling: Option<Scheduling>,
     /// Nodes only, once they have joined.
-    pub ledger: Option<Ledger>,
+    #[serde(rename = "ledger")]
+    pub capacity: Option<NodeCapacity>,
     /// Nodes only: calls to it kept timing out, so it takes no new work until then.
     pub skipped_until: Option<Moment>,
     /// Nodes only, as is the next.

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Ledger {
-    pub capacity: Amounts,
+pub struct NodeCapacity {
+    #[serde(rename = "capacity")]
+    pub total: Amounts,
     pub allocated: Amounts,
     pub region: Option<String>,
     pub arch: Arch,

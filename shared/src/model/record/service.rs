@@ -56,19 +56,19 @@ pub struct NodeStanding {
     pub condition: Option<Condition>,
     pub is_offline: bool,
     #[serde(default)]
-    pub free: FreeRoom,
+    pub free: FreeCapacity,
 }
 
 /// Below zero where a node's capacity has been lowered.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub struct FreeRoom {
+pub struct FreeCapacity {
     pub millicores: i64,
     pub mib: i64,
 }
 
 /// A reservation that the service itself holds.
 #[derive(Clone, Debug, Deserialize)]
-pub struct HeldRoom {
+pub struct Reservation {
     pub group: Id,
     /// It was left by this index's last replica, for the next. With none, it was taken only to be sure of a node.
     pub index: Option<u32>,
@@ -95,7 +95,7 @@ pub struct ReplicaView {
     #[serde(default)]
     pub has_volumes: bool,
     #[serde(default)]
-    pub lacks_room: bool,
+    pub lacks_capacity: bool,
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
     pub outlook: Option<String>,
@@ -151,7 +151,7 @@ pub struct ServiceView {
     /// Oldest first.
     pub replicas: Vec<ReplicaView>,
     pub homes: Vec<Home>,
-    pub rooms: Vec<HeldRoom>,
+    pub reservations: Vec<Reservation>,
     /// By name, while the target is not pinned. Those that do not exist are left out.
     pub required: BTreeMap<String, Required>,
 }

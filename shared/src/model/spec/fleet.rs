@@ -190,7 +190,7 @@ pub struct FleetSpec {
 
 impl FleetSpec {
     /// Whether each placement on its nodes may call for another server.
-    pub fn keeps_room(&self) -> bool {
+    pub fn keeps_spare_capacity(&self) -> bool {
         self.scale.spare_slots > 0 || self.nodes.is_some_and(|nodes| nodes.standby > 0)
     }
 

@@ -1,7 +1,7 @@
 //! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
 
 use super::probe::Subject;
-use super::{Download, Looks, Setup, gates, life_cycle, logs};
+use super::{Download, Looks, Setup, life_cycle, logs, semaphores};
 use crate::Work;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
@@ -98,7 +98,7 @@ impl Calls<'_> {
         let download =
             Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
         if self.ask(download.is_needed()).await?? {
-            self.work.enter(Some(Phase::Pull), &gates::of_download(self.allocation, self.vault.project)).await?;
+            self.work.enter(Some(Phase::Pull), &semaphores::of_download(self.allocation, self.vault.project)).await?;
             // Whoever had the turn before may have just fetched it.
             if self.ask(download.is_needed()).await?? {
                 self.ask(download.run()).await??;
@@ -127,7 +127,7 @@ impl Calls<'_> {
         if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
             return Ok(());
         }
-        self.work.enter(Some(Phase::Create), &gates::of_network(&self.allocation.node)).await?;
+        self.work.enter(Some(Phase::Create), &semaphores::of_network(&self.allocation.node)).await?;
         Ok(self.change(self.runtime.create_network(installation, &network)).await??)
     }
 
@@ -361,7 +361,7 @@ impl Calls<'_> {
             let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
             (self.work.changes.last_logs, self.work.changes.last_task) =
                 (kept.map(Embedded), self.allocation.task.clone());
-            self.work.enter(Some(Phase::Remove), &[gates::of_removal(&self.allocation.node)]).await?;
+            self.work.enter(Some(Phase::Remove), &[semaphores::of_removal(&self.allocation.node)]).await?;
         }
         Ok(self.change(self.runtime.remove(&container.id)).await??)
     }

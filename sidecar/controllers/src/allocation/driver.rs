@@ -2,7 +2,7 @@
 
 use super::calls::{AllocationError, Calls};
 use super::probe::Subject;
-use super::{Looks, Op, Setup, gates, life_cycle, logs};
+use super::{Looks, Op, Setup, life_cycle, logs, semaphores};
 use crate::Work;
 use crate::node::reach;
 use crate::secrets::Vault;
@@ -109,7 +109,7 @@ impl Driver {
         allocation: &Allocation,
         probe: &Check,
     ) -> Result<bool, WorkError> {
-        work.enter(Some(Phase::Health), &[gates::of_question(&self.brief.project)]).await?;
+        work.enter(Some(Phase::Health), &[semaphores::of_question(&self.brief.project)]).await?;
         let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
         let ask = async {
             let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
@@ -262,7 +262,7 @@ impl Driver {
             _ => {}
         }
         work.note(allocation);
-        work.enter(Some(phase_of(op)), &gates::of(op, allocation, &self.brief.project)).await
+        work.enter(Some(phase_of(op)), &semaphores::of(op, allocation, &self.brief.project)).await
     }
 
     async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, AllocationError> {

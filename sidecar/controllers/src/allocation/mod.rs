@@ -18,12 +18,12 @@ mod command;
 mod driver;
 mod freeze;
 mod furnish;
-pub mod gates;
 mod images;
 mod life_cycle;
 pub mod logs;
+pub(crate) mod placement;
 pub mod probe;
-pub(crate) mod room;
+pub mod semaphores;
 mod setup;
 pub mod strays;
 

@@ -1,8 +1,8 @@
 //! Waits for the actions that make a server.
 
-use super::books::Pause;
 use super::caught;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::state::Pause;
 use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, calls};
 use davit_shared::model::vocabulary::ServerState;
@@ -15,29 +15,32 @@ impl Pass<'_> {
     /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
     pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), WorkError> {
         let waiting = || {
-            self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
+            self.fleet_state
+                .servers
+                .iter()
+                .filter(|tracked| tracked.is(ServerState::Booting) && !tracked.actions.is_empty())
         };
         let ids: Vec<_> = waiting().flat_map(|tracked| tracked.actions.clone()).collect();
         let Some(oldest) = waiting().map(|tracked| tracked.created_at()).min() else { return Ok(()) };
-        if !self.may_call(self.books.polling.until) {
+        if !self.may_call(self.fleet_state.polling.until) {
             return Ok(());
         }
         let (polled, now) = (caught(calls::actions(self, &ids).await)?, self.now());
         match polled {
             Ok(actions) => {
                 let interval = (now.since(oldest) / 2).clamp(QUICKEST_POLL, SLOWEST_POLL);
-                self.books.polling = Pause::resting(now + interval * self.fleet_count());
+                self.fleet_state.polling = Pause::resting(now + interval * self.fleet_count());
                 self.note_actions(&actions).await?;
             }
-            Err(error) => self.books.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
+            Err(error) => self.fleet_state.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
         }
-        self.wake_at(self.books.polling.until);
+        self.wake_at(self.fleet_state.polling.until);
         Ok(())
     }
 
     async fn note_actions(&mut self, actions: &[Action]) -> Result<(), WorkError> {
-        for index in 0..self.books.servers.len() {
-            let tracked = &mut self.books.servers[index];
+        for index in 0..self.fleet_state.servers.len() {
+            let tracked = &mut self.fleet_state.servers[index];
             let own: Vec<_> = actions.iter().filter(|action| tracked.actions.contains(&action.id)).collect();
             tracked.actions.retain(|id| own.iter().any(|action| action.id == *id && action.status == "running"));
             let Some(Action { command, error, .. }) = own.into_iter().find(|action| action.status == "error") else {

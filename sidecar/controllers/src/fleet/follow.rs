@@ -8,8 +8,8 @@
 //!
 //! `deleting` is stored in the same write that removes its node, and it is deleted only when that node is gone.
 
-use super::books::Pause;
 use super::pass::Pass;
+use super::state::Pause;
 use crate::node::BOOTSTRAP_FAILED;
 use davit_engine::WorkError;
 use davit_hetzner::Error;
@@ -35,35 +35,36 @@ pub(super) fn has_joined(node: &NodeView) -> bool {
 
 impl Pass<'_> {
     pub(super) async fn follow(&mut self, index: usize) -> Result<(), WorkError> {
-        let (tracked, node) = (&self.books.servers[index], self.node_of(index));
+        let (tracked, node) = (&self.fleet_state.servers[index], self.node_of(index));
         let is_removed = node.as_ref().map_or(tracked.enlisted.is_some(), |node| node.leaving);
         let is_alive = tracked.is(ServerState::Booting) || tracked.is(ServerState::Joined);
         if is_alive && (is_removed || self.fleet.desired == Desired::Deleted) {
             self.condemn(index, Sacrifice::Nothing, "its fleet is being deleted".into()).await?;
         }
-        let is_due = self.needs_look(index) && self.may_call(self.books.servers[index].retry.until);
+        let is_due = self.needs_look(index) && self.may_call(self.fleet_state.servers[index].retry.until);
         if is_due && !self.look(index, None).await? {
             return Ok(());
         }
-        if self.books.servers[index].is(ServerState::Booting) {
+        if self.fleet_state.servers[index].is(ServerState::Booting) {
             self.await_join(index, node.as_ref()).await?;
         }
         if !self.means.has_token {
             self.wake_at(self.now() + HAND_OVER);
         } else if self.needs_look(index) {
-            self.wake_at(self.books.servers[index].retry.until.max(self.books.calls.until));
+            self.wake_at(self.fleet_state.servers[index].retry.until.max(self.fleet_state.calls.until));
         }
         self.enlist(index, node.as_ref()).await
     }
 
     async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
         let now = self.now();
-        let tracked = &mut self.books.servers[index];
+        let tracked = &mut self.fleet_state.servers[index];
         let timeout = tracked.join_timeout.max(self.fleet.spec.scale.join_timeout.0);
         if node.is_some_and(has_joined) {
             tracked.enter(ServerState::Joined);
             tracked.joined_at = Some(now);
-            (self.books.last_boot, self.books.booting) = (now.since(tracked.created_at()), Pause::default());
+            (self.fleet_state.last_boot, self.fleet_state.booting) =
+                (now.since(tracked.created_at()), Pause::default());
             return Ok(());
         }
         let error = node.and_then(|node| node.error.as_ref());
@@ -87,14 +88,14 @@ impl Pass<'_> {
     /// It grows while servers are slow, so that they are not bought and deleted in a loop.
     pub(super) fn join_timeout(&self) -> Duration {
         let given = self.fleet.spec.scale.join_timeout.0;
-        (given * (1 << self.books.booting.failures.min(12))).max(self.books.last_boot * 2).min(LONGEST_JOIN)
+        (given * (1 << self.fleet_state.booting.failures.min(12))).max(self.fleet_state.last_boot * 2).min(LONGEST_JOIN)
     }
 
     /// On a server that has not joined. Those that were bought together and fail together count as one setback.
     pub(super) async fn give_up(&mut self, index: usize, what: &str) -> Result<(), WorkError> {
-        let detail = format!("server {} {what}", self.books.servers[index].shown.name);
+        let detail = format!("server {} {what}", self.fleet_state.servers[index].shown.name);
         let (now, first_pause) = (self.now(), self.fleet.spec.scale.join_timeout.0 / 10);
-        let booting = &mut self.books.booting;
+        let booting = &mut self.fleet_state.booting;
         if booting.is_over(now) {
             booting.back_off(now, first_pause, LONGEST_BOOT_PAUSE, Some(Error::new("never_joined", &detail)));
         }
@@ -108,7 +109,7 @@ impl Pass<'_> {
         sacrifice: Sacrifice,
         reason: String,
     ) -> Result<(), WorkError> {
-        let tracked = &mut self.books.servers[index];
+        let tracked = &mut self.fleet_state.servers[index];
         tracked.enter(ServerState::Deleting);
         (tracked.actions, tracked.is_missing) = (Vec::new(), false);
         let change = self.node_of(index).map(|node| FleetChange::Remove { node: node.id, sacrifice });
@@ -118,7 +119,7 @@ impl Pass<'_> {
 
     /// Adds the server's node, or brings it up to date.
     async fn enlist(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
-        let (tracked, fleet) = (&self.books.servers[index], self.fleet);
+        let (tracked, fleet) = (&self.fleet_state.servers[index], self.fleet);
         let known = tracked.shown.id.zip(tracked.shown.address);
         let Some((id, address)) = known.filter(|_| tracked.is_up && !tracked.is(ServerState::Deleting)) else {
             return Ok(());
@@ -146,7 +147,7 @@ impl Pass<'_> {
         // By id, so that a node which a user has just removed is not made again.
         let (verb, target) = node.map_or((Verb::Post, &*tracked.shown.name), |node| (Verb::Put, node.id.as_str()));
         let request = Box::new(Request::with_spec(verb, Some(target), &spec));
-        self.books.servers[index].enlisted = given;
+        self.fleet_state.servers[index].enlisted = given;
         self.store(FleetChange::Enlist { request, server }, None).await
     }
 }

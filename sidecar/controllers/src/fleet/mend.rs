@@ -12,12 +12,12 @@ impl Pass<'_> {
     }
 
     pub(super) async fn mend(&mut self, index: usize, found: &Server) -> Result<(), CloudError> {
-        let tracked = self.books.servers[index].clone();
+        let tracked = self.fleet_state.servers[index].clone();
         let labels = self.server_labels(tracked.is(ServerState::Joined));
         if found.labels != labels || found.name != tracked.shown.name {
             calls::describe_server(self, found.id, &tracked.shown.name, &labels).await?;
         }
-        let firewall = self.books.site.as_ref().map(|site| site.firewall);
+        let firewall = self.fleet_state.site.as_ref().map(|site| site.firewall);
         let attachment = tracked.network.zip(tracked.private_address);
         // Each of these locks the server, so any other waits for the next look.
         if found.status == "off" {

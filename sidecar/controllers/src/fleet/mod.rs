@@ -3,7 +3,7 @@
 //! Each lease on a fleet is one `pass`, which has these parts:
 //!
 //! - `site`: the server types, SSH key, firewall and network that an order needs.
-//! - `watch`: what Hetzner has, compared with the `books`. `mend` undoes drift.
+//! - `watch`: what Hetzner has, compared with the `fleet_state`. `mend` undoes drift.
 //! - `follow`: each server's way from an order to a node, and on to being gone.
 //! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server, and `actions` waits for it.
 //! - `wind_up`: the fleet's deletion.
@@ -12,7 +12,6 @@
 //! `strays` deals with servers that no fleet's books have.
 
 mod actions;
-mod books;
 mod error;
 mod follow;
 mod labels;
@@ -22,13 +21,14 @@ mod pass;
 mod plan;
 mod scale;
 mod site;
+mod state;
 pub mod strays;
 mod watch;
 mod wind_up;
 
-pub use books::Books;
 pub use error::CloudError;
 pub use pass::{Host, Means, Pass, Subject};
+pub use state::FleetState;
 
 use crate::Work;
 use davit_engine::WorkError;
@@ -49,7 +49,7 @@ pub struct Buyer {
 
 pub async fn reconcile(work: &mut Work, view: ResourceView) -> Result<Outcome, WorkError> {
     let spec = view.spec.as_deref().and_then(|spec| FleetSpec::from_stored(spec).ok());
-    let (spec, books) = spec.zip(view.status().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
+    let (spec, fleet_state) = spec.zip(view.status().ok()).ok_or_else(WorkError::needs_newer_sidecar)?;
     let (record, services) = (view.record, work.services.clone());
     let subject = Subject {
         installation: work.installation.clone(),
@@ -62,7 +62,7 @@ pub async fn reconcile(work: &mut Work, view: ResourceView) -> Result<Outcome, W
         spec,
     };
     let mut host = Leased { work, fleet: record.id };
-    let (state, outcome) = Pass::new(&mut host, &subject, &services.buyer.means, books).run().await?;
+    let (state, outcome) = Pass::new(&mut host, &subject, &services.buyer.means, fleet_state).run().await?;
     work.changes.state = Some(state);
     Ok(outcome)
 }
@@ -94,8 +94,13 @@ impl Host for Leased<'_> {
         Ok(self.work.services.store.survey(&self.fleet).await?)
     }
 
-    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), WorkError> {
-        self.work.changes.status = Some(serde_json::to_string(books).expect("the books are plain data"));
+    async fn store(
+        &mut self,
+        fleet_state: &FleetState,
+        change: &FleetChange,
+        reason: Option<String>,
+    ) -> Result<(), WorkError> {
+        self.work.changes.status = Some(serde_json::to_string(fleet_state).expect("the books are plain data"));
         self.work.changes.reason = reason;
         self.work.write(async |store, lease, changes| store.reconcile_fleet(lease, changes, change).await).await
     }

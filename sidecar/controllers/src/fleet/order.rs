@@ -1,9 +1,9 @@
 //! Buying one server. Hetzner has no idempotency key, but its names are unique. So the name is stored first,
 //! and an order whose answer was unclear is placed again only under the same name.
 
-use super::books::{Books, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use super::caught;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::state::{FleetState, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use davit_engine::WorkError;
 use davit_hetzner::calls::{self, NewServer};
 use davit_hetzner::{Error, Remedy};
@@ -29,15 +29,15 @@ impl Pass<'_> {
         site: &Site,
         offering: &Offering,
     ) -> Result<Option<String>, WorkError> {
-        let unanswered = self.books.servers.iter().position(|tracked| tracked.is(ServerState::Ordered));
-        let before = unanswered.map(|index| self.books.servers.remove(index));
+        let unanswered = self.fleet_state.servers.iter().position(|tracked| tracked.is(ServerState::Ordered));
+        let before = unanswered.map(|index| self.fleet_state.servers.remove(index));
         let fresh_name =
             || format!("{}-{:.8}", format!("{:.54}", self.fleet.name).trim_end_matches('-'), random_secret());
         let name = before.as_ref().map_or_else(fresh_name, |before| before.shown.name.clone());
         let callback = self.means.callback.as_ref();
         let token = callback.map(|callback| callback.token(&self.fleet.installation, &name));
 
-        let (now, index) = (self.now(), self.books.servers.len());
+        let (now, index) = (self.now(), self.fleet_state.servers.len());
         let reordered_at = before.is_some().then_some(now);
         let wanted = Tracked {
             reordered_at,
@@ -55,9 +55,9 @@ impl Pass<'_> {
             reordered_at,
             ..before.clone()
         };
-        self.books.servers.push(before.as_ref().map_or_else(|| wanted.clone(), doubted));
-        self.books.ordered.retain(|at| *at + MINUTE > now);
-        self.books.ordered.extend(before.is_none().then_some(now));
+        self.fleet_state.servers.push(before.as_ref().map_or_else(|| wanted.clone(), doubted));
+        self.fleet_state.ordered.retain(|at| *at + MINUTE > now);
+        self.fleet_state.ordered.extend(before.is_none().then_some(now));
         let ticket =
             token.as_ref().map(|token| FleetChange::Ticket { name: name.clone(), digest: token_digest(token) });
         self.store(ticket.unwrap_or(FleetChange::Nothing), None).await?;
@@ -82,7 +82,7 @@ impl Pass<'_> {
         };
         let mut error = match caught(calls::create_server(self, &new).await)? {
             Ok((server, actions)) => {
-                self.books.servers[index] = wanted;
+                self.fleet_state.servers[index] = wanted;
                 return self.adopt(index, &server, &actions).await.map(|()| Some(name));
             }
             Err(error) => error,
@@ -93,20 +93,20 @@ impl Pass<'_> {
         match remedy {
             Remedy::Elsewhere => self.note_sold_out(index, &error),
             Remedy::Retry | Remedy::Wait | Remedy::Adopt => {
-                self.books.buying.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.buying.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
                 self.wake_at(now);
             }
             Remedy::Quota | Remedy::None => {
                 // The cause may be that someone has deleted the key or the firewall.
-                self.books.audit.until = Moment::default();
-                self.books.buying.back_off(now, REFUSED_PAUSES.0, REFUSED_PAUSES.1, Some(error));
+                self.fleet_state.audit.until = Moment::default();
+                self.fleet_state.buying.back_off(now, REFUSED_PAUSES.0, REFUSED_PAUSES.1, Some(error));
             }
         }
         if matches!(remedy, Remedy::Elsewhere | Remedy::Quota | Remedy::None) {
-            self.books.servers.pop();
+            self.fleet_state.servers.pop();
             match before {
-                Some(before) => self.books.servers.push(before),
-                None => drop(self.books.ordered.pop()),
+                Some(before) => self.fleet_state.servers.push(before),
+                None => drop(self.fleet_state.ordered.pop()),
             }
         }
         self.store(FleetChange::Nothing, None).await.map(|()| None)
@@ -114,10 +114,10 @@ impl Pass<'_> {
 
     /// Leaves the server's type and location out of the next orders.
     pub(super) fn note_sold_out(&mut self, index: usize, error: &Error) {
-        let (shown, now) = (&self.books.servers[index].shown, self.now());
+        let (shown, now) = (&self.fleet_state.servers[index].shown, self.now());
         tracing::info!(server_type = shown.server_type, location = shown.location, %error, "it cannot be had");
         let key = place(&shown.server_type, &shown.location);
-        let Books { sold_out, refusals, .. } = &mut self.books;
+        let FleetState { sold_out, refusals, .. } = &mut self.fleet_state;
         sold_out.retain(|other, until| *until > now && *other != key);
         refusals.retain(|other, _| sold_out.contains_key(other));
         refusals.extend((!error.is_sold_out()).then(|| (key.clone(), error.message.clone())));

@@ -1,6 +1,6 @@
 //! One pass over a fleet, and what its parts share.
 
-use super::books::{Books, Pause, recipe};
+use super::state::{FleetState, Pause, recipe};
 use super::{CloudError, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud, Labels};
@@ -31,7 +31,12 @@ pub trait Host: Cloud<CloudError> {
     async fn survey(&mut self) -> Result<Survey, WorkError>;
 
     /// One fenced write. `reason` goes on the events that it causes.
-    async fn store(&mut self, books: &Books, change: &FleetChange, reason: Option<String>) -> Result<(), WorkError>;
+    async fn store(
+        &mut self,
+        fleet_state: &FleetState,
+        change: &FleetChange,
+        reason: Option<String>,
+    ) -> Result<(), WorkError>;
 }
 
 /// The sidecar's settings, as far as they concern fleets.
@@ -70,7 +75,7 @@ pub struct Pass<'a> {
     host: &'a mut dyn Host,
     pub(super) fleet: &'a Subject,
     pub(super) means: &'a Means,
-    pub(super) books: Books,
+    pub(super) fleet_state: FleetState,
     pub(super) survey: Survey,
     /// Something has been done since the survey.
     is_stale: bool,
@@ -79,16 +84,25 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(host: &'a mut dyn Host, fleet: &'a Subject, means: &'a Means, books: Books) -> Self {
+    pub fn new(host: &'a mut dyn Host, fleet: &'a Subject, means: &'a Means, fleet_state: FleetState) -> Self {
         let look_again = host.now() + LONGEST_REST;
-        Self { host, fleet, means, books, survey: Survey::default(), is_stale: true, has_decided: false, look_again }
+        Self {
+            host,
+            fleet,
+            means,
+            fleet_state,
+            survey: Survey::default(),
+            is_stale: true,
+            has_decided: false,
+            look_again,
+        }
     }
 
     /// Answers with the fleet's state too.
     pub async fn run(mut self) -> Result<(State, Outcome), WorkError> {
         let (fleet, recipe) = (self.fleet, recipe(&self.fleet.spec));
-        self.books.open_for(fleet.generation);
-        for tracked in &mut self.books.servers {
+        self.fleet_state.open_for(fleet.generation);
+        for tracked in &mut self.fleet_state.servers {
             tracked.shown.outdated = tracked.is_outdated(&fleet.spec, &recipe);
         }
         self.refresh().await?;
@@ -100,13 +114,13 @@ impl<'a> Pass<'a> {
             Desired::Deleted => (self.wind_up().await?, BTreeMap::new()),
             _ => (self.unprepared(), self.scale().await?),
         };
-        let failure = self.books.failure();
+        let failure = self.fleet_state.failure();
         let error =
             failure.map(|error| Failure::new(Phase::Provision, &format!("hetzner_{}", error.code), &error.message));
         self.store(FleetChange::Conclude { error, outlook }, None).await?;
         let (state, look_again) = (self.state(awaited.is_some()), self.look_again.since(self.now()));
         Ok(match awaited {
-            Some(reason) => (state, Outcome::Waiting { reason, look_again, in_line: false }),
+            Some(reason) => (state, Outcome::Waiting { reason, look_again, in_wait_queue: false }),
             None => {
                 let is_watched = state != State::Deleted && fleet.spec.hetzner.is_some();
                 (state, Outcome::Done { look_again: is_watched.then_some(look_again) })
@@ -119,7 +133,7 @@ impl<'a> Pass<'a> {
         self.list_if_due().await?;
         self.poll_actions_if_due().await?;
         // From the end, since one may be forgotten.
-        for index in (0..self.books.servers.len()).rev() {
+        for index in (0..self.fleet_state.servers.len()).rev() {
             self.follow(index).await?;
         }
         self.refresh().await
@@ -127,17 +141,17 @@ impl<'a> Pass<'a> {
 
     /// What the fleet's job is waiting for, if its spec has not yet been checked against Hetzner.
     fn unprepared(&self) -> Option<String> {
-        let is_owed = self.fleet.has_job && self.books.site.is_none() && self.books.failure().is_none();
-        self.books.audit.cause.as_ref().filter(|_| is_owed).map(|error| format!("another try: {error}"))
+        let is_owed = self.fleet.has_job && self.fleet_state.site.is_none() && self.fleet_state.failure().is_none();
+        self.fleet_state.audit.cause.as_ref().filter(|_| is_owed).map(|error| format!("another try: {error}"))
     }
 
     fn state(&self, is_waiting: bool) -> State {
-        let joined = self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Joined)).count();
+        let joined = self.fleet_state.servers.iter().filter(|tracked| tracked.is(ServerState::Joined)).count();
         match self.fleet.desired {
             Desired::Deleted if is_waiting => State::Deleting,
             Desired::Deleted => State::Deleted,
             Desired::Paused => State::Suspended,
-            _ if self.books.failure().is_some() => State::Failed,
+            _ if self.fleet_state.failure().is_some() => State::Failed,
             _ if is_waiting || joined < self.fleet.spec.nodes.unwrap_or_default().min as usize => State::Provisioning,
             _ => State::Active,
         }
@@ -165,7 +179,7 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn node_of(&self, index: usize) -> Option<NodeView> {
-        self.nodes().find(|node| node.name == self.books.servers[index].shown.name).cloned()
+        self.nodes().find(|node| node.name == self.fleet_state.servers[index].shown.name).cloned()
     }
 
     pub(super) fn wake_at(&mut self, at: Moment) {
@@ -174,7 +188,7 @@ impl<'a> Pass<'a> {
 
     /// Whether a call that is `due` then may be made now. If not, another pass is asked for when it may.
     pub(super) fn may_call(&mut self, due: Moment) -> bool {
-        let at = due.max(self.books.calls.until);
+        let at = due.max(self.fleet_state.calls.until);
         if self.means.has_token && at > self.now() {
             self.wake_at(at);
         }
@@ -198,13 +212,13 @@ impl<'a> Pass<'a> {
     /// Stores the books as they now are, with the change.
     pub(super) async fn store(&mut self, change: FleetChange, reason: Option<String>) -> Result<(), WorkError> {
         self.is_stale = true;
-        self.host.store(&self.books, &change, reason).await
+        self.host.store(&self.fleet_state, &change, reason).await
     }
 
     /// A decision that only repeats the last is no event, and nor is one `noop` after another.
     pub(super) async fn decide(&mut self, action: FleetAction, detail: String) -> Result<(), WorkError> {
         self.has_decided = true;
-        let last = self.books.last_decision.as_mut().filter(|last| last.action == action);
+        let last = self.fleet_state.last_decision.as_mut().filter(|last| last.action == action);
         if let Some(last) = last.filter(|last| last.detail == detail || action == FleetAction::Noop) {
             last.detail = detail;
             return Ok(());
@@ -213,7 +227,7 @@ impl<'a> Pass<'a> {
             FleetAction::ScaleUpFailed | FleetAction::DrainFailed => tracing::warn!(%action, detail, "decided"),
             _ => tracing::info!(%action, detail, "decided"),
         }
-        self.books.last_decision =
+        self.fleet_state.last_decision =
             Some(Decision { action: action.clone(), detail: detail.clone(), at: self.now().into() });
         self.store(FleetChange::Announce { action }, Some(detail)).await
     }
@@ -226,9 +240,9 @@ impl Cloud<CloudError> for Pass<'_> {
         let answer = self.host.call(call).await;
         match &answer {
             Err(CloudError::Hetzner(error)) if error.stops_all_calls() => {
-                self.books.calls.back_off(self.host.now(), FIRST_PAUSE, LONGEST_PAUSE, Some(error.clone()));
+                self.fleet_state.calls.back_off(self.host.now(), FIRST_PAUSE, LONGEST_PAUSE, Some(error.clone()));
             }
-            _ => self.books.calls = Pause::default(),
+            _ => self.fleet_state.calls = Pause::default(),
         }
         answer
     }

@@ -1,9 +1,9 @@
 //! Carries out the planner's answer, and says what came of it.
 
-use super::books::{Books, MINUTE, Pause};
 use super::pass::Pass;
 use super::plan;
 use super::plan::{Fleet, Hindrance, Obstacle, Outlook, Plan, World};
+use super::state::{FleetState, MINUTE, Pause};
 use davit_engine::WorkError;
 use davit_shared::model::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
 use davit_shared::model::time::Timestamp;
@@ -28,31 +28,34 @@ impl Pass<'_> {
             let (action, detail) = self.standing_decision(&plan, hindrance);
             self.decide(action, detail).await?;
         }
-        if self.books.buying.cause.is_some() && plan.obstacle.is_none() {
+        if self.fleet_state.buying.cause.is_some() && plan.obstacle.is_none() {
             // With nothing to buy, no order will show that the cause has been mended.
-            match self.books.buying.is_over(self.now()) {
-                true => self.books.buying = Pause::default(),
-                false => self.wake_at(self.books.buying.until),
+            match self.fleet_state.buying.is_over(self.now()) {
+                true => self.fleet_state.buying = Pause::default(),
+                false => self.wake_at(self.fleet_state.buying.until),
             }
         }
-        let (now, books) = (self.now(), &self.books);
-        let pauses = [books.buying.until, books.booting.until, books.calls.until].into_iter();
-        let lapses = pauses.chain(books.sold_out.values().copied()).chain(books.ordered.iter().map(|at| *at + MINUTE));
+        let (now, fleet_state) = (self.now(), &self.fleet_state);
+        let pauses = [fleet_state.buying.until, fleet_state.booting.until, fleet_state.calls.until].into_iter();
+        let lapses = pauses
+            .chain(fleet_state.sold_out.values().copied())
+            .chain(fleet_state.ordered.iter().map(|at| *at + MINUTE));
         let relief = lapses.filter(|at| *at > now && plan.obstacle.is_some()).min();
         let recheck = (!self.survey.demand.is_empty()).then(|| now + DEMAND_RECHECK);
         [relief, recheck, plan.next_release].into_iter().flatten().for_each(|at| self.wake_at(at));
-        Ok(plan.outlook.into_iter().map(|(line, outlook)| (line, tell(outlook).into())).collect())
+        Ok(plan.outlook.into_iter().map(|(queue, outlook)| (queue, tell(outlook).into())).collect())
     }
 
     fn plan(&self) -> (Plan, Option<Hindrance>) {
         let (own, now, lacking) = (self.fleet, self.now(), self.means.lacking());
         let other = |OtherFleet { id, name, desired, generation, spec, status }: &OtherFleet| {
             let spec = FleetSpec::from_stored(spec).ok()?;
-            let mut books: Books = serde_json::from_str(status.as_deref().unwrap_or("{}")).ok()?;
-            books.open_for(*generation);
-            Some(Fleet::of((id, name), desired, (&spec, &books), lacking, &self.survey, now))
+            let mut fleet_state: FleetState = serde_json::from_str(status.as_deref().unwrap_or("{}")).ok()?;
+            fleet_state.open_for(*generation);
+            Some(Fleet::of((id, name), desired, (&spec, &fleet_state), lacking, &self.survey, now))
         };
-        let this = Fleet::of((&own.id, &own.name), &own.desired, (&own.spec, &self.books), lacking, &self.survey, now);
+        let this =
+            Fleet::of((&own.id, &own.name), &own.desired, (&own.spec, &self.fleet_state), lacking, &self.survey, now);
         let hindrance = this.hindrance.clone();
         let world = World::of(self.survey.fleets.iter().filter_map(other).chain([this]).collect(), &self.survey, now);
         let index = world.fleets.iter().position(|fleet| fleet.id.as_ref() == Some(&own.id));
@@ -70,7 +73,7 @@ impl Pass<'_> {
             if let Some(node) = wanted_back {
                 done.push(format!("called off the drain of {}", node.name));
                 self.store(FleetChange::Reopen { node: node.id }, None).await?;
-            } else if let Some((offering, site)) = plan.buy.first().zip(self.books.site.clone()) {
+            } else if let Some((offering, site)) = plan.buy.first().zip(self.fleet_state.site.clone()) {
                 let bought = self.order(hetzner, &site, offering).await?;
                 done.extend(bought.map(|name| format!("bought {name} ({})", offering.key())));
             } else {
@@ -88,8 +91,8 @@ impl Pass<'_> {
     }
 
     async fn shrink(&mut self, plan: &Plan) -> Result<(), WorkError> {
-        for index in 0..self.books.servers.len() {
-            let node = self.node_of(index).filter(|_| self.books.servers[index].is(ServerState::Joined));
+        for index in 0..self.fleet_state.servers.len() {
+            let node = self.node_of(index).filter(|_| self.fleet_state.servers[index].is(ServerState::Joined));
             if let Some(node) = node.filter(|node| node.retiring_since.is_some()) {
                 self.finish_drain(index, &node).await?;
             }
@@ -124,7 +127,7 @@ impl Pass<'_> {
 
     /// What stands in the way of a server's delete.
     pub(super) fn undeletable(&self) -> Option<String> {
-        let deleting = self.books.servers.iter().filter(|tracked| tracked.is(ServerState::Deleting));
+        let deleting = self.fleet_state.servers.iter().filter(|tracked| tracked.is(ServerState::Deleting));
         let (name, error) =
             deleting.filter_map(|tracked| Some((&tracked.shown.name, tracked.shown.error.as_ref()?))).next()?;
         Some(format!("server {name} is still billed, and its delete is being tried again: {error}"))
@@ -134,7 +137,7 @@ impl Pass<'_> {
     fn standing_decision(&self, plan: &Plan, hindrance: Option<Hindrance>) -> (FleetAction, String) {
         use FleetAction::{DrainFailed, Noop, ScaleUpFailed, ScaleUpSkipped};
         let (spec, has) = (&self.fleet.spec, |state: ServerState| {
-            self.books.servers.iter().any(|tracked| tracked.shown.state == state)
+            self.fleet_state.servers.iter().any(|tracked| tracked.shown.state == state)
         });
         match (self.undeletable(), &plan.obstacle, hindrance) {
             (Some(detail), ..) => (DrainFailed, detail),
@@ -146,8 +149,8 @@ impl Pass<'_> {
                 (ScaleUpFailed, format!("more room is needed, but {reason}"))
             }
             (_, Some(Obstacle::SoldOut), _) => {
-                let sold_out = self.books.sold_out.iter().filter(|(_, until)| **until > self.now());
-                let with_reason = |key: &String| match self.books.refusals.get(key) {
+                let sold_out = self.fleet_state.sold_out.iter().filter(|(_, until)| **until > self.now());
+                let with_reason = |key: &String| match self.fleet_state.refusals.get(key) {
                     Some(reason) => format!("{key} ({reason})"),
                     None => key.clone(),
                 };
@@ -158,7 +161,7 @@ impl Pass<'_> {
                 let max = spec.nodes.unwrap_or_default().max;
                 (ScaleUpSkipped, format!("more room is needed, but `nodes.max` is {max}"))
             }
-            (_, Some(Obstacle::Paced(_)), _) if self.books.booting.failures > 0 => {
+            (_, Some(Obstacle::Paced(_)), _) if self.fleet_state.booting.failures > 0 => {
                 (ScaleUpSkipped, "more servers are needed, but one is tried alone after one that never joined".into())
             }
             (_, Some(Obstacle::Paced(count)), _) => {

@@ -1,7 +1,7 @@
 //! Looks up the fleet's server types and network, and keeps its SSH key and firewall as they should be.
 
-use super::books::{Offering, Pause, Site};
 use super::pass::{FIRST_PAUSE, Pass};
+use super::state::{Offering, Pause, Site};
 use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Error, Pricing, Remedy, Rule, ServerType, calls};
@@ -15,26 +15,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 impl Pass<'_> {
     pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), WorkError> {
         if let Some(setting) = self.means.lacking() {
-            self.books.warnings =
+            self.fleet_state.warnings =
                 vec![format!("the sidecar has no {setting}, so the spec is unchecked and nothing is bought")];
             return Ok(());
         }
-        if !self.is_active() || !self.may_check(self.books.audit.clone()) {
+        if !self.is_active() || !self.may_check(self.fleet_state.audit.clone()) {
             return Ok(());
         }
         let (audited, now) = (caught(self.audit(spec).await)?, self.now());
         match audited {
             Ok(site) => {
-                self.books.site = Some(site);
-                self.books.audit = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+                self.fleet_state.site = Some(site);
+                self.fleet_state.audit = Pause::resting(now + self.means.audit_interval * self.fleet_count());
             }
             Err(error) => {
                 tracing::warn!(%error, "could not prepare to buy servers");
-                self.books.site.take_if(|_| error.remedy() == Remedy::None);
-                self.books.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.site.take_if(|_| error.remedy() == Remedy::None);
+                self.fleet_state.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
             }
         }
-        self.wake_at(self.books.audit.until);
+        self.wake_at(self.fleet_state.audit.until);
         Ok(())
     }
 
@@ -44,7 +44,7 @@ impl Pass<'_> {
         if offerings.is_empty() {
             return Err(Error::new("invalid_input", warnings.join("; ")).into());
         }
-        (self.books.currency, self.books.warnings) = (Some(pricing.currency), warnings);
+        (self.fleet_state.currency, self.fleet_state.warnings) = (Some(pricing.currency), warnings);
         // A snapshot has only an id, which the first order checks.
         if spec.image().parse::<u64>().is_err() && !calls::has_image(self, spec.image()).await? {
             return Err(Error::new("not_found", format!("hetzner.image: there is no image `{}`", spec.image())).into());
@@ -57,7 +57,7 @@ impl Pass<'_> {
                 Some(calls::network_named(self, name.as_str()).await?.ok_or_else(missing)?)
             }
         };
-        if !std::mem::replace(&mut self.books.has_footprint, true) {
+        if !std::mem::replace(&mut self.fleet_state.has_footprint, true) {
             self.store(FleetChange::Nothing, None).await?;
         }
         Ok(Site { offerings, network, ssh_key_name: self.ssh_key().await?, firewall: self.firewall(spec).await? })

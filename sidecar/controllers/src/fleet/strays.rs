@@ -1,7 +1,7 @@
 //! Servers that carry our labels and are in no fleet's books: an order that Hetzner carried out very late, or one
 //! whose record a failover of Redis lost.
 
-use super::{Books, labels};
+use super::{FleetState, labels};
 use crate::Work;
 use crate::tasks::{Report, report};
 use anyhow::Context;
@@ -48,8 +48,8 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
 async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
     let mut entries = Vec::new();
     for fleet in work.services.store.list_all(&Kind::Fleet).await? {
-        let books: Books = fleet.status().context("a later release wrote a fleet's status")?;
-        entries.extend(books.servers.into_iter().map(|tracked| tracked.shown));
+        let fleet_state: FleetState = fleet.status().context("a later release wrote a fleet's status")?;
+        entries.extend(fleet_state.servers.into_iter().map(|tracked| tracked.shown));
     }
     Ok(entries)
 }

@@ -1,8 +1,8 @@
 //! Compares what Hetzner has with the books, and acts on each server that differs.
 
 use super::actions::QUICKEST_POLL;
-use super::books::{Pause, Tracked};
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::state::{Pause, Tracked};
 use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, Server, calls};
@@ -19,26 +19,26 @@ const LONGEST_MEND_PAUSE: Duration = Duration::from_secs(900);
 
 impl Pass<'_> {
     pub(super) async fn list_if_due(&mut self) -> Result<(), WorkError> {
-        if !self.books.has_footprint || !self.may_check(self.books.listing.clone()) {
+        if !self.fleet_state.has_footprint || !self.may_check(self.fleet_state.listing.clone()) {
             return Ok(());
         }
         let (listed, now) = (caught(self.compare_all().await)?, self.now());
         match listed {
-            Ok(()) if self.books.servers.is_empty() && self.books.strays == 0 => {
-                self.books.listing = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+            Ok(()) if self.fleet_state.servers.is_empty() && self.fleet_state.strays == 0 => {
+                self.fleet_state.listing = Pause::resting(now + self.means.audit_interval * self.fleet_count());
             }
-            Ok(()) => self.books.listing = Pause::resting(now + self.listing_interval()),
+            Ok(()) => self.fleet_state.listing = Pause::resting(now + self.listing_interval()),
             Err(error) => {
                 tracing::warn!(%error, "could not list the servers");
-                self.books.listing.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.listing.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
             }
         }
-        self.wake_at(self.books.listing.until);
+        self.wake_at(self.fleet_state.listing.until);
         Ok(())
     }
 
     pub(super) fn listing_interval(&self) -> Duration {
-        let pages = self.books.servers.len() / calls::PAGE + 1;
+        let pages = self.fleet_state.servers.len() / calls::PAGE + 1;
         self.means.listing_interval * self.fleet_count() * pages as u32
     }
 
@@ -46,17 +46,17 @@ impl Pass<'_> {
         let labels = self.labels();
         let mut listed: HashMap<_, _> =
             calls::servers(self, &labels).await?.into_iter().map(|server| (server.id, server)).collect();
-        for index in (0..self.books.servers.len()).rev() {
-            let shown = &self.books.servers[index].shown;
+        for index in (0..self.fleet_state.servers.len()).rev() {
+            let shown = &self.fleet_state.servers[index].shown;
             let by_name = || listed.values().find(|server| server.name == shown.name).map(|server| server.id);
             let found = shown.id.or_else(by_name).and_then(|id| listed.remove(&id));
             // One that needs a look gets it anyway, at its own pace.
-            let is_resting = found.is_some() && !self.books.servers[index].retry.is_over(self.now());
+            let is_resting = found.is_some() && !self.fleet_state.servers[index].retry.is_over(self.now());
             if !self.needs_look(index) && !is_resting && self.may_call(self.now()) {
                 self.look(index, found).await?;
             }
         }
-        self.books.strays = listed.len() as u32;
+        self.fleet_state.strays = listed.len() as u32;
         if !listed.is_empty() {
             self.store(FleetChange::Sweep, None).await?;
         }
@@ -64,7 +64,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn needs_look(&self, index: usize) -> bool {
-        let tracked = &self.books.servers[index];
+        let tracked = &self.fleet_state.servers[index];
         match tracked.shown.state {
             ServerState::Ordered => true,
             ServerState::Deleting if self.node_of(index).is_none() => true,
@@ -75,13 +75,13 @@ impl Pass<'_> {
 
     /// Asks after one server, unless it has just been `listed`, and acts on what it is. False if it was forgotten.
     pub(super) async fn look(&mut self, index: usize, listed: Option<Server>) -> Result<bool, WorkError> {
-        let count = self.books.servers.len();
+        let count = self.fleet_state.servers.len();
         let error = caught(self.compare(index, listed).await)?.err();
-        if self.books.servers.len() < count {
+        if self.fleet_state.servers.len() < count {
             return Ok(false);
         }
         let (now, looks_again) = (self.now(), self.needs_look(index));
-        let tracked = &mut self.books.servers[index];
+        let tracked = &mut self.fleet_state.servers[index];
         let is_passing = |error: &Error| error.remedy() == Remedy::Wait && tracked.retry.failures < QUIET_LOCKS;
         tracked.shown.error = error.as_ref().filter(|error| !is_passing(error)).map(ToString::to_string);
         match (looks_again, &tracked.shown.error) {
@@ -96,7 +96,7 @@ impl Pass<'_> {
     }
 
     async fn compare(&mut self, index: usize, listed: Option<Server>) -> Result<(), CloudError> {
-        let shown = self.books.servers[index].shown.clone();
+        let shown = self.fleet_state.servers[index].shown.clone();
         let found = match (listed, shown.id) {
             (Some(server), _) => Some(server),
             (None, Some(id)) => calls::server(self, id).await?,
@@ -110,8 +110,8 @@ impl Pass<'_> {
             let actions = calls::actions_of_server(self, found.id).await?;
             return Ok(self.adopt(index, &found, &actions).await?);
         }
-        let tracked = &mut self.books.servers[index];
-        tracked.describe(&found, self.books.site.as_ref());
+        let tracked = &mut self.fleet_state.servers[index];
+        tracked.describe(&found, self.fleet_state.site.as_ref());
         let has_addresses = found.address().is_some() && tracked.network.is_some() == tracked.private_address.is_some();
         tracked.is_up |= found.status == "running" && tracked.actions.is_empty() && has_addresses;
         tracked.is_missing = false;
@@ -126,18 +126,18 @@ impl Pass<'_> {
     }
 
     pub(super) async fn adopt(&mut self, index: usize, found: &Server, actions: &[Action]) -> Result<(), WorkError> {
-        let (listing_due, tracked) = (self.now() + self.listing_interval(), &mut self.books.servers[index]);
-        tracked.describe(found, self.books.site.as_ref());
+        let (listing_due, tracked) = (self.now() + self.listing_interval(), &mut self.fleet_state.servers[index]);
+        tracked.describe(found, self.fleet_state.site.as_ref());
         tracked.actions = actions.iter().map(|action| action.id).collect();
         tracked.enter(ServerState::Booting);
-        self.books.buying = Pause::default();
-        self.books.listing.until = self.books.listing.until.min(listing_due);
+        self.fleet_state.buying = Pause::default();
+        self.fleet_state.listing.until = self.fleet_state.listing.until.min(listing_due);
         self.wake_at(self.now() + QUICKEST_POLL);
         self.store(FleetChange::Nothing, None).await
     }
 
     async fn note_absence(&mut self, index: usize) -> Result<(), CloudError> {
-        let (tracked, node) = (self.books.servers[index].clone(), self.node_of(index));
+        let (tracked, node) = (self.fleet_state.servers[index].clone(), self.node_of(index));
         let name = &tracked.shown.name;
         match (&tracked.shown.state, node) {
             (ServerState::Ordered, _) if self.now().since(tracked.created_at()) < DOUBT => {}
@@ -147,12 +147,12 @@ impl Pass<'_> {
                 return Err(Error::new("not_found", doubt).into());
             }
             (ServerState::Ordered, _) | (ServerState::Deleting, None) => {
-                self.books.servers.remove(index);
+                self.fleet_state.servers.remove(index);
                 self.store(FleetChange::Nothing, None).await?;
             }
             // A token of another project must not cost the fleet its nodes.
-            (_, Some(node)) if node.ledger.is_some() && !is_dead(&node) => {
-                self.books.servers[index].is_missing = true;
+            (_, Some(node)) if node.capacity.is_some() && !is_dead(&node) => {
+                self.fleet_state.servers[index].is_missing = true;
                 self.store(FleetChange::Check { node: node.id }, None).await?;
                 let doubt =
                     "Hetzner does not have it, but its node is not yet lost; is HCLOUD_TOKEN another project's?";
@@ -160,7 +160,7 @@ impl Pass<'_> {
             }
             (ServerState::Booting, _) => self.give_up(index, "was deleted before it joined").await?,
             (_, node) => {
-                self.books.servers[index].is_cancelled |= node.is_some();
+                self.fleet_state.servers[index].is_cancelled |= node.is_some();
                 self.condemn(index, Sacrifice::Everything, format!("server {name} has been deleted at Hetzner"))
                     .await?;
             }
@@ -177,7 +177,7 @@ impl Pass<'_> {
     /// Someone has taken our labels off it, so it is theirs. Its node is drained and removed.
     async fn disown(&mut self, index: usize) -> Result<(), WorkError> {
         let node = self.node_of(index);
-        let tracked = self.books.servers.remove(index);
+        let tracked = self.fleet_state.servers.remove(index);
         let detail = format!("server {} does not have Davit's labels, so it is left running", tracked.shown.name);
         let change = node.map(|node| FleetChange::Remove { node: node.id, sacrifice: Sacrifice::Nothing });
         self.store(change.unwrap_or(FleetChange::Nothing), Some(detail.clone())).await?;
@@ -188,13 +188,13 @@ impl Pass<'_> {
     async fn delete(&mut self, index: usize, found: &Server) -> Result<(), CloudError> {
         // A repeat of its order may still arrive. Only while the server holds the name does Hetzner refuse that.
         let may_be_ordered_again =
-            self.books.servers[index].reordered_at.is_some_and(|at| self.now().since(at) < DOUBT);
+            self.fleet_state.servers[index].reordered_at.is_some_and(|at| self.now().since(at) < DOUBT);
         if found.status == "deleting" || may_be_ordered_again && !self.fleet.forced {
             return Ok(());
         }
-        let has_outlived_one = self.books.servers[index].is_cancelled;
+        let has_outlived_one = self.fleet_state.servers[index].is_cancelled;
         calls::delete_server(self, found.id).await?;
-        self.books.servers[index].is_cancelled = true;
+        self.fleet_state.servers[index].is_cancelled = true;
         match has_outlived_one {
             true => Err(Error::new("action_failed", "Hetzner accepted its delete, but it is still there").into()),
             false => Ok(()),

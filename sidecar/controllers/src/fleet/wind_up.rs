@@ -30,12 +30,12 @@ impl Pass<'_> {
 
     /// Answers with what it is still waiting for.
     pub(super) async fn wind_up(&mut self) -> Result<Option<String>, WorkError> {
-        self.books.warnings.clear();
+        self.fleet_state.warnings.clear();
         if let Some(detail) = self.undeletable() {
             self.decide(FleetAction::DrainFailed, detail.clone()).await?;
             return Ok(Some(format!("Hetzner; {detail}")));
         }
-        let (nodes, servers) = (self.nodes().count(), self.books.servers.len());
+        let (nodes, servers) = (self.nodes().count(), self.fleet_state.servers.len());
         if let Some(used) = self.nodes().find(|node| node.used && !node.forced) {
             return Ok(Some(format!(
                 "the sandboxes and volumes on node {} to be deleted, or to move if they have `reschedule`; \
@@ -44,13 +44,13 @@ impl Pass<'_> {
             )));
         } else if nodes > 0 {
             return Ok(Some(format!("its nodes to be removed; {nodes} left")));
-        } else if !self.books.has_footprint || !self.means.has_token && servers == 0 && self.fleet.forced {
+        } else if !self.fleet_state.has_footprint || !self.means.has_token && servers == 0 && self.fleet.forced {
             return Ok(None);
         } else if !self.means.has_token {
             return Ok(Some("a sidecar that has HCLOUD_TOKEN".into()));
         } else if servers > 0 {
             return Ok(Some(format!("its servers to be gone; {servers} left")));
-        } else if !self.may_call(self.books.audit.until) {
+        } else if !self.may_call(self.fleet_state.audit.until) {
             return Ok(Some("Hetzner, to see that nothing is left".into()));
         }
         let awaited = match caught(self.clear_site().await)? {
@@ -58,7 +58,7 @@ impl Pass<'_> {
             Ok(false) => "servers that have its labels but no record; `davit status` has the task `servers`".into(),
             Err(error)
                 if self.fleet.forced
-                    || error.code == "resource_in_use" && self.books.audit.failures >= FIREWALL_TRIES =>
+                    || error.code == "resource_in_use" && self.fleet_state.audit.failures >= FIREWALL_TRIES =>
             {
                 tracing::warn!(%error, "the fleet's firewall and key stay at Hetzner");
                 return Ok(None);
@@ -66,15 +66,15 @@ impl Pass<'_> {
             Err(error) => format!("another try: {error}"),
         };
         let now = self.now();
-        self.books.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, None);
-        self.wake_at(self.books.audit.until);
+        self.fleet_state.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, None);
+        self.wake_at(self.fleet_state.audit.until);
         Ok(Some(awaited))
     }
 
     /// False while Hetzner still has a server with the fleet's labels.
     async fn clear_site(&mut self) -> Result<bool, CloudError> {
         self.compare_all().await?;
-        if self.books.strays > 0 && !self.fleet.forced {
+        if self.fleet_state.strays > 0 && !self.fleet.forced {
             return Ok(false);
         }
         let labels = self.labels();

@@ -8,7 +8,7 @@ mod known;
 mod plan;
 mod results;
 
-use crate::allocation::{Brief, Driver, Op, Setup, room};
+use crate::allocation::{Brief, Driver, Op, Setup, placement};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
 use course::Course;
@@ -160,7 +160,7 @@ impl FlowWork {
         let mut allocation = NewAllocation::of(container, Progress::default());
         allocation.task = Some(step.id.clone());
         self.show(work);
-        self.allocations.extend(room::place(work, &self.group_request(), Some(allocation)).await?.1);
+        self.allocations.extend(placement::place(work, &self.group_request(), Some(allocation)).await?.1);
         Ok(())
     }
 
@@ -229,7 +229,7 @@ impl FlowWork {
         for image in steps.filter_map(|(_, step)| step.run.image.as_ref()).filter(|_| !is_lost) {
             self.driver.remove_pulled(work, &group.node, image).await?;
         }
-        room::leave(work, group, is_lost).await?;
+        placement::leave(work, group, is_lost).await?;
         self.group = None;
         Ok(())
     }
@@ -285,7 +285,7 @@ impl Handler for FlowWork {
             self.show(work);
             let done = match &act {
                 Act::Reserve => {
-                    room::place(work, &self.group_request(), None).await.map(|(group, _)| self.group = Some(group))
+                    placement::place(work, &self.group_request(), None).await.map(|(group, _)| self.group = Some(group))
                 }
                 Act::Place(index) => self.place(work, *index).await,
                 Act::Drive(index, op) => self.drive(work, *index, *op).await,

@@ -130,7 +130,7 @@ impl Handler for NodeWork {
             work.show(State::Offline, &self.node.status);
             return Ok(Outcome::Done { look_again: self.after_failure });
         }
-        if let Some(server) = self.record.server.as_ref().filter(|_| self.record.ledger.is_none()) {
+        if let Some(server) = self.record.server.as_ref().filter(|_| self.record.capacity.is_none()) {
             // Nothing was ever put on it.
             if self.record.desired == Desired::Deleted {
                 return Ok(self.depart(work));

@@ -50,9 +50,9 @@ impl Kept {
         let mut printed = 0;
         while let Some(Frame { tag, data }) = output.try_next().await? {
             let kept = &mut self.streams[usize::from(tag == Tag::Stderr)];
-            let room = MAX_BUFFERED_BYTES - kept.len();
-            self.truncated |= data.len() > room;
-            kept.extend_from_slice(&data[..data.len().min(room)]);
+            let space = MAX_BUFFERED_BYTES - kept.len();
+            self.truncated |= data.len() > space;
+            kept.extend_from_slice(&data[..data.len().min(space)]);
             printed += data.len();
             if printed > FLOOD_BYTES {
                 return Ok(false);

@@ -3,7 +3,7 @@
 pub(super) mod plan;
 mod status;
 
-use crate::allocation::{Brief, Driver, Op, Setup, room};
+use crate::allocation::{Brief, Driver, Op, Setup, placement};
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
@@ -89,7 +89,7 @@ impl ReplicaWork {
         secrets.retain(|name, _| container.variables.secrets.values().any(|used| used == name));
         let mut allocation = NewAllocation::of(container.clone(), Progress { secrets, ..Progress::default() });
         allocation.task = Some(name.clone());
-        let (group, allocation) = room::place(work, group, Some(allocation)).await?;
+        let (group, allocation) = placement::place(work, group, Some(allocation)).await?;
         self.group = Some(Group { condition: self.group.take().and_then(|held| held.condition), ..group });
         self.allocations.extend(allocation);
         Ok(())
@@ -114,7 +114,7 @@ impl ReplicaWork {
 
     async fn leave(&mut self, work: &mut Work, is_lost: bool) -> Result<(), WorkError> {
         let Some(group) = &self.group else { return Ok(()) };
-        room::leave(work, group, is_lost).await?;
+        placement::leave(work, group, is_lost).await?;
         self.group = None;
         Ok(())
     }

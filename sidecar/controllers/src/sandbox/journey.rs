@@ -49,7 +49,7 @@ impl SandboxWork {
     }
 
     pub(super) async fn await_turn(&mut self, work: &mut Work, group: &Id) -> Result<(), WorkError> {
-        work.kept_gates = volume::fill_gates(self.group(group));
+        work.kept_semaphores = volume::fill_semaphores(self.group(group));
         work.enter(Some(Phase::Volume), &[]).await?;
         self.turn = Some(work.services.transfers.filling.take()?);
         Ok(())
@@ -62,7 +62,7 @@ impl SandboxWork {
             Ok(()) => work.write(async |store, lease, changes| store.arrive(lease, changes, id).await).await,
             Err(error) => Err(error),
         };
-        (self.turn, work.kept_gates) = (None, Vec::new());
+        (self.turn, work.kept_semaphores) = (None, Vec::new());
         match filled {
             Ok(arrived) => self.regroup(arrived.groups),
             Err(WorkError::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
@@ -103,7 +103,7 @@ impl SandboxWork {
             return Err(WorkError::failed(failure, is_permanent));
         }
         tracing::warn!(code = failure.code, error = failure.message, "the move has failed, and is called off");
-        self.held_up = Some(Outcome::Waiting { reason, look_again: stay, in_line: false });
+        self.held_up = Some(Outcome::Waiting { reason, look_again: stay, in_wait_queue: false });
         Ok(())
     }
 
@@ -124,7 +124,7 @@ impl SandboxWork {
             |held: &&Allocation| !work.has_job && self.group(&held.group).condition == Some(Condition::Draining);
         self.allocations.iter().filter(is_due).find_map(|Allocation { progress, .. }| {
             let look_again = Some(progress.stays_until?.since(work.now())).filter(|left| !left.is_zero())?;
-            Some(Outcome::Waiting { reason: progress.stays_because.clone()?, look_again, in_line: false })
+            Some(Outcome::Waiting { reason: progress.stays_because.clone()?, look_again, in_wait_queue: false })
         })
     }
 
@@ -145,9 +145,11 @@ impl SandboxWork {
         let stays = self.allocations.iter().filter_map(|held| Some(held.progress.stays_until?.since(work.now())));
         let soonest = stays.filter(|left| !left.is_zero()).chain(look_again).min();
         match self.held_up.take().or_else(|| self.staying(work)) {
-            Some(Outcome::Waiting { reason, look_again, in_line }) => {
-                Outcome::Waiting { reason, look_again: soonest.map_or(look_again, |it| it.min(look_again)), in_line }
-            }
+            Some(Outcome::Waiting { reason, look_again, in_wait_queue }) => Outcome::Waiting {
+                reason,
+                look_again: soonest.map_or(look_again, |it| it.min(look_again)),
+                in_wait_queue,
+            },
             _ => Outcome::Done { look_again: soonest },
         }
     }

@@ -10,7 +10,7 @@ mod step;
 mod travel;
 mod wanted;
 
-use crate::allocation::{self, Brief, Driver, Op, Setup, room};
+use crate::allocation::{self, Brief, Driver, Op, Setup, placement};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
 use davit_engine::WorkError;
@@ -113,7 +113,7 @@ impl SandboxWork {
         group: GroupRequest,
         allocation: Option<NewAllocation>,
     ) -> Result<(), WorkError> {
-        let (group, allocation) = room::place(work, &group, allocation).await?;
+        let (group, allocation) = placement::place(work, &group, allocation).await?;
         let condition = self.groups.extract_if(.., |held| held.id == group.id).next().and_then(|held| held.condition);
         self.groups.push(Group { condition, ..group });
         self.allocations.extend(allocation);

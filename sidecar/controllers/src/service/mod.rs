@@ -113,7 +113,7 @@ impl Handler for ServiceWork {
                 continue;
             }
             let standing = status::of(&situation, &plan, blocked.as_deref());
-            if let Some(group) = &standing.spare_room {
+            if let Some(group) = &standing.spare_reservation {
                 work.write(async |store, lease, changes| store.release(lease, changes, group, false).await).await?;
                 self.change(work, &ServiceChange::default()).await?;
                 continue;
@@ -131,7 +131,7 @@ impl Handler for ServiceWork {
                 Some(_) if standing.is_done && work.has_job => Outcome::Done { look_again: Some(Duration::ZERO) },
                 Some(reason) => {
                     let look_again = until_due.map_or(recheck, |due| due.min(recheck));
-                    Outcome::Waiting { reason, look_again, in_line: false }
+                    Outcome::Waiting { reason, look_again, in_wait_queue: false }
                 }
                 None => Outcome::Done { look_again: until_due.or((!status.setbacks.is_empty()).then_some(RECHECK)) },
             });

@@ -1,7 +1,7 @@
 //! Settles what a revision's image tags and `requires` mean, before any replica of it is made.
 
 use crate::Work;
-use crate::allocation::{Download, gates, room};
+use crate::allocation::{Download, placement, semaphores};
 use crate::node::reach;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
@@ -52,7 +52,7 @@ fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
 async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, WorkError> {
     let (selector, region) = (release.selector(), release.region(0));
     loop {
-        if let Some(node) = room::healthy_node(work, &selector, region.as_ref()).await? {
+        if let Some(node) = placement::healthy_node(work, &selector, region.as_ref()).await? {
             return Ok(node);
         }
         let wanted = GroupRequest {
@@ -64,7 +64,7 @@ async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, Wo
             selector: selector.clone(),
             own_network: false,
         };
-        room::place(work, &wanted, None).await?;
+        placement::place(work, &wanted, None).await?;
         work.write(async |store, lease, changes| store.release(lease, changes, &wanted.id, false).await).await?;
     }
 }
@@ -77,7 +77,7 @@ pub async fn digests(
     view: &ServiceView,
 ) -> Result<BTreeMap<String, String>, WorkError> {
     let node = node_to_ask(work, release).await?;
-    work.enter(Some(Phase::Pull), &[gates::of_question(&record.project)]).await?;
+    work.enter(Some(Phase::Pull), &[semaphores::of_question(&record.project)]).await?;
     let failed = |fault: Fault| {
         WorkError::failed(
             Failure::new(Phase::Pull, fault.code(), &fault.message),
@@ -123,7 +123,7 @@ pub async fn prefetch(
     for (id, name) in nodes {
         work.enter(
             Some(Phase::Pull),
-            &gates::of_pull(&NodeName { id: id.clone(), name: name.clone() }, &record.project),
+            &semaphores::of_pull(&NodeName { id: id.clone(), name: name.clone() }, &record.project),
         )
         .await?;
         let (Ok(runtime), vault) = (reach(work, id).await?, &vault(work, record)) else { continue };

@@ -2,7 +2,7 @@
 
 use super::plan::{Plan, Situation};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Condition, HeldRoom, ReplicaView};
+use davit_shared::model::record::{Condition, ReplicaView, Reservation};
 use davit_shared::model::spec::IdleAction;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 
@@ -13,7 +13,7 @@ pub struct Standing {
     /// Its job, if it has one, is over.
     pub is_done: bool,
     /// A reservation that no replica is about to take over.
-    pub spare_room: Option<Id>,
+    pub spare_reservation: Option<Id>,
 }
 
 fn awaited(replica: &ReplicaView) -> (Phase, String) {
@@ -21,7 +21,7 @@ fn awaited(replica: &ReplicaView) -> (Phase, String) {
         State::Draining => (Phase::Route, "to finish its requests"),
         _ if replica.is_leaving() => (Phase::Stop, "to stop"),
         _ if replica.desired == Desired::Paused => (Phase::Pause, "to pause"),
-        _ if replica.lacks_room => (Phase::Place, "to be given room"),
+        _ if replica.lacks_capacity => (Phase::Place, "to be given room"),
         State::Lost => (Phase::Health, "and its node to return"),
         _ => (Phase::Health, "to be ready"),
     };
@@ -49,7 +49,7 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
 
     let is_in_motion = |replica: &ReplicaView| {
         let is_reachable = !replica.node.as_ref().is_some_and(|node| node.is_offline);
-        is_reachable && (replica.is_leaving() || !replica.was_ready && !replica.lacks_room)
+        is_reachable && (replica.is_leaving() || !replica.was_ready && !replica.lacks_capacity)
     };
     // A request that has failed ends when what it began is undone, or as undone as it can be for now.
     let is_done = waiting_for.is_none() || record.parked && !replicas.iter().any(is_in_motion);
@@ -69,10 +69,15 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
         _ if record.state == State::Starting && plan.setbacks.is_empty() => State::Starting,
         _ => State::Degraded,
     };
-    let is_awaited = |room: &&HeldRoom| {
-        let is_there = matches!(room.condition, None | Some(Condition::Draining));
-        is_there && awake.iter().any(|seat| Some(seat.index) == room.index && seat.heir.is_none())
+    let is_awaited = |reservation: &&Reservation| {
+        let is_there = matches!(reservation.condition, None | Some(Condition::Draining));
+        is_there && awake.iter().any(|seat| Some(seat.index) == reservation.index && seat.heir.is_none())
     };
-    let spare_room = situation.view.rooms.iter().find(|room| !is_awaited(room)).map(|room| room.group.clone());
-    Standing { state, waiting_for, is_done, spare_room }
+    let spare_reservation = situation
+        .view
+        .reservations
+        .iter()
+        .find(|reservation| !is_awaited(reservation))
+        .map(|reservation| reservation.group.clone());
+    Standing { state, waiting_for, is_done, spare_reservation }
 }

@@ -7,7 +7,7 @@ use crate::allocation::next_probe;
 use crate::allocation::probe::Subject;
 use davit_runtime::{Listed, Runtime};
 use davit_shared::model::api::CheckStatus;
-use davit_shared::model::record::{Amounts, Ledger, Stage};
+use davit_shared::model::record::{Amounts, NodeCapacity, Stage};
 use davit_shared::store::Resident;
 use futures_util::{StreamExt, stream};
 use std::collections::HashMap;
@@ -36,17 +36,17 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         work.services.store.wake(&amiss).await?;
     }
     let mut counts = report([("containers", residents.len()), ("woken", amiss.len())]);
-    counts.extend(visit.record.ledger.iter().flat_map(room));
+    counts.extend(visit.record.capacity.iter().flat_map(capacity_counts));
     Ok(counts)
 }
 
 /// The minute tick samples these.
-fn room(ledger: &Ledger) -> impl Iterator<Item = (String, u64)> {
+fn capacity_counts(capacity: &NodeCapacity) -> impl Iterator<Item = (String, u64)> {
     let named = |(suffix, Amounts { slots, millicores, mib, disk })| {
         let all = [("slots", slots.into()), ("millicores", millicores.into()), ("mib", mib.into()), ("disk", disk)];
         all.map(|(name, amount)| (format!("{name}{suffix}"), amount))
     };
-    [("", ledger.capacity), ("_allocated", ledger.allocated)].into_iter().flat_map(named)
+    [("", capacity.total), ("_allocated", capacity.allocated)].into_iter().flat_map(named)
 }
 
 async fn is_as_recorded(

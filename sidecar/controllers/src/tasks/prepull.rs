@@ -6,10 +6,10 @@ use super::{Report, report};
 use crate::Work;
 use crate::allocation::{AllocationError, Download};
 use crate::secrets::Vault;
-use davit_shared::model::record::{Ledger, Record, ResourceView};
+use davit_shared::model::record::{NodeCapacity, Record, ResourceView};
 use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
 use davit_shared::model::vocabulary::{Desired, Phase, Scheduling, State};
-use davit_shared::policy::disk::has_room_for_images;
+use davit_shared::policy::disk::has_space_for_images;
 
 struct Wanted {
     template: Record,
@@ -25,11 +25,11 @@ impl Wanted {
         Some(Self { template: record, blueprint, container })
     }
 
-    fn fits(&self, node: &Record, Ledger { capacity, allocated, region, arch }: &Ledger) -> bool {
+    fn fits(&self, node: &Record, NodeCapacity { total, allocated, region, arch }: &NodeCapacity) -> bool {
         let shape = self.container.shape;
-        allocated.slots < capacity.slots
-            && allocated.millicores + shape.millicores <= capacity.millicores
-            && allocated.mib + shape.mib <= capacity.mib
+        allocated.slots < total.slots
+            && allocated.millicores + shape.millicores <= total.millicores
+            && allocated.mib + shape.mib <= total.mib
             && node.is_selected_by(&self.blueprint.selector())
             && self.blueprint.arch.is_none_or(|wanted| wanted == *arch)
             && self.blueprint.region.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == region.as_deref())
@@ -56,12 +56,12 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result<Report> {
     let node = &visit.record;
     let is_open = node.desired == Desired::Running && node.scheduling.as_ref().is_none_or(|is| *is == Scheduling::Open);
-    let Some(ledger) = node.ledger.as_ref().filter(|_| is_open && node.state == State::Healthy) else {
+    let Some(capacity) = node.capacity.as_ref().filter(|_| is_open && node.state == State::Healthy) else {
         return Ok(Report::new());
     };
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let (mut pulled, mut failed) = (0, 0);
-    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(node, ledger)) {
+    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(node, capacity)) {
         let vault = Vault {
             services: &work.services,
             project: &template.project,
@@ -71,7 +71,8 @@ async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result
         let (image, registry_secret) = (container.pinned_image(), blueprint.container.registry_secret.as_ref());
         let download = Download { runtime: &*runtime, vault: &vault, node: &node.id, image: &image, registry_secret };
         let fetch = async {
-            let goes_ahead = download.is_needed().await? && runtime.facts().await?.disk.is_none_or(has_room_for_images);
+            let goes_ahead =
+                download.is_needed().await? && runtime.facts().await?.disk.is_none_or(has_space_for_images);
             if goes_ahead { download.run().await.map(|()| 1) } else { Ok(0) }
         };
         match fetch.await {

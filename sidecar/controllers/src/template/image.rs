@@ -1,7 +1,7 @@
 //! Finding out what a template's image is just now.
 
 use crate::Work;
-use crate::allocation::room;
+use crate::allocation::placement;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_shared::model::record::{ImageRecord, Project, Record};
@@ -32,7 +32,7 @@ pub async fn check(
 ) -> Result<Option<ImageRecord>, WorkError> {
     let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
     let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
-    let Some(node) = room::healthy_node(work, &blueprint.selector(), blueprint.region.as_ref()).await? else {
+    let Some(node) = placement::healthy_node(work, &blueprint.selector(), blueprint.region.as_ref()).await? else {
         return Ok(known);
     };
     let vault =

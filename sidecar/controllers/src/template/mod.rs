@@ -4,7 +4,7 @@ mod image;
 mod plan;
 
 use crate::Work;
-use crate::allocation::gates;
+use crate::allocation::semaphores;
 use davit_engine::WorkError;
 use davit_shared::model::api::TemplateStatus;
 use davit_shared::model::record::ResourceView;
@@ -29,7 +29,7 @@ pub async fn reconcile(
     let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
     let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
     if image::due(&record, interval) <= work.now() {
-        work.enter(None, &[gates::of_question(&record.project)]).await?;
+        work.enter(None, &[semaphores::of_question(&record.project)]).await?;
         change.image = image::check(work, &record, &spec.blueprint, reference).await?;
         record.image = change.image.clone();
     }
@@ -45,7 +45,7 @@ pub async fn reconcile(
             let next_check = no_node.map_or_else(|| image::due(&record, interval), |_| work.now() + NO_NODE_RECHECK);
             let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());
             return Ok(match no_node.or(plan.waiting_for) {
-                Some(reason) => Outcome::Waiting { reason: reason.into(), look_again, in_line: false },
+                Some(reason) => Outcome::Waiting { reason: reason.into(), look_again, in_wait_queue: false },
                 None => Outcome::Done { look_again: Some(look_again) },
             });
         }

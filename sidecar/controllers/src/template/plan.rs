@@ -29,12 +29,12 @@ pub fn plan(spec: &PoolSpec, pool: &PoolView, now: Moment) -> Plan {
     let lapses: Vec<_> =
         pool.requests.iter().map(|at| *at + DEMAND_WINDOW.min(idle_ttl)).filter(|at| *at > now).collect();
     let (target, size) = (lapses.len().min(max).max(min), pool.members.len());
-    let room = pool.room.unwrap_or(i64::MAX);
+    let quota_left = pool.quota_left.unwrap_or(i64::MAX);
 
     // Those that are not ready are the least loss, and then those that have waited longest.
     let mut members: Vec<_> = pool.members.iter().collect();
     members.sort_by_key(|member| (member.ready, member.since));
-    let excess = size.saturating_sub(max).max(room.min(0).unsigned_abs() as usize).min(size);
+    let excess = size.saturating_sub(max).max(quota_left.min(0).unsigned_abs() as usize).min(size);
     let (mut doomed, spared) = (members[..excess].to_vec(), &members[excess..]);
     let expiry = |member: &Member| member.since + idle_ttl;
     let surplus = spared.len().saturating_sub(target);
@@ -44,14 +44,14 @@ pub fn plan(spec: &PoolSpec, pool: &PoolView, now: Moment) -> Plan {
     let wanted = target.saturating_sub(size).min(STARTING_AT_ONCE.saturating_sub(starting));
     let hindrance = match pool.retry_at.filter(|at| *at > now) {
         _ if wanted == 0 => None,
-        _ if room <= 0 => Some(("room in the project's quota", now + QUOTA_RECHECK)),
+        _ if quota_left <= 0 => Some(("room in the project's quota", now + QUOTA_RECHECK)),
         retry_at => retry_at.map(|at| ("the pause after a member that failed", at)),
     };
     let next_lapse = lapses.into_iter().min().filter(|_| target > min);
     let next_expiry = spared.iter().map(|member| expiry(member)).filter(|at| surplus > 0 && *at > now).min();
     Plan {
         target: target as u32,
-        add: if hindrance.is_some() { 0 } else { (wanted as i64).min(room.max(0)) as u32 },
+        add: if hindrance.is_some() { 0 } else { (wanted as i64).min(quota_left.max(0)) as u32 },
         discard: doomed.into_iter().map(|member| member.member.clone()).collect(),
         waiting_for: hindrance.map(|(reason, _)| reason),
         look_again: [hindrance.map(|(_, until)| until), next_lapse, next_expiry].into_iter().flatten().min(),
@@ -107,7 +107,8 @@ mod tests {
 
     #[test]
     fn a_quota_or_a_failure_holds_a_pool_back() {
-        let limited = |members, room| outcome(spec(3, 3), PoolView { room: Some(room), ..pool(members, &[]) });
+        let limited =
+            |members, quota_left| outcome(spec(3, 3), PoolView { quota_left: Some(quota_left), ..pool(members, &[]) });
         assert_eq!(limited(&[], 1), (3, 1, String::new(), None));
         assert_eq!(limited(&[5], 0), (3, 0, String::new(), Some(10)));
         assert_eq!(limited(&[5, 6, 7], -2), (3, 0, "7 6".into(), None));

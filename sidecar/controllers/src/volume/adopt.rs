@@ -37,7 +37,7 @@ impl<'a> Search<'a> {
         for record in store.list_all(&Kind::Node).await? {
             let node = NodeName { id: record.record.id.clone(), name: record.record.name.clone() };
             let look = async {
-                let known = KnownNode::of(&record).filter(|_| record.record.ledger.is_some());
+                let known = KnownNode::of(&record).filter(|_| record.record.capacity.is_some());
                 let known = known.ok_or_else(|| anyhow::anyhow!("it has not joined"))?;
                 let runtime = nodes.connect(&known, true).await?.runtime;
                 anyhow::Ok((runtime.all_volumes().await?, runtime))

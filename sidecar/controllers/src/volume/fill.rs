@@ -5,7 +5,7 @@ use super::shelf::Place;
 use super::tar::{Audit, Chunks, Modes};
 use super::{CopyError, TransferError, close_after_reading, tar};
 use crate::Work;
-use crate::allocation::gates;
+use crate::allocation::semaphores;
 use crate::node::borrow;
 use davit_engine::WorkError;
 use davit_runtime::{Storage, VolumeOwner, VolumeTag};
@@ -13,21 +13,21 @@ use davit_shared::model::api::{SnapshotStatus, Tree};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Group, NodeName, Record, Source};
 use davit_shared::model::vocabulary::{Kind, Phase};
-use davit_shared::store::{Caller, Gate};
+use davit_shared::store::{Caller, Semaphore};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-pub fn fill_gates(group: &Group) -> Vec<(Gate, String)> {
+pub fn fill_semaphores(group: &Group) -> Vec<(Semaphore, String)> {
     let sources =
         group.unfilled().filter_map(|(.., source)| if let Source::Node(node) = source { Some(node) } else { None });
-    let mut all: Vec<_> = sources.chain([&group.node]).map(gates::of_copy).collect();
+    let mut all: Vec<_> = sources.chain([&group.node]).map(semaphores::of_copy).collect();
     all.dedup();
-    all.extend(group.unfilled().map(|(_, id, _)| gates::of_volume(id)));
+    all.extend(group.unfilled().map(|(_, id, _)| semaphores::of_volume(id)));
     all
 }
 
-/// The caller holds [`fill_gates`], and has stopped whatever mounts the sources.
+/// The caller holds [`fill_semaphores`], and has stopped whatever mounts the sources.
 pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), WorkError> {
     for (name, id, source) in group.unfilled() {
         let tag = Some(VolumeTag { name, owner: &owner.reference, owner_name: &owner.name });

@@ -15,7 +15,7 @@ mod reconcile;
 pub mod shelf;
 pub mod tar;
 
-pub use fill::{fill, fill_gates};
+pub use fill::{fill, fill_semaphores};
 pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
 
 use crate::Work;

@@ -1,7 +1,7 @@
 //! A volume. Its sandbox makes it, uses it and moves it. What is left to do here is to remove its copies, and to take
 //! one that has no owner off a node that is draining.
 
-use crate::allocation::gates;
+use crate::allocation::semaphores;
 use crate::node::reach;
 use crate::{Handler, Work};
 use davit_engine::WorkError;
@@ -58,7 +58,8 @@ impl VolumeWork {
     }
 
     async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), WorkError> {
-        work.enter(Some(Phase::Remove), &[gates::of_removal(node), gates::of_volume(&self.record.id)]).await?;
+        work.enter(Some(Phase::Remove), &[semaphores::of_removal(node), semaphores::of_volume(&self.record.id)])
+            .await?;
         let removed = match reach(work, &node.id).await? {
             Ok(runtime) => work.outside(runtime.remove_volume(&self.on_a_node(work))).await?,
             Err(fault) => Err(fault),

@@ -19,7 +19,7 @@ use davit_shared::model::api::{DeliveryAttempt, DeliveryStatus, Event};
 use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
 use davit_shared::model::vocabulary::{Desired, Kind, Phase, State};
-use davit_shared::store::{Caller, Gate, Outcome, Refused};
+use davit_shared::store::{Caller, Outcome, Refused, Semaphore};
 use reqwest::Url;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -54,12 +54,12 @@ async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, Wo
     receiver.ok_or_else(WorkError::needs_newer_sidecar)
 }
 
-fn gates(url: &Url) -> [(Gate, String); 2] {
-    let gate = |scope: &str, limit| {
+fn semaphores(url: &Url) -> [(Semaphore, String); 2] {
+    let semaphore = |scope: &str, limit| {
         let name = format!("receiver:{}", data_encoding::HEXLOWER.encode(&Sha256::digest(scope)[..12]));
-        (Gate { name, limit }, "earlier deliveries to the same receiver".to_owned())
+        (Semaphore { name, limit }, "earlier deliveries to the same receiver".to_owned())
     };
-    [gate(url.as_str(), PER_URL), gate(&url.origin().ascii_serialization(), PER_HOST)]
+    [semaphore(url.as_str(), PER_URL), semaphore(&url.origin().ascii_serialization(), PER_HOST)]
 }
 
 /// The pause is as long as the trying so far, so it doubles; a random part keeps retries apart.
@@ -91,7 +91,7 @@ pub async fn deliver(work: &mut Work, view: ResourceView) -> Result<Outcome, Wor
         return Ok(Outcome::Done { look_again: None });
     }
     let url = Url::parse(receiver.url.as_str()).map_err(|_| WorkError::needs_newer_sidecar())?;
-    work.enter(None, &gates(&url)).await?;
+    work.enter(None, &semaphores(&url)).await?;
 
     let (services, at, began) = (work.services.clone(), work.now(), Instant::now());
     let vault =

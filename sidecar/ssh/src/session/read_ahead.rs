@@ -72,7 +72,7 @@ async fn pump(incoming: ChannelReadHalf, consumer: &Consumer) -> io::Result<()> 
         tokio::select! {
             biased;
             () = evicted.cancelled() => return Err(too_far_behind()),
-            Ok(room) = consumer.reserve(), if !backlog.is_empty() => room.send(Ok(backlog.pop().await?)),
+            Ok(permit) = consumer.reserve(), if !backlog.is_empty() => permit.send(Ok(backlog.pop().await?)),
             () = consumer.closed() => break,
             Some(message) = async { Some(incoming.as_mut()?.wait().await) } => match message {
                 Some(ChannelMsg::Data { data }) if !data.is_empty() => backlog.push(data).await?,

@@ -15,7 +15,7 @@ mod world;
 
 pub use world::{Fleet, Hindrance, World};
 
-use super::books::Offering;
+use super::state::Offering;
 use davit_shared::model::id::Id;
 use davit_shared::model::time::Moment;
 use davit_shared::store::Needs;

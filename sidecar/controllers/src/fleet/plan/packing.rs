@@ -3,7 +3,7 @@
 
 use super::world::{Fleet, Machine, Standing, World};
 use super::{Obstacle, Outlook};
-use crate::fleet::books::Offering;
+use crate::fleet::state::Offering;
 use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{Arch, NodeSelector, Resources};
 use davit_shared::store::Needs;
@@ -30,7 +30,7 @@ pub struct Bin<'a> {
     labels: &'a BTreeMap<String, String>,
     region: Option<&'a str>,
     arch: Option<Arch>,
-    room: Amounts,
+    free: Amounts,
     is_vacant: bool,
 }
 
@@ -45,7 +45,7 @@ impl<'a> Bin<'a> {
             labels: &machine.labels,
             region: machine.region.as_deref(),
             arch: machine.arch,
-            room: machine.room,
+            free: machine.free,
             is_vacant: machine.is_vacant,
         }
     }
@@ -60,7 +60,7 @@ impl<'a> Bin<'a> {
             labels: &fleet.labels,
             region: Some(&offering.location),
             arch: Some(offering.arch),
-            room: fleet.room_on(offering.size, offering.disk),
+            free: fleet.capacity_on(offering.size, offering.disk),
             is_vacant: true,
         }
     }
@@ -91,8 +91,8 @@ impl<'a> Bin<'a> {
             && needs.region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region)
             && needs.arch.is_none_or(|arch| Some(arch) == self.arch)
             && needs.selector.admits(self.fleet_name, self.labels);
-        let times = |room: u32, each| room.checked_div(each).unwrap_or(u32::MAX);
-        let Amounts { slots, millicores, mib, disk } = self.room;
+        let times = |free: u32, each| free.checked_div(each).unwrap_or(u32::MAX);
+        let Amounts { slots, millicores, mib, disk } = self.free;
         let slots = disk.checked_div(needs.disk).map_or(slots, |times| times.min(slots.into()) as u32);
         if suits { slots.min(times(millicores, needs.millicores)).min(times(mib, needs.mib)) } else { 0 }
     }
@@ -102,10 +102,10 @@ impl<'a> Bin<'a> {
         let taken = self.holds(needs).min(count);
         if taken > 0 {
             (self.is_needed, self.is_vacant) = (true, false);
-            self.room.slots -= taken;
-            self.room.millicores -= taken * needs.millicores;
-            self.room.mib -= taken * needs.mib;
-            self.room.disk -= u64::from(taken) * needs.disk;
+            self.free.slots -= taken;
+            self.free.millicores -= taken * needs.millicores;
+            self.free.mib -= taken * needs.mib;
+            self.free.disk -= u64::from(taken) * needs.disk;
         }
         taken
     }
@@ -130,16 +130,16 @@ impl<'a> Packing<'a> {
             .filter(|(machine, _)| !gone.iter().any(|gone| gone.node == machine.node))
             .map(|(machine, fleet)| Bin::of_machine(machine, fleet))
             .collect();
-        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.room.mib));
+        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.free.mib));
         let mut packing = Self { world, bins, shortfall: 0, obstacles: Vec::new(), outlook: BTreeMap::new() };
 
-        let waiting = world.demand.iter().map(|waiting| (&waiting.needs, waiting.count, Some(&waiting.line)));
+        let waiting = world.demand.iter().map(|waiting| (&waiting.needs, waiting.count, Some(&waiting.queue)));
         let moving = gone.iter().flat_map(|machine| &machine.members).map(|needs| (needs, 1, None));
         let mut wanted: Vec<_> = waiting.chain(moving).collect();
-        wanted.sort_by_key(|(needs, _, line)| (Reverse((needs.mib, needs.millicores)), *line));
-        for (needs, count, line) in wanted {
+        wanted.sort_by_key(|(needs, _, queue)| (Reverse((needs.mib, needs.millicores)), *queue));
+        for (needs, count, queue) in wanted {
             let outlook = packing.place(needs, count);
-            packing.outlook.extend(line.cloned().zip(outlook));
+            packing.outlook.extend(queue.cloned().zip(outlook));
         }
         packing.bins.iter_mut().for_each(|bin| bin.is_awaited = bin.is_needed);
         for (index, fleet) in world.fleets.iter().enumerate().filter(|(_, fleet)| fleet.is_active) {

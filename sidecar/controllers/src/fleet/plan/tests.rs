@@ -45,7 +45,7 @@ fn machine(name: &str, standing: Standing, free: u32) -> Machine {
         fleet: Some("eu".into()),
         region: Some("fsn1".into()),
         arch: Some(Arch::Amd64),
-        room: Amounts { slots: free, millicores: 4000, mib: free * 1024, disk: 30_000 },
+        free: Amounts { slots: free, millicores: 4000, mib: free * 1024, disk: 30_000 },
         is_vacant: free == 4,
         ..Machine::default()
     }
@@ -61,12 +61,12 @@ fn gib(gib: u32) -> Needs {
 }
 
 fn world(fleets: Vec<Fleet>, demand: &[(Needs, u32)]) -> World {
-    let line = |(index, (needs, count)): (usize, &(Needs, u32))| Waiting {
-        line: index.to_string(),
+    let queue = |(index, (needs, count)): (usize, &(Needs, u32))| Waiting {
+        queue: index.to_string(),
         needs: needs.clone(),
         count: *count,
     };
-    World { fleets, others: Vec::new(), demand: demand.iter().enumerate().map(line).collect(), now: NOW }
+    World { fleets, others: Vec::new(), demand: demand.iter().enumerate().map(queue).collect(), now: NOW }
 }
 
 fn plan_for(nodes: Value, scale: Value, machines: Vec<Machine>, demand: &[(Needs, u32)]) -> Plan {
@@ -229,8 +229,8 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
             reopened.standing = Standing::Open;
         }
         for offering in &first.buy {
-            let room = fleet.room_on(offering.size, offering.disk);
-            fleet.machines.push(Machine { node: None, room, ..machine("", Standing::Booting, 4) });
+            let free = fleet.capacity_on(offering.size, offering.disk);
+            fleet.machines.push(Machine { node: None, free, ..machine("", Standing::Booting, 4) });
             fleet.held += 1;
         }
         let second = plan(&world, 0);

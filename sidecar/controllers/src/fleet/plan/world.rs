@@ -1,5 +1,5 @@
-use crate::fleet::books::{Books, MINUTE, Offering, Tracked};
 use crate::fleet::follow::has_joined;
+use crate::fleet::state::{FleetState, MINUTE, Offering, Tracked};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
@@ -70,7 +70,7 @@ pub struct Machine {
     pub labels: BTreeMap<String, String>,
     pub region: Option<String>,
     pub arch: Option<Arch>,
-    pub room: Amounts,
+    pub free: Amounts,
     /// Nothing runs on it.
     pub is_vacant: bool,
     /// Since when it has held nothing of a user's.
@@ -84,9 +84,9 @@ pub struct Machine {
 impl Machine {
     /// `None` until it has joined, and once it is being removed.
     fn of_node(node: &NodeView) -> Option<Self> {
-        let ledger = node.ledger.as_ref().filter(|_| !node.leaving)?;
-        let room =
-            |of: fn(Amounts) -> u32| (of(ledger.capacity) + of(node.vacating)).saturating_sub(of(ledger.allocated));
+        let capacity = node.capacity.as_ref().filter(|_| !node.leaving)?;
+        let left =
+            |of: fn(Amounts) -> u32| (of(capacity.total) + of(node.vacating)).saturating_sub(of(capacity.allocated));
         Some(Self {
             node: Some(node.id.clone()),
             standing: match node.state {
@@ -97,15 +97,15 @@ impl Machine {
             },
             fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
             labels: node.labels.clone(),
-            region: ledger.region.clone(),
-            arch: Some(ledger.arch),
-            room: Amounts {
-                slots: room(|all| all.slots),
-                millicores: room(|all| all.millicores),
-                mib: room(|all| all.mib),
-                disk: ledger.capacity.disk.saturating_sub(ledger.allocated.disk),
+            region: capacity.region.clone(),
+            arch: Some(capacity.arch),
+            free: Amounts {
+                slots: left(|all| all.slots),
+                millicores: left(|all| all.millicores),
+                mib: left(|all| all.mib),
+                disk: capacity.total.disk.saturating_sub(capacity.allocated.disk),
             },
-            is_vacant: ledger.allocated.slots <= node.vacating.slots,
+            is_vacant: capacity.allocated.slots <= node.vacating.slots,
             members: node.members.clone(),
             ..Self::default()
         })
@@ -117,16 +117,16 @@ impl Fleet {
     pub fn of(
         (id, name): (&Id, &str),
         desired: &Desired,
-        (spec, books): (&FleetSpec, &Books),
+        (spec, fleet_state): (&FleetSpec, &FleetState),
         lacking: Option<&str>,
         survey: &Survey,
         now: Moment,
     ) -> Self {
         let nodes: HashMap<_, _> =
             survey.nodes.iter().filter(|node| node.is_in(id)).map(|node| (node.name.as_str(), node)).collect();
-        let recent = books.ordered.iter().filter(|at| **at + MINUTE > now).count();
+        let recent = fleet_state.ordered.iter().filter(|at| **at + MINUTE > now).count();
         let allowance = (spec.scale.per_minute as usize).saturating_sub(recent);
-        let placed = books.servers.iter().filter(|tracked| !tracked.is(ServerState::Ordered));
+        let placed = fleet_state.servers.iter().filter(|tracked| !tracked.is(ServerState::Ordered));
         let mut fleet = Self {
             id: Some(id.clone()),
             name: name.into(),
@@ -134,22 +134,27 @@ impl Fleet {
             nodes: spec.nodes.unwrap_or_default(),
             scale: spec.scale,
             is_active: *desired == Desired::Running,
-            hindrance: hindrance(desired, books, lacking, now),
-            offerings: books.site.as_ref().map_or_else(|| unsized_offerings(spec), |site| site.offerings.clone()),
-            sold_out: books.sold_out.iter().filter(|(_, until)| **until > now).map(|(key, _)| key.clone()).collect(),
-            held: placed.count() as u32 + books.strays,
+            hindrance: hindrance(desired, fleet_state, lacking, now),
+            offerings: fleet_state.site.as_ref().map_or_else(|| unsized_offerings(spec), |site| site.offerings.clone()),
+            sold_out: fleet_state
+                .sold_out
+                .iter()
+                .filter(|(_, until)| **until > now)
+                .map(|(key, _)| key.clone())
+                .collect(),
+            held: placed.count() as u32 + fleet_state.strays,
             is_releasing: nodes.values().any(|node| node.retiring_since.is_some() && !node.leaving)
-                || books.servers.iter().any(|tracked| {
+                || fleet_state.servers.iter().any(|tracked| {
                     let is_held_up = nodes.get(tracked.shown.name.as_str()).is_some_and(|node| node.used);
                     tracked.is(ServerState::Deleting) && tracked.shown.error.is_none() && !is_held_up
                 }),
             // After a server that never joined, one is tried alone.
-            allowance: if books.booting.failures > 0 { allowance.min(1) } else { allowance },
-            load: nodes.values().filter_map(|node| node.ledger.as_ref()).map(|ledger| ledger.allocated).sum(),
+            allowance: if fleet_state.booting.failures > 0 { allowance.min(1) } else { allowance },
+            load: nodes.values().filter_map(|node| node.capacity.as_ref()).map(|capacity| capacity.allocated).sum(),
             machines: Vec::new(),
         };
         let machine = |tracked: &Tracked| fleet.machine(tracked, nodes.get(tracked.shown.name.as_str()).copied());
-        fleet.machines = books.servers.iter().filter_map(machine).collect();
+        fleet.machines = fleet_state.servers.iter().filter_map(machine).collect();
         fleet
     }
 
@@ -168,7 +173,7 @@ impl Fleet {
                 labels: self.labels.clone(),
                 region: Some(tracked.shown.location.clone()),
                 arch: Some(tracked.arch),
-                room: self.room_on(tracked.size, tracked.disk),
+                free: self.capacity_on(tracked.size, tracked.disk),
                 is_vacant: true,
                 ..Machine::default()
             },
@@ -187,7 +192,7 @@ impl Fleet {
         self.machines.iter().filter(|machine| machine.standing != Standing::Retiring)
     }
 
-    pub fn room_on(&self, Shape { millicores, mib }: Shape, disk: u64) -> Amounts {
+    pub fn capacity_on(&self, Shape { millicores, mib }: Shape, disk: u64) -> Amounts {
         Amounts { slots: self.nodes.slots(), millicores, mib, disk }
     }
 }
@@ -201,14 +206,14 @@ impl World {
     }
 }
 
-fn hindrance(desired: &Desired, books: &Books, lacking: Option<&str>, now: Moment) -> Option<Hindrance> {
+fn hindrance(desired: &Desired, fleet_state: &FleetState, lacking: Option<&str>, now: Moment) -> Option<Hindrance> {
     let skipped = |reason: &str| Some(Hindrance { reason: reason.into(), is_failure: false });
-    let is_trying_one = books.servers.iter().any(|tracked| tracked.is(ServerState::Booting));
+    let is_trying_one = fleet_state.servers.iter().any(|tracked| tracked.is(ServerState::Booting));
     let pauses = [
-        (&books.audit, books.site.is_none()),
-        (&books.buying, !books.buying.is_over(now)),
-        (&books.booting, !books.booting.is_over(now) || is_trying_one),
-        (&books.calls, !books.calls.is_over(now)),
+        (&fleet_state.audit, fleet_state.site.is_none()),
+        (&fleet_state.buying, !fleet_state.buying.is_over(now)),
+        (&fleet_state.booting, !fleet_state.booting.is_over(now) || is_trying_one),
+        (&fleet_state.calls, !fleet_state.calls.is_over(now)),
     ];
     let cause = pauses.into_iter().find_map(|(pause, holds)| pause.cause.as_ref().filter(|_| holds));
     match (desired, lacking, cause) {
@@ -216,7 +221,7 @@ fn hindrance(desired: &Desired, books: &Books, lacking: Option<&str>, now: Momen
         (Desired::Deleted, ..) => skipped("the fleet is being deleted"),
         (_, Some(setting), _) => skipped(&format!("the sidecar has no {setting}")),
         (_, _, Some(cause)) => Some(Hindrance { reason: cause.to_string(), is_failure: true }),
-        _ if books.site.is_none() => skipped("its server types have not been looked up yet"),
+        _ if fleet_state.site.is_none() => skipped("its server types have not been looked up yet"),
         _ => None,
     }
 }

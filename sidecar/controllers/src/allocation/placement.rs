@@ -1,7 +1,7 @@
 //! Taking room on a node and giving it back, and choosing one to ask a registry from.
 
 use crate::Work;
-use crate::allocation::gates;
+use crate::allocation::semaphores;
 use crate::node::reach;
 use davit_engine::WorkError;
 use davit_runtime::KnownNode;
@@ -12,7 +12,7 @@ use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, 
 use std::time::Duration;
 
 /// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
-const ROOM_BACKSTOP: Duration = Duration::from_secs(60);
+const CAPACITY_BACKSTOP: Duration = Duration::from_secs(60);
 
 /// With no room, the lease goes back and the resource stands in line.
 pub async fn place(
@@ -25,10 +25,10 @@ pub async fn place(
         .write(async |store, lease, changes| store.place(lease, changes, group, allocation.as_ref()).await)
         .await?
     {
-        Placement::NoRoom(no_room) => Err(WorkError::Requeue(Outcome::Waiting {
-            reason: no_room.reason(group),
-            look_again: ROOM_BACKSTOP,
-            in_line: true,
+        Placement::NoCapacity(no_capacity) => Err(WorkError::Requeue(Outcome::Waiting {
+            reason: no_capacity.reason(group),
+            look_again: CAPACITY_BACKSTOP,
+            in_wait_queue: true,
         })),
         Placement::Placed { group, allocation } => Ok((*group, allocation.map(|allocation| *allocation))),
     }
@@ -37,7 +37,7 @@ pub async fn place(
 /// For a group with no allocation left. A network on a lost node is left to the orphan sweep.
 pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), WorkError> {
     if subnet.is_some() && !is_lost {
-        work.enter(Some(Phase::Remove), &[gates::of_removal(node)]).await?;
+        work.enter(Some(Phase::Remove), &[semaphores::of_removal(node)]).await?;
         let removed = match reach(work, &node.id).await? {
             Ok(runtime) => work.outside(runtime.remove_network(&work.installation, &work.lease.resource)).await?,
             Err(fault) => Err(fault),

@@ -17,7 +17,7 @@ const SYSTEM_MIB: u32 = 256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Books {
+pub struct FleetState {
     pub servers: Vec<Tracked>,
     pub currency: Option<String>,
     pub last_decision: Option<Decision>,
@@ -48,7 +48,7 @@ pub struct Books {
     pub booting: Pause,
 }
 
-impl Books {
+impl FleetState {
     /// A new request may have mended whatever was wrong, and has its own types and locations.
     pub fn open_for(&mut self, generation: u64) {
         if self.site.take_if(|site| site.ssh_key_name.is_empty()).is_some() {

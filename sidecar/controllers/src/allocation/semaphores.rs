@@ -1,0 +1,94 @@
+//! How much may go on at once on one node, across all sidecars. Each activity has its own gate, so
+//! slow pulls or stops never hold up starts. Whoever finds a gate full gives the lease back, so a
+//! sick node can tie up only this many of a sidecar's hands. What lasts as long as a tenant likes is
+//! bounded by project instead, so that it holds up no other.
+
+use super::Op;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::{Allocation, NodeName, Project};
+use davit_shared::store::Semaphore;
+
+const STARTS: u32 = 8;
+const STOPS: u32 = 8;
+const PROBES: u32 = 12;
+const PAUSES: u32 = 12;
+const PULLS: u32 = 3;
+/// A project's limit of probes or pulls is this many times less than the node's.
+const PROJECTS_AT_FULL_PACE: u32 = 4;
+const COPIES: u32 = 2;
+const SNAPSHOTS: u32 = 2;
+const HOOKS: u32 = 16;
+const QUESTIONS: u32 = 8;
+
+fn semaphore(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Semaphore, String) {
+    (Semaphore { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
+}
+
+/// For a wait that a tenant can lengthen. One project fills only its own gate, and a part of the node's.
+fn shared_semaphores(
+    node: &NodeName,
+    project: &Project,
+    activity: &str,
+    limit: u32,
+    what: &str,
+) -> Vec<(Semaphore, String)> {
+    let own = semaphore(node, &format!("{activity}:{}", project.as_str()), limit, what);
+    vec![own, semaphore(node, activity, limit * PROJECTS_AT_FULL_PACE, what)]
+}
+
+/// The gates for an op, and what to say while waiting for each.
+pub fn of(op: Op, allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
+    let node = &allocation.node;
+    match op {
+        Op::Pull | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
+            vec![semaphore(node, "start", STARTS, "its turn to start")]
+        }
+        Op::OnClaim => vec![of_project(project, "hook", HOOKS, "its turn to run `on_claim`")],
+        Op::Probe(_) | Op::CallUnhealthy => shared_semaphores(node, project, "probe", PROBES, "its turn to be probed"),
+        Op::Pause | Op::Resume => vec![semaphore(node, "pause", PAUSES, "its turn to pause or resume")],
+        Op::Stop | Op::KeepStopped | Op::Remove | Op::Abandon => vec![of_removal(node)],
+    }
+}
+
+fn of_project(project: &Project, activity: &str, limit: u32, what: &str) -> (Semaphore, String) {
+    (Semaphore { name: format!("project:{}:{activity}", project.as_str()), limit }, what.into())
+}
+
+/// For asking a busy probe, or a registry.
+pub fn of_question(project: &Project) -> (Semaphore, String) {
+    of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")
+}
+
+pub fn of_removal(node: &NodeName) -> (Semaphore, String) {
+    semaphore(node, "stop", STOPS, "its turn to stop")
+}
+
+pub fn of_pull(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
+    shared_semaphores(node, project, "pull", PULLS, "its turn to pull")
+}
+
+/// The first lets one holder pull an image while the others wait for it.
+pub fn of_download(allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
+    let (node, image) = (&allocation.node, allocation.spec.pinned_image().with_tag());
+    [vec![semaphore(node, &format!("image:{image}"), 1, &format!("the pull of {image}"))], of_pull(node, project)]
+        .concat()
+}
+
+/// Old engines would let two that are made at once share a name.
+pub fn of_network(node: &NodeName) -> [(Semaphore, String); 2] {
+    [semaphore(node, "network", 1, "its turn to make a network"), semaphore(node, "start", STARTS, "its turn to start")]
+}
+
+/// For a volume that is moved or restored, to the node or from it.
+pub fn of_copy(node: &NodeName) -> (Semaphore, String) {
+    semaphore(node, "copy", COPIES, "its turn to copy volumes")
+}
+
+pub fn of_snapshot(node: &NodeName) -> (Semaphore, String) {
+    semaphore(node, "snapshot", SNAPSHOTS, "its turn to take a snapshot")
+}
+
+/// One holder at a time reads, fills or removes a volume, on whichever node.
+pub fn of_volume(id: &Id) -> (Semaphore, String) {
+    (Semaphore { name: format!("volume:{id}"), limit: 1 }, format!("other work on volume {id} to end"))
+}
