@@ -29,7 +29,7 @@ local function disk_for(node)
     mib = mib + (is_new and Volume.policy(record, name).size or 0)
   end
   for _, volume in pairs(cargo) do
-    mib = mib + (node and Volume.pin(volume, node.id) and 0 or Volume.size(volume))
+    mib = mib + (node and Volume.copy_on(volume, node.id) and 0 or Volume.size(volume))
   end
   return mib > 0 and mib or nil
 end

@@ -12,17 +12,17 @@ Holder.apply_changes(rollout)
 local awake, asleep = Rollout.list(rollout, 'awake'), Rollout.list(rollout, 'asleep')
 
 -- The newest revision's tag may have just moved, so it waits until that has been looked up.
-local function pin()
+local function resolve()
   local template = Record.get(rollout.resource.ref)
   if not template or template.desired == 'deleted' then return 'missing' end
   local revision, base = Template.revision(template, rollout.revision)
   if not revision then return 'missing' end
   local is_looked_up = template.image and template.image.checked_at >= template.recheck_at
-  if rollout.revision == template.revision and not is_looked_up then return 'unpinned' end
+  if rollout.revision == template.revision and not is_looked_up then return 'unresolved' end
   rollout.target = revision
   call('HSET', Record.key(rollout), 'target_base', base)
   Record.save(rollout)
-  return 'pinned'
+  return 'resolved'
 end
 
 local function is_chosen(sandbox)
@@ -80,7 +80,7 @@ local function take(from_awake)
   return false
 end
 
-local target = rollout.target and 'pinned' or pin()
+local target = rollout.target and 'resolved' or resolve()
 if args.step == 'list' then
   list()
 elseif args.step ~= 'look' then

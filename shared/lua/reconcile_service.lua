@@ -6,9 +6,9 @@
 local service, refusal = Holder.fence()
 if not service then return refusal end
 
-if args.pins then
+if args.resolved then
   local revision = Service.revision(service, service.target)
-  revision.pins, revision.inherited = args.pins, nil
+  revision.pins, revision.inherited = args.resolved, nil
   Record.save_part(service, 'revision', revision)
   Service.await(service, nil)
 end

@@ -77,9 +77,9 @@ function Replica.add(service, wanted)
     index = wanted.index, revision = revision.id, routed = wanted.routed, has_volumes = revision.has_volumes,
     tasks = revision.tasks, generation = 0, desired = 'running',
   })
-  local pinned = { secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout }
+  local base = { secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout }
   local release = call('HGET', Record.key(service), 'release:' .. revision.id)
-  call('HSET', Record.key(replica), 'spec', release, 'base', cjson.encode(pinned))
+  call('HSET', Record.key(replica), 'spec', release, 'base', cjson.encode(base))
   if revision.has_volumes then send_home(service, replica) end
   Record.set_state(replica, 'pending')
   Job.begin(replica, 'create', { job_id = Record.new_id('job', id), max_attempts = Job.DEFAULT_ATTEMPTS })

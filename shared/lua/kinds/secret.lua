@@ -41,14 +41,14 @@ function Secret.store(record, name, sealed)
 end
 
 -- A version stays, however old, while a service's revision pins it. `pin` is {secret, version}.
-function Secret.count_pin(project, pin, change)
-  local record, version = Record.get(Record.ref(project, 'secret', pin.secret)), tostring(pin.version)
+function Secret.count_use(project, used, change)
+  local record, version = Record.get(Record.ref(project, 'secret', used.secret)), tostring(used.version)
   if not record then return end
   record.pins = record.pins or {}
   local count = (record.pins[version] or 0) + change
   record.pins[version] = count > 0 and count or nil
   Record.save(record)
-  if count == 0 and pin.version <= record.secret.version - VERSIONS_KEPT then
+  if count == 0 and used.version <= record.secret.version - VERSIONS_KEPT then
     Record.erase_part(record, 'version', version)
   end
 end

@@ -11,20 +11,20 @@ local LONGEST_WAKE_MS = 60 * 1000
 Kinds.service = {}
 
 local function newest_secrets(project, names)
-  local pins = {}
+  local versions = {}
   for name in pairs(names) do
     local secret = Record.find(project, 'secret', name)
     if not secret then return nil, name end
-    pins[name] = { secret = secret.id, version = secret.secret.version }
+    versions[name] = { secret = secret.id, version = secret.secret.version }
   end
-  return pins
+  return versions
 end
 
 local function changed_secrets(project, revision)
   local changed = {}
-  for name, pin in pairs(revision.secrets) do
+  for name, used in pairs(revision.secrets) do
     local newest = (newest_secrets(project, { [name] = true }) or {})[name] or {}
-    if newest.secret ~= pin.secret or newest.version ~= pin.version then changed[#changed + 1] = name end
+    if newest.secret ~= used.secret or newest.version ~= used.version then changed[#changed + 1] = name end
   end
   table.sort(changed)
   return changed
@@ -116,9 +116,9 @@ function Kinds.service.validate(request, checked)
   end
   local revision, release = draft(record, request, checked)
   if revision and not request.source then
-    local pins, missing = newest_secrets(request.project, revision.secrets)
-    if not pins then return 'secret_missing', 'there is no secret `' .. missing .. '`' end
-    revision.secrets = pins
+    local versions, missing = newest_secrets(request.project, revision.secrets)
+    if not versions then return 'secret_missing', 'there is no secret `' .. missing .. '`' end
+    revision.secrets = versions
   end
   checked.revision, checked.release = revision, release
   checked.plan = revision

@@ -92,10 +92,10 @@ end
 -- If a move has only just left the node that is gone, the copy that it came from is what there is to keep.
 local function fall_back(volume)
   local home = Volume.home(volume)
-  for _, pin in ipairs(home and Node.is_gone(Node.get(home.node.id)) and Record.parts(volume, 'group') or {}) do
-    if pin.copy == 'left' and not Node.is_gone(Node.get(pin.node.id)) then
+  for _, node_copy in ipairs(home and Node.is_gone(Node.get(home.node.id)) and Record.parts(volume, 'group') or {}) do
+    if node_copy.copy == 'left' and not Node.is_gone(Node.get(node_copy.node.id)) then
       Volume.place(volume, home.node, 'stale')
-      Volume.place(volume, pin.node)
+      Volume.place(volume, node_copy.node)
       return true
     end
   end

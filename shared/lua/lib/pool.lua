@@ -181,11 +181,11 @@ local function in_the_way(node, needs)
 end
 
 -- Discards as few members as give a real request room, on its own node if it has one. False if none would.
-function Pool.make_way(needs, pinned)
+function Pool.make_way(needs, only_node)
   local fewest
-  for _, id in ipairs(pinned and { pinned.id } or call('SRANDMEMBER', key('pooled'), NODES_TRIED)) do
+  for _, id in ipairs(only_node and { only_node.id } or call('SRANDMEMBER', key('pooled'), NODES_TRIED)) do
     local node = Node.get(id)
-    local members = (pinned or Node.takes_new_work(node)) and in_the_way(node, needs)
+    local members = (only_node or Node.takes_new_work(node)) and in_the_way(node, needs)
     if members and (not fewest or #members < #fewest) then fewest = members end
   end
   for _, member in ipairs(fewest or {}) do Resource.order(member, 'delete') end

@@ -58,7 +58,7 @@ end
 local function forget_revision(service, revision)
   Record.erase_part(service, 'revision', revision.id)
   Record.erase_part(service, 'release', revision.id)
-  for _, pin in pairs(revision.secrets) do Secret.count_pin(service.project, pin, -1) end
+  for _, used in pairs(revision.secrets) do Secret.count_use(service.project, used, -1) end
 end
 
 -- A replica has copies of what it needs, so only what may be aimed for again has to stay.
@@ -100,7 +100,7 @@ function Service.revise(service, revision, release)
   revision.id, revision.at, revision.actor = service.revision, now, args.actor
   Record.save_part(service, 'revision', revision)
   call('HSET', Record.key(service), 'release:' .. revision.id, release)
-  for _, pin in pairs(revision.secrets) do Secret.count_pin(service.project, pin, 1) end
+  for _, used in pairs(revision.secrets) do Secret.count_use(service.project, used, 1) end
   Service.aim(service, revision.id)
   prune(service, revision.id - REVISIONS_KEPT + 1)
   forget_logs(service, revision)

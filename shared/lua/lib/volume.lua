@@ -13,15 +13,15 @@ function Volume.owned(owner)
   return Record.owned(owner, 'volume')
 end
 
-function Volume.pin(volume, node_id)
-  for _, pin in ipairs(Record.parts(volume, 'group')) do
-    if pin.node.id == node_id then return pin end
+function Volume.copy_on(volume, node_id)
+  for _, node_copy in ipairs(Record.parts(volume, 'group')) do
+    if node_copy.node.id == node_id then return node_copy end
   end
 end
 
 function Volume.home(volume)
-  for _, pin in ipairs(Record.parts(volume, 'group')) do
-    if not pin.copy then return pin end
+  for _, node_copy in ipairs(Record.parts(volume, 'group')) do
+    if not node_copy.copy then return node_copy end
   end
 end
 
@@ -56,27 +56,27 @@ function Volume.note_usage(volume)
 end
 
 -- Stores a pin, with this many MiB of its node's disk.
-function Volume.reserve(volume, pin, mib)
-  if mib ~= (pin.disk or 0) then
-    local node = Node.get(pin.node.id)
-    node.ledger.allocated.disk = (node.ledger.allocated.disk or 0) + mib - (pin.disk or 0)
+function Volume.reserve(volume, node_copy, mib)
+  if mib ~= (node_copy.disk or 0) then
+    local node = Node.get(node_copy.node.id)
+    node.ledger.allocated.disk = (node.ledger.allocated.disk or 0) + mib - (node_copy.disk or 0)
     Record.save(node)
-    if mib < (pin.disk or 0) then Node.offer_capacity(node) end
+    if mib < (node_copy.disk or 0) then Node.offer_capacity(node) end
   end
-  pin.disk = mib
-  Record.save_part(volume, 'group', pin)
+  node_copy.disk = mib
+  Record.save_part(volume, 'group', node_copy)
 end
 
 -- Pins it to the node as its home, or as that kind of `copy`.
 function Volume.place(volume, node, copy)
-  local pin = Volume.pin(volume, node.id)
+  local node_copy = Volume.copy_on(volume, node.id)
     or { id = volume.id .. '@' .. node.id, node = node, reserved = false, shape = { millicores = 0, mib = 0 } }
   -- Its holder may be about to remove this very copy.
-  if pin.copy == 'stale' then Queue.interrupt(volume) end
+  if node_copy.copy == 'stale' then Queue.interrupt(volume) end
   if not copy then volume.node = node.name end
-  pin.copy = copy
-  Volume.reserve(volume, pin, Volume.size(volume))
-  call('HSET', key('groups', node.id), pin.id, volume.ref)
+  node_copy.copy = copy
+  Volume.reserve(volume, node_copy, Volume.size(volume))
+  call('HSET', key('groups', node.id), node_copy.id, volume.ref)
   if copy == 'stale' then Queue.wake(volume) end
   Record.save(volume)
   Volume.note_usage(volume)
@@ -85,7 +85,9 @@ end
 function Volume.set_policy(volume, policy)
   if policy.every ~= (volume.policy or {}).every then volume.backup_at = policy.every and now + policy.every end
   volume.policy = policy
-  for _, pin in ipairs(Record.parts(volume, 'group')) do Volume.reserve(volume, pin, Volume.size(volume)) end
+  for _, node_copy in ipairs(Record.parts(volume, 'group')) do
+    Volume.reserve(volume, node_copy, Volume.size(volume))
+  end
   Timer.arm(volume)
 end
 
@@ -182,7 +184,7 @@ end
 local function leave(owner, group, name, listed)
   local volume = Volume.get(owner.project, listed.id)
   if not volume then return false end
-  local copy = (Volume.pin(volume, group.node.id) or {}).copy
+  local copy = (Volume.copy_on(volume, group.node.id) or {}).copy
   if copy == 'left' or copy == 'filling' and listed.source then Volume.place(volume, group.node, 'stale') end
   if volume.hidden or not (listed.made or volume.made or (owner.cargo or {})[name] == volume.id) then
     return Resource.order(volume, 'delete')

@@ -51,7 +51,7 @@ impl NewAllocation {
     pub fn of(spec: Container, progress: Progress) -> Self {
         let ports = spec.published_ports();
         let (volumes, image) =
-            (spec.volumes.iter().map(|mount| mount.name.clone()).collect(), spec.pinned_image().with_tag());
+            (spec.volumes.iter().map(|mount| mount.name.clone()).collect(), spec.image_by_digest().with_tag());
         Self {
             id: Id::random("alloc"),
             ports,

@@ -23,8 +23,8 @@ pub enum RolloutStep {
 pub enum Target {
     Missing,
     /// Its image has yet to be looked up.
-    Unpinned,
-    Pinned,
+    Unresolved,
+    Resolved,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -4,7 +4,7 @@ use super::script::script;
 use super::{Error, Store};
 use crate::model::id::Id;
 use crate::model::keyring::Sealed;
-use crate::model::record::{Project, Ref, SecretPin};
+use crate::model::record::{Project, Ref, SecretVersionId};
 use crate::model::time::Moment;
 use serde::Deserialize;
 use serde_json::json;
@@ -25,8 +25,8 @@ pub struct FoundSecret {
 }
 
 impl FoundSecret {
-    pub fn pin(&self) -> SecretPin {
-        SecretPin { secret: self.secret.clone(), version: self.version.number }
+    pub fn version_id(&self) -> SecretVersionId {
+        SecretVersionId { secret: self.secret.clone(), number: self.version.number }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::requests::merged;
 use super::script::script;
 use super::{Caller, Changes, Error, Lease, Store};
-use crate::model::record::{Embedded, KeptRevision, Pins, Ref, ResourceView};
+use crate::model::record::{Embedded, KeptRevision, Ref, Resolved, ResourceView};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -17,7 +17,7 @@ pub struct NewReplica {
 /// The default only looks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct ServiceChange {
-    pub pins: Option<Embedded<Pins>>,
+    pub resolved: Option<Embedded<Resolved>>,
     pub add: Vec<NewReplica>,
     /// To be routed.
     pub admit: Vec<Ref>,
@@ -37,7 +37,7 @@ pub struct History {
 }
 
 impl Store {
-    /// Unless the service is still as of `view`, only `pins` are stored, and `changes` are dropped.
+    /// Unless the service is still as of `view`, only `resolved` are stored, and `changes` are dropped.
     pub async fn reconcile_service(
         &self,
         lease: &Lease,

@@ -27,7 +27,7 @@ fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
     let is_halted = progress.failed > spec.max_failures;
     match view.target {
         Target::Missing => Next::End(failure("revision_missing", "its template, or that revision, is gone".into())),
-        Target::Unpinned => Next::Wait("the template's image to be looked up".into(), IMAGE_RECHECK),
+        Target::Unresolved => Next::Wait("the template's image to be looked up".into(), IMAGE_RECHECK),
         _ if !view.is_listed => Next::Step(RolloutStep::List),
         _ if !is_halted && view.awake > 0 && progress.updating < spec.max_unavailable => {
             Next::Step(RolloutStep::Admit(spec.max_unavailable - progress.updating))

@@ -6,7 +6,7 @@ use davit_engine::WorkError;
 use davit_runtime::Credentials;
 use davit_shared::model::api::Failure;
 use davit_shared::model::keyring::KeyError;
-use davit_shared::model::record::{Project, Ref, SecretPin};
+use davit_shared::model::record::{Project, Ref, SecretVersionId};
 use davit_shared::model::spec::SecretName;
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::policy::sidecars::Dependency;
@@ -58,33 +58,33 @@ impl Vault<'_> {
     }
 
     /// The same, before work that will need these and could not be passed on once it has begun.
-    pub async fn check_keys(&self, pins: &BTreeMap<String, SecretPin>) -> Result<(), WorkError> {
-        if pins.is_empty() { Ok(()) } else { self.pinned(pins).await.map(drop) }
+    pub async fn check_keys(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<(), WorkError> {
+        if versions.is_empty() { Ok(()) } else { self.find(versions).await.map(drop) }
     }
 
     /// The newest version of each that exists.
-    async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, WorkError> {
+    async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretVersionId>, WorkError> {
         let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
         let found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
-        Ok(found.into_iter().map(|(name, found)| (name, found.pin())).collect())
+        Ok(found.into_iter().map(|(name, found)| (name, found.version_id())).collect())
     }
 
     /// The newest version of each, all of which must exist.
-    pub async fn pin(&self, names: &[&str]) -> Result<BTreeMap<String, SecretPin>, WorkError> {
-        let pins = self.newest(names).await?;
-        let absent = names.iter().find(|name| !pins.contains_key(**name));
-        absent.map_or(Ok(pins), |name| Err(self.missing(name)))
+    pub async fn require_newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretVersionId>, WorkError> {
+        let versions = self.newest(names).await?;
+        let absent = names.iter().find(|name| !versions.contains_key(**name));
+        absent.map_or(Ok(versions), |name| Err(self.missing(name)))
     }
 
     /// Whether any now has another value. A new version alone does not say: storing the same value
     /// under a new key makes one too.
-    pub async fn have_changed(&self, pins: &BTreeMap<String, SecretPin>) -> Result<bool, WorkError> {
-        let mut newer = self.newest(&pins.keys().map(String::as_str).collect::<Vec<_>>()).await?;
-        newer.retain(|name, pin| pins.get(name) != Some(pin));
-        let older = pins
+    pub async fn have_changed(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<bool, WorkError> {
+        let mut newer = self.newest(&versions.keys().map(String::as_str).collect::<Vec<_>>()).await?;
+        newer.retain(|name, version| versions.get(name) != Some(version));
+        let older = versions
             .iter()
             .filter(|(name, _)| newer.contains_key(*name))
-            .map(|(name, pin)| (name.clone(), pin.clone()))
+            .map(|(name, version)| (name.clone(), version.clone()))
             .collect();
         let newer = self.values(&newer).await?;
         match self.values(&older).await {
@@ -94,42 +94,48 @@ impl Vault<'_> {
     }
 
     /// Those whose pinned versions are still stored.
-    async fn pinned(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, FoundSecret>, WorkError> {
-        let wanted: Vec<_> = pins.iter().map(|(name, pin)| (name.as_str(), Some(pin.version))).collect();
+    async fn find(
+        &self,
+        versions: &BTreeMap<String, SecretVersionId>,
+    ) -> Result<BTreeMap<String, FoundSecret>, WorkError> {
+        let wanted: Vec<_> = versions.iter().map(|(name, version)| (name.as_str(), Some(version.number))).collect();
         let mut found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
-        found.retain(|name, found| pins.get(name) == Some(&found.pin()));
+        found.retain(|name, found| versions.get(name) == Some(&found.version_id()));
         self.pass_on_unreadable(&found).await?;
         Ok(found)
     }
 
     /// By name.
-    pub async fn values(&self, pins: &BTreeMap<String, SecretPin>) -> Result<BTreeMap<String, String>, WorkError> {
-        let found = self.pinned(pins).await?;
+    pub async fn values(
+        &self,
+        versions: &BTreeMap<String, SecretVersionId>,
+    ) -> Result<BTreeMap<String, String>, WorkError> {
+        let found = self.find(versions).await?;
         let value =
             |name: &String| Ok((name.clone(), self.open(name, found.get(name).ok_or_else(|| self.missing(name))?)?));
-        pins.keys().map(value).collect()
+        versions.keys().map(value).collect()
     }
 
     /// For logs, which stay readable after a secret has been deleted.
-    pub async fn mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, WorkError> {
+    pub async fn mask(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<Mask, WorkError> {
         let values: Result<Vec<_>, _> =
-            self.pinned(pins).await?.iter().map(|(name, found)| self.open(name, found)).collect();
+            self.find(versions).await?.iter().map(|(name, found)| self.open(name, found)).collect();
         Ok(Mask::of(&values?))
     }
 
     /// For what goes into events. It fails if any of them has been deleted.
-    pub async fn whole_mask(&self, pins: &BTreeMap<String, SecretPin>) -> Result<Mask, WorkError> {
-        Ok(Mask::of(&self.values(pins).await?.into_values().collect::<Vec<_>>()))
+    pub async fn whole_mask(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<Mask, WorkError> {
+        Ok(Mask::of(&self.values(versions).await?.into_values().collect::<Vec<_>>()))
     }
 
     /// For a container that runs on while its secrets change. One that has been deleted is left out.
     pub async fn values_or_newest(
         &self,
-        pins: &BTreeMap<String, SecretPin>,
+        versions: &BTreeMap<String, SecretVersionId>,
     ) -> Result<BTreeMap<String, String>, WorkError> {
-        let mut found = self.pinned(pins).await?;
+        let mut found = self.find(versions).await?;
         let gone: Vec<_> =
-            pins.keys().filter(|name| !found.contains_key(*name)).map(|name| (name.as_str(), None)).collect();
+            versions.keys().filter(|name| !found.contains_key(*name)).map(|name| (name.as_str(), None)).collect();
         found.extend(self.services.store.secrets(self.project, self.owner, &gone).await?);
         found.iter().map(|(name, found)| Ok((name.clone(), self.open(name, found)?))).collect()
     }
@@ -152,8 +158,8 @@ impl Vault<'_> {
     }
 
     /// A container's own output, without the secrets that it was given.
-    pub async fn redact(&self, pins: &BTreeMap<String, SecretPin>, output: &str) -> String {
-        match self.values(pins).await {
+    pub async fn redact(&self, versions: &BTreeMap<String, SecretVersionId>, output: &str) -> String {
+        match self.values(versions).await {
             Ok(values) => redact(output, values.values()).await,
             Err(_) => "[withheld, since a secret that it may hold can no longer be read]".into(),
         }

@@ -18,7 +18,7 @@ impl DockerNode {
         if spec.volumes.is_empty() && spec.workdir.is_none() {
             return self.create_named(name, body).await;
         }
-        let image = within(READ_DEADLINE, self.docker.inspect_image(&spec.pinned_image().with_tag())).await?;
+        let image = within(READ_DEADLINE, self.docker.inspect_image(&spec.image_by_digest().with_tag())).await?;
         let image = image.config.unwrap_or_default();
         let declared = image.volumes.clone().unwrap_or_default();
         if declared.len() > MAX_DECLARED || declared.iter().chain(&body.working_dir).any(|it| it.len() > MAX_PATH_BYTES)

@@ -60,7 +60,7 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
     });
     ContainerCreateBody {
         networking_config: named,
-        image: Some(spec.pinned_image().with_tag()),
+        image: Some(spec.image_by_digest().with_tag()),
         hostname: Some(launch.hostname.into()),
         entrypoint,
         cmd,

@@ -1,6 +1,6 @@
 //! Logging in to a node with this process's key.
 
-use crate::{Pin, Session};
+use crate::{KnownHost, Session};
 use davit_runtime::{Fault, FaultKind};
 use davit_shared::model::spec::Ssh;
 use russh::keys::PrivateKey;
@@ -27,7 +27,7 @@ impl Access {
     ) -> Result<Arc<Session>, Fault> {
         let no_key = "there is no SSH key to reach it with; set DAVIT_SSH_KEY_PATH or DAVIT_SSH_KEY";
         let identity = self.ssh_key.clone().ok_or_else(|| Fault::new(FaultKind::NotConfigured, no_key))?;
-        Ok(Arc::new(Session::connect(target, known_host.map(Pin).as_ref(), identity, backlog).await?))
+        Ok(Arc::new(Session::connect(target, known_host.map(KnownHost).as_ref(), identity, backlog).await?))
     }
 }
 

@@ -10,4 +10,4 @@ mod session;
 
 pub use access::{Access, in_time};
 pub use link::{Link, Ran, tune};
-pub use session::{OWN_BACKLOG, Pin, SHARED_BACKLOG, Session};
+pub use session::{KnownHost, OWN_BACKLOG, SHARED_BACKLOG, Session};

@@ -24,9 +24,9 @@ const KEEPALIVES_MISSED: usize = 3;
 
 /// A host key to hold a node to: the key itself, or its fingerprint.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pin(pub String);
+pub struct KnownHost(pub String);
 
-impl Pin {
+impl KnownHost {
     fn key(&self) -> Option<PublicKey> {
         PublicKey::from_openssh(&self.0).ok()
     }
@@ -45,7 +45,7 @@ fn fingerprint(key: &PublicKey) -> String {
 }
 
 struct HostCheck {
-    pin: Option<Pin>,
+    known_host: Option<KnownHost>,
     presented: Arc<OnceLock<PublicKey>>,
 }
 
@@ -56,7 +56,7 @@ impl client::Handler for HostCheck {
         // We do not ask for certificates.
         let PublicKeyOrCertificate::PublicKey { key, .. } = offered else { return Ok(false) };
         self.presented.get_or_init(|| key.clone());
-        Ok(self.pin.as_ref().is_none_or(|pin| pin.accepts(key)))
+        Ok(self.known_host.as_ref().is_none_or(|known_host| known_host.accepts(key)))
     }
 }
 
@@ -69,10 +69,10 @@ pub struct Session {
 }
 
 impl Session {
-    /// With no `pin`, any host key is accepted. The caller sets the deadline.
+    /// With no `known_host`, any host key is accepted. The caller sets the deadline.
     pub async fn connect(
         target: &Ssh,
-        pin: Option<&Pin>,
+        known_host: Option<&KnownHost>,
         identity: Arc<PrivateKey>,
         backlog: usize,
     ) -> Result<Self, Fault> {
@@ -80,15 +80,17 @@ impl Session {
         let unreachable =
             |error: russh::Error| Fault::new(FaultKind::Unreachable, format!("SSH to {place} failed: {error}"));
         let presented = Arc::new(OnceLock::new());
-        let check = HostCheck { pin: pin.cloned(), presented: presented.clone() };
+        let check = HostCheck { known_host: known_host.cloned(), presented: presented.clone() };
         let connected = client::connect(
-            Arc::new(Config { channel_buffer_size: backlog, ..config(pin) }),
+            Arc::new(Config { channel_buffer_size: backlog, ..config(known_host) }),
             (target.host.as_str(), target.port.0),
             check,
         )
         .await;
-        if let Some((pin, key)) = pin.zip(presented.get()).filter(|(pin, key)| !pin.accepts(key)) {
-            return Err(host_key_changed(pin, key));
+        if let Some((known_host, key)) =
+            known_host.zip(presented.get()).filter(|(known_host, key)| !known_host.accepts(key))
+        {
+            return Err(host_key_changed(known_host, key));
         }
         let mut handle = connected.map_err(unreachable)?;
         let host_key = presented.get().cloned().ok_or_else(|| unreachable(russh::Error::UnknownKey))?;
@@ -114,8 +116,8 @@ impl Session {
 
     /// Another connection to the same host key, for one stream. The caller sets the deadline.
     pub async fn connect_again(&self) -> Result<Self, Fault> {
-        let pin = Pin(self.host_key.to_openssh().unwrap_or_else(|_| fingerprint(&self.host_key)));
-        Self::connect(&self.target, Some(&pin), self.identity.clone(), OWN_BACKLOG).await
+        let known_host = KnownHost(self.host_key.to_openssh().unwrap_or_else(|_| fingerprint(&self.host_key)));
+        Self::connect(&self.target, Some(&known_host), self.identity.clone(), OWN_BACKLOG).await
     }
 
     /// No part of `command` may come from a user.
@@ -178,14 +180,11 @@ impl Session {
     }
 }
 
-fn config(pin: Option<&Pin>) -> Config {
+fn config(known_host: Option<&KnownHost>) -> Config {
     // A host has several keys, and presents the kind that we put first.
     let mut preferred = Preferred::default();
-    if let Some(pinned) = pin.and_then(Pin::key).map(|key| key.algorithm()) {
-        preferred
-            .key
-            .to_mut()
-            .sort_by_key(|kind| !(*kind == pinned || kind.clone().is_rsa() && pinned.clone().is_rsa()));
+    if let Some(known) = known_host.and_then(KnownHost::key).map(|key| key.algorithm()) {
+        preferred.key.to_mut().sort_by_key(|kind| !(*kind == known || kind.clone().is_rsa() && known.clone().is_rsa()));
     }
     // With the processor's help, it takes sshd a third of the time that the default does.
     preferred.cipher.to_mut().sort_by_key(|cipher| *cipher != russh::cipher::AES_256_GCM);
@@ -198,11 +197,11 @@ fn config(pin: Option<&Pin>) -> Config {
     }
 }
 
-fn host_key_changed(pin: &Pin, presented: &PublicKey) -> Fault {
+fn host_key_changed(known_host: &KnownHost, presented: &PublicKey) -> Fault {
     let message = format!(
         "its SSH host key has changed: {} is pinned, but it presented {} ({}). If the machine was reinstalled, \
          set `ssh.host_key` to its new key",
-        pin.fingerprint(),
+        known_host.fingerprint(),
         fingerprint(presented),
         presented.algorithm(),
     );

@@ -156,8 +156,12 @@ impl Revision {
             source: revision.source,
             actor: revision.actor,
             created_at: revision.at.into(),
-            image_digests: revision.pins.or(revision.inherited).map(|Embedded(pins)| pins.digests).unwrap_or_default(),
-            secret_versions: revision.secrets.into_iter().map(|(name, pin)| (name, pin.version)).collect(),
+            image_digests: revision
+                .resolved
+                .or(revision.inherited)
+                .map(|Embedded(resolved)| resolved.digests)
+                .unwrap_or_default(),
+            secret_versions: revision.secrets.into_iter().map(|(name, version)| (name, version.number)).collect(),
             error: revision.error,
             spec: serde_json::from_str(&release)?,
         })

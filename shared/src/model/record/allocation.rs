@@ -182,7 +182,7 @@ pub struct Progress {
     /// Runs in a row that were short, for the back-off.
     pub short_runs: u32,
     /// The secrets that its container is made with, by name.
-    pub secrets: BTreeMap<String, super::SecretPin>,
+    pub secrets: BTreeMap<String, super::SecretVersionId>,
     /// The generation whose restart found one of them changed, and so replaces it.
     pub replaced_in: Option<u64>,
     /// It was placed under a parked generation, to take over from one whose node is going.

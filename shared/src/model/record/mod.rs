@@ -16,8 +16,8 @@ pub use job::JobRecord;
 pub use node::{Amounts, Bought, FleetName, FleetSummary, NodeCapacity, WayIn};
 pub use reference::{Project, Ref};
 pub use service::{
-    FreeCapacity, Home, KeptRevision, NodeStanding, Pinned, Pins, ReplicaView, Required, Reservation, RevisionRecord,
-    ServiceView,
+    FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaBase, ReplicaView, Required, Reservation, Resolved,
+    RevisionRecord, ServiceView,
 };
 pub use view::{Blueprints, ResourceView};
 
@@ -236,7 +236,8 @@ pub struct Order {
 
 /// One value for good: a secret that is deleted and made again counts from 1, under another id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SecretPin {
+pub struct SecretVersionId {
     pub secret: Id,
-    pub version: u64,
+    #[serde(rename = "version")]
+    pub number: u64,
 }

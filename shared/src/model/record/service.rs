@@ -1,6 +1,6 @@
 //! A service's revisions and replicas, as the store returns them with its record.
 
-use super::{Condition, Embedded, Ref, SecretPin};
+use super::{Condition, Embedded, Ref, SecretVersionId};
 use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::spec::{Port, Shape, Span};
@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 /// What a sidecar settles for a revision before any replica of it is made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Pins {
+pub struct Resolved {
     /// By task. One whose image is only on its nodes has none.
     pub digests: BTreeMap<String, String>,
     /// Of the services that it requires, by variable.
@@ -29,10 +29,11 @@ pub struct RevisionRecord {
     pub source: Option<u64>,
     pub outcome: String,
     pub error: Option<Failure>,
-    pub secrets: BTreeMap<String, SecretPin>,
-    pub pins: Option<Embedded<Pins>>,
+    pub secrets: BTreeMap<String, SecretVersionId>,
+    #[serde(rename = "pins")]
+    pub resolved: Option<Embedded<Resolved>>,
     /// Those of the revision that a rollback goes back to.
-    pub inherited: Option<Embedded<Pins>>,
+    pub inherited: Option<Embedded<Resolved>>,
     #[serde(default)]
     pub has_volumes: bool,
     /// What each replica reserves.
@@ -43,9 +44,10 @@ pub struct RevisionRecord {
 
 /// A replica's `base`: its copy of what its revision pins.
 #[derive(Deserialize)]
-pub struct Pinned {
-    pub secrets: BTreeMap<String, SecretPin>,
-    pub pins: Embedded<Pins>,
+pub struct ReplicaBase {
+    pub secrets: BTreeMap<String, SecretVersionId>,
+    #[serde(rename = "pins")]
+    pub resolved: Embedded<Resolved>,
     pub health_timeout: Option<Span>,
 }
 

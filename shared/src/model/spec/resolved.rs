@@ -42,7 +42,7 @@ fn with_init() -> bool {
 
 impl Container {
     /// What to pull and run.
-    pub fn pinned_image(&self) -> Image {
+    pub fn image_by_digest(&self) -> Image {
         self.digest.as_ref().map_or_else(|| self.image.clone(), |digest| self.image.at(digest))
     }
 

@@ -94,7 +94,7 @@ impl Calls<'_> {
     }
 
     pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), AllocationError> {
-        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.pinned_image());
+        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.image_by_digest());
         let download =
             Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
         if self.ask(download.is_needed()).await?? {

@@ -245,8 +245,8 @@ impl Driver {
             // Chosen once, so that a container that a later holder adopts has what its record says.
             Op::Create | Op::Files => {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
-                let pins = vault.pin(&names.map(String::as_str).collect::<Vec<_>>()).await?;
-                progress.secrets.extend(pins);
+                let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;
+                progress.secrets.extend(versions);
             }
             Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
             Op::OnClaim => progress.on_claim_tries += 1,

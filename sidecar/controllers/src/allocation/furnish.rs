@@ -97,8 +97,8 @@ impl Calls<'_> {
     pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), AllocationError> {
         if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
             let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
-            let pins = &self.allocation.progress.secrets;
-            let env = self.allocation.progress.overlay.values(&self.vault.values_or_newest(pins).await?);
+            let versions = &self.allocation.progress.secrets;
+            let env = self.allocation.progress.overlay.values(&self.vault.values_or_newest(versions).await?);
             let exec = Exec { env, ..Exec::plain(hook.command.clone(), setup.hook_timeout) };
             // An earlier holder's run may still be going, and carries the same mark.
             let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
@@ -108,7 +108,7 @@ impl Calls<'_> {
             }
             let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
             if ran.ending != Ending::Exited(0) {
-                let output = Some(self.vault.redact(pins, &ran.output).await).filter(|output| !output.is_empty());
+                let output = Some(self.vault.redact(versions, &ran.output).await).filter(|output| !output.is_empty());
                 return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
             }
             self.allocation.progress.greeted = Some(hook.digest.clone());

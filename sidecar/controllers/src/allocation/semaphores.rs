@@ -69,7 +69,7 @@ pub fn of_pull(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
 
 /// The first lets one holder pull an image while the others wait for it.
 pub fn of_download(allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
-    let (node, image) = (&allocation.node, allocation.spec.pinned_image().with_tag());
+    let (node, image) = (&allocation.node, allocation.spec.image_by_digest().with_tag());
     [vec![semaphore(node, &format!("image:{image}"), 1, &format!("the pull of {image}"))], of_pull(node, project)]
         .concat()
 }

@@ -105,9 +105,9 @@ async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) 
 
 /// With the variables that a claim brought, which the container itself lacks.
 async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, RelayError> {
-    let (overlay, mut pins) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
-    pins.retain(|name, _| overlay.secrets.values().any(|used| used == name));
-    let mut env = overlay.values(&visit.vault().values_or_newest(&pins).await?);
+    let (overlay, mut versions) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
+    versions.retain(|name, _| overlay.secrets.values().any(|used| used == name));
+    let mut env = overlay.values(&visit.vault().values_or_newest(&versions).await?);
     env.extend(exec.env.clone());
     Ok(Exec { env, ..exec.clone() })
 }

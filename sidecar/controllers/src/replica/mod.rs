@@ -8,7 +8,9 @@ use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Embedded, Group, Pinned, Progress, Record, ResourceView, SecretPin};
+use davit_shared::model::record::{
+    Allocation, Embedded, Group, Progress, Record, ReplicaBase, ResourceView, SecretVersionId,
+};
 use davit_shared::model::spec::{Release, Task, Variables};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Desired;
@@ -20,24 +22,25 @@ use std::collections::BTreeMap;
 struct Wanted {
     tasks: Vec<Task>,
     group: GroupRequest,
-    secrets: BTreeMap<String, SecretPin>,
+    secrets: BTreeMap<String, SecretVersionId>,
 }
 
 impl Wanted {
     /// `None` if a later release wrote it.
     fn of(ResourceView { record, spec, base, .. }: &ResourceView, group: Option<&Group>) -> Option<Self> {
         let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
-        let Pinned { secrets, pins: Embedded(pins), health_timeout } = serde_json::from_str(base.as_ref()?).ok()?;
+        let ReplicaBase { secrets, resolved: Embedded(resolved), health_timeout } =
+            serde_json::from_str(base.as_ref()?).ok()?;
         let own = [
             ("DAVIT_SERVICE", record.resource.as_ref()?.name.clone()),
             ("DAVIT_REPLICA", index.to_string()),
             ("DAVIT_REVISION", record.revision.to_string()),
         ];
-        let env = own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(pins.addresses).collect();
+        let env = own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(resolved.addresses).collect();
         let (given, mut tasks) = (Variables { env, ..Variables::default() }, release.tasks(health_timeout));
         for Task { name, container, .. } in &mut tasks {
             (container.digest, container.variables) =
-                (pins.digests.get(name).cloned(), container.variables.over(&given));
+                (resolved.digests.get(name).cloned(), container.variables.over(&given));
         }
         let group = GroupRequest {
             id: group.map_or_else(|| Id::random("group"), |group| group.id.clone()),

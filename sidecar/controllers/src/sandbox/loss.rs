@@ -30,10 +30,10 @@ impl Situation<'_> {
     pub fn write_off_volumes(&self) -> Option<Step> {
         let group = self.groups.iter().find(|it| it.condition == Some(Condition::Removed) && is_anchored(it))?;
         let is_known = self.record.parked && self.record.error.as_ref().is_some_and(|it| it.code == NODE_REMOVED);
-        let is_pinned = self.record.desired != Desired::Deleted && self.wanted.is_some_and(|it| !it.reschedule);
+        let stays_on_node = self.record.desired != Desired::Deleted && self.wanted.is_some_and(|it| !it.reschedule);
         let message =
             format!("node {} was forced out with its volumes; `start` makes new, empty ones", group.node.name);
-        (is_pinned && !is_known && !self.groups.iter().any(|other| self.keeps(other)))
+        (stays_on_node && !is_known && !self.groups.iter().any(|other| self.keeps(other)))
             .then(|| Step::Park(Failure::new(Phase::Place, NODE_REMOVED, message)))
     }
 

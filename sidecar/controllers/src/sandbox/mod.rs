@@ -69,8 +69,8 @@ impl SandboxWork {
             let is_restarting =
                 record.restart_generation == record.generation && plan::predates_restart(record, allocation);
             let mut suspects = allocation.progress.secrets.clone();
-            suspects.retain(|name, pin| {
-                is_restarting || record.inline.get(name).is_some_and(|newest| *newest != pin.version)
+            suspects.retain(|name, version| {
+                is_restarting || record.inline.get(name).is_some_and(|newest| *newest != version.number)
             });
             if suspects.is_empty() {
                 continue;
@@ -78,8 +78,8 @@ impl SandboxWork {
             if vault.have_changed(&suspects).await? {
                 allocation.progress.replaced_in = Some(record.generation);
             } else {
-                for (name, pin) in &mut allocation.progress.secrets {
-                    pin.version = record.inline.get(name).copied().unwrap_or(pin.version);
+                for (name, version) in &mut allocation.progress.secrets {
+                    version.number = record.inline.get(name).copied().unwrap_or(version.number);
                 }
             }
             work.note(allocation);

@@ -115,7 +115,7 @@ fn details(allocation: &Allocation) -> SandboxStatus {
             .secrets
             .iter()
             .filter(|(name, _)| !is_inline(name))
-            .map(|(name, pin)| (name.clone(), pin.version))
+            .map(|(name, version)| (name.clone(), version.number))
             .collect(),
         stop_reason: None,
         restarts: progress.restarts,

@@ -1,20 +1,20 @@
 //! A service: which replicas it has, and which of them are routed. Each replica is a resource, and is run as one.
 
-mod pin;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
+mod resolve;
 mod status;
 
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::{Failure, ServiceStatus};
-use davit_shared::model::record::{Embedded, Pins, ResourceView, ServiceView};
+use davit_shared::model::record::{Embedded, Resolved, ResourceView, ServiceView};
 use davit_shared::model::spec::{Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
-use pin::Unmet;
 use plan::Situation;
+use resolve::Unmet;
 use std::time::Duration;
 
 /// Its replicas wake it, as does a service that it requires. A gateway or a node that it is waiting for does not.
@@ -60,27 +60,29 @@ impl ServiceWork {
     }
 
     /// Answers with what it has to wait for first, if anything.
-    async fn pin(&mut self, work: &mut Work) -> Result<Option<String>, WorkError> {
+    async fn resolve(&mut self, work: &mut Work) -> Result<Option<String>, WorkError> {
         let (ResourceView { record, base, tcp_host, .. }, service_view) = (&self.view, self.service_view()?);
-        let unpinned =
-            service_view.target.as_ref().filter(|target| target.pins.is_none() && record.desired == Desired::Running);
-        let Some(target) = unpinned else { return Ok(None) };
+        let unresolved = service_view
+            .target
+            .as_ref()
+            .filter(|target| target.resolved.is_none() && record.desired == Desired::Running);
+        let Some(target) = unresolved else { return Ok(None) };
         let release = base
             .as_deref()
             .and_then(|base| Release::from_stored(base).ok())
             .ok_or_else(WorkError::needs_newer_sidecar)?;
-        let addresses = match pin::addresses(&release, service_view, tcp_host.as_deref()) {
+        let addresses = match resolve::addresses(&release, service_view, tcp_host.as_deref()) {
             Ok(addresses) => addresses,
             Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),
             Err(Unmet::Never(failure)) => return Err(WorkError::failed(failure, true)),
         };
         let digests = match &target.inherited {
             Some(Embedded(earlier)) => earlier.digests.clone(),
-            None => pin::digests(work, record, &release, service_view).await?,
+            None => resolve::digests(work, record, &release, service_view).await?,
         };
-        pin::prefetch(work, record, &release, service_view, &digests).await?;
-        let pins = Some(Embedded(Pins { digests, addresses }));
-        self.change(work, &ServiceChange { pins, ..ServiceChange::default() }).await.map(|()| None)
+        resolve::prefetch(work, record, &release, service_view, &digests).await?;
+        let resolved = Some(Embedded(Resolved { digests, addresses }));
+        self.change(work, &ServiceChange { resolved, ..ServiceChange::default() }).await.map(|()| None)
     }
 }
 
@@ -92,7 +94,7 @@ impl Handler for ServiceWork {
         // Pinning may take long, or keep failing.
         let mut mends_first = self.has_casualty()?;
         loop {
-            let blocked = if mends_first { None } else { self.pin(work).await? };
+            let blocked = if mends_first { None } else { self.resolve(work).await? };
             let record = &self.view.record;
             let before: ServiceStatus = self.view.status().map_err(|_| WorkError::needs_newer_sidecar())?;
             let situation = Situation {

@@ -116,7 +116,7 @@ fn condition(replica: &ReplicaView) -> Option<Condition> {
 impl<'a> Situation<'a> {
     /// Until its target is pinned, it goes on with what it had.
     pub fn aim(&self) -> Option<&'a RevisionRecord> {
-        self.view.target.as_ref().filter(|target| target.pins.is_some()).or(self.view.stable.as_ref())
+        self.view.target.as_ref().filter(|target| target.resolved.is_some()).or(self.view.stable.as_ref())
     }
 
     fn is_stable(&self, revision: u64) -> bool {

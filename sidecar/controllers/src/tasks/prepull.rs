@@ -68,7 +68,7 @@ async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result
             owner: &template.reference,
             phase: Phase::Pull,
         };
-        let (image, registry_secret) = (container.pinned_image(), blueprint.container.registry_secret.as_ref());
+        let (image, registry_secret) = (container.image_by_digest(), blueprint.container.registry_secret.as_ref());
         let download = Download { runtime: &*runtime, vault: &vault, node: &node.id, image: &image, registry_secret };
         let fetch = async {
             let goes_ahead =

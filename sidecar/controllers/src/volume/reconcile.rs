@@ -20,12 +20,12 @@ pub const ARCHIVE_RECHECK: Duration = Duration::from_secs(5);
 pub struct VolumeWork {
     record: Record,
     /// One for each node that has a copy.
-    pins: Vec<Group>,
+    copies: Vec<Group>,
 }
 
 impl VolumeWork {
     pub fn new(Contents { view, groups, .. }: Contents) -> Self {
-        Self { record: view.record, pins: groups }
+        Self { record: view.record, copies: groups }
     }
 
     fn on_a_node<'a>(&'a self, work: &'a Work) -> VolumeOwner<'a> {
@@ -35,7 +35,7 @@ impl VolumeWork {
     /// A whole copy goes only once the volume is seen at its home, since Redis may have lost the write that made
     /// this copy the home.
     async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), WorkError> {
-        let home = self.pins.iter().find(|pin| pin.copy.is_none());
+        let home = self.copies.iter().find(|copy| copy.copy.is_none());
         if home.is_none() && self.record.state != State::Lost {
             return Ok(());
         }
@@ -81,26 +81,28 @@ async fn archive(work: &mut Work) -> Result<Outcome, WorkError> {
 impl Handler for VolumeWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         let (is_deleted, mut out_of_reach, mut is_in_the_way) = (self.record.desired == Desired::Deleted, None, false);
-        for pin in &self.pins {
-            let is_unwanted = is_deleted || pin.copy == Some(CopyKind::Stale);
-            match pin.condition {
-                Some(Condition::Removed) if pin.copy.is_none() && !is_deleted => work.changes.state = Some(State::Lost),
+        for copy in &self.copies {
+            let is_unwanted = is_deleted || copy.copy == Some(CopyKind::Stale);
+            match copy.condition {
+                Some(Condition::Removed) if copy.copy.is_none() && !is_deleted => {
+                    work.changes.state = Some(State::Lost)
+                }
                 Some(Condition::Removed) => {}
                 Some(Condition::Lost) if is_unwanted => {
-                    out_of_reach = Some(&pin.node.name);
+                    out_of_reach = Some(&copy.node.name);
                     continue;
                 }
-                _ if is_deleted => self.remove(work, pin).await?,
+                _ if is_deleted => self.remove(work, copy).await?,
                 _ if is_unwanted => {
-                    self.check_is_spare(work, pin).await?;
-                    self.remove(work, pin).await?;
+                    self.check_is_spare(work, copy).await?;
+                    self.remove(work, copy).await?;
                 }
                 condition => {
-                    is_in_the_way |= pin.copy.is_none() && condition == Some(Condition::Draining);
+                    is_in_the_way |= copy.copy.is_none() && condition == Some(Condition::Draining);
                     continue;
                 }
             }
-            work.write(async |store, lease, changes| store.release(lease, changes, &pin.id, false).await).await?;
+            work.write(async |store, lease, changes| store.release(lease, changes, &copy.id, false).await).await?;
         }
         if is_in_the_way && self.record.kept.is_some() {
             return archive(work).await;

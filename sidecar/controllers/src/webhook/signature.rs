@@ -3,7 +3,7 @@
 use crate::secrets::Vault;
 use data_encoding::BASE64;
 use davit_engine::WorkError;
-use davit_shared::model::record::SecretPin;
+use davit_shared::model::record::SecretVersionId;
 use davit_shared::model::spec::SecretName;
 use davit_shared::model::time::Moment;
 use hmac::{Hmac, KeyInit, Mac};
@@ -19,7 +19,7 @@ pub async fn keys(vault: &Vault<'_>, secret: Option<&SecretName>, now: Moment) -
     let (newest, found) = vault.newest_value(name).await?;
     let mut keys = vec![newest];
     if found.version.number > 1 && now.since(found.version.at) < OVERLAP {
-        let before = SecretPin { version: found.version.number - 1, ..found.pin() };
+        let before = SecretVersionId { number: found.version.number - 1, ..found.version_id() };
         keys.extend(vault.values(&[(name.to_owned(), before)].into()).await.unwrap_or_default().into_values());
     }
     Ok(keys)

@@ -96,8 +96,8 @@ pub async fn digests(
             // The default project is the operator's, and may use what was built on the node.
             Err(fault) => {
                 let is_local = work.interruptible(runtime.image_id(&image)).await?.is_ok_and(|id| id.is_some());
-                let earlier = view.stable.as_ref().and_then(|stable| stable.pins.as_ref());
-                let had_digest = earlier.is_some_and(|Embedded(pins)| pins.digests.contains_key(&name));
+                let earlier = view.stable.as_ref().and_then(|stable| stable.resolved.as_ref());
+                let had_digest = earlier.is_some_and(|Embedded(resolved)| resolved.digests.contains_key(&name));
                 // A registry that has it and is down must not pass for one that never did.
                 if !is_local || record.project != Project::default() || had_digest && !fault.is_permanent() {
                     return Err(failed(fault));
@@ -117,9 +117,9 @@ pub async fn prefetch(
     view: &ServiceView,
     digests: &BTreeMap<String, String>,
 ) -> Result<(), WorkError> {
-    let pinned = view.replicas.iter().filter(|replica| replica.has_volumes && replica.is_serving());
+    let with_volumes = view.replicas.iter().filter(|replica| replica.has_volumes && replica.is_serving());
     let nodes: BTreeMap<_, _> =
-        pinned.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();
+        with_volumes.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();
     for (id, name) in nodes {
         work.enter(
             Some(Phase::Pull),
@@ -128,7 +128,7 @@ pub async fn prefetch(
         .await?;
         let (Ok(runtime), vault) = (reach(work, id).await?, &vault(work, record)) else { continue };
         for Task { name, container, registry_secret, .. } in release.tasks(None) {
-            let image = &Container { digest: digests.get(&name).cloned(), ..container }.pinned_image();
+            let image = &Container { digest: digests.get(&name).cloned(), ..container }.image_by_digest();
             let download =
                 Download { runtime: &*runtime, vault, node: id, image, registry_secret: registry_secret.as_ref() };
             if work.interruptible(download.is_needed()).await?.is_ok_and(|is_needed| is_needed) {
