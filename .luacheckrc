@@ -6,7 +6,7 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 local modules = {
   "Record", "Resource", "Event", "Queue", "WaitQueue", "Semaphore", "Job", "Node", "Idempotency", "Holder",
   "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet", "Service", "Replica", "Route",
-  "Flow", "Sandbox", "Template", "Rollout", "Trial", "Usage", "Snapshot", "Cargo", "Origin", "Budget",
+  "Flow", "Sandbox", "Template", "Rollout", "PendingUpdate", "Usage", "Snapshot", "PendingVolumes", "Origin", "Budget",
 }
 local helpers = {
   "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "info", "commit", "reply",

@@ -1,6 +1,7 @@
 -- Registers a volume or a snapshot that an earlier installation left.
 -- In:  project, id, owner {kind, id, name}, dry_run, and one of
---      volume {name, node {id, name}, seed (a snapshot's id)}; snapshot {name, volume, purpose, labels, status}
+--      volume {name, node {id, name}, restore_source (a snapshot's id)};
+--      snapshot {name, volume, purpose, labels, status}
 -- Out: 'adopted', 'known' or 'no_project'
 
 local kind = args.volume and 'volume' or 'snapshot'
@@ -8,7 +9,7 @@ local known = Record.get(Record.ref(args.project, kind, args.id))
 -- It was taken for archived while its node had yet to be added, and has been written to since that snapshot.
 if known and known.kept and known.seed and args.volume.node and Node.get(args.volume.node.id) then
   if not args.dry_run then
-    Snapshot.sow(known, nil)
+    Snapshot.set_restore_source(known, nil)
     Volume.place(known, args.volume.node)
   end
   return reply('adopted')
@@ -18,9 +19,9 @@ if args.project ~= DEFAULT_PROJECT and not Record.find(SYSTEM, 'project', args.p
   return reply('no_project')
 end
 local found = args.volume or args.snapshot
-local seed = found.seed and Record.get(Record.ref(args.project, 'snapshot', found.seed))
+local snapshot = found.restore_source and Record.get(Record.ref(args.project, 'snapshot', found.restore_source))
 if args.dry_run then return reply('adopted') end
-if found.seed and not seed or found.node and not Node.get(found.node.id) then
+if found.restore_source and not snapshot or found.node and not Node.get(found.node.id) then
   return refuse('not_found', 'what held volume ' .. args.id .. ' has been deleted meanwhile')
 end
 
@@ -34,7 +35,7 @@ local record = Record.create(args.project, kind, args.id, {
 })
 if args.volume then
   record.kept, record.made, record.policy = 'retained', true, {}
-  if seed then Snapshot.sow(record, seed) else Volume.place(record, found.node) end
+  if snapshot then Snapshot.set_restore_source(record, snapshot) else Volume.place(record, found.node) end
   Volume.review(record)
 else
   record.purpose, record.taken_of = found.purpose, pointer(args.owner)

@@ -32,10 +32,10 @@ end
 if waiting then return reply({ waiting = waiting }) end
 
 for _, volume in ipairs(volumes) do
-  Snapshot.sow(volume, Record.get(volume.archiving))
+  Snapshot.set_restore_source(volume, Record.get(volume.archiving))
   Volume.place(volume, Volume.home(volume).node, group and 'left' or 'stale')
   volume.archiving, volume.node, volume.is_away = nil, nil, nil
-  if group then Cargo.add(record, volume) end
+  if group then PendingVolumes.add(record, volume) end
 end
-if group then Cargo.give_up(record, group) end
+if group then PendingVolumes.give_up(record, group) end
 return reply({ done = { groups = unless_empty(Record.parts(record, 'group')) } })

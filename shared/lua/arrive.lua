@@ -6,5 +6,5 @@ local record, refusal = Holder.fence()
 if not record then return refusal end
 
 Holder.apply_changes(record)
-Cargo.arrive(record, Record.part(record, 'group', args.group))
+PendingVolumes.arrive(record, Record.part(record, 'group', args.group))
 return reply({ groups = Record.parts(record, 'group') })

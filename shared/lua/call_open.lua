@@ -48,7 +48,7 @@ local allowed = {
 }
 if owner.kind == 'flow' then
   if not has_allocation then return refuse('not_running', 'step `' .. task .. '` is not running') end
-elseif args.needs == 'container' and Cargo.is_leaving(record) then
+elseif args.needs == 'container' and PendingVolumes.is_leaving(record) then
   return refuse('not_running', 'sandbox `' .. record.name .. '` is being archived or moved; start it first')
 elseif not allowed[args.needs] then
   local state = Timer.is_running(record) and record.desired or record.state

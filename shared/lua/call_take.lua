@@ -10,7 +10,7 @@ local function hand_over(record, taken, task)
   local allocations = {}
   for _, allocation in ipairs(Record.parts(record, 'allocation')) do
     local node = Node.get(allocation.node.id)
-    if not node.forced then taken.nodes[node.id] = Node.way_in(node) end
+    if not node.forced then taken.nodes[node.id] = Node.connection_info(node) end
     if not task or allocation.task == task then allocations[#allocations + 1] = allocation end
   end
   taken.allocations = unless_empty(allocations)

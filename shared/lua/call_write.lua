@@ -2,12 +2,12 @@
 -- the ones that count, and no move or archive copies them until it has ended.
 -- In:  id (the call's), ref, allocation (an id), stage (begin | renew | end)
 
-local uploads = Cargo.uploads(args.ref)
+local uploads = PendingVolumes.uploads(args.ref)
 
 if args.stage == 'begin' then
   local record = Record.get(args.ref)
   local allocation = record and record.desired ~= 'deleted' and Record.part(record, 'allocation', args.allocation)
-  if not allocation or Record.part(record, 'group', allocation.group).given_up or Cargo.is_leaving(record) then
+  if not allocation or Record.part(record, 'group', allocation.group).given_up or PendingVolumes.is_leaving(record) then
     return refuse('not_running', 'it was archived, moved, replaced or deleted during the upload; nothing was written')
   end
 elseif (tonumber(call('ZSCORE', uploads, args.id)) or 0) < now then

@@ -22,7 +22,7 @@ elseif job then
 end
 
 if may_give_up and (args.permanent or job and job.failures >= (job.max_attempts or math.huge)) then
-  if Trial.fall_back(record, args.error) then
+  if PendingUpdate.fall_back(record, args.error) then
     Queue.release(record, now)
     return reply('retrying')
   end

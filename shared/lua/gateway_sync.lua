@@ -56,7 +56,7 @@ for i = 1, #page, 2 do
     local change = Route.describe(Record.get(page[i]))
     for _, backend in ipairs(change.route and change.route.backends or {}) do
       local node = not nodes[backend.node] and Node.get(backend.node)
-      if node then nodes[node.id] = Node.way_in(node) end
+      if node then nodes[node.id] = Node.connection_info(node) end
     end
     changes[#changes + 1] = change
   end)

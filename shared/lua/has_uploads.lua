@@ -1,4 +1,4 @@
 -- Whether an upload is being written into a sandbox.
 -- In:  ref
 
-return reply(Cargo.has_uploads(args.ref))
+return reply(PendingVolumes.has_uploads(args.ref))

@@ -13,7 +13,7 @@ local function add(record)
 end
 
 local volumes = {}
-Node.each_resident(Node.get(args.node), function(record)
+Node.each_resource(Node.get(args.node), function(record)
   if record.kind == 'volume' then
     volumes[#volumes + 1] = record
   else

@@ -1,7 +1,7 @@
 -- Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it.
 -- A new group goes on the best node. One that exists stays on its own; but if that is full or draining, and the
 -- request has an id for it `elsewhere`, a new group takes over from it.
--- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_heir},
+-- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_replacement},
 --      allocation {id, spec, progress, ports, volumes, image, task}
 -- Out: {placed = {group, allocation}}, or {no_room = {lacking, node, disk, unguarded}} with the resource in a line
 
@@ -15,7 +15,7 @@ local ports = args.allocation and args.allocation.ports or {}
 local group = Record.part(record, 'group', wanted.id)
 
 local names = args.allocation and args.allocation.volumes or {}
-local held, needs, needs_subnet, predecessor, cargo
+local held, needs, needs_subnet, predecessor, pending_volumes
 
 -- What the volumes that it brings or makes would add to a node's reserved disk, or to any node's.
 local function disk_for(node)
@@ -25,10 +25,10 @@ local function disk_for(node)
     mib = mib + (policy.size or 0)
   end
   for _, name in ipairs(names) do
-    local is_new = not cargo[name] and not (group and group.volumes or {})[name]
+    local is_new = not pending_volumes[name] and not (group and group.volumes or {})[name]
     mib = mib + (is_new and Volume.policy(record, name).size or 0)
   end
-  for _, volume in pairs(cargo) do
+  for _, volume in pairs(pending_volumes) do
     mib = mib + (node and Volume.copy_on(volume, node.id) and 0 or Volume.size(volume))
   end
   return mib > 0 and mib or nil
@@ -37,7 +37,7 @@ end
 local function work_out_needs()
   held, needs_subnet = group and group.reserved and group.shape, wanted.own_network and not (group and group.subnet)
   predecessor = not group and wanted.takes_over and Record.part(record, 'group', wanted.takes_over) or nil
-  cargo = group and {} or Cargo.of(record, predecessor)
+  pending_volumes = group and {} or PendingVolumes.of(record, predecessor)
   needs = { millicores = shape.millicores, mib = shape.mib, disk = disk_for(nil), pooled = record.hidden }
   if held then
     needs.slots, needs.millicores, needs.mib = 0, shape.millicores - held.millicores, shape.mib - held.mib
@@ -99,7 +99,7 @@ local crowding = record.kind == 'replica' and not group and Replica.crowding(rec
 
 -- Replicas spread out and volumes stay where they are, before anything goes where its image is.
 local homes = {}
-for _, volume in pairs(not predecessor and cargo or {}) do
+for _, volume in pairs(not predecessor and pending_volumes or {}) do
   local home = Volume.home(volume)
   if home then homes[home.node.id] = 0 end
 end
@@ -152,14 +152,14 @@ call('HSET', key('groups', node.id), group.id, record.ref)
 if record.hidden then Pool.note_reservation(record, node, true) end
 Fleet.note_placement(node)
 Usage.note(record)
-Cargo.load(record, group, cargo)
+PendingVolumes.load(record, group, pending_volumes)
 
 local allocation = args.allocation
 if allocation then
   allocation.group, allocation.node, allocation.address = group.id, group.node, node.ledger.address
   allocation.subnet = group.subnet
   allocation.ports, allocation.image, allocation.volumes, allocation.host_ports = nil, nil, nil, {}
-  Volume.mount(record, group, allocation, names, wanted.is_heir)
+  Volume.mount(record, group, allocation, names, wanted.is_replacement)
   for _, port in ipairs(ports) do
     allocation.host_ports[tostring(port)] = Node.take_port(node, record.project)
   end

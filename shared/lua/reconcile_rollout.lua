@@ -70,11 +70,11 @@ local function take(from_awake)
   else
     local code, message = Sandbox.revision_refusal(sandbox, rollout.target)
     if code then
-      Trial.note_failure(rollout, sandbox, { code = code, message = message })
+      PendingUpdate.note_failure(rollout, sandbox, { code = code, message = message })
       return nil
     end
     Rollout.count(rollout, from_awake and 'updating' or 'deferred', 1)
-    Trial.begin(sandbox, rollout, from_awake)
+    PendingUpdate.begin(sandbox, rollout, from_awake)
     return true
   end
   return false
@@ -95,5 +95,5 @@ end
 return reply({
   target = target, is_listed = rollout.is_listed == true, progress = rollout.progress,
   awake = call('LLEN', awake), asleep = call('LLEN', asleep),
-  casualty = rollout.casualties and rollout.casualties[1],
+  last_failure = rollout.casualties and rollout.casualties[1],
 })

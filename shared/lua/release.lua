@@ -23,7 +23,7 @@ if is_forgotten then
 end
 if group.reserved then
   call('HDEL', key('vacating', node.id), group.id)
-  if not (is_forgotten and record.kind == 'replica' and Replica.bequeath(record, group)) then
+  if not (is_forgotten and record.kind == 'replica' and Replica.transfer_reservation(record, group)) then
     group.reserved = false
     if not is_forgotten then Record.save_part(record, 'group', group) end
     Node.reserve(node, group.shape, -1)

@@ -21,10 +21,10 @@ if args.changes.state == 'offline' then
   node.skipped_until = nil
   call('DEL', key('time_outs', node.id))
 end
-Node.mark_residents(node, was_out_of_reach)
+Node.mark_resources(node, was_out_of_reach)
 -- Only reaching a lost node brings it back, whatever another sidecar makes of how it fails.
 local is_lost = args.lost or node.lost and not args.offer or false
-if (node.lost or false) ~= is_lost or was_unreachable and args.offer then Node.wake_residents(node) end
+if (node.lost or false) ~= is_lost or was_unreachable and args.offer then Node.wake_resources(node) end
 if is_lost and not node.lost then Fleet.wake_of(node) end
 node.lost = is_lost or nil
 Record.save(node)

@@ -35,7 +35,7 @@ Job.requeue(job)
 record.parked, record.error = nil, nil
 if job.action == 'drain' then
   record.scheduling = 'draining'
-  Node.wake_residents(record)
+  Node.wake_resources(record)
 elseif job.action ~= 'update' then
   Record.set_state(record, job.resource_state)
 elseif record.state == 'failed' and record.kind == 'sandbox' then

@@ -16,7 +16,7 @@ end
 if not node.error or node.error.code == 'disk_full' then Queue.wake(node) end
 local was_out_of_reach = Node.is_out_of_reach(node)
 node.suspect = true
-Node.mark_residents(node, was_out_of_reach)
+Node.mark_resources(node, was_out_of_reach)
 Record.save(node)
 Node.list_capacity(node)
 return reply()

@@ -156,8 +156,10 @@ async fn hetzner(settings: &Settings, status: Option<&Status>) -> Finding {
 
 async fn snapshots(settings: &Settings) -> Finding {
     let fix = "Check DAVIT_STORE_URL, DAVIT_STORE_ENDPOINT and the access keys, and that the bucket exists.";
-    match settings.shelf() {
-        Ok(Some(shelf)) => judged("Store", shelf.installations().await.map(|_| "it can be listed"), fix),
+    match settings.snapshot_store() {
+        Ok(Some(snapshot_store)) => {
+            judged("Store", snapshot_store.installations().await.map(|_| "it can be listed"), fix)
+        }
         Ok(None) => found(Verdict::Skipped, "Store", "DAVIT_STORE_URL is not set, and only snapshots need it"),
         Err(why) => failed("Store", why, fix),
     }

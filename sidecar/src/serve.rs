@@ -7,7 +7,7 @@ use axum::serve::ListenerExt;
 use axum::{Extension, Router};
 use davit_controllers::node::Nodes;
 use davit_controllers::volume::Transfers;
-use davit_controllers::volume::shelf::Shelf;
+use davit_controllers::volume::snapshot_store::SnapshotStore;
 use davit_controllers::webhook::{HttpSender, Sender};
 use davit_controllers::{Engine, Options, Services, faults, relay};
 use davit_edge::{Context, Platform};
@@ -133,7 +133,7 @@ pub struct Clients {
     pub nodes: Nodes,
     pub hetzner: Option<Box<dyn davit_hetzner::Api>>,
     pub webhooks: Box<dyn Sender>,
-    pub snapshots: Option<Shelf>,
+    pub snapshots: Option<SnapshotStore>,
 }
 
 /// All that an [`Engine`] works with.
@@ -167,7 +167,7 @@ impl Sidecar {
             nodes: Nodes::new(Box::new(settings.docker(serves_local)?), store.clone()),
             hetzner: settings.hetzner()?,
             webhooks: Box::new(HttpSender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?),
-            snapshots: settings.shelf()?,
+            snapshots: settings.snapshot_store()?,
             store,
         };
         Ok(Self { redis, services: services(settings, clients, options)? })

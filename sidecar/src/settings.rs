@@ -355,8 +355,11 @@ mod tests {
             Settings::of_file(b"A=1\nDAVIT_ADMIN_KEY='hunter2 and more\n", std::iter::empty()).err().unwrap(),
             from_dotenv("REDIS_URL=http://:hunter2@localhost").redis().err().unwrap(),
             from_dotenv("DAVIT_SSH_KEY=hunter2").ssh_key().unwrap_err(),
-            from_dotenv("DAVIT_STORE_URL=s3://id:hunter2@bucket").shelf().err().unwrap(),
-            from_dotenv("DAVIT_STORE_URL=s3://bucket\nDAVIT_STORE_SECRET_ACCESS_KEY=hunter2").shelf().err().unwrap(),
+            from_dotenv("DAVIT_STORE_URL=s3://id:hunter2@bucket").snapshot_store().err().unwrap(),
+            from_dotenv("DAVIT_STORE_URL=s3://bucket\nDAVIT_STORE_SECRET_ACCESS_KEY=hunter2")
+                .snapshot_store()
+                .err()
+                .unwrap(),
         ];
         for (error, name) in errors.iter().zip([
             "line 2 (DAVIT_ADMIN_KEY)",

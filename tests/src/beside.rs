@@ -44,7 +44,7 @@ impl FullSemaphore {
         let mut leases = Vec::new();
         for Claim { lease, .. } in claim_only(store, limits, &tasks, |claimed| holders.contains(&claimed.id())).await {
             let full = store.advance(&lease, &Changes::default(), std::slice::from_ref(&semaphore)).await.unwrap();
-            assert_eq!(full, None, "other work holds the gate");
+            assert_eq!(full, None, "other work holds the semaphore");
             leases.push(lease);
         }
         assert_eq!(leases.len(), holders.len());

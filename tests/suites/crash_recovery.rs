@@ -39,11 +39,11 @@ async fn crash_at_every_point(
 
 #[tokio::test]
 async fn a_create_with_hooks_files_and_a_volume_survives_a_kill_at_each_call_and_write() {
-    let hooks = json!({"before_start": "cat /etc/word >> /data/log", "on_claim": "touch /tmp/greeted"});
+    let hooks = json!({"before_start": "cat /etc/word >> /data/log", "on_claim": "touch /tmp/claimed"});
     let more = json!({"hooks": hooks, "files": {"/etc/word": "once"}, "volumes": [{"name": "d", "path": "/data"}]});
     let spec = with(counting(), more);
     let verify = async |stack: &Stack| {
-        assert_eq!(stack.exec(&stack.sandbox("a").await, "cat /tmp/greeted /data/log /tmp/starts"), "oncestart\n");
+        assert_eq!(stack.exec(&stack.sandbox("a").await, "cat /tmp/claimed /data/log /tmp/starts"), "oncestart\n");
         stack.delete("a").await;
         stack.nodes[0].cli(&["rmi", &Registry::image("web:1")]).ok();
     };

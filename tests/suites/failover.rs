@@ -122,14 +122,14 @@ async fn in_a_cluster_of_redis_8_everything_follows_its_slot() {
     let others = repoint(&mut stack, &[&servers[seed]], &[]).await;
     use_everything(&stack, &others, 0).await;
     let has_state = |server: &Redis| server.call::<u32>(&["DBSIZE"]) > 0;
-    let heir = (3..6).find(|index| has_state(&servers[*index])).unwrap();
+    let successor = (3..6).find(|index| has_state(&servers[*index])).unwrap();
     assert!(has_state(&servers[owner]) && !has_state(&servers[seed]));
 
     // First it hands over and stays, answering `MOVED`; then its heir dies.
-    servers[heir].call::<()>(&["CLUSTER", "FAILOVER"]);
+    servers[successor].call::<()>(&["CLUSTER", "FAILOVER"]);
     until_synced(&servers[owner]).await;
     use_everything(&stack, &others, 1).await;
-    servers[heir].process.kill();
+    servers[successor].process.kill();
     use_everything(&stack, &others, 2).await;
     servers[owner].check_nothing_was_denied();
 }

@@ -21,7 +21,7 @@ fn amounts(slots: u32, millicores: u32, mib: u32) -> Amounts {
 
 fn needs(millicores: u32, mib: u32) -> GroupRequest {
     GroupRequest {
-        travel: Default::default(),
+        migration: Default::default(),
         own_network: false,
         id: Id::random("group"),
         shape: Shape { millicores, mib },
@@ -98,13 +98,13 @@ async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
 }
 
 #[tokio::test]
-async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next() {
+async fn free_capacity_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next() {
     let queue = ByHand::start().await;
     queue.add_node("n", amounts(1, 1000, 1024), None, Arch::Amd64).await;
     let holder = leased(&queue, "holder").await;
     let held = place(&queue, &holder, &needs(10, 8)).await.unwrap();
     let waiting =
-        Outcome::Waiting { reason: "room".into(), look_again: Duration::from_secs(3600), in_wait_queue: true };
+        Outcome::Waiting { reason: "capacity".into(), look_again: Duration::from_secs(3600), in_wait_queue: true };
     for (name, mib) in [("huge", 2048), ("first", 8), ("second", 8), ("third", 8)] {
         let lease = leased(&queue, name).await;
         place(&queue, &lease, &needs(10, mib)).await.unwrap_err();
@@ -123,7 +123,7 @@ async fn room_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes_the_next
 }
 
 #[tokio::test]
-async fn a_stopped_group_stays_pinned_to_its_node() {
+async fn a_stopped_group_stays_on_its_node() {
     let queue = ByHand::start().await;
     queue.add_node("home", amounts(1, 1000, 1024), None, Arch::Amd64).await;
     let (lease, group) = (leased(&queue, "a").await, needs(10, 8));
@@ -187,7 +187,7 @@ async fn a_tenant_can_use_up_only_a_quarter_of_a_nodes_ports() {
 }
 
 #[tokio::test]
-async fn random_places_and_releases_keep_every_ledger_exact_and_within_capacity() {
+async fn random_places_and_releases_keep_every_nodes_reservations_exact_and_within_capacity() {
     let queue = ByHand::start().await;
     let capacity = amounts(4, 1000, 1000);
     for name in ["n0", "n1", "n2"] {

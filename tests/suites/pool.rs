@@ -235,7 +235,7 @@ async fn a_pool_grows_with_demand_and_drains_what_stays_idle() {
 }
 
 #[tokio::test]
-async fn a_pool_yields_its_room_to_real_requests_and_takes_it_back() {
+async fn a_pool_yields_its_capacity_to_real_requests_and_takes_it_back() {
     let stack = Stack::with_nodes(&[json!({"capacity": {"slots": 3}})], &[]).await;
     stack.put_template("agent", &pooled(3, json!({}))).await;
     stack.until_pool("agent", 3).await;

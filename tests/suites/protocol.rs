@@ -232,7 +232,7 @@ async fn a_wake_up_during_a_lease_is_not_lost() {
 }
 
 #[tokio::test]
-async fn a_gate_admits_its_limit_and_wakes_its_line_in_order_even_when_a_holder_dies() {
+async fn a_semaphore_admits_its_limit_and_wakes_its_waiters_in_order_even_when_a_holder_dies() {
     let queue = ByHand::start().await;
     let semaphores = [Semaphore { name: "node:start".into(), limit: 2 }];
     let waiting =

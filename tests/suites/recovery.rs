@@ -149,7 +149,7 @@ async fn after_a_reboot_what_was_running_comes_back_and_what_was_stopped_stays_s
 }
 
 #[tokio::test]
-async fn a_partitioned_nodes_sandboxes_move_or_are_lost_and_its_twins_go_when_it_returns() {
+async fn a_partitioned_nodes_sandboxes_move_or_are_lost_and_its_stale_containers_go_when_it_returns() {
     let stack = Stack::among_strangers(&[json!({}), json!({})], QUICK).await;
     let far = &stack.nodes[0];
     stack.api.call("/v1/nodes/n2/cordon").await.succeeded();

@@ -175,7 +175,7 @@ async fn a_registry_that_is_down_is_tried_three_times() {
 }
 
 #[tokio::test]
-async fn a_container_that_exits_or_is_never_healthy_fails_with_the_cause_and_frees_its_room() {
+async fn a_container_that_exits_or_is_never_healthy_fails_with_the_cause_and_frees_its_capacity() {
     let stack = Stack::start().await;
     let exits = json!({"command": "echo starting; echo no database >&2; exit 3"});
     for (name, spec) in [("checked", web(exits.clone())), ("unchecked", with(web(exits), json!({"health": null})))] {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 const WEB: &str = "http://web.apps.test";
 
 #[tokio::test]
-async fn replicas_spread_scale_and_keep_to_what_their_revision_pinned() {
+async fn replicas_spread_scale_and_keep_their_revisions_digest_and_secret_versions() {
     let (stack, gateway) = Stack::with_app(&[json!({"region": "a"}), json!({"region": "b"})], &[], &[]).await;
     stack.api.store_secret("word", "first").await;
     let strict = json!({"port": 8080, "path": "/strict", "method": "HEAD", "headers": {"X-Probe": 1}, "status": [418]});

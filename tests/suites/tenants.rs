@@ -151,10 +151,10 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     );
 
     // The same name, and the same idempotency key, are its own.
-    let twin =
+    let namesake =
         Reply::to(other.request(Method::PUT, "/v1/sandboxes/mine?wait=60s").header("idempotency-key", "k").json(&mine))
             .await;
-    assert!(!ids.contains(&text(&twin.succeeded()["id"])));
+    assert!(!ids.contains(&text(&namesake.succeeded()["id"])));
     assert!(!receiver.at("/spy").iter().any(|heard| ids.iter().any(|id| heard.json().to_string().contains(id))));
     assert_eq!(holdings().await, before);
     let untouched = owner.post("/v1/sandboxes/mine/exec", &json!({"command": "ls /tmp; cat /www/*"})).await.expect(200);

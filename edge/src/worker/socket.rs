@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(5);
 
 /// Commands sent behind a refused `AUTH` or `SELECT` still run, as the default user or in database 0.
 /// So an isolate sends them in the same round trip only once it has seen this URL's greeting accepted.
-static GREETED: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
+static ACCEPTED_URL: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
 
 pub struct SocketTransport {
     topology: Result<Arc<Topology>, String>,
@@ -46,9 +46,9 @@ impl SocketTransport {
                 (open(&parsed)?, parsed.greeting)
             }
         };
-        if !greeting.is_empty() && *GREETED.lock().expect("no holder panics") != url {
+        if !greeting.is_empty() && *ACCEPTED_URL.lock().expect("no holder panics") != url {
             round_trip(&mut socket, &std::mem::take(&mut greeting), &[]).await?;
-            url.clone_into(&mut GREETED.lock().expect("no holder panics"));
+            url.clone_into(&mut ACCEPTED_URL.lock().expect("no holder panics"));
         }
         let replies = round_trip(&mut socket, &greeting, commands).await?;
         *slot = Some((url.into(), socket));
@@ -96,7 +96,7 @@ async fn round_trip(socket: &mut Socket, greeting: &[Cmd], commands: &[Cmd]) -> 
     let mut replies = read_replies(socket, greeting.len() + commands.len()).await?;
     for reply in replies.drain(..greeting.len()) {
         if let Value::ServerError(error) = reply {
-            GREETED.lock().expect("no holder panics").clear();
+            ACCEPTED_URL.lock().expect("no holder panics").clear();
             return Err(format!("it refused REDIS_URL: {} {}", error.code(), error.details().unwrap_or_default()));
         }
     }

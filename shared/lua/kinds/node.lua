@@ -20,7 +20,7 @@ function Kinds.node.after(node, request)
   local verb, scheduling = request.verb, Node.SCHEDULING[request.verb]
   if request.spec then
     Node.list_labels(node, true)
-    Node.each_resident(node, Route.touch)
+    Node.each_resource(node, Route.touch)
     Fleet.enrol(node, request.buyer or request.fleet and Record.find(SYSTEM, 'fleet', request.fleet))
   end
   if scheduling then
@@ -29,7 +29,7 @@ function Kinds.node.after(node, request)
   end
   if verb == 'delete' then Resource.note_leaving(node, request) end
   if verb == 'delete' or scheduling then
-    Node.wake_residents(node)
+    Node.wake_resources(node)
     Fleet.wake_of(node)
   end
   Node.offer_capacity(node)

@@ -93,7 +93,7 @@ function Replica.leave_home(replica, group, volumes)
 end
 
 -- Its successor can go nowhere but to its volumes, so its service holds its room until then. True if it does.
-function Replica.bequeath(replica, group)
+function Replica.transfer_reservation(replica, group)
   local service = Replica.service(replica)
   local has_volumes = false
   for _, listed in pairs(group.volumes or {}) do has_volumes = has_volumes or listed.made end

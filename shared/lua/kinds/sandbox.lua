@@ -162,7 +162,7 @@ end
 local function take_spec(record, request, checked)
   if checked.template then Pool.copy_revision(checked.template, record) end
   if not checked.revision then call('HDEL', Record.key(record), 'base') end
-  if checked.template or not checked.revision then Trial.finish(record, 'skipped') end
+  if checked.template or not checked.revision then PendingUpdate.finish(record, 'skipped') end
   record.own = { terms = request.workload.admission, subscription = request.subscription }
   Sandbox.take_revision(record, checked.revision)
   if checked.change == 'created' then
@@ -187,7 +187,7 @@ function Kinds.sandbox.after(record, request, checked)
   if not request.spec then record.archive = request.verb == 'archive' or nil end
   if request.verb == 'recover' then Origin.recover(record, checked.origins) end
   if request.verb == 'delete' then
-    Trial.finish(record, 'skipped')
+    PendingUpdate.finish(record, 'skipped')
     -- A pool member is killed at once, and its successor may have its place.
     if record.hidden then Quota.charge(record, nil) end
     Route.hold_ports(record, {})
@@ -246,7 +246,7 @@ end
 function Kinds.sandbox.wake_for_call(record, wanted)
   if record.desired == 'deleted' then return false end
   -- A download can read a container that is paused or stopped.
-  local is_readable = record.state == 'paused' or record.state == 'stopped' and not Cargo.is_leaving(record)
+  local is_readable = record.state == 'paused' or record.state == 'stopped' and not PendingVolumes.is_leaving(record)
   if is_asleep(record) and (wanted.wakes or not is_readable) then return Kinds.sandbox.used(record) end
   return (Job.unfinished(record) or {}).wakes
 end
@@ -278,7 +278,7 @@ function Kinds.sandbox.settled(record, outcome)
     record.dropped = nil
   end
   if record.pool then Pool.review(record, outcome) end
-  if record.trial then Trial.review(record, outcome) end
+  if record.trial then PendingUpdate.review(record, outcome) end
 end
 
 function Kinds.sandbox.buried(record)

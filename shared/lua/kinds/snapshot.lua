@@ -32,7 +32,7 @@ function Snapshot.discard(snapshot)
 end
 
 -- Makes a snapshot the volume's `seed`; or with none, lets go of the one that it has.
-function Snapshot.sow(volume, snapshot)
+function Snapshot.set_restore_source(volume, snapshot)
   local former = Record.get(volume.seed)
   volume.seed = snapshot and snapshot.ref
   Record.save(volume)

@@ -40,7 +40,7 @@ function Volume.disown(volume)
   Snapshot.call_off_archive(volume)
   if not owner then return end
   Usage.note(owner)
-  Cargo.unload(owner, volume)
+  PendingVolumes.unload(owner, volume)
   if owner.kind ~= 'service' then return strike_off(owner, 'group', volume) end
   strike_off(owner, 'home', volume)
   for _, replica in ipairs(Replica.all(owner)) do strike_off(replica, 'group', volume) end
@@ -49,7 +49,7 @@ end
 function Kinds.volume.after(volume)
   Volume.disown(volume)
   Timer.arm(volume)
-  Snapshot.sow(volume, nil)
+  Snapshot.set_restore_source(volume, nil)
   for _, snapshot in ipairs(Record.owned(volume, 'snapshot')) do
     if snapshot.purpose ~= 'manual' then Snapshot.discard(snapshot) end
   end

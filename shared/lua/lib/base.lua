@@ -25,10 +25,10 @@ local function new() return setmetatable({}, ON_DEMAND) end
 
 local Record, Resource, Job, Event, Idempotency = new(), new(), new(), new(), new()
 local Queue, WaitQueue, Semaphore, Holder, Node = new(), new(), new(), new(), new()
-local Secret, Volume, Image, Snapshot, Cargo, Origin = new(), new(), new(), new(), new(), new()
+local Secret, Volume, Image, Snapshot, PendingVolumes, Origin = new(), new(), new(), new(), new(), new()
 local Quota, Budget, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new(), new()
 local Service, Replica, Route, Flow = new(), new(), new(), new()
-local Sandbox, Template, Rollout, Trial, Usage = new(), new(), new(), new(), new()
+local Sandbox, Template, Rollout, PendingUpdate, Usage = new(), new(), new(), new(), new()
 local Kinds = setmetatable({}, { __index = function(kinds, kind)
   define(kind)
   return rawget(kinds, kind)

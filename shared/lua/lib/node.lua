@@ -237,20 +237,20 @@ function Node.condition(node)
 end
 
 -- All that a sidecar needs to reach it.
-function Node.way_in(node)
+function Node.connection_info(node)
   local spec, status = unpack(call('HMGET', Record.key(node), 'spec', 'status'))
   return { spec = spec, status = status or nil }
 end
 
-function Node.each_resident(node, act)
+function Node.each_resource(node, act)
   for _, ref in ipairs(call('HVALS', key('groups', node.id))) do
     local record = Record.get(ref)
     if record then act(record) end
   end
 end
 
-function Node.wake_residents(node)
-  Node.each_resident(node, Queue.wake)
+function Node.wake_resources(node)
+  Node.each_resource(node, Queue.wake)
 end
 
 -- Once the last group has left and the node is deleted.

@@ -8,10 +8,10 @@ end
 
 -- Called after a change to a node, with what Node.is_out_of_reach said before. Residents carry a mark, so that
 -- reading one on a healthy node costs nothing more.
-function Node.mark_residents(node, was_out_of_reach)
+function Node.mark_resources(node, was_out_of_reach)
   local is_out_of_reach = Node.is_out_of_reach(node)
   if is_out_of_reach == was_out_of_reach then return end
-  Node.each_resident(node, function(record)
+  Node.each_resource(node, function(record)
     if is_out_of_reach or record.silent_node == node.id then
       record.silent_node = is_out_of_reach and node.id or nil
       Record.save(record)

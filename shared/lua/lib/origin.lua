@@ -43,8 +43,8 @@ end
 
 local function from_snapshot(owner, name, snapshot)
   local volume = Volume.create(owner, name)
-  Snapshot.sow(volume, snapshot)
-  Cargo.add(owner, volume)
+  Snapshot.set_restore_source(volume, snapshot)
+  PendingVolumes.add(owner, volume)
   return volume
 end
 
@@ -55,7 +55,7 @@ local function attach(owner, name, volume)
   volume.policy = nil
   Volume.set_policy(volume, Volume.policy(owner, name))
   Queue.interrupt(volume)
-  Cargo.add(owner, volume)
+  PendingVolumes.add(owner, volume)
 end
 
 function Origin.apply(owner, chosen)
@@ -81,7 +81,7 @@ function Origin.plan_recovery(sandbox, admission)
   if not chosen or admission.empty then return chosen, code, message, path end
   local advice = '; give `empty: true` to start it without its files'
   for name in pairs(sandbox.terms.volumes or {}) do
-    local volume = Cargo.current(sandbox, name)
+    local volume = PendingVolumes.current(sandbox, name)
     chosen[name] = chosen[name] or volume and (Record.get(volume.seed) or Snapshot.newest(volume))
     if not chosen[name] then return nil, 'snapshot_missing', 'volume `' .. name .. '` has no snapshot' .. advice end
   end
@@ -104,8 +104,8 @@ end
 -- The old volumes are kept, but their snapshots go on with the new ones.
 function Origin.recover(sandbox, chosen)
   local former, replaced = Volume.owned(sandbox), {}
-  for name in pairs(chosen) do replaced[name] = Cargo.current(sandbox, name) end
-  for _, group in ipairs(Record.parts(sandbox, 'group')) do Cargo.give_up(sandbox, group) end
+  for name in pairs(chosen) do replaced[name] = PendingVolumes.current(sandbox, name) end
+  for _, group in ipairs(Record.parts(sandbox, 'group')) do PendingVolumes.give_up(sandbox, group) end
   sandbox.cargo = nil
   for name, snapshot in pairs(chosen) do
     local volume = from_snapshot(sandbox, name, snapshot)

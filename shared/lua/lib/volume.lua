@@ -153,14 +153,14 @@ end
 
 -- Gives a new allocation the group's volumes of these names, adding those that it lacks. With `is_heir`, one that
 -- stands in for a lost one begins as that one's newest snapshot.
-function Volume.mount(owner, group, allocation, names, is_heir)
+function Volume.mount(owner, group, allocation, names, is_replacement)
   for _, name in ipairs(names) do
     group.volumes, allocation.volumes = group.volumes or {}, allocation.volumes or {}
     if not group.volumes[name] then
-      local seed, volume = is_heir and Cargo.inheritance(owner, name), Volume.create(owner, name)
-      if seed then Snapshot.sow(volume, seed) end
-      Volume.place(volume, group.node, seed and 'filling' or nil)
-      group.volumes[name] = { id = volume.id, made = false, source = seed and { snapshot = seed.id } or nil }
+      local snapshot, volume = is_replacement and PendingVolumes.inheritance(owner, name), Volume.create(owner, name)
+      if snapshot then Snapshot.set_restore_source(volume, snapshot) end
+      Volume.place(volume, group.node, snapshot and 'filling' or nil)
+      group.volumes[name] = { id = volume.id, made = false, source = snapshot and { snapshot = snapshot.id } or nil }
     end
     allocation.volumes[name] = { id = group.volumes[name].id, made = group.volumes[name].made }
   end

@@ -6,7 +6,7 @@ use super::script::{Blocking, script};
 use super::{Caller, Error, Pipe, Store};
 use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
-use crate::model::record::{Allocation, Embedded, Project, Ref, WayIn};
+use crate::model::record::{Allocation, ConnectionInfo, Embedded, Project, Ref};
 use crate::model::spec::{ContainerPath, Exec, Memory};
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -139,7 +139,7 @@ pub struct TakenCall {
     pub abandoned: Option<Abandoned>,
     allocations: Option<Box<RawValue>>,
     /// By id; without those that were forced out.
-    pub nodes: BTreeMap<Id, WayIn>,
+    pub nodes: BTreeMap<Id, ConnectionInfo>,
 }
 
 #[derive(Deserialize)]

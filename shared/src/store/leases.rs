@@ -4,7 +4,7 @@ use super::script::script;
 use super::{Error, KeptLogs, Outlets, Refusal, Refused, Store};
 use crate::model::api::{Failure, SidecarIdentity};
 use crate::model::id::{Id, random_bytes};
-use crate::model::record::{Allocation, Embedded, FORMAT, Group, Progress, Ref, ResourceView, WayIn};
+use crate::model::record::{Allocation, ConnectionInfo, Embedded, FORMAT, Group, Progress, Ref, ResourceView};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, Phase, State};
 use serde::{Deserialize, Serialize};
@@ -86,7 +86,7 @@ pub struct Contents {
     #[serde(default)]
     pub allocations: Vec<Allocation>,
     /// Those of its groups, by id.
-    pub nodes: BTreeMap<Id, WayIn>,
+    pub nodes: BTreeMap<Id, ConnectionInfo>,
 }
 
 impl Claim {

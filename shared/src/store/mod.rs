@@ -46,9 +46,9 @@ pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, Limits, Outcome, Park,
     PresentImage, Semaphore, Standing,
 };
-pub use nodes::{Occupant, Orphans, Resident, Sighting};
+pub use nodes::{NodeAllocation, Occupant, Orphans, Sighting};
 pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
-pub use placement::{GroupRequest, Lacking, NewAllocation, NoCapacity, NodeReport, Offer, Placement, Travel};
+pub use placement::{GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, NodeReport, Offer, Placement};
 pub use pools::{Member, PoolChange, PoolView};
 pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use rollouts::{RolloutStep, RolloutView, Target};
@@ -62,7 +62,7 @@ pub use services::{History, NewReplica, ServiceChange};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 pub use usage::UsageQuery;
-pub use volumes::{Adopted, Adoption, Archiving, Foundling, Whereabouts};
+pub use volumes::{Adopted, Adoption, Archiving, Found, Whereabouts};
 
 use crate::model::access::{Credential, Scope};
 use serde::Deserialize;

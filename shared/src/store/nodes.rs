@@ -11,7 +11,7 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
-pub struct Resident {
+pub struct NodeAllocation {
     pub resource: Ref,
     pub allocation: Allocation,
 }
@@ -53,12 +53,12 @@ pub struct Orphans {
 
 impl Store {
     /// The allocations on a node that no sidecar has in hand, and that this release can read.
-    pub async fn residents(&self, node: &Id) -> Result<Vec<Resident>, Error> {
+    pub async fn allocations(&self, node: &Id) -> Result<Vec<NodeAllocation>, Error> {
         #[derive(Deserialize)]
         struct Page {
             cursor: String,
             #[serde(default)]
-            residents: Vec<Entry>,
+            allocations: Vec<Entry>,
         }
         #[derive(Deserialize)]
         struct Entry {
@@ -66,14 +66,17 @@ impl Store {
             allocation: Box<RawValue>,
         }
         let read = |entry: Entry| {
-            Some(Resident { allocation: serde_json::from_str(entry.allocation.get()).ok()?, resource: entry.r#ref })
+            Some(NodeAllocation {
+                allocation: serde_json::from_str(entry.allocation.get()).ok()?,
+                resource: entry.r#ref,
+            })
         };
-        let (mut residents, mut cursor) = (Vec::new(), "0".to_owned());
+        let (mut allocations, mut cursor) = (Vec::new(), "0".to_owned());
         loop {
-            let page: Page = self.run(script!("residents"), json!({"node": node, "cursor": cursor})).await?;
-            residents.extend(page.residents.into_iter().filter_map(read));
+            let page: Page = self.run(script!("allocations"), json!({"node": node, "cursor": cursor})).await?;
+            allocations.extend(page.allocations.into_iter().filter_map(read));
             if page.cursor == "0" {
-                return Ok(residents);
+                return Ok(allocations);
             }
             cursor = page.cursor;
         }
@@ -119,8 +122,8 @@ impl Store {
     }
 
     /// Forgets the `removed` twins, and answers with the resource of each other, by allocation.
-    pub async fn twins(&self, node: &Id, removed: &[Id]) -> Result<BTreeMap<Id, Ref>, Error> {
-        self.run(script!("twins"), json!({"node": node, "removed": removed})).await
+    pub async fn stale_containers(&self, node: &Id, removed: &[Id]) -> Result<BTreeMap<Id, Ref>, Error> {
+        self.run(script!("stale_containers"), json!({"node": node, "removed": removed})).await
     }
 
     /// Before a pull, so that the image is known to be ours whatever happens next.

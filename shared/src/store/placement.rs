@@ -21,18 +21,18 @@ pub struct GroupRequest {
     /// It is to have a subnet.
     pub own_network: bool,
     #[serde(flatten)]
-    pub travel: Travel,
+    pub migration: Migration,
 }
 
 /// How a sandbox's group may come by its volumes, or leave its node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Travel {
+pub struct Migration {
     /// For a group that exists: the id of a new one to take over from it, if its node is full or draining.
     pub elsewhere: Option<Id>,
     /// For a new group.
     pub takes_over: Option<Id>,
     /// A volume that stands in for a lost one begins as that one's newest snapshot.
-    pub is_heir: bool,
+    pub is_replacement: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]

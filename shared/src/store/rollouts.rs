@@ -36,7 +36,7 @@ pub struct RolloutView {
     pub asleep: u32,
     pub progress: RolloutProgress,
     /// The newest.
-    pub casualty: Option<RolloutFailure>,
+    pub last_failure: Option<RolloutFailure>,
 }
 
 impl Store {

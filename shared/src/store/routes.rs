@@ -4,7 +4,7 @@ use super::requests::merged;
 use super::script::script;
 use super::{Caller, Error, Store};
 use crate::model::id::Id;
-use crate::model::record::{Allocation, Embedded, Project, Ref, ResourceView, TokenRecord, WayIn};
+use crate::model::record::{Allocation, ConnectionInfo, Embedded, Project, Ref, ResourceView, TokenRecord};
 use crate::model::spec::{Port, Protocol};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
@@ -126,7 +126,7 @@ pub struct RoutePage {
     pub now: Moment,
     #[serde(default)]
     pub changes: Vec<RouteChange>,
-    pub nodes: BTreeMap<Id, WayIn>,
+    pub nodes: BTreeMap<Id, ConnectionInfo>,
     pub cursor: u64,
     pub more: bool,
     /// Those that had requests, and that the project's quota keeps from waking.

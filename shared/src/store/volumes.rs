@@ -44,14 +44,14 @@ pub struct Adoption {
     pub id: Id,
     pub owner: ResourceName,
     #[serde(flatten)]
-    pub found: Foundling,
+    pub found: Found,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Foundling {
+pub enum Found {
     /// It is on a node, or else archived in a snapshot.
-    Volume { name: String, node: Option<NodeName>, seed: Option<Id> },
+    Volume { name: String, node: Option<NodeName>, restore_source: Option<Id> },
     Snapshot {
         name: String,
         volume: ResourceName,

@@ -136,8 +136,8 @@ impl Services {
         if is_writing && own.is_some() && own != sidecars.snapshot_settings {
             self.store.sidecars(&self.identity, own.as_deref()).await?;
         }
-        if let Some(shelf) = self.transfers.shelf().ok().filter(|_| sidecars.live.len() > 1) {
-            match timeout(STORE_DEADLINE, shelf.installations()).await {
+        if let Some(snapshot_store) = self.transfers.snapshot_store().ok().filter(|_| sidecars.live.len() > 1) {
+            match timeout(STORE_DEADLINE, snapshot_store.installations()).await {
                 Ok(Ok(_)) => {}
                 Ok(Err(error)) => return self.pass_on(Dependency::Store, error).await,
                 Err(_) => return self.pass_on(Dependency::Store, "the store did not answer").await,

@@ -37,7 +37,7 @@ fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
         }
         _ if is_halted => {
             let last =
-                view.casualty.as_ref().map(|it| format!("; the last was `{}`: {}", it.sandbox, it.error.message));
+                view.last_failure.as_ref().map(|it| format!("; the last was `{}`: {}", it.sandbox, it.error.message));
             let message = format!("{} failed, and `max_failures` is {}", progress.failed, spec.max_failures);
             Next::End(failure("rollout_halted", message + &last.unwrap_or_default()))
         }

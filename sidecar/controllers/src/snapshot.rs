@@ -3,7 +3,7 @@
 use crate::allocation::{self, semaphores};
 use crate::node::borrow;
 use crate::volume::limit::Limit;
-use crate::volume::shelf::{Manifest, Place, Shelf, Stored};
+use crate::volume::snapshot_store::{Manifest, Place, SnapshotStore, Stored};
 use crate::volume::tar::{self, Audit, Modes};
 use crate::volume::{CopyError, TransferError, close_after_reading};
 use crate::{Handler, Work};
@@ -55,8 +55,8 @@ impl SnapshotWork {
 
     async fn erase(&self, work: &Work) -> Result<(), TransferError> {
         let installation = self.status.as_ref().map_or(&work.installation, |status| &status.installation);
-        match work.services.transfers.shelf() {
-            Ok(shelf) => Ok(work.while_wanted(shelf.erase(installation, &self.record.id)).await??),
+        match work.services.transfers.snapshot_store() {
+            Ok(snapshot_store) => Ok(work.while_wanted(snapshot_store.erase(installation, &self.record.id)).await??),
             // It failed for want of one.
             Err(_) if self.status.is_none() => Ok(()),
             Err(missing) => Err(missing.into()),
@@ -69,7 +69,7 @@ impl SnapshotWork {
         work: &mut Work,
         (node, runtime): (&NodeName, &dyn Runtime),
         volume: &VolumeOwner<'_>,
-        (shelf, place): (&Shelf, &Place),
+        (snapshot_store, place): (&SnapshotStore, &Place),
     ) -> Result<(SnapshotContents, Stored), TransferError> {
         let limit =
             work.while_wanted(runtime.volume_disk()).await?.map_err(CopyError::on(node))?.map(Limit::for_snapshot);
@@ -87,20 +87,21 @@ impl SnapshotWork {
         }
         let (taken_at, (chunks, audit)) =
             (work.now().into(), Audit::of(tar::in_chunks(archive, node), Modes::AsArchived, limit));
-        let stored = work.while_wanted(shelf.save(place, chunks)).await??;
+        let stored = work.while_wanted(snapshot_store.save(place, chunks)).await??;
         let tree = audit.finish().await?;
         Ok((SnapshotContents { taken_at, consistency, tree, stored_bytes: stored.bytes }, stored))
     }
 
     async fn take(&self, work: &mut Work) -> Result<SnapshotStatus, TransferError> {
         let (services, installation, record) = (work.services.clone(), work.installation.clone(), &self.record);
-        let shelf = services.transfers.shelf()?;
-        shelf.check_key()?;
+        let snapshot_store = services.transfers.snapshot_store()?;
+        snapshot_store.check_key()?;
         // One that was whole stands. If Redis has lost the writes that followed, it is the only copy.
         if record.purpose.as_deref() == Some("archive")
-            && let Some(place) = work.while_wanted(shelf.published(&installation, Some(&record.id))).await??.pop()
+            && let Some(place) =
+                work.while_wanted(snapshot_store.published(&installation, Some(&record.id))).await??.pop()
         {
-            return Ok(work.while_wanted(shelf.manifest(&place)).await??.1.status);
+            return Ok(work.while_wanted(snapshot_store.manifest(&place)).await??.1.status);
         }
         let node = locate(work, false).await?.node;
         work.enter(Some(Phase::Snapshot), &[semaphores::of_snapshot(&node), semaphores::of_volume(&self.volume.id)])
@@ -114,7 +115,7 @@ impl SnapshotWork {
             VolumeOwner { installation: &installation, project: &record.project, id: &self.volume.id, tag: None };
         let place =
             Place { installation: installation.clone(), snapshot: record.id.clone(), attempt: Id::random("try") };
-        let read = self.read(work, (&node, &*connection.runtime), &volume, (shelf, &place)).await;
+        let read = self.read(work, (&node, &*connection.runtime), &volume, (snapshot_store, &place)).await;
         // Fenced, so it also proves that nothing has thawed the containers meanwhile.
         let ended = work.write(async |store, lease, changes| store.let_go(lease, changes).await).await;
         close_after_reading(&*connection.runtime, &volume).await;
@@ -125,7 +126,7 @@ impl SnapshotWork {
         let purpose = record.purpose.clone().unwrap_or_default();
         // It is about to be the only copy.
         if purpose == "archive" {
-            let back = work.while_wanted(tar::audit(shelf.load(&place, &stored), Modes::AsArchived)).await?;
+            let back = work.while_wanted(tar::audit(snapshot_store.load(&place, &stored), Modes::AsArchived)).await?;
             if back.map_err(|why| CopyError::Store(why.to_string()))? != contents.tree {
                 return Err(CopyError::Store("it gave back other files than it was given".into()).into());
             }
@@ -139,7 +140,7 @@ impl SnapshotWork {
             status: SnapshotStatus { installation, attempt: place.attempt.clone(), contents },
             stored,
         };
-        work.outside(shelf.publish(&place, &record.project, &manifest)).await??;
+        work.outside(snapshot_store.publish(&place, &record.project, &manifest)).await??;
         Ok(manifest.status)
     }
 

@@ -5,8 +5,8 @@
 //! or its successor starts. An empty file in the stopped container records that this has been done for its last run.
 
 use crate::fault::{OrAbsent, of_docker, within};
+use crate::helper::{HelperContainer, MOUNTED_AT};
 use crate::image_volumes::below;
-use crate::porter::{MOUNTED_AT, Porter};
 use crate::{CHANGE_DEADLINE, DockerNode, labels, run_mark};
 use bollard::Docker;
 use bollard::models::{ContainerInspectResponse, MountPoint};
@@ -153,23 +153,24 @@ impl DockerNode {
     async fn merge(&self, volume: &VolumeOwner<'_>, found: &Displaced) -> Result<(), Fault> {
         let Displaced { container, mounted_at, folder, .. } = found;
         tracing::info!(volume = %volume.id, folder, "copying a container's anonymous volume into the volume");
-        let (porter, inside) = (self.hire(Porter::Merger, volume, &[]).await?, format!("{MOUNTED_AT}/{folder}"));
+        let (helper, inside) =
+            (self.create_helper(HelperContainer::Merger, volume, &[]).await?, format!("{MOUNTED_AT}/{folder}"));
         // What the anonymous volume has been hiding is kept beside it. After the first time, that is an earlier copy.
         let hidden = format!(".davit-hidden-{}", digest(&found.volumes[0].name));
         if self.stat(container, &format!("/{hidden}")).await?.is_none() {
-            if self.has_files(&porter, &inside).await? {
-                self.put_empty(&porter, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
-                self.copy_folder((&porter, &inside), (container, &format!("{mounted_at}/{hidden}"))).await?;
+            if self.has_files(&helper, &inside).await? {
+                self.put_empty(&helper, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
+                self.copy_folder((&helper, &inside), (container, &format!("{mounted_at}/{hidden}"))).await?;
                 self.sync_volume(volume).await?;
             }
             self.put_empty(container, "/", &hidden, &[EntryType::Regular]).await?;
         }
         // The engine deletes a folder only to put a file in its place. The old container needs a folder there to be read.
         let (parent, name) = inside.rsplit_once('/').expect("it was made with a slash");
-        self.put_empty(&porter, parent, name, &[EntryType::Regular, EntryType::Directory]).await?;
-        self.copy_folder((container, &format!("{mounted_at}/{folder}")), (&porter, parent)).await?;
+        self.put_empty(&helper, parent, name, &[EntryType::Regular, EntryType::Directory]).await?;
+        self.copy_folder((container, &format!("{mounted_at}/{folder}")), (&helper, parent)).await?;
         self.sync_volume(volume).await?;
-        self.remove_container(&porter).await
+        self.remove_container(&helper).await
     }
 
     /// Another container's files take this folder's place in the volume, so these are kept beside it.
@@ -177,12 +178,12 @@ impl DockerNode {
         let Displaced { container, mounted_at, folder, .. } = found;
         let hidden = format!(".davit-hidden-{}", digest(container));
         tracing::warn!(volume = %volume.id, folder, hidden, "two containers have files for one folder of a volume");
-        let porter = self.hire(Porter::Merger, volume, &[]).await?;
-        self.put_empty(&porter, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
+        let helper = self.create_helper(HelperContainer::Merger, volume, &[]).await?;
+        self.put_empty(&helper, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
         let (from, into) = (format!("{mounted_at}/{folder}"), format!("{MOUNTED_AT}/{hidden}"));
-        self.copy_folder((container, &from), (&porter, &into)).await?;
+        self.copy_folder((container, &from), (&helper, &into)).await?;
         self.sync_volume(volume).await?;
-        self.remove_container(&porter).await
+        self.remove_container(&helper).await
     }
 
     /// A download that waits for its upload would stall a connection that the two shared.

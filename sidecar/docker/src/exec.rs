@@ -7,7 +7,7 @@ use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use bollard::models::{EventMessage, ExecConfig};
 use bollard::query_parameters::EventsOptions;
-use davit_runtime::{Fault, FaultKind, Printed, Process, Quarry, Run, Runtime};
+use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process, Run, Runtime};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Exec;
 use davit_shared::store::{Frame, Tag};
@@ -100,13 +100,13 @@ impl DockerNode {
         Ok(since_start.any(|event| event.action.as_deref() == Some("oom")))
     }
 
-    pub(super) async fn kill_exec(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
-        if !matches!(self.inspect(quarry.container).await?.map(|found| found.run), Some(Run::Running { .. })) {
+    pub(super) async fn kill_exec(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
+        if !matches!(self.inspect(target.container).await?.map(|found| found.run), Some(Run::Running { .. })) {
             return Ok(());
         }
-        let swept = timeout(READ_DEADLINE, self.sweep(quarry)).await;
+        let swept = timeout(READ_DEADLINE, self.sweep(target)).await;
         let swept = swept.unwrap_or_else(|_| Err(Fault::new(FaultKind::Engine, "the container's `sh` did not finish")));
-        let Some(process) = quarry.process else { return swept };
+        let Some(process) = target.process else { return swept };
         // The engine forgets an exec some minutes after its end.
         let Some(found) = within(READ_DEADLINE, self.docker.inspect_exec(process).or_absent()).await? else {
             return Ok(());
@@ -116,7 +116,7 @@ impl DockerNode {
         }
         // The image has no `sh`, or the process has shed its mark.
         if let Some(pid) = found.pid.filter(|pid| *pid > 1) {
-            let _ = timeout(READ_DEADLINE, self.link.shell(KILL_GROUP, &[&pid.to_string(), quarry.container])).await;
+            let _ = timeout(READ_DEADLINE, self.link.shell(KILL_GROUP, &[&pid.to_string(), target.container])).await;
         }
         if self.has_ended(process).await {
             Ok(())
@@ -130,14 +130,14 @@ impl DockerNode {
     }
 
     /// As the exec's own user: without `CAP_SYS_PTRACE`, even root cannot read another's variables.
-    async fn sweep(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
-        let command = ["sh", "-c", include_str!("kill.sh"), "sh", &format!("{MARK}={}", quarry.mark)].map(String::from);
+    async fn sweep(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
+        let command = ["sh", "-c", include_str!("kill.sh"), "sh", &format!("{MARK}={}", target.mark)].map(String::from);
         let config = ExecConfig {
             cmd: Some(command.into()),
-            user: quarry.user.map(Into::into),
+            user: target.user.map(Into::into),
             working_dir: Some("/".into()),
             ..Default::default()
         };
-        self.attach(quarry.container, config).await?.output.try_for_each(async |_| Ok(())).await
+        self.attach(target.container, config).await?.output.try_for_each(async |_| Ok(())).await
     }
 }

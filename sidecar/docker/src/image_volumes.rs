@@ -9,7 +9,7 @@
 //! simpler, but a container could swap that folder for a link to the node's files.
 
 use crate::files::ancestry;
-use crate::{DockerNode, porter};
+use crate::{DockerNode, helper};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountVolumeOptions};
 use davit_runtime::{Fault, Launch};
 use tar::EntryType;
@@ -59,8 +59,8 @@ pub fn cover(host: &mut HostConfig, declared: &[String]) -> bool {
 impl DockerNode {
     /// A container whose anonymous volume holds the link. That volume lasts as long as any container has it.
     pub(super) async fn create_link_holder(&self, launch: &Launch<'_>) -> Result<String, Fault> {
-        let image = porter::image(&launch.owner.installation);
-        self.ensure_porters_image(&image).await?;
+        let image = helper::image(&launch.owner.installation);
+        self.ensure_helper_image(&image).await?;
         let body =
             ContainerCreateBody { image: Some(image), volumes: Some(vec![LINK_FOLDER.into()]), ..Default::default() };
         let holder = self.create_scratch(launch, body).await?;

@@ -6,18 +6,18 @@ mod connector;
 mod create;
 mod disk;
 mod exec;
+mod exec_and_files;
 mod fault;
 mod files;
 mod firewall;
+mod helper;
 mod image_volumes;
 mod images;
-mod interior;
 mod labels;
 mod logs;
 mod networks;
 mod open_files;
 mod options;
-mod porter;
 mod rate_limits;
 mod registry;
 mod shell_stop;
@@ -147,7 +147,7 @@ impl Runtime for DockerNode {
     async fn vacate(&self, installation: &Id) -> Result<(), Fault> {
         if self.list(installation).await?.is_empty() {
             self.remove_networks(installation, |_| true).await?;
-            self.remove_unused_image(&porter::image(installation)).await?;
+            self.remove_unused_image(&helper::image(installation)).await?;
             self.run_firewall("remove", installation).await?;
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! [`Storage`] for a Docker engine: its named volumes. Each is named by its record's id.
 
 use crate::fault::{OrAbsent, of_docker, within};
-use crate::porter::{MOUNTED_AT, Porter};
+use crate::helper::{HelperContainer, MOUNTED_AT};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::{
@@ -94,13 +94,13 @@ impl Storage for DockerNode {
 
     /// In this order, since a fill makes the volume and its porter together.
     async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
-        Ok(self.has_volume(volume).await? && self.find_porter(Porter::Filler, volume).await?.is_none())
+        Ok(self.has_volume(volume).await? && self.find_helper(HelperContainer::Filler, volume).await?.is_none())
     }
 
     async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         if self.has_volume(volume).await? {
             self.close_volume(volume).await?;
-            self.dismiss(Porter::Merger, volume).await?;
+            self.remove_helper(HelperContainer::Merger, volume).await?;
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
             within(WALK_DEADLINE, remove.or_absent()).await?;
         }
@@ -123,7 +123,7 @@ impl Storage for DockerNode {
                 name,
                 owner,
                 created_at: volume.created_at.and_then(|time| time.parse().ok()),
-                is_partial: names.contains(&format!("/{}", Porter::Filler.name(&volume.name))),
+                is_partial: names.contains(&format!("/{}", HelperContainer::Filler.name(&volume.name))),
             })
         };
         Ok(self.list_volumes(labels::any()).await?.into_iter().filter_map(found).collect())
@@ -151,19 +151,19 @@ impl Storage for DockerNode {
             return Ok(None);
         }
         let inside = self.anonymous_volumes(volume.id).await?;
-        let (porter, path) = (self.hire(Porter::Reader, volume, &inside).await?, MOUNTED_AT.into());
+        let (helper, path) = (self.create_helper(HelperContainer::Reader, volume, &inside).await?, MOUNTED_AT.into());
         Ok(Some(
             self.docker
-                .download_from_container(&porter, Some(DownloadFromContainerOptions { path }))
+                .download_from_container(&helper, Some(DownloadFromContainerOptions { path }))
                 .map_err(of_docker)
                 .boxed(),
         ))
     }
 
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
-        let porter = self.hire(Porter::Filler, volume, &[]).await?;
+        let helper = self.create_helper(HelperContainer::Filler, volume, &[]).await?;
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
-        self.docker.upload_to_container(&porter, Some(options), bollard::body_stream(tar)).await.map_err(of_docker)
+        self.docker.upload_to_container(&helper, Some(options), bollard::body_stream(tar)).await.map_err(of_docker)
     }
 
     async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
@@ -172,8 +172,8 @@ impl Storage for DockerNode {
     }
 
     async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.dismiss(Porter::Reader, volume).await?;
-        self.dismiss(Porter::Filler, volume).await
+        self.remove_helper(HelperContainer::Reader, volume).await?;
+        self.remove_helper(HelperContainer::Filler, volume).await
     }
 
     async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {

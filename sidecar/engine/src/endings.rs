@@ -2,7 +2,8 @@
 
 use davit_shared::store::{Ending, Error, Store};
 use std::sync::Mutex;
-use tokio::sync::oneshot::{self, error::TryRecvError};
+use tokio::sync::oneshot::error::TryRecvError;
+use tokio::sync::oneshot::{self};
 
 /// In one script, during which Redis does nothing else.
 const ENDED_AT_ONCE: usize = 8;

@@ -5,7 +5,7 @@ use crate::slow_calls::SlowCalls;
 use crate::{Controllers, crash};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Embedded, WayIn};
+use davit_shared::model::record::{Allocation, ConnectionInfo, Embedded};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Phase, State};
 use davit_shared::store::{self, Changes, Lease, Outcome, Refused, Semaphore, Store};
@@ -97,7 +97,7 @@ pub struct Work<C> {
     /// Whether `DAVIT_CRASH_AT` counts this work's writes and calls even if it has no job.
     pub has_crash_points: bool,
     /// How to reach the nodes that the resource is on, as of the claim.
-    pub nodes: BTreeMap<Id, WayIn>,
+    pub nodes: BTreeMap<Id, ConnectionInfo>,
     clock: Clock,
     tenure: watch::Receiver<Tenure>,
     slow_calls: SlowCalls,

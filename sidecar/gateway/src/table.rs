@@ -6,7 +6,7 @@ use crate::sync::Pace;
 use davit_runtime::KnownNode;
 use davit_shared::model::domain::{Domain, label};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Ref, WayIn};
+use davit_shared::model::record::{ConnectionInfo, Ref};
 use davit_shared::store::{Audience, BackendRecord, Route, RouteChange};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -67,9 +67,9 @@ impl Table {
         index.doors.keys().filter_map(|door| if let Door::Port(port) = door { Some(*port) } else { None }).collect()
     }
 
-    pub fn apply(&self, changes: Vec<RouteChange>, nodes: &BTreeMap<Id, WayIn>, pace: &Arc<Pace>) {
+    pub fn apply(&self, changes: Vec<RouteChange>, nodes: &BTreeMap<Id, ConnectionInfo>, pace: &Arc<Pace>) {
         let nodes: HashMap<_, _> =
-            nodes.iter().filter_map(|(id, way_in)| Some((id, Arc::new(KnownNode::by(id, way_in)?)))).collect();
+            nodes.iter().filter_map(|(id, connection)| Some((id, Arc::new(KnownNode::by(id, connection)?)))).collect();
         for RouteChange { resource, route } in changes {
             let reuse = |record: &BackendRecord, held: &[Arc<Backend>]| {
                 let node = nodes.get(&record.node).cloned();

@@ -3,7 +3,7 @@
 use crate::{Fault, Runtime};
 use davit_shared::model::api::NodeStatus;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{ResourceView, WayIn};
+use davit_shared::model::record::{ConnectionInfo, ResourceView};
 use davit_shared::model::spec::{NodeSpec, Spec, Ssh};
 use std::sync::Arc;
 
@@ -21,10 +21,10 @@ pub struct KnownNode {
 impl KnownNode {
     /// `None` if a later release wrote it.
     pub fn of(view: &ResourceView) -> Option<Self> {
-        Self::by(&view.record.id, &WayIn { spec: view.spec.clone()?, status: view.status.clone() })
+        Self::by(&view.record.id, &ConnectionInfo { spec: view.spec.clone()?, status: view.status.clone() })
     }
 
-    pub fn by(id: &Id, WayIn { spec, status }: &WayIn) -> Option<Self> {
+    pub fn by(id: &Id, ConnectionInfo { spec, status }: &ConnectionInfo) -> Option<Self> {
         let status = serde_json::from_str(status.as_deref().unwrap_or("{}")).ok()?;
         Some(Self { id: id.clone(), spec: NodeSpec::from_stored(spec).ok()?, status })
     }

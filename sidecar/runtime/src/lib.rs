@@ -4,13 +4,13 @@
 //! [`Connector`]. Controllers see nothing else of a driver.
 
 mod connector;
+mod exec_and_files;
 mod fault;
-mod interior;
 mod runtime;
 mod storage;
 
 pub use connector::{Connected, Connector, KnownNode, LOGINS_AT_ONCE, Sharing};
+pub use exec_and_files::{Archive, Entry, ExecAndFiles, KillTarget, Member, Printed, Process};
 pub use fault::{Fault, FaultKind};
-pub use interior::{Archive, Entry, Interior, Member, Printed, Process, Quarry};
 pub use runtime::{ContainerInfo, Credentials, Facts, Launch, Listed, Network, Owner, Run, Runtime, Stream};
 pub use storage::{FoundVolume, Storage, Tar, VolumeOwner, VolumeTag};

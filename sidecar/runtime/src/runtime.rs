@@ -1,7 +1,6 @@
 //! All that Davit asks of a node. Each call has its own deadline.
 
-use crate::Fault;
-use crate::{Interior, Storage};
+use crate::{ExecAndFiles, Fault, Storage};
 use davit_shared::model::api::{Disk, Firewall};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Project, Ref};
@@ -115,7 +114,7 @@ pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[async_trait::async_trait]
-pub trait Runtime: Interior + Storage {
+pub trait Runtime: ExecAndFiles + Storage {
     /// False once this connection is of no more use.
     fn is_connected(&self) -> bool;
 

@@ -6,13 +6,13 @@ use davit_cli::output;
 use davit_controllers::node::Nodes;
 use davit_controllers::volume::adopt::Search;
 use davit_shared::model::id::Id;
-use davit_shared::store::{Adopted, Adoption, Foundling};
+use davit_shared::store::{Adopted, Adoption, Found};
 use serde_json::{Value, json};
 
 fn adoption_row((Adoption { project, id, owner, found }, outcome): &(Adoption, Adopted), dry_run: bool) -> [String; 6] {
     let (name, place) = match found {
-        Foundling::Volume { name, node, .. } => (name, node.as_ref().map(|node| node.name.as_str())),
-        Foundling::Snapshot { volume, .. } => (&volume.name, None),
+        Found::Volume { name, node, .. } => (name, node.as_ref().map(|node| node.name.as_str())),
+        Found::Snapshot { volume, .. } => (&volume.name, None),
     };
     let outcome = match outcome {
         Adopted::Adopted if dry_run => "would be adopted",
@@ -24,11 +24,11 @@ fn adoption_row((Adoption { project, id, owner, found }, outcome): &(Adoption, A
 }
 
 pub async fn run(settings: &Settings, installation: Option<String>, dry_run: bool, json: bool) -> Result<()> {
-    let (store, shelf) = (settings.required_redis()?.store(settings.prefix()?), settings.shelf()?);
+    let (store, snapshot_store) = (settings.required_redis()?.store(settings.prefix()?), settings.snapshot_store()?);
     let nodes = Nodes::new(Box::new(settings.docker(true)?), store.clone());
-    let mut search = Search::of_nodes(&store, &nodes, shelf.as_ref()).await?;
+    let mut search = Search::of_nodes(&store, &nodes, snapshot_store.as_ref()).await?;
     let others = search.installations().await?;
-    if shelf.is_none() {
+    if snapshot_store.is_none() {
         output::progress("davit: DAVIT_STORE_URL is not set, so no snapshots are looked for");
     }
     let mut lacks_project = false;

@@ -2,7 +2,7 @@
 
 use super::Settings;
 use anyhow::{Context, Result, anyhow, ensure};
-use davit_controllers::volume::shelf::Shelf;
+use davit_controllers::volume::snapshot_store::SnapshotStore;
 use davit_shared::model::address::http_url;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
@@ -18,7 +18,7 @@ const RETRIES: usize = 4;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 
 impl Settings {
-    pub fn shelf(&self) -> Result<Option<Shelf>> {
+    pub fn snapshot_store(&self) -> Result<Option<SnapshotStore>> {
         let Some(url) = self.text("DAVIT_STORE_URL") else { return Ok(None) };
         let url = Url::parse(&url).ok().filter(|url| url.username().is_empty()).context(FORM)?;
         let objects = match (url.scheme(), url.host_str()) {
@@ -26,7 +26,7 @@ impl Settings {
             ("file", None) => folder(&url).context("DAVIT_STORE_URL: cannot use the folder")?,
             _ => return Err(anyhow!(FORM)),
         };
-        Ok(Some(Shelf::new(objects, self.keyring()?)))
+        Ok(Some(SnapshotStore::new(objects, self.keyring()?)))
     }
 
     fn bucket(&self, bucket: &str, folder: &str) -> Result<Arc<dyn ObjectStore>> {

@@ -7,7 +7,7 @@
 use davit_tests::api::{Api, Reply};
 use davit_tests::lab::{Lab, Registry};
 use davit_tests::sim::wire::Server;
-use davit_tests::sim::{Sabotage, trial};
+use davit_tests::sim::{Sabotage, scenario};
 use davit_tests::stack::Stack;
 use davit_tests::user::{NODES, User, Way};
 use fastrand::Rng;
@@ -44,7 +44,7 @@ async fn simulate(first: u64, last: u64) -> ExitCode {
     let (mut servers_bought, mut events_delivered, mut failed) = (0, 0, Vec::new());
     for seed in first..=last {
         let is_replayed = seed.is_multiple_of(REPLAY_EVERY);
-        match if is_replayed { trial::replay([&server, &other], seed) } else { trial::run(&server, seed) } {
+        match if is_replayed { scenario::replay([&server, &other], seed) } else { scenario::run(&server, seed) } {
             Ok(tally) => {
                 servers_bought += tally.servers_bought;
                 events_delivered += tally.events_delivered;
@@ -62,7 +62,7 @@ async fn simulate(first: u64, last: u64) -> ExitCode {
 
 async fn trace(seed: u64) -> ExitCode {
     let lab = Lab::enter();
-    let (transcript, ended) = trial::trace(&Server::start(&lab, Sabotage::None).await, seed);
+    let (transcript, ended) = scenario::trace(&Server::start(&lab, Sabotage::None).await, seed);
     println!("{}", transcript.join("\n"));
     ended.inspect_err(|why| eprintln!("{why}")).map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
 }

@@ -3,8 +3,8 @@
 use super::faults::Luck;
 use super::machine::{Container, Machine, Volume};
 use davit_runtime::{
-    Archive, ContainerInfo, Credentials, Entry, Facts, Fault, FaultKind, FoundVolume, Interior, Launch, Listed,
-    Network, Printed, Process, Quarry, Run, Runtime, Storage, Stream, Tar, VolumeOwner,
+    Archive, ContainerInfo, Credentials, Entry, ExecAndFiles, Facts, Fault, FaultKind, FoundVolume, KillTarget, Launch,
+    Listed, Network, Printed, Process, Run, Runtime, Storage, Stream, Tar, VolumeOwner,
 };
 use davit_shared::model::api::{Disk, Firewall, Stats};
 use davit_shared::model::id::Id;
@@ -228,7 +228,7 @@ impl Runtime for Link {
 }
 
 #[async_trait::async_trait]
-impl Interior for Link {
+impl ExecAndFiles for Link {
     async fn exec(&self, _: &str, _: &Id, _: &Exec, _: bool) -> Result<Process, Fault> {
         unsupported()
     }
@@ -245,7 +245,7 @@ impl Interior for Link {
         unsupported()
     }
 
-    async fn kill(&self, _: &Quarry<'_>) -> Result<(), Fault> {
+    async fn kill(&self, _: &KillTarget<'_>) -> Result<(), Fault> {
         unsupported()
     }
 

@@ -11,7 +11,7 @@ mod inbox;
 pub mod link;
 pub mod machine;
 mod network;
-pub mod trial;
+pub mod scenario;
 pub mod wire;
 
 use crate::api::{ADMIN_KEY, SECRET_KEY};
@@ -20,10 +20,9 @@ use axum::body::Body;
 use cloud::{Cloud, CloudClient};
 use davit::serve::{self, Clients};
 use davit::settings::Settings;
-use davit_controllers::Engine;
-use davit_controllers::Services;
 use davit_controllers::node::Nodes;
-use davit_controllers::volume::shelf::Shelf;
+use davit_controllers::volume::snapshot_store::SnapshotStore;
+use davit_controllers::{Engine, Services};
 use davit_shared::model::time::Moment;
 use davit_shared::store::{Prefix, Store};
 use faults::Luck;
@@ -33,7 +32,8 @@ use machine::Machines;
 use network::Network;
 use object_store::memory::InMemory;
 use reqwest::Method;
-use russh::keys::ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::ssh_key::{LineEnding, PrivateKey};
 use serde_json::Value;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -197,7 +197,7 @@ impl World {
         let clients = Clients {
             hetzner: Some(Box::new(CloudClient(self.cloud.clone(), luck.clone()))),
             webhooks: Box::new(InboxClient(self.inbox.clone())),
-            snapshots: Some(Shelf::new(self.objects.clone(), settings.keyring().unwrap())),
+            snapshots: Some(SnapshotStore::new(self.objects.clone(), settings.keyring().unwrap())),
             ..clients(self.store(&luck), &self.machines, &luck)
         };
         let engine =

@@ -128,7 +128,7 @@ async fn a_sandbox_names_a_template_that_exists_and_only_it_has_secrets_of_its_o
 }
 
 #[tokio::test]
-async fn images_are_pulled_ahead_onto_nodes_with_room_and_placement_prefers_those() {
+async fn images_are_pulled_ahead_onto_nodes_with_capacity_and_placement_prefers_those() {
     let nodes = [json!({"capacity": {"memory": "64Mi"}}), json!({"capacity": {"memory": "1Gi"}})];
     let mut stack = Stack::with_nodes(&nodes, &[("ELIZA_AGENT_HOT_POOL_PREPULL", "false")]).await;
     let has_image =

@@ -49,7 +49,7 @@ impl Detail for Rollout {
             template: record.resource.take().map(|template| template.name).unwrap_or_default(),
             revision: record.revision,
             progress: record.progress,
-            failures: std::mem::take(&mut record.casualties),
+            failures: std::mem::take(&mut record.failures),
             resource: Resource::of(view)?,
         })
     }

@@ -38,7 +38,7 @@ impl Detail for Volume {
             node: record.node.take(),
             size: record.policy.size,
             used: record.used,
-            snapshot: record.seed.as_ref().map(|seed| seed.id()),
+            snapshot: record.restore_source.as_ref().map(|restore_source| restore_source.id()),
             next_backup_at: record.backup_at.map(Into::into),
             expires_at: record.expires_at.map(Into::into),
             resource: Resource::of(view)?,

@@ -194,7 +194,8 @@ pub struct Progress {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
     /// A digest of what its `on_claim` hook last ran for.
-    pub greeted: Option<String>,
+    #[serde(rename = "greeted")]
+    pub claim_hook_ran: Option<String>,
     /// How often that hook may have been started since it last ended.
     pub on_claim_tries: u32,
     pub before_start: HookStage,

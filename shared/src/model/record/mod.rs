@@ -13,7 +13,7 @@ pub use allocation::{
 };
 pub use embedded::Embedded;
 pub use job::JobRecord;
-pub use node::{Amounts, Bought, FleetName, FleetSummary, NodeCapacity, WayIn};
+pub use node::{Amounts, Bought, ConnectionInfo, FleetName, FleetSummary, NodeCapacity};
 pub use reference::{Project, Ref};
 pub use service::{
     FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaBase, ReplicaView, Required, Reservation, Resolved,
@@ -115,10 +115,11 @@ pub struct Record {
     #[serde(default)]
     pub archive: bool,
     /// By name, a sandbox's volumes that are in none of its groups.
-    #[serde(default)]
-    pub cargo: BTreeMap<String, Id>,
+    #[serde(default, rename = "cargo")]
+    pub pending_volumes: BTreeMap<String, Id>,
     /// A rollout has given a sandbox a revision that it has yet to be ready with.
-    pub trial: Option<IgnoredAny>,
+    #[serde(rename = "trial")]
+    pub pending_update: Option<IgnoredAny>,
 
     /// A volume's, as are the next four.
     #[serde(default)]
@@ -127,7 +128,8 @@ pub struct Record {
     pub used: Option<u64>,
     pub backup_at: Option<Moment>,
     /// The snapshot that it is to be filled from.
-    pub seed: Option<Ref>,
+    #[serde(rename = "seed")]
+    pub restore_source: Option<Ref>,
     /// Why it is kept although no workload has it.
     pub kept: Option<State>,
     /// A snapshot's, as are the next two.
@@ -139,8 +141,8 @@ pub struct Record {
     /// A rollout's, as is the next.
     #[serde(default)]
     pub progress: RolloutProgress,
-    #[serde(default)]
-    pub casualties: Vec<RolloutFailure>,
+    #[serde(default, rename = "casualties")]
+    pub failures: Vec<RolloutFailure>,
 
     /// A template's, a service's newest, the one that a replica runs, or the one that a rollout moves to.
     #[serde(default)]

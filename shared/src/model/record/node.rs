@@ -37,7 +37,7 @@ impl std::iter::Sum for Amounts {
 
 /// A node's spec and status, which say how to reach it.
 #[derive(Clone, Debug, Deserialize)]
-pub struct WayIn {
+pub struct ConnectionInfo {
     pub spec: String,
     pub status: Option<String>,
 }

@@ -7,8 +7,9 @@ use super::{Capacity, Fields, Invalid, Labels, Name, Span, Spec, Text};
 use crate::model::vocabulary::Kind;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::net::IpAddr;
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 use utoipa::ToSchema;
 
 /// A pass reads every node of every fleet in one script.

@@ -1,7 +1,8 @@
 //! Host names.
 
 use super::scalar::{scalar, word};
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 /// In lower case, with no dot at its end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

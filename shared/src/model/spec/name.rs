@@ -2,7 +2,8 @@
 
 use super::scalar::{checked_string, scalar, word};
 use super::{Invalid, Text, UniqueMap, unknown_word};
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_VALUE_BYTES: usize = 255;

@@ -7,8 +7,9 @@ use crate::model::address::is_public;
 use crate::model::vocabulary::Kind;
 use data_encoding::{BASE64, BASE64_NOPAD};
 use serde::{Deserialize, Serialize};
+use std::fmt;
 use std::net::IpAddr;
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
 use utoipa::ToSchema;
 
 /// The index of free room packs a node's CPU into 20 bits.

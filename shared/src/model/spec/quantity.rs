@@ -1,8 +1,9 @@
 //! CPU, memory and durations. Each has many spellings and prints in one.
 
 use super::scalar::scalar;
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
-use std::{fmt, str::FromStr};
 
 /// `"1.5 Gi"` is `(1.5, "gi")`.
 fn number_and_unit(text: &str) -> Option<(f64, String)> {

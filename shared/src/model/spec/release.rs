@@ -13,7 +13,8 @@ use super::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
-use std::{fmt, str::FromStr};
+use std::fmt;
+use std::str::FromStr;
 use utoipa::ToSchema;
 
 const MAX_TASKS: usize = 8;

@@ -123,7 +123,9 @@ macro_rules! short_or_long {
     };
 }
 
-pub(crate) use {checked_string, scalar, short_or_long};
+pub(crate) use checked_string;
+pub(crate) use scalar;
+pub(crate) use short_or_long;
 
 /// `Ok` if `text` has 1 to `longest` bytes, each an ASCII letter, a digit or one of `others`.
 pub fn word(text: &str, longest: usize, others: &str) -> Result<(), String> {

@@ -1,6 +1,6 @@
 //! Runs a probe or a hook in a container, and keeps the end of its output.
 
-use davit_runtime::{Fault, Interior, Printed, Process, Quarry};
+use davit_runtime::{ExecAndFiles, Fault, KillTarget, Printed, Process};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Exec;
 use futures_util::TryStreamExt;
@@ -63,7 +63,7 @@ pub struct Finished {
 }
 
 pub async fn run(
-    node: &dyn Interior,
+    node: &dyn ExecAndFiles,
     container: &str,
     mark: &Id,
     exec: &Exec,
@@ -82,7 +82,7 @@ pub async fn run(
     };
     let ending = timeout(exec.timeout.0, to_the_end).await.unwrap_or(Ok(Ending::TimedOut))?;
     if ending == Ending::TimedOut
-        && let Err(fault) = node.kill(&Quarry { container, mark, user: None, process: Some(id) }).await
+        && let Err(fault) = node.kill(&KillTarget { container, mark, user: None, process: Some(id) }).await
     {
         tracing::warn!(%fault, "could not kill a command that timed out");
     }

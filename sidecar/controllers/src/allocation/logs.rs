@@ -2,7 +2,7 @@
 
 use super::command::Tail;
 use crate::secrets::{Mask, Vault};
-use davit_runtime::{Fault, FaultKind, Interior, Printed};
+use davit_runtime::{ExecAndFiles, Fault, FaultKind, Printed};
 use davit_shared::model::record::Allocation;
 use davit_shared::store::{Frame, KeptLogs, LogQuery, Tag};
 use futures_util::{StreamExt, TryStreamExt};
@@ -67,7 +67,7 @@ pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> 
 }
 
 /// All that the node still holds, a piece at a time.
-pub async fn read_all(node: &dyn Interior, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
+pub async fn read_all(node: &dyn ExecAndFiles, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
     let mut logs = node.logs(container, &LogQuery { tail: None, ..last(0) });
     let silent = |_| Fault::new(FaultKind::TimedOut, "the engine stopped sending a container's output");
     while let Some(frame) = timeout(DEADLINE, logs.try_next()).await.map_err(silent)?? {
@@ -79,7 +79,7 @@ pub async fn read_all(node: &dyn Interior, container: &str, mut take: impl FnMut
 
 /// For a failure: both streams together, if there is anything to be had.
 pub async fn last_lines(
-    node: &dyn Interior,
+    node: &dyn ExecAndFiles,
     vault: &Vault<'_>,
     allocation: &Allocation,
     container: &str,
@@ -92,7 +92,7 @@ pub async fn last_lines(
 
 /// What outlives the container, if there is anything to be had. Its removal does not wait on this.
 pub async fn to_keep(
-    node: &dyn Interior,
+    node: &dyn ExecAndFiles,
     vault: &Vault<'_>,
     allocation: &Allocation,
     container: &str,

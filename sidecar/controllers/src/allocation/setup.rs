@@ -76,7 +76,7 @@ impl Setup {
     }
 
     pub fn owed_hook(&self, progress: &Progress) -> Option<&OnClaim> {
-        self.on_claim.as_ref().filter(|hook| progress.greeted.as_ref() != Some(&hook.digest))
+        self.on_claim.as_ref().filter(|hook| progress.claim_hook_ran.as_ref() != Some(&hook.digest))
     }
 }
 

@@ -100,7 +100,7 @@ impl Host for Leased<'_> {
         change: &FleetChange,
         reason: Option<String>,
     ) -> Result<(), WorkError> {
-        self.work.changes.status = Some(serde_json::to_string(fleet_state).expect("the books are plain data"));
+        self.work.changes.status = Some(serde_json::to_string(fleet_state).expect("the fleet state is plain data"));
         self.work.changes.reason = reason;
         self.work.write(async |store, lease, changes| store.reconcile_fleet(lease, changes, change).await).await
     }

@@ -125,7 +125,7 @@ impl FlowWork {
             arch: self.spec.arch,
             selector: self.spec.selector(),
             own_network: true,
-            travel: Default::default(),
+            migration: Default::default(),
         }
     }
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 async fn know(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
     let node = match work.nodes.get(node) {
-        Some(way_in) => KnownNode::by(node, way_in),
+        Some(connection) => KnownNode::by(node, connection),
         None => KnownNode::of(&work.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?),
     };
     node.ok_or_else(WorkError::needs_newer_sidecar)

@@ -64,15 +64,21 @@ impl NodeWork {
 
     /// A node that was lost comes back with the containers of sandboxes that have since moved. They go
     /// before it counts as reached.
-    async fn remove_twins(&self, work: &Work, runtime: &dyn Runtime) -> Result<Result<(), Fault>, WorkError> {
+    async fn remove_stale_containers(
+        &self,
+        work: &Work,
+        runtime: &dyn Runtime,
+    ) -> Result<Result<(), Fault>, WorkError> {
         let store = &work.services.store;
-        for (allocation, resource) in store.twins(&self.node.id, &[]).await? {
+        for (allocation, resource) in store.stale_containers(&self.node.id, &[]).await? {
             let owner = Owner { installation: work.installation.clone(), resource, allocation };
             match work.interruptible(strays::remove(runtime, &owner)).await? {
-                Ok(()) => drop(store.twins(&self.node.id, &[owner.allocation]).await?),
+                Ok(()) => drop(store.stale_containers(&self.node.id, &[owner.allocation]).await?),
                 Err(fault) if fault.blames_node() => return Ok(Err(fault)),
                 // The node is well, and the orphan sweep will come to this one.
-                Err(fault) => tracing::warn!(%fault, container = %owner.allocation, "could not remove a twin"),
+                Err(fault) => {
+                    tracing::warn!(%fault, container = %owner.allocation, "could not remove a stale container")
+                }
             }
         }
         Ok(Ok(()))
@@ -82,7 +88,7 @@ impl NodeWork {
         work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
         let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
         match work.interruptible(self.reach(work, connected)).await? {
-            Ok((runtime, facts)) => Ok(self.remove_twins(work, &*runtime).await?.map(|()| (runtime, facts))),
+            Ok((runtime, facts)) => Ok(self.remove_stale_containers(work, &*runtime).await?.map(|()| (runtime, facts))),
             failed => Ok(failed),
         }
     }
@@ -107,7 +113,7 @@ impl NodeWork {
     async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, WorkError> {
         // Sandboxes that were forced off it may have left twins since the look.
         let cleared = match reached {
-            Ok((runtime, _)) => self.remove_twins(work, &*runtime).await?.map(|()| runtime),
+            Ok((runtime, _)) => self.remove_stale_containers(work, &*runtime).await?.map(|()| runtime),
             Err(fault) => Err(fault),
         };
         if let Err(fault) = work.interruptible(async { cleared?.vacate(&work.installation).await }).await? {

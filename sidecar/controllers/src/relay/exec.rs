@@ -4,7 +4,7 @@ mod refusal;
 
 use super::{Answer, RelayError, Visit, forward, receive};
 use crate::Services;
-use davit_runtime::{Fault, FaultKind, Printed, Process, Quarry};
+use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process};
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{Exec, hint};
@@ -191,13 +191,13 @@ async fn supervise(
     // For another sidecar, should this one die or fail to kill it.
     let leave_trail = async || drop(tether.note_process(&id).await);
     let kill = async || {
-        let quarry = Quarry {
+        let target = KillTarget {
             container: &visit.container,
             mark: &visit.call.id,
             user: exec.user.as_deref(),
             process: Some(&id),
         };
-        let outcome = visit.runtime.kill(&quarry).await;
+        let outcome = visit.runtime.kill(&target).await;
         if outcome.is_err() {
             leave_trail().await;
         }
@@ -253,7 +253,7 @@ pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &A
         for allocation in call.allocations().ok_or_else(RelayError::needs_newer_sidecar)? {
             if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
                 let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
-                visit.runtime.kill(&Quarry { container: &visit.container, mark: &call.id, user, process }).await?;
+                visit.runtime.kill(&KillTarget { container: &visit.container, mark: &call.id, user, process }).await?;
             }
         }
         Ok::<_, RelayError>(())

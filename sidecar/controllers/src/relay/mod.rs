@@ -117,7 +117,7 @@ async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
         return false;
     };
     let id = &allocation.node.id;
-    let Some(node) = call.nodes.get(id).and_then(|way_in| KnownNode::by(id, way_in)) else { return false };
+    let Some(node) = call.nodes.get(id).and_then(|connection| KnownNode::by(id, connection)) else { return false };
     let checked = async {
         if let Err(fault) = services.connect(&node, false).await?
             && fault.blames_node()

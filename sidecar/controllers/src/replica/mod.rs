@@ -49,7 +49,7 @@ impl Wanted {
             arch: release.arch,
             selector: release.selector(),
             own_network: tasks.len() > 1,
-            travel: Default::default(),
+            migration: Default::default(),
         };
         Some(Self { tasks, group, secrets })
     }

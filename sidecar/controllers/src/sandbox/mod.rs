@@ -1,13 +1,13 @@
 //! A sandbox: one group, with one allocation, or two while one replaces the other.
 
-mod journey;
 mod loss;
+mod migrate;
+mod migration;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod status;
 mod step;
-mod travel;
 mod wanted;
 
 use crate::allocation::{self, Brief, Driver, Op, Setup, placement};
@@ -19,7 +19,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
-use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlets, Park, Travel};
+use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Outlets, Park};
 use plan::Situation;
 use step::Step;
 use tokio::sync::OwnedSemaphorePermit;
@@ -201,9 +201,9 @@ impl Handler for SandboxWork {
             work.show(state, &status);
             work.changes.backend = Outlets::of(allocation::foremost(situation.current()));
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
-            let travel = match &step {
-                Step::Place { group, .. } => situation.travel(group.as_ref(), Id::random("group")),
-                _ => Travel::default(),
+            let migration = match &step {
+                Step::Place { group, .. } => situation.migration(group.as_ref(), Id::random("group")),
+                _ => Migration::default(),
             };
             if is_asleep {
                 self.record.state = State::Stopped;
@@ -212,7 +212,7 @@ impl Handler for SandboxWork {
                 Step::Place { group, needs, container } => {
                     let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
                     let allocation = container.map(|container| NewAllocation::of(*container, progress));
-                    self.place(work, needs.request(group, travel), allocation).await?;
+                    self.place(work, needs.request(group, migration), allocation).await?;
                 }
                 Step::Depart { from, needs } => self.depart(work, from, needs).await?,
                 Step::AwaitTurn(group) => self.await_turn(work, &group).await?,

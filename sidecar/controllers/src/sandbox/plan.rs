@@ -5,8 +5,8 @@
 //! `reschedule`, or the node is forced out. A group whose volumes have been made outlives its containers, and
 //! is given up only on the same terms, or once they are elsewhere; `travel` and `loss` plan that.
 
+use super::migration::is_unfilled;
 use super::step::{Needs, Step};
-use super::travel::is_unfilled;
 use super::wanted::Wanted;
 use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
 use crate::replica::plan::DRAIN_RECHECK;
@@ -58,7 +58,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
     });
     match situation.mind_idleness(situation.mind_lost_nodes(step)) {
         // Its job ends first.
-        Step::Done { .. } if situation.has_job && situation.traveller().is_some() => {
+        Step::Done { .. } if situation.has_job && situation.migrating_group().is_some() => {
             Step::Done { look_again: Some(Duration::ZERO) }
         }
         step => step,
@@ -345,7 +345,7 @@ impl<'a> Situation<'a> {
         if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
             return Some(step);
         }
-        let asked = (self.has_job || self.record.trial.is_some()) && !self.record.parked;
+        let asked = (self.has_job || self.record.pending_update.is_some()) && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
         let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
         // It is meant to end, and has no check that it would have had to pass first.

@@ -171,7 +171,9 @@ impl World {
                 let owed: Vec<_> = owed.collect();
                 progress.files.extend(owed);
             }
-            Op::OnClaim => progress.greeted = self.wanted.setup.owed_hook(progress).map(|hook| hook.digest.clone()),
+            Op::OnClaim => {
+                progress.claim_hook_ran = self.wanted.setup.owed_hook(progress).map(|hook| hook.digest.clone())
+            }
             Op::Pause => progress.stage = Stage::Paused,
             Op::Resume => progress.stage = Stage::Running,
             Op::Create => progress.stage = Stage::Created,
@@ -341,7 +343,8 @@ fn new_secrets_replace_a_container_only_for_the_restart_that_found_them() {
 
 #[test]
 fn the_restart_policy_decides_after_an_exit_but_not_after_a_reboot() {
-    use {ExitCause::*, Restart::*};
+    use ExitCause::*;
+    use Restart::*;
     for (policy, code, cause, state) in [
         (Never, 0, Exited, State::Stopped),
         (Never, 137, OomKilled, State::Failed),

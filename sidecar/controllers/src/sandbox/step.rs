@@ -5,7 +5,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{Arch, Container, Name, NodeSelector, Shape};
-use davit_shared::store::{GroupRequest, Travel};
+use davit_shared::store::{GroupRequest, Migration};
 use std::time::Duration;
 
 /// What a group needs of a node. One that is already placed keeps its node, whatever this says.
@@ -19,9 +19,9 @@ pub struct Needs {
 
 impl Needs {
     /// With no `group`, for a new one.
-    pub fn request(self, group: Option<Id>, travel: Travel) -> GroupRequest {
+    pub fn request(self, group: Option<Id>, migration: Migration) -> GroupRequest {
         let (Self { shape, region, arch, selector }, id) = (self, group.unwrap_or_else(|| Id::random("group")));
-        GroupRequest { id, shape, region, arch, selector, own_network: false, travel }
+        GroupRequest { id, shape, region, arch, selector, own_network: false, migration }
     }
 }
 

@@ -43,7 +43,7 @@ impl ServiceWork {
     }
 
     /// Whether a replica that was serving has died or is paused.
-    fn has_casualty(&self) -> Result<bool, WorkError> {
+    fn has_failed_replica(&self) -> Result<bool, WorkError> {
         Ok(self
             .service_view()?
             .replicas
@@ -92,7 +92,7 @@ impl Handler for ServiceWork {
             self.change(work, &ServiceChange::default()).await?;
         }
         // Pinning may take long, or keep failing.
-        let mut mends_first = self.has_casualty()?;
+        let mut mends_first = self.has_failed_replica()?;
         loop {
             let blocked = if mends_first { None } else { self.resolve(work).await? };
             let record = &self.view.record;

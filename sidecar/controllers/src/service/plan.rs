@@ -40,18 +40,18 @@ pub struct Plan {
 }
 
 /// One index.
-pub struct Seat<'a> {
+pub struct ReplicaSlot<'a> {
     pub index: u32,
-    pub heir: Option<&'a ReplicaView>,
+    pub replacement: Option<&'a ReplicaView>,
     /// Those that are not leaving.
     others: Vec<&'a ReplicaView>,
     /// A replica, leaving or not, has the volumes that the heir is to mount.
     is_mounted: bool,
 }
 
-impl Seat<'_> {
+impl ReplicaSlot<'_> {
     pub fn is_served(&self) -> bool {
-        self.heir.iter().chain(&self.others).any(|replica| replica.is_serving())
+        self.replacement.iter().chain(&self.others).any(|replica| replica.is_serving())
     }
 }
 
@@ -71,33 +71,35 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     plan.change.retire.extend(surplus.map(|replica| replica.reference.clone()));
     let (Some(spec), Some(aim)) = (situation.spec, situation.aim()) else { return plan };
 
-    let seats = situation.seats();
-    let (seats, sleepers) = seats.split_at(awake as usize);
-    sleepers.iter().for_each(|seat| situation.put_to_sleep(spec, seat, &mut plan));
+    let slots = situation.slots();
+    let (slots, sleepers) = slots.split_at(awake as usize);
+    sleepers.iter().for_each(|slot| situation.put_to_sleep(spec, slot, &mut plan));
 
     let is_switching = situation.is_switching();
-    let heirs_are_ready = seats.iter().all(|seat| seat.heir.is_some_and(ReplicaView::is_ready));
+    let replacements_are_ready = slots.iter().all(|slot| slot.replacement.is_some_and(ReplicaView::is_ready));
     let surge = if spec.deploy.strategy == Strategy::Bluegreen { wanted } else { spec.deploy.max_surge().min(wanted) };
     // What is on a node that cannot be reached may be there for long, and is not to hold its successor up.
     let present =
         situation.view.replicas.iter().filter(|replica| !replica.node.as_ref().is_some_and(|node| node.is_offline));
     let mut budget = Budget {
         additions: ((wanted + surge) as usize).saturating_sub(present.count()),
-        unavailable: seats.iter().filter(|seat| !seat.is_served()).count(),
+        unavailable: slots.iter().filter(|slot| !slot.is_served()).count(),
     };
-    let mut by_need: Vec<_> = seats.iter().collect();
-    by_need.sort_by_key(|seat| seat.is_served());
-    for seat in by_need {
-        let takes_over = seat.heir.is_some_and(ReplicaView::is_ready) && (heirs_are_ready || !is_switching);
-        let kept = situation.clear_out(seat, takes_over, &mut plan);
-        match seat.heir {
-            Some(heir) if !heir.routed && (takes_over || !is_switching) => {
-                plan.change.admit.push(heir.reference.clone())
+    let mut by_need: Vec<_> = slots.iter().collect();
+    by_need.sort_by_key(|slot| slot.is_served());
+    for slot in by_need {
+        let takes_over =
+            slot.replacement.is_some_and(ReplicaView::is_ready) && (replacements_are_ready || !is_switching);
+        let kept = situation.clear_out(slot, takes_over, &mut plan);
+        match slot.replacement {
+            Some(replacement) if !replacement.routed && (takes_over || !is_switching) => {
+                plan.change.admit.push(replacement.reference.clone())
             }
             Some(_) => {}
-            None => situation.fill(spec, seat, kept, &mut budget, &mut plan),
+            None => situation.fill(spec, slot, kept, &mut budget, &mut plan),
         }
-        for replica in seat.heir.iter().chain(&kept).filter(|replica| !plan.change.retire.contains(&replica.reference))
+        for replica in
+            slot.replacement.iter().chain(&kept).filter(|replica| !plan.change.retire.contains(&replica.reference))
         {
             plan.change.resume.extend((replica.desired == Desired::Paused).then(|| replica.reference.clone()));
             let patience = situation.patience_ends(replica).filter(|at| *at > situation.now);
@@ -105,7 +107,7 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
         }
     }
     // With no replica to try it on, a revision waits.
-    plan.change.commit = heirs_are_ready && wanted > 0 && !situation.is_stable(aim.number);
+    plan.change.commit = replacements_are_ready && wanted > 0 && !situation.is_stable(aim.number);
     plan
 }
 
@@ -187,11 +189,11 @@ impl<'a> Situation<'a> {
 
     /// After a deploy has been committed, only a replica that never came up is put down to the request.
     fn failure(&self) -> Option<Failure> {
-        let is_on_trial = |replica: &&ReplicaView| {
+        let is_unproven = |replica: &&ReplicaView| {
             let is_new = !self.is_stable(replica.revision) || !replica.was_ready && !self.is_deploying();
             self.is_aimed_for(replica.revision) && replica.index < self.wanted() && is_new
         };
-        self.staying().filter(|_| self.has_job && !self.record.parked).filter(is_on_trial).find_map(|replica| {
+        self.staying().filter(|_| self.has_job && !self.record.parked).filter(is_unproven).find_map(|replica| {
             let failure = self.fault(replica).filter(|failure| !NOT_ITS_FAULT.contains(&failure.code.as_str()))?;
             Some(Failure { message: format!("replica {}: {}", replica.name, failure.message), ..failure })
         })
@@ -210,38 +212,47 @@ impl<'a> Situation<'a> {
         self.setbacks.iter().filter(lasts).cloned().collect()
     }
 
-    pub fn seats(&self) -> Vec<Seat<'a>> {
-        let seat = |index| {
+    pub fn slots(&self) -> Vec<ReplicaSlot<'a>> {
+        let slot = |index| {
             let all = || self.view.replicas.iter().filter(move |replica| replica.index == index);
             let mut others: Vec<_> = all().filter(|replica| !replica.is_leaving()).collect();
             // Two fit when a drain was called off, or a sick one got well. The older is further along.
-            let heir =
+            let replacement =
                 others.iter().copied().filter(|replica| self.fits(replica)).min_by_key(|replica| !replica.is_ready());
-            others.retain(|replica| heir.is_none_or(|heir| heir.id != replica.id));
+            others.retain(|replica| replacement.is_none_or(|replacement| replacement.id != replica.id));
             let is_mounted = self.aim().is_some_and(|aim| aim.has_volumes) && all().any(|replica| replica.has_volumes);
-            Seat { index, heir, others, is_mounted }
+            ReplicaSlot { index, replacement, others, is_mounted }
         };
-        (0..self.wanted()).map(seat).collect()
+        (0..self.wanted()).map(slot).collect()
     }
 
-    fn put_to_sleep(&self, spec: &ServiceSpec, seat: &Seat<'_>, plan: &mut Plan) {
+    fn put_to_sleep(&self, spec: &ServiceSpec, slot: &ReplicaSlot<'_>, plan: &mut Plan) {
         let pauses = spec.idle.as_ref().is_some_and(|idle| idle.action == IdleAction::Pause);
-        let frozen = seat.heir.filter(|heir| pauses && (heir.is_ready() || heir.desired == Desired::Paused));
-        plan.change.pause.extend(frozen.filter(|heir| heir.is_ready()).map(|heir| heir.reference.clone()));
-        let rest = seat.others.iter().copied().chain(seat.heir.filter(|_| frozen.is_none()));
+        let frozen = slot
+            .replacement
+            .filter(|replacement| pauses && (replacement.is_ready() || replacement.desired == Desired::Paused));
+        plan.change.pause.extend(
+            frozen.filter(|replacement| replacement.is_ready()).map(|replacement| replacement.reference.clone()),
+        );
+        let rest = slot.others.iter().copied().chain(slot.replacement.filter(|_| frozen.is_none()));
         plan.change.retire.extend(rest.map(|replica| replica.reference.clone()));
     }
 
     /// Retires all beside the heir but the one that is best to serve until it does, so that there is room to surge.
-    fn clear_out(&self, seat: &Seat<'a>, heir_takes_over: bool, plan: &mut Plan) -> Option<&'a ReplicaView> {
+    fn clear_out(
+        &self,
+        slot: &ReplicaSlot<'a>,
+        replacement_takes_over: bool,
+        plan: &mut Plan,
+    ) -> Option<&'a ReplicaView> {
         let may_serve = |replica: &&ReplicaView| {
             let is_gone =
                 matches!(condition(replica), Some(Condition::Lost | Condition::Removed)) && self.is_displaced(replica);
-            !heir_takes_over && replica.routed && replica.was_ready && replica.state != State::Failed && !is_gone
+            !replacement_takes_over && replica.routed && replica.was_ready && replica.state != State::Failed && !is_gone
         };
         let standing = |replica: &&ReplicaView| (replica.is_serving(), self.is_stable(replica.revision));
-        let kept = seat.others.iter().copied().filter(may_serve).max_by_key(standing);
-        let useless = seat.others.iter().filter(|replica| kept.is_none_or(|kept| kept.id != replica.id));
+        let kept = slot.others.iter().copied().filter(may_serve).max_by_key(standing);
+        let useless = slot.others.iter().filter(|replica| kept.is_none_or(|kept| kept.id != replica.id));
         useless.for_each(|replica| self.retire(replica, plan));
         kept
     }
@@ -257,8 +268,8 @@ impl<'a> Situation<'a> {
     }
 
     /// Why an index can have no new replica just now.
-    fn hindrance(&self, seat: &Seat<'_>, kept: Option<&ReplicaView>, plan: &mut Plan) -> Option<String> {
-        let index = seat.index;
+    fn hindrance(&self, slot: &ReplicaSlot<'_>, kept: Option<&ReplicaView>, plan: &mut Plan) -> Option<String> {
+        let index = slot.index;
         let paused =
             plan.setbacks.iter().find(|setback| setback.index == index && Moment::from(setback.retry_at) > self.now);
         if let Some(Setback { retry_at, error, .. }) = paused {
@@ -290,23 +301,23 @@ impl<'a> Situation<'a> {
     fn fill(
         &self,
         spec: &ServiceSpec,
-        seat: &Seat<'_>,
+        slot: &ReplicaSlot<'_>,
         kept: Option<&ReplicaView>,
         budget: &mut Budget,
         plan: &mut Plan,
     ) {
-        if let Some(hindrance) = self.hindrance(seat, kept, plan) {
+        if let Some(hindrance) = self.hindrance(slot, kept, plan) {
             plan.hindrance.get_or_insert(hindrance);
             return;
         }
-        if budget.additions > 0 && !seat.is_mounted {
+        if budget.additions > 0 && !slot.is_mounted {
             budget.additions -= 1;
             let revision = self.aim().map_or(0, |aim| aim.number);
-            plan.change.add.push(NewReplica { index: seat.index, revision, routed: !self.is_switching() });
+            plan.change.add.push(NewReplica { index: slot.index, revision, routed: !self.is_switching() });
             return;
         }
         let Some(kept) = kept else { return };
-        let allowed = spec.deploy.max_unavailable().max((seat.is_mounted && kept.has_volumes).into()) as usize;
+        let allowed = spec.deploy.max_unavailable().max((slot.is_mounted && kept.has_volumes).into()) as usize;
         // One that does not serve costs nothing to lose, but may recover. So it waits while surge can do the work.
         if budget.unavailable < allowed || allowed > 0 && !kept.is_serving() {
             budget.unavailable += usize::from(kept.is_serving());

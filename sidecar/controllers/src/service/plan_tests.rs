@@ -61,7 +61,7 @@ impl World {
     }
 
     fn served(&self) -> usize {
-        self.situation().seats().iter().filter(|seat| seat.is_served()).count()
+        self.situation().slots().iter().filter(|slot| slot.is_served()).count()
     }
 
     /// Plans and acts until there is nothing to change, checking what must hold of each change.

@@ -56,7 +56,7 @@ async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, Wo
             return Ok(node);
         }
         let wanted = GroupRequest {
-            travel: Default::default(),
+            migration: Default::default(),
             id: Id::random("group"),
             shape: Task::peak(&release.tasks(None), |task| task.container.shape),
             region: region.clone(),

@@ -30,21 +30,21 @@ fn awaited(replica: &ReplicaView) -> (Phase, String) {
 
 /// `blocked` is what keeps its target from being pinned.
 pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Standing {
-    let (record, replicas, seats) = (situation.record, &situation.view.replicas, situation.seats());
-    let awake = &seats[..situation.awake() as usize];
-    let is_unsettled = |heir: &&ReplicaView| match heir.desired {
-        Desired::Paused => heir.state != State::Paused,
-        _ => !heir.is_ready(),
+    let (record, replicas, slots) = (situation.record, &situation.view.replicas, situation.slots());
+    let awake = &slots[..situation.awake() as usize];
+    let is_unsettled = |replacement: &&ReplicaView| match replacement.desired {
+        Desired::Paused => replacement.state != State::Paused,
+        _ => !replacement.is_ready(),
     };
-    let unsettled = seats.iter().filter_map(|seat| seat.heir).find(is_unsettled);
+    let unsettled = slots.iter().filter_map(|slot| slot.replacement).find(is_unsettled);
     let waiting_for = (blocked.map(|reason| (Phase::Requires, reason.to_owned())))
         .or_else(|| unsettled.or_else(|| replicas.iter().find(|replica| replica.is_leaving())).map(awaited))
         .or_else(|| plan.hindrance.clone().map(|reason| (Phase::Place, reason)))
         .or_else(|| {
             awake
                 .iter()
-                .find(|seat| seat.heir.is_none())
-                .map(|seat| (Phase::Place, format!("the turn of replica {}", seat.index)))
+                .find(|slot| slot.replacement.is_none())
+                .map(|slot| (Phase::Place, format!("the turn of replica {}", slot.index)))
         });
 
     let is_in_motion = |replica: &ReplicaView| {
@@ -59,19 +59,19 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
         Desired::Deleted => State::Deleting,
         Desired::Stopped if replicas.is_empty() => State::Stopped,
         Desired::Stopped => State::Stopping,
-        _ if situation.is_deploying() && !seats.is_empty() || situation.has_job && !is_done => State::Deploying,
+        _ if situation.is_deploying() && !slots.is_empty() || situation.has_job && !is_done => State::Deploying,
         _ if situation.aim().is_none() => State::Failed,
-        _ if seats.is_empty() => State::Stopped,
+        _ if slots.is_empty() => State::Stopped,
         _ if awake.is_empty() && waiting_for.is_some() => record.state.clone(),
         _ if awake.is_empty() && idle_action == Some(IdleAction::Pause) => State::Paused,
         _ if awake.is_empty() => State::Stopped,
-        _ if awake.iter().all(|seat| seat.is_served()) => State::Ready,
+        _ if awake.iter().all(|slot| slot.is_served()) => State::Ready,
         _ if record.state == State::Starting && plan.setbacks.is_empty() => State::Starting,
         _ => State::Degraded,
     };
     let is_awaited = |reservation: &&Reservation| {
         let is_there = matches!(reservation.condition, None | Some(Condition::Draining));
-        is_there && awake.iter().any(|seat| Some(seat.index) == reservation.index && seat.heir.is_none())
+        is_there && awake.iter().any(|slot| Some(slot.index) == reservation.index && slot.replacement.is_none())
     };
     let spare_reservation = situation
         .view

@@ -8,7 +8,7 @@ use crate::allocation::probe::Subject;
 use davit_runtime::{Listed, Runtime};
 use davit_shared::model::api::CheckStatus;
 use davit_shared::model::record::{Amounts, NodeCapacity, Stage};
-use davit_shared::store::Resident;
+use davit_shared::store::NodeAllocation;
 use futures_util::{StreamExt, stream};
 use std::collections::HashMap;
 
@@ -20,14 +20,14 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 
 async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
-    let residents = work.services.store.residents(&visit.node.id).await?;
+    let allocations = work.services.store.allocations(&visit.node.id).await?;
     let containers = runtime.list(&work.installation).await?;
     let containers: HashMap<_, _> = containers.iter().map(|listed| (&listed.owner.allocation, listed)).collect();
 
-    let looks: Vec<_> = (residents.iter())
-        .map(|resident| async {
-            let container = containers.get(&resident.allocation.id).copied();
-            (!is_as_recorded(&*runtime, resident, container).await).then(|| resident.resource.clone())
+    let looks: Vec<_> = (allocations.iter())
+        .map(|placed| async {
+            let container = containers.get(&placed.allocation.id).copied();
+            (!is_as_recorded(&*runtime, placed, container).await).then(|| placed.resource.clone())
         })
         .collect();
     let amiss: Vec<_> =
@@ -35,7 +35,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     if !amiss.is_empty() {
         work.services.store.wake(&amiss).await?;
     }
-    let mut counts = report([("containers", residents.len()), ("woken", amiss.len())]);
+    let mut counts = report([("containers", allocations.len()), ("woken", amiss.len())]);
     counts.extend(visit.record.capacity.iter().flat_map(capacity_counts));
     Ok(counts)
 }
@@ -51,7 +51,7 @@ fn capacity_counts(capacity: &NodeCapacity) -> impl Iterator<Item = (String, u64
 
 async fn is_as_recorded(
     runtime: &dyn Runtime,
-    Resident { allocation, .. }: &Resident,
+    NodeAllocation { allocation, .. }: &NodeAllocation,
     container: Option<&Listed>,
 ) -> bool {
     match (allocation.progress.stage, container.filter(|container| container.running)) {

@@ -1,7 +1,7 @@
 //! After Redis has been lost for good: finds an earlier installation's volumes by their labels, and its snapshots in
 //! the store, and registers them again.
 
-use super::shelf::{Manifest, Shelf};
+use super::snapshot_store::{Manifest, SnapshotStore};
 use crate::node::Nodes;
 use anyhow::Result;
 use davit_runtime::{FoundVolume, KnownNode, Runtime, VolumeOwner};
@@ -9,7 +9,7 @@ use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Embedded, NodeName, Project};
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Adopted, Adoption, Foundling, Store};
+use davit_shared::store::{Adopted, Adoption, Found, Store};
 use futures_util::{StreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ struct OnNode {
 
 pub struct Search<'a> {
     store: &'a Store,
-    shelf: Option<&'a Shelf>,
+    snapshot_store: Option<&'a SnapshotStore>,
     volumes: Vec<OnNode>,
     has_missed_a_node: bool,
     /// What could not be looked at, or was passed over.
@@ -32,8 +32,9 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub async fn of_nodes(store: &'a Store, nodes: &Nodes, shelf: Option<&'a Shelf>) -> Result<Self> {
-        let mut search = Self { store, shelf, volumes: Vec::new(), has_missed_a_node: false, problems: Vec::new() };
+    pub async fn of_nodes(store: &'a Store, nodes: &Nodes, snapshot_store: Option<&'a SnapshotStore>) -> Result<Self> {
+        let mut search =
+            Self { store, snapshot_store, volumes: Vec::new(), has_missed_a_node: false, problems: Vec::new() };
         for record in store.list_all(&Kind::Node).await? {
             let node = NodeName { id: record.record.id.clone(), name: record.record.name.clone() };
             let look = async {
@@ -59,9 +60,10 @@ impl<'a> Search<'a> {
     pub async fn installations(&self) -> Result<BTreeMap<Id, [usize; 2]>> {
         let mut all = BTreeMap::<_, [usize; 2]>::new();
         self.volumes.iter().for_each(|it| all.entry(it.found.installation.clone()).or_default()[0] += 1);
-        if let Some(shelf) = self.shelf {
-            for installation in shelf.installations().await? {
-                all.entry(installation.clone()).or_default()[1] = shelf.published(&installation, None).await?.len();
+        if let Some(snapshot_store) = self.snapshot_store {
+            for installation in snapshot_store.installations().await? {
+                all.entry(installation.clone()).or_default()[1] =
+                    snapshot_store.published(&installation, None).await?.len();
             }
         }
         self.store.installation().await?.map(|own| all.remove(&own));
@@ -70,9 +72,9 @@ impl<'a> Search<'a> {
 
     /// Oldest first.
     async fn manifests(&mut self, installation: &Id) -> Result<Vec<(Id, Project, Manifest)>> {
-        let (Some(shelf), mut all) = (self.shelf, Vec::new()) else { return Ok(Vec::new()) };
-        let read = stream::iter(shelf.published(installation, None).await?)
-            .map(async |place| (shelf.manifest(&place).await, place));
+        let (Some(snapshot_store), mut all) = (self.snapshot_store, Vec::new()) else { return Ok(Vec::new()) };
+        let read = stream::iter(snapshot_store.published(installation, None).await?)
+            .map(async |place| (snapshot_store.manifest(&place).await, place));
         for (read, place) in read.buffered(MANIFESTS_AT_ONCE).collect::<Vec<_>>().await {
             match read {
                 Ok((project, manifest)) => all.push((place.snapshot, project, manifest)),
@@ -128,7 +130,7 @@ impl<'a> Search<'a> {
 }
 
 fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
-    let found = Foundling::Snapshot {
+    let found = Found::Snapshot {
         name: manifest.name.clone(),
         volume: manifest.volume.clone(),
         purpose: manifest.purpose.clone(),
@@ -141,20 +143,20 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
 /// One that is on no node counts only if it was last archived. Otherwise it may be on a node that is yet to be added.
 fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<&(Id, Project, Manifest)>) -> Option<Adoption> {
     let (manifest, found) = (newest.map(|(.., manifest)| manifest), copy.map(|copy| &copy.found));
-    let seed = newest
+    let restore_source = newest
         .filter(|(.., it)| copy.is_none() && it.purpose == "archive")
         .map(|(snapshot, project, _)| (snapshot, project));
-    let project = found.map(|found| found.volume.project()).or(seed.map(|(_, project)| project.clone()))?;
+    let project = found.map(|found| found.volume.project()).or(restore_source.map(|(_, project)| project.clone()))?;
     let name = manifest.map(|it| it.volume.name.clone()).or(found.and_then(|it| it.name.clone()));
     let owner = manifest.map(|it| it.owner.clone()).or(found.and_then(|it| it.owner.clone()));
     Some(Adoption {
         project,
         id: id.clone(),
         owner: owner.unwrap_or(ResourceName { kind: Kind::Sandbox, id: "sbx_unknown".into(), name: "unknown".into() }),
-        found: Foundling::Volume {
+        found: Found::Volume {
             name: name.unwrap_or_else(|| "data".into()),
             node: copy.map(|copy| copy.node.clone()),
-            seed: seed.map(|(snapshot, _)| snapshot.clone()),
+            restore_source: restore_source.map(|(snapshot, _)| snapshot.clone()),
         },
     })
 }

@@ -1,7 +1,7 @@
 //! Fills a group's volumes. Each is made anew at each try, and no container mounts one before all are whole.
 
 use super::limit::Limit;
-use super::shelf::Place;
+use super::snapshot_store::Place;
 use super::tar::{Audit, Chunks, Modes};
 use super::{CopyError, TransferError, close_after_reading, tar};
 use crate::Work;
@@ -88,15 +88,15 @@ async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeO
 }
 
 async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), TransferError> {
-    let (shelf, caller) = (work.services.transfers.shelf()?, Caller::system(volume.project.clone()));
+    let (snapshot_store, caller) = (work.services.transfers.snapshot_store()?, Caller::system(volume.project.clone()));
     let record =
         work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await.map_err(WorkError::from)?;
     let status: SnapshotStatus =
         record.status::<Option<_>>().ok().flatten().ok_or_else(WorkError::needs_newer_sidecar)?;
     let place = Place::of(snapshot, &status);
-    let (_, manifest) = work.while_wanted(shelf.manifest(&place)).await??;
+    let (_, manifest) = work.while_wanted(snapshot_store.manifest(&place)).await??;
     let node = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
-    let chunks = shelf.load(&place, &manifest.stored);
+    let chunks = snapshot_store.load(&place, &manifest.stored);
     let sent = work.while_wanted(pour(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
     if sent != status.contents.tree {
         return Err(CopyError::Corrupt("its files do not match its checksum".into()).into());

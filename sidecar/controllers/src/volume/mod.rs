@@ -12,7 +12,7 @@ mod blocking;
 mod fill;
 pub mod limit;
 mod reconcile;
-pub mod shelf;
+pub mod snapshot_store;
 pub mod tar;
 
 pub use fill::{fill, fill_semaphores};
@@ -24,7 +24,7 @@ use davit_runtime::{Fault, FaultKind, Storage, VolumeOwner};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::NodeName;
 use davit_shared::model::vocabulary::Phase;
-use shelf::Shelf;
+use snapshot_store::SnapshotStore;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -37,7 +37,7 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What all of a sidecar's transfers share.
 pub struct Transfers {
-    shelf: Option<Shelf>,
+    snapshot_store: Option<SnapshotStore>,
     /// Apart, so that no backup holds up a sandbox that is waking.
     pub saving: Turns,
     pub filling: Turns,
@@ -56,13 +56,15 @@ impl Turns {
 }
 
 impl Transfers {
-    pub fn new(shelf: Option<Shelf>) -> Self {
+    pub fn new(snapshot_store: Option<SnapshotStore>) -> Self {
         let turns = || Turns(Arc::new(Semaphore::new(AT_ONCE)));
-        Self { shelf, saving: turns(), filling: turns() }
+        Self { snapshot_store, saving: turns(), filling: turns() }
     }
 
-    pub fn shelf(&self) -> Result<&Shelf, CopyError> {
-        self.shelf.as_ref().ok_or_else(|| CopyError::NotConfigured("the sidecar has no DAVIT_STORE_URL".into()))
+    pub fn snapshot_store(&self) -> Result<&SnapshotStore, CopyError> {
+        self.snapshot_store
+            .as_ref()
+            .ok_or_else(|| CopyError::NotConfigured("the sidecar has no DAVIT_STORE_URL".into()))
     }
 }
 

@@ -150,7 +150,7 @@ fn what_stands_in_the_way_is_named() {
 }
 
 #[test]
-fn work_is_bought_for_once_by_the_first_fleet_that_can_and_not_at_all_if_an_own_node_has_room() {
+fn work_is_bought_for_once_by_the_first_fleet_that_can_and_not_at_all_if_an_own_node_has_capacity() {
     let labelled =
         Needs { selector: NodeSelector { fleet: None, labels: [("disk".into(), "ssd".into())].into() }, ..gib(4) };
     let mut fleets = ["eu", "us"].map(|name| fleet(name, json!({"max": 2}), json!({}), Vec::new()));

@@ -27,7 +27,7 @@ pub struct Process {
 }
 
 /// An exec to kill.
-pub struct Quarry<'a> {
+pub struct KillTarget<'a> {
     pub container: &'a str,
     pub mark: &'a Id,
     pub user: Option<&'a str>,
@@ -69,7 +69,7 @@ pub struct Archive {
 }
 
 #[async_trait::async_trait]
-pub trait Interior: Send + Sync {
+pub trait ExecAndFiles: Send + Sync {
     /// The process and its children carry `mark`, by which they can be killed.
     async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault>;
 
@@ -83,7 +83,7 @@ pub trait Interior: Send + Sync {
     async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault>;
 
     /// Succeeds if it has ended, or its container has.
-    async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault>;
+    async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault>;
 
     fn logs(&self, container: &str, query: &LogQuery) -> Printed;
 

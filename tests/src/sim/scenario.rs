@@ -37,7 +37,7 @@ pub struct Tally {
     pub events_delivered: usize,
 }
 
-struct Trial {
+struct Scenario {
     world: World,
     user: User<Router>,
     /// The edge's.
@@ -60,17 +60,17 @@ pub fn run(server: &Arc<Mutex<Server>>, seed: u64) -> Result<Tally, String> {
         let router = Router::over(world.store(&luck));
         let (user, sidecars) =
             (User::new(router, rng.fork(), ""), (0..3).map(|_| world.sidecar(rng.u64(..))).collect());
-        let mut trial =
-            Trial { world, user, luck, sidecars, rng, has_fleet: seed % 5 >= 3, remembered: BTreeMap::new() };
-        trial.suffer(!seed.is_multiple_of(4)).await;
-        trial.rest().await;
+        let mut scenario =
+            Scenario { world, user, luck, sidecars, rng, has_fleet: seed % 5 >= 3, remembered: BTreeMap::new() };
+        scenario.suffer(!seed.is_multiple_of(4)).await;
+        scenario.rest().await;
         if seed.is_multiple_of(10) {
-            trial.check_a_sick_node_stalls_no_other().await;
+            scenario.check_a_sick_node_stalls_no_other().await;
         }
-        trial.delete(seed.is_multiple_of(3)).await;
-        let events_delivered = trial.until_delivered().await;
-        trial.check_idle_cost().await;
-        Tally { servers_bought: trial.world.cloud.project().bought(), events_delivered }
+        scenario.delete(seed.is_multiple_of(3)).await;
+        let events_delivered = scenario.until_delivered().await;
+        scenario.check_idle_cost().await;
+        Tally { servers_bought: scenario.world.cloud.project().bought(), events_delivered }
     })
     .map_err(|panic| {
         server.clear_poison();
@@ -96,7 +96,7 @@ pub fn replay(servers: [&Arc<Mutex<Server>>; 2], seed: u64) -> Result<Tally, Str
     }
 }
 
-impl Trial {
+impl Scenario {
     fn fleet(&self) -> Option<Fleet<'_>> {
         self.has_fleet.then_some(Fleet { user: &self.user, cloud: &self.world.cloud })
     }

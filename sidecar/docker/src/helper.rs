@@ -15,7 +15,7 @@ pub const MOUNTED_AT: &str = "/volume";
 const EMPTY_TAR: [u8; 1024] = [0; 1024];
 
 #[derive(Clone, Copy)]
-pub enum Porter {
+pub enum HelperContainer {
     Reader,
     /// While it exists, the volume is not known to be whole.
     Filler,
@@ -23,7 +23,7 @@ pub enum Porter {
     Merger,
 }
 
-impl Porter {
+impl HelperContainer {
     pub fn name(self, volume: &str) -> String {
         match self {
             Self::Reader => format!("{volume}-reader"),
@@ -39,7 +39,7 @@ pub fn image(installation: &Id) -> String {
 }
 
 impl DockerNode {
-    pub(super) async fn ensure_porters_image(&self, image: &str) -> Result<(), Fault> {
+    pub(super) async fn ensure_helper_image(&self, image: &str) -> Result<(), Fault> {
         if within(READ_DEADLINE, self.docker.inspect_image(image).or_absent()).await?.is_none() {
             let options =
                 CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
@@ -50,15 +50,15 @@ impl DockerNode {
     }
 
     /// Answers with its id. The engine makes the volume too, if that is not there.
-    pub(super) async fn hire(
+    pub(super) async fn create_helper(
         &self,
-        porter: Porter,
+        helper: HelperContainer,
         volume: &VolumeOwner<'_>,
         inside: &[Anonymous],
     ) -> Result<String, Fault> {
         let (image, labels) = (image(volume.installation), Some(labels::of_volume(volume)));
-        self.dismiss(porter, volume).await?;
-        self.ensure_porters_image(&image).await?;
+        self.remove_helper(helper, volume).await?;
+        self.ensure_helper_image(&image).await?;
         let mount = |source: String, target: String| Mount {
             typ: Some(MountType::VOLUME),
             source: Some(source),
@@ -80,13 +80,17 @@ impl DockerNode {
             host_config: Some(host),
             ..Default::default()
         };
-        let name = CreateContainerOptions { name: Some(porter.name(volume.id.as_str())), ..Default::default() };
+        let name = CreateContainerOptions { name: Some(helper.name(volume.id.as_str())), ..Default::default() };
         Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
     }
 
     /// Its id. One with other labels is not ours.
-    pub(super) async fn find_porter(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<Option<String>, Fault> {
-        let name = porter.name(volume.id.as_str());
+    pub(super) async fn find_helper(
+        &self,
+        helper: HelperContainer,
+        volume: &VolumeOwner<'_>,
+    ) -> Result<Option<String>, Fault> {
+        let name = helper.name(volume.id.as_str());
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?;
         Ok(found.and_then(|found| {
             found.id.filter(|_| {
@@ -95,8 +99,8 @@ impl DockerNode {
         }))
     }
 
-    pub(super) async fn dismiss(&self, porter: Porter, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        match self.find_porter(porter, volume).await? {
+    pub(super) async fn remove_helper(&self, helper: HelperContainer, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        match self.find_helper(helper, volume).await? {
             Some(id) => self.remove_container(&id).await,
             None => Ok(()),
         }

@@ -2,9 +2,9 @@
 -- In:  node (an id), removed (allocation ids whose containers were seen to be gone)
 -- Out: by allocation id, the resource of each that remains
 
-local twins = key('twins', args.node)
-for _, id in ipairs(args.removed) do call('HDEL', twins, id) end
+local stale = key('twins', args.node)
+for _, id in ipairs(args.removed) do call('HDEL', stale, id) end
 
-local stored, remaining = call('HGETALL', twins), {}
+local stored, remaining = call('HGETALL', stale), {}
 for i = 1, #stored, 2 do remaining[stored[i]] = stored[i + 1] end
 return reply(remaining)

@@ -11,7 +11,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Condition, Group, Stage};
 use davit_shared::model::vocabulary::{Desired, Phase};
-use davit_shared::store::{Archiving, Outcome, Travel};
+use davit_shared::store::{Archiving, Migration, Outcome};
 use std::time::Duration;
 
 /// After a move has failed. Each try stops a sandbox that is running.
@@ -40,8 +40,8 @@ impl SandboxWork {
 
     /// With no room it keeps its place in the line, and is looked after where it is meanwhile.
     pub(super) async fn depart(&mut self, work: &mut Work, from: Id, needs: Needs) -> Result<(), WorkError> {
-        let travel = Travel { takes_over: Some(from), ..Travel::default() };
-        match self.place(work, needs.request(None, travel), None).await {
+        let migration = Migration { takes_over: Some(from), ..Migration::default() };
+        match self.place(work, needs.request(None, migration), None).await {
             Err(WorkError::Requeue(waiting)) => (self.held_up, work.keeps_place) = (Some(waiting), true),
             placed => placed?,
         }

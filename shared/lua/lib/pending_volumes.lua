@@ -3,14 +3,14 @@
 -- Each is listed with a `source` until it has been filled. In that same write the old group is `given_up`: its
 -- containers never run again, and it lists what it had as `left`.
 
-function Cargo.add(owner, volume)
+function PendingVolumes.add(owner, volume)
   owner.cargo = owner.cargo or {}
   owner.cargo[volume.name] = volume.id
   Record.save(owner)
   Volume.review(volume)
 end
 
-function Cargo.unload(owner, volume)
+function PendingVolumes.unload(owner, volume)
   if not owner.cargo or owner.cargo[volume.name] ~= volume.id then return end
   owner.cargo[volume.name] = nil
   owner.cargo = next(owner.cargo) and owner.cargo or nil
@@ -18,7 +18,7 @@ function Cargo.unload(owner, volume)
 end
 
 -- By name, the volumes that a new group is to have.
-function Cargo.of(owner, predecessor)
+function PendingVolumes.of(owner, predecessor)
   local volumes = {}
   for name, id in pairs(owner.cargo or {}) do volumes[name] = Volume.get(owner.project, id) end
   for name, listed in pairs(predecessor and predecessor.volumes or {}) do
@@ -27,23 +27,24 @@ function Cargo.of(owner, predecessor)
   return volumes
 end
 
-function Cargo.load(owner, group, volumes)
+function PendingVolumes.load(owner, group, volumes)
   for name, volume in pairs(volumes) do
-    local home, seed = Volume.home(volume), Record.get(volume.seed)
-    local source = home and home.node.id ~= group.node.id and { node = home.node } or seed and { snapshot = seed.id }
-    if source then Volume.place(volume, group.node, 'filling') else Cargo.unload(owner, volume) end
+    local home, snapshot = Volume.home(volume), Record.get(volume.seed)
+    local source = home and home.node.id ~= group.node.id and { node = home.node }
+      or snapshot and { snapshot = snapshot.id }
+    if source then Volume.place(volume, group.node, 'filling') else PendingVolumes.unload(owner, volume) end
     group.volumes = group.volumes or {}
     group.volumes[name] = { id = volume.id, made = not source, source = source or nil }
   end
 end
 
-function Cargo.give_up(owner, group)
+function PendingVolumes.give_up(owner, group)
   group.given_up, group.left, group.volumes = true, group.left or group.volumes, nil
   Record.save_part(owner, 'group', group)
 end
 
 -- The group's copies are whole, and from now on are the volumes themselves.
-function Cargo.arrive(owner, group)
+function PendingVolumes.arrive(owner, group)
   local predecessor = group.takes_over and Record.part(owner, 'group', group.takes_over)
   for _, listed in pairs(group.volumes or {}) do
     local volume = Volume.get(owner.project, listed.id)
@@ -51,20 +52,20 @@ function Cargo.arrive(owner, group)
       local home = Volume.home(volume)
       if home then Volume.place(volume, home.node, predecessor and 'left' or 'stale') end
       Event.note(volume, home and 'moved' or 'restored')
-      Snapshot.sow(volume, nil)
+      Snapshot.set_restore_source(volume, nil)
       Volume.place(volume, group.node)
-      Cargo.unload(owner, volume)
+      PendingVolumes.unload(owner, volume)
       volume.made, listed.made, listed.source = true, true, nil
     end
     Volume.review(volume, owner)
   end
   group.takes_over = nil
   Record.save_part(owner, 'group', group)
-  if predecessor then Cargo.give_up(owner, predecessor) end
+  if predecessor then PendingVolumes.give_up(owner, predecessor) end
 end
 
 -- The one that it last had by this name.
-function Cargo.current(owner, name)
+function PendingVolumes.current(owner, name)
   local found
   for _, volume in ipairs(Volume.owned(owner)) do
     if volume.name == name and not volume.kept and volume.desired ~= 'deleted' then found = volume end
@@ -73,7 +74,7 @@ function Cargo.current(owner, name)
 end
 
 -- What is left of that, if it is on a node that is gone.
-function Cargo.inheritance(owner, name)
+function PendingVolumes.inheritance(owner, name)
   local found
   for _, volume in ipairs(Volume.owned(owner)) do
     local home = volume.name == name and volume.desired ~= 'deleted' and Volume.home(volume)
@@ -84,7 +85,7 @@ function Cargo.inheritance(owner, name)
 end
 
 -- Whether a sandbox's volumes are being copied away, so that a file that was written now might not be in the copy.
-function Cargo.is_leaving(sandbox)
+function PendingVolumes.is_leaving(sandbox)
   local is_copied = false
   for _, group in ipairs(Record.parts(sandbox, 'group')) do
     is_copied = is_copied or group.takes_over and Record.part(sandbox, 'group', group.takes_over)
@@ -93,10 +94,10 @@ function Cargo.is_leaving(sandbox)
 end
 
 -- The uploads that are being written into a sandbox, by when each must next be heard from. A copy waits for them.
-function Cargo.uploads(ref)
+function PendingVolumes.uploads(ref)
   return key('uploads', ref)
 end
 
-function Cargo.has_uploads(ref)
-  return call('ZCOUNT', Cargo.uploads(ref), now, '+inf') > 0
+function PendingVolumes.has_uploads(ref)
+  return call('ZCOUNT', PendingVolumes.uploads(ref), now, '+inf') > 0
 end

@@ -30,7 +30,7 @@ const MANIFESTS: &str = "manifests";
 const CHUNKS: &str = "chunks";
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct SnapshotStore {
     objects: Arc<dyn ObjectStore>,
     keyring: Keyring,
 }
@@ -147,7 +147,7 @@ async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static
     AbortOnDropHandle::new(tokio::spawn(work)).await.expect("a chunk's task does not panic")
 }
 
-impl Shelf {
+impl SnapshotStore {
     pub fn new(objects: Arc<dyn ObjectStore>, keyring: Keyring) -> Self {
         Self { objects, keyring }
     }
@@ -210,12 +210,12 @@ impl Shelf {
     }
 
     pub fn load(&self, place: &Place, stored: &Stored) -> Chunks {
-        let (shelf, place, cipher) = (self.clone(), place.clone(), cipher(&stored.key));
+        let (snapshot_store, place, cipher) = (self.clone(), place.clone(), cipher(&stored.key));
         let get = move |index| {
-            let (shelf, cipher, path, what) =
-                (shelf.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
+            let (snapshot_store, cipher, path, what) =
+                (snapshot_store.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
             apart(async move {
-                let packed = shelf.get(&path, &what).await?;
+                let packed = snapshot_store.get(&path, &what).await?;
                 unpack(cipher, index, packed)
                     .await
                     .ok_or_else(|| CopyError::Corrupt(format!("{what} has been altered")))

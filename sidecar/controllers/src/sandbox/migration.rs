@@ -11,7 +11,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, Group};
 use davit_shared::model::spec::Shape;
 use davit_shared::model::vocabulary::Desired;
-use davit_shared::store::Travel;
+use davit_shared::store::Migration;
 
 pub fn is_unfilled(group: &Group) -> bool {
     group.unfilled().next().is_some()
@@ -34,31 +34,31 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether a group may be left for another node, where its own has no room for it.
-    fn may_travel(&self, group: &'a Group) -> bool {
+    fn may_migrate(&self, group: &'a Group) -> bool {
         let may =
             if is_anchored(group) { self.keeps(group) } else { self.wanted.is_some_and(|wanted| wanted.reschedule) };
         may && !self.record.hidden && self.successor().is_none()
     }
 
     /// What goes with a request for room in this group, or in a new one. `spare` is the id of the group that it may leave for.
-    pub fn travel(&self, group: Option<&Id>, spare: Id) -> Travel {
-        let may_leave = self.groups.iter().any(|held| Some(&held.id) == group && self.may_travel(held));
-        Travel {
+    pub fn migration(&self, group: Option<&Id>, spare: Id) -> Migration {
+        let may_leave = self.groups.iter().any(|held| Some(&held.id) == group && self.may_migrate(held));
+        Migration {
             elsewhere: (may_leave && self.record.desired == Desired::Running && !self.record.parked).then_some(spare),
             takes_over: None,
-            is_heir: self.wanted.is_some_and(|wanted| wanted.reschedule),
+            is_replacement: self.wanted.is_some_and(|wanted| wanted.reschedule),
         }
     }
 
     /// The group whose volumes are in the way of a drain.
-    pub fn traveller(&self) -> Option<&'a Group> {
+    pub fn migrating_group(&self) -> Option<&'a Group> {
         let is_due = |group: &&'a Group| group.condition == Some(Condition::Draining) && is_anchored(group);
-        self.groups.iter().filter(is_due).find(|group| self.may_travel(group))
+        self.groups.iter().filter(is_due).find(|group| self.may_migrate(group))
     }
 
     /// What a user has asked for comes first, so this is only for when there is no job.
     pub fn depart(&self) -> Option<Step> {
-        let old = self.traveller().filter(|_| !self.has_job && self.may_depart)?;
+        let old = self.migrating_group().filter(|_| !self.has_job && self.may_depart)?;
         let is_running = self.record.desired == Desired::Running && old.reserved;
         if is_running
             && self.within(&old.id).any(|held| held.progress.stays_until.is_some_and(|until| until > self.now))

@@ -5,7 +5,7 @@ use super::command::Ending;
 use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Entry, FaultKind, Launch, Quarry, Run, VolumeOwner, VolumeTag};
+use davit_runtime::{ContainerInfo, Entry, FaultKind, KillTarget, Launch, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{HookStage, Stage};
@@ -103,7 +103,7 @@ impl Calls<'_> {
             // An earlier holder's run may still be going, and carries the same mark.
             let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
             if self.allocation.progress.on_claim_tries > 1 {
-                self.ask(self.runtime.kill(&Quarry { container: &container.id, mark, user: None, process: None }))
+                self.ask(self.runtime.kill(&KillTarget { container: &container.id, mark, user: None, process: None }))
                     .await??;
             }
             let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
@@ -111,7 +111,7 @@ impl Calls<'_> {
                 let output = Some(self.vault.redact(versions, &ran.output).await).filter(|output| !output.is_empty());
                 return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
             }
-            self.allocation.progress.greeted = Some(hook.digest.clone());
+            self.allocation.progress.claim_hook_ran = Some(hook.digest.clone());
         }
         self.allocation.progress.on_claim_tries = 0;
         life_cycle::call_running(&mut self.allocation.progress);

@@ -4,7 +4,7 @@ use crate::fault::within;
 use crate::{DockerNode, READ_DEADLINE};
 use bollard::models::{ContainerCpuStats, ContainerStatsResponse};
 use bollard::query_parameters::StatsOptions;
-use davit_runtime::{Archive, Entry, Fault, Interior, Member, Printed, Process, Quarry, Runtime};
+use davit_runtime::{Archive, Entry, ExecAndFiles, Fault, KillTarget, Member, Printed, Process, Runtime};
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::{ContainerPath, Exec};
@@ -13,7 +13,7 @@ use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
 #[async_trait::async_trait]
-impl Interior for DockerNode {
+impl ExecAndFiles for DockerNode {
     async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault> {
         self.start_exec(container, mark, exec, has_input).await
     }
@@ -30,8 +30,8 @@ impl Interior for DockerNode {
         self.exec_met_oom(container, process).await
     }
 
-    async fn kill(&self, quarry: &Quarry<'_>) -> Result<(), Fault> {
-        self.kill_exec(quarry).await
+    async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
+        self.kill_exec(target).await
     }
 
     fn logs(&self, container: &str, query: &LogQuery) -> Printed {

@@ -16,7 +16,7 @@ local function report(sandbox, outcome)
   if outcome then Rollout.count(rollout, outcome, 1) end
 end
 
-function Trial.finish(sandbox, outcome)
+function PendingUpdate.finish(sandbox, outcome)
   if not sandbox.trial then return end
   report(sandbox, not sandbox.trial.reverting and outcome or nil)
   sandbox.trial = nil
@@ -35,7 +35,7 @@ local function begin_job(sandbox, action)
   Job.begin(sandbox, action, { job_id = Record.new_id('job', sandbox.ref), max_attempts = Job.DEFAULT_ATTEMPTS })
 end
 
-function Trial.note_failure(rollout, sandbox, failure)
+function PendingUpdate.note_failure(rollout, sandbox, failure)
   rollout.casualties = rollout.casualties or {}
   table.insert(rollout.casualties, 1, { sandbox = sandbox.name, error = failure })
   rollout.casualties[FAILURES_KEPT + 1] = nil
@@ -43,7 +43,7 @@ function Trial.note_failure(rollout, sandbox, failure)
 end
 
 -- With `is_counted` it is updated by a job, and otherwise whenever it next runs.
-function Trial.begin(sandbox, rollout, is_counted)
+function PendingUpdate.begin(sandbox, rollout, is_counted)
   local earlier = sandbox.trial
   if earlier then report(sandbox, not earlier.reverting and 'skipped' or nil) end
   -- A revision that it has never run is nothing to go back to.
@@ -56,14 +56,14 @@ function Trial.begin(sandbox, rollout, is_counted)
 end
 
 -- In place of failing. A job that a user is waiting for goes on, with the old revision. False if there is none.
-function Trial.fall_back(sandbox, failure)
-  local trial, job = sandbox.trial, Job.unfinished(sandbox)
-  if not trial or trial.reverting or trial.dormant or sandbox.desired ~= 'running' then return false end
-  sandbox.parked, sandbox.error, trial.reverting = nil, nil, true
-  switch(sandbox, trial.fallback, call('HGET', Record.key(sandbox), 'fallback_base'))
+function PendingUpdate.fall_back(sandbox, failure)
+  local update, job = sandbox.trial, Job.unfinished(sandbox)
+  if not update or update.reverting or update.dormant or sandbox.desired ~= 'running' then return false end
+  sandbox.parked, sandbox.error, update.reverting = nil, nil, true
+  switch(sandbox, update.fallback, call('HGET', Record.key(sandbox), 'fallback_base'))
   Event.note(sandbox, 'rolled_back', nil, failure.message)
-  local rollout = Record.get(trial.rollout)
-  if rollout then Trial.note_failure(rollout, sandbox, failure) end
+  local rollout = Record.get(update.rollout)
+  if rollout then PendingUpdate.note_failure(rollout, sandbox, failure) end
   if job and job.action ~= 'rollout' then
     job.failures, job.error = 0, nil
     Job.requeue(job)
@@ -75,11 +75,11 @@ function Trial.fall_back(sandbox, failure)
 end
 
 -- When a lease on it ends.
-function Trial.review(sandbox, outcome)
-  local trial = sandbox.trial
+function PendingUpdate.review(sandbox, outcome)
+  local update = sandbox.trial
   if outcome ~= 'done' and sandbox.state ~= 'lost' then return end
-  if sandbox.parked and sandbox.error and Trial.fall_back(sandbox, sandbox.error) then return end
+  if sandbox.parked and sandbox.error and PendingUpdate.fall_back(sandbox, sandbox.error) then return end
   local has_run = sandbox.desired == 'running' and not sandbox.parked and Timer.is_running(sandbox)
-  if trial.reverting or has_run then return Trial.finish(sandbox, 'updated') end
+  if update.reverting or has_run then return PendingUpdate.finish(sandbox, 'updated') end
   report(sandbox, 'deferred')
 end
