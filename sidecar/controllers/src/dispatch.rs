@@ -1,4 +1,4 @@
-//! Gives each claimed resource to the controller for its kind. Only this file names them all.
+//! Gives each claimed resource to the controller for its kind. Only this file names all the controllers.
 
 use crate::flow::FlowWork;
 use crate::handler::attempt;

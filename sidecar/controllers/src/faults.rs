@@ -1,7 +1,7 @@
 //! Tells this sidecar's own faults from those of a node or the store, so that one bad sidecar fails no work.
 //!
-//! A sidecar that cannot use a [`Dependency`] says so in Redis. While a live sidecar has not said the same, the work
-//! is left to that one, at no cost in attempts. Once all have, the dependency itself is at fault, and the work fails.
+//! A sidecar that cannot use a [`Dependency`] says so in Redis. While a live sidecar has not said the same, the work is
+//! left to that sidecar, at no cost in attempts. Once all have, the dependency itself is at fault, and the work fails.
 
 use crate::Services;
 use crate::node::Connection;
@@ -53,7 +53,7 @@ impl Faults {
         self.known.lock().expect("no holder panics")
     }
 
-    /// Another sidecar has found that it cannot use this, or that it can again.
+    /// Asks for an early check of a dependency that another sidecar has found it cannot use, or can use again.
     pub(super) fn check_soon(&self, dependency: Dependency) {
         self.to_check.lock().expect("no holder panics").insert(dependency);
         self.asked.notify_one();
@@ -70,12 +70,14 @@ impl Faults {
 }
 
 impl Services {
-    /// Notes that this sidecar cannot use something, and halts if another may be able to.
+    /// Notes that this sidecar cannot use a dependency.
+    /// Returns [`WorkError::PassOn`] if another sidecar may be able to.
     pub async fn pass_on(&self, dependency: Dependency, why: impl ToString) -> Result<(), WorkError> {
         self.note_fault(dependency, KnownFault::new(why)).await
     }
 
-    /// The same, if that is already known, so that no work waits for the same time-out again.
+    /// Like [`Self::pass_on`], but only if the fault is already known,
+    /// so that no work waits for the same time-out again.
     pub(super) async fn pass_on_if_known(&self, dependency: &Dependency) -> Result<(), WorkError> {
         let Some(fault) = self.faults.known().get(dependency).cloned() else { return Ok(()) };
         self.note_fault(dependency.clone(), fault).await
@@ -93,7 +95,7 @@ impl Services {
         Err(WorkError::PassOn)
     }
 
-    /// A fault that Redis could not be told the end of stays known, and so is checked again.
+    /// Forgets a fault. If Redis cannot be told that the fault has ended, it stays known, and so is checked again.
     async fn clear_fault(&self, dependency: &Dependency) {
         let was_known = self.faults.known().contains_key(dependency);
         if was_known && self.store.note_sidecar_fault(&self.identity.id, dependency, None).await.is_ok() {
@@ -101,7 +103,8 @@ impl Services {
         }
     }
 
-    /// A fault is the node's own: no live sidecar can reach it. `forget_failure` is as for `Nodes::connect`.
+    /// Connects to a node. A returned fault is the node's own: no live sidecar can reach the node. `forget_failure` is
+    /// as for `Nodes::connect`.
     pub async fn connect(
         &self,
         node: &KnownNode,
@@ -124,7 +127,8 @@ impl Services {
         Ok(connected)
     }
 
-    /// Halts if another sidecar is better placed to use the store. `is_writing` records these settings as in use.
+    /// Returns [`WorkError::PassOn`] if another sidecar is better placed to use the snapshot store. `is_writing`
+    /// records this sidecar's snapshot settings as the ones in use.
     pub(super) async fn check_store(&self, is_writing: bool) -> Result<(), WorkError> {
         let (own, sidecars) = (self.identity.snapshot_settings(), self.store.sidecars(&self.identity, None).await?);
         if let Some(agreed) = sidecars.agreed_snapshot_settings().filter(|agreed| Some(agreed) != own.as_ref()) {
@@ -163,13 +167,14 @@ impl Services {
                 }
             }
             Dependency::Store => self.check_store(false).await,
-            // These follow from the sidecar's settings, which do not change while it runs.
+            // These faults follow from the sidecar's settings, which do not change while it runs.
             Dependency::SecretKey(_) | Dependency::Hetzner => Ok(()),
         }
     }
 }
 
-/// Tries again what this sidecar could not use, since no work brings it there while that is left to others.
+/// Rechecks the dependencies that this sidecar could not use. No work would retry them, since work that needs them is
+/// left to other sidecars.
 pub async fn keep_checking(services: Arc<Services>) {
     let faults = &services.faults;
     faults.check_soon(Dependency::Store);
@@ -177,7 +182,7 @@ pub async fn keep_checking(services: Arc<Services>) {
         let _ = timeout(LOOK_INTERVAL, faults.asked.notified()).await;
         let mut due = std::mem::take(&mut *faults.to_check.lock().expect("no holder panics"));
         due.extend(faults.known().iter().filter(|(_, fault)| fault.is_due()).map(|(dependency, _)| dependency.clone()));
-        // Each check stores what it finds, and one that could not is due again.
+        // Each check stores what it finds, and a check that could not do so is due again.
         join_all(due.into_iter().map(|dependency| services.check(dependency))).await;
     }
 }

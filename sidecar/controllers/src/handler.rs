@@ -17,7 +17,7 @@ pub trait Handler: Send {
     fn park(&mut self, failure: Failure);
 }
 
-/// `None` if the work failed and will be retried, which ends the lease.
+/// Runs the handler. Returns `None` if the work failed and will be retried, which ends the lease.
 pub async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Option<Outcome>, WorkError> {
     loop {
         let (failure, permanent) = match handler.run(work).await {

@@ -1,4 +1,4 @@
-//! A rollout. Scripts give its sandboxes their new revision and take it back; this only sets the pace.
+//! A rollout. Scripts give its sandboxes their new revision and take it back; this controller only sets the pace.
 
 use crate::Work;
 use davit_engine::WorkError;
@@ -9,7 +9,7 @@ use davit_shared::model::vocabulary::{Phase, State};
 use davit_shared::store::{Outcome, Park, RolloutStep, RolloutView, Target};
 use std::time::Duration;
 
-/// It is woken as each sandbox is done.
+/// This recheck is only a fallback: the rollout is woken as each sandbox is done.
 const RECHECK: Duration = Duration::from_secs(30);
 const IMAGE_RECHECK: Duration = Duration::from_millis(500);
 
@@ -17,11 +17,12 @@ const IMAGE_RECHECK: Duration = Duration::from_millis(500);
 enum Next {
     Step(RolloutStep),
     Wait(String, Duration),
-    /// With why, if it has failed.
+    /// End the rollout, with the reason if it has failed.
     End(Option<Failure>),
 }
 
-/// Sleeping sandboxes come last, so that a revision that halts it never reaches them.
+/// Chooses the rollout's next step. Sleeping sandboxes come last, so that a revision that halts the rollout never
+/// reaches them.
 fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
     let (progress, failure) = (view.progress, |code, message| Some(Failure::new(Phase::Rollout, code, message)));
     let is_halted = progress.failed > spec.max_failures;

@@ -26,7 +26,7 @@ const PATTERN_BYTES: usize = 32;
 pub struct Vault<'a> {
     pub services: &'a Services,
     pub project: &'a Project,
-    /// Whose inline secrets it may read.
+    /// The resource whose inline secrets the vault may read.
     pub owner: &'a Ref,
     pub phase: Phase,
 }
@@ -46,7 +46,7 @@ impl Vault<'_> {
         })
     }
 
-    /// Passes the work on if one of them is sealed with a key that this sidecar lacks and another may have.
+    /// Passes the work on if one of the secrets is sealed with a key that this sidecar lacks and another may have.
     async fn pass_on_unreadable(&self, found: &BTreeMap<String, FoundSecret>) -> Result<(), WorkError> {
         for (name, FoundSecret { version, .. }) in found {
             let opened = self.services.options.keyring.open(self.project, name, &version.sealed);
@@ -57,27 +57,28 @@ impl Vault<'_> {
         Ok(())
     }
 
-    /// The same, before work that will need these and could not be passed on once it has begun.
+    /// Passes the work on if this sidecar lacks a key for these secrets. Call it before work that will need them and
+    /// could not be passed on once it has begun.
     pub async fn check_keys(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<(), WorkError> {
         if versions.is_empty() { Ok(()) } else { self.find(versions).await.map(drop) }
     }
 
-    /// The newest version of each that exists.
+    /// The newest version of each named secret that exists.
     async fn newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretVersionId>, WorkError> {
         let wanted: Vec<_> = names.iter().map(|name| (*name, None)).collect();
         let found = self.services.store.secrets(self.project, self.owner, &wanted).await?;
         Ok(found.into_iter().map(|(name, found)| (name, found.version_id())).collect())
     }
 
-    /// The newest version of each, all of which must exist.
+    /// The newest version of each named secret. All of them must exist.
     pub async fn require_newest(&self, names: &[&str]) -> Result<BTreeMap<String, SecretVersionId>, WorkError> {
         let versions = self.newest(names).await?;
         let absent = names.iter().find(|name| !versions.contains_key(**name));
         absent.map_or(Ok(versions), |name| Err(self.missing(name)))
     }
 
-    /// Whether any now has another value. A new version alone does not say: storing the same value
-    /// under a new key makes one too.
+    /// Whether any of the secrets now has another value. A new version alone does not say: storing the same value under
+    /// a new key makes a new version too.
     pub async fn have_changed(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<bool, WorkError> {
         let mut newer = self.newest(&versions.keys().map(String::as_str).collect::<Vec<_>>()).await?;
         newer.retain(|name, version| versions.get(name) != Some(version));
@@ -93,7 +94,7 @@ impl Vault<'_> {
         }
     }
 
-    /// Those whose pinned versions are still stored.
+    /// The secrets that are still stored at the given versions.
     async fn find(
         &self,
         versions: &BTreeMap<String, SecretVersionId>,
@@ -105,7 +106,7 @@ impl Vault<'_> {
         Ok(found)
     }
 
-    /// By name.
+    /// The secrets' values at the given versions, by name.
     pub async fn values(
         &self,
         versions: &BTreeMap<String, SecretVersionId>,
@@ -116,19 +117,20 @@ impl Vault<'_> {
         versions.keys().map(value).collect()
     }
 
-    /// For logs, which stay readable after a secret has been deleted.
+    /// A mask for logs. It skips any secret that has been deleted, so that the logs stay readable.
     pub async fn mask(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<Mask, WorkError> {
         let values: Result<Vec<_>, _> =
             self.find(versions).await?.iter().map(|(name, found)| self.open(name, found)).collect();
         Ok(Mask::of(&values?))
     }
 
-    /// For what goes into events. It fails if any of them has been deleted.
+    /// A mask for what goes into events. It fails if any of the secrets has been deleted.
     pub async fn whole_mask(&self, versions: &BTreeMap<String, SecretVersionId>) -> Result<Mask, WorkError> {
         Ok(Mask::of(&self.values(versions).await?.into_values().collect::<Vec<_>>()))
     }
 
-    /// For a container that runs on while its secrets change. One that has been deleted is left out.
+    /// The values for a container that runs on while its secrets change. The newest version stands in for one that is
+    /// no longer stored, and a secret that has been deleted is left out.
     pub async fn values_or_newest(
         &self,
         versions: &BTreeMap<String, SecretVersionId>,

@@ -16,7 +16,7 @@ pub struct Options {
     pub engine: davit_engine::Options,
     /// How long a node is offline before its sandboxes are lost or moved.
     pub lost_after: Duration,
-    /// Between asking a registry what a template's image is.
+    /// How long to wait between asking a registry what a template's image is.
     pub image_check_interval: Duration,
     pub keyring: Keyring,
     pub tasks: tasks::Options,

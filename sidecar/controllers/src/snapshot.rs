@@ -24,7 +24,7 @@ pub struct SnapshotWork {
     record: Record,
     volume: ResourceName,
     owner: ResourceName,
-    /// Once it is ready.
+    /// The snapshot's status, once the snapshot is ready.
     status: Option<SnapshotStatus>,
 }
 
@@ -57,13 +57,14 @@ impl SnapshotWork {
         let installation = self.status.as_ref().map_or(&work.installation, |status| &status.installation);
         match work.services.transfers.snapshot_store() {
             Ok(snapshot_store) => Ok(work.while_wanted(snapshot_store.erase(installation, &self.record.id)).await??),
-            // It failed for want of one.
+            // The snapshot failed for want of a snapshot store, so there is nothing to erase.
             Err(_) if self.status.is_none() => Ok(()),
             Err(missing) => Err(missing.into()),
         }
     }
 
-    /// Holds what mounts the volume for as long as the lease lasts.
+    /// Reads the volume into the snapshot store.
+    /// The resource that mounts the volume is held for as long as the lease lasts.
     async fn read(
         &self,
         work: &mut Work,
@@ -96,7 +97,8 @@ impl SnapshotWork {
         let (services, installation, record) = (work.services.clone(), work.installation.clone(), &self.record);
         let snapshot_store = services.transfers.snapshot_store()?;
         snapshot_store.check_key()?;
-        // One that was whole stands. If Redis has lost the writes that followed, it is the only copy.
+        // An archive that was already published whole is kept. If Redis has lost the writes that followed, that archive
+        // is the only copy.
         if record.purpose.as_deref() == Some("archive")
             && let Some(place) =
                 work.while_wanted(snapshot_store.published(&installation, Some(&record.id))).await??.pop()
@@ -107,7 +109,7 @@ impl SnapshotWork {
         work.enter(Some(Phase::Snapshot), &[semaphores::of_snapshot(&node), semaphores::of_volume(&self.volume.id)])
             .await?;
         let _turn = services.transfers.saving.take()?;
-        // It also shows that the store answers, before anything is frozen.
+        // Erasing earlier tries also shows that the snapshot store answers, before anything is frozen.
         self.erase(work).await?;
 
         let connection = borrow(work, &node.id).await?.map_err(CopyError::on(&node))?;
@@ -116,7 +118,7 @@ impl SnapshotWork {
         let place =
             Place { installation: installation.clone(), snapshot: record.id.clone(), attempt: Id::random("try") };
         let read = self.read(work, (&node, &*connection.runtime), &volume, (snapshot_store, &place)).await;
-        // Fenced, so it also proves that nothing has thawed the containers meanwhile.
+        // This write is fenced, so it also proves that nothing has thawed the containers meanwhile.
         let ended = work.write(async |store, lease, changes| store.let_go(lease, changes).await).await;
         close_after_reading(&*connection.runtime, &volume).await;
         let (contents, stored) = read?;
@@ -124,7 +126,7 @@ impl SnapshotWork {
         connection.give_back();
 
         let purpose = record.purpose.clone().unwrap_or_default();
-        // It is about to be the only copy.
+        // An archive is about to be the volume's only copy, so it is read back and checked.
         if purpose == "archive" {
             let back = work.while_wanted(tar::audit(snapshot_store.load(&place, &stored), Modes::AsArchived)).await?;
             if back.map_err(|why| CopyError::Store(why.to_string()))? != contents.tree {

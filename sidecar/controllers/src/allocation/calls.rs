@@ -19,11 +19,11 @@ use tokio::time::sleep;
 const PORT_RECHECK: Duration = Duration::from_secs(5);
 const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
-/// Just after a pause or a resume, a late event of the one before can make the engine believe the opposite.
+/// Just after a pause or a resume, a late event from the previous change can make the engine believe the opposite.
 const PAUSE_SETTLES: Duration = Duration::from_millis(100);
 /// A container that exits this soon after its stop signal is waited for under the lease.
 const STOP_IN_HAND: Duration = Duration::from_millis(500);
-/// In case the engine's event of the exit is missed.
+/// How often to look at a stopping container, in case the engine's event of the exit is missed.
 const STOP_RECHECK: Duration = Duration::from_secs(5);
 const MAX_PORT_CHANGES: u32 = 20;
 
@@ -35,7 +35,7 @@ pub enum AllocationError {
 }
 
 impl AllocationError {
-    /// For what may go better the next time.
+    /// Converts the error for a call that may go better the next time: a fault never becomes a permanent failure.
     pub(super) fn passing(self, phase: Phase, node: &NodeName) -> WorkError {
         match self {
             Self::Work(error) => error,
@@ -66,17 +66,17 @@ pub struct Calls<'a> {
 }
 
 impl Calls<'_> {
-    /// A call that is safe to drop when the resource changes.
+    /// Makes a call that is safe to drop when the resource changes.
     pub(super) async fn ask<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.work.while_wanted(call).await
     }
 
-    /// A call that is seen through: a create left in flight could land after a delete had looked.
+    /// Makes a call that is never dropped midway: a create left in flight could land after a delete had looked.
     pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.work.outside(call).await
     }
 
-    /// One with other labels is not ours.
+    /// Finds the container with this id or name. A container with other labels is not ours, and is ignored.
     pub(super) async fn find_by(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, AllocationError> {
         let found = self.ask(self.runtime.inspect(id_or_name)).await??;
         Ok(found.filter(|container| container.owner.as_ref() == Some(&self.owner)))
@@ -99,7 +99,7 @@ impl Calls<'_> {
             Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
         if self.ask(download.is_needed()).await?? {
             self.work.enter(Some(Phase::Pull), &semaphores::of_download(self.allocation, self.vault.project)).await?;
-            // Whoever had the turn before may have just fetched it.
+            // Whoever had the turn before may have just fetched the image.
             if self.ask(download.is_needed()).await?? {
                 self.ask(download.run()).await??;
             }
@@ -121,7 +121,8 @@ impl Calls<'_> {
         }
     }
 
-    /// The sandboxes' is made when a node joins, and the others when they are first needed.
+    /// Creates the allocation's network if it is missing. The sandboxes' network is made when a node joins, and the
+    /// others when they are first needed.
     async fn ensure_network(&mut self) -> Result<(), AllocationError> {
         let (network, installation) = (Network::of(self.allocation, &self.owner.resource), &self.owner.installation);
         if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
@@ -159,7 +160,7 @@ impl Calls<'_> {
                 tracing::info!("adopting the container that an earlier holder made");
                 self.created(container.id);
             }
-            // Someone else's has the name, so this allocation makes way for one with another.
+            // Someone else's container has the name, so this allocation makes way for an allocation with another name.
             Some(_) => self.allocation.progress.stage = Stage::Removing,
             // The engine takes the name before the container can be seen.
             None => return Err(WorkError::waiting("an earlier create to finish", NAME_RECHECK).into()),
@@ -171,7 +172,8 @@ impl Calls<'_> {
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
     }
 
-    /// Never ahead of the firewall, which a node loses when it restarts, and can lose at any other time.
+    /// Starts a container, but never ahead of the firewall, which a node loses when it restarts, and can lose at any
+    /// other time.
     pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, AllocationError> {
         let firewall = self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
         if !firewall.active {
@@ -197,7 +199,7 @@ impl Calls<'_> {
 
     pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), AllocationError> {
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
-        // If an earlier holder started it, it is not started again, even if it has exited since.
+        // A container that an earlier holder started is not started again, even if it has exited since.
         if container.run_mark == self.allocation.progress.ended_run {
             match self.start_guarded(&container.id).await? {
                 Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
@@ -213,8 +215,8 @@ impl Calls<'_> {
         Ok(())
     }
 
-    /// Ports are fixed for an allocation's life. One that holds nothing yet is replaced; one that may
-    /// hold a user's files waits for its port.
+    /// Ports are fixed for an allocation's life. An allocation that holds nothing yet is replaced; one that may hold a
+    /// user's files waits for its port.
     fn port_taken(&mut self, fault: Fault, port_changes: &mut u32) -> Result<(), AllocationError> {
         if self.allocation.progress.used {
             let reason =
@@ -231,12 +233,12 @@ impl Calls<'_> {
         if !pause.is_zero() {
             self.work.interruptible(sleep(pause)).await?;
         }
-        // Taken before the look, so that it never overstates how long the container was seen up.
+        // The time is taken before the inspection, so that it never overstates how long the container was seen up.
         let now = self.work.now();
         self.looks.probes += 1;
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         match container.run {
-            // Something else has paused it.
+            // Something else has paused the container.
             Run::Running { paused: true, .. } => {
                 self.change(self.runtime.set_paused(&container.id, false)).await??;
                 self.looks.probes -= 1;
@@ -249,7 +251,7 @@ impl Calls<'_> {
             Run::Exited { code, oom_killed } => {
                 let cause = match self.was_ended_by_reboot(&container).await? {
                     true => ExitCause::NodeRestarted,
-                    // The flag is also set when only a child was killed.
+                    // The `oom_killed` flag is also set when only a child process was killed.
                     false if oom_killed && code != 0 => ExitCause::OomKilled,
                     false => ExitCause::Exited,
                 };
@@ -271,8 +273,8 @@ impl Calls<'_> {
         Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
     }
 
-    /// With no look first, since someone is waiting. Its labels were checked when its id was recorded, and neither
-    /// can change.
+    /// Pauses or resumes the container without inspecting it first, since someone is waiting. The container's labels
+    /// were checked when its id was recorded, and neither can change.
     pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), AllocationError> {
         let id = self.allocation.progress.container_id.clone().unwrap_or_default();
         if let Err(fault) = self.change(self.runtime.set_paused(&id, wanted)).await? {
@@ -290,12 +292,12 @@ impl Calls<'_> {
             }
         }
         self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
-        // It is as healthy as when it was frozen, so nobody waits for a probe.
+        // The container is as healthy as when it was frozen, so nobody waits for a probe.
         (self.looks.seen_paused, self.looks.probes) = (wanted, 1);
         Ok(())
     }
 
-    /// And, for a start with no checks, whether its first port is open.
+    /// Returns the checks' results and, for a start with no checks, whether the container's first port is open.
     async fn run_checks(
         &self,
         container_id: &str,
@@ -314,8 +316,8 @@ impl Calls<'_> {
         Ok((results, port_is_open))
     }
 
-    /// Lets the container end in its own way, within its time-out. A tenant sets that, so it is waited out with no
-    /// lease and no gate. The container's exit wakes its resource.
+    /// Lets the container end in its own way, within its time-out. A tenant sets the time-out, so it is waited out with
+    /// no lease and no semaphore. The container's exit wakes its resource.
     async fn stop_container(&mut self, container: &ContainerInfo) -> Result<(), AllocationError> {
         let Run::Running { paused, .. } = container.run else { return Ok(()) };
         if paused {
@@ -353,7 +355,7 @@ impl Calls<'_> {
             self.remove_hook().await?;
         }
         let Some(container) = self.find().await? else { return Ok(()) };
-        // One that was never ready has no state worth waiting for, but in a volume.
+        // A container that was never ready has no state worth waiting for, except in a volume.
         if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {
             self.stop_container(&container).await?;
         }

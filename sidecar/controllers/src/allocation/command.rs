@@ -21,7 +21,7 @@ impl Tail {
     pub fn push(&mut self, more: &[u8]) {
         self.seen += more.len();
         self.bytes.extend_from_slice(more);
-        // Not at each push, which would move all that is kept each time.
+        // The buffer is not trimmed at each push, which would move all the kept bytes each time.
         if self.bytes.len() > 2 * self.limit {
             self.bytes.drain(..self.bytes.len() - self.limit);
         }
@@ -39,7 +39,7 @@ impl Tail {
         String::from_utf8_lossy(self.bytes()).into_owned()
     }
 
-    /// Both streams together.
+    /// Reads the output to its end, taking stdout and stderr together.
     pub async fn fill(&mut self, mut output: Printed) -> Result<(), Fault> {
         while let Some(frame) = output.try_next().await? {
             self.push(&frame.data);
@@ -51,9 +51,9 @@ impl Tail {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Exited(i64),
-    /// The output is then the engine's reason.
+    /// The command could not be started. The output is then the engine's reason.
     NotStarted,
-    /// It was killed.
+    /// The command ran out of time, and was killed.
     TimedOut,
 }
 

@@ -23,7 +23,7 @@ pub struct Brief {
     pub hostname: String,
     pub registry_secret: Option<SecretName>,
     pub setup: Setup,
-    /// They are removed without a stop, and none of their logs are kept.
+    /// Whether the containers are removed without a stop, and with none of their logs kept.
     pub disposable: bool,
 }
 
@@ -84,7 +84,7 @@ impl Driver {
         Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
-    /// Adds the container's last lines to a failure. One that has exited already has them.
+    /// Adds the container's last log lines to a failure. The failure of a container that has exited already has them.
     pub async fn with_logs(&mut self, work: &Work, allocation: &Allocation, failure: Failure) -> Failure {
         if failure.exit_code.is_some() {
             return failure;
@@ -102,7 +102,8 @@ impl Driver {
         Failure { logs: logs::last_lines(&*runtime, &vault, allocation, container).await, ..failure }
     }
 
-    /// True too if it cannot be asked, since freezing a sandbox at work is the worse mistake.
+    /// Whether the busy probe finds the container at work. Also true if the probe cannot be run, since freezing a
+    /// sandbox at work is the worse mistake.
     pub async fn is_busy(
         &mut self,
         work: &mut Work,
@@ -119,7 +120,8 @@ impl Driver {
         Ok(work.interruptible(ask).await?.unwrap_or(true))
     }
 
-    /// Hands over all that the node still holds of what a container has printed. False if it never ran, or is gone.
+    /// Passes to `take` all of a container's output that the node still holds. Returns false if the container never
+    /// ran, or is gone.
     pub async fn read_output(
         &mut self,
         work: &Work,
@@ -134,7 +136,8 @@ impl Driver {
         read.await.map_err(|error: AllocationError| error.passing(Phase::Run, &allocation.node))
     }
 
-    /// Has the last lines of a container that has ended stored by the next write. True if there were more.
+    /// Has the next write store the last log lines of a container that has ended.
+    /// Returns true if there were more lines.
     pub async fn keep_logs(&mut self, work: &mut Work, allocation: &Allocation) -> Result<bool, WorkError> {
         let Some(container) = allocation.progress.container_id.as_ref().filter(|_| allocation.progress.start.is_some())
         else {
@@ -153,7 +156,7 @@ impl Driver {
         Ok(has_gap)
     }
 
-    /// Of a container that has exited, or has been stopped.
+    /// The exit code of a container that has exited, or has been stopped.
     pub async fn exit_code(&mut self, work: &Work, allocation: &Allocation) -> Result<Option<i64>, WorkError> {
         if let Some(exit) = &allocation.progress.last_exit {
             return Ok(Some(exit.code));
@@ -174,7 +177,7 @@ impl Driver {
         Ok(container.filter(|container| container.run_mark.is_some()).map(|container| (runtime, container)))
     }
 
-    /// Unless Davit did not pull it, or a container is using it.
+    /// Removes an image from a node, unless Davit did not pull it, or a container is using it.
     pub async fn remove_pulled(&self, work: &Work, node: &NodeName, image: &str) -> Result<(), WorkError> {
         let (store, id) = (&work.services.store, &node.id);
         let remove = async {
@@ -242,7 +245,7 @@ impl Driver {
         let (variables, progress) = (allocation.variables(), &mut allocation.progress);
         match op {
             Op::Probe(_) if self.looks.get(&allocation.id).is_some_and(|looks| looks.probes > 0) => return Ok(()),
-            // Chosen once, so that a container that a later holder adopts has what its record says.
+            // Secret versions are chosen once, so that a container that a later holder adopts has what its record says.
             Op::Create | Op::Files => {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
                 let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;

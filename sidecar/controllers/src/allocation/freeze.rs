@@ -4,7 +4,7 @@
 use davit_runtime::{Fault, Run, Runtime};
 use davit_shared::model::record::Allocation;
 
-/// False if it is not running, and so needs no freezing.
+/// Freezes the allocation's container. Returns false if the container is not running, and so needs no freezing.
 pub async fn freeze(runtime: &dyn Runtime, allocation: &Allocation) -> Result<bool, Fault> {
     let Some(id) = &allocation.progress.container_id else { return Ok(false) };
     let Some(Run::Running { paused, .. }) = runtime.inspect(id).await?.map(|container| container.run) else {

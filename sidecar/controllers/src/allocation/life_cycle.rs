@@ -10,10 +10,10 @@ use std::time::Duration;
 
 /// With no health check and no open port, a container is ready once it has stayed up this long.
 const STEADY: Duration = Duration::from_millis(500);
-/// A start is probed in hand for this long. After that the lease is given back between probes.
+/// A starting container is probed under the lease for this long. After that the lease is given back between probes.
 const PROBE_IN_HAND: Duration = Duration::from_secs(2);
 const SLOW_START_PROBE: Duration = Duration::from_millis(500);
-/// Between probes of a running container whose check fails, unless the check has an interval.
+/// The time between probes of a running container whose check fails, unless the check has an interval.
 const FAILING_PROBE: Duration = Duration::from_secs(5);
 /// A run at least this long resets the back-off between restarts.
 pub const LONG_RUN: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ pub enum Goal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Pull,
-    /// Create its volumes.
+    /// Create the allocation's volumes.
     Mount,
     Create,
     BeforeStart,
@@ -42,15 +42,15 @@ pub enum Op {
     Resume,
     /// A start that no user asked for.
     Restart,
-    /// Inspect it and run its checks, after a pause.
+    /// Wait this long, then inspect the container and run its checks.
     Probe(Duration),
     /// Stop waiting for a restarted container to pass its checks, and call it unhealthy.
     CallUnhealthy,
     Stop,
-    /// Stop it again if something else has started it.
+    /// Stop the container again if something else has started it.
     KeepStopped,
     Remove,
-    /// Forget it without removing it, since its node is lost.
+    /// Forget the allocation without removing its container, since its node is lost.
     Abandon,
 }
 
@@ -59,7 +59,7 @@ pub enum Op {
 pub struct Looks {
     pub probes: u32,
     pub last_seen_running: Option<Moment>,
-    /// Its container is gone from the node, though we did not remove it.
+    /// Whether the container is gone from the node, though we did not remove it.
     pub missing: bool,
     pub seen_stopped: bool,
     pub seen_paused: bool,
@@ -71,12 +71,12 @@ pub struct Looks {
 pub enum Next {
     Reached,
     Act(Op),
-    /// Still starting, and slow enough that the lease should go back.
+    /// The container is still starting, and is slow enough that the lease should be given back.
     SlowStart {
         reason: String,
         look_again: Duration,
     },
-    /// These three are for the planner to judge.
+    /// The container has exited. The planner judges an exit, as it does `NeverHealthy` and `Missing`.
     Exited(Exit),
     NeverHealthy(Failure),
     Missing,
@@ -95,7 +95,7 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, no
         (_, Stage::Creating) => Next::Act(Op::Create),
         (Goal::Created, _) => Next::Reached,
         (_, Stage::Created) if owes_before_start => Next::Act(Op::BeforeStart),
-        // Before the start, so that the process finds them.
+        // Files are written before the start, so that the process finds them.
         (_, Stage::Created | Stage::Stopped) if owes_files => Next::Act(Op::Files),
         (_, Stage::Created | Stage::Stopped | Stage::Starting) => Next::Act(Op::Start),
         (Goal::Paused, Stage::Paused) if looks.seen_paused => Next::Reached,
@@ -112,7 +112,7 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, no
     }
 }
 
-/// So it is removed without its node.
+/// Whether the allocation has no container yet, and so is removed without a call to its node.
 pub fn has_no_container(allocation: &Allocation) -> bool {
     matches!(allocation.progress.stage, Stage::Placed | Stage::Mounting)
 }
@@ -159,7 +159,8 @@ pub fn probed(progress: &mut Progress, setup: &Setup, mut results: Vec<CheckResu
     }
 }
 
-/// A pool member has been claimed with something to write. Until that is done it is as one that was never ready.
+/// Records that a pool member has been claimed with something to write. Until that is written, the member counts as
+/// never having been ready.
 pub fn claimed(progress: &mut Progress, overlay: Variables) {
     (progress.claimed, progress.overlay, progress.used) = (true, overlay, false);
     progress.start = progress.start.map(|start| Start { succeeded: false, ..start });
@@ -168,7 +169,7 @@ pub fn claimed(progress: &mut Progress, overlay: Variables) {
     }
 }
 
-/// Of a sandbox's allocations, the one that it is known by.
+/// The allocation that represents a sandbox, out of all that the sandbox has.
 pub fn foremost<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<&'a Allocation> {
     allocations.into_iter().max_by_key(|held| match held.progress.stage {
         Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
@@ -209,7 +210,7 @@ pub fn is_healthy(allocation: &Allocation) -> bool {
         .all(|(check, result)| result.failures < check.threshold)
 }
 
-/// When a running container needs a probe of its own. Otherwise the heartbeat's is enough.
+/// How soon a running container needs a probe of its own. `None` if the heartbeat's probe is enough.
 pub fn next_probe(allocation: &Allocation) -> Option<Duration> {
     let checks = allocation.spec.checks.iter().zip(&allocation.progress.checks);
     let waits = checks.filter_map(|(check, result)| {

@@ -16,15 +16,15 @@ const DEADLINE: Duration = Duration::from_secs(10);
 const FAILURE_LINES: u32 = 20;
 const FAILURE_BYTES: usize = 4096;
 const KEPT_LINES: u32 = 100;
-/// Of each stream. They stay in Redis for as long as a deleted sandbox does.
+/// How many bytes of each stream are kept. They stay in Redis for as long as a deleted sandbox does.
 const KEPT_BYTES: usize = 8 * 1024;
 /// A node keeps three log files of 10 MB, so it has dropped none while it holds less than two.
 const SURELY_HELD_BYTES: usize = 20_000_000;
-/// At most what the node adds to each line that it stores.
+/// The most bytes that the node adds to each line that it stores.
 const LINE_OVERHEAD: usize = 72;
 
-/// Judges whether some output may have parts missing. A node does not say when it has dropped an old log file, so
-/// this counts the room that the output takes there.
+/// Judges whether some output may have parts missing. A node does not say when it has dropped an old log file, so the
+/// gauge counts the space that the output takes on the node.
 #[derive(Default)]
 pub struct Gauge {
     stored_bytes: AtomicUsize,
@@ -66,7 +66,7 @@ pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> 
     Ok(tails)
 }
 
-/// All that the node still holds, a piece at a time.
+/// Reads all the output that the node still holds, a frame at a time.
 pub async fn read_all(node: &dyn ExecAndFiles, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
     let mut logs = node.logs(container, &LogQuery { tail: None, ..last(0) });
     let silent = |_| Fault::new(FaultKind::TimedOut, "the engine stopped sending a container's output");
@@ -77,7 +77,7 @@ pub async fn read_all(node: &dyn ExecAndFiles, container: &str, mut take: impl F
     Ok(())
 }
 
-/// For a failure: both streams together, if there is anything to be had.
+/// The last log lines to show with a failure: both streams together, if there is any output to be had.
 pub async fn last_lines(
     node: &dyn ExecAndFiles,
     vault: &Vault<'_>,
@@ -90,7 +90,8 @@ pub async fn last_lines(
     Some(vault.redact(&allocation.progress.secrets, &text).await)
 }
 
-/// What outlives the container, if there is anything to be had. Its removal does not wait on this.
+/// The log lines that outlive the container, if any can be had.
+/// A failure to read them does not hold up the container's removal.
 pub async fn to_keep(
     node: &dyn ExecAndFiles,
     vault: &Vault<'_>,

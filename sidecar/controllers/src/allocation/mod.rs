@@ -9,9 +9,9 @@
 //!
 //! - `life_cycle` is pure: it names the next [`Op`] towards a [`Goal`], and reads observations.
 //! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
-//! - `setup` is what a container is given besides its spec, and `furnish` the calls that give it.
-//! - `probe` runs health checks, `freeze` holds one still for a snapshot, and `strays` ends those that have lost
-//!   their allocation.
+//! - `setup` is what a container is given besides its spec, and `provision` has the calls that give it.
+//! - `probe` runs health checks, `freeze` holds a container still for a snapshot, and `strays` ends containers that
+//!   have lost their allocation.
 
 mod calls;
 mod command;

@@ -1,4 +1,4 @@
-//! Taking room on a node and giving it back, and choosing one to ask a registry from.
+//! Reserving capacity on a node and releasing it, and choosing a node to ask a registry from.
 
 use crate::Work;
 use crate::allocation::semaphores;
@@ -11,10 +11,10 @@ use davit_shared::model::vocabulary::{Kind, Phase, State};
 use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, Outcome, Placement};
 use std::time::Duration;
 
-/// It is woken when room appears. This is in case that wake-up went to a sidecar that died.
+/// A waiting resource is woken when capacity appears. This recheck is in case that wake-up went to a sidecar that died.
 const CAPACITY_BACKSTOP: Duration = Duration::from_secs(60);
 
-/// With no room, the lease goes back and the resource stands in line.
+/// Reserves capacity for a group. With no free capacity, the lease is given back and the resource joins the wait queue.
 pub async fn place(
     work: &mut Work,
     group: &GroupRequest,
@@ -34,7 +34,8 @@ pub async fn place(
     }
 }
 
-/// For a group with no allocation left. A network on a lost node is left to the orphan sweep.
+/// Removes the network of a group with no allocation left, and releases the group. A network on a lost node is left to
+/// the orphan sweep.
 pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), WorkError> {
     if subnet.is_some() && !is_lost {
         work.enter(Some(Phase::Remove), &[semaphores::of_removal(node)]).await?;
@@ -47,7 +48,7 @@ pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_l
     work.write(async |store, lease, changes| store.release(lease, changes, id, false).await).await
 }
 
-/// The same one each time, as far as can be, since a local image has another id on each.
+/// Chooses a healthy node: the same node each time, as far as can be, since a local image has another id on each node.
 pub async fn healthy_node(
     work: &Work,
     selector: &NodeSelector,

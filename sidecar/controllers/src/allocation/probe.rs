@@ -34,12 +34,12 @@ const GREETING_BYTES: usize = 64 * 1024;
 enum Verdict {
     Passed(String),
     Failed(String),
-    /// It timed out, or could not be made.
+    /// The probe timed out, or could not be made.
     Unknown(String),
 }
 
 impl Verdict {
-    /// Only a refusal is the container's own answer.
+    /// Judges a failure to connect. Only a refused connection is the container's own answer.
     fn of_dialling(error: &io::Error, said: String) -> Self {
         if error.kind() == io::ErrorKind::ConnectionRefused { Self::Failed(said) } else { Self::Unknown(said) }
     }
@@ -50,12 +50,12 @@ pub struct Subject<'a> {
     pub runtime: &'a dyn Runtime,
     pub allocation: &'a Allocation,
     pub container_id: &'a str,
-    /// On its bridge.
+    /// The container's address on its bridge.
     pub address: Option<IpAddr>,
 }
 
 impl Subject<'_> {
-    /// In the order of the spec's checks.
+    /// Runs the health checks. The results are in the order of the spec's checks.
     pub async fn run_checks(&self) -> Vec<CheckResult> {
         let Allocation { spec, progress, .. } = self.allocation;
         let run = async |at: usize| match (&spec.checks[at], progress.checks.get(at)) {
@@ -65,13 +65,13 @@ impl Subject<'_> {
         join_all((0..spec.checks.len()).map(run)).await
     }
 
-    /// Whether the first of its ports accepts connections.
+    /// Whether the container's first port accepts connections.
     pub async fn has_open_port(&self) -> bool {
         let Some(first) = self.allocation.spec.ports.first() else { return false };
         matches!(timeout(KNOCK_DEADLINE, self.tcp(first.port)).await, Ok(Verdict::Passed(_)))
     }
 
-    /// One that does not answer may be working too hard to.
+    /// Runs the busy probe. A container that does not answer may be working too hard to answer, and so counts as busy.
     pub async fn is_busy(&self, probe: &Check) -> bool {
         let verdict = self.ask(probe).await;
         if matches!(verdict, Verdict::Unknown(_)) {
@@ -122,7 +122,7 @@ impl Subject<'_> {
         }
     }
 
-    /// One request on a connection of its own. `judge` says whether the answer passes, and what it was.
+    /// Sends one request on a connection of its own. `judge` says whether the answer passes, and what the answer was.
     async fn request(
         &self,
         port: PortNumber,
@@ -155,7 +155,8 @@ impl Subject<'_> {
         match ask.await {
             Ok((true, seen)) => Verdict::Passed(format!("{method} {path}: {seen}")),
             Ok((false, seen)) => Verdict::Failed(format!("{method} {path}: {seen}")),
-            // Losing the way to the node, or an answer that is too large to read, says nothing about the container.
+            // Losing the connection to the node, or an answer that is too large to read,
+            // says nothing about the container.
             Err(error)
                 if !self.runtime.is_connected()
                     || error.downcast_ref().is_some_and(hyper::Error::is_parse_too_large) =>
@@ -175,7 +176,7 @@ impl Subject<'_> {
         self.request(probe.port, (probe.method(), &probe.path, body.into()), headers, judge).await
     }
 
-    /// What a server sends is not masked, so a message's text stands in its frame as it is.
+    /// A WebSocket server does not mask its frames, so a message's text can be searched for in the raw bytes.
     async fn websocket(&self, SocketProbe { port, path, expect }: &SocketProbe) -> Verdict {
         let key = data_encoding::BASE64.encode(&fastrand::u128(..).to_le_bytes());
         let headers = [("connection", "Upgrade"), ("upgrade", "websocket"), ("sec-websocket-version", "13")];
@@ -197,7 +198,7 @@ impl Subject<'_> {
         self.request(*port, ("GET", path, Bytes::new()), headers, judge).await
     }
 
-    /// `None` if it timed out.
+    /// Runs a command as a probe. Returns `None` if the command timed out.
     async fn exec(&self, exec: Exec) -> Option<Verdict> {
         let exec = Exec { env: self.allocation.progress.overlay.env.clone(), ..exec };
         let ran = match command::run(self.runtime, self.container_id, &Id::random("probe"), &exec, OUTPUT_BYTES).await {

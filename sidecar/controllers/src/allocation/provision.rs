@@ -17,7 +17,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 const HOOK_OUTPUT_BYTES: usize = 4096;
-/// `before_start` is watched in hand for this long. After that the lease goes back, and its exit wakes the sandbox.
+/// `before_start` is watched under the lease for this long. After that the lease is given back, and the hook's exit
+/// wakes the sandbox.
 const HOOK_IN_HAND: Duration = Duration::from_secs(2);
 const HOOK_POLL: Duration = Duration::from_millis(25);
 const HOOK_RECHECK: Duration = Duration::from_secs(2);
@@ -47,7 +48,7 @@ impl Calls<'_> {
             if !listed.made {
                 self.change(self.runtime.create_volume(&volume)).await??;
             } else if !self.ask(self.runtime.has_volume(&volume)).await?? {
-                // Docker would make an empty one in its place.
+                // Docker would make an empty volume in place of the missing one.
                 let message = format!(
                     "volume `{name}` was removed from node {} by something else; delete {} to go on with an empty one",
                     self.allocation.node.name, listed.id
@@ -93,7 +94,7 @@ impl Calls<'_> {
         Ok(())
     }
 
-    /// At least once: a holder that dies before its next write leaves it owed.
+    /// Runs the `on_claim` hook at least once: if a holder dies before its next write, the hook is still owed.
     pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), AllocationError> {
         if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
             let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
@@ -122,7 +123,8 @@ impl Calls<'_> {
         self.find_by(&self.owner.hook_name()).await
     }
 
-    /// One step of it. Its container stays until its success is stored, so it never runs twice.
+    /// Takes one step of the `before_start` hook. The hook's container stays until its success is stored, so the hook
+    /// never runs twice.
     pub async fn before_start(&mut self, hostname: &str, setup: &Setup) -> Result<(), AllocationError> {
         if self.allocation.progress.before_start == HookStage::Passed {
             self.remove_hook().await?;

@@ -1,7 +1,7 @@
-//! How much may go on at once on one node, across all sidecars. Each activity has its own gate, so
-//! slow pulls or stops never hold up starts. Whoever finds a gate full gives the lease back, so a
-//! sick node can tie up only this many of a sidecar's hands. What lasts as long as a tenant likes is
-//! bounded by project instead, so that it holds up no other.
+//! How much may go on at once on one node, across all sidecars. Each activity has its own semaphore, so slow pulls or
+//! stops never hold up starts. Whoever finds a semaphore full gives the lease back, so a sick node can tie up only this
+//! many of a sidecar's leases. Work that lasts as long as a tenant likes is bounded by project instead, so that it
+//! holds up no other project.
 
 use super::Op;
 use davit_shared::model::id::Id;
@@ -24,7 +24,8 @@ fn semaphore(node: &NodeName, activity: &str, limit: u32, what: &str) -> (Semaph
     (Semaphore { name: format!("{}:{activity}", node.id), limit }, format!("{what} on node {}", node.name))
 }
 
-/// For a wait that a tenant can lengthen. One project fills only its own gate, and a part of the node's.
+/// The semaphores for a wait that a tenant can lengthen. One project fills only its own semaphore,
+/// and a part of the node's.
 fn shared_semaphores(
     node: &NodeName,
     project: &Project,
@@ -36,7 +37,7 @@ fn shared_semaphores(
     vec![own, semaphore(node, activity, limit * PROJECTS_AT_FULL_PACE, what)]
 }
 
-/// The gates for an op, and what to say while waiting for each.
+/// The semaphores for an op, and what to say while waiting for each.
 pub fn of(op: Op, allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
     let node = &allocation.node;
     match op {
@@ -54,7 +55,7 @@ fn of_project(project: &Project, activity: &str, limit: u32, what: &str) -> (Sem
     (Semaphore { name: format!("project:{}:{activity}", project.as_str()), limit }, what.into())
 }
 
-/// For asking a busy probe, or a registry.
+/// The semaphore for asking a busy probe, or a registry.
 pub fn of_question(project: &Project) -> (Semaphore, String) {
     of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")
 }
@@ -67,19 +68,19 @@ pub fn of_pull(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
     shared_semaphores(node, project, "pull", PULLS, "its turn to pull")
 }
 
-/// The first lets one holder pull an image while the others wait for it.
+/// The semaphores for a download. The first lets one holder pull an image while the others wait for it.
 pub fn of_download(allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
     let (node, image) = (&allocation.node, allocation.spec.image_by_digest().with_tag());
     [vec![semaphore(node, &format!("image:{image}"), 1, &format!("the pull of {image}"))], of_pull(node, project)]
         .concat()
 }
 
-/// Old engines would let two that are made at once share a name.
+/// The semaphores for making a network. Old engines would let two networks that are made at once share a name.
 pub fn of_network(node: &NodeName) -> [(Semaphore, String); 2] {
     [semaphore(node, "network", 1, "its turn to make a network"), semaphore(node, "start", STARTS, "its turn to start")]
 }
 
-/// For a volume that is moved or restored, to the node or from it.
+/// The semaphore for moving or restoring a volume, to the node or from it.
 pub fn of_copy(node: &NodeName) -> (Semaphore, String) {
     semaphore(node, "copy", COPIES, "its turn to copy volumes")
 }

@@ -22,13 +22,13 @@ pub struct Item {
 #[derive(Clone, Debug)]
 pub struct OnClaim {
     pub command: Vec<String>,
-    /// Of what it is to run for.
+    /// The digest of the variables and files that the hook is to run for.
     pub digest: String,
 }
 
 #[derive(Clone, Debug)]
 pub struct Setup {
-    /// By path from the root.
+    /// The files to write, by path from the root.
     files: BTreeMap<String, Item>,
     on_claim: Option<OnClaim>,
     pub hook_timeout: Span,
@@ -46,7 +46,7 @@ impl Setup {
         Self { files: container.volumes.iter().map(|mount| (mount.path.relative(), folder())).collect(), ..Self::NONE }
     }
 
-    /// A warm start and a cold one get the same, so that an app need not know which it had.
+    /// A warm start and a cold start get the same setup, so that an app need not know which it had.
     pub fn of(own: &Blueprint, whole: &Blueprint, has_template: bool) -> Option<Self> {
         let container = whole.resolve()?;
         let folders = Self::of_volumes(&container).files.into_iter();
@@ -66,7 +66,7 @@ impl Setup {
         })
     }
 
-    /// Those that have not been written as they now are.
+    /// The files that have not been written with their present content.
     pub fn owed_files<'a>(&'a self, progress: &'a Progress) -> impl Iterator<Item = (&'a String, &'a Item)> {
         self.files.iter().filter(|(path, item)| progress.files.get(*path) != Some(&item.digest))
     }

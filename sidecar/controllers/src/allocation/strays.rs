@@ -1,13 +1,13 @@
-//! Containers of ours that no allocation stands for any more: orphans, and the twins that a lost node
-//! comes back with. The labels are checked before each change.
+//! Containers of ours that no allocation stands for any more: orphans, and the stale containers that a lost node comes
+//! back with. The labels are checked before each change.
 
 use davit_runtime::{Fault, Owner, Runtime};
 use std::time::Duration;
 
-/// Its spec, and so its own time-out, went with its record.
+/// How long a stray container has to stop. Its spec, and so its own time-out, went with its record.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
-/// The allocation's own, its hook's, and any that was left from preparing them.
+/// The ids of the allocation's own container, its hook's container, and any container left from preparing them.
 async fn find(runtime: &dyn Runtime, owner: &Owner) -> Result<Vec<String>, Fault> {
     let mut ids = Vec::new();
     for name in [owner.allocation.to_string(), owner.hook_name(), owner.scratch_name()] {

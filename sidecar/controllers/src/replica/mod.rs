@@ -18,7 +18,7 @@ use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome};
 use plan::{Situation, Step};
 use std::collections::BTreeMap;
 
-/// What its revision asks for.
+/// What the replica's revision asks for.
 struct Wanted {
     tasks: Vec<Task>,
     group: GroupRequest,
@@ -26,7 +26,7 @@ struct Wanted {
 }
 
 impl Wanted {
-    /// `None` if a later release wrote it.
+    /// Returns `None` if a later release wrote the replica's spec.
     fn of(ResourceView { record, spec, base, .. }: &ResourceView, group: Option<&Group>) -> Option<Self> {
         let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
         let ReplicaBase { secrets, resolved: Embedded(resolved), health_timeout } =
@@ -57,7 +57,8 @@ impl Wanted {
 
 pub struct ReplicaWork {
     record: Record,
-    /// `None` only while leaving, which must work even on a spec that a later release wrote.
+    /// What the revision asks for. `None` only while the replica is leaving, which must work even on a spec that a
+    /// later release wrote.
     wanted: Option<Wanted>,
     group: Option<Group>,
     allocations: Vec<Allocation>,

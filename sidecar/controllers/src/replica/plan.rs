@@ -15,16 +15,17 @@ use std::time::Duration;
 
 pub const NODE_RESTARTED: &str = "node_restarted";
 
-/// It is woken when the last gateway lets go. A gateway that has died only falls silent.
+/// A draining resource is woken when the last gateway lets go. This recheck is for a gateway that has died, which only
+/// falls silent.
 pub const DRAIN_RECHECK: Duration = Duration::from_secs(1);
-/// It is woken when the task ends.
+/// This recheck is only a fallback: the replica is woken when the init task ends.
 const INIT_RECHECK: Duration = Duration::from_secs(2);
-/// It is woken when its node returns, and when its service gives it up.
+/// This recheck is only a fallback: the replica is woken when its node returns, and when its service gives it up.
 const LOST_RECHECK: Duration = Duration::from_secs(600);
 
 pub struct Situation<'a> {
     pub record: &'a Record,
-    /// In the order that they start. There are none if it is leaving and its spec cannot be read.
+    /// The tasks, in the order that they start. There are none if the replica is leaving and its spec cannot be read.
     pub tasks: &'a [Task],
     pub group: Option<&'a Group>,
     pub allocations: &'a [Allocation],
@@ -35,20 +36,20 @@ pub struct Situation<'a> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Add the task at this position, reserving room for them all if that has not been done.
+    /// Add the task at this position, reserving capacity for all the tasks if that has not been done.
     Place(usize),
     Drive(Id, Op),
-    /// Remove the group's network, and give its room back.
+    /// Remove the group's network, and release the group's reservation.
     Leave,
-    /// Gateways may still have requests for it.
+    /// Wait, since gateways may still have requests for the replica.
     Drain(Duration),
-    /// For this allocation, which is to be probed then.
+    /// Wait for this allocation, which is to be probed after `look_again`.
     Await {
         allocation: Id,
         reason: String,
         look_again: Duration,
     },
-    /// With this allocation's last lines.
+    /// Fail the replica, with this allocation's last log lines.
     Fail(Id, Failure),
     Done {
         look_again: Option<Duration>,
@@ -71,7 +72,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
     }
 }
 
-/// Whether a helper that has exited stays so.
+/// Whether an init or helper task has exited and is not to be started again.
 pub fn has_finished(task: &Task, allocation: &Allocation) -> bool {
     let exit = allocation.progress.last_exit.as_ref().filter(|_| allocation.progress.stage == Stage::Exited);
     exit.filter(|exit| exit.cause != ExitCause::NodeRestarted).is_some_and(|exit| match (task.role, task.restart) {
@@ -98,7 +99,7 @@ impl<'a> Situation<'a> {
         self.looks.get(&allocation.id).copied().unwrap_or_default()
     }
 
-    /// The main task goes first, so that its helpers see it out.
+    /// Removes the main task first, so that its helpers run until it has ended.
     fn leave(&self) -> Step {
         let last_started = self.placed().last().map(|(_, allocation)| allocation).or(self.allocations.first());
         match last_started {
@@ -115,7 +116,7 @@ impl<'a> Situation<'a> {
         let goal = if self.record.desired == Desired::Paused { Goal::Paused } else { Goal::Running };
         let lasting = || self.placed().filter(|(task, _)| task.role != Role::Init);
         let is_unstarted = |held: &Allocation| matches!(held.progress.stage, Stage::Created | Stage::Starting);
-        // All are started before any is waited for, since a helper's check may need the main task.
+        // All tasks are started before any is waited for, since a helper's check may need the main task.
         let in_turn = (self.placed().find_map(|(task, held)| self.pursue(Goal::Created, task, held)))
             .or_else(|| self.placed().find_map(|(task, held)| self.initialise(task, held)))
             .or_else(|| {
@@ -136,7 +137,7 @@ impl<'a> Situation<'a> {
         all.min_by_key(urgency).unwrap_or(Step::Done { look_again: None })
     }
 
-    /// `None` unless it is an init task that has yet to succeed.
+    /// The next step for an init task that has yet to succeed, or `None` for any other task.
     fn initialise(&self, task: &Task, held: &Allocation) -> Option<Step> {
         if task.role != Role::Init || has_finished(task, held) {
             return None;
@@ -154,7 +155,7 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// `None` once the goal is reached.
+    /// The task's next step towards the goal, or `None` once the goal is reached.
     fn pursue(&self, goal: Goal, task: &Task, held: &Allocation) -> Option<Step> {
         let id = held.id.clone();
         let fail = |mut failure: Failure| {

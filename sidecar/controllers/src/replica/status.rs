@@ -8,7 +8,7 @@ use davit_shared::model::spec::{Role, Task};
 use davit_shared::model::vocabulary::{Desired, State};
 use davit_shared::store::Outlets;
 
-/// As of just before `step` is taken.
+/// The replica's state and status, as of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, ReplicaStatus) {
     let describe = |(task, held): (&Task, &Allocation)| TaskStatus {
         name: task.name.clone(),
@@ -23,14 +23,14 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, ReplicaStatus) {
     (state(situation, step), ReplicaStatus { tasks: situation.placed().map(describe).collect() })
 }
 
-/// The main task's ports first.
+/// The replica's published ports, with the main task's first.
 pub fn outlets(situation: &Situation<'_>) -> Option<Outlets> {
     let mut placed: Vec<_> = situation.placed().collect();
     placed.sort_by_key(|(task, _)| task.role != Role::Main);
     Outlets::of(placed.into_iter().map(|(_, held)| held))
 }
 
-/// Why it is not ready, where no error says.
+/// Why the replica is not ready, where no error says.
 pub fn reason(situation: &Situation<'_>) -> Option<String> {
     let lost = situation.group.filter(|_| situation.is_lost()).map(|group| format!("node {} is lost", group.node.name));
     let mut checks = situation.allocations.iter().flat_map(|held| &held.progress.checks);
@@ -68,7 +68,7 @@ fn state(situation: &Situation<'_>, step: &Step) -> State {
         _ if !situation.group.is_some_and(|group| group.reserved) => State::Pending,
         _ if !has_started => State::Starting,
         _ if lasting().any(|(task, held)| task_state(task, held) == State::Paused) => State::Paused,
-        // Its node is back, and it has yet to be looked at.
+        // The replica's node is back, and its containers have yet to be looked at.
         _ if record.state == State::Lost && needed().any(|(_, held)| situation.looks_at(held).probes == 0) => {
             State::Lost
         }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub const NODE_REMOVED: &str = "node_removed";
 
-/// It is woken when its node returns or is forced out.
+/// This recheck is only a fallback: the sandbox is woken when its node returns or is forced out.
 const LOST_RECHECK: Duration = Duration::from_secs(600);
 
 impl Situation<'_> {
@@ -26,7 +26,8 @@ impl Situation<'_> {
         Some(Step::Retire { allocation: held.id.clone(), stage: Stage::Removing, error })
     }
 
-    /// One that moved while it was asleep has volumes and no container. It must not wake with empty ones unasked.
+    /// A sandbox that moved while it was asleep has volumes and no container. If its node is forced out, the sandbox
+    /// must not wake with empty volumes unasked.
     pub fn write_off_volumes(&self) -> Option<Step> {
         let group = self.groups.iter().find(|it| it.condition == Some(Condition::Removed) && is_anchored(it))?;
         let is_known = self.record.parked && self.record.error.as_ref().is_some_and(|it| it.code == NODE_REMOVED);

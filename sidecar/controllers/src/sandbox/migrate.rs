@@ -1,4 +1,4 @@
-//! Carries out the steps that `travel` plans.
+//! Carries out the steps that `migration` plans.
 
 use super::SandboxWork;
 use super::plan::{is_anchored, started_well};
@@ -14,7 +14,7 @@ use davit_shared::model::vocabulary::{Desired, Phase};
 use davit_shared::store::{Archiving, Migration, Outcome};
 use std::time::Duration;
 
-/// After a move has failed. Each try stops a sandbox that is running.
+/// How long a running sandbox stays on its node after a move has failed, since each try stops the sandbox.
 const STAY: Duration = Duration::from_secs(300);
 const STAY_STOPPED: Duration = Duration::from_secs(60);
 const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
@@ -32,13 +32,15 @@ impl SandboxWork {
         self.groups.iter().find(|group| group.id == *id).expect("the planner names what it was shown")
     }
 
-    /// Scripts do not say again what is amiss with each group's node.
+    /// Takes the groups that a script returned, but keeps their conditions: scripts do not say again what is amiss with
+    /// each group's node.
     fn regroup(&mut self, groups: Vec<Group>) {
         let condition = |new: &Group| self.groups.iter().find(|old| old.id == new.id).and_then(|old| old.condition);
         self.groups = groups.into_iter().map(|new| Group { condition: condition(&new), ..new }).collect();
     }
 
-    /// With no room it keeps its place in the line, and is looked after where it is meanwhile.
+    /// Reserves capacity on another node. With none free, the sandbox keeps its place in the wait queue, and is
+    /// reconciled on its present node meanwhile.
     pub(super) async fn depart(&mut self, work: &mut Work, from: Id, needs: Needs) -> Result<(), WorkError> {
         let migration = Migration { takes_over: Some(from), ..Migration::default() };
         match self.place(work, needs.request(None, migration), None).await {
@@ -71,7 +73,8 @@ impl SandboxWork {
         Ok(())
     }
 
-    /// Drops the group, so that the next try may use another node, and has what was running run again.
+    /// Calls off a failed move. Drops the new group, so that the next try may use another node, and restarts the
+    /// container that was running.
     async fn call_off(
         &mut self,
         work: &mut Work,

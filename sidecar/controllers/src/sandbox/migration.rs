@@ -1,8 +1,9 @@
-//! The part of the sandbox planner that takes it and its volumes to another node, or into the store.
+//! The part of the sandbox planner that takes a sandbox and its volumes to another node, or into the snapshot store.
 //!
-//! A new group *takes over* from the old one, which runs on until there is room, the image is there and it is their
-//! turn. Then the old one is stopped and the volumes are copied. Until the copies are stored as whole the new group can
-//! be dropped; from then on the old one is *given up*, and is removed once the new one is ready.
+//! A new group *takes over* from the old group, which runs on until the new node has capacity and the image, and it is
+//! the sandbox's turn to copy. Then the old group is stopped and the volumes are copied. Until the copies are stored as
+//! whole the new group can be dropped; from then on the old group is *given up*, and is removed once the new one is
+//! ready.
 
 use super::plan::{Situation, is_anchored, is_up};
 use super::step::{Needs, Step};
@@ -22,7 +23,7 @@ impl<'a> Situation<'a> {
         self.groups.iter().find(|old| Some(&old.id) == group.takes_over.as_ref())
     }
 
-    /// The group that is taking over, unless that has become pointless or impossible.
+    /// The group that is taking over, unless the takeover has become pointless or impossible.
     pub fn successor(&self) -> Option<&'a Group> {
         self.groups.iter().find(|new| {
             let Some(old) = self.predecessor(new) else { return false };
@@ -33,14 +34,15 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// Whether a group may be left for another node, where its own has no room for it.
+    /// Whether the sandbox may leave a group for another node, when the group's own node has no capacity for it.
     fn may_migrate(&self, group: &'a Group) -> bool {
         let may =
             if is_anchored(group) { self.keeps(group) } else { self.wanted.is_some_and(|wanted| wanted.reschedule) };
         may && !self.record.hidden && self.successor().is_none()
     }
 
-    /// What goes with a request for room in this group, or in a new one. `spare` is the id of the group that it may leave for.
+    /// The migration options that go with a request for capacity in this group, or in a new group. `spare` is the id of
+    /// the group that the sandbox may leave for.
     pub fn migration(&self, group: Option<&Id>, spare: Id) -> Migration {
         let may_leave = self.groups.iter().any(|held| Some(&held.id) == group && self.may_migrate(held));
         Migration {
@@ -56,7 +58,8 @@ impl<'a> Situation<'a> {
         self.groups.iter().filter(is_due).find(|group| self.may_migrate(group))
     }
 
-    /// What a user has asked for comes first, so this is only for when there is no job.
+    /// Begins a move off a draining node. What a user has asked for comes first,
+    /// so a move begins only when there is no job.
     pub fn depart(&self) -> Option<Step> {
         let old = self.migrating_group().filter(|_| !self.has_job && self.may_depart)?;
         let is_running = self.record.desired == Desired::Running && old.reserved;
@@ -74,7 +77,7 @@ impl<'a> Situation<'a> {
         Some(Step::Depart { from: old.id.clone(), needs })
     }
 
-    /// `None` once the group's volumes are whole.
+    /// The next step in filling the group's volumes, or `None` once they are whole.
     pub fn fill(&self, group: &Group) -> Option<Step> {
         if !is_unfilled(group) {
             return None;
@@ -94,7 +97,7 @@ impl<'a> Situation<'a> {
             .or_else(|| self.stop(|held| self.is_given_up(held) && is_up(held)))
     }
 
-    /// For when it has come to rest.
+    /// The step that archives the sandbox, if an archive is wanted. Call this once the sandbox has come to rest.
     pub fn archive(&self) -> Option<Step> {
         let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
         let group = self.groups.iter().find(|group| !group.given_up && (is_anchored(group) || reschedule))?;

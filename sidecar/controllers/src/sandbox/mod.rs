@@ -27,15 +27,15 @@ use wanted::Wanted;
 
 pub struct SandboxWork {
     record: Record,
-    /// `None` only while deleting, which must work even on a spec that a later release wrote.
+    /// What the spec asks for. `None` only while deleting, which must work even on a spec that a later release wrote.
     wanted: Option<Wanted>,
     groups: Vec<Group>,
     allocations: Vec<Allocation>,
     draining_until: Option<Moment>,
     driver: Driver,
-    /// To fill volumes.
+    /// The sandbox's turn to fill volumes, while it holds one.
     turn: Option<OwnedSemaphorePermit>,
-    /// Why it could not leave its node in this lease.
+    /// Why the sandbox could not leave its node in this lease.
     held_up: Option<Outcome>,
 }
 
@@ -56,8 +56,8 @@ impl SandboxWork {
         Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })
     }
 
-    /// A container's variables are fixed. So it is replaced when one of the sandbox's own secrets has a new
-    /// value, and by a restart when a stored one has.
+    /// A container's variables are fixed. So the container is replaced when one of the sandbox's inline secrets has a
+    /// new value, and by a restart when a stored secret has.
     async fn mark_old_secrets(&mut self, work: &mut Work) -> Result<(), WorkError> {
         let (services, record) = (work.services.clone(), &self.record);
         if record.desired != Desired::Running || record.parked {

@@ -1,9 +1,9 @@
 //! The sandbox planner: state and time in, one step out.
 //!
-//! A container that has been ready may hold a user's files. It is removed only by a delete, or once
-//! the container that replaces it is ready. It is given up with its node only if the spec says
-//! `reschedule`, or the node is forced out. A group whose volumes have been made outlives its containers, and
-//! is given up only on the same terms, or once they are elsewhere; `travel` and `loss` plan that.
+//! A container that has been ready may hold a user's files. It is removed only by a delete, or once the container that
+//! replaces it is ready. It is given up with its node only if the spec says `reschedule`, or the node is forced out. A
+//! group whose volumes have been made outlives its containers, and is given up only on the same conditions, or once the
+//! volumes are elsewhere; `migration` and `loss` plan that.
 
 use super::migration::is_unfilled;
 use super::step::{Needs, Step};
@@ -26,11 +26,11 @@ pub struct Situation<'a> {
     pub groups: &'a [Group],
     pub allocations: &'a [Allocation],
     pub looks: &'a HashMap<Id, Looks>,
-    /// It has gone idle, and a gateway may still have a request for it.
+    /// Set when the sandbox has gone idle: until this moment, a gateway may still have a request for it.
     pub draining_until: Option<Moment>,
-    /// It may fill volumes now.
+    /// Whether the sandbox may fill volumes now.
     pub has_turn: bool,
-    /// It has not already tried to leave its node in this lease.
+    /// Whether the sandbox may try to leave its node: it has not already tried in this lease.
     pub may_depart: bool,
     pub now: Moment,
 }
@@ -57,7 +57,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         },
     });
     match situation.mind_idleness(situation.mind_lost_nodes(step)) {
-        // Its job ends first.
+        // The sandbox's job ends first, and the move begins in the next lease.
         Step::Done { .. } if situation.has_job && situation.migrating_group().is_some() => {
             Step::Done { look_again: Some(Duration::ZERO) }
         }
@@ -89,7 +89,7 @@ fn started_before(allocation: &Allocation, generation: u64) -> bool {
     allocation.progress.start.is_some_and(|start| start.generation < generation)
 }
 
-/// Whether a restart has been asked for since it was last started.
+/// Whether a restart has been asked for since the allocation was last started.
 pub fn predates_restart(record: &Record, allocation: &Allocation) -> bool {
     !record.parked && started_before(allocation, record.restart_generation)
 }
@@ -99,13 +99,13 @@ impl<'a> Situation<'a> {
         is_up(allocation) && predates_restart(self.record, allocation)
     }
 
-    /// What has started well, and so keeps running although the generation has failed or been cancelled.
+    /// The allocation that has started well, and so keeps running although the generation has failed or been cancelled.
     pub fn survivor(&self) -> Option<&'a Allocation> {
         let find = |chosen: fn(&Allocation) -> bool| self.allocations.iter().find(|held| chosen(held));
         find(started_well).or_else(|| find(is_taking_over))
     }
 
-    /// What a pause freezes. One that is to leave its node is stopped instead.
+    /// The allocation that a pause freezes. An allocation that is to leave its node is stopped instead.
     pub fn sleeper(&self) -> Option<&'a Allocation> {
         self.survivor().filter(|held| self.condition(held) != Some(Condition::Draining) || !self.may_move(held))
     }
@@ -118,7 +118,7 @@ impl<'a> Situation<'a> {
         self.group_of(allocation).is_some_and(|group| group.given_up)
     }
 
-    /// Those that still stand for the sandbox.
+    /// The allocations that still stand for the sandbox.
     pub fn current(&self) -> impl Iterator<Item = &'a Allocation> {
         self.allocations.iter().filter(|held| !self.is_given_up(held))
     }
@@ -168,7 +168,7 @@ impl<'a> Situation<'a> {
         self.drive(Op::Stop, |held| chosen(held) && held.progress.stage != Stage::Stopped)
     }
 
-    /// Releases every group that is not `needed`. An empty one is forgotten.
+    /// Releases every group that is not `needed`. An empty group is forgotten.
     fn release(&self, needed: impl Fn(&'a Group) -> bool) -> Option<Step> {
         let holds_something =
             |group: &'a Group| group.reserved || self.within(&group.id).next().is_none() && !self.keeps(group);
@@ -187,13 +187,15 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// Before all else, so that a member is never taken for a sandbox that has been ready.
+    /// Takes over a claimed pool member. This step comes before all others, so that a member is never taken for a
+    /// sandbox that has been ready.
     fn take_claim(&self) -> Option<Step> {
         let is_member = |held: &&Allocation| !held.progress.claimed && started_before(held, self.record.claimed_in);
         self.allocations.iter().find(is_member).map(|held| Step::Claim(held.id.clone()))
     }
 
-    /// A request that came just as it went idle wakes it, and so is not frozen or cut off halfway.
+    /// Waits for the gateways. A request that came just as the sandbox went idle wakes the sandbox, and so is not
+    /// frozen or cut off halfway.
     fn await_gateways(&self) -> Option<Step> {
         let left = Some(self.draining_until?.since(self.now)).filter(|left| !left.is_zero())?;
         Some(Step::Wait { reason: "the gateways to let go of it".into(), look_again: left.min(DRAIN_RECHECK) })
@@ -235,7 +237,7 @@ impl<'a> Situation<'a> {
         let is_in_the_way = |held: &Allocation| {
             self.is_given_up(held) || self.condition(held) == Some(Condition::Draining) && self.may_move(held)
         };
-        // With no job, what woke it may be that something else started its container.
+        // With no job, the sandbox may have been woken because something else started its container.
         let needs_a_look = |held: &Allocation| {
             !self.has_job && self.condition(held) != Some(Condition::Lost) && !self.looks_at(held).seen_stopped
         };
@@ -252,7 +254,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// A group that the spec has to make do with. What moves under a parked generation does not go by the spec.
+    /// The group that the sandbox must stay in for its volumes, whatever the spec asks. There is none under a parked
+    /// generation, since a move then does not go by the spec.
     fn anchor(&self) -> Option<&'a Group> {
         self.groups.iter().find(|group| self.keeps(group) && !self.record.parked)
     }
@@ -275,7 +278,7 @@ impl<'a> Situation<'a> {
                 && self.predecessor(group).is_none()
                 && (self.keeps(group) || self.anchor().is_none() && !is_leaving && has_purpose(group))
         };
-        // Two suit when a move is called off midway. Stay with the one that is further along.
+        // Two groups suit when a move is called off midway. Stay with the one that is further along.
         let standing = |group: &&'a Group| self.within(&group.id).map(|held| (is_up(held), !held.progress.used)).max();
         self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
     }
@@ -293,10 +296,11 @@ impl<'a> Situation<'a> {
         let fits = |held: &&Allocation| {
             held.equivalent() == wanted.container && held.progress.replaced_in != Some(self.record.generation)
         };
-        // Two fit when a restart for new secrets was called off. Stay with the one that has the files.
+        // Two allocations fit when a restart for new secrets was called off. Stay with the one that has the files.
         let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
         let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
-        // A backup may have left it frozen, and it serves until its successor is about to start.
+        // A backup may have left the old container frozen,
+        // and that container serves until its successor is about to start.
         let may_be_frozen = |held: &Allocation| {
             let is_unseen = self.looks_at(held).probes == 0 && self.condition(held) != Some(Condition::Lost);
             is_outdated(held) && held.progress.stage == Stage::Running && !held.volumes.is_empty() && is_unseen
@@ -304,11 +308,11 @@ impl<'a> Situation<'a> {
         if let Some(step) = self.drive(Op::Probe(Duration::ZERO), may_be_frozen) {
             return step;
         }
-        // While an old container runs beside the new one, the group holds room for the larger.
+        // While an old container runs beside the new one, the group reserves capacity for the larger.
         let beside = at_home().filter(|held| held.progress.stage != Stage::Stopped);
         let shape = beside.fold(wanted.container.shape, |shape, held| shape.peak(held.spec.shape));
 
-        // The old one keeps its room until its volumes have been copied, in case that fails.
+        // The old group keeps its reservation until its volumes have been copied, in case the copy fails.
         let is_fallback = |old: &Group| {
             self.groups
                 .iter()
@@ -338,7 +342,7 @@ impl<'a> Situation<'a> {
             .unwrap_or(Step::Done { look_again: allocation::next_probe(current) })
     }
 
-    /// `None` once the goal is reached.
+    /// The allocation's next step towards the goal, or `None` once the goal is reached.
     fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
         let id = allocation.id.clone();
         let is_pulled = !matches!(allocation.progress.stage, Stage::Placed | Stage::Removing);
@@ -348,7 +352,7 @@ impl<'a> Situation<'a> {
         let asked = (self.has_job || self.record.pending_update.is_some()) && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
         let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
-        // It is meant to end, and has no check that it would have had to pass first.
+        // The container is meant to end, and has no check that it would have had to pass first.
         let is_one_off = wanted.restart == Restart::Never && allocation.spec.checks.is_empty();
         Some(match allocation::next(goal, allocation, &wanted.setup, self.looks_at(allocation), self.now) {
             Next::Reached => return None,

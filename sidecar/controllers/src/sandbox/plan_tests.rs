@@ -88,7 +88,7 @@ impl World {
         progress.last_exit = Some(Exit { at: self.now, code, cause, logs: None });
     }
 
-    /// Takes the planner's step. False at rest.
+    /// Takes the planner's step. Returns false once the sandbox is at rest.
     fn step(&mut self, log: &mut Vec<String>) -> bool {
         match plan(&self.situation()) {
             Step::Done { .. } | Step::Wait { .. } => return false,

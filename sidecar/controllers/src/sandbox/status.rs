@@ -11,7 +11,7 @@ use davit_shared::model::vocabulary::{Desired, State};
 use davit_shared::store::Outlet;
 use std::time::Duration;
 
-/// As of just before `step` is taken.
+/// The sandbox's state and status, as of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
     let shown = foremost(situation.current());
     let state = state(situation, shown, step);
@@ -27,7 +27,7 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
 fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> State {
     let record = situation.record;
     let settled = matches!(step, Step::Done { .. } | Step::Drive(_, Op::KeepStopped));
-    // It is moved or archived without waking.
+    // A sleeping sandbox is moved or archived without waking.
     let is_asleep = settled
         || (matches!(record.state, State::Stopped | State::Archived)
             || matches!(step, Step::Archive(_) | Step::Fill(_)))
@@ -53,7 +53,7 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         _ if record.desired == Desired::Deleted => State::Deleting,
         _ if record.error.as_ref().is_some_and(|error| error.code == NODE_REMOVED) => State::Lost,
         _ if situation.current().any(is_lost) => State::Lost,
-        // Its node is back, and its container has yet to be looked at.
+        // The sandbox's node is back, and its container has yet to be looked at.
         Some(held)
             if record.state == State::Lost && *step == Step::Drive(held.id.clone(), Op::Probe(Duration::ZERO)) =>
         {
@@ -72,7 +72,7 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
     }
 }
 
-/// Why its state is changing, where no job says.
+/// Why the sandbox's state is changing, where no job says.
 pub fn reason(situation: &Situation<'_>) -> Option<String> {
     situation.current().find_map(|held| {
         let failing = held.progress.checks.iter().find(|check| check.failures > 0);

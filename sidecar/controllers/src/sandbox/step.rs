@@ -8,7 +8,7 @@ use davit_shared::model::spec::{Arch, Container, Name, NodeSelector, Shape};
 use davit_shared::store::{GroupRequest, Migration};
 use std::time::Duration;
 
-/// What a group needs of a node. One that is already placed keeps its node, whatever this says.
+/// What a group needs of a node. A group that is already placed keeps its node, whatever its needs are.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
     pub shape: Shape,
@@ -18,7 +18,7 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// With no `group`, for a new one.
+    /// The placement request for `group`, or for a new group if that is `None`.
     pub fn request(self, group: Option<Id>, migration: Migration) -> GroupRequest {
         let (Self { shape, region, arch, selector }, id) = (self, group.unwrap_or_else(|| Id::random("group")));
         GroupRequest { id, shape, region, arch, selector, own_network: false, migration }
@@ -27,18 +27,18 @@ impl Needs {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
-    /// Reserve room for a group, or for a new one, and perhaps add a container to it.
+    /// Reserve capacity for a group, or for a new group, and perhaps add a container to it.
     Place {
         group: Option<Id>,
         needs: Needs,
         container: Option<Box<Container>>,
     },
-    /// Give a group's reservation back. Unless it is to be kept, one that is empty is forgotten.
+    /// Give a group's reservation back. An empty group is forgotten, unless `keep` is set.
     Release {
         group: Id,
         keep: bool,
     },
-    /// Reserve room on another node, for a group that is to take over.
+    /// Reserve capacity on another node, for a group that is to take over.
     Depart {
         from: Id,
         needs: Needs,
@@ -55,7 +55,7 @@ pub enum Step {
     /// Fail the job.
     Refuse(Failure),
     Drive(Id, Op),
-    /// A start that is slow to pass its checks.
+    /// Wait for a starting container that is slow to pass its checks.
     AwaitHealth {
         allocation: Id,
         reason: String,

@@ -1,4 +1,4 @@
-//! What a sandbox's spec asks for, with its template's filled in.
+//! What a sandbox's spec asks for, with its template's fields filled in.
 
 use crate::allocation::Setup;
 use davit_shared::model::record::{Blueprints, Record};
@@ -8,7 +8,7 @@ use davit_shared::model::vocabulary::Phase;
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub container: Container,
-    /// The sandbox's own, without its template's.
+    /// The sandbox's own variables, without its template's.
     pub variables: Variables,
     pub setup: Setup,
     pub registry_secret: Option<SecretName>,

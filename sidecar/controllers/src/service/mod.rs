@@ -17,15 +17,16 @@ use plan::Situation;
 use resolve::Unmet;
 use std::time::Duration;
 
-/// Its replicas wake it, as does a service that it requires. A gateway or a node that it is waiting for does not.
+/// A service is woken by its replicas, and by a service that it requires. It is not woken by a gateway or a node that
+/// it is waiting for, so it rechecks.
 const RECHECK: Duration = Duration::from_secs(30);
 const HINDERED_RECHECK: Duration = Duration::from_secs(3);
 
 pub struct ServiceWork {
     view: ResourceView,
-    /// `None` only while deleting, which must work even on a spec that a later release wrote.
+    /// The service's spec. `None` only while deleting, which must work even on a spec that a later release wrote.
     spec: Option<ServiceSpec>,
-    /// A failure has changed its target since the snapshot.
+    /// Whether a failure has changed the service's target since the resource view was read.
     is_stale: bool,
 }
 
@@ -59,7 +60,8 @@ impl ServiceWork {
         Ok(())
     }
 
-    /// Answers with what it has to wait for first, if anything.
+    /// Resolves the target revision's digests and addresses. Returns what the service has to wait for first,
+    /// if anything.
     async fn resolve(&mut self, work: &mut Work) -> Result<Option<String>, WorkError> {
         let (ResourceView { record, base, tcp_host, .. }, service_view) = (&self.view, self.service_view()?);
         let unresolved = service_view
@@ -91,7 +93,7 @@ impl Handler for ServiceWork {
         if std::mem::take(&mut self.is_stale) {
             self.change(work, &ServiceChange::default()).await?;
         }
-        // Pinning may take long, or keep failing.
+        // Resolving the target may take long, or keep failing, so failed replicas are mended first.
         let mut mends_first = self.has_failed_replica()?;
         loop {
             let blocked = if mends_first { None } else { self.resolve(work).await? };
@@ -129,7 +131,7 @@ impl Handler for ServiceWork {
             let recheck = if blocked.is_some() || plan.hindrance.is_some() { HINDERED_RECHECK } else { RECHECK };
             let until_due = plan.look_again.map(|at| at.since(work.now()));
             return Ok(match reason {
-                // Once the job has ended, it is looked at again to say what it still waits for.
+                // Once the job has ended, the service is looked at again to say what it still waits for.
                 Some(_) if standing.is_done && work.has_job => Outcome::Done { look_again: Some(Duration::ZERO) },
                 Some(reason) => {
                     let look_again = until_due.map_or(recheck, |due| due.min(recheck));

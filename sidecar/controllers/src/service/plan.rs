@@ -1,9 +1,9 @@
-//! The service planner: its replicas and the time in, one change to them out.
+//! The service planner: a service's replicas and the time in, one change to the replicas out.
 //!
-//! Each index is to have one replica of the revision that is aimed for, its *heir*. A deploy, a rollback, a drain
-//! and a death are then the same thing: an index with no heir. What serves meanwhile is retired only once the heir
-//! does, or within `max_unavailable`. Nothing is remembered between plans but back-offs, so any sidecar can go on
-//! from any point, and a newer deploy only changes what is aimed for.
+//! Each index is to have one replica of the revision that is aimed for, its *replacement*. A deploy, a rollback, a
+//! drain and a death are then the same thing: an index with no replacement. The replica that serves meanwhile is
+//! retired only once the replacement serves, or within `max_unavailable`. Nothing is remembered between plans but
+//! back-offs, so any sidecar can go on from any point, and a newer deploy only changes what is aimed for.
 
 use crate::allocation::{LONG_RUN, restart_delay};
 use crate::replica::plan::NODE_RESTARTED;
@@ -19,7 +19,7 @@ const NOT_ITS_FAULT: [&str; 3] = ["node_unreachable", "lease_lost", NODE_RESTART
 
 pub struct Situation<'a> {
     pub record: &'a Record,
-    /// `None` only while deleting, which must work even on a spec that a later release wrote.
+    /// The service's spec. `None` only while deleting, which must work even on a spec that a later release wrote.
     pub spec: Option<&'a ServiceSpec>,
     pub view: &'a ServiceView,
     pub setbacks: &'a [Setback],
@@ -30,7 +30,7 @@ pub struct Situation<'a> {
 #[derive(Debug, Default)]
 pub struct Plan {
     pub change: ServiceChange,
-    /// The request has failed. A deploy then aims for the stable revision again.
+    /// Why the request has failed, if it has. A deploy then aims for the stable revision again.
     pub failure: Option<Failure>,
     pub setbacks: Vec<Setback>,
     /// What stands in an index's way, other than a replica that is starting or leaving.
@@ -39,13 +39,13 @@ pub struct Plan {
     pub look_again: Option<Moment>,
 }
 
-/// One index.
+/// The replicas at one index of the service.
 pub struct ReplicaSlot<'a> {
     pub index: u32,
     pub replacement: Option<&'a ReplicaView>,
-    /// Those that are not leaving.
+    /// The index's other replicas that are not leaving.
     others: Vec<&'a ReplicaView>,
-    /// A replica, leaving or not, has the volumes that the heir is to mount.
+    /// Whether a replica, leaving or not, has the volumes that the replacement is to mount.
     is_mounted: bool,
 }
 
@@ -78,7 +78,7 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     let is_switching = situation.is_switching();
     let replacements_are_ready = slots.iter().all(|slot| slot.replacement.is_some_and(ReplicaView::is_ready));
     let surge = if spec.deploy.strategy == Strategy::Bluegreen { wanted } else { spec.deploy.max_surge().min(wanted) };
-    // What is on a node that cannot be reached may be there for long, and is not to hold its successor up.
+    // A replica on a node that cannot be reached may be there for long, and is not to hold up its replacement.
     let present =
         situation.view.replicas.iter().filter(|replica| !replica.node.as_ref().is_some_and(|node| node.is_offline));
     let mut budget = Budget {
@@ -116,7 +116,7 @@ fn condition(replica: &ReplicaView) -> Option<Condition> {
 }
 
 impl<'a> Situation<'a> {
-    /// Until its target is pinned, it goes on with what it had.
+    /// The revision that is aimed for. Until the target is resolved, the service goes on with its stable revision.
     pub fn aim(&self) -> Option<&'a RevisionRecord> {
         self.view.target.as_ref().filter(|target| target.resolved.is_some()).or(self.view.stable.as_ref())
     }
@@ -133,7 +133,7 @@ impl<'a> Situation<'a> {
         self.view.target.as_ref().is_some_and(|target| !self.is_stable(target.number))
     }
 
-    /// The new replicas are to be routed all at once, since there are old ones to switch from.
+    /// Whether the new replicas are to be routed all at once, since there are old ones to switch from.
     fn is_switching(&self) -> bool {
         self.spec.is_some_and(|spec| spec.deploy.strategy == Strategy::Bluegreen)
             && self.aim().is_some_and(|aim| !self.is_stable(aim.number))
@@ -168,7 +168,8 @@ impl<'a> Situation<'a> {
         replica.error.clone().filter(|_| replica.state == State::Failed).or(unhealthy)
     }
 
-    /// Whether it cannot stay where it is. One with a volume stays with it for as long as there is hope.
+    /// Whether the replica cannot stay on its node. A replica with a volume stays with the volume for as long as there
+    /// is hope for the node.
     fn is_displaced(&self, replica: &ReplicaView) -> bool {
         match condition(replica) {
             None => false,
@@ -178,7 +179,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Whether it could be its index's heir.
+    /// Whether the replica could be its index's replacement.
     fn fits(&self, replica: &ReplicaView) -> bool {
         self.is_aimed_for(replica.revision) && self.fault(replica).is_none() && !self.is_displaced(replica)
     }
@@ -216,7 +217,7 @@ impl<'a> Situation<'a> {
         let slot = |index| {
             let all = || self.view.replicas.iter().filter(move |replica| replica.index == index);
             let mut others: Vec<_> = all().filter(|replica| !replica.is_leaving()).collect();
-            // Two fit when a drain was called off, or a sick one got well. The older is further along.
+            // Two replicas fit when a drain was called off, or a sick replica got well. The older is further along.
             let replacement =
                 others.iter().copied().filter(|replica| self.fits(replica)).min_by_key(|replica| !replica.is_ready());
             others.retain(|replica| replacement.is_none_or(|replacement| replacement.id != replica.id));
@@ -238,7 +239,8 @@ impl<'a> Situation<'a> {
         plan.change.retire.extend(rest.map(|replica| replica.reference.clone()));
     }
 
-    /// Retires all beside the heir but the one that is best to serve until it does, so that there is room to surge.
+    /// Retires the slot's other replicas, so that a surge can add new ones. Keeps and returns the replica that is best
+    /// to serve until the replacement does.
     fn clear_out(
         &self,
         slot: &ReplicaSlot<'a>,
@@ -289,7 +291,7 @@ impl<'a> Situation<'a> {
             Some(Condition::Lost | Condition::Removed) if self.may_reschedule() => None,
             Some(Condition::Removed) => Some(format!("{whose}, to be deleted, since that node was forced out")),
             _ if node.is_offline => Some(format!("{whose}, which is offline")),
-            // It is not stopped for a successor that would have to wait.
+            // The old replica is not stopped for a replacement that would have to wait for capacity.
             _ if occupant.and_then(|replica| replica.shape).is_some_and(|held| !fits(held)) => {
                 Some(format!("room for a larger replica beside {whose}"))
             }
@@ -297,7 +299,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// Gives an index an heir, or makes way for one.
+    /// Gives an index a replacement, or makes way for one.
     fn fill(
         &self,
         spec: &ServiceSpec,
@@ -318,7 +320,8 @@ impl<'a> Situation<'a> {
         }
         let Some(kept) = kept else { return };
         let allowed = spec.deploy.max_unavailable().max((slot.is_mounted && kept.has_volumes).into()) as usize;
-        // One that does not serve costs nothing to lose, but may recover. So it waits while surge can do the work.
+        // A replica that does not serve costs nothing to lose, but may recover.
+        // So it stays while surge can do the work.
         if budget.unavailable < allowed || allowed > 0 && !kept.is_serving() {
             budget.unavailable += usize::from(kept.is_serving());
             self.retire(kept, plan);

@@ -118,7 +118,7 @@ impl World {
         assert!(deploy.strategy == Strategy::Rolling || serving.len() <= 1, "two revisions serve: {replicas:#?}");
     }
 
-    /// One replica that is starting or leaving gets there.
+    /// Has one replica that is starting or leaving finish doing so.
     fn advance(&mut self, rng: &mut Rng) {
         self.now = self.now + Duration::from_secs(1);
         let moving =

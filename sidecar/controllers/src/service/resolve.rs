@@ -19,12 +19,12 @@ use std::time::Duration;
 const RATE_LIMIT_RECHECK: Duration = Duration::from_secs(2);
 
 pub enum Unmet {
-    /// What it is waiting for.
+    /// What the service is waiting for.
     NotYet(String),
     Never(Failure),
 }
 
-/// By variable.
+/// The address of each required service, by the name of the variable that is to hold it.
 pub fn addresses(release: &Release, view: &ServiceView, host: Option<&str>) -> Result<BTreeMap<String, String>, Unmet> {
     let address = |(variable, Requirement { service, port }): (&String, &Requirement)| {
         let other = view.required.get(service.as_str());
@@ -48,7 +48,8 @@ fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
     Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull }
 }
 
-/// With no node at all, it stands in line for a replica's room, which is what has a fleet buy one.
+/// Finds a node to ask the registry from. With no node at all, the service joins the wait queue for one replica's
+/// capacity, which is what has a fleet buy a node.
 async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, WorkError> {
     let (selector, region) = (release.selector(), release.region(0));
     loop {
@@ -69,7 +70,8 @@ async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, Wo
     }
 }
 
-/// By task. An image that cannot be had fails the deploy here, before anything has been stopped for it.
+/// The digest of each task's image, by task name. An image that cannot be had fails the deploy here, before anything
+/// has been stopped for it.
 pub async fn digests(
     work: &mut Work,
     record: &Record,
@@ -98,7 +100,7 @@ pub async fn digests(
                 let is_local = work.interruptible(runtime.image_id(&image)).await?.is_ok_and(|id| id.is_some());
                 let earlier = view.stable.as_ref().and_then(|stable| stable.resolved.as_ref());
                 let had_digest = earlier.is_some_and(|Embedded(resolved)| resolved.digests.contains_key(&name));
-                // A registry that has it and is down must not pass for one that never did.
+                // A registry that has the image and is down must not pass for a registry that never had it.
                 if !is_local || record.project != Project::default() || had_digest && !fault.is_permanent() {
                     return Err(failed(fault));
                 }
@@ -108,8 +110,8 @@ pub async fn digests(
     Ok(digests)
 }
 
-/// A replica with a volume stops before its successor starts, so its node fetches the images first. What fails
-/// here is tried again, and reported, by the successor.
+/// A replica with a volume stops before its replacement starts, so its node fetches the images first. A pull that fails
+/// here is tried again, and reported, by the replacement.
 pub async fn prefetch(
     work: &mut Work,
     record: &Record,

@@ -8,9 +8,9 @@ use davit_shared::model::vocabulary::{Desired, Phase, State};
 
 pub struct Standing {
     pub state: State,
-    /// What it has yet to do, if anything, and in which phase.
+    /// What the service has yet to do, if anything, and in which phase.
     pub waiting_for: Option<(Phase, String)>,
-    /// Its job, if it has one, is over.
+    /// Whether the service's job, if it has one, is over.
     pub is_done: bool,
     /// A reservation that no replica is about to take over.
     pub spare_reservation: Option<Id>,
@@ -28,7 +28,7 @@ fn awaited(replica: &ReplicaView) -> (Phase, String) {
     (phase, format!("replica {} of revision {} {what}", replica.name, replica.revision))
 }
 
-/// `blocked` is what keeps its target from being pinned.
+/// `blocked` is what keeps the service's target revision from being resolved.
 pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Standing {
     let (record, replicas, slots) = (situation.record, &situation.view.replicas, situation.slots());
     let awake = &slots[..situation.awake() as usize];

@@ -22,8 +22,8 @@ pub fn due(record: &Record, interval: Duration) -> Moment {
     }
 }
 
-/// With no answer, what was last known stands. If the image cannot be had, a member's failure says why.
-/// `None` if nothing is known, and there is no node to ask from.
+/// Asks the registry what the image is. With no answer, what was last known stands. If the image cannot be had, a pool
+/// member's failure says why. Returns `None` if nothing is known, and there is no node to ask from.
 pub async fn check(
     work: &Work,
     record: &Record,

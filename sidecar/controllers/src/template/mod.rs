@@ -13,7 +13,7 @@ use davit_shared::model::vocabulary::{Desired, State};
 use davit_shared::store::{Outcome, PoolChange};
 use std::time::Duration;
 
-/// It is woken when a node becomes healthy.
+/// This recheck is only a fallback: the template is woken when a node becomes healthy.
 const NO_NODE_RECHECK: Duration = Duration::from_secs(60);
 
 pub async fn reconcile(
@@ -40,7 +40,7 @@ pub async fn reconcile(
         let plan = plan::plan(&spec.pool.unwrap_or_default(), &pool, work.now());
         work.show(State::Active, &TemplateStatus { target: plan.target });
         if plan.add == 0 && plan.discard.is_empty() {
-            // Members wait in line even so, which is what has a fleet buy the first node.
+            // Even with no node, members join the wait queue, which is what has a fleet buy the first node.
             let no_node = record.image.is_none().then_some("a healthy node, to look its image up from");
             let next_check = no_node.map_or_else(|| image::due(&record, interval), |_| work.now() + NO_NODE_RECHECK);
             let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());

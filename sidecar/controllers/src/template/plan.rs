@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// A pool aims to hold as many members as were asked for within this long, or within `idle_ttl` if that is less.
 const DEMAND_WINDOW: Duration = Duration::from_secs(60);
-/// Half of a node's turns to start, so that a refill never has them all.
+/// The most members that start at once: half of a node's turns to start, so that a refill never has them all.
 const STARTING_AT_ONCE: usize = 4;
 /// Nothing wakes a pool when its project's use falls.
 const QUOTA_RECHECK: Duration = Duration::from_secs(10);
@@ -18,7 +18,7 @@ pub struct Plan {
     pub target: u32,
     pub add: u32,
     pub discard: Vec<Ref>,
-    /// Why it stays below its target.
+    /// Why the pool stays below its target.
     pub waiting_for: Option<&'static str>,
     /// When time alone would change the plan.
     pub look_again: Option<Moment>,
@@ -31,7 +31,7 @@ pub fn plan(spec: &PoolSpec, pool: &PoolView, now: Moment) -> Plan {
     let (target, size) = (lapses.len().min(max).max(min), pool.members.len());
     let quota_left = pool.quota_left.unwrap_or(i64::MAX);
 
-    // Those that are not ready are the least loss, and then those that have waited longest.
+    // Members that are not ready are the least loss, and then the members that have waited longest.
     let mut members: Vec<_> = pool.members.iter().collect();
     members.sort_by_key(|member| (member.ready, member.since));
     let excess = size.saturating_sub(max).max(quota_left.min(0).unsigned_abs() as usize).min(size);

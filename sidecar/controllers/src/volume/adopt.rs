@@ -56,7 +56,7 @@ impl<'a> Search<'a> {
         Ok(search)
     }
 
-    /// Other than this one, each with how many volumes and snapshots it has.
+    /// The installations other than this one, each with how many volumes and snapshots it has.
     pub async fn installations(&self) -> Result<BTreeMap<Id, [usize; 2]>> {
         let mut all = BTreeMap::<_, [usize; 2]>::new();
         self.volumes.iter().for_each(|it| all.entry(it.found.installation.clone()).or_default()[0] += 1);
@@ -70,7 +70,7 @@ impl<'a> Search<'a> {
         Ok(all)
     }
 
-    /// Oldest first.
+    /// The manifests of the installation's snapshots, oldest first.
     async fn manifests(&mut self, installation: &Id) -> Result<Vec<(Id, Project, Manifest)>> {
         let (Some(snapshot_store), mut all) = (self.snapshot_store, Vec::new()) else { return Ok(Vec::new()) };
         let read = stream::iter(snapshot_store.published(installation, None).await?)
@@ -85,7 +85,7 @@ impl<'a> Search<'a> {
         Ok(all)
     }
 
-    /// Of two whole copies, the newer is where a move was taking it.
+    /// Chooses one whole copy of each volume. Of two whole copies, the newer is where a move was taking the volume.
     fn whole_copies(&mut self, installation: &Id) -> BTreeMap<Id, OnNode> {
         let mut theirs: Vec<_> = self.volumes.extract_if(.., |it| it.found.installation == *installation).collect();
         theirs.sort_by_key(|it| it.found.created_at);
@@ -103,7 +103,7 @@ impl<'a> Search<'a> {
     pub async fn adopt(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
         let (manifests, copies) = (self.manifests(installation).await?, self.whole_copies(installation));
         let mut adoptions: Vec<_> = manifests.iter().map(of_snapshot).collect();
-        // A label cannot change, so a snapshot knows better who had the volume last.
+        // A volume's labels cannot change, so its newest snapshot knows better who had the volume last.
         let newest: BTreeMap<_, _> = manifests.iter().map(|it| (&it.2.volume.id, it)).collect();
         for id in copies.keys().chain(newest.keys().copied()).collect::<BTreeSet<_>>() {
             match of_volume(id, copies.get(id), newest.get(id).copied()) {
@@ -140,7 +140,8 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
     Adoption { project: project.clone(), id: id.clone(), owner: manifest.owner.clone(), found }
 }
 
-/// One that is on no node counts only if it was last archived. Otherwise it may be on a node that is yet to be added.
+/// A volume that is on no node counts only if it was last archived.
+/// Otherwise it may be on a node that is yet to be added.
 fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<&(Id, Project, Manifest)>) -> Option<Adoption> {
     let (manifest, found) = (newest.map(|(.., manifest)| manifest), copy.map(|copy| &copy.found));
     let restore_source = newest

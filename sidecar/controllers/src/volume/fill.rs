@@ -43,7 +43,7 @@ pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Work
     Ok(())
 }
 
-/// Answers with what was sent.
+/// Writes an archive into a volume on the node. Returns the checksum and counts of what was sent.
 async fn pour(
     node: &dyn Storage,
     name: &NodeName,
@@ -81,7 +81,7 @@ async fn read(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> 
     Ok(tar::in_chunks(archive.ok_or_else(|| CopyError::Missing(name.clone()))?, name))
 }
 
-/// From here on it counts as whole.
+/// Flushes and closes a filled volume. From then on the copy counts as whole.
 async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), TransferError> {
     work.while_wanted(node.flush_volume(volume)).await?.map_err(CopyError::on(name))?;
     Ok(work.outside(node.close_volume(volume)).await?.map_err(CopyError::on(name))?)
@@ -109,7 +109,7 @@ async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &Node
 async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), TransferError> {
     let source = borrow(work, &from.id).await?.map_err(CopyError::on(from))?;
     let target = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
-    // The move was made and its source deleted, in writes that Redis has since lost.
+    // With the source gone, the move may have been made already, in writes that Redis has since lost.
     if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(CopyError::on(from))? {
         let has_arrived =
             work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(CopyError::on(to))?;

@@ -25,7 +25,7 @@ impl Limit {
         Self { mib: disk.total * SNAPSHOT_DISKS, reason: "the volume is too large for a snapshot".into() }
     }
 
-    /// `bytes` is the sum so far, with the file at `path`.
+    /// Checks the limit. `bytes` is the sum of the lengths so far, including the file at `path`.
     pub fn check(&self, bytes: u64, path: &[u8]) -> Result<(), String> {
         if bytes <= self.mib << 20 {
             return Ok(());

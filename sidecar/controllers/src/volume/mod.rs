@@ -3,7 +3,7 @@
 //! - `reconcile`: the work on a volume resource.
 //! - `tar`: cuts a volume's archive into chunks, and works out its checksum as they pass.
 //! - `limit`: how large an archive may be.
-//! - `shelf`: snapshots in the store, and their format.
+//! - `snapshot_store`: snapshots in the store, and their format.
 //! - `fill`: gives a group's volumes their files, from a snapshot or another node.
 //! - `adopt`: finds what an earlier installation left.
 
@@ -30,7 +30,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
-/// Of each kind, in one sidecar. Each holds about 30 MiB.
+/// How many saves, and how many fills, one sidecar runs at once. Each holds about 30 MiB.
 const AT_ONCE: usize = 4;
 const TURN_POLL: Duration = Duration::from_millis(500);
 const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
@@ -38,7 +38,8 @@ const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
 /// What all of a sidecar's transfers share.
 pub struct Transfers {
     snapshot_store: Option<SnapshotStore>,
-    /// Apart, so that no backup holds up a sandbox that is waking.
+    /// The turns to save a snapshot. They are apart from the turns to fill, so that no backup holds up a sandbox that
+    /// is waking.
     pub saving: Turns,
     pub filling: Turns,
 }
@@ -46,7 +47,7 @@ pub struct Transfers {
 pub struct Turns(Arc<Semaphore>);
 
 impl Turns {
-    /// With none free, the lease goes back.
+    /// Takes a turn. With no turn free, the lease is given back.
     pub fn take(&self) -> Result<OwnedSemaphorePermit, WorkError> {
         self.0
             .clone()
@@ -94,7 +95,7 @@ impl CopyError {
         move |fault| Self::Node(node.clone(), fault)
     }
 
-    /// Also has a node that is to blame looked at.
+    /// Converts the error. If a node is to blame, this also has the node looked at.
     pub async fn into_work_error(self, work: &Work, phase: Phase) -> WorkError {
         let (code, is_permanent) = match &self {
             Self::Node(_, fault) => (fault.code(), false),
@@ -142,7 +143,8 @@ impl TransferError {
     }
 }
 
-/// After a read, however that ended. What this misses goes with the next read, or with the volume.
+/// Removes the helper container after a read, however the read ended. A container that this misses goes with the next
+/// read, or with the volume.
 pub async fn close_after_reading(node: &dyn Storage, volume: &VolumeOwner<'_>) {
     if !matches!(timeout(CLOSE_DEADLINE, node.close_volume(volume)).await, Ok(Ok(()))) {
         tracing::warn!(volume = %volume.id, "could not remove the container that it was read through");

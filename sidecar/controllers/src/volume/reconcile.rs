@@ -1,5 +1,5 @@
-//! A volume. Its sandbox makes it, uses it and moves it. What is left to do here is to remove its copies, and to take
-//! one that has no owner off a node that is draining.
+//! A volume. Its sandbox makes it, uses it and moves it. What is left to do here is to remove its copies, and to take a
+//! volume that has no owner off a node that is draining.
 
 use crate::allocation::semaphores;
 use crate::node::reach;
@@ -12,14 +12,15 @@ use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Archiving, Contents, Outcome};
 use std::time::Duration;
 
-/// It is woken when its node returns or is forced out.
+/// This recheck is only a fallback: the volume is woken when its node returns or is forced out.
 const LOST_RECHECK: Duration = Duration::from_secs(600);
-/// It is woken when its snapshot ends. This is to show why that is waiting.
+/// A resource that is being archived is woken when its snapshot ends.
+/// This recheck is to show why the snapshot is waiting.
 pub const ARCHIVE_RECHECK: Duration = Duration::from_secs(5);
 
 pub struct VolumeWork {
     record: Record,
-    /// One for each node that has a copy.
+    /// One group for each node that has a copy of the volume.
     copies: Vec<Group>,
 }
 

@@ -83,13 +83,13 @@ impl Place {
         self.path(CHUNKS).join(format!("{index:08}"))
     }
 
-    /// What its manifest is bound to, so that none can pass for another's.
+    /// What this try's manifest is bound to, so that no manifest can pass for that of another snapshot or try.
     fn binding(&self) -> String {
         format!("snapshot/{}/{}", self.snapshot, self.attempt)
     }
 }
 
-/// Tenants read this, and a store's own words name its address and its key's id.
+/// Shortens the error, since tenants read it, and a store's full message names the store's address and its key's id.
 impl From<object_store::Error> for CopyError {
     fn from(error: object_store::Error) -> Self {
         let cause = anyhow::Error::from(error).root_cause().to_string();
@@ -116,8 +116,8 @@ fn nonce(index: u64) -> Nonce {
     Nonce::assume_unique_for_key(u128::from(index).to_be_bytes()[4..].try_into().expect("it has 12 bytes"))
 }
 
-/// Fills a buffer on the blocking pool. The buffer is made here, since glibc keeps what each of that pool's many threads
-/// has allocated.
+/// Fills a buffer on the blocking pool. The buffer is made here, since glibc keeps what each of that pool's many
+/// threads has allocated.
 async fn filled<T: Send + 'static>(capacity: usize, fill: impl FnOnce(Vec<u8>) -> T + Send + 'static) -> T {
     let buffer = Vec::with_capacity(capacity);
     blocking::spawn(move || fill(buffer)).await
@@ -142,7 +142,7 @@ async fn unpack(cipher: Arc<LessSafeKey>, index: u64, mut packed: Vec<u8>) -> Op
     .await
 }
 
-/// So that it goes on while its caller is busy with the chunk before.
+/// Runs `work` as a task of its own, so that it goes on while the caller is busy with the chunk before.
 async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     AbortOnDropHandle::new(tokio::spawn(work)).await.expect("a chunk's task does not panic")
 }
@@ -156,7 +156,7 @@ impl SnapshotStore {
         Ok(self.keyring.current_id().map(drop).ok_or(KeyError::NoKey)?)
     }
 
-    /// It is not a snapshot until it has been [published](Self::publish).
+    /// Stores the chunks. They are not a snapshot until their manifest has been [published](Self::publish).
     pub async fn save(&self, place: &Place, chunks: Chunks) -> Result<Stored, CopyError> {
         let key = random_bytes();
         let cipher = cipher(&key);
@@ -196,7 +196,7 @@ impl SnapshotStore {
         read.await.map_err(|error| CopyError::Store(error.to_string()))
     }
 
-    /// And the project that it is of.
+    /// Reads a snapshot's manifest, and the project that the snapshot belongs to.
     pub async fn manifest(&self, place: &Place) -> Result<(Project, Manifest), CopyError> {
         let altered = |_| CopyError::from(KeyError::Altered);
         let Envelope { format, project, sealed } =
@@ -224,7 +224,7 @@ impl SnapshotStore {
         stream::iter(0..stored.chunks).map(get).buffered(IN_FLIGHT).boxed()
     }
 
-    /// Every try at it. Manifests go first, so that none outlasts its chunks.
+    /// Erases every try at a snapshot. Manifests go first, so that no manifest outlasts its chunks.
     pub async fn erase(&self, installation: &Id, snapshot: &Id) -> Result<(), CopyError> {
         for folder in [MANIFESTS, CHUNKS] {
             let prefix = Path::from_iter([installation.as_str(), folder, snapshot.as_str()]);
@@ -235,7 +235,7 @@ impl SnapshotStore {
         Ok(())
     }
 
-    /// Those that have anything in the store.
+    /// The installations that have anything in the store.
     pub async fn installations(&self) -> Result<Vec<Id>, CopyError> {
         let folders = self.objects.list_with_delimiter(None).await?.common_prefixes;
         Ok(folders
@@ -246,7 +246,7 @@ impl SnapshotStore {
             .collect())
     }
 
-    /// Of one snapshot, or of all.
+    /// The tries that have a manifest: those of one snapshot, or of all the installation's snapshots.
     pub async fn published(&self, installation: &Id, snapshot: Option<&Id>) -> Result<Vec<Place>, CopyError> {
         let prefix = Path::from_iter([installation.as_str(), MANIFESTS].into_iter().chain(snapshot.map(Id::as_str)));
         let found: Vec<_> = self.objects.list(Some(&prefix)).try_collect().await?;

@@ -1,5 +1,5 @@
-//! A volume's archive as it passes. The engine reports no file that it failed to read, and only ends the archive
-//! early, so each one is parsed to its end.
+//! A volume's archive as it streams through the sidecar. The engine reports no file that it failed to read, and only
+//! ends the archive early, so each archive is parsed to its end.
 
 use super::CopyError;
 use super::limit::Limit;
@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-/// Of the archive, in each of a snapshot's objects.
+/// How many bytes of the archive go in each of a snapshot's objects.
 pub const CHUNK_BYTES: usize = 2 << 20;
 pub const SILENCE: Duration = Duration::from_secs(120);
 /// An archive ends with two empty blocks, of which the parser takes one.
@@ -61,9 +61,10 @@ impl Read for Feed {
 /// Which bits of each entry's mode a checksum covers.
 #[derive(Clone, Copy)]
 pub enum Modes {
-    /// For an archive that is compared with itself, as a snapshot is.
+    /// The whole mode, for an archive that is compared with itself, as a snapshot is.
     AsArchived,
-    /// For archives from two nodes. Docker before 24 adds the file's type to its mode, and later engines do not.
+    /// Only the permission bits, for archives from two nodes. Docker before 24 adds the file's type to its mode, and
+    /// later engines do not.
     Permissions,
 }
 
@@ -76,7 +77,7 @@ impl Modes {
     }
 }
 
-/// Times and users' names are left out, since they are not the same on every node.
+/// Works out an archive's checksum. Times and users' names are left out, since they are not the same on every node.
 fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result<Tree> {
     let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
     for entry in archive.entries()? {
@@ -106,8 +107,8 @@ fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result
 pub struct Audit(BoxFuture<'static, Result<Tree, CopyError>>);
 
 impl Audit {
-    /// The same chunks. They must be read to their end, and dropped, before [`Self::finish`]. They fail soon after the
-    /// header of a file that passes the limit.
+    /// Starts an audit, and returns the same chunks. They must be read to their end, and dropped, before
+    /// [`Self::finish`]. The stream fails soon after the header of a file that passes the limit.
     pub fn of(chunks: Chunks, modes: Modes, limit: Option<Limit>) -> (Chunks, Self) {
         let ((sender, receiver), failure) = (mpsc::channel(1), Arc::new(OnceLock::new()));
         let told = failure.clone();
@@ -136,7 +137,7 @@ fn copy_error(failure: Option<&io::Error>) -> CopyError {
     }
 }
 
-/// Reads it for its checksum alone.
+/// Reads an archive for its checksum alone.
 pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, CopyError> {
     let (chunks, audit) = Audit::of(chunks, modes, None);
     chunks.try_for_each(async |_| Ok(())).await?;
