@@ -41,7 +41,7 @@ pub struct Finding {
     pub check: String,
     pub verdict: Verdict,
     pub detail: String,
-    /// `None` where the detail has it, or none is needed.
+    /// How to fix the problem. `None` where `detail` already says how, or no fix is needed.
     pub fix: Option<String>,
 }
 
@@ -57,7 +57,7 @@ fn judged(check: &str, outcome: Result<impl Display, impl Display>, fix: &str) -
     outcome.map_or_else(|cause| failed(check, cause, fix), |detail| found(Verdict::Ok, check, detail))
 }
 
-/// `url` is the API's, if it was given by a flag.
+/// `url` is the API's address, if it was given by a flag.
 pub async fn examine(settings: &Settings, url: Option<String>) -> Vec<Finding> {
     let has_api = url.is_some() || settings.text("DAVIT_URL").is_some();
     let (api, seen_by_api) = api(settings.client(url, false), has_api).await;

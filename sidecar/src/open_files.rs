@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// macOS refuses a limit above this, although it calls its hard limit unlimited.
 const WITHOUT_HARD_LIMIT: u64 = 10_240;
 
-/// Raises it to the hard limit, which any process may do. Failing to raise it only keeps it.
+/// Raises the limit to the hard limit, which any process may do. A failure only leaves the limit as it was.
 pub fn raise_limit() {
     let limit = getrlimit(Resource::Nofile);
     let highest = limit.maximum.unwrap_or(WITHOUT_HARD_LIMIT);

@@ -24,11 +24,11 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-/// For requests in flight at shutdown. A held `?wait=` is cut off, and its write is stored anyway.
+/// How long requests in flight have at shutdown. A held `?wait=` is cut off, and its write is stored anyway.
 pub const DRAIN: Duration = Duration::from_secs(2);
 const MINUTE_MS: i64 = 60_000;
 
-/// Cancelled by SIGINT or SIGTERM. A second one ends the process at once.
+/// A token that SIGINT or SIGTERM cancels. A second signal ends the process at once.
 pub fn shutdown_signal() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let shutdown = CancellationToken::new();
@@ -49,7 +49,7 @@ pub fn shutdown_signal() -> Result<CancellationToken> {
     Ok(shutdown)
 }
 
-/// Tells it from others of its kind, on this machine too.
+/// An id that tells this process from others of its kind, even on the same machine.
 pub fn process_id() -> String {
     format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6])
 }
@@ -60,7 +60,7 @@ pub async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
 
 async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToken) -> Result<()> {
     tracing::info!(address = %listener.local_addr()?, "listening");
-    // Failing to set it costs only latency.
+    // Failing to set `TCP_NODELAY` costs only latency.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
     let drained = async {
         shutdown.cancelled().await;
@@ -114,7 +114,7 @@ pub struct Sidecar {
     services: Arc<Services>,
 }
 
-/// It has no credentials in it, since `/v1/status` shows it.
+/// The snapshot store's location, with no credentials in it, since `/v1/status` shows it.
 fn store_location(settings: &Settings) -> Option<String> {
     let plain = |name| {
         let mut url = reqwest::Url::parse(&settings.text(name)?).ok()?;
@@ -173,7 +173,7 @@ impl Sidecar {
         Ok(Self { redis, services: services(settings, clients, options)? })
     }
 
-    /// `listener` serves its health and metrics.
+    /// `listener` serves the sidecar's health and metrics.
     pub async fn run(self, listener: Option<TcpListener>, shutdown: &CancellationToken) -> Result<()> {
         let SidecarIdentity { id, version, .. } = &self.services.identity;
         tracing::info!(sidecar = id, version, "the sidecar is starting");

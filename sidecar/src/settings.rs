@@ -92,7 +92,7 @@ impl Settings {
         self.unreadable.iter().find(|(name, _)| is_needed(name)).map_or(Ok(()), |(_, why)| bail!("{why}"))
     }
 
-    /// These alone.
+    /// Settings that hold only these values, with nothing from the environment or `.env`.
     pub fn of(values: &[(&str, &str)]) -> Self {
         let values = values.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
         Self { values, unreadable: BTreeMap::new() }
@@ -214,7 +214,7 @@ impl Settings {
         Ok(self.parsed("DAVIT_WEBHOOK_ALLOW")?.unwrap_or_default())
     }
 
-    /// Sets what is not set.
+    /// Gives a setting a value, unless it already has one.
     pub fn fill_in(&mut self, name: &'static str, value: impl FnOnce() -> Result<String>) -> Result<()> {
         if self.find(name).is_none() {
             self.values.insert(name.into(), value()?);
@@ -230,7 +230,7 @@ impl Settings {
         Ok(DockerConnector { access: self.access(serves_local)?, docker_host: self.text("DOCKER_HOST") })
     }
 
-    /// The CLI's client. `url` is that of `--url`.
+    /// The CLI's client. `url` is the value of `--url`.
     pub fn client(&self, url: Option<String>, json: bool) -> Result<Client> {
         Client::new(url.or_else(|| self.text("DAVIT_URL")), self.text("DAVIT_KEY"), json)
     }
@@ -262,7 +262,8 @@ impl Settings {
         self.find("DAVIT_JOIN_URL").map(read).transpose()
     }
 
-    /// The sidecar's own comes last. It is always there, since a server without it could never join.
+    /// The public keys for new servers. The sidecar's own key comes last, and is always included, since a server
+    /// without it could never join.
     fn public_keys(&self) -> Result<Vec<String>> {
         let read = |Found { name, value }| {
             PublicKey::from_openssh(&value).map_err(|_| anyhow!("{name}: must be a public key (`ssh-ed25519 AAAA…`)"))

@@ -25,10 +25,10 @@ use tokio::time::timeout;
 const COPY_DEADLINE: Duration = Duration::from_secs(6 * 3600);
 const VOLUME_PREFIX: &str = "vol_";
 
-/// An anonymous volume, as it is mounted inside one of Davit's.
+/// An anonymous volume, as it is mounted inside one of Davit's volumes.
 pub struct Anonymous {
     pub name: String,
-    /// From the top of Davit's volume.
+    /// The folder that the anonymous volume is mounted at, relative to the top of Davit's volume.
     pub folder: String,
 }
 
@@ -41,20 +41,20 @@ pub struct Displaced {
     folder: String,
     /// The file in the container that says that nothing is left to copy.
     marker: String,
-    /// The one at `folder`, and any inside that.
+    /// The anonymous volume at `folder`, and any that are mounted inside that folder.
     pub volumes: Vec<Anonymous>,
     has_files: bool,
-    /// It is empty, or a newer container has its own files there.
+    /// Whether the folder is passed over because it is empty, or a newer container has its own files there.
     is_passed_over: bool,
 }
 
-/// Each mount's volume and path: Davit's volumes, or the anonymous ones.
+/// Each mount's volume name and path: for Davit's volumes if `named`, and otherwise for the anonymous volumes.
 fn volumes(mounts: &[MountPoint], named: bool) -> impl Iterator<Item = (&str, &str)> {
     let all = mounts.iter().filter_map(|mount| Some((mount.name.as_deref()?, mount.destination.as_deref()?)));
     all.filter(move |(name, _)| name.starts_with(VOLUME_PREFIX) == named)
 }
 
-/// Each anonymous volume that is inside one of Davit's, after the name and the path of that.
+/// Each anonymous volume that is inside one of Davit's volumes, paired with that outer volume's name and path.
 fn nested(mounts: &[MountPoint]) -> impl Iterator<Item = ((&str, &str), Anonymous)> {
     volumes(mounts, false).filter_map(|(name, path)| {
         let around = volumes(mounts, true).filter_map(|outer| Some((outer, below(outer.1, path)?)));
@@ -88,7 +88,7 @@ fn displaced_in(container: &ContainerInspectResponse, volume: &str) -> Vec<Displ
 }
 
 impl DockerNode {
-    /// Those that have yet to be copied, the newest container's first.
+    /// The volume's displaced folders that have yet to be copied, with the newest container's folders first.
     async fn displaced(&self, volume: &Id) -> Result<Vec<Displaced>, Fault> {
         let mut filters = labels::any();
         filters.insert("volume".into(), vec![volume.to_string()]);
@@ -113,7 +113,7 @@ impl DockerNode {
         Ok(all)
     }
 
-    /// What a reader of the volume has to mount inside it.
+    /// The anonymous volumes that a reader of the volume has to mount inside it.
     pub(super) async fn anonymous_volumes(&self, volume: &Id) -> Result<Vec<Anonymous>, Fault> {
         let displaced = self.displaced(volume).await?.into_iter().filter(|found| !found.is_passed_over);
         Ok(displaced.flat_map(|found| found.volumes).collect())
@@ -129,7 +129,8 @@ impl DockerNode {
         self.merge_anonymous_volumes(&container).await
     }
 
-    /// Into each of this container's volumes, from whichever stopped containers have files that belong there.
+    /// Copies files into each of this container's volumes, from whichever stopped containers have files that belong
+    /// there.
     pub(super) async fn merge_anonymous_volumes(&self, container: &ContainerInspectResponse) -> Result<(), Fault> {
         let Some(owner) = container.config.as_ref().and_then(|config| labels::owner(config.labels.as_ref()?)) else {
             return Ok(());
@@ -137,7 +138,8 @@ impl DockerNode {
         let project = &owner.resource.project();
         for (name, _) in volumes(container.mounts.as_deref().unwrap_or_default(), true) {
             let volume = VolumeOwner { installation: &owner.installation, project, id: &name.into(), tag: None };
-            // The oldest are marked first, so that none is chosen after a crash in place of one that has been copied.
+            // The oldest containers are marked first, so that after a crash an older folder is not chosen in place of
+            // one that has been copied.
             for found in self.displaced(volume.id).await?.iter().rev().filter(|found| !found.is_running) {
                 if !found.is_passed_over {
                     self.merge(&volume, found).await?;
@@ -155,7 +157,8 @@ impl DockerNode {
         tracing::info!(volume = %volume.id, folder, "copying a container's anonymous volume into the volume");
         let (helper, inside) =
             (self.create_helper(HelperContainer::Merger, volume, &[]).await?, format!("{MOUNTED_AT}/{folder}"));
-        // What the anonymous volume has been hiding is kept beside it. After the first time, that is an earlier copy.
+        // The files that the anonymous volume has been hiding are kept in a folder beside it. This is done only once,
+        // since after the first time the hidden files are an earlier copy.
         let hidden = format!(".davit-hidden-{}", digest(&found.volumes[0].name));
         if self.stat(container, &format!("/{hidden}")).await?.is_none() {
             if self.has_files(&helper, &inside).await? {
@@ -173,7 +176,7 @@ impl DockerNode {
         self.remove_container(&helper).await
     }
 
-    /// Another container's files take this folder's place in the volume, so these are kept beside it.
+    /// Keeps this folder's files beside it, since another container's files take the folder's place in the volume.
     async fn set_aside(&self, volume: &VolumeOwner<'_>, found: &Displaced) -> Result<(), Fault> {
         let Displaced { container, mounted_at, folder, .. } = found;
         let hidden = format!(".davit-hidden-{}", digest(container));
@@ -186,7 +189,7 @@ impl DockerNode {
         self.remove_container(&helper).await
     }
 
-    /// A download that waits for its upload would stall a connection that the two shared.
+    /// Opens a connection for a download, which would stall a shared connection while it waits for its upload.
     async fn second_connection(&self) -> Result<Docker, Fault> {
         Ok(match &self.link {
             Link::Ssh(session) => Self::over_ssh(Arc::new(session.connect_again().await?)).await?.docker,
@@ -194,7 +197,7 @@ impl DockerNode {
         })
     }
 
-    /// Each end is a container and a path. The folder is copied into the second path, under its own name.
+    /// Copies the folder `from` into `into`, under its own name. Each argument is a container and a path.
     async fn copy_folder(&self, from: (&str, &str), into: (&str, &str)) -> Result<(), Fault> {
         let reader = timeout(CHANGE_DEADLINE, self.second_connection()).await;
         let reader = reader.map_err(|_| Fault::new(FaultKind::Engine, "could not connect again in time"))??;

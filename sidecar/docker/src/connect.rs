@@ -21,9 +21,9 @@ use std::time::Duration;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
-/// Longer than any call's own deadline, which is the one that counts.
+/// bollard's time-out is longer than any call's own deadline, which is the limit that counts.
 const BOLLARD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-/// Opening a channel costs a round trip, so some are kept.
+/// Opening an SSH channel costs a round trip, so some idle channels are kept.
 const IDLE_CHANNELS: usize = 16;
 
 impl DockerNode {
@@ -75,7 +75,7 @@ impl DockerNode {
         })
     }
 
-    /// A `GET` that bollard does not see, for an answer that it would misread.
+    /// Sends a `GET` without bollard, for an answer that bollard would misread.
     pub(super) async fn get_raw(&self, path: &str) -> anyhow::Result<Bytes> {
         let socket: Box<dyn Stream> = match (&self.link, self.host.as_deref().and_then(|host| host.split_once("://"))) {
             (Link::Ssh(session), _) => session.open_docker_socket().await?,

@@ -13,7 +13,7 @@ pub struct DockerConnector {
 }
 
 impl DockerConnector {
-    /// Tries SSH alone, to tell its faults from Docker's.
+    /// Tries the SSH login alone, to tell SSH's faults from Docker's.
     pub async fn try_login(&self, node: &KnownNode) -> Result<(), Fault> {
         let Some(target) = &node.spec.ssh else { return Ok(()) };
         in_time(self.access.log_in(target, node.known_host(), OWN_BACKLOG)).await.map(drop)

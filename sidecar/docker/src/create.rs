@@ -6,7 +6,8 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::CreateContainerOptions;
 use davit_runtime::{Fault, FaultKind, Launch};
 
-/// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these bound that work.
+/// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these two limits bound that
+/// work.
 const MAX_PATH_BYTES: usize = 1024;
 const MAX_DECLARED: usize = 64;
 
@@ -43,7 +44,8 @@ impl DockerNode {
         Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
     }
 
-    /// The caller removes it. One that a crash leaves goes with the next try, or as an orphan.
+    /// Creates a scratch container, which the caller removes. If a crash leaves the container behind, it is removed by
+    /// the next try, or as an orphan.
     pub(super) async fn create_scratch(&self, launch: &Launch<'_>, body: ContainerCreateBody) -> Result<String, Fault> {
         let name = launch.owner.scratch_name();
         if let Some(left) = within(READ_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?

@@ -19,8 +19,8 @@ fn keeps_layers_elsewhere(info: &SystemInfo) -> bool {
 }
 
 impl DockerNode {
-    /// With the containerd image store, images and containers' files can be on another disk than volumes. The use is
-    /// then that of the disk that is nearer to full, and the `total` is still that of the volumes' disk.
+    /// With the containerd image store, images and containers' files can be on another disk than volumes. The usage
+    /// then comes from the disk that is nearer to full, and `total` is still the size of the volumes' disk.
     pub(super) async fn disk(&self, info: &SystemInfo) -> Option<Disk> {
         let own = self.link.disk(info.docker_root_dir.as_deref()?).await?;
         let layers = if keeps_layers_elsewhere(info) { self.containerd_disk().await } else { None };

@@ -16,12 +16,13 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 const MARK: &str = "DAVIT_EXEC_ID";
-/// For the engine to notice that a killed process has gone.
+/// How long the engine is given to notice that a killed process has gone.
 const DEATH_NOTICED: Duration = Duration::from_millis(500);
 /// The engine's events for an exec's death, and for the lack of memory behind it, can come in either order.
 const OOM_BEFORE: Duration = Duration::from_secs(10);
 const OOM_AFTER: Duration = Duration::from_millis(250);
-/// On the node. Each exec leads a process group, and its pid is checked to be that container's still.
+/// Kills an exec from the node. Each exec leads a process group, and the script checks that the pid still belongs to
+/// the container.
 const KILL_GROUP: &str =
     r#"grep -qF "$2" "/proc/$1/cgroup" && { kill -KILL "-$1" || sudo -n sh -c 'kill -KILL "-$0"' "$1"; }"#;
 
@@ -82,7 +83,8 @@ impl DockerNode {
         Ok(within(READ_DEADLINE, self.docker.inspect_exec(process)).await?.pid.is_some_and(|pid| pid > 0))
     }
 
-    /// The container's own flag would not do: it stays set, and Docker 20.10 sets it only when the container exits.
+    /// Reads the engine's events, since the container's `OOMKilled` flag would not do: it stays set, and Docker 20.10
+    /// sets it only when the container exits.
     pub(super) async fn exec_met_oom(&self, container: &str, process: &str) -> Result<bool, Fault> {
         let now = within(READ_DEADLINE, self.docker.info()).await?.system_time;
         let Some(now) = now.and_then(|time| time.parse::<jiff::Timestamp>().ok()) else { return Ok(false) };
@@ -129,7 +131,8 @@ impl DockerNode {
         matches!(timeout(DEATH_NOTICED, self.await_exit(process)).await, Ok(Ok(_)))
     }
 
-    /// As the exec's own user: without `CAP_SYS_PTRACE`, even root cannot read another's variables.
+    /// Runs `kill.sh` as the exec's own user: without `CAP_SYS_PTRACE`, even root cannot read the variables of another
+    /// user's process.
     async fn sweep(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
         let command = ["sh", "-c", include_str!("kill.sh"), "sh", &format!("{MARK}={}", target.mark)].map(String::from);
         let config = ExecConfig {

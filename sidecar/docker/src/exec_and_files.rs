@@ -1,4 +1,4 @@
-//! [`Interior`] for a Docker engine.
+//! [`ExecAndFiles`] for a Docker engine.
 
 use crate::fault::within;
 use crate::{DockerNode, READ_DEADLINE};
@@ -68,7 +68,7 @@ fn read_stats(sample: ContainerStatsResponse, started: Option<Timestamp>) -> Sta
         busy.zip(seconds_since(read_before).filter(|seconds| *seconds > 0.0)).map(|(busy, seconds)| busy / seconds);
     let memory = sample.memory_stats.unwrap_or_default();
     let details = memory.stats.unwrap_or_default();
-    // Its name under cgroup v1, and under v2.
+    // The page cache is `total_inactive_file` under cgroup v1, and `inactive_file` under v2.
     let cache = details.get("total_inactive_file").or(details.get("inactive_file")).copied().unwrap_or(0);
     Stats {
         cpu: (cores.unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,

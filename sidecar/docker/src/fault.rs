@@ -36,7 +36,7 @@ pub fn of_docker(error: Error) -> Fault {
             Fault::new(kind_of(status_code, &message), message)
         }
         Error::DockerStreamError { error } => Fault::new(FaultKind::Engine, error),
-        // Its own text would quote the answer, which can hold a container's environment.
+        // bollard's error text would quote the answer, which can hold a container's environment.
         Error::JsonDataError { .. } | Error::JsonSerdeError { .. } => {
             Fault::new(FaultKind::Engine, "Docker's answer could not be read")
         }
@@ -75,11 +75,11 @@ pub fn of_pull(image: &Image, error: Error) -> Fault {
     Fault::new(kind, format!("could not pull {image}: {message}"))
 }
 
-/// Of reading or writing a path in a container.
+/// Classifies a fault from reading or writing a path in a container.
 pub fn of_path(fault: Fault) -> Fault {
     const REFUSALS: &[&str] =
         &["cannot overwrite", "not a directory", "resource busy", "read-only", "too many levels", "too many links"];
-    // Its own words go on to name the wrong path.
+    // The rest of the engine's message names the wrong path.
     if let Some((_, rest)) = fault.message.split_once("cannot overwrite directory ") {
         let folder = rest.split(" with non-directory").next().unwrap_or_default();
         return Fault::new(FaultKind::PathRefused, format!("{folder} is a folder; name a file in it"));

@@ -19,9 +19,9 @@ use tokio::time::timeout;
 
 const WRITE_DEADLINE: Duration = Duration::from_secs(300);
 pub const BLOCK: u64 = 512;
-/// Go's bit for a folder.
+/// The bit of Go's file mode that marks a folder.
 pub const FOLDER: u32 = 1 << 31;
-/// That, and Go's bits for a link, a device, a pipe and a socket.
+/// The bits of Go's file mode that mark a folder, a link, a device, a pipe and a socket.
 const NOT_A_FILE: u32 = FOLDER | 1 << 27 | 1 << 26 | 1 << 25 | 1 << 24;
 const MAX_TABLE_BYTES: u64 = 1024 * 1024;
 
@@ -94,7 +94,8 @@ impl DockerNode {
         self.docker.download_from_container(container, Some(options)).map_err(of_docker).boxed()
     }
 
-    /// `None` if nothing is there. It is refused if nothing can be, as below a file or in a loop of links.
+    /// `None` if nothing is at the path. The path is refused if nothing can be there, as below a file or in a loop of
+    /// links.
     async fn try_stat(&self, container: &str, path: &str) -> Result<Option<PathStatResponse>, Fault> {
         let options = ContainerArchiveInfoOptions { path: path.into() };
         match within(READ_DEADLINE, self.docker.get_container_archive_info(container, Some(options)).or_absent()).await
@@ -114,7 +115,7 @@ impl DockerNode {
         }
     }
 
-    /// Up to `count` from the start of the path's archive, of which no more is read.
+    /// Up to `count` headers from the start of the path's archive. The rest of the archive is not read.
     async fn headers(&self, container: &str, path: &str, count: usize) -> Result<Vec<Header>, Fault> {
         let read = async {
             let (mut tar, mut start) = (self.download(container, path), Vec::new());
@@ -139,7 +140,7 @@ impl DockerNode {
         self.headers(container, path, 1).await?.first().and_then(read).ok_or_else(|| not_given(path))
     }
 
-    /// Whether it is a folder with anything in it.
+    /// Whether the path is a folder with anything in it.
     pub(super) async fn has_files(&self, container: &str, path: &str) -> Result<bool, Fault> {
         let is_folder = self.stat(container, path).await?.is_some_and(|found| found.file_mode & FOLDER != 0);
         Ok(is_folder && self.headers(container, path, 2).await?.len() == 2)
@@ -187,7 +188,7 @@ impl DockerNode {
         }))
     }
 
-    /// Empty if the container has none that can be read.
+    /// The text of a table such as `/etc/passwd`, which is empty if the container has no such file that can be read.
     async fn read_table(&self, container: &str, path: &str) -> Result<String, Fault> {
         let found = self.read_archive(container, path).await?;
         let Some(archive) = found.filter(|archive| archive.file_size.is_some_and(|size| size <= MAX_TABLE_BYTES))
@@ -217,7 +218,7 @@ impl DockerNode {
         })
     }
 
-    /// Those of each [`ancestry`] that are not there, outermost first.
+    /// The folders of each [`ancestry`] that the container lacks, outermost first.
     pub(super) async fn missing_folders(
         &self,
         container: &str,
@@ -280,7 +281,7 @@ impl DockerNode {
         if all.is_empty() {
             return Ok(());
         }
-        // The engine would make them for root, and the container's user could not work in them.
+        // The engine would make missing folders for root, and the container's user could not work in them.
         if owner.0 != 0 {
             let above = all.iter().map(|(entry, _)| ancestry(&entry.path).into_iter().skip(1).collect()).collect();
             let missing = self.missing_folders(container, above).await?;

@@ -9,7 +9,7 @@ use davit_ssh::Link;
 use tokio::time::timeout;
 
 impl DockerNode {
-    /// `action` is `install` or `remove`. A fault if it is not known how that went.
+    /// `action` is `install` or `remove`. Answers with a fault if the script's outcome is not known.
     pub(super) async fn run_firewall(&self, action: &str, installation: &Id) -> Result<Firewall, Fault> {
         let absent = |why: &str| Firewall { active: false, error: Some(why.trim().into()) };
         if matches!(self.link, Link::Local) {

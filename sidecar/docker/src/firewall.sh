@@ -1,8 +1,8 @@
 #!/bin/sh
-# Runs on a node. `install BRIDGE PREFIX` bars the sandboxes' bridge from the node itself and from every address
-# that is not public, and the services' bridges, whose names begin with PREFIX, from link-local addresses and from
-# the ports that containers are published on. `remove BRIDGE PREFIX` undoes it. Each has one chain, named after it,
-# which is replaced whole.
+# Runs on a node. `install BRIDGE PREFIX` bars the sandboxes' bridge from the node itself and from every address that is
+# not public, and the services' bridges, whose names begin with PREFIX, from link-local addresses and from the ports
+# that containers are published on. `remove BRIDGE PREFIX` undoes it. BRIDGE and PREFIX each have one chain of the same
+# name, which is replaced whole.
 set -eu
 action=$1 sandboxes=$2 services=$3
 PATH=$PATH:/usr/sbin:/sbin
@@ -34,7 +34,8 @@ sandbox_rules() {
   done
 }
 
-# By the address that was dialled, which Docker may since have changed to a container's own.
+# The rules for published ports match the address that was dialled, which Docker may since have changed to a container's
+# own.
 service_rules() {
   let_through
   echo "-d 169.254.0.0/16 -j REJECT"
@@ -44,7 +45,8 @@ service_rules() {
   done
 }
 
-# Takes a chain, and the interfaces that enter it. Prints the rules that put it ahead of whatever has been added since.
+# Takes a chain, and the interfaces that enter it. Prints the rules that put the chain ahead of whatever has been added
+# since.
 attach() {
   for hook in $hooks; do
     case $present in
@@ -62,7 +64,7 @@ reaches_docker_user() {
     END { exit !found }'
 }
 
-# Docker takes the jump out for a moment whenever it makes a network.
+# Docker takes the jump to DOCKER-USER out for a moment whenever it makes a network.
 require_docker_user() {
   for _ in 1 2 3 4; do
     if reaches_docker_user; then return; fi
@@ -82,7 +84,7 @@ detach() {
 
 if [ "$action" = install ]; then
   present=$(as_root iptables -w -S INPUT)
-  # Without Docker's chain, Davit's still guard the node itself.
+  # Without Docker's chain, Davit's chains still guard the node itself.
   if more=$(as_root iptables -w -S DOCKER-USER 2>/dev/null); then present="$present $more"; else hooks=INPUT; fi
   {
     printf '*filter\n:%s - [0:0]\n:%s - [0:0]\n' "$sandboxes" "$services"

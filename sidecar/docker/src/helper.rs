@@ -1,5 +1,5 @@
-//! The engine reads and writes a volume's files only through a container that mounts it. A *porter* is such a
-//! container: made from an empty image, and never started. So no program is needed on the node, nor root.
+//! The engine reads and writes a volume's files only through a container that mounts it. A *helper container* does
+//! that: it is made from an empty image, and never started. So no program is needed on the node, nor root.
 
 use crate::anonymous::Anonymous;
 use crate::fault::{OrAbsent, within};
@@ -10,16 +10,17 @@ use davit_runtime::{Fault, VolumeOwner};
 use davit_shared::model::id::Id;
 use futures_util::TryStreamExt;
 
-/// It begins every name in a volume's archive, and so is part of the format of snapshots.
+/// Where a helper container mounts the volume. This path begins every name in a volume's archive, and so is part of the
+/// format of snapshots.
 pub const MOUNTED_AT: &str = "/volume";
 const EMPTY_TAR: [u8; 1024] = [0; 1024];
 
 #[derive(Clone, Copy)]
 pub enum HelperContainer {
     Reader,
-    /// While it exists, the volume is not known to be whole.
+    /// While this container exists, the volume is not known to be whole.
     Filler,
-    /// Takes the files of an [`Anonymous`] volume in.
+    /// Receives the files of an [`Anonymous`] volume.
     Merger,
 }
 
@@ -33,7 +34,7 @@ impl HelperContainer {
     }
 }
 
-/// No registry can have it.
+/// The name of the helper containers' empty image, which no registry can have.
 pub fn image(installation: &Id) -> String {
     format!("davit.invalid/porter:{installation}")
 }
@@ -49,7 +50,7 @@ impl DockerNode {
         Ok(())
     }
 
-    /// Answers with its id. The engine makes the volume too, if that is not there.
+    /// Answers with the helper container's id. The engine makes the volume too, if the volume is not there.
     pub(super) async fn create_helper(
         &self,
         helper: HelperContainer,
@@ -84,7 +85,7 @@ impl DockerNode {
         Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
     }
 
-    /// Its id. One with other labels is not ours.
+    /// The helper container's id, if it exists. A container with that name but other labels is not ours.
     pub(super) async fn find_helper(
         &self,
         helper: HelperContainer,

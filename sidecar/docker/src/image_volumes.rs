@@ -26,7 +26,8 @@ fn target(mount: &Mount) -> &str {
     mount.target.as_deref().unwrap_or_default()
 }
 
-/// Covers each `declared` path that is inside a volume. If there is any, the container needs the link.
+/// Covers each `declared` path that is inside a volume. Answers true if there is such a path, in which case the
+/// container needs the link.
 pub fn cover(host: &mut HostConfig, declared: &[String]) -> bool {
     let mounts = host.mounts.get_or_insert_default();
     let covered: Vec<_> = (declared.iter())
@@ -57,7 +58,7 @@ pub fn cover(host: &mut HostConfig, declared: &[String]) -> bool {
 }
 
 impl DockerNode {
-    /// A container whose anonymous volume holds the link. That volume lasts as long as any container has it.
+    /// Creates a container whose anonymous volume holds the link. That volume lasts as long as any container mounts it.
     pub(super) async fn create_link_holder(&self, launch: &Launch<'_>) -> Result<String, Fault> {
         let image = helper::image(&launch.owner.installation);
         self.ensure_helper_image(&image).await?;
@@ -68,7 +69,8 @@ impl DockerNode {
         Ok(holder)
     }
 
-    /// The engine makes a declared folder that is inside another one in that one's tmpfs, and not in the volume.
+    /// When one declared folder is inside another, the engine makes it in the outer folder's tmpfs, and not in the
+    /// volume.
     pub(super) async fn make_covered_folders(&self, id: &str, host: HostConfig) -> Result<(), Fault> {
         let covered: Vec<_> = host.tmpfs.unwrap_or_default().into_keys().collect();
         let inner = covered.iter().filter(|path| covered.iter().any(|outer| below(outer, path).is_some()));

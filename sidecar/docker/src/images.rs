@@ -36,7 +36,7 @@ fn with_url_safe_login(mut request: BollardRequest) -> BollardRequest {
 }
 
 impl DockerNode {
-    /// For the calls that carry a login.
+    /// The Docker client for the calls that carry a registry login.
     fn registry_client(&self) -> Docker {
         self.docker.clone().with_request_modifier(with_url_safe_login)
     }

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Runs inside a container, and kills every process that has the variable $1, with all that descend from one
-# or share its session. Each is stopped as it is found, so that none can fork or be orphaned meanwhile.
-# It uses only what is built into sh: the image may have nothing else, and no room for another process.
+# Runs inside a container, and kills every process that has the variable $1, with all that descend from such a process
+# or share its session. Each process is stopped as it is found, so that none can fork or be orphaned meanwhile. The
+# script uses only what is built into sh: the image may have nothing else, and no room for another process.
 mark=$1 caught=' ' found=yes
 
 is_marked() {
@@ -13,7 +13,7 @@ is_marked() {
 }
 
 is_kin() {
-  # A process chooses its own name, line ends and all, so the fields are counted from the end of that.
+  # A process chooses its own name, line ends and all, so the fields are counted from the end of the name.
   fields=
   while IFS= read -r line; do fields=$line; done <"$1/stat"
   # shellcheck disable=SC2086

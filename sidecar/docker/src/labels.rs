@@ -11,7 +11,7 @@ const INSTALLATION: &str = "davit.installation";
 const RESOURCE: &str = "davit.resource";
 const ALLOCATION: &str = "davit.allocation";
 const NODE: &str = "davit.node";
-/// For people who run `docker ps`.
+/// The name label is for people who run `docker ps`.
 const NAME: &str = "davit.name";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
@@ -51,7 +51,7 @@ pub fn installation(labels: &HashMap<String, String>) -> Option<Id> {
     labels.get(INSTALLATION).map(|id| id.as_str().into())
 }
 
-/// Its name, and its owner's.
+/// The volume's name and its owner, as its labels give them.
 pub fn volume_tag(labels: &HashMap<String, String>) -> Option<(String, ResourceName)> {
     let owner = Ref::from(labels.get(OWNER)?.as_str());
     Some((

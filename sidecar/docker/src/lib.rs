@@ -63,7 +63,7 @@ const POLL: Duration = Duration::from_millis(20);
 pub struct DockerNode {
     docker: Docker,
     link: Link,
-    /// Of a local engine, in the form of `DOCKER_HOST`.
+    /// The address of a local engine, in the form of `DOCKER_HOST`.
     host: Option<String>,
     /// How the firewall stood when it was last put in place over this connection, and when that was.
     firewall: tokio::sync::Mutex<Option<(Firewall, Instant)>>,
@@ -91,7 +91,7 @@ impl DockerNode {
         }
     }
 
-    /// Its anonymous volumes go with it.
+    /// Removes the container together with its anonymous volumes.
     async fn remove_container(&self, id: &str) -> Result<(), Fault> {
         let options = RemoveContainerOptions { force: true, v: true, link: false };
         let remove = async {

@@ -27,7 +27,7 @@ impl From<LogOutput> for Record {
         let (tag, message) = match output {
             LogOutput::StdOut { message } => (Tag::Stdout, message),
             LogOutput::StdErr { message } => (Tag::Stderr, message),
-            // No container has a terminal, and bollard takes the engine's errors for one's output.
+            // No container has a terminal, and bollard takes the engine's errors for a terminal's output.
             LogOutput::Console { .. } | LogOutput::StdIn { .. } => return Self::EngineError,
         };
         match message.iter().position(|byte| *byte == b' ') {
@@ -37,7 +37,8 @@ impl From<LogOutput> for Record {
     }
 }
 
-/// Both streams, since the newest record may be of either. The engine counts a `tail` over both in any case.
+/// Reads both stdout and stderr, since the newest record may be in either. The engine counts a `tail` over both in any
+/// case.
 fn records(
     docker: &Docker,
     container: &str,
@@ -49,7 +50,7 @@ fn records(
     docker.logs(container, Some(options)).map_ok(Record::from).map_err(of_docker).boxed()
 }
 
-/// `None` if the log is empty, or its last record is damaged.
+/// The time of the newest record. `None` if the log is empty, or its last record is damaged.
 async fn newest(docker: &Docker, container: &str) -> Result<Option<Time>, Fault> {
     Ok(match records(docker, container, Some(1), false).try_next().await? {
         Some(Record::Line(time, _)) => Some(time),
@@ -86,7 +87,7 @@ impl Reading {
     async fn has_fallen_short(&mut self) -> bool {
         match (&self.newest, &self.first_seen) {
             _ if self.has_seen_newest || self.query.tail == Some(0) => false,
-            // New output may have pushed that record out of the tail before it was read.
+            // New output may have pushed the newest record out of the tail before it was read.
             (Some(newest), Some(first)) => first < newest,
             (Some(_), None) => true,
             (None, Some(_)) => matches!(newest(&self.docker, &self.container).await, Ok(None)),

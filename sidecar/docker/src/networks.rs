@@ -1,5 +1,6 @@
-//! The bridges. Sandboxes share one, and replicas of one container another; on both, containers cannot reach each
-//! other. A group of several containers has its own, on a subnet that Davit assigns, since Docker's pools hold 31.
+//! The bridge networks. Sandboxes share one bridge, and single-container replicas share another; on both, containers
+//! cannot reach each other. A group of several containers has its own bridge, on a subnet that Davit assigns, since
+//! Docker's pools hold only 31 networks.
 
 use crate::fault::{OrAbsent, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
@@ -14,7 +15,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 /// Linux's limit for an interface's name.
 const BRIDGE_NAME_LENGTH: usize = 15;
-/// As in `firewall.sh`. It is cut into 1,024.
+/// The address range for groups, which `firewall.sh` also names. It is cut into 1,024 subnets.
 const GROUP_POOL: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 0);
 const GROUP_HOST_BITS: u32 = 6;
 
@@ -30,7 +31,7 @@ pub fn sandbox_bridge(installation: &Id) -> String {
     installation.to_name().chars().take(BRIDGE_NAME_LENGTH).collect()
 }
 
-/// Begins the name of every other bridge, so that one rule matches them all.
+/// The prefix of the name of every bridge except the sandboxes', so that one firewall rule matches them all.
 pub fn service_bridges(installation: &Id) -> String {
     let random = installation.as_str().rsplit('_').next().unwrap_or_default();
     format!("dv{random:.7}-")
@@ -63,7 +64,7 @@ fn request(installation: &Id, network: &Network) -> NetworkCreateRequest {
 }
 
 impl DockerNode {
-    /// The node's own, on Docker's default bridge.
+    /// The node's own address on Docker's default bridge.
     pub async fn default_bridge_address(&self) -> Option<IpAddr> {
         let ranges = self.docker.inspect_network("bridge", None).await.ok()?.ipam?.config?;
         // An engine's first start leaves the gateway out, which is then the range's first address.
@@ -76,7 +77,7 @@ impl DockerNode {
         Ok(within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_some())
     }
 
-    /// Old engines let two networks share a name, so it looks first.
+    /// Looks for the network before creating it, since old engines let two networks share a name.
     pub(super) async fn ensure_network(&self, installation: &Id, network: &Network) -> Result<(), Fault> {
         if !self.network_exists(installation, network).await? {
             within(CHANGE_DEADLINE, self.docker.create_network(request(installation, network))).await?;
@@ -84,7 +85,7 @@ impl DockerNode {
         Ok(())
     }
 
-    /// By id, each with the resource that it is for, if it is one group's.
+    /// The id of each of the installation's networks, with the resource that it is for if it belongs to one group.
     pub(super) async fn list_networks(&self, installation: &Id) -> Result<Vec<(String, Option<Ref>)>, Fault> {
         let ours = ListNetworksOptions { filters: Some(labels::filter(installation)) };
         let networks = within(READ_DEADLINE, self.docker.list_networks(Some(ours))).await?;

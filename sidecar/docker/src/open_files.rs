@@ -5,17 +5,18 @@ use bollard::models::ResourcesUlimits;
 use davit_runtime::{Fault, FaultKind};
 use tokio::time::timeout;
 
-/// As Docker gave before 29, and the most that Linux allows by default.
+/// The limit that Docker gave before version 29, which is also the most that Linux allows by default.
 const WANTED: i64 = 1 << 20;
-/// Prints the hard limit of each of the engine's processes, or else the login's. A container can give a process any
-/// name, but that has more than one number in `NSpid`.
+/// Prints the hard limit of each of the engine's processes, or else the login's limit. A container can give a process
+/// any name, but such a process has more than one number in `NSpid`.
 const HARD_LIMITS: &str = r#"
     for name in $(grep -lxE 'dockerd|containerd' /proc/[0-9]*/comm 2>/dev/null); do
       grep -qE '^NSpid:[[:space:]]*[0-9]+$' "${name%comm}status" && awk '/^Max open files/ { print $5 }' "${name%comm}limits"
     done 2>/dev/null | grep . || ulimit -Hn"#;
 
 impl DockerNode {
-    /// It is no more than the engine's own, since a container may then fail to start. `None` if the node cannot say.
+    /// A container's limit on open files. It is no more than the engine's own, since with a higher limit a container
+    /// may fail to start. `None` if the node cannot say.
     pub(super) async fn open_files_limit(&self) -> Result<Option<ResourcesUlimits>, Fault> {
         let ask = async || {
             let ran = timeout(READ_DEADLINE, self.link.shell(HARD_LIMITS, &[])).await;

@@ -8,10 +8,10 @@ use bollard::models::{
 use davit_runtime::{Launch, Network, VolumeOwner};
 use std::collections::HashMap;
 
-/// Enough for an image that starts as root, sets up its files and drops to another user.
+/// These capabilities are enough for an image that starts as root, sets up its files and drops to another user.
 const CAPABILITIES: &[&str] =
     &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"];
-/// Without it, sudo and sshd complain or fail at each use.
+/// Without this capability, sudo and sshd complain or fail at each use.
 const FOR_SUDO: &str = "AUDIT_WRITE";
 const MAX_PROCESSES: i64 = 2048;
 
@@ -27,7 +27,8 @@ fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
             typ: Some(MountType::VOLUME),
             source: Some(id.to_string()),
             target: Some(format!("/{}", wanted.path.relative())),
-            // For one that the engine finds missing and makes again, so that it is still known to be ours.
+            // The labels are for a volume that the engine finds missing and makes again, so that it is still known to
+            // be ours.
             volume_options: Some(MountVolumeOptions { labels: Some(labels::of_volume(&owner)), ..Default::default() }),
             ..Default::default()
         })
@@ -35,7 +36,7 @@ fn mounts(launch: &Launch<'_>) -> Vec<Mount> {
     launch.allocation.spec.volumes.iter().filter_map(mount).collect()
 }
 
-/// As `docker run --gpus all` asks.
+/// The request that `docker run --gpus all` makes.
 fn every_gpu() -> DeviceRequest {
     DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() }
 }
@@ -72,7 +73,7 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
         labels: Some(labels::of_container(launch)),
         exposed_ports: Some(bindings.keys().cloned().collect()),
         stop_signal: spec.stop.signal(),
-        // Davit runs the spec's checks; the image's own would only cost CPU.
+        // Davit runs the spec's checks; the image's own health check would only cost CPU.
         healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
         host_config: Some(HostConfig {
             network_mode: Some(network),
@@ -88,7 +89,7 @@ pub fn create_body(launch: &Launch<'_>) -> ContainerCreateBody {
             memory_reservation: Some(i64::from(spec.shape.mib) << 20),
             memory: Some(spec.memory_limit.bytes()),
             memory_swap: Some(spec.memory_limit.bytes()),
-            // It is only a ceiling: what is in `/dev/shm` counts against the memory limit.
+            // This size is only a ceiling: what is in `/dev/shm` counts against the memory limit.
             shm_size: Some(spec.memory_limit.bytes()),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("json-file".into()),

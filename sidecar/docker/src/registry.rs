@@ -56,7 +56,8 @@ pub struct Registries<'a> {
 }
 
 impl Registries<'_> {
-    /// Fails on any other answer. The engine then has to ask, since it may have certificates that a sidecar lacks.
+    /// Fails unless the registry answers with a digest or a rate limit. The engine then has to ask, since it may have
+    /// certificates that a sidecar lacks.
     pub async fn look_up(&self, image: &Image, credentials: Option<&Credentials>) -> Result<Answer> {
         let (host, repository) = locate(image);
         ensure!(!self.is_indirect(host), "the engine has a mirror or a proxy");
@@ -101,7 +102,8 @@ impl Registries<'_> {
             || address.is_some_and(|address| ranges.any(|range| range.contains(&address)))
     }
 
-    /// A login goes there, so it is plain HTTP only where the registry itself is, and the engine allows that.
+    /// The URL of the token service. A login is sent there, so the URL may be plain HTTP only if the registry's is too,
+    /// and the engine allows that.
     fn token_service(&self, registry: &Url, challenge: &str, repository: &str) -> Result<Url> {
         let mut url: Url = parameter(challenge, "realm").context("no realm")?.parse()?;
         let may_be_plain = url.scheme() == "http" && registry.scheme() == "http" && self.is_insecure(&url);
@@ -138,7 +140,7 @@ fn read(response: &Response<Bytes>) -> Result<Answer> {
     match response.status() {
         StatusCode::OK => {
             let digest = header("docker-content-digest").context("no digest")?;
-            // It becomes part of an image's reference, so it must be well formed.
+            // The digest becomes part of an image's reference, so it must be well formed.
             ensure!(format!("image@{digest}").parse::<Image>().is_ok(), "the digest is malformed");
             Ok(Answer::Digest(digest.into()))
         }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 /// The script is run by the image's `sh`, which could be anything.
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(5);
 
-/// Linux's number for it. `None` for one that no app can handle, or that this does not know.
+/// Linux's number for the signal. `None` for a signal that no app can handle, or that is not listed here.
 fn signal_number(name: &str) -> Option<u8> {
     match name.to_uppercase().trim_start_matches("SIG") {
         "HUP" | "1" => Some(1),
@@ -32,15 +32,16 @@ fn is_shell(command: &str) -> bool {
 }
 
 impl DockerNode {
-    /// Asking costs less than the exec that it may spare. A script is listed under the shell that runs it.
+    /// Listing the container's processes costs less than the exec that it may spare. A script is listed under the shell
+    /// that runs it.
     async fn may_run_shell(&self, id: &str) -> bool {
         let listed = within(READ_DEADLINE, self.docker.top_processes(id, None::<TopOptions>)).await;
         let Some(processes) = listed.ok().and_then(|listed| listed.processes) else { return true };
         processes.iter().filter_map(|columns| columns.last()).any(|command| is_shell(command))
     }
 
-    /// Call it just before the engine sends the stop signal. It does not wait for the app. Answers with that signal,
-    /// or `None` if the container is not running.
+    /// Signals an app that runs behind a shell, and does not wait for the app. Call this just before the engine sends
+    /// the stop signal. Answers with the stop signal's name, or `None` if the container is not running.
     pub(super) async fn signal_behind_shell(&self, id: &str) -> Result<Option<String>, Fault> {
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
         let Some(container) = found.filter(|it| it.state.as_ref().is_some_and(|state| state.running == Some(true)))

@@ -6,7 +6,8 @@
 # A shell that traps the signal is taken to be the app.
 signal=$1 has_init=$2 shells='' apps='' filters=''
 
-# Sets name, state, ignored and caught. A process chooses its own name, so the fields are counted from the end of that.
+# Sets name, state, ignored and caught. A process chooses its own name, so the fields are counted from the end of the
+# name.
 describe() {
   read -r line <"/proc/$1/stat" || return 1
   name=${line#*\(}
@@ -31,7 +32,7 @@ has_trap() {
   [ "$signal" != 2 ] && [ "$signal" != 3 ] && ! has_signal "$caught" 6 && has_signal $((ignored | caught)) "$signal"
 }
 
-# It passes the app's output on, and ends by itself when that does.
+# A filter passes the app's output on, and ends by itself when that output ends.
 is_filter() {
   [ -p "/proc/$1/fd/0" ] || return 1
   case $name in tee | cat | grep | sed | awk | ts | logger | gzip) return 0 ;; esac
@@ -70,7 +71,7 @@ pause() { sleep 0.05 || sleep 1; }
 exec </dev/null >/dev/null 2>&1
 main=1
 [ "$has_init" = false ] || read -r main _ </proc/1/task/1/children
-# If it is frozen, an earlier try at this stop has done the rest.
+# If the main process is frozen, an earlier try at this stop has done the rest.
 if ! is_alive "$main" || [ "$state" = T ] || ! is_shell "$main" || has_trap; then exit 0; fi
 freeze "$main"
 for pid in $apps; do kill "-$signal" "$pid"; done

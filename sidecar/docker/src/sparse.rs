@@ -8,10 +8,11 @@ use davit_ssh::Link;
 use std::collections::HashMap;
 use tokio::time::timeout;
 
-/// So that `du` prints no more than the link keeps of a command's output.
+/// Folders are measured in batches, so that `du` prints no more than the link keeps of a command's output.
 const FOLDERS_AT_ONCE: usize = 40;
-/// Frees the blocks of zeros in large files, for as long as a move can spare. That would change a file's time, and drop
-/// a program's capabilities. The paths are relative so that a run which is left behind cannot reach the next try's.
+/// Frees the blocks of zeros in large files, for as long as a move can spare. Freeing blocks would change a file's
+/// time, which is put back, and drop a program's capabilities, so programs are skipped. The paths are relative so that
+/// a run which is left behind cannot reach the next try's files.
 const DIG_HOLES: &str = r#"cd "$1" && timeout 300 find . -xdev -type f -size +1024k ! -perm -001 -exec sh -c '
     trap "late=1" TERM
     for file; do
@@ -30,7 +31,7 @@ impl DockerNode {
         Ok(ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?.output)
     }
 
-    /// The bytes on disk, by folder. One that cannot be read is left out.
+    /// The bytes on disk, by folder. A folder that cannot be read is left out.
     pub(super) async fn disk_usage(&self, folders: &[&str]) -> Result<HashMap<String, u64>, Fault> {
         let mut usage = HashMap::new();
         for batch in folders.chunks(FOLDERS_AT_ONCE) {

@@ -56,7 +56,7 @@ impl DockerNode {
             let is_folder = member.kind == EntryType::Directory;
             let mut folders: Vec<_> = member.path.ancestors().skip(usize::from(!is_folder)).collect();
             folders.pop();
-            // The engine would make a missing folder for root, and would give one that is there a new owner and mode.
+            // The engine would make a missing folder for root, and would give an existing folder a new owner and mode.
             let mut is_below_new = false;
             for above in folders.into_iter().rev() {
                 if !is_new.contains_key(above) {

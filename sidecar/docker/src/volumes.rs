@@ -19,10 +19,11 @@ use std::collections::HashMap;
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// For whatever goes through a volume's files one by one.
+/// The deadline for any call that goes through a volume's files one by one.
 pub const WALK_DEADLINE: Duration = Duration::from_secs(600);
 const EVICTION_GRACE: Duration = Duration::from_secs(30);
-/// Later versions of the API give disk usage in another form, which is the only one that bollard reads.
+/// The last minor version of Docker's API that gives disk usage as `DiskUsage` has it. Later versions give another
+/// form, which is the only one that bollard reads.
 const LAST_PLAIN_USAGE: usize = 51;
 
 #[derive(Deserialize)]
@@ -44,7 +45,7 @@ impl DockerNode {
         Ok(within(READ_DEADLINE, self.docker.list_volumes(Some(options))).await?.volumes.unwrap_or_default())
     }
 
-    /// The lengths of each volume's files, by its name. It is all that the engine itself can say.
+    /// The total length of each volume's files, by the volume's name. The engine itself can give no other size.
     async fn apparent_sizes(&self) -> Result<HashMap<String, u64>, Fault> {
         let version = self.docker.client_version().minor_version.min(LAST_PLAIN_USAGE);
         let read = async {
@@ -76,7 +77,7 @@ impl DockerNode {
 
 #[async_trait::async_trait]
 impl Storage for DockerNode {
-    /// The engine answers alike whether or not it was there.
+    /// The engine answers alike whether or not the volume was already there.
     async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         let request = VolumeCreateRequest {
             name: Some(volume.id.to_string()),
@@ -86,13 +87,13 @@ impl Storage for DockerNode {
         within(CHANGE_DEADLINE, self.docker.create_volume(request)).await.map(drop)
     }
 
-    /// By its record's label alone, since one that was adopted has another installation's.
+    /// Checks only the label that names the volume's record, since an adopted volume has another installation's label.
     async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
         let found = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str()).or_absent()).await?;
         Ok(found.and_then(|found| labels::resource(&found.labels)) == Some(labels::volume_ref(volume)))
     }
 
-    /// In this order, since a fill makes the volume and its porter together.
+    /// The volume is looked for first, since a fill makes the volume and its helper container together.
     async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
         Ok(self.has_volume(volume).await? && self.find_helper(HelperContainer::Filler, volume).await?.is_none())
     }

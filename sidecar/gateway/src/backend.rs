@@ -18,20 +18,21 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-/// Below the 5 s after which many servers close an idle connection, so that they seldom do as it is used.
+/// How long an idle connection is kept. It is below the 5 s after which many servers close one, so that they seldom
+/// close it just as it is reused.
 const KEPT_IDLE: Duration = Duration::from_secs(4);
 const SUSPECTED_FOR: Duration = Duration::from_secs(5);
-/// The fewest that a server is meant to allow.
+/// The fewest concurrent HTTP/2 streams that a server is meant to allow.
 pub const STREAMS_A_CONNECTION: usize = 100;
 pub const STREAM_WINDOW: u32 = 512 * 1024;
-/// So that streams which are not being read leave room for the rest.
+/// A connection's window holds every stream's, so that streams which are not being read leave room for the rest.
 pub const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
 
 pub type Outgoing = Either<Incoming, Empty<Bytes>>;
 
 pub enum Sender {
     One(http1::SendRequest<Outgoing>),
-    /// Shared, and the count says by how many.
+    /// An HTTP/2 connection is shared, and the `Arc`'s count says by how many users.
     Two(http2::SendRequest<Outgoing>, Arc<()>),
 }
 
@@ -57,13 +58,13 @@ impl Sender {
 pub struct Connection {
     pub sender: Sender,
     pub port: u16,
-    /// An upgraded connection outlives the task that drove it as HTTP, but not this.
+    /// An upgraded connection outlives the task that drove it as HTTP, but does not outlive this lane.
     lane: Lane,
 }
 
 #[derive(Default)]
 struct Pool {
-    /// Each with since when.
+    /// The idle connections, each with the time at which it became idle.
     idle: Vec<(Connection, Instant)>,
     has_reaper: bool,
     failed_at: Option<Instant>,
@@ -90,7 +91,8 @@ impl Backend {
         self.record == *record && self.node.as_ref().map(|node| &node.spec.ssh) == node.map(|node| &node.spec.ssh)
     }
 
-    /// It has left its route. Answers with whether a request still holds it, and so has its end reported.
+    /// Notes that the backend has left its route. Answers with whether a request still holds the backend, in which case
+    /// the end of its last request is reported.
     pub fn retire(self: &Arc<Self>) -> bool {
         let is_held = Arc::strong_count(self) > 1;
         self.is_retired.store(is_held, Ordering::Relaxed);
@@ -101,7 +103,7 @@ impl Backend {
         self.is_retired.load(Ordering::Relaxed)
     }
 
-    /// With no port, its first that speaks HTTP.
+    /// The backend's outlet for `port`. With no port, its first outlet that speaks HTTP.
     pub fn outlet(&self, port: Option<u16>) -> Option<&Outlet> {
         let mut outlets = self.record.ports.0.iter();
         outlets.find(|outlet| port.map_or(outlet.protocol != Protocol::Tcp, |port| port == outlet.port))
@@ -131,7 +133,8 @@ impl Backend {
         tunnels.dial(self.id(), self.node.as_deref(), outlet.address, traffic).await
     }
 
-    /// The one that was used last, so that the rest can expire. HTTP/2 is shared, and so stays.
+    /// Takes the idle connection that was used last, so that the rest can expire. An HTTP/2 connection is shared, and
+    /// so stays in the pool.
     pub fn idle_connection(&self, port: u16) -> Option<Connection> {
         let idle = &mut self.pool().idle;
         let position = idle.iter().rposition(|(kept, since)| {
@@ -196,7 +199,7 @@ async fn reap(pool: Weak<Mutex<Pool>>) {
     }
 }
 
-/// A drain may be waiting for just this.
+/// A drain may be waiting for a retired backend's last request to end, so that end is reported at once.
 impl Drop for Backend {
     fn drop(&mut self) {
         if self.is_retired() {

@@ -13,27 +13,28 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-/// More than this many wait for no container, so that one that is down cannot use up the gateway's memory.
+/// The most requests that may wait for a route's container, so that a container that is down cannot use up the
+/// gateway's memory.
 const MAX_HELD: usize = 1000;
-/// While requests are held, in case hints are not arriving.
+/// How often routes are read while requests are held, in case hints are not arriving.
 const HELD_RECHECK: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 struct Current {
-    /// `None` once it is deleted.
+    /// `None` once the route is deleted.
     route: Option<Arc<Route>>,
     backends: Vec<Arc<Backend>>,
 }
 
 pub struct Entry {
     pub resource: Ref,
-    /// It is among those that the next report calls active.
+    /// Whether this entry is among those that the next report calls active.
     pub is_listed: AtomicBool,
     current: RwLock<Current>,
     changed: Notify,
     visits: AtomicUsize,
     turn: AtomicUsize,
-    /// Since its route last changed.
+    /// How many times waking the resource has been refused since its route last changed.
     refused_wakings: AtomicUsize,
 }
 
@@ -68,7 +69,7 @@ impl Entry {
         self.changed.notify_waiters();
     }
 
-    /// Whether a backend does, which during a deploy the route's own ports do not say.
+    /// Whether a backend serves HTTP on the port. During a deploy, the route's own ports do not say.
     pub fn serves_http(&self, port: Option<u16>) -> bool {
         let backends = &self.current.read().expect("no holder panics").backends;
         backends.iter().filter_map(|backend| backend.outlet(port)).any(|outlet| outlet.protocol != Protocol::Tcp)
@@ -78,7 +79,7 @@ impl Entry {
         self.visits.load(Ordering::SeqCst) > 0
     }
 
-    /// Often enough that it is never taken for idle while it has requests.
+    /// How often the route's activity is reported: often enough that it is never taken for idle while it has requests.
     pub fn report_interval(&self) -> Duration {
         match self.route() {
             Some(route) if route.standing == Readiness::Asleep => HELD_RECHECK,
@@ -88,7 +89,8 @@ impl Entry {
         }
     }
 
-    /// The one with the fewest requests, and of those the next in turn. One that has just failed is a last resort.
+    /// Picks the backend with the fewest requests, and among equals the next in turn. A backend that has just failed is
+    /// a last resort.
     fn pick(&self, port: Option<u16>, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Lack> {
         let Current { route, backends } = &*self.current.read().expect("no holder panics");
         let (earlier, later) = backends.split_at(self.turn.fetch_add(1, Ordering::Relaxed) % backends.len().max(1));
@@ -103,7 +105,7 @@ impl Entry {
 /// Why no backend could be picked.
 struct Lack {
     route: Option<Arc<Route>>,
-    /// There are some, and each has been tried.
+    /// Whether there are backends for the port, and each has been tried.
     all_failed: bool,
 }
 
@@ -120,8 +122,8 @@ impl Visit {
         Self { entry, port }
     }
 
-    /// One that is not among `tried`. If there is none at all, it waits for one, if one is expected. Those that
-    /// were tried are not held, since a successor may have to wait for them to be drained.
+    /// Picks a backend that is not among `tried`. If the route has no backend at all but expects one, the visit waits.
+    /// The backends that were tried are held only weakly, since a replacement may have to wait for them to be drained.
     pub async fn backend(&self, gateway: &Gateway, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Refusal> {
         let (entry, pace) = (&self.entry, &gateway.pace);
         if let Ok(backend) = entry.pick(self.port, tried) {
@@ -129,7 +131,8 @@ impl Visit {
         }
         let (deadline, refused) =
             (Instant::now() + gateway.options.hold_timeout, entry.refused_wakings.load(Ordering::Relaxed));
-        // It wakes what is asleep, and what has only just been started or replaced is not refused.
+        // A sync wakes a resource that is asleep, and keeps one that has only just been started or replaced from being
+        // refused.
         if refused == 0 && entry.route().is_some_and(|route| route.standing == Readiness::Asleep) {
             pace.sync_within(Duration::ZERO);
         }

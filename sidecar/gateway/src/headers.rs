@@ -27,7 +27,7 @@ pub struct Client {
     pub is_tls: bool,
 }
 
-/// As the client gave it. HTTP/1.0 need give none, which is then taken for the gateway's own.
+/// The request's host, as the client gave it. HTTP/1.0 need give no host, and the gateway's own is then assumed.
 pub fn authority(request: &Parts) -> Option<Authority> {
     if request.version == Version::HTTP_10 && !request.headers.contains_key(header::HOST) {
         return Some(Authority::from_static("localhost"));
@@ -54,7 +54,7 @@ pub fn upgrade(headers: &HeaderMap) -> Option<HeaderValue> {
     (is_asked && !is_http2).then(|| protocol.clone())
 }
 
-/// Leaves only what is meant for the far end.
+/// Leaves only the headers that are meant for the far end.
 pub fn strip_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
     let named = words(headers, header::CONNECTION).filter_map(|word| word.parse::<HeaderName>().ok());
     let mut doomed: Vec<_> =
@@ -81,12 +81,12 @@ fn is_about_forwarding(name: &HeaderName) -> bool {
         }
 }
 
-/// What a client says of where a request came from counts only if it is one of `trusted`.
+/// What a client says of where a request came from counts only if the client's address is in `trusted`.
 pub fn forward(headers: &mut HeaderMap, authority: &Authority, client: Client, trusted: &[IpNet]) {
     let is_trusted = |address: &IpAddr| trusted.iter().any(|range| range.contains(address));
     let wants_trailers = words(headers, header::TE).any(|word| word.eq_ignore_ascii_case("trailers"));
     strip_hop(headers, upgrade(headers));
-    // The server here has already said to go on.
+    // The gateway's own HTTP server has already told the client to go on.
     headers.remove(header::EXPECT);
     headers.extend(wants_trailers.then(|| (header::TE, HeaderValue::from_static("trailers"))));
     if !is_trusted(&client.address) {

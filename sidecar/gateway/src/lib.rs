@@ -42,7 +42,7 @@ pub struct Options {
     /// Tells this gateway from the others.
     pub id: String,
     pub domain: Option<Domain>,
-    /// Their forwarding headers are kept.
+    /// The proxies whose forwarding headers are kept.
     pub trusted_proxies: Vec<IpNet>,
     /// How long a request waits for a container.
     pub hold_timeout: Duration,
@@ -54,7 +54,7 @@ pub struct Options {
 /// Where the stable ports are.
 pub struct Forwarding {
     pub address: IpAddr,
-    /// What others know that address as.
+    /// The host that others know `address` as.
     pub host: String,
 }
 
@@ -79,7 +79,8 @@ impl Gateway {
         plain: TcpListener,
         secure: Option<(TcpListener, Arc<Certificates>)>,
     ) -> Result<()> {
-        // Each request takes two files, and each forwarded port one. Failing to raise the limit only keeps it.
+        // Each request takes two files, and each forwarded port one. Failing to raise the limit only leaves it as it
+        // was.
         let files = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let id = &self.options.id;

@@ -20,14 +20,14 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-/// For TLS, and then for a connection's first request.
+/// The deadline for the TLS handshake, and then for a connection's first request.
 const GREETING_DEADLINE: Duration = Duration::from_secs(30);
-/// Longer than Cloudflare keeps an idle connection, so that it is never closed just as that uses it.
+/// An idle connection is kept longer than Cloudflare keeps it, so that it is never closed just as Cloudflare uses it.
 const KEPT_IDLE: Duration = Duration::from_secs(16 * 60);
-/// As when there are no files left.
+/// The pause after a failed accept, as when the process can open no more files.
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
-/// Until shutdown. Each connection is served in a task, which shutdown waits for.
+/// Accepts connections until shutdown. Each connection is served in a task, which shutdown waits for.
 pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
     gateway: &Gateway,
     listener: TcpListener,
@@ -36,7 +36,7 @@ pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
     while let Some(accepted) = gateway.shutdown.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, peer)) => {
-                // It fails only if the client has already gone.
+                // Tuning fails only if the client has already gone.
                 let _ = tune(&stream);
                 gateway.connections.spawn(serve(stream, peer.ip().to_canonical()));
             }
@@ -62,7 +62,7 @@ pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<Tls
     accept(gateway, listener, serve).await;
 }
 
-/// `port` is the gateway's, if it is one that is forwarded.
+/// `port` is the gateway's port that the connection came to, if that is a forwarded port.
 pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, client: Client, port: Option<u16>) {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(KEPT_IDLE).max_headers(PARSED_HEADERS);
@@ -75,7 +75,7 @@ pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, clie
         proxy::handle(gateway.clone(), client, port, request).map(Ok::<_, Infallible>)
     });
     let mut connection = pin!(builder.serve_connection_with_upgrades(TokioIo::new(stream), service));
-    // Its own, so that no two connections contend for one.
+    // Each connection has its own token, so that no two connections contend for one.
     let shutdown = gateway.shutdown.child_token();
     tokio::select! {
         biased;

@@ -1,4 +1,4 @@
-//! The stable ports. One that speaks HTTP is proxied by the request, so that a deploy can move its clients; any
+//! The stable ports. A port that speaks HTTP is proxied by the request, so that a deploy can move its clients; any
 //! other is forwarded by the connection.
 
 use crate::entry::Visit;
@@ -19,7 +19,7 @@ const BACKLOG: u32 = 1024;
 #[derive(Default)]
 pub struct Listeners {
     open: HashMap<u16, AbortOnDropHandle<()>>,
-    /// They are tried again at each round.
+    /// The ports that could not be listened on. They are tried again at each round.
     failing: HashSet<u16>,
 }
 

@@ -71,7 +71,8 @@ impl Body for Relayed {
     }
 }
 
-/// `port` is the gateway's, if the request came to one that is forwarded; its host name is then not looked at.
+/// `port` is the gateway's port that the request came to, if that is a forwarded port. The request's host name is then
+/// not looked at.
 pub async fn handle(gateway: Arc<Gateway>, client: Client, port: Option<u16>, request: Request<Incoming>) -> Answer {
     carry(&gateway, client, port, request).await.unwrap_or_else(|refusal| refusal.response().map(Either::Right))
 }
@@ -161,7 +162,8 @@ async fn find(gateway: &Gateway, authority: &Authority, port: Option<u16>) -> Re
     look().ok_or(if gateway.pace.has_routes() { Refusal::UnknownHost } else { Refusal::NoRoutes })
 }
 
-/// With the token that let it in, if it needs one. What has only just been minted or changed is not refused.
+/// Admits a request, and answers with the token that let it in, if it needs one. The routes are read again before a
+/// refusal, so that a token that was just minted, or a route that just changed, is not refused.
 async fn admit<'a>(
     gateway: &Gateway,
     (entry, port): &Destination,
@@ -184,8 +186,8 @@ async fn admit<'a>(
     judge()
 }
 
-/// A request that was not sent is tried on another connection or backend. So is, once, one that was sent and is
-/// safe to repeat: Docker accepts connections for a container that has died, and servers close idle ones.
+/// A request that was not sent is tried on another connection or backend. A request that was sent and is safe to repeat
+/// is tried once more: Docker accepts connections for a container that has died, and servers close idle ones.
 async fn send(
     gateway: &Gateway,
     visit: Visit,
@@ -196,7 +198,7 @@ async fn send(
     let has_body = !body.is_end_stream();
     let mut spare = (head.method.is_safe() && !has_body).then(|| head.clone());
     let body: Outgoing = if has_body { Either::Left(body) } else { Either::Right(Empty::new()) };
-    // An upgrade would keep a connection for good that was opened for requests.
+    // An upgrade reuses no connection, since it would keep for good a connection that was opened for requests.
     let is_upgrade = head.headers.contains_key(header::UPGRADE);
     let (mut request, mut tried, mut may_reuse) = (Request::from_parts(head, body), Vec::new(), !is_upgrade);
     while tried.len() < BACKENDS_TRIED {
@@ -231,7 +233,7 @@ async fn send(
         if !is_reused && !error.is_user() {
             backend.suspect(&error);
         }
-        // A connection that had gone stale says nothing of its container, and is not the one repeat.
+        // A connection that had gone stale says nothing of its container, and does not use up the request's one repeat.
         let again = unsent.or_else(|| {
             let head = if is_reused { spare.clone() } else { spare.take() };
             Some(Request::from_parts(head?, Either::Right(Empty::new())))

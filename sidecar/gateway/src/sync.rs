@@ -16,12 +16,14 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-/// Hints may be lost. Scripts take three of these of silence for death.
+/// The longest time between rounds, since hints may be lost. Scripts take a gateway for dead after three such intervals
+/// of silence.
 pub const INTERVAL: Duration = Duration::from_secs(5);
 const AFTER_REDIS_ERROR: Duration = Duration::from_millis(500);
-/// After this a host port may be another tenant's. It is an hour, less time for a round that is under way.
+/// How long routes are served without Redis, after which a host port may be another tenant's. It is an hour, less time
+/// for a round that is under way.
 const ROUTES_TRUSTED: Duration = Duration::from_secs(59 * 60);
-/// Requests for what is not there cost Redis a round this often at most.
+/// Requests that miss in the table cost Redis a round this often at most.
 const MISS_INTERVAL: Duration = Duration::from_millis(25);
 /// Requests are held through a failure of Redis that is shorter than this.
 const OUTAGE: Duration = Duration::from_secs(5);
@@ -30,7 +32,7 @@ const REPORTED_AT_ONCE: usize = 50;
 
 #[derive(Clone, Copy, Default)]
 struct Rounds {
-    /// When the last one that succeeded began.
+    /// When the last round that succeeded began.
     confirmed: Option<Instant>,
     failing_since: Option<Instant>,
 }
@@ -53,7 +55,7 @@ impl Default for Pace {
 }
 
 impl Pace {
-    /// Has a round begin no later than this long after the last did.
+    /// Makes the next round begin no later than `interval` after the last round began.
     pub fn sync_within(&self, interval: Duration) {
         let (last, next) = &mut *self.times.lock().expect("no holder panics");
         if *last + interval < *next {
@@ -62,7 +64,7 @@ impl Pace {
         }
     }
 
-    /// Until the table has all that was written before now, unless Redis is failing.
+    /// Waits until the table has all that was written before now, unless Redis is failing.
     pub async fn catch_up(&self) {
         let (asked, mut rounds) = (Instant::now(), self.rounds.subscribe());
         self.sync_within(MISS_INTERVAL);
@@ -98,7 +100,8 @@ struct Follower<'a> {
     store: &'a Store,
     id: &'a str,
     installation: Option<Id>,
-    /// The table has every route as of this version. At 0 it is read whole, and what is not found is dropped.
+    /// The table has every route as of this version. At 0 the table is read whole, and routes that are not found are
+    /// dropped.
     seen: u64,
 }
 

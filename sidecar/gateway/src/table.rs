@@ -19,7 +19,7 @@ enum Door {
     Port(u16),
 }
 
-/// A route, and the container's port if not its first that speaks HTTP.
+/// A route, and the container's port. With no port, the container's first that speaks HTTP is meant.
 pub type Destination = (Arc<Entry>, Option<u16>);
 
 #[derive(Default)]
@@ -31,9 +31,10 @@ struct Index {
 #[derive(Default)]
 pub struct Table {
     index: RwLock<Index>,
-    /// Each request in flight holds its backend, so these last exactly as long as their requests.
+    /// The backends that have left their routes. Each request in flight holds its backend, so these last exactly as
+    /// long as their requests.
     leaving: Mutex<Vec<(Id, Weak<Backend>)>>,
-    /// Those that have had requests since the last report.
+    /// The entries that have had requests since the last report.
     active: Mutex<Vec<Arc<Entry>>>,
     pub ports_changed: AtomicBool,
 }
@@ -50,7 +51,7 @@ impl Table {
         self.index.read().expect("no holder panics").doors.get(door).cloned()
     }
 
-    /// A generated name is never looked for among those that services ask for.
+    /// A generated name is never looked for among the host names that services ask for.
     pub fn by_host(&self, host: &str, domain: Option<&Domain>) -> Option<Destination> {
         match domain.and_then(|domain| domain.split(host)) {
             Some((label, port)) => Some((self.open(&Door::Label(label.into()))?.0, port)),
@@ -100,7 +101,7 @@ impl Table {
             self.ports_changed.store(true, Ordering::Relaxed);
         }
         for (door, _) in old {
-            // Its successor under the same name may have been read first.
+            // A route that replaces this one under the same name may have been read first.
             if index.doors.get(&door).is_some_and(|(holder, _)| Arc::ptr_eq(holder, &entry)) {
                 index.doors.remove(&door);
             }
@@ -131,7 +132,7 @@ impl Table {
         }
     }
 
-    /// One with a request in flight stays active.
+    /// Takes the active entries. An entry with a request in flight stays active.
     pub fn take_active(&self, pace: &Pace) -> Vec<Arc<Entry>> {
         let active = std::mem::take(&mut *self.active.lock().expect("no holder panics"));
         for entry in &active {

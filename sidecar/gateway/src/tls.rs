@@ -18,7 +18,7 @@ const REREAD_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub struct Certificates {
-    /// Each chain's file, and its key's.
+    /// The file of each certificate chain, and the file of its key.
     files: Vec<(PathBuf, PathBuf)>,
     loaded: RwLock<Vec<Arc<CertifiedKey>>>,
 }
@@ -77,7 +77,7 @@ impl Certificates {
 }
 
 impl ResolvesServerCert for Certificates {
-    /// With none for the name, the first.
+    /// Picks the certificate that covers the name, or the first certificate if none does.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
         let covers = |certified: &&Arc<CertifiedKey>| {

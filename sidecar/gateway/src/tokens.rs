@@ -22,7 +22,7 @@ use std::time::Duration;
 const HEADER: &str = "davit-token";
 /// With this prefix, a browser takes the cookie only from its own host, and so not from another sandbox.
 const SECURE_COOKIE: &str = "__Host-davit_token";
-/// Each costs a digest.
+/// The most tokens of one request that are tried, since each costs a digest.
 const MAX_OFFERED: usize = 8;
 const RECHECK: Duration = Duration::from_millis(500);
 
@@ -38,7 +38,7 @@ pub struct Offered {
     pub carrier: Carrier,
 }
 
-/// In the order that they count.
+/// Takes the tokens out of a request, and answers with them in order of precedence.
 pub fn take(request: &mut Parts) -> Vec<Offered> {
     let mut offered = Vec::new();
     let mut offer =
@@ -85,7 +85,7 @@ fn take_cookies(headers: &mut HeaderMap) -> Vec<Vec<u8>> {
     for cookie in lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b';')).map(<[u8]>::trim_ascii) {
         let value_of = |name: &str| cookie.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
         match (value_of(SECURE_COOKIE), value_of(TOKEN_PARAMETER)) {
-            // Ahead of any that another sandbox has planted.
+            // The secure cookie goes ahead of any cookie that another sandbox has planted.
             (Some(token), _) => tokens.insert(0, token.to_vec()),
             (None, Some(token)) => tokens.push(token.to_vec()),
             (None, None) => rest.push(cookie),
@@ -97,7 +97,7 @@ fn take_cookies(headers: &mut HeaderMap) -> Vec<Vec<u8>> {
     tokens
 }
 
-/// The first that opens the route, with its record.
+/// The first offered token that opens the route, with its record.
 pub fn find<'a>(offered: &'a [Offered], route: &Route, now: Moment) -> Option<(&'a Offered, TokenRecord)> {
     offered.iter().find_map(|offered| {
         let digest = token_digest(&offered.token);
@@ -105,7 +105,7 @@ pub fn find<'a>(offered: &'a [Offered], route: &Route, now: Moment) -> Option<(&
     })
 }
 
-/// A browser sends the cookie with whatever another page has it ask for, and sandboxes are one site to it.
+/// A browser sends the cookie with any request that another page causes, and treats all sandboxes as one site.
 pub fn is_cross_origin(request: &Parts, authority: &Authority) -> bool {
     let is_own = |origin: &HeaderValue| {
         let host = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
@@ -113,14 +113,15 @@ pub fn is_cross_origin(request: &Parts, authority: &Authority) -> bool {
     };
     let said = |name: &str| request.headers.get(name).map(HeaderValue::as_bytes);
     match said("sec-fetch-site") {
-        // Its own forms may say `Origin: null`.
+        // The sandbox's own forms may say `Origin: null`.
         Some(b"same-origin") => false,
         Some(b"same-site" | b"cross-site") if said("sec-fetch-mode") != Some(b"navigate") => true,
         _ => request.headers.get(header::ORIGIN).is_some_and(|origin| !is_own(origin)),
     }
 }
 
-/// A browser asks before it sends a token in a header, and asks without it. This allows no cookie.
+/// Answers the CORS preflight that a browser sends, with no token, before it sends a token in a header. The answer
+/// allows no cookie.
 pub fn preflight(request: &Parts) -> Option<Response<Full<Bytes>>> {
     let method =
         request.headers.get(header::ACCESS_CONTROL_REQUEST_METHOD).filter(|_| request.method == Method::OPTIONS)?;
@@ -133,7 +134,8 @@ pub fn preflight(request: &Parts) -> Option<Response<Full<Bytes>>> {
     Some(response)
 }
 
-/// So that no cache in front gives to others what a token fetched. The browser's own may keep it.
+/// Marks a response private, so that no cache in front gives to others what a token fetched. The browser's own cache
+/// may keep the response.
 pub fn keep_private(response: &mut HeaderMap) {
     let is_for_shared =
         |word: &&str| ["public", "private", "s-maxage"].iter().any(|it| word.to_lowercase().starts_with(it));
@@ -145,7 +147,8 @@ pub fn keep_private(response: &mut HeaderMap) {
     }
 }
 
-/// Ends when a route would no longer let in what it did with this token, or with none. `None` for a service.
+/// A future that ends when the route would no longer admit a request that it admitted with `token`, or with no token.
+/// `None` for a service.
 pub fn lapse(gateway: &Gateway, entry: &Arc<Entry>, token: Option<TokenRecord>) -> Option<BoxFuture<'static, ()>> {
     entry.route().filter(|route| route.kind != Kind::Service)?;
     let (pace, entry) = (gateway.pace.clone(), entry.clone());
@@ -165,7 +168,7 @@ pub fn lapse(gateway: &Gateway, entry: &Arc<Entry>, token: Option<TokenRecord>) 
     }))
 }
 
-/// For a browser that has followed a link: the token moves from the address bar into a cookie.
+/// Moves the token from the address bar into a cookie, for a browser that has followed a link.
 pub fn exchange(
     request: &Parts,
     authority: &Authority,
@@ -177,14 +180,14 @@ pub fn exchange(
     if offered.carrier != Carrier::Query || request.method != Method::GET || !wants_page {
         return None;
     }
-    // Over HTTPS it also works in a frame of another site's page.
+    // Over HTTPS the cookie also works in a frame of another site's page.
     let (name, scope) = if is_https {
         (SECURE_COOKIE, "Secure; SameSite=None; Partitioned")
     } else {
         (TOKEN_PARAMETER, "SameSite=Lax")
     };
     let cookie = format!("{name}={}; Path=/; Max-Age={seconds_left}; HttpOnly; {scope}", offered.token);
-    // With the host, since a path that begins `//` would name another.
+    // The location includes the host, since a path that begins `//` would name another host.
     let location = format!("//{authority}{}", request.uri.path_and_query()?);
     let mut response = plain(StatusCode::FOUND, "The token is now in a cookie.");
     response

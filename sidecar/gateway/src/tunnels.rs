@@ -1,4 +1,4 @@
-//! How a gateway dials published ports. One on a node's loopback takes SSH.
+//! How a gateway dials published ports. A port on a node's loopback is reached through SSH.
 //!
 //! A stream that has an SSH connection to itself goes at its reader's pace, but costs the node a process. So only the
 //! first few get one. The rest share connections, on which the gateway keeps what a slow reader has yet to take.
@@ -22,10 +22,11 @@ const STREAMS_A_SHARED_SESSION: usize = 250;
 const KEPT_UNUSED: Duration = Duration::from_secs(300);
 /// sshd bans a source that keeps failing to log in.
 const FAILURE_MEMORY: Duration = Duration::from_secs(2);
-/// Short, since another replica may be tried.
+/// The deadline for a dial is short, since another replica may be tried.
 const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 
-/// Whoever uses a session holds it, so its count says how many do.
+/// The SSH session that a stream runs over, if any. Each stream's user holds the session, so the `Arc`'s count says how
+/// many use it.
 pub type Lane = Option<Arc<Session>>;
 
 /// What a connection to a container is to carry.
@@ -41,9 +42,9 @@ pub enum Traffic {
 
 struct Open {
     session: Arc<Session>,
-    /// What it was last taken for, unless it is shared.
+    /// The traffic that the session was last taken for, or `None` if the session is shared.
     own_for: Option<Traffic>,
-    /// The sandbox or replica that it was last taken for, and when.
+    /// The sandbox or replica that the session was last taken for.
     user: Id,
     taken: Instant,
 }
@@ -66,7 +67,8 @@ enum Choice {
 }
 
 impl Sessions {
-    /// A container that has none may always have one, so that another's clients cannot take them all.
+    /// A container with no session of its own may always have one, so that another container's clients cannot take them
+    /// all.
     fn may_have_own(&self, user: &Id, traffic: Traffic) -> bool {
         let limit = match traffic {
             Traffic::Requests => OWN_FOR_REQUESTS,
@@ -123,7 +125,7 @@ impl Tunnels {
         Self { access, nodes: Mutex::default() }
     }
 
-    /// The lane is to be kept for as long as the stream.
+    /// The caller must keep the lane for as long as it keeps the stream.
     pub async fn dial(
         &self,
         user: &Id,

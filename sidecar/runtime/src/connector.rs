@@ -19,7 +19,7 @@ pub struct KnownNode {
 }
 
 impl KnownNode {
-    /// `None` if a later release wrote it.
+    /// `None` if a later release wrote the node's record.
     pub fn of(view: &ResourceView) -> Option<Self> {
         Self::by(&view.record.id, &ConnectionInfo { spec: view.spec.clone()?, status: view.status.clone() })
     }

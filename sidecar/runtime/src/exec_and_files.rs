@@ -20,7 +20,7 @@ pub type Printed = BoxStream<'static, Result<Frame, Fault>>;
 
 /// An exec that has been started.
 pub struct Process {
-    /// The engine's.
+    /// The engine's id for the exec.
     pub id: String,
     pub output: Printed,
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
@@ -31,40 +31,41 @@ pub struct KillTarget<'a> {
     pub container: &'a str,
     pub mark: &'a Id,
     pub user: Option<&'a str>,
-    /// The engine's id for it, if that is known.
+    /// The engine's id for the exec, if that is known.
     pub process: Option<&'a str>,
 }
 
 /// A file, a folder, a link or a pipe from a user's archive.
 pub struct Member {
     pub kind: tar::EntryType,
-    /// From the archive's top, with no `..`. It is empty for the top itself.
+    /// The member's path from the archive's top, with no `..`. It is empty for the top itself.
     pub path: PathBuf,
-    /// A link's target. That of a hard link is another member's path.
+    /// A link's target. A hard link's target is another member's path.
     pub target: Option<PathBuf>,
     pub mode: u32,
-    /// In seconds since 1970.
+    /// When the member was last modified, in seconds since 1970.
     pub modified: u64,
     pub size: u64,
     pub content: BoxStream<'static, io::Result<Bytes>>,
 }
 
-/// Something to write into a container. What is new, and a folder, will belong to the container's user.
-/// A file that is there keeps its owner, and a link is followed.
+/// A file or a folder to write into a container. A new file, and any folder, will belong to the container's user. An
+/// existing file keeps its owner, and a link is followed.
 pub struct Entry {
-    /// From the root.
+    /// The entry's path from the container's root.
     pub path: String,
     /// By default a file keeps its mode, a new one has 644, and a folder 755.
     pub mode: Option<u32>,
-    /// Its size and bytes; `None` for a folder.
+    /// The file's size and bytes; `None` for a folder.
     pub content: Option<(u64, BoxStream<'static, io::Result<Bytes>>)>,
 }
 
 pub struct Archive {
-    /// `None` unless it is an ordinary file.
+    /// The file's size. `None` unless the archive is of an ordinary file.
     pub file_size: Option<u64>,
     pub mode: u32,
-    /// Nothing is read until it is polled. From then until it ends, the engine lets nothing else touch the container.
+    /// Nothing is read until this stream is polled. From then until the stream ends, the engine lets nothing else touch
+    /// the container.
     pub tar: BoxStream<'static, Result<Bytes, Fault>>,
 }
 
@@ -73,23 +74,24 @@ pub trait ExecAndFiles: Send + Sync {
     /// The process and its children carry `mark`, by which they can be killed.
     async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault>;
 
-    /// Waits for it. The caller sets the deadline.
+    /// Waits for the process to exit. The caller sets the deadline.
     async fn exit_code(&self, process: &str) -> Result<i64, Fault>;
 
-    /// False if the engine could not start it.
+    /// False if the engine could not start the process.
     async fn has_started(&self, process: &str) -> Result<bool, Fault>;
 
-    /// Of an exec that has just ended: whether the kernel killed something in its container for memory as it did.
+    /// Whether the kernel killed a process in the container for lack of memory as this exec ended. The exec must have
+    /// only just ended.
     async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault>;
 
-    /// Succeeds if it has ended, or its container has.
+    /// Succeeds if the exec has ended, or its container has.
     async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault>;
 
     fn logs(&self, container: &str, query: &LogQuery) -> Printed;
 
     async fn stats(&self, container: &str) -> Result<Stats, Fault>;
 
-    /// Running or not.
+    /// Writes the entries into the container, whether or not it is running.
     async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault>;
 
     /// Writes the members below `folder`, for the container's user. A folder that is there is left as it is.

@@ -55,9 +55,9 @@ impl Fault {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultKind {
-    /// No answer. What was asked may or may not have happened.
+    /// The node did not answer. What was asked may or may not have happened.
     Unreachable,
-    /// The node was reached, but its engine took too long. The same doubt holds.
+    /// The node was reached, but its engine took too long. What was asked may or may not have happened.
     TimedOut,
     HostKeyChanged,
     LoginRefused,
@@ -82,6 +82,6 @@ pub enum FaultKind {
     NoFirewall,
     /// The engine will never accept this container.
     Rejected,
-    /// The engine failed, and may not the next time.
+    /// The engine failed, and may succeed the next time.
     Engine,
 }

@@ -1,6 +1,6 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
-//! A driver implements [`Runtime`], of which [`Interior`] and [`Storage`] are parts, and hands it out through a
+//! A driver implements [`Runtime`], of which [`ExecAndFiles`] and [`Storage`] are parts, and hands it out through a
 //! [`Connector`]. Controllers see nothing else of a driver.
 
 mod connector;

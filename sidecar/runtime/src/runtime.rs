@@ -30,10 +30,10 @@ pub struct Credentials {
 pub struct Listed {
     pub id: String,
     pub owner: Owner,
-    /// Paused or not.
+    /// Whether the container is running. A paused container counts as running.
     pub running: bool,
     pub paused: bool,
-    /// On its bridge.
+    /// The container's address on its bridge.
     pub address: Option<IpAddr>,
 }
 
@@ -46,12 +46,12 @@ pub struct Owner {
 }
 
 impl Owner {
-    /// Of the container that runs the allocation's `before_start` hook.
+    /// The name of the container that runs the allocation's `before_start` hook.
     pub fn hook_name(&self) -> String {
         format!("{}-before-start", self.allocation)
     }
 
-    /// Of the container that is made, and never started, to prepare the allocation's own.
+    /// The name of the container that is made, and never started, to prepare the allocation's own container.
     pub fn scratch_name(&self) -> String {
         format!("{}-scratch", self.allocation)
     }
@@ -60,9 +60,9 @@ impl Owner {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Network {
     Sandboxes,
-    /// For the replicas that are one container each.
+    /// The network for the replicas that are one container each.
     Services,
-    /// On which a group's containers reach each other, by their tasks' names.
+    /// The network on which a group's containers reach each other, by their tasks' names.
     Group {
         id: Id,
         subnet: u16,
@@ -82,22 +82,22 @@ impl Network {
 
 /// A container to create. It is named by its allocation's id.
 pub struct Launch<'a> {
-    /// It runs the allocation's `before_start` hook, and has no ports.
+    /// Whether the container runs the allocation's `before_start` hook, in which case it has no ports.
     pub is_hook: bool,
     pub project: &'a Project,
     pub owner: &'a Owner,
     pub allocation: &'a Allocation,
     pub hostname: &'a str,
-    /// Values, by the secret's name.
+    /// Each secret's value, by the secret's name.
     pub secrets: &'a BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ContainerInfo {
     pub id: String,
-    /// `None` if Davit did not make it.
+    /// `None` if Davit did not make the container.
     pub owner: Option<Owner>,
-    /// Differs from one start to the next. `None` until the first.
+    /// A mark that differs from one start of the container to the next. `None` until the first start.
     pub run_mark: Option<String>,
     pub run: Run,
 }
@@ -127,7 +127,7 @@ pub trait Runtime: ExecAndFiles + Storage {
     async fn prepare(&self, installation: &Id) -> Result<(), Fault>;
 
     /// Puts the firewall in place: always with `afresh`, and otherwise unless that was done a moment ago on this
-    /// connection. A node that has restarted is on a new one.
+    /// connection. A node that has restarted is on a new connection.
     async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
 
     /// Undoes `prepare` and `guard`, unless a container still needs them.
@@ -135,31 +135,31 @@ pub trait Runtime: ExecAndFiles + Storage {
 
     async fn has_network(&self, installation: &Id, network: &Network) -> Result<bool, Fault>;
 
-    /// Unless it is there.
+    /// Creates the network unless it is already there.
     async fn create_network(&self, installation: &Id, network: &Network) -> Result<(), Fault>;
 
-    /// The resources whose groups have one.
+    /// The resources whose groups have a network of their own.
     async fn networks(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
 
-    /// That of this resource's group, if it has one.
+    /// Removes the network of this resource's group, if the group has one.
     async fn remove_network(&self, installation: &Id, owner: &Ref) -> Result<(), Fault>;
 
-    /// `None` if the node lacks it.
+    /// `None` if the node lacks the image.
     async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault>;
 
-    /// What the registry has under this reference now.
+    /// The digest that the registry has under this reference now.
     async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
 
     /// Dropping the future cancels the pull.
     async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;
 
-    /// False if a container uses it.
+    /// False if a container uses the image.
     async fn remove_image(&self, image: &str) -> Result<bool, Fault>;
 
-    /// Running or not.
+    /// Lists the installation's containers, whether or not they are running.
     async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;
 
-    /// The resource of each container of Davit's that dies from now on. It ends when the engine is lost.
+    /// The resource of each container of Davit's that dies from now on. The stream ends when the engine is lost.
     fn deaths(&self) -> BoxStream<'_, Ref>;
 
     /// Answers with the container's id.
@@ -175,13 +175,13 @@ pub trait Runtime: ExecAndFiles + Storage {
     /// Sends the container its stop signal, and says whether it has ended within `patience`.
     async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault>;
 
-    /// Signals it, and kills it after `grace`. Succeeds if it is already stopped, or gone.
+    /// Signals the container, and kills it after `grace`. Succeeds if it is already stopped, or gone.
     async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault>;
 
     /// Succeeds only once the container is gone.
     async fn remove(&self, id: &str) -> Result<(), Fault>;
 
-    /// Whether the engine itself has started since that run did, and so is what ended it.
+    /// Whether the engine itself has started since the run with this mark began, and so is what ended that run.
     async fn restarted_since(&self, run_mark: &str) -> Result<bool, Fault>;
 
     /// Connects to a published port. The caller sets the deadline.

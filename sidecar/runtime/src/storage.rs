@@ -1,5 +1,5 @@
-//! What Davit asks of a node's volumes. Their files travel as tar archives, which as in [`crate::Interior`] need a
-//! connection of the caller's own.
+//! What Davit asks of a node's volumes. Their files are sent as tar archives, which as in [`crate::ExecAndFiles`] need
+//! a connection of the caller's own.
 
 use crate::Fault;
 use davit_shared::model::api::{Disk, ResourceName};
@@ -14,7 +14,8 @@ pub struct VolumeOwner<'a> {
     pub installation: &'a Id,
     pub project: &'a Project,
     pub id: &'a Id,
-    /// For whoever finds it when its record is gone. It counts only when the volume is made.
+    /// The names that identify the volume to whoever finds it when its record is gone. The tag counts only when the
+    /// volume is made.
     pub tag: Option<VolumeTag<'a>>,
 }
 
@@ -33,7 +34,7 @@ pub struct FoundVolume {
     pub name: Option<String>,
     pub owner: Option<ResourceName>,
     pub created_at: Option<jiff::Timestamp>,
-    /// It was being filled, and that was never seen through.
+    /// Whether a fill of the volume was begun and never finished.
     pub is_partial: bool,
 }
 
@@ -45,36 +46,37 @@ pub trait Storage: Send + Sync {
 
     async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
 
-    /// It is there, and not [partial](FoundVolume::is_partial).
+    /// Whether the volume is there, and not [partial](FoundVolume::is_partial).
     async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
 
-    /// Succeeds only once it is gone.
+    /// Succeeds only once the volume is gone.
     async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
     async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
 
-    /// Those of every installation.
+    /// The volumes of every installation.
     async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault>;
 
-    /// In bytes on the disk. It walks their files, so it is slow.
+    /// The size of each volume, in bytes on the disk. The call walks the volumes' files, so it is slow.
     async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault>;
 
     /// The disk that holds the volumes, if it can be read.
     async fn volume_disk(&self) -> Result<Option<Disk>, Fault>;
 
-    /// `None` if it is not there. Nothing is read until the archive is polled. One reader of a volume at a time.
+    /// `None` if the volume is not there. Nothing is read until the archive is polled. A volume may have only one
+    /// reader at a time.
     async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault>;
 
-    /// Makes one that is not there, from what [`Self::read_volume`] gave. The caller sets the deadline. It counts as
-    /// partial until it is closed.
+    /// Makes a volume that is not there, from what [`Self::read_volume`] gave. The caller sets the deadline. The volume
+    /// counts as partial until it is closed.
     async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
 
-    /// After it has been filled: makes sparse files sparse again, and writes all to the disk, to outlast a power cut.
+    /// Makes a filled volume's sparse files sparse again, and writes all its files to the disk, to outlast a power cut.
     async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
-    /// After it has been read or flushed.
+    /// Closes the volume after it has been read or flushed.
     async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
-    /// Stops and removes the containers of `volume.installation` that mount it.
+    /// Stops and removes the containers of `volume.installation` that mount the volume.
     async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 }

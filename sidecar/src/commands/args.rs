@@ -37,7 +37,7 @@ pub enum Command {
     /// After Redis has been lost for good, register an earlier installation's volumes and snapshots again
     #[command(after_help = "It needs the sidecar's settings, and the nodes to have been added again.")]
     Adopt {
-        /// Without one, those that can be found are listed
+        /// The id of the installation to adopt. If omitted, the installations found are listed
         installation: Option<String>,
         /// Say what would be adopted, and change nothing
         #[arg(long, requires = "installation")]

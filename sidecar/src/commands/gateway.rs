@@ -22,18 +22,18 @@ pub struct GatewayOptions {
     /// A certificate chain in PEM; may be repeated, each with its --tls-key
     #[arg(long, value_name = "FILE", requires = "tls_listen", requires = "tls_key")]
     tls_cert: Vec<PathBuf>,
-    /// Its private key
+    /// The private key of a --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Vec<PathBuf>,
     /// Listen on this address for the stable ports, 10000 to 19999. Whoever reaches it needs no token
     #[arg(long, value_name = "IP")]
     tcp_address: Option<IpAddr>,
-    /// What users and services know that address as, such as a name that several gateways share
+    /// What users and services know --tcp-address as, such as a name that several gateways share
     #[arg(long, value_name = "HOST", requires = "tcp_address", value_parser = host)]
     tcp_host: Option<String>,
 }
 
-/// As it stands before `:PORT`.
+/// Parses a host into the form that stands before `:PORT`, with an IPv6 address in brackets.
 fn host(text: &str) -> Result<String, String> {
     match text.parse() {
         Ok(IpAddr::V4(address)) => Ok(address.to_string()),

@@ -15,7 +15,8 @@ use clap::Parser;
 use davit_cli::{Exited, Verb, output};
 use std::process::ExitCode;
 
-/// As in Docker: where the exit code is a command's, Davit's own failure has one that few commands use.
+/// The exit code for Davit's own failure in verbs that pass on a command's exit code. As in Docker, it is a code that
+/// few commands use.
 const OWN_FAILURE: u8 = 125;
 
 pub fn main() -> ExitCode {

@@ -25,7 +25,7 @@ fn gather(schema: &mut Value, components: &Value, definitions: &mut Map<String, 
     }
 }
 
-/// Those of a schema and of all that it is made of.
+/// The properties of a schema and of all the schemas that it is made of.
 fn properties(schema: &Value, components: &Value) -> Map<String, Value> {
     let referred = schema["$ref"].as_str().and_then(|it| components.get(it.strip_prefix(COMPONENTS)?));
     let parts = schema["allOf"].as_array().into_iter().flatten().chain(referred);

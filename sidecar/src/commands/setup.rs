@@ -55,7 +55,7 @@ pub fn completions(shell: clap_complete::Shell) -> Result<()> {
     output::line(String::from_utf8(script)?.trim_end())
 }
 
-/// An image's health check, since the image has no other program.
+/// Serves as the health check of Davit's image, since the image has no other program.
 pub async fn ping(address: &str, json: bool) -> Result<()> {
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PING_DEADLINE).build()?;
     let answer = http.get(format!("http://{address}/healthz")).send().await;

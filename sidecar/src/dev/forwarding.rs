@@ -13,7 +13,7 @@ pub async fn find(docker_host: Option<&str>) -> Forwarding {
     let loopback = |host: &str| Forwarding { address: Ipv4Addr::LOCALHOST.into(), host: host.into() };
     match timeout(PATIENCE, bridge).await.ok().flatten() {
         Some(address) if TcpListener::bind((address, 0)).is_ok() => Forwarding { address, host: address.to_string() },
-        // The engine is in a virtual machine, whose containers reach this one's loopback by that name.
+        // The engine is in a virtual machine, whose containers reach this machine's loopback by the name below.
         Some(_) => loopback("host.docker.internal"),
         None => loopback("127.0.0.1"),
     }

@@ -87,7 +87,8 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     result
 }
 
-/// On the port after the API's, so that URLs stay the same from run to run; or on any, if that is taken.
+/// Listens on the port after the API's, so that URLs stay the same from run to run; or on any port, if that one is
+/// taken.
 async fn beside(api: SocketAddr) -> Result<TcpListener> {
     match TcpListener::bind((api.ip(), api.port().wrapping_add(1))).await {
         Ok(listener) => Ok(listener),

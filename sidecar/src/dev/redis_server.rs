@@ -14,13 +14,13 @@ use tokio::time::{sleep, timeout};
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 const POLL: Duration = Duration::from_millis(20);
-/// Long enough to load a large append-only file.
+/// Redis is given long enough to load a large append-only file.
 const START_PATIENCE: Duration = Duration::from_secs(120);
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct RedisServer {
     link: RedisLink,
-    /// `None` if it was left running by a `davit dev` that was killed.
+    /// `None` if the server was left running by a `davit dev` that was killed.
     child: Option<Child>,
 }
 
@@ -51,7 +51,7 @@ impl RedisServer {
              appendonly yes\nappendfsync everysec\nsave \"\"\nmaxmemory-policy noeviction\n"
         );
         write_private(&folder.join("redis.conf"), &config)?;
-        // In its own process group, so that it outlives Ctrl-C for as long as the sidecar needs it.
+        // Redis runs in its own process group, so that it outlives Ctrl-C for as long as the sidecar needs it.
         let spawn = |program: &&str| {
             Command::new(program)
                 .arg("redis.conf")

@@ -14,13 +14,14 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// What the scripts call. Redis checks each call against the user who ran the script, and the scripts share a library.
+/// The Redis commands that the scripts call. Redis checks each call against the user who ran the script, and the
+/// scripts share a library.
 pub const SCRIPT_COMMANDS: &str = "del exists get hdel hexists hget hgetall hincrby hkeys hlen hmget hrandfield hscan \
     hset hsetnx hvals incr info llen lpop lpush lrange ltrim pexpire publish rpush sadd scard set smembers smismember \
     srandmember srem sscan time xadd xdel xlen xrange xrevrange xtrim zadd zcard zcount zinterstore zpopmin \
     zrandmember zrange zrangebyscore zrem zremrangebyscore zrevrange zrevrangebyscore zscore";
 const COMMON_COMMANDS: &str = "eval evalsha ping role";
-/// Each user, and the commands that are its own.
+/// Each Redis user, and the commands that it needs besides the common ones and the scripts'.
 pub const USERS: [(&str, &str); 3] =
     [("edge", "xread blpop wait"), ("sidecar", "xread blpop subscribe"), ("gateway", "subscribe")];
 const PRIVATE: u32 = 0o600;
@@ -28,13 +29,13 @@ const PUBLIC: u32 = 0o644;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A new folder
+    /// The folder to create, which must not exist yet
     #[arg(default_value = "davit-host")]
     pub folder: PathBuf,
     /// The public name of the machine, by which the Worker reaches its Redis
     #[arg(long, value_name = "HOST")]
     pub redis_host: Host,
-    /// What services' and sandboxes' host names are under, such as apps.example.com
+    /// The domain that services' and sandboxes' host names are under, such as apps.example.com
     #[arg(long)]
     pub domain: Option<String>,
 }
@@ -57,7 +58,8 @@ fn digest(password: &str) -> String {
     HEXLOWER.encode(&Sha256::digest(password))
 }
 
-/// With no quotes, which compose, systemd and shells each read in their own way. One with no value is a comment.
+/// Writes settings with no quotes, which compose, systemd and shells each read in their own way. A setting with no
+/// value is written as a comment.
 fn settings(lead: &str, all: &[(&str, Option<&str>)]) -> String {
     let line = |(name, value): &(&str, Option<&str>)| match value {
         Some(value) => format!("{lead}{name}={value}\n"),

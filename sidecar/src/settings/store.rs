@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const FORM: &str = "DAVIT_STORE_URL: must look like s3://bucket/folder or file:///folder";
-/// A sandbox may be frozen meanwhile, and a job has retries of its own.
+/// Requests are retried only a few times, since a sandbox may be frozen meanwhile, and a job has retries of its own.
 const RETRIES: usize = 4;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -30,7 +30,7 @@ impl Settings {
     }
 
     fn bucket(&self, bucket: &str, folder: &str) -> Result<Arc<dyn ObjectStore>> {
-        // Without them, the client would ask the machine's metadata service.
+        // Without the access keys, the client would ask the machine's metadata service.
         let required = |name| self.text(name).with_context(|| format!("{name}: must be set for a store at s3://"));
         let mut builder = AmazonS3Builder::new()
             .with_bucket_name(bucket)

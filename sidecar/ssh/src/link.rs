@@ -1,4 +1,4 @@
-//! The way to a node's ports, and to its shell.
+//! Access to a node's ports, and to its shell.
 
 use crate::Session;
 use davit_runtime::Stream;
@@ -27,11 +27,12 @@ pub enum Link {
 
 pub struct Ran {
     pub succeeded: bool,
-    /// The start of it, both streams together.
+    /// The start of the command's output, with stdout and stderr together.
     pub output: String,
 }
 
-/// So that nothing waits on a machine that has lost power, which closes no connection.
+/// Turns on `TCP_NODELAY` and keep-alives. The keep-alives keep anything from waiting on a machine that has lost power,
+/// which closes no connection.
 pub fn tune(stream: &TcpStream) -> io::Result<()> {
     let socket = SockRef::from(stream);
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET_BEFORE_ASKING).with_interval(QUIET_BEFORE_ASKING))?;
@@ -71,7 +72,8 @@ impl Link {
         })
     }
 
-    /// False if that cannot be told. A local engine may be in a virtual machine, whose addresses are not ours.
+    /// Whether the node has no interface with this address; false if that cannot be told. A local engine may be in a
+    /// virtual machine, whose addresses are not ours.
     pub async fn lacks_address(&self, address: IpAddr) -> io::Result<bool> {
         if matches!(self, Self::Local) {
             return Ok(false);

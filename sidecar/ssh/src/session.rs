@@ -1,4 +1,4 @@
-//! One multiplexed SSH connection to a node, with its host key pinned.
+//! One multiplexed SSH connection to a node, whose host key is checked against the known host key.
 
 mod read_ahead;
 
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 const MAX_OUTPUT_BYTES: usize = 16 * 1024;
-/// Packets of up to 32 KiB that a channel may hold unread before its whole connection stalls. A connection with the
+/// How many packets of up to 32 KiB a channel may hold unread before its whole connection stalls. A connection with the
 /// larger backlog is for sharing, and its channels are [read ahead](read_ahead) of their consumers.
 pub const SHARED_BACKLOG: usize = 100;
 pub const OWN_BACKLOG: usize = 8;
@@ -114,7 +114,7 @@ impl Session {
         Ok(session)
     }
 
-    /// Another connection to the same host key, for one stream. The caller sets the deadline.
+    /// Opens another connection to the same host, with the same host key, for one stream. The caller sets the deadline.
     pub async fn connect_again(&self) -> Result<Self, Fault> {
         let known_host = KnownHost(self.host_key.to_openssh().unwrap_or_else(|_| fingerprint(&self.host_key)));
         Self::connect(&self.target, Some(&known_host), self.identity.clone(), OWN_BACKLOG).await
@@ -168,7 +168,7 @@ impl Session {
         self.open_tcp_to_host(&to.ip().to_string(), to.port()).await
     }
 
-    /// The node also looks the name up.
+    /// Connects from the node, which also looks the host name up.
     pub async fn open_tcp_to_host(&self, host: &str, port: u16) -> io::Result<Box<dyn Stream>> {
         match self.handle.channel_open_direct_tcpip(host, port.into(), "127.0.0.1", 0).await {
             Ok(channel) => Ok(self.stream(channel)),
@@ -186,7 +186,7 @@ fn config(known_host: Option<&KnownHost>) -> Config {
     if let Some(known) = known_host.and_then(KnownHost::key).map(|key| key.algorithm()) {
         preferred.key.to_mut().sort_by_key(|kind| !(*kind == known || kind.clone().is_rsa() && known.clone().is_rsa()));
     }
-    // With the processor's help, it takes sshd a third of the time that the default does.
+    // With the processor's help, AES-GCM takes sshd a third of the time that the default cipher does.
     preferred.cipher.to_mut().sort_by_key(|cipher| *cipher != russh::cipher::AES_256_GCM);
     Config {
         preferred,

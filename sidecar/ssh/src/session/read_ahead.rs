@@ -24,13 +24,14 @@ use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
 const MEMORY_BYTES: usize = 512 * 1024;
-/// Each is read or written in one call.
+/// The size of a block, which is read from a file in one call.
 const BLOCK_BYTES: usize = 128 * 1024;
 const FILE_BYTES: u64 = 8 * 1024 * 1024;
-/// A consumer may fall 256 MiB behind, and all of a process's together 2 GiB.
+/// A consumer may fall 256 MiB behind, and all of a process's consumers together 2 GiB.
 const FILES_A_CHANNEL: usize = 32;
 static FILES: Semaphore = Semaphore::const_new(256);
-/// The backlogs that have had files. Each file holds a reference to its backlog's token, so that counts them.
+/// The backlogs that have had files. Each file holds a reference to its backlog's token, so the token's reference count
+/// counts the files.
 static SPILLERS: Mutex<Vec<Weak<CancellationToken>>> = Mutex::new(Vec::new());
 const EVICTION_DEADLINE: Duration = Duration::from_secs(1);
 
@@ -119,7 +120,8 @@ impl Backlog {
         if self.memory_bytes > MEMORY_BYTES { self.spill().await } else { Ok(()) }
     }
 
-    /// When none is left, the backlog that has the most gives its own up, so that a slow reader cuts off only itself.
+    /// When no file is left in the budget, the backlog that has the most files gives them up, so that a slow reader
+    /// cuts off only itself.
     async fn reserve_file(&self) -> Option<SemaphorePermit<'static>> {
         if self.files.len() >= FILES_A_CHANNEL {
             return None;
