@@ -1,6 +1,6 @@
 //! Fault injection, compiled only into debug builds. With `DAVIT_CRASH_AT=N` the process kills itself
-//! at the Nth point. There is one before each write and each outside call that is made for a job, a sandbox,
-//! a volume or a fleet, which is also just after the one before.
+//! at the Nth crash point. There is a point before each write and each outside call that is made for a job, a sandbox,
+//! a volume or a fleet, which is also just after the previous write or call.
 
 #[cfg(debug_assertions)]
 pub fn point() {

@@ -1,11 +1,11 @@
-//! Ends leases together. One call is on its way at a time, and the next takes all that have finished meanwhile.
+//! Ends leases together. One call is on its way at a time, and the next takes all the leases that finished meanwhile.
 
 use davit_shared::store::{Ending, Error, Store};
 use std::sync::Mutex;
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::oneshot::{self};
 
-/// In one script, during which Redis does nothing else.
+/// How many leases are ended in one script, during which Redis does nothing else.
 const ENDED_AT_ONCE: usize = 8;
 
 type Answer = oneshot::Sender<Result<(), Error>>;
@@ -13,7 +13,7 @@ type Answer = oneshot::Sender<Result<(), Error>>;
 #[derive(Default)]
 pub struct Endings {
     waiting: Mutex<Vec<(Ending, Answer)>>,
-    /// Whoever has it sends for all.
+    /// Whoever holds this lock sends the endings of all who are waiting.
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -38,7 +38,7 @@ impl Endings {
             waiting.drain(..count).unzip()
         };
         for (sender, answer) in senders.into_iter().zip(store.settle_all(&endings).await) {
-            // Its holder may have given the lease up.
+            // The lease's holder may have given the lease up, and so no longer be listening.
             let _ = sender.send(answer);
         }
     }

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(3);
 const RENEW_RETRY: Duration = Duration::from_millis(500);
-/// A lease is trusted from when its renewal was *sent*, less this for clocks and calls in flight.
+/// A lease is trusted from when its renewal was *sent*, less this margin for clocks and calls in flight.
 const MARGIN: Duration = Duration::from_secs(2);
 
 struct Held {
@@ -32,7 +32,7 @@ pub struct Holdings<C> {
     running: JoinSet<()>,
     held: BTreeMap<task::Id, Held>,
     next_renewal: Instant,
-    /// Those of resources. Tasks and deliveries have limits of their own.
+    /// The slow calls of resources only. Tasks and deliveries have limits of their own.
     pub(super) slow_calls: SlowCalls,
 }
 
@@ -62,7 +62,7 @@ impl<C: Controllers> Holdings<C> {
         if self.held.is_empty() { Instant::now() + LEASE } else { self.next_renewal }
     }
 
-    /// Starts work on each claim. `sent` is when they were asked for.
+    /// Starts work on each claim. `sent` is when the claims were asked for.
     pub fn take(&mut self, claimed: Claimed, sent: Instant) {
         if self.held.is_empty() {
             self.next_renewal = sent + RENEW_INTERVAL;
@@ -80,7 +80,7 @@ impl<C: Controllers> Holdings<C> {
         }
     }
 
-    /// Waits until some work has ended, and lets go of all that has.
+    /// Waits until some work has ended, and lets go of all the work that has ended.
     pub async fn reap(&mut self) {
         let Some(first) = self.running.join_next_with_id().await else { return std::future::pending().await };
         self.let_go(first);

@@ -38,7 +38,7 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
     work.services.metrics().lease_ended(work.lease.resource.kind().as_str(), outcome, began.elapsed());
 }
 
-/// Names the outcome, for the metrics.
+/// Does the work and ends the lease. Returns the outcome's name, for the metrics.
 async fn work_and_settle<C: Controllers>(
     work: &mut Work<C>,
     contents: Option<Contents>,
@@ -58,7 +58,7 @@ async fn work_and_settle<C: Controllers>(
         }
         Err(WorkError::Store(error)) => {
             tracing::warn!(%error, "a write failed");
-            // It may have been made, so what is in memory cannot be trusted.
+            // The write may have been made, so what is in memory cannot be trusted.
             work.changes = Changes::default();
             Outcome::Waiting {
                 reason: format!("another try: {error}"),
@@ -75,7 +75,8 @@ async fn work_and_settle<C: Controllers>(
     settle(work, &outcome, endings).await
 }
 
-/// Tried until it is stored, or the lease runs out. Only the first try is with others, since one of them may be at fault.
+/// Stores the outcome, trying until it is stored or the lease runs out. Only the first try is batched with other
+/// leases, since one of those may be at fault.
 async fn settle<C: Controllers>(work: &mut Work<C>, outcome: &Outcome, endings: &Endings) -> &'static str {
     let state = work.changes.state.clone();
     let mut written = work

@@ -1,13 +1,13 @@
 //! The claim loop: takes due resources from Redis, keeps their leases, and runs each in a task.
 //!
-//! It knows no kind. What a resource needs is decided by the [`Controllers`] that it is given.
+//! The loop knows no kind of resource. What a resource needs is decided by the [`Controllers`] that the loop is given.
 //!
 //! - `holdings`: the leases in hand, and their renewal.
 //! - `lease`: one lease, from its claim to its end. `work` is that lease as a controller sees it.
 //! - `endings`: stores the outcomes of several leases in one call.
-//! - `pauses`: gives other sidecars time to take the work that this one has left to them.
+//! - `pauses`: gives other sidecars time to take the work that this sidecar has left to them.
 //! - `slow_calls`: the leases that are only waiting, and so do not count against the concurrency.
-//! - `metrics`, `crash`: what it reports, and how tests kill it.
+//! - `metrics`, `crash`: what the loop reports, and how tests kill the process.
 
 mod crash;
 mod endings;
@@ -37,22 +37,22 @@ use tokio_util::task::AbortOnDropHandle;
 /// Wake-ups are only a hint, so the queue is also looked at this often.
 const LOOK_INTERVAL: Duration = Duration::from_secs(5);
 const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
-/// On shutdown, work gets this long to finish; then this long to reach a point where it can stop.
+/// On shutdown, work gets this long to finish, and then [`INTERRUPT_GRACE`] to reach a point where it can stop.
 const FINISH_GRACE: Duration = Duration::from_secs(3);
 const INTERRUPT_GRACE: Duration = Duration::from_secs(4);
 const HAND_BACK_GRACE: Duration = Duration::from_secs(2);
 
-/// Far above what one receiver can tie up.
+/// How many deliveries may be in hand at once. The limit is far above what one receiver can tie up.
 const DELIVERIES_AT_ONCE: usize = 256;
-/// From one lane in one script, during which Redis does nothing else.
+/// How many leases are claimed from one lane in one script, during which Redis does nothing else.
 const CLAIMED_AT_ONCE: usize = 16;
 
 pub struct Options {
-    /// Resources in hand at once, beside those that are waiting on a slow call.
+    /// How many resources may be in hand at once, beside those that are waiting on a slow call.
     pub concurrency: usize,
     /// With `--once`, how many resources the one batch holds.
     pub once: Option<usize>,
-    /// How long this sidecar claims no task, after it has left one to the others.
+    /// How long this sidecar claims no task, after it has left a task to the other sidecars.
     pub task_pause: Duration,
 }
 
@@ -82,7 +82,7 @@ pub trait Controllers: Sized + Send + Sync + 'static {
 #[derive(Default)]
 struct Hints {
     arrived: Notify,
-    /// Some holder, perhaps here, has been interrupted.
+    /// Whether to renew the leases at once, because some holder, perhaps in this sidecar, has been interrupted.
     renew: AtomicBool,
 }
 
@@ -101,12 +101,12 @@ impl<C: Controllers> Engine<C> {
         Self { _listener: Some(AbortOnDropHandle::new(listener)), ..engine }
     }
 
-    /// Its wake-ups are those that are given to its [`Self::ear`].
+    /// Makes an engine that does not subscribe to Redis. Its only wake-ups are those given to its [`Self::ear`].
     pub fn unsubscribed(services: Arc<C>) -> Self {
         Self { holdings: Holdings::new(services.clone()), services, hints: Arc::default(), _listener: None }
     }
 
-    /// Takes the messages of the wake channel.
+    /// Returns the callback that takes the messages of the wake channel.
     pub fn ear(&self) -> impl Fn(&str) + Send + Sync + use<C> {
         let (heard, services) = (self.hints.clone(), self.services.clone());
         move |interrupted| {
@@ -184,7 +184,7 @@ impl<C: Controllers> Engine<C> {
         Ok(until_due)
     }
 
-    /// Keeps the leases alive until there is a reason to claim: a hint, a free hand, or `until`.
+    /// Keeps the leases alive until there is a reason to claim: a hint, a free place for more work, or `until`.
     async fn keep_leases(&mut self, until: Instant) {
         loop {
             let next_renewal = self.holdings.next_renewal();
@@ -217,7 +217,7 @@ impl<C: Controllers> Engine<C> {
         if timeout(FINISH_GRACE, self.drain()).await.is_err() {
             tracing::info!("handing back the work in hand");
             self.holdings.interrupt_all();
-            // What outlasts this is abandoned mid-call, which is as safe as a crash.
+            // Work that outlasts this grace is abandoned mid-call, which is as safe as a crash.
             let _ = timeout(INTERRUPT_GRACE, self.drain()).await;
         }
         let leave = async {

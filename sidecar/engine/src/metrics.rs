@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// The claim loop goes round at least every 5 s.
+/// How long the claim loop may go without a claim and still count as claiming. It goes round at least every 5 s.
 const LOOP_SILENCE: Duration = Duration::from_secs(20);
 type Labels = Vec<(&'static str, String)>;
 

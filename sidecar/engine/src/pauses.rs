@@ -1,11 +1,11 @@
-//! Keeps a sidecar from claiming again the work that it has just left to the others.
+//! Keeps a sidecar from claiming again the work that it has just left to other sidecars.
 
 use davit_shared::store::{Lane, Limits};
 use std::sync::Mutex;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// The others are woken at once, so this is enough unless they are full.
+/// The other sidecars are woken at once, so this pause is enough unless they are full.
 const SHORT_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -20,8 +20,8 @@ struct Until {
 pub struct Pauses(Mutex<Until>);
 
 impl Pauses {
-    /// Tasks are left for the longer `task_pause`. If no sidecar reaches every node, each then runs them in turn
-    /// on the nodes that it does reach, and none runs them in a loop.
+    /// Pauses a lane. Tasks are left for the longer `task_pause`. If no sidecar reaches every node, each sidecar then
+    /// runs the tasks in turn on the nodes that it does reach, and none runs them in a loop.
     pub(super) fn begin(&self, lane: Lane, task_pause: Duration) {
         let (mut until, now) = (self.0.lock().expect("no holder panics"), Instant::now());
         match lane {

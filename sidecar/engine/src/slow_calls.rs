@@ -1,6 +1,7 @@
 //! Counts the leases that are only waiting on a slow call, such as a pull, a probe or a hook.
 //!
-//! A tenant can make those last, so they do not count against the sidecar's concurrency. Gates bound them instead.
+//! A tenant can make such calls last, so their leases do not count against the sidecar's concurrency.
+//! Semaphores bound them instead.
 
 use std::pin::pin;
 use std::time::Duration;

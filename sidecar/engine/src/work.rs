@@ -15,9 +15,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-/// Whoever stands in a line is woken in its turn. This is in case that wake-up went to a sidecar that died.
+/// Work in a wait queue is woken in its turn. This timer is in case that wake-up went to a sidecar that died.
 const SEMAPHORE_BACKSTOP: Duration = Duration::from_secs(15);
-/// Where nobody is waiting, since a slow webhook receiver's line can be very long.
+/// The longer backstop for work that no user is waiting on, since a slow webhook receiver's wait queue can
+/// be very long.
 const IDLE_SEMAPHORE_BACKSTOP: Duration = Duration::from_secs(600);
 const SEMAPHORE_POLL: Duration = Duration::from_millis(100);
 
@@ -30,7 +31,7 @@ pub enum WorkError {
     Store(store::Error),
     /// Give the lease back, at no cost in attempts.
     Requeue(Outcome),
-    /// This sidecar lacks something that the work needs, and another may have it. It costs no attempt either.
+    /// This sidecar lacks something that the work needs, and another may have it. Passing work on costs no attempt.
     PassOn,
     Failed {
         failure: Box<Failure>,
@@ -47,7 +48,7 @@ impl WorkError {
         Self::Requeue(Outcome::Waiting { reason: reason.into(), look_again, in_wait_queue: false })
     }
 
-    /// A later release wrote something that this one cannot read.
+    /// The error for when a later release wrote something that this release cannot read.
     pub fn needs_newer_sidecar() -> Self {
         Self::waiting("a newer sidecar, since a later release of Davit wrote it", Duration::from_secs(10))
     }
@@ -86,13 +87,13 @@ pub struct Work<C> {
     pub services: Arc<C>,
     pub installation: Id,
     pub lease: Lease,
-    /// Whether a user is waiting on this.
+    /// Whether a user is waiting on this work.
     pub has_job: bool,
-    /// Not yet written.
+    /// The changes that have not yet been written.
     pub changes: Changes,
-    /// Held through each [`Self::enter`], beside those that it asks for.
+    /// The semaphores that are held through each [`Self::enter`], beside those that the call asks for.
     pub kept_semaphores: Vec<(Semaphore, String)>,
-    /// It stands in a line, which it would leave by entering another phase.
+    /// Whether the resource keeps its place in a wait queue, which it would leave by entering another phase.
     pub keeps_place: bool,
     /// Whether `DAVIT_CRASH_AT` counts this work's writes and calls even if it has no job.
     pub has_crash_points: bool,
@@ -186,7 +187,7 @@ impl<C: Controllers> Work<C> {
         Ok(call.await)
     }
 
-    /// The same, for one that is safe to drop when the resource changes.
+    /// Like [`Self::outside`], for a call that is safe to drop when the resource changes.
     pub async fn while_wanted<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.interruptible(self.outside(call)).await?
     }
@@ -205,7 +206,7 @@ impl<C: Controllers> Work<C> {
         }
     }
 
-    /// For a wait that is safe to drop at any point.
+    /// Runs `wait` until the work is interrupted. The wait must be safe to drop at any point.
     pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, WorkError>> {
         // The wait is boxed because each async layer would hold another copy of it, which overflows a debug build's stack.
         let (wait, mut tenure) = (Box::pin(wait), self.tenure.clone());

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use std::net::IpAddr;
 
 pub const PAGE: usize = 50;
-/// Far more than a project can hold.
+/// The most pages that a list is read for, which is far more than a project can hold.
 const MAX_PAGES: u64 = 400;
-/// The default page, since this list takes no `per_page`.
+/// The size of Hetzner's default page, since the list of actions takes no `per_page`.
 const ACTIONS_AT_ONCE: usize = 25;
 
 type Query = Vec<(&'static str, String)>;
@@ -22,7 +22,7 @@ pub struct NewServer<'a> {
     pub image: &'a str,
     pub labels: Labels,
     pub user_data: String,
-    /// With none, Hetzner mails a root password that must be changed at the first login.
+    /// With no SSH key, Hetzner mails a root password that must be changed at the first login.
     pub ssh_keys: [String; 1],
     pub firewalls: [Value; 1],
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -54,7 +54,7 @@ fn unless_gone<T, E: CallError>(answer: Result<T, E>) -> Result<Option<T>, E> {
     }
 }
 
-/// Every page. The items are under the last word of the path.
+/// Reads every page of a list. The items are under the last word of the path.
 async fn list<T: DeserializeOwned, E: CallError>(
     cloud: &mut dyn Cloud<E>,
     path: &str,
@@ -78,7 +78,7 @@ fn selecting(labels: &Labels) -> Query {
     vec![("label_selector", terms.join(",")), ("sort", "id".into())]
 }
 
-/// One that is deleted between pages can hide another, so absence from this list proves nothing.
+/// A server that is deleted between pages can hide another, so absence from this list proves nothing.
 pub async fn servers<E: CallError>(cloud: &mut dyn Cloud<E>, labels: &Labels) -> Result<Vec<Server>, E> {
     list(cloud, "/servers", selecting(labels)).await
 }
@@ -93,7 +93,7 @@ pub async fn server_named<E: CallError>(cloud: &mut dyn Cloud<E>, name: &str) ->
     Ok(list(cloud, "/servers", vec![("name", name.into())]).await?.pop())
 }
 
-/// Answers with the actions that must all succeed, too.
+/// Returns the new server, and the actions that must all succeed.
 pub async fn create_server<E: CallError>(
     cloud: &mut dyn Cloud<E>,
     new: &NewServer<'_>,

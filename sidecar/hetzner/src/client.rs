@@ -42,7 +42,7 @@ pub struct Client {
     http: reqwest::Client,
     endpoint: Url,
     token: String,
-    /// Until when less than the reserve is left.
+    /// Until when less than the reserve is left of the hourly limit.
     short_until: Mutex<Option<Instant>>,
 }
 

@@ -3,7 +3,7 @@
 //!
 //! - `client`: HTTP, and the rate limit.
 //! - `calls`: the operations that Davit uses.
-//! - `model`: the few fields that it reads, so that one which Hetzner drops breaks nothing.
+//! - `model`: the few fields that Davit reads, so that Hetzner dropping another field breaks nothing.
 
 pub mod calls;
 mod client;
@@ -15,7 +15,7 @@ pub use model::{Action, Firewall, Labels, Pricing, Rule, Server, ServerType};
 use reqwest::Method;
 use serde_json::Value;
 
-/// Ours, for when no answer came.
+/// Davit's own error code, for when no answer came.
 pub const NO_ANSWER: &str = "no_answer";
 
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl Cloud<Error> for &dyn Api {
     }
 }
 
-/// The API as `calls` uses it. Under a lease, a call can also be halted before it is sent.
+/// The API as `calls` uses it. Under a lease, a call can also fail with the caller's own error before it is sent.
 #[async_trait::async_trait]
 pub trait Cloud<E>: Send {
     async fn call(&mut self, call: Call) -> Result<Value, E>;
@@ -69,7 +69,7 @@ pub struct Error {
 /// What an error calls for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
-    /// It may have taken effect, so look before asking again.
+    /// The call may have taken effect, so look before asking again.
     Retry,
     /// Wait for the action that is running.
     Wait,
@@ -79,7 +79,7 @@ pub enum Remedy {
     Adopt,
     /// Only Hetzner can raise the limit.
     Quota,
-    /// Only the user can mend it.
+    /// Only the user can mend the cause.
     None,
 }
 
@@ -88,7 +88,7 @@ impl Error {
         Self { code: code.into(), message: message.into() }
     }
 
-    /// A code that is not known here is taken for one whose effect is unclear.
+    /// An unknown code is taken to mean that the call's effect is unclear.
     pub fn remedy(&self) -> Remedy {
         match self.code.as_str() {
             "locked" => Remedy::Wait,
@@ -112,8 +112,8 @@ impl Error {
         matches!(self.code.as_str(), "resource_unavailable" | "placement_error")
     }
 
-    /// For an error in making a server. Hetzner has no code of its own for several refusals that concern only one
-    /// type or location, so those are told by their words.
+    /// The remedy for an error in making a server. Hetzner has no code of its own for several refusals that concern
+    /// only one type or location, so those refusals are told by their words.
     pub fn remedy_for_order(&self) -> Remedy {
         let message = self.message.to_lowercase().replace('_', " ");
         let mentions = |words: &[&str]| words.iter().any(|word| message.contains(word));

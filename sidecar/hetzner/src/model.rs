@@ -67,8 +67,9 @@ impl Server {
 pub struct ServerType {
     pub name: String,
     pub cores: f64,
-    /// GB, as is the next.
+    /// The size of the memory, in GB.
     pub memory: f64,
+    /// The size of the disk, in GB.
     pub disk: f64,
     pub architecture: String,
     #[serde(default)]
@@ -104,7 +105,7 @@ fn hourly(prices: &[Price], location: &str) -> Option<f64> {
 }
 
 impl ServerType {
-    /// Whether it is sold there at all. Whether it is sold out is known only by ordering it.
+    /// Whether the type is sold in `location` at all. Whether it is sold out is known only by ordering it.
     pub fn is_sold_in(&self, location: &str, now: Timestamp) -> bool {
         self.locations.iter().any(|offered| {
             offered.name == location && offered.deprecation.as_ref().is_none_or(|end| end.unavailable_after > now)

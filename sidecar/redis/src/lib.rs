@@ -15,21 +15,21 @@ const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(1);
 /// A subscription is silent when idle, so only a ping shows that it is dead.
 const SUBSCRIPTION_PING: Duration = Duration::from_secs(60);
 const SPARES_KEPT: usize = 32;
-/// One that has lain idle for longer may have been closed at the other end.
+/// A spare connection that has lain idle for longer than this may have been closed at the other end.
 const SPARE_LIFE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct RedisLink {
     pub topology: Arc<Topology>,
-    /// By URL.
+    /// The Redis servers, by URL.
     servers: Arc<Mutex<HashMap<String, Arc<Server>>>>,
 }
 
 struct Server {
     client: Client,
-    /// Multiplexed among all calls that do not block.
+    /// The connection that is multiplexed among all calls that do not block.
     shared: Mutex<Option<ConnectionManager>>,
-    /// A call that blocks needs a connection to itself. These are free, each with since when.
+    /// The free connections for calls that block, since each such call needs its own. Each has since when it is free.
     spares: Mutex<Vec<(MultiplexedConnection, Instant)>>,
 }
 
@@ -80,7 +80,7 @@ impl Server {
 }
 
 impl RedisLink {
-    /// To one server. Connects on first use.
+    /// Makes a link to one server, which connects on first use.
     pub fn new(client: Client) -> Self {
         let url = format!("redis://{}", client.get_connection_info().addr());
         let link =
@@ -89,7 +89,7 @@ impl RedisLink {
         link
     }
 
-    /// To whichever of them is the primary.
+    /// Makes a link to whichever of `servers` is the primary.
     pub fn among(servers: Servers) -> Self {
         Self { topology: Arc::new(Topology::new(servers)), servers: Arc::default() }
     }
@@ -102,7 +102,7 @@ impl RedisLink {
         let mut servers = self.servers.lock().expect("no holder panics");
         if !servers.contains_key(url) {
             let info = url.into_connection_info().map_err(|_| Unreachable("its URL is malformed".into()))?;
-            // That takes a command which Davit's users are not allowed.
+            // Setting the library's name takes a command that Davit's Redis users are not allowed.
             let unnamed = info.redis_settings().clone().set_skip_set_lib_name();
             let client = Client::open(info.set_redis_settings(unnamed)).map_err(|why| Unreachable(why.to_string()))?;
             servers.insert(url.into(), Server::new(client));
@@ -110,8 +110,8 @@ impl RedisLink {
         Ok(servers[url].clone())
     }
 
-    /// Calls `on_message` for each message on a channel, for ever. After each subscription it is
-    /// called with an empty one, in place of any that were missed.
+    /// Calls `on_message` for each message on a channel, for ever. After each subscription, `on_message` is called with
+    /// an empty message, in place of any that were missed.
     pub async fn listen(&self, channel: &str, on_message: impl Fn(&str)) {
         let mut reported = false;
         loop {
@@ -127,9 +127,9 @@ impl RedisLink {
         }
     }
 
-    /// `Ok` when a subscription that worked has ended.
+    /// Subscribes and passes messages on. Returns `Ok` when a subscription that worked has ended.
     async fn subscription(&self, channel: &str, on_message: &impl Fn(&str)) -> anyhow::Result<()> {
-        // Replicas and other shards pass messages on too, so it need not follow the primary while this one lives.
+        // Replicas and other shards pass messages on too, so a live subscription need not follow the primary.
         let server = self.server(&self.topology.primary(self).await?)?;
         let (mut commands, mut messages) = timeout(DEADLINE, server.client.get_async_pubsub()).await??.split();
         timeout(DEADLINE, commands.subscribe(channel)).await??;

@@ -12,7 +12,8 @@ pub(super) const QUICKEST_POLL: Duration = Duration::from_millis(500);
 const SLOWEST_POLL: Duration = Duration::from_secs(8);
 
 impl Pass<'_> {
-    /// One call asks after every server that is being made. A failed action can leave one that is billed and off.
+    /// Polls the actions of every server that is being made, in one call. A failed action can leave a server that is
+    /// billed but powered off.
     pub(super) async fn poll_actions_if_due(&mut self) -> Result<(), WorkError> {
         let waiting = || {
             self.fleet_state

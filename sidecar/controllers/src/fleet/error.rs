@@ -30,7 +30,7 @@ impl CallError for CloudError {
     }
 }
 
-/// Passes a halt on, and leaves Hetzner's error to be dealt with.
+/// Returns a [`WorkError`] as the outer error, to be passed on, and Hetzner's error as the inner, to be dealt with.
 pub fn caught<T>(result: Result<T, CloudError>) -> Result<Result<T, Error>, WorkError> {
     match result {
         Ok(value) => Ok(Ok(value)),

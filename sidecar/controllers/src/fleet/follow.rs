@@ -1,4 +1,4 @@
-//! A server's way through the books.
+//! The states that a server goes through in the fleet state.
 //!
 //! ```text
 //! ordered --> booting --> joined --> deleting --> forgotten, once Hetzner says that it is gone
@@ -6,7 +6,7 @@
 //!    +--> forgotten, once it is known not to exist
 //! ```
 //!
-//! `deleting` is stored in the same write that removes its node, and it is deleted only when that node is gone.
+//! `deleting` is stored in the write that removes the server's node. The server is deleted only when that node is gone.
 
 use super::pass::Pass;
 use super::state::Pause;
@@ -19,16 +19,16 @@ use davit_shared::model::vocabulary::{Desired, FleetAction, ServerState, State};
 use davit_shared::store::{FleetChange, NodeView, Request, Sacrifice, Verb};
 use std::time::Duration;
 
-/// Each server that never joins costs an hour's price.
+/// The longest pause in buying after servers fail to join. Each server that never joins costs an hour's price.
 const LONGEST_BOOT_PAUSE: Duration = Duration::from_secs(3600);
-/// Short of a second billed hour.
+/// The longest that a server may take to join, which stops short of a second billed hour.
 const LONGEST_JOIN: Duration = Duration::from_secs(55 * 60);
-/// After a pass by a sidecar with no token, in case another has one.
+/// The wait after a pass by a sidecar with no Hetzner token, in case another sidecar has a token.
 const HAND_OVER: Duration = Duration::from_secs(5);
-/// For a late server's node to be looked at once more, in case it was the sidecars that were away.
+/// Extra time for a late server's node to be checked once more, in case the delay was the sidecars being away.
 const LAST_CHANCE: Duration = Duration::from_secs(20);
 
-/// One that was reached and is unwell from the start, as with a full disk, has not.
+/// Whether the node has joined. A node that was reached but is unhealthy from the start, as with a full disk, has not.
 pub(super) fn has_joined(node: &NodeView) -> bool {
     node.state == State::Healthy || node.used
 }
@@ -85,13 +85,15 @@ impl Pass<'_> {
         self.give_up(index, &format!("did not join in {}; {why}", Span::seconds(timeout.as_secs()))).await
     }
 
-    /// It grows while servers are slow, so that they are not bought and deleted in a loop.
+    /// How long a new server may take to join. The time grows while servers are slow, so that they are not bought and
+    /// deleted in a loop.
     pub(super) fn join_timeout(&self) -> Duration {
         let given = self.fleet.spec.scale.join_timeout.0;
         (given * (1 << self.fleet_state.booting.failures.min(12))).max(self.fleet_state.last_boot * 2).min(LONGEST_JOIN)
     }
 
-    /// On a server that has not joined. Those that were bought together and fail together count as one setback.
+    /// Gives up on a server that has not joined. Servers that were bought together and fail together count
+    /// as one failure.
     pub(super) async fn give_up(&mut self, index: usize, what: &str) -> Result<(), WorkError> {
         let detail = format!("server {} {what}", self.fleet_state.servers[index].shown.name);
         let (now, first_pause) = (self.now(), self.fleet.spec.scale.join_timeout.0 / 10);
@@ -144,7 +146,7 @@ impl Pass<'_> {
         if tracked.enlisted == given {
             return Ok(());
         }
-        // By id, so that a node which a user has just removed is not made again.
+        // An existing node is addressed by id, so that a node which a user has just removed is not made again.
         let (verb, target) = node.map_or((Verb::Post, &*tracked.shown.name), |node| (Verb::Put, node.id.as_str()));
         let request = Box::new(Request::with_spec(verb, Some(target), &spec));
         self.fleet_state.servers[index].enlisted = given;

@@ -5,7 +5,8 @@ use davit_shared::model::id::Id;
 
 const INSTALLATION: &str = "davit.installation";
 const FLEET: &str = "davit.fleet";
-/// It is on a server from when its node first joins, so that even one with no record is known to have held work.
+/// The label that a server gets when its node first joins, so that even a server with no record is known to
+/// have held work.
 pub const JOINED: &str = "davit.joined";
 
 pub fn of_installation(installation: &Id) -> Labels {

@@ -19,7 +19,7 @@ impl Pass<'_> {
         }
         let firewall = self.fleet_state.site.as_ref().map(|site| site.firewall);
         let attachment = tracked.network.zip(tracked.private_address);
-        // Each of these locks the server, so any other waits for the next look.
+        // Each of these calls locks the server, so any other repair waits for the next look.
         if found.status == "off" {
             calls::power_on(self, found.id).await?;
         } else if let Some(firewall) = firewall.filter(|firewall| !found.has_firewall(*firewall)) {

@@ -9,7 +9,7 @@
 //! - `wind_up`: the fleet's deletion.
 //!
 //! A pass reaches Redis and Hetzner through [`Host`], so the benchmark can run it on a simulated clock.
-//! `strays` deals with servers that no fleet's books have.
+//! `strays` deals with servers that are in no fleet's state.
 
 mod actions;
 mod error;
@@ -41,7 +41,7 @@ use davit_shared::store::{FleetChange, Outcome, Survey};
 use error::caught;
 use serde_json::Value;
 
-/// What a sidecar has to buy servers with.
+/// The Hetzner client and the settings with which a sidecar buys servers.
 pub struct Buyer {
     pub client: Option<Box<dyn Api>>,
     pub means: Means,

@@ -18,11 +18,11 @@ use serde_json::json;
 use std::time::Duration;
 
 const SOLD_OUT_PAUSE: Duration = Duration::from_secs(300);
-/// Before an order is tried again after a refusal that someone has to mend.
+/// The first and the longest pause before an order is tried again, after a refusal that someone has to mend.
 const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(300));
 
 impl Pass<'_> {
-    /// Answers with the server's name, if it now exists. Otherwise the books say why not.
+    /// Orders a server, and returns its name if it now exists. Otherwise the fleet state says why not.
     pub(super) async fn order(
         &mut self,
         spec: &HetznerSpec,
@@ -48,7 +48,7 @@ impl Pass<'_> {
             join_timeout: self.join_timeout(),
             ..Tracked::ordered(name.clone(), offering, now)
         };
-        // Until this one is answered, a server of that name may be the earlier order's.
+        // Until this order is answered, a server of that name may be the earlier order's.
         let doubted = |before: &Tracked| Tracked {
             shown: wanted.shown.clone(),
             retry: Pause::default(),
@@ -87,7 +87,7 @@ impl Pass<'_> {
             }
             Err(error) => error,
         };
-        // A complaint about `user_data` may quote it.
+        // Hetzner's complaint about `user_data` may quote the join token, so the token is masked.
         error.message = token.iter().fold(error.message, |message, token| message.replace(token, "…"));
         let (now, remedy) = (self.now(), error.remedy_for_order());
         match remedy {

@@ -17,20 +17,20 @@ use std::time::Duration;
 
 pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// Whatever else is or is not due.
+/// The longest time between passes, even if nothing is due.
 const LONGEST_REST: Duration = Duration::from_secs(300);
 
-/// Redis, the clock and Hetzner.
+/// A pass's access to Redis, the clock and Hetzner.
 #[async_trait::async_trait]
 pub trait Host: Cloud<CloudError> {
     fn now(&self) -> Moment;
 
-    /// Little is left of Hetzner's rate limit.
+    /// Whether little is left of Hetzner's rate limit.
     fn is_short_of_calls(&self) -> bool;
 
     async fn survey(&mut self) -> Result<Survey, WorkError>;
 
-    /// One fenced write. `reason` goes on the events that it causes.
+    /// Stores the fleet state and `change` in one fenced write. `reason` goes on the events that the write causes.
     async fn store(
         &mut self,
         fleet_state: &FleetState,
@@ -42,17 +42,17 @@ pub trait Host: Cloud<CloudError> {
 /// The sidecar's settings, as far as they concern fleets.
 pub struct Means {
     pub has_token: bool,
-    /// For new servers to accept. Empty if the sidecar has no key to log in with.
+    /// The SSH keys that new servers are to accept. Empty if the sidecar has no key to log in with.
     pub public_keys: Vec<String>,
     pub callback: Option<Callback>,
-    /// Between lists of the servers, if there is one fleet and they fit one page.
+    /// The time between lists of the servers, if there is one fleet and its servers fit one page.
     pub listing_interval: Duration,
-    /// Between checks of the site, if there is one fleet.
+    /// The time between checks of the site, if there is one fleet.
     pub audit_interval: Duration,
 }
 
 impl Means {
-    /// The setting without which nothing can be bought.
+    /// The name of a missing setting without which nothing can be bought, if any.
     pub(super) fn lacking(&self) -> Option<&'static str> {
         let key = self.public_keys.is_empty().then_some("DAVIT_SSH_KEY or DAVIT_SSH_KEY_PATH");
         (!self.has_token).then_some("HCLOUD_TOKEN").or(key)
@@ -77,7 +77,7 @@ pub struct Pass<'a> {
     pub(super) means: &'a Means,
     pub(super) fleet_state: FleetState,
     pub(super) survey: Survey,
-    /// Something has been done since the survey.
+    /// Whether something has been done since the survey was read.
     is_stale: bool,
     pub(super) has_decided: bool,
     look_again: Moment,
@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Answers with the fleet's state too.
+    /// Runs the pass, and returns the state that the fleet is to show together with the outcome.
     pub async fn run(mut self) -> Result<(State, Outcome), WorkError> {
         let (fleet, recipe) = (self.fleet, recipe(&self.fleet.spec));
         self.fleet_state.open_for(fleet.generation);
@@ -132,7 +132,7 @@ impl<'a> Pass<'a> {
         self.audit_if_due(hetzner).await?;
         self.list_if_due().await?;
         self.poll_actions_if_due().await?;
-        // From the end, since one may be forgotten.
+        // The loop runs from the end, since following a server may remove it from the list.
         for index in (0..self.fleet_state.servers.len()).rev() {
             self.follow(index).await?;
         }
@@ -169,7 +169,8 @@ impl<'a> Pass<'a> {
         labels::of_fleet(&self.fleet.installation, &self.fleet.id)
     }
 
-    /// Routine calls are spaced by this, so that all fleets together make no more than one would.
+    /// The number of fleets. Routine calls are spaced by this factor, so that all fleets together make no more calls
+    /// than one fleet would.
     pub(super) fn fleet_count(&self) -> u32 {
         self.survey.fleets.len() as u32 + 1
     }
@@ -186,7 +187,7 @@ impl<'a> Pass<'a> {
         self.look_again = self.look_again.min(at);
     }
 
-    /// Whether a call that is `due` then may be made now. If not, another pass is asked for when it may.
+    /// Whether a call that is due at `due` may be made now. If not, another pass is asked for at the time when it may.
     pub(super) fn may_call(&mut self, due: Moment) -> bool {
         let at = due.max(self.fleet_state.calls.until);
         if self.means.has_token && at > self.now() {
@@ -195,7 +196,8 @@ impl<'a> Pass<'a> {
         self.means.has_token && at <= self.now()
     }
 
-    /// The same, for a check. One that only repeats a good one waits while the rate limit is nearly spent.
+    /// Like [`Self::may_call`], for a check. A check that only repeats a successful one waits while the
+    /// rate limit is nearly spent.
     pub(super) fn may_check(&mut self, last: Pause) -> bool {
         let is_routine = last.until != Moment::default() && last.failures == 0;
         let is_put_off = is_routine && self.host.is_short_of_calls();
@@ -209,13 +211,14 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Stores the books as they now are, with the change.
+    /// Stores the fleet state as it now is, with the change.
     pub(super) async fn store(&mut self, change: FleetChange, reason: Option<String>) -> Result<(), WorkError> {
         self.is_stale = true;
         self.host.store(&self.fleet_state, &change, reason).await
     }
 
-    /// A decision that only repeats the last is no event, and nor is one `noop` after another.
+    /// Records a decision. A decision that only repeats the last causes no event, and nor does one `noop`
+    /// after another.
     pub(super) async fn decide(&mut self, action: FleetAction, detail: String) -> Result<(), WorkError> {
         self.has_decided = true;
         let last = self.fleet_state.last_decision.as_mut().filter(|last| last.action == action);

@@ -12,11 +12,11 @@ use davit_shared::store::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// While work waits, since nothing wakes a fleet when another turns out to be unable to buy.
+/// How often a fleet plans again while work waits, since nothing wakes it when another fleet turns out unable to buy.
 const DEMAND_RECHECK: Duration = Duration::from_secs(10);
 
 impl Pass<'_> {
-    /// Answers with what each line of waiting work is told.
+    /// Scales the fleet, and returns the message for each wait queue.
     pub(super) async fn scale(&mut self) -> Result<BTreeMap<String, String>, WorkError> {
         let Some(hetzner) = &self.fleet.spec.hetzner else {
             self.decide(FleetAction::Noop, "it has no `hetzner` section, so it only groups nodes".into()).await?;
@@ -63,7 +63,7 @@ impl Pass<'_> {
     }
 
     /// Plans again after each step, so that nothing is bought for work that has gone meanwhile. Each step uses up
-    /// some allowance, an offering or a drain, or begins a pause. Answers with the last plan.
+    /// some allowance, an offering or a drain, or begins a pause. Returns the last plan.
     async fn grow(&mut self, hetzner: &HetznerSpec) -> Result<(Plan, Option<Hindrance>), WorkError> {
         let mut done = Vec::new();
         let last = loop {
@@ -82,7 +82,7 @@ impl Pass<'_> {
         };
         if !done.is_empty() {
             self.decide(FleetAction::ScaleUp, done.join(", ")).await?;
-            // Whatever stopped it from buying more is for the next pass to report.
+            // Whatever stopped the fleet from buying more is for the next pass to report.
             if last.0.obstacle.is_some() {
                 self.wake_at(self.now());
             }
@@ -133,7 +133,7 @@ impl Pass<'_> {
         Some(format!("server {name} is still billed, and its delete is being tried again: {error}"))
     }
 
-    /// For a pass that did nothing.
+    /// The decision to report for a pass that did nothing.
     fn standing_decision(&self, plan: &Plan, hindrance: Option<Hindrance>) -> (FleetAction, String) {
         use FleetAction::{DrainFailed, Noop, ScaleUpFailed, ScaleUpSkipped};
         let (spec, has) = (&self.fleet.spec, |state: ServerState| {
@@ -193,7 +193,7 @@ fn describe(Needs { millicores, mib, disk, region, arch, .. }: &Needs) -> String
     format!("{} of cpu and {} of memory{arch}{region}{disk}", Cpu { millicores: *millicores }, Memory { mib: *mib })
 }
 
-/// Tenants read these, so they name nothing of the operator's.
+/// The message for waiting work. Tenants read these messages, so they name nothing of the operator's.
 fn tell(outlook: Outlook) -> &'static str {
     match outlook {
         Outlook::Coming => "A server is on its way",

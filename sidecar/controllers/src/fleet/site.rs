@@ -45,7 +45,7 @@ impl Pass<'_> {
             return Err(Error::new("invalid_input", warnings.join("; ")).into());
         }
         (self.fleet_state.currency, self.fleet_state.warnings) = (Some(pricing.currency), warnings);
-        // A snapshot has only an id, which the first order checks.
+        // An image that is a Hetzner snapshot has only an id, which the first order checks.
         if spec.image().parse::<u64>().is_err() && !calls::has_image(self, spec.image()).await? {
             return Err(Error::new("not_found", format!("hetzner.image: there is no image `{}`", spec.image())).into());
         }
@@ -63,7 +63,8 @@ impl Pass<'_> {
         Ok(Site { offerings, network, ssh_key_name: self.ssh_key().await?, firewall: self.firewall(spec).await? })
     }
 
-    /// Hetzner takes a key only once, so one that the user has uploaded is used as it is.
+    /// Returns the name of our SSH key at Hetzner. Hetzner takes a key only once, so if the user has already uploaded
+    /// the key, that upload is used as it is.
     async fn ssh_key(&mut self) -> Result<String, CloudError> {
         let (ours, installation) = (&self.means.public_keys[0], &self.fleet.installation);
         let is_ours = |key: &str| key.split_whitespace().take(2).eq(ours.split_whitespace());
@@ -96,7 +97,8 @@ fn ssh_rule(spec: &HetznerSpec) -> Rule {
     Rule { direction: "in".into(), protocol: "tcp".into(), port: Some("22".into()), source_ips }
 }
 
-/// And what in the spec cannot be had. Types get retired, so one such does not stop the others.
+/// Returns the offerings, and warnings about what in the spec cannot be had. Server types get retired, so one missing
+/// type does not stop the others.
 fn offerings(
     spec: &HetznerSpec,
     types: &[ServerType],

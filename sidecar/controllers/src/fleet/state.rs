@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
-/// For the system and Docker, beside the sixteenth that the kernel keeps.
+/// The memory left for the system and Docker, beside the sixteenth that the kernel keeps.
 const SYSTEM_MIB: u32 = 256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,34 +22,35 @@ pub struct FleetState {
     pub currency: Option<String>,
     pub last_decision: Option<Decision>,
     pub warnings: Vec<String>,
-    /// That of the spec which `site` and the pauses are about.
+    /// The generation of the spec that `site` and the pauses are about.
     pub generation: u64,
     pub site: Option<Site>,
-    /// Something of the fleet's may exist at Hetzner.
+    /// Whether something of the fleet's may exist at Hetzner.
     pub has_footprint: bool,
-    /// Servers with its labels and no entry here. They count towards `max`.
+    /// How many servers have the fleet's labels but no entry in `servers`. They count towards `max`.
     pub strays: u32,
     /// When each order of the last minute was placed.
     pub ordered: Vec<Moment>,
-    /// Until when, by [`Offering::key`].
+    /// Until when each offering counts as sold out, by [`Offering::key`].
     pub sold_out: BTreeMap<String, Moment>,
-    /// Hetzner's reason, for those of `sold_out` that it refused for another cause.
+    /// Hetzner's reason, for each offering in `sold_out` that it refused for a cause other than being sold out.
     pub refusals: BTreeMap<String, String>,
-    /// How long the last server that joined took to.
+    /// How long the last server that joined took to join.
     pub last_boot: Duration,
-    /// Of every call.
+    /// The pause that holds back every call to Hetzner.
     pub calls: Pause,
     pub audit: Pause,
     pub listing: Pause,
     pub polling: Pause,
-    /// After an order that failed.
+    /// The pause after an order that failed.
     pub buying: Pause,
-    /// After a server that never joined.
+    /// The pause after a server that never joined.
     pub booting: Pause,
 }
 
 impl FleetState {
-    /// A new request may have mended whatever was wrong, and has its own types and locations.
+    /// Resets the site and the pauses for a new generation, since a new request may have mended whatever was wrong, and
+    /// has its own types and locations.
     pub fn open_for(&mut self, generation: u64) {
         if self.site.take_if(|site| site.ssh_key_name.is_empty()).is_some() {
             self.audit = Pause::default();
@@ -61,7 +62,7 @@ impl FleetState {
         }
     }
 
-    /// What only the user can mend.
+    /// The error, if any, that only the user can mend.
     pub fn failure(&self) -> Option<&Error> {
         [&self.audit.cause, &self.buying.cause].into_iter().flatten().find(|error| error.remedy() == Remedy::None)
     }
@@ -72,7 +73,7 @@ impl FleetState {
 #[serde(default)]
 pub struct Pause {
     pub until: Moment,
-    /// In a row.
+    /// How many tries in a row have failed.
     #[serde(rename = "setbacks")]
     pub failures: u32,
     pub cause: Option<Error>,
@@ -87,7 +88,7 @@ impl Pause {
         self.until <= now
     }
 
-    /// Each is twice as long as the one before.
+    /// Begins a pause after a failure. Each pause is twice as long as the one before, up to `longest`.
     pub fn back_off(&mut self, now: Moment, first: Duration, longest: Duration, cause: Option<Error>) {
         self.until = now + first.saturating_mul(1 << self.failures.min(16)).min(longest);
         (self.failures, self.cause) = (self.failures.saturating_add(1), cause);
@@ -97,9 +98,10 @@ impl Pause {
 /// What the fleet needs at Hetzner before it can order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
-    /// In order of preference.
+    /// The offerings, in order of preference.
     pub offerings: Vec<Offering>,
-    /// Hetzner reads a string in `ssh_keys` as a name. It is empty in a site that was stored with only the key's id.
+    /// The SSH key's name, since Hetzner reads a string in `ssh_keys` as a name. The name is empty in a site that was
+    /// stored with only the key's id.
     #[serde(default)]
     pub ssh_key_name: String,
     pub firewall: u64,
@@ -112,16 +114,16 @@ pub struct Offering {
     pub server_type: String,
     pub location: String,
     pub arch: Arch,
-    /// What its node offers.
+    /// The CPU and memory that the server's node offers.
     pub size: Shape,
-    /// MiB, for volumes.
+    /// The disk space for volumes, in MiB.
     #[serde(default)]
     pub disk: u64,
     pub price_per_hour: f64,
 }
 
 impl Offering {
-    /// At the price of the server alone.
+    /// Makes an offering at the price of the server alone, without its IPv4 address.
     pub fn of(server_type: &davit_hetzner::ServerType, location: &str) -> Self {
         let mib = ((server_type.memory * 1024.0 * 15.0 / 16.0) as u32).saturating_sub(SYSTEM_MIB);
         Self {
@@ -150,35 +152,35 @@ pub struct Tracked {
     pub shown: Server,
     pub arch: Arch,
     pub size: Shape,
-    /// MiB, for volumes.
+    /// The disk space for volumes, in MiB.
     #[serde(default)]
     pub disk: u64,
-    /// The [`recipe`] that it was made from.
+    /// The [`recipe`] that the server was made from.
     pub recipe: String,
-    /// It was told to report to `/v1/join`.
+    /// Whether the server was told to report to `/v1/join`.
     pub reports: bool,
-    /// The fleet's, in the project where it was last seen.
+    /// The id of the fleet's firewall, in the Hetzner project where the server was last seen.
     pub firewall: u64,
     pub network: Option<u64>,
     pub private_address: Option<IpAddr>,
-    /// Those of its creation that have yet to succeed.
+    /// The ids of the actions that create the server and have yet to succeed.
     pub actions: Vec<u64>,
-    /// It has been seen running, with all its addresses.
+    /// Whether the server has been seen running, with all its addresses.
     pub is_up: bool,
-    /// A digest of what its node was last given.
+    /// A digest of what the server's node was last given.
     pub enlisted: Option<String>,
-    /// When its order was last sent again, because an earlier one had no clear answer.
+    /// When the server's order was last sent again, because an earlier order had no clear answer.
     pub reordered_at: Option<Moment>,
     pub joined_at: Option<Moment>,
-    /// As it was when it was ordered, so that those bought together are given up together.
+    /// The join time-out as of the server's order, so that servers bought together are given up together.
     pub join_timeout: Duration,
-    /// When it was first found to be late in joining.
+    /// When the server was first found to be late in joining.
     pub overdue_since: Option<Moment>,
-    /// Hetzner no longer has it, but its node still answers.
+    /// Whether Hetzner no longer has the server, although its node still answers.
     pub is_missing: bool,
-    /// Hetzner has accepted its delete, or its machine is known to have gone.
+    /// Whether Hetzner has accepted the server's delete, or its machine is known to have gone.
     pub is_cancelled: bool,
-    /// Of calls about it alone.
+    /// The pause that holds back calls about this server alone.
     pub retry: Pause,
 }
 
@@ -230,7 +232,7 @@ impl Tracked {
         self.shown.created_at.into()
     }
 
-    /// Takes Hetzner's word for what it is. An address that it has lost is kept, to be given back.
+    /// Updates the entry from what Hetzner reports. An address that the server has lost is kept, to be given back.
     pub fn describe(&mut self, found: &davit_hetzner::Server, site: Option<&Site>) {
         let actual = Offering::of(&found.server_type, &found.location.name);
         self.firewall = site.map_or(self.firewall, |site| site.firewall);

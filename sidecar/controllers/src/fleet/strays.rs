@@ -1,4 +1,4 @@
-//! Servers that carry our labels and are in no fleet's books: an order that Hetzner carried out very late, or one
+//! Servers that carry our labels and are in no fleet's state: an order that Hetzner carried out very late, or an order
 //! whose record a failover of Redis lost.
 
 use super::{FleetState, labels};
@@ -12,7 +12,7 @@ use davit_shared::model::vocabulary::Kind;
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     let Some(mut cloud) = work.services.buyer.client.as_deref() else { return Ok(Report::new()) };
-    // Before the books are read: a server's entry is always older than it.
+    // The servers are listed before the fleet states are read, since a server's entry is always older than the server.
     let servers = calls::servers(&mut cloud, &labels::of_installation(&work.installation)).await?;
     let entries = entries(work).await?;
     let is_recorded =
@@ -21,7 +21,7 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
         .filter(|server| labels::are_ours(&server.labels, &work.installation))
         .filter(|server| !is_recorded(server) && server.status != "deleting")
         .collect();
-    // An emptied Redis has no books, and another id.
+    // An emptied Redis has no fleet states, and another installation id.
     let is_same = work.services.store.installation().await?.as_ref() == Some(&work.installation);
     let (grace, mut deleted, mut kept) = (work.services.options.tasks.orphan_grace, 0, Vec::new());
     for server in strays.iter().filter(|server| is_same && work.now().since(server.created.into()) >= grace) {
@@ -44,7 +44,7 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     Ok(report([("servers", servers.len()), ("without_record", strays.len()), ("deleted", deleted)]))
 }
 
-/// Those in the books of every fleet.
+/// The servers in the state of every fleet.
 async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
     let mut entries = Vec::new();
     for fleet in work.services.store.list_all(&Kind::Fleet).await? {
@@ -54,7 +54,7 @@ async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
     Ok(entries)
 }
 
-/// Whether it is seen to be empty, or cannot be looked into and never joined.
+/// Whether the server is seen to be empty, or cannot be looked into and never joined.
 async fn is_disposable(work: &Work, server: &Server) -> bool {
     let holds_something = async {
         let runtime =

@@ -1,4 +1,4 @@
-//! Compares what Hetzner has with the books, and acts on each server that differs.
+//! Compares what Hetzner has with the fleet state, and acts on each server that differs.
 
 use super::actions::QUICKEST_POLL;
 use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
@@ -13,7 +13,8 @@ use std::time::Duration;
 
 /// How long after an order that got no answer its server may still appear.
 const DOUBT: Duration = Duration::from_secs(60);
-/// About a minute's worth. A server is locked for a while as a matter of course.
+/// How many `locked` errors in a row go unreported: about a minute's worth. A server is locked for a while
+/// as a matter of course.
 const QUIET_LOCKS: u32 = 7;
 const LONGEST_MEND_PAUSE: Duration = Duration::from_secs(900);
 
@@ -50,7 +51,7 @@ impl Pass<'_> {
             let shown = &self.fleet_state.servers[index].shown;
             let by_name = || listed.values().find(|server| server.name == shown.name).map(|server| server.id);
             let found = shown.id.or_else(by_name).and_then(|id| listed.remove(&id));
-            // One that needs a look gets it anyway, at its own pace.
+            // A server that needs a look gets it anyway, at its own pace.
             let is_resting = found.is_some() && !self.fleet_state.servers[index].retry.is_over(self.now());
             if !self.needs_look(index) && !is_resting && self.may_call(self.now()) {
                 self.look(index, found).await?;
@@ -73,7 +74,8 @@ impl Pass<'_> {
         }
     }
 
-    /// Asks after one server, unless it has just been `listed`, and acts on what it is. False if it was forgotten.
+    /// Asks Hetzner about one server, unless it has just been `listed`, and acts on the answer. Returns false if the
+    /// server was forgotten.
     pub(super) async fn look(&mut self, index: usize, listed: Option<Server>) -> Result<bool, WorkError> {
         let count = self.fleet_state.servers.len();
         let error = caught(self.compare(index, listed).await)?.err();
@@ -150,7 +152,7 @@ impl Pass<'_> {
                 self.fleet_state.servers.remove(index);
                 self.store(FleetChange::Nothing, None).await?;
             }
-            // A token of another project must not cost the fleet its nodes.
+            // A token of another Hetzner project must not cost the fleet its nodes.
             (_, Some(node)) if node.capacity.is_some() && !is_dead(&node) => {
                 self.fleet_state.servers[index].is_missing = true;
                 self.store(FleetChange::Check { node: node.id }, None).await?;
@@ -168,13 +170,14 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Otherwise `not_found` says nothing of whether it is still billed.
+    /// Whether the token is of the server's Hetzner project. If not, `not_found` says nothing of whether
+    /// the server is still billed.
     async fn is_in_project_of(&mut self, tracked: &Tracked) -> Result<bool, CloudError> {
         let labels = self.labels();
         Ok(self.fleet.forced || calls::firewalls(self, &labels).await?.iter().any(|found| found.id == tracked.firewall))
     }
 
-    /// Someone has taken our labels off it, so it is theirs. Its node is drained and removed.
+    /// Forgets a server that someone has taken our labels off, which makes it theirs. Its node is drained and removed.
     async fn disown(&mut self, index: usize) -> Result<(), WorkError> {
         let node = self.node_of(index);
         let tracked = self.fleet_state.servers.remove(index);
@@ -184,9 +187,9 @@ impl Pass<'_> {
         if tracked.shown.id.is_some() { self.decide(FleetAction::DrainFailed, detail).await } else { Ok(()) }
     }
 
-    /// It stays in the books until a later look finds it gone.
+    /// Deletes the server at Hetzner. The server stays in the fleet state until a later look finds it gone.
     async fn delete(&mut self, index: usize, found: &Server) -> Result<(), CloudError> {
-        // A repeat of its order may still arrive. Only while the server holds the name does Hetzner refuse that.
+        // A repeat of the server's order may still arrive, and Hetzner refuses it only while the server holds the name.
         let may_be_ordered_again =
             self.fleet_state.servers[index].reordered_at.is_some_and(|at| self.now().since(at) < DOUBT);
         if found.status == "deleting" || may_be_ordered_again && !self.fleet.forced {
@@ -202,7 +205,7 @@ impl Pass<'_> {
     }
 }
 
-/// One failed check is not enough to give up a user's files on.
+/// Whether the node's machine is known to be gone. One failed check is not enough to give up a user's files.
 fn is_dead(node: &NodeView) -> bool {
     let is_another_machine = node.error.as_ref().is_some_and(|error| error.code == "host_key_changed");
     node.lost || is_another_machine || node.state == State::Offline && !node.used

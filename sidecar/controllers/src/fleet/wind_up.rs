@@ -11,8 +11,8 @@ use davit_shared::store::{FleetChange, NodeView, Sacrifice};
 const FIREWALL_TRIES: u32 = 5;
 
 impl Pass<'_> {
-    /// Has the nodes of a deleted fleet removed, and any that is leaving and held up only by pool members on a
-    /// machine that does not answer.
+    /// Has the nodes of a deleted fleet removed, and also any node that is leaving and is held up only by pool members
+    /// on a machine that does not answer.
     pub(super) async fn clear_nodes(&mut self) -> Result<(), WorkError> {
         let sacrifice = |node: &NodeView| match self.fleet.desired {
             _ if node.forced => None,
@@ -28,7 +28,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Answers with what it is still waiting for.
+    /// Takes the fleet's deletion further, and returns what the deletion is still waiting for.
     pub(super) async fn wind_up(&mut self) -> Result<Option<String>, WorkError> {
         self.fleet_state.warnings.clear();
         if let Some(detail) = self.undeletable() {
@@ -71,7 +71,8 @@ impl Pass<'_> {
         Ok(Some(awaited))
     }
 
-    /// False while Hetzner still has a server with the fleet's labels.
+    /// Deletes the fleet's firewall and, with the last fleet, our SSH keys. Returns false while Hetzner still has a
+    /// server with the fleet's labels.
     async fn clear_site(&mut self) -> Result<bool, CloudError> {
         self.compare_all().await?;
         if self.fleet_state.strays > 0 && !self.fleet.forced {

@@ -1,4 +1,4 @@
-//! Which of a flow's steps are to run, to stop or to be skipped, and how the flow ends. It knows of no container.
+//! Decides which of a flow's steps run, stop or are skipped, and how the flow ends. This module knows of no container.
 
 use crate::allocation::restart_delay;
 use davit_shared::model::api::{Failure, FlowStatus, Step, StepRun};
@@ -10,9 +10,9 @@ use davit_shared::model::vocabulary::{Phase, State, StopReason};
 pub struct Course<'a> {
     pub spec: &'a FlowSpec,
     pub graph: &'a Graph,
-    /// All that it has been given.
+    /// All the stop and restart orders that the flow has been given.
     pub orders: &'a [Order],
-    /// Why something other than its steps wants it to end.
+    /// Why something other than the flow's steps wants the flow to end.
     pub interruption: Option<StopReason>,
     pub now: Moment,
 }
@@ -27,7 +27,7 @@ enum Leave {
 
 impl Course<'_> {
     /// Moves the status on as far as it goes with nothing done on the node. A step that is to begin is left
-    /// `starting`, with no `image`. Its deadline counts only with `may_expire`.
+    /// `starting`, with no `image`. The flow's deadline counts only with `may_expire`.
     pub fn advance(&self, status: &mut FlowStatus, may_expire: bool) {
         for order in self.orders.iter().skip(status.orders_taken).filter(|_| status.stop_reason.is_none()) {
             let is_named =
@@ -53,7 +53,7 @@ impl Course<'_> {
         }
     }
 
-    /// When its `ttl` and its `timeout` run out, the sooner first.
+    /// When the sooner of the flow's `ttl` and `timeout` runs out, and which of the two that is.
     pub fn deadline(&self, status: &FlowStatus) -> Option<(Moment, StopReason)> {
         let started = Moment::from(status.started_at?);
         let limits = [(self.spec.ttl, StopReason::Ttl), (self.spec.timeout, StopReason::Timeout)];
@@ -113,7 +113,7 @@ fn stop(step: &mut Step, reason: StopReason) {
         State::Pending if step.attempts == 0 => State::Skipped,
         State::Pending => State::Stopped,
         State::Starting | State::Running => State::Stopping,
-        // Whatever it was being stopped for, it is not to run again.
+        // Whatever the step was being stopped for, it is not to run again.
         State::Stopping if step.run.stop_reason.as_ref().is_none_or(|it| *it == StopReason::Restart) => State::Stopping,
         _ => return,
     };
@@ -129,13 +129,13 @@ fn restart(step: &mut Step) {
     }
 }
 
-/// It is to be stopped, and then counts as failed.
+/// Marks the step to be stopped, after which it counts as failed.
 pub fn fail(step: &mut Step, failure: Failure) {
     step.state = State::Stopping;
     step.run.error.get_or_insert(failure);
 }
 
-/// Its run is over: it has exited, has been stopped, or never began.
+/// Sets the next state of a step whose run is over: the step has exited, has been stopped, or never began.
 pub fn conclude(spec: &StepSpec, step: &mut Step, now: Moment) {
     let (has_failed, run) = (step.run.error.is_some(), &mut step.run);
     run.finished_at = Some(now.into());
@@ -165,7 +165,7 @@ fn culprit<'a>(spec: &FlowSpec, status: &'a FlowStatus) -> Option<&'a Step> {
         .min_by_key(|it| it.run.finished_at.map(Moment::from))
 }
 
-/// The state that its `stop_reason` gives it, and its error.
+/// The final state that the flow's `stop_reason` gives it, and the flow's error.
 pub fn outcome(spec: &FlowSpec, status: &FlowStatus) -> (State, Option<Failure>) {
     let failed = |code, message: String| (State::Failed, Some(Failure::new(Phase::Run, code, message)));
     match &status.stop_reason {

@@ -40,7 +40,7 @@ fn assert_may_begin(graph: &Graph, steps: &[Step], index: usize, seed: u64) {
     }
 }
 
-/// One thing happens to a step. A background one never ends by itself.
+/// Makes one random thing happen to a step. A background step never ends by itself.
 fn befall(spec: &FlowSpec, index: usize, step: &mut Step, rng: &mut Rng, now: Moment) {
     let own = &spec.steps[index];
     match step.state {

@@ -1,5 +1,5 @@
-//! A flow: one group, with an allocation for each step that has begun. All that it has come to is in its status,
-//! which is stored with each act, so any sidecar goes on from there.
+//! A flow: one group, with an allocation for each step that has begun. All of a flow's progress is in its status, which
+//! is stored with each act, so any sidecar can go on from there.
 
 mod course;
 #[cfg(test)]
@@ -33,7 +33,7 @@ pub struct FlowWork {
     graph: Graph,
     domain: Option<Domain>,
     status: FlowStatus,
-    /// As it was last handed to the lease, since it may be large.
+    /// The status as last handed to the lease. A status may be large, so it is handed over only when it changes.
     shown: FlowStatus,
     group: Option<Group>,
     allocations: Vec<Allocation>,
@@ -54,7 +54,7 @@ impl FlowWork {
             hostname: String::new(),
             registry_secret: None,
             setup: Setup::NONE,
-            // Each has been stopped and harvested by then.
+            // Each container has been stopped and harvested by the time it is removed.
             disposable: true,
         });
         Ok(Self { record, graph: spec.graph(), spec, domain, status, shown, group: groups.pop(), allocations, driver })
@@ -134,7 +134,7 @@ impl FlowWork {
     }
 
     async fn place(&mut self, work: &mut Work, index: usize) -> Result<(), WorkError> {
-        // What it depends on may still be running, and have printed what it refers to.
+        // The steps that this step depends on may still be running, and have printed the results that it refers to.
         let mut sources = self.spec.result_sources(&self.spec.steps[index]);
         sources.retain(|source| self.status.steps[*source].state == State::Running);
         if !sources.is_empty() {
@@ -234,8 +234,8 @@ impl FlowWork {
         Ok(())
     }
 
-    /// A fault fails the step that was being started, and never the flow's job. The rest are waited out, until
-    /// the node is given up as lost; but a flow that is ending does not wait long for a step's output.
+    /// A fault fails the step that was being started, and never the flow's job. Other faults are waited out, until the
+    /// node is given up as lost; but a flow that is ending does not wait long for a step's output.
     fn absorb(&mut self, work: &Work, act: &Act, failure: Failure, is_permanent: bool) -> Result<(), WorkError> {
         if let Act::Harvest(index) = *act {
             let step = &mut self.status.steps[index];

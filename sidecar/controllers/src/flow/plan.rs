@@ -1,4 +1,4 @@
-//! The flow planner: its status, its containers and the time in; the status moved on and one act out.
+//! The flow planner. From a flow's status, its containers and the time, it moves the status on and returns one act.
 
 use super::course;
 use super::course::Course;
@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 pub const MAX_SETBACKS: u32 = 3;
-/// It is woken when a step's container ends.
+/// How often a waiting flow is looked at anyway. The flow is also woken when a step's container ends.
 const RECHECK: Duration = Duration::from_secs(15);
 /// Long logs stay on the node for this long after their step, so that a client that polls can begin to follow them.
 const LINGER: Duration = Duration::from_secs(2);
@@ -22,22 +22,22 @@ pub struct Situation<'a> {
     pub course: Course<'a>,
     pub has_group: bool,
     pub is_lost: bool,
-    /// A step has at most one. That of a step that has ended stays, for its logs, until the flow ends.
+    /// The steps' allocations, at most one each. An ended step's allocation stays, for its logs, until the flow ends.
     pub allocations: &'a [Allocation],
     pub looks: &'a HashMap<Id, Looks>,
 }
 
-/// Steps go by their place in the spec.
+/// What to do next for a flow. A step is named by its index in the spec.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Act {
-    /// Take room on a node for all of it.
+    /// Reserve capacity on a node for the whole flow.
     Reserve,
     /// Fill the step's references in, and give it an allocation.
     Place(usize),
     Drive(usize, Op),
     /// Read the results and the exit code of a step whose container is no longer running, and conclude it.
     Harvest(usize),
-    /// Remove its network and its private images, and give its room back.
+    /// Remove the flow's network and its private images, and give its reserved capacity back.
     Leave,
     Await {
         reason: String,
@@ -62,7 +62,7 @@ impl<'a> Situation<'a> {
         self.allocations.iter().find(|held| held.task.as_ref() == Some(&step.id))
     }
 
-    /// That of its present run, and not one that an earlier run has left.
+    /// The allocation of the step's present run, and not an allocation that an earlier run has left.
     fn own(&self, step: &Step) -> Option<&'a Allocation> {
         self.allocation(step).filter(|_| step.run.image.is_some())
     }
@@ -73,7 +73,7 @@ impl<'a> Situation<'a> {
 
     fn next(&self, held: &Allocation) -> Next {
         let looks = self.looks_at(held);
-        // With no check there is nothing to wait for but its end.
+        // With no check there is nothing to wait for but the container's end.
         if held.spec.checks.is_empty() && held.progress.stage == Stage::Started && looks.probes > 0 && !looks.missing {
             return Next::Reached;
         }
@@ -84,13 +84,13 @@ impl<'a> Situation<'a> {
         Some(Moment::from(step.run.started_at?) + self.course.spec.steps[index].timeout?.0)
     }
 
-    /// Whether its container may have ended before a deadline that has come, for all that has been seen of it.
+    /// Whether a deadline has come and, for all that has been seen, the container may have ended before it.
     fn is_unseen_since(&self, held: &Allocation, deadline: Moment) -> bool {
         let is_up = matches!(held.progress.stage, Stage::Started | Stage::Running);
         is_up && deadline <= self.course.now && self.looks_at(held).last_seen_running < Some(deadline)
     }
 
-    /// Its steps may have finished in time while no sidecar was looking.
+    /// Whether a passed deadline may end the flow. The steps may have finished in time while no sidecar was looking.
     fn is_sure_of_expiry(&self, status: &FlowStatus) -> bool {
         let Some((deadline, _)) = self.course.deadline(status) else { return true };
         let running = status.steps.iter().filter(|it| it.state == State::Running && it.run.setbacks < MAX_SETBACKS);
@@ -130,7 +130,8 @@ impl<'a> Situation<'a> {
             url: None,
         };
         step.run.endpoints = Outlet::all_of(held).map(endpoint).collect();
-        // Only once it has been seen to run on, since it may have finished in time while no sidecar was up.
+        // A step is late only once it has been seen running past its time-out, since it may have finished in time while
+        // no sidecar was up.
         let is_late =
             self.times_out_at(index, step).is_some_and(|at| self.looks_at(held).last_seen_running >= Some(at));
         match self.next(held) {

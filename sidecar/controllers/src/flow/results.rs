@@ -1,4 +1,4 @@
-//! Collects a step's output, and has the [`matcher`] pick its results out of it.
+//! Collects a step's output, and has the matcher ([`davit_matcher`]) pick the step's results out of it.
 
 use crate::allocation::logs::Gauge;
 use crate::secrets::Mask;
@@ -17,11 +17,11 @@ use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-/// For all of a flow's results, since they are stored with it and sent with its last event.
+/// The size limit for all of a flow's results, since they are stored with the flow and sent with its last event.
 const FLOW_BYTES: usize = 128 * 1024;
 /// The CPU time for all of a flow's regexes, over all its steps and their retries.
 const FLOW_TIME: Duration = Duration::from_secs(10);
-/// The rest of a longer line is not searched.
+/// How much of each line is searched. The rest of a longer line is not.
 const LINE_BYTES: usize = 64 * 1024;
 const MATCHERS: usize = 8;
 const MATCHERS_A_PROJECT: usize = 2;
@@ -133,7 +133,7 @@ impl Collector {
     }
 }
 
-/// On Linux this is the running release even after an upgrade has replaced its file.
+/// The sidecar's own executable. On Linux this is the running release even after an upgrade has replaced its file.
 fn own_program() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

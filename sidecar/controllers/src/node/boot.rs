@@ -1,5 +1,5 @@
-//! The wait for a bought server's bootstrap. Its host key is learnt only from that, since addresses are reused and
-//! Hetzner does not say what the key is.
+//! The wait for a bought server's bootstrap. The server's host key is learnt only from the bootstrap, since addresses
+//! are reused and Hetzner does not say what the key is.
 
 use crate::Work;
 use davit_engine::WorkError;
@@ -12,14 +12,14 @@ use std::time::Duration;
 
 pub const BOOTSTRAP_FAILED: &str = "bootstrap_failed";
 
-/// It is woken by the report.
+/// How often a node that awaits its bootstrap's report is looked at anyway. The report itself wakes the node.
 const REPORT_RECHECK: Duration = Duration::from_secs(60);
 const QUICKEST_LOOK: Duration = Duration::from_millis(500);
 const SLOWEST_LOOK: Duration = Duration::from_secs(5);
-/// sshd bans a source that keeps failing to log in.
+/// The pause after a refused login, since sshd bans a source that keeps failing to log in.
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
 
-/// Gives the lease back until the bootstrap has ended.
+/// Returns the server's host key. Gives the lease back until the bootstrap has ended.
 pub async fn host_key(
     work: &mut Work,
     record: &Record,
@@ -42,7 +42,8 @@ pub async fn host_key(
     }
 }
 
-/// The file is named after the node, so another machine that has the address is not taken for it.
+/// Reads the report over SSH. Its file is named after the node, so another machine that has the address is
+/// not taken for the node.
 async fn look_for_report(work: &Work, record: &Record, node: &KnownNode) -> Result<JoinReport, WorkError> {
     let target = node.spec.ssh.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let pause = (work.now().since(record.created_at) / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK);

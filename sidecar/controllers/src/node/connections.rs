@@ -1,5 +1,5 @@
-//! One connection a node, made when it is first needed and again after it breaks. A stream that goes at
-//! a client's pace borrows another, since it would stall the shared one.
+//! One connection a node, made when it is first needed and again after it breaks. A stream that goes at a client's pace
+//! borrows another connection, since it would stall the shared one.
 
 use super::watch::watch;
 use davit_runtime::{Connected, Connector, Fault, FaultKind, KnownNode, LOGINS_AT_ONCE, Runtime, Sharing};
@@ -13,9 +13,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-/// Everyone who queued behind a failed attempt shares its answer.
+/// How long a failed attempt is remembered, so that everyone who queued behind it shares its answer.
 const FAILURE_MEMORY: Duration = Duration::from_millis(400);
-/// sshd bans a source that keeps failing to log in.
+/// How long a refused login is remembered, since sshd bans a source that keeps failing to log in.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(15);
 
 const SPARES_KEPT: usize = 4;
@@ -27,7 +27,7 @@ pub struct Connection {
     spares: Arc<Spares>,
 }
 
-/// Connections that streams have finished with. They go when the shared one does.
+/// Connections that streams have finished with. They close when the shared connection does.
 struct Spares {
     idle: Mutex<Vec<Arc<dyn Runtime>>>,
     logins: Semaphore,
@@ -47,7 +47,7 @@ pub struct Borrowed {
 }
 
 impl Borrowed {
-    /// Only once its streams have been dropped.
+    /// Keeps the connection as a spare. Call this only once the connection's streams have been dropped.
     pub fn give_back(self) {
         let mut idle = self.spares.idle.lock().expect("no holder panics");
         if idle.len() < SPARES_KEPT {
@@ -62,7 +62,7 @@ struct Attempt {
     known_host: Option<String>,
     ended: Instant,
     result: Result<Connection, Fault>,
-    /// It ends when the engine does, even where the SSH connection lives on.
+    /// The task that listens to the node's engine. It ends when the engine does, even if the SSH connection lives on.
     watcher: Option<AbortOnDropHandle<()>>,
 }
 
@@ -96,7 +96,8 @@ impl Nodes {
         Self { connector, store, slots: Mutex::default() }
     }
 
-    /// `forget_failure` when a user has asked, who may just have mended something.
+    /// Returns the node's shared connection. Set `forget_failure` when a user has asked, since the user may just have
+    /// mended something.
     pub async fn connect(&self, node: &KnownNode, forget_failure: bool) -> Result<Connection, Fault> {
         let slot = self.slots.lock().expect("no holder panics").entry(node.id.clone()).or_default().clone();
         let mut last = slot.lock().await;
@@ -134,7 +135,7 @@ impl Nodes {
         Ok(Borrowed { runtime, spares })
     }
 
-    /// The connection closes once the calls on it have ended.
+    /// Forgets the node's connection, which closes once the calls on it have ended.
     pub fn disconnect(&self, node: &Id) {
         self.slots.lock().expect("no holder panics").remove(node);
     }

@@ -8,9 +8,9 @@ use std::net::IpAddr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Defect {
-    /// Docker could publish no port.
+    /// The node does not have its `private_address`, so Docker could publish no port.
     LacksAddress(IpAddr),
-    /// With the cause.
+    /// The node's firewall does not work. The string is the cause.
     NoFirewall(String),
 }
 

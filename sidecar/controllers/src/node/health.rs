@@ -16,16 +16,16 @@ const CHECKS_TO_CHANGE: u32 = 2;
 const OFFLINE_AFTER: Duration = Duration::from_secs(30);
 const CONFIRM: Duration = Duration::from_secs(2);
 const FAILING_RECHECK: Duration = Duration::from_secs(5);
-/// sshd bans a source that keeps failing to log in.
+/// The longest pause after a refused login, since sshd bans a source that keeps failing to log in.
 const REFUSED_RECHECK: Duration = Duration::from_secs(60);
 const DISK_RECHECK: Duration = Duration::from_secs(30);
 
 pub struct Check<'a> {
     pub record: &'a Record,
-    /// `None` if the node was reached.
+    /// Why the check failed, or `None` if the node was reached.
     pub fault: Option<&'a Fault>,
     pub defect: Option<&'a Defect>,
-    /// A user is waiting for the node to join, so one good check is enough.
+    /// Whether a user is waiting for the node to join, in which case one good check is enough.
     pub asked: bool,
     /// The public half of this sidecar's SSH key.
     pub ssh_key: Option<&'a str>,
@@ -41,7 +41,7 @@ pub struct Verdict {
     pub look_again: Option<Duration>,
 }
 
-/// Also moves the counts in `status` on.
+/// Decides the node's state from a check, and updates the counts of checks in `status`.
 pub fn judge(check: &Check<'_>, status: &mut NodeStatus) -> Verdict {
     match check.fault {
         Some(fault) => failed(check, fault, status),
@@ -118,9 +118,9 @@ mod tests {
     use davit_shared::model::api::Disk;
     use serde_json::json;
 
-    /// One check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, `w` too but with a key
-    /// that is new to the node, and a digit `n` passes with the disk `82 + n` percent full. Each state is its initial,
-    /// and `L` is lost.
+    /// Runs one check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, `w` too but with a key that
+    /// is new to the node, and a digit `n` passes with the disk `82 + n` percent full. Returns the first letter of the
+    /// node's state after each check, or `L` if the node is lost.
     fn states(checks: &str) -> String {
         let record = json!({
             "ref": "_system:node:node_1", "project": "_system", "kind": "node", "id": "node_1", "name": "n",

@@ -17,7 +17,7 @@ async fn know(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
     node.ok_or_else(WorkError::needs_newer_sidecar)
 }
 
-/// A connection of its own, for a stream.
+/// Borrows a connection that nothing else is using, for a stream.
 pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, WorkError> {
     let node = know(work, node).await?;
     if let Err(fault) = work.interruptible(work.services.connect(&node, false)).await?? {

@@ -17,21 +17,21 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// It is woken as each group leaves.
+/// How often a node that is being emptied is looked at anyway. The node is also woken as each group leaves.
 const EMPTYING_RECHECK: Duration = Duration::from_secs(60);
 const OCCUPANTS_NAMED: usize = 20;
-/// MiB, for an engine in a virtual machine, whose disk `df` does not see.
+/// The disk size, in MiB, that is assumed for an engine in a virtual machine, whose disk `df` does not see.
 const UNMEASURED_DISK: u64 = 1024 * 1024;
 
 pub struct NodeWork {
     record: Record,
     node: KnownNode,
-    /// Of the unfinished job.
+    /// The action of the node's unfinished job.
     action: Option<Action>,
     /// When to look again, once a check has failed the job.
     after_failure: Option<Duration>,
     parked: bool,
-    /// What the last look found.
+    /// The defect that the last look found.
     defect: Option<Defect>,
 }
 
@@ -62,8 +62,8 @@ impl NodeWork {
         Ok((connection.runtime, facts))
     }
 
-    /// A node that was lost comes back with the containers of sandboxes that have since moved. They go
-    /// before it counts as reached.
+    /// A node that was lost comes back with the containers of sandboxes that have since moved. Those containers are
+    /// removed before the node counts as reached.
     async fn remove_stale_containers(
         &self,
         work: &Work,
@@ -75,7 +75,7 @@ impl NodeWork {
             match work.interruptible(strays::remove(runtime, &owner)).await? {
                 Ok(()) => drop(store.stale_containers(&self.node.id, &[owner.allocation]).await?),
                 Err(fault) if fault.blames_node() => return Ok(Err(fault)),
-                // The node is well, and the orphan sweep will come to this one.
+                // The node is healthy, and the orphan sweep will come to this container.
                 Err(fault) => {
                     tracing::warn!(%fault, container = %owner.allocation, "could not remove a stale container")
                 }
@@ -93,7 +93,7 @@ impl NodeWork {
         }
     }
 
-    /// Answers with how many groups are on the node.
+    /// Stores the verdict, and returns how many groups are on the node.
     async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, WorkError> {
         let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
         let unguarded = self.node.spec.needs_firewall()
@@ -111,7 +111,7 @@ impl NodeWork {
     }
 
     async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, WorkError> {
-        // Sandboxes that were forced off it may have left twins since the look.
+        // Sandboxes that were forced off the node may have left stale containers since the look.
         let cleared = match reached {
             Ok((runtime, _)) => self.remove_stale_containers(work, &*runtime).await?.map(|()| runtime),
             Err(fault) => Err(fault),
@@ -137,7 +137,7 @@ impl Handler for NodeWork {
             return Ok(Outcome::Done { look_again: self.after_failure });
         }
         if let Some(server) = self.record.server.as_ref().filter(|_| self.record.capacity.is_none()) {
-            // Nothing was ever put on it.
+            // The server never joined, so nothing was ever put on it.
             if self.record.desired == Desired::Deleted {
                 return Ok(self.depart(work));
             }
@@ -181,7 +181,7 @@ impl Handler for NodeWork {
     }
 }
 
-/// Names the first few with their projects, and counts the rest by project.
+/// Names the first few resources on the node with their projects, and counts the rest by project.
 fn left_to_move(occupants: &[Occupant]) -> String {
     let (named, rest) = occupants.split_at(occupants.len().min(OCCUPANTS_NAMED));
     let mut more = BTreeMap::<_, usize>::new();

@@ -1,4 +1,4 @@
-//! Listens to a node's engine for as long as its connection lasts, so that a death is known at once.
+//! Listens to a node's engine for as long as its connection lasts, so that a container's death is known at once.
 
 use crate::tasks::HEARTBEAT;
 use davit_runtime::Runtime;
@@ -22,7 +22,7 @@ pub async fn watch(runtime: Arc<dyn Runtime>, store: Store, node: Id) {
             let _ = store.wake(&resources).await;
         }
     };
-    // What died while nobody was listening is found by listing again.
+    // The heartbeat lists the containers again, to find any that died while nobody was listening.
     let heartbeat = [Ref::system(&Kind::Task, HEARTBEAT)];
     let _ = tokio::join!(listen, store.wake(&heartbeat));
     tokio::time::sleep(PAUSE_AFTER_END).await;

@@ -28,7 +28,8 @@ impl RelayError {
         Self::new(408, "client_stalled", "the client has neither read nor sent anything for a minute")
     }
 
-    /// A client that has left reads nothing, so only the other cause is named.
+    /// The error for a call that is called off. A client that has left reads nothing, so the message names only the
+    /// other cause, a shutdown.
     pub fn called_off() -> Self {
         Self::new(502, "sidecar_lost", "the sidecar is shutting down, and has ended the call")
     }
@@ -60,7 +61,7 @@ impl From<PipeError> for RelayError {
     }
 }
 
-/// From opening secrets.
+/// Converts an error from opening secrets.
 impl From<WorkError> for RelayError {
     fn from(error: WorkError) -> Self {
         match error {
@@ -71,7 +72,7 @@ impl From<WorkError> for RelayError {
     }
 }
 
-/// From the spool.
+/// Converts an error from the spool.
 impl From<std::io::Error> for RelayError {
     fn from(error: std::io::Error) -> Self {
         Self::new(500, "internal", format!("the sidecar could not hold the file: {error}"))

@@ -18,17 +18,17 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-/// As `timeout` has it.
+/// The exit code of a command that timed out, as the `timeout` program gives it.
 const TIMED_OUT_CODE: i64 = 124;
-/// As a shell reports SIGKILL.
+/// The exit code of a killed command, as a shell reports SIGKILL.
 const KILLED_CODE: i64 = 137;
 /// Output that is not streamed shares the node's connection, so a command that prints this much is killed.
 const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
 const THAW_POLL: Duration = Duration::from_millis(100);
-/// For what a killed command had already printed.
+/// How long to go on reading what a killed command had already printed.
 const LAST_WORDS: Duration = Duration::from_millis(100);
-/// A program's complaint comes in a small piece of output, so large ones are not searched for one.
+/// A program's complaint comes in a small piece of output, so larger pieces than this are not searched for a complaint.
 const COMPLAINT_BYTES: usize = 4096;
 
 enum End {
@@ -45,7 +45,7 @@ struct Kept {
 }
 
 impl Kept {
-    /// Reads on past the limit, so that the command can finish; false if it goes on for too long even so.
+    /// Reads on past the limit, so that the command can finish. Returns false if the output passes [`FLOOD_BYTES`].
     async fn fill(&mut self, mut output: Printed) -> Result<bool, RelayError> {
         let mut printed = 0;
         while let Some(Frame { tag, data }) = output.try_next().await? {
@@ -71,7 +71,7 @@ impl Kept {
     }
 }
 
-/// The same output. The first piece that calls for a hint sets `found`.
+/// Passes the output on unchanged. The first piece that calls for a hint sets `found`.
 fn watch_for_hint(visit: &Visit<'_>, output: Printed, found: Arc<OnceLock<&'static str>>) -> Printed {
     let sudo = visit.allocation.spec.sudo;
     let look = move |Frame { data, .. }: &Frame| {
@@ -103,7 +103,7 @@ async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) 
     }
 }
 
-/// With the variables that a claim brought, which the container itself lacks.
+/// Returns `exec` with the variables that the claim of a pool member brought, which the container itself lacks.
 async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, RelayError> {
     let (overlay, mut versions) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
     versions.retain(|name, _| overlay.secrets.values().any(|used| used == name));
@@ -120,7 +120,8 @@ async fn feed(mut sink: Pin<Box<dyn AsyncWrite + Send>>, input: Vec<u8>) -> Infa
     std::future::pending().await
 }
 
-/// A write that a quick command is not worth. If it fails because the client has left, renewing finds that too.
+/// Makes a write only once the command has run for [`QUICK`], since a quick command is not worth the write. If the
+/// write fails because the client has left, the next renewal finds that too.
 async fn unless_quick(write: impl Future) -> Infallible {
     sleep(QUICK).await;
     write.await;
@@ -188,7 +189,7 @@ async fn supervise(
     called_off: &CancellationToken,
 ) -> Answer {
     let (killed, mut kept, tether) = (CancellationToken::new(), Kept::default(), pipe.tether.clone());
-    // For another sidecar, should this one die or fail to kill it.
+    // Stores the process's id for another sidecar, should this sidecar die or fail to kill the process.
     let leave_trail = async || drop(tether.note_process(&id).await);
     let kill = async || {
         let target = KillTarget {
@@ -235,7 +236,7 @@ async fn supervise(
         match interrupted {
             Ok(exited @ Ok(End::Exited(_))) => (exited, false),
             Ok(cut_off) => (cut_off, kill().await),
-            // Its output is still read meanwhile, since the kill may share its connection.
+            // The command's output is still read meanwhile, since the kill may share the output's connection.
             Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
         }
     };
@@ -247,7 +248,7 @@ async fn supervise(
     Answer { left_running, ..frames.into() }
 }
 
-/// An exec whose sidecar died, or could not kill it. If this fails too, it falls due again.
+/// Kills an exec whose sidecar died, or could not kill it. If this kill fails too, the exec falls due again.
 pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, tether: &Tether) {
     let kill = async {
         for allocation in call.allocations().ok_or_else(RelayError::needs_newer_sidecar)? {
@@ -259,7 +260,7 @@ pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &A
         Ok::<_, RelayError>(())
     };
     match kill.await {
-        // The script is refused, since the call is long gone, but it has done this much.
+        // The script answers with a refusal, since the call is long gone, but it has ended the exec by then.
         Ok(()) => drop(tether.end_exec().await),
         Err(error) => tracing::debug!(?error, "could not kill an abandoned exec yet"),
     }

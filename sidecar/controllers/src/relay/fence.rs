@@ -28,7 +28,7 @@ impl WriteFence {
         self.store.note_write(&self.call, &self.sandbox, &self.allocation, stage).await
     }
 
-    /// Runs `write`, unless the container's files no longer count. No copy of them begins until it has ended.
+    /// Runs `write`, unless the container's files no longer count. No copy of the files begins until `write` has ended.
     pub async fn around<T>(self, write: impl Future<Output = T>) -> Result<T, RelayError> {
         self.note(WriteStage::Begin).await.map_err(|error| match error.refusal() {
             Some(Refused::NotRunning) => RelayError::not_running(&error.to_string()),

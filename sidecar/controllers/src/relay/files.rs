@@ -17,7 +17,8 @@ use tokio::time::timeout;
 
 const NODE_SILENCE: Duration = Duration::from_secs(60);
 
-/// The engine copies one at a time anyway. Waiting here leaves its lock free for probes and execs in between.
+/// Waits for a turn to copy files into or out of the container. The engine makes one copy at a time anyway, and waiting
+/// here leaves the engine's lock free for probes and execs in between.
 async fn turn_to_copy(container: &str) -> OwnedMutexGuard<()> {
     static TURNS: Mutex<BTreeMap<String, Arc<tokio::sync::Mutex<()>>>> = Mutex::new(BTreeMap::new());
     let turn = {
@@ -42,7 +43,7 @@ async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, RelayE
     Ok(spool)
 }
 
-/// In a task of its own, since a write that was dropped midway would leave half a file.
+/// Runs `write` in a task of its own, since a write that was dropped midway would leave half a file.
 async fn write_to_the_end(
     visit: &Visit<'_>,
     spool: Spool,

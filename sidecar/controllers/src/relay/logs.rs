@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 const READ_DEADLINE: Duration = Duration::from_secs(60);
 
-/// Of a sandbox whose container has yet to be made.
+/// The empty logs of a sandbox whose container has yet to be made.
 pub fn none() -> Vec<Frame> {
     vec![Frame::json(Tag::Head, &()), Frame::json(Tag::End, &Ending::default())]
 }

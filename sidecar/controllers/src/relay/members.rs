@@ -39,7 +39,7 @@ fn content(file: Arc<File>, start: u64, size: u64) -> BoxStream<'static, io::Res
     stream::iter((0..size).step_by(PIECE_BYTES as usize)).then(piece).boxed()
 }
 
-/// It blocks. Each member's content is read from `file` when it is wanted.
+/// Lists the archive's members, and blocks while doing so. Each member's content is read from `file` when it is wanted.
 pub fn list(mut file: File) -> io::Result<Vec<Member>> {
     file.rewind()?;
     let (length, file, mut members) = (file.metadata()?.len(), Arc::new(file), Vec::new());

@@ -1,5 +1,5 @@
-//! Serves calls into containers: exec, logs, stats and files. Each runs in a task of its own, holds no lease
-//! and passes no gate. The edge's stream budget is what bounds them.
+//! Serves calls into containers: exec, logs, stats and files. Each call runs in a task of its own, holds no lease and
+//! takes no semaphore. The edge's stream budget is what bounds the calls.
 //!
 //! - `exec`, `logs`, `files`: one kind of call each.
 //! - `fence`: keeps uploads apart from moves and archives.
@@ -34,12 +34,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-/// The bell is rung for each call, and by `claim` for an exec that has lost its sidecar. So this only bounds how long
-/// a connection that has died is waited on.
+/// The notifier is signalled for each call, and by `claim` for an exec that has lost its sidecar. So this interval only
+/// bounds how long a connection that has died is waited on.
 const LOOK_INTERVAL: Duration = Duration::from_secs(20);
 const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
-/// Redis rings the sidecar that has waited longest, so another gets a returned call first. This keeps the call from
-/// going round in a tight loop while that other has died and is still listed.
+/// Redis wakes the sidecar that has waited longest, so another sidecar gets a returned call first. This pause keeps the
+/// call from going round in a tight loop while that other sidecar has died and is still listed.
 const BEFORE_RETURNING: Duration = Duration::from_millis(20);
 /// On shutdown, calls get this long to finish, and then as long to be ended.
 const GRACE: Duration = Duration::from_secs(3);
@@ -110,7 +110,7 @@ pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
     let _ = timeout(GRACE, tasks.wait()).await;
 }
 
-/// Whether this sidecar lacks a way to the call's node, or the key to its secrets, and another may not.
+/// Whether this sidecar lacks a way to the call's node, or the key to its secrets, which another sidecar may have.
 async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
     let allocations = call.allocations().unwrap_or_default();
     let Some(allocation) = foremost(&allocations).filter(|held| held.progress.container_id.is_some()) else {
@@ -155,7 +155,8 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
     }
 }
 
-/// Goes on after the client has left, since that also keeps other sidecars from killing the same exec.
+/// Renews the call, even after the client has left, since renewing also keeps other sidecars from killing
+/// the same exec.
 async fn keep(tether: &Tether, called_off: &CancellationToken) -> Infallible {
     loop {
         sleep(Tether::RENEW_INTERVAL).await;
@@ -197,7 +198,7 @@ async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, RelayError>>)
     timeout(TRANSFER_DEADLINE, transfer).await.map_err(late)?
 }
 
-/// The next of what the client sends, and whether that was the last of it.
+/// Returns the next bytes that the client sends, and whether they are the last.
 async fn receive(pipe: &mut Pipe) -> Result<(Vec<u8>, bool), RelayError> {
     for _ in 0..SILENT_READS {
         let (end, data): (Vec<_>, Vec<_>) = pipe.receive().await?.into_iter().partition(|frame| frame.tag == Tag::End);

@@ -13,10 +13,10 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, Take};
 use tokio_util::io::ReaderStream;
 
 const PIECE_BYTES: usize = 120 * 1024;
-/// For all transfers together. A tenant may take half.
+/// The disk space for all transfers together. A tenant may take half.
 const DISK_BYTES: u64 = 2 << 30;
 
-/// What each project has spooled.
+/// How many bytes each project has spooled.
 static HELD: Mutex<BTreeMap<String, u64>> = Mutex::new(BTreeMap::new());
 
 pub struct Spool {
@@ -58,7 +58,7 @@ impl Spool {
         Ok(self.file.write_all(bytes).await?)
     }
 
-    /// Where the bytes of the first file are, if it holds a tar archive: their start, and how many.
+    /// Where the first file's bytes are in a spool that holds a tar archive: their start, and how many there are.
     pub async fn first_entry(&mut self) -> io::Result<(u64, u64)> {
         self.file.flush().await?;
         self.file.rewind().await?;

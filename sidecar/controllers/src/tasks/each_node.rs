@@ -18,7 +18,8 @@ pub struct Visit {
 }
 
 impl Visit {
-    /// `None` for a node that is known to be failing: its own checks are already trying it.
+    /// Connects to the node. Returns `None` for a node that is known to be failing: its own checks are
+    /// already trying it.
     pub async fn connect(&self, work: &Work) -> anyhow::Result<Option<Arc<dyn Runtime>>> {
         if self.node.status.failing_since.is_some() {
             return Ok(None);

@@ -40,7 +40,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     Ok(counts)
 }
 
-/// The minute tick samples these.
+/// A node's total and allocated capacity, as counts for the report. The minute tick samples these counts.
 fn capacity_counts(capacity: &NodeCapacity) -> impl Iterator<Item = (String, u64)> {
     let named = |(suffix, Amounts { slots, millicores, mib, disk })| {
         let all = [("slots", slots.into()), ("millicores", millicores.into()), ("mib", mib.into()), ("disk", disk)];
@@ -58,7 +58,7 @@ async fn is_as_recorded(
         (Stage::Running | Stage::Paused, None) | (Stage::Stopped, Some(_)) => false,
         (Stage::Paused, Some(container)) => container.paused,
         (Stage::Running, Some(container)) if container.paused => false,
-        // One with an interval, or a failing check, is probed on its own timer.
+        // A container with a probe interval, or a failing check, is probed on its own timer.
         (Stage::Running, Some(container)) if next_probe(allocation).is_none() => {
             let subject = Subject { runtime, allocation, container_id: &container.id, address: container.address };
             subject.run_checks().await.iter().all(|result| result.status == CheckStatus::Passing)

@@ -1,7 +1,7 @@
 //! Maintenance. Each task is one pass that returns counts. It is queued and leased like a resource,
 //! so one sidecar runs it at a time, but in a lane of its own, so it never holds up a job.
 //!
-//! A task that finds a resource at odds with its record only wakes it. Its planner does the mending.
+//! A task that finds a resource at odds with its record only wakes the resource, whose planner does the mending.
 
 mod each_node;
 mod heartbeat;
@@ -44,7 +44,7 @@ pub struct Options {
     pub prepull: bool,
 }
 
-/// Ends a pass that another sidecar is to run again, since this one could not do all of it.
+/// Ends a pass that another sidecar is to run again, since this sidecar could not do all of it.
 #[derive(Debug, thiserror::Error)]
 #[error("the pass is left to another sidecar")]
 struct PassOn;

@@ -1,4 +1,4 @@
-//! Looks at each node's SSH, Docker and disk, puts its firewall back, and wakes those that are not as recorded.
+//! Looks at each node's SSH, Docker and disk, puts its firewall back, and wakes the nodes that are not as recorded.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};

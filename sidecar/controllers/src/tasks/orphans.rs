@@ -1,6 +1,6 @@
-//! Sweeps containers that carry this installation's label and have no record. One is stopped after a
-//! grace period and removed a day later, which leaves time to rescue its files. A volume is only reported.
-//! A group's network goes once its containers have.
+//! Sweeps containers that carry this installation's label and have no record. Such a container is stopped after a grace
+//! period and removed a day later, which leaves time to rescue its files. A volume is only reported. A group's network
+//! is removed once its containers are gone.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};

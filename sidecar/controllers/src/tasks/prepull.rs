@@ -20,7 +20,7 @@ struct Wanted {
 impl Wanted {
     fn of(ResourceView { record, spec, .. }: ResourceView) -> Option<Self> {
         let blueprint = TemplateSpec::from_stored(&spec?).ok()?.blueprint;
-        // Without a digest, the registry does not have it.
+        // An image with no digest is not in the registry.
         let container = Container { digest: Some(record.image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };
         Some(Self { template: record, blueprint, container })
     }
@@ -38,7 +38,7 @@ impl Wanted {
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {
     let (store, mut templates) = (&work.services.store, work.services.store.templates().await?);
-    // This task is woken when a node becomes healthy, which is what these have been waiting for.
+    // This task is woken when a node becomes healthy, which is what templates with an unchecked image are waiting for.
     let unchecked: Vec<_> = templates
         .extract_if(.., |template| template.record.image.is_none())
         .map(|template| template.record.reference)

@@ -4,7 +4,7 @@ use super::Report;
 use davit_shared::store::{Error, Store};
 use std::time::Duration;
 
-/// Small enough that no one script holds Redis up.
+/// How many records one script erases: few enough that it does not hold Redis up.
 const BATCH: u32 = 50;
 
 pub async fn pass(store: &Store, retention: Duration) -> Result<Report, Error> {

@@ -1,10 +1,10 @@
-//! Measures the volumes of each node on which some have a `size`.
+//! Measures the volumes of each node on which some volume has a `size`.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
 
-/// So that no one script holds Redis up.
+/// How many sizes one script stores: few enough that it does not hold Redis up.
 const BATCH: usize = 100;
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {

@@ -1,6 +1,5 @@
-//! Keeps webhooks away from addresses that are not public. As the HTTP client's resolver it hands over
-//! only addresses that it has judged, so a name cannot resolve one way for the check and another for
-//! the connection.
+//! Keeps webhooks away from addresses that are not public. As the HTTP client's resolver, the guard hands over only
+//! addresses that it has judged, so a name cannot resolve one way for the check and another for the connection.
 
 use davit_shared::model::address::{address_ranges, is_public};
 use ipnet::IpNet;
@@ -13,7 +12,7 @@ use std::str::FromStr;
 #[error("{0} is not a public address, and DAVIT_WEBHOOK_ALLOW does not cover it")]
 pub struct Barred(IpAddr);
 
-/// Parsed from `DAVIT_WEBHOOK_ALLOW`.
+/// The address check for webhooks, with the ranges that `DAVIT_WEBHOOK_ALLOW` allows.
 #[derive(Clone, Debug, Default)]
 pub struct Guard {
     allowed: Vec<IpNet>,
@@ -37,7 +36,8 @@ impl Guard {
         }
     }
 
-    /// An address in a URL never reaches the resolver. Parsing has already put it in its plain form.
+    /// Checks an IP address that is written in the URL, since such an address never reaches the resolver. Parsing the
+    /// URL has already put the address in its plain form.
     pub fn check_literal(&self, url: &Url) -> Result<(), Barred> {
         url.host_str()
             .and_then(|host| host.trim_matches(['[', ']']).parse().ok())

@@ -30,11 +30,11 @@ const RETRY_FOR: Duration = Duration::from_secs(24 * 3600);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 const ATTEMPTS_KEPT: usize = 50;
-/// Requests in flight to one URL, and to one host. A slow receiver can tie up no more than this.
+/// How many requests may be in flight to one URL, and to one host. A slow receiver can tie up no more than this.
 const PER_URL: u32 = 4;
 const PER_HOST: u32 = 32;
 
-/// Where its owner wants events now, which may not be where it did when the event was queued.
+/// Where the delivery's owner wants events now, which may not be where it did when the event was queued.
 async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, WorkError> {
     let owner = delivery.resource.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let owner =
@@ -63,7 +63,7 @@ fn semaphores(url: &Url) -> [(Semaphore, String); 2] {
 }
 
 /// The pause is as long as the trying so far, so it doubles; a random part keeps retries apart.
-/// `None` once the day is over.
+/// Returns `None` once the day of retries is over.
 fn pause_before_retry(tried_for: Duration, jitter: f64) -> Option<Duration> {
     (tried_for < RETRY_FOR).then(|| tried_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE).mul_f64(0.75 + jitter / 2.0))
 }
@@ -83,7 +83,7 @@ pub async fn deliver(work: &mut Work, view: ResourceView) -> Result<Outcome, Wor
         return Ok(Outcome::Done { look_again: None });
     };
     let tried_since = delivery.tried_since.unwrap_or(delivery.created_at);
-    // Even the last retry is over by now, so it has spent the day in line behind a receiver that hangs.
+    // Even the last retry is over by now, so the delivery has spent the day queued behind a receiver that hangs.
     if work.now().since(tried_since) > RETRY_FOR + 2 * LONGEST_PAUSE {
         let error = Some("its turn did not come within a day".into());
         status.attempts.push(DeliveryAttempt { at: work.now().into(), seconds: 0.0, status: None, error });

@@ -66,7 +66,7 @@ impl Sender for HttpSender {
     }
 }
 
-/// Without the URL, which can hold a token.
+/// Describes the error without the URL, which can hold a token.
 fn describe(error: reqwest::Error) -> SendError {
     if error.is_timeout() {
         return SendError::new(format!("no answer in {} s", ANSWER_DEADLINE.as_secs()), true);

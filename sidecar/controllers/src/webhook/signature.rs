@@ -10,7 +10,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use std::time::Duration;
 
-/// After a key changes, the one before it signs too for this long, so that a receiver can switch.
+/// After a key changes, the previous key signs too for this long, so that a receiver can switch.
 const OVERLAP: Duration = Duration::from_secs(24 * 3600);
 
 /// The keys to sign with, newest first.

@@ -1,4 +1,4 @@
-//! The autoscale planner: the fleets, the nodes, the waiting work and the time in; what one fleet should do out.
+//! The autoscale planner. From the fleets, the nodes, the waiting work and the time, it decides what one fleet does.
 //!
 //! Every fleet plans the whole [`World`] in the same way, and carries out its own share. So two fleets that
 //! could both hold a workload do not both buy for it.
@@ -28,26 +28,26 @@ pub struct Plan {
     /// Nodes whose drain is called off.
     pub reopen: Vec<Id>,
     pub buy: Vec<Offering>,
-    /// Why it buys less than is needed.
+    /// Why the fleet buys less than is needed.
     pub obstacle: Option<Obstacle>,
     /// One idle node to drain.
     pub retire: Option<Id>,
-    /// For each line of waiting work that no node has room for.
+    /// The outlook for each wait queue whose work no node has free capacity for.
     pub outlook: BTreeMap<String, Outlook>,
     /// When time alone would let another node go.
     pub next_release: Option<Moment>,
 }
 
-/// The first matters most.
+/// Why a fleet buys less than is needed. The variants are in order of importance, the most important first.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
-    /// It would buy this many, but for its [`Hindrance`].
+    /// The fleet would buy this many servers, but for its [`Hindrance`].
     Hindered(usize),
     SoldOut,
     AtMax,
-    /// It will buy this many more as its allowance returns.
+    /// The fleet will buy this many more servers as its allowance returns.
     Paced(usize),
-    /// No server type of any fleet could hold this.
+    /// No server type of any fleet could hold a workload with these needs.
     TooLarge(Needs),
 }
 
@@ -70,7 +70,7 @@ pub enum Outlook {
     TooLarge,
 }
 
-/// `fleet` is an index into the world's.
+/// Plans for one fleet. `fleet` is an index into the world's fleets.
 pub fn plan(world: &World, fleet: usize) -> Plan {
     let (packing, own) = (Packing::of(world, &[]), &world.fleets[fleet]);
     let (mut plan, mut wished) = (Plan::default(), 0);

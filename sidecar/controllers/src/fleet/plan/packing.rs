@@ -1,5 +1,5 @@
-//! The largest workloads go first, each into the first bin with room: open nodes, fullest first, then booting
-//! ones, then those that are being drained, and only then a new server.
+//! The largest workloads go first, each into the first bin with free capacity: open nodes, fullest first, then booting
+//! nodes, then nodes that are being drained, and only then a new server.
 
 use super::world::{Fleet, Machine, Standing, World};
 use super::{Obstacle, Outlook};
@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 pub enum Origin<'a> {
     Machine(&'a Machine),
     Bought(&'a Offering),
-    /// Its fleet is hindered.
+    /// A server that would be bought, were its fleet not hindered.
     Wished,
 }
 
@@ -24,7 +24,7 @@ pub struct Bin<'a> {
     /// An index into the world's fleets.
     pub fleet: Option<usize>,
     pub is_needed: bool,
-    /// A workload that is waiting now would go here.
+    /// Whether a workload that is waiting now would go in this bin.
     pub is_awaited: bool,
     fleet_name: Option<&'a str>,
     labels: &'a BTreeMap<String, String>,
@@ -76,7 +76,7 @@ impl<'a> Bin<'a> {
         matches!(self.origin, Origin::Wished)
     }
 
-    /// It takes work with nothing bought or called off.
+    /// Whether the bin can take work with no server bought and no drain called off.
     fn is_at_hand(&self) -> bool {
         matches!(self.standing(), Some(Standing::Open | Standing::Booting))
     }
@@ -85,7 +85,7 @@ impl<'a> Bin<'a> {
         !matches!(self.standing(), Some(Standing::Closed | Standing::Lost))
     }
 
-    /// How many it could take.
+    /// How many workloads with these `needs` the bin could take.
     fn holds(&self, needs: &Needs) -> u32 {
         let suits = self.is_usable()
             && needs.region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region)
@@ -97,7 +97,7 @@ impl<'a> Bin<'a> {
         if suits { slots.min(times(millicores, needs.millicores)).min(times(mib, needs.mib)) } else { 0 }
     }
 
-    /// Answers with how many it took.
+    /// Puts up to `count` workloads in the bin, and returns how many it took.
     fn take(&mut self, needs: &Needs, count: u32) -> u32 {
         let taken = self.holds(needs).min(count);
         if taken > 0 {
@@ -114,15 +114,15 @@ impl<'a> Bin<'a> {
 pub struct Packing<'a> {
     world: &'a World,
     pub bins: Vec<Bin<'a>>,
-    /// How much of what is wanted finds no place on a node that is open or booting.
+    /// How many workloads find no place on an open or booting node, plus how many nodes `min` and `standby` lack.
     pub shortfall: u32,
-    /// By the index of the fleet that met each.
+    /// The obstacles, each with the index of the fleet that met it.
     pub obstacles: Vec<(usize, Obstacle)>,
     pub outlook: BTreeMap<String, Outlook>,
 }
 
 impl<'a> Packing<'a> {
-    /// As it would be with the `gone` machines released, and their pool members needing another place.
+    /// Packs the world as it would be with the `gone` machines released, and their pool members needing another place.
     pub fn of(world: &'a World, gone: &[&'a Machine]) -> Self {
         let bought = world.fleets.iter().enumerate();
         let bought = bought.flat_map(|(index, fleet)| fleet.within_max().map(move |machine| (machine, Some(index))));
@@ -150,7 +150,7 @@ impl<'a> Packing<'a> {
         packing
     }
 
-    /// `None` if open nodes have room for them all.
+    /// Places `count` workloads and returns their outlook, or `None` if open nodes have capacity for them all.
     fn place(&mut self, needs: &Needs, mut count: u32) -> Option<Outlook> {
         let mut outlook = None;
         self.shortfall += count;
@@ -169,7 +169,7 @@ impl<'a> Packing<'a> {
         if count > 0 { self.note_obstacles(needs, |_| true) } else { outlook }
     }
 
-    /// The offerings that could hold it, each in a new bin.
+    /// The fleet's offerings that could hold a workload with these `needs`, each in a new bin.
     fn candidates(&self, index: usize, needs: &Needs) -> impl Iterator<Item = (&'a Offering, Bin<'a>)> {
         let fleet = &self.world.fleets[index];
         let bins = fleet.offerings.iter().map(move |offering| (offering, Bin::of_offering(offering, index, fleet)));
@@ -182,7 +182,7 @@ impl<'a> Packing<'a> {
         fleet.held + new as u32 >= fleet.nodes.max
     }
 
-    /// Adds a bin that can hold it, from the first of the fleets `asked` that can supply one.
+    /// Adds a bin that can hold the workload, from the first of the fleets `asked` that can supply such a bin.
     fn buy(&mut self, needs: &Needs, wishing: bool, asked: impl Fn(usize) -> bool) -> bool {
         let mut fleets = self.world.fleets.iter().enumerate();
         let bin = fleets.find_map(|(index, fleet)| {
@@ -192,7 +192,7 @@ impl<'a> Packing<'a> {
         bin.map(|(_, bin)| self.bins.push(bin)).is_some()
     }
 
-    /// Says why none of the fleets `asked` can supply it. `None` if it selects none of them.
+    /// Notes why none of the fleets `asked` can supply a bin. Returns `None` if the workload selects none of them.
     fn note_obstacles(&mut self, needs: &Needs, asked: impl Fn(usize) -> bool) -> Option<Outlook> {
         let fleets = self.world.fleets.iter().enumerate();
         let selected =
@@ -209,7 +209,8 @@ impl<'a> Packing<'a> {
         Some(Outlook::Blocked)
     }
 
-    /// Of the average size on the fleet's nodes, since a slot with no memory beside it is of no use.
+    /// The needs of a spare slot: the average size on the fleet's nodes, since a slot with no memory beside
+    /// it is of no use.
     fn spare_slot(&self, index: usize) -> Needs {
         let (fleet, default) = (&self.world.fleets[index], Resources::default().shape());
         Needs {
@@ -220,7 +221,7 @@ impl<'a> Packing<'a> {
         }
     }
 
-    /// Sees to it that the fleet has this many nodes that `count`.
+    /// Sees to it that the fleet has `wanted` nodes for which `counts` is true.
     fn keep(&mut self, index: usize, wanted: u32, counts: impl Fn(&Bin<'_>) -> bool) {
         let mut found: Vec<_> = self.bins.iter_mut().filter(|bin| bin.fleet == Some(index) && counts(bin)).collect();
         let is_leaving = |bin: &Bin<'_>| bin.standing() == Some(Standing::Retiring);

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 /// Hetzner bills each hour that a server has begun.
 const HOUR: Duration = Duration::from_secs(3600);
-/// When in its hour an idle node goes. After this it could not be gone in time, so it stays for the next.
+/// When in its billed hour an idle node is released. Any later, the node could not be gone in time, so it
+/// stays for the next hour.
 const LAST_CALL: Range<Duration> = Duration::from_secs(56 * 60)..Duration::from_secs(59 * 60 + 30);
 
-/// The node to drain now; or else when the next may be.
+/// Returns the node to drain now, or else the time when the next node may be drained.
 pub fn choose(world: &World, index: usize, packing: &Packing<'_>) -> (Option<Id>, Option<Moment>) {
     let fleet = &world.fleets[index];
-    // An idle server is then in the way of one that the work could use.
+    // When work is blocked by `max`, an idle server is in the way of a server that the work could use.
     let is_blocked = packing.obstacles.contains(&(index, Obstacle::AtMax))
         && packing.outlook.values().any(|outlook| *outlook == Outlook::Blocked)
         && !fleet.is_releasing;
@@ -28,7 +29,8 @@ pub fn choose(world: &World, index: usize, packing: &Packing<'_>) -> (Option<Id>
         .collect();
     idle.sort_by_key(|(machine, at)| (!goes_first(machine), *at, machine.members.len(), machine.idle_since));
 
-    // One that goes first holds its turn, so that a better one whose hour ends sooner is not released instead.
+    // A machine that goes first holds its turn, so that a better machine whose hour ends sooner is not
+    // released instead.
     let mut gone = Vec::new();
     for (machine, at) in idle.iter().filter(|(machine, at)| goes_first(machine) || *at <= world.now) {
         gone.push(*machine);

@@ -16,7 +16,7 @@ fn offering(server_type: &str, gib: u32, arch: Arch) -> Offering {
     Offering { server_type: server_type.into(), location: "fsn1".into(), arch, size, disk: 30_000, price_per_hour: 0.0 }
 }
 
-/// Its servers have four slots, and it may have ten.
+/// A fleet whose servers have four slots each, and which may have ten servers unless `nodes` says otherwise.
 fn fleet(name: &str, mut nodes: Value, scale: Value, machines: Vec<Machine>) -> Fleet {
     nodes.as_object_mut().unwrap().entry("max").or_insert(10.into());
     nodes["slots"] = 4.into();
@@ -37,7 +37,7 @@ fn fleet(name: &str, mut nodes: Value, scale: Value, machines: Vec<Machine>) -> 
     }
 }
 
-/// A small one, with this many slots and GiB free.
+/// A small machine, with `free` slots and as many GiB free.
 fn machine(name: &str, standing: Standing, free: u32) -> Machine {
     Machine {
         node: Some(name.into()),
@@ -51,7 +51,7 @@ fn machine(name: &str, standing: Standing, free: u32) -> Machine {
     }
 }
 
-/// In minutes.
+/// An idle machine. `age` and `idle_for` are in minutes.
 fn idle(name: &str, age: i64, idle_for: i64) -> Machine {
     Machine { created_at: ago(age), idle_since: Some(ago(idle_for)), ..machine(name, Standing::Open, 4) }
 }
@@ -167,7 +167,7 @@ fn work_is_bought_for_once_by_the_first_fleet_that_can_and_not_at_all_if_an_own_
     assert_eq!(shares(world(fleets.to_vec(), &[(gib(4), 1)])), [0, 1]);
 }
 
-/// The node that goes, and otherwise in how many minutes one may.
+/// The node that is released, or else in how many minutes a node may be.
 fn release(nodes: Value, scale: Value, machines: Vec<Machine>, demand: &[(Needs, u32)]) -> String {
     let plan = plan_for(nodes, scale, machines, demand);
     let later = plan.next_release.map(|at| format!("in {}", at.since(NOW).as_secs() / 60));

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 #[derive(Clone, Debug, Default)]
 pub struct World {
-    /// Work that several could hold is bought for by the first.
+    /// The fleets, in order. Work that several fleets could hold is bought for by the first of them.
     pub fleets: Vec<Fleet>,
     /// The user's own nodes.
     pub others: Vec<Machine>,
@@ -25,19 +25,19 @@ pub struct Fleet {
     pub labels: BTreeMap<String, String>,
     pub nodes: FleetNodes,
     pub scale: Scale,
-    /// It is neither suspended nor being deleted.
+    /// Whether the fleet is neither suspended nor being deleted.
     pub is_active: bool,
     pub hindrance: Option<Hindrance>,
     pub offerings: Vec<Offering>,
-    /// By [`Offering::key`].
+    /// The offerings that are sold out, by [`Offering::key`].
     pub sold_out: BTreeSet<String>,
-    /// The servers that count towards `max`, but for unanswered orders, whose names are used first.
+    /// How many servers count towards `max`. Unanswered orders are left out, since the next orders reuse their names.
     pub held: u32,
-    /// One of those is on its way out, and nothing is holding that up.
+    /// Whether one of the fleet's servers is on its way out, with nothing holding that up.
     pub is_releasing: bool,
-    /// How many it may order now.
+    /// How many servers the fleet may order now.
     pub allowance: usize,
-    /// What is reserved on its nodes.
+    /// What is reserved on the fleet's nodes.
     pub load: Amounts,
     pub machines: Vec<Machine>,
 }
@@ -46,7 +46,7 @@ pub struct Fleet {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hindrance {
     pub reason: String,
-    /// Something went wrong, as opposed to not being set up or not being wanted.
+    /// Whether something went wrong, as opposed to the fleet not being set up or not being wanted.
     pub is_failure: bool,
 }
 
@@ -55,9 +55,9 @@ pub enum Standing {
     #[default]
     Open,
     Booting,
-    /// Its fleet is draining it, and can call that off.
+    /// The machine's fleet is draining it, and can call that off.
     Retiring,
-    /// It is unwell, or a user has closed it.
+    /// The machine is unhealthy, or a user has closed it.
     Closed,
     Lost,
 }
@@ -71,18 +71,18 @@ pub struct Machine {
     pub region: Option<String>,
     pub arch: Option<Arch>,
     pub free: Amounts,
-    /// Nothing runs on it.
+    /// Whether nothing runs on the machine.
     pub is_vacant: bool,
-    /// Since when it has held nothing of a user's.
+    /// Since when the machine has held nothing of a user's.
     pub idle_since: Option<Moment>,
-    /// Its pool members.
+    /// The needs of each pool member on the machine.
     pub members: Vec<Needs>,
     pub created_at: Moment,
     pub is_outdated: bool,
 }
 
 impl Machine {
-    /// `None` until it has joined, and once it is being removed.
+    /// Returns `None` until the node has joined, and once it is being removed.
     fn of_node(node: &NodeView) -> Option<Self> {
         let capacity = node.capacity.as_ref().filter(|_| !node.leaving)?;
         let left =
@@ -148,7 +148,7 @@ impl Fleet {
                     let is_held_up = nodes.get(tracked.shown.name.as_str()).is_some_and(|node| node.used);
                     tracked.is(ServerState::Deleting) && tracked.shown.error.is_none() && !is_held_up
                 }),
-            // After a server that never joined, one is tried alone.
+            // After a server that never joined, only one server is tried at a time.
             allowance: if fleet_state.booting.failures > 0 { allowance.min(1) } else { allowance },
             load: nodes.values().filter_map(|node| node.capacity.as_ref()).map(|capacity| capacity.allocated).sum(),
             machines: Vec::new(),
@@ -182,7 +182,7 @@ impl Fleet {
         Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
     }
 
-    /// Its machines, but for the draining ones that `max` leaves no place for.
+    /// The fleet's machines, except the draining ones that `max` leaves no place for.
     pub fn within_max(&self) -> impl Iterator<Item = &Machine> {
         let places = (self.nodes.max as usize).saturating_sub(self.staying().count());
         self.staying().chain(self.machines.iter().filter(|machine| machine.standing == Standing::Retiring).take(places))

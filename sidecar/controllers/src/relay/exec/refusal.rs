@@ -11,13 +11,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// As a shell reports a command that it cannot run.
+/// The exit code with which a shell reports a command that it cannot run.
 const NOT_STARTED_CODE: i64 = 126;
 const OPENINGS: [&[u8]; 2] = [b"OCI runtime ", b"unable to find "];
-/// The engine ends the output straight after its report.
+/// How long to wait for the output to end. The engine ends the output straight after its report.
 const REPORT_ENDS: Duration = Duration::from_secs(2);
 
-/// The engine's words.
+/// The engine's report of why it could not start the exec.
 pub struct Refusal(String);
 
 impl Refusal {
@@ -42,7 +42,7 @@ impl Refusal {
     }
 }
 
-/// The same output, unless it is the engine's report. That goes to `refusal` instead.
+/// Passes the output on unchanged, unless it is the engine's report, which goes to `refusal` instead.
 pub fn set_apart(output: Printed, node: Arc<dyn Runtime>, process: String, refusal: Arc<OnceLock<Refusal>>) -> Printed {
     let sift = async move {
         let mut output = output.fuse();
