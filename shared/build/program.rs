@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Result;
 
-/// By name, without comment lines.
+/// The Lua files in `folder`, by name, without their comment lines.
 fn files(folder: &str) -> Result<BTreeMap<String, String>> {
     let mut files = BTreeMap::new();
     for entry in std::fs::read_dir(folder)? {
@@ -20,7 +20,7 @@ fn files(folder: &str) -> Result<BTreeMap<String, String>> {
     Ok(files)
 }
 
-/// As a Lua expression, the module or the kind that a line adds to, if it is not indented.
+/// The module or the kind that a line adds to, as a Lua expression. `None` if the line is indented.
 fn added_to(line: &str) -> Option<String> {
     let mut path = line.trim_start_matches("function ").split(['.', ' ', '(', ',']);
     match path.next()? {

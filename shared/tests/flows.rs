@@ -10,7 +10,7 @@ fn with(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// Steps `a` and `b` of one stage, with these fields, and then `c`.
+/// A flow with steps `a` and `b` in one stage, each with the given fields, and then a step `c`.
 fn flow(a: Value, b: Value) -> Value {
     let step = |id, more| with(json!({"id": id, "image": "i", "stage": "s", "results": {"r": "."}}), more);
     json!({"steps": [step("a", a), step("b", b), step("c", json!({"stage": null}))]})

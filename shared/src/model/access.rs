@@ -1,4 +1,4 @@
-//! API keys: what one may do, and how it is written.
+//! API keys: what a key may do, and how it is written.
 //!
 //! A key reads `davit_PROJECT_SCOPE_RANDOM`, and only the SHA-256 of all that is stored. So the edge can
 //! go by the project and scope before Redis has been asked: if either was altered, no script will run.
@@ -14,7 +14,7 @@ use std::fmt;
 
 const PREFIX: &str = "davit";
 
-/// Each may do all that the ones before it may.
+/// What an API key may do. Each scope allows all that the scopes before it allow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
@@ -56,7 +56,7 @@ impl Credential {
         (key, credential)
     }
 
-    /// `None` if it does not have the form of a key.
+    /// `None` if the text does not have the form of a key.
     pub fn of(key: &str) -> Option<Self> {
         let [PREFIX, project, scope, _] = key.splitn(4, '_').collect::<Vec<_>>()[..] else { return None };
         let scope = Scope::deserialize(IntoDeserializer::<Error>::into_deserializer(scope)).ok()?;

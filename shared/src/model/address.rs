@@ -44,7 +44,7 @@ pub fn http_url(text: &str) -> Option<Url> {
     Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// CIDRs or single addresses, with commas between.
+/// Parses a comma-separated list of CIDRs or single addresses.
 pub fn address_ranges(list: &str) -> Result<Vec<IpNet>, String> {
     let range = |text: &str| {
         let range = text.parse().ok().or_else(|| text.parse::<IpAddr>().ok().map(IpNet::from));

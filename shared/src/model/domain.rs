@@ -1,5 +1,5 @@
 //! `DAVIT_DOMAIN`, and the names that are generated under it. The edge shows them and gateways route by them, so
-//! each is worked out from its resource alone, and no two resources can have the same.
+//! each name is worked out from its resource alone, and no two resources can have the same name.
 
 use crate::model::id::Id;
 use crate::model::record::Project;
@@ -7,9 +7,9 @@ use crate::model::spec::{Host, PortNumber};
 use crate::model::vocabulary::Kind;
 use std::str::FromStr;
 
-/// Between a label's parts.
+/// The separator between a label's parts.
 const JOINT: &str = "--";
-/// Leaves room for a port in one DNS label.
+/// This length leaves space for a port in one DNS label.
 const LONGEST_LABEL: usize = 56;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,7 +22,7 @@ pub struct Domain {
 impl FromStr for Domain {
     type Err = String;
 
-    /// `apps.example.com`, with a scheme and a port if its URLs are to have others than the usual.
+    /// Parses a domain such as `apps.example.com`, with a scheme or a port if its URLs are not to have the usual ones.
     fn from_str(text: &str) -> Result<Self, String> {
         let (scheme, rest) = text.split_once("://").map_or((None, text), |(scheme, rest)| (Some(scheme), rest));
         let rest = rest.trim_end_matches('/').trim_start_matches("*.");
@@ -39,7 +39,7 @@ impl FromStr for Domain {
 }
 
 impl Domain {
-    /// `port` is the container's, unless it is the first that speaks HTTP.
+    /// `port` is the container's port, or `None` for its first port that speaks HTTP.
     pub fn url(&self, label: &str, port: Option<u16>) -> String {
         let scheme = if self.is_https { "https" } else { "http" };
         let inner = port.map(|port| format!("{JOINT}{port}")).unwrap_or_default();
@@ -47,7 +47,7 @@ impl Domain {
         format!("{scheme}://{label}{inner}.{}{outer}", self.host)
     }
 
-    /// The label and the port in a host name, if it is one of those that are generated.
+    /// The label and the port in a host name, if the name is a generated one.
     pub fn split<'a>(&self, host: &'a str) -> Option<(&'a str, Option<u16>)> {
         let label = host.strip_suffix(self.host.as_str())?.strip_suffix('.').filter(|label| !label.contains('.'))?;
         let with_port = label.rsplit_once(JOINT).and_then(|(label, port)| Some((label, Some(port.parse().ok()?))));
@@ -60,7 +60,8 @@ impl Domain {
     }
 }
 
-/// A service goes by its name and its project's where those can mean nothing else. All else goes by its id.
+/// A resource's DNS label. A service's label is its name and its project's name, where those are unambiguous.
+/// Every other label is the resource's id.
 pub fn label(project: &Project, kind: &Kind, id: &Id, name: &str) -> String {
     let named = match project.as_str() {
         _ if *project == Project::default() => name.to_owned(),

@@ -23,7 +23,7 @@ pub fn random_secret() -> String {
     HEXLOWER.encode(&random_bytes::<24>())
 }
 
-/// A never-reused id. Names cannot hold `_`, so an id is never mistaken for one.
+/// A never-reused id. Names cannot hold `_`, so an id is never mistaken for a name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
 pub struct Id(String);

@@ -13,11 +13,11 @@ const NONCE_BYTES: usize = 12;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sealed {
-    /// The id of the key that it was sealed with.
+    /// The id of the key that the value was sealed with.
     pub key: String,
     /// The nonce and the ciphertext, in base64.
     ciphertext: String,
-    /// Tells whether a value is the same as before. It is keyed, so it cannot be used to guess one.
+    /// A digest that tells whether a value is the same as before. It is keyed, so it cannot be used to guess the value.
     pub digest: String,
 }
 
@@ -54,7 +54,7 @@ impl Key {
     }
 }
 
-/// The key that seals, then earlier ones that only open. It may be empty.
+/// The key that seals, then earlier keys that only open. It may be empty.
 #[derive(Clone, Default)]
 pub struct Keyring(Vec<Key>);
 
@@ -63,7 +63,7 @@ fn binding(project: &Project, name: &str) -> String {
 }
 
 impl Keyring {
-    /// From the settings `DAVIT_SECRET_KEY` and `DAVIT_SECRET_KEY_PREVIOUS`.
+    /// Builds the keyring from the settings `DAVIT_SECRET_KEY` and `DAVIT_SECRET_KEY_PREVIOUS`.
     pub fn from_settings(current: Option<&str>, previous: Option<&str>) -> Result<Self, String> {
         if current.is_none() && previous.is_some() {
             return Err("DAVIT_SECRET_KEY_PREVIOUS: is set, but DAVIT_SECRET_KEY is not".into());

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub struct Moment(pub i64);
 
 impl Moment {
-    /// By this machine's clock, for where Redis's is not to hand.
+    /// The time by the local clock, for where Redis's clock is not available.
     pub fn now() -> Self {
         #[cfg(feature = "simulation")]
         if let Some(now) = crate::simulation::now() {
@@ -19,7 +19,7 @@ impl Moment {
         Self(jiff::Timestamp::now().as_millisecond())
     }
 
-    /// In UTC.
+    /// The start of this moment's month, in UTC.
     pub fn start_of_month(self) -> Self {
         const DAY_MS: i64 = 86_400_000;
         let day_of_month = TimeZone::UTC.to_datetime(Timestamp::from(self).0).day();

@@ -84,7 +84,7 @@ open_set! {
 }
 
 impl Kind {
-    /// What users ask to exist.
+    /// The kinds of resource that users ask to exist.
     pub const RESOURCES: [Self; 14] = [
         Self::Sandbox,
         Self::Service,
@@ -102,7 +102,7 @@ impl Kind {
         Self::Schedule,
     ];
 
-    /// Those that the status and the metrics count by state.
+    /// The kinds that the status and the metrics count by state.
     pub const COUNTED: [Self; 8] =
         [Self::Sandbox, Self::Service, Self::Flow, Self::Node, Self::Fleet, Self::Job, Self::Schedule, Self::Delivery];
 
@@ -112,17 +112,17 @@ impl Kind {
         Self::WORDS.iter().map(|word| Self::from((*word).to_owned())).find(|kind| kind.id_prefix() == prefix)
     }
 
-    /// Whether storing it is all there is to do, with no sidecar needed.
+    /// Whether storing a resource of this kind is all there is to do, with no sidecar needed.
     pub fn is_immediate(&self) -> bool {
         matches!(self, Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook | Self::Schedule)
     }
 
-    /// Whether it belongs to the installation, and not to a project.
+    /// Whether a resource of this kind belongs to the installation, and not to a project.
     pub fn is_system(&self) -> bool {
         matches!(self, Self::Node | Self::Fleet | Self::Project)
     }
 
-    /// What its events report, beside its states.
+    /// What this kind's events report, beside its states.
     pub fn other_events(&self) -> &'static [&'static str] {
         match self {
             Self::Node => &["updated", "open", "cordoned", "draining"],
@@ -319,7 +319,7 @@ open_set! {
 }
 
 open_set! {
-    /// Why a flow has ended, or a step was stopped or skipped. The last three are only a step's.
+    /// Why a flow has ended, or a step was stopped or skipped. The last three reasons apply only to a step.
     StopReason {
         Completed = "completed",
         Ttl = "ttl",

@@ -22,14 +22,15 @@ pub struct Callback {
 }
 
 impl Callback {
-    /// The same each time, since an order that got no answer is placed again under its name.
+    /// A server's join token.
+    /// It is the same each time, since an order that got no answer is placed again under the same server name.
     pub fn token(&self, installation: &Id, server: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length");
         HEXLOWER.encode(&mac.chain_update(format!("{installation}:{server}")).finalize().into_bytes())
     }
 }
 
-/// The API's address, with or without `/v1/join`.
+/// The URL that machines report to, from the API's address with or without `/v1/join`.
 pub fn join_url(text: &str) -> Result<Url, &'static str> {
     let mut url = http_url(text).ok_or("must begin with http:// or https://")?;
     let base = url.path().trim_end_matches('/').trim_end_matches("/v1/join").to_owned();
@@ -42,7 +43,7 @@ pub struct Bootstrap<'a> {
     pub login: &'a str,
     pub keys: &'a [String],
     pub setup: Option<&'a NodeSetup>,
-    /// The URL and the token. Without them the report is only left on the machine.
+    /// The join URL and the join token. Without them the report is only left on the machine.
     pub report_to: Option<(&'a Url, &'a str)>,
 }
 
@@ -63,7 +64,8 @@ impl Bootstrap<'_> {
         SCRIPT.replacen(BLANKS, &settings.map(|(name, value)| format!("{name}={}", quoted(value))).join("\n"), 1)
     }
 
-    /// In JSON, which is YAML too. The user's script is in base64, so nothing of it is read as either.
+    /// The cloud-init config, in JSON, which is YAML too.
+    /// The user's script is in base64, so none of it is read as JSON or YAML.
     pub fn cloud_config(&self) -> String {
         let config = json!({
             "ssh_pwauth": false,
@@ -82,7 +84,7 @@ mod tests {
     fn the_largest_setup_script_fits_hetzners_user_data() {
         let setup = serde_json::from_str(&json!({"script": "'".repeat(16 * 1024)}).to_string()).unwrap();
         let (url, long) = (join_url(&format!("https://{}.example.com", "a".repeat(63))).unwrap(), "a".repeat(64));
-        // As long as 4,096-bit RSA keys.
+        // These keys are as long as 4,096-bit RSA keys.
         let keys = ["k".repeat(730), "k".repeat(730)];
         let bootstrap =
             Bootstrap { name: &long, login: "root", keys: &keys, setup: Some(&setup), report_to: Some((&url, &long)) };

@@ -48,12 +48,12 @@ install_packages() {
   install_unless_there curl curl ca-certificates
   install_unless_there dockerd docker.io apparmor iptables
   install_unless_there iptables iptables
-  # From Debian 13 on, docker.io only recommends it.
+  # From Debian 13 on, docker.io only recommends docker-cli.
   install_unless_there docker docker-cli
 }
 
 # The metadata service hands this script to whoever asks. At some providers its address is also the resolver.
-# The rule goes in each time that Docker starts.
+# The rule that blocks the service for containers is added each time that Docker starts.
 start_docker() {
   cat >"$state/block-metadata" <<'END'
 #!/bin/sh
@@ -81,7 +81,7 @@ run_setup_script() {
   timeout -k 10 "$setup_seconds" "$state/setup"
 }
 
-# The file is for a sidecar that looks over SSH.
+# The report is also left in a file, for a sidecar that looks for it over SSH.
 report() {
   printf '%s' "$1" >"$state/report.new"
   mv "$state/report.new" "$state/report-$name"

@@ -10,7 +10,7 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {
     Node(Id),
-    /// By the key's id.
+    /// A key that seals secrets, by its id.
     SecretKey(String),
     Store,
     /// A Hetzner token, and an SSH key to put on the servers.
@@ -29,7 +29,7 @@ impl fmt::Display for Dependency {
 }
 
 impl Dependency {
-    /// The one that a message on the wake channel asks sidecars to check, if it is a node or the store.
+    /// The dependency that a message on the wake channel asks sidecars to check, if it is a node or the store.
     pub fn to_check(message: &str) -> Option<Self> {
         match message.strip_prefix("check ")? {
             "store" => Some(Self::Store),
@@ -41,13 +41,14 @@ impl Dependency {
 /// The live sidecars, as one of them sees them.
 pub struct Sidecars {
     pub live: Vec<SidecarIdentity>,
-    /// Those that a snapshot was last taken with.
+    /// The settings (the store and the key) that a snapshot was last taken with.
     pub snapshot_settings: Option<String>,
 }
 
 impl Sidecars {
-    /// The settings that snapshots are to be taken with, since one taken with others might never be found or opened.
-    /// Those in use stay while any sidecar has them. Otherwise most sidecars decide, and then the longest running.
+    /// The settings that snapshots are to be taken with, since a snapshot taken with other settings might never be
+    /// found or opened. The settings in use stay while any sidecar has them. Otherwise the majority of sidecars
+    /// decides, and then the longest-running sidecar.
     pub fn agreed_snapshot_settings(&self) -> Option<String> {
         let all: Vec<_> = self
             .live
@@ -63,7 +64,7 @@ impl Sidecars {
 }
 
 impl SidecarIdentity {
-    /// Where it would put a snapshot, and under which key. `None` if it cannot take one.
+    /// Where the sidecar would put a snapshot, and under which key. `None` if it cannot take one.
     pub fn snapshot_settings(&self) -> Option<String> {
         Some(format!("{} with key {}", self.store.as_ref()?, self.secret_key.as_ref()?))
     }
@@ -73,7 +74,7 @@ impl SidecarIdentity {
 mod tests {
     use super::*;
 
-    /// Each letter is a sidecar's store, longest running first. `-` has none.
+    /// Each letter is a sidecar's store, longest running first. `-` is a sidecar with no store.
     fn agreed(stores: &str, in_use: Option<char>) -> Option<char> {
         let sidecar = |(number, store): (usize, char)| SidecarIdentity {
             store: (store != '-').then(|| store.into()),

@@ -21,14 +21,14 @@ const NEARLY_FULL: f64 = 0.75;
 struct SidecarReading {
     description: Embedded<SidecarIdentity>,
     seen_at: Moment,
-    /// By dependency.
+    /// What the sidecar cannot use, by dependency.
     faults: BTreeMap<String, FaultReading>,
 }
 
 #[derive(Deserialize)]
 struct FaultReading {
     message: String,
-    /// The name of the node that it is about.
+    /// The name of the node that the fault is about.
     node: Option<String>,
 }
 

@@ -27,13 +27,15 @@ const WARM_FIELDS: &[&str] =
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {before_start: [migrate], on_claim: [reload]}")]
 pub struct Hooks {
-    /// Runs before each new container first starts, in one of its own with the same image, variables and volumes.
+    /// A command that runs before each new container first starts, in a separate container with the same image,
+    /// variables and volumes.
     #[serde(skip_serializing_if = "Option::is_none")]
     before_start: Option<Command>,
-    /// Runs in the container before it is `ready`, if the sandbox has its own `env`, `secrets` or `files`.
+    /// A command that runs in the container before the sandbox is `ready`, if the sandbox has its own `env`,
+    /// `secrets` or `files`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_claim: Option<Command>,
-    /// For each hook; 5m by default.
+    /// How long each hook may run; 5m by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Span>,
 }
@@ -55,7 +57,7 @@ pub struct Blueprint {
     pub container: ContainerSpec,
     #[serde(skip_serializing_if = "Hooks::is_default")]
     pub hooks: Hooks,
-    /// Text, by absolute path, written into each new container. It is not secret.
+    /// Text files, by absolute path, that are written into each new container. Their contents are not secret.
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub files: UniqueMap<Text>,
@@ -72,18 +74,18 @@ pub struct Blueprint {
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub(super) node_labels: Labels,
-    /// Lets it start again on another node, without its files, when its own is lost, drained or full.
+    /// Lets the sandbox start again on another node, without its files, when its node is lost, drained or full.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule: Option<bool>,
-    /// It is deleted this long after it was created, or after this was changed; `0s` for never.
+    /// The sandbox is deleted this long after it was created, or after `ttl` was changed; `0s` for never.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<Idle>,
-    /// Its URLs need no token, and its TCP ports are forwarded by the gateway.
+    /// With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub public: Option<bool>,
-    /// Nothing deletes it, `ttl` included.
+    /// With `true`, nothing deletes the sandbox, not even its `ttl`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected: Option<bool>,
     /// Where the sandbox's events go.
@@ -99,13 +101,13 @@ pub struct Workload {
     /// Digests of the fields that a running container cannot change.
     fixed: BTreeMap<String, String>,
     pub(super) warm: bool,
-    /// It has its own `env`, `secrets` or `files`.
+    /// Whether the spec has its own `env`, `secrets` or `files`.
     brings: bool,
     pub(super) pool_max: u32,
     pub(super) origins: Vec<Origin>,
 }
 
-/// What is `None` comes from the template.
+/// The parts of a spec that scripts act on. A field that is `None` comes from the template.
 #[derive(Clone, Debug, Default, Serialize)]
 struct AdmissionFields {
     millicores: Option<u32>,
@@ -189,12 +191,12 @@ impl Blueprint {
         NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() }
     }
 
-    /// Whether it has any `env`, `secrets` or `files`.
+    /// Whether the blueprint has any `env`, `secrets` or `files`.
     pub fn brings(&self) -> bool {
         !self.files.is_empty() || !self.container.variables().is_empty()
     }
 
-    /// `inherits` if a template supplies what it leaves out.
+    /// `inherits` is true if a template supplies what the blueprint leaves out.
     pub(super) fn workload(&self, inherits: bool) -> Workload {
         let canonical = self.canonical();
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&canonical).expect("it was just written");
@@ -223,7 +225,7 @@ impl Blueprint {
         }
     }
 
-    /// These fields, with `base`'s wherever they say nothing. Any two good blueprints give a good one.
+    /// This blueprint, with each field that it leaves out taken from `base`. Any two valid blueprints give a valid one.
     pub fn over(self, base: Self) -> Self {
         Self {
             container: self.container.over(base.container),

@@ -43,10 +43,10 @@ pub enum Signal {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {signal: SIGTERM, timeout: 30s}")]
 pub struct Stop {
-    /// By default the image's stop signal, or else SIGTERM.
+    /// The signal that stops the container; by default the image's stop signal, or else SIGTERM.
     #[serde(skip_serializing_if = "Option::is_none")]
     signal: Option<Signal>,
-    /// From the signal until the container is killed; 10s by default.
+    /// How long after the signal the container is killed; 10s by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Span>,
 }
@@ -77,10 +77,10 @@ pub enum Restart {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
 pub struct ContainerSpec {
-    /// Required, unless a template supplies it.
+    /// The image to run. It is required, unless a template supplies it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
-    /// A list replaces the image's `CMD`. A string runs through `sh -c`, in place of its entrypoint too.
+    /// A list replaces the image's `CMD`. A string runs through `sh -c`, and replaces the entrypoint too.
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<Command>,
     /// Replaces the image's `ENTRYPOINT`.
@@ -98,30 +98,31 @@ pub struct ContainerSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub registry_secret: Option<SecretName>,
-    /// An absolute path. If the image lacks it, it is made for the container's user.
+    /// The working directory, as an absolute path.
+    /// If the image lacks the directory, it is made for the container's user.
     #[serde(skip_serializing_if = "Option::is_none")]
     workdir: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<User>,
-    /// With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes.
+    /// With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes.
     #[serde(skip_serializing_if = "Option::is_none")]
     init: Option<bool>,
-    /// Lets setuid programs such as `sudo` make the container's user its root; `false` by default.
+    /// Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     sudo: Option<bool>,
-    /// Each is published on a host port that Davit picks.
+    /// The container's ports. Each is published on a host port that Davit picks.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ports: Vec<PortSpec>,
     #[serde(skip_serializing_if = "Option::is_none")]
     health: Option<HealthSpec>,
     #[serde(skip_serializing_if = "Resources::is_default")]
     pub(super) resources: Resources,
-    /// They keep their files when the container is replaced.
+    /// The volumes to mount. They keep their files when the container is replaced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) volumes: Vec<VolumeSpec>,
     #[serde(skip_serializing_if = "Stop::is_default")]
     stop: Stop,
-    /// `on_failure` by default.
+    /// Whether the container is restarted when it exits; `on_failure` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
 }
@@ -208,7 +209,7 @@ impl ContainerSpec {
         self.secrets.0.iter().filter_map(|(variable, source)| source.as_inline(variable)).collect()
     }
 
-    /// For a spec that outlives the sandboxes that are made from it.
+    /// Refuses inline secrets, for a spec that outlives the sandboxes that are made from it.
     pub(super) fn refuse_inline_secrets(&self, invalid: &mut Invalid) {
         for secret in self.inline_secrets() {
             invalid.note(&secret.path, "only a sandbox can have a secret of its own; store it, and give its name");
@@ -227,7 +228,7 @@ impl ContainerSpec {
         self.health.as_ref().is_some_and(|health| *health != HealthSpec::Many(Vec::new()))
     }
 
-    /// With `limit` as each one's default `grace`, and as its most.
+    /// The health checks, with `limit` as both the default and the maximum of each check's `grace`.
     pub(super) fn checks_within(&self, limit: Span) -> Vec<Check> {
         self.health.as_ref().map(|health| health.resolve_within(limit)).unwrap_or_default()
     }

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(120);
 const LONGEST_TIMEOUT: Span = Span::seconds(24 * 3600);
-/// Of the command and its variables together.
+/// The size limit of the command and its variables together.
 const MAX_EXEC_BYTES: usize = 128 * 1024;
 
 /// How bytes are written in JSON.
@@ -39,18 +39,18 @@ impl FromStr for Encoding {
 pub struct ExecSpec {
     #[schema(required, nullable = false)]
     command: Option<Command>,
-    /// On top of the sandbox's own.
+    /// Variables to set on top of the sandbox's own.
     #[schema(value_type = BTreeMap<String, Text>, required = false)]
     env: UniqueMap<Text>,
-    /// An absolute path; the container's by default.
+    /// The working directory, as an absolute path; by default that of the container.
     workdir: Option<Text>,
-    /// The container's by default.
+    /// The user to run the command as; by default the container's user.
     user: Option<User>,
-    /// Given to the command, and then closed.
+    /// What is written to the command's standard input, which is then closed.
     stdin: Option<String>,
-    /// When the command and its children are killed; 120s by default, and up to 24h.
+    /// How long the command may run before it and its children are killed; 120s by default, and up to 24h.
     timeout: Option<Span>,
-    /// Of `stdin` and of the output; `utf8` by default.
+    /// The encoding of `stdin` and of the output; `utf8` by default.
     encoding: Option<Encoding>,
 }
 

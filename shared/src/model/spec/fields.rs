@@ -21,14 +21,14 @@ impl<'a> Fields<'a> {
         Ok(Self { unread, known: Vec::new(), invalid: Invalid::default() })
     }
 
-    /// Fails on what a later release wrote with fields unknown to this one.
+    /// Fails on JSON that a later release wrote with fields unknown to this release.
     pub fn read_stored<T>(stored: &str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Result<T, Invalid> {
         let mut fields = Fields::parse(stored.as_bytes())?;
         let value = read(&mut fields);
         fields.finish().or(value)
     }
 
-    /// For a body that may be left out.
+    /// Parses a request body that may be left out.
     pub fn parse_optional(json: &'a [u8]) -> Result<Self, Invalid> {
         Self::parse(if json.trim_ascii().is_empty() { b"{}" } else { json })
     }
@@ -62,7 +62,7 @@ impl<'a> Fields<'a> {
         self.part(name, &raw, read)
     }
 
-    /// The same for a list of up to `limit`.
+    /// Like `nested`, for a field that is a list of up to `limit` items.
     pub fn each<T>(&mut self, name: &'static str, limit: usize, read: impl Fn(&mut Fields<'_>) -> T) -> Vec<T> {
         let items: Vec<Box<RawValue>> = self.take_or_default(name);
         self.invalid.require(items.len() <= limit, name, format_args!("the limit is {limit}"));

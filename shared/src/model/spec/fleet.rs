@@ -1,4 +1,4 @@
-//! A fleet: a group of nodes, and perhaps the terms on which Davit buys them.
+//! A fleet: a group of nodes, and perhaps the rules by which Davit buys them.
 
 use super::name::check_labels;
 use super::node::MAX_SLOTS;
@@ -12,15 +12,15 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use utoipa::ToSchema;
 
-/// A pass reads every node of every fleet in one script.
+/// Nodes are limited because a pass over a fleet reads every node of every fleet in one script.
 const MAX_NODES: u32 = 500;
 const MAX_CHOICES: usize = 10;
 /// Hetzner's limit for one firewall rule.
 const MAX_SOURCES: usize = 100;
-/// In base64, beside the rest of the bootstrap, it must fit Hetzner's 32 KiB of `user_data`.
+/// The setup script, in base64 and with the rest of the bootstrap, must fit Hetzner's 32 KiB of `user_data`.
 const MAX_SCRIPT_BYTES: usize = 16 * 1024;
 const HOUR: Span = Span::seconds(3600);
-/// Davit's own labels on a server begin with the first, and Hetzner reserves the second.
+/// Davit's own labels on a server begin with `davit.`, and Hetzner reserves `hetzner.cloud/`.
 const RESERVED_LABELS: [&str; 2] = ["davit.", "hetzner.cloud/"];
 
 checked_string!(CloudName, |name| word(name, 128, "-_. "), [String, Number], "Its name at Hetzner.");
@@ -52,17 +52,18 @@ impl fmt::Display for Source {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {server_types: [cx43], locations: [fsn1]}")]
 pub struct HetznerSpec {
-    /// In order of preference. Each is tried in every location before the next.
+    /// The server types to buy, in order of preference. Each type is tried in every location before the next.
     pub server_types: Vec<Name>,
-    /// In order of preference. A node's region is its location.
+    /// The locations to buy in, in order of preference. A node's region is its location.
     pub locations: Vec<Name>,
     /// A Debian or Ubuntu image's name, or a snapshot's id; `ubuntu-24.04` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     image: Option<CloudName>,
-    /// A private network that exists. Ports are then published on it, so sidecars must be able to reach it.
+    /// An existing private network for the servers.
+    /// Ports are then published on it, so sidecars must be able to reach it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<CloudName>,
-    /// Who the cloud firewall lets reach SSH, which is all that it lets in; anyone by default.
+    /// The addresses that may reach SSH; any by default. The cloud firewall lets nothing but SSH in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh_from: Option<Vec<Source>>,
 }
@@ -92,16 +93,16 @@ impl HetznerSpec {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {min: 0, max: 12, slots: 8}")]
 pub struct FleetNodes {
-    /// Kept even when idle; 0 by default.
+    /// How many nodes are kept even when idle; 0 by default.
     #[serde(default)]
     pub min: u32,
-    /// The most servers that it may have at once, in any state. Required.
+    /// The most servers that the fleet may have at once, in any state. Required.
     #[schema(maximum = 500)]
     pub max: u32,
     /// Empty nodes to keep ready; 0 by default.
     #[serde(default)]
     pub standby: u32,
-    /// How many workloads may run on each; 100 by default.
+    /// How many workloads may run on each node; 100 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     slots: Option<u32>,
 }
@@ -115,17 +116,17 @@ impl FleetNodes {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a map such as {spare_slots: 2, idle_after: 5m}")]
 pub struct Scale {
-    /// Room to keep free, for workloads of the fleet's average size; 0 by default.
+    /// How many more workloads of the fleet's average size to keep free capacity for; 0 by default.
     pub spare_slots: u32,
     /// The most servers to buy in a minute; 10 by default.
     pub per_minute: u32,
-    /// How long a node must be unused before it may go; 5m by default.
+    /// How long a node must be unused before it may be deleted; 5m by default.
     pub idle_after: Span,
     /// Keeps an idle node until just before the hour that has been paid for ends; true by default.
     pub paid_hour: bool,
     /// How long a new server has to join, before it is deleted; 10m by default.
     pub join_timeout: Span,
-    /// How long pool members have to leave an idle node, before it goes with them; 2m by default.
+    /// How long pool members have to leave an idle node, before they are deleted with the node; 2m by default.
     pub drain_timeout: Span,
 }
 
@@ -158,9 +159,9 @@ impl Scale {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {script: 'apt-get install -y htop', timeout: 5m}")]
 pub struct NodeSetup {
-    /// Runs once as root, after Docker is up and before the node joins. It is not secret.
+    /// A script that runs once as root, after Docker is up and before the node joins. The script is not secret.
     pub script: Text,
-    /// 5m by default.
+    /// How long the script may run; 5m by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Span>,
 }
@@ -173,24 +174,24 @@ impl NodeSetup {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct FleetSpec {
-    /// Without it, the fleet only groups the nodes that name it.
+    /// Which servers to buy at Hetzner. Without `hetzner`, the fleet only groups the nodes that name it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hetzner: Option<HetznerSpec>,
-    /// Required with `hetzner`.
+    /// How many nodes the fleet may have. Required with `hetzner`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nodes: Option<FleetNodes>,
     #[serde(skip_serializing_if = "Scale::is_default")]
     pub scale: Scale,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<NodeSetup>,
-    /// The servers that it buys get them too, and so do their nodes.
+    /// The fleet's labels. The servers that the fleet buys get them too, and so do their nodes.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub labels: Labels,
 }
 
 impl FleetSpec {
-    /// Whether each placement on its nodes may call for another server.
+    /// Whether each placement on the fleet's nodes may call for another server.
     pub fn keeps_spare_capacity(&self) -> bool {
         self.scale.spare_slots > 0 || self.nodes.is_some_and(|nodes| nodes.standby > 0)
     }

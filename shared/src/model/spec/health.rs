@@ -14,7 +14,7 @@ const DEFAULT_TIMEOUT: Span = Span::seconds(5);
 const MAX_HEADERS: usize = 20;
 pub(super) const DEFAULT_GRACE: Span = Span::seconds(60);
 const DEFAULT_THRESHOLD: u32 = 3;
-/// No name that a user gives can hold a colon.
+/// The prefix of a startup check's name. No name that a user gives can hold a colon.
 const STARTUP: &str = "startup:";
 
 checked_string!(Method, check_method, [String], "An HTTP method, such as `HEAD`.");
@@ -47,17 +47,17 @@ pub struct HttpProbe {
     pub port: PortNumber,
     #[serde(default = "root_path")]
     pub path: String,
-    /// `GET` by default.
+    /// The request's method; `GET` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     method: Option<Method>,
-    /// They may replace `Host` and `User-Agent`.
+    /// Headers to send with the request. They may replace `Host` and `User-Agent`.
     #[serde(default, skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub headers: UniqueMap<Text>,
-    /// Sent with the request.
+    /// The body to send with the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub body: Option<Text>,
-    /// What it passes on; by default anything from 200 to 399.
+    /// The statuses that pass the probe; by default anything from 200 to 399.
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Statuses>,
 }
@@ -129,7 +129,7 @@ pub struct TcpProbe {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {http: {port: 8080}} or {exec: [pgrep, agent]}")]
 pub struct CheckSpec {
-    /// By default the kind of probe.
+    /// The check's name; by default the kind of probe.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,19 +138,19 @@ pub struct CheckSpec {
     websocket: Option<SocketProbe>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tcp: Option<TcpProbe>,
-    /// Runs in the container, and passes on exit code 0.
+    /// A command that runs in the container, and passes on exit code 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     exec: Option<Command>,
-    /// Between probes of a running container; by default it is probed at each heartbeat.
+    /// The time between probes of a running container; by default it is probed at each heartbeat.
     #[serde(skip_serializing_if = "Option::is_none")]
     interval: Option<Span>,
-    /// For one probe; 5s by default.
+    /// How long one probe may take; 5s by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     timeout: Option<Span>,
     /// How long after a start the check may take to pass; 60s by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     grace: Option<Span>,
-    /// How many probes in a row must fail to make it `unhealthy`; 3 by default.
+    /// How many probes in a row must fail to make the container `unhealthy`; 3 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 100)]
     threshold: Option<u32>,
@@ -199,7 +199,7 @@ impl Check {
         Self { name: format!("{STARTUP}{}", self.name), interval: None, ..self }
     }
 
-    /// Whether it is made only until it has passed.
+    /// Whether the check is run only until it has passed.
     pub fn is_for_startup(&self) -> bool {
         self.name.starts_with(STARTUP)
     }
@@ -230,7 +230,7 @@ impl CheckSpec {
         })
     }
 
-    /// Whether it leaves out all that only a repeated check has.
+    /// Whether the spec leaves out every field that only a repeated check has.
     pub(super) fn is_bare(&self) -> bool {
         self.name.is_none() && self.interval.is_none() && self.grace.is_none() && self.threshold.is_none()
     }

@@ -4,7 +4,7 @@ use super::scalar::{scalar, word};
 use std::fmt;
 use std::str::FromStr;
 
-/// In lower case, with no dot at its end.
+/// A host name in lower case, with no dot at its end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Host(String);
 

@@ -20,12 +20,12 @@ pub enum IdleAction {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {after: 10m, action: pause}")]
 pub struct Idle {
-    /// How long without activity; `0s` for never.
+    /// How long without activity before the action is taken; `0s` for never.
     pub after: Span,
-    /// `pause` by default.
+    /// What is done once `after` has passed; `pause` by default.
     #[serde(default)]
     pub action: IdleAction,
-    /// Asked before the action is taken. If it passes, or does not answer in time, that is activity.
+    /// A probe that runs before the action is taken. If it passes, or does not answer in time, that counts as activity.
     #[serde(skip_serializing_if = "Option::is_none")]
     busy: Option<CheckSpec>,
 }
@@ -44,7 +44,7 @@ impl Idle {
     }
 }
 
-/// For a time after which something is done to a sandbox. Zero is never.
+/// Checks a duration after which something is done to a sandbox. Zero means never.
 pub fn check_lifetime(path: &str, span: Option<Span>, invalid: &mut Invalid) {
     invalid.require_between(path, span.filter(|span| !span.0.is_zero()), Span::seconds(1), LONGEST);
 }

@@ -27,7 +27,7 @@ pub fn field_path(outer: &str, inner: &str) -> String {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FieldError {
-    /// Such as `resources.memory` or `ports[0]`; empty for the input as a whole.
+    /// The field's path, such as `resources.memory` or `ports[0]`; empty for the input as a whole.
     pub path: String,
     pub message: String,
 }

@@ -9,9 +9,9 @@ const MAX_ERROR_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct JoinReport {
-    /// Required unless there is an `error`.
+    /// The machine's SSH host key. It is required unless there is an `error`.
     pub host_key: Option<HostKey>,
-    /// Where sidecars can reach it. It is used only if nothing else says.
+    /// Where sidecars can reach the machine. It is used only if Davit has no other address for the machine.
     pub address: Option<SshHost>,
     /// The step that failed.
     pub error: Option<Text>,

@@ -100,17 +100,17 @@ pub trait Spec: serde::Serialize + Sized {
 
     fn labels(&self) -> &Labels;
 
-    /// The part that a sidecar acts on, where a change to the rest needs none.
+    /// The part of the spec that a sidecar acts on, if a change to the rest is metadata-only and needs no sidecar.
     fn hashed_part(&self) -> Option<String> {
         None
     }
 
-    /// The stored secrets that must exist for it to be accepted.
+    /// The stored secrets that must exist for the spec to be accepted.
     fn secret_references(&self) -> Vec<SecretReference> {
         Vec::new()
     }
 
-    /// Those whose values come with it, and are left out of what is stored.
+    /// The secrets whose values come with the spec, and are left out of what is stored.
     fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
         Vec::new()
     }
@@ -119,17 +119,17 @@ pub trait Spec: serde::Serialize + Sized {
         None
     }
 
-    /// What scripts need to know of it, where the spec alone says.
+    /// The admission fields, which scripts need to know, for a kind whose spec alone determines them.
     fn outline(&self) -> Option<serde_json::Value> {
         None
     }
 
-    /// The fleet that must exist for it to be accepted.
+    /// The fleet that must exist for the spec to be accepted.
     fn fleet(&self) -> Option<&Name> {
         None
     }
 
-    /// The events that it asks to have delivered.
+    /// The events that the spec asks to have delivered.
     fn subscription(&self) -> Option<EventFilter> {
         None
     }
@@ -139,7 +139,7 @@ pub trait Spec: serde::Serialize + Sized {
         read_request(body)
     }
 
-    /// Fails on a spec that a later release wrote with fields unknown to this one.
+    /// Fails on a spec that a later release wrote with fields unknown to this release.
     fn from_stored(stored: &str) -> Result<Self, Invalid> {
         Fields::read_stored(stored, Self::read)
     }

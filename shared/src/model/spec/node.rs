@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 use utoipa::ToSchema;
 
-/// The index of free room packs a node's CPU into 20 bits.
+/// The index of free capacity packs a node's CPU into 20 bits.
 const MAX_CPU: Cpu = Cpu { millicores: 1_024_000 };
 const MAX_MEMORY: Memory = Memory { mib: 16 * 1024 * 1024 };
 /// A Linux bridge has 1,023 ports.
@@ -67,7 +67,7 @@ pub struct Ssh {
     pub port: PortNumber,
     #[serde(default = "root")]
     pub user: Login,
-    /// Without it, the key that the node first presents is pinned.
+    /// The node's SSH host key. If it is left out, the key that the node first presents becomes its known host key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key: Option<HostKey>,
 }
@@ -98,13 +98,13 @@ pub struct Capacity {
     /// How many workloads may run at once; 100 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<u32>,
-    /// By default what the node has.
+    /// The CPU that workloads may reserve; by default what the node has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Cpu>,
-    /// By default what the node has.
+    /// The memory that workloads may reserve; by default what the node has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
-    /// What volumes may reserve; by default three quarters of Docker's disk.
+    /// The disk space that volumes may reserve; by default three quarters of Docker's disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Memory>,
 }
@@ -112,7 +112,7 @@ pub struct Capacity {
 impl Capacity {
     pub const DEFAULT_SLOTS: u32 = 100;
 
-    /// Of a disk of this many MiB. The rest is for images and containers.
+    /// How many MiB volumes may reserve on a disk of `mib` MiB. The rest is for images and containers.
     pub fn disk_share(mib: u64) -> u64 {
         mib / 4 * 3
     }
@@ -124,22 +124,22 @@ impl Capacity {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct NodeSpec {
-    /// Required unless the node is `local`.
+    /// How to reach the node over SSH. Required unless the node is `local`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh: Option<Ssh>,
-    /// The Docker engine of the machine that runs `davit dev`.
+    /// With `true`, the node is the Docker engine of the machine that runs `davit dev`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
     /// With `false`, the node takes work even while its firewall does not work. A `local` node has no firewall.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub firewall: Option<bool>,
-    /// Ports are published here and dialled directly. Without it they stay on the node's loopback.
+    /// The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub private_address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub region: Option<Name>,
-    /// One with no `hetzner` section.
+    /// The fleet that the node belongs to, which must have no `hetzner` section.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fleet: Option<Name>,
     #[serde(skip_serializing_if = "Capacity::is_default")]
@@ -150,7 +150,8 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
-    /// Reads the spec of a machine that is to report in. It may leave out `ssh`, since the report says where it is.
+    /// Reads the spec of a machine that is to report in.
+    /// The spec may leave out `ssh`, since the report says where the machine is.
     pub fn awaiting_report(body: &[u8]) -> Result<Self, Invalid> {
         let mut fields = Fields::parse(body)?;
         let spec = Self::read(&mut fields);

@@ -12,7 +12,8 @@ const MAX_ORIGINS: usize = 8;
 
 checked_string!(Reference, |text| word(text, 63, "_-"), [String], "An id, or a snapshot's name.");
 
-/// One or a list, each for the volume that has its name, or for the only one; or a map by the volume's name.
+/// The snapshots or kept volumes that a sandbox's volumes begin as: one, a list, or a map by the volume's name.
+/// Without a map, each goes to the volume of the same name, or to the sandbox's only volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Origins {
@@ -33,7 +34,7 @@ impl<'de> Deserialize<'de> for Origins {
     }
 }
 
-/// As scripts take it.
+/// One entry of [`Origins`], in the form that scripts take.
 #[derive(Clone, Debug, Serialize)]
 pub struct Origin {
     field: &'static str,
@@ -67,13 +68,13 @@ pub(super) fn check(origins: &[Origin], invalid: &mut Invalid) {
 #[derive(ToSchema)]
 pub struct Recovery {
     from_snapshot: Option<Origins>,
-    /// The volumes that `from_snapshot` leaves out begin empty.
+    /// With `true`, the volumes that `from_snapshot` leaves out begin empty.
     #[schema(required = false)]
     empty: bool,
 }
 
 impl Recovery {
-    /// Answers with what its script takes.
+    /// Reads the body of `recover`, and returns the admission fields that its script takes.
     pub fn admission(body: &[u8]) -> Result<serde_json::Value, Invalid> {
         let mut fields = Fields::parse_optional(body)?;
         let Self { from_snapshot, empty } =

@@ -20,12 +20,12 @@ fn check_path(path: &str) -> Result<(), String> {
 }
 
 impl ContainerPath {
-    /// From the root, with no empty name and no `.`. Empty for the root itself.
+    /// The path from the root, with no empty name and no `.`. Empty for the root itself.
     pub fn relative(&self) -> String {
         self.0.split('/').filter(|name| !matches!(*name, "" | ".")).collect::<Vec<_>>().join("/")
     }
 
-    /// Whether it is spelled so that it can only be a folder.
+    /// Whether the path is spelled so that it can only be a folder.
     pub fn names_folder(&self) -> bool {
         self.0.ends_with('/') || self.0.ends_with("/.")
     }

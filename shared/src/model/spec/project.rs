@@ -8,20 +8,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use utoipa::ToSchema;
 
-/// What is left out has no limit, except for `stored`.
+/// A project's limits. A field that is left out has no limit, except for `stored`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {sandboxes: 100, cpu: 20, memory: 40Gi}")]
 pub struct Quota {
-    /// In any state but `deleted`.
+    /// How many sandboxes the project may have, in any state but `deleted`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sandboxes: Option<u32>,
     /// The sum of `resources.cpu`, over the sandboxes that are not stopped or failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu: Option<Cpu>,
-    /// The sum of `resources.memory_max`, over the same.
+    /// The sum of `resources.memory_max`, over the sandboxes that are not stopped or failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
-    /// What its specs, secrets and other records may take in Redis; 256Mi by default, and 4Gi for `default`.
+    /// How much the project's specs, secrets and other records may take in Redis; 256Mi by default, and 4Gi for
+    /// the project `default`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stored: Option<Memory>,
 }
@@ -44,7 +45,7 @@ pub struct RateLimit {
 pub struct ProjectSpec {
     #[serde(skip_serializing_if = "Quota::is_default")]
     quota: Quota,
-    /// For all its keys together, except an operator's.
+    /// The rate limit for all the project's keys together, except an operator's keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     rate_limit: Option<RateLimit>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
@@ -53,7 +54,7 @@ pub struct ProjectSpec {
 }
 
 impl ProjectSpec {
-    /// As scripts read them.
+    /// The project's quota and rate limit, in the form that scripts read.
     pub fn limits(&self) -> serde_json::Value {
         let Quota { sandboxes, cpu, memory, stored } = self.quota;
         json!({
@@ -93,7 +94,7 @@ impl Spec for ProjectSpec {
 pub struct KeySpec {
     #[schema(required, nullable = false)]
     pub scope: Option<Scope>,
-    /// The caller's own by default. Only an operator may name another.
+    /// The project that the key is for; by default the caller's project. Only an operator may name another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project: Option<Name>,
     #[serde(skip_serializing_if = "Labels::is_empty")]

@@ -1,4 +1,4 @@
-//! What a service's replicas run, and where. Each change to it is a revision.
+//! What a service's replicas run, and where. Each change to the release is a revision.
 
 use super::container::check_variable_name;
 use super::health::DEFAULT_GRACE;
@@ -58,7 +58,7 @@ pub struct Release {
     /// More containers in each replica. They reach each other by their names.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tasks: Vec<TaskSpec>,
-    /// Replicas are dealt out over these in turn.
+    /// The regions to run in. Replicas are assigned to them in turn.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     regions: Vec<Name>,
     /// Only nodes of this architecture are considered.
@@ -71,7 +71,7 @@ pub struct Release {
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     node_labels: Labels,
-    /// Variables, each set to another service's `host:port` on the gateway. A deploy waits until that one is up.
+    /// Variables, each set to another service's `host:port` on the gateway. A deploy waits until that service is up.
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Requirement>)]
     pub requires: UniqueMap<Requirement>,
@@ -150,7 +150,7 @@ impl Release {
         self.listed().iter().any(|(_, task)| task.container.has_health_check())
     }
 
-    /// The main task's first.
+    /// The ports of all tasks, with the main task's ports first.
     pub fn ports(&self) -> Vec<Port> {
         let mut tasks = self.listed();
         tasks.sort_by_key(|(_, task)| task.role != Role::Main);
@@ -177,7 +177,7 @@ impl Release {
         })
     }
 
-    /// In the order that they start: init tasks, helpers, and the main one.
+    /// The tasks in the order that they start: init tasks, helpers, and the main task.
     pub fn tasks(&self, health_timeout: Option<Span>) -> Vec<Task> {
         let limit = self.health_timeout(health_timeout);
         let mut tasks: Vec<_> = self.listed().iter().filter_map(|(_, task)| task.resolve(limit)).collect();
@@ -185,7 +185,7 @@ impl Release {
         tasks
     }
 
-    /// What scripts need to know of it.
+    /// What scripts need to know of the release.
     pub(crate) fn outline(&self) -> Value {
         let tasks = self.tasks(None);
         let charged = |task: &Task| Shape { mib: task.container.memory_limit.mib, ..task.container.shape };

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     pub image: Image,
-    /// What the image's tag is taken to mean.
+    /// The digest that the image's tag was resolved to.
     pub digest: Option<String>,
     pub entrypoint: Option<Vec<String>>,
     pub arguments: Option<Vec<String>>,
@@ -25,7 +25,7 @@ pub struct Container {
     #[serde(default)]
     pub volumes: Vec<Mount>,
     pub before_start: Option<Vec<String>>,
-    /// More names on its group's network.
+    /// More names for the container on its group's network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -74,7 +74,7 @@ impl Variables {
         self.env.is_empty() && self.secrets.is_empty()
     }
 
-    /// These, with those of `base` that they do not set.
+    /// These variables, together with the variables of `base` that they do not set.
     pub fn over(&self, base: &Self) -> Self {
         let mut all = base.clone();
         all.env.retain(|name, _| !self.secrets.contains_key(name));
@@ -84,7 +84,7 @@ impl Variables {
         all
     }
 
-    /// Every variable's value, given the secrets' by name.
+    /// Every variable's value, given the secrets' values by name.
     pub fn values(&self, secrets: &BTreeMap<String, String>) -> BTreeMap<String, String> {
         let opened =
             self.secrets.iter().filter_map(|(variable, name)| Some((variable.clone(), secrets.get(name)?.clone())));

@@ -14,13 +14,13 @@ const MAX_MEMORY: Memory = Memory { mib: 512 * 1024 };
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {cpu: 500m, memory: 512Mi}")]
 pub struct Resources {
-    /// Reserved on the node, and the container's weight when CPUs are busy; 100m by default.
+    /// The CPU that is reserved on the node, which is also the container's weight when CPUs are busy; 100m by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     cpu: Option<Cpu>,
-    /// Reserved on the node; 256Mi by default.
+    /// The memory that is reserved on the node; 256Mi by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     memory: Option<Memory>,
-    /// Where the container is killed; `memory` by default.
+    /// The memory use at which the container is killed; `memory` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     memory_max: Option<Memory>,
 }
@@ -37,7 +37,7 @@ impl Shape {
         Self { millicores: self.millicores + other.millicores, mib: self.mib + other.mib }
     }
 
-    /// The smallest shape that holds either.
+    /// The smallest shape that holds either shape.
     pub fn peak(self, other: Self) -> Self {
         Self { millicores: self.millicores.max(other.millicores), mib: self.mib.max(other.mib) }
     }
@@ -61,7 +61,7 @@ impl Resources {
         self.memory_max.unwrap_or(self.memory())
     }
 
-    /// The millicores and MiB that count against a quota. With `inherits`, `None` for what it does not say.
+    /// The millicores and MiB that count against a quota. With `inherits`, a figure that the spec leaves out is `None`.
     pub(super) fn charge(&self, inherits: bool) -> (Option<u32>, Option<u32>) {
         let millicores = (!inherits || self.cpu.is_some()).then(|| self.shape().millicores);
         (millicores, (!inherits || self.has_memory()).then(|| self.memory_limit().mib))
@@ -71,7 +71,7 @@ impl Resources {
         self.memory.or(self.memory_max).is_some()
     }
 
-    /// `memory` and `memory_max` go together, since one of each pair might not fit the other.
+    /// `memory` and `memory_max` are taken as a pair, since one spec's `memory` might not fit the other's `memory_max`.
     pub(super) fn over(self, base: Self) -> Self {
         Self { cpu: self.cpu.or(base.cpu), ..if self.has_memory() { self } else { base } }
     }

@@ -9,19 +9,19 @@ const MAX_UNAVAILABLE: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub struct RolloutSpec {
-    /// The newest by default.
+    /// The template's revision to move the sandboxes to; the newest by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<u32>,
-    /// Only the sandboxes that have all these labels.
+    /// Only the sandboxes that have all these labels are updated.
     #[schema(value_type = BTreeMap<String, Text>, required = false)]
     pub selector: Labels,
-    /// How many are updated at once; 1 by default.
+    /// How many sandboxes are updated at once; 1 by default.
     #[schema(minimum = 1, maximum = 100, required = false)]
     pub max_unavailable: u32,
-    /// It halts when more than this many have failed; 0 by default.
+    /// The rollout halts when more than this many sandboxes have failed; 0 by default.
     #[schema(required = false)]
     pub max_failures: u32,
-    /// The rollout's own.
+    /// The labels of the rollout itself.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,

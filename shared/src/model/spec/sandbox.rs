@@ -10,13 +10,14 @@ use crate::model::vocabulary::Kind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub struct SandboxSpec {
-    /// Supplies what this spec leaves out, as of its revision when the sandbox first named it.
+    /// The template that supplies what this spec leaves out, at the revision that it had when the sandbox first
+    /// named it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<Name>,
     /// `false` starts a new container even if the template's pool has one ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<bool>,
-    /// What a new sandbox's volumes begin as.
+    /// The snapshots that a new sandbox's volumes are restored from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_snapshot: Option<Origins>,
     /// Volumes that nothing mounts, for a new sandbox to take over.
@@ -42,7 +43,7 @@ impl Spec for SandboxSpec {
 
     fn read(fields: &mut Fields<'_>) -> Self {
         let (template, mut blueprint) = (fields.take::<Name>("template"), Blueprint::read(fields));
-        // With nothing to override, it is the same spec whether or not it spells out the default.
+        // With no template to override, a spec is the same whether or not it spells out the default.
         blueprint.reschedule = blueprint.reschedule.filter(|on| *on || template.is_some());
         blueprint.public = blueprint.public.filter(|on| *on || template.is_some());
         blueprint.protected = blueprint.protected.filter(|on| *on || template.is_some());

@@ -17,7 +17,8 @@ pub fn spelling<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D:
     }
 }
 
-/// Also reads YAML's other spellings, such as `True` and `no`. A manifest sends those as text, since in `env` they are.
+/// Also reads YAML's other spellings, such as `True` and `no`.
+/// A manifest sends those as text, since in `env` they are text.
 pub fn boolean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
     match spelling(deserializer)?.to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" => Ok(true),

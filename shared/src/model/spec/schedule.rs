@@ -73,7 +73,7 @@ pub enum Run {
 }
 
 impl Run {
-    /// `None` unless exactly one is given.
+    /// `None` unless exactly one action is given.
     fn read(fields: &mut Fields<'_>) -> Option<Self> {
         let given = [
             fields.nested("sandbox", SandboxSpec::read).map(|spec| Self::Sandbox(Box::new(spec))),
@@ -92,18 +92,18 @@ impl Run {
 pub struct ScheduleSpec {
     #[schema(required, nullable = false)]
     cron: Option<Crontab>,
-    /// UTC by default.
+    /// The time zone that `cron` is read in; UTC by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     timezone: Option<Zone>,
     #[schema(required, nullable = false)]
     pub run: Option<Run>,
-    /// `skip` by default.
+    /// What happens when a run is due while the one before is still going; `skip` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     overlap: Option<Overlap>,
     /// How late a run may still start when ticks were missed; 1h by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     catch_up: Option<Span>,
-    /// How many of its sandboxes or flows that have ended are kept; 3 by default.
+    /// How many of the schedule's sandboxes or flows are kept after they have ended; 3 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 100)]
     keep: Option<u32>,
@@ -121,7 +121,7 @@ impl ScheduleSpec {
         self.keep.unwrap_or(DEFAULT_KEEP)
     }
 
-    /// Its due times after `after`, in order.
+    /// The schedule's due times after `after`, in order.
     pub fn times_after(&self, after: Moment) -> impl Iterator<Item = Moment> + use<> {
         let cron = self.cron.as_ref().and_then(|cron| parse_crontab(cron.as_str()).ok());
         let zone = self.timezone.as_ref().map_or(Some(TimeZone::UTC), |zone| time_zone(zone.as_str()));
@@ -132,8 +132,8 @@ impl ScheduleSpec {
         std::iter::successors(next(&after), next)
     }
 
-    /// For a schedule that was armed for a time that has come: the one due time to run, which is the
-    /// latest, unless that is further back than `catch_up`.
+    /// The one due time to run, for a schedule that was armed for a time that has come. It is the latest due time,
+    /// or `None` if that is further back than `catch_up`.
     pub fn time_to_run(&self, armed_for: Moment, now: Moment) -> Option<Moment> {
         let catch_up = self.catch_up.unwrap_or(DEFAULT_CATCH_UP).0.as_millis() as i64;
         self.times_after(Moment(armed_for.0.max(now.0 - catch_up) - 1)).take_while(|time| *time <= now).last()

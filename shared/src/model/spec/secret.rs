@@ -10,24 +10,24 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 const MAX_VALUE_BYTES: usize = 64 * 1024;
-/// No stored secret's name can hold a colon.
+/// The prefix of an inline secret's name. No stored secret's name can hold a colon.
 const INLINE_PREFIX: &str = "inline:";
 
 checked_string!(SecretName, check_secret_name, [String], "The name of a stored secret.");
 
 impl SecretName {
-    /// It may be that of an inline secret, which no user can write.
+    /// Takes `name` unchecked, since it may be an inline secret's name, which no user can write.
     pub(super) fn internal(name: String) -> Self {
         Self(name)
     }
 }
 
-/// What is given here is often the value itself, so it is not quoted.
+/// What a user gives as the name is often the secret's value, so the error does not quote it.
 fn check_secret_name(name: &str) -> Result<(), String> {
     name.parse::<Name>().map(drop).map_err(|_| "must be the name of a stored secret, not its value".into())
 }
 
-/// Where a variable gets its secret: the name of a stored one, or a value of the sandbox's own.
+/// Where a variable gets its secret: the name of a stored secret, or a value of the sandbox's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 #[serde(untagged)]
 pub enum SecretSource {
@@ -39,11 +39,11 @@ pub enum SecretSource {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct InlineValue {
-    /// Up to 64 KiB. It is never shown again, and is deleted with the sandbox.
+    /// The secret's value, up to 64 KiB. It is never shown again, and is deleted with the sandbox.
     #[serde(skip_serializing_if = "always")]
     #[schema(write_only)]
     value: Option<Text>,
-    /// Shown in place of the value. Sent without one, it keeps the value that is stored.
+    /// A marker that is shown in place of the value. Sending it without a `value` keeps the value that is stored.
     #[serde(default)]
     inline: bool,
 }
@@ -99,7 +99,7 @@ impl<'de> Deserialize<'de> for SecretSource {
 }
 
 impl SecretSource {
-    /// What it is sealed and looked up under.
+    /// The name that the secret is sealed and looked up under.
     pub(super) fn name(&self, variable: &str) -> String {
         match self {
             Self::Stored(name) => name.to_string(),
@@ -113,7 +113,7 @@ impl SecretSource {
     }
 }
 
-/// Whether a name that a container's spec has for a secret is that of an inline one.
+/// Whether a secret's name in a container's spec belongs to an inline secret.
 pub fn is_inline(name: &str) -> bool {
     name.starts_with(INLINE_PREFIX)
 }
@@ -121,7 +121,7 @@ pub fn is_inline(name: &str) -> bool {
 pub struct InlineSecret<'a> {
     pub name: String,
     pub path: String,
-    /// `None` to keep the one that is stored.
+    /// The secret's value, or `None` to keep the value that is stored.
     pub value: Option<&'a Text>,
 }
 
@@ -137,16 +137,16 @@ impl SecretReference {
         Self { path: path.into(), name: name.to_string() }
     }
 
-    /// As one of a part that is at `path`.
+    /// The same reference, for a part of a spec that is nested at `path`.
     pub(super) fn within(self, path: &str) -> Self {
         Self { path: field_path(path, &self.path), ..self }
     }
 }
 
-// No `Debug`, and the value is left out of what is stored and shown.
+// A secret's spec has no `Debug`, and the value is left out of what is stored and shown.
 #[derive(Serialize, utoipa::ToSchema)]
 pub struct SecretSpec {
-    /// Up to 64 KiB. It is never shown again.
+    /// The secret's value, up to 64 KiB. It is never shown again.
     #[serde(skip_serializing_if = "always")]
     #[schema(required, nullable = false, write_only)]
     pub value: Option<Text>,

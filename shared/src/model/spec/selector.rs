@@ -9,7 +9,7 @@ use std::fmt;
 #[serde(default)]
 pub struct NodeSelector {
     pub fleet: Option<Name>,
-    /// A node must have them all.
+    /// The labels that a node must have, all of them.
     pub labels: BTreeMap<String, String>,
 }
 
@@ -20,7 +20,7 @@ impl NodeSelector {
     }
 }
 
-/// As it follows "a node"; empty if any will do.
+/// Writes the words that follow "a node" in a message, or nothing if any node will do.
 impl fmt::Display for NodeSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(fleet) = &self.fleet {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
-/// Its planner is shown them all at once.
+/// Replicas are limited because a service's planner is shown them all at once.
 pub const MAX_REPLICAS: u32 = 100;
 const MAX_HOSTS: usize = 50;
 const DEFAULT_DRAIN_TIMEOUT: Span = Span::seconds(30);
@@ -26,19 +26,20 @@ pub enum Strategy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {strategy: bluegreen, health_timeout: 60s}")]
 pub struct Deploy {
-    /// `rolling` by default.
+    /// How a deploy replaces the replicas; `rolling` by default.
     #[serde(default)]
     pub strategy: Strategy,
     /// How many replicas a rolling deploy may add beyond `replicas`; 1 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_surge: Option<Count>,
-    /// How many it may take out before their successors are ready; 0 by default, or 1 if `max_surge` is 0.
+    /// How many replicas a rolling deploy may take out before their replacements are ready; 0 by default, or 1
+    /// if `max_surge` is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     max_unavailable: Option<Count>,
     /// How long a replica has to pass its checks; 60s by default, or the longest `grace` if that is more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health_timeout: Option<Span>,
-    /// How long a replica's requests have to end before it is signalled; 30s by default.
+    /// How long a replica's requests have to end before the replica gets its stop signal; 30s by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     drain_timeout: Option<Span>,
 }
@@ -79,24 +80,24 @@ pub struct ServiceSpec {
     #[serde(flatten)]
     #[schema(inline)]
     pub release: Release,
-    /// 1 by default.
+    /// How many replicas to run; 1 by default.
     #[schema(maximum = 100, required = false)]
     pub replicas: u32,
-    /// Host names of your own that the gateway routes to its first HTTP port.
+    /// Host names of your own that the gateway routes to the service's first HTTP port.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hosts: Vec<Host>,
-    /// `false` gives it no URL, so that it is reached only at its `address`.
+    /// `false` gives the service no URL, so that it is reached only at its `address`.
     #[serde(skip_serializing_if = "Option::is_none")]
     public: Option<bool>,
     #[serde(skip_serializing_if = "Deploy::is_default")]
     pub deploy: Deploy,
-    /// Its `action` is `pause` or `stop`. The next request wakes it.
+    /// What happens when the service is idle: `action` is `pause` or `stop`. The next request wakes the service.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<Idle>,
-    /// How many replicas stay up while it is idle; 0 by default.
+    /// How many replicas stay up while the service is idle; 0 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_running: Option<u32>,
-    /// Lets a replica start again on another node, with empty volumes, when its own is lost.
+    /// Lets a replica start again on another node, with empty volumes, when its node is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule: Option<bool>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
@@ -109,7 +110,7 @@ impl ServiceSpec {
         &self.hosts
     }
 
-    /// What scripts need to know of the part that no revision holds.
+    /// The admission fields: what scripts need to know of the part of the spec that no revision holds.
     pub(crate) fn admission(&self) -> Value {
         json!({
             "replicas": self.replicas,

@@ -6,11 +6,11 @@ use crate::model::vocabulary::Kind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, utoipa::ToSchema)]
 pub struct SnapshotSpec {
-    /// The containers are not frozen meanwhile, so the files are not all of one instant.
+    /// With `true`, the containers are not frozen during the snapshot, so the files are not all of one instant.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub live: bool,
-    /// It also gets those of the volume's owner.
+    /// The snapshot's labels. It also gets the labels of the volume's owner.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,

@@ -20,7 +20,7 @@ pub enum Role {
 pub struct TaskSpec {
     #[schema(required, nullable = false)]
     pub(super) name: Option<Name>,
-    /// `main` by default.
+    /// The task's role in the replica; `main` by default.
     #[schema(required = false)]
     pub(super) role: Role,
     /// How long an `init` task may run; 5m by default.
@@ -38,9 +38,9 @@ pub struct Task {
     pub role: Role,
     pub container: Container,
     pub registry_secret: Option<SecretName>,
-    /// A helper's.
+    /// The restart policy, which applies to a helper task.
     pub restart: Restart,
-    /// An init task's.
+    /// How long the task may run, which applies to an init task.
     pub timeout: Span,
 }
 
@@ -78,7 +78,7 @@ impl TaskSpec {
         invalid.require(is_kept_up, "restart", "can only be `always`: a replica that exits is replaced");
     }
 
-    /// `None` if it has no name or no image. With ports and no check, it is ready when the first port is open.
+    /// `None` if the task has no name or no image. A task with ports and no check is ready when its first port is open.
     pub(super) fn resolve(&self, health_timeout: Span) -> Option<Task> {
         let mut container = self.container.resolve()?;
         container.checks = self.container.checks_within(health_timeout);
@@ -97,7 +97,7 @@ impl TaskSpec {
 }
 
 impl Task {
-    /// The most that they need at once: init tasks run alone, and the rest together.
+    /// The most CPU and memory that the tasks need at once: init tasks run alone, and the rest together.
     pub fn peak(tasks: &[Self], need: impl Fn(&Self) -> Shape) -> Shape {
         let of_role = |is_init| tasks.iter().filter(move |task| (task.role == Role::Init) == is_init).map(&need);
         let together = of_role(false).fold(Shape::default(), Shape::plus);

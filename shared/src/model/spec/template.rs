@@ -8,18 +8,18 @@ use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// A change of template discards every member in one script.
+/// A pool's size is limited because a change of template discards every member in one script.
 const MAX_MEMBERS: u32 = 200;
 const DEFAULT_IDLE_TTL: Span = Span::seconds(1800);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {min: 2, max: 20, idle_ttl: 30m}")]
 pub struct PoolSpec {
-    /// Kept ready even when nobody asks; 0 by default.
+    /// How many members are kept ready even when there is no demand; 0 by default.
     #[serde(default)]
     #[schema(maximum = 200)]
     pub min: u32,
-    /// The most that demand can raise it to; `min` by default.
+    /// The most members that demand can raise the pool to; `min` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 200)]
     max: Option<u32>,
@@ -45,7 +45,7 @@ pub struct TemplateSpec {
     pub blueprint: Blueprint,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolSpec>,
-    /// The template's own. Its sandboxes do not get them.
+    /// The labels of the template itself. Its sandboxes do not get them.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,

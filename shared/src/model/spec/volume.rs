@@ -21,13 +21,13 @@ pub struct Mount {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {name: data, path: /data}")]
 pub struct VolumeSpec {
-    /// Its own sandbox or replica knows it by this name. No other can mount it.
+    /// The volume's name within its own sandbox or replica. No other sandbox or replica can mount the volume.
     name: Name,
     path: ContainerPath,
-    /// Reserved on its node's disk. Growing past it stops the sandbox.
+    /// The space that is reserved on the node's disk. If the volume grows past this size, the sandbox is stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<Memory>,
-    /// How long it is kept after its owner is deleted.
+    /// How long the volume is kept after its owner is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     retain: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,10 +38,10 @@ pub struct VolumeSpec {
 #[serde(deny_unknown_fields, expecting = "a map such as {every: 6h, keep: 8}")]
 pub struct Backup {
     pub every: Span,
-    /// How many; 7 by default.
+    /// How many backups are kept; 7 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     keep: Option<Count>,
-    /// The containers are not frozen meanwhile, so the files are not all of one instant.
+    /// With `true`, the containers are not frozen during a backup, so the files are not all of one instant.
     #[serde(default, deserialize_with = "super::scalar::boolean", skip_serializing_if = "std::ops::Not::not")]
     live: bool,
 }
@@ -73,7 +73,8 @@ impl VolumeSpec {
     }
 }
 
-/// By name; `None` if there are none. Where several containers name one volume, the larger of each figure holds.
+/// The volumes' policies by name, or `None` if there are no volumes.
+/// Where several containers name one volume, the larger of each figure holds.
 pub(super) fn policies<'a>(volumes: impl IntoIterator<Item = &'a VolumeSpec>) -> Option<BTreeMap<Name, Policy>> {
     let mut all = BTreeMap::<_, Policy>::new();
     for volume in volumes {
@@ -105,7 +106,7 @@ pub(super) fn check_volumes(volumes: &[VolumeSpec], invalid: &mut Invalid) {
     }
 }
 
-/// For those of a flow.
+/// Refuses `retain` and `backup` on a flow's volumes.
 pub(super) fn refuse_keeping(volumes: &[VolumeSpec], invalid: &mut Invalid) {
     for (index, volume) in volumes.iter().enumerate().take(MAX_VOLUMES) {
         for (field, is_given) in [("retain", volume.retain.is_some()), ("backup", volume.backup.is_some())] {

@@ -48,7 +48,7 @@ fn check_pattern(pattern: &str) -> Result<(), String> {
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct EventFilter {
     pub types: Vec<EventPattern>,
-    /// Of the event's resource.
+    /// The labels that the event's resource must have.
     pub labels: std::collections::BTreeMap<String, String>,
 }
 
@@ -57,10 +57,10 @@ pub struct EventFilter {
 #[serde(deny_unknown_fields, expecting = "a map such as {url: https://app.example.com/hook, secret: hook-key}")]
 pub struct Receiver {
     pub url: WebhookUrl,
-    /// The name of the stored secret that signs each request. Without one they are not signed.
+    /// The name of the stored secret that signs each request. Without a secret, requests are not signed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret: Option<SecretName>,
-    /// By default every state change, and the end of every job.
+    /// The types of event to send; by default every state change, and the end of every job.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub events: Vec<EventPattern>,
 }
@@ -85,11 +85,11 @@ impl Receiver {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct WebhookSpec {
-    /// `None` only where `url` is at fault.
+    /// Where the events go. It is `None` only if `url` is missing or malformed.
     #[serde(flatten)]
     #[schema(value_type = Receiver)]
     pub receiver: Option<Receiver>,
-    /// Only the events of resources that have all these labels.
+    /// Only the events of resources that have all these labels are sent.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     pub selector: Labels,

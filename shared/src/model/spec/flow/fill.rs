@@ -1,4 +1,5 @@
-//! Turns a step into a container, by filling in its references. What is filled in is never read for more.
+//! Turns a step into a container, by filling in its references.
+//! Text that is filled in is never searched for more references.
 
 use super::reference::{Piece, Reference, pieces, texts};
 use super::step::host_name;
@@ -13,7 +14,7 @@ use serde_json::{Map, Value, json};
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
-/// The fields that say when a step runs, and not what.
+/// The fields that say when a step runs, and not what it runs.
 const OWN_FIELDS: [&str; 11] = [
     "id",
     "stage",
@@ -27,7 +28,7 @@ const OWN_FIELDS: [&str; 11] = [
     "aliases",
     "gpu",
 ];
-/// For a step with ports and no check. Its `timeout` is what bounds it.
+/// The `grace` of the port check of a step with ports and no check. The step's `timeout` is what bounds the wait.
 const PORT_GRACE: Span = Span::seconds(3600);
 
 /// What references stand for, as far as the flow has come.
@@ -36,7 +37,7 @@ pub trait Known {
     fn node(&self) -> &str;
     fn project(&self) -> &str;
     fn result(&self, step: &str, name: &str) -> Result<Vec<String>, String>;
-    /// A host name on the gateway.
+    /// The host name of a step's port on the gateway.
     fn endpoint(&self, step: &str, port: PortNumber) -> Result<String, String>;
 }
 
@@ -49,12 +50,13 @@ struct Pair {
 struct Filler<'a> {
     flow: &'a FlowSpec,
     known: &'a dyn Known,
-    /// Bytes, so that a long result that is named many times cannot fill the memory.
+    /// How many bytes have been filled in, counted so that a long result that is named many times cannot fill
+    /// the memory.
     spent: Cell<usize>,
 }
 
 impl StepSpec {
-    /// The part of it that may hold references.
+    /// The part of the step that may hold references.
     pub(super) fn template(&self) -> Value {
         let Ok(Value::Object(mut fields)) = serde_json::to_value(self) else { unreachable!("a spec is a plain map") };
         fields.retain(|name, _| !OWN_FIELDS.contains(&name.as_str()));
@@ -74,7 +76,7 @@ impl FlowSpec {
         found.iter().flat_map(|(_, text)| pieces(text)).filter_map(source).collect()
     }
 
-    /// The checks of its `startup` are among the container's.
+    /// The step's container, with references filled in. The container's checks include the step's `startup` checks.
     pub fn fill(&self, step: &StepSpec, known: &dyn Known) -> Result<Container, Invalid> {
         let filler = Filler { flow: self, known, spent: Cell::new(0) };
         let Value::Object(mut fields) = step.template() else { unreachable!("a template is a map") };
@@ -150,7 +152,7 @@ impl Filler<'_> {
         Ok(values)
     }
 
-    /// Several matches are joined by spaces. None is a mistake, since the step would run on a gap.
+    /// Several matches are joined by spaces. No match is an error, since the step would run with a gap in its text.
     fn text(&self, text: &str) -> Result<String, String> {
         let piece = |piece| match piece {
             Piece::Text(text) => Ok(text.to_owned()),

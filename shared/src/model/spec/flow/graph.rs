@@ -1,14 +1,14 @@
-//! How a flow's steps wait for each other, and what is wrong with that.
+//! How a flow's steps wait for each other, and the validation of those dependencies.
 
 use super::reference::{Piece, Reference, pieces, texts};
 use super::{FlowSpec, StepSpec, Until};
 use crate::model::spec::{Invalid, unknown_word};
 use std::collections::BTreeSet;
 
-/// Steps go by their place in the spec.
+/// A flow's stages and dependencies. Steps are identified by their index in the spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
-    /// In the order that they run.
+    /// The stages' names, in the order that they run.
     pub stages: Vec<String>,
     /// For each step, its place in `stages`.
     pub stage_of: Vec<usize>,
@@ -74,7 +74,7 @@ struct Place<'a> {
 pub(super) fn check(flow: &FlowSpec, invalid: &mut Invalid) {
     let (graph, mut hosts) = (flow.graph(), BTreeSet::new());
     for (index, step) in flow.steps.iter().enumerate() {
-        // They are host names, which have no case.
+        // Steps' ids are host names, which are case-insensitive.
         let is_new = hosts.insert(step.host().to_lowercase());
         invalid.require(is_new, &format!("steps[{index}].id"), format_args!("another step is called `{}`", step.id()));
     }
@@ -96,7 +96,7 @@ impl Place<'_> {
         self.graph.stage_of[other] == self.graph.stage_of[self.index]
     }
 
-    /// A step that is not of a later stage.
+    /// The index of the step `id`, which must not be in a later stage than this step.
     fn find(&self, id: &str) -> Result<usize, String> {
         let ids = || self.flow.steps.iter().map(StepSpec::id).collect::<Vec<_>>();
         let other = self.flow.position(id).ok_or_else(|| unknown_word("step", id, &ids()))?;
@@ -122,7 +122,7 @@ impl Place<'_> {
             }
         }
         let cycle = self.graph.chain(self.index, self.index);
-        // Each of its steps would report it.
+        // Only a cycle's first step reports the cycle, or else each of its steps would.
         if let Some(cycle) = cycle.filter(|cycle| cycle.iter().all(|step| *step >= self.index)) {
             let ids: Vec<_> = cycle.iter().map(|step| self.flow.steps[*step].id()).collect();
             invalid.note("depends_on", format_args!("makes a cycle: {}", ids.join(" -> ")));

@@ -20,9 +20,9 @@ use crate::model::vocabulary::Kind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// Its planner is shown them all at once.
+/// Steps are limited because a flow's planner is shown them all at once.
 pub(super) const MAX_STEPS: usize = 50;
-/// Before a reference that is a whole argument: each match is a JSON list of arguments.
+/// Written before a reference that is a whole argument, this prefix makes each match a JSON list of arguments.
 pub(super) const SPREAD: &str = "...";
 const MAX_VARIABLES: usize = 200;
 /// A node says that it has a GPU by this label.
@@ -36,10 +36,10 @@ pub struct FlowSpec {
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     variables: UniqueMap<Text>,
-    /// How long after it is placed it is stopped, and has `succeeded`.
+    /// The flow is stopped this long after it is placed, and has then `succeeded`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
-    /// How long after it is placed it is stopped, and has `failed`.
+    /// The flow is stopped this long after it is placed, and has then `failed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Span>,
     /// Only nodes in this region are considered.
@@ -55,11 +55,11 @@ pub struct FlowSpec {
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     node_labels: Labels,
-    /// Its steps' URLs need no token.
+    /// With `true`, the URLs of the flow's steps need no token.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     public: bool,
-    /// Is sent this flow's events.
+    /// Where the flow's events go.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub webhook: Option<Receiver>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
@@ -74,7 +74,7 @@ impl FlowSpec {
         NodeSelector { fleet: self.fleet.clone(), labels }
     }
 
-    /// The most that it may need at once: that of all the steps of one stage.
+    /// The most CPU and memory that the flow may need at once, which is what all the steps of one stage need.
     pub fn peak(&self, need: impl Fn(&StepSpec) -> Shape) -> Shape {
         let of_stage = |stage: &str| {
             self.steps.iter().filter(|step| step.stage() == stage).map(&need).fold(Shape::default(), Shape::plus)
@@ -82,7 +82,7 @@ impl FlowSpec {
         self.steps.iter().map(|step| of_stage(step.stage())).fold(Shape::default(), Shape::peak)
     }
 
-    /// As a request for a flow of Davit's own, with no conversion.
+    /// Reads a request for a flow in Davit's own format, with no conversion.
     pub(super) fn from_native(body: &[u8]) -> Result<(Option<Name>, Self), Invalid> {
         super::read_request(body)
     }

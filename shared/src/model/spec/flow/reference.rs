@@ -1,4 +1,4 @@
-//! `%%…%%` in a step's text. Any other `%%` is plain text, as in `printf '100%%'`.
+//! References, written `%%…%%` in a step's text. Any other `%%` is plain text, as in `printf '100%%'`.
 
 use crate::model::spec::PortNumber;
 use serde_json::Value;
@@ -19,12 +19,12 @@ pub enum Reference<'a> {
     Node,
     Project,
     Percents,
-    /// It reads as one, and means nothing.
+    /// Text that has the form of a reference, but refers to nothing.
     Unknown(&'a str),
 }
 
 impl<'a> Reference<'a> {
-    /// What follows `steps.`. An id may hold dots.
+    /// Parses the part of a reference that follows `steps.`. A step's id may hold dots.
     pub fn of_step(path: &'a str) -> Option<Self> {
         let result = path.split_once(".results.").map(|(step, name)| Self::Result(step, name));
         let endpoint =

@@ -15,7 +15,8 @@ const MAX_RESULTS: usize = 20;
 const MAX_PATTERN_BYTES: usize = 1024;
 const MAX_LISTED: usize = 8;
 const MAX_RETRIES: u32 = 100;
-/// No variable's name can hold it, so it names no other secret of the step's.
+/// The name of a step's inline registry secret.
+/// No variable's name can hold `@`, so the name cannot clash with another of the step's secrets.
 const LOGIN: &str = "@registry";
 
 checked_string!(StepId, check_name, [String, Integer], "Up to 128 bytes of text.");
@@ -60,15 +61,16 @@ pub enum Until {
     Succeeded,
 }
 
-/// A step's id alone does as well.
+/// A step to wait for. It may also be written as that step's id alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct Dependency {
     pub step: StepId,
-    /// By default `ready` if that step has a check or a port, and otherwise `succeeded`.
+    /// The state to wait for.
+    /// By default it is `ready` if the awaited step has a check or a port, and otherwise `succeeded`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub until: Option<Until>,
-    /// This step is stopped when that one ends.
+    /// With `true`, the waiting step is stopped when the awaited step ends.
     #[serde(default, deserialize_with = "boolean", skip_serializing_if = "Not::not")]
     pub stop_with: bool,
 }
@@ -80,18 +82,18 @@ pub enum Stream {
     Stderr,
 }
 
-/// What makes a result. The regex alone does as well.
+/// How a result is captured from a step's output. It may also be written as the regex alone.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
 pub struct Capture {
     /// Each line's first match is collected, and then its groups.
     pub regex: Text,
-    /// Both by default.
+    /// The output stream to search; both by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<Stream>,
 }
 
-/// A step's id, or that and more.
+/// A step's id, or a map with the id and options.
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "it is only for the OpenAPI document")]
@@ -100,7 +102,7 @@ enum DependencySpec {
     Long(Dependency),
 }
 
-/// A regex, or that and a stream.
+/// A regex, or a map with the regex and a stream.
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
 #[expect(dead_code, reason = "it is only for the OpenAPI document")]
@@ -114,33 +116,34 @@ short_or_long!(Capture, |regex| Capture { regex, stream: None });
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct StepSpec {
-    /// The other steps reach it by this name, if it can be a host name.
+    /// The step's id. The other steps reach the step by this name, if the id can be a host name.
     #[schema(required, nullable = false)]
     id: Option<StepId>,
-    /// By default it is a stage of its own.
+    /// The stage that the step runs in. By default each step is a stage of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) stage: Option<StepId>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<DependencySpec>)]
     pub(super) depends_on: Vec<Dependency>,
-    /// It is stopped when the rest of its stage is done.
+    /// With `true`, the step is stopped when the rest of its stage is done.
     #[serde(skip_serializing_if = "Not::not")]
     #[schema(required = false)]
     pub background: bool,
-    /// The flow goes on if it fails.
+    /// With `true`, the flow goes on if the step fails.
     #[serde(skip_serializing_if = "Not::not")]
     #[schema(required = false)]
     pub allow_failure: bool,
-    /// How many more times it is run while it fails.
+    /// How many more times the step is run while it fails.
     #[serde(skip_serializing_if = "Option::is_none")]
     retries: Option<Count>,
-    /// How long one run of it may take.
+    /// How long one run of the step may take.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Span>,
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, CaptureSpec>)]
     pub results: UniqueMap<Capture>,
-    // These three are not the container's own, since they may hold references or a value.
+    // `image`, `workdir` and `registry_secret` are kept apart from `container`, since a step's may hold
+    // references or an inline value.
     #[schema(ignore)]
     image: Option<Text>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -155,16 +158,16 @@ pub struct StepSpec {
     /// Checks that must pass once, and are not repeated as those of `health` are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) startup: Option<HealthSpec>,
-    /// References to JSON objects of variables, which replace those of `env`.
+    /// References to JSON objects of variables, which override the variables in `env`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) env_from: Vec<Text>,
     /// References to JSON lists of more ports, each written as in Nosana's `expose`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) ports_from: Vec<Text>,
-    /// More names that the other steps reach it by.
+    /// More names that the other steps reach this step by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<Alias>,
-    /// It is given every GPU of the node, which must have the label `gpu: "true"`.
+    /// With `true`, the step is given every GPU of the node, which must have the label `gpu: "true"`.
     #[serde(skip_serializing_if = "Not::not")]
     #[schema(required = false)]
     pub gpu: bool,
@@ -234,7 +237,7 @@ impl StepSpec {
         self.id.as_ref().map_or("", StepId::as_str)
     }
 
-    /// Its name on the flow's network.
+    /// The step's host name on the flow's network.
     pub fn host(&self) -> String {
         host_name(self.id())
     }
@@ -264,18 +267,18 @@ impl StepSpec {
         Shape { mib: self.container.resources.memory_limit().mib, ..self.shape() }
     }
 
-    /// Whether there is more to its being ready than its having started.
+    /// Whether the step has a check or a port, so that being ready takes more than having started.
     pub(super) fn serves(&self) -> bool {
         let has_checks = self.container.has_health_check() || self.startup.is_some();
         has_checks || !self.ports().is_empty() || !self.ports_from.is_empty()
     }
 
-    /// The secret that its image is pulled with.
+    /// The secret that the step's image is pulled with.
     pub fn login(&self) -> Option<SecretName> {
         self.registry_secret.as_ref().map(|source| SecretName::internal(self.own_secret(source.name(LOGIN))))
     }
 
-    /// Two steps may each give a value for one variable.
+    /// Adds the step's id to an inline secret's name, since two steps may each give a value for the same variable.
     pub(super) fn own_secret(&self, name: String) -> String {
         if crate::model::spec::is_inline(&name) { format!("{name}:{}", self.id()) } else { name }
     }

@@ -1,4 +1,4 @@
-//! `expose`, as a step's ports and checks.
+//! Converts an op's `expose` to a step's ports and checks.
 
 use super::op::Spread;
 use super::translate;
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-/// More than a container may have, so that the refusal is the usual one.
+/// More ports than a container may have, so that a range that is too long gets the usual refusal.
 const LONGEST_RANGE: usize = 100;
 
 #[derive(Deserialize)]
@@ -21,7 +21,7 @@ struct Exposed {
     health_checks: Vec<HealthCheck>,
 }
 
-/// The gateway carries each of them in the same way.
+/// The `type` of an exposed port. The gateway carries every type in the same way.
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Service {
@@ -62,7 +62,7 @@ fn push(step: &mut Value, field: &str, item: Value) {
     }
 }
 
-/// As a definition has it, where it may hold references.
+/// Adds an `expose` to `step`, as it is written in a job definition, where it may hold references.
 pub fn add_written(expose: &RawValue, step: &mut Value) -> Result<(), String> {
     for item in items(expose) {
         match (serde_json::from_str::<Spread>(item.get()), serde_json::from_str::<String>(item.get())) {
@@ -74,7 +74,7 @@ pub fn add_written(expose: &RawValue, step: &mut Value) -> Result<(), String> {
     Ok(())
 }
 
-/// As a result has it.
+/// Adds an `expose` to `step`, from the JSON in another step's result.
 pub fn add_exposed(json: &str, step: &mut Value) -> Result<(), String> {
     let expose = serde_json::from_str(json).map_err(|_| "is not JSON")?;
     items(expose).into_iter().try_for_each(|item| add(item, step, |text| Ok(text.into())))
@@ -103,7 +103,7 @@ fn add(item: &RawValue, step: &mut Value, rewrite: Rewrite) -> Result<(), String
             _ => return Err("a check's `type` is `http` or `websocket`".into()),
         };
         let name = format!("port-{}-{index}", exposed.port.0);
-        // Nosana tries a new op's checks for ever, and a running one's at this interval.
+        // Nosana tries a new op's checks for ever, and a running op's checks at this interval.
         push(step, field, json!({"name": name, kind: probe, "grace": "1h", "interval": "30s"}));
     }
     Ok(())

@@ -34,11 +34,11 @@ const STEP_FIELDS: [(&str, &str); 16] = [
 
 pub struct Converted {
     pub flow: FlowSpec,
-    /// What it asks for that has no meaning here. With any, it is not run.
+    /// What the definition asks for that has no meaning in Davit. If there is any, the flow is not run.
     pub unsupported: Invalid,
-    /// Advice to Nosana's market, which changes nothing here.
+    /// The fields that are advice to Nosana's market, and change nothing in Davit.
     pub unused: Vec<FieldError>,
-    /// For each step, which op it is.
+    /// For each step, the index of the op that it came from.
     ops: Vec<usize>,
 }
 
@@ -92,7 +92,7 @@ pub fn convert(body: &[u8]) -> Result<Converted, Invalid> {
     let trigger = meta.remove("trigger").map(|trigger| ("nosana/trigger".to_owned(), trigger));
     let labels: Map<_, _> =
         trigger.into_iter().chain(deployment.map(|id| ("nosana/deployment".into(), json!(id)))).collect();
-    // One op that is private makes them all so.
+    // One private op makes the whole flow private.
     let public = ops.iter().filter_map(Op::is_public).min();
     let flow = invalid.or(json!({"steps": steps, "public": public, "variables": variables, "labels": labels}))?;
     let (_, flow) = FlowSpec::from_native(flow.to_string().as_bytes()).map_err(|Invalid { errors }| {
@@ -141,7 +141,7 @@ fn has_reference(text: &str) -> bool {
     pieces_by(text, their_reference).iter().any(|piece| matches!(piece, Piece::Reference(_)))
 }
 
-/// Their references as ours. What is plain text to them stays plain text.
+/// Rewrites Nosana's references as Davit's. What is plain text to Nosana stays plain text.
 fn translate(text: &str) -> Result<String, String> {
     let theirs = pieces_by(text, their_reference);
     let count = |pieces: &[Piece<'_>]| pieces.iter().filter(|piece| matches!(piece, Piece::Reference(_))).count();

@@ -1,4 +1,4 @@
-//! An op, as a step.
+//! Converts a Nosana op to a flow's step.
 
 use super::{expose, has_reference, translate};
 use crate::model::spec::flow::{Piece, SPREAD, pieces};
@@ -65,7 +65,7 @@ struct Extraction {
 short_or_long!(RestartPolicy, |policy| RestartPolicy { policy, restart_tries: None });
 short_or_long!(Extraction, |regex| Extraction { regex, log_type: None });
 
-/// Maps, since the refusal of anything else would quote it.
+/// Credentials are read as maps, since any other type's error message would quote them.
 type Authentication = UniqueMap<UniqueMap<Text>>;
 
 #[derive(Default, Deserialize)]
@@ -77,7 +77,7 @@ struct Execution {
     stop_if_dependent_stops: bool,
 }
 
-/// Stands in a list for the items of a JSON list.
+/// A list item that stands for all the items of a JSON list.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spread {
@@ -148,7 +148,7 @@ impl Op {
         self.kind.as_ref().is_some_and(|own| own.as_str() == kind)
     }
 
-    /// `None` if it has no say.
+    /// `None` if the op has no say, because it sets neither `private` nor `expose`.
     pub fn is_public(&self) -> Option<bool> {
         (self.args.private || self.args.expose.is_some()).then_some(!self.args.private)
     }
@@ -192,7 +192,7 @@ impl Op {
             ("image", "args.image", text(own.image.as_ref().or(global.image.as_ref()))),
             ("workdir", "args.work_dir", text(own.work_dir.as_ref().or(global.work_dir.as_ref()))),
             ("command", "args.cmd", arguments(args.cmd.as_deref(), shell_line, Value::Null)),
-            // To Docker, this is no entrypoint at all.
+            // To Docker, `[""]` means no entrypoint at all.
             ("entrypoint", "args.entrypoint", arguments(entrypoint, |program| json!([program]), json!([""]))),
             ("volumes", "args.volumes", args.volumes.iter().map(mount).collect()),
             ("registry_secret", "args.authentication", args.authentication.as_ref().map_or(Ok(Value::Null), login)),
