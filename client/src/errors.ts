@@ -19,7 +19,7 @@ export class DavitError extends Error {
 /** A job ended as `failed`, `cancelled` or `superseded`. */
 export class JobFailed extends Error {
   override name = "JobFailed";
-  /** That of the job's error, or else its state. */
+  /** The code of the job's error, or else the job's state. */
   readonly code: string;
 
   constructor(readonly job: Job) {
@@ -29,7 +29,7 @@ export class JobFailed extends Error {
   }
 }
 
-/** For what was thrown as an answer was being read. A caller's own abort is passed on. */
+/** Turns an error thrown while an answer was being read into `stream_cut`. A caller's own abort is passed on. */
 export function asCut(cause: unknown, signal?: AbortSignal): unknown {
   if (cause instanceof DavitError || signal?.aborted) return cause;
   return new DavitError({ status: 502, code: "stream_cut", detail: `the answer was cut short: ${cause}` });

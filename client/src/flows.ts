@@ -11,7 +11,7 @@ export class Flows {
     return bodyOf(this.api.GET("/v1/flows/{id}", { params: { path: { id } }, signal }));
   }
 
-  /** Until it has ended, with its steps' results. */
+  /** Runs a flow and waits until it has ended. Returns the flow with its steps' results. */
   run(body: FlowSpec, options: WriteOptions = {}): Promise<Flow> {
     return written(
       this.api,

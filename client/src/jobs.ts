@@ -2,7 +2,7 @@ import { JobFailed } from "./errors.js";
 import { type Api, bodyOf } from "./transport.js";
 import type { CallOptions, Job, WriteOptions } from "./types.js";
 
-/** Short enough for the proxies between to keep the request open. */
+/** How long the API holds each waiting request: short enough for proxies on the way to keep the request open. */
 const HOLD = "25s";
 
 const isUnfinished = (job: Job): boolean => job.state === "queued" || job.state === "running";
@@ -10,7 +10,7 @@ const isUnfinished = (job: Job): boolean => job.state === "queued" || job.state 
 export class Jobs {
   constructor(private readonly api: Api) {}
 
-  /** Until it has ended, however that is. */
+  /** Waits until the job has ended, whether or not it succeeded. */
   async wait(id: string, { signal }: CallOptions = {}): Promise<Job> {
     for (;;) {
       const job = await bodyOf(

@@ -32,7 +32,7 @@ export class Sandboxes {
     return bodyOf(this.api.GET("/v1/sandboxes/{id}", { params: { path: { id } }, signal }));
   }
 
-  /** Every page, newest first. */
+  /** Lists the sandboxes of every page, newest first. */
   async *list(filter: { state?: string; labels?: Record<string, string> } = {}): AsyncGenerator<Sandbox> {
     const label = Object.entries(filter.labels ?? {}).map(([key, value]) => `${key}=${value}`);
     let cursor: string | undefined;
@@ -54,7 +54,7 @@ export class Sandboxes {
     );
   }
 
-  /** Creates it, or updates it. With the spec that it has, this changes nothing: one that is asleep stays so. */
+  /** Creates or updates a sandbox. The same spec changes nothing: a sandbox that is asleep stays asleep. */
   put(id: string, body: SandboxSpec, options: WriteOptions = {}): Promise<Sandbox> {
     return written(
       this.api,
@@ -73,7 +73,7 @@ export class Sandboxes {
     );
   }
 
-  /** `start` also wakes one that is paused or archived, and does nothing to one that is running. */
+  /** `start` also wakes a sandbox that is paused or archived, and does nothing to one that is running. */
   act(id: string, verb: Verb, options: WriteOptions = {}): Promise<Sandbox> {
     return written(
       this.api,
@@ -83,7 +83,7 @@ export class Sandboxes {
     );
   }
 
-  /** A command that fails is no error: read its `exit_code`. It runs at most once. */
+  /** A command that fails is no error: read its `exit_code`. The command runs at most once. */
   async exec(id: string, command: Command, { signal }: CallOptions = {}): Promise<Output> {
     const request = { params: { path: { id } }, body: execOf(command), signal, parseAs: "stream" } as const;
     const { response } = await this.api.POST("/v1/sandboxes/{id}/exec", request);
@@ -92,7 +92,7 @@ export class Sandboxes {
     return output;
   }
 
-  /** Leaving the loop kills the command. */
+  /** Streams a command's output. Leaving the `for await` loop kills the command. */
   async *execStream(id: string, command: Command, { signal }: CallOptions = {}): AsyncGenerator<Message> {
     yield* messages(
       this.api.POST("/v1/sandboxes/{id}/exec", {
@@ -105,7 +105,7 @@ export class Sandboxes {
     );
   }
 
-  /** With `follow`, until its container stops. */
+  /** Streams the sandbox's logs. With `follow`, the stream lasts until the container stops. */
   async *logs(id: string, { signal, ...query }: LogOptions = {}): AsyncGenerator<Message> {
     yield* messages(
       this.api.GET("/v1/sandboxes/{id}/logs", { params: { path: { id }, query }, signal, ...AS_EVENTS }),
@@ -113,13 +113,13 @@ export class Sandboxes {
     );
   }
 
-  /** Read it with `.text()` or `.arrayBuffer()`, or pass its `.body` on. */
+  /** Downloads a file. Read the response with `.text()` or `.arrayBuffer()`, or pass its `.body` on. */
   async readFile(id: string, path: string, { signal }: CallOptions = {}): Promise<Response> {
     const params = { path: { id }, query: { path } };
     return (await this.api.GET("/v1/sandboxes/{id}/files", { params, signal, parseAs: "stream" })).response;
   }
 
-  /** It is held in memory, so that it can be sent again. `mode` is in octal. */
+  /** Uploads a file. The contents are held in memory, so that they can be sent again. `mode` is in octal. */
   async writeFile(
     id: string,
     path: string,
@@ -133,7 +133,7 @@ export class Sandboxes {
     );
   }
 
-  /** Opens the URLs of one that is not `public`. */
+  /** Mints a token that opens the URLs of a sandbox that is not `public`. */
   token(id: string, body: { ttl?: string } = {}): Promise<Token> {
     return bodyOf(this.api.POST("/v1/sandboxes/{id}/tokens", { params: { path: { id } }, body }));
   }

@@ -4,7 +4,7 @@ import type { Message } from "./types.js";
 
 export const AS_EVENTS = { headers: { accept: "text/event-stream" }, parseAs: "stream" } as const;
 
-/** Leaving the loop closes the connection. */
+/** Yields a stream's messages. Leaving the `for await` loop closes the connection. */
 export async function* messages(call: Promise<{ response: Response }>, signal?: AbortSignal): AsyncGenerator<Message> {
   const body = (await call).response.body ?? new ReadableStream();
   const reader = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
@@ -19,7 +19,7 @@ export async function* messages(call: Promise<{ response: Response }>, signal?: 
   } catch (error) {
     throw asCut(error, signal);
   } finally {
-    // A stream that has broken rejects this with the error that is already on its way.
+    // A stream that has broken rejects `cancel()` with the error that is already on its way.
     await reader.cancel().catch(() => undefined);
   }
 }

@@ -4,7 +4,7 @@ import type { paths } from "./schema.js";
 
 export interface Options {
   key: string;
-  /** Not needed with a `service`. */
+  /** The API's URL. It is not needed with a `service`. */
   url?: string;
   /** A service binding to Davit's Worker, or anything else with a `fetch`. */
   service?: { fetch(url: string, init: RequestInit): Promise<Response> };
@@ -14,7 +14,7 @@ export interface Options {
 
 export type Api = Client<paths>;
 
-/** In Node, a request that is collected stops passing its signal on. So each lives as long as its answer. */
+/** In Node, a request that is garbage-collected stops passing its signal on. So each is kept as long as its answer. */
 const REQUESTS = new WeakMap<ReadableStream, Request>();
 const PASSING = new Set([429, 502, 503, 504]);
 const FIRST_PAUSE_MS = 250;
@@ -72,12 +72,12 @@ export function connect({ key, url, service, retries = 4 }: Options): Api {
   }
 
   const baseUrl = url ?? "https://davit.internal";
-  // A Worker's `fetch` sends no User-Agent, and Cloudflare may challenge a request that has none.
+  // A Worker's `fetch` sends no User-Agent, and Cloudflare may challenge a request without one.
   const headers = { authorization: `Bearer ${key}`, "user-agent": "davit-client" };
   return createClient<paths>({ baseUrl, headers, fetch: send });
 }
 
-/** Any other answer has been thrown. */
+/** The body of a successful answer. Any other answer has already been thrown as an error. */
 export async function bodyOf<T>(call: Promise<{ data?: T }>): Promise<T> {
   return (await call).data as T;
 }

@@ -18,13 +18,13 @@ export type Token = Schemas["Token"];
 export type Message = { type: "stdout" | "stderr"; data: string } | ({ type: "end" } & Ending);
 
 export interface CallOptions {
-  /** Stops waiting. A job that was stored goes on; a command is killed. */
+  /** Aborting this signal stops the wait. A job that was stored goes on; a command is killed. */
   signal?: AbortSignal;
 }
 
 export interface WriteOptions extends CallOptions {
   /** `false` answers once the request is stored. By default the call waits for its job, and throws if that fails. */
   wait?: boolean;
-  /** Give one that you keep, to make a call safe to repeat after your own process has restarted. */
+  /** Give a key that you keep, to make a call safe to repeat after your own process has restarted. */
   idempotencyKey?: string;
 }

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 use axum::routing::get;
 use rust_embed::Embed;
 
-/// In Cloudflare's format. Its one rule is for every file.
+/// The file of response headers, in Cloudflare's format. Its one rule is for every file.
 const HEADERS: &str = "_headers";
 
 #[derive(Embed)]

@@ -1,7 +1,7 @@
-//! Who is asking. A handler reaches the store only through [`Session`], so none can skip the check.
+//! Authenticates the caller. A handler reaches the store only through [`Session`], so none can skip the check.
 //!
 //! `DAVIT_ADMIN_KEY` is checked here. Any other key is checked by the request's own script, which saves a
-//! round trip; a request that ran none gets [`admit`]'s.
+//! round trip; for a request that ran no script, [`admit`] runs one that only checks the key.
 
 use crate::Context;
 use crate::error::ApiError;
@@ -86,7 +86,8 @@ pub async fn admit(access: Access, mut request: Request, handler: ErasedHandler)
     Ok(response)
 }
 
-/// Any route takes `?project=`, with which an operator acts in another project than its own. It is taken out of `uri`.
+/// Any route takes `?project=`, with which an operator acts in another project than its own. The parameter is taken out
+/// of `uri`.
 async fn enter_project(session: &mut Session, uri: &mut Uri) -> Result<(), ApiError> {
     let mut query = Query::of(uri);
     let name = query.take::<Name>("project");
@@ -100,7 +101,7 @@ async fn enter_project(session: &mut Session, uri: &mut Uri) -> Result<(), ApiEr
     if !session.caller.operator {
         return Err(ApiError::forbidden("only an operator may act in another project"));
     }
-    // Nothing may be stored for a project that does not exist. A deleted one's usage can still be read.
+    // Nothing may be stored for a project that does not exist. A deleted project's usage can still be read.
     if project != Project::default() && uri.path() != "/v1/usage" {
         session.store.read(&session.caller, &Kind::Project, project.as_str()).await?;
     }
@@ -121,7 +122,7 @@ fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), 
     let key = bearer_token(headers).ok_or_else(|| refuse("send the header `Authorization: Bearer KEY`"))?;
     let domain = context.domain.clone().map_err(ApiError::not_configured)?;
     let session = |store, caller| Session { store, caller, keyring: context.keyring.clone(), domain };
-    // Digests have one length, so the comparison does not give away the key's.
+    // Digests have one length, so the comparison does not give away the key's length.
     if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
         return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));
     }

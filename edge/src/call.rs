@@ -14,12 +14,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-/// A call waits this long for what has gone idle to wake.
+/// A call waits this long for an idle resource to wake.
 const LONGEST_WAKE: Duration = Duration::from_secs(60);
 const FIRST_WAKE_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_WAKE_PAUSE: Duration = Duration::from_millis(500);
 
-/// What a handler opens a call with.
+/// The extractor that a handler opens a call with.
 pub struct Dialler {
     budget: StreamBudget,
     platform: Platform,
@@ -43,7 +43,8 @@ impl Dialler {
         self.open_once(session, callee, call, None).await
     }
 
-    /// Logs that are kept in Redis come as a call that has already been answered.
+    /// Opens a call, at most once for an idempotency `key`. Logs that are kept in Redis come as a call that has already
+    /// been answered.
     pub async fn open_once(
         &self,
         session: &Session,
@@ -77,7 +78,7 @@ impl Dialler {
 }
 
 /// Renews the call even while a slow client is not reading. When the client leaves, a native server drops
-/// the call, which this sees; a Worker's runtime ends this along with the request, and the call expires.
+/// the call, which this task sees; a Worker's runtime ends this task along with the request, and the call expires.
 async fn keep(tether: Tether, wanted: Weak<()>, platform: Platform) {
     loop {
         (platform.sleep)(Tether::RENEW_INTERVAL).await;
@@ -122,7 +123,7 @@ pub struct OpenCall {
 }
 
 impl OpenCall {
-    /// Frees its share of the budget, without holding up the answer. Failing that, it expires.
+    /// Frees the call's share of the stream budget, without holding up the answer. If that fails, the call expires.
     pub fn close(&mut self) {
         if let Some(Live { pipe, keeper, platform, .. }) = self.live.take() {
             keeper.abort();
@@ -130,7 +131,7 @@ impl OpenCall {
         }
     }
 
-    /// False if the sidecar has already answered, and so wants no more.
+    /// Returns false if the sidecar has already answered, and so wants no more frames.
     pub async fn send(&mut self, frames: &[Frame]) -> Result<bool, ApiError> {
         let Some(live) = &mut self.live else { return Ok(false) };
         let error = match live.pipe.send(frames, false).await {
@@ -143,7 +144,7 @@ impl OpenCall {
         Err(error)
     }
 
-    /// `None` if nothing came for a moment. The call is closed by its `End`, and by any error.
+    /// Returns `None` if no frame came for a moment. The call is closed by its `End` frame, and by any error.
     pub async fn poll(&mut self) -> Result<Option<Frame>, ApiError> {
         let next = self.read().await;
         if !matches!(&next, Ok(frame) if frame.as_ref().is_none_or(|frame| frame.tag != Tag::End)) {

@@ -1,5 +1,5 @@
-//! The minute tick. Cloudflare may deliver one late, twice, or twice at once; each script that it
-//! calls takes effect once.
+//! The minute tick. Cloudflare may deliver a tick late, twice, or twice at once; each script that the tick calls takes
+//! effect once.
 
 use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{Run, ScheduleSpec, Spec};
@@ -8,14 +8,14 @@ use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Error, Firing, Request, Store, Timer, Verb};
 
 const BATCH: usize = 100;
-/// Schedules beyond these wait for the next tick.
+/// Schedules beyond this many batches wait for the next tick.
 const MAX_BATCHES: usize = 20;
-/// Leaves room in a sandbox's name for the due time.
+/// How many characters of a schedule's name begin its sandbox's or flow's name. The rest is left for the due time.
 const NAME_STEM: usize = 49;
 
 pub async fn tick(store: &Store, scheduled: Moment) -> Result<(), Error> {
     store.tick(scheduled).await?;
-    // A repeat goes on to the schedules too, in case the first was cut short.
+    // A repeated tick goes on to the schedules too, in case the first was cut short.
     let mut unreadable = 0;
     for _ in 0..MAX_BATCHES {
         let due = store.due_schedules(scheduled, unreadable, BATCH).await?;
@@ -33,7 +33,7 @@ pub async fn tick(store: &Store, scheduled: Moment) -> Result<(), Error> {
     Ok(())
 }
 
-/// `None` if a later release wrote the schedule.
+/// Returns `None` if a later release wrote the schedule.
 async fn fire(
     store: &Store,
     ResourceView { record, spec, .. }: &ResourceView,
@@ -48,7 +48,8 @@ async fn fire(
     Some(store.fire(&Firing { record, spec: &spec, request }, timer).await)
 }
 
-/// What one run asks for. What it creates is named after the schedule and `suffix`.
+/// The request that one run of a schedule makes. A sandbox or flow that it creates is named after the schedule and
+/// `suffix`.
 pub fn request(schedule: &Record, spec: &ScheduleSpec, suffix: &str) -> Option<Request> {
     let (own_name, label) = (format!("{:.NAME_STEM$}-{suffix}", schedule.name), schedule.name.parse().ok()?);
     let (verb, name) = match spec.run.as_ref()? {

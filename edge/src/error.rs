@@ -1,4 +1,4 @@
-//! Every error leaves as a problem document.
+//! Every error is answered as a problem document.
 
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
@@ -14,7 +14,7 @@ pub struct ApiError {
     code: String,
     detail: String,
     errors: Vec<FieldError>,
-    /// In seconds.
+    /// The value of the `Retry-After` header, in seconds.
     retry_after: Option<u64>,
 }
 
@@ -73,7 +73,7 @@ impl ApiError {
     }
 }
 
-/// `None` for what only a sidecar is ever told.
+/// Returns `None` for a refusal that only a sidecar is ever told.
 fn status_of(refused: Refused) -> Option<StatusCode> {
     use Refused::*;
     Some(match refused {

@@ -30,9 +30,10 @@ pub use routes::router;
 #[derive(Clone)]
 pub struct Context {
     pub store: Store,
-    /// Without it, every request that needs a key is refused.
+    /// The value of `DAVIT_ADMIN_KEY`. Without it, every request that needs a key is refused.
     pub admin_key: Option<String>,
-    /// Or what is wrong with its settings, which a Worker has no start-up to report at.
+    /// The keyring, or what is wrong with its settings. The error is kept because a Worker has no start-up at which to
+    /// report it.
     pub keyring: Result<Keyring, String>,
     pub stream_budget: Result<StreamBudget, String>,
     pub domain: Result<Option<Domain>, String>,
@@ -42,9 +43,9 @@ pub struct Context {
 /// What the router needs of the runtime that it is mounted in.
 #[derive(Clone)]
 pub struct Platform {
-    /// The task need not outlive its request.
+    /// Spawns a task that need not outlive its request.
     pub spawn: fn(BoxFuture<'static, ()>),
-    /// The task is finished even if the answer has been sent.
+    /// Spawns a task that is run to its end even if the answer has been sent.
     pub finish: Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>,
     pub sleep: fn(Duration) -> BoxFuture<'static, ()>,
 }

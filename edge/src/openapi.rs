@@ -1,4 +1,4 @@
-//! The parts that handlers describe themselves with.
+//! The types that handlers use in their OpenAPI descriptions.
 
 #[cfg(not(target_arch = "wasm32"))]
 pub mod document;
@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use utoipa::openapi::{Content, OneOfBuilder, Ref, RefOr, Response, ResponseBuilder, Schema};
 use utoipa::{IntoResponses, ToSchema};
 
-/// It is far smaller than the code that makes it.
+/// The generated OpenAPI document, which is embedded because it is far smaller than the code that makes it.
 pub const STORED: &str = include_str!("../openapi.json");
 
 fn reference<T: ToSchema>() -> RefOr<Schema> {

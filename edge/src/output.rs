@@ -36,7 +36,7 @@ async fn body(mut call: OpenCall, encoding: Encoding, streamed: bool) -> Result<
     if !streamed {
         return buffered(Collecting { call, encoding, streams: Default::default(), has_begun: false }).await;
     }
-    // Until the sidecar says that it is under way, an error can still be the answer's status.
+    // Until the sidecar says that the call is under way, an error can still be the answer's status.
     call.next().await?;
     let stream = Streaming { call, encoding, held: Default::default() };
     let events = stream::unfold(Some(stream), async |stream| {
@@ -47,7 +47,7 @@ async fn body(mut call: OpenCall, encoding: Encoding, streamed: bool) -> Result<
     Ok(Sse::new(events.flatten().map(Ok::<_, Infallible>)).into_response())
 }
 
-/// The sidecar keeps to the limit for an answer that is not streamed.
+/// Collects the output for an answer that is not streamed. The sidecar keeps that output within its size limit.
 struct Collecting {
     call: OpenCall,
     encoding: Encoding,
@@ -56,7 +56,7 @@ struct Collecting {
 }
 
 impl Collecting {
-    /// `None` whenever a command that has begun is silent for a moment.
+    /// Returns `None` whenever a command that has begun is silent for a moment.
     async fn next(&mut self) -> Result<Option<Ending>, ApiError> {
         loop {
             match self.call.poll().await? {
@@ -99,7 +99,7 @@ async fn buffered(mut collecting: Collecting) -> Result<Response, ApiError> {
 struct Streaming {
     call: OpenCall,
     encoding: Encoding,
-    /// Of stdout and of stderr: the first bytes of a character whose rest has not come.
+    /// The first bytes of a character whose rest has not come yet, for stdout and for stderr.
     held: [Vec<u8>; 2],
 }
 
@@ -108,7 +108,7 @@ fn event(name: &str, data: &impl serde::Serialize) -> Event {
 }
 
 impl Streaming {
-    /// And whether more will follow.
+    /// Returns the next events, and whether more will follow.
     async fn next(&mut self) -> (Vec<Event>, bool) {
         let last = match self.call.poll().await {
             Ok(Some(Frame { tag: Tag::Stdout, data })) => {
@@ -118,7 +118,7 @@ impl Streaming {
                 return (self.piece(1, &data, false).into_iter().collect(), true);
             }
             Ok(Some(end @ Frame { tag: Tag::End, .. })) => end.parse::<Ending>().map_err(ApiError::from),
-            // Writing is also how a server learns that its client has left.
+            // An empty comment keeps the stream alive. Writing is also how a server learns that its client has left.
             Ok(_) => return (vec![Event::default().comment("")], true),
             Err(error) => Err(error),
         };

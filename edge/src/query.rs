@@ -1,4 +1,4 @@
-//! Path and query parameters. As in a body, an unknown one is refused.
+//! Path and query parameters. As in a body, an unknown name is refused.
 
 use crate::error::ApiError;
 use axum::extract::{FromRequestParts, Path};
@@ -42,21 +42,21 @@ impl Query {
         values.first()?.parse().map_err(|why| self.invalid.note(name, why)).ok()
     }
 
-    /// `?wait=`, unless it is zero.
+    /// Takes `?wait=`. A wait of zero counts as none.
     pub fn take_wait(&mut self) -> Option<Duration> {
         let wait = self.take("wait");
         self.invalid.require_between("wait", wait, Span::seconds(0), MAX_WAIT);
         wait.map(|Span(wait)| wait).filter(|wait| !wait.is_zero())
     }
 
-    /// `?resource=`, where it must be an id.
+    /// Takes `?resource=`, for the routes where it must be an id.
     pub fn take_resource_id(&mut self) -> Option<Id> {
         let id = self.take::<String>("resource")?;
         self.invalid.require(Kind::of_id(&id).is_some(), "resource", "takes an id, not a name");
         Some(id.as_str().into())
     }
 
-    /// The parameters that have not been taken, as a query for another to read.
+    /// The parameters that have not been taken, as a query string for the handler to read.
     pub fn into_rest(self) -> Result<String, ApiError> {
         let rest = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.unread).finish();
         self.invalid.or(rest).map_err(ApiError::bad_parameter)
@@ -73,13 +73,13 @@ impl Query {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Paging {
-    /// 50 by default.
+    /// The most items to list in one page; 50 by default.
     #[param(minimum = 1, maximum = 200)]
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
     #[param(value_type = Option<String>)]
     cursor: Option<u64>,
-    /// Only those in this state. Deleted resources are listed only with `state=deleted`.
+    /// Only the items in this state. Deleted resources are listed only with `state=deleted`.
     state: Option<String>,
 }
 
@@ -103,7 +103,7 @@ impl Paging {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Selector {
-    /// `key=value`. Repeat it to require several.
+    /// A label that the items must have, as `key=value`. Repeat it to require several.
     #[param(required = false)]
     label: Vec<String>,
 }
@@ -132,7 +132,7 @@ impl Target {
         self.0.contains('_')
     }
 
-    /// For a request that may create the resource under this name.
+    /// Checks that the target is a valid name or an id of this kind, for a request that may create the resource.
     pub fn check_name(&self, kind: &Kind) -> Result<(), Invalid> {
         if Kind::of_id(&self.0).as_ref() == Some(kind) {
             return Ok(());

@@ -36,7 +36,7 @@ pub struct Idempotency {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 pub struct Precondition {
-    /// The generation that the resource must have, or 0 if it must not exist. Otherwise 412.
+    /// The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412.
     #[param(rename = "If-Match", value_type = Option<String>)]
     generation: Option<u64>,
 }
@@ -124,12 +124,12 @@ pub struct Checked {
 }
 
 impl Write {
-    /// For the routes that take no body. `{}` is let through, since some clients always send one.
+    /// Refuses a body, for the routes that take none. `{}` is let through, since some clients always send one.
     pub fn refuse_body(&self) -> Result<(), ApiError> {
         Fields::parse_optional(&self.body).and_then(|fields| fields.finish().or(())).map_err(ApiError::bad_body)
     }
 
-    /// For a write that makes no job and no generation. Answers with its `Idempotency-Key` too.
+    /// Checks a write that makes no job and no generation. Returns its `Idempotency-Key` too.
     pub fn without_job(mut self) -> Result<(Session, Option<String>), ApiError> {
         for (name, is_given) in
             [("wait", self.wait.wait.is_some()), ("If-Match", self.precondition.generation.is_some())]
@@ -139,7 +139,7 @@ impl Write {
         self.query.finish().map(|()| (self.session, self.idempotency.key))
     }
 
-    /// For a write that makes a job. `content` is what a repeat must match, beside the route.
+    /// Checks a write that makes a job. `content` is what a repeated request must match, beside the route.
     pub fn for_new_job(mut self, content: &str) -> Result<Checked, ApiError> {
         let Attempts { attempts } = Attempts { attempts: self.query.take("attempts") };
         self.query.invalid.require_between("attempts", attempts, 1, MAX_ATTEMPTS);

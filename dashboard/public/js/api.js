@@ -1,4 +1,4 @@
-// The public API, as the key that was given in this tab.
+// Calls the public API with the key that was given in this tab.
 
 const KEY = "davit-key";
 const FRESH_MS = 20_000;
@@ -55,7 +55,7 @@ export async function get(path, query) {
 }
 
 /**
- * For a report that reads much and changes slowly. One with no items is asked for again.
+ * Gets and caches a report that is costly to read and changes slowly. A report with no items is asked for again.
  * @template {{ items: unknown[] }} T
  * @param {string[]} path
  * @param {Query} [query]
@@ -75,7 +75,7 @@ export async function getSeldom(path, query) {
 export const post = (path) => send(path, { method: "POST" });
 
 /**
- * Server-sent events, which `EventSource` cannot ask for with a key.
+ * Reads server-sent events, which `EventSource` cannot ask for with a key.
  * @param {string[]} path
  * @param {Options} options
  * @param {(type: string, data: any) => void} take

@@ -111,7 +111,7 @@ customElements.define("davit-logs", Logs);
 customElements.define("davit-command", Command);
 
 /**
- * It starts afresh when `run` changes. With `follows`, a stream that ends is opened again.
+ * A card of live logs, which starts afresh when `run` changes. With `follows`, a stream that ends is opened again.
  * @type {(heading: string, target: { path: string[], query?: Record<string, string>, run: unknown, follows: boolean }) => HTMLElement}
  */
 export const logs = (heading, target) => card(heading, h("davit-logs", { "data-key": JSON.stringify(target) }));

@@ -1,4 +1,4 @@
-// Lists, whose filters and place are kept in the address.
+// Lists, whose filters and page cursor are kept in the address.
 
 import { get } from "./api.js";
 import { h } from "./dom.js";

@@ -17,7 +17,7 @@ import { card, notify, prose, title } from "./parts.js";
 const PAGES = new Map(Object.entries({ overview, sandboxes, services, flows, jobs, schedules, volumes, usage, nodes }));
 /** However many events come, the page is read no more often than this. */
 const LEAST_PAUSE_MS = 700;
-/** For what changes with no event: ages, phases, use. */
+/** The page is also read this often, for what changes with no event: ages, phases, use. */
 const IDLE_PAUSE_MS = 5000;
 const THEME = "davit-theme";
 
@@ -41,7 +41,7 @@ function signIn(key) {
   setKey(key);
   listening?.abort();
   [listening, caller] = [undefined, undefined];
-  // The new key's first answer may be late or a refusal, so what the old one read goes now.
+  // The new key's first answer may be late or a refusal, so what the old key read is cleared now.
   main.replaceChildren();
   update(header, h("div", {}, frame("")));
   document.title = "Davit";
@@ -147,10 +147,10 @@ async function render() {
   const focused = document.activeElement;
   update(header, h("div", {}, frame(section)));
   main.querySelector(":scope > .warning")?.remove();
-  // What was last read stays, under the warning.
+  // After a failure, the page that was last read stays, under the warning.
   if (!failure || place !== shown) update(main, h("div", {}, h("div", { "data-key": place }, page)));
   if (failure) main.prepend(h("p", { class: "warning bad", role: "alert" }, prose(failure)));
-  // A filter is made anew when its value changes.
+  // A filter is made anew when its value changes, so the focus moves to its replacement.
   const successor =
     !focused?.isConnected && main.querySelector(`[aria-label="${CSS.escape(focused?.ariaLabel ?? "")}"]`);
   if (successor instanceof HTMLElement) successor.focus();
@@ -177,6 +177,6 @@ function arrive() {
 setTheme(localStorage.getItem(THEME));
 addEventListener("hashchange", arrive);
 addEventListener("stale", render);
-// A browser has few connections for one host, so a hidden tab gives its own back.
+// A browser has few connections for one host, so a hidden tab closes its event stream.
 document.addEventListener("visibilitychange", () => (document.hidden ? listening?.abort() : renderSoon()));
 void arrive();

@@ -1,4 +1,4 @@
-// What pages are put together from.
+// The parts that pages are put together from.
 
 import { explain, post } from "./api.js";
 import { h } from "./dom.js";

@@ -1,4 +1,4 @@
-//! The whole document: what the handlers say of themselves, and what is true of them all.
+//! The whole OpenAPI document: each handler's own description, and what all the routes have in common.
 
 use super::{reference, response};
 use crate::auth::Access;

@@ -28,7 +28,7 @@ pub fn routes() -> Vec<Route> {
 
 /// Run a command in a sandbox
 ///
-/// It runs at most once, and is killed with its children at its time-out or when the client leaves. With
+/// The command runs at most once, and is killed with its children at its time-out or when the client leaves. With
 /// `Accept: text/event-stream`, the messages are `stdout` and `stderr` (each a `Piece`), then `end` or `error`.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/exec", tag = "sandboxes", request_body = ExecSpec,
     params(("Idempotency-Key" = Option<String>, Header, description = "For 24 hours, a repeat gets 409 and does not run.")),
@@ -55,13 +55,13 @@ async fn exec(dialler: Dialler, callee: Callee, headers: &HeaderMap, write: Writ
 struct LogParameters {
     /// How many lines from the end, of both streams together, or `all`; 1000 by default.
     tail: Option<String>,
-    /// `stdout` or `stderr`; both by default.
+    /// The stream to read, `stdout` or `stderr`; both by default.
     stream: Option<String>,
     /// Streams until the container stops.
     follow: Option<bool>,
-    /// The last lines of the container that was last removed, in place of the present one's.
+    /// Gives the last lines of the container that was last removed, in place of the present container's logs.
     previous: Option<bool>,
-    /// `utf8` or `base64`.
+    /// How the output is encoded: `utf8` or `base64`.
     #[param(value_type = Option<String>)]
     encoding: Option<Encoding>,
 }
@@ -95,8 +95,8 @@ fn read_log_query(mut query: Query) -> Result<(LogQuery, Encoding), ApiError> {
 
 /// Read or follow a sandbox's logs
 ///
-/// With `follow` or `Accept: text/event-stream`, the messages are as an exec's. Once its container is gone,
-/// the last 100 lines remain.
+/// With `follow` or `Accept: text/event-stream`, the messages are the same as for an exec. Once the sandbox's container
+/// is gone, the last 100 lines remain.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/logs", tag = "sandboxes", params(LogParameters),
     responses((status = OK, description = "What the container has printed, with its secrets masked",
         content((Output = "application/json"), (String = "text/event-stream")))))]
@@ -112,7 +112,7 @@ async fn logs(session: Session, dialler: Dialler, callee: Callee, headers: &Head
 
 /// Measure a sandbox
 ///
-/// It takes a second or two, since CPU use is measured over time.
+/// The request takes a second or two, since CPU use is measured over time.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/stats", tag = "sandboxes",
     responses((status = OK, description = "What it uses now", body = Stats)))]
 async fn get_stats(
@@ -132,11 +132,12 @@ async fn stats(session: Session, dialler: Dialler, callee: Callee, query: Query)
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Which {
-    /// An index; by default the lowest that is serving.
+    /// The replica's index; by default the lowest that is serving.
     replica: Option<u32>,
-    /// By default the main one.
+    /// The task's name; by default the main task.
     task: Option<Name>,
-    /// Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen.
+    /// Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+    /// serves is chosen.
     revision: Option<u64>,
 }
 
@@ -148,7 +149,7 @@ fn in_service(Target(target): Target, query: &mut Query) -> Callee {
 
 /// Run a command in a replica
 ///
-/// As in a sandbox.
+/// This works the same as running a command in a sandbox.
 #[utoipa::path(post, path = "/v1/services/{name}/exec", tag = "services", request_body = ExecSpec,
     params(Which, ("Idempotency-Key" = Option<String>, Header, description = "As for a sandbox.")),
     responses((status = OK, description = "It ran, whatever its exit code",
@@ -159,8 +160,9 @@ async fn exec_in_service(dialler: Dialler, target: Target, headers: HeaderMap, m
 
 /// Read or follow a replica's logs
 ///
-/// As a sandbox's. `previous` gives those of the last replica that its index had: of its main task, or of the init
-/// task that failed. `source` says whose they are, as do the headers `Davit-Replica`, `Davit-Revision` and `Davit-Task`.
+/// This works the same as for a sandbox. `previous` gives the logs of the last replica that the index had: of its main
+/// task, or of the init task that failed. `source` says whose logs they are, as do the headers `Davit-Replica`,
+/// `Davit-Revision` and `Davit-Task`.
 #[utoipa::path(get, path = "/v1/services/{name}/logs", tag = "services", params(Which, LogParameters),
     responses((status = OK, description = "What the container has printed, with its secrets masked",
         content((Output = "application/json"), (String = "text/event-stream")))))]
@@ -185,7 +187,7 @@ async fn get_service_stats(
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 struct WhichStep {
-    /// Required, unless the flow has only one.
+    /// The step's id. It is required, unless the flow has only one step.
     step: Option<StepId>,
 }
 
@@ -196,7 +198,7 @@ fn in_flow(Target(target): Target, query: &mut Query) -> Callee {
 
 /// Run a command in a step
 ///
-/// As in a sandbox.
+/// This works the same as running a command in a sandbox.
 #[utoipa::path(post, path = "/v1/flows/{id}/exec", tag = "flows", request_body = ExecSpec,
     params(WhichStep, ("Idempotency-Key" = Option<String>, Header, description = "As for a sandbox.")),
     responses((status = OK, description = "It ran, whatever its exit code",
@@ -207,8 +209,8 @@ async fn exec_in_flow(dialler: Dialler, target: Target, headers: HeaderMap, mut 
 
 /// Read or follow a step's logs
 ///
-/// As a sandbox's. Once the flow has ended, the last 100 lines remain. `previous` gives those of its last run
-/// that has ended.
+/// This works the same as for a sandbox. Once the flow has ended, the last 100 lines remain. `previous` gives the logs
+/// of the step's last run that has ended.
 #[utoipa::path(get, path = "/v1/flows/{id}/logs", tag = "flows", params(WhichStep, LogParameters),
     responses((status = OK, description = "What the container has printed, with its secrets masked",
         content((Output = "application/json"), (String = "text/event-stream")))))]

@@ -19,9 +19,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 use utoipa::IntoParams;
 
-/// Writing is also the only way to learn that the client has left.
+/// How often a quiet stream is written to. Writing is also the only way to learn that the client has left.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// After this the client reconnects.
+/// How long one stream lasts. After that the client reconnects.
 const STREAM_LIFE: Duration = Duration::from_secs(15 * 60);
 
 pub fn routes() -> Vec<Route> {
@@ -35,10 +35,10 @@ pub fn routes() -> Vec<Route> {
 struct Parameters {
     /// Only the events of this resource and its jobs: an id, a sandbox's name, or `kind/name`.
     resource: Option<String>,
-    /// Such as `sandbox.failed` or `node.*`. Repeat it to allow several.
+    /// Only the events of this type, such as `sandbox.failed` or `node.*`. Repeat it to allow several.
     #[param(required = false)]
     r#type: Vec<String>,
-    /// 50 by default.
+    /// The most events to list in one page; 50 by default.
     #[param(minimum = 1, maximum = 200)]
     limit: Option<u32>,
     /// The `next_cursor` of the page before.
@@ -87,7 +87,7 @@ fn read_request(uri: &Uri, headers: &HeaderMap, streams: bool) -> Result<(EventQ
 
 /// List or follow events
 ///
-/// With `Accept: text/event-stream` it streams from now on, or from `Last-Event-ID` or `after`.
+/// With `Accept: text/event-stream` events are streamed from now on, or from `Last-Event-ID` or `after`.
 #[utoipa::path(get, path = "/v1/events", tag = "events",
     params(Parameters, Selector, ("Last-Event-ID" = Option<String>, Header, description = "Resumes a stream.")),
     responses((status = OK, description = "One page, or a stream with one event a message",

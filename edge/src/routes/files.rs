@@ -1,4 +1,4 @@
-//! Files into and out of a sandbox. The edge holds only a window of one at a time.
+//! Files into and out of a sandbox. The edge holds only one window of a file's bytes at a time.
 
 use super::resource::Answer;
 use super::table::{Route, routes};
@@ -17,7 +17,7 @@ use davit_shared::model::spec::{ContainerPath, Invalid};
 use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
 use futures_util::{StreamExt, stream};
 
-/// Half a window, so that the sidecar can take one batch while the next is sent.
+/// A batch is half of the pipe's window, so that the sidecar can take one batch while the next is sent.
 const BATCH_BYTES: usize = Pipe::WINDOW as usize / 2 - 4096;
 
 pub fn routes() -> Vec<Route> {
@@ -40,7 +40,7 @@ fn finish_with_path(mut query: Query) -> Result<ContainerPath, ApiError> {
 
 /// Download a file
 ///
-/// It works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
+/// A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
     params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
         ("tar" = Option<bool>, Query, description = "Answer with a tar archive, which may be of a folder.")),
@@ -57,7 +57,7 @@ async fn download_file(session: Session, dialler: Dialler, Target(target): Targe
         Ok(frame) => Ok(Some((frame.data, call))),
         Err(error) => Err(error.problem().detail),
     });
-    // A sandbox's file is never a page of the API's.
+    // These headers keep a browser from showing a sandbox's file as one of the API's own pages.
     let headers = [
         (header::CONTENT_TYPE.as_str(), "application/octet-stream".to_owned()),
         (header::CONTENT_DISPOSITION.as_str(), "attachment".into()),
@@ -75,9 +75,9 @@ fn too_large() -> ApiError {
 
 /// Upload a file
 ///
-/// Nothing is written unless all of it arrives. A file that is there keeps its owner and mode, and links are
+/// Nothing is written unless the whole file arrives. An existing file keeps its owner and mode, and links are
 /// followed. A new file, and any folder that is made for it, belongs to the container's user.
-/// It works on a stopped or paused sandbox too. The limit is 100 MiB.
+/// An upload works on a stopped or paused sandbox too. The limit is 100 MiB.
 #[utoipa::path(put, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
     params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
         ("mode" = Option<String>, Query, description = "In octal. By default a file keeps its mode, and a new one has 644."),

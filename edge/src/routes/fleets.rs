@@ -36,7 +36,8 @@ async fn get_fleet(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Create or update a fleet
 ///
-/// Its job ends once the spec has been checked against Hetzner and a first pass made. It does not wait for servers.
+/// The job ends once the spec has been checked against Hetzner and a first pass made. The job does not wait for
+/// servers.
 #[utoipa::path(put, path = "/v1/fleets/{name}", tag = "fleets", params(Wait, DryRun, Idempotency, Precondition),
     request_body = inline(Named<FleetSpec>), responses(Applied<Fleet>))]
 async fn put_fleet(target: Target, write: Write) -> Answer {
@@ -61,7 +62,7 @@ async fn delete_fleet(target: Target, write: Write) -> Answer {
 
 /// Suspend a fleet
 ///
-/// It buys nothing, releases no idle server and mends no drift. Its nodes go on taking work.
+/// A suspended fleet buys nothing, releases no idle server and mends no drift. Its nodes go on taking work.
 #[utoipa::path(post, path = "/v1/fleets/{name}/suspend", tag = "fleets", params(Wait, Idempotency, Precondition),
     responses(Written<Fleet>))]
 async fn suspend_fleet(target: Target, write: Write) -> Answer {

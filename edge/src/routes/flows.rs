@@ -16,7 +16,7 @@ use davit_shared::model::record::Order;
 use davit_shared::model::spec::{FlowSpec, Invalid};
 use davit_shared::store::Verb;
 
-/// A flow, and a step or a stage of it.
+/// The path parameters that name a flow, and a step or a stage of it.
 type Part = Result<Path<(String, String)>, PathRejection>;
 
 pub fn routes() -> Vec<Route> {
@@ -51,7 +51,7 @@ async fn get_flow(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Delete a flow
 ///
-/// One that is running is stopped first.
+/// A flow that is running is stopped first.
 #[utoipa::path(delete, path = "/v1/flows/{id}", tag = "flows", params(Wait, Idempotency), responses(Written<Flow>))]
 async fn delete_flow(target: Target, write: Write) -> Answer {
     resource::act::<Flow>(Verb::Delete, target, write).await
@@ -75,7 +75,7 @@ async fn give(part: Part, write: Write, order: impl FnOnce(Option<String>) -> Or
 
 /// Stop a step of the active stage
 ///
-/// The flow goes on, without what needed the step to succeed. The job is the flow's own.
+/// The flow goes on, without the steps that needed this step to succeed. The job is the flow's own.
 #[utoipa::path(post, path = "/v1/flows/{id}/steps/{name}/stop", tag = "flows", params(Wait, Idempotency),
     responses(Written<Flow>))]
 async fn stop_step(part: Part, write: Write) -> Answer {

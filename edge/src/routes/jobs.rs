@@ -45,7 +45,7 @@ async fn get_job(session: Session, Target(id): Target, uri: Uri) -> Result<Json<
 
 /// Cancel a job
 ///
-/// What it had half done is then undone or finished. A delete cannot be cancelled.
+/// Work that the job had half done is then undone or finished. A delete cannot be cancelled.
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", params(Wait, Idempotency),
     responses(Written<Job>))]
 async fn cancel_job(Target(id): Target, write: Write) -> Answer {

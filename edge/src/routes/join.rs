@@ -22,7 +22,7 @@ pub fn routes() -> Vec<Route> {
 
 /// Let a machine add itself as a node
 ///
-/// The token works once, within a day. `ssh` may be left out, and the machine then says where it is.
+/// The token works once, within a day. `ssh` may be left out, and the machine then reports its own address.
 #[utoipa::path(post, path = "/v1/nodes/{name}/join-token", tag = "nodes", request_body = NodeSpec,
     responses((status = CREATED, description = "The token, for `/v1/join`", body = JoinToken)))]
 async fn create_join_token(Target(name): Target, write: Write) -> Result<(StatusCode, Json<JoinToken>), ApiError> {
@@ -51,7 +51,7 @@ async fn join(
     let report = JoinReport::from_request(&read_body(&headers, body).await?).map_err(ApiError::bad_body)?;
     match &ticket.spec {
         None => drop(store.join_bought(token, &report).await?),
-        // Whoever ran the script has seen it fail, and can run it again.
+        // Whoever ran the join script has seen it fail, and can run it again.
         Some(_) if report.error.is_some() => {}
         Some(spec) => drop(store.join_own(token, &own_node(&ticket.name, spec, report)?).await?),
     }

@@ -68,7 +68,7 @@ async fn get_key(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Revoke a key
 ///
-/// It is refused from now on, and its open streams end. An operator may revoke any project's, by id.
+/// The key is refused from now on, and its open streams end. An operator may revoke any project's key, by id.
 #[utoipa::path(delete, path = "/v1/keys/{id}", tag = "keys", params(Idempotency), responses(Written<Key>))]
 async fn delete_key(target: Target, write: Write) -> Answer {
     resource::act::<Key>(Verb::Delete, target, write).await

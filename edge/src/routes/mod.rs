@@ -1,5 +1,5 @@
 //! The routes. Each file's `routes` declares who may call its handlers, and each handler carries its own OpenAPI
-//! description. `resource` has what they share.
+//! description. The `resource` module has the code that handlers share.
 
 mod containers;
 mod events;

@@ -45,8 +45,8 @@ async fn put_node(target: Target, write: Write) -> Answer {
 
 /// Remove a node
 ///
-/// It is drained, and its job ends when no sandbox is left on it. If a fleet bought its server, that is
-/// then deleted.
+/// The node is drained, and the job ends when no sandbox is left on it. If a fleet bought the node's server, the server
+/// is then deleted.
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes",
     params(Wait, Idempotency, Precondition,
         ("force" = Option<bool>, Query, description = "Give up on its sandboxes, as for a node that is gone for good.")),
@@ -71,7 +71,8 @@ async fn uncordon_node(target: Target, write: Write) -> Answer {
 
 /// Drain a node
 ///
-/// It is closed, and sandboxes with `reschedule` move off it. The job ends when none at all is left.
+/// The node is closed to new work, and sandboxes with `reschedule` move off it. The job ends when no sandbox at all is
+/// left on the node.
 #[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "nodes", params(Wait, Idempotency, Precondition),
     responses(Written<Node>))]
 async fn drain_node(target: Target, write: Write) -> Answer {

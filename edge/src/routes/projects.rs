@@ -48,7 +48,7 @@ async fn put_project(target: Target, write: Write) -> Answer {
 
 /// Delete a project
 ///
-/// It must hold nothing but keys, which are revoked.
+/// The project must hold nothing but keys, which are revoked.
 #[utoipa::path(delete, path = "/v1/projects/{name}", tag = "projects", params(Idempotency, Precondition),
     responses(Written<Project>))]
 async fn delete_project(target: Target, write: Write) -> Answer {

@@ -60,7 +60,7 @@ pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     submit::<D>(write, request).await
 }
 
-/// A post whose body may be left out. `admission` is what its script needs to know.
+/// Handles a post whose body may be left out. `admission` gives the admission fields, which the script needs to know.
 pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(&S) -> serde_json::Value) -> Answer {
     let body = if write.body.trim_ascii().is_empty() { &b"{}"[..] } else { &write.body };
     let (name, spec) = S::from_request(body).map_err(ApiError::bad_body)?;
@@ -69,7 +69,7 @@ pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(
     submit::<D>(write, request).await
 }
 
-/// A post or a put, with the values of its inline secrets sealed.
+/// Builds the request for a post or a put, with the values of its inline secrets sealed.
 pub fn request_for(session: &Session, verb: Verb, target: Option<&str>, spec: &impl Spec) -> Result<Request, ApiError> {
     let mut request = Request::with_spec(verb, target, spec);
     if !spec.inline_secrets().is_empty() {
@@ -106,7 +106,7 @@ pub async fn put_with<S: Spec, D: Detail>(
     Ok(Json(plan.map_err(ApiError::internal)?).into_response())
 }
 
-/// A write with no body, such as stop or delete.
+/// Handles a write with no body, such as stop or delete.
 pub async fn act<D: Detail>(verb: Verb, Target(target): Target, write: Write) -> Answer {
     write.refuse_body()?;
     submit::<D>(write, Request::new(D::KIND, verb, &target)).await
@@ -125,8 +125,8 @@ pub async fn submit<D: Detail>(write: Write, request: Request) -> Answer {
     answer::<D>(&checked, written).await
 }
 
-/// A put that `derive` works out from what is stored, answering also with the generation that it read. If
-/// something else changes that meanwhile, it is worked out again.
+/// Submits a put that `derive` works out from the stored resource; `derive` also returns the generation that it read.
+/// If something else changes the resource meanwhile, the put is worked out again.
 pub async fn amend<D: Detail, Derived: Future<Output = Result<(Request, u64), ApiError>>>(
     checked: &Checked,
     derive: impl Fn() -> Derived,
@@ -157,7 +157,7 @@ pub async fn answer<D: Detail>(checked: &Checked, written: Written) -> Answer {
 
 pub fn show<D: Detail>(session: &Session, status: StatusCode, view: ResourceView) -> Answer {
     let tag = format!("\"{}\"", view.record.generation);
-    // The tag is for If-Match. State changes within a generation, so nothing may cache by it.
+    // The tag is for If-Match. State changes within a generation, so nothing may cache by the tag.
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "no-store".into())];
     Ok((status, headers, Json(session.detail::<D>(view).map_err(ApiError::internal)?)).into_response())
 }

@@ -22,7 +22,8 @@ pub fn routes() -> Vec<Route> {
 
 /// Move a template's sandboxes to one of its revisions
 ///
-/// One that fails goes back to the revision that it had. Cancelling the job leaves the rest as they are.
+/// A sandbox that fails goes back to the revision that it had. Cancelling the job leaves the remaining sandboxes as
+/// they are.
 #[utoipa::path(post, path = "/v1/templates/{name}/rollout", tag = "templates", params(Wait, Idempotency),
     request_body = inline(Option<Named<RolloutSpec>>), responses(Created<Rollout>))]
 async fn create_rollout(Target(template): Target, write: Write) -> Answer {

@@ -28,8 +28,8 @@ pub fn routes() -> Vec<Route> {
 
 /// Create a sandbox
 ///
-/// With no `name`, it is named after its id. A name that is taken gets 409. If its template's pool has a
-/// member that can serve it, the answer is `ready` and `warm` at once.
+/// With no `name`, the sandbox is named after its id. A name that is taken gets 409. If the template's pool has a
+/// member that can serve the request, the answer is `ready` and `warm` at once.
 #[utoipa::path(post, path = "/v1/sandboxes", tag = "sandboxes", params(Wait, Attempts, Idempotency),
     request_body = inline(Named<SandboxSpec>), responses(Created<Sandbox>))]
 async fn create_sandbox(write: Write) -> Answer {
@@ -68,7 +68,7 @@ async fn put_sandbox(target: Target, write: Write) -> Answer {
     request_body = inline(SandboxSpec), responses(Written<Sandbox>))]
 async fn patch_sandbox(Target(target): Target, write: Write) -> Answer {
     let (patch, session) = (write.body.clone(), write.session.clone());
-    // It may hold a secret, so what a repeat is known by is keyed wherever there is a key.
+    // The patch may hold a secret, so a repeated request is recognised by a keyed digest whenever a secret key is set.
     let text = String::from_utf8_lossy(&patch);
     let keyed = session.keyring.as_ref().ok().and_then(|ring| ring.seal(&session.caller.project, "", &text).ok());
     let checked = write.for_new_job(keyed.as_ref().map_or(&text, |sealed| &sealed.digest))?;
@@ -94,8 +94,8 @@ fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
 
 /// Delete a sandbox
 ///
-/// Works from every state, unless it is `protected`. Its name and quota are free at once; removal is retried
-/// until it is done. Its volumes go with it, but for those with `retain`.
+/// A sandbox can be deleted in any state, unless it is `protected`. Its name and quota are free at once; removal is
+/// retried until it is done. Its volumes are deleted too, except those with `retain`.
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Idempotency, Precondition),
     responses(Written<Sandbox>))]
 async fn delete_sandbox(target: Target, write: Write) -> Answer {
@@ -104,7 +104,7 @@ async fn delete_sandbox(target: Target, write: Write) -> Answer {
 
 /// Stop a sandbox
 ///
-/// It gives its reservation back, and keeps its files and its node.
+/// The sandbox gives its reservation back, and keeps its files and its node.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/stop", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn stop_sandbox(target: Target, write: Write) -> Answer {
@@ -120,7 +120,7 @@ async fn start_sandbox(target: Target, write: Write) -> Answer {
 
 /// Restart a sandbox
 ///
-/// It keeps its files, its ports and its reservation.
+/// The sandbox keeps its files, its ports and its reservation.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/restart", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn restart_sandbox(target: Target, write: Write) -> Answer {
@@ -138,7 +138,7 @@ async fn pause_sandbox(target: Target, write: Write) -> Answer {
 
 /// Resume a sandbox
 ///
-/// One that is stopped is started, so this wakes it whatever its `idle` action was.
+/// A sandbox that is stopped is started, so this route wakes a sandbox whatever its `idle` action was.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/resume", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn resume_sandbox(target: Target, write: Write) -> Answer {
@@ -147,7 +147,8 @@ async fn resume_sandbox(target: Target, write: Write) -> Answer {
 
 /// Archive a sandbox
 ///
-/// It is stopped, and leaves its node once its volumes are in the store. Its other files are not kept.
+/// The sandbox is stopped, and leaves its node once its volumes are in the snapshot store. Its other files are not
+/// kept.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/archive", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn archive_sandbox(target: Target, write: Write) -> Answer {
@@ -156,7 +157,8 @@ async fn archive_sandbox(target: Target, write: Write) -> Answer {
 
 /// Bring a lost sandbox back on another node
 ///
-/// It keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as `stranded`.
+/// The sandbox keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as
+/// `stranded`.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/recover", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Sandbox>))]
 async fn recover_sandbox(Target(target): Target, write: Write) -> Answer {
@@ -186,12 +188,12 @@ impl Keepalive {
 
 /// Keep a sandbox alive
 ///
-/// It counts as activity, which puts off the `idle` action. It wakes nothing, and makes no job.
+/// The request counts as activity, which puts off the `idle` action. It wakes nothing, and makes no job.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/keepalive", tag = "sandboxes",
     request_body = Option<Keepalive>, responses((status = OK, description = "The sandbox", body = Sandbox)))]
 async fn keep_sandbox_alive(Target(target): Target, write: Write) -> Answer {
     let Keepalive { ttl } = Keepalive::read(&write.body).map_err(ApiError::bad_body)?;
-    // Repeating it does no harm, so an `Idempotency-Key` has nothing to do.
+    // Repeating a keepalive does no harm, so an `Idempotency-Key` has nothing to do.
     let (session, _) = write.without_job()?;
     resource::show::<Sandbox>(&session, StatusCode::OK, session.store.keepalive(&session.caller, &target, ttl).await?)
 }

@@ -68,7 +68,7 @@ async fn pause_schedule(target: Target, write: Write) -> Answer {
 
 /// Resume a schedule
 ///
-/// What fell due while it was paused is not run.
+/// Runs that fell due while the schedule was paused are skipped.
 #[utoipa::path(post, path = "/v1/schedules/{name}/resume", tag = "schedules", params(Idempotency, Precondition),
     responses(Written<Schedule>))]
 async fn resume_schedule(target: Target, write: Write) -> Answer {
@@ -80,7 +80,8 @@ async fn resume_schedule(target: Target, write: Write) -> Answer {
 
 /// Run a schedule now
 ///
-/// Answers with the sandbox that it created or acted on, or with the flow. It works while paused, and heeds `overlap`.
+/// Answers with the sandbox that the run created or acted on, or with the flow. This route works while the schedule is
+/// paused, and heeds `overlap`.
 #[utoipa::path(post, path = "/v1/schedules/{name}/run", tag = "schedules", params(Wait, Idempotency, Precondition),
     responses(Created<Sandbox>, Written<Sandbox>))]
 async fn run_schedule(target: Target, write: Write) -> Answer {

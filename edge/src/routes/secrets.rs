@@ -55,7 +55,7 @@ async fn put_secret(target: Target, write: Write) -> Answer {
 
 /// Delete a secret
 ///
-/// Every version is erased. Containers that already have it keep it.
+/// Every version is erased. Containers that already have the secret keep it.
 #[utoipa::path(delete, path = "/v1/secrets/{name}", tag = "secrets", params(Idempotency, Precondition),
     responses(Written<Secret>))]
 async fn delete_secret(target: Target, write: Write) -> Answer {

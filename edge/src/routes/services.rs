@@ -58,7 +58,8 @@ async fn put_service(target: Target, write: Write) -> Answer {
 
 /// Delete a service
 ///
-/// Its name, hosts and quota are free at once. Requests in flight may end, and its volumes go with it.
+/// Its name, hosts and quota are free at once. Requests in flight may finish, and the service's volumes are deleted
+/// with it.
 #[utoipa::path(delete, path = "/v1/services/{name}", tag = "services", params(Wait, Idempotency, Precondition),
     responses(Written<Service>))]
 async fn delete_service(target: Target, write: Write) -> Answer {
@@ -79,7 +80,7 @@ fn unreadable(_: Invalid) -> ApiError {
     ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "newer_format", why)
 }
 
-/// A put of the stored spec as `change` leaves it, and the generation that it goes by.
+/// Returns a put of the stored spec as `change` leaves it, and the generation that the put is based on.
 fn amended(
     stored: &ResourceView,
     action: Action,
@@ -116,7 +117,7 @@ impl Scale {
 
 /// Change how many replicas a service has
 ///
-/// Unlike a `PUT`, it never deploys. The highest indexes go first, and their volumes are kept.
+/// Unlike a `PUT`, scaling never deploys. The highest indexes go first, and their volumes are kept.
 #[utoipa::path(post, path = "/v1/services/{name}/scale", tag = "services",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Scale, responses(Written<Service>))]
 async fn scale_service(Target(target): Target, write: Write) -> Answer {
@@ -132,7 +133,8 @@ async fn scale_service(Target(target): Target, write: Write) -> Answer {
 
 #[derive(ToSchema)]
 struct Rollback {
-    /// By default the one that was live before the present one; or the live one, if the newest is not.
+    /// The revision to deploy again. By default it is the revision that was live before the present one; or the live
+    /// revision, if the newest is not live.
     revision: Option<u64>,
 }
 
@@ -160,8 +162,8 @@ impl Rollback {
 
 /// Deploy an earlier revision again
 ///
-/// It becomes a new revision, with the image digests and secret versions that it had. `replicas`, `hosts` and
-/// the rest of the spec stay as they are.
+/// The earlier revision is copied to a new one, with the image digests and secret versions that it had. `replicas`,
+/// `hosts` and the rest of the spec stay as they are.
 #[utoipa::path(post, path = "/v1/services/{name}/rollback", tag = "services",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Rollback>, responses(Written<Service>))]
 async fn roll_service_back(Target(target): Target, write: Write) -> Answer {
@@ -181,7 +183,7 @@ async fn roll_service_back(Target(target): Target, write: Write) -> Answer {
 
 /// Replace every replica
 ///
-/// It is a deploy of the same spec, with the newest secrets and whatever its image tags now point to.
+/// A restart is a deploy of the same spec, with the newest secrets and whatever its image tags now point to.
 #[utoipa::path(post, path = "/v1/services/{name}/restart", tag = "services",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Service>))]
 async fn restart_service(target: Target, write: Write) -> Answer {
@@ -190,7 +192,7 @@ async fn restart_service(target: Target, write: Write) -> Answer {
 
 /// Stop a service
 ///
-/// Its replicas are drained and removed, and their volumes kept. No request wakes it.
+/// Its replicas are drained and removed, and their volumes kept. No request wakes a stopped service.
 #[utoipa::path(post, path = "/v1/services/{name}/stop", tag = "services",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Service>))]
 async fn stop_service(target: Target, write: Write) -> Answer {

@@ -25,7 +25,7 @@ pub fn routes() -> Vec<Route> {
 
 /// Take a snapshot of a volume
 ///
-/// Unless it is `live`, the containers that mount the volume are frozen while it is read.
+/// Unless the snapshot is `live`, the containers that mount the volume are frozen while the volume is read.
 #[utoipa::path(post, path = "/v1/volumes/{id}/snapshots", tag = "snapshots", params(Wait, Attempts, Idempotency),
     request_body = inline(Option<Named<SnapshotSpec>>), responses(Created<VolumeSnapshot>))]
 async fn create_snapshot(target: Target, write: Write) -> Answer {
@@ -66,7 +66,7 @@ async fn get_snapshot(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Delete a snapshot from the store
 ///
-/// Not one that a volume is archived in, or has yet to be restored from.
+/// A snapshot cannot be deleted while a volume is archived in it, or has yet to be restored from it.
 #[utoipa::path(delete, path = "/v1/snapshots/{id}", tag = "snapshots", params(Wait, Idempotency),
     responses(Written<VolumeSnapshot>))]
 async fn delete_snapshot(target: Target, write: Write) -> Answer {

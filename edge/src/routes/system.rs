@@ -61,14 +61,14 @@ struct Health {
 #[utoipa::path(get, path = "/healthz", tag = "system",
     responses((status = OK, description = "It can", body = Health)))]
 async fn get_health(Extension(context): Extension<Context>) -> Result<Json<Health>, ApiError> {
-    // Anyone may ask, so the cause is kept for those with a key.
+    // Anyone may call this route, so the cause of a failure is shown only to callers with a key.
     let unavailable = "Redis is unavailable; /v1/status says why";
     let ping = context.store.ping().await;
     ping.map_err(|_| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "redis_unavailable", unavailable))?;
     Ok(Json(Health { status: "ok" }))
 }
 
-/// This document
+/// This OpenAPI document
 #[utoipa::path(get, path = "/openapi.json", tag = "system",
     responses((status = OK, description = "OpenAPI 3.1", body = Object)))]
 async fn get_openapi() -> impl IntoResponse {

@@ -1,6 +1,7 @@
 //! Binds a handler to the path and method in its OpenAPI description, and to the access that it needs.
 //!
-//! Written for the Worker's size: the router sees one type of handler, and the code that describes them is left out.
+//! This module is written to keep the Worker small: the router sees one type of handler, and the code that describes
+//! the handlers is left out.
 
 use crate::auth::{Access, admit};
 use crate::error::ApiError;

@@ -46,7 +46,7 @@ async fn put_template(target: Target, write: Write) -> Answer {
 
 /// Delete a template
 ///
-/// Its pool goes. The sandboxes that were made from it stay as they are.
+/// The template's pool is removed. The sandboxes that were made from the template stay as they are.
 #[utoipa::path(delete, path = "/v1/templates/{name}", tag = "templates", params(Idempotency, Precondition),
     responses(Written<Template>))]
 async fn delete_template(target: Target, write: Write) -> Answer {

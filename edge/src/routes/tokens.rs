@@ -36,7 +36,7 @@ pub fn routes() -> Vec<Route> {
 
 #[derive(utoipa::ToSchema)]
 struct NewToken {
-    /// 1h by default, and up to 30d.
+    /// How long the token is valid: 1h by default, and up to 30d.
     ttl: Option<Span>,
 }
 
@@ -52,7 +52,7 @@ impl NewToken {
 
 /// Mint a token for a sandbox's URLs
 ///
-/// Only this answer has the token itself. Each request mints another, whatever its `Idempotency-Key`.
+/// Only this answer has the token itself. Each request mints a new token, whatever its `Idempotency-Key`.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/tokens", tag = "sandboxes", request_body = Option<NewToken>,
     responses((status = CREATED, description = "It can be used at once", body = Token)))]
 async fn mint_token(target: Target, write: Write) -> Answer {

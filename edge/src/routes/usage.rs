@@ -21,16 +21,16 @@ pub fn routes() -> Vec<Route> {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Parameters {
-    /// A date or a time; by default the start of the month that `to` is in, in UTC.
+    /// The start of the period, as a date or a time; by default the start of the month that `to` is in, in UTC.
     #[param(value_type = Option<String>)]
     from: Option<Timestamp>,
-    /// Likewise, and not included; now by default.
+    /// The end of the period, as a date or a time, which is not included; now by default.
     #[param(value_type = Option<String>)]
     to: Option<Timestamp>,
-    /// `hour` or `day`; `day` by default.
+    /// The time that each item covers, `hour` or `day`; `day` by default.
     #[param(value_type = Option<String>)]
     bucket: Option<Bucket>,
-    /// `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several.
+    /// What to group by: `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several.
     #[param(required = false)]
     group_by: Vec<String>,
     /// The `next_cursor` of the page before.
@@ -40,7 +40,7 @@ struct Parameters {
 
 /// Read usage
 ///
-/// It includes what is still running and what has been deleted, for 90 days.
+/// The report includes what is still running and what has been deleted, for 90 days.
 #[utoipa::path(get, path = "/v1/usage", tag = "usage", params(Parameters),
     responses((status = OK, description = "One page, of whole days", body = UsageReport)))]
 async fn get_usage(session: Session, uri: Uri) -> Result<Json<UsageReport>, ApiError> {

@@ -44,7 +44,7 @@ async fn get_volume(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Delete a volume, with its files
 ///
-/// Only one that no container mounts. Its backups go with it, and its other snapshots stay.
+/// Only a volume that no container mounts can be deleted. Its backups go with it, and its other snapshots stay.
 #[utoipa::path(delete, path = "/v1/volumes/{id}", tag = "volumes", params(Wait, Idempotency, Precondition),
     responses(Written<Volume>))]
 async fn delete_volume(target: Target, write: Write) -> Answer {

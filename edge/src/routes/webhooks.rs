@@ -69,7 +69,7 @@ async fn get_delivery(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Send a delivery again
 ///
-/// It keeps its id, goes to its webhook's present URL, and has a fresh day of retries.
+/// The delivery keeps its id, goes to its webhook's present URL, and has a fresh day of retries.
 #[utoipa::path(post, path = "/v1/deliveries/{id}/replay", tag = "webhooks",
     responses((status = ACCEPTED, description = "Queued", body = Delivery)))]
 async fn replay_delivery(Target(id): Target, write: Write) -> Result<(StatusCode, Json<Delivery>), ApiError> {

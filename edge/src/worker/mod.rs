@@ -26,12 +26,13 @@ fn platform(request: Arc<worker::Context>) -> Platform {
     }
 }
 
-/// A variable or a secret: the Worker sees no difference.
+/// Reads a setting from a variable or a secret: the Worker sees no difference.
 fn setting(env: &Env, name: &str) -> Option<String> {
     env.var(name).ok().map(|value| value.to_string().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-/// A Worker has no start to stop, so a malformed setting fails each call that needs Redis, by name.
+/// A Worker has no start-up to abort, so a malformed setting fails each call that needs Redis, with an error that names
+/// the setting.
 fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
     let prefix = setting(env, "DAVIT_PREFIX").map_or_else(|| Ok(Prefix::default()), |prefix| prefix.parse());
     let replicas = setting(env, "DAVIT_WAIT_REPLICAS").map_or(Ok(0), |count| count.parse());
@@ -74,12 +75,12 @@ async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> 
         platform: platform(context.clone()),
     });
     let response = ROUTER.clone().call(request).await?;
-    // A stream goes on after this, and opens the socket again.
+    // A streamed answer goes on after this close, and opens the socket again.
     context.wait_until(async move { transport.close().await });
     hand_over(response).await
 }
 
-/// A body that is all there goes as bytes, which spares a JavaScript stream and chunked encoding.
+/// A body that is already complete is handed over as bytes, which spares a JavaScript stream and chunked encoding.
 async fn hand_over(response: Response) -> worker::Result<worker::Response> {
     if response.body().size_hint().exact().is_none_or(|length| length == 0) {
         return response.try_into();

@@ -1,4 +1,4 @@
-//! `REDIS_URL`. The redis crate's own parser refuses `rediss://` unless it does the TLS itself.
+//! Parses `REDIS_URL`. The redis crate's own parser refuses `rediss://` unless it does the TLS itself.
 
 use percent_encoding::percent_decode_str;
 use redis::Cmd;
@@ -9,12 +9,12 @@ pub struct RedisUrl {
     pub host: String,
     pub port: u16,
     pub tls: bool,
-    /// `AUTH` and `SELECT`, where the URL calls for them.
+    /// The `AUTH` and `SELECT` commands, where the URL calls for them.
     pub greeting: Vec<Cmd>,
 }
 
 impl FromStr for RedisUrl {
-    /// Never quotes the URL, which has the password.
+    /// The error never quotes the URL, which has the password.
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

@@ -16,13 +16,13 @@ use worker::{Delay, SecureTransport, Socket};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 
-/// Commands sent behind a refused `AUTH` or `SELECT` still run, as the default user or in database 0.
-/// So an isolate sends them in the same round trip only once it has seen this URL's greeting accepted.
+/// The URL whose `AUTH` and `SELECT` Redis last accepted. Commands sent behind a refused `AUTH` or `SELECT` still run,
+/// as the default user or in database 0. So an isolate sends other commands in the same round trip only for this URL.
 static ACCEPTED_URL: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
 
 pub struct SocketTransport {
     topology: Result<Arc<Topology>, String>,
-    /// With its URL.
+    /// The open socket, with the URL that it is connected to.
     socket: Mutex<Option<(String, Socket)>>,
 }
 
@@ -38,7 +38,7 @@ impl SocketTransport {
     async fn converse(&self, url: &str, commands: &[Cmd]) -> Result<Vec<Value>, String> {
         let mut slot = self.socket.lock().await;
         close(slot.take_if(|(open_to, _)| open_to != url)).await;
-        // Out of its slot while in use: a socket that failed or timed out must not be used again.
+        // The socket is out of its slot while in use: a socket that failed or timed out must not be used again.
         let (mut socket, mut greeting) = match slot.take() {
             Some((_, socket)) => (socket, Vec::new()),
             None => {
@@ -58,7 +58,7 @@ impl SocketTransport {
 
 async fn close(socket: Option<(String, Socket)>) {
     if let Some((_, mut socket)) = socket {
-        // It ends with the request anyway.
+        // An error is ignored, since the socket ends with the request anyway.
         let _ = socket.close().await;
     }
 }
@@ -109,7 +109,7 @@ async fn read_replies(socket: &mut Socket, count: usize) -> Result<Vec<Value>, S
         if socket.read_buf(&mut received).await.map_err(|error| error.to_string())? == 0 {
             return Err("it closed the connection".into());
         }
-        // Every reply ends a line, and JSON has no line ends, so a large one is parsed about once.
+        // Every reply ends a line, and JSON has no line ends, so a large reply is parsed about once.
         if !received.ends_with(b"\r\n") {
             continue;
         }

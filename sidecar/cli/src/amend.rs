@@ -1,4 +1,4 @@
-//! For verbs whose flags name some of a spec's fields. The fields that they do not name stay as they are.
+//! Partial updates, for verbs whose flags name some of a spec's fields. The fields that no flag names stay as they are.
 
 use crate::client::Client;
 use crate::refusal::Refusal;
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 const TRIES: u32 = 5;
 
-/// A resource's spec and generation. One that does not exist has an empty spec, and generation 0.
+/// A resource's spec and generation. A resource that does not exist has an empty spec, and generation 0.
 pub async fn stored(client: &Client, kind: &Kind, name: &str) -> Result<(Value, u64)> {
     match client.send::<Resource>(client.get(&[&kind.plural(), name])).await {
         Err(error) if Refusal::has_code(&error, "not_found") => Ok((json!({}), 0)),

@@ -135,7 +135,7 @@ fn describe(document: &Document, plan: Option<&Plan>, will: &str) -> Vec<String>
 async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
     let (mut plans, mut unstored) = (Vec::new(), Vec::new());
     for document in documents {
-        // The API would refuse it, since nothing has been stored.
+        // The API would refuse a document that needs an earlier new one, since a dry run stores nothing.
         let is_early = document.needs.iter().any(|needed| unstored.contains(needed));
         let is_new = document.name.is_none() || document.kind == Kind::Flow;
         let plan = if is_new || is_early { None } else { Some(rehearse(client, document).await?) };

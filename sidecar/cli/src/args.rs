@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 #[derive(Subcommand)]
 pub enum Verb {
-    /// Create or update what manifests describe, and wait for it
+    /// Create or update what manifests describe, and wait for the jobs
     Apply {
         #[command(flatten)]
         files: Files,
@@ -32,7 +32,7 @@ pub enum Verb {
     Cp {
         /// A local path, SANDBOX:PATH, or `-` for standard input
         source: String,
-        /// The same, with `-` for standard output. One that ends in `/` is a folder to copy into
+        /// A local path, SANDBOX:PATH, or `-` for standard output. A path that ends in `/` is a folder to copy into
         destination: String,
     },
     /// Show a sandbox's or a replica's CPU, memory and uptime
@@ -40,7 +40,7 @@ pub enum Verb {
     /// Put off a sandbox's idle action
     Keepalive {
         sandbox: String,
-        /// Have it expire this long from now; 0s for never
+        /// Have the sandbox expire this long from now; 0s for never
         #[arg(long)]
         ttl: Option<Span>,
     },
@@ -71,7 +71,7 @@ pub enum Verb {
     /// Wake sandboxes that are paused, stopped or archived
     #[command(alias = "unpause")]
     Resume(Named),
-    /// Stop sandboxes, and keep only their volumes, in the store
+    /// Stop sandboxes, and keep only their volumes, in the snapshot store
     Archive(Named),
     /// Bring a lost sandbox back on another node
     Recover(crate::volume::RecoverOptions),
@@ -99,7 +99,7 @@ pub enum Verb {
     /// Deploy an earlier revision of a service again
     Rollback {
         service: String,
-        /// [default: the one that was live before this one]
+        /// The revision to deploy [default: the one that was live before the present one]
         revision: Option<u64>,
         #[command(flatten)]
         patience: Patience,
@@ -127,7 +127,7 @@ pub enum Verb {
     /// Show fleets with their nodes, use and cost; suspend, resume and delete them
     #[command(args_conflicts_with_subcommands = true)]
     Fleet {
-        /// Show only these
+        /// Show only these fleets
         names: Vec<String>,
         #[command(subcommand)]
         verb: Option<FleetVerb>,
@@ -154,9 +154,9 @@ pub enum Verb {
 
 #[derive(Subcommand)]
 pub enum ListOrDelete {
-    /// List them
+    /// List the resources of this kind
     Ls(Filter),
-    /// Delete some
+    /// Delete the named resources
     Rm(Named),
 }
 
@@ -198,15 +198,15 @@ pub enum ScheduleVerb {
 
 #[derive(Args)]
 pub struct EventOptions {
-    /// Only this resource's: an id, a sandbox's name, or KIND/NAME
+    /// Only this resource's events: an id, a sandbox's name, or KIND/NAME
     pub resource: Option<String>,
     /// Keep printing events as they happen
     #[arg(short, long)]
     pub follow: bool,
-    /// Such as `sandbox.failed` or `node.*`; may be repeated
+    /// Only events of this type, such as `sandbox.failed` or `node.*`; may be repeated
     #[arg(long)]
     pub r#type: Vec<String>,
-    /// Only those of resources with this label; may be repeated
+    /// Only events of resources with this label; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
     /// How many past events to show
@@ -240,14 +240,14 @@ pub struct Patience {
     /// Return once the request is stored, without waiting for its job
     #[arg(short, long)]
     pub detach: bool,
-    /// Stop waiting for the job after this long. It goes on
+    /// Stop waiting for the job after this long. The job goes on
     #[arg(long, default_value = "5m")]
     pub timeout: Span,
 }
 
 #[derive(Args)]
 pub struct Named {
-    /// Ids or names
+    /// The resources' ids or names
     #[arg(required = true)]
     pub names: Vec<String>,
     #[command(flatten)]
@@ -256,23 +256,23 @@ pub struct Named {
 
 #[derive(Args, Default)]
 pub struct Filter {
-    /// Only those in this state
+    /// List only what is in this state
     #[arg(long)]
     pub state: Option<String>,
-    /// Only those with this label; may be repeated
+    /// List only what has this label; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
 }
 
 #[derive(Args, Default)]
 pub struct RecentFilter {
-    /// Only those in this state
+    /// List only what is in this state
     #[arg(long)]
     pub state: Option<String>,
-    /// Only those of this resource: an id, a sandbox's name, or KIND/NAME
+    /// List only what belongs to this resource: an id, a sandbox's name, or KIND/NAME
     #[arg(long)]
     pub resource: Option<String>,
-    /// How many, up to 200 [default: 50]
+    /// How many to list, up to 200 [default: 50]
     #[arg(long)]
     pub limit: Option<u32>,
 }

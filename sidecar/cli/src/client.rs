@@ -10,7 +10,7 @@ use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use std::time::Duration;
 
-/// Cloudflare's browser integrity check turns away a request that has none.
+/// Cloudflare's browser integrity check turns away a request that has no User-Agent.
 const USER_AGENT: &str = concat!("davit/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
@@ -19,7 +19,7 @@ const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(10);
 
 pub struct Client {
     http: reqwest::Client,
-    /// With no deadline for the answer.
+    /// An HTTP client with no deadline for the answer.
     patient: reqwest::Client,
     pub url: Url,
     key: String,
@@ -64,7 +64,7 @@ impl Client {
         self.request_by(&self.http, method, path)
     }
 
-    /// For a command or a file, which takes as long as it takes.
+    /// A request with no deadline for its answer, since a command or a file may take any length of time.
     pub fn slow_request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         self.request_by(&self.patient, method, path)
     }

@@ -14,10 +14,10 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::json;
 use std::io::{self, Read, Write};
 
-/// In base64 it must fit a request's body.
+/// The limit for standard input, which must fit a request's body once it is in base64.
 const MAX_INPUT_BYTES: u64 = 700 * 1024;
 
-/// The command has ended with this code, which is to be the CLI's.
+/// The command has ended with this code, which is to be the CLI's exit code.
 #[derive(Debug, thiserror::Error)]
 #[error("the command exited with code {0}")]
 pub struct Exited(pub i64);
@@ -49,7 +49,7 @@ async fn print_stream(response: Response) -> Result<Ending> {
     read_messages(response, print).await
 }
 
-/// `take` is given each piece, after whether it is of standard error.
+/// Reads an output stream. For each piece, `take` is given whether it is from standard error, and its bytes.
 pub async fn read_stream(
     client: &Client,
     request: RequestBuilder,

@@ -6,13 +6,13 @@ use davit_shared::model::spec::Span;
 
 #[derive(Args)]
 pub struct RunOptions {
-    /// Make it from this template, in place of IMAGE. COMMAND is then run as by `exec`
+    /// Make the sandbox from this template, in place of IMAGE. COMMAND is then run as by `exec`
     #[arg(short, long)]
     pub template: Option<String>,
-    /// Without one, it is named after its id
+    /// The sandbox's name. Without one, the sandbox is named after its id
     #[arg(long)]
     pub name: Option<String>,
-    /// May be repeated
+    /// An environment variable to set; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
     /// A variable, and the stored secret to set it to; may be repeated
@@ -21,22 +21,22 @@ pub struct RunOptions {
     /// A port to publish; may be repeated
     #[arg(short, long)]
     pub port: Vec<String>,
-    /// May be repeated
+    /// A volume, and the path to mount it at; may be repeated
     #[arg(short, long, value_name = "NAME:PATH")]
     pub volume: Vec<String>,
-    /// May be repeated
+    /// A label for the sandbox; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
-    /// Begin a volume, from -v or the template, as this snapshot; may be repeated
+    /// Restore a volume, named by -v or the template, from this snapshot; may be repeated
     #[arg(long, value_name = "SNAPSHOT")]
     pub from_snapshot: Vec<String>,
     /// Take over a volume that nothing mounts; may be repeated
     #[arg(long, value_name = "VOLUME_ID")]
     pub attach: Vec<String>,
-    /// Such as 500m
+    /// The sandbox's CPU, such as 500m
     #[arg(long)]
     pub cpu: Option<String>,
-    /// Such as 512Mi
+    /// The sandbox's memory, such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,
     /// Let setuid programs such as sudo work
@@ -45,22 +45,22 @@ pub struct RunOptions {
     /// Make the entrypoint PID 1, as s6 needs
     #[arg(long)]
     pub no_init: bool,
-    /// Run it on a node of this fleet
+    /// Run the sandbox on a node of this fleet
     #[arg(long)]
     pub fleet: Option<String>,
-    /// Run it on a node with this label; may be repeated
+    /// Run the sandbox on a node with this label; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     pub node_label: Vec<String>,
-    /// Delete it after this long
+    /// Delete the sandbox after this long
     #[arg(long)]
     pub ttl: Option<String>,
-    /// Serve its ports on the gateway with no token
+    /// Serve the sandbox's ports on the gateway with no token
     #[arg(long)]
     pub public: bool,
     /// Start a new container even if the template's pool has one ready
     #[arg(long)]
     pub cold: bool,
-    /// Delete it when its command has ended
+    /// Delete the sandbox when its command has ended
     #[arg(long, conflicts_with = "detach")]
     pub rm: bool,
     #[command(flatten)]
@@ -69,13 +69,13 @@ pub struct RunOptions {
     pub words: Vec<String>,
 }
 
-/// Whose container.
+/// The arguments that choose a container.
 #[derive(Args, Default)]
 pub struct Subject {
     /// A sandbox's id or name, or service/NAME
     #[arg(value_name = "SANDBOX")]
     pub target: String,
-    /// In a service, this index [default: the lowest that is serving]
+    /// In a service, the replica with this index [default: the lowest that is serving]
     #[arg(long)]
     pub replica: Option<u32>,
     /// In a service, only a replica of this revision [default: the one that is serving]
@@ -100,16 +100,16 @@ pub struct ExecOptions {
     /// Read standard input to its end, and give it to the command; up to 700 KiB
     #[arg(short, long)]
     pub interactive: bool,
-    /// Only so that it can be refused clearly.
+    /// This flag exists only so that it can be refused clearly.
     #[arg(short, long, hide = true)]
     pub tty: bool,
-    /// May be repeated
+    /// An environment variable to set; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
-    /// An absolute path
+    /// The command's working directory, as an absolute path
     #[arg(short, long)]
     pub workdir: Option<String>,
-    /// USER or USER:GROUP
+    /// The user to run the command as: USER or USER:GROUP
     #[arg(short, long)]
     pub user: Option<String>,
     /// Kill the command and its children after this long, and exit with 124 [default: 2m]
@@ -117,7 +117,7 @@ pub struct ExecOptions {
     pub timeout: Option<Span>,
     #[command(flatten)]
     pub subject: Subject,
-    /// It is run as it is. For a shell, use `sh -c '…'`
+    /// The command, which is run as it is. For a shell, use `sh -c '…'`
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<String>,
 }

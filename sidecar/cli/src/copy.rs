@@ -12,7 +12,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-/// `SANDBOX:PATH`. A local path with a colon in it has a slash before that.
+/// Splits `SANDBOX:PATH`. A path with a slash before its first colon is local.
 fn remote(place: &str) -> Option<(&str, &str)> {
     place.split_once(':').filter(|(sandbox, _)| !sandbox.contains('/'))
 }

@@ -26,7 +26,7 @@ fn print(client: &Client, event: &Event) -> Result<()> {
     output::line(format!("{:.0}  {:<18}  {resource}  {}", event.time.0, facts.r#type, detail.join(": ")).trim_end())
 }
 
-/// Oldest first, one a line.
+/// Prints events oldest first, one a line.
 pub async fn show(client: &Client, options: &EventOptions) -> Result<()> {
     let types = options.r#type.iter().map(|pattern| ("type", pattern));
     let narrowed: Vec<_> = types.chain(options.label.iter().map(|label| ("label", label))).collect();

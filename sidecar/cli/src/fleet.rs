@@ -15,7 +15,7 @@ use serde_json::Value;
 pub enum FleetVerb {
     /// List fleets, one a line
     Ls(Filter),
-    /// Show fleets with their nodes and servers; all of them if none is named
+    /// Show fleets with their nodes and servers; all fleets if none is named
     Show { names: Vec<String> },
     /// Stop fleets from buying, releasing and mending servers
     Suspend(Named),
@@ -43,7 +43,7 @@ pub async fn run(client: &Client, verb: FleetVerb) -> Result<()> {
     }
 }
 
-/// Slots, CPU and memory, each as used of all.
+/// Formats slots, CPU and memory, each as `used/all`.
 pub fn usage(used: Quantities, all: Quantities) -> [String; 3] {
     [
         format!("{}/{}", used.slots, all.slots),
@@ -98,7 +98,7 @@ async fn show(client: &Client, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Each server, with its node if it has one, and then each node that has no server.
+/// A row for each server, with its node if it has one, and then for each node that has no server.
 fn machines(fleet: &Fleet, nodes: &[Node]) -> Vec<[String; 11]> {
     let mut nodes: Vec<_> =
         nodes.iter().filter(|node| node.detail.fleet.as_ref() == Some(&fleet.resource.name)).collect();

@@ -22,9 +22,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub const HEADER: [&str; 7] = ["NAME", "STATE", "STAGE", "ENDED", "NODE", "AGE", "NOTE"];
 const POLL: Duration = Duration::from_millis(200);
-/// A longer line is broken, so that it need not be held.
+/// An output line longer than this is broken, so that it need not be held whole in memory.
 const LINE_BYTES: usize = 64 * 1024;
-/// A stream that breaks, as when its sidecar dies, is opened again this often, a second apart.
+/// A stream that breaks, as when its sidecar dies, is opened again this many times, a second apart.
 const REOPENINGS: u32 = 30;
 const STOPPED: i64 = 130;
 
@@ -36,7 +36,7 @@ pub enum FlowVerb {
         /// A YAML or JSON file, or `-` for standard input
         #[arg(short, long)]
         file: PathBuf,
-        /// Print its id, and do not wait
+        /// Print the flow's id, and do not wait
         #[arg(short, long)]
         detach: bool,
     },
@@ -100,7 +100,7 @@ async fn submit(client: &Client, file: PathBuf, detach: bool) -> Result<()> {
     let [document @ crate::manifest::Document { kind: Kind::Flow, .. }] = &documents[..] else {
         bail!("the file must hold one flow and nothing else; `davit apply` takes any other");
     };
-    // From before it exists, so that no Ctrl-C leaves it running.
+    // Signals are caught from before the flow exists, so that no Ctrl-C leaves the flow running.
     let mut signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
     let flow: Flow = client.send(apply::request(client, document)).await?;
     let (id, title) = (flow.resource.id.as_str(), format!("flow/{}", flow.resource.name));
@@ -129,7 +129,7 @@ async fn submit(client: &Client, file: PathBuf, detach: bool) -> Result<()> {
     })
 }
 
-/// Prints the output of each run of each step, until the flow and all of that have ended.
+/// Prints the output of each run of each step, until the flow and all that output have ended.
 async fn attend(client: &Client, id: &str, title: &str) -> Result<Flow> {
     let (mut followed, mut said, mut streams) = (HashSet::new(), HashSet::new(), FuturesUnordered::new());
     loop {
@@ -160,7 +160,7 @@ async fn attend(client: &Client, id: &str, title: &str) -> Result<Flow> {
     }
 }
 
-/// With `--json` all goes to standard error, which leaves standard output to the flow's record.
+/// With `--json` all of a step's output goes to standard error, which leaves standard output to the flow's record.
 async fn print_step(client: &Client, flow: &str, step: String, attempt: u32) {
     let query = [("step", step.as_str()), ("tail", "all"), ("follow", "true"), ("encoding", "base64")];
     let print = |is_stderr: bool, line: &mut Vec<u8>| {

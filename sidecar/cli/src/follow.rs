@@ -60,7 +60,7 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
     Ok(())
 }
 
-/// For a verb whose output is a container's: says only what the job is waiting for.
+/// Waits for a job and says only what it is waiting for. This suits a verb that prints a container's output.
 pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<()> {
     let (job, _) = follow(client, job, Instant::now() + patience.timeout.0, true).await?;
     let Explanation { cause, logs, .. } = explain(&job);
@@ -68,7 +68,7 @@ pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<(
     Ok(())
 }
 
-/// The job as it ended or as time ran out, and its resource.
+/// Returns the job as it ended or as time ran out, and its resource.
 async fn follow(client: &Client, mut job: Job, deadline: Instant, quiet: bool) -> Result<(Job, Value)> {
     let title = format!("{}/{}", job.resource.kind, job.resource.name);
     let resource_path = [job.resource.kind.plural(), job.resource.id.to_string()];
@@ -113,7 +113,7 @@ async fn follow(client: &Client, mut job: Job, deadline: Instant, quiet: bool) -
 
 fn summary(resource: &Value) -> Result<String> {
     let Resource { kind, id, name, state, .. } = Resource::deserialize(resource)?;
-    // A list shows these by id.
+    // A list shows snapshots and rollouts by id.
     let name =
         if matches!(kind, Kind::Snapshot | Kind::Rollout) && name == id.to_name() { id.to_string() } else { name };
     let mut summary = format!("{kind}/{name} is {state}");

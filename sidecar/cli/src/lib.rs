@@ -45,7 +45,7 @@ use reqwest::Url;
 use std::collections::BTreeMap;
 use tenant_args::{KeyVerb, ProjectVerb};
 
-/// The values of a repeated flag, each split in two. One may hold a secret, so none is quoted.
+/// The values of a repeated flag, each split in two. A value may hold a secret, so no error quotes one.
 fn pairs<'a>(flag: &str, given: &'a [String], separator: char) -> Result<BTreeMap<&'a str, &'a str>> {
     let split =
         |pair: &'a String| pair.split_once(separator).with_context(|| format!("{flag}: needs a `{separator}` in it"));

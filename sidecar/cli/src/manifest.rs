@@ -17,17 +17,17 @@ pub const KINDS: &[&str] =
 
 pub struct Document {
     pub kind: Kind,
-    /// Only a sandbox or a flow may go without.
+    /// Only a sandbox or a flow may go without a name.
     pub name: Option<Name>,
-    /// Canonical JSON, to show. It has no secret's value.
+    /// The spec as canonical JSON, to show. It has no secret's value.
     pub spec: String,
-    /// As it was written, to send.
+    /// The document as it was written, to send.
     pub body: Vec<u8>,
-    /// What must be there before it is accepted.
+    /// The resources that must exist before the API accepts the document.
     pub needs: Vec<(Kind, String)>,
-    /// What will not work as it is written, or changes nothing.
+    /// The fields that will not work as they are written, or that change nothing.
     pub warnings: Vec<FieldError>,
-    /// It asks for what has no meaning here, as its warnings say.
+    /// Whether the document asks for something that has no meaning in Davit, as its warnings say.
     pub cannot_run: bool,
 }
 
@@ -53,7 +53,7 @@ fn read_text(path: &Path) -> io::Result<String> {
     }
 }
 
-/// Mistakes read `line:column: what`.
+/// Each mistake is reported as `line:column: what`.
 pub fn parse(text: &str) -> Result<Vec<Document>, Vec<String>> {
     let describe = |Mistake { position, message }| format!("{}:{}: {message}", position.line, position.column);
     let nodes = yaml::parse(text).map_err(|mistake| vec![describe(mistake)])?;

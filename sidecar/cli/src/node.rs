@@ -14,7 +14,7 @@ use reqwest::{Method, Url};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
-/// `[user@]host[:port]`, with an IPv6 address in brackets if a port follows it.
+/// Parses `[user@]host[:port]`, with an IPv6 address in brackets if a port follows it.
 fn ssh_fields(destination: &str) -> Map<String, Value> {
     let (user, place) = destination.split_once('@').map_or((None, destination), |(user, place)| (Some(user), place));
     let (host, port) = match place.rsplit_once(':') {

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 pub enum NodeVerb {
     /// Add or update a machine that has Docker and sshd
     Add(Box<AddNode>),
-    /// Print a script that sets up a Debian or Ubuntu machine, and adds it. Run that there as root, within a day
+    /// Print a script that sets up and adds a Debian or Ubuntu machine. Run the script there as root, within a day
     JoinScript(Box<JoinScript>),
     /// List nodes
     Ls(Filter),
@@ -21,7 +21,7 @@ pub enum NodeVerb {
     Rm {
         #[command(flatten)]
         named: Named,
-        /// Give up on their sandboxes, as for a machine that is gone for good
+        /// Give up on the nodes' sandboxes, as for a machine that is gone for good
         #[arg(long)]
         force: bool,
     },
@@ -30,10 +30,10 @@ pub enum NodeVerb {
 #[derive(Args)]
 pub struct AddNode {
     pub name: String,
-    /// How the sidecar reaches it; `root` and 22 by default
+    /// How the sidecar reaches the machine; as `root` on port 22 by default
     #[arg(value_name = "[USER@]HOST[:PORT]")]
     pub destination: String,
-    /// Its public host key or fingerprint; without it, the first one seen is pinned
+    /// The machine's public host key or fingerprint; without it, the first key seen becomes the known host key
     #[arg(long)]
     pub host_key: Option<String>,
     #[command(flatten)]
@@ -44,9 +44,9 @@ pub struct AddNode {
 
 #[derive(Args)]
 pub struct JoinScript {
-    /// The node's; a random one by default
+    /// The node's name; a random one by default
     pub name: Option<String>,
-    /// How the sidecar reaches it; by default as root, at the machine's first address
+    /// How the sidecar reaches the machine; by default as root, at the machine's first address
     #[arg(value_name = "[USER@]HOST[:PORT]")]
     pub destination: Option<String>,
     /// Where the machine reaches the API [default: DAVIT_JOIN_URL, or else the CLI's own URL]
@@ -61,28 +61,28 @@ pub struct Offer {
     /// Publish ports on this address; without it they stay on the node's loopback
     #[arg(long)]
     pub private_address: Option<String>,
-    /// Sandboxes can ask for it by this name
+    /// The node's region, which sandboxes can ask for by this name
     #[arg(long)]
     pub region: Option<String>,
-    /// Put it in this fleet, which must have no `hetzner` section
+    /// Put the node in this fleet, which must have no `hetzner` section
     #[arg(long)]
     pub fleet: Option<String>,
     /// How many sandboxes may run at once [default: 100]
     #[arg(long)]
     pub slots: Option<u32>,
-    /// CPU to offer [default: all that it has]
+    /// CPU to offer [default: all that the machine has]
     #[arg(long)]
     pub cpu: Option<String>,
-    /// Memory to offer [default: all that it has]
+    /// Memory to offer [default: all that the machine has]
     #[arg(long)]
     pub memory: Option<String>,
-    /// What volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
+    /// The disk space that volumes may reserve, such as 100Gi [default: three quarters of Docker's disk]
     #[arg(long)]
     pub disk: Option<String>,
     /// Take work even while the firewall does not work. Containers can then reach the node and its private network
     #[arg(long)]
     pub no_firewall: bool,
-    /// May be repeated
+    /// A label for the node; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
 }

@@ -27,7 +27,7 @@ pub fn progress(text: &str) {
     SPINNERS.suspend(|| eprintln!("{}", printable(text)));
 }
 
-/// What one job is doing. On a terminal that is one line, which goes when this is dropped.
+/// What one job is doing. On a terminal that is one line, which is cleared when the `Activity` is dropped.
 pub struct Activity {
     title: String,
     spinner: ProgressBar,
@@ -66,12 +66,12 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
     Ok(writeln!(io::stdout(), "{}{rows}", style(head).bold())?)
 }
 
-/// As in `davit ps | head`.
+/// Whether the error is a closed pipe, as in `davit ps | head`.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-/// In its largest unit.
+/// How long ago `time` was, in the largest unit that fits.
 pub fn age(time: Timestamp) -> String {
     let seconds = Moment::now().since(time.into()).as_secs();
     let unit = [86_400, 3600, 60].into_iter().find(|unit| seconds >= *unit).unwrap_or(1);

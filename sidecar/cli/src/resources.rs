@@ -18,7 +18,7 @@ fn kind_called(word: &str) -> Option<Kind> {
     kinds().find(|kind| word == kind.as_str() || word == kind.plural())
 }
 
-/// Reads `NAME…`, `KIND NAME…`, `KIND/NAME…` and ids. A bare name is a sandbox's.
+/// Reads `NAME…`, `KIND NAME…`, `KIND/NAME…` and ids. A bare name is taken as a sandbox's name.
 fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
     let (default, names) = match words {
         [first, names @ ..] if !names.is_empty() => {
@@ -29,7 +29,7 @@ fn targets(words: &[String]) -> Result<Vec<(Kind, &str)>> {
     names.iter().map(|word| target(word, &default)).collect()
 }
 
-/// Reads `KIND/NAME`, an id, or the name of one of the `default` kind.
+/// Reads `KIND/NAME`, an id, or the name of a resource of the `default` kind.
 pub fn target<'a>(word: &'a str, default: &Kind) -> Result<(Kind, &'a str)> {
     let Some((kind, name)) = word.split_once('/') else {
         return Ok((Kind::of_id(word).unwrap_or_else(|| default.clone()), word));
@@ -50,7 +50,7 @@ pub async fn list_where(client: &Client, kind: &Kind, narrowed: &[(&str, Option<
     if client.json { output::json(&items) } else { tables::print(kind, items) }
 }
 
-/// Every page.
+/// Reads every page of a list.
 pub async fn all(client: &Client, kind: &Kind, narrowed: &[(&str, Option<&String>)]) -> Result<Vec<Value>> {
     all_at(client, &[&kind.plural()], narrowed).await
 }
@@ -155,7 +155,7 @@ pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bo
     write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
 }
 
-/// With no following of jobs, since an operator cannot read those of another project.
+/// Revokes keys without following their jobs, since an operator cannot read the jobs of another project.
 pub async fn revoke_keys(client: &Client, keys: &[String]) -> Result<()> {
     for key in keys {
         let revoked: Value = client.send(client.request(Method::DELETE, &["keys", key])).await?;

@@ -15,16 +15,16 @@ pub const HEADER: [&str; 7] = ["ID", "TEMPLATE", "REVISION", "STATE", "PROGRESS"
 #[derive(Args)]
 pub struct RolloutOptions {
     template: String,
-    /// [default: the newest]
+    /// The revision to move to [default: the newest]
     #[arg(long)]
     revision: Option<u32>,
     /// Only the sandboxes with this label; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     label: Vec<String>,
-    /// How many to update at once [default: 1]
+    /// How many sandboxes to update at once [default: 1]
     #[arg(long)]
     max_unavailable: Option<u32>,
-    /// Halt when more than this many have failed [default: 0]
+    /// Halt when more than this many sandboxes have failed [default: 0]
     #[arg(long)]
     max_failures: Option<u32>,
     #[command(flatten)]

@@ -15,7 +15,7 @@ pub async fn set(client: &Client, name: &str) -> Result<()> {
         output::progress("Type or paste the value, then press Ctrl-D.");
     }
     let text = io::read_to_string(io::stdin().take(MAX_BODY_BYTES as u64)).context("cannot read the value")?;
-    // `echo` adds a line end that is no part of a one-line value. A PEM file keeps its last.
+    // `echo` adds a line end that is no part of a one-line value. A PEM file keeps its last line end.
     let value = if text.lines().count() == 1 { text.trim_end_matches(['\r', '\n']) } else { &text };
     let secret: Secret = amend::<SecretSpec, _>(client, name, &json!({"value": value})).await?;
     if client.json {

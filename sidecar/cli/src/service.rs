@@ -1,4 +1,4 @@
-//! The verbs that are only for services, and how a service's progress and end read.
+//! The verbs that are only for services, and the text that reports a service's progress and outcome.
 
 use crate::args::{Filter, Named, Patience};
 use crate::client::Client;
@@ -20,7 +20,7 @@ pub enum ServiceVerb {
     Ls(Filter),
     /// List a service's replicas, and their tasks
     Ps { name: String },
-    /// Drain and remove their replicas, keeping their volumes
+    /// Drain and remove services' replicas, keeping their volumes
     Stop(Named),
     /// Start services that are stopped, are idle or have failed
     Start(Named),
@@ -30,7 +30,7 @@ pub enum ServiceVerb {
     Rm(Named),
 }
 
-/// They are printed as `service/NAME`, so that is what gets pasted.
+/// Services are printed as `service/NAME`, so that is what gets pasted.
 fn bare(name: &str) -> &str {
     name.strip_prefix("service/").unwrap_or(name)
 }
@@ -136,7 +136,7 @@ pub fn row(service: Service) -> [String; 7] {
     ]
 }
 
-/// What follows "service/NAME is STATE".
+/// The words that follow "service/NAME is STATE".
 pub fn summary(resource: &Value) -> Result<String> {
     let service = Service::deserialize(resource)?;
     let Some(revision) = service.revision.filter(|_| serving(&service) > 0) else { return Ok(String::new()) };
@@ -148,7 +148,7 @@ pub fn summary(resource: &Value) -> Result<String> {
     ))
 }
 
-/// What is left for its user to know once its job has ended.
+/// What the user still needs to know about a service once its job has ended.
 pub fn advice(resource: &Value) -> Option<String> {
     let Service { resource, revision, deploy, .. } = Service::deserialize(resource).ok()?;
     let name = &resource.name;
@@ -168,7 +168,7 @@ pub fn advice(resource: &Value) -> Option<String> {
     Some(format!("service/{name}: {advice}"))
 }
 
-/// Says what has become of each replica since it was last asked.
+/// Says what has become of each replica since the last call of `news`.
 #[derive(Default)]
 pub struct Progress {
     seen: Option<Vec<Replica>>,
@@ -177,7 +177,7 @@ pub struct Progress {
 impl Progress {
     pub fn news(&mut self, resource: &Value) -> Result<Vec<String>> {
         let (Service { replicas: mut now, deploy, .. }, before) = (Service::deserialize(resource)?, self.seen.take());
-        // One leaves because another has become ready, so that is said first.
+        // A replica leaves because another has become ready, so the ready one is reported first.
         now.sort_by_key(|replica| matches!(replica.state, State::Draining | State::Stopping));
         let beginning =
             deploy.filter(|_| before.is_none()).map(|deploy| format!("deploying revision {}", deploy.revision));

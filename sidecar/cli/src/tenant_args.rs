@@ -16,19 +16,19 @@ pub enum ProjectVerb {
 #[derive(Args)]
 pub struct ProjectOptions {
     pub name: String,
-    /// How many it may have
+    /// How many sandboxes the project may have
     #[arg(long)]
     pub sandboxes: Option<String>,
-    /// In all, such as 20
+    /// The project's CPU in all, such as 20
     #[arg(long)]
     pub cpu: Option<String>,
-    /// In all, such as 40Gi
+    /// The project's memory in all, such as 40Gi
     #[arg(long)]
     pub memory: Option<String>,
-    /// What its records may take in Redis, such as 1Gi. `none` gives it the default
+    /// The space that the project's records may take in Redis, such as 1Gi. `none` restores the default
     #[arg(long)]
     pub stored: Option<String>,
-    /// Such as 600/1m
+    /// The project's rate limit, such as 600/1m
     #[arg(long, value_name = "REQUESTS/PER")]
     pub rate: Option<String>,
 }
@@ -37,14 +37,14 @@ pub struct ProjectOptions {
 pub enum KeyVerb {
     /// Create a key, and print it this once
     Create {
-        /// To know it by
+        /// A name to know the key by
         name: Option<String>,
         #[arg(long, default_value = "write", value_parser = ["read", "write", "admin", "operator"])]
         scope: String,
     },
     /// List keys
     Ls,
-    /// Revoke keys. An operator may revoke any project's, by id
+    /// Revoke keys. An operator may revoke any project's keys, by id
     #[command(alias = "revoke")]
     Rm(Named),
 }

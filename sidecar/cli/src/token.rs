@@ -16,13 +16,13 @@ pub enum TokenVerb {
     Create {
         /// A sandbox, or flow/NAME
         owner: String,
-        /// How long it is good for [default: 1h]
+        /// How long the token is valid [default: 1h]
         #[arg(long)]
         ttl: Option<Span>,
     },
-    /// List those that are good
+    /// List the tokens that are still valid
     Ls { owner: String },
-    /// Revoke one, or all of them
+    /// Revoke one token, or all of them
     Rm {
         /// A sandbox, or flow/NAME
         owner: String,

@@ -13,16 +13,16 @@ const PER_HOUR: [f64; 5] = [3600.0, 3600.0, 3600.0, 3600.0 * 1024.0, 3600.0 * 10
 
 #[derive(Args)]
 pub struct UsageOptions {
-    /// A date or a time [default: the start of the month, in UTC]
+    /// The start of the period, as a date or a time [default: the start of the month, in UTC]
     #[arg(long)]
     from: Option<String>,
-    /// Likewise, and not included [default: now]
+    /// The end of the period, as a date or a time, which is not included [default: now]
     #[arg(long)]
     to: Option<String>,
-    /// `hour` or `day` [default: day]
+    /// The time that each row covers: `hour` or `day` [default: day]
     #[arg(long)]
     bucket: Option<String>,
-    /// label.KEY, resource, name or kind; may be repeated
+    /// What to group by: label.KEY, resource, name or kind; may be repeated
     #[arg(short, long, value_delimiter = ',')]
     group_by: Vec<String>,
     /// Print CSV, in seconds
@@ -34,7 +34,7 @@ fn figures(item: &UsageItem) -> [f64; 5] {
     [item.running_seconds, item.paused_seconds, item.cpu_seconds, item.memory_mib_seconds, item.disk_mib_seconds]
 }
 
-/// A spreadsheet would take it for a formula, quoted or not.
+/// Puts `'` before a value that a spreadsheet would take for a formula, quoted or not.
 fn as_text(value: &str) -> String {
     if value.trim_start().starts_with(['=', '+', '-', '@']) || value.starts_with(['\t', '\r']) {
         format!("'{value}")

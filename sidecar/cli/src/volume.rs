@@ -16,17 +16,17 @@ pub const SNAPSHOT_HEADER: [&str; 8] = ["ID", "OWNER", "VOLUME", "PURPOSE", "STA
 
 #[derive(Subcommand)]
 pub enum SnapshotVerb {
-    /// Take one of a volume, or of each volume of a sandbox or of service/NAME
+    /// Take a snapshot of a volume, or of each volume of a sandbox or of service/NAME
     Create {
         /// A volume's id, or its owner
         of: String,
-        /// To use in place of its id
+        /// A name for the snapshot, to use in place of its id
         #[arg(long)]
         name: Option<String>,
         /// Do not freeze the containers, although their files may change while they are read
         #[arg(long)]
         live: bool,
-        /// May be repeated
+        /// A label for the snapshot; may be repeated
         #[arg(short, long, value_name = "KEY=VALUE")]
         label: Vec<String>,
         #[command(flatten)]
@@ -34,7 +34,7 @@ pub enum SnapshotVerb {
     },
     /// List snapshots
     Ls {
-        /// Only those of this volume, sandbox or service/NAME
+        /// Only the snapshots of this volume, sandbox or service/NAME
         #[arg(conflicts_with = "label")]
         of: Option<String>,
         #[command(flatten)]
@@ -47,7 +47,7 @@ pub enum SnapshotVerb {
 #[derive(Args)]
 pub struct RecoverOptions {
     sandbox: String,
-    /// May be repeated [default: each volume's newest]
+    /// A snapshot to restore; may be repeated [default: each volume's newest snapshot]
     #[arg(long, value_name = "SNAPSHOT")]
     from_snapshot: Vec<String>,
     /// Start with nothing in the volumes that no --from-snapshot is for

@@ -9,13 +9,13 @@ use serde_json::Value;
 use std::collections::{BTreeMap, HashMap};
 
 const MAX_DEPTH: usize = 32;
-/// Aliases multiply, so a small file can stand for a huge tree. This bounds what they copy, in bytes.
+/// Aliases multiply, so a small file can stand for a huge tree. This limit bounds what aliases copy, in bytes.
 const MAX_COPIED: usize = 16 * 1024 * 1024;
-/// The tags that only name a type. Any other asks for a meaning that would be lost.
+/// The tags that only name a type. Any other tag asks for a meaning that would be lost.
 const TAGS: [&str; 7] = ["str", "int", "float", "bool", "null", "seq", "map"];
 const MERGE_KEY: &str = "<<";
 
-/// Both count from 1.
+/// A place in a file. The line and the column both count from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
     pub line: usize,
@@ -36,7 +36,7 @@ pub struct Mistake {
 
 #[derive(Clone, Debug)]
 pub struct Node {
-    /// In a map, that of its key.
+    /// Where the value was written. For a value in a map, this is the position of its key.
     pub position: Position,
     pub content: Content,
 }
@@ -60,7 +60,7 @@ impl Node {
         Mistake { position: self.position, message: message.into() }
     }
 
-    /// The nearest written thing to a path such as `ports[1].protocol`.
+    /// The node at a path such as `ports[1].protocol`, or else its nearest ancestor that was written.
     pub fn locate(&self, path: &str) -> &Self {
         let path = path.trim_start_matches('.');
         let step = match &self.content {
@@ -75,7 +75,7 @@ impl Node {
         step.map_or(self, |(child, rest)| child.locate(rest))
     }
 
-    /// Roughly its bytes in memory, and its depth.
+    /// The node's rough size in memory, in bytes, and its depth.
     fn measure(&self) -> (usize, usize) {
         let add = |(size, depth): (usize, usize), (key, child): (usize, &Self)| {
             let (child_size, child_depth) = child.measure();
@@ -90,7 +90,7 @@ impl Node {
     }
 }
 
-/// Every document that is not empty.
+/// Parses every document that is not empty.
 pub fn parse(text: &str) -> Result<Vec<Node>, Mistake> {
     let mut reader = Reader {
         parser: Parser::new_from_str(text.trim_start_matches('\u{feff}')),
@@ -124,13 +124,14 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// `None` at the end of the list or map that it would be in.
+    /// Reads the next node. Returns `None` at the end of the enclosing list or map.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Mistake> {
         let (event, position) = self.next()?;
         let refuse = |message: &str| Err(Mistake { position, message: message.into() });
         let (content, anchor) = match event {
             _ if depth > MAX_DEPTH => return refuse("is nested more than 32 deep"),
-            // A tag with nothing after it is more likely to be a password that begins with `!`, so it is not quoted.
+            // A tag with nothing after it is more likely to be a password that begins with `!`, so the error does not
+            // quote it.
             Event::Scalar(text, ScalarStyle::Plain, _, Some(tag)) if text.is_empty() && !tag.is_yaml_core_schema() => {
                 return refuse("this reads as a tag; put quotes around text that begins with `!`");
             }

@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
-/// A larger file has an archive to itself.
+/// The size at which a new archive is begun. A larger file has an archive to itself.
 const ARCHIVE_BYTES: u64 = 32 << 20;
-/// This is allowed for each entry's headers, which also keeps an archive under the API's limit on entries.
+/// The bytes allowed for each entry's headers. The allowance also keeps an archive under the API's limit on entries.
 const HEADER_BYTES: u64 = 4096;
 
 struct Item {
     local: PathBuf,
-    /// From the top of the folder.
+    /// The item's path from the top of the folder.
     name: PathBuf,
     metadata: Metadata,
     /// The name of an earlier item that is the same file.

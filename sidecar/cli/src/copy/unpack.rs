@@ -1,5 +1,5 @@
-//! Unpacks a download. It is a sandbox's archive, so it is unpacked apart, where the tar crate lets nothing in it lead
-//! outside, and only then moved into place.
+//! Unpacks a download. The archive comes from a sandbox, so it is unpacked in a temporary folder, where the tar crate
+//! lets nothing in it lead outside, and only then moved into place.
 
 use crate::output;
 use anyhow::{Context, Result};
@@ -12,7 +12,7 @@ use tar::EntryType;
 
 /// A folder's mode and time are set last, since its mode may forbid writing in it, and writing changes its time.
 struct Folder {
-    /// From the archive's top entry.
+    /// The folder's path from the archive's top entry.
     path: PathBuf,
     mode: u32,
     modified: SystemTime,
