@@ -6,10 +6,10 @@ here=$(cd "$(dirname "$0")" && pwd)
 source "$here/tools.sh"
 
 if [[ -d $DAVIT_TOOLS/wasm-rust ]]; then export PATH="$DAVIT_TOOLS/wasm-rust/bin:$PATH"; fi
-# worker-build downloads from GitHub whichever of these it is not given, which not every machine can reach.
+# worker-build downloads any of these tools that it is not given from GitHub, which not every machine can reach.
 export WASM_BINDGEN_BIN="$DAVIT_TOOLS/cargo/bin/wasm-bindgen"
 export ESBUILD_BIN="$DAVIT_TOOLS/npm/node_modules/.bin/esbuild"
 if [[ -d $DAVIT_TOOLS/binaryen ]]; then export WASM_OPT_BIN="$DAVIT_TOOLS/binaryen/bin/wasm-opt"; fi
-# Apart from the native build, which may use another compiler.
+# The Wasm build is kept apart from the native build, which may use another compiler.
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$here/../target}/wasm"
 exec "$@"

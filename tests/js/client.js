@@ -1,4 +1,4 @@
-// The client against a real installation. Node and Bun run this side by side.
+// Tests the client against a real installation. Node and Bun run this script side by side.
 
 import assert from "node:assert/strict";
 import { createServer } from "node:http";
@@ -13,7 +13,7 @@ const davit = new Davit({ url, key });
 const { sandboxes, flows } = davit;
 const refusal = (code) => (error) => error instanceof DavitError && error.code === code;
 
-/** A way to the API on which each of `faults` befalls one request. */
+/** A client for sandboxes in which each of `faults` befalls one request. */
 function unreliable(faults, options) {
   const fetchOnce = async (...parts) => (faults.shift() ?? fetch)(new Request(...parts));
   return new Davit({ url, key, service: { fetch: fetchOnce }, ...options }).sandboxes;
@@ -54,7 +54,7 @@ assert.deepEqual(
 );
 await assert.rejects(unreliable([proxyDown, proxyDown], { retries: 1 }).get(id), refusal("http_error"));
 
-// So does an exec run once.
+// An exec whose answer is lost runs only once.
 await assert.rejects(unreliable([answerLost]).exec(id, "echo x >> /tmp/runs"), refusal("already_run"));
 await assert.rejects(unreliable([answerCut]).exec(id, "true"), refusal("stream_cut"));
 await assert.rejects(Array.fromAsync(unreliable([answerCut]).execStream(id, "true")), refusal("stream_cut"));

@@ -34,7 +34,7 @@ async function open(section) {
   await heading(section);
 }
 
-/** At a desk's width and a phone's, neither of which may scroll sideways. */
+/** Checks the page at a desktop's width and a phone's. The page may not scroll sideways at either. */
 async function look(name) {
   for (const [width, height] of [
     [375, 740],
@@ -80,7 +80,7 @@ async function aSandbox() {
   await see(`plan=${HOSTILE}`);
   await look("sandboxes");
 
-  // From here, by keyboard alone.
+  // From here, the page is used by keyboard alone.
   const tabTo = async (target) => {
     for (let presses = 0; !(await target.evaluate((it) => it === document.activeElement)); presses++) {
       assert.ok(presses < 40, "Tab does not reach it");
@@ -228,7 +228,7 @@ async function everyPage() {
   await aReaderIsToldWhatItMayNotDo();
 }
 
-/** The form is drawn again after a wrong key, and every few seconds. */
+/** The sign-in form is drawn again after a wrong key, and every few seconds. */
 async function signingInAfterARedraw() {
   const enter = async (text) => {
     await page.getByLabel("API key").fill(text);

@@ -1,4 +1,4 @@
-// workerd fires no cron triggers by itself. This calls the edge's `scheduled` handler for `?time=MS`.
+// workerd fires no cron triggers by itself. This Worker calls the edge's `scheduled` handler for `?time=MS`.
 export default {
   async fetch(request, env) {
     const scheduledTime = new Date(Number(new URL(request.url).searchParams.get("time")));

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The first process of a lab node, already in namespaces of its own. Killing it is a power cut.
 # Its root is an overlay on `system`, a Debian folder that all nodes share. It sees the lab's folder and the tools.
-# A `blank` one keeps the folders that a test looks at under `own`, and starts Docker only once that has been enabled.
+# A `blank` node keeps the folders that a test looks at under `own`, and starts Docker only once Docker is enabled.
 set -eu
 folder=$1 address=$2 registries=$3 cgroup=$4 kind=$5 system=$6
 
@@ -53,6 +53,6 @@ elif [[ -e /var/lib/docker-enabled ]]; then
   "$folder/bin/systemctl" restart docker &
 fi
 
-# As init, it reaps whatever is orphaned, and outlives the daemons.
+# As init, this script reaps whatever is orphaned, and outlives the daemons.
 sleep infinity &
 wait

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A lab machine has no systemd. This does for Docker's service what the bootstrap asks of it.
+# A lab machine has no systemd. This script does for Docker's service what the bootstrap asks of `systemctl`.
 set -eu
 case $* in
   daemon-reload) ;;

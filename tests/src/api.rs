@@ -162,7 +162,7 @@ impl Api {
         self.put(&format!("/v1/secrets/{name}"), &serde_json::json!({"value": value})).await.succeeded()
     }
 
-    /// The codes in `/v1/status`.
+    /// The codes of the warnings in `/v1/status`.
     pub async fn warnings(&self) -> Vec<String> {
         self.read("/v1/status").await["warnings"]
             .as_array()
@@ -178,7 +178,7 @@ impl Api {
         status["tasks"].as_array().unwrap().iter().find(|task| task["name"] == name).cloned().unwrap_or_default()
     }
 
-    /// The report of a pass that began after this call did.
+    /// The report of a task's pass that began after this call did.
     pub async fn next_pass(&self, name: &str) -> Value {
         let mut run = self.task(name).await["last_run"].clone();
         for _ in 0..2 {

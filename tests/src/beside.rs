@@ -6,9 +6,9 @@ use davit_shared::model::record::Ref;
 use davit_shared::store::{Changes, Claim, ClaimRequest, Contents, Lease, Limits, Outcome, Semaphore, Store};
 use std::time::Duration;
 
-/// Longer than any test, since nothing renews these leases.
+/// A lease time that is longer than any test, since nothing renews this module's leases.
 const LONG_LEASE: Duration = Duration::from_secs(3600);
-/// More than can be due in a test.
+/// A claim limit that is more than can be due in a test.
 const ALL: usize = 1000;
 
 /// Claims what is due in the lanes of `limits`, keeps what is `wanted`, and hands the rest back.
@@ -32,11 +32,12 @@ pub async fn rewrite(store: &Store, resource: &Ref, edit: impl FnOnce(Contents) 
     store.settle(&claim.lease, &edit(claim.contents().unwrap()), &Outcome::HandBack).await.unwrap();
 }
 
-/// A gate whose every place is taken, so that the work which needs it waits.
+/// A semaphore whose every place is taken, so that the work which needs it waits.
 pub struct FullSemaphore(Vec<Lease>);
 
 impl FullSemaphore {
-    /// Its holders are tasks, since a task is made and claimed in one step and no real sidecar can get it first.
+    /// Fills the semaphore. Its holders are tasks, since a task is made and claimed in one step and no real sidecar can
+    /// get it first.
     pub async fn fill(store: &Store, semaphore: Semaphore) -> Self {
         let holders: Vec<_> = (0..semaphore.limit).map(|_| Id::random("holder")).collect();
         let (limits, tasks) =

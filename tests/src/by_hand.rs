@@ -80,13 +80,13 @@ impl ByHand {
         claim(&self.store, resource_limit, lease).await.claims
     }
 
-    /// Claims everything that is due, and names it.
+    /// Claims everything that is due, and answers with each resource's name and lease.
     pub async fn claim_all(&self) -> Vec<(String, Lease)> {
         let named = |claim: Claim| (claim.contents().unwrap().view.record.name, claim.lease);
         self.claim_for(1000, LEASE).await.into_iter().map(named).collect()
     }
 
-    /// The one thing that is due.
+    /// Claims the one resource that is due.
     pub async fn claim(&self) -> Lease {
         let mut claims = self.claim_all().await;
         assert_eq!(claims.len(), 1, "{claims:?}");
@@ -97,7 +97,7 @@ impl ByHand {
         self.store.settle(lease, &Changes::default(), outcome).await.unwrap();
     }
 
-    /// A healthy node. Nothing else may be due.
+    /// Adds a healthy node. Nothing else may be due.
     pub async fn add_node(&self, name: &str, capacity: Amounts, region: Option<&str>, arch: Arch) {
         let spec = NodeSpec::from_stored(r#"{"local":true}"#).unwrap();
         self.submit(&Request::with_spec(Verb::Put, Some(name), &spec)).await.unwrap();

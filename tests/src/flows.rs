@@ -30,14 +30,14 @@ impl Stack {
         self.api.watch(&path(flow, ""), holds).await
     }
 
-    /// Waits for its end, which must be in this state and for this reason.
+    /// Waits for the flow's end, which must be in this state and for this reason.
     pub async fn flow_ends(&self, flow: &Value, state: &str, reason: &str) -> Value {
         let ended = self.watch_flow(flow, |flow| !flow["finished_at"].is_null()).await;
         assert_eq!([&ended["state"], &ended["stop_reason"]], [state, reason], "{ended:#}");
         ended
     }
 
-    /// As `check`, and no flow has left a volume or a network.
+    /// Runs `check`, and also checks that no flow has left a volume or a network.
     pub async fn check_flows(&self) {
         until("the volumes to go", async || self.api.list("/v1/volumes").await.is_empty()).await;
         self.check().await;

@@ -7,8 +7,8 @@
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
-//! - [`flows`], [`volumes`]: the same for those.
-//! - [`services`], [`load`]: the same for services, and requests to keep them busy.
+//! - [`flows`], [`volumes`]: a stack's helpers and checks for flows and volumes.
+//! - [`services`], [`load`]: a stack's helpers and checks for services, and requests to keep them busy.
 
 pub mod api;
 pub mod beside;
@@ -28,10 +28,10 @@ use davit_shared::model::record::Ref;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-/// Generous, since it bounds a hang and measures nothing.
+/// How long a test waits for anything. The limit is generous, since it bounds a hang and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// Longer as a wait goes on, since the tests that run beside it need the processor.
+/// Sleeps between polls. The pause grows as a wait goes on, since the tests that run beside it need the processor.
 async fn pause_since(began: Instant) {
     sleep((began.elapsed() / 4).clamp(Duration::from_millis(80), Duration::from_millis(400))).await;
 }

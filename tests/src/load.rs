@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-/// Longer than a replica takes to stop, and two at a time, so that one is in flight on any that is stopped early.
+/// A request that lasts longer than a replica takes to stop. Two are sent at a time, so that one is in flight on any
+/// replica that is stopped early.
 const SLOW: &str = "/slow?700";
 const PAUSE: Duration = Duration::from_millis(40);
 
@@ -53,7 +54,7 @@ impl Load {
         load
     }
 
-    /// Since it was last asked. It panics if any request has failed.
+    /// The requests that were answered since the last call. Panics if any request has failed.
     #[track_caller]
     pub fn answered(&self) -> Vec<Answered> {
         let mut tally = self.tally.lock().unwrap();
@@ -61,7 +62,7 @@ impl Load {
         std::mem::take(&mut tally.answered)
     }
 
-    /// The same, as the versions that answered.
+    /// The versions that answered since the last call. Panics if any request has failed.
     #[track_caller]
     pub fn versions(&self) -> Vec<String> {
         let versions: std::collections::BTreeSet<_> = self.answered().into_iter().map(|it| it.version).collect();
@@ -88,7 +89,7 @@ impl Tally {
     }
 }
 
-/// It never ends, so a request to `/pipe` stays in flight until it is dropped.
+/// A body that never ends, so that a request to `/pipe` stays in flight until it is dropped.
 pub fn pending_body() -> reqwest::Body {
     reqwest::Body::wrap_stream(futures_util::stream::pending::<std::io::Result<Vec<u8>>>())
 }

@@ -30,7 +30,7 @@ pub fn container(replica: &Value) -> &str {
 }
 
 impl Stack {
-    /// As `with_nodes`, with the `app` image in its registry, and a gateway.
+    /// Starts a stack as `with_nodes` does, with the `app` image in its registry, and a gateway.
     pub async fn with_app(extras: &[Value], settings: &[(&str, &str)], flags: &[&str]) -> (Self, Gateway) {
         let stack = Self::with_nodes(extras, settings).await;
         let (_, gateway) = tokio::join!(stack.registry.push_app(&stack.lab, "1"), stack.gateway(flags));
@@ -51,7 +51,7 @@ impl Stack {
         self.api.put(&format!("/v1/services/{name}"), spec).await.expect(202)
     }
 
-    /// Such as `scale` or `rollback`, waiting for the job.
+    /// Posts an action to a service, such as `scale` or `rollback`, and waits for the job.
     pub async fn order(&self, name: &str, action: &str, body: Value) -> Reply {
         self.api.post(&format!("/v1/services/{name}/{action}?wait=60s"), &body).await
     }
@@ -64,7 +64,7 @@ impl Stack {
         self.api.watch(&format!("/v1/services/{name}"), holds).await
     }
 
-    /// What a script prints in a replica. `which` is a query, such as `replica=1`. It must succeed.
+    /// What a script prints in a replica. `which` is a query, such as `replica=1`. The script must succeed.
     pub async fn in_replica(&self, name: &str, which: &str, script: &str) -> String {
         let path = format!("/v1/services/{name}/exec?{which}");
         let ran = self.api.post(&path, &json!({"command": script})).await.expect(200);
@@ -76,7 +76,8 @@ impl Stack {
         self.nodes.iter().find(|node| *name == node.name).unwrap()
     }
 
-    /// As `check`, and the service is ready with exactly this many containers, all routed and of one revision.
+    /// Runs `check`, and also checks that the service is ready with exactly this many containers, all routed and of one
+    /// revision.
     pub async fn check_service(&self, name: &str, replicas: usize) -> Value {
         self.check().await;
         let service = self.service(name).await;

@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::process::ExitStatusExt;
 
-/// Dropped in this order, the lab last.
+/// The fields are dropped in this order, the lab last.
 pub struct Stack {
     pub api: Api,
     pub sidecar: Process,
     pub edge: Edge,
     pub nodes: Vec<Node>,
-    /// By node: when its foreign container started.
+    /// When each node's foreign container started, by the node's name.
     foreigners: BTreeMap<String, String>,
     pub registry: Registry,
     pub redis: Redis,
@@ -48,12 +48,12 @@ pub fn serve() -> String {
 }
 
 impl Stack {
-    /// One node, added.
+    /// Starts a stack with one node, already added.
     pub async fn start() -> Self {
         Self::with_nodes(&[json!({})], &[]).await
     }
 
-    /// A node `nN` for each entry, added with those extra fields. `settings` are the sidecar's.
+    /// Starts a stack with a node `nN` for each entry, added with those extra fields. `settings` are the sidecar's.
     pub async fn with_nodes(extras: &[Value], settings: &[(&str, &str)]) -> Self {
         let stack = Self::without_adding(extras.len(), settings).await;
         for (node, extra) in stack.nodes.iter().zip(extras) {
@@ -62,7 +62,8 @@ impl Stack {
         stack
     }
 
-    /// As `with_nodes`, and on each runs a container that looks like ours but is another installation's.
+    /// Starts a stack as `with_nodes` does. Each node runs a container that looks like ours but is another
+    /// installation's.
     pub async fn among_strangers(extras: &[Value], settings: &[(&str, &str)]) -> Self {
         let mut stack = Self::with_nodes(extras, settings).await;
         let image = stack.registry.push("foreign", "1").await;
@@ -78,7 +79,7 @@ impl Stack {
         stack
     }
 
-    /// A node `nN` for each engine, added.
+    /// Starts a stack with a node `nN` for each engine, already added.
     pub async fn with_engines(engines: &[Engine]) -> Self {
         let stack = Self::of_engines(engines, &[]).await;
         for node in &stack.nodes {
@@ -91,7 +92,7 @@ impl Stack {
         Self::of_engines(&vec![Engine::Docker26; nodes], settings).await
     }
 
-    /// A node `nN` for each engine, not yet added.
+    /// Starts a stack with a node `nN` for each engine, not yet added.
     pub async fn of_engines(engines: &[Engine], settings: &[(&str, &str)]) -> Self {
         let lab = Lab::enter();
         let redis = Redis::start(&lab).await;
@@ -111,7 +112,7 @@ impl Stack {
         self.sidecar = self.another_sidecar(settings);
     }
 
-    /// Ends the sidecar and its leases, so that the next takes over at once. True if it had been killed.
+    /// Ends the sidecar and its leases, so that the next takes over at once. True if the sidecar had been killed.
     pub async fn retire_sidecar(&mut self) -> bool {
         self.sidecar.terminate();
         self.redis.expire_leases();
@@ -145,12 +146,12 @@ impl Stack {
         Reply::to(self.api.request(Method::PATCH, &format!("/v1/sandboxes/{name}?wait=60s")).json(&patch)).await
     }
 
-    /// An exec, through the API.
+    /// Runs an exec, through the API.
     pub async fn run(&self, name: &str, exec: Value) -> Reply {
         self.api.post(&format!("/v1/sandboxes/{name}/exec"), &exec).await
     }
 
-    /// What a script prints, through the API. It must succeed.
+    /// What a script prints, through the API. The script must succeed.
     pub async fn shell(&self, name: &str, script: &str) -> String {
         let ran = self.run(name, json!({"command": script})).await.expect(200);
         assert_eq!(ran["exit_code"], 0, "{script}: {ran:#}");
@@ -168,13 +169,13 @@ impl Stack {
         self.api.put(&format!("/v1/templates/{name}"), spec).await.succeeded()
     }
 
-    /// Until this many members are ready, and no other is starting.
+    /// Waits until this many pool members are ready, and no other is starting.
     pub async fn until_pool(&self, name: &str, ready: u32) -> Value {
         let is_full = |template: &Value| template["pool"]["ready"] == ready && template["pool"]["starting"] == 0;
         self.api.watch(&format!("/v1/templates/{name}"), is_full).await
     }
 
-    /// And waits until its members, and those of every other, have given their room back.
+    /// Deletes a template, and waits until the members of every template's pool have given their capacity back.
     pub async fn delete_template(&self, name: &str) {
         self.api.delete(&format!("/v1/templates/{name}")).await.succeeded();
         until("the pool to go", async || !self.redis.has_placed_pool_members()).await;
@@ -192,7 +193,7 @@ impl Stack {
         self.watch(name, |sandbox| sandbox["state"] == state).await
     }
 
-    /// Until the sandbox's `waiting_for` has these words in it.
+    /// Waits until the sandbox's `waiting_for` has these words in it.
     pub async fn until_waiting_for(&self, name: &str, words: &str) -> Value {
         self.watch(name, |sandbox| sandbox["waiting_for"].as_str().is_some_and(|reason| reason.contains(words))).await
     }
@@ -212,7 +213,7 @@ impl Stack {
         self.api.http.get(url).header("connection", "close").send().await?.error_for_status()?.text().await
     }
 
-    /// How gates name a node.
+    /// How semaphores name a node.
     pub async fn node_name(&self, name: &str) -> NodeName {
         NodeName { id: text(&self.api.read(&format!("/v1/nodes/{name}")).await["id"]).into(), name: name.into() }
     }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const PATIENCE: Duration = Duration::from_secs(1800);
 
-/// A way to the API. It answers with the status and the body.
+/// A transport to the API. It answers with the status and the body.
 pub trait Way {
     fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> impl Future<Output = (u16, Value)>;
 }
@@ -22,9 +22,9 @@ pub struct User<W> {
     /// Every job that was acknowledged.
     pub jobs: Vec<String>,
     rng: Rng,
-    /// Of `web:1` and `web:2`.
+    /// The registry prefix of the images `web:1` and `web:2`.
     registry: String,
-    /// By path, the label that each was last given; `None` if it was deleted.
+    /// The label that each resource was last given, by its path; `None` if the resource was deleted.
     promised: BTreeMap<String, Option<String>>,
 }
 
@@ -33,7 +33,7 @@ impl<W: Way> User<W> {
         Self { way, jobs: Vec::new(), rng, registry: registry.into(), promised: BTreeMap::new() }
     }
 
-    /// Sent again, with the same key, while Redis is unavailable.
+    /// Sends a request, and sends it again with the same idempotency key while Redis is unavailable.
     pub async fn ask(&self, method: Method, path: &str, body: Value) -> (u16, Value) {
         let (key, began) = (davit_shared::model::id::random_secret(), Instant::now());
         loop {
@@ -45,7 +45,7 @@ impl<W: Way> User<W> {
         }
     }
 
-    /// It must be accepted.
+    /// Sends a request that must be accepted.
     pub async fn write(&self, method: Method, path: &str, body: Value) -> Value {
         let (status, answer) = self.ask(method, path, body).await;
         assert!(status < 300, "{path}: {answer}");
@@ -66,7 +66,7 @@ impl<W: Way> User<W> {
         }
     }
 
-    /// `look` says what is still amiss.
+    /// Waits until `look` succeeds. Its error says what is still amiss.
     pub async fn until(&self, look: impl AsyncFn() -> Result<(), String>) {
         let began = Instant::now();
         while let Err(amiss) = look().await {
@@ -98,7 +98,7 @@ impl<W: Way> User<W> {
         })
     }
 
-    /// Now and then it is broken.
+    /// A server's spec, which now and then is broken.
     fn any_server(&mut self) -> Value {
         let tag = self.one_of(&[1, 1, 2]);
         let flaw = match self.rng.u8(..12) {
@@ -109,7 +109,8 @@ impl<W: Way> User<W> {
         with(self.server(tag), flaw)
     }
 
-    /// The first word of a sandbox's name says what it is like. One that is a `pin` is never updated.
+    /// The first word of a sandbox's name says what it is like. A sandbox whose name begins with `pin` is never
+    /// updated.
     fn sandbox(&mut self, kind: &str) -> Value {
         let volumes = json!([{"name": "data", "path": "/data", "backup": {"every": "20s", "keep": 2}}]);
         let idle = json!({"after": "30s", "action": self.one_of(&["pause", "stop", "archive"])});
@@ -187,7 +188,8 @@ impl<W: Way> User<W> {
         }
     }
 
-    /// For when the faults are over. Leaves nothing that starts work by itself, and checks that no request was lost.
+    /// Call this once the faults are over. It leaves nothing that starts work by itself, and checks that no request was
+    /// lost.
     pub async fn come_to_rest(&self) {
         for node in NODES {
             let path = format!("nodes/{node}");

@@ -6,13 +6,13 @@ use crate::stack::{Stack, web, with};
 use crate::{text, until};
 use serde_json::{Value, json};
 
-/// As [`web`], with a volume at `/data` that has `policy`.
+/// A spec like [`web`], with a volume at `/data` that has `policy`.
 pub fn stateful(policy: Value, more: Value) -> Value {
     web(with(json!({"volumes": [with(json!({"name": "data", "path": "/data"}), policy)]}), more))
 }
 
 impl Stack {
-    /// As `with_nodes`, and its sidecar has a store.
+    /// Starts a stack as `with_nodes` does, and gives its sidecar a snapshot store.
     pub async fn with_bucket(extras: &[Value], settings: &[(&str, &str)]) -> (Self, Bucket) {
         let mut stack = Self::without_adding(extras.len(), &[]).await;
         let bucket = Bucket::start(&stack.lab).await;
@@ -23,13 +23,13 @@ impl Stack {
         (stack, bucket)
     }
 
-    /// The newest that a sandbox has.
+    /// The newest volume that a sandbox has.
     pub async fn volume_of(&self, sandbox: &str) -> Value {
         let owner = self.sandbox(sandbox).await;
         self.api.read(&format!("/v1/volumes?resource={}", text(&owner["id"]))).await["items"][0].take()
     }
 
-    /// And waits for its job.
+    /// Takes a snapshot of a sandbox's volume, and waits for the job.
     pub async fn snapshot(&self, sandbox: &str, body: Value) -> Reply {
         let path = format!("/v1/volumes/{}/snapshots?wait=60s", text(&self.volume_of(sandbox).await["id"]));
         self.api.post(&path, &body).await
@@ -42,12 +42,12 @@ impl Stack {
         run(self.lab.command("bash").args(["-euo", "pipefail", "-c", script]).current_dir(folder)).ok()
     }
 
-    /// Of every name, kind, mode, owner, time, link and byte, by GNU tar.
+    /// A checksum of every name, kind, mode, owner, time, link and byte in a sandbox's volume, by GNU tar.
     pub async fn fingerprint(&self, sandbox: &str) -> String {
         self.in_volume(sandbox, "tar --sort=name --numeric-owner -c . | cksum").await
     }
 
-    /// As `check`, once each volume has only its one copy.
+    /// Runs `check`, once each volume has only its one copy.
     pub async fn check_volumes(&self) {
         until("spare copies to go", async || {
             let (volumes, mut is_tidy) = (self.api.list("/v1/volumes").await, true);

@@ -1,4 +1,4 @@
-//! The HTTP API and its way to Redis, with no sidecar.
+//! The HTTP API and its connection to Redis, with no sidecar.
 
 use davit_tests::api::{ADMIN_KEY, Api, Reply};
 use davit_tests::by_hand::{ByHand, DONE};
@@ -37,7 +37,8 @@ async fn bad_input_gets_a_problem_document_and_stores_nothing() {
         api.post("/v1/sandboxes/a/stop", &json!({"force": true})).await.problem(422, "invalid_spec");
 
         let oversized = format!(r#"{{"image":"a"}}{}"#, " ".repeat(1024 * 1024));
-        // A server drops a connection whose body it has not read, so these are not to be used again.
+        // A server drops a connection whose body it has not read, so these requests' connections are not to be used
+        // again.
         let unread = || api.request(Method::POST, "/v1/sandboxes").header("connection", "close");
         Reply::to(unread().body(oversized.clone())).await.problem(413, "body_too_large");
         let chunked = unread().header("transfer-encoding", "chunked").body(oversized);
@@ -197,7 +198,7 @@ async fn a_request_to_the_worker_is_one_connection_and_one_round_trip() {
     for _ in 0..10 {
         api.post("/v1/sandboxes", &spec()).await.expect(202);
     }
-    // The meter's own first answer is one write.
+    // Redis's answer to the first `INFO` is the one extra write.
     assert_eq!(counts(), [before[0] + 10, before[1] + 11]);
     assert!(redis.keys().is_empty(), "it is all in database 2");
 }

@@ -24,7 +24,7 @@ async fn dev_needs_no_settings_and_keeps_its_state_across_a_stop_and_a_kill() {
     let davit = |arguments: &[&str]| run(&mut node.in_its_network(&lab.davit(arguments)));
     let dev = async || {
         let mut command = lab.command("unshare");
-        // In a process namespace, so that its Redis ends with the lab whatever happens.
+        // `davit dev` runs in a process namespace, so that its Redis ends with the lab whatever happens.
         command.args([
             "--pid",
             "--fork",

@@ -1,5 +1,5 @@
 //! The part of the `recovery` suite that kills a sidecar at each point of a job. Tests start in the order of their
-//! names, and these are the longest, so this name keeps them from running on alone at the end.
+//! names, and these tests are the longest, so this file's name keeps them from running on alone at the end.
 
 use crate::recovery::counting;
 use davit_tests::lab::Registry;

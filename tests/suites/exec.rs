@@ -165,7 +165,7 @@ async fn a_command_that_prints_without_end_is_cut_short_or_held_back_and_holds_n
     let long = stack.run("a", json!({"command": "head -c 5000000 /dev/zero; echo done >&2"})).await.expect(200);
     assert_eq!((&long["exit_code"], &long["stderr"], &long["truncated"]), (&json!(0), &json!("done\n"), &json!(true)));
 
-    // It notes each megabyte that it has printed, and nobody reads them.
+    // The command notes each megabyte that it has printed, and nobody reads them.
     let counted = "while :; do yes | head -c 1000000; echo >> /tmp/printed; done # flood";
     let mut unread = open(exec_request(&stack.api, json!({"command": counted}))).await;
     let printed = async || stack.shell("a", "sleep 1; cat /tmp/printed | wc -l").await;
@@ -173,7 +173,7 @@ async fn a_command_that_prints_without_end_is_cut_short_or_held_back_and_holds_n
     let held = stack.redis.bytes_held_by_calls();
     assert!((100_000..512 * 1024).contains(&held), "{held}");
     stack.put("b", &web(json!({}))).await.succeeded();
-    // Longer than the call's lease.
+    // The sleep is longer than the call's lease.
     let before = stack.shell("a", "sleep 11; cat /tmp/printed | wc -l").await;
     let mut read = 0;
     while read < (before.trim().parse::<usize>().unwrap() + 1) * 1_000_000 {
@@ -226,7 +226,7 @@ async fn calls_wait_neither_for_provisioning_nor_for_each_other() {
     stack.submit("b", &web(json!({"image": image}))).await;
     stack.watch("b", |sandbox| sandbox["job"]["phase"] == "pull").await;
 
-    // None can end until all have begun.
+    // No exec can end until all have begun.
     let meet = "touch /tmp/here.$$; until [ $(ls /tmp | wc -l) = 30 ]; do sleep 0.5; done; echo met";
     let streamed = (0..15).map(async |_| drain(open(exec_request(&stack.api, json!({"command": meet}))).await).await.0);
     let (streamed, buffered) = tokio::join!(join_all(streamed), join_all((0..15).map(|_| stack.shell("a", meet))));

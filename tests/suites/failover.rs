@@ -43,7 +43,7 @@ async fn until_synced(replica: &Redis) {
     .await;
 }
 
-/// The replica has all that was written so far, and misses the rest.
+/// Parts a replica from its primary. The replica has all that was written so far, and misses the rest.
 async fn part(primary: &Redis, replica: &Redis) {
     let offset =
         |server: &Redis| server.call::<redis::InfoDict>(&["INFO", "replication"]).get::<u64>("master_repl_offset");
@@ -59,7 +59,7 @@ async fn pair(lab: &Lab, program: &str) -> (Redis, Redis) {
     (primary, replica)
 }
 
-/// Every process does its part, and what earlier rounds made is still there.
+/// Checks that every process does its part, and what earlier rounds made is still there.
 async fn use_everything(stack: &Stack, (gateway, native): &(Gateway, Edge), round: usize) {
     let (path, spec) = (format!("/v1/sandboxes/s{round}?wait=60s"), web(json!({"public": true})));
     until("the Worker to find the primary", async || stack.api.put(&path, &spec).await.status != 503).await;
@@ -91,7 +91,7 @@ async fn with_sentinel_on_valkey_everything_follows_a_new_primary() {
         sentinel.until_logged("+slave").await;
         until("the sentinels to meet", async || sentinel.log().matches("+sentinel ").count() >= 2).await;
     }
-    // The first is not there at all.
+    // The first sentinel in the list is not there at all.
     let listed =
         [1].iter().chain(&ports).map(|port| format!("redis://:watch@127.0.0.1:{port}")).collect::<Vec<_>>().join(",");
     let others =
@@ -125,7 +125,7 @@ async fn in_a_cluster_of_redis_8_everything_follows_its_slot() {
     let successor = (3..6).find(|index| has_state(&servers[*index])).unwrap();
     assert!(has_state(&servers[owner]) && !has_state(&servers[seed]));
 
-    // First it hands over and stays, answering `MOVED`; then its heir dies.
+    // First the slot's owner hands over and stays, answering `MOVED`; then its replacement dies.
     servers[successor].call::<()>(&["CLUSTER", "FAILOVER"]);
     until_synced(&servers[owner]).await;
     use_everything(&stack, &others, 1).await;

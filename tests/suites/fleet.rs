@@ -21,7 +21,7 @@ use std::time::Duration;
 const JOIN_SECRET: &str = "lab-join-secret";
 const EU: &str = "/v1/fleets/eu";
 
-/// Dropped in this order, the lab last.
+/// The fields are dropped in this order, the lab last.
 struct Cloud {
     hetzner: StandIn,
     api: Api,
@@ -29,7 +29,7 @@ struct Cloud {
     stack: Stack,
 }
 
-/// It gives an idle node back at once.
+/// The spec of a fleet that gives an idle node back at once.
 fn fleet(nodes: Value, more: Value) -> Value {
     let hetzner = json!({"server_types": ["cx23", "cx43"], "locations": ["fsn1", "nbg1"]});
     with(json!({"hetzner": hetzner, "nodes": nodes, "scale": scale(json!({}))}), more)
@@ -40,7 +40,7 @@ fn scale(more: Value) -> Value {
 }
 
 impl Cloud {
-    /// `settings` go over the sidecar's usual ones; an empty one unsets.
+    /// `settings` override the sidecar's usual settings; an empty value unsets a setting.
     async fn start(settings: &[(&'static str, &str)]) -> Self {
         let mut stack = Stack::without_adding(0, &[]).await;
         let (hetzner, api) = (StandIn::start(&stack.lab, &stack.redis.clock), stack.api.clone());
@@ -58,7 +58,7 @@ impl Cloud {
         cloud
     }
 
-    /// Its servers are made, and never boot.
+    /// Starts a cloud whose servers are made, and never boot.
     async fn without_machines(settings: &[(&'static str, &str)]) -> Self {
         let cloud = Self::start(settings).await;
         cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
@@ -88,7 +88,7 @@ impl Cloud {
         self.api.delete(&format!("{EU}?wait=60s")).await.succeeded()
     }
 
-    /// Until the fleet has exactly this many servers, all in this state.
+    /// Waits until the fleet has exactly this many servers, all in this state.
     async fn until_servers(&self, count: usize, state: &str) -> Vec<Value> {
         let servers = |fleet: &Value| fleet["servers"].as_array().unwrap().clone();
         let holds = |fleet: &Value| {
@@ -97,7 +97,7 @@ impl Cloud {
         servers(&self.api.watch(EU, holds).await)
     }
 
-    /// Until this is the fleet's `last_decision`.
+    /// Waits until the fleet's `last_decision` has this action, and these words in its detail.
     async fn until_decided(&self, action: &str, words: &str) -> Value {
         let holds = |last: &Value| last["action"] == action && text(&last["detail"]).contains(words);
         self.api.watch(EU, |fleet| holds(&fleet["last_decision"])).await
@@ -130,8 +130,8 @@ impl Cloud {
         run(command.args(["--poll-interval", "50ms"]).args(arguments.split(' '))).ok()
     }
 
-    /// The servers that have our labels, the fleets' records and the nodes come to be the same; there were never more
-    /// than `max`; and no secret has been written down.
+    /// Checks that the servers with our labels, the fleets' records and the nodes come to be the same; that there were
+    /// never more than `max` servers; and that no secret has been written down.
     async fn check(&self, max: usize) {
         until("servers, records and nodes to be equal", async || {
             let ours = self.hetzner.servers().into_iter().filter(|server| server.labels.contains_key("davit.fleet"));

@@ -239,7 +239,7 @@ async fn sidecars_that_are_killed_run_each_step_once_and_lose_no_line() {
     stack.sidecar.kill();
     let container = stack.nodes[0].cli(&["ps", "-q"]).ok();
     stack.nodes[0].exec(container.trim(), "touch /tmp/go");
-    // Each dies within the next step's start, and fewer than would give the flow up.
+    // Each sidecar dies within the next step's start, and there are fewer crashes than would give the flow up.
     for point in ["5", "7", "9"] {
         stack.redis.expire_leases();
         let mut doomed = stack.another_sidecar(&[("DAVIT_CRASH_AT", point)]);

@@ -145,7 +145,7 @@ async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
     assert!(user.read("usage?group_by=label.customer").await["items"].to_string().contains("42"));
     user.way.key = admin;
 
-    // Its machine is gone, and a sidecar of today takes over.
+    // The stored node's machine is gone, and a sidecar of this release takes over.
     let _sidecar = world.sidecar(0);
     user.write(Method::DELETE, "nodes/old?force=true", Value::Null).await;
     user.write(Method::PUT, "nodes/new", json!({"ssh": {"host": "new"}})).await;

@@ -200,7 +200,7 @@ async fn a_sandboxs_url_needs_a_token_that_its_container_never_sees_unless_it_is
     until("its port to close", async || TcpStream::connect(address).await.is_err()).await;
     assert_eq!(gateway.outcome(url).await, denied);
 
-    // Its old host port is no longer its own.
+    // The sandbox's old host port is no longer its own.
     stack.patch("a", json!({"public": true, "ports": null})).await.succeeded();
     assert_eq!(gateway.outcome(url).await, (404, "unknown_port".into()));
 }
@@ -304,7 +304,7 @@ async fn it_tries_another_replica_only_when_that_is_safe_and_serves_on_without_r
     stack.sidecar = stack.another_sidecar(&[]);
     until("the replacement", async || gateway.page(WEB).await == "web-0 v1").await;
 
-    // It finishes what it has in flight, and then no drain waits for it.
+    // A gateway that is told to stop finishes what it has in flight, and then no drain waits for it.
     let mut socket = websocket(gateway.http.get(format!("{WEB}/socket"))).await;
     gateway.process.signal(Signal::SIGTERM);
     until("it to stop accepting", async || TcpStream::connect(gateway.address).await.is_err()).await;

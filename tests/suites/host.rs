@@ -15,7 +15,7 @@ const CERTIFICATES: &str = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramg
       -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:redis.test
     chown 999 host/tls/*";
 
-/// The machine's own Redis under the name of Docker's image, which the lab cannot pull.
+/// Imports the machine's own Redis under the name of Docker's image, which the lab cannot pull.
 fn import_redis(lab: &Lab, node: &Node) {
     let program = run(lab.command("sh").args(["-c", "command -v redis-server"])).ok();
     image::add_program(&lab.path("redis-image"), program.trim().as_ref());

@@ -3,7 +3,7 @@
 use davit_tests::lab::{Lab, Node, Registry, davit_binary, image, run, source};
 use std::path::Path;
 
-/// `davit dev`, its dashboard, and a sandbox.
+/// Tries `davit dev`, its dashboard, and a sandbox.
 async fn quick_start(lab: &Lab, binary: &Path) {
     let (node, _registry) = tokio::join!(Node::start(lab, "laptop"), Registry::start(lab));
     let mut dev = lab.command("unshare");

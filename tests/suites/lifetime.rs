@@ -86,7 +86,8 @@ async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     assert_eq!(stack.patch("a", json!({"region": "us"})).await.job_ended("failed")["error"]["code"], "volume_pinned");
     stack.patch("a", json!({"region": null})).await.succeeded();
 
-    // Its container goes, and says so. The next one finds the volume, though another node is emptier.
+    // The sandbox's container goes, and the sandbox says so. The next container finds the volume, though another node
+    // is emptier.
     stack.nodes[0].cli(&["rm", "-f", text(&sandbox["container"])]).ok();
     assert_eq!(stack.until_state("a", "failed").await["error"]["code"], "container_missing");
     stack.api.call("/v1/nodes/n1/cordon").await.succeeded();
@@ -104,7 +105,7 @@ async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     assert_eq!(stack.shell("a", "cat /data/file").await, "mine\n");
     assert_eq!(volumes(&stack).await, ["data attached n2", "data detached n1", "data attached n1"]);
 
-    // Its volume goes too, and that is not papered over either.
+    // The sandbox's volume goes too, and that loss is not hidden either.
     let volume =
         text(&stack.api.list(&format!("/v1/volumes?resource={}", text(&back["id"]))).await[0]["id"]).to_owned();
     stack.nodes[0].shell(&format!("docker rm -f {} && docker volume rm {volume}", text(&back["container"]))).ok();
@@ -138,7 +139,7 @@ async fn files_and_processes_outlast_repeated_pauses_and_stops() {
     stack.shell("a", &format!("kill -0 {pid}")).await;
     assert_eq!(stack.api.history("a").await[3..], ["sandbox.paused", "sandbox.ready"].repeat(10));
 
-    // Whatever else a paused sandbox meets.
+    // A paused sandbox also survives the other verbs, and a power cut.
     for action in ["pause", "stop", "resume", "pause", "restart", "pause"] {
         stack.act("a", action).await.succeeded();
     }

@@ -3,7 +3,7 @@
 use davit_tests::lab::{Edge, Lab, Redis, run, source};
 use serde_json::{Value, json};
 
-/// No sidecar runs, so none of the addresses that it makes up is ever dialled.
+/// No sidecar runs, so none of the addresses that Schemathesis makes up is ever dialled.
 #[tokio::test]
 async fn schemathesis_finds_no_server_error_and_no_mismatch() {
     let lab = Lab::enter();

@@ -1,4 +1,4 @@
-//! The script that places: fit, packing, lines for room, and host ports.
+//! The script that places: fit, packing, wait queues for capacity, and host ports.
 
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Amounts, Start};

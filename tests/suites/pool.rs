@@ -19,7 +19,7 @@ fn agent(more: Value) -> Value {
     with(json!({"template": "agent"}), more)
 }
 
-/// With no waiting.
+/// Puts a sandbox from the template `agent`, and does not wait.
 async fn claim(stack: &Stack, name: &str, more: Value) -> Value {
     stack.api.put(&format!("/v1/sandboxes/{name}"), &agent(more)).await.body
 }
@@ -102,7 +102,7 @@ async fn what_a_claim_brings_reaches_the_hook_execs_and_the_env_file_and_survive
     assert_eq!(stack.act("a", "restart").await.succeeded()["container"], ready["container"]);
     verify(1).await;
 
-    // Once the version that it was given has been pushed out.
+    // The sandbox still works once the secret's version that it was given has been pushed out.
     for value in (0..10).map(|number| number.to_string()).chain(["stored-value".into()]) {
         stack.api.store_secret("stored", &value).await;
     }
@@ -146,7 +146,7 @@ async fn overrides_that_a_running_container_cannot_honour_mean_a_cold_start() {
         assert_eq!((&sandbox["warm"], &sandbox["state"]), (&json!(warm), &json!("ready")), "{overrides}");
         stack.act("a", "pause").await.succeeded();
         assert_eq!(stack.act("a", "resume").await.succeeded()["container"], sandbox["container"], "{overrides}");
-        // A used one is never handed out again.
+        // A used member is never handed out again.
         stack.delete("a").await;
         assert!(!container_names(&stack, 0).await.contains(text(&sandbox["container"])));
     }
@@ -195,7 +195,7 @@ async fn a_changed_template_secret_or_image_makes_old_members_unclaimable() {
     stack.put("next", &agent(json!({}))).await.succeeded();
     assert_eq!(describe(&stack, "next").await, "2 two second\n");
 
-    // With nobody applying anything.
+    // The pool also follows a moved tag with nobody applying anything.
     stack.sidecar.terminate();
     stack.sidecar = stack.another_sidecar(&[("DAVIT_IMAGE_CHECK_INTERVAL", "300ms")]);
     let before = stack.until_pool("agent", 2).await["image_digest"].clone();
@@ -208,7 +208,7 @@ async fn a_changed_template_secret_or_image_makes_old_members_unclaimable() {
     assert_eq!(claim(&stack, "last", json!({})).await["warm"], true);
     assert_eq!(describe(&stack, "last").await, "2 two third\n");
 
-    // None of it touched a sandbox, nor does its template's going.
+    // None of these changes touched an existing sandbox, nor does deleting its template.
     stack.delete_template("agent").await;
     let still = stack.patch("old", json!({"labels": {"kept": "yes"}})).await.succeeded();
     assert_eq!((&still["container"], &still["template"]["revision"]), (&old["container"], &json!(1)));
@@ -239,7 +239,7 @@ async fn a_pool_yields_its_capacity_to_real_requests_and_takes_it_back() {
     let stack = Stack::with_nodes(&[json!({"capacity": {"slots": 3}})], &[]).await;
     stack.put_template("agent", &pooled(3, json!({}))).await;
     stack.until_pool("agent", 3).await;
-    // One that could never fit must cost the pool nothing.
+    // A sandbox that could never fit must cost the pool nothing.
     stack.submit("huge", &web(json!({"resources": {"memory": "500Gi"}}))).await;
     stack.until_waiting_for("huge", "on a healthy node").await;
     let members = container_names(&stack, 0).await;

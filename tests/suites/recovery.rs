@@ -15,7 +15,7 @@ const QUICK: &[(&str, &str)] = &[
     ("DAVIT_LOST_AFTER", "1s"),
 ];
 
-/// It notes each of its starts.
+/// A sandbox that notes each of its starts.
 pub fn counting() -> Value {
     web(json!({"command": format!("echo start >> /tmp/starts; {}", serve())}))
 }
@@ -172,7 +172,7 @@ async fn a_partitioned_nodes_sandboxes_move_or_are_lost_and_its_stale_containers
     stack.api.until_state("/v1/nodes/n1", "healthy").await;
     assert_eq!(stack.fetch(&stack.until_state("pinned", "ready").await).await.unwrap(), "mine\n");
     assert_eq!(stack.api.job_of(&deleted).await["state"], "succeeded");
-    // It passes through `degraded` only if its second check fails within `DAVIT_LOST_AFTER` of its first.
+    // The node passes through `degraded` only if its second check fails within `DAVIT_LOST_AFTER` of its first.
     let mut history = stack.api.history("node/n1").await;
     history.retain(|event| event != "node.degraded");
     assert_eq!(history, ["node.joining", "node.healthy", "node.offline", "node.healthy"]);

@@ -299,7 +299,7 @@ async fn a_host_port_that_something_else_holds_is_replaced_and_none_is_reused() 
     stack.exec(&second, "echo mine > /www/index.html");
     stack.check().await;
 
-    // Replacing a container that has been used would lose its files, so it waits for its port.
+    // Replacing a container that has been used would lose its files, so the sandbox waits for its port.
     stack.act("second", "stop").await.succeeded();
     let squatter = squat(port_of(&second)).await;
     stack.api.call("/v1/sandboxes/second/start").await.expect(202);
@@ -364,7 +364,7 @@ async fn a_newer_request_or_a_cancel_interrupts_a_start_and_delete_works_from_ev
         stack.delete(name).await;
     }
 
-    // Each of these is deleted at another point of its start.
+    // Each of these sandboxes is deleted at another point of its start.
     for millis in (0..400).step_by(40) {
         stack.submit("racer", &web(json!({}))).await;
         tokio::time::sleep(Duration::from_millis(millis)).await;

@@ -29,7 +29,7 @@ async fn put(stack: &Stack, name: &str, spec: Value) -> Value {
         .succeeded()
 }
 
-/// Oldest first, as `outcome due-time`.
+/// A schedule's runs, oldest first, as `outcome due-time`.
 async fn runs(stack: &Stack, name: &str) -> Vec<String> {
     let schedule = stack.api.read(&format!("/v1/schedules/{name}")).await;
     let run = |run: &Value| {
@@ -171,7 +171,7 @@ async fn a_paused_schedule_fires_only_by_hand_and_a_deleted_one_never() {
 #[tokio::test]
 async fn an_edit_between_a_due_time_and_its_tick_does_not_lose_the_run() {
     let stack = Stack::among_strangers(&[json!({})], &[]).await;
-    // What an edge would have stored a little over a minute ago.
+    // This request is what an edge would have stored a little over a minute ago.
     let spec = json!({"cron": "* * * * *", "run": {"sandbox": web(json!({}))}}).to_string();
     let mut request = Request::with_spec(Verb::Put, Some("a"), &ScheduleSpec::from_stored(&spec).unwrap());
     request.next_at = Some(Moment((Moment::now().0 / MINUTE - 1) * MINUTE));

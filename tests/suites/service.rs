@@ -1,4 +1,4 @@
-//! Services on real nodes. `deploys` has those under load, and `requests` what needs no node.
+//! Services on real nodes. `deploys` has the tests under load, and `requests` has those that need no node.
 
 mod deploys;
 mod requests;
@@ -100,7 +100,7 @@ async fn a_volume_follows_its_index_and_is_never_mounted_twice() {
         assert_eq!(stack.in_replica("web", index, "cat /data/log").await, "start v1\nstop v1\nstart v2\n");
     }
 
-    // The nodes are full, and what waits for room does not get that of a replica that is being replaced.
+    // The nodes are full, and a waiting sandbox does not get the capacity of a replica that is being replaced.
     stack.submit("waiting", &app("v1", json!({}))).await;
     let dying = &grown["replicas"][0];
     stack.node_named(&dying["node"]).cli(&["kill", container(dying)]).ok();
@@ -110,14 +110,14 @@ async fn a_volume_follows_its_index_and_is_never_mounted_twice() {
     assert_eq!(stack.sandbox("waiting").await["state"], "pending");
     stack.delete("waiting").await;
 
-    // Neither a drain nor a node that is forced out gives an index an empty volume unasked.
+    // Neither a drain nor a node that is forced out gives a replica slot an empty volume unasked.
     let node = text(&grown["replicas"][1]["node"]);
     stack.api.call(&format!("/v1/nodes/{node}/drain")).await.expect(202);
     assert_mentions(
         &stack.api.watch(&format!("/v1/nodes/{node}"), |it| !it["waiting_for"].is_null()).await["waiting_for"],
         "1 left: service/web",
     );
-    // A closed node takes a successor that can go nowhere else.
+    // A closed node takes a replacement that can go nowhere else.
     stack.node_named(&json!(node)).cli(&["kill", container(&grown["replicas"][1])]).ok();
     stack.watch_service("web", |it| mended(it, &grown)).await;
     assert_eq!(stack.allocated_slots(node).await, 1);
@@ -161,7 +161,7 @@ async fn what_dies_sickens_or_loses_its_node_is_replaced_with_back_off() {
     assert_eq!(service["setbacks"][0]["failures"], 2);
     assert!(time(&replica["created_at"]) >= time(&service["setbacks"][0]["retry_at"]));
 
-    // A request that finds it unrouted waits for its successor.
+    // A request that finds the replica unrouted waits for its replacement.
     stack.in_replica("web", "", "touch /tmp/sick").await;
     stack.watch_service("web", |service| service["state"] == "degraded").await;
     assert_eq!(gateway.page(&format!("{WEB}/up")).await, "web-0 v1");
@@ -259,7 +259,7 @@ async fn an_idle_service_pauses_or_stops_down_to_min_running_and_a_request_wakes
     let paused = stack.watch_service("web", |service| service["state"] == "paused").await;
     assert_eq!(paused["stop_reason"], "idle");
     assert_eq!(stack.nodes[0].inspect(container(&first["replicas"][0])).await.state.unwrap().paused, Some(true));
-    // It lasts longer than `after`, and so would be frozen halfway if it were not activity throughout.
+    // The request lasts longer than `after`, and so would be frozen halfway if it were not activity throughout.
     assert_eq!(gateway.page(&format!("{WEB}/slow?2500")).await, "web-0 v1");
     let idled = async || stack.api.history("service/web").await.iter().filter(|it| *it == "service.paused").count();
     assert_eq!(idled().await, 1);
@@ -287,7 +287,7 @@ async fn an_idle_service_pauses_or_stops_down_to_min_running_and_a_request_wakes
 async fn apply_prints_its_plan_and_each_replicas_progress_and_fails_with_the_deploy() {
     let stack = Stack::without_adding(1, &[]).await;
     stack.registry.push_app(&stack.lab, "1").await;
-    // With no node it stands in line, which is what a fleet buys for.
+    // With no node the service joins a wait queue, which is what a fleet buys for.
     let early = stack.begin_deploy("early", &app("v1", json!({"replicas": 0}))).await;
     stack.watch_service("early", |it| it["waiting_for"].as_str().is_some_and(|it| it.contains("a healthy node"))).await;
     stack.put_node(&stack.nodes[0], json!({})).await.succeeded();

@@ -42,7 +42,7 @@ fn spec_for(collection: &str) -> Value {
     }
 }
 
-/// A well-formed request on a route.
+/// Sends a well-formed request on a route.
 async fn try_route(api: &Api, method: &Method, route: &str, target: &str) -> Reply {
     let path = route.replace("{id}", target).replace("{name}", target);
     let request = api.request(method.clone(), &path);
@@ -150,7 +150,7 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
         [&json!({}), &json!({}), &json!([]), &json!([])]
     );
 
-    // The same name, and the same idempotency key, are its own.
+    // The other project can use the same name, and the same idempotency key, for a sandbox of its own.
     let namesake =
         Reply::to(other.request(Method::PUT, "/v1/sandboxes/mine?wait=60s").header("idempotency-key", "k").json(&mine))
             .await;

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use std::time::Duration;
 
 const OFTEN: &[(&str, &str)] = &[("DAVIT_HEARTBEAT_INTERVAL", "300ms"), ("DAVIT_MAINTENANCE_INTERVAL", "300ms")];
-/// So that only Docker's events can tell.
+/// Intervals so long that only Docker's events can tell the sidecar of a change.
 const NEVER: &[(&str, &str)] = &[("DAVIT_HEARTBEAT_INTERVAL", "1d"), ("DAVIT_MAINTENANCE_INTERVAL", "1d")];
 
-/// It serves until `/tmp/do` appears, and then runs that.
+/// A sandbox that serves until `/tmp/do` appears, and then runs the command in that file.
 fn obedient(restart: &str) -> Value {
     let command = "httpd -p 8080 -h /www; until [ -s /tmp/do ]; do sleep 0.05; done; order=$(cat /tmp/do); rm /tmp/do; eval \"$order\"";
     web(json!({"command": command, "restart": restart}))
@@ -146,7 +146,7 @@ async fn an_orphan_is_stopped_after_its_grace_and_removed_a_day_later_and_counts
     let node = &stack.nodes[0];
     stack.put("kept", &web(json!({}))).await.succeeded();
     let orphan = stack.put("orphan", &web(json!({}))).await.succeeded();
-    // As if a failover had lost the writes that placed it.
+    // As if a failover had lost the writes that placed the sandbox.
     stack.redis.lose_placement(&reference("default:sandbox", &orphan));
     stack.delete("orphan").await;
     until("the recount", async || stack.allocated_slots("n1").await == 1).await;

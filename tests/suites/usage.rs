@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, HashMap};
 const HOUR: i64 = 3_600_000;
 const SHAPE: Shape = Shape { millicores: 250, mib: 64 };
 
-/// One request, and a sidecar that takes the sandbox to where that leads.
+/// Makes one random request, and plays a sidecar that takes the sandbox to the state that the request leads to.
 async fn befall(hand: &ByHand, rng: &mut Rng) {
     let name = format!("s{}", rng.u8(..4));
     let labels = json!({"customer": rng.u8(..3).to_string()});
@@ -43,7 +43,7 @@ async fn befall(hand: &ByHand, rng: &mut Rng) {
     }
 }
 
-/// By bucket and customer: the milliseconds running and paused.
+/// The milliseconds spent running and paused, by bucket and customer.
 fn by_history(events: &[Event], now: i64, width: i64) -> BTreeMap<(i64, String), [i64; 2]> {
     let mut histories = HashMap::<_, Vec<_>>::new();
     for event in events.iter().filter(|event| event.facts.r#type.starts_with("sandbox.")) {

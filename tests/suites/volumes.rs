@@ -19,7 +19,7 @@ const ODD_TREE: &str = r#"
     chmod 4750 ./-rf; chmod 0 none; chmod 1777 sticky; chmod 2711 .; touch -d 2001-02-03 'ünï ☃'
 "#;
 
-/// A node for each engine, and a store.
+/// Starts a stack with a node for each engine, and a snapshot store.
 async fn with_store(engines: &[Engine], settings: &[(&str, &str)]) -> (Stack, Bucket) {
     let mut stack = Stack::of_engines(engines, &[]).await;
     let bucket = Bucket::start(&stack.lab).await;
@@ -47,7 +47,7 @@ async fn a_tree_with_a_gibibyte_comes_back_after_a_power_cut_a_drain_and_an_arch
     recover(&stack).await.problem(409, "not_lost");
     let finish = async |stack: &Stack, reply: Value| {
         let job = format!("/v1/jobs/{}?wait=60s", text(&reply["job"]["id"]));
-        // Longer than the usual patience, since the tests that run beside it share the processor.
+        // The job gets longer than the usual patience, since the tests that run beside it share the processor.
         for _ in 0..4 {
             stack.api.read(&job).await;
         }
@@ -212,7 +212,7 @@ async fn a_sandbox_moves_when_its_node_is_full_or_draining_and_runs_on_when_it_c
     assert_eq!((&stack.sandbox("a").await["node"], stack.fingerprint("a").await), (&json!("n2"), tree.clone()));
     stack.check_volumes().await;
 
-    // With nowhere to go it is looked after where it is.
+    // With nowhere to go, the sandbox is looked after where it is.
     node("n2", "drain").await;
     stack.until_waiting_for("a", "a free slot").await;
     assert_eq!(stack.act("a", "restart").await.succeeded()["node"], "n2");
@@ -225,7 +225,7 @@ async fn a_sandbox_moves_when_its_node_is_full_or_draining_and_runs_on_when_it_c
         .await;
     assert_eq!((&stack.sandbox("a").await["node"], stack.fingerprint("a").await), (&json!("n2"), tree.clone()));
 
-    // One that is stopped moves without starting.
+    // A sandbox that is stopped moves without starting.
     stack.nodes[0].limit_disk(1000);
     stack.act("a", "stop").await.succeeded();
     let drain = stack.api.read("/v1/nodes/n2").await;
@@ -246,7 +246,7 @@ async fn a_sandbox_moves_when_its_node_is_full_or_draining_and_runs_on_when_it_c
     assert_eq!(stack.fingerprint("a").await, tree);
     stack.check_volumes().await;
 
-    // It has no container after such a move, and still is not given empty volumes unasked.
+    // The sandbox has no container after such a move, and still is not given empty volumes unasked.
     stack.act("a", "stop").await.succeeded();
     node("n2", "uncordon").await;
     stack.api.call("/v1/nodes/n1/drain?wait=60s").await.succeeded();

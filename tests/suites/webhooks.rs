@@ -160,7 +160,7 @@ async fn a_receiver_that_hangs_delays_no_other_and_no_job() {
     stack.api.store_secret("last", "x").await;
     newest_delivery(&stack, &deliveries, |delivery| delivery["state"] == "succeeded").await;
     stack.put("a", &web(json!({}))).await.succeeded();
-    // Four at a time, each held for its 15 s: nearly all are still to be sent.
+    // Deliveries go four at a time and each is held for its 15 s, so nearly all are still to be sent.
     assert!((4..40).contains(&receiver.at("/hang").len()));
     stack.check().await;
 }

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 
 type Answer = Response<BoxBody<Bytes, hyper::Error>>;
 
-/// Its host name and `$VERSION`.
+/// The server's host name and `$VERSION`.
 static WHO: LazyLock<String> =
     LazyLock::new(|| format!("{} {}", var("HOSTNAME").unwrap_or_default(), var("VERSION").unwrap_or_default()));
 static DROPPED: AtomicU32 = AtomicU32::new(0);
@@ -39,7 +39,7 @@ async fn main() {
         let _ = stream.set_nodelay(true);
         let service = hyper::service::service_fn(move |request| answer(request, connection));
         tokio::spawn(async move {
-            // Its limits are above the gateway's, so that a test meets those.
+            // The app's header limits are above the gateway's, so that a test meets the gateway's limits.
             let mut builder = Builder::new(TokioExecutor::new());
             builder.http1().max_headers(1000).http2().max_header_list_size(1 << 20);
             builder.serve_connection_with_upgrades(TokioIo::new(stream), service).await
@@ -90,7 +90,7 @@ async fn answer(mut request: Request<Incoming>, connection: u32) -> Result<Answe
             }
             answer
         }
-        // The lines `0` and up, each followed by 64 KiB of spaces, and as many as the query says.
+        // The answer has as many lines as the query says: the numbers from `0`, each followed by 64 KiB of spaces.
         "/lines" => {
             let line = |number: u32| Ok(Frame::data(format!("{number}{}\n", " ".repeat(1 << 16)).into()));
             let count = request.uri().query().unwrap().parse().unwrap();

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// Seeds that are multiples of this are run twice, to show that they replay exactly.
+/// Seeds that are multiples of this number are run twice, to show that they replay exactly.
 const REPLAY_EVERY: u64 = 7;
 
 #[tokio::main(flavor = "current_thread")]

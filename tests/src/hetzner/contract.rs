@@ -9,7 +9,7 @@ use std::sync::{LazyLock, Mutex};
 
 static CONTRACT: LazyLock<Option<Mutex<Contract>>> = LazyLock::new(|| {
     let Some(path) = std::env::var_os("DAVIT_HETZNER_SPEC").filter(|path| !path.is_empty()) else {
-        // Past the test harness, which would hide it.
+        // The notice goes straight to stderr, since the test harness would hide it.
         let notice =
             b"\nDAVIT_HETZNER_SPEC is not set, so calls to the stand-in are NOT checked against Hetzner's spec\n";
         std::io::stderr().write_all(notice).unwrap();
@@ -78,7 +78,8 @@ impl Contract {
     }
 }
 
-/// From OpenAPI 3.0 to JSON Schema. A closed schema refuses the fields that it does not name, or has deprecated.
+/// Translates from OpenAPI 3.0 to JSON Schema. A closed schema refuses the fields that it does not name, or has
+/// deprecated.
 fn translate(schema: &mut Value, is_closed: bool) {
     if schema["nullable"] == true {
         schema["type"] = json!([schema["type"], "null"]);

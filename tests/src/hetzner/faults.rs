@@ -1,4 +1,4 @@
-/// Each with its status.
+/// Hetzner's error codes, each with its HTTP status.
 pub const ERROR_CODES: &[(&str, u16)] = &[
     ("json_error", 400),
     ("unauthorized", 401),
@@ -22,7 +22,8 @@ pub const ERROR_CODES: &[(&str, u16)] = &[
     ("timeout", 504),
 ];
 
-/// Those that only one operation answers with are not among [`ERROR_CODES`], and nearly all have the status 422.
+/// The HTTP status of an error code. Codes that only one operation answers with are not among [`ERROR_CODES`], and
+/// nearly all have the status 422.
 pub(super) fn status_of(code: &str) -> u16 {
     let others = [("deprecated_api_endpoint", 410), ("firewall_resource_not_found", 404)];
     ERROR_CODES.iter().chain(&others).find(|(known, _)| *known == code).map_or(422, |(_, status)| *status)
@@ -30,15 +31,15 @@ pub(super) fn status_of(code: &str) -> u16 {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
-    /// With this code, and nothing is done.
+    /// The call is refused with this code, and nothing is done.
     Refuse(&'static str),
-    /// It is done, and the answer is this error all the same.
+    /// The call is carried out, and the answer is this error all the same.
     ActAndRefuse(&'static str),
-    /// It is done, and the connection breaks.
+    /// The call is carried out, and the connection breaks.
     LoseAnswer,
-    /// The connection breaks, and it is done only just before the next call of the same route.
+    /// The connection breaks, and the call is carried out only just before the next call of the same route.
     ActLate,
-    /// It is accepted, and its action with this command later fails with this code.
+    /// The call is accepted, and its action with this command later fails with this code.
     FailAction(&'static str, &'static str),
 }
 
@@ -46,7 +47,7 @@ pub enum Fault {
 pub struct Faults(Vec<(&'static str, Fault, u32)>);
 
 impl Faults {
-    /// For the next `times` calls of a route, such as `DELETE /servers/{id}`.
+    /// Injects a fault into the next `times` calls of a route, such as `DELETE /servers/{id}`.
     pub fn inject(&mut self, route: &'static str, fault: Fault, times: u32) {
         self.0.push((route, fault, times));
     }

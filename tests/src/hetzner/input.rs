@@ -43,7 +43,8 @@ impl IdOrName {
         }
     }
 
-    /// For the fields that the reference types as a string and describes as an id or a name. `ssh_keys` is not one.
+    /// Like `is`, but a string may also spell the id. This is for the fields that the reference types as a string and
+    /// describes as an id or a name. `ssh_keys` is not such a field.
     pub fn is_or_spells(&self, item: &Value) -> bool {
         self.is(item) || matches!(self, Self::Name(text) if text.parse::<u64>().is_ok_and(|id| item["id"] == id))
     }
@@ -66,7 +67,7 @@ pub struct CreateServer {
     pub user_data: String,
     #[serde(default)]
     pub labels: Labels,
-    // Hetzner's CLI sends the defaults of these three.
+    // Hetzner's CLI sends the defaults of the next three fields.
     #[serde(rename = "start_after_create")]
     _start_after_create: Option<bool>,
     #[serde(rename = "automount")]
@@ -168,7 +169,7 @@ impl Input for SetRules {
     }
 }
 
-/// An answer has every field, even one that the request left out.
+/// A firewall rule. An answer has every field, even one that the request left out.
 #[derive(Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
@@ -238,13 +239,13 @@ fn is_block(text: &str) -> bool {
     length <= width && zeros >= width - length
 }
 
-/// 1 to 63 letters and digits, with any of `between` inside.
+/// Whether `text` is 1 to 63 letters and digits, with any of `between` inside.
 fn is_word(text: &str, between: &[char]) -> bool {
     let is_allowed = |character: char| character.is_ascii_alphanumeric() || between.contains(&character);
     (1..=63).contains(&text.len()) && text.chars().all(is_allowed) && text.trim_matches(between) == text
 }
 
-/// By RFC 1123.
+/// Whether `text` is a host name by RFC 1123.
 fn is_host_name(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(|label| is_word(label, &['-']))
 }

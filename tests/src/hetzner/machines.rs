@@ -5,10 +5,10 @@ use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-/// By server id.
+/// The lab machines, by server id.
 pub type Machines = tokio::sync::Mutex<BTreeMap<u64, Machine>>;
 
-/// Keeps a machine for each server that has booted, on while that is running.
+/// Keeps a machine for each server that has booted, and keeps it on while the server is running.
 pub async fn follow(lab: &Lab, shared: &Shared) {
     let (mut first_boots, mut attached) = (Vec::new(), BTreeSet::new());
     loop {
@@ -18,7 +18,7 @@ pub async fn follow(lab: &Lab, shared: &Shared) {
             (project.servers.clone(), project.boot_time)
         };
         let mut machines = shared.machines.lock().await;
-        // First, since a new server may have the address.
+        // Deleted servers' machines go first, since a new server may have the same address.
         for (_, mut gone) in machines.extract_if(.., |id, _| !servers.contains_key(id)).collect::<Vec<_>>() {
             gone.cut_power().await;
         }
@@ -57,7 +57,7 @@ fn set_private_address(machine: &Machine, server: &Server, attached: &mut BTreeS
     }
 }
 
-/// The two modules that Davit's cloud-config uses.
+/// Does the work of the two cloud-init modules that Davit's cloud-config uses.
 fn cloud_init(lab: &Lab, machine: &Machine, server: &Server) -> Vec<Process> {
     let Some(config) = server.user_data.strip_prefix("#cloud-config\n") else { return Vec::new() };
     let config: Value = serde_json::from_str(config).unwrap();

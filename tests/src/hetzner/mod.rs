@@ -7,7 +7,7 @@
 //! - `direct`: calls with no HTTP, for the simulations.
 //! - `machines`: boots a real lab machine for each server, and runs its `user_data` there.
 //!
-//! [`StandIn`] serves it over HTTP, from threads of its own, so that a test can block on a CLI that calls it.
+//! [`StandIn`] serves the API over HTTP, from threads of its own, so that a test can block on a CLI that calls it.
 
 mod contract;
 mod direct;
@@ -51,7 +51,7 @@ impl Shared {
     }
 }
 
-/// Dropping it fails the test if anything that passed through it was against the contract.
+/// The stand-in's server. Dropping it fails the test if any request or answer was against the contract.
 pub struct StandIn {
     shared: Arc<Shared>,
     stop: watch::Sender<()>,
@@ -72,7 +72,7 @@ fn in_thread<F: Future>(stop: &watch::Sender<()>, work: impl FnOnce() -> F + Sen
 }
 
 impl StandIn {
-    /// It keeps the time of `clock`, so that a skip ages its servers too.
+    /// The stand-in keeps the time of `clock`, so that a skip ages its servers too.
     pub fn start(lab: &Lab, clock: &Clock) -> Self {
         contract::load();
         let (project, machines, breaches) = Default::default();
@@ -88,7 +88,7 @@ impl StandIn {
         Self { shared, stop, threads: vec![http, machines] }
     }
 
-    /// To read and change it behind Davit's back. No call is answered meanwhile.
+    /// Lets a test read and change the project behind Davit's back. No call is answered meanwhile.
     pub fn with<T>(&self, look: impl FnOnce(&mut Project) -> T) -> T {
         look(&mut self.shared.project())
     }
@@ -138,7 +138,7 @@ async fn serve(
         let mut project = shared.project();
         (project.handle(&request), project.allowance())
     };
-    // Other clients are older than the document, and only what they are told is held to it.
+    // Other clients are older than the document, so only the answers to them are checked against it.
     let is_davit = headers.get(header::USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"davit/"));
     shared.breaches.lock().unwrap().extend(contract::breaches(&request, &reply, is_davit));
     let body = match reply.body {

@@ -27,7 +27,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// As the OpenAPI document has it.
+    /// The path as the OpenAPI document has it, with `{id}` for each id.
     pub fn pattern(&self) -> String {
         self.path.split('/').map(|part| part.parse::<u64>().map_or(part, |_| "{id}")).collect::<Vec<_>>().join("/")
     }
@@ -44,7 +44,7 @@ impl Request {
         self.query.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    /// One page of the items that it selects.
+    /// One page of the items that the request selects.
     fn page(&self, items: impl IntoIterator<Item = Value>) -> Value {
         let has_label =
             |item: &Value, term: &str| term.split_once('=').is_some_and(|(key, value)| item["labels"][key] == value);
@@ -81,11 +81,11 @@ pub struct Server {
     pub server_type: String,
     pub location: String,
     pub labels: Labels,
-    /// The last part of its address.
+    /// The last part of the server's address.
     pub host: u16,
     pub firewalls: Vec<u64>,
     pub network: Option<u64>,
-    /// Without one, the API shows a private address that the machine never gets.
+    /// Without the interface, the API shows a private address that the machine never gets.
     pub has_private_interface: bool,
     pub is_protected: bool,
     pub keys: String,
@@ -104,30 +104,30 @@ pub(super) struct Action {
 #[derive(Default)]
 pub struct Project {
     pub servers: BTreeMap<u64, Server>,
-    /// As the API shows them.
+    /// The SSH keys, as the API shows them.
     pub keys: BTreeMap<u64, Value>,
     pub firewalls: BTreeMap<u64, Value>,
     pub faults: Faults,
-    /// Types and locations.
+    /// The pairs of server type and location that are sold out.
     pub sold_out: BTreeSet<(&'static str, &'static str)>,
     /// How an order for a type in a location is refused, though the catalogue offers it.
     pub refused: BTreeMap<(&'static str, &'static str), Refusal>,
-    /// The account's limit, which is none at all on a new account.
+    /// How many dedicated cores the account may have. A new account may have none.
     pub dedicated_cores: u64,
     /// How many of the next servers boot with their private interface down.
     pub broken_interfaces: u32,
     /// How long a server's actions take.
     pub making_time: Duration,
-    /// How long it then takes to come up. `Duration::MAX` boots no machine.
+    /// How long a server takes to come up once it is made. `Duration::MAX` boots no machine.
     pub boot_time: Duration,
-    /// Calls an hour, if not 3,600.
+    /// How many calls are allowed an hour, if not 3,600.
     pub rate_limit: Option<u32>,
     pub calls_spent: f64,
     /// Each call, as `METHOD /path STATUS`.
     pub log: Vec<String>,
     /// The most servers that there have been at once.
     pub peak: usize,
-    /// Those that have been deleted, and when.
+    /// The servers that have been deleted, and when.
     pub deleted: Vec<(Server, Moment)>,
     actions: BTreeMap<u64, Action>,
     late: Option<Request>,
@@ -148,7 +148,7 @@ impl Project {
         }
     }
 
-    /// The limit, and what is left of it.
+    /// The rate limit, and what is left of it.
     pub fn allowance(&self) -> (u32, u32) {
         let limit = self.rate_limit.unwrap_or(3600);
         (limit, (f64::from(limit) - self.calls_spent) as u32)
@@ -304,7 +304,7 @@ impl Project {
         Ok(json!({"action": self.begin(command, id, Duration::ZERO, failing)}))
     }
 
-    /// The names of the server's type and location, if that can be had with its image.
+    /// The names of the server's type and location, if that type can be had there with the order's image.
     fn offering(&self, order: &CreateServer) -> Result<(String, String), Refusal> {
         let unknown = |field| Refusal::of_field(field, "was not found");
         let server_type = shapes::server_types().find(|known| order.server_type.is_or_spells(known));

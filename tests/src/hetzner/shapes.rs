@@ -12,10 +12,10 @@ pub const NETWORK: u64 = 7;
 /// The network has a subnet in this zone alone.
 pub const NETWORK_ZONE: &str = "eu-central";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
-/// Each with its network zone.
+/// The locations, each with its network zone.
 const LOCATIONS: [(&str, &str); 4] =
     [("fsn1", NETWORK_ZONE), ("nbg1", NETWORK_ZONE), ("hel1", NETWORK_ZONE), ("ash", "us-east")];
-/// Name, cores, GB, architecture and price. The last is no longer sold.
+/// Each server type's name, cores, memory in GB, architecture and hourly price. The last type is no longer sold.
 const TYPES: [(&str, u32, u32, &str, &str); 6] = [
     ("cx23", 2, 4, "x86", "0.0050"),
     ("cx43", 8, 16, "x86", "0.0150"),

@@ -22,7 +22,7 @@ impl Bucket {
         Self { server, endpoint: format!("http://127.0.0.1:{port}"), folder: root }
     }
 
-    /// A sidecar's.
+    /// The settings with which a sidecar uses this bucket.
     pub fn settings(&self) -> Vec<(&str, &str)> {
         vec![
             ("DAVIT_STORE_URL", "s3://bucket/in/here"),
@@ -32,7 +32,7 @@ impl Bucket {
         ]
     }
 
-    /// The files that hold the objects with this in their keys, in order.
+    /// The files that hold the objects with `part` in their keys, in order.
     pub fn objects(&self, part: &str) -> Vec<PathBuf> {
         let found = run(Command::new("find").arg(&self.folder).args(["-type", "f"])).stdout;
         let mut paths: Vec<PathBuf> = found.lines().filter(|path| path.contains(part)).map(Into::into).collect();
@@ -46,7 +46,7 @@ impl Bucket {
         self.server.signal(Signal::SIGHUP);
     }
 
-    /// Such as `10m`. Past that, uploads fail.
+    /// Limits the bucket to a size, such as `10m`. Past that size, uploads fail.
     pub fn set_capacity(&self, size: &str) {
         run(Command::new("mount").args(["-o", &format!("remount,size={size}")]).arg(&self.folder)).ok();
     }

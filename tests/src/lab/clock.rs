@@ -40,7 +40,7 @@ impl Clock {
         self.write(SKIPPED, self.read(SKIPPED) + i64::try_from(span.as_micros()).unwrap());
     }
 
-    /// Stands still at this time. Blocking commands do not time out on a clock that stands still.
+    /// Stops the clock at `time`. Blocking commands do not time out on a clock that stands still.
     pub fn stop_at(&self, time: Moment) {
         self.write(SKIPPED, 0);
         self.write(STOPPED_AT, time.0 * 1000);

@@ -17,10 +17,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 const VERSION: &str = "29.0.0";
-/// The minor versions of the API that it accepts (`daemon/config/config.go`).
+/// The minor versions of the API that Docker 29 accepts (`daemon/config/config.go`).
 const OLDEST_API: u32 = 44;
 const NEWEST_API: u32 = 52;
-/// The minor version of the API that the engine behind it speaks.
+/// The minor version of the API that the engine behind the proxy speaks.
 const REAL_API: u32 = 45;
 /// A container inherits containerd's limit, which is now systemd's default (moby#51485).
 const OPEN_FILES: u32 = 1024;
@@ -33,7 +33,7 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum FirewallBackend {
     Iptables,
-    /// It keeps its rules in tables of its own, so nothing jumps to `DOCKER-USER`.
+    /// Docker keeps its rules in tables of its own, so nothing jumps to `DOCKER-USER`.
     Nftables,
 }
 
@@ -44,14 +44,15 @@ pub struct Docker29 {
 
 struct Proxy {
     engine: PathBuf,
-    /// The first of what each exec printed, by its id.
+    /// The start of what each exec printed, by the exec's id.
     exec_outputs: Mutex<HashMap<String, String>>,
-    /// The real engine puts the jump back whenever it makes a network.
+    /// The command that removes the jump to `DOCKER-USER`. The real engine puts the jump back whenever it makes a
+    /// network.
     remove_jump: Option<Mutex<Command>>,
 }
 
 impl Docker29 {
-    /// Call it before the node is added. [`Node::docker`] still reaches the real engine.
+    /// Starts the proxy. Call this before the node is added. [`Node::docker`] still reaches the real engine.
     pub fn play_on(node: &Node, backend: FirewallBackend) -> Self {
         let engine = PathBuf::from(node.docker_host().trim_start_matches("unix://"));
         let socket = engine.with_file_name("docker29.sock");
@@ -67,7 +68,7 @@ impl Docker29 {
 
         let stop = CancellationToken::new();
         let serving = stop.clone().run_until_cancelled_owned(proxy.serve(listener));
-        // It has a thread of its own, because tests block theirs while they run commands.
+        // The proxy has a thread of its own, because tests block theirs while they run commands.
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         std::thread::spawn(move || runtime.block_on(serving));
         Self { _stop: stop.drop_guard() }

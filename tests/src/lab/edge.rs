@@ -13,7 +13,8 @@ pub struct Edge {
 }
 
 impl Edge {
-    /// With `DAVIT_LAB_EDGE=native` it is `davit api`, which saves building the Worker after each small change.
+    /// Starts the Worker. With `DAVIT_LAB_EDGE=native` it starts `davit api` instead, which saves building the Worker
+    /// after each small change.
     pub async fn worker(lab: &Lab, redis: &Redis) -> Self {
         if std::env::var("DAVIT_LAB_EDGE").is_ok_and(|edge| edge == "native") {
             return Self::native(lab, redis, &[("DAVIT_DOMAIN", super::gateway::DOMAIN)]).await;

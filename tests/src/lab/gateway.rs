@@ -6,7 +6,7 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use std::net::SocketAddr;
 
 pub const DOMAIN: &str = "http://apps.test";
-/// Its stable ports are then on the lab's own address, which nodes reach.
+/// The flags that put a gateway's stable ports on the lab's own address, which nodes reach.
 pub const FORWARDING: [&str; 2] = ["--tcp-address", HOST];
 
 pub struct Gateway {
@@ -23,14 +23,14 @@ impl Resolve for Only {
     }
 }
 
-/// It follows no redirect, and repeats no request.
+/// The client follows no redirect, and repeats no request.
 pub fn client_of(address: SocketAddr) -> reqwest::ClientBuilder {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).dns_resolver(Only(address)).timeout(PATIENCE);
     client.redirect(reqwest::redirect::Policy::none()).retry(reqwest::retry::never())
 }
 
 impl Gateway {
-    /// Until it has its routes.
+    /// Starts a gateway, and waits until it has its routes.
     pub async fn start(lab: &Lab, redis: &Redis, flags: &[&str], settings: &[(&str, &str)]) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], lab.free_port()));
         let listen = address.to_string();

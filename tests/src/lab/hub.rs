@@ -29,8 +29,8 @@ pub struct Hub {
 }
 
 impl Hub {
-    /// It serves the images of the lab's [`Registry`], to anyone until a login is required. A pull of an image whose
-    /// name begins with `stalled` never ends.
+    /// Starts the hub. It serves the images of the lab's [`Registry`], to anyone until a login is required. A pull of
+    /// an image whose name begins with `stalled` never ends.
     pub async fn start() -> Self {
         let shared = Arc::new(Shared::default());
         let listener = tokio::net::TcpListener::bind((HOST, PORT)).await.unwrap();
@@ -47,7 +47,7 @@ impl Hub {
         *self.shared.login.lock().unwrap() = Some(format!("Basic {}", BASE64.encode(login.as_bytes())));
     }
 
-    /// While it is limiting, it answers every request for a manifest with 429.
+    /// While the hub is limiting, it answers every request for a manifest with 429.
     pub fn set_limiting(&self, is_limiting: bool) {
         self.shared.is_limiting.store(is_limiting, Ordering::Relaxed);
     }
@@ -57,7 +57,7 @@ impl Hub {
         self.shared.counted.load(Ordering::Relaxed)
     }
 
-    /// How many requests for a manifest it has had, of any method.
+    /// How many requests for a manifest the hub has had, of any method.
     pub fn asked(&self) -> usize {
         self.shared.asked.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The test images: the machine's static busybox, serving one page; and that with the lab's `app` on top.
+//! The test images: the machine's static busybox, serving one page; and the same image with the lab's `app` on top.
 
 use super::run;
 use std::fs;

@@ -59,7 +59,7 @@ impl Redis {
         self.keys().into_iter().filter(|key| key.split(':').any(|part| part == project)).collect()
     }
 
-    /// Whether any pool member, of any template, still holds room on a node.
+    /// Whether any pool member, of any template, still holds capacity on a node.
     pub fn has_placed_pool_members(&self) -> bool {
         self.call(&["EXISTS", &Prefix::default().key("pooled")])
     }
@@ -70,7 +70,7 @@ impl Redis {
         self.keys().iter().filter(|key| key.strip_prefix(&start).is_some_and(|id| !id.contains(':'))).count()
     }
 
-    /// The memory that those calls hold. It is zero only once nothing is left of any.
+    /// The memory that execs, reads of logs and file transfers hold. It is zero only once nothing is left of any call.
     pub fn bytes_held_by_calls(&self) -> u64 {
         let starts = ["call:", "execs"].map(|name| Prefix::default().key(name));
         let keys = self.keys().into_iter().filter(|key| starts.iter().any(|start| key.starts_with(start)));

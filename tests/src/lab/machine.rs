@@ -16,7 +16,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// `number` ends its address. It accepts `keys`, and no other.
+    /// `number` is the last part of the machine's address. The machine accepts the SSH keys in `keys`, and no other.
     pub async fn start(lab: &Lab, name: &str, number: u16, keys: &str) -> Self {
         let folder = lab.path(name);
         power::install(&folder, Path::new("/root/.ssh/authorized_keys"));
@@ -34,7 +34,7 @@ impl Machine {
         fs::set_permissions(path, fs::Permissions::from_mode(mode)).unwrap();
     }
 
-    /// Only under `/root` and `/var/lib`.
+    /// Writes a file on the machine. The path must be under `/root` or `/var/lib`.
     pub fn write(&self, path: &str, contents: &str, mode: u32) {
         assert!(path.starts_with("/root/") || path.starts_with("/var/lib/"), "{path}");
         self.put(&format!("own{path}"), contents, mode);

@@ -2,7 +2,7 @@
 //! the thread starts or dials is inside, with no route out. So every name, address and port is free,
 //! labs run side by side, and a janitor process can end all of it even if its owner is killed.
 //!
-//! Use it from a single-threaded runtime, which `#[tokio::test]` is.
+//! Use a lab from a single-threaded runtime, which `#[tokio::test]` is.
 
 mod bucket;
 mod clock;
@@ -52,7 +52,7 @@ const FOLDER: &str = "/tmp/davit-lab";
 
 pub struct Lab {
     cgroup: String,
-    /// Only its owner has this.
+    /// Only the lab's owner has the janitor. A shared handle has none.
     janitor: Option<Child>,
     counter: Arc<AtomicU16>,
 }
@@ -82,7 +82,7 @@ impl Lab {
         lab
     }
 
-    /// For a thread that is started from inside the lab, and ends before it does.
+    /// A handle for a thread that is started from inside the lab, and ends before the lab does.
     pub fn share(&self) -> Self {
         Self { cgroup: self.cgroup.clone(), janitor: None, counter: self.counter.clone() }
     }
@@ -151,7 +151,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         let Some(janitor) = &mut self.janitor else { return };
-        // Waiting closes its standard input, which is its signal.
+        // Waiting closes the janitor's standard input, which tells it to clean up.
         let _ = janitor.wait();
         if std::thread::panicking() {
             process::print_logs(Path::new(FOLDER));
@@ -160,7 +160,7 @@ impl Drop for Lab {
     }
 }
 
-/// The one that was built together with the running program.
+/// The `davit` binary that was built together with the running program.
 pub fn davit_binary() -> PathBuf {
     let own = std::env::current_exe().unwrap();
     let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("davit")).find(|path| path.is_file());

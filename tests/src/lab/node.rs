@@ -20,7 +20,7 @@ pub enum Engine {
 }
 
 impl Engine {
-    /// The root folder that `infra/setup.sh` made for it.
+    /// The root folder that `infra/setup.sh` made for this engine.
     pub(super) fn system(self) -> PathBuf {
         super::tools().join(match self {
             Self::Docker26 => "debian/docker-26",
@@ -32,7 +32,7 @@ impl Engine {
 pub struct Node {
     pub name: String,
     pub address: String,
-    /// Straight to its engine, not through SSH.
+    /// A client that goes straight to the node's engine, not through SSH.
     pub docker: Docker,
     engine: Engine,
     number: u16,
@@ -52,7 +52,7 @@ impl Node {
         Self { name: name.into(), address: power::address(number), docker, engine, number, folder, power: Some(power) }
     }
 
-    /// The spec that adds it, with its ports on its address.
+    /// The spec that adds the node, with its ports on its address.
     pub fn spec(&self) -> Value {
         json!({"ssh": {"host": self.address}, "private_address": self.address})
     }
@@ -72,7 +72,7 @@ impl Node {
 
     /// Makes `command` run in the node's network alone, with its settings and folder kept.
     pub fn in_its_network(&self, command: &Command) -> Command {
-        // The janitor does not look in there, so it is tied to the thread that starts it.
+        // The janitor does not look in a node's network, so the command is tied to the thread that starts it.
         let mut wrapped = Command::new("setpriv");
         wrapped
             .args(["--pdeathsig", "KILL", "nsenter", "--target", &self.power().init, "--net", "--"])
@@ -108,7 +108,7 @@ impl Node {
         run(self.command("docker").args(arguments))
     }
 
-    /// Running or not.
+    /// All the node's containers, running or not.
     pub async fn containers(&self) -> Vec<ContainerSummary> {
         self.docker.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })).await.unwrap()
     }
@@ -121,7 +121,7 @@ impl Node {
         self.power.is_some()
     }
 
-    /// Such as `STOP` and `CONT`.
+    /// Sends dockerd a signal, such as `STOP` or `CONT`.
     pub fn signal_dockerd(&self, signal: &str) {
         self.shell(&format!("kill -{signal} $(cat /run/docker.pid)")).ok();
     }
@@ -156,7 +156,7 @@ impl Node {
         self.shell("kill -KILL $(pgrep -f '^sshd(-session)?: root')").ok();
     }
 
-    /// How many SSH logins it has accepted since it was powered on.
+    /// How many SSH logins the node has accepted since it was powered on.
     pub fn logins(&self) -> usize {
         self.log().matches("Accepted publickey").count()
     }
@@ -165,7 +165,7 @@ impl Node {
         self.power().unshare.log()
     }
 
-    /// As if the machine had been reinstalled.
+    /// Changes the host key, as if the machine had been reinstalled.
     pub async fn change_host_key(&self) {
         generate_key(&self.folder.join("host_key"));
         self.configure_sshd("").await;

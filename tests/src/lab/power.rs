@@ -7,7 +7,7 @@ use std::process::Command;
 
 pub(super) struct Power {
     pub unshare: Process,
-    /// Its first process, as the lab sees it.
+    /// The id of the node's first process, as the lab sees it.
     pub init: String,
     number: u16,
     cgroup: String,
@@ -17,7 +17,7 @@ pub(super) fn address(number: u16) -> String {
     format!("10.88.0.{number}")
 }
 
-/// Makes its disk, its host key and its sshd's settings. `authorized` is the file of keys that may log in.
+/// Makes a node's disk, host key and sshd settings. `authorized` is the file of keys that may log in.
 pub(super) fn install(folder: &Path, authorized: &Path) {
     std::fs::create_dir_all(folder.join("docker")).unwrap();
     run(Command::new("mount").args(["-t", "tmpfs", "tmpfs"]).arg(folder.join("docker"))).ok();
@@ -32,7 +32,7 @@ pub(super) fn install(folder: &Path, authorized: &Path) {
 }
 
 impl Power {
-    /// Until its sshd listens. `kind` is as `node.sh` takes it.
+    /// Powers a node on, and waits until its sshd listens. `kind` is as `node.sh` takes it.
     pub async fn on(lab: &Lab, name: &str, number: u16, kind: &str, engine: Engine) -> Self {
         let (address, cgroup) = (address(number), format!("{}-{name}", lab.cgroup));
         let mut unshare = Command::new("unshare");
@@ -48,14 +48,14 @@ impl Power {
             (std::fs::read_to_string(format!("/proc/{init}/comm")).ok()? == "bash\n").then_some(init)
         })
         .await;
-        // The same hardware address after a reboot, so that no neighbour remembers a stale one.
+        // The node keeps its hardware address after a reboot, so that no neighbour remembers a stale one.
         ip(&format!("link add node{number} type veth peer name eth0 address 02:00:00:00:01:{number:02x} netns {init}"));
         ip(&format!("link set node{number} master {BRIDGE} up"));
         unshare.until_listening(&address, 22).await;
         Self { unshare, init, number, cgroup }
     }
 
-    /// A command that runs on it, as its root would run it.
+    /// A command that runs on the node, as its root would run it.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("nsenter");
         let path = format!("/usr/sbin:/usr/bin:{}", super::tools().join("bin").display());
@@ -78,7 +78,7 @@ impl Power {
         let init = PathBuf::from(format!("/proc/{}/ns/net", self.init));
         drop(self.unshare);
         until("the node's processes to end", async || !init.exists()).await;
-        // Cgroups are the machine's, so a paused container's would still be frozen after the node's reboot.
+        // Cgroups belong to the host, so a paused container's cgroup would still be frozen after the node's reboot.
         let thaw = "for f in /sys/fs/cgroup/freezer/$0/*/freezer.state; do echo THAWED > $f; done; \
             for f in /sys/fs/cgroup/$0/*/cgroup.freeze; do echo 0 > $f; done";
         run(Command::new("sh").args(["-c", thaw, &self.cgroup]));

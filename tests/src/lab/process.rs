@@ -22,14 +22,14 @@ impl Ran {
         Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
     }
 
-    /// Standard output, after checking that it succeeded.
+    /// Standard output, after checking that the command succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{}{}", self.stdout, self.stderr);
         self.stdout
     }
 
-    /// Standard error, after checking that it exited with 1.
+    /// Standard error, after checking that the command exited with 1.
     #[track_caller]
     pub fn failed(self) -> String {
         assert_eq!(self.code, Some(1), "{}{}", self.stdout, self.stderr);
@@ -42,13 +42,13 @@ pub fn run(command: &mut Command) -> Ran {
     Ran::of(command.output().unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program())))
 }
 
-/// The same, while the test's own servers go on.
+/// Runs a command as [`run`] does, while the test's own servers go on.
 pub async fn run_beside(command: &mut Command) -> Ran {
     let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     Ran::of(tokio::task::spawn_blocking(|| child.wait_with_output()).await.unwrap().unwrap())
 }
 
-/// Killed when dropped.
+/// A child process that is killed when dropped.
 pub struct Process {
     child: Child,
     log: PathBuf,
@@ -69,7 +69,7 @@ impl Process {
         kill(Pid::from_raw(self.id().try_into().unwrap()), signal).unwrap();
     }
 
-    /// Signals the only child of its only child, and so on, this many generations down.
+    /// Signals the only child of the process's only child, and so on, this many generations down.
     pub fn signal_descendant(&self, generations: usize, signal: Signal) {
         let child = |pid, _| {
             std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap().trim().parse().unwrap()
@@ -77,12 +77,12 @@ impl Process {
         kill(Pid::from_raw((0..generations).fold(self.id().try_into().unwrap(), child)), signal).unwrap();
     }
 
-    /// The most memory that it has had resident.
+    /// The most memory that the process has had resident.
     pub fn peak_mib(&self) -> f64 {
         self.mib("VmHWM:")
     }
 
-    /// The same without its own code, which is several times as large when it is not optimised.
+    /// The peak memory without the process's own code, which is several times as large when it is not optimised.
     pub fn peak_data_mib(&self) -> f64 {
         self.peak_mib() - self.mib("RssFile:")
     }
@@ -101,7 +101,7 @@ impl Process {
         eventually("a process to exit", async || self.child.try_wait().unwrap()).await
     }
 
-    /// Asks it to end, and waits until it has.
+    /// Asks the process to end, and waits until it has.
     pub fn terminate(&mut self) {
         if !self.has_exited() {
             self.signal(Signal::SIGTERM);
@@ -114,7 +114,7 @@ impl Process {
         let _ = self.child.wait();
     }
 
-    /// Both streams, so far.
+    /// What the process has written to stdout and stderr so far.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
     }

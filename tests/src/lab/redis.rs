@@ -43,7 +43,7 @@ impl Redis {
         redis
     }
 
-    /// Kills it, and starts it again from its append-only file.
+    /// Kills Redis, and starts it again from its append-only file.
     pub async fn restart(&mut self, lab: &Lab) {
         self.process.kill();
         self.process = lab.spawn("redis", &mut self.command);
@@ -71,7 +71,7 @@ impl Redis {
         RedisLink::new(redis::Client::open(self.url()).unwrap()).store(Prefix::default())
     }
 
-    /// For commands to the server, such as `CONFIG` and `INFO`. Only `layout` names Davit's keys.
+    /// Sends a command to the server, such as `CONFIG` or `INFO`. Only `layout` names Davit's keys.
     pub fn call<T: FromRedisValue>(&self, words: &[&str]) -> T {
         self.try_call(words).unwrap()
     }
@@ -85,7 +85,7 @@ impl Redis {
         self.clock.skip(LEASE);
     }
 
-    /// Everything that it has been told, as its append-only files hold it.
+    /// Everything that Redis has been told, as its append-only files hold it.
     pub fn journal(&self, lab: &Lab) -> String {
         let files = format!("cat redis-{}/appendonlydir/*", self.port);
         super::run(lab.command("sh").args(["-c", &files])).ok()

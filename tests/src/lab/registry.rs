@@ -40,7 +40,7 @@ impl Registry {
         process
     }
 
-    /// It holds `web:1`.
+    /// Starts a registry that holds `web:1`.
     pub async fn start(lab: &Lab) -> Self {
         let mut process = serve(lab, ADDRESS, None);
         let layer = image::root_archive(&lab.path("image"));
@@ -59,7 +59,7 @@ impl Registry {
         self.push_build(name, tag, &format!("{name}:{tag}")).await
     }
 
-    /// `build` is the image's `$IMAGE`. Another under the same tag moves the tag.
+    /// `build` is the image's `$IMAGE`. Another build under the same tag moves the tag.
     pub async fn push_build(&self, name: &str, tag: &str, build: &str) -> String {
         self.push_layers(name, tag, build, &[&self.layer], json!({})).await
     }
@@ -77,7 +77,7 @@ impl Registry {
         self.push_layers(name, "1", name, &[&layer], config).await
     }
 
-    /// As `app:1`.
+    /// Pushes the image with the lab's `app` as `app:1`.
     pub async fn push_app(&self, lab: &Lab, build: &str) {
         self.push_layers("app", "1", build, &[&self.layer, &image::app_archive(&lab.path("app"))], json!({})).await;
     }
@@ -113,7 +113,7 @@ impl Registry {
         descriptor
     }
 
-    /// How many pulls of a tag have begun. Each starts by asking which manifest the tag names.
+    /// How many pulls of a tag have begun. Each pull starts by asking which manifest the tag names.
     pub fn pulls(&self, name: &str, tag: &str) -> usize {
         let asked = |method| self.process.log().matches(&format!("\"{method} /v2/{name}/manifests/{tag} ")).count();
         asked("HEAD").max(asked("GET"))

@@ -22,7 +22,7 @@ pub fn configure(lab: &Lab, name: &str, toml: &str, secrets: &[(&str, &str)]) ->
     lab.write(&format!("{name}/wrangler.toml"), toml)
 }
 
-/// Davit's own, but for its build, which has been done.
+/// Writes Davit's own `wrangler.toml` without its build step, since the Worker is already built.
 pub fn edge(lab: &Lab, redis: &Redis) -> PathBuf {
     let bundle = davit_binary().parent().unwrap().with_file_name("bundle/index.js");
     let toml = std::fs::read_to_string(source("wrangler.toml")).unwrap();

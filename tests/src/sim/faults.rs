@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 pub enum Disruption {
     /// Nothing gets through.
     CutOff,
-    /// What is sent meanwhile arrives at the end.
+    /// What is sent meanwhile arrives when the stall ends.
     Stalled,
     /// A third of calls are carried out and get no answer.
     Lossy,
@@ -38,7 +38,7 @@ impl Luck {
         self.until(Disruption::CutOff).is_some()
     }
 
-    /// True if there was one.
+    /// Waits until a stall ends. Answers true if there was a stall.
     pub async fn sit_out_stall(&self) -> bool {
         let Some(until) = self.until(Disruption::Stalled) else { return false };
         sleep_until(until).await;

@@ -1,4 +1,4 @@
-//! A trial's fleet: what is asked of it, what goes wrong at Hetzner, and what must hold all the same.
+//! A scenario's fleet: what is asked of it, what goes wrong at Hetzner, and what must hold all the same.
 
 use super::cloud::Cloud;
 use super::{Router, SLOTS};
@@ -68,7 +68,7 @@ impl Fleet<'_> {
         self.act("resume").await;
     }
 
-    /// Whether Hetzner's servers, the fleet's and its nodes are the same.
+    /// Whether Hetzner's servers, the fleet's servers and the fleet's nodes are the same.
     pub async fn compare(&self) -> Result<(), String> {
         let (fleet, mut nodes) = (self.user.read(PATH).await, self.user.list("nodes").await);
         nodes.retain(|node| node["spec"]["fleet"] == fleet["name"]);
@@ -82,7 +82,7 @@ impl Fleet<'_> {
             .ok_or_else(|| format!("Hetzner has {billed:?}, the nodes are {:?}: {fleet:#}", names(&nodes)))
     }
 
-    /// For when nothing runs any more. The servers go because they are idle, or else with the fleet.
+    /// Deletes the fleet, once nothing runs any more. The servers go because they are idle, or else with the fleet.
     pub async fn delete(&self, waits_for_idle: bool) {
         let is_left = |count: usize, what: &str| match count {
             0 => Ok(()),

@@ -16,7 +16,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Inbox {
     pub luck: Arc<Luck>,
-    /// By an event's id: its `webhook-id`, and the event.
+    /// The `webhook-id` and the event of each delivery, by the event's id.
     received: Mutex<BTreeMap<String, (String, Value)>>,
     breaches: Breaches,
 }

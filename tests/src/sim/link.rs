@@ -24,7 +24,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Link {
     machine: Arc<Machine>,
-    /// The sidecar's.
+    /// The faults that the sidecar suffers.
     luck: Arc<Luck>,
     boot: u32,
 }
@@ -56,7 +56,7 @@ impl Link {
         self.call(|machine| Ok(look(&mut machine.holdings()))).await
     }
 
-    /// It arrives even once its sender has given up or died. `act` is told whether it was held up.
+    /// Sends a call that arrives even once its sender has given up or died. `act` is told whether the call was held up.
     async fn send<T: Send + 'static>(
         &self,
         act: impl FnOnce(&Arc<Machine>, bool) -> Result<T, Fault> + Send + 'static,
@@ -257,7 +257,7 @@ impl ExecAndFiles for Link {
         unsupported()
     }
 
-    /// They are taken, and not kept.
+    /// The files are accepted, and not kept.
     async fn write(&self, _: &str, _: Vec<Entry>) -> Result<(), Fault> {
         self.look(|_| ()).await
     }
@@ -337,7 +337,7 @@ impl Storage for Link {
         Ok(Some(stream::iter([Ok(builder.into_inner().unwrap().into())]).boxed()))
     }
 
-    /// It reads all before it waits, since the clock stands still while an archive is being checked.
+    /// Reads the whole archive before waiting, since the clock stands still while an archive is being checked.
     async fn fill_volume(&self, owner: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
         let bytes = tar.collect::<Vec<_>>().await.concat();
         let name = tar::Header::from_byte_slice(&bytes[..512]).path().unwrap().display().to_string();

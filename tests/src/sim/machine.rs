@@ -11,21 +11,21 @@ use std::time::Duration;
 use tokio::sync::broadcast;
 
 pub const FOREIGN: &str = "foreign";
-/// Longer than any trial.
+/// A span that is longer than any scenario.
 const FOR_GOOD: Duration = Duration::from_secs(86_400);
 
 pub struct Container {
     pub name: String,
     pub owner: Owner,
     pub run: Run,
-    /// The boot and the count of its last start.
+    /// The machine's boot in which the container last started, and how many times the container has started.
     pub started: Option<(u32, u32)>,
-    /// Its start was held up on the way, so its room may since have been given to another.
+    /// Whether the container's start was held up on the way, so that its capacity may since have gone to another.
     pub was_late: bool,
     pub group: Id,
     pub ports: Vec<u16>,
     pub volumes: Vec<Id>,
-    /// When it ends by itself, and with what code.
+    /// How long after its start the container ends by itself, and with what code.
     pub end: Option<(Duration, i64)>,
 }
 
@@ -54,7 +54,7 @@ impl Container {
 pub struct Volume {
     pub installation: Id,
     pub reference: Ref,
-    /// Its one file. The first container to start on it writes its own name there.
+    /// The text of the volume's one file. The first container to start on the volume writes its own name there.
     pub file: String,
     pub is_partial: bool,
 }
@@ -63,14 +63,14 @@ pub struct Volume {
 pub struct Holdings {
     pub boot: u32,
     pub slots: usize,
-    /// By id.
+    /// The machine's containers, by id.
     pub containers: BTreeMap<String, Container>,
     pub volumes: BTreeMap<Id, Volume>,
     pub networks: BTreeSet<Ref>,
     pub images: BTreeSet<String>,
 }
 
-/// By resource: what the container that was last started found, which is its volume's file or else its own name.
+/// What each resource's last started container found: the text of its volume's file, or else its own name.
 pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
 
 /// The machines that exist, by their SSH hosts.
@@ -124,7 +124,7 @@ impl Machines {
 pub struct Machine {
     holdings: Mutex<Holdings>,
     pub luck: Arc<Luck>,
-    /// `None` when it loses power.
+    /// Announces the resource of each container that dies, or `None` when the machine loses power.
     pub deaths: broadcast::Sender<Option<Ref>>,
     pub latency: Duration,
     memories: Memories,
@@ -137,7 +137,7 @@ impl Machine {
         self.holdings.lock().unwrap()
     }
 
-    /// It looks like one of ours, but is another installation's.
+    /// Adds a container that looks like one of ours, but is another installation's.
     pub fn add_foreigner(&self) {
         let owner = Owner {
             installation: "davit_other".into(),

@@ -1,8 +1,8 @@
 //! The real router, engine, planners and scripts, with in-memory nodes and a clock that skips what would be waited.
 //!
 //! - `wire`: Redis. `machine`, `link`: nodes. `cloud`: Hetzner. `inbox`: a webhook receiver.
-//! - `faults`: what befalls them.
-//! - `trial`: one seed's run, and the guarantees that it checks. `fleet` has those of its fleet.
+//! - `faults`: what goes wrong with each of these.
+//! - `scenario`: one seed's run, and the guarantees that it checks. `fleet` has the guarantees for the run's fleet.
 
 mod cloud;
 pub mod faults;
@@ -63,7 +63,7 @@ pub enum Sabotage {
     Retry,
 }
 
-/// Those that were seen where a panic would only end a sidecar's task.
+/// The breaches of a guarantee that were seen where a panic would only end a sidecar's task.
 #[derive(Clone, Default)]
 pub struct Breaches(Arc<Mutex<Vec<String>>>);
 
@@ -84,13 +84,13 @@ impl Breaches {
     }
 }
 
-/// On a thread and a clock of its own.
+/// Runs a simulation on a thread and a clock of its own.
 pub fn simulate<T: Send>(run: impl AsyncFnOnce() -> T + Send) -> std::thread::Result<T> {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
     std::thread::scope(|scope| scope.spawn(|| runtime().block_on(run())).join())
 }
 
-/// It works until it is dropped, which is a crash.
+/// A simulated sidecar. It works until it is dropped, which is a crash.
 pub struct Sidecar {
     pub luck: Arc<Luck>,
     _ear: Arc<Ear>,
@@ -156,7 +156,8 @@ pub struct World {
 }
 
 impl World {
-    /// With an empty Redis, and a machine for each host. From here on, all that is random on this thread follows `seed`.
+    /// Makes a world with an empty Redis, and a machine for each host. From here on, all that is random on this thread
+    /// follows `seed`.
     pub fn new(server: &Arc<Mutex<Server>>, seed: u64, now: Moment, hosts: &[&str]) -> Self {
         server.lock().unwrap().reset();
         let (sabotage, breaches) = (server.lock().unwrap().sabotage, Breaches::default());

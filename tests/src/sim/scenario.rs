@@ -23,14 +23,14 @@ use tokio::time::sleep;
 
 const REQUESTS: usize = 60;
 const DISRUPTIONS: [Disruption; 3] = [Disruption::CutOff, Disruption::Stalled, Disruption::Lossy];
-/// Of three sidecars with nothing to do.
+/// The most commands that three sidecars with nothing to do may send in a minute.
 const IDLE_COMMANDS_A_MINUTE: usize = 150;
-/// A trial begins at some time in the day after this.
+/// A scenario begins at some time in the day after this moment.
 const EARLIEST: Moment = Moment(1_800_000_000_000);
-/// What the webhook asks for. The end of each job would double the trial's work.
+/// The events that the webhook asks for. Delivering the end of each job would double the scenario's work.
 const DELIVERED: [&str; 4] = ["sandbox.ready", "sandbox.deleted", "job.failed", "fleet.*"];
 
-/// How many servers a trial bought and how many events it delivered, to show that its checks had something to check.
+/// How many servers a scenario bought and how many events it delivered, to show that its checks had something to check.
 #[derive(Debug)]
 pub struct Tally {
     pub servers_bought: usize,
@@ -40,16 +40,16 @@ pub struct Tally {
 struct Scenario {
     world: World,
     user: User<Router>,
-    /// The edge's.
+    /// The faults that the edge suffers.
     luck: Arc<Luck>,
     sidecars: Vec<Sidecar>,
     rng: Rng,
     has_fleet: bool,
-    /// By a sandbox's id, what it held when it was first seen ready.
+    /// What each sandbox held when it was first seen ready, by the sandbox's id.
     remembered: BTreeMap<String, String>,
 }
 
-/// What went wrong, with the seed.
+/// Runs one seed. An error says what went wrong, and names the seed.
 pub fn run(server: &Arc<Mutex<Server>>, seed: u64) -> Result<Tally, String> {
     let breaches = OnceLock::new();
     simulate(async || {
@@ -172,7 +172,7 @@ impl Scenario {
                 .unwrap()
                 .get(&format!("default:sandbox:{id}").as_str().into())
                 .cloned();
-            // One with no volume is given up by `recover` only with `empty`, which is never sent.
+            // A sandbox with no volume is given up by `recover` only with `empty`, which is never sent.
             if let Some(found) = found.filter(|_| name.starts_with("keep") || name.starts_with("pin")) {
                 let first = self.remembered.entry(id.into()).or_insert(found.clone());
                 assert_eq!(*first, found, "{name} has been replaced by an empty one: {sandbox:#}");
@@ -180,7 +180,7 @@ impl Scenario {
         }
     }
 
-    /// By name, whether each runs.
+    /// Whether each of our containers on the machine runs, by the container's name.
     fn containers(machine: &Machine) -> BTreeMap<String, bool> {
         let holdings = machine.holdings();
         holdings
@@ -195,7 +195,7 @@ impl Scenario {
     async fn compare(&self) -> Result<(), String> {
         self.world.wire.breaches.check();
         let (user, mut holders) = (&self.user, self.user.list("sandboxes").await);
-        // Each machine is back by now, so only Davit itself can have given one up.
+        // Each machine is back by now, so only Davit itself can have given a sandbox up.
         if let Some(lost) = holders.iter().find(|sandbox| sandbox["state"] == "lost") {
             return Err(format!("a sandbox was lost with its node: {lost:#}"));
         }
@@ -264,7 +264,7 @@ impl Scenario {
         if let Some(fleet) = self.fleet() {
             fleet.mend().await;
         }
-        // For what is still on its way.
+        // This wait lets the calls that are still on their way arrive.
         sleep(Duration::from_secs(40)).await;
         self.user.come_to_rest().await;
         self.until_tidy().await;
@@ -314,7 +314,7 @@ impl Scenario {
         }
     }
 
-    /// Until the receiver has every event that its webhook asked for. Answers with how many those are.
+    /// Waits until the receiver has every event that its webhook asked for. Answers with how many events those are.
     async fn until_delivered(&self) -> usize {
         let events = self.user.list(&format!("events?type={}", DELIVERED.join("&type="))).await;
         let look = async || match events.iter().find(|event| !self.world.inbox.has(event)) {

@@ -1,4 +1,4 @@
-//! The way to a real Redis, on the simulation's clock. Each call is made at once, so no time passes in it.
+//! The connection to a real Redis, on the simulation's clock. Each call is made at once, so no time passes in it.
 
 use super::faults::Luck;
 use super::{Breaches, Sabotage};
@@ -83,7 +83,7 @@ impl Server {
 
 pub struct Wire {
     pub server: Arc<Mutex<Server>>,
-    /// What Redis's clock read when the runtime's read this.
+    /// What Redis's clock and the runtime's clock read at the same moment.
     pub epoch: Mutex<(Moment, Instant)>,
     pub ears: Mutex<Vec<Weak<Ear>>>,
     pub commands: Mutex<usize>,
@@ -163,7 +163,7 @@ impl Wire {
     }
 }
 
-/// One process's connection.
+/// One process's connection to Redis.
 pub struct WireTransport(pub Arc<Wire>, pub Arc<Luck>);
 
 #[async_trait::async_trait]

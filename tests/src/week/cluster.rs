@@ -1,4 +1,4 @@
-//! Redis and the nodes, in memory. It places, and wakes the fleet, by the same rules as the scripts.
+//! Redis and the nodes, in memory. The cluster places sandboxes, and wakes the fleet, by the same rules as the scripts.
 
 use super::NODE;
 use super::demand::Sandbox;
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub const FLEET_ID: &str = "fleet_week";
 const START: Moment = Moment(1_800_000_000_000);
-/// From the order until the server runs, and until it has joined.
+/// The time from the order until the server runs (`MAKING`), and until it has joined (`JOINING`).
 const MAKING: Duration = Duration::from_secs(20);
 const JOINING: Duration = Duration::from_secs(90);
 
@@ -27,7 +27,7 @@ struct Node {
     has_joined: bool,
     retiring_since: Option<Moment>,
     used_at: Option<Moment>,
-    /// Each with when it ends.
+    /// The sandboxes on the node, each with the second at which it ends.
     running: Vec<(u32, Sandbox)>,
 }
 
@@ -149,7 +149,7 @@ impl Host for Cluster {
         self.now
     }
 
-    /// So that the calls which it counts are all that a fleet would like to make.
+    /// Always false, so that the calls which the replay counts are all that a fleet would like to make.
     fn is_short_of_calls(&self) -> bool {
         false
     }

@@ -11,7 +11,7 @@ const SMALL: Shape = Shape { millicores: 250, mib: 512 };
 const USUAL: Shape = Shape { millicores: 500, mib: 1024 };
 const LARGE: Shape = Shape { millicores: 1000, mib: 4096 };
 
-/// In seconds.
+/// One sandbox of the demand. Its times are in seconds.
 #[derive(Clone, Copy)]
 pub struct Sandbox {
     pub arrives: u32,
@@ -39,7 +39,7 @@ pub fn generate(seed: u64, seconds: u32) -> Vec<Sandbox> {
     work
 }
 
-/// Its life is log-normal.
+/// A random sandbox, whose lifetime is log-normal.
 fn sandbox(rng: &mut Rng, arrives: u32, median: f64, sigma: f64) -> Sandbox {
     let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos();
     let shape = match rng.u32(..10) {
@@ -50,7 +50,7 @@ fn sandbox(rng: &mut Rng, arrives: u32, median: f64, sigma: f64) -> Sandbox {
     Sandbox { arrives, lives: ((median * (sigma * normal).exp()) as u32).clamp(1, LONGEST_LIFE), shape }
 }
 
-/// The fewest server hours that could have run it all, each from its arrival: with the future known, boots that take
+/// The fewest server hours that could have run every sandbox from its arrival: with the future known, boots that take
 /// no time, and work that can be split between nodes and moved freely. Buying an hour only at the moment when it is
 /// needed is then the best that can be done.
 pub fn lower_bound(work: &[Sandbox], node: Amounts) -> usize {

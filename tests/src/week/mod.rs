@@ -14,20 +14,20 @@ use std::time::Duration;
 
 const HOUR: u32 = 3600;
 const MAX_SERVERS: usize = 40;
-/// Every other setting is the default.
+/// The fleet's spec. Every other setting is the default.
 const FLEET: &str =
     r#"{"hetzner": {"server_types": ["cx43"], "locations": ["fsn1"]}, "nodes": {"max": 40, "slots": 20}}"#;
-/// What a node of that type offers.
+/// What a node of the fleet's server type offers.
 const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104, disk: 0 };
-/// After the last arrival, for the work to end and the fleet to empty.
+/// How long the replay goes on after the last arrival, for the work to end and the fleet to empty.
 const RUN_OUT: u32 = 8 * HOUR;
 
 pub struct Replayed {
     pub billed_hours: usize,
     pub lower_bound: usize,
-    /// In seconds, for each sandbox, sorted.
+    /// How long each sandbox waited, in seconds, sorted.
     pub waits: Vec<u32>,
-    /// To Hetzner, in each hour.
+    /// How many calls were made to Hetzner in each hour.
     pub calls: Vec<usize>,
 }
 

@@ -24,7 +24,7 @@ async fn download(stack: &Stack, path: &str) -> Vec<u8> {
 async fn a_file_of_64_mib_goes_in_and_comes_out_byte_for_byte_through_a_small_redis() {
     let stack = Stack::start().await;
     stack.put("a", &web(json!({"resources": {"memory": "256Mi"}}))).await.succeeded();
-    // Far less than the file, so holding much of it would be refused.
+    // Redis's limit is far less than the file, so holding much of the file would be refused.
     for (setting, value) in [("appendonly", "no"), ("maxmemory", "12mb")] {
         stack.redis.call::<()>(&["CONFIG", "SET", setting, value]);
     }

@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-/// It prints whatever is written to `/tmp/say`.
+/// A sandbox that prints whatever is written to `/tmp/say`.
 fn talker(first: &str) -> Value {
     let command = format!("{first}; mkfifo /tmp/say; while :; do cat /tmp/say; done & {}", serve());
     web(json!({"command": command, "secrets": {"KEY": {"value": "sk-hidden"}}}))

@@ -2,7 +2,7 @@ use davit_tests::lab::{Ran, Registry, davit_binary, run};
 use davit_tests::stack::{Stack, web};
 use serde_json::json;
 
-/// A shell line in the lab's folder, in which `davit` is the CLI.
+/// Runs a shell line in the lab's folder, in which `davit` is the CLI.
 fn shell(stack: &Stack, line: &str) -> Ran {
     let mut command = stack.lab.command("bash");
     command.args(["-o", "pipefail", "-ec", &format!("davit() {{ \"$0\" \"$@\"; }}; {line}")]).arg(davit_binary());

@@ -1,6 +1,7 @@
 use super::*;
 
-/// Makes a request of a sidecar that kills itself at this point, and has another finish. False if it had no such point.
+/// Makes a request of a sidecar that kills itself at this point, and has another sidecar finish the job. False if the
+/// job had no such point.
 async fn survives(
     cloud: &mut Cloud,
     point: u32,
@@ -21,7 +22,7 @@ async fn survives(
     was_killed
 }
 
-/// To one server, in this state and with its node; or to none.
+/// Resizes the fleet to one server, in this state and with its node; or, with no state, to no server.
 async fn resize(cloud: &mut Cloud, state: Option<&str>, point: u32) -> bool {
     let spec = fleet(json!({"min": usize::from(state.is_some()), "max": 1}), json!({}));
     let is_done = |fleet: &Value| {
@@ -48,10 +49,10 @@ async fn a_purchase_and_a_fleets_deletion_survive_a_kill_at_each_call_and_write(
     panic!("it never ran out of points");
 }
 
-/// Among the points are those between the drain and the delete.
+/// Among the crash points are those between the drain and the delete.
 #[tokio::test]
 async fn a_join_and_a_release_survive_a_kill_at_each_call_and_write() {
-    // The first points of each are the fleet's look at its site, and the purchase.
+    // The first crash points of a join and of a release are the fleet's check of its `Site`, and the purchase.
     const BEFORE_JOIN: u32 = 15;
     const BEFORE_RELEASE: u32 = 6;
     let mut cloud = Cloud::start(&[]).await;

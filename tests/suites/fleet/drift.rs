@@ -61,7 +61,7 @@ async fn with_no_callback_a_node_is_found_by_ssh_its_drift_is_mended_and_its_add
     cloud.check(1).await;
 
     cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
-    // Again and again, since a pass that is under way may be writing them.
+    // The labels are cleared again and again, since a pass that is under way may be writing them.
     until("it to be disowned", async || {
         cloud.hetzner.with(|project| project.servers.get_mut(&second.id).unwrap().labels.clear());
         cloud.decisions("drain_failed").await.iter().any(|detail| detail.contains(&second.name))
@@ -87,7 +87,7 @@ async fn a_server_with_no_record_counts_towards_max_and_goes_only_if_it_is_empty
     );
     cloud.hetzner.on(server.id, |machine| machine.shell(&volume).ok()).await;
 
-    // A failover loses the books.
+    // A failover loses the fleet state.
     cloud.stack.sidecar.terminate();
     let forgetful = Changes { status: Some(r#"{"has_footprint":true}"#.into()), ..Changes::default() };
     beside::rewrite(&cloud.stack.redis.store(), &fleet, |_| forgetful).await;

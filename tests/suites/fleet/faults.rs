@@ -199,7 +199,7 @@ async fn slow_boots_are_waited_for_longer_each_time_instead_of_looping() {
     cloud.put(&spec).await.succeeded();
     cloud.until_event("scale_up_failed", "did not join in 4s").await;
     cloud.until_servers(1, "joined").await;
-    // A loaded machine may need 8 s and 16 s to run out too.
+    // On a loaded machine the longer join time-outs, of 8 s and 16 s, may run out too.
     let bought = cloud.hetzner.with(|project| project.bought());
     assert!((2..=4).contains(&bought), "{bought}");
     cloud.check(2).await;

@@ -71,25 +71,27 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
     let pooled = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);
     let node = format!("/v1/nodes/{}", pooled.name);
 
-    // The member makes way, and its replacement has a second server bought.
+    // The pool member makes way, and its replacement has a second server bought.
     let user = stack.put("user", &web(json!({}))).await.succeeded();
     assert_eq!(user["node"], pooled.name);
     stack.until_pool("web", 1).await;
     let idle = cloud.server_named(&cloud.until_servers(2, "joined").await[1]["name"]);
     let idle_node = format!("/v1/nodes/{}", idle.name);
 
-    // With room for it beside the user's sandbox it moves there, but its old container never gets its turn to stop.
+    // Given a slot beside the user's sandbox, the member moves there, but its old container never gets its turn to
+    // stop.
     FullSemaphore::fill(&stack.redis.store(), semaphores::of_removal(&stack.node_name(&idle.name).await).0).await;
     cloud.put(&spec(2, json!({}))).await.succeeded();
     api.watch(&idle_node, |node| node["scheduling"] == "draining").await;
     api.watch(&node, |node| node["allocated"]["slots"] == 2).await;
 
-    // What the draining node could not hold is bought for meanwhile, and what it could calls the drain off.
+    // Demand that the draining node could not hold gets a new server, and demand that it could hold calls the drain
+    // off.
     cloud.hetzner.with(|project| project.boot_time = Duration::MAX);
     stack.submit("far", &web(json!({"region": "nbg1"}))).await;
     cloud.until_event("scale_up", "cx23 in nbg1").await;
     stack.until_pool("web", 1).await;
-    // The demand is a member's, since a user's sandbox that landed there could not be deleted past the gate.
+    // The demand is a pool member's, since the full semaphore would block the delete of a user's sandbox on that node.
     stack.put_template("web", &web(json!({"pool": {"min": 2}, "region": "fsn1"}))).await;
     cloud.until_event("scale_up", &format!("called off the drain of {}", idle.name)).await;
     stack.until_pool("web", 2).await;
@@ -107,7 +109,7 @@ async fn a_pool_scales_from_zero_and_a_stuck_drain_is_called_off_by_demand_or_gi
 
 #[tokio::test]
 async fn a_spare_slot_is_bought_again_as_soon_as_it_is_used_and_an_idle_node_that_is_lost_goes() {
-    // No routine pass comes to its aid.
+    // No routine pass comes to the fleet's aid.
     let cloud = Cloud::start(&[("DAVIT_HEARTBEAT_INTERVAL", "1h"), ("DAVIT_LOST_AFTER", "1s")]).await;
     cloud.put(&fleet(json!({"max": 3, "slots": 2}), json!({"scale": {"spare_slots": 1}}))).await.succeeded();
     let first = cloud.server_named(&cloud.until_servers(1, "joined").await[0]["name"]);

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 fn examples() -> Option<PathBuf> {
     let folder = std::env::var_os("DAVIT_NOSANA_JOBS").filter(|folder| !folder.is_empty());
     if folder.is_none() {
-        // Past the test runner, which hides what a passing test prints.
+        // The notice goes straight to stderr, since the test runner hides what a passing test prints.
         std::io::stderr()
             .write_all(b"DAVIT_NOSANA_JOBS is not set, so Nosana's own examples are not checked\n")
             .unwrap();
@@ -71,7 +71,7 @@ async fn a_definition_runs_with_nosanas_meaning_of_groups_references_and_markers
     let waiting = stack.begin_flow(one(json!({"gpu": true}))).await;
     let waiting = stack.watch_flow(&waiting, |flow| !flow["waiting_for"].is_null()).await;
     assert_mentions(&waiting["waiting_for"], "gpu=true");
-    // The node has none, so its engine's refusal shows that one was asked for.
+    // The node has no GPU, so its engine's refusal shows that one was asked for.
     stack.put_node(&stack.nodes[0], json!({"labels": {"gpu": "true"}})).await.succeeded();
     assert_mentions(&stack.flow_ends(&waiting, "failed", "step_failed").await["error"]["message"], "[[gpu]]");
 

@@ -16,7 +16,7 @@ fn slow_step(id: &str) -> Value {
     )
 }
 
-/// The sidecar's child processes.
+/// How many child processes the sidecar has.
 fn matchers(stack: &Stack) -> usize {
     let threads = std::fs::read_dir(format!("/proc/{}/task", stack.sidecar.id())).unwrap();
     let children = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("children")).ok());

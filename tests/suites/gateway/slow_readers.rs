@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-/// At 64 KiB each, these are more than the buffers between the container and the client hold.
+/// At 64 KiB each, this many lines are more than the buffers between the container and the client hold.
 const LINES: usize = 400;
 
 async fn start() -> (Stack, Gateway) {
@@ -50,7 +50,7 @@ async fn unread_downloads_hold_up_neither_hundreds_of_websockets_nor_a_new_reque
 #[tokio::test]
 async fn an_unread_stream_on_a_shared_connection_is_kept_for_its_reader_and_holds_up_no_other() {
     let (_stack, gateway) = start().await;
-    // These take every SSH connection that a request or a WebSocket can have to itself.
+    // These requests and sockets take every SSH connection that a request or a WebSocket can have to itself.
     let mut held = Vec::new();
     let mut sockets = Vec::new();
     for _ in 0..36 {

@@ -10,7 +10,7 @@ use reqwest::Method;
 use serde_json::json;
 use std::time::Duration;
 
-/// Longer than a silent gateway is waited for before it stops counting as live.
+/// The cut-off lasts longer than a silent gateway is waited for before it stops counting as live.
 const CUT_OFF_SECONDS: u32 = 25;
 
 async fn upload(stack: &Stack, name: &str) -> Reply {

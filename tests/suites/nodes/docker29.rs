@@ -65,7 +65,7 @@ async fn a_busy_probe_that_cannot_run_counts_as_busy_whatever_its_exit_code() {
         let asked = stack.watch(name, |it| it["last_active_at"] != first || it["state"] != "ready").await;
         assert_eq!(asked["state"], "ready", "{name}");
     }
-    // These are the probe's own answers.
+    // These exit codes are the probe's own answers.
     for code in [1, 127, 128] {
         put(&format!("exit-{code}"), json!(format!("exit {code}"))).await;
     }

@@ -26,7 +26,7 @@ async fn before_start_runs_once_for_each_container_with_its_variables_files_and_
     stack.act("a", "restart").await.succeeded();
     assert_eq!(stack.shell("a", "cat /tmp/seen; ! ls /tmp/hook").await, "web:1 db-password free\n");
 
-    // Slow enough that the lease is given back meanwhile.
+    // The hook is slow enough that the lease is given back meanwhile.
     let newer =
         json!({"image": stack.registry.push("web", "2").await, "env": {"PAUSE": 3}, "files": {"/etc/plan": "pro"}});
     stack.patch("a", newer).await.succeeded();
@@ -143,7 +143,7 @@ async fn images_are_pulled_ahead_onto_nodes_with_capacity_and_placement_prefers_
     until("the pull", async || stack.api.task("prepull").await["last_run"]["report"]["pulled"] == 1).await;
     assert!(!has_image(&stack, 0) && has_image(&stack, 1));
 
-    // Packing alone would choose the smaller node for both.
+    // Packing alone would choose the smaller node for both sandboxes.
     assert_eq!(stack.put("a", &agent(json!({"resources": {"memory": "16Mi"}}))).await.succeeded()["node"], "n2");
     let other = web(json!({"image": stack.registry.push("other", "1").await}));
     assert_eq!(stack.put("b", &other).await.succeeded()["node"], "n1");

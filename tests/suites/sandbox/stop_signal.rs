@@ -5,7 +5,7 @@ use davit_tests::text;
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-/// It takes a while to save, and says so only if it was signalled once.
+/// An app that takes a while to save, and says so only if it was signalled once.
 const APP: &str = r#"
 import signal, sys, time
 seen = []
@@ -18,7 +18,7 @@ time.sleep(0.5)
 print("saved" * len(seen), flush=True)
 "#;
 
-/// Starts a sandbox from each spec and stops it, and expects it to have printed this.
+/// Starts a sandbox from each spec and stops it, and expects it to have printed its case's text.
 async fn stop_each(stack: &Stack, base: Value, cases: &[(Value, &str)]) {
     let base = with(base, json!({"ports": null, "health": {"exec": ["test", "-e", "/tmp/up"]}}));
     // A stop that waited for its time-out would outlast the test's wait.

@@ -9,7 +9,7 @@ use davit_tests::{assert_mentions, text, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-/// It does not listen until `/tmp/go` is there, and does not end until `/tmp/end` is.
+/// A command that does not listen until `/tmp/go` is there, and does not end until `/tmp/end` is.
 const HELD: &str =
     "trap 'until [ -e /tmp/end ]; do sleep 0.1; done; exit' TERM; until [ -e /tmp/go ]; do sleep 0.1; done; app & wait";
 
@@ -17,7 +17,7 @@ fn of_revision(service: &Value, revision: u64) -> Vec<Value> {
     service["replicas"].as_array().unwrap().iter().filter(|replica| replica["revision"] == revision).cloned().collect()
 }
 
-/// Until that many replicas of the revision are up, and then lets the first `released` of them listen.
+/// Waits until `count` replicas of the revision are up, and then lets the first `released` of them listen.
 async fn release(stack: &Stack, revision: u64, count: usize, released: usize) -> Vec<Value> {
     let is_up = |replica: &&Value| replica["tasks"][0]["checks"][0].is_object();
     let service =
@@ -67,7 +67,7 @@ async fn no_request_fails_through_a_rolling_deploy_a_broken_image_a_rollback_and
     assert_mentions(&failed["job"]["error"]["logs"], "app");
     assert_eq!(each(&stack.check_service("web", 2).await, "id"), each(&rolled, "id"));
 
-    // The first index has already gone over when the second fails.
+    // The first replica slot already has the new revision when the second fails.
     let half = with(spec("v4"), json!({"command": "[ $DAVIT_REPLICA = 0 ] && exec app"}));
     stack.deploy("web", &half).await.job_ended("failed");
     assert_eq!(stack.check_service("web", 2).await["revision"], 2);
@@ -125,7 +125,7 @@ async fn blue_green_switches_in_one_write_and_neither_failures_nor_a_rollback_le
     let switched = answered.iter().filter(|it| it.version == "green").map(|it| it.ended).min().unwrap();
     assert!(answered.iter().all(|it| it.version == "green" || it.sent < switched));
 
-    // While green is shutting down, going back to it is a deploy like any other, and red serves until that is ready.
+    // While green is shutting down, going back to it is a deploy like any other, and red serves until green is ready.
     stack.begin_deploy("web", &spec("red", "exec app")).await;
     let red = of_revision(&until_phase(&stack, "stop").await, 6);
     stack.api.call("/v1/services/web/rollback").await.expect(202);

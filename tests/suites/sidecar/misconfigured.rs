@@ -20,7 +20,7 @@ async fn id_of(stack: &Stack, sidecar: &Process) -> String {
     .await
 }
 
-/// Until the warnings with this code name exactly these sidecars.
+/// Waits until the warnings with this code name exactly these sidecars.
 async fn until_named(stack: &Stack, code: &str, ids: &[String]) {
     let names_them = |status: &Value| {
         let warnings: Vec<_> = status["warnings"].as_array().unwrap().iter().filter(|it| it["code"] == code).collect();

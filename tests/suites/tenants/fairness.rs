@@ -6,11 +6,11 @@ use davit_tests::{assert_mentions, reference, text, until};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-/// More than the sidecar in these tests works on at once, and than a node stops or pulls at once.
+/// More sandboxes than the sidecar in these tests works on at once, and than a node stops or pulls at once.
 const MANY: usize = 9;
 const FEW_PLACES: [(&str, &str); 1] = [("DAVIT_CONCURRENCY", "4")];
 
-/// It ignores its stop signal, and has ten minutes to end.
+/// A sandbox that ignores its stop signal, and has ten minutes to end.
 fn stubborn() -> Value {
     web(json!({"command": format!("trap '' TERM; {}", serve()), "stop": {"timeout": "10m"}}))
 }

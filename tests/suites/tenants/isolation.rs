@@ -5,10 +5,10 @@ use davit_tests::stack::{Stack, serve, web};
 use davit_tests::{assert_mentions, text, until};
 use serde_json::{Value, json};
 
-/// Stands in for the internet. It is reserved for documentation, and only the lab answers it.
+/// An address that stands in for the internet. It is reserved for documentation, and only the lab answers it.
 const PUBLIC: &str = "203.0.113.1";
 
-/// Prints `open` or `shut` for each `host:port`.
+/// A script that prints `open` or `shut` for each `host:port`.
 fn knock(targets: &[&str]) -> String {
     let each = |target: &&str| {
         format!(
@@ -59,7 +59,7 @@ async fn a_sandbox_reaches_public_addresses_but_not_another_sandbox_its_node_or_
     stack.fetch(&beside).await.unwrap();
     assert!(rules(node).contains("-d 169.254.0.0/16 -j REJECT"));
 
-    // So it is the firewall that bars them.
+    // With the rules flushed the targets are open, which shows that it is the firewall that bars them.
     node.shell(&format!("iptables -F {}", bridge(node))).ok();
     assert_eq!(stack.shell("a", &knock(&barred)).await, "open\n".repeat(5));
 }
@@ -123,7 +123,7 @@ async fn a_private_image_that_is_already_on_the_node_is_of_no_use_to_another_ten
     other.store_secret("login", "robot:hunter2").await;
     other.put("/v1/sandboxes/a?wait=60s", &web(json!({"image": image, "registry_secret": "login"}))).await.succeeded();
 
-    // A public one is pulled once for all.
+    // A public image is pulled once for all projects.
     for api in [&owner, &other] {
         api.put("/v1/sandboxes/b?wait=60s", &web(json!({}))).await.succeeded();
     }

@@ -101,7 +101,7 @@ async fn when_redis_is_full_new_data_is_refused_and_stops_deletes_and_repairs_go
     refusal.problem(507, "redis_full");
     assert!(stack.api.warnings().await.contains(&"redis_nearly_full".into()));
 
-    // Something other than Davit's own new data takes it past the limit.
+    // Something other than Davit's own new data takes Redis past the limit.
     set_limit(used_memory(&stack.redis) - 2 * MIB);
     stack.api.put("/v1/secrets/new", &json!({"value": "x"})).await.problem(507, "redis_full");
     stack.nodes[0].cli(&["kill", text(&dying.succeeded()["container"])]).ok();

@@ -16,7 +16,7 @@ async fn nesting(stack: &Stack) -> Value {
     web(json!({"image": image, "volumes": [{"name": "data", "path": "/srv/db"}]}))
 }
 
-/// Those that Docker has named itself.
+/// How many of the node's volumes Docker has named itself.
 fn anonymous_volumes(node: &Node) -> usize {
     node.cli(&["volume", "ls", "-q"]).ok().lines().filter(|name| !name.starts_with("vol_")).count()
 }

@@ -38,7 +38,7 @@ async fn a_volume_is_retained_attached_protected_reserved_and_watched() {
     let figures: Vec<f64> = row.split(',').skip(2).map(|cell| cell.trim_matches('"').parse().unwrap()).collect();
     assert!(figures[0] > 0.0 && figures[1] == 0.0 && figures[4] >= 6.0 * figures[0], "{csv}");
 
-    // With no owner to move it, a drain takes it to the store.
+    // With no owner to move the volume, a drain takes it to the snapshot store.
     stack.api.call("/v1/nodes/n1/drain?wait=60s").await.succeeded();
     assert!(stack.api.read(&path).await["snapshot"].is_string());
     stack.api.call("/v1/nodes/n1/uncordon").await.succeeded();
@@ -80,7 +80,7 @@ async fn what_was_written_before_a_stop_took_hold_does_not_stop_the_next_start()
     assert!(!is_stopped_at(9).await);
     assert!(is_stopped_at(10).await);
 
-    // Once it has been measured at rest, any growth is new.
+    // Once the volume has been measured at rest, any growth is new.
     stack.until_state("a", "stopped").await;
     measure(11).await;
     measure(11).await;

@@ -16,7 +16,7 @@ async fn run(stack: &Stack, steps: Vec<Value>) -> Value {
     stack.api.post("/v1/flows?wait=60s", &json!({"steps": steps})).await.succeeded()
 }
 
-/// As `docker run --rm --network`, on a network that is already there.
+/// Runs a container as `docker run --rm --network` does, on a network that is already there.
 async fn run_bare(stack: &Stack, bare: &Bare) {
     let mut options = ContainerCreateBody { cmd: Some(vec!["true".into()]), ..bare.options(stack, 0) };
     let host = options.host_config.as_mut().unwrap();

@@ -35,7 +35,7 @@ async fn haproxy(lab: &Lab, backend: &str) -> (Process, u16) {
     (process, port)
 }
 
-/// Prints its rows of the table, and answers with whether the target is met.
+/// Prints the throughput rows of the table, and answers with whether the target is met.
 pub async fn throughput(stack: &Stack, gateway: &Gateway) -> bool {
     let service = stack.deploy("web", &app("v1", json!({"resources": {"memory": "128Mi"}}))).await.succeeded();
     let backend = stack.nodes[0].cli(&["port", container(&service["replicas"][0]), "8080"]).ok();

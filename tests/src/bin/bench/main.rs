@@ -1,7 +1,7 @@
-//! `make bench`: Davit beside its peers, and a fleet beside hindsight. Arguments choose among the parts. Each row that is
-//! measured replaces its namesake in the docs.
+//! `make bench`: Davit beside its peers, and a fleet's bill beside its lower bound. Arguments choose among the parts.
+//! Each row that is measured replaces the row of the same name in the docs.
 //!
-//! Davit and Docker work on the same node with the same kind of container, turn and turn about. Davit's clock runs from
+//! Davit and Docker work on the same node with the same kind of container, taking turns. Davit's clock runs from
 //! the request to the Worker until its answer.
 
 /// Prints a row of the table, and puts it in the docs.
@@ -42,16 +42,16 @@ use tokio::time::sleep;
 const PARTS: [&str; 9] = ["fleet", "sandbox", "gateway", "flow", "volume", "starts", "queue", "scale", "idle"];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
-/// More, since these are judged by a difference of milliseconds.
+/// Calls get more rounds than starts, since calls are judged by a difference of milliseconds.
 const CALLS: usize = 201;
-/// After a pause and after a resume, for the engine's own events to arrive.
+/// How long to wait after a pause and after a resume, for Docker's own events to arrive.
 const SETTLE: Duration = Duration::from_millis(30);
 const WARM_SPEED_UP: f64 = 50.0;
 const OVERHEAD_MS: f64 = 10.0;
 const WEEKS: u64 = 5;
 const BILLED_RATIO: f64 = 1.25;
 const CALLS_AN_HOUR: usize = 1800;
-/// Outside the range that Davit hands out.
+/// The first host port for bare containers. It is outside the range that Davit hands out.
 const FIRST_BARE_PORT: u16 = 10_000;
 
 #[tokio::main(flavor = "current_thread")]
@@ -94,7 +94,7 @@ async fn main() -> ExitCode {
         met &= queue::beside_bullmq(&stack.lab).await;
         met &= queue::through_workerd(&stack.lab).await;
     }
-    // The count takes minutes and no CPU, so it goes on beside the part that has a Redis of its own.
+    // Counting idle commands takes minutes and no CPU, so it goes on beside the part that has a Redis of its own.
     let idle = if wants("idle") { Some(idle::begin(&mut stack).await) } else { None };
     if wants("scale") {
         met &= scale::flat(&stack.lab).await;
@@ -131,7 +131,7 @@ async fn sandboxes(stack: &Stack, bare: &Bare, container: &str) -> bool {
     met
 }
 
-/// By `wrk`, for two seconds. No request may fail.
+/// Measures the request rate with `wrk`, for two seconds. No request may fail.
 fn requests_a_second(lab: &Lab, arguments: &[&str]) -> f64 {
     let report = run(lab.command("wrk").args(["-t1", "-d2s"]).args(arguments)).ok();
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
@@ -163,7 +163,7 @@ async fn weeks() -> bool {
     met && ratio <= BILLED_RATIO
 }
 
-/// In milliseconds.
+/// The median and quartiles of some samples. Times are in milliseconds.
 struct Spread {
     low: f64,
     median: f64,
@@ -184,7 +184,7 @@ impl Spread {
         Self { low, median, high }
     }
 
-    /// For samples that are not times.
+    /// Formats samples that are rates rather than times, in thousands a second.
     fn in_thousands(&self) -> String {
         format!("{:.1}k/s ({:.1}–{:.1})", self.median / 1000.0, self.low / 1000.0, self.high / 1000.0)
     }
@@ -258,7 +258,7 @@ impl Bare {
         Self { node: DockerNode::over_ssh(session).await.unwrap(), installation, next_port: FIRST_BARE_PORT.into() }
     }
 
-    /// From the sidecar's own function, less the labels that would make the container Davit's.
+    /// A container's options from the sidecar's own `create_body`, less the labels that would make it Davit's.
     fn options(&self, stack: &Stack, host_port: u16) -> ContainerCreateBody {
         let allocation = Allocation {
             id: Id::random("alloc"),
@@ -283,7 +283,7 @@ impl Bare {
         ContainerCreateBody { labels: None, ..create_body(&launch) }
     }
 
-    /// The container's id, and how long until its first HTTP 200.
+    /// Starts a container. Answers with its id, and how long until its first HTTP 200.
     async fn start(&self, stack: &Stack) -> (String, Duration) {
         let (docker, port) = (self.node.api(), self.next_port.replace(self.next_port.get() + 1));
         let (options, url) = (self.options(stack, port), format!("http://{}:{port}/", stack.nodes[0].address));

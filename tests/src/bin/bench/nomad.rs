@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-/// By default it would ask clouds' metadata services where it is.
+/// The agent's configuration. By default Nomad would ask clouds' metadata services where it is.
 const CONFIG: &str = r#"
     disable_update_check = true
     log_level = "warn"
@@ -57,7 +57,8 @@ impl<'a> Nomad<'a> {
         answer.json().await.unwrap_or_default()
     }
 
-    /// Until its API says that all are running, and each has served its page.
+    /// Runs a job, and times it until Nomad's API says that all its allocations are running and each has served its
+    /// page.
     pub async fn run(&self, name: &str, count: usize) -> Duration {
         let task = json!({
             "Name": "web", "Driver": "docker", "KillSignal": "SIGKILL", "Resources": {"CPU": 10, "MemoryMB": 32},
@@ -90,7 +91,7 @@ impl<'a> Nomad<'a> {
         began.elapsed()
     }
 
-    /// Until the node has this many containers again.
+    /// Purges a job, and waits until the node has only `others` containers again.
     pub async fn purge(&self, name: &str, others: usize) {
         let http = &self.stack.api.http;
         http.delete(self.url(&format!("job/{name}?purge=true"))).send().await.unwrap().error_for_status().unwrap();

@@ -47,7 +47,8 @@ async fn submit(store: &Store, request: Request) {
     store.submit(&Caller::admin(), &request, &WriteOptions::default()).await.unwrap();
 }
 
-/// The job is to stop a sandbox that was never placed. Answers with jobs a second, or with `singly` the median wait.
+/// Measures Davit's queue. Each job is to stop a sandbox that was never placed. Answers with jobs a second, or with
+/// `singly` the median wait.
 async fn ours(redis: &Redis, singly: bool) -> f64 {
     let (link, (sender, mut ended)) =
         (RedisLink::new(redis::Client::open(redis.url()).unwrap()), mpsc::unbounded_channel());

@@ -57,7 +57,7 @@ impl Site {
     }
 
     async fn filled(lab: &Lab, nodes: usize) -> Self {
-        // A rewrite forks, which would be counted against whichever script was running.
+        // A rewrite of the append-only file forks, which would be counted against whichever script was running.
         let options = format!(
             "--auto-aof-rewrite-percentage 0 --slowlog-log-slower-than {} --slowlog-max-len 100000",
             SLOW_MS * 500.0
@@ -84,7 +84,8 @@ impl Site {
         site
     }
 
-    /// The scripts that work in batches: a new gateway reads every route, and many sandboxes expire at once and are erased.
+    /// Runs the scripts that work in batches: a new gateway reads every route, and many sandboxes expire at once and
+    /// are erased.
     async fn sweep(&self) {
         let (report, mut cursor) = (GatewayReport::default(), Some(0));
         while let Some(after) = cursor {

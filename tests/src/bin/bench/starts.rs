@@ -12,7 +12,7 @@ use std::cell::RefCell;
 const SINGLES: usize = 31;
 const BURSTS: usize = 5;
 const BURST: usize = 50;
-/// As many as Davit starts at once on one node.
+/// Bare Docker starts as many containers at once as Davit does on one node.
 const BARE_AT_ONCE: usize = 8;
 const DOCKER_RATIO: f64 = 1.1;
 

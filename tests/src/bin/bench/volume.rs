@@ -10,7 +10,8 @@ use std::time::Duration;
 
 const ROUNDS: usize = 5;
 const SPEED: f64 = 0.8;
-/// A third each of text, programs and what does not compress, in 2,000 small files and two large ones.
+/// A script that writes a third each of text, programs and what does not compress, in 2,000 small files and two large
+/// ones.
 const FILL: &str = "mkdir text; head -c 128M <(seq -f 'row %.0f of a log, which compresses well' 9999999) | split -a4 -n r/2000 - text/
     head -c 128M <(while cat /usr/bin/* 2>/dev/null; do :; done) > programs; head -c 128M /dev/urandom > noise";
 
@@ -25,7 +26,7 @@ async fn snapshot(stack: &Stack) -> Duration {
     took
 }
 
-/// From the request until its files are there, which leaves out the start of its container.
+/// Times a restore from the request until the files are there, which leaves out the start of the container.
 async fn restore(stack: &Stack, snapshot: &Value) -> Duration {
     let job =
         stack.put("fork", &stateful(json!({}), json!({"from_snapshot": snapshot["id"]}))).await.succeeded()["job"]
