@@ -19,7 +19,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
-    /// With `has_input`, the client sends that first. Unless `streamed`, the output comes at the end.
+    /// With `has_input`, the client sends the input first. Unless `streamed`, the output comes at the end.
     Exec {
         exec: Exec,
         has_input: bool,
@@ -48,11 +48,11 @@ pub enum Call {
 #[derive(Clone, Debug, Serialize)]
 pub struct Callee {
     pub kind: Kind,
-    /// An id or a name.
+    /// The resource's id or name.
     pub target: String,
-    /// For a service, as is the next. By default the lowest that is serving, and its main task.
+    /// For a service: the replica's index. By default, the lowest that is serving.
     pub replica: Option<u32>,
-    /// Or a flow's step.
+    /// A service's task, which by default is its main task; or a flow's step.
     pub task: Option<String>,
     /// For a service: only a replica of this revision will do.
     pub revision: Option<u64>,
@@ -66,12 +66,12 @@ impl Callee {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LogQuery {
-    /// Lines from the end; `None` for all.
+    /// How many lines to give from the end; `None` for all.
     pub tail: Option<u32>,
     pub stdout: bool,
     pub stderr: bool,
     pub follow: bool,
-    /// Those kept of the container that was last removed.
+    /// Whether to give the logs that were kept of the container that was last removed.
     pub previous: bool,
 }
 
@@ -81,7 +81,7 @@ pub struct LogQuery {
 pub struct KeptLogs {
     pub stdout: String,
     pub stderr: String,
-    /// There were more.
+    /// Whether there were more lines than were kept.
     pub gap: bool,
 }
 
@@ -90,7 +90,8 @@ pub struct KeptLogs {
 pub struct StreamBudget(Memory);
 
 impl StreamBudget {
-    /// Each call is counted at its most: a full window each way. Its request is smaller, and goes before them.
+    /// How many calls fit in the budget. Each call is counted at its most: a full window each way. A call's request is
+    /// smaller, and is gone before the windows fill.
     fn calls(self) -> u64 {
         self.0.bytes().unsigned_abs() / (2 * Pipe::WINDOW)
     }
@@ -113,7 +114,7 @@ impl FromStr for StreamBudget {
 
 pub enum Opened {
     Pipe(Pipe),
-    /// No sidecar is needed.
+    /// The answer is the kept logs of a removed container, so no sidecar is needed.
     Kept(KeptLogs),
     /// The callee had gone idle, and is being woken. No call was opened.
     Waking,
@@ -135,35 +136,35 @@ pub struct TakenCall {
     pub resource: Ref,
     pub project: Project,
     request: Option<String>,
-    /// It is an exec whose sidecar went away, to be killed.
+    /// Set if the call is an exec whose sidecar went away, and which is to be killed.
     pub abandoned: Option<Abandoned>,
     allocations: Option<Box<RawValue>>,
-    /// By id; without those that were forced out.
+    /// How to reach the allocations' nodes, by node id. Nodes that were forced out are left out.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
 }
 
 #[derive(Deserialize)]
 pub struct Abandoned {
     pub user: Option<String>,
-    /// The engine's id for it.
+    /// The engine's id for the exec.
     pub process: Option<String>,
 }
 
 impl TakenCall {
-    /// `None` if a later release asked for it.
+    /// What the call asks for. `None` if a later release made the request.
     pub fn request(&self) -> Option<Call> {
         serde_json::from_str(self.request.as_deref()?).ok()
     }
 
-    /// `None` if a later release wrote them.
+    /// The allocations that the call is for. `None` if a later release wrote them.
     pub fn allocations(&self) -> Option<Vec<Allocation>> {
         serde_json::from_str(self.allocations.as_ref().map_or("[]", |json| json.get())).ok()
     }
 }
 
 impl Store {
-    /// A tenant may take half the budget, so that it cannot shut the others out. A call with the same `once`
-    /// as an earlier one is refused. For a service, it also answers with which container was chosen.
+    /// Opens a call. A tenant may take half the budget, so that it cannot shut the others out. A call with the same
+    /// `once` as an earlier one is refused. For a service, the answer also says which container was chosen.
     pub async fn open_call(
         &self,
         caller: &Caller,
@@ -207,7 +208,8 @@ impl Store {
         Ok((opened, source))
     }
 
-    /// `Begin` is refused if the allocation's files no longer count. Until `End`, no move or archive copies them.
+    /// Notes an upload's stage. `Begin` is refused if the allocation's files no longer count. Until `End`, no migration
+    /// or archive copies them.
     pub async fn note_write(&self, call: &Id, sandbox: &Ref, allocation: &Id, stage: WriteStage) -> Result<(), Error> {
         self.run(script!("call_write"), json!({"id": call, "ref": sandbox, "allocation": allocation, "stage": stage}))
             .await

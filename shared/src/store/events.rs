@@ -30,7 +30,7 @@ impl FromStr for EventCursor {
 
 #[derive(Clone, Debug)]
 pub struct EventQuery {
-    /// A kind, and an id or name.
+    /// The resource whose events are wanted: its kind, and its id or name.
     pub resource: Option<(Kind, String)>,
     pub filter: EventFilter,
     pub limit: u32,
@@ -49,10 +49,10 @@ pub enum Direction {
 pub struct EventPage {
     #[serde(default)]
     items: Vec<String>,
-    /// How far it looked.
+    /// How far the script looked.
     pub cursor: Option<EventCursor>,
     pub more: bool,
-    /// Events after the cursor that was given are no longer kept.
+    /// Whether some events after the cursor that was given are no longer kept.
     #[serde(default)]
     pub gap: bool,
     streams: Vec<String>,
@@ -86,7 +86,7 @@ impl Store {
         self.run(script!("events"), event_args(caller, query, direction)).await
     }
 
-    /// The page after one that was read forwards. If there is none yet, blocks for up to `patience`.
+    /// Reads the page after `last`, which was read forwards. If there is none yet, blocks for up to `patience`.
     pub async fn next_events(
         &self,
         caller: &Caller,
@@ -99,7 +99,7 @@ impl Store {
             read.arg("COUNT").arg(1).arg("BLOCK").arg(patience.as_millis()).arg("STREAMS").arg(&last.streams);
             Blocking { command: read.arg(vec![cursor; last.streams.len()]).take(), patience }
         });
-        // By id from now on, since a delete frees the name before its last events.
+        // The resource is found by id from now on, since a delete frees the name before its last events.
         let resource = query.resource.clone().zip(last.resource.clone()).map(|((kind, _), id)| (kind, id));
         let args =
             event_args(caller, &EventQuery { resource, ..query.clone() }, &Direction::After(last.cursor.clone()));

@@ -13,13 +13,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
 
-/// As of one instant.
+/// The fleets, the nodes and the work that waits for them, as of one instant.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Survey {
     /// The other fleets that buy servers.
     pub fleets: Vec<OtherFleet>,
-    /// Those of these fleets and of the one that asks, and the roomiest of the rest.
+    /// The nodes of `fleets` and of the fleet that asks, and the other nodes with the most free capacity.
     pub nodes: Vec<NodeView>,
     pub demand: Vec<Waiting>,
 }
@@ -43,24 +43,24 @@ pub struct NodeView {
     pub state: State,
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
-    /// Once it has joined.
+    /// The node's capacity, once it has joined.
     pub capacity: Option<NodeCapacity>,
-    /// What sandboxes that have just been deleted are about to give back.
+    /// The capacity that sandboxes that have just been deleted are about to give back.
     pub vacating: Amounts,
-    /// No user has closed it, and it has host ports left.
+    /// Whether the node is open: no user has closed it, and it has host ports left.
     pub open: bool,
-    /// Since when its fleet has been draining it.
+    /// Since when the node's fleet has been draining it.
     pub retiring_since: Option<Moment>,
     pub leaving: bool,
     pub forced: bool,
     pub lost: bool,
-    /// It holds no group at all.
+    /// Whether the node holds no group at all.
     pub empty: bool,
-    /// It holds a user's sandbox, stopped or not, or volume.
+    /// Whether the node holds a user's volume or sandbox, stopped or not.
     pub used: bool,
-    /// When the last of those left.
+    /// When a user's sandbox or volume last left the node.
     pub used_at: Option<Moment>,
-    /// What each of its pool members needs, unless it is `used`.
+    /// What each pool member on the node needs. Empty if the node is `used`.
     #[serde(default)]
     pub members: Vec<Needs>,
 }
@@ -84,7 +84,7 @@ pub struct Needs {
     pub selector: NodeSelector,
 }
 
-/// Workloads of one shape that stand in line for any node.
+/// Workloads of one shape that are in a wait queue for any node.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Waiting {
     pub queue: String,
@@ -97,7 +97,7 @@ pub struct Waiting {
 #[serde(rename_all = "snake_case")]
 pub enum Sacrifice {
     Nothing,
-    /// As long as nothing else is there.
+    /// Pool members are given up on, as long as nothing else is on the node.
     Members,
     Everything,
 }
@@ -121,7 +121,7 @@ pub enum FleetChange {
     Retire {
         node: Id,
     },
-    /// Calls that off.
+    /// Calls off a `Retire`, and opens the node again.
     Reopen {
         node: Id,
     },
@@ -129,17 +129,17 @@ pub enum FleetChange {
         node: Id,
         sacrifice: Sacrifice,
     },
-    /// Has a node looked at.
+    /// Wakes a node, so that it is checked.
     Check {
         node: Id,
     },
-    /// Has servers with no record looked at.
+    /// Wakes the task that looks for servers with no record.
     Sweep,
-    /// An event, whose `reason` is in the changes.
+    /// Writes an event, whose `reason` is in the changes.
     Announce {
         action: FleetAction,
     },
-    /// The end of a pass: the fleet's error, and what each line of waiting work has to expect.
+    /// Ends a pass, and stores the fleet's error and what each wait queue has to expect.
     Conclude {
         error: Option<Failure>,
         outlook: BTreeMap<String, String>,

@@ -18,7 +18,7 @@ pub struct Ticket {
 }
 
 impl Store {
-    /// For a user's own machine. Answers with when the token expires.
+    /// Stores a token for a user's own machine. Answers with when the token expires.
     pub async fn issue_ticket(&self, token: &str, name: &Name, spec: &NodeSpec) -> Result<Moment, Error> {
         let args = json!({"digest": token_digest(token), "name": name, "spec": spec.canonical(), "fleet": spec.fleet});
         self.run(script!("ticket_issue"), args).await

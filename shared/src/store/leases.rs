@@ -20,7 +20,7 @@ pub const LEASE: Duration = Duration::from_secs(12);
 pub struct Lease {
     #[serde(rename = "ref")]
     pub resource: Ref,
-    /// Random, since a counter can move backwards in a failover.
+    /// The lease's fencing token. It is random, since a counter can move backwards in a failover.
     pub token: String,
     pub generation: u64,
 }
@@ -62,7 +62,8 @@ pub struct ClaimRequest<'a> {
 
 #[derive(Debug, Deserialize)]
 pub struct Claimed {
-    /// Read in the same script as the records, so an emptied Redis cannot pass for the old one.
+    /// The installation's id. It is read in the same script as the records, so an emptied Redis cannot pass for the old
+    /// one.
     pub installation: Id,
     pub now: Moment,
     #[serde(default)]
@@ -85,12 +86,13 @@ pub struct Contents {
     pub groups: Vec<Group>,
     #[serde(default)]
     pub allocations: Vec<Allocation>,
-    /// Those of its groups, by id.
+    /// How to reach the nodes of the resource's groups, by node id.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
 }
 
 impl Claim {
-    /// `None` if it needs a later release. Each claim is read apart, so that one such holds up no other.
+    /// Parses the claim's contents; `None` if they need a later release. Each claim is parsed by itself, so that an
+    /// unreadable one holds up no other.
     pub fn contents(&self) -> Option<Contents> {
         serde_json::from_str(self.contents.get()).ok().filter(|_| self.format <= FORMAT)
     }
@@ -100,7 +102,7 @@ impl Claim {
 #[serde(rename_all = "snake_case")]
 pub enum Standing {
     Held,
-    /// Still held, but the resource has changed and no write will be accepted.
+    /// The lease is still held, but the resource has changed and no write will be accepted.
     Interrupted,
     Lost,
 }
@@ -110,25 +112,25 @@ pub enum Standing {
 pub struct Changes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub state: Option<State>,
-    /// JSON.
+    /// The resource's status, as JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub status: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// By allocation.
+    /// The progress of allocations, by allocation id.
     pub progress: BTreeMap<Id, Embedded<Progress>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub park: Option<Park>,
-    /// For the event, if the state changes.
+    /// The reason to give in the event, if the state changes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The volumes of this allocation now exist on its node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mounted: Option<Id>,
-    /// Of a container that is about to be removed.
+    /// The last lines of a container that is about to be removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_logs: Option<Embedded<KeptLogs>>,
-    /// Whose those are, in a replica or a flow.
+    /// The replica's task or the flow's step that `last_logs` are from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_task: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -138,7 +140,7 @@ pub struct Changes {
     /// A flow's active stage; empty if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
-    /// For the event of a flow's end, by step.
+    /// A flow's results by step, for the event of the flow's end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub results: Option<Embedded<BTreeMap<String, crate::model::api::Results>>>,
 }
@@ -172,10 +174,10 @@ pub enum Outcome {
     Waiting {
         reason: String,
         look_again: Duration,
-        /// It stands in a line, and is woken sooner when its turn comes.
+        /// Whether the resource is in a wait queue, and so is woken sooner when its turn comes.
         in_wait_queue: bool,
     },
-    /// Any sidecar may take it at once.
+    /// The lease is given back, and any sidecar may take the resource at once.
     HandBack,
 }
 
@@ -233,7 +235,7 @@ impl Store {
         self.run(script!("renew"), json!({"leases": leases, "lease_ms": duration.as_millis()})).await
     }
 
-    /// Stores `changes` and holds exactly `semaphores`. Answers with the name of a gate that is full.
+    /// Stores `changes` and holds exactly `semaphores`. Answers with the name of a semaphore that is full.
     pub async fn advance(
         &self,
         lease: &Lease,
@@ -256,12 +258,13 @@ impl Store {
         self.run(script!("fail"), args).await
     }
 
-    /// If the holder was interrupted, this hands back whatever the outcome, and stores no changes.
+    /// Ends a lease. If the holder was interrupted, the lease is handed back whatever the outcome, and no changes are
+    /// stored.
     pub async fn settle(&self, lease: &Lease, changes: &Changes, outcome: &Outcome) -> Result<(), Error> {
         self.settle_all(&[Ending::new(lease, changes, outcome)]).await.remove(0)
     }
 
-    /// Answers for each as [`Self::settle`] would.
+    /// Ends several leases, and answers for each as [`Self::settle`] would.
     pub async fn settle_all(&self, endings: &[Ending]) -> Vec<Result<(), Error>> {
         let lost = || {
             let message = "the lease has ended".into();

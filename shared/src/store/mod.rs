@@ -9,7 +9,7 @@
 //! - `services`, `routes`: deploys, and what gateways serve.
 //! - `fleets`, `joining`: what autoscaling sees and changes, and how new machines report in.
 //! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
-//! - `volumes`, `rollouts`, `usage`: snapshots and moves, a template's sandboxes, and what is billed.
+//! - `volumes`, `rollouts`, `usage`: snapshots and migrations, a template's sandboxes, and what is billed.
 //! - `upkeep`: the minute tick, and retention.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
@@ -89,12 +89,12 @@ impl Store {
         Self { transport, prefix, bearer: None, replicas: 0 }
     }
 
-    /// How many replicas [`Self::durable`] waits for.
+    /// Sets how many Redis replicas [`Self::durable`] waits for.
     pub fn with_replicas(self, replicas: u8) -> Self {
         Self { replicas, ..self }
     }
 
-    /// For a request that writes. Each script's answer is then held until the replicas have it.
+    /// The store for a request that writes. Each script's answer is held until the replicas have the write.
     pub fn durable(self) -> Self {
         if self.replicas == 0 {
             return self;
@@ -103,7 +103,8 @@ impl Store {
         Self { transport: Arc::new(transport::Replicated { inner: self.transport, meta, replicas }), ..self }
     }
 
-    /// For one request. Each script then runs only if the key is good, and the first counts against the rate limit.
+    /// The store for one request. Each script runs only if the key is good, and the first script counts against the
+    /// rate limit.
     pub fn with_key(&self, credential: Credential) -> Self {
         Self { bearer: Some(Arc::new(Bearer { credential, presented: AtomicBool::new(false) })), ..self.clone() }
     }
@@ -126,13 +127,13 @@ impl Store {
         [digest, if counts { project.as_str() } else { "" }]
     }
 
-    /// Carries a hint when work is due. The message lists the refs whose holders are interrupted.
+    /// The channel that carries a hint when work is due. The message lists the refs whose holders are interrupted.
     pub fn wake_channel(&self) -> String {
         self.prefix.key("wake")
     }
 }
 
-/// Begins every key of one installation. It holds a hash tag, so that they share a Cluster slot.
+/// The start of every key of one installation. It holds a hash tag, so that the keys share a Cluster slot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prefix(String);
 
@@ -187,7 +188,7 @@ pub struct Refusal {
     pub message: String,
     /// The field at fault, if one is.
     pub path: Option<String>,
-    /// In seconds.
+    /// How long to wait before trying again, in seconds.
     pub retry_after: Option<u64>,
 }
 
@@ -241,7 +242,7 @@ pub enum Refused {
     Interrupted,
 }
 
-/// As the API's `code`.
+/// Writes the refusal as the API's `code`.
 impl std::fmt::Display for Refused {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         serde::Serialize::serialize(self, f)

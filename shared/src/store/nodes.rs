@@ -41,11 +41,11 @@ struct Images {
     usable: bool,
 }
 
-/// What carries our labels and has no record.
+/// The containers, volumes and networks that carry our labels and have no record.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Orphans {
-    /// By id, since when.
+    /// When each container was first found to be an orphan, by container id.
     pub containers: BTreeMap<String, Moment>,
     pub volumes: Vec<Ref>,
     pub networks: Vec<Ref>,
@@ -82,7 +82,7 @@ impl Store {
         }
     }
 
-    /// By project, and then by name.
+    /// What keeps the node from being empty, sorted by project and then by name.
     pub async fn occupants(&self, node: &Id) -> Result<Vec<Occupant>, Error> {
         #[derive(Deserialize)]
         struct Reply {
@@ -94,7 +94,7 @@ impl Store {
         Ok(occupants)
     }
 
-    /// A call to the node failed: keep new work off it, and have it looked at.
+    /// Notes that a call to the node failed, which keeps new work off the node and has it checked.
     pub async fn strike(&self, node: &Id, timed_out: bool) -> Result<(), Error> {
         self.run(script!("strike"), json!({"node": node, "timed_out": timed_out})).await
     }
@@ -104,8 +104,8 @@ impl Store {
         self.run(script!("recount"), json!({"node": node})).await
     }
 
-    /// Of all that was found on a node, those with no record.
-    /// List them first: the record of each is always older than it.
+    /// Answers with the containers, volumes and networks found on a node that have no record. List them before this
+    /// call: a record is always older than what it describes.
     pub async fn orphans(
         &self,
         node: &Id,
@@ -121,17 +121,17 @@ impl Store {
         .await
     }
 
-    /// Forgets the `removed` twins, and answers with the resource of each other, by allocation.
+    /// Forgets the `removed` stale containers, and answers with the resource of each that remains, by allocation.
     pub async fn stale_containers(&self, node: &Id, removed: &[Id]) -> Result<BTreeMap<Id, Ref>, Error> {
         self.run(script!("stale_containers"), json!({"node": node, "removed": removed})).await
     }
 
-    /// Before a pull, so that the image is known to be ours whatever happens next.
+    /// Notes an image before it is pulled, so that the image is known to be ours whatever happens next.
     pub async fn note_image(&self, node: &Id, image: &str) -> Result<(), Error> {
         self.run::<Images>(script!("images"), json!({"node": node, "pulling": image})).await.map(drop)
     }
 
-    /// After a pull. With no project, it needed no login and anyone may use it.
+    /// Notes that an image was pulled. With no project, the pull needed no login and anyone may use the image.
     pub async fn note_pulled(&self, node: &Id, image: &str, project: Option<&Project>) -> Result<(), Error> {
         let args = json!({"node": node, "pulled": {"image": image, "project": project}});
         self.run::<Images>(script!("images"), args).await.map(drop)
@@ -147,7 +147,7 @@ impl Store {
         self.run::<Images>(script!("images"), json!({"node": node, "removed": image})).await.map(drop)
     }
 
-    /// Those that Davit pulled, oldest first.
+    /// The images that Davit pulled onto the node, oldest first.
     pub async fn images(&self, node: &Id) -> Result<Vec<String>, Error> {
         Ok(self.run::<Images>(script!("images"), json!({"node": node})).await?.images)
     }

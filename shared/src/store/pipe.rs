@@ -27,7 +27,7 @@ pub enum Tag {
     Head = b'h',
     /// JSON: the last frame of a side that has succeeded.
     End = b'.',
-    /// A [`CallError`]: the last frame of a server that has not.
+    /// A [`CallError`]: the last frame of a server that has failed.
     Error = b'!',
     /// Empty: a node could not read all of a container's logs. It is never sent through Redis.
     Gap = b'g',
@@ -48,7 +48,7 @@ impl Frame {
         serde_json::from_slice(&self.data).map_err(|error| Error::Unexpected(error.to_string()))
     }
 
-    /// `None` for a tag from a later release.
+    /// Decodes a stored frame. `None` for a tag from a later release.
     fn decode(stored: &[u8]) -> Option<Self> {
         let (first, data) = stored.split_first()?;
         let tags = [Tag::Data, Tag::Stdout, Tag::Stderr, Tag::Head, Tag::End, Tag::Error];
@@ -82,7 +82,7 @@ pub enum PipeError {
     Store(#[from] Error),
     #[error("the other side has read nothing for a minute")]
     Stalled,
-    /// What it last wrote says why.
+    /// The other side's last frame says why it ended.
     #[error("the other side has ended")]
     Ended,
 }
@@ -122,22 +122,22 @@ impl Tether {
         self.store.run::<Peer>(script!("call_relay"), self.args(more)).await.map(drop)
     }
 
-    /// Refused once the other side has gone.
+    /// Keeps the call alive. The renewal is refused once the other side has gone.
     pub async fn renew(&self) -> Result<(), Error> {
         self.signal(json!({})).await
     }
 
-    /// By the client: frees all that the call holds, and tells its server to stop.
+    /// Called by the client: frees all that the call holds, and tells the call's server to stop.
     pub async fn close(&self) -> Result<(), Error> {
         self.signal(json!({"is_last": true})).await
     }
 
-    /// By the server: the engine's id for its exec, for whoever may have to kill it.
+    /// Called by the server: stores the engine's id for the exec, for whoever may have to kill it.
     pub async fn note_process(&self, process: &str) -> Result<(), Error> {
         self.signal(json!({"process": process})).await
     }
 
-    /// By the server: nothing of its exec is left to kill.
+    /// Called by the server: notes that nothing of the exec is left to kill.
     pub async fn end_exec(&self) -> Result<(), Error> {
         self.signal(json!({"exec_ended": true})).await
     }
@@ -146,7 +146,7 @@ impl Tether {
 pub struct Pipe {
     pub tether: Tether,
     read: Place,
-    /// Of `read.bytes`, those that the other side has been told of.
+    /// How many of `read.bytes` the other side has been told of.
     acknowledged: u64,
     has_read: bool,
     written: u64,
@@ -159,7 +159,7 @@ fn cost(stored: &[u8]) -> u64 {
 
 impl Pipe {
     pub const WINDOW: u64 = 256 * 1024;
-    /// How long one read, or one wait for room, blocks.
+    /// How long one read, or one wait for space in the window, blocks.
     pub const BLOCK: Duration = Duration::from_secs(2);
 
     fn new(tether: Tether) -> Self {

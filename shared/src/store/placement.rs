@@ -1,4 +1,4 @@
-//! Reservations on nodes. Choosing a node and booking it are one script, so nothing can overbook.
+//! Reservations on nodes. Choosing a node and reserving on it are one script, so no node can be overcommitted.
 
 use super::script::script;
 use super::{Changes, Error, Lease, Store};
@@ -18,7 +18,7 @@ pub struct GroupRequest {
     pub region: Option<Name>,
     pub arch: Option<Arch>,
     pub selector: NodeSelector,
-    /// It is to have a subnet.
+    /// Whether the group needs a subnet of its own.
     pub own_network: bool,
     #[serde(flatten)]
     pub migration: Migration,
@@ -29,9 +29,9 @@ pub struct GroupRequest {
 pub struct Migration {
     /// For a group that exists: the id of a new one to take over from it, if its node is full or draining.
     pub elsewhere: Option<Id>,
-    /// For a new group.
+    /// For a new group: the group that it takes over from.
     pub takes_over: Option<Id>,
-    /// A volume that stands in for a lost one begins as that one's newest snapshot.
+    /// Whether a volume that stands in for a lost one begins as the lost volume's newest snapshot.
     pub is_replacement: bool,
 }
 
@@ -40,7 +40,7 @@ pub struct NewAllocation {
     id: Id,
     ports: BTreeSet<PortNumber>,
     volumes: Vec<Name>,
-    /// A node that has it is preferred.
+    /// The container's image. A node that has the image is preferred.
     image: String,
     pub task: Option<String>,
     spec: Embedded<Container>,
@@ -71,18 +71,18 @@ pub enum Placement {
         group: Box<Group>,
         allocation: Option<Box<Allocation>>,
     },
-    /// The resource now stands in a line, and is woken when room appears.
+    /// The resource is now in a wait queue, and is woken when capacity appears.
     NoCapacity(NoCapacity),
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 pub struct NoCapacity {
     pub lacking: Lacking,
-    /// The node that the group is pinned to.
+    /// The node that the group is tied to.
     pub node: Option<String>,
-    /// The MiB that its volumes would reserve.
+    /// The MiB that the group's volumes would reserve.
     pub disk: Option<u32>,
-    /// Some node takes no work because its firewall does not work.
+    /// Whether some node takes no work because its firewall does not work.
     #[serde(default)]
     pub unguarded: bool,
 }
@@ -96,7 +96,7 @@ pub enum Lacking {
     Cpu,
     Ports,
     Disk,
-    /// There is room, but others of the same shape have waited longer.
+    /// There is free capacity, but other workloads of the same shape have waited longer.
     Turn,
     NodeOffline,
     NodeClosed,
@@ -140,19 +140,19 @@ pub struct Offer {
     pub capacity: Amounts,
     pub region: Option<Name>,
     pub arch: Arch,
-    /// Where it publishes ports.
+    /// The address at which the node publishes ports.
     pub address: IpAddr,
 }
 
 /// What a look at a node found.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct NodeReport {
-    /// If it was reached.
+    /// What the node has to offer, if it was reached.
     pub offer: Option<Offer>,
     pub error: Option<Failure>,
-    /// Its groups are to be given up on.
+    /// Whether the node's groups are to be given up on.
     pub lost: bool,
-    /// It should have a firewall, and has none.
+    /// Whether the node should have a firewall, and has none.
     pub unguarded: bool,
 }
 
@@ -168,12 +168,12 @@ impl Store {
         self.run(script!("place"), args).await
     }
 
-    /// Gives a group's reservation back, and forgets the group if it has no allocation, unless it is to `keep`.
+    /// Gives a group's reservation back, and forgets the group if it has no allocation, unless `keep` is set.
     pub async fn release(&self, lease: &Lease, changes: &Changes, group: &Id, keep: bool) -> Result<(), Error> {
         self.run(script!("release"), json!({"lease": lease, "changes": changes, "group": group, "keep": keep})).await
     }
 
-    /// Only once the allocation's container was seen to be gone.
+    /// Forgets an allocation. Call this only once the allocation's container was seen to be gone.
     pub async fn forget(&self, lease: &Lease, changes: &Changes, allocation: &Allocation) -> Result<(), Error> {
         let was_started = allocation.progress.start.is_some();
         let args = json!({"lease": lease, "changes": changes, "allocation": allocation.id, "was_started": was_started});
@@ -189,7 +189,7 @@ impl Store {
         .await
     }
 
-    /// Under a lease on the node. Answers with how many groups are on it.
+    /// Stores a node's report, under a lease on the node. Answers with how many groups are on the node.
     pub async fn report_node(&self, lease: &Lease, changes: &Changes, report: &NodeReport) -> Result<u32, Error> {
         self.run(script!("report_node"), super::requests::merged(report, json!({"lease": lease, "changes": changes})))
             .await

@@ -9,13 +9,13 @@ use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-/// What a template's holder wants done. The default only looks.
+/// What a template's holder wants done. The default changes nothing, and only reads the pool.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PoolChange {
-    /// If it differs from the last, every member is discarded.
+    /// The template's resolved image. If it differs from the last, every member is discarded.
     pub image: Option<ImageRecord>,
     pub add: u32,
-    /// Those that have been claimed meanwhile are left alone.
+    /// The members to discard. Those that have been claimed meanwhile are left alone.
     pub discard: Vec<Ref>,
 }
 
@@ -27,7 +27,7 @@ pub struct PoolView {
     pub requests: Vec<Moment>,
     /// How many more members the project's quota allows, if it has one. Below zero if there are too many.
     pub quota_left: Option<i64>,
-    /// Members have been failing, so none is to be added before this.
+    /// Set if members have been failing. No member is to be added before this time.
     pub retry_at: Option<Moment>,
 }
 
@@ -36,12 +36,12 @@ pub struct Member {
     #[serde(rename = "ref")]
     pub member: Ref,
     pub ready: bool,
-    /// When it became ready, or else when it was added.
+    /// When the member became ready, or else when it was added.
     pub since: Moment,
 }
 
 impl Store {
-    /// `member_spec` is what a new member stores as its own.
+    /// Applies a change to a template's pool. `member_spec` is what a new member stores as its own spec.
     pub async fn reconcile_pool(
         &self,
         lease: &Lease,
@@ -56,7 +56,7 @@ impl Store {
         .await
     }
 
-    /// Of all projects.
+    /// The templates of all projects.
     pub async fn templates(&self) -> Result<Vec<ResourceView>, Error> {
         #[derive(Deserialize)]
         struct Page {
@@ -81,7 +81,8 @@ impl Store {
         self.run(script!("keepalive"), args).await
     }
 
-    /// What a sandbox's `idle.busy` probe said. Its idle action may follow, which interrupts the holder.
+    /// Stores what a sandbox's `idle.busy` probe said. The sandbox's idle action may follow, which interrupts the
+    /// holder.
     pub async fn report_busy(&self, lease: &Lease, changes: &Changes, busy: bool) -> Result<(), Error> {
         self.run(script!("idle"), json!({"lease": lease, "changes": changes, "busy": busy})).await
     }

@@ -18,12 +18,12 @@ use std::time::Duration;
 
 pub const DEFAULT_ATTEMPTS: u32 = 3;
 
-/// Whose request it is.
+/// Who makes a request.
 #[derive(Clone, Debug)]
 pub struct Caller {
     pub project: Project,
     pub operator: bool,
-    /// How events name it, unless it has a stored key.
+    /// How events name the caller, unless the caller has a stored key.
     pub actor: String,
 }
 
@@ -86,19 +86,19 @@ pub struct Request {
     workload: Option<Workload>,
     inline: Vec<SealedInline>,
     fleet: Option<Name>,
-    /// What its kind's script needs to know of it.
+    /// The admission fields: what the script for the resource's kind needs to know of the request.
     pub admission: Option<serde_json::Value>,
-    /// A service's, as are the next two.
+    /// For a service: what scripts need to know of its release.
     release: Option<serde_json::Value>,
-    /// For a put that is a scale or a rollback.
+    /// For a service: the action of a put that is a scale or a rollback.
     pub action: Option<Action>,
-    /// The revision that a rollback goes back to.
+    /// For a service: the revision that a rollback goes back to.
     pub source: Option<u64>,
-    /// A project's.
+    /// For a project: its limits.
     pub limits: Option<serde_json::Value>,
-    /// A key's.
+    /// For a key: its project, scope and digest.
     pub credential: Option<Credential>,
-    /// A node, or each of a fleet's, is removed whatever is on it.
+    /// Whether a node, or each node of a fleet, is removed whatever is on it.
     pub force: bool,
     /// A secret's value.
     pub sealed: Option<Sealed>,
@@ -140,7 +140,7 @@ impl Request {
         }
     }
 
-    /// A post or a put. With no name, the resource is named after its id.
+    /// Makes a post or a put. With no name, the resource is named after its id.
     pub fn with_spec<S: Spec>(verb: Verb, id_or_name: Option<&str>, spec: &S) -> Self {
         let request = Self::new(S::KIND, verb, "");
         Self {
@@ -178,7 +178,7 @@ impl Request {
         json!([name, self.spec, self.force, sealed.map(|sealed| &sealed.digest).collect::<Vec<_>>()]).to_string()
     }
 
-    /// What the resource reads as until a sidecar looks at it. `None` if it stays as it is.
+    /// The state that the resource shows until a sidecar looks at it. `None` if the state stays as it is.
     fn first_state(&self) -> Option<State> {
         Some(match self.verb {
             Verb::Cordon | Verb::Uncordon | Verb::Drain | Verb::Pause => return None,
@@ -218,12 +218,12 @@ impl Request {
 
 #[derive(Clone, Debug, Default)]
 pub struct WriteOptions {
-    /// The caller's key, and a digest of the request that it came with.
+    /// The caller's idempotency key, and a digest of the request that it came with.
     pub idempotency: Option<(String, String)>,
     /// The generation that the resource must have; 0 if it must not exist.
     pub if_match: Option<u64>,
     pub max_attempts: Option<u32>,
-    /// The caller is about to [`Store::wait`] for the job.
+    /// Whether the caller is about to [`Store::wait`] for the job.
     pub watch: bool,
 }
 
@@ -244,7 +244,7 @@ impl WriteOptions {
 #[derive(Debug, Deserialize)]
 pub struct Written {
     pub change: Change,
-    /// Its job is this request's, which after a repeat need not be the resource's newest.
+    /// The resource with this request's job, which after a repeat need not be the resource's newest job.
     pub view: ResourceView,
 }
 
@@ -252,7 +252,7 @@ pub struct Written {
 pub struct Filter {
     pub state: Option<State>,
     pub labels: BTreeMap<String, String>,
-    /// Only those that belong to it.
+    /// Lists only the records that belong to this resource.
     pub resource: Option<Id>,
     pub before: Option<u64>,
     pub limit: u32,
@@ -285,7 +285,7 @@ pub(super) struct Merged<A, B> {
     second: B,
 }
 
-/// The fields of both, as one object.
+/// The fields of both values, as one JSON object.
 pub(super) fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
     Merged { first, second }
 }
@@ -319,7 +319,7 @@ impl Store {
         self.run(script!("list"), merged(filter, json!({"projects": caller.projects(kind), "kind": kind}))).await
     }
 
-    /// Every node, or every fleet. For maintenance, and not for a request's path.
+    /// Lists every node, or every fleet. This is for maintenance, and not for a request's path.
     pub async fn list_all(&self, kind: &Kind) -> Result<Vec<ResourceView>, Error> {
         let (mut all, mut filter) = (Vec::new(), Filter { limit: 40, ..Filter::default() });
         loop {
@@ -332,7 +332,7 @@ impl Store {
         }
     }
 
-    /// `watch` if the caller is about to [`Self::wait`] for the job.
+    /// Reads a job. Set `watch` if the caller is about to [`Self::wait`] for the job.
     pub async fn read_job(&self, caller: &Caller, id: &str, watch: bool) -> Result<JobRecord, Error> {
         let args = json!({"projects": caller.projects(&Kind::Job), "id": id, "watch": watch});
         Ok(self.run::<JobAndResource>(script!("read_job"), args).await?.job)

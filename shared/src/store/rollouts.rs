@@ -10,11 +10,11 @@ use serde_json::json;
 #[serde(rename_all = "snake_case")]
 pub enum RolloutStep {
     Look,
-    /// Find the next of its sandboxes.
+    /// Find the next batch of the rollout's sandboxes.
     List,
-    /// Begin to update up to this many that are running.
+    /// Begin to update up to this many sandboxes that are running.
     Admit(u32),
-    /// Have the next of the others update when they wake.
+    /// Have the next batch of sandboxes that are not running update when they wake.
     Defer,
 }
 
@@ -22,7 +22,7 @@ pub enum RolloutStep {
 #[serde(rename_all = "snake_case")]
 pub enum Target {
     Missing,
-    /// Its image has yet to be looked up.
+    /// The target revision's image has yet to be looked up.
     Unresolved,
     Resolved,
 }
@@ -31,11 +31,12 @@ pub enum Target {
 pub struct RolloutView {
     pub target: Target,
     pub is_listed: bool,
-    /// How many it has yet to come to, and how many it has passed over because they were not running.
+    /// How many sandboxes the rollout has yet to come to.
     pub awake: u32,
+    /// How many sandboxes the rollout has passed over because they were not running.
     pub asleep: u32,
     pub progress: RolloutProgress,
-    /// The newest.
+    /// The rollout's newest failure.
     pub last_failure: Option<RolloutFailure>,
 }
 

@@ -37,7 +37,7 @@ pub struct Outlets {
 }
 
 impl Outlets {
-    /// Of allocations on one node. `None` if there is none.
+    /// The outlets of allocations that are on one node. `None` if there is no allocation.
     pub fn of<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<Self> {
         let mut allocations = allocations.into_iter().peekable();
         let node = allocations.peek()?.node.id.clone();
@@ -47,7 +47,7 @@ impl Outlets {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct BackendRecord {
-    /// The sandbox's, or the replica's.
+    /// The id of the sandbox or of the replica.
     pub id: Id,
     pub node: Id,
     pub ports: Embedded<Vec<Outlet>>,
@@ -57,9 +57,9 @@ pub struct BackendRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readiness {
-    /// It is held, since one is expected.
+    /// The request is held, since a backend is expected.
     Open,
-    /// It is held, and wakes the resource.
+    /// The request is held, and wakes the resource.
     Asleep,
     #[serde(other)]
     Closed,
@@ -71,7 +71,7 @@ pub enum Readiness {
 pub enum Audience {
     Public,
     Token,
-    /// It has none.
+    /// The route has no host names.
     #[serde(other)]
     Internal,
 }
@@ -85,14 +85,14 @@ pub struct Route {
     pub state: State,
     pub standing: Readiness,
     pub access: Audience,
-    /// In milliseconds.
+    /// How long the resource may go unused before it is idle, in milliseconds.
     pub idle_after: Option<u64>,
     #[serde(default)]
     pub hosts: Vec<String>,
-    /// Those of its spec. During a deploy, a backend may have others.
+    /// The ports in the resource's spec. During a deploy, a backend may have others.
     #[serde(default)]
     pub ports: Vec<Port>,
-    /// By container port.
+    /// The stable gateway port of each container port.
     #[serde(default)]
     pub gateway_ports: BTreeMap<u16, u16>,
     #[serde(default)]
@@ -105,7 +105,7 @@ pub struct Route {
 pub struct RouteChange {
     #[serde(rename = "ref")]
     pub resource: Ref,
-    /// `None` once it is deleted.
+    /// The resource's route. `None` once the resource is deleted.
     pub route: Option<Route>,
 }
 
@@ -114,9 +114,9 @@ pub struct GatewayReport {
     pub version: String,
     pub domain: Option<String>,
     pub tcp_host: Option<String>,
-    /// It has every route as of this version.
+    /// The gateway has every route as of this version.
     pub seen: u64,
-    /// The backends that have left its routes, and still have requests in flight.
+    /// The backends that have left the gateway's routes, and still have requests in flight.
     pub busy: BTreeMap<Id, bool>,
 }
 
@@ -129,10 +129,10 @@ pub struct RoutePage {
     pub nodes: BTreeMap<Id, ConnectionInfo>,
     pub cursor: u64,
     pub more: bool,
-    /// Those that had requests, and that the project's quota keeps from waking.
+    /// The resources that had requests, and that the project's quota keeps from waking.
     #[serde(default)]
     pub unwoken: Vec<Ref>,
-    /// Something is waiting for gateways to report what they have seen.
+    /// Whether a draining resource is waiting for gateways to report what they have seen.
     pub awaited: bool,
 }
 
@@ -152,18 +152,19 @@ pub enum TokenChange {
 #[derive(Deserialize)]
 pub struct Tokens {
     pub view: ResourceView,
-    /// Those that the change was about; with no change, all that are good.
+    /// The tokens that the change was about; with no change, all the tokens that are valid.
     #[serde(default)]
     pub tokens: Vec<TokenRecord>,
 }
 
 impl Store {
-    /// Carries a hint when a route has changed.
+    /// The channel that carries a hint when a route has changed.
     pub fn route_channel(&self) -> String {
         self.prefix.key("routes")
     }
 
-    /// `active` have had requests, which wakes those that are idle.
+    /// Stores a gateway's report, and reads a page of changed routes. The `active` resources have had requests, which
+    /// wakes those that are idle.
     pub async fn sync_gateway(
         &self,
         id: &str,
@@ -175,7 +176,7 @@ impl Store {
         self.run(script!("gateway_sync"), args).await
     }
 
-    /// So that no drain waits for it.
+    /// Forgets a gateway, so that no drain waits for it.
     pub async fn sign_gateway_off(&self, id: &str) -> Result<(), Error> {
         self.run(script!("gateway_sync"), json!({"id": id, "active": []})).await
     }

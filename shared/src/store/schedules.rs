@@ -29,7 +29,7 @@ pub struct Timer {
 pub struct Firing<'a> {
     pub record: &'a Record,
     pub spec: &'a ScheduleSpec,
-    /// `None` to record that the due time was missed.
+    /// The request that the run makes. `None` to record that the due time was missed.
     pub request: Option<Request>,
 }
 
@@ -53,7 +53,7 @@ impl Store {
         self.run(script!("due_schedules"), json!({"at": tick, "offset": offset, "limit": limit})).await
     }
 
-    /// Refused if another tick has done it, or the schedule has changed.
+    /// Runs a schedule for a due time. This is refused if another tick has done so, or the schedule has changed.
     pub async fn fire(&self, firing: &Firing<'_>, timer: Timer) -> Result<(), Error> {
         let record = firing.record;
         let caller =
@@ -61,7 +61,7 @@ impl Store {
         self.run(script!("fire"), firing.args(&caller, &WriteOptions::default(), Some(timer))).await
     }
 
-    /// Answers with the sandbox.
+    /// Runs a schedule now. Answers with the sandbox.
     pub async fn fire_by_hand(
         &self,
         caller: &Caller,

@@ -36,7 +36,7 @@ pub(super) struct Blocking {
 }
 
 impl Blocking {
-    /// The entries of a stream after this id.
+    /// Reads the entries of a stream that come after the id `after`.
     pub fn read(stream: String, after: &str, patience: Duration) -> Self {
         // To Redis, 0 is for ever.
         let millis = patience.as_millis().max(1);
@@ -66,7 +66,7 @@ struct Arguments<'a> {
     json: String,
     key: [&'a str; 2],
     script: &'static str,
-    /// Redis has just refused the same call for lack of memory.
+    /// Whether Redis has just refused the same call for lack of memory.
     is_full: bool,
     bytes: &'a [Vec<u8>],
 }
@@ -144,7 +144,8 @@ impl Store {
             .take()
     }
 
-    /// Runs a script again if Redis lacked its source or the memory for it. In either case it has written nothing.
+    /// Runs a script again if Redis lacked its source or the memory for it. In either case the script has written
+    /// nothing.
     async fn or_again(&self, mut reply: Value, arguments: Arguments<'_>) -> Result<Value, Error> {
         if matches!(&reply, Value::ServerError(error) if error.code() == "NOSCRIPT") {
             reply = self.last_reply(vec![self.command("EVAL", PROGRAM, &arguments)], None).await?;

@@ -41,15 +41,15 @@ pub struct StaleSeal {
 
 #[derive(Debug, Deserialize)]
 pub struct StaleSeals {
-    /// `0` at the end.
+    /// The cursor of the next page, which is `0` at the end.
     pub cursor: String,
     #[serde(default)]
     pub stale: Vec<StaleSeal>,
 }
 
 impl Store {
-    /// `wanted` has names, each with a version or else the newest. What does not exist is left out.
-    /// Inline secrets are `owner`'s.
+    /// Reads sealed secrets. `wanted` has names, each with a version, or with `None` for the newest. A secret that does
+    /// not exist is left out. Inline secrets are those of `owner`.
     pub async fn secrets(
         &self,
         project: &Project,

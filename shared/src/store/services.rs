@@ -14,30 +14,31 @@ pub struct NewReplica {
     pub routed: bool,
 }
 
-/// The default only looks.
+/// What a service's holder wants done. The default changes nothing, and only reads the service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct ServiceChange {
     pub resolved: Option<Embedded<Resolved>>,
     pub add: Vec<NewReplica>,
-    /// To be routed.
+    /// The replicas that are to be routed.
     pub admit: Vec<Ref>,
     pub retire: Vec<Ref>,
     pub pause: Vec<Ref>,
     pub resume: Vec<Ref>,
-    /// The target becomes the stable revision.
+    /// Whether the target becomes the stable revision.
     pub commit: bool,
 }
 
 #[derive(Deserialize)]
 pub struct History {
     pub view: ResourceView,
-    /// Newest first.
+    /// The service's revisions, newest first.
     #[serde(default)]
     pub revisions: Vec<KeptRevision>,
 }
 
 impl Store {
-    /// Unless the service is still as of `view`, only `resolved` are stored, and `changes` are dropped.
+    /// Applies a change to a service. If the service has changed since `view`, only `resolved` is stored, and `changes`
+    /// are dropped.
     pub async fn reconcile_service(
         &self,
         lease: &Lease,

@@ -30,7 +30,8 @@ impl Store {
         self.run(script!("sidecar_fault"), args).await
     }
 
-    /// `own` is among them even before its first claim. With `snapshot_settings`, those are first recorded as in use.
+    /// Reads the live sidecars, with `own` among them even before its first claim. Any `snapshot_settings` are first
+    /// recorded as in use.
     pub async fn sidecars(&self, own: &SidecarIdentity, snapshot_settings: Option<&str>) -> Result<Sidecars, Error> {
         #[derive(Deserialize)]
         struct Reply {

@@ -18,7 +18,7 @@ impl Store {
         checked(self.last_reply(vec![redis::cmd("PING")], None).await?).map(drop)
     }
 
-    /// `None` until a sidecar has claimed from this Redis.
+    /// The installation's id. `None` until a sidecar has claimed from this Redis.
     pub async fn installation(&self) -> Result<Option<Id>, Error> {
         let ask = redis::cmd("HGET").arg(self.prefix.key("meta")).arg("installation").take();
         let id = redis::from_redis_value::<Option<String>>(checked(self.last_reply(vec![ask], None).await?)?);

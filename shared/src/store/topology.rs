@@ -19,17 +19,17 @@ pub trait Dial: Sync {
 
 pub type Answer = Result<Vec<Value>, Unreachable>;
 
-/// As the settings have them.
+/// The Redis servers, as the settings have them.
 #[derive(Clone, PartialEq)]
 pub struct Servers {
-    /// With Sentinel, the first gives the primary's scheme, login and database.
+    /// The servers' URLs. With Sentinel, the first gives the primary's scheme, login and database.
     pub urls: Vec<String>,
     pub sentinels: Vec<String>,
     pub sentinel_name: String,
 }
 
 impl Servers {
-    /// `setting` reads one by its name. `None` without `REDIS_URL`.
+    /// Reads the servers from the settings. `setting` reads one setting by its name. `None` without `REDIS_URL`.
     pub fn from_settings(setting: impl Fn(&'static str) -> Option<String>) -> Option<Self> {
         Some(Self {
             urls: split(&setting("REDIS_URL")?),
@@ -39,7 +39,7 @@ impl Servers {
     }
 }
 
-/// A password may have a comma in it, so only one before a scheme parts two URLs.
+/// Splits a list of URLs. A password may have a comma in it, so only a comma before a scheme separates two URLs.
 fn split(list: &str) -> Vec<String> {
     let mut urls: Vec<String> = Vec::new();
     for piece in list.split(',') {
@@ -55,12 +55,12 @@ fn split(list: &str) -> Vec<String> {
 pub struct Topology {
     pub servers: Servers,
     primary: Mutex<Option<String>>,
-    /// It is asked last, since that may cost a time-out.
+    /// The last server that gave no answer. It is asked last, since asking it may cost a time-out.
     silent: Mutex<Option<String>>,
     redirects: AtomicU64,
 }
 
-/// An empty host is that of `url`.
+/// Gives `url` another host and port. An empty `host` keeps the host of `url`.
 fn relocated(url: &str, host: &str, port: &str) -> Option<String> {
     let mut url = Url::parse(url).ok()?;
     match host {
@@ -72,7 +72,7 @@ fn relocated(url: &str, host: &str, port: &str) -> Option<String> {
     Some(url.into())
 }
 
-/// The texts at the start of a list.
+/// The strings at the start of the first reply, if that is a list.
 fn words(replies: &[Value]) -> Result<Vec<String>, Unreachable> {
     match replies.first() {
         Some(Value::Array(items)) => Ok(items.iter().map_while(|it| redis::from_redis_value_ref(it).ok()).collect()),
@@ -83,9 +83,9 @@ fn words(replies: &[Value]) -> Result<Vec<String>, Unreachable> {
     }
 }
 
-/// A reply that says that its command was not run, and belongs on another server.
+/// Whether a reply says that its command was not run, and belongs on another server.
 pub fn is_misdirected(reply: &Value) -> bool {
-    // Before 7.0, Redis wraps what a script was told.
+    // Before 7.0, Redis wraps the error that a script's command got in an error of its own.
     matches!(reply, Value::ServerError(error)
         if matches!(error.code(), "MOVED" | "READONLY") || error.details().is_some_and(|it| it.contains("-READONLY")))
 }
@@ -95,7 +95,7 @@ impl Topology {
         Self { servers, primary: Mutex::default(), silent: Mutex::default(), redirects: AtomicU64::new(0) }
     }
 
-    /// Rises when the primary changes with no error. Whatever was read before may have been undone.
+    /// A count that rises when the primary changes with no error. Whatever was read before may have been undone.
     pub fn redirects(&self) -> u64 {
         self.redirects.load(Ordering::Relaxed)
     }
@@ -143,7 +143,7 @@ impl Topology {
         for url in self.in_turn(urls).into_iter().filter(|_| sentinels.is_empty()) {
             match if urls.len() == 1 { Ok(true) } else { self.is_primary(dial, url).await } {
                 Ok(true) => return Ok(url.clone()),
-                // In a Cluster it says where to go.
+                // In a Cluster, a server that is not the primary says where to go.
                 Ok(false) => found = Ok(url.clone()),
                 Err(why) => found = found.or(Err(why)),
             }
@@ -158,7 +158,8 @@ impl Topology {
         self.find(dial).await.inspect(|found| self.remember(Some(found.clone())))
     }
 
-    /// What got no answer may have been run, so it is not sent again; the next exchange looks for the primary anew.
+    /// Sends commands to the primary. A command that got no answer may have been run, so it is not sent again; the next
+    /// exchange looks for the primary anew.
     pub async fn exchange(&self, dial: &impl Dial, commands: &[Cmd], blocks_for: Option<Duration>) -> Answer {
         let (mut replies, mut redirects) = (Vec::new(), 0..MAX_REDIRECTS);
         loop {

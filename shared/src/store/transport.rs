@@ -28,11 +28,11 @@ pub(super) struct Replicated {
 #[async_trait::async_trait]
 impl Transport for Replicated {
     async fn exchange(&self, mut commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
-        // This is the wait for a job, which comes after the write.
+        // A blocking exchange is the wait for a job, which comes after the write.
         if blocks_for.is_some() {
             return self.inner.exchange(commands, blocks_for).await;
         }
-        // `WAIT` goes by its connection's last write, and the repeat of a request that was not confirmed writes nothing.
+        // `WAIT` goes by its connection's last write, and the repeat of an unconfirmed request writes nothing.
         commands.push(redis::cmd("HINCRBY").arg(&self.meta).arg("sequence").arg(1).take());
         commands.push(redis::cmd("WAIT").arg(self.replicas).arg(REPLICA_PATIENCE.as_millis()).take());
         let mut replies = self.inner.exchange(commands, Some(REPLICA_PATIENCE)).await?;

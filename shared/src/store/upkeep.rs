@@ -15,7 +15,7 @@ pub struct Tick {
 }
 
 impl Store {
-    /// `scheduled` is the tick's own time, which its repeats share. `None` for a repeat.
+    /// Runs the minute tick. `scheduled` is the tick's own time, which its repeats share. Answers `None` for a repeat.
     pub async fn tick(&self, scheduled: Moment) -> Result<Option<Tick>, Error> {
         self.run(script!("tick"), json!({"minute": scheduled.0 / 60_000, "tasks": [RETENTION_TASK]})).await
     }

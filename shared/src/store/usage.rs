@@ -14,12 +14,12 @@ use std::collections::{BTreeMap, HashMap};
 const HOUR_MS: i64 = 3_600_000;
 const DAY_MS: i64 = 24 * HOUR_MS;
 const KEPT_DAYS: i64 = 90;
-/// A page ends with the day on which it has read or made this many.
+/// A page ends with the day on which it has read or made this many entries.
 const PAGE_ENTRIES: usize = 10_000;
 
 pub struct UsageQuery {
     pub project: Project,
-    /// They are widened to whole buckets.
+    /// The start of the period. `from` and `to` are widened to whole buckets.
     pub from: Moment,
     pub to: Moment,
     pub bucket: Bucket,
@@ -49,19 +49,19 @@ struct Metered {
     to: i64,
 }
 
-/// In milliseconds, times millicores or MiB: running, paused, CPU, memory and disk.
+/// The sums for running, paused, CPU, memory and disk: in milliseconds, times millicores or MiB for the last three.
 type Sums = [i128; 5];
 
 struct Tally<'a> {
     query: &'a UsageQuery,
     from: i64,
     to: i64,
-    /// By the bucket's start, and the values that it is grouped by.
+    /// The sums, by the bucket's start and by the values that usage is grouped by.
     sums: BTreeMap<(i64, Vec<Option<String>>), Sums>,
 }
 
 impl Tally<'_> {
-    /// `hours` has the milliseconds in each hour of the day that `begins` then.
+    /// Adds a day's use at one rate. `hours` has the milliseconds in each hour of the day that starts at `begins`.
     fn add(&mut self, subject: &Subject, rate: &str, begins: i64, hours: [i64; 24]) {
         let mut words = rate.split(':');
         let (class, mut amount) = (words.next(), || words.next().and_then(|word| word.parse().ok()).unwrap_or(0));
@@ -131,7 +131,7 @@ impl Store {
             cursor: String,
             entries: BTreeMap<String, Embedded<T>>,
         }
-        // By field, since a scan may give one twice.
+        // Entries are kept by field, since a scan may give the same one twice.
         let (mut all, mut cursor) = (BTreeMap::new(), "0".to_owned());
         loop {
             let page: Page<T> =
@@ -147,7 +147,7 @@ impl Store {
     pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Error> {
         let width = query.bucket.millis();
         let (from, to) = (query.from.0.div_euclid(width) * width, (query.to.0 + width - 1).div_euclid(width) * width);
-        // Before the days, so that no meter can close unseen between the two.
+        // The open meters are read before the days, so that no meter can close unseen between the two reads.
         let (open, Moment(now)) = self.meters::<Meter>(&query.project, None).await?;
         let (mut tally, mut read, mut next) = (Tally { query, from, to, sums: BTreeMap::new() }, 0, None);
         for day in (from / DAY_MS).max(now / DAY_MS - KEPT_DAYS)..=(to - 1).min(now) / DAY_MS {

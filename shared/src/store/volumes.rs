@@ -1,4 +1,4 @@
-//! Snapshots, moves and archives; measuring volumes; and adopting those of an earlier installation.
+//! Snapshots, migrations and archives; measuring volumes; and adopting those of an earlier installation.
 
 use super::requests::merged;
 use super::script::script;
@@ -10,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
 
-/// Of a snapshot's volume.
+/// Where a snapshot's volume is.
 #[derive(Debug, Deserialize)]
 pub struct Whereabouts {
     pub node: NodeName,
     pub condition: Option<Condition>,
-    /// What mounts it is being worked on, and cannot be held still now.
+    /// Whether the workload that mounts the volume is being worked on, and cannot be held still now.
     #[serde(default)]
     pub busy: bool,
-    /// Those to freeze.
+    /// The allocations to freeze.
     #[serde(default)]
     pub allocations: Vec<Allocation>,
 }
@@ -50,7 +50,7 @@ pub struct Adoption {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Found {
-    /// It is on a node, or else archived in a snapshot.
+    /// A volume that is on a node, or else archived in a snapshot.
     Volume { name: String, node: Option<NodeName>, restore_source: Option<Id> },
     Snapshot {
         name: String,
@@ -70,7 +70,8 @@ pub enum Adopted {
 }
 
 impl Store {
-    /// Under a snapshot's lease. `None` if its volume is on no node.
+    /// Finds a snapshot's volume, under the snapshot's lease. With `begin`, also holds still whatever mounts the
+    /// volume. `None` if the volume is on no node.
     pub async fn hold_volume(
         &self,
         lease: &Lease,
@@ -84,12 +85,13 @@ impl Store {
         self.run(script!("let_go"), json!({"lease": lease, "changes": changes})).await
     }
 
-    /// Under the lease of a sandbox, with its group; or under that of a volume.
+    /// Archives a sandbox's volumes, under the sandbox's lease and with its `group`; or one volume, under its own
+    /// lease.
     pub async fn archive(&self, lease: &Lease, changes: &Changes, group: Option<&Id>) -> Result<Archiving, Error> {
         self.run(script!("archive"), json!({"lease": lease, "changes": changes, "group": group})).await
     }
 
-    /// Only once each of the group's volumes has been filled and checked.
+    /// Makes the group's node the home of its volumes. Call this only once each volume has been filled and checked.
     pub async fn arrive(&self, lease: &Lease, changes: &Changes, group: &Id) -> Result<Regrouped, Error> {
         self.run(script!("arrive"), json!({"lease": lease, "changes": changes, "group": group})).await
     }

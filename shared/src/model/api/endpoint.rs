@@ -8,19 +8,19 @@ use crate::model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// How a token is given in a URL's query, and what its cookie is called.
+/// The name of the query parameter that carries a token in a URL, and of the token's cookie.
 pub const TOKEN_PARAMETER: &str = "davit_token";
-/// Tells a token in `Authorization` from the container's own credentials.
+/// The prefix that tells a token in `Authorization` from the container's own credentials.
 pub const TOKEN_PREFIX: &str = "dvt_";
 
-/// Opens a sandbox's URLs.
+/// A token that gives access to a sandbox's URLs.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Token {
     pub id: Id,
-    /// Only the answer that minted it has this.
+    /// The token's value. Only the response that created the token has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
-    /// The sandbox's `url` with the token in it, for a browser. The same holds.
+    /// The sandbox's `url` with the token in it, for a browser. Only the response that created the token has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     pub created_at: Timestamp,

@@ -14,7 +14,7 @@ pub struct Event {
     #[serde(flatten)]
     #[schema(inline)]
     pub facts: EventFacts,
-    /// Those of a flow that has ended, by step.
+    /// The results of a flow that has ended, by step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, BTreeMap<String, Vec<String>>>>)]
     pub results: Option<BTreeMap<String, Results>>,
@@ -22,25 +22,25 @@ pub struct Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct EventFacts {
-    /// Also a cursor, and a `Last-Event-ID`.
+    /// The event's id, which also serves as a cursor and as a `Last-Event-ID`.
     pub id: String,
     /// A kind and what happened, such as `sandbox.ready` or `job.failed`.
     pub r#type: String,
     pub resource: ResourceName,
-    /// Counts the events of one resource, from 1.
+    /// The event's number among those of its resource, counted from 1.
     pub sequence: u64,
     pub generation: u64,
-    /// A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`.
+    /// Who caused the event: a key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`.
     pub actor: String,
-    /// The resource's.
+    /// The resource's labels.
     pub labels: BTreeMap<String, String>,
-    /// The job's for a job's event; otherwise the resource's.
+    /// The job's state for a job's event; otherwise the resource's state.
     pub state: State,
     pub previous_state: Option<State>,
-    /// The job that it is about, or that brought it about.
+    /// The job that the event is about, or that caused it.
     pub job: Option<JobName>,
     pub error: Option<Failure>,
-    /// Why, where no job or error says.
+    /// Why the change happened, where no job or error says.
     pub reason: Option<String>,
 }
 

@@ -11,23 +11,23 @@ use utoipa::ToSchema;
 pub struct Fleet {
     #[serde(flatten)]
     pub resource: Resource,
-    /// How many nodes it has in each state.
+    /// How many nodes the fleet has in each state.
     pub nodes: BTreeMap<String, u32>,
-    /// Of its nodes together.
+    /// The total capacity of the fleet's nodes.
     pub capacity: Quantities,
     pub allocated: Quantities,
-    /// Null for a fleet that has never had prices.
+    /// What the fleet costs. Null for a fleet that has never had prices.
     pub cost: Option<Cost>,
-    /// Every server that it pays for, or may.
+    /// Every server that the fleet pays for, or may be paying for.
     pub servers: Vec<Server>,
     pub last_decision: Option<Decision>,
-    /// What is amiss, but does not stop it.
+    /// Problems that do not stop the fleet.
     pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Cost {
-    /// Its servers and their IPv4 addresses at Hetzner's prices, before VAT.
+    /// The hourly cost of the fleet's servers and their IPv4 addresses at Hetzner's prices, before VAT.
     pub per_hour: f64,
     pub currency: String,
 }
@@ -36,27 +36,27 @@ pub struct Cost {
 pub struct Decision {
     pub action: FleetAction,
     pub detail: String,
-    /// Since when passes have come to it.
+    /// When the fleet came to this decision. Repeating the decision does not change the time.
     pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Server {
-    /// Its node has the same.
+    /// The server's name, which is also its node's name.
     pub name: String,
-    /// Hetzner's. Null while it is not known whether the order went through.
+    /// Hetzner's id for the server. Null while it is not known whether the order went through.
     pub id: Option<u64>,
     pub state: ServerState,
     pub server_type: String,
     pub location: String,
     #[schema(value_type = Option<String>)]
     pub address: Option<IpAddr>,
-    /// Its paid hours count from here.
+    /// When the server was created. Its paid hours count from this time.
     pub created_at: Timestamp,
     pub price_per_hour: f64,
-    /// The fleet would no longer buy one like it.
+    /// Whether the fleet would no longer buy a server like this one.
     pub outdated: bool,
-    /// Why the last try to mend or delete it failed.
+    /// Why the last try to repair or delete the server failed.
     pub error: Option<String>,
 }
 
@@ -90,12 +90,12 @@ impl Detail for Fleet {
     }
 }
 
-/// Lets one machine add itself as a node.
+/// A token that lets one machine add itself as a node.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct JoinToken {
-    /// The node that it adds.
+    /// The name of the node that the token adds.
     pub name: String,
-    /// Shown only here.
+    /// The token's value, which is shown only in this response.
     pub token: String,
     pub expires_at: Timestamp,
 }

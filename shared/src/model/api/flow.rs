@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
-/// By name, each a list of matches.
+/// A step's results by name. Each is a list of matches.
 pub type Results = BTreeMap<String, Vec<String>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -27,18 +27,18 @@ pub struct Flow {
 #[serde(default)]
 pub struct FlowStatus {
     pub node: Option<String>,
-    /// The one that is active.
+    /// The stage that is active.
     pub stage: Option<String>,
-    /// When it was given its node.
+    /// When the flow was given its node.
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
-    /// Why it has ended, or is ending.
+    /// Why the flow has ended, or is ending.
     pub stop_reason: Option<StopReason>,
-    /// How many requests to stop or restart its steps and stages have been taken up.
+    /// How many requests to stop or restart the flow's steps and stages have been taken up.
     pub orders_taken: usize,
-    /// The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+    /// The CPU time that the regexes of the flow's `results` have used, in microseconds. The limit is 10 s.
     pub regex_micros: u64,
-    /// In the order of the spec.
+    /// The flow's steps, in the order of the spec.
     pub steps: Vec<Step>,
 }
 
@@ -47,11 +47,11 @@ pub struct Step {
     pub id: String,
     pub stage: String,
     pub state: State,
-    /// How often it has been begun. The rest is of the last time.
+    /// How many times the step has been begun. The fields that describe a run are of the last attempt.
     pub attempts: u32,
-    /// Runs that have ended since a user last restarted it.
+    /// How many runs have ended since a user last restarted the step.
     pub runs_ended: u32,
-    /// When it is run again.
+    /// When the step will be run again.
     pub retry_at: Option<Timestamp>,
     #[serde(flatten)]
     #[schema(inline)]
@@ -61,24 +61,24 @@ pub struct Step {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct StepRun {
-    /// With its references filled in.
+    /// The step's image, with its references filled in.
     pub image: Option<String>,
     pub started_at: Option<Timestamp>,
     pub ready_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub exit_code: Option<i64>,
     pub error: Option<Failure>,
-    /// Why it was stopped or skipped.
+    /// Why the step was stopped or skipped.
     pub stop_reason: Option<StopReason>,
-    /// Passing faults on the way to its start. The third fails it.
+    /// How many transient errors the step has had while starting. The third fails the step.
     pub setbacks: u32,
     #[schema(value_type = BTreeMap<String, Vec<String>>)]
     pub results: Results,
     /// Why a result is empty or cut short, by its name.
     pub result_errors: BTreeMap<String, String>,
-    /// It printed so much that its node may have dropped the first lines before its results were read.
+    /// Whether the step printed so much that its node may have dropped the first lines before its results were read.
     pub output_gap: bool,
-    /// It printed more than is kept once the flow has ended.
+    /// Whether the step printed more than is kept once the flow has ended.
     pub long_logs: bool,
     pub endpoints: Vec<StepEndpoint>,
 }
@@ -87,16 +87,16 @@ pub struct StepRun {
 pub struct StepEndpoint {
     pub port: u16,
     pub protocol: Protocol,
-    /// Where its node publishes it.
+    /// The address at which the flow's node publishes the port.
     pub address: String,
-    /// Its step is running, and passing its checks.
+    /// Whether the step is running and passing its checks.
     pub online: bool,
-    /// On the gateway, unless its protocol is `tcp`.
+    /// The port's URL on the gateway, unless its protocol is `tcp`.
     pub url: Option<String>,
 }
 
 impl Step {
-    /// One for each of the spec's, with nothing begun.
+    /// Makes a pending step for each step of the spec.
     pub fn all_of(spec: &FlowSpec) -> Vec<Self> {
         let pending = |step: &crate::model::spec::StepSpec| Self {
             id: step.id().into(),
@@ -116,7 +116,8 @@ impl Step {
 }
 
 impl Flow {
-    /// What the gateway knows a step's port by, since two steps may have the same one. Both go by their places.
+    /// The number by which the gateway knows a step's port, since two steps may use the same port. `step` and `port`
+    /// are positions in their lists.
     pub fn door(step: usize, port: usize) -> u16 {
         ((step + 1) * 100 + port) as u16
     }

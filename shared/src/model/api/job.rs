@@ -15,15 +15,15 @@ pub struct Job {
     /// The generation that the request gave its resource.
     pub generation: u64,
     pub state: State,
-    /// How many have begun. Waiting and lost leases cost none.
+    /// How many attempts have begun. Waiting and lost leases cost no attempt.
     pub attempts: u32,
-    /// Null for a delete, which is retried without limit.
+    /// The most attempts that the job may make. Null for a delete, which is retried without limit.
     pub max_attempts: Option<u32>,
     pub lost_leases: u32,
     pub phase: Option<Phase>,
-    /// The last 50, oldest first.
+    /// The job's last 50 phases, oldest first.
     pub phases: Vec<PhaseEntry>,
-    /// Why it failed or, while it is being retried, why its last attempt did.
+    /// Why the job failed or, while it is being retried, why its last attempt did.
     pub error: Option<Failure>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
@@ -46,7 +46,7 @@ pub struct PhaseEntry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     pub phase: Option<Phase>,
-    /// Stable, for programs. Later releases may add codes.
+    /// A stable error code, for programs. Later releases may add codes.
     pub code: String,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -22,11 +22,11 @@ pub struct NodeDetail {
     pub region: Option<String>,
     pub arch: Option<String>,
     pub fleet: Option<String>,
-    /// Hetzner's, if its fleet bought it.
+    /// Hetzner's id for the node's server, if a fleet bought it.
     pub server_id: Option<u64>,
-    /// Its fleet would no longer buy one like it, so it is the first to go.
+    /// Whether the node's fleet would no longer buy a server like this one. Such a node is the first to go.
     pub outdated: bool,
-    /// Zero until the node has joined.
+    /// The node's total capacity, which is zero until the node has joined.
     pub capacity: Quantities,
     pub allocated: Quantities,
 }
@@ -34,11 +34,11 @@ pub struct NodeDetail {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Quantities {
     pub slots: u32,
-    /// Cores.
+    /// CPU, in cores.
     pub cpu: f64,
-    /// MiB.
+    /// Memory, in MiB.
     pub memory: u32,
-    /// MiB, for volumes.
+    /// Disk space for volumes, in MiB.
     #[serde(default)]
     pub disk: u64,
 }
@@ -58,36 +58,37 @@ impl From<Amounts> for Quantities {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct NodeStatus {
-    /// The pinned SSH host key.
+    /// The node's known SSH host key.
     pub host_key: Option<String>,
     /// The public half of the SSH key that a sidecar last logged in with.
     pub accepted_key: Option<String>,
     pub docker_version: Option<String>,
     /// The file system that Docker keeps its data on, where that can be read.
     pub disk: Option<Disk>,
-    /// Null until it has been reached.
+    /// The state of the node's firewall. Null until the node has been reached.
     pub firewall: Option<Firewall>,
-    /// Since when it has not been reached.
+    /// Since when the node has not been reached.
     pub failing_since: Option<Timestamp>,
-    /// Checks in a row that have failed, and that have passed.
+    /// How many checks of the node have failed in a row.
     pub checks_failed: u32,
+    /// How many checks of the node have passed in a row.
     pub checks_passed: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Disk {
     pub used_percent: u32,
-    /// MiB.
+    /// The free space, in MiB.
     pub free: u64,
     #[serde(default)]
     pub total: u64,
 }
 
-/// What bars sandboxes from the node itself, and from private addresses.
+/// The firewall that bars sandboxes from the node itself, and from private addresses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Firewall {
     pub active: bool,
-    /// Why not.
+    /// Why the firewall is not active.
     pub error: Option<String>,
 }
 

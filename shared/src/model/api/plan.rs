@@ -10,21 +10,21 @@ use utoipa::ToSchema;
 pub struct Plan {
     pub dry_run: bool,
     pub change: Change,
-    /// What would be stored.
+    /// The spec that would be stored.
     #[schema(value_type = Object)]
     pub spec: Value,
-    /// How that differs from what is stored, if anything is.
+    /// How `spec` differs from the stored spec, if there is one.
     #[serde(default)]
     pub differences: Vec<Difference>,
-    /// For a service, if it would be deployed.
+    /// For a service: the deploy that the `PUT` would start, if any.
     pub deploy: Option<PlannedDeploy>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Difference {
-    /// Such as `env.LOG`.
+    /// The path of the field that differs, such as `env.LOG`.
     pub path: String,
-    /// Null if it was not set.
+    /// The field's stored value. Null if the field was not set.
     pub from: Value,
     pub to: Value,
 }
@@ -32,7 +32,7 @@ pub struct Difference {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PlannedDeploy {
     pub revision: u64,
-    /// Where these alone call for it.
+    /// The secrets that have changed, where they are the only reason for the deploy.
     #[serde(default)]
     pub changed_secrets: Vec<String>,
 }

@@ -8,7 +8,7 @@ pub struct Problem {
     pub r#type: String,
     pub title: String,
     pub status: u16,
-    /// Stable, for programs. Later releases may add codes.
+    /// A stable error code, for programs. Later releases may add codes.
     pub code: String,
     pub detail: String,
     /// For bad input, each field at fault.

@@ -10,19 +10,19 @@ use utoipa::ToSchema;
 pub struct Project {
     #[serde(flatten)]
     pub resource: Resource,
-    /// What counts against its quota. Pool members do not, since they make way.
+    /// What counts against the project's quota. Pool members do not count, since they make way for other work.
     pub used: Usage,
 }
 
-/// In a quota, null is no limit.
+/// What a project uses, or its quota. In a quota, null means no limit.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Usage {
     pub sandboxes: Option<u64>,
-    /// Cores.
+    /// CPU, in cores.
     pub cpu: Option<f64>,
-    /// MiB.
+    /// Memory, in MiB.
     pub memory: Option<u64>,
-    /// MiB in Redis, rounded up.
+    /// Data stored in Redis, in MiB, rounded up.
     pub stored: Option<u64>,
 }
 
@@ -51,7 +51,7 @@ pub struct Key {
     pub resource: Resource,
     pub project: String,
     pub scope: Scope,
-    /// What to send as `Authorization: Bearer`. Only the answer that created it has this.
+    /// What to send as `Authorization: Bearer`. Only the response that created the key has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }

@@ -19,20 +19,20 @@ pub struct Resource {
     /// Rises by one with each request that changes the resource.
     pub generation: u64,
     pub labels: BTreeMap<String, String>,
-    /// As it was stored, in its canonical spelling.
+    /// The resource's spec as it was stored, in its canonical spelling.
     #[schema(value_type = Object)]
     pub spec: Value,
-    /// Why nothing is happening, when something should be; or that its node is unreachable.
+    /// Why nothing is happening, when something should be; or a note that the resource's node is unreachable.
     pub waiting_for: Option<String>,
     pub error: Option<Failure>,
-    /// On a write, that request's job; otherwise the newest.
+    /// On a write, that request's job; otherwise the resource's newest job.
     pub job: Option<Job>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }
 
 impl Resource {
-    /// What it waits for, and what the fleets say of that.
+    /// Joins what a resource waits for with what the fleets say of that wait.
     pub(super) fn wait(reason: Option<String>, outlook: Option<String>) -> Option<String> {
         reason.map(|reason| match outlook {
             Some(outlook) => format!("{reason}. {outlook}"),
@@ -66,7 +66,7 @@ pub trait Detail: Serialize + Sized {
 
     fn of(view: ResourceView) -> serde_json::Result<Self>;
 
-    /// With its URLs, if it has any.
+    /// Like [`Self::of`], but with the resource's URLs under the domain, if it has any.
     fn under(view: ResourceView, _: Option<&Domain>) -> serde_json::Result<Self> {
         Self::of(view)
     }
@@ -74,8 +74,8 @@ pub trait Detail: Serialize + Sized {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
-    /// Newest first.
+    /// The page's items, newest first.
     pub items: Vec<T>,
-    /// Pass as `cursor` for the next page. Null on the last; a page before it may be short.
+    /// Pass as `cursor` for the next page. Null on the last page; an earlier page may be short.
     pub next_cursor: Option<String>,
 }

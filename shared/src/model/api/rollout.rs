@@ -8,11 +8,11 @@ use utoipa::ToSchema;
 pub struct Rollout {
     #[serde(flatten)]
     pub resource: Resource,
-    /// Its name.
+    /// The template's name.
     pub template: String,
     pub revision: u64,
     pub progress: RolloutProgress,
-    /// The last 10, newest first.
+    /// The rollout's last 10 failures, newest first.
     pub failures: Vec<RolloutFailure>,
 }
 
@@ -20,22 +20,22 @@ pub struct Rollout {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct RolloutProgress {
-    /// Those that it selects, and that had another revision or image.
+    /// Sandboxes that the rollout selects, and that had another revision or image.
     pub total: u32,
-    /// Being updated, or on their way back.
+    /// Sandboxes that are being updated, or are going back to their old revision.
     pub updating: u32,
     pub updated: u32,
-    /// They were not running, and update when they next do.
+    /// Sandboxes that were not running, and that update when they next run.
     pub deferred: u32,
-    /// They have their old revision again.
+    /// Sandboxes whose update failed, and that have their old revision again.
     pub failed: u32,
-    /// Deleted or changed meanwhile.
+    /// Sandboxes that were deleted or changed during the rollout.
     pub skipped: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct RolloutFailure {
-    /// Its name.
+    /// The sandbox's name.
     pub sandbox: String,
     pub error: Failure,
 }

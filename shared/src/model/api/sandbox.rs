@@ -14,20 +14,20 @@ pub struct Sandbox {
     pub resource: Resource,
     #[serde(flatten)]
     pub status: SandboxStatus,
-    /// Of its first HTTP port, on the gateway. Unless it is `public`, that needs a token.
+    /// The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token.
     pub url: Option<String>,
-    /// By its own spec, or its template's.
+    /// Whether the sandbox is `public`, by its own spec or its template's.
     #[serde(default)]
     pub public: bool,
-    /// Likewise.
+    /// Whether the sandbox is `protected`, by its own spec or its template's.
     #[serde(default)]
     pub protected: bool,
-    /// It was claimed from a pool.
+    /// Whether the sandbox was claimed from a pool.
     pub warm: bool,
     pub template: Option<TemplateRevision>,
-    /// When its `ttl` deletes it.
+    /// When the sandbox's `ttl` deletes it.
     pub expires_at: Option<Timestamp>,
-    /// What `idle.after` counts from.
+    /// The time that `idle.after` counts from.
     pub last_active_at: Option<Timestamp>,
 }
 
@@ -35,7 +35,7 @@ pub struct Sandbox {
 pub struct TemplateRevision {
     pub name: String,
     pub revision: u64,
-    /// What the template's image was, where its registry said.
+    /// The digest of the template's image, if its registry gave one.
     pub digest: Option<String>,
 }
 
@@ -43,19 +43,19 @@ pub struct TemplateRevision {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct SandboxStatus {
-    /// The name of the node that it is on.
+    /// The name of the node that the sandbox is on.
     pub node: Option<String>,
-    /// The image of its container.
+    /// The image of the sandbox's container.
     pub image: Option<String>,
-    /// The name of its container on the node.
+    /// The name of the sandbox's container on the node.
     pub container: Option<String>,
-    /// The version of each secret that its container was made with, by the secret's name.
+    /// The version of each secret that the sandbox's container was made with, by the secret's name.
     pub secret_versions: std::collections::BTreeMap<String, u64>,
-    /// Why it is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
+    /// Why the sandbox is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
     pub stop_reason: Option<String>,
-    /// How often its container was started again without being asked to.
+    /// How often the sandbox's container was started again without being asked to.
     pub restarts: u32,
-    /// How its container last ended by itself.
+    /// How the sandbox's container last ended by itself.
     pub last_exit: Option<LastExit>,
     pub checks: Vec<CheckResult>,
     pub endpoints: Vec<Endpoint>,
@@ -66,7 +66,7 @@ pub struct CheckResult {
     pub name: String,
     pub status: CheckStatus,
     pub output: String,
-    /// Probes in a row that have failed since it was last ready.
+    /// How many probes in a row have failed since the container was last ready.
     pub failures: u32,
 }
 
@@ -75,7 +75,7 @@ pub struct LastExit {
     pub at: Timestamp,
     pub code: i64,
     pub cause: ExitCause,
-    /// Its last lines of output.
+    /// The container's last lines of output.
     pub logs: Option<String>,
 }
 
@@ -94,12 +94,12 @@ pub enum CheckStatus {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Endpoint {
-    /// In the container.
+    /// The port in the container.
     pub port: u16,
     pub protocol: Protocol,
-    /// `host:port`, on the node's private address, or else on the node's own loopback.
+    /// The port's `host:port`, on the node's private address, or else on the node's own loopback.
     pub address: String,
-    /// On the gateway.
+    /// The port's URL on the gateway.
     pub url: Option<String>,
 }
 

@@ -10,26 +10,26 @@ use utoipa::ToSchema;
 pub struct Schedule {
     #[serde(flatten)]
     pub resource: Resource,
-    /// Null while it is paused.
+    /// When the schedule next runs. Null while it is paused.
     pub next_run_at: Option<Timestamp>,
-    /// The last 10, newest first.
+    /// The schedule's last 10 runs, newest first.
     pub last_runs: Vec<ScheduleRun>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ScheduleRun {
     pub at: Timestamp,
-    /// Null for a run by hand.
+    /// When the run was due. Null for a run by hand.
     pub due_at: Option<Timestamp>,
-    /// `fired`, `skipped`, `missed` or `failed`. One that fired becomes `failed` if what it began fails.
+    /// `fired`, `skipped`, `missed` or `failed`. A run that fired becomes `failed` if the work that it began fails.
     pub outcome: String,
-    /// Of what it began: `running`, `succeeded`, `failed`, or `stopped` by a request.
+    /// The state of the work that the run began: `running`, `succeeded`, `failed`, or `stopped` by a request.
     pub state: Option<State>,
-    /// Why it failed, or did not fire.
+    /// Why the run failed, or did not fire.
     pub reason: Option<String>,
-    /// The name of the sandbox that it created or acted on.
+    /// The name of the sandbox that the run created or acted on.
     pub sandbox: Option<String>,
-    /// The name of the flow that it created.
+    /// The name of the flow that the run created.
     pub flow: Option<String>,
     pub job: Option<Id>,
 }

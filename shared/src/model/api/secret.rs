@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct Secret {
     #[serde(flatten)]
     pub resource: Resource,
-    /// Rises by one with each new value.
+    /// The secret's version, which rises by one with each new value.
     pub version: u64,
 }
 

@@ -13,23 +13,23 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Service {
-    /// Its `spec` is what was last applied, even if that failed to deploy.
+    /// The service's `spec` is what was last applied, even if that failed to deploy.
     #[serde(flatten)]
     pub resource: Resource,
-    /// The last that was deployed whole.
+    /// The last revision that was fully deployed.
     pub revision: Option<u64>,
     /// The deploy that is under way.
     pub deploy: Option<Deployment>,
-    /// Of its first HTTP port.
+    /// The URL of the service's first HTTP port.
     pub url: Option<String>,
     pub endpoints: Vec<ServiceEndpoint>,
-    /// By index. During a deploy or a move, an index may have two.
+    /// The service's replicas, in order of index. During a deploy or a move, an index may have two.
     pub replicas: Vec<Replica>,
     /// Indexes whose replicas have lately had to be replaced.
     pub setbacks: Vec<Setback>,
-    /// Why it is stopped or paused: `user` or `idle`.
+    /// Why the service is stopped or paused: `user` or `idle`.
     pub stop_reason: Option<String>,
-    /// What `idle.after` counts from.
+    /// The time that `idle.after` counts from.
     pub last_active_at: Option<Timestamp>,
 }
 
@@ -41,24 +41,25 @@ pub struct Deployment {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ServiceEndpoint {
-    /// In the container.
+    /// The port in the container.
     pub port: u16,
     pub protocol: Protocol,
     pub url: Option<String>,
-    /// `host:port` on the gateway, while one is run with `--tcp-address`. It is what `requires` gives.
+    /// The port's `host:port` on the gateway, while a gateway is run with `--tcp-address`. `requires` gives this
+    /// address.
     pub address: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Replica {
-    /// Of this one. Its index's next has another.
+    /// The id of this replica. The next replica with the same index has another id.
     pub id: Id,
-    /// The service's name and the index. It is also its host name.
+    /// The replica's name, made of the service's name and the index. It is also the replica's host name.
     pub name: String,
     pub index: u32,
     pub revision: u64,
     pub state: State,
-    /// Whether gateways send it requests.
+    /// Whether gateways send the replica requests.
     pub routed: bool,
     pub node: Option<String>,
     pub waiting_for: Option<String>,
@@ -79,7 +80,7 @@ pub struct ReplicaTask {
 }
 
 impl ReplicaTask {
-    /// An answer has these headers too, in the order of the fields, so that a stream is labelled from its start.
+    /// The response headers that repeat these fields, in the same order, so that a stream is labelled from its start.
     pub const HEADERS: [&str; 3] = ["davit-replica", "davit-revision", "davit-task"];
 }
 
@@ -87,7 +88,7 @@ impl ReplicaTask {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct ReplicaStatus {
-    /// In the order that they start.
+    /// The replica's tasks, in the order that they start.
     pub tasks: Vec<TaskStatus>,
 }
 
@@ -97,7 +98,7 @@ pub struct TaskStatus {
     pub role: Role,
     pub state: State,
     pub image: String,
-    /// The name of its container on the node.
+    /// The name of the task's container on the node.
     pub container: Option<String>,
     pub restarts: u32,
     pub last_exit: Option<LastExit>,
@@ -110,7 +111,7 @@ pub struct Setback {
     pub revision: u64,
     /// Replicas in a row that failed soon after they were made.
     pub failures: u32,
-    /// The next is not made before this.
+    /// The index's next replica is not made before this time.
     pub retry_at: Timestamp,
     pub error: Failure,
 }
@@ -121,7 +122,7 @@ pub struct Setback {
 pub struct ServiceStatus {
     pub phase: Option<Phase>,
     pub setbacks: Vec<Setback>,
-    /// That they were counted under. A new request does not wait for them.
+    /// The generation that the setbacks were counted under. A new request does not wait for them.
     pub generation: u64,
 }
 
@@ -129,17 +130,17 @@ pub struct ServiceStatus {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Revision {
     pub revision: u64,
-    /// `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`.
+    /// The revision's state: `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`.
     pub state: String,
-    /// `apply`, `rollback` or `restart`.
+    /// What made the revision: `apply`, `rollback` or `restart`.
     pub cause: String,
     /// The revision that a rollback or a restart copied.
     pub source: Option<u64>,
     pub actor: Option<String>,
     pub created_at: Timestamp,
-    /// By task.
+    /// The digest of each task's image, by task.
     pub image_digests: BTreeMap<String, String>,
-    /// By the secret's name.
+    /// The version of each secret that the revision uses, by the secret's name.
     pub secret_versions: BTreeMap<String, u64>,
     pub error: Option<Failure>,
     /// The fields of the service's spec that a revision holds.
@@ -206,7 +207,7 @@ impl Detail for Service {
         let (url, endpoints) = (frontage.first_url(), endpoints.collect());
 
         let record = &mut view.record;
-        // What holds a replica up says more than that the service is waiting for it.
+        // What holds a replica up is more useful to show than that the service is waiting for the replica.
         if let Some(stuck) = service_view.replicas.iter().find(|replica| replica.lacks_capacity) {
             record.waiting_for = stuck.waiting_for.as_ref().map(|reason| format!("room for {}: {reason}", stuck.name));
             view.outlook = stuck.outlook.clone();

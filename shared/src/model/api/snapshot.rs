@@ -11,11 +11,11 @@ pub struct VolumeSnapshot {
     #[serde(flatten)]
     pub resource: Resource,
     pub volume: Option<ResourceName>,
-    /// The sandbox or service whose volume that was.
+    /// The sandbox or service that the volume belonged to.
     pub owner: Option<ResourceName>,
-    /// `manual`, `backup` or `archive`. Only the first outlives its volume.
+    /// Why the snapshot was taken: `manual`, `backup` or `archive`. Only a `manual` snapshot outlives its volume.
     pub purpose: String,
-    /// Once it is ready.
+    /// What the snapshot holds, once it is ready.
     pub contents: Option<SnapshotContents>,
 }
 
@@ -26,37 +26,37 @@ pub struct SnapshotContents {
     #[serde(flatten)]
     #[schema(inline)]
     pub tree: Tree,
-    /// Compressed and encrypted.
+    /// The snapshot's size in the snapshot store, compressed and encrypted.
     pub stored_bytes: u64,
 }
 
 /// What a volume holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Tree {
-    /// Files, folders and links.
+    /// How many files, folders and links the volume holds.
     pub entries: u64,
     pub bytes: u64,
-    /// BLAKE3 of their names, kinds, modes, owners and contents.
+    /// The BLAKE3 hash of the entries' names, kinds, modes, owners and contents.
     pub checksum: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Consistency {
-    /// No container that mounts it was running.
+    /// No container that mounts the volume was running.
     Stopped,
-    /// They were frozen: it is of one instant, as after a crash.
+    /// The containers that mount the volume were frozen, so the snapshot is of one instant, as after a crash.
     Frozen,
-    /// They may have been writing.
+    /// The containers that mount the volume may have been writing.
     Live,
 }
 
 /// What a sidecar stores of a snapshot that is ready.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SnapshotStatus {
-    /// That which took it, under whose id the store has it.
+    /// The installation that took the snapshot. The snapshot store keeps the snapshot under this id.
     pub installation: Id,
-    /// Which try at it succeeded.
+    /// The attempt at the snapshot that succeeded.
     pub attempt: Id,
     pub contents: SnapshotContents,
 }

@@ -4,16 +4,16 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
-/// Only an operator sees the installation's own parts. For others they are empty, or zero.
+/// The installation's status. Only an operator sees the installation's own parts. For others they are empty, or zero.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     /// The API's release.
     pub version: String,
-    /// Labels everything that this installation makes. Null until a sidecar has first run.
+    /// The id that labels everything that this installation makes. Null until a sidecar has first run.
     pub installation: Option<Id>,
     /// Redis's clock.
     pub time: Timestamp,
-    /// Whether the caller is one.
+    /// Whether the caller is an operator.
     pub operator: bool,
     pub project: ProjectStatus,
     pub queue: Queue,
@@ -22,7 +22,7 @@ pub struct Status {
     #[serde(default)]
     pub gateways: Vec<Gateway>,
     pub tasks: Vec<Task>,
-    /// Counts by state.
+    /// How many sandboxes are in each state.
     pub sandboxes: BTreeMap<String, u64>,
     #[serde(default)]
     pub services: BTreeMap<String, u64>,
@@ -36,7 +36,7 @@ pub struct Status {
     pub warnings: Vec<Warning>,
 }
 
-/// The caller's.
+/// The caller's project.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ProjectStatus {
     pub name: String,
@@ -55,7 +55,7 @@ pub struct Queue {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Cron {
-    /// Repeats are not counted.
+    /// How many minute ticks there have been. Repeats of a tick are not counted.
     pub ticks: u64,
     pub last_tick_at: Option<Timestamp>,
 }
@@ -73,11 +73,11 @@ pub struct Sidecar {
 pub struct SidecarIdentity {
     pub id: String,
     pub version: String,
-    /// The id of its `DAVIT_SECRET_KEY`.
+    /// The id of the sidecar's `DAVIT_SECRET_KEY`.
     pub secret_key: Option<String>,
-    /// The public half of its SSH key, which nodes must accept.
+    /// The public half of the sidecar's SSH key, which nodes must accept.
     pub ssh_public_key: Option<String>,
-    /// Where it keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint.
+    /// Where the sidecar keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint.
     pub store: Option<String>,
     pub started_at: Option<Timestamp>,
 }
@@ -86,9 +86,9 @@ pub struct SidecarIdentity {
 pub struct Gateway {
     pub id: String,
     pub version: String,
-    /// The host of its `DAVIT_DOMAIN`.
+    /// The host of the gateway's `DAVIT_DOMAIN`.
     pub domain: Option<String>,
-    /// Where it says that its forwarded ports are reached.
+    /// The host at which the gateway says that its forwarded ports are reached.
     pub tcp_host: Option<String>,
     pub seen_at: Timestamp,
 }
@@ -107,7 +107,7 @@ pub struct TaskRun {
     pub finished_at: Timestamp,
     pub seconds: f64,
     pub sidecar: String,
-    /// What it counted.
+    /// What the run counted.
     pub report: BTreeMap<String, u64>,
     pub error: Option<String>,
 }
@@ -122,7 +122,7 @@ pub struct Warning {
 /// The last day, as the minute tick has seen it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct History {
-    /// Oldest first.
+    /// The samples, oldest first.
     pub items: Vec<Sample>,
 }
 
@@ -130,7 +130,7 @@ pub struct History {
 pub struct Sample {
     pub at: Timestamp,
     pub queue: Queue,
-    /// Of the nodes that the last heartbeat reached.
+    /// The total capacity of the nodes that the last heartbeat reached.
     pub capacity: super::Quantities,
     pub allocated: super::Quantities,
 }

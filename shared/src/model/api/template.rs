@@ -6,12 +6,12 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Template {
-    /// Its `error` is that of the last pool member that failed, until one becomes ready.
+    /// The template's `error` is that of the last pool member that failed, until a member becomes ready.
     #[serde(flatten)]
     pub resource: Resource,
-    /// Rises by one with each change to anything but `pool` and `labels`.
+    /// The template's revision, which rises by one with each change to anything but `pool` and `labels`.
     pub revision: u64,
-    /// What its image's tag pointed to when the registry was last asked. New sandboxes get this.
+    /// The digest that the image's tag pointed to when the registry was last asked. New sandboxes get this digest.
     pub image_digest: Option<String>,
     pub pool: Pool,
 }
@@ -20,9 +20,9 @@ pub struct Template {
 pub struct Pool {
     /// Members that can be claimed now.
     pub ready: u32,
-    /// Members that are starting, or waiting for room.
+    /// Members that are starting, or waiting for capacity.
     pub starting: u32,
-    /// How many recent demand calls for.
+    /// How many members recent demand calls for.
     pub target: u32,
 }
 

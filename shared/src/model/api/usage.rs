@@ -8,11 +8,11 @@ use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct UsageReport {
-    /// What this page covers, in whole buckets.
+    /// The start of the period that this page covers. The period is made of whole buckets.
     pub from: Timestamp,
     pub to: Timestamp,
     pub bucket: Bucket,
-    /// Oldest first. A bucket with no use has none.
+    /// The usage in each bucket, oldest first. A bucket with no use has no item.
     pub items: Vec<UsageItem>,
     /// Pass as `cursor` for the days that follow. Null on the last page.
     pub next_cursor: Option<String>,
@@ -28,11 +28,11 @@ pub struct UsageItem {
     /// Reserved cores, times seconds.
     pub cpu_seconds: f64,
     pub memory_mib_seconds: f64,
-    /// Of volumes that have a `size`, while they are on a node.
+    /// The MiB of volumes that have a `size`, times the seconds that they are on a node.
     pub disk_mib_seconds: f64,
 }
 
-/// In UTC.
+/// The period that usage is summed over, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Bucket {
@@ -62,7 +62,7 @@ impl FromStr for Bucket {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Grouping {
     Label(String),
-    /// Its id.
+    /// Groups by the resource's id.
     Resource,
     Name,
     Kind,

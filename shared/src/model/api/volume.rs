@@ -5,25 +5,25 @@ use crate::model::time::Timestamp;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 
-/// Its `name` is the one in its owner's spec. Routes take its id.
+/// A volume. Its `name` is the one in its owner's spec. API routes take its id.
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Volume {
     #[serde(flatten)]
     pub resource: Resource,
-    /// The sandbox or service that it belongs to, or did.
+    /// The sandbox or service that the volume belongs to, or belonged to.
     pub owner: Option<ResourceName>,
-    /// In a service, the index that it follows.
+    /// In a service, the replica index that the volume follows.
     pub replica: Option<u32>,
-    /// The name of the node that it is on.
+    /// The name of the node that the volume is on.
     pub node: Option<String>,
-    /// MiB.
+    /// The volume's size, in MiB.
     pub size: Option<u32>,
-    /// MiB, as last measured. Only nodes where some volume has a `size` are measured.
+    /// How much the volume holds, in MiB, as last measured. Only nodes where some volume has a `size` are measured.
     pub used: Option<u64>,
-    /// If it is on no node, what it will be restored from.
+    /// The snapshot that the volume will be restored from, if the volume is on no node.
     pub snapshot: Option<Id>,
     pub next_backup_at: Option<Timestamp>,
-    /// When one that is `retained` is deleted.
+    /// When a volume that is `retained` is deleted.
     pub expires_at: Option<Timestamp>,
 }
 

@@ -24,9 +24,9 @@ impl Detail for Webhook {
 /// One event on its way to one receiver.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Delivery {
-    /// Sent as `webhook-id`, the same on every attempt and replay.
+    /// The delivery's id. It is sent as `webhook-id`, and is the same on every attempt and replay.
     pub id: Id,
-    /// The webhook, or the sandbox whose own `webhook` it is.
+    /// The webhook that the delivery is for, or the sandbox if the delivery is for a sandbox's own `webhook`.
     pub owner: ResourceName,
     pub state: State,
     pub event: Event,
@@ -38,7 +38,7 @@ pub struct Delivery {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct DeliveryStatus {
-    /// The last 50, oldest first.
+    /// The delivery's last 50 attempts, oldest first.
     pub attempts: Vec<DeliveryAttempt>,
     pub next_attempt_at: Option<Timestamp>,
 }
@@ -49,7 +49,7 @@ pub struct DeliveryAttempt {
     pub seconds: f64,
     /// The receiver's HTTP status, if it answered.
     pub status: Option<u16>,
-    /// Null if it succeeded.
+    /// Why the attempt failed. Null if it succeeded.
     pub error: Option<String>,
 }
 

@@ -16,41 +16,41 @@ pub struct NodeName {
     pub name: String,
 }
 
-/// Allocations placed together. It pins them to its node, whether or not it holds a reservation.
+/// Allocations that are placed together. A group ties them to its node, whether or not it holds a reservation.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Group {
     pub id: Id,
     pub node: NodeName,
     pub reserved: bool,
     pub shape: Shape,
-    /// What it was placed by.
+    /// The region that the group was placed by, together with `arch` and `selector`.
     pub region: Option<Name>,
     pub arch: Option<Arch>,
     #[serde(default)]
     pub selector: NodeSelector,
-    /// Of its node, as of the claim.
+    /// The condition of the group's node, as of the claim.
     pub condition: Option<Condition>,
-    /// By name. It keeps those that its allocations no longer mount.
+    /// The group's volumes, by name. The group keeps volumes that its allocations no longer mount.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,
-    /// Which of its node's subnets is its own, if it has several containers.
+    /// Which of the node's subnets is the group's own, if the group has several containers.
     pub subnet: Option<u16>,
     /// The group that the sandbox is moving from, until their volumes have been copied.
     pub takes_over: Option<Id>,
-    /// Its volumes are elsewhere now, so its containers never run again.
+    /// Whether the group's volumes are elsewhere now, so that its containers never run again.
     #[serde(default)]
     pub given_up: bool,
-    /// Of a volume's own groups, any but that of its home.
+    /// For a volume's own group: which kind of copy it stands for. `None` for the volume's home.
     pub copy: Option<CopyKind>,
 }
 
 impl Group {
-    /// Its node is lost, or has been forced out.
+    /// Whether the group's node is lost, or has been forced out.
     pub fn is_lost(&self) -> bool {
         matches!(self.condition, Some(Condition::Lost | Condition::Removed))
     }
 
-    /// Those of its volumes that have yet to be filled.
+    /// The group's volumes that have yet to be filled.
     pub fn unfilled(&self) -> impl Iterator<Item = (&String, &Id, &Source)> {
         self.volumes.iter().filter_map(|(name, listed)| Some((name, &listed.id, listed.source.as_ref()?)))
     }
@@ -60,9 +60,9 @@ impl Group {
 #[serde(rename_all = "snake_case")]
 pub enum CopyKind {
     Filling,
-    /// A container that is on its way out still mounts it.
+    /// A container that is on its way out still mounts the copy.
     Left,
-    /// It is to be removed.
+    /// The copy is to be removed.
     Stale,
 }
 
@@ -77,7 +77,7 @@ pub enum Source {
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct GroupVolume {
     pub id: Id,
-    /// It has been created on the node, and so may hold a user's files.
+    /// Whether the volume has been created on the node, and so may hold a user's files.
     pub made: bool,
     pub source: Option<Source>,
 }
@@ -86,11 +86,11 @@ pub struct GroupVolume {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
-    /// What may move should.
+    /// The node is being drained, so whatever may move off it should.
     Draining,
-    /// It has been offline for longer than the grace period.
+    /// The node has been offline for longer than the grace period.
     Lost,
-    /// It was forced out, and is not coming back.
+    /// The node was forced out, and is not coming back.
     Removed,
 }
 
@@ -100,16 +100,16 @@ pub struct Allocation {
     pub id: Id,
     pub group: Id,
     pub node: NodeName,
-    /// The node's address that its ports are published on.
+    /// The node's address that the container's ports are published on.
     pub address: IpAddr,
-    /// By container port.
+    /// The host port of each container port.
     pub host_ports: BTreeMap<u16, u16>,
-    /// By name, as of when it was placed.
+    /// The allocation's volumes by name, as of when the allocation was placed.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,
-    /// Its name in its replica. A sandbox's has none.
+    /// The name of the allocation's task in a replica, or of its step in a flow. A sandbox's allocation has none.
     pub task: Option<String>,
-    /// Its group's.
+    /// The subnet of the allocation's group.
     pub subnet: Option<u16>,
     #[serde(deserialize_with = "embedded")]
     pub spec: Container,
@@ -118,12 +118,12 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    /// Its container's own, under those that a claim brought.
+    /// The container's own variables, overridden by those that a claim brought.
     pub fn variables(&self) -> Variables {
         self.progress.overlay.over(&self.spec.variables)
     }
 
-    /// The container that would stand in for it.
+    /// The spec of a container that would stand in for this allocation.
     pub fn equivalent(&self) -> Container {
         Container { variables: self.variables(), ..self.spec.clone() }
     }
@@ -142,22 +142,22 @@ pub enum Stage {
     /// Nothing has been made on the node.
     #[default]
     Placed,
-    /// The image is there, and its volumes may be.
+    /// The image is on the node, and the allocation's volumes may be.
     Mounting,
-    /// Those are there, and a container may be.
+    /// The image and the volumes are on the node, and a container may be.
     Creating,
     Created,
     Starting,
-    /// Started, and not yet healthy.
+    /// The container has started, and is not yet healthy.
     Started,
-    /// Healthy for the first time, or just claimed, and not ready until it has been set up.
+    /// The container is healthy for the first time, or just claimed, and is not ready until it has been provisioned.
     Claiming,
-    /// It has been healthy since it started. Its checks say whether it still is.
+    /// The container has been healthy since it started. Its checks say whether it still is.
     Running,
     Pausing,
     Paused,
     Resuming,
-    /// It ended by itself, and keeps its reservation until its planner decides.
+    /// The container ended by itself, and keeps its reservation until its planner decides.
     Exited,
     Stopping,
     Stopped,
@@ -173,7 +173,7 @@ pub struct Progress {
     pub start: Option<Start>,
     /// The engine's mark of the run that last ended. Any other mark means a start has happened.
     pub ended_run: Option<String>,
-    /// It has been ready, so it may hold a user's files and is never thrown away unasked.
+    /// Whether the container has been ready. If so, it may hold a user's files and is never thrown away unasked.
     pub used: bool,
     pub checks: Vec<CheckResult>,
     pub last_exit: Option<Exit>,
@@ -181,28 +181,28 @@ pub struct Progress {
     pub restarts: u32,
     /// Runs in a row that were short, for the back-off.
     pub short_runs: u32,
-    /// The secrets that its container is made with, by name.
+    /// The secrets that the allocation's container is made with, by name.
     pub secrets: BTreeMap<String, super::SecretVersionId>,
-    /// The generation whose restart found one of them changed, and so replaces it.
+    /// The generation whose restart found that one of `secrets` had changed, and so replaces the allocation.
     pub replaced_in: Option<u64>,
-    /// It was placed under a parked generation, to take over from one whose node is going.
+    /// Whether the allocation was placed under a parked generation, to take over from one whose node is going.
     pub is_successor: bool,
     /// The variables that a claim brought to a container that was already running.
     #[serde(skip_serializing_if = "Variables::is_empty")]
     pub overlay: Variables,
-    /// A digest of each file that has been written into it, by path.
+    /// A digest of each file that has been written into the container, by path.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<String, String>,
-    /// A digest of what its `on_claim` hook last ran for.
+    /// A digest of what the container's `on_claim` hook last ran for.
     #[serde(rename = "greeted")]
     pub claim_hook_ran: Option<String>,
-    /// How often that hook may have been started since it last ended.
+    /// How often the `on_claim` hook may have been started since it last ended.
     pub on_claim_tries: u32,
     pub before_start: HookStage,
     pub hook_started: Option<Moment>,
-    /// It was a pool member, and its claim has been seen.
+    /// Whether the sandbox was a pool member, and its claim has been seen.
     pub claimed: bool,
-    /// A move has failed, and since each try stops it, the next is not before this.
+    /// After a failed migration, the next try is not before this time, since each try stops the container.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stays_until: Option<Moment>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -215,10 +215,10 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HookStage {
-    /// Its container may exist, and may have run.
+    /// The hook's container may exist, and may have run.
     #[default]
     Owed,
-    /// Its container may still exist.
+    /// The hook has passed, and its container may still exist.
     Passed,
     Done,
 }
@@ -234,8 +234,8 @@ pub struct Exit {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Start {
     pub at: Moment,
-    /// The generation that asked for it. A restart by policy keeps the one before it.
+    /// The generation that asked for the start. A restart by policy keeps the generation of the start before it.
     pub generation: u64,
-    /// It became ready. That too outlasts a restart by policy.
+    /// Whether the container became ready. A restart by policy keeps this too.
     pub succeeded: bool,
 }

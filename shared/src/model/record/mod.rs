@@ -52,40 +52,41 @@ pub struct Record {
     /// A container started for an earlier generation than this is to be restarted.
     #[serde(default)]
     pub restart_generation: u64,
-    /// This generation failed or was cancelled: tidy up after it, and try nothing more.
+    /// Whether this generation failed or was cancelled. If so, its holder tidies up and tries nothing more.
     #[serde(default)]
     pub parked: bool,
     pub waiting_for: Option<String>,
     pub error: Option<Failure>,
-    /// Nodes only.
+    /// For a node: its scheduling state, such as open or draining.
     pub scheduling: Option<Scheduling>,
-    /// Nodes only, once they have joined.
+    /// For a node that has joined: its capacity, and how much of that is reserved.
     #[serde(rename = "ledger")]
     pub capacity: Option<NodeCapacity>,
-    /// Nodes only: calls to it kept timing out, so it takes no new work until then.
+    /// For a node whose calls kept timing out: it takes no new work until this time.
     pub skipped_until: Option<Moment>,
-    /// Nodes only, as is the next.
+    /// For a node: the fleet that it belongs to.
     pub fleet: Option<FleetName>,
+    /// For a node: the server that its fleet bought for it.
     pub server: Option<Bought>,
-    /// Its delete gives up on what is on it, or on its nodes.
+    /// Whether the delete of a node, or of a fleet, gives up on what is on the node, or on the fleet's nodes.
     #[serde(default)]
     pub forced: bool,
     pub secret: Option<SecretRecord>,
     pub schedule: Option<ScheduleRecord>,
-    /// What a delivery is for, or a volume belongs to.
+    /// The resource that a delivery is for, or that a volume belongs to.
     pub resource: Option<ResourceName>,
     /// When a delivery's day of retries began.
     pub tried_since: Option<Moment>,
-    /// A volume's, by name.
+    /// For a volume: the name of the node that it is on.
     pub node: Option<String>,
     pub credential: Option<KeyRecord>,
 
-    /// It is a pool member, or was one and was never claimed.
+    /// Whether the sandbox is a pool member, or was one and was never claimed.
     #[serde(default)]
     pub hidden: bool,
     #[serde(default)]
     pub warm: bool,
-    /// The generation that claimed it, if that brought something for a sidecar to write.
+    /// The generation that claimed the pool member, if the claim brought something for a sidecar to write.
     #[serde(default)]
     pub claimed_in: u64,
     pub template: Option<TemplateRevision>,
@@ -94,73 +95,76 @@ pub struct Record {
     pub inline: BTreeMap<String, u64>,
     pub expires_at: Option<Moment>,
     pub active_at: Option<Moment>,
-    /// It has been idle for long enough, and its `idle.busy` probe is to be asked.
+    /// Whether the sandbox has been idle for long enough that its `idle.busy` probe is to be asked.
     #[serde(default)]
     pub idle_check: bool,
-    /// Why it is stopped, paused or deleted, where no user asked.
+    /// Why the resource is stopped, paused or deleted, where no user asked.
     pub cause: Option<String>,
 
     #[serde(rename = "terms", default)]
     pub admission: Exposure,
-    /// By container port.
+    /// The stable gateway port of each container port.
     #[serde(default)]
     pub gateway_ports: BTreeMap<u16, u16>,
-    /// A replica's, or that of the replica that a volume is for.
+    /// A replica's index, or the index of the replica that a volume is for.
     pub index: Option<u32>,
-    /// All that a running flow has been given.
+    /// All the orders that a running flow has been given.
     #[serde(default)]
     pub orders: Vec<super::record::Order>,
 
-    /// A sandbox is to live only in the store.
+    /// Whether a sandbox is to live only in the snapshot store.
     #[serde(default)]
     pub archive: bool,
-    /// By name, a sandbox's volumes that are in none of its groups.
+    /// A sandbox's volumes that are in none of its groups, by name.
     #[serde(default, rename = "cargo")]
     pub pending_volumes: BTreeMap<String, Id>,
-    /// A rollout has given a sandbox a revision that it has yet to be ready with.
+    /// Set if a rollout has given a sandbox a revision that the sandbox has yet to be ready with.
     #[serde(rename = "trial")]
     pub pending_update: Option<IgnoredAny>,
 
-    /// A volume's, as are the next four.
+    /// For a volume: its size, retention and backup settings.
     #[serde(default)]
     pub policy: Policy,
-    /// MiB.
+    /// For a volume: how much it holds, in MiB.
     pub used: Option<u64>,
+    /// For a volume: when its next backup is due.
     pub backup_at: Option<Moment>,
-    /// The snapshot that it is to be filled from.
+    /// For a volume: the snapshot that it is to be restored from.
     #[serde(rename = "seed")]
     pub restore_source: Option<Ref>,
-    /// Why it is kept although no workload has it.
+    /// For a volume: why it is kept although no workload has it.
     pub kept: Option<State>,
-    /// A snapshot's, as are the next two.
+    /// For a snapshot: why it was taken, which is `manual`, `backup` or `archive`.
     pub purpose: Option<String>,
+    /// For a snapshot: whether it is taken without freezing the containers that mount its volume.
     #[serde(default)]
     pub live: bool,
-    /// Its volume's owner.
+    /// For a snapshot: the owner of its volume.
     pub taken_of: Option<ResourceName>,
-    /// A rollout's, as is the next.
+    /// For a rollout: the counts of its sandboxes.
     #[serde(default)]
     pub progress: RolloutProgress,
+    /// For a rollout: the latest sandboxes that failed to update.
     #[serde(default, rename = "casualties")]
     pub failures: Vec<RolloutFailure>,
 
-    /// A template's, a service's newest, the one that a replica runs, or the one that a rollout moves to.
+    /// A template's revision, a service's newest, the one that a replica runs, or the one that a rollout moves to.
     #[serde(default)]
     pub revision: u64,
-    /// Templates only, as is the next.
+    /// For a template: what its image was last resolved to.
     pub image: Option<ImageRecord>,
-    /// When it was last applied. Its image is checked again after that.
+    /// For a template: when it was last applied. Its image is checked again after that.
     pub recheck_at: Option<Moment>,
 }
 
 impl Record {
-    /// Of a node.
+    /// Whether the selector admits this record, which is a node's.
     pub fn is_selected_by(&self, selector: &NodeSelector) -> bool {
         selector.admits(self.fleet.as_ref().map(|fleet| fleet.name.as_str()), &self.labels)
     }
 }
 
-/// Of a sandbox's or a service's terms, what the API shows.
+/// The admission fields of a sandbox or a service that the API shows.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Exposure {
@@ -178,20 +182,20 @@ pub struct KeyRecord {
 /// What a template's image was found to be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageRecord {
-    /// The registry's.
+    /// The digest that the registry gave for the image.
     pub digest: Option<String>,
     /// The digest; or else the id of a local image; or else empty.
     pub identity: String,
     pub checked_at: Moment,
 }
 
-/// What a project uses, or may.
+/// What a project uses, or may use.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Charge {
     pub sandboxes: Option<u64>,
     pub millicores: Option<u64>,
     pub mib: Option<u64>,
-    /// Bytes in Redis.
+    /// The bytes that are stored in Redis.
     pub stored: Option<u64>,
 }
 
@@ -227,16 +231,16 @@ pub struct TokenRecord {
     pub expires_at: Moment,
 }
 
-/// It names a step or a stage.
+/// A request to stop or restart a part of a flow. It names a step or a stage.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub step: Option<String>,
     pub stage: Option<String>,
-    /// Otherwise it is to stop.
+    /// Whether the step or stage is to restart. Otherwise it is to stop.
     pub restart: bool,
 }
 
-/// One value for good: a secret that is deleted and made again counts from 1, under another id.
+/// Identifies one value of a secret for good: a secret that is deleted and made again counts from 1, under another id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SecretVersionId {
     pub secret: Id,

@@ -19,7 +19,7 @@ pub struct Amounts {
     pub slots: u32,
     pub millicores: u32,
     pub mib: u32,
-    /// MiB, for volumes.
+    /// Disk space for volumes, in MiB.
     #[serde(default)]
     pub disk: u64,
 }
@@ -58,9 +58,9 @@ pub struct FleetSummary {
 /// What a node's record keeps of the server that a fleet bought for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Bought {
-    /// As text, since Lua's JSON keeps only 14 digits of a number.
+    /// The server's id, as text, since Lua's JSON keeps only 14 digits of a number.
     pub id: String,
     pub outdated: bool,
-    /// It reports to `/v1/join`. Otherwise it is asked over SSH.
+    /// Whether the server reports to `/v1/join`. Otherwise it is asked over SSH.
     pub reports: bool,
 }

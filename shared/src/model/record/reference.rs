@@ -12,7 +12,7 @@ use std::fmt;
 pub struct Project(String);
 
 impl Project {
-    /// Owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks.
+    /// The project that owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks.
     pub fn system() -> Self {
         Self("_system".into())
     }

@@ -9,13 +9,13 @@ use crate::model::vocabulary::{Desired, State};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// What a sidecar settles for a revision before any replica of it is made.
+/// What a sidecar resolves for a revision before any replica of it is made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resolved {
-    /// By task. One whose image is only on its nodes has none.
+    /// The digest of each task's image, by task. A task whose image is only on the nodes has none.
     pub digests: BTreeMap<String, String>,
-    /// Of the services that it requires, by variable.
+    /// The addresses of the services that the revision requires, by variable.
     pub addresses: BTreeMap<String, String>,
 }
 
@@ -32,7 +32,7 @@ pub struct RevisionRecord {
     pub secrets: BTreeMap<String, SecretVersionId>,
     #[serde(rename = "pins")]
     pub resolved: Option<Embedded<Resolved>>,
-    /// Those of the revision that a rollback goes back to.
+    /// What was resolved for the revision that a rollback goes back to.
     pub inherited: Option<Embedded<Resolved>>,
     #[serde(default)]
     pub has_volumes: bool,
@@ -42,7 +42,7 @@ pub struct RevisionRecord {
     pub ports: Vec<Port>,
 }
 
-/// A replica's `base`: its copy of what its revision pins.
+/// A replica's `base`: its copy of its revision's secret versions, resolved values and health time-out.
 #[derive(Deserialize)]
 pub struct ReplicaBase {
     pub secrets: BTreeMap<String, SecretVersionId>,
@@ -61,7 +61,7 @@ pub struct NodeStanding {
     pub free: FreeCapacity,
 }
 
-/// Below zero where a node's capacity has been lowered.
+/// A node's free capacity, which may be below zero where the node's capacity has been lowered.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct FreeCapacity {
     pub millicores: i64,
@@ -72,7 +72,8 @@ pub struct FreeCapacity {
 #[derive(Clone, Debug, Deserialize)]
 pub struct Reservation {
     pub group: Id,
-    /// It was left by this index's last replica, for the next. With none, it was taken only to be sure of a node.
+    /// The index whose last replica left the reservation for its replacement. With no index, the reservation was taken
+    /// only to be sure of a node.
     pub index: Option<u32>,
     pub condition: Option<Condition>,
 }
@@ -88,9 +89,9 @@ pub struct ReplicaView {
     pub state: State,
     pub desired: Desired,
     pub created_at: Moment,
-    /// When it came into its state.
+    /// When the replica came into its state.
     pub since: Moment,
-    /// It gets requests whenever it is ready.
+    /// Whether the replica gets requests whenever it is ready.
     pub routed: bool,
     #[serde(default)]
     pub was_ready: bool,
@@ -101,10 +102,10 @@ pub struct ReplicaView {
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
     pub outlook: Option<String>,
-    /// Says that its node is out of reach.
+    /// A note that the replica's node is out of reach.
     pub node_note: Option<String>,
     pub node: Option<NodeStanding>,
-    /// What its group reserves.
+    /// What the replica's group reserves.
     pub shape: Option<Shape>,
     pub status: Option<String>,
 }
@@ -142,25 +143,25 @@ pub struct Required {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ServiceView {
-    /// Rises with each change that its holder did not make.
+    /// A counter that rises with each change that the service's holder did not make.
     pub view: u64,
-    /// It is idle.
+    /// Whether the service is idle.
     pub asleep: bool,
     /// The revision that is aimed for.
     pub target: Option<RevisionRecord>,
-    /// The last that was deployed whole.
+    /// The last revision that was fully deployed.
     pub stable: Option<RevisionRecord>,
-    /// Oldest first.
+    /// The service's replicas, oldest first.
     pub replicas: Vec<ReplicaView>,
     pub homes: Vec<Home>,
     pub reservations: Vec<Reservation>,
-    /// By name, while the target is not pinned. Those that do not exist are left out.
+    /// The required services by name, until the target revision is resolved. Those that do not exist are left out.
     pub required: BTreeMap<String, Required>,
 }
 
 #[derive(Deserialize)]
 pub struct KeptRevision {
     pub revision: RevisionRecord,
-    /// Canonical JSON.
+    /// The fields of the service's spec that the revision holds, as canonical JSON.
     pub release: String,
 }

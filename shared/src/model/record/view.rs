@@ -6,39 +6,40 @@ use crate::model::time::Moment;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-/// A resource and a job of its, as of one instant.
+/// A resource and one of its jobs, as of one instant.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ResourceView {
     pub record: Record,
-    /// Canonical JSON, written by the edge alone.
+    /// The resource's spec as canonical JSON, written by the edge alone.
     pub spec: Option<String>,
-    /// JSON, written by sidecars alone.
+    /// The resource's status as JSON, written by sidecars alone.
     pub status: Option<String>,
     pub job: Option<JobRecord>,
-    /// A sandbox's copy of its template's blueprint, a service's target release, or what a replica's revision pins.
+    /// A sandbox's copy of its template's blueprint, a service's target release, or a replica's `ReplicaBase`.
     pub base: Option<String>,
-    /// A template's.
+    /// For a template: a summary of its pool.
     pub pool: Option<PoolSummary>,
-    /// A fleet's.
+    /// For a fleet: a summary of its nodes.
     pub fleet: Option<FleetSummary>,
-    /// A service's.
+    /// For a service: its revisions and replicas.
     pub service: Option<ServiceView>,
-    /// That of the gateways, for a flow with ports.
+    /// For a flow with ports: the gateways' domain.
     pub domain: Option<String>,
-    /// Where its `gateway_ports` are reached.
+    /// The host at which the record's `gateway_ports` are reached.
     pub tcp_host: Option<String>,
-    /// It has left its route, and a gateway has yet to let go of it. After this, that no longer counts.
+    /// Set if the resource has left its route and a gateway has yet to let go of it. After this time, the gateway is no
+    /// longer waited for.
     pub draining_until: Option<Moment>,
-    /// What the fleets can do about the room that it is waiting for.
+    /// What the fleets can do about the capacity that the resource is waiting for.
     pub outlook: Option<String>,
-    /// Says that its node is out of reach.
+    /// A note that the resource's node is out of reach.
     pub node_note: Option<String>,
-    /// A project's.
+    /// For a project: what counts against its quota.
     pub used: Option<Charge>,
 }
 
 impl ResourceView {
-    /// A sandbox's. `None` if a later release wrote them.
+    /// A sandbox's blueprints. `None` if a later release wrote them.
     pub fn blueprints(&self) -> Option<Blueprints> {
         let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;
         let base = self.base.as_deref().map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
@@ -48,7 +49,7 @@ impl ResourceView {
         Some(Blueprints { whole: own.clone().over(base), own, has_template: self.base.is_some(), digest })
     }
 
-    /// The default until a sidecar has written one.
+    /// Parses the resource's status, which is the default until a sidecar has written one.
     pub fn status<T: DeserializeOwned + Default>(&self) -> serde_json::Result<T> {
         self.status.as_deref().map_or_else(|| Ok(T::default()), serde_json::from_str)
     }
@@ -64,9 +65,9 @@ pub struct PoolSummary {
 
 pub struct Blueprints {
     pub own: Blueprint,
-    /// With its template's fields filled in.
+    /// The sandbox's blueprint with its template's fields filled in.
     pub whole: Blueprint,
     pub has_template: bool,
-    /// What the image is pinned to.
+    /// The digest that the template's image was resolved to, if the sandbox uses that image.
     pub digest: Option<String>,
 }
