@@ -6,7 +6,7 @@
 
 local kind = args.volume and 'volume' or 'snapshot'
 local known = Record.get(Record.ref(args.project, kind, args.id))
--- It was taken for archived while its node had yet to be added, and has been written to since that snapshot.
+-- The volume was adopted as archived before its node was added, and has been written to since that snapshot.
 if known and known.kept and known.seed and args.volume.node and Node.get(args.volume.node.id) then
   if not args.dry_run then
     Snapshot.set_restore_source(known, nil)

@@ -1,6 +1,6 @@
--- Stores a holder's intent before it acts, and admits it to the gates that the act needs.
--- In:  lease, changes, gates
--- Out: the name of a gate that is full, if one is. The resource then stands in that gate's line.
+-- Stores a holder's intent before it acts, and admits the holder to the semaphores that the act needs.
+-- In:  lease, changes, semaphores [{name, limit}]
+-- Out: the name of a semaphore that is full, if one is. The resource then stands in that semaphore's wait queue.
 
 local record, refusal = Holder.fence()
 if not record then return refusal end

@@ -1,4 +1,4 @@
--- One page of the allocations on a node, for the heartbeat. Those in a sidecar's hands are left out.
+-- One page of the allocations on a node, for the heartbeat. The allocations of leased resources are left out.
 -- In:  node (an id), cursor
 -- Out: {cursor ('0' at the end), allocations [{ref, allocation}]}
 

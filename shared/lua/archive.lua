@@ -1,5 +1,5 @@
--- Has a stopped sandbox's volumes, or one that has no owner, live only in the store. It is called until their
--- snapshots are ready, and then gives up their copies on the node.
+-- Archives a stopped sandbox's volumes, or a volume that has no owner, so that they live only in the snapshot store.
+-- The script is called until their snapshots are ready, and then gives up their copies on the node.
 -- In:  lease, changes, group (an id; for a sandbox)
 -- Out: {waiting (for what)}, {failed (an error)}, or {done = {groups}}
 

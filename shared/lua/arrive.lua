@@ -1,4 +1,4 @@
--- A group's volumes have been filled and checked.
+-- Makes a group's copies the homes of its volumes, once they have been filled and checked.
 -- In:  lease, changes, group (an id)
 -- Out: {groups}
 

@@ -1,10 +1,10 @@
 -- Opens a call into the container of a sandbox, a replica's task or a flow's step, and queues it for any sidecar.
 -- In:  id, project, kind, target, replica (an index), revision, task, request (opaque),
 --      needs (running | awake | container | logs), previous (logs only),
---      exec (the user, if it is one), is_activity, wakes, limit {all, project} (of open calls),
+--      exec (the user, if the call is an exec), is_activity, wakes, limit {all, project} (of open calls),
 --      once (an Idempotency-Key)
--- Out: {kept} if it asks for logs and those of a removed container are the answer; {waking} if what had gone idle is
---      being woken, and the call is to be opened again; otherwise {}. For a service, also `source`, as in
+-- Out: {kept} if the call asks for logs and those of a removed container are the answer; {waking} if an idle resource
+--      is being woken, and the call is to be opened again; otherwise {}. For a service, also `source`, as in
 --      Replica.for_call.
 
 local SIDECAR_SILENCE_MS = 15000

@@ -1,7 +1,7 @@
 -- One side of a call renews its lease, says how far it has read, and writes. ARGV[6..] are the frames.
--- In:  id, project, side, ref (the server's), read {bytes, last (an entry's id)}, is_last,
+-- In:  id, project, side, ref (the resource's, from the server), read {bytes, last (an entry's id)}, is_last,
 --      and from the server: exec_ended, process (the engine's id for the exec)
--- Out: {read (bytes, by the other side), ended (the other side has written its last)}
+-- Out: {read (bytes, by the other side), ended (the other side has written its last frame)}
 
 local UNREAD_MS = 60000
 

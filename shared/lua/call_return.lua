@@ -1,4 +1,4 @@
--- Puts a call that a sidecar has taken, and has not begun, back at the head of the queue for another.
+-- Puts a call that a sidecar has taken, and has not begun, back at the head of the queue for another sidecar.
 -- In:  id, ref, request
 
 Call.end_exec(args.ref, args.id)

@@ -1,5 +1,5 @@
--- Brackets the moment in which an upload is written into a sandbox. It begins only if that container's files are still
--- the ones that count, and no move or archive copies them until it has ended.
+-- Brackets the moment in which an upload is written into a sandbox. The write begins only if the container's files are
+-- still the ones that count, and no migration or archive copies them until the write has ended.
 -- In:  id (the call's), ref, allocation (an id), stage (begin | renew | end)
 
 local uploads = PendingVolumes.uploads(args.ref)
@@ -16,7 +16,7 @@ end
 
 if args.stage == 'end' then
   call('ZREM', uploads, args.id)
-  -- The next backup goes by this to tell that the files have changed.
+  -- The next backup goes by the sandbox's last activity to tell that the files have changed.
   local record = Record.get(args.ref)
   if record then Timer.touch(record) end
 else

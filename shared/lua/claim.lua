@@ -4,7 +4,7 @@
 -- Out: {installation, now, claims, next_due (of the lanes that have a limit above 0)}
 
 local SIDECAR_GONE_MS = 20000
--- More are fired only if the caller has room for the work that they make. The rest show in `next_due`.
+-- More timers are fired only if the caller can take the work that they make. The rest show in `next_due`.
 local TIMERS_FIRED = 8
 
 local installation = call('HGET', META, 'installation')

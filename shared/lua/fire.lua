@@ -2,7 +2,7 @@
 -- only the first finds it unchanged.
 -- In:  ref, generation, request (absent if the due time was missed), overlap, keep, actor, and
 --      from a tick: timer {armed_for, due_at, next_at}; by hand: watch, idempotency
--- Out: by hand {change, view} of the sandbox; from a tick, nothing
+-- Out: by hand {change, view} of the sandbox or flow; from a tick, nothing
 
 local RUNS_KEPT, MAX_ACTIVE = 10, 100
 local ENDED = { stopped = true, failed = true, archived = true, succeeded = true }
@@ -26,7 +26,7 @@ local active, ended = {}, {}
 for _, ref in ipairs(schedule.children or {}) do
   local child = Record.get(ref)
   if child and child.desired ~= 'deleted' then
-    -- One that is lost may still come back, unless its node was forced out.
+    -- A sandbox or flow that is lost may still come back, unless its node was forced out.
     local has_ended = ENDED[child.state] or child.state == 'lost' and child.parked
     table.insert(has_ended and ended or active, child)
   end
@@ -43,7 +43,7 @@ local function remember(run)
   if timer then Kinds.schedule.arm(record, timer.next_at) end
 end
 
--- A tick has nobody to tell, so it records why.
+-- A tick has nobody to answer, so the reason is recorded with the schedule's runs.
 local function decline(outcome, refusal)
   if not timer then return cjson.encode({ refused = refusal }) end
   remember({ outcome = outcome, reason = refusal.message })
@@ -65,7 +65,7 @@ end
 for i, child in ipairs(ended) do sort(child, i <= #ended - args.keep) end
 for _, child in ipairs(active) do sort(child, args.overlap == 'replace') end
 
--- A new run may use the quota of those that it replaces, unless the ones before them are still being removed.
+-- A new run may use the quota of the runs that it replaces, unless runs replaced earlier are still being removed.
 local leaving = {}
 for _, ref in ipairs(schedule.leaving or {}) do
   if (Record.get(ref) or {}).charge then leaving[#leaving + 1] = ref end

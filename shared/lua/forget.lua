@@ -1,6 +1,6 @@
 -- Forgets an allocation whose container was seen to be gone. Its host ports are given back.
--- In:  lease, changes, allocation (an id), was_started, abandon (its node is lost, so the container is noted as a
---      twin instead, to be removed if the node returns)
+-- In:  lease, changes, allocation (an id), was_started, abandon (the node is lost, so the container is noted as
+--      stale instead, to be removed if the node returns)
 
 local record, refusal = Holder.fence()
 if not record then return refusal end

@@ -1,9 +1,10 @@
 -- Takes a gateway's report, and gives it one page of the routes that have changed.
 -- In:  id, after (a version), active (the refs that have had requests, which wakes those that are idle),
---      report {version, domain, tcp_host, seen (the version up to which it has every route), busy (as a set, the
---      ids of the backends that have left its routes with requests in flight)}; with no report, it is signing off
+--      report {version, domain, tcp_host, seen (the version up to which the gateway has every route), busy (as a set,
+--      the ids of the backends that have left its routes with requests in flight)}; with no report, the gateway is
+--      signing off
 -- Out: {installation, now, changes [{ref, route}], nodes, cursor, more, unwoken (refs),
---      awaited (something is draining, so it is to report what it has now seen)}
+--      awaited (something is draining, so the gateway is to report what it has now seen)}; nothing on signing off
 
 local PAGE, DRAINS_CONSIDERED = 50, 200
 
@@ -20,7 +21,8 @@ else
   call('HDEL', key('gateways'), args.id)
 end
 
--- It stays while any gateway stands by it, so that several do not take turns.
+-- The stored `tcp_host` stays while any gateway still reports it, so that gateways with different hosts do not take
+-- turns.
 local tcp_host = Route.tcp_host()
 if report and report.tcp_host and report.tcp_host ~= tcp_host then
   local is_upheld = false

@@ -1,4 +1,4 @@
 -- The samples that the minute tick has kept.
--- Out: them, oldest first, as the text of a JSON list
+-- Out: the samples, oldest first, as the text of a JSON list
 
 return reply('[' .. table.concat(call('LRANGE', key('history'), 0, -1), ',') .. ']')

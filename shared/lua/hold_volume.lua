@@ -1,7 +1,7 @@
--- Tells a snapshot's holder where its volume is, and with `begin` holds still whatever mounts that.
+-- Tells a snapshot's lease holder where its volume is, and with `begin` holds still whatever mounts the volume.
 -- In:  lease, changes, begin
--- Out: {node, condition, allocations (those to freeze), busy (it cannot be held now)}; or nothing if the
---      volume is on no node
+-- Out: {node, condition, allocations (those to freeze), busy (what mounts the volume cannot be held now)}; or nothing
+--      if the volume is on no node
 
 local snapshot, refusal = Holder.fence()
 if not snapshot then return refusal end
@@ -13,7 +13,7 @@ local home = volume and volume.desired ~= 'deleted' and Volume.home(volume)
 if not home then return reply() end
 
 local answer, containers = { node = home.node, condition = Node.condition(Node.get(home.node.id)) }, {}
--- What is being archived is stopped, and calls the snapshot off before it starts again.
+-- A sandbox that is being archived needs no hold: it is stopped, and calls the snapshot off before it starts again.
 local holder = not snapshot.live and snapshot.purpose ~= 'archive' and Volume.holder(volume)
 if not args.begin then
   answer.busy = holder and Job.unfinished(holder) and true or nil

@@ -1,5 +1,5 @@
--- Takes the answer of a sandbox's `idle.busy` probe. Unless it is busy, or has been used meanwhile, its idle
--- action follows, which interrupts the holder.
+-- Takes the answer of a sandbox's `idle.busy` probe. Unless the sandbox is busy, or has been used meanwhile, its idle
+-- action follows, which interrupts the lease holder.
 -- In:  lease, changes, busy
 
 local record, refusal = Holder.fence()

@@ -1,7 +1,7 @@
 -- The images on a node. Only those that Davit pulled are ever pruned.
 -- In:  node (an id), and one of: pulling (an image), removed (an image), pulled or asked (each {image, project};
---      with no project, anyone may use it), nothing (to list those that Davit pulled)
--- Out: {images (oldest pull first), usable (whether the project that `asked` may use it with no pull)}
+--      with no project, anyone may use the image), nothing (to list the images that Davit pulled)
+-- Out: {images (oldest pull first), usable (whether the project that `asked` may use the image with no pull)}
 
 local images = key('images', args.node)
 if args.pulling then

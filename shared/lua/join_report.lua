@@ -1,4 +1,4 @@
--- What a fleet's server reported to /v1/join, if it has.
+-- What a fleet's server reported to /v1/join, if it has reported.
 -- In:  name
 
 return reply(call('GET', key('report', args.name)) or nil)

@@ -1,6 +1,6 @@
 -- Notes activity on a sandbox, and may set when it expires.
 -- In:  project, target, ttl (from now; 0 for never)
--- Out: its view
+-- Out: the sandbox's view
 
 local record = Record.find(args.project, 'sandbox', args.target)
 if not record then return Record.not_found('sandbox', args.target) end

@@ -1,4 +1,4 @@
--- A snapshot's volume has been read, so what mounts it may run again.
+-- Ends a snapshot's hold once its volume has been read, so that whatever mounts the volume may run again.
 -- In:  lease, changes
 
 local snapshot, refusal = Holder.fence()

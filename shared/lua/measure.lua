@@ -1,7 +1,7 @@
--- Stores how much the volumes on a node hold. One that has grown past its `size` stops its sandbox or its flow. Only
--- growth counts, so that it can be started again to make room.
+-- Stores how much the volumes on a node hold. A volume that has grown past its `size` stops its sandbox or its flow.
+-- Only growth counts, so that the sandbox can be started again to free space.
 -- In:  node (an id), volumes [{ref, mib}]
--- Out: how many are over
+-- Out: how many volumes are over their `size`
 
 local over = 0
 

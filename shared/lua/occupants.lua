@@ -20,7 +20,7 @@ Node.each_resource(Node.get(args.node), function(record)
     add(record.kind == 'replica' and Replica.service(record) or record)
   end
 end)
--- A volume leaves with its owner, if that is here too.
+-- A volume leaves with its owner, so it is not listed if the owner is on this node too.
 for _, volume in ipairs(volumes) do
   if volume.kept or not (volume.resource and seen[volume.resource.ref]) then add(volume) end
 end

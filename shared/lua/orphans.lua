@@ -1,10 +1,10 @@
--- Which of the containers, volumes and networks found on a node have no record, and since when that has been so.
+-- Which of the containers, volumes and networks found on a node have no record, and since when.
 -- In:  node (an id), installation (the one in their labels), containers [{id, resource, allocation}],
 --      volumes, networks (the refs that they are labelled with)
 -- Out: {containers (by id, when each was first found to be an orphan), volumes, networks (those with no
---      record)}
+--      record)}; or {} if `installation` is not the one that Redis has
 
--- Read with the records, so that an emptied Redis cannot make everything look like an orphan.
+-- The installation's id is read with the records, so that an emptied Redis cannot make everything look like an orphan.
 if call('HGET', META, 'installation') ~= args.installation then return reply({}) end
 
 local sightings, orphans = key('orphans', args.node), {}

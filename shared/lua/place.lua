@@ -1,9 +1,10 @@
 -- Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it.
--- A new group goes on the best node. One that exists stays on its own; but if that is full or draining, and the
--- request has an id for it `elsewhere`, a new group takes over from it.
+-- A new group goes on the best node. A group that exists stays on its own node; but if that node is full or draining,
+-- and the request gives an id in `elsewhere`, a new group with that id takes over.
 -- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_replacement},
 --      allocation {id, spec, progress, ports, volumes, image, task}
--- Out: {placed = {group, allocation}}, or {no_room = {lacking, node, disk, unguarded}} with the resource in a line
+-- Out: {placed = {group, allocation}}; or {no_capacity = {lacking, node, disk, unguarded}}, and the resource then
+--      stands in a wait queue
 
 local record, refusal = Holder.fence()
 if not record then return refusal end
@@ -17,7 +18,8 @@ local group = Record.part(record, 'group', wanted.id)
 local names = args.allocation and args.allocation.volumes or {}
 local held, needs, needs_subnet, predecessor, pending_volumes
 
--- What the volumes that it brings or makes would add to a node's reserved disk, or to any node's.
+-- The MiB that the volumes which the group brings or makes would add to `node`'s reserved disk, or with nil to any
+-- node's.
 local function disk_for(node)
   local mib = 0
   -- A flow takes its node before any of its steps has mounted anything.
@@ -59,7 +61,8 @@ local function lacking_on(node)
   if held and not args.allocation and needs.millicores <= 0 and needs.mib <= 0 then return nil end
   local free = Node.free(node)
   if node.state == 'offline' then return 'node_offline' end
-  -- A replica or a flow that has a group is half placed, or has its volumes there. Refused, it could never run.
+  -- A replica or a flow that has a group is half placed, or has its volumes on that node. If a closed node refused it,
+  -- it could never run.
   local is_bound = record.kind == 'replica' or record.kind == 'flow'
   if not Node.is_open(node) and (not is_bound or node.forced) then return 'node_closed' end
   if not held and free.slots < 1 then return 'slots' end
@@ -97,7 +100,7 @@ end
 
 local crowding = record.kind == 'replica' and not group and Replica.crowding(record) or {}
 
--- Replicas spread out and volumes stay where they are, before anything goes where its image is.
+-- Spreading replicas out, and leaving volumes where they are, both rank above choosing a node that has the image.
 local homes = {}
 for _, volume in pairs(not predecessor and pending_volumes or {}) do
   local home = Volume.home(volume)
@@ -121,7 +124,7 @@ if group then
   lacking = lacking_on(node)
 else
   node, lacking = Node.choose(needs, lacking_for_new_group, rank)
-  -- Room that has just appeared is for whoever has waited longest.
+  -- Capacity that has just appeared is for whoever has waited longest.
   if node and (WaitQueue.first(queue) or record) ~= record then
     lacking = 'turn'
     WaitQueue.wake_first(queue)
@@ -129,7 +132,7 @@ else
 end
 
 if lacking then
-  -- A project that is out of ports must not stand in front of those that are not.
+  -- A project that is out of ports gets its own wait queue, so that it does not stand in front of other projects.
   if lacking == 'ports' then queue, needs.lacks_ports = queue .. ':' .. record.project, true end
   if not group and not (record.line and record.line.name == queue) then Fleet.note_demand() end
   WaitQueue.join(record, { name = queue, phase = 'place', listed_in = listed_in })
@@ -168,7 +171,7 @@ if allocation then
 end
 Record.save_part(record, 'group', group)
 
--- Pool members may have been holding back for it.
+-- Pool members may have been holding back while this resource waited.
 local has_waited = record.line ~= nil
 record.waiting_for = nil
 Record.save(record)

@@ -55,7 +55,7 @@ end
 
 function CHANGES.conclude()
   fleet.error = args.error
-  -- A fleet is never given up on. This only fails its job, if it has one.
+  -- A fleet is never given up on. Parking it only fails its job, if it has one.
   fleet.parked = args.error and Job.unfinished(fleet) and fleet.desired == 'running' or nil
   Record.save(fleet)
   if not fleet.buys then return end

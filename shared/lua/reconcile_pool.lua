@@ -1,6 +1,6 @@
--- Changes a template's pool as its planner asks, and describes it.
+-- Changes a template's pool as its planner asks, and describes the pool.
 -- In:  lease, changes, image {identity, digest, checked_at}, add (how many), spec (a member's), discard (refs)
--- Out: {members [{ref, ready, since}], requests (times), room (by the quota), retry_at}
+-- Out: {members [{ref, ready, since}], requests (times), quota_left (how many more members fit), retry_at}
 
 local DOUBTFUL_AT_ONCE = 20
 
@@ -25,7 +25,7 @@ for _, ref in ipairs(args.discard) do
   local member = Record.get(ref)
   if member and member.pool == template.ref then Resource.order(member, 'delete') end
 end
--- Those from before a failover are the oldest.
+-- Doubtful members are from before a failover, and so are the oldest.
 for _ = 1, DOUBTFUL_AT_ONCE do
   local oldest = Record.first_in(key('members', template.ref))
   if not oldest or not Record.is_doubtful(oldest) then break end

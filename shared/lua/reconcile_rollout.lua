@@ -1,6 +1,6 @@
--- Takes one step of a rollout, as its planner asks, and describes it.
+-- Takes one step of a rollout, as its planner asks, and describes the rollout.
 -- In:  lease, changes, step: look, list (the next of its sandboxes), defer (the next sleeping ones), {admit = count}
--- Out: {target = missing | unpinned | pinned, is_listed, awake, asleep, progress, casualty (the newest)}
+-- Out: {target = missing | unresolved | resolved, is_listed, awake, asleep, progress, last_failure}
 
 local BATCH, UPDATED_AT_ONCE = 100, 12
 
@@ -11,7 +11,7 @@ Holder.apply_changes(rollout)
 
 local awake, asleep = Rollout.list(rollout, 'awake'), Rollout.list(rollout, 'asleep')
 
--- The newest revision's tag may have just moved, so it waits until that has been looked up.
+-- The newest revision's image tag may have just moved, so the rollout waits until the tag has been looked up.
 local function resolve()
   local template = Record.get(rollout.resource.ref)
   if not template or template.desired == 'deleted' then return 'missing' end
@@ -58,7 +58,8 @@ local function list()
   Record.save(rollout)
 end
 
--- Takes the next of one list, and has it updated if it belongs there. Nil at the list's end.
+-- Takes the next sandbox from the awake or the asleep list, and has it updated if it belongs in that list. Returns nil
+-- at the list's end, or if the update is refused.
 local function take(from_awake)
   local ref = call('LPOP', from_awake and awake or asleep)
   if not ref then return nil end

@@ -1,7 +1,8 @@
--- Changes a service's replicas as its planner asks, all at once; or not at all, if what it went by has changed.
--- In:  lease, changes, view (from the snapshot that it planned by), pins (the target's, opaque),
---      add [{index, revision, routed}], admit, retire, pause, resume (refs), commit
--- Out: its view
+-- Changes a service's replicas as its planner asks, all at once; or not at all, if what the planner went by has
+-- changed.
+-- In:  lease, changes, view (the counter in the resource view that the planner went by), resolved (for the target
+--      revision; opaque), add [{index, revision, routed}], admit, retire, pause, resume (refs), commit
+-- Out: the service's view
 
 local service, refusal = Holder.fence()
 if not service then return refusal end

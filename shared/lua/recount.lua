@@ -1,6 +1,6 @@
 -- Sets a node's allocated counts to the sum of the groups that hold a reservation on it, and of its volumes.
 -- In:  node (an id)
--- Out: whether they were wrong
+-- Out: whether the counts were wrong
 
 local node = Node.get(args.node)
 if not node or not node.ledger then return reply(false) end

@@ -1,5 +1,5 @@
--- Gives a group's reservation back. A group with no allocation left is forgotten, and unpinned.
--- In:  lease, changes, group (an id), keep (it stays pinned even so, for its volumes)
+-- Gives a group's reservation back. A group with no allocation left is forgotten, and taken off its node.
+-- In:  lease, changes, group (an id), keep (the group stays on its node even so, for its volumes)
 
 local record, refusal = Holder.fence()
 if not record then return refusal end

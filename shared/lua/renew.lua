@@ -1,6 +1,6 @@
 -- Extends leases.
 -- In:  leases (not empty), lease_ms
--- Out: for each, held | interrupted | lost
+-- Out: for each lease, held | interrupted | lost
 
 local standings = {}
 for i, lease in ipairs(args.leases) do

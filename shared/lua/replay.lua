@@ -1,6 +1,6 @@
 -- Sends a delivery again under the same id, with a fresh day of retries.
 -- In:  project, id
--- Out: its view
+-- Out: the delivery's view
 
 local delivery = Record.get(Record.ref(args.project, 'delivery', args.id))
 if not delivery then return Record.not_found('delivery', args.id) end

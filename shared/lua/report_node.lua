@@ -1,6 +1,6 @@
--- Stores what a sidecar found when it looked at a node, and offers any room that results.
--- In:  lease, changes, offer {capacity, region, arch, address} (if it was reached), error, lost,
---      unguarded (it is reached over SSH, and has no firewall)
+-- Stores what a sidecar found when it looked at a node, and offers any free capacity that results.
+-- In:  lease, changes, offer {capacity, region, arch, address} (if the node was reached), error, lost,
+--      unguarded (the node is reached over SSH, and has no firewall)
 -- Out: how many groups are on the node
 
 local node, refusal = Holder.fence()

@@ -1,4 +1,4 @@
--- Replaces a secret version's ciphertext with one under another key, unless it has gone meanwhile.
+-- Replaces a secret version's ciphertext with one under another key, unless the version has gone meanwhile.
 -- In:  ref, name (the secret's), version (its number), sealed
 
 local record = Record.get(args.ref)

@@ -1,4 +1,4 @@
--- Sealed values.
+-- Reads the sealed values of secrets.
 -- In:  project, owner (the ref whose inline secrets may be wanted), wanted [{name, version (the newest if absent)}]
 -- Out: by name, {secret (its id), version}; those that do not exist are left out
 

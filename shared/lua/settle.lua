@@ -1,9 +1,9 @@
--- Ends leases, at no cost in attempts. Each is stored whole before the next is begun.
--- In:  endings [{lease, changes, outcome}]. An outcome is one of
+-- Ends leases, at no cost in attempts. Each ending is stored whole before the next is begun.
+-- In:  endings [{lease, changes, outcome, after_ms, reason (what it waits for), in_wait_queue}]. An outcome is one of
 --      done       the job ends; due again after `after_ms`, if that is given
---      waiting    the job goes on; due again after `after_ms`, or sooner if `in_line` and woken
---      hand_back  due again at once. The only one that an interrupted holder may choose.
--- Out: for each, whether the lease was still held
+--      waiting    the job goes on; due again after `after_ms`, or sooner if `in_wait_queue` and woken
+--      hand_back  due again at once. This is the only outcome that an interrupted holder may choose.
+-- Out: for each ending, whether the lease was still held
 
 local function settle()
   local record = Holder.leased(args.lease)
@@ -22,7 +22,7 @@ local function settle()
   if not args.in_wait_queue then WaitQueue.leave(record) end
   record.waiting_for = args.reason
 
-  -- A flow's job lasts as long as it does, so only leases that are lost in a row count against it.
+  -- A flow's job lasts as long as the flow does, so only leases that are lost in a row count against the job.
   if job and record.kind == 'flow' and job.lost_leases > 0 then
     job.lost_leases = 0
     Record.save(job)

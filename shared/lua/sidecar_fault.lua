@@ -2,7 +2,8 @@
 -- In:  sidecar (an id), subject, message (absent if it can again), sidecar_silence_ms
 -- Out: whether another live sidecar has no fault with that subject, and so is worth leaving the work to
 
--- A sidecar notes a fault again for as long as it lasts, so this only clears up after one that has gone.
+-- A sidecar notes a fault again for as long as the fault lasts, so this expiry only clears up after a sidecar that has
+-- gone.
 local KEPT_MS = 5 * 60 * 1000
 
 local own = key('faults', args.sidecar)
@@ -23,6 +24,6 @@ for _, description in ipairs(call('ZRANGEBYSCORE', key('sidecars'), now - args.s
   end
 end
 
--- The others then check the same thing side by side, so that a dead node does not time out for each in turn.
+-- The other sidecars then check the same subject side by side, so that a dead node does not time out for each in turn.
 if has_changed and has_peers then redis.pcall('PUBLISH', key('wake'), 'check ' .. args.subject) end
 return reply(has_able_peer)

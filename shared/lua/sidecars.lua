@@ -1,5 +1,5 @@
 -- The live sidecars, and the store and key that snapshots were last taken with.
--- In:  sidecar_silence_ms, snapshot_settings (to record in place of those)
+-- In:  sidecar_silence_ms, snapshot_settings (if given, recorded in place of the stored settings)
 -- Out: {sidecars (their descriptions), snapshot_settings}
 
 if args.snapshot_settings then call('HSET', META, 'snapshot_settings', args.snapshot_settings) end

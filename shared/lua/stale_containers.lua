@@ -1,6 +1,6 @@
--- The containers that were left on a node when their resources moved on without it.
+-- The containers that were left on a node when their resources moved on without that node.
 -- In:  node (an id), removed (allocation ids whose containers were seen to be gone)
--- Out: by allocation id, the resource of each that remains
+-- Out: by allocation id, the resource of each container that remains
 
 local stale = key('twins', args.node)
 for _, id in ipairs(args.removed) do call('HDEL', stale, id) end

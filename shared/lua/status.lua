@@ -5,7 +5,7 @@ local SCHEDULES_NAMED = 10
 
 local meta = call('HMGET', META, 'installation', 'ticks', 'last_tick')
 
--- What a sidecar cannot use although others can. A node that is failing for all of them says so itself.
+-- What a sidecar cannot use although others can. A node that is failing for all sidecars shows that in its own record.
 local function own_faults(sidecar)
   local stored, faults = call('HGETALL', key('faults', cjson.decode(sidecar).id)), {}
   for i = 1, #stored, 2 do

@@ -1,4 +1,4 @@
--- A call to a node has failed. It takes no new work until it has been looked at; and if calls keep
+-- Notes that a call to a node has failed. The node takes no new work until it has been looked at; and if calls keep
 -- timing out, not for a while after that, since a starved node can still pass a check.
 -- In:  node (an id), timed_out
 
@@ -12,7 +12,7 @@ if args.timed_out then
   if count == 1 then call('PEXPIRE', key('time_outs', node.id), WINDOW_MS) end
   if count >= TIME_OUTS then node.skipped_until = now + SKIP_MS end
 end
--- One that is known to be failing is already being looked at, at its own pace.
+-- A node that is known to be failing is already being looked at, at its own pace.
 if not node.error or node.error.code == 'disk_full' then Queue.wake(node) end
 local was_out_of_reach = Node.is_out_of_reach(node)
 node.suspect = true

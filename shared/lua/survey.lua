@@ -1,6 +1,6 @@
 -- All that the autoscale planner goes by.
--- In:  fleet (the id of the one that asks)
--- Out: {fleets (the others that buy), nodes, demand [{line, needs, count}]}
+-- In:  fleet (the id of the fleet that asks)
+-- Out: {fleets (the others that buy), nodes, demand [{queue, needs, count}]}; only {nodes} if the fleet does not buy
 
 local OTHER_NODES, QUEUES, PORTS_FOR_ONE = 200, 500, 16
 

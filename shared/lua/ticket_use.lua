@@ -1,4 +1,4 @@
--- Reads what a join token is good for. With a request or a report, uses it up.
+-- Reads what a join token is good for. With a request or a report, uses the token up.
 -- In:  digest, and perhaps request (see lib/resource.lua) or report (opaque)
 -- Out: {name, spec}
 

@@ -1,5 +1,5 @@
 -- One page of a project's open meters, or of what was metered on a day.
--- In:  project, day (since 1970), cursor
+-- In:  project, day (since 1970; absent for the open meters), cursor
 -- Out: {now, cursor ('0' at the end), entries (JSON, by field)}
 
 local source = args.day and key('metered', args.project, args.day) or key('meters', args.project)

@@ -1,11 +1,12 @@
--- Requests on fleets. `request.admission` is {buys, keeps_room}, and `request.force` gives up on what is on its nodes.
+-- Requests on fleets. `request.admission` is {buys, keeps_spare_capacity}, and `request.force` gives up on what is on
+-- the fleet's nodes.
 
--- Each pass of one reads the nodes of all.
+-- Fleets that buy are limited, because each pass of one fleet reads the nodes of them all.
 local MAX_BUYING = 20
 
 Kinds.fleet = { find = Resource.find_leaving }
 
--- Applying it again is how a user says that what made it fail has been mended.
+-- Applying a fleet again is how a user says that what made it fail has been mended.
 function Kinds.fleet.has_news(fleet)
   local state = Record.get(fleet.job).state
   return state == 'failed' or state == 'cancelled' or fleet.state == 'failed'

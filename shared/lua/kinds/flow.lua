@@ -1,5 +1,5 @@
--- Flows. `request.admission` is {millicores, mib, public, has_ports, steps [{id, stage}]}. A flow runs once, and its
--- first job lasts as long as it does.
+-- Flows. `request.admission` is {millicores, mib, public, has_ports, volumes, steps [{id, stage}]}. A flow runs once,
+-- and its first job lasts as long as the flow does.
 
 local ENDED = { succeeded = true, failed = true, stopped = true }
 local KEPT_MS = 7 * 24 * 3600 * 1000
@@ -21,7 +21,8 @@ function Flow.step(flow, id)
   return nil, why .. '; there are: ' .. table.concat(ids, ', ')
 end
 
--- Sidecars have no setting for it, so the gateways' is what a step's endpoints are named under.
+-- The domain that a step's endpoints are named under. It comes from the gateways, since sidecars have no setting for
+-- it.
 function Flow.domain()
   for _, report in pairs((Route.gateways())) do
     if report.domain then return report.domain end

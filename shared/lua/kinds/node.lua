@@ -1,5 +1,5 @@
--- Requests on nodes. `request.force` gives up on whatever is on the node. `request.buyer` is the fleet that
--- bought its server, if the request is that fleet's.
+-- Requests on nodes. `request.force` gives up on whatever is on the node. `request.buyer` is the fleet that bought the
+-- node's server, if that fleet made the request.
 
 Kinds.node = { find = Resource.find_leaving }
 
@@ -36,7 +36,7 @@ function Kinds.node.after(node, request)
   if request.immediate then Queue.interrupt(node) end
 end
 
--- A drain that a user has asked for too is no longer its fleet's to call off.
+-- Once a user has asked for a drain too, the node's fleet may no longer call the drain off.
 function Kinds.node.repeated(node, verb)
   if verb == 'drain' then node.may_reopen = nil end
   Record.save(node)

@@ -14,7 +14,7 @@ end
 function Kinds.project.validate(request, checked)
   local name = checked.record and checked.record.name or request.target
   if name == DEFAULT_PROJECT then return end
-  -- A new tenant must not inherit the history of an old one.
+  -- A new tenant must not inherit the history of an old tenant of the same name.
   local has_history = count(name, 'job') + count(name, 'delivery') > 0
   if not checked.record and has_history then
     return 'name_taken', 'the jobs of a deleted project `' .. name .. '` are still kept; choose another name'

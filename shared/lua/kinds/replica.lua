@@ -1,5 +1,6 @@
--- Replicas. Each is a resource of its own, made and retired by its service's holder, and never changed: a new
--- revision, a move or a death gives its index another. An index's volumes are in the service's part `home:INDEX`.
+-- Replicas. Each is a resource of its own, made and retired by its service's lease holder, and never changed: a new
+-- revision, a migration or a death gives its index a new replica. An index's volumes are in the service's part
+-- `home:INDEX`.
 
 -- Linux's limit for a host name, less `-` and an index.
 local LONGEST_STEM = 60
@@ -8,7 +9,7 @@ local LONGEST_DRAIN_ON_DELETE_MS = 30000
 
 Kinds.replica = {}
 
--- Oldest first, until each is seen to be gone.
+-- The service's replicas, oldest first. Each is listed until it is seen to be gone.
 function Replica.all(service)
   return Record.owned(service, 'replica')
 end
@@ -28,7 +29,7 @@ end
 
 function Replica.describe_node(id)
   local node = Node.get(id)
-  -- One that was forced out is forgotten in time.
+  -- A node that was forced out is forgotten in time.
   if not node then return { id = id, name = id, condition = 'removed', is_offline = true } end
   return {
     id = id, name = node.name, condition = Node.condition(node), is_offline = node.state == 'offline',
@@ -50,7 +51,8 @@ function Replica.describe(replica)
   }
 end
 
--- A group pins it to its index's volumes, unless their node is gone and the service may do without.
+-- Gives the replica a group on the node that has its index's volumes, unless that node is gone and the service may do
+-- without them.
 local function send_home(service, replica)
   local home = Record.part(service, 'home', replica.index)
   local condition = home and Replica.describe_node(home.node.id).condition
@@ -69,7 +71,7 @@ local function send_home(service, replica)
   call('HSET', key('groups', group.node.id), group.id, replica.ref)
 end
 
--- `wanted` is {index, revision, routed}. One that is `routed` gets requests whenever it is ready.
+-- `wanted` is {index, revision, routed}. A replica that is `routed` gets requests whenever it is ready.
 function Replica.add(service, wanted)
   local revision, id = Service.revision(service, wanted.revision), Record.new_id('rpl', service.ref)
   local replica = Record.create(service.project, 'replica', id, {
@@ -86,13 +88,14 @@ function Replica.add(service, wanted)
   Queue.wake(replica)
 end
 
--- Its group is being forgotten, with these volumes in it.
+-- Called when the replica's group is being forgotten, with these volumes in it.
 function Replica.leave_home(replica, group, volumes)
   if not next(volumes) then return end
   Record.save_part(Replica.service(replica), 'home', { id = replica.index, node = group.node, volumes = volumes })
 end
 
--- Its successor can go nowhere but to its volumes, so its service holds its room until then. True if it does.
+-- A replica's replacement can go only where its volumes are, so the service holds the reservation until the replacement
+-- is made. Returns true if the service took the reservation.
 function Replica.transfer_reservation(replica, group)
   local service = Replica.service(replica)
   local has_volumes = false
@@ -104,7 +107,7 @@ function Replica.transfer_reservation(replica, group)
   return true
 end
 
--- By node id: how many of the service's other indexes are there, or are about to be.
+-- How many of the service's other indexes are on each node, or are about to be, by node id.
 function Replica.crowding(replica)
   local nodes, counts = {}, {}
   for _, other in ipairs(Replica.all(Replica.service(replica))) do
@@ -120,7 +123,7 @@ function Kinds.replica.before(request, checked)
   if request.verb ~= 'delete' then return end
   local replica = checked.record
   request.state = replica.routed and replica.was_ready and 'draining' or 'stopping'
-  -- Its service may hear of that before it does.
+  -- The service may learn that the node is lost before the replica does.
   local node = replica.state ~= 'lost' and Replica.describe(replica).node
   if node and (node.condition == 'lost' or node.condition == 'removed') then
     Event.note(Replica.service(replica), 'replica_lost', nil, replica.name .. ': node ' .. node.name .. ' is lost')
@@ -149,7 +152,8 @@ function Kinds.replica.observed(replica)
   Service.notify(service)
 end
 
--- Its service hears of what has changed for it without changing its state.
+-- Notifies the service of what has changed without changing the replica's state: its node's condition, or its wait for
+-- capacity.
 function Kinds.replica.settled(replica)
   local shown = Replica.describe(replica)
   local plight = (shown.node and shown.node.condition or '') .. (shown.lacks_capacity and ' in line' or '')

@@ -1,5 +1,6 @@
--- Rollouts. `request.admission` is {template, revision, selector}. Its `progress` is counted by the scripts that
--- change its sandboxes, and those that it has yet to come to are in the lists `rollout:REF:awake` and `:asleep`.
+-- Rollouts. `request.admission` is {template, revision, selector}. A rollout's `progress` is counted by the scripts
+-- that change its sandboxes. The sandboxes that it has yet to come to are in the lists `rollout:REF:awake` and
+-- `:asleep`.
 
 local ENDED = { succeeded = true, failed = true, cancelled = true }
 

@@ -1,18 +1,18 @@
--- Requests on sandboxes. A spec is opaque here, so what scripts need of one comes beside it:
+-- Requests on sandboxes. A spec is opaque here, so what scripts need of the spec comes beside it:
 --   request.workload  {template, admission (see ADMISSION_FIELDS), fixed, warm, brings, origins (see lib/origin.lua)}
---   request.admission {origins, empty}, to recover it
+--   request.admission {origins, empty}, to recover the sandbox
 --   request.inline    [{name, path, sealed}]; with no `sealed`, the stored value is kept
---   request.replaces  the sandboxes that a schedule deletes to make way for it
+--   request.replaces  the sandboxes that a schedule deletes to make way for this sandbox
 
 local ADMISSION_FIELDS = { 'millicores', 'mib', 'ttl', 'idle', 'ports', 'public', 'volumes', 'protected' }
--- Those that a spec has dropped are kept until the container that has them is gone.
+-- Inline secrets that a spec has dropped are kept until the container that has them is gone.
 local MAX_INLINE_SECRETS = 200
--- Requests in flight are activity and wake it, so this only bounds the wait for a gateway that is failing.
+-- Requests in flight are activity and wake the sandbox, so this only bounds the wait for a gateway that is failing.
 local IDLE_DRAIN_MS = 15000
 
 Kinds.sandbox = {}
 
--- The revision that the sandbox is to have, and the template if that revision is new to it.
+-- The revision that the sandbox is to have, and the template if that revision is new to the sandbox.
 local function revision_for(record, request)
   local name = request.workload.template
   if record and record.template and record.template.name == name then return record.template end
@@ -42,7 +42,7 @@ local function forwarded(admission)
   return ports
 end
 
--- Whether the request sets it going, and so needs CPU and memory from the quota.
+-- Whether the request sets the sandbox going, and so needs CPU and memory from the quota.
 local function will_run(request, checked)
   return not checked.metadata_only and Resource.desired(checked.record, request) == 'running'
 end
@@ -59,7 +59,7 @@ local function admission_refusal(project, record, admission)
   return Volume.growth_refusal(record, admission)
 end
 
--- Why a rollout cannot move it to this revision.
+-- Why a rollout cannot move the sandbox to this revision.
 function Sandbox.revision_refusal(record, revision)
   local admission = admission_of(record.own.terms, revision)
   local code, message = admission_refusal(record.project, record, admission)
@@ -144,11 +144,11 @@ end
 function Kinds.sandbox.before(request, checked)
   local record = checked.record
   if not record and checked.template then claim_warm(request, checked) end
-  -- It stays as it is for the few milliseconds that this takes.
+  -- A paused sandbox keeps its state for the few milliseconds that resuming takes.
   if record and record.desired == 'paused' and request.state == 'pending' then request.state = nil end
 end
 
--- `record.own` has what its own spec says.
+-- `record.own` has what the sandbox's own spec says, without its template.
 function Sandbox.take_revision(record, revision)
   local admission = admission_of(record.own.terms, revision)
   if admission.ttl ~= (record.terms or {}).ttl then Timer.set_ttl(record, admission.ttl) end
@@ -188,7 +188,7 @@ function Kinds.sandbox.after(record, request, checked)
   if request.verb == 'recover' then Origin.recover(record, checked.origins) end
   if request.verb == 'delete' then
     PendingUpdate.finish(record, 'skipped')
-    -- A pool member is killed at once, and its successor may have its place.
+    -- A pool member is killed at once, so its replacement may have its share of the quota.
     if record.hidden then Quota.charge(record, nil) end
     Route.hold_ports(record, {})
     if record.pool then Pool.discard(record) end
@@ -217,7 +217,7 @@ end
 function Kinds.sandbox.repeated(record, verb)
   -- Whoever wakes a sandbox that is already awake is about to use it.
   if verb == 'start' or verb == 'resume' then Timer.touch(record) end
-  -- A user has now asked for it too, so no request wakes it.
+  -- A user has now asked for the stop, pause or archive too, so no request wakes the sandbox.
   if (verb == 'stop' or verb == 'pause' or verb == 'archive') and record.cause then
     record.cause = nil
     Record.save(record)

@@ -1,4 +1,4 @@
--- Requests on schedules. `request.next_at` is when one is next due.
+-- Requests on schedules. `request.next_at` is when the schedule is next due.
 
 local CALLED_OFF = { stopped = true, archived = true, deleted = true, cancelled = true, superseded = true }
 
@@ -13,13 +13,14 @@ function Kinds.schedule.arm(record, next_at)
   if next_at then call('ZADD', key('schedules'), next_at, record.ref) end
 end
 
--- `failing_schedules` has why each schedule's last run to end failed, for the project's status.
+-- `failing_schedules` has the reason for each schedule whose last finished run failed, for the project's status.
 function Kinds.schedule.note_failure(record, why)
   local failing = key('failing_schedules', record.project)
   if why then call('HSET', failing, record.name, why) else call('HDEL', failing, record.name) end
 end
 
--- How a run has ended, and why if it failed, going by the sandbox or flow that it created or by its action's job.
+-- How a run has ended, and why if it failed. `subject` is the sandbox or flow that the run created, or its action's
+-- job.
 local function ending(subject)
   local state = subject.state
   local was_cut_short = state == 'stopped' and subject.cause == 'volume_full'
@@ -35,7 +36,8 @@ local function ending(subject)
   if CALLED_OFF[state] then return 'stopped' end
 end
 
--- The state of something that runs began has changed. `scheduled_by` has each run's job id, by its schedule's ref.
+-- Called when the state changes of a sandbox, flow or job that a schedule's run began. `scheduled_by` has each run's
+-- job id, by its schedule's ref.
 function Kinds.schedule.follow(subject)
   local state, why = ending(subject)
   if not state then return end
@@ -56,10 +58,10 @@ function Kinds.schedule.follow(subject)
 end
 
 function Kinds.schedule.after(record, request)
-  -- Whoever changes, pauses or deletes it has dealt with the failure.
+  -- Whoever changes, pauses or deletes the schedule has dealt with the failure.
   Kinds.schedule.note_failure(record, nil)
   local armed_for = record.schedule and record.schedule.next_at
-  -- A time that has come is left for its tick, which may be late.
+  -- A due time that has already come is left for its tick, which may be late.
   local next_at = armed_for and armed_for <= now and armed_for or request.next_at
   Kinds.schedule.arm(record, record.desired == 'running' and next_at or nil)
 end

@@ -12,7 +12,7 @@ local function newest_number(record, name)
   return record.secret and record.secret.version
 end
 
--- The newest, unless `number` is given.
+-- The secret's newest version, unless `number` is given.
 function Secret.version(record, name, number)
   number = number or newest_number(record, name)
   local version = number and Record.part(record, 'version', version_id(name, number))
@@ -40,7 +40,8 @@ function Secret.store(record, name, sealed)
   call('SADD', key('secrets'), record.ref)
 end
 
--- A version stays, however old, while a service's revision pins it. `pin` is {secret, version}.
+-- A version stays, however old, while a service's revision uses it. The secret's `pins` counts the uses of each
+-- version. `used` is {secret, version}.
 function Secret.count_use(project, used, change)
   local record, version = Record.get(Record.ref(project, 'secret', used.secret)), tostring(used.version)
   if not record then return end

@@ -1,8 +1,8 @@
 -- Requests on services. With a spec come
---   request.release  {text, millicores, mib (as charged), shape, tasks, ports, has_volumes, requires, secrets}:
---                    what a revision runs
---   request.terms    {replicas, hosts, public, reschedule, idle, drain_timeout, health_timeout}
---   request.action   `scale`, which never deploys; or `rollback`, to the revision `request.source`
+--   request.release    {text, millicores, mib (as charged), shape, tasks, ports, has_volumes, requires, secrets}:
+--                      what a revision runs
+--   request.admission  {replicas, hosts, public, reschedule, idle, drain_timeout, health_timeout, volumes}
+--   request.action     `scale`, which never deploys; or `rollback`, to the revision `request.source`
 
 local MAX_SERVICES = 500
 -- For this long after a service is woken, an exec waits for its replica.
@@ -30,7 +30,7 @@ local function changed_secrets(project, revision)
   return changed
 end
 
--- Whether the spec calls for a deploy; and if it is only for their sake, the secrets that have changed.
+-- Whether the spec calls for a deploy; and, if changed secrets are the only reason, their names.
 local function is_outdated(record, request)
   local aim = record and Service.revision(record, record.target)
   if not aim or aim.digest ~= redis.sha1hex(request.release.text) then return true end
@@ -44,7 +44,8 @@ function Kinds.service.has_news(record, request)
   return request.action ~= 'scale' and is_outdated(record, request)
 end
 
--- The revision that the request would deploy, if any, and its release. Only a rollback's secrets are pinned yet.
+-- The revision that the request would deploy, if any, and its release. Only a rollback's secret versions are final at
+-- this point.
 local function draft(record, request, checked)
   local number = request.source
   if request.verb == 'restart' or request.verb == 'start' and not record.target then
@@ -96,7 +97,7 @@ local function spec_refusal(record, request)
   return Route.port_refusal(request.project, record, Service.ports(nil, request.release))
 end
 
--- A failed deploy goes back to the stable revision, so that one counts too.
+-- A failed deploy goes back to the stable revision, so the stable revision counts too.
 local function demand(replicas, ...)
   local most = { sandboxes = replicas, millicores = 0, mib = 0 }
   for _, revision in pairs({ ... }) do
@@ -173,7 +174,7 @@ function Kinds.service.demand(service)
     Service.revision(service, service.called_off), Service.revision(service, service.stable))
 end
 
--- Only a deploy can be undone, and only until its last index has gone over.
+-- Only a deploy can be undone, and only until its last index has gone over to the new revision.
 function Kinds.service.is_committed(service)
   return service.desired ~= 'running' or not Service.is_deploying(service)
 end
@@ -194,7 +195,7 @@ function Kinds.service.idle(service)
   Service.notify(service)
 end
 
--- A gateway has had a request for it.
+-- A gateway has had a request for the service.
 function Kinds.service.used(service)
   if service.asleep then
     service.asleep, service.woken_at = nil, now

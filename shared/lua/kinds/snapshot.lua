@@ -1,4 +1,4 @@
--- Snapshots. Each belongs to a volume, and its `purpose` is `manual`, `backup` or `archive`. Only the first kind
+-- Snapshots. Each belongs to a volume, and its `purpose` is `manual`, `backup` or `archive`. Only a manual snapshot
 -- outlives its volume. `request.admission` is {volume, live}.
 
 local MAX_MANUAL = 100
@@ -24,14 +24,14 @@ function Snapshot.newest(volume)
   return newest
 end
 
--- One that a volume has yet to be filled from goes once that is done.
+-- A snapshot that a volume has yet to be filled from is deleted only once the volume has been filled.
 function Snapshot.discard(snapshot)
   if (snapshot.users or 0) == 0 then return Resource.order(snapshot, 'delete') end
   snapshot.doomed = true
   Record.save(snapshot)
 end
 
--- Makes a snapshot the volume's `seed`; or with none, lets go of the one that it has.
+-- Makes a snapshot the volume's restore source, `seed`. With no snapshot, lets go of the volume's current source.
 function Snapshot.set_restore_source(volume, snapshot)
   local former = Record.get(volume.seed)
   volume.seed = snapshot and snapshot.ref
@@ -57,13 +57,14 @@ function Snapshot.take(volume, purpose)
   return snapshot
 end
 
--- Its files may be about to change. A doubtful snapshot is kept, since lost writes may have made it their only copy.
+-- Called when the volume's files may be about to change. A doubtful snapshot is kept, since lost writes may have made
+-- it the files' only copy.
 function Snapshot.call_off_archive(volume)
   local snapshot = Record.get(volume.archiving)
   volume.archiving = nil
   Record.save(volume)
   if not snapshot then return end
-  -- Where Redis withholds its history, any archive may be such a copy.
+  -- Where Redis withholds its replication id, any archive may be the only copy.
   local is_spare = Record.history() and not Record.is_doubtful(snapshot)
   if snapshot.state == 'failed' or is_spare then Snapshot.discard(snapshot) end
 end
@@ -74,7 +75,7 @@ local function may_have_changed(volume)
     or holder and (not AT_REST[holder.state] or math.max(holder.updated_at, holder.active_at or 0) >= saved_at)
 end
 
--- Its `backup_at` has come.
+-- Called when the volume's `backup_at` has come.
 function Snapshot.back_up(volume)
   volume.backup_at = volume.policy.every and now + volume.policy.every
   Timer.arm(volume)
@@ -84,8 +85,9 @@ function Snapshot.back_up(volume)
   end
 end
 
--- While a snapshot holds a sandbox or a replica still, that is not leased, so nothing thaws its containers. A request
--- on it comes first, and has the snapshot begin again. When the hold ends it is woken, and its own holder thaws it.
+-- While a snapshot holds a sandbox or a replica still, that resource is not leased, so nothing thaws its containers. A
+-- request on the resource comes first, and has the snapshot begin again. When the hold ends the resource is woken, and
+-- its own lease holder thaws it.
 function Snapshot.hold(snapshot, holder)
   if holder.lease or holder.held_by or Job.unfinished(holder) then return false end
   holder.held_by, snapshot.lease.holds = snapshot.ref, holder.ref
@@ -101,7 +103,7 @@ function Snapshot.let_go(snapshot)
   Queue.wake(holder)
 end
 
--- Whether a resource that is due has to wait.
+-- Whether a resource that is due has to wait, because a snapshot holds it still.
 function Snapshot.keeps_waiting(record)
   local snapshot = Record.get(record.held_by)
   if snapshot and not Job.unfinished(record) then return true end

@@ -1,4 +1,4 @@
--- Requests on templates. `request.hashed_part` is what sandboxes are made from; each new one is a revision.
+-- Requests on templates. `request.hashed_part` is what sandboxes are made from; each new value of it is a revision.
 
 local MAX_TEMPLATES, REVISIONS_KEPT = 100, 10
 
@@ -11,13 +11,13 @@ function Kinds.template.validate(request, checked)
   return Fleet.missing(request.fleet)
 end
 
--- What a sandbox keeps of that revision, and its spec.
+-- What a sandbox keeps of the revision with this number, and that revision's spec.
 function Template.revision(template, number)
   if number == template.revision then return Pool.revision(template), call('HGET', Record.key(template), 'base') end
   return Record.part(template, 'revision', number), call('HGET', Record.key(template), 'base:' .. number)
 end
 
--- The one that is about to be replaced, for a rollout back to it.
+-- Keeps the revision that is about to be replaced, so that a rollout can go back to it.
 local function keep_revision(template)
   local revision, base = Template.revision(template, template.revision)
   revision.id = template.revision
@@ -38,7 +38,7 @@ end
 function Kinds.template.after(template, request, checked)
   if request.spec and not checked.metadata_only and template.revision then keep_revision(template) end
   if request.spec then
-    -- It is for its sandboxes, and not for the template's own events.
+    -- A template's subscription is for its sandboxes' events, and not for the template's own.
     template.offers, template.subscription = template.subscription, nil
     template.pool_max, template.recheck_at = request.workload.pool_max, now
   end
@@ -50,7 +50,7 @@ function Kinds.template.after(template, request, checked)
   Queue.interrupt(template)
 end
 
--- Applying it again is how a user says that its image's tag may have moved.
+-- Applying a template again is how a user says that its image's tag may have moved.
 function Kinds.template.repeated(template)
   template.recheck_at = now
   Record.save(template)

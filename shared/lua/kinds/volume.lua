@@ -8,7 +8,7 @@ function Volume.is_in_use(volume)
   if not owner or owner.desired == 'deleted' or volume.kept or not (owner.terms.volumes or {})[volume.name] then
     return false
   end
-  -- A sandbox that is archived, or has moved in its sleep, has no container and yet needs it.
+  -- A sandbox that is archived, or has migrated while asleep, has no container and yet needs the volume.
   return (owner.cargo or {})[volume.name] == volume.id
     or owner.kind == 'sandbox' and not owner.parked and Volume.holder(volume) ~= nil
 end
@@ -34,7 +34,7 @@ local function strike_off(owner, part, volume)
   end
 end
 
--- Its owner no longer has it.
+-- Takes the volume away from its owner.
 function Volume.disown(volume)
   local owner = Record.get(volume.resource.ref)
   Snapshot.call_off_archive(volume)

@@ -1,4 +1,4 @@
--- Requests on webhooks. One that `request.operator` stored also hears of nodes and projects.
+-- Requests on webhooks. A webhook that an operator stored (`request.operator`) also hears of nodes and projects.
 
 local MAX_WEBHOOKS = 20
 

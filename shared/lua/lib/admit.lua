@@ -10,7 +10,8 @@ end
 
 local rate = ARGV[3] ~= '' and Quota.limits(ARGV[3]).rate
 if rate then
-  -- When the allowance will be whole again. Each request puts that off by its share of the period.
+  -- `whole_at` is when the project's allowance will be whole again. Each request puts that time off by its share of the
+  -- period.
   local spent = key('rate', ARGV[3])
   local whole_at = math.max(tonumber(call('GET', spent)) or 0, now) + rate.per / rate.requests
   local early = whole_at - now - rate.per

@@ -7,15 +7,16 @@
 
 -- The record format that this release writes, and the newest that it reads.
 local FORMAT = 1
--- Owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks. No project name can hold `_`.
+-- The project that owns what belongs to no tenant: nodes, fleets, projects, their jobs, and tasks. No project name can
+-- hold `_`.
 local SYSTEM = '_system'
--- That of DAVIT_ADMIN_KEY. It exists with or without a record.
+-- The project of DAVIT_ADMIN_KEY. It exists with or without a record.
 local DEFAULT_PROJECT = 'default'
 -- A record that a script has failed on is tried again after this long.
 local DAMAGED_RETRY_MS = 30000
 
 -- Redis keeps nothing of a script between calls, and defining the whole library costs more than most scripts do. So
--- `define`, which build/program.rs writes around the other files, runs those of a module or a kind on first use.
+-- `define`, which build/program.rs writes around the other files, runs the files of a module or a kind on first use.
 local define -- luacheck: ignore
 local ON_DEMAND = { __index = function(module, name)
   define(setmetatable(module, nil))
@@ -43,12 +44,12 @@ local function key(first, second, third, ...)
   return second and prefix .. first .. ':' .. second or prefix .. first
 end
 
--- At `maxmemory` Redis refuses a script whose first write adds data, but lets one go on that has already written.
--- Deletes and repairs must go through, so this writes first, and lib/budget.lua refuses what is new.
+-- At `maxmemory` Redis refuses a script whose first write adds data, but lets a script go on once it has written.
+-- Deletes and repairs must go through, so this dummy delete writes first, and lib/budget.lua refuses what is new.
 local IS_FULL = ARGV[5] == 'full'
 if IS_FULL then call('DEL', key('nothing')) end
 
--- cjson's null is truthy.
+-- Removes JSON nulls, because cjson's null is truthy.
 local function without_nulls(value)
   for name, field in pairs(value) do
     if field == cjson.null then
@@ -91,8 +92,8 @@ local function commit()
   if_used(Record, 'flush')
 end
 
--- For a script that works through many tenants' records. It stores what `act` does to one of them. If `act` fails,
--- what it has not yet written is dropped, the record is listed for the status, and the answer is false.
+-- Stores what `act` does to one record, for a script that works through many tenants' records. If `act` fails, what it
+-- has not yet written is dropped, the record is listed as damaged for the status, and the answer is false.
 local function in_isolation(ref, act)
   commit()
   if_used(Record, 'flush_counts')
@@ -103,7 +104,7 @@ local function in_isolation(ref, act)
   end)
   if succeeded then return true end
   local message = tostring(type(failure) == 'table' and failure.err or failure)
-  -- These say nothing of the record.
+  -- These errors are about Redis, and say nothing of the record.
   if message:find('OOM ', 1, true) or message:find('READONLY', 1, true) then error(failure, 0) end
   for _, module in ipairs({ Usage, Event, Record, Budget }) do if_used(module, 'discard') end
   redis.log(redis.LOG_WARNING, 'davit: skipped ' .. ref .. ': ' .. message)

@@ -7,11 +7,11 @@
 local MIB, DAY_MS = 2 ^ 20, 24 * 3600 * 1000
 local TENANT_LIMIT, OPERATOR_LIMIT = 256 * MIB, 4096 * MIB
 local HISTORY_SHARE = 1 / 4
--- For a record's key and its entries in the indexes.
+-- The bytes that are charged for a record's key and its entries in the indexes.
 local RECORD_OVERHEAD = 1024
--- Of `maxmemory`. The rest is left for deletes, repairs and streams.
+-- The share of `maxmemory` at which Redis is short of memory. The rest is left for deletes, repairs and streams.
 local REDIS_SHORT = 0.9
--- More than one script can retire, so that erasing keeps up.
+-- This batch is more than one script can retire, so that erasing keeps up.
 local ERASED_AT_ONCE = 32
 -- These verbs store no spec, but each makes a job, events and deliveries.
 local STARTS = { start = true, restart = true, resume = true }
@@ -56,7 +56,7 @@ local function copies(kind, admission, pool_max)
   return (kind == 'sandbox' or kind == 'flow') and 1 or 0
 end
 
--- A new record counts as a small one until it is measured. A job never is, since it stays small.
+-- A new record counts as a small one until it is measured. A job is never measured, since it stays small.
 function Budget.count_new(record)
   set_bytes(record, RECORD_OVERHEAD + 512)
 end
@@ -74,7 +74,7 @@ function Budget.measure(record)
   set_bytes(record, bytes + copied * spec)
 end
 
--- `bytes` is the size of the record's own stream of events. It counts at its largest, since old events linger.
+-- `bytes` is the size of the record's own stream of events. The stream counts at its largest, since old events linger.
 function Budget.count_events(record, bytes)
   local more = bytes - (record.event_bytes or 0)
   if more <= 0 then return end
@@ -117,7 +117,7 @@ local function release_expired(project)
   end
 end
 
--- For what is in no record, and that Redis expires by itself.
+-- Charges for data that is in no record, and that Redis expires by itself.
 function Budget.charge_until(project, bytes, expires_at)
   if project == SYSTEM or bytes <= 0 then return end
   add(project, 'stored', bytes)
@@ -161,7 +161,8 @@ local function refusal(project, more, factor)
     .. ', and this needs ' .. in_mib(more) .. ' more. Delete something, or have `quota.stored` raised'
 end
 
--- Why a request that stores little is refused. A project that is at its limit must still be able to work.
+-- Why a request that stores little is refused, if it is. Such a request may go up to twice the limit, since a project
+-- that is at its limit must still be able to work.
 function Budget.overdraft_refusal(project)
   if project ~= SYSTEM then return refusal(project, RECORD_OVERHEAD, 2) end
 end
@@ -201,7 +202,7 @@ function Budget.refusal(request, checked)
   return refusal(request.project, more, 1)
 end
 
--- What this script has retired is left, since its caller is about to read it.
+-- Records that this script has retired are not erased, since its caller is about to read them.
 local function trim_history(project)
   local most = Budget.limit(project) * HISTORY_SHARE
   if total_of(project, 'history') <= most then return end

@@ -1,6 +1,6 @@
--- Calls into a container: exec, logs, stats and files. The edge is a call's `client` and a sidecar its
--- `server`. Each side writes to a stream of its own, which the other trims as it reads. All of a call's keys
--- expire together unless the client keeps renewing them, so its end is how the server learns that it has left.
+-- Calls into a container: exec, logs, stats and files. The edge is a call's `client` and a sidecar its `server`. Each
+-- side writes to a stream of its own, which the other trims as it reads. All of a call's keys expire together unless
+-- the client keeps renewing them, so their expiry is how the server learns that the client has left.
 
 Call.LEASE_MS = 10000
 
@@ -23,7 +23,7 @@ local function budgets(project)
   return { key('calls', 'open'), key('calls', 'open', project) }
 end
 
--- How many are open in the installation, and in the project.
+-- How many calls are open in the installation, and in the project.
 function Call.count(project)
   local counts = {}
   for i, open in ipairs(budgets(project)) do
@@ -53,8 +53,8 @@ function Call.notify(notifier)
   call('PEXPIRE', notifier, Call.LEASE_MS)
 end
 
--- An exec keeps its sandbox from idling. `execs` has each by when its server must next be heard from; after
--- that, another sidecar kills it. `user` is whom it runs as, or '' for the container's own.
+-- An exec keeps its sandbox from idling. `execs` scores each exec by when its server must next be heard from; after
+-- that time, another sidecar kills the exec. `user` is whom the exec runs as, or '' for the container's own user.
 function Call.begin_exec(record, id, user)
   record.execs = record.execs or {}
   record.execs[id] = { user = user ~= '' and user or nil }

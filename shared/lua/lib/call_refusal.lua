@@ -1,5 +1,5 @@
--- Why a call finds its sandbox or replica down, where the caller did not ask for that: the clause that follows its
--- state in the refusal, or nothing.
+-- Why a call finds its sandbox or replica down, when the caller did not ask for it to be down. Returns the clause that
+-- follows the state in the refusal's message, or ''.
 function Call.why_down(record)
   if record.cause == 'volume_full' then
     for _, volume in ipairs(Volume.owned(record)) do

@@ -7,7 +7,7 @@ local NEVER_DELIVERED = { ['job.queued'] = true, ['job.running'] = true }
 
 local noted, start = {}, nil
 
--- A stream of events, and about how many it keeps.
+-- The key of a project's stream of events, and about how many events it keeps.
 function Event.project_stream(project)
   return key('events', project), PROJECT_EVENTS
 end
@@ -16,7 +16,7 @@ function Event.resource_stream(record)
   return key('events', record.ref), RESOURCE_EVENTS
 end
 
--- It is written when the script replies, by when the record has its error and its job.
+-- The event is written when the script replies, by which time the record has its error and its job.
 function Event.note(subject, what, previous_state, reason)
   if SILENT_KINDS[subject.kind] or subject.immediate or subject.hidden then return end
   noted[#noted + 1] = {
@@ -46,7 +46,7 @@ local function queue_delivery(owner, event, json)
   Queue.schedule(delivery, now)
 end
 
--- `webhooks` keeps the refs of each project's.
+-- `webhooks` caches the refs of each project's webhooks.
 local function deliver(record, event, json, webhooks)
   if NEVER_DELIVERED[event.type] then return end
   if record.subscription and record.kind ~= 'webhook' and Event.matches(event, record.subscription) then
@@ -59,7 +59,7 @@ local function deliver(record, event, json, webhooks)
   end
 end
 
--- Ids rise across all streams, even if the clock steps back, so one cursor serves several.
+-- Event ids rise across all streams, even if the clock steps back, so one cursor serves several streams.
 function Event.latest_id()
   local latest = call('HMGET', META, 'event_time', 'sequence')
   return (latest[1] or '0') .. '-' .. (latest[2] or '0')
@@ -90,7 +90,7 @@ local function describe(note, id)
     state = note.state,
     previous_state = note.previous_state,
     job = job and (job.finished_at or now) == now and { id = job.id, action = job.action } or nil,
-    -- Without the container's output, which is not for every receiver.
+    -- The error leaves out the container's output, which is not for every receiver.
     error = failure and { phase = failure.phase, code = failure.code, message = failure.message,
       exit_code = failure.exit_code },
     results = subject == record and args.changes and args.changes.results or nil,

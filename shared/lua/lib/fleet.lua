@@ -1,11 +1,11 @@
--- Fleets. `fleets` has the refs of those that buy servers, and `fleet:ID` the ids of one's nodes, until they are
--- deleted. A fleet's servers are in its `status`, which only its holder writes.
+-- Fleets. `fleets` has the refs of the fleets that buy servers, and `fleet:ID` the ids of a fleet's nodes, until they
+-- are deleted. A fleet's servers are in its `status`, which only its lease holder writes.
 
--- Long enough for a burst to be seen whole, and for a busy fleet not to be planned without a pause.
+-- These delays are long enough for a burst to be seen whole, and for a busy fleet not to be planned without a pause.
 local DEMAND_DELAY_MS, USE_DELAY_MS = 200, 1000
--- A delete that takes longer than this is not counted on to make room.
+-- A delete that takes longer than this is not counted on to free capacity.
 local VACATING_MS = 60 * 1000
--- Longer than any server is given to join.
+-- A join ticket lasts longer than any server is given to join.
 local TICKET_MS = 24 * 3600 * 1000
 
 function Fleet.get(id)
@@ -25,7 +25,7 @@ function Fleet.missing(name)
   end
 end
 
--- The same, for a user's own node.
+-- A refusal's code, message and path, if a user's own node names a fleet that buys its nodes or does not exist.
 function Fleet.closed_to_own(name)
   local fleet = name and Record.find(SYSTEM, 'fleet', name)
   if fleet and fleet.buys then
@@ -39,7 +39,7 @@ function Fleet.wake_of(node)
   if fleet then Queue.wake(fleet) end
 end
 
--- `fleet` is nil to take the node out of its own.
+-- `fleet` is nil to take the node out of the fleet that it is in.
 function Fleet.enrol(node, fleet)
   if node.fleet then call('SREM', key('fleet', node.fleet.id), node.id) end
   if fleet then call('SADD', key('fleet', fleet.id), node.id) end
@@ -70,7 +70,7 @@ function Fleet.note_departure(node, owner)
   if not runs_users_work(node) then Queue.wake_at(Fleet.get(node.fleet.id), now + USE_DELAY_MS) end
 end
 
--- So that a delete and a create together buy nothing, `vacating:NODE` has the room that is about to be free.
+-- `vacating:NODE` has the capacity that is about to be free, so that a delete and a create together buy no server.
 function Fleet.note_deletion(owner)
   for _, group in ipairs(call('EXISTS', key('fleets')) == 1 and Record.parts(owner, 'group') or {}) do
     if group.reserved then
@@ -88,7 +88,7 @@ function Fleet.vacating(node)
   return freed
 end
 
--- The pool members on a node; or nil if anything of a user's is there.
+-- The groups of the pool members on a node; or nil if a user's workload or volume is there.
 function Fleet.only_members(node)
   local members, cursor = {}, '0'
   if runs_users_work(node) then return nil end
@@ -115,7 +115,7 @@ function Fleet.summary(fleet)
   return summary
 end
 
--- It replaces any other for that name. Returns when it expires.
+-- The ticket replaces any other ticket for the same name. Returns when the ticket expires.
 function Fleet.issue_ticket(digest, ticket)
   local earlier = call('SET', key('ticket_for', ticket.name), digest, 'PX', TICKET_MS, 'GET')
   if earlier then call('DEL', key('ticket', earlier)) end
@@ -123,7 +123,7 @@ function Fleet.issue_ticket(digest, ticket)
   return now + TICKET_MS
 end
 
--- By name, since a server may report before its node has been added.
+-- The report is kept under the node's name, since a server may report before its node has been added.
 function Fleet.keep_report(name, report)
   call('SET', key('report', name), report, 'PX', TICKET_MS)
   local node = Record.find(SYSTEM, 'node', name)

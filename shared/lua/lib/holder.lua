@@ -1,4 +1,4 @@
--- Writes by the holder of a lease. Each of their scripts takes
+-- Writes by the holder of a lease. Each script that makes such a write takes
 --   lease    {ref, token, generation}
 --   changes  {state, status, phase, progress, park, reason, mounted, last_logs, last_task, image, backend, stage,
 --            results}: what the holder has learnt since its last write
@@ -25,7 +25,7 @@ local function is_same_backend(new, old)
   return old and new.node == old.node and new.ports == old.ports
 end
 
--- A replica's outlast it, with its service.
+-- A replica's logs are kept with its service, so that they outlast the replica.
 local function keep_logs(record, logs, task)
   if record.kind == 'flow' then return call('HSET', Record.key(record), 'last_logs:' .. task, logs) end
   if record.kind ~= 'replica' then return call('HSET', Record.key(record), 'last_logs', logs) end

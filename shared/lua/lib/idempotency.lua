@@ -7,7 +7,7 @@ local function idempotency_key()
   return key('idempotency', args.idempotency.project, args.idempotency.key)
 end
 
--- False if the key is already there.
+-- Stores `memo` under the key `name`. Returns false if that key is already there.
 function Idempotency.remember(project, name, memo)
   if not call('SET', name, memo, 'NX', 'PX', KEPT_MS) then return false end
   Budget.charge_until(project, #name + #memo + KEY_OVERHEAD, now + KEPT_MS)
@@ -17,7 +17,8 @@ end
 -- The answer to a write, remembered for its repeats.
 function Idempotency.answer(record, job, change)
   local project = args.idempotency and args.idempotency.project
-  -- A request that changes nothing is never refused, so past the budget it is not remembered.
+  -- A request that changes nothing is never refused, so its answer is not remembered once the project is past its
+  -- budget.
   if project and not (change == 'unchanged' and Budget.overdraft_refusal(project)) then
     local memo = { fingerprint = args.idempotency.fingerprint, job = job.ref, change = change }
     Idempotency.remember(project, idempotency_key(), cjson.encode(memo))

@@ -1,7 +1,7 @@
 -- `usable:NODE` has the images that are on a node, each with who may use it: the project that pulled it with
 -- a login, or `*`. So one tenant's private image is of no use to another.
 
--- By id, so that a later project of the same name inherits nothing.
+-- A tenant is identified by its project's id, so that a later project of the same name inherits nothing.
 local function tenant(project)
   return project ~= DEFAULT_PROJECT and call('HGET', key('names', SYSTEM, 'project'), project) or project
 end

@@ -8,7 +8,7 @@
 Job.DEFAULT_ATTEMPTS = 3
 
 local MAX_PHASES = 50
--- Longer than the longest `?wait=`.
+-- A job's end signal lasts longer than the longest `?wait=`.
 local END_SIGNAL_MS = 120000
 
 function Job.is_unfinished(job)
@@ -53,9 +53,9 @@ function Job.finish(job, state, failure)
   end
 end
 
--- Gives the resource a new generation and the job for it. An unfinished job is superseded.
--- A resource's newest job is kept for as long as the resource. One that ends here has no events,
--- unless it is `announced`.
+-- Gives the resource a new generation and the job for that generation. An unfinished job is superseded. A resource's
+-- newest job is kept for as long as the resource. An `immediate` job ends here, and has no events unless it is
+-- `announced`.
 function Job.begin(record, action, request)
   local previous = Record.get(record.job)
   if previous then

@@ -1,12 +1,13 @@
--- A node's ledger: what it can hold, what is reserved on it, and its host ports.
+-- A node's capacity, stored as `ledger`: what the node can hold, what is reserved on it, and its host ports.
 
--- Below Linux's ephemeral range.
+-- Host ports are below Linux's ephemeral range.
 local FIRST_PORT, PORT_COUNT = 20000, 12768
--- Of a node's ports, those that one tenant may have in use and resting.
+-- How many of a node's ports one tenant may have, in use and resting together.
 local PORTS_PER_TENANT = PORT_COUNT / 4
 local SUBNET_COUNT = 1024
 local PORT_REST_MS = 3600 * 1000
--- A score in `room` is free MiB times this, plus free millicores. A node with no free slot has -1.
+-- A node's score in the capacity index, `room`, is its free MiB times this weight, plus its free millicores. A node
+-- with no free slot scores -1.
 local MIB_WEIGHT = 2 ^ 20
 local CAPACITY_PAGE = 50
 local LINES_CONSIDERED = 100
@@ -21,7 +22,7 @@ function Node.nothing()
   return { slots = 0, millicores = 0, mib = 0, disk = 0 }
 end
 
--- `more` with no `slots` is a shape, which takes one.
+-- If `more` has no `slots` it is a shape, which takes one slot.
 function Node.add_amounts(total, more)
   total.slots = total.slots + (more.slots or 1)
   total.millicores, total.mib = total.millicores + more.millicores, total.mib + more.mib
@@ -77,7 +78,7 @@ local function is_selected(node, selector)
   return not selector.fleet or node.fleet and node.fleet.name == selector.fleet
 end
 
--- Whether `free` room on the node would do for `needs`, which is {slots, millicores, mib, disk, region, arch,
+-- Whether the `free` capacity on the node would do for `needs`, which is {slots, millicores, mib, disk, region, arch,
 -- selector}.
 function Node.fits(node, free, needs)
   local capacity = node.ledger
@@ -107,7 +108,8 @@ function Node.list_capacity(node)
   end
 end
 
--- After any change that may have made room: wakes the first of each line that could use it.
+-- Called after any change that may have freed capacity. Wakes the first waiter of each wait queue that could use the
+-- capacity.
 function Node.offer_capacity(node)
   Node.list_capacity(node)
   for _, queue in ipairs(call('HKEYS', key('demand', node.id))) do
@@ -121,7 +123,7 @@ function Node.offer_capacity(node)
   end
 end
 
--- Adds `sign` times a group's reservation to the ledger.
+-- Adds `sign` times a group's reservation to the node's allocated amounts.
 function Node.reserve(node, shape, sign)
   local allocated = node.ledger.allocated
   allocated.slots = allocated.slots + sign
@@ -130,7 +132,7 @@ function Node.reserve(node, shape, sign)
   Record.save(node)
 end
 
--- A tenant's ports on a node, by when they stop counting against its share.
+-- The key that lists a tenant's ports on a node, by when they stop counting against the tenant's share.
 local function share_key(node, project)
   return project ~= DEFAULT_PROJECT and key('port_share', node.id, project) or nil
 end
@@ -150,7 +152,7 @@ local function next_port(node)
   end
   capacity.ports_issued = capacity.ports_issued + 1
   Record.save(node)
-  -- Starting anywhere keeps a re-added machine from handing out its last life's ports first.
+  -- The first port varies, so that a machine that is added again does not begin with the ports that it issued before.
   return FIRST_PORT + (node.created_at + capacity.ports_issued) % PORT_COUNT
 end
 
@@ -163,8 +165,8 @@ function Node.take_port(node, project)
   return port
 end
 
--- A port rests so that a client with a stale address cannot reach its next user. One that was never served has no
--- such client.
+-- A port rests so that a client with a stale address cannot reach the port's next user. A port that was never served
+-- has no such client.
 function Node.return_port(node, project, port, was_served)
   local free_at, share = was_served and now + PORT_REST_MS or now, share_key(node, project)
   call('ZADD', key('resting_ports', node.id), free_at, port)
@@ -177,7 +179,7 @@ function Node.has_subnet(node)
   return call('SCARD', key('subnets', node.id)) < SUBNET_COUNT
 end
 
--- In turn, so that one whose network was left on a lost node is not soon wanted again.
+-- Subnets are issued in turn, so that a subnet whose network was left on a lost node is not soon wanted again.
 function Node.take_subnet(node)
   repeat
     node.subnet = ((node.subnet or node.created_at) + 1) % SUBNET_COUNT
@@ -209,9 +211,9 @@ local function choose_from(index, needs, lacks, rank)
   return nil, call('ZCOUNT', index, 0, '+inf') == 0 and 'slots' or 'memory'
 end
 
--- Of the nodes that fit, the one of lowest `rank(id)` and then the least free memory, so that work packs and nodes
--- empty. A rank under 1 is good enough not to read another page. Otherwise nil, and what there is too little of.
--- `lacks(node)` may rule one out.
+-- Chooses, of the nodes that fit, the one with the lowest `rank(id)` and then the least free memory, so that work packs
+-- and nodes empty. A rank under 1 is good enough not to read another page. If no node fits, returns nil and what there
+-- is too little of. `lacks(node)` may rule a node out.
 function Node.choose(needs, lacks, rank)
   local index = Node.capacity_key(needs.region, needs.arch)
   if not needs.selector then return choose_from(index, needs, lacks, rank) end
@@ -229,14 +231,14 @@ function Node.is_gone(node)
   return not node or node.lost or node.forced
 end
 
--- What the planners of the groups on a node need to know of it.
+-- What the planners of the groups on a node need to know of that node.
 function Node.condition(node)
   if node.forced then return 'removed' end
   if node.lost then return 'lost' end
   if node.scheduling == 'draining' or node.desired == 'deleted' then return 'draining' end
 end
 
--- All that a sidecar needs to reach it.
+-- All that a sidecar needs to reach the node.
 function Node.connection_info(node)
   local spec, status = unpack(call('HMGET', Record.key(node), 'spec', 'status'))
   return { spec = spec, status = status or nil }
@@ -253,7 +255,7 @@ function Node.wake_resources(node)
   Node.each_resource(node, Queue.wake)
 end
 
--- Once the last group has left and the node is deleted.
+-- Called once the last group has left and the node is deleted.
 function Node.erase_keys(node)
   for _, share in ipairs(call('SMEMBERS', key('port_shares', node.id))) do call('DEL', share) end
   local names = {

@@ -24,7 +24,7 @@ local function name_for(origin, found, volumes)
   return not origin.volume and only and not next(volumes, only) and only, name
 end
 
--- By name, the snapshot or volume that each origin means; or nil, and a refusal's code, message and path.
+-- The snapshot or volume that each origin means, by volume name; or nil, and a refusal's code, message and path.
 function Origin.resolve(project, origins, admission)
   local chosen, attached = {}, {}
   for _, origin in ipairs(origins or {}) do
@@ -72,7 +72,8 @@ local function needs_recovery(sandbox)
   return is_cut_off
 end
 
--- By name, the snapshot that each volume is to be restored from; or nil, and a refusal. `terms` is {origins, empty}.
+-- The snapshot that each volume is to be restored from, by volume name; or nil, and a refusal. `admission` is {origins,
+-- empty}.
 function Origin.plan_recovery(sandbox, admission)
   if not needs_recovery(sandbox) then
     return nil, 'not_lost', 'sandbox `' .. sandbox.name .. '` is ' .. sandbox.state .. ', and its node is not lost'
@@ -89,7 +90,7 @@ function Origin.plan_recovery(sandbox, admission)
   return chosen
 end
 
--- If a move has only just left the node that is gone, the copy that it came from is what there is to keep.
+-- If a volume has only just migrated to the node that is gone, the copy that it came from is what there is to keep.
 local function fall_back(volume)
   local home = Volume.home(volume)
   for _, node_copy in ipairs(home and Node.is_gone(Node.get(home.node.id)) and Record.parts(volume, 'group') or {}) do
@@ -101,7 +102,7 @@ local function fall_back(volume)
   end
 end
 
--- The old volumes are kept, but their snapshots go on with the new ones.
+-- The old volumes are kept, but their snapshots pass to the new volumes.
 function Origin.recover(sandbox, chosen)
   local former, replaced = Volume.owned(sandbox), {}
   for name in pairs(chosen) do replaced[name] = PendingVolumes.current(sandbox, name) end
@@ -121,7 +122,7 @@ function Origin.recover(sandbox, chosen)
       Timer.arm(volume)
       Volume.review(volume)
     end
-    -- All that it was is a snapshot, which its successor now has.
+    -- An old volume that was never made, or that lived only in a snapshot which its replacement now has, is deleted.
     if not volume.made or volume.seed and volume == replaced[volume.name] then Resource.order(volume, 'delete') end
   end
 end

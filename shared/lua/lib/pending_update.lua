@@ -1,12 +1,13 @@
--- A sandbox that a rollout has moved to another revision is on `trial` until it has been ready with that:
+-- A sandbox that a rollout has moved to another revision has a pending update, stored as `trial`, until it has been
+-- ready on that revision:
 --   fallback   the revision to go back to, whose spec is in the field `fallback_base`
---   rollout    the rollout that counts it as `updating`; none for one that is to update when it wakes
---   reverting  it is on its way back
---   dormant    it had already failed, which says nothing of the new revision
+--   rollout    the rollout that counts the sandbox as `updating`; none for a sandbox that is to update when it wakes
+--   reverting  the sandbox is on its way back to `fallback`
+--   dormant    the sandbox had already failed, which says nothing of the new revision
 
 local FAILURES_KEPT = 10
 
--- It no longer holds its rollout up.
+-- Reports the outcome to the sandbox's rollout, which the sandbox then no longer holds up.
 local function report(sandbox, outcome)
   local rollout = Record.get(sandbox.trial.rollout)
   sandbox.trial.rollout = nil
@@ -42,11 +43,11 @@ function PendingUpdate.note_failure(rollout, sandbox, failure)
   Rollout.count(rollout, 'failed', 1)
 end
 
--- With `is_counted` it is updated by a job, and otherwise whenever it next runs.
+-- With `is_counted` the sandbox is updated by a job, and otherwise whenever it next runs.
 function PendingUpdate.begin(sandbox, rollout, is_counted)
   local earlier = sandbox.trial
   if earlier then report(sandbox, not earlier.reverting and 'skipped' or nil) end
-  -- A revision that it has never run is nothing to go back to.
+  -- A revision that the sandbox has never run is nothing to go back to.
   local fallback = earlier and earlier.fallback or sandbox.template
   if not earlier then call('HSET', Record.key(sandbox), 'fallback_base', call('HGET', Record.key(sandbox), 'base')) end
   sandbox.trial = { fallback = fallback, rollout = is_counted and rollout.ref or nil, dormant = sandbox.parked }
@@ -55,7 +56,8 @@ function PendingUpdate.begin(sandbox, rollout, is_counted)
   if is_counted then begin_job(sandbox, 'rollout') end
 end
 
--- In place of failing. A job that a user is waiting for goes on, with the old revision. False if there is none.
+-- Puts the sandbox's old revision back, in place of failing it. A job that a user is waiting for goes on, with the old
+-- revision. Returns false if the sandbox cannot fall back.
 function PendingUpdate.fall_back(sandbox, failure)
   local update, job = sandbox.trial, Job.unfinished(sandbox)
   if not update or update.reverting or update.dormant or sandbox.desired ~= 'running' then return false end
@@ -74,7 +76,7 @@ function PendingUpdate.fall_back(sandbox, failure)
   return true
 end
 
--- When a lease on it ends.
+-- Called when a lease ends on a sandbox that has a pending update.
 function PendingUpdate.review(sandbox, outcome)
   local update = sandbox.trial
   if outcome ~= 'done' and sandbox.state ~= 'lost' then return end

@@ -1,7 +1,8 @@
--- How a sandbox's volumes reach a new group. Its `cargo` has, by name, the ids of those that are in none of its groups:
--- archived, recovered, attached or from a snapshot. A group that `takes_over` from another gets that one's too.
--- Each is listed with a `source` until it has been filled. In that same write the old group is `given_up`: its
--- containers never run again, and it lists what it had as `left`.
+-- How a sandbox's volumes reach a new group. A sandbox's pending volumes are those that are in none of its groups:
+-- archived, recovered, attached or from a snapshot. Its `cargo` has their ids, by name. A group that `takes_over` from
+-- another gets that group's volumes too. Each volume is listed with a `source` until it has been filled. In the write
+-- that ends the filling, the old group is `given_up`: its containers never run again, and it lists the volumes that it
+-- had as `left`.
 
 function PendingVolumes.add(owner, volume)
   owner.cargo = owner.cargo or {}
@@ -17,7 +18,7 @@ function PendingVolumes.unload(owner, volume)
   Record.save(owner)
 end
 
--- By name, the volumes that a new group is to have.
+-- The volumes that a new group is to have, by name.
 function PendingVolumes.of(owner, predecessor)
   local volumes = {}
   for name, id in pairs(owner.cargo or {}) do volumes[name] = Volume.get(owner.project, id) end
@@ -64,7 +65,7 @@ function PendingVolumes.arrive(owner, group)
   if predecessor then PendingVolumes.give_up(owner, predecessor) end
 end
 
--- The one that it last had by this name.
+-- The volume that the owner last had by this name.
 function PendingVolumes.current(owner, name)
   local found
   for _, volume in ipairs(Volume.owned(owner)) do
@@ -73,7 +74,7 @@ function PendingVolumes.current(owner, name)
   return found
 end
 
--- What is left of that, if it is on a node that is gone.
+-- The newest snapshot of the owner's volume of this name, if that volume is lost or is on a node that is gone.
 function PendingVolumes.inheritance(owner, name)
   local found
   for _, volume in ipairs(Volume.owned(owner)) do
@@ -93,7 +94,8 @@ function PendingVolumes.is_leaving(sandbox)
   return not Timer.is_running(sandbox) and (sandbox.archive or is_copied)
 end
 
--- The uploads that are being written into a sandbox, by when each must next be heard from. A copy waits for them.
+-- The key that lists the uploads being written into a sandbox, by when each must next be heard from. A migration or an
+-- archive waits for them.
 function PendingVolumes.uploads(ref)
   return key('uploads', ref)
 end

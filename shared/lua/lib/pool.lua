@@ -40,7 +40,7 @@ end
 
 function Pool.add(template, spec)
   local id = Record.new_id('sbx', template.ref)
-  -- Its generation begins at 0, so that a claim's is 1, as for any new sandbox.
+  -- A member's first job has generation 0, so that a claim's has 1, as for any new sandbox.
   local member = Record.create(template.project, 'sandbox', id, {
     name = id:gsub('_', '-'), hidden = true, pool = template.ref, generation = -1, desired = 'running',
     template = Pool.revision(template), terms = template.terms, history = Record.history(),
@@ -66,7 +66,7 @@ function Pool.leave(member)
   member.pool, member.history = nil, nil
 end
 
--- A doubtful one may have been claimed and used, so its volumes are listed and outlast it.
+-- A doubtful member may have been claimed and used, so its volumes are listed and outlast it.
 function Pool.discard(member)
   if Record.is_doubtful(member) then
     Volume.reveal(member)
@@ -78,7 +78,7 @@ function Pool.discard(member)
   Pool.leave(member)
 end
 
--- Its members no longer match it.
+-- Deletes all of a template's members, which no longer match the template.
 function Pool.flush(template)
   template.setbacks, template.retry_at, template.error = nil, nil, nil
   Record.save(template)
@@ -97,7 +97,7 @@ local function is_written_off(node)
   return not node or not Node.is_open(node) or node.state ~= 'healthy'
 end
 
--- Members that start together and fail together count as one setback. Only time forgives them, since a member
+-- Members that start together and fail together count as one setback. Only time clears the `setbacks`, since a member
 -- may become ready and then die.
 local function note_failure(template, member)
   if (template.retry_at or 0) + LONGEST_PAUSE_MS < now then template.setbacks = nil end
@@ -110,7 +110,7 @@ local function note_failure(template, member)
   Record.save(template)
 end
 
--- When a lease on a member ends: offers it for claims, or replaces it.
+-- Called when a lease on a member ends. Offers the member for claims, or replaces it.
 function Pool.review(member, outcome)
   if outcome ~= 'done' and member.state ~= 'lost' then return end
   local template = Record.get(member.pool)
@@ -130,7 +130,7 @@ local function can_honour(template, workload)
   return workload.warm and template.pool_max > 0
 end
 
--- Takes a member out of the pool for good, if one can serve the request. Either way it counts as demand.
+-- Takes a member out of the pool for good, if one can serve the request. Either way the request counts as demand.
 function Pool.claim(template, workload)
   if not can_honour(template, workload) then return nil end
   local requests = key('requests', template.ref)
@@ -152,7 +152,7 @@ function Pool.claim(template, workload)
   end
 end
 
--- Keeps the list of the members that hold room on a node.
+-- Keeps the list of the members that hold a reservation on a node.
 function Pool.note_reservation(member, node, holds)
   call(holds and 'SADD' or 'SREM', key('pooled', node.id), member.ref)
   call(call('EXISTS', key('pooled', node.id)) == 1 and 'SADD' or 'SREM', key('pooled'), node.id)
@@ -162,7 +162,7 @@ local function add_reserved(free, member)
   Node.add_amounts(free, Record.parts(member, 'group')[1].shape)
 end
 
--- The members that must go for `needs` to fit on the node; nil if it would not fit even then.
+-- The members that must go for `needs` to fit on the node; nil if `needs` would not fit even then.
 local function in_the_way(node, needs)
   local free, staying, chosen = Node.free(node), {}, {}
   for _, ref in ipairs(call('SMEMBERS', key('pooled', node.id))) do
@@ -180,7 +180,8 @@ local function in_the_way(node, needs)
   return Node.fits(node, free, needs) and chosen or nil
 end
 
--- Discards as few members as give a real request room, on its own node if it has one. False if none would.
+-- Discards the fewest members that free enough capacity for a real request, on `only_node` if the request is bound to
+-- one. Returns false if no discards would be enough.
 function Pool.make_way(needs, only_node)
   local fewest
   for _, id in ipairs(only_node and { only_node.id } or call('SRANDMEMBER', key('pooled'), NODES_TRIED)) do
@@ -192,7 +193,7 @@ function Pool.make_way(needs, only_node)
   return fewest ~= nil
 end
 
--- Whether a real request is waiting for room that this node has, or could make.
+-- Whether a real request is waiting for capacity that this node has, or could free.
 function Pool.must_yield(node)
   for _, listing in ipairs({ key('demand'), key('demand', node.id) }) do
     local demand = call('HRANDFIELD', listing, LINES_CONSIDERED, 'WITHVALUES')

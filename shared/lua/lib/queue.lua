@@ -6,7 +6,7 @@ local FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS = 1000, 30000
 
 local hint_wanted, interrupted = false, {}
 
--- Tasks and deliveries have lanes of their own, so that none of the three can crowd another out.
+-- Tasks and deliveries have lanes of their own, so that resources, tasks and deliveries cannot crowd each other out.
 local LANES = { task = 'due:tasks', delivery = 'due:deliveries' }
 
 function Queue.lane(kind)
@@ -42,7 +42,7 @@ function Queue.wake(record)
   end
 end
 
--- The same, but no sooner than `at` on this account.
+-- Has the resource looked at by `at`, or as soon after as its holder is done. An earlier due time stands.
 function Queue.wake_at(record, at)
   if record.lease then
     record.lease.due = math.min(record.lease.due or at, at)
@@ -52,7 +52,7 @@ function Queue.wake_at(record, at)
   end
 end
 
--- What is wanted of the resource has changed: its holder may write no more.
+-- Called when what is wanted of the resource has changed, so that its lease holder may write no more.
 function Queue.interrupt(record)
   if record.lease then
     record.lease.interrupted = true
@@ -64,7 +64,7 @@ function Queue.interrupt(record)
   Queue.wake(record)
 end
 
--- Only a hint, so an ACL that bars the channel must not fail the script.
+-- The message is only a hint, so an ACL that bars the channel must not fail the script.
 function Queue.announce()
   if hint_wanted or interrupted[1] then
     redis.pcall('PUBLISH', key('wake'), table.concat(interrupted, ' '))
@@ -83,7 +83,7 @@ function Queue.release(record, at)
   if at then Queue.schedule(record, at) end
 end
 
--- Counts a setback and says when to try again. `jitter` is from 0 to 1.
+-- Counts a failure and says when to try again. `jitter` is from 0 to 1.
 function Queue.back_off(record, jitter)
   record.failures = (record.failures or 0) + 1
   local delay = math.min(FIRST_BACKOFF_MS * 2 ^ math.min(record.failures - 1, 16), LONGEST_BACKOFF_MS)

@@ -1,6 +1,6 @@
--- What each project uses. A sandbox's `charge` is its part: 1 sandbox until it is gone, and its CPU and
--- memory from when it is asked to run until it is seen not to. Pool members are counted apart, since they
--- make way for real sandboxes. Each of a service's replicas counts as a sandbox.
+-- What each project uses. A sandbox's `charge` is its part of that use: 1 sandbox until it is gone, and its CPU and
+-- memory from when it is asked to run until it is seen not to. Pool members are counted apart, since they make way for
+-- real sandboxes. Each of a service's replicas counts as a sandbox.
 
 local AMOUNTS = { 'sandboxes', 'millicores', 'mib' }
 local NAMES = { sandboxes = 'sandboxes', millicores = 'cpu', mib = 'memory' }
@@ -37,7 +37,7 @@ local function charge_for(admission, at_least)
   return charge
 end
 
--- `charge` is nil to free all of it.
+-- `charge` is nil to free all that the record is charged.
 function Quota.charge(record, charge)
   for _, amount in ipairs(AMOUNTS) do
     local change = (charge and charge[amount] or 0) - (record.charge and record.charge[amount] or 0)
@@ -47,7 +47,7 @@ function Quota.charge(record, charge)
   Record.save(record)
 end
 
--- Why a sandbox, or a new one, may not run on these terms. What it already has is never refused.
+-- Why a sandbox, or a new one, may not run with these admission fields. What the sandbox already has is never refused.
 -- `replaces` lists the sandboxes that are deleted in the same script.
 function Quota.refusal(project, record, admission, replaces)
   local quota = Quota.limits(project).quota
@@ -64,7 +64,7 @@ function Quota.refusal(project, record, admission, replaces)
   end
 end
 
--- How many more pool members on these terms fit; below zero if there are too many; nil with no quota.
+-- How many more pool members with these admission fields fit; below zero if there are too many; nil with no quota.
 function Quota.pool_allowance(project, admission)
   local quota, left = Quota.limits(project).quota, nil
   if not next(quota) then return nil end

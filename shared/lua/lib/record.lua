@@ -1,6 +1,6 @@
 -- Records, and the indexes that list them. A record is addressed by its ref, `project:kind:id`.
--- It is read once a script and written once, when the script replies.
--- A `hidden` one, which is a pool member or belongs to one, is in no list, has no events, and cannot be found.
+-- A record is read once a script and written once, when the script replies. A `hidden` record, which is a pool member
+-- or belongs to one, is in no list, has no events, and cannot be found.
 
 local loaded, changed, counts, part_names, history = {}, {}, {}, {}, nil
 
@@ -8,12 +8,13 @@ function Record.ref(project, kind, id)
   return project .. ':' .. kind .. ':' .. id
 end
 
--- For what a script itself creates. Ids are never reused, even if a failover turns the sequence back.
+-- An id for a record that a script itself creates. Ids are never reused, even if a failover turns the sequence back.
 function Record.new_id(id_prefix, seed)
   return id_prefix .. '_' .. redis.sha1hex(seed .. now .. call('HINCRBY', META, 'sequence', 1)):sub(1, 20)
 end
 
--- It changes when Redis restarts or a replica takes over, which is when writes can have been lost.
+-- Redis's replication id. It changes when Redis restarts or a replica takes over, which is when writes can have been
+-- lost.
 function Record.history()
   history = history or info('replication', 'master_replid')
   return history
@@ -47,7 +48,7 @@ function Record.find(project, kind, id_or_name)
   return record and not record.hidden and record or nil
 end
 
--- Of a sorted set of refs.
+-- The first record in a sorted set of refs.
 function Record.first_in(set)
   return Record.get(call('ZRANGE', set, 0, 0)[1])
 end
@@ -87,7 +88,7 @@ local function unindex(record, ...)
   call('ZREM', Record.index(record.project, record.kind, ...), record.ref)
 end
 
--- Across all projects, for the metrics.
+-- Counts records by kind and state across all projects, for the metrics.
 local function count(record, state, change)
   if not state or record.hidden then return end
   local name = record.kind .. ':' .. state
@@ -140,7 +141,7 @@ function Record.set_owner(record, pointer)
   Record.save(record)
 end
 
--- Those of a kind that belong to it, oldest first, until each is seen to be gone.
+-- The records of a kind that belong to `owner`, oldest first. Each is listed until it is seen to be gone.
 function Record.owned(owner, kind)
   local owned = {}
   for i, ref in ipairs(call('ZRANGE', Record.index(owner.project, kind, 'resource', owner.id), 0, -1)) do
@@ -168,7 +169,7 @@ function Record.create(project, kind, id, record)
   return record
 end
 
--- As if it had been created now.
+-- Lists a hidden record as if it had been created now.
 function Record.reveal(record)
   record.hidden = nil
   list(record)
@@ -183,7 +184,8 @@ function Record.unlist(record)
   end
 end
 
--- Starts the retention period of a record that will not change again. What cannot be asked for has none.
+-- Starts the retention period of a record that will not change again. A record that users cannot ask for has no
+-- retention.
 function Record.retire(ref)
   local record = Record.get(ref)
   local at = (record.hidden or record.kind == 'replica') and 0 or now
@@ -238,8 +240,9 @@ function Record.erase_part(record, part, id)
   part_names[record.ref] = nil
 end
 
--- All that the API shows of a resource. `spec`, `status` and `base` are opaque here. `base` is a sandbox's
--- template, what a service aims to run, or what a replica's revision pins.
+-- The resource view: all that the API shows of a resource. `spec`, `status` and `base` are opaque here. `base` is a
+-- sandbox's template, what a service aims to run, or what was resolved for a replica's revision, such as secret
+-- versions and image digests.
 function Record.view(record, job)
   local spec, status, base = unpack(call('HMGET', Record.key(record), 'spec', 'status', 'base'))
   return {

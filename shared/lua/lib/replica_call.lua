@@ -1,5 +1,5 @@
--- Which of a service's containers a call is for, and the last lines of those that have been removed. A service keeps
--- those of each index's last replica: `last_logs:INDEX:TASK`, and the part `last_replica:INDEX`, which says whose
+-- Which of a service's containers a call is for, and the last log lines of containers that have been removed. A service
+-- keeps the logs of each index's last replica in `last_logs:INDEX:TASK`, and the part `last_replica:INDEX` says whose
 -- they are.
 
 local function logs_field(index, task)
@@ -7,7 +7,7 @@ local function logs_field(index, task)
 end
 
 -- Tasks are removed in the reverse of the order that they start in, and only those that ran have logs. So the first
--- to be kept is the main task, or else the init task that failed.
+-- logs to be kept are those of the main task, or else of the init task that failed.
 function Replica.keep_logs(replica, task, logs)
   local service = Replica.service(replica)
   local last = Record.part(service, 'last_replica', replica.index)
@@ -19,7 +19,7 @@ function Replica.keep_logs(replica, task, logs)
   call('HSET', Record.key(service), logs_field(replica.index, task), logs)
 end
 
--- Without an index it is the lowest that is serving.
+-- Without an index, this chooses the serving replica with the lowest index.
 function Replica.choose(service, index, revision)
   local best, best_rank
   for _, replica in ipairs(Replica.all(service)) do
@@ -70,7 +70,7 @@ local function kept_logs(service, live, wanted)
 end
 
 -- `wanted` is {replica (an index), revision, task, needs, previous}. Answers with {replica, source}, or with
--- {kept, source} for the logs of one that is gone; and with a refusal, if there is one.
+-- {kept, source} for the logs of a replica that is gone; and with a refusal, if there is one.
 -- `source` is {replica (its index), revision, task}.
 function Replica.for_call(service, wanted)
   local live = Replica.choose(service, wanted.replica, wanted.revision)
@@ -79,7 +79,7 @@ function Replica.for_call(service, wanted)
   local source = { replica = live.index, revision = live.revision, task = wanted.task or live.tasks[#live.tasks] }
   local found = { replica = live, source = source }
   if wanted.needs == 'logs' and not Record.parts(live, 'allocation')[1] then
-    -- Its containers have yet to be made, or have just been removed.
+    -- The replica's containers have yet to be made, or have just been removed.
     local last = choose_removed(service, live.index)
     if last and last.replica == live.id then return kept_logs(service, live, wanted) end
     found = { kept = '{}', source = source }

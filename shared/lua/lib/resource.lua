@@ -1,31 +1,32 @@
 -- A request to change a resource, from a user, a schedule or a timer. It is checked whole, then applied.
 --   project, kind, target (id or name), verb, job_id, max_attempts, if_match
---   state      what it reads as until a sidecar looks; without one it keeps its state
---   immediate  no sidecar is needed, so the job ends here
+--   state        what the resource reads as until a sidecar looks; without one the resource keeps its state
+--   immediate    no sidecar is needed, so the job ends here
 --   id, spec, labels, secrets [{path, name}], subscription   with post and put
---   essence    the part of the spec that a sidecar acts on
---   fleet      the one that the spec names
---   cause      why, where no user asked
---   action     what its job is called, where the verb does not say
+--   hashed_part  the part of the spec that a sidecar acts on; the record stores its hash as `essence`
+--   fleet        the fleet that the spec names
+--   cause        why the request was made, where no user asked
+--   action       what the request's job is called, where the verb does not say
 --
 -- What is particular to a kind is in `Kinds[kind]`, which may have:
 --   find(request)               a record that its name or id alone does not find
 --   has_news(record, request)   whether a put or a start changes something that is not in the spec
---   object(request, checked)    a refusal's code, message and path
---   before(request, checked)    may adjust both
+--   validate(request, checked)  a refusal's code, message and path
+--   before(request, checked)    may adjust both arguments
 --   after(record, request, checked)
 --   repeated(record, verb)      after a request that changed nothing
---   observed(record, previous)  a sidecar has changed its state
---   settled(record, outcome)    a lease on it has ended
---   parked(record, failure)     its generation has failed, or been cancelled
---   is_committed(record)        whether it is too late to cancel it
---   demand(record)              what it needs of the quota to be tried again
---   retried(record)             that generation is to be tried again
---   idle(record)                it has had no activity, and has an idle action of its own kind
---   route(record), used(record) what gateways serve of it; and one has had a request, false if that cannot wake it
---   wake_for_call(record, wanted) wakes it if it has gone idle; true while the call has to wait, or a refusal second
+--   observed(record, previous)  a sidecar has changed the record's state
+--   settled(record, outcome)    a lease on the record has ended
+--   parked(record, failure)     the record's generation has failed, or been cancelled
+--   is_committed(record)        whether it is too late to cancel the record's job
+--   demand(record)              what the record needs of the quota to be tried again
+--   retried(record)             the parked generation is to be tried again
+--   idle(record)                the record has had no activity, and its kind has an idle action of its own
+--   route(record)               what gateways serve of the record
+--   used(record)                a gateway has had a request for the record; false if the request cannot wake it
+--   wake_for_call(record, wanted) wakes an idle record; true while the call has to wait, or a refusal as second result
 --   buried(record)
---   erased(record)              its retention has ended
+--   erased(record)              the record's retention has ended
 
 local DESIRED = {
   stop = 'stopped', start = 'running', restart = 'running', pause = 'paused', resume = 'running', delete = 'deleted',
@@ -38,7 +39,8 @@ function Resource.hook(kind, name, ...)
   if hook then return hook(...) end
 end
 
--- A node's or a fleet's name is free once it is being deleted, but it may still have to be forced out by it.
+-- A node's or a fleet's name is free once it is being deleted, but a forced delete may still have to find it by that
+-- name.
 function Resource.note_leaving(record, request)
   record.forced = request.force or record.forced
   call('HSETNX', key('leaving', record.kind), record.name, record.id)
@@ -95,7 +97,7 @@ local function missing_secret(request)
   end
 end
 
--- {record, change = created | updated | unchanged, cosmetic}, or {refused = {code, message, path}}.
+-- Returns {record, change = created | updated | unchanged, metadata_only}, or {refused = {code, message, path}}.
 function Resource.check(request)
   local kind = request.kind
   local record = Record.find(request.project, kind, request.target) or Resource.hook(kind, 'find', request)
@@ -113,7 +115,7 @@ function Resource.check(request)
     or refused(Budget.refusal(request, checked)) or checked
 end
 
--- Once a resource is deleted and nothing of it is left anywhere.
+-- Called once a resource is deleted and nothing of it is left anywhere.
 function Resource.bury(record)
   Record.unlist(record)
   Record.retire(record.ref)
@@ -150,7 +152,7 @@ function Resource.apply(request, checked)
   if DESIRED[verb] then record.cause = request.cause end
   record.desired = Resource.desired(record, request)
 
-  -- An update leaves the state alone, unless it is a second chance for something that failed.
+  -- An update leaves the state alone, unless the update is a second chance for a resource that failed.
   local second_chance = record.parked and record.error and record.desired == 'running'
   if request.state and (action ~= 'update' or second_chance) then Record.set_state(record, request.state) end
   if request.spec and action ~= 'create' then Event.note(record, 'updated') end

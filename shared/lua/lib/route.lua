@@ -1,10 +1,10 @@
 -- What gateways serve. A route is worked out from its records when it is read; `routes` has each sandbox and
 -- service by the version at which its route last changed, and `gateways` what each gateway last reported.
 
--- Below the nodes' host ports, which services are barred from.
+-- The gateways' ports are below the nodes' host ports, which services are barred from.
 local FIRST_PORT, PORT_COUNT = 10000, 10000
 local HELD_PER_TENANT, RESTING_PER_TENANT = 200, 800
--- A gateway drops the routes that it has not confirmed for this long.
+-- A port rests for this long, after which a gateway has dropped the routes that it could not confirm.
 local PORT_REST_MS = 3600 * 1000
 local GATEWAY_SILENCE_MS = 15000
 -- After Redis has been down every gateway seems silent, until it next tries.
@@ -28,7 +28,7 @@ function Route.version()
   return tonumber(call('HGET', META, 'route_version')) or 0
 end
 
--- Only a hint, as in Queue.announce.
+-- The message is only a hint, as in Queue.announce.
 function Route.announce()
   if hint_wanted or next(versions) then redis.pcall('PUBLISH', key('routes'), '') end
 end
@@ -46,7 +46,7 @@ function Route.gateways()
   return gateways, silent
 end
 
--- Whether a gateway may have had requests, up to `asked_at`, that it has yet to report. If so it is asked to.
+-- Whether a gateway may have had requests, up to `asked_at`, that it has yet to report. If so it is asked to report.
 function Route.awaits_reports(asked_at)
   local live = Route.gateways()
   local is_awaited = next(silent) ~= nil and now < asked_at + GATEWAY_RETURN_MS
@@ -72,7 +72,8 @@ function Route.forget_dead_gateways()
   end
 end
 
--- Its container has just left its route, and is left alone until the gateways have let go of it.
+-- Called when a record's container has just left its route. The container is left alone until the gateways have let go
+-- of it.
 function Route.withdraw(record, timeout)
   local version = Route.touch(record)
   record.drain = version and { version = version, deadline = now + timeout }
@@ -80,7 +81,7 @@ function Route.withdraw(record, timeout)
   if version then call('ZADD', key('draining'), record.drain.deadline, record.ref) end
 end
 
--- Its deadline, if a live gateway may still send it requests, or has some in flight.
+-- The deadline of the record's drain, if a live gateway may still send the record requests, or has some in flight.
 function Route.draining_until(record)
   local drain = record.drain
   for _, report in pairs(drain and drain.deadline > now and Route.gateways() or {}) do
@@ -95,7 +96,7 @@ function Route.end_drain(record)
   call('ZREM', key('draining'), record.ref)
 end
 
--- A service that is made again under its name gets its ports back, unless another has needed them.
+-- A service that is made again under its name gets its ports back, unless another resource has needed them.
 local function port_name(record, port)
   return table.concat({ record.project, record.kind == 'service' and record.name or record.id, port }, ':')
 end
@@ -145,7 +146,7 @@ local function rest_port(record, port)
   call('PEXPIRE', own, PORT_REST_MS)
 end
 
--- Holds exactly `ports`.
+-- Has the record hold a gateway port for each of `ports`, and for no others.
 function Route.hold_ports(record, ports)
   local held, change = record.gateway_ports or {}, 0
   for port in pairs(ports) do
@@ -165,7 +166,8 @@ function Route.hold_ports(record, ports)
   Route.touch(record)
 end
 
--- Where users and services reach those ports, unless there are live gateways and none of them forwards any.
+-- The host at which users and services reach the gateways' ports; nil if there are live gateways and none of them
+-- forwards ports.
 function Route.tcp_host()
   local host = call('HGET', META, 'tcp_host')
   if not host then return nil end

@@ -1,5 +1,5 @@
--- A gate admits a limited number of lease holders, across all sidecars. It bounds the work on one
--- node, and lets one holder pull an image while the others wait.
+-- A semaphore admits a limited number of lease holders, across all sidecars. It bounds the work on one node, and lets
+-- one holder pull an image while the others wait.
 
 local function is_in(semaphores, name)
   for _, semaphore in ipairs(semaphores) do
@@ -8,7 +8,8 @@ local function is_in(semaphores, name)
   return false
 end
 
--- Holds exactly `wanted`, a list of {name, limit}. If one is full, holds none and returns that one.
+-- Has the lease hold exactly the semaphores in `wanted`, a list of {name, limit}. If a semaphore is full, the lease
+-- holds none and the full semaphore is returned.
 function Semaphore.hold(record, wanted)
   local held, full = record.lease.gates or {}, nil
   for _, semaphore in ipairs(wanted) do

@@ -1,5 +1,5 @@
--- A service's revisions. Each is a part of its record, with what it runs beside it as `release:N`.
--- `revision` is the newest, `stable` the last that was deployed whole, and `target` the one that is aimed for.
+-- A service's revisions. Each is a part of the service's record, with what it runs beside it as `release:N`. `revision`
+-- is the newest, `stable` the last that was deployed whole, and `target` the one that is aimed for.
 
 local REVISIONS_KEPT = 20
 
@@ -11,7 +11,7 @@ function Service.is_deploying(service)
   return service.target ~= service.stable
 end
 
--- Something has changed that its planner goes by.
+-- Called when something that the service's planner goes by has changed.
 function Service.notify(service)
   service.view = (service.view or 0) + 1
   Record.save(service)
@@ -36,7 +36,7 @@ function Service.ports(service, admission)
   return ports
 end
 
--- Has it woken when one of these services can be reached.
+-- Has the service woken when one of the named services can be reached.
 function Service.await(service, names)
   for _, name in ipairs(service.awaits or {}) do call('SREM', key('awaiting', service.project, name), service.ref) end
   for _, name in ipairs(names or {}) do call('SADD', key('awaiting', service.project, name), service.ref) end
@@ -61,7 +61,7 @@ local function forget_revision(service, revision)
   for _, used in pairs(revision.secrets) do Secret.count_use(service.project, used, -1) end
 end
 
--- A replica has copies of what it needs, so only what may be aimed for again has to stay.
+-- A replica has copies of what it needs, so only the revisions that may be aimed for again have to stay.
 local function prune(service, kept_from)
   for _, revision in ipairs(Record.parts(service, 'revision')) do
     if revision.id < kept_from and revision.id ~= service.stable then forget_revision(service, revision) end
@@ -79,7 +79,7 @@ local function is_of_last_replica(service, index, task)
   end
 end
 
--- Those of tasks that neither the stable revision nor the new one has, nor their index's last replica had.
+-- Forgets the logs of tasks that are not in the stable revision, the new revision, or their index's last replica.
 local function forget_logs(service, revision)
   local kept = {}
   for _, tasks in ipairs({ revision.tasks, (Service.revision(service, service.stable) or {}).tasks }) do
@@ -106,7 +106,7 @@ function Service.revise(service, revision, release)
   forget_logs(service, revision)
 end
 
--- From here on, only a new deploy goes back.
+-- Makes the target the stable revision. From here on, only a new deploy can go back to an earlier revision.
 function Service.commit(service)
   if service.stable then conclude(service, service.stable, 'replaced') end
   service.stable = service.target
@@ -148,7 +148,7 @@ local function required(service)
   return found
 end
 
--- All that its planner goes by, and that the API shows.
+-- All that the service's planner goes by, and that the API shows.
 function Service.summary(service)
   local replicas, homes = Replica.all(service), Record.parts(service, 'home')
   for i, replica in ipairs(replicas) do replicas[i] = Replica.describe(replica) end

@@ -1,7 +1,7 @@
 -- A resource's expiry, a sandbox's or a service's `idle` action, and a volume's backup. `timers` has each resource
 -- by when the soonest of them may be due.
 
--- Sidecars look this often anyway, and learn of later timers then.
+-- Sidecars look at the queue this often anyway, and learn of later timers then.
 local LOOK_INTERVAL_MS = 5000
 local REPORT_RECHECK_MS = 100
 local SILENT_GATEWAY_RECHECK_MS = 60 * 1000
@@ -10,7 +10,7 @@ function Timer.is_running(record)
   return record.state == 'ready' or record.state == 'unhealthy' or record.state == 'degraded'
 end
 
--- Zero, like nil, is never.
+-- A `ttl` of zero, like nil, means that the record never expires.
 function Timer.set_ttl(record, ttl)
   record.expires_at = ttl and ttl > 0 and now + ttl or nil
 end
@@ -42,7 +42,7 @@ function Timer.touch(record)
   Timer.arm(record)
 end
 
--- `probed` once its `idle.busy` probe has said that it is not busy.
+-- `probed` is true once the record's `idle.busy` probe has said that it is not busy.
 function Timer.judge_idleness(record, probed)
   if (idle_at(record) or math.huge) > now then return Timer.arm(record) end
   if next(record.execs or {}) or Job.unfinished(record) then return Timer.touch(record) end

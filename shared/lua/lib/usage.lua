@@ -1,6 +1,7 @@
 -- Usage. Whatever runs or reserves something has an open meter in `meters:PROJECT`, with its *rate*,
--- `class:millicores:mib:disk`. When the rate or its labels change, the time since is added to `metered:PROJECT:DAY`.
--- An entry there has, for each rate, the milliseconds in each hour, and `to`, how far it has been counted.
+-- `class:millicores:mib:disk`. When the rate or the labels change, the time since the meter opened is added to
+-- `metered:PROJECT:DAY`. An entry there has, for each rate, the milliseconds in each hour, and `to`, the time up to
+-- which the entry has been counted.
 
 local HOUR_MS, DAY_MS, KEPT_DAYS = 3600 * 1000, 24 * 3600 * 1000, 90
 local METERED = { sandbox = true, replica = true, flow = true, service = true }
@@ -10,12 +11,12 @@ local PLAIN_ENTRY_BYTES = 1024
 
 local noted = {}
 
--- Its meter is looked at when the script replies.
+-- Has the record's meter looked at when the script replies.
 function Usage.note(record)
   if METERED[record.kind] then noted[record.ref] = record end
 end
 
--- A service has only its volumes; its replicas have the rest.
+-- A service is metered only for its volumes; its replicas are metered for the rest.
 local function rate_of(record)
   if record.hidden or record.state == 'deleted' or record.state == 'lost' then return nil end
   local class, millicores, mib, disk = 'other', 0, 0, 0
@@ -87,7 +88,7 @@ function Usage.flush()
   end
 end
 
--- A new tenant must not see an old one's.
+-- A new tenant must not see the usage of an old tenant of the same name.
 function Usage.erase(project)
   for days = 0, KEPT_DAYS do call('DEL', key('metered', project, math.floor(now / DAY_MS) - days)) end
 end

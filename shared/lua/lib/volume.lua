@@ -1,14 +1,15 @@
--- Volumes. Each is a resource with a *pin* on every node that has a copy of it: an unreserved group, which books its
--- `size` and keeps that node from leaving. The pin with no `copy` is its home. Any other is `filling`, `left` behind
--- with a container that still mounts it, or `stale`, which has the volume's holder remove it. A volume with no home
--- has a `seed`, the snapshot that it is to be filled from.
--- The group that mounts it lists it in `volumes`, by name, as {id, made, source}. A replica's belong to its service.
+-- Volumes. Each is a resource with an unreserved group on every node that has a copy of it. That group reserves the
+-- volume's `size` of disk and keeps the node from leaving. The group with no `copy` field is the volume's home. Any
+-- other copy is `filling`, `left` behind with a container that still mounts it, or `stale`, which has the volume's
+-- lease holder remove it. A volume with no home has a restore source, stored as `seed`: the snapshot that it is to be
+-- filled from. The group that mounts a volume lists it in `volumes`, by name, as {id, made, source}. A replica's
+-- volumes belong to its service.
 
 function Volume.get(project, id)
   return Record.get(Record.ref(project, 'volume', id))
 end
 
--- Oldest first.
+-- The owner's volumes, oldest first.
 function Volume.owned(owner)
   return Record.owned(owner, 'volume')
 end
@@ -29,18 +30,18 @@ function Volume.size(volume)
   return volume.policy and volume.policy.size or 0
 end
 
--- {size, retain, every, keep, live}, as its owner's spec has it.
+-- A volume's policy, {size, retain, every, keep, live}, as its owner's spec has it.
 function Volume.policy(owner, name)
   local admission = (owner.kind == 'replica' and Replica.service(owner) or owner).terms
   return admission and admission.volumes and admission.volumes[name] or {}
 end
 
--- Whether a group, an allocation or a service's home has it in its `volumes`.
+-- Whether a group, an allocation or a service's home has the volume in its `volumes`.
 function Volume.is_listed(volume, part)
   return ((part.volumes or {})[volume.name] or {}).id == volume.id
 end
 
--- The sandbox, replica or flow that has it in a group.
+-- The sandbox, replica or flow that has the volume in a group.
 function Volume.holder(volume)
   local owner = not volume.kept and Record.get(volume.resource.ref)
   for _, holder in ipairs(owner and owner.kind == 'service' and Replica.all(owner) or { owner or nil }) do
@@ -55,7 +56,7 @@ function Volume.note_usage(volume)
   if owner then Usage.note(owner) end
 end
 
--- Stores a pin, with this many MiB of its node's disk.
+-- Stores a volume's copy on a node, and reserves this many MiB of that node's disk for the copy.
 function Volume.reserve(volume, node_copy, mib)
   if mib ~= (node_copy.disk or 0) then
     local node = Node.get(node_copy.node.id)
@@ -67,11 +68,11 @@ function Volume.reserve(volume, node_copy, mib)
   Record.save_part(volume, 'group', node_copy)
 end
 
--- Pins it to the node as its home, or as that kind of `copy`.
+-- Records a copy of the volume on the node: its home, or the kind of copy that `copy` names.
 function Volume.place(volume, node, copy)
   local node_copy = Volume.copy_on(volume, node.id)
     or { id = volume.id .. '@' .. node.id, node = node, reserved = false, shape = { millicores = 0, mib = 0 } }
-  -- Its holder may be about to remove this very copy.
+  -- The volume's lease holder may be about to remove this copy, so it is interrupted.
   if node_copy.copy == 'stale' then Queue.interrupt(volume) end
   if not copy then volume.node = node.name end
   node_copy.copy = copy
@@ -91,7 +92,8 @@ function Volume.set_policy(volume, policy)
   Timer.arm(volume)
 end
 
--- After its owner's terms have changed. One that they no longer name keeps the policy that it had.
+-- Called after the owner's admission fields have changed. A volume that they no longer name keeps the policy that it
+-- had.
 function Volume.apply_policies(owner)
   for _, volume in ipairs(owner.terms.volumes and Volume.owned(owner) or {}) do
     local policy = volume.desired ~= 'deleted' and not volume.kept and owner.terms.volumes[volume.name]
@@ -100,8 +102,8 @@ function Volume.apply_policies(owner)
   Usage.note(owner)
 end
 
--- A refusal's code, message and path, if these terms would grow volumes past what their nodes have free.
--- `names` has the name that each would go by.
+-- A refusal's code, message and path, if these admission fields would grow volumes past what their nodes have free.
+-- `names` has the name that each volume would go by.
 function Volume.disk_refusal(names, admission)
   local more = {}
   for volume, name in pairs(names) do
@@ -127,7 +129,7 @@ function Volume.growth_refusal(owner, admission)
   return Volume.disk_refusal(names, admission)
 end
 
--- It is nowhere yet.
+-- The new volume is on no node yet.
 function Volume.create(owner, name)
   local volume = Record.create(owner.project, 'volume', Record.new_id('vol', owner.ref), {
     name = name, resource = owner.resource or Record.pointer(owner), index = owner.index,
@@ -137,7 +139,7 @@ function Volume.create(owner, name)
   return volume
 end
 
--- Sets its state by what `holder` mounts.
+-- Sets the volume's state by what `holder` mounts.
 function Volume.review(volume, holder)
   if not volume or volume.desired == 'deleted' or volume.state == 'lost' then return end
   local state = volume.kept or volume.seed and 'archived'
@@ -151,8 +153,8 @@ function Volume.review_all(holder, listings)
   for _, listed in pairs(listings or {}) do Volume.review(Volume.get(holder.project, listed.id), holder) end
 end
 
--- Gives a new allocation the group's volumes of these names, adding those that it lacks. With `is_heir`, one that
--- stands in for a lost one begins as that one's newest snapshot.
+-- Gives a new allocation the group's volumes of these names, and creates those that the group lacks. With
+-- `is_replacement`, a volume that stands in for a lost volume begins as the lost volume's newest snapshot.
 function Volume.mount(owner, group, allocation, names, is_replacement)
   for _, name in ipairs(names) do
     group.volumes, allocation.volumes = group.volumes or {}, allocation.volumes or {}
@@ -180,7 +182,7 @@ function Volume.mark_made(owner, allocation)
   Record.save_part(owner, 'group', group)
 end
 
--- True if it lives on.
+-- Returns true if the volume outlives the group.
 local function leave(owner, group, name, listed)
   local volume = Volume.get(owner.project, listed.id)
   if not volume then return false end
@@ -193,7 +195,7 @@ local function leave(owner, group, name, listed)
   return true
 end
 
--- Its group is being forgotten. What may hold files is kept until its owner, or a user, deletes it.
+-- Called when a group is being forgotten. A volume that may hold files is kept until its owner, or a user, deletes it.
 function Volume.leave_behind(owner, group)
   local kept = {}
   for name, listed in pairs(group.left or {}) do leave(owner, group, name, listed) end
@@ -211,7 +213,7 @@ function Volume.reveal(owner)
   end
 end
 
--- Its owner is gone. Those with `retain` stay for that long.
+-- Deletes the volumes of an owner that is gone. A volume with `retain` stays for that long.
 function Volume.delete_all(owner)
   for _, volume in ipairs(Volume.owned(owner)) do
     local retain = volume.made and volume.desired ~= 'deleted' and (volume.policy or {}).retain

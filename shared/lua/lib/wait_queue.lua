@@ -1,6 +1,5 @@
--- Resources that wait for the same thing stand in a line, oldest first. Only the first is woken,
--- and whoever leaves a line wakes the next. So a wake-up is never lost, and costs the same however
--- long the line is.
+-- Resources that wait for the same thing stand in a wait queue, oldest first. Only the first is woken, and whoever
+-- leaves a queue wakes the next. So a wake-up is never lost, and costs the same however long the queue is.
 
 function WaitQueue.first(name)
   return Record.first_in(key('line', name))
@@ -12,7 +11,7 @@ function WaitQueue.wake_first(name)
   return first ~= nil
 end
 
--- What the fleets have said of the line that it stands in.
+-- What the fleets have said of the wait queue that the record stands in.
 function WaitQueue.outlook(record)
   return record.line and call('HGET', key('outlook'), record.line.name) or nil
 end
@@ -29,7 +28,8 @@ function WaitQueue.leave(record)
   end
 end
 
--- `line` is {name, phase, listed_in}. `listed_in` names a hash that lists the line while it lasts.
+-- `queue` is {name, phase, listed_in}, and the record stores it as `line`. `listed_in` names a hash that lists the
+-- queue while it has waiters.
 function WaitQueue.join(record, queue)
   if record.line and record.line.name ~= queue.name then WaitQueue.leave(record) end
   call('ZADD', key('line', queue.name), 'NX', call('HINCRBY', META, 'sequence', 1), record.ref)
