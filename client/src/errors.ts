@@ -30,7 +30,7 @@ export class JobFailed extends Error {
 }
 
 /** Turns an error thrown while an answer was being read into `stream_cut`. A caller's own abort is passed on. */
-export function asCut(cause: unknown, signal?: AbortSignal): unknown {
+export function asStreamError(cause: unknown, signal?: AbortSignal): unknown {
   if (cause instanceof DavitError || signal?.aborted) return cause;
   return new DavitError({ status: 502, code: "stream_cut", detail: `the answer was cut short: ${cause}` });
 }

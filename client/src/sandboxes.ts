@@ -1,4 +1,4 @@
-import { asCut, DavitError } from "./errors.js";
+import { asStreamError, DavitError } from "./errors.js";
 import { written } from "./jobs.js";
 import type { paths } from "./schema.js";
 import { AS_EVENTS, messages } from "./streams.js";
@@ -87,7 +87,7 @@ export class Sandboxes {
   async exec(id: string, command: Command, { signal }: CallOptions = {}): Promise<Output> {
     const request = { params: { path: { id } }, body: execOf(command), signal, parseAs: "stream" } as const;
     const { response } = await this.api.POST("/v1/sandboxes/{id}/exec", request);
-    const output: Output = await response.json().catch((error) => Promise.reject(asCut(error, signal)));
+    const output: Output = await response.json().catch((error) => Promise.reject(asStreamError(error, signal)));
     if (output.error) throw new DavitError(output.error);
     return output;
   }

@@ -1,5 +1,5 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
-import { asCut, DavitError } from "./errors.js";
+import { asStreamError, DavitError } from "./errors.js";
 import type { Message } from "./types.js";
 
 export const AS_EVENTS = { headers: { accept: "text/event-stream" }, parseAs: "stream" } as const;
@@ -17,7 +17,7 @@ export async function* messages(call: Promise<{ response: Response }>, signal?: 
     }
     throw new Error("it has no end");
   } catch (error) {
-    throw asCut(error, signal);
+    throw asStreamError(error, signal);
   } finally {
     // A stream that has broken rejects `cancel()` with the error that is already on its way.
     await reader.cancel().catch(() => undefined);

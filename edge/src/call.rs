@@ -7,7 +7,7 @@ use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use davit_shared::model::api::{Ending, ReplicaTask};
-use davit_shared::store::{Call, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag, Tether};
+use davit_shared::store::{Call, CallHandle, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 use std::collections::VecDeque;
@@ -71,7 +71,7 @@ impl Dialler {
 
     fn keep_open(&self, pipe: Pipe) -> Live {
         let wanted = Arc::new(());
-        let (keeper, handle) = abortable(keep(pipe.tether.clone(), Arc::downgrade(&wanted), self.platform.clone()));
+        let (keeper, handle) = abortable(keep(pipe.handle.clone(), Arc::downgrade(&wanted), self.platform.clone()));
         (self.platform.spawn)(keeper.map(drop).boxed());
         Live { pipe, keeper: handle, platform: self.platform.clone(), _wanted: wanted }
     }
@@ -79,13 +79,13 @@ impl Dialler {
 
 /// Renews the call even while a slow client is not reading. When the client leaves, a native server drops
 /// the call, which this task sees; a Worker's runtime ends this task along with the request, and the call expires.
-async fn keep(tether: Tether, wanted: Weak<()>, platform: Platform) {
+async fn keep(handle: CallHandle, wanted: Weak<()>, platform: Platform) {
     loop {
-        (platform.sleep)(Tether::RENEW_INTERVAL).await;
+        (platform.sleep)(CallHandle::RENEW_INTERVAL).await;
         if wanted.strong_count() == 0 {
-            return drop(tether.close().await);
+            return drop(handle.close().await);
         }
-        if tether.renew().await.is_err_and(|error| error.refusal().is_some()) {
+        if handle.renew().await.is_err_and(|error| error.refusal().is_some()) {
             return;
         }
     }
@@ -127,7 +127,7 @@ impl OpenCall {
     pub fn close(&mut self) {
         if let Some(Live { pipe, keeper, platform, .. }) = self.live.take() {
             keeper.abort();
-            (platform.finish)(async move { drop(pipe.tether.close().await) }.boxed());
+            (platform.finish)(async move { drop(pipe.handle.close().await) }.boxed());
         }
     }
 

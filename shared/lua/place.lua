@@ -155,7 +155,7 @@ call('HSET', key('groups', node.id), group.id, record.ref)
 if record.hidden then Pool.note_reservation(record, node, true) end
 Fleet.note_placement(node)
 Usage.note(record)
-PendingVolumes.load(record, group, pending_volumes)
+PendingVolumes.assign(record, group, pending_volumes)
 
 local allocation = args.allocation
 if allocation then

@@ -14,7 +14,7 @@ function CHANGES.ticket()
   Fleet.issue_ticket(args.digest, { name = args.name })
 end
 
-function CHANGES.enlist()
+function CHANGES.register_node()
   local request = args.request
   request.project, request.buyer, request.state = SYSTEM, fleet, 'joining'
   request.job_id, request.max_attempts = Record.new_id('job', request.target), Job.DEFAULT_ATTEMPTS
@@ -37,8 +37,8 @@ function CHANGES.reopen()
 end
 
 function CHANGES.remove()
-  local force = args.sacrifice == 'everything' or args.sacrifice == 'members' and Fleet.only_members(node) ~= nil
-  Resource.order(node, 'delete', nil, force)
+  local is_forced = args.force == 'everything' or args.force == 'members' and Fleet.only_members(node) ~= nil
+  Resource.order(node, 'delete', nil, is_forced)
 end
 
 function CHANGES.check()

@@ -36,7 +36,7 @@ local function settle()
 
   if record.state == 'deleted' then
     record.lease.again, record.lease.due = nil, nil
-    Resource.bury(record)
+    Resource.finalize(record)
   elseif record.kind == 'delivery' and args.outcome == 'done' then
     Record.retire(record.ref)
   elseif args.outcome == 'done' then

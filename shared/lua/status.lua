@@ -1,5 +1,6 @@
 -- The installation at a glance, from counts alone.
 -- In:  project; operator; counts, a list of {project, kind, states}; sidecar_silence_ms
+-- Out: the readings that policy/status.rs turns into a status and its warnings
 
 local SCHEDULES_NAMED = 10
 
@@ -66,7 +67,7 @@ return reply({
   dead_tcp_host = not Route.tcp_host() and holds_stable_ports() and call('HGET', META, 'tcp_host') or nil,
   delivery_pending_since = oldest_delivery and oldest_delivery.tried_since,
   evicts = (info('memory', 'maxmemory_policy') or 'noeviction') ~= 'noeviction',
-  forgets = info('persistence', 'aof_enabled') == '0',
+  lacks_aof = info('persistence', 'aof_enabled') == '0',
   has_secrets = call('EXISTS', key('secrets')) == 1,
   quota = quota,
   used = used,

@@ -1,4 +1,4 @@
-use davit_shared::model::spec::{FlowSpec, Invalid, Known, PortNumber, Spec, nosana};
+use davit_shared::model::spec::{FlowSpec, Invalid, PortNumber, ReferenceValues, Spec, nosana};
 use serde_json::{Value, json};
 
 fn read(body: &Value) -> Result<FlowSpec, Invalid> {
@@ -62,7 +62,7 @@ fn a_flow_is_stored_without_its_secrets_and_reads_back_the_same() {
 /// Every result has these matches.
 struct Matches(Vec<String>);
 
-impl Known for Matches {
+impl ReferenceValues for Matches {
     fn flow_id(&self) -> &str {
         "flw_1"
     }

@@ -145,7 +145,7 @@ pub fn services(settings: &Settings, clients: Clients, options: Options) -> Resu
             id: process_id(),
             version: env!("CARGO_PKG_VERSION").into(),
             secret_key: options.keyring.current_id().map(Into::into),
-            ssh_public_key: buyer.means.public_keys.last().cloned(),
+            ssh_public_key: buyer.fleet_settings.public_keys.last().cloned(),
             store: store_location(settings),
             started_at: Some(Moment::now().into()),
         },

@@ -7,7 +7,7 @@ use crate::serve::process_id;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use data_encoding::BASE64;
 use davit_cli::Client;
-use davit_controllers::fleet::{Buyer, Means};
+use davit_controllers::fleet::{Buyer, FleetSettings};
 use davit_controllers::tasks;
 use davit_controllers::webhook::Guard;
 use davit_docker::DockerConnector;
@@ -239,14 +239,14 @@ impl Settings {
         let secret = self.text("DAVIT_JOIN_SECRET");
         let unsigned = "DAVIT_JOIN_SECRET: must be set together with DAVIT_JOIN_URL, as from `openssl rand -hex 32`";
         let callback = self.join_url()?.map(|url| secret.map(|secret| Callback { url, secret }).context(unsigned));
-        let means = Means {
+        let fleet_settings = FleetSettings {
             has_token: client.is_some(),
             public_keys: self.public_keys()?,
             callback: callback.transpose()?,
             listing_interval: intervals.heartbeat_interval,
             audit_interval: intervals.maintenance_interval,
         };
-        Ok(Buyer { client, means })
+        Ok(Buyer { client, fleet_settings })
     }
 
     pub fn hetzner(&self) -> Result<Option<Box<dyn davit_hetzner::Api>>> {

@@ -13,7 +13,7 @@ pub const NODES: [&str; 3] = ["n1", "n2", "n3"];
 const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// A transport to the API. It answers with the status and the body.
-pub trait Way {
+pub trait ApiTransport {
     fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> impl Future<Output = (u16, Value)>;
 }
 
@@ -28,7 +28,7 @@ pub struct User<W> {
     promised: BTreeMap<String, Option<String>>,
 }
 
-impl<W: Way> User<W> {
+impl<W: ApiTransport> User<W> {
     pub fn new(way: W, rng: Rng, registry: &str) -> Self {
         Self { way, jobs: Vec::new(), rng, registry: registry.into(), promised: BTreeMap::new() }
     }

@@ -144,7 +144,7 @@ impl Cloud {
         .await;
         let peak = self.hetzner.with(|project| project.peak);
         assert!(peak <= max, "there were {peak} servers at once");
-        let written = self.stack.sidecar.log() + &self.stack.redis.journal(&self.stack.lab);
+        let written = self.stack.sidecar.log() + &self.stack.redis.append_only_log(&self.stack.lab);
         let tokens: Vec<_> = self.hetzner.servers().iter().filter_map(Server::join_token).collect();
         for secret in tokens.iter().map(String::as_str).chain([TOKEN, JOIN_SECRET]) {
             assert!(!written.contains(secret));

@@ -5,7 +5,7 @@
 use data_encoding::BASE64;
 use davit_shared::model::time::Moment;
 use davit_tests::lab::{Lab, layout, source};
-use davit_tests::sim::faults::Luck;
+use davit_tests::sim::faults::Disruptions;
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Router, Sabotage, World, simulate};
 use davit_tests::stack::with;
@@ -24,7 +24,7 @@ const LISTS: &str = "nodes fleets projects keys secrets webhooks deliveries sche
 fn enter(server: &Arc<Mutex<Server>>, seed: u64, now: Moment) -> (World, User<Router>) {
     let world = World::new(server, seed, now, &["old", "new"]);
     world.machines.all().iter().for_each(|machine| machine.holdings().slots = 100);
-    let user = User::new(Router::over(world.store(&Luck::new(0))), fastrand::Rng::with_seed(0), "");
+    let user = User::new(Router::over(world.store(&Disruptions::new(0))), fastrand::Rng::with_seed(0), "");
     (world, user)
 }
 
@@ -97,7 +97,7 @@ async fn make(server: &Arc<Mutex<Server>>) -> Value {
         user.until_jobs_end().await;
     }
     drop(sidecar);
-    davit_edge::tick(&world.store(&Luck::new(0)), world.wire.now()).await.unwrap();
+    davit_edge::tick(&world.store(&Disruptions::new(0)), world.wire.now()).await.unwrap();
     let mut answers = Map::new();
     for plural in LISTS.split_whitespace() {
         answers.insert(plural.into(), user.list(plural).await.into());

@@ -188,7 +188,7 @@ async fn a_sandboxs_url_needs_a_token_that_its_container_never_sees_unless_it_is
     assert_eq!(outcome(get().bearer_auth(token)).await, denied);
     let printed = run(&mut stack.cli(&["token", "create", "a"])).ok();
     echo(get().bearer_auth(printed.trim())).await;
-    assert!(!stack.redis.journal(&stack.lab).contains(token) && !gateway.process.log().contains(token));
+    assert!(!stack.redis.append_only_log(&stack.lab).contains(token) && !gateway.process.log().contains(token));
 
     let public = stack.patch("a", json!({"public": true})).await.succeeded();
     assert_eq!((&public["container"], gateway.page(url).await.as_str()), (&sandbox["container"], "a v1"));

@@ -7,8 +7,8 @@ use davit_shared::model::spec::{SandboxSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, Ending, Error, Filter, LEASE, Listing, Outcome, Prefix, Refused, Request, Semaphore,
-    Standing, Verb, WriteOptions,
+    AfterFailure, Caller, Changes, Ending, Error, Filter, LEASE, LeaseStatus, Listing, Outcome, Prefix, Refused,
+    Request, Semaphore, Verb, WriteOptions,
 };
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
 use futures_util::future::join_all;
@@ -38,12 +38,12 @@ async fn a_renewed_lease_is_kept_and_an_expired_one_fences_its_holder_at_no_cost
     let queue = ByHand::start().await;
     let created = queue.create("a").await;
     let slow = [queue.claim_for(1, Duration::ZERO).await.remove(0).lease];
-    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [Standing::Held]);
+    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [LeaseStatus::Held]);
     assert!(queue.claim_all().await.is_empty());
 
     queue.store.renew(&slow, Duration::ZERO).await.unwrap();
     let successor = queue.claim().await;
-    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [Standing::Lost]);
+    assert_eq!(queue.store.renew(&slow, LEASE).await.unwrap(), [LeaseStatus::Lost]);
     let ready = showing(State::Ready);
     assert_eq!(refusal(queue.store.advance(&slow[0], &ready, &[]).await), Refused::LeaseLost);
     assert_eq!(refusal(queue.store.fail(&slow[0], &ready, &failure(), true).await), Refused::LeaseLost);
@@ -114,7 +114,7 @@ async fn a_new_request_supersedes_the_job_and_fences_the_holder_but_waits_for_it
     let stopped = queue.act(Verb::Stop, "a").await;
     assert_eq!(queue.job(&created).await.state, State::Superseded);
     assert!(queue.claim_all().await.is_empty(), "one resource never has two holders");
-    assert_eq!(queue.store.renew(std::slice::from_ref(&lease), LEASE).await.unwrap(), [Standing::Interrupted]);
+    assert_eq!(queue.store.renew(std::slice::from_ref(&lease), LEASE).await.unwrap(), [LeaseStatus::Interrupted]);
     assert_eq!(refusal(queue.store.advance(&lease, &showing(State::Ready), &[]).await), Refused::Interrupted);
 
     queue.store.settle(&lease, &showing(State::Ready), &DONE).await.unwrap();

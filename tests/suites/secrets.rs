@@ -36,8 +36,12 @@ async fn a_secret_reaches_its_container_and_nothing_else_and_a_restart_takes_the
     let leaky = web(json!({"secrets": {"TOKEN": "token"}, "command": "echo \"bad token $TOKEN\"; exit 1"}));
     assert_eq!(stack.put("leaky", &leaky).await.job_ended("failed")["error"]["logs"], "bad token [secret]");
     let planned = stack.api.put("/v1/secrets/token?dry_run=true", &json!({"value": "hunter2-third"})).await.expect(200);
-    let mut seen =
-        vec![stack.redis.journal(&stack.lab), stack.sidecar.log(), stack.edge.process.log(), planned.to_string()];
+    let mut seen = vec![
+        stack.redis.append_only_log(&stack.lab),
+        stack.sidecar.log(),
+        stack.edge.process.log(),
+        planned.to_string(),
+    ];
     for path in ["secrets", "sandboxes", "jobs", "events"] {
         seen.push(json!(stack.api.list(&format!("/v1/{path}")).await).to_string());
     }

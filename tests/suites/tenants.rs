@@ -209,7 +209,7 @@ async fn a_key_is_shown_once_stored_hashed_and_dead_as_soon_as_it_is_revoked() {
     assert_eq!((&listed["scope"], &listed["key"]), (&json!("write"), &json!(null)));
     assert_eq!(app.list("/v1/events?type=sandbox.pending").await[0]["actor"], listed["id"]);
     assert!(davit("key ls --project acme").ok().contains("app"));
-    assert!(!stack.redis.journal(&stack.lab).contains(app.key.rsplit('_').next().unwrap()));
+    assert!(!stack.redis.append_only_log(&stack.lab).contains(app.key.rsplit('_').next().unwrap()));
 
     let keyed = || {
         Reply::to(

@@ -16,7 +16,7 @@ const HOUR: i64 = 3_600_000;
 const SHAPE: Shape = Shape { millicores: 250, mib: 64 };
 
 /// Makes one random request, and plays a sidecar that takes the sandbox to the state that the request leads to.
-async fn befall(hand: &ByHand, rng: &mut Rng) {
+async fn apply_random_request(hand: &ByHand, rng: &mut Rng) {
     let name = format!("s{}", rng.u8(..4));
     let labels = json!({"customer": rng.u8(..3).to_string()});
     let spec = SandboxSpec::from_stored(&json!({"image": "a", "labels": labels}).to_string()).unwrap();
@@ -81,7 +81,7 @@ async fn usage_equals_the_history_of_states() {
         hand.redis.clock.stop_at(Moment(now));
         hand.add_node("n", Amounts { slots: 9, millicores: 9000, mib: 9000, disk: 0 }, None, Arch::Amd64).await;
         for _ in 0..50 {
-            befall(&hand, rng).await;
+            apply_random_request(&hand, rng).await;
             let longest = rng.choice([1, 5000, HOUR, 60 * HOUR]).unwrap();
             now += if rng.u8(..8) == 0 { HOUR - now % HOUR } else { rng.i64(0..longest) };
             hand.redis.clock.stop_at(Moment(now));

@@ -92,7 +92,7 @@ async fn a_tree_with_a_gibibyte_comes_back_after_a_power_cut_a_drain_and_an_arch
     stack.delete("a").await;
     stack.api.watch("/v1/snapshots", |page| page["items"].as_array().unwrap().len() == 1).await;
     assert_eq!(bucket.objects("/manifests/").len(), 1);
-    assert!(!stack.redis.journal(&stack.lab).contains("with space"));
+    assert!(!stack.redis.append_only_log(&stack.lab).contains("with space"));
 }
 
 #[tokio::test]
@@ -192,7 +192,7 @@ async fn a_store_that_fails_midway_and_a_damaged_snapshot_lose_nothing_and_start
     run(&mut stack.cli(&["recover", "a", "--from-snapshot", text(&archive)])).ok();
     assert_eq!(stack.fingerprint("a").await, tree);
     stack.check_volumes().await;
-    assert!(!format!("{}{}", stack.sidecar.log(), stack.redis.journal(&stack.lab)).contains("hunter2"));
+    assert!(!format!("{}{}", stack.sidecar.log(), stack.redis.append_only_log(&stack.lab)).contains("hunter2"));
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ export function update(live, fresh) {
   const spare = Map.groupBy([...live.childNodes], identity);
   const wanted = [...fresh.childNodes].map((node) => {
     const kept = spare.get(identity(node))?.shift();
-    if (kept) imitate(kept, node);
+    if (kept) patchNode(kept, node);
     return kept ?? node;
   });
   [...spare.values()].flat().forEach((node) => node.remove());
@@ -58,7 +58,7 @@ export function update(live, fresh) {
 }
 
 /** @type {(live: Node, fresh: Node) => void} */
-function imitate(live, fresh) {
+function patchNode(live, fresh) {
   if (!(live instanceof Element && fresh instanceof Element)) {
     if (live.nodeValue !== fresh.nodeValue) live.nodeValue = fresh.nodeValue;
     return;

@@ -65,7 +65,7 @@ async fn stop_flow(target: Target, write: Write) -> Answer {
     resource::act::<Flow>(Verb::Stop, target, write).await
 }
 
-async fn give(part: Part, write: Write, order: impl FnOnce(Option<String>) -> Order) -> Answer {
+async fn submit_order(part: Part, write: Write, order: impl FnOnce(Option<String>) -> Order) -> Answer {
     let Path((flow, name)) = part.map_err(|_| ApiError::bad_parameter(Invalid::at("name", "is not UTF-8")))?;
     write.refuse_body()?;
     let (checked, order) = (write.for_new_job("")?, order(Some(name.chars().take(100).collect())));
@@ -79,26 +79,26 @@ async fn give(part: Part, write: Write, order: impl FnOnce(Option<String>) -> Or
 #[utoipa::path(post, path = "/v1/flows/{id}/steps/{name}/stop", tag = "flows", params(Wait, Idempotency),
     responses(Written<Flow>))]
 async fn stop_step(part: Part, write: Write) -> Answer {
-    give(part, write, |step| Order { step, stage: None, restart: false }).await
+    submit_order(part, write, |step| Order { step, stage: None, restart: false }).await
 }
 
 /// Run a step of the active stage again, in a new container
 #[utoipa::path(post, path = "/v1/flows/{id}/steps/{name}/restart", tag = "flows", params(Wait, Idempotency),
     responses(Written<Flow>))]
 async fn restart_step(part: Part, write: Write) -> Answer {
-    give(part, write, |step| Order { step, stage: None, restart: true }).await
+    submit_order(part, write, |step| Order { step, stage: None, restart: true }).await
 }
 
 /// Stop the active stage, and go on to the next
 #[utoipa::path(post, path = "/v1/flows/{id}/stages/{name}/stop", tag = "flows", params(Wait, Idempotency),
     responses(Written<Flow>))]
 async fn stop_stage(part: Part, write: Write) -> Answer {
-    give(part, write, |stage| Order { step: None, stage, restart: false }).await
+    submit_order(part, write, |stage| Order { step: None, stage, restart: false }).await
 }
 
 /// Run the active stage again
 #[utoipa::path(post, path = "/v1/flows/{id}/stages/{name}/restart", tag = "flows", params(Wait, Idempotency),
     responses(Written<Flow>))]
 async fn restart_stage(part: Part, write: Write) -> Answer {
-    give(part, write, |stage| Order { step: None, stage, restart: true }).await
+    submit_order(part, write, |stage| Order { step: None, stage, restart: true }).await
 }

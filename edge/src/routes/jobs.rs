@@ -77,5 +77,5 @@ async fn answer(checked: &Checked, view: ResourceView) -> Answer {
 }
 
 fn job_of(view: ResourceView) -> Result<Job, ApiError> {
-    view.job.map(Job::from).ok_or_else(|| ApiError::internal("the job is missing from its own snapshot"))
+    view.job.map(Job::from).ok_or_else(|| ApiError::internal("the job is missing from its own view"))
 }

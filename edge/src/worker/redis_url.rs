@@ -10,7 +10,7 @@ pub struct RedisUrl {
     pub port: u16,
     pub tls: bool,
     /// The `AUTH` and `SELECT` commands, where the URL calls for them.
-    pub greeting: Vec<Cmd>,
+    pub handshake: Vec<Cmd>,
 }
 
 impl FromStr for RedisUrl {
@@ -26,15 +26,15 @@ impl FromStr for RedisUrl {
             _ => return Err(FORM),
         };
         let decoded = |part: &str| percent_decode_str(part).collect::<Vec<u8>>();
-        let mut greeting = Vec::new();
+        let mut handshake = Vec::new();
         if let Some(password) = url.password() {
             let user = Some(url.username()).filter(|user| !user.is_empty());
-            greeting.push(redis::cmd("AUTH").arg(user.map(decoded)).arg(decoded(password)).take());
+            handshake.push(redis::cmd("AUTH").arg(user.map(decoded)).arg(decoded(password)).take());
         }
         match url.path().trim_matches('/') {
             "" | "0" => {}
-            database => greeting.push(redis::cmd("SELECT").arg(database.parse::<u32>().map_err(|_| FORM)?).take()),
+            database => handshake.push(redis::cmd("SELECT").arg(database.parse::<u32>().map_err(|_| FORM)?).take()),
         }
-        Ok(Self { host: url.host_str().ok_or(FORM)?.to_owned(), port: url.port().unwrap_or(6379), tls, greeting })
+        Ok(Self { host: url.host_str().ok_or(FORM)?.to_owned(), port: url.port().unwrap_or(6379), tls, handshake })
     }
 }

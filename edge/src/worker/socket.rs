@@ -39,18 +39,18 @@ impl SocketTransport {
         let mut slot = self.socket.lock().await;
         close(slot.take_if(|(open_to, _)| open_to != url)).await;
         // The socket is out of its slot while in use: a socket that failed or timed out must not be used again.
-        let (mut socket, mut greeting) = match slot.take() {
+        let (mut socket, mut handshake) = match slot.take() {
             Some((_, socket)) => (socket, Vec::new()),
             None => {
                 let parsed: RedisUrl = url.parse().map_err(|why| format!("REDIS_URL {why}"))?;
-                (open(&parsed)?, parsed.greeting)
+                (open(&parsed)?, parsed.handshake)
             }
         };
-        if !greeting.is_empty() && *ACCEPTED_URL.lock().expect("no holder panics") != url {
-            round_trip(&mut socket, &std::mem::take(&mut greeting), &[]).await?;
+        if !handshake.is_empty() && *ACCEPTED_URL.lock().expect("no holder panics") != url {
+            round_trip(&mut socket, &std::mem::take(&mut handshake), &[]).await?;
             url.clone_into(&mut ACCEPTED_URL.lock().expect("no holder panics"));
         }
-        let replies = round_trip(&mut socket, &greeting, commands).await?;
+        let replies = round_trip(&mut socket, &handshake, commands).await?;
         *slot = Some((url.into(), socket));
         Ok(replies)
     }
@@ -90,11 +90,11 @@ fn open(url: &RedisUrl) -> Result<Socket, String> {
 }
 
 /// Answers with the replies to `commands`.
-async fn round_trip(socket: &mut Socket, greeting: &[Cmd], commands: &[Cmd]) -> Result<Vec<Value>, String> {
-    let request: Vec<u8> = greeting.iter().chain(commands).flat_map(Cmd::get_packed_command).collect();
+async fn round_trip(socket: &mut Socket, handshake: &[Cmd], commands: &[Cmd]) -> Result<Vec<Value>, String> {
+    let request: Vec<u8> = handshake.iter().chain(commands).flat_map(Cmd::get_packed_command).collect();
     socket.write_all(&request).await.map_err(|error| error.to_string())?;
-    let mut replies = read_replies(socket, greeting.len() + commands.len()).await?;
-    for reply in replies.drain(..greeting.len()) {
+    let mut replies = read_replies(socket, handshake.len() + commands.len()).await?;
+    for reply in replies.drain(..handshake.len()) {
         if let Value::ServerError(error) = reply {
             ACCEPTED_URL.lock().expect("no holder panics").clear();
             return Err(format!("it refused REDIS_URL: {} {}", error.code(), error.details().unwrap_or_default()));

@@ -53,7 +53,7 @@ end
 
 -- Gives the replica a group on the node that has its index's volumes, unless that node is gone and the service may do
 -- without them.
-local function send_home(service, replica)
+local function bind_to_volumes(service, replica)
   local home = Record.part(service, 'home', replica.index)
   local condition = home and Replica.describe_node(home.node.id).condition
   if not home or condition == 'removed' or condition == 'lost' and service.terms.reschedule then return end
@@ -82,7 +82,7 @@ function Replica.add(service, wanted)
   local base = { secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout }
   local release = call('HGET', Record.key(service), 'release:' .. revision.id)
   call('HSET', Record.key(replica), 'spec', release, 'base', cjson.encode(base))
-  if revision.has_volumes then send_home(service, replica) end
+  if revision.has_volumes then bind_to_volumes(service, replica) end
   Record.set_state(replica, 'pending')
   Job.begin(replica, 'create', { job_id = Record.new_id('job', id), max_attempts = Job.DEFAULT_ATTEMPTS })
   Queue.wake(replica)

@@ -1,5 +1,6 @@
 -- Requests on sandboxes. A spec is opaque here, so what scripts need of the spec comes beside it:
---   request.workload  {template, admission (see ADMISSION_FIELDS), fixed, warm, brings, origins (see lib/origin.lua)}
+--   request.workload  {template, admission (see ADMISSION_FIELDS), fixed, warm, has_own_inputs,
+--                     origins (see lib/origin.lua)}
 --   request.admission {origins, empty}, to recover the sandbox
 --   request.inline    [{name, path, sealed}]; with no `sealed`, the stored value is kept
 --   request.replaces  the sandboxes that a schedule deletes to make way for this sandbox
@@ -134,7 +135,7 @@ local function claim_warm(request, checked)
   Record.reveal(member)
   Volume.reveal(member)
   checked.record = member
-  if request.workload.brings then
+  if request.workload.has_own_inputs then
     request.state, member.claimed_in = 'starting', member.generation + 1
   else
     request.state, request.immediate, request.announced = 'ready', true, true

@@ -53,7 +53,7 @@ function Snapshot.take(volume, purpose)
     max_attempts = purpose ~= 'archive' and Job.DEFAULT_ATTEMPTS or nil,
   }
   local snapshot = Resource.apply(request, { change = 'created' })
-  snapshot.history = purpose == 'archive' and Record.history() or nil
+  snapshot.history = purpose == 'archive' and Record.replication_id() or nil
   return snapshot
 end
 
@@ -65,7 +65,7 @@ function Snapshot.call_off_archive(volume)
   Record.save(volume)
   if not snapshot then return end
   -- Where Redis withholds its replication id, any archive may be the only copy.
-  local is_spare = Record.history() and not Record.is_doubtful(snapshot)
+  local is_spare = Record.replication_id() and not Record.is_doubtful(snapshot)
   if snapshot.state == 'failed' or is_spare then Snapshot.discard(snapshot) end
 end
 

@@ -23,7 +23,7 @@ function Kinds.volume.validate(_, checked)
   return Volume.use_refusal(checked.record)
 end
 
-local function strike_off(owner, part, volume)
+local function unlist(owner, part, volume)
   for _, holder in ipairs(Record.parts(owner, part)) do
     if Volume.is_listed(volume, holder) then
       holder.volumes[volume.name] = nil
@@ -40,10 +40,10 @@ function Volume.disown(volume)
   Snapshot.call_off_archive(volume)
   if not owner then return end
   Usage.note(owner)
-  PendingVolumes.unload(owner, volume)
-  if owner.kind ~= 'service' then return strike_off(owner, 'group', volume) end
-  strike_off(owner, 'home', volume)
-  for _, replica in ipairs(Replica.all(owner)) do strike_off(replica, 'group', volume) end
+  PendingVolumes.remove(owner, volume)
+  if owner.kind ~= 'service' then return unlist(owner, 'group', volume) end
+  unlist(owner, 'home', volume)
+  for _, replica in ipairs(Replica.all(owner)) do unlist(replica, 'group', volume) end
 end
 
 function Kinds.volume.after(volume)

@@ -11,7 +11,7 @@ function PendingVolumes.add(owner, volume)
   Volume.review(volume)
 end
 
-function PendingVolumes.unload(owner, volume)
+function PendingVolumes.remove(owner, volume)
   if not owner.cargo or owner.cargo[volume.name] ~= volume.id then return end
   owner.cargo[volume.name] = nil
   owner.cargo = next(owner.cargo) and owner.cargo or nil
@@ -28,12 +28,12 @@ function PendingVolumes.of(owner, predecessor)
   return volumes
 end
 
-function PendingVolumes.load(owner, group, volumes)
+function PendingVolumes.assign(owner, group, volumes)
   for name, volume in pairs(volumes) do
     local home, snapshot = Volume.home(volume), Record.get(volume.seed)
     local source = home and home.node.id ~= group.node.id and { node = home.node }
       or snapshot and { snapshot = snapshot.id }
-    if source then Volume.place(volume, group.node, 'filling') else PendingVolumes.unload(owner, volume) end
+    if source then Volume.place(volume, group.node, 'filling') else PendingVolumes.remove(owner, volume) end
     group.volumes = group.volumes or {}
     group.volumes[name] = { id = volume.id, made = not source, source = source or nil }
   end
@@ -55,7 +55,7 @@ function PendingVolumes.arrive(owner, group)
       Event.note(volume, home and 'moved' or 'restored')
       Snapshot.set_restore_source(volume, nil)
       Volume.place(volume, group.node)
-      PendingVolumes.unload(owner, volume)
+      PendingVolumes.remove(owner, volume)
       volume.made, listed.made, listed.source = true, true, nil
     end
     Volume.review(volume, owner)
@@ -75,7 +75,7 @@ function PendingVolumes.current(owner, name)
 end
 
 -- The newest snapshot of the owner's volume of this name, if that volume is lost or is on a node that is gone.
-function PendingVolumes.inheritance(owner, name)
+function PendingVolumes.snapshot_of_lost(owner, name)
   local found
   for _, volume in ipairs(Volume.owned(owner)) do
     local home = volume.name == name and volume.desired ~= 'deleted' and Volume.home(volume)

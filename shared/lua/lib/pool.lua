@@ -43,7 +43,7 @@ function Pool.add(template, spec)
   -- A member's first job has generation 0, so that a claim's has 1, as for any new sandbox.
   local member = Record.create(template.project, 'sandbox', id, {
     name = id:gsub('_', '-'), hidden = true, pool = template.ref, generation = -1, desired = 'running',
-    template = Pool.revision(template), terms = template.terms, history = Record.history(),
+    template = Pool.revision(template), terms = template.terms, history = Record.replication_id(),
   })
   call('HSET', Record.key(member), 'spec', spec)
   Pool.copy_revision(template, member)
@@ -93,7 +93,7 @@ local function node_of(member)
   return group and Node.get(group.node.id)
 end
 
-local function is_written_off(node)
+local function is_unusable(node)
   return not node or not Node.is_open(node) or node.state ~= 'healthy'
 end
 
@@ -115,7 +115,7 @@ function Pool.review(member, outcome)
   if outcome ~= 'done' and member.state ~= 'lost' then return end
   local template = Record.get(member.pool)
   if member.state ~= 'ready' and member.state ~= 'lost' then note_failure(template, member) end
-  if member.state ~= 'ready' or is_written_off(node_of(member)) then return Resource.order(member, 'delete') end
+  if member.state ~= 'ready' or is_unusable(node_of(member)) then return Resource.order(member, 'delete') end
   if call('ZADD', key('warm', template.ref), 'NX', now, member.ref) == 1 then
     template.error = nil
     Record.save(template)
@@ -141,7 +141,7 @@ function Pool.claim(template, workload)
   for _, ref in ipairs(call('ZRANGE', key('warm', template.ref), 0, MEMBERS_TRIED - 1)) do
     local member = Record.get(ref)
     local node = node_of(member)
-    if is_written_off(node) or Record.is_doubtful(member) then
+    if is_unusable(node) or Record.is_doubtful(member) then
       Resource.order(member, 'delete')
     elseif Node.takes_new_work(node) then
       Pool.leave(member)

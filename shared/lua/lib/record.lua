@@ -15,14 +15,14 @@ end
 
 -- Redis's replication id. It changes when Redis restarts or a replica takes over, which is when writes can have been
 -- lost.
-function Record.history()
+function Record.replication_id()
   history = history or info('replication', 'master_replid')
   return history
 end
 
 -- Whether writes to a record that was made with a `history` may have been lost.
 function Record.is_doubtful(record)
-  return record.history and record.history ~= (Record.history() or record.history)
+  return record.history and record.history ~= (Record.replication_id() or record.history)
 end
 
 function Record.key(record)

@@ -116,7 +116,7 @@ function Resource.check(request)
 end
 
 -- Called once a resource is deleted and nothing of it is left anywhere.
-function Resource.bury(record)
+function Resource.finalize(record)
   Record.unlist(record)
   Record.retire(record.ref)
   Record.retire(record.job)
@@ -161,7 +161,7 @@ function Resource.apply(request, checked)
   local job = Job.begin(record, action, request)
   Resource.hook(kind, 'after', record, request, checked)
   if not request.immediate then Queue.interrupt(record) end
-  if record.state == 'deleted' then Resource.bury(record) elseif request.spec then Budget.measure(record) end
+  if record.state == 'deleted' then Resource.finalize(record) elseif request.spec then Budget.measure(record) end
   return record, job
 end
 

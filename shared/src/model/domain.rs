@@ -8,7 +8,7 @@ use crate::model::vocabulary::Kind;
 use std::str::FromStr;
 
 /// The separator between a label's parts.
-const JOINT: &str = "--";
+const SEPARATOR: &str = "--";
 /// This length leaves space for a port in one DNS label.
 const LONGEST_LABEL: usize = 56;
 
@@ -42,7 +42,7 @@ impl Domain {
     /// `port` is the container's port, or `None` for its first port that speaks HTTP.
     pub fn url(&self, label: &str, port: Option<u16>) -> String {
         let scheme = if self.is_https { "https" } else { "http" };
-        let inner = port.map(|port| format!("{JOINT}{port}")).unwrap_or_default();
+        let inner = port.map(|port| format!("{SEPARATOR}{port}")).unwrap_or_default();
         let outer = self.port.map(|PortNumber(port)| format!(":{port}")).unwrap_or_default();
         format!("{scheme}://{label}{inner}.{}{outer}", self.host)
     }
@@ -50,7 +50,7 @@ impl Domain {
     /// The label and the port in a host name, if the name is a generated one.
     pub fn split<'a>(&self, host: &'a str) -> Option<(&'a str, Option<u16>)> {
         let label = host.strip_suffix(self.host.as_str())?.strip_suffix('.').filter(|label| !label.contains('.'))?;
-        let with_port = label.rsplit_once(JOINT).and_then(|(label, port)| Some((label, Some(port.parse().ok()?))));
+        let with_port = label.rsplit_once(SEPARATOR).and_then(|(label, port)| Some((label, Some(port.parse().ok()?))));
         Some(with_port.unwrap_or((label, None)))
     }
 
@@ -65,9 +65,9 @@ impl Domain {
 pub fn label(project: &Project, kind: &Kind, id: &Id, name: &str) -> String {
     let named = match project.as_str() {
         _ if *project == Project::default() => name.to_owned(),
-        project => format!("{name}{JOINT}{project}"),
+        project => format!("{name}{SEPARATOR}{project}"),
     };
-    let is_ambiguous = [name, project.as_str()].iter().any(|part| part.contains(JOINT))
+    let is_ambiguous = [name, project.as_str()].iter().any(|part| part.contains(SEPARATOR))
         || project.as_str().bytes().all(|b| b.is_ascii_digit())
         || ["sbx-", "svc-", "flw-", "xn--"].iter().any(|start| named.starts_with(start));
     if *kind == Kind::Service && !is_ambiguous && named.len() <= LONGEST_LABEL { named } else { id.to_name() }

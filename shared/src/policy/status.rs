@@ -54,7 +54,7 @@ pub struct Readings {
     installation: Option<Id>,
     now: Moment,
     evicts: bool,
-    forgets: bool,
+    lacks_aof: bool,
     has_secrets: bool,
     delivery_pending_since: Option<Moment>,
     quota: Charge,
@@ -164,7 +164,7 @@ impl Readings {
             "Redis may evict Davit's records when it is full. Set `maxmemory-policy noeviction`.",
         );
         warn(
-            self.forgets,
+            self.lacks_aof,
             "redis_not_durable",
             "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
         );

@@ -5,7 +5,7 @@ use super::script::script;
 use super::{Changes, Error, Lease, Request, Store};
 use crate::model::api::Failure;
 use crate::model::id::Id;
-use crate::model::record::{Amounts, Bought, FleetName, NodeCapacity};
+use crate::model::record::{Amounts, FleetName, FleetServer, NodeCapacity};
 use crate::model::spec::{Arch, Name, NodeSelector};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Desired, FleetAction, State};
@@ -95,7 +95,7 @@ pub struct Waiting {
 /// Whose workloads a node's removal gives up on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sacrifice {
+pub enum ForceLevel {
     Nothing,
     /// Pool members are given up on, as long as nothing else is on the node.
     Members,
@@ -113,9 +113,9 @@ pub enum FleetChange {
         digest: String,
     },
     /// Adds a server's node, or brings it up to date.
-    Enlist {
+    RegisterNode {
         request: Box<Request>,
-        server: Bought,
+        server: FleetServer,
     },
     /// Drains a node, unless a user's workload has come to it.
     Retire {
@@ -127,7 +127,7 @@ pub enum FleetChange {
     },
     Remove {
         node: Id,
-        sacrifice: Sacrifice,
+        force: ForceLevel,
     },
     /// Wakes a node, so that it is checked.
     Check {

@@ -1,7 +1,7 @@
 //! How a sidecar takes work, keeps it and ends it.
 
 use super::script::script;
-use super::{Error, KeptLogs, Outlets, Refusal, Refused, Store};
+use super::{Error, KeptLogs, PublishedPorts, Refusal, Refused, Store};
 use crate::model::api::{Failure, SidecarIdentity};
 use crate::model::id::{Id, random_bytes};
 use crate::model::record::{Allocation, ConnectionInfo, Embedded, FORMAT, Group, Progress, Ref, ResourceView};
@@ -100,7 +100,7 @@ impl Claim {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
+pub enum LeaseStatus {
     Held,
     /// The lease is still held, but the resource has changed and no write will be accepted.
     Interrupted,
@@ -136,7 +136,7 @@ pub struct Changes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<PresentImage>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub backend: Option<Outlets>,
+    pub backend: Option<PublishedPorts>,
     /// A flow's active stage; empty if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stage: Option<String>,
@@ -228,7 +228,7 @@ impl Store {
         self.run(script!("claim"), args).await
     }
 
-    pub async fn renew(&self, leases: &[Lease], duration: Duration) -> Result<Vec<Standing>, Error> {
+    pub async fn renew(&self, leases: &[Lease], duration: Duration) -> Result<Vec<LeaseStatus>, Error> {
         if leases.is_empty() {
             return Ok(Vec::new());
         }

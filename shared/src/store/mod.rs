@@ -40,21 +40,21 @@ mod volumes;
 
 pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall, WriteStage};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
-pub use fleets::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice, Survey, Waiting};
+pub use fleets::{FleetChange, ForceLevel, Needs, NodeView, OtherFleet, Survey, Waiting};
 pub use joining::Ticket;
 pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, Limits, Outcome, Park,
-    PresentImage, Semaphore, Standing,
+    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, LeaseStatus, Limits,
+    Outcome, Park, PresentImage, Semaphore,
 };
-pub use nodes::{NodeAllocation, Occupant, Orphans, Sighting};
-pub use pipe::{CallError, FileHead, Frame, Pipe, PipeError, Tag, Tether};
+pub use nodes::{FoundContainer, NodeAllocation, Occupant, Orphans};
+pub use pipe::{CallError, CallHandle, FileHead, Frame, Pipe, PipeError, Tag};
 pub use placement::{GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, NodeReport, Offer, Placement};
 pub use pools::{Member, PoolChange, PoolView};
 pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use rollouts::{RolloutStep, RolloutView, Target};
 pub use routes::{
-    Audience, BackendRecord, GatewayReport, Outlet, Outlets, Readiness, Route, RouteChange, RoutePage, TokenChange,
-    Tokens,
+    Audience, BackendRecord, GatewayReport, PublishedPort, PublishedPorts, Readiness, Route, RouteChange, RoutePage,
+    TokenChange, Tokens,
 };
 pub use schedules::{DueSchedules, Firing, Timer};
 pub use secrets::{FoundSecret, SecretVersion, StaleSeal, StaleSeals};
@@ -62,7 +62,7 @@ pub use services::{History, NewReplica, ServiceChange};
 pub use transport::{Transport, Unreachable};
 pub use upkeep::{RETENTION_TASK, Tick};
 pub use usage::UsageQuery;
-pub use volumes::{Adopted, Adoption, Archiving, Found, Whereabouts};
+pub use volumes::{Adopted, Adoption, Archiving, Found, VolumeLocation};
 
 use crate::model::access::{Credential, Scope};
 use serde::Deserialize;

@@ -27,7 +27,7 @@ pub struct Occupant {
 
 /// A container that carries our labels.
 #[derive(Clone, Debug, Serialize)]
-pub struct Sighting<'a> {
+pub struct FoundContainer<'a> {
     pub id: &'a str,
     pub resource: &'a Ref,
     pub allocation: &'a Id,
@@ -95,8 +95,8 @@ impl Store {
     }
 
     /// Notes that a call to the node failed, which keeps new work off the node and has it checked.
-    pub async fn strike(&self, node: &Id, timed_out: bool) -> Result<(), Error> {
-        self.run(script!("strike"), json!({"node": node, "timed_out": timed_out})).await
+    pub async fn note_node_failure(&self, node: &Id, timed_out: bool) -> Result<(), Error> {
+        self.run(script!("note_node_failure"), json!({"node": node, "timed_out": timed_out})).await
     }
 
     /// Answers with whether the node's counts had to be corrected.
@@ -110,7 +110,7 @@ impl Store {
         &self,
         node: &Id,
         installation: &Id,
-        found: &[Sighting<'_>],
+        found: &[FoundContainer<'_>],
         volumes: &[Ref],
         networks: &[Ref],
     ) -> Result<Orphans, Error> {

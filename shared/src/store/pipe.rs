@@ -101,7 +101,7 @@ struct Place {
 
 /// Keeps a call alive, or ends it, while its [`Pipe`] is busy or held up.
 #[derive(Clone, Serialize)]
-pub struct Tether {
+pub struct CallHandle {
     #[serde(skip)]
     store: Store,
     id: Id,
@@ -110,7 +110,7 @@ pub struct Tether {
     r#ref: Option<Ref>,
 }
 
-impl Tether {
+impl CallHandle {
     /// Each side must renew well within the call's lease of 10 s.
     pub const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -144,7 +144,7 @@ impl Tether {
 }
 
 pub struct Pipe {
-    pub tether: Tether,
+    pub handle: CallHandle,
     read: Place,
     /// How many of `read.bytes` the other side has been told of.
     acknowledged: u64,
@@ -162,9 +162,9 @@ impl Pipe {
     /// How long one read, or one wait for space in the window, blocks.
     pub const BLOCK: Duration = Duration::from_secs(2);
 
-    fn new(tether: Tether) -> Self {
+    fn new(handle: CallHandle) -> Self {
         Self {
-            tether,
+            handle,
             read: Place { bytes: 0, last: "0".into() },
             acknowledged: 0,
             has_read: false,
@@ -174,21 +174,21 @@ impl Pipe {
     }
 
     pub(super) fn client(store: Store, id: Id, project: Project) -> Self {
-        Self::new(Tether { store, id, project, side: "client", r#ref: None })
+        Self::new(CallHandle { store, id, project, side: "client", r#ref: None })
     }
 
     pub(super) fn server(store: Store, id: Id, project: Project, resource: Ref) -> Self {
-        Self::new(Tether { store, id, project, side: "server", r#ref: Some(resource) })
+        Self::new(CallHandle { store, id, project, side: "server", r#ref: Some(resource) })
     }
 
     fn key(&self, rest: &str) -> String {
-        self.tether.store.prefix.key(&format!("call:{}:{rest}", self.tether.id))
+        self.handle.store.prefix.key(&format!("call:{}:{rest}", self.handle.id))
     }
 
     /// Waits while the window is full. The server's last frame also says whether its exec has ended.
     pub async fn send(&mut self, frames: &[Frame], exec_ended: bool) -> Result<(), PipeError> {
         let is_last =
-            self.tether.side == "server" && frames.iter().any(|frame| matches!(frame.tag, Tag::End | Tag::Error));
+            self.handle.side == "server" && frames.iter().any(|frame| matches!(frame.tag, Tag::End | Tag::Error));
         let mut unsent = frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().into_iter().peekable();
         let mut blocks = 0;
         while unsent.peek().is_some() {
@@ -203,10 +203,10 @@ impl Pipe {
                 return Err(PipeError::Stalled);
             }
             let window_opened =
-                batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:room", self.tether.side)), Self::BLOCK));
+                batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:room", self.handle.side)), Self::BLOCK));
             let args =
-                self.tether.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
-            let peer: Peer = self.tether.store.run_with(window_opened, script!("call_relay"), args, &batch).await?;
+                self.handle.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
+            let peer: Peer = self.handle.store.run_with(window_opened, script!("call_relay"), args, &batch).await?;
             self.read_by_peer = peer.read;
             if peer.ended {
                 return Err(PipeError::Ended);
@@ -218,14 +218,14 @@ impl Pipe {
     /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
     pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
         type Entries = Vec<(String, (String, Vec<u8>))>;
-        let theirs = self.key(if self.tether.side == "client" { "server" } else { "client" });
+        let theirs = self.key(if self.handle.side == "client" { "server" } else { "client" });
         let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
-        let args = self.tether.args(json!({"read": read}));
+        let args = self.handle.args(json!({"read": read}));
         let more = Blocking::read(theirs, &self.read.last, Self::BLOCK);
         // The first read has nothing to free, and the call has only just been checked.
         let reply = match std::mem::replace(&mut self.has_read, true) {
-            true => self.tether.store.run_before(script!("call_relay"), args, more).await?,
-            false => checked(self.tether.store.last_reply(vec![more.command], Some(more.patience)).await?)?,
+            true => self.handle.store.run_before(script!("call_relay"), args, more).await?,
+            false => checked(self.handle.store.last_reply(vec![more.command], Some(more.patience)).await?)?,
         };
         self.acknowledged = self.read.bytes;
         let streams = Option::<Vec<(String, Entries)>>::from_redis_value(reply);

@@ -3,7 +3,7 @@
 use super::script::{Blocking, script};
 use super::{Error, Store};
 use crate::model::access::Credential;
-use crate::model::api::{Change, Rehearsal};
+use crate::model::api::{Change, DryRunResult};
 use crate::model::id::Id;
 use crate::model::keyring::{KeyError, Keyring, Sealed};
 use crate::model::record::{JobRecord, Project, ResourceView};
@@ -301,7 +301,7 @@ impl Store {
         caller: &Caller,
         request: &Request,
         options: &WriteOptions,
-    ) -> Result<Rehearsal, Error> {
+    ) -> Result<DryRunResult, Error> {
         self.run(script!("submit"), request.submission(caller, options, true)).await
     }
 

@@ -15,13 +15,13 @@ use std::net::SocketAddr;
 
 /// A container's port, and where its node publishes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outlet {
+pub struct PublishedPort {
     pub port: u16,
     pub protocol: Protocol,
     pub address: SocketAddr,
 }
 
-impl Outlet {
+impl PublishedPort {
     pub fn all_of(allocation: &Allocation) -> impl Iterator<Item = Self> {
         allocation.spec.ports.iter().filter_map(|Port { port, protocol }| {
             Some(Self { port: port.0, protocol: *protocol, address: allocation.published(*port)? })
@@ -31,17 +31,17 @@ impl Outlet {
 
 /// Where a sandbox or a replica answers, when its state says that it does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outlets {
+pub struct PublishedPorts {
     pub node: Id,
-    pub ports: Embedded<Vec<Outlet>>,
+    pub ports: Embedded<Vec<PublishedPort>>,
 }
 
-impl Outlets {
-    /// The outlets of allocations that are on one node. `None` if there is no allocation.
+impl PublishedPorts {
+    /// The published ports of allocations that are on one node. `None` if there is no allocation.
     pub fn of<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<Self> {
         let mut allocations = allocations.into_iter().peekable();
         let node = allocations.peek()?.node.id.clone();
-        Some(Self { node, ports: Embedded(allocations.flat_map(Outlet::all_of).collect()) })
+        Some(Self { node, ports: Embedded(allocations.flat_map(PublishedPort::all_of).collect()) })
     }
 }
 
@@ -50,7 +50,7 @@ pub struct BackendRecord {
     /// The id of the sandbox or of the replica.
     pub id: Id,
     pub node: Id,
-    pub ports: Embedded<Vec<Outlet>>,
+    pub ports: Embedded<Vec<PublishedPort>>,
 }
 
 /// What becomes of a request that finds no backend.

@@ -61,7 +61,7 @@ impl Store {
         self.run(script!("fire"), firing.args(&caller, &WriteOptions::default(), Some(timer))).await
     }
 
-    /// Runs a schedule now. Answers with the sandbox.
+    /// Runs a schedule now. Answers with the sandbox or the flow that it made.
     pub async fn fire_by_hand(
         &self,
         caller: &Caller,

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 /// Where a snapshot's volume is.
 #[derive(Debug, Deserialize)]
-pub struct Whereabouts {
+pub struct VolumeLocation {
     pub node: NodeName,
     pub condition: Option<Condition>,
     /// Whether the workload that mounts the volume is being worked on, and cannot be held still now.
@@ -77,7 +77,7 @@ impl Store {
         lease: &Lease,
         changes: &Changes,
         begin: bool,
-    ) -> Result<Option<Whereabouts>, Error> {
+    ) -> Result<Option<VolumeLocation>, Error> {
         self.run(script!("hold_volume"), json!({"lease": lease, "changes": changes, "begin": begin})).await
     }
 

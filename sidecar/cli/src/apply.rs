@@ -1,6 +1,6 @@
 //! `davit apply` and `davit validate`.
 
-use crate::args::Patience;
+use crate::args::WaitOptions;
 use crate::client::Client;
 use crate::manifest::{self, Document};
 use crate::{follow, output};
@@ -72,7 +72,7 @@ pub fn request(client: &Client, document: &Document) -> RequestBuilder {
     request.header("content-type", "application/json").body(document.body.clone())
 }
 
-pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: &Patience) -> Result<()> {
+pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, waiting: &WaitOptions) -> Result<()> {
     let mut documents = read_runnable(files)?;
     // Other specs are refused if a secret, a fleet or a template that they name is not there yet.
     documents.sort_by_key(|document| [Kind::Secret, Kind::Fleet, Kind::Template].map(|first| document.kind != first));
@@ -88,19 +88,19 @@ pub async fn apply(client: &Client, files: &[PathBuf], dry_run: bool, patience: 
         })?;
         stored.push(job);
     }
-    follow::jobs(client, stored, patience).await
+    follow::jobs(client, stored, waiting).await
 }
 
 async fn store(client: &Client, document: &Document) -> Result<Job> {
     if document.kind == Kind::Service {
-        let plan = rehearse(client, document).await?;
+        let plan = dry_run(client, document).await?;
         describe(document, Some(&plan), "will").iter().for_each(|line| output::progress(line));
     }
     let resource: Resource = client.send(request(client, document)).await.with_context(|| title(document))?;
     resource.job.context("the answer has no job")
 }
 
-async fn rehearse(client: &Client, document: &Document) -> Result<Plan> {
+async fn dry_run(client: &Client, document: &Document) -> Result<Plan> {
     client.send(request(client, document).query(&[("dry_run", true)])).await.with_context(|| title(document))
 }
 
@@ -138,7 +138,7 @@ async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
         // The API would refuse a document that needs an earlier new one, since a dry run stores nothing.
         let is_early = document.needs.iter().any(|needed| unstored.contains(needed));
         let is_new = document.name.is_none() || document.kind == Kind::Flow;
-        let plan = if is_new || is_early { None } else { Some(rehearse(client, document).await?) };
+        let plan = if is_new || is_early { None } else { Some(dry_run(client, document).await?) };
         if plan.as_ref().is_none_or(|plan| plan.change == Change::Created) {
             unstored.extend(document.name.as_ref().map(|name| (document.kind.clone(), name.to_string())));
         }

@@ -20,7 +20,7 @@ pub enum Verb {
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
     /// Create a sandbox. With a command, print its output and exit with its code
     Run(Box<RunOptions>),
@@ -58,7 +58,7 @@ pub enum Verb {
         #[arg(required = true)]
         what: Vec<String>,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
     /// Stop sandboxes, keeping their files; or service/NAME
     Stop(Named),
@@ -94,7 +94,7 @@ pub enum Verb {
         service: String,
         replicas: u32,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
     /// Deploy an earlier revision of a service again
     Rollback {
@@ -102,7 +102,7 @@ pub enum Verb {
         /// The revision to deploy [default: the one that was live before the present one]
         revision: Option<u64>,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
     /// List a service's revisions
     History { service: String },
@@ -224,7 +224,7 @@ pub enum JobVerb {
     Retry {
         id: String,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
 }
 
@@ -236,7 +236,7 @@ pub struct Files {
 }
 
 #[derive(Args)]
-pub struct Patience {
+pub struct WaitOptions {
     /// Return once the request is stored, without waiting for its job
     #[arg(short, long)]
     pub detach: bool,
@@ -251,7 +251,7 @@ pub struct Named {
     #[arg(required = true)]
     pub names: Vec<String>,
     #[command(flatten)]
-    pub patience: Patience,
+    pub waiting: WaitOptions,
 }
 
 #[derive(Args, Default)]

@@ -20,7 +20,7 @@ const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(10);
 pub struct Client {
     http: reqwest::Client,
     /// An HTTP client with no deadline for the answer.
-    patient: reqwest::Client,
+    http_without_timeout: reqwest::Client,
     pub url: Url,
     key: String,
     /// Whether results are printed as JSON.
@@ -43,7 +43,7 @@ impl Client {
             url: http_url(&url).context("DAVIT_URL: must begin with http:// or https://")?,
             key: key.context("DAVIT_KEY is not set")?,
             http: http().read_timeout(ANSWER_DEADLINE).build()?,
-            patient: http().build()?,
+            http_without_timeout: http().build()?,
             json,
             project: None,
         })
@@ -66,7 +66,7 @@ impl Client {
 
     /// A request with no deadline for its answer, since a command or a file may take any length of time.
     pub fn slow_request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        self.request_by(&self.patient, method, path)
+        self.request_by(&self.http_without_timeout, method, path)
     }
 
     fn request_by(&self, http: &reqwest::Client, method: Method, path: &[&str]) -> RequestBuilder {

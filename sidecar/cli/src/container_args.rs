@@ -1,6 +1,6 @@
 //! The grammar of the verbs that make a sandbox, or reach into one.
 
-use crate::args::Patience;
+use crate::args::WaitOptions;
 use clap::Args;
 use davit_shared::model::spec::Span;
 
@@ -64,7 +64,7 @@ pub struct RunOptions {
     #[arg(long, conflicts_with = "detach")]
     pub rm: bool,
     #[command(flatten)]
-    pub patience: Patience,
+    pub waiting: WaitOptions,
     #[arg(value_name = "IMAGE [COMMAND]", trailing_var_arg = true, required_unless_present = "template")]
     pub words: Vec<String>,
 }

@@ -118,7 +118,7 @@ async fn submit(client: &Client, file: PathBuf, detach: bool) -> Result<()> {
         next().await;
     };
     let flow = tokio::select! {
-        ended = attend(client, id, &title) => ended?,
+        ended = follow_output(client, id, &title) => ended?,
         () = stop_on_signal => return exit_with(STOPPED),
     };
     show(client, &flow)?;
@@ -130,7 +130,7 @@ async fn submit(client: &Client, file: PathBuf, detach: bool) -> Result<()> {
 }
 
 /// Prints the output of each run of each step, until the flow and all that output have ended.
-async fn attend(client: &Client, id: &str, title: &str) -> Result<Flow> {
+async fn follow_output(client: &Client, id: &str, title: &str) -> Result<Flow> {
     let (mut followed, mut said, mut streams) = (HashSet::new(), HashSet::new(), FuturesUnordered::new());
     loop {
         let flow = read(client, id).await?;

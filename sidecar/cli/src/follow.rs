@@ -1,6 +1,6 @@
 //! Waits for jobs, showing their phases, and says how each ended.
 
-use crate::args::Patience;
+use crate::args::WaitOptions;
 use crate::client::Client;
 use crate::{output, service};
 use anyhow::{Result, ensure};
@@ -16,14 +16,14 @@ const FOLLOWED_AT_ONCE: usize = 16;
 const SIDECAR_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Fails unless every job succeeds in time, or the user chose not to wait.
-pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Result<()> {
-    let deadline = Instant::now() + if patience.detach { Default::default() } else { patience.timeout.0 };
+pub async fn jobs(client: &Client, jobs: Vec<Job>, waiting: &WaitOptions) -> Result<()> {
+    let deadline = Instant::now() + if waiting.detach { Default::default() } else { waiting.timeout.0 };
     let followed = stream::iter(jobs).map(|job| follow(client, job, deadline, false)).buffered(FOLLOWED_AT_ONCE);
     let mut ended: Vec<_> = followed.try_collect().await?;
     if client.json {
         output::json(&ended.iter().map(|(_, resource)| resource).collect::<Vec<_>>())?;
     }
-    let has_failed = |job: &Job| job.state != State::Succeeded && !(patience.detach && job.state.is_unfinished());
+    let has_failed = |job: &Job| job.state != State::Succeeded && !(waiting.detach && job.state.is_unfinished());
     // Failures come last on both streams. A service whose deploy failed is still `ready`, which would read as success.
     ended.sort_by_key(|(job, _)| has_failed(job));
     let mut failures = Vec::new();
@@ -61,8 +61,8 @@ pub async fn jobs(client: &Client, jobs: Vec<Job>, patience: &Patience) -> Resul
 }
 
 /// Waits for a job and says only what it is waiting for. This suits a verb that prints a container's output.
-pub async fn quietly(client: &Client, job: Job, patience: &Patience) -> Result<()> {
-    let (job, _) = follow(client, job, Instant::now() + patience.timeout.0, true).await?;
+pub async fn quietly(client: &Client, job: Job, waiting: &WaitOptions) -> Result<()> {
+    let (job, _) = follow(client, job, Instant::now() + waiting.timeout.0, true).await?;
     let Explanation { cause, logs, .. } = explain(&job);
     ensure!(job.state == State::Succeeded, "{cause}{logs}");
     Ok(())

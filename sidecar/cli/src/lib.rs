@@ -55,7 +55,7 @@ fn pairs<'a>(flag: &str, given: &'a [String], separator: char) -> Result<BTreeMa
 /// `join_url` reads `DAVIT_JOIN_URL`, so that a mistake in it stops only the verb that needs it.
 pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<Option<Url>>) -> Result<()> {
     match verb {
-        Verb::Apply { files, dry_run, patience } => apply::apply(client, &files.file, dry_run, &patience).await,
+        Verb::Apply { files, dry_run, waiting } => apply::apply(client, &files.file, dry_run, &waiting).await,
         Verb::Run(options) => run::run(client, &options).await,
         Verb::Exec(options) => container::exec(client, &options).await,
         Verb::Logs(options) => container::logs(client, &options).await,
@@ -72,10 +72,8 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Usage(options) => usage::show(client, &options).await,
         Verb::Flow(verb) => flow::run(client, verb).await,
         Verb::Service(verb) => service::run(client, verb).await,
-        Verb::Scale { service, replicas, patience } => service::scale(client, &service, replicas, &patience).await,
-        Verb::Rollback { service, revision, patience } => {
-            service::roll_back(client, &service, revision, &patience).await
-        }
+        Verb::Scale { service, replicas, waiting } => service::scale(client, &service, replicas, &waiting).await,
+        Verb::Rollback { service, revision, waiting } => service::roll_back(client, &service, revision, &waiting).await,
         Verb::History { service } => service::history(client, &service).await,
         Verb::Token(verb) => token::run(client, verb).await,
         Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
@@ -95,7 +93,7 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
         Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,
         Verb::Get { what } => resources::get(client, &what).await,
-        Verb::Rm { what, patience } => resources::remove(client, &what, &patience).await,
+        Verb::Rm { what, waiting } => resources::remove(client, &what, &waiting).await,
         Verb::Stop(named) => resources::act(client, &Kind::Sandbox, "stop", &named).await,
         Verb::Start(named) => resources::act(client, &Kind::Sandbox, "start", &named).await,
         Verb::Restart(named) => resources::act(client, &Kind::Sandbox, "restart", &named).await,
@@ -126,7 +124,7 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Events(options) => events::show(client, &options).await,
         Verb::Job(JobVerb::Ls(filter)) => resources::list_recent(client, &Kind::Job, &filter).await,
         Verb::Job(JobVerb::Cancel { id }) => resources::cancel_job(client, &id).await,
-        Verb::Job(JobVerb::Retry { id, patience }) => resources::retry_job(client, &id, &patience).await,
+        Verb::Job(JobVerb::Retry { id, waiting }) => resources::retry_job(client, &id, &waiting).await,
         Verb::Dashboard => status::dashboard(client),
         Verb::Status => status::show(client).await,
     }

@@ -2,7 +2,7 @@
 
 use crate::amend::{self, amend};
 use crate::client::Client;
-use crate::node_args::{AddNode, JoinScript, Offer};
+use crate::node_args::{AddNode, JoinScript, NodeOptions};
 use crate::{follow, output, pairs};
 use anyhow::{Context, Result, anyhow, ensure};
 use davit_shared::model::api::{JoinToken, Resource, Status};
@@ -25,7 +25,7 @@ fn ssh_fields(destination: &str) -> Map<String, Value> {
     given.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
 }
 
-fn spec(ssh: Option<Map<String, Value>>, offer: &Offer) -> Result<Value> {
+fn spec(ssh: Option<Map<String, Value>>, offer: &NodeOptions) -> Result<Value> {
     Ok(json!({
         "ssh": ssh,
         "firewall": offer.no_firewall.then_some(false),
@@ -53,7 +53,7 @@ pub async fn add(client: &Client, add: AddNode) -> Result<()> {
     if matches!(job.state, State::Failed | State::Cancelled) {
         job = client.send(client.request(Method::POST, &["jobs", job.id.as_str(), "retry"])).await?;
     }
-    follow::jobs(client, vec![job], &add.patience).await
+    follow::jobs(client, vec![job], &add.waiting).await
 }
 
 pub async fn join_script(client: &Client, configured_url: Option<Url>, options: JoinScript) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The grammar of `davit node`.
 
-use crate::args::{Filter, Named, Patience};
+use crate::args::{Filter, Named, WaitOptions};
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
@@ -37,9 +37,9 @@ pub struct AddNode {
     #[arg(long)]
     pub host_key: Option<String>,
     #[command(flatten)]
-    pub offer: Offer,
+    pub offer: NodeOptions,
     #[command(flatten)]
-    pub patience: Patience,
+    pub waiting: WaitOptions,
 }
 
 #[derive(Args)]
@@ -53,11 +53,11 @@ pub struct JoinScript {
     #[arg(long)]
     pub join_url: Option<String>,
     #[command(flatten)]
-    pub offer: Offer,
+    pub offer: NodeOptions,
 }
 
 #[derive(Args)]
-pub struct Offer {
+pub struct NodeOptions {
     /// Publish ports on this address; without it they stay on the node's loopback
     #[arg(long)]
     pub private_address: Option<String>,

@@ -1,6 +1,6 @@
 //! Listing, showing and acting on resources and jobs.
 
-use crate::args::{Filter, Named, Patience, RecentFilter};
+use crate::args::{Filter, Named, RecentFilter, WaitOptions};
 use crate::client::Client;
 use crate::{follow, output, tables};
 use anyhow::{Context, Result, bail, ensure};
@@ -118,7 +118,7 @@ fn described(path: &str, value: &Value) -> Vec<[String; 2]> {
 }
 
 /// Sends every write, even if one is refused, then follows their jobs.
-pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, patience: &Patience) -> Result<()> {
+pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, waiting: &WaitOptions) -> Result<()> {
     let (mut jobs, mut refusals) = (Vec::new(), Vec::new());
     for request in requests {
         match client.send::<Resource>(request).await {
@@ -127,14 +127,14 @@ pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, patience:
         }
     }
     if !jobs.is_empty() {
-        refusals.extend(follow::jobs(client, jobs, patience).await.err().map(|error| format!("{error:#}")));
+        refusals.extend(follow::jobs(client, jobs, waiting).await.err().map(|error| format!("{error:#}")));
     }
     if refusals.is_empty() { Ok(()) } else { bail!("{}", refusals.join("; ")) }
 }
 
-pub async fn remove(client: &Client, words: &[String], patience: &Patience) -> Result<()> {
+pub async fn remove(client: &Client, words: &[String], waiting: &WaitOptions) -> Result<()> {
     let delete = |(kind, name): (Kind, &str)| client.request(Method::DELETE, &[&kind.plural(), name]);
-    write_all(client, targets(words)?.into_iter().map(delete).collect(), patience).await
+    write_all(client, targets(words)?.into_iter().map(delete).collect(), waiting).await
 }
 
 pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> Result<()> {
@@ -144,7 +144,7 @@ pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> R
     let post = |word: &String| {
         target(word, kind).map(|(kind, name)| client.request(Method::POST, &[&kind.plural(), name, action]))
     };
-    write_all(client, named.names.iter().map(post).collect::<Result<_>>()?, &named.patience).await
+    write_all(client, named.names.iter().map(post).collect::<Result<_>>()?, &named.waiting).await
 }
 
 pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bool) -> Result<()> {
@@ -152,7 +152,7 @@ pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bo
     let own = format!("{kind}/");
     let delete =
         |name: &String| client.request(Method::DELETE, &[&kind.plural(), name.trim_start_matches(&own)]).query(&force);
-    write_all(client, named.names.iter().map(delete).collect(), &named.patience).await
+    write_all(client, named.names.iter().map(delete).collect(), &named.waiting).await
 }
 
 /// Revokes keys without following their jobs, since an operator cannot read the jobs of another project.
@@ -174,7 +174,7 @@ pub async fn cancel_job(client: &Client, id: &str) -> Result<()> {
     if client.json { output::json(&job) } else { output::line(&format!("job/{id} is {}", job.state)) }
 }
 
-pub async fn retry_job(client: &Client, id: &str, patience: &Patience) -> Result<()> {
+pub async fn retry_job(client: &Client, id: &str, waiting: &WaitOptions) -> Result<()> {
     let job = client.send(client.request(Method::POST, &["jobs", id, "retry"])).await?;
-    follow::jobs(client, vec![job], patience).await
+    follow::jobs(client, vec![job], waiting).await
 }

@@ -1,6 +1,6 @@
 //! `davit rollout`.
 
-use crate::args::Patience;
+use crate::args::WaitOptions;
 use crate::client::Client;
 use crate::output::age;
 use crate::{pairs, resources, tables};
@@ -28,7 +28,7 @@ pub struct RolloutOptions {
     #[arg(long)]
     max_failures: Option<u32>,
     #[command(flatten)]
-    patience: Patience,
+    waiting: WaitOptions,
 }
 
 pub async fn run(client: &Client, options: &RolloutOptions) -> Result<()> {
@@ -39,7 +39,7 @@ pub async fn run(client: &Client, options: &RolloutOptions) -> Result<()> {
         "max_failures": options.max_failures,
     });
     let path = ["templates", options.template.trim_start_matches("template/"), "rollout"];
-    resources::write_all(client, vec![client.request(Method::POST, &path).json(&body)], &options.patience).await
+    resources::write_all(client, vec![client.request(Method::POST, &path).json(&body)], &options.waiting).await
 }
 
 pub fn progress(RolloutProgress { total, updating, updated, deferred, failed, skipped }: RolloutProgress) -> String {

@@ -52,21 +52,21 @@ pub async fn run(client: &Client, options: &RunOptions) -> Result<()> {
     let has_template = options.template.is_some();
     let has_command = options.words.len() > usize::from(!has_template);
     ensure!(!has_template || has_command || !options.rm, "--rm with --template needs a command to run");
-    ensure!(!has_template || !has_command || !options.patience.detach, "--detach cannot run a command in a --template");
+    ensure!(!has_template || !has_command || !options.waiting.detach, "--detach cannot run a command in a --template");
     let first = options.words.get(usize::from(!has_template));
     ensure!(
         !first.is_some_and(|word| word.starts_with('-')),
         "flags go before the image; what follows it is the command"
     );
-    let is_attached = (has_command || options.rm) && !options.patience.detach;
+    let is_attached = (has_command || options.rm) && !options.waiting.detach;
     let body = spec(options, is_attached && !has_template)?;
     let created: Resource = client.send(client.request(Method::POST, &["sandboxes"]).json(&body)).await?;
     let (id, job) = (created.id.as_str(), created.job.context("the answer has no job")?);
     if !is_attached {
-        return follow::jobs(client, vec![job], &options.patience).await;
+        return follow::jobs(client, vec![job], &options.waiting).await;
     }
     let attached = async {
-        let started = follow::quietly(client, job, &options.patience).await;
+        let started = follow::quietly(client, job, &options.waiting).await;
         if has_template {
             started?;
             let exec = ExecOptions {

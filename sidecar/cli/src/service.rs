@@ -1,6 +1,6 @@
 //! The verbs that are only for services, and the text that reports a service's progress and outcome.
 
-use crate::args::{Filter, Named, Patience};
+use crate::args::{Filter, Named, WaitOptions};
 use crate::client::Client;
 use crate::output::{self, age, or_dash};
 use crate::{resources, tables};
@@ -46,17 +46,17 @@ pub async fn run(client: &Client, verb: ServiceVerb) -> Result<()> {
     }
 }
 
-async fn post(client: &Client, name: &str, action: &str, body: Value, patience: &Patience) -> Result<()> {
+async fn post(client: &Client, name: &str, action: &str, body: Value, waiting: &WaitOptions) -> Result<()> {
     let request = client.request(Method::POST, &["services", bare(name), action]).json(&body);
-    resources::write_all(client, vec![request], patience).await
+    resources::write_all(client, vec![request], waiting).await
 }
 
-pub async fn scale(client: &Client, name: &str, replicas: u32, patience: &Patience) -> Result<()> {
-    post(client, name, "scale", json!({"replicas": replicas}), patience).await
+pub async fn scale(client: &Client, name: &str, replicas: u32, waiting: &WaitOptions) -> Result<()> {
+    post(client, name, "scale", json!({"replicas": replicas}), waiting).await
 }
 
-pub async fn roll_back(client: &Client, name: &str, revision: Option<u64>, patience: &Patience) -> Result<()> {
-    post(client, name, "rollback", json!({"revision": revision}), patience).await
+pub async fn roll_back(client: &Client, name: &str, revision: Option<u64>, waiting: &WaitOptions) -> Result<()> {
+    post(client, name, "rollback", json!({"revision": revision}), waiting).await
 }
 
 pub async fn history(client: &Client, name: &str) -> Result<()> {

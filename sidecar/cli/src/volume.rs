@@ -1,6 +1,6 @@
 //! `davit snapshot` and `davit recover`.
 
-use crate::args::{Filter, Named, Patience};
+use crate::args::{Filter, Named, WaitOptions};
 use crate::client::Client;
 use crate::output::{self, age, or_dash};
 use crate::{pairs, resources, tables};
@@ -30,7 +30,7 @@ pub enum SnapshotVerb {
         #[arg(short, long, value_name = "KEY=VALUE")]
         label: Vec<String>,
         #[command(flatten)]
-        patience: Patience,
+        waiting: WaitOptions,
     },
     /// List snapshots
     Ls {
@@ -54,7 +54,7 @@ pub struct RecoverOptions {
     #[arg(long)]
     empty: bool,
     #[command(flatten)]
-    patience: Patience,
+    waiting: WaitOptions,
 }
 
 async fn volumes_of(client: &Client, word: &String) -> Result<Vec<Volume>> {
@@ -67,7 +67,7 @@ async fn volumes_of(client: &Client, word: &String) -> Result<Vec<Volume>> {
 
 pub async fn snapshot(client: &Client, verb: SnapshotVerb) -> Result<()> {
     match verb {
-        SnapshotVerb::Create { of, name, live, label, patience } => {
+        SnapshotVerb::Create { of, name, live, label, waiting } => {
             let mut volumes = volumes_of(client, &of).await?;
             volumes.retain(|it| it.resource.state != State::Stranded || it.resource.id.as_str() == of);
             ensure!(!volumes.is_empty(), "`{of}` has no volumes, and only volumes have snapshots");
@@ -76,7 +76,7 @@ pub async fn snapshot(client: &Client, verb: SnapshotVerb) -> Result<()> {
             let post = |it: &Volume| {
                 client.request(Method::POST, &["volumes", it.resource.id.as_str(), "snapshots"]).json(&body)
             };
-            resources::write_all(client, volumes.iter().map(post).collect(), &patience).await
+            resources::write_all(client, volumes.iter().map(post).collect(), &waiting).await
         }
         SnapshotVerb::Ls { of: None, filter } => resources::list(client, &Kind::Snapshot, &filter).await,
         SnapshotVerb::Ls { of: Some(of), filter } => {
@@ -100,7 +100,7 @@ pub fn origins(words: &[String]) -> Option<Value> {
 pub async fn recover(client: &Client, options: &RecoverOptions) -> Result<()> {
     let body = json!({"from_snapshot": origins(&options.from_snapshot), "empty": options.empty});
     let request = client.request(Method::POST, &["sandboxes", &options.sandbox, "recover"]).json(&body);
-    resources::write_all(client, vec![request], &options.patience).await
+    resources::write_all(client, vec![request], &options.waiting).await
 }
 
 pub fn size(mib: u64) -> String {

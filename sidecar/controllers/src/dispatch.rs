@@ -87,7 +87,7 @@ async fn check_dependencies(work: &Work, Contents { view, allocations, .. }: &Co
         if services.buyer.client.is_none() || services.identity.ssh_public_key.is_none() {
             services.pass_on(Dependency::Hetzner, "it has no HCLOUD_TOKEN or no SSH key").await?;
         }
-        for node in services.faults.refusals() {
+        for node in services.faults.nodes_refusing_login() {
             services.pass_on_if_known(&node).await?;
         }
     }

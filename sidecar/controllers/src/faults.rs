@@ -64,7 +64,7 @@ impl Faults {
     }
 
     /// The nodes that have refused this sidecar's SSH key.
-    pub(super) fn refusals(&self) -> Vec<Dependency> {
+    pub(super) fn nodes_refusing_login(&self) -> Vec<Dependency> {
         self.known().iter().filter(|(_, fault)| fault.is_refused_login).map(|(node, _)| node.clone()).collect()
     }
 }

@@ -13,7 +13,7 @@ use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotConte
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, NodeName, Record, ResourceView};
 use davit_shared::model::vocabulary::{Desired, Phase, State};
-use davit_shared::store::{Outcome, Whereabouts};
+use davit_shared::store::{Outcome, VolumeLocation};
 use std::time::Duration;
 
 const LOST_RECHECK: Duration = Duration::from_secs(15);
@@ -28,17 +28,17 @@ pub struct SnapshotWork {
     status: Option<SnapshotStatus>,
 }
 
-async fn locate(work: &mut Work, begin: bool) -> Result<Whereabouts, WorkError> {
+async fn locate(work: &mut Work, begin: bool) -> Result<VolumeLocation, WorkError> {
     let found = work.write(async |store, lease, changes| store.hold_volume(lease, changes, begin).await).await?;
     let gone = || Failure::new(Phase::Snapshot, "volume_unavailable", "its volume is no longer on any node");
     match found
         .filter(|found| found.condition != Some(Condition::Removed))
         .ok_or_else(|| WorkError::failed(gone(), true))?
     {
-        Whereabouts { condition: Some(Condition::Lost), node, .. } => {
+        VolumeLocation { condition: Some(Condition::Lost), node, .. } => {
             Err(WorkError::waiting(format!("node {} to return", node.name), LOST_RECHECK))
         }
-        Whereabouts { busy: true, .. } => {
+        VolumeLocation { busy: true, .. } => {
             Err(WorkError::waiting("other work on what mounts its volume to end", BUSY_RECHECK))
         }
         found => Ok(found),

@@ -3,9 +3,9 @@
 use crate::endings::Endings;
 use crate::pauses::Pauses;
 use crate::slow_calls::SlowCalls;
-use crate::work::{Clock, Tenure};
+use crate::work::{Clock, LeaseState};
 use crate::{Controllers, Work, lease};
-use davit_shared::store::{Changes, Claimed, LEASE, Lane, Lease, Limits, Outcome, Standing};
+use davit_shared::store::{Changes, Claimed, LEASE, Lane, Lease, LeaseStatus, Limits, Outcome};
 use futures_util::future::join_all;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ const MARGIN: Duration = Duration::from_secs(2);
 struct Held {
     lease: Lease,
     lane: Lane,
-    tenure: watch::Sender<Tenure>,
+    lease_state: watch::Sender<LeaseState>,
 }
 
 pub struct Holdings<C> {
@@ -69,14 +69,15 @@ impl<C: Controllers> Holdings<C> {
         }
         let clock = Clock::reading(claimed.now);
         for claim in claimed.claims {
-            let (tenure, watched) = watch::channel(Tenure { trusted_until: sent + LEASE - MARGIN, interrupted: false });
+            let (lease_state, watched) =
+                watch::channel(LeaseState { trusted_until: sent + LEASE - MARGIN, interrupted: false });
             let lease = claim.lease.clone();
             let is_resource = lease.lane() == Lane::Resources;
             let slow_calls = if is_resource { self.slow_calls.clone() } else { SlowCalls::default() };
             let installation = claimed.installation.clone();
             let work = Work::new(self.services.clone(), installation, lease.clone(), clock, watched, slow_calls);
             let task = self.running.spawn(lease::run(work, claim, self.endings.clone(), self.pauses.clone()));
-            self.held.insert(task.id(), Held { lane: lease.lane(), lease, tenure });
+            self.held.insert(task.id(), Held { lane: lease.lane(), lease, lease_state });
         }
     }
 
@@ -110,16 +111,16 @@ impl<C: Controllers> Holdings<C> {
         };
         self.next_renewal = sent + RENEW_INTERVAL;
         for (held, standing) in self.held.values().zip(standings) {
-            held.tenure.send_modify(|tenure| {
-                tenure.trusted_until = if standing == Standing::Lost { sent } else { sent + LEASE - MARGIN };
-                tenure.interrupted |= standing != Standing::Held;
+            held.lease_state.send_modify(|lease_state| {
+                lease_state.trusted_until = if standing == LeaseStatus::Lost { sent } else { sent + LEASE - MARGIN };
+                lease_state.interrupted |= standing != LeaseStatus::Held;
             });
         }
     }
 
     pub fn interrupt_all(&self) {
         for held in self.held.values() {
-            held.tenure.send_modify(|tenure| tenure.interrupted = true);
+            held.lease_state.send_modify(|lease_state| lease_state.interrupted = true);
         }
     }
 

@@ -96,18 +96,18 @@ pub struct Engine<C> {
 impl<C: Controllers> Engine<C> {
     pub fn new(services: Arc<C>, redis: RedisLink) -> Self {
         let (channel, engine) = (services.store().wake_channel(), Self::unsubscribed(services));
-        let on_message = engine.ear();
+        let on_message = engine.hint_listener();
         let listener = tokio::spawn(async move { redis.listen(&channel, on_message).await });
         Self { _listener: Some(AbortOnDropHandle::new(listener)), ..engine }
     }
 
-    /// Makes an engine that does not subscribe to Redis. Its only wake-ups are those given to its [`Self::ear`].
+    /// Makes an engine that does not subscribe to Redis. Its only wake-ups are those given to its [`Self::hint_listener`].
     pub fn unsubscribed(services: Arc<C>) -> Self {
         Self { holdings: Holdings::new(services.clone()), services, hints: Arc::default(), _listener: None }
     }
 
     /// Returns the callback that takes the messages of the wake channel.
-    pub fn ear(&self) -> impl Fn(&str) + Send + Sync + use<C> {
+    pub fn hint_listener(&self) -> impl Fn(&str) + Send + Sync + use<C> {
         let (heard, services) = (self.hints.clone(), self.services.clone());
         move |interrupted| {
             if let Some(dependency) = Dependency::to_check(interrupted) {

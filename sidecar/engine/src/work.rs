@@ -65,7 +65,7 @@ impl From<store::Error> for WorkError {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Tenure {
+pub(super) struct LeaseState {
     pub trusted_until: Instant,
     pub interrupted: bool,
 }
@@ -100,7 +100,7 @@ pub struct Work<C> {
     /// How to reach the nodes that the resource is on, as of the claim.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
     clock: Clock,
-    tenure: watch::Receiver<Tenure>,
+    lease_state: watch::Receiver<LeaseState>,
     slow_calls: SlowCalls,
 }
 
@@ -110,7 +110,7 @@ impl<C: Controllers> Work<C> {
         installation: Id,
         lease: Lease,
         clock: Clock,
-        tenure: watch::Receiver<Tenure>,
+        lease_state: watch::Receiver<LeaseState>,
         slow_calls: SlowCalls,
     ) -> Self {
         Self {
@@ -124,7 +124,7 @@ impl<C: Controllers> Work<C> {
             has_crash_points: false,
             nodes: BTreeMap::new(),
             clock,
-            tenure,
+            lease_state,
             slow_calls,
         }
     }
@@ -199,9 +199,9 @@ impl<C: Controllers> Work<C> {
     }
 
     fn may_go_on(&self) -> Result<(), WorkError> {
-        match *self.tenure.borrow() {
-            Tenure { trusted_until, .. } if trusted_until <= Instant::now() => Err(WorkError::LeaseLost),
-            Tenure { interrupted: true, .. } => Err(WorkError::Interrupted),
+        match *self.lease_state.borrow() {
+            LeaseState { trusted_until, .. } if trusted_until <= Instant::now() => Err(WorkError::LeaseLost),
+            LeaseState { interrupted: true, .. } => Err(WorkError::Interrupted),
             _ => Ok(()),
         }
     }
@@ -209,11 +209,11 @@ impl<C: Controllers> Work<C> {
     /// Runs `wait` until the work is interrupted. The wait must be safe to drop at any point.
     pub fn interruptible<T>(&self, wait: impl Future<Output = T>) -> impl Future<Output = Result<T, WorkError>> {
         // The wait is boxed because each async layer would hold another copy of it, which overflows a debug build's stack.
-        let (wait, mut tenure) = (Box::pin(wait), self.tenure.clone());
+        let (wait, mut lease_state) = (Box::pin(wait), self.lease_state.clone());
         async move {
             tokio::select! {
                 biased;
-                _ = tenure.wait_for(|tenure| tenure.interrupted) => Err(WorkError::Interrupted),
+                _ = lease_state.wait_for(|lease_state| lease_state.interrupted) => Err(WorkError::Interrupted),
                 value = self.slow_calls.watch(wait) => Ok(value),
             }
         }
@@ -221,13 +221,13 @@ impl<C: Controllers> Work<C> {
 
     /// Ends when the lease can no longer be trusted.
     pub(super) fn distrust(&self) -> impl Future<Output = ()> + use<C> {
-        let mut tenure = self.tenure.clone();
+        let mut lease_state = self.lease_state.clone();
         async move {
             loop {
-                let until = tenure.borrow_and_update().trusted_until;
+                let until = lease_state.borrow_and_update().trusted_until;
                 tokio::select! {
                     biased;
-                    Ok(()) = tenure.changed() => {}
+                    Ok(()) = lease_state.changed() => {}
                     () = sleep_until(until) => return,
                 }
             }

@@ -1,12 +1,12 @@
 //! A sandbox or a replica, and the connections to it that are kept.
 
-use crate::sync::Pace;
-use crate::tunnels::{Lane, Traffic, Tunnels};
+use crate::sync::SyncSchedule;
+use crate::tunnels::{SessionGuard, Traffic, Tunnels};
 use davit_runtime::{KnownNode, Stream};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Protocol;
 use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
-use davit_shared::store::{BackendRecord, Outlet};
+use davit_shared::store::{BackendRecord, PublishedPort};
 use http_body_util::{Either, Empty};
 use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::{TrySendError, http1, http2};
@@ -31,9 +31,9 @@ pub const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
 pub type Outgoing = Either<Incoming, Empty<Bytes>>;
 
 pub enum Sender {
-    One(http1::SendRequest<Outgoing>),
+    Http1(http1::SendRequest<Outgoing>),
     /// An HTTP/2 connection is shared, and the `Arc`'s count says by how many users.
-    Two(http2::SendRequest<Outgoing>, Arc<()>),
+    Http2(http2::SendRequest<Outgoing>, Arc<()>),
 }
 
 impl Sender {
@@ -42,15 +42,15 @@ impl Sender {
         request: Request<Outgoing>,
     ) -> Result<Response<Incoming>, TrySendError<Request<Outgoing>>> {
         match self {
-            Self::One(sender) => sender.try_send_request(request).await,
-            Self::Two(sender, _) => sender.try_send_request(request).await,
+            Self::Http1(sender) => sender.try_send_request(request).await,
+            Self::Http2(sender, _) => sender.try_send_request(request).await,
         }
     }
 
     fn is_closed(&self) -> bool {
         match self {
-            Self::One(sender) => sender.is_closed(),
-            Self::Two(sender, _) => sender.is_closed(),
+            Self::Http1(sender) => sender.is_closed(),
+            Self::Http2(sender, _) => sender.is_closed(),
         }
     }
 }
@@ -59,7 +59,7 @@ pub struct Connection {
     pub sender: Sender,
     pub port: u16,
     /// An upgraded connection outlives the task that drove it as HTTP, but does not outlive this lane.
-    lane: Lane,
+    session_guard: SessionGuard,
 }
 
 #[derive(Default)]
@@ -75,12 +75,12 @@ pub struct Backend {
     node: Option<Arc<KnownNode>>,
     pool: Arc<Mutex<Pool>>,
     is_retired: AtomicBool,
-    pace: Arc<Pace>,
+    schedule: Arc<SyncSchedule>,
 }
 
 impl Backend {
-    pub fn new(record: BackendRecord, node: Option<Arc<KnownNode>>, pace: Arc<Pace>) -> Arc<Self> {
-        Arc::new(Self { record, node, pool: Arc::default(), is_retired: false.into(), pace })
+    pub fn new(record: BackendRecord, node: Option<Arc<KnownNode>>, schedule: Arc<SyncSchedule>) -> Arc<Self> {
+        Arc::new(Self { record, node, pool: Arc::default(), is_retired: false.into(), schedule })
     }
 
     pub fn id(&self) -> &Id {
@@ -103,10 +103,11 @@ impl Backend {
         self.is_retired.load(Ordering::Relaxed)
     }
 
-    /// The backend's outlet for `port`. With no port, its first outlet that speaks HTTP.
-    pub fn outlet(&self, port: Option<u16>) -> Option<&Outlet> {
-        let mut outlets = self.record.ports.0.iter();
-        outlets.find(|outlet| port.map_or(outlet.protocol != Protocol::Tcp, |port| port == outlet.port))
+    /// Where the backend publishes `port`. With no port, its first port that speaks HTTP.
+    pub fn published_port(&self, port: Option<u16>) -> Option<&PublishedPort> {
+        let mut published_ports = self.record.ports.0.iter();
+        published_ports
+            .find(|published| port.map_or(published.protocol != Protocol::Tcp, |port| port == published.port))
     }
 
     fn pool(&self) -> MutexGuard<'_, Pool> {
@@ -127,10 +128,10 @@ impl Backend {
     pub async fn dial(
         &self,
         tunnels: &Tunnels,
-        outlet: &Outlet,
+        published: &PublishedPort,
         traffic: Traffic,
-    ) -> io::Result<(Box<dyn Stream>, Lane)> {
-        tunnels.dial(self.id(), self.node.as_deref(), outlet.address, traffic).await
+    ) -> io::Result<(Box<dyn Stream>, SessionGuard)> {
+        tunnels.dial(self.id(), self.node.as_deref(), published.address, traffic).await
     }
 
     /// Takes the idle connection that was used last, so that the rest can expire. An HTTP/2 connection is shared, and
@@ -139,39 +140,53 @@ impl Backend {
         let idle = &mut self.pool().idle;
         let position = idle.iter().rposition(|(kept, since)| {
             let is_ready = match &kept.sender {
-                Sender::One(sender) => sender.is_ready(),
-                Sender::Two(sender, users) => !sender.is_closed() && Arc::strong_count(users) <= STREAMS_A_CONNECTION,
+                Sender::Http1(sender) => sender.is_ready(),
+                Sender::Http2(sender, users) => !sender.is_closed() && Arc::strong_count(users) <= STREAMS_A_CONNECTION,
             };
             kept.port == port && is_ready && since.elapsed() < KEPT_IDLE
         })?;
-        let (Connection { sender: Sender::Two(shared, users), lane, .. }, since) = &mut idle[position] else {
+        let (Connection { sender: Sender::Http2(shared, users), session_guard, .. }, since) = &mut idle[position]
+        else {
             return Some(idle.remove(position).0);
         };
         *since = Instant::now();
-        Some(Connection { sender: Sender::Two(shared.clone(), users.clone()), port, lane: lane.clone() })
+        Some(Connection {
+            sender: Sender::Http2(shared.clone(), users.clone()),
+            port,
+            session_guard: session_guard.clone(),
+        })
     }
 
-    pub async fn connect(&self, tunnels: &Tunnels, outlet: &Outlet, is_upgrade: bool) -> io::Result<Connection> {
-        let traffic = match outlet.protocol {
+    pub async fn connect(
+        &self,
+        tunnels: &Tunnels,
+        published: &PublishedPort,
+        is_upgrade: bool,
+    ) -> io::Result<Connection> {
+        let traffic = match published.protocol {
             Protocol::Http2 => Traffic::Http2,
             _ if is_upgrade => Traffic::Tunnel,
             _ => Traffic::Requests,
         };
-        let ((stream, lane), port) = (self.dial(tunnels, outlet, traffic).await?, outlet.port);
+        let ((stream, session_guard), port) = (self.dial(tunnels, published, traffic).await?, published.port);
         let stream = TokioIo::new(stream);
-        if outlet.protocol != Protocol::Http2 {
+        if published.protocol != Protocol::Http2 {
             let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(stream);
             let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             tokio::spawn(connection.with_upgrades());
-            return Ok(Connection { sender: Sender::One(sender), port, lane });
+            return Ok(Connection { sender: Sender::Http1(sender), port, session_guard });
         }
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.initial_stream_window_size(STREAM_WINDOW).initial_connection_window_size(CONNECTION_WINDOW);
         builder.max_header_list_size(PARSED_HTTP2_BYTES);
         let ((sender, connection), users) = (builder.handshake(stream).await.map_err(io::Error::other)?, Arc::new(()));
         tokio::spawn(connection);
-        self.keep(Connection { sender: Sender::Two(sender.clone(), users.clone()), port, lane: lane.clone() });
-        Ok(Connection { sender: Sender::Two(sender, users), port, lane })
+        self.keep(Connection {
+            sender: Sender::Http2(sender.clone(), users.clone()),
+            port,
+            session_guard: session_guard.clone(),
+        });
+        Ok(Connection { sender: Sender::Http2(sender, users), port, session_guard })
     }
 
     pub fn keep(&self, connection: Connection) {
@@ -203,7 +218,7 @@ async fn reap(pool: Weak<Mutex<Pool>>) {
 impl Drop for Backend {
     fn drop(&mut self) {
         if self.is_retired() {
-            self.pace.sync_within(Duration::ZERO);
+            self.schedule.sync_within(Duration::ZERO);
         }
     }
 }

@@ -72,7 +72,10 @@ impl Entry {
     /// Whether a backend serves HTTP on the port. During a deploy, the route's own ports do not say.
     pub fn serves_http(&self, port: Option<u16>) -> bool {
         let backends = &self.current.read().expect("no holder panics").backends;
-        backends.iter().filter_map(|backend| backend.outlet(port)).any(|outlet| outlet.protocol != Protocol::Tcp)
+        backends
+            .iter()
+            .filter_map(|backend| backend.published_port(port))
+            .any(|published| published.protocol != Protocol::Tcp)
     }
 
     pub fn is_visited(&self) -> bool {
@@ -91,41 +94,41 @@ impl Entry {
 
     /// Picks the backend with the fewest requests, and among equals the next in turn. A backend that has just failed is
     /// a last resort.
-    fn pick(&self, port: Option<u16>, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Lack> {
+    fn pick(&self, port: Option<u16>, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, NoBackend> {
         let Current { route, backends } = &*self.current.read().expect("no holder panics");
         let (earlier, later) = backends.split_at(self.turn.fetch_add(1, Ordering::Relaxed) % backends.len().max(1));
         let is_untried = |backend: &&Arc<Backend>| tried.iter().all(|other| other.as_ptr() != Arc::as_ptr(backend));
-        let mut fitting = later.iter().chain(earlier).filter(|backend| backend.outlet(port).is_some());
+        let mut fitting = later.iter().chain(earlier).filter(|backend| backend.published_port(port).is_some());
         let best =
             fitting.clone().filter(is_untried).min_by_key(|backend| (backend.is_suspect(), Arc::strong_count(backend)));
-        best.cloned().ok_or_else(|| Lack { route: route.clone(), all_failed: fitting.next().is_some() })
+        best.cloned().ok_or_else(|| NoBackend { route: route.clone(), all_failed: fitting.next().is_some() })
     }
 }
 
 /// Why no backend could be picked.
-struct Lack {
+struct NoBackend {
     route: Option<Arc<Route>>,
     /// Whether there are backends for the port, and each has been tried.
     all_failed: bool,
 }
 
 /// One request or connection, for as long as it lasts. It is activity, and keeps its route awake.
-pub struct Visit {
+pub struct ActiveRequest {
     pub entry: Arc<Entry>,
     pub port: Option<u16>,
 }
 
-impl Visit {
+impl ActiveRequest {
     pub fn begin(gateway: &Gateway, entry: Arc<Entry>, port: Option<u16>) -> Self {
         entry.visits.fetch_add(1, Ordering::SeqCst);
-        gateway.table.note_active(&entry, &gateway.pace);
+        gateway.table.note_active(&entry, &gateway.schedule);
         Self { entry, port }
     }
 
     /// Picks a backend that is not among `tried`. If the route has no backend at all but expects one, the visit waits.
     /// The backends that were tried are held only weakly, since a replacement may have to wait for them to be drained.
     pub async fn backend(&self, gateway: &Gateway, tried: &[Weak<Backend>]) -> Result<Arc<Backend>, Refusal> {
-        let (entry, pace) = (&self.entry, &gateway.pace);
+        let (entry, schedule) = (&self.entry, &gateway.schedule);
         if let Ok(backend) = entry.pick(self.port, tried) {
             return Ok(backend);
         }
@@ -134,12 +137,12 @@ impl Visit {
         // A sync wakes a resource that is asleep, and keeps one that has only just been started or replaced from being
         // refused.
         if refused == 0 && entry.route().is_some_and(|route| route.standing == Readiness::Asleep) {
-            pace.sync_within(Duration::ZERO);
+            schedule.sync_within(Duration::ZERO);
         }
-        pace.catch_up().await;
+        schedule.catch_up().await;
         loop {
             let changed = entry.changed.notified();
-            let Lack { route, all_failed } = match entry.pick(self.port, tried) {
+            let NoBackend { route, all_failed } = match entry.pick(self.port, tried) {
                 Ok(backend) => return Ok(backend),
                 Err(lack) => lack,
             };
@@ -148,18 +151,18 @@ impl Visit {
                 _ if all_failed => return Err(Refusal::Unreachable),
                 Readiness::Closed => return Err(Refusal::NotRunning(route.state.clone())),
                 _ if entry.refused_wakings.load(Ordering::Relaxed) > refused => return Err(Refusal::OverQuota),
-                _ if pace.is_cut_off() || entry.visits.load(Ordering::Relaxed) > MAX_HELD => {
+                _ if schedule.is_cut_off() || entry.visits.load(Ordering::Relaxed) > MAX_HELD => {
                     return Err(Refusal::NotReady);
                 }
                 _ if Instant::now() >= deadline => return Err(Refusal::NotReady),
-                _ => pace.sync_within(HELD_RECHECK),
+                _ => schedule.sync_within(HELD_RECHECK),
             }
             let _ = timeout_at(deadline.min(Instant::now() + HELD_RECHECK), changed).await;
         }
     }
 }
 
-impl Drop for Visit {
+impl Drop for ActiveRequest {
     fn drop(&mut self) {
         self.entry.visits.fetch_sub(1, Ordering::SeqCst);
     }

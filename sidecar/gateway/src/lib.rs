@@ -61,7 +61,7 @@ pub struct Forwarding {
 pub struct Gateway {
     options: Options,
     table: table::Table,
-    pace: Arc<sync::Pace>,
+    schedule: Arc<sync::SyncSchedule>,
     tunnels: Tunnels,
     connections: TaskTracker,
     shutdown: CancellationToken,
@@ -69,8 +69,15 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(options: Options, access: Access, shutdown: &CancellationToken) -> Arc<Self> {
-        let (table, pace, connections) = Default::default();
-        Arc::new(Self { options, table, pace, tunnels: Tunnels::new(access), connections, shutdown: shutdown.clone() })
+        let (table, schedule, connections) = Default::default();
+        Arc::new(Self {
+            options,
+            table,
+            schedule,
+            tunnels: Tunnels::new(access),
+            connections,
+            shutdown: shutdown.clone(),
+        })
     }
 
     pub async fn run(
@@ -108,7 +115,7 @@ impl Gateway {
         let channel = store.route_channel();
         tokio::select! {
             () = serve => {}
-            () = redis.listen(&channel, |_| self.pace.sync_within(Duration::ZERO)) => {}
+            () = redis.listen(&channel, |_| self.schedule.sync_within(Duration::ZERO)) => {}
             never = sync::run(&self, &store, &redis.topology, id) => match never {},
         }
         if !matches!(timeout(SIGN_OFF_GRACE, store.sign_gateway_off(id)).await, Ok(Ok(()))) {

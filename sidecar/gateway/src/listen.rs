@@ -5,7 +5,7 @@ use crate::headers::Client;
 use crate::{Gateway, proxy};
 use davit_runtime::Stream;
 use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
-use davit_ssh::tune;
+use davit_ssh::set_socket_options;
 use futures_util::FutureExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 /// The deadline for the TLS handshake, and then for a connection's first request.
-const GREETING_DEADLINE: Duration = Duration::from_secs(30);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
 /// An idle connection is kept longer than Cloudflare keeps it, so that it is never closed just as Cloudflare uses it.
 const KEPT_IDLE: Duration = Duration::from_secs(16 * 60);
 /// The pause after a failed accept, as when the process can open no more files.
@@ -37,7 +37,7 @@ pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
         match accepted {
             Ok((stream, peer)) => {
                 // Tuning fails only if the client has already gone.
-                let _ = tune(&stream);
+                let _ = set_socket_options(&stream);
                 gateway.connections.spawn(serve(stream, peer.ip().to_canonical()));
             }
             Err(error) => {
@@ -53,9 +53,9 @@ pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<Tls
         let (gateway, tls) = (gateway.clone(), tls.clone());
         async move {
             let client = Client { address, is_tls: tls.is_some() };
-            let Some(tls) = tls else { return converse(gateway, stream, client, None).await };
-            if let Ok(Ok(stream)) = timeout(GREETING_DEADLINE, tls.accept(stream)).await {
-                converse(gateway, stream, client, None).await;
+            let Some(tls) = tls else { return serve_http(gateway, stream, client, None).await };
+            if let Ok(Ok(stream)) = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await {
+                serve_http(gateway, stream, client, None).await;
             }
         }
     };
@@ -63,7 +63,7 @@ pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<Tls
 }
 
 /// `port` is the gateway's port that the connection came to, if that is a forwarded port.
-pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, client: Client, port: Option<u16>) {
+pub async fn serve_http(gateway: Arc<Gateway>, stream: impl Stream + 'static, client: Client, port: Option<u16>) {
     let mut builder = Builder::new(TokioExecutor::new());
     builder.http1().timer(TokioTimer::new()).header_read_timeout(KEPT_IDLE).max_headers(PARSED_HEADERS);
     let http2 = &mut builder.http2();
@@ -81,7 +81,7 @@ pub async fn converse(gateway: Arc<Gateway>, stream: impl Stream + 'static, clie
         biased;
         _ = &mut connection => return,
         () = shutdown.cancelled() => {}
-        () = sleep(GREETING_DEADLINE) => {}
+        () = sleep(HANDSHAKE_DEADLINE) => {}
     }
     if !has_asked.load(Ordering::Relaxed) && !shutdown.is_cancelled() {
         return;

@@ -1,7 +1,7 @@
 //! The stable ports. A port that speaks HTTP is proxied by the request, so that a deploy can move its clients; any
 //! other is forwarded by the connection.
 
-use crate::entry::Visit;
+use crate::entry::ActiveRequest;
 use crate::headers::Client;
 use crate::tunnels::Traffic;
 use crate::{Gateway, listen, proxy, tokens};
@@ -67,15 +67,18 @@ async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, po
     let Some((entry, inner)) = gateway.table.by_port(port) else { return };
     let declared = entry.route().and_then(|route| route.ports.iter().find(|it| Some(it.port.0) == inner).copied());
     if declared.map_or(entry.serves_http(inner), |declared| declared.protocol != Protocol::Tcp) {
-        return listen::converse(gateway, stream, Client { address, is_tls: false }, Some(port)).await;
+        return listen::serve_http(gateway, stream, Client { address, is_tls: false }, Some(port)).await;
     }
-    let (visit, mut tried) = (Visit::begin(&gateway, entry, inner), Vec::new());
-    while let Ok(backend) = visit.backend(&gateway, &tried).await {
-        let Some(outlet) = backend.outlet(inner) else { return };
-        match backend.dial(&gateway.tunnels, outlet, Traffic::Tunnel).await {
+    let (active, mut tried) = (ActiveRequest::begin(&gateway, entry, inner), Vec::new());
+    while let Ok(backend) = active.backend(&gateway, &tried).await {
+        let Some(published) = backend.published_port(inner) else { return };
+        match backend.dial(&gateway.tunnels, published, Traffic::Tunnel).await {
             Ok((mut container, _lane)) => {
-                let lapse = tokens::lapse(&gateway, &visit.entry, None);
-                if proxy::splice(&mut stream, &mut container, lapse).await.is_err_and(|error| is_cut_short(&error)) {
+                let access_revoked = tokens::access_revoked(&gateway, &active.entry, None);
+                if proxy::splice(&mut stream, &mut container, access_revoked)
+                    .await
+                    .is_err_and(|error| is_cut_short(&error))
+                {
                     // A reset keeps the client from taking what it got for the whole.
                     let _ = stream.set_zero_linger();
                 }

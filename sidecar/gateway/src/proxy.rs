@@ -2,7 +2,7 @@
 
 use crate::Gateway;
 use crate::backend::{Backend, Connection, Outgoing, Sender};
-use crate::entry::Visit;
+use crate::entry::ActiveRequest;
 use crate::headers::{self, Client};
 use crate::refusal::{Refusal, plain};
 use crate::table::Destination;
@@ -31,14 +31,14 @@ pub type Answer = Response<Either<Relayed, Full<Bytes>>>;
 
 /// A request in flight. Until it is dropped, its backend is not drained and its route is not idle.
 struct Exchange {
-    visit: Visit,
+    active: ActiveRequest,
     backend: Arc<Backend>,
     connection: Option<Connection>,
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|kept| matches!(kept.sender, Sender::One(_))) {
+        if let Some(connection) = self.connection.take().filter(|kept| matches!(kept.sender, Sender::Http1(_))) {
             self.backend.keep(connection);
         }
     }
@@ -47,7 +47,7 @@ impl Drop for Exchange {
 /// A container's answer.
 pub struct Relayed {
     body: Incoming,
-    lapse: Option<BoxFuture<'static, ()>>,
+    access_revoked: Option<BoxFuture<'static, ()>>,
     _exchange: Exchange,
 }
 
@@ -56,7 +56,7 @@ impl Body for Relayed {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        if self.lapse.take_if(|lapse| lapse.as_mut().poll(cx).is_ready()).is_some() {
+        if self.access_revoked.take_if(|access_revoked| access_revoked.as_mut().poll(cx).is_ready()).is_some() {
             return Poll::Ready(Some(Err(io::ErrorKind::PermissionDenied.into())));
         }
         Pin::new(&mut self.body).poll_frame(cx).map_err(io::Error::other)
@@ -109,7 +109,7 @@ async fn carry(
         let is_https = client.is_tls
             || head.headers.get(headers::FORWARDED_PROTO).is_some_and(|scheme| scheme == "https")
             || gateway.options.domain.as_ref().is_some_and(|domain| domain.is_https);
-        let seconds_left = token.expires_at.since(gateway.pace.now()).as_secs() + 1;
+        let seconds_left = token.expires_at.since(gateway.schedule.now()).as_secs() + 1;
         if let Some(redirect) = tokens::exchange(&head, &authority, offered, seconds_left, is_https) {
             return Ok(redirect.map(Either::Right));
         }
@@ -117,7 +117,8 @@ async fn carry(
 
     headers::forward(&mut head.headers, &authority, client, &gateway.options.trusted_proxies);
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(header::UPGRADE));
-    let (mut response, exchange) = send(gateway, Visit::begin(gateway, entry, port), head, body, &authority).await?;
+    let (mut response, exchange) =
+        send(gateway, ActiveRequest::begin(gateway, entry, port), head, body, &authority).await?;
 
     if headers::are_too_large(response.headers()) {
         return Err(Refusal::AnswerHeadersTooLarge);
@@ -129,14 +130,14 @@ async fn carry(
     if pass.is_some() {
         tokens::keep_private(response.headers_mut());
     }
-    let lapse = tokens::lapse(gateway, &exchange.visit.entry, pass.map(|(_, token)| token));
+    let access_revoked = tokens::access_revoked(gateway, &exchange.active.entry, pass.map(|(_, token)| token));
     if !is_switching {
-        return Ok(response.map(|body| Either::Left(Relayed { body, lapse, _exchange: exchange })));
+        return Ok(response.map(|body| Either::Left(Relayed { body, access_revoked, _exchange: exchange })));
     }
     let ends = (upgrade.ok_or(Refusal::NoAnswer)?, hyper::upgrade::on(&mut response));
     gateway.connections.spawn(async move {
         if let Ok((client, container)) = tokio::try_join!(ends.0, ends.1) {
-            let _ = splice(&mut TokioIo::new(client), &mut TokioIo::new(container), lapse).await;
+            let _ = splice(&mut TokioIo::new(client), &mut TokioIo::new(container), access_revoked).await;
         }
         drop(exchange);
     });
@@ -158,8 +159,8 @@ async fn find(gateway: &Gateway, authority: &Authority, port: Option<u16>) -> Re
     if let Some(found) = look() {
         return Ok(found);
     }
-    gateway.pace.catch_up().await;
-    look().ok_or(if gateway.pace.has_routes() { Refusal::UnknownHost } else { Refusal::NoRoutes })
+    gateway.schedule.catch_up().await;
+    look().ok_or(if gateway.schedule.has_routes() { Refusal::UnknownHost } else { Refusal::NoRoutes })
 }
 
 /// Admits a request, and answers with the token that let it in, if it needs one. The routes are read again before a
@@ -171,7 +172,7 @@ async fn admit<'a>(
 ) -> Result<Option<(&'a Offered, TokenRecord)>, Refusal> {
     let judge = || {
         let route = entry.route().ok_or(Refusal::UnknownHost)?;
-        let pass = (route.access == Audience::Token).then(|| tokens::find(offered, &route, gateway.pace.now()));
+        let pass = (route.access == Audience::Token).then(|| tokens::find(offered, &route, gateway.schedule.now()));
         let pass = pass.map(|found| found.ok_or(Refusal::TokenNeeded)).transpose()?;
         let mut http_ports = route.ports.iter().filter(|it| it.protocol != Protocol::Tcp);
         let is_served = http_ports.any(|it| port.is_none_or(|port| port == it.port.0)) || entry.serves_http(*port);
@@ -182,7 +183,7 @@ async fn admit<'a>(
     if let Ok(pass) = judge() {
         return Ok(pass);
     }
-    gateway.pace.catch_up().await;
+    gateway.schedule.catch_up().await;
     judge()
 }
 
@@ -190,7 +191,7 @@ async fn admit<'a>(
 /// is tried once more: Docker accepts connections for a container that has died, and servers close idle ones.
 async fn send(
     gateway: &Gateway,
-    visit: Visit,
+    active: ActiveRequest,
     head: Parts,
     body: Incoming,
     authority: &Authority,
@@ -202,14 +203,16 @@ async fn send(
     let is_upgrade = head.headers.contains_key(header::UPGRADE);
     let (mut request, mut tried, mut may_reuse) = (Request::from_parts(head, body), Vec::new(), !is_upgrade);
     while tried.len() < BACKENDS_TRIED {
-        let backend = visit.backend(gateway, &tried).await?;
-        let outlet =
-            backend.outlet(visit.port).filter(|it| it.protocol != Protocol::Tcp).ok_or(Refusal::UnknownPort)?;
-        let idle = may_reuse.then(|| backend.idle_connection(outlet.port)).flatten();
+        let backend = active.backend(gateway, &tried).await?;
+        let published = backend
+            .published_port(active.port)
+            .filter(|it| it.protocol != Protocol::Tcp)
+            .ok_or(Refusal::UnknownPort)?;
+        let idle = may_reuse.then(|| backend.idle_connection(published.port)).flatten();
         let is_reused = idle.is_some();
         let connected = match idle {
             Some(connection) => Ok(connection),
-            None => backend.connect(&gateway.tunnels, outlet, is_upgrade).await,
+            None => backend.connect(&gateway.tunnels, published, is_upgrade).await,
         };
         let mut connection = match connected {
             Ok(connection) => connection,
@@ -220,9 +223,9 @@ async fn send(
             }
         };
         let (mut head, body) = request.into_parts();
-        headers::address_to(&mut head, authority, outlet.protocol == Protocol::Http2);
+        headers::address_to(&mut head, authority, published.protocol == Protocol::Http2);
         let mut failure = match connection.sender.send(Request::from_parts(head, body)).await {
-            Ok(response) => return Ok((response, Exchange { visit, backend, connection: Some(connection) })),
+            Ok(response) => return Ok((response, Exchange { active, backend, connection: Some(connection) })),
             Err(failure) => failure,
         };
         let unsent = failure.take_message();
@@ -248,10 +251,10 @@ async fn send(
 pub async fn splice(
     client: &mut impl Stream,
     container: &mut impl Stream,
-    lapse: Option<BoxFuture<'static, ()>>,
+    access_revoked: Option<BoxFuture<'static, ()>>,
 ) -> io::Result<()> {
     tokio::select! {
         copied = tokio::io::copy_bidirectional(client, container) => copied.map(drop),
-        Some(()) = OptionFuture::from(lapse) => Ok(()),
+        Some(()) = OptionFuture::from(access_revoked) => Ok(()),
     }
 }

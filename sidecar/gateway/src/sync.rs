@@ -38,7 +38,7 @@ struct Rounds {
 }
 
 /// When the loop next runs, and how it last went.
-pub struct Pace {
+pub struct SyncSchedule {
     /// When the last round began, and when the next is to.
     times: Mutex<(Instant, Instant)>,
     sooner: Notify,
@@ -47,14 +47,14 @@ pub struct Pace {
     skew: AtomicI64,
 }
 
-impl Default for Pace {
+impl Default for SyncSchedule {
     fn default() -> Self {
         let (sooner, rounds, skew) = Default::default();
         Self { times: Mutex::new((Instant::now(), Instant::now())), sooner, rounds, skew }
     }
 }
 
-impl Pace {
+impl SyncSchedule {
     /// Makes the next round begin no later than `interval` after the last round began.
     pub fn sync_within(&self, interval: Duration) {
         let (last, next) = &mut *self.times.lock().expect("no holder panics");
@@ -106,16 +106,16 @@ struct Follower<'a> {
 }
 
 pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id: &str) -> Infallible {
-    let (pace, mut listeners) = (&gateway.pace, Listeners::default());
+    let (schedule, mut listeners) = (&gateway.schedule, Listeners::default());
     let mut follower = Follower { gateway, store, id, installation: None, seen: 0 };
     let (mut swept, mut redirects) = (Instant::now(), 0);
     loop {
-        let began = pace.next_round().await;
-        let active = gateway.table.take_active(pace);
+        let began = schedule.next_round().await;
+        let active = gateway.table.take_active(schedule);
         let outcome = follower.round(&active).await;
         if std::mem::replace(&mut redirects, topology.redirects()) != redirects {
             follower.seen = 0;
-            pace.sync_within(Duration::ZERO);
+            schedule.sync_within(Duration::ZERO);
         }
         listeners.follow(gateway);
         if swept.elapsed() >= INTERVAL {
@@ -123,15 +123,19 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
             swept = began;
         }
         let Err(error) = outcome else {
-            if pace.rounds.send_replace(Rounds { confirmed: Some(began), failing_since: None }).failing_since.is_some()
+            if schedule
+                .rounds
+                .send_replace(Rounds { confirmed: Some(began), failing_since: None })
+                .failing_since
+                .is_some()
             {
                 tracing::info!("Redis is back");
             }
             continue;
         };
-        let before = *pace.rounds.borrow();
+        let before = *schedule.rounds.borrow();
         let confirmed = before.confirmed.filter(|at| at.elapsed() < ROUTES_TRUSTED);
-        pace.rounds.send_replace(Rounds { confirmed, failing_since: before.failing_since.or(Some(began)) });
+        schedule.rounds.send_replace(Rounds { confirmed, failing_since: before.failing_since.or(Some(began)) });
         if before.failing_since.is_none() {
             tracing::error!(%error, "cannot read the routes; serving those that were last read");
         }
@@ -140,15 +144,15 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
         }
         // A failover may have undone what was read.
         follower.seen = 0;
-        active.iter().for_each(|entry| gateway.table.note_active(entry, pace));
+        active.iter().for_each(|entry| gateway.table.note_active(entry, schedule));
         sleep(AFTER_REDIS_ERROR).await;
-        pace.sync_within(Duration::ZERO);
+        schedule.sync_within(Duration::ZERO);
     }
 }
 
 impl Follower<'_> {
     async fn round(&mut self, active: &[Arc<Entry>]) -> Result<(), store::Error> {
-        let Gateway { table, pace, options, .. } = self.gateway;
+        let Gateway { table, schedule, options, .. } = self.gateway;
         let (mut cursor, mut found, mut batches) = (self.seen, HashSet::new(), active.chunks(REPORTED_AT_ONCE));
         loop {
             let report = GatewayReport {
@@ -160,7 +164,7 @@ impl Follower<'_> {
             };
             let batch: Vec<Ref> = batches.next().into_iter().flatten().map(|entry| entry.resource.clone()).collect();
             let page = self.store.sync_gateway(self.id, &report, cursor, &batch).await?;
-            pace.skew.store(page.now.0 - Moment::now().0, Ordering::Relaxed);
+            schedule.skew.store(page.now.0 - Moment::now().0, Ordering::Relaxed);
             let is_another = std::mem::replace(&mut self.installation, page.installation) != self.installation;
             if cursor > 0 && (is_another || page.cursor < cursor) {
                 (self.seen, cursor) = (0, 0);
@@ -168,7 +172,7 @@ impl Follower<'_> {
                 continue;
             }
             found.extend(page.changes.iter().filter(|_| self.seen == 0).map(|change| change.resource.clone()));
-            table.apply(page.changes, &page.nodes, pace);
+            table.apply(page.changes, &page.nodes, schedule);
             page.unwoken.iter().for_each(|resource| table.refuse_waking(resource));
             cursor = page.cursor;
             if page.more || batches.len() > 0 {
@@ -178,7 +182,7 @@ impl Follower<'_> {
                 table.keep_only(&found);
             }
             if std::mem::replace(&mut self.seen, cursor) != cursor && page.awaited {
-                pace.sync_within(Duration::ZERO);
+                schedule.sync_within(Duration::ZERO);
             }
             return Ok(());
         }

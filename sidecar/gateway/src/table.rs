@@ -2,7 +2,7 @@
 
 use crate::backend::Backend;
 use crate::entry::Entry;
-use crate::sync::Pace;
+use crate::sync::SyncSchedule;
 use davit_runtime::KnownNode;
 use davit_shared::model::domain::{Domain, label};
 use davit_shared::model::id::Id;
@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock, Weak};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Door {
+enum RouteKey {
     Label(String),
     Host(String),
     Port(u16),
@@ -25,7 +25,7 @@ pub type Destination = (Arc<Entry>, Option<u16>);
 #[derive(Default)]
 struct Index {
     entries: HashMap<Ref, Arc<Entry>>,
-    doors: HashMap<Door, Destination>,
+    doors: HashMap<RouteKey, Destination>,
 }
 
 #[derive(Default)]
@@ -39,43 +39,47 @@ pub struct Table {
     pub ports_changed: AtomicBool,
 }
 
-fn doors(route: &Route) -> Vec<(Door, Option<u16>)> {
-    let named = route.hosts.iter().cloned().map(Door::Host);
-    let named = named.chain([Door::Label(label(&route.project, &route.kind, &route.id, &route.name))]);
-    let ports = route.gateway_ports.iter().map(|(inner, outer)| (Door::Port(*outer), Some(*inner)));
-    named.filter(|_| route.access != Audience::Internal).map(|door| (door, None)).chain(ports).collect()
+fn doors(route: &Route) -> Vec<(RouteKey, Option<u16>)> {
+    let named = route.hosts.iter().cloned().map(RouteKey::Host);
+    let named = named.chain([RouteKey::Label(label(&route.project, &route.kind, &route.id, &route.name))]);
+    let ports = route.gateway_ports.iter().map(|(inner, outer)| (RouteKey::Port(*outer), Some(*inner)));
+    named.filter(|_| route.access != Audience::Internal).map(|route_key| (route_key, None)).chain(ports).collect()
 }
 
 impl Table {
-    fn open(&self, door: &Door) -> Option<Destination> {
-        self.index.read().expect("no holder panics").doors.get(door).cloned()
+    fn open(&self, route_key: &RouteKey) -> Option<Destination> {
+        self.index.read().expect("no holder panics").doors.get(route_key).cloned()
     }
 
     /// A generated name is never looked for among the host names that services ask for.
     pub fn by_host(&self, host: &str, domain: Option<&Domain>) -> Option<Destination> {
         match domain.and_then(|domain| domain.split(host)) {
-            Some((label, port)) => Some((self.open(&Door::Label(label.into()))?.0, port)),
-            None => self.open(&Door::Host(host.into())),
+            Some((label, port)) => Some((self.open(&RouteKey::Label(label.into()))?.0, port)),
+            None => self.open(&RouteKey::Host(host.into())),
         }
     }
 
     pub fn by_port(&self, port: u16) -> Option<Destination> {
-        self.open(&Door::Port(port))
+        self.open(&RouteKey::Port(port))
     }
 
     pub fn ports(&self) -> HashSet<u16> {
         let index = self.index.read().expect("no holder panics");
-        index.doors.keys().filter_map(|door| if let Door::Port(port) = door { Some(*port) } else { None }).collect()
+        index
+            .doors
+            .keys()
+            .filter_map(|route_key| if let RouteKey::Port(port) = route_key { Some(*port) } else { None })
+            .collect()
     }
 
-    pub fn apply(&self, changes: Vec<RouteChange>, nodes: &BTreeMap<Id, ConnectionInfo>, pace: &Arc<Pace>) {
+    pub fn apply(&self, changes: Vec<RouteChange>, nodes: &BTreeMap<Id, ConnectionInfo>, schedule: &Arc<SyncSchedule>) {
         let nodes: HashMap<_, _> =
             nodes.iter().filter_map(|(id, connection)| Some((id, Arc::new(KnownNode::by(id, connection)?)))).collect();
         for RouteChange { resource, route } in changes {
             let reuse = |record: &BackendRecord, held: &[Arc<Backend>]| {
                 let node = nodes.get(&record.node).cloned();
                 let same = held.iter().find(|backend| backend.is(record, node.as_deref())).cloned();
-                same.unwrap_or_else(|| Backend::new(record.clone(), node, pace.clone()))
+                same.unwrap_or_else(|| Backend::new(record.clone(), node, schedule.clone()))
             };
             self.replace(resource, route, reuse);
         }
@@ -97,16 +101,16 @@ impl Table {
         let index = &mut *self.index.write().expect("no holder panics");
         let entry = index.entries.remove(&resource).unwrap_or_else(|| Arc::new(Entry::new(resource.clone())));
         let [old, new] = [entry.route().as_deref(), route.as_ref()].map(|route| route.map(doors).unwrap_or_default());
-        if old != new && old.iter().chain(&new).any(|(door, _)| matches!(door, Door::Port(_))) {
+        if old != new && old.iter().chain(&new).any(|(route_key, _)| matches!(route_key, RouteKey::Port(_))) {
             self.ports_changed.store(true, Ordering::Relaxed);
         }
-        for (door, _) in old {
+        for (route_key, _) in old {
             // A route that replaces this one under the same name may have been read first.
-            if index.doors.get(&door).is_some_and(|(holder, _)| Arc::ptr_eq(holder, &entry)) {
-                index.doors.remove(&door);
+            if index.doors.get(&route_key).is_some_and(|(holder, _)| Arc::ptr_eq(holder, &entry)) {
+                index.doors.remove(&route_key);
             }
         }
-        index.doors.extend(new.into_iter().map(|(door, port)| (door, (entry.clone(), port))));
+        index.doors.extend(new.into_iter().map(|(route_key, port)| (route_key, (entry.clone(), port))));
         if route.is_some() {
             index.entries.insert(resource, entry.clone());
         }
@@ -125,20 +129,20 @@ impl Table {
         self.index.read().expect("no holder panics").entries.get(resource).inspect(|entry| entry.refuse_waking());
     }
 
-    pub fn note_active(&self, entry: &Arc<Entry>, pace: &Pace) {
+    pub fn note_active(&self, entry: &Arc<Entry>, schedule: &SyncSchedule) {
         if !entry.is_listed.load(Ordering::SeqCst) && !entry.is_listed.swap(true, Ordering::SeqCst) {
             self.active.lock().expect("no holder panics").push(entry.clone());
-            pace.sync_within(entry.report_interval());
+            schedule.sync_within(entry.report_interval());
         }
     }
 
     /// Takes the active entries. An entry with a request in flight stays active.
-    pub fn take_active(&self, pace: &Pace) -> Vec<Arc<Entry>> {
+    pub fn take_active(&self, schedule: &SyncSchedule) -> Vec<Arc<Entry>> {
         let active = std::mem::take(&mut *self.active.lock().expect("no holder panics"));
         for entry in &active {
             entry.is_listed.store(false, Ordering::SeqCst);
             if entry.is_visited() {
-                self.note_active(entry, pace);
+                self.note_active(entry, schedule);
             }
         }
         active

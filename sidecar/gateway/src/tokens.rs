@@ -149,12 +149,16 @@ pub fn keep_private(response: &mut HeaderMap) {
 
 /// A future that ends when the route would no longer admit a request that it admitted with `token`, or with no token.
 /// `None` for a service.
-pub fn lapse(gateway: &Gateway, entry: &Arc<Entry>, token: Option<TokenRecord>) -> Option<BoxFuture<'static, ()>> {
+pub fn access_revoked(
+    gateway: &Gateway,
+    entry: &Arc<Entry>,
+    token: Option<TokenRecord>,
+) -> Option<BoxFuture<'static, ()>> {
     entry.route().filter(|route| route.kind != Kind::Service)?;
-    let (pace, entry) = (gateway.pace.clone(), entry.clone());
+    let (schedule, entry) = (gateway.schedule.clone(), entry.clone());
     Some(Box::pin(async move {
         let is_listed = |route: &Route, token: &TokenRecord| {
-            token.expires_at > pace.now() && route.tokens.iter().any(|it| it.id == token.id)
+            token.expires_at > schedule.now() && route.tokens.iter().any(|it| it.id == token.id)
         };
         let admits = |route: Arc<Route>| {
             route.access == Audience::Public || token.as_ref().is_some_and(|it| is_listed(&route, it))

@@ -27,7 +27,7 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The SSH session that a stream runs over, if any. Each stream's user holds the session, so the `Arc`'s count says how
 /// many use it.
-pub type Lane = Option<Arc<Session>>;
+pub type SessionGuard = Option<Arc<Session>>;
 
 /// What a connection to a container is to carry.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -132,15 +132,15 @@ impl Tunnels {
         node: Option<&KnownNode>,
         published: SocketAddr,
         traffic: Traffic,
-    ) -> io::Result<(Box<dyn Stream>, Lane)> {
-        let lane = match node {
+    ) -> io::Result<(Box<dyn Stream>, SessionGuard)> {
+        let session_guard = match node {
             _ if !published.ip().is_loopback() => None,
             Some(node) if node.spec.ssh.is_some() => Some(self.session(user, node, traffic).await?),
             Some(_) if self.access.serves_local => None,
             _ => return Err(io::Error::other("this gateway has no way to the node's loopback")),
         };
-        let link = lane.clone().map_or(Link::Local, Link::Ssh);
-        Ok((timeout(DIAL_DEADLINE, link.dial(published)).await??, lane))
+        let link = session_guard.clone().map_or(Link::Local, Link::Ssh);
+        Ok((timeout(DIAL_DEADLINE, link.dial(published)).await??, session_guard))
     }
 
     async fn session(&self, user: &Id, node: &KnownNode, traffic: Traffic) -> io::Result<Arc<Session>> {

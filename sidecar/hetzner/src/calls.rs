@@ -108,7 +108,7 @@ pub async fn delete_server<E: CallError>(cloud: &mut dyn Cloud<E>, id: u64) -> R
     unless_gone(send(cloud, Method::DELETE, format!("/servers/{id}"), None).await).map(drop)
 }
 
-pub async fn describe_server<E: CallError>(
+pub async fn update_server<E: CallError>(
     cloud: &mut dyn Cloud<E>,
     id: u64,
     name: &str,

@@ -9,5 +9,5 @@ mod link;
 mod session;
 
 pub use access::{Access, in_time};
-pub use link::{Link, Ran, tune};
+pub use link::{Link, Ran, set_socket_options};
 pub use session::{KnownHost, OWN_BACKLOG, SHARED_BACKLOG, Session};

@@ -33,7 +33,7 @@ pub struct Ran {
 
 /// Turns on `TCP_NODELAY` and keep-alives. The keep-alives keep anything from waiting on a machine that has lost power,
 /// which closes no connection.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
+pub fn set_socket_options(stream: &TcpStream) -> io::Result<()> {
     let socket = SockRef::from(stream);
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(QUIET_BEFORE_ASKING).with_interval(QUIET_BEFORE_ASKING))?;
     stream.set_nodelay(true)
@@ -89,7 +89,7 @@ impl Link {
             Self::Ssh(session) if published.ip().is_loopback() => session.open_tcp(published).await,
             _ => {
                 let stream = TcpStream::connect(published).await?;
-                tune(&stream)?;
+                set_socket_options(&stream)?;
                 // Keep-alives are not sent while something is unacknowledged.
                 #[cfg(target_os = "linux")]
                 SockRef::from(&stream).set_tcp_user_timeout(Some(UNANSWERED))?;

@@ -9,7 +9,7 @@ use davit_tests::lab::{Lab, Registry};
 use davit_tests::sim::wire::Server;
 use davit_tests::sim::{Sabotage, scenario};
 use davit_tests::stack::Stack;
-use davit_tests::user::{NODES, User, Way};
+use davit_tests::user::{ApiTransport, NODES, User};
 use fastrand::Rng;
 use nix::sys::signal::Signal;
 use reqwest::Method;
@@ -69,7 +69,7 @@ async fn trace(seed: u64) -> ExitCode {
 
 struct Http(Api);
 
-impl Way for Http {
+impl ApiTransport for Http {
     async fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> (u16, Value) {
         let request = self.0.request(method, path).header("idempotency-key", key);
         let reply = Reply::to(if body.is_null() { request } else { request.json(body) }).await;

@@ -37,13 +37,13 @@ async fn in_lab() {
 }
 
 /// What the demo adds to the user's machine.
-struct Borrowed {
+struct DemoResources {
     folder: PathBuf,
     image: String,
     dev: Option<Process>,
 }
 
-impl Drop for Borrowed {
+impl Drop for DemoResources {
     fn drop(&mut self) {
         if let Some(dev) = &mut self.dev {
             dev.terminate();
@@ -64,7 +64,8 @@ fn docker() -> Command {
 async fn on_docker() {
     println!("Starting `davit dev` on your Docker engine, with a throw-away data folder and image.");
     let name = format!("davit-demo-{}", &random_secret()[..8]);
-    let mut borrowed = Borrowed { folder: std::env::temp_dir().join(&name), image: format!("{name}:1"), dev: None };
+    let mut borrowed =
+        DemoResources { folder: std::env::temp_dir().join(&name), image: format!("{name}:1"), dev: None };
     let archive = borrowed.folder.join("image.tar");
     std::fs::write(&archive, image::root_archive(&borrowed.folder.join("image"))).unwrap();
     run(docker().arg("import").arg(&archive).arg(&borrowed.image)).ok();

@@ -86,7 +86,7 @@ impl Redis {
     }
 
     /// Everything that Redis has been told, as its append-only files hold it.
-    pub fn journal(&self, lab: &Lab) -> String {
+    pub fn append_only_log(&self, lab: &Lab) -> String {
         let files = format!("cat redis-{}/appendonlydir/*", self.port);
         super::run(lab.command("sh").args(["-c", &files])).ok()
     }

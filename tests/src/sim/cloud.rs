@@ -1,6 +1,6 @@
 //! The stand-in for Hetzner on the simulation's clock. Each server that it sells boots as an in-memory machine.
 
-use super::faults::Luck;
+use super::faults::Disruptions;
 use super::wire::Wire;
 use super::{Machines, Router};
 use crate::hetzner::{Project, Server};
@@ -68,16 +68,16 @@ impl Cloud {
 }
 
 /// A sidecar's client for the cloud. It suffers that sidecar's faults.
-pub struct CloudClient(pub Arc<Cloud>, pub Arc<Luck>);
+pub struct CloudClient(pub Arc<Cloud>, pub Arc<Disruptions>);
 
 #[async_trait::async_trait]
 impl Api for CloudClient {
     async fn send(&self, call: Call) -> Result<Value, Error> {
-        let (cloud, luck) = (self.0.clone(), self.1.clone());
+        let (cloud, disruptions) = (self.0.clone(), self.1.clone());
         // What has been sent arrives, even once its sender has given up or died.
         let sent = tokio::spawn(async move {
             let last_chance = Instant::now() + LONGEST_DELAY;
-            luck.sit_out_stall().await;
+            disruptions.sit_out_stall().await;
             sleep(LATENCY).await;
             let reply = cloud.change(|project| project.handle(&call.into()));
             if reply.is_lost {
@@ -86,7 +86,7 @@ impl Api for CloudClient {
                     cloud.change(Project::catch_up);
                 });
             }
-            (!reply.is_lost && !luck.loses_answer()).then(|| reply.into_result())
+            (!reply.is_lost && !disruptions.loses_answer()).then(|| reply.into_result())
         });
         let answer = timeout(DEADLINE, sent).await.ok().and_then(Result::unwrap);
         answer.unwrap_or_else(|| Err(Error::new(NO_ANSWER, "Hetzner did not answer")))

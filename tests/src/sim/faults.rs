@@ -15,9 +15,9 @@ pub enum Disruption {
     Lossy,
 }
 
-pub struct Luck(Mutex<([Option<Instant>; 3], Rng)>);
+pub struct Disruptions(Mutex<([Option<Instant>; 3], Rng)>);
 
-impl Luck {
+impl Disruptions {
     pub fn new(seed: u64) -> Arc<Self> {
         Arc::new(Self(Mutex::new(([None; 3], Rng::with_seed(seed)))))
     }

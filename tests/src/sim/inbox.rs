@@ -1,7 +1,7 @@
 //! A webhook receiver that is sometimes slow or down, and remembers what it has been told.
 
 use super::Breaches;
-use super::faults::Luck;
+use super::faults::Disruptions;
 use crate::text;
 use davit_controllers::webhook::{SendError, Sender};
 use reqwest::Url;
@@ -15,7 +15,7 @@ const LATENCY: Duration = Duration::from_millis(30);
 const DEADLINE: Duration = Duration::from_secs(15);
 
 pub struct Inbox {
-    pub luck: Arc<Luck>,
+    pub disruptions: Arc<Disruptions>,
     /// The `webhook-id` and the event of each delivery, by the event's id.
     received: Mutex<BTreeMap<String, (String, Value)>>,
     breaches: Breaches,
@@ -23,7 +23,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new(breaches: Breaches) -> Arc<Self> {
-        Arc::new(Self { luck: Luck::new(0), received: Mutex::default(), breaches })
+        Arc::new(Self { disruptions: Disruptions::new(0), received: Mutex::default(), breaches })
     }
 
     /// Whether the receiver has been sent this event, just as the API lists it.
@@ -48,13 +48,13 @@ pub struct InboxClient(pub Arc<Inbox>);
 impl Sender for InboxClient {
     async fn post(&self, _: Url, id: &str, body: String, _: &[String]) -> Result<u16, SendError> {
         let Self(inbox) = self;
-        if inbox.luck.is_cut_off() {
+        if inbox.disruptions.is_cut_off() {
             sleep(DEADLINE).await;
             return Err(SendError::new("no answer", true));
         }
-        inbox.luck.sit_out_stall().await;
+        inbox.disruptions.sit_out_stall().await;
         inbox.take(id, &body);
         sleep(LATENCY).await;
-        if inbox.luck.loses_answer() { Err(SendError::new("the connection broke", true)) } else { Ok(204) }
+        if inbox.disruptions.loses_answer() { Err(SendError::new("the connection broke", true)) } else { Ok(204) }
     }
 }

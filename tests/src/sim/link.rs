@@ -1,6 +1,6 @@
 //! A sidecar's connection to an in-memory node. It has no exec and no files, and its containers print nothing.
 
-use super::faults::Luck;
+use super::faults::Disruptions;
 use super::machine::{Container, Machine, Volume};
 use davit_runtime::{
     Archive, ContainerInfo, Credentials, Entry, ExecAndFiles, Facts, Fault, FaultKind, FoundVolume, KillTarget, Launch,
@@ -25,7 +25,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 pub struct Link {
     machine: Arc<Machine>,
     /// The faults that the sidecar suffers.
-    luck: Arc<Luck>,
+    disruptions: Arc<Disruptions>,
     boot: u32,
 }
 
@@ -34,25 +34,29 @@ fn unsupported<T>() -> Result<T, Fault> {
 }
 
 impl Link {
-    pub fn open(machine: &Arc<Machine>, luck: &Arc<Luck>) -> Arc<dyn Runtime> {
-        Arc::new(Self { machine: machine.clone(), luck: luck.clone(), boot: machine.holdings().boot })
+    pub fn open(machine: &Arc<Machine>, disruptions: &Arc<Disruptions>) -> Arc<dyn Runtime> {
+        Arc::new(Self { machine: machine.clone(), disruptions: disruptions.clone(), boot: machine.holdings().boot })
     }
 
     async fn call<T>(&self, act: impl FnOnce(&Arc<Machine>) -> Result<T, Fault>) -> Result<T, Fault> {
-        let Self { machine, luck, .. } = self;
+        let Self { machine, disruptions, .. } = self;
         if !machine.latency.is_zero() {
-            luck.sit_out_stall().await;
+            disruptions.sit_out_stall().await;
             sleep(machine.latency).await;
         }
-        if machine.luck.is_cut_off() || !self.is_connected() {
+        if machine.disruptions.is_cut_off() || !self.is_connected() {
             sleep(DEADLINE).await;
             return Err(Fault::new(FaultKind::Unreachable, "no answer"));
         }
         let answer = act(machine);
-        if machine.luck.loses_answer() { Err(Fault::new(FaultKind::TimedOut, "the answer was lost")) } else { answer }
+        if machine.disruptions.loses_answer() {
+            Err(Fault::new(FaultKind::TimedOut, "the answer was lost"))
+        } else {
+            answer
+        }
     }
 
-    async fn look<T>(&self, look: impl FnOnce(&mut super::machine::Holdings) -> T) -> Result<T, Fault> {
+    async fn look<T>(&self, look: impl FnOnce(&mut super::machine::MachineState) -> T) -> Result<T, Fault> {
         self.call(|machine| Ok(look(&mut machine.holdings()))).await
     }
 
@@ -63,7 +67,7 @@ impl Link {
     ) -> Result<T, Fault> {
         let link = self.clone();
         let sent = async move {
-            let was_late = link.luck.sit_out_stall().await;
+            let was_late = link.disruptions.sit_out_stall().await;
             link.call(|machine| act(machine, was_late)).await
         };
         tokio::spawn(sent).await.unwrap()
@@ -149,7 +153,7 @@ impl Runtime for Link {
 
     fn deaths(&self) -> BoxStream<'_, Ref> {
         let next = async |mut heard: tokio::sync::broadcast::Receiver<_>| Some((heard.recv().await.ok()??, heard));
-        let is_heard = |_: &Ref| std::future::ready(!self.machine.luck.is_cut_off());
+        let is_heard = |_: &Ref| std::future::ready(!self.machine.disruptions.is_cut_off());
         stream::unfold(self.machine.deaths.subscribe(), next).filter(is_heard).boxed()
     }
 

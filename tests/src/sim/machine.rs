@@ -1,6 +1,6 @@
 //! An in-memory node: what it holds, and what must never be done to it. `link` is how a sidecar reaches it.
 
-use super::faults::{Disruption, Luck};
+use super::faults::{Disruption, Disruptions};
 use super::{Breaches, Sabotage};
 use davit_runtime::{Fault, FaultKind, Owner, Run};
 use davit_shared::model::id::Id;
@@ -60,7 +60,7 @@ pub struct Volume {
 }
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct MachineState {
     pub boot: u32,
     pub slots: usize,
     /// The machine's containers, by id.
@@ -93,8 +93,8 @@ impl Machines {
 
     pub fn boot(&self, host: &str) -> Arc<Machine> {
         let machine = Arc::new(Machine {
-            holdings: Mutex::new(Holdings { slots: self.slots, ..Holdings::default() }),
-            luck: Luck::new(0),
+            holdings: Mutex::new(MachineState { slots: self.slots, ..MachineState::default() }),
+            disruptions: Disruptions::new(0),
             deaths: broadcast::channel(64).0,
             latency: self.latency,
             memories: self.memories.clone(),
@@ -108,7 +108,7 @@ impl Machines {
     pub fn destroy(&self, host: &str) {
         if let Some(machine) = self.by_host.lock().unwrap().remove(host) {
             machine.reboot();
-            machine.luck.suffer(Disruption::CutOff, FOR_GOOD);
+            machine.disruptions.suffer(Disruption::CutOff, FOR_GOOD);
         }
     }
 
@@ -122,8 +122,8 @@ impl Machines {
 }
 
 pub struct Machine {
-    holdings: Mutex<Holdings>,
-    pub luck: Arc<Luck>,
+    holdings: Mutex<MachineState>,
+    pub disruptions: Arc<Disruptions>,
     /// Announces the resource of each container that dies, or `None` when the machine loses power.
     pub deaths: broadcast::Sender<Option<Ref>>,
     pub latency: Duration,
@@ -133,7 +133,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn holdings(&self) -> MutexGuard<'_, Holdings> {
+    pub fn holdings(&self) -> MutexGuard<'_, MachineState> {
         self.holdings.lock().unwrap()
     }
 
@@ -192,7 +192,7 @@ impl Machine {
         if self.change(id, |container| container.is_running()).ok_or(gone)? {
             return Ok(());
         }
-        let Holdings { boot, slots, containers, volumes, .. } = &mut *self.holdings();
+        let MachineState { boot, slots, containers, volumes, .. } = &mut *self.holdings();
         let container = containers.get_mut(id).unwrap();
         let started = Some((*boot, container.started.map_or(1, |(_, count)| count + 1)));
         if container.started.is_some() && container.owner.resource.to_string().contains(":flow:") && !was_late {

@@ -15,7 +15,7 @@ pub mod scenario;
 pub mod wire;
 
 use crate::api::{ADMIN_KEY, SECRET_KEY};
-use crate::user::Way;
+use crate::user::ApiTransport;
 use axum::body::Body;
 use cloud::{Cloud, CloudClient};
 use davit::serve::{self, Clients};
@@ -25,7 +25,7 @@ use davit_controllers::volume::snapshot_store::SnapshotStore;
 use davit_controllers::{Engine, Services};
 use davit_shared::model::time::Moment;
 use davit_shared::store::{Prefix, Store};
-use faults::Luck;
+use faults::Disruptions;
 use http_body_util::BodyExt;
 use inbox::{Inbox, InboxClient};
 use machine::Machines;
@@ -41,7 +41,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
-use wire::{Ear, Server, Wire, WireTransport};
+use wire::{HintListener, Server, Wire, WireTransport};
 
 /// How many groups a node has room for.
 const SLOTS: usize = 4;
@@ -92,22 +92,23 @@ pub fn simulate<T: Send>(run: impl AsyncFnOnce() -> T + Send) -> std::thread::Re
 
 /// A simulated sidecar. It works until it is dropped, which is a crash.
 pub struct Sidecar {
-    pub luck: Arc<Luck>,
-    _ear: Arc<Ear>,
+    pub disruptions: Arc<Disruptions>,
+    _ear: Arc<HintListener>,
     _engine: AbortOnDropHandle<()>,
 }
 
 /// A sidecar's clients for Redis and the machines. It has no Hetzner and no snapshot store.
-fn clients(store: Store, machines: &Arc<Machines>, luck: &Arc<Luck>) -> Clients {
+fn clients(store: Store, machines: &Arc<Machines>, disruptions: &Arc<Disruptions>) -> Clients {
     let webhooks = Box::new(InboxClient(Inbox::new(machines.breaches.clone())));
-    let network = Network { machines: machines.clone(), luck: luck.clone() };
+    let network = Network { machines: machines.clone(), disruptions: disruptions.clone() };
     Clients { nodes: Nodes::new(Box::new(network), store.clone()), store, hetzner: None, webhooks, snapshots: None }
 }
 
 /// The services of a benchmark's sidecar, which has default settings and runs in real time.
 pub fn services(store: Store, machines: &Arc<Machines>) -> Arc<Services> {
     let settings = Settings::of(&[]);
-    serve::services(&settings, clients(store, machines, &Luck::new(0)), settings.sidecar(false).unwrap()).unwrap()
+    serve::services(&settings, clients(store, machines, &Disruptions::new(0)), settings.sidecar(false).unwrap())
+        .unwrap()
 }
 
 pub fn run(engine: Engine) -> AbortOnDropHandle<()> {
@@ -140,7 +141,7 @@ impl Router {
     }
 }
 
-impl Way for Router {
+impl ApiTransport for Router {
     async fn send(&self, method: Method, path: &str, body: &Value, key: &str) -> (u16, Value) {
         self.send_as(&self.key, method, path, body, key).await
     }
@@ -174,12 +175,13 @@ impl World {
         let (inbox, latency) = (Inbox::new(breaches.clone()), Duration::from_millis(20));
         let machines = Arc::new(Machines { latency, breaches, sabotage, ..Machines::with_slots(SLOTS) });
         hosts.iter().for_each(|host| machines.boot(host).add_foreigner());
-        let api = Router::over(Store::new(Arc::new(WireTransport(wire.clone(), Luck::new(0))), Prefix::default()));
+        let api =
+            Router::over(Store::new(Arc::new(WireTransport(wire.clone(), Disruptions::new(0))), Prefix::default()));
         Self { cloud: Cloud::new(wire.clone(), machines.clone(), api), wire, machines, inbox, objects: Arc::default() }
     }
 
-    pub fn store(&self, luck: &Arc<Luck>) -> Store {
-        Store::new(Arc::new(WireTransport(self.wire.clone(), luck.clone())), Prefix::default())
+    pub fn store(&self, disruptions: &Arc<Disruptions>) -> Store {
+        Store::new(Arc::new(WireTransport(self.wire.clone(), disruptions.clone())), Prefix::default())
     }
 
     pub fn sidecar(&self, seed: u64) -> Sidecar {
@@ -194,18 +196,18 @@ impl World {
             ("DAVIT_JOIN_URL", "http://edge.invalid"),
             ("DAVIT_STORE_URL", "s3://simulated"),
         ]);
-        let luck = Luck::new(seed);
+        let disruptions = Disruptions::new(seed);
         let clients = Clients {
-            hetzner: Some(Box::new(CloudClient(self.cloud.clone(), luck.clone()))),
+            hetzner: Some(Box::new(CloudClient(self.cloud.clone(), disruptions.clone()))),
             webhooks: Box::new(InboxClient(self.inbox.clone())),
             snapshots: Some(SnapshotStore::new(self.objects.clone(), settings.keyring().unwrap())),
-            ..clients(self.store(&luck), &self.machines, &luck)
+            ..clients(self.store(&disruptions), &self.machines, &disruptions)
         };
         let engine =
             Engine::unsubscribed(serve::services(&settings, clients, settings.sidecar(false).unwrap()).unwrap());
-        let ear: Arc<Ear> = Arc::new(engine.ear());
-        self.wire.ears.lock().unwrap().push(Arc::downgrade(&ear));
-        Sidecar { luck, _ear: ear, _engine: run(engine) }
+        let hint_listener: Arc<HintListener> = Arc::new(engine.hint_listener());
+        self.wire.ears.lock().unwrap().push(Arc::downgrade(&hint_listener));
+        Sidecar { disruptions, _ear: hint_listener, _engine: run(engine) }
     }
 
     /// Moves the time of day, but no process's timers.

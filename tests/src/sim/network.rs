@@ -1,7 +1,7 @@
 //! How a simulated sidecar reaches the simulated machines.
 
 use super::Machines;
-use super::faults::Luck;
+use super::faults::Disruptions;
 use super::link::Link;
 use davit_runtime::{Connected, Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::spec::Ssh;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 pub struct Network {
     pub machines: Arc<Machines>,
-    pub luck: Arc<Luck>,
+    pub disruptions: Arc<Disruptions>,
 }
 
 fn no_shell() -> Fault {
@@ -21,7 +21,7 @@ impl Connector for Network {
     async fn connect(&self, node: &KnownNode, _: Sharing) -> Result<Connected, Fault> {
         let machine = self.machines.get(&node.spec.ssh.as_ref().unwrap().host.to_string());
         let machine = machine.ok_or(Fault::new(FaultKind::Unreachable, "no route to the host"))?;
-        Ok(Connected { runtime: Link::open(&machine, &self.luck), host_key: None })
+        Ok(Connected { runtime: Link::open(&machine, &self.disruptions), host_key: None })
     }
 
     async fn connect_to_machine(&self, _: &Ssh) -> Result<Arc<dyn Runtime>, Fault> {

@@ -2,7 +2,7 @@
 //!
 //! The seed fixes everything, ids and times included, so each run of it sends Redis the same commands.
 
-use super::faults::{Disruption, Luck};
+use super::faults::{Disruption, Disruptions};
 use super::fleet::Fleet;
 use super::machine::{FOREIGN, Machine};
 use super::wire::Server;
@@ -41,7 +41,7 @@ struct Scenario {
     world: World,
     user: User<Router>,
     /// The faults that the edge suffers.
-    luck: Arc<Luck>,
+    disruptions: Arc<Disruptions>,
     sidecars: Vec<Sidecar>,
     rng: Rng,
     has_fleet: bool,
@@ -55,13 +55,13 @@ pub fn run(server: &Arc<Mutex<Server>>, seed: u64) -> Result<Tally, String> {
     simulate(async || {
         let mut rng = Rng::with_seed(seed);
         let now = EARLIEST + Duration::from_millis(rng.u64(..86_400_000));
-        let (world, luck) = (World::new(server, rng.u64(..), now, &NODES), Luck::new(seed));
+        let (world, disruptions) = (World::new(server, rng.u64(..), now, &NODES), Disruptions::new(seed));
         breaches.get_or_init(|| world.wire.breaches.clone());
-        let router = Router::over(world.store(&luck));
+        let router = Router::over(world.store(&disruptions));
         let (user, sidecars) =
             (User::new(router, rng.fork(), ""), (0..3).map(|_| world.sidecar(rng.u64(..))).collect());
         let mut scenario =
-            Scenario { world, user, luck, sidecars, rng, has_fleet: seed % 5 >= 3, remembered: BTreeMap::new() };
+            Scenario { world, user, disruptions, sidecars, rng, has_fleet: seed % 5 >= 3, remembered: BTreeMap::new() };
         scenario.suffer(!seed.is_multiple_of(4)).await;
         scenario.rest().await;
         if seed.is_multiple_of(10) {
@@ -123,12 +123,12 @@ impl Scenario {
             self.user.act().await;
             let pause = if self.rng.bool() { self.rng.u64(..150) } else { self.rng.u64(..10_000) };
             sleep(Duration::from_millis(pause)).await;
-            self.strike(harms_sidecars);
+            self.inject_fault(harms_sidecars);
             let rng = &mut self.rng.fork();
             if let Some(fleet) = self.fleet() {
                 fleet.disturb(rng).await;
             }
-            let _ = davit_edge::tick(&self.world.store(&Luck::new(0)), self.world.wire.now()).await;
+            let _ = davit_edge::tick(&self.world.store(&Disruptions::new(0)), self.world.wire.now()).await;
             self.check_as_it_goes().await;
         }
         // A pull outlasts a lease, so this shows that slow work is not taken for dead.
@@ -137,25 +137,25 @@ impl Scenario {
         }
     }
 
-    fn strike(&mut self, harms_sidecars: bool) {
+    fn inject_fault(&mut self, harms_sidecars: bool) {
         let (rng, index) = (&mut self.rng.fork(), self.rng.usize(..3));
         let (machine, span) = (rng.choice(self.world.machines.all()).unwrap(), Duration::from_secs(rng.u64(1..40)));
         match rng.u8(..24) {
             0..=2 if harms_sidecars => self.sidecars[index] = self.world.sidecar(rng.u64(..)),
-            3..=7 if harms_sidecars => self.sidecars[index].luck.suffer(DISRUPTIONS[rng.usize(..3)], span),
-            8 => self.luck.suffer(Disruption::Lossy, span),
-            9 | 10 => machine.luck.suffer(Disruption::Lossy, span),
-            11 => machine.luck.suffer(Disruption::CutOff, 4 * span),
+            3..=7 if harms_sidecars => self.sidecars[index].disruptions.suffer(DISRUPTIONS[rng.usize(..3)], span),
+            8 => self.disruptions.suffer(Disruption::Lossy, span),
+            9 | 10 => machine.disruptions.suffer(Disruption::Lossy, span),
+            11 => machine.disruptions.suffer(Disruption::CutOff, 4 * span),
             12 => {
                 machine.reboot();
-                machine.luck.suffer(Disruption::CutOff, 3 * span);
+                machine.disruptions.suffer(Disruption::CutOff, 3 * span);
             }
             13 => {
                 let victim =
                     machine.holdings().containers.iter().find(|(_, it)| it.is_running()).map(|it| it.0.clone());
                 victim.inspect(|id| machine.end(id, 137));
             }
-            14..=16 => self.world.inbox.luck.suffer(DISRUPTIONS[rng.usize(..3)], span),
+            14..=16 => self.world.inbox.disruptions.suffer(DISRUPTIONS[rng.usize(..3)], span),
             _ => {}
         }
     }
@@ -258,8 +258,12 @@ impl Scenario {
     }
 
     async fn rest(&mut self) {
-        self.world.machines.all().iter().for_each(|machine| machine.luck.mend());
-        self.sidecars.iter().map(|it| &it.luck).chain([&self.luck, &self.world.inbox.luck]).for_each(|it| it.mend());
+        self.world.machines.all().iter().for_each(|machine| machine.disruptions.mend());
+        self.sidecars
+            .iter()
+            .map(|it| &it.disruptions)
+            .chain([&self.disruptions, &self.world.inbox.disruptions])
+            .for_each(|it| it.mend());
         NODES.iter().for_each(|node| self.machine(node).holdings().slots = 100);
         if let Some(fleet) = self.fleet() {
             fleet.mend().await;
@@ -280,7 +284,7 @@ impl Scenario {
         let on = |node: &str| with(self.user.server(1), json!({"node_labels": {"name": node}}));
         self.user.write(Method::POST, "sandboxes", on("n2")).await;
         self.user.until_jobs_end().await;
-        self.machine("n1").luck.suffer(Disruption::CutOff, Duration::from_secs(20));
+        self.machine("n1").disruptions.suffer(Disruption::CutOff, Duration::from_secs(20));
         for _ in 0..40 {
             self.user.write(Method::POST, "sandboxes", on("n1")).await;
         }

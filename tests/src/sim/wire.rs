@@ -1,6 +1,6 @@
 //! The connection to a real Redis, on the simulation's clock. Each call is made at once, so no time passes in it.
 
-use super::faults::Luck;
+use super::faults::Disruptions;
 use super::{Breaches, Sabotage};
 use crate::lab::{Lab, Redis, layout};
 use davit_shared::model::time::Moment;
@@ -16,7 +16,7 @@ const RANDOM: &str = "/dev/urandom";
 const LATENCY: Duration = Duration::from_millis(1);
 const DEADLINE: Duration = Duration::from_secs(5);
 
-pub type Ear = dyn Fn(&str) + Send + Sync;
+pub type HintListener = dyn Fn(&str) + Send + Sync;
 
 /// A Redis that answers the same commands in the same way each time. It serves one simulation after another.
 pub struct Server {
@@ -85,7 +85,7 @@ pub struct Wire {
     pub server: Arc<Mutex<Server>>,
     /// What Redis's clock and the runtime's clock read at the same moment.
     pub epoch: Mutex<(Moment, Instant)>,
-    pub ears: Mutex<Vec<Weak<Ear>>>,
+    pub ears: Mutex<Vec<Weak<HintListener>>>,
     pub commands: Mutex<usize>,
     pub breaches: Breaches,
 }
@@ -157,28 +157,30 @@ impl Wire {
         }
         for push in server.pushes.try_iter().filter(|push| push.kind == PushKind::Message) {
             let hint: String = redis::from_redis_value_ref(&push.data[1]).unwrap();
-            self.ears.lock().unwrap().retain(|ear| ear.upgrade().inspect(|ear| ear(&hint)).is_some());
+            self.ears.lock().unwrap().retain(|hint_listener| {
+                hint_listener.upgrade().inspect(|hint_listener| hint_listener(&hint)).is_some()
+            });
         }
         reply
     }
 }
 
 /// One process's connection to Redis.
-pub struct WireTransport(pub Arc<Wire>, pub Arc<Luck>);
+pub struct WireTransport(pub Arc<Wire>, pub Arc<Disruptions>);
 
 #[async_trait::async_trait]
 impl Transport for WireTransport {
     async fn exchange(&self, commands: Vec<Cmd>, _: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
-        let (wire, luck) = (self.0.clone(), self.1.clone());
+        let (wire, disruptions) = (self.0.clone(), self.1.clone());
         sleep(LATENCY).await;
-        if luck.is_cut_off() {
+        if disruptions.is_cut_off() {
             sleep(DEADLINE).await;
             return Err(Unreachable("cut off".into()));
         }
         // What has been sent arrives, even once its sender has given up or died.
         let sent = tokio::spawn(async move {
-            luck.sit_out_stall().await;
-            Some(commands.iter().map(|command| wire.run(command)).collect()).filter(|_| !luck.loses_answer())
+            disruptions.sit_out_stall().await;
+            Some(commands.iter().map(|command| wire.run(command)).collect()).filter(|_| !disruptions.loses_answer())
         });
         timeout(DEADLINE, sent).await.ok().and_then(Result::unwrap).ok_or_else(|| Unreachable("no answer".into()))
     }

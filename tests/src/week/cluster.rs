@@ -179,7 +179,7 @@ impl Host for Cluster {
     ) -> Result<(), WorkError> {
         self.fleet_state = fleet_state.clone();
         match change {
-            FleetChange::Enlist { request, server } => {
+            FleetChange::RegisterNode { request, server } => {
                 let Capacity { slots, cpu, memory, .. } =
                     NodeSpec::from_stored(crate::text(&json!(request)["spec"])).unwrap().capacity;
                 assert_eq!(

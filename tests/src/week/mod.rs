@@ -5,7 +5,7 @@ mod cluster;
 mod demand;
 
 use cluster::Cluster;
-use davit_controllers::fleet::{Means, Pass, Subject};
+use davit_controllers::fleet::{FleetSettings, Pass, Subject};
 use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{FleetSpec, Spec};
 use davit_shared::model::vocabulary::Desired;
@@ -43,7 +43,7 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
         has_job: false,
         spec: FleetSpec::from_stored(FLEET).unwrap(),
     };
-    let means = Means {
+    let fleet_settings = FleetSettings {
         has_token: true,
         public_keys: vec!["ssh-ed25519 AAAA".into()],
         callback: None,
@@ -56,7 +56,7 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
         cluster.advance(second, std::iter::from_fn(|| arrivals.next_if(|next| next.arrives <= second)));
         while cluster.take_due() {
             let fleet_state = cluster.fleet_state.clone();
-            let (_, outcome) = Pass::new(&mut cluster, &fleet, &means, fleet_state).run().await.unwrap();
+            let (_, outcome) = Pass::new(&mut cluster, &fleet, &fleet_settings, fleet_state).run().await.unwrap();
             let Outcome::Done { look_again: Some(rest) } = outcome else { panic!("{outcome:?}") };
             cluster.wake_in(rest);
         }

@@ -36,7 +36,7 @@ async fn logs_are_tailed_and_followed_with_their_streams_apart_and_their_secrets
     stack.act("a", "stop").await.succeeded();
     assert_eq!(drain(messages).await.2.0, "end");
     assert_eq!(read("tail=1").await, "later [secret]\n|");
-    assert!(!stack.redis.journal(&stack.lab).contains("sk-hidden"));
+    assert!(!stack.redis.append_only_log(&stack.lab).contains("sk-hidden"));
 }
 
 #[tokio::test]

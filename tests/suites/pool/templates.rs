@@ -120,7 +120,7 @@ async fn a_sandbox_names_a_template_that_exists_and_only_it_has_secrets_of_its_o
     assert!(!refused.to_string().contains("sk-hidden"));
     stack.put("a", &web(json!({"secrets": {"KEY": {"inline": true}}}))).await.problem(422, "secret_missing");
     stack.submit("a", &inline).await;
-    assert!(!stack.redis.journal(&stack.lab).contains("sk-hidden"));
+    assert!(!stack.redis.append_only_log(&stack.lab).contains("sk-hidden"));
 
     stack.put_template("agent", &pooled(1, json!({}))).await;
     let waiting = stack.api.watch("/v1/templates/agent", |template| template["waiting_for"].is_string()).await;

@@ -33,13 +33,13 @@ impl From<TokenRecord> for Token {
     }
 }
 
-pub(super) struct Frontage<'a> {
+pub(super) struct GatewayUrls<'a> {
     view: &'a ResourceView,
     domain: Option<&'a Domain>,
     first_http: Option<u16>,
 }
 
-impl<'a> Frontage<'a> {
+impl<'a> GatewayUrls<'a> {
     pub fn of(view: &'a ResourceView, domain: Option<&'a Domain>, ports: &[Port]) -> Self {
         let first_http = ports.iter().find(|port| port.protocol != Protocol::Tcp).map(|port| port.port.0);
         Self { view, domain, first_http }

@@ -118,12 +118,12 @@ impl Step {
 impl Flow {
     /// The number by which the gateway knows a step's port, since two steps may use the same port. `step` and `port`
     /// are positions in their lists.
-    pub fn door(step: usize, port: usize) -> u16 {
+    pub fn route_port(step: usize, port: usize) -> u16 {
         ((step + 1) * 100 + port) as u16
     }
 
     pub fn url(domain: &Domain, id: &Id, step: usize, port: usize) -> String {
-        domain.url(&id.to_name(), Some(Self::door(step, port)))
+        domain.url(&id.to_name(), Some(Self::route_port(step, port)))
     }
 }
 

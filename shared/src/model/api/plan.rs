@@ -38,7 +38,7 @@ pub struct PlannedDeploy {
 }
 
 impl Plan {
-    pub fn of(Rehearsal { change, previous, deploy }: Rehearsal, spec: Value) -> serde_json::Result<Self> {
+    pub fn of(DryRunResult { change, previous, deploy }: DryRunResult, spec: Value) -> serde_json::Result<Self> {
         let mut differences = Vec::new();
         if let Some(previous) = previous {
             compare("", &serde_json::from_str(&previous)?, &spec, &mut differences);
@@ -72,7 +72,7 @@ pub enum Change {
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Rehearsal {
+pub struct DryRunResult {
     pub change: Change,
     /// The spec that is stored.
     pub previous: Option<String>,

@@ -1,4 +1,4 @@
-use super::endpoint::Frontage;
+use super::endpoint::GatewayUrls;
 use super::{Detail, Resource};
 use crate::model::domain::Domain;
 use crate::model::record::{Exit, ResourceView};
@@ -112,10 +112,10 @@ impl Detail for Sandbox {
 
     fn under(view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
         let (record, mut status) = (&view.record, view.status::<SandboxStatus>()?);
-        let frontage = Frontage::of(&view, domain, &record.admission.ports);
-        status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = frontage.url(endpoint.port, endpoint.protocol));
+        let urls = GatewayUrls::of(&view, domain, &record.admission.ports);
+        status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = urls.url(endpoint.port, endpoint.protocol));
         Ok(Self {
-            url: frontage.first_url(),
+            url: urls.first_url(),
             public: record.admission.public,
             protected: record.admission.protected,
             warm: record.warm,

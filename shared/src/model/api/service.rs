@@ -1,4 +1,4 @@
-use super::endpoint::Frontage;
+use super::endpoint::GatewayUrls;
 use super::{CheckResult, Detail, Failure, LastExit, Resource};
 use crate::model::domain::Domain;
 use crate::model::id::Id;
@@ -197,14 +197,14 @@ impl Detail for Service {
     fn under(mut view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
         let (service_view, status) = (view.service.take().unwrap_or_default(), view.status::<ServiceStatus>()?);
         let ports = service_view.target.as_ref().map_or(&view.record.admission.ports, |target| &target.ports);
-        let frontage = Frontage::of(&view, domain.filter(|_| view.record.admission.public), ports);
+        let urls = GatewayUrls::of(&view, domain.filter(|_| view.record.admission.public), ports);
         let endpoints = ports.iter().map(|port| ServiceEndpoint {
             port: port.port.0,
             protocol: port.protocol,
-            url: frontage.url(port.port.0, port.protocol),
-            address: frontage.address(port.port.0),
+            url: urls.url(port.port.0, port.protocol),
+            address: urls.address(port.port.0),
         });
-        let (url, endpoints) = (frontage.first_url(), endpoints.collect());
+        let (url, endpoints) = (urls.first_url(), endpoints.collect());
 
         let record = &mut view.record;
         // What holds a replica up is more useful to show than that the service is waiting for the replica.

@@ -13,7 +13,7 @@ pub use allocation::{
 };
 pub use embedded::Embedded;
 pub use job::JobRecord;
-pub use node::{Amounts, Bought, ConnectionInfo, FleetName, FleetSummary, NodeCapacity};
+pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity};
 pub use reference::{Project, Ref};
 pub use service::{
     FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaBase, ReplicaView, Required, Reservation, Resolved,
@@ -67,7 +67,7 @@ pub struct Record {
     /// For a node: the fleet that it belongs to.
     pub fleet: Option<FleetName>,
     /// For a node: the server that its fleet bought for it.
-    pub server: Option<Bought>,
+    pub server: Option<FleetServer>,
     /// Whether the delete of a node, or of a fleet, gives up on what is on the node, or on the fleet's nodes.
     #[serde(default)]
     pub forced: bool,
@@ -102,7 +102,7 @@ pub struct Record {
     pub cause: Option<String>,
 
     #[serde(rename = "terms", default)]
-    pub admission: Exposure,
+    pub admission: AdmissionFields,
     /// The stable gateway port of each container port.
     #[serde(default)]
     pub gateway_ports: BTreeMap<u16, u16>,
@@ -167,7 +167,7 @@ impl Record {
 /// The admission fields of a sandbox or a service that the API shows.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Exposure {
+pub struct AdmissionFields {
     pub ports: Vec<Port>,
     pub public: bool,
     pub protected: bool,

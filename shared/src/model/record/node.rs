@@ -57,7 +57,7 @@ pub struct FleetSummary {
 
 /// What a node's record keeps of the server that a fleet bought for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bought {
+pub struct FleetServer {
     /// The server's id, as text, since Lua's JSON keeps only 14 digits of a number.
     pub id: String,
     pub outdated: bool,

@@ -102,7 +102,7 @@ pub struct Workload {
     fixed: BTreeMap<String, String>,
     pub(super) warm: bool,
     /// Whether the spec has its own `env`, `secrets` or `files`.
-    brings: bool,
+    has_own_inputs: bool,
     pub(super) pool_max: u32,
     pub(super) origins: Vec<Origin>,
 }
@@ -192,7 +192,7 @@ impl Blueprint {
     }
 
     /// Whether the blueprint has any `env`, `secrets` or `files`.
-    pub fn brings(&self) -> bool {
+    pub fn has_own_inputs(&self) -> bool {
         !self.files.is_empty() || !self.container.variables().is_empty()
     }
 
@@ -220,7 +220,7 @@ impl Blueprint {
                 protected: self.protected,
             },
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),
-            brings: self.brings(),
+            has_own_inputs: self.has_own_inputs(),
             ..Workload::default()
         }
     }

@@ -122,7 +122,8 @@ pub struct ContainerSpec {
     pub(super) volumes: Vec<VolumeSpec>,
     #[serde(skip_serializing_if = "Stop::is_default")]
     stop: Stop,
-    /// Whether the container is restarted when it exits; `on_failure` by default.
+    /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
+    /// task, and `never` for a flow's step.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<Restart>,
 }

@@ -49,7 +49,7 @@ pub use container::{ContainerSpec, Restart, Stop};
 pub use exec::{Encoding, Exec, ExecSpec};
 pub use fields::Fields;
 pub use fleet::{FleetNodes, FleetSpec, HetznerSpec, NodeSetup, Scale};
-pub use flow::{Capture, FlowSpec, Graph, Known, Link, StepId, StepSpec, Stream, Until};
+pub use flow::{Capture, FlowSpec, Graph, Link, ReferenceValues, StepId, StepSpec, Stream, Until};
 pub use health::{Check, HttpProbe, Probe, SocketProbe};
 pub use hint::hint;
 pub use host::Host;

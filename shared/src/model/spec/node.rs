@@ -157,7 +157,7 @@ impl NodeSpec {
         let spec = Self::read(&mut fields);
         let mut invalid = fields.finish();
         invalid.require(!spec.local, "local", "cannot be set for a machine that joins");
-        spec.check_offer(&mut invalid);
+        spec.check_common_fields(&mut invalid);
         invalid.or(spec)
     }
 
@@ -166,7 +166,7 @@ impl NodeSpec {
         self.firewall.unwrap_or(!self.local)
     }
 
-    fn check_offer(&self, invalid: &mut Invalid) {
+    fn check_common_fields(&self, invalid: &mut Invalid) {
         if let Some(address) = self.private_address.map(|address| address.to_canonical()) {
             invalid.require(
                 !is_public(address) && !address.is_unspecified() && !address.is_multicast(),
@@ -203,7 +203,7 @@ impl Spec for NodeSpec {
         invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
         let why = "cannot be true on a `local` node, since `davit dev` leaves its machine's firewall alone";
         invalid.require(!self.local || !self.needs_firewall(), "firewall", why);
-        self.check_offer(invalid);
+        self.check_common_fields(invalid);
     }
 
     fn labels(&self) -> &Labels {

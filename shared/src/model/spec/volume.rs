@@ -24,7 +24,8 @@ pub struct VolumeSpec {
     /// The volume's name within its own sandbox or replica. No other sandbox or replica can mount the volume.
     name: Name,
     path: ContainerPath,
-    /// The space that is reserved on the node's disk. If the volume grows past this size, the sandbox is stopped.
+    /// The space that is reserved on the node's disk. If the volume grows past this size, a sandbox is stopped, a flow
+    /// fails, and a service gets an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<Memory>,
     /// How long the volume is kept after its owner is deleted.

@@ -1,7 +1,7 @@
 //! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
 
 use super::probe::Subject;
-use super::{Download, Looks, Setup, life_cycle, logs, semaphores};
+use super::{Download, Observations, Setup, life_cycle, logs, semaphores};
 use crate::Work;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
@@ -22,7 +22,7 @@ const NAME_RECHECK: Duration = Duration::from_millis(250);
 /// Just after a pause or a resume, a late event from the previous change can make the engine believe the opposite.
 const PAUSE_SETTLES: Duration = Duration::from_millis(100);
 /// A container that exits this soon after its stop signal is waited for under the lease.
-const STOP_IN_HAND: Duration = Duration::from_millis(500);
+const STOP_UNDER_LEASE: Duration = Duration::from_millis(500);
 /// How often to look at a stopping container, in case the engine's event of the exit is missed.
 const STOP_RECHECK: Duration = Duration::from_secs(5);
 const MAX_PORT_CHANGES: u32 = 20;
@@ -36,7 +36,7 @@ pub enum AllocationError {
 
 impl AllocationError {
     /// Converts the error for a call that may go better the next time: a fault never becomes a permanent failure.
-    pub(super) fn passing(self, phase: Phase, node: &NodeName) -> WorkError {
+    pub(super) fn into_retryable(self, phase: Phase, node: &NodeName) -> WorkError {
         match self {
             Self::Work(error) => error,
             Self::Fault(fault) => WorkError::failed(fault.failure(phase, &node.name), false),
@@ -62,7 +62,7 @@ pub struct Calls<'a> {
     pub runtime: &'a dyn Runtime,
     pub vault: Vault<'a>,
     pub owner: Owner,
-    pub looks: &'a mut Looks,
+    pub observations: &'a mut Observations,
 }
 
 impl Calls<'_> {
@@ -89,7 +89,7 @@ impl Calls<'_> {
 
     pub(super) async fn find_or_note_missing(&mut self) -> Result<Option<ContainerInfo>, AllocationError> {
         let found = self.find().await?;
-        self.looks.missing = found.is_none();
+        self.observations.missing = found.is_none();
         Ok(found)
     }
 
@@ -193,7 +193,7 @@ impl Calls<'_> {
         if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
             return Err(Fault::new(FaultKind::NoFirewall, format!("its firewall does not work: {why}")).into());
         }
-        store.strike(id, false).await.map_err(WorkError::from)?;
+        store.note_node_failure(id, false).await.map_err(WorkError::from)?;
         Err(WorkError::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
     }
 
@@ -211,7 +211,7 @@ impl Calls<'_> {
         progress.stage = Stage::Started;
         progress.kill_at = None;
         progress.checks.clear();
-        self.looks.probes = 0;
+        self.observations.probes = 0;
         Ok(())
     }
 
@@ -235,16 +235,16 @@ impl Calls<'_> {
         }
         // The time is taken before the inspection, so that it never overstates how long the container was seen up.
         let now = self.work.now();
-        self.looks.probes += 1;
+        self.observations.probes += 1;
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         match container.run {
             // Something else has paused the container.
             Run::Running { paused: true, .. } => {
                 self.change(self.runtime.set_paused(&container.id, false)).await??;
-                self.looks.probes -= 1;
+                self.observations.probes -= 1;
             }
             Run::Running { address, .. } => {
-                self.looks.last_seen_running = Some(now);
+                self.observations.last_seen_running = Some(now);
                 let (results, port_is_open) = self.run_checks(&container.id, address).await?;
                 life_cycle::probed(&mut self.allocation.progress, setup, results, port_is_open, now);
             }
@@ -293,7 +293,7 @@ impl Calls<'_> {
         }
         self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
         // The container is as healthy as when it was frozen, so nobody waits for a probe.
-        (self.looks.seen_paused, self.looks.probes) = (wanted, 1);
+        (self.observations.seen_paused, self.observations.probes) = (wanted, 1);
         Ok(())
     }
 
@@ -326,8 +326,8 @@ impl Calls<'_> {
         let (grace, now) = (self.allocation.spec.stop.timeout().0, self.work.now());
         let left = match self.allocation.progress.kill_at {
             Some(kill_at) => kill_at.since(now),
-            None if grace <= STOP_IN_HAND || self.work.is_patient() => grace,
-            None if self.change(self.runtime.signal_stop(&container.id, STOP_IN_HAND)).await?? => return Ok(()),
+            None if grace <= STOP_UNDER_LEASE || self.work.is_patient() => grace,
+            None if self.change(self.runtime.signal_stop(&container.id, STOP_UNDER_LEASE)).await?? => return Ok(()),
             None => self.allocation.progress.kill_at.insert(self.work.now() + grace).since(self.work.now()),
         };
         if self.allocation.progress.kill_at.is_some() && !left.is_zero() && !self.work.is_patient() {
@@ -345,7 +345,7 @@ impl Calls<'_> {
         self.allocation.progress.stage = Stage::Stopped;
         self.allocation.progress.kill_at = None;
         self.allocation.progress.checks.clear();
-        self.looks.seen_stopped = true;
+        self.observations.seen_stopped = true;
         Ok(())
     }
 

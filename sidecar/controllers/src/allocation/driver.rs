@@ -2,7 +2,7 @@
 
 use super::calls::{AllocationError, Calls};
 use super::probe::Subject;
-use super::{Looks, Op, Setup, life_cycle, logs, semaphores};
+use super::{Observations, Op, Setup, life_cycle, logs, semaphores};
 use crate::Work;
 use crate::node::reach;
 use crate::secrets::Vault;
@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 /// What a resource's containers need, beside their own specs.
-pub struct Brief {
+pub struct DriverConfig {
     pub project: Project,
     pub hostname: String,
     pub registry_secret: Option<SecretName>,
@@ -29,8 +29,8 @@ pub struct Brief {
 
 /// Drives the allocations of one resource, for the length of one lease.
 pub struct Driver {
-    pub brief: Brief,
-    looks: HashMap<Id, Looks>,
+    pub config: DriverConfig,
+    observations: HashMap<Id, Observations>,
     runtimes: HashMap<Id, Arc<dyn Runtime>>,
     port_changes: u32,
 }
@@ -53,12 +53,12 @@ fn phase_of(op: Op) -> Phase {
 }
 
 impl Driver {
-    pub fn new(brief: Brief) -> Self {
-        Self { brief, looks: HashMap::new(), runtimes: HashMap::new(), port_changes: 0 }
+    pub fn new(config: DriverConfig) -> Self {
+        Self { config, observations: HashMap::new(), runtimes: HashMap::new(), port_changes: 0 }
     }
 
-    pub fn looks(&self) -> &HashMap<Id, Looks> {
-        &self.looks
+    pub fn observations(&self) -> &HashMap<Id, Observations> {
+        &self.observations
     }
 
     /// After [`Op::Remove`] and [`Op::Abandon`], the allocation is forgotten.
@@ -76,8 +76,8 @@ impl Driver {
             Err(AllocationError::Fault(fault)) => fault,
         };
         if fault.blames_node() {
-            work.services.store.strike(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
-            self.looks.entry(allocation.id.clone()).or_default().node_failed = true;
+            work.services.store.note_node_failure(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
+            self.observations.entry(allocation.id.clone()).or_default().node_failed = true;
         }
         // A node that cannot be reached says nothing of a container that nobody has asked to change.
         let permanent = fault.is_permanent() && (work.has_job || !fault.blames_node());
@@ -95,7 +95,7 @@ impl Driver {
         };
         let vault = Vault {
             services: &work.services,
-            project: &self.brief.project,
+            project: &self.config.project,
             owner: &work.lease.resource,
             phase: Phase::Health,
         };
@@ -110,7 +110,7 @@ impl Driver {
         allocation: &Allocation,
         probe: &Check,
     ) -> Result<bool, WorkError> {
-        work.enter(Some(Phase::Health), &[semaphores::of_question(&self.brief.project)]).await?;
+        work.enter(Some(Phase::Health), &[semaphores::of_lookup(&self.config.project)]).await?;
         let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
         let ask = async {
             let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
@@ -133,7 +133,7 @@ impl Driver {
             work.interruptible(logs::read_all(&*runtime, &container.id, take)).await??;
             Ok(true)
         };
-        read.await.map_err(|error: AllocationError| error.passing(Phase::Run, &allocation.node))
+        read.await.map_err(|error: AllocationError| error.into_retryable(Phase::Run, &allocation.node))
     }
 
     /// Has the next write store the last log lines of a container that has ended.
@@ -146,8 +146,9 @@ impl Driver {
         if work.changes.last_logs.is_some() {
             work.enter(None, &[]).await?;
         }
-        let runtime = self.runtime(work, allocation).await.map_err(|it| it.passing(Phase::Run, &allocation.node))?;
-        let (project, owner) = (&self.brief.project, &work.lease.resource);
+        let runtime =
+            self.runtime(work, allocation).await.map_err(|it| it.into_retryable(Phase::Run, &allocation.node))?;
+        let (project, owner) = (&self.config.project, &work.lease.resource);
         let vault = Vault { services: &work.services, project, owner, phase: Phase::Run };
         let kept = work.interruptible(logs::to_keep(&*runtime, &vault, allocation, container)).await?;
         let kept = kept.unwrap_or(KeptLogs { stdout: String::new(), stderr: String::new(), gap: true });
@@ -161,7 +162,8 @@ impl Driver {
         if let Some(exit) = &allocation.progress.last_exit {
             return Ok(Some(exit.code));
         }
-        let found = self.started(work, allocation).await.map_err(|it| it.passing(Phase::Stop, &allocation.node))?;
+        let found =
+            self.started(work, allocation).await.map_err(|it| it.into_retryable(Phase::Stop, &allocation.node))?;
         Ok(found
             .and_then(|(_, container)| if let Run::Exited { code, .. } = container.run { Some(code) } else { None }))
     }
@@ -187,7 +189,7 @@ impl Driver {
             }
             Ok(())
         };
-        remove.await.map_err(|error: AllocationError| error.passing(Phase::Remove, node))
+        remove.await.map_err(|error: AllocationError| error.into_retryable(Phase::Remove, node))
     }
 
     async fn carry_out(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), AllocationError> {
@@ -207,7 +209,7 @@ impl Driver {
 
     async fn call_node(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), AllocationError> {
         let (services, project, resource) =
-            (work.services.clone(), self.brief.project.clone(), work.lease.resource.clone());
+            (work.services.clone(), self.config.project.clone(), work.lease.resource.clone());
         let vault = Vault { services: &services, project: &project, owner: &resource, phase: phase_of(op) };
         self.intend(work, &vault, allocation, op).await?;
         let runtime = self.runtime(work, allocation).await?;
@@ -216,9 +218,9 @@ impl Driver {
             resource: resource.clone(),
             allocation: allocation.id.clone(),
         };
-        let Brief { hostname, registry_secret, setup, disposable, .. } = &self.brief;
-        let looks = self.looks.entry(allocation.id.clone()).or_default();
-        let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, looks };
+        let DriverConfig { hostname, registry_secret, setup, disposable, .. } = &self.config;
+        let observations = self.observations.entry(allocation.id.clone()).or_default();
+        let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, observations };
         match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
             Op::Mount => calls.mount(hostname).await,
@@ -244,7 +246,11 @@ impl Driver {
     ) -> Result<(), WorkError> {
         let (variables, progress) = (allocation.variables(), &mut allocation.progress);
         match op {
-            Op::Probe(_) if self.looks.get(&allocation.id).is_some_and(|looks| looks.probes > 0) => return Ok(()),
+            Op::Probe(_)
+                if self.observations.get(&allocation.id).is_some_and(|observations| observations.probes > 0) =>
+            {
+                return Ok(());
+            }
             // Secret versions are chosen once, so that a container that a later holder adopts has what its record says.
             Op::Create | Op::Files => {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
@@ -265,7 +271,7 @@ impl Driver {
             _ => {}
         }
         work.note(allocation);
-        work.enter(Some(phase_of(op)), &semaphores::of(op, allocation, &self.brief.project)).await
+        work.enter(Some(phase_of(op)), &semaphores::of(op, allocation, &self.config.project)).await
     }
 
     async fn runtime(&mut self, work: &Work, allocation: &Allocation) -> Result<Arc<dyn Runtime>, AllocationError> {

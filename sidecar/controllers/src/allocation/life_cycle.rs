@@ -11,7 +11,7 @@ use std::time::Duration;
 /// With no health check and no open port, a container is ready once it has stayed up this long.
 const STEADY: Duration = Duration::from_millis(500);
 /// A starting container is probed under the lease for this long. After that the lease is given back between probes.
-const PROBE_IN_HAND: Duration = Duration::from_secs(2);
+const PROBE_UNDER_LEASE: Duration = Duration::from_secs(2);
 const SLOW_START_PROBE: Duration = Duration::from_millis(500);
 /// The time between probes of a running container whose check fails, unless the check has an interval.
 const FAILING_PROBE: Duration = Duration::from_secs(5);
@@ -56,7 +56,7 @@ pub enum Op {
 
 /// What the present holder has seen of an allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Looks {
+pub struct Observations {
     pub probes: u32,
     pub last_seen_running: Option<Moment>,
     /// Whether the container is gone from the node, though we did not remove it.
@@ -82,14 +82,14 @@ pub enum Next {
     Missing,
 }
 
-pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, now: Moment) -> Next {
+pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, observations: Observations, now: Moment) -> Next {
     let progress = &allocation.progress;
     let owes_before_start = allocation.spec.before_start.is_some() && progress.before_start != HookStage::Done;
     let owes_files = setup.owed_files(progress).next().is_some();
     match (goal, progress.stage) {
         (_, Stage::Removing) => Next::Act(Op::Remove),
         (_, Stage::Stopping) => Next::Act(Op::Stop),
-        _ if looks.missing => Next::Missing,
+        _ if observations.missing => Next::Missing,
         (_, Stage::Placed) => Next::Act(Op::Pull),
         (_, Stage::Mounting) => Next::Act(Op::Mount),
         (_, Stage::Creating) => Next::Act(Op::Create),
@@ -98,10 +98,10 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, looks: Looks, no
         // Files are written before the start, so that the process finds them.
         (_, Stage::Created | Stage::Stopped) if owes_files => Next::Act(Op::Files),
         (_, Stage::Created | Stage::Stopped | Stage::Starting) => Next::Act(Op::Start),
-        (Goal::Paused, Stage::Paused) if looks.seen_paused => Next::Reached,
+        (Goal::Paused, Stage::Paused) if observations.seen_paused => Next::Reached,
         (Goal::Paused, Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming) => Next::Act(Op::Pause),
         (_, Stage::Pausing | Stage::Paused | Stage::Resuming) => Next::Act(Op::Resume),
-        (_, Stage::Started | Stage::Claiming | Stage::Running) if looks.probes == 0 => {
+        (_, Stage::Started | Stage::Claiming | Stage::Running) if observations.probes == 0 => {
             Next::Act(Op::Probe(Duration::ZERO))
         }
         (_, Stage::Started) => await_health(allocation, now),
@@ -131,7 +131,7 @@ fn await_health(allocation: &Allocation, now: Moment) -> Next {
             let message = format!("health check `{}` did not pass in {}: {}", check.name, check.grace, result.output);
             Next::NeverHealthy(Failure::new(Phase::Health, "health_check_failed", message))
         }
-        Some((check, result)) if uptime >= PROBE_IN_HAND => Next::SlowStart {
+        Some((check, result)) if uptime >= PROBE_UNDER_LEASE => Next::SlowStart {
             reason: format!("health check `{}` to pass: {}", check.name, result.output),
             look_again: SLOW_START_PROBE,
         },
@@ -170,7 +170,7 @@ pub fn claimed(progress: &mut Progress, overlay: Variables) {
 }
 
 /// The allocation that represents a sandbox, out of all that the sandbox has.
-pub fn foremost<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<&'a Allocation> {
+pub fn primary<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<&'a Allocation> {
     allocations.into_iter().max_by_key(|held| match held.progress.stage {
         Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
         Stage::Removing => 0,

@@ -28,11 +28,11 @@ mod setup;
 pub mod strays;
 
 pub use calls::AllocationError;
-pub use driver::{Brief, Driver};
+pub use driver::{Driver, DriverConfig};
 pub use freeze::freeze;
 pub use images::Download;
 pub use life_cycle::{
-    Goal, LONG_RUN, Looks, Next, Op, claimed, exit_failure, foremost, has_no_container, is_healthy, missing_failure,
-    next, next_probe, restart_delay,
+    Goal, LONG_RUN, Next, Observations, Op, claimed, exit_failure, has_no_container, is_healthy, missing_failure, next,
+    next_probe, primary, restart_delay,
 };
 pub use setup::Setup;

@@ -19,7 +19,7 @@ use tokio::time::sleep;
 const HOOK_OUTPUT_BYTES: usize = 4096;
 /// `before_start` is watched under the lease for this long. After that the lease is given back, and the hook's exit
 /// wakes the sandbox.
-const HOOK_IN_HAND: Duration = Duration::from_secs(2);
+const HOOK_UNDER_LEASE: Duration = Duration::from_secs(2);
 const HOOK_POLL: Duration = Duration::from_millis(25);
 const HOOK_RECHECK: Duration = Duration::from_secs(2);
 
@@ -151,7 +151,7 @@ impl Calls<'_> {
                 Run::Exited { code, .. } => Some(code),
                 Run::Running { .. } if self.work.now() >= self.hook_started() + setup.hook_timeout.0 => None,
                 Run::Running { .. }
-                    if self.work.now() < self.hook_started() + HOOK_IN_HAND || self.work.is_patient() =>
+                    if self.work.now() < self.hook_started() + HOOK_UNDER_LEASE || self.work.is_patient() =>
                 {
                     self.work.interruptible(sleep(HOOK_POLL)).await?;
                     continue;

@@ -56,7 +56,7 @@ fn of_project(project: &Project, activity: &str, limit: u32, what: &str) -> (Sem
 }
 
 /// The semaphore for asking a busy probe, or a registry.
-pub fn of_question(project: &Project) -> (Semaphore, String) {
+pub fn of_lookup(project: &Project) -> (Semaphore, String) {
     of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")
 }
 

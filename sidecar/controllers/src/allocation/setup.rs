@@ -55,7 +55,7 @@ impl Setup {
             Some((path.parse::<ContainerPath>().ok()?.relative(), item))
         });
         let variables = Item { content: Content::Variables, digest: digest_of(&container.variables) };
-        let on_claim = whole.hooks.on_claim.as_ref().filter(|_| own.brings());
+        let on_claim = whole.hooks.on_claim.as_ref().filter(|_| own.has_own_inputs());
         Some(Self {
             files: folders.chain(texts).chain(has_template.then(|| (ENV_FILE.to_owned(), variables))).collect(),
             on_claim: on_claim.map(|hook| OnClaim {

@@ -13,10 +13,10 @@ use super::state::Pause;
 use crate::node::BOOTSTRAP_FAILED;
 use davit_engine::WorkError;
 use davit_hetzner::Error;
-use davit_shared::model::record::Bought;
+use davit_shared::model::record::FleetServer;
 use davit_shared::model::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
 use davit_shared::model::vocabulary::{Desired, FleetAction, ServerState, State};
-use davit_shared::store::{FleetChange, NodeView, Request, Sacrifice, Verb};
+use davit_shared::store::{FleetChange, ForceLevel, NodeView, Request, Verb};
 use std::time::Duration;
 
 /// The longest pause in buying after servers fail to join. Each server that never joins costs an hour's price.
@@ -39,7 +39,7 @@ impl Pass<'_> {
         let is_removed = node.as_ref().map_or(tracked.enlisted.is_some(), |node| node.leaving);
         let is_alive = tracked.is(ServerState::Booting) || tracked.is(ServerState::Joined);
         if is_alive && (is_removed || self.fleet.desired == Desired::Deleted) {
-            self.condemn(index, Sacrifice::Nothing, "its fleet is being deleted".into()).await?;
+            self.mark_for_deletion(index, ForceLevel::Nothing, "its fleet is being deleted".into()).await?;
         }
         let is_due = self.needs_look(index) && self.may_call(self.fleet_state.servers[index].retry.until);
         if is_due && !self.look(index, None).await? {
@@ -48,12 +48,12 @@ impl Pass<'_> {
         if self.fleet_state.servers[index].is(ServerState::Booting) {
             self.await_join(index, node.as_ref()).await?;
         }
-        if !self.means.has_token {
+        if !self.fleet_settings.has_token {
             self.wake_at(self.now() + HAND_OVER);
         } else if self.needs_look(index) {
             self.wake_at(self.fleet_state.servers[index].retry.until.max(self.fleet_state.calls.until));
         }
-        self.enlist(index, node.as_ref()).await
+        self.register_node(index, node.as_ref()).await
     }
 
     async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
@@ -101,26 +101,26 @@ impl Pass<'_> {
         if booting.is_over(now) {
             booting.back_off(now, first_pause, LONGEST_BOOT_PAUSE, Some(Error::new("never_joined", &detail)));
         }
-        self.condemn(index, Sacrifice::Nothing, detail.clone()).await?;
+        self.mark_for_deletion(index, ForceLevel::Nothing, detail.clone()).await?;
         self.decide(FleetAction::ScaleUpFailed, format!("{detail}. It is being deleted")).await
     }
 
-    pub(super) async fn condemn(
+    pub(super) async fn mark_for_deletion(
         &mut self,
         index: usize,
-        sacrifice: Sacrifice,
+        force: ForceLevel,
         reason: String,
     ) -> Result<(), WorkError> {
         let tracked = &mut self.fleet_state.servers[index];
         tracked.enter(ServerState::Deleting);
         (tracked.actions, tracked.is_missing) = (Vec::new(), false);
-        let change = self.node_of(index).map(|node| FleetChange::Remove { node: node.id, sacrifice });
+        let change = self.node_of(index).map(|node| FleetChange::Remove { node: node.id, force });
         self.wake_at(self.now());
         self.store(change.unwrap_or(FleetChange::Nothing), Some(reason)).await
     }
 
     /// Adds the server's node, or brings it up to date.
-    async fn enlist(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
+    async fn register_node(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
         let (tracked, fleet) = (&self.fleet_state.servers[index], self.fleet);
         let known = tracked.shown.id.zip(tracked.shown.address);
         let Some((id, address)) = known.filter(|_| tracked.is_up && !tracked.is(ServerState::Deleting)) else {
@@ -141,7 +141,7 @@ impl Pass<'_> {
             },
             labels: fleet.spec.labels.clone(),
         };
-        let server = Bought { id: id.to_string(), outdated: tracked.shown.outdated, reports: tracked.reports };
+        let server = FleetServer { id: id.to_string(), outdated: tracked.shown.outdated, reports: tracked.reports };
         let given = Some(digest(&format!("{} {}", spec.canonical(), server.outdated)));
         if tracked.enlisted == given {
             return Ok(());
@@ -150,6 +150,6 @@ impl Pass<'_> {
         let (verb, target) = node.map_or((Verb::Post, &*tracked.shown.name), |node| (Verb::Put, node.id.as_str()));
         let request = Box::new(Request::with_spec(verb, Some(target), &spec));
         self.fleet_state.servers[index].enlisted = given;
-        self.store(FleetChange::Enlist { request, server }, None).await
+        self.store(FleetChange::RegisterNode { request, server }, None).await
     }
 }

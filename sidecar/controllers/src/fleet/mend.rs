@@ -15,7 +15,7 @@ impl Pass<'_> {
         let tracked = self.fleet_state.servers[index].clone();
         let labels = self.server_labels(tracked.is(ServerState::Joined));
         if found.labels != labels || found.name != tracked.shown.name {
-            calls::describe_server(self, found.id, &tracked.shown.name, &labels).await?;
+            calls::update_server(self, found.id, &tracked.shown.name, &labels).await?;
         }
         let firewall = self.fleet_state.site.as_ref().map(|site| site.firewall);
         let attachment = tracked.network.zip(tracked.private_address);

@@ -27,7 +27,7 @@ mod watch;
 mod wind_up;
 
 pub use error::CloudError;
-pub use pass::{Host, Means, Pass, Subject};
+pub use pass::{FleetSettings, Host, Pass, Subject};
 pub use state::FleetState;
 
 use crate::Work;
@@ -44,7 +44,7 @@ use serde_json::Value;
 /// The Hetzner client and the settings with which a sidecar buys servers.
 pub struct Buyer {
     pub client: Option<Box<dyn Api>>,
-    pub means: Means,
+    pub fleet_settings: FleetSettings,
 }
 
 pub async fn reconcile(work: &mut Work, view: ResourceView) -> Result<Outcome, WorkError> {
@@ -62,7 +62,7 @@ pub async fn reconcile(work: &mut Work, view: ResourceView) -> Result<Outcome, W
         spec,
     };
     let mut host = Leased { work, fleet: record.id };
-    let (state, outcome) = Pass::new(&mut host, &subject, &services.buyer.means, fleet_state).run().await?;
+    let (state, outcome) = Pass::new(&mut host, &subject, &services.buyer.fleet_settings, fleet_state).run().await?;
     work.changes.state = Some(state);
     Ok(outcome)
 }

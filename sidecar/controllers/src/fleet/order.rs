@@ -34,7 +34,7 @@ impl Pass<'_> {
         let fresh_name =
             || format!("{}-{:.8}", format!("{:.54}", self.fleet.name).trim_end_matches('-'), random_secret());
         let name = before.as_ref().map_or_else(fresh_name, |before| before.shown.name.clone());
-        let callback = self.means.callback.as_ref();
+        let callback = self.fleet_settings.callback.as_ref();
         let token = callback.map(|callback| callback.token(&self.fleet.installation, &name));
 
         let (now, index) = (self.now(), self.fleet_state.servers.len());
@@ -65,7 +65,7 @@ impl Pass<'_> {
         let bootstrap = Bootstrap {
             name: &name,
             login: "root",
-            keys: &self.means.public_keys,
+            keys: &self.fleet_settings.public_keys,
             setup: self.fleet.spec.setup.as_ref(),
             report_to: callback.map(|callback| &callback.url).zip(token.as_deref()),
         };

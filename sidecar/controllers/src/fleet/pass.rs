@@ -40,7 +40,7 @@ pub trait Host: Cloud<CloudError> {
 }
 
 /// The sidecar's settings, as far as they concern fleets.
-pub struct Means {
+pub struct FleetSettings {
     pub has_token: bool,
     /// The SSH keys that new servers are to accept. Empty if the sidecar has no key to log in with.
     pub public_keys: Vec<String>,
@@ -51,7 +51,7 @@ pub struct Means {
     pub audit_interval: Duration,
 }
 
-impl Means {
+impl FleetSettings {
     /// The name of a missing setting without which nothing can be bought, if any.
     pub(super) fn lacking(&self) -> Option<&'static str> {
         let key = self.public_keys.is_empty().then_some("DAVIT_SSH_KEY or DAVIT_SSH_KEY_PATH");
@@ -74,7 +74,7 @@ pub struct Subject {
 pub struct Pass<'a> {
     host: &'a mut dyn Host,
     pub(super) fleet: &'a Subject,
-    pub(super) means: &'a Means,
+    pub(super) fleet_settings: &'a FleetSettings,
     pub(super) fleet_state: FleetState,
     pub(super) survey: Survey,
     /// Whether something has been done since the survey was read.
@@ -84,12 +84,17 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(host: &'a mut dyn Host, fleet: &'a Subject, means: &'a Means, fleet_state: FleetState) -> Self {
+    pub fn new(
+        host: &'a mut dyn Host,
+        fleet: &'a Subject,
+        fleet_settings: &'a FleetSettings,
+        fleet_state: FleetState,
+    ) -> Self {
         let look_again = host.now() + LONGEST_REST;
         Self {
             host,
             fleet,
-            means,
+            fleet_settings,
             fleet_state,
             survey: Survey::default(),
             is_stale: true,
@@ -190,10 +195,10 @@ impl<'a> Pass<'a> {
     /// Whether a call that is due at `due` may be made now. If not, another pass is asked for at the time when it may.
     pub(super) fn may_call(&mut self, due: Moment) -> bool {
         let at = due.max(self.fleet_state.calls.until);
-        if self.means.has_token && at > self.now() {
+        if self.fleet_settings.has_token && at > self.now() {
             self.wake_at(at);
         }
-        self.means.has_token && at <= self.now()
+        self.fleet_settings.has_token && at <= self.now()
     }
 
     /// Like [`Self::may_call`], for a check. A check that only repeats a successful one waits while the

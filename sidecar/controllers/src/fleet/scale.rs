@@ -8,7 +8,7 @@ use davit_engine::WorkError;
 use davit_shared::model::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
 use davit_shared::model::time::Timestamp;
 use davit_shared::model::vocabulary::{FleetAction, ServerState};
-use davit_shared::store::{FleetChange, Needs, NodeView, OtherFleet, Sacrifice};
+use davit_shared::store::{FleetChange, ForceLevel, Needs, NodeView, OtherFleet};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -47,7 +47,7 @@ impl Pass<'_> {
     }
 
     fn plan(&self) -> (Plan, Option<Hindrance>) {
-        let (own, now, lacking) = (self.fleet, self.now(), self.means.lacking());
+        let (own, now, lacking) = (self.fleet, self.now(), self.fleet_settings.lacking());
         let other = |OtherFleet { id, name, desired, generation, spec, status }: &OtherFleet| {
             let spec = FleetSpec::from_stored(spec).ok()?;
             let mut fleet_state: FleetState = serde_json::from_str(status.as_deref().unwrap_or("{}")).ok()?;
@@ -113,7 +113,7 @@ impl Pass<'_> {
         let timeout = self.fleet.spec.scale.drain_timeout;
         let deadline = node.retiring_since.unwrap_or_default() + timeout.0;
         if node.empty {
-            return self.condemn(index, Sacrifice::Nothing, "it is idle".into()).await;
+            return self.mark_for_deletion(index, ForceLevel::Nothing, "it is idle".into()).await;
         }
         if deadline > self.now() {
             self.wake_at(deadline);
@@ -121,7 +121,7 @@ impl Pass<'_> {
         }
         let detail =
             format!("the pool members on {} did not leave in {timeout}, so they go with its server", node.name);
-        self.condemn(index, Sacrifice::Members, detail.clone()).await?;
+        self.mark_for_deletion(index, ForceLevel::Members, detail.clone()).await?;
         self.decide(FleetAction::DrainFailed, detail).await
     }
 

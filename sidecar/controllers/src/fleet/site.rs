@@ -14,7 +14,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 impl Pass<'_> {
     pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), WorkError> {
-        if let Some(setting) = self.means.lacking() {
+        if let Some(setting) = self.fleet_settings.lacking() {
             self.fleet_state.warnings =
                 vec![format!("the sidecar has no {setting}, so the spec is unchecked and nothing is bought")];
             return Ok(());
@@ -26,7 +26,7 @@ impl Pass<'_> {
         match audited {
             Ok(site) => {
                 self.fleet_state.site = Some(site);
-                self.fleet_state.audit = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+                self.fleet_state.audit = Pause::resting(now + self.fleet_settings.audit_interval * self.fleet_count());
             }
             Err(error) => {
                 tracing::warn!(%error, "could not prepare to buy servers");
@@ -66,7 +66,7 @@ impl Pass<'_> {
     /// Returns the name of our SSH key at Hetzner. Hetzner takes a key only once, so if the user has already uploaded
     /// the key, that upload is used as it is.
     async fn ssh_key(&mut self) -> Result<String, CloudError> {
-        let (ours, installation) = (&self.means.public_keys[0], &self.fleet.installation);
+        let (ours, installation) = (&self.fleet_settings.public_keys[0], &self.fleet.installation);
         let is_ours = |key: &str| key.split_whitespace().take(2).eq(ours.split_whitespace());
         if let Some(key) = calls::ssh_keys(self).await?.iter().find(|key| is_ours(&key.public_key)) {
             return Ok(key.name.clone());

@@ -7,7 +7,7 @@ use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, Server, calls};
 use davit_shared::model::vocabulary::{FleetAction, ServerState, State};
-use davit_shared::store::{FleetChange, NodeView, Sacrifice};
+use davit_shared::store::{FleetChange, ForceLevel, NodeView};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -26,7 +26,8 @@ impl Pass<'_> {
         let (listed, now) = (caught(self.compare_all().await)?, self.now());
         match listed {
             Ok(()) if self.fleet_state.servers.is_empty() && self.fleet_state.strays == 0 => {
-                self.fleet_state.listing = Pause::resting(now + self.means.audit_interval * self.fleet_count());
+                self.fleet_state.listing =
+                    Pause::resting(now + self.fleet_settings.audit_interval * self.fleet_count());
             }
             Ok(()) => self.fleet_state.listing = Pause::resting(now + self.listing_interval()),
             Err(error) => {
@@ -40,7 +41,7 @@ impl Pass<'_> {
 
     pub(super) fn listing_interval(&self) -> Duration {
         let pages = self.fleet_state.servers.len() / calls::PAGE + 1;
-        self.means.listing_interval * self.fleet_count() * pages as u32
+        self.fleet_settings.listing_interval * self.fleet_count() * pages as u32
     }
 
     pub(super) async fn compare_all(&mut self) -> Result<(), CloudError> {
@@ -88,7 +89,9 @@ impl Pass<'_> {
         tracked.shown.error = error.as_ref().filter(|error| !is_passing(error)).map(ToString::to_string);
         match (looks_again, &tracked.shown.error) {
             (true, _) => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
-            (false, Some(_)) => tracked.retry.back_off(now, self.means.listing_interval, LONGEST_MEND_PAUSE, error),
+            (false, Some(_)) => {
+                tracked.retry.back_off(now, self.fleet_settings.listing_interval, LONGEST_MEND_PAUSE, error)
+            }
             (false, None) => tracked.retry = Pause::default(),
         }
         if let Some(error) = &tracked.shown.error {
@@ -163,8 +166,12 @@ impl Pass<'_> {
             (ServerState::Booting, _) => self.give_up(index, "was deleted before it joined").await?,
             (_, node) => {
                 self.fleet_state.servers[index].is_cancelled |= node.is_some();
-                self.condemn(index, Sacrifice::Everything, format!("server {name} has been deleted at Hetzner"))
-                    .await?;
+                self.mark_for_deletion(
+                    index,
+                    ForceLevel::Everything,
+                    format!("server {name} has been deleted at Hetzner"),
+                )
+                .await?;
             }
         }
         Ok(())
@@ -182,7 +189,7 @@ impl Pass<'_> {
         let node = self.node_of(index);
         let tracked = self.fleet_state.servers.remove(index);
         let detail = format!("server {} does not have Davit's labels, so it is left running", tracked.shown.name);
-        let change = node.map(|node| FleetChange::Remove { node: node.id, sacrifice: Sacrifice::Nothing });
+        let change = node.map(|node| FleetChange::Remove { node: node.id, force: ForceLevel::Nothing });
         self.store(change.unwrap_or(FleetChange::Nothing), Some(detail.clone())).await?;
         if tracked.shown.id.is_some() { self.decide(FleetAction::DrainFailed, detail).await } else { Ok(()) }
     }

@@ -5,7 +5,7 @@ use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::calls;
 use davit_shared::model::vocabulary::{Desired, FleetAction};
-use davit_shared::store::{FleetChange, NodeView, Sacrifice};
+use davit_shared::store::{FleetChange, ForceLevel, NodeView};
 
 /// A firewall is in use for a moment after its last server has gone, and for good if a user has applied it elsewhere.
 const FIREWALL_TRIES: u32 = 5;
@@ -14,14 +14,13 @@ impl Pass<'_> {
     /// Has the nodes of a deleted fleet removed, and also any node that is leaving and is held up only by pool members
     /// on a machine that does not answer.
     pub(super) async fn clear_nodes(&mut self) -> Result<(), WorkError> {
-        let sacrifice = |node: &NodeView| match self.fleet.desired {
+        let force = |node: &NodeView| match self.fleet.desired {
             _ if node.forced => None,
-            Desired::Deleted if self.fleet.forced => Some(Sacrifice::Everything),
-            Desired::Deleted if !node.leaving => Some(Sacrifice::Nothing),
-            _ => (node.leaving && node.lost && !node.used && !node.empty).then_some(Sacrifice::Members),
+            Desired::Deleted if self.fleet.forced => Some(ForceLevel::Everything),
+            Desired::Deleted if !node.leaving => Some(ForceLevel::Nothing),
+            _ => (node.leaving && node.lost && !node.used && !node.empty).then_some(ForceLevel::Members),
         };
-        let removal =
-            |node: &NodeView| Some(FleetChange::Remove { node: node.id.clone(), sacrifice: sacrifice(node)? });
+        let removal = |node: &NodeView| Some(FleetChange::Remove { node: node.id.clone(), force: force(node)? });
         for change in self.nodes().filter_map(removal).collect::<Vec<_>>() {
             self.store(change, None).await?;
         }
@@ -44,9 +43,10 @@ impl Pass<'_> {
             )));
         } else if nodes > 0 {
             return Ok(Some(format!("its nodes to be removed; {nodes} left")));
-        } else if !self.fleet_state.has_footprint || !self.means.has_token && servers == 0 && self.fleet.forced {
+        } else if !self.fleet_state.has_footprint || !self.fleet_settings.has_token && servers == 0 && self.fleet.forced
+        {
             return Ok(None);
-        } else if !self.means.has_token {
+        } else if !self.fleet_settings.has_token {
             return Ok(Some("a sidecar that has HCLOUD_TOKEN".into()));
         } else if servers > 0 {
             return Ok(Some(format!("its servers to be gone; {servers} left")));

@@ -41,7 +41,7 @@ fn assert_may_begin(graph: &Graph, steps: &[Step], index: usize, seed: u64) {
 }
 
 /// Makes one random thing happen to a step. A background step never ends by itself.
-fn befall(spec: &FlowSpec, index: usize, step: &mut Step, rng: &mut Rng, now: Moment) {
+fn apply_random_event(spec: &FlowSpec, index: usize, step: &mut Step, rng: &mut Rng, now: Moment) {
     let own = &spec.steps[index];
     match step.state {
         State::Starting => (step.state, step.run.started_at) = (State::Running, Some(now.into())),
@@ -73,7 +73,7 @@ fn no_step_starts_early_and_every_flow_ends() {
                 assert_may_begin(graph, &status.steps, index, seed);
             }
             let index = rng.usize(..before.len());
-            befall(spec, index, &mut status.steps[index], rng, now);
+            apply_random_event(spec, index, &mut status.steps[index], rng, now);
             let is_active = status.stage.as_ref() == Some(&status.steps[index].stage);
             if is_active && orders.len() < 3 && rng.u8(..20) == 0 {
                 let (step, stage) =

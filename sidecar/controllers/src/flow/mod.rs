@@ -4,11 +4,11 @@
 mod course;
 #[cfg(test)]
 mod course_tests;
-mod known;
 mod plan;
+mod reference_values;
 mod results;
 
-use crate::allocation::{Brief, Driver, Op, Setup, placement};
+use crate::allocation::{Driver, DriverConfig, Op, Setup, placement};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
 use course::Course;
@@ -20,12 +20,12 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Embedded, Group, Progress, Record};
 use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
 use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
-use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Outlet, Outlets, Park};
+use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Park, PublishedPort, PublishedPorts};
 use plan::{Act, MAX_SETBACKS, Situation};
 use results::{Collector, Permit};
 use std::time::Duration;
 
-const AFTER_SETBACK: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct FlowWork {
     record: Record,
@@ -49,7 +49,7 @@ impl FlowWork {
             status.steps = Step::all_of(&spec);
         }
         let (record, domain) = (view.record, view.domain.and_then(|domain| domain.parse().ok()));
-        let driver = Driver::new(Brief {
+        let driver = Driver::new(DriverConfig {
             project: record.project.clone(),
             hostname: String::new(),
             registry_secret: None,
@@ -85,7 +85,7 @@ impl FlowWork {
             has_group: self.group.is_some(),
             is_lost: self.is_lost(),
             allocations: &self.allocations,
-            looks: self.driver.looks(),
+            observations: self.driver.observations(),
         };
         plan::plan(&situation, &mut self.status)
     }
@@ -101,20 +101,24 @@ impl FlowWork {
         };
         work.show(state, &self.status);
         work.changes.stage = Some(self.status.stage.clone().unwrap_or_default());
-        work.changes.backend = self.outlets();
+        work.changes.backend = self.published_ports();
         self.shown = self.status.clone();
     }
 
-    fn outlets(&self) -> Option<Outlets> {
+    fn published_ports(&self) -> Option<PublishedPorts> {
         let of_step = |(index, step): (usize, &'_ Step)| {
             let online = step.run.endpoints.iter().enumerate().filter(|(_, endpoint)| endpoint.online);
-            let outlets = online.filter_map(|(at, it)| {
-                Some(Outlet { port: Flow::door(index, at), protocol: it.protocol, address: it.address.parse().ok()? })
+            let published_ports = online.filter_map(|(at, it)| {
+                Some(PublishedPort {
+                    port: Flow::route_port(index, at),
+                    protocol: it.protocol,
+                    address: it.address.parse().ok()?,
+                })
             });
-            outlets.collect::<Vec<_>>()
+            published_ports.collect::<Vec<_>>()
         };
         let ports = Embedded(self.status.steps.iter().enumerate().flat_map(of_step).collect());
-        Some(Outlets { node: self.group.as_ref()?.node.id.clone(), ports })
+        Some(PublishedPorts { node: self.group.as_ref()?.node.id.clone(), ports })
     }
 
     fn group_request(&self) -> GroupRequest {
@@ -144,7 +148,8 @@ impl FlowWork {
             }
         }
         let (record, spec, domain) = (&self.record, &self.spec, self.domain.as_ref());
-        let filled = spec.fill(&spec.steps[index], &known::SoFar { record, spec, status: &self.status, domain });
+        let filled =
+            spec.fill(&spec.steps[index], &reference_values::SoFar { record, spec, status: &self.status, domain });
         let step = &mut self.status.steps[index];
         let mut container = match filled {
             Ok(container) => container,
@@ -166,9 +171,9 @@ impl FlowWork {
 
     async fn drive(&mut self, work: &mut Work, index: usize, op: Op) -> Result<(), WorkError> {
         let position = self.position(index).expect("the planner names what it was shown");
-        let (held, step, brief) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.brief);
-        (brief.hostname, brief.registry_secret) = (step.host(), step.login());
-        brief.setup = Setup::of_volumes(&held.spec);
+        let (held, step, config) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.config);
+        (config.hostname, config.registry_secret) = (step.host(), step.login());
+        config.setup = Setup::of_volumes(&held.spec);
         self.driver.apply(work, held, op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {
             self.allocations.remove(position);
@@ -248,9 +253,13 @@ impl FlowWork {
             }
         }
         if let Act::Drive(index, op) = *act {
-            let looks = self.position(index).and_then(|at| self.driver.looks().get(&self.allocations[at].id));
+            let observations =
+                self.position(index).and_then(|at| self.driver.observations().get(&self.allocations[at].id));
             let step = &mut self.status.steps[index];
-            if step.state == State::Starting && op != Op::Remove && !looks.is_some_and(|looks| looks.node_failed) {
+            if step.state == State::Starting
+                && op != Op::Remove
+                && !observations.is_some_and(|observations| observations.node_failed)
+            {
                 step.run.setbacks += 1;
                 if is_permanent || step.run.setbacks >= MAX_SETBACKS {
                     course::fail(step, failure);
@@ -258,7 +267,7 @@ impl FlowWork {
                 }
             }
         }
-        Err(WorkError::waiting(format!("another try: {}", failure.message), AFTER_SETBACK))
+        Err(WorkError::waiting(format!("another try: {}", failure.message), RETRY_PAUSE))
     }
 
     fn finish(&mut self, work: &mut Work) -> Outcome {

@@ -2,13 +2,13 @@
 
 use super::course;
 use super::course::Course;
-use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
+use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use davit_shared::model::api::{Failure, FlowStatus, Step, StepEndpoint};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Stage};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{ExitCause, Phase, State, StopReason};
-use davit_shared::store::Outlet;
+use davit_shared::store::PublishedPort;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ pub struct Situation<'a> {
     pub is_lost: bool,
     /// The steps' allocations, at most one each. An ended step's allocation stays, for its logs, until the flow ends.
     pub allocations: &'a [Allocation],
-    pub looks: &'a HashMap<Id, Looks>,
+    pub observations: &'a HashMap<Id, Observations>,
 }
 
 /// What to do next for a flow. A step is named by its index in the spec.
@@ -67,17 +67,21 @@ impl<'a> Situation<'a> {
         self.allocation(step).filter(|_| step.run.image.is_some())
     }
 
-    fn looks_at(&self, held: &Allocation) -> Looks {
-        self.looks.get(&held.id).copied().unwrap_or_default()
+    fn looks_at(&self, held: &Allocation) -> Observations {
+        self.observations.get(&held.id).copied().unwrap_or_default()
     }
 
     fn next(&self, held: &Allocation) -> Next {
-        let looks = self.looks_at(held);
+        let observations = self.looks_at(held);
         // With no check there is nothing to wait for but the container's end.
-        if held.spec.checks.is_empty() && held.progress.stage == Stage::Started && looks.probes > 0 && !looks.missing {
+        if held.spec.checks.is_empty()
+            && held.progress.stage == Stage::Started
+            && observations.probes > 0
+            && !observations.missing
+        {
             return Next::Reached;
         }
-        allocation::next(Goal::Running, held, &Setup::of_volumes(&held.spec), looks, self.course.now)
+        allocation::next(Goal::Running, held, &Setup::of_volumes(&held.spec), observations, self.course.now)
     }
 
     fn times_out_at(&self, index: usize, step: &Step) -> Option<Moment> {
@@ -122,14 +126,14 @@ impl<'a> Situation<'a> {
             }
         }
         let online = stage == Stage::Running && allocation::is_healthy(held);
-        let endpoint = |Outlet { port, protocol, address }| StepEndpoint {
+        let endpoint = |PublishedPort { port, protocol, address }| StepEndpoint {
             port,
             protocol,
             address: address.to_string(),
             online,
             url: None,
         };
-        step.run.endpoints = Outlet::all_of(held).map(endpoint).collect();
+        step.run.endpoints = PublishedPort::all_of(held).map(endpoint).collect();
         // A step is late only once it has been seen running past its time-out, since it may have finished in time while
         // no sidecar was up.
         let is_late =

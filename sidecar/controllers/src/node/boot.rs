@@ -5,7 +5,7 @@ use crate::Work;
 use davit_engine::WorkError;
 use davit_runtime::{FaultKind, KnownNode};
 use davit_shared::model::api::Failure;
-use davit_shared::model::record::{Bought, Record};
+use davit_shared::model::record::{FleetServer, Record};
 use davit_shared::model::spec::JoinReport;
 use davit_shared::model::vocabulary::Phase;
 use std::time::Duration;
@@ -24,7 +24,7 @@ pub async fn host_key(
     work: &mut Work,
     record: &Record,
     node: &KnownNode,
-    server: &Bought,
+    server: &FleetServer,
 ) -> Result<String, WorkError> {
     work.changes.phase = Some(Phase::Boot);
     let report = if server.reports {

@@ -26,5 +26,5 @@ pub async fn watch(runtime: Arc<dyn Runtime>, store: Store, node: Id) {
     let heartbeat = [Ref::system(&Kind::Task, HEARTBEAT)];
     let _ = tokio::join!(listen, store.wake(&heartbeat));
     tokio::time::sleep(PAUSE_AFTER_END).await;
-    let _ = store.strike(&node, false).await;
+    let _ = store.note_node_failure(&node, false).await;
 }

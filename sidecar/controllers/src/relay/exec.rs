@@ -2,13 +2,13 @@
 
 mod refusal;
 
-use super::{Answer, RelayError, Visit, forward, receive};
+use super::{Answer, CallContext, RelayError, forward, receive};
 use crate::Services;
 use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process};
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{Exec, hint};
-use davit_shared::store::{Abandoned, Frame, Pipe, Tag, TakenCall, Tether};
+use davit_shared::store::{Abandoned, CallHandle, Frame, Pipe, Tag, TakenCall};
 use futures_util::{StreamExt, TryStreamExt};
 use std::convert::Infallible;
 use std::pin::{Pin, pin};
@@ -27,7 +27,7 @@ const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
 const THAW_POLL: Duration = Duration::from_millis(100);
 /// How long to go on reading what a killed command had already printed.
-const LAST_WORDS: Duration = Duration::from_millis(100);
+const DRAIN_AFTER_KILL: Duration = Duration::from_millis(100);
 /// A program's complaint comes in a small piece of output, so larger pieces than this are not searched for a complaint.
 const COMPLAINT_BYTES: usize = 4096;
 
@@ -72,8 +72,8 @@ impl Kept {
 }
 
 /// Passes the output on unchanged. The first piece that calls for a hint sets `found`.
-fn watch_for_hint(visit: &Visit<'_>, output: Printed, found: Arc<OnceLock<&'static str>>) -> Printed {
-    let sudo = visit.allocation.spec.sudo;
+fn watch_for_hint(context: &CallContext<'_>, output: Printed, found: Arc<OnceLock<&'static str>>) -> Printed {
+    let sudo = context.allocation.spec.sudo;
     let look = move |Frame { data, .. }: &Frame| {
         // An exec is never PID 1, whatever the spec says.
         if let Some(hint) =
@@ -85,13 +85,13 @@ fn watch_for_hint(visit: &Visit<'_>, output: Printed, found: Arc<OnceLock<&'stat
     output.inspect_ok(look).boxed()
 }
 
-async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) -> Ending {
+async fn ending(context: &CallContext<'_>, process: &str, end: End, hint: Option<&str>) -> Ending {
     let with_code = |code| Ending { exit_code: Some(code), ..Ending::default() };
     // The exit code stands even if its cause cannot be had.
-    let was_for_memory = async || visit.runtime.ran_out_of_memory(&visit.container, process).await.unwrap_or(false);
+    let was_for_memory = async || context.runtime.ran_out_of_memory(&context.container, process).await.unwrap_or(false);
     match end {
         End::Exited(KILLED_CODE) if was_for_memory().await => {
-            let limit = visit.allocation.spec.memory_limit;
+            let limit = context.allocation.spec.memory_limit;
             let hint = format!(
                 "the command was killed because its container used all its {limit} of memory; `resources.memory` gives it more"
             );
@@ -104,10 +104,10 @@ async fn ending(visit: &Visit<'_>, process: &str, end: End, hint: Option<&str>) 
 }
 
 /// Returns `exec` with the variables that the claim of a pool member brought, which the container itself lacks.
-async fn with_overlay(visit: &Visit<'_>, exec: &Exec) -> Result<Exec, RelayError> {
-    let (overlay, mut versions) = (&visit.allocation.progress.overlay, visit.allocation.progress.secrets.clone());
+async fn with_overlay(context: &CallContext<'_>, exec: &Exec) -> Result<Exec, RelayError> {
+    let (overlay, mut versions) = (&context.allocation.progress.overlay, context.allocation.progress.secrets.clone());
     versions.retain(|name, _| overlay.secrets.values().any(|used| used == name));
-    let mut env = overlay.values(&visit.vault().values_or_newest(&versions).await?);
+    let mut env = overlay.values(&context.vault().values_or_newest(&versions).await?);
     env.extend(exec.env.clone());
     Ok(Exec { env, ..exec.clone() })
 }
@@ -130,15 +130,15 @@ async fn unless_quick(write: impl Future) -> Infallible {
 
 /// A container that is frozen although it should be running is having its snapshot taken, so that is waited out.
 async fn start(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     runtime: &dyn davit_runtime::Runtime,
     exec: &Exec,
     has_input: bool,
     called_off: &CancellationToken,
 ) -> Result<Process, Fault> {
-    let (began, should_run) = (tokio::time::Instant::now(), visit.allocation.progress.stage == Stage::Running);
+    let (began, should_run) = (tokio::time::Instant::now(), context.allocation.progress.stage == Stage::Running);
     loop {
-        match runtime.exec(&visit.container, &visit.call.id, exec, has_input).await {
+        match runtime.exec(&context.container, &context.call.id, exec, has_input).await {
             Err(fault) if fault.kind == FaultKind::Frozen && should_run && began.elapsed() < exec.timeout.0 => {
                 called_off.run_until_cancelled(sleep(THAW_POLL)).await.ok_or(fault)?;
             }
@@ -148,7 +148,7 @@ async fn start(
 }
 
 pub async fn run(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     pipe: &mut Pipe,
     exec: &Exec,
     has_input: bool,
@@ -162,25 +162,25 @@ pub async fn run(
             (piece, is_whole) = receive(pipe).await?;
             input.extend(piece);
         }
-        let own = if streamed { Some(visit.services.nodes.borrow(&visit.node).await?) } else { None };
-        Ok::<_, RelayError>((with_overlay(visit, exec).await?, input, own))
+        let own = if streamed { Some(context.services.nodes.borrow(&context.node).await?) } else { None };
+        Ok::<_, RelayError>((with_overlay(context, exec).await?, input, own))
     };
     let (exec, input, own) = match prepared.await {
         Ok(prepared) => prepared,
         Err(error) => return Err(error).into(),
     };
-    let runtime = own.as_ref().map_or(&visit.runtime, |own| &own.runtime);
-    let process = match start(visit, &**runtime, &exec, has_input, called_off).await {
+    let runtime = own.as_ref().map_or(&context.runtime, |own| &own.runtime);
+    let process = match start(context, &**runtime, &exec, has_input, called_off).await {
         Ok(process) => process,
         Err(fault) => return Answer { left_running: fault.blames_node(), ..Err(fault.into()).into() },
     };
-    let answer = supervise(visit, pipe, streamed, &exec, process, input, called_off).await;
+    let answer = supervise(context, pipe, streamed, &exec, process, input, called_off).await;
     own.into_iter().for_each(|own| own.give_back());
     answer
 }
 
 async fn supervise(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     pipe: &mut Pipe,
     streamed: bool,
     exec: &Exec,
@@ -188,29 +188,29 @@ async fn supervise(
     input: Vec<u8>,
     called_off: &CancellationToken,
 ) -> Answer {
-    let (killed, mut kept, tether) = (CancellationToken::new(), Kept::default(), pipe.tether.clone());
+    let (killed, mut kept, handle) = (CancellationToken::new(), Kept::default(), pipe.handle.clone());
     // Stores the process's id for another sidecar, should this sidecar die or fail to kill the process.
-    let leave_trail = async || drop(tether.note_process(&id).await);
+    let leave_trail = async || drop(handle.note_process(&id).await);
     let kill = async || {
         let target = KillTarget {
-            container: &visit.container,
-            mark: &visit.call.id,
+            container: &context.container,
+            mark: &context.call.id,
             user: exec.user.as_deref(),
             process: Some(&id),
         };
-        let outcome = visit.runtime.kill(&target).await;
+        let outcome = context.runtime.kill(&target).await;
         if outcome.is_err() {
             leave_trail().await;
         }
-        sleep(LAST_WORDS).await;
+        sleep(DRAIN_AFTER_KILL).await;
         killed.cancel();
         outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
     };
     let under_way = [Frame::json(Tag::Head, &())];
     let (refused, hint) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
     let (result, left_running) = {
-        let output = refusal::set_apart(output, visit.runtime.clone(), id.clone(), refused.clone());
-        let output = watch_for_hint(visit, output, hint.clone());
+        let output = refusal::set_apart(output, context.runtime.clone(), id.clone(), refused.clone());
+        let output = watch_for_hint(context, output, hint.clone());
         let output = output.take_until(killed.clone().cancelled_owned()).boxed();
         let mut to_the_end = pin!(async {
             match streamed {
@@ -221,7 +221,7 @@ async fn supervise(
                 },
             }
             Ok(killed
-                .run_until_cancelled(visit.runtime.exit_code(&id))
+                .run_until_cancelled(context.runtime.exit_code(&id))
                 .await
                 .transpose()?
                 .map_or(End::TimedOut, End::Exited))
@@ -242,26 +242,29 @@ async fn supervise(
     };
     let frames = match (result, refused.get()) {
         (Ok(_), Some(refusal)) => refusal.frames(exec),
-        (Ok(end), None) => Ok(kept.frames(ending(visit, &id, end, hint.get().copied()).await)),
+        (Ok(end), None) => Ok(kept.frames(ending(context, &id, end, hint.get().copied()).await)),
         (Err(error), _) => Err(error),
     };
     Answer { left_running, ..frames.into() }
 }
 
 /// Kills an exec whose sidecar died, or could not kill it. If this kill fails too, the exec falls due again.
-pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, tether: &Tether) {
+pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &Abandoned, handle: &CallHandle) {
     let kill = async {
         for allocation in call.allocations().ok_or_else(RelayError::needs_newer_sidecar)? {
-            if let Some(visit) = Visit::of(services, call, Some(&allocation)).await? {
+            if let Some(context) = CallContext::of(services, call, Some(&allocation)).await? {
                 let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
-                visit.runtime.kill(&KillTarget { container: &visit.container, mark: &call.id, user, process }).await?;
+                context
+                    .runtime
+                    .kill(&KillTarget { container: &context.container, mark: &call.id, user, process })
+                    .await?;
             }
         }
         Ok::<_, RelayError>(())
     };
     match kill.await {
         // The script answers with a refusal, since the call is long gone, but it has ended the exec by then.
-        Ok(()) => drop(tether.end_exec().await),
+        Ok(()) => drop(handle.end_exec().await),
         Err(error) => tracing::debug!(?error, "could not kill an abandoned exec yet"),
     }
 }

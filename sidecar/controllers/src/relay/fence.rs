@@ -1,9 +1,9 @@
 //! Keeps an upload and a move or an archive of its sandbox from overlapping, so that an acknowledged file is in the copy.
 
-use super::{RelayError, Visit};
+use super::{CallContext, RelayError};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::store::{self, Refused, Store, Tether, WriteStage};
+use davit_shared::store::{self, CallHandle, Refused, Store, WriteStage};
 use std::pin::pin;
 use tokio::time::timeout;
 
@@ -15,12 +15,12 @@ pub struct WriteFence {
 }
 
 impl WriteFence {
-    pub fn of(visit: &Visit<'_>) -> Self {
+    pub fn of(context: &CallContext<'_>) -> Self {
         Self {
-            store: visit.services.store.clone(),
-            call: visit.call.id.clone(),
-            sandbox: visit.call.resource.clone(),
-            allocation: visit.allocation.id.clone(),
+            store: context.services.store.clone(),
+            call: context.call.id.clone(),
+            sandbox: context.call.resource.clone(),
+            allocation: context.allocation.id.clone(),
         }
     }
 
@@ -36,7 +36,7 @@ impl WriteFence {
         })?;
         let mut write = pin!(write);
         loop {
-            match timeout(Tether::RENEW_INTERVAL, &mut write).await {
+            match timeout(CallHandle::RENEW_INTERVAL, &mut write).await {
                 Ok(written) => return Ok(self.note(WriteStage::End).await.map(|()| written)?),
                 // If the fence lapses for want of a renewal, `End` is refused.
                 Err(_) => drop(self.note(WriteStage::Renew).await),

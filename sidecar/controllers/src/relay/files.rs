@@ -2,7 +2,7 @@
 
 use super::fence::WriteFence;
 use super::spool::Spool;
-use super::{RelayError, Visit, members, receive};
+use super::{CallContext, RelayError, members, receive};
 use davit_runtime::{Entry, Fault};
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 use davit_shared::model::spec::ContainerPath;
@@ -33,8 +33,8 @@ fn too_large(path: &ContainerPath) -> RelayError {
     RelayError::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
 }
 
-async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, RelayError> {
-    let (mut spool, mut is_whole) = (Spool::new(&visit.call.project)?, false);
+async fn spool_whole(context: &CallContext<'_>, pipe: &mut Pipe) -> Result<Spool, RelayError> {
+    let (mut spool, mut is_whole) = (Spool::new(&context.call.project)?, false);
     while !is_whole {
         let piece;
         (piece, is_whole) = receive(pipe).await?;
@@ -45,48 +45,52 @@ async fn spool_whole(visit: &Visit<'_>, pipe: &mut Pipe) -> Result<Spool, RelayE
 
 /// Runs `write` in a task of its own, since a write that was dropped midway would leave half a file.
 async fn write_to_the_end(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     spool: Spool,
     write: impl Future<Output = Result<(), Fault>> + Send + 'static,
 ) -> Result<Vec<Frame>, RelayError> {
-    let turn = turn_to_copy(&visit.container).await;
+    let turn = turn_to_copy(&context.container).await;
     let write = async move { (write.await, spool, turn).0 };
-    tokio::spawn(WriteFence::of(visit).around(write)).await.map_err(std::io::Error::from)???;
+    tokio::spawn(WriteFence::of(context).around(write)).await.map_err(std::io::Error::from)???;
     Ok(vec![Frame::json(Tag::End, &())])
 }
 
 pub async fn upload(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     pipe: &mut Pipe,
     path: &ContainerPath,
     mode: Option<u32>,
 ) -> Result<Vec<Frame>, RelayError> {
-    let mut spool = spool_whole(visit, pipe).await?;
+    let mut spool = spool_whole(context, pipe).await?;
     let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
-    let (runtime, container) = (visit.runtime.clone(), visit.container.clone());
+    let (runtime, container) = (context.runtime.clone(), context.container.clone());
     let entries = vec![Entry { path: path.relative(), mode, content }];
-    write_to_the_end(visit, spool, async move { runtime.write(&container, entries).await }).await
+    write_to_the_end(context, spool, async move { runtime.write(&container, entries).await }).await
 }
 
-pub async fn unpack(visit: &Visit<'_>, pipe: &mut Pipe, folder: &ContainerPath) -> Result<Vec<Frame>, RelayError> {
-    let mut spool = spool_whole(visit, pipe).await?;
+pub async fn unpack(
+    context: &CallContext<'_>,
+    pipe: &mut Pipe,
+    folder: &ContainerPath,
+) -> Result<Vec<Frame>, RelayError> {
+    let mut spool = spool_whole(context, pipe).await?;
     let file = spool.share().await?;
     let members = spawn_blocking(|| members::list(file)).await.map_err(std::io::Error::from)?;
     let members = members.map_err(|why| {
         RelayError::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}"))
     })?;
-    let (runtime, container, folder) = (visit.runtime.clone(), visit.container.clone(), folder.clone());
-    write_to_the_end(visit, spool, async move { runtime.unpack(&container, &folder, members).await }).await
+    let (runtime, container, folder) = (context.runtime.clone(), context.container.clone(), folder.clone());
+    write_to_the_end(context, spool, async move { runtime.unpack(&container, &folder, members).await }).await
 }
 
 pub async fn download(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     pipe: &mut Pipe,
     path: &ContainerPath,
     as_tar: bool,
 ) -> Result<Vec<Frame>, RelayError> {
-    let turn = turn_to_copy(&visit.container).await;
-    let found = visit.runtime.read(&visit.container, path).await?;
+    let turn = turn_to_copy(&context.container).await;
+    let found = context.runtime.read(&context.container, path).await?;
     let mut archive =
         found.ok_or_else(|| RelayError::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
     match archive.file_size {
@@ -100,7 +104,7 @@ pub async fn download(
         }
         _ => {}
     }
-    let mut spool = Spool::new(&visit.call.project)?;
+    let mut spool = Spool::new(&context.call.project)?;
     let silent = |_| RelayError::new(502, "node_unreachable", "Docker stopped sending the file");
     while let Some(piece) = timeout(NODE_SILENCE, archive.tar.try_next()).await.map_err(silent)?? {
         spool.append(&piece).await?;

@@ -1,6 +1,6 @@
 //! A container's logs.
 
-use super::{RelayError, Visit, forward};
+use super::{CallContext, RelayError, forward};
 use crate::allocation::logs::{Gauge, masked, tails};
 use davit_runtime::Runtime;
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
@@ -17,21 +17,21 @@ pub fn none() -> Vec<Frame> {
 }
 
 pub async fn send(
-    visit: &Visit<'_>,
+    context: &CallContext<'_>,
     pipe: &mut Pipe,
     query: &LogQuery,
     streamed: bool,
 ) -> Result<Vec<Frame>, RelayError> {
-    let mask = visit.vault().mask(&visit.allocation.progress.secrets).await?;
+    let mask = context.vault().mask(&context.allocation.progress.secrets).await?;
     let gauge = Arc::new(Gauge::default());
-    let output = |node: &dyn Runtime| masked(gauge.watch(node.logs(&visit.container, query)), mask);
+    let output = |node: &dyn Runtime| masked(gauge.watch(node.logs(&context.container, query)), mask);
     if streamed {
-        let own = visit.services.nodes.borrow(&visit.node).await?;
+        let own = context.services.nodes.borrow(&context.node).await?;
         forward(pipe, output(&*own.runtime)).await?;
         own.give_back();
         return Ok(vec![Frame::json(Tag::End, &Ending { gap: gauge.may_have_gap(), ..Ending::default() })]);
     }
-    let read = timeout(READ_DEADLINE, tails(output(&*visit.runtime), MAX_BUFFERED_BYTES)).await;
+    let read = timeout(READ_DEADLINE, tails(output(&*context.runtime), MAX_BUFFERED_BYTES)).await;
     let [stdout, stderr] =
         read.map_err(|_| RelayError::new(502, "node_unreachable", "Docker did not give the logs in a minute"))??;
     let ending =

@@ -16,13 +16,13 @@ mod members;
 mod spool;
 
 use crate::Services;
-use crate::allocation::foremost;
+use crate::allocation::primary;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_runtime::{FaultKind, KnownNode, Printed, Runtime};
 use davit_shared::model::record::Allocation;
 use davit_shared::model::vocabulary::Phase;
-use davit_shared::store::{Call, Frame, Pipe, Tag, TakenCall, Tether};
+use davit_shared::store::{Call, CallHandle, Frame, Pipe, Tag, TakenCall};
 use error::RelayError;
 use futures_util::{FutureExt, StreamExt};
 use std::convert::Infallible;
@@ -49,7 +49,7 @@ const TRANSFER_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const BATCH_BYTES: usize = 96 * 1024;
 
 /// One call, and the container that it is for.
-struct Visit<'a> {
+struct CallContext<'a> {
     services: &'a Services,
     call: &'a TakenCall,
     allocation: Allocation,
@@ -59,7 +59,7 @@ struct Visit<'a> {
     runtime: Arc<dyn Runtime>,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> CallContext<'a> {
     /// `None` if the sandbox has no container.
     async fn of(
         services: &'a Services,
@@ -113,7 +113,7 @@ pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
 /// Whether this sidecar lacks a way to the call's node, or the key to its secrets, which another sidecar may have.
 async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
     let allocations = call.allocations().unwrap_or_default();
-    let Some(allocation) = foremost(&allocations).filter(|held| held.progress.container_id.is_some()) else {
+    let Some(allocation) = primary(&allocations).filter(|held| held.progress.container_id.is_some()) else {
         return false;
     };
     let id = &allocation.node.id;
@@ -122,7 +122,7 @@ async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
         if let Err(fault) = services.connect(&node, false).await?
             && fault.blames_node()
         {
-            services.store.strike(id, fault.kind == FaultKind::TimedOut).await?;
+            services.store.note_node_failure(id, fault.kind == FaultKind::TimedOut).await?;
         }
         let vault = Vault { services, project: &call.project, owner: &call.resource, phase: Phase::Start };
         vault.check_keys(&allocation.progress.secrets).await
@@ -132,7 +132,7 @@ async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
 
 async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
     let mut pipe = services.store.serve_call(&call);
-    let tether = pipe.tether.clone();
+    let handle = pipe.handle.clone();
     let served = async {
         if is_for_another(&services, &call).await {
             sleep(BEFORE_RETURNING).await;
@@ -142,7 +142,7 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
             return;
         }
         if let Some(abandoned) = &call.abandoned {
-            return exec::kill_abandoned(&services, &call, abandoned, &tether).await;
+            return exec::kill_abandoned(&services, &call, abandoned, &handle).await;
         }
         let answer = answer(&services, &call, &mut pipe, &called_off).await;
         if let Err(error) = pipe.send(&answer.frames, !answer.left_running).await {
@@ -151,16 +151,16 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
     };
     tokio::select! {
         () = served => {}
-        never = keep(&tether, &called_off) => match never {},
+        never = keep(&handle, &called_off) => match never {},
     }
 }
 
 /// Renews the call, even after the client has left, since renewing also keeps other sidecars from killing
 /// the same exec.
-async fn keep(tether: &Tether, called_off: &CancellationToken) -> Infallible {
+async fn keep(handle: &CallHandle, called_off: &CancellationToken) -> Infallible {
     loop {
-        sleep(Tether::RENEW_INTERVAL).await;
-        if tether.renew().await.is_err_and(|error| error.refusal().is_some()) {
+        sleep(CallHandle::RENEW_INTERVAL).await;
+        if handle.renew().await.is_err_and(|error| error.refusal().is_some()) {
             called_off.cancel();
         }
     }
@@ -170,25 +170,25 @@ async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_o
     let prepared = async {
         let (request, allocations) =
             call.request().zip(call.allocations()).ok_or_else(RelayError::needs_newer_sidecar)?;
-        Ok((request, Visit::of(services, call, foremost(&allocations)).await?))
+        Ok((request, CallContext::of(services, call, primary(&allocations)).await?))
     };
-    let (request, visit) = match prepared.await {
-        Ok((request, Some(visit))) => (request, visit),
+    let (request, context) = match prepared.await {
+        Ok((request, Some(context))) => (request, context),
         Ok((Call::Logs { .. }, None)) => return Ok(logs::none()).into(),
         Ok((_, None)) => return Err(RelayError::not_running("it has no container")).into(),
         Err(error) => return Err(error).into(),
     };
     let droppable = match &request {
         Call::Exec { exec, has_input, streamed } => {
-            return exec::run(&visit, pipe, exec, *has_input, *streamed, called_off).await;
+            return exec::run(&context, pipe, exec, *has_input, *streamed, called_off).await;
         }
-        Call::Logs { query, streamed } => logs::send(&visit, pipe, query, *streamed).boxed(),
+        Call::Logs { query, streamed } => logs::send(&context, pipe, query, *streamed).boxed(),
         Call::Stats => {
-            Box::pin(async { Ok(vec![Frame::json(Tag::End, &visit.runtime.stats(&visit.container).await?)]) })
+            Box::pin(async { Ok(vec![Frame::json(Tag::End, &context.runtime.stats(&context.container).await?)]) })
         }
-        Call::Download { path, as_tar } => in_time(files::download(&visit, pipe, path, *as_tar)).boxed(),
-        Call::Upload { path, mode } => in_time(files::upload(&visit, pipe, path, *mode)).boxed(),
-        Call::Unpack { path } => in_time(files::unpack(&visit, pipe, path)).boxed(),
+        Call::Download { path, as_tar } => in_time(files::download(&context, pipe, path, *as_tar)).boxed(),
+        Call::Upload { path, mode } => in_time(files::upload(&context, pipe, path, *mode)).boxed(),
+        Call::Unpack { path } => in_time(files::unpack(&context, pipe, path)).boxed(),
     };
     called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(RelayError::called_off())).into()
 }

@@ -3,7 +3,7 @@
 pub(super) mod plan;
 mod status;
 
-use crate::allocation::{Brief, Driver, Op, Setup, placement};
+use crate::allocation::{Driver, DriverConfig, Op, Setup, placement};
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
@@ -72,7 +72,7 @@ impl ReplicaWork {
         if wanted.is_none() && record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
         }
-        let driver = Driver::new(Brief {
+        let driver = Driver::new(DriverConfig {
             project: record.project.clone(),
             hostname: record.name.clone(),
             registry_secret: None,
@@ -108,7 +108,8 @@ impl ReplicaWork {
         let held = &self.allocations[position];
         let task = self.tasks().iter().find(|task| held.task.as_ref() == Some(&task.name));
         let registry_secret = task.and_then(|task| task.registry_secret.clone());
-        (self.driver.brief.registry_secret, self.driver.brief.setup) = (registry_secret, Setup::of_volumes(&held.spec));
+        (self.driver.config.registry_secret, self.driver.config.setup) =
+            (registry_secret, Setup::of_volumes(&held.spec));
         self.driver.apply(work, &mut self.allocations[position], op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {
             self.allocations.remove(position);
@@ -132,14 +133,14 @@ impl Handler for ReplicaWork {
                 tasks: self.tasks(),
                 group: self.group.as_ref(),
                 allocations: &self.allocations,
-                looks: self.driver.looks(),
+                observations: self.driver.observations(),
                 draining_until: self.draining_until,
                 now: work.now(),
             };
             let (step, is_lost) = (plan::plan(&situation), situation.is_lost());
             let (state, status) = status::of(&situation, &step);
             work.show(state, &status);
-            work.changes.backend = status::outlets(&situation);
+            work.changes.backend = status::published_ports(&situation);
             work.changes.reason = status::reason(&situation).filter(|_| !matches!(step, Step::Fail(..)));
             match step {
                 Step::Place(position) => self.place(work, position).await?,

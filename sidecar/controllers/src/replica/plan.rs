@@ -3,7 +3,7 @@
 //! A replica only goes forward. When its main task ends it fails, and its service makes another; so nothing here
 //! moves it, updates it or keeps its files.
 
-use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
+use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Exit, Group, Record, Stage};
@@ -29,7 +29,7 @@ pub struct Situation<'a> {
     pub tasks: &'a [Task],
     pub group: Option<&'a Group>,
     pub allocations: &'a [Allocation],
-    pub looks: &'a HashMap<Id, Looks>,
+    pub observations: &'a HashMap<Id, Observations>,
     pub draining_until: Option<Moment>,
     pub now: Moment,
 }
@@ -95,8 +95,8 @@ impl<'a> Situation<'a> {
         self.group.is_some_and(Group::is_lost)
     }
 
-    pub fn looks_at(&self, allocation: &Allocation) -> Looks {
-        self.looks.get(&allocation.id).copied().unwrap_or_default()
+    pub fn looks_at(&self, allocation: &Allocation) -> Observations {
+        self.observations.get(&allocation.id).copied().unwrap_or_default()
     }
 
     /// Removes the main task first, so that its helpers run until it has ended.

@@ -6,7 +6,7 @@ use davit_shared::model::api::{ReplicaStatus, TaskStatus};
 use davit_shared::model::record::{Allocation, Stage};
 use davit_shared::model::spec::{Role, Task};
 use davit_shared::model::vocabulary::{Desired, State};
-use davit_shared::store::Outlets;
+use davit_shared::store::PublishedPorts;
 
 /// The replica's state and status, as of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, ReplicaStatus) {
@@ -24,10 +24,10 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, ReplicaStatus) {
 }
 
 /// The replica's published ports, with the main task's first.
-pub fn outlets(situation: &Situation<'_>) -> Option<Outlets> {
+pub fn published_ports(situation: &Situation<'_>) -> Option<PublishedPorts> {
     let mut placed: Vec<_> = situation.placed().collect();
     placed.sort_by_key(|(task, _)| task.role != Role::Main);
-    Outlets::of(placed.into_iter().map(|(_, held)| held))
+    PublishedPorts::of(placed.into_iter().map(|(_, held)| held))
 }
 
 /// Why the replica is not ready, where no error says.

@@ -10,7 +10,7 @@ mod status;
 mod step;
 mod wanted;
 
-use crate::allocation::{self, Brief, Driver, Op, Setup, placement};
+use crate::allocation::{self, Driver, DriverConfig, Op, Setup, placement};
 use crate::secrets::Vault;
 use crate::{Handler, Work};
 use davit_engine::WorkError;
@@ -19,7 +19,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
-use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Outlets, Park};
+use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Park, PublishedPorts};
 use plan::Situation;
 use step::Step;
 use tokio::sync::OwnedSemaphorePermit;
@@ -46,7 +46,7 @@ impl SandboxWork {
             return Err(WorkError::needs_newer_sidecar());
         }
         let (record, draining_until) = (view.record, view.draining_until);
-        let driver = Driver::new(Brief {
+        let driver = Driver::new(DriverConfig {
             project: record.project.clone(),
             hostname: record.name.clone(),
             registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
@@ -158,7 +158,9 @@ impl SandboxWork {
         let allocation = &self.allocations[index];
         let is_alone = self.allocations.iter().filter(|held| held.group == allocation.group).count() == 1;
         let is_anchored = self.groups.iter().any(|group| group.id == allocation.group && plan::is_anchored(group));
-        is_alone && !is_anchored && self.driver.looks().get(&allocation.id).is_some_and(|looks| looks.node_failed)
+        is_alone
+            && !is_anchored
+            && self.driver.observations().get(&allocation.id).is_some_and(|observations| observations.node_failed)
     }
 
     /// Parks the generation. The allocation's intent goes in the same write.
@@ -189,7 +191,7 @@ impl Handler for SandboxWork {
                 has_job: work.has_job,
                 groups: &self.groups,
                 allocations: &self.allocations,
-                looks: self.driver.looks(),
+                observations: self.driver.observations(),
                 draining_until: self.draining_until,
                 has_turn: self.turn.is_some(),
                 may_depart: self.held_up.is_none(),
@@ -199,7 +201,7 @@ impl Handler for SandboxWork {
             let (state, status) = status::of(&situation, &step);
             let is_asleep = matches!(state, State::Stopped | State::Archived);
             work.show(state, &status);
-            work.changes.backend = Outlets::of(allocation::foremost(situation.current()));
+            work.changes.backend = PublishedPorts::of(allocation::primary(situation.current()));
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             let migration = match &step {
                 Step::Place { group, .. } => situation.migration(group.as_ref(), Id::random("group")),

@@ -8,7 +8,7 @@
 use super::migration::is_unfilled;
 use super::step::{Needs, Step};
 use super::wanted::Wanted;
-use crate::allocation::{self, Goal, Looks, Next, Op, Setup};
+use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use crate::replica::plan::DRAIN_RECHECK;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
@@ -25,7 +25,7 @@ pub struct Situation<'a> {
     pub has_job: bool,
     pub groups: &'a [Group],
     pub allocations: &'a [Allocation],
-    pub looks: &'a HashMap<Id, Looks>,
+    pub observations: &'a HashMap<Id, Observations>,
     /// Set when the sandbox has gone idle: until this moment, a gateway may still have a request for it.
     pub draining_until: Option<Moment>,
     /// Whether the sandbox may fill volumes now.
@@ -50,7 +50,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         }
         (_, Some(wanted)) if situation.record.parked => situation.hold(wanted),
         (Desired::Running, Some(wanted)) => situation.run(wanted),
-        (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.sleeper(), Goal::Paused),
+        (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.allocation_to_pause(), Goal::Paused),
         (_, Some(wanted)) => match situation.tidy_up(wanted, None, Goal::Running) {
             done @ Step::Done { .. } => situation.archive().unwrap_or(done),
             step => step,
@@ -106,7 +106,7 @@ impl<'a> Situation<'a> {
     }
 
     /// The allocation that a pause freezes. An allocation that is to leave its node is stopped instead.
-    pub fn sleeper(&self) -> Option<&'a Allocation> {
+    pub fn allocation_to_pause(&self) -> Option<&'a Allocation> {
         self.survivor().filter(|held| self.condition(held) != Some(Condition::Draining) || !self.may_move(held))
     }
 
@@ -152,8 +152,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn looks_at(&self, allocation: &Allocation) -> Looks {
-        self.looks.get(&allocation.id).copied().unwrap_or_default()
+    fn looks_at(&self, allocation: &Allocation) -> Observations {
+        self.observations.get(&allocation.id).copied().unwrap_or_default()
     }
 
     pub fn drive(&self, op: Op, chosen: impl Fn(&Allocation) -> bool) -> Option<Step> {

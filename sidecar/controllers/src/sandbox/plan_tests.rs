@@ -4,7 +4,7 @@ use super::plan::{Situation, plan};
 use super::status;
 use super::step::{Needs, Step};
 use super::wanted::Wanted;
-use crate::allocation::{Looks, Op};
+use crate::allocation::{Observations, Op};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{
     Allocation, Blueprints, Condition, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Record, Stage, Start,
@@ -22,7 +22,7 @@ struct World {
     has_job: bool,
     groups: Vec<Group>,
     allocations: Vec<Allocation>,
-    looks: HashMap<Id, Looks>,
+    observations: HashMap<Id, Observations>,
     now: Moment,
 }
 
@@ -49,9 +49,9 @@ fn new_record() -> Record {
 
 impl World {
     fn new() -> Self {
-        let (groups, allocations, looks) = Default::default();
+        let (groups, allocations, observations) = Default::default();
         let record = new_record();
-        Self { record, wanted: wanted("a", 64, None), has_job: true, groups, allocations, looks, now: Moment(0) }
+        Self { record, wanted: wanted("a", 64, None), has_job: true, groups, allocations, observations, now: Moment(0) }
     }
 
     fn running() -> Self {
@@ -61,14 +61,14 @@ impl World {
     }
 
     fn situation(&self) -> Situation<'_> {
-        let Self { record, wanted, has_job, groups, allocations, looks, now } = self;
+        let Self { record, wanted, has_job, groups, allocations, observations, now } = self;
         Situation {
             record,
             wanted: Some(wanted),
             has_job: *has_job,
             groups,
             allocations,
-            looks,
+            observations,
             draining_until: None,
             has_turn: true,
             may_depart: false,
@@ -79,7 +79,7 @@ impl World {
     fn request(&mut self, desired: Desired) {
         (self.record.desired, self.record.parked, self.record.error, self.has_job) = (desired, false, None, true);
         self.record.generation += 1;
-        self.looks.clear();
+        self.observations.clear();
     }
 
     fn exit(&mut self, code: i64, cause: ExitCause, short_runs: u32) {
@@ -189,14 +189,14 @@ impl World {
             Op::Stop | Op::KeepStopped => progress.stage = Stage::Stopped,
             Op::Remove | Op::Abandon => self.allocations.retain(|held| held.id != *id),
         }
-        self.looks.insert(
+        self.observations.insert(
             id.clone(),
-            Looks {
+            Observations {
                 probes: (matches!(op, Op::Probe(_) | Op::Resume | Op::OnClaim) || op == Op::Files && was_running)
                     .into(),
                 seen_paused: op == Op::Pause,
                 seen_stopped: matches!(op, Op::Stop | Op::KeepStopped),
-                ..Looks::default()
+                ..Observations::default()
             },
         );
     }
@@ -307,7 +307,7 @@ fn only_reschedule_lets_a_sandbox_leave_its_node_and_the_new_container_comes_fir
         (Removed, true, "Abandon a, Release, Place, Pull a, Create a, Start a, Probe a", State::Ready),
     ] {
         let mut world = World::running();
-        (world.groups[0].condition, world.wanted.reschedule, world.looks) =
+        (world.groups[0].condition, world.wanted.reschedule, world.observations) =
             (Some(condition), reschedule, HashMap::new());
         assert_eq!((world.rest().as_str(), world.state()), (steps, state), "{condition:?}");
     }

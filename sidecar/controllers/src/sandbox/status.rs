@@ -3,17 +3,17 @@
 use super::loss::NODE_REMOVED;
 use super::plan::{Situation, is_anchored, is_up};
 use super::step::Step;
-use crate::allocation::{Op, exit_failure, foremost, is_healthy};
+use crate::allocation::{Op, exit_failure, is_healthy, primary};
 use davit_shared::model::api::{Endpoint, SandboxStatus};
 use davit_shared::model::record::{Allocation, Condition, Stage};
 use davit_shared::model::spec::is_inline;
 use davit_shared::model::vocabulary::{Desired, State};
-use davit_shared::store::Outlet;
+use davit_shared::store::PublishedPort;
 use std::time::Duration;
 
 /// The sandbox's state and status, as of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
-    let shown = foremost(situation.current());
+    let shown = primary(situation.current());
     let state = state(situation, shown, step);
     let mut status = shown.map(details).unwrap_or_default();
     let anchor = || situation.groups.iter().find(|group| is_anchored(group)).map(|group| group.node.name.clone());
@@ -45,7 +45,7 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
     });
     let is_wanted_up = match record.parked {
         true => situation.survivor().is_some(),
-        false if record.desired == Desired::Paused => situation.sleeper().is_some(),
+        false if record.desired == Desired::Paused => situation.allocation_to_pause().is_some(),
         false => record.desired == Desired::Running,
     };
     match serving {
@@ -101,7 +101,7 @@ fn stop_reason<'a>(situation: &Situation<'a>, shown: Option<&Allocation>) -> &'a
 
 fn details(allocation: &Allocation) -> SandboxStatus {
     let progress = &allocation.progress;
-    let endpoints = Outlet::all_of(allocation).map(|Outlet { port, protocol, address }| Endpoint {
+    let endpoints = PublishedPort::all_of(allocation).map(|PublishedPort { port, protocol, address }| Endpoint {
         port,
         protocol,
         address: address.to_string(),

@@ -217,7 +217,7 @@ impl<'a> Situation<'a> {
         let slot = |index| {
             let all = || self.view.replicas.iter().filter(move |replica| replica.index == index);
             let mut others: Vec<_> = all().filter(|replica| !replica.is_leaving()).collect();
-            // Two replicas fit when a drain was called off, or a sick replica got well. The older is further along.
+            // Two replicas fit when a drain was called off, or a sick replica got well. A ready one is preferred.
             let replacement =
                 others.iter().copied().filter(|replica| self.fits(replica)).min_by_key(|replica| !replica.is_ready());
             others.retain(|replica| replacement.is_none_or(|replacement| replacement.id != replica.id));

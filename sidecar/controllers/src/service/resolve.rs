@@ -79,7 +79,7 @@ pub async fn digests(
     view: &ServiceView,
 ) -> Result<BTreeMap<String, String>, WorkError> {
     let node = node_to_ask(work, release).await?;
-    work.enter(Some(Phase::Pull), &[semaphores::of_question(&record.project)]).await?;
+    work.enter(Some(Phase::Pull), &[semaphores::of_lookup(&record.project)]).await?;
     let failed = |fault: Fault| {
         WorkError::failed(
             Failure::new(Phase::Pull, fault.code(), &fault.message),

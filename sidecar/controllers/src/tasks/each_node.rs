@@ -59,7 +59,7 @@ where
                 let fault = error.downcast::<Fault>()?;
                 tracing::warn!(%fault, "skipping the node");
                 if fault.blames_node() {
-                    work.services.store.strike(&id, fault.kind == FaultKind::TimedOut).await?;
+                    work.services.store.note_node_failure(&id, fault.kind == FaultKind::TimedOut).await?;
                 }
                 Ok(report([("nodes_failed", 1)]))
             }

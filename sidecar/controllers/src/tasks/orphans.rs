@@ -6,7 +6,7 @@ use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
 use crate::allocation::strays;
-use davit_shared::store::{Orphans, Sighting};
+use davit_shared::store::{FoundContainer, Orphans};
 use std::time::Duration;
 
 const KEPT_STOPPED: Duration = Duration::from_secs(24 * 3600);
@@ -19,7 +19,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let containers = runtime.list(&work.installation).await?;
     let sightings: Vec<_> = (containers.iter())
-        .map(|listed| Sighting {
+        .map(|listed| FoundContainer {
             id: &listed.id,
             resource: &listed.owner.resource,
             allocation: &listed.owner.allocation,

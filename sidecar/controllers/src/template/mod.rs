@@ -29,7 +29,7 @@ pub async fn reconcile(
     let member = SandboxSpec { template: record.name.parse().ok(), ..SandboxSpec::default() }.canonical();
     let (interval, mut change) = (work.services.options.image_check_interval, PoolChange::default());
     if image::due(&record, interval) <= work.now() {
-        work.enter(None, &[semaphores::of_question(&record.project)]).await?;
+        work.enter(None, &[semaphores::of_lookup(&record.project)]).await?;
         change.image = image::check(work, &record, &spec.blueprint, reference).await?;
         record.image = change.image.clone();
     }

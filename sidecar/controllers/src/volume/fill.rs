@@ -44,7 +44,7 @@ pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Work
 }
 
 /// Writes an archive into a volume on the node. Returns the checksum and counts of what was sent.
-async fn pour(
+async fn write_archive(
     node: &dyn Storage,
     name: &NodeName,
     volume: &VolumeOwner<'_>,
@@ -97,7 +97,7 @@ async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &Node
     let (_, manifest) = work.while_wanted(snapshot_store.manifest(&place)).await??;
     let node = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
     let chunks = snapshot_store.load(&place, &manifest.stored);
-    let sent = work.while_wanted(pour(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
+    let sent = work.while_wanted(write_archive(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
     if sent != status.contents.tree {
         return Err(CopyError::Corrupt("its files do not match its checksum".into()).into());
     }
@@ -116,7 +116,8 @@ async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeN
         return has_arrived.then_some(()).ok_or_else(|| CopyError::Missing(from.clone()).into());
     }
     let send = async {
-        pour(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions).await
+        write_archive(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions)
+            .await
     };
     let sent = work.while_wanted(send).await;
     close_after_reading(&*source.runtime, volume).await;

@@ -108,7 +108,7 @@ impl CopyError {
         };
         if let Self::Node(node, fault) = &self
             && fault.blames_node()
-            && let Err(error) = work.services.store.strike(&node.id, fault.kind == FaultKind::TimedOut).await
+            && let Err(error) = work.services.store.note_node_failure(&node.id, fault.kind == FaultKind::TimedOut).await
         {
             return error.into();
         }

@@ -143,7 +143,7 @@ async fn unpack(cipher: Arc<LessSafeKey>, index: u64, mut packed: Vec<u8>) -> Op
 }
 
 /// Runs `work` as a task of its own, so that it goes on while the caller is busy with the chunk before.
-async fn apart<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+async fn spawned<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
     AbortOnDropHandle::new(tokio::spawn(work)).await.expect("a chunk's task does not panic")
 }
 
@@ -162,7 +162,7 @@ impl SnapshotStore {
         let cipher = cipher(&key);
         let put = |(index, chunk): (usize, Result<Bytes, CopyError>)| {
             let (objects, cipher, path) = (self.objects.clone(), cipher.clone(), place.chunk(index as u64));
-            apart(async move {
+            spawned(async move {
                 let packed = pack(cipher, index as u64, chunk?).await;
                 let size = packed.len() as u64;
                 objects.put(&path, packed.into()).await?;
@@ -214,7 +214,7 @@ impl SnapshotStore {
         let get = move |index| {
             let (snapshot_store, cipher, path, what) =
                 (snapshot_store.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
-            apart(async move {
+            spawned(async move {
                 let packed = snapshot_store.get(&path, &what).await?;
                 unpack(cipher, index, packed)
                     .await

@@ -9,7 +9,7 @@ use davit_shared::store::{Changes, ClaimRequest, GatewayReport, LEASE, Limits, O
 use davit_tests::lab::{Lab, Redis};
 use davit_tests::sim::machine::Machines;
 use davit_tests::sim::{self, Router};
-use davit_tests::user::Way;
+use davit_tests::user::ApiTransport;
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
 use serde_json::{Value, json};

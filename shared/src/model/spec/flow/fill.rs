@@ -32,7 +32,7 @@ const OWN_FIELDS: [&str; 11] = [
 const PORT_GRACE: Span = Span::seconds(3600);
 
 /// What references stand for, as far as the flow has come.
-pub trait Known {
+pub trait ReferenceValues {
     fn flow_id(&self) -> &str;
     fn node(&self) -> &str;
     fn project(&self) -> &str;
@@ -49,7 +49,7 @@ struct Pair {
 
 struct Filler<'a> {
     flow: &'a FlowSpec,
-    known: &'a dyn Known,
+    known: &'a dyn ReferenceValues,
     /// How many bytes have been filled in, counted so that a long result that is named many times cannot fill
     /// the memory.
     spent: Cell<usize>,
@@ -77,7 +77,7 @@ impl FlowSpec {
     }
 
     /// The step's container, with references filled in. The container's checks include the step's `startup` checks.
-    pub fn fill(&self, step: &StepSpec, known: &dyn Known) -> Result<Container, Invalid> {
+    pub fn fill(&self, step: &StepSpec, known: &dyn ReferenceValues) -> Result<Container, Invalid> {
         let filler = Filler { flow: self, known, spent: Cell::new(0) };
         let Value::Object(mut fields) = step.template() else { unreachable!("a template is a map") };
         let lists = ["command", "entrypoint"].map(|name| match fields.get(name) {

@@ -34,7 +34,7 @@ impl FlowSpec {
         let links = |step: &StepSpec| {
             let link = |on: &super::step::Dependency| {
                 let step = self.position(on.step.as_str())?;
-                let usual = if self.steps[step].serves() { Until::Ready } else { Until::Succeeded };
+                let usual = if self.steps[step].has_readiness_check() { Until::Ready } else { Until::Succeeded };
                 Some(Link { step, until: on.until.unwrap_or(usual), stop_with: on.stop_with })
             };
             step.depends_on.iter().filter_map(link).collect()
@@ -65,7 +65,7 @@ impl Graph {
 }
 
 /// One step of a flow whose steps are each well formed.
-struct Place<'a> {
+struct StepValidator<'a> {
     flow: &'a FlowSpec,
     graph: &'a Graph,
     index: usize,
@@ -79,7 +79,7 @@ pub(super) fn check(flow: &FlowSpec, invalid: &mut Invalid) {
         invalid.require(is_new, &format!("steps[{index}].id"), format_args!("another step is called `{}`", step.id()));
     }
     for index in (0..flow.steps.len()).filter(|_| hosts.len() == flow.steps.len()) {
-        let (place, mut own) = (Place { flow, graph: &graph, index }, Invalid::default());
+        let (place, mut own) = (StepValidator { flow, graph: &graph, index }, Invalid::default());
         place.check_stage(&mut own);
         place.check_dependencies(&mut own);
         place.check_references(&mut own);
@@ -87,7 +87,7 @@ pub(super) fn check(flow: &FlowSpec, invalid: &mut Invalid) {
     }
 }
 
-impl Place<'_> {
+impl StepValidator<'_> {
     fn step(&self) -> &StepSpec {
         &self.flow.steps[self.index]
     }

@@ -5,7 +5,7 @@ mod graph;
 mod reference;
 mod step;
 
-pub use fill::Known;
+pub use fill::ReferenceValues;
 pub use graph::{Graph, Link};
 pub(super) use reference::{ESCAPED, Piece, Reference, pieces, pieces_by};
 pub use step::{Capture, StepId, StepSpec, Stream, Until};

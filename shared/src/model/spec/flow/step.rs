@@ -268,7 +268,7 @@ impl StepSpec {
     }
 
     /// Whether the step has a check or a port, so that being ready takes more than having started.
-    pub(super) fn serves(&self) -> bool {
+    pub(super) fn has_readiness_check(&self) -> bool {
         let has_checks = self.container.has_health_check() || self.startup.is_some();
         has_checks || !self.ports().is_empty() || !self.ports_from.is_empty()
     }

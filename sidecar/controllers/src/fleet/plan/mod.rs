@@ -80,7 +80,7 @@ pub fn plan(world: &World, fleet: usize) -> Plan {
                 plan.reopen.extend(machine.node.clone());
             }
             Origin::Bought(offering) => plan.buy.push(offering.clone()),
-            Origin::Wished => wished += 1,
+            Origin::Blocked => wished += 1,
             Origin::Machine(_) => {}
         }
     }

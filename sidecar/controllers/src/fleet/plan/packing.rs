@@ -15,7 +15,7 @@ pub enum Origin<'a> {
     Machine(&'a Machine),
     Bought(&'a Offering),
     /// A server that would be bought, were its fleet not hindered.
-    Wished,
+    Blocked,
 }
 
 #[derive(Clone)]
@@ -52,7 +52,7 @@ impl<'a> Bin<'a> {
 
     fn of_offering(offering: &'a Offering, index: usize, fleet: &'a Fleet) -> Self {
         Self {
-            origin: if fleet.hindrance.is_some() { Origin::Wished } else { Origin::Bought(offering) },
+            origin: if fleet.hindrance.is_some() { Origin::Blocked } else { Origin::Bought(offering) },
             fleet: Some(index),
             is_needed: true,
             is_awaited: false,
@@ -73,7 +73,7 @@ impl<'a> Bin<'a> {
     }
 
     fn is_wished(&self) -> bool {
-        matches!(self.origin, Origin::Wished)
+        matches!(self.origin, Origin::Blocked)
     }
 
     /// Whether the bin can take work with no server bought and no drain called off.

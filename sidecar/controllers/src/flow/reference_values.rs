@@ -3,7 +3,7 @@
 use davit_shared::model::api::{Flow, FlowStatus};
 use davit_shared::model::domain::Domain;
 use davit_shared::model::record::Record;
-use davit_shared::model::spec::{FlowSpec, Known, PortNumber};
+use davit_shared::model::spec::{FlowSpec, PortNumber, ReferenceValues};
 
 pub struct SoFar<'a> {
     pub record: &'a Record,
@@ -12,7 +12,7 @@ pub struct SoFar<'a> {
     pub domain: Option<&'a Domain>,
 }
 
-impl Known for SoFar<'_> {
+impl ReferenceValues for SoFar<'_> {
     fn flow_id(&self) -> &str {
         self.record.id.as_str()
     }
