@@ -1,4 +1,5 @@
-//! The limit on open files of Davit's own processes. Docker 29 and systemd start a process with 1,024.
+//! The limit on open files of Davit's own processes. Docker 29 and systemd start a process with 1,024,
+//! and a gateway takes two files for each request.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -27,7 +27,6 @@ use davit_shared::model::domain::Domain;
 use davit_shared::store::Store;
 use davit_ssh::Access;
 use ipnet::IpNet;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -86,10 +85,6 @@ impl Gateway {
         plain: TcpListener,
         secure: Option<(TcpListener, Arc<Certificates>)>,
     ) -> Result<()> {
-        // Each request takes two files, and each forwarded port one. Failing to raise the limit only leaves it as it
-        // was.
-        let files = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         let id = &self.options.id;
         tracing::info!(
             gateway = id,
