@@ -220,6 +220,8 @@ async fn a_key_is_shown_once_stored_hashed_and_dead_as_soon_as_it_is_revoked() {
     assert!(first["key"].is_string() && repeat["key"].is_null() && first["id"] == repeat["id"]);
 
     let following = app.request(Method::GET, "/v1/sandboxes/a/logs?follow=true").send().await.unwrap();
+    let mut events = stack.lab.spawn("events", stack.cli(&["events", "-f"]).env("DAVIT_KEY", &app.key));
+    events.until_logged("sandbox.ready").await;
     davit(&format!("key rm {}", text(&listed["id"]))).ok();
     app.get("/v1/sandboxes").await.problem(401, "unauthorized");
     assert!(following.text().await.unwrap().contains("unauthorized"));
@@ -227,6 +229,7 @@ async fn a_key_is_shown_once_stored_hashed_and_dead_as_soon_as_it_is_revoked() {
     let admin = stack.api.with_new_key("acme", "admin").await;
     stack.api.delete("/v1/projects/acme").await.problem(409, "project_not_empty");
     admin.delete(&format!("/v1/sandboxes/{}?wait=60s", text(&sandbox["id"]))).await.succeeded();
+    assert!(!events.exit().await.success() && events.log().contains("unauthorized"));
     davit("project rm acme").ok();
     admin.get("/v1/sandboxes").await.problem(401, "unauthorized");
     stack.api.put("/v1/projects/acme", &json!({})).await.problem(409, "name_taken");

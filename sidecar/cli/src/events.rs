@@ -2,6 +2,7 @@
 
 use crate::args::EventOptions;
 use crate::client::Client;
+use crate::refusal::Refusal;
 use crate::{output, resources};
 use anyhow::Result;
 use davit_shared::model::api::{Event, Page};
@@ -53,6 +54,7 @@ pub async fn show(client: &Client, options: &EventOptions) -> Result<()> {
         let stream = request().header("accept", "text/event-stream").query(&[("after", &last_seen)]);
         let mut messages = match client.open(stream).await {
             Ok(response) => response.bytes_stream().eventsource(),
+            Err(error) if Refusal::is_permanent(&error) => return Err(error),
             Err(error) => {
                 output::progress(&format!("davit: {error:#}"));
                 tokio::time::sleep(UNREACHABLE_PAUSE).await;

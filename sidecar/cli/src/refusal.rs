@@ -14,6 +14,11 @@ impl Refusal {
     pub fn has_code(error: &anyhow::Error, code: &str) -> bool {
         error.downcast_ref().is_some_and(|Self(problem)| problem.code == code)
     }
+
+    /// Whether the API would refuse the same request again, as it does once a key is revoked.
+    pub fn is_permanent(error: &anyhow::Error) -> bool {
+        error.downcast_ref().is_some_and(|Self(problem)| problem.status < 500 && problem.status != 429)
+    }
 }
 
 impl fmt::Display for Refusal {
