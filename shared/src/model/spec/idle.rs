@@ -39,7 +39,8 @@ impl Idle {
         check_lifetime("idle.after", Some(self.after), invalid);
         if let Some(busy) = &self.busy {
             busy.check("idle.busy", invalid);
-            invalid.require(busy.is_bare(), "idle.busy", "takes only `http`, `tcp` or `exec`, and `timeout`");
+            let message = "takes only `http`, `websocket`, `tcp` or `exec`, and `timeout`";
+            invalid.require(busy.is_bare(), "idle.busy", message);
         }
     }
 }

@@ -38,8 +38,10 @@ impl Pass<'_> {
         let (tracked, node) = (&self.fleet_state.servers[index], self.node_of(index));
         let is_removed = node.as_ref().map_or(tracked.enlisted.is_some(), |node| node.leaving);
         let is_alive = tracked.is(ServerState::Booting) || tracked.is(ServerState::Joined);
-        if is_alive && (is_removed || self.fleet.desired == Desired::Deleted) {
-            self.mark_for_deletion(index, ForceLevel::Nothing, "its fleet is being deleted".into()).await?;
+        let is_fleet_deleted = self.fleet.desired == Desired::Deleted;
+        if is_alive && (is_removed || is_fleet_deleted) {
+            let reason = if is_fleet_deleted { "its fleet is being deleted" } else { "its node was removed" };
+            self.mark_for_deletion(index, ForceLevel::Nothing, reason.into()).await?;
         }
         let is_due = self.needs_look(index) && self.may_call(self.fleet_state.servers[index].retry.until);
         if is_due && !self.look(index, None).await? {
