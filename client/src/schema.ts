@@ -28,7 +28,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** This document */
+        /** This OpenAPI document */
         get: operations["get_openapi"];
         put?: never;
         post?: never;
@@ -83,7 +83,7 @@ export interface paths {
         put?: never;
         /**
          * Send a delivery again
-         * @description It keeps its id, goes to its webhook's present URL, and has a fresh day of retries.
+         * @description The delivery keeps its id, goes to its webhook's present URL, and has a fresh day of retries.
          */
         post: operations["replay_delivery"];
         delete?: never;
@@ -101,7 +101,7 @@ export interface paths {
         };
         /**
          * List or follow events
-         * @description With `Accept: text/event-stream` it streams from now on, or from `Last-Event-ID` or `after`.
+         * @description With `Accept: text/event-stream` events are streamed from now on, or from `Last-Event-ID` or `after`.
          */
         get: operations["list_events"];
         put?: never;
@@ -140,7 +140,8 @@ export interface paths {
         get: operations["get_fleet"];
         /**
          * Create or update a fleet
-         * @description Its job ends once the spec has been checked against Hetzner and a first pass made. It does not wait for servers.
+         * @description The job ends once the spec has been checked against Hetzner and a first pass made. The job does not wait for
+         *     servers.
          */
         put: operations["put_fleet"];
         post?: never;
@@ -182,7 +183,7 @@ export interface paths {
         put?: never;
         /**
          * Suspend a fleet
-         * @description It buys nothing, releases no idle server and mends no drift. Its nodes go on taking work.
+         * @description A suspended fleet buys nothing, releases no idle server and mends no drift. Its nodes go on taking work.
          */
         post: operations["suspend_fleet"];
         delete?: never;
@@ -225,7 +226,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a flow
-         * @description One that is running is stopped first.
+         * @description A flow that is running is stopped first.
          */
         delete: operations["delete_flow"];
         options?: never;
@@ -244,7 +245,7 @@ export interface paths {
         put?: never;
         /**
          * Run a command in a step
-         * @description As in a sandbox.
+         * @description This works the same as running a command in a sandbox.
          */
         post: operations["exec_in_flow"];
         delete?: never;
@@ -262,8 +263,8 @@ export interface paths {
         };
         /**
          * Read or follow a step's logs
-         * @description As a sandbox's. Once the flow has ended, the last 100 lines remain. `previous` gives those of its last run
-         *     that has ended.
+         * @description This works the same as for a sandbox. Once the flow has ended, the last 100 lines remain. `previous` gives the logs
+         *     of the step's last run that has ended.
          */
         get: operations["get_flow_logs"];
         put?: never;
@@ -353,7 +354,7 @@ export interface paths {
         put?: never;
         /**
          * Stop a step of the active stage
-         * @description The flow goes on, without what needed the step to succeed. The job is the flow's own.
+         * @description The flow goes on, without the steps that needed this step to succeed. The job is the flow's own.
          */
         post: operations["stop_step"];
         delete?: never;
@@ -463,7 +464,7 @@ export interface paths {
         put?: never;
         /**
          * Cancel a job
-         * @description What it had half done is then undone or finished. A delete cannot be cancelled.
+         * @description Work that the job had half done is then undone or finished. A delete cannot be cancelled.
          */
         post: operations["cancel_job"];
         delete?: never;
@@ -546,7 +547,7 @@ export interface paths {
         post?: never;
         /**
          * Revoke a key
-         * @description It is refused from now on, and its open streams end. An operator may revoke any project's, by id.
+         * @description The key is refused from now on, and its open streams end. An operator may revoke any project's key, by id.
          */
         delete: operations["delete_key"];
         options?: never;
@@ -588,8 +589,8 @@ export interface paths {
         post?: never;
         /**
          * Remove a node
-         * @description It is drained, and its job ends when no sandbox is left on it. If a fleet bought its server, that is
-         *     then deleted.
+         * @description The node is drained, and the job ends when no sandbox is left on it. If a fleet bought the node's server, the server
+         *     is then deleted.
          */
         delete: operations["delete_node"];
         options?: never;
@@ -625,7 +626,8 @@ export interface paths {
         put?: never;
         /**
          * Drain a node
-         * @description It is closed, and sandboxes with `reschedule` move off it. The job ends when none at all is left.
+         * @description The node is closed to new work, and sandboxes with `reschedule` move off it. The job ends when no sandbox at all is
+         *     left on the node.
          */
         post: operations["drain_node"];
         delete?: never;
@@ -645,7 +647,7 @@ export interface paths {
         put?: never;
         /**
          * Let a machine add itself as a node
-         * @description The token works once, within a day. `ssh` may be left out, and the machine then says where it is.
+         * @description The token works once, within a day. `ssh` may be left out, and the machine then reports its own address.
          */
         post: operations["create_join_token"];
         delete?: never;
@@ -705,7 +707,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a project
-         * @description It must hold nothing but keys, which are revoked.
+         * @description The project must hold nothing but keys, which are revoked.
          */
         delete: operations["delete_project"];
         options?: never;
@@ -759,8 +761,8 @@ export interface paths {
         put?: never;
         /**
          * Create a sandbox
-         * @description With no `name`, it is named after its id. A name that is taken gets 409. If its template's pool has a
-         *     member that can serve it, the answer is `ready` and `warm` at once.
+         * @description With no `name`, the sandbox is named after its id. A name that is taken gets 409. If the template's pool has a
+         *     member that can serve the request, the answer is `ready` and `warm` at once.
          */
         post: operations["create_sandbox"];
         delete?: never;
@@ -787,8 +789,8 @@ export interface paths {
         post?: never;
         /**
          * Delete a sandbox
-         * @description Works from every state, unless it is `protected`. Its name and quota are free at once; removal is retried
-         *     until it is done. Its volumes go with it, but for those with `retain`.
+         * @description A sandbox can be deleted in any state, unless it is `protected`. Its name and quota are free at once; removal is
+         *     retried until it is done. Its volumes are deleted too, except those with `retain`.
          */
         delete: operations["delete_sandbox"];
         options?: never;
@@ -811,7 +813,8 @@ export interface paths {
         put?: never;
         /**
          * Archive a sandbox
-         * @description It is stopped, and leaves its node once its volumes are in the store. Its other files are not kept.
+         * @description The sandbox is stopped, and leaves its node once its volumes are in the snapshot store. Its other files are not
+         *     kept.
          */
         post: operations["archive_sandbox"];
         delete?: never;
@@ -831,7 +834,7 @@ export interface paths {
         put?: never;
         /**
          * Run a command in a sandbox
-         * @description It runs at most once, and is killed with its children at its time-out or when the client leaves. With
+         * @description The command runs at most once, and is killed with its children at its time-out or when the client leaves. With
          *     `Accept: text/event-stream`, the messages are `stdout` and `stderr` (each a `Piece`), then `end` or `error`.
          */
         post: operations["exec_in_sandbox"];
@@ -850,14 +853,14 @@ export interface paths {
         };
         /**
          * Download a file
-         * @description It works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
+         * @description A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
          */
         get: operations["download_file"];
         /**
          * Upload a file
-         * @description Nothing is written unless all of it arrives. A file that is there keeps its owner and mode, and links are
+         * @description Nothing is written unless the whole file arrives. An existing file keeps its owner and mode, and links are
          *     followed. A new file, and any folder that is made for it, belongs to the container's user.
-         *     It works on a stopped or paused sandbox too. The limit is 100 MiB.
+         *     An upload works on a stopped or paused sandbox too. The limit is 100 MiB.
          */
         put: operations["upload_file"];
         post?: never;
@@ -878,7 +881,7 @@ export interface paths {
         put?: never;
         /**
          * Keep a sandbox alive
-         * @description It counts as activity, which puts off the `idle` action. It wakes nothing, and makes no job.
+         * @description The request counts as activity, which puts off the `idle` action. It wakes nothing, and makes no job.
          */
         post: operations["keep_sandbox_alive"];
         delete?: never;
@@ -896,8 +899,8 @@ export interface paths {
         };
         /**
          * Read or follow a sandbox's logs
-         * @description With `follow` or `Accept: text/event-stream`, the messages are as an exec's. Once its container is gone,
-         *     the last 100 lines remain.
+         * @description With `follow` or `Accept: text/event-stream`, the messages are the same as for an exec. Once the sandbox's container
+         *     is gone, the last 100 lines remain.
          */
         get: operations["get_logs"];
         put?: never;
@@ -939,7 +942,8 @@ export interface paths {
         put?: never;
         /**
          * Bring a lost sandbox back on another node
-         * @description It keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as `stranded`.
+         * @description The sandbox keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as
+         *     `stranded`.
          */
         post: operations["recover_sandbox"];
         delete?: never;
@@ -959,7 +963,7 @@ export interface paths {
         put?: never;
         /**
          * Restart a sandbox
-         * @description It keeps its files, its ports and its reservation.
+         * @description The sandbox keeps its files, its ports and its reservation.
          */
         post: operations["restart_sandbox"];
         delete?: never;
@@ -979,7 +983,7 @@ export interface paths {
         put?: never;
         /**
          * Resume a sandbox
-         * @description One that is stopped is started, so this wakes it whatever its `idle` action was.
+         * @description A sandbox that is stopped is started, so this route wakes a sandbox whatever its `idle` action was.
          */
         post: operations["resume_sandbox"];
         delete?: never;
@@ -1014,7 +1018,7 @@ export interface paths {
         };
         /**
          * Measure a sandbox
-         * @description It takes a second or two, since CPU use is measured over time.
+         * @description The request takes a second or two, since CPU use is measured over time.
          */
         get: operations["get_stats"];
         put?: never;
@@ -1036,7 +1040,7 @@ export interface paths {
         put?: never;
         /**
          * Stop a sandbox
-         * @description It gives its reservation back, and keeps its files and its node.
+         * @description The sandbox gives its reservation back, and keeps its files and its node.
          */
         post: operations["stop_sandbox"];
         delete?: never;
@@ -1057,7 +1061,7 @@ export interface paths {
         put?: never;
         /**
          * Mint a token for a sandbox's URLs
-         * @description Only this answer has the token itself. Each request mints another, whatever its `Idempotency-Key`.
+         * @description Only this answer has the token itself. Each request mints a new token, whatever its `Idempotency-Key`.
          */
         post: operations["mint_token"];
         /** Revoke all of a sandbox's tokens */
@@ -1154,7 +1158,7 @@ export interface paths {
         put?: never;
         /**
          * Resume a schedule
-         * @description What fell due while it was paused is not run.
+         * @description Runs that fell due while the schedule was paused are skipped.
          */
         post: operations["resume_schedule"];
         delete?: never;
@@ -1174,7 +1178,8 @@ export interface paths {
         put?: never;
         /**
          * Run a schedule now
-         * @description Answers with the sandbox that it created or acted on, or with the flow. It works while paused, and heeds `overlap`.
+         * @description Answers with the sandbox that the run created or acted on, or with the flow. This route works while the schedule is
+         *     paused, and heeds `overlap`.
          */
         post: operations["run_schedule"];
         delete?: never;
@@ -1217,7 +1222,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a secret
-         * @description Every version is erased. Containers that already have it keep it.
+         * @description Every version is erased. Containers that already have the secret keep it.
          */
         delete: operations["delete_secret"];
         options?: never;
@@ -1260,7 +1265,8 @@ export interface paths {
         post?: never;
         /**
          * Delete a service
-         * @description Its name, hosts and quota are free at once. Requests in flight may end, and its volumes go with it.
+         * @description Its name, hosts and quota are free at once. Requests in flight may finish, and the service's volumes are deleted
+         *     with it.
          */
         delete: operations["delete_service"];
         options?: never;
@@ -1279,7 +1285,7 @@ export interface paths {
         put?: never;
         /**
          * Run a command in a replica
-         * @description As in a sandbox.
+         * @description This works the same as running a command in a sandbox.
          */
         post: operations["exec_in_service"];
         delete?: never;
@@ -1297,8 +1303,9 @@ export interface paths {
         };
         /**
          * Read or follow a replica's logs
-         * @description As a sandbox's. `previous` gives those of the last replica that its index had: of its main task, or of the init
-         *     task that failed. `source` says whose they are, as do the headers `Davit-Replica`, `Davit-Revision` and `Davit-Task`.
+         * @description This works the same as for a sandbox. `previous` gives the logs of the last replica that the index had: of its main
+         *     task, or of the init task that failed. `source` says whose logs they are, as do the headers `Davit-Replica`,
+         *     `Davit-Revision` and `Davit-Task`.
          */
         get: operations["get_service_logs"];
         put?: never;
@@ -1320,7 +1327,7 @@ export interface paths {
         put?: never;
         /**
          * Replace every replica
-         * @description It is a deploy of the same spec, with the newest secrets and whatever its image tags now point to.
+         * @description A restart is a deploy of the same spec, with the newest secrets and whatever its image tags now point to.
          */
         post: operations["restart_service"];
         delete?: never;
@@ -1357,8 +1364,8 @@ export interface paths {
         put?: never;
         /**
          * Deploy an earlier revision again
-         * @description It becomes a new revision, with the image digests and secret versions that it had. `replicas`, `hosts` and
-         *     the rest of the spec stay as they are.
+         * @description The earlier revision is copied to a new one, with the image digests and secret versions that it had. `replicas`,
+         *     `hosts` and the rest of the spec stay as they are.
          */
         post: operations["roll_service_back"];
         delete?: never;
@@ -1378,7 +1385,7 @@ export interface paths {
         put?: never;
         /**
          * Change how many replicas a service has
-         * @description Unlike a `PUT`, it never deploys. The highest indexes go first, and their volumes are kept.
+         * @description Unlike a `PUT`, scaling never deploys. The highest indexes go first, and their volumes are kept.
          */
         post: operations["scale_service"];
         delete?: never;
@@ -1432,7 +1439,7 @@ export interface paths {
         put?: never;
         /**
          * Stop a service
-         * @description Its replicas are drained and removed, and their volumes kept. No request wakes it.
+         * @description Its replicas are drained and removed, and their volumes kept. No request wakes a stopped service.
          */
         post: operations["stop_service"];
         delete?: never;
@@ -1471,7 +1478,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a snapshot from the store
-         * @description Not one that a volume is archived in, or has yet to be restored from.
+         * @description A snapshot cannot be deleted while a volume is archived in it, or has yet to be restored from it.
          */
         delete: operations["delete_snapshot"];
         options?: never;
@@ -1548,7 +1555,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a template
-         * @description Its pool goes. The sandboxes that were made from it stay as they are.
+         * @description The template's pool is removed. The sandboxes that were made from the template stay as they are.
          */
         delete: operations["delete_template"];
         options?: never;
@@ -1567,7 +1574,8 @@ export interface paths {
         put?: never;
         /**
          * Move a template's sandboxes to one of its revisions
-         * @description One that fails goes back to the revision that it had. Cancelling the job leaves the rest as they are.
+         * @description A sandbox that fails goes back to the revision that it had. Cancelling the job leaves the remaining sandboxes as
+         *     they are.
          */
         post: operations["create_rollout"];
         delete?: never;
@@ -1585,7 +1593,7 @@ export interface paths {
         };
         /**
          * Read usage
-         * @description It includes what is still running and what has been deleted, for 90 days.
+         * @description The report includes what is still running and what has been deleted, for 90 days.
          */
         get: operations["get_usage"];
         put?: never;
@@ -1626,7 +1634,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a volume, with its files
-         * @description Only one that no container mounts. Its backups go with it, and its other snapshots stay.
+         * @description Only a volume that no container mounts can be deleted. Its backups go with it, and its other snapshots stay.
          */
         delete: operations["delete_volume"];
         options?: never;
@@ -1646,7 +1654,7 @@ export interface paths {
         put?: never;
         /**
          * Take a snapshot of a volume
-         * @description Unless it is `live`, the containers that mount the volume are frozen while it is read.
+         * @description Unless the snapshot is `live`, the containers that mount the volume are frozen while the volume is read.
          */
         post: operations["create_snapshot"];
         delete?: never;
@@ -1707,11 +1715,11 @@ export interface components {
         Backup: {
             every: components["schemas"]["Span"];
             keep?: components["schemas"]["Count"] | null;
-            /** @description The containers are not frozen meanwhile, so the files are not all of one instant. */
+            /** @description With `true`, the containers are not frozen during a backup, so the files are not all of one instant. */
             live?: boolean;
         };
         /**
-         * @description In UTC.
+         * @description The period that usage is summed over, in UTC.
          * @enum {string}
          */
         Bucket: "hour" | "day";
@@ -1725,20 +1733,20 @@ export interface components {
              */
             slots?: number | null;
         };
-        /** @description What makes a result. The regex alone does as well. */
+        /** @description How a result is captured from a step's output. It may also be written as the regex alone. */
         Capture: {
             /** @description Each line's first match is collected, and then its groups. */
             regex: components["schemas"]["Text"];
             stream?: components["schemas"]["Stream"] | null;
         };
-        /** @description A regex, or that and a stream. */
+        /** @description A regex, or a map with the regex and a stream. */
         CaptureSpec: components["schemas"]["Text"] | components["schemas"]["Capture"];
         /** @enum {string} */
         Change: "created" | "updated" | "unchanged";
         CheckResult: {
             /**
              * Format: int32
-             * @description Probes in a row that have failed since it was last ready.
+             * @description How many probes in a row have failed since the container was last ready.
              */
             failures: number;
             name: string;
@@ -1755,7 +1763,7 @@ export interface components {
             tcp?: components["schemas"]["TcpProbe"] | null;
             /**
              * Format: int32
-             * @description How many probes in a row must fail to make it `unhealthy`; 3 by default.
+             * @description How many probes in a row must fail to make the container `unhealthy`; 3 by default.
              */
             threshold?: number | null;
             timeout?: components["schemas"]["Span"] | null;
@@ -1775,7 +1783,7 @@ export interface components {
             currency: string;
             /**
              * Format: double
-             * @description Its servers and their IPv4 addresses at Hetzner's prices, before VAT.
+             * @description The hourly cost of the fleet's servers and their IPv4 addresses at Hetzner's prices, before VAT.
              */
             per_hour: number;
         };
@@ -1790,7 +1798,7 @@ export interface components {
             last_tick_at?: components["schemas"]["Timestamp"] | null;
             /**
              * Format: int64
-             * @description Repeats are not counted.
+             * @description How many minute ticks there have been. Repeats of a tick are not counted.
              */
             ticks: number;
         };
@@ -1798,7 +1806,7 @@ export interface components {
         Crontab: string;
         Decision: {
             action: components["schemas"]["FleetAction"];
-            /** @description Since when passes have come to it. */
+            /** @description When the fleet came to this decision. Repeating the decision does not change the time. */
             at: components["schemas"]["Timestamp"];
             detail: string;
         };
@@ -1806,15 +1814,15 @@ export interface components {
         Delivery: components["schemas"]["DeliveryStatus"] & {
             created_at: components["schemas"]["Timestamp"];
             event: components["schemas"]["Event"];
-            /** @description Sent as `webhook-id`, the same on every attempt and replay. */
+            /** @description The delivery's id. It is sent as `webhook-id`, and is the same on every attempt and replay. */
             id: components["schemas"]["Id"];
-            /** @description The webhook, or the sandbox whose own `webhook` it is. */
+            /** @description The webhook that the delivery is for, or the sandbox if the delivery is for a sandbox's own `webhook`. */
             owner: components["schemas"]["ResourceName"];
             state: components["schemas"]["State"];
         };
         DeliveryAttempt: {
             at: components["schemas"]["Timestamp"];
-            /** @description Null if it succeeded. */
+            /** @description Why the attempt failed. Null if it succeeded. */
             error?: string | null;
             /** Format: double */
             seconds: number;
@@ -1826,28 +1834,28 @@ export interface components {
         };
         DeliveryStatus: {
             /**
-             * @description The last 50, oldest first.
+             * @description The delivery's last 50 attempts, oldest first.
              * @default []
              */
             attempts?: components["schemas"]["DeliveryAttempt"][];
             /** @default null */
             next_attempt_at?: components["schemas"]["Timestamp"] | null;
         };
-        /** @description A step's id alone does as well. */
+        /** @description A step to wait for. It may also be written as that step's id alone. */
         Dependency: {
             step: components["schemas"]["StepId"];
-            /** @description This step is stopped when that one ends. */
+            /** @description With `true`, the waiting step is stopped when the awaited step ends. */
             stop_with?: boolean;
             until?: components["schemas"]["Until"] | null;
         };
-        /** @description A step's id, or that and more. */
+        /** @description A step's id, or a map with the id and options. */
         DependencySpec: components["schemas"]["StepId"] | components["schemas"]["Dependency"];
         Deploy: {
             drain_timeout?: components["schemas"]["Span"] | null;
             health_timeout?: components["schemas"]["Span"] | null;
             max_surge?: components["schemas"]["Count"] | null;
             max_unavailable?: components["schemas"]["Count"] | null;
-            /** @description `rolling` by default. */
+            /** @description How a deploy replaces the replicas; `rolling` by default. */
             strategy?: components["schemas"]["Strategy"];
         };
         Deployment: {
@@ -1856,16 +1864,16 @@ export interface components {
             revision: number;
         };
         Difference: {
-            /** @description Null if it was not set. */
+            /** @description The field's stored value. Null if the field was not set. */
             from: unknown;
-            /** @description Such as `env.LOG`. */
+            /** @description The path of the field that differs, such as `env.LOG`. */
             path: string;
             to: unknown;
         };
         Disk: {
             /**
              * Format: int64
-             * @description MiB.
+             * @description The free space, in MiB.
              */
             free: number;
             /** Format: int64 */
@@ -1882,7 +1890,7 @@ export interface components {
         Ending: {
             /**
              * Format: int64
-             * @description An exec's; 124 if it timed out.
+             * @description An exec's exit code; 124 if it timed out.
              * @default null
              */
             exit_code?: number | null;
@@ -1897,62 +1905,62 @@ export interface components {
              */
             hint?: string | null;
             /**
-             * @description An exec only: it was killed because its container ran out of memory.
+             * @description An exec only: whether the command was killed because its container ran out of memory.
              * @default false
              */
             oom_killed?: boolean;
             /**
-             * @description It was still going at its time limit, and was ended.
+             * @description Whether the exec or stream was still going at its time limit, and was ended.
              * @default false
              */
             timed_out?: boolean;
             /**
-             * @description There was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs the end.
+             * @description Whether there was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs keep the end.
              * @default false
              */
             truncated?: boolean;
         };
         Endpoint: {
-            /** @description `host:port`, on the node's private address, or else on the node's own loopback. */
+            /** @description The port's `host:port`, on the node's private address, or else on the node's own loopback. */
             address: string;
             /**
              * Format: int32
-             * @description In the container.
+             * @description The port in the container.
              */
             port: number;
             protocol: components["schemas"]["Protocol"];
-            /** @description On the gateway. */
+            /** @description The port's URL on the gateway. */
             url?: string | null;
         };
         /** @description One change to a resource or to its job. */
         Event: {
-            /** @description A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`. */
+            /** @description Who caused the event: a key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`. */
             actor: string;
             error?: components["schemas"]["Failure"] | null;
             /** Format: int64 */
             generation: number;
-            /** @description Also a cursor, and a `Last-Event-ID`. */
+            /** @description The event's id, which also serves as a cursor and as a `Last-Event-ID`. */
             id: string;
             job?: components["schemas"]["JobName"] | null;
-            /** @description The resource's. */
+            /** @description The resource's labels. */
             labels: {
                 [key: string]: string;
             };
             previous_state?: components["schemas"]["State"] | null;
-            /** @description Why, where no job or error says. */
+            /** @description Why the change happened, where no job or error says. */
             reason?: string | null;
             resource: components["schemas"]["ResourceName"];
             /**
              * Format: int64
-             * @description Counts the events of one resource, from 1.
+             * @description The event's number among those of its resource, counted from 1.
              */
             sequence: number;
-            /** @description The job's for a job's event; otherwise the resource's. */
+            /** @description The job's state for a job's event; otherwise the resource's state. */
             state: components["schemas"]["State"];
             /** @description A kind and what happened, such as `sandbox.ready` or `job.failed`. */
             type: string;
         } & {
-            /** @description Those of a flow that has ended, by step. */
+            /** @description The results of a flow that has ended, by step. */
             results?: {
                 [key: string]: {
                     [key: string]: string[];
@@ -1965,11 +1973,11 @@ export interface components {
         ExecSpec: {
             command: components["schemas"]["Command"];
             encoding?: components["schemas"]["Encoding"] | null;
-            /** @description On top of the sandbox's own. */
+            /** @description Variables to set on top of the sandbox's own. */
             env?: {
                 [key: string]: components["schemas"]["Text"];
             };
-            /** @description Given to the command, and then closed. */
+            /** @description What is written to the command's standard input, which is then closed. */
             stdin?: string | null;
             timeout?: components["schemas"]["Span"] | null;
             user?: components["schemas"]["User"] | null;
@@ -1978,7 +1986,7 @@ export interface components {
         /** @description Why a container ended without being asked to. Today: exited, oom_killed, node_restarted. Later releases may add more. */
         ExitCause: string;
         Failure: {
-            /** @description Stable, for programs. Later releases may add codes. */
+            /** @description A stable error code, for programs. Later releases may add codes. */
             code: string;
             /** Format: int64 */
             exit_code?: number | null;
@@ -1989,28 +1997,28 @@ export interface components {
         };
         FieldError: {
             message: string;
-            /** @description Such as `resources.memory` or `ports[0]`; empty for the input as a whole. */
+            /** @description The field's path, such as `resources.memory` or `ports[0]`; empty for the input as a whole. */
             path: string;
         };
-        /** @description What bars sandboxes from the node itself, and from private addresses. */
+        /** @description The firewall that bars sandboxes from the node itself, and from private addresses. */
         Firewall: {
             active: boolean;
-            /** @description Why not. */
+            /** @description Why the firewall is not active. */
             error?: string | null;
         };
         Fleet: components["schemas"]["Resource"] & {
             allocated: components["schemas"]["Quantities"];
-            /** @description Of its nodes together. */
+            /** @description The total capacity of the fleet's nodes. */
             capacity: components["schemas"]["Quantities"];
             cost?: components["schemas"]["Cost"] | null;
             last_decision?: components["schemas"]["Decision"] | null;
-            /** @description How many nodes it has in each state. */
+            /** @description How many nodes the fleet has in each state. */
             nodes: {
                 [key: string]: number;
             };
-            /** @description Every server that it pays for, or may. */
+            /** @description Every server that the fleet pays for, or may be paying for. */
             servers: components["schemas"]["Server"][];
-            /** @description What is amiss, but does not stop it. */
+            /** @description Problems that do not stop the fleet. */
             warnings: string[];
         };
         /** @description What a pass over a fleet came to. Today: noop, scale_up, scale_down, scale_up_skipped, scale_up_failed, drain_failed. Later releases may add more. */
@@ -2018,17 +2026,17 @@ export interface components {
         FleetNodes: {
             /**
              * Format: int32
-             * @description The most servers that it may have at once, in any state. Required.
+             * @description The most servers that the fleet may have at once, in any state. Required.
              */
             max: number;
             /**
              * Format: int32
-             * @description Kept even when idle; 0 by default.
+             * @description How many nodes are kept even when idle; 0 by default.
              */
             min?: number;
             /**
              * Format: int32
-             * @description How many workloads may run on each; 100 by default.
+             * @description How many workloads may run on each node; 100 by default.
              */
             slots?: number | null;
             /**
@@ -2043,25 +2051,25 @@ export interface components {
             /** @default null */
             node?: string | null;
             /**
-             * @description How many requests to stop or restart its steps and stages have been taken up.
+             * @description How many requests to stop or restart the flow's steps and stages have been taken up.
              * @default 0
              */
             orders_taken?: number;
             /**
              * Format: int64
-             * @description The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+             * @description The CPU time that the regexes of the flow's `results` have used, in microseconds. The limit is 10 s.
              * @default 0
              */
             regex_micros?: number;
             /**
-             * @description The one that is active.
+             * @description The stage that is active.
              * @default null
              */
             stage?: string | null;
             /** @default null */
             started_at?: components["schemas"]["Timestamp"] | null;
             /**
-             * @description In the order of the spec.
+             * @description The flow's steps, in the order of the spec.
              * @default []
              */
             steps?: components["schemas"]["Step"][];
@@ -2080,7 +2088,7 @@ export interface components {
             node_labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
-            /** @description Its steps' URLs need no token. */
+            /** @description With `true`, the URLs of the flow's steps need no token. */
             public?: boolean;
             region?: components["schemas"]["Name"] | null;
             /** @description Stages run in the order of their first steps. */
@@ -2094,11 +2102,11 @@ export interface components {
             webhook?: components["schemas"]["Receiver"] | null;
         };
         Gateway: {
-            /** @description The host of its `DAVIT_DOMAIN`. */
+            /** @description The host of the gateway's `DAVIT_DOMAIN`. */
             domain?: string | null;
             id: string;
             seen_at: components["schemas"]["Timestamp"];
-            /** @description Where it says that its forwarded ports are reached. */
+            /** @description The host at which the gateway says that its forwarded ports are reached. */
             tcp_host?: string | null;
             version: string;
         };
@@ -2109,17 +2117,17 @@ export interface components {
         HealthSpec: components["schemas"]["CheckSpec"] | components["schemas"]["CheckSpec"][];
         HetznerSpec: {
             image?: components["schemas"]["CloudName"] | null;
-            /** @description In order of preference. A node's region is its location. */
+            /** @description The locations to buy in, in order of preference. A node's region is its location. */
             locations: components["schemas"]["Name"][];
             network?: components["schemas"]["CloudName"] | null;
-            /** @description In order of preference. Each is tried in every location before the next. */
+            /** @description The server types to buy, in order of preference. Each type is tried in every location before the next. */
             server_types: components["schemas"]["Name"][];
-            /** @description Who the cloud firewall lets reach SSH, which is all that it lets in; anyone by default. */
+            /** @description The addresses that may reach SSH; any by default. The cloud firewall lets nothing but SSH in. */
             ssh_from?: components["schemas"]["Source"][] | null;
         };
         /** @description The last day, as the minute tick has seen it. */
         History: {
-            /** @description Oldest first. */
+            /** @description The samples, oldest first. */
             items: components["schemas"]["Sample"][];
         };
         Hooks: {
@@ -2133,7 +2141,7 @@ export interface components {
         HostKey: string;
         HttpProbe: {
             body?: components["schemas"]["Text"] | null;
-            /** @description They may replace `Host` and `User-Agent`. */
+            /** @description Headers to send with the request. They may replace `Host` and `User-Agent`. */
             headers?: {
                 [key: string]: components["schemas"]["Text"];
             };
@@ -2142,12 +2150,12 @@ export interface components {
             port: components["schemas"]["PortNumber"];
             status?: components["schemas"]["Statuses"] | null;
         };
-        /** @description A never-reused id. Names cannot hold `_`, so an id is never mistaken for one. */
+        /** @description A never-reused id. Names cannot hold `_`, so an id is never mistaken for a name. */
         Id: string;
         Idle: {
-            /** @description `pause` by default. */
+            /** @description What is done once `after` has passed; `pause` by default. */
             action?: components["schemas"]["IdleAction"];
-            /** @description How long without activity; `0s` for never. */
+            /** @description How long without activity before the action is taken; `0s` for never. */
             after: components["schemas"]["Span"];
             busy?: components["schemas"]["CheckSpec"] | null;
         };
@@ -2156,7 +2164,7 @@ export interface components {
         /** @description An image reference, such as `nginx:1.27` or `ghcr.io/acme/app@sha256:…`. */
         Image: string;
         InlineValue: {
-            /** @description Shown in place of the value. Sent without one, it keeps the value that is stored. */
+            /** @description A marker that is shown in place of the value. Sending it without a `value` keeps the value that is stored. */
             inline?: boolean;
             value?: components["schemas"]["Text"] | null;
         };
@@ -2165,7 +2173,7 @@ export interface components {
             action: components["schemas"]["Action"];
             /**
              * Format: int32
-             * @description How many have begun. Waiting and lost leases cost none.
+             * @description How many attempts have begun. Waiting and lost leases cost no attempt.
              */
             attempts: number;
             created_at: components["schemas"]["Timestamp"];
@@ -2181,11 +2189,11 @@ export interface components {
             lost_leases: number;
             /**
              * Format: int32
-             * @description Null for a delete, which is retried without limit.
+             * @description The most attempts that the job may make. Null for a delete, which is retried without limit.
              */
             max_attempts?: number | null;
             phase?: components["schemas"]["Phase"] | null;
-            /** @description The last 50, oldest first. */
+            /** @description The job's last 50 phases, oldest first. */
             phases: components["schemas"]["PhaseEntry"][];
             resource: components["schemas"]["ResourceName"];
             started_at?: components["schemas"]["Timestamp"] | null;
@@ -2200,12 +2208,12 @@ export interface components {
             error?: components["schemas"]["Text"] | null;
             host_key?: components["schemas"]["HostKey"] | null;
         };
-        /** @description Lets one machine add itself as a node. */
+        /** @description A token that lets one machine add itself as a node. */
         JoinToken: {
             expires_at: components["schemas"]["Timestamp"];
-            /** @description The node that it adds. */
+            /** @description The name of the node that the token adds. */
             name: string;
-            /** @description Shown only here. */
+            /** @description The token's value, which is shown only in this response. */
             token: string;
         };
         Joined: {
@@ -2216,7 +2224,7 @@ export interface components {
             ttl?: components["schemas"]["Span"] | null;
         };
         Key: components["schemas"]["Resource"] & {
-            /** @description What to send as `Authorization: Bearer`. Only the answer that created it has this. */
+            /** @description What to send as `Authorization: Bearer`. Only the response that created the key has it. */
             key?: string | null;
             project: string;
             scope: components["schemas"]["Scope"];
@@ -2228,7 +2236,7 @@ export interface components {
             cause: components["schemas"]["ExitCause"];
             /** Format: int64 */
             code: number;
-            /** @description Its last lines of output. */
+            /** @description The container's last lines of output. */
             logs?: string | null;
         };
         /** @description A user on the node who may use Docker's socket. */
@@ -2247,21 +2255,21 @@ export interface components {
         NodeDetail: {
             allocated: components["schemas"]["Quantities"];
             arch?: string | null;
-            /** @description Zero until the node has joined. */
+            /** @description The node's total capacity, which is zero until the node has joined. */
             capacity: components["schemas"]["Quantities"];
             fleet?: string | null;
-            /** @description Its fleet would no longer buy one like it, so it is the first to go. */
+            /** @description Whether the node's fleet would no longer buy a server like this one. Such a node is the first to go. */
             outdated: boolean;
             region?: string | null;
             scheduling: components["schemas"]["Scheduling"];
             /**
              * Format: int64
-             * @description Hetzner's, if its fleet bought it.
+             * @description Hetzner's id for the node's server, if a fleet bought it.
              */
             server_id?: number | null;
         };
         NodeSetup: {
-            /** @description Runs once as root, after Docker is up and before the node joins. It is not secret. */
+            /** @description A script that runs once as root, after Docker is up and before the node joins. The script is not secret. */
             script: components["schemas"]["Text"];
             timeout?: components["schemas"]["Span"] | null;
         };
@@ -2273,9 +2281,9 @@ export interface components {
             labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
-            /** @description The Docker engine of the machine that runs `davit dev`. */
+            /** @description With `true`, the node is the Docker engine of the machine that runs `davit dev`. */
             local?: boolean;
-            /** @description Ports are published here and dialled directly. Without it they stay on the node's loopback. */
+            /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
             private_address?: string | null;
             region?: components["schemas"]["Name"] | null;
             ssh?: components["schemas"]["Ssh"] | null;
@@ -2289,12 +2297,13 @@ export interface components {
             accepted_key?: string | null;
             /**
              * Format: int32
-             * @description Checks in a row that have failed, and that have passed.
+             * @description How many checks of the node have failed in a row.
              * @default 0
              */
             checks_failed?: number;
             /**
              * Format: int32
+             * @description How many checks of the node have passed in a row.
              * @default 0
              */
             checks_passed?: number;
@@ -2307,19 +2316,22 @@ export interface components {
             /** @default null */
             firewall?: components["schemas"]["Firewall"] | null;
             /**
-             * @description The pinned SSH host key.
+             * @description The node's known SSH host key.
              * @default null
              */
             host_key?: string | null;
         };
-        /** @description One or a list, each for the volume that has its name, or for the only one; or a map by the volume's name. */
+        /**
+         * @description The snapshots or kept volumes that a sandbox's volumes begin as: one, a list, or a map by the volume's name.
+         *     Without a map, each goes to the volume of the same name, or to the sandbox's only volume.
+         */
         Origins: components["schemas"]["Reference"] | components["schemas"]["Reference"][] | {
             [key: string]: components["schemas"]["Reference"];
         };
         Output: {
             /**
              * Format: int64
-             * @description An exec's; 124 if it timed out.
+             * @description An exec's exit code; 124 if it timed out.
              * @default null
              */
             exit_code?: number | null;
@@ -2334,24 +2346,24 @@ export interface components {
              */
             hint?: string | null;
             /**
-             * @description An exec only: it was killed because its container ran out of memory.
+             * @description An exec only: whether the command was killed because its container ran out of memory.
              * @default false
              */
             oom_killed?: boolean;
             /**
-             * @description It was still going at its time limit, and was ended.
+             * @description Whether the exec or stream was still going at its time limit, and was ended.
              * @default false
              */
             timed_out?: boolean;
             /**
-             * @description There was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs the end.
+             * @description Whether there was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs keep the end.
              * @default false
              */
             truncated?: boolean;
         } & {
             encoding: components["schemas"]["Encoding"];
             error?: components["schemas"]["Problem"] | null;
-            /** @description Bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are. */
+            /** @description Whether bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are. */
             lossy: boolean;
             source?: components["schemas"]["ReplicaTask"] | null;
             stderr: string;
@@ -2363,49 +2375,49 @@ export interface components {
          */
         Overlap: "skip" | "allow" | "replace";
         Page_Delivery: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["DeliveryStatus"] & {
                 created_at: components["schemas"]["Timestamp"];
                 event: components["schemas"]["Event"];
-                /** @description Sent as `webhook-id`, the same on every attempt and replay. */
+                /** @description The delivery's id. It is sent as `webhook-id`, and is the same on every attempt and replay. */
                 id: components["schemas"]["Id"];
-                /** @description The webhook, or the sandbox whose own `webhook` it is. */
+                /** @description The webhook that the delivery is for, or the sandbox if the delivery is for a sandbox's own `webhook`. */
                 owner: components["schemas"]["ResourceName"];
                 state: components["schemas"]["State"];
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Event: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: ({
-                /** @description A key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`. */
+                /** @description Who caused the event: a key's id, `admin` for `DAVIT_ADMIN_KEY`, `schedule:NAME`, `join`, or `system`. */
                 actor: string;
                 error?: components["schemas"]["Failure"] | null;
                 /** Format: int64 */
                 generation: number;
-                /** @description Also a cursor, and a `Last-Event-ID`. */
+                /** @description The event's id, which also serves as a cursor and as a `Last-Event-ID`. */
                 id: string;
                 job?: components["schemas"]["JobName"] | null;
-                /** @description The resource's. */
+                /** @description The resource's labels. */
                 labels: {
                     [key: string]: string;
                 };
                 previous_state?: components["schemas"]["State"] | null;
-                /** @description Why, where no job or error says. */
+                /** @description Why the change happened, where no job or error says. */
                 reason?: string | null;
                 resource: components["schemas"]["ResourceName"];
                 /**
                  * Format: int64
-                 * @description Counts the events of one resource, from 1.
+                 * @description The event's number among those of its resource, counted from 1.
                  */
                 sequence: number;
-                /** @description The job's for a job's event; otherwise the resource's. */
+                /** @description The job's state for a job's event; otherwise the resource's state. */
                 state: components["schemas"]["State"];
                 /** @description A kind and what happened, such as `sandbox.ready` or `job.failed`. */
                 type: string;
             } & {
-                /** @description Those of a flow that has ended, by step. */
+                /** @description The results of a flow that has ended, by step. */
                 results?: {
                     [key: string]: {
                         [key: string]: string[];
@@ -2413,56 +2425,56 @@ export interface components {
                 } | null;
                 time: components["schemas"]["Timestamp"];
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Fleet: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 allocated: components["schemas"]["Quantities"];
-                /** @description Of its nodes together. */
+                /** @description The total capacity of the fleet's nodes. */
                 capacity: components["schemas"]["Quantities"];
                 cost?: components["schemas"]["Cost"] | null;
                 last_decision?: components["schemas"]["Decision"] | null;
-                /** @description How many nodes it has in each state. */
+                /** @description How many nodes the fleet has in each state. */
                 nodes: {
                     [key: string]: number;
                 };
-                /** @description Every server that it pays for, or may. */
+                /** @description Every server that the fleet pays for, or may be paying for. */
                 servers: components["schemas"]["Server"][];
-                /** @description What is amiss, but does not stop it. */
+                /** @description Problems that do not stop the fleet. */
                 warnings: string[];
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Flow: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 /** @default null */
                 finished_at?: components["schemas"]["Timestamp"] | null;
                 /** @default null */
                 node?: string | null;
                 /**
-                 * @description How many requests to stop or restart its steps and stages have been taken up.
+                 * @description How many requests to stop or restart the flow's steps and stages have been taken up.
                  * @default 0
                  */
                 orders_taken?: number;
                 /**
                  * Format: int64
-                 * @description The CPU time that the regexes of its `results` have used, in microseconds. The limit is 10 s.
+                 * @description The CPU time that the regexes of the flow's `results` have used, in microseconds. The limit is 10 s.
                  * @default 0
                  */
                 regex_micros?: number;
                 /**
-                 * @description The one that is active.
+                 * @description The stage that is active.
                  * @default null
                  */
                 stage?: string | null;
                 /** @default null */
                 started_at?: components["schemas"]["Timestamp"] | null;
                 /**
-                 * @description In the order of the spec.
+                 * @description The flow's steps, in the order of the spec.
                  * @default []
                  */
                 steps?: components["schemas"]["Step"][];
@@ -2471,16 +2483,16 @@ export interface components {
             } & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Job: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: {
                 action: components["schemas"]["Action"];
                 /**
                  * Format: int32
-                 * @description How many have begun. Waiting and lost leases cost none.
+                 * @description How many attempts have begun. Waiting and lost leases cost no attempt.
                  */
                 attempts: number;
                 created_at: components["schemas"]["Timestamp"];
@@ -2496,60 +2508,60 @@ export interface components {
                 lost_leases: number;
                 /**
                  * Format: int32
-                 * @description Null for a delete, which is retried without limit.
+                 * @description The most attempts that the job may make. Null for a delete, which is retried without limit.
                  */
                 max_attempts?: number | null;
                 phase?: components["schemas"]["Phase"] | null;
-                /** @description The last 50, oldest first. */
+                /** @description The job's last 50 phases, oldest first. */
                 phases: components["schemas"]["PhaseEntry"][];
                 resource: components["schemas"]["ResourceName"];
                 started_at?: components["schemas"]["Timestamp"] | null;
                 state: components["schemas"]["State"];
             }[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Key: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
-                /** @description What to send as `Authorization: Bearer`. Only the answer that created it has this. */
+                /** @description What to send as `Authorization: Bearer`. Only the response that created the key has it. */
                 key?: string | null;
                 project: string;
                 scope: components["schemas"]["Scope"];
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Node: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & components["schemas"]["NodeDetail"] & components["schemas"]["NodeStatus"])[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Project: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
-                /** @description What counts against its quota. Pool members do not, since they make way. */
+                /** @description What counts against the project's quota. Pool members do not count, since they make way for other work. */
                 used: components["schemas"]["Usage"];
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Revision: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: {
                 actor?: string | null;
-                /** @description `apply`, `rollback` or `restart`. */
+                /** @description What made the revision: `apply`, `rollback` or `restart`. */
                 cause: string;
                 created_at: components["schemas"]["Timestamp"];
                 error?: components["schemas"]["Failure"] | null;
-                /** @description By task. */
+                /** @description The digest of each task's image, by task. */
                 image_digests: {
                     [key: string]: string;
                 };
                 /** Format: int64 */
                 revision: number;
-                /** @description By the secret's name. */
+                /** @description The version of each secret that the revision uses, by the secret's name. */
                 secret_versions: {
                     [key: string]: number;
                 };
@@ -2560,162 +2572,162 @@ export interface components {
                 source?: number | null;
                 /** @description The fields of the service's spec that a revision holds. */
                 spec: Record<string, unknown>;
-                /** @description `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`. */
+                /** @description The revision's state: `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`. */
                 state: string;
             }[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Rollout: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
-                /** @description The last 10, newest first. */
+                /** @description The rollout's last 10 failures, newest first. */
                 failures: components["schemas"]["RolloutFailure"][];
                 progress: components["schemas"]["RolloutProgress"];
                 /** Format: int64 */
                 revision: number;
-                /** @description Its name. */
+                /** @description The template's name. */
                 template: string;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Sandbox: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
                 last_active_at?: components["schemas"]["Timestamp"] | null;
-                /** @description Likewise. */
+                /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
                 protected?: boolean;
-                /** @description By its own spec, or its template's. */
+                /** @description Whether the sandbox is `public`, by its own spec or its template's. */
                 public?: boolean;
                 template?: components["schemas"]["TemplateRevision"] | null;
-                /** @description Of its first HTTP port, on the gateway. Unless it is `public`, that needs a token. */
+                /** @description The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token. */
                 url?: string | null;
-                /** @description It was claimed from a pool. */
+                /** @description Whether the sandbox was claimed from a pool. */
                 warm: boolean;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Schedule: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
-                /** @description The last 10, newest first. */
+                /** @description The schedule's last 10 runs, newest first. */
                 last_runs: components["schemas"]["ScheduleRun"][];
                 next_run_at?: components["schemas"]["Timestamp"] | null;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Secret: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 /**
                  * Format: int64
-                 * @description Rises by one with each new value.
+                 * @description The secret's version, which rises by one with each new value.
                  */
                 version: number;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Service: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 deploy?: components["schemas"]["Deployment"] | null;
                 endpoints: components["schemas"]["ServiceEndpoint"][];
                 last_active_at?: components["schemas"]["Timestamp"] | null;
-                /** @description By index. During a deploy or a move, an index may have two. */
+                /** @description The service's replicas, in order of index. During a deploy or a move, an index may have two. */
                 replicas: components["schemas"]["Replica"][];
                 /**
                  * Format: int64
-                 * @description The last that was deployed whole.
+                 * @description The last revision that was fully deployed.
                  */
                 revision?: number | null;
                 /** @description Indexes whose replicas have lately had to be replaced. */
                 setbacks: components["schemas"]["Setback"][];
-                /** @description Why it is stopped or paused: `user` or `idle`. */
+                /** @description Why the service is stopped or paused: `user` or `idle`. */
                 stop_reason?: string | null;
-                /** @description Of its first HTTP port. */
+                /** @description The URL of the service's first HTTP port. */
                 url?: string | null;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Template: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
-                /** @description What its image's tag pointed to when the registry was last asked. New sandboxes get this. */
+                /** @description The digest that the image's tag pointed to when the registry was last asked. New sandboxes get this digest. */
                 image_digest?: string | null;
                 pool: components["schemas"]["Pool"];
                 /**
                  * Format: int64
-                 * @description Rises by one with each change to anything but `pool` and `labels`.
+                 * @description The template's revision, which rises by one with each change to anything but `pool` and `labels`.
                  */
                 revision: number;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Token: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: {
                 created_at: components["schemas"]["Timestamp"];
                 expires_at: components["schemas"]["Timestamp"];
                 id: components["schemas"]["Id"];
-                /** @description Only the answer that minted it has this. */
+                /** @description The token's value. Only the response that created the token has it. */
                 token?: string | null;
-                /** @description The sandbox's `url` with the token in it, for a browser. The same holds. */
+                /** @description The sandbox's `url` with the token in it, for a browser. Only the response that created the token has it. */
                 url?: string | null;
             }[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Volume: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
                 next_backup_at?: components["schemas"]["Timestamp"] | null;
-                /** @description The name of the node that it is on. */
+                /** @description The name of the node that the volume is on. */
                 node?: string | null;
                 owner?: components["schemas"]["ResourceName"] | null;
                 /**
                  * Format: int32
-                 * @description In a service, the index that it follows.
+                 * @description In a service, the replica index that the volume follows.
                  */
                 replica?: number | null;
                 /**
                  * Format: int32
-                 * @description MiB.
+                 * @description The volume's size, in MiB.
                  */
                 size?: number | null;
                 snapshot?: components["schemas"]["Id"] | null;
                 /**
                  * Format: int64
-                 * @description MiB, as last measured. Only nodes where some volume has a `size` are measured.
+                 * @description How much the volume holds, in MiB, as last measured. Only nodes where some volume has a `size` are measured.
                  */
                 used?: number | null;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_VolumeSnapshot: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 contents?: components["schemas"]["SnapshotContents"] | null;
                 owner?: components["schemas"]["ResourceName"] | null;
-                /** @description `manual`, `backup` or `archive`. Only the first outlives its volume. */
+                /** @description Why the snapshot was taken: `manual`, `backup` or `archive`. Only a `manual` snapshot outlives its volume. */
                 purpose: string;
                 volume?: components["schemas"]["ResourceName"] | null;
             })[];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         Page_Webhook: {
-            /** @description Newest first. */
+            /** @description The page's items, newest first. */
             items: components["schemas"]["Resource"][];
-            /** @description Pass as `cursor` for the next page. Null on the last; a page before it may be short. */
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
         /** @description The step that a job is at. Today: place, pull, volume, before_start, create, start, health, files, on_claim, pause, resume, requires, route, run, snapshot, rollout, stop, remove, connect, boot, provision. Later releases may add more. */
@@ -2732,14 +2744,14 @@ export interface components {
         Plan: {
             change: components["schemas"]["Change"];
             deploy?: components["schemas"]["PlannedDeploy"] | null;
-            /** @description How that differs from what is stored, if anything is. */
+            /** @description How `spec` differs from the stored spec, if there is one. */
             differences?: components["schemas"]["Difference"][];
             dry_run: boolean;
-            /** @description What would be stored. */
+            /** @description The spec that would be stored. */
             spec: Record<string, unknown>;
         };
         PlannedDeploy: {
-            /** @description Where these alone call for it. */
+            /** @description The secrets that have changed, where they are the only reason for the deploy. */
             changed_secrets?: string[];
             /** Format: int64 */
             revision: number;
@@ -2752,12 +2764,12 @@ export interface components {
             ready: number;
             /**
              * Format: int32
-             * @description Members that are starting, or waiting for room.
+             * @description Members that are starting, or waiting for capacity.
              */
             starting: number;
             /**
              * Format: int32
-             * @description How many recent demand calls for.
+             * @description How many members recent demand calls for.
              */
             target: number;
         };
@@ -2765,12 +2777,12 @@ export interface components {
             idle_ttl?: components["schemas"]["Span"] | null;
             /**
              * Format: int32
-             * @description The most that demand can raise it to; `min` by default.
+             * @description The most members that demand can raise the pool to; `min` by default.
              */
             max?: number | null;
             /**
              * Format: int32
-             * @description Kept ready even when nobody asks; 0 by default.
+             * @description How many members are kept ready even when there is no demand; 0 by default.
              */
             min?: number;
         };
@@ -2784,7 +2796,7 @@ export interface components {
         PortSpec: components["schemas"]["PortNumber"] | components["schemas"]["Port"];
         /** @description An error, as RFC 9457 describes. */
         Problem: {
-            /** @description Stable, for programs. Later releases may add codes. */
+            /** @description A stable error code, for programs. Later releases may add codes. */
             code: string;
             detail: string;
             /** @description For bad input, each field at fault. */
@@ -2796,10 +2808,10 @@ export interface components {
             type: string;
         };
         Project: components["schemas"]["Resource"] & {
-            /** @description What counts against its quota. Pool members do not, since they make way. */
+            /** @description What counts against the project's quota. Pool members do not count, since they make way for other work. */
             used: components["schemas"]["Usage"];
         };
-        /** @description The caller's. */
+        /** @description The caller's project. */
         ProjectStatus: {
             name: string;
             quota: components["schemas"]["Usage"];
@@ -2810,17 +2822,17 @@ export interface components {
         Quantities: {
             /**
              * Format: double
-             * @description Cores.
+             * @description CPU, in cores.
              */
             cpu: number;
             /**
              * Format: int64
-             * @description MiB, for volumes.
+             * @description Disk space for volumes, in MiB.
              */
             disk?: number;
             /**
              * Format: int32
-             * @description MiB.
+             * @description Memory, in MiB.
              */
             memory: number;
             /** Format: int32 */
@@ -2840,13 +2852,13 @@ export interface components {
             /** Format: double */
             oldest_wait_seconds: number;
         };
-        /** @description What is left out has no limit, except for `stored`. */
+        /** @description A project's limits. A field that is left out has no limit, except for `stored`. */
         Quota: {
             cpu?: components["schemas"]["Cpu"] | null;
             memory?: components["schemas"]["Memory"] | null;
             /**
              * Format: int32
-             * @description In any state but `deleted`.
+             * @description How many sandboxes the project may have, in any state but `deleted`.
              */
             sandboxes?: number | null;
             stored?: components["schemas"]["Memory"] | null;
@@ -2859,14 +2871,14 @@ export interface components {
         };
         /** @description Where events go. */
         Receiver: {
-            /** @description By default every state change, and the end of every job. */
+            /** @description The types of event to send; by default every state change, and the end of every job. */
             events?: components["schemas"]["EventPattern"][];
             secret?: components["schemas"]["SecretName"] | null;
             url: components["schemas"]["WebhookUrl"];
         };
         /** @description With neither field, each volume comes back from its newest snapshot. */
         Recovery: {
-            /** @description The volumes that `from_snapshot` leaves out begin empty. */
+            /** @description With `true`, the volumes that `from_snapshot` leaves out begin empty. */
             empty?: boolean;
             from_snapshot?: components["schemas"]["Origins"] | null;
         };
@@ -2874,23 +2886,23 @@ export interface components {
         Reference: string;
         Replica: {
             /**
-             * @description In the order that they start.
+             * @description The replica's tasks, in the order that they start.
              * @default []
              */
             tasks?: components["schemas"]["TaskStatus"][];
         } & {
             created_at: components["schemas"]["Timestamp"];
             error?: components["schemas"]["Failure"] | null;
-            /** @description Of this one. Its index's next has another. */
+            /** @description The id of this replica. The next replica with the same index has another id. */
             id: components["schemas"]["Id"];
             /** Format: int32 */
             index: number;
-            /** @description The service's name and the index. It is also its host name. */
+            /** @description The replica's name, made of the service's name and the index. It is also the replica's host name. */
             name: string;
             node?: string | null;
             /** Format: int64 */
             revision: number;
-            /** @description Whether gateways send it requests. */
+            /** @description Whether gateways send the replica requests. */
             routed: boolean;
             state: components["schemas"]["State"];
             waiting_for?: string | null;
@@ -2924,11 +2936,11 @@ export interface components {
                 [key: string]: string;
             };
             name: string;
-            /** @description As it was stored, in its canonical spelling. */
+            /** @description The resource's spec as it was stored, in its canonical spelling. */
             spec: Record<string, unknown>;
             state: components["schemas"]["State"];
             updated_at: components["schemas"]["Timestamp"];
-            /** @description Why nothing is happening, when something should be; or that its node is unreachable. */
+            /** @description Why nothing is happening, when something should be; or a note that the resource's node is unreachable. */
             waiting_for?: string | null;
         };
         ResourceName: {
@@ -2949,17 +2961,17 @@ export interface components {
         /** @description An entry of a service's history. */
         Revision: {
             actor?: string | null;
-            /** @description `apply`, `rollback` or `restart`. */
+            /** @description What made the revision: `apply`, `rollback` or `restart`. */
             cause: string;
             created_at: components["schemas"]["Timestamp"];
             error?: components["schemas"]["Failure"] | null;
-            /** @description By task. */
+            /** @description The digest of each task's image, by task. */
             image_digests: {
                 [key: string]: string;
             };
             /** Format: int64 */
             revision: number;
-            /** @description By the secret's name. */
+            /** @description The version of each secret that the revision uses, by the secret's name. */
             secret_versions: {
                 [key: string]: number;
             };
@@ -2970,7 +2982,7 @@ export interface components {
             source?: number | null;
             /** @description The fields of the service's spec that a revision holds. */
             spec: Record<string, unknown>;
-            /** @description `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`. */
+            /** @description The revision's state: `deploying`, `live`, `replaced`, `superseded`, `failed` or `cancelled`. */
             state: string;
         };
         /**
@@ -2981,47 +2993,48 @@ export interface components {
         Rollback: {
             /**
              * Format: int64
-             * @description By default the one that was live before the present one; or the live one, if the newest is not.
+             * @description The revision to deploy again. By default it is the revision that was live before the present one; or the live
+             *     revision, if the newest is not live.
              */
             revision?: number | null;
         };
         Rollout: components["schemas"]["Resource"] & {
-            /** @description The last 10, newest first. */
+            /** @description The rollout's last 10 failures, newest first. */
             failures: components["schemas"]["RolloutFailure"][];
             progress: components["schemas"]["RolloutProgress"];
             /** Format: int64 */
             revision: number;
-            /** @description Its name. */
+            /** @description The template's name. */
             template: string;
         };
         RolloutFailure: {
             error: components["schemas"]["Failure"];
-            /** @description Its name. */
+            /** @description The sandbox's name. */
             sandbox: string;
         };
         /** @description Counts of sandboxes. */
         RolloutProgress: {
             /**
              * Format: int32
-             * @description They were not running, and update when they next do.
+             * @description Sandboxes that were not running, and that update when they next run.
              * @default 0
              */
             deferred?: number;
             /**
              * Format: int32
-             * @description They have their old revision again.
+             * @description Sandboxes whose update failed, and that have their old revision again.
              * @default 0
              */
             failed?: number;
             /**
              * Format: int32
-             * @description Deleted or changed meanwhile.
+             * @description Sandboxes that were deleted or changed during the rollout.
              * @default 0
              */
             skipped?: number;
             /**
              * Format: int32
-             * @description Those that it selects, and that had another revision or image.
+             * @description Sandboxes that the rollout selects, and that had another revision or image.
              * @default 0
              */
             total?: number;
@@ -3032,7 +3045,7 @@ export interface components {
             updated?: number;
             /**
              * Format: int32
-             * @description Being updated, or on their way back.
+             * @description Sandboxes that are being updated, or are going back to their old revision.
              * @default 0
              */
             updating?: number;
@@ -3054,21 +3067,21 @@ export interface components {
         Sample: {
             allocated: components["schemas"]["Quantities"];
             at: components["schemas"]["Timestamp"];
-            /** @description Of the nodes that the last heartbeat reached. */
+            /** @description The total capacity of the nodes that the last heartbeat reached. */
             capacity: components["schemas"]["Quantities"];
             queue: components["schemas"]["Queue"];
         };
         Sandbox: components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
             last_active_at?: components["schemas"]["Timestamp"] | null;
-            /** @description Likewise. */
+            /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
             protected?: boolean;
-            /** @description By its own spec, or its template's. */
+            /** @description Whether the sandbox is `public`, by its own spec or its template's. */
             public?: boolean;
             template?: components["schemas"]["TemplateRevision"] | null;
-            /** @description Of its first HTTP port, on the gateway. Unless it is `public`, that needs a token. */
+            /** @description The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token. */
             url?: string | null;
-            /** @description It was claimed from a pool. */
+            /** @description Whether the sandbox was claimed from a pool. */
             warm: boolean;
         };
         SandboxSpec: ({
@@ -3079,9 +3092,9 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
-            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
-            /** @description Each is published on a host port that Davit picks. */
+            /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
             registry_secret?: string | null;
@@ -3095,15 +3108,15 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
-            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description They keep their files when the container is replaced. */
+            /** @description The volumes to mount. They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
             arch?: components["schemas"]["Arch"] | null;
-            /** @description Text, by absolute path, written into each new container. It is not secret. */
+            /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
             files?: {
                 [key: string]: components["schemas"]["Text"];
             };
@@ -3114,12 +3127,12 @@ export interface components {
             node_labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
-            /** @description Nothing deletes it, `ttl` included. */
+            /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
             protected?: boolean | null;
-            /** @description Its URLs need no token, and its TCP ports are forwarded by the gateway. */
+            /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
             public?: boolean | null;
             region?: components["schemas"]["Name"] | null;
-            /** @description Lets it start again on another node, without its files, when its own is lost, drained or full. */
+            /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
             reschedule?: boolean | null;
             ttl?: components["schemas"]["Span"] | null;
             webhook?: components["schemas"]["Receiver"] | null;
@@ -3138,51 +3151,51 @@ export interface components {
             /** @default [] */
             checks?: components["schemas"]["CheckResult"][];
             /**
-             * @description The name of its container on the node.
+             * @description The name of the sandbox's container on the node.
              * @default null
              */
             container?: string | null;
             /** @default [] */
             endpoints?: components["schemas"]["Endpoint"][];
             /**
-             * @description The image of its container.
+             * @description The image of the sandbox's container.
              * @default null
              */
             image?: string | null;
             /** @default null */
             last_exit?: components["schemas"]["LastExit"] | null;
             /**
-             * @description The name of the node that it is on.
+             * @description The name of the node that the sandbox is on.
              * @default null
              */
             node?: string | null;
             /**
              * Format: int32
-             * @description How often its container was started again without being asked to.
+             * @description How often the sandbox's container was started again without being asked to.
              * @default 0
              */
             restarts?: number;
             /**
-             * @description The version of each secret that its container was made with, by the secret's name.
+             * @description The version of each secret that the sandbox's container was made with, by the secret's name.
              * @default {}
              */
             secret_versions?: {
                 [key: string]: number;
             };
             /**
-             * @description Why it is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
+             * @description Why the sandbox is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
              * @default null
              */
             stop_reason?: string | null;
         };
         Scale: {
             /**
-             * @description How long pool members have to leave an idle node, before it goes with them; 2m by default.
+             * @description How long pool members have to leave an idle node, before they are deleted with the node; 2m by default.
              * @default 2m
              */
             drain_timeout?: components["schemas"]["Span"];
             /**
-             * @description How long a node must be unused before it may go; 5m by default.
+             * @description How long a node must be unused before it may be deleted; 5m by default.
              * @default 5m
              */
             idle_after?: components["schemas"]["Span"];
@@ -3204,7 +3217,7 @@ export interface components {
             per_minute?: number;
             /**
              * Format: int32
-             * @description Room to keep free, for workloads of the fleet's average size; 0 by default.
+             * @description How many more workloads of the fleet's average size to keep free capacity for; 0 by default.
              * @default 0
              */
             spare_slots?: number;
@@ -3214,28 +3227,28 @@ export interface components {
             replicas: number;
         };
         Schedule: components["schemas"]["Resource"] & {
-            /** @description The last 10, newest first. */
+            /** @description The schedule's last 10 runs, newest first. */
             last_runs: components["schemas"]["ScheduleRun"][];
             next_run_at?: components["schemas"]["Timestamp"] | null;
         };
         ScheduleRun: {
             at: components["schemas"]["Timestamp"];
             due_at?: components["schemas"]["Timestamp"] | null;
-            /** @description The name of the flow that it created. */
+            /** @description The name of the flow that the run created. */
             flow?: string | null;
             job?: components["schemas"]["Id"] | null;
-            /** @description `fired`, `skipped`, `missed` or `failed`. One that fired becomes `failed` if what it began fails. */
+            /** @description `fired`, `skipped`, `missed` or `failed`. A run that fired becomes `failed` if the work that it began fails. */
             outcome: string;
-            /** @description Why it failed, or did not fire. */
+            /** @description Why the run failed, or did not fire. */
             reason?: string | null;
-            /** @description The name of the sandbox that it created or acted on. */
+            /** @description The name of the sandbox that the run created or acted on. */
             sandbox?: string | null;
             state?: components["schemas"]["State"] | null;
         };
         /** @description Whether a node takes new work. Today: open, cordoned, draining. Later releases may add more. */
         Scheduling: string;
         /**
-         * @description Each may do all that the ones before it may.
+         * @description What an API key may do. Each scope allows all that the scopes before it allow.
          * @enum {string}
          */
         Scope: "read" | "write" | "admin" | "operator";
@@ -3243,29 +3256,29 @@ export interface components {
         Secret: components["schemas"]["Resource"] & {
             /**
              * Format: int64
-             * @description Rises by one with each new value.
+             * @description The secret's version, which rises by one with each new value.
              */
             version: number;
         };
         /** @description The name of a stored secret. */
         SecretName: string;
-        /** @description Where a variable gets its secret: the name of a stored one, or a value of the sandbox's own. */
+        /** @description Where a variable gets its secret: the name of a stored secret, or a value of the sandbox's own. */
         SecretSource: string | components["schemas"]["InlineValue"];
         Server: {
             address?: string | null;
-            /** @description Its paid hours count from here. */
+            /** @description When the server was created. Its paid hours count from this time. */
             created_at: components["schemas"]["Timestamp"];
-            /** @description Why the last try to mend or delete it failed. */
+            /** @description Why the last try to repair or delete the server failed. */
             error?: string | null;
             /**
              * Format: int64
-             * @description Hetzner's. Null while it is not known whether the order went through.
+             * @description Hetzner's id for the server. Null while it is not known whether the order went through.
              */
             id?: number | null;
             location: string;
-            /** @description Its node has the same. */
+            /** @description The server's name, which is also its node's name. */
             name: string;
-            /** @description The fleet would no longer buy one like it. */
+            /** @description Whether the fleet would no longer buy a server like this one. */
             outdated: boolean;
             /** Format: double */
             price_per_hour: number;
@@ -3278,26 +3291,29 @@ export interface components {
             deploy?: components["schemas"]["Deployment"] | null;
             endpoints: components["schemas"]["ServiceEndpoint"][];
             last_active_at?: components["schemas"]["Timestamp"] | null;
-            /** @description By index. During a deploy or a move, an index may have two. */
+            /** @description The service's replicas, in order of index. During a deploy or a move, an index may have two. */
             replicas: components["schemas"]["Replica"][];
             /**
              * Format: int64
-             * @description The last that was deployed whole.
+             * @description The last revision that was fully deployed.
              */
             revision?: number | null;
             /** @description Indexes whose replicas have lately had to be replaced. */
             setbacks: components["schemas"]["Setback"][];
-            /** @description Why it is stopped or paused: `user` or `idle`. */
+            /** @description Why the service is stopped or paused: `user` or `idle`. */
             stop_reason?: string | null;
-            /** @description Of its first HTTP port. */
+            /** @description The URL of the service's first HTTP port. */
             url?: string | null;
         };
         ServiceEndpoint: {
-            /** @description `host:port` on the gateway, while one is run with `--tcp-address`. It is what `requires` gives. */
+            /**
+             * @description The port's `host:port` on the gateway, while a gateway is run with `--tcp-address`. `requires` gives this
+             *     address.
+             */
             address?: string | null;
             /**
              * Format: int32
-             * @description In the container.
+             * @description The port in the container.
              */
             port: number;
             protocol: components["schemas"]["Protocol"];
@@ -3312,19 +3328,19 @@ export interface components {
             failures: number;
             /** Format: int32 */
             index: number;
-            /** @description The next is not made before this. */
+            /** @description The index's next replica is not made before this time. */
             retry_at: components["schemas"]["Timestamp"];
             /** Format: int64 */
             revision: number;
         };
         Sidecar: {
             id: string;
-            /** @description The id of its `DAVIT_SECRET_KEY`. */
+            /** @description The id of the sidecar's `DAVIT_SECRET_KEY`. */
             secret_key?: string | null;
-            /** @description The public half of its SSH key, which nodes must accept. */
+            /** @description The public half of the sidecar's SSH key, which nodes must accept. */
             ssh_public_key?: string | null;
             started_at?: components["schemas"]["Timestamp"] | null;
-            /** @description Where it keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint. */
+            /** @description Where the sidecar keeps snapshots: its `DAVIT_STORE_URL`, and any endpoint. */
             store?: string | null;
             version: string;
         } & {
@@ -3335,18 +3351,18 @@ export interface components {
         SnapshotContents: {
             /** Format: int64 */
             bytes: number;
-            /** @description BLAKE3 of their names, kinds, modes, owners and contents. */
+            /** @description The BLAKE3 hash of the entries' names, kinds, modes, owners and contents. */
             checksum: string;
             /**
              * Format: int64
-             * @description Files, folders and links.
+             * @description How many files, folders and links the volume holds.
              */
             entries: number;
         } & {
             consistency: components["schemas"]["Consistency"];
             /**
              * Format: int64
-             * @description Compressed and encrypted.
+             * @description The snapshot's size in the snapshot store, compressed and encrypted.
              */
             stored_bytes: number;
             taken_at: components["schemas"]["Timestamp"];
@@ -3379,7 +3395,7 @@ export interface components {
             cpu: number;
             /**
              * Format: int64
-             * @description Without the file cache that the kernel would give up first.
+             * @description The memory in use, without the file cache that the kernel would give up first.
              */
             memory_bytes: number;
             /** Format: int64 */
@@ -3388,11 +3404,11 @@ export interface components {
             processes: number;
             /**
              * Format: double
-             * @description Since the container last started.
+             * @description The time since the container last started.
              */
             uptime_seconds: number;
         };
-        /** @description Only an operator sees the installation's own parts. For others they are empty, or zero. */
+        /** @description The installation's status. Only an operator sees the installation's own parts. For others they are empty, or zero. */
         Status: {
             cron: components["schemas"]["Cron"];
             deliveries: {
@@ -3412,11 +3428,11 @@ export interface components {
             nodes: {
                 [key: string]: number;
             };
-            /** @description Whether the caller is one. */
+            /** @description Whether the caller is an operator. */
             operator: boolean;
             project: components["schemas"]["ProjectStatus"];
             queue: components["schemas"]["Queue"];
-            /** @description Counts by state. */
+            /** @description How many sandboxes are in each state. */
             sandboxes: {
                 [key: string]: number;
             };
@@ -3449,17 +3465,17 @@ export interface components {
             /** @default null */
             finished_at?: components["schemas"]["Timestamp"] | null;
             /**
-             * @description With its references filled in.
+             * @description The step's image, with its references filled in.
              * @default null
              */
             image?: string | null;
             /**
-             * @description It printed more than is kept once the flow has ended.
+             * @description Whether the step printed more than is kept once the flow has ended.
              * @default false
              */
             long_logs?: boolean;
             /**
-             * @description It printed so much that its node may have dropped the first lines before its results were read.
+             * @description Whether the step printed so much that its node may have dropped the first lines before its results were read.
              * @default false
              */
             output_gap?: boolean;
@@ -3478,7 +3494,7 @@ export interface components {
             };
             /**
              * Format: int32
-             * @description Passing faults on the way to its start. The third fails it.
+             * @description How many transient errors the step has had while starting. The third fails the step.
              * @default 0
              */
             setbacks?: number;
@@ -3489,28 +3505,28 @@ export interface components {
         } & {
             /**
              * Format: int32
-             * @description How often it has been begun. The rest is of the last time.
+             * @description How many times the step has been begun. The fields that describe a run are of the last attempt.
              */
             attempts: number;
             id: string;
             retry_at?: components["schemas"]["Timestamp"] | null;
             /**
              * Format: int32
-             * @description Runs that have ended since a user last restarted it.
+             * @description How many runs have ended since a user last restarted the step.
              */
             runs_ended: number;
             stage: string;
             state: components["schemas"]["State"];
         };
         StepEndpoint: {
-            /** @description Where its node publishes it. */
+            /** @description The address at which the flow's node publishes the port. */
             address: string;
-            /** @description Its step is running, and passing its checks. */
+            /** @description Whether the step is running and passing its checks. */
             online: boolean;
             /** Format: int32 */
             port: number;
             protocol: components["schemas"]["Protocol"];
-            /** @description On the gateway, unless its protocol is `tcp`. */
+            /** @description The port's URL on the gateway, unless its protocol is `tcp`. */
             url?: string | null;
         };
         /** @description Up to 128 bytes of text. */
@@ -3523,9 +3539,9 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
-            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
-            /** @description Each is published on a host port that Davit picks. */
+            /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
             registry_secret?: string | null;
@@ -3539,25 +3555,25 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
-            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description They keep their files when the container is replaced. */
+            /** @description The volumes to mount. They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
-            /** @description More names that the other steps reach it by. */
+            /** @description More names that the other steps reach this step by. */
             aliases?: components["schemas"]["Alias"][];
-            /** @description The flow goes on if it fails. */
+            /** @description With `true`, the flow goes on if the step fails. */
             allow_failure?: boolean;
-            /** @description It is stopped when the rest of its stage is done. */
+            /** @description With `true`, the step is stopped when the rest of its stage is done. */
             background?: boolean;
             depends_on?: components["schemas"]["DependencySpec"][];
-            /** @description References to JSON objects of variables, which replace those of `env`. */
+            /** @description References to JSON objects of variables, which override the variables in `env`. */
             env_from?: components["schemas"]["Text"][];
-            /** @description It is given every GPU of the node, which must have the label `gpu: "true"`. */
+            /** @description With `true`, the step is given every GPU of the node, which must have the label `gpu: "true"`. */
             gpu?: boolean;
-            /** @description The other steps reach it by this name, if it can be a host name. */
+            /** @description The step's id. The other steps reach the step by this name, if the id can be a host name. */
             id: components["schemas"]["StepId"];
             /** @description References to JSON lists of more ports, each written as in Nosana's `expose`. */
             ports_from?: components["schemas"]["Text"][];
@@ -3573,7 +3589,7 @@ export interface components {
             signal?: components["schemas"]["Signal"] | null;
             timeout?: components["schemas"]["Span"] | null;
         };
-        /** @description Why a flow has ended, or a step was stopped or skipped. The last three are only a step's. Today: completed, ttl, user, step_failed, timeout, node_lost, lease_lost, volume_full, stage_done, dependency_ended, restart. Later releases may add more. */
+        /** @description Why a flow has ended, or a step was stopped or skipped. The last three reasons apply only to a step. Today: completed, ttl, user, step_failed, timeout, node_lost, lease_lost, volume_full, stage_done, dependency_ended, restart. Later releases may add more. */
         StopReason: string;
         /** @enum {string} */
         Strategy: "rolling" | "bluegreen";
@@ -3589,7 +3605,7 @@ export interface components {
         TaskRun: {
             error?: string | null;
             finished_at: components["schemas"]["Timestamp"];
-            /** @description What it counted. */
+            /** @description What the run counted. */
             report: {
                 [key: string]: number;
             };
@@ -3605,9 +3621,9 @@ export interface components {
             };
             health?: components["schemas"]["HealthSpec"] | null;
             image?: components["schemas"]["Image"] | null;
-            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+            /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
-            /** @description Each is published on a host port that Davit picks. */
+            /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
             registry_secret?: string | null;
@@ -3621,21 +3637,21 @@ export interface components {
                 [key: string]: components["schemas"]["SecretSource"];
             };
             stop?: components["schemas"]["Stop"];
-            /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+            /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description They keep their files when the container is replaced. */
+            /** @description The volumes to mount. They keep their files when the container is replaced. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
             name: components["schemas"]["Name"];
-            /** @description `main` by default. */
+            /** @description The task's role in the replica; `main` by default. */
             role?: components["schemas"]["Role"];
             timeout?: components["schemas"]["Span"] | null;
         };
         TaskStatus: {
             checks: components["schemas"]["CheckResult"][];
-            /** @description The name of its container on the node. */
+            /** @description The name of the task's container on the node. */
             container?: string | null;
             image: string;
             last_exit?: components["schemas"]["LastExit"] | null;
@@ -3650,17 +3666,17 @@ export interface components {
             port: components["schemas"]["PortNumber"];
         };
         Template: components["schemas"]["Resource"] & {
-            /** @description What its image's tag pointed to when the registry was last asked. New sandboxes get this. */
+            /** @description The digest that the image's tag pointed to when the registry was last asked. New sandboxes get this digest. */
             image_digest?: string | null;
             pool: components["schemas"]["Pool"];
             /**
              * Format: int64
-             * @description Rises by one with each change to anything but `pool` and `labels`.
+             * @description The template's revision, which rises by one with each change to anything but `pool` and `labels`.
              */
             revision: number;
         };
         TemplateRevision: {
-            /** @description What the template's image was, where its registry said. */
+            /** @description The digest of the template's image, if its registry gave one. */
             digest?: string | null;
             name: string;
             /** Format: int64 */
@@ -3673,35 +3689,35 @@ export interface components {
          * @description A time as the API shows it, in RFC 3339.
          */
         Timestamp: string;
-        /** @description Opens a sandbox's URLs. */
+        /** @description A token that gives access to a sandbox's URLs. */
         Token: {
             created_at: components["schemas"]["Timestamp"];
             expires_at: components["schemas"]["Timestamp"];
             id: components["schemas"]["Id"];
-            /** @description Only the answer that minted it has this. */
+            /** @description The token's value. Only the response that created the token has it. */
             token?: string | null;
-            /** @description The sandbox's `url` with the token in it, for a browser. The same holds. */
+            /** @description The sandbox's `url` with the token in it, for a browser. Only the response that created the token has it. */
             url?: string | null;
         };
         /** @enum {string} */
         Until: "started" | "ready" | "succeeded";
-        /** @description In a quota, null is no limit. */
+        /** @description What a project uses, or its quota. In a quota, null means no limit. */
         Usage: {
             /**
              * Format: double
-             * @description Cores.
+             * @description CPU, in cores.
              */
             cpu?: number | null;
             /**
              * Format: int64
-             * @description MiB.
+             * @description Memory, in MiB.
              */
             memory?: number | null;
             /** Format: int64 */
             sandboxes?: number | null;
             /**
              * Format: int64
-             * @description MiB in Redis, rounded up.
+             * @description Data stored in Redis, in MiB, rounded up.
              */
             stored?: number | null;
         };
@@ -3713,7 +3729,7 @@ export interface components {
             cpu_seconds: number;
             /**
              * Format: double
-             * @description Of volumes that have a `size`, while they are on a node.
+             * @description The MiB of volumes that have a `size`, times the seconds that they are on a node.
              */
             disk_mib_seconds: number;
             /** @description The value of each `group_by`; null for a label that is not set. */
@@ -3730,9 +3746,9 @@ export interface components {
         };
         UsageReport: {
             bucket: components["schemas"]["Bucket"];
-            /** @description What this page covers, in whole buckets. */
+            /** @description The start of the period that this page covers. The period is made of whole buckets. */
             from: components["schemas"]["Timestamp"];
-            /** @description Oldest first. A bucket with no use has none. */
+            /** @description The usage in each bucket, oldest first. A bucket with no use has no item. */
             items: components["schemas"]["UsageItem"][];
             /** @description Pass as `cursor` for the days that follow. Null on the last page. */
             next_cursor?: string | null;
@@ -3740,40 +3756,40 @@ export interface components {
         };
         /** @description `user` or `user:group`, by name or number. */
         User: string | number;
-        /** @description Its `name` is the one in its owner's spec. Routes take its id. */
+        /** @description A volume. Its `name` is the one in its owner's spec. API routes take its id. */
         Volume: components["schemas"]["Resource"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
             next_backup_at?: components["schemas"]["Timestamp"] | null;
-            /** @description The name of the node that it is on. */
+            /** @description The name of the node that the volume is on. */
             node?: string | null;
             owner?: components["schemas"]["ResourceName"] | null;
             /**
              * Format: int32
-             * @description In a service, the index that it follows.
+             * @description In a service, the replica index that the volume follows.
              */
             replica?: number | null;
             /**
              * Format: int32
-             * @description MiB.
+             * @description The volume's size, in MiB.
              */
             size?: number | null;
             snapshot?: components["schemas"]["Id"] | null;
             /**
              * Format: int64
-             * @description MiB, as last measured. Only nodes where some volume has a `size` are measured.
+             * @description How much the volume holds, in MiB, as last measured. Only nodes where some volume has a `size` are measured.
              */
             used?: number | null;
         };
         VolumeSnapshot: components["schemas"]["Resource"] & {
             contents?: components["schemas"]["SnapshotContents"] | null;
             owner?: components["schemas"]["ResourceName"] | null;
-            /** @description `manual`, `backup` or `archive`. Only the first outlives its volume. */
+            /** @description Why the snapshot was taken: `manual`, `backup` or `archive`. Only a `manual` snapshot outlives its volume. */
             purpose: string;
             volume?: components["schemas"]["ResourceName"] | null;
         };
         VolumeSpec: {
             backup?: components["schemas"]["Backup"] | null;
-            /** @description Its own sandbox or replica knows it by this name. No other can mount it. */
+            /** @description The volume's name within its own sandbox or replica. No other sandbox or replica can mount the volume. */
             name: components["schemas"]["Name"];
             path: components["schemas"]["ContainerPath"];
             retain?: components["schemas"]["Span"] | null;
@@ -3865,11 +3881,11 @@ export interface operations {
     list_deliveries: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
                 /** @description Only those of the webhook or sandbox with this id. */
                 resource?: string;
@@ -3977,15 +3993,15 @@ export interface operations {
             query?: {
                 /** @description Only the events of this resource and its jobs: an id, a sandbox's name, or `kind/name`. */
                 resource?: string;
-                /** @description Such as `sandbox.failed` or `node.*`. Repeat it to allow several. */
+                /** @description Only the events of this type, such as `sandbox.failed` or `node.*`. Repeat it to allow several. */
                 type?: string[];
-                /** @description 50 by default. */
+                /** @description The most events to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
                 /** @description The events after the one with this id, oldest first; `0-0` for all that are kept. */
                 after?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -4023,13 +4039,13 @@ export interface operations {
     list_fleets: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
             };
             header?: never;
@@ -4101,7 +4117,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -4114,7 +4130,7 @@ export interface operations {
             content: {
                 "application/json": {
                     hetzner?: components["schemas"]["HetznerSpec"] | null;
-                    /** @description The servers that it buys get them too, and so do their nodes. */
+                    /** @description The fleet's labels. The servers that the fleet buys get them too, and so do their nodes. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -4176,7 +4192,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -4225,7 +4241,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -4274,7 +4290,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -4317,13 +4333,13 @@ export interface operations {
     list_flows: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -4381,7 +4397,7 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Its steps' URLs need no token. */
+                    /** @description With `true`, the URLs of the flow's steps need no token. */
                     public?: boolean;
                     region?: components["schemas"]["Name"] | null;
                     /** @description Stages run in the order of their first steps. */
@@ -4515,7 +4531,7 @@ export interface operations {
     exec_in_flow: {
         parameters: {
             query?: {
-                /** @description Required, unless the flow has only one. */
+                /** @description The step's id. It is required, unless the flow has only one step. */
                 step?: components["schemas"]["StepId"];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -4560,17 +4576,17 @@ export interface operations {
     get_flow_logs: {
         parameters: {
             query?: {
-                /** @description Required, unless the flow has only one. */
+                /** @description The step's id. It is required, unless the flow has only one step. */
                 step?: components["schemas"]["StepId"];
                 /** @description How many lines from the end, of both streams together, or `all`; 1000 by default. */
                 tail?: string;
-                /** @description `stdout` or `stderr`; both by default. */
+                /** @description The stream to read, `stdout` or `stderr`; both by default. */
                 stream?: string;
                 /** @description Streams until the container stops. */
                 follow?: boolean;
-                /** @description The last lines of the container that was last removed, in place of the present one's. */
+                /** @description Gives the last lines of the container that was last removed, in place of the present container's logs. */
                 previous?: boolean;
-                /** @description `utf8` or `base64`. */
+                /** @description How the output is encoded: `utf8` or `base64`. */
                 encoding?: string;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -4710,7 +4726,7 @@ export interface operations {
     get_flow_stats: {
         parameters: {
             query?: {
-                /** @description Required, unless the flow has only one. */
+                /** @description The step's id. It is required, unless the flow has only one step. */
                 step?: components["schemas"]["StepId"];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -5044,11 +5060,11 @@ export interface operations {
     list_jobs: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
                 /** @description Only the jobs of the resource with this id. */
                 resource?: string;
@@ -5252,13 +5268,13 @@ export interface operations {
     list_keys: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -5421,13 +5437,13 @@ export interface operations {
     list_nodes: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
             };
             header?: never;
@@ -5501,7 +5517,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5520,9 +5536,9 @@ export interface operations {
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description The Docker engine of the machine that runs `davit dev`. */
+                    /** @description With `true`, the node is the Docker engine of the machine that runs `davit dev`. */
                     local?: boolean;
-                    /** @description Ports are published here and dialled directly. Without it they stay on the node's loopback. */
+                    /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
                     private_address?: string | null;
                     region?: components["schemas"]["Name"] | null;
                     ssh?: components["schemas"]["Ssh"] | null;
@@ -5581,7 +5597,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5627,7 +5643,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5676,7 +5692,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5758,7 +5774,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5801,13 +5817,13 @@ export interface operations {
     list_projects: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
             };
             header?: never;
@@ -5877,7 +5893,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5944,7 +5960,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -5987,13 +6003,13 @@ export interface operations {
     list_rollouts: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -6062,13 +6078,13 @@ export interface operations {
     list_sandboxes: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -6126,9 +6142,9 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
-                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
-                    /** @description Each is published on a host port that Davit picks. */
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
                     registry_secret?: string | null;
@@ -6142,15 +6158,15 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
-                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
-                    /** @description Text, by absolute path, written into each new container. It is not secret. */
+                    /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -6161,12 +6177,12 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Nothing deletes it, `ttl` included. */
+                    /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description Its URLs need no token, and its TCP ports are forwarded by the gateway. */
+                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
                     public?: boolean | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets it start again on another node, without its files, when its own is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -6264,7 +6280,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6283,9 +6299,9 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
-                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
-                    /** @description Each is published on a host port that Davit picks. */
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
                     registry_secret?: string | null;
@@ -6299,15 +6315,15 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
-                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
-                    /** @description Text, by absolute path, written into each new container. It is not secret. */
+                    /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -6318,12 +6334,12 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Nothing deletes it, `ttl` included. */
+                    /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description Its URLs need no token, and its TCP ports are forwarded by the gateway. */
+                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
                     public?: boolean | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets it start again on another node, without its files, when its own is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -6391,7 +6407,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6444,7 +6460,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6463,9 +6479,9 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
-                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
-                    /** @description Each is published on a host port that Davit picks. */
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
                     registry_secret?: string | null;
@@ -6479,15 +6495,15 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
-                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
-                    /** @description Text, by absolute path, written into each new container. It is not secret. */
+                    /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -6498,12 +6514,12 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Nothing deletes it, `ttl` included. */
+                    /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description Its URLs need no token, and its TCP ports are forwarded by the gateway. */
+                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
                     public?: boolean | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets it start again on another node, without its files, when its own is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -6562,7 +6578,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6777,13 +6793,13 @@ export interface operations {
             query?: {
                 /** @description How many lines from the end, of both streams together, or `all`; 1000 by default. */
                 tail?: string;
-                /** @description `stdout` or `stderr`; both by default. */
+                /** @description The stream to read, `stdout` or `stderr`; both by default. */
                 stream?: string;
                 /** @description Streams until the container stops. */
                 follow?: boolean;
-                /** @description The last lines of the container that was last removed, in place of the present one's. */
+                /** @description Gives the last lines of the container that was last removed, in place of the present container's logs. */
                 previous?: boolean;
-                /** @description `utf8` or `base64`. */
+                /** @description How the output is encoded: `utf8` or `base64`. */
                 encoding?: string;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -6831,7 +6847,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6884,7 +6900,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6941,7 +6957,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -6994,7 +7010,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7047,7 +7063,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7135,7 +7151,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7324,13 +7340,13 @@ export interface operations {
     list_schedules: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -7407,7 +7423,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7423,7 +7439,7 @@ export interface operations {
                     cron: components["schemas"]["Crontab"];
                     /**
                      * Format: int32
-                     * @description How many of its sandboxes or flows that have ended are kept; 3 by default.
+                     * @description How many of the schedule's sandboxes or flows are kept after they have ended; 3 by default.
                      */
                     keep?: number | null;
                     labels?: {
@@ -7485,7 +7501,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7534,7 +7550,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7583,7 +7599,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7634,7 +7650,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7686,13 +7702,13 @@ export interface operations {
     list_secrets: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -7769,7 +7785,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7784,7 +7800,7 @@ export interface operations {
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Up to 64 KiB. It is never shown again. */
+                    /** @description The secret's value, up to 64 KiB. It is never shown again. */
                     value: components["schemas"]["Text"];
                 } & {
                     name?: components["schemas"]["Name"] | null;
@@ -7839,7 +7855,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7882,13 +7898,13 @@ export interface operations {
     list_services: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -7969,7 +7985,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -7988,9 +8004,9 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
-                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
-                    /** @description Each is published on a host port that Davit picks. */
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
                     registry_secret?: string | null;
@@ -8004,10 +8020,10 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
-                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & Record<string, unknown>) & {
@@ -8017,9 +8033,9 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Replicas are dealt out over these in turn. */
+                    /** @description The regions to run in. Replicas are assigned to them in turn. */
                     regions?: components["schemas"]["Name"][];
-                    /** @description Variables, each set to another service's `host:port` on the gateway. A deploy waits until that one is up. */
+                    /** @description Variables, each set to another service's `host:port` on the gateway. A deploy waits until that service is up. */
                     requires?: {
                         [key: string]: components["schemas"]["Requirement"];
                     };
@@ -8027,7 +8043,7 @@ export interface operations {
                     tasks?: components["schemas"]["TaskSpec"][];
                 }) & {
                     deploy?: components["schemas"]["Deploy"];
-                    /** @description Host names of your own that the gateway routes to its first HTTP port. */
+                    /** @description Host names of your own that the gateway routes to the service's first HTTP port. */
                     hosts?: components["schemas"]["Host"][];
                     idle?: components["schemas"]["Idle"] | null;
                     labels?: {
@@ -8035,17 +8051,17 @@ export interface operations {
                     };
                     /**
                      * Format: int32
-                     * @description How many replicas stay up while it is idle; 0 by default.
+                     * @description How many replicas stay up while the service is idle; 0 by default.
                      */
                     min_running?: number | null;
-                    /** @description `false` gives it no URL, so that it is reached only at its `address`. */
+                    /** @description `false` gives the service no URL, so that it is reached only at its `address`. */
                     public?: boolean | null;
                     /**
                      * Format: int32
-                     * @description 1 by default.
+                     * @description How many replicas to run; 1 by default.
                      */
                     replicas?: number;
-                    /** @description Lets a replica start again on another node, with empty volumes, when its own is lost. */
+                    /** @description Lets a replica start again on another node, with empty volumes, when its node is lost. */
                     reschedule?: boolean | null;
                 }) & {
                     name?: components["schemas"]["Name"] | null;
@@ -8102,7 +8118,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8145,11 +8161,14 @@ export interface operations {
     exec_in_service: {
         parameters: {
             query?: {
-                /** @description An index; by default the lowest that is serving. */
+                /** @description The replica's index; by default the lowest that is serving. */
                 replica?: number;
-                /** @description By default the main one. */
+                /** @description The task's name; by default the main task. */
                 task?: components["schemas"]["Name"];
-                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
                 revision?: number;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -8194,21 +8213,24 @@ export interface operations {
     get_service_logs: {
         parameters: {
             query?: {
-                /** @description An index; by default the lowest that is serving. */
+                /** @description The replica's index; by default the lowest that is serving. */
                 replica?: number;
-                /** @description By default the main one. */
+                /** @description The task's name; by default the main task. */
                 task?: components["schemas"]["Name"];
-                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
                 revision?: number;
                 /** @description How many lines from the end, of both streams together, or `all`; 1000 by default. */
                 tail?: string;
-                /** @description `stdout` or `stderr`; both by default. */
+                /** @description The stream to read, `stdout` or `stderr`; both by default. */
                 stream?: string;
                 /** @description Streams until the container stops. */
                 follow?: boolean;
-                /** @description The last lines of the container that was last removed, in place of the present one's. */
+                /** @description Gives the last lines of the container that was last removed, in place of the present container's logs. */
                 previous?: boolean;
-                /** @description `utf8` or `base64`. */
+                /** @description How the output is encoded: `utf8` or `base64`. */
                 encoding?: string;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -8256,7 +8278,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8344,7 +8366,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8401,7 +8423,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8458,7 +8480,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8501,11 +8523,14 @@ export interface operations {
     get_service_stats: {
         parameters: {
             query?: {
-                /** @description An index; by default the lowest that is serving. */
+                /** @description The replica's index; by default the lowest that is serving. */
                 replica?: number;
-                /** @description By default the main one. */
+                /** @description The task's name; by default the main task. */
                 task?: components["schemas"]["Name"];
-                /** @description Only a replica of this revision. During a deploy an index may have two, and by default the one that serves is chosen. */
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
                 revision?: number;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -8552,7 +8577,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8595,13 +8620,13 @@ export interface operations {
     list_snapshots: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -8783,13 +8808,13 @@ export interface operations {
     list_templates: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -8866,7 +8891,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -8885,9 +8910,9 @@ export interface operations {
                     };
                     health?: components["schemas"]["HealthSpec"] | null;
                     image?: components["schemas"]["Image"] | null;
-                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default an init is, which reaps orphaned processes. */
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
-                    /** @description Each is published on a host port that Davit picks. */
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
                     registry_secret?: string | null;
@@ -8901,15 +8926,15 @@ export interface operations {
                         [key: string]: components["schemas"]["SecretSource"];
                     };
                     stop?: components["schemas"]["Stop"];
-                    /** @description Lets setuid programs such as `sudo` make the container's user its root; `false` by default. */
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. They keep their files when the container is replaced. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
-                    /** @description Text, by absolute path, written into each new container. It is not secret. */
+                    /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -8920,17 +8945,17 @@ export interface operations {
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Nothing deletes it, `ttl` included. */
+                    /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description Its URLs need no token, and its TCP ports are forwarded by the gateway. */
+                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
                     public?: boolean | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets it start again on another node, without its files, when its own is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
                 }) & {
-                    /** @description The template's own. Its sandboxes do not get them. */
+                    /** @description The labels of the template itself. Its sandboxes do not get them. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -8988,7 +9013,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -9049,26 +9074,26 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/json": ({
-                    /** @description The rollout's own. */
+                    /** @description The labels of the rollout itself. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
                     /**
                      * Format: int32
-                     * @description It halts when more than this many have failed; 0 by default.
+                     * @description The rollout halts when more than this many sandboxes have failed; 0 by default.
                      */
                     max_failures?: number;
                     /**
                      * Format: int32
-                     * @description How many are updated at once; 1 by default.
+                     * @description How many sandboxes are updated at once; 1 by default.
                      */
                     max_unavailable?: number;
                     /**
                      * Format: int32
-                     * @description The newest by default.
+                     * @description The template's revision to move the sandboxes to; the newest by default.
                      */
                     revision?: number | null;
-                    /** @description Only the sandboxes that have all these labels. */
+                    /** @description Only the sandboxes that have all these labels are updated. */
                     selector?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -9110,13 +9135,13 @@ export interface operations {
     get_usage: {
         parameters: {
             query?: {
-                /** @description A date or a time; by default the start of the month that `to` is in, in UTC. */
+                /** @description The start of the period, as a date or a time; by default the start of the month that `to` is in, in UTC. */
                 from?: string;
-                /** @description Likewise, and not included; now by default. */
+                /** @description The end of the period, as a date or a time, which is not included; now by default. */
                 to?: string;
-                /** @description `hour` or `day`; `day` by default. */
+                /** @description The time that each item covers, `hour` or `day`; `day` by default. */
                 bucket?: string;
-                /** @description `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several. */
+                /** @description What to group by: `label.KEY`, `resource`, `name` or `kind`. Repeat it, or put commas between several. */
                 group_by?: string[];
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
@@ -9152,11 +9177,11 @@ export interface operations {
     list_volumes: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
                 /** @description Only those of the sandbox or service with this id. */
                 resource?: string;
@@ -9235,7 +9260,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -9278,11 +9303,11 @@ export interface operations {
     list_volume_snapshots: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -9339,11 +9364,11 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/json": ({
-                    /** @description It also gets those of the volume's owner. */
+                    /** @description The snapshot's labels. It also gets the labels of the volume's owner. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description The containers are not frozen meanwhile, so the files are not all of one instant. */
+                    /** @description With `true`, the containers are not frozen during the snapshot, so the files are not all of one instant. */
                     live?: boolean;
                 } & {
                     name?: components["schemas"]["Name"] | null;
@@ -9383,13 +9408,13 @@ export interface operations {
     list_webhooks: {
         parameters: {
             query?: {
-                /** @description 50 by default. */
+                /** @description The most items to list in one page; 50 by default. */
                 limit?: number;
                 /** @description The `next_cursor` of the page before. */
                 cursor?: string;
-                /** @description Only those in this state. Deleted resources are listed only with `state=deleted`. */
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
                 state?: string;
-                /** @description `key=value`. Repeat it to require several. */
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
                 label?: string[];
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
@@ -9466,7 +9491,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
@@ -9481,7 +9506,7 @@ export interface operations {
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
-                    /** @description Only the events of resources that have all these labels. */
+                    /** @description Only the events of resources that have all these labels are sent. */
                     selector?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -9538,7 +9563,7 @@ export interface operations {
             header?: {
                 /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
                 "Idempotency-Key"?: string | null;
-                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise 412. */
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
                 "If-Match"?: string | null;
             };
             path: {
