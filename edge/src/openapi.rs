@@ -11,7 +11,7 @@ use utoipa::openapi::{Content, OneOfBuilder, Ref, RefOr, Response, ResponseBuild
 use utoipa::{IntoResponses, ToSchema};
 
 /// The generated OpenAPI document, which is embedded because it is far smaller than the code that makes it.
-pub const STORED: &str = include_str!("../openapi.json");
+pub const STORED: &str = include_str!(concat!(env!("OUT_DIR"), "/openapi.json"));
 
 fn reference<T: ToSchema>() -> RefOr<Schema> {
     Ref::from_schema_name(T::name()).into()
