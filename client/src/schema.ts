@@ -9080,7 +9080,7 @@ export interface operations {
                     };
                     /**
                      * Format: int32
-                     * @description The rollout halts when more than this many sandboxes have failed; 0 by default.
+                     * @description The rollout stops when more than this many sandboxes have failed; 0 by default.
                      */
                     max_failures?: number;
                     /**

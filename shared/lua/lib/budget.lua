@@ -2,7 +2,7 @@
 --
 -- A record notes its own size as `bytes`. A project's live records add up to `stored` in `usage:PROJECT`, and new data
 -- is refused past its limit. Its retired records add up to `history`, and the oldest are erased early past a share of
--- that limit. So deleting always frees room, and no loop of requests grows Redis without end.
+-- that limit. So deleting always frees space, and no loop of requests grows Redis without end.
 
 local MIB, DAY_MS = 2 ^ 20, 24 * 3600 * 1000
 local TENANT_LIMIT, OPERATOR_LIMIT = 256 * MIB, 4096 * MIB
@@ -187,7 +187,7 @@ local function growth(request, checked)
   return bytes - former * ((is_kept and 0 or 1) + copies(kind, record.terms, record.pool_max))
 end
 
--- Why there is no room for what a request would store. Deletes, stops and the operator's own kinds always have room.
+-- Why what a request would store does not fit. Deletes, stops and the operator's own kinds always fit.
 function Budget.refusal(request, checked)
   if request.project == SYSTEM or not (request.spec or STARTS[request.verb]) then return end
   local more = request.spec and growth(request, checked) or 0

@@ -10,7 +10,7 @@ local PORT_REST_MS = 3600 * 1000
 -- with no free slot scores -1.
 local MIB_WEIGHT = 2 ^ 20
 local CAPACITY_PAGE = 50
-local LINES_CONSIDERED = 100
+local QUEUES_CONSIDERED = 100
 
 Node.SCHEDULING = { cordon = 'cordoned', uncordon = 'open', drain = 'draining' }
 
@@ -117,7 +117,7 @@ function Node.offer_capacity(node)
   end
   if not Node.takes_new_work(node) then return end
   local free = Node.free(node)
-  local demand = free.slots > 0 and call('HRANDFIELD', key('demand'), LINES_CONSIDERED, 'WITHVALUES') or {}
+  local demand = free.slots > 0 and call('HRANDFIELD', key('demand'), QUEUES_CONSIDERED, 'WITHVALUES') or {}
   for i = 1, #demand, 2 do
     if Node.fits(node, free, cjson.decode(demand[i + 1])) then WaitQueue.wake_first(demand[i]) end
   end

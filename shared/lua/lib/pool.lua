@@ -1,7 +1,7 @@
 -- Warm pools. A member is a hidden sandbox whose `pool` is its template's ref. It is in `members:REF` until it
 -- is claimed or discarded, and in `warm:REF`, by when it became ready, while it can be claimed.
 
-local MEMBERS_TRIED, NODES_TRIED, LINES_CONSIDERED = 20, 20, 100
+local MEMBERS_TRIED, NODES_TRIED, QUEUES_CONSIDERED = 20, 20, 100
 local DEMAND_KEPT_MS = 60 * 1000
 local FIRST_PAUSE_MS, LONGEST_PAUSE_MS = 1000, 5 * 60 * 1000
 local DOUBTFUL_KEPT_MS = 24 * 60 * 60 * 1000
@@ -196,7 +196,7 @@ end
 -- Whether a real request is waiting for capacity that this node has, or could free.
 function Pool.must_yield(node)
   for _, listing in ipairs({ key('demand'), key('demand', node.id) }) do
-    local demand = call('HRANDFIELD', listing, LINES_CONSIDERED, 'WITHVALUES')
+    local demand = call('HRANDFIELD', listing, QUEUES_CONSIDERED, 'WITHVALUES')
     for i = 2, #demand, 2 do
       local needs = cjson.decode(demand[i])
       if not needs.pooled and not needs.lacks_ports and in_the_way(node, needs) then return true end

@@ -24,7 +24,7 @@ pub struct RolloutOptions {
     /// How many sandboxes to update at once [default: 1]
     #[arg(long)]
     max_unavailable: Option<u32>,
-    /// Halt when more than this many sandboxes have failed [default: 0]
+    /// Stop when more than this many sandboxes have failed [default: 0]
     #[arg(long)]
     max_failures: Option<u32>,
     #[command(flatten)]

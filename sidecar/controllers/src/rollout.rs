@@ -21,7 +21,7 @@ enum Next {
     End(Option<Failure>),
 }
 
-/// Chooses the rollout's next step. Sleeping sandboxes come last, so that a revision that halts the rollout never
+/// Chooses the rollout's next step. Sleeping sandboxes come last, so that a revision that stops the rollout never
 /// reaches them.
 fn plan(spec: &RolloutSpec, view: &RolloutView) -> Next {
     let (progress, failure) = (view.progress, |code, message| Some(Failure::new(Phase::Rollout, code, message)));

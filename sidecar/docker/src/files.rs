@@ -25,7 +25,7 @@ pub const FOLDER: u32 = 1 << 31;
 const NOT_A_FILE: u32 = FOLDER | 1 << 27 | 1 << 26 | 1 << 25 | 1 << 24;
 const MAX_TABLE_BYTES: u64 = 1024 * 1024;
 
-/// Room for an archive's first two entries' headers, with long names and extended attributes.
+/// Enough for an archive's first two entries' headers, with long names and extended attributes.
 const MAX_HEADER_BYTES: usize = 256 * 1024;
 
 /// What a file has besides its content.

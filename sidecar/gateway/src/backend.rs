@@ -25,7 +25,7 @@ const SUSPECTED_FOR: Duration = Duration::from_secs(5);
 /// The fewest concurrent HTTP/2 streams that a server is meant to allow.
 pub const STREAMS_A_CONNECTION: usize = 100;
 pub const STREAM_WINDOW: u32 = 512 * 1024;
-/// A connection's window holds every stream's, so that streams which are not being read leave room for the rest.
+/// A connection's window holds every stream's, so that streams which are not being read do not block the rest.
 pub const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
 
 pub type Outgoing = Either<Incoming, Empty<Bytes>>;

@@ -90,7 +90,7 @@ impl Sessions {
         Some(Choice::Reuse(open.session.clone()))
     }
 
-    /// Just after a login has failed, a stream makes do with any session that has room.
+    /// Just after a login has failed, a stream makes do with any session that is not full.
     fn choose(&mut self, user: &Id, traffic: Traffic) -> io::Result<Choice> {
         self.open.retain(|open| !open.session.is_closed());
         let own_for = self.may_have_own(user, traffic).then_some(traffic);

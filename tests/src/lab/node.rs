@@ -135,7 +135,7 @@ impl Node {
         run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();
     }
 
-    /// Leaves Docker's disk this much more room than it uses.
+    /// Leaves Docker's disk this much more space than it uses.
     pub fn limit_disk(&self, mib: u32) {
         let script = format!("mount -o remount,size=$(($(df -Pm . | awk 'NR == 2 {{ print $3 }}') + {mib}))m .");
         run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();

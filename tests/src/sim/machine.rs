@@ -77,7 +77,7 @@ pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
 #[derive(Default)]
 pub struct Machines {
     pub(super) by_host: Mutex<BTreeMap<String, Arc<Machine>>>,
-    /// How many groups each new machine has room for.
+    /// How many groups each new machine can hold.
     pub slots: usize,
     /// How long each call takes. A pull takes a thousand times as long.
     pub latency: Duration,

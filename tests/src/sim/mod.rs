@@ -43,7 +43,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::ServiceExt;
 use wire::{HintListener, Server, Wire, WireTransport};
 
-/// How many groups a node has room for.
+/// How many groups a node can hold.
 const SLOTS: usize = 4;
 
 /// A safeguard that is switched off, to show that the checks can fail.

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 pub const MAX_BUFFERED_BYTES: usize = 1024 * 1024;
 /// The most that Cloudflare lets into a Worker on every plan is 100 MB.
 pub const MAX_FILE_BYTES: u64 = 100 * 1024 * 1024;
-/// An archive's limit leaves room for the headers around a file that is just at the file limit.
+/// An archive's limit allows for the headers around a file that is just at the file limit.
 pub const MAX_ARCHIVE_BYTES: u64 = MAX_FILE_BYTES + 64 * 1024;
 
 /// How an exec or a stream of logs ended. It is also the last message of a stream, `end`.

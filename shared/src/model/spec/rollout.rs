@@ -18,7 +18,7 @@ pub struct RolloutSpec {
     /// How many sandboxes are updated at once; 1 by default.
     #[schema(minimum = 1, maximum = 100, required = false)]
     pub max_unavailable: u32,
-    /// The rollout halts when more than this many sandboxes have failed; 0 by default.
+    /// The rollout stops when more than this many sandboxes have failed; 0 by default.
     #[schema(required = false)]
     pub max_failures: u32,
     /// The labels of the rollout itself.

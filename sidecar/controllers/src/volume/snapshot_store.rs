@@ -126,7 +126,7 @@ async fn filled<T: Send + 'static>(capacity: usize, fill: impl FnOnce(Vec<u8>) -
 async fn pack(cipher: Arc<LessSafeKey>, index: u64, chunk: Bytes) -> Vec<u8> {
     filled(zstd::zstd_safe::compress_bound(chunk.len()) + TAG_BYTES, move |mut packed| {
         let compressed = Compressor::new(LEVEL).and_then(|mut zstd| zstd.compress_to_buffer(&chunk, &mut packed));
-        compressed.expect("there is room for the worst case");
+        compressed.expect("the buffer fits the worst case");
         cipher.seal_in_place_append_tag(nonce(index), Aad::empty(), &mut packed).expect("a chunk is small enough");
         packed
     })

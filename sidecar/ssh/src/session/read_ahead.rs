@@ -144,7 +144,7 @@ impl Backlog {
             let file = Arc::new(spawn_blocking(tempfile::tempfile).await??);
             self.files.push_back(Spill { file, written: 0, read: 0, _budget: budget, _counted: self.eviction.clone() });
         }
-        let last = self.files.back_mut().expect("there is a file with room");
+        let last = self.files.back_mut().expect("the last file is not full");
         let (file, offset, data) = (last.file.clone(), last.written, self.memory.make_contiguous().concat());
         self.memory.clear();
         self.memory_bytes = 0;
