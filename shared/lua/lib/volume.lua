@@ -159,7 +159,8 @@ function Volume.mount(owner, group, allocation, names, is_replacement)
   for _, name in ipairs(names) do
     group.volumes, allocation.volumes = group.volumes or {}, allocation.volumes or {}
     if not group.volumes[name] then
-      local snapshot, volume = is_replacement and PendingVolumes.snapshot_of_lost(owner, name), Volume.create(owner, name)
+      local snapshot = is_replacement and PendingVolumes.snapshot_of_lost(owner, name)
+      local volume = Volume.create(owner, name)
       if snapshot then Snapshot.set_restore_source(volume, snapshot) end
       Volume.place(volume, group.node, snapshot and 'filling' or nil)
       group.volumes[name] = { id = volume.id, made = false, source = snapshot and { snapshot = snapshot.id } or nil }

@@ -56,9 +56,9 @@ pub struct NodeView {
     pub lost: bool,
     /// Whether the node holds no group at all.
     pub empty: bool,
-    /// Whether the node holds a user's volume or sandbox, stopped or not.
+    /// Whether the node holds a user's volume or workload, stopped or not. Always true for a node in no fleet.
     pub used: bool,
-    /// When a user's sandbox or volume last left the node.
+    /// When a user's workload or volume last left the node.
     pub used_at: Option<Moment>,
     /// What each pool member on the node needs. Empty if the node is `used`.
     #[serde(default)]
@@ -121,7 +121,7 @@ pub enum FleetChange {
     Retire {
         node: Id,
     },
-    /// Calls off a `Retire`, and opens the node again.
+    /// Calls off a `Retire`, and opens the node again if it was open before.
     Reopen {
         node: Id,
     },

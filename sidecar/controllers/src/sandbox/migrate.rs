@@ -73,8 +73,8 @@ impl SandboxWork {
         Ok(())
     }
 
-    /// Calls off a failed move. Drops the new group, so that the next try may use another node, and restarts the
-    /// container that was running.
+    /// Calls off a failed move or restore. Drops the new group unless it is anchored, so that the next try may use
+    /// another node, and restarts any container that was running.
     async fn call_off(
         &mut self,
         work: &mut Work,
