@@ -8,12 +8,13 @@ use davit_shared::model::record::Project;
 use davit_shared::model::spec::{StepSpec, Stream};
 use davit_shared::store::{Frame, Tag};
 use rustix::process::Signal;
-use std::io;
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::Duration;
+use tempfile::SpooledTempFile;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -23,6 +24,9 @@ const FLOW_BYTES: usize = 128 * 1024;
 const FLOW_TIME: Duration = Duration::from_secs(10);
 /// How much of each line is searched. The rest of a longer line is not.
 const LINE_BYTES: usize = 64 * 1024;
+/// Output past this size waits for the matcher in a temporary file, so that a loud step costs the sidecar no memory.
+const IN_MEMORY_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 64 * 1024;
 const MATCHERS: usize = 8;
 const MATCHERS_A_PROJECT: usize = 2;
 
@@ -75,13 +79,15 @@ pub struct Collector {
     /// The unfinished line of stdout, and that of stderr.
     unfinished: [Vec<u8>; 2],
     /// Whole lines, as the matcher reads them. The node's log rotation bounds their size.
-    lines: String,
+    /// A failed write is kept here for [`Self::search`] to report.
+    lines: io::Result<BufWriter<SpooledTempFile>>,
     pub gauge: Gauge,
 }
 
 impl Collector {
     pub fn new(mask: Mask) -> Self {
-        Self { mask, unfinished: Default::default(), lines: String::new(), gauge: Gauge::default() }
+        let lines = Ok(BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)));
+        Self { mask, unfinished: Default::default(), lines, gauge: Gauge::default() }
     }
 
     pub fn push(&mut self, frame @ Frame { tag, data }: &Frame) {
@@ -98,9 +104,12 @@ impl Collector {
 
     fn end_line(&mut self, stream: Stream) {
         let line = self.mask.apply(&std::mem::take(&mut self.unfinished[stream as usize]));
-        self.lines.push(davit_matcher::stream_byte(stream));
-        self.lines.push_str(String::from_utf8_lossy(&line).trim_end_matches(['\n', '\r']));
-        self.lines.push('\n');
+        let (tag, text) = (davit_matcher::stream_byte(stream), String::from_utf8_lossy(&line));
+        if let Ok(lines) = &mut self.lines
+            && let Err(error) = writeln!(lines, "{tag}{}", text.trim_end_matches(['\n', '\r']))
+        {
+            self.lines = Err(error);
+        }
     }
 
     /// Dropping the future kills the matcher. After an error it is worth trying again.
@@ -110,6 +119,8 @@ impl Collector {
                 self.end_line(stream);
             }
         }
+        let mut lines = self.lines?.into_inner()?;
+        lines.rewind()?;
         let mut command = Command::new(own_program()?);
         command.arg(davit_matcher::COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.kill_on_drop(true).spawn()?;
@@ -117,8 +128,11 @@ impl Collector {
             (child.stdin.take().expect("it is piped"), serde_json::to_string(request)? + "\n");
         // A write fails only if the matcher has died, which its exit status shows.
         let _ = input.write_all(first_line.as_bytes()).await;
-        let _ = input.write_all(self.lines.as_bytes()).await;
-        drop((input, self));
+        let mut piece = vec![0; PIECE_BYTES];
+        while let length @ 1.. = lines.read(&mut piece)?
+            && input.write_all(&piece[..length]).await.is_ok()
+        {}
+        drop((input, lines));
 
         let ended = child.wait_with_output().await?;
         match ended.status.signal().and_then(Signal::from_named_raw) {
