@@ -179,7 +179,7 @@ pub struct KeyRecord {
     pub digest: String,
 }
 
-/// What a template's image was found to be.
+/// The result of looking up a template's image tag in its registry.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ImageRecord {
     /// The digest that the registry gave for the image.
@@ -189,7 +189,7 @@ pub struct ImageRecord {
     pub checked_at: Moment,
 }
 
-/// What a project uses, or may use.
+/// Amounts that count against a project's quota: either its usage or its limits.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Charge {
     pub sandboxes: Option<u64>,

@@ -1,4 +1,4 @@
-//! What the records of nodes and fleets hold.
+//! The types inside the records of nodes and fleets.
 
 use crate::model::id::Id;
 use crate::model::spec::Arch;

@@ -36,7 +36,7 @@ pub struct RevisionRecord {
     pub inherited: Option<Embedded<Resolved>>,
     #[serde(default)]
     pub has_volumes: bool,
-    /// What each replica reserves.
+    /// The CPU and memory that each replica reserves.
     pub shape: Shape,
     #[serde(default)]
     pub ports: Vec<Port>,
@@ -105,7 +105,7 @@ pub struct ReplicaView {
     /// A note that the replica's node is out of reach.
     pub node_note: Option<String>,
     pub node: Option<NodeStanding>,
-    /// What the replica's group reserves.
+    /// The CPU and memory that the replica's group reserves.
     pub shape: Option<Shape>,
     pub status: Option<String>,
 }

@@ -129,9 +129,12 @@ impl Collector {
         // A write fails only if the matcher has died, which its exit status shows.
         let _ = input.write_all(first_line.as_bytes()).await;
         let mut piece = vec![0; PIECE_BYTES];
-        while let length @ 1.. = lines.read(&mut piece)?
-            && input.write_all(&piece[..length]).await.is_ok()
-        {}
+        loop {
+            let length = lines.read(&mut piece)?;
+            if length == 0 || input.write_all(&piece[..length]).await.is_err() {
+                break;
+            }
+        }
         drop((input, lines));
 
         let ended = child.wait_with_output().await?;
