@@ -103,7 +103,7 @@ local function note_failure(template, member)
   if (template.retry_at or 0) + LONGEST_PAUSE_MS < now then template.setbacks = nil end
   if (template.retry_at or 0) <= now then
     template.setbacks = (template.setbacks or 0) + 1
-    template.retry_at = now + math.min(FIRST_PAUSE_MS * 2 ^ math.min(template.setbacks - 1, 16), LONGEST_PAUSE_MS)
+    template.retry_at = now + Queue.pause_after(template.setbacks, FIRST_PAUSE_MS, LONGEST_PAUSE_MS)
   end
   template.error = member.error
     or { phase = 'health', code = 'member_failed', message = 'a member is ' .. member.state }

@@ -83,10 +83,15 @@ function Queue.release(record, at)
   if at then Queue.schedule(record, at) end
 end
 
+-- The pause after this many failures in a row. This is `policy::backoff`, for the failures that scripts count.
+function Queue.pause_after(failures, first_ms, longest_ms)
+  return math.min(first_ms * 2 ^ (failures - 1), longest_ms)
+end
+
 -- Counts a failure and says when to try again. `jitter` is from 0 to 1.
 function Queue.back_off(record, jitter)
   record.failures = (record.failures or 0) + 1
-  local delay = math.min(FIRST_BACKOFF_MS * 2 ^ math.min(record.failures - 1, 16), LONGEST_BACKOFF_MS)
+  local delay = Queue.pause_after(record.failures, FIRST_BACKOFF_MS, LONGEST_BACKOFF_MS)
   return now + math.floor(delay * (1 + jitter) / 2)
 end
 

@@ -3,16 +3,18 @@
 use crate::registry::locate;
 use davit_runtime::Credentials;
 use davit_shared::model::spec::Image;
+use davit_shared::policy::backoff::Backoff;
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::time::Instant;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(30);
+const BACKOFF: Backoff = Backoff::new(Duration::from_secs(30), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 struct Pause {
-    length: Duration,
+    /// How many times in a row the registry has answered 429.
+    refusals: u32,
     until: Instant,
 }
 
@@ -35,17 +37,17 @@ impl Allowance {
         pauses().get(self).is_some_and(|pause| pause.until > Instant::now())
     }
 
-    /// Unless the registry says how long to wait, each pause is twice the one before.
+    /// Unless the registry says how long to wait, the pauses double.
     pub fn pause(&self, retry_after: Option<Duration>) {
         let (mut pauses, now) = (pauses(), Instant::now());
         pauses.retain(|_, pause| pause.until + LONGEST_PAUSE > now);
-        let doubled = match pauses.get(self) {
+        let refusals = match pauses.get(self) {
             Some(last) if last.until > now => return,
-            Some(last) => FIRST_PAUSE.max(last.length * 2),
-            None => FIRST_PAUSE,
+            Some(last) => last.refusals.saturating_add(1),
+            None => 1,
         };
-        let length = retry_after.unwrap_or(doubled).min(LONGEST_PAUSE);
-        pauses.insert(self.clone(), Pause { length, until: now + length });
+        let length = retry_after.unwrap_or(BACKOFF.after(refusals)).min(LONGEST_PAUSE);
+        pauses.insert(self.clone(), Pause { refusals, until: now + length });
     }
 
     pub fn resume(&self) {

@@ -6,6 +6,7 @@ use davit_shared::model::record::{Allocation, Exit, HookStage, Progress, Stage, 
 use davit_shared::model::spec::{Span, Variables};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{ExitCause, Phase};
+use davit_shared::policy::backoff::Backoff;
 use std::time::Duration;
 
 /// With no health check and no open port, a container is ready once it has stayed up this long.
@@ -17,8 +18,7 @@ const SLOW_START_PROBE: Duration = Duration::from_millis(500);
 const FAILING_PROBE: Duration = Duration::from_secs(5);
 /// A run at least this long resets the back-off between restarts.
 pub const LONG_RUN: Duration = Duration::from_secs(60);
-const FIRST_RESTART_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_RESTART_DELAY: Duration = Duration::from_secs(300);
+const RESTART_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
@@ -242,6 +242,5 @@ pub fn missing_failure(allocation: &Allocation) -> Failure {
 
 /// The first restart is at once. Each further short run doubles the pause.
 pub fn restart_delay(short_runs: u32) -> Duration {
-    let doubled = |doublings: u32| FIRST_RESTART_DELAY.saturating_mul(2_u32.saturating_pow(doublings));
-    short_runs.checked_sub(2).map_or(Duration::ZERO, doubled).min(LONGEST_RESTART_DELAY)
+    RESTART_BACKOFF.after(short_runs.saturating_sub(1))
 }

@@ -1,7 +1,7 @@
 //! Waits for the actions that make a server.
 
 use super::caught;
-use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::pass::{CALL_BACKOFF, Pass};
 use super::state::Pause;
 use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, calls};
@@ -33,7 +33,7 @@ impl Pass<'_> {
                 self.fleet_state.polling = Pause::resting(now + interval * self.fleet_count());
                 self.note_actions(&actions).await?;
             }
-            Err(error) => self.fleet_state.polling.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error)),
+            Err(error) => self.fleet_state.polling.back_off(now, CALL_BACKOFF, Some(error)),
         }
         self.wake_at(self.fleet_state.polling.until);
         Ok(())

@@ -16,6 +16,7 @@ use davit_hetzner::Error;
 use davit_shared::model::record::FleetServer;
 use davit_shared::model::spec::{Capacity, Cpu, Memory, NodeSpec, Span, Spec, Ssh, digest};
 use davit_shared::model::vocabulary::{Desired, FleetAction, ServerState, State};
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{FleetChange, ForceLevel, NodeView, Request, Verb};
 use std::time::Duration;
 
@@ -91,7 +92,8 @@ impl Pass<'_> {
     /// deleted in a loop.
     pub(super) fn join_timeout(&self) -> Duration {
         let given = self.fleet.spec.scale.join_timeout.0;
-        (given * (1 << self.fleet_state.booting.failures.min(12))).max(self.fleet_state.last_boot * 2).min(LONGEST_JOIN)
+        let grown = Backoff::new(given, LONGEST_JOIN).after(self.fleet_state.booting.failures + 1);
+        grown.max(self.fleet_state.last_boot * 2).min(LONGEST_JOIN)
     }
 
     /// Gives up on a server that has not joined. Servers that were bought together and fail together count
@@ -101,7 +103,11 @@ impl Pass<'_> {
         let (now, first_pause) = (self.now(), self.fleet.spec.scale.join_timeout.0 / 10);
         let booting = &mut self.fleet_state.booting;
         if booting.is_over(now) {
-            booting.back_off(now, first_pause, LONGEST_BOOT_PAUSE, Some(Error::new("never_joined", &detail)));
+            booting.back_off(
+                now,
+                Backoff::new(first_pause, LONGEST_BOOT_PAUSE),
+                Some(Error::new("never_joined", &detail)),
+            );
         }
         self.mark_for_deletion(index, ForceLevel::Nothing, detail.clone()).await?;
         self.decide(FleetAction::ScaleUpFailed, format!("{detail}. It is being deleted")).await

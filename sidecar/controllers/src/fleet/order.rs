@@ -2,7 +2,7 @@
 //! and an order whose answer was unclear is placed again only under the same name.
 
 use super::caught;
-use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::pass::{CALL_BACKOFF, Pass};
 use super::state::{FleetState, MINUTE, Offering, Pause, Site, Tracked, place, recipe};
 use davit_engine::WorkError;
 use davit_hetzner::calls::{self, NewServer};
@@ -12,14 +12,15 @@ use davit_shared::model::id::random_secret;
 use davit_shared::model::spec::HetznerSpec;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::ServerState;
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::policy::bootstrap::Bootstrap;
 use davit_shared::store::FleetChange;
 use serde_json::json;
 use std::time::Duration;
 
 const SOLD_OUT_PAUSE: Duration = Duration::from_secs(300);
-/// The first and the longest pause before an order is tried again, after a refusal that someone has to mend.
-const REFUSED_PAUSES: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(300));
+/// The pauses before an order is tried again, after a refusal that someone has to mend.
+const REFUSED_BACKOFF: Backoff = Backoff::new(Duration::from_secs(15), Duration::from_secs(300));
 
 impl Pass<'_> {
     /// Orders a server, and returns its name if it now exists. Otherwise the fleet state says why not.
@@ -93,13 +94,13 @@ impl Pass<'_> {
         match remedy {
             Remedy::Elsewhere => self.note_sold_out(index, &error),
             Remedy::Retry | Remedy::Wait | Remedy::Adopt => {
-                self.fleet_state.buying.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.buying.back_off(now, CALL_BACKOFF, Some(error));
                 self.wake_at(now);
             }
             Remedy::Quota | Remedy::None => {
                 // The cause may be that someone has deleted the key or the firewall.
                 self.fleet_state.audit.until = Moment::default();
-                self.fleet_state.buying.back_off(now, REFUSED_PAUSES.0, REFUSED_PAUSES.1, Some(error));
+                self.fleet_state.buying.back_off(now, REFUSED_BACKOFF, Some(error));
             }
         }
         if matches!(remedy, Remedy::Elsewhere | Remedy::Quota | Remedy::None) {

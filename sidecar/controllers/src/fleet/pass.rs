@@ -9,13 +9,15 @@ use davit_shared::model::id::Id;
 use davit_shared::model::spec::{FleetSpec, HetznerSpec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, FleetAction, Phase, ServerState, State};
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::policy::bootstrap::Callback;
 use davit_shared::store::{FleetChange, NodeView, Outcome, Survey};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub(super) const FIRST_PAUSE: Duration = Duration::from_secs(1);
+/// The pauses after a call to Hetzner fails.
+pub(super) const CALL_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), LONGEST_PAUSE);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// The longest time between passes, even if nothing is due.
 const LONGEST_REST: Duration = Duration::from_secs(300);
@@ -248,7 +250,7 @@ impl Cloud<CloudError> for Pass<'_> {
         let answer = self.host.call(call).await;
         match &answer {
             Err(CloudError::Hetzner(error)) if error.stops_all_calls() => {
-                self.fleet_state.calls.back_off(self.host.now(), FIRST_PAUSE, LONGEST_PAUSE, Some(error.clone()));
+                self.fleet_state.calls.back_off(self.host.now(), CALL_BACKOFF, Some(error.clone()));
             }
             _ => self.fleet_state.calls = Pause::default(),
         }

@@ -1,16 +1,17 @@
 //! Looks up the fleet's server types and network, and keeps its SSH key and firewall as they should be.
 
-use super::pass::{FIRST_PAUSE, Pass};
+use super::pass::Pass;
 use super::state::{Offering, Pause, Site};
 use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Error, Pricing, Remedy, Rule, ServerType, calls};
 use davit_shared::model::spec::{HetznerSpec, digest, unknown_word};
 use davit_shared::model::time::Timestamp;
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::FleetChange;
 use std::time::Duration;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+const AUDIT_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(300));
 
 impl Pass<'_> {
     pub(super) async fn audit_if_due(&mut self, spec: &HetznerSpec) -> Result<(), WorkError> {
@@ -31,7 +32,7 @@ impl Pass<'_> {
             Err(error) => {
                 tracing::warn!(%error, "could not prepare to buy servers");
                 self.fleet_state.site.take_if(|_| error.remedy() == Remedy::None);
-                self.fleet_state.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.audit.back_off(now, AUDIT_BACKOFF, Some(error));
             }
         }
         self.wake_at(self.fleet_state.audit.until);

@@ -5,6 +5,7 @@ use davit_shared::model::api::{Decision, Server};
 use davit_shared::model::spec::{Arch, Capacity, FleetSpec, Shape, digest};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::ServerState;
+use davit_shared::policy::backoff::Backoff;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -88,10 +89,11 @@ impl Pause {
         self.until <= now
     }
 
-    /// Begins a pause after a failure. Each pause is twice as long as the one before, up to `longest`.
-    pub fn back_off(&mut self, now: Moment, first: Duration, longest: Duration, cause: Option<Error>) {
-        self.until = now + first.saturating_mul(1 << self.failures.min(16)).min(longest);
-        (self.failures, self.cause) = (self.failures.saturating_add(1), cause);
+    /// Begins the pause after one more failure.
+    pub fn back_off(&mut self, now: Moment, backoff: Backoff, cause: Option<Error>) {
+        self.failures = self.failures.saturating_add(1);
+        self.until = now + backoff.after(self.failures);
+        self.cause = cause;
     }
 }
 

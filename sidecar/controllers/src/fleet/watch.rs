@@ -1,12 +1,13 @@
 //! Compares what Hetzner has with the fleet state, and acts on each server that differs.
 
 use super::actions::QUICKEST_POLL;
-use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::pass::{CALL_BACKOFF, LONGEST_PAUSE, Pass};
 use super::state::{Pause, Tracked};
 use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::{Action, Error, Remedy, Server, calls};
 use davit_shared::model::vocabulary::{FleetAction, ServerState, State};
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{FleetChange, ForceLevel, NodeView};
 use std::collections::HashMap;
 use std::time::Duration;
@@ -32,7 +33,7 @@ impl Pass<'_> {
             Ok(()) => self.fleet_state.listing = Pause::resting(now + self.listing_interval()),
             Err(error) => {
                 tracing::warn!(%error, "could not list the servers");
-                self.fleet_state.listing.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, Some(error));
+                self.fleet_state.listing.back_off(now, CALL_BACKOFF, Some(error));
             }
         }
         self.wake_at(self.fleet_state.listing.until);
@@ -88,10 +89,12 @@ impl Pass<'_> {
         let is_passing = |error: &Error| error.remedy() == Remedy::Wait && tracked.retry.failures < QUIET_LOCKS;
         tracked.shown.error = error.as_ref().filter(|error| !is_passing(error)).map(ToString::to_string);
         match (looks_again, &tracked.shown.error) {
-            (true, _) => tracked.retry.back_off(now, QUICKEST_POLL, LONGEST_PAUSE, error),
-            (false, Some(_)) => {
-                tracked.retry.back_off(now, self.fleet_settings.listing_interval, LONGEST_MEND_PAUSE, error)
-            }
+            (true, _) => tracked.retry.back_off(now, Backoff::new(QUICKEST_POLL, LONGEST_PAUSE), error),
+            (false, Some(_)) => tracked.retry.back_off(
+                now,
+                Backoff::new(self.fleet_settings.listing_interval, LONGEST_MEND_PAUSE),
+                error,
+            ),
             (false, None) => tracked.retry = Pause::default(),
         }
         if let Some(error) = &tracked.shown.error {

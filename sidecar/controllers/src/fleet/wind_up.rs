@@ -1,6 +1,6 @@
 //! Deleting a fleet: its nodes, then its servers, then what it set up for them.
 
-use super::pass::{FIRST_PAUSE, LONGEST_PAUSE, Pass};
+use super::pass::{CALL_BACKOFF, Pass};
 use super::{CloudError, caught, labels};
 use davit_engine::WorkError;
 use davit_hetzner::calls;
@@ -66,7 +66,7 @@ impl Pass<'_> {
             Err(error) => format!("another try: {error}"),
         };
         let now = self.now();
-        self.fleet_state.audit.back_off(now, FIRST_PAUSE, LONGEST_PAUSE, None);
+        self.fleet_state.audit.back_off(now, CALL_BACKOFF, None);
         self.wake_at(self.fleet_state.audit.until);
         Ok(Some(awaited))
     }
