@@ -1723,6 +1723,8 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
+        /** @description Something that not every node can do. Today: exec, files, images, networks, pause, volumes. Later releases may add more. */
+        Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
             disk?: components["schemas"]["Memory"] | null;
@@ -2255,6 +2257,8 @@ export interface components {
         NodeDetail: {
             allocated: components["schemas"]["Quantities"];
             arch?: string | null;
+            /** @description What the node can do beside running containers. The list is empty until the node has joined. */
+            capabilities?: components["schemas"]["Capability"][];
             /** @description The node's total capacity, which is zero until the node has joined. */
             capacity: components["schemas"]["Quantities"];
             fleet?: string | null;
@@ -3589,7 +3593,7 @@ export interface components {
             signal?: components["schemas"]["Signal"] | null;
             timeout?: components["schemas"]["Span"] | null;
         };
-        /** @description Why a flow has ended, or a step was stopped or skipped. The last three reasons apply only to a step. Today: completed, ttl, user, step_failed, timeout, node_lost, lease_lost, volume_full, stage_done, dependency_ended, restart. Later releases may add more. */
+        /** @description Why a flow has ended, or a step was stopped or skipped. The last three reasons apply only to a step. Today: completed, ttl, user, step_failed, timeout, node_lost, lease_lost, volume_full, unsupported, stage_done, dependency_ended, restart. Later releases may add more. */
         StopReason: string;
         /** @enum {string} */
         Strategy: "rolling" | "bluegreen";

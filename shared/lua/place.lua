@@ -1,10 +1,10 @@
 -- Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it.
 -- A new group goes on the best node. A group that exists stays on its own node; but if that node is full or draining,
 -- and the request gives an id in `elsewhere`, a new group with that id takes over.
--- In:  lease, changes, group {id, shape, region, arch, selector, own_network, elsewhere, takes_over, is_replacement},
---      allocation {id, spec, progress, ports, volumes, image, task}
--- Out: {placed = {group, allocation}}; or {no_capacity = {lacking, node, disk, unguarded}}, and the resource then
---      stands in a wait queue
+-- In:  lease, changes, group {id, shape, region, arch, selector, capabilities, own_network, elsewhere, takes_over,
+--      is_replacement}, allocation {id, spec, progress, ports, volumes, image, task}
+-- Out: {placed = {group, allocation}}; {unsupported = {capabilities, node}}; or
+--      {no_capacity = {lacking, node, disk, unguarded, capabilities}}, and the resource then stands in a wait queue
 
 local record, refusal = Holder.fence()
 if not record then return refusal end
@@ -36,11 +36,24 @@ local function disk_for(node)
   return mib > 0 and mib or nil
 end
 
+-- The capabilities that the group needs and some node lacks. The others are left out of `needs`, so that they do not
+-- split a wait queue.
+local function scarce_capabilities()
+  local needed, scarce = { volumes = next(pending_volumes) }, {}
+  for _, capability in ipairs(wanted.capabilities or {}) do needed[capability] = true end
+  for capability in pairs(needed) do
+    if call('EXISTS', key('lacking', capability)) == 1 then scarce[#scarce + 1] = capability end
+  end
+  table.sort(scarce)
+  return unless_empty(scarce)
+end
+
 local function work_out_needs()
   held, needs_subnet = group and group.reserved and group.shape, wanted.own_network and not (group and group.subnet)
   predecessor = not group and wanted.takes_over and Record.part(record, 'group', wanted.takes_over) or nil
   pending_volumes = group and {} or PendingVolumes.of(record, predecessor)
   needs = { millicores = shape.millicores, mib = shape.mib, disk = disk_for(nil), pooled = record.hidden }
+  needs.capabilities = scarce_capabilities()
   if held then
     needs.slots, needs.millicores, needs.mib = 0, shape.millicores - held.millicores, shape.mib - held.mib
   elseif not group then
@@ -49,31 +62,30 @@ local function work_out_needs()
   end
 end
 
-local function lacking_extras(node)
+-- The fit test, and then what only this script knows of the node.
+local function lacking_to_fit(node)
+  -- A node that has a copy of a volume needs no more disk for it.
+  local on_node = setmetatable({ disk = needs.disk and disk_for(node) or 0 }, { __index = needs })
+  local lacking = Node.lacking(node, Node.free(node), on_node)
+  if lacking then return lacking end
   if call('SMISMEMBER', key('unguarded'), node.id)[1] == 1 then return 'firewall' end
   if not Node.has_ports(node, record.project, #ports) then return 'ports' end
   if needs_subnet and not Node.has_subnet(node) then return 'ports' end
-  local disk = needs.disk and disk_for(node)
-  if disk and disk > Node.free(node).disk then return 'disk' end
 end
 
 local function lacking_on(node)
   if held and not args.allocation and needs.millicores <= 0 and needs.mib <= 0 then return nil end
-  local free = Node.free(node)
   if node.state == 'offline' then return 'node_offline' end
   -- A replica or a flow that has a group is half placed, or has its volumes on that node. If a closed node refused it,
   -- it could never run.
   local is_bound = record.kind == 'replica' or record.kind == 'flow'
   if not Node.is_open(node) and (not is_bound or node.forced) then return 'node_closed' end
-  if not held and free.slots < 1 then return 'slots' end
-  if needs.mib > 0 and needs.mib > free.mib then return 'memory' end
-  if needs.millicores > 0 and needs.millicores > free.millicores then return 'cpu' end
-  return lacking_extras(node)
+  return lacking_to_fit(node)
 end
 
 local function lacking_for_new_group(node)
   if predecessor and predecessor.node.id == node.id then return 'slots' end
-  local lacking = lacking_extras(node)
+  local lacking = lacking_to_fit(node)
   if lacking then return lacking end
   if record.hidden and Pool.must_yield(node) then return 'turn' end
 end
@@ -92,7 +104,7 @@ work_out_needs()
 if group and wanted.elsewhere and must_leave(Node.get(group.node.id)) then
   wanted = {
     id = wanted.elsewhere, takes_over = group.id, region = group.region, arch = group.arch,
-    selector = group.selector or { labels = {} },
+    selector = group.selector or { labels = {} }, capabilities = wanted.capabilities or group.capabilities,
   }
   group = nil
   work_out_needs()
@@ -115,15 +127,21 @@ end
 local listed_in = group and 'demand:' .. group.node.id or 'demand'
 local where = group and (held and 'grow' or 'start') or (needs.region or '*') .. ':' .. (needs.arch or '*')
 if needs.selector then where = where .. ':' .. redis.sha1hex(cjson.encode(Node.selected_by(needs.selector))) end
+if needs.capabilities then where = where .. ':' .. table.concat(needs.capabilities, '+') end
 if needs.disk then where = where .. ':' .. needs.disk end
 local queue = table.concat({ listed_in, where, shape.millicores, shape.mib, record.hidden and 'pool' }, ':')
 
 local node, lacking
 if group then
   node = Node.get(group.node.id)
+  local missing = Node.missing(node, needs.capabilities)
+  if missing then return reply({ unsupported = { capabilities = missing, node = node.name } }) end
   lacking = lacking_on(node)
 else
   node, lacking = Node.choose(needs, lacking_for_new_group, rank)
+  if not node and needs.capabilities and Node.none_has(needs.capabilities) then
+    return reply({ unsupported = { capabilities = needs.capabilities } })
+  end
   -- Capacity that has just appeared is for whoever has waited longest.
   if node and (WaitQueue.first(queue) or record) ~= record then
     lacking = 'turn'
@@ -138,9 +156,10 @@ if lacking then
   WaitQueue.join(record, { name = queue, phase = 'place', listed_in = listed_in })
   call('HSET', key(listed_in), queue, cjson.encode(needs))
   if is_crowded(lacking) and not record.hidden then Pool.make_way(needs, group and node) end
-  local unguarded = call('EXISTS', key('unguarded')) == 1
-  local no_capacity = { lacking = lacking, node = group and node.name, disk = needs.disk, unguarded = unguarded }
-  return reply({ no_capacity = no_capacity })
+  return reply({ no_capacity = {
+    lacking = lacking, node = group and node.name, disk = needs.disk, capabilities = needs.capabilities,
+    unguarded = call('EXISTS', key('unguarded')) == 1,
+  } })
 end
 
 if held then Node.reserve(node, held, -1) end
@@ -148,7 +167,7 @@ group = group or {
   id = wanted.id, node = { id = node.id, name = node.name },
   region = needs.region, arch = needs.arch, selector = needs.selector, takes_over = predecessor and predecessor.id,
 }
-group.shape, group.reserved = shape, true
+group.shape, group.reserved, group.capabilities = shape, true, wanted.capabilities or group.capabilities
 if needs_subnet then group.subnet = Node.take_subnet(node) end
 Node.reserve(node, shape, 1)
 call('HSET', key('groups', node.id), group.id, record.ref)

@@ -1,5 +1,5 @@
 -- Stores what a sidecar found when it looked at a node, and offers any free capacity that results.
--- In:  lease, changes, offer {capacity, region, arch, address} (if the node was reached), error, lost,
+-- In:  lease, changes, offer {capacity, region, arch, lacks, address} (if the node was reached), error, lost,
 --      unguarded (the node is reached over SSH, and has no firewall)
 -- Out: how many groups are on the node
 
@@ -9,9 +9,11 @@ if not node then return refusal end
 if args.offer then
   Node.unlist_capacity(node)
   Node.list_labels(node, true)
+  Node.list_lacks(node, false)
   local before = node.ledger or { allocated = Node.nothing(), ports_issued = 0 }
   node.ledger = args.offer
   node.ledger.allocated, node.ledger.ports_issued = before.allocated, before.ports_issued
+  Node.list_lacks(node, true)
 end
 call(args.unguarded and node.desired ~= 'deleted' and 'SADD' or 'SREM', key('unguarded'), node.id)
 local was_unreachable, was_out_of_reach = node.unreachable, Node.is_out_of_reach(node)

@@ -13,7 +13,7 @@ local function describe(node)
     local shape = group.shape
     members[i] = {
       millicores = shape.millicores, mib = shape.mib, region = group.region, arch = group.arch,
-      selector = group.selector,
+      selector = group.selector, capabilities = group.capabilities,
     }
   end
   nodes[#nodes + 1] = {

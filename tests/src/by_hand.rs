@@ -99,15 +99,20 @@ impl ByHand {
 
     /// Adds a healthy node. Nothing else may be due.
     pub async fn add_node(&self, name: &str, capacity: Amounts, region: Option<&str>, arch: Arch) {
-        let spec = NodeSpec::from_stored(r#"{"local":true}"#).unwrap();
+        let region = region.map(|region| region.parse().unwrap());
+        self.join(
+            name,
+            r#"{"local":true}"#,
+            Offer { capacity, region, arch, lacks: Default::default(), address: [127, 0, 0, 1].into() },
+        )
+        .await;
+    }
+
+    /// Adds a node with this spec, or updates it, and reports it healthy.
+    pub async fn join(&self, name: &str, spec: &str, offer: Offer) {
+        let spec = NodeSpec::from_stored(spec).unwrap();
         self.submit(&Request::with_spec(Verb::Put, Some(name), &spec)).await.unwrap();
         let lease = self.claim().await;
-        let offer = Offer {
-            capacity,
-            region: region.map(|region| region.parse().unwrap()),
-            arch,
-            address: [127, 0, 0, 1].into(),
-        };
         let report = NodeReport { offer: Some(offer), ..NodeReport::default() };
         self.store.report_node(&lease, &showing(State::Healthy), &report).await.unwrap();
         self.settle(&lease, &DONE).await;

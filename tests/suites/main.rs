@@ -1,6 +1,7 @@
 //! The end-to-end suites. `make test SUITE=name` runs the one in `name.rs`.
 
 mod api;
+mod capabilities;
 mod chaos;
 mod cli;
 mod client;

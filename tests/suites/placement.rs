@@ -5,11 +5,12 @@ use davit_shared::model::record::{Allocation, Amounts, Start};
 use davit_shared::model::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
+use davit_shared::policy::fit::{Candidate, Needs};
 use davit_shared::store::{
-    Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoCapacity, Outcome, Placement, Request, Verb,
+    Caller, Changes, GroupRequest, Lacking, Lease, NewAllocation, NoCapacity, Offer, Outcome, Placement, Request, Verb,
 };
 use davit_tests::by_hand::{ByHand, DONE};
-use serde_json::json;
+use serde_json::{Value, from_value, json};
 use std::time::Duration;
 
 /// How many host ports a node has.
@@ -25,9 +26,7 @@ fn needs(millicores: u32, mib: u32) -> GroupRequest {
         own_network: false,
         id: Id::random("group"),
         shape: Shape { millicores, mib },
-        region: None,
-        arch: None,
-        selector: Default::default(),
+        constraints: Default::default(),
     }
 }
 
@@ -56,6 +55,7 @@ async fn place_with_ports(
     {
         Placement::Placed { allocation, .. } => Ok(*allocation.unwrap()),
         Placement::NoCapacity(no_capacity) => Err(no_capacity),
+        Placement::Unsupported(unsupported) => panic!("{unsupported:?}"),
     }
 }
 
@@ -74,18 +74,18 @@ async fn work_goes_to_the_fullest_node_that_fits_or_says_what_is_lacking() {
     let queue = ByHand::start().await;
     queue.add_node("small", amounts(2, 1000, 1024), Some("fsn1"), Arch::Amd64).await;
     queue.add_node("large", amounts(9, 4000, 4096), Some("hel1"), Arch::Arm64).await;
-    let in_region = |region: &str, group| GroupRequest { region: Some(region.parse().unwrap()), ..group };
+    let small = |constraints| GroupRequest { constraints: from_value(constraints).unwrap(), ..needs(10, 8) };
     let cases = [
         (needs(100, 256), Ok("small")),
         (needs(100, 1024), Ok("large")),
         (needs(950, 8), Ok("large")),
-        (GroupRequest { arch: Some(Arch::Arm64), ..needs(10, 8) }, Ok("large")),
-        (in_region("hel1", needs(10, 8)), Ok("large")),
-        (in_region("fsn1", GroupRequest { arch: Some(Arch::Arm64), ..needs(10, 8) }), Err(Lacking::Nodes)),
+        (small(json!({"arch": "arm64"})), Ok("large")),
+        (small(json!({"region": "hel1"})), Ok("large")),
+        (small(json!({"region": "fsn1", "arch": "arm64"})), Err(Lacking::Nodes)),
         (needs(10, 4000), Err(Lacking::Memory)),
         (needs(3000, 8), Err(Lacking::Cpu)),
         (needs(900, 768), Ok("small")),
-        (in_region("fsn1", needs(10, 8)), Err(Lacking::Slots)),
+        (small(json!({"region": "fsn1"})), Err(Lacking::Slots)),
     ];
     for (number, (group, expected)) in cases.into_iter().enumerate() {
         let placed = place(&queue, &leased(&queue, &format!("s{number}")).await, &group).await;
@@ -133,7 +133,13 @@ async fn a_stopped_group_stays_on_its_node() {
     queue.add_node("spare", amounts(9, 1000, 1024), None, Arch::Amd64).await;
     assert_eq!(
         place(&queue, &lease, &group).await.unwrap_err(),
-        NoCapacity { disk: None, lacking: Lacking::Slots, node: Some("home".into()), unguarded: false }
+        NoCapacity {
+            disk: None,
+            lacking: Lacking::Slots,
+            node: Some("home".into()),
+            unguarded: false,
+            capabilities: Default::default()
+        }
     );
 }
 
@@ -223,4 +229,52 @@ async fn random_places_and_releases_keep_every_nodes_reservations_exact_and_with
         }
     }
     queue.settle(&lease, &DONE).await;
+}
+
+/// Each round changes the one node at random, and asks both `policy::fit` and the script about a random group.
+#[tokio::test]
+async fn the_script_places_exactly_what_the_fit_test_admits() {
+    let (queue, mut rng, mut admitted) = (ByHand::start().await, fastrand::Rng::with_seed(1), 0);
+    let mut pick = |choices: Value| rng.choice(choices.as_array().unwrap()).unwrap().clone();
+    let resident = leased(&queue, "resident").await;
+    queue.add_node("n", amounts(9, 1000, 1024), None, Arch::Amd64).await;
+    place(&queue, &resident, &needs(100, 128)).await.unwrap();
+    let rounds = 400;
+    for round in 0..rounds {
+        let spec = json!({"local": true, "labels": {"round": round.to_string(), "disk": pick(json!(["ssd", "hdd"]))}});
+        let (slots, millicores, mib) =
+            (pick(json!([1, 2, 2, 9])), pick(json!([50, 200, 900])), pick(json!([64, 256, 900])));
+        let offer = Offer {
+            capacity: from_value(json!({"slots": slots, "millicores": millicores, "mib": mib})).unwrap(),
+            region: from_value(pick(json!([null, "fsn1", "fsn1"]))).unwrap(),
+            arch: from_value(pick(json!(["amd64", "arm64"]))).unwrap(),
+            lacks: from_value(pick(json!([[], ["pause"], ["exec", "volumes"]]))).unwrap(),
+            address: [127, 0, 0, 1].into(),
+        };
+        queue.join("n", &spec.to_string(), offer).await;
+        let constraints = json!({
+            "region": pick(json!([null, null, null, "fsn1"])),
+            "arch": pick(json!([null, null, null, "arm64"])),
+            "selector": pick(json!([{}, {}, {}, {}, {"labels": {"disk": "ssd"}}, {"fleet": "eu"}])),
+            "capabilities": pick(json!([[], ["files"], ["pause"], ["files", "volumes"]])),
+        });
+        let shape = json!({"millicores": pick(json!([0, 100, 101])), "mib": pick(json!([0, 128, 129]))});
+        let group = GroupRequest {
+            constraints: from_value(constraints).unwrap(),
+            shape: from_value(shape).unwrap(),
+            ..needs(0, 0)
+        };
+
+        let node = queue.store.read(&Caller::admin(), &Kind::Node, "n").await.unwrap().record;
+        let candidate = Candidate::of_node(&node).unwrap();
+        let fits = candidate.holds(&Needs::new(group.shape, group.constraints.clone())) > 0;
+        let lease = leased(&queue, &format!("s{round}")).await;
+        let placed = queue.store.place(&lease, &Changes::default(), &group, None).await.unwrap();
+        assert_eq!(matches!(placed, Placement::Placed { .. }), fits, "{group:?} on {candidate:?}: {placed:?}");
+        admitted += u32::from(fits);
+        queue.store.release(&lease, &Changes::default(), &group.id, false).await.unwrap();
+        queue.settle(&lease, &DONE).await;
+        queue.claim_all().await;
+    }
+    assert!((rounds / 10..rounds / 2).contains(&admitted), "{admitted} of {rounds} fitted");
 }

@@ -35,8 +35,8 @@ async fn apply_random_request(hand: &ByHand, rng: &mut Rng) {
         if matches!(state, State::Stopped | State::Deleted) {
             hand.store.release(&lease, &Default::default(), &id, false).await.unwrap();
         } else {
-            let (region, arch, selector, migration) = Default::default();
-            let group = GroupRequest { id, shape: SHAPE, region, arch, selector, own_network: false, migration };
+            let (constraints, migration) = Default::default();
+            let group = GroupRequest { id, shape: SHAPE, constraints, own_network: false, migration };
             hand.store.place(&lease, &Default::default(), &group, None).await.unwrap();
         }
         hand.store.settle(&lease, &showing(state), &DONE).await.unwrap();

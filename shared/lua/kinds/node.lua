@@ -50,6 +50,7 @@ end
 function Kinds.node.buried(node)
   Node.erase_keys(node)
   Node.list_labels(node, false)
+  Node.list_lacks(node, false)
   Resource.has_left(node)
   Fleet.enrol(node, nil)
 end

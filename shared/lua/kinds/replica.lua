@@ -79,7 +79,10 @@ function Replica.add(service, wanted)
     index = wanted.index, revision = revision.id, routed = wanted.routed, has_volumes = revision.has_volumes,
     tasks = revision.tasks, generation = 0, desired = 'running',
   })
-  local base = { secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout }
+  local base = {
+    secrets = revision.secrets, pins = revision.pins, health_timeout = service.terms.health_timeout,
+    capabilities = service.terms.capabilities,
+  }
   local release = call('HGET', Record.key(service), 'release:' .. revision.id)
   call('HSET', Record.key(replica), 'spec', release, 'base', cjson.encode(base))
   if revision.has_volumes then bind_to_volumes(service, replica) end

@@ -96,6 +96,10 @@ function Kinds.sandbox.validate(request, checked)
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
+  local node = request.verb == 'pause' and record.backend and Node.get(record.backend.node)
+  if node and Node.missing(node, { 'pause' }) then
+    return 'unsupported', 'it is on node ' .. node.name .. ', which lacks the capability `pause`'
+  end
   if not checked.metadata_only and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
   local stored, count = record and record.inline or {}, 0
   for _ in pairs(stored) do count = count + 1 end

@@ -173,11 +173,11 @@ local function in_the_way(node, needs)
   end
   table.sort(staying, function(a, b) return a.sequence > b.sequence end)
   for _, member in ipairs(staying) do
-    if Node.fits(node, free, needs) then break end
+    if not Node.lacking(node, free, needs) then break end
     add_reserved(free, member)
     chosen[#chosen + 1] = member
   end
-  return Node.fits(node, free, needs) and chosen or nil
+  return not Node.lacking(node, free, needs) and chosen or nil
 end
 
 -- Discards the fewest members that free enough capacity for a real request, on `only_node` if the request is bound to

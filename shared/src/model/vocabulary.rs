@@ -314,6 +314,18 @@ open_set! {
 }
 
 open_set! {
+    /// Something that not every node can do.
+    Capability {
+        Exec = "exec",
+        Files = "files",
+        Images = "images",
+        Networks = "networks",
+        Pause = "pause",
+        Volumes = "volumes",
+    }
+}
+
+open_set! {
     /// Why a container ended without being asked to.
     ExitCause { Exited = "exited", OomKilled = "oom_killed", NodeRestarted = "node_restarted" }
 }
@@ -329,6 +341,7 @@ open_set! {
         NodeLost = "node_lost",
         LeaseLost = "lease_lost",
         VolumeFull = "volume_full",
+        Unsupported = "unsupported",
         StageDone = "stage_done",
         DependencyEnded = "dependency_ended",
         Restart = "restart",

@@ -3,6 +3,7 @@
 pub mod backoff;
 pub mod bootstrap;
 pub mod disk;
+pub mod fit;
 pub mod headers;
 pub mod sidecars;
 pub mod status;

@@ -6,9 +6,9 @@ use super::{Changes, Error, Lease, Request, Store};
 use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::{Amounts, FleetName, FleetServer, NodeCapacity};
-use crate::model::spec::{Arch, Name, NodeSelector};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Desired, FleetAction, State};
+use crate::policy::fit::Needs;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -69,19 +69,6 @@ impl NodeView {
     pub fn is_in(&self, fleet: &Id) -> bool {
         self.fleet.as_ref().is_some_and(|own| own.id == *fleet)
     }
-}
-
-/// What a workload needs of a node, beside a slot.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Needs {
-    pub millicores: u32,
-    pub mib: u32,
-    #[serde(default)]
-    pub disk: u64,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    #[serde(default)]
-    pub selector: NodeSelector,
 }
 
 /// Workloads of one shape that are in a wait queue for any node.

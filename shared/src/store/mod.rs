@@ -40,7 +40,7 @@ mod volumes;
 
 pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall, WriteStage};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
-pub use fleets::{FleetChange, ForceLevel, Needs, NodeView, OtherFleet, Survey, Waiting};
+pub use fleets::{FleetChange, ForceLevel, NodeView, OtherFleet, Survey, Waiting};
 pub use joining::Ticket;
 pub use leases::{
     AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, LeaseStatus, Limits,
@@ -48,7 +48,9 @@ pub use leases::{
 };
 pub use nodes::{FoundContainer, NodeAllocation, Occupant, Orphans};
 pub use pipe::{CallError, CallHandle, FileHead, Frame, Pipe, PipeError, Tag};
-pub use placement::{GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, NodeReport, Offer, Placement};
+pub use placement::{
+    GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, NodeReport, Offer, Placement, Unsupported,
+};
 pub use pools::{Member, PoolChange, PoolView};
 pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
 pub use rollouts::{RolloutStep, RolloutView, Target};
@@ -230,6 +232,7 @@ pub enum Refused {
     QuotaExceeded,
     RedisFull,
     NotRunning,
+    Unsupported,
     Unauthorized,
     Forbidden,
     RateLimited,

@@ -5,7 +5,8 @@ use super::{Changes, Error, Lease, Store};
 use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::{Allocation, Amounts, Embedded, Group, Progress};
-use crate::model::spec::{Arch, Container, Cpu, Memory, Name, NodeSelector, PortNumber, Shape};
+use crate::model::spec::{Arch, Capabilities, Constraints, Container, Cpu, Memory, Name, PortNumber, Shape};
+use crate::model::vocabulary::Phase;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -15,9 +16,8 @@ use std::net::IpAddr;
 pub struct GroupRequest {
     pub id: Id,
     pub shape: Shape,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    pub selector: NodeSelector,
+    #[serde(flatten)]
+    pub constraints: Constraints,
     /// Whether the group needs a subnet of its own.
     pub own_network: bool,
     #[serde(flatten)]
@@ -73,6 +73,25 @@ pub enum Placement {
     },
     /// The resource is now in a wait queue, and is woken when capacity appears.
     NoCapacity(NoCapacity),
+    Unsupported(Unsupported),
+}
+
+/// Capabilities that a workload needs, and that no wait would bring.
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+pub struct Unsupported {
+    pub capabilities: Capabilities,
+    /// The node that the group is tied to. With `None`, no node has all the capabilities.
+    pub node: Option<String>,
+}
+
+impl Unsupported {
+    pub fn failure(&self) -> Failure {
+        let message = match &self.node {
+            Some(node) => format!("it needs {}, which its node {node} lacks", self.capabilities),
+            None => format!("it needs a node with {}, and there is none", self.capabilities),
+        };
+        Failure::new(Phase::Place, "unsupported", message)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
@@ -85,12 +104,17 @@ pub struct NoCapacity {
     /// Whether some node takes no work because its firewall does not work.
     #[serde(default)]
     pub unguarded: bool,
+    /// The capabilities that the group needs, and that some node lacks.
+    #[serde(default)]
+    pub capabilities: Capabilities,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Lacking {
     Nodes,
+    /// The nodes that have free capacity lack a capability.
+    Capability,
     Slots,
     Memory,
     Cpu,
@@ -104,19 +128,21 @@ pub enum Lacking {
 }
 
 impl NoCapacity {
+    fn any_node(&self, Constraints { region, arch, selector, .. }: &Constraints) -> String {
+        let arch = arch.map(|arch| format!("{arch} ")).unwrap_or_default();
+        let region = region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
+        let able = if self.capabilities.is_empty() { String::new() } else { format!(" with {}", self.capabilities) };
+        format!("a healthy {arch}node{selector}{region}{able}")
+    }
+
     /// What the resource is `waiting_for`.
     pub fn reason(&self, wanted: &GroupRequest) -> String {
-        let place = self.node.as_ref().map_or_else(
-            || {
-                let arch = wanted.arch.map(|arch| format!("{arch} ")).unwrap_or_default();
-                let region = wanted.region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
-                format!("a healthy {arch}node{}{region}", wanted.selector)
-            },
-            |name| format!("node {name}"),
-        );
+        let place =
+            self.node.as_ref().map_or_else(|| self.any_node(&wanted.constraints), |name| format!("node {name}"));
         let Shape { millicores, mib } = wanted.shape;
         let reason = match self.lacking {
             Lacking::Nodes => format!("{place}; there is none that is open for work"),
+            Lacking::Capability => format!("free capacity on {place}"),
             Lacking::Slots => format!("a free slot on {place}"),
             Lacking::Memory => format!("{} of free memory on {place}", Memory { mib }),
             Lacking::Cpu => format!("{} of free cpu on {place}", Cpu { millicores }),
@@ -140,6 +166,9 @@ pub struct Offer {
     pub capacity: Amounts,
     pub region: Option<Name>,
     pub arch: Arch,
+    /// The capabilities that the node lacks.
+    #[serde(skip_serializing_if = "Capabilities::is_empty")]
+    pub lacks: Capabilities,
     /// The address at which the node publishes ports.
     pub address: IpAddr,
 }

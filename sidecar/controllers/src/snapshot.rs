@@ -72,9 +72,9 @@ impl SnapshotWork {
         volume: &VolumeOwner<'_>,
         (snapshot_store, place): (&SnapshotStore, &Place),
     ) -> Result<(SnapshotContents, Stored), TransferError> {
-        let limit =
-            work.while_wanted(runtime.volume_disk()).await?.map_err(CopyError::on(node))?.map(Limit::for_snapshot);
-        let archive = work.outside(runtime.read_volume(volume)).await?.map_err(CopyError::on(node))?;
+        let volumes = runtime.volumes().map_err(CopyError::on(node))?;
+        let limit = work.while_wanted(volumes.disk()).await?.map_err(CopyError::on(node))?.map(Limit::for_snapshot);
+        let archive = work.outside(volumes.read(volume)).await?.map_err(CopyError::on(node))?;
         let held = locate(work, true).await?;
         if held.node != *node {
             return Err(WorkError::Interrupted.into());
@@ -113,6 +113,7 @@ impl SnapshotWork {
         self.erase(work).await?;
 
         let connection = borrow(work, &node.id).await?.map_err(CopyError::on(&node))?;
+        let volumes = connection.runtime.volumes().map_err(CopyError::on(&node))?;
         let volume =
             VolumeOwner { installation: &installation, project: &record.project, id: &self.volume.id, tag: None };
         let place =
@@ -120,7 +121,7 @@ impl SnapshotWork {
         let read = self.read(work, (&node, &*connection.runtime), &volume, (snapshot_store, &place)).await;
         // This write is fenced, so it also proves that nothing has thawed the containers meanwhile.
         let ended = work.write(async |store, lease, changes| store.let_go(lease, changes).await).await;
-        close_after_reading(&*connection.runtime, &volume).await;
+        close_after_reading(volumes, &volume).await;
         let (contents, stored) = read?;
         ended?;
         connection.give_back();

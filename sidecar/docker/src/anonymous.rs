@@ -7,7 +7,8 @@
 use crate::fault::{OrAbsent, of_docker, within};
 use crate::helper::{HelperContainer, MOUNTED_AT};
 use crate::image_volumes::below;
-use crate::{CHANGE_DEADLINE, DockerNode, labels, run_mark};
+use crate::inspect::run_mark;
+use crate::{CHANGE_DEADLINE, DockerNode, labels};
 use bollard::Docker;
 use bollard::models::{ContainerInspectResponse, MountPoint};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};

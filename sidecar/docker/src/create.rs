@@ -1,10 +1,10 @@
-//! Creating a container, with what depends on its image and its node as well as on its spec.
+//! Creating a container, with what depends on its image and its node as well as on its description.
 
 use crate::fault::{OrAbsent, within};
-use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, create_body, image_volumes, labels};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, create_body, image_volumes, inspect, labels};
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::CreateContainerOptions;
-use davit_runtime::{Fault, FaultKind, Launch};
+use davit_runtime::{Fault, FaultKind, TaskConfig};
 
 /// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these two limits bound that
 /// work.
@@ -12,14 +12,14 @@ const MAX_PATH_BYTES: usize = 1024;
 const MAX_DECLARED: usize = 64;
 
 impl DockerNode {
-    pub(super) async fn create_launch(&self, launch: &Launch<'_>) -> Result<String, Fault> {
-        let (spec, mut body) = (&launch.allocation.spec, create_body(launch));
+    pub(super) async fn create_task(&self, task: &TaskConfig) -> Result<String, Fault> {
+        let mut body = create_body(task);
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
-        let name = if launch.is_hook { launch.owner.hook_name() } else { launch.allocation.id.to_string() };
-        if spec.volumes.is_empty() && spec.workdir.is_none() {
+        let name = task.name.clone();
+        if task.mounts.is_empty() && task.workdir.is_none() {
             return self.create_named(name, body).await;
         }
-        let image = within(READ_DEADLINE, self.docker.inspect_image(&spec.image_by_digest().with_tag())).await?;
+        let image = within(READ_DEADLINE, self.docker.inspect_image(&task.image.with_tag())).await?;
         let image = image.config.unwrap_or_default();
         let declared = image.volumes.clone().unwrap_or_default();
         if declared.len() > MAX_DECLARED || declared.iter().chain(&body.working_dir).any(|it| it.len() > MAX_PATH_BYTES)
@@ -27,12 +27,12 @@ impl DockerNode {
             let limits = "the limit for `workdir` and for each `VOLUME` of the image is 1024 bytes, and it may have 64";
             return Err(Fault::new(FaultKind::Rejected, limits));
         }
-        self.label_new_workdir(launch, &image, &mut body).await?;
+        self.label_new_workdir(task, &image, &mut body).await?;
         let host = body.host_config.get_or_insert_default();
         if !image_volumes::cover(host, &declared) {
             return self.create_named(name, body).await;
         }
-        let link = self.create_link_holder(launch).await?;
+        let link = self.create_link_holder(task).await?;
         host.volumes_from = Some(vec![format!("{link}:ro")]);
         let created = self.create_named(name, body).await;
         self.remove_container(&link).await?;
@@ -46,17 +46,17 @@ impl DockerNode {
 
     /// Creates a scratch container, which the caller removes. If a crash leaves the container behind, it is removed by
     /// the next try, or as an orphan.
-    pub(super) async fn create_scratch(&self, launch: &Launch<'_>, body: ContainerCreateBody) -> Result<String, Fault> {
-        let name = launch.owner.scratch_name();
+    pub(super) async fn create_scratch(&self, task: &TaskConfig, body: ContainerCreateBody) -> Result<String, Fault> {
+        let name = task.owner.scratch_name();
         if let Some(left) = within(READ_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?
-            && left.config.and_then(|config| labels::owner(&config.labels?)).as_ref() == Some(launch.owner)
+            && left.config.and_then(|config| labels::owner(&config.labels?)).as_ref() == Some(&task.owner)
         {
             self.remove_container(&name).await?;
         }
         let body = ContainerCreateBody {
             cmd: Some(vec!["never-started".into()]),
             working_dir: Some("/".into()),
-            labels: Some(labels::of_container(launch)),
+            labels: Some(labels::of_container(task)),
             host_config: Some(HostConfig { network_mode: Some("none".into()), ..Default::default() }),
             ..body
         };
@@ -66,7 +66,7 @@ impl DockerNode {
     /// Does what has to precede a container's first start.
     pub(super) async fn prepare_start(&self, id: &str) -> Result<(), Fault> {
         let container = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None)).await?;
-        if crate::run_mark(&container).is_none() {
+        if inspect::run_mark(&container).is_none() {
             self.merge_anonymous_volumes(&container).await?;
             self.make_covered_folders(id, container.host_config.unwrap_or_default()).await?;
             self.hand_over_workdir(id, container.config.unwrap_or_default()).await?;

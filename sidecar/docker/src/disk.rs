@@ -21,7 +21,7 @@ fn keeps_layers_elsewhere(info: &SystemInfo) -> bool {
 impl DockerNode {
     /// With the containerd image store, images and containers' files can be on another disk than volumes. The usage
     /// then comes from the disk that is nearer to full, and `total` is still the size of the volumes' disk.
-    pub(super) async fn disk(&self, info: &SystemInfo) -> Option<Disk> {
+    pub(super) async fn fullest_disk(&self, info: &SystemInfo) -> Option<Disk> {
         let own = self.link.disk(info.docker_root_dir.as_deref()?).await?;
         let layers = if keeps_layers_elsewhere(info) { self.containerd_disk().await } else { None };
         let urgency =

@@ -1,21 +1,29 @@
-//! Running a command in a container, and killing it, for which Docker has no call.
+//! [`Exec`] for a Docker engine, which can start a command but has no call to kill one.
 
 use crate::fault::{OrAbsent, of_docker, within};
-use crate::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, exec_refusal};
+use bollard::Docker;
 use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use bollard::models::{EventMessage, ExecConfig};
 use bollard::query_parameters::EventsOptions;
-use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process, Run, Runtime};
+use davit_runtime::{Exec, Fault, FaultKind, KillTarget, Printed, Process, ProcessEnd, Run, Runtime};
 use davit_shared::model::id::Id;
-use davit_shared::model::spec::Exec;
+use davit_shared::model::spec;
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{Frame, Tag};
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+use tokio::io::AsyncWrite;
 use tokio::time::{sleep, timeout};
 
 const MARK: &str = "DAVIT_EXEC_ID";
+/// The exit code that the engine gives a process that SIGKILL ended.
+const KILLED_CODE: i64 = 137;
+const EXIT_POLL: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(200));
 /// How long the engine is given to notice that a killed process has gone.
 const DEATH_NOTICED: Duration = Duration::from_millis(500);
 /// The engine's events for an exec's death, and for the lack of memory behind it, can come in either order.
@@ -26,7 +34,7 @@ const OOM_AFTER: Duration = Duration::from_millis(250);
 const KILL_GROUP: &str =
     r#"grep -qF "$2" "/proc/$1/cgroup" && { kill -KILL "-$1" || sudo -n sh -c 'kill -KILL "-$0"' "$1"; }"#;
 
-pub fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Printed {
+fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'static) -> Printed {
     let frame = |piece: LogOutput| {
         let tag = if matches!(piece, LogOutput::StdErr { .. }) { Tag::Stderr } else { Tag::Stdout };
         Frame { tag, data: piece.into_bytes().into() }
@@ -34,26 +42,48 @@ pub fn printed(output: impl Stream<Item = Result<LogOutput, Error>> + Send + 'st
     output.map_ok(frame).map_err(of_docker).boxed()
 }
 
-impl DockerNode {
-    pub(super) async fn attach(&self, container: &str, config: ExecConfig) -> Result<Process, Fault> {
-        let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
-        let start = async {
-            let id = self.docker.create_exec(container, config).await?.id;
-            Ok((self.docker.start_exec(&id, None).await?, id))
-        };
-        match within(CHANGE_DEADLINE, start).await? {
-            (StartExecResults::Attached { output, input }, id) => Ok(Process { id, output: printed(output), input }),
-            (StartExecResults::Detached, _) => Err(Fault::new(FaultKind::Engine, "Docker detached from an exec")),
-        }
-    }
+/// An exec's streams.
+pub struct Attached {
+    id: String,
+    pub output: Printed,
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+}
 
-    pub(super) async fn start_exec(
-        &self,
-        container: &str,
-        mark: &Id,
-        exec: &Exec,
-        has_input: bool,
-    ) -> Result<Process, Fault> {
+/// Answers with the exit code, and whether the process was ever started. The output can end just before the engine has
+/// the exit code.
+async fn await_exit(docker: &Docker, process: &str) -> Result<(i64, bool), Fault> {
+    let mut polls = 0;
+    loop {
+        let exec = docker.inspect_exec(process).await.map_err(of_docker)?;
+        if let (Some(false), Some(exit_code)) = (exec.running, exec.exit_code) {
+            return Ok((exit_code, exec_refusal::has_started(&exec)));
+        }
+        polls += 1;
+        sleep(EXIT_POLL.after(polls)).await;
+    }
+}
+
+/// `report` is set if the engine has said why it could not start the exec.
+async fn await_end(
+    docker: Docker,
+    process: String,
+    exec: spec::Exec,
+    report: Arc<OnceLock<String>>,
+) -> Result<ProcessEnd, Fault> {
+    let not_started = |report: &str| ProcessEnd::NotStarted(exec_refusal::explain(report, &exec));
+    if let Some(report) = report.get() {
+        return Ok(not_started(report));
+    }
+    Ok(match await_exit(&docker, &process).await? {
+        (code, false) if code != 0 => not_started("Docker could not start it"),
+        (KILLED_CODE, _) => ProcessEnd::Killed,
+        (code, _) => ProcessEnd::Exited(code),
+    })
+}
+
+#[async_trait::async_trait]
+impl Exec for DockerNode {
+    async fn spawn(&self, container: &str, mark: &Id, exec: &spec::Exec, has_input: bool) -> Result<Process, Fault> {
         let env = exec.env.iter().map(|(name, value)| format!("{name}={value}")).chain([format!("{MARK}={mark}")]);
         let config = ExecConfig {
             cmd: Some(exec.command.clone()),
@@ -63,29 +93,16 @@ impl DockerNode {
             attach_stdin: Some(has_input),
             ..Default::default()
         };
-        self.attach(container, config).await
-    }
-
-    /// The output can end just before the engine has the exit code.
-    pub(super) async fn await_exit(&self, process: &str) -> Result<i64, Fault> {
-        let mut pause = Duration::from_millis(1);
-        loop {
-            let exec = self.docker.inspect_exec(process).await.map_err(of_docker)?;
-            if let (Some(false), Some(exit_code)) = (exec.running, exec.exit_code) {
-                return Ok(exit_code);
-            }
-            sleep(pause).await;
-            pause = (pause * 2).min(10 * POLL);
-        }
-    }
-
-    pub(super) async fn exec_has_started(&self, process: &str) -> Result<bool, Fault> {
-        Ok(within(READ_DEADLINE, self.docker.inspect_exec(process)).await?.pid.is_some_and(|pid| pid > 0))
+        let Attached { id, output, input } = self.attach(container, config).await?;
+        let report = Arc::new(OnceLock::new());
+        let output = exec_refusal::set_apart(output, self.docker.clone(), id.clone(), report.clone());
+        let end = await_end(self.docker.clone(), id.clone(), exec.clone(), report).boxed();
+        Ok(Process { id, output, input, end })
     }
 
     /// Reads the engine's events, since the container's `OOMKilled` flag would not do: it stays set, and Docker 20.10
     /// sets it only when the container exits.
-    pub(super) async fn exec_met_oom(&self, container: &str, process: &str) -> Result<bool, Fault> {
+    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault> {
         let now = within(READ_DEADLINE, self.docker.info()).await?.system_time;
         let Some(now) = now.and_then(|time| time.parse::<jiff::Timestamp>().ok()) else { return Ok(false) };
         let [since, until] = [now - OOM_BEFORE, now + OOM_AFTER]
@@ -102,7 +119,7 @@ impl DockerNode {
         Ok(since_start.any(|event| event.action.as_deref() == Some("oom")))
     }
 
-    pub(super) async fn kill_exec(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
+    async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
         if !matches!(self.inspect(target.container).await?.map(|found| found.run), Some(Run::Running { .. })) {
             return Ok(());
         }
@@ -126,9 +143,23 @@ impl DockerNode {
             Err(Fault::new(FaultKind::Engine, "the command outlived its kill"))
         }
     }
+}
+
+impl DockerNode {
+    pub(super) async fn attach(&self, container: &str, config: ExecConfig) -> Result<Attached, Fault> {
+        let config = ExecConfig { attach_stdout: Some(true), attach_stderr: Some(true), ..config };
+        let start = async {
+            let id = self.docker.create_exec(container, config).await?.id;
+            Ok((self.docker.start_exec(&id, None).await?, id))
+        };
+        match within(CHANGE_DEADLINE, start).await? {
+            (StartExecResults::Attached { output, input }, id) => Ok(Attached { id, output: printed(output), input }),
+            (StartExecResults::Detached, _) => Err(Fault::new(FaultKind::Engine, "Docker detached from an exec")),
+        }
+    }
 
     async fn has_ended(&self, process: &str) -> bool {
-        matches!(timeout(DEATH_NOTICED, self.await_exit(process)).await, Ok(Ok(_)))
+        matches!(timeout(DEATH_NOTICED, await_exit(&self.docker, process)).await, Ok(Ok(_)))
     }
 
     /// Runs `kill.sh` as the exec's own user: without `CAP_SYS_PTRACE`, even root cannot read the variables of another

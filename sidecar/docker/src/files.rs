@@ -1,11 +1,11 @@
-//! Files, which Docker moves as tar archives.
+//! [`Files`] for a Docker engine, which moves them as tar archives.
 
 use crate::fault::{self, OrAbsent, of_docker, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::container::PathStatResponse;
 use bollard::models::ContainerConfig;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
-use davit_runtime::{Archive, Entry, Fault, FaultKind};
+use davit_runtime::{Archive, Entry, Fault, FaultKind, Files, Member};
 use davit_shared::model::spec::ContainerPath;
 use davit_shared::model::time::Moment;
 use futures_util::stream::{self, BoxStream};
@@ -86,6 +86,21 @@ fn look_up(table: &str, who: &str) -> Option<(u64, Option<u64>)> {
 
 fn not_given(path: &str) -> Fault {
     Fault::new(FaultKind::Engine, format!("Docker did not give {path} in time"))
+}
+
+#[async_trait::async_trait]
+impl Files for DockerNode {
+    async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
+        self.write_entries(container, entries).await
+    }
+
+    async fn unpack(&self, container: &str, folder: &ContainerPath, members: Vec<Member>) -> Result<(), Fault> {
+        self.write_members(container, folder, members).await
+    }
+
+    async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault> {
+        self.read_archive(container, &format!("/{}", path.relative())).await
+    }
 }
 
 impl DockerNode {
@@ -260,7 +275,7 @@ impl DockerNode {
 
     pub(super) async fn write_entries(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
         let inspected = within(CHANGE_DEADLINE, self.docker.inspect_container(container, None)).await?;
-        if crate::run_mark(&inspected).is_none() {
+        if crate::inspect::run_mark(&inspected).is_none() {
             self.merge_anonymous_volumes(&inspected).await?;
         }
         let owner = self.owner(container, inspected.config).await?;

@@ -6,9 +6,23 @@ use davit_runtime::{Fault, FaultKind};
 use davit_shared::model::api::Firewall;
 use davit_shared::model::id::Id;
 use davit_ssh::Link;
-use tokio::time::timeout;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
+
+/// Starts that come within this long of a check of the firewall share that check.
+const FIREWALL_TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 impl DockerNode {
+    pub(super) async fn install_firewall(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
+        let mut known = self.firewall.lock().await;
+        if let Some((firewall, _)) = known.as_ref().filter(|(_, at)| !afresh && at.elapsed() < FIREWALL_TRUSTED_FOR) {
+            return Ok(firewall.clone());
+        }
+        let firewall = self.run_firewall("install", installation).await?;
+        *known = Some((firewall.clone(), Instant::now()));
+        Ok(firewall)
+    }
+
     /// `action` is `install` or `remove`. Answers with a fault if the script's outcome is not known.
     pub(super) async fn run_firewall(&self, action: &str, installation: &Id) -> Result<Firewall, Fault> {
         let absent = |why: &str| Firewall { active: false, error: Some(why.trim().into()) };

@@ -11,7 +11,7 @@
 use crate::files::ancestry;
 use crate::{DockerNode, helper};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountVolumeOptions};
-use davit_runtime::{Fault, Launch};
+use davit_runtime::{Fault, TaskConfig};
 use tar::EntryType;
 
 const LINK_FOLDER: &str = "/.davit-link";
@@ -59,12 +59,12 @@ pub fn cover(host: &mut HostConfig, declared: &[String]) -> bool {
 
 impl DockerNode {
     /// Creates a container whose anonymous volume holds the link. That volume lasts as long as any container mounts it.
-    pub(super) async fn create_link_holder(&self, launch: &Launch<'_>) -> Result<String, Fault> {
-        let image = helper::image(&launch.owner.installation);
+    pub(super) async fn create_link_holder(&self, task: &TaskConfig) -> Result<String, Fault> {
+        let image = helper::image(&task.owner.installation);
         self.ensure_helper_image(&image).await?;
         let body =
             ContainerCreateBody { image: Some(image), volumes: Some(vec![LINK_FOLDER.into()]), ..Default::default() };
-        let holder = self.create_scratch(launch, body).await?;
+        let holder = self.create_scratch(task, body).await?;
         self.put_empty(&holder, LINK_FOLDER, LINK_NAME, &[EntryType::Symlink]).await?;
         Ok(holder)
     }

@@ -1,4 +1,4 @@
-//! Pulling and pruning images.
+//! [`Images`] for a Docker engine.
 
 use crate::fault::{self, OrAbsent, within};
 use crate::rate_limits::Allowance;
@@ -9,7 +9,7 @@ use bollard::errors::Error;
 use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
 use bollard::{BollardRequest, Docker};
 use data_encoding::{BASE64, BASE64URL};
-use davit_runtime::{Credentials, Fault, FaultKind};
+use davit_runtime::{Credentials, Fault, FaultKind, Images};
 use davit_shared::model::spec::Image;
 use futures_util::StreamExt;
 use std::pin::pin;
@@ -41,24 +41,6 @@ impl DockerNode {
         self.docker.clone().with_request_modifier(with_url_safe_login)
     }
 
-    pub(super) async fn look_up_digest(
-        &self,
-        image: &Image,
-        credentials: Option<Credentials>,
-    ) -> Result<String, Fault> {
-        let allowance = Allowance::of(image, credentials.as_ref());
-        if !allowance.is_paused() {
-            match self.ask_for_digest(image, credentials).await? {
-                Answer::Digest(digest) => {
-                    allowance.resume();
-                    return Ok(digest);
-                }
-                Answer::RateLimited { retry_after } => allowance.pause(retry_after),
-            }
-        }
-        Err(Fault::new(FaultKind::RateLimited, format!("the registry of {image} has reached its rate limit")))
-    }
-
     async fn ask_for_digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<Answer, Fault> {
         let registries = Registries { link: &self.link, info: &within(READ_DEADLINE, self.docker.info()).await? };
         match timeout(HEAD_DEADLINE, registries.look_up(image, credentials.as_ref())).await {
@@ -75,8 +57,30 @@ impl DockerNode {
             Err(fault) => Err(fault),
         }
     }
+}
 
-    pub(super) async fn pull_image(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {
+#[async_trait::async_trait]
+impl Images for DockerNode {
+    async fn id(&self, image: &Image) -> Result<Option<String>, Fault> {
+        let found = within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent()).await?;
+        Ok(found.and_then(|found| found.id))
+    }
+
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault> {
+        let allowance = Allowance::of(image, credentials.as_ref());
+        if !allowance.is_paused() {
+            match self.ask_for_digest(image, credentials).await? {
+                Answer::Digest(digest) => {
+                    allowance.resume();
+                    return Ok(digest);
+                }
+                Answer::RateLimited { retry_after } => allowance.pause(retry_after),
+            }
+        }
+        Err(Fault::new(FaultKind::RateLimited, format!("the registry of {image} has reached its rate limit")))
+    }
+
+    async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {
         let options = CreateImageOptions { from_image: Some(image.with_tag()), ..Default::default() };
         let mut progress = pin!(self.registry_client().create_image(Some(options), None, credentials.map(login)));
         let gave_up = |why: &str| Fault::new(FaultKind::PullFailed, format!("the pull of {image} {why}"));
@@ -90,7 +94,7 @@ impl DockerNode {
     }
 
     /// Without `force`, the engine itself refuses while any container uses the image.
-    pub(super) async fn remove_unused_image(&self, image: &str) -> Result<bool, Fault> {
+    async fn remove(&self, image: &str) -> Result<bool, Fault> {
         let remove = async {
             match self.docker.remove_image(image, None::<RemoveImageOptions>, None).or_absent().await {
                 Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),

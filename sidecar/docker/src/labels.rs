@@ -1,6 +1,6 @@
 //! The labels by which Davit knows its own containers, networks and volumes.
 
-use davit_runtime::{Launch, Owner, VolumeOwner};
+use davit_runtime::{Owner, TaskConfig, VolumeOwner};
 use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
@@ -20,18 +20,19 @@ pub const NEW_FOLDERS: &str = "davit.new_folders";
 
 pub type Filters = HashMap<String, Vec<String>>;
 
-pub fn of_network(installation: &Id, owner: Option<&Ref>) -> HashMap<String, String> {
-    let owner = owner.map(|owner| (RESOURCE.into(), owner.to_string()));
-    [(INSTALLATION.into(), installation.to_string())].into_iter().chain(owner).collect()
+/// The labels that tie a network or a volume to its installation, and to its record if it has one.
+pub fn of_resource(installation: &Id, resource: Option<&Ref>) -> HashMap<String, String> {
+    let resource = resource.map(|resource| (RESOURCE.into(), resource.to_string()));
+    [(INSTALLATION.into(), installation.to_string())].into_iter().chain(resource).collect()
 }
 
-pub fn of_container(launch: &Launch<'_>) -> HashMap<String, String> {
+pub fn of_container(task: &TaskConfig) -> HashMap<String, String> {
     HashMap::from([
-        (INSTALLATION.into(), launch.owner.installation.to_string()),
-        (RESOURCE.into(), launch.owner.resource.to_string()),
-        (ALLOCATION.into(), launch.owner.allocation.to_string()),
-        (NODE.into(), launch.allocation.node.id.to_string()),
-        (NAME.into(), launch.hostname.into()),
+        (INSTALLATION.into(), task.owner.installation.to_string()),
+        (RESOURCE.into(), task.owner.resource.to_string()),
+        (ALLOCATION.into(), task.owner.allocation.to_string()),
+        (NODE.into(), task.node.to_string()),
+        (NAME.into(), task.hostname.clone()),
     ])
 }
 
@@ -83,8 +84,8 @@ pub fn any() -> Filters {
     HashMap::from([("label".into(), vec![INSTALLATION.into()])])
 }
 
-/// Selects the deaths of containers that any installation made.
-pub fn deaths() -> Filters {
+/// Selects the exits of containers that any installation made.
+pub fn exits() -> Filters {
     [("type", "container"), ("event", "die"), ("label", RESOURCE)]
         .map(|(name, value)| (name.into(), vec![value.into()]))
         .into()

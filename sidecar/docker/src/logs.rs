@@ -2,6 +2,8 @@
 //!
 //! A crash can leave NULs in a log file, and the engine reads no further in that file. Up to version 26 it then sends
 //! an error. Later versions say nothing, so a read is checked for having reached the newest record.
+//!
+//! Nor does the engine say when it has dropped its oldest log file, so a read counts the space that its records take.
 
 use crate::DockerNode;
 use crate::fault::of_docker;
@@ -13,6 +15,20 @@ use davit_shared::store::{Frame, LogQuery, Tag};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use hyper::body::Bytes;
+
+/// The engine starts a new log file at this size, and keeps this many.
+pub const FILE_MEGABYTES: usize = 10;
+pub const FILES: usize = 3;
+/// The newest file may be nearly empty, so a log that has lost its start holds at least this much.
+const ROTATED_BYTES: usize = (FILES - 1) * FILE_MEGABYTES * 1_000_000;
+/// The most bytes that the engine adds to each line that it stores.
+const LINE_OVERHEAD: usize = 72;
+
+/// The most space that a line takes in a log file, where JSON writes some bytes as six.
+fn stored_size(line: &[u8]) -> usize {
+    let escaped = line.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
+    line.len() + 5 * escaped + LINE_OVERHEAD
+}
 
 /// The engine writes times in UTC and at a fixed width, so they sort as bytes.
 type Time = Bytes;
@@ -67,6 +83,7 @@ struct Reading {
     newest: Option<Time>,
     first_seen: Option<Time>,
     has_seen_newest: bool,
+    stored_bytes: usize,
 }
 
 impl Reading {
@@ -77,11 +94,12 @@ impl Reading {
             let Record::Line(time, frame) = record else { return Ok(Some(gap())) };
             self.has_seen_newest |= self.newest.as_ref() == Some(&time);
             self.first_seen.get_or_insert(time);
+            self.stored_bytes += stored_size(&frame.data);
             if if frame.tag == Tag::Stderr { self.query.stderr } else { self.query.stdout } {
                 return Ok(Some((frame, Some(self))));
             }
         }
-        Ok(self.has_fallen_short().await.then(gap))
+        Ok((self.stored_bytes >= ROTATED_BYTES || self.has_fallen_short().await).then(gap))
     }
 
     async fn has_fallen_short(&mut self) -> bool {
@@ -97,14 +115,21 @@ impl Reading {
 }
 
 impl DockerNode {
-    /// The last frame is a [`Tag::Gap`] if the engine could not read all that was asked for.
     pub(super) fn read_logs(&self, container: &str, query: &LogQuery) -> Printed {
         let (docker, container, query) = (self.docker.clone(), container.to_owned(), *query);
         let begin = async move {
             let newest = newest(&docker, &container).await?;
             let records = records(&docker, &container, query.tail, query.follow);
-            let reading =
-                Reading { docker, container, query, records, newest, first_seen: None, has_seen_newest: false };
+            let reading = Reading {
+                docker,
+                container,
+                query,
+                records,
+                newest,
+                first_seen: None,
+                has_seen_newest: false,
+                stored_bytes: 0,
+            };
             Ok(stream::try_unfold(Some(reading), async |reading| match reading {
                 Some(reading) => reading.next().await,
                 None => Ok(None),

@@ -1,17 +1,21 @@
-//! The bridge networks. Sandboxes share one bridge, and single-container replicas share another; on both, containers
-//! cannot reach each other. A group of several containers has its own bridge, on a subnet that Davit assigns, since
-//! Docker's pools hold only 31 networks.
+//! [`Networks`] for a Docker engine: its bridges.
+//!
+//! Sandboxes share one bridge, and single-container replicas share another; on both, containers cannot reach each
+//! other. A group of several containers has its own bridge, on a subnet that Davit assigns, since Docker's pools
+//! hold only 31 networks.
 
 use crate::fault::{OrAbsent, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use bollard::query_parameters::ListNetworksOptions;
-use davit_runtime::{Fault, Network};
+use davit_runtime::{Fault, FaultKind, Network, Networks};
+use davit_shared::model::api::Firewall;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use ipnet::IpNet;
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
+use tokio::time::timeout;
 
 /// Linux's limit for an interface's name.
 const BRIDGE_NAME_LENGTH: usize = 15;
@@ -50,7 +54,7 @@ fn request(installation: &Id, network: &Network) -> NetworkCreateRequest {
     NetworkCreateRequest {
         name: name(installation, network),
         driver: Some("bridge".into()),
-        labels: Some(labels::of_network(installation, owner)),
+        labels: Some(labels::of_resource(installation, owner)),
         options: Some(HashMap::from([
             ("com.docker.network.bridge.name".into(), bridge),
             ("com.docker.network.bridge.enable_icc".into(), subnet.is_some().to_string()),
@@ -72,21 +76,8 @@ impl DockerNode {
         ranges.iter().find_map(|range| range.gateway.as_ref().and_then(|it| it.parse().ok()).or_else(|| first(range)))
     }
 
-    pub(super) async fn network_exists(&self, installation: &Id, network: &Network) -> Result<bool, Fault> {
-        let name = name(installation, network);
-        Ok(within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_some())
-    }
-
-    /// Looks for the network before creating it, since old engines let two networks share a name.
-    pub(super) async fn ensure_network(&self, installation: &Id, network: &Network) -> Result<(), Fault> {
-        if !self.network_exists(installation, network).await? {
-            within(CHANGE_DEADLINE, self.docker.create_network(request(installation, network))).await?;
-        }
-        Ok(())
-    }
-
     /// The id of each of the installation's networks, with the resource that it is for if it belongs to one group.
-    pub(super) async fn list_networks(&self, installation: &Id) -> Result<Vec<(String, Option<Ref>)>, Fault> {
+    async fn list_networks(&self, installation: &Id) -> Result<Vec<(String, Option<Ref>)>, Fault> {
         let ours = ListNetworksOptions { filters: Some(labels::filter(installation)) };
         let networks = within(READ_DEADLINE, self.docker.list_networks(Some(ours))).await?;
         Ok(networks.into_iter().filter_map(|found| Some((found.id?, labels::resource(&found.labels?)))).collect())
@@ -101,5 +92,39 @@ impl DockerNode {
             within(CHANGE_DEADLINE, self.docker.remove_network(id).or_absent()).await?;
         }
         Ok(())
+    }
+}
+
+#[async_trait::async_trait]
+impl Networks for DockerNode {
+    async fn exists(&self, installation: &Id, network: &Network) -> Result<bool, Fault> {
+        let name = name(installation, network);
+        Ok(within(READ_DEADLINE, self.docker.inspect_network(&name, None).or_absent()).await?.is_some())
+    }
+
+    /// Looks for the network before creating it, since old engines let two networks share a name.
+    async fn create(&self, installation: &Id, network: &Network) -> Result<(), Fault> {
+        if !self.exists(installation, network).await? {
+            within(CHANGE_DEADLINE, self.docker.create_network(request(installation, network))).await?;
+        }
+        Ok(())
+    }
+
+    async fn owners(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+        Ok(self.list_networks(installation).await?.into_iter().filter_map(|(_, owner)| owner).collect())
+    }
+
+    async fn remove(&self, installation: &Id, owner: &Ref) -> Result<(), Fault> {
+        self.remove_networks(installation, |found| found == Some(owner)).await
+    }
+
+    async fn ensure_firewall(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
+        self.install_firewall(installation, afresh).await
+    }
+
+    async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault> {
+        let silent = |why: String| Fault::new(FaultKind::Unreachable, format!("could not list its addresses: {why}"));
+        let lacks = timeout(READ_DEADLINE, self.link.lacks_address(address)).await;
+        lacks.map_err(|late| silent(late.to_string()))?.map_err(|error| silent(error.to_string()))
     }
 }

@@ -1,4 +1,4 @@
-//! [`Storage`] for a Docker engine: its named volumes. Each is named by its record's id.
+//! [`Volumes`] for a Docker engine: its named volumes. Each is named by its record's id.
 
 use crate::fault::{OrAbsent, of_docker, within};
 use crate::helper::{HelperContainer, MOUNTED_AT};
@@ -7,7 +7,7 @@ use bollard::models::{Volume, VolumeCreateRequest};
 use bollard::query_parameters::{
     DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
 };
-use davit_runtime::{Fault, FaultKind, FoundVolume, Runtime, Storage, Tar, VolumeOwner};
+use davit_runtime::{Fault, FaultKind, FoundVolume, Runtime, Tar, VolumeOwner, Volumes};
 use davit_shared::model::api::Disk;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
@@ -76,9 +76,9 @@ impl DockerNode {
 }
 
 #[async_trait::async_trait]
-impl Storage for DockerNode {
+impl Volumes for DockerNode {
     /// The engine answers alike whether or not the volume was already there.
-    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn create(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         let request = VolumeCreateRequest {
             name: Some(volume.id.to_string()),
             labels: Some(labels::of_volume(volume)),
@@ -88,19 +88,19 @@ impl Storage for DockerNode {
     }
 
     /// Checks only the label that names the volume's record, since an adopted volume has another installation's label.
-    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+    async fn exists(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
         let found = within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str()).or_absent()).await?;
         Ok(found.and_then(|found| labels::resource(&found.labels)) == Some(labels::volume_ref(volume)))
     }
 
     /// The volume is looked for first, since a fill makes the volume and its helper container together.
-    async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
-        Ok(self.has_volume(volume).await? && self.find_helper(HelperContainer::Filler, volume).await?.is_none())
+    async fn is_whole(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        Ok(self.exists(volume).await? && self.find_helper(HelperContainer::Filler, volume).await?.is_none())
     }
 
-    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        if self.has_volume(volume).await? {
-            self.close_volume(volume).await?;
+    async fn remove(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        if self.exists(volume).await? {
+            self.close(volume).await?;
             self.remove_helper(HelperContainer::Merger, volume).await?;
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
             within(WALK_DEADLINE, remove.or_absent()).await?;
@@ -108,12 +108,12 @@ impl Storage for DockerNode {
         Ok(())
     }
 
-    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
+    async fn list(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {
         let volumes = self.list_volumes(labels::filter(installation)).await?;
         Ok(volumes.iter().filter_map(|volume| labels::resource(&volume.labels)).collect())
     }
 
-    async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault> {
+    async fn list_all(&self) -> Result<Vec<FoundVolume>, Fault> {
         let containers = self.list_containers(labels::any()).await?;
         let names: Vec<_> = containers.into_iter().flat_map(|container| container.names.unwrap_or_default()).collect();
         let found = |volume: Volume| {
@@ -130,7 +130,7 @@ impl Storage for DockerNode {
         Ok(self.list_volumes(labels::any()).await?.into_iter().filter_map(found).collect())
     }
 
-    async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
+    async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
         let volumes = self.list_volumes(labels::any()).await?;
         let folders: Vec<_> = volumes.iter().map(|volume| volume.mountpoint.as_str()).collect();
         let on_disk = self.disk_usage(&folders).await?;
@@ -142,13 +142,13 @@ impl Storage for DockerNode {
         Ok(volumes.iter().filter_map(size).collect())
     }
 
-    async fn volume_disk(&self) -> Result<Option<Disk>, Fault> {
+    async fn disk(&self) -> Result<Option<Disk>, Fault> {
         let Some(root) = within(READ_DEADLINE, self.docker.info()).await?.docker_root_dir else { return Ok(None) };
         Ok(timeout(READ_DEADLINE, self.link.disk(&root)).await.ok().flatten())
     }
 
-    async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
-        if !self.has_volume(volume).await? {
+    async fn read(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
+        if !self.exists(volume).await? {
             return Ok(None);
         }
         let inside = self.anonymous_volumes(volume.id).await?;
@@ -161,18 +161,18 @@ impl Storage for DockerNode {
         ))
     }
 
-    async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+    async fn fill(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
         let helper = self.create_helper(HelperContainer::Filler, volume, &[]).await?;
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         self.docker.upload_to_container(&helper, Some(options), bollard::body_stream(tar)).await.map_err(of_docker)
     }
 
-    async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn flush(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.dig_holes(&self.folder_of(volume).await?).await?;
         self.sync_volume(volume).await
     }
 
-    async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn close(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.remove_helper(HelperContainer::Reader, volume).await?;
         self.remove_helper(HelperContainer::Filler, volume).await
     }
@@ -182,7 +182,7 @@ impl Storage for DockerNode {
         filters.insert("volume".into(), vec![volume.id.to_string()]);
         for id in self.list_containers(filters).await?.into_iter().filter_map(|container| container.id) {
             self.stop(&id, EVICTION_GRACE).await?;
-            self.remove(&id).await?;
+            Runtime::remove(self, &id).await?;
         }
         Ok(())
     }

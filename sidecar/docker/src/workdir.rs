@@ -3,13 +3,13 @@
 use crate::files::ancestry;
 use crate::{DockerNode, labels};
 use bollard::models::{ContainerConfig, ContainerCreateBody, ImageConfig};
-use davit_runtime::{Entry, Fault, Launch};
+use davit_runtime::{Entry, Fault, TaskConfig};
 
 impl DockerNode {
     /// Records which folders of the spec's `workdir` the image lacks. Once the container exists, that cannot be told.
     pub(super) async fn label_new_workdir(
         &self,
-        launch: &Launch<'_>,
+        task: &TaskConfig,
         image: &ImageConfig,
         body: &mut ContainerCreateBody,
     ) -> Result<(), Fault> {
@@ -19,7 +19,7 @@ impl DockerNode {
             return Ok(());
         };
         let bare = ContainerCreateBody { image: body.image.clone(), ..Default::default() };
-        let bare = self.create_scratch(launch, bare).await?;
+        let bare = self.create_scratch(task, bare).await?;
         let missing = self.missing_folders(&bare, vec![ancestry(workdir)]).await;
         self.remove_container(&bare).await?;
         body.labels.get_or_insert_default().insert(labels::NEW_FOLDERS.into(), missing?.len().to_string());

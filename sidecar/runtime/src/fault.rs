@@ -1,7 +1,7 @@
 //! How a call to a node fails.
 
 use davit_shared::model::api::Failure;
-use davit_shared::model::vocabulary::Phase;
+use davit_shared::model::vocabulary::{Capability, Phase};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -15,11 +15,13 @@ impl Fault {
         Self { kind, message: message.into() }
     }
 
+    pub fn unsupported(capability: &Capability) -> Self {
+        Self::new(FaultKind::Unsupported, format!("it lacks the capability `{capability}`"))
+    }
+
     pub fn is_permanent(&self) -> bool {
-        matches!(
-            self.kind,
-            FaultKind::HostKeyChanged | FaultKind::ImageRefused | FaultKind::Rejected | FaultKind::PathRefused
-        )
+        use FaultKind::{HostKeyChanged, ImageRefused, PathRefused, Rejected, Unsupported};
+        matches!(self.kind, HostKeyChanged | ImageRefused | Rejected | PathRefused | Unsupported)
     }
 
     /// Whether it is the node that needs looking at, and not the container.
@@ -40,6 +42,7 @@ impl Fault {
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
             FaultKind::PathRefused => "file_rejected",
+            FaultKind::Unsupported => "unsupported",
             FaultKind::NameTaken
             | FaultKind::NetworkMissing
             | FaultKind::NotRunning
@@ -82,6 +85,8 @@ pub enum FaultKind {
     NoFirewall,
     /// The engine will never accept this container.
     Rejected,
+    /// The node's driver lacks the optional part that the call needs.
+    Unsupported,
     /// The engine failed, and may succeed the next time.
     Engine,
 }

@@ -1,16 +1,28 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
-//! A driver implements [`Runtime`], of which [`ExecAndFiles`] and [`Storage`] are parts, and hands it out through a
-//! [`Connector`]. Controllers see nothing else of a driver.
+//! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
+//! [`Exec`], [`Files`], [`Images`], [`Networks`], [`Pause`] and [`Volumes`]. Each part is one of a node's capabilities.
+//! Controllers see nothing else of a driver.
+//!
+//! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
+//! every channel of a connection while one is full.
 
 mod connector;
-mod exec_and_files;
+mod exec;
 mod fault;
+mod files;
+mod images;
+mod networks;
 mod runtime;
-mod storage;
+mod task;
+mod volumes;
 
 pub use connector::{Connected, Connector, KnownNode, LOGINS_AT_ONCE, Sharing};
-pub use exec_and_files::{Archive, Entry, ExecAndFiles, KillTarget, Member, Printed, Process};
+pub use exec::{Exec, KillTarget, Process, ProcessEnd, StartError};
 pub use fault::{Fault, FaultKind};
-pub use runtime::{ContainerInfo, Credentials, Facts, Launch, Listed, Network, Owner, Run, Runtime, Stream};
-pub use storage::{FoundVolume, Storage, Tar, VolumeOwner, VolumeTag};
+pub use files::{Archive, Entry, Files, Member};
+pub use images::{Credentials, Images};
+pub use networks::{Network, Networks};
+pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
+pub use task::{Owner, TaskConfig, VolumeMount};
+pub use volumes::{FoundVolume, Tar, VolumeOwner, VolumeTag, Volumes};

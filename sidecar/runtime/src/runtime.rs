@@ -1,12 +1,14 @@
-//! All that Davit asks of a node. Each call has its own deadline.
+//! What every driver does. Each call has its own deadline, unless it says that the caller sets one.
 
-use crate::{ExecAndFiles, Fault, Storage};
-use davit_shared::model::api::{Disk, Firewall};
+use crate::{Exec, Fault, Files, Images, Networks, Owner, TaskConfig, Volumes};
+use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Project, Ref};
-use davit_shared::model::spec::{Arch, Image};
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::{Arch, Capabilities};
+use davit_shared::model::vocabulary::{Capability, ExitCause};
+use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
-use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,11 +22,6 @@ pub struct Facts {
     pub disk: Option<Disk>,
 }
 
-pub struct Credentials {
-    pub user: String,
-    pub password: String,
-}
-
 /// One of an installation's containers.
 #[derive(Clone, Debug)]
 pub struct Listed {
@@ -33,63 +30,8 @@ pub struct Listed {
     /// Whether the container is running. A paused container counts as running.
     pub running: bool,
     pub paused: bool,
-    /// The container's address on its bridge.
+    /// The container's address on its network.
     pub address: Option<IpAddr>,
-}
-
-/// What a container's labels say of it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub installation: Id,
-    pub resource: Ref,
-    pub allocation: Id,
-}
-
-impl Owner {
-    /// The name of the container that runs the allocation's `before_start` hook.
-    pub fn hook_name(&self) -> String {
-        format!("{}-before-start", self.allocation)
-    }
-
-    /// The name of the container that is made, and never started, to prepare the allocation's own container.
-    pub fn scratch_name(&self) -> String {
-        format!("{}-scratch", self.allocation)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Network {
-    Sandboxes,
-    /// The network for the replicas that are one container each.
-    Services,
-    /// The network on which a group's containers reach each other, by their tasks' names.
-    Group {
-        id: Id,
-        subnet: u16,
-        owner: Ref,
-    },
-}
-
-impl Network {
-    pub fn of(allocation: &Allocation, owner: &Ref) -> Self {
-        match (allocation.subnet, &allocation.task) {
-            (Some(subnet), _) => Self::Group { id: allocation.group.clone(), subnet, owner: owner.clone() },
-            (None, Some(_)) => Self::Services,
-            (None, None) => Self::Sandboxes,
-        }
-    }
-}
-
-/// A container to create. It is named by its allocation's id.
-pub struct Launch<'a> {
-    /// Whether the container runs the allocation's `before_start` hook, in which case it has no ports.
-    pub is_hook: bool,
-    pub project: &'a Project,
-    pub owner: &'a Owner,
-    pub allocation: &'a Allocation,
-    pub hostname: &'a str,
-    /// Each secret's value, by the secret's name.
-    pub secrets: &'a BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -102,75 +44,50 @@ pub struct ContainerInfo {
     pub run: Run,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Run {
     NotStarted,
     Running { address: Option<IpAddr>, paused: bool },
-    Exited { code: i64, oom_killed: bool },
+    Exited { code: i64, cause: ExitCause },
 }
+
+/// The ways to one of a container's ports.
+#[derive(Clone, Copy, Debug)]
+pub struct ContainerPort {
+    /// The port's address on the node, if the port is published.
+    pub published: Option<SocketAddr>,
+    /// The port's address on the container's network, if that is known.
+    pub inside: Option<SocketAddr>,
+}
+
+/// Pieces of stdout and stderr.
+pub type Printed = BoxStream<'static, Result<Frame, Fault>>;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[async_trait::async_trait]
-pub trait Runtime: ExecAndFiles + Storage {
+pub trait Runtime: Send + Sync {
     /// False once this connection is of no more use.
     fn is_connected(&self) -> bool;
 
     async fn facts(&self) -> Result<Facts, Fault>;
 
-    /// Whether the node is known to have no interface with this address.
-    async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault>;
+    /// Makes a container without starting it, and answers with its id. A driver with no [`Images`] fetches the image
+    /// itself. A second container of the same name is refused, so that a repeated call makes no duplicate.
+    async fn create(&self, task: &TaskConfig) -> Result<String, Fault>;
 
-    /// Makes what an installation's containers share. Called only under the node's lease.
-    async fn prepare(&self, installation: &Id) -> Result<(), Fault>;
-
-    /// Puts the firewall in place: always with `afresh`, and otherwise unless that was done a moment ago on this
-    /// connection. A node that has restarted is on a new connection.
-    async fn guard(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
-
-    /// Undoes `prepare` and `guard`, unless a container still needs them.
-    async fn vacate(&self, installation: &Id) -> Result<(), Fault>;
-
-    async fn has_network(&self, installation: &Id, network: &Network) -> Result<bool, Fault>;
-
-    /// Creates the network unless it is already there.
-    async fn create_network(&self, installation: &Id, network: &Network) -> Result<(), Fault>;
-
-    /// The resources whose groups have a network of their own.
-    async fn networks(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
-
-    /// Removes the network of this resource's group, if the group has one.
-    async fn remove_network(&self, installation: &Id, owner: &Ref) -> Result<(), Fault>;
-
-    /// `None` if the node lacks the image.
-    async fn image_id(&self, image: &Image) -> Result<Option<String>, Fault>;
-
-    /// The digest that the registry has under this reference now.
-    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
-
-    /// Dropping the future cancels the pull.
-    async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;
-
-    /// False if a container uses the image.
-    async fn remove_image(&self, image: &str) -> Result<bool, Fault>;
-
-    /// Lists the installation's containers, whether or not they are running.
-    async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;
-
-    /// The resource of each container of Davit's that dies from now on. The stream ends when the engine is lost.
-    fn deaths(&self) -> BoxStream<'_, Ref>;
-
-    /// Answers with the container's id.
-    async fn create(&self, launch: &Launch<'_>) -> Result<String, Fault>;
+    async fn start(&self, id: &str) -> Result<(), Fault>;
 
     /// `None` if there is no such container.
     async fn inspect(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Fault>;
 
-    async fn start(&self, id: &str) -> Result<(), Fault>;
+    /// Lists the installation's containers, whether or not they are running.
+    async fn list(&self, installation: &Id) -> Result<Vec<Listed>, Fault>;
 
-    async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault>;
+    /// The resource of each container of Davit's that exits from now on. The stream ends when the engine is lost.
+    fn exits(&self) -> BoxStream<'_, Ref>;
 
     /// Sends the container its stop signal, and says whether it has ended within `patience`.
     async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault>;
@@ -181,15 +98,65 @@ pub trait Runtime: ExecAndFiles + Storage {
     /// Succeeds only once the container is gone.
     async fn remove(&self, id: &str) -> Result<(), Fault>;
 
-    /// Whether the engine itself has started since the run with this mark began, and so is what ended that run.
-    async fn restarted_since(&self, run_mark: &str) -> Result<bool, Fault>;
+    /// The last frame has the tag `Gap` if the node may have lost some of what was asked for.
+    fn logs(&self, id: &str, query: &LogQuery) -> Printed;
 
-    /// Connects to a published port. The caller sets the deadline.
-    async fn dial(&self, published: SocketAddr) -> std::io::Result<Box<dyn Stream>>;
+    async fn stats(&self, id: &str) -> Result<Stats, Fault>;
 
-    /// Connects to a container's own address, from its node. The caller sets the deadline.
-    async fn dial_inside(&self, inside: SocketAddr) -> std::io::Result<Box<dyn Stream>>;
+    /// Connects to a container's port. The caller sets the deadline.
+    async fn dial(&self, port: ContainerPort) -> io::Result<Box<dyn Stream>>;
 
-    /// Whether the container itself accepts connections on a port. The caller sets the deadline.
-    async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> std::io::Result<()>;
+    /// Succeeds if the container itself accepts connections on the port. A driver overrides this if a proxy may accept
+    /// in the container's place. The caller sets the deadline.
+    async fn probe_port(&self, port: ContainerPort) -> io::Result<()> {
+        self.dial(port).await.map(drop)
+    }
+
+    /// Removes what the installation's containers shared on the node, unless a container is left.
+    async fn tear_down(&self, _installation: &Id) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    fn exec(&self) -> Result<&dyn Exec, Fault> {
+        Err(Fault::unsupported(&Capability::Exec))
+    }
+
+    fn files(&self) -> Result<&dyn Files, Fault> {
+        Err(Fault::unsupported(&Capability::Files))
+    }
+
+    fn images(&self) -> Result<&dyn Images, Fault> {
+        Err(Fault::unsupported(&Capability::Images))
+    }
+
+    fn networks(&self) -> Result<&dyn Networks, Fault> {
+        Err(Fault::unsupported(&Capability::Networks))
+    }
+
+    fn pause(&self) -> Result<&dyn Pause, Fault> {
+        Err(Fault::unsupported(&Capability::Pause))
+    }
+
+    fn volumes(&self) -> Result<&dyn Volumes, Fault> {
+        Err(Fault::unsupported(&Capability::Volumes))
+    }
+}
+
+/// Freezing a container's processes, which keep their memory.
+#[async_trait::async_trait]
+pub trait Pause: Send + Sync {
+    /// Succeeds if the container is already as asked, and fails with `NotRunning` if it is stopped or gone.
+    async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault>;
+}
+
+/// The capabilities that a node reports. They are read from the driver's parts, so that the two cannot disagree.
+pub fn capabilities(runtime: &dyn Runtime) -> Capabilities {
+    Capabilities::of([
+        (Capability::Exec, runtime.exec().is_ok()),
+        (Capability::Files, runtime.files().is_ok()),
+        (Capability::Images, runtime.images().is_ok()),
+        (Capability::Networks, runtime.networks().is_ok()),
+        (Capability::Pause, runtime.pause().is_ok()),
+        (Capability::Volumes, runtime.volumes().is_ok()),
+    ])
 }

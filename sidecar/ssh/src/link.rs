@@ -116,7 +116,7 @@ impl Link {
     /// Docker's proxy accepts on a published port whether or not the container listens. So go to the
     /// container's own address, from the node. A local engine may keep its containers in a virtual
     /// machine; there, a connection counts only if it is not closed at once.
-    pub async fn knock(&self, published: SocketAddr, inside: Option<SocketAddr>) -> io::Result<()> {
+    pub async fn probe_port(&self, published: SocketAddr, inside: Option<SocketAddr>) -> io::Result<()> {
         if let (Self::Ssh(session), Some(inside)) = (self, inside) {
             return session.open_tcp(inside).await.map(drop);
         }

@@ -2,9 +2,11 @@
 
 use super::faults::{Disruption, Disruptions};
 use super::{Breaches, Sabotage};
-use davit_runtime::{Fault, FaultKind, Owner, Run};
+use davit_runtime::{Fault, FaultKind, Owner, Run, TaskConfig};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Ref};
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Capabilities;
+use davit_shared::model::vocabulary::ExitCause;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -30,18 +32,18 @@ pub struct Container {
 }
 
 impl Container {
-    pub fn of(owner: &Owner, allocation: &Allocation) -> Self {
-        let command = serde_json::to_string(&allocation.spec).unwrap();
+    pub fn of(task: &TaskConfig) -> Self {
+        let command = task.entrypoint.iter().chain(&task.arguments).flatten().cloned().collect::<Vec<_>>().join(" ");
         let ends = [("exit 1", Duration::ZERO, 1), ("sleep 2", Duration::from_secs(2), 0)];
         Self {
-            name: allocation.id.to_string(),
-            owner: owner.clone(),
+            name: task.name.clone(),
+            owner: task.owner.clone(),
             run: Run::NotStarted,
             started: None,
             was_late: false,
-            group: allocation.group.clone(),
-            ports: allocation.host_ports.values().copied().collect(),
-            volumes: allocation.volumes.values().map(|volume| volume.id.clone()).collect(),
+            group: task.group.clone(),
+            ports: task.ports.values().map(|published| published.port()).collect(),
+            volumes: task.mounts.iter().map(|mount| mount.volume.id()).collect(),
             end: ends.into_iter().find(|(line, ..)| command.contains(line)).map(|(_, after, code)| (after, code)),
         }
     }
@@ -63,6 +65,8 @@ pub struct Volume {
 pub struct MachineState {
     pub boot: u32,
     pub slots: usize,
+    /// The optional parts that the machine's driver leaves out, beside exec, which it never has.
+    pub lacks: Capabilities,
     /// The machine's containers, by id.
     pub containers: BTreeMap<String, Container>,
     pub volumes: BTreeMap<Id, Volume>,
@@ -154,7 +158,7 @@ impl Machine {
         let mut holdings = self.holdings();
         holdings.boot += 1;
         for container in holdings.containers.values_mut().filter(|container| container.is_running()) {
-            container.run = Run::Exited { code: 255, oom_killed: false };
+            container.run = Run::Exited { code: 255, cause: ExitCause::Exited };
         }
         let _ = self.deaths.send(None);
     }
@@ -181,7 +185,7 @@ impl Machine {
     pub fn end(&self, id: &str, code: i64) {
         self.change(id, |container| {
             if container.is_running() {
-                container.run = Run::Exited { code, oom_killed: false };
+                container.run = Run::Exited { code, cause: ExitCause::Exited };
                 let _ = self.deaths.send(Some(container.owner.resource.clone()));
             }
         });

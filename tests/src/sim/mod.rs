@@ -11,6 +11,7 @@ mod inbox;
 pub mod link;
 pub mod machine;
 mod network;
+mod parts;
 pub mod scenario;
 pub mod wire;
 

@@ -10,7 +10,8 @@ use davit_shared::model::record::{Amounts, FleetName, NodeCapacity};
 use davit_shared::model::spec::{Arch, Capacity, NodeSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::State;
-use davit_shared::store::{FleetChange, Needs, NodeView, Survey, Waiting};
+use davit_shared::policy::fit::Needs;
+use davit_shared::store::{FleetChange, NodeView, Survey, Waiting};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -50,8 +51,13 @@ impl Node {
     }
 
     fn view(&self) -> NodeView {
-        let capacity =
-            NodeCapacity { total: NODE, allocated: self.allocated(), region: Some("fsn1".into()), arch: Arch::Amd64 };
+        let capacity = NodeCapacity {
+            lacks: Default::default(),
+            total: NODE,
+            allocated: self.allocated(),
+            region: Some("fsn1".into()),
+            arch: Arch::Amd64,
+        };
         NodeView {
             id: self.name.as_str().into(),
             name: self.name.clone(),

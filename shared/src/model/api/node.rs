@@ -1,7 +1,7 @@
 use super::{Detail, Resource};
 use crate::model::record::{Amounts, ResourceView};
 use crate::model::time::Timestamp;
-use crate::model::vocabulary::{Desired, Kind, Scheduling};
+use crate::model::vocabulary::{Capability, Desired, Kind, Scheduling};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -21,6 +21,9 @@ pub struct NodeDetail {
     pub scheduling: Scheduling,
     pub region: Option<String>,
     pub arch: Option<String>,
+    /// What the node can do beside running containers. The list is empty until the node has joined.
+    #[serde(default)]
+    pub capabilities: Vec<Capability>,
     pub fleet: Option<String>,
     /// Hetzner's id for the node's server, if a fleet bought it.
     pub server_id: Option<u64>,
@@ -104,6 +107,7 @@ impl Detail for Node {
             },
             region: capacity.and_then(|capacity| capacity.region.clone()),
             arch: capacity.map(|capacity| capacity.arch.to_string()),
+            capabilities: capacity.into_iter().flat_map(|capacity| capacity.lacks.complement()).collect(),
             fleet: record.fleet.as_ref().map(|fleet| fleet.name.clone()),
             server_id: record.server.as_ref().and_then(|server| server.id.parse().ok()),
             outdated: record.server.as_ref().is_some_and(|server| server.outdated),

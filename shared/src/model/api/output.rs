@@ -33,6 +33,13 @@ pub struct Ending {
     pub hint: Option<String>,
 }
 
+/// The exit codes that the API gives a command that has none of its own. They are those of `timeout` and of a shell.
+impl Ending {
+    pub const TIMED_OUT: i64 = 124;
+    pub const NOT_STARTED: i64 = 126;
+    pub const KILLED: i64 = 137;
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Output {
     #[serde(flatten)]

@@ -3,7 +3,7 @@
 use super::embedded::embedded;
 use crate::model::api::CheckResult;
 use crate::model::id::Id;
-use crate::model::spec::{Arch, Container, Name, NodeSelector, PortNumber, Shape, Variables};
+use crate::model::spec::{Capabilities, Constraints, Container, PortNumber, Shape, Variables};
 use crate::model::time::Moment;
 use crate::model::vocabulary::ExitCause;
 use serde::{Deserialize, Serialize};
@@ -23,13 +23,14 @@ pub struct Group {
     pub node: NodeName,
     pub reserved: bool,
     pub shape: Shape,
-    /// The region that the group was placed by, together with `arch` and `selector`.
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    #[serde(default)]
-    pub selector: NodeSelector,
+    /// The constraints that the group was placed by.
+    #[serde(flatten)]
+    pub constraints: Constraints,
     /// The condition of the group's node, as of the claim.
     pub condition: Option<Condition>,
+    /// The capabilities that the group's node lacks, as of the claim.
+    #[serde(default)]
+    pub node_lacks: Capabilities,
     /// The group's volumes, by name. The group keeps volumes that its allocations no longer mount.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,

@@ -1,7 +1,7 @@
 //! The types inside the records of nodes and fleets.
 
 use crate::model::id::Id;
-use crate::model::spec::Arch;
+use crate::model::spec::{Arch, Capabilities};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -12,6 +12,22 @@ pub struct NodeCapacity {
     pub allocated: Amounts,
     pub region: Option<String>,
     pub arch: Arch,
+    /// The capabilities that the node lacks.
+    #[serde(default)]
+    pub lacks: Capabilities,
+}
+
+impl NodeCapacity {
+    /// What is not reserved, which is nothing where the node's capacity has been lowered past its reservations.
+    pub fn free(&self) -> Amounts {
+        let (total, allocated) = (self.total, self.allocated);
+        Amounts {
+            slots: total.slots.saturating_sub(allocated.slots),
+            millicores: total.millicores.saturating_sub(allocated.millicores),
+            mib: total.mib.saturating_sub(allocated.mib),
+            disk: total.disk.saturating_sub(allocated.disk),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! A service's revisions and replicas, as the store returns them with its record.
 
+use super::Amounts;
 use super::{Condition, Embedded, Ref, SecretVersionId};
 use crate::model::api::Failure;
 use crate::model::id::Id;
+use crate::model::spec::Capabilities;
 use crate::model::spec::{Port, Shape, Span};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Desired, State};
@@ -49,6 +51,9 @@ pub struct ReplicaBase {
     #[serde(rename = "pins")]
     pub resolved: Embedded<Resolved>,
     pub health_timeout: Option<Span>,
+    /// The capabilities that the service needs beside those of its release.
+    #[serde(default)]
+    pub capabilities: Capabilities,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -66,6 +71,14 @@ pub struct NodeStanding {
 pub struct FreeCapacity {
     pub millicores: i64,
     pub mib: i64,
+}
+
+impl FreeCapacity {
+    /// What would be free once a group that holds `held` had left.
+    pub fn plus(self, held: Shape) -> Amounts {
+        let sum = |free: i64, held: u32| held.saturating_add(free.clamp(0, u32::MAX.into()) as u32);
+        Amounts { slots: 1, millicores: sum(self.millicores, held.millicores), mib: sum(self.mib, held.mib), disk: 0 }
+    }
 }
 
 /// A reservation that the service itself holds.

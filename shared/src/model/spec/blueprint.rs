@@ -6,9 +6,10 @@ use super::name::check_labels;
 use super::origin::Origin;
 use super::volume::{Policy, policies};
 use super::{
-    Arch, Command, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels, Name, NodeSelector, Port,
-    Receiver, SecretReference, Span, Text, UniqueMap,
+    Arch, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels,
+    Name, NodeSelector, Port, Receiver, SecretReference, Span, Text, UniqueMap,
 };
+use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -187,8 +188,19 @@ impl Blueprint {
         self.container.secret_references().into_iter().chain(signing).collect()
     }
 
-    pub fn selector(&self) -> NodeSelector {
-        NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() }
+    /// `has_template` is true for a template's blueprint, or one that is laid over it, which gets [`ENV_FILE`].
+    pub fn constraints(&self, has_template: bool) -> Constraints {
+        let own = Capabilities::of([
+            (Capability::Exec, self.hooks.on_claim.is_some()),
+            (Capability::Files, has_template || !self.files.is_empty()),
+        ]);
+        let for_idling = self.idle.as_ref().map(Idle::capabilities).unwrap_or_default();
+        Constraints {
+            region: self.region.clone(),
+            arch: self.arch,
+            selector: NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() },
+            capabilities: self.container.capabilities().union(own).union(for_idling),
+        }
     }
 
     /// Whether the blueprint has any `env`, `secrets` or `files`.

@@ -1,5 +1,6 @@
 //! The container spec that every kind of workload shares.
 
+use super::Capabilities;
 use super::health::HealthSpec;
 use super::port::PortSpec;
 use super::resources::Resources;
@@ -9,6 +10,7 @@ use super::{
     Check, Command, Container, Fields, Image, InlineSecret, Invalid, Port, PortNumber, SecretName, SecretReference,
     SecretSource, Span, Text, UniqueMap, Variables,
 };
+use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
@@ -270,6 +272,18 @@ impl ContainerSpec {
             },
             restart: self.restart.or(base.restart),
         }
+    }
+
+    /// What a node must be able to do to run the container.
+    pub(super) fn capabilities(&self) -> Capabilities {
+        Capabilities::of([
+            (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
+            // A volume's top folder is written, to hand it to the container's user.
+            (Capability::Files, self.has_volumes()),
+            (Capability::Images, self.registry_secret.is_some()),
+            (Capability::Pause, self.volumes.iter().any(VolumeSpec::freezes_for_backups)),
+            (Capability::Volumes, self.has_volumes()),
+        ])
     }
 
     /// `None` if there is no image.

@@ -252,6 +252,10 @@ impl CheckSpec {
 }
 
 impl HealthSpec {
+    pub(super) fn runs_commands(&self) -> bool {
+        self.resolve().iter().any(|check| matches!(check.probe, Probe::Exec(_)))
+    }
+
     fn each(&self) -> &[CheckSpec] {
         match self {
             Self::One(check) => std::slice::from_ref(&**check),

@@ -1,7 +1,8 @@
 //! What happens to a sandbox that nobody is using.
 
 use super::health::CheckSpec;
-use super::{Check, Invalid, Span};
+use super::{Capabilities, Check, Invalid, Probe, Span};
+use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,6 +34,16 @@ pub struct Idle {
 impl Idle {
     pub fn busy_probe(&self) -> Option<Check> {
         self.busy.as_ref()?.resolve()
+    }
+
+    /// What a node must be able to do for the action and the probe.
+    pub fn capabilities(&self) -> Capabilities {
+        let probe = self.busy_probe().map(|check| check.probe);
+        let needed = [
+            (Capability::Pause, self.action == IdleAction::Pause),
+            (Capability::Exec, matches!(probe, Some(Probe::Exec(_)))),
+        ];
+        if self.after.0.is_zero() { Capabilities::default() } else { Capabilities::of(needed) }
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {

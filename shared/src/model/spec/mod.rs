@@ -5,6 +5,8 @@
 //! tighten without locking anyone out of what they already have.
 
 mod blueprint;
+mod capabilities;
+mod constraints;
 mod container;
 mod exec;
 mod fields;
@@ -34,7 +36,6 @@ mod sandbox;
 mod scalar;
 mod schedule;
 mod secret;
-mod selector;
 mod service;
 mod snapshot;
 mod task;
@@ -45,6 +46,8 @@ mod webhook;
 mod zone;
 
 pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
+pub use capabilities::Capabilities;
+pub use constraints::{Constraints, NodeSelector};
 pub use container::{ContainerSpec, Restart, Stop};
 pub use exec::{Encoding, Exec, ExecSpec};
 pub use fields::Fields;
@@ -72,7 +75,6 @@ pub use rollout::RolloutSpec;
 pub use sandbox::SandboxSpec;
 pub use schedule::{Overlap, Run, ScheduleSpec};
 pub use secret::{InlineSecret, SecretName, SecretReference, SecretSource, SecretSpec, is_inline};
-pub use selector::NodeSelector;
 pub use service::{Deploy, MAX_REPLICAS, ServiceSpec, Strategy};
 pub use snapshot::SnapshotSpec;
 pub use task::{Role, Task};

@@ -7,9 +7,10 @@ use super::scalar::scalar;
 use super::task::TaskSpec;
 use super::volume::{Policy, policies};
 use super::{
-    Arch, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Port, PortNumber, Protocol, Role,
+    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Port, PortNumber, Protocol, Role,
     SecretReference, Shape, Span, Task, Text, UniqueMap,
 };
+use crate::model::vocabulary::Capability;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
@@ -165,8 +166,16 @@ impl Release {
         self.regions.iter().cycle().nth(index as usize).cloned()
     }
 
-    pub fn selector(&self) -> NodeSelector {
-        NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() }
+    /// The constraints of the replica with this index.
+    pub fn constraints(&self, index: u32) -> Constraints {
+        let tasks = self.listed();
+        let for_tasks = tasks.iter().flat_map(|(_, task)| task.container.capabilities());
+        Constraints {
+            region: self.region(index),
+            arch: self.arch,
+            selector: NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() },
+            capabilities: for_tasks.chain((tasks.len() > 1).then_some(Capability::Networks)).collect(),
+        }
     }
 
     /// How long a replica has to pass its checks.

@@ -119,6 +119,7 @@ impl ServiceSpec {
             "public": self.public.is_none(),
             "reschedule": self.reschedule,
             "idle": self.idle.as_ref().map(|idle| json!({"after": idle.after.0.as_millis()})),
+            "capabilities": self.idle.as_ref().map(Idle::capabilities).filter(|needed| !needed.is_empty()),
             "drain_timeout": self.deploy.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT).0.as_millis(),
             "health_timeout": self.deploy.health_timeout,
         })

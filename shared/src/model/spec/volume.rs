@@ -62,6 +62,10 @@ impl VolumeSpec {
         Mount { name: self.name.clone(), path: self.path.clone() }
     }
 
+    pub(super) fn freezes_for_backups(&self) -> bool {
+        self.backup.is_some_and(|backup| !backup.live)
+    }
+
     fn policy(&self) -> Policy {
         let millis = |Span(span)| span.as_millis() as u64;
         Policy {

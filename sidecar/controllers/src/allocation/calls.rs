@@ -1,17 +1,16 @@
 //! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
 
 use super::probe::Subject;
-use super::{Download, Observations, Setup, life_cycle, logs, semaphores};
-use crate::Work;
+use super::{Download, Observations, Setup, life_cycle, logs, semaphores, task_config};
 use crate::secrets::Vault;
+use crate::{Work, node};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Launch, Network, Owner, Run, Runtime};
+use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig};
 use davit_shared::model::api::CheckResult;
 use davit_shared::model::record::{Allocation, Embedded, Exit, HookStage, NodeName, Stage, Start};
 use davit_shared::model::spec::{Probe, SecretName, Span};
-use davit_shared::model::vocabulary::{ExitCause, Kind, Phase};
+use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::store::{Caller, PresentImage};
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 use tokio::time::sleep;
@@ -19,8 +18,6 @@ use tokio::time::sleep;
 const PORT_RECHECK: Duration = Duration::from_secs(5);
 const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
-/// Just after a pause or a resume, a late event from the previous change can make the engine believe the opposite.
-const PAUSE_SETTLES: Duration = Duration::from_millis(100);
 /// A container that exits this soon after its stop signal is waited for under the lease.
 const STOP_UNDER_LEASE: Duration = Duration::from_millis(500);
 /// How often to look at a stopping container, in case the engine's event of the exit is missed.
@@ -110,33 +107,31 @@ impl Calls<'_> {
         Ok(())
     }
 
-    pub(super) fn launch<'a>(&'a self, hostname: &'a str, secrets: &'a BTreeMap<String, String>) -> Launch<'a> {
-        Launch {
-            is_hook: false,
-            project: self.vault.project,
-            owner: &self.owner,
-            allocation: self.allocation,
-            hostname,
-            secrets,
-        }
+    pub(super) async fn task_config(&self, hostname: &str) -> Result<TaskConfig, WorkError> {
+        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
+        Ok(task_config::of(self.allocation, &self.owner, hostname, &secrets))
     }
 
     /// Creates the allocation's network if it is missing. The sandboxes' network is made when a node joins, and the
-    /// others when they are first needed.
+    /// others when they are first needed. Only a group's own network needs the capability.
     async fn ensure_network(&mut self) -> Result<(), AllocationError> {
-        let (network, installation) = (Network::of(self.allocation, &self.owner.resource), &self.owner.installation);
-        if network == Network::Sandboxes || self.ask(self.runtime.has_network(installation, &network)).await?? {
+        let (network, installation) =
+            (task_config::network(self.allocation, &self.owner.resource), &self.owner.installation);
+        let networks = match (&network, self.runtime.networks()) {
+            (Network::Sandboxes, _) | (Network::Services, Err(_)) => return Ok(()),
+            (_, networks) => networks?,
+        };
+        if self.ask(networks.exists(installation, &network)).await?? {
             return Ok(());
         }
         self.work.enter(Some(Phase::Create), &semaphores::of_network(&self.allocation.node)).await?;
-        Ok(self.change(self.runtime.create_network(installation, &network)).await??)
+        Ok(self.change(networks.create(installation, &network)).await??)
     }
 
     pub async fn create(&mut self, hostname: &str) -> Result<(), AllocationError> {
         self.ensure_network().await?;
-        let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
-        let launch = self.launch(hostname, &secrets);
-        let id = match self.change(self.runtime.create(&launch)).await? {
+        let task = self.task_config(hostname).await?;
+        let id = match self.change(self.runtime.create(&task)).await? {
             Ok(id) => id,
             Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
             // The engine looks for the image before the name, so an earlier create may still have landed.
@@ -175,7 +170,7 @@ impl Calls<'_> {
     /// Starts a container, but never ahead of the firewall, which a node loses when it restarts, and can lose at any
     /// other time.
     pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, AllocationError> {
-        let firewall = self.ask(self.runtime.guard(&self.owner.installation, false)).await??;
+        let firewall = self.ask(node::ensure_firewall(self.runtime, &self.owner.installation, false)).await??;
         if !firewall.active {
             self.refuse_unless_allowed(firewall.error.unwrap_or_default()).await?;
         }
@@ -240,7 +235,7 @@ impl Calls<'_> {
         match container.run {
             // Something else has paused the container.
             Run::Running { paused: true, .. } => {
-                self.change(self.runtime.set_paused(&container.id, false)).await??;
+                self.change(self.runtime.pause()?.set_paused(&container.id, false)).await??;
                 self.observations.probes -= 1;
             }
             Run::Running { address, .. } => {
@@ -248,13 +243,7 @@ impl Calls<'_> {
                 let (results, port_is_open) = self.run_checks(&container.id, address).await?;
                 life_cycle::probed(&mut self.allocation.progress, setup, results, port_is_open, now);
             }
-            Run::Exited { code, oom_killed } => {
-                let cause = match self.was_ended_by_reboot(&container).await? {
-                    true => ExitCause::NodeRestarted,
-                    // The `oom_killed` flag is also set when only a child process was killed.
-                    false if oom_killed && code != 0 => ExitCause::OomKilled,
-                    false => ExitCause::Exited,
-                };
+            Run::Exited { code, cause } => {
                 tracing::info!(code, %cause, "the container has exited");
                 let logs =
                     self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &container.id)).await?;
@@ -269,27 +258,22 @@ impl Calls<'_> {
         Ok(())
     }
 
-    pub(super) async fn was_ended_by_reboot(&self, container: &ContainerInfo) -> Result<bool, AllocationError> {
-        Ok(self.ask(self.runtime.restarted_since(container.run_mark.as_deref().unwrap_or_default())).await??)
-    }
-
     /// Pauses or resumes the container without inspecting it first, since someone is waiting. The container's labels
     /// were checked when its id was recorded, and neither can change.
     pub async fn set_paused(&mut self, wanted: bool, setup: &Setup) -> Result<(), AllocationError> {
         let id = self.allocation.progress.container_id.clone().unwrap_or_default();
-        if let Err(fault) = self.change(self.runtime.set_paused(&id, wanted)).await? {
-            if fault.blames_node() {
-                return Err(fault.into());
+        let changed = match self.runtime.pause() {
+            Ok(pause) => self.change(pause.set_paused(&id, wanted)).await?,
+            Err(unsupported) if wanted => Err(unsupported),
+            // A node that cannot pause has nothing to resume after the pause that it refused.
+            Err(_) => Ok(()),
+        };
+        match changed {
+            Err(fault) if fault.kind == FaultKind::NotRunning => {
+                self.allocation.progress.stage = Stage::Running;
+                return self.probe(Duration::ZERO, setup).await;
             }
-            self.work.interruptible(sleep(PAUSE_SETTLES)).await?;
-            match self.find().await?.map(|container| container.run) {
-                Some(Run::Running { paused, .. }) if paused == wanted => {}
-                Some(Run::Running { .. }) => self.change(self.runtime.set_paused(&id, wanted)).await??,
-                _ => {
-                    self.allocation.progress.stage = Stage::Running;
-                    return self.probe(Duration::ZERO, setup).await;
-                }
-            }
+            changed => changed?,
         }
         self.allocation.progress.stage = if wanted { Stage::Paused } else { Stage::Running };
         // The container is as healthy as when it was frozen, so nobody waits for a probe.
@@ -321,7 +305,7 @@ impl Calls<'_> {
     async fn stop_container(&mut self, container: &ContainerInfo) -> Result<(), AllocationError> {
         let Run::Running { paused, .. } = container.run else { return Ok(()) };
         if paused {
-            self.change(self.runtime.set_paused(&container.id, false)).await??;
+            self.change(self.runtime.pause()?.set_paused(&container.id, false)).await??;
         }
         let (grace, now) = (self.allocation.spec.stop.timeout().0, self.work.now());
         let left = match self.allocation.progress.kill_at {

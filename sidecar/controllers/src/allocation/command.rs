@@ -1,6 +1,6 @@
 //! Runs a probe or a hook in a container, and keeps the end of its output.
 
-use davit_runtime::{ExecAndFiles, Fault, KillTarget, Printed, Process};
+use davit_runtime::{Fault, KillTarget, Printed, Process, ProcessEnd};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Exec;
 use futures_util::TryStreamExt;
@@ -51,7 +51,9 @@ impl Tail {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Exited(i64),
-    /// The command could not be started. The output is then the engine's reason.
+    /// Something else killed the command, perhaps for lack of memory.
+    Killed,
+    /// The command could not be started. The output then says why.
     NotStarted,
     /// The command ran out of time, and was killed.
     TimedOut,
@@ -63,21 +65,24 @@ pub struct Finished {
 }
 
 pub async fn run(
-    node: &dyn ExecAndFiles,
+    node: &dyn davit_runtime::Exec,
     container: &str,
     mark: &Id,
     exec: &Exec,
     output_bytes: usize,
 ) -> Result<Finished, Fault> {
     // The timeout begins after the start, since a command that is given up while it starts could not be killed.
-    let Process { id, output, .. } = node.exec(container, mark, exec, false).await?;
+    let Process { id, output, end, .. } = node.spawn(container, mark, exec, false).await?;
     let (id, mut tail) = (id.as_str(), Tail::of(output_bytes));
     let to_the_end = async {
         tail.fill(output).await?;
-        // The engine gives a command that it could not start an exit code, which differs between its versions.
-        Ok::<_, Fault>(match node.exit_code(id).await? {
-            code if code != 0 && !node.has_started(id).await? => Ending::NotStarted,
-            code => Ending::Exited(code),
+        Ok::<_, Fault>(match end.await? {
+            ProcessEnd::Exited(code) => Ending::Exited(code),
+            ProcessEnd::Killed => Ending::Killed,
+            ProcessEnd::NotStarted(why) => {
+                tail.push(why.to_string().as_bytes());
+                Ending::NotStarted
+            }
         })
     };
     let ending = timeout(exec.timeout.0, to_the_end).await.unwrap_or(Ok(Ending::TimedOut))?;

@@ -184,7 +184,7 @@ impl Driver {
         let (store, id) = (&work.services.store, &node.id);
         let remove = async {
             let is_ours = store.images(id).await.map_err(WorkError::from)?.iter().any(|pulled| pulled == image);
-            if is_ours && work.outside(reach(work, id).await??.remove_image(image)).await?? {
+            if is_ours && work.outside(reach(work, id).await??.images()?.remove(image)).await?? {
                 store.forget_image(id, image).await.map_err(WorkError::from)?;
             }
             Ok(())

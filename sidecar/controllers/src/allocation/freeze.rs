@@ -11,7 +11,7 @@ pub async fn freeze(runtime: &dyn Runtime, allocation: &Allocation) -> Result<bo
         return Ok(false);
     };
     if !paused {
-        runtime.set_paused(id, true).await?;
+        runtime.pause()?.set_paused(id, true).await?;
     }
     Ok(true)
 }

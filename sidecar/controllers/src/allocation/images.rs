@@ -18,12 +18,14 @@ pub struct Download<'a> {
 
 impl Download<'_> {
     /// An image on a node may be another tenant's private one, so a tenant has to have pulled it itself. The
-    /// default project is the operator's, and may also use what was built on the node.
+    /// default project is the operator's, and may also use what was built on the node. A node that lacks the
+    /// capability `images` fetches each image itself, as it makes the container.
     pub async fn is_needed(&self) -> Result<bool, AllocationError> {
+        let Ok(images) = self.runtime.images() else { return Ok(false) };
         let (store, project) = (&self.vault.services.store, self.vault.project);
         let is_allowed = *project == Project::default()
             || store.has_pulled(self.node, &self.image.with_tag(), project).await.map_err(WorkError::from)?;
-        Ok(!is_allowed || self.runtime.image_id(self.image).await?.is_none())
+        Ok(!is_allowed || images.id(self.image).await?.is_none())
     }
 
     /// Dropping the future cancels the pull.
@@ -33,7 +35,7 @@ impl Download<'_> {
         let private_to = credentials.is_some().then_some(self.vault.project);
         store.note_image(self.node, &image).await.map_err(WorkError::from)?;
         tracing::info!(image, "pulling");
-        self.runtime.pull(self.image, credentials).await?;
+        self.runtime.images()?.pull(self.image, credentials).await?;
         Ok(store.note_pulled(self.node, &image, private_to).await.map_err(WorkError::from)?)
     }
 }

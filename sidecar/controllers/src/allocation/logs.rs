@@ -2,13 +2,13 @@
 
 use super::command::Tail;
 use crate::secrets::{Mask, Vault};
-use davit_runtime::{ExecAndFiles, Fault, FaultKind, Printed};
+use davit_runtime::{Fault, FaultKind, Printed, Runtime};
 use davit_shared::model::record::Allocation;
 use davit_shared::store::{Frame, KeptLogs, LogQuery, Tag};
 use futures_util::{StreamExt, TryStreamExt};
 use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -18,34 +18,24 @@ const FAILURE_BYTES: usize = 4096;
 const KEPT_LINES: u32 = 100;
 /// How many bytes of each stream are kept. They stay in Redis for as long as a deleted sandbox does.
 const KEPT_BYTES: usize = 8 * 1024;
-/// A node keeps three log files of 10 MB, so it has dropped none while it holds less than two.
-const SURELY_HELD_BYTES: usize = 20_000_000;
-/// The most bytes that the node adds to each line that it stores.
-const LINE_OVERHEAD: usize = 72;
 
-/// Judges whether some output may have parts missing. A node does not say when it has dropped an old log file, so the
-/// gauge counts the space that the output takes on the node.
-#[derive(Default)]
-pub struct Gauge {
-    stored_bytes: AtomicUsize,
-    is_damaged: AtomicBool,
-}
+/// Notes whether some output may have parts missing.
+#[derive(Clone, Default)]
+pub struct GapFlag(Arc<AtomicBool>);
 
-impl Gauge {
-    pub fn count(&self, Frame { tag, data }: &Frame) {
-        self.is_damaged.fetch_or(*tag == Tag::Gap, Ordering::Relaxed);
-        let escaped = data.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
-        self.stored_bytes.fetch_add(data.len() + 5 * escaped + LINE_OVERHEAD, Ordering::Relaxed);
+impl GapFlag {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
     }
 
-    pub fn may_have_gap(&self) -> bool {
-        self.is_damaged.load(Ordering::Relaxed) || self.stored_bytes.load(Ordering::Relaxed) >= SURELY_HELD_BYTES
-    }
-
-    /// Counts the frames as they pass, and passes on only those that are output.
-    pub fn watch(self: &Arc<Self>, logs: Printed) -> Printed {
-        let gauge = self.clone();
-        logs.inspect_ok(move |frame| gauge.count(frame)).try_filter(|frame| ready(frame.tag != Tag::Gap)).boxed()
+    /// Passes on only the frames that are output. A frame that marks a gap sets the flag.
+    pub fn watch(&self, logs: Printed) -> Printed {
+        let flag = self.0.clone();
+        let is_output = move |frame: &Frame| {
+            flag.fetch_or(frame.tag == Tag::Gap, Ordering::Relaxed);
+            ready(frame.tag != Tag::Gap)
+        };
+        logs.try_filter(is_output).boxed()
     }
 }
 
@@ -67,7 +57,7 @@ pub async fn tails(mut logs: Printed, bytes: usize) -> Result<[Tail; 2], Fault> 
 }
 
 /// Reads all the output that the node still holds, a frame at a time.
-pub async fn read_all(node: &dyn ExecAndFiles, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
+pub async fn read_all(node: &dyn Runtime, container: &str, mut take: impl FnMut(&Frame)) -> Result<(), Fault> {
     let mut logs = node.logs(container, &LogQuery { tail: None, ..last(0) });
     let silent = |_| Fault::new(FaultKind::TimedOut, "the engine stopped sending a container's output");
     while let Some(frame) = timeout(DEADLINE, logs.try_next()).await.map_err(silent)?? {
@@ -79,7 +69,7 @@ pub async fn read_all(node: &dyn ExecAndFiles, container: &str, mut take: impl F
 
 /// The last log lines to show with a failure: both streams together, if there is any output to be had.
 pub async fn last_lines(
-    node: &dyn ExecAndFiles,
+    node: &dyn Runtime,
     vault: &Vault<'_>,
     allocation: &Allocation,
     container: &str,
@@ -93,19 +83,19 @@ pub async fn last_lines(
 /// The log lines that outlive the container, if any can be had.
 /// A failure to read them does not hold up the container's removal.
 pub async fn to_keep(
-    node: &dyn ExecAndFiles,
+    node: &dyn Runtime,
     vault: &Vault<'_>,
     allocation: &Allocation,
     container: &str,
 ) -> Option<KeptLogs> {
-    let gauge = Arc::new(Gauge::default());
+    let gap = GapFlag::default();
     let logs = masked(
-        gauge.watch(node.logs(container, &last(KEPT_LINES))),
+        gap.watch(node.logs(container, &last(KEPT_LINES))),
         vault.mask(&allocation.progress.secrets).await.ok()?,
     );
     let [stdout, stderr] = timeout(DEADLINE, tails(logs, KEPT_BYTES)).await.ok()?.ok()?;
     let is_cut = stdout.is_cut() || stderr.is_cut();
     let (stdout, stderr) = (stdout.text(), stderr.text());
-    let gap = is_cut || gauge.may_have_gap() || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
+    let gap = is_cut || gap.is_set() || stdout.lines().count() + stderr.lines().count() >= KEPT_LINES as usize;
     Some(KeptLogs { stdout, stderr, gap })
 }

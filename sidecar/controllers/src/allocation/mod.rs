@@ -9,6 +9,7 @@
 //!
 //! - `life_cycle` is pure: it names the next [`Op`] towards a [`Goal`], and reads observations.
 //! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
+//! - `task_config` describes a container to its node's driver.
 //! - `setup` is what a container is given besides its spec, and `provision` has the calls that give it.
 //! - `probe` runs health checks, `freeze` holds a container still for a snapshot, and `strays` ends containers that
 //!   have lost their allocation.
@@ -26,6 +27,7 @@ mod provision;
 pub mod semaphores;
 mod setup;
 pub mod strays;
+pub mod task_config;
 
 pub use calls::AllocationError;
 pub use driver::{Driver, DriverConfig};

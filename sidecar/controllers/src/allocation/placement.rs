@@ -6,8 +6,8 @@ use crate::node::reach;
 use davit_engine::WorkError;
 use davit_runtime::KnownNode;
 use davit_shared::model::record::{Allocation, Group, ResourceView};
-use davit_shared::model::spec::{Name, NodeSelector};
-use davit_shared::model::vocabulary::{Kind, Phase, State};
+use davit_shared::model::spec::Constraints;
+use davit_shared::model::vocabulary::{Capability, Kind, Phase, State};
 use davit_shared::store::{Caller, Filter, GroupRequest, Listing, NewAllocation, Outcome, Placement};
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use std::time::Duration;
 const CAPACITY_BACKSTOP: Duration = Duration::from_secs(60);
 
 /// Reserves capacity for a group. With no free capacity, the lease is given back and the resource joins the wait queue.
+/// Work that no node can do fails for good.
 pub async fn place(
     work: &mut Work,
     group: &GroupRequest,
@@ -30,6 +31,7 @@ pub async fn place(
             look_again: CAPACITY_BACKSTOP,
             in_wait_queue: true,
         })),
+        Placement::Unsupported(unsupported) => Err(WorkError::failed(unsupported.failure(), true)),
         Placement::Placed { group, allocation } => Ok((*group, allocation.map(|allocation| *allocation))),
     }
 }
@@ -39,27 +41,31 @@ pub async fn place(
 pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_lost: bool) -> Result<(), WorkError> {
     if subnet.is_some() && !is_lost {
         work.enter(Some(Phase::Remove), &[semaphores::of_removal(node)]).await?;
-        let removed = match reach(work, &node.id).await? {
-            Ok(runtime) => work.outside(runtime.remove_network(&work.installation, &work.lease.resource)).await?,
-            Err(fault) => Err(fault),
-        };
+        let runtime = reach(work, &node.id).await?;
+        let removed =
+            work.outside(async { runtime?.networks()?.remove(&work.installation, &work.lease.resource).await }).await?;
         removed.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))?;
     }
     work.write(async |store, lease, changes| store.release(lease, changes, id, false).await).await
 }
 
+/// A healthy node to ask a registry from.
+pub struct LookupNode {
+    pub node: KnownNode,
+    /// Whether the node has the capability `images`. It lacks that only if every healthy node does.
+    pub has_images: bool,
+}
+
 /// Chooses a healthy node: the same node each time, as far as can be, since a local image has another id on each node.
-pub async fn healthy_node(
-    work: &Work,
-    selector: &NodeSelector,
-    region: Option<&Name>,
-) -> Result<Option<KnownNode>, WorkError> {
+pub async fn healthy_node(work: &Work, wanted: &Constraints) -> Result<Option<LookupNode>, WorkError> {
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<ResourceView> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
-    let nodes =
-        nodes.items.iter().filter_map(|node| Some((KnownNode::of(node)?, node.record.is_selected_by(selector))));
-    let best = nodes.max_by_key(|(node, is_selected)| {
-        (node.status.failing_since.is_none(), *is_selected, node.spec.region.as_ref() == region)
+    let nodes = nodes.items.iter().filter_map(|view| {
+        let has_images = !view.record.capacity.as_ref()?.lacks.contains(&Capability::Images);
+        Some((LookupNode { node: KnownNode::of(view)?, has_images }, view.record.is_selected_by(&wanted.selector)))
+    });
+    let best = nodes.max_by_key(|(LookupNode { node, has_images }, is_selected)| {
+        (*has_images, node.status.failing_since.is_none(), *is_selected, node.spec.region == wanted.region)
     });
     Ok(best.map(|(node, _)| node))
 }

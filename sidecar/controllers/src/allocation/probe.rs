@@ -2,8 +2,8 @@
 
 use super::command;
 use super::command::Ending;
-use davit_runtime::{Runtime, Stream};
-use davit_shared::model::api::{CheckResult, CheckStatus};
+use davit_runtime::{ContainerPort, Runtime};
+use davit_shared::model::api::{self, CheckResult, CheckStatus};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Allocation;
 use davit_shared::model::spec::{Check, Exec, HttpProbe, PortNumber, Probe, SocketProbe};
@@ -22,11 +22,10 @@ use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-const KNOCK_DEADLINE: Duration = Duration::from_millis(400);
-/// A shell's codes for a command that it may not run, that it cannot find, and that was killed, as for memory.
+const OPEN_PORT_DEADLINE: Duration = Duration::from_millis(400);
+/// A shell's codes for a command that it may not run, and for one that it cannot find.
 const NOT_EXECUTABLE: i64 = 126;
 const NOT_FOUND: i64 = 127;
-const KILLED: i64 = 137;
 const OUTPUT_BYTES: usize = 1024;
 const GREETING_BYTES: usize = 64 * 1024;
 
@@ -50,7 +49,7 @@ pub struct Subject<'a> {
     pub runtime: &'a dyn Runtime,
     pub allocation: &'a Allocation,
     pub container_id: &'a str,
-    /// The container's address on its bridge.
+    /// The container's address on its network.
     pub address: Option<IpAddr>,
 }
 
@@ -68,7 +67,7 @@ impl Subject<'_> {
     /// Whether the container's first port accepts connections.
     pub async fn has_open_port(&self) -> bool {
         let Some(first) = self.allocation.spec.ports.first() else { return false };
-        matches!(timeout(KNOCK_DEADLINE, self.tcp(first.port)).await, Ok(Verdict::Passed(_)))
+        matches!(timeout(OPEN_PORT_DEADLINE, self.tcp(first.port)).await, Ok(Verdict::Passed(_)))
     }
 
     /// Runs the busy probe. A container that does not answer may be working too hard to answer, and so counts as busy.
@@ -98,25 +97,14 @@ impl Subject<'_> {
         CheckResult { name: check.name.clone(), status, output, failures: 0 }
     }
 
-    fn inside(&self, port: PortNumber) -> Option<SocketAddr> {
-        self.address.map(|address| SocketAddr::new(address, port.0))
-    }
-
     /// A health check's port is always published, but a busy probe's need not be.
-    async fn dial(&self, port: PortNumber) -> io::Result<Box<dyn Stream>> {
-        match (self.allocation.published(port), self.inside(port)) {
-            (Some(published), _) => self.runtime.dial(published).await,
-            (None, Some(inside)) => self.runtime.dial_inside(inside).await,
-            (None, None) => Err(io::ErrorKind::AddrNotAvailable.into()),
-        }
+    fn port(&self, port: PortNumber) -> ContainerPort {
+        let inside = self.address.map(|address| SocketAddr::new(address, port.0));
+        ContainerPort { published: self.allocation.published(port), inside }
     }
 
     async fn tcp(&self, port: PortNumber) -> Verdict {
-        let knocked = match self.allocation.published(port) {
-            Some(published) => self.runtime.knock(published, self.inside(port)).await,
-            None => self.dial(port).await.map(drop),
-        };
-        match knocked {
+        match self.runtime.probe_port(self.port(port)).await {
             Ok(()) => Verdict::Passed(format!("port {} is open", port.0)),
             Err(error) => Verdict::of_dialling(&error, format!("port {}: {error}", port.0)),
         }
@@ -132,7 +120,7 @@ impl Subject<'_> {
     ) -> Verdict {
         let no_answer =
             |why: &dyn std::fmt::Display| format!("{method} {path}: no HTTP answer on port {} ({why})", port.0);
-        let stream = match self.dial(port).await {
+        let stream = match self.runtime.dial(self.port(port)).await {
             Ok(stream) => stream,
             Err(error) => return Verdict::of_dialling(&error, no_answer(&error)),
         };
@@ -201,12 +189,15 @@ impl Subject<'_> {
     /// Runs a command as a probe. Returns `None` if the command timed out.
     async fn exec(&self, exec: Exec) -> Option<Verdict> {
         let exec = Exec { env: self.allocation.progress.overlay.env.clone(), ..exec };
-        let ran = match command::run(self.runtime, self.container_id, &Id::random("probe"), &exec, OUTPUT_BYTES).await {
+        let mark = Id::random("probe");
+        let run = async { command::run(self.runtime.exec()?, self.container_id, &mark, &exec, OUTPUT_BYTES).await };
+        let ran = match run.await {
             Ok(ran) => ran,
             Err(fault) => return Some(Verdict::Unknown(fault.message)),
         };
         let exit_code = match ran.ending {
             Ending::Exited(code) => code,
+            Ending::Killed => api::Ending::KILLED,
             Ending::NotStarted => return Some(Verdict::Unknown(format!("could not be started: {}", ran.output))),
             Ending::TimedOut => return None,
         };
@@ -216,7 +207,8 @@ impl Subject<'_> {
         };
         Some(match exit_code {
             0 => Verdict::Passed(output),
-            NOT_EXECUTABLE | KILLED => Verdict::Unknown(output),
+            _ if ran.ending == Ending::Killed => Verdict::Unknown(output),
+            NOT_EXECUTABLE => Verdict::Unknown(output),
             // A shell says what it could not find, in its user's language. A bare `exit 127` is an answer.
             NOT_FOUND if !ran.output.is_empty() => Verdict::Unknown(output),
             _ => Verdict::Failed(output),

@@ -3,15 +3,15 @@
 use super::calls::{AllocationError, Calls};
 use super::command::Ending;
 use super::setup::{Content, Item, Setup, env_file};
-use super::{command, life_cycle, logs};
+use super::{command, life_cycle, logs, task_config};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Entry, FaultKind, KillTarget, Launch, Run, VolumeOwner, VolumeTag};
-use davit_shared::model::api::Failure;
+use davit_runtime::{ContainerInfo, Entry, FaultKind, KillTarget, Run, VolumeOwner, VolumeTag};
+use davit_shared::model::api::{self, Failure};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{HookStage, Stage};
 use davit_shared::model::spec::{Container, Exec};
 use davit_shared::model::time::Moment;
-use davit_shared::model::vocabulary::Phase;
+use davit_shared::model::vocabulary::{ExitCause, Phase};
 use futures_util::{StreamExt, stream};
 use std::time::Duration;
 use tokio::time::sleep;
@@ -26,6 +26,9 @@ const HOOK_RECHECK: Duration = Duration::from_secs(2);
 fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> AllocationError {
     let (exit_code, message) = match ending {
         Ending::Exited(code) => (Some(code), format!("hook `{phase}` exited with code {code}")),
+        Ending::Killed => {
+            (Some(api::Ending::KILLED), format!("hook `{phase}` exited with code {}", api::Ending::KILLED))
+        }
         Ending::NotStarted => {
             (None, format!("hook `{phase}` could not be started: {}", logs.as_deref().unwrap_or_default()))
         }
@@ -46,9 +49,9 @@ impl Calls<'_> {
                 tag,
             };
             if !listed.made {
-                self.change(self.runtime.create_volume(&volume)).await??;
-            } else if !self.ask(self.runtime.has_volume(&volume)).await?? {
-                // Docker would make an empty volume in place of the missing one.
+                self.change(self.runtime.volumes()?.create(&volume)).await??;
+            } else if !self.ask(self.runtime.volumes()?.exists(&volume)).await?? {
+                // A driver might make an empty volume in place of the missing one.
                 let message = format!(
                     "volume `{name}` was removed from node {} by something else; delete {} to go on with an empty one",
                     self.allocation.node.name, listed.id
@@ -76,7 +79,7 @@ impl Calls<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        match self.change(self.runtime.write(container, entries)).await? {
+        match self.change(self.runtime.files()?.write(container, entries)).await? {
             Err(fault) if fault.kind == FaultKind::PathRefused => {
                 Err(WorkError::failed(Failure::new(Phase::Files, "file_rejected", fault.message), true).into())
             }
@@ -104,10 +107,16 @@ impl Calls<'_> {
             // An earlier holder's run may still be going, and carries the same mark.
             let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
             if self.allocation.progress.on_claim_tries > 1 {
-                self.ask(self.runtime.kill(&KillTarget { container: &container.id, mark, user: None, process: None }))
-                    .await??;
+                self.ask(self.runtime.exec()?.kill(&KillTarget {
+                    container: &container.id,
+                    mark,
+                    user: None,
+                    process: None,
+                }))
+                .await??;
             }
-            let ran = self.ask(command::run(self.runtime, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
+            let ran =
+                self.ask(command::run(self.runtime.exec()?, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
             if ran.ending != Ending::Exited(0) {
                 let output = Some(self.vault.redact(versions, &ran.output).await).filter(|output| !output.is_empty());
                 return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
@@ -133,9 +142,8 @@ impl Calls<'_> {
         }
         loop {
             let Some(hook) = self.find_hook().await? else {
-                let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
-                let launch = Launch { is_hook: true, ..self.launch(hostname, &secrets) };
-                self.change(self.runtime.create(&launch)).await??;
+                let task = task_config::of_hook(self.allocation, self.task_config(hostname).await?);
+                self.change(self.runtime.create(&task)).await??;
                 continue;
             };
             let exit_code = match hook.run {
@@ -147,7 +155,7 @@ impl Calls<'_> {
                     self.allocation.progress.before_start = HookStage::Passed;
                     return Ok(());
                 }
-                Run::Exited { .. } if self.was_ended_by_reboot(&hook).await? => return self.remove_hook().await,
+                Run::Exited { cause: ExitCause::NodeRestarted, .. } => return self.remove_hook().await,
                 Run::Exited { code, .. } => Some(code),
                 Run::Running { .. } if self.work.now() >= self.hook_started() + setup.hook_timeout.0 => None,
                 Run::Running { .. }

@@ -5,10 +5,12 @@ use super::plan;
 use super::plan::{Fleet, Hindrance, Obstacle, Outlook, Plan, World};
 use super::state::{FleetState, MINUTE, Pause};
 use davit_engine::WorkError;
+use davit_shared::model::spec::Constraints;
 use davit_shared::model::spec::{Cpu, FleetSpec, HetznerSpec, Memory, Spec};
 use davit_shared::model::time::Timestamp;
 use davit_shared::model::vocabulary::{FleetAction, ServerState};
-use davit_shared::store::{FleetChange, ForceLevel, Needs, NodeView, OtherFleet};
+use davit_shared::policy::fit::Needs;
+use davit_shared::store::{FleetChange, ForceLevel, NodeView, OtherFleet};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -186,7 +188,7 @@ fn servers(count: usize) -> String {
     if count == 1 { "1 server".into() } else { format!("{count} servers") }
 }
 
-fn describe(Needs { millicores, mib, disk, region, arch, .. }: &Needs) -> String {
+fn describe(Needs { millicores, mib, disk, constraints: Constraints { region, arch, .. } }: &Needs) -> String {
     let disk = if *disk > 0 { format!(", with {disk}Mi of volumes") } else { String::new() };
     let arch = arch.map(|arch| format!(" on {arch}")).unwrap_or_default();
     let region = region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();

@@ -59,8 +59,10 @@ async fn is_disposable(work: &Work, server: &Server) -> bool {
     let holds_something = async {
         let runtime =
             work.services.nodes.connector.connect_to_machine(&Ssh::to(server.address()?.into())).await.ok()?;
-        let (containers, volumes) =
-            (runtime.list(&work.installation).await.ok()?, runtime.volumes(&work.installation).await.ok()?);
+        let (containers, volumes) = (
+            runtime.list(&work.installation).await.ok()?,
+            runtime.volumes().ok()?.list(&work.installation).await.ok()?,
+        );
         Some(!containers.is_empty() || !volumes.is_empty())
     };
     !holds_something.await.unwrap_or_else(|| server.labels.contains_key(labels::JOINED))

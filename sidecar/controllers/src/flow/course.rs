@@ -183,6 +183,8 @@ pub fn outcome(spec: &FlowSpec, status: &FlowStatus) -> (State, Option<Failure>)
         }
         Some(StopReason::VolumeFull) => failed("volume_full", "one of its volumes has grown past its `size`".into()),
         Some(StopReason::LeaseLost) => failed("lease_lost", "the sidecar working on it kept going away".into()),
+        // The flow's record already has the error that names the capabilities.
+        Some(StopReason::Unsupported) => (State::Failed, None),
         _ => (State::Stopped, None),
     }
 }

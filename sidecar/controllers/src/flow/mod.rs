@@ -40,6 +40,10 @@ pub struct FlowWork {
     driver: Driver,
 }
 
+fn is_unsupported(failure: &Failure) -> bool {
+    failure.code == StopReason::Unsupported.as_str()
+}
+
 impl FlowWork {
     pub fn new(Contents { view, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
         let spec = view.spec.as_deref().and_then(|spec| FlowSpec::from_stored(spec).ok());
@@ -66,6 +70,7 @@ impl FlowWork {
 
     fn interruption(&self) -> Option<StopReason> {
         match &self.record {
+            Record { parked: true, error: Some(error), .. } if is_unsupported(error) => Some(StopReason::Unsupported),
             Record { parked: true, error: Some(_), .. } => Some(StopReason::LeaseLost),
             Record { parked: false, desired: Desired::Running, .. } => self.is_lost().then_some(StopReason::NodeLost),
             Record { cause: Some(cause), .. } if cause == StopReason::VolumeFull.as_str() => {
@@ -125,9 +130,7 @@ impl FlowWork {
         GroupRequest {
             id: self.group.as_ref().map_or_else(|| Id::random("group"), |group| group.id.clone()),
             shape: self.spec.peak(StepSpec::shape),
-            region: self.spec.region.clone(),
-            arch: self.spec.arch,
-            selector: self.spec.selector(),
+            constraints: self.spec.constraints(),
             own_network: true,
             migration: Default::default(),
         }
@@ -204,7 +207,7 @@ impl FlowWork {
                 if !self.driver.read_output(work, held, |frame| collector.push(frame)).await? {
                     return Ok(());
                 }
-                self.status.steps[index].run.output_gap = collector.gauge.may_have_gap();
+                self.status.steps[index].run.output_gap = collector.has_gap;
                 work.interruptible(collector.search(&request, permit)).await?.map_err(|error| {
                     let message = format!("the sidecar could not match the step's results: {error}");
                     WorkError::failed(Failure::new(Phase::Run, "internal", message), false)
@@ -239,9 +242,12 @@ impl FlowWork {
         Ok(())
     }
 
-    /// A fault fails the step that was being started, and never the flow's job. Other faults are waited out, until the
-    /// node is given up as lost; but a flow that is ending does not wait long for a step's output.
+    /// A flow that no node can run fails. Any other fault fails only the step that was being started, or is waited out
+    /// until the node is given up as lost; but a flow that is ending does not wait long for a step's output.
     fn absorb(&mut self, work: &Work, act: &Act, failure: Failure, is_permanent: bool) -> Result<(), WorkError> {
+        if matches!(act, Act::Reserve | Act::Place(_)) && is_unsupported(&failure) {
+            return Err(WorkError::failed(failure, true));
+        }
         if let Act::Harvest(index) = *act {
             let step = &mut self.status.steps[index];
             step.run.setbacks += 1;

@@ -1,6 +1,5 @@
 //! Collects a step's output, and has the matcher ([`davit_matcher`]) pick the step's results out of it.
 
-use crate::allocation::logs::Gauge;
 use crate::secrets::Mask;
 use davit_matcher::{Report, Request};
 use davit_shared::model::api::FlowStatus;
@@ -81,18 +80,19 @@ pub struct Collector {
     /// Whole lines, as the matcher reads them. The node's log rotation bounds their size.
     /// A failed write is kept here for [`Self::search`] to report.
     lines: io::Result<BufWriter<SpooledTempFile>>,
-    pub gauge: Gauge,
+    /// Whether the node may have lost some of the output.
+    pub has_gap: bool,
 }
 
 impl Collector {
     pub fn new(mask: Mask) -> Self {
         let lines = Ok(BufWriter::new(SpooledTempFile::new(IN_MEMORY_BYTES)));
-        Self { mask, unfinished: Default::default(), lines, gauge: Gauge::default() }
+        Self { mask, unfinished: Default::default(), lines, has_gap: false }
     }
 
-    pub fn push(&mut self, frame @ Frame { tag, data }: &Frame) {
+    pub fn push(&mut self, Frame { tag, data }: &Frame) {
         let stream = if *tag == Tag::Stderr { Stream::Stderr } else { Stream::Stdout };
-        self.gauge.count(frame);
+        self.has_gap |= *tag == Tag::Gap;
         for piece in data.split_inclusive(|byte| *byte == b'\n') {
             let line = &mut self.unfinished[stream as usize];
             line.extend(&piece[..piece.len().min(LINE_BYTES - line.len())]);

@@ -16,8 +16,10 @@ pub enum Defect {
 
 impl Defect {
     pub async fn find(spec: &NodeSpec, runtime: &dyn Runtime, firewall: &Firewall) -> Result<Option<Self>, Fault> {
-        Ok(match spec.private_address {
-            Some(address) if runtime.lacks_address(address).await? => Some(Self::LacksAddress(address)),
+        Ok(match (spec.private_address, runtime.networks()) {
+            (Some(address), Ok(networks)) if networks.lacks_address(address).await? => {
+                Some(Self::LacksAddress(address))
+            }
             _ if spec.needs_firewall() && !firewall.active => {
                 Some(Self::NoFirewall(firewall.error.clone().unwrap_or_default()))
             }

@@ -3,11 +3,12 @@
 //! - `reconcile`: the work on a node resource: joining, checking, leaving. `health` judges, and `boot` waits
 //!   for a server that a fleet has bought.
 //! - `connections`: one connection a node, made on demand. `reach` hands it to work under a lease.
-//! - `watch`: hears of containers' deaths.
+//! - `watch`: hears of containers' exits.
 
 mod boot;
 mod connections;
 mod defect;
+mod firewall;
 mod health;
 mod reach;
 mod reconcile;
@@ -16,5 +17,6 @@ mod watch;
 pub use boot::BOOTSTRAP_FAILED;
 pub use connections::{Borrowed, Connection, Nodes};
 pub use defect::Defect;
-pub use reach::{borrow, reach};
+pub use firewall::ensure_firewall;
+pub use reach::{borrow, known_node, reach};
 pub use reconcile::NodeWork;

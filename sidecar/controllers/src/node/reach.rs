@@ -9,7 +9,7 @@ use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Caller;
 use std::sync::Arc;
 
-async fn know(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
+pub async fn known_node(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
     let node = match work.nodes.get(node) {
         Some(connection) => KnownNode::by(node, connection),
         None => KnownNode::of(&work.services.store.read(&Caller::admin(), &Kind::Node, node.as_str()).await?),
@@ -19,7 +19,7 @@ async fn know(work: &Work, node: &Id) -> Result<KnownNode, WorkError> {
 
 /// Borrows a connection that nothing else is using, for a stream.
 pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, WorkError> {
-    let node = know(work, node).await?;
+    let node = known_node(work, node).await?;
     if let Err(fault) = work.interruptible(work.services.connect(&node, false)).await?? {
         return Ok(Err(fault));
     }
@@ -27,6 +27,6 @@ pub async fn borrow(work: &Work, node: &Id) -> Result<Result<Borrowed, Fault>, W
 }
 
 pub async fn reach(work: &Work, node: &Id) -> Result<Result<Arc<dyn Runtime>, Fault>, WorkError> {
-    let node = know(work, node).await?;
+    let node = known_node(work, node).await?;
     Ok(work.interruptible(work.services.connect(&node, false)).await??.map(|connection| connection.runtime))
 }

@@ -1,11 +1,11 @@
 //! The work on a node resource: look at it and report; and for a drain or a delete, wait until it is empty.
 
 use super::health::{Check, Verdict};
-use super::{Connection, Defect, boot, health};
+use super::{Connection, Defect, boot, ensure_firewall, health};
 use crate::allocation::strays;
 use crate::{Handler, Work, tasks};
 use davit_engine::WorkError;
-use davit_runtime::{Facts, Fault, KnownNode, Owner, Runtime};
+use davit_runtime::{Facts, Fault, KnownNode, Network, Owner, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Amounts, Record, Ref, ResourceView};
 use davit_shared::model::spec::{Capacity, NodeSpec};
@@ -54,8 +54,10 @@ impl NodeWork {
         self.node.status.accepted_key = work.services.identity.ssh_public_key.clone();
         self.node.status.host_key = connection.host_key;
         let facts = connection.runtime.facts().await?;
-        connection.runtime.prepare(&work.installation).await?;
-        let firewall = connection.runtime.guard(&work.installation, true).await?;
+        if let Ok(networks) = connection.runtime.networks() {
+            networks.create(&work.installation, &Network::Sandboxes).await?;
+        }
+        let firewall = ensure_firewall(&*connection.runtime, &work.installation, true).await?;
         self.defect = Defect::find(&self.node.spec, &*connection.runtime, &firewall).await?;
         self.node.status.firewall = Some(firewall);
         (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
@@ -95,7 +97,7 @@ impl NodeWork {
 
     /// Stores the verdict, and returns how many groups are on the node.
     async fn report(&mut self, work: &mut Work, reached: &Reached, verdict: &Verdict) -> Result<u32, WorkError> {
-        let offer = reached.as_ref().ok().map(|(_, facts)| offer(&self.node.spec, facts));
+        let offer = reached.as_ref().ok().map(|(runtime, facts)| offer(&self.node.spec, &**runtime, facts));
         let unguarded = self.node.spec.needs_firewall()
             && self.node.status.firewall.as_ref().is_some_and(|firewall| !firewall.active);
         let report = NodeReport { unguarded, offer, error: verdict.error.clone(), lost: verdict.lost };
@@ -116,7 +118,7 @@ impl NodeWork {
             Ok((runtime, _)) => self.remove_stale_containers(work, &*runtime).await?.map(|()| runtime),
             Err(fault) => Err(fault),
         };
-        if let Err(fault) = work.interruptible(async { cleared?.vacate(&work.installation).await }).await? {
+        if let Err(fault) = work.interruptible(async { cleared?.tear_down(&work.installation).await }).await? {
             tracing::warn!(%fault, "whatever of ours is on the machine stays there");
         }
         Ok(self.depart(work))
@@ -194,7 +196,7 @@ fn left_to_move(occupants: &[Occupant]) -> String {
     format!("what is on it to move or be deleted; {} left: {}", occupants.len(), list.join(", "))
 }
 
-fn offer(spec: &NodeSpec, facts: &Facts) -> Offer {
+fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
     let measured = facts.disk.map(|disk| Capacity::disk_share(disk.total));
     Offer {
         capacity: Amounts {
@@ -205,6 +207,7 @@ fn offer(spec: &NodeSpec, facts: &Facts) -> Offer {
         },
         region: spec.region.clone(),
         arch: facts.arch,
+        lacks: davit_runtime::capabilities(runtime).complement(),
         address: spec.private_address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
     }
 }

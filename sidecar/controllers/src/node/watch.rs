@@ -1,4 +1,4 @@
-//! Listens to a node's engine for as long as its connection lasts, so that a container's death is known at once.
+//! Listens to a node's engine for as long as its connection lasts, so that a container's exit is known at once.
 
 use crate::tasks::HEARTBEAT;
 use davit_runtime::Runtime;
@@ -17,8 +17,8 @@ const WOKEN_AT_ONCE: usize = 100;
 /// A wake-up that cannot be stored is dropped: the next heartbeat finds the same thing.
 pub async fn watch(runtime: Arc<dyn Runtime>, store: Store, node: Id) {
     let listen = async {
-        let mut deaths = runtime.deaths().ready_chunks(WOKEN_AT_ONCE);
-        while let Some(resources) = deaths.next().await {
+        let mut exits = runtime.exits().ready_chunks(WOKEN_AT_ONCE);
+        while let Some(resources) = exits.next().await {
             let _ = store.wake(&resources).await;
         }
     };

@@ -41,6 +41,7 @@ impl From<Fault> for RelayError {
             FaultKind::NotRunning | FaultKind::Frozen => Self::not_running("its container is stopped, paused or gone"),
             FaultKind::PathRefused => Self::new(409, "file_rejected", fault),
             FaultKind::Rejected => Self::new(422, "container_rejected", fault),
+            FaultKind::Unsupported => Self::new(409, fault.code(), format!("its node cannot do that: {fault}")),
             _ => Self::new(502, fault.code(), fault),
         }
     }

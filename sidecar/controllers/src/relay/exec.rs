@@ -1,10 +1,8 @@
 //! A user's command. It is started at most once, and never outlives its time-out or its client.
 
-mod refusal;
-
 use super::{Answer, CallContext, RelayError, forward, receive};
 use crate::Services;
-use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process};
+use davit_runtime::{Fault, FaultKind, KillTarget, Printed, Process, ProcessEnd, StartError};
 use davit_shared::model::api::{Ending, MAX_BUFFERED_BYTES};
 use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{Exec, hint};
@@ -18,10 +16,6 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-/// The exit code of a command that timed out, as the `timeout` program gives it.
-const TIMED_OUT_CODE: i64 = 124;
-/// The exit code of a killed command, as a shell reports SIGKILL.
-const KILLED_CODE: i64 = 137;
 /// Output that is not streamed shares the node's connection, so a command that prints this much is killed.
 const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
@@ -32,7 +26,7 @@ const DRAIN_AFTER_KILL: Duration = Duration::from_millis(100);
 const COMPLAINT_BYTES: usize = 4096;
 
 enum End {
-    Exited(i64),
+    Ended(ProcessEnd),
     TimedOut,
     Flooded,
 }
@@ -85,22 +79,38 @@ fn watch_for_hint(context: &CallContext<'_>, output: Printed, found: Arc<OnceLoc
     output.inspect_ok(look).boxed()
 }
 
-async fn ending(context: &CallContext<'_>, process: &str, end: End, hint: Option<&str>) -> Ending {
+/// The answer's last frames. A request that cannot be met is an error. A program that cannot be run is a line on
+/// stderr, as in a shell.
+async fn last_frames(
+    context: &CallContext<'_>,
+    process: &str,
+    end: End,
+    mut kept: Kept,
+    hint: Option<&str>,
+) -> Result<Vec<Frame>, RelayError> {
     let with_code = |code| Ending { exit_code: Some(code), ..Ending::default() };
+    let with_hint = |code| Ending { hint: hint.filter(|_| code != 0).map(Into::into), ..with_code(code) };
     // The exit code stands even if its cause cannot be had.
-    let was_for_memory = async || context.runtime.ran_out_of_memory(&context.container, process).await.unwrap_or(false);
-    match end {
-        End::Exited(KILLED_CODE) if was_for_memory().await => {
+    let was_for_memory = async { context.runtime.exec()?.ran_out_of_memory(&context.container, process).await };
+    let ending = match end {
+        End::Ended(ProcessEnd::Exited(code)) => with_hint(code),
+        End::Ended(ProcessEnd::Killed) if was_for_memory.await.unwrap_or(false) => {
             let limit = context.allocation.spec.memory_limit;
             let hint = format!(
                 "the command was killed because its container used all its {limit} of memory; `resources.memory` gives it more"
             );
-            Ending { oom_killed: true, hint: Some(hint), ..with_code(KILLED_CODE) }
+            Ending { oom_killed: true, hint: Some(hint), ..with_code(Ending::KILLED) }
         }
-        End::Exited(code) => Ending { hint: hint.filter(|_| code != 0).map(Into::into), ..with_code(code) },
-        End::TimedOut => Ending { timed_out: true, ..with_code(TIMED_OUT_CODE) },
-        End::Flooded => with_code(KILLED_CODE),
-    }
+        End::Ended(ProcessEnd::Killed) => with_hint(Ending::KILLED),
+        End::Ended(ProcessEnd::NotStarted(why @ StartError::Program { .. })) => {
+            kept.streams[1].extend(format!("{why}\n").bytes());
+            with_code(Ending::NOT_STARTED)
+        }
+        End::Ended(ProcessEnd::NotStarted(why)) => return Err(RelayError::new(422, "exec_rejected", why)),
+        End::TimedOut => Ending { timed_out: true, ..with_code(Ending::TIMED_OUT) },
+        End::Flooded => with_code(Ending::KILLED),
+    };
+    Ok(kept.frames(ending))
 }
 
 /// Returns `exec` with the variables that the claim of a pool member brought, which the container itself lacks.
@@ -138,7 +148,7 @@ async fn start(
 ) -> Result<Process, Fault> {
     let (began, should_run) = (tokio::time::Instant::now(), context.allocation.progress.stage == Stage::Running);
     loop {
-        match runtime.exec(&context.container, &context.call.id, exec, has_input).await {
+        match runtime.exec()?.spawn(&context.container, &context.call.id, exec, has_input).await {
             Err(fault) if fault.kind == FaultKind::Frozen && should_run && began.elapsed() < exec.timeout.0 => {
                 called_off.run_until_cancelled(sleep(THAW_POLL)).await.ok_or(fault)?;
             }
@@ -184,7 +194,7 @@ async fn supervise(
     pipe: &mut Pipe,
     streamed: bool,
     exec: &Exec,
-    Process { id, output, input: sink }: Process,
+    Process { id, output, input: sink, end }: Process,
     input: Vec<u8>,
     called_off: &CancellationToken,
 ) -> Answer {
@@ -198,7 +208,7 @@ async fn supervise(
             user: exec.user.as_deref(),
             process: Some(&id),
         };
-        let outcome = context.runtime.kill(&target).await;
+        let outcome = async { context.runtime.exec()?.kill(&target).await }.await;
         if outcome.is_err() {
             leave_trail().await;
         }
@@ -207,9 +217,8 @@ async fn supervise(
         outcome.inspect_err(|fault| tracing::warn!(%fault, "could not kill an exec; it will be tried again")).is_err()
     };
     let under_way = [Frame::json(Tag::Head, &())];
-    let (refused, hint) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
+    let hint = Arc::new(OnceLock::new());
     let (result, left_running) = {
-        let output = refusal::set_apart(output, context.runtime.clone(), id.clone(), refused.clone());
         let output = watch_for_hint(context, output, hint.clone());
         let output = output.take_until(killed.clone().cancelled_owned()).boxed();
         let mut to_the_end = pin!(async {
@@ -220,11 +229,7 @@ async fn supervise(
                     never = unless_quick(pipe.send(&under_way, false)) => match never {},
                 },
             }
-            Ok(killed
-                .run_until_cancelled(context.runtime.exit_code(&id))
-                .await
-                .transpose()?
-                .map_or(End::TimedOut, End::Exited))
+            Ok(killed.run_until_cancelled(end).await.transpose()?.map_or(End::TimedOut, End::Ended))
         });
         let interrupted = tokio::select! {
             ended = &mut to_the_end => Ok::<Result<_, RelayError>, _>(ended),
@@ -234,17 +239,13 @@ async fn supervise(
             never = unless_quick(leave_trail()) => match never {},
         };
         match interrupted {
-            Ok(exited @ Ok(End::Exited(_))) => (exited, false),
+            Ok(ended @ Ok(End::Ended(_))) => (ended, false),
             Ok(cut_off) => (cut_off, kill().await),
             // The command's output is still read meanwhile, since the kill may share the output's connection.
             Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
         }
     };
-    let frames = match (result, refused.get()) {
-        (Ok(_), Some(refusal)) => refusal.frames(exec),
-        (Ok(end), None) => Ok(kept.frames(ending(context, &id, end, hint.get().copied()).await)),
-        (Err(error), _) => Err(error),
-    };
+    let frames = async { last_frames(context, &id, result?, kept, hint.get().copied()).await }.await;
     Answer { left_running, ..frames.into() }
 }
 
@@ -256,6 +257,7 @@ pub async fn kill_abandoned(services: &Services, call: &TakenCall, abandoned: &A
                 let (user, process) = (abandoned.user.as_deref(), abandoned.process.as_deref());
                 context
                     .runtime
+                    .exec()?
                     .kill(&KillTarget { container: &context.container, mark: &call.id, user, process })
                     .await?;
             }

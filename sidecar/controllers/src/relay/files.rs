@@ -65,7 +65,7 @@ pub async fn upload(
     let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
     let (runtime, container) = (context.runtime.clone(), context.container.clone());
     let entries = vec![Entry { path: path.relative(), mode, content }];
-    write_to_the_end(context, spool, async move { runtime.write(&container, entries).await }).await
+    write_to_the_end(context, spool, async move { runtime.files()?.write(&container, entries).await }).await
 }
 
 pub async fn unpack(
@@ -80,7 +80,7 @@ pub async fn unpack(
         RelayError::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}"))
     })?;
     let (runtime, container, folder) = (context.runtime.clone(), context.container.clone(), folder.clone());
-    write_to_the_end(context, spool, async move { runtime.unpack(&container, &folder, members).await }).await
+    write_to_the_end(context, spool, async move { runtime.files()?.unpack(&container, &folder, members).await }).await
 }
 
 pub async fn download(
@@ -90,7 +90,7 @@ pub async fn download(
     as_tar: bool,
 ) -> Result<Vec<Frame>, RelayError> {
     let turn = turn_to_copy(&context.container).await;
-    let found = context.runtime.read(&context.container, path).await?;
+    let found = context.runtime.files()?.read(&context.container, path).await?;
     let mut archive =
         found.ok_or_else(|| RelayError::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
     match archive.file_size {

@@ -29,7 +29,7 @@ impl Wanted {
     /// Returns `None` if a later release wrote the replica's spec.
     fn of(ResourceView { record, spec, base, .. }: &ResourceView, group: Option<&Group>) -> Option<Self> {
         let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
-        let ReplicaBase { secrets, resolved: Embedded(resolved), health_timeout } =
+        let ReplicaBase { secrets, resolved: Embedded(resolved), health_timeout, capabilities } =
             serde_json::from_str(base.as_ref()?).ok()?;
         let own = [
             ("DAVIT_SERVICE", record.resource.as_ref()?.name.clone()),
@@ -42,12 +42,12 @@ impl Wanted {
             (container.digest, container.variables) =
                 (resolved.digests.get(name).cloned(), container.variables.over(&given));
         }
+        let mut constraints = release.constraints(index);
+        constraints.capabilities = constraints.capabilities.union(capabilities);
         let group = GroupRequest {
             id: group.map_or_else(|| Id::random("group"), |group| group.id.clone()),
             shape: Task::peak(&tasks, |task| task.container.shape),
-            region: release.region(index),
-            arch: release.arch,
-            selector: release.selector(),
+            constraints,
             own_network: tasks.len() > 1,
             migration: Default::default(),
         };

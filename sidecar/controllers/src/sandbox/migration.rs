@@ -70,9 +70,7 @@ impl<'a> Situation<'a> {
         }
         let needs = Needs {
             shape: if is_running { old.shape } else { Shape::default() },
-            region: old.region.clone(),
-            arch: old.arch,
-            selector: old.selector.clone(),
+            constraints: old.constraints.clone(),
         };
         Some(Step::Depart { from: old.id.clone(), needs })
     }

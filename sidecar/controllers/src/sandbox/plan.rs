@@ -16,6 +16,7 @@ use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, St
 use davit_shared::model::spec::{Restart, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
+use davit_shared::store::Unsupported;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -219,9 +220,7 @@ impl<'a> Situation<'a> {
         match moving.and_then(|held| Some((held, self.group_of(held)?))) {
             Some((held, group)) => self.run(&Wanted {
                 container: held.equivalent(),
-                region: group.region.clone(),
-                arch: group.arch,
-                selector: group.selector.clone(),
+                constraints: group.constraints.clone(),
                 ..wanted.clone()
             }),
             None => self.tidy_up(wanted, survivor, Goal::Running),
@@ -263,9 +262,7 @@ impl<'a> Situation<'a> {
     /// The group that the sandbox should be in, if it has one. An empty group is kept only for its
     /// volumes, or a container that is taking other ports; otherwise the sandbox is free to go anywhere.
     fn home(&self, wanted: &Wanted) -> Option<&'a Id> {
-        let is_as_wanted = |group: &&'a Group| {
-            group.region == wanted.region && group.arch == wanted.arch && group.selector == wanted.selector
-        };
+        let is_as_wanted = |group: &&'a Group| group.constraints.asks_for_same_nodes(&wanted.constraints);
         let has_purpose =
             |group: &&'a Group| self.within(&group.id).next().is_some() || group.shape == wanted.container.shape;
         if let Some(successor) = self.successor().filter(is_as_wanted) {
@@ -283,6 +280,14 @@ impl<'a> Situation<'a> {
         self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
     }
 
+    /// What the spec needs that the group's node lacks. Placement would not find this out for a spec that needs no new
+    /// container.
+    fn unsupported_in(&self, group: &Id, wanted: &Wanted) -> Option<Unsupported> {
+        let group = self.groups.iter().find(|held| held.id == *group)?;
+        let capabilities = group.node_lacks.intersection(&wanted.constraints.capabilities);
+        (!capabilities.is_empty()).then(|| Unsupported { capabilities, node: Some(group.node.name.clone()) })
+    }
+
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
         if let Some(group) = self.anchor().filter(|_| home.is_none()) {
@@ -291,6 +296,9 @@ impl<'a> Situation<'a> {
                 group.node.name
             );
             return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
+        }
+        if let Some(refusal) = home.and_then(|home| self.unsupported_in(home, wanted)) {
+            return Step::Refuse(refusal.failure());
         }
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
         let fits = |held: &&Allocation| {
@@ -329,8 +337,7 @@ impl<'a> Situation<'a> {
             return step;
         }
         let Some(current) = current else {
-            let needs =
-                Needs { shape, region: wanted.region.clone(), arch: wanted.arch, selector: wanted.selector.clone() };
+            let needs = Needs { shape, constraints: wanted.constraints.clone() };
             return Step::Place { group: home.cloned(), needs, container: Some(Box::new(wanted.container.clone())) };
         };
         // The new container is made before the old one stops, so a wrong image or region costs nothing.

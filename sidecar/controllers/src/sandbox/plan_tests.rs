@@ -93,14 +93,14 @@ impl World {
         match plan(&self.situation()) {
             Step::Done { .. } | Step::Wait { .. } => return false,
             Step::Refuse(failure) => (self.record.parked, self.record.error) = (true, Some(failure)),
-            Step::Place { group, needs: Needs { shape, region, .. }, container } => {
+            Step::Place { group, needs: Needs { shape, constraints }, container } => {
                 log.push("Place".into());
                 let (id, node) =
                     (group.unwrap_or_else(|| Id::random("group")), NodeName { id: "node_1".into(), name: "n".into() });
                 let existing = self.groups.extract_if(.., |group| group.id == id).next();
-                let (region, condition, mut volumes) = existing.map_or_else(
-                    || (region, None, Default::default()),
-                    |group| (group.region, group.condition, group.volumes),
+                let (constraints, condition, mut volumes) = existing.map_or_else(
+                    || (constraints, None, Default::default()),
+                    |group| (group.constraints, group.condition, group.volumes),
                 );
                 for mount in container.iter().flat_map(|container| &container.volumes) {
                     volumes.entry(mount.name.to_string()).or_insert(GroupVolume {
@@ -114,13 +114,12 @@ impl World {
                     given_up: false,
                     copy: None,
                     subnet: None,
-                    selector: Default::default(),
+                    constraints,
+                    node_lacks: Default::default(),
                     id: id.clone(),
                     node: node.clone(),
                     reserved: true,
                     shape,
-                    region,
-                    arch: None,
                     condition,
                     volumes: volumes.clone(),
                 });
@@ -322,7 +321,7 @@ fn what_survived_a_failed_update_still_moves_and_keeps_its_own_spec() {
         (world.record.parked, world.has_job, world.groups[0].condition) = (true, false, Some(condition));
         assert!(world.rest().starts_with("Place, Pull a, Create a"));
         assert_eq!(
-            (world.state(), world.groups.len(), &world.groups[0].region, world.groups[0].condition),
+            (world.state(), world.groups.len(), &world.groups[0].constraints.region, world.groups[0].condition),
             (State::Ready, 1, &None, None)
         );
     }

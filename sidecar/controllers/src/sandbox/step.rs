@@ -4,7 +4,7 @@ use crate::allocation::Op;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Stage;
-use davit_shared::model::spec::{Arch, Container, Name, NodeSelector, Shape};
+use davit_shared::model::spec::{Constraints, Container, Shape};
 use davit_shared::store::{GroupRequest, Migration};
 use std::time::Duration;
 
@@ -12,16 +12,14 @@ use std::time::Duration;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Needs {
     pub shape: Shape,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    pub selector: NodeSelector,
+    pub constraints: Constraints,
 }
 
 impl Needs {
     /// The placement request for `group`, or for a new group if that is `None`.
     pub fn request(self, group: Option<Id>, migration: Migration) -> GroupRequest {
-        let (Self { shape, region, arch, selector }, id) = (self, group.unwrap_or_else(|| Id::random("group")));
-        GroupRequest { id, shape, region, arch, selector, own_network: false, migration }
+        let (Self { shape, constraints }, id) = (self, group.unwrap_or_else(|| Id::random("group")));
+        GroupRequest { id, shape, constraints, own_network: false, migration }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::allocation::Setup;
 use davit_shared::model::record::{Blueprints, Record};
-use davit_shared::model::spec::{Arch, Check, Container, Idle, Name, NodeSelector, Restart, SecretName, Variables};
+use davit_shared::model::spec::{Check, Constraints, Container, Idle, Restart, SecretName, Variables};
 use davit_shared::model::vocabulary::Phase;
 
 #[derive(Clone, Debug)]
@@ -12,9 +12,7 @@ pub struct Wanted {
     pub variables: Variables,
     pub setup: Setup,
     pub registry_secret: Option<SecretName>,
-    pub region: Option<Name>,
-    pub arch: Option<Arch>,
-    pub selector: NodeSelector,
+    pub constraints: Constraints,
     pub restart: Restart,
     pub reschedule: bool,
     pub busy_probe: Option<Check>,
@@ -30,9 +28,7 @@ impl Wanted {
             variables: own.container.variables(),
             setup: if is_spoilt { Setup::NONE } else { Setup::of(&own, &whole, has_template)? },
             registry_secret: whole.container.registry_secret.clone(),
-            region: whole.region.clone(),
-            arch: whole.arch,
-            selector: whole.selector(),
+            constraints: whole.constraints(has_template),
             restart: whole.container.restart.unwrap_or_default(),
             // A pool member is replaced instead, so it is never claimed halfway through a move.
             reschedule: whole.reschedule.unwrap_or(false) && !record.hidden,

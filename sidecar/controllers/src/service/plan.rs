@@ -12,6 +12,7 @@ use davit_shared::model::record::{Condition, Record, ReplicaView, RevisionRecord
 use davit_shared::model::spec::{IdleAction, ServiceSpec, Shape, Strategy};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
+use davit_shared::policy::fit::Needs;
 use davit_shared::store::{NewReplica, ServiceChange};
 
 /// Failures that say nothing of a revision, so the replica is made again elsewhere.
@@ -281,11 +282,7 @@ impl<'a> Situation<'a> {
         let home = self.view.homes.iter().find(|home| home.index == index).map(|home| &home.node);
         let (aim, occupant) = (self.aim().filter(|aim| aim.has_volumes)?, kept.filter(|replica| replica.has_volumes));
         let node = occupant.and_then(|replica| replica.node.as_ref()).or(home)?;
-        let fits = |held: Shape| {
-            let within = |wanted, held, free: i64| i64::from(wanted) <= i64::from(held) + free.max(0);
-            within(aim.shape.mib, held.mib, node.free.mib)
-                && within(aim.shape.millicores, held.millicores, node.free.millicores)
-        };
+        let fits = |held: Shape| Needs::new(aim.shape, Default::default()).times_in(node.free.plus(held)) > 0;
         let whose = format!("replica {index}'s volumes, on node {}", node.name);
         match node.condition {
             Some(Condition::Lost | Condition::Removed) if self.may_reschedule() => None,

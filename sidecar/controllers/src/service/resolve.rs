@@ -2,7 +2,7 @@
 
 use crate::Work;
 use crate::allocation::{Download, placement, semaphores};
-use crate::node::reach;
+use crate::node::{known_node, reach};
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode};
@@ -10,7 +10,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Embedded, NodeName, Project, Record, ServiceView};
 use davit_shared::model::spec::{Container, Release, Requirement, Task};
-use davit_shared::model::vocabulary::Phase;
+use davit_shared::model::vocabulary::{Capability, Phase};
 use davit_shared::store::GroupRequest;
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -48,26 +48,24 @@ fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
     Vault { services: &work.services, project: &record.project, owner: &record.reference, phase: Phase::Pull }
 }
 
-/// Finds a node to ask the registry from. With no node at all, the service joins the wait queue for one replica's
+/// Finds a node to ask the registry from. With no such node, the service joins the wait queue for one replica's
 /// capacity, which is what has a fleet buy a node.
 async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, WorkError> {
-    let (selector, region) = (release.selector(), release.region(0));
-    loop {
-        if let Some(node) = placement::healthy_node(work, &selector, region.as_ref()).await? {
-            return Ok(node);
-        }
-        let wanted = GroupRequest {
-            migration: Default::default(),
-            id: Id::random("group"),
-            shape: Task::peak(&release.tasks(None), |task| task.container.shape),
-            region: region.clone(),
-            arch: release.arch,
-            selector: selector.clone(),
-            own_network: false,
-        };
-        placement::place(work, &wanted, None).await?;
-        work.write(async |store, lease, changes| store.release(lease, changes, &wanted.id, false).await).await?;
+    let mut constraints = release.constraints(0);
+    if let Some(found) = placement::healthy_node(work, &constraints).await?.filter(|found| found.has_images) {
+        return Ok(found.node);
     }
+    constraints.capabilities = constraints.capabilities.into_iter().chain([Capability::Images]).collect();
+    let wanted = GroupRequest {
+        migration: Default::default(),
+        id: Id::random("group"),
+        shape: Task::peak(&release.tasks(None), |task| task.container.shape),
+        constraints,
+        own_network: false,
+    };
+    let (group, _) = placement::place(work, &wanted, None).await?;
+    work.write(async |store, lease, changes| store.release(lease, changes, &wanted.id, false).await).await?;
+    known_node(work, &group.node.id).await
 }
 
 /// The digest of each task's image, by task name. An image that cannot be had fails the deploy here, before anything
@@ -88,16 +86,17 @@ pub async fn digests(
     };
     let connection = work.interruptible(work.services.connect(&node, false)).await??;
     let (runtime, mut digests) = (connection.map_err(failed)?.runtime, BTreeMap::new());
+    let images = runtime.images().map_err(failed)?;
     for Task { name, container: Container { image, .. }, registry_secret, .. } in release.tasks(None) {
         let credentials = vault(work, record).credentials(registry_secret.as_ref()).await?;
-        match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
+        match work.interruptible(work.outside(images.digest(&image, credentials))).await?? {
             Ok(digest) => drop(digests.insert(name, digest)),
             Err(fault) if fault.kind == FaultKind::RateLimited => {
                 return Err(WorkError::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
             }
             // The default project is the operator's, and may use what was built on the node.
             Err(fault) => {
-                let is_local = work.interruptible(runtime.image_id(&image)).await?.is_ok_and(|id| id.is_some());
+                let is_local = work.interruptible(images.id(&image)).await?.is_ok_and(|id| id.is_some());
                 let earlier = view.stable.as_ref().and_then(|stable| stable.resolved.as_ref());
                 let had_digest = earlier.is_some_and(|Embedded(resolved)| resolved.digests.contains_key(&name));
                 // A registry that has the image and is down must not pass for a registry that never had it.

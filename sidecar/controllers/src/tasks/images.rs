@@ -16,7 +16,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         if !runtime.facts().await?.disk.is_some_and(is_filling) {
             break;
         }
-        if runtime.remove_image(&image).await? {
+        if runtime.images()?.remove(&image).await? {
             tracing::info!(image, "pruned");
             store.forget_image(&visit.node.id, &image).await?;
             pruned += 1;

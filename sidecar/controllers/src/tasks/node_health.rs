@@ -3,7 +3,7 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
-use crate::node::Defect;
+use crate::node::{Defect, ensure_firewall};
 use davit_shared::model::api::Disk;
 use davit_shared::model::vocabulary::State;
 
@@ -15,12 +15,14 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(report([("failing", 1)])) };
     let (facts, status) = (runtime.facts().await?, &visit.node.status);
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
-    let firewall = runtime.guard(&work.installation, true).await?;
+    let firewall = ensure_firewall(&*runtime, &work.installation, true).await?;
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
+    let lacks = davit_runtime::capabilities(&*runtime).complement();
     let changed = defect.is_some() && visit.record.state == State::Healthy
         || status.accepted_key.is_none() && work.services.identity.ssh_public_key.is_some()
         || Some(firewall) != status.firewall
         || percent(facts.disk) != percent(status.disk)
+        || visit.record.capacity.as_ref().is_some_and(|capacity| capacity.lacks != lacks)
         || Some(&facts.engine_version) != status.docker_version.as_ref();
     if changed {
         work.services.store.wake(&[visit.record.reference]).await?;

@@ -25,13 +25,19 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
             allocation: &listed.owner.allocation,
         })
         .collect();
-    let volumes = runtime.volumes(&work.installation).await?;
-    let mut networks = runtime.networks(&work.installation).await?;
+    let volumes = match runtime.volumes() {
+        Ok(volumes) => volumes.list(&work.installation).await?,
+        Err(_) => Vec::new(),
+    };
+    let mut networks = match runtime.networks() {
+        Ok(networks) => networks.owners(&work.installation).await?,
+        Err(_) => Vec::new(),
+    };
     networks.retain(|owner| containers.iter().all(|listed| listed.owner.resource != *owner));
     let Orphans { containers: orphans, volumes, networks } =
         work.services.store.orphans(&visit.node.id, &work.installation, &sightings, &volumes, &networks).await?;
     for owner in &networks {
-        runtime.remove_network(&work.installation, owner).await?;
+        runtime.networks()?.remove(&work.installation, owner).await?;
     }
     volumes.iter().for_each(|volume| tracing::warn!(%volume, "a volume of ours has no record"));
 

@@ -6,15 +6,17 @@ use super::{Report, report};
 use crate::Work;
 use crate::allocation::{AllocationError, Download};
 use crate::secrets::Vault;
-use davit_shared::model::record::{NodeCapacity, Record, ResourceView};
+use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{Blueprint, Container, Spec, TemplateSpec};
 use davit_shared::model::vocabulary::{Desired, Phase, Scheduling, State};
 use davit_shared::policy::disk::has_space_for_images;
+use davit_shared::policy::fit::{Candidate, Needs};
 
 struct Wanted {
     template: Record,
     blueprint: Blueprint,
     container: Container,
+    needs: Needs,
 }
 
 impl Wanted {
@@ -22,17 +24,8 @@ impl Wanted {
         let blueprint = TemplateSpec::from_stored(&spec?).ok()?.blueprint;
         // An image with no digest is not in the registry.
         let container = Container { digest: Some(record.image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };
-        Some(Self { template: record, blueprint, container })
-    }
-
-    fn fits(&self, node: &Record, NodeCapacity { total, allocated, region, arch }: &NodeCapacity) -> bool {
-        let shape = self.container.shape;
-        allocated.slots < total.slots
-            && allocated.millicores + shape.millicores <= total.millicores
-            && allocated.mib + shape.mib <= total.mib
-            && node.is_selected_by(&self.blueprint.selector())
-            && self.blueprint.arch.is_none_or(|wanted| wanted == *arch)
-            && self.blueprint.region.as_ref().is_none_or(|wanted| Some(wanted.as_str()) == region.as_deref())
+        let needs = Needs::new(container.shape, blueprint.constraints(true));
+        Some(Self { template: record, blueprint, container, needs })
     }
 }
 
@@ -56,12 +49,12 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result<Report> {
     let node = &visit.record;
     let is_open = node.desired == Desired::Running && node.scheduling.as_ref().is_none_or(|is| *is == Scheduling::Open);
-    let Some(capacity) = node.capacity.as_ref().filter(|_| is_open && node.state == State::Healthy) else {
+    let Some(candidate) = Candidate::of_node(node).filter(|_| is_open && node.state == State::Healthy) else {
         return Ok(Report::new());
     };
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let (mut pulled, mut failed) = (0, 0);
-    for Wanted { template, blueprint, container } in wanted.iter().filter(|wanted| wanted.fits(node, capacity)) {
+    for Wanted { template, blueprint, container, .. } in wanted.iter().filter(|it| candidate.holds(&it.needs) > 0) {
         let vault = Vault {
             services: &work.services,
             project: &template.project,

@@ -41,7 +41,11 @@ impl<'a> Search<'a> {
                 let known = KnownNode::of(&record).filter(|_| record.record.capacity.is_some());
                 let known = known.ok_or_else(|| anyhow::anyhow!("it has not joined"))?;
                 let runtime = nodes.connect(&known, true).await?.runtime;
-                anyhow::Ok((runtime.all_volumes().await?, runtime))
+                let found = match runtime.volumes() {
+                    Ok(volumes) => volumes.list_all().await?,
+                    Err(_) => Vec::new(),
+                };
+                anyhow::Ok((found, runtime))
             };
             match look.await {
                 Ok((all, runtime)) => search.volumes.extend(all.into_iter().map(|found| OnNode {
@@ -120,7 +124,7 @@ impl<'a> Search<'a> {
                 && self.store.adopt(&adoption, true).await? == Adopted::Adopted
             {
                 let volume = VolumeOwner { installation, project: &adoption.project, id: &adoption.id, tag: None };
-                copy.runtime.evict(&volume).await?;
+                copy.runtime.volumes()?.evict(&volume).await?;
             }
             let outcome = self.store.adopt(&adoption, dry_run).await?;
             outcomes.push((adoption, outcome));

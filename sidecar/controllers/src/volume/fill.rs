@@ -8,7 +8,7 @@ use crate::Work;
 use crate::allocation::semaphores;
 use crate::node::borrow;
 use davit_engine::WorkError;
-use davit_runtime::{Storage, VolumeOwner, VolumeTag};
+use davit_runtime::{VolumeOwner, VolumeTag, Volumes};
 use davit_shared::model::api::{SnapshotStatus, Tree};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Group, NodeName, Record, Source};
@@ -45,15 +45,15 @@ pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), Work
 
 /// Writes an archive into a volume on the node. Returns the checksum and counts of what was sent.
 async fn write_archive(
-    node: &dyn Storage,
+    node: &dyn Volumes,
     name: &NodeName,
     volume: &VolumeOwner<'_>,
     chunks: Chunks,
     modes: Modes,
 ) -> Result<Tree, CopyError> {
     // What an earlier try left must not count against the free space.
-    node.remove_volume(volume).await.map_err(CopyError::on(name))?;
-    let limit = node.volume_disk().await.map_err(CopyError::on(name))?.map(|disk| Limit::for_filling(name, disk));
+    node.remove(volume).await.map_err(CopyError::on(name))?;
+    let limit = node.disk().await.map_err(CopyError::on(name))?.map(|disk| Limit::for_filling(name, disk));
     let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes, limit), mpsc::channel(1));
     let silent = || CopyError::Node(name.clone(), tar::silence());
     let send = async move {
@@ -71,20 +71,20 @@ async fn write_archive(
     tokio::select! {
         biased;
         sent = send => sent?,
-        taken = node.fill_volume(volume, body) => taken.map_err(CopyError::on(name))?,
+        taken = node.fill(volume, body) => taken.map_err(CopyError::on(name))?,
     }
     audit.finish().await
 }
 
-async fn read(node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, CopyError> {
-    let archive = node.read_volume(volume).await.map_err(CopyError::on(name))?;
+async fn read(node: &dyn Volumes, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, CopyError> {
+    let archive = node.read(volume).await.map_err(CopyError::on(name))?;
     Ok(tar::in_chunks(archive.ok_or_else(|| CopyError::Missing(name.clone()))?, name))
 }
 
 /// Flushes and closes a filled volume. From then on the copy counts as whole.
-async fn seal(work: &Work, node: &dyn Storage, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), TransferError> {
-    work.while_wanted(node.flush_volume(volume)).await?.map_err(CopyError::on(name))?;
-    Ok(work.outside(node.close_volume(volume)).await?.map_err(CopyError::on(name))?)
+async fn seal(work: &Work, node: &dyn Volumes, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), TransferError> {
+    work.while_wanted(node.flush(volume)).await?.map_err(CopyError::on(name))?;
+    Ok(work.outside(node.close(volume)).await?.map_err(CopyError::on(name))?)
 }
 
 async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), TransferError> {
@@ -95,40 +95,41 @@ async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &Node
         record.status::<Option<_>>().ok().flatten().ok_or_else(WorkError::needs_newer_sidecar)?;
     let place = Place::of(snapshot, &status);
     let (_, manifest) = work.while_wanted(snapshot_store.manifest(&place)).await??;
-    let node = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
+    let connection = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
+    let node = connection.runtime.volumes().map_err(CopyError::on(to))?;
     let chunks = snapshot_store.load(&place, &manifest.stored);
-    let sent = work.while_wanted(write_archive(&*node.runtime, to, volume, chunks, Modes::AsArchived)).await??;
+    let sent = work.while_wanted(write_archive(node, to, volume, chunks, Modes::AsArchived)).await??;
     if sent != status.contents.tree {
         return Err(CopyError::Corrupt("its files do not match its checksum".into()).into());
     }
-    seal(work, &*node.runtime, to, volume).await?;
-    node.give_back();
+    seal(work, node, to, volume).await?;
+    connection.give_back();
     Ok(())
 }
 
 async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), TransferError> {
     let source = borrow(work, &from.id).await?.map_err(CopyError::on(from))?;
     let target = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
+    let source_volumes = source.runtime.volumes().map_err(CopyError::on(from))?;
+    let target_volumes = target.runtime.volumes().map_err(CopyError::on(to))?;
     // With the source gone, the move may have been made already, in writes that Redis has since lost.
-    if !work.while_wanted(source.runtime.has_volume(volume)).await?.map_err(CopyError::on(from))? {
-        let has_arrived =
-            work.while_wanted(target.runtime.has_whole_volume(volume)).await?.map_err(CopyError::on(to))?;
+    if !work.while_wanted(source_volumes.exists(volume)).await?.map_err(CopyError::on(from))? {
+        let has_arrived = work.while_wanted(target_volumes.is_whole(volume)).await?.map_err(CopyError::on(to))?;
         return has_arrived.then_some(()).ok_or_else(|| CopyError::Missing(from.clone()).into());
     }
     let send = async {
-        write_archive(&*target.runtime, to, volume, read(&*source.runtime, from, volume).await?, Modes::Permissions)
-            .await
+        write_archive(target_volumes, to, volume, read(source_volumes, from, volume).await?, Modes::Permissions).await
     };
     let sent = work.while_wanted(send).await;
-    close_after_reading(&*source.runtime, volume).await;
+    close_after_reading(source_volumes, volume).await;
     let sent = sent??;
     source.give_back();
-    let read_back = async { tar::audit(read(&*target.runtime, to, volume).await?, Modes::Permissions).await };
+    let read_back = async { tar::audit(read(target_volumes, to, volume).await?, Modes::Permissions).await };
     let arrived = work.while_wanted(read_back).await??;
     if arrived != sent {
         return Err(CopyError::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
     }
-    seal(work, &*target.runtime, to, volume).await?;
+    seal(work, target_volumes, to, volume).await?;
     target.give_back();
     Ok(())
 }

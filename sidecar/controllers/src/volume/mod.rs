@@ -20,7 +20,7 @@ pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
 
 use crate::Work;
 use davit_engine::WorkError;
-use davit_runtime::{Fault, FaultKind, Storage, VolumeOwner};
+use davit_runtime::{Fault, FaultKind, VolumeOwner, Volumes};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::NodeName;
 use davit_shared::model::vocabulary::Phase;
@@ -98,7 +98,7 @@ impl CopyError {
     /// Converts the error. If a node is to blame, this also has the node looked at.
     pub async fn into_work_error(self, work: &Work, phase: Phase) -> WorkError {
         let (code, is_permanent) = match &self {
-            Self::Node(_, fault) => (fault.code(), false),
+            Self::Node(_, fault) => (fault.code(), fault.kind == FaultKind::Unsupported),
             Self::Missing(_) => ("volume_missing", true),
             Self::NotConfigured(_) => ("sidecar_not_configured", false),
             Self::Store(_) => ("store_failed", false),
@@ -145,8 +145,8 @@ impl TransferError {
 
 /// Removes the helper container after a read, however the read ended. A container that this misses goes with the next
 /// read, or with the volume.
-pub async fn close_after_reading(node: &dyn Storage, volume: &VolumeOwner<'_>) {
-    if !matches!(timeout(CLOSE_DEADLINE, node.close_volume(volume)).await, Ok(Ok(()))) {
+pub async fn close_after_reading(node: &dyn Volumes, volume: &VolumeOwner<'_>) {
+    if !matches!(timeout(CLOSE_DEADLINE, node.close(volume)).await, Ok(Ok(()))) {
         tracing::warn!(volume = %volume.id, "could not remove the container that it was read through");
     }
 }

@@ -42,7 +42,7 @@ impl VolumeWork {
         }
         let holds = async |Group { node, .. }: &Group| {
             let runtime = reach(work, &node.id).await?;
-            let holds = work.while_wanted(async { runtime?.has_whole_volume(&self.on_a_node(work)).await }).await?;
+            let holds = work.while_wanted(async { runtime?.volumes()?.is_whole(&self.on_a_node(work)).await }).await?;
             holds.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))
         };
         let home = home.filter(|home| matches!(home.condition, None | Some(Condition::Draining)));
@@ -61,10 +61,8 @@ impl VolumeWork {
     async fn remove(&self, work: &mut Work, Group { node, .. }: &Group) -> Result<(), WorkError> {
         work.enter(Some(Phase::Remove), &[semaphores::of_removal(node), semaphores::of_volume(&self.record.id)])
             .await?;
-        let removed = match reach(work, &node.id).await? {
-            Ok(runtime) => work.outside(runtime.remove_volume(&self.on_a_node(work))).await?,
-            Err(fault) => Err(fault),
-        };
+        let runtime = reach(work, &node.id).await?;
+        let removed = work.outside(async { runtime?.volumes()?.remove(&self.on_a_node(work)).await }).await?;
         removed.map_err(|fault| WorkError::failed(fault.failure(Phase::Remove, &node.name), false))
     }
 }

@@ -22,8 +22,9 @@ mod volume;
 use bollard::exec::StartExecResults;
 use bollard::models::{ContainerCreateBody, ExecConfig};
 use bollard::query_parameters::RemoveContainerOptions;
+use davit_controllers::allocation::task_config;
 use davit_docker::{DockerNode, create_body};
-use davit_runtime::{Launch, Owner};
+use davit_runtime::Owner;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, NodeName, Progress};
 use davit_shared::model::spec::{Blueprint, NodeSpec, Spec};
@@ -277,10 +278,8 @@ impl Bare {
             resource: "bare".into(),
             allocation: allocation.id.clone(),
         };
-        let (project, secrets) = &Default::default();
-        let launch =
-            Launch { is_hook: false, project, owner: &owner, allocation: &allocation, hostname: "bench", secrets };
-        ContainerCreateBody { labels: None, ..create_body(&launch) }
+        let task = task_config::of(&allocation, &owner, "bench", &Default::default());
+        ContainerCreateBody { labels: None, ..create_body(&task) }
     }
 
     /// Starts a container. Answers with its id, and how long until its first HTTP 200.

@@ -13,9 +13,10 @@ pub use step::{Capture, StepId, StepSpec, Stream, Until};
 use super::name::check_labels;
 use super::scalar::word;
 use super::{
-    Arch, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, NodeSelector, Receiver, SecretReference, Shape,
-    Span, Spec, Text, UniqueMap, check_lifetime, nosana,
+    Arch, Constraints, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, NodeSelector, Receiver,
+    SecretReference, Shape, Span, Spec, Text, UniqueMap, check_lifetime, nosana,
 };
+use crate::model::vocabulary::Capability;
 use crate::model::vocabulary::Kind;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -68,10 +69,15 @@ pub struct FlowSpec {
 }
 
 impl FlowSpec {
-    pub fn selector(&self) -> NodeSelector {
+    pub fn constraints(&self) -> Constraints {
         let mut labels = self.node_labels.to_strings();
         labels.extend(self.steps.iter().any(|step| step.gpu).then(|| (GPU_LABEL.0.into(), GPU_LABEL.1.into())));
-        NodeSelector { fleet: self.fleet.clone(), labels }
+        Constraints {
+            region: self.region.clone(),
+            arch: self.arch,
+            selector: NodeSelector { fleet: self.fleet.clone(), labels },
+            capabilities: self.steps.iter().flat_map(StepSpec::capabilities).chain([Capability::Networks]).collect(),
+        }
     }
 
     /// The most CPU and memory that the flow may need at once, which is what all the steps of one stage need.

@@ -1,11 +1,13 @@
 //! One of a flow's containers, and when it runs.
 
 use super::reference::has_reference;
+use crate::model::spec::Capabilities;
 use crate::model::spec::scalar::{Count, boolean, checked_string, word};
 use crate::model::spec::{
     ContainerSpec, Fields, HealthSpec, Image, InlineSecret, Invalid, Port, Restart, SecretName, SecretReference,
     SecretSource, Shape, Span, Text, UniqueMap, check_lifetime, digest, short_or_long,
 };
+use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::ops::Not;
 use utoipa::ToSchema;
@@ -194,6 +196,13 @@ impl StepSpec {
             aliases: fields.take_or_default("aliases"),
             gpu: fields.take_or_default("gpu"),
         }
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        self.container.capabilities().union(Capabilities::of([
+            (Capability::Exec, self.startup.as_ref().is_some_and(HealthSpec::runs_commands)),
+            (Capability::Images, self.registry_secret.is_some()),
+        ]))
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {

@@ -18,7 +18,7 @@ pub use world::{Fleet, Hindrance, World};
 use super::state::Offering;
 use davit_shared::model::id::Id;
 use davit_shared::model::time::Moment;
-use davit_shared::store::Needs;
+use davit_shared::policy::fit::Needs;
 use packing::{Origin, Packing};
 use std::collections::BTreeMap;
 use world::Standing;

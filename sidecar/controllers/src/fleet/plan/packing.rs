@@ -4,9 +4,8 @@
 use super::world::{Fleet, Machine, Standing, World};
 use super::{Obstacle, Outlook};
 use crate::fleet::state::Offering;
-use davit_shared::model::record::Amounts;
-use davit_shared::model::spec::{Arch, NodeSelector, Resources};
-use davit_shared::store::Needs;
+use davit_shared::model::spec::{Constraints, NodeSelector, Resources};
+use davit_shared::policy::fit::{Candidate, Needs};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -26,11 +25,7 @@ pub struct Bin<'a> {
     pub is_needed: bool,
     /// Whether a workload that is waiting now would go in this bin.
     pub is_awaited: bool,
-    fleet_name: Option<&'a str>,
-    labels: &'a BTreeMap<String, String>,
-    region: Option<&'a str>,
-    arch: Option<Arch>,
-    free: Amounts,
+    candidate: Candidate,
     is_vacant: bool,
 }
 
@@ -41,11 +36,7 @@ impl<'a> Bin<'a> {
             fleet,
             is_needed: false,
             is_awaited: false,
-            fleet_name: machine.fleet.as_deref(),
-            labels: &machine.labels,
-            region: machine.region.as_deref(),
-            arch: machine.arch,
-            free: machine.free,
+            candidate: machine.candidate.clone(),
             is_vacant: machine.is_vacant,
         }
     }
@@ -56,11 +47,7 @@ impl<'a> Bin<'a> {
             fleet: Some(index),
             is_needed: true,
             is_awaited: false,
-            fleet_name: Some(&fleet.name),
-            labels: &fleet.labels,
-            region: Some(&offering.location),
-            arch: Some(offering.arch),
-            free: fleet.capacity_on(offering.size, offering.disk),
+            candidate: fleet.candidate(&offering.location, offering.arch, offering.size, offering.disk),
             is_vacant: true,
         }
     }
@@ -87,25 +74,14 @@ impl<'a> Bin<'a> {
 
     /// How many workloads with these `needs` the bin could take.
     fn holds(&self, needs: &Needs) -> u32 {
-        let suits = self.is_usable()
-            && needs.region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region)
-            && needs.arch.is_none_or(|arch| Some(arch) == self.arch)
-            && needs.selector.admits(self.fleet_name, self.labels);
-        let times = |free: u32, each| free.checked_div(each).unwrap_or(u32::MAX);
-        let Amounts { slots, millicores, mib, disk } = self.free;
-        let slots = disk.checked_div(needs.disk).map_or(slots, |times| times.min(slots.into()) as u32);
-        if suits { slots.min(times(millicores, needs.millicores)).min(times(mib, needs.mib)) } else { 0 }
+        if self.is_usable() { self.candidate.holds(needs) } else { 0 }
     }
 
     /// Puts up to `count` workloads in the bin, and returns how many it took.
     fn take(&mut self, needs: &Needs, count: u32) -> u32 {
-        let taken = self.holds(needs).min(count);
+        let taken = if self.is_usable() { self.candidate.take(needs, count) } else { 0 };
         if taken > 0 {
             (self.is_needed, self.is_vacant) = (true, false);
-            self.free.slots -= taken;
-            self.free.millicores -= taken * needs.millicores;
-            self.free.mib -= taken * needs.mib;
-            self.free.disk -= u64::from(taken) * needs.disk;
         }
         taken
     }
@@ -130,7 +106,7 @@ impl<'a> Packing<'a> {
             .filter(|(machine, _)| !gone.iter().any(|gone| gone.node == machine.node))
             .map(|(machine, fleet)| Bin::of_machine(machine, fleet))
             .collect();
-        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.free.mib));
+        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.candidate.free.mib));
         let mut packing = Self { world, bins, shortfall: 0, obstacles: Vec::new(), outlook: BTreeMap::new() };
 
         let waiting = world.demand.iter().map(|waiting| (&waiting.needs, waiting.count, Some(&waiting.queue)));
@@ -195,8 +171,9 @@ impl<'a> Packing<'a> {
     /// Notes why none of the fleets `asked` can supply a bin. Returns `None` if the workload selects none of them.
     fn note_obstacles(&mut self, needs: &Needs, asked: impl Fn(usize) -> bool) -> Option<Outlook> {
         let fleets = self.world.fleets.iter().enumerate();
-        let selected =
-            fleets.filter(|(index, fleet)| asked(*index) && needs.selector.admits(Some(&fleet.name), &fleet.labels));
+        let selected = fleets.filter(|(index, fleet)| {
+            asked(*index) && needs.constraints.selector.admits(Some(&fleet.name), &fleet.labels)
+        });
         let (able, unable): (Vec<_>, Vec<_>) =
             selected.map(|(index, _)| index).partition(|index| self.candidates(*index, needs).next().is_some());
         if able.is_empty() {
@@ -213,11 +190,12 @@ impl<'a> Packing<'a> {
     /// it is of no use.
     fn spare_slot(&self, index: usize) -> Needs {
         let (fleet, default) = (&self.world.fleets[index], Resources::default().shape());
+        let selector = NodeSelector { fleet: fleet.name.parse().ok(), ..NodeSelector::default() };
         Needs {
             millicores: fleet.load.millicores.checked_div(fleet.load.slots).unwrap_or(default.millicores),
             mib: fleet.load.mib.checked_div(fleet.load.slots).unwrap_or(default.mib),
-            selector: NodeSelector { fleet: fleet.name.parse().ok(), ..NodeSelector::default() },
-            ..Needs::default()
+            disk: 0,
+            constraints: Constraints { selector, ..Constraints::default() },
         }
     }
 

@@ -1,7 +1,8 @@
 use super::world::Machine;
 use super::*;
 use davit_shared::model::record::Amounts;
-use davit_shared::model::spec::{Arch, NodeSelector, Shape};
+use davit_shared::model::spec::{Arch, Constraints, NodeSelector, Shape};
+use davit_shared::policy::fit::Candidate;
 use davit_shared::store::Waiting;
 use serde_json::{Value, json};
 
@@ -42,10 +43,13 @@ fn machine(name: &str, standing: Standing, free: u32) -> Machine {
     Machine {
         node: Some(name.into()),
         standing,
-        fleet: Some("eu".into()),
-        region: Some("fsn1".into()),
-        arch: Some(Arch::Amd64),
-        free: Amounts { slots: free, millicores: 4000, mib: free * 1024, disk: 30_000 },
+        candidate: Candidate {
+            fleet: Some("eu".into()),
+            region: Some("fsn1".into()),
+            arch: Some(Arch::Amd64),
+            free: Amounts { slots: free, millicores: 4000, mib: free * 1024, disk: 30_000 },
+            ..Candidate::default()
+        },
         is_vacant: free == 4,
         ..Machine::default()
     }
@@ -86,7 +90,13 @@ fn real_shapes_buy_the_first_type_that_holds_them_and_small_work_fills_the_gaps(
         (vec![(gib(1), 3), (gib(9), 1)], "large"),
         (vec![(Needs { millicores: 3000, ..gib(1) }, 2)], "small small"),
         (vec![(Needs { disk: 20_000, ..gib(1) }, 2)], "small small"),
-        (vec![(Needs { arch: Some(Arch::Arm64), ..gib(2) }, 1), (gib(1), 2)], "arm"),
+        (
+            vec![
+                (Needs { constraints: Constraints { arch: Some(Arch::Arm64), ..Default::default() }, ..gib(2) }, 1),
+                (gib(1), 2),
+            ],
+            "arm",
+        ),
     ] {
         let plan = plan_for(json!({}), json!({}), Vec::new(), &demand);
         assert_eq!((bought(&plan).as_str(), plan.obstacle), (expected, None));
@@ -151,10 +161,10 @@ fn what_stands_in_the_way_is_named() {
 
 #[test]
 fn work_is_bought_for_once_by_the_first_fleet_that_can_and_not_at_all_if_an_own_node_has_capacity() {
-    let labelled =
-        Needs { selector: NodeSelector { fleet: None, labels: [("disk".into(), "ssd".into())].into() }, ..gib(4) };
+    let selector = NodeSelector { fleet: None, labels: [("disk".into(), "ssd".into())].into() };
+    let labelled = Needs { constraints: Constraints { selector, ..Default::default() }, ..gib(4) };
     let mut fleets = ["eu", "us"].map(|name| fleet(name, json!({"max": 2}), json!({}), Vec::new()));
-    fleets[1].labels = labelled.selector.labels.clone();
+    fleets[1].labels = labelled.constraints.selector.labels.clone();
     let shares = |world: World| [0, 1].map(|index| plan(&world, index).buy.len());
     assert_eq!(shares(world(fleets.to_vec(), &[(gib(4), 1)])), [1, 0]);
     assert_eq!(shares(world(fleets.to_vec(), &[(gib(4), 3)])), [2, 1]);
@@ -229,8 +239,8 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
             reopened.standing = Standing::Open;
         }
         for offering in &first.buy {
-            let free = fleet.capacity_on(offering.size, offering.disk);
-            fleet.machines.push(Machine { node: None, free, ..machine("", Standing::Booting, 4) });
+            let candidate = fleet.candidate(&offering.location, offering.arch, offering.size, offering.disk);
+            fleet.machines.push(Machine { node: None, candidate, ..machine("", Standing::Booting, 4) });
             fleet.held += 1;
         }
         let second = plan(&world, 0);

@@ -5,7 +5,8 @@ use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ServerState, State};
-use davit_shared::store::{Needs, NodeView, Survey, Waiting};
+use davit_shared::policy::fit::{Candidate, Needs};
+use davit_shared::store::{NodeView, Survey, Waiting};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 #[derive(Clone, Debug, Default)]
@@ -66,11 +67,7 @@ pub enum Standing {
 pub struct Machine {
     pub node: Option<Id>,
     pub standing: Standing,
-    pub fleet: Option<String>,
-    pub labels: BTreeMap<String, String>,
-    pub region: Option<String>,
-    pub arch: Option<Arch>,
-    pub free: Amounts,
+    pub candidate: Candidate,
     /// Whether nothing runs on the machine.
     pub is_vacant: bool,
     /// Since when the machine has held nothing of a user's.
@@ -95,15 +92,18 @@ impl Machine {
                 State::Healthy if node.open => Standing::Open,
                 _ => Standing::Closed,
             },
-            fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
-            labels: node.labels.clone(),
-            region: capacity.region.clone(),
-            arch: Some(capacity.arch),
-            free: Amounts {
-                slots: left(|all| all.slots),
-                millicores: left(|all| all.millicores),
-                mib: left(|all| all.mib),
-                disk: capacity.total.disk.saturating_sub(capacity.allocated.disk),
+            candidate: Candidate {
+                fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
+                labels: node.labels.clone(),
+                region: capacity.region.clone(),
+                arch: Some(capacity.arch),
+                lacks: capacity.lacks.clone(),
+                free: Amounts {
+                    slots: left(|all| all.slots),
+                    millicores: left(|all| all.millicores),
+                    mib: left(|all| all.mib),
+                    disk: capacity.free().disk,
+                },
             },
             is_vacant: capacity.allocated.slots <= node.vacating.slots,
             members: node.members.clone(),
@@ -169,17 +169,25 @@ impl Fleet {
             }
             (ServerState::Booting, _) => Machine {
                 standing: Standing::Booting,
-                fleet: Some(self.name.clone()),
-                labels: self.labels.clone(),
-                region: Some(tracked.shown.location.clone()),
-                arch: Some(tracked.arch),
-                free: self.capacity_on(tracked.size, tracked.disk),
+                candidate: self.candidate(&tracked.shown.location, tracked.arch, tracked.size, tracked.disk),
                 is_vacant: true,
                 ..Machine::default()
             },
             _ => return None,
         };
         Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
+    }
+
+    /// What one of the fleet's servers offers once it has joined. It runs Docker, and so lacks no capability.
+    pub fn candidate(&self, location: &str, arch: Arch, size: Shape, disk: u64) -> Candidate {
+        Candidate {
+            fleet: Some(self.name.clone()),
+            labels: self.labels.clone(),
+            region: Some(location.into()),
+            arch: Some(arch),
+            lacks: Default::default(),
+            free: self.capacity_on(size, disk),
+        }
     }
 
     /// The fleet's machines, except the draining ones that `max` leaves no place for.

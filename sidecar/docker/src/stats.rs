@@ -1,60 +1,20 @@
-//! [`ExecAndFiles`] for a Docker engine.
+//! A container's use of CPU and memory.
 
 use crate::fault::within;
 use crate::{DockerNode, READ_DEADLINE};
 use bollard::models::{ContainerCpuStats, ContainerStatsResponse};
 use bollard::query_parameters::StatsOptions;
-use davit_runtime::{Archive, Entry, ExecAndFiles, Fault, KillTarget, Member, Printed, Process, Runtime};
+use davit_runtime::{Fault, Runtime};
 use davit_shared::model::api::Stats;
-use davit_shared::model::id::Id;
-use davit_shared::model::spec::{ContainerPath, Exec};
-use davit_shared::store::LogQuery;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
-#[async_trait::async_trait]
-impl ExecAndFiles for DockerNode {
-    async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault> {
-        self.start_exec(container, mark, exec, has_input).await
-    }
-
-    async fn exit_code(&self, process: &str) -> Result<i64, Fault> {
-        self.await_exit(process).await
-    }
-
-    async fn has_started(&self, process: &str) -> Result<bool, Fault> {
-        self.exec_has_started(process).await
-    }
-
-    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault> {
-        self.exec_met_oom(container, process).await
-    }
-
-    async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault> {
-        self.kill_exec(target).await
-    }
-
-    fn logs(&self, container: &str, query: &LogQuery) -> Printed {
-        self.read_logs(container, query)
-    }
-
-    async fn stats(&self, container: &str) -> Result<Stats, Fault> {
+impl DockerNode {
+    pub(super) async fn sample_stats(&self, container: &str) -> Result<Stats, Fault> {
         let mut samples = self.docker.stats(container, Some(StatsOptions { stream: false, one_shot: false }));
         let sample = within(READ_DEADLINE, samples.try_next()).await?.unwrap_or_default();
         let started = self.inspect(container).await?.and_then(|found| found.run_mark);
         Ok(read_stats(sample, started.and_then(|time| time.parse().ok())))
-    }
-
-    async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
-        self.write_entries(container, entries).await
-    }
-
-    async fn unpack(&self, container: &str, folder: &ContainerPath, members: Vec<Member>) -> Result<(), Fault> {
-        self.write_members(container, folder, members).await
-    }
-
-    async fn read(&self, container: &str, path: &ContainerPath) -> Result<Option<Archive>, Fault> {
-        self.read_archive(container, &format!("/{}", path.relative())).await
     }
 }
 

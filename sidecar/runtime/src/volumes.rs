@@ -1,5 +1,4 @@
-//! What Davit asks of a node's volumes. Their files are sent as tar archives, which as in [`crate::ExecAndFiles`] need
-//! a connection of the caller's own.
+//! The optional part for a node's volumes. Their files are sent as tar archives.
 
 use crate::Fault;
 use davit_shared::model::api::{Disk, ResourceName};
@@ -41,41 +40,41 @@ pub struct FoundVolume {
 pub type Tar = BoxStream<'static, Result<Bytes, Fault>>;
 
 #[async_trait::async_trait]
-pub trait Storage: Send + Sync {
-    async fn create_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+pub trait Volumes: Send + Sync {
+    async fn create(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
-    async fn has_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
+    async fn exists(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
 
     /// Whether the volume is there, and not [partial](FoundVolume::is_partial).
-    async fn has_whole_volume(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
+    async fn is_whole(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
 
     /// Succeeds only once the volume is gone.
-    async fn remove_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+    async fn remove(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
-    async fn volumes(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
+    async fn list(&self, installation: &Id) -> Result<Vec<Ref>, Fault>;
 
     /// The volumes of every installation.
-    async fn all_volumes(&self) -> Result<Vec<FoundVolume>, Fault>;
+    async fn list_all(&self) -> Result<Vec<FoundVolume>, Fault>;
 
     /// The size of each volume, in bytes on the disk. The call walks the volumes' files, so it is slow.
-    async fn volume_sizes(&self) -> Result<Vec<(Ref, u64)>, Fault>;
+    async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault>;
 
     /// The disk that holds the volumes, if it can be read.
-    async fn volume_disk(&self) -> Result<Option<Disk>, Fault>;
+    async fn disk(&self) -> Result<Option<Disk>, Fault>;
 
     /// `None` if the volume is not there. Nothing is read until the archive is polled. A volume may have only one
     /// reader at a time.
-    async fn read_volume(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault>;
+    async fn read(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault>;
 
-    /// Makes a volume that is not there, from what [`Self::read_volume`] gave. The caller sets the deadline. The volume
+    /// Makes a volume that is not there, from what [`Self::read`] gave. The caller sets the deadline. The volume
     /// counts as partial until it is closed.
-    async fn fill_volume(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
+    async fn fill(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
 
     /// Makes a filled volume's sparse files sparse again, and writes all its files to the disk, to outlast a power cut.
-    async fn flush_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+    async fn flush(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
     /// Closes the volume after it has been read or flushed.
-    async fn close_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+    async fn close(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
     /// Stops and removes the containers of `volume.installation` that mount the volume.
     async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;

@@ -1,39 +1,11 @@
-//! What Davit asks of the inside of a container.
-//!
-//! A stream must be read without pause unless its connection is the caller's own: SSH stalls every channel
-//! of a connection while one is full.
+//! The optional part for a container's files.
 
 use crate::Fault;
-use davit_shared::model::api::Stats;
-use davit_shared::model::id::Id;
-use davit_shared::model::spec::{ContainerPath, Exec};
-use davit_shared::store::{Frame, LogQuery};
+use davit_shared::model::spec::ContainerPath;
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 use std::io;
 use std::path::PathBuf;
-use std::pin::Pin;
-use tokio::io::AsyncWrite;
-
-/// Pieces of stdout and stderr.
-pub type Printed = BoxStream<'static, Result<Frame, Fault>>;
-
-/// An exec that has been started.
-pub struct Process {
-    /// The engine's id for the exec.
-    pub id: String,
-    pub output: Printed,
-    pub input: Pin<Box<dyn AsyncWrite + Send>>,
-}
-
-/// An exec to kill.
-pub struct KillTarget<'a> {
-    pub container: &'a str,
-    pub mark: &'a Id,
-    pub user: Option<&'a str>,
-    /// The engine's id for the exec, if that is known.
-    pub process: Option<&'a str>,
-}
 
 /// A file, a folder, a link or a pipe from a user's archive.
 pub struct Member {
@@ -70,27 +42,7 @@ pub struct Archive {
 }
 
 #[async_trait::async_trait]
-pub trait ExecAndFiles: Send + Sync {
-    /// The process and its children carry `mark`, by which they can be killed.
-    async fn exec(&self, container: &str, mark: &Id, exec: &Exec, has_input: bool) -> Result<Process, Fault>;
-
-    /// Waits for the process to exit. The caller sets the deadline.
-    async fn exit_code(&self, process: &str) -> Result<i64, Fault>;
-
-    /// False if the engine could not start the process.
-    async fn has_started(&self, process: &str) -> Result<bool, Fault>;
-
-    /// Whether the kernel killed a process in the container for lack of memory as this exec ended. The exec must have
-    /// only just ended.
-    async fn ran_out_of_memory(&self, container: &str, process: &str) -> Result<bool, Fault>;
-
-    /// Succeeds if the exec has ended, or its container has.
-    async fn kill(&self, target: &KillTarget<'_>) -> Result<(), Fault>;
-
-    fn logs(&self, container: &str, query: &LogQuery) -> Printed;
-
-    async fn stats(&self, container: &str) -> Result<Stats, Fault>;
-
+pub trait Files: Send + Sync {
     /// Writes the entries into the container, whether or not it is running.
     async fn write(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault>;
 

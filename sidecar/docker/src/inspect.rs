@@ -1,0 +1,82 @@
+//! Reading a container's state, and why it exited.
+
+use crate::fault::{OrAbsent, within};
+use crate::{DockerNode, READ_DEADLINE, labels};
+use bollard::models::{ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings};
+use davit_runtime::{ContainerInfo, Fault, FaultKind, Listed, Run};
+use davit_shared::model::vocabulary::ExitCause;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+const ALIVE_DEADLINE: Duration = Duration::from_secs(1);
+
+impl DockerNode {
+    pub(super) async fn inspect_container(&self, id_or_name: &str) -> Result<Option<ContainerInfo>, Fault> {
+        match within(READ_DEADLINE, self.docker.inspect_container(id_or_name, None).or_absent()).await {
+            Ok(Some(container)) => self.describe(container).await.map(Some),
+            Ok(None) => Ok(None),
+            // The engine locks a container while it copies files, which is no fault of the node's.
+            Err(fault)
+                if fault.kind == FaultKind::TimedOut && within(ALIVE_DEADLINE, self.docker.info()).await.is_ok() =>
+            {
+                Err(Fault::new(FaultKind::Engine, "Docker is busy with the container"))
+            }
+            Err(fault) => Err(fault),
+        }
+    }
+
+    async fn describe(&self, container: ContainerInspectResponse) -> Result<ContainerInfo, Fault> {
+        let run_mark = run_mark(&container);
+        let state = container.state.unwrap_or_default();
+        let run = match (state.running, &run_mark) {
+            (Some(true), _) => Run::Running {
+                address: address(container.network_settings.and_then(|settings| settings.networks)),
+                paused: state.paused == Some(true),
+            },
+            (_, None) => Run::NotStarted,
+            (_, Some(started_at)) => {
+                let code = state.exit_code.unwrap_or(-1);
+                let cause = match self.has_restarted_since(started_at).await? {
+                    true => ExitCause::NodeRestarted,
+                    // The `oom_killed` flag is also set when only a child process was killed.
+                    false if state.oom_killed == Some(true) && code != 0 => ExitCause::OomKilled,
+                    false => ExitCause::Exited,
+                };
+                Run::Exited { code, cause }
+            }
+        };
+        let owner = container.config.and_then(|config| labels::owner(&config.labels?));
+        Ok(ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run })
+    }
+
+    /// The engine does not say when it started, but it makes its default network anew each time.
+    async fn has_restarted_since(&self, started_at: &str) -> Result<bool, Fault> {
+        let bridge = within(READ_DEADLINE, self.docker.inspect_network("bridge", None).or_absent()).await?;
+        let time = |text: &str| text.parse::<jiff::Timestamp>().ok();
+        let engine_started = bridge.and_then(|bridge| time(&bridge.created?));
+        Ok(engine_started.zip(time(started_at)).is_some_and(|(engine, container)| engine > container))
+    }
+}
+
+/// When the container was last started, if it ever was.
+pub fn run_mark(container: &ContainerInspectResponse) -> Option<String> {
+    container.state.as_ref()?.started_at.clone().filter(|started| !started.starts_with("0001-"))
+}
+
+pub fn listed(container: ContainerSummary) -> Option<Listed> {
+    Some(Listed {
+        id: container.id?,
+        owner: labels::owner(&container.labels?)?,
+        paused: container.state == Some(ContainerSummaryStateEnum::PAUSED),
+        running: matches!(
+            container.state,
+            Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
+        ),
+        address: address(container.network_settings.and_then(|settings| settings.networks)),
+    })
+}
+
+fn address(networks: Option<HashMap<String, EndpointSettings>>) -> Option<IpAddr> {
+    networks?.into_values().find_map(|network| network.ip_address?.parse().ok())
+}

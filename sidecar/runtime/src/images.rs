@@ -1,0 +1,24 @@
+//! The optional part for the images that a node holds.
+
+use crate::Fault;
+use davit_shared::model::spec::Image;
+
+pub struct Credentials {
+    pub user: String,
+    pub password: String,
+}
+
+#[async_trait::async_trait]
+pub trait Images: Send + Sync {
+    /// The node's id for the image. `None` if the node lacks the image.
+    async fn id(&self, image: &Image) -> Result<Option<String>, Fault>;
+
+    /// The digest that the registry has under this reference now.
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
+
+    /// Dropping the future cancels the pull.
+    async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;
+
+    /// False if a container uses the image.
+    async fn remove(&self, image: &str) -> Result<bool, Fault>;
+}

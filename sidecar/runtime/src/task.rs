@@ -1,0 +1,69 @@
+//! The description of a container, from which a driver can make it without reading any record.
+
+use crate::Network;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::{Image, Memory, Shape};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+/// A container to create. It has no `Debug`, since `env` holds the values of secrets.
+pub struct TaskConfig {
+    /// The container's name, which no other container on the node may have.
+    pub name: String,
+    pub owner: Owner,
+    /// The group that the container is placed with.
+    pub group: Id,
+    pub node: Id,
+    pub hostname: String,
+    /// The image, by digest where that is known.
+    pub image: Image,
+    /// `None` leaves the image's own value, here and in `arguments`, `workdir`, `user` and `stop_signal`.
+    pub entrypoint: Option<Vec<String>>,
+    pub arguments: Option<Vec<String>>,
+    pub workdir: Option<String>,
+    pub user: Option<String>,
+    pub stop_signal: Option<String>,
+    pub env: BTreeMap<String, String>,
+    pub network: Network,
+    /// The names by which the other containers on a group's network reach this one.
+    pub aliases: Vec<String>,
+    /// The node's address to publish each container port on.
+    pub ports: BTreeMap<u16, SocketAddr>,
+    pub mounts: Vec<VolumeMount>,
+    /// The CPU and memory that are reserved for the container.
+    pub shape: Shape,
+    pub memory_limit: Memory,
+    /// Whether the container gets the node's GPUs.
+    pub gpu: bool,
+    /// Whether an init process is PID 1, in place of the entrypoint.
+    pub init: bool,
+    /// Whether setuid programs work.
+    pub sudo: bool,
+}
+
+pub struct VolumeMount {
+    pub volume: Ref,
+    /// The absolute path in the container.
+    pub path: String,
+}
+
+/// Whose a container is. A driver keeps this with the container, and gives it back unchanged.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Owner {
+    pub installation: Id,
+    pub resource: Ref,
+    pub allocation: Id,
+}
+
+impl Owner {
+    /// The name of the container that runs the allocation's `before_start` hook.
+    pub fn hook_name(&self) -> String {
+        format!("{}-before-start", self.allocation)
+    }
+
+    /// The name of a container that a driver may make, and never start, to prepare the allocation's own container.
+    pub fn scratch_name(&self) -> String {
+        format!("{}-scratch", self.allocation)
+    }
+}

@@ -1,0 +1,181 @@
+//! The optional parts of an in-memory node's driver. It has no exec.
+
+use super::link::{Link, unsupported};
+use super::machine::{Container, Volume};
+use davit_runtime::{
+    Archive, Credentials, Entry, Fault, FaultKind, Files, FoundVolume, Images, Network, Networks, Pause, Run, Tar,
+    VolumeOwner, Volumes,
+};
+use davit_shared::model::api::{Disk, Firewall};
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use davit_shared::model::spec::{ContainerPath, Image};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use hyper::body::Bytes;
+use std::io;
+use tokio::time::sleep;
+
+#[async_trait::async_trait]
+impl Pause for Link {
+    async fn set_paused(&self, id: &str, paused: bool) -> Result<(), Fault> {
+        let id = id.to_owned();
+        let set = move |it: &mut Container| it.is_running().then(|| it.run = Run::Running { address: None, paused });
+        self.send(move |machine, _| {
+            machine.change(&id, set).flatten().ok_or(Fault::new(FaultKind::NotRunning, "it is not running"))
+        })
+        .await
+    }
+}
+
+#[async_trait::async_trait]
+impl Networks for Link {
+    async fn lacks_address(&self, _: std::net::IpAddr) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
+    async fn ensure_firewall(&self, _: &Id, _: bool) -> Result<Firewall, Fault> {
+        Ok(Firewall { active: true, error: None })
+    }
+
+    async fn exists(&self, _: &Id, network: &Network) -> Result<bool, Fault> {
+        self.look(|it| !matches!(network, Network::Group { owner, .. } if !it.networks.contains(owner))).await
+    }
+
+    async fn create(&self, _: &Id, network: &Network) -> Result<(), Fault> {
+        let Network::Group { owner, .. } = network else { return Ok(()) };
+        self.look(|it| it.networks.extend([owner.clone()])).await
+    }
+
+    async fn owners(&self, _: &Id) -> Result<Vec<Ref>, Fault> {
+        self.look(|it| it.networks.iter().cloned().collect()).await
+    }
+
+    async fn remove(&self, _: &Id, owner: &Ref) -> Result<(), Fault> {
+        self.look(|it| it.networks.retain(|other| other != owner)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Images for Link {
+    async fn id(&self, image: &Image) -> Result<Option<String>, Fault> {
+        self.look(|it| it.images.get(&image.to_string()).cloned()).await
+    }
+
+    async fn digest(&self, image: &Image, _: Option<Credentials>) -> Result<String, Fault> {
+        let (name, refusal) = (image.with_tag(), Fault::new(FaultKind::ImageRefused, "no such image"));
+        let digest = format!("sha256:{:0>64}", name.rsplit(':').next().unwrap());
+        self.call(|_| if name.contains("none") { Err(refusal) } else { Ok(digest) }).await
+    }
+
+    async fn pull(&self, image: &Image, _: Option<Credentials>) -> Result<(), Fault> {
+        self.digest(image, None).await?;
+        sleep(1000 * self.machine.latency).await;
+        self.look(|it| it.images.extend([image.to_string()])).await
+    }
+
+    async fn remove(&self, image: &str) -> Result<bool, Fault> {
+        self.look(|it| it.images.remove(image)).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Files for Link {
+    /// The files are accepted, and not kept.
+    async fn write(&self, _: &str, _: Vec<Entry>) -> Result<(), Fault> {
+        self.look(|_| ()).await
+    }
+
+    async fn unpack(&self, _: &str, _: &ContainerPath, _: Vec<davit_runtime::Member>) -> Result<(), Fault> {
+        unsupported()
+    }
+
+    async fn read(&self, _: &str, _: &ContainerPath) -> Result<Option<Archive>, Fault> {
+        unsupported()
+    }
+}
+
+fn volume(VolumeOwner { installation, project, id, .. }: &VolumeOwner<'_>, file: String, is_partial: bool) -> Volume {
+    let reference = format!("{}:volume:{id}", project.as_str()).as_str().into();
+    Volume { installation: (*installation).clone(), reference, file, is_partial }
+}
+
+#[async_trait::async_trait]
+impl Volumes for Link {
+    async fn create(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, String::new(), false))).await
+    }
+
+    async fn disk(&self) -> Result<Option<Disk>, Fault> {
+        Ok(None)
+    }
+
+    async fn exists(&self, owner: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        self.look(|it| it.volumes.contains_key(owner.id)).await
+    }
+
+    async fn is_whole(&self, owner: &VolumeOwner<'_>) -> Result<bool, Fault> {
+        self.look(|it| it.volumes.get(owner.id).is_some_and(|volume| !volume.is_partial)).await
+    }
+
+    async fn remove(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.look(|it| match it.containers.values().any(|container| container.volumes.contains(owner.id)) {
+            true if it.volumes.contains_key(owner.id) => Err(Fault::new(FaultKind::Engine, "the volume is in use")),
+            _ => Ok(it.volumes.remove(owner.id)),
+        })
+        .await?
+        .map(drop)
+    }
+
+    async fn list(&self, _: &Id) -> Result<Vec<Ref>, Fault> {
+        self.look(|it| it.volumes.values().map(|volume| volume.reference.clone()).collect()).await
+    }
+
+    async fn list_all(&self) -> Result<Vec<FoundVolume>, Fault> {
+        let found = |Volume { installation, reference, is_partial, .. }: &Volume| FoundVolume {
+            installation: installation.clone(),
+            volume: reference.clone(),
+            name: None,
+            owner: None,
+            created_at: None,
+            is_partial: *is_partial,
+        };
+        self.look(|it| it.volumes.values().map(found).collect()).await
+    }
+
+    async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
+        self.look(|it| it.volumes.values().map(|it| (it.reference.clone(), it.file.len() as u64)).collect()).await
+    }
+
+    /// The file's text is the name of the archive's one entry.
+    async fn read(&self, owner: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
+        let Some(file) = self.look(|it| it.volumes.get(owner.id).map(|it| it.file.clone())).await? else {
+            return Ok(None);
+        };
+        let (mut header, mut builder) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
+        header.set_size(0);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        builder.append_data(&mut header, format!("file:{file}"), io::empty()).unwrap();
+        Ok(Some(stream::iter([Ok(builder.into_inner().unwrap().into())]).boxed()))
+    }
+
+    /// Reads the whole archive before waiting, since the clock stands still while an archive is being checked.
+    async fn fill(&self, owner: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        let bytes = tar.collect::<Vec<_>>().await.concat();
+        let name = tar::Header::from_byte_slice(&bytes[..512]).path().unwrap().display().to_string();
+        self.look(|it| _ = it.volumes.insert(owner.id.clone(), volume(owner, name["file:".len()..].into(), true))).await
+    }
+
+    async fn flush(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.look(|_| ()).await
+    }
+
+    async fn close(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.look(|it| it.volumes.get_mut(owner.id).into_iter().for_each(|volume| volume.is_partial = false)).await
+    }
+
+    async fn evict(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {
+        unsupported()
+    }
+}
