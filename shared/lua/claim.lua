@@ -40,8 +40,7 @@ local function lease(record)
   local groups, nodes = Record.parts(record, 'group'), {}
   for _, group in ipairs(groups) do
     local node = Node.get(group.node.id)
-    group.condition, group.node_lacks = Node.condition(node), node.ledger.lacks
-    nodes[node.id] = Node.connection_info(node)
+    group.condition, nodes[node.id] = Node.condition(node), Node.connection_info(node)
   end
   return {
     lease = { ref = record.ref, token = token, generation = assert(tonumber(record.generation)) },

@@ -62,15 +62,16 @@ local function work_out_needs()
   end
 end
 
--- The fit test, and then what only this script knows of the node.
+-- The fit test, with what only this script knows of the node. A lack of disk comes last, since it starts a move.
 local function lacking_to_fit(node)
   -- A node that has a copy of a volume needs no more disk for it.
   local on_node = setmetatable({ disk = needs.disk and disk_for(node) or 0 }, { __index = needs })
   local lacking = Node.lacking(node, Node.free(node), on_node)
-  if lacking then return lacking end
+  if lacking and lacking ~= 'disk' then return lacking end
   if call('SMISMEMBER', key('unguarded'), node.id)[1] == 1 then return 'firewall' end
   if not Node.has_ports(node, record.project, #ports) then return 'ports' end
   if needs_subnet and not Node.has_subnet(node) then return 'ports' end
+  return lacking
 end
 
 local function lacking_on(node)
@@ -139,7 +140,8 @@ if group then
   lacking = lacking_on(node)
 else
   node, lacking = Node.choose(needs, lacking_for_new_group, rank)
-  if not node and needs.capabilities and Node.none_has(needs.capabilities) then
+  -- A move that no job asks for waits instead, since a refusal would park a resource that is running well.
+  if not node and needs.capabilities and Job.unfinished(record) and Node.none_has(needs.capabilities) then
     return reply({ unsupported = { capabilities = needs.capabilities } })
   end
   -- Capacity that has just appeared is for whoever has waited longest.
@@ -165,9 +167,11 @@ end
 if held then Node.reserve(node, held, -1) end
 group = group or {
   id = wanted.id, node = { id = node.id, name = node.name },
-  region = needs.region, arch = needs.arch, selector = needs.selector, takes_over = predecessor and predecessor.id,
+  region = needs.region, arch = needs.arch, selector = needs.selector, capabilities = wanted.capabilities,
+  takes_over = predecessor and predecessor.id,
 }
-group.shape, group.reserved, group.capabilities = shape, true, wanted.capabilities or group.capabilities
+group.shape, group.reserved = shape, true
+if args.allocation then group.capabilities = wanted.capabilities end
 if needs_subnet then group.subnet = Node.take_subnet(node) end
 Node.reserve(node, shape, 1)
 call('HSET', key('groups', node.id), group.id, record.ref)

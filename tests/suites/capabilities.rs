@@ -62,6 +62,24 @@ impl Site {
         self.put(&format!("nodes/{name}"), spec).await
     }
 
+    /// The error of the job that a write begins.
+    async fn job_error(&self, path: &str, spec: Value) -> Value {
+        let written = self.user.write(Method::PUT, path, spec).await;
+        sleep(SETTLED).await;
+        self.user.read(&format!("jobs/{}", text(&written["job"]["id"]))).await["error"].take()
+    }
+
+    async fn assert_conflict(&self, method: Method, path: &str, body: Value, words: &str) {
+        let (status, problem) = self.user.ask(method, path, body).await;
+        assert_eq!((status, &problem["code"]), (409, &json!("unsupported")), "{problem}");
+        assert_mentions(&problem["detail"], words);
+    }
+
+    /// Gives the machine `bare` every part but exec and pause.
+    fn upgrade_bare(&self) {
+        self.world.machines.get("bare").unwrap().holdings().lacks = Capabilities::from_iter([Capability::Pause]);
+    }
+
     fn server(&self, more: Value) -> Value {
         with(self.user.server(1), more)
     }
@@ -153,16 +171,13 @@ async fn a_sandbox_keeps_running_when_it_is_asked_for_what_its_node_lacks() {
         };
         let before = running();
 
-        let (status, problem) = site.user.ask(Method::POST, "sandboxes/a/pause", Value::Null).await;
-        assert_eq!((status, &problem["code"]), (409, &json!("unsupported")));
-        assert_mentions(&problem["detail"], "node bare, which lacks the capability `pause`");
-        for (more, words) in [(volumes(), "`volumes`"), (json!({"idle": {"after": "1s"}}), "`pause`")] {
-            let written = site.user.write(Method::PUT, "sandboxes/a", site.server(more)).await;
-            sleep(SETTLED).await;
-            let job = site.user.read(&format!("jobs/{}", text(&written["job"]["id"]))).await;
-            assert_refused(&job["error"], &format!("{words}, which its node bare lacks"));
-            assert_eq!((&site.user.read("sandboxes/a").await["state"], &running()), (&json!("ready"), &before));
-        }
+        let pausing = site.server(json!({"idle": {"after": "1s"}}));
+        site.assert_conflict(Method::POST, "sandboxes/a/pause", Value::Null, "node bare lacks the capability `pause`")
+            .await;
+        site.assert_conflict(Method::PUT, "sandboxes/a", pausing, "node bare lacks the capability `pause`").await;
+        let error = site.job_error("sandboxes/a", site.server(volumes())).await;
+        assert_refused(&error, "`volumes`, which its node bare lacks");
+        assert_eq!((&site.user.read("sandboxes/a").await["state"], &running()), (&json!("ready"), &before));
     })
     .await;
 }
@@ -183,11 +198,16 @@ async fn work_waits_for_a_node_that_can_do_it_and_holds_up_no_other_work() {
         site.act("nodes/full", "uncordon").await;
         assert_eq!(site.user.read("sandboxes/kept").await["node"], "full");
 
-        // A drain waits too, until the other node's driver has gained what the sandbox needs.
+        // The removal of the only such node waits too, until the other node's driver has gained what the sandbox needs.
         site.user.write(Method::DELETE, "services/web", Value::Null).await;
-        site.act("nodes/full", "drain").await;
-        assert_eq!(site.user.read("sandboxes/kept").await["node"], "full");
-        site.world.machines.get("bare").unwrap().holdings().lacks = Capabilities::from_iter([Capability::Pause]);
+        site.user.write(Method::DELETE, "nodes/full", Value::Null).await;
+        sleep(SETTLED).await;
+        let staying = site.user.read("sandboxes/kept").await;
+        assert_eq!(
+            (&staying["state"], &staying["node"], &staying["error"]),
+            (&json!("ready"), &json!("full"), &Value::Null)
+        );
+        site.upgrade_bare();
         sleep(Duration::from_secs(600)).await;
         let moved = site.user.read("sandboxes/kept").await;
         assert_eq!((&moved["state"], &moved["node"]), (&json!("ready"), &json!("bare")), "{moved:#}");
@@ -206,6 +226,50 @@ async fn a_fleet_buys_a_server_for_work_that_the_free_node_cannot_do() {
         let sandbox = site.user.read("sandboxes/kept").await;
         assert_eq!(sandbox["state"], "ready", "{sandbox:#}");
         assert_eq!(site.user.read(&format!("nodes/{}", text(&sandbox["node"]))).await["fleet"], "eu");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_service_keeps_serving_when_it_is_asked_for_what_the_node_with_its_volumes_lacks() {
+    on_site(async |site| {
+        site.upgrade_bare();
+        site.join("bare").await;
+        let before = site.put("services/db", site.server(volumes())).await["replicas"][0].take();
+        assert_eq!(before["state"], "ready", "{before:#}");
+        site.join("full").await;
+
+        let pausing = with(site.server(volumes()), json!({"idle": {"after": "1h"}}));
+        site.assert_conflict(Method::PUT, "services/db", pausing, "node bare lacks the capability `pause`").await;
+        let backed_up =
+            json!({"volumes": [{"name": "data", "path": "/data", "backup": {"every": "1h"}}], "env": {"A": "b"}});
+        assert_refused(
+            &site.job_error("services/db", site.server(backed_up)).await,
+            "`pause`, which its node bare lacks",
+        );
+        assert_eq!(site.user.read("services/db").await["replicas"], json!([before]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_claim_and_a_move_go_by_the_idle_action() {
+    on_site(async |site| {
+        site.upgrade_bare();
+        site.join("full").await;
+        site.put("sandboxes/kept", site.server(volumes())).await;
+        site.join("bare").await;
+        site.put("templates/pool", site.server(json!({"pool": {"min": 1, "max": 1}}))).await;
+        let idle = json!({"idle": {"after": "1d"}});
+        let cold = site.put("sandboxes/cold", with(json!({"template": "pool"}), idle.clone())).await;
+        assert_eq!((&cold["warm"], &cold["node"]), (&json!(false), &json!("full")));
+        let warm = site.put("sandboxes/warm", json!({"template": "pool"})).await;
+        assert_eq!((&warm["warm"], &warm["node"]), (&json!(true), &json!("bare")));
+
+        site.put("sandboxes/kept", with(site.server(volumes()), idle)).await;
+        site.act("nodes/full", "drain").await;
+        let kept = site.user.read("sandboxes/kept").await;
+        assert_eq!((&kept["state"], &kept["node"], &kept["error"]), (&json!("ready"), &json!("full"), &Value::Null));
     })
     .await;
 }

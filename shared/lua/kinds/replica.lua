@@ -33,7 +33,7 @@ function Replica.describe_node(id)
   if not node then return { id = id, name = id, condition = 'removed', is_offline = true } end
   return {
     id = id, name = node.name, condition = Node.condition(node), is_offline = node.state == 'offline',
-    free = Node.free(node),
+    free = Node.free(node), lacks = node.ledger.lacks,
   }
 end
 

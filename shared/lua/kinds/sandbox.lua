@@ -56,6 +56,10 @@ end
 
 local function admission_refusal(project, record, admission)
   local code, message, path = Route.port_refusal(project, record, forwarded(admission))
+  -- A change of `idle` needs no new container, and so never comes to placement.
+  if not code and record and admission.idle then
+    code, message, path = Node.capability_refusal(record, admission.idle.capabilities, 'idle')
+  end
   if code then return code, message, path end
   return Volume.growth_refusal(record, admission)
 end
@@ -96,10 +100,6 @@ function Kinds.sandbox.validate(request, checked)
   if request.verb == 'pause' and not Timer.is_running(record) and record.state ~= 'paused' then
     return 'not_running', 'sandbox `' .. record.name .. '` is ' .. record.state .. ', so there is nothing to pause'
   end
-  local node = request.verb == 'pause' and record.backend and Node.get(record.backend.node)
-  if node and Node.missing(node, { 'pause' }) then
-    return 'unsupported', 'it is on node ' .. node.name .. ', which lacks the capability `pause`'
-  end
   if not checked.metadata_only and Fleet.missing(request.fleet) then return Fleet.missing(request.fleet) end
   local stored, count = record and record.inline or {}, 0
   for _ in pairs(stored) do count = count + 1 end
@@ -121,6 +121,7 @@ function Kinds.sandbox.validate(request, checked)
     checked.admission = admission_of(request.workload.admission, checked.revision)
   end
   local code, message, path = volume_refusal(request, checked)
+  if request.verb == 'pause' and not code then code, message = Node.capability_refusal(record, { 'pause' }) end
   if request.spec and not code then
     code, message, path = admission_refusal(request.project, record, checked.admission)
   end
@@ -131,7 +132,7 @@ function Kinds.sandbox.validate(request, checked)
 end
 
 local function claim_warm(request, checked)
-  local member = Pool.claim(checked.template, request.workload)
+  local member = Pool.claim(checked.template, request.workload, (checked.admission.idle or {}).capabilities)
   if not member then return end
   local is_unnamed = request.target == request.id:gsub('_', '-')
   member.name = is_unnamed and member.name or request.target

@@ -1,7 +1,8 @@
 -- Requests on services. With a spec come
 --   request.release    {text, millicores, mib (as charged), shape, tasks, ports, has_volumes, requires, secrets}:
 --                      what a revision runs
---   request.admission  {replicas, hosts, public, reschedule, idle, drain_timeout, health_timeout, volumes}
+--   request.admission  {replicas, hosts, public, reschedule, idle, capabilities (for `idle`), drain_timeout,
+--                      health_timeout, volumes}
 --   request.action     `scale`, which never deploys; or `rollback`, to the revision `request.source`
 
 local MAX_SERVICES = 500
@@ -89,6 +90,11 @@ local function spec_refusal(record, request)
       local whose = holder.project == request.project and 'service `' .. holder.name .. '`' or 'another project'
       return 'host_taken', '`' .. host .. '` belongs to ' .. whose, 'hosts[' .. i - 1 .. ']'
     end
+  end
+  -- A change of `idle` makes no new replica, and so never comes to placement.
+  for _, replica in ipairs(record and request.admission.capabilities and Replica.all(record) or {}) do
+    local code, message, path = Node.capability_refusal(replica, request.admission.capabilities, 'idle')
+    if code then return code, message, path end
   end
   local name = record and record.name or request.target
   local cycle = find_cycle(request.project, name, request.release.requires, name, {})

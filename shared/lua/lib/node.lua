@@ -89,6 +89,17 @@ function Node.missing(node, capabilities)
   return unless_empty(missing)
 end
 
+-- A refusal's code, message and path, if a group of the record is on a node that lacks one of the `capabilities`.
+function Node.capability_refusal(record, capabilities, path)
+  for _, group in ipairs(capabilities and Record.parts(record, 'group') or {}) do
+    local node = Node.get(group.node.id)
+    local missing = node and Node.missing(node, capabilities)
+    if missing then
+      return 'unsupported', 'node ' .. node.name .. ' lacks the capability `' .. missing[1] .. '`', path
+    end
+  end
+end
+
 function Node.list_lacks(node, is_listed)
   for _, capability in ipairs(node.ledger and node.ledger.lacks or {}) do
     call(is_listed and 'SADD' or 'SREM', key('lacking', capability), node.id)

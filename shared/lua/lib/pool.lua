@@ -131,7 +131,8 @@ local function can_honour(template, workload)
 end
 
 -- Takes a member out of the pool for good, if one can serve the request. Either way the request counts as demand.
-function Pool.claim(template, workload)
+-- `capabilities` are those that the request needs of the member's node.
+function Pool.claim(template, workload, capabilities)
   if not can_honour(template, workload) then return nil end
   local requests = key('requests', template.ref)
   call('LPUSH', requests, now)
@@ -143,7 +144,7 @@ function Pool.claim(template, workload)
     local node = node_of(member)
     if is_unusable(node) or Record.is_doubtful(member) then
       Resource.order(member, 'delete')
-    elseif Node.takes_new_work(node) then
+    elseif Node.takes_new_work(node) and not Node.missing(node, capabilities) then
       Pool.leave(member)
       Pool.note_reservation(member, node, false)
       Quota.charge(member, nil)

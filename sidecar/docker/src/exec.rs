@@ -21,7 +21,7 @@ use tokio::io::AsyncWrite;
 use tokio::time::{sleep, timeout};
 
 const MARK: &str = "DAVIT_EXEC_ID";
-/// The exit code that the engine gives a process that SIGKILL ended.
+/// The exit code that the engine gives a process that SIGKILL ended. A plain `exit 137` looks the same.
 const KILLED_CODE: i64 = 137;
 const EXIT_POLL: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(200));
 /// How long the engine is given to notice that a killed process has gone.
@@ -63,19 +63,21 @@ async fn await_exit(docker: &Docker, process: &str) -> Result<(i64, bool), Fault
     }
 }
 
-/// `report` is set if the engine has said why it could not start the exec.
+/// Finds how an exec ended, once its output has been read. By then `report` has any refusal that was in the output.
 async fn await_end(
     docker: Docker,
     process: String,
     exec: spec::Exec,
     report: Arc<OnceLock<String>>,
 ) -> Result<ProcessEnd, Fault> {
-    let not_started = |report: &str| ProcessEnd::NotStarted(exec_refusal::explain(report, &exec));
     if let Some(report) = report.get() {
-        return Ok(not_started(report));
+        return Ok(ProcessEnd::NotStarted { error: exec_refusal::explain(report, &exec), report: report.clone() });
     }
     Ok(match await_exit(&docker, &process).await? {
-        (code, false) if code != 0 => not_started("Docker could not start it"),
+        (code, false) if code != 0 => ProcessEnd::NotStarted {
+            error: exec_refusal::explain("Docker could not start it", &exec),
+            report: String::new(),
+        },
         (KILLED_CODE, _) => ProcessEnd::Killed,
         (code, _) => ProcessEnd::Exited(code),
     })

@@ -13,7 +13,7 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_secs(30), LONGEST_PAUSE);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 
 struct Pause {
-    /// How many times in a row the registry has answered 429.
+    /// How many times in a row the registry has answered 429 without saying how long to wait.
     refusals: u32,
     until: Instant,
 }
@@ -41,11 +41,11 @@ impl Allowance {
     pub fn pause(&self, retry_after: Option<Duration>) {
         let (mut pauses, now) = (pauses(), Instant::now());
         pauses.retain(|_, pause| pause.until + LONGEST_PAUSE > now);
-        let refusals = match pauses.get(self) {
+        let earlier = match pauses.get(self) {
             Some(last) if last.until > now => return,
-            Some(last) => last.refusals.saturating_add(1),
-            None => 1,
+            last => last.map_or(0, |last| last.refusals),
         };
+        let refusals = earlier.saturating_add(retry_after.is_none().into());
         let length = retry_after.unwrap_or(BACKOFF.after(refusals)).min(LONGEST_PAUSE);
         pauses.insert(self.clone(), Pause { refusals, until: now + length });
     }

@@ -20,9 +20,13 @@ pub struct Process {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProcessEnd {
     Exited(i64),
-    /// The process got SIGKILL, perhaps for lack of memory.
+    /// The process seems to have had SIGKILL, perhaps for lack of memory.
     Killed,
-    NotStarted(StartError),
+    /// `report` has the engine's own words. It is empty if they were left in the output.
+    NotStarted {
+        error: StartError,
+        report: String,
+    },
 }
 
 /// Why a command could not be started.

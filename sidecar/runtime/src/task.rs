@@ -48,7 +48,7 @@ pub struct VolumeMount {
     pub path: String,
 }
 
-/// Whose a container is. A driver keeps this with the container, and gives it back unchanged.
+/// The installation, resource and allocation that a container belongs to. A driver keeps them with the container.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     pub installation: Id,

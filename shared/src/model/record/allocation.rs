@@ -3,7 +3,7 @@
 use super::embedded::embedded;
 use crate::model::api::CheckResult;
 use crate::model::id::Id;
-use crate::model::spec::{Capabilities, Constraints, Container, PortNumber, Shape, Variables};
+use crate::model::spec::{Constraints, Container, PortNumber, Shape, Variables};
 use crate::model::time::Moment;
 use crate::model::vocabulary::ExitCause;
 use serde::{Deserialize, Serialize};
@@ -28,9 +28,6 @@ pub struct Group {
     pub constraints: Constraints,
     /// The condition of the group's node, as of the claim.
     pub condition: Option<Condition>,
-    /// The capabilities that the group's node lacks, as of the claim.
-    #[serde(default)]
-    pub node_lacks: Capabilities,
     /// The group's volumes, by name. The group keeps volumes that its allocations no longer mount.
     #[serde(default)]
     pub volumes: BTreeMap<String, GroupVolume>,

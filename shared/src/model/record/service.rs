@@ -64,6 +64,9 @@ pub struct NodeStanding {
     pub is_offline: bool,
     #[serde(default)]
     pub free: FreeCapacity,
+    /// The capabilities that the node lacks.
+    #[serde(default)]
+    pub lacks: Capabilities,
 }
 
 /// A node's free capacity, which may be below zero where the node's capacity has been lowered.

@@ -126,6 +126,8 @@ struct IdleFields {
     after: u128,
     action: IdleAction,
     has_probe: bool,
+    #[serde(skip_serializing_if = "Capabilities::is_empty")]
+    capabilities: Capabilities,
 }
 
 pub fn digest(text: &str) -> String {
@@ -218,6 +220,7 @@ impl Blueprint {
             after: idle.after.0.as_millis(),
             action: idle.action,
             has_probe: idle.busy_probe().is_some(),
+            capabilities: idle.capabilities(),
         });
         let ports = Some(self.container.ports()).filter(|ports| !ports.is_empty());
         Workload {

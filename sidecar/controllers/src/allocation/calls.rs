@@ -113,7 +113,7 @@ impl Calls<'_> {
     }
 
     /// Creates the allocation's network if it is missing. The sandboxes' network is made when a node joins, and the
-    /// others when they are first needed. Only a group's own network needs the capability.
+    /// others when they are first needed. A node that lacks `networks` chooses a network for a single container itself.
     async fn ensure_network(&mut self) -> Result<(), AllocationError> {
         let (network, installation) =
             (task_config::network(self.allocation, &self.owner.resource), &self.owner.installation);
@@ -265,7 +265,7 @@ impl Calls<'_> {
         let changed = match self.runtime.pause() {
             Ok(pause) => self.change(pause.set_paused(&id, wanted)).await?,
             Err(unsupported) if wanted => Err(unsupported),
-            // A node that cannot pause has nothing to resume after the pause that it refused.
+            // A refused pause is undone by a resume, which has nothing to do on a node that cannot pause.
             Err(_) => Ok(()),
         };
         match changed {

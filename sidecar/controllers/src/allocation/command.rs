@@ -51,9 +51,9 @@ impl Tail {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Exited(i64),
-    /// Something else killed the command, perhaps for lack of memory.
+    /// Something else seems to have killed the command, perhaps for lack of memory.
     Killed,
-    /// The command could not be started. The output then says why.
+    /// The command could not be started. The output is then the engine's reason.
     NotStarted,
     /// The command ran out of time, and was killed.
     TimedOut,
@@ -79,8 +79,8 @@ pub async fn run(
         Ok::<_, Fault>(match end.await? {
             ProcessEnd::Exited(code) => Ending::Exited(code),
             ProcessEnd::Killed => Ending::Killed,
-            ProcessEnd::NotStarted(why) => {
-                tail.push(why.to_string().as_bytes());
+            ProcessEnd::NotStarted { report, .. } => {
+                tail.push(report.as_bytes());
                 Ending::NotStarted
             }
         })

@@ -102,11 +102,11 @@ async fn last_frames(
             Ending { oom_killed: true, hint: Some(hint), ..with_code(Ending::KILLED) }
         }
         End::Ended(ProcessEnd::Killed) => with_hint(Ending::KILLED),
-        End::Ended(ProcessEnd::NotStarted(why @ StartError::Program { .. })) => {
-            kept.streams[1].extend(format!("{why}\n").bytes());
+        End::Ended(ProcessEnd::NotStarted { error: error @ StartError::Program { .. }, .. }) => {
+            kept.streams[1].extend(format!("{error}\n").bytes());
             with_code(Ending::NOT_STARTED)
         }
-        End::Ended(ProcessEnd::NotStarted(why)) => return Err(RelayError::new(422, "exec_rejected", why)),
+        End::Ended(ProcessEnd::NotStarted { error, .. }) => return Err(RelayError::new(422, "exec_rejected", error)),
         End::TimedOut => Ending { timed_out: true, ..with_code(Ending::TIMED_OUT) },
         End::Flooded => with_code(Ending::KILLED),
     };
@@ -242,7 +242,11 @@ async fn supervise(
             Ok(ended @ Ok(End::Ended(_))) => (ended, false),
             Ok(cut_off) => (cut_off, kill().await),
             // The command's output is still read meanwhile, since the kill may share the output's connection.
-            Err(outcome) => (outcome, tokio::join!(kill(), to_the_end).0),
+            Err(outcome) => match tokio::join!(kill(), to_the_end) {
+                // A refusal says more than the time-out that it came just after.
+                (left_running, refused @ Ok(End::Ended(ProcessEnd::NotStarted { .. }))) => (refused, left_running),
+                (left_running, _) => (outcome, left_running),
+            },
         }
     };
     let frames = async { last_frames(context, &id, result?, kept, hint.get().copied()).await }.await;

@@ -68,10 +68,12 @@ impl<'a> Situation<'a> {
         {
             return None;
         }
-        let needs = Needs {
-            shape: if is_running { old.shape } else { Shape::default() },
-            constraints: old.constraints.clone(),
-        };
+        // The spec may need more than the group was placed with. A parked generation does not go by the spec.
+        let mut constraints = old.constraints.clone();
+        if let Some(wanted) = self.wanted.filter(|_| !self.record.parked) {
+            constraints.capabilities = wanted.constraints.capabilities.clone();
+        }
+        let needs = Needs { shape: if is_running { old.shape } else { Shape::default() }, constraints };
         Some(Step::Depart { from: old.id.clone(), needs })
     }
 

@@ -16,7 +16,6 @@ use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, St
 use davit_shared::model::spec::{Restart, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
-use davit_shared::store::Unsupported;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -280,14 +279,6 @@ impl<'a> Situation<'a> {
         self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
     }
 
-    /// What the spec needs that the group's node lacks. Placement would not find this out for a spec that needs no new
-    /// container.
-    fn unsupported_in(&self, group: &Id, wanted: &Wanted) -> Option<Unsupported> {
-        let group = self.groups.iter().find(|held| held.id == *group)?;
-        let capabilities = group.node_lacks.intersection(&wanted.constraints.capabilities);
-        (!capabilities.is_empty()).then(|| Unsupported { capabilities, node: Some(group.node.name.clone()) })
-    }
-
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
         if let Some(group) = self.anchor().filter(|_| home.is_none()) {
@@ -296,9 +287,6 @@ impl<'a> Situation<'a> {
                 group.node.name
             );
             return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
-        }
-        if let Some(refusal) = home.and_then(|home| self.unsupported_in(home, wanted)) {
-            return Step::Refuse(refusal.failure());
         }
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
         let fits = |held: &&Allocation| {

@@ -115,7 +115,6 @@ impl World {
                     copy: None,
                     subnet: None,
                     constraints,
-                    node_lacks: Default::default(),
                     id: id.clone(),
                     node: node.clone(),
                     reserved: true,

@@ -73,6 +73,7 @@ impl ServiceWork {
             .as_deref()
             .and_then(|base| Release::from_stored(base).ok())
             .ok_or_else(WorkError::needs_newer_sidecar)?;
+        resolve::check_capabilities(&release, service_view).map_err(|failure| WorkError::failed(failure, true))?;
         let addresses = match resolve::addresses(&release, service_view, tcp_host.as_deref()) {
             Ok(addresses) => addresses,
             Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),

@@ -11,7 +11,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Embedded, NodeName, Project, Record, ServiceView};
 use davit_shared::model::spec::{Container, Release, Requirement, Task};
 use davit_shared::model::vocabulary::{Capability, Phase};
-use davit_shared::store::GroupRequest;
+use davit_shared::store::{GroupRequest, Unsupported};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -42,6 +42,20 @@ pub fn addresses(release: &Release, view: &ServiceView, host: Option<&str>) -> R
         Ok((variable.clone(), format!("{}:{outer}", host.ok_or_else(no_host)?)))
     };
     release.requires.0.iter().map(address).collect()
+}
+
+/// A replica's replacement must go where its volumes are, and starts only once the replica has stopped. So a release
+/// that such a node cannot run is refused before that.
+pub fn check_capabilities(release: &Release, view: &ServiceView) -> Result<(), Failure> {
+    let needed = release.constraints(0).capabilities;
+    let holders = view.replicas.iter().filter(|replica| replica.has_volumes).filter_map(|it| it.node.as_ref());
+    for node in holders.chain(view.homes.iter().map(|home| &home.node)).filter(|_| release.has_volumes()) {
+        let capabilities = node.lacks.intersection(&needed);
+        if !capabilities.is_empty() {
+            return Err(Unsupported { capabilities, node: Some(node.name.clone()) }.failure());
+        }
+    }
+    Ok(())
 }
 
 fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
