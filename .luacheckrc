@@ -4,7 +4,7 @@ max_line_length = 120
 read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 
 local modules = {
-  "Record", "Resource", "Event", "Queue", "WaitQueue", "Semaphore", "Job", "Node", "Idempotency", "Holder",
+  "Record", "Resource", "Event", "Queue", "WaitQueue", "Semaphore", "Job", "Node", "Fit", "Idempotency", "Holder",
   "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet", "Service", "Replica", "Route",
   "Flow", "Sandbox", "Template", "Rollout", "PendingUpdate", "Usage", "Snapshot", "PendingVolumes", "Origin", "Budget",
 }

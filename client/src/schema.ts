@@ -2257,7 +2257,7 @@ export interface components {
         NodeDetail: {
             allocated: components["schemas"]["Quantities"];
             arch?: string | null;
-            /** @description What the node can do beside running containers. The list is empty until the node has joined. */
+            /** @description The node's capabilities, such as `pause` and `volumes`. The list is empty until the node has joined. */
             capabilities?: components["schemas"]["Capability"][];
             /** @description The node's total capacity, which is zero until the node has joined. */
             capacity: components["schemas"]["Quantities"];

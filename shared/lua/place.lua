@@ -66,7 +66,7 @@ end
 local function lacking_to_fit(node)
   -- A node that has a copy of a volume needs no more disk for it.
   local on_node = setmetatable({ disk = needs.disk and disk_for(node) or 0 }, { __index = needs })
-  local lacking = Node.lacking(node, Node.free(node), on_node)
+  local lacking = Fit.lacking(node, Node.free(node), on_node)
   if lacking and lacking ~= 'disk' then return lacking end
   if call('SMISMEMBER', key('unguarded'), node.id)[1] == 1 then return 'firewall' end
   if not Node.has_ports(node, record.project, #ports) then return 'ports' end
@@ -135,13 +135,13 @@ local queue = table.concat({ listed_in, where, shape.millicores, shape.mib, reco
 local node, lacking
 if group then
   node = Node.get(group.node.id)
-  local missing = Node.missing(node, needs.capabilities)
+  local missing = Fit.missing(node, needs.capabilities)
   if missing then return reply({ unsupported = { capabilities = missing, node = node.name } }) end
   lacking = lacking_on(node)
 else
   node, lacking = Node.choose(needs, lacking_for_new_group, rank)
   -- A move that no job asks for waits instead, since a refusal would park a resource that is running well.
-  if not node and needs.capabilities and Job.unfinished(record) and Node.none_has(needs.capabilities) then
+  if not node and needs.capabilities and Job.unfinished(record) and Fit.none_has(needs.capabilities) then
     return reply({ unsupported = { capabilities = needs.capabilities } })
   end
   -- Capacity that has just appeared is for whoever has waited longest.

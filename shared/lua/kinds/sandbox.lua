@@ -58,7 +58,7 @@ local function admission_refusal(project, record, admission)
   local code, message, path = Route.port_refusal(project, record, forwarded(admission))
   -- A change of `idle` needs no new container, and so never comes to placement.
   if not code and record and admission.idle then
-    code, message, path = Node.capability_refusal(record, admission.idle.capabilities, 'idle')
+    code, message, path = Fit.capability_refusal(record, admission.idle.capabilities, 'idle')
   end
   if code then return code, message, path end
   return Volume.growth_refusal(record, admission)
@@ -121,7 +121,7 @@ function Kinds.sandbox.validate(request, checked)
     checked.admission = admission_of(request.workload.admission, checked.revision)
   end
   local code, message, path = volume_refusal(request, checked)
-  if request.verb == 'pause' and not code then code, message = Node.capability_refusal(record, { 'pause' }) end
+  if request.verb == 'pause' and not code then code, message = Fit.capability_refusal(record, { 'pause' }) end
   if request.spec and not code then
     code, message, path = admission_refusal(request.project, record, checked.admission)
   end

@@ -93,7 +93,7 @@ local function spec_refusal(record, request)
   end
   -- A change of `idle` makes no new replica, and so never comes to placement.
   for _, replica in ipairs(record and request.admission.capabilities and Replica.all(record) or {}) do
-    local code, message, path = Node.capability_refusal(replica, request.admission.capabilities, 'idle')
+    local code, message, path = Fit.capability_refusal(replica, request.admission.capabilities, 'idle')
     if code then return code, message, path end
   end
   local name = record and record.name or request.target

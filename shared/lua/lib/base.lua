@@ -25,7 +25,7 @@ end }
 local function new() return setmetatable({}, ON_DEMAND) end
 
 local Record, Resource, Job, Event, Idempotency = new(), new(), new(), new(), new()
-local Queue, WaitQueue, Semaphore, Holder, Node = new(), new(), new(), new(), new()
+local Queue, WaitQueue, Semaphore, Holder, Node, Fit = new(), new(), new(), new(), new(), new()
 local Secret, Volume, Image, Snapshot, PendingVolumes, Origin = new(), new(), new(), new(), new(), new()
 local Quota, Budget, Pool, Timer, Call, Fleet = new(), new(), new(), new(), new(), new()
 local Service, Replica, Route, Flow = new(), new(), new(), new()

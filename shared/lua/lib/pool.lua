@@ -144,7 +144,7 @@ function Pool.claim(template, workload, capabilities)
     local node = node_of(member)
     if is_unusable(node) or Record.is_doubtful(member) then
       Resource.order(member, 'delete')
-    elseif Node.takes_new_work(node) and not Node.missing(node, capabilities) then
+    elseif Node.takes_new_work(node) and not Fit.missing(node, capabilities) then
       Pool.leave(member)
       Pool.note_reservation(member, node, false)
       Quota.charge(member, nil)
@@ -174,11 +174,11 @@ local function in_the_way(node, needs)
   end
   table.sort(staying, function(a, b) return a.sequence > b.sequence end)
   for _, member in ipairs(staying) do
-    if not Node.lacking(node, free, needs) then break end
+    if not Fit.lacking(node, free, needs) then break end
     add_reserved(free, member)
     chosen[#chosen + 1] = member
   end
-  return not Node.lacking(node, free, needs) and chosen or nil
+  return not Fit.lacking(node, free, needs) and chosen or nil
 end
 
 -- Discards the fewest members that free enough capacity for a real request, on `only_node` if the request is bound to

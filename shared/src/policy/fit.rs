@@ -1,13 +1,13 @@
 //! The fit test: whether a node can take a workload.
 //!
-//! A reservation repeats this test inside Redis, in `Node.lacking`, so that choosing and reserving are one write.
+//! A reservation repeats this test inside Redis, in `Fit.lacking`, so that choosing and reserving are one write.
 
 use crate::model::record::{Amounts, Record};
 use crate::model::spec::{Arch, Capabilities, Constraints, Shape};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 
-/// What a workload needs of a node, beside a slot.
+/// A workload's needs of a node, beside a slot.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Needs {
     pub millicores: u32,

@@ -13,7 +13,7 @@ pub struct Process {
     pub id: String,
     pub output: Printed,
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
-    /// How the process ends. Await this once `output` has ended. The caller sets the deadline.
+    /// The end of the process. Await it once `output` has ended. The caller sets the deadline.
     pub end: BoxFuture<'static, Result<ProcessEnd, Fault>>,
 }
 

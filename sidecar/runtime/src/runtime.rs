@@ -1,4 +1,4 @@
-//! What every driver does. Each call has its own deadline, unless it says that the caller sets one.
+//! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
 use crate::{Exec, Fault, Files, Images, Networks, Owner, TaskConfig, Volumes};
 use davit_shared::model::api::{Disk, Stats};

@@ -21,7 +21,7 @@ pub struct NodeDetail {
     pub scheduling: Scheduling,
     pub region: Option<String>,
     pub arch: Option<String>,
-    /// What the node can do beside running containers. The list is empty until the node has joined.
+    /// The node's capabilities, such as `pause` and `volumes`. The list is empty until the node has joined.
     #[serde(default)]
     pub capabilities: Vec<Capability>,
     pub fleet: Option<String>,

@@ -18,7 +18,7 @@ pub struct NodeCapacity {
 }
 
 impl NodeCapacity {
-    /// What is not reserved, which is nothing where the node's capacity has been lowered past its reservations.
+    /// The unreserved amounts. One is zero where the node's capacity has been lowered past its reservations.
     pub fn free(&self) -> Amounts {
         let (total, allocated) = (self.total, self.allocated);
         Amounts {

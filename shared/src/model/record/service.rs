@@ -77,7 +77,7 @@ pub struct FreeCapacity {
 }
 
 impl FreeCapacity {
-    /// What would be free once a group that holds `held` had left.
+    /// The amounts that would be free once a group that holds `held` had left.
     pub fn plus(self, held: Shape) -> Amounts {
         let sum = |free: i64, held: u32| held.saturating_add(free.clamp(0, u32::MAX.into()) as u32);
         Amounts { slots: 1, millicores: sum(self.millicores, held.millicores), mib: sum(self.mib, held.mib), disk: 0 }

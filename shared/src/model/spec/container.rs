@@ -274,7 +274,7 @@ impl ContainerSpec {
         }
     }
 
-    /// What a node must be able to do to run the container.
+    /// The capabilities that the container needs of its node.
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities::of([
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),

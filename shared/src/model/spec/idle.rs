@@ -36,7 +36,7 @@ impl Idle {
         self.busy.as_ref()?.resolve()
     }
 
-    /// What a node must be able to do for the action and the probe.
+    /// The capabilities that the action and the probe need of a node.
     pub fn capabilities(&self) -> Capabilities {
         let probe = self.busy_probe().map(|check| check.probe);
         let needed = [

@@ -178,7 +178,7 @@ impl Fleet {
         Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
     }
 
-    /// What one of the fleet's servers offers once it has joined. It runs Docker, and so lacks no capability.
+    /// One of the fleet's servers, as it will be once it has joined. It runs Docker, and so lacks no capability.
     pub fn candidate(&self, location: &str, arch: Arch, size: Shape, disk: u64) -> Candidate {
         Candidate {
             fleet: Some(self.name.clone()),
