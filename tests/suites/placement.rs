@@ -239,6 +239,7 @@ async fn the_script_places_exactly_what_the_fit_test_admits() {
     let resident = leased(&queue, "resident").await;
     queue.add_node("n", amounts(9, 1000, 1024), None, Arch::Amd64).await;
     place(&queue, &resident, &needs(100, 128)).await.unwrap();
+    queue.settle(&resident, &DONE).await;
     let rounds = 400;
     for round in 0..rounds {
         let spec = json!({"local": true, "labels": {"round": round.to_string(), "disk": pick(json!(["ssd", "hdd"]))}});
@@ -274,7 +275,6 @@ async fn the_script_places_exactly_what_the_fit_test_admits() {
         admitted += u32::from(fits);
         queue.store.release(&lease, &Changes::default(), &group.id, false).await.unwrap();
         queue.settle(&lease, &DONE).await;
-        queue.claim_all().await;
     }
     assert!((rounds / 10..rounds / 2).contains(&admitted), "{admitted} of {rounds} fitted");
 }
