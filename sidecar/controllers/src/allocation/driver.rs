@@ -65,12 +65,7 @@ impl Driver {
     pub async fn apply(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), WorkError> {
         tracing::Span::current().record("node", allocation.node.name.as_str());
         tracing::debug!(allocation = %allocation.id, ?op, "acting");
-        let before = allocation.progress.clone();
-        let result = self.carry_out(work, allocation, op).await;
-        if allocation.progress != before {
-            work.note(allocation);
-        }
-        let fault = match result {
+        let fault = match self.carry_out(work, allocation, op).await {
             Ok(()) => return Ok(()),
             Err(AllocationError::Work(error)) => return Err(error),
             Err(AllocationError::Fault(fault)) => fault,
@@ -220,8 +215,9 @@ impl Driver {
         };
         let DriverConfig { hostname, registry_secret, setup, disposable, .. } = &self.config;
         let observations = self.observations.entry(allocation.id.clone()).or_default();
+        let intent = allocation.progress.clone();
         let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, observations };
-        match op {
+        let result = match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
             Op::Mount => calls.mount(hostname).await,
             Op::Create => calls.create(hostname).await,
@@ -234,7 +230,12 @@ impl Driver {
             Op::Stop | Op::KeepStopped => calls.stop().await,
             Op::Remove => calls.remove(*disposable).await,
             Op::CallUnhealthy | Op::Abandon => Ok(()),
+        };
+        // The intent is what Redis has now, so even a return to the stage before it has to be stored.
+        if allocation.progress != intent {
+            work.note(allocation);
         }
+        result
     }
 
     async fn intend(
