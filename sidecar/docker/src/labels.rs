@@ -41,11 +41,12 @@ pub fn volume_ref(volume: &VolumeOwner<'_>) -> Ref {
 }
 
 pub fn of_volume(volume: &VolumeOwner<'_>) -> HashMap<String, String> {
-    let own = [(INSTALLATION, volume.installation.to_string()), (RESOURCE, volume_ref(volume).to_string())];
+    let mut labels = of_resource(volume.installation, Some(&volume_ref(volume)));
     let tag = volume
         .tag
         .map(|tag| [(NAME, tag.name.into()), (OWNER, tag.owner.to_string()), (OWNER_NAME, tag.owner_name.into())]);
-    own.into_iter().chain(tag.into_iter().flatten()).map(|(name, value)| (name.into(), value)).collect()
+    labels.extend(tag.into_iter().flatten().map(|(name, value)| (name.into(), value)));
+    labels
 }
 
 pub fn installation(labels: &HashMap<String, String>) -> Option<Id> {

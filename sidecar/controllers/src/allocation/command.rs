@@ -1,6 +1,7 @@
 //! Runs a probe or a hook in a container, and keeps the end of its output.
 
 use davit_runtime::{Fault, KillTarget, Printed, Process, ProcessEnd};
+use davit_shared::model::api;
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Exec;
 use futures_util::TryStreamExt;
@@ -51,8 +52,6 @@ impl Tail {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Exited(i64),
-    /// Something else seems to have killed the command, perhaps for lack of memory.
-    Killed,
     /// The command could not be started. The output is then the engine's reason.
     NotStarted,
     /// The command ran out of time, and was killed.
@@ -78,7 +77,7 @@ pub async fn run(
         tail.fill(output).await?;
         Ok::<_, Fault>(match end.await? {
             ProcessEnd::Exited(code) => Ending::Exited(code),
-            ProcessEnd::Killed => Ending::Killed,
+            ProcessEnd::Killed => Ending::Exited(api::Ending::KILLED),
             ProcessEnd::NotStarted { report, .. } => {
                 tail.push(report.as_bytes());
                 Ending::NotStarted

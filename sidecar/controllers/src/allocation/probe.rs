@@ -197,7 +197,6 @@ impl Subject<'_> {
         };
         let exit_code = match ran.ending {
             Ending::Exited(code) => code,
-            Ending::Killed => api::Ending::KILLED,
             Ending::NotStarted => return Some(Verdict::Unknown(format!("could not be started: {}", ran.output))),
             Ending::TimedOut => return None,
         };
@@ -207,8 +206,7 @@ impl Subject<'_> {
         };
         Some(match exit_code {
             0 => Verdict::Passed(output),
-            _ if ran.ending == Ending::Killed => Verdict::Unknown(output),
-            NOT_EXECUTABLE => Verdict::Unknown(output),
+            NOT_EXECUTABLE | api::Ending::KILLED => Verdict::Unknown(output),
             // A shell says what it could not find, in its user's language. A bare `exit 127` is an answer.
             NOT_FOUND if !ran.output.is_empty() => Verdict::Unknown(output),
             _ => Verdict::Failed(output),

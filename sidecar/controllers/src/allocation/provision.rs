@@ -6,7 +6,7 @@ use super::setup::{Content, Item, Setup, env_file};
 use super::{command, life_cycle, logs, task_config};
 use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Entry, FaultKind, KillTarget, Run, VolumeOwner, VolumeTag};
-use davit_shared::model::api::{self, Failure};
+use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{HookStage, Stage};
 use davit_shared::model::spec::{Container, Exec};
@@ -26,9 +26,6 @@ const HOOK_RECHECK: Duration = Duration::from_secs(2);
 fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, logs: Option<String>) -> AllocationError {
     let (exit_code, message) = match ending {
         Ending::Exited(code) => (Some(code), format!("hook `{phase}` exited with code {code}")),
-        Ending::Killed => {
-            (Some(api::Ending::KILLED), format!("hook `{phase}` exited with code {}", api::Ending::KILLED))
-        }
         Ending::NotStarted => {
             (None, format!("hook `{phase}` could not be started: {}", logs.as_deref().unwrap_or_default()))
         }
