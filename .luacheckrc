@@ -1,18 +1,14 @@
--- The files are joined into one program, so base.lua's locals are in scope everywhere.
+-- The files are joined into one program, so the locals of the library are in scope in the files that follow them.
 std = "lua51"
 max_line_length = 120
 read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 
-local modules = {
-  "Record", "Resource", "Event", "Queue", "WaitQueue", "Semaphore", "Job", "Node", "Fit", "Idempotency", "Holder",
-  "Kinds", "Secret", "Volume", "Image", "Quota", "Pool", "Timer", "Call", "Fleet", "Service", "Replica", "Route",
-  "Flow", "Sandbox", "Template", "Rollout", "PendingUpdate", "Usage", "Snapshot", "PendingVolumes", "Origin", "Budget",
+files["shared/lua"] = {
+  globals = { "args", "found_reads", "found_records", "QUERIES" },
+  read_globals = {
+    "FORMAT", "META", "IS_FULL", "LEASES", "HOLDERS", "CALLS", "EXECS", "call", "prefix", "now", "reply", "refuse",
+    "unless_empty", "stored_format", "store_format", "Sequence", "Queue", "WaitQueue", "Read", "Capacity", "Facts", "Call",
+  },
 }
-local helpers = {
-  "FORMAT", "SYSTEM", "DEFAULT_PROJECT", "META", "call", "key", "now", "unless_empty", "refuse", "info", "commit", "reply",
-  "IS_FULL", "DAMAGED_RETRY_MS", "in_isolation",
-}
-
-files["shared/lua"] = { read_globals = helpers, globals = { "args", (table.unpack or unpack)(modules) } }
--- What it declares is used by the files that follow it.
-files["shared/lua/lib/base.lua"] = { ignore = { "211", "241" } }
+-- The library's locals are used by the files that follow it.
+files["shared/lua/lib"] = { ignore = { "211", "241" } }

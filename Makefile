@@ -22,7 +22,7 @@ SLOW ?= $(shell cat tests/slow.txt)
 # Whether a suite's slow tests are to run.
 runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
-.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive installed
+.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive installed released
 
 demo:
 	@infra/setup.sh demo
@@ -44,7 +44,8 @@ endif
 
 beside-programs:
 	@infra/setup.sh worker lab lab-extras cloud store forks web $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis)
-	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed)
+	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed) \
+	  $(if $(call runs,upgrade),released)
 
 test-all:
 	@$(MAKE) --no-print-directory test SLOW=
@@ -65,6 +66,18 @@ installed:
 	mkdir -p $(CARGO_TARGET_DIR)/no-node && ln -sf /bin/false $(CARGO_TARGET_DIR)/no-node/node
 	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \
 	  --force --git file://$(CURDIR) --root $(CARGO_TARGET_DIR)/installed davit
+
+# The last release's `davit`, for the `upgrade` suite.
+RELEASE := 9469e6a
+RELEASED := $(CARGO_TARGET_DIR)/released
+
+released: $(RELEASED)/$(RELEASE)
+	ln -sf $(RELEASE) $(RELEASED)/davit
+
+$(RELEASED)/$(RELEASE):
+	mkdir -p $@.source && git archive $(RELEASE) | tar -x -C $@.source
+	cd $@.source && CARGO_TARGET_DIR=$@.source/target cargo build --quiet --locked -p davit
+	mv $@.source/target/debug/davit $@ && rm -r $@.source
 
 image:
 	cargo build --locked --release

@@ -40,7 +40,7 @@ async fn fire(
     now: Moment,
 ) -> Option<Result<(), Error>> {
     let spec = ScheduleSpec::from_stored(spec.as_deref()?).ok()?;
-    let armed_for = record.schedule.as_ref()?.next_at?;
+    let armed_for = record.schedule().next_at?;
     let to_run = spec.time_to_run(armed_for, now);
     let request =
         to_run.and_then(|time| request(record, &spec, &Timestamp::from(time).0.strftime("%Y%m%d-%H%M").to_string()));

@@ -89,7 +89,7 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         RedisFull => StatusCode::INSUFFICIENT_STORAGE,
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
-        NewerFormat | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,
+        NewerFormat | Upgrading | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,
         LeaseLost | Interrupted => return None,
     })
 }

@@ -1,5 +1,5 @@
 -- One side of a call renews its lease, says how far it has read, and writes. ARGV[6..] are the frames.
--- In:  id, project, side, ref (the resource's, from the server), read {bytes, last (an entry's id)}, is_last,
+-- In:  id, tenant, side, read {bytes, last (an entry's id)}, is_last,
 --      and from the server: exec_ended, process (the engine's id for the exec)
 -- Out: {read (bytes, by the other side), ended (the other side has written its last frame)}
 
@@ -9,20 +9,17 @@ local id, side = args.id, args.side
 local other = side == 'client' and 'server' or 'client'
 local state = Call.key(id)
 
-if args.process then Call.note_process(args.ref, id, args.process) end
+if args.process and call('ZSCORE', EXECS, id) then call('HSET', EXECS .. ':call:' .. id, 'process', args.process) end
 if args.exec_ended then
-  Call.end_exec(args.ref, id)
+  Call.end_exec(id)
 elseif side == 'server' then
-  call('ZADD', key('execs'), 'XX', now + Call.LEASE_MS, id .. ' ' .. args.ref)
+  call('ZADD', EXECS, 'XX', now + Call.LEASE_MS, id)
 end
 
 local served_until, peer_read, peer_ended = unpack(call('HMGET', state, 'served_until', other .. ':read', other))
-if not served_until then
-  Record.flush()
-  return refuse('call_ended', 'the call has expired')
-end
+if not served_until then return refuse('call_ended', 'the call has expired') end
 if side == 'client' and args.is_last then
-  Call.erase(id, args.project)
+  Call.erase(id, args.tenant)
   return reply({ read = 0, ended = true })
 end
 
@@ -32,7 +29,7 @@ if args.read then
   call('HSET', state, side .. ':read', args.read.bytes)
 end
 if args.is_last then call('HSET', state, side, 'ended') end
-if args.read or args.is_last then Call.notify(Call.key(id, other, 'room')) end
+if args.read or args.is_last then Call.notify(Call.key(id, other .. ':window')) end
 
 for i = 6, #ARGV do call('XADD', Call.key(id, side), '*', 'frame', ARGV[i]) end
 
@@ -43,7 +40,7 @@ elseif tonumber(served_until) <= now and not peer_ended then
   local was_taken = call('HEXISTS', state, 'request') == 0
   local memo = not was_taken and call('HGET', state, 'memo')
   if memo then
-    call('DEL', memo)
+    call('DEL', prefix .. memo)
     call('HDEL', state, 'memo')
   end
   if was_taken then return refuse('sidecar_lost', 'the sidecar that served this call went away; it may have run') end
@@ -51,6 +48,6 @@ elseif tonumber(served_until) <= now and not peer_ended then
 elseif tonumber(served_until) + UNREAD_MS <= now then
   return refuse('call_ended', 'the call\'s answer was left unread for a minute')
 else
-  Call.renew(id, args.project)
+  Call.renew(id, args.tenant)
 end
 return reply({ read = tonumber(peer_read) or 0, ended = peer_ended ~= false })

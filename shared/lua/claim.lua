@@ -1,89 +1,68 @@
--- Frees expired leases and fires timers, then leases the resources that are due, oldest first.
--- In:  sidecar (its description, as opaque text), token (random), lease_ms, limits (by lane), tasks
---      (names; due when the sidecar is first seen), installation (random; used if there is none yet)
--- Out: {installation, now, claims, next_due (of the lanes that have a limit above 0)}
+-- Leases the refs that are due, oldest first. If there is upkeep for Rust to do first, answers with that instead.
+-- In:  sidecar (its description, as opaque text), token (random), lease_ms, lanes [[key, limit]], depth (of the
+--      records), installation (random; used if there is none yet), timers (how many to fire), skips_upkeep
+-- Out: {installation, refs, next_due (of the lanes that have a limit above 0)}, with the refs' records; or
+--      {installation, upkeep {is_new (the sidecar), expired (leases), timers}}. The Nth ref's token is `token`.N.
 
-local SIDECAR_GONE_MS = 20000
--- More timers are fired only if the caller can take the work that they make. The rest show in `next_due`.
-local TIMERS_FIRED = 8
+local SIDECAR_GONE_MS, EXPIRED_AT_ONCE = 20000, 32
+local SIDECARS, TIMERS = prefix .. 'v2:sidecars', prefix .. 'timers'
 
 local installation = call('HGET', META, 'installation')
 if not installation then
   installation = args.installation
-  call('HSET', META, 'installation', installation, 'format', FORMAT)
+  store_format()
+  call('HSET', META, 'installation', installation)
 end
 
-call('ZREMRANGEBYSCORE', key('sidecars'), '-inf', now - SIDECAR_GONE_MS)
-if call('ZADD', key('sidecars'), now, args.sidecar) == 1 then
-  for _, name in ipairs(args.tasks) do
-    local task = Queue.task(name)
-    if not task.lease then Queue.schedule(task, now) end
+local function first_score(set)
+  return tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) or math.huge
+end
+
+local next_expiry, next_timer = first_score(LEASES), first_score(TIMERS)
+
+call('ZREMRANGEBYSCORE', SIDECARS, '-inf', now - SIDECAR_GONE_MS)
+if args.skips_upkeep then
+  call('ZADD', SIDECARS, now, args.sidecar)
+else
+  -- A new sidecar is listed only once it has done its upkeep, so that the upkeep is not lost with an answer.
+  local is_unchanged = call('ZADD', SIDECARS, 'XX', 'CH', now, args.sidecar) == 0
+  local is_new = is_unchanged and not call('ZSCORE', SIDECARS, args.sidecar)
+  if is_new or math.min(next_expiry, next_timer) <= now then
+    local expired, timers = QUERIES.DUE('v2:leases', EXPIRED_AT_ONCE), QUERIES.DUE('timers', args.timers)
+    -- A timer is put off as if it were leased, so that other sidecars leave it alone unless this one fails to fire it.
+    for _, ref in ipairs(timers) do call('ZADD', TIMERS, now + args.lease_ms, ref) end
+    local upkeep = { is_new = is_new, expired = unless_empty(expired), timers = unless_empty(timers) }
+    return reply({ installation = installation, upkeep = upkeep })
   end
 end
+if call('ZCOUNT', EXECS, '-inf', now) > 0 then Call.notify(CALLS .. ':notifier') end
 
-Queue.free_expired_leases()
-if call('ZCOUNT', key('timers'), '-inf', now) > 0 then Timer.fire_due(math.max(args.limits.resources, TIMERS_FIRED)) end
-if call('ZCOUNT', key('execs'), '-inf', now) > 0 then Call.notify(key('calls', 'bell')) end
-
-local claims = {}
-
-local function lease(record)
-  local token = args.token .. '.' .. #claims
-  record.lease = { token = token, sidecar = args.sidecar }
-  Record.save(record)
-  call('ZADD', key('leases'), now + args.lease_ms, record.ref)
-  local job = Job.unfinished(record)
-  if job then
-    job.attempts, job.started_at = job.failures + 1, job.started_at or now
-    Record.set_state(job, 'running')
-  end
-  local groups, nodes = Record.parts(record, 'group'), {}
-  for _, group in ipairs(groups) do
-    local node = Node.get(group.node.id)
-    group.condition, nodes[node.id] = Node.condition(node), Node.connection_info(node)
-  end
-  return {
-    lease = { ref = record.ref, token = token, generation = assert(tonumber(record.generation)) },
-    format = assert(tonumber(record.v)),
-    contents = {
-      view = Record.view(record),
-      nodes = nodes,
-      groups = unless_empty(groups),
-      allocations = unless_empty(Record.parts(record, 'allocation')),
-    },
-  }
-end
-
-local next_due
-
-local function consider_first_of(set)
-  local first = tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2])
-  if first and first < (next_due or math.huge) then next_due = first end
-end
+local refs, expiries, tokens, next_due = {}, {}, {}, math.min(next_expiry, next_timer)
 
 local function claim_from(lane, limit)
-  if limit == 0 then return end
-  local due = call('ZRANGEBYSCORE', lane, '-inf', now, 'LIMIT', 0, limit)
-  for _, ref in ipairs(due) do
-    call('ZREM', lane, ref)
-    local claim
-    local is_sound = in_isolation(ref, function()
-      local record = Record.get(ref)
-      if record and not (record.held_by and Snapshot.keeps_waiting(record)) then claim = lease(record) end
-    end)
-    if is_sound then
-      claims[#claims + 1] = claim
-    else
-      call('ZREM', key('leases'), ref)
-      call('ZADD', lane, now + DAMAGED_RETRY_MS, ref)
+  local due = call('ZRANGE', lane, 0, limit, 'WITHSCORES')
+  local count, taken = 0, {}
+  while count < limit and due[2 * count + 2] and tonumber(due[2 * count + 2]) <= now do
+    local ref = due[2 * count + 1]
+    count = count + 1
+    taken[count] = ref
+    if Facts.record(ref, args.depth) then
+      refs[#refs + 1] = ref
+      expiries[2 * #refs - 1], expiries[2 * #refs] = now + args.lease_ms, ref
+      tokens[2 * #refs - 1], tokens[2 * #refs] = ref, args.token .. '.' .. #refs
     end
   end
-  consider_first_of(lane)
+  if count > 0 then call('ZREM', lane, unpack(taken)) end
+  next_due = math.min(next_due, tonumber(due[2 * count + 2]) or math.huge)
 end
 
-claim_from(Queue.lane(), args.limits.resources)
-claim_from(Queue.lane('task'), args.limits.tasks)
-claim_from(Queue.lane('delivery'), args.limits.deliveries)
-consider_first_of(key('leases'))
-consider_first_of(key('timers'))
-return reply({ installation = installation, now = now, claims = unless_empty(claims), next_due = next_due })
+for _, lane in ipairs(args.lanes) do
+  if lane[2] > 0 then claim_from(prefix .. lane[1], lane[2]) end
+end
+if refs[1] then
+  call('ZADD', LEASES, unpack(expiries))
+  call('HSET', HOLDERS, unpack(tokens))
+  next_due = math.min(next_due, now + args.lease_ms)
+end
+if next_due == math.huge then next_due = nil end
+return reply({ installation = installation, refs = unless_empty(refs), next_due = next_due })

@@ -1,15 +1,10 @@
 -- Extends leases.
--- In:  leases (not empty), lease_ms
+-- In:  leases [[ref, token]] (not empty), lease_ms
 -- Out: for each lease, held | interrupted | lost
 
 local standings = {}
 for i, lease in ipairs(args.leases) do
-  local record = Holder.leased(lease)
-  if record then
-    call('ZADD', key('leases'), now + args.lease_ms, lease.ref)
-    standings[i] = Holder.is_outdated(record, lease) and 'interrupted' or 'held'
-  else
-    standings[i] = 'lost'
-  end
+  standings[i] = Queue.standing(lease[1], lease[2]) or 'held'
+  if standings[i] ~= 'lost' then call('ZADD', LEASES, now + args.lease_ms, lease[1]) end
 end
 return reply(standings)

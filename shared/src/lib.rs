@@ -4,7 +4,7 @@
 //!
 //! 1. [`model`]: specs, records and API types.
 //! 2. [`policy`]: pure decisions about them.
-//! 3. [`store`]: the queue protocol, as typed calls to the Lua scripts in `lua/`.
+//! 3. [`store`]: runs those decisions against Redis, through the Lua scripts in `lua/`.
 
 pub mod model;
 pub mod policy;

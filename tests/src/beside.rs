@@ -29,27 +29,29 @@ pub async fn rewrite(store: &Store, resource: &Ref, edit: impl FnOnce(Contents) 
     let limits = Limits { resources: ALL, ..Limits::default() };
     let claim = claim_only(store, limits, &[], |claimed| claimed == resource).await.pop();
     let claim = claim.unwrap_or_else(|| panic!("{resource} has a holder"));
-    store.settle(&claim.lease, &edit(claim.contents().unwrap()), &Outcome::HandBack).await.unwrap();
+    store.settle(&claim.lease, &edit(claim.contents.unwrap()), &Outcome::HandBack).await.unwrap();
 }
 
 /// A semaphore whose every place is taken, so that the work which needs it waits.
 pub struct FullSemaphore(Vec<Lease>);
 
 impl FullSemaphore {
-    /// Fills the semaphore. Its holders are tasks, since a task is made and claimed in one step and no real sidecar can
-    /// get it first.
+    /// Fills the semaphore. Its holders are tasks that are made for this. A real sidecar may claim one first, and then
+    /// another is made.
     pub async fn fill(store: &Store, semaphore: Semaphore) -> Self {
-        let holders: Vec<_> = (0..semaphore.limit).map(|_| Id::random("holder")).collect();
-        let (limits, tasks) =
-            (Limits { tasks: ALL, ..Limits::default() }, Vec::from_iter(holders.iter().map(Id::as_str)));
         let mut leases = Vec::new();
-        for Claim { lease, .. } in claim_only(store, limits, &tasks, |claimed| holders.contains(&claimed.id())).await {
-            let full = store.advance(&lease, &Changes::default(), std::slice::from_ref(&semaphore)).await.unwrap();
-            assert_eq!(full, None, "other work holds the semaphore");
-            leases.push(lease);
+        for holder in (0..ALL).map(|_| Id::random("holder")) {
+            if leases.len() == semaphore.limit as usize {
+                return Self(leases);
+            }
+            let limits = Limits { tasks: ALL, ..Limits::default() };
+            for Claim { lease, .. } in claim_only(store, limits, &[holder.as_str()], |it| it.id() == holder).await {
+                let full = store.advance(&lease, &Changes::default(), std::slice::from_ref(&semaphore)).await.unwrap();
+                assert_eq!(full, None, "other work holds the semaphore");
+                leases.push(lease);
+            }
         }
-        assert_eq!(leases.len(), holders.len());
-        Self(leases)
+        panic!("a sidecar claimed each holder first");
     }
 
     /// Frees the places and wakes whoever waits. A replica that has been parted from its primary needs this too.

@@ -3,7 +3,7 @@
 use crate::lab::{Lab, Redis};
 use davit_shared::model::api::{Event, Failure};
 use davit_shared::model::record::{Amounts, JobRecord, ResourceView};
-use davit_shared::model::spec::{Arch, NodeSpec, SandboxSpec, Spec};
+use davit_shared::model::spec::{Arch, Capabilities, NodeSpec, SandboxSpec, Spec};
 use davit_shared::model::vocabulary::{Kind, Phase, State};
 use davit_shared::store::{
     Caller, Changes, Claim, ClaimRequest, Claimed, Direction, Error, EventQuery, LEASE, Lease, Limits, NodeReport,
@@ -76,13 +76,16 @@ impl ByHand {
         }
     }
 
+    /// Claims what is due, and shows its jobs as running.
     pub async fn claim_for(&self, resource_limit: usize, lease: Duration) -> Vec<Claim> {
-        claim(&self.store, resource_limit, lease).await.claims
+        let claims = claim(&self.store, resource_limit, lease).await.claims;
+        self.store.start(&Vec::from_iter(claims.iter().map(|claim| claim.lease.clone()))).await.unwrap();
+        claims
     }
 
     /// Claims everything that is due, and answers with each resource's name and lease.
     pub async fn claim_all(&self) -> Vec<(String, Lease)> {
-        let named = |claim: Claim| (claim.contents().unwrap().view.record.name, claim.lease);
+        let named = |claim: Claim| (claim.contents.unwrap().view.record.name, claim.lease);
         self.claim_for(1000, LEASE).await.into_iter().map(named).collect()
     }
 
@@ -103,7 +106,7 @@ impl ByHand {
         self.join(
             name,
             r#"{"local":true}"#,
-            Offer { capacity, region, arch, lacks: Default::default(), address: [127, 0, 0, 1].into() },
+            Offer { capacity, region, arch, capabilities: Capabilities::all(), address: [127, 0, 0, 1].into() },
         )
         .await;
     }

@@ -30,7 +30,7 @@ async fn on_site(test: impl AsyncFnOnce(&Site) + Send) {
     let server = Server::start(&lab, Sabotage::None).await;
     let run = async || {
         let world = World::new(&server, 0, Moment::now(), &["bare", "full"]);
-        world.machines.get("bare").unwrap().holdings().lacks = Capabilities::default().complement();
+        world.machines.get("bare").unwrap().holdings().lacks = Capabilities::all();
         let user = User::new(Router::over(world.store(&Disruptions::new(0))), fastrand::Rng::with_seed(0), "");
         let (_sidecar, site) = (world.sidecar(0), Site { world, user });
         test(&site).await;

@@ -3,7 +3,10 @@
 //! With `DAVIT_WRITE_FIXTURE` set to a path, the state that is made here is also written there, for a new format.
 
 use data_encoding::BASE64;
+use davit_shared::model::record::FORMAT;
 use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::Refused;
 use davit_tests::lab::{Lab, layout, source};
 use davit_tests::sim::faults::Disruptions;
 use davit_tests::sim::wire::Server;
@@ -17,6 +20,7 @@ use reqwest::Method;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 const LISTS: &str = "nodes fleets projects keys secrets webhooks deliveries schedules templates sandboxes services \
     flows volumes snapshots rollouts jobs events";
@@ -127,16 +131,26 @@ fn includes(now: &Value, then: &Value) -> bool {
     }
 }
 
-async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
+fn fixture(format: u32) -> Value {
+    serde_json::from_slice(&std::fs::read(source(&format!("tests/fixtures/format-{format}.json"))).unwrap()).unwrap()
+}
+
+fn load(server: &Arc<Mutex<Server>>, stored: &Value) -> (World, User<Router>) {
     // With the seed that made the state, the same ids would be drawn again.
-    let (world, mut user) = enter(server, 1, Moment(stored["now"].as_i64().unwrap()));
+    let entered = enter(server, 1, Moment(stored["now"].as_i64().unwrap()));
     for command in stored["redis"].as_array().unwrap() {
         server.lock().unwrap().call::<()>(&command.as_array().unwrap().iter().map(text).collect::<Vec<_>>());
     }
+    entered
+}
+
+async fn open(server: &Arc<Mutex<Server>>, stored: &Value) {
+    let (world, mut user) = load(server, stored);
     for (path, bytes) in stored["objects"].as_object().unwrap() {
         let bytes = BASE64.decode(text(bytes).as_bytes()).unwrap();
         world.objects.put(&path.as_str().into(), bytes.into()).await.unwrap();
     }
+    world.store(&Disruptions::new(0)).migrate().await.unwrap();
     for (plural, then) in stored["answers"].as_object().unwrap() {
         let now = Value::from(user.list(plural).await);
         assert!(then[0].is_object() && includes(&now, then), "{plural} were {then:#} and are {now:#}");
@@ -173,8 +187,47 @@ async fn what_each_format_stored_opens_whole_and_is_worked_on() {
     if let Some(path) = std::env::var_os("DAVIT_WRITE_FIXTURE") {
         std::fs::write(path, format!("{today:#}\n")).unwrap();
     }
-    let first = serde_json::from_slice(&std::fs::read(source("tests/fixtures/format-1.json")).unwrap()).unwrap();
-    for stored in [first, today] {
+    for stored in (1..=FORMAT).map(fixture).chain([today]) {
         simulate(async || open(&server, &stored).await).unwrap();
+    }
+}
+
+/// Redis's contents once format 1 has been migrated by one sidecar that is killed after `patience`, and then by two at
+/// once. Also says whether the first had finished.
+async fn migrated(server: &Arc<Mutex<Server>>, stored: &Value, patience: Duration) -> (Vec<Vec<String>>, bool) {
+    let (world, _) = load(server, stored);
+    let [first, second, third] = [(); 3].map(|()| world.store(&Disruptions::new(0)));
+    let has_finished = tokio::time::timeout(patience, first.migrate()).await.is_ok();
+    // Until the migration's last write, no request may see what is half converted.
+    match first.list_all(&Kind::Sandbox).await {
+        Ok(sandboxes) => assert_eq!(sandboxes.len(), stored["answers"]["sandboxes"].as_array().unwrap().len()),
+        Err(error) => assert!(!has_finished && error.refusal() == Some(Refused::Upgrading), "{error}"),
+    }
+    tokio::try_join!(second.migrate(), third.migrate()).unwrap();
+    world.wire.breaches.check();
+    let mut commands = dump(&mut server.lock().unwrap());
+    for command in commands.iter_mut().filter(|command| command[0] == "HSET") {
+        command.chunks_mut(2).filter(|pair| layout::is_random(&pair[0])).for_each(|pair| pair[1].clear());
+    }
+    (commands, has_finished)
+}
+
+#[tokio::test]
+async fn the_migration_leaves_no_old_key_and_ends_the_same_after_a_kill_at_any_point() {
+    let lab = Lab::enter();
+    let (server, stored) = (Server::start(&lab, Sabotage::None).await, fixture(1));
+    let run = |patience| simulate(async || migrated(&server, &stored, patience).await).unwrap();
+    let (whole, _) = run(Duration::from_secs(60));
+    let left: Vec<_> =
+        whole.iter().filter(|command| layout::is_of_format_1(&command[1], command[0] == "SET")).collect();
+    assert!(left.is_empty(), "{left:?}");
+    // Each round trip takes a millisecond.
+    for round_trips in 0.. {
+        let (resumed, has_finished) = run(Duration::from_millis(round_trips));
+        whole.iter().zip(&resumed).for_each(|(whole, resumed)| assert_eq!(whole, resumed, "after {round_trips}"));
+        assert_eq!(whole.len(), resumed.len());
+        if has_finished {
+            return assert!(round_trips > 20);
+        }
     }
 }

@@ -93,11 +93,15 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
 
 #[test]
 fn the_acl_has_every_command_that_a_script_calls() {
-    let calls =
-        run(std::process::Command::new("grep").args(["-rhoP", r"call\('\K[A-Z]+"]).arg(source("shared/lua"))).ok();
+    let find =
+        |pattern, folder| run(std::process::Command::new("grep").args(["-rhoP", pattern]).arg(source(folder))).ok();
+    let (in_lua, in_rust) =
+        (find(r"call\('\K[A-Z]+", "shared/lua"), find(r#"(read|command)!\["\K[A-Z_]+"#, "shared/src"));
+    let queries = find(r"QUERIES\.\K[A-Z_]+|\K[A-Z]+(?= = Queue\.)", "shared/lua");
+    let commands = in_lua.lines().chain(in_rust.lines().filter(|name| queries.lines().all(|query| query != *name)));
     let allowed: Vec<_> = SCRIPT_COMMANDS.split_whitespace().collect();
-    assert!(calls.lines().count() > 100);
-    calls.to_lowercase().lines().for_each(|command| assert!(allowed.contains(&command), "{command}"));
+    assert!(in_lua.lines().count() > 100 && in_rust.lines().count() > 100);
+    commands.for_each(|command| assert!(allowed.contains(&command.to_lowercase().as_str()), "{command}"));
 }
 
 #[tokio::test]

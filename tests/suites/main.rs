@@ -32,6 +32,7 @@ mod secrets;
 mod service;
 mod sidecar;
 mod tenants;
+mod upgrade;
 mod upkeep;
 mod usage;
 mod volumes;

@@ -2,7 +2,7 @@
 
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Amounts, Start};
-use davit_shared::model::spec::{Arch, Name, ProjectSpec, SandboxSpec, Shape, Spec};
+use davit_shared::model::spec::{Arch, Capabilities, Name, ProjectSpec, SandboxSpec, Shape, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::policy::fit::{Candidate, Needs};
@@ -225,7 +225,7 @@ async fn random_places_and_releases_keep_every_nodes_reservations_exact_and_with
         }
         for name in ["n0", "n1", "n2"] {
             let node = queue.store.read(&Caller::admin(), &Kind::Node, name).await.unwrap();
-            assert_eq!(node.record.capacity.unwrap().allocated, used(&held, name));
+            assert_eq!(node.record.node().capacity.as_ref().unwrap().allocated, used(&held, name));
         }
     }
     queue.settle(&lease, &DONE).await;
@@ -249,7 +249,8 @@ async fn the_script_places_exactly_what_the_fit_test_admits() {
             capacity: from_value(json!({"slots": slots, "millicores": millicores, "mib": mib})).unwrap(),
             region: from_value(pick(json!([null, "fsn1", "fsn1"]))).unwrap(),
             arch: from_value(pick(json!(["amd64", "arm64"]))).unwrap(),
-            lacks: from_value(pick(json!([[], ["pause"], ["exec", "volumes"]]))).unwrap(),
+            capabilities: Capabilities::all()
+                .without(&from_value(pick(json!([[], ["pause"], ["exec", "volumes"]]))).unwrap()),
             address: [127, 0, 0, 1].into(),
         };
         queue.join("n", &spec.to_string(), offer).await;

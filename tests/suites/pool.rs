@@ -298,3 +298,21 @@ async fn a_pool_of_a_broken_template_says_why_and_leaves_nothing_running() {
     stack.check().await;
     assert!(stack.api.list("/v1/jobs").await.iter().all(|job| job["resource"]["kind"] != "sandbox"));
 }
+
+#[tokio::test]
+async fn a_warm_claim_and_a_read_are_one_round_trip_each() {
+    let mut stack = Stack::start().await;
+    stack.put_template("agent", &pooled(2, json!({"volumes": [{"name": "data", "path": "/data"}]}))).await;
+    stack.until_pool("agent", 2).await;
+    stack.retire_sidecar().await;
+    let claim = async |name: &str| stack.api.post("/v1/sandboxes", &agent(json!({"name": name}))).await.expect(201);
+    // The first claim shows the Worker the template.
+    claim("first").await;
+
+    let answers =
+        || stack.redis.call::<redis::InfoDict>(&["INFO", "stats"]).get::<u64>("total_writes_processed").unwrap();
+    let [before, after_info] = [answers(), answers()];
+    assert_eq!(claim("second").await["warm"], true);
+    assert_eq!(stack.sandbox("second").await["state"], "ready");
+    assert_eq!(answers() - after_info, after_info - before + 2);
+}

@@ -295,7 +295,7 @@ async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
 
     queue.redis.mark_as_next_format(&created.record.reference);
     assert_eq!(refusal(queue.submit(&Request::new(Kind::Sandbox, Verb::Stop, "a")).await), Refused::NewerFormat);
-    assert!(queue.claim_for(1, LEASE).await[0].contents().is_none());
+    assert!(queue.claim_for(1, LEASE).await[0].contents.is_none());
 
     let installation = async || claim(&queue.store, 0, LEASE).await.installation;
     let first = installation().await;

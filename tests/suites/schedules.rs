@@ -2,7 +2,7 @@
 
 mod outcomes;
 
-use davit_shared::model::spec::{ScheduleSpec, Spec};
+use davit_shared::model::spec::{Admission, ScheduleSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::store::{Caller, Request, Verb};
 use davit_tests::api::Reply;
@@ -174,7 +174,7 @@ async fn an_edit_between_a_due_time_and_its_tick_does_not_lose_the_run() {
     // This request is what an edge would have stored a little over a minute ago.
     let spec = json!({"cron": "* * * * *", "run": {"sandbox": web(json!({}))}}).to_string();
     let mut request = Request::with_spec(Verb::Put, Some("a"), &ScheduleSpec::from_stored(&spec).unwrap());
-    request.next_at = Some(Moment((Moment::now().0 / MINUTE - 1) * MINUTE));
+    request.admission = Admission::Schedule(Some(Moment((Moment::now().0 / MINUTE - 1) * MINUTE)));
     stack.redis.store().submit(&Caller::admin(), &request, &Default::default()).await.unwrap();
 
     put(&stack, "a", json!({"cron": "* * * * *", "labels": {"a": "b"}})).await;

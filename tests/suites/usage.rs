@@ -85,6 +85,8 @@ async fn usage_equals_the_history_of_states() {
             let longest = rng.choice([1, 5000, HOUR, 60 * HOUR]).unwrap();
             now += if rng.u8(..8) == 0 { HOUR - now % HOUR } else { rng.i64(0..longest) };
             hand.redis.clock.stop_at(Moment(now));
+            // A process learns of a jump in Redis's clock from its next reply.
+            hand.store.installation().await.unwrap();
         }
         for bucket in [Bucket::Hour, Bucket::Day] {
             let group_by = vec![Grouping::Label("customer".into())];

@@ -10,7 +10,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, Sse};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Event, Page};
-use davit_shared::model::spec::{EventFilter, unknown_word};
+use davit_shared::model::spec::{EventFilter, EventPattern, unknown_word};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Direction, EventCursor, EventPage, EventQuery};
@@ -71,8 +71,8 @@ fn read_request(uri: &Uri, headers: &HeaderMap, streams: bool) -> Result<(EventQ
     let mut filter = EventFilter::default();
     Selector::read(&mut query).narrow(&mut filter.labels, &mut query.invalid);
     let invalid = &mut query.invalid;
-    filter.types =
-        r#type.iter().filter_map(|pattern| pattern.parse().map_err(|why| invalid.note("type", why)).ok()).collect();
+    let known = |pattern: &String| pattern.parse::<EventPattern>().map_err(|why| invalid.note("type", why)).is_ok();
+    filter.types = r#type.into_iter().filter(known).collect();
     let resource = resource.and_then(|text| resource_of(&text).map_err(|why| invalid.note("resource", why)).ok());
     invalid.require_between("limit", limit, 1, MAX_PAGE);
     let last_seen = headers.get("last-event-id").map(|id| id.to_str().unwrap_or_default().parse());

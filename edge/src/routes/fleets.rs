@@ -12,7 +12,6 @@ use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Fleet, Page};
 use davit_shared::model::spec::FleetSpec;
 use davit_shared::store::Verb;
-use serde_json::json;
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -41,12 +40,7 @@ async fn get_fleet(session: Session, target: Target, uri: Uri) -> Answer {
 #[utoipa::path(put, path = "/v1/fleets/{name}", tag = "fleets", params(Wait, DryRun, Idempotency, Precondition),
     request_body = inline(Named<FleetSpec>), responses(Applied<Fleet>))]
 async fn put_fleet(target: Target, write: Write) -> Answer {
-    resource::put_with::<FleetSpec, Fleet>(target, write, |spec, _, request| {
-        request.admission =
-            Some(json!({"buys": spec.hetzner.is_some(), "keeps_spare_capacity": spec.keeps_spare_capacity()}));
-        Ok(())
-    })
-    .await
+    resource::put::<FleetSpec, Fleet>(target, write).await
 }
 
 /// Delete a fleet

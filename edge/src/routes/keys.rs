@@ -11,8 +11,9 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use davit_shared::model::access::{Credential, Scope};
 use davit_shared::model::api::{Detail, Key, Page};
+use davit_shared::model::record::KeyRecord;
 use davit_shared::model::record::Project;
-use davit_shared::model::spec::{KeySpec, Name, Spec};
+use davit_shared::model::spec::{Admission, KeySpec, Name, Spec};
 use davit_shared::store::{Caller, Request, Verb};
 
 pub fn routes() -> Vec<Route> {
@@ -43,10 +44,10 @@ async fn create_key(write: Write) -> Answer {
     }
     let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
     let (key, credential) = Credential::mint(caller.project.clone(), scope);
-    request.credential = Some(credential.clone());
+    request.admission = Admission::Key(KeyRecord { scope, digest: credential.digest.clone() });
     let checked = write.check(&request.content())?;
     let view = checked.session.store.submit(&caller, &request, &checked.options).await?.view;
-    let is_this_one = view.record.credential.as_ref().is_some_and(|stored| stored.digest == credential.digest);
+    let is_this_one = view.record.key().as_ref().is_some_and(|stored| stored.digest == credential.digest);
     let shown = Key { key: is_this_one.then_some(key), ..Key::of(view).map_err(ApiError::internal)? };
     Ok((StatusCode::CREATED, [(header::CACHE_CONTROL, "no-store")], Json(shown)).into_response())
 }

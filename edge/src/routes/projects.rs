@@ -39,11 +39,7 @@ async fn get_project(session: Session, target: Target, uri: Uri) -> Answer {
 #[utoipa::path(put, path = "/v1/projects/{name}", tag = "projects", params(DryRun, Idempotency, Precondition),
     request_body = inline(Named<ProjectSpec>), responses(Applied<Project>))]
 async fn put_project(target: Target, write: Write) -> Answer {
-    resource::put_with::<ProjectSpec, Project>(target, write, |spec, _, request| {
-        request.limits = Some(spec.limits());
-        Ok(())
-    })
-    .await
+    resource::put::<ProjectSpec, Project>(target, write).await
 }
 
 /// Delete a project

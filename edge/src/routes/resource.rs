@@ -9,7 +9,7 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::model::api::{Change, Detail, Page, Plan};
 use davit_shared::model::record::ResourceView;
-use davit_shared::model::spec::{Invalid, Name, Spec};
+use davit_shared::model::spec::{Admission, Invalid, Name, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
 use utoipa::IntoParams;
@@ -60,12 +60,12 @@ pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
     submit::<D>(write, request).await
 }
 
-/// Handles a post whose body may be left out. `admission` gives the admission fields, which the script needs to know.
-pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(&S) -> serde_json::Value) -> Answer {
+/// Handles a post whose body may be left out. `admission` gives the admission fields, which the spec lacks.
+pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(&S) -> Admission) -> Answer {
     let body = if write.body.trim_ascii().is_empty() { &b"{}"[..] } else { &write.body };
     let (name, spec) = S::from_request(body).map_err(ApiError::bad_body)?;
     let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
-    request.admission = Some(admission(&spec));
+    request.admission = admission(&spec);
     submit::<D>(write, request).await
 }
 

@@ -10,8 +10,7 @@ use axum::Json;
 use axum::http::Uri;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Rollout};
-use davit_shared::model::spec::RolloutSpec;
-use serde_json::json;
+use davit_shared::model::spec::{Admission, RolloutFields, RolloutSpec};
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -27,8 +26,13 @@ pub fn routes() -> Vec<Route> {
 #[utoipa::path(post, path = "/v1/templates/{name}/rollout", tag = "templates", params(Wait, Idempotency),
     request_body = inline(Option<Named<RolloutSpec>>), responses(Created<Rollout>))]
 async fn create_rollout(Target(template): Target, write: Write) -> Answer {
-    let admission =
-        |spec: &RolloutSpec| json!({"template": template, "revision": spec.revision, "selector": spec.selector});
+    let admission = |spec: &RolloutSpec| {
+        Admission::Rollout(RolloutFields {
+            template,
+            revision: spec.revision.map(u64::from),
+            selector: spec.selector.to_strings(),
+        })
+    };
     resource::post_with::<RolloutSpec, Rollout>(write, admission).await
 }
 

@@ -11,7 +11,7 @@ use axum::http::{StatusCode, Uri};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Sandbox};
 use davit_shared::model::spec::{
-    Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched,
+    Admission, Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched,
 };
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Request, Verb};
@@ -163,9 +163,11 @@ async fn archive_sandbox(target: Target, write: Write) -> Answer {
     params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Sandbox>))]
 async fn recover_sandbox(Target(target): Target, write: Write) -> Answer {
     let admission = Recovery::admission(&write.body).map_err(ApiError::bad_body)?;
-    let (checked, mut request) =
-        (write.for_new_job(&admission.to_string())?, Request::new(Kind::Sandbox, Verb::Recover, &target));
-    request.admission = Some(admission);
+    let (checked, mut request) = (
+        write.for_new_job(&serde_json::json!(admission).to_string())?,
+        Request::new(Kind::Sandbox, Verb::Recover, &target),
+    );
+    request.admission = Admission::Recovery(admission);
     let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
     resource::answer::<Sandbox>(&checked, written).await
 }

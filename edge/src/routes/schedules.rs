@@ -13,7 +13,7 @@ use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Flow, Page, Sandbox, Schedule};
 use davit_shared::model::id::random_secret;
 use davit_shared::model::record::Record;
-use davit_shared::model::spec::{Run, ScheduleSpec, Spec};
+use davit_shared::model::spec::{Admission, Run, ScheduleSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Firing, Request, Verb};
@@ -44,7 +44,7 @@ async fn get_schedule(session: Session, target: Target, uri: Uri) -> Answer {
     request_body = inline(Named<ScheduleSpec>), responses(Applied<Schedule>))]
 async fn put_schedule(target: Target, write: Write) -> Answer {
     resource::put_with::<ScheduleSpec, Schedule>(target, write, |spec, _, request| {
-        request.next_at = spec.times_after(Moment::now()).next();
+        request.admission = Admission::Schedule(spec.times_after(Moment::now()).next());
         Ok(())
     })
     .await
@@ -74,7 +74,7 @@ async fn pause_schedule(target: Target, write: Write) -> Answer {
 async fn resume_schedule(target: Target, write: Write) -> Answer {
     let (record, spec) = stored(&target, &write).await?;
     let mut request = Request::new(Kind::Schedule, Verb::Start, record.id.as_str());
-    request.next_at = spec.times_after(Moment::now()).next();
+    request.admission = Admission::Schedule(spec.times_after(Moment::now()).next());
     resource::submit::<Schedule>(write, request).await
 }
 

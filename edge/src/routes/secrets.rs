@@ -10,7 +10,7 @@ use axum::Json;
 use axum::http::Uri;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Secret};
-use davit_shared::model::spec::{Invalid, SecretSpec, Text};
+use davit_shared::model::spec::{Admission, Invalid, SecretSpec, Text};
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
@@ -47,7 +47,8 @@ async fn put_secret(target: Target, write: Write) -> Answer {
     resource::put_with::<SecretSpec, Secret>(target, write, move |spec, session, request| {
         let keyring = session.keyring.as_ref().map_err(ApiError::not_configured)?;
         let value = spec.value.as_ref().map(Text::as_str).unwrap_or_default();
-        request.sealed = Some(keyring.seal(&session.caller.project, &name, value).map_err(ApiError::not_configured)?);
+        let sealed = keyring.seal(&session.caller.project, &name, value).map_err(ApiError::not_configured)?;
+        request.admission = Admission::Secret(sealed);
         Ok(())
     })
     .await

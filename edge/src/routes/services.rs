@@ -47,8 +47,7 @@ async fn get_service(session: Session, target: Target, uri: Uri) -> Answer {
     params(Wait, Attempts, DryRun, Idempotency, Precondition),
     request_body = inline(Named<ServiceSpec>), responses(Applied<Service>))]
 async fn put_service(target: Target, write: Write) -> Answer {
-    resource::put_with::<ServiceSpec, Service>(target, write, |spec, session, request| {
-        request.outline(spec);
+    resource::put_with::<ServiceSpec, Service>(target, write, |spec, session, _| {
         let reserved = spec.hosts().iter().position(|host| session.domain.iter().any(|domain| domain.reserves(host)));
         let why = "is directly under DAVIT_DOMAIN, where names are generated; use the service's `url`";
         reserved.map_or(Ok(()), |index| Err(ApiError::bad_body(Invalid::at(&format!("hosts[{index}]"), why))))
@@ -92,7 +91,6 @@ fn amended(
     spec.check(&mut invalid);
     invalid.or(()).map_err(ApiError::bad_body)?;
     let mut request = Request::with_spec(Verb::Put, Some(stored.record.id.as_str()), &spec);
-    request.outline(&spec);
     request.action = Some(action);
     Ok((request, stored.record.generation))
 }

@@ -11,10 +11,9 @@ use axum::Json;
 use axum::http::Uri;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Detail, Page, VolumeSnapshot};
-use davit_shared::model::spec::SnapshotSpec;
+use davit_shared::model::spec::{Admission, Purpose, SnapshotFields, SnapshotSpec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Verb};
-use serde_json::json;
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -30,8 +29,9 @@ pub fn routes() -> Vec<Route> {
     request_body = inline(Option<Named<SnapshotSpec>>), responses(Created<VolumeSnapshot>))]
 async fn create_snapshot(target: Target, write: Write) -> Answer {
     let Target(volume) = by_id(target)?;
-    resource::post_with::<SnapshotSpec, VolumeSnapshot>(write, |spec| json!({"volume": volume, "live": spec.live}))
-        .await
+    let admission =
+        |spec: &SnapshotSpec| Admission::Snapshot(SnapshotFields { volume, live: spec.live, purpose: Purpose::Manual });
+    resource::post_with::<SnapshotSpec, VolumeSnapshot>(write, admission).await
 }
 
 /// List a volume's snapshots

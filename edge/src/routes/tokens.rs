@@ -90,7 +90,7 @@ async fn list_tokens(session: Session, Target(target): Target, uri: Uri) -> List
     responses((status = OK, description = "Those that were revoked", body = Page<Token>)))]
 async fn revoke_tokens(Target(target): Target, write: Write) -> Listed {
     write.refuse_body()?;
-    listed(&write.without_job()?.0, Kind::Sandbox, &target, Some(TokenChange::RevokeAll(true))).await
+    listed(&write.without_job()?.0, Kind::Sandbox, &target, Some(TokenChange::RevokeAll)).await
 }
 
 /// Revoke a token, by its id
@@ -133,7 +133,7 @@ async fn list_flow_tokens(session: Session, Target(target): Target, uri: Uri) ->
     responses((status = OK, description = "Those that were revoked", body = Page<Token>)))]
 async fn revoke_flow_tokens(Target(target): Target, write: Write) -> Listed {
     write.refuse_body()?;
-    listed(&write.without_job()?.0, Kind::Flow, &target, Some(TokenChange::RevokeAll(true))).await
+    listed(&write.without_job()?.0, Kind::Flow, &target, Some(TokenChange::RevokeAll)).await
 }
 
 /// Revoke a flow's token, by its id

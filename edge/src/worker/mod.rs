@@ -9,7 +9,7 @@ use axum::response::Response;
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::time::Moment;
 use davit_shared::store::topology::{Servers, Topology};
-use davit_shared::store::{Prefix, Store};
+use davit_shared::store::{Cache, Prefix, Store};
 use socket::SocketTransport;
 use std::sync::{Arc, LazyLock, Mutex};
 use tower_service::Service;
@@ -43,8 +43,12 @@ fn connect(env: &Env) -> (Store, Arc<SocketTransport>) {
         (.., Some(servers)) => Ok(topology(servers)),
     };
     let transport = Arc::new(SocketTransport::new(topology));
-    (Store::new(transport.clone(), prefix.unwrap_or_default()).with_replicas(replicas.unwrap_or(0)), transport)
+    let store = Store::new(transport.clone(), prefix.unwrap_or_default()).with_cache(CACHE.clone());
+    (store.with_replicas(replicas.unwrap_or(0)), transport)
 }
+
+/// The isolate's cache spares its later requests a round trip. Redis checks each entry before any use.
+static CACHE: LazyLock<Arc<Cache>> = LazyLock::new(Arc::default);
 
 /// An isolate remembers where the primary is, for as long as its settings stay the same.
 fn topology(servers: Servers) -> Arc<Topology> {

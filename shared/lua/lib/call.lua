@@ -2,48 +2,35 @@
 -- side writes to a stream of its own, which the other trims as it reads. All of a call's keys expire together unless
 -- the client keeps renewing them, so their expiry is how the server learns that the client has left.
 
-Call.LEASE_MS = 10000
+local Call = { LEASE_MS = 10000 }
+local CALLS, EXECS = prefix .. 'v2:calls', prefix .. 'v2:execs'
 
-local SIDES = { 'client', 'server' }
-
-function Call.key(id, ...)
-  return key('call', id, ...)
+-- `part` is a side, for its stream; or a side and `:window`, for the list that it waits on while its window is full.
+function Call.key(id, part)
+  return prefix .. 'call:' .. id .. (part and ':' .. part or '')
 end
 
 local function keys_of(id)
-  local keys = { Call.key(id) }
-  for _, side in ipairs(SIDES) do
-    keys[#keys + 1] = Call.key(id, side)
-    keys[#keys + 1] = Call.key(id, side, 'room')
-  end
-  return keys
+  local key = Call.key(id)
+  return { key, key .. ':client', key .. ':client:window', key .. ':server', key .. ':server:window' }
 end
 
-local function budgets(project)
-  return { key('calls', 'open'), key('calls', 'open', project) }
+-- An open call counts against the installation's budget, and against its tenant's.
+local function budgets(tenant)
+  return { CALLS .. ':open', CALLS .. ':open:' .. tenant }
 end
 
--- How many calls are open in the installation, and in the project.
-function Call.count(project)
-  local counts = {}
-  for i, open in ipairs(budgets(project)) do
-    call('ZREMRANGEBYSCORE', open, '-inf', now)
-    counts[i] = call('ZCARD', open)
-  end
-  return unpack(counts)
-end
-
-function Call.renew(id, project)
-  for _, name in ipairs(keys_of(id)) do call('PEXPIRE', name, Call.LEASE_MS) end
-  for _, open in ipairs(budgets(project)) do
+function Call.renew(id, tenant)
+  for _, key in ipairs(keys_of(id)) do call('PEXPIRE', key, Call.LEASE_MS) end
+  for _, open in ipairs(budgets(tenant)) do
     call('ZADD', open, now + Call.LEASE_MS, id)
     call('PEXPIRE', open, Call.LEASE_MS)
   end
 end
 
-function Call.erase(id, project)
+function Call.erase(id, tenant)
   call('DEL', unpack(keys_of(id)))
-  for _, open in ipairs(budgets(project)) do call('ZREM', open, id) end
+  for _, open in ipairs(budgets(tenant)) do call('ZREM', open, id) end
 end
 
 -- Wakes whoever blocks on this list.
@@ -53,26 +40,35 @@ function Call.notify(notifier)
   call('PEXPIRE', notifier, Call.LEASE_MS)
 end
 
--- An exec keeps its sandbox from idling. `execs` scores each exec by when its server must next be heard from; after
--- that time, another sidecar kills the exec. `user` is whom the exec runs as, or '' for the container's own user.
-function Call.begin_exec(record, id, user)
-  record.execs = record.execs or {}
-  record.execs[id] = { user = user ~= '' and user or nil }
-  Record.save(record)
-  call('ZADD', key('execs'), now + Call.LEASE_MS, id .. ' ' .. record.ref)
+-- `push` is RPUSH for the end of the queue, or LPUSH for its head.
+function Call.enqueue(id, push)
+  call(push, CALLS, id)
+  call('PEXPIRE', CALLS, Call.LEASE_MS)
+  Call.notify(CALLS .. ':notifier')
 end
 
-function Call.note_process(ref, id, process)
-  local record = Record.get(ref)
-  if not (record and record.execs and record.execs[id]) then return end
-  record.execs[id].process = process
-  Record.save(record)
+-- Queues a call whose hash has just been written.
+function Call.open(id, tenant)
+  for _, open in ipairs(budgets(tenant)) do call('ZREMRANGEBYSCORE', open, '-inf', now) end
+  call('HSET', Call.key(id), 'served_until', now + Call.LEASE_MS)
+  Call.renew(id, tenant)
+  Call.enqueue(id, 'RPUSH')
 end
 
-function Call.end_exec(ref, id)
-  local record = call('ZREM', key('execs'), id .. ' ' .. ref) == 1 and Record.get(ref)
-  if not record then return end
-  record.execs[id] = nil
-  Record.save(record)
-  Timer.touch(record.kind == 'replica' and Replica.service(record) or record)
+-- An exec keeps the record `keeps_awake` from idling. `execs` scores each exec by when its server must next be heard
+-- from; after that time, another sidecar kills the exec.
+function Call.begin_exec(id, ref, user, keeps_awake)
+  call('HSET', EXECS .. ':call:' .. id, 'ref', ref, 'user', user, 'keeps_awake', keeps_awake)
+  call('SADD', EXECS .. ':of:' .. keeps_awake, id)
+  call('ZADD', EXECS, now + Call.LEASE_MS, id)
+end
+
+function Call.end_exec(id)
+  if call('ZREM', EXECS, id) == 0 then return end
+  local kept_awake = call('HGET', EXECS .. ':call:' .. id, 'keeps_awake')
+  call('DEL', EXECS .. ':call:' .. id)
+  if not kept_awake then return end
+  call('SREM', EXECS .. ':of:' .. kept_awake, id)
+  local record = prefix .. 'v2:record:' .. kept_awake
+  if call('EXISTS', record) == 1 then call('HSET', record, 'active_at', now) end
 end

@@ -24,7 +24,7 @@ pub fn random_secret() -> String {
 }
 
 /// A never-reused id. Names cannot hold `_`, so an id is never mistaken for a name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(transparent)]
 pub struct Id(String);
 

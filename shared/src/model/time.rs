@@ -26,9 +26,21 @@ impl Moment {
         Self((self.0.div_euclid(DAY_MS) - i64::from(day_of_month) + 1).max(0) * DAY_MS)
     }
 
+    /// The moment this many milliseconds later.
+    pub fn plus_ms(self, millis: u64) -> Self {
+        self + Duration::from_millis(millis)
+    }
+
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(u64::try_from(self.0 - earlier.0).unwrap_or(0))
+    }
+}
+
+/// Writes the milliseconds.
+impl std::fmt::Display for Moment {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
     }
 }
 

@@ -1,20 +1,20 @@
 //! The fit test: whether a node can take a workload.
 //!
-//! A reservation repeats this test inside Redis, in `Fit.lacking`, so that choosing and reserving are one write.
+//! A reservation has Redis make the same test, as the requirements that `placement::requirements` writes.
 
-use crate::model::record::{Amounts, Record};
+use crate::model::record::{Amounts, FleetName, NodeCapacity, Record};
 use crate::model::spec::{Arch, Capabilities, Constraints, Shape};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// A workload's needs of a node, beside a slot.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Needs {
     pub millicores: u32,
     pub mib: u32,
     #[serde(default)]
     pub disk: u64,
-    #[serde(flatten)]
+    #[serde(default)]
     pub constraints: Constraints,
 }
 
@@ -39,29 +39,32 @@ pub struct Candidate {
     pub labels: BTreeMap<String, String>,
     pub region: Option<String>,
     pub arch: Option<Arch>,
-    pub lacks: Capabilities,
+    pub capabilities: Capabilities,
     pub free: Amounts,
 }
 
 impl Candidate {
-    /// `None` until the node has joined.
-    pub fn of_node(node: &Record) -> Option<Self> {
-        let capacity = node.capacity.as_ref()?;
-        Some(Self {
-            fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
-            labels: node.labels.clone(),
+    pub fn new(fleet: Option<&FleetName>, labels: &BTreeMap<String, String>, capacity: &NodeCapacity) -> Self {
+        Self {
+            fleet: fleet.map(|fleet| fleet.name.clone()),
+            labels: labels.clone(),
             region: capacity.region.clone(),
             arch: Some(capacity.arch),
-            lacks: capacity.lacks.clone(),
+            capabilities: capacity.capabilities.clone(),
             free: capacity.free(),
-        })
+        }
+    }
+
+    /// The candidate in the record of a node's view. `None` until the node has joined.
+    pub fn of_node(record: &Record) -> Option<Self> {
+        Some(Self::new(record.node().fleet.as_ref(), &record.labels, record.node().capacity.as_ref()?))
     }
 
     fn meets(&self, Constraints { region, arch, selector, capabilities }: &Constraints) -> bool {
         region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region.as_deref())
             && arch.is_none_or(|arch| Some(arch) == self.arch)
             && selector.admits(self.fleet.as_deref(), &self.labels)
-            && capabilities.intersection(&self.lacks).is_empty()
+            && capabilities.without(&self.capabilities).is_empty()
     }
 
     /// How many workloads with these needs fit on the node.
@@ -93,7 +96,7 @@ mod tests {
             labels: [("disk".into(), "ssd".into())].into(),
             region: Some("fsn1".into()),
             arch: Some(Arch::Arm64),
-            lacks: Capabilities::from_iter([Capability::Pause]),
+            capabilities: Capabilities::from_iter([Capability::Exec, Capability::Volumes]),
             free: Amounts { slots: 8, millicores: 3000, mib: 1000, disk: 50 },
         };
         let cases = [
@@ -111,7 +114,7 @@ mod tests {
             (json!({"capabilities": ["exec", "pause"]}), 0),
         ];
         for (given, expected) in cases {
-            let mut needs = json!({"millicores": 0, "mib": 0});
+            let mut needs = json!({"millicores": 0, "mib": 0, "constraints": given});
             needs.as_object_mut().unwrap().extend(given.as_object().unwrap().clone());
             assert_eq!(node.holds(&serde_json::from_value(needs).unwrap()), expected, "{given}");
         }

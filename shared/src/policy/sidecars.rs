@@ -6,6 +6,9 @@ use crate::model::time::Moment;
 use std::cmp::Reverse;
 use std::fmt;
 
+/// A live sidecar claims at least every 5 s.
+pub(crate) const SILENCE_MS: u64 = 15_000;
+
 /// Something that one sidecar may be able to use while another cannot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Dependency {

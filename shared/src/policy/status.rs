@@ -5,10 +5,9 @@ use crate::model::api::{
     Cron, Gateway, ProjectStatus, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning,
 };
 use crate::model::id::Id;
-use crate::model::record::{Charge, Embedded, Project};
+use crate::model::record::{Project, QuotaAmounts};
 use crate::model::time::Moment;
 use crate::model::vocabulary::Kind;
-use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -17,71 +16,62 @@ const CRON_SILENCE: Duration = Duration::from_secs(300);
 /// The share of Redis's memory, or of a project's stored bytes, past which the status warns.
 const NEARLY_FULL: f64 = 0.75;
 
-#[derive(Deserialize)]
-struct SidecarReading {
-    description: Embedded<SidecarIdentity>,
-    seen_at: Moment,
+pub(super) struct SidecarReading {
+    pub(super) description: SidecarIdentity,
+    pub(super) seen_at: Moment,
     /// What the sidecar cannot use, by dependency.
-    faults: BTreeMap<String, FaultReading>,
+    pub(super) faults: BTreeMap<String, FaultReading>,
 }
 
-#[derive(Deserialize)]
-struct FaultReading {
-    message: String,
+pub(super) struct FaultReading {
+    pub(super) message: String,
     /// The name of the node that the fault is about.
-    node: Option<String>,
+    pub(super) node: Option<String>,
 }
 
-#[derive(Deserialize)]
-struct GatewayReading {
-    id: String,
-    version: String,
-    domain: Option<String>,
-    tcp_host: Option<String>,
-    seen_at: Moment,
+pub(super) struct GatewayReading {
+    pub(super) id: String,
+    pub(super) version: String,
+    pub(super) domain: Option<String>,
+    pub(super) tcp_host: Option<String>,
+    pub(super) seen_at: Moment,
 }
 
-#[derive(Deserialize)]
-struct TaskReading {
-    name: String,
-    running: bool,
-    due: Option<Moment>,
-    last_run: Option<Embedded<TaskRun>>,
+pub(super) struct TaskReading {
+    pub(super) name: String,
+    pub(super) running: bool,
+    pub(super) due: Option<Moment>,
+    pub(super) last_run: Option<TaskRun>,
 }
 
-#[derive(Deserialize)]
 pub struct Readings {
-    installation: Option<Id>,
-    now: Moment,
-    evicts: bool,
-    lacks_aof: bool,
-    has_secrets: bool,
-    delivery_pending_since: Option<Moment>,
-    quota: Charge,
-    used: Charge,
+    pub(super) installation: Option<Id>,
+    pub(super) now: Moment,
+    pub(super) evicts: bool,
+    pub(super) lacks_aof: bool,
+    pub(super) has_secrets: bool,
+    pub(super) delivery_pending_since: Option<Moment>,
+    pub(super) quota: QuotaAmounts,
+    pub(super) used: QuotaAmounts,
     /// The share of `maxmemory` that is in use.
-    redis_fill: Option<f64>,
-    /// Records that scripts have lately failed on.
-    #[serde(default)]
-    damaged: Vec<String>,
-    can_buy: bool,
-    unguarded: u64,
-    stranded: u64,
-    failed_snapshots: u64,
+    pub(super) redis_fill: Option<f64>,
+    /// Records that have lately been found to be damaged.
+    pub(super) damaged: Vec<String>,
+    pub(super) can_buy: bool,
+    pub(super) unguarded: u64,
+    pub(super) stranded: u64,
+    pub(super) failed_snapshots: u64,
     /// Why the last run to end failed, by the schedule's name.
-    schedule_failures: BTreeMap<String, String>,
+    pub(super) schedule_failures: BTreeMap<String, String>,
     /// Where stable ports were reached, if no gateway forwards them any more.
-    dead_tcp_host: Option<String>,
-    ticks: u64,
-    last_tick: Option<Moment>,
-    queue: Queue,
-    #[serde(default)]
-    sidecars: Vec<SidecarReading>,
-    #[serde(default)]
-    gateways: Vec<GatewayReading>,
-    counts: BTreeMap<Kind, BTreeMap<String, u64>>,
-    #[serde(default)]
-    tasks: Vec<TaskReading>,
+    pub(super) dead_tcp_host: Option<String>,
+    pub(super) ticks: u64,
+    pub(super) last_tick: Option<Moment>,
+    pub(super) queue: Queue,
+    pub(super) sidecars: Vec<SidecarReading>,
+    pub(super) gateways: Vec<GatewayReading>,
+    pub(super) counts: BTreeMap<Kind, BTreeMap<String, u64>>,
+    pub(super) tasks: Vec<TaskReading>,
 }
 
 impl Readings {
@@ -93,7 +83,7 @@ impl Readings {
     fn shortcomings(&self, sidecar: &SidecarReading) -> Vec<(&'static str, String)> {
         let is_own = |dependency: &String| self.sidecars.iter().any(|other| !other.faults.contains_key(dependency));
         let own = || sidecar.faults.iter().filter(|(dependency, _)| is_own(dependency));
-        let has_key = |sidecar: &SidecarReading| sidecar.description.0.ssh_public_key.is_some();
+        let has_key = |sidecar: &SidecarReading| sidecar.description.ssh_public_key.is_some();
         let nodes: Vec<_> = own().filter_map(|(_, fault)| Some((fault.node.as_ref()?, &fault.message))).collect();
         let mut found = Vec::new();
         if !has_key(sidecar) && self.sidecars.iter().any(has_key) {
@@ -195,7 +185,7 @@ impl Readings {
         );
 
         let show = |key: Option<&str>| key.map_or_else(|| "none".to_owned(), |id| format!("key {id}"));
-        for SidecarReading { description: Embedded(sidecar), .. } in &self.sidecars {
+        for SidecarReading { description: sidecar, .. } in &self.sidecars {
             let theirs = sidecar.secret_key.as_deref();
             let differs = theirs != secret_key && (self.has_secrets || theirs.is_some() && secret_key.is_some());
             let message = format!(
@@ -208,11 +198,11 @@ impl Readings {
         }
         for sidecar in &self.sidecars {
             for (code, message) in self.shortcomings(sidecar) {
-                warn(true, code, &format!("Sidecar {} {message}", sidecar.description.0.id));
+                warn(true, code, &format!("Sidecar {} {message}", sidecar.description.id));
             }
         }
         for task in &self.tasks {
-            if let Some(error) = task.last_run.as_ref().and_then(|Embedded(run)| run.error.as_ref()) {
+            if let Some(error) = task.last_run.as_ref().and_then(|run| run.error.as_ref()) {
                 warn(true, "task_failed", &format!("The last pass of task `{}` failed: {error}", task.name));
             }
         }
@@ -223,7 +213,7 @@ impl Readings {
         let warnings = self.warnings(secret_key);
         let mut counts = |kind| self.counts.remove(&kind).unwrap_or_default();
         let sidecar =
-            |reading: SidecarReading| Sidecar { identity: reading.description.0, seen_at: reading.seen_at.into() };
+            |reading: SidecarReading| Sidecar { identity: reading.description, seen_at: reading.seen_at.into() };
         let gateway = |GatewayReading { id, version, domain, tcp_host, seen_at }| Gateway {
             id,
             version,
@@ -235,7 +225,7 @@ impl Readings {
             name: reading.name,
             running: reading.running,
             next_run_at: reading.due.map(Into::into),
-            last_run: reading.last_run.map(|Embedded(run)| run),
+            last_run: reading.last_run,
         };
         Status {
             sandboxes: counts(Kind::Sandbox),

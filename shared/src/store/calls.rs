@@ -1,89 +1,19 @@
-//! Calls into a container: exec, logs, stats and files. They have a queue of their own and take no lease on
-//! the sandbox, so they wait for no job. `pipe` carries their bytes.
+//! Calls into a container: exec, logs, stats and files. `pipe` carries their bytes.
 
-use super::requests::merged;
 use super::script::{Blocking, script};
-use super::{Caller, Error, Pipe, Store};
+use super::{Call, Callee, Caller, Error, KeptLogs, Pipe, Store, WriteStage};
 use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
-use crate::model::record::{Allocation, ConnectionInfo, Embedded, Project, Ref};
-use crate::model::spec::{ContainerPath, Exec, Memory};
-use crate::model::vocabulary::Kind;
-use serde::{Deserialize, Serialize};
+use crate::model::record::{Allocation, ConnectionInfo, Project, Ref, StoredAllocation};
+use crate::model::spec::Memory;
+use crate::policy::call::{self, Opening};
+use crate::policy::kinds::node;
+use crate::policy::transaction::{Depth, Transaction, keys};
+use serde::Deserialize;
 use serde_json::json;
-use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Call {
-    /// With `has_input`, the client sends the input first. Unless `streamed`, the output comes at the end.
-    Exec {
-        exec: Exec,
-        has_input: bool,
-        streamed: bool,
-    },
-    Logs {
-        query: LogQuery,
-        streamed: bool,
-    },
-    Stats,
-    Download {
-        path: ContainerPath,
-        as_tar: bool,
-    },
-    Upload {
-        path: ContainerPath,
-        mode: Option<u32>,
-    },
-    /// The client sends a tar archive, to be written into this folder.
-    Unpack {
-        path: ContainerPath,
-    },
-}
-
-/// Whose container a call is for.
-#[derive(Clone, Debug, Serialize)]
-pub struct Callee {
-    pub kind: Kind,
-    /// The resource's id or name.
-    pub target: String,
-    /// For a service: the replica's index. By default, the lowest that is serving.
-    pub replica: Option<u32>,
-    /// A service's task, which by default is its main task; or a flow's step.
-    pub task: Option<String>,
-    /// For a service: only a replica of this revision will do.
-    pub revision: Option<u64>,
-}
-
-impl Callee {
-    pub fn sandbox(target: String) -> Self {
-        Self { kind: Kind::Sandbox, target, replica: None, task: None, revision: None }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct LogQuery {
-    /// How many lines to give from the end; `None` for all.
-    pub tail: Option<u32>,
-    pub stdout: bool,
-    pub stderr: bool,
-    pub follow: bool,
-    /// Whether to give the logs that were kept of the container that was last removed.
-    pub previous: bool,
-}
-
-/// The last lines of a container that has been removed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct KeptLogs {
-    pub stdout: String,
-    pub stderr: String,
-    /// Whether there were more lines than were kept.
-    pub gap: bool,
-}
 
 /// How much of Redis's memory all open calls may take together.
 #[derive(Clone, Copy, Debug)]
@@ -120,30 +50,30 @@ pub enum Opened {
     Waking,
 }
 
-/// Where an upload is in being written to its container.
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WriteStage {
-    Begin,
-    Renew,
-    End,
+/// A call as Redis hands it over.
+#[derive(Deserialize)]
+struct Queued {
+    id: Id,
+    r#ref: Ref,
+    /// The task or the step that the call is for.
+    container: Option<String>,
+    request: Option<String>,
+    abandoned: Option<Abandoned>,
 }
 
-#[derive(Deserialize)]
 pub struct TakenCall {
     pub id: Id,
-    #[serde(rename = "ref")]
     pub resource: Ref,
     pub project: Project,
     request: Option<String>,
     /// Set if the call is an exec whose sidecar went away, and which is to be killed.
     pub abandoned: Option<Abandoned>,
-    allocations: Option<Box<RawValue>>,
+    allocations: Option<Vec<StoredAllocation>>,
     /// How to reach the allocations' nodes, by node id. Nodes that were forced out are left out.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Abandoned {
     pub user: Option<String>,
     /// The engine's id for the exec.
@@ -151,20 +81,43 @@ pub struct Abandoned {
 }
 
 impl TakenCall {
+    fn of(tx: &Transaction, queued: &Queued) -> Self {
+        let mut nodes = BTreeMap::new();
+        let allocations = tx.isolated(|| {
+            let all = tx.get(&queued.r#ref).into_iter().flat_map(|record| tx.body(record).allocations.values());
+            for node in all.clone().filter_map(|allocation| tx.get(&node::reference(&allocation.node.id))) {
+                nodes.extend((!tx[node].forced).then(|| (tx[node].id.clone(), node::connection_info(tx, node))));
+            }
+            all.filter(|allocation| queued.container.is_none() || allocation.task == queued.container)
+                .cloned()
+                .collect()
+        });
+        let (id, resource, project) = (queued.id.clone(), queued.r#ref.clone(), queued.r#ref.project());
+        Self {
+            id,
+            resource,
+            project,
+            request: queued.request.clone(),
+            abandoned: queued.abandoned.clone(),
+            allocations,
+            nodes,
+        }
+    }
+
     /// What the call asks for. `None` if a later release made the request.
     pub fn request(&self) -> Option<Call> {
         serde_json::from_str(self.request.as_deref()?).ok()
     }
 
-    /// The allocations that the call is for. `None` if a later release wrote them.
+    /// The allocations that the call is for. `None` if they cannot be read, as when a later release wrote them.
     pub fn allocations(&self) -> Option<Vec<Allocation>> {
-        serde_json::from_str(self.allocations.as_ref().map_or("[]", |json| json.get())).ok()
+        self.allocations.as_ref()?.iter().map(StoredAllocation::parse).collect()
     }
 }
 
 impl Store {
-    /// Opens a call. A tenant may take half the budget, so that it cannot shut the others out. A call with the same
-    /// `once` as an earlier one is refused. For a service, the answer also says which container was chosen.
+    /// Opens a call. A call with the same `once` as an earlier one is refused. For a service, the answer also says which
+    /// container was chosen.
     pub async fn open_call(
         &self,
         caller: &Caller,
@@ -173,37 +126,13 @@ impl Store {
         budget: StreamBudget,
         once: Option<&str>,
     ) -> Result<(Opened, Option<ReplicaTask>), Error> {
-        #[derive(Deserialize)]
-        struct Reply {
-            kept: Option<Embedded<KeptLogs>>,
-            source: Option<ReplicaTask>,
-            #[serde(default)]
-            waking: bool,
-        }
-        let (needs, is_activity, user) = match call {
-            Call::Exec { exec, .. } => ("running", true, Some(exec.user.as_deref().unwrap_or_default())),
-            Call::Logs { .. } => ("logs", false, None),
-            Call::Stats => ("awake", false, None),
-            Call::Download { .. } | Call::Upload { .. } | Call::Unpack { .. } => ("container", true, None),
-        };
-        let (id, all) = (Id::random("call"), budget.calls());
-        let args = json!({
-            "id": id,
-            "project": caller.project,
-            "request": Embedded(call),
-            "needs": needs,
-            "previous": matches!(call, Call::Logs { query, .. } if query.previous),
-            "exec": user,
-            "once": once,
-            "is_activity": is_activity,
-            "wakes": matches!(call, Call::Exec { .. } | Call::Upload { .. } | Call::Unpack { .. }),
-            "limit": {"all": all, "project": if caller.project == Project::default() { all } else { all / 2 }},
-        });
-        let Reply { kept, source, waking } = self.run(script!("call_open"), merged(callee, args)).await?;
-        let opened = match kept {
-            Some(Embedded(kept)) => Opened::Kept(kept),
-            None if waking => Opened::Waking,
-            None => Opened::Pipe(Pipe::client(self.clone(), id, caller.project.clone())),
+        let id = Id::random("call");
+        let opening = Opening { id: &id, project: &caller.project, callee, call, limit: budget.calls(), once };
+        let (opened, source) = self.transact(|tx| call::open(tx, &opening)).await?;
+        let opened = match opened {
+            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, caller.project.clone())),
+            call::Opened::Kept(kept) => Opened::Kept(kept),
+            call::Opened::Waking => Opened::Waking,
         };
         Ok((opened, source))
     }
@@ -211,12 +140,11 @@ impl Store {
     /// Notes an upload's stage. `Begin` is refused if the allocation's files no longer count. Until `End`, no migration
     /// or archive copies them.
     pub async fn note_write(&self, call: &Id, sandbox: &Ref, allocation: &Id, stage: WriteStage) -> Result<(), Error> {
-        self.run(script!("call_write"), json!({"id": call, "ref": sandbox, "allocation": allocation, "stage": stage}))
-            .await
+        self.transact(|tx| call::note_write(tx, call, sandbox, allocation, stage)).await
     }
 
     pub async fn has_uploads(&self, sandbox: &Ref) -> Result<bool, Error> {
-        self.run(script!("has_uploads"), json!({"ref": sandbox})).await
+        self.query(|tx| Ok(call::has_uploads(tx, sandbox))).await
     }
 
     /// Blocks until there is a call, or `patience` has run out.
@@ -224,19 +152,22 @@ impl Store {
         #[derive(Deserialize)]
         struct Taken {
             #[serde(default)]
-            calls: Vec<TakenCall>,
+            calls: Vec<Queued>,
         }
-        let notifier = Blocking::pop(self.prefix.key("calls:bell"), patience);
-        Ok(self.run_after::<Taken>(Some(notifier), script!("call_take"), json!({})).await?.calls)
+        let notifier = Blocking::pop(self.prefix.key(keys::CALLS_NOTIFIER), patience);
+        let reply = self.run(Some(notifier), script!("call_take"), json!({"depth": Depth::Work}), &[]).await?;
+        let Taken { calls } = reply.value()?;
+        self.query_from(self.known(reply, false), |tx| Ok(calls.iter().map(|call| TakenCall::of(tx, call)).collect()))
+            .await
     }
 
     /// Leaves a call that has not been begun to another sidecar. An abandoned exec is offered again by itself.
     pub async fn return_call(&self, call: &TakenCall) -> Result<(), Error> {
         let Some(request) = &call.request else { return Ok(()) };
-        self.run(script!("call_return"), json!({"id": call.id, "ref": call.resource, "request": request})).await
+        self.run(None, script!("call_return"), json!({"id": call.id, "request": request}), &[]).await.map(drop)
     }
 
     pub fn serve_call(&self, call: &TakenCall) -> Pipe {
-        Pipe::server(self.clone(), call.id.clone(), call.project.clone(), call.resource.clone())
+        Pipe::server(self.clone(), call.id.clone(), call.project.clone())
     }
 }

@@ -1,19 +1,25 @@
-//! Reading events, and replaying their deliveries.
+//! Reading events.
 
-use super::script::{Blocking, script};
-use super::{Caller, Error, Store};
+use super::script::Blocking;
+use super::{Caller, Error, Refusal, Store};
 use crate::model::api::Event;
-use crate::model::record::ResourceView;
+use crate::model::id::Id;
+use crate::model::record::{Project, Ref};
 use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
+use crate::policy::event::{PROJECT_EVENTS, RESOURCE_EVENTS};
+use crate::policy::request;
+use crate::policy::transaction::{Depth, Transaction, keys, read};
 use serde::Deserialize;
-use serde_json::json;
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
+/// How many events a page with a filter looks at.
+const FILTERED_BATCH: usize = 500;
+
 /// An event's id, as a place in the streams.
-#[derive(Clone, Debug, Deserialize, serde::Serialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug)]
 pub struct EventCursor(pub String);
 
 impl FromStr for EventCursor {
@@ -45,18 +51,18 @@ pub enum Direction {
     After(Option<EventCursor>),
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default)]
 pub struct EventPage {
-    #[serde(default)]
     items: Vec<String>,
-    /// How far the script looked.
+    /// How far the page looked.
     pub cursor: Option<EventCursor>,
     pub more: bool,
     /// Whether some events after the cursor that was given are no longer kept.
-    #[serde(default)]
     pub gap: bool,
-    streams: Vec<String>,
-    resource: Option<String>,
+    /// The id of the installation's latest event, or a later one, when the page was read.
+    latest: String,
+    /// The id of the resource whose events these are.
+    resource: Option<Id>,
 }
 
 impl EventPage {
@@ -65,28 +71,103 @@ impl EventPage {
     }
 }
 
-fn event_args(caller: &Caller, query: &EventQuery, direction: &Direction) -> serde_json::Value {
-    let resource = (query.resource.as_ref())
-        .map(|(kind, target)| json!({"project": caller.project(kind), "kind": kind, "target": target}));
-    let (Direction::Before(cursor) | Direction::After(cursor)) = direction;
-    let forward = matches!(direction, Direction::After(_));
-    json!({
-        "projects": caller.projects(&Kind::Job),
-        "resource": resource,
-        "types": query.filter.types,
-        "labels": query.filter.labels,
-        "limit": query.limit,
-        "forward": forward,
-        if forward { "after" } else { "before" }: cursor,
-    })
+/// An event, with what it is sorted and filtered by.
+#[derive(Deserialize)]
+struct Entry {
+    id: String,
+    r#type: String,
+    labels: BTreeMap<String, String>,
+    #[serde(skip)]
+    json: String,
+}
+
+impl Entry {
+    fn parse(json: String) -> Option<Self> {
+        serde_json::from_str(&json).ok().map(|entry| Self { json, ..entry })
+    }
+}
+
+/// An event's id as a time and a sequence, which sort as the events do.
+fn place(id: &str) -> (u64, u64) {
+    id.split_once('-').and_then(|(time, sequence)| time.parse().ok().zip(sequence.parse().ok())).unwrap_or_default()
+}
+
+/// Up to `batch` events of a project's stream, and whether there is a gap before them.
+fn of_project(tx: &Transaction, project: &Project, direction: &Direction, batch: usize) -> (Vec<Entry>, bool) {
+    let entries = |read| {
+        let stored: Vec<(String, (String, String))> = tx.read(read).json().unwrap_or_default();
+        stored.into_iter().filter_map(|(_, (_, json))| Entry::parse(json)).collect::<Vec<_>>()
+    };
+    let (stream, past) = (keys::events(project), |cursor: &EventCursor| format!("({}", cursor.0));
+    match direction {
+        Direction::Before(cursor) => {
+            (entries(read!["XREVRANGE", stream, cursor.as_ref().map_or("+".into(), past), "-", "COUNT", batch]), false)
+        }
+        Direction::After(None) => (Vec::new(), false),
+        Direction::After(Some(cursor)) => {
+            let page = entries(read!["XRANGE", stream, past(cursor), "+", "COUNT", batch]);
+            let is_full = tx.read(read!["XLEN", stream]).number() as u64 >= PROJECT_EVENTS;
+            let oldest = entries(read!["XRANGE", stream, "-", "+", "COUNT", 1]);
+            let gap = is_full && oldest.first().zip(page.first()).is_some_and(|(oldest, first)| oldest.id == first.id);
+            (page, gap)
+        }
+    }
+}
+
+/// The events of a resource's own list, and whether there is a gap before them.
+fn of_resource(tx: &Transaction, resource: &Ref, direction: &Direction) -> (Vec<Entry>, bool) {
+    let all = tx.read(read!["LRANGE", keys::events_of(resource), 0, -1]).list();
+    let (count, all) = (all.len(), all.into_iter().filter_map(Entry::parse));
+    let is_wanted = |entry: &Entry| match direction {
+        Direction::Before(cursor) => cursor.as_ref().is_none_or(|cursor| place(&entry.id) < place(&cursor.0)),
+        Direction::After(cursor) => cursor.as_ref().is_some_and(|cursor| place(&entry.id) > place(&cursor.0)),
+    };
+    let wanted: Vec<_> = all.filter(is_wanted).collect();
+    let gap = matches!(direction, Direction::After(_)) && wanted.len() == count && count as u64 >= RESOURCE_EVENTS;
+    (wanted, gap)
+}
+
+fn page(tx: &Transaction, caller: &Caller, query: &EventQuery, direction: &Direction) -> Result<EventPage, Refusal> {
+    let [time, sequence] = ["event_time", "sequence"].map(|field| tx.field(keys::META, field).number());
+    let mut page = EventPage { latest: format!("{time}-{sequence}"), ..EventPage::default() };
+    let batch = if query.filter == EventFilter::default() { query.limit as usize + 1 } else { FILTERED_BATCH };
+    let sources = match &query.resource {
+        Some((kind, target)) => {
+            let project = caller.project(kind);
+            // With an id the events can be read at once, beside the record.
+            let by_id = target.contains('_').then(|| of_resource(tx, &Ref::new(&project, kind, target), direction));
+            let record = &tx[request::find(tx, &project, kind, target, Depth::Brief)?];
+            page.resource = Some(record.id.clone());
+            vec![by_id.unwrap_or_else(|| of_resource(tx, &record.reference, direction))]
+        }
+        None => caller.projects(&Kind::Job).iter().map(|project| of_project(tx, project, direction, batch)).collect(),
+    };
+    page.gap = sources.iter().any(|(_, gap)| *gap);
+    let mut entries: Vec<_> = sources.into_iter().flat_map(|(entries, _)| entries).collect();
+    entries.sort_by_key(|entry| place(&entry.id).1);
+    match direction {
+        Direction::Before(_) => entries.reverse(),
+        Direction::After(cursor) => page.cursor = cursor.clone().or(Some(EventCursor(page.latest.clone()))),
+    }
+    page.more = entries.len() >= batch;
+    for entry in entries.into_iter().take(batch) {
+        if page.items.len() == query.limit as usize {
+            page.more = true;
+            break;
+        }
+        page.items.extend(query.filter.matches(&entry.r#type, &entry.labels).then_some(entry.json));
+        page.cursor = Some(EventCursor(entry.id));
+    }
+    Ok(page)
 }
 
 impl Store {
     pub async fn events(&self, caller: &Caller, query: &EventQuery, direction: &Direction) -> Result<EventPage, Error> {
-        self.run(script!("events"), event_args(caller, query, direction)).await
+        self.query(|tx| page(tx, caller, query, direction)).await
     }
 
-    /// Reads the page after `last`, which was read forwards. If there is none yet, blocks for up to `patience`.
+    /// Reads the page after `last`, which was read forwards. If there is none yet, blocks for up to `patience`, or until
+    /// the project has an event.
     pub async fn next_events(
         &self,
         caller: &Caller,
@@ -94,19 +175,17 @@ impl Store {
         last: &EventPage,
         patience: Duration,
     ) -> Result<EventPage, Error> {
-        let block = last.cursor.as_ref().filter(|_| !last.more).map(|EventCursor(cursor)| {
+        let projects =
+            query.resource.as_ref().map_or_else(|| caller.projects(&Kind::Job), |it| vec![caller.project(&it.0)]);
+        let streams: Vec<_> = projects.iter().map(|project| self.prefix.key(&keys::events(project))).collect();
+        let block = (!last.more).then(|| {
             let mut read = redis::cmd("XREAD");
-            read.arg("COUNT").arg(1).arg("BLOCK").arg(patience.as_millis()).arg("STREAMS").arg(&last.streams);
-            Blocking { command: read.arg(vec![cursor; last.streams.len()]).take(), patience }
+            read.arg("COUNT").arg(1).arg("BLOCK").arg(patience.as_millis()).arg("STREAMS").arg(&streams);
+            Blocking { command: read.arg(vec![&last.latest; streams.len()]).take(), patience }
         });
         // The resource is found by id from now on, since a delete frees the name before its last events.
-        let resource = query.resource.clone().zip(last.resource.clone()).map(|((kind, _), id)| (kind, id));
-        let args =
-            event_args(caller, &EventQuery { resource, ..query.clone() }, &Direction::After(last.cursor.clone()));
-        self.run_after(block, script!("events"), args).await
-    }
-
-    pub async fn replay(&self, caller: &Caller, delivery: &str) -> Result<ResourceView, Error> {
-        self.run(script!("replay"), json!({"project": caller.project, "id": delivery})).await
+        let resource = query.resource.clone().zip(last.resource.as_ref()).map(|((kind, _), id)| (kind, id.to_string()));
+        let (query, after) = (EventQuery { resource, ..query.clone() }, Direction::After(last.cursor.clone()));
+        self.query_after(block, |tx| page(tx, caller, &query, &after)).await
     }
 }

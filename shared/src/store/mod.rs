@@ -1,73 +1,78 @@
-//! The queue protocol: each method is one Lua script, and so one atomic change. `docs/protocol.md`
-//! has the key layout and the argument for each guarantee.
+//! Runs the rules of [`crate::policy`] against Redis. Each change is one commit, and so is atomic. `docs/protocol.md` has
+//! the key layout and the argument for each guarantee.
 //!
-//! - `requests`: what the edge does for users.
-//! - `leases`: how a sidecar takes work, and ends it.
-//! - `placement`: reservations on nodes.
-//! - `calls`, `pipe`: exec, logs, stats and files.
-//! - `pools`: warm pools, and idleness.
-//! - `services`, `routes`: deploys, and what gateways serve.
-//! - `fleets`, `joining`: what autoscaling sees and changes, and how new machines report in.
-//! - `events`, `secrets`, `schedules`, `nodes`, `status`: reading and mending each of those.
-//! - `volumes`, `rollouts`, `usage`: snapshots and migrations, a template's sandboxes, and what is billed.
-//! - `upkeep`: the minute tick, and retention.
+//! - `commit`: plans a transaction, and has Redis check and write it. `script`: calls Lua.
+//! - `requests`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
+//! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
+//! - `calls`, `pipe`: exec, logs, stats and files. `routes`: what gateways serve.
+//! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
+//! - `migration`: upgrades what an earlier release stored.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
 mod calls;
+mod commit;
 mod events;
-mod fleets;
-mod flows;
+mod holder;
 mod joining;
 mod leases;
+mod migration;
 mod nodes;
 mod pipe;
-mod placement;
-mod pools;
 mod requests;
-mod rollouts;
 mod routes;
-mod schedules;
 mod script;
 mod secrets;
-mod services;
 mod sidecars;
 mod status;
 pub mod topology;
 mod transport;
 mod upkeep;
 mod usage;
-mod volumes;
 
-pub use calls::{Abandoned, Call, Callee, KeptLogs, LogQuery, Opened, StreamBudget, TakenCall, WriteStage};
+pub use crate::model::record::{PublishedPort, PublishedPorts};
+pub use crate::model::refusal::{Refusal, Refused};
+pub use crate::policy::call::{Call, Callee, KeptLogs, LogQuery, WriteStage};
+pub use crate::policy::kinds::fleet::{FleetChange, ForceLevel};
+pub use crate::policy::kinds::joining::Ticket;
+pub use crate::policy::kinds::node::{NodeReport, Offer};
+pub use crate::policy::kinds::node_upkeep::{FoundContainer, NodeAllocation, Occupant, Orphans};
+pub use crate::policy::kinds::pool::{Member, PoolChange, PoolView};
+pub use crate::policy::kinds::rollout::{RolloutStep, RolloutView, Target};
+pub use crate::policy::kinds::schedule::{Firing, Timer};
+pub use crate::policy::kinds::secret::{FoundSecret, SecretVersion, StaleSeal};
+pub use crate::policy::kinds::service::{NewReplica, ServiceChange};
+pub use crate::policy::kinds::survey::{NodeView, OtherFleet, Survey, Waiting};
+pub use crate::policy::kinds::tokens::TokenChange;
+pub use crate::policy::placement::{
+    GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, Placement, Unsupported,
+};
+pub use crate::policy::queue::claim::{Claim, Contents};
+pub use crate::policy::queue::ending::{AfterFailure, Ending, Outcome};
+pub use crate::policy::queue::holder::{Changes, Park, PresentImage};
+pub use crate::policy::queue::job::DEFAULT_ATTEMPTS;
+pub use crate::policy::queue::wait_queue::Semaphore;
+pub use crate::policy::queue::{Lane, Lease, LeaseStatus};
+pub use crate::policy::request::{Caller, Request, Verb, WriteOptions};
+pub use crate::policy::retention::RETENTION_TASK;
+pub use crate::policy::route::{Audience, BackendRecord, GatewayReport, Readiness, Route, RouteChange, RoutePage};
+pub use crate::policy::volumes::adopt::{Adopted, Adoption, Found};
+pub use crate::policy::volumes::pending::Archiving;
+pub use crate::policy::volumes::snapshot::VolumeLocation;
+pub use calls::{Abandoned, Opened, StreamBudget, TakenCall};
+pub use commit::Cache;
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
-pub use fleets::{FleetChange, ForceLevel, NodeView, OtherFleet, Survey, Waiting};
-pub use joining::Ticket;
-pub use leases::{
-    AfterFailure, Changes, Claim, ClaimRequest, Claimed, Contents, Ending, LEASE, Lane, Lease, LeaseStatus, Limits,
-    Outcome, Park, PresentImage, Semaphore,
-};
-pub use nodes::{FoundContainer, NodeAllocation, Occupant, Orphans};
+pub use leases::{ClaimRequest, Claimed, LEASE, Limits};
 pub use pipe::{CallError, CallHandle, FileHead, Frame, Pipe, PipeError, Tag};
-pub use placement::{
-    GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, NodeReport, Offer, Placement, Unsupported,
-};
-pub use pools::{Member, PoolChange, PoolView};
-pub use requests::{Caller, DEFAULT_ATTEMPTS, Filter, Listing, Request, Verb, WriteOptions, Written};
-pub use rollouts::{RolloutStep, RolloutView, Target};
-pub use routes::{
-    Audience, BackendRecord, GatewayReport, PublishedPort, PublishedPorts, Readiness, Route, RouteChange, RoutePage,
-    TokenChange, Tokens,
-};
-pub use schedules::{DueSchedules, Firing, Timer};
-pub use secrets::{FoundSecret, SecretVersion, StaleSeal, StaleSeals};
-pub use services::{History, NewReplica, ServiceChange};
+pub use requests::{Filter, History, Listed, Listing, Tokens, Written};
+pub use secrets::StaleSeals;
 pub use transport::{Transport, Unreachable};
-pub use upkeep::{RETENTION_TASK, Tick};
+pub use upkeep::{DueSchedules, Tick};
 pub use usage::UsageQuery;
-pub use volumes::{Adopted, Adoption, Archiving, Found, VolumeLocation};
 
 use crate::model::access::{Credential, Scope};
-use serde::Deserialize;
+use crate::model::record::Ref;
+use crate::policy::transaction::keys;
+use futures_util::lock::Mutex;
 use std::str::FromStr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -78,6 +83,11 @@ pub struct Store {
     prefix: Prefix,
     bearer: Option<Arc<Bearer>>,
     replicas: u8,
+    /// Whether the store may write while the stored format is an earlier one.
+    is_migration: bool,
+    cache: Arc<Cache>,
+    /// Transactions that have met a conflict take turns with this lock, so that they do not go on undoing each other.
+    contended: Arc<Mutex<()>>,
 }
 
 /// The key that one request came with.
@@ -88,7 +98,20 @@ struct Bearer {
 
 impl Store {
     pub fn new(transport: Arc<dyn Transport>, prefix: Prefix) -> Self {
-        Self { transport, prefix, bearer: None, replicas: 0 }
+        Self {
+            transport,
+            prefix,
+            bearer: None,
+            replicas: 0,
+            is_migration: false,
+            cache: Arc::default(),
+            contended: Arc::default(),
+        }
+    }
+
+    /// Has the store guess from a cache that outlives it. A Worker makes a store for each request.
+    pub fn with_cache(self, cache: Arc<Cache>) -> Self {
+        Self { cache, ..self }
     }
 
     /// Sets how many Redis replicas [`Self::durable`] waits for.
@@ -101,7 +124,7 @@ impl Store {
         if self.replicas == 0 {
             return self;
         }
-        let (meta, replicas) = (self.prefix.key("meta"), self.replicas);
+        let (meta, replicas) = (self.prefix.key(keys::META), self.replicas);
         Self { transport: Arc::new(transport::Replicated { inner: self.transport, meta, replicas }), ..self }
     }
 
@@ -115,7 +138,7 @@ impl Store {
     pub async fn admit(&self) -> Result<(), Error> {
         match &self.bearer {
             Some(bearer) if !bearer.presented.load(Ordering::Relaxed) => {
-                self.run(script::script!("admit"), serde_json::json!({})).await
+                self.exchange(&commit::Call::default(), None).await.map(drop)
             }
             _ => Ok(()),
         }
@@ -168,9 +191,11 @@ pub enum Error {
     /// Redis could not be reached, or cannot serve now. A write may or may not have happened.
     #[error("Redis is unavailable: {0}")]
     Unavailable(String),
-    /// The script declined, and changed nothing.
+    /// The request was declined, and changed nothing.
     #[error("{}", .0.message)]
     Refused(Refusal),
+    #[error("the record {0} is damaged")]
+    Damaged(Ref),
     #[error("Redis gave an unexpected answer: {0}")]
     Unexpected(String),
 }
@@ -181,73 +206,5 @@ impl Error {
             Self::Refused(refusal) => Some(refusal.code),
             _ => None,
         }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Refusal {
-    pub code: Refused,
-    pub message: String,
-    /// The field at fault, if one is.
-    pub path: Option<String>,
-    /// How long to wait before trying again, in seconds.
-    pub retry_after: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Refused {
-    NotFound,
-    NameTaken,
-    Deleted,
-    GenerationMismatch,
-    IdempotencyConflict,
-    JobEnded,
-    NotCancellable,
-    NotRetryable,
-    NewerFormat,
-    SecretMissing,
-    LimitReached,
-    Overlap,
-    TemplateMissing,
-    ProjectMissing,
-    FleetMissing,
-    HostTaken,
-    UnknownStep,
-    UnknownStage,
-    StageNotActive,
-    RequiresCycle,
-    ManagedByFleet,
-    Immutable,
-    ProjectNotEmpty,
-    VolumeInUse,
-    VolumeMissing,
-    VolumeUnavailable,
-    SnapshotMissing,
-    SnapshotInUse,
-    RevisionMissing,
-    DiskFull,
-    Protected,
-    NotLost,
-    QuotaExceeded,
-    RedisFull,
-    NotRunning,
-    Unsupported,
-    Unauthorized,
-    Forbidden,
-    RateLimited,
-    StreamBudget,
-    NoSidecar,
-    SidecarLost,
-    CallEnded,
-    AlreadyRun,
-    LeaseLost,
-    Interrupted,
-}
-
-/// Writes the refusal as the API's `code`.
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        serde::Serialize::serialize(self, f)
     }
 }

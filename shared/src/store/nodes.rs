@@ -1,111 +1,48 @@
 //! What maintenance reads and mends about a node. None of it needs a lease.
 
-use super::script::script;
-use super::{Error, Store};
+use super::{Error, FoundContainer, NodeAllocation, Occupant, Orphans, Store};
 use crate::model::id::Id;
-use crate::model::record::{Allocation, Project, Ref};
-use crate::model::time::Moment;
-use crate::model::vocabulary::{Kind, State};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-use serde_json::value::RawValue;
-use std::collections::BTreeMap;
+use crate::model::record::{Project, Ref};
+use crate::policy::kinds::{node, node_upkeep};
+use crate::policy::placement::images;
+use crate::policy::transaction::{Transaction, command, keys, read};
+use crate::policy::volumes::volume;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub struct NodeAllocation {
-    pub resource: Ref,
-    pub allocation: Allocation,
-}
-
-/// Something that keeps a node from being empty.
-#[derive(Deserialize)]
-pub struct Occupant {
-    pub project: Project,
-    pub kind: Kind,
-    pub name: String,
-    pub state: State,
-}
-
-/// A container that carries our labels.
-#[derive(Clone, Debug, Serialize)]
-pub struct FoundContainer<'a> {
-    pub id: &'a str,
-    pub resource: &'a Ref,
-    pub allocation: &'a Id,
-}
-
-#[derive(Deserialize)]
-struct Images {
-    #[serde(default)]
-    images: Vec<String>,
-    #[serde(default)]
-    usable: bool,
-}
-
-/// The containers, volumes and networks that carry our labels and have no record.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Orphans {
-    /// When each container was first found to be an orphan, by container id.
-    pub containers: BTreeMap<String, Moment>,
-    pub volumes: Vec<Ref>,
-    pub networks: Vec<Ref>,
-}
+/// How many whole records are read in one script, during which Redis does nothing else.
+const READ_AT_ONCE: usize = 25;
 
 impl Store {
     /// The allocations on a node that no sidecar has in hand, and that this release can read.
     pub async fn allocations(&self, node: &Id) -> Result<Vec<NodeAllocation>, Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            cursor: String,
-            #[serde(default)]
-            allocations: Vec<Entry>,
+        let resources = BTreeSet::from_iter(self.query(|tx| Ok(tx.refs(read!["HVALS", keys::groups(node)]))).await?);
+        let mut all = Vec::new();
+        for page in Vec::from_iter(resources).chunks(READ_AT_ONCE) {
+            let read = |tx: &Transaction| {
+                Ok(Vec::from_iter(page.iter().flat_map(|it| node_upkeep::idle_allocations(tx, node, it))))
+            };
+            all.extend(self.query(read).await?);
         }
-        #[derive(Deserialize)]
-        struct Entry {
-            r#ref: Ref,
-            allocation: Box<RawValue>,
-        }
-        let read = |entry: Entry| {
-            Some(NodeAllocation {
-                allocation: serde_json::from_str(entry.allocation.get()).ok()?,
-                resource: entry.r#ref,
-            })
-        };
-        let (mut allocations, mut cursor) = (Vec::new(), "0".to_owned());
-        loop {
-            let page: Page = self.run(script!("allocations"), json!({"node": node, "cursor": cursor})).await?;
-            allocations.extend(page.allocations.into_iter().filter_map(read));
-            if page.cursor == "0" {
-                return Ok(allocations);
-            }
-            cursor = page.cursor;
-        }
+        Ok(all)
     }
 
     /// What keeps the node from being empty, sorted by project and then by name.
     pub async fn occupants(&self, node: &Id) -> Result<Vec<Occupant>, Error> {
-        #[derive(Deserialize)]
-        struct Reply {
-            #[serde(default)]
-            occupants: Vec<Occupant>,
-        }
-        let Reply { mut occupants } = self.run(script!("occupants"), json!({"node": node})).await?;
-        occupants.sort_by(|a, b| (a.project.as_str(), &a.name).cmp(&(b.project.as_str(), &b.name)));
-        Ok(occupants)
+        self.query(|tx| Ok(tx.unchecked(|| node_upkeep::occupants(tx, node)).into_iter().collect())).await
     }
 
     /// Notes that a call to the node failed, which keeps new work off the node and has it checked.
     pub async fn note_node_failure(&self, node: &Id, timed_out: bool) -> Result<(), Error> {
-        self.run(script!("note_node_failure"), json!({"node": node, "timed_out": timed_out})).await
+        self.apply(|tx| node::note_failure(tx, node, timed_out)).await
     }
 
     /// Answers with whether the node's counts had to be corrected.
     pub async fn recount(&self, node: &Id) -> Result<bool, Error> {
-        self.run(script!("recount"), json!({"node": node})).await
+        self.transact(|tx| Ok(node_upkeep::recount(tx, node))).await
     }
 
     /// Answers with the containers, volumes and networks found on a node that have no record. List them before this
-    /// call: a record is always older than what it describes.
+    /// call: a record is always older than what it describes. `installation` is the one in their labels.
     pub async fn orphans(
         &self,
         node: &Id,
@@ -114,41 +51,76 @@ impl Store {
         volumes: &[Ref],
         networks: &[Ref],
     ) -> Result<Orphans, Error> {
-        self.run(
-            script!("orphans"),
-            json!({"node": node, "installation": installation, "containers": found, "volumes": volumes, "networks": networks}),
-        )
-        .await
+        let containers = found.iter().map(|container| (container.resource, Some(container.allocation)));
+        let all: Vec<_> = containers.chain(volumes.iter().chain(networks).map(|resource| (resource, None))).collect();
+        let mut verdicts = Vec::new();
+        for page in all.chunks(READ_AT_ONCE) {
+            // The installation's id is read with the records, so that an emptied Redis cannot make all look like orphans.
+            let judged = self.query(|tx| {
+                let is_ours = tx.field(keys::META, "installation").as_str() == installation.as_str();
+                let verdicts: Vec<_> =
+                    page.iter().map(|(resource, it)| node_upkeep::is_orphan(tx, resource, *it)).collect();
+                Ok(is_ours.then_some(verdicts))
+            });
+            let Some(page) = judged.await? else { return Ok(Orphans::default()) };
+            verdicts.extend(page);
+        }
+        let mut verdicts = verdicts.into_iter();
+        let containers: Vec<_> =
+            found.iter().map(|container| container.id).filter(|_| verdicts.next() == Some(true)).collect();
+        let [volumes, networks] =
+            [volumes, networks].map(|all| all.iter().filter(|_| verdicts.next() == Some(true)).cloned().collect());
+        Ok(Orphans {
+            containers: self.transact(|tx| Ok(node_upkeep::note_orphans(tx, node, &containers))).await?,
+            volumes,
+            networks,
+        })
     }
 
     /// Forgets the `removed` stale containers, and answers with the resource of each that remains, by allocation.
     pub async fn stale_containers(&self, node: &Id, removed: &[Id]) -> Result<BTreeMap<Id, Ref>, Error> {
-        self.run(script!("stale_containers"), json!({"node": node, "removed": removed})).await
+        self.transact(|tx| {
+            let key = keys::stale_containers(node);
+            removed.iter().for_each(|allocation| tx.write(command!["HDEL", key, allocation]));
+            let stored = tx.read(read!["HGETALL", key]).pairs().into_iter();
+            let stored = stored.map(|(allocation, resource)| (Id::from(allocation.as_str()), resource.as_str().into()));
+            Ok(stored.filter(|(allocation, _)| !removed.contains(allocation)).collect())
+        })
+        .await
+    }
+
+    /// Stores how much the volumes on a node hold. `sizes` are in bytes. Answers with how many are over their `size`.
+    pub async fn measure(&self, node: &Id, sizes: &[(Ref, u64)]) -> Result<usize, Error> {
+        let mut over = 0;
+        for page in sizes.chunks(READ_AT_ONCE) {
+            let measured = self
+                .transact_each(None, page, |tx, (it, bytes)| volume::measure(tx, node, it, bytes.div_ceil(1 << 20)));
+            over += measured.await?.iter().filter(|is_over| matches!(is_over, Ok(true))).count();
+        }
+        Ok(over)
     }
 
     /// Notes an image before it is pulled, so that the image is known to be ours whatever happens next.
     pub async fn note_image(&self, node: &Id, image: &str) -> Result<(), Error> {
-        self.run::<Images>(script!("images"), json!({"node": node, "pulling": image})).await.map(drop)
+        self.apply(|tx| tx.write(command!["ZADD", keys::images(node), tx.now, image])).await
     }
 
     /// Notes that an image was pulled. With no project, the pull needed no login and anyone may use the image.
     pub async fn note_pulled(&self, node: &Id, image: &str, project: Option<&Project>) -> Result<(), Error> {
-        let args = json!({"node": node, "pulled": {"image": image, "project": project}});
-        self.run::<Images>(script!("images"), args).await.map(drop)
+        self.apply(|tx| images::note_usable(tx, node, image, project)).await
     }
 
     /// Whether the project has shown, by a pull onto this node, that it may have the image.
     pub async fn has_pulled(&self, node: &Id, image: &str, project: &Project) -> Result<bool, Error> {
-        let args = json!({"node": node, "asked": {"image": image, "project": project}});
-        Ok(self.run::<Images>(script!("images"), args).await?.usable)
+        self.transact(|tx| Ok(tx.holds(images::usable_test(tx, keys::usable(node), image, project)))).await
     }
 
     pub async fn forget_image(&self, node: &Id, image: &str) -> Result<(), Error> {
-        self.run::<Images>(script!("images"), json!({"node": node, "removed": image})).await.map(drop)
+        self.apply(|tx| images::forget(tx, node, image)).await
     }
 
     /// The images that Davit pulled onto the node, oldest first.
     pub async fn images(&self, node: &Id) -> Result<Vec<String>, Error> {
-        Ok(self.run::<Images>(script!("images"), json!({"node": node})).await?.images)
+        self.query(|tx| Ok(tx.read(read!["ZRANGE", keys::images(node), 0, -1]).list())).await
     }
 }

@@ -3,7 +3,7 @@
 use super::script::{Blocking, checked, script};
 use super::{Error, Store};
 use crate::model::id::Id;
-use crate::model::record::{Project, Ref};
+use crate::model::record::Project;
 use redis::FromRedisValue;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -100,26 +100,27 @@ struct Place {
 }
 
 /// Keeps a call alive, or ends it, while its [`Pipe`] is busy or held up.
-#[derive(Clone, Serialize)]
+#[derive(Clone)]
 pub struct CallHandle {
-    #[serde(skip)]
     store: Store,
     id: Id,
-    project: Project,
+    tenant: Project,
     side: &'static str,
-    r#ref: Option<Ref>,
 }
 
 impl CallHandle {
     /// Each side must renew well within the call's lease of 10 s.
     pub const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 
-    fn args(&self, more: serde_json::Value) -> impl Serialize {
-        super::requests::merged(self, more)
+    fn args(&self, mut more: serde_json::Value) -> serde_json::Value {
+        more["id"] = json!(self.id);
+        more["tenant"] = json!(self.tenant);
+        more["side"] = json!(self.side);
+        more
     }
 
     async fn signal(&self, more: serde_json::Value) -> Result<(), Error> {
-        self.store.run::<Peer>(script!("call_relay"), self.args(more)).await.map(drop)
+        self.store.run(None, script!("call_relay"), self.args(more), &[]).await.map(drop)
     }
 
     /// Keeps the call alive. The renewal is refused once the other side has gone.
@@ -174,11 +175,11 @@ impl Pipe {
     }
 
     pub(super) fn client(store: Store, id: Id, project: Project) -> Self {
-        Self::new(CallHandle { store, id, project, side: "client", r#ref: None })
+        Self::new(CallHandle { store, id, tenant: project, side: "client" })
     }
 
-    pub(super) fn server(store: Store, id: Id, project: Project, resource: Ref) -> Self {
-        Self::new(CallHandle { store, id, project, side: "server", r#ref: Some(resource) })
+    pub(super) fn server(store: Store, id: Id, project: Project) -> Self {
+        Self::new(CallHandle { store, id, tenant: project, side: "server" })
     }
 
     fn key(&self, rest: &str) -> String {
@@ -203,10 +204,11 @@ impl Pipe {
                 return Err(PipeError::Stalled);
             }
             let window_opened =
-                batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:room", self.handle.side)), Self::BLOCK));
+                batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:window", self.handle.side)), Self::BLOCK));
             let args =
                 self.handle.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
-            let peer: Peer = self.handle.store.run_with(window_opened, script!("call_relay"), args, &batch).await?;
+            let peer: Peer =
+                self.handle.store.run(window_opened, script!("call_relay"), args, &batch).await?.value()?;
             self.read_by_peer = peer.read;
             if peer.ended {
                 return Err(PipeError::Ended);

@@ -1,254 +1,44 @@
 //! What the edge does on a user's behalf.
 
+use super::commit::Run;
 use super::script::{Blocking, script};
-use super::{Error, Store};
-use crate::model::access::Credential;
+use super::{Caller, Error, Firing, Refusal, Refused, Request, Store, TokenChange, WriteOptions};
 use crate::model::api::{Change, DryRunResult};
 use crate::model::id::Id;
-use crate::model::keyring::{KeyError, Keyring, Sealed};
-use crate::model::record::{JobRecord, Project, ResourceView};
-use crate::model::spec::{EventFilter, Labels, Name, SecretReference, ServiceSpec, Spec, Workload};
-use crate::model::time::Moment;
-use crate::model::vocabulary::{Action, Kind, State};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use crate::model::record::{JobRecord, KeptRevision, Order, Project, Record, Ref, ResourceView, TokenRecord};
+use crate::model::spec::Span;
+use crate::model::vocabulary::{Kind, State};
+use crate::policy::kinds::{flow, revisions, sandbox, schedule, tokens, webhook};
+use crate::policy::queue::job;
+use crate::policy::request::idempotency::{self, Answer};
+use crate::policy::request::{self, Submission, jobs};
+use crate::policy::transaction::{Depth, Handle, Transaction, keys};
+use crate::policy::{timer, view};
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub const DEFAULT_ATTEMPTS: u32 = 3;
-
-/// Who makes a request.
-#[derive(Clone, Debug)]
-pub struct Caller {
-    pub project: Project,
-    pub operator: bool,
-    /// How events name the caller, unless the caller has a stored key.
-    pub actor: String,
-}
-
-impl Caller {
-    /// The holder of `DAVIT_ADMIN_KEY`.
-    pub fn admin() -> Self {
-        Self { project: Project::default(), operator: true, actor: "admin".into() }
-    }
-
-    /// A sidecar, reading a project's records.
-    pub fn system(project: Project) -> Self {
-        Self { project, operator: true, actor: "system".into() }
-    }
-
-    /// Where this caller's records of a kind are kept.
-    pub(super) fn projects(&self, kind: &Kind) -> Vec<Project> {
-        let own = (!kind.is_system()).then(|| self.project.clone());
-        let system = (self.operator && (kind.is_system() || *kind == Kind::Job)).then(Project::system);
-        own.into_iter().chain(system).collect()
-    }
-
-    pub(super) fn project(&self, kind: &Kind) -> Project {
-        self.projects(kind).into_iter().next().unwrap_or_else(|| self.project.clone())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verb {
-    /// Creates, and refuses a name that is taken.
-    Post,
-    /// Creates or updates.
-    Put,
-    Stop,
-    Start,
-    Restart,
-    Pause,
-    Resume,
-    Delete,
-    Cordon,
-    Uncordon,
-    Drain,
-    Suspend,
-    Archive,
-    Recover,
-}
-
-/// One change to one resource.
-#[derive(Clone, Debug, Serialize)]
-pub struct Request {
-    kind: Kind,
-    verb: Verb,
-    target: String,
-    id: Id,
-    spec: Option<String>,
-    hashed_part: Option<String>,
-    labels: Labels,
-    secrets: Vec<SecretReference>,
-    subscription: Option<EventFilter>,
-    workload: Option<Workload>,
-    inline: Vec<SealedInline>,
-    fleet: Option<Name>,
-    /// The admission fields: what the script for the resource's kind needs to know of the request.
-    pub admission: Option<serde_json::Value>,
-    /// For a service: what scripts need to know of its release.
-    release: Option<serde_json::Value>,
-    /// For a service: the action of a put that is a scale or a rollback.
-    pub action: Option<Action>,
-    /// For a service: the revision that a rollback goes back to.
-    pub source: Option<u64>,
-    /// For a project: its limits.
-    pub limits: Option<serde_json::Value>,
-    /// For a key: its project, scope and digest.
-    pub credential: Option<Credential>,
-    /// Whether a node, or each node of a fleet, is removed whatever is on it.
-    pub force: bool,
-    /// A secret's value.
-    pub sealed: Option<Sealed>,
-    /// When a schedule is next due.
-    pub next_at: Option<Moment>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-struct SealedInline {
-    name: String,
-    path: String,
-    sealed: Option<Sealed>,
-}
-
-impl Request {
-    pub fn new(kind: Kind, verb: Verb, id_or_name: &str) -> Self {
-        Self {
-            id: Id::random(kind.id_prefix()),
-            kind,
-            verb,
-            target: id_or_name.to_owned(),
-            spec: None,
-            hashed_part: None,
-            labels: Labels::default(),
-            secrets: Vec::new(),
-            subscription: None,
-            workload: None,
-            inline: Vec::new(),
-            fleet: None,
-            admission: None,
-            release: None,
-            action: None,
-            source: None,
-            limits: None,
-            credential: None,
-            force: false,
-            sealed: None,
-            next_at: None,
-        }
-    }
-
-    /// Makes a post or a put. With no name, the resource is named after its id.
-    pub fn with_spec<S: Spec>(verb: Verb, id_or_name: Option<&str>, spec: &S) -> Self {
-        let request = Self::new(S::KIND, verb, "");
-        Self {
-            target: id_or_name.map_or_else(|| request.id.to_name(), str::to_owned),
-            spec: Some(spec.canonical()),
-            hashed_part: spec.hashed_part(),
-            labels: spec.labels().clone(),
-            secrets: spec.secret_references(),
-            subscription: spec.subscription(),
-            workload: spec.workload(),
-            fleet: spec.fleet().cloned(),
-            admission: spec.outline(),
-            ..request
-        }
-    }
-
-    /// Adds what scripts need to know of a service's spec.
-    pub fn outline(&mut self, spec: &ServiceSpec) {
-        (self.admission, self.release) = (Some(spec.admission()), Some(spec.release.outline()));
-    }
-
-    /// Adds the values of the spec's inline secrets.
-    pub fn seal_inline(&mut self, spec: &impl Spec, project: &Project, keyring: &Keyring) -> Result<(), KeyError> {
-        for secret in spec.inline_secrets() {
-            let sealed = secret.value.map(|value| keyring.seal(project, &secret.name, value.as_str())).transpose()?;
-            self.inline.push(SealedInline { name: secret.name, path: secret.path, sealed });
-        }
-        Ok(())
-    }
-
-    /// What a repeat of this request must match, beside its route.
-    pub fn content(&self) -> String {
-        let name = Some(self.target.as_str()).filter(|name| self.verb == Verb::Post && *name != self.id.to_name());
-        let sealed = self.sealed.iter().chain(self.inline.iter().filter_map(|inline| inline.sealed.as_ref()));
-        json!([name, self.spec, self.force, sealed.map(|sealed| &sealed.digest).collect::<Vec<_>>()]).to_string()
-    }
-
-    /// The state that the resource shows until a sidecar looks at it. `None` if the state stays as it is.
-    fn first_state(&self) -> Option<State> {
-        Some(match self.verb {
-            Verb::Cordon | Verb::Uncordon | Verb::Drain | Verb::Pause => return None,
-            Verb::Delete if self.kind.is_immediate() => State::Deleted,
-            Verb::Stop if self.kind.is_immediate() => State::Paused,
-            _ if self.kind.is_immediate() => State::Active,
-            Verb::Delete => State::Deleting,
-            Verb::Suspend => State::Suspended,
-            Verb::Resume if self.kind == Kind::Fleet => State::Active,
-            _ if self.kind == Kind::Fleet => State::Provisioning,
-            _ if self.kind == Kind::Node => State::Joining,
-            Verb::Stop if self.kind == Kind::Flow => return None,
-            Verb::Stop | Verb::Archive => State::Stopping,
-            _ if self.kind == Kind::Service => State::Deploying,
-            Verb::Restart => State::Starting,
-            Verb::Post | Verb::Put | Verb::Start | Verb::Resume | Verb::Recover => State::Pending,
-        })
-    }
-
-    pub(super) fn submission(
-        &self,
-        caller: &Caller,
-        options: &WriteOptions,
-        dry_run: bool,
-    ) -> impl Serialize + use<'_> {
-        let rest = json!({
-            "project": caller.project(&self.kind),
-            "operator": caller.operator,
-            "state": self.first_state(),
-            "immediate": self.kind.is_immediate() || matches!(self.verb, Verb::Cordon | Verb::Uncordon),
-            "job_id": Id::random(Kind::Job.id_prefix()),
-            "dry_run": dry_run,
-        });
-        merged(self, merged(options.args(caller), rest))
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct WriteOptions {
-    /// The caller's idempotency key, and a digest of the request that it came with.
-    pub idempotency: Option<(String, String)>,
-    /// The generation that the resource must have; 0 if it must not exist.
-    pub if_match: Option<u64>,
-    pub max_attempts: Option<u32>,
-    /// Whether the caller is about to [`Store::wait`] for the job.
-    pub watch: bool,
-}
-
-impl WriteOptions {
-    pub(super) fn args(&self, caller: &Caller) -> serde_json::Value {
-        let idempotency = (self.idempotency.as_ref())
-            .map(|(key, fingerprint)| json!({"project": caller.project, "key": key, "fingerprint": fingerprint}));
-        json!({
-            "idempotency": idempotency,
-            "if_match": self.if_match,
-            "max_attempts": self.max_attempts.unwrap_or(DEFAULT_ATTEMPTS),
-            "watch": self.watch,
-            "actor": caller.actor,
-        })
-    }
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug)]
 pub struct Written {
     pub change: Change,
     /// The resource with this request's job, which after a repeat need not be the resource's newest job.
     pub view: ResourceView,
 }
 
-#[derive(Clone, Debug, Serialize)]
+pub struct History {
+    pub view: ResourceView,
+    /// The service's revisions, newest first.
+    pub revisions: Vec<KeptRevision>,
+}
+
+pub struct Tokens {
+    pub view: ResourceView,
+    /// The tokens that the change was about; with no change, all the tokens that are valid.
+    pub tokens: Vec<TokenRecord>,
+}
+
+#[derive(Clone, Debug)]
 pub struct Filter {
     pub state: Option<State>,
     pub labels: BTreeMap<String, String>,
@@ -264,35 +54,83 @@ impl Default for Filter {
     }
 }
 
-#[derive(Debug, Deserialize)]
+impl Filter {
+    /// The indexes that a record must be in. A deleted record is only in that of its state.
+    fn indexes(&self, project: &Project, kind: &Kind) -> Vec<String> {
+        let mut indexes = Vec::from_iter(self.state.as_ref().map(|state| keys::state_index(project, kind, state)));
+        if self.state != Some(State::Deleted) {
+            indexes.extend(self.resource.as_ref().map(|owner| keys::owner_index(project, kind, owner)));
+            indexes.extend(self.labels.iter().map(|(name, value)| keys::label_index(project, kind, name, value)));
+        }
+        if indexes.is_empty() { vec![keys::index(project, kind)] } else { indexes }
+    }
+
+    fn matches(&self, record: &Record) -> bool {
+        self.labels.iter().all(|(name, value)| record.labels.get(name) == Some(value))
+            && self.resource.as_ref().is_none_or(|id| record.owner.as_ref().is_some_and(|owner| owner.id == *id))
+    }
+}
+
+#[derive(Debug)]
 pub struct Listing<T> {
-    #[serde(default = "Vec::new")]
     pub items: Vec<T>,
     pub next_cursor: Option<u64>,
 }
 
-#[derive(Deserialize)]
-struct JobAndResource {
-    job: JobRecord,
-    view: Option<ResourceView>,
+/// The type of a list's items: [`JobRecord`]s for jobs, and otherwise [`ResourceView`]s.
+pub trait Listed: Send {
+    #[doc(hidden)]
+    fn of(tx: &Transaction, record: Handle) -> Self;
 }
 
-#[derive(Serialize)]
-pub(super) struct Merged<A, B> {
-    #[serde(flatten)]
-    first: A,
-    #[serde(flatten)]
-    second: B,
+impl Listed for ResourceView {
+    fn of(tx: &Transaction, record: Handle) -> Self {
+        view::of(tx, record)
+    }
 }
 
-/// The fields of both values, as one JSON object.
-pub(super) fn merged<A, B>(first: A, second: B) -> Merged<A, B> {
-    Merged { first, second }
+impl Listed for JobRecord {
+    fn of(tx: &Transaction, record: Handle) -> Self {
+        (&tx[record]).into()
+    }
+}
+
+/// The record that a write has just been made to.
+pub(super) fn written(tx: &Transaction, record: &Ref) -> Result<Handle, Refusal> {
+    tx.get_at(record, Depth::View)
+        .ok_or_else(|| Refused::NotFound.because(request::absence(&record.kind(), record.id().as_str())))
 }
 
 impl Store {
+    /// Runs a rule that answers with a resource and a job, and reads the two as they are after its commit.
+    async fn write(
+        &self,
+        caller: &Caller,
+        rule: impl Fn(&mut Transaction) -> Result<Answer, Refusal> + Sync,
+    ) -> Result<Written, Error> {
+        let committed = self.commit(Run { actor: Some(&caller.actor), ..Run::default() }, rule).await?;
+        let (record, Answer { change, job, .. }) = (committed.resolve(&committed.value.record), committed.value);
+        let view =
+            |tx: &Transaction| Ok(view::with_job(tx, written(tx, &record)?, job.as_ref().and_then(|job| tx.get(job))));
+        Ok(Written { change, view: self.query_from(committed.known, view).await? })
+    }
+
+    /// Runs a rule that answers with a resource and something more, and reads the resource as it is after its commit.
+    pub(super) async fn write_and_view<T: Send>(
+        &self,
+        actor: Option<&str>,
+        rule: impl Fn(&mut Transaction) -> Result<(Ref, T), Refusal> + Sync,
+    ) -> Result<(ResourceView, T), Error> {
+        let rule = |tx: &mut Transaction| {
+            rule(tx).inspect(|(record, _)| tx.pending.then_records.push((record.clone(), Depth::View)))
+        };
+        let committed = self.commit(Run { actor, ..Run::default() }, rule).await?;
+        let (record, more) = committed.value;
+        Ok((self.query_from(committed.known, |tx| Ok(view::of(tx, written(tx, &record)?))).await?, more))
+    }
+
     pub async fn submit(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Written, Error> {
-        self.run(script!("submit"), request.submission(caller, options, false)).await
+        self.write(caller, |tx| request::submit(tx, caller, request, options)).await
     }
 
     /// What [`Self::submit`] would do.
@@ -302,21 +140,37 @@ impl Store {
         request: &Request,
         options: &WriteOptions,
     ) -> Result<DryRunResult, Error> {
-        self.run(script!("submit"), request.submission(caller, options, true)).await
+        self.query(|tx| {
+            let checked = request::check(tx, &Submission::new(caller, request, options))?;
+            let deploy = checked.deploy.map(|deploy| deploy.planned(checked.record.map(|record| &tx[record])));
+            let previous = checked.record.and_then(|record| tx.body(record).spec.clone());
+            Ok(DryRunResult { change: checked.change, previous, deploy })
+        })
+        .await
     }
 
     pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<ResourceView, Error> {
-        self.run(script!("read"), json!({"project": caller.project(kind), "kind": kind, "target": id_or_name})).await
+        self.query(|tx| Ok(view::of(tx, request::find(tx, &caller.project(kind), kind, id_or_name, Depth::View)?)))
+            .await
     }
 
-    /// Items are [`JobRecord`]s for jobs, and otherwise [`ResourceView`]s.
-    pub async fn list<T: DeserializeOwned>(
-        &self,
-        caller: &Caller,
-        kind: &Kind,
-        filter: &Filter,
-    ) -> Result<Listing<T>, Error> {
-        self.run(script!("list"), merged(filter, json!({"projects": caller.projects(kind), "kind": kind}))).await
+    /// One page of records, newest first. A page may be short and still have a cursor, since the walk is bounded.
+    pub async fn list<T: Listed>(&self, caller: &Caller, kind: &Kind, filter: &Filter) -> Result<Listing<T>, Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            #[serde(default)]
+            refs: Vec<Ref>,
+            next_cursor: Option<u64>,
+        }
+        let sources: Vec<_> = caller.projects(kind).iter().map(|project| filter.indexes(project, kind)).collect();
+        let args = json!({"sources": sources, "before": filter.before, "limit": filter.limit, "depth": Depth::View});
+        let reply = self.run(None, script!("list"), args, &[]).await?;
+        let Page { refs, next_cursor } = reply.value()?;
+        let items = |tx: &Transaction| {
+            let records = refs.iter().filter_map(|record| tx.get_at(record, Depth::View));
+            Ok(records.filter(|record| filter.matches(&tx[*record])).map(|record| T::of(tx, record)).collect())
+        };
+        Ok(Listing { items: self.query_from(self.known(reply, false), items).await?, next_cursor })
     }
 
     /// Lists every node, or every fleet. This is for maintenance, and not for a request's path.
@@ -334,28 +188,99 @@ impl Store {
 
     /// Reads a job. Set `watch` if the caller is about to [`Self::wait`] for the job.
     pub async fn read_job(&self, caller: &Caller, id: &str, watch: bool) -> Result<JobRecord, Error> {
-        let args = json!({"projects": caller.projects(&Kind::Job), "id": id, "watch": watch});
-        Ok(self.run::<JobAndResource>(script!("read_job"), args).await?.job)
+        let read = self.commit(Run { is_query: !watch, ..Run::default() }, |tx| {
+            let found = job::find(tx, &caller.projects(&Kind::Job), id).ok_or_else(|| jobs::not_found(id))?;
+            if watch {
+                job::watch(tx, found);
+            }
+            Ok(JobRecord::from(&tx[found]))
+        });
+        Ok(read.await?.value)
     }
 
     /// Blocks until a watched job ends or `patience` runs out, and reads its resource with it.
     pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<ResourceView, Error> {
-        let signal = self.prefix.key(&format!("ended:{}", job.reference));
-        let args = json!({"projects": [job.project], "id": job.id});
-        let read: JobAndResource =
-            self.run_after(Some(Blocking::read(signal, "0", patience)), script!("read_job"), args).await?;
-        read.view.ok_or_else(|| Error::Unexpected("an unfinished job has no resource".into()))
+        let end = Blocking::read(self.prefix.key(&keys::ended(&job.reference)), "0", patience);
+        self.query_after(Some(end), |tx| {
+            let found = tx.get_at(&job.reference, Depth::Work);
+            let record = found.and_then(|found| tx.owner(found)).ok_or_else(|| jobs::not_found(job.id.as_str()))?;
+            Ok(view::with_job(tx, record, found))
+        })
+        .await
     }
 
     pub async fn cancel(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {
-        self.run(script!("cancel"), job_request(caller, job, options)).await
+        self.write(caller, |tx| jobs::act(tx, (caller, options), job, jobs::cancel)).await
     }
 
     pub async fn retry(&self, caller: &Caller, job: &str, options: &WriteOptions) -> Result<Written, Error> {
-        self.run(script!("retry"), job_request(caller, job, options)).await
+        self.write(caller, |tx| jobs::act(tx, (caller, options), job, jobs::retry)).await
     }
-}
 
-fn job_request(caller: &Caller, job: &str, options: &WriteOptions) -> impl Serialize {
-    merged(options.args(caller), json!({"projects": caller.projects(&Kind::Job), "id": job}))
+    /// Has a part of a running flow stopped or restarted.
+    pub async fn order_flow(
+        &self,
+        caller: &Caller,
+        flow: &str,
+        order: &Order,
+        options: &WriteOptions,
+    ) -> Result<Written, Error> {
+        self.write(caller, |tx| {
+            if let Some(answer) = idempotency::repeated(tx, caller, options)? {
+                return Ok(answer);
+            }
+            let record = request::find(tx, &caller.project, &Kind::Flow, flow, Depth::View)?;
+            flow::order(tx, record, order)?;
+            Ok(idempotency::answer(tx, (caller, options), record, job::newest(tx, record), Change::Updated))
+        })
+        .await
+    }
+
+    /// Runs a schedule now. Answers with the sandbox or the flow that it made.
+    pub async fn fire_by_hand(
+        &self,
+        caller: &Caller,
+        firing: &Firing<'_>,
+        options: &WriteOptions,
+    ) -> Result<Written, Error> {
+        self.write(caller, |tx| schedule::fire_by_hand(tx, caller, firing, options)).await
+    }
+
+    /// Notes activity. With `ttl`, the sandbox expires that long from now.
+    pub async fn keepalive(&self, caller: &Caller, sandbox: &str, ttl: Option<Span>) -> Result<ResourceView, Error> {
+        let kept = self.write_and_view(None, |tx| {
+            let record = sandbox::find_live(tx, &caller.project, &Kind::Sandbox, sandbox)?;
+            ttl.into_iter().for_each(|ttl| timer::set_ttl(tx, record, Some(ttl.0.as_millis() as u64)));
+            timer::touch(tx, record);
+            Ok((tx[record].reference.clone(), ()))
+        });
+        Ok(kept.await?.0)
+    }
+
+    pub async fn tokens(
+        &self,
+        caller: &Caller,
+        kind: &Kind,
+        target: &str,
+        change: Option<TokenChange>,
+    ) -> Result<Tokens, Error> {
+        let changed = self.write_and_view(None, |tx| {
+            let record = sandbox::find_live(tx, &caller.project, kind, target)?;
+            Ok((tx[record].reference.clone(), tokens::change(tx, record, change.as_ref())?))
+        });
+        changed.await.map(|(view, tokens)| Tokens { view, tokens })
+    }
+
+    pub async fn replay(&self, caller: &Caller, delivery: &str) -> Result<ResourceView, Error> {
+        Ok(self.write_and_view(None, |tx| Ok((webhook::replay(tx, &caller.project, delivery)?, ()))).await?.0)
+    }
+
+    /// A service with the revisions that it keeps.
+    pub async fn history(&self, caller: &Caller, service: &str) -> Result<History, Error> {
+        self.query(|tx| {
+            let record = request::find(tx, &caller.project, &Kind::Service, service, Depth::View)?;
+            Ok(History { view: tx.unchecked(|| view::of(tx, record)), revisions: revisions::kept(tx, record) })
+        })
+        .await
+    }
 }

@@ -1,9 +1,12 @@
 //! Calls the Lua scripts.
 
-use super::{Error, Refusal, Store};
+use super::{Error, Store};
+use crate::model::record::Ref;
+use crate::model::time::Moment;
+use crate::policy::transaction::{self, Depth, Found, Read, keys};
 use redis::{Cmd, Value};
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use std::time::Duration;
 
 /// All the scripts, as `build/program.rs` joins them.
@@ -22,11 +25,20 @@ macro_rules! script {
 
 pub(super) use script;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Reply<T> {
-    Ok(T),
-    Refused(Refusal),
+/// A script's answer.
+pub(super) struct Reply {
+    /// Whether a check failed, or there was nothing to write.
+    pub is_conflict: bool,
+    pub now: Moment,
+    json: String,
+    pub reads: Vec<(Read, transaction::Value)>,
+    pub records: Vec<(Ref, Found)>,
+}
+
+impl Reply {
+    pub fn value<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        serde_json::from_str(&self.json).map_err(|error| Error::Unexpected(error.to_string()))
+    }
 }
 
 /// A command that Redis holds until something happens, or for `patience`.
@@ -51,14 +63,22 @@ impl Blocking {
     }
 }
 
-fn decode<T: DeserializeOwned>(reply: Value) -> Result<T, Error> {
-    let Value::BulkString(json) = checked(reply)? else {
-        return Err(Error::Unexpected("a script's reply is not text".into()));
-    };
-    match serde_json::from_slice(&json).map_err(|error| Error::Unexpected(error.to_string()))? {
-        Reply::Ok(value) => Ok(value),
-        Reply::Refused(refusal) => Err(Error::Refused(refusal)),
+fn decode(reply: Value) -> Result<Reply, Error> {
+    type Record = (String, u8, Vec<(String, String)>);
+    let parts = redis::from_redis_value::<(String, i64, String, Vec<(String, String)>, Vec<Value>)>(checked(reply)?);
+    let unexpected = |_| Error::Unexpected("a script's reply has the wrong form".into());
+    let (status, now, json, reads, records) = parts.map_err(unexpected)?;
+    let (mut words, mut found) = (records.into_iter(), Vec::new());
+    while words.len() > 0 {
+        let record = Value::Array(words.by_ref().take(3).collect());
+        let (reference, depth, fields) = redis::from_redis_value::<Record>(record).map_err(unexpected)?;
+        let (reference, depth) = (Ref::from(reference.as_str()), if depth == 0 { Depth::Brief } else { Depth::Whole });
+        let record = Found::decode(&reference, depth, fields);
+        found.push((reference, record));
     }
+    let reads = reads.into_iter().map(|(read, value)| (Read(read), transaction::Value::new(&value))).collect();
+    let reply = Reply { is_conflict: status == "conflict", now: Moment(now), json, reads, records: found };
+    if status == "refused" { Err(Error::Refused(reply.value()?)) } else { Ok(reply) }
 }
 
 /// A script's arguments: its JSON, the caller's key, its name, and any bytes.
@@ -72,32 +92,19 @@ struct Arguments<'a> {
 }
 
 impl Store {
-    pub(super) async fn run<T: DeserializeOwned>(&self, script: &Script, args: impl Serialize) -> Result<T, Error> {
-        self.run_after(None, script, args).await
-    }
-
-    /// Runs the script in the same round trip as a blocking command, once that has returned.
-    pub(super) async fn run_after<T: DeserializeOwned>(
-        &self,
-        blocking: Option<Blocking>,
-        script: &Script,
-        args: impl Serialize,
-    ) -> Result<T, Error> {
-        self.run_with(blocking, script, args, &[]).await
-    }
-
-    pub(super) async fn run_with<T: DeserializeOwned>(
+    /// Runs a script. With `blocking`, it is run in the same round trip as that command, once that has returned.
+    pub(super) async fn run(
         &self,
         blocking: Option<Blocking>,
         script: &Script,
         args: impl Serialize,
         bytes: &[Vec<u8>],
-    ) -> Result<T, Error> {
+    ) -> Result<Reply, Error> {
         let arguments = self.arguments(script, args, bytes);
         let (first, blocks_for) = blocking.map(|blocking| (blocking.command, blocking.patience)).unzip();
         let commands = first.into_iter().chain([self.command("EVALSHA", PROGRAM_SHA1, &arguments)]).collect();
         let reply = self.last_reply(commands, blocks_for).await?;
-        decode(self.or_again(reply, arguments).await?)
+        decode(self.or_again(reply, arguments).await?).inspect(|reply| self.cache.note_time(reply.now))
     }
 
     /// Runs the script, and then a blocking command in the same round trip. Answers with that command's reply.
@@ -112,7 +119,7 @@ impl Store {
         let replies = self.transport.exchange(commands, Some(then.patience)).await;
         let replies = replies.map_err(|error| Error::Unavailable(error.0))?;
         let [first, second] = replies.try_into().map_err(|_| Error::Unexpected("too few replies".into()))?;
-        decode::<IgnoredAny>(self.or_again(first, arguments).await?)?;
+        decode(self.or_again(first, arguments).await?)?;
         checked(second)
     }
 
@@ -135,7 +142,7 @@ impl Store {
         redis::cmd(name)
             .arg(program)
             .arg(1)
-            .arg(self.prefix.key("meta"))
+            .arg(self.prefix.key(keys::FORMAT))
             .arg(json)
             .arg(key)
             .arg(script)

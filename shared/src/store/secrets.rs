@@ -1,49 +1,16 @@
 //! Sealed secrets, for sidecars to open and to seal again.
 
-use super::script::script;
-use super::{Error, Store};
-use crate::model::id::Id;
+use super::{Error, FoundSecret, StaleSeal, Store};
 use crate::model::keyring::Sealed;
-use crate::model::record::{Project, Ref, SecretVersionId};
-use crate::model::time::Moment;
-use serde::Deserialize;
-use serde_json::json;
+use crate::model::record::{Project, Ref};
+use crate::policy::kinds::secret;
+use crate::policy::transaction::{keys, read};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct SecretVersion {
-    pub number: u64,
-    pub at: Moment,
-    #[serde(flatten)]
-    pub sealed: Sealed,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct FoundSecret {
-    secret: Id,
-    pub version: SecretVersion,
-}
-
-impl FoundSecret {
-    pub fn version_id(&self) -> SecretVersionId {
-        SecretVersionId { secret: self.secret.clone(), number: self.version.number }
-    }
-}
-
-#[derive(Debug, Deserialize)]
-pub struct StaleSeal {
-    #[serde(rename = "ref")]
-    pub reference: Ref,
-    pub project: Project,
-    pub name: String,
-    pub version: SecretVersion,
-}
-
-#[derive(Debug, Deserialize)]
+#[derive(Debug)]
 pub struct StaleSeals {
     /// The cursor of the next page, which is `0` at the end.
     pub cursor: String,
-    #[serde(default)]
     pub stale: Vec<StaleSeal>,
 }
 
@@ -59,20 +26,27 @@ impl Store {
         if wanted.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let wanted: Vec<_> = wanted.iter().map(|(name, version)| json!({"name": name, "version": version})).collect();
-        self.run(script!("secrets"), json!({"project": project, "owner": owner, "wanted": wanted})).await
+        self.query(|tx| {
+            let find =
+                |(name, number): &(&str, _)| Some((name.to_string(), secret::find(tx, project, owner, name, *number)?));
+            Ok(wanted.iter().filter_map(find).collect())
+        })
+        .await
     }
 
     /// One page of the versions that are not sealed with `key`. The first cursor is `0`.
     pub async fn stale_seals(&self, key: &str, cursor: &str) -> Result<StaleSeals, Error> {
-        self.run(script!("stale_seals"), json!({"key": key, "cursor": cursor})).await
+        self.query(|tx| {
+            let (cursor, records) =
+                tx.unchecked(|| tx.read(read!["SSCAN", keys::SECRETS, cursor, "COUNT", 20])).scanned();
+            let records =
+                records.iter().filter_map(|record| tx.isolated(|| tx.brief(&record.as_str().into())).flatten());
+            Ok(StaleSeals { cursor, stale: records.flat_map(|record| secret::stale_seals(tx, record, key)).collect() })
+        })
+        .await
     }
 
     pub async fn reseal(&self, stale: &StaleSeal, sealed: &Sealed) -> Result<(), Error> {
-        self.run(
-            script!("reseal"),
-            json!({"ref": stale.reference, "name": stale.name, "version": stale.version.number, "sealed": sealed}),
-        )
-        .await
+        self.apply(|tx| secret::reseal(tx, stale, sealed)).await
     }
 }

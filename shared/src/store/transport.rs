@@ -33,7 +33,7 @@ impl Transport for Replicated {
             return self.inner.exchange(commands, blocks_for).await;
         }
         // `WAIT` goes by its connection's last write, and the repeat of an unconfirmed request writes nothing.
-        commands.push(redis::cmd("HINCRBY").arg(&self.meta).arg("sequence").arg(1).take());
+        commands.push(redis::cmd("HINCRBY").arg(&self.meta).arg("waits").arg(1).take());
         commands.push(redis::cmd("WAIT").arg(self.replicas).arg(REPLICA_PATIENCE.as_millis()).take());
         let mut replies = self.inner.exchange(commands, Some(REPLICA_PATIENCE)).await?;
         let wanted = self.replicas;

@@ -1,19 +1,14 @@
-//! Reads a project's meters, and adds them up. `lua/lib/usage.lua` says how they are kept.
+//! Reads a project's meters, and adds them up. `policy::usage` says how they are kept.
 
-use super::script::script;
 use super::{Error, Store};
-use crate::model::api::{Bucket, Grouping, ResourceName, UsageItem, UsageReport};
-use crate::model::id::Id;
-use crate::model::record::{Embedded, Project};
+use crate::model::api::{Bucket, Grouping, UsageItem, UsageReport};
+use crate::model::record::Project;
 use crate::model::time::Moment;
-use serde::Deserialize;
+use crate::policy::transaction::{keys, read};
+use crate::policy::usage::{DAY_MS, HOUR_MS, KEPT_DAYS, Meter, Metered, Subject, by_hour};
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use std::collections::{BTreeMap, HashMap};
 
-const HOUR_MS: i64 = 3_600_000;
-const DAY_MS: i64 = 24 * HOUR_MS;
-const KEPT_DAYS: i64 = 90;
 /// A page ends with the day on which it has read or made this many entries.
 const PAGE_ENTRIES: usize = 10_000;
 
@@ -24,29 +19,6 @@ pub struct UsageQuery {
     pub to: Moment,
     pub bucket: Bucket,
     pub group_by: Vec<Grouping>,
-}
-
-#[derive(Deserialize)]
-struct Subject {
-    id: Id,
-    resource: ResourceName,
-    labels: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-struct Meter {
-    #[serde(flatten)]
-    subject: Subject,
-    rate: String,
-    since: i64,
-}
-
-#[derive(Deserialize)]
-struct Metered {
-    #[serde(flatten)]
-    subject: Subject,
-    rates: BTreeMap<String, [i64; 24]>,
-    to: i64,
 }
 
 /// The sums for running, paused, CPU, memory and disk: in milliseconds, times millicores or MiB for the last three.
@@ -92,11 +64,7 @@ impl Tally<'_> {
         }
         for (meter, Moment(read_at)) in open {
             let since = meter.since.max(counted_to.get(&meter.subject.id).copied().unwrap_or(0));
-            let in_hour = |hour| {
-                let start = begins + hour as i64 * HOUR_MS;
-                ((start + HOUR_MS).min(*read_at) - start.max(since)).max(0)
-            };
-            self.add(&meter.subject, &meter.rate, begins, std::array::from_fn(in_hour));
+            self.add(&meter.subject, &meter.rate, begins, by_hour(begins, since, *read_at));
         }
     }
 
@@ -124,23 +92,20 @@ impl Store {
         project: &Project,
         day: Option<i64>,
     ) -> Result<(Vec<(T, Moment)>, Moment), Error> {
-        #[derive(Deserialize)]
-        #[serde(bound = "T: DeserializeOwned")]
-        struct Page<T> {
-            now: Moment,
-            cursor: String,
-            entries: BTreeMap<String, Embedded<T>>,
-        }
+        let key = day.map_or_else(|| keys::meters(project), |day| keys::metered(project, day));
         // Entries are kept by field, since a scan may give the same one twice.
         let (mut all, mut cursor) = (BTreeMap::new(), "0".to_owned());
         loop {
-            let page: Page<T> =
-                self.run(script!("usage"), json!({"project": project, "day": day, "cursor": cursor})).await?;
-            all.extend(page.entries.into_iter().map(|(field, Embedded(entry))| (field, (entry, page.now))));
-            if page.cursor == "0" {
-                return Ok((all.into_values().collect(), page.now));
+            let (page, now) = self.query(|tx| Ok((tx.read(read!["HSCAN", key, cursor, "COUNT", 500]), tx.now))).await?;
+            let (next, words) = page.scanned();
+            for pair in words.chunks_exact(2) {
+                let entry = serde_json::from_str(&pair[1]).map_err(|error| Error::Unexpected(error.to_string()))?;
+                all.insert(pair[0].clone(), (entry, now));
             }
-            cursor = page.cursor;
+            if next == "0" {
+                return Ok((all.into_values().collect(), now));
+            }
+            cursor = next;
         }
     }
 

@@ -2,8 +2,8 @@
 
 use crate::yaml::{self, Content, Mistake, Node};
 use davit_shared::model::spec::{
-    FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec, ScheduleSpec,
-    SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
+    Admission, FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec,
+    ScheduleSpec, SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
 };
 use davit_shared::model::vocabulary::Kind;
 use serde_json::Value;
@@ -142,8 +142,10 @@ pub fn of_kind<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
 
 fn of_spec<S: Spec>(name: Option<Name>, spec: &S, body: Vec<u8>) -> Document {
     let secrets = spec.secret_references().into_iter().map(|secret| (Kind::Secret, secret.name));
-    let template =
-        spec.workload().and_then(|workload| workload.template).map(|name| (Kind::Template, name.to_string()));
+    let template = match spec.admission() {
+        Admission::Workload(workload) => workload.template.map(|name| (Kind::Template, name.to_string())),
+        _ => None,
+    };
     let needs = secrets.chain(template).chain(spec.fleet().map(|name| (Kind::Fleet, name.to_string()))).collect();
     Document { kind: S::KIND, name, spec: spec.canonical(), body, needs, warnings: Vec::new(), cannot_run: false }
 }

@@ -83,7 +83,8 @@ async fn check_dependencies(work: &Work, Contents { view, allocations, .. }: &Co
             .as_deref()
             .and_then(|spec| FleetSpec::from_stored(spec).ok())
             .is_some_and(|it| it.hetzner.is_some());
-    if buys_servers || record.server.is_some() && record.capacity.is_none() {
+    let is_joining = record.kind == Kind::Node && record.node().server.is_some() && record.node().capacity.is_none();
+    if buys_servers || is_joining {
         if services.buyer.client.is_none() || services.identity.ssh_public_key.is_none() {
             services.pass_on(Dependency::Hetzner, "it has no HCLOUD_TOKEN or no SSH key").await?;
         }

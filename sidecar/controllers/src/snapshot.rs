@@ -12,6 +12,7 @@ use davit_runtime::{Runtime, VolumeOwner};
 use davit_shared::model::api::{Consistency, Failure, ResourceName, SnapshotContents, SnapshotStatus};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, NodeName, Record, ResourceView};
+use davit_shared::model::spec::Purpose;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Outcome, VolumeLocation};
 use std::time::Duration;
@@ -48,7 +49,7 @@ async fn locate(work: &mut Work, begin: bool) -> Result<VolumeLocation, WorkErro
 impl SnapshotWork {
     pub fn new(view: ResourceView) -> Result<Self, WorkError> {
         let (status, record) = (view.status().ok(), view.record);
-        let known = status.zip(record.resource.clone().zip(record.taken_of.clone()));
+        let known = status.zip(record.owner.clone().zip(record.snapshot().taken_of.clone()));
         let (status, (volume, owner)) = known.ok_or_else(WorkError::needs_newer_sidecar)?;
         Ok(Self { record, volume, owner, status })
     }
@@ -80,7 +81,7 @@ impl SnapshotWork {
             return Err(WorkError::Interrupted.into());
         }
         let archive = archive.ok_or_else(|| CopyError::Missing(node.clone()))?;
-        let mut consistency = if self.record.live { Consistency::Live } else { Consistency::Stopped };
+        let mut consistency = if self.record.snapshot().live { Consistency::Live } else { Consistency::Stopped };
         for allocation in &held.allocations {
             if work.outside(allocation::freeze(runtime, allocation)).await?.map_err(CopyError::on(node))? {
                 consistency = Consistency::Frozen;
@@ -99,7 +100,7 @@ impl SnapshotWork {
         snapshot_store.check_key()?;
         // An archive that was already published whole is kept. If Redis has lost the writes that followed, that archive
         // is the only copy.
-        if record.purpose.as_deref() == Some("archive")
+        if record.snapshot().purpose == Purpose::Archive
             && let Some(place) =
                 work.while_wanted(snapshot_store.published(&installation, Some(&record.id))).await??.pop()
         {
@@ -120,15 +121,15 @@ impl SnapshotWork {
             Place { installation: installation.clone(), snapshot: record.id.clone(), attempt: Id::random("try") };
         let read = self.read(work, (&node, &*connection.runtime), &volume, (snapshot_store, &place)).await;
         // This write is fenced, so it also proves that nothing has thawed the containers meanwhile.
-        let ended = work.write(async |store, lease, changes| store.let_go(lease, changes).await).await;
+        let ended = work.write(async |store, lease, changes| store.end_hold(lease, changes).await).await;
         close_after_reading(volumes, &volume).await;
         let (contents, stored) = read?;
         ended?;
         connection.give_back();
 
-        let purpose = record.purpose.clone().unwrap_or_default();
+        let purpose = record.snapshot().purpose;
         // An archive is about to be the volume's only copy, so it is read back and checked.
-        if purpose == "archive" {
+        if purpose == Purpose::Archive {
             let back = work.while_wanted(tar::audit(snapshot_store.load(&place, &stored), Modes::AsArchived)).await?;
             if back.map_err(|why| CopyError::Store(why.to_string()))? != contents.tree {
                 return Err(CopyError::Store("it gave back other files than it was given".into()).into());

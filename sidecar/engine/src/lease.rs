@@ -4,16 +4,17 @@ use crate::endings::Endings;
 use crate::pauses::Pauses;
 use crate::{Controllers, Work, WorkError};
 use davit_shared::model::vocabulary::State;
-use davit_shared::store::{Changes, Claim, Contents, Ending, Outcome};
+use davit_shared::store::{Changes, Claim, Contents, Ending, Lease, Outcome, Store};
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{Instrument, field};
 
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
+const SHOWN_RUNNING_AFTER: Duration = Duration::from_millis(100);
 
 pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<Endings>, pauses: Arc<Pauses>) {
-    let mut contents = claim.contents();
+    let mut contents = claim.contents;
     let span = tracing::info_span!("work", resource = %work.lease.resource, name = field::Empty, job = field::Empty, node = field::Empty);
     if let Some(Contents { view, groups, nodes, .. }) = &mut contents {
         work.nodes = std::mem::take(nodes);
@@ -24,6 +25,13 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
         span.record("node", groups.first().map(|group| group.node.name.as_str()));
     }
     let (distrust, began) = (work.distrust(), Instant::now());
+    let (services, lease) = (work.services.clone(), work.has_job.then(|| work.lease.clone()));
+    let showing = async {
+        if let Some(lease) = lease {
+            show_running(services.store(), lease).await;
+        }
+        std::future::pending().await
+    };
     let supervised = async {
         tokio::select! {
             biased;
@@ -32,10 +40,19 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
                 "lost"
             }
             outcome = work_and_settle(&mut work, contents, &endings, &pauses) => outcome,
+            never = showing => never,
         }
     };
     let outcome = supervised.instrument(span).await;
     work.services.metrics().lease_ended(work.lease.resource.kind().as_str(), outcome, began.elapsed());
+}
+
+/// A job is seen to run from its holder's first write. This stands in for a first write that is slow to come.
+async fn show_running(store: &Store, lease: Lease) {
+    tokio::time::sleep(SHOWN_RUNNING_AFTER).await;
+    if let Err(error) = store.start(&[lease]).await {
+        tracing::debug!(%error, "could not show that the job is running");
+    }
 }
 
 /// Does the work and ends the lease. Returns the outcome's name, for the metrics.

@@ -24,7 +24,7 @@ pub use work::{Work, WorkError};
 use davit_redis::RedisLink;
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::policy::sidecars::Dependency;
-use davit_shared::store::{self, ClaimRequest, Contents, LEASE, Limits, Outcome, Store};
+use davit_shared::store::{self, ClaimRequest, Contents, LEASE, Limits, Outcome, Refused, Store};
 use holdings::Holdings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -132,6 +132,12 @@ impl<C: Controllers> Engine<C> {
         result
     }
 
+    /// Upgrades what an earlier release has stored, or finishes an upgrade that was broken off.
+    async fn migrate(&self) -> Result<(), store::Error> {
+        tracing::info!("upgrading what an earlier release stored in Redis");
+        self.services.store().migrate().await.inspect(|()| tracing::info!("the upgrade is done"))
+    }
+
     async fn run_for_ever(&mut self, shutdown: &CancellationToken) {
         let mut redis_is_down = false;
         while !shutdown.is_cancelled() {
@@ -143,7 +149,7 @@ impl<C: Controllers> Engine<C> {
                 deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries).min(CLAIMED_AT_ONCE),
             };
             let (limits, resumes_in) = self.holdings.pauses.narrow(limits);
-            let pause = match self.claim(limits).await {
+            let pause = match self.claim(limits, shutdown).await {
                 Ok(until_due) => {
                     if std::mem::take(&mut redis_is_down) {
                         tracing::info!("Redis is back");
@@ -165,7 +171,7 @@ impl<C: Controllers> Engine<C> {
         let jobs = Limits { resources: batch, ..Limits::default() };
         let upkeep = Limits { resources: 0, tasks: C::TASKS.len(), deliveries: DELIVERIES_AT_ONCE };
         for limits in [jobs, upkeep] {
-            self.claim(limits).await?;
+            self.claim(limits, shutdown).await?;
             if shutdown.run_until_cancelled(self.drain()).await.is_none() {
                 break;
             }
@@ -174,10 +180,17 @@ impl<C: Controllers> Engine<C> {
     }
 
     /// Starts work on what is due, and says how long until something else will be.
-    async fn claim(&mut self, limits: Limits) -> Result<Duration, store::Error> {
+    async fn claim(&mut self, limits: Limits, shutdown: &CancellationToken) -> Result<Duration, store::Error> {
         let request = ClaimRequest { sidecar: self.services.identity(), limits, tasks: C::TASKS, lease: LEASE };
-        let sent = Instant::now();
-        let claimed = self.services.store().claim(&request).await?;
+        let (sent, claimed) = loop {
+            match (Instant::now(), self.services.store().claim(&request).await) {
+                (_, Err(error)) if error.refusal() == Some(Refused::Upgrading) => {
+                    let Some(migrated) = shutdown.run_until_cancelled(self.migrate()).await else { return Err(error) };
+                    migrated?;
+                }
+                (sent, claimed) => break (sent, claimed?),
+            }
+        };
         let until_due = claimed.next_due.map_or(Duration::MAX, |due| due.since(claimed.now));
         self.services.metrics().claimed();
         self.holdings.take(claimed, sent);

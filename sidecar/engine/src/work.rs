@@ -5,7 +5,7 @@ use crate::slow_calls::SlowCalls;
 use crate::{Controllers, crash};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, ConnectionInfo, Embedded};
+use davit_shared::model::record::{Allocation, ConnectionInfo};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Phase, State};
 use davit_shared::store::{self, Changes, Lease, Outcome, Refused, Semaphore, Store};
@@ -146,7 +146,7 @@ impl<C: Controllers> Work<C> {
 
     /// Has an allocation's progress stored by the next write.
     pub fn note(&mut self, allocation: &Allocation) {
-        self.changes.progress.insert(allocation.id.clone(), Embedded(allocation.progress.clone()));
+        self.changes.progress.insert(allocation.id.clone(), allocation.progress.clone());
     }
 
     /// Makes one fenced write.

@@ -105,7 +105,7 @@ impl Backend {
 
     /// Where the backend publishes `port`. With no port, its first port that speaks HTTP.
     pub fn published_port(&self, port: Option<u16>) -> Option<&PublishedPort> {
-        let mut published_ports = self.record.ports.0.iter();
+        let mut published_ports = self.record.ports.iter();
         published_ports
             .find(|published| port.map_or(published.protocol != Protocol::Tcp, |port| port == published.port))
     }

@@ -14,8 +14,8 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// The Redis commands that the scripts call. Redis checks each call against the user who ran the script, and the
-/// scripts share a library.
+/// The Redis commands that the scripts may call. Redis checks each call against the user who ran the script, and the
+/// scripts share a library. An installation keeps the ACL that it began with, so a command added here breaks upgrades.
 pub const SCRIPT_COMMANDS: &str = "del exists get hdel hexists hget hgetall hincrby hkeys hlen hmget hrandfield hscan \
     hset hsetnx hvals incr info llen lpop lpush lrange ltrim pexpire publish rpush sadd scard set smembers smismember \
     srandmember srem sscan time xadd xdel xlen xrange xrevrange xtrim zadd zcard zcount zinterstore zpopmin \

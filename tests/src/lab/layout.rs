@@ -3,23 +3,37 @@
 //! A change of format changes this file and no suite. To let time pass, use [`Clock`](super::Clock) instead.
 
 use super::Redis;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::{FORMAT, Ref};
 use davit_shared::store::Prefix;
 use serde_json::Value;
 
 fn record_key(resource: &Ref) -> String {
-    Prefix::default().key(&format!("record:{resource}"))
+    Prefix::default().key(&format!("v2:record:{resource}"))
 }
 
 /// The token of the lease on a resource, if it has one.
 pub fn lease_token(connection: &mut redis::Connection, resource: &Ref) -> Option<String> {
-    let record: Option<String> = redis::cmd("HGET").arg(record_key(resource)).arg("record").query(connection).unwrap();
-    serde_json::from_str::<Value>(&record?).unwrap()["lease"]["token"].as_str().map(String::from)
+    let holders = Prefix::default().key("v2:holders");
+    let token: Option<String> = redis::cmd("HGET").arg(holders).arg(resource.as_str()).query(connection).unwrap();
+    token.map(|token| token.trim_end_matches('!').into())
 }
 
 /// Whether a key holds a part of a project's usage history, which is kept although it expires.
 pub fn holds_usage(key: &str) -> bool {
     key.starts_with(&Prefix::default().key("metered:"))
+}
+
+/// Whether a key is one that only format 1 has. The migration leaves strings in place of a few.
+pub fn is_of_format_1(key: &str, is_string: bool) -> bool {
+    let shared = "v2 timers routes gateway_ports meters metered resting_ports orphans images usable rollout requests";
+    let words: Vec<_> = key.strip_prefix(&Prefix::default().key("")).unwrap().split(':').collect();
+    !is_string && !shared.split(' ').any(|first| first == words[0]) && !matches!(words[..], ["events", _])
+}
+
+/// Whether a field of a record's hash is drawn at random.
+pub fn is_random(field: &str) -> bool {
+    field == "version"
 }
 
 impl Redis {
@@ -44,15 +58,22 @@ impl Redis {
     fn overwrite(&self, resource: &Ref, field: &str, value: &str) {
         let added: u32 = self.call(&["HSET", &record_key(resource), field, value]);
         assert_eq!(added, 0, "{resource} had no `{field}`");
+        self.change_version(resource);
+    }
+
+    /// A process takes a record whose version it knows to be as it last saw it.
+    fn change_version(&self, resource: &Ref) {
+        self.call::<()>(&["HSET", &record_key(resource), "version", Id::random("version").as_str()]);
     }
 
     /// Erases a resource's groups and allocations, and leaves their nodes' counts as they were.
     pub fn lose_placement(&self, resource: &Ref) {
         let key = record_key(resource);
         let fields: Vec<String> = self.call(&["HKEYS", &key]);
-        let is_placement = |field: &&str| field.starts_with("group:") || field.starts_with("allocation:");
+        let is_placement = |field: &&str| *field == "groups" || field.starts_with("allocation:");
         let placement: Vec<_> = fields.iter().map(String::as_str).filter(is_placement).collect();
         self.call::<()>(&[&["HDEL", &key], &placement[..]].concat());
+        self.change_version(resource);
     }
 
     pub fn keys_of_project(&self, project: &str) -> Vec<String> {
@@ -61,7 +82,7 @@ impl Redis {
 
     /// Whether any pool member, of any template, still holds capacity on a node.
     pub fn has_placed_pool_members(&self) -> bool {
-        self.call(&["EXISTS", &Prefix::default().key("pooled")])
+        self.call(&["EXISTS", &Prefix::default().key("v2:pooled")])
     }
 
     /// How many execs, reads of logs and file transfers are open.
@@ -72,7 +93,7 @@ impl Redis {
 
     /// The memory that execs, reads of logs and file transfers hold. It is zero only once nothing is left of any call.
     pub fn bytes_held_by_calls(&self) -> u64 {
-        let starts = ["call:", "execs"].map(|name| Prefix::default().key(name));
+        let starts = ["call:", "v2:execs"].map(|name| Prefix::default().key(name));
         let keys = self.keys().into_iter().filter(|key| starts.iter().any(|start| key.starts_with(start)));
         keys.filter_map(|key| self.call::<Option<u64>>(&["MEMORY", "USAGE", &key, "SAMPLES", "0"])).sum()
     }

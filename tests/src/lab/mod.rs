@@ -55,6 +55,8 @@ pub struct Lab {
     /// Only the lab's owner has the janitor. A shared handle has none.
     janitor: Option<Child>,
     counter: Arc<AtomicU16>,
+    /// Whether `davit` is the last release's, and not this checkout's.
+    is_released: bool,
 }
 
 impl Lab {
@@ -73,7 +75,7 @@ impl Lab {
             .process_group(0)
             .spawn()
             .unwrap();
-        let lab = Self { cgroup, janitor: Some(janitor), counter: Arc::default() };
+        let lab = Self { cgroup, janitor: Some(janitor), counter: Arc::default(), is_released: false };
         ip("link set lo up");
         ip(&format!("link add {BRIDGE} address 02:00:00:00:00:01 type bridge"));
         ip(&format!("address add {HOST}/24 dev {BRIDGE}"));
@@ -84,7 +86,14 @@ impl Lab {
 
     /// A handle for a thread that is started from inside the lab, and ends before the lab does.
     pub fn share(&self) -> Self {
-        Self { cgroup: self.cgroup.clone(), janitor: None, counter: self.counter.clone() }
+        Self { cgroup: self.cgroup.clone(), janitor: None, counter: self.counter.clone(), is_released: false }
+    }
+
+    /// A handle that starts the last release's `davit`, which `make released` builds.
+    pub fn of_last_release(&self) -> Self {
+        let mut lab = self.share();
+        lab.is_released = true;
+        lab
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -118,7 +127,8 @@ impl Lab {
     }
 
     pub fn davit(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(davit_binary());
+        let released = || davit_binary().parent().unwrap().with_file_name("released/davit");
+        let mut command = self.command(if self.is_released { released() } else { davit_binary() });
         command.args(arguments);
         command
     }

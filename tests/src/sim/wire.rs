@@ -56,24 +56,25 @@ impl Server {
 
     /// Scripts run as they are, unless a safeguard is to be switched off.
     fn load(&mut self, source: &str) -> String {
-        let sabotage: &[_] = match self.sabotage {
-            Sabotage::Fencing => &[
-                ("record.lease.token == lease.token", "true"),
-                ("if Holder.is_outdated(record, args.lease) then return nil", "if false then return nil"),
-            ],
-            Sabotage::Reservation => &[("allocated.slots + sign", "allocated.slots")],
+        // Each change is a line of the scripts, and the code to run before that line.
+        let change = match self.sabotage {
+            Sabotage::Fencing => Some(("if holder == token then", "do return false end")),
+            Sabotage::Reservation => Some((
+                "if call('HINCRBY', prefix .. hash,",
+                "if field == 'slots' and math.abs(change) == 1 then return end",
+            )),
             Sabotage::Vacancy => {
-                &[("function Fleet.only_members(node)", "function Fleet.only_members() do return {} end")]
+                Some(("if call('HINCRBY', prefix .. hash,", "if field == 'users_groups' then return end"))
             }
-            Sabotage::Retry => &[(
-                "args.after_ms and now + args.after_ms",
-                "record.kind ~= 'delivery' and args.after_ms and now + args.after_ms or nil",
-            )],
-            Sabotage::None | Sabotage::Adoption => &[],
+            Sabotage::Retry => Some((
+                "call('HDEL', HOLDERS, ref)",
+                "if lane == 'v2:due:deliveries' and tonumber(at) then at = 'woken' end",
+            )),
+            Sabotage::None | Sabotage::Adoption => None,
         };
-        let altered = sabotage.iter().fold(source.to_owned(), |text, (old, new)| {
-            assert!(text.contains(old), "the scripts no longer have `{old}`");
-            text.replace(old, new)
+        let altered = change.map_or(source.to_owned(), |(line, before)| {
+            assert!(source.contains(line), "the scripts no longer have `{line}`");
+            source.replace(line, &format!("{before}\n{line}"))
         });
         let digest: String = self.call(&["SCRIPT", "LOAD", &altered]);
         self.scripts.insert(redis::Script::new(source).get_hash().into(), digest.clone());
@@ -95,12 +96,18 @@ fn words(command: &Cmd) -> Vec<String> {
     command.args_iter().map(word).collect()
 }
 
-/// A reply with each object's fields sorted. Lua writes them in an order that depends on when it collected garbage.
+/// A reply with its value's fields sorted. Lua writes them in an order that depends on when it collected garbage.
 fn in_one_order(reply: &Value) -> String {
-    let Value::BulkString(json) = reply else { return format!("{reply:?}") };
-    let mut reply: serde_json::Value = serde_json::from_slice(json).unwrap();
-    reply.sort_all_objects();
-    reply.to_string()
+    let Some([status, _, Value::BulkString(json), facts @ ..]) = reply.as_sequence() else {
+        return format!("{reply:?}");
+    };
+    let mut value: serde_json::Value = serde_json::from_slice(json).unwrap();
+    value.sort_all_objects();
+    format!("{status:?} {value} {facts:?}")
+}
+
+fn is_committed(reply: &Value) -> bool {
+    matches!(reply.as_sequence(), Some([Value::BulkString(status), ..]) if status == b"ok")
 }
 
 impl Wire {
@@ -109,23 +116,14 @@ impl Wire {
         then + at.elapsed()
     }
 
-    /// For each holder's write in these arguments, whether its lease has passed on, by what is stored.
-    fn staleness(server: &mut Server, arguments: &str) -> Vec<bool> {
+    /// Whether a commit with these arguments takes a lease to be held that has passed on, by what is stored.
+    fn is_stale(server: &mut Server, arguments: &str) -> bool {
         let arguments: serde_json::Value = serde_json::from_str(arguments).unwrap();
-        let is_stale = |write: &serde_json::Value| {
-            let holder = layout::lease_token(&mut server.connection, &write["lease"]["ref"].as_str()?.into());
-            Some(holder.as_deref() != write["lease"]["token"].as_str())
-        };
-        let writes = arguments["endings"].as_array().map_or(std::slice::from_ref(&arguments), Vec::as_slice);
-        writes.iter().filter_map(is_stale).collect()
-    }
-
-    fn took_stale_write(staleness: &[bool], reply: &[u8]) -> bool {
-        let is_taken = |index: usize| {
-            let reply: serde_json::Value = serde_json::from_slice(reply).unwrap();
-            reply.get("ok").is_some_and(|answer| answer[index] != false)
-        };
-        staleness.iter().enumerate().any(|(index, is_stale)| *is_stale && is_taken(index))
+        let reads: Vec<(String, String)> = serde_json::from_value(arguments["reads"].clone()).unwrap_or_default();
+        reads.iter().filter(|(_, expected)| expected != "lost").any(|(read, _)| {
+            let Ok([name, resource, token]) = serde_json::from_str::<[String; 3]>(read) else { return false };
+            name == "LEASE" && layout::lease_token(&mut server.connection, &resource.as_str().into()) != Some(token)
+        })
     }
 
     fn run(&self, command: &Cmd) -> Value {
@@ -139,15 +137,16 @@ impl Wire {
         };
         words.splice(..2, ["EVALSHA".into(), digest]);
         let (arguments, script) = (&words[4], &words[7]);
-        let staleness = Self::staleness(&mut server, arguments);
+        let is_stale = Self::is_stale(&mut server, arguments);
         // Redis may send a script's hints after its reply, but sends them before the next reply.
         let both = redis::pipe().add_command(Cmd::new().arg(&words).take()).cmd("PING").get_packed_pipeline();
         let reply = server.connection.req_packed_commands(&both, 0, 2).unwrap().remove(0);
         if let Some(transcript) = &mut server.transcript {
-            transcript.push(format!("{} {script} {arguments} -> {}", self.now().0, in_one_order(&reply)));
+            let writes = words[9..].join(" ");
+            transcript.push(format!("{} {script} {arguments} {writes} -> {}", self.now().0, in_one_order(&reply)));
         }
         match &reply {
-            Value::BulkString(json) if Self::took_stale_write(&staleness, json) => {
+            _ if is_stale && is_committed(&reply) => {
                 self.breaches.note(format!("a holder wrote after its lease had passed on: {arguments}"));
             }
             Value::ServerError(error) if error.code() != "NOSCRIPT" => {

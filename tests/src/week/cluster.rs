@@ -7,12 +7,12 @@ use davit_controllers::fleet::{CloudError, FleetState, Host};
 use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud};
 use davit_shared::model::record::{Amounts, FleetName, NodeCapacity};
-use davit_shared::model::spec::{Arch, Capacity, NodeSpec, Spec};
+use davit_shared::model::spec::{Arch, Capabilities, Capacity, NodeSpec, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::State;
 use davit_shared::policy::fit::Needs;
 use davit_shared::store::{FleetChange, NodeView, Survey, Waiting};
-use serde_json::{Value, json};
+use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -52,7 +52,8 @@ impl Node {
 
     fn view(&self) -> NodeView {
         let capacity = NodeCapacity {
-            lacks: Default::default(),
+            capabilities: Capabilities::all(),
+            address: [127, 0, 0, 1].into(),
             total: NODE,
             allocated: self.allocated(),
             region: Some("fsn1".into()),
@@ -187,7 +188,7 @@ impl Host for Cluster {
         match change {
             FleetChange::RegisterNode { request, server } => {
                 let Capacity { slots, cpu, memory, .. } =
-                    NodeSpec::from_stored(crate::text(&json!(request)["spec"])).unwrap().capacity;
+                    NodeSpec::from_stored(request.spec().unwrap()).unwrap().capacity;
                 assert_eq!(
                     Amounts {
                         slots: slots.unwrap(),
@@ -197,7 +198,7 @@ impl Host for Cluster {
                     },
                     NODE
                 );
-                let server = &self.hetzner.servers[&server.id.parse().unwrap()];
+                let server = &self.hetzner.servers[&server.id];
                 let (name, joins_at) = (server.name.clone(), server.created + JOINING);
                 self.nodes.push(Node {
                     name,

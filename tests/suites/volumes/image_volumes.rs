@@ -1,6 +1,6 @@
 //! All under a volume's path is in that volume, even where the image declares a `VOLUME` of its own there.
 
-use davit_shared::model::record::{Allocation, Embedded, Progress};
+use davit_shared::model::record::{Allocation, Progress};
 use davit_shared::store::Changes;
 use davit_tests::flows::step;
 use davit_tests::lab::{Engine, Node};
@@ -104,7 +104,7 @@ async fn remake_with_anonymous_volumes(stack: &Stack, name: &str) {
     node.cli(&["start", name]).ok();
     beside::rewrite(&stack.redis.store(), &owner, |contents| {
         let Allocation { id, progress, .. } = contents.allocations.into_iter().next().unwrap();
-        let progress = Embedded(Progress { container_id: Some(new_id), ..progress });
+        let progress = Progress { container_id: Some(new_id), ..progress };
         Changes { progress: [(id, progress)].into(), ..Changes::default() }
     })
     .await;

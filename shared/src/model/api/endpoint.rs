@@ -59,6 +59,6 @@ impl<'a> GatewayUrls<'a> {
     }
 
     pub fn address(&self, port: u16) -> Option<String> {
-        Some(format!("{}:{}", self.view.tcp_host.as_ref()?, self.view.record.gateway_ports.get(&port)?))
+        Some(format!("{}:{}", self.view.tcp_host.as_ref()?, self.view.record.workload.gateway_ports.get(&port)?))
     }
 }

@@ -1,6 +1,5 @@
 use super::{Failure, ResourceName, Results};
 use crate::model::id::Id;
-use crate::model::record::Embedded;
 use crate::model::time::{Moment, Timestamp};
 use crate::model::vocabulary::{Action, State};
 use serde::{Deserialize, Serialize};
@@ -55,14 +54,12 @@ impl Event {
         #[derive(Deserialize)]
         struct Stored {
             at: Moment,
-            results: Option<Embedded<BTreeMap<String, Results>>>,
+            /// The results, as a text of JSON.
+            results: Option<String>,
             #[serde(flatten)]
             facts: EventFacts,
         }
-        serde_json::from_str(json).map(|Stored { at, facts, results }| Self {
-            time: at.into(),
-            facts,
-            results: results.map(|Embedded(it)| it),
-        })
+        let Stored { at, facts, results } = serde_json::from_str(json)?;
+        Ok(Self { time: at.into(), facts, results: results.as_deref().map(serde_json::from_str).transpose()? })
     }
 }

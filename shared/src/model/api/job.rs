@@ -30,7 +30,7 @@ pub struct Job {
     pub finished_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ResourceName {
     pub kind: Kind,
     pub id: Id,
@@ -58,7 +58,12 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(phase: Phase, code: &str, message: impl Into<String>) -> Self {
-        Self { phase: Some(phase), code: code.into(), message: message.into(), exit_code: None, logs: None }
+        Self { phase: Some(phase), ..Self::bare(code, message) }
+    }
+
+    /// A failure that is in no phase.
+    pub fn bare(code: &str, message: impl Into<String>) -> Self {
+        Self { phase: None, code: code.into(), message: message.into(), exit_code: None, logs: None }
     }
 }
 

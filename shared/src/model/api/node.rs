@@ -99,18 +99,19 @@ impl Detail for Node {
     const KIND: Kind = Kind::Node;
 
     fn of(view: ResourceView) -> serde_json::Result<Self> {
-        let (record, capacity) = (&view.record, view.record.capacity.as_ref());
+        let (record, node) = (&view.record, view.record.node());
+        let capacity = node.capacity.as_ref();
         let detail = NodeDetail {
             scheduling: match record.desired {
                 Desired::Deleted => Scheduling::Draining,
-                _ => record.scheduling.clone().unwrap_or(Scheduling::Open),
+                _ => node.scheduling.clone().unwrap_or(Scheduling::Open),
             },
             region: capacity.and_then(|capacity| capacity.region.clone()),
             arch: capacity.map(|capacity| capacity.arch.to_string()),
-            capabilities: capacity.into_iter().flat_map(|capacity| capacity.lacks.complement()).collect(),
-            fleet: record.fleet.as_ref().map(|fleet| fleet.name.clone()),
-            server_id: record.server.as_ref().and_then(|server| server.id.parse().ok()),
-            outdated: record.server.as_ref().is_some_and(|server| server.outdated),
+            capabilities: capacity.into_iter().flat_map(|capacity| capacity.capabilities.clone()).collect(),
+            fleet: node.fleet.as_ref().map(|fleet| fleet.name.clone()),
+            server_id: node.server.as_ref().map(|server| server.id),
+            outdated: node.server.as_ref().is_some_and(|server| server.outdated),
             capacity: capacity.map(|capacity| capacity.total).unwrap_or_default().into(),
             allocated: capacity.map(|capacity| capacity.allocated).unwrap_or_default().into(),
         };

@@ -71,7 +71,7 @@ pub enum Change {
     Unchanged,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug)]
 pub struct DryRunResult {
     pub change: Change,
     /// The spec that is stored.

@@ -1,6 +1,6 @@
 use super::{Detail, Resource};
 use crate::model::access::Scope;
-use crate::model::record::{Charge, ResourceView};
+use crate::model::record::{QuotaAmounts, ResourceView};
 use crate::model::vocabulary::Kind;
 use serde::de::Error;
 use serde::{Deserialize, Serialize};
@@ -26,8 +26,8 @@ pub struct Usage {
     pub stored: Option<u64>,
 }
 
-impl From<Charge> for Usage {
-    fn from(Charge { sandboxes, millicores, mib, stored }: Charge) -> Self {
+impl From<QuotaAmounts> for Usage {
+    fn from(QuotaAmounts { sandboxes, millicores, mib, stored }: QuotaAmounts) -> Self {
         Self {
             sandboxes,
             cpu: millicores.map(|millicores| millicores as f64 / 1000.0),
@@ -63,7 +63,7 @@ impl Detail for Key {
         let record = &view.record;
         Ok(Self {
             project: record.project.as_str().into(),
-            scope: record.credential.as_ref().ok_or_else(|| Error::missing_field("credential"))?.scope,
+            scope: record.key().as_ref().ok_or_else(|| Error::missing_field("credential"))?.scope,
             key: None,
             resource: Resource::of(view)?,
         })

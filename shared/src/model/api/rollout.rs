@@ -1,5 +1,5 @@
 use super::{Detail, Failure, Resource};
-use crate::model::record::ResourceView;
+use crate::model::record::{ResourceView, RolloutRecord};
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -33,7 +33,7 @@ pub struct RolloutProgress {
     pub skipped: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct RolloutFailure {
     /// The sandbox's name.
     pub sandbox: String,
@@ -44,12 +44,12 @@ impl Detail for Rollout {
     const KIND: Kind = Kind::Rollout;
 
     fn of(mut view: ResourceView) -> serde_json::Result<Self> {
-        let record = &mut view.record;
+        let RolloutRecord { revision, progress, failures, .. } = std::mem::take(view.record.rollout_mut());
         Ok(Self {
-            template: record.resource.take().map(|template| template.name).unwrap_or_default(),
-            revision: record.revision,
-            progress: record.progress,
-            failures: std::mem::take(&mut record.failures),
+            template: view.record.owner.take().map(|template| template.name).unwrap_or_default(),
+            revision,
+            progress,
+            failures,
             resource: Resource::of(view)?,
         })
     }

@@ -1,7 +1,7 @@
 use super::endpoint::GatewayUrls;
 use super::{Detail, Resource};
 use crate::model::domain::Domain;
-use crate::model::record::{Exit, ResourceView};
+use crate::model::record::{Exit, ResourceView, TemplateCopy};
 use crate::model::spec::Protocol;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{ExitCause, Kind};
@@ -112,14 +112,18 @@ impl Detail for Sandbox {
 
     fn under(view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
         let (record, mut status) = (&view.record, view.status::<SandboxStatus>()?);
-        let urls = GatewayUrls::of(&view, domain, &record.admission.ports);
+        let urls = GatewayUrls::of(&view, domain, record.ports());
         status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = urls.url(endpoint.port, endpoint.protocol));
         Ok(Self {
             url: urls.first_url(),
-            public: record.admission.public,
-            protected: record.admission.protected,
-            warm: record.warm,
-            template: record.template.clone(),
+            public: record.is_public(),
+            protected: record.is_protected(),
+            warm: record.sandbox().warm,
+            template: record
+                .sandbox()
+                .template
+                .clone()
+                .map(|TemplateCopy { name, revision, digest, .. }| TemplateRevision { name, revision, digest }),
             expires_at: record.expires_at.map(Into::into),
             last_active_at: record.active_at.map(Into::into),
             status,

@@ -44,7 +44,7 @@ impl Detail for Schedule {
     const KIND: Kind = Kind::Schedule;
 
     fn of(mut view: ResourceView) -> serde_json::Result<Self> {
-        let schedule = view.record.schedule.take().unwrap_or_default();
+        let schedule = std::mem::take(view.record.schedule_mut());
         Ok(Self {
             next_run_at: schedule.next_at.map(Into::into),
             last_runs: schedule.runs.into_iter().map(Into::into).collect(),

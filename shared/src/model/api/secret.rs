@@ -16,6 +16,6 @@ impl Detail for Secret {
     const KIND: Kind = Kind::Secret;
 
     fn of(view: ResourceView) -> serde_json::Result<Self> {
-        Ok(Self { version: view.record.secret.map_or(0, |secret| secret.version), resource: Resource::of(view)? })
+        Ok(Self { version: view.record.secret_version("").unwrap_or(0), resource: Resource::of(view)? })
     }
 }

@@ -2,7 +2,7 @@ use super::endpoint::GatewayUrls;
 use super::{CheckResult, Detail, Failure, LastExit, Resource};
 use crate::model::domain::Domain;
 use crate::model::id::Id;
-use crate::model::record::{Embedded, KeptRevision, ReplicaView, ResourceView};
+use crate::model::record::{KeptRevision, ReplicaView, ResourceView};
 use crate::model::spec::{Protocol, Role};
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Desired, Kind, Phase, State};
@@ -160,7 +160,7 @@ impl Revision {
             image_digests: revision
                 .resolved
                 .or(revision.inherited)
-                .map(|Embedded(resolved)| resolved.digests)
+                .map(|resolved| resolved.digests)
                 .unwrap_or_default(),
             secret_versions: revision.secrets.into_iter().map(|(name, version)| (name, version.number)).collect(),
             error: revision.error,
@@ -196,8 +196,8 @@ impl Detail for Service {
 
     fn under(mut view: ResourceView, domain: Option<&Domain>) -> serde_json::Result<Self> {
         let (service_view, status) = (view.service.take().unwrap_or_default(), view.status::<ServiceStatus>()?);
-        let ports = service_view.target.as_ref().map_or(&view.record.admission.ports, |target| &target.ports);
-        let urls = GatewayUrls::of(&view, domain.filter(|_| view.record.admission.public), ports);
+        let ports = service_view.target.as_ref().map_or(view.record.ports(), |target| &target.ports);
+        let urls = GatewayUrls::of(&view, domain.filter(|_| view.record.is_public()), ports);
         let endpoints = ports.iter().map(|port| ServiceEndpoint {
             port: port.port.0,
             protocol: port.protocol,

@@ -67,9 +67,9 @@ impl Detail for VolumeSnapshot {
     fn of(mut view: ResourceView) -> serde_json::Result<Self> {
         let (status, record) = (view.status::<Option<SnapshotStatus>>()?, &mut view.record);
         Ok(Self {
-            volume: record.resource.take(),
-            owner: record.taken_of.take(),
-            purpose: record.purpose.take().unwrap_or_default(),
+            volume: record.owner.take(),
+            owner: record.snapshot_mut().taken_of.take(),
+            purpose: record.snapshot().purpose.to_string(),
             contents: status.map(|status| status.contents),
             resource: Resource::of(view)?,
         })

@@ -41,8 +41,8 @@ impl Detail for Template {
         view.record.waiting_for = members.waiting_for.or(view.record.waiting_for);
         view.outlook = members.outlook;
         Ok(Self {
-            revision: view.record.revision,
-            image_digest: view.record.image.take().and_then(|image| image.digest),
+            revision: view.record.template().revision,
+            image_digest: view.record.template_mut().image.take().and_then(|image| image.digest),
             pool: Pool { ready: members.ready, starting: members.starting, target },
             resource: Resource::of(view)?,
         })

@@ -32,14 +32,15 @@ impl Detail for Volume {
 
     fn of(mut view: ResourceView) -> serde_json::Result<Self> {
         let record = &mut view.record;
+        let volume = std::mem::take(record.volume_mut());
         Ok(Self {
-            owner: record.resource.take(),
-            replica: record.index,
-            node: record.node.take(),
-            size: record.policy.size,
-            used: record.used,
-            snapshot: record.restore_source.as_ref().map(|restore_source| restore_source.id()),
-            next_backup_at: record.backup_at.map(Into::into),
+            owner: record.owner.take(),
+            replica: volume.index,
+            node: volume.node,
+            size: volume.policy.size,
+            used: volume.used,
+            snapshot: volume.restore_source.as_ref().map(|restore_source| restore_source.id()),
+            next_backup_at: volume.backup_at.map(Into::into),
             expires_at: record.expires_at.map(Into::into),
             resource: Resource::of(view)?,
         })

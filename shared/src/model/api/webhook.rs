@@ -60,7 +60,7 @@ impl Detail for Delivery {
         Ok(Self {
             status: view.status()?,
             event: Event::from_stored(view.spec.as_deref().unwrap_or_default())?,
-            owner: view.record.resource.ok_or_else(|| Error::missing_field("resource"))?,
+            owner: view.record.owner.ok_or_else(|| Error::missing_field("resource"))?,
             id: view.record.id,
             state: view.record.state,
             created_at: view.record.created_at.into(),

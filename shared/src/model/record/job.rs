@@ -1,15 +1,39 @@
 //! A job's record.
 
-use super::{Project, Ref};
+use super::{Project, Record, Ref};
 use crate::model::api::{Failure, ResourceName};
 use crate::model::id::Id;
+use crate::model::sparse::sparse;
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Action, Phase, State};
-use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize)]
+sparse! {
+    pub struct JobDetails {
+        pub action: Action,
+        /// The state that the request gave the resource, which a retry gives it again.
+        pub resource_state: State,
+        pub attempts: u32,
+        /// The attempts that have failed.
+        pub failed_attempts: u32,
+        pub max_attempts: Option<u32>,
+        pub lost_leases: u32,
+        pub phase: Option<Phase>,
+        /// The latest phases, each with when it began.
+        pub phases: Vec<(Phase, Moment)>,
+        pub started_at: Option<Moment>,
+        pub finished_at: Option<Moment>,
+        /// Whether the job needed no sidecar, and has no events.
+        pub is_silent: bool,
+        /// Whether someone waits for the job's end.
+        pub watched: bool,
+        /// Whether a request to an idle sandbox began the job, so that calls wait for its end.
+        pub wakes: bool,
+    }
+}
+
+/// A job, as the store returns it.
+#[derive(Clone, Debug)]
 pub struct JobRecord {
-    #[serde(rename = "ref")]
     pub reference: Ref,
     pub project: Project,
     pub id: Id,
@@ -21,7 +45,6 @@ pub struct JobRecord {
     pub max_attempts: Option<u32>,
     pub lost_leases: u32,
     pub phase: Option<Phase>,
-    #[serde(default)]
     pub phases: Vec<PhaseRecord>,
     pub error: Option<Failure>,
     pub created_at: Moment,
@@ -29,7 +52,31 @@ pub struct JobRecord {
     pub finished_at: Option<Moment>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+impl From<&Record> for JobRecord {
+    fn from(record: &Record) -> Self {
+        let job = record.job_details();
+        Self {
+            reference: record.reference.clone(),
+            project: record.project.clone(),
+            id: record.id.clone(),
+            resource: record.owner.clone().unwrap_or_default(),
+            action: job.action.clone(),
+            generation: record.generation,
+            state: record.state.clone(),
+            attempts: job.attempts,
+            max_attempts: job.max_attempts,
+            lost_leases: job.lost_leases,
+            phase: job.phase.clone(),
+            phases: job.phases.iter().map(|(phase, at)| PhaseRecord { phase: phase.clone(), at: *at }).collect(),
+            error: record.error.clone(),
+            created_at: record.created_at,
+            started_at: job.started_at,
+            finished_at: job.finished_at,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct PhaseRecord {
     pub phase: Phase,
     pub at: Moment,

@@ -1,249 +1,221 @@
-//! Stored records, as far as Rust reads them. Lua owns their fields and keeps those it does not know.
+//! Stored records. [`Record`] has what all kinds share, and its [`Details`] what is particular to one.
 
 mod allocation;
-mod embedded;
+mod details;
 mod job;
 mod node;
+mod progress;
+mod raw;
 mod reference;
+mod sandbox;
+mod schedule;
 mod service;
+mod service_view;
 mod view;
+mod volume;
+mod workload;
 
 pub use allocation::{
-    Allocation, Condition, CopyKind, Exit, Group, GroupVolume, HookStage, NodeName, Progress, Source, Stage, Start,
+    Allocation, Condition, CopyKind, Group, GroupVolume, GroupVolumes, NodeName, PublishedPort, PublishedPorts, Source,
+    StoredAllocation,
 };
-pub use embedded::Embedded;
-pub use job::JobRecord;
-pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity};
+pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
+pub use job::{JobDetails, JobRecord, PhaseRecord};
+pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord};
+pub use progress::{Exit, HookStage, Progress, Stage, Start};
+pub use raw::RawJson;
 pub use reference::{Project, Ref};
-pub use service::{
-    FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaBase, ReplicaView, Required, Reservation, Resolved,
-    RevisionRecord, ServiceView,
+pub use sandbox::{
+    ImageRecord, Membership, OwnFields, PendingUpdate, RolloutRecord, SandboxRecord, TemplateCopy, TemplateRecord,
 };
-pub use view::{Blueprints, ResourceView};
+pub use schedule::{RunRecord, ScheduleRecord};
+pub use service::{HomeRecord, LastReplica, ReplicaBase, ReplicaRecord, Resolved, RevisionRecord, ServiceRecord};
+pub use service_view::{
+    FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaView, Required, Reservation, ServiceView,
+};
+pub use view::{Blueprints, PoolSummary, QuotaAmounts, ResourceView};
+pub use volume::{SnapshotRecord, VolumeRecord};
+pub use workload::{Charge, SealInfo, SecretVersionId, SecretVersions, TokenRecord, WaitQueue, Waits, WorkloadRecord};
 
-use crate::model::access::Scope;
-use crate::model::api::{Failure, ResourceName, RolloutFailure, RolloutProgress, TemplateRevision};
+use crate::model::api::{Failure, ResourceName};
 use crate::model::id::Id;
-use crate::model::spec::{NodeSelector, Policy, Port};
+use crate::model::sparse::sparse;
+use crate::model::spec::EventFilter;
 use crate::model::time::Moment;
-use crate::model::vocabulary::{Desired, Kind, Scheduling, State};
-use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use crate::model::vocabulary::{Desired, Kind, State};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 /// The record format that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct Record {
-    #[serde(rename = "ref")]
-    pub reference: Ref,
-    pub project: Project,
-    pub kind: Kind,
-    pub id: Id,
-    pub name: String,
-    pub created_at: Moment,
-    pub updated_at: Moment,
-    #[serde(default)]
-    pub labels: BTreeMap<String, String>,
-    pub state: State,
-    pub desired: Desired,
-    pub generation: u64,
-    /// A container started for an earlier generation than this is to be restarted.
-    #[serde(default)]
-    pub restart_generation: u64,
-    /// Whether this generation failed or was cancelled. If so, its holder tidies up and tries nothing more.
-    #[serde(default)]
-    pub parked: bool,
-    pub waiting_for: Option<String>,
-    pub error: Option<Failure>,
-    /// For a node: its scheduling state, such as open or draining.
-    pub scheduling: Option<Scheduling>,
-    /// For a node that has joined: its capacity, and how much of that is reserved.
-    #[serde(rename = "ledger")]
-    pub capacity: Option<NodeCapacity>,
-    /// For a node whose calls kept timing out: it takes no new work until this time.
-    pub skipped_until: Option<Moment>,
-    /// For a node: the fleet that it belongs to.
-    pub fleet: Option<FleetName>,
-    /// For a node: the server that its fleet bought for it.
-    pub server: Option<FleetServer>,
-    /// Whether the delete of a node, or of a fleet, gives up on what is on the node, or on the fleet's nodes.
-    #[serde(default)]
-    pub forced: bool,
-    pub secret: Option<SecretRecord>,
-    pub schedule: Option<ScheduleRecord>,
-    /// The resource that a delivery is for, or that a volume belongs to.
-    pub resource: Option<ResourceName>,
-    /// When a delivery's day of retries began.
-    pub tried_since: Option<Moment>,
-    /// For a volume: the name of the node that it is on.
-    pub node: Option<String>,
-    pub credential: Option<KeyRecord>,
+sparse! {
+    /// A record is a Redis hash. Its JSON is the hash's field `record`; what serde skips has a field of its own there,
+    /// or follows from the key.
+    pub struct Record {
+        #[serde(skip)]
+        pub reference: Ref,
+        #[serde(skip)]
+        pub project: Project,
+        #[serde(skip)]
+        pub kind: Kind,
+        #[serde(skip)]
+        pub id: Id,
+        /// The record's place in lists. Redis gives it one when it is first written.
+        #[serde(skip)]
+        pub sequence: Option<u64>,
+        #[serde(skip)]
+        pub groups: Vec<Group>,
+        #[serde(skip)]
+        pub waits: Waits,
+        #[serde(skip)]
+        pub backend: Option<PublishedPorts>,
+        /// The status as JSON, which sidecars write and no rule reads.
+        #[serde(skip)]
+        pub status: Option<String>,
+        /// When a sandbox or a service was last used. Writing this alone conflicts with nothing.
+        #[serde(skip)]
+        pub active_at: Option<Moment>,
+        /// `None` if the record was read in brief.
+        #[serde(skip)]
+        pub body: Option<Arc<Body>>,
 
-    /// Whether the sandbox is a pool member, or was one and was never claimed.
-    #[serde(default)]
-    pub hidden: bool,
-    #[serde(default)]
-    pub warm: bool,
-    /// The generation that claimed the pool member, if the claim brought something for a sidecar to write.
-    #[serde(default)]
-    pub claimed_in: u64,
-    pub template: Option<TemplateRevision>,
-    /// The newest version of each of a sandbox's inline secrets.
-    #[serde(default)]
-    pub inline: BTreeMap<String, u64>,
-    pub expires_at: Option<Moment>,
-    pub active_at: Option<Moment>,
-    /// Whether the sandbox has been idle for long enough that its `idle.busy` probe is to be asked.
-    #[serde(default)]
-    pub idle_check: bool,
-    /// Why the resource is stopped, paused or deleted, where no user asked.
-    pub cause: Option<String>,
-
-    #[serde(rename = "terms", default)]
-    pub admission: AdmissionFields,
-    /// The stable gateway port of each container port.
-    #[serde(default)]
-    pub gateway_ports: BTreeMap<u16, u16>,
-    /// A replica's index, or the index of the replica that a volume is for.
-    pub index: Option<u32>,
-    /// All the orders that a running flow has been given.
-    #[serde(default)]
-    pub orders: Vec<super::record::Order>,
-
-    /// Whether a sandbox is to live only in the snapshot store.
-    #[serde(default)]
-    pub archive: bool,
-    /// A sandbox's volumes that are in none of its groups, by name.
-    #[serde(default, rename = "cargo")]
-    pub pending_volumes: BTreeMap<String, Id>,
-    /// Set if a rollout has given a sandbox a revision that the sandbox has yet to be ready with.
-    #[serde(rename = "trial")]
-    pub pending_update: Option<IgnoredAny>,
-
-    /// For a volume: its size, retention and backup settings.
-    #[serde(default)]
-    pub policy: Policy,
-    /// For a volume: how much it holds, in MiB.
-    pub used: Option<u64>,
-    /// For a volume: when its next backup is due.
-    pub backup_at: Option<Moment>,
-    /// For a volume: the snapshot that it is to be restored from.
-    #[serde(rename = "seed")]
-    pub restore_source: Option<Ref>,
-    /// For a volume: why it is kept although no workload has it.
-    pub kept: Option<State>,
-    /// For a snapshot: why it was taken, which is `manual`, `backup` or `archive`.
-    pub purpose: Option<String>,
-    /// For a snapshot: whether it is taken without freezing the containers that mount its volume.
-    #[serde(default)]
-    pub live: bool,
-    /// For a snapshot: the owner of its volume.
-    pub taken_of: Option<ResourceName>,
-    /// For a rollout: the counts of its sandboxes.
-    #[serde(default)]
-    pub progress: RolloutProgress,
-    /// For a rollout: the latest sandboxes that failed to update.
-    #[serde(default, rename = "casualties")]
-    pub failures: Vec<RolloutFailure>,
-
-    /// A template's revision, a service's newest, the one that a replica runs, or the one that a rollout moves to.
-    #[serde(default)]
-    pub revision: u64,
-    /// For a template: what its image was last resolved to.
-    pub image: Option<ImageRecord>,
-    /// For a template: when it was last applied. Its image is checked again after that.
-    pub recheck_at: Option<Moment>,
-}
-
-impl Record {
-    /// Whether the selector admits this record, which is a node's.
-    pub fn is_selected_by(&self, selector: &NodeSelector) -> bool {
-        selector.admits(self.fleet.as_ref().map(|fleet| fleet.name.as_str()), &self.labels)
+        /// The format that the record was written in.
+        pub v: u32,
+        pub name: String,
+        /// Whether the record is an adopted one whose name another record has, so that only its id finds it.
+        pub shares_name: bool,
+        pub created_at: Moment,
+        pub updated_at: Moment,
+        pub labels: BTreeMap<String, String>,
+        pub state: State,
+        pub desired: Desired,
+        pub generation: u64,
+        /// The resource that a job, a delivery, a replica, a volume, a snapshot or a rollout belongs to.
+        pub owner: Option<ResourceName>,
+        /// The resource's newest job, which is kept for as long as the resource.
+        pub job: Option<Id>,
+        /// Whether this generation failed or was cancelled. If so, its holder tidies up and tries nothing more.
+        pub parked: bool,
+        pub waiting_for: Option<String>,
+        pub error: Option<Failure>,
+        /// Failed tries in a row, for the back-off.
+        pub failures: u32,
+        /// Why the resource is stopped, paused or deleted, where no user asked.
+        pub cause: Option<String>,
+        /// Whether the delete of a node, or of a fleet, gives up on what is on the node, or on the fleet's nodes.
+        pub forced: bool,
+        /// Whether the record is a pool member or belongs to one. If so it is in no list, and has no events.
+        pub hidden: bool,
+        /// Whether the resource is deleted, and nothing of it is left anywhere.
+        pub finalized: bool,
+        /// When the retention began of a record that will not change again.
+        pub retired_at: Option<Moment>,
+        pub expires_at: Option<Moment>,
+        /// Whether the record is in `timers`.
+        pub has_timer: bool,
+        /// A hash of the part of the spec that a sidecar acts on.
+        pub spec_hash: Option<String>,
+        /// The events that a webhook asks for, or that a resource's own `webhook` does.
+        pub subscription: Option<EventFilter>,
+        /// How many events the resource has had.
+        pub event_sequence: u64,
+        /// The size of the resource's own list of events, at its largest.
+        pub event_bytes: u64,
+        /// The bytes that the record counts against its project.
+        pub bytes: u64,
+        /// The size of each large text that is kept beside the record and read only when needed, by name.
+        pub texts: BTreeMap<String, u64>,
+        /// The sealed values of a secret, under the empty name, or of a workload's inline secrets.
+        pub secrets: BTreeMap<String, SecretVersions>,
+        /// The schedules whose runs end with this record, each with that run's job.
+        pub scheduled_by: BTreeMap<Ref, Id>,
+        pub workload: WorkloadRecord,
+        pub details: Details,
     }
 }
 
-/// The admission fields of a sandbox or a service that the API shows.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct AdmissionFields {
-    pub ports: Vec<Port>,
-    pub public: bool,
-    pub protected: bool,
+/// The large parts of a record.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Body {
+    /// The spec as canonical JSON.
+    pub spec: Option<String>,
+    /// A template's blueprint, a sandbox's copy of that, a service's target release, or a replica's [`ReplicaBase`].
+    pub base: Option<String>,
+    pub allocations: BTreeMap<Id, StoredAllocation>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct KeyRecord {
-    pub scope: Scope,
-    pub digest: String,
-}
+impl Record {
+    /// A record that has no state yet.
+    pub fn new(reference: Ref, name: &str, now: Moment) -> Self {
+        let mut record = Self {
+            v: FORMAT,
+            name: name.into(),
+            created_at: now,
+            updated_at: now,
+            desired: Desired::Running,
+            details: Details::of(&reference.kind()),
+            body: Some(Arc::default()),
+            ..Self::default()
+        };
+        record.set_reference(reference);
+        record
+    }
 
-/// The result of looking up a template's image tag in its registry.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ImageRecord {
-    /// The digest that the registry gave for the image.
-    pub digest: Option<String>,
-    /// The digest; or else the id of a local image; or else empty.
-    pub identity: String,
-    pub checked_at: Moment,
-}
+    pub(crate) fn set_reference(&mut self, reference: Ref) {
+        self.project = reference.project();
+        self.kind = reference.kind();
+        self.id = reference.id();
+        self.reference = reference;
+    }
 
-/// Amounts that count against a project's quota: either its usage or its limits.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
-pub struct Charge {
-    pub sandboxes: Option<u64>,
-    pub millicores: Option<u64>,
-    pub mib: Option<u64>,
-    /// The bytes that are stored in Redis.
-    pub stored: Option<u64>,
-}
+    /// The ref of another record in the same project.
+    pub fn sibling(&self, kind: &Kind, id: &Id) -> Ref {
+        Ref::new(&self.project, kind, id.as_str())
+    }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-pub struct SecretRecord {
-    pub version: u64,
-}
+    pub fn owner_ref(&self) -> Option<Ref> {
+        self.owner.as_ref().map(|owner| self.sibling(&owner.kind, &owner.id))
+    }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct ScheduleRecord {
-    pub next_at: Option<Moment>,
-    #[serde(default)]
-    pub runs: Vec<RunRecord>,
-}
+    pub fn job_ref(&self) -> Option<Ref> {
+        self.job.as_ref().map(|job| self.sibling(&Kind::Job, job))
+    }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct RunRecord {
-    pub at: Moment,
-    pub due_at: Option<Moment>,
-    pub outcome: String,
-    pub state: Option<State>,
-    pub reason: Option<String>,
-    pub sandbox: Option<String>,
-    pub flow: Option<String>,
-    pub job: Option<Id>,
-}
+    /// How other records name this one.
+    pub fn resource_name(&self) -> ResourceName {
+        ResourceName { kind: self.kind.clone(), id: self.id.clone(), name: self.name.clone() }
+    }
 
-#[derive(Clone, Debug, Deserialize)]
-pub struct TokenRecord {
-    pub id: Id,
-    pub digest: String,
-    pub created_at: Moment,
-    pub expires_at: Moment,
-}
+    /// Whether this name finds the record. A delete frees the name at once.
+    pub fn goes_by(&self, name: &str) -> bool {
+        let has_names = Kind::RESOURCES.contains(&self.kind) && self.kind != Kind::Volume;
+        has_names && self.name == name && !self.hidden && !self.shares_name && !self.is_deleted()
+    }
 
-/// A request to stop or restart a part of a flow. It names a step or a stage.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Order {
-    pub step: Option<String>,
-    pub stage: Option<String>,
-    /// Whether the step or stage is to restart. Otherwise it is to stop.
-    pub restart: bool,
-}
+    pub fn is_deleted(&self) -> bool {
+        self.desired == Desired::Deleted
+    }
 
-/// Identifies one value of a secret for good: a secret that is deleted and made again counts from 1, under another id.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SecretVersionId {
-    pub secret: Id,
-    #[serde(rename = "version")]
-    pub number: u64,
+    /// Whether the resource is to run, and its generation has not been given up on.
+    pub fn is_to_run(&self) -> bool {
+        self.desired == Desired::Running && !self.parked
+    }
+
+    pub fn group(&self, id: &Id) -> Option<&Group> {
+        self.groups.iter().find(|group| group.id == *id)
+    }
+
+    /// Stores a group in place of the one with its id, if there is one.
+    pub fn put_group(&mut self, group: Group) {
+        match self.groups.iter_mut().find(|held| held.id == group.id) {
+            Some(held) => *held = group,
+            None => self.groups.push(group),
+        }
+    }
+
+    /// The number of the newest value of an inline secret, or with the empty name of this secret.
+    pub fn secret_version(&self, name: &str) -> Option<u64> {
+        self.secrets.get(name).map(|versions| versions.newest)
+    }
 }

@@ -1,20 +1,51 @@
 //! The types inside the records of nodes and fleets.
 
 use crate::model::id::Id;
+use crate::model::sparse::sparse;
 use crate::model::spec::{Arch, Capabilities};
+use crate::model::time::Moment;
+use crate::model::vocabulary::Scheduling;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
-#[derive(Clone, Debug, Deserialize)]
+sparse! {
+    pub struct NodeRecord {
+        /// `None` is the same as open.
+        pub scheduling: Option<Scheduling>,
+        /// The node's capacity, once it has joined.
+        pub capacity: Option<NodeCapacity>,
+        /// Whether a call to the node has failed, or its last check found a fault. If so it takes no new work.
+        pub suspect: bool,
+        /// Whether the node's last check did not reach it.
+        pub unreachable: bool,
+        /// Whether the node has been offline for so long that its groups are given up on.
+        pub lost: bool,
+        /// Whether the node should have a firewall, and has none.
+        pub unguarded: bool,
+        /// Set if the node's calls kept timing out. It takes no new work until this time.
+        pub skipped_until: Option<Moment>,
+        pub fleet: Option<FleetName>,
+        /// The server that the node's fleet bought for it.
+        pub server: Option<FleetServer>,
+        /// Since when the node's fleet has been draining it.
+        pub retiring_since: Option<Moment>,
+        /// Whether the node's fleet may call its own drain off.
+        pub may_reopen: bool,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeCapacity {
-    #[serde(rename = "capacity")]
     pub total: Amounts,
+    /// The reserved amounts. They are counted apart from the record, and filled in only for a view.
+    #[serde(skip)]
     pub allocated: Amounts,
     pub region: Option<String>,
     pub arch: Arch,
-    /// The capabilities that the node lacks.
-    #[serde(default)]
-    pub lacks: Capabilities,
+    pub capabilities: Capabilities,
+    /// The address at which the node publishes ports.
+    pub address: IpAddr,
 }
 
 impl NodeCapacity {
@@ -52,19 +83,19 @@ impl std::iter::Sum for Amounts {
 }
 
 /// A node's spec and status, which say how to reach it.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ConnectionInfo {
     pub spec: String,
     pub status: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FleetName {
     pub id: Id,
     pub name: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct FleetSummary {
     pub states: BTreeMap<String, u32>,
     pub capacity: Amounts,
@@ -74,8 +105,7 @@ pub struct FleetSummary {
 /// What a node's record keeps of the server that a fleet bought for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FleetServer {
-    /// The server's id, as text, since Lua's JSON keeps only 14 digits of a number.
-    pub id: String,
+    pub id: u64,
     pub outdated: bool,
     /// Whether the server reports to `/v1/join`. Otherwise it is asked over SSH.
     pub reports: bool,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// The tenant that a record belongs to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Project(String);
 
@@ -17,8 +17,29 @@ impl Project {
         Self("_system".into())
     }
 
+    pub fn is_system(&self) -> bool {
+        self.0 == "_system"
+    }
+
+    /// Whether this is the project of `DAVIT_ADMIN_KEY`, which exists with or without a record.
+    pub fn is_default(&self) -> bool {
+        self.0 == "default"
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl fmt::Display for Project {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl From<&str> for Project {
+    fn from(name: &str) -> Self {
+        Self(name.to_owned())
     }
 }
 
@@ -35,7 +56,7 @@ impl Default for Project {
 }
 
 /// A record's address: `project:kind:id`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Ref(String);
 
@@ -46,6 +67,10 @@ impl Ref {
 
     pub fn system(kind: &Kind, id: &str) -> Self {
         Self::new(&Project::system(), kind, id)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn id(&self) -> Id {

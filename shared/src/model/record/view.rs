@@ -1,13 +1,12 @@
 //! A resource with all that the store returns beside its record.
 
-use super::{Charge, FleetSummary, JobRecord, Record, ServiceView};
+use super::{FleetSummary, JobRecord, Record, ServiceView};
 use crate::model::spec::{Blueprint, SandboxSpec, Spec};
 use crate::model::time::Moment;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 /// A resource and one of its jobs, as of one instant.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ResourceView {
     pub record: Record,
     /// The resource's spec as canonical JSON, written by the edge alone.
@@ -35,7 +34,7 @@ pub struct ResourceView {
     /// A note that the resource's node is out of reach.
     pub node_note: Option<String>,
     /// For a project: what counts against its quota.
-    pub used: Option<Charge>,
+    pub used: Option<QuotaAmounts>,
 }
 
 impl ResourceView {
@@ -44,8 +43,13 @@ impl ResourceView {
         let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;
         let base = self.base.as_deref().map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
         let has_templates_image = own.container.image.is_none() || own.container.image == base.container.image;
-        let digest =
-            self.record.template.as_ref().filter(|_| has_templates_image).and_then(|template| template.digest.clone());
+        let digest = self
+            .record
+            .sandbox()
+            .template
+            .as_ref()
+            .filter(|_| has_templates_image)
+            .and_then(|template| template.digest.clone());
         Some(Blueprints { whole: own.clone().over(base), own, has_template: self.base.is_some(), digest })
     }
 
@@ -55,7 +59,7 @@ impl ResourceView {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct PoolSummary {
     pub ready: u32,
     pub starting: u32,
@@ -70,4 +74,14 @@ pub struct Blueprints {
     pub has_template: bool,
     /// The digest that the template's image was resolved to, if the sandbox uses that image.
     pub digest: Option<String>,
+}
+
+/// Amounts that count against a project's quota: either its usage or its limits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QuotaAmounts {
+    pub sandboxes: Option<u64>,
+    pub millicores: Option<u64>,
+    pub mib: Option<u64>,
+    /// The bytes that are stored in Redis.
+    pub stored: Option<u64>,
 }

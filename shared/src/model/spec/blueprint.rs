@@ -1,16 +1,15 @@
 //! What a sandbox is made from: all that a template can say, and that a sandbox can say instead.
 
-use super::container::filled;
-use super::idle::{IdleAction, check_lifetime};
+use super::idle::check_lifetime;
+use super::inherit::{Inherit, Part, inherited};
 use super::name::check_labels;
-use super::origin::Origin;
-use super::volume::{Policy, policies};
+use super::volume::policies;
 use super::{
     Arch, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels,
-    Name, NodeSelector, Port, Receiver, SecretReference, Span, Text, UniqueMap,
+    Name, NodeSelector, Receiver, SandboxFields, SecretReference, Span, Text, UniqueMap, Workload,
 };
 use crate::model::vocabulary::Capability;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,109 +24,55 @@ const DEFAULT_HOOK_TIMEOUT: Span = Span::seconds(300);
 const WARM_FIELDS: &[&str] =
     &["env", "secrets", "files", "restart", "reschedule", "ttl", "idle", "webhook", "public", "protected"];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as {before_start: [migrate], on_claim: [reload]}")]
-pub struct Hooks {
-    /// A command that runs before each new container first starts, in a separate container with the same image,
-    /// variables and volumes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    before_start: Option<Command>,
-    /// A command that runs in the container before the sandbox is `ready`, if the sandbox has its own `env`,
-    /// `secrets` or `files`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub on_claim: Option<Command>,
-    /// How long each hook may run; 5m by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    timeout: Option<Span>,
+inherited! {
+    #[derive(Eq, Deserialize, ToSchema)]
+    #[serde(deny_unknown_fields, expecting = "a map such as {before_start: [migrate], on_claim: [reload]}")]
+    pub struct Hooks {
+        /// A command that runs before each new container first starts, in a separate container with the same image,
+        /// variables and volumes.
+        before_start: Option<Command>,
+        /// A command that runs in the container before the sandbox is `ready`, if the sandbox has its own `env`,
+        /// `secrets` or `files`.
+        pub on_claim: Option<Command>,
+        /// How long each hook may run; 5m by default.
+        timeout: Option<Span>,
+    }
 }
 
 impl Hooks {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn timeout(&self) -> Span {
         self.timeout.unwrap_or(DEFAULT_HOOK_TIMEOUT)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
-pub struct Blueprint {
-    #[serde(flatten)]
-    #[schema(inline)]
-    pub container: ContainerSpec,
-    #[serde(skip_serializing_if = "Hooks::is_default")]
-    pub hooks: Hooks,
-    /// Text files, by absolute path, that are written into each new container. Their contents are not secret.
-    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
-    #[schema(value_type = BTreeMap<String, Text>)]
-    pub files: UniqueMap<Text>,
-    /// Only nodes in this region are considered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub region: Option<Name>,
-    /// Only nodes of this architecture are considered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub arch: Option<Arch>,
-    /// Only this fleet's nodes are considered.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub fleet: Option<Name>,
-    /// Only nodes with all these labels are considered.
-    #[serde(skip_serializing_if = "Labels::is_empty")]
-    #[schema(value_type = BTreeMap<String, Text>)]
-    pub(super) node_labels: Labels,
-    /// Lets the sandbox start again on another node, without its files, when its node is lost, drained or full.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reschedule: Option<bool>,
-    /// The sandbox is deleted this long after it was created, or after `ttl` was changed; `0s` for never.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ttl: Option<Span>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub idle: Option<Idle>,
-    /// With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub public: Option<bool>,
-    /// With `true`, nothing deletes the sandbox, not even its `ttl`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub protected: Option<bool>,
-    /// Where the sandbox's events go.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub webhook: Option<Receiver>,
-}
-
-/// What scripts need to know of a sandbox's or a template's spec, which they cannot read.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Workload {
-    pub template: Option<Name>,
-    admission: AdmissionFields,
-    /// Digests of the fields that a running container cannot change.
-    fixed: BTreeMap<String, String>,
-    pub(super) warm: bool,
-    /// Whether the spec has its own `env`, `secrets` or `files`.
-    has_own_inputs: bool,
-    pub(super) pool_max: u32,
-    pub(super) origins: Vec<Origin>,
-}
-
-/// The parts of a spec that scripts act on. A field that is `None` comes from the template.
-#[derive(Clone, Debug, Default, Serialize)]
-struct AdmissionFields {
-    millicores: Option<u32>,
-    mib: Option<u32>,
-    ttl: Option<u128>,
-    idle: Option<IdleFields>,
-    ports: Option<Vec<Port>>,
-    public: Option<bool>,
-    volumes: Option<BTreeMap<Name, Policy>>,
-    protected: Option<bool>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-struct IdleFields {
-    after: u128,
-    action: IdleAction,
-    has_probe: bool,
-    #[serde(skip_serializing_if = "Capabilities::is_empty")]
-    capabilities: Capabilities,
+inherited! {
+    #[derive(Eq, ToSchema)]
+    pub struct Blueprint(container: ContainerSpec) {
+        pub hooks: Hooks,
+        /// Text files, by absolute path, that are written into each new container. Their contents are not secret.
+        #[schema(value_type = BTreeMap<String, Text>)]
+        pub files: UniqueMap<Text>,
+        /// Only nodes in this region are considered.
+        pub region: Option<Name>,
+        /// Only nodes of this architecture are considered.
+        pub arch: Option<Arch>,
+        /// Only this fleet's nodes are considered.
+        pub fleet: Option<Name>,
+        /// Only nodes with all these labels are considered.
+        #[schema(value_type = BTreeMap<String, Text>)]
+        pub(super) node_labels: Labels,
+        /// Lets the sandbox start again on another node, without its files, when its node is lost, drained or full.
+        pub reschedule: Option<bool>,
+        /// The sandbox is deleted this long after it was created, or after `ttl` was changed; `0s` for never.
+        pub ttl: Option<Span>,
+        pub idle: Option<Idle>,
+        /// With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway.
+        pub public: Option<bool>,
+        /// With `true`, nothing deletes the sandbox, not even its `ttl`.
+        pub protected: Option<bool>,
+        /// Where the sandbox's events go.
+        pub webhook: Option<Receiver>,
+    }
 }
 
 pub fn digest(text: &str) -> String {
@@ -135,24 +80,6 @@ pub fn digest(text: &str) -> String {
 }
 
 impl Blueprint {
-    pub(super) fn read(fields: &mut Fields<'_>) -> Self {
-        Self {
-            container: ContainerSpec::read(fields),
-            hooks: fields.take_or_default("hooks"),
-            files: fields.take_or_default("files"),
-            region: fields.take("region"),
-            arch: fields.take("arch"),
-            fleet: fields.take("fleet"),
-            node_labels: fields.take_or_default("node_labels"),
-            reschedule: fields.take("reschedule"),
-            ttl: fields.take("ttl"),
-            idle: fields.take("idle"),
-            public: fields.take("public"),
-            protected: fields.take("protected"),
-            webhook: fields.take("webhook"),
-        }
-    }
-
     pub fn from_stored(stored: &str) -> Result<Self, Invalid> {
         Fields::read_stored(stored, Self::read)
     }
@@ -211,29 +138,24 @@ impl Blueprint {
     }
 
     /// `inherits` is true if a template supplies what the blueprint leaves out.
-    pub(super) fn workload(&self, inherits: bool) -> Workload {
+    pub(crate) fn workload(&self, inherits: bool) -> Workload {
         let canonical = self.canonical();
         let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(&canonical).expect("it was just written");
         fields.retain(|name, _| !WARM_FIELDS.contains(&name.as_str()));
         let (millicores, mib) = self.container.resources.charge(inherits);
-        let idle = (self.idle.as_ref()).map(|idle| IdleFields {
-            after: idle.after.0.as_millis(),
-            action: idle.action,
-            has_probe: idle.busy_probe().is_some(),
-            capabilities: idle.capabilities(),
-        });
         let ports = Some(self.container.ports()).filter(|ports| !ports.is_empty());
         Workload {
-            admission: AdmissionFields {
+            fields: SandboxFields {
                 millicores,
                 mib,
-                ttl: self.ttl.map(|ttl| ttl.0.as_millis()),
-                idle,
+                ttl: self.ttl.map(|ttl| ttl.0.as_millis() as u64),
+                idle: self.idle.as_ref().map(Idle::rule),
                 ports,
                 public: self.public,
                 volumes: policies(&self.container.volumes),
                 protected: self.protected,
             },
+            shape: self.container.resources.shape(),
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),
             has_own_inputs: self.has_own_inputs(),
             ..Workload::default()
@@ -241,26 +163,9 @@ impl Blueprint {
     }
 
     /// This blueprint, with each field that it leaves out taken from `base`. Any two valid blueprints give a valid one.
-    pub fn over(self, base: Self) -> Self {
-        Self {
-            container: self.container.over(base.container),
-            hooks: Hooks {
-                before_start: self.hooks.before_start.or(base.hooks.before_start),
-                on_claim: self.hooks.on_claim.or(base.hooks.on_claim),
-                timeout: self.hooks.timeout.or(base.hooks.timeout),
-            },
-            files: filled(self.files, base.files),
-            region: self.region.or(base.region),
-            arch: self.arch.or(base.arch),
-            fleet: self.fleet.or(base.fleet),
-            node_labels: filled(self.node_labels, base.node_labels),
-            reschedule: self.reschedule.or(base.reschedule),
-            ttl: self.ttl.or(base.ttl),
-            idle: self.idle.or(base.idle),
-            public: self.public.or(base.public),
-            protected: self.protected.or(base.protected),
-            webhook: self.webhook.or(base.webhook),
-        }
+    pub fn over(self, mut base: Self) -> Self {
+        base.container.yield_variables_to(&self.container);
+        self.inherit(base)
     }
 
     /// `None` if there is no image.

@@ -1,4 +1,4 @@
-//! Sets of capabilities: those that a node has or lacks, and those that a workload needs.
+//! Sets of capabilities: those that a node has, and those that a workload needs.
 
 use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
@@ -26,14 +26,18 @@ impl Capabilities {
         self.into_iter().chain(other).collect()
     }
 
-    pub fn intersection(&self, other: &Self) -> Self {
-        Self(&self.0 & &other.0)
+    /// The capabilities of this set that are not in `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        self.iter().filter(|capability| !other.contains(capability)).cloned().collect()
     }
 
-    /// The capabilities that this release knows, and that are not in the set.
-    pub fn complement(&self) -> Self {
-        let known = Capability::WORDS.iter().map(|word| Capability::from(word.to_string()));
-        known.filter(|capability| !self.contains(capability)).collect()
+    pub fn iter(&self) -> impl Iterator<Item = &Capability> {
+        self.0.iter()
+    }
+
+    /// All the capabilities that this release knows.
+    pub fn all() -> Self {
+        Capability::WORDS.iter().map(|word| Capability::from(word.to_string())).collect()
     }
 }
 

@@ -1,22 +1,18 @@
 //! Which nodes a workload may run on, whatever capacity they have free.
 
 use super::{Arch, Capabilities, Name};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
+use crate::model::sparse::sparse;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Constraints {
-    #[serde(deserialize_with = "stored_word")]
-    pub region: Option<Name>,
-    #[serde(deserialize_with = "stored_word")]
-    pub arch: Option<Arch>,
-    pub selector: NodeSelector,
-    #[serde(skip_serializing_if = "Capabilities::is_empty")]
-    pub capabilities: Capabilities,
+sparse! {
+    #[derive(Eq)]
+    pub struct Constraints {
+        pub region: Option<Name>,
+        pub arch: Option<Arch>,
+        pub selector: NodeSelector,
+        pub capabilities: Capabilities,
+    }
 }
 
 impl Constraints {
@@ -26,13 +22,13 @@ impl Constraints {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NodeSelector {
-    #[serde(deserialize_with = "stored_word")]
-    pub fleet: Option<Name>,
-    /// The labels that a node must have, all of them.
-    pub labels: BTreeMap<String, String>,
+sparse! {
+    #[derive(Eq)]
+    pub struct NodeSelector {
+        pub fleet: Option<Name>,
+        /// The labels that a node must have, all of them.
+        pub labels: BTreeMap<String, String>,
+    }
 }
 
 impl NodeSelector {
@@ -51,9 +47,4 @@ impl fmt::Display for NodeSelector {
         let labels: Vec<_> = self.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         if labels.is_empty() { Ok(()) } else { write!(f, " labelled {}", labels.join(",")) }
     }
-}
-
-/// Constraints are flattened into stored records, where a scalar's own reader cannot have the raw JSON that it needs.
-fn stored_word<'de, D: Deserializer<'de>, T: FromStr<Err: fmt::Display>>(from: D) -> Result<Option<T>, D::Error> {
-    Option::<String>::deserialize(from)?.map(|word| word.parse().map_err(D::Error::custom)).transpose()
 }

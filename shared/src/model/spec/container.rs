@@ -2,12 +2,13 @@
 
 use super::Capabilities;
 use super::health::HealthSpec;
+use super::inherit::inherited;
 use super::port::PortSpec;
 use super::resources::Resources;
 use super::scalar::{checked_string, word};
 use super::volume::{VolumeSpec, check_volumes};
 use super::{
-    Check, Command, Container, Fields, Image, InlineSecret, Invalid, Port, PortNumber, SecretName, SecretReference,
+    Check, Command, Container, Image, InlineSecret, Invalid, Port, PortNumber, SecretName, SecretReference,
     SecretSource, Span, Text, UniqueMap, Variables,
 };
 use crate::model::vocabulary::Capability;
@@ -42,22 +43,18 @@ pub enum Signal {
     Sigkill,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as {signal: SIGTERM, timeout: 30s}")]
-pub struct Stop {
-    /// The signal that stops the container; by default the image's stop signal, or else SIGTERM.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    signal: Option<Signal>,
-    /// How long after the signal the container is killed; 10s by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    timeout: Option<Span>,
+inherited! {
+    #[derive(Copy, Eq, Deserialize, ToSchema)]
+    #[serde(deny_unknown_fields, expecting = "a map such as {signal: SIGTERM, timeout: 30s}")]
+    pub struct Stop {
+        /// The signal that stops the container; by default the image's stop signal, or else SIGTERM.
+        signal: Option<Signal>,
+        /// How long after the signal the container is killed; 10s by default.
+        timeout: Option<Span>,
+    }
 }
 
 impl Stop {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-
     pub fn signal(&self) -> Option<String> {
         self.signal.map(|signal| format!("{signal:?}").to_uppercase())
     }
@@ -77,57 +74,43 @@ pub enum Restart {
     Always,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
-pub struct ContainerSpec {
-    /// The image to run. It is required, unless a template supplies it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<Image>,
-    /// A list replaces the image's `CMD`. A string runs through `sh -c`, and replaces the entrypoint too.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    command: Option<Command>,
-    /// Replaces the image's `ENTRYPOINT`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    entrypoint: Option<Command>,
-    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
-    #[schema(value_type = BTreeMap<String, Text>)]
-    env: UniqueMap<Text>,
-    /// Variables, each set to the newest value of the stored secret with this name. A sandbox may
-    /// give `{value}` instead.
-    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
-    #[schema(value_type = BTreeMap<String, SecretSource>)]
-    secrets: UniqueMap<SecretSource>,
-    /// The stored secret, `user:password`, to pull the image with.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
-    pub registry_secret: Option<SecretName>,
-    /// The working directory, as an absolute path.
-    /// If the image lacks the directory, it is made for the container's user.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    workdir: Option<Text>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<User>,
-    /// With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    init: Option<bool>,
-    /// Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sudo: Option<bool>,
-    /// The container's ports. Each is published on a host port that Davit picks.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    ports: Vec<PortSpec>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    health: Option<HealthSpec>,
-    #[serde(skip_serializing_if = "Resources::is_default")]
-    pub(super) resources: Resources,
-    /// The volumes to mount. They keep their files when the container is replaced.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(super) volumes: Vec<VolumeSpec>,
-    #[serde(skip_serializing_if = "Stop::is_default")]
-    stop: Stop,
-    /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
-    /// task, and `never` for a flow's step.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub restart: Option<Restart>,
+inherited! {
+    #[derive(Eq, ToSchema)]
+    pub struct ContainerSpec {
+        /// The image to run. It is required, unless a template supplies it.
+        pub image: Option<Image>,
+        /// A list replaces the image's `CMD`. A string runs through `sh -c`, and replaces the entrypoint too.
+        command: Option<Command>,
+        /// Replaces the image's `ENTRYPOINT`.
+        entrypoint: Option<Command>,
+        #[schema(value_type = BTreeMap<String, Text>)]
+        env: UniqueMap<Text>,
+        /// Variables, each set to the newest value of the stored secret with this name. A sandbox may
+        /// give `{value}` instead.
+        #[schema(value_type = BTreeMap<String, SecretSource>)]
+        secrets: UniqueMap<SecretSource>,
+        /// The stored secret, `user:password`, to pull the image with.
+        #[schema(value_type = Option<String>)]
+        pub registry_secret: Option<SecretName>,
+        /// The working directory, as an absolute path.
+        /// If the image lacks the directory, it is made for the container's user.
+        workdir: Option<Text>,
+        user: Option<User>,
+        /// With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes.
+        init: Option<bool>,
+        /// Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default.
+        sudo: Option<bool>,
+        /// The container's ports. Each is published on a host port that Davit picks.
+        ports: Vec<PortSpec>,
+        health: Option<HealthSpec>,
+        pub(super) resources: Resources,
+        /// The volumes to mount. They keep their files when the container is replaced.
+        pub(super) volumes: Vec<VolumeSpec>,
+        stop: Stop,
+        /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
+        /// task, and `never` for a flow's step.
+        pub restart: Option<Restart>,
+    }
 }
 
 pub(super) fn check_variable_name(field: &str, name: &str, invalid: &mut Invalid) {
@@ -136,34 +119,7 @@ pub(super) fn check_variable_name(field: &str, name: &str, invalid: &mut Invalid
     }
 }
 
-/// `own`, with the entries of `base` that it lacks.
-pub(super) fn filled<V>(own: UniqueMap<V>, mut base: UniqueMap<V>) -> UniqueMap<V> {
-    base.0.extend(own.0);
-    base
-}
-
 impl ContainerSpec {
-    pub fn read(fields: &mut Fields<'_>) -> Self {
-        Self {
-            image: fields.take("image"),
-            command: fields.take("command"),
-            entrypoint: fields.take("entrypoint"),
-            env: fields.take_or_default("env"),
-            secrets: fields.take_or_default("secrets"),
-            registry_secret: fields.take("registry_secret"),
-            workdir: fields.take("workdir"),
-            user: fields.take("user"),
-            init: fields.take("init"),
-            sudo: fields.take("sudo"),
-            ports: fields.take_or_default("ports"),
-            health: fields.take("health"),
-            resources: fields.take_or_default("resources"),
-            volumes: fields.take_or_default("volumes"),
-            stop: fields.take_or_default("stop"),
-            restart: fields.take("restart"),
-        }
-    }
-
     pub fn check(&self, invalid: &mut Invalid) {
         invalid.require(
             self.env.0.len() <= MAX_VARIABLES,
@@ -248,30 +204,10 @@ impl ContainerSpec {
         }
     }
 
-    pub(super) fn over(self, mut base: Self) -> Self {
-        base.env.0.retain(|name, _| !self.secrets.0.contains_key(name));
-        base.secrets.0.retain(|name, _| !self.env.0.contains_key(name));
-        Self {
-            image: self.image.or(base.image),
-            command: self.command.or(base.command),
-            entrypoint: self.entrypoint.or(base.entrypoint),
-            env: filled(self.env, base.env),
-            secrets: filled(self.secrets, base.secrets),
-            registry_secret: self.registry_secret.or(base.registry_secret),
-            workdir: self.workdir.or(base.workdir),
-            user: self.user.or(base.user),
-            init: self.init.or(base.init),
-            sudo: self.sudo.or(base.sudo),
-            ports: if self.ports.is_empty() { base.ports } else { self.ports },
-            health: self.health.or(base.health),
-            resources: self.resources.over(base.resources),
-            volumes: if self.volumes.is_empty() { base.volumes } else { self.volumes },
-            stop: Stop {
-                signal: self.stop.signal.or(base.stop.signal),
-                timeout: self.stop.timeout.or(base.stop.timeout),
-            },
-            restart: self.restart.or(base.restart),
-        }
+    /// Drops the variables that `other` sets in the other way, so that no name is in both `env` and `secrets`.
+    pub(super) fn yield_variables_to(&mut self, other: &Self) {
+        self.env.0.retain(|name, _| !other.secrets.0.contains_key(name));
+        self.secrets.0.retain(|name, _| !other.env.0.contains_key(name));
     }
 
     /// The capabilities that the container needs of its node.

@@ -3,7 +3,7 @@
 use super::name::check_labels;
 use super::node::MAX_SLOTS;
 use super::scalar::{checked_string, scalar, word};
-use super::{Capacity, Fields, Invalid, Labels, Name, Span, Spec, Text};
+use super::{Admission, Capacity, Fields, FleetFields, Invalid, Labels, Name, Span, Spec, Text};
 use crate::model::vocabulary::Kind;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -272,6 +272,13 @@ impl Spec for FleetSpec {
                 invalid.require(!is_given, path, "needs `hetzner`; without it a fleet only groups your own nodes");
             }
         }
+    }
+
+    fn admission(&self) -> Admission {
+        Admission::Fleet(FleetFields {
+            buys: self.hetzner.is_some(),
+            keeps_spare_capacity: self.keeps_spare_capacity(),
+        })
     }
 
     fn labels(&self) -> &Labels {

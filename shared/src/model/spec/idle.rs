@@ -1,7 +1,7 @@
 //! What happens to a sandbox that nobody is using.
 
 use super::health::CheckSpec;
-use super::{Capabilities, Check, Invalid, Probe, Span};
+use super::{Capabilities, Check, IdleRule, Invalid, Probe, Span};
 use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -44,6 +44,15 @@ impl Idle {
             (Capability::Exec, matches!(probe, Some(Probe::Exec(_)))),
         ];
         if self.after.0.is_zero() { Capabilities::default() } else { Capabilities::of(needed) }
+    }
+
+    pub(super) fn rule(&self) -> IdleRule {
+        IdleRule {
+            after: self.after.0.as_millis() as u64,
+            action: self.action,
+            has_probe: self.busy_probe().is_some(),
+            capabilities: self.capabilities(),
+        }
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {

@@ -4,6 +4,7 @@
 //! Reading checks form and [`Spec::check`] checks limits. Stored specs are only read, so a limit can
 //! tighten without locking anyone out of what they already have.
 
+mod admission;
 mod blueprint;
 mod capabilities;
 mod constraints;
@@ -17,6 +18,7 @@ mod hint;
 mod host;
 mod idle;
 mod image;
+mod inherit;
 mod invalid;
 mod join;
 mod name;
@@ -45,7 +47,11 @@ mod volume;
 mod webhook;
 mod zone;
 
-pub use blueprint::{Blueprint, ENV_FILE, Workload, digest};
+pub use admission::{
+    Admission, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields, RolloutFields,
+    SandboxFields, ServiceFields, SnapshotFields, StepName, Workload,
+};
+pub use blueprint::{Blueprint, ENV_FILE, digest};
 pub use capabilities::Capabilities;
 pub use constraints::{Constraints, NodeSelector};
 pub use container::{ContainerSpec, Restart, Stop};
@@ -58,11 +64,12 @@ pub use hint::hint;
 pub use host::Host;
 pub use idle::{Idle, IdleAction, check_lifetime};
 pub use image::Image;
+pub(crate) use inherit::Inherit;
 pub use invalid::{FieldError, Invalid, unknown_word};
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
-pub use origin::Recovery;
+pub use origin::{Origin, Recovery, RecoveryFields};
 pub use patch::patched;
 pub use path::ContainerPath;
 pub use port::{Port, PortNumber, Protocol};
@@ -117,13 +124,9 @@ pub trait Spec: serde::Serialize + Sized {
         Vec::new()
     }
 
-    fn workload(&self) -> Option<Workload> {
-        None
-    }
-
-    /// The admission fields, which scripts need to know, for a kind whose spec alone determines them.
-    fn outline(&self) -> Option<serde_json::Value> {
-        None
+    /// The admission fields, for a kind whose spec alone determines them.
+    fn admission(&self) -> Admission {
+        Admission::None
     }
 
     /// The fleet that must exist for the spec to be accepted.

@@ -34,12 +34,13 @@ impl<'de> Deserialize<'de> for Origins {
     }
 }
 
-/// One entry of [`Origins`], in the form that scripts take.
+/// One entry of [`Origins`], with the field that it is from.
 #[derive(Clone, Debug, Serialize)]
 pub struct Origin {
-    field: &'static str,
-    target: Reference,
-    volume: Option<String>,
+    pub field: &'static str,
+    pub target: Reference,
+    /// The volume's name in the sandbox's spec, if the entry gives one.
+    pub volume: Option<String>,
 }
 
 pub(super) fn listed(field: &'static str, origins: Option<&Origins>) -> Vec<Origin> {
@@ -73,14 +74,21 @@ pub struct Recovery {
     empty: bool,
 }
 
+/// The admission fields of a `recover`.
+#[derive(Clone, Debug, Serialize)]
+pub struct RecoveryFields {
+    pub origins: Vec<Origin>,
+    pub empty: bool,
+}
+
 impl Recovery {
-    /// Reads the body of `recover`, and returns the admission fields that its script takes.
-    pub fn admission(body: &[u8]) -> Result<serde_json::Value, Invalid> {
+    /// Reads the body of `recover`.
+    pub fn admission(body: &[u8]) -> Result<RecoveryFields, Invalid> {
         let mut fields = Fields::parse_optional(body)?;
         let Self { from_snapshot, empty } =
             Self { from_snapshot: fields.take("from_snapshot"), empty: fields.take_or_default("empty") };
         let (origins, mut invalid) = (listed("from_snapshot", from_snapshot.as_ref()), fields.finish());
         check(&origins, &mut invalid);
-        invalid.or(serde_json::json!({"origins": origins, "empty": empty}))
+        invalid.or(RecoveryFields { origins, empty })
     }
 }

@@ -1,11 +1,10 @@
 //! A project, which is a tenant, and its keys.
 
 use super::name::check_labels;
-use super::{Cpu, Fields, Invalid, Labels, Memory, Name, Span, Spec, Text};
+use super::{Admission, Cpu, Fields, Invalid, Labels, Limits, Memory, Name, Span, Spec, Text};
 use crate::model::access::Scope;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use utoipa::ToSchema;
 
 /// A project's limits. A field that is left out has no limit, except for `stored`.
@@ -53,18 +52,6 @@ pub struct ProjectSpec {
     labels: Labels,
 }
 
-impl ProjectSpec {
-    /// The project's quota and rate limit, in the form that scripts read.
-    pub fn limits(&self) -> serde_json::Value {
-        let Quota { sandboxes, cpu, memory, stored } = self.quota;
-        json!({
-            "quota": {"sandboxes": sandboxes, "millicores": cpu.map(|cpu| cpu.millicores), "mib": memory.map(|memory| memory.mib)},
-            "stored": stored.map(|stored| stored.mib),
-            "rate": self.rate_limit.map(|rate| json!({"requests": rate.requests, "per": rate.per.0.as_millis()})),
-        })
-    }
-}
-
 impl Spec for ProjectSpec {
     const KIND: Kind = Kind::Project;
 
@@ -87,6 +74,17 @@ impl Spec for ProjectSpec {
 
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    fn admission(&self) -> Admission {
+        let Quota { sandboxes, cpu, memory, stored } = self.quota;
+        Admission::Project(Limits {
+            sandboxes: sandboxes.map(u64::from),
+            millicores: cpu.map(|cpu| cpu.millicores.into()),
+            mib: memory.map(|memory| memory.mib.into()),
+            stored_mib: stored.map(|stored| stored.mib.into()),
+            rate: self.rate_limit.map(|rate| (rate.requests, rate.per.0.as_millis() as u64)),
+        })
     }
 }
 

@@ -2,18 +2,18 @@
 
 use super::container::check_variable_name;
 use super::health::DEFAULT_GRACE;
+use super::inherit::Part;
 use super::name::check_labels;
 use super::scalar::scalar;
 use super::task::TaskSpec;
-use super::volume::{Policy, policies};
+use super::volume::policies;
 use super::{
-    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Port, PortNumber, Protocol, Role,
-    SecretReference, Shape, Span, Task, Text, UniqueMap,
+    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Policies, Port, PortNumber,
+    Protocol, ReleaseFields, Role, SecretReference, Shape, Span, Task, Text, UniqueMap,
 };
 use crate::model::vocabulary::Capability;
 use serde::Serialize;
-use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 use utoipa::ToSchema;
@@ -139,7 +139,7 @@ impl Release {
         self.listed().into_iter().flat_map(of_task).collect()
     }
 
-    pub(super) fn policies(&self) -> Option<BTreeMap<Name, Policy>> {
+    pub(super) fn policies(&self) -> Option<Policies> {
         policies(self.listed().iter().flat_map(|(_, task)| &task.container.volumes))
     }
 
@@ -194,22 +194,18 @@ impl Release {
         tasks
     }
 
-    /// What scripts need to know of the release.
-    pub(crate) fn outline(&self) -> Value {
+    pub(super) fn fields(&self) -> ReleaseFields {
         let tasks = self.tasks(None);
         let charged = |task: &Task| Shape { mib: task.container.memory_limit.mib, ..task.container.shape };
-        let Shape { millicores, mib } = Task::peak(&tasks, charged);
         let secrets = tasks.iter().flat_map(|task| task.container.variables.secrets.values());
-        json!({
-            "text": serde_json::to_string(self).expect("a spec is plain data"),
-            "millicores": millicores,
-            "mib": mib,
-            "shape": Task::peak(&tasks, |task| task.container.shape),
-            "tasks": tasks.iter().map(|task| &task.name).collect::<Vec<_>>(),
-            "ports": self.ports(),
-            "has_volumes": self.has_volumes(),
-            "requires": self.requires.0.values().map(|required| &required.service).collect::<BTreeSet<_>>(),
-            "secrets": secrets.map(|name| (name, true)).collect::<BTreeMap<_, _>>(),
-        })
+        ReleaseFields {
+            text: serde_json::to_string(self).expect("a spec is plain data"),
+            charged: Task::peak(&tasks, charged),
+            shape: Task::peak(&tasks, |task| task.container.shape),
+            tasks: tasks.iter().map(|task| task.name.to_string()).collect(),
+            has_volumes: self.has_volumes(),
+            requires: self.requires.0.values().map(|required| required.service.to_string()).collect(),
+            secrets: secrets.map(ToString::to_string).collect(),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! How much of a node a container asks for.
 
+use super::inherit::Inherit;
 use super::{Cpu, Invalid, Memory};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +44,13 @@ impl Shape {
     }
 }
 
+impl Inherit for Resources {
+    /// `memory` and `memory_max` are taken as a pair, since one spec's `memory` might not fit the other's `memory_max`.
+    fn inherit(self, base: Self) -> Self {
+        Self { cpu: self.cpu.or(base.cpu), ..if self.has_memory() { self } else { base } }
+    }
+}
+
 impl Resources {
     pub fn is_default(&self) -> bool {
         *self == Self::default()
@@ -69,11 +77,6 @@ impl Resources {
 
     fn has_memory(&self) -> bool {
         self.memory.or(self.memory_max).is_some()
-    }
-
-    /// `memory` and `memory_max` are taken as a pair, since one spec's `memory` might not fit the other's `memory_max`.
-    pub(super) fn over(self, base: Self) -> Self {
-        Self { cpu: self.cpu.or(base.cpu), ..if self.has_memory() { self } else { base } }
     }
 
     pub fn check(&self, invalid: &mut Invalid) {

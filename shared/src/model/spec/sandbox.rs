@@ -1,10 +1,11 @@
 //! A sandbox: one container with a life of its own.
 
+use super::inherit::Part;
 use super::name::check_labels;
 use super::origin::{Origin, Origins};
 use super::{
-    Blueprint, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference, Spec, Text,
-    Workload, origin,
+    Admission, Blueprint, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference, Spec,
+    Text, origin,
 };
 use crate::model::vocabulary::Kind;
 
@@ -86,10 +87,10 @@ impl Spec for SandboxSpec {
         self.blueprint.webhook.as_ref().map(Receiver::filter)
     }
 
-    fn workload(&self) -> Option<Workload> {
+    fn admission(&self) -> Admission {
         let mut workload = self.blueprint.workload(self.template.is_some());
         (workload.template, workload.origins) = (self.template.clone(), self.origins());
         workload.warm = self.warm.is_none() && workload.origins.is_empty();
-        Some(workload)
+        Admission::Workload(Box::new(workload))
     }
 }

@@ -3,10 +3,11 @@
 use super::idle::IdleAction;
 use super::name::check_labels;
 use super::scalar::Count;
-use super::{Fields, Host, Idle, Invalid, Labels, Name, Release, SecretReference, Span, Spec, Text};
+use super::{
+    Admission, Fields, Host, Idle, Invalid, Labels, Name, Release, SecretReference, ServiceFields, Span, Spec, Text,
+};
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
@@ -110,21 +111,6 @@ impl ServiceSpec {
         &self.hosts
     }
 
-    /// The admission fields: what scripts need to know of the part of the spec that no revision holds.
-    pub(crate) fn admission(&self) -> Value {
-        json!({
-            "replicas": self.replicas,
-            "hosts": self.hosts,
-            "volumes": self.release.policies(),
-            "public": self.public.is_none(),
-            "reschedule": self.reschedule,
-            "idle": self.idle.as_ref().map(|idle| json!({"after": idle.after.0.as_millis()})),
-            "capabilities": self.idle.as_ref().map(Idle::capabilities).filter(|needed| !needed.is_empty()),
-            "drain_timeout": self.deploy.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT).0.as_millis(),
-            "health_timeout": self.deploy.health_timeout,
-        })
-    }
-
     fn check_hosts(&self, invalid: &mut Invalid) {
         invalid.require(self.hosts.len() <= MAX_HOSTS, "hosts", format_args!("the limit is {MAX_HOSTS} host names"));
         let mut seen = BTreeSet::new();
@@ -191,6 +177,21 @@ impl Spec for ServiceSpec {
 
     fn secret_references(&self) -> Vec<SecretReference> {
         self.release.secret_references()
+    }
+
+    fn admission(&self) -> Admission {
+        let fields = ServiceFields {
+            replicas: self.replicas,
+            hosts: self.hosts.iter().map(Host::to_string).collect(),
+            ports: self.release.ports(),
+            volumes: self.release.policies(),
+            public: self.public.is_none(),
+            reschedule: self.reschedule.is_some(),
+            idle: self.idle.as_ref().map(Idle::rule),
+            drain_timeout: self.deploy.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT).0.as_millis() as u64,
+            health_timeout: self.deploy.health_timeout,
+        };
+        Admission::Service(Box::new(fields), Box::new(self.release.fields()))
     }
 
     fn fleet(&self) -> Option<&Name> {

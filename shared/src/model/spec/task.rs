@@ -1,5 +1,6 @@
 //! One of a replica's containers.
 
+use super::inherit::Part;
 use super::{Check, Container, ContainerSpec, Fields, Invalid, Name, Restart, SecretName, Shape, Span};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

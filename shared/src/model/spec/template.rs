@@ -1,8 +1,9 @@
 //! A template: a named blueprint for sandboxes, and perhaps a pool of them that are already running.
 
+use super::inherit::Part;
 use super::name::check_labels;
 use super::{
-    Blueprint, EventFilter, Fields, Invalid, Labels, Name, Receiver, SecretReference, Span, Spec, Text, Workload,
+    Admission, Blueprint, EventFilter, Fields, Invalid, Labels, Name, Receiver, SecretReference, Span, Spec, Text,
 };
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -90,9 +91,9 @@ impl Spec for TemplateSpec {
         self.blueprint.webhook.as_ref().map(Receiver::filter)
     }
 
-    fn workload(&self) -> Option<Workload> {
+    fn admission(&self) -> Admission {
         let mut workload = self.blueprint.workload(false);
         workload.pool_max = self.pool.map_or(0, |pool| pool.max());
-        Some(workload)
+        Admission::Workload(Box::new(workload))
     }
 }

@@ -1,7 +1,8 @@
 //! Named storage that outlives a container.
 
 use super::scalar::Count;
-use super::{ContainerPath, Invalid, Memory, Name, Span, check_lifetime};
+use super::{ContainerPath, Invalid, Memory, Name, Policies, Span, check_lifetime};
+use crate::model::sparse::sparse;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
@@ -47,14 +48,16 @@ pub struct Backup {
     live: bool,
 }
 
-/// What scripts need to know of a volume, in MiB and milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Policy {
-    pub size: Option<u32>,
-    pub retain: Option<u64>,
-    pub every: Option<u64>,
-    pub keep: Option<u32>,
-    pub live: Option<bool>,
+sparse! {
+    /// A volume's size, retention and backup settings, in MiB and milliseconds.
+    #[derive(Copy, Eq)]
+    pub struct Policy {
+        pub size: Option<u32>,
+        pub retain: Option<u64>,
+        pub every: Option<u64>,
+        pub keep: Option<u32>,
+        pub live: Option<bool>,
+    }
 }
 
 impl VolumeSpec {
@@ -80,10 +83,10 @@ impl VolumeSpec {
 
 /// The volumes' policies by name, or `None` if there are no volumes.
 /// Where several containers name one volume, the larger of each figure holds.
-pub(super) fn policies<'a>(volumes: impl IntoIterator<Item = &'a VolumeSpec>) -> Option<BTreeMap<Name, Policy>> {
+pub(super) fn policies<'a>(volumes: impl IntoIterator<Item = &'a VolumeSpec>) -> Option<Policies> {
     let mut all = BTreeMap::<_, Policy>::new();
     for volume in volumes {
-        let (known, own) = (all.entry(volume.name.clone()).or_default(), volume.policy());
+        let (known, own) = (all.entry(volume.name.to_string()).or_default(), volume.policy());
         *known = Policy {
             size: known.size.max(own.size),
             retain: known.retain.max(own.retain),

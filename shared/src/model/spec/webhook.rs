@@ -3,8 +3,10 @@
 use super::name::check_labels;
 use super::scalar::checked_string;
 use super::{Fields, Invalid, Labels, SecretName, SecretReference, Spec, Text, unknown_word};
+use crate::model::sparse::sparse;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use url::Url;
 use utoipa::ToSchema;
 
@@ -44,12 +46,25 @@ fn check_pattern(pattern: &str) -> Result<(), String> {
     Err(unknown_word("event type", pattern, &known.iter().map(String::as_str).collect::<Vec<_>>()))
 }
 
-/// Which events are wanted. An empty part allows all.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct EventFilter {
-    pub types: Vec<EventPattern>,
-    /// The labels that the event's resource must have.
-    pub labels: std::collections::BTreeMap<String, String>,
+sparse! {
+    /// Which events are wanted. An empty part allows all.
+    pub struct EventFilter {
+        /// Each is an event's type, `kind.*` or `*`.
+        pub types: Vec<String>,
+        /// The labels that the event's resource must have.
+        pub labels: BTreeMap<String, String>,
+    }
+}
+
+impl EventFilter {
+    pub fn matches(&self, event_type: &str, labels: &BTreeMap<String, String>) -> bool {
+        let covers = |pattern: &String| match pattern.strip_suffix('*') {
+            Some(start) => event_type.starts_with(start),
+            None => pattern == event_type,
+        };
+        self.labels.iter().all(|(name, value)| labels.get(name) == Some(value))
+            && (self.types.is_empty() || self.types.iter().any(covers))
+    }
 }
 
 /// Where events go.
@@ -79,7 +94,7 @@ impl Receiver {
     }
 
     pub(super) fn filter(&self) -> EventFilter {
-        EventFilter { types: self.events.clone(), ..EventFilter::default() }
+        EventFilter { types: self.events.iter().map(EventPattern::to_string).collect(), ..EventFilter::default() }
     }
 }
 

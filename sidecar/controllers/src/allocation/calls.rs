@@ -7,7 +7,7 @@ use crate::{Work, node};
 use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig};
 use davit_shared::model::api::CheckResult;
-use davit_shared::model::record::{Allocation, Embedded, Exit, HookStage, NodeName, Stage, Start};
+use davit_shared::model::record::{Allocation, Exit, HookStage, NodeName, Stage, Start};
 use davit_shared::model::spec::{Probe, SecretName, Span};
 use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::store::{Caller, PresentImage};
@@ -345,8 +345,7 @@ impl Calls<'_> {
         }
         if container.run_mark.is_some() && !disposable {
             let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
-            (self.work.changes.last_logs, self.work.changes.last_task) =
-                (kept.map(Embedded), self.allocation.task.clone());
+            (self.work.changes.last_logs, self.work.changes.last_task) = (kept, self.allocation.task.clone());
             self.work.enter(Some(Phase::Remove), &[semaphores::of_removal(&self.allocation.node)]).await?;
         }
         Ok(self.change(self.runtime.remove(&container.id)).await??)

@@ -10,7 +10,7 @@ use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Embedded, NodeName, Project, Stage, Start};
+use davit_shared::model::record::{Allocation, NodeName, Project, Stage, Start};
 use davit_shared::model::spec::{Check, SecretName};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
@@ -148,7 +148,7 @@ impl Driver {
         let kept = work.interruptible(logs::to_keep(&*runtime, &vault, allocation, container)).await?;
         let kept = kept.unwrap_or(KeptLogs { stdout: String::new(), stderr: String::new(), gap: true });
         let has_gap = kept.gap;
-        (work.changes.last_logs, work.changes.last_task) = (Some(Embedded(kept)), allocation.task.clone());
+        (work.changes.last_logs, work.changes.last_task) = (Some(kept), allocation.task.clone());
         Ok(has_gap)
     }
 

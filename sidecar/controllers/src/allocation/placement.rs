@@ -61,8 +61,12 @@ pub async fn healthy_node(work: &Work, wanted: &Constraints) -> Result<Option<Lo
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<ResourceView> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
     let nodes = nodes.items.iter().filter_map(|view| {
-        let has_images = !view.record.capacity.as_ref()?.lacks.contains(&Capability::Images);
-        Some((LookupNode { node: KnownNode::of(view)?, has_images }, view.record.is_selected_by(&wanted.selector)))
+        let has_images = view.record.node().capacity.as_ref()?.capabilities.contains(&Capability::Images);
+        let fleet = view.record.node().fleet.as_ref().map(|fleet| fleet.name.as_str());
+        Some((
+            LookupNode { node: KnownNode::of(view)?, has_images },
+            wanted.selector.admits(fleet, &view.record.labels),
+        ))
     });
     let best = nodes.max_by_key(|(LookupNode { node, has_images }, is_selected)| {
         (*has_images, node.status.failing_since.is_none(), *is_selected, node.spec.region == wanted.region)

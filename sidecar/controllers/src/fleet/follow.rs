@@ -149,7 +149,7 @@ impl Pass<'_> {
             },
             labels: fleet.spec.labels.clone(),
         };
-        let server = FleetServer { id: id.to_string(), outdated: tracked.shown.outdated, reports: tracked.reports };
+        let server = FleetServer { id, outdated: tracked.shown.outdated, reports: tracked.reports };
         let given = Some(digest(&format!("{} {}", spec.canonical(), server.outdated)));
         if tracked.enlisted == given {
             return Ok(());

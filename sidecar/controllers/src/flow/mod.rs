@@ -17,7 +17,7 @@ use davit_matcher::Report;
 use davit_shared::model::api::{Failure, Flow, FlowStatus, Step};
 use davit_shared::model::domain::Domain;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Embedded, Group, Progress, Record};
+use davit_shared::model::record::{Allocation, Group, Progress, Record};
 use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
 use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
 use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Park, PublishedPort, PublishedPorts};
@@ -84,7 +84,7 @@ impl FlowWork {
         if let Some(group) = self.group.as_ref().filter(|_| self.status.node.is_none()) {
             (self.status.node, self.status.started_at) = (Some(group.node.name.clone()), Some(work.now().into()));
         }
-        let (spec, graph, orders) = (&self.spec, &self.graph, &self.record.orders);
+        let (spec, graph, orders) = (&self.spec, &self.graph, &self.record.flow().orders);
         let situation = Situation {
             course: Course { spec, graph, orders, interruption: self.interruption(), now: work.now() },
             has_group: self.group.is_some(),
@@ -122,7 +122,7 @@ impl FlowWork {
             });
             published_ports.collect::<Vec<_>>()
         };
-        let ports = Embedded(self.status.steps.iter().enumerate().flat_map(of_step).collect());
+        let ports = self.status.steps.iter().enumerate().flat_map(of_step).collect();
         Some(PublishedPorts { node: self.group.as_ref()?.node.id.clone(), ports })
     }
 
@@ -285,7 +285,7 @@ impl FlowWork {
             work.show(state, &self.status);
             let results = self.status.steps.iter().filter(|step| !step.run.results.is_empty());
             let results = results.map(|step| (step.id.clone(), step.run.results.clone()));
-            work.changes.results = Some(Embedded(results.collect()));
+            work.changes.results = Some(results.collect());
             work.changes.reason = self.status.stop_reason.as_ref().map(ToString::to_string);
             work.changes.park = error.map(|error| Park { error: Some(error) });
         }

@@ -94,7 +94,7 @@ fn passed(check: &Check<'_>, status: &mut NodeStatus) -> Verdict {
     if let Some(defect) = check.defect {
         return degraded(defect.code(), defect.to_string(), FAILING_RECHECK);
     }
-    match (record.skipped_until.filter(|until| *until > check.now), status.disk) {
+    match (record.node().skipped_until.filter(|until| *until > check.now), status.disk) {
         (Some(until), _) => degraded(
             "node_timing_out",
             "calls to Docker keep timing out, so it is skipped for now".into(),
@@ -116,17 +116,13 @@ fn passed(check: &Check<'_>, status: &mut NodeStatus) -> Verdict {
 mod tests {
     use super::*;
     use davit_shared::model::api::Disk;
-    use serde_json::json;
 
     /// Runs one check each 10 s. `.` passes, `x` gets no answer, `k` has its login refused, `w` too but with a key that
     /// is new to the node, and a digit `n` passes with the disk `82 + n` percent full. Returns the first letter of the
     /// node's state after each check, or `L` if the node is lost.
     fn states(checks: &str) -> String {
-        let record = json!({
-            "ref": "_system:node:node_1", "project": "_system", "kind": "node", "id": "node_1", "name": "n",
-            "created_at": 0, "updated_at": 0, "state": "healthy", "desired": "running", "generation": 1,
-        });
-        let (mut record, mut status): (Record, _) = (serde_json::from_value(record).unwrap(), NodeStatus::default());
+        let mut record = Record { state: State::Healthy, ..Record::new("_system:node:node_1".into(), "n", Moment(0)) };
+        let mut status = NodeStatus::default();
         let step = |(number, finding): (usize, char)| {
             let kind = [('x', FaultKind::Unreachable), ('k', FaultKind::LoginRefused), ('w', FaultKind::LoginRefused)]
                 .into_iter()

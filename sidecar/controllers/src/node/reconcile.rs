@@ -138,7 +138,7 @@ impl Handler for NodeWork {
             work.show(State::Offline, &self.node.status);
             return Ok(Outcome::Done { look_again: self.after_failure });
         }
-        if let Some(server) = self.record.server.as_ref().filter(|_| self.record.capacity.is_none()) {
+        if let Some(server) = self.record.node().server.as_ref().filter(|_| self.record.node().capacity.is_none()) {
             // The server never joined, so nothing was ever put on it.
             if self.record.desired == Desired::Deleted {
                 return Ok(self.depart(work));
@@ -207,7 +207,7 @@ fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
         },
         region: spec.region.clone(),
         arch: facts.arch,
-        lacks: davit_runtime::capabilities(runtime).complement(),
+        capabilities: davit_runtime::capabilities(runtime),
         address: spec.private_address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
     }
 }

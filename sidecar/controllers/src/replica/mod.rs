@@ -8,9 +8,7 @@ use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{
-    Allocation, Embedded, Group, Progress, Record, ReplicaBase, ResourceView, SecretVersionId,
-};
+use davit_shared::model::record::{Allocation, Group, Progress, Record, ReplicaBase, ResourceView, SecretVersionId};
 use davit_shared::model::spec::{Release, Task, Variables};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Desired;
@@ -28,13 +26,13 @@ struct Wanted {
 impl Wanted {
     /// Returns `None` if a later release wrote the replica's spec.
     fn of(ResourceView { record, spec, base, .. }: &ResourceView, group: Option<&Group>) -> Option<Self> {
-        let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.index?);
-        let ReplicaBase { secrets, resolved: Embedded(resolved), health_timeout, capabilities } =
+        let (release, index) = (Release::from_stored(spec.as_ref()?).ok()?, record.replica().index);
+        let ReplicaBase { secrets, resolved, health_timeout, capabilities } =
             serde_json::from_str(base.as_ref()?).ok()?;
         let own = [
-            ("DAVIT_SERVICE", record.resource.as_ref()?.name.clone()),
+            ("DAVIT_SERVICE", record.owner.as_ref()?.name.clone()),
             ("DAVIT_REPLICA", index.to_string()),
-            ("DAVIT_REVISION", record.revision.to_string()),
+            ("DAVIT_REVISION", record.replica().revision.to_string()),
         ];
         let env = own.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(resolved.addresses).collect();
         let (given, mut tasks) = (Variables { env, ..Variables::default() }, release.tasks(health_timeout));

@@ -101,6 +101,6 @@ impl<'a> Situation<'a> {
     pub fn archive(&self) -> Option<Step> {
         let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
         let group = self.groups.iter().find(|group| !group.given_up && (is_anchored(group) || reschedule))?;
-        (self.record.archive && !self.record.parked).then(|| Step::Archive(group.id.clone()))
+        (self.record.sandbox().archive && !self.record.parked).then(|| Step::Archive(group.id.clone()))
     }
 }

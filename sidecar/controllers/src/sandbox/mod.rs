@@ -67,10 +67,10 @@ impl SandboxWork {
             Vault { services: &services, project: &record.project, owner: &record.reference, phase: Phase::Stop };
         for allocation in &mut self.allocations {
             let is_restarting =
-                record.restart_generation == record.generation && plan::predates_restart(record, allocation);
+                record.workload.restart_generation == record.generation && plan::predates_restart(record, allocation);
             let mut suspects = allocation.progress.secrets.clone();
             suspects.retain(|name, version| {
-                is_restarting || record.inline.get(name).is_some_and(|newest| *newest != version.number)
+                is_restarting || record.secret_version(name).is_some_and(|newest| newest != version.number)
             });
             if suspects.is_empty() {
                 continue;
@@ -79,7 +79,7 @@ impl SandboxWork {
                 allocation.progress.replaced_in = Some(record.generation);
             } else {
                 for (name, version) in &mut allocation.progress.secrets {
-                    version.number = record.inline.get(name).copied().unwrap_or(version.number);
+                    version.number = record.secret_version(name).unwrap_or(version.number);
                 }
             }
             work.note(allocation);
@@ -99,7 +99,7 @@ impl SandboxWork {
             Some(probe) => self.driver.is_busy(work, allocation, probe).await?,
             None => false,
         };
-        self.record.idle_check = false;
+        self.record.sandbox_mut().idle_check = false;
         work.write(async |store, lease, changes| store.report_busy(lease, changes, busy).await).await
     }
 

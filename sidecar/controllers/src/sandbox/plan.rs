@@ -91,7 +91,7 @@ fn started_before(allocation: &Allocation, generation: u64) -> bool {
 
 /// Whether a restart has been asked for since the allocation was last started.
 pub fn predates_restart(record: &Record, allocation: &Allocation) -> bool {
-    !record.parked && started_before(allocation, record.restart_generation)
+    !record.parked && started_before(allocation, record.workload.restart_generation)
 }
 
 impl<'a> Situation<'a> {
@@ -190,7 +190,8 @@ impl<'a> Situation<'a> {
     /// Takes over a claimed pool member. This step comes before all others, so that a member is never taken for a
     /// sandbox that has been ready.
     fn take_claim(&self) -> Option<Step> {
-        let is_member = |held: &&Allocation| !held.progress.claimed && started_before(held, self.record.claimed_in);
+        let is_member =
+            |held: &&Allocation| !held.progress.claimed && started_before(held, self.record.sandbox().claimed_in);
         self.allocations.iter().find(is_member).map(|held| Step::Claim(held.id.clone()))
     }
 
@@ -203,7 +204,9 @@ impl<'a> Situation<'a> {
 
     fn mind_idleness(&self, step: Step) -> Step {
         match self.allocations.iter().find(|held| held.progress.stage == Stage::Running) {
-            Some(held) if self.record.idle_check && matches!(step, Step::Done { .. }) => Step::AskBusy(held.id.clone()),
+            Some(held) if self.record.sandbox().idle_check && matches!(step, Step::Done { .. }) => {
+                Step::AskBusy(held.id.clone())
+            }
             _ => step,
         }
     }
@@ -344,7 +347,7 @@ impl<'a> Situation<'a> {
         if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
             return Some(step);
         }
-        let asked = (self.has_job || self.record.pending_update.is_some()) && !self.record.parked;
+        let asked = (self.has_job || self.record.sandbox().pending_update.is_some()) && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
         let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
         // The container is meant to end, and has no check that it would have had to pass first.

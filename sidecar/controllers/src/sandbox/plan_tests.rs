@@ -40,11 +40,7 @@ fn wanted_by(spec: serde_json::Value) -> Wanted {
 }
 
 fn new_record() -> Record {
-    let record = json!({
-        "ref": "default:sandbox:sbx_1", "project": "default", "kind": "sandbox", "id": "sbx_1", "name": "a",
-        "created_at": 0, "updated_at": 0, "state": "pending", "desired": "running", "generation": 1,
-    });
-    serde_json::from_value(record).unwrap()
+    Record { state: State::Pending, generation: 1, ..Record::new("default:sandbox:sbx_1".into(), "a", Moment(0)) }
 }
 
 impl World {
@@ -110,10 +106,6 @@ impl World {
                     });
                 }
                 self.groups.push(Group {
-                    takes_over: None,
-                    given_up: false,
-                    copy: None,
-                    subnet: None,
                     constraints,
                     id: id.clone(),
                     node: node.clone(),
@@ -121,6 +113,7 @@ impl World {
                     shape,
                     condition,
                     volumes: volumes.clone(),
+                    ..Group::default()
                 });
                 self.allocations.extend(container.map(|spec| Allocation {
                     task: None,
@@ -234,7 +227,7 @@ fn each_request_takes_the_shortest_way_and_planning_again_changes_nothing() {
 fn a_pause_that_overtakes_a_restart_shows_as_paused_and_the_restart_follows_the_resume() {
     let mut world = World::running();
     world.request(Desired::Running);
-    world.record.restart_generation = world.record.generation;
+    world.record.workload.restart_generation = world.record.generation;
     world.request(Desired::Paused);
     assert_eq!((world.rest().as_str(), world.state()), ("Pause a", State::Paused));
     world.request(Desired::Running);
@@ -383,7 +376,7 @@ fn under_any_requests_at_any_moment_what_runs_is_reserved_and_files_are_kept() {
                 1 => world.request(Desired::Running),
                 2 => {
                     world.request(Desired::Running);
-                    world.record.restart_generation = world.record.generation;
+                    world.record.workload.restart_generation = world.record.generation;
                 }
                 3 | 4 => {
                     world.wanted = wanted(

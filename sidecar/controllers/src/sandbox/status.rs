@@ -32,8 +32,8 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
         || (matches!(record.state, State::Stopped | State::Archived)
             || matches!(step, Step::Archive(_) | Step::Fill(_)))
             && !situation.allocations.iter().any(is_up);
-    let is_on_no_node =
-        situation.groups.iter().all(|group| group.given_up) && (record.archive || !record.pending_volumes.is_empty());
+    let is_on_no_node = situation.groups.iter().all(|group| group.given_up)
+        && (record.sandbox().archive || !record.sandbox().pending_volumes.is_empty());
     let is_lost =
         |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {

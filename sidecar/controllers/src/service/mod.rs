@@ -9,7 +9,7 @@ mod status;
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::{Failure, ServiceStatus};
-use davit_shared::model::record::{Embedded, Resolved, ResourceView, ServiceView};
+use davit_shared::model::record::{Resolved, ResourceView, ServiceView};
 use davit_shared::model::spec::{Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
@@ -80,11 +80,11 @@ impl ServiceWork {
             Err(Unmet::Never(failure)) => return Err(WorkError::failed(failure, true)),
         };
         let digests = match &target.inherited {
-            Some(Embedded(earlier)) => earlier.digests.clone(),
+            Some(earlier) => earlier.digests.clone(),
             None => resolve::digests(work, record, &release, service_view).await?,
         };
         resolve::prefetch(work, record, &release, service_view, &digests).await?;
-        let resolved = Some(Embedded(Resolved { digests, addresses }));
+        let resolved = Some(Resolved { digests, addresses });
         self.change(work, &ServiceChange { resolved, ..ServiceChange::default() }).await.map(|()| None)
     }
 }

@@ -3,8 +3,8 @@
 use super::plan::{Plan, Situation, plan};
 use super::status;
 use davit_shared::model::api::{Failure, Setback};
-use davit_shared::model::record::{Condition, Record, Ref, ReplicaView, RevisionRecord, ServiceView};
-use davit_shared::model::spec::{ServiceSpec, Spec, Strategy};
+use davit_shared::model::record::{Condition, NodeStanding, Record, Ref, ReplicaView, RevisionRecord, ServiceView};
+use davit_shared::model::spec::{Capabilities, ServiceSpec, Shape, Spec, Strategy};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::ServiceChange;
@@ -12,6 +12,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::time::Duration;
+
+const SHAPE: Shape = Shape { millicores: 100, mib: 256 };
 
 struct World {
     record: Record,
@@ -27,12 +29,9 @@ struct World {
 
 impl World {
     fn new(spec: Value) -> Self {
-        let record = json!({
-            "ref": "default:service:svc_1", "project": "default", "kind": "service", "id": "svc_1", "name": "web",
-            "created_at": 0, "updated_at": 0, "state": "deploying", "desired": "running", "generation": 0,
-        });
-        let (record, spec) =
-            (serde_json::from_value(record).unwrap(), ServiceSpec::from_stored(&spec.to_string()).unwrap());
+        let record =
+            Record { state: State::Deploying, ..Record::new("default:service:svc_1".into(), "web", Moment(0)) };
+        let spec = ServiceSpec::from_stored(&spec.to_string()).unwrap();
         let (view, setbacks) = Default::default();
         let mut world = Self { record, spec, view, setbacks, has_job: false, now: Moment(0), broken: None, made: 0 };
         world.deploy();
@@ -41,14 +40,17 @@ impl World {
     }
 
     fn deploy(&mut self) -> u64 {
-        self.record.revision += 1;
-        let revision = json!({
-            "id": self.record.revision, "at": 0, "cause": "apply", "outcome": "deploying", "secrets": {}, "pins": "{}",
-            "has_volumes": self.spec.release.has_volumes(), "shape": {"millicores": 100, "mib": 256},
+        self.record.service_mut().revision += 1;
+        let number = self.record.service().revision;
+        self.view.target = Some(RevisionRecord {
+            number,
+            resolved: Some(Default::default()),
+            has_volumes: self.spec.release.has_volumes(),
+            shape: SHAPE,
+            ..RevisionRecord::default()
         });
-        self.view.target = Some(serde_json::from_value::<RevisionRecord>(revision).unwrap());
         (self.record.parked, self.has_job) = (false, true);
-        self.record.revision
+        number
     }
 
     fn situation(&self) -> Situation<'_> {
@@ -92,13 +94,29 @@ impl World {
         }
         for added in change.add {
             self.made += 1;
-            let replica = json!({
-                "ref": self.made.to_string(), "id": self.made.to_string(), "name": "web", "index": added.index,
-                "revision": added.revision, "routed": added.routed, "state": "starting", "desired": "running",
-                "created_at": self.now, "since": self.now, "has_volumes": self.situation().aim().unwrap().has_volumes,
-                "node": {"id": "n", "name": "n", "is_offline": false}, "shape": {"millicores": 100, "mib": 256},
+            let node = NodeStanding {
+                id: "n".into(),
+                name: "n".into(),
+                capabilities: Capabilities::all(),
+                ..NodeStanding::default()
+            };
+            let id = self.made.to_string();
+            self.view.replicas.push(ReplicaView {
+                reference: id.as_str().into(),
+                id: id.as_str().into(),
+                name: "web".into(),
+                index: added.index,
+                revision: added.revision,
+                routed: added.routed,
+                state: State::Starting,
+                desired: Desired::Running,
+                created_at: self.now,
+                since: self.now,
+                has_volumes: self.situation().aim().unwrap().has_volumes,
+                node: Some(node),
+                shape: Some(SHAPE),
+                ..ReplicaView::default()
             });
-            self.view.replicas.push(serde_json::from_value(replica).unwrap());
         }
         if change.commit {
             self.view.stable = self.view.target.clone();

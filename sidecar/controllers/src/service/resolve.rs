@@ -8,7 +8,7 @@ use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Embedded, NodeName, Project, Record, ServiceView};
+use davit_shared::model::record::{NodeName, Project, Record, ServiceView};
 use davit_shared::model::spec::{Container, Release, Requirement, Task};
 use davit_shared::model::vocabulary::{Capability, Phase};
 use davit_shared::store::{GroupRequest, Unsupported};
@@ -50,7 +50,7 @@ pub fn check_capabilities(release: &Release, view: &ServiceView) -> Result<(), F
     let needed = release.constraints(0).capabilities;
     let holders = view.replicas.iter().filter(|replica| replica.has_volumes).filter_map(|it| it.node.as_ref());
     for node in holders.chain(view.homes.iter().map(|home| &home.node)).filter(|_| release.has_volumes()) {
-        let capabilities = node.lacks.intersection(&needed);
+        let capabilities = needed.without(&node.capabilities);
         if !capabilities.is_empty() {
             return Err(Unsupported { capabilities, node: Some(node.name.clone()) }.failure());
         }
@@ -112,7 +112,7 @@ pub async fn digests(
             Err(fault) => {
                 let is_local = work.interruptible(images.id(&image)).await?.is_ok_and(|id| id.is_some());
                 let earlier = view.stable.as_ref().and_then(|stable| stable.resolved.as_ref());
-                let had_digest = earlier.is_some_and(|Embedded(resolved)| resolved.digests.contains_key(&name));
+                let had_digest = earlier.is_some_and(|resolved| resolved.digests.contains_key(&name));
                 // A registry that has the image and is down must not pass for a registry that never had it.
                 if !is_local || record.project != Project::default() || had_digest && !fault.is_permanent() {
                     return Err(failed(fault));

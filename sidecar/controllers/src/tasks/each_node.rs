@@ -35,7 +35,7 @@ impl Visit {
 async fn joined_nodes(work: &Work) -> anyhow::Result<Vec<Visit>> {
     let nodes = work.services.store.list_all(&Kind::Node).await?;
     work.services.nodes.keep_only(&nodes.iter().map(|view| view.record.id.clone()).collect());
-    let joined = nodes.into_iter().filter(|view| view.record.capacity.is_some());
+    let joined = nodes.into_iter().filter(|view| view.record.node().capacity.is_some());
     Ok(joined.filter_map(|view| Some(Visit { node: KnownNode::of(&view)?, record: view.record })).collect())
 }
 

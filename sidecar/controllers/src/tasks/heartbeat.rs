@@ -36,7 +36,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         work.services.store.wake(&amiss).await?;
     }
     let mut counts = report([("containers", allocations.len()), ("woken", amiss.len())]);
-    counts.extend(visit.record.capacity.iter().flat_map(capacity_counts));
+    counts.extend(visit.record.node().capacity.iter().flat_map(capacity_counts));
     Ok(counts)
 }
 

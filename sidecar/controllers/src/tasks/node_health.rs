@@ -17,12 +17,12 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
     let firewall = ensure_firewall(&*runtime, &work.installation, true).await?;
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
-    let lacks = davit_runtime::capabilities(&*runtime).complement();
+    let capabilities = davit_runtime::capabilities(&*runtime);
     let changed = defect.is_some() && visit.record.state == State::Healthy
         || status.accepted_key.is_none() && work.services.identity.ssh_public_key.is_some()
         || Some(firewall) != status.firewall
         || percent(facts.disk) != percent(status.disk)
-        || visit.record.capacity.as_ref().is_some_and(|capacity| capacity.lacks != lacks)
+        || visit.record.node().capacity.as_ref().is_some_and(|capacity| capacity.capabilities != capabilities)
         || Some(&facts.engine_version) != status.docker_version.as_ref();
     if changed {
         work.services.store.wake(&[visit.record.reference]).await?;

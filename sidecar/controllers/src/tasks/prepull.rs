@@ -23,7 +23,8 @@ impl Wanted {
     fn of(ResourceView { record, spec, .. }: ResourceView) -> Option<Self> {
         let blueprint = TemplateSpec::from_stored(&spec?).ok()?.blueprint;
         // An image with no digest is not in the registry.
-        let container = Container { digest: Some(record.image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };
+        let container =
+            Container { digest: Some(record.template().image.as_ref()?.digest.clone()?), ..blueprint.resolve()? };
         let needs = Needs::new(container.shape, blueprint.constraints(true));
         Some(Self { template: record, blueprint, container, needs })
     }
@@ -33,7 +34,7 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
     let (store, mut templates) = (&work.services.store, work.services.store.templates().await?);
     // This task is woken when a node becomes healthy, which is what templates with an unchecked image are waiting for.
     let unchecked: Vec<_> = templates
-        .extract_if(.., |template| template.record.image.is_none())
+        .extract_if(.., |template| template.record.template().image.is_none())
         .map(|template| template.record.reference)
         .collect();
     if !unchecked.is_empty() {
@@ -48,7 +49,8 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 
 async fn on_node(work: &Work, visit: Visit, wanted: &[Wanted]) -> anyhow::Result<Report> {
     let node = &visit.record;
-    let is_open = node.desired == Desired::Running && node.scheduling.as_ref().is_none_or(|is| *is == Scheduling::Open);
+    let is_open =
+        node.desired == Desired::Running && node.node().scheduling.as_ref().is_none_or(|is| *is == Scheduling::Open);
     let Some(candidate) = Candidate::of_node(node).filter(|_| is_open && node.state == State::Healthy) else {
         return Ok(Report::new());
     };

@@ -12,7 +12,7 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 }
 
 async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
-    if visit.record.capacity.as_ref().is_none_or(|capacity| capacity.allocated.disk == 0) {
+    if visit.record.node().capacity.as_ref().is_none_or(|capacity| capacity.allocated.disk == 0) {
         return Ok(Report::new());
     }
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };

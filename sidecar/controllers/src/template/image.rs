@@ -14,8 +14,8 @@ const UNKNOWN_RECHECK: Duration = Duration::from_secs(60);
 
 /// When the registry is next to be asked.
 pub fn due(record: &Record, interval: Duration) -> Moment {
-    match &record.image {
-        Some(image) if record.recheck_at.is_some_and(|asked| asked > image.checked_at) => Moment(0),
+    match &record.template().image {
+        Some(image) if record.template().recheck_at > image.checked_at => Moment(0),
         Some(image) if image.identity.is_empty() => image.checked_at + interval.min(UNKNOWN_RECHECK),
         Some(image) => image.checked_at + interval,
         None => Moment(0),
@@ -30,8 +30,8 @@ pub async fn check(
     blueprint: &Blueprint,
     image: &Image,
 ) -> Result<Option<ImageRecord>, WorkError> {
-    let checked_at = work.now().max(record.recheck_at.unwrap_or_default());
-    let known = record.image.clone().map(|known| ImageRecord { checked_at, ..known });
+    let checked_at = work.now().max(record.template().recheck_at);
+    let known = record.template().image.clone().map(|known| ImageRecord { checked_at, ..known });
     let Some(LookupNode { node, .. }) = placement::healthy_node(work, &blueprint.constraints(true)).await? else {
         return Ok(known);
     };

@@ -31,7 +31,7 @@ pub async fn reconcile(
     if image::due(&record, interval) <= work.now() {
         work.enter(None, &[semaphores::of_lookup(&record.project)]).await?;
         change.image = image::check(work, &record, &spec.blueprint, reference).await?;
-        record.image = change.image.clone();
+        record.template_mut().image = change.image.clone();
     }
     loop {
         let pool = work
@@ -41,7 +41,7 @@ pub async fn reconcile(
         work.show(State::Active, &TemplateStatus { target: plan.target });
         if plan.add == 0 && plan.discard.is_empty() {
             // Even with no node, members join the wait queue, which is what has a fleet buy the first node.
-            let no_node = record.image.is_none().then_some("a healthy node, to look its image up from");
+            let no_node = record.template().image.is_none().then_some("a healthy node, to look its image up from");
             let next_check = no_node.map_or_else(|| image::due(&record, interval), |_| work.now() + NO_NODE_RECHECK);
             let look_again = plan.look_again.map_or(next_check, |at| at.min(next_check)).since(work.now());
             return Ok(match no_node.or(plan.waiting_for) {

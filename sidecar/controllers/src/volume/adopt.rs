@@ -7,7 +7,8 @@ use anyhow::Result;
 use davit_runtime::{FoundVolume, KnownNode, Runtime, VolumeOwner};
 use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Embedded, NodeName, Project};
+use davit_shared::model::record::{NodeName, Project};
+use davit_shared::model::spec::Purpose;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Adopted, Adoption, Found, Store};
 use futures_util::{StreamExt, stream};
@@ -38,7 +39,7 @@ impl<'a> Search<'a> {
         for record in store.list_all(&Kind::Node).await? {
             let node = NodeName { id: record.record.id.clone(), name: record.record.name.clone() };
             let look = async {
-                let known = KnownNode::of(&record).filter(|_| record.record.capacity.is_some());
+                let known = KnownNode::of(&record).filter(|_| record.record.node().capacity.is_some());
                 let known = known.ok_or_else(|| anyhow::anyhow!("it has not joined"))?;
                 let runtime = nodes.connect(&known, true).await?.runtime;
                 let found = match runtime.volumes() {
@@ -137,9 +138,9 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
     let found = Found::Snapshot {
         name: manifest.name.clone(),
         volume: manifest.volume.clone(),
-        purpose: manifest.purpose.clone(),
+        purpose: manifest.purpose,
         labels: manifest.labels.clone(),
-        status: Embedded(manifest.status.clone()),
+        status: manifest.status.clone(),
     };
     Adoption { project: project.clone(), id: id.clone(), owner: manifest.owner.clone(), found }
 }
@@ -149,7 +150,7 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
 fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<&(Id, Project, Manifest)>) -> Option<Adoption> {
     let (manifest, found) = (newest.map(|(.., manifest)| manifest), copy.map(|copy| &copy.found));
     let restore_source = newest
-        .filter(|(.., it)| copy.is_none() && it.purpose == "archive")
+        .filter(|(.., it)| copy.is_none() && it.purpose == Purpose::Archive)
         .map(|(snapshot, project, _)| (snapshot, project));
     let project = found.map(|found| found.volume.project()).or(restore_source.map(|(_, project)| project.clone()))?;
     let name = manifest.map(|it| it.volume.name.clone()).or(found.and_then(|it| it.name.clone()));

@@ -103,7 +103,7 @@ impl Handler for VolumeWork {
             }
             work.write(async |store, lease, changes| store.release(lease, changes, &copy.id, false).await).await?;
         }
-        if is_in_the_way && self.record.kept.is_some() {
+        if is_in_the_way && self.record.volume().kept.is_some() {
             return archive(work).await;
         }
         if let Some(node) = out_of_reach {

@@ -11,6 +11,7 @@ use davit_shared::model::api::{ResourceName, SnapshotStatus};
 use davit_shared::model::id::{Id, random_bytes};
 use davit_shared::model::keyring::{KeyError, Keyring, Sealed};
 use davit_shared::model::record::Project;
+use davit_shared::model::spec::Purpose;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use object_store::path::Path;
@@ -41,7 +42,7 @@ pub struct Manifest {
     pub name: String,
     pub volume: ResourceName,
     pub owner: ResourceName,
-    pub purpose: String,
+    pub purpose: Purpose,
     pub labels: BTreeMap<String, String>,
     pub status: SnapshotStatus,
     pub stored: Stored,

@@ -36,7 +36,7 @@ const PER_HOST: u32 = 32;
 
 /// Where the delivery's owner wants events now, which may not be where it did when the event was queued.
 async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, WorkError> {
-    let owner = delivery.resource.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
+    let owner = delivery.owner.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
     let owner =
         match work.services.store.read(&Caller::system(delivery.project.clone()), &owner.kind, owner.id.as_str()).await
         {
@@ -82,7 +82,7 @@ pub async fn deliver(work: &mut Work, view: ResourceView) -> Result<Outcome, Wor
         work.show(State::Cancelled, &status);
         return Ok(Outcome::Done { look_again: None });
     };
-    let tried_since = delivery.tried_since.unwrap_or(delivery.created_at);
+    let tried_since = delivery.delivery().tried_since;
     // Even the last retry is over by now, so the delivery has spent the day queued behind a receiver that hangs.
     if work.now().since(tried_since) > RETRY_FOR + 2 * LONGEST_PAUSE {
         let error = Some("its turn did not come within a day".into());

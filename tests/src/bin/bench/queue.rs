@@ -28,15 +28,13 @@ struct Tap(RedisLink, mpsc::UnboundedSender<Instant>);
 #[async_trait::async_trait]
 impl Transport for Tap {
     async fn exchange(&self, commands: Vec<Cmd>, blocks_for: Option<Duration>) -> Result<Vec<Value>, Unreachable> {
-        let text = |index| match commands[0].args_iter().nth(index) {
-            Some(Arg::Simple(bytes)) => std::str::from_utf8(bytes).unwrap(),
-            _ => "",
-        };
-        let endings = text(4).split(r#"{"lease":"#).filter(|_| text(7) == "settle");
-        let ended = endings.filter(|it| it.contains(":sandbox:") && it.contains(r#""outcome":"done""#)).count();
+        let words = commands[0].args_iter().map(|word| if let Arg::Simple(bytes) = word { bytes } else { &[] });
+        let contains = |word: &[u8], part: &str| std::str::from_utf8(word).is_ok_and(|word| word.contains(part));
+        let is_end =
+            |word: &&[u8]| word.starts_with(br#"{"type":"job.succeeded""#) && contains(word, r#""action":"stop""#);
+        let ended = words.filter(is_end).count();
         let (handled, replies) = (Instant::now(), self.0.exchange(commands, blocks_for).await?);
-        if let [Value::BulkString(were_held)] = &replies[..] {
-            assert!(ended == 0 || !String::from_utf8_lossy(were_held).contains("false"));
+        if matches!(replies[0].as_sequence(), Some([Value::BulkString(status), ..]) if status == b"ok") {
             (0..ended).for_each(|_| _ = self.1.send(handled));
         }
         Ok(replies)

@@ -4,6 +4,7 @@
 use super::reference::{Piece, Reference, pieces, texts};
 use super::step::host_name;
 use super::{FlowSpec, StepSpec};
+use crate::model::spec::inherit::Part;
 use crate::model::spec::{
     Check, Container, ContainerSpec, Fields, HealthSpec, Invalid, MAX_BODY_BYTES, PortNumber, Span, Text, UniqueMap,
     nosana,

@@ -13,13 +13,12 @@ pub use step::{Capture, StepId, StepSpec, Stream, Until};
 use super::name::check_labels;
 use super::scalar::word;
 use super::{
-    Arch, Constraints, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, NodeSelector, Receiver,
-    SecretReference, Shape, Span, Spec, Text, UniqueMap, check_lifetime, nosana,
+    Admission, Arch, Constraints, EventFilter, Fields, FlowFields, InlineSecret, Invalid, Labels, Name, NodeSelector,
+    Receiver, SecretReference, Shape, Span, Spec, StepName, Text, UniqueMap, check_lifetime, nosana,
 };
 use crate::model::vocabulary::Capability;
 use crate::model::vocabulary::Kind;
 use serde::Serialize;
-use serde_json::{Value, json};
 
 /// Steps are limited because a flow's planner is shown them all at once.
 pub(super) const MAX_STEPS: usize = 50;
@@ -155,15 +154,15 @@ impl Spec for FlowSpec {
         steps.flat_map(|(index, step)| step.inline_secrets(&format!("steps[{index}]"))).collect()
     }
 
-    fn outline(&self) -> Option<Value> {
-        let Shape { millicores, mib } = self.peak(StepSpec::charge);
-        let has_ports = self.steps.iter().any(|step| !step.ports().is_empty() || !step.ports_from.is_empty());
-        let steps: Vec<_> = self.steps.iter().map(|step| json!({"id": step.id(), "stage": step.stage()})).collect();
-        let volumes = super::volume::policies(self.steps.iter().flat_map(|step| &step.container.volumes));
-        Some(json!({
-            "millicores": millicores, "mib": mib, "public": self.public, "has_ports": has_ports, "steps": steps,
-            "volumes": volumes,
-        }))
+    fn admission(&self) -> Admission {
+        let named = |step: &StepSpec| StepName { id: step.id().into(), stage: step.stage().into() };
+        Admission::Flow(FlowFields {
+            charged: self.peak(StepSpec::charge),
+            public: self.public,
+            has_ports: self.steps.iter().any(|step| !step.ports().is_empty() || !step.ports_from.is_empty()),
+            steps: self.steps.iter().map(named).collect(),
+            volumes: super::volume::policies(self.steps.iter().flat_map(|step| &step.container.volumes)),
+        })
     }
 
     fn fleet(&self) -> Option<&Name> {

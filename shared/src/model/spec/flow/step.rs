@@ -2,6 +2,7 @@
 
 use super::reference::has_reference;
 use crate::model::spec::Capabilities;
+use crate::model::spec::inherit::Part;
 use crate::model::spec::scalar::{Count, boolean, checked_string, word};
 use crate::model::spec::{
     ContainerSpec, Fields, HealthSpec, Image, InlineSecret, Invalid, Port, Restart, SecretName, SecretReference,

@@ -2,7 +2,7 @@ use crate::fleet::follow::has_joined;
 use crate::fleet::state::{FleetState, MINUTE, Offering, Tracked};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Amounts;
-use davit_shared::model::spec::{Arch, FleetNodes, FleetSpec, Scale, Shape};
+use davit_shared::model::spec::{Arch, Capabilities, FleetNodes, FleetSpec, Scale, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ServerState, State};
 use davit_shared::policy::fit::{Candidate, Needs};
@@ -97,7 +97,7 @@ impl Machine {
                 labels: node.labels.clone(),
                 region: capacity.region.clone(),
                 arch: Some(capacity.arch),
-                lacks: capacity.lacks.clone(),
+                capabilities: capacity.capabilities.clone(),
                 free: Amounts {
                     slots: left(|all| all.slots),
                     millicores: left(|all| all.millicores),
@@ -185,7 +185,7 @@ impl Fleet {
             labels: self.labels.clone(),
             region: Some(location.into()),
             arch: Some(arch),
-            lacks: Default::default(),
+            capabilities: Capabilities::all(),
             free: self.capacity_on(size, disk),
         }
     }

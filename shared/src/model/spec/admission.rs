@@ -1,0 +1,171 @@
+//! Admission fields: the parts of a request that the store's rules act on. A record keeps them beside its spec, so that
+//! no rule has to parse a spec, which a later release may have written.
+
+use super::inherit::inherited;
+use super::{Capabilities, IdleAction, Name, Origin, Policy, Port, RecoveryFields, Shape, Span};
+use crate::model::keyring::Sealed;
+use crate::model::record::KeyRecord;
+use crate::model::sparse::sparse;
+use crate::model::time::Moment;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The policies of volumes, by name.
+pub type Policies = BTreeMap<String, Policy>;
+
+#[derive(Clone, Debug, Default)]
+pub enum Admission {
+    #[default]
+    None,
+    /// For a sandbox or a template.
+    Workload(Box<Workload>),
+    Recovery(RecoveryFields),
+    Service(Box<ServiceFields>, Box<ReleaseFields>),
+    Flow(FlowFields),
+    Fleet(FleetFields),
+    Project(Limits),
+    Key(KeyRecord),
+    Secret(Sealed),
+    /// When a schedule is next due.
+    Schedule(Option<Moment>),
+    Snapshot(SnapshotFields),
+    Rollout(RolloutFields),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Workload {
+    pub template: Option<Name>,
+    pub fields: SandboxFields,
+    /// The resources that a container of this spec reserves on its node.
+    pub shape: Shape,
+    /// Digests of the fields that a running container cannot change.
+    pub fixed: BTreeMap<String, String>,
+    /// Whether a pool member may serve the request.
+    pub warm: bool,
+    /// Whether the spec has its own `env`, `secrets` or `files`.
+    pub has_own_inputs: bool,
+    pub pool_max: u32,
+    pub origins: Vec<Origin>,
+}
+
+inherited! {
+    /// The admission fields of a sandbox. In a sandbox's own, a field that is `None` comes from its template.
+    #[derive(Deserialize)]
+    #[serde(default)]
+    pub struct SandboxFields {
+        pub millicores: Option<u32>,
+        pub mib: Option<u32>,
+        /// In milliseconds; zero for never.
+        pub ttl: Option<u64>,
+        pub idle: Option<IdleRule>,
+        pub ports: Option<Vec<Port>>,
+        pub public: Option<bool>,
+        pub volumes: Option<Policies>,
+        pub protected: Option<bool>,
+    }
+}
+
+sparse! {
+    pub struct IdleRule {
+        /// In milliseconds; zero for never.
+        pub after: u64,
+        pub action: IdleAction,
+        pub has_probe: bool,
+        /// The capabilities that the action and the probe need of a node.
+        pub capabilities: Capabilities,
+    }
+
+    /// The admission fields of the part of a service's spec that no revision holds.
+    pub struct ServiceFields {
+        pub replicas: u32,
+        pub hosts: Vec<String>,
+        pub ports: Vec<Port>,
+        pub volumes: Option<Policies>,
+        pub public: bool,
+        pub reschedule: bool,
+        pub idle: Option<IdleRule>,
+        /// In milliseconds.
+        pub drain_timeout: u64,
+        pub health_timeout: Option<Span>,
+    }
+
+    pub struct FlowFields {
+        /// The CPU and memory that count against the quota.
+        pub charged: Shape,
+        pub public: bool,
+        pub has_ports: bool,
+        pub steps: Vec<StepName>,
+        pub volumes: Option<Policies>,
+    }
+
+    pub struct StepName {
+        pub id: String,
+        pub stage: String,
+    }
+
+    #[derive(Copy)]
+    pub struct FleetFields {
+        /// Whether the fleet buys its nodes.
+        pub buys: bool,
+        pub keeps_spare_capacity: bool,
+    }
+
+    /// A project's quota and rate limit. `None` is no limit, except that `stored_mib` has a default.
+    #[derive(Copy)]
+    pub struct Limits {
+        pub sandboxes: Option<u64>,
+        pub millicores: Option<u64>,
+        pub mib: Option<u64>,
+        pub stored_mib: Option<u64>,
+        /// How many requests may be made in how many milliseconds.
+        pub rate: Option<(u32, u64)>,
+    }
+}
+
+/// The admission fields of what a service's revision runs.
+#[derive(Clone, Debug)]
+pub struct ReleaseFields {
+    /// The release, as canonical JSON.
+    pub text: String,
+    /// The CPU and memory that each replica counts against the quota.
+    pub charged: Shape,
+    /// The CPU and memory that each replica reserves.
+    pub shape: Shape,
+    /// The tasks' names, in the order that they start.
+    pub tasks: Vec<String>,
+    pub has_volumes: bool,
+    pub requires: BTreeSet<String>,
+    pub secrets: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SnapshotFields {
+    /// The volume's id.
+    pub volume: String,
+    pub live: bool,
+    pub purpose: Purpose,
+}
+
+/// Why a snapshot was taken. Only a manual snapshot outlives its volume.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    #[default]
+    Manual,
+    Backup,
+    Archive,
+}
+
+impl std::fmt::Display for Purpose {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RolloutFields {
+    /// The template's id or name.
+    pub template: String,
+    pub revision: Option<u64>,
+    pub selector: BTreeMap<String, String>,
+}

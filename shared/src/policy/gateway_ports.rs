@@ -1,0 +1,107 @@
+//! Stable ports: those of the gateways, each of which leads to one port of a service or of a public sandbox.
+
+use super::route;
+use super::transaction::{Handle, Read, Transaction, command, keys, read};
+use crate::model::record::{Project, Record};
+use crate::model::refusal::{Refusal, Refused};
+use crate::model::vocabulary::Kind;
+use std::collections::BTreeSet;
+
+/// The gateways' ports are below the nodes' host ports, which services are barred from.
+const FIRST_PORT: i64 = 10_000;
+const PORT_COUNT: i64 = 10_000;
+const HELD_PER_TENANT: i64 = 200;
+const RESTING_PER_TENANT: i64 = 800;
+/// A port rests for this long, after which a gateway has dropped the routes that it could not confirm.
+pub const REST_MS: u64 = 3600 * 1000;
+/// The field of `meta` that counts the ports that have ever been issued.
+const ISSUED: &str = "gateway_ports";
+/// More rested ports than one transaction can take.
+const RESTED_READ: usize = 400;
+
+/// A service that is made again under its name gets its ports back, unless another resource has needed them.
+fn port_name(record: &Record, port: u16) -> String {
+    let holder = if record.kind == Kind::Service { &record.name } else { record.id.as_str() };
+    format!("{}:{holder}:{port}", record.project)
+}
+
+/// Checks that each of the container ports can have a port on the gateways.
+pub fn check(
+    tx: &Transaction,
+    project: &Project,
+    record: Option<Handle>,
+    ports: &BTreeSet<u16>,
+) -> Result<(), Refusal> {
+    let is_held = |port: &&u16| record.is_some_and(|record| tx[record].workload.gateway_ports.contains_key(port));
+    let missing = ports.iter().filter(|port| !is_held(port)).count() as i64;
+    if missing == 0 {
+        return Ok(());
+    }
+    let taken =
+        tx.growth(|record| if record.project == *project { record.workload.gateway_ports.len() as u64 } else { 0 });
+    let held = Read::field(keys::GATEWAY_PORTS_HELD, project.as_str());
+    let resting = read!["COUNT_AHEAD", keys::gateway_ports_resting(project)];
+    let unissued = PORT_COUNT - tx.field(keys::META, ISSUED).number();
+    let rested = read!["COUNT_DUE", keys::GATEWAY_PORTS_RESTING];
+    let why = if !project.is_default() && !tx.holds(Read::at_most(HELD_PER_TENANT - missing - taken, [held])) {
+        format!("a project may have {HELD_PER_TENANT} ports on the gateway")
+    } else if !tx.holds(Read::at_most(RESTING_PER_TENANT - 1, [resting])) {
+        format!("the project has given {RESTING_PER_TENANT} of the gateway's ports back in the last hour")
+    } else if missing > unissued && !tx.holds(Read::at_least(missing + taken.max(0) - unissued, [rested])) {
+        format!("all {PORT_COUNT} of the gateway's ports are taken")
+    } else {
+        return Ok(());
+    };
+    Err(Refused::LimitReached.because(why).at("ports"))
+}
+
+/// Takes the port that has rested longest away from its last holder.
+fn take_rested(tx: &mut Transaction) -> Option<i64> {
+    let rested = tx.read(read!["DUE", keys::GATEWAY_PORTS_RESTING, RESTED_READ]).list();
+    let (name, port) =
+        rested.into_iter().find_map(|name| tx.field(keys::GATEWAY_PORTS, &name).parse().map(|it| (name, it)))?;
+    tx.write(command!["ZREM", keys::GATEWAY_PORTS_RESTING, name]);
+    tx.set_field(keys::GATEWAY_PORTS, &name, None);
+    Some(port)
+}
+
+fn take(tx: &mut Transaction, name: &str) -> Option<u16> {
+    let (former, issued) = (tx.field(keys::GATEWAY_PORTS, name).parse(), tx.field(keys::META, ISSUED).number());
+    if former.is_some() {
+        tx.write(command!["ZREM", keys::GATEWAY_PORTS_RESTING, name]);
+        return former;
+    }
+    let port = if issued < PORT_COUNT {
+        tx.set_field(keys::META, ISSUED, Some((issued + 1).to_string()));
+        FIRST_PORT + issued
+    } else {
+        take_rested(tx)?
+    };
+    tx.set_field(keys::GATEWAY_PORTS, name, Some(port.to_string()));
+    port.try_into().ok()
+}
+
+fn rest(tx: &mut Transaction, record: Handle, port: u16) {
+    let (name, until) = (port_name(&tx[record], port), tx.now.plus_ms(REST_MS));
+    tx.write(command!["ZADD", keys::GATEWAY_PORTS_RESTING, until, name]);
+    if !tx[record].project.is_default() {
+        let own = keys::gateway_ports_resting(&tx[record].project);
+        tx.write(command!["ZREMRANGEBYSCORE", own, "-inf", tx.now]);
+        tx.write(command!["ZADD", own, until, name]);
+        tx.write(command!["PEXPIRE", own, REST_MS]);
+    }
+}
+
+/// Has the record hold a gateway port for each of `ports`, and for no others.
+pub fn hold(tx: &mut Transaction, record: Handle, ports: &BTreeSet<u16>) {
+    let held: BTreeSet<_> = tx[record].workload.gateway_ports.keys().copied().collect();
+    for port in ports.difference(&held) {
+        let taken = take(tx, &port_name(&tx[record], *port));
+        tx[record].workload.gateway_ports.extend(taken.map(|taken| (*port, taken)));
+    }
+    for port in held.difference(ports) {
+        rest(tx, record, *port);
+        tx[record].workload.gateway_ports.remove(port);
+    }
+    route::touch(tx, record);
+}

@@ -1,0 +1,72 @@
+//! A node's host ports, and its subnets.
+
+use crate::model::id::Id;
+use crate::model::record::{Project, Record};
+use crate::policy::transaction::{Handle, Transaction, command, keys, read};
+
+/// Host ports are below Linux's ephemeral range.
+const FIRST: i64 = 20_000;
+pub const COUNT: i64 = 12_768;
+/// How many of a node's ports one tenant may have, in use and resting together.
+pub const PER_TENANT: i64 = COUNT / 4;
+pub const SUBNETS: i64 = 1024;
+const REST_MS: u64 = 3600 * 1000;
+
+/// The fields of `issued:NODE`: how many ports have ever been issued, and the subnet that was issued last.
+pub const PORTS_ISSUED: &str = "ports";
+pub const LAST_SUBNET: &str = "subnet";
+
+/// Every port is issued once before any is issued again.
+fn next_ports(tx: &mut Transaction, node: Handle, count: usize) -> Vec<u16> {
+    let Record { id, created_at, .. } = &tx[node];
+    let (key, resting, start) = (keys::issued(id), keys::resting_ports(id), created_at.0);
+    let issued = tx.field(&key, PORTS_ISSUED).number();
+    let last = (issued + count as i64).min(COUNT);
+    // The first port varies, so that a machine that is added again does not begin with the ports that it issued before.
+    let mut ports: Vec<_> = (issued + 1..=last).map(|number| (FIRST + (start + number) % COUNT) as u16).collect();
+    tx.set_field(&key, PORTS_ISSUED, Some(last.to_string()));
+    if ports.len() < count {
+        for port in tx.read(read!["DUE", resting, count - ports.len()]).list() {
+            tx.write(command!["ZREM", resting, port]);
+            ports.extend(port.parse::<u16>());
+        }
+    }
+    ports
+}
+
+/// Counts ports that are in use against their project's share.
+pub fn charge(tx: &mut Transaction, node: &Id, project: &Project, ports: &[u16]) {
+    for port in ports.iter().filter(|_| !project.is_default()) {
+        tx.write(command!["ZADD", keys::port_share(node, project), "+inf", port]);
+        tx.write(command!["SADD", keys::port_shares(node), project]);
+    }
+}
+
+/// Takes ports that the node has been found to have free.
+pub fn take(tx: &mut Transaction, node: Handle, project: &Project, count: usize) -> Vec<u16> {
+    let ports = if count > 0 { next_ports(tx, node, count) } else { Vec::new() };
+    charge(tx, &tx[node].id.clone(), project, &ports);
+    ports
+}
+
+/// A port rests so that a client with a stale address cannot reach the port's next user. A port that was never served
+/// has no such client.
+pub fn give_back(tx: &mut Transaction, node: &Id, project: &Project, port: u16, was_served: bool) {
+    let free_at = tx.now.plus_ms(if was_served { REST_MS } else { 0 });
+    tx.write(command!["ZADD", keys::resting_ports(node), free_at, port]);
+    if !project.is_default() {
+        tx.write(command!["ZADD", keys::port_share(node, project), free_at, port]);
+        tx.write(command!["ZREMRANGEBYSCORE", keys::port_share(node, project), "-inf", tx.now]);
+    }
+}
+
+/// Subnets are issued in turn, so that a subnet whose network was left on a lost node is not soon wanted again.
+pub fn take_subnet(tx: &mut Transaction, node: Handle) -> Option<u16> {
+    let Record { id, created_at, .. } = &tx[node];
+    let taken = tx.read(read!["SMEMBERS", keys::subnets(id)]).list();
+    let last = tx.field(&keys::issued(id), LAST_SUBNET).parse().unwrap_or(created_at.0);
+    let subnet =
+        (1..=SUBNETS).map(|step| (last + step) % SUBNETS).find(|subnet| !taken.contains(&subnet.to_string()))?;
+    tx.set_field(&keys::issued(id), LAST_SUBNET, Some(subnet.to_string()));
+    subnet.try_into().ok()
+}

@@ -1,0 +1,175 @@
+//! Metering. Whatever runs or reserves something has an open meter in `meters:PROJECT`, with its *rate*,
+//! `class:millicores:mib:disk`. When the rate or the labels change, the time since the meter opened is added to
+//! `metered:PROJECT:DAY`. Usage is recorded with each state change, so it survives a crash.
+
+use super::transaction::{Handle, Read, Transaction, command, keys, to_json};
+use super::{budget, volumes};
+use crate::model::api::ResourceName;
+use crate::model::id::Id;
+use crate::model::record::{Project, Record};
+use crate::model::spec::{Shape, digest};
+use crate::model::time::Moment;
+use crate::model::vocabulary::{Kind, State};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const HOUR_MS: i64 = 3_600_000;
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+pub const KEPT_DAYS: i64 = 90;
+/// An entry is charged to the stored bytes only for what a tenant can add to it: large labels, and each change of them.
+const PLAIN_ENTRY_BYTES: usize = 1024;
+
+/// Whose use is metered. For a replica, `resource` and `labels` are its service's.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Subject {
+    pub id: Id,
+    pub resource: ResourceName,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Meter {
+    #[serde(flatten)]
+    pub subject: Subject,
+    pub rate: String,
+    pub since: i64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_relabelled: bool,
+}
+
+/// One subject's use on one day, under one set of labels.
+#[derive(Serialize, Deserialize)]
+pub struct Metered {
+    #[serde(flatten)]
+    pub subject: Subject,
+    /// The milliseconds in each hour, by rate.
+    pub rates: BTreeMap<String, [i64; 24]>,
+    /// The time up to which the entry has been counted.
+    pub to: i64,
+}
+
+/// The milliseconds from `from` to `to` that fall in each hour of the day that starts at `begins`.
+pub fn by_hour(begins: i64, from: i64, to: i64) -> [i64; 24] {
+    std::array::from_fn(|hour| {
+        let start = begins + hour as i64 * HOUR_MS;
+        ((start + HOUR_MS).min(to) - start.max(from)).max(0)
+    })
+}
+
+/// Has the record's meter looked at when the transaction concludes.
+pub fn note(tx: &mut Transaction, record: Handle) {
+    if matches!(tx[record].kind, Kind::Sandbox | Kind::Replica | Kind::Flow | Kind::Service) {
+        tx.pending.meters.insert(record);
+    }
+}
+
+/// A service is metered only for its volumes; its replicas are metered for the rest.
+fn rate_of(tx: &Transaction, handle: Handle) -> Option<String> {
+    let record = &tx[handle];
+    let runs_itself = record.kind != Kind::Service;
+    let class = match record.state {
+        _ if record.hidden => return None,
+        State::Deleted | State::Lost => return None,
+        State::Ready | State::Unhealthy | State::Running | State::Draining if runs_itself => "running",
+        State::Paused if runs_itself => "paused",
+        _ => "other",
+    };
+    let reserved = record.groups.iter().filter(|group| group.reserved && runs_itself);
+    let Shape { millicores, mib } = reserved.fold(Shape::default(), |sum, group| sum.plus(group.shape));
+    let is_reserved = |volume: &Handle| {
+        let (record, details) = (&tx[*volume], tx[*volume].volume());
+        details.node.is_some() && details.kept.is_none() && !record.is_deleted() && record.state != State::Lost
+    };
+    let disk: u32 = volumes::owned(tx, handle).into_iter().filter(is_reserved).map(|it| volumes::size(&tx[it])).sum();
+    (class != "other" || millicores + mib + disk > 0).then(|| format!("{class}:{millicores}:{mib}:{disk}"))
+}
+
+fn entry_field(id: &Id, labels: &BTreeMap<String, String>) -> String {
+    format!("{id}:{:.12}", digest(&to_json(labels)))
+}
+
+/// The reads that closing the record's meter needs, beside the entries of later days, which cannot exist yet.
+pub fn closing_reads(record: &Record) -> Vec<Read> {
+    let Some(day) = record.workload.meter_day else { return Vec::new() };
+    let entry = Read::field(&keys::metered(&record.project, day), &entry_field(&record.id, &record.labels));
+    vec![Read::field(&keys::meters(&record.project), record.id.as_str()), entry]
+}
+
+fn close(tx: &mut Transaction, project: &Project, meter: &Meter) {
+    let now = tx.now.0;
+    let field = entry_field(&meter.subject.id, &meter.subject.labels);
+    let from = meter.since.max((now / DAY_MS - KEPT_DAYS) * DAY_MS);
+    for day in (from / DAY_MS..=(now - 1) / DAY_MS).filter(|_| from < now) {
+        let key = keys::metered(project, day);
+        let stored = tx.field(&key, &field);
+        let mut entry: Metered =
+            stored.json().unwrap_or_else(|| Metered { subject: meter.subject.clone(), rates: BTreeMap::new(), to: 0 });
+        let hours = entry.rates.entry(meter.rate.clone()).or_default();
+        hours.iter_mut().zip(by_hour(day * DAY_MS, from, now)).for_each(|(sum, more)| *sum += more);
+        entry.to = now.min((day + 1) * DAY_MS);
+        let (json, expires_at) = (to_json(&entry), (day + 1 + KEPT_DAYS) * DAY_MS);
+        let allowed = stored.as_str().len().max(if meter.is_relabelled { 0 } else { PLAIN_ENTRY_BYTES });
+        budget::charge_until(tx, project, json.len().saturating_sub(allowed), Moment(expires_at));
+        tx.set_field(&key, &field, Some(json));
+        tx.write(command!["PEXPIRE", key, expires_at - now]);
+    }
+}
+
+fn review(tx: &mut Transaction, record: Handle) {
+    let (rate, was_metered) = (rate_of(tx, record), tx[record].workload.meter_day.is_some());
+    if rate.is_none() && !was_metered {
+        return;
+    }
+    let Some(owner) = (if tx[record].kind == Kind::Replica { tx.owner(record) } else { Some(record) }) else { return };
+    let (project, id) = (tx[record].project.clone(), tx[record].id.clone());
+    let meters = keys::meters(&project);
+    let open: Option<Meter> = was_metered.then(|| tx.field(&meters, id.as_str()).json()).flatten();
+    let is_relabelled = open.as_ref().is_some_and(|open| open.subject.labels != tx[owner].labels);
+    if open.as_ref().map(|open| &open.rate) == rate.as_ref() && !is_relabelled {
+        return;
+    }
+    if let Some(open) = &open {
+        close(tx, &project, open);
+    }
+    // Another process may have opened the meter by a clock that was a little ahead of this transaction's.
+    let since = open.map_or(0, |open| open.since).max(tx.now.0);
+    let subject = Subject { id: id.clone(), resource: tx[owner].resource_name(), labels: tx[owner].labels.clone() };
+    let meter = rate.map(|rate| to_json(&Meter { subject, rate, since, is_relabelled }));
+    tx[record].workload.meter_day = meter.is_some().then_some(since / DAY_MS);
+    tx.set_field(&meters, id.as_str(), meter);
+}
+
+pub fn flush(tx: &mut Transaction) {
+    for record in std::mem::take(&mut tx.pending.meters) {
+        review(tx, record);
+    }
+}
+
+/// A new tenant must not see the usage of an old tenant of the same name.
+pub fn erase(tx: &mut Transaction, project: &Project) {
+    for days_ago in 0..=KEPT_DAYS {
+        tx.write(command!["DEL", keys::metered(project, tx.now.0 / DAY_MS - days_ago)]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::installation;
+    use serde_json::json;
+
+    #[test]
+    fn a_meter_is_closed_into_each_hour_and_day_that_it_ran_in() {
+        let mut tx = installation();
+        let day = tx.now.0 / DAY_MS;
+        tx.now = Moment((day + 1) * DAY_MS - HOUR_MS - 1000);
+        let sandbox = tx.ready_sandbox("a", json!({}));
+        tx.now = Moment((day + 1) * DAY_MS + 2000);
+        tx.settle(sandbox, State::Stopped);
+        let field = entry_field(&tx[sandbox].id, &BTreeMap::new());
+        let hours =
+            |day| tx.field(&keys::metered("default", day), &field).json::<Metered>().unwrap().rates["running:0:0:0"];
+        assert_eq!((&hours(day)[21..], &hours(day + 1)[..2]), (&[0, 1000, HOUR_MS][..], &[2000, 0][..]));
+        assert_eq!(tx[sandbox].workload.meter_day, None);
+    }
+}

@@ -1,0 +1,171 @@
+//! Requests on volumes, which are only ever deleted; and how much they hold.
+
+use super::{holder, home, is_listed, note_usage, pending, size, snapshot};
+use crate::model::api::Failure;
+use crate::model::id::Id;
+use crate::model::record::{GroupVolumes, Ref};
+use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::Purpose;
+use crate::model::vocabulary::{Desired, Kind, State};
+use crate::policy::kinds::{Rules, node};
+use crate::policy::request::{self, Checked, Submission, Verb};
+use crate::policy::transaction::{Handle, Transaction};
+use crate::policy::{event, queue, timer, usage};
+
+pub struct Volume;
+
+fn is_in_use(tx: &Transaction, handle: Handle) -> bool {
+    let volume = &tx[handle];
+    let is_wanted_by = |owner: Handle| {
+        let owner = &tx[owner];
+        let is_named = owner.volume_policies().is_some_and(|policies| policies.contains_key(&volume.name));
+        // A sandbox that is archived, or has migrated while asleep, has no container and yet needs the volume.
+        let is_held = || {
+            pending::has(owner, volume) || owner.kind == Kind::Sandbox && !owner.parked && holder(tx, handle).is_some()
+        };
+        !owner.is_deleted() && volume.volume().kept.is_none() && is_named && is_held()
+    };
+    volume.state == State::Attached || tx.owner(handle).is_some_and(is_wanted_by)
+}
+
+pub fn check_unused(tx: &Transaction, volume: Handle) -> Result<(), Refusal> {
+    let Some(owner) = tx[volume].owner.as_ref().filter(|_| is_in_use(tx, volume)) else { return Ok(()) };
+    Err(Refused::VolumeInUse
+        .because(format!("{} `{}` mounts it; take it out of `volumes` first", owner.kind, owner.name)))
+}
+
+/// Takes the volume out of the record's groups, and out of a service's homes.
+fn unlist(tx: &mut Transaction, record: Handle, volume: Handle) {
+    let homes = (tx[record].kind == Kind::Service).then(|| tx[record].service().homes.values()).into_iter().flatten();
+    let mut listings = tx[record].groups.iter().map(|group| &group.volumes).chain(homes.map(|home| &home.volumes));
+    if !listings.any(|listed| is_listed(&tx[volume], listed)) {
+        return;
+    }
+    let id = tx[volume].id.clone();
+    let remove = |listed: &mut GroupVolumes| listed.retain(|_, listed| listed.id != id);
+    tx[record].groups.iter_mut().for_each(|group| remove(&mut group.volumes));
+    if tx[record].kind == Kind::Service {
+        tx[record].service_mut().homes.retain(|_, home| {
+            remove(&mut home.volumes);
+            !home.volumes.is_empty()
+        });
+    }
+    queue::wake(tx, record);
+}
+
+/// Takes the volume away from its owner.
+pub fn disown(tx: &mut Transaction, volume: Handle) {
+    snapshot::call_off_archive(tx, volume);
+    let Some(owner) = tx.owner(volume) else { return };
+    usage::note(tx, owner);
+    pending::remove(tx, owner, volume);
+    unlist(tx, owner, volume);
+    if tx[owner].kind == Kind::Service {
+        tx.owned(owner, &Kind::Replica).into_iter().for_each(|replica| unlist(tx, replica, volume));
+    }
+}
+
+impl Rules for Volume {
+    fn validate(&self, tx: &Transaction, _: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
+        checked.record.map_or(Ok(()), |volume| check_unused(tx, volume))
+    }
+
+    fn after(&self, tx: &mut Transaction, volume: Handle, _: &Submission, _: Checked) {
+        disown(tx, volume);
+        timer::arm(tx, volume);
+        snapshot::set_restore_source(tx, volume, None);
+        for snapshot in tx.owned(volume, &Kind::Snapshot) {
+            if tx[snapshot].snapshot().purpose != Purpose::Manual {
+                snapshot::discard(tx, snapshot);
+            }
+        }
+    }
+
+    fn observed(&self, tx: &mut Transaction, volume: Handle, _: &State, _: Option<&Failure>) {
+        note_usage(tx, volume);
+    }
+
+    fn settled(&self, tx: &mut Transaction, volume: Handle, _: bool) {
+        let back = home(&tx[volume]).filter(|home| tx[volume].volume().is_away && !node::is_gone(tx, &home.node.id));
+        if let Some(reason) =
+            back.map(|home| format!("node {} is back, with the files that `recover` left", home.node.name))
+        {
+            tx[volume].volume_mut().is_away = false;
+            event::note(tx, volume, "returned", Some(reason));
+        }
+    }
+}
+
+/// Stops the sandbox or the flow of a volume that is past its size. Only growth counts, so that the sandbox can be
+/// started again to free space. Returns whether the next measurement may still hold what was written before the stop
+/// took effect.
+fn enforce(tx: &mut Transaction, volume: Handle, has_grown: bool) -> bool {
+    let Some(holder) = holder(tx, volume) else { return false };
+    let record = &tx[holder];
+    if record.kind == Kind::Replica || record.as_sandbox().is_some_and(|sandbox| sandbox.archive) {
+        return false;
+    }
+    if record.desired == Desired::Stopped && record.cause.as_deref() != Some("idle") {
+        return has_grown || record.state == State::Stopping;
+    }
+    let must_stop = has_grown && !tx[volume].volume().is_settling;
+    if must_stop {
+        request::order_because(tx, holder, Verb::Stop, Some("volume_full"), false);
+    }
+    must_stop
+}
+
+/// Stores how many MiB a volume on this node holds. Returns whether that is over its `size`.
+pub fn measure(tx: &mut Transaction, node: &Id, volume: &Ref, mib: u64) -> bool {
+    let is_here =
+        |it: &Handle| !tx[*it].is_deleted() && !tx[*it].hidden && home(&tx[*it]).is_some_and(|it| it.node.id == *node);
+    let Some(volume) = tx.brief(volume).filter(is_here) else { return false };
+    let (size, before) = (u64::from(size(&tx[volume])), tx[volume].volume().clone());
+    let is_over = size > 0 && mib > size;
+    if is_over && !before.is_over {
+        event::note(tx, volume, "over_size", Some(format!("it holds {mib}Mi, and its `size` is {size}Mi")));
+    }
+    let is_settling = is_over && enforce(tx, volume, mib > before.used.unwrap_or(0) || !before.is_over);
+    let details = tx[volume].volume_mut();
+    details.used = Some(mib);
+    details.is_over = is_over;
+    details.is_settling = is_settling;
+    is_over
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::{code, installation};
+    use serde_json::json;
+
+    #[test]
+    fn a_volume_outlives_its_sandbox_only_with_retain_and_is_not_deleted_while_it_is_mounted() {
+        let mut tx = installation();
+        let volumes = json!([{"name": "kept", "path": "/a", "retain": "1h"}, {"name": "plain", "path": "/b"}]);
+        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
+        let [kept, plain] = tx.run_on(sandbox, node)[..] else { panic!("there are not two volumes") };
+        assert_eq!(code(tx.act(Verb::Delete, plain)), Some(Refused::VolumeInUse));
+        tx.act(Verb::Delete, sandbox).unwrap();
+        tx.settle(sandbox, State::Deleted);
+        assert_eq!((&tx[kept].state, tx[kept].expires_at), (&State::Retained, Some(tx.now.plus_ms(3_600_000))));
+        assert!(tx[plain].is_deleted());
+    }
+
+    #[test]
+    fn a_sandbox_is_stopped_when_its_volume_grows_past_its_size_and_may_be_started_to_free_space() {
+        let mut tx = installation();
+        let volumes = json!([{"name": "data", "path": "/data", "size": "10Mi"}]);
+        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
+        let volume = tx.run_on(sandbox, node)[0];
+        let (node, volume) = (tx[node].id.clone(), tx[volume].reference.clone());
+        let desired_at = |tx: &mut Transaction, mib| (measure(tx, &node, &volume, mib), tx[sandbox].desired.clone());
+        assert_eq!(desired_at(&mut tx, 10), (false, Desired::Running));
+        assert_eq!(desired_at(&mut tx, 11), (true, Desired::Stopped));
+        tx.act(Verb::Start, sandbox).unwrap();
+        assert_eq!(
+            [11, 11, 12].map(|mib| desired_at(&mut tx, mib).1),
+            [Desired::Running, Desired::Running, Desired::Stopped]
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! An installation of the last release is taken over by this one, with no command from its operator.
+
+use davit_tests::api::Api;
+use davit_tests::lab::gateway::DOMAIN;
+use davit_tests::lab::{Bucket, Edge, Gateway, Lab, Node, Receiver, Redis, Registry};
+use davit_tests::stack::{serve, web};
+use davit_tests::volumes::stateful;
+use davit_tests::{text, until};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+/// When each of the node's running containers started, by its id.
+async fn starts(node: &Node) -> BTreeMap<String, Option<String>> {
+    let mut starts = BTreeMap::new();
+    for id in node.cli(&["ps", "--quiet", "--no-trunc"]).ok().lines() {
+        starts.insert(id.into(), node.inspect(id).await.state.unwrap().started_at);
+    }
+    starts
+}
+
+async fn put(api: &Api, path: &str, spec: Value) -> Value {
+    api.put(&format!("/v1/{path}?wait=60s"), &spec).await.succeeded()
+}
+
+async fn shell(api: &Api, sandbox: &str, script: &str) -> Value {
+    api.post(&format!("/v1/sandboxes/{sandbox}/exec"), &json!({"command": script})).await.expect(200)["stdout"].take()
+}
+
+#[tokio::test]
+async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_change_nothing() {
+    let lab = Lab::enter();
+    let (old, redis) = (lab.of_last_release(), Redis::start(&lab).await);
+    let (node, _registry, bucket, receiver) =
+        tokio::join!(Node::start(&lab, "n1"), Registry::start(&lab), Bucket::start(&lab), Receiver::start(&lab));
+    let settings = [bucket.settings(), vec![("DAVIT_WEBHOOK_ALLOW", "127.0.0.0/8")]].concat();
+    let mut old_sidecar = old.start(&["sidecar"], &redis, &settings);
+    let old_edge = Edge::native(&old, &redis, &[("DAVIT_DOMAIN", DOMAIN)]).await;
+    let (then, old_gateway) = (&old_edge.api, Gateway::start(&old, &redis, &[], &[]).await);
+
+    put(then, "nodes/n1", node.spec()).await;
+    then.store_secret("key", "hunter2").await;
+    let old_tenant = then.tenant("acme", json!({"quota": {"sandboxes": 1}})).await;
+    put(&old_tenant, "sandboxes/theirs", web(json!({}))).await;
+    put(then, "templates/pool", web(json!({"pool": {"min": 1}}))).await;
+    let member = then.watch("/v1/templates/pool", |template| template["pool"]["ready"] == 1).await;
+    let kept = put(then, "sandboxes/kept", web(json!({"secrets": {"KEY": "key"}, "labels": {"customer": "42"}}))).await;
+    let token = then.call("/v1/sandboxes/kept/tokens").await.expect(201);
+    put(then, "sandboxes/asleep", stateful(json!({}), json!({}))).await;
+    shell(then, "asleep", "echo saved >/data/file").await;
+    then.call("/v1/sandboxes/asleep/archive?wait=60s").await.succeeded();
+    let url = text(&put(then, "services/web", web(json!({"replicas": 2}))).await["url"]).to_owned();
+    let page = old_gateway.page(&url).await;
+    put(then, "schedules/yearly", json!({"cron": "0 0 29 2 *", "run": {"restart": "kept"}})).await;
+    let history = then.list("/v1/events?resource=sandbox/kept").await;
+    let running = starts(&node).await;
+
+    // The old sidecar is left running with a job in hand, and with work that it has yet to come to.
+    let slow = web(json!({"command": format!("sleep 5; {}", serve())}));
+    then.put("/v1/sandboxes/slow", &slow).await.expect(202);
+    then.until_state("/v1/sandboxes/slow", "starting").await;
+    old_sidecar.signal(Signal::SIGSTOP);
+    put(then, "webhooks/hook", json!({"url": receiver.url("/hook"), "events": ["secret.active"]})).await;
+    then.store_secret("announced", "x").await;
+    then.put("/v1/sandboxes/queued", &web(json!({}))).await.expect(202);
+
+    let edge = Edge::worker(&lab, &redis).await;
+    let (api, tenant) = (&edge.api, Api { key: old_tenant.key.clone(), ..edge.api.clone() });
+    api.get("/v1/sandboxes/kept").await.problem(503, "upgrading");
+    let sidecar = lab.start(&["sidecar"], &redis, &settings);
+    sidecar.until_logged("the upgrade is done").await;
+    old_sidecar.signal(Signal::SIGCONT);
+
+    assert_eq!(then.put("/v1/sandboxes/kept", &web(json!({"env": {"A": "b"}}))).await.status, 500);
+    assert_eq!(then.get("/v1/sandboxes").await.status, 500);
+    assert_eq!(old_tenant.delete("/v1/sandboxes/theirs").await.status, 500);
+    assert!(!then.delete(&format!("/v1/sandboxes/{}", text(&kept["id"]))).await.status.to_string().starts_with('2'));
+    for name in ["slow", "queued"] {
+        api.until_state(&format!("/v1/sandboxes/{name}"), "ready").await;
+    }
+    assert_eq!(old_gateway.page(&url).await, page);
+    assert_eq!(receiver.until_count("/hook", 1).await[0].json()["data"]["resource"]["name"], "announced");
+    assert_eq!(api.list("/v1/events?resource=sandbox/kept").await, history);
+    assert_eq!(api.read("/v1/sandboxes/kept").await["generation"], kept["generation"]);
+    assert_eq!(shell(api, "kept", "printf $KEY").await, "hunter2");
+    assert!(api.read("/v1/usage?group_by=label.customer").await["items"].to_string().contains("42"));
+    assert!(api.read("/v1/schedules/yearly").await["next_run_at"].is_string());
+    tenant.put("/v1/sandboxes/more", &web(json!({}))).await.problem(403, "quota_exceeded");
+
+    let gateway = Gateway::start(&lab, &redis, &[], &[]).await;
+    let own_url = text(&kept["url"]).to_owned();
+    let with_token = gateway.http.get(own_url).header("davit-token", text(&token["token"]));
+    assert_eq!((gateway.page(&url).await, with_token.send().await.unwrap().status().as_u16()), (page, 200));
+    assert_eq!(api.read("/v1/templates/pool").await["pool"]["ready"], member["pool"]["ready"]);
+    let warm = put(api, "sandboxes/warm", json!({"template": "pool"})).await;
+    assert_eq!(warm["warm"], true, "{warm:#}");
+    api.call("/v1/sandboxes/asleep/start?wait=60s").await.succeeded();
+    assert_eq!(shell(api, "asleep", "cat /data/file").await, "saved\n");
+
+    let now = starts(&node).await;
+    assert!(running.len() == 5 && running.iter().all(|(id, start)| now.get(id) == Some(start)), "{running:?} {now:?}");
+    until("each container to have its slot", async || {
+        api.read("/v1/nodes/n1").await["allocated"]["slots"] == 9 && starts(&node).await.len() == 9
+    })
+    .await;
+    old_sidecar.terminate();
+    redis.check_nothing_was_denied();
+}
