@@ -8,6 +8,7 @@ files["shared/lua"] = {
   read_globals = {
     "FORMAT", "META", "IS_FULL", "LEASES", "HOLDERS", "CALLS", "EXECS", "call", "prefix", "now", "reply", "refuse",
     "unless_empty", "stored_format", "store_format", "Sequence", "Queue", "WaitQueue", "Read", "Capacity", "Facts", "Call",
+    "Lane", "first_score", "project_of",
   },
 }
 -- The library's locals are used by the files that follow it.

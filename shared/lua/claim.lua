@@ -1,4 +1,4 @@
--- Leases the refs that are due, oldest first. If there is upkeep for Rust to do first, answers with that instead.
+-- Leases the refs that are due. If there is upkeep for Rust to do first, answers with that instead.
 -- In:  sidecar (its description, as opaque text), token (random), lease_ms, lanes [[key, limit]], depth (of the
 --      records), installation (random; used if there is none yet), timers (how many to fire), skips_upkeep
 -- Out: {installation, refs, next_due (of the lanes that have a limit above 0)}, with the refs' records; or
@@ -12,10 +12,6 @@ if not installation then
   installation = args.installation
   store_format()
   call('HSET', META, 'installation', installation)
-end
-
-local function first_score(set)
-  return tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) or math.huge
 end
 
 local next_expiry, next_timer = first_score(LEASES), first_score(TIMERS)
@@ -40,24 +36,19 @@ if call('ZCOUNT', EXECS, '-inf', now) > 0 then Call.notify(CALLS .. ':notifier')
 local refs, expiries, tokens, next_due = {}, {}, {}, math.min(next_expiry, next_timer)
 
 local function claim_from(lane, limit)
-  local due = call('ZRANGE', lane, 0, limit, 'WITHSCORES')
-  local count, taken = 0, {}
-  while count < limit and due[2 * count + 2] and tonumber(due[2 * count + 2]) <= now do
-    local ref = due[2 * count + 1]
-    count = count + 1
-    taken[count] = ref
+  local taken, next_turn = Lane.take(lane, limit)
+  for _, ref in ipairs(taken) do
     if Facts.record(ref, args.depth) then
       refs[#refs + 1] = ref
       expiries[2 * #refs - 1], expiries[2 * #refs] = now + args.lease_ms, ref
       tokens[2 * #refs - 1], tokens[2 * #refs] = ref, args.token .. '.' .. #refs
     end
   end
-  if count > 0 then call('ZREM', lane, unpack(taken)) end
-  next_due = math.min(next_due, tonumber(due[2 * count + 2]) or math.huge)
+  next_due = math.min(next_due, next_turn)
 end
 
 for _, lane in ipairs(args.lanes) do
-  if lane[2] > 0 then claim_from(prefix .. lane[1], lane[2]) end
+  if lane[2] > 0 then claim_from(lane[1], lane[2]) end
 end
 if refs[1] then
   call('ZADD', LEASES, unpack(expiries))

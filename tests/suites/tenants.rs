@@ -3,6 +3,7 @@
 mod fairness;
 mod isolation;
 mod storage;
+mod turns;
 
 use davit_tests::api::{Api, Reply};
 use davit_tests::lab::{Receiver, run};

@@ -42,6 +42,11 @@ local function unless_empty(list)
   return list[1] and list or nil
 end
 
+-- The lowest score in a sorted set; infinite if the set is empty.
+local function first_score(set)
+  return tonumber(call('ZRANGE', set, 0, 0, 'WITHSCORES')[2]) or math.huge
+end
+
 -- The sequence orders records, waiters and events. It is read once a script, and `Sequence.store` writes it back.
 local Sequence = {}
 local sequence, event_time

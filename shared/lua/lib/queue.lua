@@ -15,7 +15,7 @@ function Queue.standing(ref, token)
 end
 
 local function schedule(ref, lane, at)
-  call('ZADD', prefix .. lane, 'LT', at, ref)
+  Lane.add(lane, ref, at)
   is_work_due = is_work_due or at <= now
 end
 
@@ -56,26 +56,4 @@ end
 
 function Queue.announce()
   if is_work_due or interrupted[1] then Queue.publish('wake', table.concat(interrupted, ' ')) end
-end
-
--- Refs that wait for the same thing stand in a wait queue, oldest first. Only the first is woken, and whoever leaves
--- wakes the next. So a wake-up is never lost, and costs the same however long the wait queue is.
-local WaitQueue = {}
-
-function WaitQueue.join(name, ref)
-  call('ZADD', prefix .. 'v2:waiting:' .. name, 'NX', Sequence.next(), ref)
-end
-
-function WaitQueue.wake_first(name)
-  local first = call('ZRANGE', prefix .. 'v2:waiting:' .. name, 0, 0)[1]
-  if first then Queue.wake(first) end
-  return first
-end
-
--- `listing` is a hash that lists the wait queue while it has waiters.
-function WaitQueue.leave(name, ref, listing)
-  call('ZREM', prefix .. 'v2:waiting:' .. name, ref)
-  if WaitQueue.wake_first(name) or not listing then return end
-  call('HDEL', prefix .. listing, name)
-  call('HDEL', prefix .. 'v2:outlook', name)
 end

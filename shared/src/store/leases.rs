@@ -92,7 +92,7 @@ impl Store {
         Ok(())
     }
 
-    /// Frees expired leases and fires timers, and then leases the resources that are due, oldest first.
+    /// Frees expired leases and fires timers, and then leases the resources that are due. Projects take turns.
     pub async fn claim(&self, request: &ClaimRequest<'_>) -> Result<Claimed, Error> {
         let token = Id::random("lease");
         let mut reply = self.lease(request, &token, false).await?;

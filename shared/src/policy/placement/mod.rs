@@ -107,7 +107,7 @@ fn place_on_own_node(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Plac
 fn place_anywhere(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAllocation> {
     let lacking = match wanted.choose(tx) {
         Ok(node) => {
-            // Capacity that has just appeared is for whoever has waited longest.
+            // Capacity that has just appeared is for whoever is first in the wait queue.
             let queue = wanted.queue_name(tx);
             if wait_queue::first(tx, &queue).is_none_or(|first| first == tx[wanted.record].reference) {
                 return reservation::take(tx, wanted, node);
