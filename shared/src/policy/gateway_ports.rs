@@ -56,10 +56,13 @@ pub fn check(
 }
 
 /// Takes the port that has rested longest away from its last holder.
-fn take_rested(tx: &mut Transaction) -> Option<i64> {
+fn take_rested(tx: &mut Transaction) -> Option<u16> {
     let rested = tx.read(read!["DUE", keys::GATEWAY_PORTS_RESTING, RESTED_READ]).list();
-    let (name, port) =
-        rested.into_iter().find_map(|name| tx.field(keys::GATEWAY_PORTS, &name).parse().map(|it| (name, it)))?;
+    // A port that this transaction has given back to its last holder is still listed as resting.
+    let is_taken =
+        |port: u16| tx.growth(|record| record.workload.gateway_ports.values().any(|it| *it == port).into()) > 0;
+    let with_port = |name: String| tx.field(keys::GATEWAY_PORTS, &name).parse().map(|port| (name, port));
+    let (name, port) = rested.into_iter().filter_map(with_port).find(|(_, port)| !is_taken(*port))?;
     tx.write(command!["ZREM", keys::GATEWAY_PORTS_RESTING, name]);
     tx.set_field(keys::GATEWAY_PORTS, &name, None);
     Some(port)
@@ -73,12 +76,12 @@ fn take(tx: &mut Transaction, name: &str) -> Option<u16> {
     }
     let port = if issued < PORT_COUNT {
         tx.set_field(keys::META, ISSUED, Some((issued + 1).to_string()));
-        FIRST_PORT + issued
+        (FIRST_PORT + issued).try_into().ok()?
     } else {
         take_rested(tx)?
     };
     tx.set_field(keys::GATEWAY_PORTS, name, Some(port.to_string()));
-    port.try_into().ok()
+    Some(port)
 }
 
 fn rest(tx: &mut Transaction, record: Handle, port: u16) {
@@ -104,4 +107,24 @@ pub fn hold(tx: &mut Transaction, record: Handle, ports: &BTreeSet<u16>) {
         tx[record].workload.gateway_ports.remove(port);
     }
     route::touch(tx, record);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::installation;
+    use serde_json::json;
+
+    #[test]
+    fn a_port_that_goes_back_to_its_last_holder_is_not_also_taken_as_rested() {
+        let mut tx = installation();
+        let sandbox = tx.ready_sandbox("a", json!({}));
+        let (own, other) = (port_name(&tx[sandbox], 80), "default:other:80");
+        tx.assume(Read::field(keys::META, ISSUED), &PORT_COUNT.to_string());
+        tx.assume(Read::field(keys::GATEWAY_PORTS, &own), "10005");
+        tx.assume(Read::field(keys::GATEWAY_PORTS, other), "10006");
+        tx.assume(read!["DUE", keys::GATEWAY_PORTS_RESTING, RESTED_READ], &json!([own, other]).to_string());
+        hold(&mut tx, sandbox, &[80, 81].into());
+        assert_eq!(tx[sandbox].workload.gateway_ports, [(80, 10005), (81, 10006)].into());
+    }
 }

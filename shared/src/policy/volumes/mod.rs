@@ -128,8 +128,11 @@ fn check_disk(tx: &Transaction, named: &[(Handle, &str)], policies: Option<&Poli
         let (sum, [.., disk]) = (more.entry(&node.id).or_default(), node::AMOUNTS);
         *sum += i64::from(growth);
         let free = || Read::field(&keys::free(&node.id), disk);
-        if !tx.holds(Read::at_least(*sum, [free()])) {
-            let free = tx.read(free()).number().max(0);
+        // A rollout grows several sandboxes' volumes in one transaction.
+        let on_node = |group: &&Group| group.node.id == node.id;
+        let taken = tx.growth(|record| record.groups.iter().filter(on_node).map(|group| u64::from(group.disk)).sum());
+        if !tx.holds(Read::at_least(*sum + taken, [free()])) {
+            let free = (tx.read(free()).number() - taken).max(0);
             let why = format!("node {} has {free}Mi left to reserve, and `{name}` would grow by {growth}Mi", node.name);
             return Err(Refused::DiskFull.because(why).at("volumes"));
         }

@@ -136,7 +136,9 @@ pub fn measure(tx: &mut Transaction, node: &Id, volume: &Ref, mib: u64) -> bool 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::spec::SandboxSpec;
     use crate::policy::testing::{code, installation};
+    use crate::policy::transaction::{Read, keys};
     use serde_json::json;
 
     #[test]
@@ -150,6 +152,22 @@ mod tests {
         tx.settle(sandbox, State::Deleted);
         assert_eq!((&tx[kept].state, tx[kept].expires_at), (&State::Retained, Some(tx.now.plus_ms(3_600_000))));
         assert!(tx[plain].is_deleted());
+    }
+
+    #[test]
+    fn volumes_that_grow_in_one_transaction_share_the_nodes_free_disk() {
+        let mut tx = installation();
+        let spec = |size| json!({"image": "web", "volumes": [{"name": "data", "path": "/data", "size": size}]});
+        let node = tx.healthy_node("n");
+        for name in ["a", "b"] {
+            let sandbox = tx.ready_sandbox(name, spec("2Mi"));
+            tx.run_on(sandbox, node);
+        }
+        for mib in 11..20 {
+            tx.assume(Read::at_least(mib, [Read::field(&keys::free(&tx[node].id), "disk")]), "no");
+        }
+        let grown = ["a", "b"].map(|name| code(tx.put::<SandboxSpec>(name, spec("7Mi"))));
+        assert_eq!(grown, [None, Some(Refused::DiskFull)]);
     }
 
     #[test]
