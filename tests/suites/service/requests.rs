@@ -1,5 +1,7 @@
 //! What is decided when a request is stored: host names, cycles, quotas and ports.
 
+use davit_shared::model::spec::{ServiceSpec, Spec};
+use davit_shared::store::{Caller, Refused, Request, Verb};
 use davit_tests::assert_mentions;
 use davit_tests::by_hand::ByHand;
 use davit_tests::lab::Edge;
@@ -40,6 +42,23 @@ async fn a_host_name_has_one_holder_and_requirements_have_no_cycle() {
     api.put("/v1/services/c", &requiring("c")).await.problem(422, "requires_cycle");
     api.get("/v1/services/c").await.problem(404, "not_found");
     tenant.put("/v1/services/c", &requiring("a")).await.expect(202);
+}
+
+#[tokio::test]
+async fn of_two_services_that_come_to_require_each_other_at_once_one_is_refused() {
+    let queue = ByHand::start().await;
+    // Each has a store of its own, as requests to two isolates do.
+    let put = async |name: String, required: String| {
+        let spec = ServiceSpec::from_stored(&spec(json!({"requires": {"ADDRESS": required}})).to_string()).unwrap();
+        let request = Request::with_spec(Verb::Put, Some(&name), &spec);
+        queue.redis.store().submit(&Caller::admin(), &request, &Default::default()).await.err()
+    };
+    for round in 0..20 {
+        let [a, b] = ["a", "b"].map(|letter| format!("{letter}{round}"));
+        let (first, second) = tokio::join!(put(a.clone(), b.clone()), put(b, a));
+        let refusals = [first, second].into_iter().flatten().map(|error| error.refusal());
+        assert_eq!(Vec::from_iter(refusals), [Some(Refused::RequiresCycle)]);
+    }
 }
 
 #[tokio::test]

@@ -150,7 +150,7 @@ fn find_cycle(
         if name == start {
             return Some(format!(" requires {name}"));
         }
-        let other = seen.insert(name.clone()).then(|| tx.unchecked(|| tx.find(project, &Kind::Service, name)))??;
+        let other = seen.insert(name.clone()).then(|| tx.find(project, &Kind::Service, name))??;
         Some(format!(" requires {name}{}", find_cycle(tx, (project, start), &tx[other].service().requires, seen)?))
     })
 }
