@@ -87,7 +87,7 @@ pub fn ended(tx: &mut Transaction, retention: Duration, limit: u32) -> (Vec<Ref>
 
 /// The oldest of a project's retired records that have to go for it to be a little under its share again. Those that
 /// were retired after `before` stay, since whoever retired them is about to read them.
-pub fn past_share(tx: &Transaction, project: &Project, before: Moment) -> Vec<Ref> {
+fn past_share(tx: &Transaction, project: &Project, before: Moment) -> Vec<Ref> {
     let oldest = read!["ZRANGEBYSCORE", keys::retired(project), "-inf", before, "LIMIT", 0, ERASED_AT_ONCE];
     let mut excess = tx.read(history(project)).number() - budget::history_limit(tx, project) * 63 / 64;
     let is_needed = |reference: &Ref| {
@@ -97,4 +97,15 @@ pub fn past_share(tx: &Transaction, project: &Project, before: Moment) -> Vec<Re
         is_needed
     };
     tx.refs(oldest.and_records(Depth::Brief)).into_iter().take_while(is_needed).collect()
+}
+
+/// Erases the records that a project keeps past its share. One that cannot be read is left to its retention, so that it
+/// does not stand in the way of the rest.
+pub fn trim(tx: &mut Transaction, project: &Project, before: Moment) {
+    for reference in tx.unchecked(|| past_share(tx, project, before)) {
+        match tx.try_get(&reference, Depth::Brief) {
+            Ok(_) => erase(tx, &reference, before),
+            Err(_) => tx.write(command!["ZREM", keys::retired(project), reference]),
+        }
+    }
 }

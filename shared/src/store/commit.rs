@@ -278,8 +278,7 @@ impl Store {
             // The texts that the transaction itself has retired are about to be read.
             let before = Moment(known.now.unwrap_or_default().0 - ESTIMATE_SLACK_MS as i64);
             let mut trim = |tx: &mut Transaction| {
-                let oldest = tx.unchecked(|| retention::past_share(tx, project, before));
-                oldest.iter().for_each(|record| retention::erase(tx, record, before));
+                retention::trim(tx, project, before);
                 Ok(())
             };
             _ = self.attempt_until_done(Run::default(), &mut trim).await;

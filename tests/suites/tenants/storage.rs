@@ -3,7 +3,7 @@
 use davit_tests::api::{Api, Reply};
 use davit_tests::lab::{Redis, run};
 use davit_tests::stack::{Stack, web, with};
-use davit_tests::{assert_mentions, text, until};
+use davit_tests::{assert_mentions, reference, text, until};
 use serde_json::{Value, json};
 
 const MIB: u64 = 1 << 20;
@@ -85,6 +85,20 @@ async fn creating_and_deleting_or_updating_in_a_loop_does_not_grow_redis() {
         }
     }
     assert!(stored_bytes(&stack.redis) < 7 * MIB);
+}
+
+#[tokio::test]
+async fn a_retired_record_that_cannot_be_read_does_not_keep_the_later_ones_from_being_erased() {
+    let stack = Stack::without_adding(0, &[]).await;
+    let api = stack.api.tenant("acme", json!({"quota": {"stored": "4Mi"}})).await;
+    for number in 0..20 {
+        let sandbox = api.put("/v1/sandboxes/a", &bulky(number)).await.expect(202);
+        api.delete("/v1/sandboxes/a?wait=60s").await.succeeded();
+        if number == 0 {
+            stack.redis.corrupt(&reference("acme:sandbox", &sandbox));
+        }
+    }
+    assert!(stored_bytes(&stack.redis) < 2 * MIB);
 }
 
 #[tokio::test]
