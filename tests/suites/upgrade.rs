@@ -1,5 +1,7 @@
 //! An installation of the last release is taken over by this one, with no command from its operator.
 
+use davit_redis::RedisLink;
+use davit_shared::store::{Prefix, Store, Transport, Unreachable};
 use davit_tests::api::Api;
 use davit_tests::lab::gateway::DOMAIN;
 use davit_tests::lab::{Bucket, Edge, Gateway, Lab, Node, Receiver, Redis, Registry};
@@ -7,8 +9,11 @@ use davit_tests::stack::{serve, web};
 use davit_tests::volumes::stateful;
 use davit_tests::{text, until};
 use nix::sys::signal::Signal;
+use redis::Cmd;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 /// When each of the node's running containers started, by its id.
 async fn starts(node: &Node) -> BTreeMap<String, Option<String>> {
@@ -17,6 +22,23 @@ async fn starts(node: &Node) -> BTreeMap<String, Option<String>> {
         starts.insert(id.into(), node.inspect(id).await.state.unwrap().started_at);
     }
     starts
+}
+
+/// Takes the migration's first step alone, as a sidecar that is killed after it would.
+struct FirstStep {
+    redis: RedisLink,
+    /// The last release's API, which fails once that step is taken.
+    old_tenant: Api,
+}
+
+#[async_trait::async_trait]
+impl Transport for FirstStep {
+    async fn exchange(&self, commands: Vec<Cmd>, wait: Option<Duration>) -> Result<Vec<redis::Value>, Unreachable> {
+        match self.old_tenant.get("/v1/sandboxes").await.status {
+            200 => self.redis.exchange(commands, wait).await,
+            _ => Err(Unreachable("killed".into())),
+        }
+    }
 }
 
 async fn put(api: &Api, path: &str, spec: Value) -> Value {
@@ -67,6 +89,13 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     let edge = Edge::worker(&lab, &redis).await;
     let (api, tenant) = (&edge.api, Api { key: old_tenant.key.clone(), ..edge.api.clone() });
     api.get("/v1/sandboxes/kept").await.problem(503, "upgrading");
+    let link = RedisLink::new(redis::Client::open(redis.url()).unwrap());
+    let first_step = FirstStep { redis: link, old_tenant: old_tenant.clone() };
+    Store::new(Arc::new(first_step), Prefix::default()).migrate().await.unwrap_err();
+    for target in ["kept", text(&kept["id"])] {
+        let changed = web(json!({"env": {"A": "b"}}));
+        assert_eq!(then.put(&format!("/v1/sandboxes/{target}"), &changed).await.status, 500);
+    }
     let sidecar = lab.start(&["sidecar"], &redis, &settings);
     sidecar.until_logged("the upgrade is done").await;
     old_sidecar.signal(Signal::SIGCONT);
@@ -81,7 +110,8 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     assert_eq!(old_gateway.page(&url).await, page);
     assert_eq!(receiver.until_count("/hook", 1).await[0].json()["data"]["resource"]["name"], "announced");
     assert_eq!(api.list("/v1/events?resource=sandbox/kept").await, history);
-    assert_eq!(api.read("/v1/sandboxes/kept").await["generation"], kept["generation"]);
+    let still = api.read("/v1/sandboxes/kept").await;
+    assert_eq!((&still["generation"], &still["spec"]), (&kept["generation"], &kept["spec"]));
     assert_eq!(shell(api, "kept", "printf $KEY").await, "hunter2");
     assert!(api.read("/v1/usage?group_by=label.customer").await["items"].to_string().contains("42"));
     assert!(api.read("/v1/schedules/yearly").await["next_run_at"].is_string());

@@ -35,7 +35,7 @@ pub(crate) mod view;
 pub(crate) mod volumes;
 
 #[cfg(test)]
-mod testing;
+pub(crate) mod testing;
 
 use transaction::Transaction;
 

@@ -1,8 +1,9 @@
 //! Upgrades format 1 to format 2. Nothing outside this module knows format 1.
 //!
 //! The first commit turns the hash `meta` into a string. That fails each script of the earlier release that claims or
-//! creates anything, and has this release refuse requests. Each later commit converts a few records, and takes them out
-//! of the keys of format 1. So any number of sidecars may migrate at once, and any may be killed at any point.
+//! creates anything, and has this release refuse requests. It also stops that release's requests and lease holders
+//! before they write. Each later commit converts a few records, and takes them out of the keys of format 1. So any
+//! number of sidecars may migrate at once, and any may be killed at any point.
 //!
 //! Records are found through the indexes, since the ACL that `davit init` writes allows no `SCAN` and no `RENAME`.
 //!
@@ -47,13 +48,14 @@ fn begin(tx: &mut Transaction) {
     tx.write(command!["SET", keys::FORMAT, UPGRADING]);
     // A gateway of the earlier release serves on, so it must still be known as one that has gone silent.
     tx.write(command!["move_hash", "gateways", keys::GATEWAYS]);
-    old_keys::block(tx, "keys");
+    old_keys::block_requests(tx);
+    old_keys::fence_holders(tx);
     let samples = tx.unchecked(|| tx.read(read!["LRANGE", "history", 0, -1])).list();
     if !samples.is_empty() {
         tx.write(command!["RPUSH", keys::SAMPLES].with(samples));
     }
-    // Leased records come first, so that their holders can write no more. Retired ones come before their projects, so
-    // that a retention pass that is under way takes no live project for a deleted one.
+    // Retired records come before their projects, so that a retention pass that is under way takes no live project for
+    // a deleted one.
     tx.write(command!["ZADD", SOURCES, 0, "leases", 1, "retired"]);
     add_sources(tx, old_keys::LANES.map(String::from));
     add_project(tx, &Project::system());

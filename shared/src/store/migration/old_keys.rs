@@ -8,6 +8,7 @@ use crate::model::vocabulary::{Kind, State};
 use crate::policy::queue::Lane;
 use crate::policy::transaction::{Command, Transaction, command, keys, read};
 use crate::policy::usage::{DAY_MS, Meter};
+use serde_json::Value;
 use std::fmt::Display;
 
 pub const LANES: [&str; 3] = ["due", "due:tasks", "due:deliveries"];
@@ -141,7 +142,7 @@ pub fn delete_entries(tx: &mut Transaction, Converted { record, waits_in, semaph
     sorted_sets.for_each(|set| tx.write(command!["ZREM", set, reference]));
     semaphores.iter().for_each(|name| tx.write(command!["SREM", format!("gate:{name}"), reference]));
     record.groups.iter().for_each(|group| tx.write(command!["HDEL", groups(&group.node.id), group.id]));
-    if record.goes_by(&record.name) {
+    if record.goes_by(&record.name) && !has_blocked_names(&record.project, &record.kind) {
         tx.write(command!["HDEL", names(&record.project, &record.kind), record.name]);
     }
     if matches!(record.kind, Kind::Secret | Kind::Sandbox | Kind::Flow) {
@@ -153,8 +154,38 @@ pub fn delete_entries(tx: &mut Transaction, Converted { record, waits_in, semaph
 
 /// Puts a string in a key's place. An edge of the earlier release then fails to read the key, where it would answer
 /// that a user's key is not valid, or that a resource does not exist.
-pub fn block(tx: &mut Transaction, key: &str) {
+fn block(tx: &mut Transaction, key: &str) {
     tx.write(command!["SET", key, "upgraded"]);
+}
+
+/// The project in which `DAVIT_ADMIN_KEY` finds a kind.
+fn admins_project(kind: &Kind) -> Project {
+    if kind.is_system() { Project::system() } else { Project::default() }
+}
+
+/// Snapshots' names are left until the end, since only they tell which of two snapshots has a name.
+fn has_blocked_names(project: &Project, kind: &Kind) -> bool {
+    Kind::RESOURCES.contains(kind) && *kind != Kind::Snapshot && *project == admins_project(kind)
+}
+
+/// Blocks what a request to an edge of the earlier release reads first. Its script would otherwise store a spec, fail
+/// on `meta`, and leave the rest of the record as it was.
+pub fn block_requests(tx: &mut Transaction) {
+    block(tx, "keys");
+    for kind in Kind::RESOURCES.iter().filter(|kind| has_blocked_names(&admins_project(kind), kind)) {
+        block(tx, &names(&admins_project(kind), kind));
+    }
+}
+
+/// Gives each lease a token that its holder does not have, so that the holder's scripts too end before they write.
+pub fn fence_holders(tx: &mut Transaction) {
+    for reference in tx.refs(read!["ZRANGE", "leases", 0, -1]) {
+        let key = record(&reference);
+        let mut stored: Value = tx.field(&key, "record").json().unwrap_or_default();
+        let Some(token) = stored.pointer_mut("/lease/token") else { continue };
+        *token = "upgrading".into();
+        tx.write(command!["HSET", key, "record"].with([stored.to_string()]));
+    }
 }
 
 /// Deletes the keys that stay small however many sandboxes there are, and blocks those that `DAVIT_ADMIN_KEY` reads.
@@ -164,7 +195,25 @@ pub fn delete_rest(tx: &mut Transaction) {
     keys.split_whitespace().for_each(|key| tx.write(command!["DEL", key]));
     of_project(Project::default()).into_iter().for_each(|command| tx.write(command));
     for kind in Kind::RESOURCES {
-        let project = if kind.is_system() { Project::system() } else { Project::default() };
+        let project = admins_project(&kind);
         [names(&project, &kind), index(&project, &kind)].iter().for_each(|key| block(tx, key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::testing::installation;
+    use crate::policy::transaction::Read;
+
+    #[test]
+    fn a_holder_loses_its_token_and_the_record_keeps_the_rest() {
+        let mut tx = installation();
+        tx.assume(read!["ZRANGE", "leases", 0, -1], r#"["p:sandbox:a","p:sandbox:damaged","p:sandbox:gone"]"#);
+        tx.assume(Read::field("record:p:sandbox:a", "record"), r#"{"lease":{"again":true,"token":"t"},"v":1}"#);
+        tx.assume(Read::field("record:p:sandbox:damaged", "record"), "{not JSON");
+        fence_holders(&mut tx);
+        let fenced = r#"HSET record:p:sandbox:a record {"lease":{"again":true,"token":"upgrading"},"v":1}"#;
+        assert_eq!(tx.writes(), [fenced]);
     }
 }
