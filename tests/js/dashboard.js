@@ -283,6 +283,8 @@ async function doubleClicks() {
   await heading("Overview");
   await page.goto(`${url}/#/sandboxes/${sandbox.id}`);
   await actsOnce("quick", "Restart", "Restart");
+  // The buttons move until the restart is over.
+  await page.getByText("restart succeeded").waitFor();
   await actsOnce("slow", "Stop", "Start");
   await actsOnce("slow", "Start", "Pause");
   await actsOnce("slow", "Pause", "Resume");
