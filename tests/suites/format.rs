@@ -209,6 +209,10 @@ async fn migrated(server: &Arc<Mutex<Server>>, stored: &Value, patience: Duratio
     for command in commands.iter_mut().filter(|command| command[0] == "HSET") {
         command.chunks_mut(2).filter(|pair| layout::is_random(&pair[0])).for_each(|pair| pair[1].clear());
     }
+    for command in commands.iter_mut().filter(|command| layout::is_scored_by_clock(&command[1])) {
+        command[2..].chunks_mut(2).for_each(|pair| pair[0].clear());
+        command[2..].sort();
+    }
     (commands, has_finished)
 }
 

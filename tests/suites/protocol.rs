@@ -3,12 +3,12 @@
 use davit_controllers::tasks::retention;
 use davit_shared::model::api::Event;
 use davit_shared::model::record::ResourceView;
-use davit_shared::model::spec::{SandboxSpec, Spec};
+use davit_shared::model::spec::{SandboxSpec, Spec, TemplateSpec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{
-    AfterFailure, Caller, Changes, Ending, Error, Filter, LEASE, LeaseStatus, Listing, Outcome, Prefix, Refused,
-    Request, Semaphore, Verb, WriteOptions,
+    AfterFailure, Caller, Changes, Ending, Error, Filter, LEASE, LeaseStatus, Listing, Outcome, PoolChange, Prefix,
+    Refused, Request, Semaphore, Verb, WriteOptions,
 };
 use davit_tests::by_hand::{ByHand, DONE, claim, failure, showing};
 use futures_util::future::join_all;
@@ -303,4 +303,39 @@ async fn records_are_kept_by_project_and_installation_and_carry_their_format() {
     assert_eq!(installation().await, first);
     queue.redis.call::<()>(&["FLUSHALL"]);
     assert_ne!(installation().await, first);
+}
+
+#[tokio::test]
+async fn the_first_page_of_deleted_resources_has_those_with_the_label() {
+    let queue = ByHand::start().await;
+    let labelled = SandboxSpec::from_stored(r#"{"image":"web","labels":{"a":"b"}}"#).unwrap();
+    for name in ["old", "live"] {
+        queue.submit(&Request::with_spec(Verb::Post, Some(name), &labelled)).await.unwrap();
+    }
+    queue.create("new").await;
+    queue.act(Verb::Delete, "old").await;
+    queue.act(Verb::Delete, "new").await;
+    for (_, lease) in queue.claim_all().await.into_iter().filter(|(name, _)| name != "live") {
+        queue.store.settle(&lease, &showing(State::Deleted), &DONE).await.unwrap();
+    }
+    let labels = [("a".into(), "b".into())].into();
+    let filter = Filter { state: Some(State::Deleted), labels, limit: 1, ..Filter::default() };
+    let listed: Listing<ResourceView> = queue.store.list(&Caller::admin(), &Kind::Sandbox, &filter).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.items.iter().map(|view| &view.record.name)), ["old"]);
+}
+
+#[tokio::test]
+async fn a_queued_member_of_a_changed_template_is_handed_out_only_to_be_deleted() {
+    let queue = ByHand::start().await;
+    let put = async |image: &str| {
+        let spec = TemplateSpec::from_stored(&format!(r#"{{"image":"{image}","pool":{{"min":2}}}}"#)).unwrap();
+        queue.submit(&Request::with_spec(Verb::Put, Some("t"), &spec)).await.unwrap();
+    };
+    put("web:1").await;
+    let (template, change) = (queue.claim().await, PoolChange { add: 2, ..PoolChange::default() });
+    queue.store.reconcile_pool(&template, &Changes::default(), &change, r#"{"template":"t"}"#).await.unwrap();
+    put("web:2").await;
+    assert!(queue.claim_all().await.is_empty());
+    let members = queue.claim_for(9, LEASE).await.into_iter().map(|claim| claim.contents.unwrap().view.record);
+    assert_eq!(Vec::from_iter(members.map(|member| member.is_deleted())), [true, true]);
 }

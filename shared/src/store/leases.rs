@@ -109,8 +109,15 @@ impl Store {
             |(resource, number)| Lease { resource, token: format!("{token}.{number}"), generation: 0, since: now };
         let leases: Vec<_> = refs.into_iter().zip(1..).map(lease).collect();
         let run = Run { known: self.known(reply, true), ..Run::default() };
-        let claims = self.commit(run, |tx| Ok(leases.iter().filter_map(|lease| claim::hand_out(tx, lease)).collect()));
-        Ok(Claimed { installation, now, claims: claims.await?.value, next_due })
+        let handed_out = self.commit(run, |tx| {
+            let (unwanted, wanted): (Vec<_>, Vec<_>) = leases.iter().partition(|lease| claim::is_unwanted(tx, lease));
+            Ok((unwanted, wanted.into_iter().filter_map(|lease| claim::hand_out(tx, lease)).collect()))
+        });
+        let (unwanted, claims) = handed_out.await?.value;
+        let hand_back = |lease| Ending::new(lease, &Changes::default(), &Outcome::HandBack);
+        // A lease that cannot be handed back expires.
+        self.settle_all(&Vec::from_iter(unwanted.into_iter().map(hand_back))).await;
+        Ok(Claimed { installation, now, claims, next_due })
     }
 
     /// Shows that the jobs of these leases are running. A holder's first write does the same, so this is needed only

@@ -5,7 +5,7 @@ use super::script::{Blocking, script};
 use super::{Caller, Error, Firing, Refusal, Refused, Request, Store, TokenChange, WriteOptions};
 use crate::model::api::{Change, DryRunResult};
 use crate::model::id::Id;
-use crate::model::record::{JobRecord, KeptRevision, Order, Project, Record, Ref, ResourceView, TokenRecord};
+use crate::model::record::{JobRecord, KeptRevision, Order, Project, Ref, ResourceView, TokenRecord};
 use crate::model::spec::Span;
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{flow, revisions, sandbox, schedule, tokens, webhook};
@@ -55,19 +55,18 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// The indexes that a record must be in. A deleted record is only in that of its state.
+    /// The indexes that a record must be in. Deleted records have indexes of their own.
     fn indexes(&self, project: &Project, kind: &Kind) -> Vec<String> {
         let mut indexes = Vec::from_iter(self.state.as_ref().map(|state| keys::state_index(project, kind, state)));
-        if self.state != Some(State::Deleted) {
-            indexes.extend(self.resource.as_ref().map(|owner| keys::owner_index(project, kind, owner)));
-            indexes.extend(self.labels.iter().map(|(name, value)| keys::label_index(project, kind, name, value)));
+        let (owner, labels) = (self.resource.as_ref(), self.labels.iter());
+        if self.state == Some(State::Deleted) {
+            indexes.extend(owner.map(|owner| keys::deleted_owner_index(project, kind, owner)));
+            indexes.extend(labels.map(|(name, value)| keys::deleted_label_index(project, kind, name, value)));
+        } else {
+            indexes.extend(owner.map(|owner| keys::owner_index(project, kind, owner)));
+            indexes.extend(labels.map(|(name, value)| keys::label_index(project, kind, name, value)));
         }
         if indexes.is_empty() { vec![keys::index(project, kind)] } else { indexes }
-    }
-
-    fn matches(&self, record: &Record) -> bool {
-        self.labels.iter().all(|(name, value)| record.labels.get(name) == Some(value))
-            && self.resource.as_ref().is_none_or(|id| record.owner.as_ref().is_some_and(|owner| owner.id == *id))
     }
 }
 
@@ -168,7 +167,7 @@ impl Store {
         let Page { refs, next_cursor } = reply.value()?;
         let items = |tx: &Transaction| {
             let records = refs.iter().filter_map(|record| tx.get_at(record, Depth::View));
-            Ok(records.filter(|record| filter.matches(&tx[*record])).map(|record| T::of(tx, record)).collect())
+            Ok(records.map(|record| T::of(tx, record)).collect())
         };
         Ok(Listing { items: self.query_from(self.known(reply, false), items).await?, next_cursor })
     }

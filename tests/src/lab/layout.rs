@@ -36,6 +36,11 @@ pub fn is_random(field: &str) -> bool {
     field == "version"
 }
 
+/// Whether a sorted set's scores are the times at which they were written.
+pub fn is_scored_by_clock(key: &str) -> bool {
+    key.ends_with(":turns")
+}
+
 impl Redis {
     /// Makes a record unreadable.
     pub fn corrupt(&self, resource: &Ref) {

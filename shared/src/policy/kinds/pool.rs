@@ -252,10 +252,14 @@ pub fn flush(tx: &mut Transaction, template: Handle) {
     queue::wake(tx, template);
 }
 
-/// Deletes the record if it is a member of a batch that has been flushed.
+/// Whether the record is a member of a batch that has been flushed.
+pub fn is_outdated(tx: &Transaction, record: Handle) -> bool {
+    let Some(member) = tx[record].as_sandbox().and_then(|sandbox| sandbox.member.as_ref()) else { return false };
+    tx.brief(&member.template).is_none_or(|template| tx[template].template().batch != member.batch)
+}
+
 pub fn discard_if_outdated(tx: &mut Transaction, record: Handle) {
-    let Some(member) = tx[record].as_sandbox().and_then(|sandbox| sandbox.member.as_ref()) else { return };
-    if tx.brief(&member.template).is_none_or(|template| tx[template].template().batch != member.batch) {
+    if is_outdated(tx, record) {
         request::order(tx, record, Verb::Delete);
     }
 }

@@ -4,7 +4,7 @@ use super::ending::UNREADABLE_RETRY;
 use super::{Due, Lease, LeaseStatus, is_leased, release_ref, task, wake_ref};
 use crate::model::id::Id;
 use crate::model::record::{Allocation, ConnectionInfo, Group, ResourceView};
-use crate::policy::kinds::node;
+use crate::policy::kinds::{node, pool};
 use crate::policy::transaction::{Depth, Handle, Transaction, Unreadable};
 use crate::policy::view;
 use crate::policy::volumes::snapshot;
@@ -35,6 +35,13 @@ fn contents(tx: &Transaction, record: Handle) -> Option<Contents> {
     }
     let allocations = tx.body(record).allocations.values().map(|allocation| allocation.parse());
     Some(Contents { view: view::of(tx, record), groups, allocations: allocations.collect::<Option<_>>()?, nodes })
+}
+
+/// Whether the lease is on a pool member that is no longer wanted. Handing that lease back has the member deleted, where
+/// a holder would start it first.
+pub fn is_unwanted(tx: &Transaction, lease: &Lease) -> bool {
+    let record = tx.try_get(&lease.resource, Depth::Work).ok().flatten();
+    record.and_then(|record| tx.isolated(|| pool::is_outdated(tx, record))).unwrap_or(false)
 }
 
 /// Makes the claim for a lease that Redis has just given. `None` if there is no work to hand out after all, and then

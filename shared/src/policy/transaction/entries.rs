@@ -5,7 +5,7 @@
 
 use super::{Command, command, keys, to_json};
 use crate::model::record::{Amounts, Charge, Details, Group, NodeRecord, Project, Record};
-use crate::model::vocabulary::Kind;
+use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{node, pool};
 use crate::policy::placement::tags;
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,6 +81,15 @@ impl Entries {
         let Record { project, kind, state, .. } = record;
         self.list(keys::state_index(project, kind, state), record);
         self.count(keys::COUNTS, &format!("{kind}:{state}"), 1);
+        if *state == State::Deleted {
+            record
+                .owner
+                .iter()
+                .for_each(|owner| self.list(keys::deleted_owner_index(project, kind, &owner.id), record));
+            for (name, value) in &record.labels {
+                self.list(keys::deleted_label_index(project, kind, name, value), record);
+            }
+        }
         if record.finalized {
             return;
         }

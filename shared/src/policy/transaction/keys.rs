@@ -83,6 +83,8 @@ keys! { "v2:":
     state_index(project, kind, state) = "index:{}:{}:state:{}";
     label_index(project, kind, name, value) = "index:{}:{}:label:{}={}";
     owner_index(project, kind, owner) = "index:{}:{}:owner:{}";
+    deleted_label_index(project, kind, name, value) = "index:{}:{}:deleted:label:{}={}";
+    deleted_owner_index(project, kind, owner) = "index:{}:{}:deleted:owner:{}";
     retired(project) = "retired:{}";
     events_of(reference) = "events:{}";
     webhooks(project) = "webhooks:{}";

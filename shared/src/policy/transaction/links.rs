@@ -29,6 +29,9 @@ impl Links {
     fn of_details(&mut self, record: &Record) {
         match &record.details {
             Details::Job(_) => record.owner_ref().iter().for_each(|owner| self.record(Depth::Work, owner, Depth::View)),
+            Details::Sandbox(sandbox) => {
+                sandbox.member.iter().for_each(|member| self.record(Depth::Work, &member.template, Depth::Brief));
+            }
             Details::Node(_) => self.read(Depth::Brief, node::free_read(&record.id)),
             Details::Fleet(_) => self.view([fleet::nodes_read(&record.id)]),
             Details::Template(_) => self.view(pool::summary_reads(record)),
