@@ -39,19 +39,20 @@ impl Controllers for Services {
     async fn reconcile(work: &mut Work, contents: Contents) -> Result<Option<Outcome>, WorkError> {
         work.has_crash_points = matches!(work.lease.resource.kind(), Kind::Fleet | Kind::Sandbox | Kind::Volume);
         work.interruptible(check_dependencies(work, &contents)).await??;
+        // Each future is boxed, since every task would otherwise be as large as the largest of them.
         match contents.view.record.kind {
-            Kind::Sandbox => attempt(work, SandboxWork::new(contents)?).await,
-            Kind::Service => attempt(work, ServiceWork::new(contents)?).await,
-            Kind::Replica => attempt(work, ReplicaWork::new(contents)?).await,
-            Kind::Flow => attempt(work, FlowWork::new(contents)?).await,
-            Kind::Template => template::reconcile(work, contents.view).await.map(Some),
-            Kind::Volume => attempt(work, VolumeWork::new(contents)).await,
-            Kind::Snapshot => attempt(work, SnapshotWork::new(contents.view)?).await,
-            Kind::Rollout => rollout::reconcile(work, contents.view).await.map(Some),
-            Kind::Node => attempt(work, NodeWork::new(contents.view)?).await,
-            Kind::Fleet => fleet::reconcile(work, contents.view).await.map(Some),
-            Kind::Delivery => webhook::deliver(work, contents.view).await.map(Some),
-            Kind::Task => tasks::run(work, &contents.view.record.name).await.map(Some),
+            Kind::Sandbox => Box::pin(attempt(work, SandboxWork::new(contents)?)).await,
+            Kind::Service => Box::pin(attempt(work, ServiceWork::new(contents)?)).await,
+            Kind::Replica => Box::pin(attempt(work, ReplicaWork::new(contents)?)).await,
+            Kind::Flow => Box::pin(attempt(work, FlowWork::new(contents)?)).await,
+            Kind::Template => Box::pin(template::reconcile(work, contents.view)).await.map(Some),
+            Kind::Volume => Box::pin(attempt(work, VolumeWork::new(contents))).await,
+            Kind::Snapshot => Box::pin(attempt(work, SnapshotWork::new(contents.view)?)).await,
+            Kind::Rollout => Box::pin(rollout::reconcile(work, contents.view)).await.map(Some),
+            Kind::Node => Box::pin(attempt(work, NodeWork::new(contents.view)?)).await,
+            Kind::Fleet => Box::pin(fleet::reconcile(work, contents.view)).await.map(Some),
+            Kind::Delivery => Box::pin(webhook::deliver(work, contents.view)).await.map(Some),
+            Kind::Task => Box::pin(tasks::run(work, &contents.view.record.name)).await.map(Some),
             _ => Err(WorkError::needs_newer_sidecar()),
         }
     }

@@ -6,7 +6,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::oneshot::{self};
 
 /// How many leases are ended in one script, during which Redis does nothing else.
-const ENDED_AT_ONCE: usize = 8;
+const ENDED_AT_ONCE: usize = 32;
 
 type Answer = oneshot::Sender<Result<(), Error>>;
 

@@ -45,7 +45,7 @@ const HAND_BACK_GRACE: Duration = Duration::from_secs(2);
 /// How many deliveries may be in hand at once. The limit is far above what one receiver can tie up.
 const DELIVERIES_AT_ONCE: usize = 256;
 /// How many leases are claimed from one lane in one script, during which Redis does nothing else.
-const CLAIMED_AT_ONCE: usize = 16;
+const CLAIMED_AT_ONCE: usize = 32;
 
 pub struct Options {
     /// How many resources may be in hand at once, beside those that are waiting on a slow call.
