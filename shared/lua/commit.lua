@@ -72,14 +72,18 @@ function OPERATIONS.count_until(hash, field, amount, expiring, time)
   end
 end
 
--- Gives an event, which is a JSON object, its id and its actor. It goes to a stream and a list, and is the `spec` of
--- each of the records that follow.
-function OPERATIONS.event(stream, cap, list, json, ...)
-  local id = Sequence.next_event_id()
-  json = '{"id":"' .. id .. '","actor":"' .. args.actor .. '",' .. json:sub(2)
-  call('XADD', prefix .. stream, 'MAXLEN', '~', cap, id, 'event', json)
-  call('RPUSH', prefix .. list, json)
-  for _, ref in ipairs({ ... }) do call('HSET', prefix .. 'v2:record:' .. ref, 'spec', json) end
+-- Gives events their ids and their actor. Each is a JSON object, followed by the refs of the records that it is the
+-- `spec` of. They go to a stream, and `batch`, which stands for them all, goes to a list.
+function OPERATIONS.events(stream, cap, list, batch, ...)
+  local words, first_id = { ... }, nil
+  for i = 1, #words, 2 do
+    local id = Sequence.next_event_id()
+    local json = '{"id":"' .. id .. '","actor":"' .. args.actor .. '",' .. words[i]:sub(2)
+    call('XADD', prefix .. stream, 'MAXLEN', '~', cap, id, 'event', json)
+    for ref in words[i + 1]:gmatch('%S+') do call('HSET', prefix .. 'v2:record:' .. ref, 'spec', json) end
+    first_id = first_id or id
+  end
+  call('RPUSH', prefix .. list, '["' .. first_id .. '","' .. args.actor .. '",' .. batch .. ']')
 end
 
 local route_version

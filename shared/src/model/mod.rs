@@ -16,7 +16,7 @@ pub mod keyring;
 pub mod record;
 pub mod refusal;
 pub mod shell;
-mod sparse;
+pub mod sparse;
 pub mod spec;
 pub mod time;
 pub mod vocabulary;

@@ -4,15 +4,12 @@
 use super::kinds::schedule;
 use super::transaction::{Depth, Handle, Transaction, command, keys, read, to_json};
 use super::{budget, queue, retention, route, usage};
-use crate::model::api::{Failure, JobName, ResourceName};
+use crate::model::api::{Failure, JobName};
 use crate::model::id::Id;
-use crate::model::record::{Project, Record, Ref};
-use crate::model::time::Moment;
+use crate::model::record::{Batch, Project, Record, Ref, StoredEvent};
 use crate::model::vocabulary::{Kind, State};
-use serde::Serialize;
-use std::collections::BTreeMap;
 
-/// About how many events a project's stream keeps, and how many a resource's own list does.
+/// About how many events a project's stream keeps, and how many of a resource's own list are shown.
 pub const PROJECT_EVENTS: u64 = 10_000;
 pub const RESOURCE_EVENTS: u64 = 100;
 /// The bytes of an event's id and actor, which Redis adds.
@@ -25,27 +22,6 @@ pub struct Note {
     state: State,
     previous_state: Option<State>,
     reason: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Event<'a> {
-    r#type: &'a str,
-    at: Moment,
-    resource: ResourceName,
-    sequence: u64,
-    generation: u64,
-    labels: &'a BTreeMap<String, String>,
-    state: &'a State,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    previous_state: Option<&'a State>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    job: Option<JobName>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Failure>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    results: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<&'a str>,
 }
 
 fn push(tx: &mut Transaction, subject: Handle, what: &str, previous_state: Option<State>, reason: Option<String>) {
@@ -78,26 +54,28 @@ pub fn set_state(tx: &mut Transaction, record: Handle, state: State) {
     route::touch(tx, record);
 }
 
-fn describe(tx: &Transaction, note: &Note, record: Handle, r#type: &str) -> String {
+fn describe(tx: &Transaction, note: Note, record: Handle) -> StoredEvent {
     let (subject, resource, is_own) = (&tx[note.subject], &tx[record], note.subject == record);
     let job = if is_own { queue::job::newest(tx, record) } else { Some(note.subject) };
     let job = job.map(|job| &tx[job]).filter(|job| job.job_details().finished_at.is_none_or(|at| at == tx.now));
     let own_reason = tx.pending.reason.as_deref().or(resource.cause.as_deref()).filter(|_| is_own);
-    to_json(&Event {
-        r#type,
+    StoredEvent {
+        id: String::new(),
+        actor: String::new(),
+        r#type: format!("{}.{}", subject.kind, note.what),
         at: tx.now,
         resource: resource.resource_name(),
         sequence: resource.event_sequence,
         generation: resource.generation,
-        labels: &resource.labels,
-        state: &note.state,
-        previous_state: note.previous_state.as_ref(),
+        labels: resource.labels.clone(),
+        state: note.state,
+        previous_state: note.previous_state,
         job: job.map(|job| JobName { id: job.id.clone(), action: job.job_details().action.clone() }),
         // The error leaves out the container's output, which is not for every receiver.
         error: subject.error.clone().map(|error| Failure { logs: None, ..error }),
-        results: tx.pending.results.as_deref().filter(|_| is_own),
-        reason: note.reason.as_deref().or(own_reason),
-    })
+        results: tx.pending.results.clone().filter(|_| is_own),
+        reason: note.reason.or_else(|| own_reason.map(String::from)),
+    }
 }
 
 fn webhooks(tx: &Transaction, project: &Project) -> Vec<Handle> {
@@ -136,26 +114,39 @@ fn queue_delivery(tx: &mut Transaction, receiver: Handle, r#type: &str, bytes: u
     reference
 }
 
+fn write_batch(tx: &mut Transaction, record: Handle, events: &[StoredEvent]) {
+    let list = keys::events_of(&tx[record].reference);
+    let mut write = command!["events", keys::events(&tx[record].project), PROJECT_EVENTS, list];
+    write.0.push(to_json(&Batch::of(events)));
+    for event in events {
+        let json = to_json(event);
+        let bytes = json.len() as u64 + ADDED_BYTES;
+        budget::count_events(tx, record, event.sequence.min(RESOURCE_EVENTS) * bytes);
+        let receivers = receivers(tx, record, &event.r#type).into_iter();
+        let deliveries: Vec<_> = receivers.map(|to| queue_delivery(tx, to, &event.r#type, bytes).to_string()).collect();
+        write.0.extend([json, deliveries.join(" ")]);
+    }
+    tx.write(write);
+    if tx[record].event_sequence > RESOURCE_EVENTS {
+        tx.write(command!["LTRIM", list, -(RESOURCE_EVENTS as i64), -1]);
+    }
+}
+
 pub fn flush(tx: &mut Transaction) {
+    let mut batches: Vec<(Handle, Vec<StoredEvent>)> = Vec::new();
     for note in std::mem::take(&mut tx.pending.events) {
         let subject = note.subject;
         let Some(record) = (if tx[subject].kind == Kind::Job { tx.owner(subject) } else { Some(subject) }) else {
             continue;
         };
         tx[record].event_sequence += 1;
-        let r#type = format!("{}.{}", tx[subject].kind, note.what);
-        let json = describe(tx, &note, record, &r#type);
-        let (bytes, count) = (json.len() as u64 + ADDED_BYTES, tx[record].event_sequence);
-        budget::count_events(tx, record, count.min(RESOURCE_EVENTS) * bytes);
-        let deliveries: Vec<_> =
-            receivers(tx, record, &r#type).into_iter().map(|to| queue_delivery(tx, to, &r#type, bytes)).collect();
-        let list = keys::events_of(&tx[record].reference);
-        let event = command!["event", keys::events(&tx[record].project), PROJECT_EVENTS, list].with([json]);
-        tx.write(event.with(deliveries.iter().map(Ref::to_string)));
-        if count > RESOURCE_EVENTS {
-            tx.write(command!["LTRIM", list, -(RESOURCE_EVENTS as i64), -1]);
+        let event = describe(tx, note, record);
+        match batches.last_mut() {
+            Some((_, batch)) if batch[0].is_batched_with(&event) => batch.push(event),
+            _ => batches.push((record, vec![event])),
         }
     }
+    batches.into_iter().for_each(|(record, events)| write_batch(tx, record, &events));
     tx.pending.reason = None;
     tx.pending.results = None;
 }

@@ -122,11 +122,9 @@ impl Transaction<'_> {
 
     /// The types of the record's events so far, beside those of its jobs.
     pub fn events(&self, record: Handle) -> Vec<String> {
-        let writes = self.writes();
-        let events = writes.iter().filter(|write| write.starts_with("event ")).map(|write| {
-            let json = &write[write.find('{').unwrap()..=write.rfind('}').unwrap()];
-            serde_json::from_str::<Value>(json).unwrap()
-        });
+        let words = self.commands().iter().filter(|command| command.0[0] == "events").flat_map(|command| &command.0);
+        let events =
+            words.filter(|word| word.starts_with('{')).map(|json| serde_json::from_str::<Value>(json).unwrap());
         let own = events.filter(|event| event["resource"]["id"] == self[record].id.as_str());
         own.map(|event| event["type"].as_str().unwrap().to_owned()).filter(|it| !it.starts_with("job.")).collect()
     }

@@ -22,9 +22,17 @@ const PLAIN_ENTRY_BYTES: usize = 1024;
 /// Whose use is metered. For a replica, `resource` and `labels` are its service's.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Subject {
-    pub id: Id,
+    /// The metered record's id, which may be left out where that record is `resource`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Id>,
     pub resource: ResourceName,
     pub labels: BTreeMap<String, String>,
+}
+
+impl Subject {
+    pub fn id(&self) -> &Id {
+        self.id.as_ref().unwrap_or(&self.resource.id)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,7 +105,7 @@ pub fn closing_reads(record: &Record) -> Vec<Read> {
 
 fn close(tx: &mut Transaction, project: &Project, meter: &Meter) {
     let now = tx.now.0;
-    let field = entry_field(&meter.subject.id, &meter.subject.labels);
+    let field = entry_field(meter.subject.id(), &meter.subject.labels);
     let from = meter.since.max((now / DAY_MS - KEPT_DAYS) * DAY_MS);
     for day in (from / DAY_MS..=(now - 1) / DAY_MS).filter(|_| from < now) {
         let key = keys::metered(project, day);
@@ -133,7 +141,11 @@ fn review(tx: &mut Transaction, record: Handle) {
     }
     // Another process may have opened the meter by a clock that was a little ahead of this transaction's.
     let since = open.map_or(0, |open| open.since).max(tx.now.0);
-    let subject = Subject { id: id.clone(), resource: tx[owner].resource_name(), labels: tx[owner].labels.clone() };
+    let subject = Subject {
+        id: (owner != record).then(|| id.clone()),
+        resource: tx[owner].resource_name(),
+        labels: tx[owner].labels.clone(),
+    };
     let meter = rate.map(|rate| to_json(&Meter { subject, rate, since, is_relabelled }));
     tx[record].workload.meter_day = meter.is_some().then_some(since / DAY_MS);
     tx.set_field(&meters, id.as_str(), meter);

@@ -4,12 +4,12 @@ use super::script::Blocking;
 use super::{Caller, Error, Refusal, Store};
 use crate::model::api::Event;
 use crate::model::id::Id;
-use crate::model::record::{Project, Ref};
+use crate::model::record::{Batch, Project, Ref};
 use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
 use crate::policy::event::{PROJECT_EVENTS, RESOURCE_EVENTS};
 use crate::policy::request;
-use crate::policy::transaction::{Depth, Transaction, keys, read};
+use crate::policy::transaction::{Depth, Transaction, keys, read, to_json};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -116,8 +116,10 @@ fn of_project(tx: &Transaction, project: &Project, direction: &Direction, batch:
 
 /// The events of a resource's own list, and whether there is a gap before them.
 fn of_resource(tx: &Transaction, resource: &Ref, direction: &Direction) -> (Vec<Entry>, bool) {
-    let all = tx.read(read!["LRANGE", keys::events_of(resource), 0, -1]).list();
-    let (count, all) = (all.len(), all.into_iter().filter_map(Entry::parse));
+    let batches = tx.read(read!["LRANGE", keys::events_of(resource), 0, -1]).list();
+    let all: Vec<_> = batches.iter().filter_map(|batch| Batch::read(resource, batch)).flatten().collect();
+    let count = all.len().min(RESOURCE_EVENTS as usize);
+    let all = all[all.len() - count..].iter().filter_map(|event| Entry::parse(to_json(event)));
     let is_wanted = |entry: &Entry| match direction {
         Direction::Before(cursor) => cursor.as_ref().is_none_or(|cursor| place(&entry.id) < place(&cursor.0)),
         Direction::After(cursor) => cursor.as_ref().is_some_and(|cursor| place(&entry.id) > place(&cursor.0)),

@@ -12,7 +12,7 @@ use crate::policy::kinds::{flow, revisions, sandbox, schedule, tokens, webhook};
 use crate::policy::queue::job;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Submission, jobs};
-use crate::policy::transaction::{Depth, Handle, Transaction, keys};
+use crate::policy::transaction::{Depth, Handle, Transaction, indexes_of_all, keys};
 use crate::policy::{timer, view};
 use serde::Deserialize;
 use serde_json::json;
@@ -55,8 +55,8 @@ impl Default for Filter {
 }
 
 impl Filter {
-    /// The indexes that a record must be in. Deleted records have indexes of their own.
-    fn indexes(&self, project: &Project, kind: &Kind) -> Vec<String> {
+    /// The sources to merge, each as the indexes that a record must be in. Deleted records have indexes of their own.
+    fn sources(&self, project: &Project, kind: &Kind) -> Vec<Vec<String>> {
         let mut indexes = Vec::from_iter(self.state.as_ref().map(|state| keys::state_index(project, kind, state)));
         let (owner, labels) = (self.resource.as_ref(), self.labels.iter());
         if self.state == Some(State::Deleted) {
@@ -66,7 +66,10 @@ impl Filter {
             indexes.extend(owner.map(|owner| keys::owner_index(project, kind, owner)));
             indexes.extend(labels.map(|(name, value)| keys::label_index(project, kind, name, value)));
         }
-        if indexes.is_empty() { vec![keys::index(project, kind)] } else { indexes }
+        match indexes.is_empty() {
+            true => indexes_of_all(project, kind).into_iter().map(|index| vec![index]).collect(),
+            false => vec![indexes],
+        }
     }
 }
 
@@ -161,7 +164,7 @@ impl Store {
             refs: Vec<Ref>,
             next_cursor: Option<u64>,
         }
-        let sources: Vec<_> = caller.projects(kind).iter().map(|project| filter.indexes(project, kind)).collect();
+        let sources: Vec<_> = caller.projects(kind).iter().flat_map(|project| filter.sources(project, kind)).collect();
         let args = json!({"sources": sources, "before": filter.before, "limit": filter.limit, "depth": Depth::View});
         let reply = self.run(None, script!("list"), args, &[]).await?;
         let Page { refs, next_cursor } = reply.value()?;

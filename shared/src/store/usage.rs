@@ -59,11 +59,11 @@ impl Tally<'_> {
     fn add_day(&mut self, begins: i64, entries: &[(Metered, Moment)], open: &[(Meter, Moment)]) {
         let mut counted_to = HashMap::<_, i64>::new();
         for (entry, _) in entries {
-            counted_to.entry(&entry.subject.id).and_modify(|to| *to = entry.to.max(*to)).or_insert(entry.to);
+            counted_to.entry(entry.subject.id()).and_modify(|to| *to = entry.to.max(*to)).or_insert(entry.to);
             entry.rates.iter().for_each(|(rate, hours)| self.add(&entry.subject, rate, begins, *hours));
         }
         for (meter, Moment(read_at)) in open {
-            let since = meter.since.max(counted_to.get(&meter.subject.id).copied().unwrap_or(0));
+            let since = meter.since.max(counted_to.get(meter.subject.id()).copied().unwrap_or(0));
             self.add(&meter.subject, &meter.rate, begins, by_hour(begins, since, *read_at));
         }
     }

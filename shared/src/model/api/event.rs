@@ -43,7 +43,7 @@ pub struct EventFacts {
     pub reason: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct JobName {
     pub id: Id,
     pub action: Action,

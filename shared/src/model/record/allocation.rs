@@ -104,6 +104,8 @@ pub enum Condition {
 /// One container on one node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Allocation<Spec = Container, Status = Progress> {
+    /// The name of the allocation's field in its record's hash has the id.
+    #[serde(skip)]
     pub id: Id,
     pub group: Id,
     pub node: NodeName,

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod details;
+mod history;
 mod job;
 mod node;
 mod progress;
@@ -20,6 +21,7 @@ pub use allocation::{
     StoredAllocation,
 };
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
+pub use history::{Batch, StoredEvent};
 pub use job::{JobDetails, JobRecord, PhaseRecord};
 pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord};
 pub use progress::{Exit, HookStage, Progress, Stage, Start};

@@ -188,6 +188,7 @@ impl Probe {
 pub struct Check {
     pub name: String,
     pub probe: Probe,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Span>,
     pub timeout: Span,
     pub grace: Span,

@@ -10,20 +10,29 @@ use std::collections::{BTreeMap, BTreeSet};
 pub struct Container {
     pub image: Image,
     /// The digest that the image's tag was resolved to.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub entrypoint: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub arguments: Option<Vec<String>>,
     #[serde(flatten)]
     pub variables: Variables,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub workdir: Option<Text>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<User>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ports: Vec<Port>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
     pub shape: Shape,
     pub memory_limit: Memory,
+    #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub stop: Stop,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub before_start: Option<Vec<String>>,
     /// More names for the container on its group's network.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,6 +70,7 @@ impl Container {
     }
 }
 
+/// Allocations hold digests of this type's JSON, so a change to that has every container's files written again.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Variables {
     pub env: BTreeMap<String, String>,

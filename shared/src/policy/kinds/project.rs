@@ -8,7 +8,7 @@ use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, Limits};
 use crate::model::vocabulary::Kind;
 use crate::policy::request::{self, Checked, Submission, Verb, absence};
-use crate::policy::transaction::{Depth, Handle, Read, Transaction, command, keys, read};
+use crate::policy::transaction::{Depth, Handle, Read, Transaction, command, indexes_of_all, keys, read};
 use crate::policy::usage;
 
 const MAX_KEYS: i64 = 200;
@@ -33,7 +33,8 @@ pub fn exists(tx: &Transaction, project: &record::Project) -> bool {
 }
 
 fn has_any(tx: &Transaction, project: &record::Project, kind: &Kind) -> bool {
-    tx.read(read!["EXISTS", keys::index(project, kind)]).exists()
+    // `any` would stop at a wrong guess, and so cost a round trip for each index.
+    indexes_of_all(project, kind).iter().filter(|index| tx.read(read!["EXISTS", index]).exists()).count() > 0
 }
 
 /// A new tenant must not inherit the events or the counts of an old tenant of the same name.
@@ -127,7 +128,7 @@ mod tests {
     fn a_project_is_deleted_only_when_it_is_empty_and_its_name_is_free_only_when_its_jobs_are_gone() {
         let mut tx = installation();
         let project = tx.put::<ProjectSpec>("acme", json!({})).unwrap();
-        let has = |kind| read!["EXISTS", keys::index("acme", kind)];
+        let has = |kind| read!["EXISTS", indexes_of_all(&"acme".into(), &kind)[0]];
         tx.assume(has(Kind::Secret), "1");
         assert_eq!(code(tx.act(Verb::Delete, project)), Some(Refused::ProjectNotEmpty));
         tx.assume(has(Kind::Secret), "");

@@ -13,6 +13,15 @@ use std::collections::{BTreeMap, BTreeSet};
 /// A Lua script can pass only a few thousand words to one command.
 const WORDS_A_COMMAND: usize = 1000;
 
+/// The indexes that between them list a project's records of a kind. Jobs are the most numerous records, so they are
+/// spared an index beside those of their states.
+pub fn indexes_of_all(project: &Project, kind: &Kind) -> Vec<String> {
+    match kind {
+        Kind::Job => kind.states().iter().map(|state| keys::state_index(project, kind, state)).collect(),
+        _ => vec![keys::index(project, kind)],
+    }
+}
+
 #[derive(PartialEq)]
 enum Entry {
     Member,
@@ -93,7 +102,9 @@ impl Entries {
         if record.finalized {
             return;
         }
-        self.list(keys::index(project, kind), record);
+        if *kind != Kind::Job {
+            self.list(keys::index(project, kind), record);
+        }
         record.owner.iter().for_each(|owner| self.list(keys::owner_index(project, kind, &owner.id), record));
         record.labels.iter().for_each(|(name, value)| self.list(keys::label_index(project, kind, name, value), record));
         if record.goes_by(&record.name) {

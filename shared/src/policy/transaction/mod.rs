@@ -18,6 +18,7 @@ mod read;
 mod records;
 mod stored;
 
+pub use entries::indexes_of_all;
 pub use facts::{Facts, Guesses, Source};
 pub use plan::{Plan, Take};
 pub use read::{Command, Depth, Read, Value, to_json};
@@ -204,6 +205,10 @@ impl Transaction<'_> {
     /// Has a read give this value.
     pub fn assume(&mut self, read: Read, value: &str) {
         self.written.insert(read, Value::new(value));
+    }
+
+    pub fn commands(&self) -> &[Command] {
+        &self.writes
     }
 
     /// The writes so far, beside those of records, each as its words with spaces between.

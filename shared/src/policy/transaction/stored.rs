@@ -1,7 +1,7 @@
 //! How a record is laid out in its hash.
 
 use super::{Command, Depth, command, keys, links, to_json};
-use crate::model::record::{Body, FORMAT, Record, Ref};
+use crate::model::record::{Allocation, Body, FORMAT, Record, Ref};
 use crate::model::time::Moment;
 use crate::policy::queue::Lane;
 use serde::Deserialize;
@@ -121,7 +121,8 @@ impl Stored {
                 "base" => *base = Some(value),
                 other => {
                     if let Some(id) = other.strip_prefix(ALLOCATION) {
-                        allocations.insert(id.into(), serde_json::from_str(&value).ok()?);
+                        allocations
+                            .insert(id.into(), Allocation { id: id.into(), ..serde_json::from_str(&value).ok()? });
                     }
                 }
             }

@@ -3,12 +3,12 @@
 use super::fields::Hash;
 use super::old_keys::{self, Listings};
 use super::record::{self, Converted};
-use crate::model::record::{Record, Ref};
+use crate::model::record::{Batch, Record, Ref, StoredEvent};
 use crate::model::time::Moment;
 use crate::model::vocabulary::Kind;
 use crate::policy::kinds::secret;
 use crate::policy::placement::ports;
-use crate::policy::transaction::{Depth, Handle, Transaction, command, keys, read};
+use crate::policy::transaction::{Depth, Handle, Transaction, command, keys, read, to_json};
 use crate::policy::{budget, queue, readings, retention};
 
 /// Whether an adopted snapshot found its name taken.
@@ -22,6 +22,14 @@ fn keep_texts(tx: &mut Transaction, record: Handle, Converted { status, texts, v
     texts.iter().for_each(|(name, text)| tx.set_text(record, name, Some(text.clone())));
     versions.iter().for_each(|(name, version)| secret::put_version(tx, record, name, version.clone()));
     newest.iter().for_each(|(name, newest)| tx[record].secrets.entry(name.clone()).or_default().newest = *newest);
+}
+
+fn keep_events(tx: &mut Transaction, reference: &Ref, events: &[String]) {
+    let element = |event: StoredEvent| to_json(&(&event.id, &event.actor, Batch::of(std::slice::from_ref(&event))));
+    let elements: Vec<_> = events.iter().filter_map(|json| serde_json::from_str(json).ok()).map(element).collect();
+    if !elements.is_empty() {
+        tx.write(command!["RPUSH", keys::events_of(reference)].with(elements));
+    }
 }
 
 fn keep_ports(tx: &mut Transaction, Converted { record, issued, .. }: &Converted) {
@@ -84,9 +92,7 @@ fn store(tx: &mut Transaction, converted: &Converted, listed: &Listings) -> Hand
     let Record { reference, sequence, kind, .. } = &converted.record;
     let record = retention::create(tx, converted.record.clone());
     tx.write(command!["HSET", keys::record(reference), "sequence", sequence.unwrap_or_default()]);
-    if !listed.events.is_empty() {
-        tx.write(command!["RPUSH", keys::events_of(reference)].with(listed.events.clone()));
-    }
+    keep_events(tx, reference, &listed.events);
     converted.withdrawn.iter().for_each(|version| tx.write(command!["HSET", keys::WITHDRAWN, reference, version]));
     keep_texts(tx, record, converted);
     keep_ports(tx, converted);

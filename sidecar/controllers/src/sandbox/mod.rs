@@ -17,6 +17,7 @@ use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
+use davit_shared::model::sparse::without_defaults;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Park, PublishedPorts};
@@ -200,7 +201,7 @@ impl Handler for SandboxWork {
             let step = plan::plan(&situation);
             let (state, status) = status::of(&situation, &step);
             let is_asleep = matches!(state, State::Stopped | State::Archived);
-            work.show(state, &status);
+            work.show(state, &without_defaults(&status));
             work.changes.backend = PublishedPorts::of(allocation::primary(situation.current()));
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             let migration = match &step {
