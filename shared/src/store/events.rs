@@ -4,7 +4,7 @@ use super::script::Blocking;
 use super::{Caller, Error, Refusal, Store};
 use crate::model::api::Event;
 use crate::model::id::Id;
-use crate::model::record::{Batch, Project, Ref};
+use crate::model::record::{Batch, Project, Ref, StoredEvent};
 use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
 use crate::policy::event::{PROJECT_EVENTS, RESOURCE_EVENTS};
@@ -85,6 +85,10 @@ impl Entry {
     fn parse(json: String) -> Option<Self> {
         serde_json::from_str(&json).ok().map(|entry| Self { json, ..entry })
     }
+
+    fn of(event: StoredEvent) -> Self {
+        Self { json: to_json(&event), id: event.id, r#type: event.r#type, labels: event.labels }
+    }
 }
 
 /// An event's id as a time and a sequence, which sort as the events do.
@@ -117,9 +121,9 @@ fn of_project(tx: &Transaction, project: &Project, direction: &Direction, batch:
 /// The events of a resource's own list, and whether there is a gap before them.
 fn of_resource(tx: &Transaction, resource: &Ref, direction: &Direction) -> (Vec<Entry>, bool) {
     let batches = tx.read(read!["LRANGE", keys::events_of(resource), 0, -1]).list();
-    let all: Vec<_> = batches.iter().filter_map(|batch| Batch::read(resource, batch)).flatten().collect();
+    let mut all: Vec<_> = batches.iter().filter_map(|batch| Batch::read(resource, batch)).flatten().collect();
     let count = all.len().min(RESOURCE_EVENTS as usize);
-    let all = all[all.len() - count..].iter().filter_map(|event| Entry::parse(to_json(event)));
+    let all = all.split_off(all.len() - count).into_iter().map(Entry::of);
     let is_wanted = |entry: &Entry| match direction {
         Direction::Before(cursor) => cursor.as_ref().is_none_or(|cursor| place(&entry.id) < place(&cursor.0)),
         Direction::After(cursor) => cursor.as_ref().is_some_and(|cursor| place(&entry.id) > place(&cursor.0)),

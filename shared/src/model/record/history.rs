@@ -1,4 +1,4 @@
-//! A resource's own list of events. It is the largest part of a sandbox, so it is kept in a short form.
+//! A resource's own list of events. Whole events would be a quarter of a sandbox's memory, so the list has a short form.
 
 use super::Ref;
 use crate::model::api::{Failure, JobName, ResourceName};

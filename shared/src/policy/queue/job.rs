@@ -92,6 +92,7 @@ pub fn begin(tx: &mut Transaction, record: Handle, action: Action, start: Start)
         hidden: resource.hidden || resource.kind == Kind::Replica,
         owner: Some(resource.resource_name()),
         generation: resource.generation,
+        // No rule reads a job's `desired`, and a default is not stored.
         desired: Default::default(),
         ..Record::new(Ref::new(&resource.project, &Kind::Job, id.as_str()), "", now)
     };
