@@ -13,3 +13,8 @@ mod metrics;
 mod open_files;
 pub mod serve;
 pub mod settings;
+
+/// With glibc's allocator, a third of the engine's time went to allocating. This is set in the library so that the
+/// benchmarks have it too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

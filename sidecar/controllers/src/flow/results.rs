@@ -122,7 +122,8 @@ impl Collector {
         let mut lines = self.lines?.into_inner()?;
         lines.rewind()?;
         let mut command = Command::new(own_program()?);
-        command.arg(davit_matcher::COMMAND).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.arg(davit_matcher::COMMAND).envs([davit_matcher::VARIABLE]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = command.kill_on_drop(true).spawn()?;
         let (mut input, first_line) =
             (child.stdin.take().expect("it is piped"), serde_json::to_string(request)? + "\n");
