@@ -14,7 +14,7 @@ use socket::SocketTransport;
 use std::sync::{Arc, LazyLock, Mutex};
 use tower_service::Service;
 use worker::send::SendFuture;
-use worker::{Delay, Env, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event};
+use worker::{Body, Delay, Env, Headers, HttpRequest, ScheduleContext, ScheduledEvent, console_error, event, web_sys};
 
 static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
 
@@ -59,8 +59,8 @@ fn topology(servers: Servers) -> Arc<Topology> {
 }
 
 #[event(fetch)]
-async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> worker::Result<worker::Response> {
-    let context = Arc::new(context);
+async fn fetch(request: web_sys::Request, env: Env, context: worker::Context) -> worker::Result<worker::Response> {
+    let (mut request, context) = (take_over(&request)?, Arc::new(context));
     let (store, transport) = connect(&env);
     let (current, previous) = (setting(&env, "DAVIT_SECRET_KEY"), setting(&env, "DAVIT_SECRET_KEY_PREVIOUS"));
     let keyring = Keyring::from_settings(current.as_deref(), previous.as_deref());
@@ -82,6 +82,14 @@ async fn fetch(mut request: HttpRequest, env: Env, context: worker::Context) -> 
     // A streamed answer goes on after this close, and opens the socket again.
     context.wait_until(async move { transport.close().await });
     hand_over(response).await
+}
+
+/// Copies only what routes read. The `worker` crate's own conversion also asks for the signal and for `cf`, which is a
+/// twentieth of a request's time in workerd.
+fn take_over(request: &web_sys::Request) -> worker::Result<HttpRequest> {
+    let head = axum::http::Request::builder().method(request.method().as_str()).uri(request.url());
+    let head = Headers(request.headers()).entries().fold(head, |head, (name, value)| head.header(name, value));
+    Ok(head.body(request.body().map_or_else(Body::empty, Body::new))?)
 }
 
 /// A body that is already complete is handed over as bytes, which spares a JavaScript stream and chunked encoding.

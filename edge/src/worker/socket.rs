@@ -91,7 +91,7 @@ fn open(url: &RedisUrl) -> Result<Socket, String> {
 
 /// Answers with the replies to `commands`.
 async fn round_trip(socket: &mut Socket, handshake: &[Cmd], commands: &[Cmd]) -> Result<Vec<Value>, String> {
-    let request: Vec<u8> = handshake.iter().chain(commands).flat_map(Cmd::get_packed_command).collect();
+    let request = Vec::from_iter(handshake.iter().chain(commands).map(Cmd::get_packed_command)).concat();
     socket.write_all(&request).await.map_err(|error| error.to_string())?;
     let mut replies = read_replies(socket, handshake.len() + commands.len()).await?;
     for reply in replies.drain(..handshake.len()) {
