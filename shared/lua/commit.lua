@@ -72,18 +72,21 @@ function OPERATIONS.count_until(hash, field, amount, expiring, time)
   end
 end
 
--- Gives events their ids and their actor. Each is a JSON object, followed by the refs of the records that it is the
--- `spec` of. They go to a stream, and `batch`, which stands for them all, goes to a list.
-function OPERATIONS.events(stream, cap, list, batch, ...)
-  local words, first_id = { ... }, nil
-  for i = 1, #words, 2 do
-    local id = Sequence.next_event_id()
-    local json = '{"id":"' .. id .. '","actor":"' .. args.actor .. '",' .. words[i]:sub(2)
-    call('XADD', prefix .. stream, 'MAXLEN', '~', cap, id, 'event', json)
-    for ref in words[i + 1]:gmatch('%S+') do call('HSET', prefix .. 'v2:record:' .. ref, 'spec', json) end
-    first_id = first_id or id
+-- Gives `count` events their ids and their actor. A stream's entry gets the `last` as a JSON object, and the `earlier`
+-- ones. A list gets `batch`, which stands for them all, with its first id's time counted from the plan's. The rest are
+-- the records whose `spec` is one of the events: each is a ref, the event's place among these, and its JSON.
+function OPERATIONS.events(stream, cap, list, count, batch, last, earlier, ...)
+  local receivers, time, before = { ... }, Sequence.event_ids(count)
+  local function whole(place, json)
+    local id = string.format('%d-%d', time, before + place)
+    return '{"id":"' .. id .. '","actor":"' .. args.actor .. '",' .. json:sub(2), id
   end
-  call('RPUSH', prefix .. list, '["' .. first_id .. '","' .. args.actor .. '",' .. batch .. ']')
+  local event, id = whole(count, last)
+  call('XADD', prefix .. stream, 'MAXLEN', '~', cap, id, 'event', event, 'earlier', earlier)
+  call('RPUSH', prefix .. list, string.format('[%d,%d,"%s",', time - args.now, before + 1, args.actor) .. batch .. ']')
+  for i = 1, #receivers, 3 do
+    call('HSET', prefix .. 'v2:record:' .. receivers[i], 'spec', (whole(receivers[i + 1], receivers[i + 2])))
+  end
 end
 
 local route_version
@@ -119,7 +122,7 @@ while first <= last do
 end
 
 Sequence.store()
-Queue.announce()
+Queue.conclude()
 if route_version then
   call('HSET', META, 'route_version', route_version)
   Queue.publish('routes', '')

@@ -51,6 +51,14 @@ async fn every_change_is_an_event_with_its_labels_sequence_and_actor() {
     assert!(own.iter().all(|event| event["labels"]["plan"] == "pro" && event["job"]["id"] == created["job"]["id"]));
     assert_eq!(own[3]["previous_state"], "pending");
 
+    // Events of one change are stored together, and a page may end among them.
+    for limit in 1..=4 {
+        let mut backwards = api.list(&format!("/v1/events?label=plan=pro&limit={limit}")).await;
+        backwards.reverse();
+        assert_eq!(backwards, own);
+        assert_eq!(api.list(&format!("/v1/events?after=0-0&limit={limit}")).await[..5], own);
+    }
+
     let all = api.list("/v1/events?limit=3").await;
     assert_eq!((all.len(), &all[0]["type"], &all[8]), (9, &json!("node.cordoned"), &own[0]));
     assert_eq!(api.list("/v1/events?label=plan=pro").await.len(), 5);

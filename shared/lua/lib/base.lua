@@ -60,11 +60,12 @@ function Sequence.next()
   return sequence
 end
 
--- Event ids rise across all streams, even if the clock steps back, so one cursor serves several streams.
-function Sequence.next_event_id()
-  local number = Sequence.next()
-  event_time = math.max(event_time, now)
-  return string.format('%d-%d', event_time, number)
+-- An event's id is a time and a number. Ids rise across all streams, even if the clock steps back, so one cursor serves
+-- several streams. This gives `count` of them, and returns their time and the number before the first.
+function Sequence.event_ids(count)
+  local before = Sequence.next() - 1
+  sequence, event_time = before + count, math.max(event_time, now)
+  return event_time, before
 end
 
 function Sequence.store()

@@ -1,7 +1,7 @@
 -- Collects what a reply carries beside its value: `reads`, as {text, value, ...}, and `records`, as {ref, depth,
 -- fields, ...}. A record brings along the reads and the records that its `links` names, so that one call has all that
--- Rust will ask for. A link is a line: the least depth at which it is followed, and then `-` and a read, or a depth and
--- a ref.
+-- Rust will ask for. A link is a line: the least depth at which it is followed, and then one of: a depth and a ref; `-`
+-- and a read; or `=`, a hash and a field to read, where a `$` at the field's start stands for the record's id.
 
 local Facts = { bytes = 0 }
 
@@ -23,10 +23,17 @@ local function fields_of(ref, depth)
   return fields
 end
 
-local function follow(links, depth)
-  for least, linked_depth, linked in links:gmatch('(%d)(.)([^\n]+)') do
+local function follow(ref, links, depth)
+  for least, form, linked in links:gmatch('(%d)(.)([^\n]+)') do
     if depth >= tonumber(least) then
-      if linked_depth == '-' then Facts.read(linked) else Facts.record(linked, tonumber(linked_depth)) end
+      if form == '=' then
+        local hash, own, field = linked:match('(%S+) (%$?)(.*)')
+        Facts.read('["HGET","' .. hash .. '","' .. (own ~= '' and ref:match(':.-:(.*)') or '') .. field .. '"]')
+      elseif form == '-' then
+        Facts.read(linked)
+      else
+        Facts.record(linked, tonumber(form))
+      end
     end
   end
 end
@@ -41,7 +48,7 @@ function Facts.record(ref, depth)
     Facts.bytes = Facts.bytes + #fields[i]
     if fields[i - 1] == 'links' then links = fields[i] end
   end
-  if links then follow(links, depth) end
+  if links then follow(ref, links, depth) end
   return fields[1] ~= nil
 end
 

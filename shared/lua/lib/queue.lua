@@ -5,7 +5,7 @@
 local Queue = {}
 local LEASES, HOLDERS, DEFERRED = prefix .. 'v2:leases', prefix .. 'v2:holders', prefix .. 'v2:deferred'
 
-local is_work_due, interrupted = false, {}
+local is_work_due, interrupted, released, next_looks = false, {}, {}, {}
 
 -- Nothing while the lease is good; otherwise `interrupted` or `lost`.
 function Queue.standing(ref, token)
@@ -34,14 +34,24 @@ function Queue.interrupt(ref, is_urgent)
   if is_urgent then interrupted[#interrupted + 1] = ref end
 end
 
--- Ends a lease. `at` is when the ref is next due: a time, `now`, `woken` (only if it is), or `never`.
+-- Ends a lease, when the script concludes. `at` is when the ref is next due: a time, `now`, `woken` (only if it is), or
+-- `never`.
 function Queue.release(ref, lane, at)
-  call('HDEL', HOLDERS, ref)
-  call('ZREM', LEASES, ref)
-  local woken = tonumber(call('ZSCORE', DEFERRED, ref))
-  if woken then call('ZREM', DEFERRED, ref) end
-  local due = math.min(at == 'now' and now or tonumber(at) or math.huge, woken or math.huge)
-  if due < math.huge and at ~= 'never' then schedule(ref, lane, due) end
+  released[#released + 1] = ref
+  next_looks[#released] = { lane, at }
+end
+
+local function end_leases()
+  call('HDEL', HOLDERS, unpack(released))
+  call('ZREM', LEASES, unpack(released))
+  local has_deferred = call('EXISTS', DEFERRED) == 1
+  for i, ref in ipairs(released) do
+    local lane, at = unpack(next_looks[i])
+    local woken = has_deferred and tonumber(call('ZSCORE', DEFERRED, ref))
+    if woken then call('ZREM', DEFERRED, ref) end
+    local due = math.min(at == 'now' and now or tonumber(at) or math.huge, woken or math.huge)
+    if due < math.huge and at ~= 'never' then schedule(ref, lane, due) end
+  end
 end
 
 -- Has sidecars look at the queue.
@@ -54,6 +64,7 @@ function Queue.publish(channel, message)
   redis.pcall('PUBLISH', prefix .. channel, message)
 end
 
-function Queue.announce()
+function Queue.conclude()
+  if released[1] then end_leases() end
   if is_work_due or interrupted[1] then Queue.publish('wake', table.concat(interrupted, ' ')) end
 end

@@ -9,8 +9,8 @@ use crate::model::id::Id;
 use crate::model::record::{Batch, Project, Record, Ref, StoredEvent};
 use crate::model::vocabulary::{Kind, State};
 
-/// About how many events a project's stream keeps, and how many of a resource's own list are shown.
-pub const PROJECT_EVENTS: u64 = 10_000;
+/// About how many batches a project's stream keeps, and how many events of a resource's own list are shown.
+pub const PROJECT_BATCHES: u64 = 10_000;
 pub const RESOURCE_EVENTS: u64 = 100;
 /// The bytes of an event's id and actor, which Redis adds.
 const ADDED_BYTES: u64 = 64;
@@ -47,7 +47,9 @@ pub fn set_state(tx: &mut Transaction, record: Handle, state: State) {
         return;
     }
     let previous = std::mem::replace(&mut tx[record].state, state.clone());
-    tx[record].updated_at = tx.now;
+    if tx[record].kind != Kind::Job {
+        tx[record].updated_at = tx.now;
+    }
     push(tx, record, state.as_str(), Some(previous).filter(|previous| *previous != State::default()), None);
     usage::note(tx, record);
     schedule::follow(tx, record);
@@ -115,16 +117,18 @@ fn queue_delivery(tx: &mut Transaction, receiver: Handle, r#type: &str, bytes: u
 }
 
 fn write_batch(tx: &mut Transaction, record: Handle, events: &[StoredEvent]) {
-    let list = keys::events_of(&tx[record].reference);
-    let mut write = command!["events", keys::events(&tx[record].project), PROJECT_EVENTS, list];
-    write.0.push(to_json(&Batch::of(events)));
-    for event in events {
-        let json = to_json(event);
-        let bytes = json.len() as u64 + ADDED_BYTES;
-        budget::count_events(tx, record, event.sequence.min(RESOURCE_EVENTS) * bytes);
-        let receivers = receivers(tx, record, &event.r#type).into_iter();
-        let deliveries: Vec<_> = receivers.map(|to| queue_delivery(tx, to, &event.r#type, bytes).to_string()).collect();
-        write.0.extend([json, deliveries.join(" ")]);
+    let (list, batch) = (keys::events_of(&tx[record].reference), Batch::of(events));
+    let Some(last) = events.last() else { return };
+    let texts = [to_json(&batch), to_json(last), to_json(batch.earlier())];
+    budget::count_events(tx, record, last.sequence.min(RESOURCE_EVENTS) * (texts[0].len() as u64 + ADDED_BYTES));
+    let mut write =
+        command!["events", keys::events(&tx[record].project), PROJECT_BATCHES, list, events.len()].with(texts);
+    for (event, number) in events.iter().zip(1..) {
+        for receiver in receivers(tx, record, &event.r#type) {
+            let json = to_json(event);
+            let delivery = queue_delivery(tx, receiver, &event.r#type, json.len() as u64 + ADDED_BYTES);
+            write.0.extend([delivery.to_string(), u32::to_string(&number), json]);
+        }
     }
     tx.write(write);
     if tx[record].event_sequence > RESOURCE_EVENTS {

@@ -6,11 +6,11 @@ use super::queue::ending::{self, AfterFailure, Ending, Outcome};
 use super::queue::holder::Changes;
 use super::queue::{Lease, job};
 use super::request::{self, Caller, Request, Verb, WriteOptions};
-use super::transaction::{Handle, Transaction};
+use super::transaction::{Handle, Transaction, keys};
 use super::{timer, volumes};
 use crate::model::api::Failure;
 use crate::model::id::Id;
-use crate::model::record::{Amounts, Group, NodeName};
+use crate::model::record::{Amounts, Batch, Group, NodeName};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Arch, Capabilities, NodeSpec, SandboxSpec, Spec};
 use crate::model::time::Moment;
@@ -122,10 +122,9 @@ impl Transaction<'_> {
 
     /// The types of the record's events so far, beside those of its jobs.
     pub fn events(&self, record: Handle) -> Vec<String> {
-        let words = self.commands().iter().filter(|command| command.0[0] == "events").flat_map(|command| &command.0);
-        let events =
-            words.filter(|word| word.starts_with('{')).map(|json| serde_json::from_str::<Value>(json).unwrap());
-        let own = events.filter(|event| event["resource"]["id"] == self[record].id.as_str());
-        own.map(|event| event["type"].as_str().unwrap().to_owned()).filter(|it| !it.starts_with("job.")).collect()
+        let (record, list) = (&self[record].reference, keys::events_of(&self[record].reference));
+        let writes = self.commands().iter().filter(|command| command.0[0] == "events" && command.0[3] == list);
+        let events = writes.flat_map(|write| Batch::read(record, &format!(r#"[0,0,"",{}]"#, write.0[5])).unwrap());
+        events.map(|event| event.r#type).filter(|it| !it.starts_with("job.")).collect()
     }
 }

@@ -1,6 +1,6 @@
 //! Metering. Whatever runs or reserves something has an open meter in `meters:PROJECT`, with its *rate*,
 //! `class:millicores:mib:disk`. When the rate or the labels change, the time since the meter opened is added to
-//! `metered:PROJECT:DAY`. Usage is recorded with each state change, so it survives a crash.
+//! `metered:PROJECT:DAY`. A meter can hold one earlier rate, so a start, which has two, writes nothing there. Usage is recorded with each state change, so it survives a crash.
 
 use super::transaction::{Handle, Read, Transaction, command, keys, to_json};
 use super::{budget, volumes};
@@ -43,6 +43,22 @@ pub struct Meter {
     pub since: i64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_relabelled: bool,
+    /// The rate until `since`, and when that began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier: Option<(String, i64)>,
+}
+
+impl Meter {
+    /// Each of the meter's rates, with the times from which and to which it held.
+    pub fn periods(&self, now: i64) -> impl Iterator<Item = (&str, i64, i64)> {
+        let earlier = self.earlier.as_ref().map(|(rate, since)| (rate.as_str(), *since, self.since));
+        earlier.into_iter().chain([(self.rate.as_str(), self.since, now)])
+    }
+
+    /// The day on which the meter's first rate began.
+    pub fn day(&self) -> i64 {
+        self.earlier.as_ref().map_or(self.since, |(_, since)| *since) / DAY_MS
+    }
 }
 
 /// One subject's use on one day, under one set of labels.
@@ -103,18 +119,18 @@ pub fn closing_reads(record: &Record) -> Vec<Read> {
     vec![Read::field(&keys::meters(&record.project), record.id.as_str()), entry]
 }
 
-fn close(tx: &mut Transaction, project: &Project, meter: &Meter) {
+fn add_period(tx: &mut Transaction, project: &Project, meter: &Meter, (rate, from, to): (&str, i64, i64)) {
     let now = tx.now.0;
     let field = entry_field(meter.subject.id(), &meter.subject.labels);
-    let from = meter.since.max((now / DAY_MS - KEPT_DAYS) * DAY_MS);
-    for day in (from / DAY_MS..=(now - 1) / DAY_MS).filter(|_| from < now) {
+    let from = from.max((now / DAY_MS - KEPT_DAYS) * DAY_MS);
+    for day in (from / DAY_MS..=(to - 1) / DAY_MS).filter(|_| from < to) {
         let key = keys::metered(project, day);
         let stored = tx.field(&key, &field);
         let mut entry: Metered =
             stored.json().unwrap_or_else(|| Metered { subject: meter.subject.clone(), rates: BTreeMap::new(), to: 0 });
-        let hours = entry.rates.entry(meter.rate.clone()).or_default();
-        hours.iter_mut().zip(by_hour(day * DAY_MS, from, now)).for_each(|(sum, more)| *sum += more);
-        entry.to = now.min((day + 1) * DAY_MS);
+        let hours = entry.rates.entry(rate.into()).or_default();
+        hours.iter_mut().zip(by_hour(day * DAY_MS, from, to)).for_each(|(sum, more)| *sum += more);
+        entry.to = to.min((day + 1) * DAY_MS);
         let (json, expires_at) = (to_json(&entry), (day + 1 + KEPT_DAYS) * DAY_MS);
         let allowed = stored.as_str().len().max(if meter.is_relabelled { 0 } else { PLAIN_ENTRY_BYTES });
         budget::charge_until(tx, project, json.len().saturating_sub(allowed), Moment(expires_at));
@@ -136,8 +152,10 @@ fn review(tx: &mut Transaction, record: Handle) {
     if open.as_ref().map(|open| &open.rate) == rate.as_ref() && !is_relabelled {
         return;
     }
-    if let Some(open) = &open {
-        close(tx, &project, open);
+    let kept = open.as_ref().filter(|open| open.earlier.is_none() && !open.is_relabelled && !is_relabelled);
+    let earlier = kept.filter(|_| rate.is_some()).map(|open| (open.rate.clone(), open.since));
+    if let Some(open) = open.as_ref().filter(|_| earlier.is_none()) {
+        open.periods(tx.now.0).for_each(|period| add_period(tx, &project, open, period));
     }
     // Another process may have opened the meter by a clock that was a little ahead of this transaction's.
     let since = open.map_or(0, |open| open.since).max(tx.now.0);
@@ -146,9 +164,9 @@ fn review(tx: &mut Transaction, record: Handle) {
         resource: tx[owner].resource_name(),
         labels: tx[owner].labels.clone(),
     };
-    let meter = rate.map(|rate| to_json(&Meter { subject, rate, since, is_relabelled }));
-    tx[record].workload.meter_day = meter.is_some().then_some(since / DAY_MS);
-    tx.set_field(&meters, id.as_str(), meter);
+    let meter = rate.map(|rate| Meter { subject, rate, since, is_relabelled, earlier });
+    tx[record].workload.meter_day = meter.as_ref().map(Meter::day);
+    tx.set_field(&meters, id.as_str(), meter.as_ref().map(to_json));
 }
 
 pub fn flush(tx: &mut Transaction) {
@@ -183,5 +201,27 @@ mod tests {
             |day| tx.field(&keys::metered("default", day), &field).json::<Metered>().unwrap().rates["running:0:0:0"];
         assert_eq!((&hours(day)[21..], &hours(day + 1)[..2]), (&[0, 1000, HOUR_MS][..], &[2000, 0][..]));
         assert_eq!(tx[sandbox].workload.meter_day, None);
+    }
+
+    #[test]
+    fn a_meter_keeps_one_earlier_rate_and_both_are_counted_once() {
+        let mut tx = installation();
+        let day = tx.now.0 / DAY_MS;
+        tx.now = Moment((day + 1) * DAY_MS - 1000);
+        let sandbox = tx.ready_sandbox("a", json!({}));
+        let field = entry_field(&tx[sandbox].id, &BTreeMap::new());
+        let totals = |tx: &Transaction, day| {
+            let rates = tx.field(&keys::metered("default", day), &field).json::<Metered>().map(|entry| entry.rates);
+            Vec::from_iter(
+                rates.into_iter().flatten().map(|(rate, hours)| format!("{rate} {}", hours.iter().sum::<i64>())),
+            )
+        };
+        tx.now = Moment((day + 1) * DAY_MS + 2000);
+        tx.settle(sandbox, State::Paused);
+        assert_eq!((totals(&tx, day), tx[sandbox].workload.meter_day), (vec![], Some(day)));
+        tx.now = Moment((day + 1) * DAY_MS + 7000);
+        tx.settle(sandbox, State::Ready);
+        assert_eq!(totals(&tx, day), ["running:0:0:0 1000"]);
+        assert_eq!(totals(&tx, day + 1), ["paused:0:0:0 5000", "running:0:0:0 2000"]);
     }
 }

@@ -7,6 +7,7 @@ use crate::model::time::Moment;
 use crate::policy::transaction::{Actor, Depth, Facts, Guesses, Plan, Read, Source, Transaction, Unreadable, to_json};
 use crate::policy::{self, readings, retention};
 use serde::Serialize;
+use std::borrow::Cow;
 use std::sync::Mutex;
 
 /// Each attempt is a round trip, and a conflict means that another transaction has gone through.
@@ -115,7 +116,7 @@ pub(super) struct Call<'a> {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     is_migration: bool,
     #[serde(skip)]
-    writes: Vec<Vec<u8>>,
+    writes: Vec<Cow<'a, [u8]>>,
 }
 
 impl<'a> Call<'a> {
@@ -123,10 +124,10 @@ impl<'a> Call<'a> {
         self.records.extend(plan.records.iter().map(|check| (&check.what.0, check.what.1, check.expected.version())));
         self.reads.extend(plan.reads.iter().map(|check| (&check.what, check.expected.as_str())));
         for command in &plan.writes {
-            self.writes.push(command.0.len().to_string().into_bytes());
-            let word = |(place, word): (usize, &String)| match place == 1 && !command.is_operation() {
-                true => store.prefix.key(word).into_bytes(),
-                false => word.clone().into_bytes(),
+            self.writes.push(command.0.len().to_string().into_bytes().into());
+            let word = |(place, word): (usize, &'a String)| match place == 1 && !command.is_operation() {
+                true => Cow::Owned(store.prefix.key(word).into_bytes()),
+                false => Cow::Borrowed(word.as_bytes()),
             };
             self.writes.extend(command.0.iter().enumerate().map(word));
         }

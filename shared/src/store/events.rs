@@ -7,11 +7,9 @@ use crate::model::id::Id;
 use crate::model::record::{Batch, Project, Ref, StoredEvent};
 use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
-use crate::policy::event::{PROJECT_EVENTS, RESOURCE_EVENTS};
+use crate::policy::event::{PROJECT_BATCHES, RESOURCE_EVENTS};
 use crate::policy::request;
 use crate::policy::transaction::{Depth, Transaction, keys, read, to_json};
-use serde::Deserialize;
-use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -71,64 +69,56 @@ impl EventPage {
     }
 }
 
-/// An event, with what it is sorted and filtered by.
-#[derive(Deserialize)]
-struct Entry {
-    id: String,
-    r#type: String,
-    labels: BTreeMap<String, String>,
-    #[serde(skip)]
-    json: String,
-}
-
-impl Entry {
-    fn parse(json: String) -> Option<Self> {
-        serde_json::from_str(&json).ok().map(|entry| Self { json, ..entry })
-    }
-
-    fn of(event: StoredEvent) -> Self {
-        Self { json: to_json(&event), id: event.id, r#type: event.r#type, labels: event.labels }
-    }
-}
-
 /// An event's id as a time and a sequence, which sort as the events do.
 fn place(id: &str) -> (u64, u64) {
     id.split_once('-').and_then(|(time, sequence)| time.parse().ok().zip(sequence.parse().ok())).unwrap_or_default()
 }
 
-/// Up to `batch` events of a project's stream, and whether there is a gap before them.
-fn of_project(tx: &Transaction, project: &Project, direction: &Direction, batch: usize) -> (Vec<Entry>, bool) {
-    let entries = |read| {
-        let stored: Vec<(String, (String, String))> = tx.read(read).json().unwrap_or_default();
-        stored.into_iter().filter_map(|(_, (_, json))| Entry::parse(json)).collect::<Vec<_>>()
-    };
-    let (stream, past) = (keys::events(project), |cursor: &EventCursor| format!("({}", cursor.0));
-    match direction {
-        Direction::Before(cursor) => {
-            (entries(read!["XREVRANGE", stream, cursor.as_ref().map_or("+".into(), past), "-", "COUNT", batch]), false)
-        }
-        Direction::After(None) => (Vec::new(), false),
-        Direction::After(Some(cursor)) => {
-            let page = entries(read!["XRANGE", stream, past(cursor), "+", "COUNT", batch]);
-            let is_full = tx.read(read!["XLEN", stream]).number() as u64 >= PROJECT_EVENTS;
-            let oldest = entries(read!["XRANGE", stream, "-", "+", "COUNT", 1]);
-            let gap = is_full && oldest.first().zip(page.first()).is_some_and(|(oldest, first)| oldest.id == first.id);
-            (page, gap)
+impl Direction {
+    fn reaches(&self, event: &StoredEvent) -> bool {
+        match self {
+            Self::Before(cursor) => cursor.as_ref().is_none_or(|cursor| place(&event.id) < place(&cursor.0)),
+            Self::After(cursor) => cursor.as_ref().is_some_and(|cursor| place(&event.id) > place(&cursor.0)),
         }
     }
 }
 
+/// At least `count` events of a project's stream if it has them, and whether there is a gap before them.
+fn of_project(tx: &Transaction, project: &Project, direction: &Direction, count: usize) -> (Vec<StoredEvent>, bool) {
+    let events = |read| {
+        // An entry's fields are `event` and `earlier`, each followed by its value.
+        let entries: Vec<(String, Vec<String>)> = tx.read(read).json().unwrap_or_default();
+        let read = |fields: &[String]| StoredEvent::read_entry(fields.get(1)?, fields.get(3).map(String::as_str));
+        entries.iter().filter_map(|(_, fields)| read(fields)).flatten().collect::<Vec<_>>()
+    };
+    let (stream, past) = (keys::events(project), |cursor: &EventCursor| format!("({}", cursor.0));
+    let mut found = match direction {
+        Direction::Before(None) => events(read!["XREVRANGE", stream, "+", "-", "COUNT", count]),
+        Direction::Before(Some(cursor)) => {
+            // An entry has its last event's id, so the first one from the cursor on may have events before the cursor.
+            let mut found = events(read!["XRANGE", stream, cursor.0, "+", "COUNT", 1]);
+            found.extend(events(read!["XREVRANGE", stream, past(cursor), "-", "COUNT", count]));
+            found
+        }
+        Direction::After(None) => return (Vec::new(), false),
+        Direction::After(Some(cursor)) => events(read!["XRANGE", stream, past(cursor), "+", "COUNT", count]),
+    };
+    found.retain(|event| direction.reaches(event));
+    let gap = matches!(direction, Direction::After(_)) && {
+        let is_full = tx.read(read!["XLEN", stream]).number() as u64 >= PROJECT_BATCHES;
+        let oldest = events(read!["XRANGE", stream, "-", "+", "COUNT", 1]);
+        is_full && oldest.first().is_some_and(|oldest| direction.reaches(oldest))
+    };
+    (found, gap)
+}
+
 /// The events of a resource's own list, and whether there is a gap before them.
-fn of_resource(tx: &Transaction, resource: &Ref, direction: &Direction) -> (Vec<Entry>, bool) {
+fn of_resource(tx: &Transaction, resource: &Ref, direction: &Direction) -> (Vec<StoredEvent>, bool) {
     let batches = tx.read(read!["LRANGE", keys::events_of(resource), 0, -1]).list();
     let mut all: Vec<_> = batches.iter().filter_map(|batch| Batch::read(resource, batch)).flatten().collect();
     let count = all.len().min(RESOURCE_EVENTS as usize);
-    let all = all.split_off(all.len() - count).into_iter().map(Entry::of);
-    let is_wanted = |entry: &Entry| match direction {
-        Direction::Before(cursor) => cursor.as_ref().is_none_or(|cursor| place(&entry.id) < place(&cursor.0)),
-        Direction::After(cursor) => cursor.as_ref().is_some_and(|cursor| place(&entry.id) > place(&cursor.0)),
-    };
-    let wanted: Vec<_> = all.filter(is_wanted).collect();
+    let mut wanted = all.split_off(all.len() - count);
+    wanted.retain(|event| direction.reaches(event));
     let gap = matches!(direction, Direction::After(_)) && wanted.len() == count && count as u64 >= RESOURCE_EVENTS;
     (wanted, gap)
 }
@@ -150,7 +140,7 @@ fn page(tx: &Transaction, caller: &Caller, query: &EventQuery, direction: &Direc
     };
     page.gap = sources.iter().any(|(_, gap)| *gap);
     let mut entries: Vec<_> = sources.into_iter().flat_map(|(entries, _)| entries).collect();
-    entries.sort_by_key(|entry| place(&entry.id).1);
+    entries.sort_by_cached_key(|entry| place(&entry.id).1);
     match direction {
         Direction::Before(_) => entries.reverse(),
         Direction::After(cursor) => page.cursor = cursor.clone().or(Some(EventCursor(page.latest.clone()))),
@@ -161,7 +151,7 @@ fn page(tx: &Transaction, caller: &Caller, query: &EventQuery, direction: &Direc
             page.more = true;
             break;
         }
-        page.items.extend(query.filter.matches(&entry.r#type, &entry.labels).then_some(entry.json));
+        page.items.extend(query.filter.matches(&entry.r#type, &entry.labels).then(|| to_json(&entry)));
         page.cursor = Some(EventCursor(entry.id));
     }
     Ok(page)

@@ -197,7 +197,7 @@ impl Pipe {
             while let Some(next) = unsent.next_if(|next| self.written + cost(next) <= self.read_by_peer + Self::WINDOW)
             {
                 self.written += cost(&next);
-                batch.push(next);
+                batch.push(next.into());
             }
             blocks = if batch.is_empty() { blocks + 1 } else { 0 };
             if blocks > STALLED_BLOCKS {

@@ -204,8 +204,9 @@ impl Store {
     pub async fn wait(&self, job: &JobRecord, patience: Duration) -> Result<ResourceView, Error> {
         let end = Blocking::read(self.prefix.key(&keys::ended(&job.reference)), "0", patience);
         self.query_after(Some(end), |tx| {
-            let found = tx.get_at(&job.reference, Depth::Work);
-            let record = found.and_then(|found| tx.owner(found)).ok_or_else(|| jobs::not_found(job.id.as_str()))?;
+            let resource = Ref::new(&job.project, &job.resource.kind, job.resource.id.as_str());
+            let (found, record) = (tx.get(&job.reference), tx.get_at(&resource, Depth::View));
+            let record = found.and(record).ok_or_else(|| jobs::not_found(job.id.as_str()))?;
             Ok(view::with_job(tx, record, found))
         })
         .await

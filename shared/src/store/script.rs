@@ -7,6 +7,7 @@ use crate::policy::transaction::{self, Depth, Found, Read, keys};
 use redis::{Cmd, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::borrow::Cow;
 use std::time::Duration;
 
 /// All the scripts, as `build/program.rs` joins them.
@@ -88,7 +89,7 @@ struct Arguments<'a> {
     script: &'static str,
     /// Whether Redis has just refused the same call for lack of memory.
     is_full: bool,
-    bytes: &'a [Vec<u8>],
+    bytes: &'a [Cow<'a, [u8]>],
 }
 
 impl Store {
@@ -98,7 +99,7 @@ impl Store {
         blocking: Option<Blocking>,
         script: &Script,
         args: impl Serialize,
-        bytes: &[Vec<u8>],
+        bytes: &[Cow<'_, [u8]>],
     ) -> Result<Reply, Error> {
         let arguments = self.arguments(script, args, bytes);
         let (first, blocks_for) = blocking.map(|blocking| (blocking.command, blocking.patience)).unzip();
@@ -123,7 +124,7 @@ impl Store {
         checked(second)
     }
 
-    fn arguments<'a>(&'a self, script: &Script, args: impl Serialize, bytes: &'a [Vec<u8>]) -> Arguments<'a> {
+    fn arguments<'a>(&'a self, script: &Script, args: impl Serialize, bytes: &'a [Cow<'a, [u8]>]) -> Arguments<'a> {
         Arguments {
             json: serde_json::to_string(&args).expect("arguments are plain data"),
             key: self.present_key(),
@@ -139,16 +140,12 @@ impl Store {
         program: &str,
         Arguments { json, key, script, is_full, bytes }: &Arguments<'_>,
     ) -> Cmd {
-        redis::cmd(name)
-            .arg(program)
-            .arg(1)
-            .arg(self.prefix.key(keys::FORMAT))
-            .arg(json)
-            .arg(key)
-            .arg(script)
-            .arg(if *is_full { "full" } else { "" })
-            .arg(bytes)
-            .take()
+        let size = program.len() + json.len() + bytes.iter().map(|word| word.len()).sum::<usize>();
+        let mut command = Cmd::with_capacity(bytes.len() + 9, size + 256);
+        command.arg(name).arg(program).arg(1).arg(self.prefix.key(keys::FORMAT));
+        command.arg(json).arg(key).arg(script).arg(if *is_full { "full" } else { "" });
+        bytes.iter().for_each(|word| _ = command.arg(&**word));
+        command
     }
 
     /// Runs a script again if Redis lacked its source or the memory for it. In either case the script has written

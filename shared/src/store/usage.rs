@@ -63,8 +63,10 @@ impl Tally<'_> {
             entry.rates.iter().for_each(|(rate, hours)| self.add(&entry.subject, rate, begins, *hours));
         }
         for (meter, Moment(read_at)) in open {
-            let since = meter.since.max(counted_to.get(meter.subject.id()).copied().unwrap_or(0));
-            self.add(&meter.subject, &meter.rate, begins, by_hour(begins, since, *read_at));
+            let counted_to = counted_to.get(meter.subject.id()).copied().unwrap_or(0);
+            for (rate, from, to) in meter.periods(*read_at) {
+                self.add(&meter.subject, rate, begins, by_hour(begins, from.max(counted_to), to));
+            }
         }
     }
 

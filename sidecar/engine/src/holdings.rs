@@ -27,7 +27,7 @@ struct Held {
 
 pub struct Holdings<C> {
     services: Arc<C>,
-    endings: Arc<Endings>,
+    pub(super) endings: Arc<Endings>,
     pub(super) pauses: Arc<Pauses>,
     running: JoinSet<()>,
     held: BTreeMap<task::Id, Held>,
@@ -40,7 +40,7 @@ impl<C: Controllers> Holdings<C> {
     pub fn new(services: Arc<C>) -> Self {
         Self {
             services,
-            endings: Arc::default(),
+            endings: Arc::new(Endings::new()),
             pauses: Arc::default(),
             running: JoinSet::new(),
             held: BTreeMap::new(),
@@ -56,6 +56,12 @@ impl<C: Controllers> Holdings<C> {
             tasks: in_lane(Lane::Tasks),
             deliveries: in_lane(Lane::Deliveries),
         }
+    }
+
+    /// How many more resources may be taken in hand.
+    pub fn free_places(&self) -> usize {
+        let waiting = self.slow_calls.count() + self.endings.resources_sent();
+        self.services.options().concurrency.saturating_sub(self.count().resources.saturating_sub(waiting))
     }
 
     pub fn next_renewal(&self) -> Instant {

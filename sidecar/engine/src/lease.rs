@@ -63,7 +63,8 @@ async fn work_and_settle<C: Controllers>(
     pauses: &Pauses,
 ) -> &'static str {
     let ended = match contents {
-        Some(contents) => C::reconcile(work, contents).await,
+        // The controllers' future is large, and spawning a task copies the task's future several times.
+        Some(contents) => Box::pin(C::reconcile(work, contents)).await,
         None => Err(WorkError::needs_newer_sidecar()),
     };
     let outcome = match ended {

@@ -24,7 +24,7 @@ pub use work::{Work, WorkError};
 use davit_redis::RedisLink;
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::policy::sidecars::Dependency;
-use davit_shared::store::{self, ClaimRequest, Contents, LEASE, Limits, Outcome, Refused, Store};
+use davit_shared::store::{self, ClaimRequest, Contents, LEASE, Lane, Limits, Outcome, Refused, Store};
 use holdings::Holdings;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -48,7 +48,7 @@ const DELIVERIES_AT_ONCE: usize = 256;
 const CLAIMED_AT_ONCE: usize = 32;
 
 pub struct Options {
-    /// How many resources may be in hand at once, beside those that are waiting on a slow call.
+    /// How many resources may be in hand at once, beside those that wait on a slow call or on their last write.
     pub concurrency: usize,
     /// With `--once`, how many resources the one batch holds.
     pub once: Option<usize>,
@@ -90,6 +90,8 @@ pub struct Engine<C> {
     services: Arc<C>,
     holdings: Holdings<C>,
     hints: Arc<Hints>,
+    /// Whether the last claim took all the resources that it might, so that more may be due.
+    is_full: bool,
     _listener: Option<AbortOnDropHandle<()>>,
 }
 
@@ -103,7 +105,8 @@ impl<C: Controllers> Engine<C> {
 
     /// Makes an engine that does not subscribe to Redis. Its only wake-ups are those given to its [`Self::hint_listener`].
     pub fn unsubscribed(services: Arc<C>) -> Self {
-        Self { holdings: Holdings::new(services.clone()), services, hints: Arc::default(), _listener: None }
+        let holdings = Holdings::new(services.clone());
+        Self { holdings, services, hints: Arc::default(), is_full: false, _listener: None }
     }
 
     /// Returns the callback that takes the messages of the wake channel.
@@ -142,9 +145,8 @@ impl<C: Controllers> Engine<C> {
         let mut redis_is_down = false;
         while !shutdown.is_cancelled() {
             let held = self.holdings.count();
-            let busy = held.resources.saturating_sub(self.holdings.slow_calls.count());
             let limits = Limits {
-                resources: self.services.options().concurrency.saturating_sub(busy).min(CLAIMED_AT_ONCE),
+                resources: self.holdings.free_places().min(CLAIMED_AT_ONCE),
                 tasks: C::TASKS.len().saturating_sub(held.tasks),
                 deliveries: DELIVERIES_AT_ONCE.saturating_sub(held.deliveries).min(CLAIMED_AT_ONCE),
             };
@@ -192,6 +194,8 @@ impl<C: Controllers> Engine<C> {
             }
         };
         let until_due = claimed.next_due.map_or(Duration::MAX, |due| due.since(claimed.now));
+        let resources = claimed.claims.iter().filter(|claim| claim.lease.lane() == Lane::Resources);
+        self.is_full = resources.count() == limits.resources;
         self.services.metrics().claimed();
         self.holdings.take(claimed, sent);
         Ok(until_due)
@@ -199,6 +203,7 @@ impl<C: Controllers> Engine<C> {
 
     /// Keeps the leases alive until there is a reason to claim: a hint, a free place for more work, or `until`.
     async fn keep_leases(&mut self, until: Instant) {
+        let endings = self.holdings.endings.clone();
         loop {
             let next_renewal = self.holdings.next_renewal();
             let slow_calls_changed = self.holdings.slow_calls.changed();
@@ -208,6 +213,7 @@ impl<C: Controllers> Engine<C> {
                 () = self.holdings.reap() => true,
                 () = self.hints.arrived.notified() => true,
                 () = slow_calls_changed => true,
+                () = endings.sent.notified(), if self.is_full => true,
                 () = sleep_until(until) => true,
                 () = sleep_until(next_renewal) => false,
             };

@@ -67,7 +67,7 @@ impl Server {
                 Some(("if call('HINCRBY', prefix .. hash,", "if field == 'users_groups' then return end"))
             }
             Sabotage::Retry => Some((
-                "call('HDEL', HOLDERS, ref)",
+                "released[#released + 1] = ref",
                 "if lane == 'v2:due:deliveries' and tonumber(at) then at = 'woken' end",
             )),
             Sabotage::None | Sabotage::Adoption => None,

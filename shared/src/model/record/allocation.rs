@@ -142,6 +142,7 @@ impl StoredAllocation {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PublishedPort {
     pub port: u16,
+    #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub protocol: Protocol,
     pub address: SocketAddr,
 }

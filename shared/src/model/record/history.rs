@@ -1,4 +1,4 @@
-//! A resource's own list of events. Whole events would be a quarter of a sandbox's memory, so the list has a short form.
+//! How events are stored. Those of one commit have most of their fields in common, so those fields are stored once.
 
 use super::Ref;
 use crate::model::api::{Failure, JobName, ResourceName};
@@ -9,8 +9,8 @@ use crate::model::vocabulary::{Action, State};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// An event as a project's stream and a delivery have it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A whole event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StoredEvent {
     /// Redis adds the id and the actor.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -38,6 +38,17 @@ pub struct StoredEvent {
 }
 
 impl StoredEvent {
+    /// The events in an entry of a project's stream, oldest first. The entry has its last event whole, and may have
+    /// a list of the [`Item`]s before that.
+    pub fn read_entry(last: &str, earlier: Option<&str>) -> Option<Vec<Self>> {
+        let last: Self = serde_json::from_str(last).ok()?;
+        let earlier: Vec<Item> = serde_json::from_str(earlier.unwrap_or("[]")).ok()?;
+        let places = -(earlier.len() as i64)..0;
+        let earlier: Option<Vec<_>> =
+            earlier.into_iter().zip(places).map(|(item, at)| item.beside(&last, at)).collect();
+        Some(earlier?.into_iter().chain([last]).collect())
+    }
+
     /// Whether `next` has all in common with this event that a [`Batch`] has only once.
     pub fn is_batched_with(&self, next: &Self) -> bool {
         (&self.resource, self.generation, &self.labels, &self.job, self.at)
@@ -47,56 +58,86 @@ impl StoredEvent {
 
 sparse! {
     pub struct Remarks {
+        /// The event's state, if its type does not end with it.
+        pub state: Option<State>,
         pub error: Option<Failure>,
         pub results: Option<String>,
         pub reason: Option<String>,
     }
 }
 
-/// An event's type, state, previous state and remarks.
+/// What is an event's own among those of its batch: its type, its previous state and its remarks.
 #[derive(Serialize, Deserialize)]
-struct Item(String, State, Option<State>, #[serde(default, skip_serializing_if = "is_default")] Remarks);
+pub struct Item(String, Option<State>, #[serde(default, skip_serializing_if = "is_default")] Remarks);
+
+fn state_in(r#type: &str) -> &str {
+    r#type.rsplit('.').next().unwrap_or_default()
+}
+
+impl Item {
+    pub fn of(event: &StoredEvent) -> Self {
+        let remarks = Remarks {
+            state: (event.state.as_str() != state_in(&event.r#type)).then(|| event.state.clone()),
+            error: event.error.clone(),
+            results: event.results.clone(),
+            reason: event.reason.clone(),
+        };
+        Self(event.r#type.clone(), event.previous_state.clone(), remarks)
+    }
+
+    /// The whole event, which comes `later` places after `other` in their batch.
+    fn beside(self, other: &StoredEvent, later: i64) -> Option<StoredEvent> {
+        let Self(r#type, previous_state, Remarks { state, error, results, reason }) = self;
+        let (time, place) = other.id.split_once('-')?;
+        Some(StoredEvent {
+            id: format!("{time}-{}", place.parse::<i64>().ok()? + later),
+            sequence: other.sequence.checked_add_signed(later)?,
+            state: state.unwrap_or_else(|| state_in(&r#type).to_owned().into()),
+            r#type,
+            previous_state,
+            error,
+            results,
+            reason,
+            ..other.clone()
+        })
+    }
+}
 
 /// Events that follow each other in one commit: their time, the first one's sequence, the resource's generation, name,
-/// labels and job, and an item for each. An element of the list is `[ID, ACTOR, BATCH]`, with the first event's id.
+/// labels and job, and an item for each. An element of a resource's own list is `[DELAY, NUMBER, ACTOR, BATCH]`. The
+/// first event's id is the batch's time plus the delay, and the number.
 #[derive(Serialize, Deserialize)]
 pub struct Batch(Moment, u64, u64, String, BTreeMap<String, String>, Option<(Id, Action)>, Vec<Item>);
 
 impl Batch {
     /// `events` is not empty.
     pub fn of(events: &[StoredEvent]) -> Self {
-        let item = |event: &StoredEvent| {
-            let remarks =
-                Remarks { error: event.error.clone(), results: event.results.clone(), reason: event.reason.clone() };
-            Item(event.r#type.clone(), event.state.clone(), event.previous_state.clone(), remarks)
-        };
         let StoredEvent { at, sequence, generation, resource, labels, job, .. } = &events[0];
-        let (job, items) = (job.clone().map(|job| (job.id, job.action)), events.iter().map(item).collect());
+        let (job, items) = (job.clone().map(|job| (job.id, job.action)), events.iter().map(Item::of).collect());
         Self(*at, *sequence, *generation, resource.name.clone(), labels.clone(), job, items)
+    }
+
+    /// The element for one event that already has its id.
+    pub fn element_of(event: StoredEvent) -> Option<impl Serialize> {
+        let (time, number) = event.id.split_once('-')?;
+        let (delay, number) = (time.parse::<i64>().ok()? - event.at.0, number.parse::<u64>().ok()?);
+        Some((delay, number, event.actor.clone(), Self::of(&[event])))
+    }
+
+    /// The items before the last.
+    pub fn earlier(&self) -> &[Item] {
+        &self.6[..self.6.len() - 1]
     }
 
     /// The events in an element of this resource's list.
     pub fn read(resource: &Ref, element: &str) -> Option<Vec<StoredEvent>> {
-        let (id, actor, Self(at, sequence, generation, name, labels, job, items)): (String, String, Self) =
-            serde_json::from_str(element).ok()?;
-        let (time, place) = id.split_once('-')?;
-        let place: u64 = place.parse().ok()?;
-        let event = |(Item(r#type, state, previous_state, Remarks { error, results, reason }), later)| StoredEvent {
-            id: format!("{time}-{}", place + later),
-            actor: actor.clone(),
-            r#type,
-            at,
-            resource: ResourceName { kind: resource.kind(), id: resource.id(), name: name.clone() },
-            sequence: sequence + later,
-            generation,
-            labels: labels.clone(),
-            state,
-            previous_state,
-            job: job.clone().map(|(id, action)| JobName { id, action }),
-            error,
-            results,
-            reason,
-        };
-        Some(items.into_iter().zip(0u64..).map(event).collect())
+        let (delay, number, actor, batch): (i64, u64, String, Self) = serde_json::from_str(element).ok()?;
+        let Self(at, sequence, generation, name, labels, job, items) = batch;
+        let id = format!("{}-{number}", at.0 + delay);
+        let resource = ResourceName { kind: resource.kind(), id: resource.id(), name };
+        let job = job.map(|(id, action)| JobName { id, action });
+        let first =
+            StoredEvent { id, actor, at, resource, sequence, generation, labels, job, ..StoredEvent::default() };
+        items.into_iter().zip(0..).map(|(item, later)| item.beside(&first, later)).collect()
     }
 }

@@ -10,16 +10,17 @@ use crate::model::vocabulary::{Action, Phase, State};
 sparse! {
     pub struct JobDetails {
         pub action: Action,
-        /// The state that the request gave the resource, which a retry gives it again.
+        /// The state that the request gave the resource, which a retry gives it again. A job that succeeds drops it.
         pub resource_state: State,
         pub attempts: u32,
         /// The attempts that have failed.
         pub failed_attempts: u32,
         pub max_attempts: Option<u32>,
         pub lost_leases: u32,
-        pub phase: Option<Phase>,
-        /// The latest phases, each with when it began.
-        pub phases: Vec<(Phase, Moment)>,
+        /// The latest phases, each with the milliseconds from the job's creation until it began.
+        pub phases: Vec<(Phase, i64)>,
+        /// Whether the job has been retried, and has entered no phase since.
+        pub is_between_phases: bool,
         pub started_at: Option<Moment>,
         pub finished_at: Option<Moment>,
         /// Whether the job needed no sidecar, and has no events.
@@ -28,6 +29,13 @@ sparse! {
         pub watched: bool,
         /// Whether a request to an idle sandbox began the job, so that calls wait for its end.
         pub wakes: bool,
+    }
+}
+
+impl JobDetails {
+    /// The phase that the job is in, or ended in.
+    pub fn phase(&self) -> Option<&Phase> {
+        self.phases.last().filter(|_| !self.is_between_phases).map(|(phase, _)| phase)
     }
 }
 
@@ -55,6 +63,10 @@ pub struct JobRecord {
 impl From<&Record> for JobRecord {
     fn from(record: &Record) -> Self {
         let job = record.job_details();
+        let entered = |(phase, after): &(Phase, i64)| PhaseRecord {
+            phase: phase.clone(),
+            at: Moment(record.created_at.0 + after),
+        };
         Self {
             reference: record.reference.clone(),
             project: record.project.clone(),
@@ -66,8 +78,8 @@ impl From<&Record> for JobRecord {
             attempts: job.attempts,
             max_attempts: job.max_attempts,
             lost_leases: job.lost_leases,
-            phase: job.phase.clone(),
-            phases: job.phases.iter().map(|(phase, at)| PhaseRecord { phase: phase.clone(), at: *at }).collect(),
+            phase: job.phase().cloned(),
+            phases: job.phases.iter().map(entered).collect(),
             error: record.error.clone(),
             created_at: record.created_at,
             started_at: job.started_at,

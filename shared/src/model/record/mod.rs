@@ -66,6 +66,7 @@ sparse! {
         /// The record's place in lists. Redis gives it one when it is first written.
         #[serde(skip)]
         pub sequence: Option<u64>,
+        /// The groups, the waits and the backend are outside the JSON, which a warm claim writes without reading.
         #[serde(skip)]
         pub groups: Vec<Group>,
         #[serde(skip)]

@@ -190,9 +190,32 @@ pub struct Check {
     pub probe: Probe,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<Span>,
+    #[serde(default = "default_timeout", skip_serializing_if = "is_default_timeout")]
     pub timeout: Span,
+    #[serde(default = "default_grace", skip_serializing_if = "is_default_grace")]
     pub grace: Span,
+    #[serde(default = "default_threshold", skip_serializing_if = "is_default_threshold")]
     pub threshold: u32,
+}
+
+/// Declares the two functions that leave a default out of a stored check. So a default that changes also changes the
+/// checks of containers that are running.
+macro_rules! left_out {
+    ($($default:ident, $is_default:ident: $type:ty = $value:expr;)+) => {$(
+        fn $default() -> $type {
+            $value
+        }
+
+        fn $is_default(value: &$type) -> bool {
+            *value == $value
+        }
+    )+};
+}
+
+left_out! {
+    default_timeout, is_default_timeout: Span = DEFAULT_TIMEOUT;
+    default_grace, is_default_grace: Span = DEFAULT_GRACE;
+    default_threshold, is_default_threshold: u32 = DEFAULT_THRESHOLD;
 }
 
 impl Check {

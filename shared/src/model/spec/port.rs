@@ -42,7 +42,7 @@ pub enum Protocol {
 #[serde(deny_unknown_fields)]
 pub struct Port {
     pub port: PortNumber,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub protocol: Protocol,
 }
 

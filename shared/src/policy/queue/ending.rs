@@ -1,7 +1,7 @@
 //! How a lease ends: it is settled, it fails, or it expires.
 
 use super::holder::{self, Changes};
-use super::{Due, Lease, LeaseStatus, back_off, job, park, release, release_ref, wait_queue};
+use super::{Due, Lane, Lease, LeaseStatus, back_off, job, park, release, release_ref, wait_queue};
 use crate::model::api::Failure;
 use crate::model::record::Ref;
 use crate::model::refusal::Refusal;
@@ -43,6 +43,10 @@ pub struct Ending {
 impl Ending {
     pub fn new(lease: &Lease, changes: &Changes, outcome: &Outcome) -> Self {
         Self { lease: lease.clone(), changes: changes.clone(), outcome: outcome.clone() }
+    }
+
+    pub fn lane(&self) -> Lane {
+        self.lease.lane()
     }
 }
 
@@ -181,7 +185,7 @@ pub fn expire(tx: &mut Transaction, resource: &Ref) {
             set_state(tx, job, State::Queued);
         } else {
             let message = format!("the sidecar working on it went away {} times", details.lost_leases);
-            let failure = Failure { phase: details.phase.clone(), ..Failure::bare("lease_lost", message) };
+            let failure = Failure { phase: details.phase().cloned(), ..Failure::bare("lease_lost", message) };
             park(tx, record, Some(failure.clone()));
             job::finish(tx, job, State::Failed, Some(failure));
         }

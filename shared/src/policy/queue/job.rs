@@ -42,9 +42,9 @@ pub fn unfinished(tx: &Transaction, record: Handle) -> Option<Handle> {
     newest(tx, record).filter(|job| tx[*job].state.is_unfinished())
 }
 
-/// Finds a job in one of these projects, and fetches its resource with it.
+/// Finds a job in one of these projects.
 pub fn find(tx: &Transaction, projects: &[Project], id: &str) -> Option<Handle> {
-    let in_project = |project| tx.find_at(project, &Kind::Job, id, Depth::Work);
+    let in_project = |project| tx.find_at(project, &Kind::Job, id, Depth::Whole);
     projects.iter().filter(|_| id.contains('_')).find_map(in_project)
 }
 
@@ -67,6 +67,9 @@ pub fn start(tx: &mut Transaction, record: Handle, since: Moment) {
 pub fn finish(tx: &mut Transaction, job: Handle, state: State, failure: Option<Failure>) {
     tx[job].error = failure;
     tx[job].job_details_mut().finished_at = Some(tx.now);
+    if state == State::Succeeded {
+        tx[job].job_details_mut().resource_state = State::default();
+    }
     if tx[job].job_details().watched {
         let signal = keys::ended(&tx[job].reference);
         tx.write(command!["XADD", signal, "MAXLEN", 1, "*", "state", state]);
@@ -92,8 +95,9 @@ pub fn begin(tx: &mut Transaction, record: Handle, action: Action, start: Start)
         hidden: resource.hidden || resource.kind == Kind::Replica,
         owner: Some(resource.resource_name()),
         generation: resource.generation,
-        // No rule reads a job's `desired`, and a default is not stored.
+        // No rule reads these two of a job, and a default is not stored.
         desired: Default::default(),
+        updated_at: Default::default(),
         ..Record::new(Ref::new(&resource.project, &Kind::Job, id.as_str()), "", now)
     };
     let (Start::Queued(max_attempts) | Start::Done { max_attempts, .. }) = start;
@@ -113,15 +117,14 @@ pub fn begin(tx: &mut Transaction, record: Handle, action: Action, start: Start)
 }
 
 pub fn set_phase(tx: &mut Transaction, job: Handle, phase: &Phase) {
-    if tx[job].job_details().phase.as_ref() == Some(phase) {
+    if tx[job].job_details().phase() == Some(phase) {
         return;
     }
-    let now = tx.now;
-    tx[job].updated_at = now;
+    let after = tx.now.0 - tx[job].created_at.0;
     let details = tx[job].job_details_mut();
-    details.phase = Some(phase.clone());
+    details.is_between_phases = false;
     if details.phases.len() == MAX_PHASES {
         details.phases.remove(0);
     }
-    details.phases.push((phase.clone(), now));
+    details.phases.push((phase.clone(), after));
 }

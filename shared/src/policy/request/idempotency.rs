@@ -70,7 +70,7 @@ pub fn repeated(tx: &mut Transaction, caller: &Caller, options: &WriteOptions) -
     if memo.fingerprint != *fingerprint {
         return Err(Refused::IdempotencyConflict.because("this Idempotency-Key was used for a different request"));
     }
-    let job = tx.get_at(&memo.job, Depth::Work);
+    let job = tx.get(&memo.job);
     let gone = || Refused::NotFound.because("the resource that this Idempotency-Key was used for no longer exists");
     let record = job.and_then(|job| tx.owner(job)).ok_or_else(gone)?;
     Ok(Some(show(tx, options, record, job, memo.change)))

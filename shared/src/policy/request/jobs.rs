@@ -82,7 +82,7 @@ pub fn retry(tx: &mut Transaction, job: Handle, record: Handle) -> Result<Change
     details.failed_attempts = 0;
     details.lost_leases = 0;
     details.finished_at = None;
-    details.phase = None;
+    details.is_between_phases = true;
     let (action, first_state) = (details.action.clone(), details.resource_state.clone());
     set_state(tx, job, State::Queued);
     tx[record].parked = false;

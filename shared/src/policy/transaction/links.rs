@@ -10,16 +10,29 @@ use crate::policy::queue::wait_queue;
 use crate::policy::{quota, route, usage};
 use std::fmt::Write;
 
-#[derive(Default)]
-struct Links(String);
+struct Links<'a> {
+    id: &'a str,
+    text: String,
+}
 
-impl Links {
+impl Links<'_> {
     fn record(&mut self, from: Depth, reference: &Ref, depth: Depth) {
-        _ = writeln!(self.0, "{}{}{reference}", from as u8, depth as u8);
+        _ = writeln!(self.text, "{}{}{reference}", from as u8, depth as u8);
     }
 
     fn read(&mut self, from: Depth, read: Read) {
-        _ = writeln!(self.0, "{}-{}", from as u8, read.0);
+        let from = from as u8;
+        // The short form is only for words that JSON does not escape, since Lua makes the read's text from it again.
+        _ = match serde_json::from_str(&read.0) {
+            Ok(("HGET", hash, field)) if !read.0.contains([' ', '$']) => {
+                let (hash, field): (&str, &str) = (hash, field);
+                match field.strip_prefix(self.id) {
+                    Some(rest) => writeln!(self.text, "{from}={hash} ${rest}"),
+                    None => writeln!(self.text, "{from}={hash} {field}"),
+                }
+            }
+            _ => writeln!(self.text, "{from}-{}", read.0),
+        };
     }
 
     fn view(&mut self, reads: impl IntoIterator<Item = Read>) {
@@ -28,7 +41,6 @@ impl Links {
 
     fn of_details(&mut self, record: &Record) {
         match &record.details {
-            Details::Job(_) => record.owner_ref().iter().for_each(|owner| self.record(Depth::Work, owner, Depth::View)),
             Details::Sandbox(sandbox) => {
                 sandbox.member.iter().for_each(|member| self.record(Depth::Work, &member.template, Depth::Brief));
             }
@@ -50,7 +62,7 @@ impl Links {
 }
 
 pub fn of(record: &Record) -> String {
-    let mut links = Links::default();
+    let mut links = Links { id: record.id.as_str(), text: String::new() };
     record.job_ref().iter().for_each(|job| links.record(Depth::View, job, Depth::Whole));
     for group in &record.groups {
         let node = node::reference(&group.node.id);
@@ -74,5 +86,5 @@ pub fn of(record: &Record) -> String {
         links.read(Depth::Work, owned_by(record, &Kind::Volume));
     }
     links.of_details(record);
-    links.0
+    links.text
 }

@@ -112,7 +112,7 @@ impl Transaction<'_> {
                     [keys::record(&slot.reference), keys::texts(&slot.reference), keys::events_of(&slot.reference)];
                 writes.extend(names.map(|key| command!["DEL", key]));
             } else {
-                let stored = Stored::write(slot.stored(), record, &version, &mut writes);
+                let stored = Stored::write(slot, record, &version, &mut writes);
                 // Only Redis knows a new record's sequence, so such a record cannot be guessed.
                 if stored.record.sequence.is_some() {
                     found = Found::Record(Arc::new(stored));

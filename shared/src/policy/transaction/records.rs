@@ -1,7 +1,7 @@
 //! Finding, making and changing the records of a transaction.
 
 use super::stored::Stored;
-use super::{Depth, Found, Read, Source, Transaction, Unreadable, command, keys, read};
+use super::{Depth, Found, Read, Source, Transaction, Unreadable, keys, read};
 use crate::model::id::Id;
 use crate::model::record::{Body, Project, Record, Ref};
 use crate::model::vocabulary::Kind;
@@ -23,6 +23,7 @@ pub(super) struct Slot {
     pub source: Option<Source>,
     pub changed: Option<Record>,
     pub is_erased: bool,
+    pub has_new_status: bool,
     pub depth: Cell<Depth>,
     pub is_checked: Cell<bool>,
 }
@@ -79,6 +80,7 @@ impl Transaction<'_> {
             source,
             changed: None,
             is_erased: false,
+            has_new_status: false,
             depth: Cell::new(Depth::Brief),
             is_checked: Cell::new(false),
         }));
@@ -236,8 +238,8 @@ impl Transaction<'_> {
 
     /// A status is outside the record's version, so that writing one conflicts with nothing.
     pub fn set_status(&mut self, record: Handle, status: String) {
-        self.write(command!["HSET", keys::record(&self[record].reference), "status", status]);
         self[record].status = Some(status);
+        self.slots.as_mut()[record.0].has_new_status = true;
     }
 
     /// One of the large texts that are kept beside the record.

@@ -1,13 +1,15 @@
 //! How a record is laid out in its hash.
 
+use super::records::Slot;
 use super::{Command, Depth, command, keys, links, to_json};
 use crate::model::record::{Allocation, Body, FORMAT, Record, Ref};
 use crate::model::time::Moment;
 use crate::policy::queue::Lane;
 use serde::Deserialize;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 const ALLOCATION: &str = "allocation:";
+static NO_RECORD: LazyLock<Record> = LazyLock::new(Record::default);
 
 /// A record as of one version.
 #[derive(Debug)]
@@ -151,15 +153,15 @@ impl Stored {
 
     /// Adds the writes that turn `before` into `record`, and returns what is then stored. A field that has not changed
     /// is not written, and the version changes only if a field does that rules read.
-    pub(super) fn write(before: Option<&Self>, record: Record, version: &str, writes: &mut Vec<Command>) -> Self {
-        let (nothing, mut fields) = (Record::default(), Fields::default());
-        let old = before.map_or(&nothing, |stored| &stored.record);
+    pub(super) fn write(slot: &Slot, record: Record, version: &str, writes: &mut Vec<Command>) -> Self {
+        let (before, mut fields) = (slot.stored(), Fields::default());
+        let old = before.map_or(&*NO_RECORD, |stored| &stored.record);
         let (json, links) = (to_json(&record), links::of(&record));
         if before.is_none_or(|stored| stored.json != json) {
             fields.put("record", Some(json.clone()));
         }
         if before.map_or("", |stored| &stored.links) != links {
-            fields.put("links", Some(links.clone()));
+            fields.put("links", Some(links.clone()).filter(|links| !links.is_empty()));
         }
         fields.compare("groups", &old.groups, &record.groups);
         fields.compare("waits", &old.waits, &record.waits);
@@ -177,6 +179,10 @@ impl Stored {
             }
         };
         fields.compare("active_at", &old.active_at, &record.active_at);
+        // The stored status may differ from the one that was read, since it is outside the version.
+        if slot.has_new_status {
+            fields.put("status", record.status.clone());
+        }
         let lane = Lane::of(&record.kind);
         if before.is_none() && lane != Lane::Resources {
             fields.put("lane", Some(lane.key().into()));

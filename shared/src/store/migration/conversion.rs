@@ -3,7 +3,7 @@
 use super::fields::Hash;
 use super::old_keys::{self, Listings};
 use super::record::{self, Converted};
-use crate::model::record::{Batch, Record, Ref, StoredEvent};
+use crate::model::record::{Batch, Record, Ref};
 use crate::model::time::Moment;
 use crate::model::vocabulary::Kind;
 use crate::policy::kinds::secret;
@@ -25,8 +25,8 @@ fn keep_texts(tx: &mut Transaction, record: Handle, Converted { status, texts, v
 }
 
 fn keep_events(tx: &mut Transaction, reference: &Ref, events: &[String]) {
-    let element = |event: StoredEvent| to_json(&(&event.id, &event.actor, Batch::of(std::slice::from_ref(&event))));
-    let elements: Vec<_> = events.iter().filter_map(|json| serde_json::from_str(json).ok()).map(element).collect();
+    let element = |json: &String| Some(to_json(&Batch::element_of(serde_json::from_str(json).ok()?)?));
+    let elements: Vec<_> = events.iter().filter_map(element).collect();
     if !elements.is_empty() {
         tx.write(command!["RPUSH", keys::events_of(reference)].with(elements));
     }

@@ -231,7 +231,9 @@ fn limits(old: &Fields) -> Result<Limits> {
 }
 
 fn job(old: &Fields) -> Result<JobDetails> {
-    let phase = |phase: &Fields| Ok((phase.need("phase")?, phase.need("at")?));
+    let created_at: i64 = old.need("created_at")?;
+    let phase = |phase: &Fields| Ok((phase.need("phase")?, phase.need::<i64>("at")? - created_at));
+    let phases: Vec<_> = old.list::<Vec<Fields>>("phases")?.iter().map(phase).collect::<Result<_>>()?;
     Ok(JobDetails {
         action: old.need("action")?,
         resource_state: old.get("resource_state")?,
@@ -239,8 +241,8 @@ fn job(old: &Fields) -> Result<JobDetails> {
         failed_attempts: old.get("failures")?,
         max_attempts: old.get("max_attempts")?,
         lost_leases: old.get("lost_leases")?,
-        phase: old.get("phase")?,
-        phases: old.list::<Vec<Fields>>("phases")?.iter().map(phase).collect::<Result<_>>()?,
+        is_between_phases: !phases.is_empty() && old.get::<Option<String>>("phase")?.is_none(),
+        phases,
         started_at: old.get("started_at")?,
         finished_at: old.get("finished_at")?,
         is_silent: old.get("immediate")?,

@@ -7,7 +7,7 @@ use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::queue::Lane;
 use crate::policy::transaction::{Command, Transaction, command, keys, read};
-use crate::policy::usage::{DAY_MS, Meter};
+use crate::policy::usage::Meter;
 use serde_json::Value;
 use std::fmt::Display;
 
@@ -81,7 +81,7 @@ impl Listings {
         record.finalized = record.state == State::Deleted && self.retired_at.is_some();
         record.has_timer = self.has_timer;
         record.event_bytes = self.events.iter().map(|json| json.len() as u64).sum();
-        record.workload.meter_day = self.meter.as_ref().map(|meter| meter.since / DAY_MS);
+        record.workload.meter_day = self.meter.as_ref().map(Meter::day);
         // A pool member's volumes were in no index.
         let has_unlisted = record.hidden && record.groups.iter().any(|group| !group.volumes.is_empty());
         record.workload.owns_volumes = self.owns_volumes || has_unlisted;
