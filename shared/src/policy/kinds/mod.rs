@@ -1,5 +1,6 @@
 //! Each kind of resource has a module here, with its [`Rules`], and the requests and writes that only it has.
 
+pub mod deploy;
 pub mod fleet;
 pub mod flow;
 pub mod joining;

@@ -7,7 +7,7 @@ use crate::model::record::{Charge, Project, Record, Ref, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::SandboxFields;
 use crate::model::vocabulary::{Action, Desired, Kind, Scheduling, State};
-use crate::policy::kinds::{self, service::Deploy};
+use crate::policy::kinds::{self, deploy::Deploy};
 use crate::policy::queue::{self, job};
 use crate::policy::transaction::{Depth, Handle, Transaction};
 use crate::policy::{budget, event, retention, usage};
