@@ -46,6 +46,11 @@ function OPERATIONS.move_hash(from, to)
   call('DEL', prefix .. from)
 end
 
+-- Deletes any `count` fields of a hash that has some.
+function OPERATIONS.delete_fields(hash, count)
+  call('HDEL', prefix .. hash, unpack(call('HRANDFIELD', prefix .. hash, count)))
+end
+
 -- Gives a record its place in the sequence, and lists it by that in each of the sorted sets.
 function OPERATIONS.list(ref, ...)
   local place = Sequence.next()

@@ -219,7 +219,9 @@ async fn migrated(server: &Arc<Mutex<Server>>, stored: &Value, patience: Duratio
 #[tokio::test]
 async fn the_migration_leaves_no_old_key_and_ends_the_same_after_a_kill_at_any_point() {
     let lab = Lab::enter();
-    let (server, stored) = (Server::start(&lab, Sabotage::None).await, fixture(1));
+    let (server, mut stored) = (Server::start(&lab, Sabotage::None).await, fixture(1));
+    // So many names are freed over several commits.
+    stored["redis"].as_array_mut().unwrap().push(json!(layout::more_names_in_format_1(4500)));
     let run = |patience| simulate(async || migrated(&server, &stored, patience).await).unwrap();
     let (whole, _) = run(Duration::from_secs(60));
     let left: Vec<_> =

@@ -62,6 +62,11 @@ function QUERIES.HAVE_A_COMMON_MEMBER(...)
   return call('DEL', common)
 end
 
+-- Nothing if the key is not a hash.
+function QUERIES.HASH_SIZE(key)
+  return tonumber(redis.pcall('HLEN', prefix .. key))
+end
+
 function QUERIES.FORMAT()
   return type(stored_format) == 'table' and '1' or stored_format
 end

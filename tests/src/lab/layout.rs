@@ -31,6 +31,12 @@ pub fn is_of_format_1(key: &str, is_string: bool) -> bool {
     !is_string && !shared.split(' ').any(|first| first == words[0]) && !matches!(words[..], ["events", _])
 }
 
+/// The command that adds names, of no record, to those of the default project's sandboxes.
+pub fn more_names_in_format_1(count: usize) -> Vec<String> {
+    let names = (0..count).flat_map(|number| [format!("name-{number}"), format!("sbx_{number}")]);
+    ["HSET".into(), Prefix::default().key("names:default:sandbox")].into_iter().chain(names).collect()
+}
+
 /// Whether a field of a record's hash is drawn at random.
 pub fn is_random(field: &str) -> bool {
     field == "version"

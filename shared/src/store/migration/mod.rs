@@ -71,6 +71,9 @@ fn first_of(source: &str) -> Read {
 }
 
 fn convert_from(tx: &mut Transaction, source: &str) {
+    if source.starts_with("names:") {
+        return old_keys::block_names(tx, source);
+    }
     let first = tx.unchecked(|| tx.read(first_of(source)));
     let (remove, entries) = match source.starts_with(&old_keys::groups("")) {
         true => ("HDEL", first.pairs()),

@@ -12,6 +12,7 @@ use serde_json::Value;
 use std::fmt::Display;
 
 pub const LANES: [&str; 3] = ["due", "due:tasks", "due:deliveries"];
+const FREED_AT_ONCE: i64 = 2000;
 
 pub fn index(project: &Project, kind: &Kind) -> String {
     format!("index:{project}:{kind}")
@@ -173,7 +174,19 @@ fn has_blocked_names(project: &Project, kind: &Kind) -> bool {
 pub fn block_requests(tx: &mut Transaction) {
     block(tx, "keys");
     for kind in Kind::RESOURCES.iter().filter(|kind| has_blocked_names(&admins_project(kind), kind)) {
-        block(tx, &names(&admins_project(kind), kind));
+        block_names(tx, &names(&admins_project(kind), kind));
+    }
+}
+
+/// Blocks a hash of names. Freeing 100,000 at once would hold Redis up for 40 ms, so a large hash is made smaller
+/// instead, and becomes the first source.
+pub fn block_names(tx: &mut Transaction, hash: &str) {
+    if tx.read(read!["HASH_SIZE", hash]).number() > FREED_AT_ONCE {
+        tx.write(command!["delete_fields", hash, FREED_AT_ONCE]);
+        tx.write(command!["ZADD", super::SOURCES, -1, hash]);
+    } else {
+        block(tx, hash);
+        tx.write(command!["ZREM", super::SOURCES, hash]);
     }
 }
 
