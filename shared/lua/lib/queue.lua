@@ -5,7 +5,9 @@
 local Queue = {}
 local LEASES, HOLDERS, DEFERRED = prefix .. 'v2:leases', prefix .. 'v2:holders', prefix .. 'v2:deferred'
 
-local is_work_due, interrupted, released, next_looks = false, {}, {}, {}
+local is_work_due, interrupted = false, {}
+-- The refs whose leases this script ends: as a list, with each one's lane and due time, and as a set.
+local released, next_looks, is_released = {}, {}, {}
 
 -- Nothing while the lease is good; otherwise `interrupted` or `lost`.
 function Queue.standing(ref, token)
@@ -29,7 +31,7 @@ end
 -- Has the ref's holder, if it has one, write no more. With `is_urgent` the holder is told at once.
 function Queue.interrupt(ref, is_urgent)
   local holder = call('HGET', HOLDERS, ref)
-  if not holder then return end
+  if not holder or is_released[ref] then return end
   if holder:sub(-1) ~= '!' then call('HSET', HOLDERS, ref, holder .. '!') end
   if is_urgent then interrupted[#interrupted + 1] = ref end
 end
@@ -38,7 +40,7 @@ end
 -- `never`.
 function Queue.release(ref, lane, at)
   released[#released + 1] = ref
-  next_looks[#released] = { lane, at }
+  next_looks[#released], is_released[ref] = { lane, at }, true
 end
 
 local function end_leases()

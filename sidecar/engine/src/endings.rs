@@ -1,6 +1,7 @@
 //! Ends leases together. Each call to Redis takes all the leases that have finished since the last.
 
 use davit_shared::store::{Ending, Error, Lane, Store};
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use tokio::sync::{Notify, Semaphore, oneshot};
@@ -13,8 +14,10 @@ const CALLS_AT_ONCE: usize = 2;
 type Answer = oneshot::Sender<Result<(), Error>>;
 
 pub struct Endings {
-    waiting: Mutex<Vec<(Ending, Answer)>>,
-    /// Whoever has a turn sends the endings of all who are waiting.
+    /// The endings that are yet to be sent, in the order of their tickets.
+    waiting: Mutex<BTreeMap<usize, (Ending, Answer)>>,
+    next_ticket: AtomicUsize,
+    /// Whoever has a turn sends its own ending, and the oldest of the others.
     turns: Semaphore,
     resources_sent: AtomicUsize,
     /// Notified when a call is made.
@@ -32,8 +35,13 @@ impl Drop for Counted<'_> {
 
 impl Endings {
     pub fn new() -> Self {
-        let turns = Semaphore::new(CALLS_AT_ONCE);
-        Self { waiting: Mutex::default(), turns, resources_sent: AtomicUsize::new(0), sent: Notify::new() }
+        Self {
+            waiting: Mutex::default(),
+            next_ticket: AtomicUsize::new(0),
+            turns: Semaphore::new(CALLS_AT_ONCE),
+            resources_sent: AtomicUsize::new(0),
+            sent: Notify::new(),
+        }
     }
 
     /// How many resources' endings are on their way. Their work is over, so other work may have their places.
@@ -42,35 +50,25 @@ impl Endings {
     }
 
     pub async fn settle(&self, store: &Store, ending: Ending) -> Result<(), Error> {
-        let (sender, mut answer) = oneshot::channel();
-        self.waiting.lock().expect("no holder panics").push((ending, sender));
+        let ((sender, answer), ticket) = (oneshot::channel(), self.next_ticket.fetch_add(1, Ordering::Relaxed));
+        self.waiting.lock().expect("no holder panics").insert(ticket, (ending, sender));
         // Work that was claimed together is about to end together.
         tokio::task::yield_now().await;
         let turn = self.turns.acquire().await;
-        let answer = loop {
-            match answer.try_recv() {
-                Ok(answer) => return answer,
-                Err(oneshot::error::TryRecvError::Closed) => break None,
-                Err(_) if self.send(store).await => {}
-                Err(_) => {
-                    drop(turn);
-                    break answer.await.ok();
-                }
-            }
-        };
-        answer.unwrap_or_else(|| Err(Error::Unavailable("the call was given up".into())))
+        self.send(store, ticket).await;
+        drop(turn);
+        answer.await.unwrap_or_else(|_| Err(Error::Unavailable("the call was given up".into())))
     }
 
-    /// Returns false if no ending was waiting.
-    async fn send(&self, store: &Store) -> bool {
+    /// Does nothing if the ticket's ending has been sent. That lease may have ended, and so its task may be dropped at
+    /// any time, with any call that it is making for others.
+    async fn send(&self, store: &Store, ticket: usize) {
         let (endings, senders): (Vec<_>, Vec<_>) = {
             let mut waiting = self.waiting.lock().expect("no holder panics");
-            let count = waiting.len().min(ENDED_AT_ONCE);
-            waiting.drain(..count).unzip()
+            let Some(own) = waiting.remove(&ticket) else { return };
+            let others = std::iter::from_fn(|| waiting.pop_first()).map(|(_, other)| other);
+            std::iter::once(own).chain(others).take(ENDED_AT_ONCE).unzip()
         };
-        if endings.is_empty() {
-            return false;
-        }
         let resources = endings.iter().filter(|ending| ending.lane() == Lane::Resources).count();
         self.resources_sent.fetch_add(resources, Ordering::Relaxed);
         let _counted = Counted(&self.resources_sent, resources);
@@ -79,6 +77,5 @@ impl Endings {
             // The lease's holder may have given the lease up, and so no longer be listening.
             let _ = sender.send(answer);
         }
-        true
     }
 }

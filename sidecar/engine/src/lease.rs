@@ -5,6 +5,7 @@ use crate::pauses::Pauses;
 use crate::{Controllers, Work, WorkError};
 use davit_shared::model::vocabulary::State;
 use davit_shared::store::{Changes, Claim, Contents, Ending, Lease, Outcome, Store};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -33,18 +34,32 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
         std::future::pending().await
     };
     let supervised = async {
+        let (mut distrust, mut showing) = (pin!(distrust), pin!(showing));
+        let outcome = tokio::select! {
+            biased;
+            () = &mut distrust => return give_up(),
+            outcome = reconcile(&mut work, contents, &pauses) => outcome,
+            never = &mut showing => return never,
+        };
+        let outcome = match outcome {
+            Ok(outcome) => outcome,
+            Err(name) => return name,
+        };
+        // The answer comes first, since a renewal that follows the lease's end finds the lease lost.
         tokio::select! {
             biased;
-            () = distrust => {
-                tracing::warn!("the lease could not be kept; leaving the work to its next holder");
-                "lost"
-            }
-            outcome = work_and_settle(&mut work, contents, &endings, &pauses) => outcome,
+            name = settle(&mut work, &outcome, &endings) => name,
+            () = distrust => give_up(),
             never = showing => never,
         }
     };
     let outcome = supervised.instrument(span).await;
     work.services.metrics().lease_ended(work.lease.resource.kind().as_str(), outcome, began.elapsed());
+}
+
+fn give_up() -> &'static str {
+    tracing::warn!("the lease could not be kept; leaving the work to its next holder");
+    "lost"
 }
 
 /// A job is seen to run from its holder's first write. This stands in for a first write that is slow to come.
@@ -55,24 +70,23 @@ async fn show_running(store: &Store, lease: Lease) {
     }
 }
 
-/// Does the work and ends the lease. Returns the outcome's name, for the metrics.
-async fn work_and_settle<C: Controllers>(
+/// Does the work. If the lease has ended meanwhile, the error is the name of that end, for the metrics.
+async fn reconcile<C: Controllers>(
     work: &mut Work<C>,
     contents: Option<Contents>,
-    endings: &Endings,
     pauses: &Pauses,
-) -> &'static str {
+) -> Result<Outcome, &'static str> {
     let ended = match contents {
         // The controllers' future is large, and spawning a task copies the task's future several times.
         Some(contents) => Box::pin(C::reconcile(work, contents)).await,
         None => Err(WorkError::needs_newer_sidecar()),
     };
-    let outcome = match ended {
-        Ok(None) => return "retrying",
+    Ok(match ended {
+        Ok(None) => return Err("retrying"),
         Ok(Some(outcome)) | Err(WorkError::Requeue(outcome)) => outcome,
         Err(WorkError::LeaseLost) => {
             tracing::warn!("the lease has passed to another holder");
-            return "lost";
+            return Err("lost");
         }
         Err(WorkError::Store(error)) => {
             tracing::warn!(%error, "a write failed");
@@ -89,8 +103,7 @@ async fn work_and_settle<C: Controllers>(
             Outcome::HandBack
         }
         Err(WorkError::Interrupted | WorkError::Failed { .. }) => Outcome::HandBack,
-    };
-    settle(work, &outcome, endings).await
+    })
 }
 
 /// Stores the outcome, trying until it is stored or the lease runs out. Only the first try is batched with other
