@@ -24,6 +24,8 @@ pub struct Answer {
 struct Memo {
     fingerprint: String,
     job: Ref,
+    /// The job names its resource too. This lets one round trip fetch both.
+    resource: Option<Ref>,
     change: Change,
 }
 
@@ -54,7 +56,12 @@ pub fn answer(
     if let Some(((key, fingerprint), job)) = options.idempotency.clone().zip(job) {
         // A request that changes nothing is never refused, so it is not remembered once the project is past its budget.
         if change != Change::Unchanged || budget::check_overdraft(tx, &caller.project).is_ok() {
-            let memo = to_json(&Memo { fingerprint, job: tx[job].reference.clone(), change });
+            let memo = to_json(&Memo {
+                fingerprint,
+                job: tx[job].reference.clone(),
+                resource: Some(tx[record].reference.clone()),
+                change,
+            });
             remember(tx, &caller.project, &keys::idempotency(&caller.project, key), &memo);
         }
     }
@@ -70,7 +77,7 @@ pub fn repeated(tx: &mut Transaction, caller: &Caller, options: &WriteOptions) -
     if memo.fingerprint != *fingerprint {
         return Err(Refused::IdempotencyConflict.because("this Idempotency-Key was used for a different request"));
     }
-    let job = tx.get(&memo.job);
+    let (job, _) = (tx.get(&memo.job), memo.resource.map(|resource| tx.get_at(&resource, Depth::View)));
     let gone = || Refused::NotFound.because("the resource that this Idempotency-Key was used for no longer exists");
     let record = job.and_then(|job| tx.owner(job)).ok_or_else(gone)?;
     Ok(Some(show(tx, options, record, job, memo.change)))

@@ -8,7 +8,7 @@ use crate::model::vocabulary::{Action, Desired, Kind, Scheduling, State};
 use crate::policy::event::set_state;
 use crate::policy::kinds::{self, node};
 use crate::policy::queue::{self, job};
-use crate::policy::transaction::{Handle, Transaction, command, keys};
+use crate::policy::transaction::{Depth, Handle, Transaction, command, keys};
 use crate::policy::{budget, quota, route};
 
 pub fn not_found(id: &str) -> Refusal {
@@ -26,7 +26,7 @@ pub fn act(
         return Ok(answer);
     }
     let job = job::find(tx, &caller.projects(&Kind::Job), id).ok_or_else(|| not_found(id))?;
-    let record = tx.owner(job).ok_or_else(|| not_found(id))?;
+    let record = tx[job].owner_ref().and_then(|owner| tx.get_at(&owner, Depth::View)).ok_or_else(|| not_found(id))?;
     let change = act(tx, job, record)?;
     Ok(idempotency::answer(tx, (caller, options), record, Some(job), change))
 }
