@@ -195,8 +195,9 @@ async fn a_request_to_the_worker_is_one_connection_and_one_round_trip() {
         ["total_connections_received", "total_writes_processed"].map(|name| info.get::<u64>(name).unwrap())
     };
     let before = counts();
-    for _ in 0..10 {
-        api.post("/v1/sandboxes", &spec()).await.expect(202);
+    for _ in 0..5 {
+        let created = api.post("/v1/sandboxes", &spec()).await.expect(202);
+        api.post(&format!("/v1/sandboxes/{}/stop", text(&created["name"])), &json!({})).await.expect(202);
     }
     // Redis's answer to the first `INFO` is the one extra write.
     assert_eq!(counts(), [before[0] + 10, before[1] + 11]);

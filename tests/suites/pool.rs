@@ -306,13 +306,14 @@ async fn a_warm_claim_and_a_read_are_one_round_trip_each() {
     stack.until_pool("agent", 2).await;
     stack.retire_sidecar().await;
     let claim = async |name: &str| stack.api.post("/v1/sandboxes", &agent(json!({"name": name}))).await.expect(201);
-    // The first claim shows the Worker the template.
-    claim("first").await;
+    // The first claim shows the Worker the template. A name that it has seen in use must cost nothing once it is free.
+    claim("again").await;
+    stack.api.delete("/v1/sandboxes/again").await.expect(202);
 
     let answers =
         || stack.redis.call::<redis::InfoDict>(&["INFO", "stats"]).get::<u64>("total_writes_processed").unwrap();
     let [before, after_info] = [answers(), answers()];
-    assert_eq!(claim("second").await["warm"], true);
-    assert_eq!(stack.sandbox("second").await["state"], "ready");
+    assert_eq!(claim("again").await["warm"], true);
+    assert_eq!(stack.sandbox("again").await["state"], "ready");
     assert_eq!(answers() - after_info, after_info - before + 2);
 }

@@ -121,8 +121,13 @@ pub(super) struct Call<'a> {
 
 impl<'a> Call<'a> {
     fn add(&mut self, store: &Store, plan: &'a Plan) {
-        self.records.extend(plan.records.iter().map(|check| (&check.what.0, check.what.1, check.expected.version())));
-        self.reads.extend(plan.reads.iter().map(|check| (&check.what, check.expected.as_str())));
+        // The two plans of a warm claim have most of their checks in common.
+        fn add_new<T: PartialEq>(all: &mut Vec<T>, more: impl Iterator<Item = T>) {
+            let new: Vec<_> = more.filter(|check| !all.contains(check)).collect();
+            all.extend(new);
+        }
+        add_new(&mut self.records, plan.records.iter().map(|it| (&it.what.0, it.what.1, it.expected.version())));
+        add_new(&mut self.reads, plan.reads.iter().map(|it| (&it.what, it.expected.as_str())));
         for command in &plan.writes {
             self.writes.push(command.0.len().to_string().into_bytes().into());
             let word = |(place, word): (usize, &'a String)| match place == 1 && !command.is_operation() {

@@ -50,7 +50,8 @@ impl Facts {
 #[derive(Default)]
 struct Generation {
     records: HashMap<Ref, Found>,
-    values: HashMap<Read, Value>,
+    /// The values by [`Read::unfollowed`].
+    values: HashMap<String, Value>,
     bytes: usize,
 }
 
@@ -84,8 +85,8 @@ impl Guesses {
 
     pub fn value(&self, read: &Read) -> Value {
         let generations = self.0.lock().expect("no holder panics");
-        let age = generations.iter().position(|generation| generation.values.contains_key(read));
-        let value = age.map(|age| generations[age].values[read].clone()).unwrap_or_default();
+        let age = generations.iter().position(|generation| generation.values.contains_key(read.unfollowed()));
+        let value = age.map(|age| generations[age].values[read.unfollowed()].clone()).unwrap_or_default();
         drop(generations);
         if age == Some(1) {
             self.note_value(read, value.clone());
@@ -117,10 +118,10 @@ impl Guesses {
         let size =
             Some(read.0.len() + value.as_str().len() + 64).filter(|size| value.exists() && *size <= LARGEST_GUESS);
         self.change(size.unwrap_or(0), |young, old| {
-            old.values.remove(read);
+            old.values.remove(read.unfollowed());
             match size {
-                Some(_) => young.values.insert(read.clone(), value),
-                None => young.values.remove(read),
+                Some(_) => young.values.insert(read.unfollowed().into(), value),
+                None => young.values.remove(read.unfollowed()),
             };
         });
     }

@@ -4,7 +4,7 @@ use super::entries::Entries;
 use super::stored::Stored;
 use super::{Command, Depth, Found, Guesses, Read, Source, Transaction, Unreadable, Value, command, keys};
 use crate::model::id::random_bytes;
-use crate::model::record::{Project, Ref};
+use crate::model::record::{Project, Record, Ref};
 use data_encoding::BASE64URL_NOPAD;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -93,6 +93,21 @@ impl Transaction<'_> {
         }
     }
 
+    /// Notes each name that is taken or freed, since the next request is likely to be for it.
+    fn note_names(&mut self) {
+        let is_named = |record: &&Record| record.goes_by(&record.name);
+        let read = |record: &Record| Read::field(&keys::names(&record.project, &record.kind), &record.name);
+        let (mut freed, mut taken) = (Vec::new(), Vec::new());
+        for change in self.changes() {
+            match change.map(|record| record.filter(is_named)) {
+                [Some(old), None] => freed.push((read(old), Value::default())),
+                [None, Some(new)] => taken.push((read(new), Value::new(new.id.as_str()))),
+                _ => {}
+            }
+        }
+        self.written.extend(freed.into_iter().chain(taken));
+    }
+
     /// All the writes, in order: the records, their entries in the indexes, the rules' own writes, and the routes.
     fn record_writes(&mut self) -> (Vec<Command>, Vec<(Ref, Found)>) {
         let (mut before, mut after) = (Entries::default(), Entries::default());
@@ -100,6 +115,7 @@ impl Transaction<'_> {
             old.into_iter().for_each(|record| before.add(record));
             new.into_iter().for_each(|record| after.add(record));
         }
+        self.note_names();
         let version =
             if self.changed.is_empty() { String::new() } else { BASE64URL_NOPAD.encode(&random_bytes::<9>()) };
         let (mut writes, mut written) = (Vec::new(), Vec::new());

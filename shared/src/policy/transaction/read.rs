@@ -80,6 +80,12 @@ impl Read {
     pub fn follow(self, depth: Depth, start: &str, step: u8) -> Self {
         Self::of_json(&[to_json("FOLLOW"), to_json(&depth), to_json(start), step.to_string(), self.0])
     }
+
+    /// The text of this read without what it fetches, which has no bearing on its value.
+    pub(super) fn unfollowed(&self) -> &str {
+        let inner = self.0.strip_prefix(r#"["FOLLOW","#).and_then(|rest| rest.get(rest.find('[')?..rest.len() - 1));
+        inner.unwrap_or(&self.0)
+    }
 }
 
 /// A read's result. Nothing, zero and an empty list are all the empty text.
