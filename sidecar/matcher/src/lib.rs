@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub const COMMAND: &str = "match-results";
 /// The variable to start the matcher with. Without it the allocator maps 1 GiB as writable before the limit is set.
-pub const VARIABLE: (&str, &str) = ("MIMALLOC_ARENA_EAGER_COMMIT", "0");
+pub const VARIABLE: (&str, &str) = ("MIMALLOC_ARENA_RESERVE", "0");
 pub const OUT_OF_TIME: &str = "was cut short: the flow's regexes have used their 10 s of CPU time";
 const RESULT_BYTES: usize = 16 * 1024;
 const BACKTRACK_LIMIT: usize = 1_000_000;
