@@ -9,7 +9,7 @@ use crate::model::spec::EventFilter;
 use crate::model::vocabulary::Kind;
 use crate::policy::event::{PROJECT_BATCHES, RESOURCE_EVENTS};
 use crate::policy::request;
-use crate::policy::transaction::{Depth, Transaction, keys, read, to_json};
+use crate::policy::transaction::{Depth, Transaction, keys, read};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -51,7 +51,7 @@ pub enum Direction {
 
 #[derive(Debug, Default)]
 pub struct EventPage {
-    items: Vec<String>,
+    items: Vec<StoredEvent>,
     /// How far the page looked.
     pub cursor: Option<EventCursor>,
     pub more: bool,
@@ -65,13 +65,12 @@ pub struct EventPage {
 
 impl EventPage {
     pub fn events(&self) -> serde_json::Result<Vec<Event>> {
-        self.items.iter().map(|json| Event::from_stored(json)).collect()
+        self.items.iter().cloned().map(Event::of).collect()
     }
 }
 
-/// An event's id as a time and a sequence, which sort as the events do.
-fn place(id: &str) -> (u64, u64) {
-    id.split_once('-').and_then(|(time, sequence)| time.parse().ok().zip(sequence.parse().ok())).unwrap_or_default()
+fn place(id: &str) -> (i64, u64) {
+    StoredEvent::split_id(id).unwrap_or_default()
 }
 
 impl Direction {
@@ -151,8 +150,8 @@ fn page(tx: &Transaction, caller: &Caller, query: &EventQuery, direction: &Direc
             page.more = true;
             break;
         }
-        page.items.extend(query.filter.matches(&entry.r#type, &entry.labels).then(|| to_json(&entry)));
-        page.cursor = Some(EventCursor(entry.id));
+        page.cursor = Some(EventCursor(entry.id.clone()));
+        page.items.extend(query.filter.matches(&entry.r#type, &entry.labels).then_some(entry));
     }
     Ok(page)
 }

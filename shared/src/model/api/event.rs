@@ -1,6 +1,7 @@
 use super::{Failure, ResourceName, Results};
 use crate::model::id::Id;
-use crate::model::time::{Moment, Timestamp};
+use crate::model::record::StoredEvent;
+use crate::model::time::Timestamp;
 use crate::model::vocabulary::{Action, State};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -51,15 +52,25 @@ pub struct JobName {
 
 impl Event {
     pub fn from_stored(json: &str) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Stored {
-            at: Moment,
-            /// The results, as a text of JSON.
-            results: Option<String>,
-            #[serde(flatten)]
-            facts: EventFacts,
-        }
-        let Stored { at, facts, results } = serde_json::from_str(json)?;
-        Ok(Self { time: at.into(), facts, results: results.as_deref().map(serde_json::from_str).transpose()? })
+        Self::of(serde_json::from_str(json)?)
+    }
+
+    pub(crate) fn of(stored: StoredEvent) -> serde_json::Result<Self> {
+        let facts = EventFacts {
+            id: stored.id,
+            r#type: stored.r#type,
+            resource: stored.resource,
+            sequence: stored.sequence,
+            generation: stored.generation,
+            actor: stored.actor,
+            labels: stored.labels,
+            state: stored.state,
+            previous_state: stored.previous_state,
+            job: stored.job,
+            error: stored.error,
+            reason: stored.reason,
+        };
+        let results = stored.results.as_deref().map(serde_json::from_str).transpose()?;
+        Ok(Self { time: stored.at.into(), facts, results })
     }
 }

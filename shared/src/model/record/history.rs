@@ -38,6 +38,12 @@ pub struct StoredEvent {
 }
 
 impl StoredEvent {
+    /// An event's id as a time and a number, which sort as the events do.
+    pub fn split_id(id: &str) -> Option<(i64, u64)> {
+        let (time, number) = id.split_once('-')?;
+        time.parse().ok().zip(number.parse().ok())
+    }
+
     /// The events in an entry of a project's stream, oldest first. The entry has its last event whole, and may have
     /// a list of the [`Item`]s before that.
     pub fn read_entry(last: &str, earlier: Option<&str>) -> Option<Vec<Self>> {
@@ -88,9 +94,9 @@ impl Item {
     /// The whole event, which comes `later` places after `other` in their batch.
     fn beside(self, other: &StoredEvent, later: i64) -> Option<StoredEvent> {
         let Self(r#type, previous_state, Remarks { state, error, results, reason }) = self;
-        let (time, place) = other.id.split_once('-')?;
+        let (time, number) = StoredEvent::split_id(&other.id)?;
         Some(StoredEvent {
-            id: format!("{time}-{}", place.parse::<i64>().ok()? + later),
+            id: format!("{time}-{}", number.checked_add_signed(later)?),
             sequence: other.sequence.checked_add_signed(later)?,
             state: state.unwrap_or_else(|| state_in(&r#type).to_owned().into()),
             r#type,
@@ -119,9 +125,8 @@ impl Batch {
 
     /// The element for one event that already has its id.
     pub fn element_of(event: StoredEvent) -> Option<impl Serialize> {
-        let (time, number) = event.id.split_once('-')?;
-        let (delay, number) = (time.parse::<i64>().ok()? - event.at.0, number.parse::<u64>().ok()?);
-        Some((delay, number, event.actor.clone(), Self::of(&[event])))
+        let (time, number) = StoredEvent::split_id(&event.id)?;
+        Some((time - event.at.0, number, event.actor.clone(), Self::of(&[event])))
     }
 
     /// The items before the last.
