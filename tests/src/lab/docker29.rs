@@ -25,6 +25,9 @@ const REAL_API: u32 = 45;
 /// A container inherits containerd's limit, which is now systemd's default (moby#51485).
 const OPEN_FILES: u32 = 1024;
 const FRAME_HEADER_BYTES: usize = 8;
+/// The engine behind the proxy races its error against the lines before it, and loses each with a chance of up to a
+/// half. Docker 29 has no error to send, and so loses none. The proxy therefore reads a damaged log this many times.
+const DAMAGED_READS: usize = 30;
 
 type Body = Either<Incoming, Full<Bytes>>;
 type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -99,7 +102,8 @@ impl Proxy {
         }
         let client = hyper::upgrade::on(&mut request);
         let (mut head, body) = request.into_parts();
-        head.uri = format!("/v1.{}{target}", version.min(REAL_API)).parse()?;
+        let uri = format!("/v1.{}{target}", version.min(REAL_API));
+        head.uri = uri.parse()?;
         let (path, query) = target.split_once('?').unwrap_or((&target, ""));
         let (method, path) = (head.method.clone(), Vec::from_iter(path.split('/').skip(1)));
         let body = if path == ["containers", "create"] {
@@ -127,7 +131,15 @@ impl Proxy {
             // From API 1.52 the sizes are under other names (`daemon/server/router/system/system_routes.go`).
             (Method::GET, ["system", "df"], true) if version >= 52 => rewrite(head, body, |df| *df = json!({})).await,
             (Method::GET, ["containers", _, "logs"], true) if !query.contains("follow=true") => {
-                Ok(with_body(head, without_error_frames(&body.collect().await?.to_bytes()).into()))
+                let mut longest = without_error_frames(&body.collect().await?.to_bytes());
+                for _ in 0..if longest.had_error { DAMAGED_READS } else { 0 } {
+                    sender.ready().await?;
+                    let again =
+                        Request::get(&uri).header(header::HOST, "docker").body(Either::Right(Full::default()))?;
+                    let read = without_error_frames(&sender.send_request(again).await?.collect().await?.to_bytes());
+                    longest = std::cmp::max_by_key(longest, read, |log| log.frames.len());
+                }
+                Ok(with_body(head, longest.frames.into()))
             }
             (Method::POST, ["images", "create"], false) => {
                 let refusal: Value = serde_json::from_slice(&body.collect().await?.to_bytes())?;
@@ -217,14 +229,20 @@ fn limit_open_files(mut container: Value) -> Value {
     container
 }
 
+struct Log {
+    frames: Vec<u8>,
+    had_error: bool,
+}
+
 /// The engine skips the rest of a log file that it cannot decode, and tells only its own log
 /// (`daemon/logger/loggerutils/logfile.go`).
-fn without_error_frames(mut frames: &[u8]) -> Vec<u8> {
-    let mut kept = Vec::new();
+fn without_error_frames(mut frames: &[u8]) -> Log {
+    let mut kept = Log { frames: Vec::new(), had_error: false };
     while let [stream, _, _, _, a, b, c, d, ..] = *frames {
         let (frame, rest) = frames.split_at(FRAME_HEADER_BYTES + u32::from_be_bytes([a, b, c, d]) as usize);
-        if stream <= 2 {
-            kept.extend(frame);
+        match stream {
+            ..=2 => kept.frames.extend(frame),
+            _ => kept.had_error = true,
         }
         frames = rest;
     }
