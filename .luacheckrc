@@ -6,7 +6,7 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV" }
 files["shared/lua"] = {
   globals = { "args", "found_reads", "found_records", "QUERIES" },
   read_globals = {
-    "FORMAT", "META", "IS_FULL", "LEASES", "HOLDERS", "CALLS", "EXECS", "call", "prefix", "now", "reply", "refuse",
+    "FORMAT", "META", "IS_FULL", "LEASES", "HOLDERS", "CALLS", "call", "prefix", "now", "reply", "refuse",
     "unless_empty", "stored_format", "store_format", "Sequence", "Queue", "WaitQueue", "Read", "Capacity", "Facts", "Call",
     "Lane", "first_score", "project_of",
   },

@@ -10,7 +10,7 @@ unexport MAKEFLAGS MFLAGS
 AS_ROOT := $(CURDIR)/infra/as-root.sh
 BUNDLE := $(CARGO_TARGET_DIR)/bundle
 WORKER_SOURCES := edge/src edge/build.rs edge/Cargo.toml edge/openapi.json shared/src shared/build shared/lua shared/Cargo.toml \
-  Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
+  shared/cipher shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
 # By content, so that a fresh checkout of the same sources does not build it again.
 WORKER_DIGEST = $(shell { rustc --version; find $(WORKER_SOURCES) -type f | sort | xargs cksum; } | cksum | tr ' ' -)
 SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))
@@ -32,7 +32,7 @@ demo:
 
 test:
 	@$(if $(filter-out $(SUITES),$(SUITE)),$(error there is no suite `$(SUITE)`; there are: $(SUITES)))
-	@infra/setup.sh native
+	@infra/setup.sh native guests
 	@# Downloads and most of the Worker's build leave a core idle, so the native build goes on beside them.
 	@$(MAKE) --no-print-directory --jobs 2 programs beside-programs
 ifdef SUITE
@@ -80,10 +80,12 @@ $(RELEASED)/$(RELEASE):
 	mv $@.source/target/debug/davit $@ && rm -r $@.source
 
 image:
+	@infra/setup.sh guests
 	cargo build --locked --release
 	infra/image.sh $(CARGO_TARGET_DIR)/release/davit
 
 archive:
+	@infra/setup.sh guests
 	cargo build --locked --release
 	@infra/archive.sh $(CARGO_TARGET_DIR)/release/davit $(CARGO_TARGET_DIR)
 
@@ -102,7 +104,7 @@ lint: client
 	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh
 
 bench: worker
-	@infra/setup.sh lab store peers
+	@infra/setup.sh guests lab store peers
 	infra/wasm.sh worker-build tests/peer --profile worker
 	cargo build --locked --release --workspace
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench $(PART)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what is missing for one or more of:
 #   native  building `davit`, and `davit dev`
+#   guests  the Rust targets that the guest is built for, on amd64 and on arm64
 #   lab     real nodes on this machine, with Docker 26
 #   lab-extras  nodes with Docker 20.10, and a real Debian image
 #   cloud   the tools that the `fleet` suite checks against: Hetzner's CLI, and cloud-init
@@ -60,6 +61,13 @@ static_busybox() {
 native() {
   have cargo || fail "install Rust: https://rustup.rs"
   packages cc:build-essential redis-server:redis-server
+}
+
+guests() {
+  local target
+  for target in {x86_64,aarch64}-unknown-linux-musl; do
+    [[ -d $(rustc --print target-libdir --target "$target") ]] || rustup target add "$target" || fail "install Rust's $target target"
+  done
 }
 
 # Makes a minimal Debian system, from the mirror that this machine uses if it is Debian's.
@@ -222,11 +230,12 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, lab, lab-extras, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
     native) native ;;
+    guests) guests ;;
     lab) lab ;;
     lab-extras) lab_extras ;;
     cloud) cloud ;;

@@ -1,5 +1,6 @@
 import { Flows } from "./flows.js";
 import { Jobs } from "./jobs.js";
+import { SandboxHandle } from "./sandbox.js";
 import { Sandboxes } from "./sandboxes.js";
 import { type Api, connect, type Options } from "./transport.js";
 
@@ -15,5 +16,10 @@ export class Davit {
     this.sandboxes = new Sandboxes(this.api);
     this.flows = new Flows(this.api);
     this.jobs = new Jobs(this.api);
+  }
+
+  /** The sandbox with this id or name, to work in. */
+  sandbox(id: string): SandboxHandle {
+    return new SandboxHandle(this.api, this.sandboxes, id);
   }
 }

@@ -1,6 +1,10 @@
 export { Davit } from "./davit.js";
 export { DavitError, JobFailed } from "./errors.js";
 export { verifyWebhook, type Webhook } from "./webhook.js";
+export type { Files, SearchOptions, TransferOptions } from "./files.js";
+export type { OutputOptions, Process, Processes } from "./processes.js";
+export type { SandboxHandle, Session } from "./sandbox.js";
+export type { Terminal, TerminalMessage, TerminalOptions } from "./terminal.js";
 export type { LogOptions, Sandboxes } from "./sandboxes.js";
 export type { components, paths } from "./schema.js";
 export type { Options } from "./transport.js";

@@ -10,13 +10,13 @@ import type {
   Output,
   Sandbox,
   SandboxSpec,
-  Schemas,
   Token,
   WriteOptions,
+  WrittenFile,
 } from "./types.js";
 
 type Verb = "start" | "stop" | "restart" | "pause" | "resume" | "archive";
-type Command = Exec | Exec["command"];
+export type Command = Exec | Exec["command"];
 export type LogOptions = NonNullable<paths["/v1/sandboxes/{id}/logs"]["get"]["parameters"]["query"]> & CallOptions;
 
 const execOf = (command: Command): Exec =>
@@ -125,7 +125,7 @@ export class Sandboxes {
     path: string,
     contents: BodyInit,
     { mode, signal }: { mode?: string } & CallOptions = {},
-  ): Promise<Schemas["WrittenFile"]> {
+  ): Promise<WrittenFile> {
     const bytes = await new Response(contents).arrayBuffer();
     const [params, headers] = [{ path: { id }, query: { path, mode } }, { "content-type": "application/octet-stream" }];
     return bodyOf(

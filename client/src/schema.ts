@@ -823,6 +823,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sandboxes/{id}/connect": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Connect through the gateway
+         * @description Under the answer's `url`, the gateway serves this container's `/exec`, `/processes`, `/fs`, `/files` and `/ports`,
+         *     with no limit on a file's size. It also serves two WebSockets: `/terminal`, and `/ports/{port}`.
+         */
+        post: operations["connect"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sandboxes/{id}/exec": {
         parameters: {
             query?: never;
@@ -853,16 +874,148 @@ export interface paths {
         };
         /**
          * Download a file
-         * @description A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
+         * @description A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB, except through the gateway.
          */
         get: operations["download_file"];
         /**
          * Upload a file
          * @description Nothing is written unless the whole file arrives. An existing file keeps its owner and mode, and links are
          *     followed. A new file, and any folder that is made for it, belongs to the container's user.
-         *     An upload works on a stopped or paused sandbox too. The limit is 100 MiB.
+         *     An upload works on a stopped or paused sandbox too. The limit is 100 MiB, except through the gateway.
          */
         put: operations["upload_file"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a folder */
+        get: operations["list_folder"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/mkdir": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Make a folder
+         * @description The folders above it are made too. They belong to the container's user. A folder that is there is left as it is.
+         */
+        post: operations["make_folder"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/move": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Move a file or a folder */
+        post: operations["move_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Remove a file or a folder
+         * @description A link is removed itself, and never followed.
+         */
+        post: operations["remove_file"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Search a folder by name or content
+         * @description Links are not followed, and files that are not text are not read.
+         */
+        get: operations["search_files"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/stat": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Describe a file */
+        get: operations["stat_file"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fs/watch": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Watch a folder
+         * @description The answer begins once the watch is in place. Its messages are `change` (a `FileEvent`), and `end` if the folder is
+         *     removed, or `error`.
+         */
+        get: operations["watch_folder"];
+        put?: never;
         post?: never;
         delete?: never;
         options?: never;
@@ -931,6 +1084,140 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sandboxes/{id}/ports": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the ports that something is listening on */
+        get: operations["list_ports"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the processes */
+        get: operations["list_processes"];
+        put?: never;
+        /**
+         * Start a process
+         * @description The process runs until it ends, whether or not a client is connected.
+         */
+        post: operations["start_process"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes/{process}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a process */
+        get: operations["get_process"];
+        put?: never;
+        post?: never;
+        /**
+         * Kill a process, and forget it
+         * @description Its children are killed too. To keep its output and its exit code, send it a signal instead.
+         */
+        delete: operations["delete_process"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes/{process}/input": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Write to a process's input */
+        post: operations["write_to_process"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes/{process}/output": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read or follow a process's output
+         * @description The last 1 MiB is kept. In a stream, the messages are `stdout` and `stderr` (each a `Piece`), `gap` (a `Position`)
+         *     where output is missing, and then `end` or `error`.
+         */
+        get: operations["get_process_output"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes/{process}/resize": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Resize a process's terminal */
+        post: operations["resize_process"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/processes/{process}/signal": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Signal a process
+         * @description The signal goes to the process's whole group, so it reaches a program that runs behind `sh -c`.
+         */
+        post: operations["signal_process"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sandboxes/{id}/recover": {
         parameters: {
             query?: never;
@@ -987,6 +1274,26 @@ export interface paths {
          */
         post: operations["resume_sandbox"];
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/sessions/{session}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Delete a session
+         * @description Its folder and variables are forgotten. What its commands left running is left alone.
+         */
+        delete: operations["end_session"];
         options?: never;
         head?: never;
         patch?: never;
@@ -1274,6 +1581,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/services/{name}/connect": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Connect through the gateway, in a replica
+         * @description Under the answer's `url`, the gateway serves this container's `/exec`, `/processes`, `/fs`, `/files` and `/ports`,
+         *     with no limit on a file's size. It also serves two WebSockets: `/terminal`, and `/ports/{port}`.
+         */
+        post: operations["connect_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/services/{name}/exec": {
         parameters: {
             query?: never;
@@ -1288,6 +1616,164 @@ export interface paths {
          * @description This works the same as running a command in a sandbox.
          */
         post: operations["exec_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/files": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Download a file, in a replica
+         * @description A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB, except through the gateway.
+         */
+        get: operations["download_file_in_service"];
+        /**
+         * Upload a file, in a replica
+         * @description Nothing is written unless the whole file arrives. An existing file keeps its owner and mode, and links are
+         *     followed. A new file, and any folder that is made for it, belongs to the container's user.
+         *     An upload works on a stopped or paused sandbox too. The limit is 100 MiB, except through the gateway.
+         */
+        put: operations["upload_file_in_service"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List a folder, in a replica */
+        get: operations["list_folder_in_service"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/mkdir": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Make a folder, in a replica
+         * @description The folders above it are made too. They belong to the container's user. A folder that is there is left as it is.
+         */
+        post: operations["make_folder_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/move": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Move a file or a folder, in a replica */
+        post: operations["move_file_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/remove": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Remove a file or a folder, in a replica
+         * @description A link is removed itself, and never followed.
+         */
+        post: operations["remove_file_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/search": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Search a folder by name or content, in a replica
+         * @description Links are not followed, and files that are not text are not read.
+         */
+        get: operations["search_files_in_service"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/stat": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Describe a file, in a replica */
+        get: operations["stat_file_in_service"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/fs/watch": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Watch a folder, in a replica
+         * @description The answer begins once the watch is in place. Its messages are `change` (a `FileEvent`), and `end` if the folder is
+         *     removed, or `error`.
+         */
+        get: operations["watch_folder_in_service"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -1310,6 +1796,140 @@ export interface paths {
         get: operations["get_service_logs"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/ports": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the ports that something is listening on, in a replica */
+        get: operations["list_ports_in_service"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the processes, in a replica */
+        get: operations["list_processes_in_service"];
+        put?: never;
+        /**
+         * Start a process, in a replica
+         * @description The process runs until it ends, whether or not a client is connected.
+         */
+        post: operations["start_process_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes/{process}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a process, in a replica */
+        get: operations["get_process_in_service"];
+        put?: never;
+        post?: never;
+        /**
+         * Kill a process, and forget it, in a replica
+         * @description Its children are killed too. To keep its output and its exit code, send it a signal instead.
+         */
+        delete: operations["delete_process_in_service"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes/{process}/input": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Write to a process's input, in a replica */
+        post: operations["write_to_process_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes/{process}/output": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Read or follow a process's output, in a replica
+         * @description The last 1 MiB is kept. In a stream, the messages are `stdout` and `stderr` (each a `Piece`), `gap` (a `Position`)
+         *     where output is missing, and then `end` or `error`.
+         */
+        get: operations["get_process_output_in_service"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes/{process}/resize": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Resize a process's terminal, in a replica */
+        post: operations["resize_process_in_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/processes/{process}/signal": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Signal a process, in a replica
+         * @description The signal goes to the process's whole group, so it reaches a program that runs behind `sh -c`.
+         */
+        post: operations["signal_process_in_service"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1389,6 +2009,26 @@ export interface paths {
          */
         post: operations["scale_service"];
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/services/{name}/sessions/{session}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Delete a session, in a replica
+         * @description Its folder and variables are forgotten. What its commands left running is left alone.
+         */
+        delete: operations["end_session_in_service"];
         options?: never;
         head?: never;
         patch?: never;
@@ -1777,6 +2417,16 @@ export interface components {
         CloudName: string | number;
         /** @description A list of arguments, or one string to run through `sh -c`. */
         Command: components["schemas"]["Text"][] | string;
+        /** @description A way into one container through the gateway, for terminals, forwarded ports and large files. */
+        Connection: {
+            /** @description After this time the token opens nothing new. What it has opened lasts as long as the API key that asked for it. */
+            expires_at: components["schemas"]["Timestamp"];
+            source?: components["schemas"]["ReplicaTask"] | null;
+            /** @description Send it as a bearer token, or as `?davit_token=`. It is shown only here. */
+            token: string;
+            /** @description Add a route to it, such as `/exec`, `/files` or `/terminal`. */
+            url: string;
+        };
         /** @enum {string} */
         Consistency: "stopped" | "frozen" | "live";
         /** @description An absolute path in the container, with no `..` in it. */
@@ -1888,16 +2538,16 @@ export interface components {
          * @enum {string}
          */
         Encoding: "utf8" | "base64";
-        /** @description How an exec or a stream of logs ended. It is also the last message of a stream, `end`. */
+        /** @description How an exec, a process or a stream of logs ended. It is also the last message of a stream, `end`. */
         Ending: {
             /**
              * Format: int64
-             * @description An exec's exit code; 124 if it timed out.
+             * @description The command's exit code; 124 if it timed out. Logs have none, nor has a process that is still running.
              * @default null
              */
             exit_code?: number | null;
             /**
-             * @description Logs only: lines may be missing, since the node has dropped its oldest or only the last have been kept.
+             * @description Whether some output may be missing, since only the newest is kept. An exec has no gaps.
              * @default false
              */
             gap?: boolean;
@@ -1907,12 +2557,12 @@ export interface components {
              */
             hint?: string | null;
             /**
-             * @description An exec only: whether the command was killed because its container ran out of memory.
+             * @description Whether the command was killed because its container ran out of memory.
              * @default false
              */
             oom_killed?: boolean;
             /**
-             * @description Whether the exec or stream was still going at its time limit, and was ended.
+             * @description Whether the command or stream was still going at its time limit, and was ended.
              * @default false
              */
             timed_out?: boolean;
@@ -1979,6 +2629,7 @@ export interface components {
             env?: {
                 [key: string]: components["schemas"]["Text"];
             };
+            session?: components["schemas"]["SessionName"] | null;
             /** @description What is written to the command's standard input, which is then closed. */
             stdin?: string | null;
             timeout?: components["schemas"]["Span"] | null;
@@ -2001,6 +2652,49 @@ export interface components {
             message: string;
             /** @description The field's path, such as `resources.memory` or `ports[0]`; empty for the input as a whole. */
             path: string;
+        };
+        /** @description The data of a watch's `change` message. A move is a removal and a creation. */
+        FileEvent: {
+            path: string;
+            type: components["schemas"]["FileEventKind"];
+        };
+        /** @enum {string} */
+        FileEventKind: "created" | "modified" | "removed" | "overflow";
+        /** @description A file, a folder or a link. A link is described itself, and not followed. */
+        FileInfo: {
+            /** Format: int32 */
+            gid: number;
+            /** @description Whether the name or the target is not UTF-8, so that some of its bytes are shown as U+FFFD. */
+            lossy?: boolean;
+            /** @description The permissions, in octal. */
+            mode: string;
+            /** Format: date-time */
+            modified_at: string;
+            name: string;
+            /**
+             * Format: int64
+             * @description In bytes.
+             */
+            size: number;
+            /** @description Where a link points. */
+            target?: string | null;
+            type: components["schemas"]["FileKind"];
+            /** Format: int32 */
+            uid: number;
+        };
+        /** @enum {string} */
+        FileKind: "file" | "directory" | "symlink" | "other";
+        FileMove: {
+            from: components["schemas"]["ContainerPath"];
+            /** @description With `true`, a file or an empty folder at `to` is replaced. */
+            overwrite?: boolean | null;
+            /** @description The new path itself, and not the folder to move into. The folders above it are made. */
+            to: components["schemas"]["ContainerPath"];
+        };
+        FileRemoval: {
+            path: components["schemas"]["ContainerPath"];
+            /** @description With `true`, a folder is removed with all that is in it. */
+            recursive?: boolean | null;
         };
         /** @description The firewall that bars sandboxes from the node itself, and from private addresses. */
         Firewall: {
@@ -2103,6 +2797,12 @@ export interface components {
             };
             webhook?: components["schemas"]["Receiver"] | null;
         };
+        /** @description One page of what is in a folder, in the order of the names' bytes. */
+        Folder: {
+            items: components["schemas"]["FileInfo"][];
+            /** @description Give this as `cursor` for the next page. It is null on the last. */
+            next_cursor?: string | null;
+        };
         Gateway: {
             /** @description The host of the gateway's `DAVIT_DOMAIN`. */
             domain?: string | null;
@@ -2135,6 +2835,7 @@ export interface components {
         Hooks: {
             before_start?: components["schemas"]["Command"] | null;
             on_claim?: components["schemas"]["Command"] | null;
+            on_start?: components["schemas"]["Command"] | null;
             timeout?: components["schemas"]["Span"] | null;
         };
         /** @description A host name, such as `www.example.com`. */
@@ -2169,6 +2870,13 @@ export interface components {
             /** @description A marker that is shown in place of the value. Sending it without a `value` keeps the value that is stored. */
             inline?: boolean;
             value?: components["schemas"]["Text"] | null;
+        };
+        InputSpec: {
+            /** @description Closes the input after `data`. In a terminal, it types Ctrl-D. */
+            close?: boolean | null;
+            /** @description What to write to the process's standard input, or to type in its terminal. */
+            data?: string | null;
+            encoding?: components["schemas"]["Encoding"] | null;
         };
         /** @description The handle on one request to change a resource. */
         Job: {
@@ -2241,14 +2949,48 @@ export interface components {
             /** @description The container's last lines of output. */
             logs?: string | null;
         };
+        /** @description A TCP port on which something in the container is listening. */
+        Listener: {
+            /** @description The address that the port is bound to, such as `127.0.0.1` or `0.0.0.0`. */
+            address: string;
+            /** Format: int32 */
+            port: number;
+            /** @description For a sandbox: the port's URL on the gateway. */
+            url?: string | null;
+        };
         /** @description A user on the node who may use Docker's socket. */
         Login: string;
+        Match: {
+            /**
+             * Format: int64
+             * @description In a search by content, the line's number, from 1.
+             */
+            line?: number | null;
+            /** @description Whether the path is not UTF-8, so that some of its bytes are shown as U+FFFD. */
+            lossy?: boolean;
+            path: string;
+            /** @description In a search by content, up to 1 KiB of the line, from just before the match. */
+            text?: string | null;
+            type: components["schemas"]["FileKind"];
+        };
+        Matches: {
+            items: components["schemas"]["Match"][];
+            /** @description Whether there may be more: the search reached its `limit`, ran for 30 s, or could not read all of some file. */
+            truncated: boolean;
+        };
         /** @description A size such as `512Mi` or `2GB`. Units are binary, and a bare number is MiB. */
         Memory: string | number;
         /** @description An HTTP method, such as `HEAD`. */
         Method: string;
         /** @description Up to 63 lower-case letters, digits and hyphens, with no hyphen at either end. */
         Name: string;
+        NewConnection: {
+            ttl?: components["schemas"]["Span"] | null;
+        };
+        NewFolder: {
+            mode?: components["schemas"]["Text"] | null;
+            path: components["schemas"]["ContainerPath"];
+        };
         NewToken: {
             ttl?: components["schemas"]["Span"] | null;
         };
@@ -2335,12 +3077,12 @@ export interface components {
         Output: {
             /**
              * Format: int64
-             * @description An exec's exit code; 124 if it timed out.
+             * @description The command's exit code; 124 if it timed out. Logs have none, nor has a process that is still running.
              * @default null
              */
             exit_code?: number | null;
             /**
-             * @description Logs only: lines may be missing, since the node has dropped its oldest or only the last have been kept.
+             * @description Whether some output may be missing, since only the newest is kept. An exec has no gaps.
              * @default false
              */
             gap?: boolean;
@@ -2350,12 +3092,12 @@ export interface components {
              */
             hint?: string | null;
             /**
-             * @description An exec only: whether the command was killed because its container ran out of memory.
+             * @description Whether the command was killed because its container ran out of memory.
              * @default false
              */
             oom_killed?: boolean;
             /**
-             * @description Whether the exec or stream was still going at its time limit, and was ended.
+             * @description Whether the command or stream was still going at its time limit, and was ended.
              * @default false
              */
             timed_out?: boolean;
@@ -2369,6 +3111,11 @@ export interface components {
             error?: components["schemas"]["Problem"] | null;
             /** @description Whether bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are. */
             lossy: boolean;
+            /**
+             * Format: int64
+             * @description For a process: the `offset` to ask for next.
+             */
+            offset?: number | null;
             source?: components["schemas"]["ReplicaTask"] | null;
             stderr: string;
             stdout: string;
@@ -2536,9 +3283,54 @@ export interface components {
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
+        Page_Listener: {
+            /** @description The page's items, newest first. */
+            items: {
+                /** @description The address that the port is bound to, such as `127.0.0.1` or `0.0.0.0`. */
+                address: string;
+                /** Format: int32 */
+                port: number;
+                /** @description For a sandbox: the port's URL on the gateway. */
+                url?: string | null;
+            }[];
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
+            next_cursor?: string | null;
+        };
         Page_Node: {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & components["schemas"]["NodeDetail"] & components["schemas"]["NodeStatus"])[];
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
+            next_cursor?: string | null;
+        };
+        Page_Process: {
+            /** @description The page's items, newest first. */
+            items: {
+                /** @description The program and its arguments, cut to about 1 KiB. */
+                command: string[];
+                /**
+                 * Format: int64
+                 * @description The exit code, once the process has ended: 124 if it timed out, and 128 plus the number of a signal that ended it.
+                 */
+                exit_code?: number | null;
+                id: string;
+                /**
+                 * Format: int64
+                 * @description How many bytes the process has printed, which is the `offset` of its next output.
+                 */
+                offset: number;
+                /** @description Whether the process was killed because its container ran out of memory. */
+                oom_killed: boolean;
+                /**
+                 * Format: int32
+                 * @description The process's id inside its container.
+                 */
+                pid: number;
+                /** Format: date-time */
+                started_at: string;
+                state: components["schemas"]["ProcessState"];
+                timed_out: boolean;
+                tty?: components["schemas"]["TerminalSize"] | null;
+            }[];
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
@@ -2601,6 +3393,8 @@ export interface components {
             items: (components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
                 last_active_at?: components["schemas"]["Timestamp"] | null;
+                /** @description The gateway's URL for any of the sandbox's ports, with `{port}` in the port's place. */
+                port_url?: string | null;
                 /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
                 protected?: boolean;
                 /** @description Whether the sandbox is `public`, by its own spec or its template's. */
@@ -2743,6 +3537,11 @@ export interface components {
         /** @description The data of a stream's `stdout` and `stderr` messages. */
         Piece: {
             data: string;
+            /**
+             * Format: int64
+             * @description For a process: the `offset` at which its output goes on after this piece.
+             */
+            offset?: number | null;
         };
         /** @description What a `PUT` would do. */
         Plan: {
@@ -2798,6 +3597,14 @@ export interface components {
         PortNumber: number;
         /** @description A port number, which speaks HTTP, or a port with its protocol. */
         PortSpec: components["schemas"]["PortNumber"] | components["schemas"]["Port"];
+        /** @description A place in a process's output. It is the data of a stream's `gap` message. */
+        Position: {
+            /**
+             * Format: int64
+             * @description How many bytes of stdout and stderr together come before it.
+             */
+            offset: number;
+        };
         /** @description An error, as RFC 9457 describes. */
         Problem: {
             /** @description A stable error code, for programs. Later releases may add codes. */
@@ -2811,6 +3618,49 @@ export interface components {
             /** @description Always `about:blank`; branch on `code`. */
             type: string;
         };
+        /** @description A command that runs whether or not a client is connected. */
+        Process: {
+            /** @description The program and its arguments, cut to about 1 KiB. */
+            command: string[];
+            /**
+             * Format: int64
+             * @description The exit code, once the process has ended: 124 if it timed out, and 128 plus the number of a signal that ended it.
+             */
+            exit_code?: number | null;
+            id: string;
+            /**
+             * Format: int64
+             * @description How many bytes the process has printed, which is the `offset` of its next output.
+             */
+            offset: number;
+            /** @description Whether the process was killed because its container ran out of memory. */
+            oom_killed: boolean;
+            /**
+             * Format: int32
+             * @description The process's id inside its container.
+             */
+            pid: number;
+            /** Format: date-time */
+            started_at: string;
+            state: components["schemas"]["ProcessState"];
+            timed_out: boolean;
+            tty?: components["schemas"]["TerminalSize"] | null;
+        };
+        ProcessSpec: {
+            command?: components["schemas"]["Command"] | null;
+            /** @description Variables to set on top of the sandbox's own. */
+            env?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+            /** @description With `true`, the process's standard input stays open for you to write to. */
+            stdin?: boolean | null;
+            timeout?: components["schemas"]["Span"] | null;
+            tty?: components["schemas"]["TerminalSize"] | null;
+            user?: components["schemas"]["User"] | null;
+            workdir?: components["schemas"]["Text"] | null;
+        };
+        /** @enum {string} */
+        ProcessState: "running" | "exited";
         Project: components["schemas"]["Resource"] & {
             /** @description What counts against the project's quota. Pool members do not count, since they make way for other work. */
             used: components["schemas"]["Usage"];
@@ -2823,6 +3673,8 @@ export interface components {
         };
         /** @enum {string} */
         Protocol: "http" | "http2" | "tcp";
+        /** @description `true` for the declared ports, `all` for any port, or `false`. */
+        Public: boolean | string;
         Quantities: {
             /**
              * Format: double
@@ -3078,6 +3930,8 @@ export interface components {
         Sandbox: components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
             last_active_at?: components["schemas"]["Timestamp"] | null;
+            /** @description The gateway's URL for any of the sandbox's ports, with `{port}` in the port's place. */
+            port_url?: string | null;
             /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
             protected?: boolean;
             /** @description Whether the sandbox is `public`, by its own spec or its template's. */
@@ -3133,8 +3987,7 @@ export interface components {
             };
             /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
             protected?: boolean | null;
-            /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
-            public?: boolean | null;
+            public?: components["schemas"]["Public"] | null;
             region?: components["schemas"]["Name"] | null;
             /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
             reschedule?: boolean | null;
@@ -3323,6 +4176,8 @@ export interface components {
             protocol: components["schemas"]["Protocol"];
             url?: string | null;
         };
+        /** @description Up to 64 letters, digits, `-` and `_`. */
+        SessionName: string | number;
         Setback: {
             error: components["schemas"]["Failure"];
             /**
@@ -3352,6 +4207,10 @@ export interface components {
         };
         /** @enum {string} */
         Signal: "SIGTERM" | "SIGINT" | "SIGQUIT" | "SIGHUP" | "SIGUSR1" | "SIGUSR2" | "SIGWINCH" | "SIGKILL";
+        SignalSpec: {
+            /** @description A name such as `SIGTERM` or `INT`, or a number. */
+            signal: components["schemas"]["Text"];
+        };
         SnapshotContents: {
             /** Format: int64 */
             bytes: number;
@@ -3685,6 +4544,13 @@ export interface components {
             name: string;
             /** Format: int64 */
             revision: number;
+        };
+        /** @description The size of a terminal, in characters. */
+        TerminalSize: {
+            /** Format: int32 */
+            cols: number;
+            /** Format: int32 */
+            rows: number;
         };
         /** @description Text. A number or boolean is kept as it was typed. */
         Text: string | number | boolean;
@@ -6183,8 +7049,7 @@ export interface operations {
                     };
                     /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
-                    public?: boolean | null;
+                    public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
                     /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
@@ -6340,8 +7205,7 @@ export interface operations {
                     };
                     /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
-                    public?: boolean | null;
+                    public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
                     /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
@@ -6520,8 +7384,7 @@ export interface operations {
                     };
                     /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
-                    public?: boolean | null;
+                    public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
                     /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;
@@ -6609,6 +7472,45 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Sandbox"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    connect: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["NewConnection"] | null;
+            };
+        };
+        responses: {
+            /** @description The token can be used at once */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connection"];
                 };
             };
             /** @description A problem document; branch on its `code` */
@@ -6753,6 +7655,287 @@ export interface operations {
             };
         };
     };
+    list_folder: {
+        parameters: {
+            query: {
+                /** @description The folder, or a link to one. */
+                path: string;
+                /** @description The most items to list in one page; 1000 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of what is in it */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Folder"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    make_folder: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewFolder"];
+            };
+        };
+        responses: {
+            /** @description It is there */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    move_file: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["FileMove"];
+            };
+        };
+        responses: {
+            /** @description It is at its new path */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_file: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["FileRemoval"];
+            };
+        };
+        responses: {
+            /** @description What was removed */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    search_files: {
+        parameters: {
+            query: {
+                /** @description The folder to search, with all that is below it. */
+                path: string;
+                /** @description A glob that a file's name must match, such as `*.py`. */
+                name?: string;
+                /** @description Text that a line must hold. Each such line is a match. */
+                content?: string;
+                /** @description With `true`, `content` is a regular expression. */
+                regex?: boolean;
+                /** @description A glob for the names of files and folders to pass over, such as `node_modules`. Repeat it for several. */
+                exclude?: string[];
+                /** @description The most matches to give; 100 by default. */
+                limit?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What matched, by path */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Matches"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    stat_file: {
+        parameters: {
+            query: {
+                /** @description An absolute path, with no `..` in it. */
+                path: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The file, the folder or the link */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    watch_folder: {
+        parameters: {
+            query: {
+                /** @description The folder. */
+                path: string;
+                /** @description Also watch the folders below it, up to 10,000. */
+                recursive?: boolean;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its changes, as they happen */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/event-stream": string;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     keep_sandbox_alive: {
         parameters: {
             query?: {
@@ -6878,6 +8061,365 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Sandbox"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_ports: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The TCP ports, declared or not */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Listener"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_processes: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Those that are running, and the last 128 to end; newest first */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    start_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description A repeat gets the same process, for as long as that is listed. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProcessSpec"];
+            };
+        };
+        responses: {
+            /** @description It has started */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The process */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The process, as it ended */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    write_to_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets 409 and writes nothing. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["InputSpec"];
+            };
+        };
+        responses: {
+            /** @description The process has it all to read */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_process_output: {
+        parameters: {
+            query?: {
+                /** @description Where to begin, in bytes of stdout and stderr together; 0 by default. Each answer and each piece has the next. */
+                offset?: number;
+                /** @description Streams until the process ends. It is the default with `Accept: text/event-stream`. */
+                follow?: boolean;
+                /** @description How the output is encoded: `utf8` or `base64`. */
+                encoding?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What it has printed. There is an `exit_code` once that is all */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Output"];
+                    "text/event-stream": string;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    resize_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TerminalSize"];
+            };
+        };
+        responses: {
+            /** @description It has the new size */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    signal_process: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets 409 and sends nothing. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SignalSpec"];
+            };
+        };
+        responses: {
+            /** @description The signal has been sent */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
                 };
             };
             /** @description A problem document; branch on its `code` */
@@ -7042,6 +8584,41 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Sandbox"];
                 };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    end_session: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                session: string;
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is gone */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description A problem document; branch on its `code` */
             default: {
@@ -8162,6 +9739,54 @@ export interface operations {
             };
         };
     };
+    connect_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["NewConnection"] | null;
+            };
+        };
+        responses: {
+            /** @description The token can be used at once */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connection"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     exec_in_service: {
         parameters: {
             query?: {
@@ -8200,6 +9825,456 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Output"];
+                    "text/event-stream": string;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    download_file_in_service: {
+        parameters: {
+            query: {
+                /** @description An absolute path, with no `..` in it. */
+                path: string;
+                /** @description Answer with a tar archive, which may be of a folder. */
+                tar?: boolean;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its bytes */
+            200: {
+                headers: {
+                    /** @description In octal. */
+                    "Davit-File-Mode"?: string;
+                    "Davit-File-Size"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    upload_file_in_service: {
+        parameters: {
+            query: {
+                /** @description An absolute path, with no `..` in it. */
+                path: string;
+                /** @description In octal. By default a file keeps its mode, and a new one has 644. */
+                mode?: string;
+                /** @description The body is a tar archive, to be unpacked into the folder at `path`. */
+                tar?: boolean;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        /** @description Its bytes */
+        requestBody?: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            /** @description It is written */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WrittenFile"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_folder_in_service: {
+        parameters: {
+            query: {
+                /** @description The folder, or a link to one. */
+                path: string;
+                /** @description The most items to list in one page; 1000 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description A page of what is in it */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Folder"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    make_folder_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewFolder"];
+            };
+        };
+        responses: {
+            /** @description It is there */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    move_file_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["FileMove"];
+            };
+        };
+        responses: {
+            /** @description It is at its new path */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_file_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["FileRemoval"];
+            };
+        };
+        responses: {
+            /** @description What was removed */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    search_files_in_service: {
+        parameters: {
+            query: {
+                /** @description The folder to search, with all that is below it. */
+                path: string;
+                /** @description A glob that a file's name must match, such as `*.py`. */
+                name?: string;
+                /** @description Text that a line must hold. Each such line is a match. */
+                content?: string;
+                /** @description With `true`, `content` is a regular expression. */
+                regex?: boolean;
+                /** @description A glob for the names of files and folders to pass over, such as `node_modules`. Repeat it for several. */
+                exclude?: string[];
+                /** @description The most matches to give; 100 by default. */
+                limit?: number;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What matched, by path */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Matches"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    stat_file_in_service: {
+        parameters: {
+            query: {
+                /** @description An absolute path, with no `..` in it. */
+                path: string;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The file, the folder or the link */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["FileInfo"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    watch_folder_in_service: {
+        parameters: {
+            query: {
+                /** @description The folder. */
+                path: string;
+                /** @description Also watch the folders below it, up to 10,000. */
+                recursive?: boolean;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Its changes, as they happen */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
                     "text/event-stream": string;
                 };
             };
@@ -8256,6 +10331,446 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Output"];
                     "text/event-stream": string;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_ports_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The TCP ports, declared or not */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Listener"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_processes_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Those that are running, and the last 128 to end; newest first */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    start_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description A repeat gets the same process, for as long as that is listed. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProcessSpec"];
+            };
+        };
+        responses: {
+            /** @description It has started */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The process */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The process, as it ended */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    write_to_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets 409 and writes nothing. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["InputSpec"];
+            };
+        };
+        responses: {
+            /** @description The process has it all to read */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_process_output_in_service: {
+        parameters: {
+            query?: {
+                /** @description Where to begin, in bytes of stdout and stderr together; 0 by default. Each answer and each piece has the next. */
+                offset?: number;
+                /** @description Streams until the process ends. It is the default with `Accept: text/event-stream`. */
+                follow?: boolean;
+                /** @description How the output is encoded: `utf8` or `base64`. */
+                encoding?: string;
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description What it has printed. There is an `exit_code` once that is all */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Output"];
+                    "text/event-stream": string;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    resize_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TerminalSize"];
+            };
+        };
+        responses: {
+            /** @description It has the new size */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    signal_process_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets 409 and sends nothing. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                process: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["SignalSpec"];
+            };
+        };
+        responses: {
+            /** @description The signal has been sent */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Process"];
                 };
             };
             /** @description A problem document; branch on its `code` */
@@ -8459,6 +10974,50 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Service"];
                 };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    end_session_in_service: {
+        parameters: {
+            query?: {
+                /** @description The replica's index; by default the lowest that is serving. */
+                replica?: number;
+                /** @description The task's name; by default the main task. */
+                task?: components["schemas"]["Name"];
+                /**
+                 * @description Only a replica of this revision. During a deploy an index may have two replicas, and by default the one that
+                 *     serves is chosen.
+                 */
+                revision?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                session: string;
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description It is gone */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description A problem document; branch on its `code` */
             default: {
@@ -8951,8 +11510,7 @@ export interface operations {
                     };
                     /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
                     protected?: boolean | null;
-                    /** @description With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway. */
-                    public?: boolean | null;
+                    public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
                     /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
                     reschedule?: boolean | null;

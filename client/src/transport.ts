@@ -16,11 +16,13 @@ export type Api = Client<paths>;
 
 /** In Node, a request that is garbage-collected stops passing its signal on. So each is kept as long as its answer. */
 const REQUESTS = new WeakMap<ReadableStream, Request>();
+/** A Worker's `fetch` sends no User-Agent, and Cloudflare may challenge a request without one. */
+export const USER_AGENT = "davit-client";
 const PASSING = new Set([429, 502, 503, 504]);
 const FIRST_PAUSE_MS = 250;
 const LONGEST_PAUSE_MS = 30_000;
 
-function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
+export function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     const end = (): void => {
@@ -34,7 +36,12 @@ function sleep(milliseconds: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
-async function refusal(response: Response): Promise<DavitError> {
+/** Whether an error may pass if its request is sent again. An error that is not Davit's is the network's. */
+export function isPassing(error: unknown): boolean {
+  return !(error instanceof DavitError) || PASSING.has(error.status);
+}
+
+export async function refusal(response: Response): Promise<DavitError> {
   const { status, headers } = response;
   if (headers.get("content-type") === "application/problem+json") return new DavitError(await response.json());
   await response.body?.cancel();
@@ -72,8 +79,7 @@ export function connect({ key, url, service, retries = 4 }: Options): Api {
   }
 
   const baseUrl = url ?? "https://davit.internal";
-  // A Worker's `fetch` sends no User-Agent, and Cloudflare may challenge a request without one.
-  const headers = { authorization: `Bearer ${key}`, "user-agent": "davit-client" };
+  const headers = { authorization: `Bearer ${key}`, "user-agent": USER_AGENT };
   return createClient<paths>({ baseUrl, headers, fetch: send });
 }
 

@@ -112,7 +112,7 @@ async fn enter_project(session: &mut Session, uri: &mut Uri) -> Result<(), ApiEr
 }
 
 fn stores_something(method: &Method, path: &str) -> bool {
-    !method.is_safe() && !matches!(path.split('/').nth(4), Some("exec" | "files"))
+    !method.is_safe() && !matches!(path.split('/').nth(4), Some("exec" | "sessions" | "processes" | "files" | "fs"))
 }
 
 fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), ApiError> {

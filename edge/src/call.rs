@@ -2,14 +2,18 @@
 
 use crate::auth::Session;
 use crate::error::ApiError;
+use crate::guest::DirectCall;
 use crate::{Context, Platform};
 use axum::extract::FromRequestParts;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use davit_shared::model::api::{Ending, ReplicaTask};
-use davit_shared::store::{Call, CallHandle, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag};
+use davit_shared::store::{
+    Call, CallError, CallHandle, Callee, Frame, KeptLogs, Opened, Pipe, PipeError, StreamBudget, Tag,
+};
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
+use serde::de::DeserializeOwned;
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -52,13 +56,19 @@ impl Dialler {
         call: &Call,
         key: Option<&str>,
     ) -> Result<OpenCall, ApiError> {
+        let keyring = session.keyring.clone().map_err(ApiError::not_configured)?;
         let (mut waited, mut pause) = (Duration::ZERO, FIRST_WAKE_PAUSE);
         while waited < LONGEST_WAKE {
-            let (opened, source) = session.store.open_call(&session.caller, callee, call, self.budget, key).await?;
+            let (opened, source) =
+                session.store.open_call(&session.caller.project, callee, call, (&keyring, self.budget), key).await?;
             match opened {
-                Opened::Kept(kept) => return Ok(OpenCall { live: None, unread: replay(kept, call), source }),
+                Opened::Kept(kept) => return Ok(OpenCall { server: Server::None, unread: replay(kept, call), source }),
                 Opened::Pipe(pipe) => {
-                    return Ok(OpenCall { live: Some(self.keep_open(pipe)), unread: VecDeque::new(), source });
+                    return Ok(OpenCall {
+                        server: Server::Sidecar(Box::new(self.keep_open(pipe))),
+                        unread: VecDeque::new(),
+                        source,
+                    });
                 }
                 Opened::Waking => (self.platform.sleep)(pause).await,
             }
@@ -115,33 +125,65 @@ struct Live {
     _wanted: Arc<()>,
 }
 
+enum Server {
+    Sidecar(Box<Live>),
+    Guest(Box<dyn DirectCall>),
+    /// The call has ended, or its whole answer is already at hand.
+    None,
+}
+
 pub struct OpenCall {
-    live: Option<Live>,
+    server: Server,
     unread: VecDeque<Frame>,
     /// For a service: which container was chosen.
     pub source: Option<ReplicaTask>,
 }
 
+/// Reads JSON that may have come from a guest, and so may be anything.
+pub fn read<T: DeserializeOwned>(json: &[u8]) -> Result<T, ApiError> {
+    let why = "the container's guest failed: its answer cannot be read";
+    serde_json::from_slice(json).map_err(|_| ApiError::new(StatusCode::BAD_GATEWAY, "guest_failed", why))
+}
+
 impl OpenCall {
+    pub fn direct(call: Box<dyn DirectCall>) -> Self {
+        Self { server: Server::Guest(call), unread: VecDeque::new(), source: None }
+    }
+
     /// Frees the call's share of the stream budget, without holding up the answer. If that fails, the call expires.
     pub fn close(&mut self) {
-        if let Some(Live { pipe, keeper, platform, .. }) = self.live.take() {
+        if let Server::Sidecar(live) = std::mem::replace(&mut self.server, Server::None) {
+            let Live { pipe, keeper, platform, .. } = *live;
             keeper.abort();
             (platform.finish)(async move { drop(pipe.handle.close().await) }.boxed());
         }
     }
 
-    /// Returns false if the sidecar has already answered, and so wants no more frames.
+    /// Returns false if the call has already been answered, and so wants no more frames.
     pub async fn send(&mut self, frames: &[Frame]) -> Result<bool, ApiError> {
-        let Some(live) = &mut self.live else { return Ok(false) };
-        let error = match live.pipe.send(frames, false).await {
-            Ok(()) => return Ok(true),
-            Err(PipeError::Ended) => return Ok(false),
-            Err(PipeError::Store(error)) => error.into(),
-            Err(stalled @ PipeError::Stalled) => ApiError::sidecar_lost(stalled),
+        let sent = match &mut self.server {
+            Server::Sidecar(live) => match live.pipe.send(frames).await {
+                Ok(()) => Ok(true),
+                Err(PipeError::Ended) => Ok(false),
+                Err(PipeError::Store(error)) => Err(error.into()),
+                Err(stalled @ PipeError::Stalled) => Err(ApiError::sidecar_lost(stalled)),
+            },
+            Server::Guest(call) => {
+                for frame in frames {
+                    if !call.send(frame).await? {
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            }
+            Server::None => Ok(false),
         };
-        self.close();
-        Err(error)
+        sent.inspect_err(|_| self.close())
+    }
+
+    /// Sends all of a request's input.
+    pub async fn send_whole(&mut self, data: Vec<u8>) -> Result<(), ApiError> {
+        self.send(&[Frame { tag: Tag::Data, data }, Frame::end()]).await.map(drop)
     }
 
     /// Returns `None` if no frame came for a moment. The call is closed by its `End` frame, and by any error.
@@ -161,13 +203,34 @@ impl OpenCall {
         }
     }
 
+    /// Waits until the call is under way.
+    pub async fn begin(&mut self) -> Result<(), ApiError> {
+        let first = self.next().await?;
+        if first.tag != Tag::Head {
+            self.unread.push_front(first);
+        }
+        Ok(())
+    }
+
+    /// Reads an answer in JSON, whose size the sidecar or the gateway has bounded.
+    pub async fn answer<T: DeserializeOwned>(&mut self) -> Result<T, ApiError> {
+        let mut json = Vec::new();
+        while let Frame { tag: Tag::Data, data } = self.next().await? {
+            json.extend(data);
+        }
+        self.close();
+        read(&json)
+    }
+
     async fn read(&mut self) -> Result<Option<Frame>, ApiError> {
-        if self.unread.is_empty() {
-            let live = self.live.as_mut().ok_or_else(|| ApiError::internal("a call was read after its end"))?;
-            self.unread = live.pipe.receive().await?.into();
+        match &mut self.server {
+            _ if !self.unread.is_empty() => {}
+            Server::Sidecar(live) => self.unread = live.pipe.receive().await?.into(),
+            Server::Guest(call) => return call.receive().await,
+            Server::None => return Err(ApiError::internal("a call was read after its end")),
         }
         match self.unread.pop_front() {
-            Some(frame) if frame.tag == Tag::Error => Err(frame.parse::<davit_shared::store::CallError>()?.into()),
+            Some(frame) if frame.tag == Tag::Error => Err(read::<CallError>(&frame.data)?.into()),
             other => Ok(other),
         }
     }

@@ -82,7 +82,7 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         NotFound | UnknownStep | UnknownStage => StatusCode::NOT_FOUND,
         NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
         | ProjectNotEmpty | VolumeInUse | VolumeUnavailable | SnapshotInUse | DiskFull | Protected | NotLost
-        | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun | Unsupported => StatusCode::CONFLICT,
+        | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun | Unsupported | NoGateway => StatusCode::CONFLICT,
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
         SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | VolumeMissing | SnapshotMissing
         | RevisionMissing | Immutable | RequiresCycle | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,

@@ -1,12 +1,14 @@
 //! Davit's HTTP API. It holds no state: a request is validated, then becomes one Redis script.
 //!
 //! The same [`router`] runs as a Cloudflare Worker (`worker`, for wasm32) and inside `davit api`.
-//! Whoever mounts it puts a [`Context`] in each request's extensions.
+//! Whoever mounts it puts a [`Context`] in each request's extensions. The gateway mounts [`guest_router`], with a
+//! [`Direct`].
 
 mod auth;
 mod call;
 mod cron;
 mod error;
+mod guest;
 mod openapi;
 mod output;
 mod query;
@@ -23,9 +25,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use cron::tick;
+pub use error::ApiError;
+pub use guest::{Direct, DirectCall};
 #[cfg(not(target_arch = "wasm32"))]
 pub use openapi::document::whole as openapi;
-pub use routes::router;
+pub use query::Query;
+pub use routes::{guest_router, router};
 
 #[derive(Clone)]
 pub struct Context {

@@ -128,6 +128,11 @@ impl Selector {
 pub struct Target(pub String);
 
 impl Target {
+    pub fn new(target: String) -> Result<Self, ApiError> {
+        let too_long = || ApiError::bad_parameter(Invalid::at("id", "is longer than any id or name"));
+        if target.len() > 255 { Err(too_long()) } else { Ok(Self(target)) }
+    }
+
     pub fn is_id(&self) -> bool {
         self.0.contains('_')
     }
@@ -145,11 +150,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Target {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
-        let bad = |why: &str| ApiError::bad_parameter(Invalid::at("id", why));
-        let Path(target) = Path::<String>::from_request_parts(parts, state).await.map_err(|_| bad("is not UTF-8"))?;
-        if target.len() > 255 {
-            return Err(bad("is longer than any id or name"));
-        }
-        Ok(Self(target))
+        let not_text = |_| ApiError::bad_parameter(Invalid::at("id", "is not UTF-8"));
+        Self::new(Path::<String>::from_request_parts(parts, state).await.map_err(not_text)?.0)
     }
 }

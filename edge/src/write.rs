@@ -30,7 +30,7 @@ pub struct Wait {
 pub struct Idempotency {
     /// For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422.
     #[param(rename = "Idempotency-Key", min_length = 1, max_length = 255)]
-    key: Option<String>,
+    pub key: Option<String>,
 }
 
 #[derive(IntoParams)]
@@ -97,7 +97,7 @@ pub async fn read_body(headers: &HeaderMap, body: axum::body::Body) -> Result<By
 }
 
 impl Idempotency {
-    fn read(headers: &HeaderMap, invalid: &mut Invalid) -> Self {
+    pub fn read(headers: &HeaderMap, invalid: &mut Invalid) -> Self {
         let key = headers.get("idempotency-key").map(|key| key.to_str().unwrap_or_default().to_owned());
         let fits = key.as_ref().is_none_or(|key| (1..=MAX_KEY_BYTES).contains(&key.len()));
         invalid.require(fits, "Idempotency-Key", format_args!("must be 1 to {MAX_KEY_BYTES} ASCII characters"));

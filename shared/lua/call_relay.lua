@@ -1,6 +1,6 @@
 -- One side of a call renews its lease, says how far it has read, and writes. ARGV[6..] are the frames.
 -- In:  id, tenant, side, read {bytes, last (an entry's id)}, is_last,
---      and from the server: exec_ended, process (the engine's id for the exec)
+--      and from the server: keeps_awake (a ref), is_over (the call's work is done, though frames may follow)
 -- Out: {read (bytes, by the other side), ended (the other side has written its last frame)}
 
 local UNREAD_MS = 60000
@@ -9,11 +9,10 @@ local id, side = args.id, args.side
 local other = side == 'client' and 'server' or 'client'
 local state = Call.key(id)
 
-if args.process and call('ZSCORE', EXECS, id) then call('HSET', EXECS .. ':call:' .. id, 'process', args.process) end
-if args.exec_ended then
-  Call.end_exec(id)
-elseif side == 'server' then
-  call('ZADD', EXECS, 'XX', now + Call.LEASE_MS, id)
+if args.keeps_awake and args.is_over then
+  Call.let_idle(id, args.keeps_awake)
+elseif args.keeps_awake then
+  Call.keep_awake(id, args.keeps_awake)
 end
 
 local served_until, peer_read, peer_ended = unpack(call('HMGET', state, 'served_until', other .. ':read', other))

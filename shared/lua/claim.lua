@@ -31,7 +31,6 @@ else
     return reply({ installation = installation, upkeep = upkeep })
   end
 end
-if call('ZCOUNT', EXECS, '-inf', now) > 0 then Call.notify(CALLS .. ':notifier') end
 
 local refs, expiries, tokens, next_due = {}, {}, {}, math.min(next_expiry, next_timer)
 

@@ -153,6 +153,7 @@ pub fn services(settings: &Settings, clients: Clients, options: Options) -> Resu
         sender: webhooks,
         metrics: Default::default(),
         transfers: Transfers::new(snapshots),
+        guests: davit_guest_client::Guests::new(store.clone()),
         nodes,
         buyer,
         store,

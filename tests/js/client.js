@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { Davit, DavitError, JobFailed, verifyWebhook } from "davit-client";
+import { workInside } from "./inside.js";
 
 const { url, key, image } = JSON.parse(process.argv[2]);
 const runtime = process.versions.bun ? "bun" : "node";
@@ -119,5 +120,19 @@ await sandboxes.delete(runtime);
 const flow = await flows.run({ steps: [{ id: "a", image, command: "echo v=7", results: { v: "(?<=v=).+" } }] });
 assert.deepEqual(flow.steps[0].results, { v: ["7"] });
 assert.equal((await Array.fromAsync(flows.logs(flow.id, "a")))[0].data, "v=7\n");
+
+const faults = [];
+const cutAfterOnePiece = async (request) => {
+  let pieces = "";
+  const cut = (piece, stream) => {
+    stream.enqueue(piece);
+    pieces += new TextDecoder().decode(piece);
+    if (/data: .*\n[^]*\n$/.test(pieces)) stream.terminate();
+  };
+  const response = await fetch(request);
+  return new Response(response.body.pipeThrough(new TransformStream({ transform: cut })), response);
+};
+const service = { fetch: (...parts) => (faults.shift() ?? fetch)(new Request(...parts)) };
+await workInside(new Davit({ url, key, service }), runtime, image, () => faults.push(cutAfterOnePiece));
 
 console.log(`passed in ${runtime}`);

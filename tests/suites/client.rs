@@ -1,12 +1,13 @@
 //! The TypeScript client: in Node and Bun by `tests/js/client.js`, and in a Worker by the example.
 
-use davit_tests::lab::{Lab, Registry, run, run_beside, source, wrangler};
+use davit_tests::lab::{Gateway, Lab, Registry, run, run_beside, source, wrangler};
 use davit_tests::stack::Stack;
 use serde_json::{Value, json};
 
 #[tokio::test]
 async fn it_works_in_node_and_bun() {
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.1")]).await;
+    let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
     let lab = json!({"url": stack.api.url, "key": stack.api.key, "image": Registry::image("web:1")}).to_string();
     let script = async |runtime| {
         let mut command = stack.lab.command(runtime);
@@ -40,6 +41,18 @@ async fn the_example_worker_gives_each_user_a_sandbox_through_a_service_binding(
     assert_eq!(ask("a", "cat notes").await["stdout"], "mine\n");
     assert_eq!(stack.api.list("/v1/sandboxes").await.len(), 2);
     stack.check().await;
+}
+
+#[tokio::test]
+async fn a_worker_has_processes_files_and_a_terminal() {
+    let stack = Stack::start().await;
+    let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
+    let toml = std::fs::read_to_string(source("examples/worker/wrangler.toml")).unwrap();
+    let toml = toml.replace(r#""index.ts""#, &json!(source("tests/js/inside-worker.js")).to_string());
+    let toml = toml.replace("busybox", &Registry::image("web:1"));
+    let app = wrangler::configure(&stack.lab, "app", &toml, &[("DAVIT_KEY", &stack.api.key)]);
+    let (_wrangler, app) = wrangler::dev(&stack.lab, &[&app, &wrangler::edge(&stack.lab, &stack.redis)]).await;
+    assert_eq!(app.http.post(&app.url).send().await.unwrap().text().await.unwrap(), "passed in a Worker");
 }
 
 #[tokio::test]

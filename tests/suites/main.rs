@@ -15,6 +15,7 @@ mod fleet;
 mod flow;
 mod format;
 mod gateway;
+mod guest;
 mod host;
 mod install;
 mod lab;

@@ -3,19 +3,20 @@
 use super::{reference, response};
 use crate::auth::Access;
 use crate::error::PROBLEM_JSON;
+use crate::guest::WhichReplica;
 use crate::routes::Route;
-use davit_shared::model::api::{Ending, Piece, Plan, Problem};
-use utoipa::OpenApi;
+use davit_shared::model::api::{Ending, FileEvent, Piece, Plan, Position, Problem};
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{self, Object, Required, Type};
+use utoipa::{IntoParams, OpenApi};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Davit", description = "Containers on your own servers.", license(name = "MIT OR Apache-2.0")),
     security(("key" = [])),
-    components(schemas(Problem, Plan, Piece, Ending))
+    components(schemas(Problem, Plan, Piece, Ending, Position, FileEvent))
 )]
 struct Base;
 
@@ -30,11 +31,24 @@ pub fn whole() -> openapi::OpenApi {
 
 fn describe(route: Route) -> UtoipaMethodRouter {
     let (schemas, mut paths, router) = (route.describe)();
-    for item in paths.paths.values_mut() {
-        let operations = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
-        operations.into_iter().flatten().for_each(|operation| complete(&route, operation));
+    let (described_path, mut item) = std::mem::take(&mut paths.paths).into_iter().next().expect("a route has a path");
+    let operations = [&mut item.get, &mut item.put, &mut item.post, &mut item.patch, &mut item.delete];
+    for operation in operations.into_iter().flatten() {
+        if described_path != route.path {
+            adapt_to_services(operation);
+        }
+        complete(&route, operation);
     }
+    paths.paths.insert(route.path, item);
     (schemas, paths, router)
+}
+
+/// Makes the description of a route into a sandbox that of the same route into a service's replica.
+fn adapt_to_services(operation: &mut Operation) {
+    operation.operation_id = operation.operation_id.take().map(|id| format!("{id}_in_service"));
+    operation.summary = operation.summary.take().map(|summary| format!("{summary}, in a replica"));
+    operation.tags = Some(vec!["services".into()]);
+    operation.parameters.get_or_insert_default().extend(WhichReplica::into_params(|| None).into_iter().map(Into::into));
 }
 
 fn complete(Route { path, access, .. }: &Route, operation: &mut Operation) {

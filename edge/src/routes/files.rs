@@ -1,20 +1,21 @@
-//! Files into and out of a sandbox. The edge holds only one window of a file's bytes at a time.
+//! Files into and out of a container. The edge holds only one window of a file's bytes at a time.
 
 use super::resource::Answer;
 use super::table::{Route, routes};
-use crate::auth::Session;
-use crate::call::{Dialler, OpenCall};
+use crate::call::{OpenCall, read};
 use crate::error::ApiError;
-use crate::query::{Query, Target};
+use crate::guest::Guest;
+use crate::query::Query;
 use crate::write::declared_length;
 use axum::Json;
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
-use axum::response::IntoResponse;
+use axum::http::{StatusCode, header};
+use axum::response::{AppendHeaders, IntoResponse};
+use davit_guest_protocol::{FileHead, Request};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, WrittenFile};
 use davit_shared::model::spec::{ContainerPath, Invalid};
-use davit_shared::store::{Call, Callee, FileHead, Frame, Pipe, Tag};
+use davit_shared::store::{Frame, Pipe, Tag};
 use futures_util::{StreamExt, stream};
 
 /// A batch is half of the pipe's window, so that the sidecar can take one batch while the next is sent.
@@ -27,31 +28,40 @@ pub fn routes() -> Vec<Route> {
     }
 }
 
-fn finish_with_path(mut query: Query) -> Result<ContainerPath, ApiError> {
+/// Takes `?path=`. If it is missing or wrong, the query will be refused.
+pub fn required_path(query: &mut Query) -> String {
     let path: Option<ContainerPath> = query.take("path");
-    query.invalid.require(
-        !path.as_ref().is_some_and(ContainerPath::is_virtual),
-        "path",
-        "is under /proc, /sys or /dev; use exec",
-    );
-    query.finish()?;
-    path.ok_or_else(|| ApiError::bad_parameter(Invalid::at("path", "is required")))
+    query.invalid.require(path.is_some(), "path", "is required");
+    path.map(|path| path.to_string()).unwrap_or_default()
+}
+
+/// As [`required_path`], for a path whose bytes are to be read or written.
+fn transferred_path(query: &mut Query) -> String {
+    let path = required_path(query);
+    let is_virtual = path.parse::<ContainerPath>().is_ok_and(|path| path.is_virtual());
+    query.invalid.require(!is_virtual, "path", "is under /proc, /sys or /dev; use exec");
+    path
+}
+
+pub fn take_mode(octal: Option<String>, invalid: &mut Invalid) -> Option<u32> {
+    let mode = u32::from_str_radix(&octal?, 8).ok().filter(|mode| *mode <= 0o777);
+    invalid.require(mode.is_some(), "mode", "must be permissions in octal, such as 644 or 755");
+    mode
 }
 
 /// Download a file
 ///
-/// A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB.
+/// A download works on a stopped or paused sandbox too. Links are followed. The limit is 100 MiB, except through the gateway.
 #[utoipa::path(get, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
     params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
         ("tar" = Option<bool>, Query, description = "Answer with a tar archive, which may be of a folder.")),
     responses((status = OK, description = "Its bytes", content_type = "application/octet-stream",
         headers(("Davit-File-Size" = u64), ("Davit-File-Mode" = String, description = "In octal.")))))]
-async fn download_file(session: Session, dialler: Dialler, Target(target): Target, uri: Uri) -> Answer {
-    let mut query = Query::of(&uri);
-    let as_tar = query.take("tar").unwrap_or(false);
-    let path = finish_with_path(query)?;
-    let mut call = dialler.open(&session, &Callee::sandbox(target), &Call::Download { path, as_tar }).await?;
-    let FileHead { size, mode } = call.next().await?.parse()?;
+async fn download_file(mut guest: Guest) -> Answer {
+    let (as_tar, path) = (guest.query.take("tar").unwrap_or(false), transferred_path(&mut guest.query));
+    let is_direct = guest.is_direct();
+    let mut call = guest.open(Request::Download { path, as_tar }).await?;
+    let FileHead { size, mode } = read(&call.next().await?.data)?;
     let pieces = stream::try_unfold(call, async |mut call| match call.next().await {
         Ok(Frame { tag: Tag::End, .. }) => Ok(None),
         Ok(frame) => Ok(Some((frame.data, call))),
@@ -63,70 +73,59 @@ async fn download_file(session: Session, dialler: Dialler, Target(target): Targe
         (header::CONTENT_DISPOSITION.as_str(), "attachment".into()),
         (header::X_CONTENT_TYPE_OPTIONS.as_str(), "nosniff".into()),
         (header::CACHE_CONTROL.as_str(), "no-store".into()),
-        ("davit-file-size", size.to_string()),
         ("davit-file-mode", format!("{mode:o}")),
     ];
-    Ok((headers, Body::from_stream(pieces)).into_response())
+    // A Worker sets the length of a body itself.
+    let names = [Some("davit-file-size"), is_direct.then_some("content-length")].into_iter().flatten();
+    let sizes = AppendHeaders(names.filter_map(|name| Some((name, size?.to_string()))));
+    Ok((headers, sizes, Body::from_stream(pieces)).into_response())
 }
 
 fn too_large() -> ApiError {
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "file_too_large", "the limit for a file is 100 MiB")
+    ApiError::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        "file_too_large",
+        "the limit for a file is 100 MiB; the gateway has no limit",
+    )
 }
 
 /// Upload a file
 ///
 /// Nothing is written unless the whole file arrives. An existing file keeps its owner and mode, and links are
 /// followed. A new file, and any folder that is made for it, belongs to the container's user.
-/// An upload works on a stopped or paused sandbox too. The limit is 100 MiB.
+/// An upload works on a stopped or paused sandbox too. The limit is 100 MiB, except through the gateway.
 #[utoipa::path(put, path = "/v1/sandboxes/{id}/files", tag = "sandboxes",
     params(("path" = String, Query, description = "An absolute path, with no `..` in it."),
         ("mode" = Option<String>, Query, description = "In octal. By default a file keeps its mode, and a new one has 644."),
         ("tar" = Option<bool>, Query, description = "The body is a tar archive, to be unpacked into the folder at `path`.")),
     request_body(content_type = "application/octet-stream", description = "Its bytes"),
     responses((status = OK, description = "It is written", body = WrittenFile)))]
-async fn upload_file(
-    session: Session,
-    dialler: Dialler,
-    Target(target): Target,
-    headers: HeaderMap,
-    uri: Uri,
-    body: Body,
-) -> Result<Json<WrittenFile>, ApiError> {
-    let mut query = Query::of(&uri);
-    let parse = |octal: String| u32::from_str_radix(&octal, 8).ok().filter(|mode| *mode <= 0o777);
-    let mode = query.take("mode").map(parse);
-    query.invalid.require(mode != Some(None), "mode", "must be permissions in octal, such as 644 or 755");
-    let is_tar = query.take("tar").unwrap_or(false);
-    query.invalid.require(
-        !is_tar || mode.is_none(),
-        "mode",
-        "cannot be given with `tar`, whose entries have their own",
-    );
-    let path = finish_with_path(query)?;
-    if path.names_folder() && !is_tar {
-        return Err(ApiError::bad_parameter(Invalid::at("path", "must name a file, not a folder")));
-    }
-    if headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/")) {
-        return Err(ApiError::bad_parameter(Invalid::at(
-            "Content-Type",
-            "the body must be the file itself, not a form",
-        )));
-    }
+async fn upload_file(mut guest: Guest, body: Body) -> Result<Json<WrittenFile>, ApiError> {
+    let query = &mut guest.query;
+    let (mode, is_tar) = (take_mode(query.take("mode"), &mut query.invalid), query.take("tar").unwrap_or(false));
+    let (path, invalid) = (transferred_path(query), &mut query.invalid);
+    invalid.require(!is_tar || mode.is_none(), "mode", "cannot be given with `tar`, whose entries have their own");
+    let names_folder = path.parse::<ContainerPath>().is_ok_and(|path| path.names_folder());
+    invalid.require(is_tar || !names_folder, "path", "must name a file, not a folder");
+    let is_form =
+        guest.headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"));
+    invalid.require(!is_form, "Content-Type", "the body must be the file itself, not a form");
     let (upload, limit) = match is_tar {
-        true => (Call::Unpack { path: path.clone() }, MAX_ARCHIVE_BYTES),
-        false => (Call::Upload { path: path.clone(), mode: mode.flatten() }, MAX_FILE_BYTES),
+        true => (Request::Unpack { path: path.clone() }, MAX_ARCHIVE_BYTES),
+        false => (Request::Upload { path: path.clone(), mode }, MAX_FILE_BYTES),
     };
-    if declared_length(&headers).is_some_and(|length| length > limit) {
+    let limit = if guest.is_direct() { u64::MAX } else { limit };
+    if declared_length(&guest.headers).is_some_and(|length| length > limit) {
         return Err(too_large());
     }
-    let mut call = dialler.open(&session, &Callee::sandbox(target), &upload).await?;
+    let mut call = guest.open(upload).await?;
     let size = pass_on(body, &mut call, limit).await;
     if size.is_err() {
         call.close();
     }
     let size = size?;
-    call.next().await?;
-    Ok(Json(WrittenFile { path: path.to_string(), size }))
+    while call.next().await?.tag != Tag::End {}
+    Ok(Json(WrittenFile { path, size }))
 }
 
 async fn pass_on(body: Body, call: &mut OpenCall, limit: u64) -> Result<u64, ApiError> {
@@ -144,6 +143,6 @@ async fn pass_on(body: Body, call: &mut OpenCall, limit: u64) -> Result<u64, Api
             return Ok(size);
         }
     }
-    call.send(&[Frame { tag: Tag::Data, data: batch }, Frame::json(Tag::End, &())]).await?;
+    call.send_whole(batch).await?;
     Ok(size)
 }

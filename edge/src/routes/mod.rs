@@ -1,15 +1,19 @@
 //! The routes. Each file's `routes` declares who may call its handlers, and each handler carries its own OpenAPI
 //! description. The `resource` module has the code that handlers share.
 
+mod connect;
 mod containers;
 mod events;
+mod exec;
 mod files;
 mod fleets;
 mod flows;
+mod fs;
 mod jobs;
 mod join;
 mod keys;
 mod nodes;
+mod processes;
 mod projects;
 mod resource;
 mod rollouts;
@@ -31,7 +35,8 @@ use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use davit_shared::model::access::Scope;
 pub use table::{ErasedHandler, Route};
-use table::{erased, guarded};
+use table::{IN_SANDBOX, erased, guarded};
+use utoipa_axum::PathItemExt;
 
 pub fn router() -> Router {
     let any_key = Scope::Read.into();
@@ -42,12 +47,34 @@ pub fn router() -> Router {
         .method_not_allowed_fallback(guarded(any_key, erased(unknown_method)))
 }
 
+/// The routes that the gateway serves under a connection's URL. It admits each request itself.
+pub fn guest_router() -> Router {
+    let mount = |router: Router, Route { path, methods, handler, .. }| {
+        let path = path.strip_prefix(IN_SANDBOX).expect("each is a route into a sandbox");
+        router.route(path, axum::routing::on(methods[0].to_method_filter(), move |request| handler(request)))
+    };
+    let routes = exec::routes().into_iter().chain(into_containers());
+    routes.fold(Router::new(), mount).fallback(unknown_route).method_not_allowed_fallback(unknown_method)
+}
+
+/// The routes that a sandbox, a service and the gateway all have.
+fn into_containers() -> impl Iterator<Item = Route> {
+    [processes::routes(), fs::routes(), files::routes(), connect::routes()].into_iter().flatten()
+}
+
+fn into_sandboxes_and_services() -> Vec<Route> {
+    let shared = || into_containers().chain(connect::other_routes());
+    shared().chain(shared().map(Route::for_services)).collect()
+}
+
 pub fn all() -> Vec<Route> {
     let groups = [
         system::routes,
         sandboxes::routes,
         containers::routes,
-        files::routes,
+        exec::routes,
+        exec::other_routes,
+        into_sandboxes_and_services,
         tokens::routes,
         services::routes,
         flows::routes,

@@ -26,7 +26,15 @@ pub struct Route {
     pub describe: fn() -> utoipa_axum::router::UtoipaMethodRouter,
 }
 
+/// The start of the path of each route into a sandbox.
+pub const IN_SANDBOX: &str = "/v1/sandboxes/{id}";
+
 impl Route {
+    /// The same route into a service's replica. Its description is made from the sandbox's.
+    pub fn for_services(self) -> Self {
+        Self { path: self.path.replace(IN_SANDBOX, "/v1/services/{name}"), ..self }
+    }
+
     pub fn mount(router: Router, Self { path, methods, access, handler, .. }: Self) -> Router {
         router.route(&path, on(methods[0].to_method_filter(), guarded(access, handler)))
     }

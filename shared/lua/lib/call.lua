@@ -3,7 +3,7 @@
 -- the client keeps renewing them, so their expiry is how the server learns that the client has left.
 
 local Call = { LEASE_MS = 10000 }
-local CALLS, EXECS = prefix .. 'v2:calls', prefix .. 'v2:execs'
+local CALLS = prefix .. 'v2:calls'
 
 -- `part` is a side, for its stream; or a side and `:window`, for the list that it waits on while its window is full.
 function Call.key(id, part)
@@ -55,20 +55,15 @@ function Call.open(id, tenant)
   Call.enqueue(id, 'RPUSH')
 end
 
--- An exec keeps the record `keeps_awake` from idling. `execs` scores each exec by when its server must next be heard
--- from; after that time, another sidecar kills the exec.
-function Call.begin_exec(id, ref, user, keeps_awake)
-  call('HSET', EXECS .. ':call:' .. id, 'ref', ref, 'user', user, 'keeps_awake', keeps_awake)
-  call('SADD', EXECS .. ':of:' .. keeps_awake, id)
-  call('ZADD', EXECS, now + Call.LEASE_MS, id)
+-- A record does not go idle while it has a call whose server has been heard from within the lease.
+function Call.keep_awake(id, ref)
+  call('ZADD', CALLS .. ':of:' .. ref, now + Call.LEASE_MS, id)
+  call('PEXPIRE', CALLS .. ':of:' .. ref, Call.LEASE_MS)
 end
 
-function Call.end_exec(id)
-  if call('ZREM', EXECS, id) == 0 then return end
-  local kept_awake = call('HGET', EXECS .. ':call:' .. id, 'keeps_awake')
-  call('DEL', EXECS .. ':call:' .. id)
-  if not kept_awake then return end
-  call('SREM', EXECS .. ':of:' .. kept_awake, id)
-  local record = prefix .. 'v2:record:' .. kept_awake
-  if call('EXISTS', record) == 1 then call('HSET', record, 'active_at', now) end
+function Call.let_idle(id, ref)
+  local record = prefix .. 'v2:record:' .. ref
+  if call('ZREM', CALLS .. ':of:' .. ref, id) == 1 and call('EXISTS', record) == 1 then
+    call('HSET', record, 'active_at', now)
+  end
 end

@@ -47,6 +47,18 @@ impl Domain {
         format!("{scheme}://{label}{inner}.{}{outer}", self.host)
     }
 
+    /// The URL under which the gateway serves the tokens that `connect` gives. Its port is 0, so that no resource can
+    /// have its name. Not every client finds a name below `localhost`, so that domain is used as it is.
+    pub fn connect_url(&self) -> String {
+        let url = self.url("connect", Some(0));
+        if self.host.as_str() == "localhost" { url.replace("connect--0.", "") } else { url }
+    }
+
+    /// Whether a request for this host name is for [`Self::connect_url`].
+    pub fn is_for_connecting(&self, host: &str) -> bool {
+        self.split(host) == Some(("connect", Some(0))) || host == "localhost" && self.host.as_str() == host
+    }
+
     /// The label and the port in a host name, if the name is a generated one.
     pub fn split<'a>(&self, host: &'a str) -> Option<(&'a str, Option<u16>)> {
         let label = host.strip_suffix(self.host.as_str())?.strip_suffix('.').filter(|label| !label.contains('.'))?;

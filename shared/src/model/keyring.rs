@@ -1,6 +1,7 @@
-//! Encryption of secrets at rest: AES-256-GCM, bound to the secret's project and name.
+//! The keys that `DAVIT_SECRET_KEY` gives. Secrets are sealed with AES-256-GCM, bound to their project and name. Each
+//! call has a key of its own, for what it sends through Redis.
 
-use crate::model::id::random_bytes;
+use crate::model::id::{Id, random_bytes};
 use crate::model::record::Project;
 use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::{Aes256Gcm, KeyInit};
@@ -36,6 +37,31 @@ struct Key {
     id: String,
     cipher: [u8; 32],
     digest: [u8; 32],
+    calls: [u8; 32],
+}
+
+/// The key of one call.
+#[derive(Clone)]
+pub struct CallKey {
+    /// The id of the keyring's key that it was made from.
+    pub id: String,
+    key: [u8; 32],
+}
+
+impl CallKey {
+    /// `context` says where in the call the bytes belong, so that they cannot be moved or sent again.
+    pub fn seal(&self, context: &str, bytes: &[u8]) -> Vec<u8> {
+        davit_cipher::seal(&self.key, random_bytes(), context.as_bytes(), bytes)
+    }
+
+    pub fn open(&self, context: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        davit_cipher::open(&self.key, context.as_bytes(), sealed)
+    }
+}
+
+/// The key of one container's guest. It gives nothing away about the installation's secret, or another guest's key.
+pub fn guest_key(secret: &str, container: &str) -> String {
+    HEXLOWER.encode(&keyed_digest(secret.as_bytes(), &[container]))
 }
 
 fn keyed_digest(key: &[u8], parts: &[&str]) -> [u8; 32] {
@@ -50,7 +76,12 @@ impl Key {
         let root =
             root.ok_or_else(|| format!("{setting}: must be base64 of 32 bytes, as from `openssl rand -base64 32`"))?;
         let derive = |purpose| keyed_digest(&root, &[purpose]);
-        Ok(Self { id: HEXLOWER.encode(&derive("id")[..4]), cipher: derive("cipher"), digest: derive("digest") })
+        let id = HEXLOWER.encode(&derive("id")[..4]);
+        Ok(Self { id, cipher: derive("cipher"), digest: derive("digest"), calls: derive("calls") })
+    }
+
+    fn for_call(&self, call: &Id) -> CallKey {
+        CallKey { id: self.id.clone(), key: keyed_digest(&self.calls, &[call.as_str()]) }
     }
 }
 
@@ -85,6 +116,21 @@ impl Keyring {
         self.0.first().map(|key| key.id.as_str())
     }
 
+    fn find(&self, id: &str) -> Result<&Key, KeyError> {
+        self.0.first().ok_or(KeyError::NoKey)?;
+        self.0.iter().find(|key| key.id == id).ok_or_else(|| KeyError::UnknownKey(id.into()))
+    }
+
+    /// The key for a new call. `None` if the keyring is empty.
+    pub fn new_call_key(&self, call: &Id) -> Option<CallKey> {
+        self.0.first().map(|key| key.for_call(call))
+    }
+
+    /// The key of a call that was sealed with the key `id`.
+    pub fn call_key(&self, id: &str, call: &Id) -> Result<CallKey, KeyError> {
+        self.find(id).map(|key| key.for_call(call))
+    }
+
     pub fn seal(&self, project: &Project, name: &str, value: &str) -> Result<Sealed, KeyError> {
         let (key, binding) = (self.0.first().ok_or(KeyError::NoKey)?, binding(project, name));
         let nonce = random_bytes::<NONCE_BYTES>();
@@ -99,9 +145,7 @@ impl Keyring {
     }
 
     pub fn open(&self, project: &Project, name: &str, sealed: &Sealed) -> Result<String, KeyError> {
-        self.0.first().ok_or(KeyError::NoKey)?;
-        let key =
-            self.0.iter().find(|key| key.id == sealed.key).ok_or_else(|| KeyError::UnknownKey(sealed.key.clone()))?;
+        let key = self.find(&sealed.key)?;
         let bytes = BASE64.decode(sealed.ciphertext.as_bytes()).map_err(|_| KeyError::Altered)?;
         let (nonce, ciphertext) = bytes.split_first_chunk::<NONCE_BYTES>().ok_or(KeyError::Altered)?;
         let binding = binding(project, name);

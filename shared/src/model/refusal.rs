@@ -31,6 +31,7 @@ pub enum Refused {
     NotCancellable,
     NotRetryable,
     NewerFormat,
+    NoGateway,
     Upgrading,
     SecretMissing,
     LimitReached,

@@ -1,52 +1,32 @@
-//! Opening a call into a container: exec, logs, stats or files. Calls have a queue of their own and take no lease, so
+//! Opening a call into a container: to its guest, or for its logs or stats. Calls have a queue of their own and take no lease, so
 //! they wait for no job. `lua/lib/call.lua` keeps them once they are open.
 
 use super::kinds::{self, flow, replica};
 use super::request::{self, idempotency};
-use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, to_json};
+use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read};
 use super::volumes::{self, pending};
 use super::{budget, sidecars, timer};
 use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
 use crate::model::record::{Project, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{ContainerPath, Exec};
 use crate::model::vocabulary::{Desired, Kind, State};
+use davit_guest_protocol::Request;
 use serde::{Deserialize, Serialize};
 
 /// How long a call, or an upload's write, lasts unless it is renewed.
-const LEASE_MS: u64 = 10_000;
+pub(super) const LEASE_MS: u64 = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Call {
-    /// With `has_input`, the client sends the input first. Unless `streamed`, the output comes at the end.
-    Exec {
-        exec: Exec,
-        has_input: bool,
-        streamed: bool,
-    },
-    Logs {
-        query: LogQuery,
-        streamed: bool,
-    },
+    Guest(Request),
+    Logs { query: LogQuery, streamed: bool },
     Stats,
-    Download {
-        path: ContainerPath,
-        as_tar: bool,
-    },
-    Upload {
-        path: ContainerPath,
-        mode: Option<u32>,
-    },
-    /// The client sends a tar archive, to be written into this folder.
-    Unpack {
-        path: ContainerPath,
-    },
 }
 
 /// Whose container a call is for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Callee {
     pub kind: Kind,
     /// The resource's id or name.
@@ -98,12 +78,12 @@ pub enum Need {
 }
 
 impl Need {
-    fn of(call: &Call) -> Self {
+    pub fn of(call: &Call) -> Self {
         match call {
-            Call::Exec { .. } => Self::Run,
+            Call::Guest(Request::Download { .. }) => Self::ReadFiles,
+            Call::Guest(Request::Upload { .. } | Request::Unpack { .. }) => Self::WriteFiles,
+            Call::Guest(_) => Self::Run,
             Call::Stats => Self::Measure,
-            Call::Download { .. } => Self::ReadFiles,
-            Call::Upload { .. } | Call::Unpack { .. } => Self::WriteFiles,
             Call::Logs { query, .. } if query.previous => Self::PreviousLogs,
             Call::Logs { .. } => Self::Logs,
         }
@@ -126,7 +106,11 @@ pub struct Opening<'a> {
     pub id: &'a Id,
     pub project: &'a Project,
     pub callee: &'a Callee,
-    pub call: &'a Call,
+    pub need: Need,
+    /// The [`Call`], as it is stored.
+    pub request: &'a str,
+    /// The id of the key that the call is sealed with.
+    pub key: Option<&'a str>,
     /// How many calls may be open in the installation.
     pub limit: u64,
     /// An Idempotency-Key. A call with the same one as an earlier call is refused.
@@ -297,45 +281,71 @@ fn check_capacity(tx: &Transaction, project: &Project, limit: u64) -> Result<(),
 }
 
 /// Stores that the key has been used, and returns where.
-fn use_once(tx: &mut Transaction, project: &Project, key: &str) -> Result<String, Refusal> {
+pub(super) fn use_once(tx: &mut Transaction, project: &Project, key: &str) -> Result<String, Refusal> {
     let memo = keys::ran(project, key);
     budget::check_overdraft(tx, project)?;
     if tx.read(read!["EXISTS", memo]).exists() {
-        let why = "an exec with this Idempotency-Key has been started, and its output is not kept";
+        let why = "a call with this Idempotency-Key has been started, and its answer is not kept";
         return Err(Refused::AlreadyRun.because(why));
     }
     idempotency::remember(tx, project, &memo, "1");
     Ok(memo)
 }
 
-/// Queues a call for any sidecar. For a service, the answer also says which container was chosen.
-pub fn open(tx: &mut Transaction, opening: &Opening) -> Result<(Opened, Option<ReplicaTask>), Refusal> {
-    let (&Opening { id, project, callee, call, limit, once }, need) = (opening, Need::of(opening.call));
+/// What a call has come to.
+pub(super) enum Reach {
+    /// `record` has the container, and `owner` is the resource that the call names.
+    Live {
+        owner: Handle,
+        record: Handle,
+        task: Option<String>,
+        source: Option<ReplicaTask>,
+    },
+    Kept(KeptLogs, Option<ReplicaTask>),
+    Waking,
+}
+
+/// Finds the callee's container, and checks that it can serve the call. An idle callee is woken.
+pub(super) fn reach(tx: &mut Transaction, project: &Project, callee: &Callee, need: Need) -> Result<Reach, Refusal> {
     let owner = request::find(tx, project, &callee.kind, &callee.target, Depth::View)?;
     if need.is_activity() && kinds::of(&callee.kind).wake_for_call(tx, owner, need, callee.replica)? {
-        return Ok((Opened::Waking, None));
+        return Ok(Reach::Waking);
     }
-    let (record, container, source) = match choose(tx, owner, callee, need)? {
-        (Target::Live(record, container), source) => (record, container, source),
+    match choose(tx, owner, callee, need)? {
+        (Target::Live(record, task), source) => {
+            if callee.kind != Kind::Flow {
+                check_state(tx, record, need)?;
+            }
+            Ok(Reach::Live { owner, record, task, source })
+        }
         (Target::Kept(name), source) => {
             let kept = tx.text(owner, &name).and_then(|kept| serde_json::from_str(&kept).ok());
-            return Ok((Opened::Kept(kept.unwrap_or_default()), source));
+            Ok(Reach::Kept(kept.unwrap_or_default(), source))
         }
-    };
-    if callee.kind != Kind::Flow {
-        check_state(tx, record, need)?;
     }
+}
+
+/// Queues a call for any sidecar. For a service, the answer also says which container was chosen.
+pub fn open(tx: &mut Transaction, opening: &Opening) -> Result<(Opened, Option<ReplicaTask>), Refusal> {
+    let &Opening { id, project, callee, need, request, key, limit, once } = opening;
+    let (owner, record, task, source) = match reach(tx, project, callee, need)? {
+        Reach::Live { owner, record, task, source } => (owner, record, task, source),
+        Reach::Kept(kept, source) => return Ok((Opened::Kept(kept), source)),
+        Reach::Waking => return Ok((Opened::Waking, None)),
+    };
     check_capacity(tx, project, limit)?;
     let memo = once.map(|key| use_once(tx, project, key)).transpose()?;
-    let user =
-        if let Call::Exec { exec, .. } = call { Some(exec.user.as_deref().unwrap_or_default().into()) } else { None };
-    let optional = [("memo", memo), ("container", container), ("exec", user)].into_iter();
-    let fields = command!["HSET", keys::call(id), "ref", tx[record].reference, "keeps_awake", tx[owner].reference];
-    let fields = fields.with(["request".into(), to_json(call)]);
-    tx.write(fields.with(optional.filter_map(|(name, value)| Some([name.into(), value?])).flatten()));
+    let keeps_awake = need.is_activity().then(|| tx[owner].reference.to_string());
+    let optional = [("memo", memo), ("container", task), ("key", key.map(Into::into)), ("keeps_awake", keeps_awake)];
+    let optional = optional.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten();
+    let fields = command!["HSET", keys::call(id), "ref", tx[record].reference].with(["request".into(), request.into()]);
+    tx.write(fields.with(optional));
     tx.write(command!["open_call", id, project]);
     if need.is_activity() {
         timer::touch(tx, owner);
+    }
+    if need == Need::Run && callee.kind == Kind::Sandbox && !tx[owner].sandbox().has_guest {
+        tx[owner].sandbox_mut().has_guest = true;
     }
     Ok((Opened::Queued, source))
 }

@@ -13,6 +13,7 @@ pub mod backoff;
 pub mod bootstrap;
 pub(crate) mod budget;
 pub(crate) mod call;
+pub mod direct;
 pub mod disk;
 pub(crate) mod event;
 pub mod fit;

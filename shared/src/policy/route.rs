@@ -6,7 +6,7 @@ use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, 
 use super::{gateway_ports, queue};
 use crate::model::id::Id;
 use crate::model::record::{ConnectionInfo, Project, PublishedPort, Record, Ref, TokenRecord};
-use crate::model::spec::Port;
+use crate::model::spec::{Port, Protocol};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
@@ -54,6 +54,8 @@ pub struct Route {
     pub state: State,
     pub standing: Readiness,
     pub access: Audience,
+    /// For a sandbox: whether the ports that it has not declared need no token either.
+    pub opens_all_ports: bool,
     /// How long the resource may go unused before it is idle, in milliseconds.
     pub idle_after: Option<u64>,
     pub hosts: Vec<String>,
@@ -66,6 +68,11 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether the spec has this port as one that speaks HTTP. With no port, whether it has any.
+    pub fn declares_http(&self, port: Option<u16>) -> bool {
+        self.ports.iter().any(|it| it.protocol != Protocol::Tcp && port.is_none_or(|port| port == it.port.0))
+    }
+
     /// The record's route, with no backend and closed.
     pub(crate) fn closed(record: &Record) -> Self {
         Self {
@@ -76,6 +83,7 @@ impl Route {
             state: record.state.clone(),
             standing: Readiness::Closed,
             access: if record.is_public() { Audience::Public } else { Audience::Token },
+            opens_all_ports: false,
             idle_after: record.idle_rule().map(|rule| rule.after),
             hosts: Vec::new(),
             ports: record.ports().to_vec(),

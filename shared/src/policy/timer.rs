@@ -97,13 +97,14 @@ fn wait_for_gateways(tx: &mut Transaction, record: Handle, idle_at: Moment) -> O
 }
 
 /// Takes the record's idle action, if it has been idle for long enough. `is_probed` is true once its `idle.busy` probe
-/// has said that it is not busy.
+/// and its guest have said that it is not busy.
 pub fn judge_idleness(tx: &mut Transaction, record: Handle, is_probed: bool) {
     let Some(rule) = tx[record].idle_rule().cloned() else { return arm(tx, record) };
     tx[record].active_at = active_at(tx, record);
     let idle_at = idle_at(&tx[record], tx[record].active_at.unwrap_or(tx.now));
     let Some(idle_at) = idle_at.filter(|at| *at <= tx.now) else { return arm(tx, record) };
-    if tx.read(read!["EXISTS", keys::execs_of(&tx[record].reference)]).exists() || job::unfinished(tx, record).is_some()
+    if tx.read(read!["COUNT_AHEAD", keys::calls_of(&tx[record].reference)]).exists()
+        || job::unfinished(tx, record).is_some()
     {
         return touch(tx, record);
     }
@@ -113,7 +114,7 @@ pub fn judge_idleness(tx: &mut Transaction, record: Handle, is_probed: bool) {
     if tx[record].kind == Kind::Service {
         return service::fall_asleep(tx, record);
     }
-    if rule.has_probe && !is_probed {
+    if (rule.has_probe || tx[record].sandbox().has_guest) && !is_probed {
         tx[record].sandbox_mut().idle_check = true;
         queue::wake(tx, record);
         return arm(tx, record);
@@ -170,7 +171,7 @@ mod tests {
         let mut tx = installation();
         let sandbox = tx.ready_sandbox("a", json!({"idle": {"after": "1m", "action": "stop"}}));
         for (execs, desired) in [("1", Desired::Running), ("", Desired::Stopped)] {
-            tx.assume(read!["EXISTS", keys::execs_of(&tx[sandbox].reference)], execs);
+            tx.assume(read!["COUNT_AHEAD", keys::calls_of(&tx[sandbox].reference)], execs);
             tx.now = tx.now.plus_ms(60_000);
             tx.fire_timer(sandbox);
             assert_eq!(tx[sandbox].desired, desired);

@@ -1,19 +1,24 @@
-//! Calls into a container: exec, logs, stats and files. `pipe` carries their bytes.
+//! Calls into a container: to its guest, or for its logs or stats. `pipe` carries their bytes.
 
 use super::script::{Blocking, script};
-use super::{Call, Callee, Caller, Error, KeptLogs, Pipe, Store, WriteStage};
+use super::{Call, Callee, Error, KeptLogs, Pipe, Store, WriteStage};
 use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
+use crate::model::keyring::{CallKey, KeyError, Keyring};
 use crate::model::record::{Allocation, ConnectionInfo, Project, Ref, StoredAllocation};
 use crate::model::spec::Memory;
-use crate::policy::call::{self, Opening};
+use crate::policy::call::{self, Need, Opening};
 use crate::policy::kinds::node;
-use crate::policy::transaction::{Depth, Transaction, keys};
+use crate::policy::transaction::{Depth, Transaction, keys, to_json};
+use data_encoding::BASE64;
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
+
+/// Where in a call its request is sealed.
+const REQUEST: &str = "request";
 
 /// How much of Redis's memory all open calls may take together.
 #[derive(Clone, Copy, Debug)]
@@ -57,27 +62,22 @@ struct Queued {
     r#ref: Ref,
     /// The task or the step that the call is for.
     container: Option<String>,
-    request: Option<String>,
-    abandoned: Option<Abandoned>,
+    request: String,
+    key: Option<String>,
+    keeps_awake: Option<Ref>,
 }
 
 pub struct TakenCall {
     pub id: Id,
     pub resource: Ref,
     pub project: Project,
-    request: Option<String>,
-    /// Set if the call is an exec whose sidecar went away, and which is to be killed.
-    pub abandoned: Option<Abandoned>,
+    request: String,
+    /// The id of the key that the call is sealed with.
+    key: Option<String>,
+    keeps_awake: Option<Ref>,
     allocations: Option<Vec<StoredAllocation>>,
     /// How to reach the allocations' nodes, by node id. Nodes that were forced out are left out.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
-}
-
-#[derive(Clone, Deserialize)]
-pub struct Abandoned {
-    pub user: Option<String>,
-    /// The engine's id for the exec.
-    pub process: Option<String>,
 }
 
 impl TakenCall {
@@ -98,15 +98,26 @@ impl TakenCall {
             resource,
             project,
             request: queued.request.clone(),
-            abandoned: queued.abandoned.clone(),
+            key: queued.key.clone(),
+            keeps_awake: queued.keeps_awake.clone(),
             allocations,
             nodes,
         }
     }
 
+    /// The call's key. `None` if the call is not sealed. The error comes with the id of the key that is lacking.
+    pub fn key(&self, keyring: &Keyring) -> Result<Option<CallKey>, (String, KeyError)> {
+        self.key.as_ref().map(|id| keyring.call_key(id, &self.id).map_err(|why| (id.clone(), why))).transpose()
+    }
+
     /// What the call asks for. `None` if a later release made the request.
-    pub fn request(&self) -> Option<Call> {
-        serde_json::from_str(self.request.as_deref()?).ok()
+    pub fn request(&self, key: Option<&CallKey>) -> Option<Call> {
+        match key {
+            Some(key) => {
+                serde_json::from_slice(&key.open(REQUEST, &BASE64.decode(self.request.as_bytes()).ok()?)?).ok()
+            }
+            None => serde_json::from_str(&self.request).ok(),
+        }
     }
 
     /// The allocations that the call is for. `None` if they cannot be read, as when a later release wrote them.
@@ -116,21 +127,24 @@ impl TakenCall {
 }
 
 impl Store {
-    /// Opens a call. A call with the same `once` as an earlier one is refused. For a service, the answer also says which
-    /// container was chosen.
+    /// Opens a call, which is sealed unless the keyring is empty. A call with the same `once` as an earlier one is
+    /// refused. For a service, the answer also says which container was chosen.
     pub async fn open_call(
         &self,
-        caller: &Caller,
+        project: &Project,
         callee: &Callee,
         call: &Call,
-        budget: StreamBudget,
+        (keyring, budget): (&Keyring, StreamBudget),
         once: Option<&str>,
     ) -> Result<(Opened, Option<ReplicaTask>), Error> {
         let id = Id::random("call");
-        let opening = Opening { id: &id, project: &caller.project, callee, call, limit: budget.calls(), once };
+        let (key, json) = (keyring.new_call_key(&id), to_json(call));
+        let request = &key.as_ref().map(|key| BASE64.encode(&key.seal(REQUEST, json.as_bytes()))).unwrap_or(json);
+        let (need, key_id) = (Need::of(call), keyring.current_id());
+        let opening = Opening { id: &id, project, callee, need, request, key: key_id, limit: budget.calls(), once };
         let (opened, source) = self.transact(|tx| call::open(tx, &opening)).await?;
         let opened = match opened {
-            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, caller.project.clone())),
+            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, project.clone(), key)),
             call::Opened::Kept(kept) => Opened::Kept(kept),
             call::Opened::Waking => Opened::Waking,
         };
@@ -161,13 +175,13 @@ impl Store {
             .await
     }
 
-    /// Leaves a call that has not been begun to another sidecar. An abandoned exec is offered again by itself.
+    /// Leaves a call that has not been begun to another sidecar.
     pub async fn return_call(&self, call: &TakenCall) -> Result<(), Error> {
-        let Some(request) = &call.request else { return Ok(()) };
-        self.run(None, script!("call_return"), json!({"id": call.id, "request": request}), &[]).await.map(drop)
+        let args = json!({"id": call.id, "request": call.request, "keeps_awake": call.keeps_awake});
+        self.run(None, script!("call_return"), args, &[]).await.map(drop)
     }
 
-    pub fn serve_call(&self, call: &TakenCall) -> Pipe {
-        Pipe::server(self.clone(), call.id.clone(), call.project.clone())
+    pub fn serve_call(&self, call: &TakenCall, key: Option<CallKey>) -> Pipe {
+        Pipe::server(self.clone(), call.id.clone(), call.project.clone(), key, call.keeps_awake.clone())
     }
 }

@@ -4,13 +4,14 @@
 //! - `commit`: plans a transaction, and has Redis check and write it. `script`: calls Lua.
 //! - `requests`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
 //! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
-//! - `calls`, `pipe`: exec, logs, stats and files. `routes`: what gateways serve.
+//! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`: what gateways serve.
 //! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
 //! - `migration`: upgrades what an earlier release stored.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
 mod calls;
 mod commit;
+mod direct;
 mod events;
 mod holder;
 mod joining;
@@ -32,6 +33,7 @@ mod usage;
 pub use crate::model::record::{PublishedPort, PublishedPorts};
 pub use crate::model::refusal::{Refusal, Refused};
 pub use crate::policy::call::{Call, Callee, KeptLogs, LogQuery, WriteStage};
+pub use crate::policy::direct::{Grant, Location};
 pub use crate::policy::kinds::fleet::{FleetChange, ForceLevel};
 pub use crate::policy::kinds::joining::Ticket;
 pub use crate::policy::kinds::node::{NodeReport, Offer};
@@ -58,11 +60,13 @@ pub use crate::policy::route::{Audience, BackendRecord, GatewayReport, Readiness
 pub use crate::policy::volumes::adopt::{Adopted, Adoption, Found};
 pub use crate::policy::volumes::pending::Archiving;
 pub use crate::policy::volumes::snapshot::VolumeLocation;
-pub use calls::{Abandoned, Opened, StreamBudget, TakenCall};
+pub use calls::{Opened, StreamBudget, TakenCall};
 pub use commit::Cache;
+pub use davit_guest_protocol::{Frame, Tag};
+pub use direct::DirectCall;
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use leases::{ClaimRequest, Claimed, LEASE, Limits};
-pub use pipe::{CallError, CallHandle, FileHead, Frame, Pipe, PipeError, Tag};
+pub use pipe::{CallError, CallHandle, Pipe, PipeError};
 pub use requests::{Filter, History, Listed, Listing, Tokens, Written};
 pub use secrets::StaleSeals;
 pub use transport::{Transport, Unreachable};

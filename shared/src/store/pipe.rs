@@ -1,64 +1,23 @@
-//! One end of a call: frames each way through Redis, with at most a window of them unread.
+//! One end of a call: frames each way through Redis, with at most a window of them unread. A frame is
+//! stored as its tag, and then its data, which is sealed if the call has a key.
 
 use super::script::{Blocking, checked, script};
 use super::{Error, Store};
 use crate::model::id::Id;
-use crate::model::record::Project;
+use crate::model::keyring::CallKey;
+use crate::model::record::{Project, Ref};
+use davit_guest_protocol::{Frame, MAX_FRAME_BYTES, Tag};
 use redis::FromRedisValue;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::time::Duration;
 
-const MAX_FRAME_BYTES: usize = 63 * 1024;
+/// Stands in for the tag `Error` when the server could not seal its frame, since it lacks the call's key.
+const UNSEALED_ERROR: u8 = b'?';
 /// What Redis spends on an entry beside its bytes.
 const FRAME_OVERHEAD: u64 = 64;
 /// A side that reads nothing for this many blocks in a row, while there is something to read, is given up on.
 const STALLED_BLOCKS: u32 = 30;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Tag {
-    /// Standard input, or a file.
-    Data = b'd',
-    Stdout = b'o',
-    Stderr = b'e',
-    /// JSON: the call is under way, and this describes what follows.
-    Head = b'h',
-    /// JSON: the last frame of a side that has succeeded.
-    End = b'.',
-    /// A [`CallError`]: the last frame of a server that has failed.
-    Error = b'!',
-    /// Empty: a node could not read all of a container's logs. It is never sent through Redis.
-    Gap = b'g',
-}
-
-#[derive(Clone, Debug)]
-pub struct Frame {
-    pub tag: Tag,
-    pub data: Vec<u8>,
-}
-
-impl Frame {
-    pub fn json(tag: Tag, value: &impl Serialize) -> Self {
-        Self { tag, data: serde_json::to_vec(value).expect("a frame is plain data") }
-    }
-
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.data).map_err(|error| Error::Unexpected(error.to_string()))
-    }
-
-    /// Decodes a stored frame. `None` for a tag from a later release.
-    fn decode(stored: &[u8]) -> Option<Self> {
-        let (first, data) = stored.split_first()?;
-        let tags = [Tag::Data, Tag::Stdout, Tag::Stderr, Tag::Head, Tag::End, Tag::Error];
-        Some(Self { tag: tags.into_iter().find(|tag| *tag as u8 == *first)?, data: data.to_vec() })
-    }
-
-    fn encode(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.data.chunks(MAX_FRAME_BYTES).map(|piece| [&[self.tag as u8], piece].concat())
-    }
-}
 
 /// Why a sidecar could not do as it was asked, as the API is to say it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,12 +27,14 @@ pub struct CallError {
     pub message: String,
 }
 
-/// What comes before a file's bytes.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct FileHead {
-    pub size: u64,
-    pub mode: u32,
+impl CallError {
+    pub fn new(status: u16, code: &str, message: impl ToString) -> Self {
+        Self { status, code: code.into(), message: message.to_string() }
+    }
+
+    pub fn not_running(why: &str) -> Self {
+        Self::new(409, "not_running", format!("the container is not running: {why}"))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -106,6 +67,8 @@ pub struct CallHandle {
     id: Id,
     tenant: Project,
     side: &'static str,
+    /// For the server: the resource that the call keeps from idling.
+    keeps_awake: Option<Ref>,
 }
 
 impl CallHandle {
@@ -116,6 +79,7 @@ impl CallHandle {
         more["id"] = json!(self.id);
         more["tenant"] = json!(self.tenant);
         more["side"] = json!(self.side);
+        self.keeps_awake.iter().for_each(|resource| more["keeps_awake"] = json!(resource));
         more
     }
 
@@ -132,26 +96,23 @@ impl CallHandle {
     pub async fn close(&self) -> Result<(), Error> {
         self.signal(json!({"is_last": true})).await
     }
-
-    /// Called by the server: stores the engine's id for the exec, for whoever may have to kill it.
-    pub async fn note_process(&self, process: &str) -> Result<(), Error> {
-        self.signal(json!({"process": process})).await
-    }
-
-    /// Called by the server: notes that nothing of the exec is left to kill.
-    pub async fn end_exec(&self) -> Result<(), Error> {
-        self.signal(json!({"exec_ended": true})).await
-    }
 }
 
 pub struct Pipe {
     pub handle: CallHandle,
+    call_key: Option<CallKey>,
+    /// How many frames have been sent, and received. A frame is sealed with its number.
+    frames: (u64, u64),
     read: Place,
     /// How many of `read.bytes` the other side has been told of.
     acknowledged: u64,
     has_read: bool,
     written: u64,
     read_by_peer: u64,
+}
+
+fn context(side: &str, number: u64, tag: Tag) -> String {
+    format!("{side} {number} {}", tag as u8)
 }
 
 fn cost(stored: &[u8]) -> u64 {
@@ -163,9 +124,11 @@ impl Pipe {
     /// How long one read, or one wait for space in the window, blocks.
     pub const BLOCK: Duration = Duration::from_secs(2);
 
-    fn new(handle: CallHandle) -> Self {
+    fn new(handle: CallHandle, call_key: Option<CallKey>) -> Self {
         Self {
             handle,
+            call_key,
+            frames: (0, 0),
             read: Place { bytes: 0, last: "0".into() },
             acknowledged: 0,
             has_read: false,
@@ -174,23 +137,59 @@ impl Pipe {
         }
     }
 
-    pub(super) fn client(store: Store, id: Id, project: Project) -> Self {
-        Self::new(CallHandle { store, id, tenant: project, side: "client" })
+    pub(super) fn client(store: Store, id: Id, tenant: Project, key: Option<CallKey>) -> Self {
+        Self::new(CallHandle { store, id, tenant, side: "client", keeps_awake: None }, key)
     }
 
-    pub(super) fn server(store: Store, id: Id, project: Project) -> Self {
-        Self::new(CallHandle { store, id, tenant: project, side: "server" })
+    pub(super) fn server(
+        store: Store,
+        id: Id,
+        tenant: Project,
+        key: Option<CallKey>,
+        keeps_awake: Option<Ref>,
+    ) -> Self {
+        Self::new(CallHandle { store, id, tenant, side: "server", keeps_awake }, key)
+    }
+
+    fn other_side(&self) -> &'static str {
+        if self.handle.side == "client" { "server" } else { "client" }
+    }
+
+    fn encode(&mut self, tag: Tag, data: &[u8]) -> Vec<u8> {
+        self.frames.0 += 1;
+        match (&self.call_key, tag) {
+            (Some(key), _) => {
+                [vec![tag as u8], key.seal(&context(self.handle.side, self.frames.0, tag), data)].concat()
+            }
+            (None, Tag::Error) => [&[UNSEALED_ERROR], data].concat(),
+            (None, _) => [&[tag as u8], data].concat(),
+        }
+    }
+
+    /// `None` for a frame with a tag from a later release.
+    fn decode(&mut self, stored: &[u8]) -> Result<Option<Frame>, Error> {
+        self.frames.1 += 1;
+        let Some((&first, data)) = stored.split_first() else { return Ok(None) };
+        match (Tag::from_byte(first), &self.call_key) {
+            _ if first == UNSEALED_ERROR => Ok(Some(Frame { tag: Tag::Error, data: data.into() })),
+            (Some(tag), Some(key)) => match key.open(&context(self.other_side(), self.frames.1, tag), data) {
+                Some(data) => Ok(Some(Frame { tag, data })),
+                None => Err(Error::Unavailable("a part of the call was lost or altered in Redis".into())),
+            },
+            (tag, _) => Ok(tag.map(|tag| Frame { tag, data: data.into() })),
+        }
     }
 
     fn key(&self, rest: &str) -> String {
         self.handle.store.prefix.key(&format!("call:{}:{rest}", self.handle.id))
     }
 
-    /// Waits while the window is full. The server's last frame also says whether its exec has ended.
-    pub async fn send(&mut self, frames: &[Frame], exec_ended: bool) -> Result<(), PipeError> {
+    /// Waits while the window is full.
+    pub async fn send(&mut self, frames: &[Frame]) -> Result<(), PipeError> {
         let is_last =
             self.handle.side == "server" && frames.iter().any(|frame| matches!(frame.tag, Tag::End | Tag::Error));
-        let mut unsent = frames.iter().flat_map(Frame::encode).collect::<Vec<_>>().into_iter().peekable();
+        let pieces = frames.iter().flat_map(|frame| frame.data.chunks(MAX_FRAME_BYTES).map(|piece| (frame.tag, piece)));
+        let mut unsent = pieces.map(|(tag, piece)| self.encode(tag, piece)).collect::<Vec<_>>().into_iter().peekable();
         let mut blocks = 0;
         while unsent.peek().is_some() {
             let mut batch = Vec::new();
@@ -205,8 +204,7 @@ impl Pipe {
             }
             let window_opened =
                 batch.is_empty().then(|| Blocking::pop(self.key(&format!("{}:window", self.handle.side)), Self::BLOCK));
-            let args =
-                self.handle.args(json!({"is_last": is_last && unsent.peek().is_none(), "exec_ended": exec_ended}));
+            let args = self.handle.args(json!({"is_last": is_last && unsent.peek().is_none(), "is_over": is_last}));
             let peer: Peer =
                 self.handle.store.run(window_opened, script!("call_relay"), args, &batch).await?.value()?;
             self.read_by_peer = peer.read;
@@ -220,7 +218,7 @@ impl Pipe {
     /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
     pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
         type Entries = Vec<(String, (String, Vec<u8>))>;
-        let theirs = self.key(if self.handle.side == "client" { "server" } else { "client" });
+        let theirs = self.key(self.other_side());
         let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
         let args = self.handle.args(json!({"read": read}));
         let more = Blocking::read(theirs, &self.read.last, Self::BLOCK);
@@ -235,7 +233,7 @@ impl Pipe {
         let mut frames = Vec::new();
         for (id, (_, stored)) in streams.into_iter().flatten().flat_map(|(_, entries)| entries) {
             self.read = Place { bytes: self.read.bytes + cost(&stored), last: id };
-            frames.extend(Frame::decode(&stored));
+            frames.extend(self.decode(&stored)?);
         }
         Ok(frames)
     }

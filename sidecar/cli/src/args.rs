@@ -1,8 +1,10 @@
 //! The grammar of the verbs, and their `--help`.
 
-use crate::container_args::{ExecOptions, LogOptions, RunOptions, Subject};
+use crate::container_args::{CopyOptions, ExecOptions, ForwardOptions, LogOptions, RunOptions, ShellOptions, Subject};
 use crate::fleet::FleetVerb;
+use crate::fs::FsVerb;
 use crate::node_args::NodeVerb;
+use crate::process::ProcessVerb;
 use crate::service::ServiceVerb;
 use crate::tenant_args::{KeyVerb, ProjectVerb};
 use crate::token::TokenVerb;
@@ -28,13 +30,20 @@ pub enum Verb {
     Exec(ExecOptions),
     /// Print what a sandbox or a replica has printed
     Logs(LogOptions),
-    /// Copy a file or a folder to or from a sandbox
-    Cp {
-        /// A local path, SANDBOX:PATH, or `-` for standard input
-        source: String,
-        /// A local path, SANDBOX:PATH, or `-` for standard output. A path that ends in `/` is a folder to copy into
-        destination: String,
-    },
+    /// Open a shell in a sandbox or a replica
+    Shell(ShellOptions),
+    /// Start, list, read and kill commands that run in the background
+    #[command(subcommand)]
+    Process(ProcessVerb),
+    /// Copy a file or a folder to or from a sandbox or a replica
+    Cp(CopyOptions),
+    /// List, search, watch, move and remove the files of a sandbox or a replica
+    #[command(subcommand)]
+    Fs(FsVerb),
+    /// List the ports that a sandbox or a replica is listening on
+    Ports(Subject),
+    /// Reach the TCP ports of a sandbox or a replica from this machine
+    PortForward(ForwardOptions),
     /// Show a sandbox's or a replica's CPU, memory and uptime
     Stats(Subject),
     /// Put off a sandbox's idle action

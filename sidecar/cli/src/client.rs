@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use std::time::Duration;
 
 /// Cloudflare's browser integrity check turns away a request that has no User-Agent.
-const USER_AGENT: &str = concat!("davit/", env!("CARGO_PKG_VERSION"));
+pub const USER_AGENT: &str = concat!("davit/", env!("CARGO_PKG_VERSION"));
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];

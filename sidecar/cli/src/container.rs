@@ -1,7 +1,7 @@
 //! `davit exec`, `logs`, `stats` and `keepalive`.
 
 use crate::client::Client;
-use crate::container_args::{ExecOptions, LogOptions, Subject};
+use crate::container_args::{ExecOptions, LaunchOptions, LogOptions, Subject};
 use crate::{output, pairs, resources};
 use anyhow::{Context, Result, bail, ensure};
 use data_encoding::BASE64;
@@ -11,7 +11,7 @@ use davit_shared::model::vocabulary::Kind;
 use eventsource_stream::Eventsource;
 use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder, Response};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::io::{self, Read, Write};
 
 /// The limit for standard input, which must fit a request's body once it is in base64.
@@ -27,7 +27,7 @@ pub fn exit_with(code: i64) -> Result<()> {
 }
 
 /// A request on one of a container's routes, made by `begin`.
-fn reach(subject: &Subject, route: &str, begin: impl Fn(&[&str]) -> RequestBuilder) -> Result<RequestBuilder> {
+pub fn reach(subject: &Subject, route: &[&str], begin: impl Fn(&[&str]) -> RequestBuilder) -> Result<RequestBuilder> {
     let (kind, name) = resources::target(&subject.target, &Kind::Sandbox)?;
     let is_plain = subject.replica.is_none() && subject.task.is_none() && subject.revision.is_none();
     ensure!(
@@ -35,13 +35,13 @@ fn reach(subject: &Subject, route: &str, begin: impl Fn(&[&str]) -> RequestBuild
         "--replica, --revision and --task are for a service, given as service/NAME"
     );
     ensure!(subject.step.is_none() || kind == Kind::Flow, "--step is for a flow, given as flow/NAME");
-    let request = begin(&[&kind.plural(), name, route]).query(&[("replica", subject.replica)]);
+    let request = begin(&[&[&*kind.plural(), name], route].concat()).query(&[("replica", subject.replica)]);
     let request = request.query(&[("revision", subject.revision)]);
     Ok(request.query(&[("task", &subject.task), ("step", &subject.step)]))
 }
 
 /// Copies a stream's bytes to standard output and standard error as they are.
-async fn print_stream(response: Response) -> Result<Ending> {
+pub async fn print_stream(response: Response) -> Result<Ending> {
     let print = |is_stderr, data: &[u8]| {
         let mut sink: Box<dyn Write> = if is_stderr { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
         sink.write_all(data).and_then(|()| sink.flush())
@@ -58,7 +58,7 @@ pub async fn read_stream(
     read_messages(open_stream(client, request).await?, take).await
 }
 
-async fn open_stream(client: &Client, request: RequestBuilder) -> Result<Response> {
+pub async fn open_stream(client: &Client, request: RequestBuilder) -> Result<Response> {
     client.open(request.header("accept", "text/event-stream")).await
 }
 
@@ -80,7 +80,7 @@ async fn read_messages(response: Response, mut take: impl FnMut(bool, &[u8]) -> 
     bail!("the connection to the API was lost")
 }
 
-async fn print_json(client: &Client, request: RequestBuilder) -> Result<Ending> {
+pub async fn print_json(client: &Client, request: RequestBuilder) -> Result<Ending> {
     let answer: Output = client.send(request).await?;
     output::json(&answer)?;
     answer.error.map_or(Ok(answer.ending), |Problem { detail, code, .. }| bail!("{detail} ({code})"))
@@ -100,18 +100,23 @@ fn read_input(as_text: bool) -> Result<String> {
     }
 }
 
+/// The fields that an exec and a process share.
+pub fn process_spec(launch: &LaunchOptions, command: &[String], timeout: Option<Span>) -> Result<Value> {
+    Ok(json!({
+        "command": Some(command).filter(|command| !command.is_empty()),
+        "env": pairs("--env", &launch.env, '=')?,
+        "workdir": launch.workdir,
+        "user": launch.user,
+        "timeout": timeout,
+    }))
+}
+
 pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
-    ensure!(!options.tty, "an exec has no terminal; give it the whole command, and any input with -i");
-    let body = json!({
-        "command": options.command,
-        "env": pairs("--env", &options.env, '=')?,
-        "workdir": options.workdir,
-        "user": options.user,
-        "timeout": options.timeout,
-        "stdin": options.interactive.then(|| read_input(client.json)).transpose()?,
-        "encoding": (!client.json).then_some("base64"),
-    });
-    let request = reach(&options.subject, "exec", |path| client.slow_request(Method::POST, path))?.json(&body);
+    let mut body = process_spec(&options.launch, &options.command, options.timeout)?;
+    body["stdin"] = json!(options.interactive.then(|| read_input(client.json)).transpose()?);
+    body["encoding"] = json!((!client.json).then_some("base64"));
+    body["session"] = json!(options.session);
+    let request = reach(&options.subject, &["exec"], |path| client.slow_request(Method::POST, path))?.json(&body);
     let ending = if client.json {
         print_json(client, request).await?
     } else {
@@ -127,7 +132,7 @@ pub async fn exec(client: &Client, options: &ExecOptions) -> Result<()> {
 }
 
 pub async fn logs(client: &Client, options: &LogOptions) -> Result<()> {
-    let request = reach(&options.subject, "logs", |path| client.get(path))?;
+    let request = reach(&options.subject, &["logs"], |path| client.get(path))?;
     let request =
         request.query(&[("tail", &options.tail), ("stream", &options.stream)]).query(&[("previous", options.previous)]);
     if client.json && !options.follow {
@@ -147,7 +152,7 @@ pub async fn logs(client: &Client, options: &LogOptions) -> Result<()> {
 }
 
 pub async fn stats(client: &Client, subject: &Subject) -> Result<()> {
-    let stats: Stats = client.send(reach(subject, "stats", |path| client.get(path))?).await?;
+    let stats: Stats = client.send(reach(subject, &["stats"], |path| client.get(path))?).await?;
     if client.json {
         return output::json(&stats);
     }

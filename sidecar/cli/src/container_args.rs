@@ -1,8 +1,10 @@
 //! The grammar of the verbs that make a sandbox, or reach into one.
 
 use crate::args::WaitOptions;
+use crate::forward::Mapping;
 use clap::Args;
 use davit_shared::model::spec::Span;
+use std::net::IpAddr;
 
 #[derive(Args)]
 pub struct RunOptions {
@@ -70,7 +72,7 @@ pub struct RunOptions {
 }
 
 /// The arguments that choose a container.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 pub struct Subject {
     /// A sandbox's id or name, or service/NAME
     #[arg(value_name = "SANDBOX")]
@@ -95,14 +97,55 @@ impl From<String> for Subject {
     }
 }
 
+/// The flags that choose a service's container, for the verbs that name it together with a path.
+#[derive(Args)]
+pub struct WhichReplica {
+    /// In a service, the replica with this index [default: the lowest that is serving]
+    #[arg(long)]
+    replica: Option<u32>,
+    /// In a service, this task [default: the main one]
+    #[arg(long)]
+    task: Option<String>,
+}
+
+impl WhichReplica {
+    /// Splits `SANDBOX:PATH` or `service/NAME:PATH`. Any other path with a slash before its first colon is local.
+    pub fn place<'a>(&self, word: &'a str) -> Option<(Subject, &'a str)> {
+        let (target, path) = word.split_once(':')?;
+        let name = target.strip_prefix("service/").or(target.strip_prefix("sandbox/")).unwrap_or(target);
+        let subject = Subject { replica: self.replica, task: self.task.clone(), ..target.to_owned().into() };
+        (!name.contains('/')).then_some((subject, path))
+    }
+}
+
+#[derive(Args)]
+pub struct Place {
+    /// A sandbox and a path in it, or service/NAME:PATH
+    #[arg(value_name = "SANDBOX:PATH")]
+    place: String,
+    #[command(flatten)]
+    which: WhichReplica,
+}
+
+impl Place {
+    pub fn split(&self) -> anyhow::Result<(Subject, &str)> {
+        self.which.place(&self.place).ok_or_else(|| anyhow::anyhow!("`{}` must be SANDBOX:PATH", self.place))
+    }
+}
+
+#[derive(Args)]
+pub struct CopyOptions {
+    /// A local path, SANDBOX:PATH, service/NAME:PATH, or `-` for standard input
+    pub source: String,
+    /// The same, or `-` for standard output. A path that ends in `/` is a folder to copy into
+    pub destination: String,
+    #[command(flatten)]
+    pub which: WhichReplica,
+}
+
+/// How a command is started.
 #[derive(Args, Default)]
-pub struct ExecOptions {
-    /// Read standard input to its end, and give it to the command; up to 700 KiB
-    #[arg(short, long)]
-    pub interactive: bool,
-    /// This flag exists only so that it can be refused clearly.
-    #[arg(short, long, hide = true)]
-    pub tty: bool,
+pub struct LaunchOptions {
     /// An environment variable to set; may be repeated
     #[arg(short, long, value_name = "NAME=VALUE")]
     pub env: Vec<String>,
@@ -112,7 +155,45 @@ pub struct ExecOptions {
     /// The user to run the command as: USER or USER:GROUP
     #[arg(short, long)]
     pub user: Option<String>,
-    /// Kill the command and its children after this long, and exit with 124 [default: 2m]
+}
+
+#[derive(Args)]
+pub struct ShellOptions {
+    /// Attach to this process, in place of starting a shell
+    #[arg(long, value_name = "PROCESS", conflicts_with = "LaunchOptions")]
+    pub attach: Option<String>,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    #[command(flatten)]
+    pub subject: Subject,
+}
+
+#[derive(Args)]
+pub struct ForwardOptions {
+    #[command(flatten)]
+    pub subject: Subject,
+    /// A local port and the container's. PORT alone is the same at both ends, and :REMOTE takes any free local port
+    #[arg(value_name = "LOCAL:REMOTE", required = true)]
+    pub ports: Vec<Mapping>,
+    /// The local address to listen on. Whoever reaches it needs no key
+    #[arg(long, default_value = "127.0.0.1")]
+    pub address: IpAddr,
+}
+
+#[derive(Args, Default)]
+pub struct ExecOptions {
+    /// Give standard input to the command. Without -t it is read to its end first, up to 700 KiB
+    #[arg(short, long)]
+    pub interactive: bool,
+    /// Give the command a terminal, through the gateway
+    #[arg(short, long)]
+    pub tty: bool,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    /// Run the command in this session, which keeps its working folder and variables
+    #[arg(long, value_name = "NAME")]
+    pub session: Option<String>,
+    /// Kill the command and its children after this long, and exit with 124 [default: 2m, or none with -t]
     #[arg(long)]
     pub timeout: Option<Span>,
     #[command(flatten)]

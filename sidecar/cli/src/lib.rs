@@ -12,10 +12,14 @@ mod fleet;
 mod flow;
 pub mod folders;
 mod follow;
+mod forward;
+mod fs;
+mod gateway;
 pub mod manifest;
 mod node;
 mod node_args;
 pub mod output;
+mod process;
 pub mod profile;
 mod refusal;
 mod resources;
@@ -27,6 +31,7 @@ mod status;
 mod tables;
 mod tenant_args;
 mod tenants;
+mod terminal;
 mod token;
 mod usage;
 mod volume;
@@ -57,10 +62,17 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
     match verb {
         Verb::Apply { files, dry_run, waiting } => apply::apply(client, &files.file, dry_run, &waiting).await,
         Verb::Run(options) => run::run(client, &options).await,
+        Verb::Shell(options) => terminal::shell(client, &options).await,
+        Verb::Process(verb) => process::run(client, verb).await,
+        Verb::Fs(verb) => fs::run(client, verb).await,
+        Verb::Ports(subject) => forward::list(client, &subject).await,
+        Verb::PortForward(options) => forward::forward(client, &options).await,
+        Verb::Exec(options) if options.tty => terminal::exec(client, &options).await,
         Verb::Exec(options) => container::exec(client, &options).await,
         Verb::Logs(options) => container::logs(client, &options).await,
-        Verb::Cp { source, destination } => {
-            copy::copy(client, &source, &destination).await?;
+        Verb::Cp(options) => {
+            copy::copy(client, &options).await?;
+            let container_args::CopyOptions { source, destination, .. } = options;
             let copied = serde_json::json!({"source": source, "destination": destination});
             if client.json && destination != "-" { output::json(&copied) } else { Ok(()) }
         }

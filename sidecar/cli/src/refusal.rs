@@ -4,8 +4,12 @@ use davit_shared::model::api::Problem;
 use std::fmt;
 
 /// The API's advice names a field or a parameter, where a user of the CLI has a flag or an argument.
-const ADVICE: [(&str, &str); 2] =
-    [("give `empty: true`", "add --empty"), ("for a folder, add `tar=true`", "copy a folder to a path, not to `-`")];
+const ADVICE: [(&str, &str); 4] = [
+    ("add `recursive`", "add -r"),
+    ("add `overwrite`", "add --force"),
+    ("give `empty: true`", "add --empty"),
+    ("for a folder, add `tar=true`", "copy a folder to a path, not to `-`"),
+];
 
 #[derive(Debug)]
 pub struct Refusal(pub Problem);

@@ -10,7 +10,7 @@
 //! - `secrets` opens secrets, and masks them in output.
 //! - [`faults`] leaves to other sidecars what this one cannot do.
 //!
-//! Beside them, [`tasks`] are the maintenance passes, and [`relay`] serves exec, logs and files.
+//! Beside them, [`tasks`] are the maintenance passes, and [`relay`] serves the calls into containers.
 
 pub mod allocation;
 mod dispatch;

@@ -7,6 +7,7 @@ use crate::tasks;
 use crate::volume::Transfers;
 use crate::webhook::Sender;
 use davit_engine::Metrics;
+use davit_guest_client::Guests;
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::model::keyring::Keyring;
 use davit_shared::store::Store;
@@ -29,6 +30,7 @@ pub struct Services {
     pub faults: Faults,
     pub store: Store,
     pub nodes: Nodes,
+    pub guests: Guests,
     pub buyer: Buyer,
     pub transfers: Transfers,
     pub options: Options,

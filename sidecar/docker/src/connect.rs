@@ -48,6 +48,7 @@ impl DockerNode {
             host: None,
             firewall: Default::default(),
             open_files: Default::default(),
+            arch: Default::default(),
         })
     }
 
@@ -72,6 +73,7 @@ impl DockerNode {
             host: Some(host.into()),
             firewall: Default::default(),
             open_files: Default::default(),
+            arch: Default::default(),
         })
     }
 

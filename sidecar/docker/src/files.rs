@@ -64,7 +64,7 @@ pub fn header(kind: EntryType, size: u64, Attributes { owner: (uid, gid), mode }
     header
 }
 
-fn in_tar((entry, attributes): (Entry, Attributes)) -> BoxStream<'static, io::Result<Bytes>> {
+pub fn in_tar((entry, attributes): (Entry, Attributes)) -> BoxStream<'static, io::Result<Bytes>> {
     let kind = if entry.content.is_some() { EntryType::Regular } else { EntryType::Directory };
     let (size, body) = entry.content.unwrap_or_else(|| (0, zeros(0)));
     let mut header = header(kind, size, attributes);

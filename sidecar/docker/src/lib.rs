@@ -6,10 +6,10 @@ mod connector;
 mod create;
 mod disk;
 mod exec;
-mod exec_refusal;
 mod fault;
 mod files;
 mod firewall;
+mod guest;
 mod helper;
 mod image_volumes;
 mod images;
@@ -43,6 +43,7 @@ use davit_runtime::{
 use davit_shared::model::api::{Firewall, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Arch;
 use davit_shared::store::LogQuery;
 use davit_ssh::Link;
 use fault::{OrAbsent, within};
@@ -66,6 +67,7 @@ pub struct DockerNode {
     firewall: tokio::sync::Mutex<Option<(Firewall, Instant)>>,
     /// The most files that a container may have open, once the node has been asked.
     open_files: tokio::sync::OnceCell<Option<i64>>,
+    arch: tokio::sync::OnceCell<Arch>,
 }
 
 impl DockerNode {

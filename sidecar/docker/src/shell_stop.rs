@@ -2,7 +2,6 @@
 
 use crate::fault::{OrAbsent, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
-use bollard::models::ExecConfig;
 use bollard::query_parameters::TopOptions;
 use davit_runtime::Fault;
 use futures_util::TryStreamExt;
@@ -56,12 +55,7 @@ impl DockerNode {
         }
         let has_init = container.host_config.and_then(|host| host.init) == Some(true);
         let command = ["sh", "-c", include_str!("shell_stop.sh"), "sh", &signal.to_string(), &has_init.to_string()];
-        let config = ExecConfig {
-            cmd: Some(command.map(String::from).into()),
-            working_dir: Some("/".into()),
-            ..Default::default()
-        };
-        let run = async { self.attach(id, config).await?.output.try_for_each(async |_| Ok(())).await };
+        let run = async { self.attach(id, &command, None).await?.output.try_for_each(async |_| Ok(())).await };
         // The stop goes ahead in any case.
         if !matches!(timeout(SCRIPT_DEADLINE, run).await, Ok(Ok(()))) {
             tracing::debug!(container = id, "could not pass the stop signal on to what its shell runs");

@@ -3,6 +3,7 @@
 use crate::fault::within;
 use crate::files::{Attributes, BLOCK, FOLDER, header, zeros};
 use crate::{CHANGE_DEADLINE, DockerNode};
+use davit_guest_protocol::archive;
 use davit_runtime::{Fault, FaultKind, Member};
 use davit_shared::model::spec::ContainerPath;
 use futures_util::StreamExt;
@@ -15,7 +16,7 @@ use tar::EntryType;
 
 const FOLDER_MODE: u32 = 0o755;
 
-fn in_tar(member: Member, owner: (u64, u64)) -> BoxStream<'static, io::Result<Bytes>> {
+fn in_tar(Member { header: member, content }: Member, owner: (u64, u64)) -> BoxStream<'static, io::Result<Bytes>> {
     let mut header = header(member.kind, member.size, Attributes { owner, mode: member.mode });
     header.set_mtime(member.modified);
     let mut builder = tar::Builder::new(Vec::new());
@@ -24,15 +25,13 @@ fn in_tar(member: Member, owner: (u64, u64)) -> BoxStream<'static, io::Result<By
         None => builder.append_data(&mut header, &member.path, io::empty()),
     };
     let headers = added.map(|()| Bytes::from(std::mem::take(builder.get_mut())));
-    stream::iter([headers])
-        .chain(member.content)
-        .chain(zeros(member.size.next_multiple_of(BLOCK) - member.size))
-        .boxed()
+    stream::iter([headers]).chain(content).chain(zeros(member.size.next_multiple_of(BLOCK) - member.size)).boxed()
 }
 
 fn new_folder(path: PathBuf, modified: u64) -> Member {
-    let content = stream::empty().boxed();
-    Member { kind: EntryType::Directory, path, target: None, mode: FOLDER_MODE, modified, size: 0, content }
+    let (kind, mode) = (EntryType::Directory, FOLDER_MODE);
+    let header = archive::Member { kind, path, target: None, mode, modified, start: 0, size: 0 };
+    Member { header, content: stream::empty().boxed() }
 }
 
 impl DockerNode {
@@ -45,7 +44,7 @@ impl DockerNode {
         let inspected = within(CHANGE_DEADLINE, self.docker.inspect_container(container, None)).await?;
         let (owner, top) = (self.owner(container, inspected.config).await?, PathBuf::from(folder.relative()));
         let (mut all, mut is_new) = (Vec::new(), HashMap::<PathBuf, bool>::new());
-        for mut member in members {
+        for Member { header: mut member, content } in members {
             member.path = top.iter().chain(&member.path).collect();
             if member.kind == EntryType::Link {
                 member.target = member.target.map(|target| top.join(target));
@@ -69,7 +68,7 @@ impl DockerNode {
                 is_below_new = is_new[above];
             }
             if !is_folder || is_below_new {
-                all.push(member);
+                all.push(Member { header: member, content });
             }
         }
         self.upload(container, stream::iter(all).flat_map(move |member| in_tar(member, owner)).boxed()).await

@@ -1,9 +1,13 @@
 //! A sandbox or a replica, and the connections to it that are kept.
 
+use crate::Gateway;
+use crate::inside::{self, KnownLocation};
 use crate::sync::SyncSchedule;
 use crate::tunnels::{SessionGuard, Traffic, Tunnels};
+use davit_edge::ApiError;
 use davit_runtime::{KnownNode, Stream};
 use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
 use davit_shared::model::spec::Protocol;
 use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use davit_shared::store::{BackendRecord, PublishedPort};
@@ -12,6 +16,7 @@ use hyper::body::{Bytes, Incoming};
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
@@ -68,19 +73,29 @@ struct Pool {
     idle: Vec<(Connection, Instant)>,
     has_reaper: bool,
     failed_at: Option<Instant>,
+    /// The declared ports that have not answered from outside the container, and so may be bound to its loopback.
+    inside_ports: BTreeSet<u16>,
 }
 
 pub struct Backend {
     record: BackendRecord,
     node: Option<Arc<KnownNode>>,
     pool: Arc<Mutex<Pool>>,
+    location: KnownLocation,
     is_retired: AtomicBool,
     schedule: Arc<SyncSchedule>,
 }
 
 impl Backend {
     pub fn new(record: BackendRecord, node: Option<Arc<KnownNode>>, schedule: Arc<SyncSchedule>) -> Arc<Self> {
-        Arc::new(Self { record, node, pool: Arc::default(), is_retired: false.into(), schedule })
+        Arc::new(Self {
+            record,
+            node,
+            pool: Arc::default(),
+            location: Default::default(),
+            is_retired: false.into(),
+            schedule,
+        })
     }
 
     pub fn id(&self) -> &Id {
@@ -168,9 +183,45 @@ impl Backend {
             _ if is_upgrade => Traffic::Tunnel,
             _ => Traffic::Requests,
         };
-        let ((stream, session_guard), port) = (self.dial(tunnels, published, traffic).await?, published.port);
+        let (stream, session_guard) = self.dial(tunnels, published, traffic).await?;
+        self.speak_http(stream, published.port, published.protocol, session_guard).await
+    }
+
+    pub fn is_inside_port(&self, port: u16) -> bool {
+        self.pool().inside_ports.contains(&port)
+    }
+
+    /// Notes whether a declared port is to be tried from inside the container.
+    pub fn set_inside_port(&self, port: u16, is_inside: bool) {
+        let ports = &mut self.pool().inside_ports;
+        if is_inside {
+            ports.insert(port)
+        } else {
+            ports.remove(&port)
+        };
+    }
+
+    /// Connects through the sandbox's guest.
+    pub async fn connect_inside(
+        &self,
+        gateway: &Gateway,
+        sandbox: &Ref,
+        port: u16,
+        protocol: Protocol,
+    ) -> Result<Connection, ApiError> {
+        let stream = inside::dial(&gateway.guests, sandbox, &self.location, port).await?;
+        self.speak_http(stream, port, protocol, None).await.map_err(ApiError::internal)
+    }
+
+    async fn speak_http(
+        &self,
+        stream: Box<dyn Stream>,
+        port: u16,
+        protocol: Protocol,
+        session_guard: SessionGuard,
+    ) -> io::Result<Connection> {
         let stream = TokioIo::new(stream);
-        if published.protocol != Protocol::Http2 {
+        if protocol != Protocol::Http2 {
             let handshake = http1::Builder::new().max_headers(PARSED_HEADERS).handshake(stream);
             let (sender, connection) = handshake.await.map_err(io::Error::other)?;
             tokio::spawn(connection.with_upgrades());

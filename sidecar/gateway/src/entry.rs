@@ -6,7 +6,8 @@ use crate::refusal::Refusal;
 use crate::sync::INTERVAL;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::Protocol;
-use davit_shared::store::{BackendRecord, Readiness, Route};
+use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::{Audience, BackendRecord, Readiness, Route};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, Weak};
 use std::time::Duration;
@@ -78,6 +79,17 @@ impl Entry {
             .any(|published| published.protocol != Protocol::Tcp)
     }
 
+    /// Whether ports that were not declared are served too, through the container's guest.
+    pub fn serves_any_port(&self) -> bool {
+        self.resource.kind() == Kind::Sandbox
+    }
+
+    /// Whether a request for this port needs a token. Being public opens only the ports that were declared.
+    pub fn needs_token(&self, route: &Route, port: Option<u16>) -> bool {
+        let is_undeclared = self.serves_any_port() && port.is_some() && !route.declares_http(port);
+        route.access == Audience::Token || is_undeclared && !route.opens_all_ports
+    }
+
     pub fn is_visited(&self) -> bool {
         self.visits.load(Ordering::SeqCst) > 0
     }
@@ -98,7 +110,9 @@ impl Entry {
         let Current { route, backends } = &*self.current.read().expect("no holder panics");
         let (earlier, later) = backends.split_at(self.turn.fetch_add(1, Ordering::Relaxed) % backends.len().max(1));
         let is_untried = |backend: &&Arc<Backend>| tried.iter().all(|other| other.as_ptr() != Arc::as_ptr(backend));
-        let mut fitting = later.iter().chain(earlier).filter(|backend| backend.published_port(port).is_some());
+        let is_any_port = self.serves_any_port() && port.is_some();
+        let mut fitting =
+            later.iter().chain(earlier).filter(|backend| is_any_port || backend.published_port(port).is_some());
         let best =
             fitting.clone().filter(is_untried).min_by_key(|backend| (backend.is_suspect(), Arc::strong_count(backend)));
         best.cloned().ok_or_else(|| NoBackend { route: route.clone(), all_failed: fitting.next().is_some() })

@@ -2,12 +2,18 @@
 //!
 //! - `sync` keeps `table` up to date, and reports activity and what is still in flight.
 //! - `listen` accepts HTTP, with `tls`; `ports` listens on the ports that are forwarded.
-//! - `proxy` carries one request, with `headers` and `tokens`, to the `backend` that its `entry` picks.
+//! - `proxy` carries one request, with `headers` and `tokens`, and `exchange` sends it to the `backend` that its `entry`
+//!   picks.
 //! - `tunnels` dials a backend, through SSH if its port is on a node's loopback.
+//! - `guests` reaches a container's guest: `inside` for a sandbox's other ports, and `connect` for terminals and files.
 
 mod backend;
+mod connect;
 mod entry;
+mod exchange;
+mod guests;
 mod headers;
+mod inside;
 mod listen;
 mod ports;
 mod proxy;
@@ -20,9 +26,11 @@ mod tunnels;
 
 pub use tls::Certificates;
 
+use crate::guests::GuestDialler;
 use crate::tunnels::Tunnels;
 use anyhow::Result;
 use davit_redis::RedisLink;
+use davit_runtime::Connector;
 use davit_shared::model::domain::Domain;
 use davit_shared::store::Store;
 use davit_ssh::Access;
@@ -62,18 +70,26 @@ pub struct Gateway {
     table: table::Table,
     schedule: Arc<sync::SyncSchedule>,
     tunnels: Tunnels,
+    guests: Arc<GuestDialler>,
     connections: TaskTracker,
     shutdown: CancellationToken,
 }
 
 impl Gateway {
-    pub fn new(options: Options, access: Access, shutdown: &CancellationToken) -> Arc<Self> {
+    pub fn new(
+        options: Options,
+        store: Store,
+        access: Access,
+        connector: Box<dyn Connector>,
+        shutdown: &CancellationToken,
+    ) -> Arc<Self> {
         let (table, schedule, connections) = Default::default();
         Arc::new(Self {
             options,
             table,
             schedule,
             tunnels: Tunnels::new(access),
+            guests: Arc::new(GuestDialler::new(store, connector)),
             connections,
             shutdown: shutdown.clone(),
         })
@@ -81,11 +97,11 @@ impl Gateway {
 
     pub async fn run(
         self: Arc<Self>,
-        (redis, store): (RedisLink, Store),
+        redis: RedisLink,
         plain: TcpListener,
         secure: Option<(TcpListener, Arc<Certificates>)>,
     ) -> Result<()> {
-        let id = &self.options.id;
+        let (id, store) = (&self.options.id, &self.guests.store);
         tracing::info!(
             gateway = id,
             address = %plain.local_addr()?,
@@ -111,7 +127,7 @@ impl Gateway {
         tokio::select! {
             () = serve => {}
             () = redis.listen(&channel, |_| self.schedule.sync_within(Duration::ZERO)) => {}
-            never = sync::run(&self, &store, &redis.topology, id) => match never {},
+            never = sync::run(&self, store, &redis.topology, id) => match never {},
         }
         if !matches!(timeout(SIGN_OFF_GRACE, store.sign_gateway_off(id)).await, Ok(Ok(()))) {
             tracing::warn!("could not sign off; drains will wait for this gateway to be missed");

@@ -74,7 +74,7 @@ async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, po
         let Some(published) = backend.published_port(inner) else { return };
         match backend.dial(&gateway.tunnels, published, Traffic::Tunnel).await {
             Ok((mut container, _lane)) => {
-                let access_revoked = tokens::access_revoked(&gateway, &active.entry, None);
+                let access_revoked = tokens::access_revoked(&gateway, &active.entry, None, None);
                 if proxy::splice(&mut stream, &mut container, access_revoked)
                     .await
                     .is_err_and(|error| is_cut_short(&error))

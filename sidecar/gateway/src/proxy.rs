@@ -1,21 +1,20 @@
 //! One HTTP request, from its host name to the end of its answer.
 
-use crate::Gateway;
-use crate::backend::{Backend, Connection, Outgoing, Sender};
 use crate::entry::ActiveRequest;
+use crate::exchange::{Exchange, send};
 use crate::headers::{self, Client};
 use crate::refusal::{Refusal, plain};
 use crate::table::Destination;
 use crate::tokens::{self, Carrier, Offered};
+use crate::{Gateway, connect};
 use davit_runtime::Stream;
+use davit_shared::model::domain::Domain;
 use davit_shared::model::record::TokenRecord;
-use davit_shared::model::spec::Protocol;
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::Audience;
+use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
-use http_body_util::{Either, Empty, Full};
+use http_body_util::{Either, Full};
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
-use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Version, header};
@@ -25,23 +24,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-const BACKENDS_TRIED: usize = 4;
+pub type Answer = Response<Either<Relayed, axum::body::Body>>;
 
-pub type Answer = Response<Either<Relayed, Full<Bytes>>>;
-
-/// A request in flight. Until it is dropped, its backend is not drained and its route is not idle.
-struct Exchange {
-    active: ActiveRequest,
-    backend: Arc<Backend>,
-    connection: Option<Connection>,
-}
-
-impl Drop for Exchange {
-    fn drop(&mut self) {
-        if let Some(connection) = self.connection.take().filter(|kept| matches!(kept.sender, Sender::Http1(_))) {
-            self.backend.keep(connection);
-        }
-    }
+/// An answer of the gateway's own.
+fn own(response: Response<Full<Bytes>>) -> Answer {
+    response.map(|body| Either::Right(axum::body::Body::new(body)))
 }
 
 /// A container's answer.
@@ -74,7 +61,7 @@ impl Body for Relayed {
 /// `port` is the gateway's port that the request came to, if that is a forwarded port. The request's host name is then
 /// not looked at.
 pub async fn handle(gateway: Arc<Gateway>, client: Client, port: Option<u16>, request: Request<Incoming>) -> Answer {
-    carry(&gateway, client, port, request).await.unwrap_or_else(|refusal| refusal.response().map(Either::Right))
+    carry(&gateway, client, port, request).await.unwrap_or_else(|refusal| own(refusal.response()))
 }
 
 async fn carry(
@@ -91,15 +78,20 @@ async fn carry(
         return Err(Refusal::HeadersTooLarge);
     }
     let authority = headers::authority(&head).ok_or(Refusal::BadRequest("The request must name one host."))?;
+    let is_for_connecting = |domain: &Domain| domain.is_for_connecting(&host_name(&authority));
+    if port.is_none() && head.uri.path() != "/healthz" && gateway.options.domain.as_ref().is_some_and(is_for_connecting)
+    {
+        return Ok(connect::handle(&gateway.guests, Request::from_parts(head, body)).boxed().await.map(Either::Right));
+    }
     let (entry, port) = match find(gateway, &authority, port).await {
         Err(Refusal::UnknownHost) if head.uri.path() == "/healthz" && is_own_address(&authority) => {
-            return Ok(plain(StatusCode::OK, "ok").map(Either::Right));
+            return Ok(own(plain(StatusCode::OK, "ok")));
         }
         found => found?,
     };
     let offered = tokens::take(&mut head);
     let pass = match admit(gateway, &(entry.clone(), port), &offered).await {
-        Err(refusal @ Refusal::TokenNeeded) => return Ok(tokens::preflight(&head).ok_or(refusal)?.map(Either::Right)),
+        Err(refusal @ Refusal::TokenNeeded) => return tokens::preflight(&head).map(own).ok_or(refusal),
         pass => pass?,
     };
     if let Some((offered, token)) = &pass {
@@ -111,7 +103,7 @@ async fn carry(
             || gateway.options.domain.as_ref().is_some_and(|domain| domain.is_https);
         let seconds_left = token.expires_at.since(gateway.schedule.now()).as_secs() + 1;
         if let Some(redirect) = tokens::exchange(&head, &authority, offered, seconds_left, is_https) {
-            return Ok(redirect.map(Either::Right));
+            return Ok(own(redirect));
         }
     }
 
@@ -130,7 +122,7 @@ async fn carry(
     if pass.is_some() {
         tokens::keep_private(response.headers_mut());
     }
-    let access_revoked = tokens::access_revoked(gateway, &exchange.active.entry, pass.map(|(_, token)| token));
+    let access_revoked = tokens::access_revoked(gateway, &exchange.active.entry, pass.map(|(_, token)| token), port);
     if !is_switching {
         return Ok(response.map(|body| Either::Left(Relayed { body, access_revoked, _exchange: exchange })));
     }
@@ -141,7 +133,7 @@ async fn carry(
         }
         drop(exchange);
     });
-    Ok(response.map(|_| Either::Right(Full::default())))
+    Ok(response.map(|_| Either::Right(Default::default())))
 }
 
 /// A load balancer's check is told from a request for a service that is gone, which must not look healthy.
@@ -150,8 +142,12 @@ fn is_own_address(authority: &Authority) -> bool {
     host.starts_with('[') || !host.contains('.') || host.parse::<std::net::Ipv4Addr>().is_ok()
 }
 
+fn host_name(authority: &Authority) -> String {
+    authority.host().trim_end_matches('.').to_ascii_lowercase()
+}
+
 async fn find(gateway: &Gateway, authority: &Authority, port: Option<u16>) -> Result<Destination, Refusal> {
-    let host = authority.host().trim_end_matches('.').to_ascii_lowercase();
+    let host = host_name(authority);
     let look = || match port {
         Some(port) => gateway.table.by_port(port),
         None => gateway.table.by_host(&host, gateway.options.domain.as_ref()),
@@ -172,10 +168,10 @@ async fn admit<'a>(
 ) -> Result<Option<(&'a Offered, TokenRecord)>, Refusal> {
     let judge = || {
         let route = entry.route().ok_or(Refusal::UnknownHost)?;
-        let pass = (route.access == Audience::Token).then(|| tokens::find(offered, &route, gateway.schedule.now()));
+        let pass = entry.needs_token(&route, *port).then(|| tokens::find(offered, &route, gateway.schedule.now()));
         let pass = pass.map(|found| found.ok_or(Refusal::TokenNeeded)).transpose()?;
-        let mut http_ports = route.ports.iter().filter(|it| it.protocol != Protocol::Tcp);
-        let is_served = http_ports.any(|it| port.is_none_or(|port| port == it.port.0)) || entry.serves_http(*port);
+        let is_served =
+            route.declares_http(*port) || entry.serves_http(*port) || entry.serves_any_port() && port.is_some();
         // A flow's route has only the ports that are online.
         let refusal = if entry.resource.kind() == Kind::Flow { Refusal::NotReady } else { Refusal::UnknownPort };
         if is_served { Ok(pass) } else { Err(refusal) }
@@ -185,66 +181,6 @@ async fn admit<'a>(
     }
     gateway.schedule.catch_up().await;
     judge()
-}
-
-/// A request that was not sent is tried on another connection or backend. A request that was sent and is safe to repeat
-/// is tried once more: Docker accepts connections for a container that has died, and servers close idle ones.
-async fn send(
-    gateway: &Gateway,
-    active: ActiveRequest,
-    head: Parts,
-    body: Incoming,
-    authority: &Authority,
-) -> Result<(Response<Incoming>, Exchange), Refusal> {
-    let has_body = !body.is_end_stream();
-    let mut spare = (head.method.is_safe() && !has_body).then(|| head.clone());
-    let body: Outgoing = if has_body { Either::Left(body) } else { Either::Right(Empty::new()) };
-    // An upgrade reuses no connection, since it would keep for good a connection that was opened for requests.
-    let is_upgrade = head.headers.contains_key(header::UPGRADE);
-    let (mut request, mut tried, mut may_reuse) = (Request::from_parts(head, body), Vec::new(), !is_upgrade);
-    while tried.len() < BACKENDS_TRIED {
-        let backend = active.backend(gateway, &tried).await?;
-        let published = backend
-            .published_port(active.port)
-            .filter(|it| it.protocol != Protocol::Tcp)
-            .ok_or(Refusal::UnknownPort)?;
-        let idle = may_reuse.then(|| backend.idle_connection(published.port)).flatten();
-        let is_reused = idle.is_some();
-        let connected = match idle {
-            Some(connection) => Ok(connection),
-            None => backend.connect(&gateway.tunnels, published, is_upgrade).await,
-        };
-        let mut connection = match connected {
-            Ok(connection) => connection,
-            Err(error) => {
-                backend.suspect(&error);
-                tried.push(Arc::downgrade(&backend));
-                continue;
-            }
-        };
-        let (mut head, body) = request.into_parts();
-        headers::address_to(&mut head, authority, published.protocol == Protocol::Http2);
-        let mut failure = match connection.sender.send(Request::from_parts(head, body)).await {
-            Ok(response) => return Ok((response, Exchange { active, backend, connection: Some(connection) })),
-            Err(failure) => failure,
-        };
-        let unsent = failure.take_message();
-        let error = failure.into_error();
-        if error.is_parse_too_large() {
-            return Err(Refusal::AnswerHeadersTooLarge);
-        }
-        if !is_reused && !error.is_user() {
-            backend.suspect(&error);
-        }
-        // A connection that had gone stale says nothing of its container, and does not use up the request's one repeat.
-        let again = unsent.or_else(|| {
-            let head = if is_reused { spare.clone() } else { spare.take() };
-            Some(Request::from_parts(head?, Either::Right(Empty::new())))
-        });
-        request = again.ok_or(Refusal::NoAnswer)?;
-        if is_reused { may_reuse = false } else { tried.push(Arc::downgrade(&backend)) }
-    }
-    Err(Refusal::Unreachable)
 }
 
 /// Carries a connection until both ends have closed it, or it lapses.

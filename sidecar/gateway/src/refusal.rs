@@ -20,6 +20,8 @@ pub enum Refusal {
     OverQuota,
     NoRoutes,
     Unreachable,
+    /// Nothing is listening on a port that was not declared.
+    PortClosed,
     NoAnswer,
     AnswerHeadersTooLarge,
 }
@@ -54,6 +56,7 @@ impl Refusal {
             }
             Self::NoRoutes => (unavailable, "no_routes", "The gateway cannot read its routes."),
             Self::Unreachable => (StatusCode::BAD_GATEWAY, "unreachable", "No container could be reached."),
+            Self::PortClosed => (StatusCode::BAD_GATEWAY, "port_closed", "Nothing is listening on this port."),
             Self::NoAnswer => (StatusCode::BAD_GATEWAY, "no_answer", "The container did not answer."),
         };
         let mut response = plain(status, text);

@@ -1,4 +1,5 @@
-//! The one loop that talks to Redis. A request never does: at most it asks for the next round to come sooner.
+//! The loop that reads routes from Redis. A request for a published port never talks to Redis: at most it asks for the
+//! next round to come sooner.
 
 use crate::Gateway;
 use crate::entry::Entry;
@@ -120,6 +121,7 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
         listeners.follow(gateway);
         if swept.elapsed() >= INTERVAL {
             gateway.tunnels.close_unused();
+            gateway.guests.close_unused();
             swept = began;
         }
         let Err(error) = outcome else {

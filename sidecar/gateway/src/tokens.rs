@@ -8,7 +8,7 @@ use davit_shared::model::api::{TOKEN_PARAMETER, TOKEN_PREFIX};
 use davit_shared::model::record::TokenRecord;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Audience, Route};
+use davit_shared::store::Route;
 use futures_util::future::BoxFuture;
 use http_body_util::Full;
 use hyper::body::Bytes;
@@ -34,7 +34,7 @@ pub enum Carrier {
 }
 
 pub struct Offered {
-    token: String,
+    pub token: String,
     pub carrier: Carrier,
 }
 
@@ -153,6 +153,7 @@ pub fn access_revoked(
     gateway: &Gateway,
     entry: &Arc<Entry>,
     token: Option<TokenRecord>,
+    http_port: Option<u16>,
 ) -> Option<BoxFuture<'static, ()>> {
     entry.route().filter(|route| route.kind != Kind::Service)?;
     let (schedule, entry) = (gateway.schedule.clone(), entry.clone());
@@ -161,7 +162,7 @@ pub fn access_revoked(
             token.expires_at > schedule.now() && route.tokens.iter().any(|it| it.id == token.id)
         };
         let admits = |route: Arc<Route>| {
-            route.access == Audience::Public || token.as_ref().is_some_and(|it| is_listed(&route, it))
+            !entry.needs_token(&route, http_port) || token.as_ref().is_some_and(|it| is_listed(&route, it))
         };
         loop {
             tokio::time::sleep(RECHECK).await;

@@ -43,6 +43,7 @@ impl Fault {
             FaultKind::Rejected => "container_rejected",
             FaultKind::PathRefused => "file_rejected",
             FaultKind::Unsupported => "unsupported",
+            FaultKind::GuestUnavailable => "guest_unavailable",
             FaultKind::NameTaken
             | FaultKind::NetworkMissing
             | FaultKind::NotRunning
@@ -87,6 +88,8 @@ pub enum FaultKind {
     Rejected,
     /// The node's driver lacks the optional part that the call needs.
     Unsupported,
+    /// The container's guest could not be started, or reached.
+    GuestUnavailable,
     /// The engine failed, and may succeed the next time.
     Engine,
 }

@@ -1,23 +1,15 @@
-//! The optional part for a container's files.
+//! The optional part for a container's files when it is not running. While it runs, its guest reads and writes them.
 
 use crate::Fault;
+use davit_guest_protocol::archive;
 use davit_shared::model::spec::ContainerPath;
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 use std::io;
-use std::path::PathBuf;
 
-/// A file, a folder, a link or a pipe from a user's archive.
+/// A member of a user's archive, with its bytes.
 pub struct Member {
-    pub kind: tar::EntryType,
-    /// The member's path from the archive's top, with no `..`. It is empty for the top itself.
-    pub path: PathBuf,
-    /// A link's target. A hard link's target is another member's path.
-    pub target: Option<PathBuf>,
-    pub mode: u32,
-    /// When the member was last modified, in seconds since 1970.
-    pub modified: u64,
-    pub size: u64,
+    pub header: archive::Member,
     pub content: BoxStream<'static, io::Result<Bytes>>,
 }
 

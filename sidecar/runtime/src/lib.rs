@@ -18,7 +18,7 @@ mod task;
 mod volumes;
 
 pub use connector::{Connected, Connector, KnownNode, LOGINS_AT_ONCE, Sharing};
-pub use exec::{Exec, KillTarget, Process, ProcessEnd, StartError};
+pub use exec::Exec;
 pub use fault::{Fault, FaultKind};
 pub use files::{Archive, Entry, Files, Member};
 pub use images::{Credentials, Images};

@@ -150,9 +150,9 @@ pub trait Pause: Send + Sync {
 }
 
 /// The capabilities that a node reports. They are read from the driver's parts, so that the two cannot disagree.
-pub fn capabilities(runtime: &dyn Runtime) -> Capabilities {
+pub fn capabilities(runtime: &dyn Runtime, has_guest: bool) -> Capabilities {
     Capabilities::of([
-        (Capability::Exec, runtime.exec().is_ok()),
+        (Capability::Exec, runtime.exec().is_ok() && has_guest),
         (Capability::Files, runtime.files().is_ok()),
         (Capability::Images, runtime.images().is_ok()),
         (Capability::Networks, runtime.networks().is_ok()),

@@ -56,7 +56,9 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
     }
     let access = settings.access(false)?;
     if access.ssh_key.is_none() {
-        tracing::warn!("DAVIT_SSH_KEY_PATH is not set, so only nodes with a `private_address` are reached");
+        tracing::warn!(
+            "DAVIT_SSH_KEY_PATH is not set, so only nodes with a `private_address` are reached, and only on declared ports"
+        );
     }
     ensure!(flags.tls_cert.len() == flags.tls_key.len(), "--tls-key: give one for each --tls-cert");
     let secure = match flags.tls_listen {
@@ -67,5 +69,6 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
         None => None,
     };
     let (store, plain) = (redis.store(settings.prefix()?), serve::bind(&flags.listen, "--listen").await?);
-    Gateway::new(options, access, &serve::shutdown_signal()?).run((redis, store), plain, secure).await
+    let gateway = Gateway::new(options, store, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
+    gateway.run(redis, plain, secure).await
 }

@@ -21,7 +21,7 @@ const OWN_FAILURE: u8 = 125;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let runs_command = matches!(cli.command, Command::Verb(Verb::Exec(_) | Verb::Run(_)));
+    let runs_command = matches!(cli.command, Command::Verb(Verb::Exec(_) | Verb::Run(_) | Verb::Shell(_)));
     let runtime = tokio::runtime::Runtime::new();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,

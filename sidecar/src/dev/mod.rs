@@ -45,7 +45,7 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     settings.fill_in("DAVIT_DOMAIN", || Ok(format!("localhost:{gateway_port}")))?;
     let forwarding = forwarding::find(settings.text("DOCKER_HOST").as_deref()).await;
     let serving = davit_gateway::Options { shutdown_grace: serve::DRAIN, ..settings.gateway(Some(forwarding))? };
-    let gateway = Gateway::new(serving, settings.access(true)?, &shutdown);
+    let (access, connector) = (settings.access(true)?, Box::new(settings.docker(true)?));
     let key = settings.text("DAVIT_ADMIN_KEY").map_or_else(|| data_dir.secret("admin-key", random_secret), Ok)?;
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
@@ -74,7 +74,11 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
         };
         let context = Context { admin_key: Some(key), ..serve::api_context(&settings, store.clone())? };
         let api = serve::api(listener, context, &shutdown);
-        let gateway = gateway.run((redis.clone(), store.clone()), gateway_listener, None);
+        let gateway = Gateway::new(serving, store.clone(), access, connector, &shutdown).run(
+            redis.clone(),
+            gateway_listener,
+            None,
+        );
         let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
         tokio::try_join!(api, gateway, sidecar, greet).map(drop)
     };

@@ -2,6 +2,7 @@
 
 use super::{HOST, Lab, Process, Redis};
 use crate::{PATIENCE, until};
+use nix::mount::{MsFlags, mount};
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use std::net::SocketAddr;
 
@@ -32,7 +33,19 @@ pub fn client_of(address: SocketAddr) -> reqwest::ClientBuilder {
 impl Gateway {
     /// Starts a gateway, and waits until it has its routes.
     pub async fn start(lab: &Lab, redis: &Redis, flags: &[&str], settings: &[(&str, &str)]) -> Self {
-        let address = SocketAddr::from(([127, 0, 0, 1], lab.free_port()));
+        Self::start_on(lab.free_port(), lab, redis, flags, settings).await
+    }
+
+    /// Starts a gateway that any program in the lab finds by the URL that `connect` gives.
+    pub async fn start_in_dns(lab: &Lab, redis: &Redis) -> Self {
+        let hosts = lab.write("hosts", "127.0.0.1 localhost connect--0.apps.test\n");
+        // The lab has its own mounts, so the machine's file is not touched.
+        mount(Some(&hosts), "/etc/hosts", None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+        Self::start_on(80, lab, redis, &[], &[]).await
+    }
+
+    async fn start_on(port: u16, lab: &Lab, redis: &Redis, flags: &[&str], settings: &[(&str, &str)]) -> Self {
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
         let listen = address.to_string();
         let (arguments, settings) =
             ([&["gateway", "--listen", &listen], flags].concat(), [&[("DAVIT_DOMAIN", DOMAIN)], settings].concat());

@@ -104,7 +104,7 @@ impl Redis {
 
     /// The memory that execs, reads of logs and file transfers hold. It is zero only once nothing is left of any call.
     pub fn bytes_held_by_calls(&self) -> u64 {
-        let starts = ["call:", "v2:execs"].map(|name| Prefix::default().key(name));
+        let starts = ["call:", "v2:calls:of:"].map(|name| Prefix::default().key(name));
         let keys = self.keys().into_iter().filter(|key| starts.iter().any(|start| key.starts_with(start)));
         keys.filter_map(|key| self.call::<Option<u64>>(&["MEMORY", "USAGE", &key, "SAMPLES", "0"])).sum()
     }

@@ -19,6 +19,7 @@ mod process;
 mod receiver;
 mod redis;
 mod registry;
+mod terminal;
 pub mod wrangler;
 
 pub use bucket::Bucket;
@@ -33,6 +34,7 @@ pub use process::{Process, Ran, run, run_beside};
 pub use receiver::{Received, Receiver};
 pub use redis::Redis;
 pub use registry::Registry;
+pub use terminal::Terminal;
 
 use crate::api::{ADMIN_KEY, SECRET_KEY};
 use davit_shared::model::id::random_secret;

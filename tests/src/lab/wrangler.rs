@@ -34,7 +34,12 @@ pub fn edge(lab: &Lab, redis: &Redis) -> PathBuf {
         lab,
         "edge",
         &toml,
-        &[("REDIS_URL", &url), ("DAVIT_ADMIN_KEY", ADMIN_KEY), ("DAVIT_SECRET_KEY", SECRET_KEY)],
+        &[
+            ("REDIS_URL", &url),
+            ("DAVIT_ADMIN_KEY", ADMIN_KEY),
+            ("DAVIT_SECRET_KEY", SECRET_KEY),
+            ("DAVIT_DOMAIN", super::gateway::DOMAIN),
+        ],
     )
 }
 

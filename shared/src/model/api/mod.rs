@@ -23,13 +23,17 @@ mod usage;
 mod volume;
 mod webhook;
 
+pub use davit_guest_protocol::{
+    Ending, FileEvent, FileInfo, FileKind, Folder, Listener, MAX_BUFFERED_BYTES, Match, Matches, Position, Process,
+    ProcessState, TerminalSize,
+};
 pub use endpoint::{TOKEN_PARAMETER, TOKEN_PREFIX, Token};
 pub use event::{Event, EventFacts, JobName};
 pub use fleet::{Cost, Decision, Fleet, JoinToken, Joined, Server};
 pub use flow::{Flow, FlowStatus, Results, Step, StepEndpoint, StepRun};
 pub use job::{Failure, Job, PhaseEntry, ResourceName};
 pub use node::{Disk, Firewall, Node, NodeDetail, NodeStatus, Quantities};
-pub use output::{Ending, MAX_ARCHIVE_BYTES, MAX_BUFFERED_BYTES, MAX_FILE_BYTES, Output, Piece, Stats, WrittenFile};
+pub use output::{Connection, MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, Output, Piece, SocketMessage, Stats, WrittenFile};
 pub use plan::{Change, Difference, DryRunResult, Plan, PlannedDeploy};
 pub use problem::Problem;
 pub use project::{Key, Project, Usage};

@@ -1,44 +1,15 @@
 //! What comes out of a container.
 
 use crate::model::spec::Encoding;
+use crate::model::time::Timestamp;
+use davit_guest_protocol::{Ending, Position};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// An answer that is not streamed has up to this much of stdout, and of stderr.
-pub const MAX_BUFFERED_BYTES: usize = 1024 * 1024;
 /// The most that Cloudflare lets into a Worker on every plan is 100 MB.
 pub const MAX_FILE_BYTES: u64 = 100 * 1024 * 1024;
 /// An archive's limit allows for the headers around a file that is just at the file limit.
 pub const MAX_ARCHIVE_BYTES: u64 = MAX_FILE_BYTES + 64 * 1024;
-
-/// How an exec or a stream of logs ended. It is also the last message of a stream, `end`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Ending {
-    /// An exec's exit code; 124 if it timed out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub exit_code: Option<i64>,
-    /// Whether the exec or stream was still going at its time limit, and was ended.
-    pub timed_out: bool,
-    /// Whether there was more than 1 MiB of stdout or of stderr. An exec keeps the start, and logs keep the end.
-    pub truncated: bool,
-    /// Logs only: lines may be missing, since the node has dropped its oldest or only the last have been kept.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub gap: bool,
-    /// An exec only: whether the command was killed because its container ran out of memory.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub oom_killed: bool,
-    /// For people: why an exec failed, and the field of the spec that would help, where Davit can tell.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hint: Option<String>,
-}
-
-/// The exit codes that the API gives a command that has none of its own. They are those of `timeout` and of a shell.
-impl Ending {
-    pub const TIMED_OUT: i64 = 124;
-    pub const NOT_STARTED: i64 = 126;
-    pub const KILLED: i64 = 137;
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Output {
@@ -50,6 +21,9 @@ pub struct Output {
     pub encoding: Encoding,
     /// Whether bytes that are not UTF-8 were replaced. Ask for `base64` to have them as they are.
     pub lossy: bool,
+    /// For a process: the `offset` to ask for next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
     /// For a service: which container the output is from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<super::ReplicaTask>,
@@ -63,6 +37,9 @@ pub struct Output {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Piece {
     pub data: String,
+    /// For a process: the `offset` at which its output goes on after this piece.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -82,4 +59,45 @@ pub struct Stats {
 pub struct WrittenFile {
     pub path: String,
     pub size: u64,
+}
+
+/// A way into one container through the gateway, for terminals, forwarded ports and large files.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Connection {
+    /// Add a route to it, such as `/exec`, `/files` or `/terminal`.
+    pub url: String,
+    /// Send it as a bearer token, or as `?davit_token=`. It is shown only here.
+    pub token: String,
+    /// After this time the token opens nothing new. What it has opened lasts as long as the API key that asked for it.
+    pub expires_at: Timestamp,
+    /// For a service: which container the token is for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<super::ReplicaTask>,
+}
+
+/// A text message on one of the gateway's WebSockets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum SocketMessage {
+    /// A terminal's first message. Each byte that follows adds one to the offset.
+    Attached {
+        process: String,
+        offset: u64,
+    },
+    Gap(Position),
+    /// From a terminal's client.
+    Resize {
+        cols: u16,
+        rows: u16,
+    },
+    End(Ending),
+    Error {
+        problem: super::Problem,
+    },
+}
+
+impl SocketMessage {
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("it is plain data")
+    }
 }

@@ -16,6 +16,8 @@ pub struct Sandbox {
     pub status: SandboxStatus,
     /// The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token.
     pub url: Option<String>,
+    /// The gateway's URL for any of the sandbox's ports, with `{port}` in the port's place.
+    pub port_url: Option<String>,
     /// Whether the sandbox is `public`, by its own spec or its template's.
     #[serde(default)]
     pub public: bool,
@@ -116,6 +118,7 @@ impl Detail for Sandbox {
         status.endpoints.iter_mut().for_each(|endpoint| endpoint.url = urls.url(endpoint.port, endpoint.protocol));
         Ok(Self {
             url: urls.first_url(),
+            port_url: domain.map(|domain| domain.url(&format!("{}--{{port}}", record.id.to_name()), None)),
             public: record.is_public(),
             protected: record.is_protected(),
             warm: record.sandbox().warm,

@@ -1,11 +1,12 @@
 //! Groups and allocations: what a resource holds on nodes.
 
-use super::{Progress, RawJson};
+use super::{Progress, RawJson, Stage};
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
 use crate::model::spec::{Constraints, Container, Port, PortNumber, Protocol, Shape, Variables};
 use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
@@ -172,6 +173,25 @@ impl PublishedPorts {
 }
 
 impl Allocation {
+    /// The allocation that represents a sandbox, out of all that the sandbox has.
+    pub fn primary<'a>(allocations: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
+        allocations.into_iter().max_by_key(|held| match held.progress.stage {
+            Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
+            Stage::Removing => 0,
+            Stage::Stopped => 1,
+            _ => 2,
+        })
+    }
+
+    /// The version of what a claim brought, which the container's guest must have. A new guest has version 0.
+    pub fn setup_version(&self) -> u64 {
+        if self.progress.overlay.is_empty() {
+            return 0;
+        }
+        let inputs = serde_json::to_vec(&(&self.progress.overlay, &self.progress.secrets)).expect("it is plain data");
+        u64::from_be_bytes(*Sha256::digest(inputs).first_chunk().expect("a digest is longer"))
+    }
+
     /// The container's own variables, overridden by those that a claim brought.
     pub fn variables(&self) -> Variables {
         self.progress.overlay.over(&self.spec.variables)

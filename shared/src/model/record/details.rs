@@ -90,7 +90,7 @@ impl Record {
 
     pub fn is_public(&self) -> bool {
         match &self.details {
-            Details::Sandbox(sandbox) => sandbox.admission.public == Some(true),
+            Details::Sandbox(sandbox) => sandbox.admission.is_public(),
             Details::Service(service) => service.admission.public,
             Details::Flow(flow) => flow.admission.public,
             _ => false,

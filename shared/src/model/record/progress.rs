@@ -66,8 +66,6 @@ sparse! {
         pub files: BTreeMap<String, String>,
         /// A digest of what the container's `on_claim` hook last ran for.
         pub claim_hook_ran: Option<String>,
-        /// How often the `on_claim` hook may have been started since it last ended.
-        pub on_claim_tries: u32,
         pub before_start: HookStage,
         pub hook_started: Option<Moment>,
         /// Whether the sandbox was a pool member, and its claim has been seen.

@@ -23,8 +23,10 @@ sparse! {
         pub claimed_in: u64,
         /// The spec's `from_snapshot` and `attach` as one text, which cannot change.
         pub origins: Option<String>,
-        /// Whether the sandbox has been idle for long enough that its `idle.busy` probe is to be asked.
+        /// Whether the sandbox has been idle for long enough that its `idle.busy` probe and its guest are to be asked.
         pub idle_check: bool,
+        /// Whether a user has ever reached the sandbox's guest, and so may have left a process at work.
+        pub has_guest: bool,
         /// Whether the sandbox is to live only in the snapshot store.
         pub archive: bool,
         /// The sandbox's volumes that are in none of its groups, by name.

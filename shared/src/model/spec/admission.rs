@@ -59,9 +59,16 @@ inherited! {
         pub ttl: Option<u64>,
         pub idle: Option<IdleRule>,
         pub ports: Option<Vec<Port>>,
-        pub public: Option<bool>,
+        pub public: Option<super::Public>,
         pub volumes: Option<Policies>,
         pub protected: Option<bool>,
+    }
+}
+
+impl SandboxFields {
+    /// Whether the declared ports need no token.
+    pub fn is_public(&self) -> bool {
+        self.public.is_some_and(|open| open != super::Public::None)
     }
 }
 

@@ -6,7 +6,7 @@ use super::name::check_labels;
 use super::volume::policies;
 use super::{
     Arch, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels,
-    Name, NodeSelector, Receiver, SandboxFields, SecretReference, Span, Text, UniqueMap, Workload,
+    Name, NodeSelector, Public, Receiver, SandboxFields, SecretReference, Span, Text, UniqueMap, Workload,
 };
 use crate::model::vocabulary::Capability;
 use serde::Deserialize;
@@ -34,7 +34,9 @@ inherited! {
         /// A command that runs in the container before the sandbox is `ready`, if the sandbox has its own `env`,
         /// `secrets` or `files`.
         pub on_claim: Option<Command>,
-        /// How long each hook may run; 5m by default.
+        /// A command that is started in the background each time the container starts, as the process `on_start`.
+        pub on_start: Option<Command>,
+        /// How long `before_start` and `on_claim` may each run; 5m by default.
         timeout: Option<Span>,
     }
 }
@@ -66,8 +68,9 @@ inherited! {
         /// The sandbox is deleted this long after it was created, or after `ttl` was changed; `0s` for never.
         pub ttl: Option<Span>,
         pub idle: Option<Idle>,
-        /// With `true`, the sandbox's URLs need no token, and its TCP ports are forwarded by the gateway.
-        pub public: Option<bool>,
+        /// With `true`, the URLs of the sandbox's declared ports need no token, and its TCP ports are forwarded by the
+        /// gateway. With `all`, the URLs of its other ports need none either.
+        pub public: Option<Public>,
         /// With `true`, nothing deletes the sandbox, not even its `ttl`.
         pub protected: Option<bool>,
         /// Where the sandbox's events go.
@@ -120,7 +123,7 @@ impl Blueprint {
     /// `has_template` is true for a template's blueprint, or one that is laid over it, which gets [`ENV_FILE`].
     pub fn constraints(&self, has_template: bool) -> Constraints {
         let own = Capabilities::of([
-            (Capability::Exec, self.hooks.on_claim.is_some()),
+            (Capability::Exec, self.hooks.on_claim.is_some() || self.hooks.on_start.is_some()),
             (Capability::Files, has_template || !self.files.is_empty()),
         ]);
         let for_idling = self.idle.as_ref().map(Idle::capabilities).unwrap_or_default();

@@ -1,10 +1,11 @@
 //! A command to run in a sandbox.
 
 use super::container::{User, check_variable_name};
+use super::scalar::checked_string;
 use super::{Command, Fields, Invalid, Span, Text, UniqueMap, unknown_word};
 use data_encoding::BASE64;
+use davit_guest_protocol::{Exec, ProcessConfig};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::str::FromStr;
 use utoipa::ToSchema;
 
@@ -52,21 +53,59 @@ pub struct ExecSpec {
     timeout: Option<Span>,
     /// The encoding of `stdin` and of the output; `utf8` by default.
     encoding: Option<Encoding>,
+    /// Runs the command in this session, which keeps its working folder and variables from one command to the next.
+    session: Option<SessionName>,
 }
 
-/// An [`ExecSpec`] with its defaults filled in.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Exec {
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub workdir: Option<String>,
-    pub user: Option<String>,
-    pub timeout: Span,
+checked_string!(SessionName, check_session_name, [String, Number], "Up to 64 letters, digits, `-` and `_`.");
+
+fn check_session_name(name: &str) -> Result<(), String> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if is_plain && (1..=64).contains(&name.len()) {
+        Ok(())
+    } else {
+        Err("must be 1 to 64 letters, digits, `-` and `_`".into())
+    }
 }
 
-impl Exec {
-    pub fn plain(command: Vec<String>, timeout: Span) -> Self {
-        Self { command, env: BTreeMap::new(), workdir: None, user: None, timeout }
+/// The fields that an exec and a process share.
+pub(super) struct Launch {
+    pub command: Option<Command>,
+    pub env: UniqueMap<Text>,
+    pub workdir: Option<Text>,
+    pub user: Option<User>,
+    pub timeout: Option<Span>,
+}
+
+impl Launch {
+    pub fn into_config(self, invalid: &mut Invalid) -> ProcessConfig {
+        let Self { command, env, workdir, user, timeout } = self;
+        env.0.keys().for_each(|name| check_variable_name("env", name, invalid));
+        let absolute = workdir.as_ref().is_none_or(|path| path.as_str().starts_with('/'));
+        invalid.require(absolute, "workdir", "must be an absolute path");
+        let config = ProcessConfig {
+            command: command.as_ref().map(Command::argv).unwrap_or_default(),
+            env: env.to_strings(),
+            workdir: workdir.as_ref().map(ToString::to_string),
+            user: user.as_ref().map(ToString::to_string),
+            timeout_ms: timeout.map(|timeout| timeout.0.as_millis() as u64),
+            ..ProcessConfig::default()
+        };
+        let size = serde_json::to_string(&(&config.command, &config.env, &config.workdir)).expect("it is text").len();
+        invalid.require(size <= MAX_EXEC_BYTES, "command", "the limit is 128 KiB, with `env`; send more as `stdin`");
+        config
+    }
+}
+
+/// The bytes that a field holds.
+pub(super) fn decode(field: &str, text: Option<String>, encoding: Encoding, invalid: &mut Invalid) -> Vec<u8> {
+    let bytes = text.unwrap_or_default().into_bytes();
+    match encoding {
+        Encoding::Utf8 => bytes,
+        Encoding::Base64 => BASE64
+            .decode(&bytes)
+            .map_err(|why| invalid.note(field, format_args!("is not base64: {why}")))
+            .unwrap_or_default(),
     }
 }
 
@@ -74,7 +113,7 @@ impl ExecSpec {
     /// The command, its input, and how its output is to be written.
     pub fn from_request(body: &[u8]) -> Result<(Exec, Vec<u8>, Encoding), Invalid> {
         let mut fields = Fields::parse(body)?;
-        let Self { command, env, workdir, user, stdin, timeout, encoding } = Self {
+        let Self { command, env, workdir, user, stdin, timeout, encoding, session } = Self {
             command: fields.take("command"),
             env: fields.take_or_default("env"),
             workdir: fields.take("workdir"),
@@ -82,30 +121,15 @@ impl ExecSpec {
             stdin: fields.take("stdin"),
             timeout: fields.take("timeout"),
             encoding: fields.take("encoding"),
+            session: fields.take("session"),
         };
         let mut invalid = fields.finish();
         invalid.require(command.is_some(), "command", "is required");
-        env.0.keys().for_each(|name| check_variable_name("env", name, &mut invalid));
-        let absolute = workdir.as_ref().is_none_or(|path| path.as_str().starts_with('/'));
-        invalid.require(absolute, "workdir", "must be an absolute path");
         invalid.require_between("timeout", timeout, Span::millis(100), LONGEST_TIMEOUT);
-        let (encoding, stdin) = (encoding.unwrap_or_default(), stdin.unwrap_or_default().into_bytes());
-        let stdin = match encoding {
-            Encoding::Utf8 => stdin,
-            Encoding::Base64 => BASE64
-                .decode(&stdin)
-                .map_err(|why| invalid.note("stdin", format_args!("is not base64: {why}")))
-                .unwrap_or_default(),
-        };
-        let exec = Exec {
-            command: command.as_ref().map(Command::argv).unwrap_or_default(),
-            env: env.0.into_iter().map(|(name, value)| (name, value.to_string())).collect(),
-            workdir: workdir.as_ref().map(ToString::to_string),
-            user: user.as_ref().map(ToString::to_string),
-            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
-        };
-        let size = serde_json::to_string(&exec).expect("an exec is plain data").len();
-        invalid.require(size <= MAX_EXEC_BYTES, "command", "the limit is 128 KiB, with `env`; send more as `stdin`");
-        invalid.or((exec, stdin, encoding))
+        let (encoding, timeout) = (encoding.unwrap_or_default(), timeout.or(Some(DEFAULT_TIMEOUT)));
+        let config = Launch { command, env, workdir, user, timeout }.into_config(&mut invalid);
+        let input = decode("stdin", stdin, encoding, &mut invalid);
+        let config = ProcessConfig { stdin: !input.is_empty(), ..config };
+        invalid.or((Exec { config, session: session.map(|name| name.to_string()), ..Exec::default() }, input, encoding))
     }
 }

@@ -46,7 +46,7 @@ impl Spec for SandboxSpec {
         let (template, mut blueprint) = (fields.take::<Name>("template"), Blueprint::read(fields));
         // With no template to override, a spec is the same whether or not it spells out the default.
         blueprint.reschedule = blueprint.reschedule.filter(|on| *on || template.is_some());
-        blueprint.public = blueprint.public.filter(|on| *on || template.is_some());
+        blueprint.public = blueprint.public.filter(|open| *open != super::Public::None || template.is_some());
         blueprint.protected = blueprint.protected.filter(|on| *on || template.is_some());
         let (from_snapshot, attach) = (fields.take("from_snapshot"), fields.take("attach"));
         let warm = fields.take::<bool>("warm").filter(|warm| !warm);

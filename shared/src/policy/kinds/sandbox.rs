@@ -4,6 +4,7 @@ use super::{Rules, fleet, pending_update, pool, secret, template};
 use crate::model::api::{Change, Failure};
 use crate::model::record::{Charge, OwnFields, Project, Record, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::Public;
 use crate::model::spec::{Admission, Capabilities, Inherit, Protocol, SandboxFields, Workload};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
@@ -29,7 +30,7 @@ fn with_template(own: &SandboxFields, revision: Option<&TemplateCopy>) -> Sandbo
 
 /// The ports that the gateways forward. A TCP connection carries no token, so only a public sandbox has any.
 fn forwarded(fields: &SandboxFields) -> BTreeSet<u16> {
-    let ports = fields.ports.iter().flatten().filter(|_| fields.public == Some(true));
+    let ports = fields.ports.iter().flatten().filter(|_| fields.is_public());
     ports.filter(|port| port.protocol == Protocol::Tcp).map(|port| port.port.0).collect()
 }
 
@@ -135,7 +136,7 @@ pub fn take_revision(tx: &mut Transaction, record: Handle, own: OwnFields, revis
         timer::set_ttl(tx, record, fields.ttl);
     }
     tx[record].subscription = own.subscription.clone().or_else(|| revision.as_ref()?.subscription.clone());
-    tx[record].workload.has_route |= fields.ports.is_some();
+    tx[record].workload.has_route |= fields.ports.is_some() || fields.public == Some(Public::All);
     gateway_ports::hold(tx, record, &forwarded(&fields));
     let sandbox = tx[record].sandbox_mut();
     sandbox.own = if revision.is_some() { own } else { OwnFields::default() };
@@ -305,7 +306,8 @@ impl Rules for Sandbox {
             false => Readiness::Closed,
         };
         let backends = route::backend(record).filter(|_| is_up).into_iter().collect();
-        Some(Route { standing, backends, ..Route::closed(record) })
+        let opens_all_ports = record.sandbox().admission.public == Some(Public::All);
+        Some(Route { standing, backends, opens_all_ports, ..Route::closed(record) })
     }
 
     fn used(&self, tx: &mut Transaction, record: Handle) -> Result<(), Refusal> {

@@ -3,6 +3,7 @@
 use crate::model::id::Id;
 use crate::model::record::TokenRecord;
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::vocabulary::Kind;
 use crate::policy::route;
 use crate::policy::transaction::{Handle, Transaction};
 
@@ -41,6 +42,8 @@ pub fn change(tx: &mut Transaction, record: Handle, change: Option<&TokenChange>
         }
         Some(TokenChange::RevokeAll) => std::mem::take(&mut valid),
     };
+    // A token opens any port of a sandbox, so one that declares none now needs a route too.
+    tx[record].workload.has_route |= tx[record].kind == Kind::Sandbox && !valid.is_empty();
     tx[record].workload.tokens = valid;
     route::touch(tx, record);
     Ok(changed)

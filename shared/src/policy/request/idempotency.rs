@@ -31,8 +31,13 @@ struct Memo {
 
 /// Stores `memo` for a day, under a key that the transaction has found to be free.
 pub fn remember(tx: &mut Transaction, project: &Project, key: &str, memo: &str) {
-    tx.write(command!["SET", key, memo, "PX", KEPT_MS]);
-    budget::charge_until(tx, project, key.len() + memo.len() + KEY_OVERHEAD, tx.now.plus_ms(KEPT_MS));
+    remember_for(tx, project, key, memo, KEPT_MS);
+}
+
+/// Stores `memo` for `ttl` milliseconds, at most a day, and counts it among the project's stored data.
+pub fn remember_for(tx: &mut Transaction, project: &Project, key: &str, memo: &str, ttl: u64) {
+    tx.write(command!["SET", key, memo, "PX", ttl]);
+    budget::charge_until(tx, project, key.len() + memo.len() + KEY_OVERHEAD, tx.now.plus_ms(ttl));
 }
 
 fn show(tx: &mut Transaction, options: &WriteOptions, record: Handle, job: Option<Handle>, change: Change) -> Answer {

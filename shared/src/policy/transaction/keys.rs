@@ -73,7 +73,6 @@ keys! { "v2:":
     GATEWAY_PORTS_HELD = "gateway_ports:held";
     CALLS_NOTIFIER = "calls:notifier";
     OPEN_CALLS = "calls:open";
-    EXECS = "execs";
     -
     record(reference) = "record:{}";
     texts(reference) = "texts:{}";
@@ -116,8 +115,8 @@ keys! { "v2:":
     awaiting(project, service) = "awaiting:{}:{}";
 
     open_calls(project) = "calls:open:{}";
-    exec(id) = "execs:call:{}";
-    execs_of(reference) = "execs:of:{}";
+    calls_of(reference) = "calls:of:{}";
+    grant(digest) = "grant:{}";
     uploads(reference) = "uploads:{}";
     faults(sidecar) = "faults:{}";
     tick(minute) = "tick:{}";

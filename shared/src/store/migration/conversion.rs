@@ -46,17 +46,6 @@ fn keep_ports(tx: &mut Transaction, Converted { record, issued, .. }: &Converted
     }
 }
 
-/// The execs' sidecars can no longer be heard from, so each exec is due to be killed.
-fn keep_execs(tx: &mut Transaction, Converted { record, execs, .. }: &Converted) {
-    let keeps_awake = record.owner_ref().unwrap_or(record.reference.clone());
-    for (id, exec) in execs {
-        let fields = command!["HSET", keys::exec(id), "ref", record.reference, "keeps_awake", keeps_awake];
-        tx.write(fields.with(exec.clone().into_iter().flat_map(<[String; 2]>::from)));
-        tx.write(command!["SADD", keys::execs_of(&keeps_awake), id]);
-        tx.write(command!["ZADD", keys::EXECS, tx.now, id]);
-    }
-}
-
 fn keep_place_in_queue(tx: &mut Transaction, Converted { record, lease, waits_in, .. }: &Converted, listed: &Listings) {
     // A lease is left to expire, by when its holder has stopped acting on the node.
     if let Some(token) = lease {
@@ -96,7 +85,6 @@ fn store(tx: &mut Transaction, converted: &Converted, listed: &Listings) -> Hand
     converted.withdrawn.iter().for_each(|version| tx.write(command!["HSET", keys::WITHDRAWN, reference, version]));
     keep_texts(tx, record, converted);
     keep_ports(tx, converted);
-    keep_execs(tx, converted);
     keep_place_in_queue(tx, converted, listed);
     let job = convert_job(tx, record);
     keep_offer(tx, record, job);

@@ -51,6 +51,7 @@ fn sandbox(old: &Fields) -> Result<SandboxRecord> {
         claimed_in: old.get("claimed_in")?,
         origins: old.get("origins")?,
         idle_check: old.get("idle_check")?,
+        has_guest: false,
         archive: old.get("archive")?,
         pending_volumes: old.get("cargo")?,
         pending_update: old.map("trial", pending_update)?,

@@ -31,8 +31,6 @@ pub struct Converted {
     pub waits_in: Option<String>,
     /// The version at which the record left its route.
     pub withdrawn: Option<u64>,
-    /// The user and the process of each exec, by the call's id.
-    pub execs: BTreeMap<String, BTreeMap<String, String>>,
     /// The fields of a node's `issued`.
     pub issued: [(&'static str, Option<i64>); 3],
 }
@@ -133,7 +131,6 @@ pub fn read(reference: &Ref, hash: &Hash) -> Result<Converted> {
         semaphores: lease.list::<Vec<Fields>>("gates")?.iter().map(|gate| gate.need("name")).collect::<Result<_>>()?,
         waits_in: old.get::<Fields>("line")?.get("name")?,
         withdrawn: old.get::<Fields>("drain")?.get("version")?,
-        execs: old.get("execs")?,
         issued: [
             (ports::PORTS_ISSUED, old.get::<Fields>("ledger")?.get("ports_issued")?),
             (ports::LAST_SUBNET, old.get("subnet")?),

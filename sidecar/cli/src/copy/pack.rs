@@ -2,10 +2,9 @@
 
 use crate::output;
 use anyhow::{Context, Result, bail, ensure};
-use davit_shared::model::api::MAX_FILE_BYTES;
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use tar::{Builder, EntryType, Header};
@@ -30,7 +29,7 @@ impl Item {
         if self.metadata.is_file() && self.hard_link.is_none() { self.metadata.len() } else { 0 }
     }
 
-    fn append_to(&self, builder: &mut Builder<Vec<u8>>) -> Result<()> {
+    fn append_to(&self, builder: &mut Builder<impl Write>) -> Result<()> {
         let mut header = Header::new_gnu();
         header.set_metadata(&self.metadata);
         header.set_size(self.size());
@@ -65,7 +64,6 @@ fn list(folder: &Path) -> Result<Vec<Item>> {
         let name = Path::new(".").join(local.strip_prefix(folder)?);
         let mut hard_link = None;
         if kind.is_file() {
-            ensure!(metadata.len() <= MAX_FILE_BYTES, "{}: the limit for a file is 100 MiB", local.display());
             File::open(&local).with_context(|| local.display().to_string())?;
             let first = first_names.entry((metadata.dev(), metadata.ino())).or_insert_with(|| name.clone());
             hard_link = (*first != name).then(|| first.clone());
@@ -75,25 +73,40 @@ fn list(folder: &Path) -> Result<Vec<Item>> {
     Ok(items)
 }
 
+/// What is to be in one archive.
+pub struct Archive(Vec<Item>);
+
+impl Archive {
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(|item| item.size() + HEADER_BYTES).sum()
+    }
+
+    pub fn file_over(&self, bytes: u64) -> Option<&Path> {
+        self.0.iter().find(|item| item.size() > bytes).map(|item| &*item.local)
+    }
+
+    pub fn write(&self, writer: impl Write) -> Result<()> {
+        let mut builder = Builder::new(writer);
+        for item in &self.0 {
+            item.append_to(&mut builder).with_context(|| item.local.display().to_string())?;
+        }
+        Ok(builder.finish()?)
+    }
+}
+
 /// The whole folder is listed first, so that nothing is sent unless all of it can be.
-pub fn archives(folder: &Path) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
-    let (mut batches, mut bytes) = (Vec::<Vec<Item>>::new(), 0);
+pub fn archives(folder: &Path) -> Result<Vec<Archive>> {
+    let (mut archives, mut bytes) = (Vec::<Archive>::new(), 0);
     for item in list(folder)? {
         let size = item.size() + HEADER_BYTES;
         bytes += size;
-        match batches.last_mut().filter(|_| bytes <= ARCHIVE_BYTES) {
-            Some(batch) => batch.push(item),
+        match archives.last_mut().filter(|_| bytes <= ARCHIVE_BYTES) {
+            Some(archive) => archive.0.push(item),
             None => {
-                batches.push(vec![item]);
+                archives.push(Archive(vec![item]));
                 bytes = size;
             }
         }
     }
-    Ok(batches.into_iter().map(|batch| {
-        let mut builder = Builder::new(Vec::new());
-        for item in batch {
-            item.append_to(&mut builder).with_context(|| item.local.display().to_string())?;
-        }
-        Ok(builder.into_inner()?)
-    }))
+    Ok(archives)
 }

@@ -19,11 +19,11 @@ struct Folder {
 }
 
 /// The archive's one top entry becomes `target`.
-pub fn unpack(archive: &[u8], target: &Path) -> Result<()> {
+pub fn unpack(mut archive: impl io::Read, target: &Path) -> Result<()> {
     let beside = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     fs::create_dir_all(beside)?;
     let (staging, mut folders) = (tempfile::tempdir_in(beside)?, Vec::new());
-    for entry in tar::Archive::new(archive).entries()? {
+    for entry in tar::Archive::new(&mut archive).entries()? {
         let mut entry = entry?;
         let (kind, path) = (entry.header().entry_type(), entry.path()?.into_owned());
         if matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block) {
@@ -38,6 +38,8 @@ pub fn unpack(archive: &[u8], target: &Path) -> Result<()> {
             folders.push(Folder { path: inside, mode: entry.header().mode()? & 0o777, modified });
         }
     }
+    // A download that was cut short fails only at its end.
+    io::copy(&mut archive, &mut io::sink())?;
     folders.retain(|folder| !is_folder(&target.join(&folder.path)));
     let top = fs::read_dir(staging.path())?.next().context("the archive is empty")??;
     merge(&top.path(), target)?;

@@ -1,5 +1,6 @@
 //! Each op's calls to the node. Any of them can be repeated from any point by a later holder.
 
+use super::guest::Guest;
 use super::probe::Subject;
 use super::{Download, Observations, Setup, life_cycle, logs, semaphores, task_config};
 use crate::secrets::Vault;
@@ -71,6 +72,10 @@ impl Calls<'_> {
     /// Makes a call that is never dropped midway: a create left in flight could land after a delete had looked.
     pub(super) async fn change<T>(&self, call: impl Future<Output = T>) -> Result<T, WorkError> {
         self.work.outside(call).await
+    }
+
+    pub(super) fn guest<'a>(&'a self, container: &'a str) -> Guest<'a> {
+        Guest { guests: &self.vault.services.guests, runtime: self.runtime, container, spec: &self.allocation.spec }
     }
 
     /// Finds the container with this id or name. A container with other labels is not ours, and is ignored.
@@ -192,7 +197,13 @@ impl Calls<'_> {
         Err(WorkError::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
     }
 
-    pub async fn start(&mut self, port_changes: &mut u32) -> Result<(), AllocationError> {
+    /// `is_member` is true for a member of a pool.
+    pub async fn start(
+        &mut self,
+        setup: &Setup,
+        is_member: bool,
+        port_changes: &mut u32,
+    ) -> Result<(), AllocationError> {
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         // A container that an earlier holder started is not started again, even if it has exited since.
         if container.run_mark == self.allocation.progress.ended_run {
@@ -201,8 +212,14 @@ impl Calls<'_> {
                 other => other?,
             }
         }
+        let started_at = self.work.now();
+        // A member's guest is started ahead, so that a claim's first command is quick. If it fails, that command tries again.
+        if is_member && let Err(fault) = self.ask(self.guest(&container.id).start()).await? {
+            tracing::debug!(%fault, "could not start a pool member's guest");
+        }
+        self.on_start(&container.id, setup).await?;
         let progress = &mut self.allocation.progress;
-        progress.start = progress.start.map(|start| Start { at: self.work.now(), ..start });
+        progress.start = progress.start.map(|start| Start { at: started_at, ..start });
         progress.stage = Stage::Started;
         progress.kill_at = None;
         progress.checks.clear();
@@ -288,7 +305,7 @@ impl Calls<'_> {
         address: Option<IpAddr>,
     ) -> Result<(Vec<CheckResult>, bool), WorkError> {
         let allocation = &*self.allocation;
-        let subject = Subject { runtime: self.runtime, allocation, container_id, address };
+        let subject = Subject { runtime: self.runtime, allocation, guest: self.guest(container_id), address };
         let judged_by_port = allocation.spec.checks.is_empty() && allocation.progress.stage == Stage::Started;
         let probes = async { (subject.run_checks().await, judged_by_port && subject.has_open_port().await) };
         let (mut results, port_is_open) = self.ask(probes).await?;

@@ -1,6 +1,7 @@
 //! Carries out one [`Op`]: stores its intent, waits its turn on the node, and hands over to `calls`.
 
 use super::calls::{AllocationError, Calls};
+use super::guest::Guest;
 use super::probe::Subject;
 use super::{Observations, Op, Setup, life_cycle, logs, semaphores};
 use crate::Work;
@@ -14,6 +15,7 @@ use davit_shared::model::record::{Allocation, NodeName, Project, Stage, Start};
 use davit_shared::model::spec::{Check, SecretName};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
+use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -97,20 +99,24 @@ impl Driver {
         Failure { logs: logs::last_lines(&*runtime, &vault, allocation, container).await, ..failure }
     }
 
-    /// Whether the busy probe finds the container at work. Also true if the probe cannot be run, since freezing a
-    /// sandbox at work is the worse mistake.
+    /// Whether the container is at work, by its guest or by its busy probe. Also true if either cannot tell, since
+    /// freezing a sandbox at work is the worse mistake.
     pub async fn is_busy(
         &mut self,
         work: &mut Work,
         allocation: &Allocation,
-        probe: &Check,
+        probe: Option<&Check>,
     ) -> Result<bool, WorkError> {
         work.enter(Some(Phase::Health), &[semaphores::of_lookup(&self.config.project)]).await?;
         let Ok(runtime) = self.runtime(work, allocation).await else { return Ok(true) };
         let ask = async {
             let container = runtime.inspect(allocation.progress.container_id.as_ref()?).await.ok()??;
             let Run::Running { address, .. } = container.run else { return None };
-            Some(Subject { runtime: &*runtime, allocation, container_id: &container.id, address }.is_busy(probe).await)
+            let (guests, spec) = (&work.services.guests, &allocation.spec);
+            let guest = Guest { guests, runtime: &*runtime, container: &container.id, spec };
+            let subject = Subject { runtime: &*runtime, allocation, guest, address };
+            let is_working = runtime.exec().is_ok() && guest.is_busy().await.ok()?;
+            Some(is_working || OptionFuture::from(probe.map(|probe| subject.is_busy(probe))).await == Some(true))
         };
         Ok(work.interruptible(ask).await?.unwrap_or(true))
     }
@@ -223,7 +229,7 @@ impl Driver {
             Op::Create => calls.create(hostname).await,
             Op::BeforeStart => calls.before_start(hostname, setup).await,
             Op::Files => calls.write_files(setup).await,
-            Op::Start | Op::Restart => calls.start(&mut self.port_changes).await,
+            Op::Start | Op::Restart => calls.start(setup, *disposable, &mut self.port_changes).await,
             Op::Probe(pause) => calls.probe(pause, setup).await,
             Op::OnClaim => calls.on_claim(setup).await,
             Op::Pause | Op::Resume => calls.set_paused(op == Op::Pause, setup).await,
@@ -259,7 +265,6 @@ impl Driver {
                 progress.secrets.extend(versions);
             }
             Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
-            Op::OnClaim => progress.on_claim_tries += 1,
             Op::Resume => progress.stage = Stage::Resuming,
             Op::Start if progress.stage != Stage::Starting => {
                 progress.start = Some(Start { at: work.now(), generation: work.lease.generation, succeeded: false });

@@ -169,16 +169,6 @@ pub fn claimed(progress: &mut Progress, overlay: Variables) {
     }
 }
 
-/// The allocation that represents a sandbox, out of all that the sandbox has.
-pub fn primary<'a>(allocations: impl IntoIterator<Item = &'a Allocation>) -> Option<&'a Allocation> {
-    allocations.into_iter().max_by_key(|held| match held.progress.stage {
-        Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming => 3,
-        Stage::Removing => 0,
-        Stage::Stopped => 1,
-        _ => 2,
-    })
-}
-
 pub fn call_running(progress: &mut Progress) {
     (progress.stage, progress.used) = (Stage::Running, true);
     progress.start = progress.start.map(|start| Start { succeeded: true, ..start });

@@ -1,6 +1,6 @@
 //! A container's logs, without its secrets.
 
-use super::command::Tail;
+use super::tail::Tail;
 use crate::secrets::{Mask, Vault};
 use davit_runtime::{Fault, FaultKind, Printed, Runtime};
 use davit_shared::model::record::Allocation;

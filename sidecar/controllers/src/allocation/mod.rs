@@ -11,13 +11,14 @@
 //! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
 //! - `task_config` describes a container to its node's driver.
 //! - `setup` is what a container is given besides its spec, and `provision` has the calls that give it.
+//! - `guest` runs commands in a container, and `tail` keeps the end of their output.
 //! - `probe` runs health checks, `freeze` holds a container still for a snapshot, and `strays` ends containers that
 //!   have lost their allocation.
 
 mod calls;
-mod command;
 mod driver;
 mod freeze;
+pub mod guest;
 mod images;
 mod life_cycle;
 pub mod logs;
@@ -27,6 +28,7 @@ mod provision;
 pub mod semaphores;
 mod setup;
 pub mod strays;
+mod tail;
 pub mod task_config;
 
 pub use calls::AllocationError;
@@ -35,6 +37,6 @@ pub use freeze::freeze;
 pub use images::Download;
 pub use life_cycle::{
     Goal, LONG_RUN, Next, Observations, Op, claimed, exit_failure, has_no_container, is_healthy, missing_failure, next,
-    next_probe, primary, restart_delay,
+    next_probe, restart_delay,
 };
 pub use setup::Setup;

@@ -1,12 +1,10 @@
 //! Health checks, and the `idle.busy` probe.
 
-use super::command;
-use super::command::Ending;
+use super::guest::{Command, Ending, Guest};
 use davit_runtime::{ContainerPort, Runtime};
 use davit_shared::model::api::{self, CheckResult, CheckStatus};
-use davit_shared::model::id::Id;
 use davit_shared::model::record::Allocation;
-use davit_shared::model::spec::{Check, Exec, HttpProbe, PortNumber, Probe, SocketProbe};
+use davit_shared::model::spec::{Check, HttpProbe, PortNumber, Probe, SocketProbe, Span};
 use davit_shared::policy::headers::PARSED_HEADERS;
 use futures_util::future::join_all;
 use http_body_util::Full;
@@ -48,7 +46,7 @@ impl Verdict {
 pub struct Subject<'a> {
     pub runtime: &'a dyn Runtime,
     pub allocation: &'a Allocation,
-    pub container_id: &'a str,
+    pub guest: Guest<'a>,
     /// The container's address on its network.
     pub address: Option<IpAddr>,
 }
@@ -84,7 +82,7 @@ impl Subject<'_> {
             Probe::Http(http) => timeout(check.timeout.0, self.http(http)).await.ok(),
             Probe::Websocket(socket) => timeout(check.timeout.0, self.websocket(socket)).await.ok(),
             Probe::Tcp(port) => timeout(check.timeout.0, self.tcp(*port)).await.ok(),
-            Probe::Exec(command) => self.exec(Exec::plain(command.clone(), check.timeout)).await,
+            Probe::Exec(command) => self.exec(command, check.timeout).await,
         };
         verdict.unwrap_or_else(|| Verdict::Unknown(format!("no answer in {}", check.timeout)))
     }
@@ -187,11 +185,10 @@ impl Subject<'_> {
     }
 
     /// Runs a command as a probe. Returns `None` if the command timed out.
-    async fn exec(&self, exec: Exec) -> Option<Verdict> {
-        let exec = Exec { env: self.allocation.progress.overlay.env.clone(), ..exec };
-        let mark = Id::random("probe");
-        let run = async { command::run(self.runtime.exec()?, self.container_id, &mark, &exec, OUTPUT_BYTES).await };
-        let ran = match run.await {
+    async fn exec(&self, words: &[String], timeout: Span) -> Option<Verdict> {
+        let command =
+            Command { words: words.into(), env: self.allocation.progress.overlay.env.clone(), timeout, id: None };
+        let ran = match self.guest.run(command, OUTPUT_BYTES).await {
             Ok(ran) => ran,
             Err(fault) => return Some(Verdict::Unknown(fault.message)),
         };

@@ -1,18 +1,18 @@
 //! The calls that give a container its volumes and files, and run its hooks.
 
 use super::calls::{AllocationError, Calls};
-use super::command::Ending;
+use super::guest::{Command, Ending};
 use super::setup::{Content, Item, Setup, env_file};
-use super::{command, life_cycle, logs, task_config};
+use super::{life_cycle, logs, task_config};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Entry, FaultKind, KillTarget, Run, VolumeOwner, VolumeTag};
+use davit_runtime::{ContainerInfo, Entry, FaultKind, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
-use davit_shared::model::id::Id;
 use davit_shared::model::record::{HookStage, Stage};
-use davit_shared::model::spec::{Container, Exec};
+use davit_shared::model::spec::Container;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{ExitCause, Phase};
 use futures_util::{StreamExt, stream};
+use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::sleep;
 
@@ -94,33 +94,47 @@ impl Calls<'_> {
         Ok(())
     }
 
+    /// The variables that a claim brought, which the container itself lacks.
+    async fn claimed_variables(&self) -> Result<BTreeMap<String, String>, WorkError> {
+        let progress = &self.allocation.progress;
+        Ok(progress.overlay.values(&self.vault.values_or_newest(&progress.secrets).await?))
+    }
+
+    /// Starts the `on_start` hook in the background. A guest starts it only once, however often it is asked.
+    pub(super) async fn on_start(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
+        let Some(words) = setup.on_start.clone() else { return Ok(()) };
+        let env = self.claimed_variables().await?;
+        match self.ask(self.guest(container).start_hook(words, env)).await? {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(why)) => {
+                let why = self.vault.redact(&self.allocation.progress.secrets, &why).await;
+                let message = format!("hook `on_start` could not be started: {why}");
+                Err(WorkError::failed(Failure::new(Phase::Start, "hook_failed", message), true).into())
+            }
+            Err(fault) => match self.find_by(container).await?.map(|found| found.run) {
+                Some(Run::Running { .. }) => Err(fault.into()),
+                // The container has already exited, which its first probe reports.
+                _ => Ok(()),
+            },
+        }
+    }
+
     /// Runs the `on_claim` hook at least once: if a holder dies before its next write, the hook is still owed.
     pub async fn on_claim(&mut self, setup: &Setup) -> Result<(), AllocationError> {
         if let Some(hook) = setup.owed_hook(&self.allocation.progress) {
             let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
             let versions = &self.allocation.progress.secrets;
-            let env = self.allocation.progress.overlay.values(&self.vault.values_or_newest(versions).await?);
-            let exec = Exec { env, ..Exec::plain(hook.command.clone(), setup.hook_timeout) };
-            // An earlier holder's run may still be going, and carries the same mark.
-            let mark = &Id::from(&*format!("{}.{}", self.allocation.id, hook.digest));
-            if self.allocation.progress.on_claim_tries > 1 {
-                self.ask(self.runtime.exec()?.kill(&KillTarget {
-                    container: &container.id,
-                    mark,
-                    user: None,
-                    process: None,
-                }))
-                .await??;
-            }
-            let ran =
-                self.ask(command::run(self.runtime.exec()?, &container.id, mark, &exec, HOOK_OUTPUT_BYTES)).await??;
+            // An earlier holder's run may still be going, and has the same id.
+            let id = Some(format!("on_claim.{}", hook.digest));
+            let env = self.claimed_variables().await?;
+            let command = Command { words: hook.command.clone(), env, timeout: setup.hook_timeout, id };
+            let ran = self.ask(self.guest(&container.id).run(command, HOOK_OUTPUT_BYTES)).await??;
             if ran.ending != Ending::Exited(0) {
                 let output = Some(self.vault.redact(versions, &ran.output).await).filter(|output| !output.is_empty());
                 return Err(hook_failed(Phase::OnClaim, &self.allocation.spec, setup, ran.ending, output));
             }
             self.allocation.progress.claim_hook_ran = Some(hook.digest.clone());
         }
-        self.allocation.progress.on_claim_tries = 0;
         life_cycle::call_running(&mut self.allocation.progress);
         Ok(())
     }

@@ -1,7 +1,7 @@
-//! What a container is given besides its spec: files, and a hook once it is healthy. No I/O.
+//! What a container is given besides its spec: files, and hooks. No I/O.
 
 use davit_shared::model::record::Progress;
-use davit_shared::model::spec::{Blueprint, Container, ContainerPath, ENV_FILE, Span, digest};
+use davit_shared::model::spec::{Blueprint, Command, Container, ContainerPath, ENV_FILE, Span, digest};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
@@ -31,6 +31,7 @@ pub struct Setup {
     /// The files to write, by path from the root.
     files: BTreeMap<String, Item>,
     on_claim: Option<OnClaim>,
+    pub on_start: Option<Vec<String>>,
     pub hook_timeout: Span,
 }
 
@@ -39,7 +40,8 @@ fn digest_of(value: &impl serde::Serialize) -> String {
 }
 
 impl Setup {
-    pub const NONE: Self = Self { files: BTreeMap::new(), on_claim: None, hook_timeout: Span::seconds(0) };
+    pub const NONE: Self =
+        Self { files: BTreeMap::new(), on_claim: None, on_start: None, hook_timeout: Span::seconds(0) };
 
     pub fn of_volumes(container: &Container) -> Self {
         let folder = || Item { content: Content::Folder, digest: String::new() };
@@ -62,6 +64,7 @@ impl Setup {
                 command: hook.argv(),
                 digest: digest_of(&(own.container.variables(), &own.files)),
             }),
+            on_start: whole.hooks.on_start.as_ref().map(Command::argv),
             hook_timeout: whole.hooks.timeout(),
         })
     }

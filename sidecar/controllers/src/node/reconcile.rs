@@ -207,7 +207,7 @@ fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
         },
         region: spec.region.clone(),
         arch: facts.arch,
-        capabilities: davit_runtime::capabilities(runtime),
+        capabilities: davit_guest_client::capabilities(runtime, facts.arch),
         address: spec.private_address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
     }
 }

@@ -1,7 +1,8 @@
 //! Why a call fails, as the status and code that the API answers with.
 
 use davit_engine::WorkError;
-use davit_runtime::{Fault, FaultKind};
+use davit_guest_client::{GUEST_LOST, call_error};
+use davit_runtime::Fault;
 use davit_shared::store::{self, CallError, Frame, PipeError, Tag};
 
 #[derive(Debug)]
@@ -9,7 +10,7 @@ pub struct RelayError(CallError);
 
 impl RelayError {
     pub fn new(status: u16, code: &str, message: impl ToString) -> Self {
-        Self(CallError { status, code: code.into(), message: message.to_string() })
+        Self(CallError::new(status, code, message))
     }
 
     pub fn frame(&self) -> Frame {
@@ -21,7 +22,11 @@ impl RelayError {
     }
 
     pub fn not_running(why: &str) -> Self {
-        Self::new(409, "not_running", format!("the container is not running: {why}"))
+        Self(CallError::not_running(why))
+    }
+
+    pub fn is_guest_lost(&self) -> bool {
+        self.0.code == GUEST_LOST
     }
 
     pub fn stalled() -> Self {
@@ -37,13 +42,13 @@ impl RelayError {
 
 impl From<Fault> for RelayError {
     fn from(fault: Fault) -> Self {
-        match fault.kind {
-            FaultKind::NotRunning | FaultKind::Frozen => Self::not_running("its container is stopped, paused or gone"),
-            FaultKind::PathRefused => Self::new(409, "file_rejected", fault),
-            FaultKind::Rejected => Self::new(422, "container_rejected", fault),
-            FaultKind::Unsupported => Self::new(409, fault.code(), format!("its node cannot do that: {fault}")),
-            _ => Self::new(502, fault.code(), fault),
-        }
+        Self(call_error(fault))
+    }
+}
+
+impl From<CallError> for RelayError {
+    fn from(error: CallError) -> Self {
+        Self(error)
     }
 }
 

@@ -1,21 +1,25 @@
-//! Files into and out of a container.
+//! Files into and out of a container. The guest reads and writes them while the container runs, and the driver at other
+//! times.
 
 use super::fence::WriteFence;
 use super::spool::Spool;
-use super::{CallContext, RelayError, members, receive};
+use super::{CallContext, RelayError, guest, receive};
+use davit_guest_client::Call;
+use davit_guest_protocol::{FileHead, Request};
 use davit_runtime::{Entry, Fault};
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 use davit_shared::model::spec::ContainerPath;
-use davit_shared::store::{FileHead, Frame, Pipe, Tag};
+use davit_shared::store::{Frame, Pipe, Tag};
 use futures_util::{StreamExt, TryStreamExt};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::sync::OwnedMutexGuard;
-use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 const NODE_SILENCE: Duration = Duration::from_secs(60);
+/// A move or an archive waits for a write, so a guest may not draw one out for longer than this.
+const WRITE_DEADLINE: Duration = Duration::from_secs(300);
 
 /// Waits for a turn to copy files into or out of the container. The engine makes one copy at a time anyway, and waiting
 /// here leaves the engine's lock free for probes and execs in between.
@@ -29,18 +33,74 @@ async fn turn_to_copy(container: &str) -> OwnedMutexGuard<()> {
     turn.lock_owned().await
 }
 
-fn too_large(path: &ContainerPath) -> RelayError {
-    RelayError::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB"))
+fn too_large(path: &str) -> RelayError {
+    RelayError::new(413, "file_too_large", format!("{path} is over the limit of 100 MiB; the gateway has no limit"))
 }
 
-async fn spool_whole(context: &CallContext<'_>, pipe: &mut Pipe) -> Result<Spool, RelayError> {
+fn container_path(path: &str) -> Result<ContainerPath, RelayError> {
+    path.parse().map_err(|why: String| RelayError::new(400, "invalid_parameter", why))
+}
+
+/// `None` if the container has no guest and can get none, as when it is paused or stopped.
+async fn call_guest(context: &CallContext<'_>, request: &Request) -> Result<Option<Call>, RelayError> {
+    match guest::connect(context).await {
+        Ok(connection) => guest::call(context, connection, request.clone()).await.map(Some),
+        Err(fault) if fault.blames_node() => Err(fault.into()),
+        Err(_) => Ok(None),
+    }
+}
+
+/// Serves an `Upload` or an `Unpack`. Nothing is written until all of it has come.
+pub async fn write(context: &CallContext<'_>, pipe: &mut Pipe, request: &Request) -> Result<Vec<Frame>, RelayError> {
     let (mut spool, mut is_whole) = (Spool::new(&context.call.project)?, false);
     while !is_whole {
         let piece;
         (piece, is_whole) = receive(pipe).await?;
         spool.append(&piece).await?;
     }
-    Ok(spool)
+    if let Some(call) = call_guest(context, request).await? {
+        let written = timeout(WRITE_DEADLINE, write_through_guest(context, call, &mut spool));
+        let late =
+            |_| RelayError::new(502, "guest_failed", "the container's guest did not write the file in 5 minutes");
+        match WriteFence::of(context).around(written).await?.map_err(late)? {
+            // The container has stopped meanwhile, and its files may still count.
+            Err(error) if error.is_guest_lost() => {}
+            written => return written.map(|()| vec![Frame::end()]),
+        }
+    }
+    write_through_driver(context, request, spool).await.map(|()| vec![Frame::end()])
+}
+
+async fn write_through_guest(context: &CallContext<'_>, call: Call, spool: &mut Spool) -> Result<(), RelayError> {
+    let mut pieces = spool.read(0, spool.size).await?;
+    while let Some(piece) = pieces.try_next().await? {
+        if !call.send(&Frame { tag: Tag::Data, data: piece.into() }).await? {
+            break;
+        }
+    }
+    call.send(&Frame::end()).await?;
+    Ok(call.answer(&*context.runtime, &context.container).await?)
+}
+
+async fn write_through_driver(
+    context: &CallContext<'_>,
+    request: &Request,
+    mut spool: Spool,
+) -> Result<(), RelayError> {
+    let (runtime, container) = (context.runtime.clone(), context.container.clone());
+    match request {
+        Request::Upload { path, mode } => {
+            let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
+            let entries = vec![Entry { path: container_path(path)?.relative(), mode: *mode, content }];
+            write_to_the_end(context, spool, async move { runtime.files()?.write(&container, entries).await }).await
+        }
+        Request::Unpack { path } => {
+            let (folder, members) = (container_path(path)?, spool.members().await?);
+            write_to_the_end(context, spool, async move { runtime.files()?.unpack(&container, &folder, members).await })
+                .await
+        }
+        _ => Err(RelayError::needs_newer_sidecar()),
+    }
 }
 
 /// Runs `write` in a task of its own, since a write that was dropped midway would leave half a file.
@@ -48,51 +108,63 @@ async fn write_to_the_end(
     context: &CallContext<'_>,
     spool: Spool,
     write: impl Future<Output = Result<(), Fault>> + Send + 'static,
-) -> Result<Vec<Frame>, RelayError> {
+) -> Result<(), RelayError> {
     let turn = turn_to_copy(&context.container).await;
     let write = async move { (write.await, spool, turn).0 };
-    tokio::spawn(WriteFence::of(context).around(write)).await.map_err(std::io::Error::from)???;
-    Ok(vec![Frame::json(Tag::End, &())])
+    Ok(tokio::spawn(WriteFence::of(context).around(write)).await.map_err(std::io::Error::from)???)
 }
 
-pub async fn upload(
-    context: &CallContext<'_>,
-    pipe: &mut Pipe,
-    path: &ContainerPath,
-    mode: Option<u32>,
-) -> Result<Vec<Frame>, RelayError> {
-    let mut spool = spool_whole(context, pipe).await?;
-    let content = Some((spool.size, spool.read(0, spool.size).await?.boxed()));
-    let (runtime, container) = (context.runtime.clone(), context.container.clone());
-    let entries = vec![Entry { path: path.relative(), mode, content }];
-    write_to_the_end(context, spool, async move { runtime.files()?.write(&container, entries).await }).await
-}
-
-pub async fn unpack(
-    context: &CallContext<'_>,
-    pipe: &mut Pipe,
-    folder: &ContainerPath,
-) -> Result<Vec<Frame>, RelayError> {
-    let mut spool = spool_whole(context, pipe).await?;
-    let file = spool.share().await?;
-    let members = spawn_blocking(|| members::list(file)).await.map_err(std::io::Error::from)?;
-    let members = members.map_err(|why| {
-        RelayError::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}"))
-    })?;
-    let (runtime, container, folder) = (context.runtime.clone(), context.container.clone(), folder.clone());
-    write_to_the_end(context, spool, async move { runtime.files()?.unpack(&container, &folder, members).await }).await
+/// A download that is whole in its spool.
+struct Fetched {
+    spool: Spool,
+    start: u64,
+    size: u64,
+    mode: u32,
 }
 
 pub async fn download(
     context: &CallContext<'_>,
     pipe: &mut Pipe,
-    path: &ContainerPath,
+    path: &str,
     as_tar: bool,
 ) -> Result<Vec<Frame>, RelayError> {
-    let turn = turn_to_copy(&context.container).await;
-    let found = context.runtime.files()?.read(&context.container, path).await?;
+    let through_guest = match call_guest(context, &Request::Download { path: path.into(), as_tar }).await? {
+        Some(call) => Some(read_through_guest(context, call, path).await),
+        None => None,
+    };
+    let Fetched { mut spool, start, size, mode } = match through_guest {
+        Some(fetched) if !fetched.as_ref().is_err_and(RelayError::is_guest_lost) => fetched?,
+        _ => read_through_driver(context, path, as_tar).await?,
+    };
+    pipe.send(&[Frame::json(Tag::Head, &FileHead { size: Some(size), mode })]).await?;
+    let mut pieces = spool.read(start, size).await?;
+    while let Some(piece) = pieces.try_next().await? {
+        pipe.send(&[Frame { tag: Tag::Data, data: piece.into() }]).await?;
+    }
+    Ok(vec![Frame::end()])
+}
+
+async fn read_through_guest(context: &CallContext<'_>, mut call: Call, path: &str) -> Result<Fetched, RelayError> {
+    let (runtime, container) = (&*context.runtime, &context.container);
+    let FileHead { size, mode } = call.receive(runtime, container).await?.parse().unwrap_or_default();
+    if size.is_some_and(|size| size > MAX_FILE_BYTES) {
+        return Err(too_large(path));
+    }
+    let mut spool = Spool::new(&context.call.project)?;
+    while let Frame { tag: Tag::Data, data } = call.receive(runtime, container).await? {
+        spool.append(&data).await?;
+        if spool.size > MAX_ARCHIVE_BYTES {
+            return Err(too_large(path));
+        }
+    }
+    Ok(Fetched { start: 0, size: spool.size, mode, spool })
+}
+
+async fn read_through_driver(context: &CallContext<'_>, path: &str, as_tar: bool) -> Result<Fetched, RelayError> {
+    let _turn = turn_to_copy(&context.container).await;
+    let found = context.runtime.files()?.read(&context.container, &container_path(path)?).await?;
     let mut archive =
-        found.ok_or_else(|| RelayError::new(404, "file_not_found", format!("there is no {path} in the sandbox")))?;
+        found.ok_or_else(|| RelayError::new(404, "file_not_found", format!("there is no {path} in the container")))?;
     match archive.file_size {
         Some(size) if size > MAX_FILE_BYTES => return Err(too_large(path)),
         None if !as_tar => {
@@ -112,16 +184,10 @@ pub async fn download(
             return Err(too_large(path));
         }
     }
-    drop(turn);
     let (start, size) = if as_tar { (0, spool.size) } else { spool.first_entry().await? };
     // The engine ends an archive early, with no error, if the file shrinks as it is read.
     if start + size > spool.size {
         return Err(RelayError::new(409, "file_changed", format!("{path} changed while it was being read")));
     }
-    pipe.send(&[Frame::json(Tag::Head, &FileHead { size, mode: archive.mode })], false).await?;
-    let mut pieces = spool.read(start, size).await?;
-    while let Some(piece) = pieces.try_next().await? {
-        pipe.send(&[Frame { tag: Tag::Data, data: piece.into() }], false).await?;
-    }
-    Ok(vec![Frame::json(Tag::End, &())])
+    Ok(Fetched { spool, start, size, mode: archive.mode })
 }

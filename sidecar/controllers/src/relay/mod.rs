@@ -1,27 +1,27 @@
-//! Serves calls into containers: exec, logs, stats and files. Each call runs in a task of its own, holds no lease and
+//! Serves calls into containers: to their guests, and for their logs and stats. Each call runs in a task of its own, holds no lease and
 //! takes no semaphore. The edge's stream budget is what bounds the calls.
 //!
-//! - `exec`, `logs`, `files`: one kind of call each.
+//! - `guest`, `logs`, `files`: one kind of call each.
 //! - `fence`: keeps uploads apart from moves and archives.
-//! - `members`: what is in an archive that is uploaded.
 //! - `spool`: where a file waits between the client's pace and the node's.
 //! - `error`: why a call fails, in the API's words.
 
 mod error;
-mod exec;
 mod fence;
 mod files;
+mod guest;
 mod logs;
-mod members;
 mod spool;
 
 use crate::Services;
-use crate::allocation::primary;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
+use davit_guest_protocol::Request;
 use davit_runtime::{FaultKind, KnownNode, Printed, Runtime};
+use davit_shared::model::keyring::CallKey;
 use davit_shared::model::record::Allocation;
 use davit_shared::model::vocabulary::Phase;
+use davit_shared::policy::sidecars::Dependency;
 use davit_shared::store::{Call, CallHandle, Frame, Pipe, Tag, TakenCall};
 use error::RelayError;
 use futures_util::{FutureExt, StreamExt};
@@ -34,8 +34,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-/// The notifier is signalled for each call, and by `claim` for an exec that has lost its sidecar. So this interval only
-/// bounds how long a connection that has died is waited on.
+/// The notifier is signalled for each call, so this interval only bounds how long a connection that has died is waited on.
 const LOOK_INTERVAL: Duration = Duration::from_secs(20);
 const AFTER_REDIS_ERROR: Duration = Duration::from_secs(1);
 /// Redis wakes the sidecar that has waited longest, so another sidecar gets a returned call first. This pause keeps the
@@ -79,18 +78,6 @@ impl<'a> CallContext<'a> {
     }
 }
 
-/// How a call ends: its last frames, and whether it may have left a process running.
-struct Answer {
-    frames: Vec<Frame>,
-    left_running: bool,
-}
-
-impl From<Result<Vec<Frame>, RelayError>> for Answer {
-    fn from(result: Result<Vec<Frame>, RelayError>) -> Self {
-        Self { frames: result.unwrap_or_else(|error| vec![error.frame()]), left_running: false }
-    }
-}
-
 pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
     let (tasks, ending) = (TaskTracker::new(), CancellationToken::new());
     while let Some(taken) = shutdown.run_until_cancelled(services.store.take_calls(LOOK_INTERVAL)).await {
@@ -110,10 +97,13 @@ pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
     let _ = timeout(GRACE, tasks.wait()).await;
 }
 
-/// Whether this sidecar lacks a way to the call's node, or the key to its secrets, which another sidecar may have.
+/// Whether this sidecar lacks a way to the call's node, or the key to the call or its secrets, which another may have.
 async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
+    if let Err((key, why)) = call.key(&services.options.keyring) {
+        return matches!(services.pass_on(Dependency::SecretKey(key), why).await, Err(WorkError::PassOn));
+    }
     let allocations = call.allocations().unwrap_or_default();
-    let Some(allocation) = primary(&allocations).filter(|held| held.progress.container_id.is_some()) else {
+    let Some(allocation) = Allocation::primary(&allocations).filter(|held| held.progress.container_id.is_some()) else {
         return false;
     };
     let id = &allocation.node.id;
@@ -131,7 +121,14 @@ async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
 }
 
 async fn serve(services: Arc<Services>, call: TakenCall, called_off: CancellationToken) {
-    let mut pipe = services.store.serve_call(&call);
+    let key = call.key(&services.options.keyring).map_err(|(_, why)| {
+        RelayError::new(
+            503,
+            "not_configured",
+            format!("no sidecar can open the call, which the edge has sealed: {why}"),
+        )
+    });
+    let mut pipe = services.store.serve_call(&call, key.as_ref().ok().cloned().flatten());
     let handle = pipe.handle.clone();
     let served = async {
         if is_for_another(&services, &call).await {
@@ -141,11 +138,9 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
             }
             return;
         }
-        if let Some(abandoned) = &call.abandoned {
-            return exec::kill_abandoned(&services, &call, abandoned, &handle).await;
-        }
-        let answer = answer(&services, &call, &mut pipe, &called_off).await;
-        if let Err(error) = pipe.send(&answer.frames, !answer.left_running).await {
+        let answered = async { answer(&services, &call, key?.as_ref(), &mut pipe).await };
+        let answered = called_off.run_until_cancelled(answered).await.unwrap_or_else(|| Err(RelayError::called_off()));
+        if let Err(error) = pipe.send(&answered.unwrap_or_else(|error| vec![error.frame()])).await {
             tracing::debug!(%error, "the answer was not taken");
         }
     };
@@ -155,8 +150,7 @@ async fn serve(services: Arc<Services>, call: TakenCall, called_off: Cancellatio
     }
 }
 
-/// Renews the call, even after the client has left, since renewing also keeps other sidecars from killing
-/// the same exec.
+/// Renews the call, and calls it off once its client has left.
 async fn keep(handle: &CallHandle, called_off: &CancellationToken) -> Infallible {
     loop {
         sleep(CallHandle::RENEW_INTERVAL).await;
@@ -166,31 +160,31 @@ async fn keep(handle: &CallHandle, called_off: &CancellationToken) -> Infallible
     }
 }
 
-async fn answer(services: &Services, call: &TakenCall, pipe: &mut Pipe, called_off: &CancellationToken) -> Answer {
-    let prepared = async {
-        let (request, allocations) =
-            call.request().zip(call.allocations()).ok_or_else(RelayError::needs_newer_sidecar)?;
-        Ok((request, CallContext::of(services, call, primary(&allocations)).await?))
+/// Returns the call's last frames.
+async fn answer(
+    services: &Services,
+    call: &TakenCall,
+    key: Option<&CallKey>,
+    pipe: &mut Pipe,
+) -> Result<Vec<Frame>, RelayError> {
+    let (request, allocations) =
+        call.request(key).zip(call.allocations()).ok_or_else(RelayError::needs_newer_sidecar)?;
+    let context = match (CallContext::of(services, call, Allocation::primary(&allocations)).await?, &request) {
+        (Some(context), _) => context,
+        (None, Call::Logs { .. }) => return Ok(logs::none()),
+        (None, _) => return Err(RelayError::not_running("it has no container")),
     };
-    let (request, context) = match prepared.await {
-        Ok((request, Some(context))) => (request, context),
-        Ok((Call::Logs { .. }, None)) => return Ok(logs::none()).into(),
-        Ok((_, None)) => return Err(RelayError::not_running("it has no container")).into(),
-        Err(error) => return Err(error).into(),
-    };
-    let droppable = match &request {
-        Call::Exec { exec, has_input, streamed } => {
-            return exec::run(&context, pipe, exec, *has_input, *streamed, called_off).await;
+    match request {
+        Call::Logs { query, streamed } => logs::send(&context, pipe, &query, streamed).boxed().await,
+        Call::Stats => Ok(vec![Frame::json(Tag::End, &context.runtime.stats(&context.container).await?)]),
+        Call::Guest(Request::Download { path, as_tar }) => {
+            in_time(files::download(&context, pipe, &path, as_tar)).boxed().await
         }
-        Call::Logs { query, streamed } => logs::send(&context, pipe, query, *streamed).boxed(),
-        Call::Stats => {
-            Box::pin(async { Ok(vec![Frame::json(Tag::End, &context.runtime.stats(&context.container).await?)]) })
+        Call::Guest(write @ (Request::Upload { .. } | Request::Unpack { .. })) => {
+            in_time(files::write(&context, pipe, &write)).boxed().await
         }
-        Call::Download { path, as_tar } => in_time(files::download(&context, pipe, path, *as_tar)).boxed(),
-        Call::Upload { path, mode } => in_time(files::upload(&context, pipe, path, *mode)).boxed(),
-        Call::Unpack { path } => in_time(files::unpack(&context, pipe, path)).boxed(),
-    };
-    called_off.run_until_cancelled(droppable).await.unwrap_or_else(|| Err(RelayError::called_off())).into()
+        Call::Guest(request) => guest::relay(&context, pipe, request).boxed().await,
+    }
 }
 
 async fn in_time(transfer: impl Future<Output = Result<Vec<Frame>, RelayError>>) -> Result<Vec<Frame>, RelayError> {
@@ -220,7 +214,7 @@ impl Batch {
     fn push(&mut self, piece: Frame) {
         self.bytes += piece.data.len();
         match self.frames.last_mut() {
-            Some(last) if last.tag == piece.tag => last.data.extend(piece.data),
+            Some(last) if last.tag == piece.tag && piece.tag.has_bytes() => last.data.extend(piece.data),
             _ => self.frames.push(piece),
         }
     }
@@ -233,7 +227,7 @@ async fn forward(pipe: &mut Pipe, output: Printed) -> Result<(), RelayError> {
     batch.push(Frame::json(Tag::Head, &()));
     loop {
         let frames = std::mem::take(&mut batch).frames;
-        let mut sending = pin!(pipe.send(&frames, false));
+        let mut sending = pin!(pipe.send(&frames));
         loop {
             tokio::select! {
                 sent = &mut sending => break sent?,

@@ -4,12 +4,19 @@
 //! And an upload that is cut short must write nothing.
 
 use super::RelayError;
+use davit_guest_protocol::archive;
+use davit_runtime::Member;
 use davit_shared::model::record::Project;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use hyper::body::Bytes;
 use std::collections::BTreeMap;
 use std::io::{self, SeekFrom};
-use std::sync::Mutex;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex};
 use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, Take};
+use tokio::task::spawn_blocking;
 use tokio_util::io::ReaderStream;
 
 const PIECE_BYTES: usize = 120 * 1024;
@@ -31,6 +38,14 @@ impl Drop for Spool {
         held.entry(self.project.as_str().into()).and_modify(|bytes| *bytes -= self.size);
         held.retain(|_, bytes| *bytes > 0);
     }
+}
+
+fn part(file: Arc<std::fs::File>, start: u64, size: u64) -> BoxStream<'static, io::Result<Bytes>> {
+    let piece = move |offset: u64| {
+        let (file, mut piece) = (file.clone(), vec![0; PIECE_BYTES.min((size - offset) as usize)]);
+        async move { spawn_blocking(move || file.read_exact_at(&mut piece, start + offset).map(|()| piece.into())).await? }
+    };
+    stream::iter((0..size).step_by(PIECE_BYTES)).then(piece).boxed()
 }
 
 impl Spool {
@@ -67,11 +82,25 @@ impl Spool {
             let entry = archive.entries()?.next().ok_or(io::ErrorKind::UnexpectedEof)??;
             Ok((entry.raw_file_position(), entry.size()))
         };
-        tokio::task::spawn_blocking(locate).await?
+        spawn_blocking(locate).await?
+    }
+
+    /// The members of the tar archive that the spool holds. Each one's content is read when it is wanted.
+    pub async fn members(&mut self) -> Result<Vec<Member>, RelayError> {
+        let file = Arc::new(self.share().await?);
+        let listed = file.clone();
+        let headers = spawn_blocking(move || archive::members(&listed)).await.map_err(io::Error::from)?;
+        let headers = headers.map_err(|why| {
+            RelayError::new(422, "invalid_archive", format!("the body is not a usable tar archive: {why}"))
+        })?;
+        Ok(headers
+            .into_iter()
+            .map(|header| Member { content: part(file.clone(), header.start, header.size), header })
+            .collect())
     }
 
     /// Another handle on the same file, with all that has been appended.
-    pub async fn share(&mut self) -> io::Result<std::fs::File> {
+    async fn share(&mut self) -> io::Result<std::fs::File> {
         self.file.flush().await?;
         Ok(self.file.try_clone().await?.into_std().await)
     }

@@ -96,10 +96,8 @@ impl SandboxWork {
 
     async fn ask_busy(&mut self, work: &mut Work, allocation: &Id) -> Result<(), WorkError> {
         let allocation = &self.allocations[self.index_of(allocation)];
-        let busy = match self.wanted.as_ref().and_then(|wanted| wanted.busy_probe.as_ref()) {
-            Some(probe) => self.driver.is_busy(work, allocation, probe).await?,
-            None => false,
-        };
+        let probe = self.wanted.as_ref().and_then(|wanted| wanted.busy_probe.as_ref());
+        let busy = self.driver.is_busy(work, allocation, probe).await?;
         self.record.sandbox_mut().idle_check = false;
         work.write(async |store, lease, changes| store.report_busy(lease, changes, busy).await).await
     }
@@ -202,7 +200,7 @@ impl Handler for SandboxWork {
             let (state, status) = status::of(&situation, &step);
             let is_asleep = matches!(state, State::Stopped | State::Archived);
             work.show(state, &without_defaults(&status));
-            work.changes.backend = PublishedPorts::of(allocation::primary(situation.current()));
+            work.changes.backend = PublishedPorts::of(Allocation::primary(situation.current()));
             work.changes.reason = status::reason(&situation).or(work.changes.reason.take());
             let migration = match &step {
                 Step::Place { group, .. } => situation.migration(group.as_ref(), Id::random("group")),

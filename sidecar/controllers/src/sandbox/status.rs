@@ -3,7 +3,7 @@
 use super::loss::NODE_REMOVED;
 use super::plan::{Situation, is_anchored, is_up};
 use super::step::Step;
-use crate::allocation::{Op, exit_failure, is_healthy, primary};
+use crate::allocation::{Op, exit_failure, is_healthy};
 use davit_shared::model::api::{Endpoint, SandboxStatus};
 use davit_shared::model::record::{Allocation, Condition, Stage};
 use davit_shared::model::spec::is_inline;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// The sandbox's state and status, as of just before `step` is taken.
 pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
-    let shown = primary(situation.current());
+    let shown = Allocation::primary(situation.current());
     let state = state(situation, shown, step);
     let mut status = shown.map(details).unwrap_or_default();
     let anchor = || situation.groups.iter().find(|group| is_anchored(group)).map(|group| group.node.name.clone());

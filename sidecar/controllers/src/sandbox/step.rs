@@ -48,7 +48,7 @@ pub enum Step {
     Archive(Id),
     /// Take a pool member over for the request that claimed it.
     Claim(Id),
-    /// Run the `idle.busy` probe.
+    /// Ask the container's guest, and its `idle.busy` probe, whether it is at work.
     AskBusy(Id),
     /// Fail the job.
     Refuse(Failure),

@@ -3,8 +3,10 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
+use crate::allocation::guest::Guest;
 use crate::allocation::next_probe;
 use crate::allocation::probe::Subject;
+use davit_guest_client::Guests;
 use davit_runtime::{Listed, Runtime};
 use davit_shared::model::api::CheckStatus;
 use davit_shared::model::record::{Amounts, NodeCapacity, Stage};
@@ -27,7 +29,8 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let looks: Vec<_> = (allocations.iter())
         .map(|placed| async {
             let container = containers.get(&placed.allocation.id).copied();
-            (!is_as_recorded(&*runtime, placed, container).await).then(|| placed.resource.clone())
+            (!is_as_recorded(&work.services.guests, &*runtime, placed, container).await)
+                .then(|| placed.resource.clone())
         })
         .collect();
     let amiss: Vec<_> =
@@ -50,6 +53,7 @@ fn capacity_counts(capacity: &NodeCapacity) -> impl Iterator<Item = (String, u64
 }
 
 async fn is_as_recorded(
+    guests: &Guests,
     runtime: &dyn Runtime,
     NodeAllocation { allocation, .. }: &NodeAllocation,
     container: Option<&Listed>,
@@ -60,7 +64,8 @@ async fn is_as_recorded(
         (Stage::Running, Some(container)) if container.paused => false,
         // A container with a probe interval, or a failing check, is probed on its own timer.
         (Stage::Running, Some(container)) if next_probe(allocation).is_none() => {
-            let subject = Subject { runtime, allocation, container_id: &container.id, address: container.address };
+            let guest = Guest { guests, runtime, container: &container.id, spec: &allocation.spec };
+            let subject = Subject { runtime, allocation, guest, address: container.address };
             subject.run_checks().await.iter().all(|result| result.status == CheckStatus::Passing)
         }
         _ => true,

@@ -17,7 +17,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
     let firewall = ensure_firewall(&*runtime, &work.installation, true).await?;
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
-    let capabilities = davit_runtime::capabilities(&*runtime);
+    let capabilities = davit_guest_client::capabilities(&*runtime, facts.arch);
     let changed = defect.is_some() && visit.record.state == State::Healthy
         || status.accepted_key.is_none() && work.services.identity.ssh_public_key.is_some()
         || Some(firewall) != status.firewall

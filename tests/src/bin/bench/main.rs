@@ -11,6 +11,7 @@ macro_rules! row {
 
 mod flow;
 mod gateway;
+mod guest;
 mod idle;
 mod nomad;
 mod queue;
@@ -40,7 +41,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 9] = ["fleet", "sandbox", "gateway", "flow", "volume", "starts", "queue", "scale", "idle"];
+const PARTS: [&str; 10] =
+    ["fleet", "sandbox", "guest", "gateway", "flow", "volume", "starts", "queue", "scale", "idle"];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
 /// Calls get more rounds than starts, since calls are judged by a difference of milliseconds.
@@ -73,6 +75,9 @@ async fn main() -> ExitCode {
     println!("| Measure | Davit | Peer | Result | Target |\n| --- | --- | --- | --- | --- |");
     if wants("sandbox") {
         met &= sandboxes(&stack, &bare, &container).await;
+    }
+    if wants("guest") {
+        met &= guest::beside_docker_and_ssh(&stack, &bare, &container).await;
     }
     if wants("gateway") {
         stack.registry.push_app(&stack.lab, "1").await;
@@ -117,19 +122,12 @@ async fn sandboxes(stack: &Stack, bare: &Bare, container: &str) -> bool {
     row!(
         "| Warm claim, beside a cold start | {warm} | {cold} | {speed_up:.0} times faster | at least {WARM_SPEED_UP} |"
     );
-    let mut met = speed_up >= WARM_SPEED_UP;
     stack.delete_template("web").await;
 
-    let exec = duel(CALLS, async || exec(stack).await, async || bare.exec(container).await).await;
-    let resume = duel(CALLS, async || resume(stack).await, async || bare.resume(container).await).await;
-    for (name, [ours, theirs]) in [("Exec of `true`", exec), ("Resume", resume)] {
-        let (more, ratio) = (ours.median - theirs.median, ours.median / theirs.median);
-        row!(
-            "| {name}, beside Docker | {ours} | {theirs} | {more:+.1} ms, {ratio:.2} times | at most +{OVERHEAD_MS} ms |"
-        );
-        met &= more <= OVERHEAD_MS;
-    }
-    met
+    let [ours, theirs] = duel(CALLS, async || resume(stack).await, async || bare.resume(container).await).await;
+    let (more, ratio) = (ours.median - theirs.median, ours.median / theirs.median);
+    row!("| Resume, beside Docker | {ours} | {theirs} | {more:+.1} ms, {ratio:.2} times | at most +{OVERHEAD_MS} ms |");
+    speed_up >= WARM_SPEED_UP && more <= OVERHEAD_MS
 }
 
 /// Measures the request rate with `wrk`, for two seconds. No request may fail.
@@ -226,12 +224,6 @@ async fn start(stack: &Stack, spec: &serde_json::Value) -> Duration {
     assert_eq!(stack.fetch(&sandbox).await.unwrap(), image::PAGE);
     stack.delete("bench").await;
     until("the sidecar to rest", async || stack.api.read("/v1/status").await["queue"]["leased"] == 0).await;
-    took
-}
-
-async fn exec(stack: &Stack) -> Duration {
-    let (reply, took) = timed(stack.run("a", json!({"command": ["true"]}))).await;
-    assert_eq!(reply.expect(200)["exit_code"], 0);
     took
 }
 

@@ -1,22 +1,29 @@
 //! Reads the list of what is in a user's tar archive, and refuses it whole if any of it cannot be written.
 
-use davit_runtime::Member;
-use futures_util::StreamExt;
-use futures_util::stream::{self, BoxStream};
-use hyper::body::Bytes;
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
-use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
 use tar::EntryType;
-use tokio::task::spawn_blocking;
 
 const MAX_MEMBERS: usize = 20_000;
 const MAX_PATH_BYTES: usize = 4095;
 const MAX_NAME_BYTES: usize = 255;
-const PIECE_BYTES: u64 = 120 * 1024;
+
+/// A file, a folder, a link or a pipe from a user's archive.
+pub struct Member {
+    pub kind: EntryType,
+    /// The member's path from the archive's top, with no `..`. It is empty for the top itself.
+    pub path: PathBuf,
+    /// A link's target. A hard link's target is another member's path.
+    pub target: Option<PathBuf>,
+    pub mode: u32,
+    /// When the member was last modified, in seconds since 1970.
+    pub modified: u64,
+    /// Where the member's content is in the archive.
+    pub start: u64,
+    pub size: u64,
+}
 
 fn invalid(path: &Path, why: &str) -> io::Error {
     io::Error::other(format!("`{:.200}` {why}", path.to_string_lossy()))
@@ -31,20 +38,12 @@ fn from_top(path: &Path) -> io::Result<PathBuf> {
     path.components().filter(|component| *component != Component::CurDir).map(name).collect()
 }
 
-fn content(file: Arc<File>, start: u64, size: u64) -> BoxStream<'static, io::Result<Bytes>> {
-    let piece = move |offset: u64| {
-        let (file, mut piece) = (file.clone(), vec![0; PIECE_BYTES.min(size - offset) as usize]);
-        async move { spawn_blocking(move || file.read_exact_at(&mut piece, start + offset).map(|()| piece.into())).await? }
-    };
-    stream::iter((0..size).step_by(PIECE_BYTES as usize)).then(piece).boxed()
-}
-
-/// Lists the archive's members, and blocks while doing so. Each member's content is read from `file` when it is wanted.
-pub fn list(mut file: File) -> io::Result<Vec<Member>> {
+/// Lists the archive's members, and blocks while doing so.
+pub fn members(mut file: &File) -> io::Result<Vec<Member>> {
     file.rewind()?;
-    let (length, file, mut members) = (file.metadata()?.len(), Arc::new(file), Vec::new());
+    let (length, mut members) = (file.metadata()?.len(), Vec::new());
     let mut names = HashSet::new();
-    let mut archive = tar::Archive::new(BufReader::new(&*file));
+    let mut archive = tar::Archive::new(BufReader::new(file));
     for entry in archive.entries_with_seek()? {
         let entry = entry?;
         let (kind, given, link) = (entry.header().entry_type(), entry.path()?, entry.link_name()?);
@@ -78,7 +77,7 @@ pub fn list(mut file: File) -> io::Result<Vec<Member>> {
             return Err(io::Error::other("the limit is 20,000 files and folders"));
         }
         let (mode, modified) = (entry.header().mode()? & 0o7777, entry.header().mtime()?);
-        members.push(Member { kind, path, target, mode, modified, size, content: content(file.clone(), start, size) });
+        members.push(Member { kind, path, target, mode, modified, start, size });
     }
     Ok(members)
 }

@@ -1,0 +1,140 @@
+//! The routes under the URL that `connect` gives: the edge's own routes into a container, and two WebSockets.
+
+mod forward;
+mod terminal;
+
+use crate::guests::{GuestCall, GuestDialler};
+use crate::tokens::{self, Carrier};
+use axum::Router;
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use davit_edge::{ApiError, Direct, DirectCall};
+use davit_guest_protocol::{Frame, Request};
+use davit_shared::policy::backoff::Backoff;
+use davit_shared::store::{self, CallError, CallHandle, Grant, Refused, Store};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderValue};
+use hyper::{StatusCode, http};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tower_service::Service;
+
+/// A call waits this long for an idle resource to wake.
+const LONGEST_WAKE: Duration = Duration::from_secs(60);
+const WAKE_POLL: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(250));
+/// After this long with no frame, a handler writes something to its client, and so learns whether it has left.
+const QUIET: Duration = Duration::from_secs(2);
+
+static ROUTER: LazyLock<Router> = LazyLock::new(|| {
+    davit_edge::guest_router().route("/terminal", get(terminal::serve)).route("/ports/{port}", get(forward::serve))
+});
+
+/// A request whose token is good.
+struct Admitted {
+    dialler: Arc<GuestDialler>,
+    grant: Grant,
+    /// The store, which works only while the API key behind the token does.
+    store: Store,
+}
+
+/// A call that keeps its resource awake until it is dropped.
+struct OpenCall {
+    guest: GuestCall,
+    /// Cancelled when the API key behind the call is revoked.
+    revoked: CancellationToken,
+    _renewal: DropGuard,
+}
+
+pub async fn handle(dialler: &Arc<GuestDialler>, request: http::Request<Incoming>) -> Response {
+    let (mut head, body) = request.into_parts();
+    if let Some(preflight) = tokens::preflight(&head) {
+        return preflight.map(Body::new);
+    }
+    // A cookie is never enough, so no other page can act for a browser's user.
+    let offered = tokens::take(&mut head).into_iter().find(|offered| offered.carrier != Carrier::Cookie);
+    let admit = async {
+        let missing = "send the token that `connect` gave, as `Authorization: Bearer TOKEN`";
+        let offered = offered.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", missing))?;
+        let (grant, store) = dialler.store.with_token(&offered.token).await?;
+        Ok::<_, ApiError>(Arc::new(Admitted { dialler: dialler.clone(), grant, store }))
+    };
+    let mut response = match admit.await {
+        Ok(admitted) => {
+            head.extensions.insert::<Arc<dyn Direct>>(admitted.clone());
+            head.extensions.insert(admitted);
+            ROUTER.clone().call(http::Request::from_parts(head, Body::new(body))).await.into_response()
+        }
+        Err(refusal) => refusal.into_response(),
+    };
+    response.headers_mut().extend([
+        (header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*")),
+        (header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*")),
+        (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
+    ]);
+    response
+}
+
+/// Renews a call until `ended`. It goes on through a failure of Redis, since the call itself does not need Redis.
+async fn renew(call: store::DirectCall, ended: CancellationToken, revoked: CancellationToken) {
+    while ended.run_until_cancelled(sleep(CallHandle::RENEW_INTERVAL)).await.is_some() {
+        if call.renew().await.is_err_and(|error| error.refusal() == Some(Refused::Unauthorized)) {
+            return revoked.cancel();
+        }
+    }
+    let _ = call.close().await;
+}
+
+impl Admitted {
+    async fn call(&self, request: Request, once: Option<&str>) -> Result<OpenCall, ApiError> {
+        let (began, mut tries) = (Instant::now(), 0);
+        let (call, location) = loop {
+            match self.store.open_direct(&self.grant, once).await? {
+                Some(opened) => break opened,
+                None if began.elapsed() > LONGEST_WAKE => {
+                    return Err(CallError::not_running("it had gone idle, and is still waking; try again").into());
+                }
+                None => tries += 1,
+            }
+            sleep(WAKE_POLL.after(tries)).await;
+        };
+        let (ended, revoked) = (CancellationToken::new(), CancellationToken::new());
+        tokio::spawn(renew(call, ended.clone(), revoked.clone()));
+        let renewal = ended.drop_guard();
+        let guest = self.dialler.call((&self.grant.project, &self.grant.callee), &location, request).await?;
+        Ok(OpenCall { guest, revoked, _renewal: renewal })
+    }
+}
+
+impl Direct for Admitted {
+    fn open(&self, request: Request, once: Option<String>) -> BoxFuture<'_, Result<Box<dyn DirectCall>, ApiError>> {
+        async move { Ok(Box::new(self.call(request, once.as_deref()).await?) as Box<dyn DirectCall>) }.boxed()
+    }
+}
+
+fn revoked() -> CallError {
+    CallError::new(401, "unauthorized", "the API key behind the token has been revoked")
+}
+
+impl OpenCall {
+    async fn next(&mut self) -> Result<Frame, CallError> {
+        self.revoked.run_until_cancelled(self.guest.receive()).await.ok_or_else(revoked)?
+    }
+}
+
+impl DirectCall for OpenCall {
+    fn send<'a>(&'a mut self, frame: &'a Frame) -> BoxFuture<'a, Result<bool, ApiError>> {
+        async move { Ok(self.revoked.run_until_cancelled(self.guest.call.send(frame)).await.ok_or_else(revoked)??) }
+            .boxed()
+    }
+
+    fn receive(&mut self) -> BoxFuture<'_, Result<Option<Frame>, ApiError>> {
+        let Self { guest: GuestCall { call, runtime, container }, revoked: is_revoked, .. } = self;
+        let next = is_revoked.run_until_cancelled(call.receive_within(QUIET, &**runtime, container));
+        async move { Ok(next.await.ok_or_else(revoked)?.transpose()?) }.boxed()
+    }
+}

@@ -1,0 +1,134 @@
+//! How a gateway reaches a container's guest. It never starts one: a sidecar does, since only a sidecar can read the
+//! secrets that the guest may need.
+
+use davit_edge::ApiError;
+use davit_guest_client::{Call, Connection, Guests, call_error};
+use davit_guest_protocol::{Frame, Request, Tag};
+use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
+use davit_shared::model::id::Id;
+use davit_shared::model::keyring::Keyring;
+use davit_shared::model::record::Project;
+use davit_shared::store::{self, CallError, Callee, Location, Opened, Store, StreamBudget};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::time::Instant;
+
+/// Each call is an open file of one sshd process, which usually may have 1,024.
+const CALLS_A_CONNECTION: usize = 250;
+const KEPT_UNUSED: Duration = Duration::from_secs(300);
+/// sshd bans a source that keeps failing to log in.
+const FAILURE_MEMORY: Duration = Duration::from_secs(2);
+
+/// The connections to one node. Calls have flow control of their own, so they can share these.
+struct NodeConnections {
+    node: KnownNode,
+    open: Vec<Arc<dyn Runtime>>,
+    failure: Option<Fault>,
+    used_at: Instant,
+}
+
+pub struct GuestDialler {
+    pub store: Store,
+    guests: Guests,
+    connector: Box<dyn Connector>,
+    nodes: Mutex<HashMap<Id, Arc<tokio::sync::Mutex<NodeConnections>>>>,
+}
+
+/// A call, with the connection to the node that it runs over.
+pub struct GuestCall {
+    pub call: Call,
+    pub runtime: Arc<dyn Runtime>,
+    pub container: String,
+}
+
+impl GuestCall {
+    pub async fn receive(&mut self) -> Result<Frame, CallError> {
+        self.call.receive(&*self.runtime, &self.container).await
+    }
+}
+
+impl GuestDialler {
+    pub fn new(store: Store, connector: Box<dyn Connector>) -> Self {
+        Self { guests: Guests::new(store.clone()), store, connector, nodes: Mutex::default() }
+    }
+
+    async fn runtime(&self, node: KnownNode) -> Result<Arc<dyn Runtime>, Fault> {
+        let new = || NodeConnections { node: node.clone(), open: Vec::new(), failure: None, used_at: Instant::now() };
+        let entry = {
+            let mut nodes = self.nodes.lock().expect("no holder panics");
+            nodes.entry(node.id.clone()).or_insert_with(|| Arc::new(new().into())).clone()
+        };
+        let mut known = entry.lock().await;
+        if known.node.spec.ssh != node.spec.ssh {
+            *known = new();
+        }
+        known.open.retain(|runtime| runtime.is_connected());
+        let free = known.open.iter().find(|runtime| Arc::strong_count(runtime) <= CALLS_A_CONNECTION).cloned();
+        let runtime = match (free, known.failure.clone().filter(|_| known.used_at.elapsed() < FAILURE_MEMORY)) {
+            (Some(runtime), _) => Ok(runtime),
+            (None, Some(fault)) => return Err(fault),
+            (None, None) => {
+                let connected = self.connector.connect(&node, Sharing::Shared).await.map(|it| it.runtime);
+                connected.inspect(|runtime| known.open.push(runtime.clone()))
+            }
+        };
+        (known.failure, known.used_at) = (runtime.as_ref().err().cloned(), Instant::now());
+        runtime
+    }
+
+    pub fn close_unused(&self) {
+        let is_used = |known: &NodeConnections| {
+            known.used_at.elapsed() < KEPT_UNUSED || known.open.iter().any(|runtime| Arc::strong_count(runtime) > 1)
+        };
+        let mut nodes = self.nodes.lock().expect("no holder panics");
+        nodes.retain(|_, known| known.try_lock().ok().is_none_or(|known| is_used(&known)));
+    }
+
+    /// `None` if the guest is missing, frozen, or lacks what a claim brought. A sidecar mends or waits out each of these.
+    async fn connect(&self, runtime: &dyn Runtime, location: &Location) -> Result<Option<Connection>, CallError> {
+        match self.guests.connect(runtime, &location.container).await {
+            Err(fault) if fault.kind == FaultKind::Frozen => Ok(None),
+            found => {
+                Ok(found.map_err(call_error)?.filter(|it| it.setup_version == location.allocation.setup_version()))
+            }
+        }
+    }
+
+    /// Has a sidecar start the guest. The call holds nothing of a user's, so it needs no key.
+    async fn ask_sidecar(&self, project: &Project, callee: &Callee) -> Result<(), ApiError> {
+        let (ping, limits) = (store::Call::Guest(Request::Ping), (&Keyring::default(), StreamBudget::default()));
+        let (Opened::Pipe(mut pipe), _) = self.store.open_call(project, callee, &ping, limits, None).await? else {
+            return Ok(());
+        };
+        let last = loop {
+            let frames = pipe.receive().await?;
+            if let Some(last) = frames.into_iter().find(|frame| matches!(frame.tag, Tag::End | Tag::Error)) {
+                break last;
+            }
+        };
+        let _ = pipe.handle.close().await;
+        if last.tag == Tag::End { Ok(()) } else { Err(last.parse::<CallError>().map_err(ApiError::internal)?.into()) }
+    }
+
+    /// `callee` names the container at `location`.
+    pub async fn call(
+        &self,
+        (project, callee): (&Project, &Callee),
+        location: &Location,
+        request: Request,
+    ) -> Result<GuestCall, ApiError> {
+        let node = KnownNode::by(&location.allocation.node.id, &location.node);
+        let node =
+            node.ok_or_else(|| CallError::new(503, "newer_format", "this needs a later release of the gateway"))?;
+        let runtime = self.runtime(node).await.map_err(call_error)?;
+        let mut connection = self.connect(&*runtime, location).await?;
+        if connection.is_none() {
+            self.ask_sidecar(project, callee).await?;
+            connection = self.connect(&*runtime, location).await?;
+        }
+        let silent = || call_error(Fault::new(FaultKind::GuestUnavailable, "its guest does not answer the gateway"));
+        let call = connection.ok_or_else(silent)?.call(request, None, &location.allocation.spec).await?;
+        Ok(GuestCall { call, runtime, container: location.container.clone() })
+    }
+}

@@ -1,0 +1,80 @@
+//! The container's users, read from `/etc/passwd` and `/etc/group` as a container engine reads them.
+
+use crate::fs::open_plain_file;
+use crate::server::Outcome;
+use davit_guest_protocol::Code;
+use std::io::Read;
+
+const MAX_TABLE_BYTES: u64 = 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    /// Every group that the user is in, `gid` included.
+    pub groups: Vec<u32>,
+    pub home: String,
+    pub shell: Option<String>,
+}
+
+/// The table's text, which is empty if the container has no such file.
+fn read_table(path: &str) -> String {
+    let mut bytes = Vec::new();
+    let _ = open_plain_file(path.as_ref()).and_then(|file| file.take(MAX_TABLE_BYTES).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+fn rows(table: &str) -> impl Iterator<Item = Vec<&str>> {
+    table.lines().map(|row| row.trim().split(':').collect::<Vec<_>>()).filter(|row| row.len() >= 3)
+}
+
+/// The row with this name or number, if there is one, and the number.
+fn look_up<'a>(table: &'a str, who: &str) -> Option<(Vec<&'a str>, u32)> {
+    let row = rows(table).find(|row| row[0] == who || row[2] == who).unwrap_or_default();
+    // The largest number means "no change" to the kernel, which would leave a process as root.
+    let number = row.get(2).unwrap_or(&who).parse().ok().filter(|number| *number != u32::MAX)?;
+    Some((row, number))
+}
+
+impl Account {
+    /// `user` is `USER` or `USER:GROUP`, by name or by number. Empty means root.
+    pub fn find(user: &str) -> Outcome<Self> {
+        Self::find_in(user, &read_table("/etc/passwd"), &read_table("/etc/group"))
+            .ok_or_else(|| Code::ExecRejected.because(format!("`user`: the container has no {user}")))
+    }
+
+    fn find_in(user: &str, users: &str, groups: &str) -> Option<Self> {
+        let (name, group) = user.split_once(':').unwrap_or((user, ""));
+        let (row, uid) = look_up(users, if name.is_empty() { "0" } else { name })?;
+        let column = |index: usize| row.get(index).copied().filter(|text| !text.is_empty());
+        let gid = look_up(groups, if group.is_empty() { column(3).unwrap_or("0") } else { group })?.1;
+        let is_member = |row: &Vec<&str>| row.get(3).is_some_and(|all| all.split(',').any(|it| Some(it) == column(0)));
+        let others =
+            rows(groups).filter(|row| group.is_empty() && is_member(row)).filter_map(|row| row[2].parse().ok());
+        Some(Self {
+            uid,
+            gid,
+            groups: [gid].into_iter().chain(others.filter(|other| *other != gid && *other != u32::MAX)).collect(),
+            home: column(5).unwrap_or("/").into(),
+            shell: column(6).map(Into::into),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_user_is_found_by_name_or_number_and_a_named_group_replaces_their_own() {
+        let users = "root:x:0:0::/root:/bin/sh\r\n\nada:x:1000:1001::/home/ada:/bin/bash\n";
+        let groups = "ada:x:1001:\nsudo:x:27:bob,ada\nweb:x:33:\n";
+        let find = |user| Account::find_in(user, users, groups).map(|it| (it.uid, it.groups, it.home));
+        assert_eq!(find(""), Some((0, vec![0], "/root".into())));
+        assert_eq!(find("ada"), Some((1000, vec![1001, 27], "/home/ada".into())));
+        assert_eq!(find("1000"), find("ada"));
+        assert_eq!(find("ada:web"), Some((1000, vec![33], "/home/ada".into())));
+        assert_eq!(find("5:6"), Some((5, vec![6], "/".into())));
+        assert_eq!([find("bob"), find("ada:none"), find("4294967295")], [None, None, None]);
+    }
+}

@@ -1,0 +1,145 @@
+//! Accepts connections, and serves the one request on each.
+
+use crate::account::Account;
+use crate::process::{self, Defaults, Processes, Reaper, Sessions};
+use crate::{fs, ports};
+use davit_guest_protocol::channel::{self, LARGEST_WINDOW, Receiver, Sender, Side};
+use davit_guest_protocol::{Envelope, Refusal, Request, Setup, Startup, Tag, handshake};
+use serde::Serialize;
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+
+/// How many callers may be in the handshake at once. More wait in the kernel's queue, where they cost no memory of ours.
+const HANDSHAKES: usize = 256;
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
+const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+pub type Outcome<T = ()> = Result<T, Refusal>;
+
+pub struct Guest {
+    key: String,
+    pub defaults: Defaults,
+    setup: Mutex<Setup>,
+    pub reaper: Reaper,
+    pub processes: Processes,
+    pub sessions: Sessions,
+}
+
+impl Guest {
+    pub fn new(startup: Startup) -> io::Result<Arc<Self>> {
+        let (setup, processes, sessions) = Default::default();
+        let (defaults, reaper) = (Defaults::of(&startup), Reaper::start()?);
+        Ok(Arc::new(Self { key: startup.key, defaults, setup, reaper, processes, sessions }))
+    }
+
+    pub fn setup(&self) -> MutexGuard<'_, Setup> {
+        self.setup.lock().expect("no holder panics")
+    }
+
+    /// The owner of new files.
+    fn owner(&self) -> Outcome<Account> {
+        Account::find(&self.defaults.user)
+    }
+}
+
+pub async fn run(guest: Arc<Guest>, listener: TcpListener) -> io::Result<()> {
+    let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
+    loop {
+        let turn = handshakes.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let Ok((mut stream, _)) = listener.accept().await else {
+            sleep(AFTER_ACCEPT_ERROR).await;
+            continue;
+        };
+        let guest = guest.clone();
+        tokio::spawn(async move {
+            stream.set_nodelay(true)?;
+            let version = guest.setup().version;
+            timeout(HANDSHAKE_DEADLINE, handshake::accept(&mut stream, &guest.key, version)).await??;
+            drop(turn);
+            serve(guest, stream).await
+        });
+    }
+}
+
+async fn serve(guest: Arc<Guest>, stream: TcpStream) -> io::Result<()> {
+    let (sender, mut receiver) = channel::open(stream, Side::Guest, LARGEST_WINDOW);
+    let Envelope { setup, request } = receiver.receive_message().await?;
+    setup.into_iter().for_each(|setup| *guest.setup() = setup);
+    // A connection to a port still has bytes to pass on when its host has left.
+    let ends_with_host = !matches!(request, Request::Dial { .. });
+    let outcome = tokio::select! {
+        biased;
+        outcome = answer(&guest, request, &sender, receiver) => outcome,
+        () = sender.closed(), if ends_with_host => return Ok(()),
+    };
+    match outcome {
+        Ok(()) => Ok(()),
+        Err(refusal) => sender.send_json(Tag::Error, &refusal).await,
+    }
+}
+
+/// Runs a file operation, which blocks, on a thread of its own.
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
+}
+
+async fn reply(sender: &Sender, outcome: Outcome<impl Serialize + Sync>) -> Outcome {
+    Ok(sender.send_message(&outcome?).await?)
+}
+
+async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut receiver: Receiver) -> Outcome {
+    let (processes, to_host) = (&guest.processes, sender.clone());
+    match request {
+        Request::Ping => reply(sender, Ok(())).await,
+        Request::Exec(exec) => process::exec(guest, exec, sender, receiver).await,
+        Request::EndSession { name } => reply(sender, guest.sessions.end(&name)).await,
+
+        Request::Start { id, config } => reply(sender, processes.start(guest, id, &config)).await,
+        Request::ListProcesses => reply(sender, Ok(processes.list())).await,
+        Request::GetProcess { id } => reply(sender, Ok(processes.get(&id)?.describe())).await,
+        Request::DeleteProcess { id } => reply(sender, processes.delete(&id).await).await,
+        Request::Output { id, offset, follow } => processes.get(&id)?.attach(offset, follow, sender, receiver).await,
+        Request::Input { id, close } => {
+            let input = receiver.receive_whole().await?;
+            reply(sender, processes.get(&id)?.give_input(&input, close).await).await
+        }
+        Request::Signal { id, signal } => reply(sender, processes.get(&id)?.signal(signal)).await,
+        Request::Resize { id, size } => reply(sender, processes.get(&id)?.resize(size)).await,
+
+        Request::List { path, cursor, limit } => {
+            reply(sender, on_thread(move || fs::list(&path, cursor.as_deref(), limit)).await).await
+        }
+        Request::Stat { path } => reply(sender, on_thread(move || fs::stat(&path)).await).await,
+        Request::Search(search) => reply(sender, on_thread(move || fs::search(&search)).await).await,
+        Request::Watch { path, recursive } => fs::watch(&path, recursive, sender).await,
+        Request::MakeFolder { path, mode } => {
+            let owner = guest.owner()?;
+            reply(sender, on_thread(move || fs::make_folder(&path, mode, &owner)).await).await
+        }
+        Request::Move { from, to, overwrite } => {
+            let owner = guest.owner()?;
+            reply(sender, on_thread(move || fs::rename(&from, &to, overwrite, &owner)).await).await
+        }
+        Request::Remove { path, recursive } => {
+            reply(sender, on_thread(move || fs::remove(&path, recursive)).await).await
+        }
+
+        Request::Download { path, as_tar } => on_thread(move || fs::download(&path, as_tar, to_host)).await,
+        Request::Upload { path, mode } => {
+            let owner = guest.owner()?;
+            reply(sender, on_thread(move || fs::upload(&path, mode, &owner, receiver)).await).await
+        }
+        Request::Unpack { path } => {
+            let owner = guest.owner()?;
+            reply(sender, on_thread(move || fs::unpack(&path, &owner, receiver)).await).await
+        }
+
+        Request::Ports => reply(sender, Ok(ports::listeners())).await,
+        Request::Dial { port } => ports::dial(port, sender, receiver).await,
+        Request::CpuUse => reply(sender, Ok(process::table::cpu_use().await)).await,
+    }
+}

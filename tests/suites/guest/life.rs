@@ -1,0 +1,119 @@
+//! The guest and a sandbox's life: its start, its sleep, a claim, and images that have next to nothing in them.
+
+use super::{Inside, both_ways, with_sandbox};
+use davit_shared::model::spec::Arch;
+use davit_tests::lab::{Gateway, image};
+use davit_tests::stack::{Stack, web};
+use davit_tests::{assert_mentions, text, until};
+use reqwest::Method;
+use serde_json::json;
+use std::time::Duration;
+
+#[tokio::test]
+async fn on_start_brings_a_server_back_after_a_sleep() {
+    let hooks = json!({"on_start": "echo started as $(id -un); exec httpd -f -p 8080 -h /www"});
+    let spec =
+        json!({"command": ["sleep", "900"], "hooks": hooks, "public": true, "idle": {"after": "2s", "action": "stop"}});
+    let (stack, gateway) = with_sandbox(spec).await;
+    let url = stack.until_state("a", "stopped").await["url"].take();
+    assert_eq!(gateway.page(text(&url)).await, image::PAGE);
+    assert_eq!(
+        Inside::by_api(&stack).get("/processes/on_start/output").await.expect(200)["stdout"],
+        "started as root\n"
+    );
+
+    let failed = stack.put("b", &web(json!({"hooks": {"on_start": ["nothing"]}}))).await.job_ended("failed");
+    assert_mentions(&failed["error"]["message"], "hook `on_start` could not be started: cannot run \"nothing\"");
+}
+
+#[tokio::test]
+async fn a_sandbox_is_not_idle_while_a_users_process_works_and_the_gateway_wakes_it() {
+    let (stack, _gateway) =
+        with_sandbox(json!({"idle": {"after": "2s"}, "resources": {"cpu": "1", "memory": "32Mi"}})).await;
+    let way = Inside::by_gateway(&stack.api).await;
+    stack.shell("a", "sleep 900 & setsid sh -c 'until [ -e /tmp/done ]; do :; done' &").await;
+    let began = stack.sandbox("a").await["last_active_at"].take();
+    tokio::time::sleep(Duration::from_secs(7)).await;
+    let sandbox = stack.watch("a", |sandbox| sandbox["last_active_at"] != began).await;
+    assert_eq!(sandbox["state"], "ready");
+    stack.exec(&sandbox, "touch /tmp/done");
+    stack.until_state("a", "paused").await;
+    assert_eq!(way.post("/exec", json!({"command": "echo woken"})).await.expect(200)["stdout"], "woken\n");
+}
+
+#[tokio::test]
+async fn a_claims_variables_reach_all_that_is_started_afterwards_even_by_a_new_guest() {
+    let stack = Stack::start().await;
+    let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
+    stack.api.store_secret("token", "hunter2").await;
+    stack.put_template("t", &web(json!({"pool": {"min": 1}, "env": {"A": "template"}}))).await;
+    stack.until_pool("t", 1).await;
+    let claim = json!({"template": "t", "env": {"A": "claim"}, "secrets": {"B": "token"}});
+    assert_eq!(stack.put("a", &claim).await.succeeded()["warm"], true);
+    for way in both_ways(&stack).await {
+        stack.run("a", json!({"command": "killall -KILL davit-guest; sleep 900"})).await.expect(200);
+        let process = way.start(json!({"command": "echo $A $B", "tty": {"cols": 80, "rows": 24}})).await;
+        assert_eq!(way.until_printed(&process, "\n").await["stdout"], "claim hunter2\r\n");
+    }
+}
+
+#[tokio::test]
+async fn the_guest_needs_no_shell_no_libc_no_route_and_no_root_user_in_the_image() {
+    let stack = Stack::start().await;
+    let sandbox = stack.put("a", &web(json!({"user": "10001"}))).await.succeeded();
+    stack.nodes[0].cli(&["exec", "-u0", text(&sandbox["container"]), "rm", "/bin/sh", "/etc/passwd"]).ok();
+    let way = Inside::by_api(&stack);
+    let check = async || {
+        let ran = way.post("/exec", json!({"command": ["grep", "-E", "^(Uid|CapEff)", "/proc/self/status"]})).await;
+        assert_eq!(ran.expect(200)["stdout"], "Uid:\t10001\t10001\t10001\t10001\nCapEff:\t0000000000000000\n");
+        way.request(Method::PUT, "/files?path=/new/f")
+            .body(vec![7; 3 << 20])
+            .send()
+            .await
+            .unwrap()
+            .error_for_status()
+            .unwrap();
+        assert_eq!(way.get("/fs/stat?path=/new/f").await.expect(200)["uid"], 10001);
+    };
+    check().await;
+    let refused = way.post("/exec", json!({"command": ["true"], "session": "s"})).await.problem(422, "exec_rejected");
+    assert_mentions(&refused["detail"], "no shell");
+    // The container's user can neither signal the guest, nor read its key.
+    assert_eq!(way.post("/exec", json!({"command": ["killall", "davit-guest"]})).await.expect(200)["exit_code"], 1);
+
+    stack.nodes[0].configure_sshd("PermitOpen 127.0.0.1:*").await;
+    stack.nodes[0].drop_ssh_sessions();
+    until("a new connection", async || way.get("/processes").await.status == 200).await;
+    check().await;
+}
+
+#[tokio::test]
+async fn redis_never_holds_a_command_a_file_or_their_output() {
+    let (stack, _gateway) = with_sandbox(json!({})).await;
+    let way = Inside::by_api(&stack);
+    let exec =
+        json!({"command": "echo private-command; cat", "stdin": "private-input", "env": {"A": "private-variable"}});
+    assert_eq!(way.post("/exec", exec).await.expect(200)["stdout"], "private-command\nprivate-input");
+    way.request(Method::PUT, "/files?path=/tmp/private-name").body("private-content").send().await.unwrap();
+    assert_eq!(
+        way.get("/fs/search?path=/tmp&content=private").await.expect(200)["items"][0]["text"],
+        "private-content"
+    );
+    way.get("/fs/stat?path=/private-missing").await.problem(404, "file_not_found");
+    let token = Inside::by_gateway(&stack.api).await.api.key;
+    stack.put("b", &web(json!({"labels": {"mark": "stored-plainly"}}))).await.succeeded();
+    until("the file to be written", async || stack.redis.append_only_log(&stack.lab).contains("stored-plainly")).await;
+    let log = stack.redis.append_only_log(&stack.lab);
+    assert!(log.contains("XADD") && !log.contains("private-") && !log.contains(&token));
+}
+
+#[test]
+fn there_is_a_static_guest_for_each_architecture() {
+    const INTERPRETER: u8 = 3;
+    for (arch, machine) in [(Arch::Amd64, 62), (Arch::Arm64, 183)] {
+        let elf = davit_guest_client::program(arch).unwrap();
+        let mut segments = elf[usize::from(elf[32])..].chunks(56).take(elf[56].into());
+        assert_eq!((&elf[..4], elf[18]), (&b"\x7fELF"[..], machine));
+        assert!(segments.all(|segment| segment[..4] != [INTERPRETER, 0, 0, 0]), "{arch}");
+    }
+}
