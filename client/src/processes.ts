@@ -86,7 +86,8 @@ export class Process {
   /** Writes to the process's input, or types in its terminal. With `close`, that is the last. */
   async write(data: string | Uint8Array, { close = false }: { close?: boolean } = {}): Promise<void> {
     const base64 = (bytes: Uint8Array): string => btoa(Array.from(bytes, (it) => String.fromCharCode(it)).join(""));
-    const body = typeof data === "string" ? { data, close } : { data: base64(data), encoding: "base64" as const, close };
+    const body =
+      typeof data === "string" ? { data, close } : { data: base64(data), encoding: "base64" as const, close };
     await this.api.POST("/v1/sandboxes/{id}/processes/{process}/input", { params: { path: this.path }, body });
   }
 

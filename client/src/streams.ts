@@ -11,7 +11,10 @@ interface ServerEvent {
 }
 
 /** Yields a stream's events, up to its `end`. Leaving the `for await` loop closes the connection. */
-export async function* events(call: Promise<{ response: Response }>, signal?: AbortSignal): AsyncGenerator<ServerEvent> {
+export async function* events(
+  call: Promise<{ response: Response }>,
+  signal?: AbortSignal,
+): AsyncGenerator<ServerEvent> {
   const body = (await call).response.body ?? new ReadableStream();
   const reader = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
   try {

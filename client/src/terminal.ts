@@ -21,14 +21,9 @@ export interface TerminalOptions {
 }
 
 export type TerminalMessage =
-  | { type: "output"; data: Uint8Array }
-  | { type: "gap"; offset: number }
-  | ({ type: "end" } & Ending);
+  { type: "output"; data: Uint8Array } | { type: "gap"; offset: number } | ({ type: "end" } & Ending);
 
-type Notice =
-  | Exclude<TerminalMessage, { type: "output" }>
-  | { type: "attached" }
-  | { type: "error"; problem: Problem };
+type Notice = Exclude<TerminalMessage, { type: "output" }> | { type: "attached" } | { type: "error"; problem: Problem };
 
 const cut = (detail: string): DavitError => new DavitError({ status: 502, code: "stream_cut", detail });
 

@@ -29,7 +29,11 @@ export async function workInside(davit, name, image, cutStreams) {
   await session.exec("cd /app; PORT=5173");
   await session.exec("httpd -p 127.0.0.1:$PORT");
   await session.delete();
-  expect("the ports", (await sandbox.ports()).map(({ port }) => port), [5173, 8080]);
+  expect(
+    "the ports",
+    (await sandbox.ports()).map(({ port }) => port),
+    [5173, 8080],
+  );
   expect("a link", (await sandbox.url(5173)).match(/--5173\.apps\.test\/\?davit_token=dvt_/)?.length, 1);
 
   const echo = await processes.start({ command: "echo one; cat; exit 4", stdin: true });

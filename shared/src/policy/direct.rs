@@ -4,7 +4,7 @@
 use super::call::{self, Callee, Need, Reach};
 use super::kinds::node;
 use super::request::{self, idempotency};
-use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, to_json};
+use super::transaction::{Depth, Read, Transaction, command, keys, read, to_json};
 use super::{budget, route, timer};
 use crate::model::access::{Credential, Scope};
 use crate::model::id::Id;
@@ -61,8 +61,9 @@ pub struct Location {
 }
 
 /// Where a record's container is: that of `task`, if it has several.
-pub fn locate(tx: &Transaction, record: Handle, task: Option<&str>) -> Result<Location, Refusal> {
-    let stored = tx.body(record).allocations.values().filter(|it| task.is_none() || it.task.as_deref() == task);
+pub fn locate(tx: &Transaction, record: &Ref, task: Option<&str>) -> Result<Location, Refusal> {
+    let stored = tx.get(record).into_iter().flat_map(|record| tx.body(record).allocations.values());
+    let stored = stored.filter(|it| task.is_none() || it.task.as_deref() == task);
     let allocations: Vec<_> = stored.filter_map(StoredAllocation::parse).collect();
     let found = Allocation::primary(&allocations).and_then(|allocation| {
         let node = tx.get(&node::reference(&allocation.node.id)).filter(|node| !tx[*node].forced)?;
@@ -88,7 +89,7 @@ pub fn open(
         let why = format!("{MAX_OPEN} calls into it are open; try again when one has ended");
         return Err(Refusal { retry_after: Some(1), ..Refused::StreamBudget.because(why) });
     }
-    let location = locate(tx, record, task.as_deref())?;
+    let location = locate(tx, &tx[record].reference, task.as_deref())?;
     once.map(|key| call::use_once(tx, &grant.project, key)).transpose()?;
     renew(tx, id, &resource);
     timer::touch(tx, owner);

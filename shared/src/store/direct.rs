@@ -1,6 +1,6 @@
 //! Calls that a gateway makes straight to a guest, and the secret that guests' keys are made from.
 
-use super::{Callee, Caller, Error, Grant, Location, Refused, Store};
+use super::{Callee, Caller, Error, Grant, Location, Store};
 use crate::model::access::{Credential, token_digest};
 use crate::model::id::{Id, random_secret};
 use crate::model::record::Ref;
@@ -72,7 +72,6 @@ impl Store {
 
     /// Where a sandbox's container is.
     pub async fn locate(&self, sandbox: &Ref) -> Result<Location, Error> {
-        let gone = || Refused::NotFound.because("it has been deleted");
-        self.query(|tx| direct::locate(tx, tx.get(sandbox).ok_or_else(gone)?, None)).await
+        self.query(|tx| direct::locate(tx, sandbox, None)).await
     }
 }

@@ -48,6 +48,9 @@ pub enum PipeError {
     Ended,
 }
 
+/// A stream's entries: each one's id, its one field's name, and the stored frame.
+type Entries = Vec<(String, (String, Vec<u8>))>;
+
 #[derive(Deserialize)]
 struct Peer {
     read: u64,
@@ -215,9 +218,19 @@ impl Pipe {
         Ok(())
     }
 
+    /// The server's last frame, if it has written it. This is for a short answer, and a client that may not block: a
+    /// gateway's Redis user has no XREAD.
+    pub async fn last_frame(&mut self) -> Result<Option<Frame>, Error> {
+        self.handle.renew().await?;
+        let read = redis::cmd("XREVRANGE").arg(self.key("server")).arg(&["+", "-", "COUNT", "1"]).take();
+        let newest = Entries::from_redis_value(checked(self.handle.store.last_reply(vec![read], None).await?)?);
+        let newest = newest.map_err(|_| Error::Unexpected("a stream's entries cannot be read".into()))?.pop();
+        let frame = newest.map(|(_, (_, stored))| self.decode(&stored)).transpose()?.flatten();
+        Ok(frame.filter(|frame| matches!(frame.tag, Tag::End | Tag::Error)))
+    }
+
     /// Frees what was last received, and waits for more. Empty if nothing came within [`Self::BLOCK`].
     pub async fn receive(&mut self) -> Result<Vec<Frame>, Error> {
-        type Entries = Vec<(String, (String, Vec<u8>))>;
         let theirs = self.key(self.other_side());
         let read = (self.read.bytes > self.acknowledged).then_some(&self.read);
         let args = self.handle.args(json!({"read": read}));

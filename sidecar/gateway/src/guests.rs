@@ -12,10 +12,12 @@ use davit_shared::store::{self, CallError, Callee, Location, Opened, Store, Stre
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 /// Each call is an open file of one sshd process, which usually may have 1,024.
 const CALLS_A_CONNECTION: usize = 250;
+/// How often a sidecar's answer is looked for.
+const ANSWER_POLL: Duration = Duration::from_millis(25);
 const KEPT_UNUSED: Duration = Duration::from_secs(300);
 /// sshd bans a source that keeps failing to log in.
 const FAILURE_MEMORY: Duration = Duration::from_secs(2);
@@ -102,8 +104,8 @@ impl GuestDialler {
             return Ok(());
         };
         let last = loop {
-            let frames = pipe.receive().await?;
-            if let Some(last) = frames.into_iter().find(|frame| matches!(frame.tag, Tag::End | Tag::Error)) {
+            sleep(ANSWER_POLL).await;
+            if let Some(last) = pipe.last_frame().await? {
                 break last;
             }
         };

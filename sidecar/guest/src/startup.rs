@@ -2,11 +2,11 @@
 
 use crate::process::table;
 use crate::server::{self, Guest};
-use davit_guest_protocol::{PORT, PROGRAM_PATH, READY, Startup, handshake};
+use davit_guest_protocol::{MAX_FRAME_BYTES, PORT, PROGRAM_PATH, READY, Startup, handshake};
 use rustix::process::{Signal, getpid, kill_process};
 use std::ffi::CStr;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
@@ -77,16 +77,23 @@ pub async fn run() -> io::Result<()> {
     server::run(guest, listener).await
 }
 
+/// `io::copy` would use `splice`, which locks a pipe against its reader while it waits for more.
+fn pass_on(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; MAX_FRAME_BYTES];
+    while let count @ 1.. = from.read(&mut buffer)? {
+        to.write_all(&buffer[..count]).and_then(|()| to.flush())?;
+    }
+    Ok(())
+}
+
 /// Joins standard input and output to the guest's port, for a host that has no route to the container.
 pub fn pipe() -> io::Result<()> {
-    let mut from_guest = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, PORT))?;
+    let from_guest = std::net::TcpStream::connect((Ipv4Addr::LOCALHOST, PORT))?;
     from_guest.set_nodelay(true)?;
-    let mut to_guest = from_guest.try_clone()?;
+    let to_guest = from_guest.try_clone()?;
     std::thread::Builder::new().spawn(move || {
-        let _ = io::copy(&mut io::stdin().lock(), &mut to_guest);
+        let _ = pass_on(io::stdin(), &to_guest);
         to_guest.shutdown(Shutdown::Write)
     })?;
-    // Rust's own standard output would hold bytes back until a line ends.
-    let mut output = File::from(rustix::io::dup(io::stdout())?);
-    io::copy(&mut from_guest, &mut output).map(drop)
+    pass_on(from_guest, io::stdout())
 }

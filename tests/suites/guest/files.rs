@@ -96,7 +96,10 @@ async fn folders_are_made_for_the_containers_user_and_files_are_moved_and_remove
     assert_eq!(way.post("/fs/mkdir", json!({"path": "/new/inner"})).await.expect(200), made);
     way.post("/fs/mkdir", json!({"path": "/www/index.html/x"})).await.problem(409, "file_rejected");
     stack
-        .shell("a", "cd /new/inner; echo text > f; chmod 604 f; touch -d 2001-02-03 f; ln -s /www link; mkfifo pipe")
+        .shell(
+            "a",
+            "cd /new/inner; echo text > f; chmod 604 f; touch -d '2001-02-03 00:00:00' f; ln -s /www link; mkfifo pipe",
+        )
         .await;
 
     // The volume is another file system.

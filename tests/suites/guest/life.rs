@@ -2,7 +2,7 @@
 
 use super::{Inside, both_ways, with_sandbox};
 use davit_shared::model::spec::Arch;
-use davit_tests::lab::{Gateway, image};
+use davit_tests::lab::{Gateway, Lab, Node, Registry, image, run};
 use davit_tests::stack::{Stack, web};
 use davit_tests::{assert_mentions, text, until};
 use reqwest::Method;
@@ -58,33 +58,44 @@ async fn a_claims_variables_reach_all_that_is_started_afterwards_even_by_a_new_g
 }
 
 #[tokio::test]
-async fn the_guest_needs_no_shell_no_libc_no_route_and_no_root_user_in_the_image() {
+async fn the_guest_needs_no_shell_no_libc_and_no_root_user_in_the_image() {
     let stack = Stack::start().await;
     let sandbox = stack.put("a", &web(json!({"user": "10001"}))).await.succeeded();
     stack.nodes[0].cli(&["exec", "-u0", text(&sandbox["container"]), "rm", "/bin/sh", "/etc/passwd"]).ok();
     let way = Inside::by_api(&stack);
-    let check = async || {
-        let ran = way.post("/exec", json!({"command": ["grep", "-E", "^(Uid|CapEff)", "/proc/self/status"]})).await;
-        assert_eq!(ran.expect(200)["stdout"], "Uid:\t10001\t10001\t10001\t10001\nCapEff:\t0000000000000000\n");
-        way.request(Method::PUT, "/files?path=/new/f")
-            .body(vec![7; 3 << 20])
-            .send()
-            .await
-            .unwrap()
-            .error_for_status()
-            .unwrap();
-        assert_eq!(way.get("/fs/stat?path=/new/f").await.expect(200)["uid"], 10001);
-    };
-    check().await;
+    let ran = way.post("/exec", json!({"command": ["grep", "-E", "^(Uid|CapEff)", "/proc/self/status"]})).await;
+    assert_eq!(ran.expect(200)["stdout"], "Uid:\t10001\t10001\t10001\t10001\nCapEff:\t0000000000000000\n");
+    way.request(Method::PUT, "/files?path=/new/f")
+        .body(vec![7; 3 << 20])
+        .send()
+        .await
+        .unwrap()
+        .error_for_status()
+        .unwrap();
+    assert_eq!(way.get("/fs/stat?path=/new/f").await.expect(200)["uid"], 10001);
     let refused = way.post("/exec", json!({"command": ["true"], "session": "s"})).await.problem(422, "exec_rejected");
     assert_mentions(&refused["detail"], "no shell");
     // The container's user can neither signal the guest, nor read its key.
     assert_eq!(way.post("/exec", json!({"command": ["killall", "davit-guest"]})).await.expect(200)["exit_code"], 1);
+}
 
-    stack.nodes[0].configure_sshd("PermitOpen 127.0.0.1:*").await;
-    stack.nodes[0].drop_ssh_sessions();
-    until("a new connection", async || way.get("/processes").await.status == 200).await;
-    check().await;
+/// On a Mac the containers are in a virtual machine. Here they are in another network namespace.
+#[tokio::test]
+async fn davit_dev_reaches_a_guest_that_it_has_no_route_to() {
+    let lab = Lab::enter();
+    let (node, _registry) = tokio::join!(Node::start(&lab, "vm"), Registry::start(&lab));
+    let dev = lab.spawn("dev", lab.davit(&["dev"]).env("DOCKER_HOST", node.docker_host()));
+    dev.until_logged("Node `local` is healthy").await;
+    let davit = |words: &[&str]| run(&mut lab.davit(words)).ok();
+    davit(&["run", "--name", "a", &Registry::image("web:1")]);
+    assert_eq!(davit(&["exec", "a", "echo", "through Docker"]), "through Docker\n");
+    assert_eq!(davit(&["exec", "-t", "a", "echo", "and the gateway"]), "and the gateway\r\n");
+    let sent = lab.write("sent", vec![7; 9 << 20]);
+    davit(&["cp", "sent", "a:/tmp/"]);
+    davit(&["cp", "a:/tmp/sent", "back"]);
+    assert!(std::fs::read(lab.path("back")).unwrap() == std::fs::read(sent).unwrap());
+    let container = node.containers().await.remove(0).id.unwrap();
+    until("each pipe to end", async || !node.exec(&container, "ps").ok().contains(" pipe")).await;
 }
 
 #[tokio::test]

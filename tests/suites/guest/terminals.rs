@@ -40,13 +40,13 @@ async fn a_shell_takes_keys_and_sizes_and_is_attached_again_when_its_connection_
 async fn a_replica_has_a_terminal_and_a_token_lasts_only_as_long_as_its_key() {
     let (stack, _gateway) = with_sandbox(json!({})).await;
     stack.deploy("web", &web(json!({"replicas": 2}))).await.succeeded();
-    stack.in_replica("web", "?replica=1", "echo second > /tmp/which").await;
+    stack.in_replica("web", "replica=1", "echo second > /tmp/which").await;
     let ran = shell(
         &stack,
         "echo typed | davit exec -it --replica 1 service/web sh -c 'test -t 0 && cat /tmp/which - >/tmp/got; exit 5'",
     )
     .await;
-    assert_eq!((ran.code, &*stack.in_replica("web", "?replica=1", "cat /tmp/got").await), (Some(5), "second\ntyped\n"));
+    assert_eq!((ran.code, &*stack.in_replica("web", "replica=1", "cat /tmp/got").await), (Some(5), "second\ntyped\n"));
 
     let writer = stack.api.with_new_key("default", "write").await;
     let way = Inside::by_gateway(&writer).await;
