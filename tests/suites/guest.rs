@@ -3,6 +3,7 @@
 mod files;
 mod hostile;
 mod life;
+mod links;
 mod ports;
 mod processes;
 mod sessions;

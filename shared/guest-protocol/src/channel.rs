@@ -29,8 +29,11 @@ const SMALLEST_CREDIT: usize = SMALLEST_WINDOW / 4;
 const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A guest counts silences in place of timing one, since its clock runs on while its container is paused.
 const HEARTBEATS_MISSED: u32 = 6;
-/// How long what was sent last is given to arrive.
-const LINGER: Duration = Duration::from_secs(60);
+/// How long what was sent last is given to arrive. A host waits little, since a guest could make it wait every time.
+const GUEST_LINGER: Duration = Duration::from_secs(60);
+const HOST_LINGER: Duration = Duration::from_secs(1);
+/// A side that gives credit for what it has not read could otherwise make the other queue frames without end.
+const MAX_UNWRITTEN: usize = 2 * LARGEST_WINDOW;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -42,6 +45,8 @@ pub enum Side {
 pub struct Sender {
     credit: Arc<Semaphore>,
     wire: mpsc::UnboundedSender<Vec<u8>>,
+    /// What the frames in `wire` cost in all.
+    unwritten: Arc<AtomicUsize>,
     /// The reading task holds the other end, and drops it when the connection has closed.
     open: watch::Receiver<()>,
 }
@@ -72,11 +77,12 @@ fn closed() -> io::Error {
 pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, window: usize) -> (Sender, Receiver) {
     let ((wire, unsent), (deliver, frames)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let ((opened, open), (reader, writer)) = (watch::channel(()), tokio::io::split(stream));
-    let sender = Sender { credit: Arc::new(Semaphore::new(SMALLEST_WINDOW)), wire, open };
+    let (credit, unwritten) = (Arc::new(Semaphore::new(SMALLEST_WINDOW)), Arc::<AtomicUsize>::default());
+    let sender = Sender { credit: credit.clone(), wire, unwritten: unwritten.clone(), open };
     let allowed = Arc::new(AtomicUsize::new(SMALLEST_WINDOW));
     let mut receiver = Receiver { frames, allowed: allowed.clone(), taken: 0, sender: sender.clone() };
     receiver.give_back(window.clamp(SMALLEST_WINDOW, LARGEST_WINDOW) - SMALLEST_WINDOW);
-    let mut reading = Reading { reader: BufReader::new(reader), side, credit: sender.credit.clone(), allowed };
+    let mut reading = Reading { reader: BufReader::new(reader), side, credit, allowed, unwritten: unwritten.clone() };
     tokio::spawn(async move {
         let read = async {
             loop {
@@ -87,11 +93,11 @@ pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, wi
         };
         let linger = async {
             opened.closed().await;
-            sleep(LINGER).await;
+            sleep(if side == Side::Host { HOST_LINGER } else { GUEST_LINGER }).await;
         };
         let write = async {
             // After a failed write, reading finds out why.
-            let _ = write_all(writer, unsent, side).await;
+            let _ = write_all(writer, unsent, &unwritten, side).await;
             std::future::pending().await
         };
         let ended: io::Result<()> = tokio::select! {
@@ -108,17 +114,21 @@ pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, wi
 async fn write_all(
     mut writer: impl AsyncWrite + Unpin,
     mut unsent: mpsc::UnboundedReceiver<Vec<u8>>,
+    unwritten: &AtomicUsize,
     side: Side,
 ) -> io::Result<()> {
+    let taken = |bytes: &Vec<u8>| _ = unwritten.fetch_sub(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
     loop {
         let mut bytes = tokio::select! {
-            bytes = unsent.recv() => match bytes {
+            bytes = unsent.recv() => match bytes.inspect(taken) {
                 Some(bytes) => bytes,
                 None => return writer.shutdown().await,
             },
             () = sleep(HEARTBEAT), if side == Side::Host => header(CREDIT, 0),
         };
-        while let Some(more) = (bytes.len() < SMALLEST_CREDIT / 2).then(|| unsent.try_recv().ok()).flatten() {
+        while let Some(more) =
+            (bytes.len() < SMALLEST_CREDIT / 2).then(|| unsent.try_recv().ok().inspect(taken)).flatten()
+        {
             bytes.extend(more);
         }
         writer.write_all(&bytes).await?;
@@ -131,6 +141,7 @@ struct Reading<R> {
     side: Side,
     credit: Arc<Semaphore>,
     allowed: Arc<AtomicUsize>,
+    unwritten: Arc<AtomicUsize>,
 }
 
 impl<R: AsyncRead + Unpin> Reading<R> {
@@ -164,11 +175,15 @@ impl<R: AsyncRead + Unpin> Reading<R> {
             self.fill(&mut header).await?;
             let [tag, number @ ..] = header;
             let number = u32::from_be_bytes(number) as usize;
+            if self.unwritten.load(Ordering::Relaxed) > MAX_UNWRITTEN {
+                return Err(violation("more, and read nothing"));
+            }
             if tag == CREDIT {
                 self.take_credit(number)?;
                 continue;
             }
-            let tag = Tag::from_byte(tag).ok_or_else(|| violation("a frame of no known kind"))?;
+            let tag = Tag::from_byte(tag).filter(|_| number > 0);
+            let tag = tag.ok_or_else(|| violation("a frame that is empty, or of no known kind"))?;
             if number > MAX_FRAME_BYTES || number + FRAME_OVERHEAD > self.allowed.load(Ordering::Relaxed) {
                 return Err(violation("more than it had credit for"));
             }
@@ -181,11 +196,16 @@ impl<R: AsyncRead + Unpin> Reading<R> {
 }
 
 impl Sender {
+    fn queue(&self, bytes: Vec<u8>) -> io::Result<()> {
+        self.unwritten.fetch_add(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
+        self.wire.send(bytes).map_err(|_| closed())
+    }
+
     /// Waits while the other side's window is full. Empty data is not sent.
     pub async fn send(&self, tag: Tag, data: &[u8]) -> io::Result<()> {
         for piece in data.chunks(MAX_FRAME_BYTES) {
             self.credit.acquire_many((piece.len() + FRAME_OVERHEAD) as u32).await.map_err(|_| closed())?.forget();
-            self.wire.send([&header(tag as u8, piece.len()), piece].concat()).map_err(|_| closed())?;
+            self.queue([&header(tag as u8, piece.len()), piece].concat())?;
         }
         Ok(())
     }
@@ -216,7 +236,7 @@ impl Receiver {
         if self.taken >= SMALLEST_CREDIT {
             let amount = std::mem::take(&mut self.taken);
             self.allowed.fetch_add(amount, Ordering::Relaxed);
-            drop(self.sender.wire.send(header(CREDIT, amount)));
+            drop(self.sender.queue(header(CREDIT, amount)));
         }
     }
 

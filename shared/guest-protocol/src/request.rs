@@ -83,6 +83,8 @@ pub struct Search {
 pub enum Request {
     /// Does nothing. It brings a guest up, and gives it its [`Setup`].
     Ping,
+    /// Marks a pool member as taken. Answers with true, unless it has been marked before.
+    MarkClaimed,
     /// Gives a `Head` once it is under way, the output, and then an [`crate::Ending`].
     Exec(Exec),
     EndSession {

@@ -3,7 +3,9 @@
 use crate::fs::open_plain_file;
 use crate::server::Outcome;
 use davit_guest_protocol::Code;
-use std::io::Read;
+use rustix::process::{Gid, Uid, geteuid};
+use rustix::thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid};
+use std::io::{self, Read};
 
 const MAX_TABLE_BYTES: u64 = 1024 * 1024;
 
@@ -41,6 +43,16 @@ impl Account {
     pub fn find(user: &str) -> Outcome<Self> {
         Self::find_in(user, &read_table("/etc/passwd"), &read_table("/etc/group"))
             .ok_or_else(|| Code::ExecRejected.because(format!("`user`: the container has no {user}")))
+    }
+
+    /// Gives this thread the account's rights over files, for the rest of the thread's life.
+    pub fn act_as(&self) -> io::Result<()> {
+        if geteuid().is_root() {
+            set_thread_groups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+            set_thread_res_gid(None, Gid::from_raw(self.gid), None)?;
+            set_thread_res_uid(None, Uid::from_raw(self.uid), None)?;
+        }
+        Ok(())
     }
 
     fn find_in(user: &str, users: &str, groups: &str) -> Option<Self> {

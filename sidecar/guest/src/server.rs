@@ -2,18 +2,20 @@
 
 use crate::account::Account;
 use crate::process::{self, Defaults, Processes, Reaper, Sessions};
-use crate::{fs, ports};
+use crate::{claim, fs, ports};
 use davit_guest_protocol::channel::{self, LARGEST_WINDOW, Receiver, Sender, Side};
-use davit_guest_protocol::{Envelope, Refusal, Request, Setup, Startup, Tag, handshake};
+use davit_guest_protocol::{Code, Envelope, Refusal, Request, Setup, Startup, Tag, handshake};
 use serde::Serialize;
+use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-/// How many callers may be in the handshake at once. More wait in the kernel's queue, where they cost no memory of ours.
+/// How many callers may be in the handshake at once. Past that the oldest is cut off, so idle callers shut nobody out.
 const HANDSHAKES: usize = 256;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
@@ -47,19 +49,23 @@ impl Guest {
 }
 
 pub async fn run(guest: Arc<Guest>, listener: TcpListener) -> io::Result<()> {
-    let handshakes = Arc::new(Semaphore::new(HANDSHAKES));
+    let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();
     loop {
-        let turn = handshakes.clone().acquire_owned().await.map_err(io::Error::other)?;
         let Ok((mut stream, _)) = listener.accept().await else {
             sleep(AFTER_ACCEPT_ERROR).await;
             continue;
         };
-        let guest = guest.clone();
+        let (guest, (place, cut_off)) = (guest.clone(), oneshot::channel());
+        handshakes.retain(|place| !place.is_closed());
+        handshakes.push_front(place);
+        handshakes.truncate(HANDSHAKES);
         tokio::spawn(async move {
             stream.set_nodelay(true)?;
             let version = guest.setup().version;
-            timeout(HANDSHAKE_DEADLINE, handshake::accept(&mut stream, &guest.key, version)).await??;
-            drop(turn);
+            tokio::select! {
+                shaken = timeout(HANDSHAKE_DEADLINE, handshake::accept(&mut stream, &guest.key, version)) => shaken??,
+                _ = cut_off => return Ok(()),
+            }
             serve(guest, stream).await
         });
     }
@@ -82,9 +88,15 @@ async fn serve(guest: Arc<Guest>, stream: TcpStream) -> io::Result<()> {
     }
 }
 
-/// Runs a file operation, which blocks, on a thread of its own.
-pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
-    tokio::task::spawn_blocking(work).await.map_err(io::Error::from)?
+/// Runs a file operation, which blocks, on a new thread. No thread is used twice, since an operation may change its user.
+async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
+    let ((done, outcome), runtime) = (oneshot::channel(), Handle::current());
+    let started = std::thread::Builder::new().spawn(move || {
+        let _runtime = runtime.enter();
+        drop(done.send(work()));
+    });
+    started.map_err(|_| Code::LimitReached.because("the container has as many processes as it may"))?;
+    outcome.await.map_err(io::Error::other)?
 }
 
 async fn reply(sender: &Sender, outcome: Outcome<impl Serialize + Sync>) -> Outcome {
@@ -95,6 +107,7 @@ async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut recei
     let (processes, to_host) = (&guest.processes, sender.clone());
     match request {
         Request::Ping => reply(sender, Ok(())).await,
+        Request::MarkClaimed => reply(sender, claim::mark()).await,
         Request::Exec(exec) => process::exec(guest, exec, sender, receiver).await,
         Request::EndSession { name } => reply(sender, guest.sessions.end(&name)).await,
 
@@ -125,7 +138,8 @@ async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut recei
             reply(sender, on_thread(move || fs::rename(&from, &to, overwrite, &owner)).await).await
         }
         Request::Remove { path, recursive } => {
-            reply(sender, on_thread(move || fs::remove(&path, recursive)).await).await
+            let user = guest.owner()?;
+            reply(sender, on_thread(move || fs::remove(&path, recursive, &user)).await).await
         }
 
         Request::Download { path, as_tar } => on_thread(move || fs::download(&path, as_tar, to_host)).await,

@@ -34,6 +34,10 @@ async fn keeps_its_state(stack: &Stack) {
         "in 2.3 /tmp m\n"
     );
 
+    // A script's own descriptors and options leave the session's state alone, and no child is handed it.
+    run("echo data >/dev/shm/db; set -C; exec 8</dev/shm/db; KEPT=yes").await;
+    assert_eq!(run("cat /dev/shm/db; echo $KEPT; ls /proc/self/fd | wc -l").await, "data\nyes\n4\n");
+
     // Commands take turns.
     let add = "old=${COUNT:-0}; sleep 0.1; COUNT=$((old + 1))";
     tokio::join!(run(add), run(add), run(add));

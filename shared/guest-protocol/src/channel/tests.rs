@@ -34,6 +34,21 @@ async fn a_guest_gives_up_on_a_host_that_has_gone_silent_or_has_left() {
     assert_eq!(from_host.receive().await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_guest_that_gives_credit_and_never_reads_is_cut_off() {
+    let (host, mut guest) = duplex(4096);
+    let (to_guest, mut from_guest) = open(host, Side::Host, SMALLEST_WINDOW);
+    let mut sent = 0;
+    while to_guest.send(Tag::Data, &[0; SMALLEST_CREDIT / 2]).await.is_ok() {
+        sent += SMALLEST_CREDIT / 2;
+        assert!(sent < 2 * MAX_UNWRITTEN);
+        if sent % SMALLEST_CREDIT == 0 {
+            let _ = guest.write_all(&header(CREDIT, SMALLEST_CREDIT + 2 * FRAME_OVERHEAD)).await;
+        }
+    }
+    assert_eq!(from_guest.receive().await.unwrap_err().kind(), io::ErrorKind::InvalidData);
+}
+
 /// Frames and credits with lengths near each limit, some cut short, and some noise.
 fn hostile_bytes(random: &mut fastrand::Rng) -> Vec<u8> {
     let mut bytes = Vec::new();

@@ -1,126 +1,91 @@
 //! Makes folders, and moves and removes files.
 
 use super::list::{describe, stat};
-use super::{failed_at, not_found, refuse_virtual};
+use super::place::{Folder, LastLink, Place};
+use super::{failed_at, not_found, temporary, tree};
 use crate::account::Account;
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, FileInfo};
-use rustix::fs::{AtFlags, CWD, FileType, Timespec, Timestamps};
-use std::fs::{self, Metadata, Permissions};
+use rustix::fs::{CWD, RenameFlags};
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use walkdir::WalkDir;
-
-/// The path with no `/` or `.` at its end, either of which would make the kernel follow a link there.
-fn plain(path: &str) -> PathBuf {
-    Path::new(path).components().collect()
-}
-
-pub fn set_modified(path: &Path, seconds: i64, nanoseconds: i64) -> io::Result<()> {
-    let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds };
-    let times = Timestamps { last_access: time, last_modification: time };
-    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
-}
-
-/// Makes the folder and those above it, where they are missing. Returns those that it made, outermost first.
-pub fn make_folders<'a>(path: &'a Path, owner: &Account) -> Outcome<Vec<&'a Path>> {
-    let mut missing: Vec<_> = path.ancestors().take_while(|above| !above.is_dir()).collect();
-    missing.reverse();
-    for folder in &missing {
-        match fs::create_dir(folder).and_then(|()| lchown(folder, Some(owner.uid), Some(owner.gid))) {
-            // Another request has just made it.
-            Err(_) if folder.is_dir() => {}
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(in_the_way(folder)),
-            made => made.map_err(failed_at(folder))?,
-        }
-    }
-    Ok(missing)
-}
-
-pub fn in_the_way(path: &Path) -> davit_guest_protocol::Refusal {
-    Code::FileRejected.because(format!("{path:?} is there, and is not a folder"))
-}
 
 pub fn make_folder(path: &str, mode: Option<u32>, owner: &Account) -> Outcome<FileInfo> {
-    let folder = plain(path);
-    if let Some(mode) = make_folders(&folder, owner)?.last().and(mode) {
-        fs::set_permissions(&folder, Permissions::from_mode(mode)).map_err(failed_at(&folder))?;
+    let made = Place::find(path.as_ref(), LastLink::Follow, owner)?.make_folder(owner)?;
+    if let Some((folder, mode)) = made.zip(mode) {
+        folder.0.set_permissions(Permissions::from_mode(mode)).map_err(failed_at(path.as_ref()))?;
     }
     stat(path)
 }
 
-fn remove_all(path: &Path) -> io::Result<()> {
-    if path.symlink_metadata()?.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+/// Finds what is to be moved or removed. A link is taken itself, and never followed.
+fn find_existing(path: &Path, user: &Account) -> Outcome<(Place, PathBuf, FileInfo)> {
+    if path.parent().is_none() {
+        return Err(Code::FileRejected.because("the root folder cannot be moved or removed"));
+    }
+    path.parent().map(fs::metadata).transpose().map_err(not_found(path))?;
+    let place = Place::find(path, LastLink::Keep, user)?;
+    let entry = place.entry().ok_or(ErrorKind::NotFound.into()).map_err(not_found(path))?;
+    let found = describe(&entry).map_err(not_found(path))?;
+    Ok((place, entry, found))
 }
 
-/// A link is removed itself, and never followed.
-pub fn remove(path: &str, recursive: bool) -> Outcome<FileInfo> {
-    let path = plain(path);
-    let found = describe(&path).map_err(not_found(&path))?;
-    let removed = match path.symlink_metadata().map_err(not_found(&path))?.is_dir() {
-        _ if path.parent().is_none() => return Err(Code::FileRejected.because("the root folder cannot be removed")),
-        true if !recursive => fs::remove_dir(&path),
-        _ => remove_all(&path),
+pub fn remove(path: &str, recursive: bool, user: &Account) -> Outcome<FileInfo> {
+    let (place, entry, found) = find_existing(path.as_ref(), user)?;
+    let removed = match place.metadata().is_some_and(|found| found.is_dir()) {
+        true if !recursive => fs::remove_dir(entry),
+        _ => tree::remove(&entry, 0),
     };
     removed.map(|()| found).map_err(|error| match error.kind() {
-        ErrorKind::DirectoryNotEmpty => {
-            Code::FolderNotEmpty.because(format!("{} is not empty; add `recursive`", path.display()))
-        }
-        _ => failed_at(&path)(error),
+        ErrorKind::DirectoryNotEmpty => Code::FolderNotEmpty.because(format!("{path} is not empty; add `recursive`")),
+        _ => failed_at(path.as_ref())(error),
     })
 }
 
 pub fn rename(from: &str, to: &str, overwrite: bool, owner: &Account) -> Outcome<FileInfo> {
-    let (from, to) = (plain(from), plain(to));
-    describe(&from).map_err(not_found(&from))?;
-    if !overwrite && to.symlink_metadata().is_ok() {
-        return Err(Code::FileExists.because(format!("{} is there; add `overwrite` to replace it", to.display())));
+    let (source, old_entry, _) = find_existing(from.as_ref(), owner)?;
+    let mut destination = Place::find(to.as_ref(), LastLink::Keep, owner)?;
+    let exists = || Code::FileExists.because(format!("{to} is there; add `overwrite` to replace it"));
+    if !overwrite && destination.metadata().is_some() {
+        return Err(exists());
     }
-    if to.starts_with(&from) && to != from {
-        return Err(Code::FileRejected.because(format!("{} cannot be moved into itself", from.display())));
+    if destination.path().starts_with(source.path()) && destination.path() != source.path() {
+        return Err(Code::FileRejected.because(format!("{from} cannot be moved into itself")));
     }
-    let folder = to.parent().unwrap_or(&to);
-    make_folders(folder, owner)?;
-    match fs::rename(&from, &to) {
+    let new_entry = destination.make_way(owner)?;
+    let flags = if overwrite { RenameFlags::empty() } else { RenameFlags::NOREPLACE };
+    let put = |path: &Path| rustix::fs::renameat_with(CWD, path, CWD, &new_entry, flags).map_err(io::Error::from);
+    let not_put = |error: io::Error| match error.kind() {
+        ErrorKind::AlreadyExists if !overwrite => exists(),
+        _ => failed_at(to.as_ref())(error),
+    };
+    match put(&old_entry) {
         // A volume is another file system, and an image's own folders cannot be renamed either.
-        Err(error) if error.kind() == ErrorKind::CrossesDevices => move_by_copying(&from, &to, folder)?,
-        moved => moved.map_err(failed_at(&to))?,
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            let staging = Staging::make(&destination.folder).map_err(failed_at(to.as_ref()))?;
+            let (copy, device) = (staging.folder.join("copy"), source.folder.0.metadata()?.dev());
+            tree::copy(&old_entry, &copy, device, 0).map_err(failed_at(from.as_ref()))?;
+            put(&copy).map_err(not_put)?;
+            tree::remove(&old_entry, 0).map_err(failed_at(from.as_ref()))?;
+        }
+        moved => moved.map_err(not_put)?,
     }
-    describe(&to).map_err(not_found(&to))
+    describe(&new_entry).map_err(not_found(to.as_ref()))
 }
 
-/// The source is removed only once its whole copy is in place.
-fn move_by_copying(from: &Path, to: &Path, folder: &Path) -> Outcome {
-    let real = |path: &Path| path.canonicalize().map_err(failed_at(path));
-    let source = real(from.parent().unwrap_or(from))?.join(from.file_name().unwrap_or_default());
-    refuse_virtual(&source)?;
-    if real(folder)?.starts_with(&source) {
-        return Err(Code::FileRejected.because(format!("{} cannot be moved into itself", from.display())));
-    }
-    let staging = tempfile::Builder::new().prefix(".davit-").tempdir_in(folder).map_err(failed_at(folder))?;
-    let copy = staging.path().join("copy");
-    for entry in WalkDir::new(from).follow_root_links(false).contents_first(true) {
-        let entry = entry.map_err(|error| failed_at(from)(error.into()))?;
-        let place: PathBuf = copy.iter().chain(entry.path().strip_prefix(from).unwrap_or(Path::new(""))).collect();
-        let found = entry.metadata().map_err(io::Error::from);
-        found.and_then(|found| copy_entry(entry.path(), &place, &found)).map_err(failed_at(entry.path()))?;
-    }
-    fs::rename(&copy, to).map_err(failed_at(to))?;
-    remove_all(from).map_err(failed_at(from))
+/// A folder that no other user can enter, in which a copy is made. It is removed when it is dropped.
+struct Staging {
+    folder: Folder,
+    _path: tempfile::TempDir,
 }
 
-fn copy_entry(from: &Path, to: &Path, found: &Metadata) -> io::Result<()> {
-    fs::create_dir_all(if found.is_dir() { to } else { to.parent().unwrap_or(to) })?;
-    match FileType::from_raw_mode(found.mode()) {
-        FileType::Directory => {}
-        FileType::RegularFile => drop(fs::copy(from, to)?),
-        FileType::Symlink => symlink(fs::read_link(from)?, to)?,
-        kind => rustix::fs::mknodat(CWD, to, kind, 0o600.into(), found.rdev())?,
+impl Staging {
+    fn make(beside: &Folder) -> io::Result<Self> {
+        let path = temporary().permissions(Permissions::from_mode(0o700)).tempdir_in(beside.join(""))?;
+        let folder = Folder::open(path.path())?;
+        let is_ours = folder.0.metadata()?.uid() == rustix::process::geteuid().as_raw();
+        if is_ours { Ok(Self { folder, _path: path }) } else { Err(ErrorKind::PermissionDenied.into()) }
     }
-    lchown(to, Some(found.uid()), Some(found.gid()))?;
-    if !found.is_symlink() {
-        fs::set_permissions(to, found.permissions())?;
-    }
-    set_modified(to, found.mtime(), found.mtime_nsec())
 }

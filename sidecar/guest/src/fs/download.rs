@@ -1,8 +1,7 @@
 //! Sends a file, or a tar archive of a file or a folder.
 
 use super::connection::{DataWriter, block_on};
-use super::search::OPEN_FOLDERS;
-use super::{failed_at, is_virtual, not_found, open_plain_file, refuse_virtual};
+use super::{failed_at, is_virtual, not_found, open_plain_file, refuse_virtual, walk};
 use crate::server::Outcome;
 use davit_guest_protocol::channel::Sender;
 use davit_guest_protocol::{Code, FileHead, MAX_FRAME_BYTES, Tag};
@@ -12,10 +11,11 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use tar::{Builder, EntryType, Header};
-use walkdir::WalkDir;
 
-/// Past this many files with several names, each further name is sent as a file of its own, to keep memory bounded.
-const MAX_HARD_LINKS: usize = 50_000;
+/// How many bytes of names are kept for files that have several. Past that, each further name is sent as a file.
+const HARD_LINK_BYTES: usize = 4 * 1024 * 1024;
+/// What a name takes in memory, beside its own bytes.
+const NAME_OVERHEAD: usize = 64;
 
 pub fn download(path: &str, as_tar: bool, sender: Sender) -> Outcome {
     let given = Path::new(path);
@@ -49,13 +49,14 @@ struct Archive<W: Write> {
     builder: Builder<W>,
     /// The first name of each file that has several.
     first_names: HashMap<(u64, u64), PathBuf>,
+    names_bytes: usize,
 }
 
 /// The archive has one top entry, which is named as the path is.
 fn write_archive(top: &Path, writer: impl Write) -> Outcome {
-    let mut archive = Archive { builder: Builder::new(writer), first_names: HashMap::new() };
-    for entry in WalkDir::new(top).max_open(OPEN_FOLDERS).into_iter().filter_entry(|it| !is_virtual(it.path())) {
-        let found = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path()))).map_err(io::Error::from);
+    let mut archive = Archive { builder: Builder::new(writer), first_names: HashMap::new(), names_bytes: 0 };
+    for entry in walk(top, |it| !is_virtual(it.path())) {
+        let found = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));
         let added = found.and_then(|(found, path)| {
             let inside = path.strip_prefix(top).unwrap_or(&path);
             let name: PathBuf = [top.file_name().unwrap_or(".".as_ref())].into_iter().chain(inside).collect();
@@ -87,7 +88,8 @@ impl<W: Write> Archive<W> {
             let mut content = open_plain_file(path)?.take(found.len());
             header.set_size(found.len());
             self.builder.append_data(&mut header, &name, &mut content)?;
-            if found.nlink() > 1 && self.first_names.len() < MAX_HARD_LINKS {
+            if found.nlink() > 1 && self.names_bytes < HARD_LINK_BYTES {
+                self.names_bytes += name.as_os_str().len() + NAME_OVERHEAD;
                 self.first_names.insert(inode, name);
             }
             return Ok(content.limit());

@@ -2,12 +2,15 @@
 //!
 //! - `list`, `search` and `watch` only read. `change` makes, moves and removes.
 //! - `download`, `upload` and `unpack` carry files' bytes, over a `connection`.
+//! - `place` and `tree` keep the container's user from turning a write towards root's files.
 
 mod change;
 mod connection;
 mod download;
 mod list;
+mod place;
 mod search;
+mod tree;
 mod unpack;
 mod upload;
 mod watch;
@@ -22,15 +25,43 @@ pub use watch::watch;
 
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, Refusal};
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, CWD, OFlags, Timespec, Timestamps};
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use walkdir::{DirEntry, WalkDir};
 
 /// The last second of the year 9999, after which RFC 3339 has no form for a time.
 const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
+
+/// A walk holds each folder above it open, so it goes no deeper than this.
+const MAX_DEPTH: usize = 500;
+
+fn too_deep() -> io::Error {
+    io::Error::other(format!("it has folders over {MAX_DEPTH} deep, which only an exec can use"))
+}
+
+/// Walks a tree in bounded memory. Links are not followed, and a folder that is too deep is an error.
+fn walk(top: &Path, is_wanted: impl FnMut(&DirEntry) -> bool) -> impl Iterator<Item = io::Result<DirEntry>> {
+    let entries = WalkDir::new(top).max_depth(MAX_DEPTH).max_open(MAX_DEPTH + 2).into_iter().filter_entry(is_wanted);
+    entries.map(|entry| match entry? {
+        entry if entry.depth() == MAX_DEPTH && entry.file_type().is_dir() => Err(too_deep()),
+        entry => Ok(entry),
+    })
+}
+
+/// Names what is being written, until it is whole.
+fn temporary() -> tempfile::Builder<'static, 'static> {
+    tempfile::Builder::new().prefix(".davit-").clone()
+}
+
+fn set_modified(path: &Path, seconds: i64, nanoseconds: i64) -> io::Result<()> {
+    let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}
 
 pub fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, UNIX_EPOCH + LAST_TIME)).to_string()

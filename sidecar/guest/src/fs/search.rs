@@ -1,16 +1,17 @@
 //! Finds files by their names, and lines by their text. Links are not followed, so no loop of them is entered.
 
 use super::list::{MAX_NAMES_BYTES, kind_of};
-use super::{is_virtual, not_found, open_plain_file, refuse_virtual};
+use super::{is_virtual, not_found, open_plain_file, refuse_virtual, walk};
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, Match, Matches, Search};
 use glob::Pattern;
 use regex_lite::Regex;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::time::{Duration, Instant};
-use walkdir::{DirEntry, WalkDir};
+use walkdir::DirEntry;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 /// Only this much of a line is searched.
@@ -18,8 +19,6 @@ const MAX_LINE_BYTES: u64 = 1024 * 1024;
 const SHOWN_BYTES: usize = 1024;
 /// Of a long line, this much is shown from before the match.
 const CONTEXT_BYTES: usize = 200;
-/// Past this many open folders, a walk holds the rest of a folder's names in memory.
-pub const OPEN_FOLDERS: usize = 512;
 
 enum Needle {
     Text(String),
@@ -32,6 +31,15 @@ impl Needle {
             Self::Text(text) => line.contains(text).then(|| line.find(text))?,
             Self::Regex(regex) => regex.find(line).map(|found| found.start()),
         }
+    }
+}
+
+/// A file that can be read only until a deadline.
+struct Timed(File, Instant);
+
+impl Read for Timed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if Instant::now() > self.1 { Err(io::ErrorKind::TimedOut.into()) } else { self.0.read(buffer) }
     }
 }
 
@@ -69,11 +77,10 @@ pub fn search(search: &Search) -> Outcome<Matches> {
     };
     let mut searcher =
         Searcher { limit: search.limit, deadline: Instant::now() + DEADLINE, bytes: 0, found: Matches::default() };
-    let walk = WalkDir::new(top).min_depth(top.is_dir().into()).max_open(OPEN_FOLDERS);
-    for entry in walk.into_iter().filter_entry(is_wanted) {
+    for entry in walk(top, is_wanted).skip(top.is_dir().into()) {
         let goes_on = match (entry, &needle) {
             _ if Instant::now() > searcher.deadline => ControlFlow::Break(()),
-            (Err(error), _) => searcher.pass_over(&error.into()),
+            (Err(error), _) => searcher.pass_over(&error),
             (Ok(entry), _) if name.as_ref().is_some_and(|glob| !has_name(&entry, glob)) => continue,
             (Ok(entry), None) => searcher.add(&entry, None),
             (Ok(entry), Some(_)) if !entry.file_type().is_file() => continue,
@@ -110,7 +117,8 @@ impl Searcher {
 
     /// A file with a NUL near its start is not text, and is passed over, as by grep.
     fn read(&mut self, entry: &DirEntry, needle: &Needle) -> io::Result<ControlFlow<()>> {
-        let (mut reader, mut bytes) = (BufReader::new(open_plain_file(entry.path())?), Vec::new());
+        let (mut reader, mut bytes) =
+            (BufReader::new(Timed(open_plain_file(entry.path())?, self.deadline)), Vec::new());
         if reader.fill_buf()?.contains(&0) {
             return Ok(ControlFlow::Continue(()));
         }
@@ -119,7 +127,7 @@ impl Searcher {
             let line = String::from_utf8_lossy(&bytes);
             let text = line.trim_end_matches(['\r', '\n']);
             let added = needle.find(text).map(|at| self.add(entry, Some((number, excerpt(text, at)))));
-            if added.is_some_and(|added| added.is_break()) || number % 64 == 0 && Instant::now() > self.deadline {
+            if added.is_some_and(|added| added.is_break()) {
                 return Ok(ControlFlow::Break(()));
             }
             if !bytes.ends_with(b"\n") {

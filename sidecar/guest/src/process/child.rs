@@ -90,7 +90,7 @@ impl Child {
                     self.deadline = Some(Instant::now() + LATE_OUTPUT);
                     continue;
                 }
-                Some(()) = async { self.deadline.map(sleep_until)?.await.into() } => break,
+                () = sleep_until(self.deadline.unwrap_or_else(Instant::now)), if self.deadline.is_some() => break,
             };
             if !data.is_empty() {
                 return Some(Frame { tag: self.outputs[index].0, data });

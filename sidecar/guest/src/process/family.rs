@@ -30,8 +30,9 @@ pub fn kill(id: &str, leader: Option<Pid>) {
     while count.replace(caught.len()) != Some(caught.len()) {
         for process in table::read() {
             let is_kin = [process.parent, process.session].iter().flatten().any(|other| caught.contains(other));
-            // A process that has lost its parent is the guest's child.
-            let belongs = is_kin || process.parent == guest && has_mark(process.pid, mark.as_bytes());
+            // A process that has lost its parent is the guest's child, unless an earlier guest started its command.
+            let may_be_orphan = process.parent == guest || leader.is_none();
+            let belongs = is_kin || may_be_orphan && has_mark(process.pid, mark.as_bytes());
             if belongs && caught.insert(process.pid) {
                 let _ = kill_process(process.pid, Signal::STOP);
             }

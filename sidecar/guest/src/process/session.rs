@@ -8,18 +8,17 @@ use super::spawn::Launch;
 use crate::account::Account;
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, ProcessConfig};
-use rustix::fs::{MemfdFlags, memfd_create};
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::fchown;
 use std::sync::{Arc, Mutex};
+use tempfile::NamedTempFile;
 use tokio::sync::OwnedMutexGuard;
 
 const MAX_SESSIONS: usize = 64;
 const MAX_STATE_BYTES: u64 = 1024 * 1024;
-/// The state's file has a number above those that scripts choose for themselves.
-const FIRST_DESCRIPTOR: i32 = 200;
+/// The state is handed over in a file here, since this folder is in memory and only root can write to it.
+const STATE_FOLDER: &str = "/dev";
 /// The last line of a state that was written whole.
 const COMPLETE: &str = "# saved";
 
@@ -36,7 +35,7 @@ pub struct Sessions(Mutex<HashMap<String, Arc<tokio::sync::Mutex<Session>>>>);
 /// A command's hold on its session. Other commands wait until it is dropped.
 pub struct Turn {
     session: OwnedMutexGuard<Session>,
-    file: Arc<OwnedFd>,
+    file: NamedTempFile,
 }
 
 fn quoted(word: &str) -> String {
@@ -51,7 +50,7 @@ fn is_shell_name(name: &str) -> bool {
 /// for a command that calls `exit`, and directly for one that sets a trap of its own.
 fn script(shell: &str, path: &str) -> String {
     let dump = if shell.ends_with("bash") { "shopt -p; declare -p; declare -f" } else { "set; export -p" };
-    let save = format!("{{ set +eux; export PWD; {dump}; echo \"{COMPLETE}\"; }} 2>/dev/null >{path}");
+    let save = format!("{{ set +eux; export PWD; {dump}; echo \"{COMPLETE}\"; }} 2>/dev/null >|{path}");
     let is_gone = "echo \"the session's folder, $PWD, cannot be entered; give another as \\`workdir\\`\" >&2; exit 126";
     format!(
         ". {path} 2>/dev/null; cd \"$PWD\" 2>/dev/null || {{ {is_gone}; }}; trap '{save}' EXIT; \
@@ -93,33 +92,32 @@ impl Sessions {
             }
             launch.workdir = config.workdir.clone().unwrap_or_else(|| "/".into());
         }
-        let file = Arc::new(state_file(&state)?);
+        let file = state_file(&state, &launch.account)?;
         let text = match &launch.command[..] {
             [shell, flag, text] if shell == "sh" && flag == "-c" => text.clone(),
             words => words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" "),
         };
-        let script = script(&shell, &format!("/proc/self/fd/{}", file.as_raw_fd()));
+        let script = script(&shell, &file.path().to_string_lossy());
         let shell_name = shell.rsplit('/').next().unwrap_or_default().to_owned();
         launch.command = vec![shell, "-c".into(), script, shell_name, text];
-        launch.inherited = Some(file.clone());
         Ok(Turn { session, file })
     }
 }
 
-fn state_file(state: &[u8]) -> io::Result<OwnedFd> {
-    let mut file = File::from(memfd_create("davit-session", MemfdFlags::CLOEXEC)?);
+/// Only the session's user can read or write the file.
+fn state_file(state: &[u8], user: &Account) -> io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().prefix(".davit-session-").tempfile_in(STATE_FOLDER)?;
     file.write_all(state)?;
-    Ok(rustix::io::fcntl_dupfd_cloexec(file, FIRST_DESCRIPTOR)?)
+    fchown(&file, Some(user.uid), None)?;
+    Ok(file)
 }
 
 impl Turn {
     /// Keeps the state that the command's shell wrote. A shell that was killed wrote none, and changes nothing.
     pub fn leave(mut self) -> Result<(), String> {
         let mut state = Vec::new();
-        let read = self.file.try_clone().map(File::from).and_then(|mut file| {
-            file.rewind()?;
-            file.take(MAX_STATE_BYTES + 1).read_to_end(&mut state)
-        });
+        let mut file = self.file.as_file();
+        let read = file.rewind().and_then(|()| file.take(MAX_STATE_BYTES + 1).read_to_end(&mut state));
         if read.is_ok_and(|size| size as u64 > MAX_STATE_BYTES) {
             return Err("the session's variables and functions came to over 1 MiB, so it is as it was before".into());
         }

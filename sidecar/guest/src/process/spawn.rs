@@ -8,7 +8,7 @@ use crate::fs::cause;
 use crate::server::{Guest, Outcome};
 use davit_guest_protocol::{Code, ProcessConfig, Refusal, Startup, Tag, TerminalSize};
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, FdFlags};
+use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Signal, Uid};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
@@ -20,7 +20,6 @@ use std::os::unix::fs::{PermissionsExt, fchown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 
 type Variables = BTreeMap<OsString, OsString>;
 
@@ -50,8 +49,6 @@ pub struct Launch {
     pub workdir: String,
     stdin: bool,
     tty: Option<TerminalSize>,
-    /// A file that the command is to have open, under the same number.
-    pub inherited: Option<Arc<OwnedFd>>,
     /// Whether the command is killed if the guest is.
     pub dies_with_guest: bool,
 }
@@ -93,7 +90,6 @@ impl Launch {
             workdir: config.workdir.clone().unwrap_or_else(|| guest.defaults.workdir.clone()),
             stdin: config.stdin,
             tty: config.tty,
-            inherited: None,
             dies_with_guest: false,
         };
         if launch.command.is_empty() {
@@ -166,15 +162,11 @@ impl Launch {
         let Account { uid, gid, ref groups, .. } = self.account;
         let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
         let groups: Vec<_> = groups.iter().copied().map(Gid::from_raw).collect();
-        let (has_terminal, inherited, dies_with_guest) =
-            (self.tty.is_some(), self.inherited.clone(), self.dies_with_guest);
+        let (has_terminal, dies_with_guest) = (self.tty.is_some(), self.dies_with_guest);
         move || {
             process::setsid()?;
             if has_terminal {
                 process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-            }
-            if let Some(file) = &inherited {
-                rustix::io::fcntl_setfd(file, FdFlags::empty())?;
             }
             rustix::thread::set_thread_groups(&groups)?;
             rustix::thread::set_thread_res_gid(gid, gid, gid)?;
