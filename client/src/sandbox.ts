@@ -5,8 +5,8 @@ import { Terminal, type TerminalOptions } from "./terminal.js";
 import { type Api, bodyOf } from "./transport.js";
 import type { CallOptions, Connection, Listener, Message, Output } from "./types.js";
 
-/** A token is given up this long before it expires. */
-const TOKEN_MARGIN_MS = 60_000;
+/** A token is needed only to begin a transfer or a terminal. None is kept, since a name can pass to a new sandbox. */
+const FOR_ONE_USE = { ttl: "1m" };
 
 /** A named session, which keeps its working folder and variables from one command to the next. */
 export interface Session {
@@ -19,7 +19,6 @@ export interface Session {
 export class SandboxHandle {
   readonly processes: Processes;
   readonly files: Files;
-  private connection?: Connection;
 
   constructor(
     private readonly api: Api,
@@ -27,7 +26,7 @@ export class SandboxHandle {
     readonly id: string,
   ) {
     this.processes = new Processes(api, id);
-    this.files = new Files(api, sandboxes, id, () => this.connect());
+    this.files = new Files(api, sandboxes, id, () => this.connect(FOR_ONE_USE));
   }
 
   exec(command: Command, options?: CallOptions): Promise<Output> {
@@ -62,13 +61,10 @@ export class SandboxHandle {
     return `${port_url.replace("{port}", String(port))}/?davit_token=${token}`;
   }
 
-  /** The gateway's URL for this sandbox, and a token for it. The token is reused while it lasts. */
-  async connect(): Promise<Connection> {
-    if (!this.connection || Date.parse(this.connection.expires_at) < Date.now() + TOKEN_MARGIN_MS) {
-      const params = { path: { id: this.id } };
-      this.connection = await bodyOf(this.api.POST("/v1/sandboxes/{id}/connect", { params, body: {} }));
-    }
-    return this.connection;
+  /** The gateway's URL for this sandbox, and a new token for it. */
+  connect(options: { ttl?: string } = {}): Promise<Connection> {
+    const params = { path: { id: this.id } };
+    return bodyOf(this.api.POST("/v1/sandboxes/{id}/connect", { params, body: options }));
   }
 
   /** Opens a terminal through the gateway: a new shell, or a `process` that is already running. */
@@ -77,6 +73,6 @@ export class SandboxHandle {
     const attached = process
       ? new Process(this.api, this.id, process)
       : await this.processes.start({ tty: { cols, rows } });
-    return Terminal.open(attached, offset, () => this.connect());
+    return Terminal.open(attached, offset, () => this.connect(FOR_ONE_USE));
   }
 }

@@ -81,8 +81,10 @@ export class Terminal implements AsyncIterable<TerminalMessage> {
   }
 
   private send(message: string | Uint8Array<ArrayBuffer>): void {
+    if (this.isClosed) throw new TypeError("the terminal has been closed");
     if (this.socket) this.socket.send(message);
-    else this.unsent.push(message);
+    else if (this.unread.length < MOST_UNREAD) this.unsent.push(message);
+    else throw new RangeError("the terminal is detached until its output has been read; read it with `for await`");
   }
 
   private drop(): void {

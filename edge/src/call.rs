@@ -65,7 +65,7 @@ impl Dialler {
                 Opened::Kept(kept) => return Ok(OpenCall { server: Server::None, unread: replay(kept, call), source }),
                 Opened::Pipe(pipe) => {
                     return Ok(OpenCall {
-                        server: Server::Sidecar(Box::new(self.keep_open(pipe))),
+                        server: Server::Sidecar(Box::new(self.keep_open(*pipe))),
                         unread: VecDeque::new(),
                         source,
                     });

@@ -152,6 +152,7 @@ impl Write {
         self.query.finish()?;
         let fingerprint = || hex::encode(Sha256::new().chain_update(&self.route).chain_update(content).finalize());
         let options = WriteOptions {
+            marked_member: None,
             idempotency: self.idempotency.key.map(|key| (key, fingerprint())),
             if_match: self.precondition.generation,
             max_attempts: None,

@@ -221,8 +221,26 @@ async fn after_a_failover_that_lost_writes_it_converges_and_no_volume_is_deleted
 
 #[tokio::test]
 async fn a_warm_claim_that_a_failover_lost_is_not_handed_to_another_user_and_its_volume_is_kept() {
+    lose_a_warm_claim(&[]).await;
+}
+
+#[tokio::test]
+async fn a_member_whose_claim_was_lost_is_known_by_its_mark_where_redis_withholds_info() {
+    lose_a_warm_claim(&["edge", "sidecar"]).await;
+}
+
+#[tokio::test]
+async fn members_are_marked_too_where_only_the_edge_or_only_the_sidecar_is_denied_info() {
+    lose_a_warm_claim(&["edge"]).await;
+    lose_a_warm_claim(&["sidecar"]).await;
+}
+
+async fn lose_a_warm_claim(users_without_info: &[&str]) {
     let mut stack = Stack::without_adding(1, &[]).await;
     let (mut primary, replica) = pair(&stack.lab, "redis-server").await;
+    for user in users_without_info {
+        [&primary, &replica].iter().for_each(|server| server.call(&["ACL", "SETUSER", user, "-info"]));
+    }
     let _others = repoint(&mut stack, &[&primary, &replica], &[]).await;
     let claim = async |name: &str| stack.put(name, &json!({"template": "box"})).await.succeeded();
     stack.put_template("box", &stateful(json!({}), json!({"pool": {"min": 1}}))).await;
@@ -240,8 +258,11 @@ async fn a_warm_claim_that_a_failover_lost_is_not_handed_to_another_user_and_its
     stack.put("first", &stateful(json!({}), json!({"attach": volume}))).await.succeeded();
     assert_eq!(stack.shell("first", "cat /data/note").await, "private\n");
     stack.until_pool("box", 1).await;
-    assert_eq!(claim("third").await["warm"], true);
-    replica.check_nothing_was_denied();
+    let third = stack.api.put("/v1/sandboxes/third", &json!({"template": "box"})).await.expect(201);
+    assert_eq!((&third["warm"], &third["state"]), (&json!(true), &json!("ready")));
+    if users_without_info.is_empty() {
+        replica.check_nothing_was_denied();
+    }
 }
 
 #[tokio::test]

@@ -45,11 +45,17 @@ fn spec_for(collection: &str) -> Value {
 
 /// Sends a well-formed request on a route.
 async fn try_route(api: &Api, method: &Method, route: &str, target: &str) -> Reply {
-    let path = route.replace("{id}", target).replace("{name}", target);
+    let path = route.replace("{id}", target).replace("{name}", target).replace("{session}", "s");
     let request = api.request(method.clone(), &path);
     Reply::to(match (method.as_str(), route.rsplit('/').next().unwrap()) {
-        (_, "files") => request.query(&[("path", "/www/index.html")]),
-        (_, "exec") => request.json(&json!({"command": "touch /tmp/touched"})),
+        (_, "files" | "list" | "stat" | "watch") => request.query(&[("path", "/www/index.html")]),
+        (_, "search") => request.query(&[("path", "/www"), ("name", "*")]),
+        (_, "mkdir" | "remove") => request.json(&json!({"path": "/www/index.html"})),
+        (_, "move") => request.json(&json!({"from": "/www/index.html", "to": "/tmp/touched"})),
+        (_, "input") => request.json(&json!({"data": "touch /tmp/touched"})),
+        (_, "signal") => request.json(&json!({"signal": "KILL"})),
+        (_, "resize") => request.json(&json!({"cols": 1, "rows": 1})),
+        (_, "exec") | ("POST", "processes") => request.json(&json!({"command": "touch /tmp/touched"})),
         (_, "scale") => request.json(&json!({"replicas": 2})),
         ("POST", "flows") => request.json(&json!({"steps": [{"id": "a", "image": "a"}]})),
         ("PATCH", _) => request.json(&json!({"labels": {"touched": "yes"}})),
@@ -175,7 +181,8 @@ async fn each_scope_allows_only_its_routes_and_a_key_cannot_be_altered() {
             "nodes" | "fleets" | "projects" => 3,
             "status" if route.ends_with("history") => 3,
             "keys" => 2,
-            _ => usize::from(method != Method::GET || route.ends_with("files")),
+            _ if ["/files", "/fs/", "/processes", "/ports"].iter().any(|inside| route.contains(inside)) => 1,
+            _ => usize::from(method != Method::GET),
         };
         let documented = &document["paths"][&route][method.as_str().to_lowercase()]["security"];
         let name = ["read", "write", "admin", "operator"][needed];

@@ -79,14 +79,14 @@ function QUERIES.CHOOSE(wanted)
 end
 
 -- Removes the oldest good offer from a sorted set, and returns its words. The first word is a host, which must meet the
--- requirements. The second is the replication id that the offer was made under, or `-`: under another id, the offer
--- may have been taken already by a write that was lost.
+-- requirements. The second is the replication id that the offer was made under: under another id, or with none to
+-- compare, the offer may have been taken already by a write that was lost.
 function Capacity.take(wanted)
   local replication_id = QUERIES.INFO('replication', 'master_replid')
   for _, offer in ipairs(call('ZRANGE', prefix .. wanted.set, 0, OFFERS_TRIED - 1)) do
     local words = {}
     for word in offer:gmatch('%S+') do words[#words + 1] = word end
-    local is_doubtful = replication_id and words[2] ~= '-' and words[2] ~= replication_id
+    local is_doubtful = words[2] ~= replication_id
     if #words == wanted.words and not is_doubtful and not QUERIES.LACKS(words[1], wanted.requirements) then
       call('ZREM', prefix .. wanted.set, offer)
       return words

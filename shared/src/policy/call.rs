@@ -3,7 +3,7 @@
 
 use super::kinds::{self, flow, replica};
 use super::request::{self, idempotency};
-use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read};
+use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, to_json};
 use super::volumes::{self, pending};
 use super::{budget, sidecars, timer};
 use crate::model::api::ReplicaTask;
@@ -263,9 +263,13 @@ fn check_state(tx: &Transaction, handle: Handle, need: Need) -> Result<(), Refus
     )))
 }
 
+pub fn has_sidecar(tx: &Transaction) -> bool {
+    tx.holds(Read::at_least(1, [read!["COUNT_AHEAD", keys::SIDECARS, sidecars::SILENCE_MS]]))
+}
+
 /// A tenant may take half the budget, so that it cannot shut the others out.
 fn check_capacity(tx: &Transaction, project: &Project, limit: u64) -> Result<(), Refusal> {
-    if !tx.holds(Read::at_least(1, [read!["COUNT_AHEAD", keys::SIDECARS, sidecars::SILENCE_MS]])) {
+    if !has_sidecar(tx) {
         return Err(Refused::NoSidecar.because("no sidecar is running, and only a sidecar can reach a container"));
     }
     let budgets = [
@@ -348,6 +352,13 @@ pub fn open(tx: &mut Transaction, opening: &Opening) -> Result<(Opened, Option<R
         tx[owner].sandbox_mut().has_guest = true;
     }
     Ok((Opened::Queued, source))
+}
+
+/// Queues the call that marks a pool member. It holds nothing of a user's, so it is not sealed.
+pub fn open_to_mark(tx: &mut Transaction, id: &Id, member: &Ref) {
+    let request = to_json(&Call::Guest(Request::MarkClaimed));
+    tx.write(command!["HSET", keys::call(id), "ref", member, "request", request]);
+    tx.write(command!["open_call", id, member.project()]);
 }
 
 /// Where an upload is in being written to its container.

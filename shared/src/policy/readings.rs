@@ -1,6 +1,7 @@
 //! Reads the installation at a glance, from counts alone. `status` turns the readings into a status and its warnings.
 
 use super::kinds::node;
+use super::placement::tags;
 use super::queue::Lane;
 use super::queue::ending::UNREADABLE_RETRY;
 use super::request::Caller;
@@ -149,7 +150,8 @@ pub fn of(tx: &Transaction, caller: &Caller) -> Readings {
         redis_fill: tx.read(read!["MEMORY_FILL"]).parse(),
         damaged: recent(tx, keys::DAMAGED, DAMAGED_KEPT_MS).into_iter().take(DAMAGED_NAMED).map(|(it, _)| it).collect(),
         can_buy: size("EXISTS", keys::FLEETS) > 0,
-        unguarded: size("SCARD", &keys::nodes(super::placement::tags::UNGUARDED)),
+        without_exec: size("SCARD", &keys::nodes(tags::JOINED)) > size("SCARD", &keys::nodes(tags::CAN_EXEC)),
+        unguarded: size("SCARD", &keys::nodes(tags::UNGUARDED)),
         stranded: size("ZCARD", &in_state(Kind::Volume, State::Stranded)),
         failed_snapshots: size("ZCARD", &in_state(Kind::Snapshot, State::Failed)),
         schedule_failures: failing.into_iter().take(SCHEDULES_NAMED).collect(),

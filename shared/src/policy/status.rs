@@ -59,6 +59,8 @@ pub struct Readings {
     pub(super) damaged: Vec<String>,
     pub(super) can_buy: bool,
     pub(super) unguarded: u64,
+    /// Whether some node lacks the capability `exec`.
+    pub(super) without_exec: bool,
     pub(super) stranded: u64,
     pub(super) failed_snapshots: u64,
     /// Why the last run to end failed, by the schedule's name.
@@ -136,6 +138,9 @@ impl Readings {
         let open =
             "A node has no firewall, so its sandboxes can reach it and its networks. See why with `davit node ls`.";
         warn(self.unguarded > 0, "no_firewall", open);
+        let no_guest = "This build of Davit has no guest for a node's architecture, so nothing can run commands in its \
+            containers. Use Davit's image or archive, or `rustup target add` its musl target and install Davit again.";
+        warn(self.without_exec, "no_guest", no_guest);
         let stranded =
             "`recover` has left a volume on its old node. Attach or delete it; see `davit volume ls --state stranded`.";
         warn(self.stranded > 0, "volumes_stranded", stranded);

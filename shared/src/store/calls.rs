@@ -48,7 +48,7 @@ impl FromStr for StreamBudget {
 }
 
 pub enum Opened {
-    Pipe(Pipe),
+    Pipe(Box<Pipe>),
     /// The answer is the kept logs of a removed container, so no sidecar is needed.
     Kept(KeptLogs),
     /// The callee had gone idle, and is being woken. No call was opened.
@@ -144,7 +144,7 @@ impl Store {
         let opening = Opening { id: &id, project, callee, need, request, key: key_id, limit: budget.calls(), once };
         let (opened, source) = self.transact(|tx| call::open(tx, &opening)).await?;
         let opened = match opened {
-            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, project.clone(), key)),
+            call::Opened::Queued => Opened::Pipe(Pipe::client(self.clone(), id, project.clone(), key).into()),
             call::Opened::Kept(kept) => Opened::Kept(kept),
             call::Opened::Waking => Opened::Waking,
         };

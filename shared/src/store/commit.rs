@@ -64,6 +64,10 @@ pub(super) struct Committed<T> {
 }
 
 impl<T> Committed<T> {
+    pub fn split(self) -> (T, Committed<()>) {
+        (self.value, Committed { value: (), known: self.known, taken: self.taken })
+    }
+
     /// The ref that one in the rule's answer stands for.
     pub fn resolve(&self, reference: &Ref) -> Ref {
         self.taken

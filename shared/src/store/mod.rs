@@ -2,7 +2,7 @@
 //! the key layout and the argument for each guarantee.
 //!
 //! - `commit`: plans a transaction, and has Redis check and write it. `script`: calls Lua.
-//! - `requests`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
+//! - `requests`, `marking`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
 //! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
 //! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`: what gateways serve.
 //! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
@@ -16,6 +16,7 @@ mod events;
 mod holder;
 mod joining;
 mod leases;
+mod marking;
 mod migration;
 mod nodes;
 mod pipe;

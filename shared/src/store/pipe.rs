@@ -192,12 +192,16 @@ impl Pipe {
         let is_last =
             self.handle.side == "server" && frames.iter().any(|frame| matches!(frame.tag, Tag::End | Tag::Error));
         let pieces = frames.iter().flat_map(|frame| frame.data.chunks(MAX_FRAME_BYTES).map(|piece| (frame.tag, piece)));
-        let mut unsent = pieces.map(|(tag, piece)| self.encode(tag, piece)).collect::<Vec<_>>().into_iter().peekable();
+        let mut unsent = pieces.collect::<Vec<_>>().into_iter().peekable();
         let mut blocks = 0;
         while unsent.peek().is_some() {
             let mut batch = Vec::new();
-            while let Some(next) = unsent.next_if(|next| self.written + cost(next) <= self.read_by_peer + Self::WINDOW)
+            // A frame is numbered only as it is written, so a send that is dropped midway leaves no hole in the numbers.
+            let most_cost = |piece: &[u8]| cost(piece) + 1 + davit_cipher::OVERHEAD as u64;
+            while let Some((tag, piece)) =
+                unsent.next_if(|(_, piece)| self.written + most_cost(piece) <= self.read_by_peer + Self::WINDOW)
             {
+                let next = self.encode(tag, piece);
                 self.written += cost(&next);
                 batch.push(next.into());
             }

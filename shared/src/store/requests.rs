@@ -1,6 +1,6 @@
 //! What the edge does on a user's behalf.
 
-use super::commit::Run;
+use super::commit::{Committed, Run};
 use super::script::{Blocking, script};
 use super::{Caller, Error, Firing, Refusal, Refused, Request, Store, TokenChange, WriteOptions};
 use crate::model::api::{Change, DryRunResult};
@@ -110,8 +110,13 @@ impl Store {
         caller: &Caller,
         rule: impl Fn(&mut Transaction) -> Result<Answer, Refusal> + Sync,
     ) -> Result<Written, Error> {
-        let committed = self.commit(Run { actor: Some(&caller.actor), ..Run::default() }, rule).await?;
-        let (record, Answer { change, job, .. }) = (committed.resolve(&committed.value.record), committed.value);
+        let (answer, committed) =
+            self.commit(Run { actor: Some(&caller.actor), ..Run::default() }, rule).await?.split();
+        self.show(answer, committed).await
+    }
+
+    pub(super) async fn show(&self, answer: Answer, committed: Committed<()>) -> Result<Written, Error> {
+        let (record, Answer { change, job, .. }) = (committed.resolve(&answer.record), answer);
         let view =
             |tx: &Transaction| Ok(view::with_job(tx, written(tx, &record)?, job.as_ref().and_then(|job| tx.get(job))));
         Ok(Written { change, view: self.query_from(committed.known, view).await? })
@@ -129,10 +134,6 @@ impl Store {
         let committed = self.commit(Run { actor, ..Run::default() }, rule).await?;
         let (record, more) = committed.value;
         Ok((self.query_from(committed.known, |tx| Ok(view::of(tx, written(tx, &record)?))).await?, more))
-    }
-
-    pub async fn submit(&self, caller: &Caller, request: &Request, options: &WriteOptions) -> Result<Written, Error> {
-        self.write(caller, |tx| request::submit(tx, caller, request, options)).await
     }
 
     /// What [`Self::submit`] would do.

@@ -9,25 +9,40 @@ use crate::DockerNode;
 use crate::fault::of_docker;
 use bollard::Docker;
 use bollard::container::LogOutput;
+use bollard::models::HostConfigLogConfig;
 use bollard::query_parameters::LogsOptions;
 use davit_runtime::{Fault, Printed};
 use davit_shared::store::{Frame, LogQuery, Tag};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use hyper::body::Bytes;
+use std::collections::HashMap;
 
 /// The engine starts a new log file at this size, and keeps this many.
-pub const FILE_MEGABYTES: usize = 10;
-pub const FILES: usize = 3;
+const FILE_MEGABYTES: usize = 10;
+const FILES: usize = 3;
 /// The newest file may be nearly empty, so a log that has lost its start holds at least this much.
 const ROTATED_BYTES: usize = (FILES - 1) * FILE_MEGABYTES * 1_000_000;
 /// The most bytes that the engine adds to each line that it stores.
 const LINE_OVERHEAD: usize = 72;
 
-/// The most space that a line takes in a log file, where JSON writes some bytes as six.
-fn stored_size(line: &[u8]) -> usize {
-    let escaped = line.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count();
-    line.len() + 5 * escaped + LINE_OVERHEAD
+/// The log driver that keeps any bytes. The usual one turns those that are not UTF-8 into U+FFFD, but it is text, so a
+/// crash that damages it costs fewer lines.
+const EXACT_DRIVER: &str = "local";
+
+pub fn config(exact_output: bool) -> HostConfigLogConfig {
+    let limits =
+        [("max-size", format!("{FILE_MEGABYTES}m")), ("max-file", FILES.to_string()), ("compress", "false".into())];
+    let config = HashMap::from(limits.map(|(name, value)| (name.into(), value)));
+    HostConfigLogConfig {
+        typ: Some(if exact_output { EXACT_DRIVER } else { "json-file" }.into()),
+        config: Some(config),
+    }
+}
+
+/// The most that JSON adds to a line, since it writes some bytes as six.
+fn escapes_size(line: &[u8]) -> usize {
+    5 * line.iter().filter(|byte| !(0x20..0x7f).contains(*byte) || b"\"\\<>&".contains(byte)).count()
 }
 
 /// The engine writes times in UTC and at a fixed width, so they sort as bytes.
@@ -84,6 +99,7 @@ struct Reading {
     first_seen: Option<Time>,
     has_seen_newest: bool,
     stored_bytes: usize,
+    escapes_bytes: usize,
 }
 
 impl Reading {
@@ -94,12 +110,22 @@ impl Reading {
             let Record::Line(time, frame) = record else { return Ok(Some(gap())) };
             self.has_seen_newest |= self.newest.as_ref() == Some(&time);
             self.first_seen.get_or_insert(time);
-            self.stored_bytes += stored_size(&frame.data);
+            self.stored_bytes += frame.data.len() + LINE_OVERHEAD;
+            self.escapes_bytes += escapes_size(&frame.data);
             if if frame.tag == Tag::Stderr { self.query.stderr } else { self.query.stdout } {
                 return Ok(Some((frame, Some(self))));
             }
         }
-        Ok((self.stored_bytes >= ROTATED_BYTES || self.has_fallen_short().await).then(gap))
+        Ok((self.may_have_rotated().await || self.has_fallen_short().await).then(gap))
+    }
+
+    async fn may_have_rotated(&mut self) -> bool {
+        if self.stored_bytes + self.escapes_bytes < ROTATED_BYTES {
+            return false;
+        }
+        let found = self.docker.inspect_container(&self.container, None).await.ok();
+        let driver = found.and_then(|found| found.host_config?.log_config?.typ);
+        self.stored_bytes >= ROTATED_BYTES || driver.as_deref() != Some(EXACT_DRIVER)
     }
 
     async fn has_fallen_short(&mut self) -> bool {
@@ -129,6 +155,7 @@ impl DockerNode {
                 first_seen: None,
                 has_seen_newest: false,
                 stored_bytes: 0,
+                escapes_bytes: 0,
             };
             Ok(stream::try_unfold(Some(reading), async |reading| match reading {
                 Some(reading) => reading.next().await,

@@ -2,8 +2,8 @@
 
 use crate::{labels, logs, networks};
 use bollard::models::{
-    ContainerCreateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, HostConfigLogConfig, Mount,
-    MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
+    ContainerCreateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount, MountType,
+    MountVolumeOptions, NetworkingConfig, PortBinding,
 };
 use davit_runtime::{TaskConfig, VolumeMount};
 use std::collections::HashMap;
@@ -79,13 +79,7 @@ pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
             memory_swap: Some(task.memory_limit.bytes()),
             // This size is only a ceiling: what is in `/dev/shm` counts against the memory limit.
             shm_size: Some(task.memory_limit.bytes()),
-            log_config: Some(HostConfigLogConfig {
-                typ: Some("json-file".into()),
-                config: Some(HashMap::from([
-                    ("max-size".into(), format!("{}m", logs::FILE_MEGABYTES)),
-                    ("max-file".into(), logs::FILES.to_string()),
-                ])),
-            }),
+            log_config: Some(logs::config(task.exact_output)),
             ..Default::default()
         }),
         ..Default::default()

@@ -133,7 +133,7 @@ impl DirectCall for OpenCall {
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<Option<Frame>, ApiError>> {
-        let Self { guest: GuestCall { call, runtime, container }, revoked: is_revoked, .. } = self;
+        let Self { guest: GuestCall { call, runtime, container, .. }, revoked: is_revoked, .. } = self;
         let next = is_revoked.run_until_cancelled(call.receive_within(QUIET, &**runtime, container));
         async move { Ok(next.await.ok_or_else(revoked)?.transpose()?) }.boxed()
     }

@@ -81,9 +81,9 @@ impl<'a> Target<'a> {
     /// Notes that the port did not answer. Returns true if there is another way to try: a sandbox's port that does not
     /// answer from outside may be bound to the sandbox's loopback.
     fn has_another_way(&self, active: &ActiveRequest) -> bool {
-        let is_next_inside = active.entry.serves_any_port() && !self.is_inside;
-        self.backend.set_inside_port(self.port, is_next_inside);
-        is_next_inside
+        let has_two_ways = active.entry.serves_any_port() && self.published.is_some();
+        self.backend.set_inside_port(self.port, has_two_ways && !self.is_inside);
+        has_two_ways
     }
 }
 

@@ -9,13 +9,18 @@ use davit_shared::model::id::Id;
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::record::Project;
 use davit_shared::store::{self, CallError, Callee, Location, Opened, Store, StreamBudget};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// Each call is an open file of one sshd process, which usually may have 1,024.
 const CALLS_A_CONNECTION: usize = 250;
+/// How many calls a gateway holds open, and how many for one tenant. Each may hold a window of its guest's output.
+const MAX_CALLS: usize = 8192;
+const MAX_TENANT_CALLS: usize = 1024;
+/// Only this many of a project's calls get the largest window.
+const FAST_CALLS: usize = 32;
 /// How often a sidecar's answer is looked for.
 const ANSWER_POLL: Duration = Duration::from_millis(25);
 const KEPT_UNUSED: Duration = Duration::from_secs(300);
@@ -35,6 +40,8 @@ pub struct GuestDialler {
     guests: Guests,
     connector: Box<dyn Connector>,
     nodes: Mutex<HashMap<Id, Arc<tokio::sync::Mutex<NodeConnections>>>>,
+    /// Each open call holds a clone of its project's entry, which is how the calls are counted.
+    open_calls: Mutex<BTreeMap<Project, Arc<()>>>,
 }
 
 /// A call, with the connection to the node that it runs over.
@@ -42,6 +49,7 @@ pub struct GuestCall {
     pub call: Call,
     pub runtime: Arc<dyn Runtime>,
     pub container: String,
+    _counted: Arc<()>,
 }
 
 impl GuestCall {
@@ -52,7 +60,25 @@ impl GuestCall {
 
 impl GuestDialler {
     pub fn new(store: Store, connector: Box<dyn Connector>) -> Self {
-        Self { guests: Guests::new(store.clone()), store, connector, nodes: Mutex::default() }
+        Self {
+            guests: Guests::new(store.clone()),
+            store,
+            connector,
+            nodes: Mutex::default(),
+            open_calls: Mutex::default(),
+        }
+    }
+
+    fn count_call(&self, project: &Project) -> Result<Arc<()>, CallError> {
+        let (mut open, calls) =
+            (self.open_calls.lock().expect("no holder panics"), |it: &Arc<()>| Arc::strong_count(it) - 1);
+        open.retain(|_, counted| calls(counted) > 0);
+        let all: usize = open.values().map(calls).sum();
+        let own = open.entry(project.clone()).or_default();
+        if all >= MAX_CALLS || !project.is_default() && calls(own) >= MAX_TENANT_CALLS {
+            return Err(CallError::new(429, "stream_budget", "too many calls are open through this gateway"));
+        }
+        Ok(own.clone())
     }
 
     async fn runtime(&self, node: KnownNode) -> Result<Arc<dyn Runtime>, Fault> {
@@ -90,7 +116,7 @@ impl GuestDialler {
     /// `None` if the guest is missing, frozen, or lacks what a claim brought. A sidecar mends or waits out each of these.
     async fn connect(&self, runtime: &dyn Runtime, location: &Location) -> Result<Option<Connection>, CallError> {
         match self.guests.connect(runtime, &location.container).await {
-            Err(fault) if fault.kind == FaultKind::Frozen => Ok(None),
+            Err(fault) if matches!(fault.kind, FaultKind::Frozen | FaultKind::GuestUnavailable) => Ok(None),
             found => {
                 Ok(found.map_err(call_error)?.filter(|it| it.setup_version == location.allocation.setup_version()))
             }
@@ -123,6 +149,7 @@ impl GuestDialler {
         let node = KnownNode::by(&location.allocation.node.id, &location.node);
         let node =
             node.ok_or_else(|| CallError::new(503, "newer_format", "this needs a later release of the gateway"))?;
+        let counted = self.count_call(project)?;
         let runtime = self.runtime(node).await.map_err(call_error)?;
         let mut connection = self.connect(&*runtime, location).await?;
         if connection.is_none() {
@@ -130,7 +157,9 @@ impl GuestDialler {
             connection = self.connect(&*runtime, location).await?;
         }
         let silent = || call_error(Fault::new(FaultKind::GuestUnavailable, "its guest does not answer the gateway"));
-        let call = connection.ok_or_else(silent)?.call(request, None, &location.allocation.spec).await?;
-        Ok(GuestCall { call, runtime, container: location.container.clone() })
+        let mut connection = connection.ok_or_else(silent)?;
+        connection.may_read_ahead = Arc::strong_count(&counted) <= FAST_CALLS;
+        let call = connection.call(request, None, &location.allocation.spec).await?;
+        Ok(GuestCall { call, runtime, container: location.container.clone(), _counted: counted })
     }
 }

@@ -70,6 +70,7 @@ impl Call {
         stream: impl Stream + 'static,
         request: Request,
         setup: Option<Setup>,
+        may_read_ahead: bool,
         (memory_limit, sudo): (Memory, bool),
     ) -> Result<Self, CallError> {
         let kind = match &request {
@@ -82,7 +83,7 @@ impl Call {
         let (is_live, is_bulk) =
             (request.is_live(), matches!(request, Request::Download { .. } | Request::Dial { .. }));
         let (sender, receiver) =
-            channel::open(stream, Side::Host, if is_bulk { LARGEST_WINDOW } else { SMALLEST_WINDOW });
+            channel::open(stream, Side::Host, if is_bulk && may_read_ahead { LARGEST_WINDOW } else { SMALLEST_WINDOW });
         let sent = timeout(SILENCE, sender.send_message(&Envelope { setup, request })).await;
         // If the connection has closed, the first read says why.
         sent.map(drop).map_err(|_| failed("it did not take the request"))?;

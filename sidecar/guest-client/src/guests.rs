@@ -18,21 +18,26 @@ pub struct Connection {
     stream: Box<dyn Stream>,
     /// The version of the [`Setup`] that the guest has.
     pub setup_version: u64,
+    /// Whether a download or a connection to a port may have the largest window, which is faster and takes more memory.
+    pub may_read_ahead: bool,
 }
 
 impl Connection {
     /// `spec` is the container's, and is used to explain a command's failure.
     pub async fn call(self, request: Request, setup: Option<Setup>, spec: &Container) -> Result<Call, CallError> {
-        Call::open(self.stream, request, setup, (spec.memory_limit, spec.sudo)).await
+        Call::open(self.stream, request, setup, self.may_read_ahead, (spec.memory_limit, spec.sudo)).await
     }
 }
+
+/// It holds why the last start failed, for the calls that were waiting for that start.
+type Turn = Arc<tokio::sync::Mutex<Option<Fault>>>;
 
 pub struct Guests {
     store: Store,
     /// The installation's secret, from which each guest's key is made.
     secret: Mutex<Option<String>>,
     /// A turn for each container whose guest is being started, so that calls which come together start only one.
-    starting: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    starting: Mutex<HashMap<String, Turn>>,
 }
 
 impl Guests {
@@ -49,10 +54,11 @@ impl Guests {
     async fn greet(runtime: &dyn Runtime, container: &str, secret: &str) -> Result<Option<Connection>, Fault> {
         let Some(mut stream) = runtime.exec()?.dial_guest(container).await? else { return Ok(None) };
         let greeted = timeout(HANDSHAKE_DEADLINE, handshake::greet(&mut stream, &guest_key(secret, container))).await;
-        Ok(greeted.ok().and_then(Result::ok).map(|setup_version| Connection { stream, setup_version }))
+        let greeted = greeted.map_err(|_| Fault::new(FaultKind::GuestUnavailable, "its guest does not answer"))?;
+        Ok(greeted.ok().map(|setup_version| Connection { stream, setup_version, may_read_ahead: true }))
     }
 
-    /// `None` if no guest with the container's key answers.
+    /// `None` if the container has no guest with its key. One that is too slow to say is `GuestUnavailable`.
     pub async fn connect(&self, runtime: &dyn Runtime, container: &str) -> Result<Option<Connection>, Fault> {
         let known = self.secret.lock().expect("no holder panics").clone();
         if let Some(secret) = &known
@@ -65,7 +71,7 @@ impl Guests {
         if known.as_ref() == Some(&secret) { Ok(None) } else { Self::greet(runtime, container, &secret).await }
     }
 
-    fn turn_to_start(&self, container: &str) -> Arc<tokio::sync::Mutex<()>> {
+    fn turn_to_start(&self, container: &str) -> Turn {
         let mut starting = self.starting.lock().expect("no holder panics");
         starting.retain(|_, turn| Arc::strong_count(turn) > 1);
         starting.entry(container.into()).or_default().clone()
@@ -74,12 +80,17 @@ impl Guests {
     pub async fn connect_or_start(&self, runtime: &dyn Runtime, container: &str) -> Result<Connection, Fault> {
         let turn = self.turn_to_start(container);
         loop {
-            if let Some(connection) = self.connect(runtime, container).await? {
-                return Ok(connection);
+            match self.connect(runtime, container).await {
+                Ok(Some(connection)) => return Ok(connection),
+                Err(fault) if fault.kind != FaultKind::GuestUnavailable => return Err(fault),
+                Ok(None) | Err(_) => {}
             }
             match turn.try_lock() {
-                Ok(_turn) => return self.start(runtime, container).await,
-                Err(_) => drop(turn.lock().await),
+                Ok(mut failure) => {
+                    *failure = None;
+                    return self.start(runtime, container).await.inspect_err(|fault| *failure = Some(fault.clone()));
+                }
+                Err(_) => turn.lock().await.clone().map_or(Ok(()), Err)?,
             }
         }
     }
@@ -88,8 +99,11 @@ impl Guests {
         let (part, secret) = (runtime.exec()?, self.read_secret().await?);
         let started = part.start_guest(container, program(part.arch().await?)?, &guest_key(&secret, container)).await;
         // A start can fail because another sidecar's has just succeeded.
-        let connection = Self::greet(runtime, container, &secret).await?;
         let silent = || Fault::new(FaultKind::GuestUnavailable, "its guest was started, but does not answer");
-        connection.ok_or_else(|| started.err().unwrap_or_else(silent))
+        match Self::greet(runtime, container, &secret).await {
+            Ok(Some(connection)) => Ok(connection),
+            Err(fault) if fault.kind != FaultKind::GuestUnavailable => Err(fault),
+            Ok(None) | Err(_) => Err(started.err().unwrap_or_else(silent)),
+        }
     }
 }

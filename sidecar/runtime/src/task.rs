@@ -40,6 +40,8 @@ pub struct TaskConfig {
     pub init: bool,
     /// Whether setuid programs work.
     pub sudo: bool,
+    /// Whether the container's log must keep bytes that are not UTF-8.
+    pub exact_output: bool,
 }
 
 pub struct VolumeMount {

@@ -24,6 +24,13 @@ async fn run_and_exec_print_a_commands_bytes_and_exit_with_its_code() {
         outcome("davit run --rm $WEB sh -c 'seq 300; sleep 1; echo late' | wc -l"),
         (0, "301\n".into(), String::new())
     );
+    // A gzip has every byte. Its log keeps empty lines, lines that Docker stores in pieces, and a last line with no end.
+    let bytes =
+        r"seq 900000 | gzip; echo; echo; head -c 16384 /dev/zero; echo; head -c 40000 /dev/zero; printf '\037\213\377'";
+    std::fs::write(stack.lab.path("bytes"), format!("({bytes}) >/tmp/all; md5sum </tmp/all >&2; cat /tmp/all"))
+        .unwrap();
+    let (code, ours, theirs) = outcome(r#"davit run --rm $WEB sh -c "$(cat bytes)" | md5sum"#);
+    assert_eq!((code, ours), (0, theirs));
     assert!(matches!(outcome("davit run --rm $WEB-typo true"), (125, _, said) if said.contains("image_not_found")));
 
     assert!(matches!(outcome("davit run $WEB --name a"), (125, _, said) if said.contains("flags go before")));

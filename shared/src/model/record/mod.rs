@@ -28,7 +28,8 @@ pub use progress::{Exit, HookStage, Progress, Stage, Start};
 pub use raw::RawJson;
 pub use reference::{Project, Ref};
 pub use sandbox::{
-    ImageRecord, Membership, OwnFields, PendingUpdate, RolloutRecord, SandboxRecord, TemplateCopy, TemplateRecord,
+    ImageRecord, MemberReservation, Membership, OwnFields, PendingUpdate, RolloutRecord, SandboxRecord, TemplateCopy,
+    TemplateRecord,
 };
 pub use schedule::{RunRecord, ScheduleRecord};
 pub use service::{HomeRecord, LastReplica, ReplicaBase, ReplicaRecord, Resolved, RevisionRecord, ServiceRecord};

@@ -60,6 +60,13 @@ sparse! {
         pub replication_id: Option<String>,
         /// Since when the member can be claimed, if it can.
         pub warm_since: Option<Moment>,
+        pub reservation: Option<MemberReservation>,
+    }
+
+    /// A member that is set aside for one request, while its guest marks it.
+    pub struct MemberReservation {
+        pub request: Id,
+        pub until: Moment,
     }
 
     pub struct PendingUpdate {
@@ -91,6 +98,8 @@ sparse! {
         /// When the template was last applied. Its image is checked again after that.
         pub recheck_at: Moment,
         pub pool_max: u32,
+        /// Whether Redis withholds its replication id from the sidecars, so that members are made with none.
+        pub lacks_replication_id: bool,
         /// Rises each time that the members no longer match the template. Only the newest batch can be claimed.
         pub batch: u64,
         /// How often members have failed lately.

@@ -8,6 +8,7 @@ pub mod node;
 pub mod node_upkeep;
 pub mod pending_update;
 pub mod pool;
+pub mod pool_reservation;
 pub mod project;
 pub mod replica;
 pub mod revisions;

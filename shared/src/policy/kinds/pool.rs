@@ -2,7 +2,7 @@
 //! can be claimed it has an *offer* in `warm:TEMPLATE:BATCH`: the few words in which it differs from any other member.
 //! A claim is planned with stand-ins for those words, and Redis chooses the member, so a claim is one round trip.
 
-use super::{node, template};
+use super::{node, pool_reservation, template};
 use crate::model::api::Failure;
 use crate::model::id::{Id, random_secret};
 use crate::model::record::{
@@ -80,6 +80,7 @@ fn member_ref(project: &Project, id_ending: &str) -> Ref {
 pub fn offer(record: &Record) -> Option<String> {
     let ([group], member) = (&record.groups[..], record.sandbox().member.as_ref()?) else { return None };
     let is_usual = group.reserved && record.job.is_none() && record.state == State::Ready && !record.parked;
+    let is_usual = is_usual && member.reservation.is_none();
     let mut words = [""; FIRST_VOLUME];
     words[NODE_ID] = group.node.id.as_str();
     words[REPLICATION_ID] = member.replication_id.as_deref().unwrap_or(WITHHELD);
@@ -97,7 +98,7 @@ fn new_member(tx: &Transaction, template: Handle, reference: Ref, replication_id
     sandbox.admission = template.template().admission.clone();
     sandbox.template = Some(template::newest(template));
     let (template, batch) = (template.reference.clone(), template.template().batch);
-    sandbox.member = Some(Membership { template, batch, replication_id, warm_since: None });
+    sandbox.member = Some(Membership { template, batch, replication_id, warm_since: None, reservation: None });
     record
 }
 
@@ -124,7 +125,7 @@ fn assume_member(tx: &mut Transaction, template: Handle, take: &Take) -> Handle 
     tx.assume_stored(member)
 }
 
-fn can_honour(template: &TemplateRecord, workload: &Workload) -> bool {
+pub(super) fn can_honour(template: &TemplateRecord, workload: &Workload) -> bool {
     let is_same = workload.fixed.iter().all(|(name, digest)| template.fixed.get(name) == Some(digest));
     is_same && workload.warm && template.pool_max > 0
 }
@@ -135,6 +136,23 @@ pub fn reveal(tx: &mut Transaction, record: Handle) {
     tx[record].sequence = None;
     tx[record].created_at = tx.now;
     tx[record].updated_at = tx.now;
+}
+
+/// Plans for Redis to choose a member. `None` in the plan for when it has none.
+fn take_oldest(tx: &mut Transaction, template: Handle, checked: &Checked) -> Option<Handle> {
+    if !std::mem::take(&mut tx.may_take) {
+        return None;
+    }
+    let capabilities = checked.fields.idle.iter().flat_map(|idle| idle.capabilities.clone()).collect();
+    let take = Take {
+        set: warm_key(&tx[template]),
+        words: FIRST_VOLUME + tx[template].template().admission.volumes.as_ref().map_or(0, BTreeMap::len),
+        requirements: requirements::of_claim(&capabilities),
+        stand_in: random_secret()[..18].into(),
+    };
+    let member = assume_member(tx, template, &take);
+    tx.pending.take = Some(take);
+    Some(member)
 }
 
 /// Has a new sandbox be a pool member, if one could serve the request. Either way the request counts as demand.
@@ -148,18 +166,8 @@ pub fn claim(tx: &mut Transaction, request: &mut Submission, checked: &mut Check
     tx.write(command!["LTRIM", requests, 0, tx[template].template().pool_max - 1]);
     tx.write(command!["PEXPIRE", requests, DEMAND_KEPT_MS]);
     queue::wake(tx, template);
-    if !std::mem::take(&mut tx.may_take) {
-        return;
-    }
-    let capabilities = checked.fields.idle.iter().flat_map(|idle| idle.capabilities.clone()).collect();
-    let take = Take {
-        set: warm_key(&tx[template]),
-        words: FIRST_VOLUME + tx[template].template().admission.volumes.as_ref().map_or(0, BTreeMap::len),
-        requirements: requirements::of_claim(&capabilities),
-        stand_in: random_secret()[..18].into(),
-    };
-    let member = assume_member(tx, template, &take);
-    tx.pending.take = Some(take);
+    let marked = pool_reservation::marked(tx, request, checked);
+    let Some(member) = marked.or_else(|| take_oldest(tx, template, checked)) else { return };
     if !request.is_unnamed() {
         tx[member].name = request.target.clone();
     }
@@ -231,7 +239,7 @@ pub fn discard(tx: &mut Transaction, sandbox: Handle) {
     // A member is killed at once, so its replacement may have its share of the quota.
     tx[sandbox].workload.charge = None;
     queue::wake_ref(tx, &member.template);
-    if tx.is_doubtful(member.replication_id.as_deref()) {
+    if tx.is_doubtful(member.replication_id.as_deref()) || member.reservation.is_some() {
         volumes::reveal(tx, sandbox);
         for volume in volumes::owned(tx, sandbox) {
             tx[volume].volume_mut().made = true;
@@ -264,7 +272,7 @@ pub fn discard_if_outdated(tx: &mut Transaction, record: Handle) {
     }
 }
 
-fn is_usable(tx: &Transaction, node: &Id) -> bool {
+pub(super) fn is_usable(tx: &Transaction, node: &Id) -> bool {
     node::get(tx, node).is_some_and(|node| node::is_open(&tx[node]) && tx[node].state == State::Healthy)
 }
 
@@ -332,14 +340,23 @@ fn offers(tx: &Transaction, template: Handle) -> Vec<(Vec<String>, Moment)> {
     offers.into_iter().filter_map(read).collect()
 }
 
-/// The offered members that no claim would take: those from before a failover, and those on a node that is amiss.
+/// The members that are offered, oldest first.
+pub(super) fn offered(tx: &Transaction, template: Handle) -> Vec<Ref> {
+    offers(tx, template).iter().map(|(words, _)| member_ref(&tx[template].project, &words[ID_ENDING])).collect()
+}
+
+/// The members that no claim would take: those from before a failover, those on a node that is amiss, and those that were
+/// reserved for a request that never took them.
 fn unusable(tx: &Transaction, template: Handle) -> Vec<Ref> {
     let is_unusable = |words: &Vec<String>| {
-        let made_under = Some(words[REPLICATION_ID].as_str()).filter(|id| *id != WITHHELD);
-        tx.is_doubtful(made_under) || !is_usable(tx, &words[NODE_ID].as_str().into())
+        words[REPLICATION_ID] != tx.replication_id().as_deref().unwrap_or(WITHHELD)
+            || !is_usable(tx, &words[NODE_ID].as_str().into())
     };
     let offers = offers(tx, template).into_iter().map(|(words, _)| words).filter(is_unusable);
-    offers.map(|words| member_ref(&tx[template].project, &words[ID_ENDING])).collect()
+    let ([members, _, _], offered) = (view_reads(&tx[template]), offered(tx, template));
+    let lapsed =
+        tx.refs(members).into_iter().filter(|it| !offered.contains(it) && pool_reservation::has_lapsed(tx, it));
+    offers.map(|words| member_ref(&tx[template].project, &words[ID_ENDING])).chain(lapsed).collect()
 }
 
 fn allowance(tx: &Transaction, template: Handle) -> Option<i64> {
@@ -350,6 +367,10 @@ fn allowance(tx: &Transaction, template: Handle) -> Option<i64> {
 pub fn reconcile(tx: &mut Transaction, template: Handle, change: &PoolChange, spec: &str) {
     if let Some(image) = &change.image {
         take_image(tx, template, image);
+    }
+    let is_withheld = tx.replication_id().is_none();
+    if tx[template].template().lacks_replication_id != is_withheld {
+        tx[template].template_mut().lacks_replication_id = is_withheld;
     }
     let unusable = tx.unchecked(|| unusable(tx, template));
     if unusable.len() > UNUSABLE_AT_ONCE {

@@ -10,6 +10,7 @@ pub const JOINING: &str = "joining";
 /// The node takes new work.
 pub const OPEN: &str = "open";
 pub const UNGUARDED: &str = "unguarded";
+pub const CAN_EXEC: &str = "can:exec";
 
 pub fn of_capabilities(capabilities: &Capabilities) -> impl Iterator<Item = String> {
     capabilities.iter().map(|capability| format!("can:{capability}"))

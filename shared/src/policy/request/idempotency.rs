@@ -73,6 +73,11 @@ pub fn answer(
     show(tx, options, record, job, change)
 }
 
+pub fn is_repeat(tx: &Transaction, caller: &Caller, options: &WriteOptions) -> bool {
+    let is_used = |key: &str| tx.read(read!["EXISTS", keys::idempotency(&caller.project, key)]).exists();
+    options.idempotency.as_ref().is_some_and(|(key, _)| is_used(key))
+}
+
 /// The answer to a repeat; `None` if this request is the first with its key.
 pub fn repeated(tx: &mut Transaction, caller: &Caller, options: &WriteOptions) -> Result<Option<Answer>, Refusal> {
     let Some((key, fingerprint)) = &options.idempotency else { return Ok(None) };

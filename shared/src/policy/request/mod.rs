@@ -13,7 +13,7 @@ use super::queue::job::DEFAULT_ATTEMPTS;
 use super::transaction::Handle;
 use crate::model::id::Id;
 use crate::model::keyring::{KeyError, Keyring, Sealed};
-use crate::model::record::Project;
+use crate::model::record::{Project, Ref};
 use crate::model::spec::{Admission, EventFilter, Name, SecretReference, Spec, Workload};
 use crate::model::vocabulary::{Action, Desired, Kind, Scheduling, State};
 use std::collections::BTreeMap;
@@ -247,6 +247,8 @@ pub struct WriteOptions {
     pub max_attempts: Option<u32>,
     /// Whether the caller is about to wait for the job.
     pub watch: bool,
+    /// The pool member that has been reserved and marked for this request.
+    pub marked_member: Option<Ref>,
 }
 
 /// A request, with who makes it and how it is to be carried out.
@@ -269,6 +271,7 @@ pub struct Submission<'a> {
     pub replaces: Vec<Handle>,
     /// The fleet that bought a node's server, if that fleet makes the request.
     pub buyer: Option<Handle>,
+    pub marked_member: Option<Ref>,
 }
 
 impl<'a> Submission<'a> {
@@ -286,6 +289,7 @@ impl<'a> Submission<'a> {
             cause: None,
             replaces: Vec::new(),
             buyer: None,
+            marked_member: None,
         }
     }
 
@@ -293,6 +297,7 @@ impl<'a> Submission<'a> {
         Self {
             operator: caller.operator,
             if_match: options.if_match,
+            marked_member: options.marked_member.clone(),
             max_attempts: options.max_attempts.or(Some(DEFAULT_ATTEMPTS)),
             ..Self::own(caller.project(&request.kind), request)
         }

@@ -43,6 +43,7 @@ fn sandbox(old: &Fields) -> Result<SandboxRecord> {
         own: old.map("own", own)?.filter(|_| template.is_some()).unwrap_or_default(),
         template,
         member: old.get::<Option<_>>("pool")?.map(|template| Membership {
+            reservation: None,
             template,
             replication_id,
             ..Membership::default()
@@ -62,6 +63,7 @@ fn sandbox(old: &Fields) -> Result<SandboxRecord> {
 fn template(old: &Fields, hash: &Hash) -> Result<TemplateRecord> {
     let blueprint = Blueprint::from_stored(&hash.text("base").unwrap_or_default()).map_err(Error::custom)?;
     Ok(TemplateRecord {
+        lacks_replication_id: false,
         revision: old.need("revision")?,
         admission: old.get("terms")?,
         shape: blueprint.workload(false).shape,

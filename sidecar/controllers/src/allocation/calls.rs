@@ -133,9 +133,9 @@ impl Calls<'_> {
         Ok(self.change(networks.create(installation, &network)).await??)
     }
 
-    pub async fn create(&mut self, hostname: &str) -> Result<(), AllocationError> {
+    pub async fn create(&mut self, hostname: &str, exact_output: bool) -> Result<(), AllocationError> {
         self.ensure_network().await?;
-        let task = self.task_config(hostname).await?;
+        let task = TaskConfig { exact_output, ..self.task_config(hostname).await? };
         let id = match self.change(self.runtime.create(&task)).await? {
             Ok(id) => id,
             Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
@@ -213,6 +213,10 @@ impl Calls<'_> {
             }
         }
         let started_at = self.work.now();
+        if is_member || setup.on_start.is_some() {
+            // A container can make its guest slow to start, so the node's turn to start is given up first.
+            self.work.enter(Some(Phase::Start), &[semaphores::of_guest(self.vault.project)]).await?;
+        }
         // A member's guest is started ahead, so that a claim's first command is quick. If it fails, that command tries again.
         if is_member && let Err(fault) = self.ask(self.guest(&container.id).start()).await? {
             tracing::debug!(%fault, "could not start a pool member's guest");

@@ -27,6 +27,8 @@ pub struct DriverConfig {
     pub setup: Setup,
     /// Whether the containers are removed without a stop, and with none of their logs kept.
     pub disposable: bool,
+    /// Whether the containers run one command whose output is their result, so that their logs must keep every byte.
+    pub exact_output: bool,
 }
 
 /// Drives the allocations of one resource, for the length of one lease.
@@ -219,14 +221,14 @@ impl Driver {
             resource: resource.clone(),
             allocation: allocation.id.clone(),
         };
-        let DriverConfig { hostname, registry_secret, setup, disposable, .. } = &self.config;
+        let DriverConfig { hostname, registry_secret, setup, disposable, exact_output, .. } = &self.config;
         let observations = self.observations.entry(allocation.id.clone()).or_default();
         let intent = allocation.progress.clone();
         let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, observations };
         let result = match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
             Op::Mount => calls.mount(hostname).await,
-            Op::Create => calls.create(hostname).await,
+            Op::Create => calls.create(hostname, *exact_output).await,
             Op::BeforeStart => calls.before_start(hostname, setup).await,
             Op::Files => calls.write_files(setup).await,
             Op::Start | Op::Restart => calls.start(setup, *disposable, &mut self.port_changes).await,

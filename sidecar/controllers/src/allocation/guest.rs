@@ -71,8 +71,8 @@ impl Guest<'_> {
         let timeout_ms = Some(limit.0.as_millis() as u64);
         let config = ProcessConfig { command: words, env, timeout_ms, ..ProcessConfig::default() };
         let request = Request::Exec(Exec { config, streamed: true, id, session: None });
-        let (connection, mut tail) =
-            (self.guests.connect_or_start(self.runtime, self.container).await?, Tail::of(output_bytes));
+        let connect = timeout(limit.0 + ANSWER_DEADLINE, self.guests.connect_or_start(self.runtime, self.container));
+        let (connection, mut tail) = (connect.await.map_err(|it| fault(late(it)))??, Tail::of(output_bytes));
         let to_the_end = async {
             let mut call = connection.call(request, None, self.spec).await?;
             loop {

@@ -55,6 +55,11 @@ fn of_project(project: &Project, activity: &str, limit: u32, what: &str) -> (Sem
     (Semaphore { name: format!("project:{}:{activity}", project.as_str()), limit }, what.into())
 }
 
+/// The semaphore for starting a guest along with its container.
+pub fn of_guest(project: &Project) -> (Semaphore, String) {
+    of_project(project, "guest", HOOKS, "its turn to start a guest")
+}
+
 /// The semaphore for asking a busy probe, or a registry.
 pub fn of_lookup(project: &Project) -> (Semaphore, String) {
     of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")

@@ -50,6 +50,7 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         gpu: spec.gpu,
         init: spec.init,
         sudo: spec.sudo,
+        exact_output: false,
     }
 }
 

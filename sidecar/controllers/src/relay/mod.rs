@@ -212,7 +212,7 @@ struct Batch {
 
 impl Batch {
     fn push(&mut self, piece: Frame) {
-        self.bytes += piece.data.len();
+        self.bytes += piece.data.len() + size_of::<Frame>();
         match self.frames.last_mut() {
             Some(last) if last.tag == piece.tag && piece.tag.has_bytes() => last.data.extend(piece.data),
             _ => self.frames.push(piece),

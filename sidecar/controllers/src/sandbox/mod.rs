@@ -18,6 +18,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
 use davit_shared::model::sparse::without_defaults;
+use davit_shared::model::spec::Restart;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Park, PublishedPorts};
@@ -53,6 +54,7 @@ impl SandboxWork {
             registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
             setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
             disposable: record.hidden,
+            exact_output: wanted.as_ref().is_some_and(|wanted| wanted.restart == Restart::Never),
         });
         Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })
     }

@@ -59,6 +59,7 @@ pub async fn serve(
 
 async fn carry(socket: WebSocket, mut call: OpenCall) {
     let ((mut to_client, mut from_client), to_guest) = (socket.split(), call.guest.call.sender.clone());
+    let revoked = call.revoked.clone();
     let outward = async {
         loop {
             let message = match keep_alive(&mut to_client, call.next()).await? {
@@ -73,7 +74,7 @@ async fn carry(socket: WebSocket, mut call: OpenCall) {
         }
     };
     let inward = async {
-        while let Some(Ok(message)) = from_client.next().await {
+        while let Some(Some(Ok(message))) = revoked.run_until_cancelled(from_client.next()).await {
             // If the guest has gone, the other way says so.
             let _ = match message {
                 Message::Binary(bytes) => to_guest.send(Tag::Data, &bytes).await,
@@ -83,6 +84,7 @@ async fn carry(socket: WebSocket, mut call: OpenCall) {
         }
     };
     tokio::select! {
+        biased;
         _ = outward => {}
         () = inward => {}
     }

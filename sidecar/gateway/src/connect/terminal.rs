@@ -1,7 +1,7 @@
 //! `/terminal`: a process's input and output over a WebSocket. Binary messages are bytes, and text ones are JSON.
 
 use super::forward::{Socket, accept, keep_alive};
-use super::{Admitted, OpenCall};
+use super::{Admitted, OpenCall, revoked};
 use axum::Extension;
 use axum::extract::ws::{Message, WebSocket};
 use axum::http::Uri;
@@ -52,7 +52,10 @@ async fn start_shell(admitted: &Admitted, size: TerminalSize) -> Result<String, 
 
 async fn carry(socket: WebSocket, mut call: OpenCall, first: SocketMessage) {
     let ((mut to_client, from_client), to_guest) = (socket.split(), call.guest.call.sender.clone());
+    let key_revoked = call.revoked.clone();
     let last = tokio::select! {
+        // Output may be held up by a client that does not read, so input must not wait for it to notice this.
+        () = key_revoked.cancelled() => Some(SocketMessage::Error { problem: ApiError::from(revoked()).problem() }),
         last = send_output(&mut to_client, &mut call, first) => last.ok(),
         refusal = take_input(from_client, to_guest) => refusal.map(|error| SocketMessage::Error { problem: error.problem() }),
     };

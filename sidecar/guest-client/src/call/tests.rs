@@ -4,7 +4,7 @@ use davit_guest_protocol::{Exec, ProcessConfig};
 /// A call, and the other end of its connection.
 async fn open(request: Request) -> (Call, (Sender, Receiver)) {
     let (host, guest) = tokio::io::duplex(1 << 16);
-    let call = Call::open(host, request, None, (Memory { mib: 32 }, false)).await.unwrap();
+    let call = Call::open(host, request, None, true, (Memory { mib: 32 }, false)).await.unwrap();
     (call, channel::open(guest, Side::Guest, SMALLEST_WINDOW))
 }
 
