@@ -61,10 +61,12 @@ client:
 	@infra/setup.sh web
 	infra/npm.sh run --silent build
 
-# From the last commit, with a `node` that fails. Unoptimised, since only how it is put together is in question.
+# From the last commit, with a `node` that fails and no musl target. Unoptimised, since only how it is put together is in
+# question.
 installed:
 	mkdir -p $(CARGO_TARGET_DIR)/no-node && ln -sf /bin/false $(CARGO_TARGET_DIR)/no-node/node
-	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \
+	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" RUSTC=$(CURDIR)/tests/lab/rustc-without-musl.sh \
+	  CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \
 	  --force --git file://$(CURDIR) --root $(CARGO_TARGET_DIR)/installed davit
 
 # The last release's `davit`, for the `upgrade` suite.

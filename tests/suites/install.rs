@@ -17,6 +17,7 @@ async fn quick_start(lab: &Lab, binary: &Path) {
     let sandbox: serde_json::Value = serde_json::from_str(&davit(&["get", "hello", "--json"])).unwrap();
     assert_eq!(node.shell(&format!("curl -sf {}", sandbox["url"])).ok(), image::PAGE);
     assert!(node.shell("curl -sf http://127.0.0.1:7480/js/main.js").ok().contains("signIn"));
+    assert_eq!(davit(&["exec", "--user", "nobody", "hello", "id", "-un"]), "nobody\n");
     davit(&["doctor"]);
     davit(&["init", "--redis-host", "redis.test"]);
     davit(&["rm", "hello"]);

@@ -10,8 +10,8 @@ use crate::{Frame, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, Tag};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::sync::{Semaphore, mpsc, watch};
@@ -34,6 +34,7 @@ const GUEST_LINGER: Duration = Duration::from_secs(60);
 const HOST_LINGER: Duration = Duration::from_secs(1);
 /// A side that gives credit for what it has not read could otherwise make the other queue frames without end.
 const MAX_UNWRITTEN: usize = 2 * LARGEST_WINDOW;
+const SPARE_BUFFERS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -41,12 +42,34 @@ pub enum Side {
     Guest,
 }
 
+/// What the senders share with the task that writes.
+#[derive(Default)]
+struct Backlog {
+    /// What the frames that are waiting to be written cost in all.
+    cost: AtomicUsize,
+    /// Buffers that have been written, for new frames. musl would map and unmap the memory of each.
+    spare: Mutex<Vec<Vec<u8>>>,
+}
+
+impl Backlog {
+    fn buffer(&self) -> Vec<u8> {
+        self.spare.lock().expect("no holder panics").pop().unwrap_or_default()
+    }
+
+    fn recycle(&self, mut buffer: Vec<u8>) {
+        let mut spare = self.spare.lock().expect("no holder panics");
+        if spare.len() < SPARE_BUFFERS && buffer.len() > MAX_FRAME_BYTES {
+            buffer.clear();
+            spare.push(buffer);
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Sender {
     credit: Arc<Semaphore>,
     wire: mpsc::UnboundedSender<Vec<u8>>,
-    /// What the frames in `wire` cost in all.
-    unwritten: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
     /// The reading task holds the other end, and drops it when the connection has closed.
     open: watch::Receiver<()>,
 }
@@ -77,12 +100,12 @@ fn closed() -> io::Error {
 pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, window: usize) -> (Sender, Receiver) {
     let ((wire, unsent), (deliver, frames)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let ((opened, open), (reader, writer)) = (watch::channel(()), tokio::io::split(stream));
-    let (credit, unwritten) = (Arc::new(Semaphore::new(SMALLEST_WINDOW)), Arc::<AtomicUsize>::default());
-    let sender = Sender { credit: credit.clone(), wire, unwritten: unwritten.clone(), open };
+    let (credit, backlog) = (Arc::new(Semaphore::new(SMALLEST_WINDOW)), Arc::<Backlog>::default());
+    let sender = Sender { credit: credit.clone(), wire, backlog: backlog.clone(), open };
     let allowed = Arc::new(AtomicUsize::new(SMALLEST_WINDOW));
     let mut receiver = Receiver { frames, allowed: allowed.clone(), taken: 0, sender: sender.clone() };
     receiver.give_back(window.clamp(SMALLEST_WINDOW, LARGEST_WINDOW) - SMALLEST_WINDOW);
-    let mut reading = Reading { reader: BufReader::new(reader), side, credit, allowed, unwritten: unwritten.clone() };
+    let mut reading = Reading { reader: BufReader::new(reader), side, credit, allowed, backlog: backlog.clone() };
     tokio::spawn(async move {
         let read = async {
             loop {
@@ -97,7 +120,7 @@ pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, wi
         };
         let write = async {
             // After a failed write, reading finds out why.
-            let _ = write_all(writer, unsent, &unwritten, side).await;
+            let _ = write_all(writer, unsent, &backlog, side).await;
             std::future::pending().await
         };
         let ended: io::Result<()> = tokio::select! {
@@ -114,10 +137,10 @@ pub fn open(stream: impl AsyncRead + AsyncWrite + Send + 'static, side: Side, wi
 async fn write_all(
     mut writer: impl AsyncWrite + Unpin,
     mut unsent: mpsc::UnboundedReceiver<Vec<u8>>,
-    unwritten: &AtomicUsize,
+    backlog: &Backlog,
     side: Side,
 ) -> io::Result<()> {
-    let taken = |bytes: &Vec<u8>| _ = unwritten.fetch_sub(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
+    let taken = |bytes: &Vec<u8>| _ = backlog.cost.fetch_sub(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
     loop {
         let mut bytes = tokio::select! {
             bytes = unsent.recv() => match bytes.inspect(taken) {
@@ -133,6 +156,7 @@ async fn write_all(
         }
         writer.write_all(&bytes).await?;
         writer.flush().await?;
+        backlog.recycle(bytes);
     }
 }
 
@@ -141,7 +165,7 @@ struct Reading<R> {
     side: Side,
     credit: Arc<Semaphore>,
     allowed: Arc<AtomicUsize>,
-    unwritten: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
 }
 
 impl<R: AsyncRead + Unpin> Reading<R> {
@@ -175,7 +199,7 @@ impl<R: AsyncRead + Unpin> Reading<R> {
             self.fill(&mut header).await?;
             let [tag, number @ ..] = header;
             let number = u32::from_be_bytes(number) as usize;
-            if self.unwritten.load(Ordering::Relaxed) > MAX_UNWRITTEN {
+            if self.backlog.cost.load(Ordering::Relaxed) > MAX_UNWRITTEN {
                 return Err(violation("more, and read nothing"));
             }
             if tag == CREDIT {
@@ -197,7 +221,7 @@ impl<R: AsyncRead + Unpin> Reading<R> {
 
 impl Sender {
     fn queue(&self, bytes: Vec<u8>) -> io::Result<()> {
-        self.unwritten.fetch_add(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
+        self.backlog.cost.fetch_add(bytes.len() + FRAME_OVERHEAD, Ordering::Relaxed);
         self.wire.send(bytes).map_err(|_| closed())
     }
 
@@ -205,7 +229,10 @@ impl Sender {
     pub async fn send(&self, tag: Tag, data: &[u8]) -> io::Result<()> {
         for piece in data.chunks(MAX_FRAME_BYTES) {
             self.credit.acquire_many((piece.len() + FRAME_OVERHEAD) as u32).await.map_err(|_| closed())?.forget();
-            self.queue([&header(tag as u8, piece.len()), piece].concat())?;
+            let mut frame = if piece.len() == MAX_FRAME_BYTES { self.backlog.buffer() } else { Vec::new() };
+            frame.extend(header(tag as u8, piece.len()));
+            frame.extend_from_slice(piece);
+            self.queue(frame)?;
         }
         Ok(())
     }

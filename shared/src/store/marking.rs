@@ -34,15 +34,19 @@ impl Store {
                 self.commit(Run { actor: Some(&caller.actor), ..Run::default() }, rule).await?.split();
             match step {
                 Step::Submitted(answer) => return self.show(answer, committed).await,
-                Step::Reserved(member) if self.mark(call, &member).await? => options.marked_member = Some(member),
-                Step::Reserved(member) => self.apply(|tx| pool_reservation::discard(tx, &member)).await?,
+                Step::Reserved(member) => match self.mark(call, &member).await? {
+                    Some(true) => options.marked_member = Some(member),
+                    Some(false) => self.apply(|tx| pool_reservation::discard(tx, &member)).await?,
+                    // Other members would get no answer either. This one's reservation is left to lapse.
+                    None => tried = MEMBERS_TRIED,
+                },
             }
             tried += 1;
         }
     }
 
-    /// Waits for the call that marks a member. Returns true only if the member had no mark before.
-    async fn mark(&self, call: Id, member: &Ref) -> Result<bool, Error> {
+    /// Waits for the call that marks a member. Returns whether the member had no mark before, if its guest says.
+    async fn mark(&self, call: Id, member: &Ref) -> Result<Option<bool>, Error> {
         let (mut pipe, mut frames) = (Pipe::client(self.clone(), call, member.project(), None), Vec::new());
         for _ in 0..READS {
             if frames.is_empty() {
@@ -50,8 +54,6 @@ impl Store {
             }
         }
         let _ = pipe.handle.close().await;
-        Ok(frames
-            .first()
-            .is_some_and(|answer| answer.tag == Tag::Data && answer.parse().is_ok_and(|is_first| is_first)))
+        Ok(frames.first().filter(|answer| answer.tag == Tag::Data).and_then(|answer| answer.parse().ok()))
     }
 }

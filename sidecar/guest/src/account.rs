@@ -38,6 +38,15 @@ fn look_up<'a>(table: &'a str, who: &str) -> Option<(Vec<&'a str>, u32)> {
     Some((row, number))
 }
 
+/// Does one thing as root, on a thread that may be acting as another user.
+pub fn as_root<T>(work: impl FnOnce() -> T) -> T {
+    let user = geteuid();
+    let _ = set_thread_res_uid(None, Uid::ROOT, None);
+    let done = work();
+    set_thread_res_uid(None, user, None).expect("a thread may return to its own user");
+    done
+}
+
 impl Account {
     /// `user` is `USER` or `USER:GROUP`, by name or by number. Empty means root.
     pub fn find(user: &str) -> Outcome<Self> {

@@ -8,11 +8,9 @@ use hyper::http::response::Parts;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -47,8 +45,6 @@ pub struct Docker29 {
 
 struct Proxy {
     engine: PathBuf,
-    /// The start of what each exec printed, by the exec's id.
-    exec_outputs: Mutex<HashMap<String, String>>,
     /// The command that removes the jump to `DOCKER-USER`. The real engine puts the jump back whenever it makes a
     /// network.
     remove_jump: Option<Mutex<Command>>,
@@ -66,7 +62,7 @@ impl Docker29 {
         let mut remove_jump = node.command("iptables");
         remove_jump.args(["-w", "-D", "FORWARD", "-j", "DOCKER-USER"]);
         let remove_jump = (backend == FirewallBackend::Nftables).then(|| Mutex::new(remove_jump));
-        let proxy = Arc::new(Proxy { engine, exec_outputs: Mutex::default(), remove_jump });
+        let proxy = Arc::new(Proxy { engine, remove_jump });
         proxy.remove_jump();
 
         let stop = CancellationToken::new();
@@ -119,7 +115,7 @@ impl Proxy {
         let mut response = sender.send_request(Request::from_parts(head, body)).await?;
         response.headers_mut().insert("api-version", format!("1.{NEWEST_API}").parse()?);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            tokio::spawn(self.clone().carry_exec(path[1].to_owned(), client, hyper::upgrade::on(&mut response)));
+            tokio::spawn(carry(client, hyper::upgrade::on(&mut response)));
             return Ok(response.map(Either::Left));
         }
 
@@ -127,7 +123,6 @@ impl Proxy {
         match (method, &path[..], head.status.is_success()) {
             (Method::GET, ["version"], true) => rewrite(head, body, show_version).await,
             (Method::GET, ["info"], true) => rewrite(head, body, show_containerd_store).await,
-            (Method::GET, ["exec", id, "json"], true) => rewrite(head, body, |exec| self.set_exit_code(id, exec)).await,
             // From API 1.52 the sizes are under other names (`daemon/server/router/system/system_routes.go`).
             (Method::GET, ["system", "df"], true) if version >= 52 => rewrite(head, body, |df| *df = json!({})).await,
             (Method::GET, ["containers", _, "logs"], true) if !query.contains("follow=true") => {
@@ -152,43 +147,11 @@ impl Proxy {
             _ => Ok(Response::from_parts(head, Either::Left(body))),
         }
     }
+}
 
-    async fn carry_exec(
-        self: Arc<Self>,
-        id: String,
-        client: hyper::upgrade::OnUpgrade,
-        engine: hyper::upgrade::OnUpgrade,
-    ) -> Result<(), Error> {
-        let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client.await?));
-        let (mut from_engine, mut to_engine) = tokio::io::split(TokioIo::new(engine.await?));
-        tokio::spawn(async move {
-            tokio::io::copy(&mut from_client, &mut to_engine).await?;
-            to_engine.shutdown().await
-        });
-        let mut first = Vec::with_capacity(4096);
-        while first.len() <= FRAME_HEADER_BYTES && from_engine.read_buf(&mut first).await? > 0 {}
-        self.exec_outputs.lock().unwrap().insert(id, String::from_utf8_lossy(&first).to_lowercase());
-        to_client.write_all(&first).await?;
-        tokio::io::copy(&mut from_engine, &mut to_client).await?;
-        Ok(to_client.shutdown().await?)
-    }
-
-    /// An exec that never had a process gets its code from the words of the error (`daemon/errors.go`).
-    fn set_exit_code(&self, id: &str, exec: &mut Value) {
-        if exec["Pid"] != 0 || exec["ExitCode"].is_null() {
-            return;
-        }
-        let error = self.exec_outputs.lock().unwrap().get(id).cloned().unwrap_or_default();
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| error.contains(phrase));
-        let code = if says(&["permission denied", "is a directory"]) {
-            126
-        } else if says(&["not a directory", "executable file not found", "no such file or directory"]) {
-            127
-        } else {
-            128
-        };
-        exec["ExitCode"] = code.into();
-    }
+async fn carry(client: hyper::upgrade::OnUpgrade, engine: hyper::upgrade::OnUpgrade) -> Result<(), Error> {
+    tokio::io::copy_bidirectional(&mut TokioIo::new(client.await?), &mut TokioIo::new(engine.await?)).await?;
+    Ok(())
 }
 
 /// A request with no version is taken to have the newest.

@@ -41,6 +41,9 @@ async fn a_program_on_the_guests_port_is_told_nothing_and_its_flood_holds_up_no_
         assert_mentions(&refused.problem(502, "guest_unavailable")["detail"], "61984");
         assert_eq!(neighbour, "well\n");
     }
+    // Docker would write the file, and follow any link that the sandbox had planted.
+    let upload = Inside::by_api(&stack).request(reqwest::Method::PUT, "/files?path=/file").body("private");
+    davit_tests::api::Reply::to(upload).await.problem(502, "guest_unavailable");
     assert_eq!(stack.exec(&sandbox, "grep -c davit /tmp/heard >/dev/null && grep -c private /tmp/heard || :"), "0\n");
     stack.exec(&sandbox, "killall nc");
     assert_eq!(stack.shell("a", "echo back").await, "back\n");

@@ -53,6 +53,10 @@ async fn a_users_link_is_followed_with_that_users_rights() {
     assert_eq!(stack.shell("a", "ls -lA /etc; cat /etc/passwd").await, before);
 
     put(&way, "path=/work/own/deep/file", "new".into()).await.expect(200);
+    stack.exec(&stack.sandbox("a").await, "touch /work/real/roots");
+    stack.run("a", json!({"command": "chown 0:0 real/roots", "user": "0"})).await.expect(200);
+    put(&way, "path=/work/own/roots", "new".into()).await.expect(200);
+    assert_eq!(stack.shell("a", "stat -c %u:%g:%s real/roots").await, "0:0:3\n");
     put(&way, "path=/etc/direct", "new".into()).await.expect(200);
     assert_eq!(stack.shell("a", "cat real/deep/file /etc/direct").await, "newnew");
 }

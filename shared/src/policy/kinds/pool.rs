@@ -239,7 +239,7 @@ pub fn discard(tx: &mut Transaction, sandbox: Handle) {
     // A member is killed at once, so its replacement may have its share of the quota.
     tx[sandbox].workload.charge = None;
     queue::wake_ref(tx, &member.template);
-    if tx.is_doubtful(member.replication_id.as_deref()) || member.reservation.is_some() {
+    if member.replication_id != tx.replication_id() || member.reservation.is_some() {
         volumes::reveal(tx, sandbox);
         for volume in volumes::owned(tx, sandbox) {
             tx[volume].volume_mut().made = true;
@@ -404,7 +404,11 @@ pub fn view(tx: &Transaction, template: Handle) -> PoolView {
     let offered: BTreeMap<_, _> = offers(tx, template).into_iter().map(offered).collect();
     let describe = |member: Ref| match offered.get(&member) {
         Some(since) => Some(Member { member, ready: true, since: *since }),
-        None => Some(Member { ready: false, since: tx[tx.brief(&member)?].created_at, member }),
+        None => {
+            // A reserved member is as good as claimed.
+            let record = tx.brief(&member).filter(|record| pool_reservation::of(tx, *record).is_none())?;
+            Some(Member { ready: false, since: tx[record].created_at, member })
+        }
     };
     let [members, _, requests] = view_reads(&tx[template]);
     let requests = tx.read(requests).list();

@@ -5,15 +5,15 @@ use super::{node, pool};
 use crate::model::id::Id;
 use crate::model::record::{MemberReservation, Ref};
 use crate::model::refusal::Refusal;
-use crate::model::vocabulary::{Kind, State};
-use crate::policy::call;
+use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::request::{self, Caller, Checked, Request, Submission, Verb, WriteOptions, idempotency};
 use crate::policy::transaction::{Depth, Handle, Transaction};
+use crate::policy::{call, queue};
 
 /// A member that is still reserved after this long is discarded, since its request has failed.
 const RESERVATION_MS: u64 = 60_000;
 
-fn reservation<'a>(tx: &'a Transaction, member: Handle) -> Option<&'a MemberReservation> {
+pub fn of<'a>(tx: &'a Transaction, member: Handle) -> Option<&'a MemberReservation> {
     tx[member].sandbox().member.as_ref()?.reservation.as_ref()
 }
 
@@ -21,7 +21,8 @@ fn can_serve(tx: &Transaction, member: Handle, checked: &Checked) -> bool {
     let node = tx[member].groups.first().and_then(|group| node::get(tx, &group.node.id));
     let has_capabilities = |node: Handle| {
         let capacity = tx[node].node().capacity.as_ref();
-        let mut needed = checked.fields.idle.iter().flat_map(|idle| idle.capabilities.iter());
+        let mut needed =
+            checked.fields.idle.iter().flat_map(|idle| idle.capabilities.iter()).chain([&Capability::Exec]);
         pool::is_usable(tx, &tx[node].id) && capacity.is_some_and(|it| needed.all(|one| it.capabilities.contains(one)))
     };
     tx[member].state == State::Ready && !pool::is_outdated(tx, member) && node.is_some_and(has_capabilities)
@@ -57,23 +58,24 @@ pub fn reserve(
         membership.reservation = Some(MemberReservation { request: request.id.clone(), until });
     }
     call::open_to_mark(tx, call, &reference);
+    queue::wake(tx, template);
     Ok(Some(reference))
 }
 
 /// The member that was marked for this request, if it can still be had.
 pub fn marked(tx: &Transaction, request: &Submission, checked: &Checked) -> Option<Handle> {
     let member = tx.get(request.marked_member.as_ref()?)?;
-    let is_ours = reservation(tx, member).is_some_and(|reservation| reservation.request == request.id);
+    let is_ours = of(tx, member).is_some_and(|reservation| reservation.request == request.id);
     (is_ours && can_serve(tx, member, checked)).then_some(member)
 }
 
-/// Discards a member that had a mark already, or that could not be marked.
+/// Discards a member that had a mark already.
 pub fn discard(tx: &mut Transaction, member: &Ref) {
-    if let Some(member) = tx.get(member).filter(|member| reservation(tx, *member).is_some()) {
+    if let Some(member) = tx.get(member).filter(|member| of(tx, *member).is_some()) {
         request::order(tx, member, Verb::Delete);
     }
 }
 
 pub fn has_lapsed(tx: &Transaction, member: &Ref) -> bool {
-    tx.brief(member).and_then(|member| reservation(tx, member)).is_some_and(|reservation| reservation.until < tx.now)
+    tx.brief(member).and_then(|member| of(tx, member)).is_some_and(|reservation| reservation.until < tx.now)
 }

@@ -4,9 +4,9 @@
 use crate::output;
 use anyhow::{Context, Result};
 use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, BufWriter};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use tar::EntryType;
 
@@ -28,14 +28,19 @@ pub fn unpack(mut archive: impl io::Read, target: &Path) -> Result<()> {
         let (kind, path) = (entry.header().entry_type(), entry.path()?.into_owned());
         if matches!(kind, EntryType::Fifo | EntryType::Char | EntryType::Block) {
             output::progress(&format!("davit: {path:?} is a pipe or a device, and is left out"));
+        } else if kind.is_file() && matches!(path.components().collect::<Vec<_>>()[..], [Component::Normal(_)]) {
+            write_file(entry, &staging.path().join(path))?;
         } else if entry.unpack_in(staging.path())? && kind.is_dir() {
             let inside: PathBuf = path.iter().skip(1).collect();
             fs::set_permissions(
                 staging.path().join(path.strip_prefix("/").unwrap_or(&path)),
                 Permissions::from_mode(0o700),
             )?;
-            let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(entry.header().mtime()?.min(u32::MAX.into()));
-            folders.push(Folder { path: inside, mode: entry.header().mode()? & 0o777, modified });
+            folders.push(Folder {
+                path: inside,
+                mode: entry.header().mode()? & 0o777,
+                modified: modified(entry.header())?,
+            });
         }
     }
     // A download that was cut short fails only at its end.
@@ -52,6 +57,21 @@ pub fn unpack(mut archive: impl io::Read, target: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn modified(header: &tar::Header) -> io::Result<SystemTime> {
+    Ok(SystemTime::UNIX_EPOCH + Duration::from_secs(header.mtime()?.min(u32::MAX.into())))
+}
+
+/// Writes the download of a single file. `tar` would write it 8 KiB at a time.
+fn write_file(mut entry: tar::Entry<impl io::Read>, path: &Path) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(super::PIECE_BYTES, File::create_new(path)?);
+    if io::copy(&mut entry, &mut writer)? != entry.size() {
+        return Err(io::Error::other("the download was cut short"));
+    }
+    let file = writer.into_inner()?;
+    file.set_permissions(Permissions::from_mode(entry.header().mode()? & 0o777))?;
+    file.set_modified(modified(entry.header())?)
 }
 
 fn is_folder(path: &Path) -> bool {

@@ -27,6 +27,8 @@ pub struct DriverConfig {
     pub setup: Setup,
     /// Whether the containers are removed without a stop, and with none of their logs kept.
     pub disposable: bool,
+    /// Whether the containers are a pool member's.
+    pub is_member: bool,
     /// Whether the containers run one command whose output is their result, so that their logs must keep every byte.
     pub exact_output: bool,
 }
@@ -221,7 +223,7 @@ impl Driver {
             resource: resource.clone(),
             allocation: allocation.id.clone(),
         };
-        let DriverConfig { hostname, registry_secret, setup, disposable, exact_output, .. } = &self.config;
+        let DriverConfig { hostname, registry_secret, setup, disposable, is_member, exact_output, .. } = &self.config;
         let observations = self.observations.entry(allocation.id.clone()).or_default();
         let intent = allocation.progress.clone();
         let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, observations };
@@ -231,7 +233,7 @@ impl Driver {
             Op::Create => calls.create(hostname, *exact_output).await,
             Op::BeforeStart => calls.before_start(hostname, setup).await,
             Op::Files => calls.write_files(setup).await,
-            Op::Start | Op::Restart => calls.start(setup, *disposable, &mut self.port_changes).await,
+            Op::Start | Op::Restart => calls.start(setup, *is_member, &mut self.port_changes).await,
             Op::Probe(pause) => calls.probe(pause, setup).await,
             Op::OnClaim => calls.on_claim(setup).await,
             Op::Pause | Op::Resume => calls.set_paused(op == Op::Pause, setup).await,

@@ -60,6 +60,7 @@ impl FlowWork {
             setup: Setup::NONE,
             // Each container has been stopped and harvested by the time it is removed.
             disposable: true,
+            is_member: false,
             exact_output: false,
         });
         Ok(Self { record, graph: spec.graph(), spec, domain, status, shown, group: groups.pop(), allocations, driver })

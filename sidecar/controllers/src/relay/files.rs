@@ -6,7 +6,7 @@ use super::spool::Spool;
 use super::{CallContext, RelayError, guest, receive};
 use davit_guest_client::Call;
 use davit_guest_protocol::{FileHead, Request};
-use davit_runtime::{Entry, Fault};
+use davit_runtime::{Entry, Fault, FaultKind};
 use davit_shared::model::api::{MAX_ARCHIVE_BYTES, MAX_FILE_BYTES};
 use davit_shared::model::spec::ContainerPath;
 use davit_shared::store::{Frame, Pipe, Tag};
@@ -41,12 +41,18 @@ fn container_path(path: &str) -> Result<ContainerPath, RelayError> {
     path.parse().map_err(|why: String| RelayError::new(400, "invalid_parameter", why))
 }
 
-/// `None` if the container has no guest and can get none, as when it is paused or stopped.
+/// Whether the container can have no guest now: it is paused or stopped, or there is none for its node.
+fn rules_out_guest(fault: &Fault) -> bool {
+    matches!(fault.kind, FaultKind::NotRunning | FaultKind::Frozen | FaultKind::Unsupported)
+}
+
+/// `None` if the driver is to do the work. It may read for a guest that will not start. It may not write for one, since
+/// it follows any link as root, and a container can keep its guest from starting.
 async fn call_guest(context: &CallContext<'_>, request: &Request) -> Result<Option<Call>, RelayError> {
     match guest::connect(context).await {
         Ok(connection) => guest::call(context, connection, request.clone()).await.map(Some),
-        Err(fault) if fault.blames_node() => Err(fault.into()),
-        Err(_) => Ok(None),
+        Err(fault) if rules_out_guest(&fault) || !fault.blames_node() && !request.has_input() => Ok(None),
+        Err(fault) => Err(fault.into()),
     }
 }
 
@@ -64,7 +70,8 @@ pub async fn write(context: &CallContext<'_>, pipe: &mut Pipe, request: &Request
             |_| RelayError::new(502, "guest_failed", "the container's guest did not write the file in 5 minutes");
         match WriteFence::of(context).around(written).await?.map_err(late)? {
             // The container has stopped meanwhile, and its files may still count.
-            Err(error) if error.is_guest_lost() => {}
+            Err(error)
+                if error.is_guest_lost() && guest::connect(context).await.is_err_and(|it| rules_out_guest(&it)) => {}
             written => return written.map(|()| vec![Frame::end()]),
         }
     }

@@ -76,6 +76,7 @@ impl ReplicaWork {
             registry_secret: None,
             setup: Setup::NONE,
             disposable: false,
+            is_member: false,
             exact_output: false,
         });
         Ok(Self { record, wanted, group: groups.pop(), allocations, draining_until, driver })

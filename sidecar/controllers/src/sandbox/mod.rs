@@ -54,6 +54,7 @@ impl SandboxWork {
             registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
             setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
             disposable: record.hidden,
+            is_member: record.hidden,
             exact_output: wanted.as_ref().is_some_and(|wanted| wanted.restart == Restart::Never),
         });
         Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })

@@ -14,6 +14,8 @@ use tar::{Builder, EntryType, Header};
 
 /// How many bytes of names are kept for files that have several. Past that, each further name is sent as a file.
 const HARD_LINK_BYTES: usize = 4 * 1024 * 1024;
+/// A file's content in an archive is padded to a multiple of this.
+const BLOCK_BYTES: u64 = 512;
 /// What a name takes in memory, beside its own bytes.
 const NAME_OVERHEAD: usize = 64;
 
@@ -29,14 +31,14 @@ pub fn download(path: &str, as_tar: bool, sender: Sender) -> Outcome {
     let mut writer = BufWriter::with_capacity(MAX_FRAME_BYTES, DataWriter(&sender));
     if as_tar {
         block_on(sender.send_json(Tag::Head, &head))?;
-        write_archive(&real, &mut writer)?;
+        write_archive(&real, writer)?;
     } else {
         let mut content = open_plain_file(&real).map_err(not_found(given))?.take(found.len());
         block_on(sender.send_json(Tag::Head, &head))?;
         io::copy(&mut content, &mut writer).map_err(failed_at(given))?;
         require_whole(given, content.limit())?;
+        writer.flush()?;
     }
-    writer.flush()?;
     Ok(block_on(sender.end())?)
 }
 
@@ -46,14 +48,14 @@ fn require_whole(path: &Path, missing_bytes: u64) -> Outcome {
 }
 
 struct Archive<W: Write> {
-    builder: Builder<W>,
+    builder: Builder<BufWriter<W>>,
     /// The first name of each file that has several.
     first_names: HashMap<(u64, u64), PathBuf>,
     names_bytes: usize,
 }
 
 /// The archive has one top entry, which is named as the path is.
-fn write_archive(top: &Path, writer: impl Write) -> Outcome {
+fn write_archive(top: &Path, writer: BufWriter<impl Write>) -> Outcome {
     let mut archive = Archive { builder: Builder::new(writer), first_names: HashMap::new(), names_bytes: 0 };
     for entry in walk(top, |it| !is_virtual(it.path())) {
         let found = entry.and_then(|entry| Ok((entry.metadata()?, entry.into_path())));
@@ -69,7 +71,7 @@ fn write_archive(top: &Path, writer: impl Write) -> Outcome {
             Err(error) => return Err(failed_at(top)(error)),
         }
     }
-    Ok(archive.builder.finish()?)
+    Ok(archive.builder.into_inner()?.flush()?)
 }
 
 impl<W: Write> Archive<W> {
@@ -87,7 +89,10 @@ impl<W: Write> Archive<W> {
         } else if found.is_file() {
             let mut content = open_plain_file(path)?.take(found.len());
             header.set_size(found.len());
-            self.builder.append_data(&mut header, &name, &mut content)?;
+            // `tar` would copy the content 8 KiB at a time, so it writes only the header.
+            self.builder.append_data(&mut header, &name, io::empty())?;
+            let padding = found.len().next_multiple_of(BLOCK_BYTES) - found.len();
+            io::copy(&mut (&mut content).chain(io::repeat(0).take(padding)), self.builder.get_mut())?;
             if found.nlink() > 1 && self.names_bytes < HARD_LINK_BYTES {
                 self.names_bytes += name.as_os_str().len() + NAME_OVERHEAD;
                 self.first_names.insert(inode, name);

@@ -3,11 +3,11 @@
 use super::connection::receive_into;
 use super::place::{LastLink, Place};
 use super::{failed_at, temporary};
-use crate::account::Account;
+use crate::account::{Account, as_root};
 use crate::server::Outcome;
 use davit_guest_protocol::Code;
 use davit_guest_protocol::channel::Receiver;
-use std::fs::{Metadata, Permissions};
+use std::fs::{self, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 const NEW_FILE_MODE: u32 = 0o644;
@@ -35,8 +35,11 @@ pub fn upload(path: &str, mode: Option<u32>, owner: &Account, receiver: Receiver
         Some(old) => (old.uid(), old.gid(), old.mode() & 0o7777),
         None => (owner.uid, owner.gid, NEW_FILE_MODE),
     };
+    let mode = Permissions::from_mode(mode.unwrap_or(kept_mode));
+    let entry = place.make_way(owner)?;
     // A change of owner clears the setuid bits, so the mode is set after it.
-    fchown(file.as_file(), Some(uid), Some(gid)).map_err(&failed)?;
-    file.as_file().set_permissions(Permissions::from_mode(mode.unwrap_or(kept_mode))).map_err(&failed)?;
-    file.persist(place.make_way(owner)?).map(drop).map_err(|error| failed(error.error))
+    let given = as_root(|| fchown(&file, Some(uid), Some(gid)).and_then(|()| file.as_file().set_permissions(mode)));
+    let named = given.and_then(|()| fs::rename(file.path(), entry));
+    as_root(|| drop(file));
+    named.map_err(failed)
 }
