@@ -1,6 +1,7 @@
 //! Working inside a container, through its guest: an agent's whole session here, and each part of it beside.
 
 mod files;
+mod guide;
 mod hostile;
 mod life;
 mod links;
