@@ -62,8 +62,9 @@ client:
 	infra/npm.sh run --silent build
 
 # From the last commit, with a `node` that fails and no musl target. Unoptimised, since only how it is put together is in
-# question.
+# question. Cargo takes a checkout never to change, so the fingerprints of the last one's build scripts are removed.
 installed:
+	rm -rf $(CARGO_TARGET_DIR)/install/debug/.fingerprint/davit-*
 	mkdir -p $(CARGO_TARGET_DIR)/no-node && ln -sf /bin/false $(CARGO_TARGET_DIR)/no-node/node
 	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" RUSTC=$(CURDIR)/tests/lab/rustc-without-musl.sh \
 	  CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \

@@ -234,7 +234,7 @@ fn files_volumes_and_lifetimes_are_refused_by_field() {
         (json!({"ttl": 60}), "ttl", "needs a unit"),
         (json!({"idle": {"after": "1m", "action": "sleep"}}), "idle.action", "unknown value"),
         (json!({"idle": {"after": "1m", "busy": {"exec": "a", "interval": "1s"}}}), "idle.busy", "takes only"),
-        (json!({"hooks": {"on_start": "a"}}), "hooks.on_start", "unknown field"),
+        (json!({"hooks": {"on_stop": "a"}}), "hooks.on_stop", "unknown field"),
     ] {
         assert_refused(sandbox(more), path, cause);
     }
