@@ -9,6 +9,7 @@
 
 pub mod adopt;
 mod blocking;
+mod buffers;
 mod fill;
 pub mod limit;
 mod reconcile;

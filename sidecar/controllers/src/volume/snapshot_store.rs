@@ -4,6 +4,7 @@
 //! deleted, and a failed request costs one chunk. Each try at a snapshot has its own folder and its own key.
 
 use super::CopyError;
+use super::buffers::{Buffer, Buffers};
 use super::tar::{CHUNK_BYTES, Chunks};
 use crate::volume::blocking;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
@@ -117,27 +118,23 @@ fn nonce(index: u64) -> Nonce {
     Nonce::assume_unique_for_key(u128::from(index).to_be_bytes()[4..].try_into().expect("it has 12 bytes"))
 }
 
-/// Fills a buffer on the blocking pool. The buffer is made here, since glibc keeps what each of that pool's many
-/// threads has allocated.
-async fn filled<T: Send + 'static>(capacity: usize, fill: impl FnOnce(Vec<u8>) -> T + Send + 'static) -> T {
-    let buffer = Vec::with_capacity(capacity);
-    blocking::spawn(move || fill(buffer)).await
-}
-
-async fn pack(cipher: Arc<LessSafeKey>, index: u64, chunk: Bytes) -> Vec<u8> {
-    filled(zstd::zstd_safe::compress_bound(chunk.len()) + TAG_BYTES, move |mut packed| {
-        let compressed = Compressor::new(LEVEL).and_then(|mut zstd| zstd.compress_to_buffer(&chunk, &mut packed));
+async fn pack(cipher: Arc<LessSafeKey>, index: u64, chunk: Bytes, buffers: &Buffers) -> Bytes {
+    let mut buffer = buffers.take(zstd::zstd_safe::compress_bound(chunk.len()) + TAG_BYTES);
+    blocking::spawn(move || {
+        let packed = &mut buffer.bytes;
+        let compressed = Compressor::new(LEVEL).and_then(|mut zstd| zstd.compress_to_buffer(&chunk, packed));
         compressed.expect("the buffer fits the worst case");
-        cipher.seal_in_place_append_tag(nonce(index), Aad::empty(), &mut packed).expect("a chunk is small enough");
-        packed
+        cipher.seal_in_place_append_tag(nonce(index), Aad::empty(), packed).expect("a chunk is small enough");
+        buffer.into()
     })
     .await
 }
 
-async fn unpack(cipher: Arc<LessSafeKey>, index: u64, mut packed: Vec<u8>) -> Option<Bytes> {
-    filled(CHUNK_BYTES, move |mut chunk| {
-        let compressed = cipher.open_in_place(nonce(index), Aad::empty(), &mut packed).ok()?;
-        Decompressor::new().and_then(|mut zstd| zstd.decompress_to_buffer(compressed, &mut chunk)).ok()?;
+async fn unpack(cipher: Arc<LessSafeKey>, index: u64, mut packed: Buffer, buffers: &Buffers) -> Option<Bytes> {
+    let mut chunk = buffers.take(CHUNK_BYTES);
+    blocking::spawn(move || {
+        let compressed = cipher.open_in_place(nonce(index), Aad::empty(), &mut packed.bytes).ok()?;
+        Decompressor::new().and_then(|mut zstd| zstd.decompress_to_buffer(compressed, &mut chunk.bytes)).ok()?;
         Some(chunk.into())
     })
     .await
@@ -160,11 +157,12 @@ impl SnapshotStore {
     /// Stores the chunks. They are not a snapshot until their manifest has been [published](Self::publish).
     pub async fn save(&self, place: &Place, chunks: Chunks) -> Result<Stored, CopyError> {
         let key = random_bytes();
-        let cipher = cipher(&key);
+        let (cipher, buffers) = (cipher(&key), Buffers::default());
         let put = |(index, chunk): (usize, Result<Bytes, CopyError>)| {
             let (objects, cipher, path) = (self.objects.clone(), cipher.clone(), place.chunk(index as u64));
+            let buffers = buffers.clone();
             spawned(async move {
-                let packed = pack(cipher, index as u64, chunk?).await;
+                let packed = pack(cipher, index as u64, chunk?, &buffers).await;
                 let size = packed.len() as u64;
                 objects.put(&path, packed.into()).await?;
                 Ok::<_, CopyError>(size)
@@ -181,7 +179,7 @@ impl SnapshotStore {
         Ok(())
     }
 
-    async fn get(&self, path: &Path, what: &str) -> Result<Vec<u8>, CopyError> {
+    async fn get(&self, path: &Path, what: &str, buffers: &Buffers) -> Result<Buffer, CopyError> {
         let found = match self.objects.get(path).await {
             Err(object_store::Error::NotFound { .. }) => {
                 return Err(CopyError::Corrupt(format!("{what} is not in the store")));
@@ -191,9 +189,17 @@ impl SnapshotStore {
         if found.meta.size > 2 * CHUNK_BYTES as u64 {
             return Err(CopyError::Corrupt(format!("{what} has been altered")));
         }
-        // For a file, `bytes` would make its buffer on the blocking pool.
-        let GetResultPayload::File(mut file, _) = found.payload else { return Ok(found.bytes().await?.into()) };
-        let read = filled(found.meta.size as usize, move |mut bytes| file.read_to_end(&mut bytes).map(|_| bytes));
+        let mut buffer = buffers.take(found.meta.size as usize);
+        let mut file = match found.payload {
+            GetResultPayload::File(file, _) => file,
+            GetResultPayload::Stream(mut pieces) => {
+                while let Some(piece) = pieces.try_next().await? {
+                    buffer.bytes.extend_from_slice(&piece);
+                }
+                return Ok(buffer);
+            }
+        };
+        let read = blocking::spawn(move || file.read_to_end(&mut buffer.bytes).map(|_| buffer));
         read.await.map_err(|error| CopyError::Store(error.to_string()))
     }
 
@@ -201,7 +207,8 @@ impl SnapshotStore {
     pub async fn manifest(&self, place: &Place) -> Result<(Project, Manifest), CopyError> {
         let altered = |_| CopyError::from(KeyError::Altered);
         let Envelope { format, project, sealed } =
-            serde_json::from_slice(&self.get(&place.path(MANIFESTS), "its manifest").await?).map_err(altered)?;
+            serde_json::from_slice(&self.get(&place.path(MANIFESTS), "its manifest", &Buffers::default()).await?.bytes)
+                .map_err(altered)?;
         if format > FORMAT {
             return Err(CopyError::NotConfigured("a later release of Davit took the snapshot".into()));
         }
@@ -212,12 +219,14 @@ impl SnapshotStore {
 
     pub fn load(&self, place: &Place, stored: &Stored) -> Chunks {
         let (snapshot_store, place, cipher) = (self.clone(), place.clone(), cipher(&stored.key));
+        let buffers = Buffers::default();
         let get = move |index| {
             let (snapshot_store, cipher, path, what) =
                 (snapshot_store.clone(), cipher.clone(), place.chunk(index), format!("chunk {index}"));
+            let buffers = buffers.clone();
             spawned(async move {
-                let packed = snapshot_store.get(&path, &what).await?;
-                unpack(cipher, index, packed)
+                let packed = snapshot_store.get(&path, &what, &buffers).await?;
+                unpack(cipher, index, packed, &buffers)
                     .await
                     .ok_or_else(|| CopyError::Corrupt(format!("{what} has been altered")))
             })

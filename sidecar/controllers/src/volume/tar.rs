@@ -2,6 +2,7 @@
 //! ends the archive early, so each archive is parsed to its end.
 
 use super::CopyError;
+use super::buffers::Buffers;
 use super::limit::Limit;
 use crate::volume::blocking;
 use davit_runtime::{Fault, FaultKind, Tar};
@@ -30,8 +31,9 @@ pub fn silence() -> Fault {
 }
 
 pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
-    let next = async |(mut tar, mut rest): (stream::Fuse<Tar>, Bytes)| {
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+    let next = async |(mut tar, mut rest, buffers): (stream::Fuse<Tar>, Bytes, Buffers)| {
+        let mut buffer = buffers.take(CHUNK_BYTES);
+        let chunk = &mut buffer.bytes;
         while chunk.len() < CHUNK_BYTES {
             if rest.is_empty() {
                 let Some(piece) = timeout(SILENCE, tar.try_next()).await.map_err(|_| silence())?? else { break };
@@ -39,9 +41,9 @@ pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
             }
             chunk.extend_from_slice(&rest.split_to(rest.len().min(CHUNK_BYTES - chunk.len())));
         }
-        Ok((!chunk.is_empty()).then(|| (chunk.into(), (tar, rest))))
+        Ok((!chunk.is_empty()).then(|| (buffer.into(), (tar, rest, buffers))))
     };
-    stream::try_unfold((tar.fuse(), Bytes::new()), next).map_err(CopyError::on(node)).boxed()
+    stream::try_unfold((tar.fuse(), Bytes::new(), Buffers::default()), next).map_err(CopyError::on(node)).boxed()
 }
 
 struct Feed {
