@@ -114,6 +114,7 @@ async fn a_node_with_no_optional_part_runs_plain_containers_once_it_is_let_off_t
         let runs: Vec<_> = status["tasks"].as_array().unwrap().iter().map(|task| &task["last_run"]).collect();
         assert!(runs.iter().any(|run| run["report"]["orphans"] == 0), "{status:#}");
         assert!(runs.iter().all(|run| run["error"].is_null() && run["report"]["nodes_failed"].is_null()), "{status:#}");
+        assert_mentions(&json!(status["warnings"].to_string()), "no_guest");
     })
     .await;
 }

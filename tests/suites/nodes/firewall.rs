@@ -32,6 +32,7 @@ async fn a_node_that_never_jumps_to_docker_user_takes_work_only_with_firewall_fa
     stack.until_state("a", "ready").await;
     stack.api.until_state("/v1/services/web", "ready").await;
     assert!(!stack.api.warnings().await.contains(&"no_firewall".into()));
+    assert!(!stack.api.warnings().await.contains(&"no_guest".into()));
 
     let refused = stack.api.put("/v1/nodes/own", &json!({"local": true, "firewall": true})).await;
     assert_mentions(&refused.expect(422)["detail"], "firewall");
