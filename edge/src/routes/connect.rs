@@ -2,6 +2,7 @@
 
 use super::resource::Answer;
 use super::table::{Route, routes};
+use super::tokens::read_ttl;
 use crate::error::ApiError;
 use crate::guest::{Guest, Relayed, Way};
 use axum::Json;
@@ -12,7 +13,7 @@ use davit_guest_protocol::Request;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Connection, Listener, Page, TOKEN_PREFIX};
 use davit_shared::model::id::random_secret;
-use davit_shared::model::spec::{Fields, Invalid, Span};
+use davit_shared::model::spec::{Invalid, Span};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Call, Callee};
 
@@ -55,11 +56,7 @@ struct NewConnection {
 
 impl NewConnection {
     fn read(body: &[u8]) -> Result<Self, Invalid> {
-        let mut fields = Fields::parse_optional(body)?;
-        let ttl = fields.take("ttl");
-        let mut invalid = fields.finish();
-        invalid.require_between("ttl", ttl, Span::seconds(1), LONGEST_TTL);
-        invalid.or(Self { ttl })
+        read_ttl(body, LONGEST_TTL).map(|ttl| Self { ttl })
     }
 }
 

@@ -42,12 +42,17 @@ struct NewToken {
 
 impl NewToken {
     fn read(body: &[u8]) -> Result<Self, Invalid> {
-        let mut fields = Fields::parse_optional(body)?;
-        let ttl = fields.take("ttl");
-        let mut invalid = fields.finish();
-        invalid.require_between("ttl", ttl, Span::seconds(1), LONGEST_TTL);
-        invalid.or(Self { ttl })
+        read_ttl(body, LONGEST_TTL).map(|ttl| Self { ttl })
     }
+}
+
+/// Reads a body that is empty, or has only a token's `ttl`.
+pub(super) fn read_ttl(body: &[u8], longest: Span) -> Result<Option<Span>, Invalid> {
+    let mut fields = Fields::parse_optional(body)?;
+    let ttl = fields.take("ttl");
+    let mut invalid = fields.finish();
+    invalid.require_between("ttl", ttl, Span::seconds(1), longest);
+    invalid.or(ttl)
 }
 
 /// Mint a token for a sandbox's URLs

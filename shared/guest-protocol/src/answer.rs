@@ -168,7 +168,7 @@ pub struct FileEvent {
     pub path: String,
 }
 
-/// What comes before a file's bytes.
+/// A download's size and mode, which are sent before its bytes.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FileHead {

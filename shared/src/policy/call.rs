@@ -296,7 +296,7 @@ pub(super) fn use_once(tx: &mut Transaction, project: &Project, key: &str) -> Re
     Ok(memo)
 }
 
-/// What a call has come to.
+/// The result of looking for a call's container: it is live, only its logs are kept, or it is being woken.
 pub(super) enum Reach {
     /// `record` has the container, and `owner` is the resource that the call names.
     Live {

@@ -1,6 +1,7 @@
 //! How a gateway reaches a container's guest. It never starts one: a sidecar does, since only a sidecar can read the
 //! secrets that the guest may need.
 
+use crate::tunnels::{FAILURE_MEMORY, KEPT_UNUSED, STREAMS_A_SHARED_SESSION};
 use davit_edge::ApiError;
 use davit_guest_client::{Call, Connection, Guests, call_error};
 use davit_guest_protocol::{Frame, Request, Tag};
@@ -14,8 +15,6 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
-/// Each call is an open file of one sshd process, which usually may have 1,024.
-const CALLS_A_CONNECTION: usize = 250;
 /// How many calls a gateway holds open, and how many for one tenant. Each may hold a window of its guest's output.
 const MAX_CALLS: usize = 8192;
 const MAX_TENANT_CALLS: usize = 1024;
@@ -23,9 +22,6 @@ const MAX_TENANT_CALLS: usize = 1024;
 const FAST_CALLS: usize = 32;
 /// How often a sidecar's answer is looked for.
 const ANSWER_POLL: Duration = Duration::from_millis(25);
-const KEPT_UNUSED: Duration = Duration::from_secs(300);
-/// sshd bans a source that keeps failing to log in.
-const FAILURE_MEMORY: Duration = Duration::from_secs(2);
 
 /// The connections to one node. Calls have flow control of their own, so they can share these.
 struct NodeConnections {
@@ -92,7 +88,7 @@ impl GuestDialler {
             *known = new();
         }
         known.open.retain(|runtime| runtime.is_connected());
-        let free = known.open.iter().find(|runtime| Arc::strong_count(runtime) <= CALLS_A_CONNECTION).cloned();
+        let free = known.open.iter().find(|runtime| Arc::strong_count(runtime) <= STREAMS_A_SHARED_SESSION).cloned();
         let runtime = match (free, known.failure.clone().filter(|_| known.used_at.elapsed() < FAILURE_MEMORY)) {
             (Some(runtime), _) => Ok(runtime),
             (None, Some(fault)) => return Err(fault),

@@ -18,10 +18,10 @@ use tokio::time::{Instant, timeout};
 const OWN_FOR_REQUESTS: usize = 32;
 const OWN_FOR_TUNNELS: usize = 16;
 /// Each stream is an open file of one sshd process, which usually may have 1,024.
-const STREAMS_A_SHARED_SESSION: usize = 250;
-const KEPT_UNUSED: Duration = Duration::from_secs(300);
+pub const STREAMS_A_SHARED_SESSION: usize = 250;
+pub const KEPT_UNUSED: Duration = Duration::from_secs(300);
 /// sshd bans a source that keeps failing to log in.
-const FAILURE_MEMORY: Duration = Duration::from_secs(2);
+pub const FAILURE_MEMORY: Duration = Duration::from_secs(2);
 /// The deadline for a dial is short, since another replica may be tried.
 const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 

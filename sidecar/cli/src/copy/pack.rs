@@ -73,7 +73,7 @@ fn list(folder: &Path) -> Result<Vec<Item>> {
     Ok(items)
 }
 
-/// What is to be in one archive.
+/// The files, folders and links that go in one upload.
 pub struct Archive(Vec<Item>);
 
 impl Archive {

@@ -49,7 +49,7 @@ pub enum LastLink {
 pub struct Place {
     /// The nearest folder above the place that exists.
     pub folder: Folder,
-    /// That folder's path, with no link in it.
+    /// The path of `folder`, with no link in it.
     folder_path: PathBuf,
     /// The names below that folder, innermost first.
     rest: Vec<OsString>,
