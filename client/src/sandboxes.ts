@@ -6,10 +6,13 @@ import { type Api, bodyOf } from "./transport.js";
 import type {
   CallOptions,
   Exec,
+  ForkSpec,
   Message,
   Output,
   Sandbox,
   SandboxSpec,
+  Snapshot,
+  SnapshotSpec,
   Token,
   WriteOptions,
   WrittenFile,
@@ -80,6 +83,36 @@ export class Sandboxes {
       options,
       ({ query, init }) => this.api.POST(`/v1/sandboxes/{id}/${verb}`, { params: { path: { id }, query }, ...init }),
       this.read,
+    );
+  }
+
+  /** Makes running copies of a sandbox, with all its files. The body's other fields change the copies' specs. */
+  async fork(id: string, body: ForkSpec = {}, options: WriteOptions = {}): Promise<Sandbox[]> {
+    const init = { headers: { "idempotency-key": options.idempotencyKey }, signal: options.signal };
+    const { items } = await bodyOf(this.api.POST("/v1/sandboxes/{id}/fork", { params: { path: { id } }, body, ...init }));
+    const forks: Sandbox[] = [];
+    for (const data of items) forks.push(await written(this.api, options, async () => ({ data }), this.read));
+    return forks;
+  }
+
+  /** Restarts a sandbox with the bare image, or with `to: "earlier"` the filesystem from before its last new image. */
+  reset(id: string, body: { to?: string } = {}, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.POST("/v1/sandboxes/{id}/reset", { params: { path: { id }, query }, body, ...init }),
+      this.read,
+    );
+  }
+
+  /** Stores all of a sandbox's files, for `from_snapshot`. */
+  snapshot(id: string, body: SnapshotSpec = {}, options: WriteOptions = {}): Promise<Snapshot> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) =>
+        this.api.POST("/v1/sandboxes/{id}/snapshots", { params: { path: { id }, query }, body, ...init }),
+      (id) => bodyOf(this.api.GET("/v1/snapshots/{id}", { params: { path: { id } } })),
     );
   }
 

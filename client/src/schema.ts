@@ -782,15 +782,15 @@ export interface paths {
         get: operations["get_sandbox"];
         /**
          * Get or create a sandbox by name
-         * @description The same spec changes nothing. A different container spec replaces the container, and with it all files
-         *     but those in volumes.
+         * @description The same spec changes nothing. A change that needs a new container restarts the sandbox's processes, and
+         *     keeps its files.
          */
         put: operations["put_sandbox"];
         post?: never;
         /**
          * Delete a sandbox
          * @description A sandbox can be deleted in any state, unless it is `protected`. Its name and quota are free at once; removal is
-         *     retried until it is done. Its volumes are deleted too, except those with `retain`.
+         *     retried until it is done. Its volumes are deleted too, except those with `retain`. Its backups stay for 7 days.
          */
         delete: operations["delete_sandbox"];
         options?: never;
@@ -813,8 +813,7 @@ export interface paths {
         put?: never;
         /**
          * Archive a sandbox
-         * @description The sandbox is stopped, and leaves its node once its volumes are in the snapshot store. Its other files are not
-         *     kept.
+         * @description The sandbox is stopped, and leaves its node once all its files are in the snapshot store.
          */
         post: operations["archive_sandbox"];
         delete?: never;
@@ -885,6 +884,27 @@ export interface paths {
          */
         put: operations["upload_file"];
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/fork": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Fork a sandbox
+         * @description Each fork is a new sandbox with the parent's spec, and all of its files as they are at one instant. It gets none of
+         *     the parent's processes, nor its inline secrets. Either all the forks are created, or none is.
+         */
+        post: operations["fork_sandbox"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1229,10 +1249,31 @@ export interface paths {
         put?: never;
         /**
          * Bring a lost sandbox back on another node
-         * @description The sandbox keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as
+         * @description The sandbox keeps its id, name and URL. Its old container never runs again, and the files on its old node are kept as
          *     `stranded`.
          */
         post: operations["recover_sandbox"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/reset": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Reset a sandbox's root filesystem
+         * @description The sandbox starts in a new container, with the bare image or with an earlier filesystem. What it had written outside
+         *     its volumes is gone once that container is ready.
+         */
+        post: operations["reset_sandbox"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1294,6 +1335,28 @@ export interface paths {
          * @description Its folder and variables are forgotten. What its commands left running is left alone.
          */
         delete: operations["end_session"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sandboxes/{id}/snapshots": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List the snapshots of a whole sandbox */
+        get: operations["list_sandbox_snapshots"];
+        put?: never;
+        /**
+         * Take a snapshot of a sandbox
+         * @description The snapshot holds the root filesystem and every volume, as they are at one instant. Unless it is `live`, the sandbox
+         *     is frozen while its node reads what has just changed.
+         */
+        post: operations["create_sandbox_snapshot"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -1573,7 +1636,7 @@ export interface paths {
         /**
          * Delete a service
          * @description Its name, hosts and quota are free at once. Requests in flight may finish, and the service's volumes are deleted
-         *     with it.
+         *     with it, except those with `retain`. Their backups stay for 7 days. A service that is `protected` is not deleted.
          */
         delete: operations["delete_service"];
         options?: never;
@@ -1936,6 +1999,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/services/{name}/recover": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Bring a service's lost replicas back on other nodes
+         * @description Each index whose volumes are on a lost node begins again from their newest snapshots. The old volumes are kept as
+         *     `stranded`.
+         */
+        post: operations["recover_service"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/services/{name}/restart": {
         parameters: {
             query?: never;
@@ -2118,7 +2202,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a snapshot from the store
-         * @description A snapshot cannot be deleted while a volume is archived in it, or has yet to be restored from it.
+         * @description A snapshot cannot be deleted while something is archived in it, has yet to be restored from it, or has it as its image.
          */
         delete: operations["delete_snapshot"];
         options?: never;
@@ -2274,7 +2358,7 @@ export interface paths {
         post?: never;
         /**
          * Delete a volume, with its files
-         * @description Only a volume that no container mounts can be deleted. Its backups go with it, and its other snapshots stay.
+         * @description Only a volume that no container mounts can be deleted. Its backups stay for 7 days, and its manual snapshots for good.
          */
         delete: operations["delete_volume"];
         options?: never;
@@ -2293,8 +2377,8 @@ export interface paths {
         get: operations["list_volume_snapshots"];
         put?: never;
         /**
-         * Take a snapshot of a volume
-         * @description Unless the snapshot is `live`, the containers that mount the volume are frozen while the volume is read.
+         * Take a snapshot of one volume
+         * @description Unless the snapshot is `live`, the volume's containers are frozen while their node reads what has just changed.
          */
         post: operations["create_snapshot"];
         delete?: never;
@@ -2346,7 +2430,7 @@ export interface paths {
 export type webhooks = Record<string, never>;
 export interface components {
     schemas: {
-        /** @description What a job was asked to do. Today: create, update, stop, start, restart, pause, resume, delete, cordon, uncordon, drain, suspend, scale, rollback, rollout, archive, recover. Later releases may add more. */
+        /** @description What a job was asked to do. Today: create, update, stop, start, restart, pause, resume, delete, cordon, uncordon, drain, suspend, scale, rollback, rollout, archive, recover, reset. Later releases may add more. */
         Action: string;
         /** @description Up to 63 letters, digits and `._-`, the first a letter or digit. */
         Alias: string | number;
@@ -2573,8 +2657,11 @@ export interface components {
             truncated?: boolean;
         };
         Endpoint: {
-            /** @description The port's `host:port`, on the node's private address, or else on the node's own loopback. */
-            address: string;
+            /**
+             * @description The port's `host:port`, on the node's private address, or else on the node's own loopback. A port that
+             *     was added to a running sandbox has none until the sandbox next starts.
+             */
+            address?: string | null;
             /**
              * Format: int32
              * @description The port in the container.
@@ -2696,6 +2783,8 @@ export interface components {
             /** @description With `true`, a folder is removed with all that is in it. */
             recursive?: boolean | null;
         };
+        /** @enum {string} */
+        Filesystem: "keep" | "discard";
         /** @description The firewall that bars sandboxes from the node itself, and from private addresses. */
         Firewall: {
             active: boolean;
@@ -3068,8 +3157,8 @@ export interface components {
             host_key?: string | null;
         };
         /**
-         * @description The snapshots or kept volumes that a sandbox's volumes begin as: one, a list, or a map by the volume's name.
-         *     Without a map, each goes to the volume of the same name, or to the sandbox's only volume.
+         * @description The snapshots or kept volumes that files begin as: one, a list, or a map by the volume's name. Without a map, each
+         *     volume goes to the volume of the same name, or to the only one.
          */
         Origins: components["schemas"]["Reference"] | components["schemas"]["Reference"][] | {
             [key: string]: components["schemas"]["Reference"];
@@ -3392,7 +3481,9 @@ export interface components {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
+                forked_from?: components["schemas"]["Id"] | null;
                 last_active_at?: components["schemas"]["Timestamp"] | null;
+                next_backup_at?: components["schemas"]["Timestamp"] | null;
                 /** @description The gateway's URL for any of the sandbox's ports, with `{port}` in the port's place. */
                 port_url?: string | null;
                 /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
@@ -3495,6 +3586,7 @@ export interface components {
                  * @description In a service, the replica index that the volume follows.
                  */
                 replica?: number | null;
+                retain?: components["schemas"]["Span"] | null;
                 /**
                  * Format: int32
                  * @description The volume's size, in MiB.
@@ -3514,10 +3606,15 @@ export interface components {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 contents?: components["schemas"]["SnapshotContents"] | null;
+                expires_at?: components["schemas"]["Timestamp"] | null;
+                /** @description If the snapshot holds a root filesystem: the image that it is the changes to. */
+                image?: string | null;
                 owner?: components["schemas"]["ResourceName"] | null;
-                /** @description Why the snapshot was taken: `manual`, `backup` or `archive`. Only a `manual` snapshot outlives its volume. */
+                /** @description Why the snapshot was taken: `manual`, `backup`, `archive` or `fork`. */
                 purpose: string;
                 volume?: components["schemas"]["ResourceName"] | null;
+                /** @description The names of the volumes that the snapshot holds. */
+                volumes?: string[];
             })[];
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
@@ -3543,13 +3640,15 @@ export interface components {
              */
             offset?: number | null;
         };
-        /** @description What a `PUT` would do. */
+        /** @description What a `PUT` or a `PATCH` would do. */
         Plan: {
             change: components["schemas"]["Change"];
             deploy?: components["schemas"]["PlannedDeploy"] | null;
             /** @description How `spec` differs from the stored spec, if there is one. */
             differences?: components["schemas"]["Difference"][];
             dry_run: boolean;
+            /** @description Whether processes that are running would be ended, and started again. */
+            restarts?: boolean;
             /** @description The spec that would be stored. */
             spec: Record<string, unknown>;
         };
@@ -3732,11 +3831,16 @@ export interface components {
             secret?: components["schemas"]["SecretName"] | null;
             url: components["schemas"]["WebhookUrl"];
         };
-        /** @description With neither field, each volume comes back from its newest snapshot. */
+        /** @description With neither `from_snapshot` nor `empty`, the files come back from their newest snapshot. */
         Recovery: {
-            /** @description With `true`, the volumes that `from_snapshot` leaves out begin empty. */
+            /** @description With `true`, what `from_snapshot` leaves out begins empty. */
             empty?: boolean;
             from_snapshot?: components["schemas"]["Origins"] | null;
+            /**
+             * Format: int32
+             * @description For a service: the index to recover. By default, each one that is lost.
+             */
+            replica?: number | null;
         };
         /** @description An id, or a snapshot's name. */
         Reference: string;
@@ -3776,6 +3880,9 @@ export interface components {
         };
         /** @description A service's name, or `NAME:PORT` for a port other than its first. */
         Requirement: string;
+        ResetRequest: {
+            to?: components["schemas"]["Reference"] | null;
+        };
         /** @description The fields that every resource has. */
         Resource: {
             created_at: components["schemas"]["Timestamp"];
@@ -3868,6 +3975,24 @@ export interface components {
             /** @description The sandbox's name. */
             sandbox: string;
         };
+        /** @description What a rollout would do. */
+        RolloutPlan: {
+            dry_run: boolean;
+            /** @description Whether there are more sandboxes than were looked at, which is at most 1,000. */
+            is_partial: boolean;
+            /**
+             * Format: int32
+             * @description How many of them have processes that would be ended, and started again.
+             */
+            restarts: number;
+            /** Format: int64 */
+            revision: number;
+            /**
+             * Format: int32
+             * @description How many sandboxes would be updated.
+             */
+            total: number;
+        };
         /** @description Counts of sandboxes. */
         RolloutProgress: {
             /**
@@ -3929,7 +4054,9 @@ export interface components {
         };
         Sandbox: components["schemas"]["Resource"] & components["schemas"]["SandboxStatus"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
+            forked_from?: components["schemas"]["Id"] | null;
             last_active_at?: components["schemas"]["Timestamp"] | null;
+            next_backup_at?: components["schemas"]["Timestamp"] | null;
             /** @description The gateway's URL for any of the sandbox's ports, with `{port}` in the port's place. */
             port_url?: string | null;
             /** @description Whether the sandbox is `protected`, by its own spec or its template's. */
@@ -3969,15 +4096,17 @@ export interface components {
             /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description The volumes to mount. They keep their files when the container is replaced. */
+            /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
             arch?: components["schemas"]["Arch"] | null;
+            backup?: components["schemas"]["Backup"] | null;
             /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
             files?: {
                 [key: string]: components["schemas"]["Text"];
             };
+            filesystem?: components["schemas"]["Filesystem"] | null;
             fleet?: components["schemas"]["Name"] | null;
             hooks?: components["schemas"]["Hooks"];
             idle?: components["schemas"]["Idle"] | null;
@@ -3989,7 +4118,7 @@ export interface components {
             protected?: boolean | null;
             public?: components["schemas"]["Public"] | null;
             region?: components["schemas"]["Name"] | null;
-            /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
+            /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
             reschedule?: boolean | null;
             ttl?: components["schemas"]["Span"] | null;
             webhook?: components["schemas"]["Receiver"] | null;
@@ -4214,18 +4343,23 @@ export interface components {
         SnapshotContents: {
             /** Format: int64 */
             bytes: number;
-            /** @description The BLAKE3 hash of the entries' names, kinds, modes, owners and contents. */
+            /** @description A BLAKE3 hash of the entries' names, attributes and contents. */
             checksum: string;
             /**
              * Format: int64
-             * @description How many files, folders and links the volume holds.
+             * @description How many files, folders and links there are.
              */
             entries: number;
         } & {
             consistency: components["schemas"]["Consistency"];
             /**
+             * Format: double
+             * @description How long the containers were kept frozen for it.
+             */
+            frozen_seconds?: number;
+            /**
              * Format: int64
-             * @description The snapshot's size in the snapshot store, compressed and encrypted.
+             * @description How much the snapshot added to the store, compressed and encrypted. It shares the rest with earlier snapshots.
              */
             stored_bytes: number;
             taken_at: components["schemas"]["Timestamp"];
@@ -4421,7 +4555,7 @@ export interface components {
             /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description The volumes to mount. They keep their files when the container is replaced. */
+            /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
@@ -4503,7 +4637,7 @@ export interface components {
             /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
             sudo?: boolean | null;
             user?: components["schemas"]["User"] | null;
-            /** @description The volumes to mount. They keep their files when the container is replaced. */
+            /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
             volumes?: components["schemas"]["VolumeSpec"][];
             workdir?: components["schemas"]["Text"] | null;
         } & {
@@ -4638,6 +4772,7 @@ export interface components {
              * @description In a service, the replica index that the volume follows.
              */
             replica?: number | null;
+            retain?: components["schemas"]["Span"] | null;
             /**
              * Format: int32
              * @description The volume's size, in MiB.
@@ -4652,10 +4787,15 @@ export interface components {
         };
         VolumeSnapshot: components["schemas"]["Resource"] & {
             contents?: components["schemas"]["SnapshotContents"] | null;
+            expires_at?: components["schemas"]["Timestamp"] | null;
+            /** @description If the snapshot holds a root filesystem: the image that it is the changes to. */
+            image?: string | null;
             owner?: components["schemas"]["ResourceName"] | null;
-            /** @description Why the snapshot was taken: `manual`, `backup` or `archive`. Only a `manual` snapshot outlives its volume. */
+            /** @description Why the snapshot was taken: `manual`, `backup`, `archive` or `fork`. */
             purpose: string;
             volume?: components["schemas"]["ResourceName"] | null;
+            /** @description The names of the volumes that the snapshot holds. */
+            volumes?: string[];
         };
         VolumeSpec: {
             backup?: components["schemas"]["Backup"] | null;
@@ -7031,15 +7171,17 @@ export interface operations {
                     /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description The volumes to mount. They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
+                    backup?: components["schemas"]["Backup"] | null;
                     /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    filesystem?: components["schemas"]["Filesystem"] | null;
                     fleet?: components["schemas"]["Name"] | null;
                     hooks?: components["schemas"]["Hooks"];
                     idle?: components["schemas"]["Idle"] | null;
@@ -7051,7 +7193,7 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -7187,15 +7329,17 @@ export interface operations {
                     /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description The volumes to mount. They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
+                    backup?: components["schemas"]["Backup"] | null;
                     /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    filesystem?: components["schemas"]["Filesystem"] | null;
                     fleet?: components["schemas"]["Name"] | null;
                     hooks?: components["schemas"]["Hooks"];
                     idle?: components["schemas"]["Idle"] | null;
@@ -7207,7 +7351,7 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -7322,6 +7466,8 @@ export interface operations {
                 wait?: string;
                 /** @description How often the job is tried before it fails; 3 by default. */
                 attempts?: number;
+                /** @description Stores nothing, and answers with what would change. */
+                dry_run?: boolean;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
             };
@@ -7366,15 +7512,17 @@ export interface operations {
                     /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description The volumes to mount. They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
+                    backup?: components["schemas"]["Backup"] | null;
                     /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    filesystem?: components["schemas"]["Filesystem"] | null;
                     fleet?: components["schemas"]["Name"] | null;
                     hooks?: components["schemas"]["Hooks"];
                     idle?: components["schemas"]["Idle"] | null;
@@ -7386,7 +7534,7 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
@@ -7403,13 +7551,13 @@ export interface operations {
             };
         };
         responses: {
-            /** @description The job has ended; read its `state` */
+            /** @description The job has ended, or this is a dry run */
             200: {
                 headers: {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Sandbox"];
+                    "application/json": components["schemas"]["Sandbox"] | components["schemas"]["Plan"];
                 };
             };
             /** @description Stored; the job is unfinished */
@@ -7642,6 +7790,132 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["WrittenFile"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    fork_sandbox: {
+        parameters: {
+            query?: {
+                /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
+                wait?: string;
+                /** @description How often the job is tried before it fails; 3 by default. */
+                attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
+                "If-Match"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": ((({
+                    command?: components["schemas"]["Command"] | null;
+                    entrypoint?: components["schemas"]["Command"] | null;
+                    env?: {
+                        [key: string]: components["schemas"]["Text"];
+                    };
+                    health?: components["schemas"]["HealthSpec"] | null;
+                    image?: components["schemas"]["Image"] | null;
+                    /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
+                    init?: boolean | null;
+                    /** @description The container's ports. Each is published on a host port that Davit picks. */
+                    ports?: components["schemas"]["PortSpec"][];
+                    /** @description The stored secret, `user:password`, to pull the image with. */
+                    registry_secret?: string | null;
+                    resources?: components["schemas"]["Resources"];
+                    restart?: components["schemas"]["Restart"] | null;
+                    /**
+                     * @description Variables, each set to the newest value of the stored secret with this name. A sandbox may
+                     *     give `{value}` instead.
+                     */
+                    secrets?: {
+                        [key: string]: components["schemas"]["SecretSource"];
+                    };
+                    stop?: components["schemas"]["Stop"];
+                    /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
+                    sudo?: boolean | null;
+                    user?: components["schemas"]["User"] | null;
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
+                    volumes?: components["schemas"]["VolumeSpec"][];
+                    workdir?: components["schemas"]["Text"] | null;
+                } & {
+                    arch?: components["schemas"]["Arch"] | null;
+                    backup?: components["schemas"]["Backup"] | null;
+                    /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
+                    files?: {
+                        [key: string]: components["schemas"]["Text"];
+                    };
+                    filesystem?: components["schemas"]["Filesystem"] | null;
+                    fleet?: components["schemas"]["Name"] | null;
+                    hooks?: components["schemas"]["Hooks"];
+                    idle?: components["schemas"]["Idle"] | null;
+                    /** @description Only nodes with all these labels are considered. */
+                    node_labels?: {
+                        [key: string]: components["schemas"]["Text"];
+                    };
+                    /** @description With `true`, nothing deletes the sandbox, not even its `ttl`. */
+                    protected?: boolean | null;
+                    public?: components["schemas"]["Public"] | null;
+                    region?: components["schemas"]["Name"] | null;
+                    /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
+                    reschedule?: boolean | null;
+                    ttl?: components["schemas"]["Span"] | null;
+                    webhook?: components["schemas"]["Receiver"] | null;
+                }) & {
+                    attach?: components["schemas"]["Origins"] | null;
+                    from_snapshot?: components["schemas"]["Origins"] | null;
+                    labels?: {
+                        [key: string]: components["schemas"]["Text"];
+                    };
+                    template?: components["schemas"]["Name"] | null;
+                    /** @description `false` starts a new container even if the template's pool has one ready. */
+                    warm?: boolean | null;
+                }) & {
+                    /**
+                     * Format: int32
+                     * @description How many forks to make; 1 by default.
+                     */
+                    count?: number | null;
+                    name?: components["schemas"]["Name"] | null;
+                }) | null;
+            };
+        };
+        responses: {
+            /** @description The forks, whose jobs have ended */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Sandbox"];
+                };
+            };
+            /** @description The forks, with a job that has yet to end */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Sandbox"];
                 };
             };
             /** @description A problem document; branch on its `code` */
@@ -8490,6 +8764,63 @@ export interface operations {
             };
         };
     };
+    reset_sandbox: {
+        parameters: {
+            query?: {
+                /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
+                wait?: string;
+                /** @description How often the job is tried before it fails; 3 by default. */
+                attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
+                "If-Match"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["ResetRequest"] | null;
+            };
+        };
+        responses: {
+            /** @description The job has ended; read its `state` */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Sandbox"];
+                };
+            };
+            /** @description Stored; the job is unfinished */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Sandbox"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     restart_sandbox: {
         parameters: {
             query?: {
@@ -8619,6 +8950,111 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_sandbox_snapshots: {
+        parameters: {
+            query?: {
+                /** @description The most items to list in one page; 50 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
+                state?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One page */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_VolumeSnapshot"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    create_sandbox_snapshot: {
+        parameters: {
+            query?: {
+                /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
+                wait?: string;
+                /** @description How often the job is tried before it fails; 3 by default. */
+                attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": ({
+                    /** @description The snapshot's labels. It also gets the labels of the sandbox or the service. */
+                    labels?: {
+                        [key: string]: components["schemas"]["Text"];
+                    };
+                    /** @description With `true`, the containers are not frozen during the snapshot, so the files are not all of one instant. */
+                    live?: boolean;
+                } & {
+                    name?: components["schemas"]["Name"] | null;
+                }) | null;
+            };
+        };
+        responses: {
+            /** @description The job has ended; read its `state` */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VolumeSnapshot"];
+                };
+            };
+            /** @description Stored; the job is unfinished */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["VolumeSnapshot"];
+                };
             };
             /** @description A problem document; branch on its `code` */
             default: {
@@ -9604,7 +10040,7 @@ export interface operations {
                     /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description The volumes to mount. They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & Record<string, unknown>) & {
@@ -9623,7 +10059,9 @@ export interface operations {
                     /** @description More containers in each replica. They reach each other by their names. */
                     tasks?: components["schemas"]["TaskSpec"][];
                 }) & {
+                    attach?: components["schemas"]["Origins"] | null;
                     deploy?: components["schemas"]["Deploy"];
+                    from_snapshot?: components["schemas"]["Origins"] | null;
                     /** @description Host names of your own that the gateway routes to the service's first HTTP port. */
                     hosts?: components["schemas"]["Host"][];
                     idle?: components["schemas"]["Idle"] | null;
@@ -9635,6 +10073,8 @@ export interface operations {
                      * @description How many replicas stay up while the service is idle; 0 by default.
                      */
                     min_running?: number | null;
+                    /** @description With `true`, the service cannot be deleted. */
+                    protected?: boolean | null;
                     /** @description `false` gives the service no URL, so that it is reached only at its `address`. */
                     public?: boolean | null;
                     /**
@@ -9642,7 +10082,7 @@ export interface operations {
                      * @description How many replicas to run; 1 by default.
                      */
                     replicas?: number;
-                    /** @description Lets a replica start again on another node, with empty volumes, when its node is lost. */
+                    /** @description Lets a replica start again on another node when its own is lost, from its volumes' newest snapshot or else empty. */
                     reschedule?: boolean | null;
                 }) & {
                     name?: components["schemas"]["Name"] | null;
@@ -10784,6 +11224,63 @@ export interface operations {
             };
         };
     };
+    recover_service: {
+        parameters: {
+            query?: {
+                /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
+                wait?: string;
+                /** @description How often the job is tried before it fails; 3 by default. */
+                attempts?: number;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
+                "If-Match"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Recovery"] | null;
+            };
+        };
+        responses: {
+            /** @description The job has ended; read its `state` */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Service"];
+                };
+            };
+            /** @description Stored; the job is unfinished */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Service"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     restart_service: {
         parameters: {
             query?: {
@@ -11492,15 +11989,17 @@ export interface operations {
                     /** @description Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default. */
                     sudo?: boolean | null;
                     user?: components["schemas"]["User"] | null;
-                    /** @description The volumes to mount. They keep their files when the container is replaced. */
+                    /** @description The volumes to mount. Each can be sized, retained and backed up by itself. */
                     volumes?: components["schemas"]["VolumeSpec"][];
                     workdir?: components["schemas"]["Text"] | null;
                 } & {
                     arch?: components["schemas"]["Arch"] | null;
+                    backup?: components["schemas"]["Backup"] | null;
                     /** @description Text files, by absolute path, that are written into each new container. Their contents are not secret. */
                     files?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    filesystem?: components["schemas"]["Filesystem"] | null;
                     fleet?: components["schemas"]["Name"] | null;
                     hooks?: components["schemas"]["Hooks"];
                     idle?: components["schemas"]["Idle"] | null;
@@ -11512,11 +12011,12 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
-                    /** @description Lets the sandbox start again on another node, without its files, when its node is lost, drained or full. */
+                    /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
                     webhook?: components["schemas"]["Receiver"] | null;
                 }) & {
+                    from_snapshot?: components["schemas"]["Reference"] | null;
                     /** @description The labels of the template itself. Its sandboxes do not get them. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
@@ -11620,6 +12120,8 @@ export interface operations {
             query?: {
                 /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
                 wait?: string;
+                /** @description Stores nothing, and answers with what would change. */
+                dry_run?: boolean;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
             };
@@ -11636,6 +12138,7 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/json": ({
+                    drain_timeout?: components["schemas"]["Span"] | null;
                     /** @description The labels of the rollout itself. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
@@ -11665,6 +12168,15 @@ export interface operations {
             };
         };
         responses: {
+            /** @description The plan of a dry run */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RolloutPlan"];
+                };
+            };
             /** @description The job has ended; read its `state` */
             201: {
                 headers: {
@@ -11747,6 +12259,8 @@ export interface operations {
                 state?: string;
                 /** @description Only those of the sandbox or service with this id. */
                 resource?: string;
+                /** @description Also those in which Davit keeps a sandbox's root filesystems. */
+                all?: boolean;
                 /** @description For an operator: the project to act in, in place of the key's own. */
                 project?: string;
             };
@@ -11926,7 +12440,7 @@ export interface operations {
         requestBody?: {
             content: {
                 "application/json": ({
-                    /** @description The snapshot's labels. It also gets the labels of the volume's owner. */
+                    /** @description The snapshot's labels. It also gets the labels of the sandbox or the service. */
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };

@@ -10,6 +10,7 @@ export type FileEvent = Schemas["FileEvent"];
 export type FileInfo = Schemas["FileInfo"];
 export type Flow = Schemas["Flow"];
 export type FlowSpec = Schemas["FlowSpec"] & { name?: string };
+export type ForkSpec = SandboxSpec & { count?: number };
 export type Job = Schemas["Job"];
 export type Listener = Schemas["Listener"];
 export type Matches = Schemas["Matches"];
@@ -19,6 +20,8 @@ export type ProcessInfo = Schemas["Process"];
 export type ProcessSpec = Schemas["ProcessSpec"];
 export type Sandbox = Schemas["Sandbox"];
 export type SandboxSpec = Schemas["SandboxSpec"] & { name?: string };
+export type Snapshot = Schemas["VolumeSnapshot"];
+export type SnapshotSpec = Schemas["SnapshotSpec"] & { name?: string };
 export type Token = Schemas["Token"];
 export type WrittenFile = Schemas["WrittenFile"];
 

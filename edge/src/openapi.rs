@@ -58,6 +58,19 @@ impl<T: ToSchema> IntoResponses for Created<T> {
     }
 }
 
+/// The answers to a `PATCH`.
+pub struct Amended<T>(PhantomData<T>);
+
+impl<T: ToSchema> IntoResponses for Amended<T> {
+    fn responses() -> Responses {
+        let either = OneOfBuilder::new().item(reference::<T>()).item(reference::<Plan>());
+        answers([
+            ("200", "The job has ended, or this is a dry run", either.into()),
+            ("202", UNFINISHED, reference::<T>()),
+        ])
+    }
+}
+
 /// The answers to a `PUT`.
 pub struct Applied<T>(PhantomData<T>);
 

@@ -8,6 +8,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::{HeaderMap, StatusCode, header};
 use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{Fields, Invalid, MAX_BODY_BYTES};
+use davit_shared::model::time::Moment;
 use davit_shared::store::WriteOptions;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use sha2::{Digest, Sha256};
@@ -129,6 +130,14 @@ impl Write {
         Fields::parse_optional(&self.body).and_then(|fields| fields.finish().or(())).map_err(ApiError::bad_body)
     }
 
+    /// The body, for telling a repeated request by. It may hold a secret, so it is a keyed digest whenever a secret key is set.
+    pub fn keyed_body(&self) -> String {
+        let text = String::from_utf8_lossy(&self.body);
+        let keyed =
+            self.session.keyring.as_ref().ok().and_then(|ring| ring.seal(&self.session.caller.project, "", &text).ok());
+        keyed.map_or_else(|| text.into(), |sealed| sealed.digest)
+    }
+
     /// Checks a write that makes no job and no generation. Returns its `Idempotency-Key` too.
     pub fn without_job(mut self) -> Result<(Session, Option<String>), ApiError> {
         for (name, is_given) in
@@ -163,9 +172,25 @@ impl Write {
 }
 
 impl Checked {
+    /// Like [`Self::settle`], with one wait for all the jobs together.
+    pub async fn settle_all(&self, views: Vec<ResourceView>) -> Vec<ResourceView> {
+        let (mut settled, began) = (Vec::new(), Moment::now());
+        for view in views {
+            // The shortest wait still reads the job again.
+            let left =
+                self.wait.map(|wait| wait.saturating_sub(Moment::now().since(began)).max(Duration::from_millis(1)));
+            settled.push(self.settle_within(view, left).await);
+        }
+        settled
+    }
+
     /// Holds the answer while the job is unfinished, if the caller asked for that.
     pub async fn settle(&self, view: ResourceView) -> ResourceView {
-        let (Some(wait), Some(job)) = (self.wait, view.job.as_ref().filter(|job| job.state.is_unfinished())) else {
+        self.settle_within(view, self.wait).await
+    }
+
+    async fn settle_within(&self, view: ResourceView, wait: Option<Duration>) -> ResourceView {
+        let (Some(wait), Some(job)) = (wait, view.job.as_ref().filter(|job| job.state.is_unfinished())) else {
             return view;
         };
         // The write is stored whatever happens now, so a failed wait must not read as a failed write.

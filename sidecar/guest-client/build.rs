@@ -1,4 +1,4 @@
-//! Builds the guest for each architecture that this toolchain can, for `programs.rs` to embed.
+//! Builds the guest and the archiver for each architecture that this toolchain can, for `programs.rs` to embed.
 //!
 //! An architecture is built if Rust's musl target for it is installed. Without that target, a Linux machine still
 //! builds the guest for its own architecture, linked statically with its own C library.
@@ -8,7 +8,8 @@ use std::process::Command;
 use std::{env, fs};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
-const SOURCES: [&str; 4] = ["sidecar/guest", "shared/guest-protocol", "Cargo.toml", "Cargo.lock"];
+const PROGRAMS: [&str; 2] = ["davit-archiver", "davit-guest"];
+const SOURCES: [&str; 5] = ["sidecar/archiver", "sidecar/guest", "shared/guest-protocol", "Cargo.toml", "Cargo.lock"];
 
 fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
@@ -33,11 +34,12 @@ fn target_for(architecture: &str) -> Option<(String, &'static str)> {
     (host.starts_with(architecture) && host.contains("linux")).then_some((host, "-Ctarget-feature=+crt-static"))
 }
 
-fn build(workspace: &Path, out: &Path, (target, flags): (String, &str)) -> Vec<u8> {
+fn build(workspace: &Path, out: &Path, (target, flags): (String, &str)) -> PathBuf {
     // The folder is beside those of the profiles, so that they all share one build of the guest.
     let folder = out.ancestors().nth(4).expect("OUT_DIR is under the target folder").join("guest-build");
     let mut cargo = Command::new(setting("CARGO"));
-    cargo.args(["build", "--locked", "--package", "davit-guest", "--profile", "guest", "--target", &target]);
+    cargo.args(["build", "--locked", "--profile", "guest", "--features", "davit-archiver/pure", "--target", &target]);
+    cargo.args(PROGRAMS.map(|program| format!("--package={program}")));
     cargo.arg("--target-dir").arg(&folder).current_dir(workspace);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env_remove("RUSTC_WORKSPACE_WRAPPER");
     let is_built = cargo.status().is_ok_and(|status| status.success());
@@ -45,7 +47,7 @@ fn build(workspace: &Path, out: &Path, (target, flags): (String, &str)) -> Vec<u
         is_built,
         "could not build the guest for {target}. Run `rustup target add` for the musl target, and try again"
     );
-    fs::read(folder.join(target).join("guest/davit-guest")).expect("Cargo has just written it")
+    folder.join(target).join("guest")
 }
 
 fn main() {
@@ -53,9 +55,13 @@ fn main() {
     SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed={}", workspace.join(source).display()));
     let mut has_any = false;
     for architecture in ARCHITECTURES {
-        let program = target_for(architecture).map(|target| build(&workspace, &out, target));
-        has_any |= program.is_some();
-        fs::write(out.join(architecture), program.unwrap_or_default()).expect("OUT_DIR can be written");
+        let folder = target_for(architecture).map(|target| build(&workspace, &out, target));
+        has_any |= folder.is_some();
+        for name in PROGRAMS {
+            let program = folder.as_ref().map(|folder| fs::read(folder.join(name)).expect("Cargo has just written it"));
+            let path = out.join(format!("{name}-{architecture}"));
+            fs::write(path, program.unwrap_or_default()).expect("OUT_DIR can be written");
+        }
     }
     if !has_any {
         let advice = "run `rustup target add x86_64-unknown-linux-musl aarch64-unknown-linux-musl`, and build again";

@@ -29,7 +29,9 @@ ip link set eth0 up
 
 config=/run/daemon.json
 echo '{}' >$config
-if [[ $kind == blank ]]; then
+if [[ $kind == containerd ]]; then
+  echo '{"features": {"containerd-snapshotter": true}}' >$config
+elif [[ $kind == blank ]]; then
   config=/etc/docker/daemon.json
   for own in /etc/docker /etc/ssh /etc/systemd /root /var/lib; do
     mkdir -p "$own" "$folder/own$own"

@@ -8,6 +8,7 @@
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
 //! - [`flows`], [`volumes`]: a stack's helpers and checks for flows and volumes.
+//! - [`tree`]: random changes to a container's files, and a listing of them.
 //! - [`services`], [`load`]: a stack's helpers and checks for services, and requests to keep them busy.
 
 pub mod api;
@@ -20,6 +21,7 @@ pub mod load;
 pub mod services;
 pub mod sim;
 pub mod stack;
+pub mod tree;
 pub mod user;
 pub mod volumes;
 pub mod week;

@@ -235,7 +235,7 @@ impl Stack {
         self.redis.check_nothing_was_denied();
         let sandboxes = self.api.list("/v1/sandboxes").await;
         let services = self.api.list("/v1/services").await;
-        let volumes = self.api.list("/v1/volumes").await;
+        let volumes = self.api.list("/v1/volumes?all=true").await;
         let installation = self.api.read("/v1/status").await["installation"].clone();
         for node in self.nodes.iter().filter(|node| node.is_on()) {
             if let Some(started) = self.foreigners.get(&node.name) {

@@ -116,6 +116,7 @@ impl<W: ApiTransport> User<W> {
         let idle = json!({"after": "30s", "action": self.one_of(&["pause", "stop", "archive"])});
         match kind {
             "keep" => with(self.any_server(), json!({"volumes": volumes, "idle": idle})),
+            "bare" => with(self.any_server(), json!({"idle": idle, "env": {"N": self.rng.u8(..2)}})),
             "roam" => with(self.any_server(), json!({"reschedule": true, "secrets": {"KEY": "key"}})),
             "brief" => with(self.any_server(), json!({"ttl": "15s"})),
             "warm" => json!({"template": "pool"}),
@@ -137,12 +138,13 @@ impl<W: ApiTransport> User<W> {
     }
 
     fn next_request(&mut self) -> (Method, String, Value) {
-        let kind = self.one_of(&["keep", "keep", "pin", "roam", "brief", "warm"]);
+        let kind = self.one_of(&["keep", "keep", "bare", "pin", "roam", "brief", "warm"]);
         let (sandbox, service) =
             (format!("sandboxes/{kind}-{}", self.rng.u8(..2)), format!("services/s{}", self.rng.u8(..2)));
         let post = |path: String| (Method::POST, path, Value::Null);
         match self.rng.u8(..40) {
-            0..=11 => (Method::PUT, sandbox, self.sandbox(kind)),
+            0..=10 => (Method::PUT, sandbox, self.sandbox(kind)),
+            11 => (Method::POST, format!("{sandbox}/fork"), json!({"name": format!("fork-{}", self.rng.u8(..2))})),
             12..=20 => {
                 let verb = self.one_of(&["stop", "start", "start", "restart", "pause", "resume", "archive", "recover"]);
                 post(format!("{sandbox}/{verb}"))

@@ -5,6 +5,7 @@ use crate::lab::{Bucket, run};
 use crate::stack::{Stack, web, with};
 use crate::{text, until};
 use serde_json::{Value, json};
+use std::path::PathBuf;
 
 /// A spec like [`web`], with a volume at `/data` that has `policy`.
 pub fn stateful(policy: Value, more: Value) -> Value {
@@ -47,10 +48,16 @@ impl Stack {
         self.in_volume(sandbox, "tar --sort=name --numeric-owner -c . | cksum").await
     }
 
+    /// The root of a running sandbox, as the lab sees it.
+    pub async fn root_of(&self, sandbox: &str) -> PathBuf {
+        let sandbox = self.sandbox(sandbox).await;
+        self.node_of(&sandbox).root_of(text(&sandbox["container"])).await
+    }
+
     /// Runs `check`, once each volume has only its one copy.
     pub async fn check_volumes(&self) {
         until("spare copies to go", async || {
-            let (volumes, mut is_tidy) = (self.api.list("/v1/volumes").await, true);
+            let (volumes, mut is_tidy) = (self.api.list("/v1/volumes?all=true").await, true);
             for node in self.nodes.iter().filter(|node| node.is_on()) {
                 let recorded = volumes.iter().filter(|volume| volume["node"] == node.name).count();
                 let found = node.docker.list_volumes(None::<bollard::query_parameters::ListVolumesOptions>).await;

@@ -11,6 +11,7 @@ mod dashboard;
 mod events;
 mod exec;
 mod failover;
+mod filesystem;
 mod fleet;
 mod flow;
 mod format;

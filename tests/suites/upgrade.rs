@@ -18,7 +18,7 @@ use std::time::Duration;
 /// When each of the node's running containers started, by its id.
 async fn starts(node: &Node) -> BTreeMap<String, Option<String>> {
     let mut starts = BTreeMap::new();
-    for id in node.cli(&["ps", "--quiet", "--no-trunc"]).ok().lines() {
+    for id in node.cli(&["ps", "--quiet", "--no-trunc", "--filter", "label=davit.allocation"]).ok().lines() {
         starts.insert(id.into(), node.inspect(id).await.state.unwrap().started_at);
     }
     starts
@@ -67,6 +67,7 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     put(then, "templates/pool", web(json!({"pool": {"min": 1}}))).await;
     let member = then.watch("/v1/templates/pool", |template| template["pool"]["ready"] == 1).await;
     let kept = put(then, "sandboxes/kept", web(json!({"secrets": {"KEY": "key"}, "labels": {"customer": "42"}}))).await;
+    shell(then, "kept", "echo installed >/bin/tool; rm /bin/vi").await;
     let token = then.call("/v1/sandboxes/kept/tokens").await.expect(201);
     put(then, "sandboxes/asleep", stateful(json!({}), json!({}))).await;
     shell(then, "asleep", "echo saved >/data/file").await;
@@ -133,6 +134,8 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
         api.read("/v1/nodes/n1").await["allocated"]["slots"] == 9 && starts(&node).await.len() == 9
     })
     .await;
+    put(api, "sandboxes/kept", web(json!({"env": {"A": "b"}}))).await;
+    assert_eq!(shell(api, "kept", "cat /bin/tool; ls /bin/vi; echo $A").await, "installed\nb\n");
     old_sidecar.terminate();
     redis.check_nothing_was_denied();
 }

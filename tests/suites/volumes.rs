@@ -20,7 +20,7 @@ const ODD_TREE: &str = r#"
 "#;
 
 /// Starts a stack with a node for each engine, and a snapshot store.
-async fn with_store(engines: &[Engine], settings: &[(&str, &str)]) -> (Stack, Bucket) {
+pub async fn with_store(engines: &[Engine], settings: &[(&str, &str)]) -> (Stack, Bucket) {
     let mut stack = Stack::of_engines(engines, &[]).await;
     let bucket = Bucket::start(&stack.lab).await;
     stack.restart_sidecar(&[&bucket.settings(), settings].concat());
@@ -118,7 +118,7 @@ async fn backups_are_of_one_instant_are_kept_by_count_and_fork_a_sandbox() {
         ["frozen", "42", "ready"]
     );
     let chunks =
-        bucket.objects("/chunks/").into_iter().flat_map(|path| std::fs::read(path).unwrap()).collect::<Vec<_>>();
+        bucket.objects("/packs/").into_iter().flat_map(|path| std::fs::read(path).unwrap()).collect::<Vec<_>>();
     assert!(chunks.len() < 100_000 && !String::from_utf8_lossy(&chunks).contains("secret"));
 
     let fork = json!({"template": "t", "env": {"FORK": "1"}, "from_snapshot": "first"});
@@ -152,6 +152,7 @@ async fn backups_are_of_one_instant_are_kept_by_count_and_fork_a_sandbox() {
     assert_eq!(listed.matches("backup").count(), 2, "{listed}");
     stack.delete("b").await;
     run(&mut stack.cli(&["snapshot", "rm", "first"])).ok();
+    stack.redis.clock.skip(std::time::Duration::from_secs(7 * 24 * 3600));
     until("the store to be empty", async || bucket.objects("").is_empty()).await;
     stack.check_volumes().await;
 }
@@ -161,6 +162,7 @@ async fn a_store_that_fails_midway_and_a_damaged_snapshot_lose_nothing_and_start
     let (stack, bucket) = Stack::with_bucket(&[json!({})], &[]).await;
     stack.put("a", &stateful(json!({}), json!({}))).await.succeeded();
     stack.in_volume("a", "head -c 14M /dev/urandom > noise").await;
+    stack.shell("a", "echo root >/note").await;
     let tree = stack.fingerprint("a").await;
     bucket.set_capacity("10m");
     let path = format!("/v1/volumes/{}/snapshots?wait=60s&attempts=1", text(&stack.volume_of("a").await["id"]));
@@ -178,19 +180,19 @@ async fn a_store_that_fails_midway_and_a_damaged_snapshot_lose_nothing_and_start
     let archive = stack.volume_of("a").await["snapshot"].clone();
     stack.api.delete(&format!("/v1/snapshots/{}", text(&archive))).await.problem(409, "snapshot_in_use");
 
-    let chunks = bucket.objects(&format!("/chunks/{}", text(&archive)));
+    let chunks = bucket.objects(&format!("/packs/{}", text(&archive)));
     let (victim, whole) = (&chunks[2], std::fs::read(&chunks[2]).unwrap());
     let flipped = [&whole[..9], &[!whole[9]], &whole[10..]].concat();
     for damaged in [Some(flipped), Some(std::fs::read(&chunks[1]).unwrap()), None] {
         bucket.tamper(victim, damaged.as_deref());
         let woken = stack.act("a", "start").await.job_ended("failed");
         assert_eq!([&woken["state"], &woken["error"]["code"]], ["failed", "snapshot_corrupt"]);
-        assert_mentions(&woken["error"]["message"], "chunk 2");
+        assert_mentions(&woken["error"]["message"], "pack 2");
         stack.check_volumes().await;
     }
     bucket.tamper(victim, Some(&whole));
     run(&mut stack.cli(&["recover", "a", "--from-snapshot", text(&archive)])).ok();
-    assert_eq!(stack.fingerprint("a").await, tree);
+    assert_eq!((stack.fingerprint("a").await, stack.shell("a", "cat /note").await), (tree, "root\n".into()));
     stack.check_volumes().await;
     assert!(!format!("{}{}", stack.sidecar.log(), stack.redis.append_only_log(&stack.lab)).contains("hunter2"));
 }

@@ -6,6 +6,7 @@ mod containers;
 mod events;
 mod exec;
 mod files;
+mod filesystems;
 mod fleets;
 mod flows;
 mod fs;
@@ -71,6 +72,7 @@ pub fn all() -> Vec<Route> {
     let groups = [
         system::routes,
         sandboxes::routes,
+        filesystems::routes,
         containers::routes,
         exec::routes,
         exec::other_routes,

@@ -9,12 +9,12 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use davit_shared::model::api::{Change, Detail, Page, Plan};
 use davit_shared::model::record::ResourceView;
-use davit_shared::model::spec::{Admission, Invalid, Name, Spec};
+use davit_shared::model::spec::{Admission, Invalid, Name, Recovery, Spec};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
 use utoipa::IntoParams;
 
-const AMEND_TRIES: u32 = 5;
+pub const AMEND_TRIES: u32 = 5;
 
 pub type Answer = Result<Response, ApiError>;
 
@@ -23,6 +23,13 @@ pub type Answer = Result<Response, ApiError>;
 pub struct DryRun {
     /// Stores nothing, and answers with what would change.
     dry_run: Option<bool>,
+}
+
+impl DryRun {
+    pub fn is_asked(write: &mut Write) -> bool {
+        let Self { dry_run } = Self { dry_run: write.query.take("dry_run") };
+        dry_run == Some(true)
+    }
 }
 
 pub async fn read<D: Detail>(session: Session, Target(target): Target, uri: Uri) -> Answer {
@@ -43,7 +50,10 @@ pub async fn list_by<D: Detail>(session: Session, mut query: Query) -> Result<Js
 
 /// The query of a list of jobs, deliveries or volumes, which belong to a resource and have no labels.
 pub fn owned_filter(kind: &Kind, uri: &Uri) -> Result<Filter, ApiError> {
-    let mut query = Query::of(uri);
+    owned_filter_of(kind, Query::of(uri))
+}
+
+pub fn owned_filter_of(kind: &Kind, mut query: Query) -> Result<Filter, ApiError> {
     let filter = Paging::read(&mut query).filter(kind, &mut query.invalid);
     let resource = query.take_resource_id();
     query.finish().map(|()| Filter { resource, ..filter })
@@ -62,11 +72,27 @@ pub async fn post<S: Spec, D: Detail>(write: Write) -> Answer {
 
 /// Handles a post whose body may be left out. `admission` gives the admission fields, which the spec lacks.
 pub async fn post_with<S: Spec, D: Detail>(write: Write, admission: impl FnOnce(&S) -> Admission) -> Answer {
+    let request = optional_post(&write, admission)?;
+    submit::<D>(write, request).await
+}
+
+pub fn optional_post<S: Spec>(write: &Write, admission: impl FnOnce(&S) -> Admission) -> Result<Request, ApiError> {
     let body = if write.body.trim_ascii().is_empty() { &b"{}"[..] } else { &write.body };
     let (name, spec) = S::from_request(body).map_err(ApiError::bad_body)?;
     let mut request = Request::with_spec(Verb::Post, name.as_ref().map(Name::as_str), &spec);
     request.admission = admission(&spec);
-    submit::<D>(write, request).await
+    Ok(request)
+}
+
+pub async fn recover<D: Detail>(Target(target): Target, write: Write) -> Answer {
+    let admission = Recovery::admission(&write.body).map_err(ApiError::bad_body)?;
+    if admission.replica.is_some() && D::KIND != Kind::Service {
+        return Err(ApiError::bad_body(Invalid::at("replica", "is only for a service")));
+    }
+    let (content, mut request) =
+        (serde_json::json!(admission).to_string(), Request::new(D::KIND, Verb::Recover, &target));
+    request.admission = Admission::Recovery(admission);
+    submit_with::<D>(write, &content, request).await
 }
 
 /// Builds the request for a post or a put, with the values of its inline secrets sealed.
@@ -96,13 +122,16 @@ pub async fn put_with<S: Spec, D: Detail>(
     }
     let mut request = request_for(&write.session, Verb::Put, Some(&target.0), &spec)?;
     complete(&spec, &write.session, &mut request)?;
-    let DryRun { dry_run } = DryRun { dry_run: write.query.take("dry_run") };
-    if dry_run != Some(true) {
+    if !DryRun::is_asked(&mut write) {
         return submit::<D>(write, request).await;
     }
-    let checked = write.for_new_job("")?;
-    let rehearsal = checked.session.store.dry_run(&checked.session.caller, &request, &checked.options).await?;
-    let plan = serde_json::to_value(&spec).and_then(|spec| Plan::of(rehearsal, spec));
+    plan(&write.for_new_job("")?, &request).await
+}
+
+/// Answers with what a put would do.
+pub async fn plan(Checked { session, options, .. }: &Checked, request: &Request) -> Answer {
+    let rehearsal = session.store.dry_run(&session.caller, request, options).await?;
+    let plan = serde_json::from_str(request.spec().unwrap_or_default()).and_then(|spec| Plan::of(rehearsal, spec));
     Ok(Json(plan.map_err(ApiError::internal)?).into_response())
 }
 
@@ -120,7 +149,12 @@ pub async fn delete_or_force<D: Detail>(Target(target): Target, mut write: Write
 }
 
 pub async fn submit<D: Detail>(write: Write, request: Request) -> Answer {
-    let checked = write.for_new_job(&request.content())?;
+    submit_with::<D>(write, &request.content(), request).await
+}
+
+/// `content` is what a repeated request must match, beside the route.
+pub async fn submit_with<D: Detail>(write: Write, content: &str, request: Request) -> Answer {
+    let checked = write.for_new_job(content)?;
     let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
     answer::<D>(&checked, written).await
 }

@@ -1,16 +1,17 @@
 use super::resource;
-use super::resource::Answer;
+use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Created, Named};
 use crate::query::{Paging, Selector, Target};
-use crate::write::{Idempotency, Wait, Write};
+use crate::write::{Checked, Idempotency, Wait, Write};
 use axum::Json;
 use axum::http::Uri;
+use axum::response::IntoResponse;
 use davit_shared::model::access::Scope;
-use davit_shared::model::api::{Page, Rollout};
-use davit_shared::model::spec::{Admission, RolloutFields, RolloutSpec};
+use davit_shared::model::api::{Page, Rollout, RolloutPlan};
+use davit_shared::model::spec::{Admission, RolloutSpec};
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -23,17 +24,17 @@ pub fn routes() -> Vec<Route> {
 ///
 /// A sandbox that fails goes back to the revision that it had. Cancelling the job leaves the remaining sandboxes as
 /// they are.
-#[utoipa::path(post, path = "/v1/templates/{name}/rollout", tag = "templates", params(Wait, Idempotency),
-    request_body = inline(Option<Named<RolloutSpec>>), responses(Created<Rollout>))]
-async fn create_rollout(Target(template): Target, write: Write) -> Answer {
-    let admission = |spec: &RolloutSpec| {
-        Admission::Rollout(RolloutFields {
-            template,
-            revision: spec.revision.map(u64::from),
-            selector: spec.selector.to_strings(),
-        })
-    };
-    resource::post_with::<RolloutSpec, Rollout>(write, admission).await
+#[utoipa::path(post, path = "/v1/templates/{name}/rollout", tag = "templates", params(Wait, DryRun, Idempotency),
+    request_body = inline(Option<Named<RolloutSpec>>),
+    responses(Created<Rollout>, (status = OK, description = "The plan of a dry run", body = RolloutPlan)))]
+async fn create_rollout(Target(template): Target, mut write: Write) -> Answer {
+    let request =
+        resource::optional_post(&write, |spec: &RolloutSpec| Admission::Rollout(spec.admission_for(template)))?;
+    if !DryRun::is_asked(&mut write) {
+        return resource::submit::<Rollout>(write, request).await;
+    }
+    let Checked { session, .. } = write.for_new_job("")?;
+    Ok(Json(session.store.plan_rollout(&session.caller, &request).await?).into_response())
 }
 
 /// List rollouts

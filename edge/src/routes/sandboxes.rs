@@ -1,9 +1,9 @@
-use super::resource;
 use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
+use super::{filesystems, resource};
 use crate::auth::Session;
 use crate::error::ApiError;
-use crate::openapi::{Applied, Created, Named, Written};
+use crate::openapi::{Amended, Applied, Created, Named, Written};
 use crate::query::{Paging, Selector, Target};
 use crate::write::{Attempts, Idempotency, Precondition, Wait, Write};
 use axum::Json;
@@ -11,10 +11,10 @@ use axum::http::{StatusCode, Uri};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Sandbox};
 use davit_shared::model::spec::{
-    Admission, Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched,
+    Fields, Invalid, MAX_BODY_BYTES, Recovery, SandboxSpec, Span, Spec, check_lifetime, patched,
 };
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Request, Verb};
+use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
     routes! {
@@ -32,7 +32,8 @@ pub fn routes() -> Vec<Route> {
 /// member that can serve the request, the answer is `ready` and `warm` at once.
 #[utoipa::path(post, path = "/v1/sandboxes", tag = "sandboxes", params(Wait, Attempts, Idempotency),
     request_body = inline(Named<SandboxSpec>), responses(Created<Sandbox>))]
-async fn create_sandbox(write: Write) -> Answer {
+async fn create_sandbox(mut write: Write) -> Answer {
+    filesystems::add_image(&mut write, &Kind::Sandbox, None).await?;
     resource::post::<SandboxSpec, Sandbox>(write).await
 }
 
@@ -52,36 +53,39 @@ async fn get_sandbox(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Get or create a sandbox by name
 ///
-/// The same spec changes nothing. A different container spec replaces the container, and with it all files
-/// but those in volumes.
+/// The same spec changes nothing. A change that needs a new container restarts the sandbox's processes, and
+/// keeps its files.
 #[utoipa::path(put, path = "/v1/sandboxes/{id}", tag = "sandboxes",
     params(Wait, Attempts, DryRun, Idempotency, Precondition),
     request_body = inline(Named<SandboxSpec>), responses(Applied<Sandbox>))]
-async fn put_sandbox(target: Target, write: Write) -> Answer {
+async fn put_sandbox(target: Target, mut write: Write) -> Answer {
+    filesystems::add_image(&mut write, &Kind::Sandbox, Some(&target.0)).await?;
     resource::put::<SandboxSpec, Sandbox>(target, write).await
 }
 
 /// Change part of a sandbox's spec
 ///
 /// The body is a JSON Merge Patch: maps are merged, `null` removes a field, and anything else replaces it.
-#[utoipa::path(patch, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Attempts, Idempotency, Precondition),
-    request_body = inline(SandboxSpec), responses(Written<Sandbox>))]
-async fn patch_sandbox(Target(target): Target, write: Write) -> Answer {
-    let (patch, session) = (write.body.clone(), write.session.clone());
-    // The patch may hold a secret, so a repeated request is recognised by a keyed digest whenever a secret key is set.
-    let text = String::from_utf8_lossy(&patch);
-    let keyed = session.keyring.as_ref().ok().and_then(|ring| ring.seal(&session.caller.project, "", &text).ok());
-    let checked = write.for_new_job(keyed.as_ref().map_or(&text, |sealed| &sealed.digest))?;
+#[utoipa::path(patch, path = "/v1/sandboxes/{id}", tag = "sandboxes",
+    params(Wait, Attempts, DryRun, Idempotency, Precondition),
+    request_body = inline(SandboxSpec), responses(Amended<Sandbox>))]
+async fn patch_sandbox(Target(target): Target, mut write: Write) -> Answer {
+    let (patch, session, content) = (write.body.clone(), write.session.clone(), write.keyed_body());
+    let is_dry_run = DryRun::is_asked(&mut write);
+    let checked = write.for_new_job(&content)?;
     let derive = || async {
         let stored = session.store.read(&session.caller, &Kind::Sandbox, &target).await?;
         let spec = patched_spec(&stored.spec.unwrap_or_default(), &patch).map_err(ApiError::bad_body)?;
         let request = resource::request_for(&session, Verb::Put, Some(stored.record.id.as_str()), &spec)?;
         Ok((request, stored.record.generation))
     };
+    if is_dry_run {
+        return resource::plan(&checked, &derive().await?.0).await;
+    }
     resource::amend::<Sandbox, _>(&checked, derive).await
 }
 
-fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
+pub fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
     let body = patched(stored, patch)?;
     if body.len() > MAX_BODY_BYTES {
         return Err(Invalid::at("spec", "would grow past its limit of 1 MiB"));
@@ -95,7 +99,7 @@ fn patched_spec(stored: &str, patch: &[u8]) -> Result<SandboxSpec, Invalid> {
 /// Delete a sandbox
 ///
 /// A sandbox can be deleted in any state, unless it is `protected`. Its name and quota are free at once; removal is
-/// retried until it is done. Its volumes are deleted too, except those with `retain`.
+/// retried until it is done. Its volumes are deleted too, except those with `retain`. Its backups stay for 7 days.
 #[utoipa::path(delete, path = "/v1/sandboxes/{id}", tag = "sandboxes", params(Wait, Idempotency, Precondition),
     responses(Written<Sandbox>))]
 async fn delete_sandbox(target: Target, write: Write) -> Answer {
@@ -147,8 +151,7 @@ async fn resume_sandbox(target: Target, write: Write) -> Answer {
 
 /// Archive a sandbox
 ///
-/// The sandbox is stopped, and leaves its node once its volumes are in the snapshot store. Its other files are not
-/// kept.
+/// The sandbox is stopped, and leaves its node once all its files are in the snapshot store.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/archive", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), responses(Written<Sandbox>))]
 async fn archive_sandbox(target: Target, write: Write) -> Answer {
@@ -157,19 +160,12 @@ async fn archive_sandbox(target: Target, write: Write) -> Answer {
 
 /// Bring a lost sandbox back on another node
 ///
-/// The sandbox keeps its id, name and URL. Its old container never runs again, and its old volumes are kept as
+/// The sandbox keeps its id, name and URL. Its old container never runs again, and the files on its old node are kept as
 /// `stranded`.
 #[utoipa::path(post, path = "/v1/sandboxes/{id}/recover", tag = "sandboxes",
     params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Sandbox>))]
-async fn recover_sandbox(Target(target): Target, write: Write) -> Answer {
-    let admission = Recovery::admission(&write.body).map_err(ApiError::bad_body)?;
-    let (checked, mut request) = (
-        write.for_new_job(&serde_json::json!(admission).to_string())?,
-        Request::new(Kind::Sandbox, Verb::Recover, &target),
-    );
-    request.admission = Admission::Recovery(admission);
-    let written = checked.session.store.submit(&checked.session.caller, &request, &checked.options).await?;
-    resource::answer::<Sandbox>(&checked, written).await
+async fn recover_sandbox(target: Target, write: Write) -> Answer {
+    resource::recover::<Sandbox>(target, write).await
 }
 
 #[derive(utoipa::ToSchema)]

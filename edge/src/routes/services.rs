@@ -11,7 +11,7 @@ use axum::http::{StatusCode, Uri};
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Revision, Service};
 use davit_shared::model::record::{KeptRevision, ResourceView};
-use davit_shared::model::spec::{Fields, Invalid, MAX_REPLICAS, Release, ServiceSpec, Spec};
+use davit_shared::model::spec::{Fields, Invalid, MAX_REPLICAS, Recovery, Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::{Action, Kind};
 use davit_shared::store::{History, Listing, Request, Verb};
 use utoipa::ToSchema;
@@ -21,6 +21,7 @@ pub fn routes() -> Vec<Route> {
         Scope::Read => [list_services, get_service, list_revisions],
         Scope::Write => [
             put_service, delete_service, scale_service, roll_service_back, restart_service, stop_service, start_service,
+            recover_service,
         ],
     }
 }
@@ -58,11 +59,21 @@ async fn put_service(target: Target, write: Write) -> Answer {
 /// Delete a service
 ///
 /// Its name, hosts and quota are free at once. Requests in flight may finish, and the service's volumes are deleted
-/// with it.
+/// with it, except those with `retain`. Their backups stay for 7 days. A service that is `protected` is not deleted.
 #[utoipa::path(delete, path = "/v1/services/{name}", tag = "services", params(Wait, Idempotency, Precondition),
     responses(Written<Service>))]
 async fn delete_service(target: Target, write: Write) -> Answer {
     resource::act::<Service>(Verb::Delete, target, write).await
+}
+
+/// Bring a service's lost replicas back on other nodes
+///
+/// Each index whose volumes are on a lost node begins again from their newest snapshots. The old volumes are kept as
+/// `stranded`.
+#[utoipa::path(post, path = "/v1/services/{name}/recover", tag = "services",
+    params(Wait, Attempts, Idempotency, Precondition), request_body = Option<Recovery>, responses(Written<Service>))]
+async fn recover_service(target: Target, write: Write) -> Answer {
+    resource::recover::<Service>(target, write).await
 }
 
 /// List a service's revisions

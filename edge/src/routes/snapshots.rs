@@ -17,21 +17,60 @@ use davit_shared::store::{Filter, Verb};
 
 pub fn routes() -> Vec<Route> {
     routes! {
-        Scope::Read => [list_volume_snapshots, list_snapshots, get_snapshot],
-        Scope::Write => [create_snapshot, delete_snapshot],
+        Scope::Read => [list_sandbox_snapshots, list_volume_snapshots, list_snapshots, get_snapshot],
+        Scope::Write => [create_sandbox_snapshot, create_snapshot, delete_snapshot],
     }
 }
 
-/// Take a snapshot of a volume
+async fn take(kind: Kind, Target(target): Target, write: Write) -> Answer {
+    let admission = |spec: &SnapshotSpec| {
+        Admission::Snapshot(SnapshotFields { kind, target, live: spec.live, purpose: Purpose::Manual })
+    };
+    resource::post_with::<SnapshotSpec, VolumeSnapshot>(write, admission).await
+}
+
+async fn list_of(
+    session: Session,
+    kind: Kind,
+    target: Target,
+    uri: Uri,
+) -> Result<Json<Page<VolumeSnapshot>>, ApiError> {
+    let mut query = Query::of(&uri);
+    let filter = Paging::read(&mut query).filter(&Kind::Snapshot, &mut query.invalid);
+    query.finish()?;
+    let filter =
+        Filter { resource: Some(session.store.read(&session.caller, &kind, &target.0).await?.record.id), ..filter };
+    resource::page(session.store.list(&session.caller, &Kind::Snapshot, &filter).await?, VolumeSnapshot::of)
+}
+
+/// Take a snapshot of a sandbox
 ///
-/// Unless the snapshot is `live`, the containers that mount the volume are frozen while the volume is read.
+/// The snapshot holds the root filesystem and every volume, as they are at one instant. Unless it is `live`, the sandbox
+/// is frozen while its node reads what has just changed.
+#[utoipa::path(post, path = "/v1/sandboxes/{id}/snapshots", tag = "snapshots", params(Wait, Attempts, Idempotency),
+    request_body = inline(Option<Named<SnapshotSpec>>), responses(Created<VolumeSnapshot>))]
+async fn create_sandbox_snapshot(target: Target, write: Write) -> Answer {
+    take(Kind::Sandbox, target, write).await
+}
+
+/// List the snapshots of a whole sandbox
+#[utoipa::path(get, path = "/v1/sandboxes/{id}/snapshots", tag = "snapshots", params(Paging),
+    responses((status = OK, description = "One page", body = Page<VolumeSnapshot>)))]
+async fn list_sandbox_snapshots(
+    session: Session,
+    target: Target,
+    uri: Uri,
+) -> Result<Json<Page<VolumeSnapshot>>, ApiError> {
+    list_of(session, Kind::Sandbox, target, uri).await
+}
+
+/// Take a snapshot of one volume
+///
+/// Unless the snapshot is `live`, the volume's containers are frozen while their node reads what has just changed.
 #[utoipa::path(post, path = "/v1/volumes/{id}/snapshots", tag = "snapshots", params(Wait, Attempts, Idempotency),
     request_body = inline(Option<Named<SnapshotSpec>>), responses(Created<VolumeSnapshot>))]
 async fn create_snapshot(target: Target, write: Write) -> Answer {
-    let Target(volume) = by_id(target)?;
-    let admission =
-        |spec: &SnapshotSpec| Admission::Snapshot(SnapshotFields { volume, live: spec.live, purpose: Purpose::Manual });
-    resource::post_with::<SnapshotSpec, VolumeSnapshot>(write, admission).await
+    take(Kind::Volume, by_id(target)?, write).await
 }
 
 /// List a volume's snapshots
@@ -42,12 +81,7 @@ async fn list_volume_snapshots(
     target: Target,
     uri: Uri,
 ) -> Result<Json<Page<VolumeSnapshot>>, ApiError> {
-    let mut query = Query::of(&uri);
-    let filter = Paging::read(&mut query).filter(&Kind::Snapshot, &mut query.invalid);
-    query.finish()?;
-    let volume = session.store.read(&session.caller, &Kind::Volume, &by_id(target)?.0).await?;
-    let filter = Filter { resource: Some(volume.record.id), ..filter };
-    resource::page(session.store.list(&session.caller, &Kind::Snapshot, &filter).await?, VolumeSnapshot::of)
+    list_of(session, Kind::Volume, by_id(target)?, uri).await
 }
 
 /// List snapshots
@@ -66,7 +100,7 @@ async fn get_snapshot(session: Session, target: Target, uri: Uri) -> Answer {
 
 /// Delete a snapshot from the store
 ///
-/// A snapshot cannot be deleted while a volume is archived in it, or has yet to be restored from it.
+/// A snapshot cannot be deleted while something is archived in it, has yet to be restored from it, or has it as its image.
 #[utoipa::path(delete, path = "/v1/snapshots/{id}", tag = "snapshots", params(Wait, Idempotency),
     responses(Written<VolumeSnapshot>))]
 async fn delete_snapshot(target: Target, write: Write) -> Answer {

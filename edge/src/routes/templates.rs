@@ -1,6 +1,6 @@
-use super::resource;
 use super::resource::{Answer, DryRun};
 use super::table::{Route, routes};
+use super::{filesystems, resource};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::openapi::{Applied, Named, Written};
@@ -11,6 +11,7 @@ use axum::http::Uri;
 use davit_shared::model::access::Scope;
 use davit_shared::model::api::{Page, Template};
 use davit_shared::model::spec::TemplateSpec;
+use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Verb;
 
 pub fn routes() -> Vec<Route> {
@@ -40,7 +41,8 @@ async fn get_template(session: Session, target: Target, uri: Uri) -> Answer {
 /// is asked again what the image's tag points to.
 #[utoipa::path(put, path = "/v1/templates/{name}", tag = "templates", params(DryRun, Idempotency, Precondition),
     request_body = inline(Named<TemplateSpec>), responses(Applied<Template>))]
-async fn put_template(target: Target, write: Write) -> Answer {
+async fn put_template(target: Target, mut write: Write) -> Answer {
+    filesystems::add_image(&mut write, &Kind::Template, None).await?;
     resource::put::<TemplateSpec, Template>(target, write).await
 }
 

@@ -37,3 +37,5 @@ pub const READY: &str = "ready\n";
 pub const MAX_BUFFERED_BYTES: usize = 1024 * 1024;
 /// The limit for a request or an answer in JSON.
 pub const MAX_MESSAGE_BYTES: usize = 4 * 1024 * 1024;
+/// The id of the process that the `on_start` hook is.
+pub const ON_START: &str = "on_start";

@@ -178,6 +178,8 @@ pub enum Request {
     },
     /// Answers with [`crate::CpuUse`].
     CpuUse,
+    /// Answered with how many commands are running: execs, and processes other than terminals and the `on_start` hook.
+    CountCommands,
 }
 
 impl Request {

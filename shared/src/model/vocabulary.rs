@@ -143,11 +143,18 @@ impl Kind {
                 &["updated", "noop", "scale_up", "scale_down", "scale_up_skipped", "scale_up_failed", "drain_failed"]
             }
             Self::Schedule => &["updated", "fired", "skipped", "missed", "failed"],
-            Self::Service => {
-                &["updated", "deployed", "rolled_back", "idle", "replica_failed", "replica_unhealthy", "replica_lost"]
-            }
+            Self::Service => &[
+                "updated",
+                "deployed",
+                "rolled_back",
+                "idle",
+                "replica_failed",
+                "replica_unhealthy",
+                "replica_lost",
+                "started_empty",
+            ],
             Self::Template => &["updated", "image_changed"],
-            Self::Sandbox => &["updated", "rolled_back"],
+            Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty"],
             Self::Volume => &["moved", "restored", "returned", "over_size"],
             Self::Project | Self::Secret | Self::Webhook => &["updated"],
             _ => &[],
@@ -291,6 +298,7 @@ open_set! {
         Rollout = "rollout",
         Archive = "archive",
         Recover = "recover",
+        Reset = "reset",
     }
 }
 

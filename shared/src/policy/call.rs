@@ -231,8 +231,11 @@ fn why_down(tx: &Transaction, handle: Handle) -> String {
 /// Checks that a sandbox or a replica is in a state to serve the call.
 fn check_state(tx: &Transaction, handle: Handle, need: Need) -> Result<(), Refusal> {
     let record = &tx[handle];
-    if need.is_files() && pending::is_leaving(record) {
-        let why = format!("sandbox `{}` is being archived or moved; start it first", record.name);
+    if need.is_files() && pending::is_leaving(tx, handle) {
+        let why = match record.is_to_run() {
+            true => format!("sandbox `{}` is {}; wait until it is ready", record.name, record.state),
+            false => format!("sandbox `{}` is being archived or moved; start it first", record.name),
+        };
         return Err(Refused::NotRunning.because(why));
     }
     let is_running = timer::is_running(&record.state);
@@ -387,7 +390,8 @@ pub fn note_write(
     let counts = |record: Handle| {
         let group =
             tx.body(record).allocations.get(allocation).and_then(|allocation| tx[record].group(&allocation.group));
-        group.is_some_and(|group| !group.given_up) && !tx[record].is_deleted() && !pending::is_leaving(&tx[record])
+        let group = group.filter(|_| !volumes::root::is_superseded(tx, record, allocation));
+        group.is_some_and(|group| !group.given_up) && !tx[record].is_deleted() && !pending::is_leaving(tx, record)
     };
     if stage == WriteStage::Begin && !record.is_some_and(counts) {
         let why = "it was archived, moved, replaced or deleted during the upload; nothing was written";

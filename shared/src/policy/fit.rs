@@ -60,7 +60,7 @@ impl Candidate {
         Some(Self::new(record.node().fleet.as_ref(), &record.labels, record.node().capacity.as_ref()?))
     }
 
-    fn meets(&self, Constraints { region, arch, selector, capabilities }: &Constraints) -> bool {
+    pub fn meets(&self, Constraints { region, arch, selector, capabilities }: &Constraints) -> bool {
         region.as_ref().is_none_or(|region| Some(region.as_str()) == self.region.as_deref())
             && arch.is_none_or(|arch| Some(arch) == self.arch)
             && selector.admits(self.fleet.as_deref(), &self.labels)

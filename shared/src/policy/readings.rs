@@ -7,6 +7,7 @@ use super::queue::ending::UNREADABLE_RETRY;
 use super::request::Caller;
 use super::status::{FaultReading, GatewayReading, Readings, SidecarReading, TaskReading};
 use super::transaction::{Depth, Read, Transaction, command, keys, read, to_json};
+use super::volumes::loss;
 use super::{quota, route, sidecars};
 use crate::model::api::{Queue, SidecarIdentity, TaskRun};
 use crate::model::record::{Amounts, Project, Ref};
@@ -153,6 +154,10 @@ pub fn of(tx: &Transaction, caller: &Caller) -> Readings {
         without_exec: size("SCARD", &keys::nodes(tags::JOINED)) > size("SCARD", &keys::nodes(tags::CAN_EXEC)),
         unguarded: size("SCARD", &keys::nodes(tags::UNGUARDED)),
         stranded: size("ZCARD", &in_state(Kind::Volume, State::Stranded)),
+        started_empty: recent(tx, &keys::started_empty(project), loss::WARNED_MS)
+            .into_iter()
+            .map(|(it, _)| it)
+            .collect(),
         failed_snapshots: size("ZCARD", &in_state(Kind::Snapshot, State::Failed)),
         schedule_failures: failing.into_iter().take(SCHEDULES_NAMED).collect(),
         dead_tcp_host: meta("tcp_host").text().filter(|_| route::tcp_host(tx).is_none() && held_ports.exists()),

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 const DELIVERY_OVERDUE: Duration = Duration::from_secs(60);
+const EMPTY_NAMED: usize = 10;
 const CRON_SILENCE: Duration = Duration::from_secs(300);
 /// The share of Redis's memory, or of a project's stored bytes, past which the status warns.
 const NEARLY_FULL: f64 = 0.75;
@@ -63,6 +64,8 @@ pub struct Readings {
     pub(super) without_exec: bool,
     pub(super) stranded: u64,
     pub(super) failed_snapshots: u64,
+    /// The sandboxes and services that have lately started without files that they had, oldest first.
+    pub(super) started_empty: Vec<String>,
     /// Why the last run to end failed, by the schedule's name.
     pub(super) schedule_failures: BTreeMap<String, String>,
     /// Where stable ports were reached, if no gateway forwards them any more.
@@ -144,6 +147,12 @@ impl Readings {
         let stranded =
             "`recover` has left a volume on its old node. Attach or delete it; see `davit volume ls --state stranded`.";
         warn(self.stranded > 0, "volumes_stranded", stranded);
+        let named: Vec<_> = self.started_empty.iter().rev().take(EMPTY_NAMED).map(String::as_str).collect();
+        let empty = format!(
+            "In the last day, these have lost files and started without them: {}. Their `started_empty` events say why.",
+            named.join(", ")
+        );
+        warn(!named.is_empty(), "started_empty", &empty);
         let failed = "A snapshot has failed. See why with `davit snapshot ls --state failed`.";
         warn(self.failed_snapshots > 0, "snapshots_failed", failed);
         let silent = self.last_tick.map_or(self.has(&Kind::Schedule, "active"), |at| self.now.since(at) > CRON_SILENCE);
@@ -266,6 +275,7 @@ pub fn for_tenant(mut status: Status) -> Status {
         "webhooks_failing",
         "volumes_stranded",
         "snapshots_failed",
+        "started_empty",
         "storage_nearly_full",
     ];
     status.warnings.retain(|warning| theirs.contains(&warning.code.as_str()));

@@ -103,7 +103,7 @@ impl Transaction<'_> {
         let node = NodeName { id: self[node].id.clone(), name: self[node].name.clone() };
         let mut group = Group { id: Id::random("group"), node, reserved: true, ..Group::default() };
         let names: Vec<_> = self[record].volume_policies().into_iter().flat_map(|it| it.keys().cloned()).collect();
-        volumes::mount(self, record, &mut group, &names, false);
+        volumes::mount(self, record, &mut group, &names);
         group.volumes.values_mut().for_each(|listed| listed.made = true);
         self[record].put_group(group);
         let owned = volumes::owned(self, record);

@@ -1,4 +1,4 @@
-//! A resource's expiry, a sandbox's or a service's `idle` action, and a volume's backup. `timers` has each resource by
+//! A resource's expiry, a sandbox's or a service's `idle` action, and a backup. `timers` has each resource by
 //! when the soonest of them may be due.
 
 use super::kinds::service;
@@ -6,7 +6,7 @@ use super::queue::{self, job};
 use super::request::{self, Verb};
 use super::route;
 use super::transaction::{Depth, Handle, Transaction, command, keys, read};
-use super::volumes::snapshot;
+use super::volumes::{backup, snapshot};
 use crate::model::record::{Details, Record, Ref};
 use crate::model::spec::IdleAction;
 use crate::model::time::Moment;
@@ -45,10 +45,6 @@ fn expires_at(record: &Record) -> Option<Moment> {
     record.expires_at.filter(|_| !record.is_protected())
 }
 
-fn backup_at(record: &Record) -> Option<Moment> {
-    (record.kind == Kind::Volume).then(|| record.volume().backup_at).flatten()
-}
-
 fn set(tx: &mut Transaction, record: Handle, at: Option<Moment>) {
     match at {
         Some(at) => tx.write(command!["ZADD", keys::TIMERS, at, tx[record].reference]),
@@ -60,7 +56,7 @@ fn set(tx: &mut Transaction, record: Handle, at: Option<Moment>) {
 
 pub fn arm(tx: &mut Transaction, handle: Handle) {
     let record = &tx[handle];
-    let times = [expires_at(record), idle_at(record, record.active_at.unwrap_or(tx.now)), backup_at(record)];
+    let times = [expires_at(record), idle_at(record, record.active_at.unwrap_or(tx.now)), backup::due_at(record)];
     let at = times.into_iter().flatten().min().filter(|_| !record.hidden && !record.is_deleted());
     set(tx, handle, at);
     if at.is_some_and(|at| at < tx.now.plus_ms(LOOK_INTERVAL_MS)) {
@@ -136,10 +132,12 @@ pub fn fire(tx: &mut Transaction, resource: &Ref) {
     let has_come = |at: Option<Moment>| at.is_some_and(|at| at <= tx.now);
     if tx[record].is_deleted() {
         // A deleted resource has no timers, so this one was put off just as the resource was deleted.
+    } else if has_come(expires_at(&tx[record])) && tx[record].kind == Kind::Snapshot {
+        snapshot::discard(tx, record);
     } else if has_come(expires_at(&tx[record])) {
         request::order_because(tx, record, Verb::Delete, Some("ttl"), false);
-    } else if has_come(backup_at(&tx[record])) {
-        snapshot::back_up(tx, record);
+    } else if has_come(backup::due_at(&tx[record])) {
+        backup::back_up(tx, record);
     } else {
         judge_idleness(tx, record, false);
     }

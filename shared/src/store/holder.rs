@@ -4,16 +4,16 @@ use super::commit::Run;
 use super::requests::written;
 use super::{
     Archiving, Changes, Error, FleetChange, GroupRequest, Lease, NewAllocation, NodeReport, Placement, PoolChange,
-    PoolView, Refusal, RolloutStep, RolloutView, Semaphore, ServiceChange, Store, Survey, VolumeLocation,
+    PoolView, Refusal, RolloutStep, RolloutView, Semaphore, ServiceChange, Store, Subject, Survey,
 };
 use crate::model::id::Id;
-use crate::model::record::{Allocation, ResourceView};
-use crate::policy::kinds::{fleet, node, pool, rollout, sandbox, service, survey};
+use crate::model::record::{Allocation, ResourceView, RootRestore};
+use crate::policy::kinds::{fleet, node, pool, replica, rollout, sandbox, service, survey};
 use crate::policy::placement::{self, reservation};
 use crate::policy::queue::holder;
 use crate::policy::transaction::{Handle, Transaction, keys, read};
 use crate::policy::volumes::pending::{self, Regrouped};
-use crate::policy::volumes::snapshot;
+use crate::policy::volumes::{archive, hold, root};
 
 impl Store {
     async fn fenced<T: Send>(
@@ -136,25 +136,74 @@ impl Store {
         self.fenced(lease, changes, |tx, record| fleet::reconcile(tx, record, change)).await
     }
 
-    /// Finds a snapshot's volume, under the snapshot's lease. With `begin`, also holds still whatever mounts the
-    /// volume. `None` if the volume is on no node.
-    pub async fn hold_volume(
+    /// Says what a snapshot is to be taken of, under the snapshot's lease. With `begin`, also holds that still. `None` if
+    /// it is on no node.
+    pub async fn locate_subject(
         &self,
         lease: &Lease,
         changes: &Changes,
         begin: bool,
-    ) -> Result<Option<VolumeLocation>, Error> {
-        self.fenced(lease, changes, |tx, record| snapshot::locate(tx, record, begin)).await
+    ) -> Result<Option<Subject>, Error> {
+        self.fenced(lease, changes, |tx, record| hold::locate(tx, record, begin)).await
     }
 
-    /// Ends a snapshot's hold once its volume has been read.
+    /// Ends a snapshot's hold once its files have been read.
     pub async fn end_hold(&self, lease: &Lease, changes: &Changes) -> Result<(), Error> {
-        self.fenced(lease, changes, snapshot::end_hold).await
+        self.fenced(lease, changes, hold::end).await
     }
 
-    /// Archives a sandbox's volumes, under the sandbox's lease and with its `group`; or one volume, under its own lease.
+    /// Archives a sandbox, under the sandbox's lease and with its `group`; or one volume, under its own lease.
     pub async fn archive(&self, lease: &Lease, changes: &Changes, group: Option<&Id>) -> Result<Archiving, Error> {
-        self.fenced(lease, changes, |tx, record| pending::archive(tx, record, group)).await
+        let rule = |tx: &mut Transaction, record| match group {
+            Some(group) => archive::archive_group(tx, record, group),
+            None => archive::archive_volume(tx, record),
+        };
+        self.fenced(lease, changes, rule).await
+    }
+
+    /// Stores what has been changed of a container that keeps running.
+    pub async fn amend(&self, lease: &Lease, changes: &Changes, allocation: &Allocation) -> Result<(), Error> {
+        self.fenced(lease, changes, |tx, record| reservation::amend(tx, record, &allocation.id, &allocation.spec)).await
+    }
+
+    /// Stores that a sandbox's root filesystem is lost, or is back. Answers with what stands in for it.
+    pub async fn set_root_lost(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        is_lost: bool,
+    ) -> Result<Option<RootRestore>, Error> {
+        self.fenced(lease, changes, |tx, record| root::set_lost(tx, record, is_lost)).await
+    }
+
+    /// Answers with the name and the id of the volume that is to keep the filesystem from before this allocation.
+    pub async fn add_earlier(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        allocation: &Allocation,
+    ) -> Result<(String, Id), Error> {
+        self.fenced(lease, changes, |tx, record| root::add_earlier(tx, record, allocation)).await
+    }
+
+    /// Call this only once that volume is whole. `conflicts` are the first paths where the image has won, and their count.
+    pub async fn note_rebased(
+        &self,
+        lease: &Lease,
+        changes: &Changes,
+        allocation: &Id,
+        conflicts: (&[String], u64),
+    ) -> Result<Regrouped, Error> {
+        let rule = |tx: &mut Transaction, record| {
+            root::note_rebased(tx, record, allocation, conflicts);
+            Regrouped::of(&tx[record])
+        };
+        self.fenced(lease, changes, rule).await
+    }
+
+    /// Stores that a replica which moves its volumes has its capacity and its images.
+    pub async fn note_prepared(&self, lease: &Lease, changes: &Changes) -> Result<(), Error> {
+        self.fenced(lease, changes, replica::note_prepared).await
     }
 
     /// Makes the group's node the home of its volumes. Call this only once each volume has been filled and checked.

@@ -3,21 +3,25 @@
 use super::commit::{Committed, Run};
 use super::script::{Blocking, script};
 use super::{Caller, Error, Firing, Refusal, Refused, Request, Store, TokenChange, WriteOptions};
-use crate::model::api::{Change, DryRunResult};
+use crate::model::api::{Change, DryRunResult, RolloutPlan};
 use crate::model::id::Id;
 use crate::model::record::{JobRecord, KeptRevision, Order, Project, Ref, ResourceView, TokenRecord};
 use crate::model::spec::Span;
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::kinds::{flow, revisions, sandbox, schedule, tokens, webhook};
+use crate::policy::kinds::{flow, replica, revisions, rollout, sandbox, schedule, tokens, webhook};
 use crate::policy::queue::job;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Submission, jobs};
 use crate::policy::transaction::{Depth, Handle, Transaction, indexes_of_all, keys};
+use crate::policy::volumes::fork;
 use crate::policy::{timer, view};
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// A rollout's plan looks at this many batches of sandboxes.
+const PLANNED_BATCHES: usize = 10;
 
 #[derive(Debug)]
 pub struct Written {
@@ -145,11 +149,48 @@ impl Store {
     ) -> Result<DryRunResult, Error> {
         self.query(|tx| {
             let checked = request::check(tx, &Submission::new(caller, request, options))?;
+            let restarts = match request.kind {
+                Kind::Sandbox => sandbox::restarts(tx, request, &checked),
+                Kind::Service => {
+                    checked.deploy.is_some() && checked.record.is_some_and(|it| !replica::all(tx, it).is_empty())
+                }
+                _ => false,
+            };
             let deploy = checked.deploy.map(|deploy| deploy.planned(checked.record.map(|record| &tx[record])));
             let previous = checked.record.and_then(|record| tx.body(record).spec.clone());
-            Ok(DryRunResult { change: checked.change, previous, deploy })
+            Ok(DryRunResult { change: checked.change, previous, restarts, deploy })
         })
         .await
+    }
+
+    /// What a rollout would do, as far as its first sandboxes show.
+    pub async fn plan_rollout(&self, caller: &Caller, request: &Request) -> Result<RolloutPlan, Error> {
+        let (mut plan, mut cursor) = (RolloutPlan { dry_run: true, ..RolloutPlan::default() }, Some(0));
+        for _ in 0..PLANNED_BATCHES {
+            let Some(after) = cursor else { break };
+            (cursor, plan) = (self.query(|tx| {
+                let (request, mut plan) = (Submission::new(caller, request, &WriteOptions::default()), plan);
+                request::check(tx, &request)?;
+                Ok((rollout::plan_next(tx, &request, &mut plan, after), plan))
+            }))
+            .await?;
+        }
+        Ok(RolloutPlan { is_partial: cursor.is_some(), ..plan })
+    }
+
+    /// Creates forks of a sandbox, as of the generation that their specs were made from.
+    pub async fn fork(
+        &self,
+        (caller, options): (&Caller, &WriteOptions),
+        parent: (&Id, u64),
+        requests: &[Request],
+    ) -> Result<Vec<ResourceView>, Error> {
+        let run = Run { actor: Some(&caller.actor), ..Run::default() };
+        let committed = self.commit(run, |tx| fork::fork(tx, (caller, options), parent, requests)).await?;
+        let view = |tx: &Transaction, Answer { record, job, .. }: &Answer| {
+            Ok(view::with_job(tx, written(tx, record)?, job.as_ref().and_then(|job| tx.get(job))))
+        };
+        self.query_from(committed.known, |tx| committed.value.iter().map(|answer| view(tx, answer)).collect()).await
     }
 
     pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<ResourceView, Error> {

@@ -114,7 +114,7 @@ fn describe(document: &Document, plan: Option<&Plan>, will: &str) -> Vec<String>
         Some(Change::Unchanged) => "is unchanged".into(),
     };
     let mut lines = vec![format!("{} {outcome}", title(document))];
-    let Some(Plan { spec, differences, deploy, .. }) = plan else { return lines };
+    let Some(Plan { spec, differences, deploy, restarts, change, .. }) = plan else { return lines };
     let shown = |value: &Value| match value {
         Value::Null => "(none)".into(),
         Value::String(text) => format!("{:.SHOWN_CHARACTERS$}", text.replace('\n', "\\n")),
@@ -128,6 +128,9 @@ fn describe(document: &Document, plan: Option<&Plan>, will: &str) -> Vec<String>
         }
         let strategy = spec["deploy"]["strategy"].as_str().unwrap_or("rolling");
         lines.push(format!("  deploy revision {revision} ({strategy}, replicas: {})", spec["replicas"]));
+    }
+    if *change == Change::Updated && matches!(document.kind, Kind::Sandbox | Kind::Service) {
+        lines.push(format!("  its processes {will} {}restart", if *restarts { "" } else { "not " }));
     }
     lines
 }
@@ -154,6 +157,7 @@ async fn plan(client: &Client, documents: &[Document]) -> Result<()> {
             "name": document.name,
             "change": plan.as_ref().map(|plan| plan.change).or(document.name.is_none().then_some(Change::Created)),
             "differences": plan.as_ref().map(|plan| &plan.differences),
+            "restarts": plan.as_ref().is_some_and(|plan| plan.restarts),
             "deploy": plan.as_ref().map(|plan| &plan.deploy),
         })
     };

@@ -66,6 +66,9 @@ pub enum Verb {
         /// Ids, sandboxes' names, `KIND NAME…` or `KIND/NAME`
         #[arg(required = true)]
         what: Vec<String>,
+        /// Do not ask first, on a terminal
+        #[arg(short, long)]
+        yes: bool,
         #[command(flatten)]
         waiting: WaitOptions,
     },
@@ -80,11 +83,15 @@ pub enum Verb {
     /// Wake sandboxes that are paused, stopped or archived
     #[command(alias = "unpause")]
     Resume(Named),
-    /// Stop sandboxes, and keep only their volumes, in the snapshot store
+    /// Stop sandboxes, and move their files to the snapshot store
     Archive(Named),
-    /// Bring a lost sandbox back on another node
+    /// Make running copies of a sandbox, with all its files
+    Fork(crate::filesystem::ForkOptions),
+    /// Restart a sandbox with the bare image, keeping only its volumes
+    Reset(crate::filesystem::ResetOptions),
+    /// Bring a lost sandbox, or the lost replicas of service/NAME, back on another node
     Recover(crate::volume::RecoverOptions),
-    /// Take, list and delete snapshots of volumes
+    /// Take, list and delete snapshots of sandboxes and volumes
     #[command(subcommand)]
     Snapshot(crate::volume::SnapshotVerb),
     /// Move a template's sandboxes to its newest revision, or to another
@@ -118,12 +125,12 @@ pub enum Verb {
     /// Mint, list and revoke the tokens for a sandbox's URLs
     #[command(subcommand)]
     Token(TokenVerb),
-    /// List templates with their pools, and delete them
+    /// Build templates, list them with their pools, and delete them
     #[command(subcommand)]
-    Template(ListOrDelete),
+    Template(TemplateVerb),
     /// List volumes, and delete those that nothing mounts
     #[command(subcommand)]
-    Volume(ListOrDelete),
+    Volume(VolumeVerb),
     /// Create, list and delete projects
     #[command(subcommand)]
     Project(ProjectVerb),
@@ -162,11 +169,27 @@ pub enum Verb {
 }
 
 #[derive(Subcommand)]
-pub enum ListOrDelete {
-    /// List the resources of this kind
+pub enum TemplateVerb {
+    /// Create or update a template from a Dockerfile
+    Build(crate::build::BuildOptions),
+    /// List templates
     Ls(Filter),
-    /// Delete the named resources
+    /// Delete templates
     Rm(Named),
+}
+
+#[derive(Subcommand)]
+pub enum VolumeVerb {
+    /// List volumes
+    Ls {
+        /// Also list those in which Davit keeps sandboxes' root filesystems
+        #[arg(short, long, conflicts_with = "label")]
+        all: bool,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Delete volumes, with their files
+    Rm(Removal),
 }
 
 #[derive(Subcommand)]
@@ -261,6 +284,16 @@ pub struct Named {
     pub names: Vec<String>,
     #[command(flatten)]
     pub waiting: WaitOptions,
+}
+
+/// The arguments of a delete that may lose data.
+#[derive(Args)]
+pub struct Removal {
+    #[command(flatten)]
+    pub named: Named,
+    /// Do not ask first, on a terminal
+    #[arg(short, long)]
+    pub yes: bool,
 }
 
 #[derive(Args, Default)]

@@ -29,7 +29,7 @@ pub struct RunOptions {
     /// A label for the sandbox; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,
-    /// Restore a volume, named by -v or the template, from this snapshot; may be repeated
+    /// Begin with the files of this snapshot; may be repeated. IMAGE is by default the snapshot's
     #[arg(long, value_name = "SNAPSHOT")]
     pub from_snapshot: Vec<String>,
     /// Take over a volume that nothing mounts; may be repeated
@@ -67,7 +67,7 @@ pub struct RunOptions {
     pub rm: bool,
     #[command(flatten)]
     pub waiting: WaitOptions,
-    #[arg(value_name = "IMAGE [COMMAND]", trailing_var_arg = true, required_unless_present = "template")]
+    #[arg(value_name = "IMAGE [COMMAND]", trailing_var_arg = true, required_unless_present_any = ["template", "from_snapshot"])]
     pub words: Vec<String>,
 }
 

@@ -27,7 +27,9 @@ const PIECE_BYTES: usize = 256 * 1024;
 
 pub async fn copy(client: &Client, options: &CopyOptions) -> Result<()> {
     match (options.which.place(&options.source), options.which.place(&options.destination)) {
-        (None, Some((subject, path))) => Remote { client, subject, path }.upload(Path::new(&options.source)).await,
+        (None, Some((subject, path))) => {
+            Remote { client, subject, path }.upload(Path::new(&options.source), &|_| true).await
+        }
         (Some((subject, path)), None) => {
             Remote { client, subject, path }.download(Path::new(&options.destination)).await
         }
@@ -36,10 +38,10 @@ pub async fn copy(client: &Client, options: &CopyOptions) -> Result<()> {
 }
 
 /// A path in a container.
-struct Remote<'a> {
-    client: &'a Client,
-    subject: Subject,
-    path: &'a str,
+pub struct Remote<'a> {
+    pub client: &'a Client,
+    pub subject: Subject,
+    pub path: &'a str,
 }
 
 /// Passes what is written to it on to a request's body.
@@ -108,7 +110,7 @@ impl Remote<'_> {
     }
 
     /// The source may be a pipe, so its start is read to learn whether it is small.
-    async fn put_file(&self, query: &[(&str, &str)], mut source: impl Read + Send + 'static) -> Result<()> {
+    pub async fn put_file(&self, query: &[(&str, &str)], mut source: impl Read + Send + 'static) -> Result<()> {
         let mut start = Vec::new();
         let size = source.by_ref().take(SMALL_BYTES + 1).read_to_end(&mut start)? as u64;
         let gateway = self.gateway_for(size).await;
@@ -119,8 +121,9 @@ impl Remote<'_> {
         self.put(&gateway, query, move |body| Ok(io::copy(&mut start.chain(source), body).map(drop)?)).await
     }
 
-    /// A path that ends in `/` is a folder to copy into. Otherwise it is what the copy is to be called.
-    async fn upload(&self, source: &Path) -> Result<()> {
+    /// A path that ends in `/` is a folder to copy into. Otherwise it is what the copy is to be called. Of a
+    /// folder's contents, only what `wanted` accepts is copied.
+    pub async fn upload(&self, source: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<()> {
         if source == Path::new("-") {
             return self.put_file(&[("path", self.path)], io::stdin()).await;
         }
@@ -137,7 +140,7 @@ impl Remote<'_> {
                 .await
                 .with_context(named);
         }
-        let archives = pack::archives(source)?;
+        let archives = pack::archives(source, wanted)?;
         let gateway = self.gateway_for(archives.iter().map(pack::Archive::size).sum()).await;
         if let Some((why, file)) =
             gateway.as_ref().err().zip(archives.iter().find_map(|it| it.file_over(MAX_FILE_BYTES)))

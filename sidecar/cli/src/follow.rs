@@ -131,10 +131,10 @@ fn summary(resource: &Value) -> Result<String> {
         let Sandbox { status, warm, .. } = Sandbox::deserialize(resource)?;
         summary += if warm { " (warm)" } else { "" };
         summary += &format!(" on node {}", output::or_dash(status.node));
-        status
-            .endpoints
-            .iter()
-            .for_each(|endpoint| summary += &format!(", port {} at {}", endpoint.port, endpoint.address));
+        for endpoint in status.endpoints {
+            let address = endpoint.address.unwrap_or_else(|| "the gateway".into());
+            summary += &format!(", port {} at {address}", endpoint.port);
+        }
     }
     Ok(summary)
 }

@@ -3,11 +3,14 @@
 mod amend;
 mod apply;
 mod args;
+mod build;
 mod client;
+mod confirm;
 mod container;
 mod container_args;
 mod copy;
 mod events;
+mod filesystem;
 mod fleet;
 mod flow;
 pub mod folders;
@@ -43,7 +46,7 @@ pub use client::Client;
 pub use container::Exited;
 
 use anyhow::{Context, Result};
-use args::{JobVerb, ListOrDelete, ScheduleVerb, SecretVerb, WebhookVerb};
+use args::{JobVerb, ScheduleVerb, SecretVerb, TemplateVerb, VolumeVerb, WebhookVerb};
 use davit_shared::model::vocabulary::Kind;
 use node_args::NodeVerb;
 use reqwest::Url;
@@ -78,6 +81,8 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         }
         Verb::Stats(subject) => container::stats(client, &subject).await,
         Verb::Archive(named) => resources::act(client, &Kind::Sandbox, "archive", &named).await,
+        Verb::Fork(options) => filesystem::fork(client, &options).await,
+        Verb::Reset(options) => filesystem::reset(client, &options).await,
         Verb::Recover(options) => volume::recover(client, &options).await,
         Verb::Snapshot(verb) => volume::snapshot(client, verb).await,
         Verb::Rollout(options) => rollout::run(client, &options).await,
@@ -91,21 +96,26 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
         Verb::Pause(named) => resources::act(client, &Kind::Sandbox, "pause", &named).await,
         Verb::Resume(named) => resources::act(client, &Kind::Sandbox, "resume", &named).await,
-        Verb::Template(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Template, &filter).await,
-        Verb::Template(ListOrDelete::Rm(named)) => {
+        Verb::Template(TemplateVerb::Ls(filter)) => resources::list(client, &Kind::Template, &filter).await,
+        Verb::Template(TemplateVerb::Rm(named)) => {
             resources::remove_named(client, &Kind::Template, &named, false).await
         }
-        Verb::Volume(ListOrDelete::Ls(filter)) => resources::list(client, &Kind::Volume, &filter).await,
-        Verb::Volume(ListOrDelete::Rm(named)) => resources::remove_named(client, &Kind::Volume, &named, false).await,
+        Verb::Template(TemplateVerb::Build(options)) => build::run(client, &options).await,
+        Verb::Volume(VolumeVerb::Ls { all: false, filter }) => resources::list(client, &Kind::Volume, &filter).await,
+        Verb::Volume(VolumeVerb::Ls { all: true, filter }) => {
+            let narrowed = [("all", Some(&true.to_string())), ("state", filter.state.as_ref())];
+            resources::list_where(client, &Kind::Volume, &narrowed).await
+        }
+        Verb::Volume(VolumeVerb::Rm(removal)) => resources::remove_data(client, &Kind::Volume, &removal).await,
         Verb::Project(ProjectVerb::Set(options)) => tenants::set_project(client, &options).await,
         Verb::Project(ProjectVerb::Ls(filter)) => resources::list(client, &Kind::Project, &filter).await,
-        Verb::Project(ProjectVerb::Rm(named)) => resources::remove_named(client, &Kind::Project, &named, false).await,
+        Verb::Project(ProjectVerb::Rm(removal)) => resources::remove_data(client, &Kind::Project, &removal).await,
         Verb::Key(KeyVerb::Create { name, scope }) => tenants::create_key(client, name, scope).await,
         Verb::Key(KeyVerb::Ls) => resources::list_where(client, &Kind::Key, &[]).await,
         Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
         Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,
         Verb::Get { what } => resources::get(client, &what).await,
-        Verb::Rm { what, waiting } => resources::remove(client, &what, &waiting).await,
+        Verb::Rm { what, yes, waiting } => resources::remove(client, &what, yes, &waiting).await,
         Verb::Stop(named) => resources::act(client, &Kind::Sandbox, "stop", &named).await,
         Verb::Start(named) => resources::act(client, &Kind::Sandbox, "start", &named).await,
         Verb::Restart(named) => resources::act(client, &Kind::Sandbox, "restart", &named).await,

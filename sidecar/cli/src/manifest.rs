@@ -3,7 +3,7 @@
 use crate::yaml::{self, Content, Mistake, Node};
 use davit_shared::model::spec::{
     Admission, FieldError, FleetSpec, FlowSpec, Invalid, MAX_BODY_BYTES, Name, NodeSpec, ProjectSpec, SandboxSpec,
-    ScheduleSpec, SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, unknown_word,
+    ScheduleSpec, SecretSpec, ServiceSpec, Spec, TemplateSpec, WebhookSpec, nosana, patched, unknown_word,
 };
 use davit_shared::model::vocabulary::Kind;
 use serde_json::Value;
@@ -38,7 +38,7 @@ pub fn read(path: &Path) -> Result<Vec<Document>, Vec<String>> {
     parse(&text).map_err(|mistakes| mistakes.into_iter().map(|mistake| format!("{file}:{mistake}")).collect())
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let source: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
@@ -95,7 +95,12 @@ fn document(node: &Node) -> Result<Document, Invalid> {
     if body.len() > MAX_BODY_BYTES {
         return Err(Invalid::at("", "the limit for one document is 1 MiB"));
     }
+    let names_one =
+        entries.get("from_snapshot").is_some_and(|it| matches!(it.content, Content::Scalar(Value::String(_))));
+    let takes_snapshot_image = names_one && !entries.contains_key("image") && !entries.contains_key("template");
     match Kind::from(kind.to_lowercase()) {
+        Kind::Sandbox if takes_snapshot_image => of_snapshot::<SandboxSpec>(body),
+        Kind::Template if takes_snapshot_image => of_snapshot::<TemplateSpec>(body),
         Kind::Sandbox => of_kind::<SandboxSpec>(body),
         Kind::Service => of_kind::<ServiceSpec>(body),
         Kind::Flow => of_flow(body),
@@ -108,6 +113,13 @@ fn document(node: &Node) -> Result<Document, Invalid> {
         Kind::Schedule => of_kind::<ScheduleSpec>(body),
         _ => Err(Invalid::at("kind", unknown_word("kind", &kind, KINDS))),
     }
+}
+
+/// The API takes such a document's image from the snapshot, so any image will do to check the rest.
+fn of_snapshot<S: Spec>(body: Vec<u8>) -> Result<Document, Invalid> {
+    let checked = of_kind::<S>(patched(&String::from_utf8_lossy(&body), br#"{"image": "any"}"#)?)?;
+    let spec = String::from_utf8_lossy(&patched(&checked.spec, br#"{"image": null}"#)?).into();
+    Ok(Document { spec, body, ..checked })
 }
 
 fn of_flow(body: Vec<u8>) -> Result<Document, Invalid> {

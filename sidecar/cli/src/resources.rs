@@ -1,8 +1,8 @@
 //! Listing, showing and acting on resources and jobs.
 
-use crate::args::{Filter, Named, RecentFilter, WaitOptions};
+use crate::args::{Filter, Named, RecentFilter, Removal, WaitOptions};
 use crate::client::Client;
-use crate::{follow, output, tables};
+use crate::{confirm, follow, output, tables};
 use anyhow::{Context, Result, bail, ensure};
 use davit_shared::model::api::{Job, Page, Resource};
 use davit_shared::model::spec::unknown_word;
@@ -132,7 +132,8 @@ pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, waiting: 
     if refusals.is_empty() { Ok(()) } else { bail!("{}", refusals.join("; ")) }
 }
 
-pub async fn remove(client: &Client, words: &[String], waiting: &WaitOptions) -> Result<()> {
+pub async fn remove(client: &Client, words: &[String], yes: bool, waiting: &WaitOptions) -> Result<()> {
+    confirm::removal(client, &targets(words)?, yes).await?;
     let delete = |(kind, name): (Kind, &str)| client.request(Method::DELETE, &[&kind.plural(), name]);
     write_all(client, targets(words)?.into_iter().map(delete).collect(), waiting).await
 }
@@ -153,6 +154,14 @@ pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bo
     let delete =
         |name: &String| client.request(Method::DELETE, &[&kind.plural(), name.trim_start_matches(&own)]).query(&force);
     write_all(client, named.names.iter().map(delete).collect(), &named.waiting).await
+}
+
+/// Deletes resources that hold data.
+pub async fn remove_data(client: &Client, kind: &Kind, Removal { named, yes }: &Removal) -> Result<()> {
+    let own = format!("{kind}/");
+    let targets: Vec<_> = named.names.iter().map(|name| (kind.clone(), name.trim_start_matches(&own))).collect();
+    confirm::removal(client, &targets, *yes).await?;
+    remove_named(client, kind, named, false).await
 }
 
 /// Revokes keys without following their jobs, since an operator cannot read the jobs of another project.

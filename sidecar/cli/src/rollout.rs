@@ -2,11 +2,12 @@
 
 use crate::args::WaitOptions;
 use crate::client::Client;
-use crate::output::age;
+use crate::output::{self, age};
 use crate::{pairs, resources, tables};
 use anyhow::Result;
 use clap::Args;
-use davit_shared::model::api::{Rollout, RolloutProgress};
+use davit_shared::model::api::{Rollout, RolloutPlan, RolloutProgress};
+use davit_shared::model::spec::Span;
 use reqwest::Method;
 use serde_json::json;
 
@@ -27,6 +28,12 @@ pub struct RolloutOptions {
     /// Stop when more than this many sandboxes have failed [default: 0]
     #[arg(long)]
     max_failures: Option<u32>,
+    /// How long a sandbox that must restart is given to finish its commands [default: 1m]
+    #[arg(long)]
+    drain_timeout: Option<Span>,
+    /// Say how many sandboxes would be updated and restarted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     waiting: WaitOptions,
 }
@@ -37,9 +44,20 @@ pub async fn run(client: &Client, options: &RolloutOptions) -> Result<()> {
         "selector": pairs("--label", &options.label, '=')?,
         "max_unavailable": options.max_unavailable,
         "max_failures": options.max_failures,
+        "drain_timeout": options.drain_timeout,
     });
     let path = ["templates", options.template.trim_start_matches("template/"), "rollout"];
-    resources::write_all(client, vec![client.request(Method::POST, &path).json(&body)], &options.waiting).await
+    let request = client.request(Method::POST, &path).json(&body);
+    if !options.dry_run {
+        return resources::write_all(client, vec![request], &options.waiting).await;
+    }
+    let plan: RolloutPlan = client.send(request.query(&[("dry_run", true)])).await?;
+    if client.json {
+        return output::json(&plan);
+    }
+    let (RolloutPlan { revision, total, restarts, .. }, at_least) =
+        (plan, if plan.is_partial { "at least " } else { "" });
+    output::line(&format!("{at_least}{total} would move to revision {revision}, and {restarts} of them would restart"))
 }
 
 pub fn progress(RolloutProgress { total, updating, updated, deferred, failed, skipped }: RolloutProgress) -> String {

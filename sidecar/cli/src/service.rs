@@ -1,6 +1,6 @@
 //! The verbs that are only for services, and the text that reports a service's progress and outcome.
 
-use crate::args::{Filter, Named, WaitOptions};
+use crate::args::{Filter, Named, Removal, WaitOptions};
 use crate::client::Client;
 use crate::output::{self, age, or_dash};
 use crate::{resources, tables};
@@ -27,7 +27,7 @@ pub enum ServiceVerb {
     /// Replace every replica, with the newest secrets and image
     Restart(Named),
     /// Delete services, with their volumes
-    Rm(Named),
+    Rm(Removal),
 }
 
 /// Services are printed as `service/NAME`, so that is what gets pasted.
@@ -42,7 +42,7 @@ pub async fn run(client: &Client, verb: ServiceVerb) -> Result<()> {
         ServiceVerb::Stop(named) => resources::act(client, &Kind::Service, "stop", &named).await,
         ServiceVerb::Start(named) => resources::act(client, &Kind::Service, "start", &named).await,
         ServiceVerb::Restart(named) => resources::act(client, &Kind::Service, "restart", &named).await,
-        ServiceVerb::Rm(named) => resources::remove_named(client, &Kind::Service, &named, false).await,
+        ServiceVerb::Rm(removal) => resources::remove_data(client, &Kind::Service, &removal).await,
     }
 }
 

@@ -72,8 +72,9 @@ fn cause(status: &SandboxStatus) -> Option<String> {
 
 fn sandbox(Sandbox { resource, status, .. }: Sandbox) -> [String; 8] {
     let note = Some(problem(&resource)).filter(|note| !note.is_empty()).or_else(|| cause(&status));
-    let ports: Vec<_> =
-        status.endpoints.iter().map(|endpoint| format!("{}->{}", endpoint.address, endpoint.port)).collect();
+    let published =
+        |address: &Option<String>| address.as_ref().map(|address| format!("{address}->")).unwrap_or_default();
+    let ports: Vec<_> = status.endpoints.iter().map(|it| format!("{}{}", published(&it.address), it.port)).collect();
     [
         resource.name.clone(),
         resource.state.to_string(),

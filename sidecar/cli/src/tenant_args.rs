@@ -1,6 +1,6 @@
 //! The grammar of the verbs for projects and keys.
 
-use crate::args::{Filter, Named};
+use crate::args::{Filter, Named, Removal};
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
@@ -10,7 +10,7 @@ pub enum ProjectVerb {
     /// List projects, with what they use
     Ls(Filter),
     /// Delete empty projects, and revoke their keys
-    Rm(Named),
+    Rm(Removal),
 }
 
 #[derive(Args)]

@@ -12,7 +12,7 @@ use crate::volume::VolumeWork;
 use crate::{Services, Work, fleet, rollout, tasks, template, webhook};
 use davit_engine::{Controllers, Metrics, Options, WorkError};
 use davit_shared::model::api::SidecarIdentity;
-use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::spec::{FleetSpec, Purpose, Spec};
 use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::policy::sidecars::Dependency;
 use davit_shared::store::{Contents, Outcome, Store};
@@ -75,7 +75,7 @@ async fn check_dependencies(work: &Work, Contents { view, allocations, .. }: &Co
             vault.check_keys(&allocation.progress.secrets).await?;
         }
     }
-    if record.kind == Kind::Snapshot {
+    if record.kind == Kind::Snapshot && record.snapshot().purpose != Purpose::Fork {
         services.check_store(true).await?;
     }
     let buys_servers = record.kind == Kind::Fleet

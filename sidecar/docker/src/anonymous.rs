@@ -55,6 +55,13 @@ fn volumes(mounts: &[MountPoint], named: bool) -> impl Iterator<Item = (&str, &s
     all.filter(move |(name, _)| name.starts_with(VOLUME_PREFIX) == named)
 }
 
+/// The mounts of the anonymous volumes that are in none of Davit's volumes. They are part of the root filesystem.
+pub fn anonymous_mounts(mounts: &[MountPoint]) -> impl Iterator<Item = &MountPoint> {
+    let is_outside = |name: &str| nested(mounts).all(|(_, inside)| inside.name != name);
+    let is_anonymous = move |name: &str| !name.starts_with(VOLUME_PREFIX) && is_outside(name);
+    mounts.iter().filter(move |mount| mount.name.as_deref().is_some_and(is_anonymous))
+}
+
 /// Each anonymous volume that is inside one of Davit's volumes, paired with that outer volume's name and path.
 fn nested(mounts: &[MountPoint]) -> impl Iterator<Item = ((&str, &str), Anonymous)> {
     volumes(mounts, false).filter_map(|(name, path)| {
@@ -126,7 +133,7 @@ impl DockerNode {
         else {
             return Ok(());
         };
-        self.stop(id, Duration::ZERO).await?;
+        self.stop(id, None, Duration::ZERO).await?;
         self.merge_anonymous_volumes(&container).await
     }
 
@@ -157,7 +164,7 @@ impl DockerNode {
         let Displaced { container, mounted_at, folder, .. } = found;
         tracing::info!(volume = %volume.id, folder, "copying a container's anonymous volume into the volume");
         let (helper, inside) =
-            (self.create_helper(HelperContainer::Merger, volume, &[]).await?, format!("{MOUNTED_AT}/{folder}"));
+            (self.create_helper(HelperContainer::Merger, volume).await?, format!("{MOUNTED_AT}/{folder}"));
         // The files that the anonymous volume has been hiding are kept in a folder beside it. This is done only once,
         // since after the first time the hidden files are an earlier copy.
         let hidden = format!(".davit-hidden-{}", digest(&found.volumes[0].name));
@@ -182,7 +189,7 @@ impl DockerNode {
         let Displaced { container, mounted_at, folder, .. } = found;
         let hidden = format!(".davit-hidden-{}", digest(container));
         tracing::warn!(volume = %volume.id, folder, hidden, "two containers have files for one folder of a volume");
-        let helper = self.create_helper(HelperContainer::Merger, volume, &[]).await?;
+        let helper = self.create_helper(HelperContainer::Merger, volume).await?;
         self.put_empty(&helper, MOUNTED_AT, &hidden, &[EntryType::Directory]).await?;
         let (from, into) = (format!("{mounted_at}/{folder}"), format!("{MOUNTED_AT}/{hidden}"));
         self.copy_folder((container, &from), (&helper, &into)).await?;

@@ -49,6 +49,8 @@ impl DockerNode {
             firewall: Default::default(),
             open_files: Default::default(),
             arch: Default::default(),
+            has_overlays: Default::default(),
+            idle_archiver: Default::default(),
         })
     }
 
@@ -74,6 +76,8 @@ impl DockerNode {
             firewall: Default::default(),
             open_files: Default::default(),
             arch: Default::default(),
+            has_overlays: Default::default(),
+            idle_archiver: Default::default(),
         })
     }
 

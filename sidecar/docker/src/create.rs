@@ -47,6 +47,11 @@ impl DockerNode {
     /// Creates a scratch container, which the caller removes. If a crash leaves the container behind, it is removed by
     /// the next try, or as an orphan.
     pub(super) async fn create_scratch(&self, task: &TaskConfig, body: ContainerCreateBody) -> Result<String, Fault> {
+        let (cmd, working_dir) = (Some(vec!["never-started".into()]), Some("/".into()));
+        self.replace_scratch(task, ContainerCreateBody { cmd, working_dir, ..body }).await
+    }
+
+    pub(super) async fn replace_scratch(&self, task: &TaskConfig, body: ContainerCreateBody) -> Result<String, Fault> {
         let name = task.owner.scratch_name();
         if let Some(left) = within(READ_DEADLINE, self.docker.inspect_container(&name, None).or_absent()).await?
             && left.config.and_then(|config| labels::owner(&config.labels?)).as_ref() == Some(&task.owner)
@@ -54,8 +59,6 @@ impl DockerNode {
             self.remove_container(&name).await?;
         }
         let body = ContainerCreateBody {
-            cmd: Some(vec!["never-started".into()]),
-            working_dir: Some("/".into()),
             labels: Some(labels::of_container(task)),
             host_config: Some(HostConfig { network_mode: Some("none".into()), ..Default::default() }),
             ..body

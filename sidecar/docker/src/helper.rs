@@ -1,7 +1,6 @@
-//! The engine reads and writes a volume's files only through a container that mounts it. A *helper container* does
-//! that: it is made from an empty image, and never started. So no program is needed on the node, nor root.
+//! Helper containers that mount a volume, are made from an empty image, and are never started. The engine's API writes to a
+//! volume only through a container.
 
-use crate::anonymous::Anonymous;
 use crate::fault::{OrAbsent, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountType, MountVolumeOptions};
@@ -10,13 +9,14 @@ use davit_runtime::{Fault, VolumeOwner};
 use davit_shared::model::id::Id;
 use futures_util::TryStreamExt;
 
-/// Where a helper container mounts the volume. This path begins every name in a volume's archive, and so is part of the
-/// format of snapshots.
+/// Where a helper container mounts the volume. This path begins every name in a volume's archive, and so is part of
+/// snapshot format 1.
 pub const MOUNTED_AT: &str = "/volume";
 const EMPTY_TAR: [u8; 1024] = [0; 1024];
 
 #[derive(Clone, Copy)]
 pub enum HelperContainer {
+    /// The first release read volumes through this, and may have left one.
     Reader,
     /// While this container exists, the volume is not known to be whole.
     Filler,
@@ -55,15 +55,14 @@ impl DockerNode {
         &self,
         helper: HelperContainer,
         volume: &VolumeOwner<'_>,
-        inside: &[Anonymous],
     ) -> Result<String, Fault> {
         let (image, labels) = (image(volume.installation), Some(labels::of_volume(volume)));
         self.remove_helper(helper, volume).await?;
         self.ensure_helper_image(&image).await?;
-        let mount = |source: String, target: String| Mount {
+        let mount = Mount {
             typ: Some(MountType::VOLUME),
-            source: Some(source),
-            target: Some(target),
+            source: Some(volume.id.to_string()),
+            target: Some(MOUNTED_AT.into()),
             volume_options: Some(MountVolumeOptions {
                 labels: labels.clone(),
                 no_copy: Some(true),
@@ -71,9 +70,7 @@ impl DockerNode {
             }),
             ..Default::default()
         };
-        let mut mounts = vec![mount(volume.id.to_string(), MOUNTED_AT.into())];
-        mounts.extend(inside.iter().map(|it| mount(it.name.clone(), format!("{MOUNTED_AT}/{}", it.folder))));
-        let host = HostConfig { mounts: Some(mounts), network_mode: Some("none".into()), ..Default::default() };
+        let host = HostConfig { mounts: Some(vec![mount]), network_mode: Some("none".into()), ..Default::default() };
         let body = ContainerCreateBody {
             image: Some(image),
             cmd: Some(vec!["never-started".into()]),

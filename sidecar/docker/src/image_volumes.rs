@@ -14,7 +14,7 @@ use bollard::models::{ContainerCreateBody, HostConfig, Mount, MountVolumeOptions
 use davit_runtime::{Fault, TaskConfig};
 use tar::EntryType;
 
-const LINK_FOLDER: &str = "/.davit-link";
+pub const LINK_FOLDER: &str = "/.davit-link";
 const LINK_NAME: &str = "root";
 
 /// The rest of `path`, if it lies below `folder`.

@@ -6,10 +6,11 @@ use crate::registry::{Answer, Registries};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
-use bollard::query_parameters::{CreateImageOptions, RemoveImageOptions};
+use bollard::models::{ContainerConfig, ContainerCreateBody};
+use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, RemoveImageOptions};
 use bollard::{BollardRequest, Docker};
 use data_encoding::{BASE64, BASE64URL};
-use davit_runtime::{Credentials, Fault, FaultKind, Images};
+use davit_runtime::{Credentials, Fault, FaultKind, Images, TaskConfig};
 use davit_shared::model::spec::Image;
 use futures_util::StreamExt;
 use std::pin::pin;
@@ -91,6 +92,27 @@ impl Images for DockerNode {
             Ok(())
         };
         timeout(PULL_DEADLINE, pull).await.map_err(|_| gave_up("took more than 30 minutes"))?
+    }
+
+    /// The image takes the container's settings, so the container has none but its labels.
+    async fn begin_layer(&self, task: &TaskConfig) -> Result<String, Fault> {
+        let base =
+            within(READ_DEADLINE, self.docker.inspect_image(&task.image.with_tag())).await?.config.unwrap_or_default();
+        let has_command = [base.cmd, base.entrypoint].iter().flatten().any(|words| !words.is_empty());
+        let cmd = (!has_command).then(|| vec!["sh".into()]);
+        self.replace_scratch(
+            task,
+            ContainerCreateBody { image: Some(task.image.with_tag()), cmd, ..Default::default() },
+        )
+        .await
+    }
+
+    async fn commit_layer(&self, container: &str, image: &Image) -> Result<(), Fault> {
+        let (repo, tag) =
+            (image.registry().map(|it| format!("{it}/{}", image.repository())), Some(image.reference().into()));
+        let options = CommitContainerOptions { container: Some(container.into()), repo, tag, ..Default::default() };
+        within(PULL_DEADLINE, self.docker.commit_container(options, ContainerConfig::default())).await?;
+        self.remove_container(container).await
     }
 
     /// Without `force`, the engine itself refuses while any container uses the image.

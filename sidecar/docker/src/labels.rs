@@ -13,6 +13,7 @@ const ALLOCATION: &str = "davit.allocation";
 const NODE: &str = "davit.node";
 /// The name label is for people who run `docker ps`.
 const NAME: &str = "davit.name";
+const ARCHIVER: &str = "davit.archiver";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
 /// How many folders at the end of a container's working folder its image lacks.
@@ -34,6 +35,15 @@ pub fn of_container(task: &TaskConfig) -> HashMap<String, String> {
         (NODE.into(), task.node.to_string()),
         (NAME.into(), task.hostname.clone()),
     ])
+}
+
+/// An archiver belongs to no resource, and is not among its installation's containers.
+pub fn of_archiver(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(ARCHIVER.into(), installation.to_string())])
+}
+
+pub fn archivers(installation: &Id) -> Filters {
+    HashMap::from([("label".into(), vec![format!("{ARCHIVER}={installation}")])])
 }
 
 pub fn volume_ref(volume: &VolumeOwner<'_>) -> Ref {

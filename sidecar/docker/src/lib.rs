@@ -1,6 +1,7 @@
 //! The Docker driver: [`Runtime`] and all its optional parts for a Docker engine, which [`DockerConnector`] reaches.
 
 mod anonymous;
+mod archiver;
 mod connect;
 mod connector;
 mod create;
@@ -20,6 +21,7 @@ mod networks;
 mod open_files;
 mod options;
 mod pause;
+mod places;
 mod rate_limits;
 mod registry;
 mod shell_stop;
@@ -43,7 +45,7 @@ use davit_runtime::{
 use davit_shared::model::api::{Firewall, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::Arch;
+use davit_shared::model::spec::{Arch, Memory, Shape};
 use davit_shared::store::LogQuery;
 use davit_ssh::Link;
 use fault::{OrAbsent, within};
@@ -68,6 +70,10 @@ pub struct DockerNode {
     /// The most files that a container may have open, once the node has been asked.
     open_files: tokio::sync::OnceCell<Option<i64>>,
     arch: tokio::sync::OnceCell<Arch>,
+    /// Set once the engine is known to keep containers' files in overlays.
+    has_overlays: tokio::sync::OnceCell<()>,
+    /// The archiver that this connection last used, and since when it has been idle.
+    idle_archiver: std::sync::Mutex<Option<(archiver::Pipe, Instant)>>,
 }
 
 impl DockerNode {
@@ -149,23 +155,26 @@ impl Runtime for DockerNode {
         within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await
     }
 
-    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault> {
-        let Some(signal) = self.signal_behind_shell(id).await? else { return Ok(true) };
+    async fn resize(&self, id: &str, shape: Shape, memory_limit: Memory) -> Result<(), Fault> {
+        within(CHANGE_DEADLINE, self.docker.update_container(id, options::limits(shape, memory_limit))).await.map(drop)
+    }
+
+    async fn signal_stop(&self, id: &str, signal: Option<&str>, patience: Duration) -> Result<bool, Fault> {
+        let Some(signal) = self.signal_behind_shell(id, signal).await? else { return Ok(true) };
         self.signal(id, signal).await?;
         // The client reports an exit code other than 0 as an error.
         let ended = timeout(patience, self.docker.wait_container(id, None).next()).await;
         Ok(matches!(ended, Ok(Some(Ok(_) | Err(bollard::errors::Error::DockerContainerWaitError { .. })))))
     }
 
-    async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault> {
-        // With no time left, the engine's own stop would send the app its signal once more.
-        if grace.is_zero() {
-            self.signal(id, "SIGKILL".into()).await?;
-        } else {
-            self.signal_behind_shell(id).await?;
+    /// The engine's own stop sends the signal that the container was made with, so it is used only to wait for a kill.
+    async fn stop(&self, id: &str, signal: Option<&str>, grace: Duration) -> Result<(), Fault> {
+        if !grace.is_zero() && self.signal_stop(id, signal, grace).await? {
+            return Ok(());
         }
-        let options = StopContainerOptions { t: Some(grace.as_secs_f64().ceil() as i32), signal: None };
-        within(grace + CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
+        self.signal(id, "SIGKILL".into()).await?;
+        let options = StopContainerOptions { t: Some(0), signal: None };
+        within(CHANGE_DEADLINE, self.docker.stop_container(id, Some(options)).or_absent()).await.map(drop)
     }
 
     async fn remove(&self, id: &str) -> Result<(), Fault> {
@@ -200,6 +209,7 @@ impl Runtime for DockerNode {
         if self.list(installation).await?.is_empty() {
             self.remove_networks(installation, |_| true).await?;
             self.images()?.remove(&helper::image(installation)).await?;
+            self.remove_archivers(installation, true).await?;
             self.run_firewall("remove", installation).await?;
         }
         Ok(())

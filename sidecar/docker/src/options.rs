@@ -2,10 +2,11 @@
 
 use crate::{labels, logs, networks};
 use bollard::models::{
-    ContainerCreateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount, MountType,
-    MountVolumeOptions, NetworkingConfig, PortBinding,
+    ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount,
+    MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
 use davit_runtime::{TaskConfig, VolumeMount};
+use davit_shared::model::spec::{Memory, Shape};
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
@@ -37,7 +38,20 @@ fn every_gpu() -> DeviceRequest {
     DeviceRequest { count: Some(-1), capabilities: Some(vec![vec!["gpu".into()]]), ..Default::default() }
 }
 
+/// The options that the engine can change while a container runs.
+pub fn limits(shape: Shape, memory_limit: Memory) -> ContainerUpdateBody {
+    ContainerUpdateBody {
+        cpu_shares: Some(i64::from(shape.millicores) * 1024 / 1000),
+        memory_reservation: Some(i64::from(shape.mib) << 20),
+        memory: Some(memory_limit.bytes()),
+        memory_swap: Some(memory_limit.bytes()),
+        ..Default::default()
+    }
+}
+
 pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
+    let ContainerUpdateBody { cpu_shares, memory_reservation, memory, memory_swap, .. } =
+        limits(task.shape, task.memory_limit);
     let binding = |(port, published): (&u16, &SocketAddr)| {
         let host =
             PortBinding { host_ip: Some(published.ip().to_string()), host_port: Some(published.port().to_string()) };
@@ -73,10 +87,10 @@ pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
             cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(CAPABILITIES.iter().chain(task.sudo.then_some(&FOR_SUDO)).map(ToString::to_string).collect()),
             pids_limit: Some(MAX_PROCESSES),
-            cpu_shares: Some(i64::from(task.shape.millicores) * 1024 / 1000),
-            memory_reservation: Some(i64::from(task.shape.mib) << 20),
-            memory: Some(task.memory_limit.bytes()),
-            memory_swap: Some(task.memory_limit.bytes()),
+            cpu_shares,
+            memory_reservation,
+            memory,
+            memory_swap,
             // This size is only a ceiling: what is in `/dev/shm` counts against the memory limit.
             shm_size: Some(task.memory_limit.bytes()),
             log_config: Some(logs::config(task.exact_output)),

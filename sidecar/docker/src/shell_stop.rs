@@ -41,13 +41,22 @@ impl DockerNode {
 
     /// Signals an app that runs behind a shell, and does not wait for the app. Call this just before the engine sends
     /// the stop signal. Answers with the stop signal's name, or `None` if the container is not running.
-    pub(super) async fn signal_behind_shell(&self, id: &str) -> Result<Option<String>, Fault> {
+    pub(super) async fn signal_behind_shell(&self, id: &str, wanted: Option<&str>) -> Result<Option<String>, Fault> {
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
         let Some(container) = found.filter(|it| it.state.as_ref().is_some_and(|state| state.running == Some(true)))
         else {
             return Ok(None);
         };
-        let name = container.config.and_then(|config| config.stop_signal).filter(|name| !name.is_empty());
+        let made_with = container.config.and_then(|config| config.stop_signal).filter(|name| !name.is_empty());
+        let name = match (wanted, made_with, &container.image) {
+            (Some(wanted), ..) => Some(wanted.into()),
+            // The container's own may be one that its spec has since dropped.
+            (None, Some(_), Some(image)) => {
+                let image = within(READ_DEADLINE, self.docker.inspect_image(image).or_absent()).await?;
+                image.and_then(|image| image.config?.stop_signal).filter(|name| !name.is_empty())
+            }
+            (None, made_with, _) => made_with,
+        };
         let name = name.unwrap_or_else(|| "SIGTERM".into());
         let Some(signal) = signal_number(&name) else { return Ok(Some(name)) };
         if !self.may_run_shell(id).await {

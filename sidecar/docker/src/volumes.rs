@@ -1,18 +1,15 @@
 //! [`Volumes`] for a Docker engine: its named volumes. Each is named by its record's id.
 
 use crate::fault::{OrAbsent, of_docker, within};
-use crate::helper::{HelperContainer, MOUNTED_AT};
-use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
+use crate::helper::HelperContainer;
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels, places};
 use bollard::models::{Volume, VolumeCreateRequest};
-use bollard::query_parameters::{
-    DownloadFromContainerOptions, ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions,
-};
-use davit_runtime::{Fault, FaultKind, FoundVolume, Runtime, Tar, VolumeOwner, Volumes};
+use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions, UploadToContainerOptions};
+use davit_runtime::{Archiver, Fault, FaultKind, FoundVolume, Program, Runtime, VolumeOwner, Volumes};
 use davit_shared::model::api::Disk;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use futures_util::stream::BoxStream;
-use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::Bytes;
 use serde::Deserialize;
 use std::collections::HashMap;
@@ -59,13 +56,13 @@ impl DockerNode {
         Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
     }
 
-    async fn folder_of(&self, volume: &VolumeOwner<'_>) -> Result<String, Fault> {
-        Ok(within(READ_DEADLINE, self.docker.inspect_volume(volume.id.as_str())).await?.mountpoint)
+    pub(super) async fn folder_of(&self, volume: &str) -> Result<String, Fault> {
+        Ok(within(READ_DEADLINE, self.docker.inspect_volume(volume)).await?.mountpoint)
     }
 
     /// A login that cannot open the volume's folder flushes every file system.
     pub(super) async fn sync_volume(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        let folder = self.folder_of(volume).await?;
+        let folder = self.folder_of(volume.id.as_str()).await?;
         let ran = timeout(WALK_DEADLINE, self.link.shell(r#"sync -f "$1" 2>/dev/null || sync"#, &[&folder])).await;
         match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
             Ok(ran) if ran.succeeded => Ok(()),
@@ -100,8 +97,9 @@ impl Volumes for DockerNode {
 
     async fn remove(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         if self.exists(volume).await? {
-            self.close(volume).await?;
-            self.remove_helper(HelperContainer::Merger, volume).await?;
+            for helper in [HelperContainer::Reader, HelperContainer::Merger, HelperContainer::Filler] {
+                self.remove_helper(helper, volume).await?;
+            }
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
             within(WALK_DEADLINE, remove.or_absent()).await?;
         }
@@ -147,33 +145,37 @@ impl Volumes for DockerNode {
         Ok(timeout(READ_DEADLINE, self.link.disk(&root)).await.ok().flatten())
     }
 
-    async fn read(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
-        if !self.exists(volume).await? {
-            return Ok(None);
-        }
-        let inside = self.anonymous_volumes(volume.id).await?;
-        let (helper, path) = (self.create_helper(HelperContainer::Reader, volume, &inside).await?, MOUNTED_AT.into());
-        Ok(Some(
-            self.docker
-                .download_from_container(&helper, Some(DownloadFromContainerOptions { path }))
-                .map_err(of_docker)
-                .boxed(),
-        ))
+    async fn check_root_filesystems(&self, program: Program) -> Result<(), Fault> {
+        program(davit_runtime::Exec::arch(self).await?)?;
+        let check =
+            async || places::check_driver(&within(READ_DEADLINE, self.docker.info()).await?.driver.unwrap_or_default());
+        self.has_overlays.get_or_try_init(check).await.copied()
     }
 
-    async fn fill(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
-        let helper = self.create_helper(HelperContainer::Filler, volume, &[]).await?;
+    async fn archiver(&self, installation: &Id, program: Program) -> Result<Box<dyn Archiver + '_>, Fault> {
+        self.connect_archiver(installation, program).await
+    }
+
+    async fn remove_abandoned_archivers(&self, installation: &Id) -> Result<(), Fault> {
+        self.remove_archivers(installation, false).await
+    }
+
+    async fn begin_fill(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.create_helper(HelperContainer::Filler, volume).await.map(drop)
+    }
+
+    async fn unpack(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        let helper = HelperContainer::Filler.name(volume.id.as_str());
         let options = UploadToContainerOptions { path: "/".into(), ..Default::default() };
         self.docker.upload_to_container(&helper, Some(options), bollard::body_stream(tar)).await.map_err(of_docker)
     }
 
     async fn flush(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.dig_holes(&self.folder_of(volume).await?).await?;
+        self.dig_holes(&self.folder_of(volume.id.as_str()).await?).await?;
         self.sync_volume(volume).await
     }
 
-    async fn close(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.remove_helper(HelperContainer::Reader, volume).await?;
+    async fn end_fill(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.remove_helper(HelperContainer::Filler, volume).await
     }
 
@@ -181,7 +183,7 @@ impl Volumes for DockerNode {
         let mut filters = labels::filter(volume.installation);
         filters.insert("volume".into(), vec![volume.id.to_string()]);
         for id in self.list_containers(filters).await?.into_iter().filter_map(|container| container.id) {
-            self.stop(&id, EVICTION_GRACE).await?;
+            self.stop(&id, None, EVICTION_GRACE).await?;
             Runtime::remove(self, &id).await?;
         }
         Ok(())

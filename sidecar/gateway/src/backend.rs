@@ -146,7 +146,19 @@ impl Backend {
         published: &PublishedPort,
         traffic: Traffic,
     ) -> io::Result<(Box<dyn Stream>, SessionGuard)> {
-        tunnels.dial(self.id(), self.node.as_deref(), published.address, traffic).await
+        let address = published.address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        tunnels.dial(self.id(), self.node.as_deref(), address, traffic).await
+    }
+
+    /// Connects to a TCP port through the sandbox's guest.
+    pub async fn dial_inside(
+        &self,
+        gateway: &Gateway,
+        sandbox: &Ref,
+        port: u16,
+    ) -> io::Result<(Box<dyn Stream>, SessionGuard)> {
+        let dialled = inside::dial(&gateway.guests, sandbox, &self.location, (port, Protocol::Tcp)).await;
+        dialled.map(|stream| (stream, None)).map_err(|error| io::Error::other(error.problem().code))
     }
 
     /// Takes the idle connection that was used last, so that the rest can expire. An HTTP/2 connection is shared, and
@@ -209,7 +221,7 @@ impl Backend {
         port: u16,
         protocol: Protocol,
     ) -> Result<Connection, ApiError> {
-        let stream = inside::dial(&gateway.guests, sandbox, &self.location, port).await?;
+        let stream = inside::dial(&gateway.guests, sandbox, &self.location, (port, protocol)).await?;
         self.speak_http(stream, port, protocol, None).await.map_err(ApiError::internal)
     }
 

@@ -49,7 +49,8 @@ impl<'a> Target<'a> {
         let published = backend.published_port(active.port).filter(|it| it.protocol != Protocol::Tcp);
         let other = active.port.filter(|_| active.entry.serves_any_port());
         let port = published.map(|it| it.port).or(other).ok_or(Refusal::UnknownPort)?;
-        let is_inside = published.is_none() || active.entry.serves_any_port() && backend.is_inside_port(port);
+        let is_inside = published.is_none_or(|it| it.address.is_none())
+            || active.entry.serves_any_port() && backend.is_inside_port(port);
         Ok(Self { backend, port, protocol: published.map_or(Protocol::Http, |it| it.protocol), published, is_inside })
     }
 
@@ -81,7 +82,7 @@ impl<'a> Target<'a> {
     /// Notes that the port did not answer. Returns true if there is another way to try: a sandbox's port that does not
     /// answer from outside may be bound to the sandbox's loopback.
     fn has_another_way(&self, active: &ActiveRequest) -> bool {
-        let has_two_ways = active.entry.serves_any_port() && self.published.is_some();
+        let has_two_ways = active.entry.serves_any_port() && self.published.is_some_and(|it| it.address.is_some());
         self.backend.set_inside_port(self.port, has_two_ways && !self.is_inside);
         has_two_ways
     }

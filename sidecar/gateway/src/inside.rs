@@ -1,4 +1,4 @@
-//! Connects to a sandbox's port from inside it, through its guest. That reaches a port which was not declared, and one
+//! Connects to a sandbox's port from inside it, through its guest. That reaches a port which is not published, and one
 //! that is bound to the sandbox's own loopback.
 
 use crate::guests::{GuestCall, GuestDialler};
@@ -6,6 +6,7 @@ use davit_edge::ApiError;
 use davit_guest_protocol::{Frame, MAX_FRAME_BYTES, Request, Tag};
 use davit_runtime::Stream;
 use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Protocol;
 use davit_shared::store::{Callee, Location};
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -19,7 +20,7 @@ pub async fn dial(
     dialler: &GuestDialler,
     sandbox: &Ref,
     known: &KnownLocation,
-    port: u16,
+    (port, protocol): (u16, Protocol),
 ) -> Result<Box<dyn Stream>, ApiError> {
     let (project, callee) = (sandbox.project(), Callee::sandbox(sandbox.id().to_string()));
     let call = async |location: &Location| dialler.call((&project, &callee), location, Request::Dial { port }).await;
@@ -34,12 +35,12 @@ pub async fn dial(
     };
     guest.receive().await?;
     let (ours, theirs) = tokio::io::duplex(2 * MAX_FRAME_BYTES);
-    tokio::spawn(carry(guest, ours));
+    tokio::spawn(carry(guest, ours, protocol));
     Ok(Box::new(theirs))
 }
 
-/// Carries HTTP, where a client that closes its side wants nothing more.
-async fn carry(mut guest: GuestCall, stream: DuplexStream) -> io::Result<()> {
+/// In HTTP, a client that closes its side wants nothing more. In plain TCP, each side closes its own.
+async fn carry(mut guest: GuestCall, stream: DuplexStream, protocol: Protocol) -> io::Result<()> {
     let ((mut reader, mut writer), to_guest) = (tokio::io::split(stream), guest.call.sender.clone());
     let inward = async {
         let mut buffer = Vec::with_capacity(MAX_FRAME_BYTES);
@@ -56,6 +57,9 @@ async fn carry(mut guest: GuestCall, stream: DuplexStream) -> io::Result<()> {
         }
         writer.shutdown().await
     };
+    if protocol == Protocol::Tcp {
+        return tokio::try_join!(inward, outward).map(drop);
+    }
     tokio::select! {
         ended = inward => ended,
         ended = outward => ended,

@@ -72,7 +72,11 @@ async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, po
     let (active, mut tried) = (ActiveRequest::begin(&gateway, entry, inner), Vec::new());
     while let Ok(backend) = active.backend(&gateway, &tried).await {
         let Some(published) = backend.published_port(inner) else { return };
-        match backend.dial(&gateway.tunnels, published, Traffic::Tunnel).await {
+        let dialled = match published.address {
+            Some(_) => backend.dial(&gateway.tunnels, published, Traffic::Tunnel).await,
+            None => backend.dial_inside(&gateway, &active.entry.resource, published.port).await,
+        };
+        match dialled {
             Ok((mut container, _lane)) => {
                 let access_revoked = tokens::access_revoked(&gateway, &active.entry, None, None);
                 if proxy::splice(&mut stream, &mut container, access_revoked)

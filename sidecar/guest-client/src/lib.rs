@@ -2,7 +2,7 @@
 //!
 //! - [`Guests`] connects to a container's guest, and starts one if there is none.
 //! - A [`Call`] is one request. The guest is not trusted, so a call bounds and checks what it answers.
-//! - `programs` has the guest's own program, for each architecture.
+//! - `programs` has the guest's program and the archiver's, for each architecture.
 
 mod call;
 mod guests;
@@ -10,4 +10,4 @@ mod programs;
 
 pub use call::{Call, GUEST_LOST, call_error};
 pub use guests::{Connection, Guests};
-pub use programs::{capabilities, program};
+pub use programs::{archiver, capabilities, program};

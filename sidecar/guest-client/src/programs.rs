@@ -1,21 +1,39 @@
-//! The guest's programs, which `build.rs` has built.
+//! The guest's and the archiver's programs, which `build.rs` has built.
 
 use davit_runtime::{Fault, FaultKind, Runtime};
 use davit_shared::model::spec::{Arch, Capabilities};
 
-static AMD64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/x86_64"));
-static ARM64: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/aarch64"));
+/// A program for amd64 and for arm64. It is empty where it could not be built.
+macro_rules! built {
+    ($name:literal) => {
+        [
+            include_bytes!(concat!(env!("OUT_DIR"), "/", $name, "-x86_64")),
+            include_bytes!(concat!(env!("OUT_DIR"), "/", $name, "-aarch64")),
+        ]
+    };
+}
+
+static GUEST: [&[u8]; 2] = built!("davit-guest");
+static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
+
+pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
+    choose(GUEST, "guest", arch)
+}
+
+pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
+    choose(ARCHIVER, "archiver", arch)
+}
 
 /// The error says how to get a build that has the program.
-pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
+fn choose([amd64, arm64]: [&'static [u8]; 2], name: &str, arch: Arch) -> Result<&'static [u8], Fault> {
     let (program, target) = match arch {
-        Arch::Amd64 => (AMD64, "x86_64-unknown-linux-musl"),
-        Arch::Arm64 => (ARM64, "aarch64-unknown-linux-musl"),
+        Arch::Amd64 => (amd64, "x86_64-unknown-linux-musl"),
+        Arch::Arm64 => (arm64, "aarch64-unknown-linux-musl"),
     };
     let lacking = || {
         let advice =
             format!("use Davit's image or archive, or run `rustup target add {target}` and install Davit again");
-        Fault::new(FaultKind::Unsupported, format!("this build of Davit has no guest for {arch}; {advice}"))
+        Fault::new(FaultKind::Unsupported, format!("this build of Davit has no {name} for {arch}; {advice}"))
     };
     (!program.is_empty()).then_some(program).ok_or_else(lacking)
 }

@@ -4,7 +4,9 @@ use crate::account::Account;
 use crate::process::{self, Defaults, Processes, Reaper, Sessions};
 use crate::{claim, fs, ports};
 use davit_guest_protocol::channel::{self, LARGEST_WINDOW, Receiver, Sender, Side};
-use davit_guest_protocol::{Code, Envelope, Refusal, Request, Setup, Startup, Tag, handshake};
+use davit_guest_protocol::{
+    Code, Envelope, ON_START, Process, ProcessState, Refusal, Request, Setup, Startup, Tag, handshake,
+};
 use serde::Serialize;
 use std::collections::VecDeque;
 use std::io;
@@ -29,13 +31,15 @@ pub struct Guest {
     pub reaper: Reaper,
     pub processes: Processes,
     pub sessions: Sessions,
+    /// Each exec that is running holds a clone.
+    pub execs: Arc<()>,
 }
 
 impl Guest {
     pub fn new(startup: Startup) -> io::Result<Arc<Self>> {
-        let (setup, processes, sessions) = Default::default();
+        let (setup, processes, sessions, execs) = Default::default();
         let (defaults, reaper) = (Defaults::of(&startup), Reaper::start()?);
-        Ok(Arc::new(Self { key: startup.key, defaults, setup, reaper, processes, sessions }))
+        Ok(Arc::new(Self { key: startup.key, defaults, setup, reaper, processes, sessions, execs }))
     }
 
     pub fn setup(&self) -> MutexGuard<'_, Setup> {
@@ -154,6 +158,11 @@ async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut recei
 
         Request::Ports => reply(sender, Ok(ports::listeners())).await,
         Request::Dial { port } => ports::dial(port, sender, receiver).await,
+        Request::CountCommands => {
+            let is_command = |it: &Process| it.state == ProcessState::Running && it.tty.is_none() && it.id != ON_START;
+            let execs = Arc::strong_count(&guest.execs) - 1;
+            reply(sender, Ok(execs + processes.list().into_iter().filter(is_command).count())).await
+        }
         Request::CpuUse => reply(sender, Ok(process::table::cpu_use().await)).await,
     }
 }

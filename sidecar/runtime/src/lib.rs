@@ -7,6 +7,7 @@
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
 //! every channel of a connection while one is full.
 
+mod archiver;
 mod connector;
 mod exec;
 mod fault;
@@ -17,6 +18,7 @@ mod runtime;
 mod task;
 mod volumes;
 
+pub use archiver::{Archiver, Place, Program};
 pub use connector::{Connected, Connector, KnownNode, LOGINS_AT_ONCE, Sharing};
 pub use exec::Exec;
 pub use fault::{Fault, FaultKind};
@@ -25,4 +27,4 @@ pub use images::{Credentials, Images};
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use task::{Owner, TaskConfig, VolumeMount};
-pub use volumes::{FoundVolume, Tar, VolumeOwner, VolumeTag, Volumes};
+pub use volumes::{FoundVolume, VolumeOwner, VolumeTag, Volumes};

@@ -4,7 +4,7 @@ use crate::{Exec, Fault, Files, Images, Networks, Owner, TaskConfig, Volumes};
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Capabilities};
+use davit_shared::model::spec::{Arch, Capabilities, Memory, Shape};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
@@ -89,11 +89,14 @@ pub trait Runtime: Send + Sync {
     /// The resource of each container of Davit's that exits from now on. The stream ends when the engine is lost.
     fn exits(&self) -> BoxStream<'_, Ref>;
 
-    /// Sends the container its stop signal, and says whether it has ended within `patience`.
-    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault>;
+    /// Changes a container's CPU and memory, whether or not it is running.
+    async fn resize(&self, id: &str, shape: Shape, memory_limit: Memory) -> Result<(), Fault>;
+
+    /// Sends the container a signal, or else its image's stop signal, and says whether it has ended within `patience`.
+    async fn signal_stop(&self, id: &str, signal: Option<&str>, patience: Duration) -> Result<bool, Fault>;
 
     /// Signals the container, and kills it after `grace`. Succeeds if it is already stopped, or gone.
-    async fn stop(&self, id: &str, grace: Duration) -> Result<(), Fault>;
+    async fn stop(&self, id: &str, signal: Option<&str>, grace: Duration) -> Result<(), Fault>;
 
     /// Succeeds only once the container is gone.
     async fn remove(&self, id: &str) -> Result<(), Fault>;

@@ -1,6 +1,6 @@
-//! The optional part for a node's volumes. Their files are sent as tar archives.
+//! The optional part for a node's volumes, and for copying them and containers' root filesystems.
 
-use crate::Fault;
+use crate::{Archiver, Fault, Program};
 use davit_shared::model::api::{Disk, ResourceName};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Project, Ref};
@@ -37,8 +37,6 @@ pub struct FoundVolume {
     pub is_partial: bool,
 }
 
-pub type Tar = BoxStream<'static, Result<Bytes, Fault>>;
-
 #[async_trait::async_trait]
 pub trait Volumes: Send + Sync {
     async fn create(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
@@ -62,19 +60,25 @@ pub trait Volumes: Send + Sync {
     /// The disk that holds the volumes, if it can be read.
     async fn disk(&self) -> Result<Option<Disk>, Fault>;
 
-    /// `None` if the volume is not there. Nothing is read until the archive is polled. A volume may have only one
-    /// reader at a time.
-    async fn read(&self, volume: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault>;
+    /// Fails with `Unsupported` if the archiver cannot read a container's changes to its image on this node.
+    async fn check_root_filesystems(&self, program: Program) -> Result<(), Fault>;
 
-    /// Makes a volume that is not there, from what [`Self::read`] gave. The caller sets the deadline. The volume
-    /// counts as partial until it is closed.
-    async fn fill(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
+    /// Starts an archiver. Call this only on a connection that is the caller's own.
+    async fn archiver(&self, installation: &Id, program: Program) -> Result<Box<dyn Archiver + '_>, Fault>;
 
-    /// Makes a filled volume's sparse files sparse again, and writes all its files to the disk, to outlast a power cut.
+    /// Removes what was being started as an archiver when its sidecar died.
+    async fn remove_abandoned_archivers(&self, installation: &Id) -> Result<(), Fault>;
+
+    /// Makes a volume that is not there. It counts as partial until [`Self::end_fill`].
+    async fn begin_fill(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+
+    /// Writes the tar archive of a snapshot in format 1 into a volume that is being filled. The caller sets the deadline.
+    async fn unpack(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault>;
+
+    /// Makes an unpacked volume's sparse files sparse again, and writes all its files to the disk.
     async fn flush(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
-    /// Closes the volume after it has been read or flushed.
-    async fn close(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
+    async fn end_fill(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;
 
     /// Stops and removes the containers of `volume.installation` that mount the volume.
     async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;

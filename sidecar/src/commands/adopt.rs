@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 fn adoption_row((Adoption { project, id, owner, found }, outcome): &(Adoption, Adopted), dry_run: bool) -> [String; 6] {
     let (name, place) = match found {
         Found::Volume { name, node, .. } => (name, node.as_ref().map(|node| node.name.as_str())),
-        Found::Snapshot { volume, .. } => (&volume.name, None),
+        Found::Snapshot { asked_of, .. } => (&asked_of.name, None),
     };
     let outcome = match outcome {
         Adopted::Adopted if dry_run => "would be adopted",

@@ -15,6 +15,8 @@ use std::process::Command;
 pub enum Engine {
     /// Debian 13, with OpenSSH 10.
     Docker26,
+    /// The same, with Docker's images and containers in containerd's store.
+    Containerd,
     /// Debian 12, with Docker 20.10 and OpenSSH 9.2.
     Docker20,
 }
@@ -23,7 +25,7 @@ impl Engine {
     /// The root folder that `infra/setup.sh` made for this engine.
     pub(super) fn system(self) -> PathBuf {
         super::tools().join(match self {
-            Self::Docker26 => "debian/docker-26",
+            Self::Docker26 | Self::Containerd => "debian/docker-26",
             Self::Docker20 => "debian/docker-20",
         })
     }
@@ -108,9 +110,18 @@ impl Node {
         run(self.command("docker").args(arguments))
     }
 
-    /// All the node's containers, running or not.
+    /// All the node's containers, running or not, except for archivers, which end by themselves.
     pub async fn containers(&self) -> Vec<ContainerSummary> {
-        self.docker.list_containers(Some(ListContainersOptions { all: true, ..Default::default() })).await.unwrap()
+        let options = ListContainersOptions { all: true, ..Default::default() };
+        let is_archiver =
+            |it: &ContainerSummary| it.labels.as_ref().is_some_and(|it| it.contains_key("davit.archiver"));
+        self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_archiver(it)).collect()
+    }
+
+    /// The root of a running container, with all its mounts, as the lab sees it.
+    pub async fn root_of(&self, container: &str) -> PathBuf {
+        let process = self.inspect(container).await.state.unwrap().pid.unwrap();
+        format!("/proc/{}/root/proc/{process}/root/", self.power().init).into()
     }
 
     pub async fn inspect(&self, container: &str) -> ContainerInspectResponse {
@@ -193,7 +204,8 @@ impl Node {
 }
 
 async fn boot(lab: &Lab, name: &str, number: u16, engine: Engine) -> (Power, Docker) {
-    let (power, socket) = (Power::on(lab, name, number, "node", engine).await, lab.path(name).join("docker.sock"));
+    let kind = if matches!(engine, Engine::Containerd) { "containerd" } else { "node" };
+    let (power, socket) = (Power::on(lab, name, number, kind, engine).await, lab.path(name).join("docker.sock"));
     let connect = async || {
         Docker::connect_with_unix(socket.to_str()?, 120, API_DEFAULT_VERSION).ok()?.negotiate_version().await.ok()
     };

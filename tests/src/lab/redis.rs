@@ -50,6 +50,23 @@ impl Redis {
         self.until_ready().await;
     }
 
+    /// Restarts Redis without this share of what has been written since the first write that has `words` in it.
+    pub async fn lose_writes_after(&mut self, lab: &Lab, words: &str, share: f64) {
+        self.process.kill();
+        let path = lab.path(&format!("redis-{}/appendonlydir/appendonly.aof.1.incr.aof", self.port));
+        let log = std::fs::read(&path).unwrap();
+        let end_of = |text: &str, from: usize| {
+            log[from..]
+                .windows(text.len())
+                .position(|window| window == text.as_bytes())
+                .map(|at| from + at + text.len())
+        };
+        let first = end_of("\r\nEXEC\r\n", end_of(words, 0).unwrap()).unwrap();
+        let kept = log.len() - ((log.len() - first) as f64 * share) as usize;
+        std::fs::write(&path, &log[..kept]).unwrap();
+        self.restart(lab).await;
+    }
+
     async fn until_ready(&mut self) {
         self.process.until_listening("127.0.0.1", self.port).await;
         until("Redis to load", async || self.try_call::<()>(&["PING"]).is_ok()).await;

@@ -4,6 +4,8 @@ use super::{HOST, Lab, Process, image};
 use crate::stack::with;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 
 const ADDRESS: &str = "10.88.0.1:5000";
@@ -67,6 +69,27 @@ impl Registry {
     /// Pushes the test image as `name:1`, with more fields in its config, such as `User` or `Volumes`.
     pub async fn push_with(&self, name: &str, config: Value) -> String {
         self.push_layers(name, "1", name, &[&self.layer], config).await
+    }
+
+    /// Pushes the test image with a layer of more files, each given as its path and its text.
+    pub async fn push_files(&self, name: &str, tag: &str, files: &[(&str, &str)]) -> String {
+        let folders =
+            files.iter().flat_map(|(path, _)| Path::new(path).ancestors().skip(1)).filter(|it| it.parent().is_some());
+        let folders = folders.collect::<BTreeSet<_>>().into_iter().map(|path| (path, tar::EntryType::Directory, ""));
+        let mut layer = tar::Builder::new(Vec::new());
+        for (path, kind, text) in
+            folders.chain(files.iter().map(|(path, text)| (Path::new(path), tar::EntryType::Regular, *text)))
+        {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(0o755);
+            header.set_size(text.len() as u64);
+            header.set_mtime(1_000_000_000);
+            header.set_uid(0);
+            header.set_gid(0);
+            layer.append_data(&mut header, path, text.as_bytes()).unwrap();
+        }
+        self.push_layers(name, tag, tag, &[&self.layer, &layer.into_inner().unwrap()], json!({})).await
     }
 
     /// Pushes Debian 12 as `name:1`. It has python3, git, curl, postgres 15, and a user `agent` who may use sudo.

@@ -8,7 +8,7 @@ use davit_runtime::{
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::Arch;
+use davit_shared::model::spec::{Arch, Memory, Shape};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::LogQuery;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -137,11 +137,15 @@ impl Runtime for Link {
         self.send(move |machine, was_late| machine.start(&id, was_late)).await
     }
 
-    async fn signal_stop(&self, id: &str, patience: Duration) -> Result<bool, Fault> {
-        self.stop(id, patience).await.map(|()| true)
+    async fn resize(&self, _: &str, _: Shape, _: Memory) -> Result<(), Fault> {
+        self.look(|_| ()).await
     }
 
-    async fn stop(&self, id: &str, _: Duration) -> Result<(), Fault> {
+    async fn signal_stop(&self, id: &str, signal: Option<&str>, patience: Duration) -> Result<bool, Fault> {
+        self.stop(id, signal, patience).await.map(|()| true)
+    }
+
+    async fn stop(&self, id: &str, _: Option<&str>, _: Duration) -> Result<(), Fault> {
         let id = id.to_owned();
         self.send(move |machine, _| {
             machine.end(&id, 143);

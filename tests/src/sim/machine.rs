@@ -27,6 +27,8 @@ pub struct Container {
     pub group: Id,
     pub ports: Vec<u16>,
     pub volumes: Vec<Id>,
+    /// The text of the one file in its root filesystem. A container that finds none there writes its own name.
+    pub root: String,
     /// How long after its start the container ends by itself, and with what code.
     pub end: Option<(Duration, i64)>,
 }
@@ -44,6 +46,7 @@ impl Container {
             group: task.group.clone(),
             ports: task.ports.values().map(|published| published.port()).collect(),
             volumes: task.mounts.iter().map(|mount| mount.volume.id()).collect(),
+            root: String::new(),
             end: ends.into_iter().find(|(line, ..)| command.contains(line)).map(|(_, after, code)| (after, code)),
         }
     }
@@ -58,6 +61,10 @@ pub struct Volume {
     pub reference: Ref,
     /// The text of the volume's one file. The first container to start on the volume writes its own name there.
     pub file: String,
+    /// The texts of the trees that the volume holds packed.
+    pub packed: BTreeMap<String, String>,
+    /// The checksum that the archiver has marked the volume with, and the volume's text at that time.
+    pub mark: Option<(String, String)>,
     pub is_partial: bool,
 }
 
@@ -74,7 +81,7 @@ pub struct MachineState {
     pub images: BTreeSet<String>,
 }
 
-/// What each resource's last started container found: the text of its volume's file, or else its own name.
+/// What each resource's last started container found: the text of its volume's file, or else of its root filesystem's.
 pub type Memories = Arc<Mutex<BTreeMap<Ref, String>>>;
 
 /// The machines that exist, by their SSH hosts.
@@ -148,9 +155,10 @@ impl Machine {
             resource: "default:sandbox:sbx_x".into(),
             allocation: FOREIGN.into(),
         };
-        let (name, group, (started, was_late, ports, volumes, end)) =
+        let (name, group, (started, was_late, ports, volumes, root, end)) =
             (FOREIGN.into(), FOREIGN.into(), Default::default());
-        let foreigner = Container { name, owner, run: Run::NotStarted, started, was_late, group, ports, volumes, end };
+        let foreigner =
+            Container { name, owner, run: Run::NotStarted, started, was_late, group, ports, volumes, root, end };
         self.holdings().containers.insert(FOREIGN.into(), foreigner);
     }
 
@@ -204,7 +212,10 @@ impl Machine {
         }
         (container.run, container.started, container.was_late) =
             (Run::Running { address: None, paused: false }, started, was_late);
-        let mut found = container.name.clone();
+        if container.root.is_empty() {
+            container.root.clone_from(&container.name);
+        }
+        let mut found = container.root.clone();
         for volume in container.volumes.iter().filter(|_| !was_late) {
             match volumes.get_mut(volume).filter(|volume| !volume.is_partial) {
                 Some(volume) if volume.file.is_empty() => volume.file.clone_from(&found),

@@ -4,6 +4,7 @@
 //! - `faults`: what goes wrong with each of these.
 //! - `scenario`: one seed's run, and the guarantees that it checks. `fleet` has the guarantees for the run's fleet.
 
+mod archiver;
 mod cloud;
 pub mod faults;
 mod fleet;

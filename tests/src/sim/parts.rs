@@ -1,18 +1,18 @@
 //! The optional parts of an in-memory node's driver. It has no exec.
 
+use super::archiver::{Connection, Session};
 use super::link::{Link, unsupported};
 use super::machine::{Container, Volume};
 use davit_runtime::{
-    Archive, Credentials, Entry, Fault, FaultKind, Files, FoundVolume, Images, Network, Networks, Pause, Run, Tar,
-    VolumeOwner, Volumes,
+    Archive, Archiver, Credentials, Entry, Fault, FaultKind, Files, FoundVolume, Images, Network, Networks, Pause,
+    Program, Run, TaskConfig, VolumeOwner, Volumes,
 };
 use davit_shared::model::api::{Disk, Firewall};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{ContainerPath, Image};
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
-use std::io;
 use tokio::time::sleep;
 
 #[async_trait::async_trait]
@@ -73,6 +73,14 @@ impl Images for Link {
         self.look(|it| it.images.extend([image.to_string()])).await
     }
 
+    async fn begin_layer(&self, _: &TaskConfig) -> Result<String, Fault> {
+        unsupported()
+    }
+
+    async fn commit_layer(&self, _: &str, _: &Image) -> Result<(), Fault> {
+        unsupported()
+    }
+
     async fn remove(&self, image: &str) -> Result<bool, Fault> {
         self.look(|it| it.images.remove(image)).await
     }
@@ -94,15 +102,16 @@ impl Files for Link {
     }
 }
 
-fn volume(VolumeOwner { installation, project, id, .. }: &VolumeOwner<'_>, file: String, is_partial: bool) -> Volume {
+fn volume(VolumeOwner { installation, project, id, .. }: &VolumeOwner<'_>, is_partial: bool) -> Volume {
     let reference = format!("{}:volume:{id}", project.as_str()).as_str().into();
-    Volume { installation: (*installation).clone(), reference, file, is_partial }
+    let (file, packed, mark) = Default::default();
+    Volume { installation: (*installation).clone(), reference, file, packed, mark, is_partial }
 }
 
 #[async_trait::async_trait]
 impl Volumes for Link {
     async fn create(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, String::new(), false))).await
+        self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, false))).await
     }
 
     async fn disk(&self) -> Result<Option<Disk>, Fault> {
@@ -146,32 +155,32 @@ impl Volumes for Link {
         self.look(|it| it.volumes.values().map(|it| (it.reference.clone(), it.file.len() as u64)).collect()).await
     }
 
-    /// The file's text is the name of the archive's one entry.
-    async fn read(&self, owner: &VolumeOwner<'_>) -> Result<Option<Tar>, Fault> {
-        let Some(file) = self.look(|it| it.volumes.get(owner.id).map(|it| it.file.clone())).await? else {
-            return Ok(None);
-        };
-        let (mut header, mut builder) = (tar::Header::new_gnu(), tar::Builder::new(Vec::new()));
-        header.set_size(0);
-        header.set_mode(0o644);
-        header.set_uid(0);
-        header.set_gid(0);
-        builder.append_data(&mut header, format!("file:{file}"), io::empty()).unwrap();
-        Ok(Some(stream::iter([Ok(builder.into_inner().unwrap().into())]).boxed()))
+    async fn check_root_filesystems(&self, _: Program) -> Result<(), Fault> {
+        self.look(|_| ()).await
     }
 
-    /// Reads the whole archive before waiting, since the clock stands still while an archive is being checked.
-    async fn fill(&self, owner: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
-        let bytes = tar.collect::<Vec<_>>().await.concat();
-        let name = tar::Header::from_byte_slice(&bytes[..512]).path().unwrap().display().to_string();
-        self.look(|it| _ = it.volumes.insert(owner.id.clone(), volume(owner, name["file:".len()..].into(), true))).await
+    async fn archiver(&self, _: &Id, _: Program) -> Result<Box<dyn Archiver + '_>, Fault> {
+        self.look(|_| ()).await?;
+        Ok(Box::new(Connection(self, Session::default())))
+    }
+
+    async fn remove_abandoned_archivers(&self, _: &Id) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn begin_fill(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+        self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, true))).await
+    }
+
+    async fn unpack(&self, _: &VolumeOwner<'_>, _: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        unsupported()
     }
 
     async fn flush(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.look(|_| ()).await
     }
 
-    async fn close(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn end_fill(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.look(|it| it.volumes.get_mut(owner.id).into_iter().for_each(|volume| volume.is_partial = false)).await
     }
 

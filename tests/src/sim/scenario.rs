@@ -172,9 +172,11 @@ impl Scenario {
                 .unwrap()
                 .get(&format!("default:sandbox:{id}").as_str().into())
                 .cloned();
-            // A sandbox with no volume is given up by `recover` only with `empty`, which is never sent.
-            if let Some(found) = found.filter(|_| name.starts_with("keep") || name.starts_with("pin")) {
-                let first = self.remembered.entry(id.into()).or_insert(found.clone());
+            // A fork has what its parent had. No request that is sent asks for an empty sandbox.
+            let parents = sandbox["forked_from"].as_str().and_then(|parent| self.remembered.get(parent)).cloned();
+            let is_kept = parents.is_some() || ["keep", "bare", "pin"].iter().any(|kind| name.starts_with(kind));
+            if let Some(found) = found.filter(|_| is_kept) {
+                let first = self.remembered.entry(id.into()).or_insert(parents.unwrap_or(found.clone()));
                 assert_eq!(*first, found, "{name} has been replaced by an empty one: {sandbox:#}");
             }
         }

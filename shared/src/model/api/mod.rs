@@ -34,7 +34,7 @@ pub use flow::{Flow, FlowStatus, Results, Step, StepEndpoint, StepRun};
 pub use job::{Failure, Job, PhaseEntry, ResourceName};
 pub use node::{Disk, Firewall, Node, NodeDetail, NodeStatus, Quantities};
 pub use output::{Connection, MAX_ARCHIVE_BYTES, MAX_FILE_BYTES, Output, Piece, SocketMessage, Stats, WrittenFile};
-pub use plan::{Change, Difference, DryRunResult, Plan, PlannedDeploy};
+pub use plan::{Change, Difference, DryRunResult, Plan, PlannedDeploy, RolloutPlan};
 pub use problem::Problem;
 pub use project::{Key, Project, Usage};
 pub use resource::{Detail, Page, Resource};

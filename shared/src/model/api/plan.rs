@@ -1,11 +1,11 @@
-//! What a `PUT` would do.
+//! What a request would do.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
-/// What a `PUT` would do.
+/// What a `PUT` or a `PATCH` would do.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub dry_run: bool,
@@ -16,7 +16,10 @@ pub struct Plan {
     /// How `spec` differs from the stored spec, if there is one.
     #[serde(default)]
     pub differences: Vec<Difference>,
-    /// For a service: the deploy that the `PUT` would start, if any.
+    /// Whether processes that are running would be ended, and started again.
+    #[serde(default)]
+    pub restarts: bool,
+    /// For a service: the deploy that the request would start, if any.
     pub deploy: Option<PlannedDeploy>,
 }
 
@@ -38,12 +41,15 @@ pub struct PlannedDeploy {
 }
 
 impl Plan {
-    pub fn of(DryRunResult { change, previous, deploy }: DryRunResult, spec: Value) -> serde_json::Result<Self> {
+    pub fn of(
+        DryRunResult { change, previous, restarts, deploy }: DryRunResult,
+        spec: Value,
+    ) -> serde_json::Result<Self> {
         let mut differences = Vec::new();
         if let Some(previous) = previous {
             compare("", &serde_json::from_str(&previous)?, &spec, &mut differences);
         }
-        Ok(Self { dry_run: true, change, spec, differences, deploy })
+        Ok(Self { dry_run: true, change, spec, differences, restarts, deploy })
     }
 }
 
@@ -71,10 +77,24 @@ pub enum Change {
     Unchanged,
 }
 
+/// What a rollout would do.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct RolloutPlan {
+    pub dry_run: bool,
+    pub revision: u64,
+    /// How many sandboxes would be updated.
+    pub total: u32,
+    /// How many of them have processes that would be ended, and started again.
+    pub restarts: u32,
+    /// Whether there are more sandboxes than were looked at, which is at most 1,000.
+    pub is_partial: bool,
+}
+
 #[derive(Debug)]
 pub struct DryRunResult {
     pub change: Change,
     /// The spec that is stored.
     pub previous: Option<String>,
+    pub restarts: bool,
     pub deploy: Option<PlannedDeploy>,
 }

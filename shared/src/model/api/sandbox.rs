@@ -27,6 +27,10 @@ pub struct Sandbox {
     /// Whether the sandbox was claimed from a pool.
     pub warm: bool,
     pub template: Option<TemplateRevision>,
+    /// The id of the sandbox that this one is a fork of.
+    pub forked_from: Option<crate::model::id::Id>,
+    /// When the sandbox's own `backup` is next due.
+    pub next_backup_at: Option<Timestamp>,
     /// When the sandbox's `ttl` deletes it.
     pub expires_at: Option<Timestamp>,
     /// The time that `idle.after` counts from.
@@ -99,8 +103,9 @@ pub struct Endpoint {
     /// The port in the container.
     pub port: u16,
     pub protocol: Protocol,
-    /// The port's `host:port`, on the node's private address, or else on the node's own loopback.
-    pub address: String,
+    /// The port's `host:port`, on the node's private address, or else on the node's own loopback. A port that
+    /// was added to a running sandbox has none until the sandbox next starts.
+    pub address: Option<String>,
     /// The port's URL on the gateway.
     pub url: Option<String>,
 }
@@ -122,6 +127,8 @@ impl Detail for Sandbox {
             public: record.is_public(),
             protected: record.is_protected(),
             warm: record.sandbox().warm,
+            forked_from: record.sandbox().forked_from.clone(),
+            next_backup_at: record.sandbox().backup_at.map(Into::into),
             template: record
                 .sandbox()
                 .template

@@ -1,6 +1,7 @@
 use super::{Detail, Resource, ResourceName};
 use crate::model::id::Id;
 use crate::model::record::ResourceView;
+use crate::model::spec::Span;
 use crate::model::time::Timestamp;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ pub struct Volume {
     /// The snapshot that the volume will be restored from, if the volume is on no node.
     pub snapshot: Option<Id>,
     pub next_backup_at: Option<Timestamp>,
+    /// How long the volume outlasts its owner.
+    pub retain: Option<Span>,
     /// When a volume that is `retained` is deleted.
     pub expires_at: Option<Timestamp>,
 }
@@ -41,6 +44,7 @@ impl Detail for Volume {
             used: volume.used,
             snapshot: volume.restore_source.as_ref().map(|restore_source| restore_source.id()),
             next_backup_at: volume.backup_at.map(Into::into),
+            retain: volume.policy.retain.map(|millis| Span::seconds(millis / 1000)),
             expires_at: record.expires_at.map(Into::into),
             resource: Resource::of(view)?,
         })

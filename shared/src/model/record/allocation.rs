@@ -79,6 +79,8 @@ pub enum CopyKind {
 pub enum Source {
     Node(NodeName),
     Snapshot(Id),
+    /// The container on this node that has the sandbox's root filesystem.
+    Container(NodeName),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,13 +147,16 @@ pub struct PublishedPort {
     pub port: u16,
     #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub protocol: Protocol,
-    pub address: SocketAddr,
+    /// `None` for a port that was added while the container ran. It is reached through the guest.
+    pub address: Option<SocketAddr>,
 }
 
 impl PublishedPort {
     pub fn all_of(allocation: &Allocation) -> impl Iterator<Item = Self> {
-        allocation.spec.ports.iter().filter_map(|Port { port, protocol }| {
-            Some(Self { port: port.0, protocol: *protocol, address: allocation.published(*port)? })
+        allocation.spec.ports.iter().map(|Port { port, protocol }| Self {
+            port: port.0,
+            protocol: *protocol,
+            address: allocation.published(*port),
         })
     }
 }

@@ -85,7 +85,11 @@ impl Record {
     }
 
     pub fn is_protected(&self) -> bool {
-        !self.hidden && self.as_sandbox().is_some_and(|sandbox| sandbox.admission.protected == Some(true))
+        match &self.details {
+            Details::Sandbox(sandbox) => !self.hidden && sandbox.admission.protected == Some(true),
+            Details::Service(service) => service.admission.protected,
+            _ => false,
+        }
     }
 
     pub fn is_public(&self) -> bool {
@@ -113,6 +117,15 @@ impl Record {
             _ => &None,
         };
         rule.as_ref().filter(|rule| rule.after > 0)
+    }
+
+    /// The names of a snapshot's parts. One in format 1 has only that of its volume.
+    pub fn snapshot_parts(&self) -> Vec<&String> {
+        let volume = self.owner.iter().filter(|owner| owner.kind == Kind::Volume).map(|owner| &owner.name);
+        match &self.snapshot().parts {
+            parts if parts.is_empty() => volume.collect(),
+            parts => parts.iter().collect(),
+        }
     }
 
     pub fn volume_policies(&self) -> Option<&Policies> {

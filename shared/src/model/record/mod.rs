@@ -28,11 +28,13 @@ pub use progress::{Exit, HookStage, Progress, Stage, Start};
 pub use raw::RawJson;
 pub use reference::{Project, Ref};
 pub use sandbox::{
-    ImageRecord, MemberReservation, Membership, OwnFields, PendingUpdate, RolloutRecord, SandboxRecord, TemplateCopy,
-    TemplateRecord,
+    ImageRecord, MemberReservation, Membership, OwnFields, PendingUpdate, Reset, RolloutRecord, RootRestore,
+    SandboxRecord, TemplateCopy, TemplateRecord,
 };
 pub use schedule::{RunRecord, ScheduleRecord};
-pub use service::{HomeRecord, LastReplica, ReplicaBase, ReplicaRecord, Resolved, RevisionRecord, ServiceRecord};
+pub use service::{
+    HomeRecord, LastReplica, ReplicaBase, ReplicaMigration, ReplicaRecord, Resolved, RevisionRecord, ServiceRecord,
+};
 pub use service_view::{
     FreeCapacity, Home, KeptRevision, NodeStanding, ReplicaView, Required, Reservation, ServiceView,
 };

@@ -75,6 +75,13 @@ sparse! {
         pub stays_because: Option<String>,
         /// The container has had its stop signal, and is killed if it still runs at this time.
         pub kill_at: Option<Moment>,
+        /// Names the root filesystem that the container is being given, or has been.
+        pub root: Option<String>,
+        pub has_root: bool,
+        /// The volumes that were made for this container. They take what the root filesystem has at their paths.
+        pub new_volumes: Vec<String>,
+        /// Whether the container may have other limits than its spec, since they were being changed.
+        pub is_resizing: bool,
     }
 }
 

@@ -31,10 +31,39 @@ sparse! {
         pub archive: bool,
         /// The sandbox's volumes that are in none of its groups, by name.
         pub pending_volumes: BTreeMap<String, Id>,
+        /// The snapshot that is being taken to archive the sandbox.
+        pub archiving: Option<Ref>,
+        /// Set while the sandbox's root filesystem is in none of its groups.
+        pub restore_root: Option<RootRestore>,
+        /// Set until the container that a reset asked for is ready.
+        pub reset: Option<Reset>,
+        /// The volumes that have yet to take over the files at their paths, since no container has been ready with them.
+        pub new_volumes: BTreeSet<String>,
+        pub forked_from: Option<Id>,
+        /// When the next backup by the sandbox's own `backup` is due, and when the newest good one began.
+        pub backup_at: Option<Moment>,
+        pub saved_at: Option<Moment>,
         /// Set if a rollout has given the sandbox a revision that it has yet to be ready with.
         pub pending_update: Option<PendingUpdate>,
         /// The inline secrets that the spec has dropped. They are kept until the container that has them is gone.
         pub dropped_secrets: BTreeSet<String>,
+    }
+
+    /// What a sandbox's next container is to begin with.
+    pub struct RootRestore {
+        /// The container that has been given it has this as its `root`.
+        pub id: Id,
+        /// `None` if the files are lost, and have no snapshot.
+        pub snapshot: Option<Ref>,
+        /// Whether this counts only for as long as the container that has the files is out of reach.
+        pub is_stand_in: bool,
+    }
+
+    pub struct Reset {
+        /// The container that has been reset has this as its `root`.
+        pub id: Id,
+        /// The volume with the earlier filesystem to go back to. `None` for the bare image.
+        pub to: Option<Id>,
     }
 
     pub struct OwnFields {
@@ -78,6 +107,8 @@ sparse! {
         pub reverting: bool,
         /// Whether the sandbox had already failed, which says nothing of the new revision.
         pub dormant: bool,
+        /// Until this time, the sandbox's container is not stopped while commands are running in it.
+        pub drain_until: Option<Moment>,
     }
 
     pub struct TemplateRecord {
@@ -125,6 +156,8 @@ sparse! {
         /// That revision, once its image has been looked up. Its blueprint is the text `target_base`.
         pub target: Option<TemplateCopy>,
         pub selector: BTreeMap<String, String>,
+        /// In milliseconds.
+        pub drain_timeout: u64,
         /// The sequence of the last sandbox that was looked at for the rollout's list.
         pub cursor: u64,
         pub is_listed: bool,

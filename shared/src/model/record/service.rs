@@ -27,6 +27,12 @@ sparse! {
         pub called_off: Option<u64>,
         /// Where each index's volumes are.
         pub homes: BTreeMap<u32, HomeRecord>,
+        /// The volumes of each index that are on no replica's node yet, by name.
+        pub pending_volumes: BTreeMap<u32, BTreeMap<String, Id>>,
+        /// The spec's `from_snapshot` and `attach` as one text, which cannot change.
+        pub origins: Option<String>,
+        /// After a move has failed, its index stays on its node until this time, since each try stops it.
+        pub stays_until: BTreeMap<u32, Moment>,
         /// Whose logs are kept for each index, as the texts `last_logs:INDEX:TASK`.
         pub last_replicas: BTreeMap<u32, LastReplica>,
         /// A counter that rises with each change that the service's holder did not make.
@@ -91,10 +97,23 @@ sparse! {
         /// Whether the replica gets requests whenever it is ready.
         pub routed: bool,
         pub was_ready: bool,
+        pub has_failed: bool,
+        /// Set if the replica is to take its index's volumes off a draining node.
+        pub migration: Option<ReplicaMigration>,
         /// The condition of the replica's node, as its service was last told.
         pub told_condition: Option<Condition>,
         /// Whether the replica waits for capacity, as its service was last told.
         pub told_waiting: bool,
+    }
+
+    #[derive(Copy)]
+    pub struct ReplicaMigration {
+        /// Whether the replica ends once the volumes are on its node, since its index is not to run.
+        pub only_moves: bool,
+        /// Whether the replica has its capacity and its images.
+        pub is_prepared: bool,
+        /// Whether the index's earlier replica is gone, so that the volumes may be copied.
+        pub may_copy: bool,
     }
 
     /// A replica's `base`: its copy of its revision's secret versions, resolved values and health time-out.

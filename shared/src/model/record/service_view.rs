@@ -60,6 +60,7 @@ pub struct ReplicaView {
     pub was_ready: bool,
     pub has_volumes: bool,
     pub lacks_capacity: bool,
+    pub migration: Option<super::ReplicaMigration>,
     pub error: Option<Failure>,
     pub waiting_for: Option<String>,
     pub outlook: Option<String>,
@@ -113,6 +114,8 @@ pub struct ServiceView {
     /// The service's replicas, oldest first.
     pub replicas: Vec<ReplicaView>,
     pub homes: Vec<Home>,
+    /// The indexes that are not to be moved yet, and until when.
+    pub stays_until: BTreeMap<u32, Moment>,
     pub reservations: Vec<Reservation>,
     /// The required services by name, until the target revision is resolved. Those that do not exist are left out.
     pub required: BTreeMap<String, Required>,

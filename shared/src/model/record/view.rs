@@ -1,7 +1,7 @@
 //! A resource with all that the store returns beside its record.
 
-use super::{FleetSummary, JobRecord, Record, ServiceView};
-use crate::model::spec::{Blueprint, SandboxSpec, Spec};
+use super::{FleetSummary, JobRecord, Record, ServiceView, TemplateCopy};
+use crate::model::spec::{Blueprint, Container, SandboxSpec, Spec};
 use crate::model::time::Moment;
 use serde::de::DeserializeOwned;
 
@@ -40,17 +40,7 @@ pub struct ResourceView {
 impl ResourceView {
     /// A sandbox's blueprints. `None` if a later release wrote them.
     pub fn blueprints(&self) -> Option<Blueprints> {
-        let own = SandboxSpec::from_stored(self.spec.as_deref()?).ok()?.blueprint;
-        let base = self.base.as_deref().map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
-        let has_templates_image = own.container.image.is_none() || own.container.image == base.container.image;
-        let digest = self
-            .record
-            .sandbox()
-            .template
-            .as_ref()
-            .filter(|_| has_templates_image)
-            .and_then(|template| template.digest.clone());
-        Some(Blueprints { whole: own.clone().over(base), own, has_template: self.base.is_some(), digest })
+        Blueprints::of(self.spec.as_deref()?, self.base.as_deref(), self.record.sandbox().template.as_ref())
     }
 
     /// Parses the resource's status, which is the default until a sidecar has written one.
@@ -74,6 +64,22 @@ pub struct Blueprints {
     pub has_template: bool,
     /// The digest that the template's image was resolved to, if the sandbox uses that image.
     pub digest: Option<String>,
+}
+
+impl Blueprints {
+    /// `base` is the blueprint of the template's revision `template`.
+    pub fn of(spec: &str, base: Option<&str>, template: Option<&TemplateCopy>) -> Option<Self> {
+        let (own, has_template) = (SandboxSpec::from_stored(spec).ok()?.blueprint, base.is_some());
+        let base = base.map(Blueprint::from_stored).transpose().ok()?.unwrap_or_default();
+        let has_templates_image = own.container.image.is_none() || own.container.image == base.container.image;
+        let digest = template.filter(|_| has_templates_image).and_then(|template| template.digest.clone());
+        Some(Self { whole: own.clone().over(base), own, has_template, digest })
+    }
+
+    /// The container that the sandbox is to have.
+    pub fn container(&self) -> Option<Container> {
+        Some(Container { digest: self.digest.clone(), ..self.whole.resolve()? })
+    }
 }
 
 /// Amounts that count against a project's quota: either its usage or its limits.

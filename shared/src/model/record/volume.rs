@@ -2,10 +2,12 @@
 
 use super::Ref;
 use crate::model::api::ResourceName;
+use crate::model::id::Id;
 use crate::model::sparse::sparse;
-use crate::model::spec::{Policy, Purpose};
+use crate::model::spec::{Image, Policy, Purpose};
 use crate::model::time::Moment;
 use crate::model::vocabulary::State;
+use std::collections::BTreeSet;
 
 sparse! {
     pub struct VolumeRecord {
@@ -33,16 +35,31 @@ sparse! {
         pub archiving: Option<Ref>,
         /// The snapshot that the volume is to be restored from.
         pub restore_source: Option<Ref>,
+        /// Which of that snapshot's parts. A snapshot in format 1 has only one.
+        pub restore_part: Option<String>,
+        /// For a root filesystem: the image that it is the changes to.
+        pub image: Option<Image>,
     }
 
     pub struct SnapshotRecord {
         pub purpose: Purpose,
         /// Whether the snapshot is taken without freezing the containers that mount its volume.
         pub live: bool,
-        /// The owner of the snapshot's volume.
+        /// Whether the snapshot is of all of a sandbox or a replica, and not of one volume.
+        pub is_whole: bool,
+        /// The names of the snapshot's parts, once it has begun.
+        pub parts: BTreeSet<String>,
+        /// The image that its root filesystem is the changes to.
+        pub image: Option<Image>,
+        /// For a fork's snapshot: the node that it was asked of, and the volume that holds it.
+        pub node: Option<Id>,
+        pub packed_in: Option<Id>,
+        /// The forks to wake when the snapshot ends.
+        pub waiters: Vec<Ref>,
+        /// The sandbox or the service that the snapshot is of.
         pub taken_of: Option<ResourceName>,
         pub begun_at: Option<Moment>,
-        /// How many volumes have the snapshot as their restore source.
+        /// How many records are to be restored from the snapshot, or have it as their image.
         pub users: u32,
         /// Whether the snapshot is to be deleted once it has no users.
         pub doomed: bool,

@@ -16,8 +16,12 @@ sparse! {
         pub restart_generation: u64,
         /// Whether the workload has ever had a volume. If not, there are none to look for.
         pub owns_volumes: bool,
+        /// Whether a snapshot has ever belonged to the workload itself.
+        pub has_snapshots: bool,
         /// The day since 1970 on which the workload's meter was opened, if it has an open one.
         pub meter_day: Option<i64>,
+        /// A snapshot that the workload was restored from, or that a fork of it has taken. Its next may share that one's chunks.
+        pub base_snapshot: Option<Ref>,
         /// The snapshot that holds the workload still.
         pub held_by: Option<Ref>,
         /// When the workload was found to be idle, until the gateways have confirmed that.

@@ -3,10 +3,12 @@
 
 use super::inherit::inherited;
 use super::{Capabilities, IdleAction, Name, Origin, Policy, Port, RecoveryFields, Shape, Span};
+use crate::model::id::Id;
 use crate::model::keyring::Sealed;
 use crate::model::record::KeyRecord;
 use crate::model::sparse::sparse;
 use crate::model::time::Moment;
+use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +22,8 @@ pub enum Admission {
     /// For a sandbox or a template.
     Workload(Box<Workload>),
     Recovery(RecoveryFields),
+    /// The earlier filesystem that a sandbox is reset to, if it is not to the bare image.
+    Reset(Option<String>),
     Service(Box<ServiceFields>, Box<ReleaseFields>),
     Flow(FlowFields),
     Fleet(FleetFields),
@@ -62,6 +66,10 @@ inherited! {
         pub public: Option<super::Public>,
         pub volumes: Option<Policies>,
         pub protected: Option<bool>,
+        pub filesystem: Option<super::Filesystem>,
+        pub backup: Option<Policy>,
+        /// The snapshot that the image is made from.
+        pub snapshot_image: Option<Id>,
     }
 }
 
@@ -90,6 +98,7 @@ sparse! {
         pub volumes: Option<Policies>,
         pub public: bool,
         pub reschedule: bool,
+        pub protected: bool,
         pub idle: Option<IdleRule>,
         /// In milliseconds.
         pub drain_timeout: u64,
@@ -143,17 +152,21 @@ pub struct ReleaseFields {
     pub has_volumes: bool,
     pub requires: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
+    /// What the volumes of a new service begin as.
+    pub origins: Vec<Origin>,
 }
 
 #[derive(Clone, Debug)]
 pub struct SnapshotFields {
-    /// The volume's id.
-    pub volume: String,
+    /// Whether the snapshot is of a volume or of a sandbox.
+    pub kind: Kind,
+    /// Its id or name.
+    pub target: String,
     pub live: bool,
     pub purpose: Purpose,
 }
 
-/// Why a snapshot was taken. Only a manual snapshot outlives its volume.
+/// Why a snapshot was taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
@@ -161,6 +174,8 @@ pub enum Purpose {
     Manual,
     Backup,
     Archive,
+    /// The snapshot stays on its node, until the forks that it was taken for have their files.
+    Fork,
 }
 
 impl std::fmt::Display for Purpose {
@@ -175,4 +190,6 @@ pub struct RolloutFields {
     pub template: String,
     pub revision: Option<u64>,
     pub selector: BTreeMap<String, String>,
+    /// In milliseconds.
+    pub drain_timeout: u64,
 }

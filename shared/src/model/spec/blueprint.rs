@@ -5,9 +5,11 @@ use super::inherit::{Inherit, Part, inherited};
 use super::name::check_labels;
 use super::volume::policies;
 use super::{
-    Arch, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Idle, Invalid, Labels,
-    Name, NodeSelector, Public, Receiver, SandboxFields, SecretReference, Span, Text, UniqueMap, Workload,
+    Arch, Backup, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Filesystem,
+    Idle, Image, Invalid, Labels, Name, NodeSelector, Public, Receiver, SandboxFields, SecretReference, Span, Text,
+    UniqueMap, Workload,
 };
+use crate::model::id::Id;
 use crate::model::vocabulary::Capability;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -21,8 +23,20 @@ pub const ENV_FILE: &str = "run/davit/env";
 const MAX_FILES: usize = 100;
 const DEFAULT_HOOK_TIMEOUT: Span = Span::seconds(300);
 /// The fields in which a claim may differ from its template, since a running container need not change.
-const WARM_FIELDS: &[&str] =
-    &["env", "secrets", "files", "restart", "reschedule", "ttl", "idle", "webhook", "public", "protected"];
+const WARM_FIELDS: &[&str] = &[
+    "env",
+    "secrets",
+    "files",
+    "restart",
+    "reschedule",
+    "ttl",
+    "idle",
+    "webhook",
+    "public",
+    "protected",
+    "filesystem",
+    "backup",
+];
 
 inherited! {
     #[derive(Eq, Deserialize, ToSchema)]
@@ -63,7 +77,11 @@ inherited! {
         /// Only nodes with all these labels are considered.
         #[schema(value_type = BTreeMap<String, Text>)]
         pub(super) node_labels: Labels,
-        /// Lets the sandbox start again on another node, without its files, when its node is lost, drained or full.
+        /// With `discard`, each new container has the bare image. By default what the sandbox has written is kept.
+        pub filesystem: Option<Filesystem>,
+        /// Takes snapshots of the whole sandbox at an interval.
+        pub backup: Option<Backup>,
+        /// Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty.
         pub reschedule: Option<bool>,
         /// The sandbox is deleted this long after it was created, or after `ttl` was changed; `0s` for never.
         pub ttl: Option<Span>,
@@ -95,6 +113,7 @@ impl Blueprint {
         self.container.check(invalid);
         invalid.require_between("hooks.timeout", self.hooks.timeout, Span::seconds(1), Span::seconds(3600));
         self.check_files(invalid);
+        self.backup.iter().for_each(|backup| backup.check("backup", invalid));
         check_labels("node_labels", &self.node_labels, invalid);
         check_lifetime("ttl", self.ttl, invalid);
         self.idle.iter().for_each(|idle| idle.check(invalid));
@@ -125,6 +144,8 @@ impl Blueprint {
         let own = Capabilities::of([
             (Capability::Exec, self.hooks.on_claim.is_some() || self.hooks.on_start.is_some()),
             (Capability::Files, has_template || !self.files.is_empty()),
+            (Capability::Pause, self.backup.is_some_and(Backup::freezes)),
+            (Capability::Volumes, self.backup.is_some() || self.snapshot_image().is_some()),
         ]);
         let for_idling = self.idle.as_ref().map(Idle::capabilities).unwrap_or_default();
         Constraints {
@@ -133,6 +154,10 @@ impl Blueprint {
             selector: NodeSelector { fleet: self.fleet.clone(), labels: self.node_labels.to_strings() },
             capabilities: self.container.capabilities().union(own).union(for_idling),
         }
+    }
+
+    fn snapshot_image(&self) -> Option<Id> {
+        self.container.image.as_ref().and_then(Image::snapshot)
     }
 
     /// Whether the blueprint has any `env`, `secrets` or `files`.
@@ -157,6 +182,9 @@ impl Blueprint {
                 public: self.public,
                 volumes: policies(&self.container.volumes),
                 protected: self.protected,
+                filesystem: self.filesystem,
+                backup: self.backup.map(Backup::policy),
+                snapshot_image: self.snapshot_image(),
             },
             shape: self.container.resources.shape(),
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),

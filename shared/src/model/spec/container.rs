@@ -104,7 +104,7 @@ inherited! {
         ports: Vec<PortSpec>,
         health: Option<HealthSpec>,
         pub(super) resources: Resources,
-        /// The volumes to mount. They keep their files when the container is replaced.
+        /// The volumes to mount. Each can be sized, retained and backed up by itself.
         pub(super) volumes: Vec<VolumeSpec>,
         stop: Stop,
         /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
@@ -166,6 +166,10 @@ impl ContainerSpec {
 
     pub(super) fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
         self.secrets.0.iter().filter_map(|(variable, source)| source.as_inline(variable)).collect()
+    }
+
+    pub(super) fn drop_inline_secrets(&mut self) {
+        self.secrets.0.retain(|_, source| matches!(source, SecretSource::Stored(_)));
     }
 
     /// Refuses inline secrets, for a spec that outlives the sandboxes that are made from it.

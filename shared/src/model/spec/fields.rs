@@ -56,6 +56,11 @@ impl<'a> Fields<'a> {
         self.take(name).unwrap_or_default()
     }
 
+    /// The fields that have not been taken.
+    pub fn take_rest(&mut self) -> BTreeMap<String, &'a RawValue> {
+        std::mem::take(&mut self.unread)
+    }
+
     /// Reads a field that is itself a spec, or a part of one.
     pub fn nested<T>(&mut self, name: &'static str, read: impl FnOnce(&mut Fields<'_>) -> T) -> Option<T> {
         let raw: Box<RawValue> = self.take(name)?;

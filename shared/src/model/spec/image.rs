@@ -1,6 +1,7 @@
 //! Image references: `[registry[:port]/]path[:tag][@digest]`.
 
 use super::scalar::{checked_string, word};
+use crate::model::id::Id;
 
 checked_string!(
     Image,
@@ -9,7 +10,20 @@ checked_string!(
     "An image reference, such as `nginx:1.27` or `ghcr.io/acme/app@sha256:…`."
 );
 
+/// The repository of the images that are made on a node from snapshots. No registry can have its name.
+const SNAPSHOTS: &str = "davit.invalid/snapshot:";
+
 impl Image {
+    /// The image that is a snapshot's root filesystem, laid over that snapshot's own image.
+    pub fn of_snapshot(snapshot: &Id) -> Self {
+        Self(format!("{SNAPSHOTS}{snapshot}"))
+    }
+
+    /// The snapshot that the image is made from, if it is made from one.
+    pub fn snapshot(&self) -> Option<Id> {
+        self.0.strip_prefix(SNAPSHOTS).map(Into::into)
+    }
+
     /// The same repository at a digest.
     pub fn at(&self, digest: &str) -> Self {
         let Parts { registry, path, .. } = Parts::of(&self.0);

@@ -12,8 +12,8 @@ const MAX_ORIGINS: usize = 8;
 
 checked_string!(Reference, |text| word(text, 63, "_-"), [String], "An id, or a snapshot's name.");
 
-/// The snapshots or kept volumes that a sandbox's volumes begin as: one, a list, or a map by the volume's name.
-/// Without a map, each goes to the volume of the same name, or to the sandbox's only volume.
+/// The snapshots or kept volumes that files begin as: one, a list, or a map by the volume's name. Without a map, each
+/// volume goes to the volume of the same name, or to the only one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
 pub enum Origins {
@@ -43,7 +43,11 @@ pub struct Origin {
     pub volume: Option<String>,
 }
 
-pub(super) fn listed(field: &'static str, origins: Option<&Origins>) -> Vec<Origin> {
+pub(super) fn both(from_snapshot: &Option<Origins>, attach: &Option<Origins>) -> Vec<Origin> {
+    [listed("from_snapshot", from_snapshot.as_ref()), listed("attach", attach.as_ref())].concat()
+}
+
+fn listed(field: &'static str, origins: Option<&Origins>) -> Vec<Origin> {
     let origin =
         |volume: Option<&String>, target: &Reference| Origin { field, target: target.clone(), volume: volume.cloned() };
     match origins {
@@ -65,13 +69,15 @@ pub(super) fn check(origins: &[Origin], invalid: &mut Invalid) {
     }
 }
 
-/// With neither field, each volume comes back from its newest snapshot.
+/// With neither `from_snapshot` nor `empty`, the files come back from their newest snapshot.
 #[derive(ToSchema)]
 pub struct Recovery {
     from_snapshot: Option<Origins>,
-    /// With `true`, the volumes that `from_snapshot` leaves out begin empty.
+    /// With `true`, what `from_snapshot` leaves out begins empty.
     #[schema(required = false)]
     empty: bool,
+    /// For a service: the index to recover. By default, each one that is lost.
+    replica: Option<u32>,
 }
 
 /// The admission fields of a `recover`.
@@ -79,16 +85,21 @@ pub struct Recovery {
 pub struct RecoveryFields {
     pub origins: Vec<Origin>,
     pub empty: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<u32>,
 }
 
 impl Recovery {
     /// Reads the body of `recover`.
     pub fn admission(body: &[u8]) -> Result<RecoveryFields, Invalid> {
         let mut fields = Fields::parse_optional(body)?;
-        let Self { from_snapshot, empty } =
-            Self { from_snapshot: fields.take("from_snapshot"), empty: fields.take_or_default("empty") };
+        let Self { from_snapshot, empty, replica } = Self {
+            from_snapshot: fields.take("from_snapshot"),
+            empty: fields.take_or_default("empty"),
+            replica: fields.take("replica"),
+        };
         let (origins, mut invalid) = (listed("from_snapshot", from_snapshot.as_ref()), fields.finish());
         check(&origins, &mut invalid);
-        invalid.or(RecoveryFields { origins, empty })
+        invalid.or(RecoveryFields { origins, empty, replica })
     }
 }

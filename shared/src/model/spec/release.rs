@@ -203,6 +203,7 @@ impl Release {
             charged: Task::peak(&tasks, charged),
             shape: Task::peak(&tasks, |task| task.container.shape),
             tasks: tasks.iter().map(|task| task.name.to_string()).collect(),
+            origins: Vec::new(),
             has_volumes: self.has_volumes(),
             requires: self.requires.0.values().map(|required| required.service.to_string()).collect(),
             secrets: secrets.map(ToString::to_string).collect(),

@@ -5,7 +5,7 @@ use super::{Check, Image, Memory, Mount, Port, PortNumber, Shape, Stop, Text};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// An allocation's immutable spec: a [`super::ContainerSpec`] with its defaults filled in.
+/// An allocation's spec: a [`super::ContainerSpec`] with its defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Container {
     pub image: Image,
@@ -61,6 +61,12 @@ impl Container {
             Some(hint) => format!("{message}; {hint}"),
             None => message,
         }
+    }
+
+    /// This spec, with what a running container can change taken from `wanted`.
+    pub fn amended_to(&self, wanted: &Self) -> Self {
+        let Self { shape, memory_limit, stop, .. } = *wanted;
+        Self { shape, memory_limit, stop, ports: wanted.ports.clone(), ..self.clone() }
     }
 
     /// The declared ports, and those that only a health check uses.

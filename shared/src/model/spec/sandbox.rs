@@ -18,7 +18,7 @@ pub struct SandboxSpec {
     /// `false` starts a new container even if the template's pool has one ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warm: Option<bool>,
-    /// The snapshots that a new sandbox's volumes are restored from.
+    /// The snapshot that a new sandbox's files are restored from. Without `image` or `template`, it gives the image too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub from_snapshot: Option<Origins>,
     /// Volumes that nothing mounts, for a new sandbox to take over.
@@ -34,8 +34,14 @@ pub struct SandboxSpec {
 
 impl SandboxSpec {
     fn origins(&self) -> Vec<Origin> {
-        [origin::listed("from_snapshot", self.from_snapshot.as_ref()), origin::listed("attach", self.attach.as_ref())]
-            .concat()
+        origin::both(&self.from_snapshot, &self.attach)
+    }
+
+    /// The spec of a fork, before the fork's own changes. It has none of its parent's own secrets.
+    pub fn for_fork(mut self) -> Self {
+        self.blueprint.container.drop_inline_secrets();
+        self.blueprint.protected = self.template.as_ref().map(|_| false);
+        Self { from_snapshot: None, attach: None, warm: Some(false), ..self }
     }
 }
 
@@ -48,6 +54,7 @@ impl Spec for SandboxSpec {
         blueprint.reschedule = blueprint.reschedule.filter(|on| *on || template.is_some());
         blueprint.public = blueprint.public.filter(|open| *open != super::Public::None || template.is_some());
         blueprint.protected = blueprint.protected.filter(|on| *on || template.is_some());
+        blueprint.filesystem = blueprint.filesystem.filter(|it| *it != super::Filesystem::Keep || template.is_some());
         let (from_snapshot, attach) = (fields.take("from_snapshot"), fields.take("attach"));
         let warm = fields.take::<bool>("warm").filter(|warm| !warm);
         Self { template, warm, from_snapshot, attach, blueprint, labels: fields.take_or_default("labels") }
@@ -66,8 +73,15 @@ impl Spec for SandboxSpec {
     }
 
     fn hashed_part(&self) -> Option<String> {
-        let blueprint =
-            Blueprint { webhook: None, ttl: None, idle: None, public: None, protected: None, ..self.blueprint.clone() };
+        let blueprint = Blueprint {
+            webhook: None,
+            ttl: None,
+            idle: None,
+            public: None,
+            protected: None,
+            backup: None,
+            ..self.blueprint.clone()
+        };
         Some(Self { template: self.template.clone(), blueprint, ..Self::default() }.canonical())
     }
 

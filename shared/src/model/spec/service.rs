@@ -4,7 +4,8 @@ use super::idle::IdleAction;
 use super::name::check_labels;
 use super::scalar::Count;
 use super::{
-    Admission, Fields, Host, Idle, Invalid, Labels, Name, Release, SecretReference, ServiceFields, Span, Spec, Text,
+    Admission, Fields, Host, Idle, Invalid, Labels, Name, Origins, Release, ReleaseFields, SecretReference,
+    ServiceFields, Span, Spec, Text, origin,
 };
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -98,9 +99,18 @@ pub struct ServiceSpec {
     /// How many replicas stay up while the service is idle; 0 by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_running: Option<u32>,
-    /// Lets a replica start again on another node, with empty volumes, when its node is lost.
+    /// Lets a replica start again on another node when its own is lost, from its volumes' newest snapshot or else empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reschedule: Option<bool>,
+    /// With `true`, the service cannot be deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protected: Option<bool>,
+    /// The snapshots that the volumes of each of a new service's replicas are restored from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    from_snapshot: Option<Origins>,
+    /// Volumes that nothing mounts, for a new service's first replica to take over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attach: Option<Origins>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,
@@ -154,6 +164,9 @@ impl Spec for ServiceSpec {
             idle: fields.take("idle"),
             min_running: fields.take("min_running").map(|Count(count)| count).filter(|count| *count > 0),
             reschedule: fields.take("reschedule").filter(|on| *on),
+            protected: fields.take("protected").filter(|on| *on),
+            from_snapshot: fields.take("from_snapshot"),
+            attach: fields.take("attach"),
             labels: fields.take_or_default("labels"),
         }
     }
@@ -164,6 +177,7 @@ impl Spec for ServiceSpec {
         self.check_hosts(invalid);
         self.deploy.check(&self.release, invalid);
         self.check_idleness(invalid);
+        origin::check(&origin::both(&self.from_snapshot, &self.attach), invalid);
         check_labels("labels", &self.labels, invalid);
     }
 
@@ -172,7 +186,8 @@ impl Spec for ServiceSpec {
     }
 
     fn hashed_part(&self) -> Option<String> {
-        Some(Self { labels: Labels::default(), hosts: Vec::new(), public: None, ..self.clone() }.canonical())
+        let (labels, hosts, public, protected, from_snapshot, attach) = Default::default();
+        Some(Self { labels, hosts, public, protected, from_snapshot, attach, ..self.clone() }.canonical())
     }
 
     fn secret_references(&self) -> Vec<SecretReference> {
@@ -187,11 +202,13 @@ impl Spec for ServiceSpec {
             volumes: self.release.policies(),
             public: self.public.is_none(),
             reschedule: self.reschedule.is_some(),
+            protected: self.protected.is_some(),
             idle: self.idle.as_ref().map(Idle::rule),
             drain_timeout: self.deploy.drain_timeout.unwrap_or(DEFAULT_DRAIN_TIMEOUT).0.as_millis() as u64,
             health_timeout: self.deploy.health_timeout,
         };
-        Admission::Service(Box::new(fields), Box::new(self.release.fields()))
+        let origins = origin::both(&self.from_snapshot, &self.attach);
+        Admission::Service(Box::new(fields), Box::new(ReleaseFields { origins, ..self.release.fields() }))
     }
 
     fn fleet(&self) -> Option<&Name> {

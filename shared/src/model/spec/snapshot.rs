@@ -1,4 +1,4 @@
-//! A request for a snapshot of a volume.
+//! A request for a snapshot of a sandbox or a volume.
 
 use super::name::check_labels;
 use super::{Fields, Invalid, Labels, Spec, Text};
@@ -10,7 +10,7 @@ pub struct SnapshotSpec {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub live: bool,
-    /// The snapshot's labels. It also gets the labels of the volume's owner.
+    /// The snapshot's labels. It also gets the labels of the sandbox or the service.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,

@@ -2,6 +2,7 @@
 
 use super::inherit::Part;
 use super::name::check_labels;
+use super::origin::Reference;
 use super::{
     Admission, Blueprint, EventFilter, Fields, Invalid, Labels, Name, Receiver, SecretReference, Span, Spec, Text,
 };
@@ -44,6 +45,9 @@ pub struct TemplateSpec {
     #[serde(flatten)]
     #[schema(inline)]
     pub blueprint: Blueprint,
+    /// In place of `image`: a snapshot of a sandbox, whose files each of the template's sandboxes begins with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_snapshot: Option<Reference>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolSpec>,
     /// The labels of the template itself. Its sandboxes do not get them.
@@ -56,11 +60,20 @@ impl Spec for TemplateSpec {
     const KIND: Kind = Kind::Template;
 
     fn read(fields: &mut Fields<'_>) -> Self {
-        Self { blueprint: Blueprint::read(fields), pool: fields.take("pool"), labels: fields.take_or_default("labels") }
+        Self {
+            blueprint: Blueprint::read(fields),
+            from_snapshot: fields.take("from_snapshot"),
+            pool: fields.take("pool"),
+            labels: fields.take_or_default("labels"),
+        }
     }
 
     fn check(&self, invalid: &mut Invalid) {
-        invalid.require(self.blueprint.container.image.is_some(), "image", "is required");
+        invalid.require(
+            self.blueprint.container.image.is_some(),
+            "image",
+            "is required, unless `from_snapshot` is given",
+        );
         self.blueprint.check(invalid);
         self.blueprint.container.refuse_inline_secrets(invalid);
         if let Some(pool) = self.pool {

@@ -60,13 +60,34 @@ sparse! {
     }
 }
 
+impl Backup {
+    pub(super) fn freezes(self) -> bool {
+        !self.live
+    }
+
+    pub(super) fn policy(self) -> Policy {
+        Policy {
+            every: Some(self.every.0.as_millis() as u64),
+            keep: Some(self.keep.map_or(DEFAULT_KEPT, |Count(count)| count)),
+            live: Some(self.live),
+            ..Policy::default()
+        }
+    }
+
+    pub(super) fn check(self, field: &str, invalid: &mut Invalid) {
+        let (year, kept) = (Span::seconds(365 * 24 * 3600), self.keep.map(|Count(count)| count));
+        invalid.require_between(&format!("{field}.every"), Some(self.every), Span::seconds(1), year);
+        invalid.require_between(&format!("{field}.keep"), kept, 1, MAX_KEPT);
+    }
+}
+
 impl VolumeSpec {
     pub(super) fn mount(&self) -> Mount {
         Mount { name: self.name.clone(), path: self.path.clone() }
     }
 
     pub(super) fn freezes_for_backups(&self) -> bool {
-        self.backup.is_some_and(|backup| !backup.live)
+        self.backup.is_some_and(Backup::freezes)
     }
 
     fn policy(&self) -> Policy {
@@ -74,9 +95,7 @@ impl VolumeSpec {
         Policy {
             size: self.size.map(|size| size.mib),
             retain: self.retain.map(millis).filter(|millis| *millis > 0),
-            every: self.backup.map(|backup| millis(backup.every)),
-            keep: self.backup.map(|backup| backup.keep.map_or(DEFAULT_KEPT, |Count(count)| count)),
-            live: self.backup.map(|backup| backup.live),
+            ..self.backup.map(Backup::policy).unwrap_or_default()
         }
     }
 }
@@ -108,9 +127,7 @@ pub(super) fn check_volumes(volumes: &[VolumeSpec], invalid: &mut Invalid) {
         invalid.require(paths.insert(relative), &field("path"), "another volume is mounted there");
         invalid.require_between(&field("size"), *size, Memory { mib: 1 }, MAX_SIZE);
         check_lifetime(&field("retain"), *retain, invalid);
-        let (every, kept) = (backup.map(|it| it.every), backup.and_then(|it| it.keep).map(|Count(count)| count));
-        invalid.require_between(&field("backup.every"), every, Span::seconds(1), Span::seconds(365 * 24 * 3600));
-        invalid.require_between(&field("backup.keep"), kept, 1, MAX_KEPT);
+        backup.iter().for_each(|backup| backup.check(&field("backup"), invalid));
     }
 }
 

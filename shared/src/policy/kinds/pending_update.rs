@@ -78,7 +78,9 @@ pub fn begin(
         tx[sandbox].sandbox().template.clone().unwrap_or_default()
     });
     let (rollout, dormant) = (counted_by.map(|rollout| tx[rollout].reference.clone()), tx[sandbox].parked);
-    tx[sandbox].sandbox_mut().pending_update = Some(PendingUpdate { fallback, rollout, reverting: false, dormant });
+    let drain_until = counted_by.map(|rollout| tx.now.plus_ms(tx[rollout].rollout().drain_timeout));
+    let update = PendingUpdate { fallback, rollout, reverting: false, dormant, drain_until };
+    tx[sandbox].sandbox_mut().pending_update = Some(update);
     switch(tx, sandbox, revision, base);
     event::note(tx, sandbox, "updated", Some("rollout".into()));
     if counted_by.is_some() {

@@ -223,6 +223,8 @@ fn add(tx: &mut Transaction, template: Handle, spec: &str) {
     let reference = tx[template].sibling(&Kind::Sandbox, &Id::random(Kind::Sandbox.id_prefix()));
     let member = Record { state: State::Pending, ..new_member(tx, template, reference, tx.replication_id()) };
     let member = retention::create(tx, member);
+    let image = tx[member].sandbox().admission.snapshot_image.clone();
+    volumes::snapshot::change_image(tx, member, None, image.as_ref());
     tx.body_mut(member).spec = Some(spec.into());
     tx.body_mut(member).base = tx.body(template).base.clone();
     let job = job::begin(tx, member, Action::Create, job::Start::USUAL);

@@ -22,6 +22,8 @@ const LONGEST_STEM: usize = 60;
 /// Deleting a service does not wait out a long `drain_timeout`.
 const LONGEST_DRAIN_ON_DELETE_MS: u64 = 30_000;
 
+const STAY_AFTER_FAILED_MOVE_MS: u64 = 5 * 60 * 1000;
+
 pub struct Replica;
 
 /// The service's replicas, oldest first. They write too often to be held still, and need not be: each change that their
@@ -70,8 +72,13 @@ fn node_condition(tx: &Transaction, id: &Id) -> Option<Condition> {
     node::condition(node::get(tx, id).map(|node| &tx[node]))
 }
 
+/// The group that the replica runs in. While it moves its volumes, it also has an earlier one on their old node.
+fn main_group(replica: &Record) -> Option<&Group> {
+    replica.groups.last()
+}
+
 pub fn describe(tx: &Transaction, handle: Handle) -> ReplicaView {
-    let (record, replica, group) = (&tx[handle], tx[handle].replica(), tx[handle].groups.first());
+    let (record, replica, group) = (&tx[handle], tx[handle].replica(), main_group(&tx[handle]));
     ReplicaView {
         reference: record.reference.clone(),
         id: record.id.clone(),
@@ -86,6 +93,7 @@ pub fn describe(tx: &Transaction, handle: Handle) -> ReplicaView {
         was_ready: replica.was_ready,
         has_volumes: replica.has_volumes,
         lacks_capacity: lacks_capacity(record),
+        migration: replica.migration,
         error: record.error.clone(),
         waiting_for: record.waiting_for.clone(),
         outlook: wait_queue::outlook(tx, handle),
@@ -111,7 +119,34 @@ fn group_at_home(tx: &mut Transaction, service: Handle, index: u32) -> Option<Gr
     Some(Group { node, volumes, index: None, ..group })
 }
 
-pub fn add(tx: &mut Transaction, service: Handle, &NewReplica { index, revision: number, routed }: &NewReplica) {
+/// A group that reserves nothing, and stands for the index's volumes on the node that they are to leave.
+fn group_to_leave(tx: &Transaction, service: Handle, index: u32) -> Option<Group> {
+    let replicas = all(tx, service).into_iter().filter(|replica| tx[*replica].replica().index == index);
+    let mounted = replicas.filter_map(|it| main_group(&tx[it])).find(|group| !group.volumes.is_empty());
+    let home = tx[service].service().homes.get(&index).map(|home| (&home.node, &home.volumes));
+    let (node, volumes) = mounted.map(|group| (&group.node, &group.volumes)).or(home)?;
+    Some(Group { id: Id::random("group"), node: node.clone(), volumes: volumes.clone(), ..Group::default() })
+}
+
+/// Called when a replica that moves its volumes has its capacity and its images.
+pub fn note_prepared(tx: &mut Transaction, replica: Handle) {
+    tx[replica].replica_mut().migration.iter_mut().for_each(|migration| migration.is_prepared = true);
+    tx.owner(replica).into_iter().for_each(|service| service::notify(tx, service));
+}
+
+/// Called when a replica's group is forgotten before its volumes were filled.
+pub fn note_failed_move(tx: &mut Transaction, replica: Handle) {
+    let (index, migration) = (tx[replica].replica().index, tx[replica].replica().migration);
+    let has_failed = migration.is_some_and(|it| it.may_copy || tx[replica].replica().has_failed);
+    if let Some(service) = tx.owner(replica).filter(|_| has_failed) {
+        let (now, stays) = (tx.now, &mut tx[service].service_mut().stays_until);
+        stays.retain(|_, until| *until > now);
+        stays.insert(index, now.plus_ms(STAY_AFTER_FAILED_MOVE_MS));
+    }
+}
+
+pub fn add(tx: &mut Transaction, service: Handle, wanted: &NewReplica) {
+    let &NewReplica { index, revision: number, routed, migration } = wanted;
     let (owner, admission) = (&tx[service], &tx[service].service().admission);
     let Some(revision) = owner.service().revisions.get(&number) else { return };
     let reference = owner.sibling(&Kind::Replica, &Id::random(Kind::Replica.id_prefix()));
@@ -119,14 +154,17 @@ pub fn add(tx: &mut Transaction, service: Handle, &NewReplica { index, revision:
     let mut replica = Record { owner: Some(owner.resource_name()), ..Record::new(reference, &name, tx.now) };
     let (tasks, has_volumes) = (revision.tasks.clone(), revision.has_volumes);
     *replica.replica_mut() =
-        ReplicaRecord { index, revision: number, tasks, has_volumes, routed, ..ReplicaRecord::default() };
+        ReplicaRecord { index, revision: number, tasks, has_volumes, routed, migration, ..ReplicaRecord::default() };
     let base = ReplicaBase {
         secrets: revision.secrets.clone(),
         resolved: revision.resolved.clone().unwrap_or_default(),
         health_timeout: admission.health_timeout,
         capabilities: admission.idle.as_ref().map(|idle| idle.capabilities.clone()).unwrap_or_default(),
     };
-    replica.groups.extend(has_volumes.then(|| group_at_home(tx, service, index)).flatten());
+    replica.groups.extend(match migration {
+        Some(_) => group_to_leave(tx, service, index),
+        None => has_volumes.then(|| group_at_home(tx, service, index)).flatten(),
+    });
     let replica = retention::create(tx, replica);
     tx.body_mut(replica).spec = revisions::release(tx, service, number);
     tx.body_mut(replica).base = Some(to_json(&base));
@@ -135,7 +173,7 @@ pub fn add(tx: &mut Transaction, service: Handle, &NewReplica { index, revision:
     queue::wake(tx, replica);
 }
 
-/// Called when the replica's group is being forgotten, with these volumes in it.
+/// Notes that the index's volumes are on the group's node, for its next replica.
 pub fn leave_home(tx: &mut Transaction, replica: Handle, group: &Group, volumes: GroupVolumes) {
     if let Some(service) = (!volumes.is_empty()).then(|| tx.owner(replica)).flatten() {
         let index = tx[replica].replica().index;
@@ -159,7 +197,7 @@ pub fn crowding(tx: &Transaction, replica: Handle) -> BTreeMap<Id, u32> {
     let others = tx.unchecked(|| tx.owner(replica)).into_iter().flat_map(|service| all(tx, service)).map(|it| &tx[it]);
     for other in others.filter(|other| other.replica().index != own && !other.is_deleted()) {
         let groups: Vec<Group> = tx.field(&keys::record(&other.reference), "groups").json().unwrap_or_default();
-        nodes.extend(groups.into_iter().next().map(|group| (other.replica().index, group.node.id)));
+        nodes.extend(groups.into_iter().next_back().map(|group| (other.replica().index, group.node.id)));
     }
     nodes.into_values().for_each(|node| *counts.entry(node).or_default() += 1);
     counts
@@ -193,7 +231,7 @@ impl Rules for Replica {
         let Some(replica) = checked.record.filter(|_| request.verb == Verb::Delete) else { return };
         request.state = Some(if has_had_requests(&tx[replica]) { State::Draining } else { State::Stopping });
         // The service may learn that the node is lost before the replica does.
-        let node = tx[replica].groups.first().map(|group| &group.node).filter(|_| tx[replica].state != State::Lost);
+        let node = main_group(&tx[replica]).map(|group| &group.node).filter(|_| tx[replica].state != State::Lost);
         let lost = node.filter(|node| node::is_gone(tx, &node.id));
         if let Some((service, node)) = tx.owner(replica).zip(lost) {
             event::note(tx, service, "replica_lost", Some(format!("{}: node {} is lost", tx[replica].name, node.name)));
@@ -216,6 +254,7 @@ impl Rules for Replica {
     fn observed(&self, tx: &mut Transaction, replica: Handle, _: &State, failure: Option<&Failure>) {
         let state = tx[replica].state.clone();
         tx[replica].replica_mut().was_ready |= state == State::Ready;
+        tx[replica].replica_mut().has_failed |= state == State::Failed;
         let Some(service) = tx.owner(replica) else { return };
         if matches!(state, State::Failed | State::Unhealthy | State::Lost) {
             let why = tx.pending.reason.as_ref().or(failure.or(tx[replica].error.as_ref()).map(|it| &it.message));
@@ -228,7 +267,7 @@ impl Rules for Replica {
     /// Tells the service of what has changed without changing the replica's state: its node's condition, or its wait
     /// for capacity.
     fn settled(&self, tx: &mut Transaction, replica: Handle, _: bool) {
-        let condition = tx[replica].groups.first().and_then(|group| node_condition(tx, &group.node.id));
+        let condition = main_group(&tx[replica]).and_then(|group| node_condition(tx, &group.node.id));
         let (is_waiting, details) = (lacks_capacity(&tx[replica]), tx[replica].replica_mut());
         if details.told_condition != condition || details.told_waiting != is_waiting {
             details.told_condition = condition;

@@ -2,8 +2,8 @@
 //! come to are in the lists `rollout:REF:awake` and `:asleep`.
 
 use super::{Rules, pending_update, sandbox, template};
-use crate::model::api::{Failure, RolloutFailure, RolloutProgress};
-use crate::model::record::Ref;
+use crate::model::api::{Failure, RolloutFailure, RolloutPlan, RolloutProgress};
+use crate::model::record::{Blueprints, Project, Ref, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, RolloutFields};
 use crate::model::vocabulary::Kind;
@@ -11,6 +11,7 @@ use crate::policy::queue::job;
 use crate::policy::request::{Checked, Submission, absence};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, command, keys, read};
 use crate::policy::{retention, timer};
+use std::collections::BTreeMap;
 
 const BATCH: usize = 100;
 const UPDATED_AT_ONCE: u32 = 12;
@@ -83,6 +84,7 @@ impl Rules for Rollout {
         tx[record].owner = Some(tx[template].resource_name());
         tx[record].rollout_mut().revision = fields.revision.unwrap_or(tx[template].template().revision);
         tx[record].rollout_mut().selector = fields.selector.clone();
+        tx[record].rollout_mut().drain_timeout = fields.drain_timeout;
         tx[template].template_mut().rollout = Some(tx[record].reference.clone());
     }
 
@@ -113,19 +115,58 @@ fn resolve(tx: &mut Transaction, rollout: Handle) -> Target {
     Target::Resolved
 }
 
+/// Whether a rollout to `target` is to update the sandbox. `base` gives that revision's blueprint.
+fn is_outdated(
+    tx: &Transaction,
+    sandbox: Handle,
+    (target, selector): (&TemplateCopy, &BTreeMap<String, String>),
+    base: impl FnOnce() -> Option<String>,
+) -> bool {
+    let record = &tx[sandbox];
+    let held = record.sandbox().template.as_ref().filter(|held| held.name == target.name && !record.is_deleted());
+    let is_selected = selector.iter().all(|(name, value)| record.labels.get(name) == Some(value));
+    // A template that is deleted and made again counts its revisions from 1, so the blueprints are compared too.
+    let differs = |held: &TemplateCopy| {
+        held.revision != target.revision || held.digest != target.digest || tx.body(sandbox).base != base()
+    };
+    is_selected && held.is_some_and(differs)
+}
+
 /// The sandbox, if the rollout is to update it.
 fn chosen(tx: &Transaction, rollout: Handle, sandbox: &Ref) -> Option<Handle> {
     let (details, handle) = (tx[rollout].rollout(), tx.get_at(sandbox, Depth::View)?);
-    let (record, target) = (&tx[handle], details.target.as_ref()?);
-    let held = record.sandbox().template.as_ref().filter(|held| held.name == target.name && !record.is_deleted())?;
-    let is_selected = details.selector.iter().all(|(name, value)| record.labels.get(name) == Some(value));
-    // A template that is deleted and made again counts its revisions from 1, so the blueprints are compared too.
-    let differs = || {
-        held.revision != target.revision
-            || held.digest != target.digest
-            || tx.body(handle).base != tx.text(rollout, TARGET_BASE)
+    is_outdated(tx, handle, (details.target.as_ref()?, &details.selector), || tx.text(rollout, TARGET_BASE))
+        .then_some(handle)
+}
+
+/// The next batch of the sandboxes that a selector may match, each with its sequence.
+fn page(tx: &Transaction, project: &Project, selector: &BTreeMap<String, String>, after: u64) -> Vec<(String, String)> {
+    let index = match selector.first_key_value() {
+        Some((name, value)) => keys::label_index(project, Kind::Sandbox, name, value),
+        None => keys::index(project, Kind::Sandbox),
     };
-    (is_selected && differs()).then_some(handle)
+    let page = read!["ZRANGEBYSCORE", index, after + 1, "+inf", "WITHSCORES", "LIMIT", 0, BATCH];
+    tx.unchecked(|| tx.read(page.follow(Depth::Whole, "", 2)).pairs())
+}
+
+/// Adds the next batch of sandboxes to the plan of a rollout that has passed its check. Returns the cursor after that
+/// batch, if there may be more.
+pub fn plan_next(tx: &Transaction, request: &Submission, plan: &mut RolloutPlan, cursor: u64) -> Option<u64> {
+    let (fields, template) = template_of(tx, request)?;
+    let template = tx.get(&tx[template?].reference)?;
+    plan.revision = fields.revision.unwrap_or(tx[template].template().revision);
+    let (target, base) =
+        (template::revision(&tx[template], plan.revision)?, template::base(tx, template, plan.revision));
+    let page = page(tx, &request.project, &fields.selector, cursor);
+    for sandbox in page.iter().filter_map(|(sandbox, _)| tx.get(&sandbox.as_str().into())) {
+        if is_outdated(tx, sandbox, (&target, &fields.selector), || base.clone()) {
+            let spec = tx.body(sandbox).spec.as_deref();
+            let blueprints = spec.and_then(|spec| Blueprints::of(spec, base.as_deref(), Some(&target)));
+            plan.total += 1;
+            plan.restarts += u32::from(sandbox::would_restart(tx, sandbox, blueprints));
+        }
+    }
+    page.last().filter(|_| page.len() == BATCH).and_then(|(_, sequence)| sequence.parse().ok())
 }
 
 fn is_awake(tx: &Transaction, sandbox: Handle) -> bool {
@@ -133,13 +174,8 @@ fn is_awake(tx: &Transaction, sandbox: Handle) -> bool {
 }
 
 fn list_next(tx: &mut Transaction, rollout: Handle) {
-    let (project, details) = (&tx[rollout].project, tx[rollout].rollout());
-    let index = match details.selector.first_key_value() {
-        Some((name, value)) => keys::label_index(project, Kind::Sandbox, name, value),
-        None => keys::index(project, Kind::Sandbox),
-    };
-    let page = read!["ZRANGEBYSCORE", index, details.cursor + 1, "+inf", "WITHSCORES", "LIMIT", 0, BATCH];
-    let page = tx.unchecked(|| tx.read(page.follow(Depth::Whole, "", 2)).pairs());
+    let details = tx[rollout].rollout();
+    let page = page(tx, &tx[rollout].project, &details.selector, details.cursor);
     let is_chosen = |sandbox: &&String| tx.unchecked(|| chosen(tx, rollout, &sandbox.as_str().into()).is_some());
     let found: Vec<_> = page.iter().map(|(sandbox, _)| sandbox).filter(is_chosen).cloned().collect();
     let details = tx[rollout].rollout_mut();
@@ -226,7 +262,7 @@ mod tests {
     use serde_json::json;
 
     fn of_template(name: &str, revision: Option<u64>) -> Request {
-        let fields = RolloutFields { template: "t".into(), revision, selector: Default::default() };
+        let fields = RolloutFields { template: "t".into(), revision, selector: Default::default(), drain_timeout: 0 };
         Request { admission: Admission::Rollout(fields), ..request::<RolloutSpec>(name, json!({})) }
     }
 

@@ -2,18 +2,18 @@
 
 use super::{Rules, fleet, pending_update, pool, secret, template};
 use crate::model::api::{Change, Failure};
-use crate::model::record::{Charge, OwnFields, Project, Record, TemplateCopy};
+use crate::model::record::{Allocation, Blueprints, Charge, OwnFields, Project, Record, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Public;
 use crate::model::spec::{Admission, Capabilities, Inherit, Protocol, SandboxFields, Workload};
+use crate::model::spec::{Filesystem, Public};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
-use crate::policy::placement::check_capabilities;
+use crate::policy::placement::{self, check_capabilities};
 use crate::policy::queue::{self, job};
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
 use crate::policy::route::{self, Readiness, Route};
 use crate::policy::transaction::{Depth, Handle, Transaction};
-use crate::policy::volumes::{self, origin, pending, snapshot};
+use crate::policy::volumes::{self, archive, backup, origin, pending, recovery, root, snapshot};
 use crate::policy::{gateway_ports, quota, timer};
 use std::collections::BTreeSet;
 
@@ -50,6 +50,12 @@ fn check_fields(
     fields: &SandboxFields,
 ) -> Result<(), Refusal> {
     gateway_ports::check(tx, project, record, &forwarded(fields))?;
+    let image = fields.snapshot_image.as_ref();
+    snapshot::check_image(
+        tx,
+        project,
+        image.filter(|_| record.is_none_or(|it| tx[it].sandbox().admission.snapshot_image.as_ref() != image)),
+    )?;
     let Some(record) = record else { return Ok(()) };
     // A change of `idle` needs no new container, and so never comes to placement.
     if let Some(idle) = &fields.idle {
@@ -99,32 +105,41 @@ fn check_inline_secrets(record: Option<&Record>, request: &Request) -> Result<()
 /// Finds the revision that the sandbox is to have: the one that it has, unless the spec names another template.
 fn find_revision(
     tx: &Transaction,
-    project: &Project,
+    request: &Submission,
     workload: &Workload,
     checked: &mut Checked,
 ) -> Result<(), Refusal> {
     let Some(name) = workload.template.as_ref().map(|name| name.as_str()) else { return Ok(()) };
-    checked.revision = checked.record.and_then(|it| tx[it].sandbox().template.clone()).filter(|held| held.name == name);
+    checked.template = request.fork_of;
+    checked.revision = checked
+        .record
+        .or(request.fork_of)
+        .and_then(|it| tx[it].sandbox().template.clone())
+        .filter(|held| held.name == name);
     if checked.revision.is_none() {
         let missing = || Refused::TemplateMissing.because(absence(&Kind::Template, name)).at("template");
-        let template = tx.find_at(project, &Kind::Template, name, Depth::Whole).ok_or_else(missing)?;
+        let template = tx.find_at(&request.project, &Kind::Template, name, Depth::Whole).ok_or_else(missing)?;
         checked.revision = Some(template::newest(&tx[template]));
         checked.template = Some(template);
     }
     Ok(())
 }
 
-fn check_spec(tx: &Transaction, project: &Project, workload: &Workload, checked: &mut Checked) -> Result<(), Refusal> {
-    find_revision(tx, project, workload, checked)?;
+fn check_spec(
+    tx: &Transaction,
+    request: &Submission,
+    workload: &Workload,
+    checked: &mut Checked,
+) -> Result<(), Refusal> {
+    let project = &request.project;
+    find_revision(tx, request, workload, checked)?;
     checked.fields = with_template(&workload.fields, checked.revision.as_ref());
-    match (checked.record, workload.origins.first()) {
-        (None, _) => {
-            checked.origins = origin::resolve(tx, project, &workload.origins, checked.fields.volumes.as_ref())?
-        }
-        (Some(record), Some(first)) if origin::as_text(&workload.origins) != tx[record].sandbox().origins => {
-            return Err(Refused::Immutable.because("is only for a new sandbox, and this one exists").at(first.field));
-        }
-        _ => {}
+    match checked.record {
+        Some(record) => origin::check_unchanged(&Kind::Sandbox, &workload.origins, &tx[record].sandbox().origins)?,
+        None => checked.origins = origin::resolve(tx, project, &workload.origins, checked.fields.volumes.as_ref())?,
+    }
+    if checked.fields.filesystem == Some(Filesystem::Discard) {
+        checked.origins = origin::without_root(std::mem::take(&mut checked.origins), "`filesystem` is `discard`")?;
     }
     check_fields(tx, project, checked.record, &checked.fields)
 }
@@ -141,7 +156,14 @@ pub fn take_revision(tx: &mut Transaction, record: Handle, own: OwnFields, revis
     let sandbox = tx[record].sandbox_mut();
     sandbox.own = if revision.is_some() { own } else { OwnFields::default() };
     sandbox.template = revision;
-    sandbox.admission = fields;
+    let former = std::mem::replace(&mut sandbox.admission, fields.clone());
+    snapshot::change_image(tx, record, former.snapshot_image.as_ref(), fields.snapshot_image.as_ref());
+    // A pool member has its template's `backup`, and no backup is due until it is claimed.
+    if former.backup.map(|it| it.every) != fields.backup.map(|it| it.every)
+        || fields.backup.is_some() && tx[record].sandbox().backup_at.is_none()
+    {
+        backup::schedule(tx, record);
+    }
     volumes::apply_policies(tx, record);
 }
 
@@ -155,7 +177,7 @@ fn take_spec(tx: &mut Transaction, record: Handle, request: &Request, workload: 
     if checked.change == Change::Created {
         timer::set_ttl(tx, record, checked.fields.ttl);
         tx[record].sandbox_mut().origins = origin::as_text(&workload.origins);
-        origin::apply(tx, record, &checked.origins);
+        origin::apply(tx, record, None, &checked.origins);
     }
     let is_dropped = |name: &&String| request.inline.iter().all(|secret| secret.name != **name);
     tx[record].sandbox_mut().dropped_secrets = tx[record].secrets.keys().filter(is_dropped).cloned().collect();
@@ -164,12 +186,16 @@ fn take_spec(tx: &mut Transaction, record: Handle, request: &Request, workload: 
 
 fn take_verb(tx: &mut Transaction, record: Handle, verb: Verb, checked: &Checked) {
     if tx[record].sandbox().archive && verb != Verb::Archive {
-        volumes::owned(tx, record).into_iter().for_each(|volume| snapshot::call_off_archive(tx, volume));
+        // The first release began an archive for each volume.
+        volumes::owned(tx, record).into_iter().chain([record]).for_each(|it| archive::call_off(tx, it));
+    }
+    if !matches!(verb, Verb::Start | Verb::Restart | Verb::Resume) {
+        tx[record].sandbox_mut().reset = checked.reset.clone();
     }
     tx[record].sandbox_mut().archive = verb == Verb::Archive;
     route::end_drain(tx, record);
     match verb {
-        Verb::Recover => origin::recover(tx, record, &checked.origins),
+        Verb::Recover => recovery::recover(tx, record, &checked.recoveries),
         Verb::Delete => {
             pending_update::finish(tx, record, pending_update::Tally::Skipped);
             gateway_ports::hold(tx, record, &BTreeSet::new());
@@ -204,10 +230,9 @@ impl Rules for Sandbox {
         }
         check_inline_secrets(checked.record.map(|record| &tx[record]), request)?;
         match (&request.admission, checked.record) {
-            (Admission::Workload(workload), _) => check_spec(tx, &request.project, workload, checked)?,
-            (Admission::Recovery(recovery), Some(record)) => {
-                checked.origins = origin::plan_recovery(tx, record, recovery)?
-            }
+            (Admission::Workload(workload), _) => check_spec(tx, request, workload, checked)?,
+            (Admission::Recovery(recovery), Some(record)) => checked.recoveries = recovery::plan(tx, record, recovery)?,
+            (Admission::Reset(to), Some(record)) => checked.reset = Some(root::plan_reset(tx, record, to.as_deref())?),
             _ => {}
         }
         if !will_run(tx, request, checked) {
@@ -218,7 +243,11 @@ impl Rules for Sandbox {
     }
 
     fn before(&self, tx: &mut Transaction, request: &mut Submission, checked: &mut Checked) {
+        if let Some(record) = checked.record.filter(|record| tx[*record].parked) {
+            tx[record].sandbox_mut().reset = None;
+        }
         match checked.record {
+            None if request.fork_of.is_some() => {}
             None => pool::claim(tx, request, checked),
             // A paused sandbox keeps its state for the few milliseconds that resuming takes.
             Some(record) => {
@@ -265,6 +294,16 @@ impl Rules for Sandbox {
         match &mut sandbox.member {
             Some(member) => member.warm_since = None,
             None => timer::note_state(tx, record, previous),
+        }
+        if tx[record].state == State::Ready && !tx[record].hidden {
+            backup::schedule_first(tx, record);
+        }
+    }
+
+    /// A reset that has failed is tried again only with its job, and any new request calls it off.
+    fn parked(&self, tx: &mut Transaction, record: Handle) {
+        if tx[record].error.is_none() {
+            tx[record].sandbox_mut().reset = None;
         }
     }
 
@@ -328,7 +367,7 @@ impl Rules for Sandbox {
         let sandbox = &tx[record];
         // A download can read a container that is paused or stopped.
         let is_readable =
-            sandbox.state == State::Paused || sandbox.state == State::Stopped && !pending::is_leaving(sandbox);
+            sandbox.state == State::Paused || sandbox.state == State::Stopped && !pending::is_leaving(tx, record);
         if sandbox.is_deleted() {
             Ok(false)
         } else if is_asleep(sandbox) && (need != Need::ReadFiles || !is_readable) {
@@ -342,7 +381,33 @@ impl Rules for Sandbox {
         tx[record].workload.charge = None;
         secret::erase_all_values(tx, record);
         volumes::delete_all(tx, record);
+        root::set_restore(tx, record, None);
+        snapshot::change_image(tx, record, tx[record].sandbox().admission.snapshot_image.clone().as_ref(), None);
     }
+}
+
+/// Whether a sandbox has processes that a container of this spec could not keep.
+pub fn would_restart(tx: &Transaction, sandbox: Handle, blueprints: Option<Blueprints>) -> bool {
+    let allocations: Vec<_> = tx.body(sandbox).allocations.values().filter_map(|stored| stored.parse()).collect();
+    let is_up = timer::is_running(&tx[sandbox].state) || tx[sandbox].state == State::Paused;
+    let Some((held, blueprints)) = Allocation::primary(&allocations).filter(|_| is_up).zip(blueprints) else {
+        return false;
+    };
+    let constraints = blueprints.whole.constraints(blueprints.has_template);
+    let asks_for_others =
+        tx[sandbox].group(&held.group).is_some_and(|it| !it.constraints.asks_for_same_nodes(&constraints));
+    let has_files = root::is_kept(&tx[sandbox]) || !held.volumes.is_empty();
+    let must_move = asks_for_others && !(has_files && placement::suits(tx, &held.node.id, &constraints));
+    must_move || blueprints.container().is_some_and(|wanted| held.equivalent().amended_to(&wanted) != wanted)
+}
+
+/// Whether a request that has passed its check would restart a sandbox's processes.
+pub fn restarts(tx: &Transaction, request: &Request, checked: &Checked) -> bool {
+    let Some(record) = checked.record.filter(|_| checked.change == Change::Updated) else { return false };
+    let base = checked.revision.as_ref().and_then(|_| tx.body(checked.template.unwrap_or(record)).base.as_deref());
+    let blueprints = request.spec().and_then(|spec| Blueprints::of(spec, base, checked.revision.as_ref()));
+    let has_new_secret = Sandbox.has_news(tx, record, request) && timer::is_running(&tx[record].state);
+    has_new_secret || would_restart(tx, record, blueprints)
 }
 
 /// Finds a sandbox or a flow that a user has named, and that has not been deleted.

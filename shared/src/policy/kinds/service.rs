@@ -2,11 +2,12 @@
 
 use super::deploy::{Deploy, draft, fields_of, outdated};
 use super::{Rules, check_count, fleet, replica, revisions};
-use crate::model::api::Failure;
+use crate::model::api::{Change, Failure};
 use crate::model::record::{
-    Charge, Home, Project, Record, Ref, Required, Reservation, Resolved, RevisionRecord, ServiceView,
+    Charge, Home, Project, Record, Ref, ReplicaMigration, Required, Reservation, Resolved, RevisionRecord, ServiceView,
 };
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::Admission;
 use crate::model::vocabulary::{Action, Desired, Kind, State};
 use crate::policy::call::Need;
 use crate::policy::placement::check_capabilities;
@@ -14,6 +15,7 @@ use crate::policy::queue::holder::{self, Changes};
 use crate::policy::request::{self, Checked, Request, Submission, Verb};
 use crate::policy::route::{self, Audience, BackendRecord, Readiness, Route};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, keys, read};
+use crate::policy::volumes::{origin, recovery};
 use crate::policy::{event, gateway_ports, queue, quota, timer, usage, volumes};
 use std::collections::BTreeSet;
 
@@ -27,6 +29,7 @@ pub struct NewReplica {
     pub revision: u64,
     /// Whether the replica gets requests whenever it is ready.
     pub routed: bool,
+    pub migration: Option<ReplicaMigration>,
 }
 
 /// The change that a service's holder asks for. The default changes nothing, and only reads the service.
@@ -37,6 +40,8 @@ pub struct ServiceChange {
     pub add: Vec<NewReplica>,
     /// The replicas that are to be routed.
     pub admit: Vec<Ref>,
+    /// The replicas that may now copy their volumes.
+    pub let_copy: Vec<Ref>,
     pub retire: Vec<Ref>,
     pub pause: Vec<Ref>,
     pub resume: Vec<Ref>,
@@ -97,6 +102,21 @@ fn check_spec(tx: &Transaction, request: &Submission, checked: &Checked) -> Resu
     record.map_or(Ok(()), |record| volumes::check_growth(tx, record, fields.volumes.as_ref()))
 }
 
+fn check_origins(tx: &Transaction, request: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
+    match (&request.admission, checked.record) {
+        (Admission::Recovery(fields), Some(record)) => checked.recoveries = recovery::plan(tx, record, fields)?,
+        (Admission::Service(_, release), Some(record)) => {
+            origin::check_unchanged(&Kind::Service, &release.origins, &tx[record].service().origins)?;
+        }
+        (Admission::Service(fields, release), None) => {
+            let chosen = origin::resolve(tx, &request.project, &release.origins, fields.volumes.as_ref())?;
+            checked.origins = origin::without_root(chosen, "a service keeps only volumes")?;
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
 /// The quota charge for this many replicas of the largest of these revisions.
 fn charge(replicas: u32, revisions: &[Option<&RevisionRecord>]) -> Charge {
     let most = revisions.iter().flatten().map(|revision| revision.charged).reduce(|a, b| a.peak(b)).unwrap_or_default();
@@ -150,6 +170,7 @@ pub fn summary(tx: &Transaction, handle: Handle) -> ServiceView {
             .iter()
             .map(|(index, home)| Home { index: *index, node: standing(&home.node.id) })
             .collect(),
+        stays_until: service.stays_until.clone(),
         reservations: (reservations.map(|it| (it, standing(&it.node.id).condition)))
             .map(|(group, condition)| Reservation { group: group.id.clone(), index: group.index, condition })
             .collect(),
@@ -175,6 +196,10 @@ pub fn reconcile(tx: &mut Transaction, record: Handle, changes: &Changes, view: 
     for replica in change.admit.iter().filter_map(|replica| tx.brief(replica)).collect::<Vec<_>>() {
         tx[replica].replica_mut().routed = true;
         route::touch(tx, record);
+    }
+    for replica in change.let_copy.iter().filter_map(|replica| tx.brief(replica)).collect::<Vec<_>>() {
+        tx[replica].replica_mut().migration.iter_mut().for_each(|migration| migration.may_copy = true);
+        queue::interrupt(tx, replica);
     }
     for (verb, replicas) in
         [(Verb::Delete, &change.retire), (Verb::Pause, &change.pause), (Verb::Resume, &change.resume)]
@@ -211,10 +236,15 @@ impl Rules for Service {
     }
 
     fn validate(&self, tx: &Transaction, request: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
+        if let Some(record) = checked.record.filter(|it| request.verb == Verb::Delete && tx[*it].is_protected()) {
+            let why = format!("service `{}` is protected; set `protected: false` first", tx[record].name);
+            return Err(Refused::Protected.because(why));
+        }
         if matches!(request.verb, Verb::Delete | Verb::Stop) {
             return Ok(());
         }
         check_spec(tx, request, checked)?;
+        check_origins(tx, request, checked)?;
         checked.deploy = draft(tx, checked.record, request)?;
         let service = checked.record.map(|record| tx[record].service());
         let replicas = fields_of(request)
@@ -244,10 +274,16 @@ impl Rules for Service {
             tx[record].service_mut().admission = fields.clone();
             tx[record].service_mut().requires = release.requires.clone();
             volumes::apply_policies(tx, record);
+            if checked.change == Change::Created {
+                tx[record].service_mut().origins = origin::as_text(&release.origins);
+                (0..fields.replicas.max(1))
+                    .for_each(|index| _ = origin::apply(tx, record, Some(index), &checked.origins));
+            }
             if tx.as_stored(record).is_some_and(|stored| stored.labels != request.labels) {
                 replica::all(tx, record).into_iter().for_each(|replica| usage::note(tx, replica));
             }
         }
+        recovery::recover(tx, record, &checked.recoveries);
         if !checked.metadata_only {
             tx[record].service_mut().asleep = false;
             tx[record].service_mut().called_off = None;
@@ -400,8 +436,10 @@ mod tests {
     fn a_replica_that_has_changed_voids_the_plan_and_one_that_has_served_drains() {
         let mut tx = installation();
         let service = tx.put::<ServiceSpec>("s", json!({"image": "web"})).unwrap();
-        let add =
-            ServiceChange { add: vec![NewReplica { index: 0, revision: 1, routed: true }], ..ServiceChange::default() };
+        let add = ServiceChange {
+            add: vec![NewReplica { index: 0, revision: 1, routed: true, migration: None }],
+            ..ServiceChange::default()
+        };
         change(&mut tx, service, add.clone());
         let (replica, planned_by) = (replica::all(&tx, service)[0], tx[service].service().view);
         tx.settle(replica, State::Ready);

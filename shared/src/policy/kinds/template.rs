@@ -7,6 +7,7 @@ use crate::model::spec::Workload;
 use crate::policy::queue;
 use crate::policy::request::{Checked, Request, Submission, Verb};
 use crate::policy::transaction::{Handle, Transaction};
+use crate::policy::volumes::snapshot;
 
 const MAX_TEMPLATES: i64 = 100;
 const REVISIONS_KEPT: u64 = 10;
@@ -55,6 +56,8 @@ fn revise(tx: &mut Transaction, record: Handle, request: &Request, workload: &Wo
         keep_revision(tx, record);
     }
     tx.body_mut(record).base = request.hashed_part.clone();
+    let former = tx[record].template().admission.snapshot_image.clone();
+    snapshot::change_image(tx, record, former.as_ref(), workload.fields.snapshot_image.as_ref());
     let template = tx[record].template_mut();
     if template.fixed.get("image") != workload.fixed.get("image") {
         template.image = None;
@@ -69,6 +72,11 @@ fn revise(tx: &mut Transaction, record: Handle, request: &Request, workload: &Wo
 impl Rules for Template {
     fn validate(&self, tx: &Transaction, request: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
         check_count(tx, request, checked, MAX_TEMPLATES)?;
+        snapshot::check_image(
+            tx,
+            &request.project,
+            request.workload().and_then(|it| it.fields.snapshot_image.as_ref()),
+        )?;
         fleet::check_exists(tx, request.fleet.as_ref())
     }
 
@@ -86,6 +94,10 @@ impl Rules for Template {
             pool::flush(tx, record);
         }
         queue::interrupt(tx, record);
+    }
+
+    fn finalized(&self, tx: &mut Transaction, record: Handle) {
+        snapshot::change_image(tx, record, tx[record].template().admission.snapshot_image.clone().as_ref(), None);
     }
 
     /// Applying a template again is how a user says that its image's tag may have moved.

@@ -9,7 +9,7 @@ use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::fit::Needs;
 use crate::policy::kinds::{node, replica};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, keys, read, to_json};
-use crate::policy::volumes::{self, pending};
+use crate::policy::volumes::{self, fork, pending, root};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -70,7 +70,12 @@ impl<'a> Wanted<'a> {
             wanted.predecessor =
                 wanted.request.migration.takes_over.as_ref().and_then(|id| tx[record].group(id)).cloned();
             wanted.volumes = pending::for_new_group(tx, record, wanted.predecessor.as_ref());
-            let for_volumes = Capabilities::of([(Capability::Volumes, !wanted.volumes.is_empty())]);
+            let has_root = wanted.predecessor.as_ref().is_some_and(|old| root::to_carry(tx, record, old).is_some())
+                || tx[record]
+                    .as_sandbox()
+                    .and_then(|it| it.restore_root.as_ref())
+                    .is_some_and(|it| it.snapshot.is_some());
+            let for_volumes = Capabilities::of([(Capability::Volumes, has_root || !wanted.volumes.is_empty())]);
             wanted.scarce = self::scarce(tx, capabilities.union(for_volumes));
         }
         wanted
@@ -189,7 +194,8 @@ impl<'a> Wanted<'a> {
     /// The nodes that have the volumes that the group brings, unless it is moving away from them.
     fn homes(&self, tx: &Transaction) -> Vec<Id> {
         let brought = self.volumes.values().filter(|_| self.predecessor.is_none());
-        brought.filter_map(|volume| Some(volumes::home(&tx[*volume])?.node.id.clone())).collect()
+        let homes = brought.filter_map(|volume| Some(volumes::home(&tx[*volume])?.node.id.clone()));
+        homes.chain(tx.unchecked(|| fork::preferred_node(tx, self.record))).collect()
     }
 
     /// Spreading replicas out, and leaving volumes where they are, both rank above choosing a node that has the image.

@@ -15,13 +15,14 @@ pub mod tags;
 
 pub use request::{GroupRequest, Lacking, Migration, NewAllocation, NoCapacity, Placement, Unsupported};
 
-use super::fit::Needs;
+use super::fit::{Candidate, Needs};
 use super::kinds::{fleet, node};
 use super::queue::{job, wait_queue};
 use super::transaction::{Handle, Transaction, command, keys, read, to_json};
+use crate::model::id::Id;
 use crate::model::record::{RawJson, StoredAllocation, WaitQueue};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Capabilities;
+use crate::model::spec::{Capabilities, Constraints};
 use crate::model::vocabulary::Phase;
 use choice::Wanted;
 use serde::{Deserialize, Serialize};
@@ -61,6 +62,13 @@ pub fn check_capabilities(tx: &Transaction, record: Handle, needed: &Capabilitie
         }
     }
     Ok(())
+}
+
+/// Whether the node is one that the constraints ask for, whatever its capacity and its capabilities.
+pub fn suits(tx: &Transaction, node: &Id, constraints: &Constraints) -> bool {
+    let constraints = Constraints { capabilities: Capabilities::default(), ..constraints.clone() };
+    let candidate = node::get(tx, node).and_then(|node| Candidate::of_node(&tx[node]));
+    candidate.is_some_and(|candidate| candidate.meets(&constraints))
 }
 
 /// Has the record stand in the wait queue for what it lacks.
@@ -125,7 +133,7 @@ fn place_anywhere(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAlloc
 }
 
 /// Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it. A new group goes on the best
-/// node. A group that exists stays on its own node; but if that node is full or draining, and the request has an id in
+/// node. A group that exists stays on its own node; but if that node is full, draining or no longer asked for, and the request has an id in
 /// `elsewhere`, a new group with that id takes over.
 pub fn place(
     tx: &mut Transaction,
@@ -141,10 +149,12 @@ pub fn place(
             ..wait(tx, &wanted, Lacking::NodeClosed, None)
         });
     };
-    let Some(id) = request.migration.elsewhere.clone().filter(|_| wanted.must_leave(tx, node)) else {
+    let is_misplaced = request.migration.has_new_constraints && !suits(tx, &group.node.id, &request.constraints);
+    let Some(id) = request.migration.elsewhere.clone().filter(|_| is_misplaced || wanted.must_leave(tx, node)) else {
         return place_on_own_node(tx, wanted, node);
     };
-    let mut constraints = group.constraints;
+    let mut constraints =
+        if request.migration.has_new_constraints { request.constraints.clone() } else { group.constraints };
     if !request.constraints.capabilities.is_empty() {
         constraints.capabilities = request.constraints.capabilities.clone();
     }

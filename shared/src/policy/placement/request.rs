@@ -25,8 +25,8 @@ pub struct Migration {
     pub elsewhere: Option<Id>,
     /// For a new group: the group that it takes over from.
     pub takes_over: Option<Id>,
-    /// Whether a volume that stands in for a lost one begins as the lost volume's newest snapshot.
-    pub is_replacement: bool,
+    /// For a group that exists: whether the request asks for other nodes than the group was placed by.
+    pub has_new_constraints: bool,
 }
 
 #[derive(Clone, Debug)]

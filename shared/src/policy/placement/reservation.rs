@@ -3,14 +3,15 @@
 use super::choice::Wanted;
 use super::{NewAllocation, Placement, ports};
 use crate::model::id::Id;
-use crate::model::record::{Group, NodeName, StoredAllocation};
+use crate::model::record::{Allocation, Group, NodeName, RawJson, StoredAllocation};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::vocabulary::Kind;
+use crate::model::spec::Container;
+use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{fleet, node, replica};
 use crate::policy::queue::{self, job, wait_queue};
 use crate::policy::transaction::{Handle, Transaction, command, keys};
 use crate::policy::usage;
-use crate::policy::volumes::{self, pending};
+use crate::policy::volumes::{self, pending, root};
 
 fn allocate(tx: &mut Transaction, wanted: &Wanted, group: &mut Group, node: Handle) -> Option<StoredAllocation> {
     let NewAllocation { id, ports: wanted_ports, volumes: names, task, spec, progress, .. } =
@@ -22,7 +23,7 @@ fn allocate(tx: &mut Transaction, wanted: &Wanted, group: &mut Group, node: Hand
         node: group.node.clone(),
         address: tx[node].node().capacity.as_ref()?.address,
         host_ports: wanted_ports.iter().map(|port| port.0).zip(host_ports).collect(),
-        volumes: volumes::mount(tx, wanted.record, group, &names, wanted.request.migration.is_replacement),
+        volumes: volumes::mount(tx, wanted.record, group, &names),
         task,
         subnet: group.subnet,
         spec,
@@ -42,6 +43,9 @@ pub(super) fn take(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Placem
     });
     group.shape = request.shape;
     group.reserved = true;
+    if request.migration.has_new_constraints {
+        group.constraints = request.constraints.clone();
+    }
     if wanted.allocation.is_some() {
         group.constraints.capabilities = request.constraints.capabilities.clone();
     }
@@ -93,6 +97,16 @@ pub fn forget(tx: &mut Transaction, record: Handle, id: &Id, was_served: bool) {
         ports::give_back(tx, &allocation.node.id, &tx[record].project.clone(), *port, was_served);
     }
     volumes::review_all(tx, record, &allocation.volumes);
+    if root::is_kept(&tx[record]) && allocation.parse().is_some_and(|held| !held.progress.used) {
+        root::forget_earlier(tx, record, id);
+    }
+}
+
+/// Stores what has been changed of a container that keeps running.
+pub fn amend(tx: &mut Transaction, record: Handle, id: &Id, spec: &Container) {
+    if let Some(allocation) = tx.body_mut(record).allocations.get_mut(id) {
+        allocation.spec = RawJson::of(spec);
+    }
 }
 
 /// Forgets an allocation on a node that is gone. Its container is noted as stale, to be removed if the node returns.
@@ -106,6 +120,10 @@ pub fn abandon(tx: &mut Transaction, record: Handle, id: &Id) -> Result<(), Refu
     tx.write(command!["HSET", keys::stale_containers(&node), id, tx[record].reference]);
     if queue::is_leased(tx, &node::reference(&node)) {
         queue::wake_ref(tx, &node::reference(&node));
+    }
+    let is_current = |held: &Allocation| tx[record].group(&held.group).is_some_and(|group| !group.given_up);
+    if let Some(held) = tx.body(record).allocations[id].parse().filter(|held| held.progress.used && is_current(held)) {
+        root::strand(tx, record, &held, State::Retained);
     }
     forget(tx, record, id, true);
     Ok(())

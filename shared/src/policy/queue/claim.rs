@@ -7,7 +7,7 @@ use crate::model::record::{Allocation, ConnectionInfo, Group, ResourceView};
 use crate::policy::kinds::{node, pool};
 use crate::policy::transaction::{Depth, Handle, Transaction, Unreadable};
 use crate::policy::view;
-use crate::policy::volumes::snapshot;
+use crate::policy::volumes::hold;
 use std::collections::BTreeMap;
 
 #[derive(Debug)]
@@ -55,11 +55,11 @@ pub fn hand_out(tx: &mut Transaction, lease: &Lease) -> Option<Claim> {
         _ => {
             let read = tx.isolated(|| {
                 let record = tx.get(&lease.resource)?;
-                Some((record, snapshot::keeps_waiting(tx, record), tx.unchecked(|| contents(tx, record))))
+                Some((record, hold::keeps_waiting(tx, record), tx.unchecked(|| contents(tx, record))))
             });
             match read.flatten() {
                 Some((record, false, contents)) => {
-                    snapshot::break_hold(tx, record);
+                    hold::interrupt(tx, record);
                     return Some(Claim {
                         lease: Lease { generation: tx[record].generation, ..lease.clone() },
                         contents,

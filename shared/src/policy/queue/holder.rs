@@ -126,6 +126,9 @@ pub fn apply(tx: &mut Transaction, record: Handle, changes: &Changes, failure: O
             allocation.progress = RawJson::of(progress);
         }
     }
+    if tx[record].kind == Kind::Sandbox {
+        volumes::root::note_progress(tx, record, &changes.progress);
+    }
     if let Some(phase) = &changes.phase {
         enter_phase(tx, record, phase);
     }

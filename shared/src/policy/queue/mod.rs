@@ -11,7 +11,7 @@ pub mod wait_queue;
 
 use super::backoff::Backoff;
 use super::transaction::{Handle, Transaction, command, keys, read};
-use super::volumes::snapshot;
+use super::volumes::hold;
 use super::{kinds, retention, route};
 use crate::model::api::Failure;
 use crate::model::record::{Record, Ref};
@@ -145,7 +145,7 @@ pub fn release_ref(tx: &mut Transaction, resource: &Ref, due: Due) {
 pub fn release(tx: &mut Transaction, record: Handle, due: Due) {
     wait_queue::hold_semaphores(tx, record, &[]);
     if tx[record].kind == Kind::Snapshot {
-        snapshot::end_hold(tx, record);
+        hold::end(tx, record);
     }
     release_ref(tx, &tx[record].reference.clone(), due);
 }

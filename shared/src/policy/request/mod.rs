@@ -68,6 +68,7 @@ pub enum Verb {
     Suspend,
     Archive,
     Recover,
+    Reset,
 }
 
 impl Verb {
@@ -87,13 +88,14 @@ impl Verb {
             Self::Suspend => Action::Suspend,
             Self::Archive => Action::Archive,
             Self::Recover => Action::Recover,
+            Self::Reset => Action::Reset,
         }
     }
 
     /// `None` if the verb leaves what is wanted as it is.
     fn desired(self) -> Option<Desired> {
         Some(match self {
-            Self::Start | Self::Restart | Self::Resume | Self::Recover => Desired::Running,
+            Self::Start | Self::Restart | Self::Resume | Self::Recover | Self::Reset => Desired::Running,
             Self::Pause | Self::Suspend => Desired::Paused,
             Self::Stop | Self::Archive => Desired::Stopped,
             Self::Delete => Desired::Deleted,
@@ -232,7 +234,7 @@ impl Request {
             Verb::Stop if self.kind == Kind::Flow => return None,
             Verb::Stop | Verb::Archive => State::Stopping,
             _ if self.kind == Kind::Service => State::Deploying,
-            Verb::Restart => State::Starting,
+            Verb::Restart | Verb::Reset => State::Starting,
             Verb::Post | Verb::Put | Verb::Start | Verb::Resume | Verb::Recover => State::Pending,
         })
     }
@@ -271,6 +273,8 @@ pub struct Submission<'a> {
     pub replaces: Vec<Handle>,
     /// The fleet that bought a node's server, if that fleet makes the request.
     pub buyer: Option<Handle>,
+    /// The sandbox that a new one is a fork of.
+    pub fork_of: Option<Handle>,
     pub marked_member: Option<Ref>,
 }
 
@@ -289,6 +293,7 @@ impl<'a> Submission<'a> {
             cause: None,
             replaces: Vec::new(),
             buyer: None,
+            fork_of: None,
             marked_member: None,
         }
     }

@@ -3,15 +3,16 @@
 use super::idempotency::{self, Answer};
 use super::{Caller, Request, Submission, Verb, WriteOptions};
 use crate::model::api::Change;
-use crate::model::record::{Charge, Project, Record, Ref, TemplateCopy};
+use crate::model::record::{Charge, Project, Record, Ref, Reset, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::SandboxFields;
 use crate::model::vocabulary::{Action, Desired, Kind, Scheduling, State};
 use crate::policy::kinds::{self, deploy::Deploy};
 use crate::policy::queue::{self, job};
 use crate::policy::transaction::{Depth, Handle, Transaction};
+use crate::policy::volumes::origin::Origins;
+use crate::policy::volumes::recovery::Recoveries;
 use crate::policy::{budget, event, retention, usage};
-use std::collections::BTreeMap;
 
 /// The findings of a request's check, by which the request is then applied.
 pub struct Checked {
@@ -19,14 +20,16 @@ pub struct Checked {
     pub change: Change,
     /// Whether nothing changes that a sidecar acts on.
     pub metadata_only: bool,
-    /// For a sandbox: its template, if the sandbox is to take that template's newest revision.
+    /// For a sandbox: its template, if it is to take that template's newest revision; or else its parent, if it is a fork.
     pub template: Option<Handle>,
     /// For a sandbox: the revision of a template that it is to have.
     pub revision: Option<TemplateCopy>,
     /// For a sandbox: the admission fields that it is to have.
     pub fields: SandboxFields,
-    /// For a sandbox: the snapshot or the volume that each of its volumes is to begin as, by name.
-    pub origins: BTreeMap<String, Handle>,
+    /// For a new sandbox or service: what its files are to begin as.
+    pub origins: Origins,
+    pub recoveries: Recoveries,
+    pub reset: Option<Reset>,
     /// For a service: the revision that it is to deploy.
     pub deploy: Option<Deploy>,
     /// For a service: what it needs of the quota.
@@ -42,7 +45,9 @@ impl Checked {
             template: None,
             revision: None,
             fields: SandboxFields::default(),
-            origins: BTreeMap::new(),
+            origins: Origins::new(),
+            recoveries: Recoveries::new(),
+            reset: None,
             deploy: None,
             demand: None,
         }
@@ -104,7 +109,7 @@ fn is_unchanged(tx: &Transaction, handle: Handle, request: &Request, has_news: b
             Some(record.node().scheduling.clone().unwrap_or(Scheduling::Open)) == request.verb.scheduling()
         }
         _ if request.force && !record.forced => false,
-        Verb::Restart | Verb::Recover => false,
+        Verb::Restart | Verb::Recover | Verb::Reset => false,
         Verb::Archive if !record.sandbox().archive => false,
         verb => verb.desired().as_ref() == Some(&record.desired) && !record.parked && !has_news,
     }

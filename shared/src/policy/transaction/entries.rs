@@ -106,6 +106,11 @@ impl Entries {
             self.list(keys::index(project, kind), record);
         }
         record.owner.iter().for_each(|owner| self.list(keys::owner_index(project, kind, &owner.id), record));
+        // A backup belongs to its volume, and is listed under its sandbox too.
+        if let Details::Snapshot(snapshot) = &record.details {
+            let whole_of = snapshot.taken_of.iter().filter(|_| snapshot.is_whole);
+            whole_of.for_each(|workload| self.list(keys::owner_index(project, kind, &workload.id), record));
+        }
         record.labels.iter().for_each(|(name, value)| self.list(keys::label_index(project, kind, name, value), record));
         if record.goes_by(&record.name) {
             self.field(keys::names(project, kind), &record.name, &record.id);

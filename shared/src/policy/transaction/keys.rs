@@ -88,6 +88,7 @@ keys! { "v2:":
     events_of(reference) = "events:{}";
     webhooks(project) = "webhooks:{}";
     failing_schedules(project) = "failing_schedules:{}";
+    started_empty(project) = "started_empty:{}";
     semaphore(name) = "semaphore:{}";
     waiting(name) = "waiting:{}";
 

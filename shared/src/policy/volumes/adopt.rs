@@ -5,13 +5,13 @@ use crate::model::api::{ResourceName, SnapshotStatus};
 use crate::model::id::Id;
 use crate::model::record::{NodeName, Project, Record, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Purpose;
+use crate::model::spec::{Image, Purpose};
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{node, project};
 use crate::policy::transaction::{Handle, Transaction, to_json};
 use crate::policy::{event, retention};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug)]
 pub struct Adoption {
@@ -27,7 +27,10 @@ pub enum Found {
     Volume { name: String, node: Option<NodeName>, restore_source: Option<Id> },
     Snapshot {
         name: String,
-        volume: ResourceName,
+        /// The volume or the sandbox that the snapshot was asked of.
+        asked_of: ResourceName,
+        parts: BTreeSet<String>,
+        image: Option<Image>,
         purpose: Purpose,
         labels: BTreeMap<String, String>,
         status: SnapshotStatus,
@@ -68,16 +71,19 @@ fn create(
             let volume = retention::create(tx, record);
             tx[volume].volume_mut().kept = Some(State::Retained);
             tx[volume].volume_mut().made = true;
-            snapshot::set_restore_source(tx, volume, source);
+            snapshot::set_restore_source(tx, volume, source.map(|source| (source, name.as_str())));
             node.iter().filter(|_| source.is_none()).for_each(|node| place(tx, volume, node, None));
             review(tx, volume, None);
         }
-        Found::Snapshot { volume, purpose, labels, status, .. } => {
+        Found::Snapshot { asked_of, parts, image, purpose, labels, status, .. } => {
             let shares_name = tx.find(project, &Kind::Snapshot, name).is_some();
             let snapshot = retention::create(
                 tx,
-                Record { owner: Some(volume.clone()), labels: labels.clone(), shares_name, ..record },
+                Record { owner: Some(asked_of.clone()), labels: labels.clone(), shares_name, ..record },
             );
+            snapshot::change_image(tx, snapshot, None, image.as_ref().and_then(Image::snapshot).as_ref());
+            tx[snapshot].snapshot_mut().parts = parts.clone();
+            tx[snapshot].snapshot_mut().image = image.clone();
             tx[snapshot].snapshot_mut().purpose = *purpose;
             tx[snapshot].snapshot_mut().taken_of = Some(owner.clone());
             tx.set_status(snapshot, to_json(status));

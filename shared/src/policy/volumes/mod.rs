@@ -5,11 +5,20 @@
 //! mounts a volume lists it by name. A replica's volumes belong to its service.
 //!
 //! - `volume`, `snapshot`: the rules of those two kinds. `adopt`: taking over those of an earlier installation.
-//! - `pending`: how volumes reach a new group. `origin`: what a sandbox's volumes begin as.
+//! - `root`: a sandbox's root filesystem. `pending`: how volumes reach a new group.
+//! - `origin`, `fork`, `recovery`, `loss`: what files begin as, by request or after a loss.
+//! - `hold`: what a snapshot reads. `backup`, `archive`: the snapshots that Davit takes by itself.
 
 pub mod adopt;
+pub mod archive;
+pub mod backup;
+pub mod fork;
+pub mod hold;
+pub mod loss;
 pub mod origin;
 pub mod pending;
+pub mod recovery;
+pub mod root;
 pub mod snapshot;
 pub mod volume;
 
@@ -20,7 +29,7 @@ use super::{event, queue, retention, timer, usage};
 use crate::model::id::Id;
 use crate::model::record::{CopyKind, Group, GroupVolume, GroupVolumes, NodeName, Record, Source, VolumeRecord};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Policies, Policy};
+use crate::model::spec::{Policies, Policy, ROOT};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
 use std::collections::BTreeMap;
@@ -97,11 +106,9 @@ pub fn place(tx: &mut Transaction, volume: Handle, node: &NodeName, copy: Option
 }
 
 pub fn set_policy(tx: &mut Transaction, volume: Handle, policy: Policy) {
-    let (now, details) = (tx.now, tx[volume].volume_mut());
-    if policy.every != details.policy.every {
-        details.backup_at = policy.every.map(|every| now.plus_ms(every));
+    if std::mem::replace(&mut tx[volume].volume_mut().policy, policy).every != policy.every {
+        backup::schedule(tx, volume);
     }
-    details.policy = policy;
     tx[volume].groups.iter_mut().for_each(|copy| copy.disk = policy.size.unwrap_or(0));
     timer::arm(tx, volume);
 }
@@ -150,16 +157,21 @@ pub fn new(owner: &Record, id: &Id, name: &str, policy: Policy, now: Moment) -> 
     let (reference, hidden) = (owner.sibling(&Kind::Volume, id), owner.hidden);
     let mut volume =
         Record { owner: Some(owner.resource_name()), hidden, generation: 1, ..Record::new(reference, name, now) };
-    let backup_at = policy.every.map(|every| now.plus_ms(every));
+    let backup_at = policy.every.map(|_| now);
     *volume.volume_mut() = VolumeRecord { policy, backup_at, ..VolumeRecord::default() };
     volume
 }
 
 /// Makes a volume for `holder` to mount.
 fn create(tx: &mut Transaction, holder: Handle, name: &str) -> Handle {
-    let owner = owner_for(tx, holder).unwrap_or(holder);
-    let mut volume = new(&tx[owner], &Id::random(Kind::Volume.id_prefix()), name, policy(tx, holder, name), tx.now);
-    volume.volume_mut().index = (tx[holder].kind == Kind::Replica).then(|| tx[holder].replica().index);
+    let index = (tx[holder].kind == Kind::Replica).then(|| tx[holder].replica().index);
+    create_for(tx, owner_for(tx, holder).unwrap_or(holder), index, name)
+}
+
+/// Makes a volume of a sandbox's or a flow's, or of one of a service's indexes.
+fn create_for(tx: &mut Transaction, owner: Handle, index: Option<u32>, name: &str) -> Handle {
+    let mut volume = new(&tx[owner], &Id::random(Kind::Volume.id_prefix()), name, policy(tx, owner, name), tx.now);
+    volume.volume_mut().index = index;
     tx[owner].workload.owns_volumes = true;
     let volume = retention::create(tx, volume);
     timer::arm(tx, volume);
@@ -188,21 +200,14 @@ pub fn review_all(tx: &mut Transaction, holder: Handle, listed: &GroupVolumes) {
     }
 }
 
-/// The group's volumes of these names, for a new allocation. Those that the group lacks are created. With
-/// `is_replacement`, a volume that stands in for a lost volume begins as the lost volume's newest snapshot.
-pub fn mount(
-    tx: &mut Transaction,
-    holder: Handle,
-    group: &mut Group,
-    names: &[String],
-    is_replacement: bool,
-) -> GroupVolumes {
+/// The group's volumes of these names, for a new allocation. Those that the group lacks are created.
+pub fn mount(tx: &mut Transaction, holder: Handle, group: &mut Group, names: &[String]) -> GroupVolumes {
     let mut mounted = GroupVolumes::new();
     for name in names {
         let listed = group.volumes.entry(name.clone()).or_insert_with(|| {
-            let snapshot = is_replacement.then(|| pending::snapshot_of_lost(tx, holder, name)).flatten();
+            let snapshot = loss::first_contents(tx, holder, name);
             let volume = create(tx, holder, name);
-            snapshot::set_restore_source(tx, volume, snapshot);
+            snapshot::set_restore_source(tx, volume, snapshot.map(|snapshot| (snapshot, name.as_str())));
             place(tx, volume, &group.node, snapshot.map(|_| CopyKind::Filling));
             let source = snapshot.map(|snapshot| Source::Snapshot(tx[snapshot].id.clone()));
             GroupVolume { id: tx[volume].id.clone(), made: false, source }
@@ -210,6 +215,11 @@ pub fn mount(
         mounted.insert(name.clone(), GroupVolume { source: None, ..listed.clone() });
     }
     mounted
+}
+
+fn note_made(tx: &mut Transaction, volume: Handle) {
+    tx[volume].volume_mut().made = true;
+    backup::schedule_first(tx, volume);
 }
 
 /// The allocation's volumes exist on the node, and from now on may hold a user's files.
@@ -221,7 +231,7 @@ pub fn mark_made(tx: &mut Transaction, holder: Handle, allocation: &Id) {
         group.volumes.iter_mut().filter(|(name, listed)| names.contains_key(*name) && listed.source.is_none())
     {
         listed.made = true;
-        get(tx, holder, &listed.id).into_iter().for_each(|volume| tx[volume].volume_mut().made = true);
+        get(tx, holder, &listed.id).into_iter().for_each(|volume| note_made(tx, volume));
     }
     tx[holder].put_group(group);
 }
@@ -233,9 +243,19 @@ fn leave(tx: &mut Transaction, holder: Handle, group: &Group, listed: &GroupVolu
     if copy == Some(CopyKind::Left) || copy == Some(CopyKind::Filling) && listed.source.is_some() {
         place(tx, volume, &group.node, Some(CopyKind::Stale));
     }
-    if tx[volume].hidden || !(listed.made || tx[volume].volume().made || pending::has(&tx[holder], &tx[volume])) {
+    let is_pending = tx.owner(volume).is_some_and(|owner| pending::has(&tx[owner], &tx[volume]));
+    if tx[volume].hidden || !(listed.made || tx[volume].volume().made || is_pending) {
         request::order(tx, volume, Verb::Delete);
         return false;
+    }
+    // A root filesystem that is left at its home is one that the sandbox has gone on without.
+    let is_home =
+        home(&tx[volume]).is_some_and(|home| home.node.id == group.node.id && node::is_gone(tx, &home.node.id));
+    if tx[volume].name == ROOT && is_home && !tx[volume].is_deleted() && tx[volume].volume().kept.is_none() {
+        tx[volume].volume_mut().kept = Some(State::Retained);
+        timer::set_ttl(tx, volume, Some(backup::KEPT_MS));
+        timer::arm(tx, volume);
+        review(tx, volume, None);
     }
     queue::wake(tx, volume);
     true
@@ -246,9 +266,14 @@ pub fn leave_behind(tx: &mut Transaction, holder: Handle, group: &Group) {
     group.left.values().for_each(|listed| _ = leave(tx, holder, group, listed));
     let mut kept = group.volumes.clone();
     kept.retain(|_, listed| leave(tx, holder, group, listed));
-    if tx[holder].kind == Kind::Replica {
-        replica::leave_home(tx, holder, group, kept);
+    let Some(service) = (tx[holder].kind == Kind::Replica).then(|| tx.owner(holder)).flatten() else { return };
+    if group.unfilled().next().is_none() {
+        return replica::leave_home(tx, holder, group, kept);
     }
+    // A group that was never filled is no home. A volume that was attached on its node waits for the next replica.
+    let attached = kept.values().filter(|listed| listed.made).filter_map(|listed| get(tx, holder, &listed.id));
+    attached.collect::<Vec<_>>().into_iter().for_each(|volume| pending::add(tx, service, volume));
+    replica::note_failed_move(tx, holder);
 }
 
 /// Lists a pool member's volumes.
@@ -262,6 +287,9 @@ pub fn reveal(tx: &mut Transaction, member: Handle) {
 
 /// Deletes the volumes of an owner that is gone. A volume with `retain` stays for that long.
 pub fn delete_all(tx: &mut Transaction, owner: Handle) {
+    if tx[owner].workload.has_snapshots {
+        backup::outlast(tx, owner);
+    }
     for volume in owned(tx, owner) {
         let retain = tx[volume].volume().policy.retain.filter(|_| tx[volume].volume().made && !tx[volume].is_deleted());
         if retain.is_none() {

@@ -1,50 +1,67 @@
-//! Snapshots: taking them, keeping them, and holding a workload still for one.
+//! Snapshots: taking them, finding them, and keeping them for as long as something needs them.
+//!
+//! A snapshot has a *part* for each volume that it holds, and for a sandbox's root filesystem. It belongs to the volume or
+//! the sandbox that it was asked of.
 
-use super::{holder, home, is_listed};
+use super::{archive, backup, home, owned, root};
 use crate::model::api::Failure;
-use crate::model::record::{Allocation, Condition, NodeName};
+use crate::model::id::Id;
+use crate::model::record::Record;
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, Purpose, SnapshotFields, SnapshotSpec};
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::kinds::{Rules, node};
-use crate::policy::queue::{self, job};
+use crate::policy::kinds::Rules;
+use crate::policy::queue;
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
-use crate::policy::timer;
-use crate::policy::transaction::{Handle, Transaction};
+use crate::policy::transaction::{Depth, Handle, Transaction};
 
 const MAX_MANUAL: usize = 100;
-const AFTER_FAILED_BACKUP_MS: u64 = 10 * 60 * 1000;
-
-/// Where a snapshot's volume is.
-#[derive(Debug)]
-pub struct VolumeLocation {
-    pub node: NodeName,
-    pub condition: Option<Condition>,
-    /// Whether the workload that mounts the volume is being worked on, and cannot be held still now.
-    pub busy: bool,
-    /// The allocations to freeze.
-    pub allocations: Vec<Allocation>,
-}
 
 pub struct Snapshot;
 
-/// The volume's snapshots for this purpose, and in this state if one is given, oldest first.
-fn of_purpose(tx: &Transaction, volume: Handle, purpose: Purpose, state: Option<State>) -> Vec<Handle> {
+pub fn get(tx: &Transaction, record: Handle, id: &Id) -> Option<Handle> {
+    tx.brief(&tx[record].sibling(&Kind::Snapshot, id))
+}
+
+/// The snapshots that belong to a volume or a sandbox, for this purpose and in this state if one is given, oldest first.
+pub(super) fn of_purpose(tx: &Transaction, owner: Handle, purpose: Purpose, state: Option<State>) -> Vec<Handle> {
     let is_wanted = |it: &Handle| {
         tx[*it].snapshot().purpose == purpose && state.as_ref().is_none_or(|state| tx[*it].state == *state)
     };
-    tx.owned(volume, &Kind::Snapshot).into_iter().filter(is_wanted).collect()
+    tx.owned(owner, &Kind::Snapshot).into_iter().filter(is_wanted).collect()
 }
 
-pub fn newest(tx: &Transaction, volume: Handle) -> Option<Handle> {
-    tx.owned(volume, &Kind::Snapshot).into_iter().rfind(|snapshot| tx[*snapshot].state == State::Ready)
+fn is_stored(snapshot: &Record) -> bool {
+    snapshot.state == State::Ready && snapshot.snapshot().purpose != Purpose::Fork
+}
+
+/// The newest snapshot in the store that has this part of a sandbox, or of one of a service's indexes.
+pub fn newest(tx: &Transaction, workload: Handle, part: &str, index: Option<u32>) -> Option<Handle> {
+    let volumes = owned(tx, workload).into_iter().filter(|volume| tx[*volume].volume().index == index);
+    let all = volumes.chain([workload]).flat_map(|owner| tx.owned(owner, &Kind::Snapshot));
+    let fitting = all.filter(|it| is_stored(&tx[*it]) && tx[*it].snapshot_parts().iter().any(|name| *name == part));
+    fitting.max_by_key(|it| tx[*it].snapshot().begun_at.unwrap_or(tx[*it].created_at))
+}
+
+/// The snapshot whose chunks a new one of this part can share.
+pub(super) fn base(tx: &Transaction, workload: Handle, part: &str, index: Option<u32>) -> Option<Handle> {
+    let of = |workload: Handle| {
+        let restored_from = || tx.brief(tx[workload].workload.base_snapshot.as_ref()?).filter(|it| is_stored(&tx[*it]));
+        newest(tx, workload, part, index).or_else(restored_from)
+    };
+    of(workload).or_else(|| of(parent(tx, workload)?))
+}
+
+/// The sandbox that this one was forked from.
+fn parent(tx: &Transaction, workload: Handle) -> Option<Handle> {
+    tx.brief(&tx[workload].sibling(&Kind::Sandbox, tx[workload].as_sandbox()?.forked_from.as_ref()?))
 }
 
 pub fn restore_source(tx: &Transaction, volume: Handle) -> Option<Handle> {
     tx.brief(tx[volume].volume().restore_source.as_ref()?)
 }
 
-/// A snapshot that a volume has yet to be filled from is deleted only once the volume has been filled.
+/// A snapshot that something still needs is deleted only once nothing does.
 pub fn discard(tx: &mut Transaction, snapshot: Handle) {
     match tx[snapshot].snapshot().users {
         0 => request::order(tx, snapshot, Verb::Delete),
@@ -52,11 +69,9 @@ pub fn discard(tx: &mut Transaction, snapshot: Handle) {
     }
 }
 
-/// Makes a snapshot the volume's restore source. With no snapshot, lets go of the volume's current source.
-pub fn set_restore_source(tx: &mut Transaction, volume: Handle, snapshot: Option<Handle>) {
-    let former = restore_source(tx, volume);
-    tx[volume].volume_mut().restore_source = snapshot.map(|snapshot| tx[snapshot].reference.clone());
-    snapshot.into_iter().for_each(|snapshot| tx[snapshot].snapshot_mut().users += 1);
+/// Has something need `new` in place of `former`.
+pub fn change_use(tx: &mut Transaction, former: Option<Handle>, new: Option<Handle>) {
+    new.into_iter().for_each(|snapshot| tx[snapshot].snapshot_mut().users += 1);
     let Some(former) = former else { return };
     let details = tx[former].snapshot_mut();
     details.users = details.users.saturating_sub(1);
@@ -65,11 +80,39 @@ pub fn set_restore_source(tx: &mut Transaction, volume: Handle, snapshot: Option
     }
 }
 
-pub fn take(tx: &mut Transaction, volume: Handle, purpose: Purpose) -> Handle {
-    let live = purpose == Purpose::Backup && tx[volume].volume().policy.live == Some(true);
-    let admission = Admission::Snapshot(SnapshotFields { volume: tx[volume].id.to_string(), live, purpose });
-    let request = Request { admission, ..Request::with_spec(Verb::Post, None, &SnapshotSpec::default()) };
-    let mut request = Submission::own(tx[volume].project.clone(), &request);
+/// Has a record need the snapshot `new` as its image, in place of `former`.
+pub fn change_image(tx: &mut Transaction, record: Handle, former: Option<&Id>, new: Option<&Id>) {
+    if former != new {
+        let [former, new] = [former, new].map(|id| get(tx, record, id?));
+        change_use(tx, former, new);
+    }
+}
+
+/// Checks that a snapshot can be an image.
+pub fn check_image(tx: &Transaction, project: &crate::model::record::Project, id: Option<&Id>) -> Result<(), Refusal> {
+    let Some(id) = id else { return Ok(()) };
+    let found = tx.find(project, &Kind::Snapshot, id.as_str()).filter(|found| !tx[*found].is_deleted());
+    match found.filter(|found| is_stored(&tx[*found]) && tx[*found].snapshot().image.is_some()) {
+        Some(_) => Ok(()),
+        None => Err(Refused::SnapshotMissing.because(absence(&Kind::Snapshot, id.as_str())).at("image")),
+    }
+}
+
+/// Has the volume be restored from a part of a snapshot. With `None`, lets go of the volume's current source.
+pub fn set_restore_source(tx: &mut Transaction, volume: Handle, source: Option<(Handle, &str)>) {
+    let (former, snapshot) = (restore_source(tx, volume), source.map(|(snapshot, _)| snapshot));
+    tx[volume].volume_mut().restore_source = snapshot.map(|snapshot| tx[snapshot].reference.clone());
+    tx[volume].volume_mut().restore_part = source.map(|(_, part)| part.into());
+    change_use(tx, former, snapshot);
+}
+
+/// Begins a snapshot of a volume or a sandbox.
+pub fn take(tx: &mut Transaction, owner: Handle, purpose: Purpose) -> Handle {
+    let live = purpose == Purpose::Backup && backup::policy(&tx[owner]).live == Some(true);
+    let fields = SnapshotFields { kind: tx[owner].kind.clone(), target: tx[owner].id.to_string(), live, purpose };
+    let request = Request::with_spec(Verb::Post, None, &SnapshotSpec::default());
+    let request = Request { admission: Admission::Snapshot(fields), ..request };
+    let mut request = Submission::own(tx[owner].project.clone(), &request);
     // An archive is retried without limit, since its sandbox is only asleep meanwhile.
     request.max_attempts = request.max_attempts.filter(|_| purpose != Purpose::Archive);
     let (snapshot, _) = request::apply(tx, request, Checked::new(None));
@@ -79,203 +122,116 @@ pub fn take(tx: &mut Transaction, volume: Handle, purpose: Purpose) -> Handle {
     snapshot
 }
 
-/// Called when the volume's files may be about to change. A doubtful snapshot is kept, since lost writes may have made
-/// it the files' only copy.
-pub fn call_off_archive(tx: &mut Transaction, volume: Handle) {
-    let Some(snapshot) = tx[volume].volume_mut().archiving.take().and_then(|snapshot| tx.brief(&snapshot)) else {
-        return;
-    };
-    // Where Redis withholds its replication id, any archive may be the only copy.
-    let is_spare = tx.replication_id().is_some() && !tx.is_doubtful(tx[snapshot].snapshot().replication_id.as_deref());
-    if tx[snapshot].state == State::Failed || is_spare {
-        discard(tx, snapshot);
-    }
-}
-
-fn may_have_changed(tx: &Transaction, volume: Handle) -> bool {
-    let saved_at = tx[volume].volume().saved_at.unwrap_or_default();
-    let may_have_written = |holder: Handle| {
-        let is_at_rest = matches!(tx[holder].state, State::Stopped | State::Paused | State::Failed);
-        !is_at_rest || tx[holder].updated_at.max(timer::active_at(tx, holder).unwrap_or_default()) >= saved_at
-    };
-    tx[volume].updated_at >= saved_at
-        || tx[volume].state == State::Attached && holder(tx, volume).is_some_and(may_have_written)
-}
-
-/// Called when the volume's `backup_at` has come.
-pub fn back_up(tx: &mut Transaction, volume: Handle) {
-    tx[volume].volume_mut().backup_at = tx[volume].volume().policy.every.map(|every| tx.now.plus_ms(every));
-    timer::arm(tx, volume);
-    let is_on_a_node = tx[volume].volume().made && home(&tx[volume]).is_some();
-    if is_on_a_node
-        && of_purpose(tx, volume, Purpose::Backup, Some(State::Pending)).is_empty()
-        && may_have_changed(tx, volume)
-    {
-        take(tx, volume, Purpose::Backup);
-    }
-}
-
-/// While a snapshot holds a sandbox or a replica still, that resource is not handed to a sidecar, so nothing thaws its
-/// containers. A request on the resource comes first, and has the snapshot begin again. When the hold ends the resource
-/// is woken, and its own holder thaws it. Returns false if the resource cannot be held now.
-fn hold(tx: &mut Transaction, snapshot: Handle, holder: Handle) -> bool {
-    let is_free = tx[holder].workload.held_by.is_none() && job::unfinished(tx, holder).is_none();
-    let can_hold = is_free && !queue::is_leased(tx, &tx[holder].reference);
-    if can_hold {
-        tx[holder].workload.held_by = Some(tx[snapshot].reference.clone());
-        tx[snapshot].snapshot_mut().holds = Some(tx[holder].reference.clone());
-    }
-    can_hold
-}
-
-/// Ends a snapshot's hold, so that whatever mounts its volume may run again.
-pub fn end_hold(tx: &mut Transaction, snapshot: Handle) {
-    let Some(holder) = tx[snapshot].snapshot_mut().holds.take().and_then(|holder| tx.brief(&holder)) else { return };
-    if tx[holder].workload.held_by.as_ref() == Some(&tx[snapshot].reference) {
-        tx[holder].workload.held_by = None;
-    }
-    queue::wake(tx, holder);
-}
-
-/// Whether a resource that is due has to wait, because a snapshot holds it still.
-pub fn keeps_waiting(tx: &Transaction, record: Handle) -> bool {
-    tx[record].workload.held_by.as_ref().and_then(|snapshot| tx.brief(snapshot)).is_some()
-        && job::unfinished(tx, record).is_none()
-}
-
-/// Called when a resource is handed to a sidecar, in case a snapshot holds it.
-pub fn break_hold(tx: &mut Transaction, record: Handle) {
-    let Some(snapshot) = tx[record].workload.held_by.clone() else { return };
-    tx[record].workload.held_by = None;
-    tx.brief(&snapshot).into_iter().for_each(|snapshot| queue::interrupt(tx, snapshot));
-}
-
-/// Tells a snapshot's holder where its volume is, and with `begin` holds still whatever mounts the volume. `None` if the
-/// volume is on no node.
-pub fn locate(tx: &mut Transaction, snapshot: Handle, begin: bool) -> Option<VolumeLocation> {
-    let volume = tx.owner(snapshot).filter(|volume| !tx[*volume].is_deleted())?;
-    let node = home(&tx[volume])?.node.clone();
-    let condition = node::condition(node::get(tx, &node.id).map(|node| &tx[node]));
-    // A sandbox that is being archived needs no hold: it is stopped, and calls the snapshot off before it starts again.
-    let needs_hold = !tx[snapshot].snapshot().live && tx[snapshot].snapshot().purpose != Purpose::Archive;
-    let holder = needs_hold.then(|| holder(tx, volume)).flatten();
-    if !begin {
-        let busy = holder.is_some_and(|holder| job::unfinished(tx, holder).is_some());
-        return Some(VolumeLocation { node, condition, busy, allocations: Vec::new() });
-    }
-    tx[snapshot].snapshot_mut().begun_at = Some(tx.now);
-    let stored = holder.iter().flat_map(|holder| tx.body(*holder).allocations.values());
-    let mounting =
-        stored.filter(|allocation| is_listed(&tx[volume], &allocation.volumes) && allocation.node.id == node.id);
-    let allocations: Option<Vec<_>> = mounting.map(|allocation| allocation.parse()).collect();
-    // This release cannot freeze a sandbox whose allocations a later release wrote.
-    let busy = holder.is_some_and(|holder| allocations.is_none() || !hold(tx, snapshot, holder));
-    Some(VolumeLocation { node, condition, busy, allocations: allocations.unwrap_or_default() })
-}
-
-fn keep_newest(tx: &mut Transaction, mut snapshots: Vec<Handle>, count: usize) {
+pub(super) fn keep_newest(tx: &mut Transaction, mut snapshots: Vec<Handle>, count: usize) {
     snapshots.truncate(snapshots.len().saturating_sub(count));
     snapshots.into_iter().for_each(|snapshot| discard(tx, snapshot));
 }
 
-fn volume_of(tx: &Transaction, request: &Submission) -> Option<Handle> {
+/// The sandbox or the service that a snapshot is of.
+pub(super) fn workload_of(tx: &Transaction, snapshot: Handle) -> Option<Handle> {
+    let owner = tx.owner(snapshot)?;
+    if tx[owner].kind == Kind::Volume { tx.owner(owner) } else { Some(owner) }
+}
+
+fn owner_of(tx: &Transaction, request: &Submission) -> Option<Handle> {
     let Admission::Snapshot(fields) = &request.admission else { return None };
-    tx.find(&request.project, &Kind::Volume, &fields.volume).filter(|volume| !tx[*volume].is_deleted())
+    tx.find_at(&request.project, &fields.kind, &fields.target, Depth::Whole).filter(|it| !tx[*it].is_deleted())
+}
+
+/// Why a volume or a sandbox can have no snapshot now.
+fn unavailability(tx: &Transaction, owner: Handle) -> Option<String> {
+    let record = &tx[owner];
+    let is_as =
+        |source: &crate::model::record::Ref| format!("it is on no node, and is the same as snapshot {}", source.id());
+    if record.kind == Kind::Sandbox {
+        let source = record.sandbox().restore_root.as_ref().and_then(|root| root.snapshot.as_ref());
+        return match source.filter(|_| record.state == State::Archived) {
+            Some(source) => Some(is_as(source)),
+            None if !root::is_kept(record) && record.volume_policies().is_none() => {
+                Some("it has no volumes, and its `filesystem` is `discard`".into())
+            }
+            None => (!root::has_files(tx, owner) && queue::job::unfinished(tx, owner).is_none())
+                .then(|| format!("it is {}, and has no files on any node", record.state)),
+        };
+    }
+    if let Some(source) = &record.volume().restore_source {
+        Some(is_as(source))
+    } else if record.owner.as_ref().is_some_and(|owner| owner.kind == Kind::Flow) {
+        Some("a flow's volumes have no snapshots".into())
+    } else {
+        (!record.volume().made || home(record).is_none()).then(|| "it is on no node".into())
+    }
 }
 
 impl Rules for Snapshot {
     fn validate(&self, tx: &Transaction, request: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
         if checked.record.is_some_and(|snapshot| tx[snapshot].snapshot().users > 0) {
-            return Err(Refused::SnapshotInUse.because("a volume is archived in it, or has yet to be restored from it"));
+            let why = "something is archived in it, has yet to be restored from it, or has it as its image";
+            return Err(Refused::SnapshotInUse.because(why));
         }
-        let Admission::Snapshot(fields) = &request.admission else { return Ok(()) };
-        let volume =
-            volume_of(tx, request).ok_or_else(|| Refused::NotFound.because(absence(&Kind::Volume, &fields.volume)))?;
-        let record = &tx[volume];
-        let why = if let Some(source) = &record.volume().restore_source {
-            format!("it is on no node, and is the same as snapshot {}", source.id())
-        } else if record.owner.as_ref().is_some_and(|owner| owner.kind == Kind::Flow) {
-            "a flow's volumes have no snapshots".into()
-        } else if !record.volume().made || home(record).is_none() {
-            "it is on no node".into()
-        } else if of_purpose(tx, volume, Purpose::Manual, None).len() >= MAX_MANUAL {
-            return Err(
-                Refused::LimitReached.because(format!("a volume may have {MAX_MANUAL} snapshots beside its backups"))
-            );
-        } else {
-            return Ok(());
-        };
-        Err(Refused::VolumeUnavailable.because(why))
+        let Admission::Snapshot(SnapshotFields { kind, target, .. }) = &request.admission else { return Ok(()) };
+        let owner = owner_of(tx, request).ok_or_else(|| Refused::NotFound.because(absence(kind, target)))?;
+        if let Some(why) = unavailability(tx, owner) {
+            return Err(Refused::VolumeUnavailable.because(why));
+        }
+        let too_many = format!("a {kind} may have {MAX_MANUAL} snapshots beside its backups");
+        let is_full = of_purpose(tx, owner, Purpose::Manual, None).len() >= MAX_MANUAL;
+        if is_full { Err(Refused::LimitReached.because(too_many)) } else { Ok(()) }
     }
 
     fn after(&self, tx: &mut Transaction, snapshot: Handle, request: &Submission, _: Checked) {
-        let (Admission::Snapshot(fields), Some(volume)) = (&request.admission, volume_of(tx, request)) else { return };
-        let mut labels = tx.unchecked(|| tx.owner(volume)).map(|owner| tx[owner].labels.clone()).unwrap_or_default();
+        if let Some(volume) = tx[snapshot].snapshot().packed_in.as_ref().and_then(|id| super::get(tx, snapshot, id)) {
+            request::order(tx, volume, Verb::Delete);
+        }
+        let (Admission::Snapshot(fields), Some(owner)) = (&request.admission, owner_of(tx, request)) else { return };
+        let is_of_volume = tx[owner].kind == Kind::Volume;
+        let workload = if is_of_volume { tx.unchecked(|| tx.owner(owner)) } else { Some(owner) };
+        let mut labels = workload.map(|workload| tx[workload].labels.clone()).unwrap_or_default();
         labels.extend(request.labels.clone());
         tx[snapshot].labels = labels;
-        tx[snapshot].owner = Some(tx[volume].resource_name());
-        tx[snapshot].snapshot_mut().taken_of = tx[volume].owner.clone();
-        tx[snapshot].snapshot_mut().purpose = fields.purpose;
-        tx[snapshot].snapshot_mut().live = fields.live;
+        tx[snapshot].owner = Some(tx[owner].resource_name());
+        if !is_of_volume {
+            tx[owner].workload.has_snapshots = true;
+        }
+        let taken_of = if is_of_volume { tx[owner].owner.clone() } else { Some(tx[owner].resource_name()) };
+        let details = tx[snapshot].snapshot_mut();
+        details.taken_of = taken_of;
+        details.purpose = fields.purpose;
+        details.live = fields.live;
+        details.is_whole = !is_of_volume || fields.purpose == Purpose::Backup;
     }
 
     fn observed(&self, tx: &mut Transaction, snapshot: Handle, _: &State, _: Option<&Failure>) {
-        let Some(volume) = tx.owner(snapshot).filter(|volume| !tx[*volume].is_deleted()) else { return };
-        let (purpose, state) = (tx[snapshot].snapshot().purpose, tx[snapshot].state.clone());
-        if purpose == Purpose::Backup && state == State::Ready {
-            tx[volume].volume_mut().saved_at = tx[snapshot].snapshot().begun_at;
-        } else if purpose == Purpose::Backup && state == State::Failed {
-            let soon = tx.now.plus_ms(AFTER_FAILED_BACKUP_MS);
-            tx[volume].volume_mut().backup_at.iter_mut().for_each(|at| *at = soon.min(*at));
-            timer::arm(tx, volume);
+        for waiter in std::mem::take(&mut tx[snapshot].snapshot_mut().waiters) {
+            queue::wake_ref(tx, &waiter);
         }
-        if purpose != Purpose::Manual && !tx[snapshot].is_deleted() {
-            let backups = tx[volume].volume().policy.keep.map_or(usize::MAX, |keep| keep as usize);
-            keep_newest(
-                tx,
-                of_purpose(tx, volume, purpose, Some(State::Ready)),
-                if purpose == Purpose::Backup { backups } else { 1 },
-            );
-            keep_newest(tx, of_purpose(tx, volume, purpose, Some(State::Failed)), usize::from(state == State::Failed));
+        let parent_of_forks = tx.owner(snapshot).filter(|_| tx[snapshot].snapshot().purpose == Purpose::Fork);
+        if let Some(waiting) =
+            parent_of_forks.filter(|it| !tx[*it].finalized && super::hold::is_giving_up_files(&tx[*it]))
+        {
+            queue::wake(tx, waiting);
         }
-        if tx[volume].volume().archiving.as_ref() == Some(&tx[snapshot].reference) {
-            queue::wake(tx, holder(tx, volume).unwrap_or(volume));
+        let Some(owner) = tx.owner(snapshot).filter(|_| !tx[snapshot].is_deleted()) else { return };
+        if tx[owner].is_deleted() {
+            return;
+        }
+        // Forks of a sandbox that has no snapshot share the chunks of the first of them to have one.
+        let workload = workload_of(tx, snapshot).filter(|_| is_stored(&tx[snapshot]));
+        if let Some(parent) = workload.and_then(|it| parent(tx, it)).filter(|it| !tx[*it].finalized) {
+            let has_base = tx[parent].workload.base_snapshot.as_ref().and_then(|it| tx.brief(it));
+            if has_base.is_none_or(|base| !is_stored(&tx[base])) {
+                tx[parent].workload.base_snapshot = Some(tx[snapshot].reference.clone());
+            }
+        }
+        match tx[snapshot].snapshot().purpose {
+            Purpose::Backup => backup::note_end(tx, owner, snapshot),
+            Purpose::Archive => archive::note_end(tx, owner, snapshot),
+            Purpose::Manual | Purpose::Fork => {}
         }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::policy::testing::{code, installation};
-    use serde_json::json;
-
-    #[test]
-    fn backups_are_kept_by_count_but_one_that_a_volume_is_to_be_restored_from_waits() {
-        let mut tx = installation();
-        let volumes = json!([{"name": "data", "path": "/data", "backup": {"every": "1h", "keep": 1}}]);
-        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
-        let volume = tx.run_on(sandbox, node)[0];
-        let [first, second, third] = [(); 3].map(|()| take(&mut tx, volume, Purpose::Backup));
-        tx.settle(first, State::Ready);
-        set_restore_source(&mut tx, volume, Some(first));
-        assert_eq!(code(tx.act(Verb::Delete, first)), Some(Refused::SnapshotInUse));
-        [second, third].into_iter().for_each(|snapshot| tx.settle(snapshot, State::Ready));
-        assert_eq!([first, second, third].map(|it| tx[it].is_deleted()), [false, true, false]);
-        set_restore_source(&mut tx, volume, None);
-        assert!(tx[first].is_deleted());
-    }
-
-    #[test]
-    fn a_snapshot_holds_a_sandbox_still_until_there_is_a_request_for_it() {
-        let mut tx = installation();
-        let volumes = json!([{"name": "data", "path": "/data"}]);
-        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
-        let volume = tx.run_on(sandbox, node)[0];
-        let [snapshot, other] = [(); 2].map(|()| take(&mut tx, volume, Purpose::Manual));
-        assert_eq!([snapshot, other].map(|it| locate(&mut tx, it, true).unwrap().busy), [false, true]);
-        assert!(keeps_waiting(&tx, sandbox));
-        tx.act(Verb::Stop, sandbox).unwrap();
-        assert!(!keeps_waiting(&tx, sandbox));
+    fn finalized(&self, tx: &mut Transaction, snapshot: Handle) {
+        let image = tx[snapshot].snapshot().image.as_ref().and_then(|image| image.snapshot());
+        change_image(tx, snapshot, image.as_ref(), None);
     }
 }

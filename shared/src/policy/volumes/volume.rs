@@ -1,13 +1,13 @@
 //! Requests on volumes, which are only ever deleted; and how much they hold.
 
-use super::{holder, home, is_listed, note_usage, pending, size, snapshot};
+use super::{archive, backup, holder, home, is_listed, loss, note_usage, pending, size, snapshot};
 use crate::model::api::Failure;
 use crate::model::id::Id;
-use crate::model::record::{GroupVolumes, Ref};
+use crate::model::record::{Condition, GroupVolumes, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Purpose;
+use crate::model::spec::ROOT;
 use crate::model::vocabulary::{Desired, Kind, State};
-use crate::policy::kinds::{Rules, node};
+use crate::policy::kinds::{Rules, node, service};
 use crate::policy::request::{self, Checked, Submission, Verb};
 use crate::policy::transaction::{Handle, Transaction};
 use crate::policy::{event, queue, timer, usage};
@@ -19,6 +19,9 @@ fn is_in_use(tx: &Transaction, handle: Handle) -> bool {
     let is_wanted_by = |owner: Handle| {
         let owner = &tx[owner];
         let is_named = owner.volume_policies().is_some_and(|policies| policies.contains_key(&volume.name));
+        if volume.name == ROOT {
+            return !owner.is_deleted() && volume.volume().kept.is_none() && volume.state != State::Lost;
+        }
         // A sandbox that is archived, or has migrated while asleep, has no container and yet needs the volume.
         let is_held = || {
             pending::has(owner, volume) || owner.kind == Kind::Sandbox && !owner.parked && holder(tx, handle).is_some()
@@ -55,10 +58,10 @@ fn unlist(tx: &mut Transaction, record: Handle, volume: Handle) {
 
 /// Takes the volume away from its owner.
 pub fn disown(tx: &mut Transaction, volume: Handle) {
-    snapshot::call_off_archive(tx, volume);
+    archive::call_off(tx, volume);
     let Some(owner) = tx.owner(volume) else { return };
     usage::note(tx, owner);
-    pending::remove(tx, owner, volume);
+    pending::remove(tx, volume);
     unlist(tx, owner, volume);
     if tx[owner].kind == Kind::Service {
         tx.owned(owner, &Kind::Replica).into_iter().for_each(|replica| unlist(tx, replica, volume));
@@ -71,14 +74,22 @@ impl Rules for Volume {
     }
 
     fn after(&self, tx: &mut Transaction, volume: Handle, _: &Submission, _: Checked) {
+        let is_wanted = |owner: &Handle| {
+            let is_named = tx[*owner].volume_policies().is_some_and(|named| named.contains_key(&tx[volume].name));
+            let is_same =
+                |it: Handle| tx[it].name == tx[volume].name && tx[it].volume().index == tx[volume].volume().index;
+            let has_other = || super::owned(tx, *owner).into_iter().any(|it| !tx[it].is_deleted() && is_same(it));
+            is_named && !tx[*owner].is_deleted() && !has_other()
+        };
+        let details = tx[volume].volume();
+        if let Some(owner) = tx.owner(volume).filter(|_| details.made && details.kept.is_none()).filter(is_wanted) {
+            let what = loss::describe(&tx[volume].name, details.index);
+            loss::note_empty(tx, owner, format!("{what} was deleted, so the next container has an empty one"));
+        }
         disown(tx, volume);
         timer::arm(tx, volume);
         snapshot::set_restore_source(tx, volume, None);
-        for snapshot in tx.owned(volume, &Kind::Snapshot) {
-            if tx[snapshot].snapshot().purpose != Purpose::Manual {
-                snapshot::discard(tx, snapshot);
-            }
-        }
+        backup::outlast(tx, volume);
     }
 
     fn observed(&self, tx: &mut Transaction, volume: Handle, _: &State, _: Option<&Failure>) {
@@ -86,6 +97,11 @@ impl Rules for Volume {
     }
 
     fn settled(&self, tx: &mut Transaction, volume: Handle, _: bool) {
+        // A service has no group on the node of an index that has no replica, so nothing else tells it of a drain.
+        let condition = home(&tx[volume]).and_then(|it| node::condition(node::get(tx, &it.node.id).map(|it| &tx[it])));
+        if condition == Some(Condition::Draining) && tx[volume].volume().index.is_some() && !tx[volume].is_deleted() {
+            tx.owner(volume).filter(|it| !tx[*it].finalized).into_iter().for_each(|it| service::notify(tx, it));
+        }
         let back = home(&tx[volume]).filter(|home| tx[volume].volume().is_away && !node::is_gone(tx, &home.node.id));
         if let Some(reason) =
             back.map(|home| format!("node {} is back, with the files that `recover` left", home.node.name))

@@ -31,6 +31,7 @@ fn pending_update(old: &Fields) -> Result<PendingUpdate> {
         rollout: old.get("rollout")?,
         reverting: old.get("reverting")?,
         dormant: old.get("dormant")?,
+        ..PendingUpdate::default()
     })
 }
 
@@ -57,6 +58,7 @@ fn sandbox(old: &Fields) -> Result<SandboxRecord> {
         pending_volumes: old.get("cargo")?,
         pending_update: old.map("trial", pending_update)?,
         dropped_secrets: old.set("dropped")?,
+        ..SandboxRecord::default()
     })
 }
 
@@ -90,6 +92,7 @@ fn rollout(old: &Fields) -> Result<RolloutRecord> {
         is_listed: old.get("is_listed")?,
         progress: old.get("progress")?,
         failures: old.list("casualties")?,
+        ..RolloutRecord::default()
     })
 }
 
@@ -179,6 +182,7 @@ fn volume(old: &Fields) -> Result<VolumeRecord> {
         saved_at: old.get("saved_at")?,
         archiving: old.get("archiving")?,
         restore_source: old.get("seed")?,
+        ..VolumeRecord::default()
     })
 }
 
@@ -192,6 +196,7 @@ fn snapshot(old: &Fields) -> Result<SnapshotRecord> {
         doomed: old.get("doomed")?,
         replication_id: old.get("history")?,
         holds: old.get::<Fields>("lease")?.get("holds")?,
+        ..SnapshotRecord::default()
     })
 }
 

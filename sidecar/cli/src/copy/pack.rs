@@ -49,9 +49,9 @@ impl Item {
     }
 }
 
-fn list(folder: &Path) -> Result<Vec<Item>> {
+fn list(folder: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Item>> {
     let (mut items, mut first_names) = (Vec::new(), HashMap::new());
-    for entry in WalkDir::new(folder).sort_by_file_name() {
+    for entry in WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(|entry| wanted(entry.path())) {
         let entry = entry?;
         let metadata = if entry.depth() == 0 { fs::metadata(folder)? } else { entry.metadata()? };
         let (kind, local) = (metadata.file_type(), entry.into_path());
@@ -95,9 +95,9 @@ impl Archive {
 }
 
 /// The whole folder is listed first, so that nothing is sent unless all of it can be.
-pub fn archives(folder: &Path) -> Result<Vec<Archive>> {
+pub fn archives(folder: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<Archive>> {
     let (mut archives, mut bytes) = (Vec::<Archive>::new(), 0);
-    for item in list(folder)? {
+    for item in list(folder, wanted)? {
         let size = item.size() + HEADER_BYTES;
         bytes += size;
         match archives.last_mut().filter(|_| bytes <= ARCHIVE_BYTES) {

@@ -9,7 +9,7 @@ use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig};
 use davit_shared::model::api::CheckResult;
 use davit_shared::model::record::{Allocation, Exit, HookStage, NodeName, Stage, Start};
-use davit_shared::model::spec::{Probe, SecretName, Span};
+use davit_shared::model::spec::{Image, Probe, SecretName, Span};
 use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::store::{Caller, PresentImage};
 use std::net::IpAddr;
@@ -95,17 +95,30 @@ impl Calls<'_> {
         Ok(found)
     }
 
-    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), AllocationError> {
-        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.image_by_digest());
-        let download =
-            Download { runtime: self.runtime, vault: &self.vault, node: &node, image: &image, registry_secret };
+    /// Gets an image onto the allocation's node.
+    pub(super) async fn fetch(
+        &mut self,
+        image: &Image,
+        registry_secret: Option<&SecretName>,
+    ) -> Result<(), AllocationError> {
+        if let Some(snapshot) = image.snapshot() {
+            return self.make_image(&snapshot, registry_secret).await;
+        }
+        let node = self.allocation.node.clone();
+        let download = Download { runtime: self.runtime, vault: &self.vault, node: &node.id, image, registry_secret };
         if self.ask(download.is_needed()).await?? {
-            self.work.enter(Some(Phase::Pull), &semaphores::of_download(self.allocation, self.vault.project)).await?;
+            self.work.enter(Some(Phase::Pull), &semaphores::of_download(&node, image, self.vault.project)).await?;
             // Whoever had the turn before may have just fetched the image.
             if self.ask(download.is_needed()).await?? {
                 self.ask(download.run()).await??;
             }
         }
+        Ok(())
+    }
+
+    pub async fn pull(&mut self, registry_secret: Option<&SecretName>) -> Result<(), AllocationError> {
+        let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.image_by_digest());
+        self.fetch(&image, registry_secret).await?;
         self.work.changes.image = Some(PresentImage { node, image: image.with_tag() });
         self.allocation.progress.stage =
             if self.allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting };
@@ -329,21 +342,29 @@ impl Calls<'_> {
             self.change(self.runtime.pause()?.set_paused(&container.id, false)).await??;
         }
         let (grace, now) = (self.allocation.spec.stop.timeout().0, self.work.now());
+        let signal = self.allocation.spec.stop.signal();
         let left = match self.allocation.progress.kill_at {
             Some(kill_at) => kill_at.since(now),
             None if grace <= STOP_UNDER_LEASE || self.work.is_patient() => grace,
-            None if self.change(self.runtime.signal_stop(&container.id, STOP_UNDER_LEASE)).await?? => return Ok(()),
+            None if self
+                .change(self.runtime.signal_stop(&container.id, signal.as_deref(), STOP_UNDER_LEASE))
+                .await?? =>
+            {
+                return Ok(());
+            }
             None => self.allocation.progress.kill_at.insert(self.work.now() + grace).since(self.work.now()),
         };
         if self.allocation.progress.kill_at.is_some() && !left.is_zero() && !self.work.is_patient() {
             let reason = format!("its container to exit, within its `stop.timeout` of {}", Span(grace));
             return Err(WorkError::waiting(reason, left.min(STOP_RECHECK)).into());
         }
-        Ok(self.ask(self.runtime.stop(&container.id, left)).await??)
+        Ok(self.ask(self.runtime.stop(&container.id, signal.as_deref(), left)).await??)
     }
 
     pub async fn stop(&mut self) -> Result<(), AllocationError> {
-        if let Some(container) = self.find().await? {
+        let found = self.find().await?;
+        self.observations.missing = found.is_none() && self.allocation.progress.used;
+        if let Some(container) = found {
             self.stop_container(&container).await?;
             self.allocation.progress.ended_run = container.run_mark;
         }

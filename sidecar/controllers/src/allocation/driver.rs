@@ -12,7 +12,7 @@ use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, NodeName, Project, Stage, Start};
-use davit_shared::model::spec::{Check, SecretName};
+use davit_shared::model::spec::{Check, Container, Memory, SecretName};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
 use futures_util::future::OptionFuture;
@@ -123,6 +123,62 @@ impl Driver {
             Some(is_working || OptionFuture::from(probe.map(|probe| subject.is_busy(probe))).await == Some(true))
         };
         Ok(work.interruptible(ask).await?.unwrap_or(true))
+    }
+
+    /// How many of its users' commands a container is running. 0 if its guest cannot say.
+    pub async fn count_commands(&mut self, work: &mut Work, allocation: &Allocation) -> Result<usize, WorkError> {
+        work.enter(None, &[semaphores::of_lookup(&self.config.project)]).await?;
+        let (Ok(runtime), Some(container)) = (self.runtime(work, allocation).await, &allocation.progress.container_id)
+        else {
+            return Ok(0);
+        };
+        let guest = Guest { guests: &work.services.guests, runtime: &*runtime, container, spec: &allocation.spec };
+        Ok(work.interruptible(guest.count_commands()).await?.unwrap_or(0))
+    }
+
+    /// Gives a container the spec `amended`, which differs from its own only in what needs no new container.
+    pub async fn amend(
+        &mut self,
+        work: &mut Work,
+        allocation: &mut Allocation,
+        amended: Container,
+    ) -> Result<(), WorkError> {
+        let has_new_limits =
+            (amended.shape, amended.memory_limit) != (allocation.spec.shape, allocation.spec.memory_limit);
+        if has_new_limits || allocation.progress.is_resizing {
+            let resized = self.resize(work, allocation, &amended).await;
+            resized.map_err(|error| error.into_retryable(Phase::Create, &allocation.node))?;
+        }
+        allocation.spec = amended;
+        allocation.progress.is_resizing = false;
+        work.note(allocation);
+        work.write(async |store, lease, changes| store.amend(lease, changes, allocation).await).await
+    }
+
+    async fn resize(
+        &mut self,
+        work: &mut Work,
+        allocation: &mut Allocation,
+        to: &Container,
+    ) -> Result<(), AllocationError> {
+        let (runtime, id) =
+            (self.runtime(work, allocation).await?, allocation.progress.container_id.clone().unwrap_or_default());
+        // A container that is gone is found to be so by its next probe.
+        let Some(container) = work.while_wanted(runtime.inspect(&id)).await?? else { return Ok(()) };
+        if to.memory_limit < allocation.spec.memory_limit && matches!(container.run, Run::Running { .. }) {
+            let used = work.while_wanted(runtime.stats(&id)).await??.memory_bytes;
+            if used > to.memory_limit.bytes() as u64 {
+                let (used, limit) = (Memory { mib: used.div_ceil(1 << 20) as u32 }, to.memory_limit);
+                let why = format!(
+                    "it is using {used} of memory, which is over {limit}; stop it and start it to apply the limit"
+                );
+                return Err(WorkError::failed(Failure::new(Phase::Create, "memory_in_use", why), true).into());
+            }
+        }
+        allocation.progress.is_resizing = true;
+        work.note(allocation);
+        work.enter(Some(Phase::Create), &semaphores::of(Op::Create, allocation, &self.config.project)).await?;
+        Ok(work.outside(runtime.resize(&id, to.shape, to.memory_limit)).await??)
     }
 
     /// Passes to `take` all of a container's output that the node still holds. Returns false if the container never

@@ -2,10 +2,11 @@
 
 use super::tail::Tail;
 use davit_guest_client::{Guests, call_error};
-use davit_guest_protocol::{self as protocol, CpuUse, Exec, Process, ProcessConfig, Request};
+use davit_guest_protocol::{self as protocol, CpuUse, Exec, ON_START, Process, ProcessConfig, Request};
 use davit_runtime::{Fault, FaultKind, Runtime};
 use davit_shared::model::spec::{Container, Span};
 use davit_shared::store::{CallError, Frame, Tag};
+use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use tokio::time::timeout;
@@ -14,8 +15,6 @@ use tokio::time::timeout;
 const BUSY_CORES: f64 = 0.05;
 /// A guest answers these requests at once, unless its container is drawing them out.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
-/// The id of the process that the `on_start` hook is.
-const ON_START: &str = "on_start";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -119,13 +118,21 @@ impl Guest<'_> {
         }
     }
 
-    /// Whether the processes that users started are using CPU. With no guest, there are none to ask about.
-    pub async fn is_busy(self) -> Result<bool, Fault> {
-        let Some(connection) = self.guests.connect(self.runtime, self.container).await? else { return Ok(false) };
-        let ask = async {
-            connection.call(Request::CpuUse, None, self.spec).await?.answer(self.runtime, self.container).await
+    /// The default if there is no guest, since then it has started nothing.
+    async fn ask<T: DeserializeOwned + Default>(self, request: Request) -> Result<T, Fault> {
+        let Some(connection) = self.guests.connect(self.runtime, self.container).await? else {
+            return Ok(T::default());
         };
-        let CpuUse { cores } = timeout(ANSWER_DEADLINE, ask).await.map_err(late).flatten().map_err(fault)?;
-        Ok(cores >= BUSY_CORES)
+        let ask = async { connection.call(request, None, self.spec).await?.answer(self.runtime, self.container).await };
+        timeout(ANSWER_DEADLINE, ask).await.map_err(late).flatten().map_err(fault)
+    }
+
+    /// Whether the processes that users started are using CPU.
+    pub async fn is_busy(self) -> Result<bool, Fault> {
+        self.ask(Request::CpuUse).await.map(|CpuUse { cores }| cores >= BUSY_CORES)
+    }
+
+    pub async fn count_commands(self) -> Result<usize, Fault> {
+        self.ask(Request::CountCommands).await
     }
 }

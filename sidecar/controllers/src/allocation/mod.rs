@@ -11,6 +11,7 @@
 //! - `driver` carries an op out: intent to Redis first, then the `calls` to the node.
 //! - `task_config` describes a container to its node's driver.
 //! - `setup` is what a container is given besides its spec, and `provision` has the calls that give it.
+//! - `images` pulls its image, and `snapshot_image` makes one from a snapshot.
 //! - `guest` runs commands in a container, and `tail` keeps the end of their output.
 //! - `probe` runs health checks, `freeze` holds a container still for a snapshot, and `strays` ends containers that
 //!   have lost their allocation.
@@ -27,6 +28,7 @@ pub mod probe;
 mod provision;
 pub mod semaphores;
 mod setup;
+mod snapshot_image;
 pub mod strays;
 mod tail;
 pub mod task_config;

@@ -6,6 +6,7 @@
 use super::Op;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, NodeName, Project};
+use davit_shared::model::spec::Image;
 use davit_shared::store::Semaphore;
 
 const STARTS: u32 = 8;
@@ -16,6 +17,7 @@ const PULLS: u32 = 3;
 /// A project's limit of probes or pulls is this many times less than the node's.
 const PROJECTS_AT_FULL_PACE: u32 = 4;
 const COPIES: u32 = 2;
+const LOCAL_COPIES: u32 = 4;
 const SNAPSHOTS: u32 = 2;
 const HOOKS: u32 = 16;
 const QUESTIONS: u32 = 8;
@@ -74,8 +76,8 @@ pub fn of_pull(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
 }
 
 /// The semaphores for a download. The first lets one holder pull an image while the others wait for it.
-pub fn of_download(allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
-    let (node, image) = (&allocation.node, allocation.spec.image_by_digest().with_tag());
+pub fn of_download(node: &NodeName, image: &Image, project: &Project) -> Vec<(Semaphore, String)> {
+    let image = image.with_tag();
     [vec![semaphore(node, &format!("image:{image}"), 1, &format!("the pull of {image}"))], of_pull(node, project)]
         .concat()
 }
@@ -88,6 +90,11 @@ pub fn of_network(node: &NodeName) -> [(Semaphore, String); 2] {
 /// The semaphore for moving or restoring a volume, to the node or from it.
 pub fn of_copy(node: &NodeName) -> (Semaphore, String) {
     semaphore(node, "copy", COPIES, "its turn to copy volumes")
+}
+
+/// The semaphores for copying files from one place on a node to another, as an update and a fork do.
+pub fn of_local_copy(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
+    shared_semaphores(node, project, "local_copy", LOCAL_COPIES, "its turn to copy files")
 }
 
 pub fn of_snapshot(node: &NodeName) -> (Semaphore, String) {

@@ -119,7 +119,7 @@ impl FlowWork {
                 Some(PublishedPort {
                     port: Flow::route_port(index, at),
                     protocol: it.protocol,
-                    address: it.address.parse().ok()?,
+                    address: Some(it.address.parse().ok()?),
                 })
             });
             published_ports.collect::<Vec<_>>()

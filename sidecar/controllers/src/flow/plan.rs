@@ -129,7 +129,7 @@ impl<'a> Situation<'a> {
         let endpoint = |PublishedPort { port, protocol, address }| StepEndpoint {
             port,
             protocol,
-            address: address.to_string(),
+            address: address.map(|address| address.to_string()).unwrap_or_default(),
             online,
             url: None,
         };

@@ -3,11 +3,13 @@
 use super::health::{Check, Verdict};
 use super::{Connection, Defect, boot, ensure_firewall, health};
 use crate::allocation::strays;
+use crate::volume::CopyError;
+use crate::volume::link::Link;
 use crate::{Handler, Work, tasks};
 use davit_engine::WorkError;
-use davit_runtime::{Facts, Fault, KnownNode, Network, Owner, Runtime};
+use davit_runtime::{Facts, Fault, FaultKind, KnownNode, Network, Owner, Runtime};
 use davit_shared::model::api::Failure;
-use davit_shared::model::record::{Amounts, Record, Ref, ResourceView};
+use davit_shared::model::record::{Amounts, NodeName, Record, Ref, ResourceView};
 use davit_shared::model::spec::{Capacity, NodeSpec};
 use davit_shared::model::vocabulary::{Action, Desired, Kind, Phase, State};
 use davit_shared::policy::disk::is_filling;
@@ -69,12 +71,19 @@ impl NodeWork {
     async fn remove_stale_containers(
         &self,
         work: &Work,
-        runtime: &dyn Runtime,
+        runtime: &Arc<dyn Runtime>,
     ) -> Result<Result<(), Fault>, WorkError> {
+        let name = NodeName { id: self.node.id.clone(), name: self.record.name.clone() };
+        let link = Link::over(runtime.clone(), &name, &work.installation);
         let store = &work.services.store;
         for (allocation, resource) in store.stale_containers(&self.node.id, &[]).await? {
             let owner = Owner { installation: work.installation.clone(), resource, allocation };
-            match work.interruptible(strays::remove(runtime, &owner)).await? {
+            let removed = match strays::salvage_if_wanted(work, &link, &owner).await? {
+                Ok(()) => work.interruptible(strays::remove(&**runtime, &owner)).await?,
+                Err(CopyError::Node(_, fault)) => Err(fault),
+                Err(error) => Err(Fault::new(FaultKind::Engine, error.to_string())),
+            };
+            match removed {
                 Ok(()) => drop(store.stale_containers(&self.node.id, &[owner.allocation]).await?),
                 Err(fault) if fault.blames_node() => return Ok(Err(fault)),
                 // The node is healthy, and the orphan sweep will come to this container.
@@ -90,7 +99,7 @@ impl NodeWork {
         work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
         let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
         match work.interruptible(self.reach(work, connected)).await? {
-            Ok((runtime, facts)) => Ok(self.remove_stale_containers(work, &*runtime).await?.map(|()| (runtime, facts))),
+            Ok((runtime, facts)) => Ok(self.remove_stale_containers(work, &runtime).await?.map(|()| (runtime, facts))),
             failed => Ok(failed),
         }
     }
@@ -115,7 +124,7 @@ impl NodeWork {
     async fn leave(&self, work: &mut Work, reached: Reached) -> Result<Outcome, WorkError> {
         // Sandboxes that were forced off the node may have left stale containers since the look.
         let cleared = match reached {
-            Ok((runtime, _)) => self.remove_stale_containers(work, &*runtime).await?.map(|()| runtime),
+            Ok((runtime, _)) => self.remove_stale_containers(work, &runtime).await?.map(|()| runtime),
             Err(fault) => Err(fault),
         };
         if let Err(fault) = work.interruptible(async { cleared?.tear_down(&work.installation).await }).await? {

@@ -4,17 +4,21 @@ pub(super) mod plan;
 mod status;
 
 use crate::allocation::{Driver, DriverConfig, Op, Setup, placement};
-use crate::{Handler, Work};
+use crate::{Handler, Work, volume};
 use davit_engine::WorkError;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, ReplicaBase, ResourceView, SecretVersionId};
-use davit_shared::model::spec::{Release, Task, Variables};
+use davit_shared::model::spec::{Release, Shape, Task, Variables};
 use davit_shared::model::time::Moment;
-use davit_shared::model::vocabulary::Desired;
+use davit_shared::model::vocabulary::{Desired, Phase};
 use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome};
 use plan::{Situation, Step};
 use std::collections::BTreeMap;
+use std::time::Duration;
+
+/// This recheck is only a fallback: the replica is woken when its service lets it copy.
+const VOLUMES_RECHECK: Duration = Duration::from_secs(30);
 
 /// What the replica's revision asks for.
 struct Wanted {
@@ -59,6 +63,8 @@ pub struct ReplicaWork {
     /// later release wrote.
     wanted: Option<Wanted>,
     group: Option<Group>,
+    /// The group that stands for the volumes on the node that they are moving from.
+    former: Option<Group>,
     allocations: Vec<Allocation>,
     draining_until: Option<Moment>,
     driver: Driver,
@@ -66,6 +72,8 @@ pub struct ReplicaWork {
 
 impl ReplicaWork {
     pub fn new(Contents { view, mut groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
+        let is_former = |group: &mut Group| view.record.replica().migration.is_some() && !group.reserved;
+        let former = groups.extract_if(.., is_former).next();
         let (wanted, ResourceView { record, draining_until, .. }) = (Wanted::of(&view, groups.first()), view);
         if wanted.is_none() && record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
@@ -79,7 +87,7 @@ impl ReplicaWork {
             is_member: false,
             exact_output: false,
         });
-        Ok(Self { record, wanted, group: groups.pop(), allocations, draining_until, driver })
+        Ok(Self { record, wanted, group: groups.pop(), former, allocations, draining_until, driver })
     }
 
     fn tasks(&self) -> &[Task] {
@@ -93,7 +101,46 @@ impl ReplicaWork {
         secrets.retain(|name, _| container.variables.secrets.values().any(|used| used == name));
         let mut allocation = NewAllocation::of(container.clone(), Progress { secrets, ..Progress::default() });
         allocation.task = Some(name.clone());
-        let (group, allocation) = placement::place(work, group, Some(allocation)).await?;
+        self.reserve(work, group.clone(), Some(allocation)).await
+    }
+
+    async fn place_volumes(&mut self, work: &mut Work) -> Result<(), WorkError> {
+        let Wanted { group, .. } = self.wanted.as_ref().expect("the planner names what it was shown");
+        self.reserve(work, GroupRequest { shape: Shape::default(), own_network: false, ..group.clone() }, None).await
+    }
+
+    async fn fill(&mut self, work: &mut Work) -> Result<(), WorkError> {
+        let Some(group) = &self.group else { return Ok(()) };
+        work.enter(Some(Phase::Volume), &volume::fill_semaphores(group)).await?;
+        let _turn = work.services.transfers.filling.take()?;
+        volume::Filling { record: &self.record, groups: &[], allocations: &self.allocations }.fill(work, group).await?;
+        let arrived = work.write(async |store, lease, changes| store.arrive(lease, changes, &group.id).await).await?;
+        for own in self.group.iter_mut().chain(&mut self.former) {
+            if let Some(stored) = arrived.groups.iter().find(|stored| stored.id == own.id) {
+                *own = Group { condition: own.condition, ..stored.clone() };
+            }
+        }
+        Ok(())
+    }
+
+    async fn release_former(&mut self, work: &mut Work) -> Result<(), WorkError> {
+        let Some(former) = self.former.take() else { return Ok(()) };
+        work.write(async |store, lease, changes| store.release(lease, changes, &former.id, false).await).await
+    }
+
+    async fn report_prepared(&mut self, work: &mut Work) -> Result<(), WorkError> {
+        self.record.replica_mut().migration.iter_mut().for_each(|migration| migration.is_prepared = true);
+        work.write(async |store, lease, changes| store.note_prepared(lease, changes).await).await
+    }
+
+    async fn reserve(
+        &mut self,
+        work: &mut Work,
+        mut group: GroupRequest,
+        allocation: Option<NewAllocation>,
+    ) -> Result<(), WorkError> {
+        group.migration.takes_over = self.former.as_ref().map(|former| former.id.clone());
+        let (group, allocation) = placement::place(work, &group, allocation).await?;
         self.group = Some(Group { condition: self.group.take().and_then(|held| held.condition), ..group });
         self.allocations.extend(allocation);
         Ok(())
@@ -132,6 +179,7 @@ impl Handler for ReplicaWork {
                 record: &self.record,
                 tasks: self.tasks(),
                 group: self.group.as_ref(),
+                former: self.former.as_ref(),
                 allocations: &self.allocations,
                 observations: self.driver.observations(),
                 draining_until: self.draining_until,
@@ -145,6 +193,13 @@ impl Handler for ReplicaWork {
             match step {
                 Step::Place(position) => self.place(work, position).await?,
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
+                Step::PlaceVolumes => self.place_volumes(work).await?,
+                Step::ReportPrepared => self.report_prepared(work).await?,
+                Step::AwaitVolumes => {
+                    return Err(WorkError::waiting("the replica that has its volumes to stop", VOLUMES_RECHECK));
+                }
+                Step::Fill => self.fill(work).await?,
+                Step::ReleaseFormer => self.release_former(work).await?,
                 Step::Leave => self.leave(work, is_lost).await?,
                 Step::Drain(look_again) => return Err(WorkError::waiting("its requests to end", look_again)),
                 Step::Await { allocation, look_again, .. } if work.is_patient() => {

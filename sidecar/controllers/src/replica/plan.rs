@@ -1,7 +1,7 @@
 //! The replica planner: state and time in, one step out.
 //!
 //! A replica only goes forward. When its main task ends it fails, and its service makes another; so nothing here
-//! moves it, updates it or keeps its files.
+//! updates it. Before it starts, it may have to fill its volumes: from a snapshot, or from a draining node.
 
 use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use davit_shared::model::api::Failure;
@@ -28,6 +28,8 @@ pub struct Situation<'a> {
     /// The tasks, in the order that they start. There are none if the replica is leaving and its spec cannot be read.
     pub tasks: &'a [Task],
     pub group: Option<&'a Group>,
+    /// The group that stands for the volumes on the node that they are moving from.
+    pub former: Option<&'a Group>,
     pub allocations: &'a [Allocation],
     pub observations: &'a HashMap<Id, Observations>,
     pub draining_until: Option<Moment>,
@@ -39,6 +41,15 @@ pub enum Step {
     /// Add the task at this position, reserving capacity for all the tasks if that has not been done.
     Place(usize),
     Drive(Id, Op),
+    /// Reserve disk for the volumes on another node, with nothing to run there.
+    PlaceVolumes,
+    /// Tell the service that the replica has its capacity and its images.
+    ReportPrepared,
+    /// Wait for the index's earlier replica to go.
+    AwaitVolumes,
+    Fill,
+    /// Forget the group on the node that the volumes have left, or are no longer to leave.
+    ReleaseFormer,
     /// Remove the group's network, and release the group's reservation.
     Leave,
     /// Wait, since gateways may still have requests for the replica.
@@ -65,9 +76,14 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         None if record.desired == Desired::Deleted => situation.leave(),
         None if record.parked => Step::Done { look_again: None },
         None if situation.is_lost() => Step::Done { look_again: Some(LOST_RECHECK) },
+        None if situation.former.is_some_and(|former| former.given_up) => Step::ReleaseFormer,
+        None if situation.only_moves() => match situation.group {
+            None => Step::PlaceVolumes,
+            Some(_) => situation.fill().unwrap_or(Step::Done { look_again: None }),
+        },
         None => match tasks.iter().position(|task| situation.allocation(task).is_none()) {
             Some(unplaced) => Step::Place(unplaced),
-            None => situation.run(),
+            None => situation.fill().unwrap_or_else(|| situation.run()),
         },
     }
 }
@@ -108,8 +124,26 @@ impl<'a> Situation<'a> {
             }
             Some(held) => Step::Drive(held.id.clone(), Op::Remove),
             None if self.group.is_some() => Step::Leave,
+            None if self.former.is_some() => Step::ReleaseFormer,
             None => Step::Done { look_again: None },
         }
+    }
+
+    pub fn only_moves(&self) -> bool {
+        self.record.replica().migration.is_some_and(|migration| migration.only_moves)
+    }
+
+    /// The next step in filling the volumes, or `None` once they are whole. The images are pulled first.
+    fn fill(&self) -> Option<Step> {
+        self.group.filter(|group| group.unfilled().next().is_some() || group.takes_over.is_some())?;
+        if let Some(held) = self.allocations.iter().find(|held| held.progress.stage == Stage::Placed) {
+            return Some(Step::Drive(held.id.clone(), Op::Pull));
+        }
+        Some(match self.record.replica().migration.filter(|migration| !migration.may_copy) {
+            Some(migration) if migration.is_prepared => Step::AwaitVolumes,
+            Some(_) => Step::ReportPrepared,
+            None => Step::Fill,
+        })
     }
 
     fn run(&self) -> Step {

@@ -66,6 +66,7 @@ fn state(situation: &Situation<'_>, step: &Step) -> State {
         _ if record.parked => State::Failed,
         _ if situation.is_lost() => State::Lost,
         _ if !situation.group.is_some_and(|group| group.reserved) => State::Pending,
+        Step::Done { .. } if situation.only_moves() => State::Stopped,
         _ if !has_started => State::Starting,
         _ if lasting().any(|(task, held)| task_state(task, held) == State::Paused) => State::Paused,
         // The replica's node is back, and its containers have yet to be looked at.

@@ -1,6 +1,6 @@
 //! The part of the sandbox planner for a node that is lost, or has been forced out.
 
-use super::plan::{Situation, is_anchored};
+use super::plan::{Situation, has_volumes};
 use super::step::Step;
 use crate::allocation::{self, Op};
 use davit_shared::model::api::Failure;
@@ -20,8 +20,10 @@ impl Situation<'_> {
         if self.may_move(held) || held.progress.stage == Stage::Removing || self.record.desired == Desired::Deleted {
             return Some(Step::Drive(held.id.clone(), Op::Abandon));
         }
-        let message =
-            format!("node {} was forced out with its container; `start` makes a new, empty one", held.node.name);
+        let message = format!(
+            "node {} was forced out with its container; `start` makes a new one from its newest snapshot, or else an empty one",
+            held.node.name
+        );
         let error = Some(Failure::new(Phase::Place, NODE_REMOVED, message));
         Some(Step::Retire { allocation: held.id.clone(), stage: Stage::Removing, error })
     }
@@ -29,11 +31,13 @@ impl Situation<'_> {
     /// A sandbox that moved while it was asleep has volumes and no container. If its node is forced out, the sandbox
     /// must not wake with empty volumes unasked.
     pub fn write_off_volumes(&self) -> Option<Step> {
-        let group = self.groups.iter().find(|it| it.condition == Some(Condition::Removed) && is_anchored(it))?;
+        let group = self.groups.iter().find(|it| it.condition == Some(Condition::Removed) && has_volumes(it))?;
         let is_known = self.record.parked && self.record.error.as_ref().is_some_and(|it| it.code == NODE_REMOVED);
         let stays_on_node = self.record.desired != Desired::Deleted && self.wanted.is_some_and(|it| !it.reschedule);
-        let message =
-            format!("node {} was forced out with its volumes; `start` makes new, empty ones", group.node.name);
+        let message = format!(
+            "node {} was forced out with its files; `start` restores their newest snapshot, or else starts it empty",
+            group.node.name
+        );
         (stays_on_node && !is_known && !self.groups.iter().any(|other| self.keeps(other)))
             .then(|| Step::Park(Failure::new(Phase::Place, NODE_REMOVED, message)))
     }

@@ -1,7 +1,7 @@
 //! Carries out the steps that `migration` plans.
 
 use super::SandboxWork;
-use super::plan::{is_anchored, started_well};
+use super::plan::{has_volumes, started_well};
 use super::step::Needs;
 use crate::allocation::Op;
 use crate::volume::ARCHIVE_RECHECK;
@@ -11,7 +11,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Condition, Group, Stage};
 use davit_shared::model::vocabulary::{Desired, Phase};
-use davit_shared::store::{Archiving, Migration, Outcome};
+use davit_shared::store::{Archiving, Migration, Outcome, Regrouped};
 use std::time::Duration;
 
 /// How long a running sandbox stays on its node after a move has failed, since each try stops the sandbox.
@@ -20,7 +20,7 @@ const STAY_STOPPED: Duration = Duration::from_secs(60);
 const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
 
 /// The stored state already refuses new uploads. Those that are being written must end before the volumes are read.
-async fn await_uploads(work: &Work) -> Result<(), WorkError> {
+pub async fn await_uploads(work: &Work) -> Result<(), WorkError> {
     match work.services.store.has_uploads(&work.lease.resource).await? {
         true => Err(WorkError::waiting("an upload to be written", UPLOAD_RECHECK)),
         false => Ok(()),
@@ -34,7 +34,8 @@ impl SandboxWork {
 
     /// Takes the groups that a script returned, but keeps their conditions: scripts do not say again what is amiss with
     /// each group's node.
-    fn regroup(&mut self, groups: Vec<Group>) {
+    pub(super) fn regroup(&mut self, Regrouped { groups, restore_root }: Regrouped) {
+        self.record.sandbox_mut().restore_root = restore_root;
         let condition = |new: &Group| self.groups.iter().find(|old| old.id == new.id).and_then(|old| old.condition);
         self.groups = groups.into_iter().map(|new| Group { condition: condition(&new), ..new }).collect();
     }
@@ -50,6 +51,11 @@ impl SandboxWork {
         Ok(())
     }
 
+    pub(super) async fn relocate(&mut self, work: &mut Work, group: Id, needs: Needs) -> Result<(), WorkError> {
+        let migration = Migration { elsewhere: Some(Id::random("group")), has_new_constraints: true, takes_over: None };
+        self.place(work, needs.request(Some(group), migration), None).await
+    }
+
     pub(super) async fn await_turn(&mut self, work: &mut Work, group: &Id) -> Result<(), WorkError> {
         work.kept_semaphores = volume::fill_semaphores(self.group(group));
         work.enter(Some(Phase::Volume), &[]).await?;
@@ -60,13 +66,14 @@ impl SandboxWork {
     pub(super) async fn fill(&mut self, work: &mut Work, id: &Id) -> Result<(), WorkError> {
         work.enter(Some(Phase::Volume), &[]).await?;
         await_uploads(work).await?;
-        let filled = match volume::fill(work, &self.record, self.group(id)).await {
+        let filling = volume::Filling { record: &self.record, groups: &self.groups, allocations: &self.allocations };
+        let filled = match filling.fill(work, self.group(id)).await {
             Ok(()) => work.write(async |store, lease, changes| store.arrive(lease, changes, id).await).await,
             Err(error) => Err(error),
         };
         (self.turn, work.kept_semaphores) = (None, Vec::new());
         match filled {
-            Ok(arrived) => self.regroup(arrived.groups),
+            Ok(arrived) => self.regroup(arrived),
             Err(WorkError::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
             Err(error) => return Err(error),
         }
@@ -82,7 +89,7 @@ impl SandboxWork {
         failure: Failure,
         is_permanent: bool,
     ) -> Result<(), WorkError> {
-        let (old, is_kept) = (self.group(id).takes_over.clone(), is_anchored(self.group(id)));
+        let (old, is_kept) = (self.group(id).takes_over.clone(), has_volumes(self.group(id)));
         let was_running = self.record.desired == Desired::Running
             && self.groups.iter().any(|group| Some(&group.id) == old.as_ref() && group.reserved);
         let stay = if was_running { STAY } else { STAY_STOPPED };
@@ -114,7 +121,7 @@ impl SandboxWork {
         work.enter(Some(Phase::Snapshot), &[]).await?;
         await_uploads(work).await?;
         match work.write(async |store, lease, changes| store.archive(lease, changes, Some(group)).await).await? {
-            Archiving::Done(archived) => self.regroup(archived.groups),
+            Archiving::Done(archived) => self.regroup(*archived),
             Archiving::Waiting(reason) => return Err(WorkError::waiting(reason, ARCHIVE_RECHECK)),
             Archiving::Failed(failure) => return Err(WorkError::failed(failure, true)),
         }

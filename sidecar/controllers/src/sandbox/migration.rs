@@ -1,16 +1,16 @@
-//! The part of the sandbox planner that takes a sandbox and its volumes to another node, or into the snapshot store.
+//! The part of the sandbox planner that takes a sandbox and its files to another node, or into the snapshot store.
 //!
 //! A new group *takes over* from the old group, which runs on until the new node has capacity and the image, and it is
 //! the sandbox's turn to copy. Then the old group is stopped and the volumes are copied. Until the copies are stored as
 //! whole the new group can be dropped; from then on the old group is *given up*, and is removed once the new one is
 //! ready.
 
-use super::plan::{Situation, is_anchored, is_up};
+use super::plan::{Situation, is_up};
 use super::step::{Needs, Step};
 use crate::allocation::Op;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, Group};
-use davit_shared::model::spec::Shape;
+use davit_shared::model::spec::{ROOT, Shape};
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::Migration;
 
@@ -28,16 +28,23 @@ impl<'a> Situation<'a> {
         self.groups.iter().find(|new| {
             let Some(old) = self.predecessor(new) else { return false };
             let can_copy = !is_unfilled(new) || matches!(old.condition, None | Some(Condition::Draining));
-            let is_called_for = !old.reserved || old.condition == Some(Condition::Draining);
+            let has_root = self.holder().is_none_or(|held| held.group != old.id) || new.volumes.contains_key(ROOT);
+            let is_asked_for =
+                |group: &Group| self.wanted.is_some_and(|it| group.constraints.asks_for_same_nodes(&it.constraints));
+            let is_relocating = self.record.is_to_run() && is_asked_for(new) && !is_asked_for(old);
+            let is_called_for = !old.reserved || old.condition == Some(Condition::Draining) || is_relocating;
             let has_served = self.within(&new.id).any(|held| held.progress.used);
-            can_copy && (has_served || is_called_for && new.condition.is_none())
+            can_copy && has_root && (has_served || is_called_for && new.condition.is_none())
         })
     }
 
     /// Whether the sandbox may leave a group for another node, when the group's own node has no capacity for it.
     fn may_migrate(&self, group: &'a Group) -> bool {
-        let may =
-            if is_anchored(group) { self.keeps(group) } else { self.wanted.is_some_and(|wanted| wanted.reschedule) };
+        let may = if self.is_anchored(group) {
+            self.keeps(group)
+        } else {
+            self.wanted.is_some_and(|wanted| wanted.reschedule)
+        };
         may && !self.record.hidden && self.successor().is_none()
     }
 
@@ -47,14 +54,13 @@ impl<'a> Situation<'a> {
         let may_leave = self.groups.iter().any(|held| Some(&held.id) == group && self.may_migrate(held));
         Migration {
             elsewhere: (may_leave && self.record.desired == Desired::Running && !self.record.parked).then_some(spare),
-            takes_over: None,
-            is_replacement: self.wanted.is_some_and(|wanted| wanted.reschedule),
+            ..Migration::default()
         }
     }
 
-    /// The group whose volumes are in the way of a drain.
+    /// The group whose files are in the way of a drain.
     pub fn migrating_group(&self) -> Option<&'a Group> {
-        let is_due = |group: &&'a Group| group.condition == Some(Condition::Draining) && is_anchored(group);
+        let is_due = |group: &&'a Group| group.condition == Some(Condition::Draining) && self.is_anchored(group);
         self.groups.iter().filter(is_due).find(|group| self.may_migrate(group))
     }
 
@@ -100,7 +106,7 @@ impl<'a> Situation<'a> {
     /// The step that archives the sandbox, if an archive is wanted. Call this once the sandbox has come to rest.
     pub fn archive(&self) -> Option<Step> {
         let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
-        let group = self.groups.iter().find(|group| !group.given_up && (is_anchored(group) || reschedule))?;
+        let group = self.groups.iter().find(|group| !group.given_up && (self.is_anchored(group) || reschedule))?;
         (self.record.sandbox().archive && !self.record.parked).then(|| Step::Archive(group.id.clone()))
     }
 }

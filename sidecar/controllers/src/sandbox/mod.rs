@@ -1,11 +1,13 @@
 //! A sandbox: one group, with one allocation, or two while one replaces the other.
 
+mod lay;
 mod loss;
 mod migrate;
 mod migration;
 mod plan;
 #[cfg(test)]
 mod plan_tests;
+mod root;
 mod status;
 mod step;
 mod wanted;
@@ -18,14 +20,17 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
 use davit_shared::model::sparse::without_defaults;
-use davit_shared::model::spec::Restart;
+use davit_shared::model::spec::{Container, Restart};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Park, PublishedPorts};
 use plan::Situation;
+use std::time::Duration;
 use step::Step;
 use tokio::sync::OwnedSemaphorePermit;
 use wanted::Wanted;
+
+const COMMANDS_RECHECK: Duration = Duration::from_millis(500);
 
 pub struct SandboxWork {
     record: Record,
@@ -39,6 +44,7 @@ pub struct SandboxWork {
     turn: Option<OwnedSemaphorePermit>,
     /// Why the sandbox could not leave its node in this lease.
     held_up: Option<Outcome>,
+    has_no_commands: bool,
 }
 
 impl SandboxWork {
@@ -57,7 +63,17 @@ impl SandboxWork {
             is_member: record.hidden,
             exact_output: wanted.as_ref().is_some_and(|wanted| wanted.restart == Restart::Never),
         });
-        Ok(Self { driver, record, wanted, groups, allocations, draining_until, turn: None, held_up: None })
+        Ok(Self {
+            driver,
+            record,
+            wanted,
+            groups,
+            allocations,
+            draining_until,
+            turn: None,
+            held_up: None,
+            has_no_commands: false,
+        })
     }
 
     /// A container's variables are fixed. So the container is replaced when one of the sandbox's inline secrets has a
@@ -105,6 +121,32 @@ impl SandboxWork {
         work.write(async |store, lease, changes| store.report_busy(lease, changes, busy).await).await
     }
 
+    async fn await_commands(&mut self, work: &mut Work, allocation: &Id, left: Duration) -> Result<(), WorkError> {
+        let index = self.index_of(allocation);
+        let count = self.driver.count_commands(work, &self.allocations[index]).await?;
+        self.has_no_commands = count == 0;
+        let waiting = || WorkError::waiting(format!("{count} of its commands to finish"), left.min(COMMANDS_RECHECK));
+        self.has_no_commands.then_some(()).ok_or_else(waiting)
+    }
+
+    fn new_allocation(&self, container: Container) -> NewAllocation {
+        let has_volume = |name: &String| {
+            let is_filled = |group: &Group| group.volumes.get(name).is_some_and(|it| it.made || it.source.is_some());
+            self.groups.iter().any(is_filled) || self.record.sandbox().pending_volumes.contains_key(name)
+        };
+        let names = container.volumes.iter().map(|mount| mount.name.to_string());
+        // A new sandbox has no files to put in them.
+        let has_files =
+            self.allocations.iter().any(|held| held.progress.used) || self.groups.iter().any(plan::has_volumes);
+        let has_files = has_files || self.record.sandbox().restore_root.as_ref().is_some_and(|root| !root.is_stand_in);
+        let is_still_new = |name: &String| {
+            let has_served = self.allocations.iter().any(|held| held.progress.used && held.volumes.contains_key(name));
+            self.record.sandbox().new_volumes.contains(name) && !has_served
+        };
+        let new_volumes = names.filter(|name| has_files && (!has_volume(name) || is_still_new(name))).collect();
+        NewAllocation::of(container, Progress { is_successor: self.record.parked, new_volumes, ..Progress::default() })
+    }
+
     fn index_of(&self, allocation: &Id) -> usize {
         self.allocations.iter().position(|held| held.id == *allocation).expect("the planner names what it was shown")
     }
@@ -133,6 +175,7 @@ impl SandboxWork {
 
     async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), WorkError> {
         let index = self.index_of(allocation);
+        self.mind_files(work, &self.allocations[index], op).await?;
         match self.driver.apply(work, &mut self.allocations[index], op).await {
             Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
             Ok(()) if op == Op::Mount => {
@@ -159,7 +202,7 @@ impl SandboxWork {
     fn is_free_to_leave(&self, index: usize) -> bool {
         let allocation = &self.allocations[index];
         let is_alone = self.allocations.iter().filter(|held| held.group == allocation.group).count() == 1;
-        let is_anchored = self.groups.iter().any(|group| group.id == allocation.group && plan::is_anchored(group));
+        let is_anchored = self.groups.iter().any(|group| group.id == allocation.group && plan::has_volumes(group));
         is_alone
             && !is_anchored
             && self.driver.observations().get(&allocation.id).is_some_and(|observations| observations.node_failed)
@@ -197,6 +240,7 @@ impl Handler for SandboxWork {
                 draining_until: self.draining_until,
                 has_turn: self.turn.is_some(),
                 may_depart: self.held_up.is_none(),
+                has_no_commands: self.has_no_commands,
                 now: work.now(),
             };
             let step = plan::plan(&situation);
@@ -214,8 +258,7 @@ impl Handler for SandboxWork {
             }
             match step {
                 Step::Place { group, needs, container } => {
-                    let progress = Progress { is_successor: self.record.parked, ..Progress::default() };
-                    let allocation = container.map(|container| NewAllocation::of(*container, progress));
+                    let allocation = container.map(|container| self.new_allocation(*container));
                     self.place(work, needs.request(group, migration), allocation).await?;
                 }
                 Step::Depart { from, needs } => self.depart(work, from, needs).await?,
@@ -225,7 +268,14 @@ impl Handler for SandboxWork {
                 Step::Release { group, keep } => self.release(work, &group, keep).await?,
                 Step::Claim(allocation) => self.claim(work, &allocation),
                 Step::AskBusy(allocation) => self.ask_busy(work, &allocation).await?,
-                Step::Refuse(failure) => return Err(WorkError::failed(failure, true)),
+                Step::Relocate { group, needs } => self.relocate(work, group, needs).await?,
+                Step::Amend(allocation, amended) => {
+                    let index = self.index_of(&allocation);
+                    self.driver.amend(work, &mut self.allocations[index], *amended).await?;
+                }
+                Step::LayRoot(allocation, root) => self.lay_root(work, &allocation, root).await?,
+                Step::SetRootLost(is_lost) => self.set_root_lost(work, is_lost).await?,
+                Step::AwaitCommands(allocation, left) => self.await_commands(work, &allocation, left).await?,
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
                 Step::AwaitHealth { allocation, look_again, .. } if work.is_patient() => {
                     self.drive(work, &allocation, Op::Probe(look_again)).await?;

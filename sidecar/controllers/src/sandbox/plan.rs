@@ -3,19 +3,18 @@
 //! A container that has been ready may hold a user's files. It is removed only by a delete, or once the container that
 //! replaces it is ready. It is given up with its node only if the spec says `reschedule`, or the node is forced out. A
 //! group whose volumes have been made outlives its containers, and is given up only on the same conditions, or once the
-//! volumes are elsewhere; `migration` and `loss` plan that.
+//! volumes are elsewhere; `migration` and `loss` plan that, and `root` gives each container the files of the last.
 
 use super::migration::is_unfilled;
 use super::step::{Needs, Step};
 use super::wanted::Wanted;
 use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use crate::replica::plan::DRAIN_RECHECK;
-use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, Stage};
 use davit_shared::model::spec::{Restart, Shape};
 use davit_shared::model::time::Moment;
-use davit_shared::model::vocabulary::{Desired, ExitCause, Phase};
+use davit_shared::model::vocabulary::{Desired, ExitCause};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -32,6 +31,8 @@ pub struct Situation<'a> {
     pub has_turn: bool,
     /// Whether the sandbox may try to leave its node: it has not already tried in this lease.
     pub may_depart: bool,
+    /// Whether the sandbox has been seen, in this lease, to have no commands running.
+    pub has_no_commands: bool,
     pub now: Moment,
 }
 
@@ -39,6 +40,7 @@ const DONE: Step = Step::Done { look_again: None };
 
 pub fn plan(situation: &Situation<'_>) -> Step {
     let first = (situation.take_claim())
+        .or_else(|| situation.mind_lost_root())
         .or_else(|| situation.write_off())
         .or_else(|| situation.write_off_volumes())
         .or_else(|| situation.end_given_up())
@@ -81,7 +83,7 @@ fn is_taking_over(allocation: &Allocation) -> bool {
         && !matches!(progress.stage, Stage::Stopping | Stage::Stopped | Stage::Removing)
 }
 
-pub fn is_anchored(group: &Group) -> bool {
+pub fn has_volumes(group: &Group) -> bool {
     group.volumes.values().any(|volume| volume.made)
 }
 
@@ -110,7 +112,12 @@ impl<'a> Situation<'a> {
         self.survivor().filter(|held| self.condition(held) != Some(Condition::Draining) || !self.may_move(held))
     }
 
-    fn group_of(&self, allocation: &Allocation) -> Option<&'a Group> {
+    /// Whether the group has files that must not be left behind.
+    pub fn is_anchored(&self, group: &Group) -> bool {
+        has_volumes(group) || self.holder().is_some_and(|holder| holder.group == group.id)
+    }
+
+    pub fn group_of(&self, allocation: &Allocation) -> Option<&'a Group> {
         self.groups.iter().find(|group| group.id == allocation.group)
     }
 
@@ -127,7 +134,7 @@ impl<'a> Situation<'a> {
         self.group_of(allocation)?.condition
     }
 
-    /// Whether the sandbox is to stay with this group's volumes.
+    /// Whether the sandbox is to stay with this group's files.
     pub fn keeps(&self, group: &'a Group) -> bool {
         let is_given_up = match group.condition {
             Some(Condition::Removed) => true,
@@ -137,7 +144,7 @@ impl<'a> Situation<'a> {
         // A move that was called off leaves volumes that no container was ever ready with.
         let has_served = |group: &'a Group| !group.given_up && self.within(&group.id).any(|held| held.progress.used);
         let is_superseded = !has_served(group) && self.groups.iter().any(has_served);
-        is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
+        self.is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
     }
 
     pub fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
@@ -146,13 +153,18 @@ impl<'a> Situation<'a> {
 
     pub fn may_move(&self, allocation: &Allocation) -> bool {
         let reschedule = self.wanted.is_some_and(|wanted| wanted.reschedule);
-        match self.group_of(allocation).filter(|group| is_anchored(group)) {
+        match self.group_of(allocation).filter(|group| self.is_anchored(group)) {
             Some(group) => reschedule && !self.keeps(group),
-            None => reschedule || !allocation.progress.used || self.is_given_up(allocation),
+            None => {
+                reschedule
+                    || !allocation.progress.used
+                    || self.is_given_up(allocation)
+                    || self.is_superseded(allocation)
+            }
         }
     }
 
-    fn looks_at(&self, allocation: &Allocation) -> Observations {
+    pub fn looks_at(&self, allocation: &Allocation) -> Observations {
         self.observations.get(&allocation.id).copied().unwrap_or_default()
     }
 
@@ -236,7 +248,9 @@ impl<'a> Situation<'a> {
         }
         let is_kept = |held: &Allocation| kept.is_some_and(|kept| kept.id == held.id);
         let is_in_the_way = |held: &Allocation| {
-            self.is_given_up(held) || self.condition(held) == Some(Condition::Draining) && self.may_move(held)
+            self.is_given_up(held)
+                || self.is_superseded(held)
+                || self.condition(held) == Some(Condition::Draining) && self.may_move(held)
         };
         // With no job, the sandbox may have been woken because something else started its container.
         let needs_a_look = |held: &Allocation| {
@@ -255,7 +269,7 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// The group that the sandbox must stay in for its volumes, whatever the spec asks. There is none under a parked
+    /// The group that the sandbox has its files in, whatever the spec asks. There is none under a parked
     /// generation, since a move then does not go by the spec.
     fn anchor(&self) -> Option<&'a Group> {
         self.groups.iter().find(|group| self.keeps(group) && !self.record.parked)
@@ -282,27 +296,68 @@ impl<'a> Situation<'a> {
         self.groups.iter().filter(suits).max_by_key(|group| (standing(group), &group.id)).map(|group| &group.id)
     }
 
+    /// Whether the allocation can be the sandbox's container, as it is or once it has been amended.
+    fn fits(&self, held: &Allocation, wanted: &Wanted) -> bool {
+        let (progress, container) = (&held.progress, &wanted.container);
+        let spec = if progress.used { held.equivalent().amended_to(container) } else { held.equivalent() };
+        // Only a new container can publish another port. That costs nothing while no process runs, if the files are kept.
+        let lacks_port = container.published_ports().into_iter().any(|port| held.published(port).is_none());
+        let is_better_replaced = progress.used && lacks_port && wanted.keeps_root && !is_up(held);
+        spec == *container
+            && progress.replaced_in != Some(self.record.generation)
+            && !is_better_replaced
+            && self.has_right_root(held)
+    }
+
+    /// A container that is to be restarted is stopped first, so that a lower limit never meets the memory that it uses.
+    fn amend(&self, held: &Allocation, wanted: &Wanted) -> Option<Step> {
+        let amended = held.spec.amended_to(&wanted.container);
+        let is_due = (amended != held.spec || held.progress.is_resizing) && !self.owes_restart(held);
+        (is_due && self.condition(held) != Some(Condition::Lost)).then(|| Step::Amend(held.id.clone(), amended.into()))
+    }
+
+    /// A rollout lets running commands finish before it stops their container.
+    fn await_commands(&self, is_outdated: impl Fn(&Allocation) -> bool) -> Option<Step> {
+        let (sandbox, mut all) = (self.record.sandbox(), self.allocations.iter());
+        let update =
+            sandbox.pending_update.as_ref().filter(|it| !it.reverting && sandbox.has_guest && !self.has_no_commands)?;
+        let left = Some(update.drain_until?.since(self.now)).filter(|left| !left.is_zero())?;
+        all.find(|held| is_outdated(held) && held.progress.stage == Stage::Running)
+            .map(|it| Step::AwaitCommands(it.id.clone(), left))
+    }
+
+    /// What follows when something else has removed the allocation's container.
+    pub fn after_missing(&self, held: &Allocation) -> Step {
+        let is_fresh_claim = held.progress.claimed && !held.progress.used;
+        match (self.wanted.is_some_and(|wanted| wanted.reschedule) || is_fresh_claim) && !self.record.parked {
+            true => Step::Drive(held.id.clone(), Op::Remove),
+            false => {
+                let error = Some(allocation::missing_failure(held));
+                Step::Retire { allocation: held.id.clone(), stage: Stage::Removing, error }
+            }
+        }
+    }
+
     fn run(&self, wanted: &Wanted) -> Step {
         let home = self.home(wanted);
         if let Some(group) = self.anchor().filter(|_| home.is_none()) {
-            let message = format!(
-                "its volumes are on node {}, so its `region`, `arch`, `fleet` and `node_labels` cannot change",
-                group.node.name
-            );
-            return Step::Refuse(Failure::new(Phase::Place, "volume_pinned", message));
+            let shape = if group.reserved { group.shape.peak(wanted.container.shape) } else { wanted.container.shape };
+            return Step::Relocate {
+                group: group.id.clone(),
+                needs: Needs { shape, constraints: wanted.constraints.clone() },
+            };
         }
         let at_home = || home.into_iter().flat_map(|home| self.within(home));
-        let fits = |held: &&Allocation| {
-            held.equivalent() == wanted.container && held.progress.replaced_in != Some(self.record.generation)
-        };
         // Two allocations fit when a restart for new secrets was called off. Stay with the one that has the files.
-        let current = at_home().filter(fits).max_by_key(|held| (held.progress.used, is_up(held)));
+        let current =
+            at_home().filter(|held| self.fits(held, wanted)).max_by_key(|held| (held.progress.used, is_up(held)));
         let is_outdated = |held: &Allocation| current.is_none_or(|current| current.id != held.id);
+        let has_snapshots = |held: &Allocation| !held.volumes.is_empty() || self.record.workload.has_snapshots;
         // A backup may have left the old container frozen,
         // and that container serves until its successor is about to start.
         let may_be_frozen = |held: &Allocation| {
             let is_unseen = self.looks_at(held).probes == 0 && self.condition(held) != Some(Condition::Lost);
-            is_outdated(held) && held.progress.stage == Stage::Running && !held.volumes.is_empty() && is_unseen
+            is_outdated(held) && held.progress.stage == Stage::Running && has_snapshots(held) && is_unseen
         };
         if let Some(step) = self.drive(Op::Probe(Duration::ZERO), may_be_frozen) {
             return step;
@@ -333,8 +388,11 @@ impl<'a> Situation<'a> {
         };
         // The new container is made before the old one stops, so a wrong image or region costs nothing.
         (self.reserve(&current.group, shape))
+            .or_else(|| self.amend(current, wanted))
             .or_else(|| self.pursue(Goal::Created, current, wanted))
+            .or_else(|| self.await_commands(is_outdated))
             .or_else(|| self.stop(|held| is_outdated(held) || self.owes_restart(held)))
+            .or_else(|| self.lay_root(current))
             .or_else(|| self.pursue(Goal::Running, current, wanted))
             .or_else(|| self.remove(is_outdated))
             .unwrap_or(Step::Done { look_again: allocation::next_probe(current) })
@@ -349,7 +407,6 @@ impl<'a> Situation<'a> {
         }
         let asked = (self.has_job || self.record.sandbox().pending_update.is_some()) && !self.record.parked;
         let is_first_start = !allocation.progress.start.is_some_and(|start| start.succeeded);
-        let is_fresh_claim = allocation.progress.claimed && !allocation.progress.used;
         // The container is meant to end, and has no check that it would have had to pass first.
         let is_one_off = wanted.restart == Restart::Never && allocation.spec.checks.is_empty();
         Some(match allocation::next(goal, allocation, &wanted.setup, self.looks_at(allocation), self.now) {
@@ -358,14 +415,7 @@ impl<'a> Situation<'a> {
             Next::SlowStart { reason, look_again } => Step::AwaitHealth { allocation: id, reason, look_again },
             Next::NeverHealthy(failure) if asked && is_first_start => Step::Fail(id, failure),
             Next::NeverHealthy(_) => Step::Drive(id, Op::CallUnhealthy),
-            Next::Missing if (wanted.reschedule || is_fresh_claim) && !self.record.parked => {
-                Step::Drive(id, Op::Remove)
-            }
-            Next::Missing => Step::Retire {
-                allocation: id,
-                stage: Stage::Removing,
-                error: Some(allocation::missing_failure(allocation)),
-            },
+            Next::Missing => self.after_missing(allocation),
             Next::Exited(exit) if exit.cause == ExitCause::NodeRestarted => Step::Drive(id, Op::Restart),
             Next::Exited(_) if asked && started_before(allocation, self.record.generation) => {
                 Step::Drive(id, Op::Start)

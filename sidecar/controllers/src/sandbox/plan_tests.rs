@@ -26,8 +26,9 @@ struct World {
     now: Moment,
 }
 
+/// A spec that keeps no root filesystem, so that a move has nothing to copy.
 fn wanted(image: &str, mib: u32, region: Option<&str>) -> Wanted {
-    wanted_by(json!({"image": image, "resources": {"memory": mib}, "region": region}))
+    wanted_by(json!({"image": image, "resources": {"memory": mib}, "region": region, "filesystem": "discard"}))
 }
 
 fn wanted_by(spec: serde_json::Value) -> Wanted {
@@ -68,6 +69,7 @@ impl World {
             draining_until: None,
             has_turn: true,
             may_depart: false,
+            has_no_commands: true,
             now: *now,
         }
     }
@@ -88,7 +90,18 @@ impl World {
     fn step(&mut self, log: &mut Vec<String>) -> bool {
         match plan(&self.situation()) {
             Step::Done { .. } | Step::Wait { .. } => return false,
-            Step::Refuse(failure) => (self.record.parked, self.record.error) = (true, Some(failure)),
+            Step::Relocate { group, needs } => {
+                self.groups.iter_mut().find(|held| held.id == group).unwrap().constraints = needs.constraints;
+            }
+            Step::Amend(id, spec) => {
+                log.push("Amend".into());
+                self.allocations.iter_mut().find(|held| held.id == id).unwrap().spec = *spec;
+            }
+            Step::LayRoot(id, root) => {
+                log.push("LayRoot".into());
+                let progress = &mut self.allocations.iter_mut().find(|held| held.id == id).unwrap().progress;
+                (progress.root, progress.has_root) = (Some(root.key), true);
+            }
             Step::Place { group, needs: Needs { shape, constraints }, container } => {
                 log.push("Place".into());
                 let (id, node) =
@@ -243,6 +256,16 @@ fn an_update_pulls_before_it_stops_and_removes_last() {
 }
 
 #[test]
+fn memory_is_reserved_before_it_is_raised_and_the_container_keeps_running() {
+    let mut world = World::running();
+    for (mib, steps) in [(128, "Place, Amend"), (32, "Amend, Place")] {
+        world.wanted = wanted("a", mib, None);
+        world.request(Desired::Running);
+        assert_eq!(world.rest(), format!("{steps}, Probe a"));
+    }
+}
+
+#[test]
 fn hooks_and_files_come_once_the_old_container_has_let_go_of_the_volumes() {
     let spec = |image, text| {
         let (volumes, hooks) = (json!([{"name": "d", "path": "/d"}]), json!({"before_start": "x", "on_claim": "y"}));
@@ -254,8 +277,8 @@ fn hooks_and_files_come_once_the_old_container_has_let_go_of_the_volumes() {
         (
             "b",
             "1",
-            "Probe a, Place, Pull b, Mount b, Create b, Stop a, BeforeStart b, Files b, Start b, Probe b, OnClaim b, \
-             Remove a",
+            "Probe a, Place, Pull b, Mount b, Create b, Stop a, LayRoot, BeforeStart b, Files b, Start b, Probe b, \
+             OnClaim b, Remove a",
         ),
         ("b", "2", "Probe b, Files b, OnClaim b"),
     ] {

@@ -1,7 +1,7 @@
 //! What the API shows of a sandbox, derived from what it holds.
 
 use super::loss::NODE_REMOVED;
-use super::plan::{Situation, is_anchored, is_up};
+use super::plan::{Situation, has_volumes, is_up};
 use super::step::Step;
 use crate::allocation::{Op, exit_failure, is_healthy};
 use davit_shared::model::api::{Endpoint, SandboxStatus};
@@ -16,7 +16,7 @@ pub fn of(situation: &Situation<'_>, step: &Step) -> (State, SandboxStatus) {
     let shown = Allocation::primary(situation.current());
     let state = state(situation, shown, step);
     let mut status = shown.map(details).unwrap_or_default();
-    let anchor = || situation.groups.iter().find(|group| is_anchored(group)).map(|group| group.node.name.clone());
+    let anchor = || situation.groups.iter().find(|group| has_volumes(group)).map(|group| group.node.name.clone());
     status.node = status.node.or_else(anchor);
     if matches!(state, State::Stopped | State::Archived) {
         status.stop_reason = Some(stop_reason(situation, shown).into());
@@ -33,7 +33,9 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
             || matches!(step, Step::Archive(_) | Step::Fill(_)))
             && !situation.allocations.iter().any(is_up);
     let is_on_no_node = situation.groups.iter().all(|group| group.given_up)
-        && (record.sandbox().archive || !record.sandbox().pending_volumes.is_empty());
+        && (record.sandbox().archive
+            || !record.sandbox().pending_volumes.is_empty()
+            || situation.restore_root().is_some_and(|root| root.snapshot.is_some()));
     let is_lost =
         |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {
@@ -104,7 +106,7 @@ fn details(allocation: &Allocation) -> SandboxStatus {
     let endpoints = PublishedPort::all_of(allocation).map(|PublishedPort { port, protocol, address }| Endpoint {
         port,
         protocol,
-        address: address.to_string(),
+        address: address.map(|address| address.to_string()),
         url: None,
     });
     SandboxStatus {

@@ -1,5 +1,6 @@
 //! What the planner may answer.
 
+use super::root::Root;
 use crate::allocation::Op;
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
@@ -41,6 +42,19 @@ pub enum Step {
         from: Id,
         needs: Needs,
     },
+    /// Keep the group on its node if the spec still asks for that node, and otherwise have another group take over.
+    Relocate {
+        group: Id,
+        needs: Needs,
+    },
+    /// Give a container that keeps running this spec.
+    Amend(Id, Box<Container>),
+    /// Give a container that has never run its root filesystem.
+    LayRoot(Id, Root),
+    /// Store that the root filesystem is lost, or with `false` that it is back.
+    SetRootLost(bool),
+    /// Wait for the commands that are running in this container, for at most this long.
+    AwaitCommands(Id, Duration),
     /// Wait until the group's volumes may be filled.
     AwaitTurn(Id),
     Fill(Id),
@@ -50,8 +64,6 @@ pub enum Step {
     Claim(Id),
     /// Ask the container's guest, and its `idle.busy` probe, whether it is at work.
     AskBusy(Id),
-    /// Fail the job.
-    Refuse(Failure),
     Drive(Id, Op),
     /// Wait for a starting container that is slow to pass its checks.
     AwaitHealth {

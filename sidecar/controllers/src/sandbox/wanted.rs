@@ -2,7 +2,7 @@
 
 use crate::allocation::Setup;
 use davit_shared::model::record::{Blueprints, Record};
-use davit_shared::model::spec::{Check, Constraints, Container, Idle, Restart, SecretName, Variables};
+use davit_shared::model::spec::{Check, Constraints, Container, Filesystem, Idle, Restart, SecretName, Variables};
 use davit_shared::model::vocabulary::Phase;
 
 #[derive(Clone, Debug)]
@@ -15,16 +15,19 @@ pub struct Wanted {
     pub constraints: Constraints,
     pub restart: Restart,
     pub reschedule: bool,
+    /// Whether the root filesystem outlasts each container.
+    pub keeps_root: bool,
     pub busy_probe: Option<Check>,
 }
 
 impl Wanted {
-    pub fn of(Blueprints { own, whole, has_template, digest }: Blueprints, record: &Record) -> Option<Self> {
+    pub fn of(blueprints: Blueprints, record: &Record) -> Option<Self> {
+        let (container, Blueprints { own, whole, has_template, .. }) = (blueprints.container()?, blueprints);
         // A container that has to move under a failed generation must not be given what made it fail.
         let failed_in = record.error.as_ref().and_then(|error| error.phase.as_ref());
         let is_spoilt = matches!(failed_in, Some(Phase::Files | Phase::OnClaim));
         Some(Self {
-            container: Container { digest, ..whole.resolve()? },
+            container,
             variables: own.container.variables(),
             setup: if is_spoilt { Setup::NONE } else { Setup::of(&own, &whole, has_template)? },
             registry_secret: whole.container.registry_secret.clone(),
@@ -32,6 +35,7 @@ impl Wanted {
             restart: whole.container.restart.unwrap_or_default(),
             // A pool member is replaced instead, so it is never claimed halfway through a move.
             reschedule: whole.reschedule.unwrap_or(false) && !record.hidden,
+            keeps_root: whole.filesystem != Some(Filesystem::Discard) && !record.hidden,
             busy_probe: whole.idle.as_ref().and_then(Idle::busy_probe),
         })
     }

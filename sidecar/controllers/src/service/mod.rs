@@ -1,5 +1,6 @@
 //! A service: which replicas it has, and which of them are routed. Each replica is a resource, and is run as one.
 
+mod migration;
 mod plan;
 #[cfg(test)]
 mod plan_tests;

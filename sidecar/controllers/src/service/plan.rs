@@ -5,6 +5,7 @@
 //! retired only once the replacement serves, or within `max_unavailable`. Nothing is remembered between plans but
 //! back-offs, so any sidecar can go on from any point, and a newer deploy only changes what is aimed for.
 
+use super::migration::is_standing_by;
 use crate::allocation::{LONG_RUN, restart_delay};
 use crate::replica::plan::NODE_RESTARTED;
 use davit_shared::model::api::{Failure, Setback};
@@ -70,9 +71,12 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     let (wanted, awake) = (situation.wanted(), situation.awake());
     let surplus = situation.staying().filter(|replica| replica.index >= wanted);
     plan.change.retire.extend(surplus.map(|replica| replica.reference.clone()));
-    let (Some(spec), Some(aim)) = (situation.spec, situation.aim()) else { return plan };
-
     let slots = situation.slots();
+    situation.migrate(&slots, slots[..awake as usize].iter().filter(|slot| !slot.is_served()).count(), &mut plan);
+    // What is planned for a move is done first, since the rest does not count with it.
+    let is_moving = plan.change != ServiceChange::default() && situation.view.replicas.iter().any(is_standing_by);
+    let (Some(spec), Some(aim), false) = (situation.spec, situation.aim(), is_moving) else { return plan };
+
     let (slots, sleepers) = slots.split_at(awake as usize);
     sleepers.iter().for_each(|slot| situation.put_to_sleep(spec, slot, &mut plan));
 
@@ -80,8 +84,11 @@ pub fn plan(situation: &Situation<'_>) -> Plan {
     let replacements_are_ready = slots.iter().all(|slot| slot.replacement.is_some_and(ReplicaView::is_ready));
     let surge = if spec.deploy.strategy == Strategy::Bluegreen { wanted } else { spec.deploy.max_surge().min(wanted) };
     // A replica on a node that cannot be reached may be there for long, and is not to hold up its replacement.
-    let present =
-        situation.view.replicas.iter().filter(|replica| !replica.node.as_ref().is_some_and(|node| node.is_offline));
+    let present = situation
+        .view
+        .replicas
+        .iter()
+        .filter(|replica| !is_standing_by(replica) && !replica.node.as_ref().is_some_and(|node| node.is_offline));
     let mut budget = Budget {
         additions: ((wanted + surge) as usize).saturating_sub(present.count()),
         unavailable: slots.iter().filter(|slot| !slot.is_served()).count(),
@@ -126,7 +133,7 @@ impl<'a> Situation<'a> {
         self.view.stable.as_ref().is_some_and(|stable| stable.number == revision)
     }
 
-    fn is_aimed_for(&self, revision: u64) -> bool {
+    pub(super) fn is_aimed_for(&self, revision: u64) -> bool {
         self.aim().is_some_and(|aim| aim.number == revision)
     }
 
@@ -153,7 +160,7 @@ impl<'a> Situation<'a> {
     }
 
     fn staying(&self) -> impl Iterator<Item = &'a ReplicaView> {
-        self.view.replicas.iter().filter(|replica| !replica.is_leaving())
+        self.view.replicas.iter().filter(|replica| !replica.is_leaving() && !is_standing_by(replica))
     }
 
     /// When an unhealthy replica has had as long to recover as a new one has to start.
@@ -181,7 +188,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether the replica could be its index's replacement.
-    fn fits(&self, replica: &ReplicaView) -> bool {
+    pub(super) fn fits(&self, replica: &ReplicaView) -> bool {
         self.is_aimed_for(replica.revision) && self.fault(replica).is_none() && !self.is_displaced(replica)
     }
 
@@ -217,7 +224,8 @@ impl<'a> Situation<'a> {
     pub fn slots(&self) -> Vec<ReplicaSlot<'a>> {
         let slot = |index| {
             let all = || self.view.replicas.iter().filter(move |replica| replica.index == index);
-            let mut others: Vec<_> = all().filter(|replica| !replica.is_leaving()).collect();
+            let mut others: Vec<_> =
+                all().filter(|replica| !replica.is_leaving() && !is_standing_by(replica)).collect();
             // Two replicas fit when a drain was called off, or a sick replica got well. A ready one is preferred.
             let replacement =
                 others.iter().copied().filter(|replica| self.fits(replica)).min_by_key(|replica| !replica.is_ready());
@@ -286,7 +294,9 @@ impl<'a> Situation<'a> {
         let whose = format!("replica {index}'s volumes, on node {}", node.name);
         match node.condition {
             Some(Condition::Lost | Condition::Removed) if self.may_reschedule() => None,
-            Some(Condition::Removed) => Some(format!("{whose}, to be deleted, since that node was forced out")),
+            Some(Condition::Removed) => {
+                Some(format!("{whose}, to be recovered or deleted, since that node was forced out"))
+            }
             _ if node.is_offline => Some(format!("{whose}, which is offline")),
             // The old replica is not stopped for a replacement that would have to wait for capacity.
             _ if occupant.and_then(|replica| replica.shape).is_some_and(|held| !fits(held)) => {
@@ -312,7 +322,12 @@ impl<'a> Situation<'a> {
         if budget.additions > 0 && !slot.is_mounted {
             budget.additions -= 1;
             let revision = self.aim().map_or(0, |aim| aim.number);
-            plan.change.add.push(NewReplica { index: slot.index, revision, routed: !self.is_switching() });
+            plan.change.add.push(NewReplica {
+                index: slot.index,
+                revision,
+                routed: !self.is_switching(),
+                migration: None,
+            });
             return;
         }
         let Some(kept) = kept else { return };

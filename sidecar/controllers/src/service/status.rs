@@ -1,5 +1,6 @@
 //! How a service stands once its planner has nothing to change.
 
+use super::migration::is_standing_by;
 use super::plan::{Plan, Situation};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, ReplicaView, Reservation};
@@ -57,7 +58,7 @@ pub fn of(situation: &Situation<'_>, plan: &Plan, blocked: Option<&str>) -> Stan
     let state = match record.desired {
         Desired::Deleted if replicas.is_empty() => State::Deleted,
         Desired::Deleted => State::Deleting,
-        Desired::Stopped if replicas.is_empty() => State::Stopped,
+        Desired::Stopped if replicas.iter().all(is_standing_by) => State::Stopped,
         Desired::Stopped => State::Stopping,
         _ if situation.is_deploying() && !slots.is_empty() || situation.has_job && !is_done => State::Deploying,
         _ if situation.aim().is_none() => State::Failed,

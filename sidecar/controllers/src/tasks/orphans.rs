@@ -6,6 +6,8 @@ use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
 use crate::allocation::strays;
+use crate::volume::link::Link;
+use davit_shared::model::record::NodeName;
 use davit_shared::store::{FoundContainer, Orphans};
 use std::time::Duration;
 
@@ -29,6 +31,9 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         Ok(volumes) => volumes.list(&work.installation).await?,
         Err(_) => Vec::new(),
     };
+    if let Ok(volumes) = runtime.volumes() {
+        volumes.remove_abandoned_archivers(&work.installation).await?;
+    }
     let mut networks = match runtime.networks() {
         Ok(networks) => networks.owners(&work.installation).await?,
         Err(_) => Vec::new(),
@@ -45,6 +50,11 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     for container in &containers {
         let Some(age) = orphans.get(&container.id).map(|since| work.now().since(*since)) else { continue };
         if age >= grace + KEPT_STOPPED {
+            let node = NodeName { id: visit.node.id.clone(), name: visit.record.name.clone() };
+            let link = Link::over(runtime.clone(), &node, &work.installation);
+            if !matches!(strays::salvage_if_wanted(work, &link, &container.owner).await, Ok(Ok(()))) {
+                continue;
+            }
             strays::remove(&*runtime, &container.owner).await?;
             removed += 1;
         } else if age >= grace && container.running {

@@ -31,6 +31,9 @@ pub async fn check(
     image: &Image,
 ) -> Result<Option<ImageRecord>, WorkError> {
     let checked_at = work.now().max(record.template().recheck_at);
+    if let Some(snapshot) = image.snapshot() {
+        return Ok(Some(ImageRecord { identity: snapshot.to_string(), digest: None, checked_at }));
+    }
     let known = record.template().image.clone().map(|known| ImageRecord { checked_at, ..known });
     let Some(LookupNode { node, .. }) = placement::healthy_node(work, &blueprint.constraints(true)).await? else {
         return Ok(known);

@@ -1,15 +1,19 @@
 //! After Redis has been lost for good: finds an earlier installation's volumes by their labels, and its snapshots in
 //! the store, and registers them again.
 
+use super::link::Link;
 use super::snapshot_store::{Manifest, SnapshotStore};
+use crate::allocation::strays;
 use crate::node::Nodes;
 use anyhow::Result;
 use davit_runtime::{FoundVolume, KnownNode, Runtime, VolumeOwner};
 use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{NodeName, Project};
-use davit_shared::model::spec::Purpose;
+use davit_shared::model::spec::{Purpose, ROOT};
 use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::PACKED_SNAPSHOT;
+use davit_shared::store::salvage_id;
 use davit_shared::store::{Adopted, Adoption, Found, Store};
 use futures_util::{StreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +30,7 @@ struct OnNode {
 pub struct Search<'a> {
     store: &'a Store,
     snapshot_store: Option<&'a SnapshotStore>,
+    nodes: Vec<(NodeName, Arc<dyn Runtime>)>,
     volumes: Vec<OnNode>,
     has_missed_a_node: bool,
     /// What could not be looked at, or was passed over.
@@ -34,8 +39,14 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub async fn of_nodes(store: &'a Store, nodes: &Nodes, snapshot_store: Option<&'a SnapshotStore>) -> Result<Self> {
-        let mut search =
-            Self { store, snapshot_store, volumes: Vec::new(), has_missed_a_node: false, problems: Vec::new() };
+        let mut search = Self {
+            store,
+            snapshot_store,
+            nodes: Vec::new(),
+            volumes: Vec::new(),
+            has_missed_a_node: false,
+            problems: Vec::new(),
+        };
         for record in store.list_all(&Kind::Node).await? {
             let node = NodeName { id: record.record.id.clone(), name: record.record.name.clone() };
             let look = async {
@@ -49,11 +60,15 @@ impl<'a> Search<'a> {
                 anyhow::Ok((found, runtime))
             };
             match look.await {
-                Ok((all, runtime)) => search.volumes.extend(all.into_iter().map(|found| OnNode {
-                    node: node.clone(),
-                    runtime: runtime.clone(),
-                    found,
-                })),
+                Ok((all, runtime)) => {
+                    let kept = all.into_iter().filter(|found| found.name.as_deref() != Some(PACKED_SNAPSHOT));
+                    search.volumes.extend(kept.map(|found| OnNode {
+                        node: node.clone(),
+                        runtime: runtime.clone(),
+                        found,
+                    }));
+                    search.nodes.push((node, runtime));
+                }
                 Err(why) => search.problems.push(format!("node {} was not searched: {why}", node.name)),
             }
         }
@@ -105,11 +120,38 @@ impl<'a> Search<'a> {
         chosen
     }
 
+    /// Stops the installation's sandboxes, and adopts each one's root filesystem as a volume.
+    async fn adopt_roots(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
+        let mut outcomes = Vec::new();
+        for (node, runtime) in self.nodes.iter().filter(|(_, runtime)| runtime.volumes().is_ok()) {
+            let link = Link::over(runtime.clone(), node, installation);
+            let owners: BTreeMap<_, _> = (runtime.list(installation).await?.into_iter())
+                .map(|listed| (listed.owner.allocation.clone(), listed.owner))
+                .collect();
+            for owner in owners.values().filter(|owner| owner.resource.kind() == Kind::Sandbox) {
+                let (project, id) = (owner.resource.project(), salvage_id(&owner.allocation));
+                let sandbox =
+                    ResourceName { kind: Kind::Sandbox, id: owner.resource.id(), name: owner.resource.id().to_name() };
+                let found = Found::Volume { name: ROOT.into(), node: Some(node.clone()), restore_source: None };
+                let adoption = Adoption { project: project.clone(), id: id.clone(), owner: sandbox, found };
+                if !dry_run && self.store.adopt(&adoption, true).await? == Adopted::Adopted {
+                    strays::salvage(&link, owner, &id).await?;
+                }
+                let outcome = self.store.adopt(&adoption, dry_run).await?;
+                outcomes.push((adoption, outcome));
+            }
+        }
+        Ok(outcomes)
+    }
+
     pub async fn adopt(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
         let (manifests, copies) = (self.manifests(installation).await?, self.whole_copies(installation));
         let mut adoptions: Vec<_> = manifests.iter().map(of_snapshot).collect();
         // A volume's labels cannot change, so its newest snapshot knows better who had the volume last.
-        let newest: BTreeMap<_, _> = manifests.iter().map(|it| (&it.2.volume.id, it)).collect();
+        let newest: BTreeMap<_, _> = manifests
+            .iter()
+            .flat_map(|it| volumes_in(&it.2).into_iter().map(move |(name, id)| (id, (name, it))))
+            .collect();
         for id in copies.keys().chain(newest.keys().copied()).collect::<BTreeSet<_>>() {
             match of_volume(id, copies.get(id), newest.get(id).copied()) {
                 Some(_) if self.has_missed_a_node && !copies.contains_key(id) => self.problems.push(format!(
@@ -118,7 +160,8 @@ impl<'a> Search<'a> {
                 found => adoptions.extend(found),
             }
         }
-        let mut outcomes = Vec::new();
+        let mut outcomes = self.adopt_roots(installation, dry_run).await?;
+        adoptions.retain(|adoption| outcomes.iter().all(|(root, _)| root.id != adoption.id));
         for adoption in adoptions {
             let copy = copies.get(&adoption.id).filter(|_| !dry_run);
             if let Some(copy) = copy
@@ -134,10 +177,20 @@ impl<'a> Search<'a> {
     }
 }
 
+/// The volumes that a snapshot was read from, by name.
+fn volumes_in(manifest: &Manifest) -> Vec<(&String, &Id)> {
+    match manifest.parts.is_empty() {
+        true => vec![(&manifest.asked_of.name, &manifest.asked_of.id)],
+        false => manifest.parts.iter().filter_map(|(name, id)| Some((name, id.as_ref()?))).collect(),
+    }
+}
+
 fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
     let found = Found::Snapshot {
         name: manifest.name.clone(),
-        volume: manifest.volume.clone(),
+        asked_of: manifest.asked_of.clone(),
+        parts: manifest.parts.keys().cloned().collect(),
+        image: manifest.image.clone(),
         purpose: manifest.purpose,
         labels: manifest.labels.clone(),
         status: manifest.status.clone(),
@@ -147,13 +200,14 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
 
 /// A volume that is on no node counts only if it was last archived.
 /// Otherwise it may be on a node that is yet to be added.
-fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<&(Id, Project, Manifest)>) -> Option<Adoption> {
+fn of_volume(id: &Id, copy: Option<&OnNode>, newest: Option<(&String, &(Id, Project, Manifest))>) -> Option<Adoption> {
+    let (name, newest) = newest.unzip();
     let (manifest, found) = (newest.map(|(.., manifest)| manifest), copy.map(|copy| &copy.found));
     let restore_source = newest
         .filter(|(.., it)| copy.is_none() && it.purpose == Purpose::Archive)
         .map(|(snapshot, project, _)| (snapshot, project));
     let project = found.map(|found| found.volume.project()).or(restore_source.map(|(_, project)| project.clone()))?;
-    let name = manifest.map(|it| it.volume.name.clone()).or(found.and_then(|it| it.name.clone()));
+    let name = name.cloned().or(found.and_then(|it| it.name.clone()));
     let owner = manifest.map(|it| it.owner.clone()).or(found.and_then(|it| it.owner.clone()));
     Some(Adoption {
         project,

@@ -1,135 +1,147 @@
-//! Fills a group's volumes. Each is made anew at each try, and no container mounts one before all are whole.
+//! Fills a group's volumes. No container mounts one before all are whole.
+//!
+//! Redis may have lost the end of an earlier fill, and the start of a container after it. So a volume that is already on
+//! the node is looked at first, and is never replaced if it has been written to.
 
-use super::limit::Limit;
-use super::snapshot_store::Place;
-use super::tar::{Audit, Chunks, Modes};
-use super::{CopyError, TransferError, close_after_reading, tar};
+use super::link::Link;
+use super::transfer::{self, Origin};
+use super::{CopyError, TransferError};
 use crate::Work;
 use crate::allocation::semaphores;
-use crate::node::borrow;
 use davit_engine::WorkError;
-use davit_runtime::{VolumeOwner, VolumeTag, Volumes};
-use davit_shared::model::api::{SnapshotStatus, Tree};
+use davit_runtime::{Place, VolumeOwner, VolumeTag};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Group, NodeName, Record, Source};
+use davit_shared::model::record::{Allocation, Group, NodeName, Record, Source};
+use davit_shared::model::spec::is_packed;
 use davit_shared::model::vocabulary::{Kind, Phase};
+use davit_shared::store::holder_among;
 use davit_shared::store::{Caller, Semaphore};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
 
 pub fn fill_semaphores(group: &Group) -> Vec<(Semaphore, String)> {
-    let sources =
-        group.unfilled().filter_map(|(.., source)| if let Source::Node(node) = source { Some(node) } else { None });
+    let sources = group.unfilled().filter_map(|(.., source)| match source {
+        Source::Node(node) | Source::Container(node) => Some(node),
+        Source::Snapshot(_) => None,
+    });
     let mut all: Vec<_> = sources.chain([&group.node]).map(semaphores::of_copy).collect();
     all.dedup();
     all.extend(group.unfilled().map(|(_, id, _)| semaphores::of_volume(id)));
     all
 }
 
-/// The caller holds [`fill_semaphores`], and has stopped whatever mounts the sources.
-pub async fn fill(work: &Work, owner: &Record, group: &Group) -> Result<(), WorkError> {
-    for (name, id, source) in group.unfilled() {
-        let tag = Some(VolumeTag { name, owner: &owner.reference, owner_name: &owner.name });
-        let volume = VolumeOwner { installation: &work.installation, project: &owner.project, id, tag };
-        let filled = match source {
-            Source::Snapshot(snapshot) => restore(work, &volume, snapshot, &group.node).await,
-            Source::Node(node) => copy(work, &volume, node, &group.node).await,
-        };
-        if let Err(error) = filled {
-            return Err(error.into_work_error(work, Phase::Volume).await);
-        }
-    }
-    Ok(())
+/// A sandbox or a replica whose volumes are to be filled.
+pub struct Filling<'a> {
+    pub record: &'a Record,
+    pub groups: &'a [Group],
+    pub allocations: &'a [Allocation],
 }
 
-/// Writes an archive into a volume on the node. Returns the checksum and counts of what was sent.
-async fn write_archive(
-    node: &dyn Volumes,
-    name: &NodeName,
-    volume: &VolumeOwner<'_>,
-    chunks: Chunks,
-    modes: Modes,
-) -> Result<Tree, CopyError> {
-    // What an earlier try left must not count against the free space.
-    node.remove(volume).await.map_err(CopyError::on(name))?;
-    let limit = node.disk().await.map_err(CopyError::on(name))?.map(|disk| Limit::for_filling(name, disk));
-    let ((mut chunks, audit), (sender, mut receiver)) = (Audit::of(chunks, modes, limit), mpsc::channel(1));
-    let silent = || CopyError::Node(name.clone(), tar::silence());
-    let send = async move {
-        while let Some(chunk) = chunks.try_next().await? {
-            // If the node has stopped reading, its own answer says why.
-            if timeout(tar::SILENCE, sender.send(chunk)).await.map_err(|_| silent())?.is_err() {
-                break;
+impl Filling<'_> {
+    /// The caller holds [`fill_semaphores`], and has stopped whatever writes to the sources.
+    pub async fn fill(&self, work: &Work, group: &Group) -> Result<(), WorkError> {
+        let owner = self.record.owner_ref().unwrap_or(self.record.reference.clone());
+        let owner_name = self.record.owner.as_ref().map_or(&self.record.name, |service| &service.name);
+        for (name, id, source) in group.unfilled() {
+            let tag = Some(VolumeTag { name, owner: &owner, owner_name });
+            let volume = VolumeOwner { installation: &work.installation, project: &self.record.project, id, tag };
+            if let Err(error) = self.fill_one(work, group, (name, &volume), source).await {
+                return Err(error.into_work_error(work, Phase::Volume).await);
             }
         }
-        drop((chunks, sender));
-        sleep(tar::SILENCE).await;
-        Err::<(), _>(silent())
-    };
-    let body = stream::poll_fn(move |context| receiver.poll_recv(context)).boxed();
-    tokio::select! {
-        biased;
-        sent = send => sent?,
-        taken = node.fill(volume, body) => taken.map_err(CopyError::on(name))?,
+        Ok(())
     }
-    audit.finish().await
+
+    async fn origin_on(
+        &self,
+        work: &Work,
+        node: &NodeName,
+        volume: &VolumeOwner<'_>,
+        place: Option<Place>,
+    ) -> Result<Option<Origin>, TransferError> {
+        let link = Link::to(work, node).await?;
+        let is_there = match &place {
+            Some(Place::Root { container, .. }) => {
+                work.while_wanted(link.runtime.inspect(container)).await?.map(|it| it.is_some())
+            }
+            _ => work.while_wanted(link.volumes()?.exists(volume)).await?,
+        };
+        let is_there = is_there.map_err(link.error())?;
+        link.give_back();
+        Ok(place.filter(|_| is_there).map(|place| Origin::Node(node.clone(), place)))
+    }
+
+    /// `None` if the source is no longer on its node.
+    async fn origin(
+        &self,
+        work: &Work,
+        (name, volume): (&str, &VolumeOwner<'_>),
+        source: &Source,
+    ) -> Result<Option<Origin>, TransferError> {
+        match source {
+            Source::Node(node) => self.origin_on(work, node, volume, Some(transfer::place_of(name, volume.id))).await,
+            Source::Container(node) => {
+                let container =
+                    holder_among(self.allocations, self.groups).and_then(|it| it.progress.container_id.clone());
+                self.origin_on(
+                    work,
+                    node,
+                    volume,
+                    container.map(|container| Place::Root { container, new_volumes: Vec::new() }),
+                )
+                .await
+            }
+            Source::Snapshot(snapshot) => {
+                let part = restore_part(work, volume).await?.unwrap_or(name.into());
+                Origin::of_snapshot(work, volume.project, snapshot, &part).await.map(Some)
+            }
+        }
+    }
+
+    /// Whether a container of the group has run, although its record does not say so.
+    async fn has_run(&self, work: &Work, link: &Link, group: &Id) -> Result<bool, TransferError> {
+        for held in self.allocations.iter().filter(|held| held.group == *group) {
+            let found = work.while_wanted(link.runtime.inspect(held.id.as_str())).await?.map_err(link.error())?;
+            if found.is_some_and(|container| container.run_mark.is_some()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn fill_one(
+        &self,
+        work: &Work,
+        group: &Group,
+        (name, volume): (&str, &VolumeOwner<'_>),
+        source: &Source,
+    ) -> Result<(), TransferError> {
+        let (origin, to) = (self.origin(work, (name, volume), source).await?, Link::to(work, &group.node).await?);
+        let is_whole = work.while_wanted(to.volumes()?.is_whole(volume)).await?.map_err(to.error())?;
+        let Some(origin) = origin else {
+            let has_arrived = is_whole || is_packed(name) && self.has_run(work, &to, &group.id).await?;
+            let from = if let Source::Node(node) | Source::Container(node) = source { node } else { &group.node };
+            return has_arrived.then_some(()).ok_or_else(|| CopyError::Missing(from.clone()).into());
+        };
+        let mark = if is_whole && !is_packed(name) { work.while_wanted(to.read_mark(volume.id)).await?? } else { None };
+        match mark {
+            Some(mark) if mark.origin == origin.checksum(work).await? => {}
+            Some(mark) if mark.has_changed => {
+                return Err(CopyError::Diverged(volume.id.clone(), group.node.clone()).into());
+            }
+            _ => transfer::into_volume(work, &origin, &to, volume).await?,
+        }
+        to.give_back();
+        // The copy that is left behind has been handed over whole, so it may be removed or replaced.
+        if let Origin::Node(node, Place::Volume(id)) = &origin {
+            let from = Link::to(work, node).await?;
+            work.while_wanted(from.mark(id, None)).await??;
+            from.give_back();
+        }
+        Ok(())
+    }
 }
 
-async fn read(node: &dyn Volumes, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<Chunks, CopyError> {
-    let archive = node.read(volume).await.map_err(CopyError::on(name))?;
-    Ok(tar::in_chunks(archive.ok_or_else(|| CopyError::Missing(name.clone()))?, name))
-}
-
-/// Flushes and closes a filled volume. From then on the copy counts as whole.
-async fn seal(work: &Work, node: &dyn Volumes, name: &NodeName, volume: &VolumeOwner<'_>) -> Result<(), TransferError> {
-    work.while_wanted(node.flush(volume)).await?.map_err(CopyError::on(name))?;
-    Ok(work.outside(node.close(volume)).await?.map_err(CopyError::on(name))?)
-}
-
-async fn restore(work: &Work, volume: &VolumeOwner<'_>, snapshot: &Id, to: &NodeName) -> Result<(), TransferError> {
-    let (snapshot_store, caller) = (work.services.transfers.snapshot_store()?, Caller::system(volume.project.clone()));
-    let record =
-        work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await.map_err(WorkError::from)?;
-    let status: SnapshotStatus =
-        record.status::<Option<_>>().ok().flatten().ok_or_else(WorkError::needs_newer_sidecar)?;
-    let place = Place::of(snapshot, &status);
-    let (_, manifest) = work.while_wanted(snapshot_store.manifest(&place)).await??;
-    let connection = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
-    let node = connection.runtime.volumes().map_err(CopyError::on(to))?;
-    let chunks = snapshot_store.load(&place, &manifest.stored);
-    let sent = work.while_wanted(write_archive(node, to, volume, chunks, Modes::AsArchived)).await??;
-    if sent != status.contents.tree {
-        return Err(CopyError::Corrupt("its files do not match its checksum".into()).into());
-    }
-    seal(work, node, to, volume).await?;
-    connection.give_back();
-    Ok(())
-}
-
-async fn copy(work: &Work, volume: &VolumeOwner<'_>, from: &NodeName, to: &NodeName) -> Result<(), TransferError> {
-    let source = borrow(work, &from.id).await?.map_err(CopyError::on(from))?;
-    let target = borrow(work, &to.id).await?.map_err(CopyError::on(to))?;
-    let source_volumes = source.runtime.volumes().map_err(CopyError::on(from))?;
-    let target_volumes = target.runtime.volumes().map_err(CopyError::on(to))?;
-    // With the source gone, the move may have been made already, in writes that Redis has since lost.
-    if !work.while_wanted(source_volumes.exists(volume)).await?.map_err(CopyError::on(from))? {
-        let has_arrived = work.while_wanted(target_volumes.is_whole(volume)).await?.map_err(CopyError::on(to))?;
-        return has_arrived.then_some(()).ok_or_else(|| CopyError::Missing(from.clone()).into());
-    }
-    let send = async {
-        write_archive(target_volumes, to, volume, read(source_volumes, from, volume).await?, Modes::Permissions).await
-    };
-    let sent = work.while_wanted(send).await;
-    close_after_reading(source_volumes, volume).await;
-    let sent = sent??;
-    source.give_back();
-    let read_back = async { tar::audit(read(target_volumes, to, volume).await?, Modes::Permissions).await };
-    let arrived = work.while_wanted(read_back).await??;
-    if arrived != sent {
-        return Err(CopyError::Garbled(format!("the copy on node {} differs from what was sent", to.name)).into());
-    }
-    seal(work, target_volumes, to, volume).await?;
-    target.give_back();
-    Ok(())
+async fn restore_part(work: &Work, volume: &VolumeOwner<'_>) -> Result<Option<String>, WorkError> {
+    let store = &work.services.store;
+    let view = store.read(&Caller::system(volume.project.clone()), &Kind::Volume, volume.id.as_str()).await?;
+    Ok(view.record.volume().restore_part.clone())
 }

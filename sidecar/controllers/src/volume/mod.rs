@@ -1,40 +1,37 @@
-//! Volumes, and their files on the way between nodes and the store. No file goes through Redis or this machine's disk.
+//! Files on their way between nodes and the store. No file goes through Redis or this machine's disk.
 //!
 //! - `reconcile`: the work on a volume resource.
-//! - `tar`: cuts a volume's archive into chunks, and works out its checksum as they pass.
-//! - `limit`: how large an archive may be.
+//! - `link`: talks to a node's archiver. `transfer`: copies one tree with it.
 //! - `snapshot_store`: snapshots in the store, and their format.
 //! - `fill`: gives a group's volumes their files, from a snapshot or another node.
 //! - `adopt`: finds what an earlier installation left.
 
 pub mod adopt;
 mod blocking;
-mod buffers;
 mod fill;
-pub mod limit;
+pub mod link;
 mod reconcile;
 pub mod snapshot_store;
-pub mod tar;
+pub mod transfer;
 
-pub use fill::{fill, fill_semaphores};
+pub use fill::{Filling, fill_semaphores};
 pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
 
 use crate::Work;
 use davit_engine::WorkError;
-use davit_runtime::{Fault, FaultKind, VolumeOwner, Volumes};
+use davit_runtime::{Fault, FaultKind};
 use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::NodeName;
 use davit_shared::model::vocabulary::Phase;
 use snapshot_store::SnapshotStore;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
-/// How many saves, and how many fills, one sidecar runs at once. Each holds about 30 MiB.
+/// How many saves, and how many fills, one sidecar runs at once. Each holds about 30 MiB, or 120 if the store is distant.
 const AT_ONCE: usize = 4;
 const TURN_POLL: Duration = Duration::from_millis(500);
-const CLOSE_DEADLINE: Duration = Duration::from_secs(10);
 
 /// What all of a sidecar's transfers share.
 pub struct Transfers {
@@ -75,15 +72,23 @@ impl Transfers {
 pub enum CopyError {
     #[error("node {}: {}", .0.name, .1)]
     Node(NodeName, Fault),
-    #[error("the volume was removed from node {} by something else", .0.name)]
+    #[error("its files were removed from node {} by something else", .0.name)]
     Missing(NodeName),
+    #[error(
+        "node {node} has a copy of volume {0} with writes that Redis has no record of, and the volume has changed too; \
+         save what you need from that copy, and remove it there with `docker volume rm`",
+        node = .1.name
+    )]
+    Diverged(Id, NodeName),
+    #[error("{0}")]
+    NoSnapshot(String),
     #[error("{0}")]
     NotConfigured(String),
     #[error("the store failed: {0}")]
     Store(String),
     #[error("the snapshot is damaged: {0}")]
     Corrupt(String),
-    /// What was read is not a whole archive, or is not what was written.
+    /// The archiver could not read or write the files.
     #[error("{0}")]
     Garbled(String),
     #[error("{0}")]
@@ -101,6 +106,8 @@ impl CopyError {
         let (code, is_permanent) = match &self {
             Self::Node(_, fault) => (fault.code(), fault.kind == FaultKind::Unsupported),
             Self::Missing(_) => ("volume_missing", true),
+            Self::Diverged(..) => ("volume_diverged", true),
+            Self::NoSnapshot(_) => ("snapshot_missing", true),
             Self::NotConfigured(_) => ("sidecar_not_configured", false),
             Self::Store(_) => ("store_failed", false),
             Self::Corrupt(_) => ("snapshot_corrupt", true),
@@ -141,13 +148,5 @@ impl TransferError {
             Self::Work(error) => error,
             Self::Copy(error) => error.into_work_error(work, phase).await,
         }
-    }
-}
-
-/// Removes the helper container after a read, however the read ended. A container that this misses goes with the next
-/// read, or with the volume.
-pub async fn close_after_reading(node: &dyn Volumes, volume: &VolumeOwner<'_>) {
-    if !matches!(timeout(CLOSE_DEADLINE, node.close(volume)).await, Ok(Ok(()))) {
-        tracing::warn!(volume = %volume.id, "could not remove the container that it was read through");
     }
 }

@@ -1,6 +1,8 @@
 //! A volume. Its sandbox makes it, uses it and moves it. What is left to do here is to remove its copies, and to take a
 //! volume that has no owner off a node that is draining.
 
+use super::TransferError;
+use super::link::Link;
 use crate::allocation::semaphores;
 use crate::node::reach;
 use crate::{Handler, Work};
@@ -8,6 +10,7 @@ use davit_engine::WorkError;
 use davit_runtime::VolumeOwner;
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Condition, CopyKind, Group, Record};
+use davit_shared::model::spec::is_packed;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Archiving, Contents, Outcome};
 use std::time::Duration;
@@ -33,9 +36,29 @@ impl VolumeWork {
         VolumeOwner { installation: &work.installation, project: &self.record.project, id: &self.record.id, tag: None }
     }
 
+    /// A copy that has been written to since it was filled stays, since Redis has lost the move that led to that.
+    async fn check_is_unchanged(&self, work: &Work, copy: &Group) -> Result<(), TransferError> {
+        let link = Link::to(work, &copy.node).await?;
+        let is_whole =
+            work.while_wanted(link.volumes()?.is_whole(&self.on_a_node(work))).await?.map_err(link.error())?;
+        let may_have_mark = is_whole && !is_packed(&self.record.name);
+        let mark = if may_have_mark { work.while_wanted(link.read_mark(&self.record.id)).await?? } else { None };
+        link.give_back();
+        let reason =
+            format!("its copy on node {} to be removed by hand, since that has writes of its own", copy.node.name);
+        if mark.is_some_and(|mark| mark.has_changed) {
+            Err(WorkError::waiting(reason, LOST_RECHECK).into())
+        } else {
+            Ok(())
+        }
+    }
+
     /// A whole copy goes only once the volume is seen at its home, since Redis may have lost the write that made
     /// this copy the home.
     async fn check_is_spare(&self, work: &Work, copy: &Group) -> Result<(), WorkError> {
+        if let Err(error) = self.check_is_unchanged(work, copy).await {
+            return Err(error.into_work_error(work, Phase::Remove).await);
+        }
         let home = self.copies.iter().find(|copy| copy.copy.is_none());
         if home.is_none() && self.record.state != State::Lost {
             return Ok(());

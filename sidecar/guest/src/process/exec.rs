@@ -16,6 +16,7 @@ const FLOOD_BYTES: usize = 64 * 1024 * 1024;
 const QUICK: Duration = Duration::from_secs(1);
 
 pub async fn exec(guest: &Guest, mut exec: Exec, sender: &Sender, mut receiver: Receiver) -> Outcome {
+    let _counted = guest.execs.clone();
     let input = if exec.config.stdin { receiver.receive_whole().await? } else { Vec::new() };
     exec.id.iter().for_each(|id| family::kill(id, None));
     let id = exec.id.clone().unwrap_or_else(|| random_id("exec"));

@@ -9,6 +9,7 @@ macro_rules! row {
     ($($format:tt)+) => { crate::table::put(&format!($($format)+)) };
 }
 
+mod filesystem;
 mod flow;
 mod gateway;
 mod guest;
@@ -41,8 +42,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 10] =
-    ["fleet", "sandbox", "guest", "gateway", "flow", "volume", "starts", "queue", "scale", "idle"];
+const PARTS: [&str; 12] =
+    ["fleet", "sandbox", "guest", "gateway", "flow", "volume", "fork", "snapshot", "starts", "queue", "scale", "idle"];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
 /// Calls get more rounds than starts, since calls are judged by a difference of milliseconds.
@@ -91,6 +92,12 @@ async fn main() -> ExitCode {
     }
     if wants("volume") {
         met &= volume::copies(&mut stack).await;
+    }
+    if wants("fork") {
+        met &= filesystem::forks_and_updates(&stack).await;
+    }
+    if wants("snapshot") {
+        met &= filesystem::snapshots(&mut stack).await;
     }
     stack.delete("a").await;
     if wants("starts") {

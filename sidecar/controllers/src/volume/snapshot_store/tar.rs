@@ -1,50 +1,20 @@
-//! A volume's archive as it streams through the sidecar. The engine reports no file that it failed to read, and only
-//! ends the archive early, so each archive is parsed to its end.
+//! Works out the checksum of an archive in format 1, as it streams through the sidecar.
 
-use super::CopyError;
-use super::buffers::Buffers;
 use super::limit::Limit;
-use crate::volume::blocking;
-use davit_runtime::{Fault, FaultKind, Tar};
+use crate::volume::{CopyError, blocking};
 use davit_shared::model::api::Tree;
-use davit_shared::model::record::NodeName;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::body::{Buf, Bytes};
 use std::io::{self, Read};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 
-/// How many bytes of the archive go in each of a snapshot's objects.
-pub const CHUNK_BYTES: usize = 2 << 20;
-pub const SILENCE: Duration = Duration::from_secs(120);
 /// An archive ends with two empty blocks, of which the parser takes one.
 const LAST_BLOCK: u64 = 512;
 
 pub type Chunks = BoxStream<'static, Result<Bytes, CopyError>>;
-
-pub fn silence() -> Fault {
-    Fault::new(FaultKind::TimedOut, format!("a volume's files stopped moving for {} s", SILENCE.as_secs()))
-}
-
-pub fn in_chunks(tar: Tar, node: &NodeName) -> Chunks {
-    let next = async |(mut tar, mut rest, buffers): (stream::Fuse<Tar>, Bytes, Buffers)| {
-        let mut buffer = buffers.take(CHUNK_BYTES);
-        let chunk = &mut buffer.bytes;
-        while chunk.len() < CHUNK_BYTES {
-            if rest.is_empty() {
-                let Some(piece) = timeout(SILENCE, tar.try_next()).await.map_err(|_| silence())?? else { break };
-                rest = piece;
-            }
-            chunk.extend_from_slice(&rest.split_to(rest.len().min(CHUNK_BYTES - chunk.len())));
-        }
-        Ok((!chunk.is_empty()).then(|| (buffer.into(), (tar, rest, buffers))))
-    };
-    stream::try_unfold((tar.fuse(), Bytes::new(), Buffers::default()), next).map_err(CopyError::on(node)).boxed()
-}
 
 struct Feed {
     chunks: mpsc::Receiver<Bytes>,
@@ -60,27 +30,8 @@ impl Read for Feed {
     }
 }
 
-/// Which bits of each entry's mode a checksum covers.
-#[derive(Clone, Copy)]
-pub enum Modes {
-    /// The whole mode, for an archive that is compared with itself, as a snapshot is.
-    AsArchived,
-    /// Only the permission bits, for archives from two nodes. Docker before 24 adds the file's type to its mode, and
-    /// later engines do not.
-    Permissions,
-}
-
-impl Modes {
-    fn of(self, header: &tar::Header) -> io::Result<u32> {
-        header.mode().map(|mode| match self {
-            Self::AsArchived => mode,
-            Self::Permissions => mode & 0o7777,
-        })
-    }
-}
-
 /// Works out an archive's checksum. Times and users' names are left out, since they are not the same on every node.
-fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result<Tree> {
+fn survey(archive: impl Read, limit: Option<&Limit>) -> io::Result<Tree> {
     let (mut archive, mut hasher, mut entries, mut bytes) = (tar::Archive::new(archive), blake3::Hasher::new(), 0, 0);
     for entry in archive.entries()? {
         let mut entry = entry?;
@@ -90,7 +41,7 @@ fn survey(archive: impl Read, modes: Modes, limit: Option<&Limit>) -> io::Result
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
         }
         for number in
-            [kind, modes.of(header)?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
+            [kind, header.mode()?.into(), header.uid()?, header.gid()?, size, path.len() as u64, link.len() as u64]
         {
             hasher.update(&number.to_le_bytes());
         }
@@ -111,13 +62,13 @@ pub struct Audit(BoxFuture<'static, Result<Tree, CopyError>>);
 impl Audit {
     /// Starts an audit, and returns the same chunks. They must be read to their end, and dropped, before
     /// [`Self::finish`]. The stream fails soon after the header of a file that passes the limit.
-    pub fn of(chunks: Chunks, modes: Modes, limit: Option<Limit>) -> (Chunks, Self) {
+    pub fn of(chunks: Chunks, limit: Option<Limit>) -> (Chunks, Self) {
         let ((sender, receiver), failure) = (mpsc::channel(1), Arc::new(OnceLock::new()));
         let told = failure.clone();
         let surveyor = blocking::spawn(move || {
             // The feed outlives the survey, so that the sender sees it closed only once the failure is stored.
             let mut feed = Feed { chunks: receiver, rest: Bytes::new() };
-            survey(&mut feed, modes, limit.as_ref()).map_err(|error| copy_error(Some(told.get_or_init(|| error))))
+            survey(&mut feed, limit.as_ref()).map_err(|error| copy_error(Some(told.get_or_init(|| error))))
         });
         let pass_on = move |chunk: Bytes| {
             let (sender, failure) = (sender.clone(), failure.clone());
@@ -132,18 +83,10 @@ impl Audit {
 }
 
 fn copy_error(failure: Option<&io::Error>) -> CopyError {
-    const NOT_WHOLE: &str = "the volume's archive is not whole; a file may have shrunk or gone while it was read";
     match failure {
         Some(error) if error.kind() == io::ErrorKind::FileTooLarge => CopyError::TooLarge(error.to_string()),
-        _ => CopyError::Garbled(NOT_WHOLE.into()),
+        _ => CopyError::Corrupt("its archive is not whole".into()),
     }
-}
-
-/// Reads an archive for its checksum alone.
-pub async fn audit(chunks: Chunks, modes: Modes) -> Result<Tree, CopyError> {
-    let (chunks, audit) = Audit::of(chunks, modes, None);
-    chunks.try_for_each(async |_| Ok(())).await?;
-    audit.finish().await
 }
 
 #[cfg(test)]
@@ -164,7 +107,7 @@ mod tests {
     #[test]
     fn a_checksum_follows_modes_and_contents_and_an_archive_cut_anywhere_has_none() {
         let whole = archive(0o644, 1, b"text");
-        let checksum = |archive: &[u8]| survey(archive, Modes::Permissions, None).ok().map(|tree| tree.checksum);
+        let checksum = |archive: &[u8]| survey(archive, None).ok().map(|tree| tree.checksum);
         assert!(checksum(&whole).is_some() && checksum(&whole) == checksum(&archive(0o644, 2, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o600, 1, b"text")));
         assert_ne!(checksum(&whole), checksum(&archive(0o644, 1, b"test")));

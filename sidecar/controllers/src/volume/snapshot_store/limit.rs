@@ -1,13 +1,10 @@
-//! How large a volume's archive may be. The engine fills in sparse files, so a small volume can read as terabytes,
-//! which would fill a node's disk or hold a sidecar for hours.
+//! How large an archive in format 1 may be. It has its sparse files filled in, so a small volume's can be terabytes.
 
 use davit_shared::model::api::Disk;
 use davit_shared::model::record::NodeName;
 
 /// A copy leaves the node's other containers a twentieth of the disk, up to this much.
 const MOST_SPARE_MIB: u64 = 10 * 1024;
-/// A file system that compresses can hold more than its size.
-const SNAPSHOT_DISKS: u64 = 4;
 
 /// A bound on the sum of the files' lengths.
 pub struct Limit {
@@ -19,10 +16,6 @@ impl Limit {
     pub fn for_filling(node: &NodeName, disk: Disk) -> Self {
         let mib = disk.free.saturating_sub((disk.total / 20).min(MOST_SPARE_MIB));
         Self { mib, reason: format!("node {} has no space for the volume", node.name) }
-    }
-
-    pub fn for_snapshot(disk: Disk) -> Self {
-        Self { mib: disk.total * SNAPSHOT_DISKS, reason: "the volume is too large for a snapshot".into() }
     }
 
     /// Checks the limit. `bytes` is the sum of the lengths so far, including the file at `path`.

@@ -1,0 +1,181 @@
+//! Runs the archiver in a helper container, which has the node's root mounted and no network. The container lasts as
+//! long as its stdin is open, and removes itself.
+
+use crate::fault::{of_docker, within};
+use crate::files::{Attributes, BLOCK, in_tar, zeros};
+use crate::{CHANGE_DEADLINE, DockerNode, labels, places};
+use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
+use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ListImagesOptions};
+use davit_archiver::{HOST, LINGERS, MAX_MESSAGE_BYTES, Reply, Request, decode, encode};
+use davit_runtime::{Archiver, Entry, Exec, Fault, FaultKind, Images, Place, Program};
+use davit_shared::model::id::Id;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::body::Bytes;
+use std::collections::HashMap;
+use std::io;
+use std::pin::Pin;
+use std::time::Duration;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, timeout};
+use tokio_util::io::StreamReader;
+
+const REPOSITORY: &str = "davit.invalid/archiver";
+const PROGRAM_PATH: &str = "archiver";
+/// Enough to read and write any file with any attribute. Overlayfs's own attributes take `SYS_ADMIN`.
+const CAPABILITIES: &[&str] =
+    &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD", "SETFCAP", "SYS_ADMIN", "SYS_CHROOT"];
+/// A helper container that has not been started in this long was left by a sidecar that died.
+const ABANDONED_AFTER_SECONDS: i64 = 120;
+const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
+
+/// A running archiver's stdin and stdout.
+pub struct Pipe {
+    input: Pin<Box<dyn AsyncWrite + Send>>,
+    output: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
+}
+
+struct Connection<'a> {
+    node: &'a DockerNode,
+    pipe: Pipe,
+}
+
+fn gone(error: io::Error) -> Fault {
+    Fault::new(FaultKind::Engine, format!("its archiver has ended, perhaps for lack of memory: {error}"))
+}
+
+fn body(image: String, installation: &Id) -> ContainerCreateBody {
+    ContainerCreateBody {
+        image: Some(image),
+        entrypoint: Some(vec![format!("/{PROGRAM_PATH}"), HOST.into()]),
+        labels: Some(labels::of_archiver(installation)),
+        open_stdin: Some(true),
+        stdin_once: Some(true),
+        attach_stdin: Some(true),
+        attach_stdout: Some(true),
+        network_disabled: Some(true),
+        host_config: Some(HostConfig {
+            auto_remove: Some(true),
+            binds: Some(vec![format!("/:{HOST}")]),
+            network_mode: Some("none".into()),
+            cap_drop: Some(vec!["ALL".into()]),
+            cap_add: Some(CAPABILITIES.iter().map(ToString::to_string).collect()),
+            security_opt: Some(vec!["no-new-privileges".into(), "label=disable".into()]),
+            // If the node runs out of memory, a copy is what can best be done again.
+            oom_score_adj: Some(1000),
+            userns_mode: Some("host".into()),
+            // Users' files pass through stdout.
+            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+impl DockerNode {
+    async fn import_archiver(&self, image: &str, program: &'static [u8]) -> Result<(), Fault> {
+        let content = Some((program.len() as u64, stream::iter([Ok(Bytes::from_static(program))]).boxed()));
+        let entry = Entry { path: PROGRAM_PATH.into(), mode: None, content };
+        let tar = in_tar((entry, Attributes { owner: (0, 0), mode: 0o700 })).chain(zeros(2 * BLOCK));
+        let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
+        let import = self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
+        within(CHANGE_DEADLINE, import.try_collect::<Vec<_>>()).await.map(drop)
+    }
+
+    async fn start_archiver(&self, installation: &Id, program: Program) -> Result<Pipe, Fault> {
+        let program = program(self.arch().await?)?;
+        let image = format!("{REPOSITORY}:{installation}-{:.12}", blake3::hash(program).to_string());
+        let create = || within(CHANGE_DEADLINE, self.docker.create_container(None, body(image.clone(), installation)));
+        let id = match create().await {
+            Err(fault) if fault.kind == FaultKind::ImageMissing => {
+                self.import_archiver(&image, program).await?;
+                create().await?.id
+            }
+            created => created?.id,
+        };
+        let streams = AttachContainerOptions { stdin: true, stdout: true, stream: true, ..Default::default() };
+        let AttachContainerResults { output, input } =
+            within(CHANGE_DEADLINE, self.docker.attach_container(&id, Some(streams))).await?;
+        within(CHANGE_DEADLINE, self.docker.start_container(&id, None)).await?;
+        let output = output.map_ok(LogOutput::into_bytes).map_err(|error| io::Error::other(of_docker(error)));
+        Ok(Pipe { input, output: StreamReader::new(output.boxed()) })
+    }
+
+    /// Uses the archiver that this connection last used, if that is still running.
+    pub(super) async fn connect_archiver(
+        &self,
+        installation: &Id,
+        program: Program,
+    ) -> Result<Box<dyn Archiver + '_>, Fault> {
+        let idle = self.idle_archiver.lock().expect("no holder panics").take();
+        let mut idle =
+            idle.filter(|(_, since)| since.elapsed() < LINGERS / 2).map(|(pipe, _)| Connection { node: self, pipe });
+        if let Some(connection) = &mut idle
+            && !connection.answers().await
+        {
+            idle = None;
+        }
+        Ok(Box::new(match idle {
+            Some(connection) => connection,
+            None => Connection { node: self, pipe: self.start_archiver(installation, program).await? },
+        }))
+    }
+
+    /// Removes the helper containers that were never started or, with `all`, each of them and their images.
+    pub(super) async fn remove_archivers(&self, installation: &Id, all: bool) -> Result<(), Fault> {
+        let mut filters = labels::archivers(installation);
+        filters.extend((!all).then(|| ("status".into(), vec!["created".into()])));
+        let before = jiff::Timestamp::now().as_second() - ABANDONED_AFTER_SECONDS;
+        for container in self.list_containers(filters).await? {
+            if let Some(id) = container.id.filter(|_| all || container.created.is_some_and(|at| at < before)) {
+                self.remove_container(&id).await?;
+            }
+        }
+        if !all {
+            return Ok(());
+        }
+        let filters = Some(HashMap::from([("reference".into(), vec![format!("{REPOSITORY}:{installation}-*")])]));
+        let listed = self.docker.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
+        for tag in within(CHANGE_DEADLINE, listed).await?.into_iter().flat_map(|image| image.repo_tags) {
+            Images::remove(self, &tag).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Connection<'_> {
+    /// An archiver that was idle may have been removed, or its engine restarted.
+    async fn answers(&mut self) -> bool {
+        let ask = async {
+            self.send(Request::Open { trees: Vec::new(), spool: None }).await?;
+            while matches!(self.receive().await?, Reply::Working) {}
+            Ok::<_, Fault>(())
+        };
+        matches!(timeout(CHANGE_DEADLINE, ask).await, Ok(Ok(())))
+    }
+}
+
+#[async_trait::async_trait]
+impl Archiver for Connection<'_> {
+    async fn send(&mut self, request: Request<Place>) -> Result<(), Fault> {
+        let mut locations = Vec::new();
+        for place in request.places() {
+            locations.push(places::locate(self.node, place).await?);
+        }
+        self.pipe.input.write_all(&encode(&request.at(locations))).await.map_err(gone)?;
+        self.pipe.input.flush().await.map_err(gone)
+    }
+
+    async fn receive(&mut self) -> Result<Reply, Fault> {
+        let length = self.pipe.output.read_u32().await.map_err(gone)? as usize;
+        let mut message = vec![0; length.min(MAX_MESSAGE_BYTES)];
+        self.pipe.output.read_exact(&mut message).await.and_then(|_| decode(&message)).map_err(gone)
+    }
+
+    async fn close(mut self: Box<Self>) {
+        if matches!(timeout(CLOSE_DEADLINE, self.send(Request::Close)).await, Ok(Ok(()))) {
+            *self.node.idle_archiver.lock().expect("no holder panics") = Some((self.pipe, Instant::now()));
+        }
+    }
+}
