@@ -21,7 +21,7 @@ export type ProcessSpec = Schemas["ProcessSpec"];
 export type Sandbox = Schemas["Sandbox"];
 export type SandboxSpec = Schemas["SandboxSpec"] & { name?: string };
 export type Snapshot = Schemas["VolumeSnapshot"];
-export type SnapshotSpec = Schemas["SnapshotSpec"] & { name?: string };
+export type SnapshotSpec = { name?: string; live?: boolean; labels?: Record<string, string> };
 export type Token = Schemas["Token"];
 export type WrittenFile = Schemas["WrittenFile"];
 

@@ -101,6 +101,19 @@ const named = (request) => {
 };
 await unreliable([named], { retries: 0 }).get(id);
 
+// A fork has its parent's files, until it is reset.
+await sandboxes.writeFile(id, "/note", "mine");
+const forks = await sandboxes.fork(id, { count: 2 });
+assert.deepEqual(
+  forks.map((fork) => fork.state),
+  ["ready", "ready"],
+);
+assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).stdout, "mine");
+await sandboxes.reset(forks[0].id);
+assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).exit_code, 1);
+assert.equal((await sandboxes.snapshot(forks[1].id)).state, "ready");
+for (const fork of forks) await sandboxes.delete(fork.id);
+
 // A job that outlasts the first answer is waited for.
 const hasty = (request) => fetch(new Request(request.url.replace(/wait=\w+/, "wait=0s"), request));
 assert.equal((await unreliable([hasty]).act(id, "pause")).state, "paused");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 #[tokio::test]
 async fn it_works_in_node_and_bun() {
-    let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.1")]).await;
+    let (stack, _bucket) = Stack::with_bucket(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.1")]).await;
     let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
     let lab = json!({"url": stack.api.url, "key": stack.api.key, "image": Registry::image("web:1")}).to_string();
     let script = async |runtime| {

@@ -80,11 +80,13 @@ async fn a_patch_merges_into_the_spec_as_it_is_at_that_moment() {
 async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     let nodes = [json!({"region": "eu", "capacity": {"memory": "1Gi"}}), json!({"region": "us"})];
     let mut stack = Stack::with_nodes(&nodes, &[("DAVIT_LOST_AFTER", "1s")]).await;
-    let sandbox = stack.put("a", &with_volume(json!({}))).await.succeeded();
+    stack.put("a", &with_volume(json!({}))).await.succeeded();
     stack.put("free", &with_volume(json!({"reschedule": true}))).await.succeeded();
     stack.shell("a", "echo mine > /data/file").await;
-    assert_eq!(stack.patch("a", json!({"region": "us"})).await.job_ended("failed")["error"]["code"], "volume_pinned");
-    stack.patch("a", json!({"region": null})).await.succeeded();
+    for (region, node) in [(json!("us"), "n2"), (json!("eu"), "n1"), (json!(null), "n1")] {
+        assert_eq!(stack.patch("a", json!({"region": region})).await.succeeded()["node"], node);
+    }
+    let sandbox = stack.sandbox("a").await;
 
     // The sandbox's container goes, and the sandbox says so. The next container finds the volume, though another node
     // is emptier.
@@ -103,7 +105,7 @@ async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     stack.nodes[0].power_on(&stack.lab).await;
     let back = stack.until_state("a", "ready").await;
     assert_eq!(stack.shell("a", "cat /data/file").await, "mine\n");
-    assert_eq!(volumes(&stack).await, ["data attached n2", "data detached n1", "data attached n1"]);
+    assert_eq!(volumes(&stack).await, [".root retained n1", "data attached n2", "data detached n1", "data attached n1"]);
 
     // The sandbox's volume goes too, and that loss is not hidden either.
     let volume =

@@ -332,7 +332,7 @@ async fn put_is_get_or_create_and_an_update_never_costs_files_until_it_works() {
     assert_eq!(stack.fetch(&stack.put("app", &original).await.succeeded()).await.unwrap(), "mine\n");
 
     let replaced = stack.put("app", &web(json!({"env": {"NEW": "1"}}))).await.succeeded();
-    assert_eq!((&replaced["id"], stack.fetch(&replaced).await.unwrap().as_str()), (&created["id"], image::PAGE));
+    assert_eq!((&replaced["id"], stack.fetch(&replaced).await.unwrap().as_str()), (&created["id"], "mine\n"));
     stack.check().await;
 }
 

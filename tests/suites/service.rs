@@ -122,7 +122,7 @@ async fn a_volume_follows_its_index_and_is_never_mounted_twice() {
     stack.watch_service("web", |it| mended(it, &grown)).await;
     assert_eq!(stack.allocated_slots(node).await, 1);
     stack.api.delete(&format!("/v1/nodes/{node}?force=true&wait=60s")).await.succeeded();
-    let waiting = |service: &Value| service["waiting_for"].as_str().is_some_and(|it| it.contains("to be deleted"));
+    let waiting = |service: &Value| service["waiting_for"].as_str().is_some_and(|it| it.contains("recover"));
     assert_eq!(stack.watch_service("web", waiting).await["state"], "degraded");
     let other = stack.node_named(&grown["replicas"][0]["node"]);
     stack.put_node(other, json!({})).await.succeeded();

@@ -11,7 +11,7 @@ use davit_shared::model::api::{Disk, Firewall};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{ContainerPath, Image};
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, StreamExt};
 use hyper::body::Bytes;
 use tokio::time::sleep;
 
@@ -172,8 +172,13 @@ impl Volumes for Link {
         self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, true))).await
     }
 
-    async fn unpack(&self, _: &VolumeOwner<'_>, _: BoxStream<'static, Bytes>) -> Result<(), Fault> {
-        unsupported()
+    /// In format 1, the file's text is the name of the archive's one entry. The whole archive is read before waiting,
+    /// since the clock stands still while an archive is being checked.
+    async fn unpack(&self, owner: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {
+        let bytes = tar.collect::<Vec<_>>().await.concat();
+        let name = tar::Header::from_byte_slice(&bytes[..512]).path().unwrap().display().to_string();
+        self.look(|it| it.volumes.get_mut(owner.id).into_iter().for_each(|it| it.file = name["file:".len()..].into()))
+            .await
     }
 
     async fn flush(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {

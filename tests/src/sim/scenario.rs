@@ -96,6 +96,11 @@ pub fn replay(servers: [&Arc<Mutex<Server>>; 2], seed: u64) -> Result<Tally, Str
     }
 }
 
+/// Whether the user's sandbox of this name must never start without its files.
+fn keeps_files(name: &str) -> bool {
+    ["keep", "bare", "pin"].iter().any(|kind| name.starts_with(kind))
+}
+
 impl Scenario {
     fn fleet(&self) -> Option<Fleet<'_>> {
         self.has_fleet.then_some(Fleet { user: &self.user, cloud: &self.world.cloud })
@@ -174,7 +179,7 @@ impl Scenario {
                 .cloned();
             // A fork has what its parent had. No request that is sent asks for an empty sandbox.
             let parents = sandbox["forked_from"].as_str().and_then(|parent| self.remembered.get(parent)).cloned();
-            let is_kept = parents.is_some() || ["keep", "bare", "pin"].iter().any(|kind| name.starts_with(kind));
+            let is_kept = parents.is_some() || keeps_files(name);
             if let Some(found) = found.filter(|_| is_kept) {
                 let first = self.remembered.entry(id.into()).or_insert(parents.unwrap_or(found.clone()));
                 assert_eq!(*first, found, "{name} has been replaced by an empty one: {sandbox:#}");
@@ -275,7 +280,7 @@ impl Scenario {
         self.user.come_to_rest().await;
         self.until_tidy().await;
         // What was asleep is woken, to show that it still has its files.
-        for sandbox in self.user.list("sandboxes").await.iter().filter(|it| text(&it["name"]).starts_with("keep")) {
+        for sandbox in self.user.list("sandboxes").await.iter().filter(|it| keeps_files(text(&it["name"]))) {
             self.user.write(Method::POST, &format!("sandboxes/{}/start", text(&sandbox["id"])), Value::Null).await;
         }
         self.user.until_jobs_end().await;
@@ -310,9 +315,14 @@ impl Scenario {
             self.user.write(Method::DELETE, "nodes/n3?force=true", Value::Null).await;
         }
         self.until_tidy().await;
-        for plural in ["sandboxes", "services", "flows", "volumes", "snapshots"] {
+        for plural in ["sandboxes", "services", "flows", "volumes"] {
             self.user.until(async || self.is_empty(plural).await).await;
         }
+        // Backups outlast their owners by a week. No other snapshot may be left.
+        for backup in self.user.list("snapshots").await.iter().filter(|it| it["expires_at"].is_string()) {
+            self.user.write(Method::DELETE, &format!("snapshots/{}", text(&backup["id"])), Value::Null).await;
+        }
+        self.user.until(async || self.is_empty("snapshots").await).await;
         assert_eq!(self.world.objects.list(None).count().await, 0, "something is left in the store");
         let waits_for_idle = self.rng.bool();
         if let Some(fleet) = self.fleet() {

@@ -5,7 +5,7 @@ use davit_tests::stack::Stack;
 use davit_tests::{text, until};
 use serde_json::json;
 
-const SERVE: &str = "chown postgres /data; chmod 700 /data; \
+const SERVE: &str = "mkdir -p /run/postgresql; chown postgres /data /run/postgresql; chmod 700 /data; \
     [ -e /data/PG_VERSION ] || setpriv --reuid postgres --regid postgres --clear-groups initdb -k -N -A trust -D /data; \
     exec setpriv --reuid postgres --regid postgres --clear-groups postgres -D /data -c shared_buffers=16MB";
 /// Each row is printed once its insert has been committed.
@@ -31,7 +31,7 @@ async fn check(engine: Engine) {
             "image": davit_tests::lab::Registry::image("debian:1"),
             "command": SERVE,
             "volumes": [{"name": "data", "path": "/data", "backup": backup}],
-            "health": {"command": "pg_isready -h 127.0.0.1"},
+            "health": {"exec": "pg_isready -h 127.0.0.1"},
             "stop": {"signal": "SIGINT"},
             "resources": {"cpu": "500m", "memory": "256Mi"},
             "reschedule": true,

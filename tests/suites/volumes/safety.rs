@@ -127,6 +127,7 @@ async fn adopt_finds_volumes_and_snapshots_after_redis_is_lost() {
         stack.in_volume(name, &format!("echo {name} > note")).await;
         volumes.push(stack.volume_of(name).await["id"].clone());
     }
+    stack.shell("awake", "echo root >/note").await;
     stack.snapshot("awake", json!({"name": "early"})).await.succeeded();
     stack.in_volume("awake", "echo later >> note").await;
     run(&mut stack.cli(&["archive", "asleep"])).ok();
@@ -141,11 +142,15 @@ async fn adopt_finds_volumes_and_snapshots_after_redis_is_lost() {
     };
     let found: Value = serde_json::from_str(&adopt(&["--json"])).unwrap();
     assert_eq!(found, json!([{"installation": old, "volumes": 1, "snapshots": 2}]));
-    assert_eq!(adopt(&[text(&old), "--dry-run"]).matches("would be adopted").count(), 4);
+    assert_eq!(adopt(&[text(&old), "--dry-run"]).matches("would be adopted").count(), 5);
     assert!(stack.api.list("/v1/volumes").await.is_empty() && stack.nodes[0].containers().await.len() == 1);
-    assert_eq!(adopt(&[text(&old)]).matches("adopted").count(), 4);
-    assert_eq!(adopt(&[text(&old)]).matches("already known").count(), 4);
+    assert_eq!(adopt(&[text(&old)]).matches("adopted").count(), 5);
+    assert_eq!(adopt(&[text(&old)]).matches("already known").count(), 5);
     assert_eq!(stack.api.read(&format!("/v1/volumes/{}", text(&volumes[0]))).await["owner"]["name"], "awake");
+    let root = stack.api.list("/v1/volumes").await.into_iter().find(|volume| volume["name"] == ".root").unwrap();
+    stack.put("whole", &web(json!({"attach": root["id"]}))).await.succeeded();
+    assert_eq!(stack.shell("whole", "cat /note").await, "root\n");
+    stack.delete("whole").await;
     for (name, origin, note) in [
         ("a", json!({"attach": volumes[0]}), "awake\nlater\n"),
         ("b", json!({"attach": volumes[1]}), "asleep\n"),
@@ -155,7 +160,10 @@ async fn adopt_finds_volumes_and_snapshots_after_redis_is_lost() {
         assert_eq!(stack.shell(name, "cat /data/note").await, note);
         stack.delete(name).await;
     }
-    stack.api.delete("/v1/snapshots/early?wait=60s").await.succeeded();
+    // The archive stays, since it also has a root filesystem, which nothing has taken over.
+    for snapshot in stack.api.list("/v1/snapshots").await {
+        stack.api.delete(&format!("/v1/snapshots/{}?wait=60s", text(&snapshot["id"]))).await.succeeded();
+    }
     until("the store to be empty", async || bucket.objects("").is_empty()).await;
     stack.check_volumes().await;
 }

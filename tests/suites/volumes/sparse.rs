@@ -1,8 +1,8 @@
 //! A volume's `size` counts the blocks that its files take, and not their lengths.
 
 use davit_tests::lab::Engine;
+use davit_tests::text;
 use davit_tests::volumes::stateful;
-use davit_tests::{assert_mentions, text};
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -34,18 +34,13 @@ async fn a_sparse_file_counts_by_its_blocks_and_is_still_sparse_after_a_move_and
 }
 
 #[tokio::test]
-async fn a_sparse_file_of_a_terabyte_fails_a_snapshot_and_a_move_by_name_and_fills_no_disk() {
-    let (stack, bucket) = super::with_store(&[Engine::Docker26, Engine::Docker26], &[]).await;
+async fn a_sparse_file_of_a_terabyte_costs_a_snapshot_and_a_move_nothing() {
+    let (stack, _bucket) = super::with_store(&[Engine::Docker26, Engine::Docker26], &[]).await;
     let node = stack.put("a", &stateful(json!({"size": "10Mi"}), json!({}))).await.succeeded()["node"].clone();
     stack.shell("a", "cd /data; echo kept > note; truncate -s 1024G huge").await;
 
-    let path = format!("/v1/volumes/{}/snapshots?wait=60s&attempts=1", text(&stack.volume_of("a").await["id"]));
-    let error = stack.api.call(&path).await.job_ended("failed")["error"].clone();
-    assert_eq!((&error["code"], bucket.objects("").len()), (&json!("volume_too_large"), 0));
-    assert_mentions(&error["message"], "`huge`");
-
-    stack.api.call(&format!("/v1/nodes/{}/drain", text(&node))).await.expect(202);
-    let is_refused = |it: &Value| it["waiting_for"].as_str().is_some_and(|why| why.contains("`huge`"));
-    stack.watch("a", |it| it["state"] == "ready" && is_refused(it)).await;
-    assert_eq!(stack.shell("a", "cat /data/note").await, "kept\n");
+    let stored = stack.snapshot("a", json!({})).await.succeeded()["contents"]["stored_bytes"].take();
+    assert!(stored.as_u64().unwrap() < 10_000, "{stored}");
+    stack.api.call(&format!("/v1/nodes/{}/drain?wait=60s", text(&node))).await.succeeded();
+    assert_eq!(stack.shell("a", "cd /data; cat note; stat -c '%s %b' huge").await, "kept\n1099511627776 0\n");
 }

@@ -81,7 +81,26 @@ fn start_of(instruction: &Instruction) -> usize {
     keyword.span.start
 }
 
+/// The parser sees a here-document only at the start of a `RUN`, so a later one is repeated there.
+fn with_document_first(line: &str) -> String {
+    let is_opening = |word: &&str| {
+        let name = word.strip_prefix("<<").map(|rest| rest.trim_start_matches(['-', '\'', '"']));
+        name.is_some_and(|name| name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_'))
+    };
+    let mut words = line.split_whitespace();
+    let first = words
+        .next()
+        .filter(|word| word.eq_ignore_ascii_case("RUN"))
+        .and_then(|_| words.find(|it| !it.starts_with("--")));
+    match first.filter(|word| !is_opening(word) && !word.starts_with('[')).zip(words.find(is_opening)) {
+        Some((first, opening)) => line.replacen(&format!(" {first} "), &format!(" {opening} {first} "), 1) + "\n",
+        None => format!("{line}\n"),
+    }
+}
+
 struct Reader<'a> {
+    /// The Dockerfile's lines, as they were written.
+    lines: Vec<&'a str>,
     text: &'a str,
     escape: char,
 }
@@ -109,18 +128,18 @@ impl Reader<'_> {
         if let Some(flag) = run.options.iter().find(|flag| !is_cache(flag)) {
             bail!("`RUN --{}` is not supported, except for `--mount=type=cache`", flag.name.value);
         }
-        let (CommandLine::Script(line), [first, ..], [.., last]) =
-            (self.command(&run.arguments)?, &run.here_docs[..], &run.here_docs[..])
-        else {
+        let (CommandLine::Script(line), Some(document)) = (self.command(&run.arguments)?, run.here_docs.first()) else {
             return self.command(&run.arguments);
         };
-        if line.trim().is_empty() || line.trim().starts_with("<<") && !line.trim().contains(char::is_whitespace) {
-            let text = first.value.to_string();
+        let (line, text) = (line.trim(), document.value.to_string());
+        if line.is_empty() {
             return Ok(if text.starts_with("#!") { CommandLine::Program(text) } else { CommandLine::Script(text) });
         }
-        // The shell reads the here-documents itself, up to the last one's closing word.
-        let closing = self.text[last.span.end..].lines().next().unwrap_or_default();
-        Ok(CommandLine::Script(format!("{line}\n{}{closing}\n", &self.text[first.span.start..last.span.end])))
+        // The shell reads the here-document itself.
+        let closing = self.text[document.span.end..].split_whitespace().next().unwrap_or_default();
+        let quote = if document.expand { "" } else { "'" };
+        let opening = if line.contains("<<") { String::new() } else { format!("<<{quote}{closing}{quote} ") };
+        Ok(CommandLine::Script(format!("{opening}{line}\n{text}{closing}\n")))
     }
 
     fn copy(flags: &[Flag], sources: &[Source], destination: &str, unpacks: bool) -> Result<Action> {
@@ -168,16 +187,18 @@ impl Reader<'_> {
     }
 
     fn step(&self, instruction: &Instruction) -> Result<Step> {
-        let (before, rest) = self.text.split_at(start_of(instruction));
-        let (line, title) = (before.matches('\n').count() + 1, rest.lines().next().unwrap_or_default().into());
+        let line = self.text[..start_of(instruction)].matches('\n').count() + 1;
+        let title = self.lines[line - 1].trim().into();
         Ok(Step { line, title, action: self.action(instruction).with_context(|| format!("line {line}"))? })
     }
 }
 
 pub fn parse(text: &str) -> Result<Dockerfile> {
-    let text = &text.replace("\r\n", "\n");
+    let lines: Vec<_> = text.lines().collect();
+    let text = &lines.iter().copied().map(with_document_first).collect::<String>();
     let parsed = parse_dockerfile::parse(text)?;
-    let reader = Reader { text, escape: parsed.parser_directives.escape.as_ref().map_or('\\', |it| it.value.value) };
+    let reader =
+        Reader { lines, text, escape: parsed.parser_directives.escape.as_ref().map_or('\\', |it| it.value.value) };
     let global_args: Vec<_> = parsed.global_args().map(|arg| arg.arguments.value.to_string()).collect();
     let image = parsed.stages().next().context("there is no `FROM`")?.from.image.value.to_string();
     ensure!(image != "scratch", "`FROM scratch` is not supported, since the steps need a shell");
@@ -200,6 +221,7 @@ mod tests {
     fn a_script_reaches_the_shell_as_docker_would_give_it() {
         assert_eq!(script("\u{feff}FROM a\r\nRUN b \\\r\n  # why\r\n\r\n  c \\ \r\n d\r\n"), "b   c  d");
         assert_eq!(script("FROM a\nRUN <<EOF\nb\n# c\nEOF\n"), "b\n# c\n");
+        assert_eq!(script("FROM a\nRUN <<'A' python3\nb\nA\n"), "<<'A' python3\nb\nA\n");
         assert_eq!(script("FROM a\nRUN cat <<'END' >f\n$b\nEND\nRUN c\n"), "cat <<'END' >f\n$b\nEND\n");
     }
 

@@ -154,7 +154,8 @@ pub async fn run(client: &Client, options: &BuildOptions) -> Result<()> {
         _ = tokio::signal::ctrl_c() => None,
         _ = terminate.recv() => None,
     };
-    client.send::<Resource>(client.request(Method::DELETE, &["sandboxes", sandbox.id.as_str()])).await?;
+    let delete = client.request(Method::DELETE, &["sandboxes", sandbox.id.as_str()]).query(&[("wait", "30s")]);
+    client.send::<Resource>(delete).await?;
     let Some((snapshot, settings)) = built.transpose()? else { bail!("the build was interrupted") };
     output::progress(&format!("snapshot/{snapshot} has the build's files"));
     update(&mut spec, &snapshot, settings);

@@ -1,5 +1,6 @@
 //! A sandbox: one group, with one allocation, or two while one replaces the other.
 
+mod failover;
 mod lay;
 mod loss;
 mod migrate;
@@ -147,6 +148,22 @@ impl SandboxWork {
         NewAllocation::of(container, Progress { is_successor: self.record.parked, new_volumes, ..Progress::default() })
     }
 
+    fn situation(&self, work: &Work) -> Situation<'_> {
+        Situation {
+            record: &self.record,
+            wanted: self.wanted.as_ref(),
+            has_job: work.has_job,
+            groups: &self.groups,
+            allocations: &self.allocations,
+            observations: self.driver.observations(),
+            draining_until: self.draining_until,
+            has_turn: self.turn.is_some(),
+            may_depart: self.held_up.is_none(),
+            has_no_commands: self.has_no_commands,
+            now: work.now(),
+        }
+    }
+
     fn index_of(&self, allocation: &Id) -> usize {
         self.allocations.iter().position(|held| held.id == *allocation).expect("the planner names what it was shown")
     }
@@ -227,22 +244,11 @@ impl SandboxWork {
 
 impl Handler for SandboxWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
+        self.catch_up(work).await?;
         self.mark_old_secrets(work).await?;
         self.mark_successors(work);
         loop {
-            let situation = Situation {
-                record: &self.record,
-                wanted: self.wanted.as_ref(),
-                has_job: work.has_job,
-                groups: &self.groups,
-                allocations: &self.allocations,
-                observations: self.driver.observations(),
-                draining_until: self.draining_until,
-                has_turn: self.turn.is_some(),
-                may_depart: self.held_up.is_none(),
-                has_no_commands: self.has_no_commands,
-                now: work.now(),
-            };
+            let situation = self.situation(work);
             let step = plan::plan(&situation);
             let (state, status) = status::of(&situation, &step);
             let is_asleep = matches!(state, State::Stopped | State::Archived);

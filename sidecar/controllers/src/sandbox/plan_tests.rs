@@ -180,7 +180,7 @@ impl World {
             }
             Op::Pause => progress.stage = Stage::Paused,
             Op::Resume => progress.stage = Stage::Running,
-            Op::Create => progress.stage = Stage::Created,
+            Op::Create => (progress.stage, progress.container_id) = (Stage::Created, Some(id.to_string())),
             Op::Start => {
                 (progress.stage, progress.start) =
                     (Stage::Started, Some(Start { at: self.now, generation: self.record.generation, succeeded: false }))

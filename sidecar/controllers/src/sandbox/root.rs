@@ -76,7 +76,7 @@ impl<'a> Situation<'a> {
     }
 
     /// What an allocation's container has to begin with, if that is not just its image.
-    fn root_for(&self, held: &Allocation) -> Option<Root> {
+    pub fn root_for(&self, held: &Allocation) -> Option<Root> {
         self.replacement_root(self.group_of(held)).or_else(|| {
             let holder = self.holder().filter(|holder| holder.id != held.id && holder.group == held.group)?;
             let key = format!("{} {}", holder.id, holder.progress.ended_run.as_deref().unwrap_or_default());

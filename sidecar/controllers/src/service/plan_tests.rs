@@ -1,5 +1,6 @@
 //! The planner, against a world that does what it asks and in which replicas start, fail and leave at random.
 
+use super::migration::is_standing_by;
 use super::plan::{Plan, Situation, plan};
 use super::status;
 use davit_shared::model::api::{Failure, Setback};
@@ -92,6 +93,10 @@ impl World {
             let replica = self.replica(reference);
             (replica.desired, replica.state) = (Desired::Deleted, State::Draining);
         }
+        for reference in &change.let_copy {
+            let mover = self.replica(reference);
+            (mover.migration.as_mut().unwrap().may_copy, mover.has_volumes) = (true, true);
+        }
         for added in change.add {
             self.made += 1;
             let node = NodeStanding {
@@ -112,7 +117,8 @@ impl World {
                 desired: Desired::Running,
                 created_at: self.now,
                 since: self.now,
-                has_volumes: self.situation().aim().unwrap().has_volumes,
+                has_volumes: self.situation().aim().unwrap().has_volumes && added.migration.is_none(),
+                migration: added.migration,
                 node: Some(node),
                 shape: Some(SHAPE),
                 ..ReplicaView::default()
@@ -129,7 +135,7 @@ impl World {
         let floor = wanted.saturating_sub(deploy.max_unavailable().max(has_volumes.into()) as usize);
         assert!(self.served() >= floor.min(served_before), "too few serve: {replicas:#?}");
         let surge = if deploy.strategy == Strategy::Bluegreen { wanted } else { deploy.max_surge() as usize };
-        assert!(replicas.len() <= wanted + surge, "too many: {replicas:#?}");
+        assert!(replicas.iter().filter(|it| !is_standing_by(it)).count() <= wanted + surge, "too many: {replicas:#?}");
         let mounting: Vec<_> = replicas.iter().filter(|it| it.has_volumes).map(|it| it.index).collect();
         assert_eq!(BTreeSet::from_iter(&mounting).len(), mounting.len(), "a volume is mounted twice: {replicas:#?}");
         let serving: BTreeSet<_> = replicas.iter().filter(|it| it.is_serving()).map(|it| it.revision).collect();
@@ -145,6 +151,8 @@ impl World {
         let replica = &mut self.view.replicas[position];
         if replica.is_leaving() {
             self.view.replicas.remove(position);
+        } else if is_standing_by(replica) {
+            replica.migration.as_mut().unwrap().is_prepared = true;
         } else if self.broken.is_some_and(|(revision, first)| replica.revision == revision && replica.index >= first) {
             fail(replica, self.now);
         } else {
