@@ -55,8 +55,10 @@ async fn check(engine: Engine) {
 
     let mut writing = writer(&stack).await;
     let node = |verb| format!("/v1/nodes/{}/{verb}?wait=60s", text(&first));
-    stack.api.call(&node("drain")).await.succeeded();
+    let drain = stack.api.call(&node("drain")).await.body;
     writing.exit().await;
+    assert_eq!(stack.api.job_of(&drain).await["state"], "succeeded");
+    stack.watch_service("db", |service| service["state"] == "ready").await;
     let second = stack.check_service("db", 1).await["replicas"][0]["node"].clone();
     assert_ne!(second, first);
     check_has_rows(&stack, 1, committed(writing.log()).into_iter().max().unwrap()).await;
