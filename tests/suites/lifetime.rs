@@ -105,7 +105,10 @@ async fn a_long_lived_sandbox_is_never_silently_replaced_by_an_empty_one() {
     stack.nodes[0].power_on(&stack.lab).await;
     let back = stack.until_state("a", "ready").await;
     assert_eq!(stack.shell("a", "cat /data/file").await, "mine\n");
-    assert_eq!(volumes(&stack).await, [".root retained n1", "data attached n2", "data detached n1", "data attached n1"]);
+    assert_eq!(
+        volumes(&stack).await,
+        [".root retained n1", "data attached n2", "data detached n1", "data attached n1"]
+    );
 
     // The sandbox's volume goes too, and that loss is not hidden either.
     let volume =

@@ -1,7 +1,8 @@
 //! A service's volumes: `protected`, `from_snapshot`, `attach`, `recover` and `reschedule`.
 
 use davit_tests::lab::run;
-use davit_tests::stack::Stack;
+use davit_tests::services::container;
+use davit_tests::stack::{Stack, with};
 use davit_tests::volumes::stateful;
 use davit_tests::{assert_mentions, text};
 use serde_json::{Value, json};
@@ -58,4 +59,31 @@ async fn a_replica_that_loses_its_node_has_its_newest_snapshot_or_says_that_it_i
     assert!(empty.len() == 1 && empty[0]["resource"]["name"] == "unsaved", "{empty:?}");
     assert_mentions(&empty[0]["reason"], "volume `data` of replica 0");
     assert!(stack.api.warnings().await.contains(&"started_empty".into()));
+}
+
+#[tokio::test]
+async fn a_drain_moves_the_volumes_of_a_replica_that_keeps_failing_and_those_that_the_spec_has_dropped() {
+    let stack = Stack::with_nodes(&[json!({}), json!({})], &[]).await;
+    stack.api.call("/v1/nodes/n2/cordon").await.succeeded();
+    let command = "test ! -e /data/broken && exec httpd -f -p 8080";
+    let spec = stateful(json!({}), json!({"command": command}));
+    for name in ["failing", "dropped"] {
+        stack.deploy(name, &spec).await.succeeded();
+        stack.in_replica(name, "", "echo kept >/data/note").await;
+    }
+    stack.deploy("dropped", &with(spec.clone(), json!({"volumes": []}))).await.succeeded();
+    stack.in_replica("failing", "", "touch /data/broken").await;
+    let failing = stack.api.read("/v1/services/failing").await;
+    stack.nodes[0].cli(&["kill", container(&failing["replicas"][0])]).ok();
+    stack.watch_service("failing", |it| it["state"] == "degraded").await;
+
+    stack.api.call("/v1/nodes/n2/uncordon").await.succeeded();
+    let drain = stack.api.call("/v1/nodes/n1/drain?wait=60s").await.body;
+    assert_eq!(stack.api.job_of(&drain).await["state"], "succeeded");
+    for name in ["failing", "dropped"] {
+        let moved = stack.deploy(name, &stateful(json!({}), json!({}))).await.succeeded();
+        assert_eq!(moved["replicas"][0]["node"], "n2");
+        assert_eq!(stack.in_replica(name, "", "cat /data/note").await, "kept\n");
+    }
+    stack.check_volumes().await;
 }

@@ -33,7 +33,7 @@ pub enum Found {
         image: Option<Image>,
         purpose: Purpose,
         labels: BTreeMap<String, String>,
-        status: SnapshotStatus,
+        status: Box<SnapshotStatus>,
     },
 }
 

@@ -23,7 +23,7 @@ struct Source {
 }
 
 enum Files {
-    Tree(Tree, Cache),
+    Tree(Box<Tree>, Cache),
     Packed(Packed),
 }
 
@@ -59,7 +59,7 @@ impl Source {
         }
         let tree = Tree::open(location)?;
         let cache = Cache::load(&tree);
-        Ok(Self { files: Files::Tree(tree, cache), index: Index::default() })
+        Ok(Self { files: Files::Tree(tree.into(), cache), index: Index::default() })
     }
 
     fn scan(&mut self, pass: Pass, with_bases: bool, output: &mut Output) -> io::Result<()> {

@@ -2,17 +2,23 @@
 //!
 //! A *mover* is a replica that is added beside the one that serves. It reserves capacity on another node, and pulls its
 //! images there. Only then is the serving replica retired; and once that is gone, the mover copies the volumes and takes
-//! its place. If the copy fails, the index's next replica starts on the old node. An index that is not to run has a mover
-//! that only copies.
+//! its place. If the copy fails, the index's next replica starts on the old node. Volumes that no replica is about to mount
+//! have a mover that only copies.
 
 use super::plan::{Plan, ReplicaSlot, Situation};
 use davit_shared::model::record::{Condition, ReplicaMigration, ReplicaView};
+use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::State;
 use davit_shared::store::NewReplica;
 
 /// Whether the replica is a mover that does not count as one of its index's replicas, or not yet.
 pub fn is_standing_by(replica: &ReplicaView) -> bool {
     replica.migration.is_some_and(|migration| migration.only_moves || !migration.may_copy)
+}
+
+/// Whether the replica mounts or copies its index's volumes. A mover's own revision may have none.
+pub fn uses_volumes(replica: &ReplicaView) -> bool {
+    replica.has_volumes || is_standing_by(replica)
 }
 
 fn must_leave(replica: &ReplicaView) -> bool {
@@ -26,6 +32,14 @@ impl<'a> Situation<'a> {
 
     fn has_draining_home(&self, index: u32) -> bool {
         self.view.homes.iter().any(|home| home.index == index && home.node.condition == Some(Condition::Draining))
+    }
+
+    /// Whether no replica has the index's volumes or is about to: the index is not to run, or waits out a back-off, or
+    /// the spec no longer has volumes.
+    fn is_unmounted(&self, index: u32, plan: &Plan) -> bool {
+        let is_backing_off = plan.setbacks.iter().any(|it| it.index == index && Moment::from(it.retry_at) > self.now);
+        let is_unwanted = index >= self.awake() || is_backing_off || self.aim().is_some_and(|aim| !aim.has_volumes);
+        is_unwanted && !self.record.is_deleted() && !self.of_index(index).any(uses_volumes)
     }
 
     fn add_mover(&self, index: u32, only_moves: bool, plan: &mut Plan) {
@@ -85,12 +99,10 @@ impl<'a> Situation<'a> {
                 _ => {}
             }
         }
-        let is_at_rest =
-            |index: &u32| *index >= self.awake() && self.of_index(*index).next().is_none() && !self.record.is_deleted();
-        for index in
-            self.view.homes.iter().map(|home| home.index).filter(is_at_rest).filter(|it| self.has_draining_home(*it))
-        {
-            self.add_mover(index, true, plan);
+        for index in self.view.homes.iter().map(|home| home.index) {
+            if self.has_draining_home(index) && self.is_unmounted(index, plan) {
+                self.add_mover(index, true, plan);
+            }
         }
     }
 }

@@ -5,7 +5,7 @@
 //! retired only once the replacement serves, or within `max_unavailable`. Nothing is remembered between plans but
 //! back-offs, so any sidecar can go on from any point, and a newer deploy only changes what is aimed for.
 
-use super::migration::is_standing_by;
+use super::migration::{is_standing_by, uses_volumes};
 use crate::allocation::{LONG_RUN, restart_delay};
 use crate::replica::plan::NODE_RESTARTED;
 use davit_shared::model::api::{Failure, Setback};
@@ -230,7 +230,7 @@ impl<'a> Situation<'a> {
             let replacement =
                 others.iter().copied().filter(|replica| self.fits(replica)).min_by_key(|replica| !replica.is_ready());
             others.retain(|replica| replacement.is_none_or(|replacement| replacement.id != replica.id));
-            let is_mounted = self.aim().is_some_and(|aim| aim.has_volumes) && all().any(|replica| replica.has_volumes);
+            let is_mounted = self.aim().is_some_and(|aim| aim.has_volumes) && all().any(uses_volumes);
             ReplicaSlot { index, replacement, others, is_mounted }
         };
         (0..self.wanted()).map(slot).collect()

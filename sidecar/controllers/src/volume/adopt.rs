@@ -193,7 +193,7 @@ fn of_snapshot((id, project, manifest): &(Id, Project, Manifest)) -> Adoption {
         image: manifest.image.clone(),
         purpose: manifest.purpose,
         labels: manifest.labels.clone(),
-        status: manifest.status.clone(),
+        status: manifest.status.clone().into(),
     };
     Adoption { project: project.clone(), id: id.clone(), owner: manifest.owner.clone(), found }
 }
