@@ -89,7 +89,9 @@ export class Sandboxes {
   /** Makes running copies of a sandbox, with all its files. The body's other fields change the copies' specs. */
   async fork(id: string, body: ForkSpec = {}, options: WriteOptions = {}): Promise<Sandbox[]> {
     const init = { headers: { "idempotency-key": options.idempotencyKey }, signal: options.signal };
-    const { items } = await bodyOf(this.api.POST("/v1/sandboxes/{id}/fork", { params: { path: { id } }, body, ...init }));
+    const { items } = await bodyOf(
+      this.api.POST("/v1/sandboxes/{id}/fork", { params: { path: { id } }, body, ...init }),
+    );
     const forks: Sandbox[] = [];
     for (const data of items) forks.push(await written(this.api, options, async () => ({ data }), this.read));
     return forks;
@@ -100,7 +102,8 @@ export class Sandboxes {
     return written(
       this.api,
       options,
-      ({ query, init }) => this.api.POST("/v1/sandboxes/{id}/reset", { params: { path: { id }, query }, body, ...init }),
+      ({ query, init }) =>
+        this.api.POST("/v1/sandboxes/{id}/reset", { params: { path: { id }, query }, body, ...init }),
       this.read,
     );
   }
