@@ -65,7 +65,7 @@ async fn a_replica_that_loses_its_node_has_its_newest_snapshot_or_says_that_it_i
 async fn a_drain_moves_the_volumes_of_a_replica_that_keeps_failing_and_those_that_the_spec_has_dropped() {
     let stack = Stack::with_nodes(&[json!({}), json!({})], &[]).await;
     stack.api.call("/v1/nodes/n2/cordon").await.succeeded();
-    let command = "test ! -e /data/broken && exec httpd -f -p 8080";
+    let command = "test ! -e /data/broken && exec httpd -f -p 8080 -h /www";
     let spec = stateful(json!({}), json!({"command": command}));
     for name in ["failing", "dropped"] {
         stack.deploy(name, &spec).await.succeeded();
