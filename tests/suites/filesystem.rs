@@ -3,6 +3,7 @@
 mod build;
 mod databases;
 mod failover;
+mod guide;
 mod overlays;
 mod property;
 mod services;
@@ -84,6 +85,14 @@ async fn a_volume_that_is_added_takes_over_the_files_at_its_path_even_through_a_
     assert_eq!(stack.shell("a", "cat /work/note /outside; echo later >/work/note").await, "mine\nmine\n");
     stack.patch("a", json!({"env": {"A": "b"}})).await.succeeded();
     assert_eq!(stack.in_volume("a", "cat note").await, "later\n");
+}
+
+#[tokio::test]
+async fn a_sandbox_is_not_ready_between_a_reset_and_its_new_container() {
+    let stack = Stack::start().await;
+    stack.put("a", &web(json!({}))).await.succeeded();
+    stack.act("a", "reset").await.succeeded();
+    assert_eq!(stack.api.list("/v1/events?type=sandbox.ready").await.len(), 2);
 }
 
 #[tokio::test]

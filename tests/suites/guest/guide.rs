@@ -1,7 +1,7 @@
 //! The steps of `docs/agents.md`, on a laptop that runs `davit dev`.
 
 use davit_tests::assert_mentions;
-use davit_tests::lab::{Lab, Node, Registry, davit_binary, run_beside};
+use davit_tests::lab::under_davit_dev;
 use serde_json::json;
 
 const STEPS: &str = r#"
@@ -28,17 +28,7 @@ davit rm dev
 
 #[tokio::test]
 async fn the_guide_works_under_davit_dev() {
-    let lab = Lab::enter();
-    let (node, registry) = tokio::join!(Node::start(&lab, "laptop"), Registry::start(&lab));
-    let image = registry.push_debian("debian", json!({})).await;
-    let mut dev = lab.command("unshare");
-    dev.args(["--pid", "--fork", "--kill-child"]).arg(davit_binary()).arg("dev").env("DOCKER_HOST", node.docker_host());
-    let dev = lab.spawn("dev", &mut node.in_its_network(&dev));
-    dev.until_logged("Node `local` is healthy").await;
-
-    let mut shell = lab.command("bash");
-    shell.args(["-ec", &format!("davit() {{ \"$0\" \"$@\"; }}; {STEPS}")]).arg(davit_binary()).env("IMAGE", image);
-    let printed = json!(run_beside(&mut node.in_its_network(&shell)).await.ok());
+    let printed = json!(under_davit_dev(STEPS).await);
     for words in ["TODO: all of it", "/work/app/.venv/bin/python", "in 42", "by its URL: preview", "forwarded: preview"]
     {
         assert_mentions(&printed, words);

@@ -185,7 +185,8 @@ pub fn forget_earlier(tx: &mut Transaction, sandbox: Handle, allocation: &Id) {
 pub fn plan_reset(tx: &Transaction, sandbox: Handle, to: Option<&str>) -> Result<Reset, Refusal> {
     let find = |to: &str| {
         let is_named = |it: &Handle| tx[*it].volume().made && (to == "earlier" || tx[*it].id.as_str() == to);
-        let missing = || format!("sandbox `{}` keeps no earlier filesystem `{to}`", tx[sandbox].name);
+        let id = if to == "earlier" { String::new() } else { format!(" `{to}`") };
+        let missing = || format!("sandbox `{}` keeps no earlier filesystem{id}", tx[sandbox].name);
         let volume = earlier(tx, sandbox).into_iter().rfind(is_named);
         volume.map(|it| tx[it].id.clone()).ok_or_else(|| Refused::VolumeMissing.because(missing()).at("to"))
     };

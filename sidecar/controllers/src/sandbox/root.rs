@@ -7,7 +7,7 @@ use super::plan::{Situation, is_up};
 use super::step::Step;
 use crate::allocation::Op;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, Condition, Group, RootRestore, Stage};
+use davit_shared::model::record::{Allocation, Condition, Group, Reset, RootRestore, Stage};
 use davit_shared::model::spec::ROOT;
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::holder_among;
@@ -52,6 +52,10 @@ impl<'a> Situation<'a> {
         !self.allocations.iter().any(|held| held.progress.used && held.progress.root.as_deref() == Some(key.as_str()))
     }
 
+    pub fn pending_reset(&self) -> Option<&'a Reset> {
+        self.record.sandbox().reset.as_ref().filter(|reset| !self.record.parked && self.is_unused(&reset.id))
+    }
+
     pub fn restore_root(&self) -> Option<&'a RootRestore> {
         self.record.sandbox().restore_root.as_ref().filter(|root| self.is_unused(&root.id))
     }
@@ -62,9 +66,7 @@ impl<'a> Situation<'a> {
             key: key.to_string(),
             source: source.unwrap_or(RootSource::Bare),
         };
-        if let Some(reset) =
-            self.record.sandbox().reset.as_ref().filter(|it| !self.record.parked && self.is_unused(&it.id))
-        {
+        if let Some(reset) = self.pending_reset() {
             return Some(root(&reset.id, reset.to.clone().map(RootSource::Earlier)));
         }
         let kept = |source: Option<RootSource>| source.filter(|_| self.keeps_root());

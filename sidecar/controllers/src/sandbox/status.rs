@@ -39,8 +39,10 @@ fn state(situation: &Situation<'_>, shown: Option<&Allocation>, step: &Step) -> 
     let is_lost =
         |held: &Allocation| situation.condition(held) == Some(Condition::Lost) && held.progress.stage != Stage::Stopped;
     let serving = shown.filter(|held| {
+        // A container that is to be reset is not `ready`, since what a caller wrote to it would be wiped.
+        let owes_reset = held.progress.used && situation.pending_reset().is_some();
         // A restart that a pause overtook waits for the resume.
-        let about_to_restart = record.desired != Desired::Paused && situation.owes_restart(held);
+        let about_to_restart = record.desired != Desired::Paused && (situation.owes_restart(held) || owes_reset);
         let about_to_stop = *step == Step::Drive(held.id.clone(), Op::Stop) || about_to_restart;
         matches!(held.progress.stage, Stage::Running | Stage::Pausing | Stage::Paused | Stage::Resuming)
             && !about_to_stop
