@@ -1,23 +1,21 @@
 //! Runs the archiver in a helper container, which has the node's root mounted and no network. The container lasts as
 //! long as its stdin is open, and removes itself.
 
+use crate::archiver_pipe::Pipe;
 use crate::fault::{of_docker, within};
 use crate::files::{Attributes, BLOCK, in_tar, zeros};
 use crate::{CHANGE_DEADLINE, DockerNode, labels, places};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
 use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ListImagesOptions};
-use davit_archiver::{HOST, LINGERS, MAX_MESSAGE_BYTES, Reply, Request, decode, encode};
+use davit_archiver::{HOST, LINGERS, Reply, Request};
 use davit_runtime::{Archiver, Entry, Exec, Fault, FaultKind, Images, Place, Program};
 use davit_shared::model::id::Id;
-use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use std::collections::HashMap;
 use std::io;
-use std::pin::Pin;
 use std::time::Duration;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
@@ -30,19 +28,9 @@ const CAPABILITIES: &[&str] =
 const ABANDONED_AFTER_SECONDS: i64 = 120;
 const CLOSE_DEADLINE: Duration = Duration::from_secs(1);
 
-/// A running archiver's stdin and stdout.
-pub struct Pipe {
-    input: Pin<Box<dyn AsyncWrite + Send>>,
-    output: StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>,
-}
-
 struct Connection<'a> {
     node: &'a DockerNode,
     pipe: Pipe,
-}
-
-fn gone(error: io::Error) -> Fault {
-    Fault::new(FaultKind::Engine, format!("its archiver has ended, perhaps for lack of memory: {error}"))
 }
 
 fn body(image: String, installation: &Id) -> ContainerCreateBody {
@@ -99,7 +87,7 @@ impl DockerNode {
             within(CHANGE_DEADLINE, self.docker.attach_container(&id, Some(streams))).await?;
         within(CHANGE_DEADLINE, self.docker.start_container(&id, None)).await?;
         let output = output.map_ok(LogOutput::into_bytes).map_err(|error| io::Error::other(of_docker(error)));
-        Ok(Pipe { input, output: StreamReader::new(output.boxed()) })
+        Ok(Pipe::new(input, StreamReader::new(output.boxed())))
     }
 
     /// Uses the archiver that this connection last used, if that is still running.
@@ -159,18 +147,18 @@ impl Connection<'_> {
 #[async_trait::async_trait]
 impl Archiver for Connection<'_> {
     async fn send(&mut self, request: Request<Place>) -> Result<(), Fault> {
-        let mut locations = Vec::new();
-        for place in request.places() {
-            locations.push(places::locate(self.node, place).await?);
-        }
-        self.pipe.input.write_all(&encode(&request.at(locations))).await.map_err(gone)?;
-        self.pipe.input.flush().await.map_err(gone)
+        let located = async {
+            let mut locations = Vec::new();
+            for place in request.places() {
+                locations.push(places::locate(self.node, place).await?);
+            }
+            Ok(request.at(locations))
+        };
+        self.pipe.send(located).await
     }
 
     async fn receive(&mut self) -> Result<Reply, Fault> {
-        let length = self.pipe.output.read_u32().await.map_err(gone)? as usize;
-        let mut message = vec![0; length.min(MAX_MESSAGE_BYTES)];
-        self.pipe.output.read_exact(&mut message).await.and_then(|_| decode(&message)).map_err(gone)
+        self.pipe.receive().await
     }
 
     async fn close(mut self: Box<Self>) {

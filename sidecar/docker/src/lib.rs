@@ -2,6 +2,7 @@
 
 mod anonymous;
 mod archiver;
+mod archiver_pipe;
 mod connect;
 mod connector;
 mod create;
@@ -73,7 +74,7 @@ pub struct DockerNode {
     /// Set once the engine is known to keep containers' files in overlays.
     has_overlays: tokio::sync::OnceCell<()>,
     /// The archiver that this connection last used, and since when it has been idle.
-    idle_archiver: std::sync::Mutex<Option<(archiver::Pipe, Instant)>>,
+    idle_archiver: std::sync::Mutex<Option<(archiver_pipe::Pipe, Instant)>>,
 }
 
 impl DockerNode {
