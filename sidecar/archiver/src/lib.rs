@@ -190,6 +190,7 @@ pub struct Tree {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Written {
+    /// Its checksum means nothing after a [`Request::Copy`] between two containers of one image.
     pub tree: Tree,
     /// Whether the changes were made to another image than the one that they have been laid over.
     pub has_new_image: bool,

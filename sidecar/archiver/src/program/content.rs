@@ -2,7 +2,7 @@
 
 use crate::attributes::changed;
 use crate::folder::Node;
-use crate::index::{Extent, Kind, Time};
+use crate::index::{Extent, Kind, Time, to_bytes};
 use davit_archiver::{ChunkId, Pass};
 use fastcdc::v2020::FastCDC;
 use rustix::fs::{SeekFrom, fstat, seek};
@@ -96,6 +96,27 @@ fn read_again(file: &File, extents: &[Extent], output: &mut Output) -> io::Resul
         }
     }
     Ok(true)
+}
+
+/// A file's content for a copy within the node. Each piece is named by where it lies, so nothing is hashed, and the file is
+/// read only if the output takes its pieces. A file that changes gets other names, and so the copy fails.
+pub fn by_position(node: &Node, output: &mut Output) -> io::Result<Option<Kind>> {
+    let Some(file) = node.open_file()? else { return Ok(None) };
+    let (length, mut extents, mut bytes, mut from) = (node.stat.st_size as u64, Vec::new(), Vec::new(), 0);
+    while let Some(run) = next_data(&file, from)?.filter(|run| run.start < length && !run.is_empty()) {
+        from = run.end.min(length);
+        for offset in (run.start..from).step_by(LARGEST_CHUNK) {
+            let chunk = ChunkId::of(&to_bytes(&(node.inode(), changed(&node.stat), offset)));
+            let length = (from - offset).min(LARGEST_CHUNK as u64) as u32;
+            if output.lacks(&chunk) {
+                bytes.resize(length as usize, 0);
+                file.read_exact_at(&mut bytes, offset)?;
+                output.put(chunk, &bytes)?;
+            }
+            extents.push(Extent { offset, length, chunk });
+        }
+    }
+    Ok(Some(Kind::File { length, extents }))
 }
 
 /// What a file held while it had this change time.

@@ -27,6 +27,10 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 use std::time::Duration;
 
+/// musl's allocator hands each chunk's pages back to the kernel, and faulting them in again slows a copy.
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
 /// How long a sidecar may be silent while it has something open. It may be waiting for a slow store.
 const PATIENCE: Duration = Duration::from_secs(900);
 /// A scan recurses once for each level of folders.

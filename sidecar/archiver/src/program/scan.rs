@@ -3,7 +3,7 @@
 //! The index has no trace of overlayfs. An opaque or a renamed folder becomes all that it holds, and a deletion of each
 //! name of the image's that it hides. So the index can be laid over another image, and on another kernel.
 
-use crate::content::{Output, Stamps};
+use crate::content::{self, Output, Stamps};
 use crate::folder::{Folder, Node, display, is_opaque, names_of, overlay_attribute};
 use crate::index::{Entry, Fingerprint, Index, Kind, MAX_DEPTH, MAX_ENTRIES, MAX_INDEX_BYTES, to_bytes, too_large};
 use crate::tree::Tree;
@@ -44,6 +44,16 @@ impl Cache {
     }
 }
 
+/// What a scan's index is to be good for. Each purpose reads less than the one before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Any,
+    /// The image's files are not read, so the index can be laid only over the same image.
+    SameImage,
+    /// As [`Self::SameImage`], and no file is hashed, so the index is good only within this archiver.
+    LocalCopy,
+}
+
 /// One folder of the tree.
 #[derive(Default)]
 struct Level {
@@ -61,7 +71,7 @@ struct Scan<'a, 'b> {
     tree: &'a Tree,
     cache: &'a mut Cache,
     output: &'a mut Output<'b>,
-    with_bases: bool,
+    purpose: Purpose,
     /// The path of what is being read. After a failure, it is where that was.
     path: Vec<CString>,
     entries: Vec<Entry>,
@@ -95,7 +105,8 @@ impl Scan<'_, '_> {
     }
 
     fn fingerprint(&mut self, base: &Folder, name: &CStr, is_deep: bool) -> io::Result<Option<Fingerprint>> {
-        let Some(node) = self.with_bases.then(|| base.get(name)).transpose()?.flatten() else { return Ok(None) };
+        let node = (self.purpose == Purpose::Any).then(|| base.get(name)).transpose()?;
+        let Some(node) = node.flatten() else { return Ok(None) };
         let key = davit_archiver::ChunkId::of(&to_bytes(&(&self.path, is_deep)));
         if let Some(known) = self.cache.bases.get(&key) {
             return Ok(Some(*known));
@@ -125,7 +136,11 @@ impl Scan<'_, '_> {
             return fingerprint::special_kind(node);
         }
         let holder = self.holder_of_content(level, node)?;
-        self.cache.stamps.content(holder.as_ref().unwrap_or(node), self.output)
+        let holder = holder.as_ref().unwrap_or(node);
+        match self.purpose {
+            Purpose::LocalCopy => content::by_position(holder, self.output),
+            Purpose::Any | Purpose::SameImage => self.cache.stamps.content(holder, self.output),
+        }
     }
 
     fn enter(&self, level: &Level, node: &Node) -> io::Result<Level> {
@@ -179,11 +194,10 @@ impl Scan<'_, '_> {
     }
 }
 
-/// Without `with_bases` the image's files are not read, and the index can be laid only over the same image.
-pub fn scan(tree: &Tree, cache: &mut Cache, pass: Pass, with_bases: bool, output: &mut Output) -> io::Result<Index> {
+pub fn scan(tree: &Tree, cache: &mut Cache, pass: Pass, purpose: Purpose, output: &mut Output) -> io::Result<Index> {
     cache.stamps.begin(pass, || tree.flush())?;
     let (path, entries, links) = Default::default();
-    let mut scan = Scan { tree, cache, output, with_bases, path, entries, weight: 0, links };
+    let mut scan = Scan { tree, cache, output, purpose, path, entries, weight: 0, links };
     let top = Level { own: tree.own.clone(), base: tree.lower.clone(), origin: tree.lower.clone(), hides_base: false };
     let walked = scan.push(Some(&tree.own.itself()?), Kind::Folder, &Folder::default()).and_then(|()| scan.walk(&top));
     walked.map_err(|error| io::Error::new(error.kind(), format!("at `{:.200}`: {error}", display(&scan.path))))?;

@@ -6,7 +6,7 @@ use crate::mark;
 use crate::packed::Packed;
 use crate::pipe::reply;
 use crate::restore::Restore;
-use crate::scan::{Cache, scan};
+use crate::scan::{Cache, Purpose, scan};
 use crate::tree::Tree;
 use bytes::Bytes;
 use davit_archiver::{Chunk, ChunkId, IDS_AT_ONCE, Location, Pass, Precedence, Reply, Request, Sink, Written};
@@ -62,10 +62,10 @@ impl Source {
         Ok(Self { files: Files::Tree(tree.into(), cache), index: Index::default() })
     }
 
-    fn scan(&mut self, pass: Pass, with_bases: bool, output: &mut Output) -> io::Result<()> {
+    fn scan(&mut self, pass: Pass, purpose: Purpose, output: &mut Output) -> io::Result<()> {
         match &mut self.files {
             Files::Packed(packed) => packed.read(&self.index, output),
-            Files::Tree(tree, cache) => scan(tree, cache, pass, with_bases, output).map(|index| self.index = index),
+            Files::Tree(tree, cache) => scan(tree, cache, pass, purpose, output).map(|index| self.index = index),
         }
     }
 }
@@ -113,7 +113,11 @@ impl Session {
                 Sink::Spool => self.spool.as_mut().ok_or_else(out_of_turn)?.put(id, bytes),
                 Sink::Sidecar | Sink::Nowhere => send_chunk(id, bytes),
             };
-            source.scan(pass, true, &mut Output((sink != Sink::Nowhere).then_some((&mut self.known, &mut put))))?;
+            source.scan(
+                pass,
+                Purpose::Any,
+                &mut Output((sink != Sink::Nowhere).then_some((&mut self.known, &mut put))),
+            )?;
         }
         Ok(())
     }
@@ -141,10 +145,14 @@ impl Session {
             (&source.files, target),
             (Files::Tree(tree, _), Location::Root { image, .. }) if tree.image.as_ref() == Some(image)
         );
-        source.scan(Pass::Final, !has_same_image, &mut Output(None))?;
+        let (listing, reading) = match has_same_image {
+            true => (Purpose::LocalCopy, Purpose::LocalCopy),
+            false => (Purpose::Any, Purpose::SameImage),
+        };
+        source.scan(Pass::Final, listing, &mut Output(None))?;
         let mut target = Target::begin(target, source.index.clone(), precedence)?;
         let mut put = |id, bytes: &[u8]| target.put(id, bytes);
-        source.scan(Pass::Final, false, &mut Output(Some((&mut HashSet::new(), &mut put))))?;
+        source.scan(Pass::Final, reading, &mut Output(Some((&mut HashSet::new(), &mut put))))?;
         target.finish()
     }
 

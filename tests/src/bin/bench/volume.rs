@@ -90,5 +90,6 @@ pub async fn copies(stack: &mut Stack) -> bool {
         row!("| Sidecar's peak memory, copying to and from {store} | {peak:.0} MiB | | | under 100 |");
         met &= peak < 100.0;
     }
+    stack.delete("data").await;
     met
 }
