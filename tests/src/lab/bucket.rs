@@ -13,8 +13,9 @@ pub struct Bucket {
 
 impl Bucket {
     pub async fn start(lab: &Lab) -> Self {
-        let (root, port) = (lab.path("s3"), lab.free_port());
-        run(lab.command("sh").args(["-ec", "mkdir s3; mount -t tmpfs tmpfs s3; mkdir s3/bucket"])).ok();
+        let port = lab.free_port();
+        let root = lab.path(&format!("s3-{port}"));
+        run(lab.command("sh").args(["-ec", "mkdir $0; mount -t tmpfs tmpfs $0; mkdir $0/bucket"]).arg(&root)).ok();
         let mut command = lab.command("rclone");
         command.args(["serve", "s3", "--auth-key", "lab,hunter2", "--addr"]);
         let mut server = lab.spawn("s3", command.arg(format!("127.0.0.1:{port}")).arg(&root));

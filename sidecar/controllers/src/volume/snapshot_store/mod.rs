@@ -49,7 +49,7 @@ const CHUNKS: &str = "chunks";
 const LARGEST_MANIFEST: usize = 1 << 20;
 
 /// How many packs are on their way at once: the fewest, and one more for each such time that the store takes to answer.
-const WINDOW: std::ops::RangeInclusive<usize> = 3..=24;
+const WINDOW: std::ops::RangeInclusive<usize> = 2..=24;
 const TIME_FOR_A_PACK: Duration = Duration::from_millis(30);
 
 /// Makes a small request. Also answers with how many packs to have on their way, so that a distant store is kept busy.

@@ -3,6 +3,7 @@
 //! Each try at a snapshot has its own key, and an object's number is its nonce, so no nonce repeats under a key.
 
 use super::buffers::{Buffer, Buffers};
+use super::table::PACK_BYTES;
 use crate::volume::{CopyError, blocking};
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use futures_util::TryStreamExt;
@@ -67,9 +68,9 @@ impl Objects {
         Self { store: store.clone(), buffers: Buffers::default() }
     }
 
-    /// An empty buffer that can hold this much, sealed or not.
+    /// An empty buffer that can hold this much, sealed or not. Each has room for a pack, so none is grown when it is reused.
     pub fn buffer(&self, bytes: usize) -> Buffer {
-        self.buffers.take(zstd::zstd_safe::compress_bound(bytes) + TAG_BYTES)
+        self.buffers.take(zstd::zstd_safe::compress_bound(bytes.max(PACK_BYTES)) + TAG_BYTES)
     }
 
     pub fn write(&self, object: Object, plain: Bytes) -> impl Future<Output = Result<Put, CopyError>> + use<> {
@@ -100,7 +101,7 @@ impl Objects {
         if found.meta.size > 2 * most as u64 + 1024 {
             return Err(CopyError::Corrupt(format!("{what} has been altered")));
         }
-        let mut buffer = self.buffer(found.meta.size as usize);
+        let mut buffer = self.buffer(most);
         let mut file = match found.payload {
             GetResultPayload::File(file, _) => file,
             GetResultPayload::Stream(mut pieces) => {
