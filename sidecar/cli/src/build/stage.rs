@@ -98,7 +98,7 @@ impl Stage<'_> {
     /// Learns the image's own variables and working directory, which the steps may build on.
     pub async fn begin(&mut self) -> Result<()> {
         let mut printed = Vec::new();
-        let command = ["sh", "-c", r"printf '%s\0' $(pwd); cat /proc/$$/environ"];
+        let command = ["sh", "-c", r#"printf '%s\0' "$(pwd)"; cat /proc/$$/environ"#];
         self.exec(json!({"command": command}), |_, bytes| printed.write_all(bytes)).await?;
         let printed = String::from_utf8_lossy(&printed);
         let mut fields = printed.split('\0');
