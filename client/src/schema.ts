@@ -3640,7 +3640,7 @@ export interface components {
              */
             offset?: number | null;
         };
-        /** @description What a `PUT` or a `PATCH` would do. */
+        /** @description The answer to a dry run of a `PUT` or a `PATCH`. */
         Plan: {
             change: components["schemas"]["Change"];
             deploy?: components["schemas"]["PlannedDeploy"] | null;
@@ -3975,7 +3975,7 @@ export interface components {
             /** @description The sandbox's name. */
             sandbox: string;
         };
-        /** @description What a rollout would do. */
+        /** @description The answer to a dry run of a rollout. */
         RolloutPlan: {
             dry_run: boolean;
             /** @description Whether there are more sandboxes than were looked at, which is at most 1,000. */

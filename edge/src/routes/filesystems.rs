@@ -113,21 +113,21 @@ async fn image_of(session: &Session, kind: &Kind, snapshot: &str) -> Result<Imag
     Ok(if *kind == Kind::Template { Image::of_snapshot(&record.id) } else { image })
 }
 
-/// The image that a sandbox or a template has, if it was made from this snapshot. The snapshot may be gone by now.
-async fn stored_image(session: &Session, (kind, target): (&Kind, &str), snapshot: &str) -> Option<Image> {
+/// The image that a sandbox has, if it was made from this snapshot. The snapshot may be gone by now.
+async fn stored_image(session: &Session, sandbox: &str, snapshot: &str) -> Option<Image> {
     #[derive(serde::Deserialize)]
     struct Stored {
         from_snapshot: String,
         image: Image,
     }
     let stored: Stored =
-        serde_json::from_str(&session.store.read(&session.caller, kind, target).await.ok()?.spec?).ok()?;
+        serde_json::from_str(&session.store.read(&session.caller, &Kind::Sandbox, sandbox).await.ok()?.spec?).ok()?;
     (stored.from_snapshot == snapshot).then_some(stored.image)
 }
 
 /// Adds `image` to the body of a sandbox or a template that takes it from its `from_snapshot`. Any other body is left as
-/// it is, for the spec's own checks.
-pub async fn add_image(write: &mut Write, kind: &Kind, target: Option<&str>) -> Result<(), ApiError> {
+/// it is, for the spec's own checks. `sandbox` names the sandbox that the body is for, if that may exist.
+pub async fn add_image(write: &mut Write, kind: &Kind, sandbox: Option<&str>) -> Result<(), ApiError> {
     const FIELD: &str = "from_snapshot";
     let names_field = write.body.windows(FIELD.len()).any(|window| window == FIELD.as_bytes());
     let fields = names_field.then(|| serde_json::from_slice::<BTreeMap<String, Box<RawValue>>>(&write.body).ok());
@@ -143,10 +143,9 @@ pub async fn add_image(write: &mut Write, kind: &Kind, target: Option<&str>) -> 
         Kind::Sandbox if given.is_some() || text("template").is_some() => return Ok(()),
         _ => {}
     }
-    let stored = async || stored_image(&write.session, (kind, target?), &snapshot).await;
+    let stored = async || stored_image(&write.session, sandbox?, &snapshot).await;
     // A sandbox keeps the image that it was made with. A template follows its snapshot's name.
-    let kept = if *kind == Kind::Sandbox { stored().await } else { None };
-    let image = match kept {
+    let image = match stored().await {
         Some(image) => image,
         None => image_of(&write.session, kind, &snapshot).await?,
     };

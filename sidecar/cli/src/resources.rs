@@ -133,9 +133,10 @@ pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, waiting: 
 }
 
 pub async fn remove(client: &Client, words: &[String], yes: bool, waiting: &WaitOptions) -> Result<()> {
-    confirm::removal(client, &targets(words)?, yes).await?;
+    let targets = targets(words)?;
+    confirm::removal(client, &targets, yes).await?;
     let delete = |(kind, name): (Kind, &str)| client.request(Method::DELETE, &[&kind.plural(), name]);
-    write_all(client, targets(words)?.into_iter().map(delete).collect(), waiting).await
+    write_all(client, targets.into_iter().map(delete).collect(), waiting).await
 }
 
 pub async fn act(client: &Client, kind: &Kind, action: &str, named: &Named) -> Result<()> {

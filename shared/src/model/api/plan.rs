@@ -1,11 +1,11 @@
-//! What a request would do.
+//! The answers to dry runs.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
-/// What a `PUT` or a `PATCH` would do.
+/// The answer to a dry run of a `PUT` or a `PATCH`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub dry_run: bool,
@@ -77,7 +77,7 @@ pub enum Change {
     Unchanged,
 }
 
-/// What a rollout would do.
+/// The answer to a dry run of a rollout.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct RolloutPlan {
     pub dry_run: bool,

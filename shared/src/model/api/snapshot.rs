@@ -42,7 +42,7 @@ pub struct SnapshotContents {
     pub frozen_seconds: f64,
 }
 
-/// What a snapshot holds.
+/// The count, the size and the checksum of a snapshot's files.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Tree {
     /// How many files, folders and links there are.

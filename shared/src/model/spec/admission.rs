@@ -152,7 +152,7 @@ pub struct ReleaseFields {
     pub has_volumes: bool,
     pub requires: BTreeSet<String>,
     pub secrets: BTreeSet<String>,
-    /// What the volumes of a new service begin as.
+    /// The snapshots and kept volumes that a new service's volumes begin as.
     pub origins: Vec<Origin>,
 }
 
@@ -160,7 +160,7 @@ pub struct ReleaseFields {
 pub struct SnapshotFields {
     /// Whether the snapshot is of a volume or of a sandbox.
     pub kind: Kind,
-    /// Its id or name.
+    /// The id or the name of that volume or sandbox.
     pub target: String,
     pub live: bool,
     pub purpose: Purpose,

@@ -75,8 +75,12 @@ pub fn condition(node: Option<&Record>) -> Option<Condition> {
     if node.node().lost { Some(Condition::Lost) } else { is_draining.then_some(Condition::Draining) }
 }
 
+pub fn condition_of(tx: &Transaction, id: &Id) -> Option<Condition> {
+    condition(get(tx, id).map(|node| &tx[node]))
+}
+
 pub fn is_gone(tx: &Transaction, id: &Id) -> bool {
-    matches!(condition(get(tx, id).map(|node| &tx[node])), Some(Condition::Lost | Condition::Removed))
+    matches!(condition_of(tx, id), Some(Condition::Lost | Condition::Removed))
 }
 
 /// All that a sidecar needs to reach the node.

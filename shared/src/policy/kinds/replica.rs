@@ -68,10 +68,6 @@ fn lacks_capacity(replica: &Record) -> bool {
     replica.waits.queue.as_ref().is_some_and(|queue| queue.listed_in.is_some())
 }
 
-fn node_condition(tx: &Transaction, id: &Id) -> Option<Condition> {
-    node::condition(node::get(tx, id).map(|node| &tx[node]))
-}
-
 /// The group that the replica runs in. While it moves its volumes, it also has an earlier one on their old node.
 fn main_group(replica: &Record) -> Option<&Group> {
     replica.groups.last()
@@ -108,7 +104,7 @@ pub fn describe(tx: &Transaction, handle: Handle) -> ReplicaView {
 /// has none, or that node is gone and the service may do without them.
 fn group_at_home(tx: &mut Transaction, service: Handle, index: u32) -> Option<Group> {
     let HomeRecord { node, volumes } = tx[service].service().homes.get(&index)?.clone();
-    match node_condition(tx, &node.id) {
+    match node::condition_of(tx, &node.id) {
         Some(Condition::Removed) => return None,
         Some(Condition::Lost) if tx[service].service().admission.reschedule => return None,
         _ => {}
@@ -267,7 +263,7 @@ impl Rules for Replica {
     /// Tells the service of what has changed without changing the replica's state: its node's condition, or its wait
     /// for capacity.
     fn settled(&self, tx: &mut Transaction, replica: Handle, _: bool) {
-        let condition = main_group(&tx[replica]).and_then(|group| node_condition(tx, &group.node.id));
+        let condition = main_group(&tx[replica]).and_then(|group| node::condition_of(tx, &group.node.id));
         let (is_waiting, details) = (lacks_capacity(&tx[replica]), tx[replica].replica_mut());
         if details.told_condition != condition || details.told_waiting != is_waiting {
             details.told_condition = condition;

@@ -31,7 +31,7 @@ fn sources(tx: &mut Transaction, parent: Handle) -> Result<Origins, Refusal> {
         Some(Chosen::Snapshot(snapshot::restore_source(tx, volume)?, part))
     };
     let volumes = record.sandbox().pending_volumes.iter().map(|(name, id)| Some((name.clone(), source(id)?)));
-    let root = record.sandbox().restore_root.as_ref().and_then(|root| tx.brief(root.snapshot.as_ref()?));
+    let root = root::restore_source(tx, parent);
     let all: Option<Origins> =
         volumes.chain(root.map(|it| Some((ROOT.into(), Chosen::Snapshot(it, ROOT.into()))))).collect();
     let why = || format!("sandbox `{}` is {}, and has no files to fork", record.name, record.state);
@@ -92,6 +92,6 @@ pub fn preferred_node(tx: &Transaction, record: Handle) -> Option<Id> {
     let sandbox = tx[record].as_sandbox().filter(|sandbox| sandbox.forked_from.is_some())?;
     let of_volumes =
         sandbox.pending_volumes.values().filter_map(|id| snapshot::restore_source(tx, super::get(tx, record, id)?));
-    let of_root = sandbox.restore_root.as_ref().and_then(|root| tx.brief(root.snapshot.as_ref()?));
+    let of_root = root::restore_source(tx, record);
     of_root.into_iter().chain(of_volumes).find_map(|snapshot| tx[snapshot].snapshot().node.clone())
 }

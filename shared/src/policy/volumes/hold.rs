@@ -28,7 +28,7 @@ pub enum Part {
     Container(String),
 }
 
-/// What a snapshot is to be taken of.
+/// The files that a snapshot is to be taken of, and their node.
 #[derive(Debug)]
 pub struct Subject {
     pub node: NodeName,
@@ -169,7 +169,7 @@ pub fn locate(tx: &mut Transaction, snapshot: Handle, begin: bool) -> Option<Sub
         let subject = Subject { node, condition, busy: true, parts, allocations, image, base, packed_in };
         return starting.filter(|_| purpose != Purpose::Archive).map(|_| subject);
     };
-    let condition = node::condition(node::get(tx, &node.id).map(|node| &tx[node]));
+    let condition = node::condition_of(tx, &node.id);
     // A sandbox that is being archived needs no hold: it is stopped, and calls the snapshot off before it starts again.
     let holder = writer.filter(|_| purpose != Purpose::Archive);
     let stored = holder.iter().filter(|_| !live).flat_map(|holder| tx.body(*holder).allocations.values());

@@ -39,7 +39,7 @@ pub fn describe(name: &str, index: Option<u32>) -> String {
 /// that it has lost, or else the one that is its image.
 pub(super) fn first_contents(tx: &mut Transaction, holder: Handle, name: &str) -> Option<Handle> {
     let owner = owner_for(tx, holder).filter(|owner| tx[*owner].kind != Kind::Flow)?;
-    let index = (tx[holder].kind == Kind::Replica).then(|| tx[holder].replica().index);
+    let index = super::index_of(&tx[holder]);
     let is_former = |it: &Record| it.name == name && it.volume().index == index && it.volume().made && !it.is_deleted();
     let Some(former) = owned(tx, owner).into_iter().rfind(|volume| is_former(&tx[*volume])) else {
         let image = snapshot::get(tx, owner, tx[owner].as_sandbox()?.admission.snapshot_image.as_ref()?)?;

@@ -164,8 +164,12 @@ pub fn new(owner: &Record, id: &Id, name: &str, policy: Policy, now: Moment) -> 
 
 /// Makes a volume for `holder` to mount.
 fn create(tx: &mut Transaction, holder: Handle, name: &str) -> Handle {
-    let index = (tx[holder].kind == Kind::Replica).then(|| tx[holder].replica().index);
-    create_for(tx, owner_for(tx, holder).unwrap_or(holder), index, name)
+    create_for(tx, owner_for(tx, holder).unwrap_or(holder), index_of(&tx[holder]), name)
+}
+
+/// A replica's index. Any other holder has none.
+fn index_of(holder: &Record) -> Option<u32> {
+    (holder.kind == Kind::Replica).then(|| holder.replica().index)
 }
 
 /// Makes a volume of a sandbox's or a flow's, or of one of a service's indexes.

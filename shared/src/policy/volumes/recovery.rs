@@ -73,7 +73,7 @@ fn choose(tx: &Transaction, owner: Handle, index: Option<u32>, recovery: &Recove
         chosen.insert(name.clone(), source.or_else(|| newest(name)).ok_or_else(none)?);
     }
     if root::is_kept(record) && !chosen.contains_key(ROOT) {
-        let source = record.sandbox().restore_root.as_ref().and_then(|root| tx.brief(root.snapshot.as_ref()?));
+        let source = root::restore_source(tx, owner);
         let source = source.map(|snapshot| Chosen::Snapshot(snapshot, ROOT.into())).or_else(|| newest(ROOT));
         chosen.extend(source.map(|source| (ROOT.to_owned(), source)));
     }

@@ -69,11 +69,15 @@ pub fn restore(tx: &mut Transaction, sandbox: Handle, snapshot: Option<Handle>, 
     set_restore(tx, sandbox, Some(root));
 }
 
+/// The snapshot that the sandbox's next container is to begin with.
+pub(super) fn restore_source(tx: &Transaction, sandbox: Handle) -> Option<Handle> {
+    tx.brief(tx[sandbox].sandbox().restore_root.as_ref()?.snapshot.as_ref()?)
+}
+
 pub fn set_restore(tx: &mut Transaction, sandbox: Handle, root: Option<RootRestore>) {
-    let snapshot = |root: &Option<RootRestore>| tx.brief(root.as_ref()?.snapshot.as_ref()?);
-    let (former, new) = (snapshot(&tx[sandbox].sandbox().restore_root), snapshot(&root));
+    let former = restore_source(tx, sandbox);
     tx[sandbox].sandbox_mut().restore_root = root;
-    snapshot::change_use(tx, former, new);
+    snapshot::change_use(tx, former, restore_source(tx, sandbox));
 }
 
 /// Called when the root filesystem is out of reach for good, or for longer than the sandbox may wait; and with `false`
@@ -201,7 +205,7 @@ pub fn salvage_id(allocation: &Id) -> Id {
 /// Keeps a place for the root filesystem of a container that is being given up.
 pub fn strand(tx: &mut Transaction, sandbox: Handle, held: &Allocation, state: State) {
     let (id, NodeName { id: node, .. }) = (salvage_id(&held.id), &held.node);
-    let condition = node::condition(node::get(tx, node).map(|it| &tx[it]));
+    let condition = node::condition_of(tx, node);
     if condition == Some(Condition::Removed)
         || !is_kept(&tx[sandbox])
         || tx[sandbox].is_deleted()

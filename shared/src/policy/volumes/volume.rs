@@ -98,7 +98,7 @@ impl Rules for Volume {
 
     fn settled(&self, tx: &mut Transaction, volume: Handle, _: bool) {
         // A service has no group on the node of an index that has no replica, so nothing else tells it of a drain.
-        let condition = home(&tx[volume]).and_then(|it| node::condition(node::get(tx, &it.node.id).map(|it| &tx[it])));
+        let condition = home(&tx[volume]).and_then(|it| node::condition_of(tx, &it.node.id));
         if condition == Some(Condition::Draining) && tx[volume].volume().index.is_some() && !tx[volume].is_deleted() {
             tx.owner(volume).filter(|it| !tx[*it].finalized).into_iter().for_each(|it| service::notify(tx, it));
         }

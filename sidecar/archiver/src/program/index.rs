@@ -36,7 +36,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
     Folder,
-    /// What no extent covers is a hole.
+    /// A regular file. Any range of it that no extent covers is a hole.
     File {
         length: u64,
         extents: Vec<Extent>,

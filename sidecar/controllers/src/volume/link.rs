@@ -26,11 +26,8 @@ pub struct Link {
 impl Link {
     pub async fn to(work: &Work, node: &NodeName) -> Result<Self, TransferError> {
         let borrowed = borrow(work, &node.id).await?.map_err(CopyError::on(node))?;
-        Ok(Self { borrowed: None, ..Self::over(borrowed.runtime.clone(), node, &work.installation) }.with(borrowed))
-    }
-
-    fn with(self, borrowed: Borrowed) -> Self {
-        Self { borrowed: Some(borrowed), ..self }
+        let runtime = borrowed.runtime.clone();
+        Ok(Self { borrowed: Some(borrowed), ..Self::over(runtime, node, &work.installation) })
     }
 
     /// A link over a shared connection, which is only for copies that stay on the node.

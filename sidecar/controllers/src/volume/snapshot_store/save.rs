@@ -126,9 +126,9 @@ impl Saver {
             self.close_pack().await?;
         }
         let (position, _) = self.append(piece).await?;
-        self.part
-            .0
-            .extend(Some(position).filter(|_| self.part.0.last() != Some(&position)).into_iter().collect::<Vec<_>>());
+        if self.part.0.last() != Some(&position) {
+            self.part.0.push(position);
+        }
         Ok(())
     }
 
