@@ -106,10 +106,10 @@ async fn published(
     record: &Record,
     store: &SnapshotStore,
 ) -> Result<Option<SnapshotStatus>, TransferError> {
-    let Some(place) = work.while_wanted(store.published(&work.installation, Some(&record.id))).await??.pop() else {
+    let Some(manifest) = work.while_wanted(store.find_whole(&work.installation, &record.id)).await?? else {
         return Ok(None);
     };
-    let (subject, (_, manifest)) = (reading::locate(work).await?, work.while_wanted(store.manifest(&place)).await??);
+    let subject = reading::locate(work).await?;
     reading::begin(work, &subject).await?;
     Ok(Some(manifest.status))
 }

@@ -7,6 +7,7 @@ use crate::volume::CopyError;
 use crate::volume::link::Link;
 use davit_archiver::Chunk;
 use davit_runtime::VolumeOwner;
+use davit_shared::model::id::Id;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use hyper::body::Bytes;
@@ -39,6 +40,22 @@ impl SnapshotStore {
         Ok(Opened { store: self, place: place.clone(), manifest, table, window })
     }
 
+    /// The manifest of a try at this snapshot that is published and whole. A manifest that was slow to arrive may have
+    /// landed after the next try had erased its packs.
+    pub async fn find_whole(&self, installation: &Id, snapshot: &Id) -> Result<Option<Manifest>, CopyError> {
+        for place in self.published(installation, Some(snapshot)).await? {
+            let read = async {
+                let opened = self.open(&place).await?;
+                opened.verify().await.map(|()| opened.manifest)
+            };
+            match read.await {
+                Err(CopyError::Corrupt(_)) => {}
+                read => return read.map(Some),
+            }
+        }
+        Ok(None)
+    }
+
     fn packs<'a>(
         &self,
         table: &'a Table,
@@ -63,6 +80,12 @@ impl SnapshotStore {
 impl Opened<'_> {
     pub fn is_format_1(&self) -> bool {
         self.table.is_none()
+    }
+
+    /// Reads all of the snapshot back, if it is in format 2.
+    async fn verify(&self) -> Result<(), CopyError> {
+        let Some(table) = &self.table else { return Ok(()) };
+        self.store.verify(table, self.window).await
     }
 
     /// Restores a snapshot in format 1 into a volume that is being filled.

@@ -18,7 +18,8 @@ use std::collections::BTreeSet;
 
 const CLAIMS_AT_ONCE: usize = 16;
 
-fn claim_path(lender: &Place, snapshot: &Id) -> Path {
+/// The folder of a snapshot's claims. Each try has its own there, so that one which lands late replaces no other.
+fn claims_of(lender: &Place, snapshot: &Id) -> Path {
     lender.path(CLAIMS).join(snapshot.as_str())
 }
 
@@ -39,8 +40,8 @@ impl SnapshotStore {
         let put = async |path: Path, value: serde_json::Value| self.objects.put(&path, value.to_string().into()).await;
         put(own.path(LENDERS), serde_json::json!(borrowed.iter().map(|(lender, _)| lender).collect::<Vec<_>>()))
             .await?;
-        let claims =
-            borrowed.iter().map(|(lender, packs)| put(claim_path(lender, &own.snapshot), serde_json::json!(packs)));
+        let path = |lender| claims_of(lender, &own.snapshot).join(own.attempt.as_str());
+        let claims = borrowed.iter().map(|(lender, packs)| put(path(lender), serde_json::json!(packs)));
         try_join_all(claims).await?;
         self.is_published(base).await
     }
@@ -102,7 +103,8 @@ impl SnapshotStore {
         for list in &lists {
             lenders.extend(self.read_json::<Vec<Place>>(list).await?.unwrap_or_default());
         }
-        self.delete(lenders.iter().map(|lender| claim_path(lender, snapshot))).await?;
+        let claims = try_join_all(lenders.iter().map(|lender| self.paths(claims_of(lender, snapshot)))).await?;
+        self.delete(claims.into_iter().flatten()).await?;
         let attempts = packs.iter().filter_map(|pack| pack.as_ref().rsplit('/').nth(1));
         lenders.extend(attempts.map(|it| Place {
             installation: installation.clone(),

@@ -30,7 +30,11 @@ struct Draft {
 }
 
 async fn draft(store: &SnapshotStore, base: Option<&Place>, numbers: &BTreeSet<u8>) -> Draft {
-    let place = Place { installation: INSTALLATION.into(), snapshot: Id::random("snap"), attempt: Id::random("try") };
+    draft_of(store, &Id::random("snap"), base, numbers).await
+}
+
+async fn draft_of(store: &SnapshotStore, snapshot: &Id, base: Option<&Place>, numbers: &BTreeSet<u8>) -> Draft {
+    let place = Place { installation: INSTALLATION.into(), snapshot: snapshot.clone(), attempt: Id::random("try") };
     let shared = if let Some(base) = base { store.base(base).await.unwrap() } else { Base::default() };
     let mut saver = Saver::new(store, &place, shared, 2);
     let known: BTreeSet<_> = saver.known().collect();
@@ -125,4 +129,29 @@ async fn damage_to_a_pack_does_not_pass_to_the_next_snapshot() {
     store.objects.put(&first.pack(0), vec![0; length as usize].into()).await.unwrap();
     let second = publish(&store, draft(&store, Some(&first), &numbers).await).await.unwrap();
     assert_eq!(read(&store, &second).await, numbers);
+}
+
+#[tokio::test]
+async fn a_manifest_that_lands_after_its_packs_were_erased_is_not_taken_for_whole() {
+    let (store, numbers, snapshot) = (store(), BTreeSet::from([1, 2]), Id::random("snap"));
+    let find = async || store.find_whole(&INSTALLATION.into(), &snapshot).await.unwrap().map(|it| it.status.attempt);
+    let late = draft_of(&store, &snapshot, None, &numbers).await;
+    store.erase(&late.place.installation, &snapshot).await.unwrap();
+    publish(&store, late).await.unwrap();
+    assert_eq!(find().await, None);
+    let whole = publish(&store, draft_of(&store, &snapshot, None, &numbers).await).await.unwrap();
+    assert_eq!(find().await, Some(whole.attempt));
+}
+
+#[tokio::test]
+async fn a_claim_that_lands_late_does_not_replace_that_of_the_next_try() {
+    let (store, numbers, snapshot) = (store(), BTreeSet::from([1, 2]), Id::random("snap"));
+    let base = publish(&store, draft(&store, None, &numbers).await).await.unwrap();
+    let mut late = draft_of(&store, &snapshot, Some(&base), &numbers).await;
+    // The first try used another of the base's packs.
+    late.table.packs.iter_mut().for_each(|pack| pack.number += 100);
+    let next = publish(&store, draft_of(&store, &snapshot, Some(&base), &numbers).await).await.unwrap();
+    assert!(store.claim(&late.table, &base).await.unwrap());
+    store.erase(&base.installation, &base.snapshot).await.unwrap();
+    assert_eq!(read(&store, &next).await, numbers);
 }
