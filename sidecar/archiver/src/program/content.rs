@@ -8,6 +8,7 @@ use fastcdc::v2020::FastCDC;
 use rustix::fs::{SeekFrom, fstat, seek};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
@@ -98,25 +99,44 @@ fn read_again(file: &File, extents: &[Extent], output: &mut Output) -> io::Resul
     Ok(true)
 }
 
-/// A file's content for a copy within the node. Each piece is named by where it lies, so nothing is hashed, and the file is
-/// read only if the output takes its pieces. A file that changes gets other names, and so the copy fails.
-pub fn by_position(node: &Node, output: &mut Output) -> io::Result<Option<Kind>> {
-    let Some(file) = node.open_file()? else { return Ok(None) };
-    let (length, mut extents, mut bytes, mut from) = (node.stat.st_size as u64, Vec::new(), Vec::new(), 0);
-    while let Some(run) = next_data(&file, from)?.filter(|run| run.start < length && !run.is_empty()) {
+/// A file's runs of data, in pieces that are named by where they lie.
+fn pieces(node: &Node, file: &File) -> io::Result<Vec<Extent>> {
+    let (length, mut extents, mut from) = (node.stat.st_size as u64, Vec::new(), 0);
+    while let Some(run) = next_data(file, from)?.filter(|run| run.start < length && !run.is_empty()) {
         from = run.end.min(length);
-        for offset in (run.start..from).step_by(LARGEST_CHUNK) {
-            let chunk = ChunkId::of(&to_bytes(&(node.inode(), changed(&node.stat), offset)));
-            let length = (from - offset).min(LARGEST_CHUNK as u64) as u32;
-            if output.lacks(&chunk) {
-                bytes.resize(length as usize, 0);
-                file.read_exact_at(&mut bytes, offset)?;
-                output.put(chunk, &bytes)?;
-            }
-            extents.push(Extent { offset, length, chunk });
-        }
+        extents.extend((run.start..from).step_by(LARGEST_CHUNK).map(|offset| Extent {
+            offset,
+            length: (from - offset).min(LARGEST_CHUNK as u64) as u32,
+            chunk: ChunkId::of(&to_bytes(&(node.inode(), changed(&node.stat), offset))),
+        }));
     }
-    Ok(Some(Kind::File { length, extents }))
+    Ok(extents)
+}
+
+/// The files' pieces, for a copy within the node. Nothing is hashed, and a file is read only if the output takes its
+/// pieces. A file that changes gets other names, and so the copy fails.
+///
+/// Each file is cut only once, since space that was allocated and never written counts as data only while it is cached.
+#[derive(Default)]
+pub struct Pieces(HashMap<((u64, u64), Time), Vec<Extent>>);
+
+impl Pieces {
+    pub fn content(&mut self, node: &Node, output: &mut Output) -> io::Result<Option<Kind>> {
+        let Some(file) = node.open_file()? else { return Ok(None) };
+        let extents = match self.0.entry((node.inode(), changed(&node.stat))) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(pieces(node, &file)?),
+        };
+        let mut bytes = Vec::new();
+        for Extent { offset, length, chunk } in &*extents {
+            if output.lacks(chunk) {
+                bytes.resize(*length as usize, 0);
+                file.read_exact_at(&mut bytes, *offset)?;
+                output.put(*chunk, &bytes)?;
+            }
+        }
+        Ok(Some(Kind::File { length: node.stat.st_size as u64, extents: extents.clone() }))
+    }
 }
 
 /// What a file held while it had this change time.

@@ -68,7 +68,7 @@ pub struct Attributes {
     pub extended: Vec<(CString, Vec<u8>)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time {
     pub seconds: i64,
     pub nanoseconds: u32,
@@ -96,7 +96,10 @@ impl Entry {
 
     /// About how much memory the entry takes.
     pub fn weight(&self) -> usize {
-        let extended = self.attributes.extended.iter().map(|(key, value)| key.count_bytes() + value.len());
+        // An attribute's two buffers and their headers outweigh a short one's bytes.
+        const ATTRIBUTE_OVERHEAD: usize = 96;
+        let extended = self.attributes.extended.iter();
+        let extended = extended.map(|(key, value)| ATTRIBUTE_OVERHEAD + key.count_bytes() + value.len());
         let target = if let Kind::Symlink(target) = &self.kind { target.count_bytes() } else { 0 };
         size_of::<Self>() + self.name.count_bytes() + size_of_val(self.extents()) + target + extended.sum::<usize>()
     }

@@ -3,7 +3,7 @@
 //! The index has no trace of overlayfs. An opaque or a renamed folder becomes all that it holds, and a deletion of each
 //! name of the image's that it hides. So the index can be laid over another image, and on another kernel.
 
-use crate::content::{self, Output, Stamps};
+use crate::content::{Output, Pieces, Stamps};
 use crate::folder::{Folder, Node, display, is_opaque, names_of, overlay_attribute};
 use crate::index::{Entry, Fingerprint, Index, Kind, MAX_DEPTH, MAX_ENTRIES, MAX_INDEX_BYTES, to_bytes, too_large};
 use crate::tree::Tree;
@@ -23,6 +23,8 @@ const CACHE_FILE: &str = "davit-cache-1";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Cache {
     stamps: Stamps,
+    #[serde(skip)]
+    pieces: Pieces,
     /// The fingerprints of the image's files, by the hash of the path and whether the fingerprint is deep.
     bases: HashMap<davit_archiver::ChunkId, Fingerprint>,
 }
@@ -138,7 +140,7 @@ impl Scan<'_, '_> {
         let holder = self.holder_of_content(level, node)?;
         let holder = holder.as_ref().unwrap_or(node);
         match self.purpose {
-            Purpose::LocalCopy => content::by_position(holder, self.output),
+            Purpose::LocalCopy => self.cache.pieces.content(holder, self.output),
             Purpose::Any | Purpose::SameImage => self.cache.stamps.content(holder, self.output),
         }
     }
