@@ -1,6 +1,6 @@
 //! The routes that copy a sandbox's files, or reset them.
 
-use super::resource::{self, AMEND_TRIES, Answer};
+use super::resource::{self, Answer};
 use super::sandboxes::patched_spec;
 use super::table::{Route, routes};
 use crate::auth::Session;
@@ -70,14 +70,9 @@ async fn fork(
     ))]
 async fn fork_sandbox(Target(target): Target, write: Write) -> Answer {
     let (spec, content) = (ForkSpec::read(&write.body).map_err(ApiError::bad_body)?, write.keyed_body());
-    let (checked, mut tries) = (write.for_new_job(&content)?, 1);
-    let forks = loop {
-        let may_retry = checked.options.if_match.is_none() && tries < AMEND_TRIES;
-        match fork(&checked, &target, &spec).await? {
-            Err(error) if may_retry && error.refusal() == Some(Refused::GenerationMismatch) => tries += 1,
-            forks => break checked.settle_all(forks?).await,
-        }
-    };
+    let checked = write.for_new_job(&content)?;
+    let forks = resource::retry_if_stale(&checked, || fork(&checked, &target, &spec)).await?;
+    let forks = checked.settle_all(forks).await;
     let is_unfinished = forks.iter().any(|fork| fork.job.as_ref().is_some_and(|job| job.state.is_unfinished()));
     let items = forks.into_iter().map(|fork| checked.session.detail::<Sandbox>(fork)).collect::<Result<_, _>>();
     let page = Page { items: items.map_err(ApiError::internal)?, next_cursor: None };
@@ -100,10 +95,8 @@ async fn reset_sandbox(Target(target): Target, write: Write) -> Answer {
 
 /// The image that goes with a snapshot: its own for a sandbox, and the snapshot itself for a template.
 async fn image_of(session: &Session, kind: &Kind, snapshot: &str) -> Result<Image, ApiError> {
-    let record = match session.store.read(&session.caller, &Kind::Snapshot, snapshot).await {
-        Err(error) if error.refusal() == Some(Refused::NotFound) => None,
-        read => Some(read?.record).filter(|record| !record.is_deleted()),
-    };
+    let found = session.store.find(&session.caller, &Kind::Snapshot, snapshot).await?;
+    let record = found.map(|view| view.record).filter(|record| !record.is_deleted());
     let missing =
         |why: String| davit_shared::store::Error::Refused(Refused::SnapshotMissing.because(why).at("from_snapshot"));
     let record = record.ok_or_else(|| missing(format!("there is no snapshot `{snapshot}`")))?;

@@ -11,10 +11,10 @@ use davit_shared::model::api::{Change, Detail, Page, Plan};
 use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{Admission, Invalid, Name, Recovery, Spec};
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
+use davit_shared::store::{self, Filter, Listing, Refused, Request, Verb, WriteOptions, Written};
 use utoipa::IntoParams;
 
-pub const AMEND_TRIES: u32 = 5;
+const STALE_TRIES: u32 = 5;
 
 pub type Answer = Result<Response, ApiError>;
 
@@ -165,15 +165,28 @@ pub async fn amend<D: Detail, Derived: Future<Output = Result<(Request, u64), Ap
     checked: &Checked,
     derive: impl Fn() -> Derived,
 ) -> Answer {
-    let (session, mut tries) = (&checked.session, 1);
-    loop {
+    let (session, derive) = (&checked.session, &derive);
+    let submit = || async move {
         let (request, generation) = derive().await?;
         let options =
             WriteOptions { if_match: checked.options.if_match.or(Some(generation)), ..checked.options.clone() };
-        let may_retry = checked.options.if_match.is_none() && tries < AMEND_TRIES;
-        match session.store.submit(&session.caller, &request, &options).await {
+        Ok(session.store.submit(&session.caller, &request, &options).await)
+    };
+    answer::<D>(checked, retry_if_stale(checked, submit).await?).await
+}
+
+/// Repeats a read and the write that is based on it, while the resource changes between the two. A caller who gave
+/// `If-Match` is told of the change instead.
+pub async fn retry_if_stale<T, Attempt: Future<Output = Result<Result<T, store::Error>, ApiError>>>(
+    checked: &Checked,
+    attempt: impl Fn() -> Attempt,
+) -> Result<T, ApiError> {
+    let mut tries = 1;
+    loop {
+        let may_retry = checked.options.if_match.is_none() && tries < STALE_TRIES;
+        match attempt().await? {
             Err(error) if may_retry && error.refusal() == Some(Refused::GenerationMismatch) => tries += 1,
-            written => return answer::<D>(checked, written?).await,
+            written => return Ok(written?),
         }
     }
 }

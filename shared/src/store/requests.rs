@@ -8,7 +8,7 @@ use crate::model::id::Id;
 use crate::model::record::{JobRecord, KeptRevision, Order, Project, Ref, ResourceView, TokenRecord};
 use crate::model::spec::Span;
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::kinds::{flow, replica, revisions, rollout, sandbox, schedule, tokens, webhook};
+use crate::policy::kinds::{flow, replica, restart, revisions, rollout, sandbox, schedule, tokens, webhook};
 use crate::policy::queue::job;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Submission, jobs};
@@ -150,7 +150,7 @@ impl Store {
         self.query(|tx| {
             let checked = request::check(tx, &Submission::new(caller, request, options))?;
             let restarts = match request.kind {
-                Kind::Sandbox => sandbox::restarts(tx, request, &checked),
+                Kind::Sandbox => restart::is_caused_by(tx, request, &checked),
                 Kind::Service => {
                     checked.deploy.is_some() && checked.record.is_some_and(|it| !replica::all(tx, it).is_empty())
                 }
@@ -196,6 +196,14 @@ impl Store {
     pub async fn read(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<ResourceView, Error> {
         self.query(|tx| Ok(view::of(tx, request::find(tx, &caller.project(kind), kind, id_or_name, Depth::View)?)))
             .await
+    }
+
+    /// As [`Self::read`], with `None` if there is no such record.
+    pub async fn find(&self, caller: &Caller, kind: &Kind, id_or_name: &str) -> Result<Option<ResourceView>, Error> {
+        match self.read(caller, kind, id_or_name).await {
+            Err(error) if error.refusal() == Some(Refused::NotFound) => Ok(None),
+            read => read.map(Some),
+        }
     }
 
     /// One page of records, newest first. A page may be short and still have a cursor, since the walk is bounded.

@@ -9,7 +9,7 @@ use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode};
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::policy::sidecars::Dependency;
-use davit_shared::store::{Caller, Refused};
+use davit_shared::store::Caller;
 use futures_util::future::join_all;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -154,10 +154,8 @@ impl Services {
     async fn check(&self, dependency: Dependency) -> Result<(), WorkError> {
         match &dependency {
             Dependency::Node(id) => {
-                let listed = match self.store.read(&Caller::admin(), &Kind::Node, id.as_str()).await {
-                    Err(error) if error.refusal() == Some(Refused::NotFound) => None,
-                    read => Some(read?).filter(|node| node.record.state != State::Deleted),
-                };
+                let listed = self.store.find(&Caller::admin(), &Kind::Node, id.as_str()).await?;
+                let listed = listed.filter(|node| node.record.state != State::Deleted);
                 match listed.as_ref().and_then(KnownNode::of) {
                     Some(node) => self.check_node(&node, false).await.map(drop),
                     None => {

@@ -44,6 +44,12 @@ pub struct ContainerInfo {
     pub run: Run,
 }
 
+impl ContainerInfo {
+    pub fn has_run(&self) -> bool {
+        self.run_mark.is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Run {
     NotStarted,

@@ -11,6 +11,7 @@ pub mod pool;
 pub mod pool_reservation;
 pub mod project;
 pub mod replica;
+pub mod restart;
 pub mod revisions;
 pub mod rollout;
 pub mod sandbox;

@@ -1,7 +1,7 @@
 //! Rollouts. A rollout's `progress` is counted by the rules that change its sandboxes. The sandboxes that it has yet to
 //! come to are in the lists `rollout:REF:awake` and `:asleep`.
 
-use super::{Rules, pending_update, sandbox, template};
+use super::{Rules, pending_update, restart, sandbox, template};
 use crate::model::api::{Failure, RolloutFailure, RolloutPlan, RolloutProgress};
 use crate::model::record::{Blueprints, Project, Ref, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
@@ -163,7 +163,7 @@ pub fn plan_next(tx: &Transaction, request: &Submission, plan: &mut RolloutPlan,
             let spec = tx.body(sandbox).spec.as_deref();
             let blueprints = spec.and_then(|spec| Blueprints::of(spec, base.as_deref(), Some(&target)));
             plan.total += 1;
-            plan.restarts += u32::from(sandbox::would_restart(tx, sandbox, blueprints));
+            plan.restarts += u32::from(restart::is_needed_for(tx, sandbox, blueprints));
         }
     }
     page.last().filter(|_| page.len() == BATCH).and_then(|(_, sequence)| sequence.parse().ok())

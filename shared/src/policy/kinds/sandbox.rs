@@ -2,13 +2,13 @@
 
 use super::{Rules, fleet, pending_update, pool, secret, template};
 use crate::model::api::{Change, Failure};
-use crate::model::record::{Allocation, Blueprints, Charge, OwnFields, Project, Record, TemplateCopy};
+use crate::model::record::{Charge, OwnFields, Project, Record, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, Capabilities, Inherit, Protocol, SandboxFields, Workload};
 use crate::model::spec::{Filesystem, Public};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
-use crate::policy::placement::{self, check_capabilities};
+use crate::policy::placement::check_capabilities;
 use crate::policy::queue::{self, job};
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
 use crate::policy::route::{self, Readiness, Route};
@@ -384,30 +384,6 @@ impl Rules for Sandbox {
         root::set_restore(tx, record, None);
         snapshot::change_image(tx, record, tx[record].sandbox().admission.snapshot_image.clone().as_ref(), None);
     }
-}
-
-/// Whether a sandbox has processes that a container of this spec could not keep.
-pub fn would_restart(tx: &Transaction, sandbox: Handle, blueprints: Option<Blueprints>) -> bool {
-    let allocations: Vec<_> = tx.body(sandbox).allocations.values().filter_map(|stored| stored.parse()).collect();
-    let is_up = timer::is_running(&tx[sandbox].state) || tx[sandbox].state == State::Paused;
-    let Some((held, blueprints)) = Allocation::primary(&allocations).filter(|_| is_up).zip(blueprints) else {
-        return false;
-    };
-    let constraints = blueprints.whole.constraints(blueprints.has_template);
-    let asks_for_others =
-        tx[sandbox].group(&held.group).is_some_and(|it| !it.constraints.asks_for_same_nodes(&constraints));
-    let has_files = root::is_kept(&tx[sandbox]) || !held.volumes.is_empty();
-    let must_move = asks_for_others && !(has_files && placement::suits(tx, &held.node.id, &constraints));
-    must_move || blueprints.container().is_some_and(|wanted| held.equivalent().amended_to(&wanted) != wanted)
-}
-
-/// Whether a request that has passed its check would restart a sandbox's processes.
-pub fn restarts(tx: &Transaction, request: &Request, checked: &Checked) -> bool {
-    let Some(record) = checked.record.filter(|_| checked.change == Change::Updated) else { return false };
-    let base = checked.revision.as_ref().and_then(|_| tx.body(checked.template.unwrap_or(record)).base.as_deref());
-    let blueprints = request.spec().and_then(|spec| Blueprints::of(spec, base, checked.revision.as_ref()));
-    let has_new_secret = Sandbox.has_news(tx, record, request) && timer::is_running(&tx[record].state);
-    has_new_secret || would_restart(tx, record, blueprints)
 }
 
 /// Finds a sandbox or a flow that a user has named, and that has not been deleted.

@@ -85,7 +85,7 @@ impl Calls<'_> {
     }
 
     /// The allocation's container, by its id once that is known.
-    async fn find(&self) -> Result<Option<ContainerInfo>, AllocationError> {
+    pub(super) async fn find(&self) -> Result<Option<ContainerInfo>, AllocationError> {
         self.find_by(self.allocation.progress.container_id.as_deref().unwrap_or(self.allocation.id.as_str())).await
     }
 
@@ -385,7 +385,7 @@ impl Calls<'_> {
         if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {
             self.stop_container(&container).await?;
         }
-        if container.run_mark.is_some() && !disposable {
+        if container.has_run() && !disposable {
             let kept = self.ask(logs::to_keep(self.runtime, &self.vault, self.allocation, &container.id)).await?;
             (self.work.changes.last_logs, self.work.changes.last_task) = (kept, self.allocation.task.clone());
             self.work.enter(Some(Phase::Remove), &[semaphores::of_removal(&self.allocation.node)]).await?;

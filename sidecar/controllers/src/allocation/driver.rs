@@ -237,7 +237,7 @@ impl Driver {
         let Some(id) = &allocation.progress.container_id else { return Ok(None) };
         let runtime = self.runtime(work, allocation).await?;
         let container = work.interruptible(runtime.inspect(id)).await??;
-        Ok(container.filter(|container| container.run_mark.is_some()).map(|container| (runtime, container)))
+        Ok(container.filter(|container| container.has_run()).map(|container| (runtime, container)))
     }
 
     /// Removes an image from a node, unless Davit did not pull it, or a container is using it.

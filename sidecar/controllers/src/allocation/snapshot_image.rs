@@ -11,16 +11,14 @@ use davit_runtime::{Fault, FaultKind, Place, TaskConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::{Image, ROOT, SecretName};
 use davit_shared::model::vocabulary::{Kind, Phase};
-use davit_shared::store::{Caller, Refused};
+use davit_shared::store::Caller;
 
 impl Calls<'_> {
     /// The image under a snapshot's files. It is looked up each time, since only its own project may use the snapshot.
     async fn base_of(&self, snapshot: &Id) -> Result<Image, AllocationError> {
         let caller = Caller::system(self.vault.project.clone());
-        let record = match self.work.services.store.read(&caller, &Kind::Snapshot, snapshot.as_str()).await {
-            Err(error) if error.refusal() == Some(Refused::NotFound) => None,
-            read => Some(read.map_err(WorkError::from)?.record).filter(|record| !record.is_deleted()),
-        };
+        let found = self.work.services.store.find(&caller, &Kind::Snapshot, snapshot.as_str()).await;
+        let record = found.map_err(WorkError::from)?.map(|view| view.record).filter(|record| !record.is_deleted());
         let missing =
             || Fault::new(FaultKind::ImageRefused, format!("there is no snapshot {snapshot} to make its image from"));
         Ok(record.and_then(|record| record.snapshot().image.clone()).ok_or_else(missing)?)

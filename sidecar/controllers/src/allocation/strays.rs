@@ -9,8 +9,8 @@ use davit_runtime::{Fault, Owner, Runtime, VolumeOwner, VolumeTag};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::ROOT;
 use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::Caller;
 use davit_shared::store::salvage_id;
-use davit_shared::store::{Caller, Refused};
 use std::time::Duration;
 
 /// How long a stray container has to stop. Its spec, and so its own time-out, went with its record.
@@ -48,9 +48,8 @@ pub async fn salvage(link: &Link, owner: &Owner, id: &Id) -> Result<(), CopyErro
 /// Salvages the container's root filesystem if a volume has been set aside for it.
 pub async fn salvage_if_wanted(work: &Work, link: &Link, owner: &Owner) -> Result<Result<(), CopyError>, WorkError> {
     let (id, caller) = (salvage_id(&owner.allocation), Caller::system(owner.resource.project()));
-    match work.services.store.read(&caller, &Kind::Volume, id.as_str()).await {
-        Ok(volume) if !volume.record.is_deleted() => work.while_wanted(salvage(link, owner, &id)).await,
-        Err(error) if error.refusal() != Some(Refused::NotFound) => Err(error.into()),
+    match work.services.store.find(&caller, &Kind::Volume, id.as_str()).await? {
+        Some(volume) if !volume.record.is_deleted() => work.while_wanted(salvage(link, owner, &id)).await,
         _ => Ok(Ok(())),
     }
 }

@@ -17,7 +17,7 @@ use davit_shared::model::vocabulary::Desired;
 async fn has_run(work: &Work, held: &Allocation) -> Result<bool, WorkError> {
     let runtime = reach(work, &held.node.id).await?;
     let found = work.while_wanted(async { runtime?.inspect(held.id.as_str()).await }).await?;
-    Ok(found.is_ok_and(|found| found.is_some_and(|container| container.run_mark.is_some())))
+    Ok(found.is_ok_and(|found| found.is_some_and(|container| container.has_run())))
 }
 
 impl SandboxWork {

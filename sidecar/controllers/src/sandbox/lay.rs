@@ -109,7 +109,7 @@ impl SandboxWork {
             (Link::to(work, &held.node).await?, held.progress.container_id.clone().unwrap_or_default());
         let found = work.while_wanted(link.runtime.inspect(&container)).await?.map_err(link.error())?;
         // A container that has run was given its files, in writes that Redis has since lost. Its start finds one that is gone.
-        if found.is_some_and(|found| found.run_mark.is_none()) {
+        if found.is_some_and(|found| !found.has_run()) {
             let new_volumes =
                 held.progress.new_volumes.iter().filter_map(|name| Some(held.volumes.get(name)?.id.clone()));
             let target = Place::Root { container, new_volumes: new_volumes.collect() };

@@ -100,7 +100,7 @@ impl Filling<'_> {
     async fn has_run(&self, work: &Work, link: &Link, group: &Id) -> Result<bool, TransferError> {
         for held in self.allocations.iter().filter(|held| held.group == *group) {
             let found = work.while_wanted(link.runtime.inspect(held.id.as_str())).await?.map_err(link.error())?;
-            if found.is_some_and(|container| container.run_mark.is_some()) {
+            if found.is_some_and(|container| container.has_run()) {
                 return Ok(true);
             }
         }

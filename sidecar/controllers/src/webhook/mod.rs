@@ -19,7 +19,7 @@ use davit_shared::model::api::{DeliveryAttempt, DeliveryStatus, Event};
 use davit_shared::model::record::{Record, ResourceView};
 use davit_shared::model::spec::{FlowSpec, Receiver, Spec, WebhookSpec};
 use davit_shared::model::vocabulary::{Desired, Kind, Phase, State};
-use davit_shared::store::{Caller, Outcome, Refused, Semaphore};
+use davit_shared::store::{Caller, Outcome, Semaphore};
 use reqwest::Url;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -37,12 +37,8 @@ const PER_HOST: u32 = 32;
 /// Where the delivery's owner wants events now, which may not be where it did when the event was queued.
 async fn receiver(work: &Work, delivery: &Record) -> Result<Option<Receiver>, WorkError> {
     let owner = delivery.owner.as_ref().ok_or_else(WorkError::needs_newer_sidecar)?;
-    let owner =
-        match work.services.store.read(&Caller::system(delivery.project.clone()), &owner.kind, owner.id.as_str()).await
-        {
-            Err(error) if error.refusal() == Some(Refused::NotFound) => return Ok(None),
-            read => read?,
-        };
+    let caller = Caller::system(delivery.project.clone());
+    let Some(owner) = work.services.store.find(&caller, &owner.kind, owner.id.as_str()).await? else { return Ok(None) };
     let spec = owner.spec.as_deref().unwrap_or_default();
     let receiver = match owner.record.kind {
         Kind::Webhook if owner.record.desired == Desired::Deleted => Some(None),
