@@ -9,6 +9,7 @@ import type {
   ForkSpec,
   Message,
   Output,
+  Recovery,
   Sandbox,
   SandboxSpec,
   Snapshot,
@@ -104,6 +105,17 @@ export class Sandboxes {
       options,
       ({ query, init }) =>
         this.api.POST("/v1/sandboxes/{id}/reset", { params: { path: { id }, query }, body, ...init }),
+      this.read,
+    );
+  }
+
+  /** Gives up a lost node, and starts the sandbox on another from a snapshot: its newest, unless the body says otherwise. */
+  recover(id: string, body: Recovery = {}, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) =>
+        this.api.POST("/v1/sandboxes/{id}/recover", { params: { path: { id }, query }, body, ...init }),
       this.read,
     );
   }

@@ -10,6 +10,7 @@ export type FileEvent = Schemas["FileEvent"];
 export type FileInfo = Schemas["FileInfo"];
 export type Flow = Schemas["Flow"];
 export type FlowSpec = Schemas["FlowSpec"] & { name?: string };
+export type Recovery = Schemas["Recovery"];
 export type ForkSpec = SandboxSpec & { count?: number };
 export type Job = Schemas["Job"];
 export type Listener = Schemas["Listener"];

@@ -112,6 +112,7 @@ assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).stdout, "mine");
 await sandboxes.reset(forks[0].id);
 assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).exit_code, 1);
 assert.equal((await sandboxes.snapshot(forks[1].id)).state, "ready");
+await assert.rejects(sandboxes.recover(forks[1].id, { empty: true }), { code: "not_lost" });
 for (const fork of forks) await sandboxes.delete(fork.id);
 
 // A job that outlasts the first answer is waited for.

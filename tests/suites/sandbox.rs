@@ -5,7 +5,7 @@ mod stop_signal;
 
 use davit_tests::api::Reply;
 use davit_tests::by_hand::claim;
-use davit_tests::lab::{Registry, image};
+use davit_tests::lab::{Registry, image, run};
 use davit_tests::stack::{Stack, serve, web, with};
 use davit_tests::{assert_mentions, text, until};
 use futures_util::future::join_all;
@@ -187,6 +187,8 @@ async fn a_container_that_exits_or_is_never_healthy_fails_with_the_cause_and_fre
         assert_mentions(&error["logs"], "starting");
         assert_mentions(&error["logs"], "no database");
         assert_eq!(stack.allocated_slots("n1").await, 0);
+        let line = run(&mut stack.cli(&["events", name, "--type", "sandbox.failed"])).ok();
+        assert_eq!(line.matches(text(&error["message"])).count(), 1, "{line}");
     }
 
     let command = format!("echo listening; {}", serve());

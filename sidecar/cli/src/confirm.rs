@@ -15,11 +15,13 @@ fn describe(volume: &Volume) -> String {
 }
 
 /// What would be lost with the resource.
-async fn data_of(client: &Client, kind: &Kind, resource: &Resource) -> Result<Vec<String>> {
+async fn data_of(client: &Client, kind: &Kind, resource: &Resource, force: bool) -> Result<Vec<String>> {
     let mut data = Vec::new();
     match kind {
         Kind::Sandbox => data.push("its files".into()),
         Kind::Volume | Kind::Snapshot => data.push("the files in it".into()),
+        Kind::Node if force => data.push("the files of the sandboxes and volumes on it".into()),
+        Kind::Fleet if force => data.push("the files of the sandboxes and volumes on its nodes".into()),
         Kind::Project => data.push("everything in it".into()),
         _ => {}
     }
@@ -31,8 +33,8 @@ async fn data_of(client: &Client, kind: &Kind, resource: &Resource) -> Result<Ve
     Ok(data)
 }
 
-pub async fn removal(client: &Client, targets: &[(Kind, &str)], yes: bool) -> Result<()> {
-    if yes || !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+pub async fn removal(client: &Client, targets: &[(Kind, &str)], force: bool) -> Result<()> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
         return Ok(());
     }
     let mut lines = Vec::new();
@@ -42,13 +44,16 @@ pub async fn removal(client: &Client, targets: &[(Kind, &str)], yes: bool) -> Re
             Err(error) if Refusal::has_code(&error, "not_found") => continue,
             read => read?,
         };
-        let data = data_of(client, kind, &resource).await?;
+        let data = data_of(client, kind, &resource, force).await?;
         lines.extend((!data.is_empty()).then(|| format!("  {kind}/{}: {}", resource.name, data.join(", "))));
     }
     if lines.is_empty() {
         return Ok(());
     }
-    output::progress(&format!("This deletes:\n{}\nBackups, if there are any, stay for 7 days.", lines.join("\n")));
+    output::progress(&format!("This deletes:\n{}", lines.join("\n")));
+    if targets.iter().all(|(kind, _)| matches!(kind, Kind::Sandbox | Kind::Service | Kind::Volume)) {
+        output::progress("Backups, if there are any, stay for 7 days.");
+    }
     eprint!("Delete? [y/N] ");
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;

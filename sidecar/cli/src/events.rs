@@ -19,10 +19,10 @@ fn print(client: &Client, event: &Event) -> Result<()> {
     }
     let facts = &event.facts;
     let action = facts.job.as_ref().filter(|_| facts.r#type.starts_with("job.")).map(|job| job.action.to_string());
-    let detail: Vec<_> = [action, facts.error.as_ref().map(|error| error.message.clone()), facts.reason.clone()]
-        .into_iter()
-        .flatten()
-        .collect();
+    let error = facts.error.as_ref().map(|error| error.message.clone());
+    let mut detail: Vec<_> = [action, error, facts.reason.clone()].into_iter().flatten().collect();
+    // A failure's reason is often its error's message.
+    detail.dedup();
     let resource = format!("{}/{}", facts.resource.kind, facts.resource.name);
     output::line(format!("{:.0}  {:<18}  {resource}  {}", event.time.0, facts.r#type, detail.join(": ")).trim_end())
 }

@@ -1,6 +1,6 @@
 //! `davit fleet`.
 
-use crate::args::{Filter, Named};
+use crate::args::{Filter, Named, Removal};
 use crate::client::Client;
 use crate::output::{self, age, or_dash};
 use crate::{resources, tables};
@@ -24,7 +24,7 @@ pub enum FleetVerb {
     /// Drain and remove fleets' nodes, and wait until their servers are gone
     Rm {
         #[command(flatten)]
-        named: Named,
+        removal: Removal,
         /// Give up on the sandboxes and volumes on their nodes
         #[arg(long)]
         force: bool,
@@ -39,7 +39,7 @@ pub async fn run(client: &Client, verb: FleetVerb) -> Result<()> {
         FleetVerb::Show { names } => show(client, &names).await,
         FleetVerb::Suspend(named) => resources::act(client, &Kind::Fleet, "suspend", &named).await,
         FleetVerb::Resume(named) => resources::act(client, &Kind::Fleet, "resume", &named).await,
-        FleetVerb::Rm { named, force } => resources::remove_named(client, &Kind::Fleet, &named, force).await,
+        FleetVerb::Rm { removal, force } => resources::remove_data(client, &Kind::Fleet, &removal, force).await,
     }
 }
 

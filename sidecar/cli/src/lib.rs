@@ -106,10 +106,12 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
             let narrowed = [("all", Some(&true.to_string())), ("state", filter.state.as_ref())];
             resources::list_where(client, &Kind::Volume, &narrowed).await
         }
-        Verb::Volume(VolumeVerb::Rm(removal)) => resources::remove_data(client, &Kind::Volume, &removal).await,
+        Verb::Volume(VolumeVerb::Rm(removal)) => resources::remove_data(client, &Kind::Volume, &removal, false).await,
         Verb::Project(ProjectVerb::Set(options)) => tenants::set_project(client, &options).await,
         Verb::Project(ProjectVerb::Ls(filter)) => resources::list(client, &Kind::Project, &filter).await,
-        Verb::Project(ProjectVerb::Rm(removal)) => resources::remove_data(client, &Kind::Project, &removal).await,
+        Verb::Project(ProjectVerb::Rm(removal)) => {
+            resources::remove_data(client, &Kind::Project, &removal, false).await
+        }
         Verb::Key(KeyVerb::Create { name, scope }) => tenants::create_key(client, name, scope).await,
         Verb::Key(KeyVerb::Ls) => resources::list_where(client, &Kind::Key, &[]).await,
         Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
@@ -126,7 +128,9 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Node(NodeVerb::Cordon(named)) => resources::act(client, &Kind::Node, "cordon", &named).await,
         Verb::Node(NodeVerb::Uncordon(named)) => resources::act(client, &Kind::Node, "uncordon", &named).await,
         Verb::Node(NodeVerb::Drain(named)) => resources::act(client, &Kind::Node, "drain", &named).await,
-        Verb::Node(NodeVerb::Rm { named, force }) => resources::remove_named(client, &Kind::Node, &named, force).await,
+        Verb::Node(NodeVerb::Rm { removal, force }) => {
+            resources::remove_data(client, &Kind::Node, &removal, force).await
+        }
         Verb::Secret(SecretVerb::Set { name }) => secret::set(client, &name).await,
         Verb::Secret(SecretVerb::Ls(filter)) => resources::list(client, &Kind::Secret, &filter).await,
         Verb::Secret(SecretVerb::Rm(named)) => resources::remove_named(client, &Kind::Secret, &named, false).await,

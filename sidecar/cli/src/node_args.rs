@@ -1,6 +1,6 @@
 //! The grammar of `davit node`.
 
-use crate::args::{Filter, Named, WaitOptions};
+use crate::args::{Filter, Named, Removal, WaitOptions};
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]
@@ -20,7 +20,7 @@ pub enum NodeVerb {
     /// Drain nodes, then remove them. A server that a fleet bought is then deleted
     Rm {
         #[command(flatten)]
-        named: Named,
+        removal: Removal,
         /// Give up on the nodes' sandboxes, as for a machine that is gone for good
         #[arg(long)]
         force: bool,

@@ -134,7 +134,9 @@ pub async fn write_all(client: &Client, requests: Vec<RequestBuilder>, waiting: 
 
 pub async fn remove(client: &Client, words: &[String], yes: bool, waiting: &WaitOptions) -> Result<()> {
     let targets = targets(words)?;
-    confirm::removal(client, &targets, yes).await?;
+    if !yes {
+        confirm::removal(client, &targets, false).await?;
+    }
     let delete = |(kind, name): (Kind, &str)| client.request(Method::DELETE, &[&kind.plural(), name]);
     write_all(client, targets.into_iter().map(delete).collect(), waiting).await
 }
@@ -158,11 +160,13 @@ pub async fn remove_named(client: &Client, kind: &Kind, named: &Named, force: bo
 }
 
 /// Deletes resources that hold data.
-pub async fn remove_data(client: &Client, kind: &Kind, Removal { named, yes }: &Removal) -> Result<()> {
+pub async fn remove_data(client: &Client, kind: &Kind, Removal { named, yes }: &Removal, force: bool) -> Result<()> {
     let own = format!("{kind}/");
     let targets: Vec<_> = named.names.iter().map(|name| (kind.clone(), name.trim_start_matches(&own))).collect();
-    confirm::removal(client, &targets, *yes).await?;
-    remove_named(client, kind, named, false).await
+    if !yes {
+        confirm::removal(client, &targets, force).await?;
+    }
+    remove_named(client, kind, named, force).await
 }
 
 /// Revokes keys without following their jobs, since an operator cannot read the jobs of another project.

@@ -42,7 +42,7 @@ pub async fn run(client: &Client, verb: ServiceVerb) -> Result<()> {
         ServiceVerb::Stop(named) => resources::act(client, &Kind::Service, "stop", &named).await,
         ServiceVerb::Start(named) => resources::act(client, &Kind::Service, "start", &named).await,
         ServiceVerb::Restart(named) => resources::act(client, &Kind::Service, "restart", &named).await,
-        ServiceVerb::Rm(removal) => resources::remove_data(client, &Kind::Service, &removal).await,
+        ServiceVerb::Rm(removal) => resources::remove_data(client, &Kind::Service, &removal, false).await,
     }
 }
 

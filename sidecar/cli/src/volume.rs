@@ -102,7 +102,7 @@ pub async fn snapshot(client: &Client, verb: SnapshotVerb) -> Result<()> {
             }
             if client.json { output::json(&items) } else { tables::print(&Kind::Snapshot, items) }
         }
-        SnapshotVerb::Rm(removal) => resources::remove_data(client, &Kind::Snapshot, &removal).await,
+        SnapshotVerb::Rm(removal) => resources::remove_data(client, &Kind::Snapshot, &removal, false).await,
     }
 }
 
