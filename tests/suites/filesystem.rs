@@ -88,6 +88,43 @@ async fn a_volume_that_is_added_takes_over_the_files_at_its_path_even_through_a_
 }
 
 #[tokio::test]
+async fn a_volume_that_an_update_failed_to_add_brings_back_no_deleted_file_at_the_next_try() {
+    let stack = Stack::start().await;
+    stack.put("a", &web(json!({}))).await.succeeded();
+    stack.shell("a", "mkdir /work; touch /work/db /work/journal").await;
+    let volumes = json!([{"name": "work", "path": "/work"}]);
+    stack.patch("a", json!({"volumes": volumes, "command": "touch /work/junk; exit 1"})).await.job_ended("failed");
+    stack.patch("a", json!({"volumes": null, "command": null})).await.succeeded();
+    stack.shell("a", "rm /work/journal").await;
+    stack.patch("a", json!({"volumes": volumes})).await.succeeded();
+    assert_eq!(stack.in_volume("a", "ls").await, "db\n");
+}
+
+#[tokio::test]
+async fn a_new_container_leaves_a_volume_as_its_user_left_it_even_if_that_is_empty() {
+    let stack = Stack::start().await;
+    let image = stack.registry.push_files("seeded", "1", &[("data/seed", "1")]).await;
+    stack.put("a", &stateful(json!({}), json!({"image": image, "user": "65534"}))).await.succeeded();
+    let look = "stat -c '%a %u %Y' /data; ls /data";
+    let left = stack.shell("a", &format!("rm /data/seed; chmod 700 /data; touch -d 2001-02-03 /data; {look}")).await;
+    assert!(left.starts_with("700 65534 98"), "{left}");
+    stack.patch("a", json!({"env": {"A": "b"}})).await.succeeded();
+    stack.api.post("/v1/sandboxes/a/fork?wait=60s", &json!({"name": "b"})).await.expect(201);
+    assert_eq!([stack.shell("a", look).await, stack.shell("b", look).await], [left.as_str(); 2]);
+    stack.patch("a", json!({"user": "1000"})).await.succeeded();
+    assert!(stack.shell("a", look).await.starts_with("750 1000 "));
+}
+
+#[tokio::test]
+async fn a_paused_sandboxs_plan_says_that_a_new_secret_restarts_it() {
+    let stack = Stack::start().await;
+    let secret = |value| json!({"secrets": {"KEY": {"value": value}}});
+    stack.put("a", &web(secret("first"))).await.succeeded();
+    stack.act("a", "pause").await.succeeded();
+    assert_eq!(would_restart(&stack, "a", &secret("second")).await, true);
+}
+
+#[tokio::test]
 async fn a_sandbox_is_not_ready_between_a_reset_and_its_new_container() {
     let stack = Stack::start().await;
     stack.put("a", &web(json!({}))).await.succeeded();

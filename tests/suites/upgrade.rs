@@ -134,6 +134,16 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
         api.read("/v1/nodes/n1").await["allocated"]["slots"] == 9 && starts(&node).await.len() == 9
     })
     .await;
+
+    // A container of the last release is forked and saved as it runs, and its files outlast it.
+    api.post("/v1/sandboxes/kept/fork?wait=60s", &json!({"name": "fork"})).await.expect(201);
+    let snapshot = api.post("/v1/sandboxes/kept/snapshots?wait=60s", &json!({})).await.succeeded();
+    put(api, "sandboxes/restored", web(json!({"from_snapshot": snapshot["id"]}))).await;
+    for copy in ["fork", "restored"] {
+        assert_eq!(shell(api, copy, "cat /bin/tool; ls /bin/vi").await, "installed\n");
+    }
+    let now = starts(&node).await;
+    assert!(running.iter().all(|(id, start)| now.get(id) == Some(start)), "{running:?} {now:?}");
     put(api, "sandboxes/kept", web(json!({"env": {"A": "b"}}))).await;
     assert_eq!(shell(api, "kept", "cat /bin/tool; ls /bin/vi; echo $A").await, "installed\nb\n");
     old_sidecar.terminate();

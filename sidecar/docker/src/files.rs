@@ -273,6 +273,14 @@ impl DockerNode {
         Ok((end.trim_start_matches('/').into(), attributes))
     }
 
+    /// Where a folder is, at the end of any links. `None` if the user has it already, and so its mode is theirs to set.
+    async fn folder_to_hand_over(&self, container: &str, path: &str, user: u64) -> Result<Option<String>, Fault> {
+        let absolute = format!("/{path}");
+        let Some(found) = self.stat(container, &absolute).await? else { return Ok(Some(path.into())) };
+        let end = if found.link_target.is_empty() { absolute } else { found.link_target };
+        Ok((self.attributes(container, &end).await?.owner.0 != user).then(|| end.trim_start_matches('/').into()))
+    }
+
     pub(super) async fn write_entries(&self, container: &str, entries: Vec<Entry>) -> Result<(), Fault> {
         let inspected = within(CHANGE_DEADLINE, self.docker.inspect_container(container, None)).await?;
         if crate::inspect::run_mark(&inspected).is_none() {
@@ -288,7 +296,10 @@ impl DockerNode {
                 }
                 // Root needs no folder handed to it, and an image that starts as root may have set its own up.
                 false if owner.0 == 0 => continue,
-                false => (entry.path, new_folder),
+                false => match self.folder_to_hand_over(container, &entry.path, owner.0).await? {
+                    Some(path) => (path, new_folder),
+                    None => continue,
+                },
             };
             let attributes = Attributes { mode: entry.mode.unwrap_or(attributes.mode), ..attributes };
             all.push((Entry { path, ..entry }, attributes));

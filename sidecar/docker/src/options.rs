@@ -18,7 +18,7 @@ const FOR_SUDO: &str = "AUDIT_WRITE";
 const MAX_PROCESSES: i64 = 2048;
 
 fn mounts(task: &TaskConfig) -> Vec<Mount> {
-    let mount = |VolumeMount { volume, path }: &VolumeMount| Mount {
+    let mount = |VolumeMount { volume, path, takes_image_files }: &VolumeMount| Mount {
         typ: Some(MountType::VOLUME),
         source: Some(volume.id().to_string()),
         target: Some(path.clone()),
@@ -26,6 +26,7 @@ fn mounts(task: &TaskConfig) -> Vec<Mount> {
         // ours.
         volume_options: Some(MountVolumeOptions {
             labels: Some(labels::of_resource(&task.owner.installation, Some(volume))),
+            no_copy: Some(!takes_image_files),
             ..Default::default()
         }),
         ..Default::default()

@@ -73,8 +73,13 @@ async fn secrets_file_in(node: &DockerNode, volume: &Id) -> Result<Option<String
     let mut filters = crate::labels::any();
     filters.insert("volume".into(), vec![volume.to_string()]);
     let mounts = node.list_containers(filters).await?.into_iter().flat_map(|it| it.mounts.unwrap_or_default());
-    let mut own = mounts.filter(|mount| mount.name.as_deref() == Some(volume.as_str()));
-    Ok(own.find_map(|mount| below(&mount.destination?, SECRETS_FILE).map(Into::into)))
+    let own = mounts.filter(|mount| mount.name.as_deref() == Some(volume.as_str()));
+    // In most images `/var/run` is a link to `/run`.
+    let paths = [SECRETS_FILE.to_owned(), format!("/var{SECRETS_FILE}")];
+    // A volume at `/var` has only that link, and the file is not in it.
+    let is_above_link = |mount: &MountPoint| mount.destination.as_deref() == Some("/var");
+    let inside = |mount: MountPoint| paths.iter().find_map(|path| below(mount.destination.as_ref()?, path));
+    Ok(own.filter(|mount| !is_above_link(mount)).find_map(inside).map(Into::into))
 }
 
 pub async fn locate(node: &DockerNode, place: &Place) -> Result<Location, Fault> {

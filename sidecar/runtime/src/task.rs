@@ -48,6 +48,8 @@ pub struct VolumeMount {
     pub volume: Ref,
     /// The absolute path in the container.
     pub path: String,
+    /// Whether the volume, if it is empty, is given what the image has at that path.
+    pub takes_image_files: bool,
 }
 
 /// The installation, resource and allocation that a container belongs to. A driver keeps them with the container.

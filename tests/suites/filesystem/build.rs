@@ -65,6 +65,13 @@ async fn a_template_has_what_docker_builds_from_the_same_dockerfile() {
         "{said}"
     );
     assert_eq!(stack.api.read("/v1/templates/t").await["generation"], template["generation"]);
+
+    let spaced = stack.registry.push_with("spaced", json!({"WorkingDir": "/my  app"})).await;
+    stack.lab.write("context/Dockerfile", format!("FROM {spaced}\nCOPY notes.txt .\n"));
+    run(&mut stack.cli(&["template", "build", "spaced", context])).ok();
+    stack.put("c", &json!({"template": "spaced"})).await.succeeded();
+    assert_eq!(stack.shell("c", "cat '/my  app/notes.txt'").await, "notes\n");
+
     let tenant = stack.api.tenant("acme", json!({})).await;
     let stolen = tenant.put("/v1/sandboxes/b?wait=60s", &web(json!({"image": template["spec"]["image"]}))).await;
     assert!(stolen.status == 422 || stolen.body["job"]["state"] == "failed", "{:#}", stolen.body);

@@ -71,3 +71,18 @@ async fn a_lost_sandbox_comes_back_with_its_last_backup_and_its_newer_files_wait
     stack.put("found", &web(json!({"attach": stranded["id"]}))).await.succeeded();
     assert_eq!(stack.shell("found", "cat /note").await, "saved\nnewer\n");
 }
+
+#[tokio::test]
+async fn no_snapshot_has_the_secrets_file_even_from_a_volume_that_is_mounted_through_a_link() {
+    let (stack, _bucket) = Stack::with_bucket(&[json!({})], &[]).await;
+    stack.put_template("t", &web(json!({}))).await;
+    stack.put("a", &json!({"template": "t", "secrets": {"OWN": {"value": "hunter2"}}})).await.succeeded();
+    stack.shell("a", "mkdir -p /var; ln -s /run /var/run; echo mine >/run/note").await;
+    for (copy, volumes) in [("b", json!([])), ("c", json!([{"name": "run", "path": "/var/run"}]))] {
+        stack.patch("a", json!({"volumes": volumes})).await.succeeded();
+        stack.shell("a", "grep hunter2 /run/davit/env").await;
+        let snapshot = stack.api.call("/v1/sandboxes/a/snapshots?wait=60s").await.succeeded();
+        stack.put(copy, &web(json!({"from_snapshot": snapshot["id"], "volumes": volumes}))).await.succeeded();
+        assert_eq!(stack.shell(copy, "find /run/ -type f").await, "/run/note\n", "{copy}");
+    }
+}

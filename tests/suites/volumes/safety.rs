@@ -115,6 +115,8 @@ async fn a_lost_sandbox_is_empty_only_if_that_is_asked_for_and_its_old_container
     for (name, files) in [("bare", ""), ("saved", "note\n"), ("roaming", "note\n")] {
         assert_eq!(stack.shell(name, "ls /data").await, files, "{name}");
     }
+    let said = run(&mut stack.cli(&["events", "bare", "--type", "sandbox.started_empty"])).ok();
+    assert!(said.contains("volume `data` was recovered with `empty`"), "{said}");
     stack.check_volumes().await;
 }
 

@@ -88,6 +88,9 @@ pub struct GroupVolume {
     pub id: Id,
     /// Whether the volume has been created on the node, and so may hold a user's files.
     pub made: bool,
+    /// Whether the volume began empty and no container has been ready with it, so that it may take the image's files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_blank: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<Source>,
 }

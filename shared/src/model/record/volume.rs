@@ -20,6 +20,8 @@ sparse! {
         pub made: bool,
         /// Why the volume is kept although no workload has it.
         pub kept: Option<State>,
+        /// When its owner went on without it, after a loss. Its files are out of date from then on.
+        pub replaced_at: Option<Moment>,
         /// Whether a `recover` left the volume on a node that has yet to come back.
         pub is_away: bool,
         /// How much the volume holds, in MiB.

@@ -116,7 +116,7 @@ fn assume_member(tx: &mut Transaction, template: Handle, take: &Take) -> Handle 
         volume.volume_mut().node = Some(node.name.clone());
         volume.volume_mut().made = true;
         tx.assume_stored(volume);
-        listed.insert(name.clone(), GroupVolume { id, made: true, source: None });
+        listed.insert(name.clone(), GroupVolume { id, made: true, is_blank: false, source: None });
     }
     member.workload.owns_volumes = !listed.is_empty();
     member.groups =

@@ -199,6 +199,7 @@ pub fn expire(tx: &mut Transaction, resource: &Ref) {
 mod tests {
     use super::*;
     use crate::model::spec::SandboxSpec;
+    use crate::model::vocabulary::Phase;
     use crate::policy::testing::{failure, installation};
     use serde_json::json;
 
@@ -212,6 +213,23 @@ mod tests {
         assert_eq!((tx.job_of(sandbox).1, &tx[sandbox].error), (State::Failed, &Some(failure())));
         tx.act(crate::policy::request::Verb::Delete, sandbox).unwrap();
         assert_eq!([(); 5].map(|()| tx.fail(sandbox, true)), [AfterFailure::Retrying; 5]);
+    }
+
+    #[test]
+    fn a_wait_is_shown_while_its_phase_is_tried_again_and_not_once_the_job_is_past_it() {
+        let mut tx = installation();
+        let sandbox = tx.put::<SandboxSpec>("a", json!({"image": "web"})).unwrap();
+        let entering = |phase| Changes { phase: Some(phase), ..Changes::default() };
+        let look_again = std::time::Duration::from_secs(2);
+        let waiting = Outcome::Waiting { reason: "a snapshot".into(), look_again, in_wait_queue: false };
+        let lease = tx.lease(sandbox);
+        settle(&mut tx, &Ending::new(&lease, &entering(Phase::Volume), &waiting)).unwrap();
+
+        let lease = tx.lease(sandbox);
+        holder::begin(&mut tx, &lease, &entering(Phase::Volume)).unwrap();
+        assert_eq!(tx[sandbox].waiting_for.as_deref(), Some("a snapshot"));
+        holder::begin(&mut tx, &lease, &entering(Phase::Start)).unwrap();
+        assert_eq!(tx[sandbox].waiting_for, None);
     }
 
     #[test]

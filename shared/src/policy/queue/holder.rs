@@ -90,6 +90,10 @@ fn keep_logs(tx: &mut Transaction, record: Handle, logs: &KeptLogs, task: &str) 
 fn enter_phase(tx: &mut Transaction, record: Handle, phase: &Phase) {
     // Tidying up after a failure does not move the job on from the phase that failed.
     if let Some(job) = job::unfinished(tx, record).filter(|_| !tx[record].parked) {
+        // A job that has come further than before is past whatever it waited for.
+        if tx[job].job_details().phases.iter().all(|(reached, _)| reached != phase) {
+            tx[record].waiting_for = None;
+        }
         job::set_phase(tx, job, phase);
     }
     if tx[record].waits.queue.as_ref().is_some_and(|queue| queue.phase.as_ref() != Some(phase)) {
@@ -124,6 +128,10 @@ pub fn apply(tx: &mut Transaction, record: Handle, changes: &Changes, failure: O
     for (id, progress) in &changes.progress {
         if let Some(allocation) = tx.body_mut(record).allocations.get_mut(id) {
             allocation.progress = RawJson::of(progress);
+        }
+        // Each step of a flow may fill a volume from its own image.
+        if progress.used && tx[record].kind != Kind::Flow {
+            volumes::mark_used(tx, record, id);
         }
     }
     if tx[record].kind == Kind::Sandbox {

@@ -41,9 +41,19 @@ fn saved_at(owner: &Record) -> Option<Moment> {
     owner.as_sandbox().map_or_else(|| owner.volume().saved_at, |sandbox| sandbox.saved_at)
 }
 
+fn set_saved(tx: &mut Transaction, owner: Handle, at: Option<Moment>) {
+    match tx[owner].kind {
+        Kind::Volume => tx[owner].volume_mut().saved_at = at,
+        _ => tx[owner].sandbox_mut().saved_at = at,
+    }
+}
+
 /// Called when the interval has changed, and when there may be files to back up for the first time. The first backup is
 /// due at once.
 pub fn schedule(tx: &mut Transaction, owner: Handle) {
+    if policy(&tx[owner]).every.is_none() {
+        set_saved(tx, owner, None);
+    }
     let wait = policy(&tx[owner]).every.map(|every| if saved_at(&tx[owner]).is_some() { every } else { 0 });
     set_due(tx, owner, wait.map(|wait| tx.now.plus_ms(wait)));
 }
@@ -86,10 +96,9 @@ pub fn back_up(tx: &mut Transaction, owner: Handle) {
 
 pub(super) fn note_end(tx: &mut Transaction, owner: Handle, snapshot: Handle) {
     let (has_failed, begun_at) = (tx[snapshot].state == State::Failed, tx[snapshot].snapshot().begun_at);
-    match tx[owner].kind {
-        _ if has_failed => set_due(tx, owner, due_at(&tx[owner]).map(|at| at.min(tx.now.plus_ms(AFTER_FAILURE_MS)))),
-        Kind::Volume => tx[owner].volume_mut().saved_at = begun_at,
-        _ => tx[owner].sandbox_mut().saved_at = begun_at,
+    match has_failed {
+        true => set_due(tx, owner, due_at(&tx[owner]).map(|at| at.min(tx.now.plus_ms(AFTER_FAILURE_MS)))),
+        false => set_saved(tx, owner, begun_at),
     }
     let keep = policy(&tx[owner]).keep.map_or(usize::MAX, |keep| keep as usize);
     keep_newest(tx, of_purpose(tx, owner, Purpose::Backup, Some(State::Ready)), keep);
@@ -132,6 +141,17 @@ mod tests {
         assert_eq!([first, second, third].map(|it| tx[it].is_deleted()), [false, true, false]);
         snapshot::set_restore_source(&mut tx, volume, None);
         assert!(tx[first].is_deleted());
+    }
+
+    #[test]
+    fn a_backup_is_due_at_once_for_a_new_sandbox_and_when_it_is_asked_for_again() {
+        let (mut tx, backup) = (installation(), json!({"every": "1h"}));
+        let sandbox = tx.ready_sandbox("a", json!({"backup": backup}));
+        assert_eq!(due_at(&tx[sandbox]), Some(tx.now));
+        tx[sandbox].sandbox_mut().saved_at = Some(tx.now);
+        tx.ready_sandbox("a", json!({}));
+        tx.ready_sandbox("a", json!({"backup": backup}));
+        assert_eq!(due_at(&tx[sandbox]), Some(tx.now));
     }
 
     #[test]

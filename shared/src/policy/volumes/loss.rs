@@ -1,7 +1,11 @@
 //! What a new volume begins as when it stands in for one that is lost, and saying so when that is nothing.
+//!
+//! After a loss, an owner may have several volumes of one name. The one with its files is *current*, and the others are
+//! *replaced*.
 
 use super::{home, owned, owner_for, snapshot};
 use crate::model::record::{Record, Ref};
+use crate::model::spec::is_packed;
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::event;
 use crate::policy::kinds::node;
@@ -35,20 +39,60 @@ pub fn describe(name: &str, index: Option<u32>) -> String {
     format!("volume `{name}`{}", index.map(|index| format!(" of replica {index}")).unwrap_or_default())
 }
 
+/// The volume of this name that has the files of a sandbox, or of one of a service's indexes.
+pub(super) fn current(tx: &Transaction, owner: Handle, name: &str, index: Option<u32>) -> Option<Handle> {
+    owned(tx, owner).into_iter().rfind(|volume| {
+        let (record, details) = (&tx[*volume], tx[*volume].volume());
+        let is_in_service = details.kept.is_none() && details.replaced_at.is_none() && !record.is_deleted();
+        record.name == name && details.index == index && details.made && is_in_service
+    })
+}
+
+/// The owner that needs the volume's files at its next start, if there is one.
+pub(super) fn dependent(tx: &Transaction, volume: Handle) -> Option<Handle> {
+    let (owner, name) = (tx.owner(volume)?, &tx[volume].name);
+    let is_named = tx[owner].volume_policies().is_some_and(|named| named.contains_key(name));
+    let is_current = || current(tx, owner, name, tx[volume].volume().index) == Some(volume);
+    (is_named && !tx[owner].is_deleted() && is_current()).then_some(owner)
+}
+
+/// Makes this volume the current one of its name.
+pub(super) fn replace_others(tx: &mut Transaction, volume: Handle) {
+    if is_packed(&tx[volume].name) || tx[volume].volume().kept.is_some() {
+        return;
+    }
+    // A service's other replicas add volumes all the while, and none of those has this index.
+    let all = tx.unchecked(|| tx.owner(volume).map(|owner| owned(tx, owner))).unwrap_or_default();
+    let is_namesake = |it: &Record| it.name == tx[volume].name && it.volume().index == tx[volume].volume().index;
+    for namesake in tx.unchecked(|| all.into_iter().filter(|it| is_namesake(&tx[*it])).collect::<Vec<_>>()) {
+        let replaced_at = tx[namesake].volume().replaced_at;
+        let wanted = (namesake != volume).then(|| replaced_at.unwrap_or(tx.now));
+        if replaced_at != wanted {
+            tx[namesake].volume_mut().replaced_at = wanted;
+        }
+    }
+}
+
+pub(super) fn is_lost(tx: &Transaction, volume: Handle) -> bool {
+    tx[volume].state == State::Lost || home(&tx[volume]).is_some_and(|it| node::is_gone(tx, &it.node.id))
+}
+
+/// The volumes that `holder` let go of when their node was lost, if the node is back before any others have been made.
+pub(super) fn returned(tx: &Transaction, holder: Handle) -> Vec<Handle> {
+    let Some(owner) = owner_for(tx, holder).filter(|owner| tx[*owner].kind != Kind::Flow) else { return Vec::new() };
+    let names = tx[owner].volume_policies().into_iter().flat_map(|named| named.keys());
+    let all = names.filter_map(|name| current(tx, owner, name, super::index_of(&tx[holder])));
+    all.filter(|it| home(&tx[*it]).is_some() && !is_lost(tx, *it) && super::holder(tx, *it).is_none()).collect()
+}
+
 /// The snapshot that a volume of this name begins as, which `holder` is about to be given: the newest of the volume
 /// that it has lost, or else the one that is its image.
 pub(super) fn first_contents(tx: &mut Transaction, holder: Handle, name: &str) -> Option<Handle> {
     let owner = owner_for(tx, holder).filter(|owner| tx[*owner].kind != Kind::Flow)?;
     let index = super::index_of(&tx[holder]);
-    let is_former = |it: &Record| it.name == name && it.volume().index == index && it.volume().made && !it.is_deleted();
-    let Some(former) = owned(tx, owner).into_iter().rfind(|volume| is_former(&tx[*volume])) else {
+    if current(tx, owner, name, index).is_none() {
         let image = snapshot::get(tx, owner, tx[owner].as_sandbox()?.admission.snapshot_image.as_ref()?)?;
         return tx[image].snapshot_parts().iter().any(|part| *part == name).then_some(image);
-    };
-    let is_gone = tx[former].state == State::Lost || home(&tx[former]).is_some_and(|it| node::is_gone(tx, &it.node.id));
-    // A volume that `recover` has stranded was given up on purpose.
-    if !is_gone || tx[former].volume().kept.is_some() {
-        return None;
     }
     let newest = snapshot::newest(tx, owner, name, index);
     if newest.is_none() {

@@ -214,7 +214,7 @@ pub fn mount(tx: &mut Transaction, holder: Handle, group: &mut Group, names: &[S
             snapshot::set_restore_source(tx, volume, snapshot.map(|snapshot| (snapshot, name.as_str())));
             place(tx, volume, &group.node, snapshot.map(|_| CopyKind::Filling));
             let source = snapshot.map(|snapshot| Source::Snapshot(tx[snapshot].id.clone()));
-            GroupVolume { id: tx[volume].id.clone(), made: false, source }
+            GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: source.is_none(), source }
         });
         mounted.insert(name.clone(), GroupVolume { source: None, ..listed.clone() });
     }
@@ -223,6 +223,7 @@ pub fn mount(tx: &mut Transaction, holder: Handle, group: &mut Group, names: &[S
 
 fn note_made(tx: &mut Transaction, volume: Handle) {
     tx[volume].volume_mut().made = true;
+    loss::replace_others(tx, volume);
     backup::schedule_first(tx, volume);
 }
 
@@ -238,6 +239,17 @@ pub fn mark_made(tx: &mut Transaction, holder: Handle, allocation: &Id) {
         get(tx, holder, &listed.id).into_iter().for_each(|volume| note_made(tx, volume));
     }
     tx[holder].put_group(group);
+}
+
+/// The allocation has been ready, so what its volumes hold is the user's doing, even if that is nothing.
+pub fn mark_used(tx: &mut Transaction, holder: Handle, allocation: &Id) {
+    let Some(allocation) = tx.body(holder).allocations.get(allocation) else { return };
+    let Some(group) = tx[holder].group(&allocation.group) else { return };
+    if allocation.volumes.keys().any(|name| group.volumes.get(name).is_some_and(|listed| listed.is_blank)) {
+        let mut group = group.clone();
+        group.volumes.iter_mut().for_each(|(name, listed)| listed.is_blank &= !allocation.volumes.contains_key(name));
+        tx[holder].put_group(group);
+    }
 }
 
 /// Returns true if the volume outlives the group.
@@ -257,6 +269,7 @@ fn leave(tx: &mut Transaction, holder: Handle, group: &Group, listed: &GroupVolu
         home(&tx[volume]).is_some_and(|home| home.node.id == group.node.id && node::is_gone(tx, &home.node.id));
     if tx[volume].name == ROOT && is_home && !tx[volume].is_deleted() && tx[volume].volume().kept.is_none() {
         tx[volume].volume_mut().kept = Some(State::Retained);
+        tx[volume].volume_mut().replaced_at = Some(tx.now);
         timer::set_ttl(tx, volume, Some(backup::KEPT_MS));
         timer::arm(tx, volume);
         review(tx, volume, None);
@@ -270,6 +283,12 @@ pub fn leave_behind(tx: &mut Transaction, holder: Handle, group: &Group) {
     group.left.values().for_each(|listed| _ = leave(tx, holder, group, listed));
     let mut kept = group.volumes.clone();
     kept.retain(|_, listed| leave(tx, holder, group, listed));
+    // A sandbox goes back to its old volumes if their node returns before it has been ready with the new ones.
+    let staying = tx[holder].groups.iter().filter(|it| !it.given_up).flat_map(|it| &it.volumes);
+    let rivals = staying.filter(|(name, it)| it.made && kept.get(*name).is_some_and(|left| left.id != it.id));
+    for volume in rivals.filter_map(|(_, listed)| get(tx, holder, &listed.id)).collect::<Vec<_>>() {
+        loss::replace_others(tx, volume);
+    }
     let Some(service) = (tx[holder].kind == Kind::Replica).then(|| tx.owner(holder)).flatten() else { return };
     if group.unfilled().next().is_none() {
         return replica::leave_home(tx, holder, group, kept);

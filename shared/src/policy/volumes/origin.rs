@@ -129,6 +129,7 @@ pub fn without_root(mut chosen: Origins, why: &str) -> Result<Origins, Refusal> 
 }
 
 fn attach(tx: &mut Transaction, owner: Handle, index: Option<u32>, name: &str, handle: Handle) {
+    volume::warn_owner(tx, handle, &format!("attached to {} `{}`", tx[owner].kind, tx[owner].name));
     volume::disown(tx, handle);
     tx[owner].workload.owns_volumes = true;
     tx[handle].owner = Some(tx[owner].resource_name());
@@ -141,6 +142,8 @@ fn attach(tx: &mut Transaction, owner: Handle, index: Option<u32>, name: &str, h
         is_away: false,
         policy: Policy::default(),
         backup_at: None,
+        saved_at: None,
+        replaced_at: None,
         ..details.clone()
     };
     set_policy(tx, handle, policy(tx, owner, name));

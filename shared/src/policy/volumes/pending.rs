@@ -69,7 +69,10 @@ pub fn for_new_group(tx: &Transaction, holder: Handle, predecessor: Option<&Grou
     let pending = owner.and_then(|owner| of(&tx[owner], index)).into_iter().flatten();
     let inherited = predecessor.into_iter().flat_map(|group| &group.volumes).filter(|(_, listed)| listed.made);
     let all = pending.chain(inherited.map(|(name, listed)| (name, &listed.id)));
-    all.filter_map(|(name, id)| Some((name.clone(), get(tx, holder, id)?))).collect()
+    let may_return = predecessor.is_none() && (index.is_some() || tx[holder].kind == Kind::Sandbox);
+    let returned = may_return.then(|| loss::returned(tx, holder)).into_iter().flatten();
+    let returned = returned.map(|volume| (tx[volume].name.clone(), volume));
+    returned.chain(all.filter_map(|(name, id)| Some((name.clone(), get(tx, holder, id)?)))).collect()
 }
 
 pub fn assign(tx: &mut Transaction, owner: Handle, group: &mut Group, volumes: &BTreeMap<String, Handle>) {
@@ -81,7 +84,9 @@ pub fn assign(tx: &mut Transaction, owner: Handle, group: &mut Group, volumes: &
             Some(_) => place(tx, volume, &group.node, Some(CopyKind::Filling)),
             None => remove(tx, volume),
         }
-        group.volumes.insert(name.clone(), GroupVolume { id: tx[volume].id.clone(), made: source.is_none(), source });
+        let inherited = group.takes_over.as_ref().and_then(|old| tx[owner].group(old)?.volumes.get(name));
+        let (id, is_blank) = (tx[volume].id.clone(), inherited.is_some_and(|listed| listed.is_blank));
+        group.volumes.insert(name.clone(), GroupVolume { id, made: source.is_none(), is_blank, source });
     }
     let predecessor = group.takes_over.as_ref().filter(|_| tx[owner].group(&group.id).is_none());
     if let Some(from) = predecessor.and_then(|id| root::to_carry(tx, owner, tx[owner].group(id)?)) {

@@ -28,22 +28,20 @@ fn sandbox_is_lost(tx: &Transaction, sandbox: &Record) -> bool {
 
 /// The volumes that a sandbox, or one of a service's indexes, has.
 fn current(tx: &Transaction, owner: Handle, index: Option<u32>) -> BTreeMap<String, Handle> {
-    let is_current = |it: &Record| it.volume().index == index && it.volume().kept.is_none() && !it.is_deleted();
+    let is_current = |it: &Record| {
+        it.volume().index == index
+            && it.volume().kept.is_none()
+            && it.volume().replaced_at.is_none()
+            && !it.is_deleted()
+    };
     owned(tx, owner).into_iter().filter(|it| is_current(&tx[*it])).map(|it| (tx[it].name.clone(), it)).collect()
 }
 
 /// The indexes whose volumes are on a node that is gone, or have yet to be restored.
 fn lost_indexes(tx: &Transaction, service: Handle) -> BTreeSet<u32> {
-    let is_lost = |volume: &Record| {
-        volume.state == State::Lost
-            || volume.volume().restore_source.is_some()
-            || home(volume).is_some_and(|home| node::is_gone(tx, &home.node.id))
-    };
+    let is_lost = |volume: Handle| loss::is_lost(tx, volume) || tx[volume].volume().restore_source.is_some();
     let indexes: BTreeSet<_> = owned(tx, service).into_iter().filter_map(|volume| tx[volume].volume().index).collect();
-    indexes
-        .into_iter()
-        .filter(|index| current(tx, service, Some(*index)).values().any(|it| is_lost(&tx[*it])))
-        .collect()
+    indexes.into_iter().filter(|index| current(tx, service, Some(*index)).values().any(|it| is_lost(*it))).collect()
 }
 
 fn choose(tx: &Transaction, owner: Handle, index: Option<u32>, recovery: &RecoveryFields) -> Result<Origins, Refusal> {
@@ -112,7 +110,9 @@ fn fall_back(tx: &mut Transaction, volume: Handle) -> bool {
 }
 
 fn strand(tx: &mut Transaction, volume: Handle) {
-    let (is_away, details) = (!fall_back(tx, volume), tx[volume].volume_mut());
+    let (is_away, now) = (!fall_back(tx, volume), tx.now);
+    let details = tx[volume].volume_mut();
+    details.replaced_at.get_or_insert(now);
     details.kept = Some(State::Stranded);
     details.is_away = is_away;
     details.backup_at = None;

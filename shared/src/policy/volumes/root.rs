@@ -102,7 +102,7 @@ pub(super) fn carry(tx: &mut Transaction, sandbox: Handle, from: &Allocation, gr
     tx[volume].volume_mut().image = Some(from.spec.image_by_digest());
     place(tx, volume, &group.node, Some(crate::model::record::CopyKind::Filling));
     let source = Some(Source::Container(from.node.clone()));
-    group.volumes.insert(ROOT.into(), GroupVolume { id: tx[volume].id.clone(), made: false, source });
+    group.volumes.insert(ROOT.into(), GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: false, source });
 }
 
 /// Called with the progress that a sandbox's holder writes. A container that has become ready needs its sources no more.
@@ -155,7 +155,9 @@ pub fn add_earlier(tx: &mut Transaction, sandbox: Handle, allocation: &Allocatio
     timer::set_ttl(tx, volume, Some(backup::KEPT_MS));
     timer::arm(tx, volume);
     review(tx, volume, None);
-    group.volumes.insert(name.clone(), GroupVolume { id: tx[volume].id.clone(), made: false, source: None });
+    group
+        .volumes
+        .insert(name.clone(), GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: false, source: None });
     tx[sandbox].put_group(group);
     (name, tx[volume].id.clone())
 }
@@ -216,11 +218,12 @@ pub fn strand(tx: &mut Transaction, sandbox: Handle, held: &Allocation, state: S
     tx[sandbox].workload.owns_volumes = true;
     let volume = retention::create(tx, super::new(&tx[sandbox], &id, ROOT, Policy::default(), tx.now));
     timer::set_ttl(tx, volume, (state == State::Retained).then_some(backup::KEPT_MS));
-    let details = tx[volume].volume_mut();
+    let (now, details) = (tx.now, tx[volume].volume_mut());
     details.made = true;
     details.is_away = condition == Some(Condition::Lost);
     details.image = Some(held.spec.image_by_digest());
     details.kept = Some(state);
+    details.replaced_at = Some(now);
     place(tx, volume, &held.node, None);
     timer::arm(tx, volume);
     review(tx, volume, None);

@@ -35,12 +35,18 @@ fn is_stored(snapshot: &Record) -> bool {
     snapshot.state == State::Ready && snapshot.snapshot().purpose != Purpose::Fork
 }
 
-/// The newest snapshot in the store that has this part of a sandbox, or of one of a service's indexes.
+/// The newest snapshot in the store that has this part of a sandbox, or of one of a service's indexes. One that was
+/// taken of a volume after it was replaced does not count, since its files are older than its time says.
 pub fn newest(tx: &Transaction, workload: Handle, part: &str, index: Option<u32>) -> Option<Handle> {
+    let time = |snapshot: &Handle| tx[*snapshot].snapshot().begun_at.unwrap_or(tx[*snapshot].created_at);
+    let of_volume = |volume: Handle| {
+        let replaced_at = tx[volume].volume().replaced_at;
+        tx.owned(volume, &Kind::Snapshot).into_iter().filter(move |it| replaced_at.is_none_or(|at| time(it) <= at))
+    };
     let volumes = owned(tx, workload).into_iter().filter(|volume| tx[*volume].volume().index == index);
-    let all = volumes.chain([workload]).flat_map(|owner| tx.owned(owner, &Kind::Snapshot));
+    let all = volumes.flat_map(of_volume).chain(tx.owned(workload, &Kind::Snapshot));
     let fitting = all.filter(|it| is_stored(&tx[*it]) && tx[*it].snapshot_parts().iter().any(|name| *name == part));
-    fitting.max_by_key(|it| tx[*it].snapshot().begun_at.unwrap_or(tx[*it].created_at))
+    fitting.max_by_key(time)
 }
 
 /// The snapshot whose chunks a new one of this part can share.

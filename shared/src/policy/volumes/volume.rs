@@ -1,7 +1,7 @@
 //! Requests on volumes, which are only ever deleted; and how much they hold.
 
 use super::{archive, backup, holder, home, is_listed, loss, note_usage, pending, size, snapshot};
-use crate::model::api::Failure;
+use crate::model::api::{Failure, ResourceName};
 use crate::model::id::Id;
 use crate::model::record::{Condition, GroupVolumes, Ref};
 use crate::model::refusal::{Refusal, Refused};
@@ -23,18 +23,42 @@ fn is_in_use(tx: &Transaction, handle: Handle) -> bool {
             return !owner.is_deleted() && volume.volume().kept.is_none() && volume.state != State::Lost;
         }
         // A sandbox that is archived, or has migrated while asleep, has no container and yet needs the volume.
-        let is_held = || {
-            pending::has(owner, volume) || owner.kind == Kind::Sandbox && !owner.parked && holder(tx, handle).is_some()
+        let is_held = || match owner.kind {
+            _ if pending::has(owner, volume) => true,
+            Kind::Sandbox => !owner.parked && holder(tx, handle).is_some(),
+            // A service that has gone idle has no replica, and the next request wakes it.
+            Kind::Service => {
+                let is_wanted = volume.volume().index.is_some_and(|it| it < owner.service().admission.replicas);
+                owner.service().asleep
+                    && is_wanted
+                    && loss::dependent(tx, handle).is_some()
+                    && !loss::is_lost(tx, handle)
+            }
+            _ => false,
         };
         !owner.is_deleted() && volume.volume().kept.is_none() && is_named && is_held()
     };
     volume.state == State::Attached || tx.owner(handle).is_some_and(is_wanted_by)
 }
 
+/// Checks that the volume may be taken from its owner, to be deleted or attached to another.
 pub fn check_unused(tx: &Transaction, volume: Handle) -> Result<(), Refusal> {
-    let Some(owner) = tx[volume].owner.as_ref().filter(|_| is_in_use(tx, volume)) else { return Ok(()) };
-    Err(Refused::VolumeInUse
-        .because(format!("{} `{}` mounts it; take it out of `volumes` first", owner.kind, owner.name)))
+    let Some(ResourceName { kind, name, .. }) = &tx[volume].owner else { return Ok(()) };
+    if is_in_use(tx, volume) {
+        return Err(Refused::VolumeInUse.because(format!("{kind} `{name}` mounts it; take it out of `volumes` first")));
+    }
+    if tx[volume].state != State::Lost && loss::dependent(tx, volume).is_some_and(|owner| tx[owner].is_protected()) {
+        return Err(Refused::Protected.because(format!("{kind} `{name}` is protected; set `protected: false` first")));
+    }
+    Ok(())
+}
+
+/// Called before a volume is taken from its owner. `how` completes "the volume was".
+pub fn warn_owner(tx: &mut Transaction, volume: Handle, how: &str) {
+    let Some(owner) = loss::dependent(tx, volume) else { return };
+    loss::replace_others(tx, volume);
+    let what = loss::describe(&tx[volume].name, tx[volume].volume().index);
+    loss::note_empty(tx, owner, format!("{what} was {how}, so the next container has an empty one"));
 }
 
 /// Takes the volume out of the record's groups, and out of a service's homes.
@@ -73,19 +97,11 @@ impl Rules for Volume {
         checked.record.map_or(Ok(()), |volume| check_unused(tx, volume))
     }
 
+    fn before(&self, tx: &mut Transaction, _: &mut Submission, checked: &mut Checked) {
+        checked.record.into_iter().for_each(|volume| warn_owner(tx, volume, "deleted"));
+    }
+
     fn after(&self, tx: &mut Transaction, volume: Handle, _: &Submission, _: Checked) {
-        let is_wanted = |owner: &Handle| {
-            let is_named = tx[*owner].volume_policies().is_some_and(|named| named.contains_key(&tx[volume].name));
-            let is_same =
-                |it: Handle| tx[it].name == tx[volume].name && tx[it].volume().index == tx[volume].volume().index;
-            let has_other = || super::owned(tx, *owner).into_iter().any(|it| !tx[it].is_deleted() && is_same(it));
-            is_named && !tx[*owner].is_deleted() && !has_other()
-        };
-        let details = tx[volume].volume();
-        if let Some(owner) = tx.owner(volume).filter(|_| details.made && details.kept.is_none()).filter(is_wanted) {
-            let what = loss::describe(&tx[volume].name, details.index);
-            loss::note_empty(tx, owner, format!("{what} was deleted, so the next container has an empty one"));
-        }
         disown(tx, volume);
         timer::arm(tx, volume);
         snapshot::set_restore_source(tx, volume, None);

@@ -45,7 +45,13 @@ impl Calls<'_> {
                 id: &listed.id,
                 tag,
             };
-            if !listed.made {
+            // An update that failed has left its copy of the root filesystem's files there, which is out of date.
+            let is_stale = listed.made && self.allocation.progress.new_volumes.contains(name);
+            let is_stale = is_stale && self.find().await?.is_none();
+            if is_stale {
+                self.change(self.runtime.volumes()?.remove(&volume)).await??;
+            }
+            if !listed.made || is_stale {
                 self.change(self.runtime.volumes()?.create(&volume)).await??;
             } else if !self.ask(self.runtime.volumes()?.exists(&volume)).await?? {
                 // A driver might make an empty volume in place of the missing one.

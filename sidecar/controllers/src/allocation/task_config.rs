@@ -19,9 +19,9 @@ pub fn network(allocation: &Allocation, owner: &Ref) -> Network {
 pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTreeMap<String, String>) -> TaskConfig {
     let spec = &allocation.spec;
     let mount = |Mount { name, path }: &Mount| {
-        let id = &allocation.volumes.get(name.as_str())?.id;
-        let volume = Ref::new(&owner.resource.project(), &Kind::Volume, id.as_str());
-        Some(VolumeMount { volume, path: format!("/{}", path.relative()) })
+        let listed = allocation.volumes.get(name.as_str())?;
+        let volume = Ref::new(&owner.resource.project(), &Kind::Volume, listed.id.as_str());
+        Some(VolumeMount { volume, path: format!("/{}", path.relative()), takes_image_files: listed.is_blank })
     };
     let publish = |(port, host_port): (&u16, &u16)| (*port, SocketAddr::new(allocation.address, *host_port));
     let aliases = match (allocation.subnet, &allocation.task) {

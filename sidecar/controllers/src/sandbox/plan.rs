@@ -147,6 +147,12 @@ impl<'a> Situation<'a> {
         self.is_anchored(group) && self.record.desired != Desired::Deleted && !is_given_up && !is_superseded
     }
 
+    /// Whether the group has the sandbox's files on a lost node, which may be back before the sandbox has another.
+    fn may_return_to(&self, group: &Group) -> bool {
+        let is_lost = group.condition == Some(Condition::Lost) && !group.given_up;
+        is_lost && self.groups.len() == 1 && self.is_anchored(group) && self.record.desired != Desired::Deleted
+    }
+
     pub fn within(&self, group: &'a Id) -> impl Iterator<Item = &'a Allocation> {
         self.allocations.iter().filter(move |held| held.group == *group)
     }
@@ -182,12 +188,13 @@ impl<'a> Situation<'a> {
 
     /// Releases every group that is not `needed`. An empty group is forgotten.
     fn release(&self, needed: impl Fn(&'a Group) -> bool) -> Option<Step> {
+        let is_kept = |group: &'a Group| self.keeps(group) || self.may_return_to(group);
         let holds_something =
-            |group: &'a Group| group.reserved || self.within(&group.id).next().is_none() && !self.keeps(group);
+            |group: &'a Group| group.reserved || self.within(&group.id).next().is_none() && !is_kept(group);
         self.groups
             .iter()
             .find(|group| !needed(group) && holds_something(group))
-            .map(|group| Step::Release { group: group.id.clone(), keep: self.keeps(group) })
+            .map(|group| Step::Release { group: group.id.clone(), keep: is_kept(group) })
     }
 
     fn reserve(&self, group: &Id, shape: Shape) -> Option<Step> {

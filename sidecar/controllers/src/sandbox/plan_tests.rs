@@ -115,6 +115,7 @@ impl World {
                     volumes.entry(mount.name.to_string()).or_insert(GroupVolume {
                         id: Id::random("vol"),
                         made: false,
+                        is_blank: true,
                         source: None,
                     });
                 }
