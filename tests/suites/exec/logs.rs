@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// A sandbox that prints whatever is written to `/tmp/say`.
 fn talker(first: &str) -> Value {
-    let command = format!("{first}; mkfifo /tmp/say; while :; do cat /tmp/say; done & {}", serve());
+    let command = format!("{first}; [ -p /tmp/say ] || mkfifo /tmp/say; while :; do cat /tmp/say; done & {}", serve());
     web(json!({"command": command, "secrets": {"KEY": {"value": "sk-hidden"}}}))
 }
 
