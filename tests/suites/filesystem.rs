@@ -101,6 +101,32 @@ async fn a_volume_that_an_update_failed_to_add_brings_back_no_deleted_file_at_th
 }
 
 #[tokio::test]
+async fn a_volume_that_an_update_failed_to_add_gets_its_files_after_a_loss_and_then_keeps_its_own() {
+    let (stack, _bucket) = Stack::with_bucket(&[json!({}), json!({})], &[]).await;
+    stack.api.call("/v1/nodes/n2/cordon").await.succeeded();
+    stack.api.store_secret("go", "false").await;
+    let (names, command) = (["recovered", "started"], format!("$GO && {}", serve()));
+    for name in names {
+        stack.put(name, &web(json!({}))).await.succeeded();
+        stack.shell(name, "mkdir /data; echo root >/data/note").await;
+        let failing = stateful(json!({}), json!({"command": command, "secrets": {"GO": "go"}}));
+        stack.put(name, &failing).await.job_ended("failed");
+        stack.api.call(&format!("/v1/sandboxes/{name}/snapshots?wait=60s")).await.succeeded();
+    }
+    stack.api.call("/v1/nodes/n2/uncordon").await.succeeded();
+    stack.api.delete("/v1/nodes/n1?force=true&wait=60s").await.succeeded();
+    stack.api.store_secret("go", "true").await;
+    for (name, verb) in names.into_iter().zip(["recover", "start"]) {
+        stack.act(name, verb).await.succeeded();
+        assert_eq!(stack.shell(name, "cat /data/note; echo volume >/data/note").await, "root\n", "{name}");
+        stack.patch(name, json!({"volumes": null, "command": null})).await.succeeded();
+        stack.put(name, &stateful(json!({}), json!({}))).await.succeeded();
+        assert_eq!(stack.shell(name, "cat /data/note").await, "volume\n", "{name}");
+    }
+    assert!(!stack.api.warnings().await.contains(&"started_empty".into()));
+}
+
+#[tokio::test]
 async fn a_new_container_leaves_a_volume_as_its_user_left_it_even_if_that_is_empty() {
     let stack = Stack::start().await;
     let image = stack.registry.push_files("seeded", "1", &[("data/seed", "1")]).await;

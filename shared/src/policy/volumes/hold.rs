@@ -112,10 +112,8 @@ pub(super) fn parts_of(tx: &Transaction, holder: Handle, group: &Group, purpose:
         true => has_root,
         false => purpose == Purpose::Archive || named.is_some_and(|named| named.contains_key(name)),
     };
-    // Until a container has been ready with a volume that was added, its files are those in the root filesystem.
-    let is_superseded =
-        |name: &String| has_root && purpose != Purpose::Archive && tx[holder].sandbox().new_volumes.contains(name);
-    let volumes = group.volumes.iter().filter(|(name, listed)| listed.made && is_wanted(name) && !is_superseded(name));
+    let is_in_root = |name: &String| has_root && purpose != Purpose::Archive && root::stands_in_for(&tx[holder], name);
+    let volumes = group.volumes.iter().filter(|(name, listed)| listed.made && is_wanted(name) && !is_in_root(name));
     let mut parts: BTreeMap<_, _> = volumes.map(|(name, listed)| (name.clone(), part_in(name, &listed.id))).collect();
     let container = has_root.then(|| root::holder(tx, holder)).flatten().filter(|held| held.group == group.id);
     if let Some(id) = container.and_then(|held| held.progress.container_id) {

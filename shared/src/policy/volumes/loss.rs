@@ -3,7 +3,7 @@
 //! After a loss, an owner may have several volumes of one name. The one with its files is *current*, and the others are
 //! *replaced*.
 
-use super::{home, owned, owner_for, snapshot};
+use super::{holder, home, is_listed, owned, owner_for, root, snapshot};
 use crate::model::record::{Record, Ref};
 use crate::model::spec::is_packed;
 use crate::model::vocabulary::{Kind, State};
@@ -41,11 +41,23 @@ pub fn describe(name: &str, index: Option<u32>) -> String {
 
 /// The volume of this name that has the files of a sandbox, or of one of a service's indexes.
 pub(super) fn current(tx: &Transaction, owner: Handle, name: &str, index: Option<u32>) -> Option<Handle> {
-    owned(tx, owner).into_iter().rfind(|volume| {
+    if root::stands_in_for(&tx[owner], name) {
+        return None;
+    }
+    let mut all = owned(tx, owner);
+    all.retain(|volume| {
         let (record, details) = (&tx[*volume], tx[*volume].volume());
         let is_in_service = details.kept.is_none() && details.replaced_at.is_none() && !record.is_deleted();
         record.name == name && details.index == index && details.made && is_in_service
-    })
+    });
+    // The first release marked none as replaced, and the newest may be from a move that was called off.
+    let is_at_home = |volume: Handle| {
+        index.and_then(|it| tx[owner].service().homes.get(&it)).is_some_and(|it| is_listed(&tx[volume], &it.volumes))
+    };
+    match all[..] {
+        [only] => Some(only),
+        _ => all.into_iter().max_by_key(|volume| (holder(tx, *volume).is_some(), is_at_home(*volume))),
+    }
 }
 
 /// The owner that needs the volume's files at its next start, if there is one.
@@ -82,7 +94,7 @@ pub(super) fn returned(tx: &Transaction, holder: Handle) -> Vec<Handle> {
     let Some(owner) = owner_for(tx, holder).filter(|owner| tx[*owner].kind != Kind::Flow) else { return Vec::new() };
     let names = tx[owner].volume_policies().into_iter().flat_map(|named| named.keys());
     let all = names.filter_map(|name| current(tx, owner, name, super::index_of(&tx[holder])));
-    all.filter(|it| home(&tx[*it]).is_some() && !is_lost(tx, *it) && super::holder(tx, *it).is_none()).collect()
+    all.filter(|it| home(&tx[*it]).is_some() && !is_lost(tx, *it) && self::holder(tx, *it).is_none()).collect()
 }
 
 /// The snapshot that a volume of this name begins as, which `holder` is about to be given: the newest of the volume

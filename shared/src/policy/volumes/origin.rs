@@ -155,6 +155,9 @@ fn attach(tx: &mut Transaction, owner: Handle, index: Option<u32>, name: &str, h
 pub fn apply(tx: &mut Transaction, owner: Handle, index: Option<u32>, chosen: &Origins) -> Vec<Handle> {
     let mut new = Vec::new();
     for (name, one) in chosen {
+        if index.is_none() {
+            tx[owner].sandbox_mut().new_volumes.remove(name);
+        }
         match one {
             Chosen::Volume(volume) if index.unwrap_or(0) == 0 => attach(tx, owner, index, name, *volume),
             Chosen::Volume(_) => {}

@@ -85,7 +85,9 @@ pub fn assign(tx: &mut Transaction, owner: Handle, group: &mut Group, volumes: &
             None => remove(tx, volume),
         }
         let inherited = group.takes_over.as_ref().and_then(|old| tx[owner].group(old)?.volumes.get(name));
-        let (id, is_blank) = (tx[volume].id.clone(), inherited.is_some_and(|listed| listed.is_blank));
+        let is_archived = tx[volume].volume().restore_source.is_some();
+        let is_blank = inherited.map_or(is_archived && root::stands_in_for(&tx[owner], name), |it| it.is_blank);
+        let id = tx[volume].id.clone();
         group.volumes.insert(name.clone(), GroupVolume { id, made: source.is_none(), is_blank, source });
     }
     let predecessor = group.takes_over.as_ref().filter(|_| tx[owner].group(&group.id).is_none());

@@ -60,7 +60,7 @@ fn choose(tx: &Transaction, owner: Handle, index: Option<u32>, recovery: &Recove
         .volume_policies()
         .into_iter()
         .flat_map(Policies::keys)
-        .filter(|it| !chosen.contains_key(*it))
+        .filter(|it| !chosen.contains_key(*it) && !root::stands_in_for(record, it))
         .collect::<Vec<_>>()
     {
         let source = volumes.get(name).and_then(|volume| {
@@ -156,7 +156,8 @@ fn recover_one(tx: &mut Transaction, owner: Handle, index: Option<u32>, chosen: 
         root::restore(tx, owner, None, false);
     }
     for name in replaced.keys().filter(|name| !chosen.contains_key(*name) && !is_packed(name)) {
-        if tx[owner].volume_policies().is_some_and(|named| named.contains_key(name)) {
+        let is_named = tx[owner].volume_policies().is_some_and(|named| named.contains_key(name));
+        if is_named && !root::stands_in_for(&tx[owner], name) {
             loss::note_empty(tx, owner, format!("{} was recovered with `empty`", loss::describe(name, index)));
         }
     }

@@ -105,11 +105,22 @@ pub(super) fn carry(tx: &mut Transaction, sandbox: Handle, from: &Allocation, gr
     group.volumes.insert(ROOT.into(), GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: false, source });
 }
 
+/// Whether a volume of this name has been added, and no container has been ready with it. Its files are then those that
+/// the root filesystem has at its path.
+pub(super) fn stands_in_for(record: &Record, volume: &str) -> bool {
+    is_kept(record) && record.sandbox().new_volumes.contains(volume)
+}
+
 /// Called with the progress that a sandbox's holder writes. A container that has become ready needs its sources no more.
 pub fn note_progress(tx: &mut Transaction, sandbox: Handle, progress: &BTreeMap<Id, Progress>) {
-    for Progress { new_volumes, used, .. } in progress.values().filter(|it| !it.new_volumes.is_empty()) {
-        let all = &mut tx[sandbox].sandbox_mut().new_volumes;
-        new_volumes.iter().for_each(|name| _ = if *used { all.remove(name) } else { all.insert(name.clone()) });
+    for (id, Progress { new_volumes, used, .. }) in progress {
+        let Some(mounted) = tx.body(sandbox).allocations.get(id).map(|held| &held.volumes) else { continue };
+        let mut all = tx[sandbox].sandbox().new_volumes.clone();
+        all.extend(new_volumes.iter().filter(|name| mounted.get(*name).is_some_and(|it| it.is_blank)).cloned());
+        all.retain(|name| !used || !mounted.contains_key(name));
+        if all != tx[sandbox].sandbox().new_volumes {
+            tx[sandbox].sandbox_mut().new_volumes = all;
+        }
     }
     for key in progress.values().filter(|it| it.used).filter_map(|it| it.root.as_deref()) {
         let record = tx[sandbox].sandbox();

@@ -3,7 +3,8 @@
 use super::details;
 use super::fields::{Fields, Hash};
 use crate::model::record::{
-    Body, Group, Progress, PublishedPorts, RawJson, Record, Ref, StoredAllocation, TokenRecord, WorkloadRecord,
+    Body, Group, GroupVolumes, Progress, PublishedPorts, RawJson, Record, Ref, StoredAllocation, TokenRecord,
+    WorkloadRecord,
 };
 use crate::model::vocabulary::{Desired, Kind};
 use crate::policy::kinds::fleet;
@@ -35,6 +36,16 @@ pub struct Converted {
     pub issued: [(&'static str, Option<i64>); 3],
 }
 
+/// A volume that has yet to be made takes its image's files.
+fn mark_blank(mut volumes: GroupVolumes) -> GroupVolumes {
+    volumes.values_mut().for_each(|listed| listed.is_blank = !listed.made && listed.source.is_none());
+    volumes
+}
+
+fn group(old: &Fields) -> Result<Group> {
+    Ok(Group { constraints: old.whole()?, volumes: mark_blank(old.get("volumes")?), ..old.whole()? })
+}
+
 fn allocation(old: &Fields) -> Result<StoredAllocation> {
     let progress: Fields = old.embedded("progress")?.unwrap_or_default();
     Ok(StoredAllocation {
@@ -43,7 +54,7 @@ fn allocation(old: &Fields) -> Result<StoredAllocation> {
         node: old.need("node")?,
         address: old.need("address")?,
         host_ports: old.get("host_ports")?,
-        volumes: old.get("volumes")?,
+        volumes: mark_blank(old.get("volumes")?),
         task: old.get("task")?,
         subnet: old.get("subnet")?,
         spec: old.embedded_raw("spec")?,
@@ -83,7 +94,7 @@ fn record(reference: &Ref, old: &Fields, hash: &Hash) -> Result<Record> {
     };
     Ok(Record {
         sequence: Some(old.need("sequence")?),
-        groups: hash.parts("group", |old| Ok(Group { constraints: old.whole()?, ..old.whole()? }))?,
+        groups: hash.parts("group", group)?,
         backend: old.map("backend", backend)?,
         active_at: old.get("active_at")?,
         body: Some(body(&kind, hash)?.into()),

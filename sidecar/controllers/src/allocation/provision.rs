@@ -46,7 +46,7 @@ impl Calls<'_> {
                 tag,
             };
             // An update that failed has left its copy of the root filesystem's files there, which is out of date.
-            let is_stale = listed.made && self.allocation.progress.new_volumes.contains(name);
+            let is_stale = listed.made && listed.is_blank && self.allocation.progress.new_volumes.contains(name);
             let is_stale = is_stale && self.find().await?.is_none();
             if is_stale {
                 self.change(self.runtime.volumes()?.remove(&volume)).await??;

@@ -110,8 +110,9 @@ impl SandboxWork {
         let found = work.while_wanted(link.runtime.inspect(&container)).await?.map_err(link.error())?;
         // A container that has run was given its files, in writes that Redis has since lost. Its start finds one that is gone.
         if found.is_some_and(|found| !found.has_run()) {
-            let new_volumes =
-                held.progress.new_volumes.iter().filter_map(|name| Some(held.volumes.get(name)?.id.clone()));
+            // A volume that the planner took for new may have come back from a lost node, or from a snapshot.
+            let new_volumes = held.progress.new_volumes.iter().filter_map(|name| held.volumes.get(name));
+            let new_volumes = new_volumes.filter(|listed| listed.is_blank).map(|listed| listed.id.clone());
             let target = Place::Root { container, new_volumes: new_volumes.collect() };
             let precedence =
                 if matches!(source, RootSource::Earlier(_)) { Precedence::Sandbox } else { Precedence::Image };
