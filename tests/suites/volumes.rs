@@ -65,7 +65,8 @@ async fn a_tree_with_a_gibibyte_comes_back_after_a_power_cut_a_drain_and_an_arch
 
     stack.nodes[lost].power_on(&stack.lab).await;
     let (old_path, returns) = (format!("/v1/volumes/{}", text(&old["id"])), "/v1/events?type=volume.returned");
-    stack.api.watch(returns, |events| events["items"][0]["resource"]["id"] == old["id"]).await;
+    let is_of_old = |event: &Value| event["resource"]["id"] == old["id"];
+    stack.api.watch(returns, |events| events["items"].as_array().unwrap().iter().any(is_of_old)).await;
     assert!(stack.nodes[lost].containers().await.is_empty());
     assert!(stack.nodes[lost].volume_folder(text(&old["id"])).join("big").exists());
     assert_eq!(stack.api.read(&old_path).await["state"], "stranded");
