@@ -3,7 +3,7 @@
 use davit_tests::lab::Engine;
 use davit_tests::stack::Stack;
 use davit_tests::{text, until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 const SERVE: &str = "mkdir -p /run/postgresql; chown postgres /data /run/postgresql; chmod 700 /data; \
     [ -e /data/PG_VERSION ] || setpriv --reuid postgres --regid postgres --clear-groups initdb -k -N -A trust -D /data; \
@@ -64,12 +64,20 @@ async fn check(engine: Engine) {
     check_has_rows(&stack, 1, committed(writing.log()).into_iter().max().unwrap()).await;
     stack.api.call(&node("uncordon")).await.succeeded();
 
+    // The first backup is due while the deploy replaces the replica. The second is taken under writes.
+    stack.deploy("db", &spec(json!({"every": "1h"}))).await.succeeded();
+    let backup = async |stack: &Stack, position: usize| {
+        let is_ready = |page: &Value| page["items"][position].is_object() && page["items"][0]["state"] == "ready";
+        let page = stack.api.watch("/v1/snapshots", is_ready).await;
+        assert_eq!(page["items"][0]["contents"]["consistency"], "frozen");
+    };
+    backup(&stack, 0).await;
     let writing = writer(&stack).await;
     let rows = committed(writing.log());
-    stack.deploy("db", &spec(json!({"every": "1h"}))).await.succeeded();
-    let backup = stack.api.watch("/v1/snapshots", |page| page["items"][0]["state"] == "ready").await;
-    assert_eq!(backup["items"][0]["contents"]["consistency"], "frozen");
-    assert!(last_row(&stack).await > *rows.last().unwrap(), "the writer has stopped");
+    stack.redis.clock.skip(std::time::Duration::from_secs(3600));
+    backup(&stack, 1).await;
+    let after = last_row(&stack).await;
+    until("the writer to go on", async || last_row(&stack).await > after).await;
     stack.nodes.iter_mut().find(|node| second == node.name).unwrap().cut_power().await;
     stack.watch_service("db", |it| it["state"] == "ready" && it["replicas"][0]["node"] == first).await;
     check_has_rows(&stack, rows[0], rows[rows.len() - 2]).await;

@@ -2,7 +2,7 @@
 //!
 //! While a snapshot holds a sandbox or a replica still, that resource is not handed to a sidecar, so nothing thaws its
 //! containers. A request on the resource comes first, and has the snapshot begin again. When the hold ends the resource
-//! is woken, and its own holder thaws it.
+//! is woken, and its own holder thaws it. A volume that no workload has is held itself, until something mounts it.
 
 use super::{holder, home, is_listed, place, root, snapshot};
 use crate::model::id::Id;
@@ -92,7 +92,7 @@ pub fn keeps_waiting(tx: &Transaction, record: Handle) -> bool {
     is_held && job::unfinished(tx, record).is_none() || yields_to_fork(tx, record)
 }
 
-/// Called when a resource is handed to a sidecar, in case a snapshot holds it.
+/// Called when a resource is handed to a sidecar, or a volume is mounted, in case a snapshot holds it.
 pub fn interrupt(tx: &mut Transaction, record: Handle) {
     let Some(snapshot) = tx[record].workload.held_by.clone() else { return };
     tx[record].workload.held_by = None;
@@ -172,7 +172,7 @@ pub fn locate(tx: &mut Transaction, snapshot: Handle, begin: bool) -> Option<Sub
     };
     let condition = node::condition_of(tx, &node.id);
     // A sandbox that is being archived needs no hold: it is stopped, and calls the snapshot off before it starts again.
-    let holder = writer.filter(|_| purpose != Purpose::Archive);
+    let holder = writer.or_else(|| tx.owner(snapshot)).filter(|_| purpose != Purpose::Archive);
     let stored = holder.iter().filter(|_| !live).flat_map(|holder| tx.body(*holder).allocations.values());
     let allocations: Option<Vec<_>> = stored.filter(|it| it.node.id == node.id).map(|it| it.parse()).collect();
     let busy = match holder {
@@ -216,6 +216,19 @@ mod tests {
         assert!(keeps_waiting(&tx, sandbox));
         tx.act(Verb::Stop, sandbox).unwrap();
         assert!(!keeps_waiting(&tx, sandbox));
+    }
+
+    #[test]
+    fn a_snapshot_of_a_volume_that_nothing_has_loses_its_hold_when_that_is_mounted() {
+        let mut tx = installation();
+        let volumes = json!([{"name": "data", "path": "/data"}]);
+        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
+        let volume = tx.run_on(sandbox, node)[0];
+        let mut group = tx[sandbox].groups.remove(0);
+        let snapshot = snapshot::take(&mut tx, volume, Purpose::Manual);
+        assert!(!locate(&mut tx, snapshot, true).unwrap().busy && keeps_waiting(&tx, volume));
+        crate::policy::volumes::mount(&mut tx, sandbox, &mut group, &["data".into()]);
+        assert!(!keeps_waiting(&tx, volume));
     }
 
     #[test]

@@ -216,6 +216,7 @@ pub fn mount(tx: &mut Transaction, holder: Handle, group: &mut Group, names: &[S
             let source = snapshot.map(|snapshot| Source::Snapshot(tx[snapshot].id.clone()));
             GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: source.is_none(), source }
         });
+        get(tx, holder, &listed.id).into_iter().for_each(|volume| hold::interrupt(tx, volume));
         mounted.insert(name.clone(), GroupVolume { source: None, ..listed.clone() });
     }
     mounted
