@@ -232,6 +232,19 @@ mod tests {
     }
 
     #[test]
+    fn a_forks_snapshot_that_fails_leaves_no_volume_on_its_node() {
+        let mut tx = installation();
+        let volumes = json!([{"name": "data", "path": "/data"}]);
+        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
+        tx.run_on(sandbox, node);
+        let snapshot = snapshot::take(&mut tx, sandbox, Purpose::Fork);
+        let id = locate(&mut tx, snapshot, false).unwrap().packed_in.unwrap();
+        let volume = crate::policy::volumes::get(&tx, snapshot, &id).unwrap();
+        tx.settle(snapshot, State::Failed);
+        assert!(tx[volume].is_deleted());
+    }
+
+    #[test]
     fn a_backup_has_all_of_a_sandboxs_volumes_and_a_snapshot_of_one_volume_has_that_one() {
         let mut tx = installation();
         let volumes = json!([{"name": "a", "path": "/a"}, {"name": "b", "path": "/b"}]);

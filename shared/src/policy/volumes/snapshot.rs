@@ -211,6 +211,12 @@ impl Rules for Snapshot {
         for waiter in std::mem::take(&mut tx[snapshot].snapshot_mut().waiters) {
             queue::wake_ref(tx, &waiter);
         }
+        // A snapshot that has failed is of no use to its forks, and what it wrote would keep its node from leaving.
+        if tx[snapshot].state == State::Failed
+            && let Some(id) = tx[snapshot].snapshot_mut().packed_in.take()
+        {
+            super::get(tx, snapshot, &id).into_iter().for_each(|volume| request::order(tx, volume, Verb::Delete));
+        }
         let parent_of_forks = tx.owner(snapshot).filter(|_| tx[snapshot].snapshot().purpose == Purpose::Fork);
         if let Some(waiting) =
             parent_of_forks.filter(|it| !tx[*it].finalized && super::hold::is_giving_up_files(&tx[*it]))
