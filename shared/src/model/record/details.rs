@@ -136,6 +136,11 @@ impl Record {
             _ => None,
         }
     }
+
+    /// Whether the record's spec has a volume of this name.
+    pub fn names_volume(&self, name: &str) -> bool {
+        self.volume_policies().is_some_and(|policies| policies.contains_key(name))
+    }
 }
 
 sparse! {

@@ -71,7 +71,7 @@ pub fn fork(
         let (fork, job) = request::apply(tx, request, checked);
         let is_wanted = |name: &String| match name == ROOT {
             true => root::is_kept(&tx[fork]),
-            false => tx[fork].volume_policies().is_some_and(|named| named.contains_key(name)),
+            false => tx[fork].names_volume(name),
         };
         let own: Origins = sources.clone().into_iter().filter(|(name, _)| is_wanted(name)).collect();
         origin::apply(tx, fork, None, &own);

@@ -205,12 +205,17 @@ mod tests {
     use crate::policy::testing::installation;
     use serde_json::json;
 
-    #[test]
-    fn a_snapshot_holds_a_sandbox_still_until_there_is_a_request_for_it() {
+    fn sandbox_with_a_volume() -> (Transaction<'static>, Handle, Handle) {
         let mut tx = installation();
         let volumes = json!([{"name": "data", "path": "/data"}]);
         let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
         let volume = tx.run_on(sandbox, node)[0];
+        (tx, sandbox, volume)
+    }
+
+    #[test]
+    fn a_snapshot_holds_a_sandbox_still_until_there_is_a_request_for_it() {
+        let (mut tx, sandbox, volume) = sandbox_with_a_volume();
         let [snapshot, other] = [(); 2].map(|()| snapshot::take(&mut tx, volume, Purpose::Manual));
         assert_eq!([snapshot, other].map(|it| locate(&mut tx, it, true).unwrap().busy), [false, true]);
         assert!(keeps_waiting(&tx, sandbox));
@@ -220,10 +225,7 @@ mod tests {
 
     #[test]
     fn a_snapshot_of_a_volume_that_nothing_has_loses_its_hold_when_that_is_mounted() {
-        let mut tx = installation();
-        let volumes = json!([{"name": "data", "path": "/data"}]);
-        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
-        let volume = tx.run_on(sandbox, node)[0];
+        let (mut tx, sandbox, volume) = sandbox_with_a_volume();
         let mut group = tx[sandbox].groups.remove(0);
         let snapshot = snapshot::take(&mut tx, volume, Purpose::Manual);
         assert!(!locate(&mut tx, snapshot, true).unwrap().busy && keeps_waiting(&tx, volume));
@@ -233,10 +235,7 @@ mod tests {
 
     #[test]
     fn a_forks_snapshot_that_fails_leaves_no_volume_on_its_node() {
-        let mut tx = installation();
-        let volumes = json!([{"name": "data", "path": "/data"}]);
-        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
-        tx.run_on(sandbox, node);
+        let (mut tx, sandbox, _) = sandbox_with_a_volume();
         let snapshot = snapshot::take(&mut tx, sandbox, Purpose::Fork);
         let id = locate(&mut tx, snapshot, false).unwrap().packed_in.unwrap();
         let volume = crate::policy::volumes::get(&tx, snapshot, &id).unwrap();

@@ -39,17 +39,19 @@ pub fn describe(name: &str, index: Option<u32>) -> String {
     format!("volume `{name}`{}", index.map(|index| format!(" of replica {index}")).unwrap_or_default())
 }
 
+/// Whether the volume is for this index, and its owner has not gone on without it.
+pub(super) fn is_in_service(volume: &Record, index: Option<u32>) -> bool {
+    let details = volume.volume();
+    details.index == index && details.kept.is_none() && details.replaced_at.is_none() && !volume.is_deleted()
+}
+
 /// The volume of this name that has the files of a sandbox, or of one of a service's indexes.
 pub(super) fn current(tx: &Transaction, owner: Handle, name: &str, index: Option<u32>) -> Option<Handle> {
     if root::stands_in_for(&tx[owner], name) {
         return None;
     }
     let mut all = owned(tx, owner);
-    all.retain(|volume| {
-        let (record, details) = (&tx[*volume], tx[*volume].volume());
-        let is_in_service = details.kept.is_none() && details.replaced_at.is_none() && !record.is_deleted();
-        record.name == name && details.index == index && details.made && is_in_service
-    });
+    all.retain(|it| tx[*it].name == name && tx[*it].volume().made && is_in_service(&tx[*it], index));
     // The first release marked none as replaced, and the newest may be from a move that was called off.
     let is_at_home = |volume: Handle| {
         index.and_then(|it| tx[owner].service().homes.get(&it)).is_some_and(|it| is_listed(&tx[volume], &it.volumes))
@@ -63,7 +65,7 @@ pub(super) fn current(tx: &Transaction, owner: Handle, name: &str, index: Option
 /// The owner that needs the volume's files at its next start, if there is one.
 pub(super) fn dependent(tx: &Transaction, volume: Handle) -> Option<Handle> {
     let (owner, name) = (tx.owner(volume)?, &tx[volume].name);
-    let is_named = tx[owner].volume_policies().is_some_and(|named| named.contains_key(name));
+    let is_named = tx[owner].names_volume(name);
     let is_current = || current(tx, owner, name, tx[volume].volume().index) == Some(volume);
     (is_named && !tx[owner].is_deleted() && is_current()).then_some(owner)
 }

@@ -28,13 +28,8 @@ fn sandbox_is_lost(tx: &Transaction, sandbox: &Record) -> bool {
 
 /// The volumes that a sandbox, or one of a service's indexes, has.
 fn current(tx: &Transaction, owner: Handle, index: Option<u32>) -> BTreeMap<String, Handle> {
-    let is_current = |it: &Record| {
-        it.volume().index == index
-            && it.volume().kept.is_none()
-            && it.volume().replaced_at.is_none()
-            && !it.is_deleted()
-    };
-    owned(tx, owner).into_iter().filter(|it| is_current(&tx[*it])).map(|it| (tx[it].name.clone(), it)).collect()
+    let all = owned(tx, owner).into_iter().filter(|it| loss::is_in_service(&tx[*it], index));
+    all.map(|it| (tx[it].name.clone(), it)).collect()
 }
 
 /// The indexes whose volumes are on a node that is gone, or have yet to be restored.
@@ -156,7 +151,7 @@ fn recover_one(tx: &mut Transaction, owner: Handle, index: Option<u32>, chosen: 
         root::restore(tx, owner, None, false);
     }
     for name in replaced.keys().filter(|name| !chosen.contains_key(*name) && !is_packed(name)) {
-        let is_named = tx[owner].volume_policies().is_some_and(|named| named.contains_key(name));
+        let is_named = tx[owner].names_volume(name);
         if is_named && !root::stands_in_for(&tx[owner], name) {
             loss::note_empty(tx, owner, format!("{} was recovered with `empty`", loss::describe(name, index)));
         }

@@ -18,7 +18,7 @@ fn is_in_use(tx: &Transaction, handle: Handle) -> bool {
     let volume = &tx[handle];
     let is_wanted_by = |owner: Handle| {
         let owner = &tx[owner];
-        let is_named = owner.volume_policies().is_some_and(|policies| policies.contains_key(&volume.name));
+        let is_named = owner.names_volume(&volume.name);
         if volume.name == ROOT {
             return !owner.is_deleted() && volume.volume().kept.is_none() && volume.state != State::Lost;
         }

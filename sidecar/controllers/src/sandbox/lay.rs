@@ -19,20 +19,23 @@ use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::holder_among;
 
 impl SandboxWork {
+    pub(super) fn keeps_root(&self) -> bool {
+        self.wanted.as_ref().is_some_and(|wanted| wanted.keeps_root)
+    }
+
     /// Does what has to precede an op, so that the op loses no files.
     pub(super) async fn mind_files(&self, work: &Work, held: &Allocation, op: Op) -> Result<(), WorkError> {
-        let keeps_root = self.wanted.as_ref().is_some_and(|wanted| wanted.keeps_root);
         let holder = holder_among(&self.allocations, &self.groups).filter(|_| self.record.sandbox().reset.is_none());
         let is_given_up = self.groups.iter().any(|group| group.id == held.group && group.given_up);
         let done = match op {
             // The old container is not stopped for a copy that its node cannot make.
-            Op::Create if keeps_root && holder.is_some_and(|holder| holder.group == held.group) => {
+            Op::Create if self.keeps_root() && holder.is_some_and(|holder| holder.group == held.group) => {
                 let runtime = reach(work, &held.node.id).await?;
                 let check = async { runtime?.volumes()?.check_root_filesystems(davit_guest_client::archiver).await };
                 work.while_wanted(check).await?.map_err(CopyError::on(&held.node))
             }
             // A node may come back after `recover`, before its container has been given up.
-            Op::Remove if keeps_root && is_given_up && held.progress.used => {
+            Op::Remove if self.keeps_root() && is_given_up && held.progress.used => {
                 let (installation, resource) = (work.installation.clone(), self.record.reference.clone());
                 let owner = Owner { installation, resource, allocation: held.id.clone() };
                 match reach(work, &held.node.id).await? {

@@ -144,9 +144,8 @@ impl SandboxWork {
             let has_served = self.allocations.iter().any(|held| held.progress.used && held.volumes.contains_key(name));
             self.record.sandbox().new_volumes.contains(name) && !has_served
         };
-        let keeps_root = self.wanted.as_ref().is_some_and(|wanted| wanted.keeps_root);
         let is_new = |name: &String| has_files && !has_volume(name) || is_still_new(name);
-        let new_volumes = names.filter(|name| keeps_root && is_new(name)).collect();
+        let new_volumes = names.filter(|name| self.keeps_root() && is_new(name)).collect();
         NewAllocation::of(container, Progress { is_successor: self.record.parked, new_volumes, ..Progress::default() })
     }
 
