@@ -217,7 +217,16 @@ impl Scenario {
             holders
                 .extend(replicas.iter().map(|it| with(it.clone(), json!({"container": it["tasks"][0]["container"]}))));
         }
-        let volumes = user.list("volumes").await;
+        // A stopped sandbox that has moved has its root filesystem in a volume, which only this list shows.
+        let volumes = user.list("volumes?all=true").await;
+        for root in volumes.iter().filter(|volume| volume["name"] == ".root") {
+            let owner = holders.iter().find(|holder| holder["id"] == root["owner"]["id"]);
+            let is_in_container =
+                owner.is_some_and(|it| matches!(text(&it["state"]), "ready" | "unhealthy" | "paused"));
+            if root["state"] != "retained" && (is_in_container || owner.is_none()) {
+                return Err(format!("nothing needs {root:#}, whose sandbox is {owner:#?}"));
+            }
+        }
         for node in user.list("nodes").await {
             let (name, machine) = (text(&node["name"]), self.world.machines.get(text(&node["spec"]["ssh"]["host"])));
             let machine = &machine.ok_or_else(|| format!("a node has no machine: {node:#}"))?;
