@@ -148,6 +148,10 @@ forks() {
 peers() {
   web
   packages caddy:caddy haproxy:haproxy wrk:wrk zstd:zstd
+  cluster
+}
+
+cluster() {
   have nomad && return
   have micromamba || fail "install Nomad (or micromamba, to take it from conda-forge)"
   conda_forge nomad nomad=1.11
@@ -230,7 +234,7 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, cloud, store, forks, peers, demo, worker, web, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, cloud, store, forks, cluster, peers, demo, worker, web, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
@@ -241,6 +245,7 @@ for part in "$@"; do
     cloud) cloud ;;
     store) store ;;
     forks) forks ;;
+    cluster) cluster ;;
     peers) peers ;;
     demo) demo ;;
     worker) worker ;;

@@ -2447,7 +2447,7 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
-        /** @description Something that not every node can do. Today: exec, files, images, networks, pause, volumes. Later releases may add more. */
+        /** @description Something that not every node can do. Today: exec, files, filesystem, images, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
@@ -2455,7 +2455,7 @@ export interface components {
             memory?: components["schemas"]["Memory"] | null;
             /**
              * Format: int32
-             * @description How many workloads may run at once; 100 by default.
+             * @description How many workloads may run at once; by default 100, or 1,000 on Nomad.
              */
             slots?: number | null;
         };
@@ -2467,6 +2467,8 @@ export interface components {
         };
         /** @description A regex, or a map with the regex and a stream. */
         CaptureSpec: components["schemas"]["Text"] | components["schemas"]["Capture"];
+        /** @description One or more certificates, in PEM. */
+        Certificates: string;
         /** @enum {string} */
         Change: "created" | "updated" | "unchanged";
         CheckResult: {
@@ -2929,6 +2931,8 @@ export interface components {
         };
         /** @description A host name, such as `www.example.com`. */
         Host: string;
+        /** @description A host, with a port if it has one. */
+        HostAndPort: string;
         /** @description A public key (`ssh-ed25519 AAAA…`) or its fingerprint (`SHA256:…`). */
         HostKey: string;
         HttpProbe: {
@@ -3118,6 +3122,7 @@ export interface components {
             };
             /** @description With `true`, the node is the Docker engine of the machine that runs `davit dev`. */
             local?: boolean;
+            nomad?: components["schemas"]["Nomad"] | null;
             /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
             private_address?: string | null;
             region?: components["schemas"]["Name"] | null;
@@ -3155,7 +3160,31 @@ export interface components {
              * @default null
              */
             host_key?: string | null;
+            /**
+             * @description On a Nomad cluster: the oldest version among the clients that are used.
+             * @default null
+             */
+            nomad_version?: string | null;
         };
+        Nomad: {
+            address: components["schemas"]["NomadAddress"];
+            arch?: components["schemas"]["Arch"] | null;
+            ca?: components["schemas"]["Certificates"] | null;
+            client_cert_secret?: components["schemas"]["SecretName"] | null;
+            /** @description The datacenters whose clients are used; all by default. */
+            datacenters?: components["schemas"]["NomadName"][];
+            host_network?: components["schemas"]["NomadName"] | null;
+            /** @description The registries that a sidecar may ask for digests over plain HTTP. */
+            insecure_registries?: components["schemas"]["HostAndPort"][];
+            namespace?: components["schemas"]["NomadName"] | null;
+            node_pool?: components["schemas"]["NomadName"] | null;
+            tls_server_name?: components["schemas"]["HostAndPort"] | null;
+            token_secret?: components["schemas"]["SecretName"] | null;
+        };
+        /** @description The URL of Nomad's API, such as `https://nomad.internal:4646`. */
+        NomadAddress: string;
+        /** @description A name in Nomad. */
+        NomadName: string;
         /**
          * @description The snapshots or kept volumes that files begin as: one, a list, or a map by the volume's name. Without a map, each
          *     volume goes to the volume of the same name, or to the only one.
@@ -6548,6 +6577,7 @@ export interface operations {
                     };
                     /** @description With `true`, the node is the Docker engine of the machine that runs `davit dev`. */
                     local?: boolean;
+                    nomad?: components["schemas"]["Nomad"] | null;
                     /** @description The address that ports are published on and dialled at directly. Without one, ports stay on the node's loopback. */
                     private_address?: string | null;
                     region?: components["schemas"]["Name"] | null;

@@ -1,7 +1,8 @@
-//! Builds the guest and the archiver for each architecture that this toolchain can, for `programs.rs` to embed.
+//! Builds the guest, the archiver and the loader for each architecture that this toolchain can, for `programs.rs` to embed.
 //!
 //! An architecture is built if Rust's musl target for it is installed. Without that target, a Linux machine still
-//! builds the guest for its own architecture, linked statically with its own C library.
+//! builds the guest for its own architecture, linked statically with its own C library. It builds no loader, which
+//! would then be too large for a job.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,7 +10,16 @@ use std::{env, fs};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const PROGRAMS: [&str; 2] = ["davit-archiver", "davit-guest"];
-const SOURCES: [&str; 5] = ["sidecar/archiver", "sidecar/guest", "shared/guest-protocol", "Cargo.toml", "Cargo.lock"];
+const LOADER: &str = "davit-loader";
+const SOURCES: [&str; 7] = [
+    "sidecar/archiver",
+    "sidecar/guest",
+    "sidecar/loader",
+    "shared/cipher",
+    "shared/guest-protocol",
+    "Cargo.toml",
+    "Cargo.lock",
+];
 
 fn setting(name: &str) -> String {
     env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"))
@@ -34,12 +44,20 @@ fn target_for(architecture: &str) -> Option<(String, &'static str)> {
     (host.starts_with(architecture) && host.contains("linux")).then_some((host, "-Ctarget-feature=+crt-static"))
 }
 
-fn build(workspace: &Path, out: &Path, (target, flags): (String, &str)) -> PathBuf {
+/// A profile, a feature, and the programs that are built with them.
+type Recipe<'a> = (&'a str, &'a str, &'a [&'a str]);
+
+fn build(
+    workspace: &Path,
+    out: &Path,
+    (target, flags): &(String, &str),
+    (profile, feature, programs): Recipe<'_>,
+) -> PathBuf {
     // The folder is beside those of the profiles, so that they all share one build of the guest.
     let folder = out.ancestors().nth(4).expect("OUT_DIR is under the target folder").join("guest-build");
     let mut cargo = Command::new(setting("CARGO"));
-    cargo.args(["build", "--locked", "--profile", "guest", "--features", "davit-archiver/pure", "--target", &target]);
-    cargo.args(PROGRAMS.map(|program| format!("--package={program}")));
+    cargo.args(["build", "--locked", "--profile", profile, "--features", feature, "--target", target]);
+    cargo.args(programs.iter().map(|program| format!("--package={program}")));
     cargo.arg("--target-dir").arg(&folder).current_dir(workspace);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env_remove("RUSTC_WORKSPACE_WRAPPER");
     let is_built = cargo.status().is_ok_and(|status| status.success());
@@ -47,7 +65,7 @@ fn build(workspace: &Path, out: &Path, (target, flags): (String, &str)) -> PathB
         is_built,
         "could not build the guest for {target}. Run `rustup target add` for the musl target, and try again"
     );
-    folder.join(target).join("guest")
+    folder.join(target).join(profile)
 }
 
 fn main() {
@@ -55,9 +73,12 @@ fn main() {
     SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed={}", workspace.join(source).display()));
     let mut has_any = false;
     for architecture in ARCHITECTURES {
-        let folder = target_for(architecture).map(|target| build(&workspace, &out, target));
+        let target = target_for(architecture);
+        let folder = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "davit-archiver/pure", &PROGRAMS)));
+        let musl = target.filter(|(target, _)| target.ends_with("musl"));
+        let loaders = musl.map(|it| build(&workspace, &out, &it, ("loader", "davit-loader/bare", &[LOADER])));
         has_any |= folder.is_some();
-        for name in PROGRAMS {
+        for (name, folder) in PROGRAMS.map(|name| (name, &folder)).into_iter().chain([(LOADER, &loaders)]) {
             let program = folder.as_ref().map(|folder| fs::read(folder.join(name)).expect("Cargo has just written it"));
             let path = out.join(format!("{name}-{architecture}"));
             fs::write(path, program.unwrap_or_default()).expect("OUT_DIR can be written");

@@ -5,9 +5,12 @@ use anyhow::Result;
 use davit_cli::Client;
 use davit_docker::{DockerConnector, DockerNode};
 use davit_hetzner::Call;
+use davit_nomad::{NomadConnector, Problem};
 use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::api::Status;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::ResourceView;
+use davit_shared::model::spec::{NodeSpec, Nomad};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Store};
 use futures_util::{StreamExt, stream};
@@ -166,19 +169,44 @@ async fn snapshots(settings: &Settings) -> Finding {
 }
 
 async fn nodes(settings: &Settings, store: &Store) -> Vec<Finding> {
-    let (Ok(docker), Ok(key)) = (settings.docker(true), public_key(settings)) else { return Vec::new() };
+    let Ok(drivers) = settings.drivers(store, true) else { return Vec::new() };
+    let key = public_key(settings).ok();
+    let examine = async |record: &ResourceView| {
+        let name = &record.record.name;
+        match (KnownNode::of(record), &key) {
+            (None, _) => vec![failed(&format!("Node {name}"), "a later release wrote it", "Upgrade `davit`.")],
+            (Some(KnownNode { id, spec: NodeSpec { nomad: Some(spec), .. }, .. }), _) => {
+                cluster(&drivers.nomad, name, &id, &spec).await
+            }
+            (Some(node), Some(key)) => vec![machine(&drivers.docker, name, &node, key).await],
+            (Some(_), None) => Vec::new(),
+        }
+    };
     match store.list_all(&Kind::Node).await {
-        Ok(all) => stream::iter(&all).map(|record| node(&docker, record, &key)).buffered(NODES_AT_ONCE).collect().await,
+        Ok(all) => stream::iter(&all).map(examine).buffered(NODES_AT_ONCE).concat().await,
         Err(why) => vec![failed("Nodes", why, "Try again.")],
     }
 }
 
-async fn node(docker: &DockerConnector, record: &ResourceView, key: &str) -> Finding {
-    let name = &record.record.name;
-    let Some(node) = KnownNode::of(record) else {
-        return failed(&format!("Node {name}"), "a later release wrote it", "Upgrade `davit`.");
-    };
-    if let Err(Fault { kind, message }) = docker.try_login(&node).await {
+async fn cluster(nomad: &NomadConnector, name: &str, id: &Id, spec: &Nomad) -> Vec<Finding> {
+    let check = format!("Nomad at node {name}");
+    match async { nomad.open(id, spec).await?.examine().await }.await {
+        Ok((seen, problems)) if problems.is_empty() => vec![found(Verdict::Ok, &check, seen)],
+        Ok((_, problems)) => problems.into_iter().map(|Problem { what, fix }| failed(&check, what, fix)).collect(),
+        Err(Fault { kind: FaultKind::Denied, .. }) => {
+            let fix = "Put a valid token's secret ID in the secret that `nomad.token_secret` names.";
+            vec![failed(&check, "it does not take the token", fix)]
+        }
+        Err(fault) => vec![failed(
+            &check,
+            fault,
+            "Check the node's `nomad` section, and that this machine can reach its `address`.",
+        )],
+    }
+}
+
+async fn machine(docker: &DockerConnector, name: &str, node: &KnownNode, key: &str) -> Finding {
+    if let Err(Fault { kind, message }) = docker.try_login(node).await {
         let fix = match kind {
             FaultKind::LoginRefused => format!("Add this line to its user's ~/.ssh/authorized_keys: {key}"),
             FaultKind::HostKeyChanged => {
@@ -190,7 +218,7 @@ async fn node(docker: &DockerConnector, record: &ResourceView, key: &str) -> Fin
         };
         return failed(&format!("SSH to node {name}"), message, fix);
     }
-    let facts = async { docker.connect(&node, Sharing::Exclusive).await?.runtime.facts().await }.await;
+    let facts = async { docker.connect(node, Sharing::Exclusive).await?.runtime.facts().await }.await;
     let fix = "Install and start Docker, put the user in the `docker` group, and leave sshd's AllowStreamLocalForwarding and AllowTcpForwarding on.";
     judged(&format!("Docker on node {name}"), facts.map(|facts| format!("version {}", facts.engine_version)), fix)
 }

@@ -7,6 +7,7 @@
 pub mod commands;
 mod dev;
 mod doctor;
+mod drivers;
 pub mod init;
 mod logging;
 mod metrics;

@@ -165,7 +165,7 @@ impl Sidecar {
     pub fn new(settings: &Settings, redis: RedisLink, options: Options, serves_local: bool) -> Result<Self> {
         let store = redis.store(settings.prefix()?);
         let clients = Clients {
-            nodes: Nodes::new(Box::new(settings.docker(serves_local)?), store.clone()),
+            nodes: Nodes::new(Box::new(settings.drivers(&store, serves_local)?), store.clone()),
             hetzner: settings.hetzner()?,
             webhooks: Box::new(HttpSender::new(settings.webhook_guard()?).context("cannot set up TLS for webhooks")?),
             snapshots: settings.snapshot_store()?,

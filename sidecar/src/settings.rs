@@ -3,6 +3,7 @@
 mod dotenv;
 mod store;
 
+use crate::drivers::Drivers;
 use crate::serve::process_id;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use data_encoding::BASE64;
@@ -12,12 +13,14 @@ use davit_controllers::tasks;
 use davit_controllers::webhook::Guard;
 use davit_docker::DockerConnector;
 use davit_gateway::Forwarding;
+use davit_nomad::NomadConnector;
 use davit_redis::RedisLink;
 use davit_shared::model::address::{address_ranges, http_url};
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::spec::Span;
 use davit_shared::policy::bootstrap::{self, Callback};
 use davit_shared::store::Prefix;
+use davit_shared::store::Store;
 use davit_shared::store::topology::Servers;
 use davit_ssh::Access;
 use reqwest::Url;
@@ -228,6 +231,11 @@ impl Settings {
 
     pub fn docker(&self, serves_local: bool) -> Result<DockerConnector> {
         Ok(DockerConnector { access: self.access(serves_local)?, docker_host: self.text("DOCKER_HOST") })
+    }
+
+    pub(crate) fn drivers(&self, store: &Store, serves_local: bool) -> Result<Drivers> {
+        let nomad = NomadConnector { store: store.clone(), keyring: self.keyring()? };
+        Ok(Drivers { docker: self.docker(serves_local)?, nomad })
     }
 
     /// The CLI's client. `url` is the value of `--url`.

@@ -7,13 +7,14 @@
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
-//! - [`flows`], [`volumes`]: a stack's helpers and checks for flows and volumes.
+//! - [`flows`], [`volumes`], [`cluster`]: a stack's helpers and checks for flows, volumes and Nomad.
 //! - [`tree`]: random changes to a container's files, and a listing of them.
 //! - [`services`], [`load`]: a stack's helpers and checks for services, and requests to keep them busy.
 
 pub mod api;
 pub mod beside;
 pub mod by_hand;
+pub mod cluster;
 pub mod flows;
 pub mod hetzner;
 pub mod lab;

@@ -1,4 +1,4 @@
-//! Nodes whose driver leaves out optional parts. Docker has them all, so these nodes are in memory.
+//! Nodes whose driver leaves out optional parts. Docker has them all, and Nomad most, so these nodes are in memory.
 
 use davit_shared::model::spec::Capabilities;
 use davit_shared::model::time::Moment;
@@ -80,8 +80,12 @@ impl Site {
         self.world.machines.get("bare").unwrap().holdings().lacks = Capabilities::from_iter([Capability::Pause]);
     }
 
-    fn server(&self, more: Value) -> Value {
+    fn service(&self, more: Value) -> Value {
         with(self.user.server(1), more)
+    }
+
+    fn server(&self, more: Value) -> Value {
+        with(with(self.user.server(1), json!({"filesystem": "discard"})), more)
     }
 }
 
@@ -123,24 +127,22 @@ async fn a_node_with_no_optional_part_runs_plain_containers_once_it_is_let_off_t
 async fn what_no_node_can_do_is_refused_by_name() {
     on_site(async |site| {
         site.join("bare").await;
-        site.put("secrets/login", json!({"value": "user:password"})).await;
         let backed_up = json!({"volumes": [{"name": "data", "path": "/data", "backup": {"every": "1h"}}]});
         let cases = [
             (volumes(), "capabilities `files`, `volumes`,"),
-            (backed_up, "capabilities `files`, `pause`, `volumes`,"),
+            (backed_up, "capabilities `files`, `pause`, `snapshots`, `volumes`,"),
             (json!({"files": {"/a": "text"}}), "capability `files`,"),
             (json!({"health": {"exec": "true"}}), "capability `exec`,"),
             (json!({"hooks": {"on_claim": "true"}}), "capability `exec`,"),
             (json!({"idle": {"after": "1h", "action": "stop", "busy": {"exec": "true"}}}), "capability `exec`,"),
             (json!({"idle": {"after": "1h"}}), "capability `pause`,"),
-            (json!({"registry_secret": "login"}), "capability `images`,"),
+            (json!({"filesystem": "keep"}), "capability `filesystem`,"),
         ];
         for (number, (more, words)) in cases.into_iter().enumerate() {
             let sandbox = site.put(&format!("sandboxes/s{number}"), site.server(more)).await;
             assert_eq!(sandbox["state"], "failed", "{sandbox:#}");
             assert_refused(&sandbox["error"], words);
         }
-        assert_refused(&site.put("services/web", site.server(json!({}))).await["error"], "capability `images`,");
         let template = site.put("templates/pool", site.server(json!({"pool": {"min": 1}}))).await;
         assert_refused(&template["error"], "capability `files`,");
         let steps = json!({"steps": [{"id": "a", "image": "web:1", "command": "sleep 2"}]});
@@ -188,8 +190,11 @@ async fn work_waits_for_a_node_that_can_do_it_and_holds_up_no_other_work() {
     on_site(async |site| {
         site.join("bare").await;
         let full = site.join("full").await;
-        assert_eq!(full["capabilities"], json!(["files", "images", "networks", "pause", "volumes"]));
-        let service = site.put("services/web", site.server(json!({"idle": {"after": "1h"}}))).await;
+        assert_eq!(
+            full["capabilities"],
+            json!(["files", "filesystem", "images", "networks", "pause", "snapshots", "volumes"])
+        );
+        let service = site.put("services/web", site.service(json!({"idle": {"after": "1h"}}))).await;
         assert_eq!(service["replicas"][0]["node"], "full", "{service:#}");
 
         site.act("nodes/full", "cordon").await;
@@ -236,16 +241,16 @@ async fn a_service_keeps_serving_when_it_is_asked_for_what_the_node_with_its_vol
     on_site(async |site| {
         site.upgrade_bare();
         site.join("bare").await;
-        let before = site.put("services/db", site.server(volumes())).await["replicas"][0].take();
+        let before = site.put("services/db", site.service(volumes())).await["replicas"][0].take();
         assert_eq!(before["state"], "ready", "{before:#}");
         site.join("full").await;
 
-        let pausing = with(site.server(volumes()), json!({"idle": {"after": "1h"}}));
+        let pausing = with(site.service(volumes()), json!({"idle": {"after": "1h"}}));
         site.assert_conflict(Method::PUT, "services/db", pausing, "node bare lacks the capability `pause`").await;
         let backed_up =
             json!({"volumes": [{"name": "data", "path": "/data", "backup": {"every": "1h"}}], "env": {"A": "b"}});
         assert_refused(
-            &site.job_error("services/db", site.server(backed_up)).await,
+            &site.job_error("services/db", site.service(backed_up)).await,
             "`pause`, which its node bare lacks",
         );
         assert_eq!(site.user.read("services/db").await["replicas"], json!([before]));

@@ -12,7 +12,7 @@ const GREETING: [u8; 8] = *b"davit\0\0\x01";
 type Nonce = [u8; 16];
 type Proof = [u8; 32];
 
-fn nonce() -> io::Result<Nonce> {
+pub(crate) fn nonce() -> io::Result<Nonce> {
     let mut nonce = Nonce::default();
     getrandom::fill(&mut nonce).map_err(|error| io::Error::other(error.to_string()))?;
     Ok(nonce)

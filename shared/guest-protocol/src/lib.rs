@@ -6,6 +6,8 @@
 //! 1. In the [`handshake`], each side proves that it has the container's key.
 //! 2. The host sends an [`Envelope`], and then any input, over a [`channel`].
 //! 3. The guest answers with [`Frame`]s. The last is `End`, or an `Error` that holds a [`Refusal`].
+//!
+//! Where the guest's port is published, all of that is [`sealed`].
 
 mod answer;
 #[cfg(feature = "io")]
@@ -15,8 +17,11 @@ pub mod channel;
 mod frame;
 #[cfg(feature = "io")]
 pub mod handshake;
+pub mod init;
 mod refusal;
 mod request;
+#[cfg(feature = "io")]
+pub mod sealed;
 
 pub use answer::{
     CpuUse, Ending, FileEvent, FileEventKind, FileHead, FileInfo, FileKind, Folder, Listener, Match, Matches, Position,

@@ -13,6 +13,8 @@ pub struct Startup {
     pub workdir: String,
     /// `HOME`, if the container's image or spec sets it. Otherwise each user has their own.
     pub home: Option<String>,
+    /// Whether the guest's port is published, in which case each connection is sealed.
+    pub is_published: bool,
 }
 
 /// What the claim of a pool member brought to a container that was already running.
@@ -180,6 +182,15 @@ pub enum Request {
     CpuUse,
     /// Answered with how many commands are running: execs, and processes other than terminals and the `on_start` hook.
     CountCommands,
+
+    /// Starts the container's own command, which [`crate::init`] has held back. It is started only once.
+    Launch,
+    /// Answers with the container's address on its network.
+    Address,
+    /// Answers with [`crate::init::Usage`].
+    Usage,
+    /// Puts these names in `/etc/hosts`, in place of those that were last put there.
+    SetHosts(BTreeMap<String, std::net::IpAddr>),
 }
 
 impl Request {

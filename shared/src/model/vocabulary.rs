@@ -339,9 +339,11 @@ open_set! {
     Capability {
         Exec = "exec",
         Files = "files",
+        Filesystem = "filesystem",
         Images = "images",
         Networks = "networks",
         Pause = "pause",
+        Snapshots = "snapshots",
         Volumes = "volumes",
     }
 }

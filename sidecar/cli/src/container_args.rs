@@ -41,6 +41,9 @@ pub struct RunOptions {
     /// The sandbox's memory, such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,
+    /// Whether its files outlast its container; a Nomad cluster needs `discard` [default: keep]
+    #[arg(long, value_name = "keep|discard")]
+    pub filesystem: Option<String>,
     /// Let setuid programs such as sudo work
     #[arg(long)]
     pub sudo: bool,

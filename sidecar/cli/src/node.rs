@@ -2,7 +2,7 @@
 
 use crate::amend::{self, amend};
 use crate::client::Client;
-use crate::node_args::{AddNode, JoinScript, NodeOptions};
+use crate::node_args::{AddNode, JoinScript, NodeOptions, NomadOptions};
 use crate::{follow, output, pairs};
 use anyhow::{Context, Result, anyhow, ensure};
 use davit_shared::model::api::{JoinToken, Resource, Status};
@@ -13,6 +13,7 @@ use davit_shared::policy::bootstrap::{self, Bootstrap};
 use reqwest::{Method, Url};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 /// Parses `[user@]host[:port]`, with an IPv6 address in brackets if a port follows it.
 fn ssh_fields(destination: &str) -> Map<String, Value> {
@@ -43,10 +44,32 @@ fn without_nulls(value: Value) -> Value {
     fields.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, without_nulls(value))).collect()
 }
 
+fn nomad_fields(options: NomadOptions) -> Result<Value> {
+    let read = |path: PathBuf| std::fs::read_to_string(&path).with_context(|| format!("--ca: {}", path.display()));
+    Ok(without_nulls(json!({
+        "token_secret": options.token_secret,
+        "ca": options.ca.map(read).transpose()?,
+        "tls_server_name": options.tls_server_name,
+        "client_cert_secret": options.client_cert_secret,
+        "namespace": options.namespace,
+        "datacenters": Some(options.datacenter).filter(|all| !all.is_empty()),
+        "node_pool": options.node_pool,
+        "host_network": options.host_network,
+    })))
+}
+
 pub async fn add(client: &Client, add: AddNode) -> Result<()> {
-    let mut ssh = ssh_fields(&add.destination);
-    ssh.insert("host_key".into(), add.host_key.into());
-    let changes = without_nulls(spec(Some(ssh), &add.offer)?);
+    let (mut changes, mut nomad) = (spec(None, &add.offer)?, nomad_fields(add.nomad)?);
+    if add.destination.contains("://") {
+        ensure!(add.host_key.is_none(), "--host-key is for a machine, and a URL is a Nomad cluster's");
+        nomad["address"] = add.destination.into();
+        changes["nomad"] = nomad;
+    } else {
+        ensure!(nomad == json!({}), "the flags for a Nomad cluster need its URL, such as https://nomad.internal:4646");
+        changes["ssh"] = ssh_fields(&add.destination).into();
+        changes["ssh"]["host_key"] = add.host_key.into();
+    }
+    let changes = without_nulls(changes);
     let node: Resource = amend::<NodeSpec, _>(client, &add.name, &changes).await?;
     let mut job = node.job.context("the answer has no job")?;
     // The same spec makes no new job, but whoever adds a node again wants it tried again.

@@ -2,10 +2,11 @@
 
 use crate::args::{Filter, Named, Removal, WaitOptions};
 use clap::{Args, Subcommand};
+use std::path::PathBuf;
 
 #[derive(Subcommand)]
 pub enum NodeVerb {
-    /// Add or update a machine that has Docker and sshd
+    /// Add or update a machine that has Docker and sshd, or a Nomad cluster
     Add(Box<AddNode>),
     /// Print a script that sets up and adds a Debian or Ubuntu machine. Run the script there as root, within a day
     JoinScript(Box<JoinScript>),
@@ -30,8 +31,8 @@ pub enum NodeVerb {
 #[derive(Args)]
 pub struct AddNode {
     pub name: String,
-    /// How the sidecar reaches the machine; as `root` on port 22 by default
-    #[arg(value_name = "[USER@]HOST[:PORT]")]
+    /// How the sidecar reaches the machine; as `root` on port 22 by default. A URL is a Nomad cluster's API
+    #[arg(value_name = "[USER@]HOST[:PORT]|URL")]
     pub destination: String,
     /// The machine's public host key or fingerprint; without it, the first key seen becomes the known host key
     #[arg(long)]
@@ -40,6 +41,37 @@ pub struct AddNode {
     pub offer: NodeOptions,
     #[command(flatten)]
     pub waiting: WaitOptions,
+    #[command(flatten)]
+    pub nomad: NomadOptions,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "For a Nomad cluster")]
+pub struct NomadOptions {
+    /// The stored secret that has the ACL token
+    #[arg(long, value_name = "SECRET")]
+    pub token_secret: Option<String>,
+    /// The PEM file of the authority that signed Nomad's certificate
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// The name in Nomad's certificate, such as server.global.nomad
+    #[arg(long, value_name = "NAME")]
+    pub tls_server_name: Option<String>,
+    /// The stored secret that has a client certificate followed by its key
+    #[arg(long, value_name = "SECRET")]
+    pub client_cert_secret: Option<String>,
+    /// The namespace for Davit's jobs [default: default]
+    #[arg(long)]
+    pub namespace: Option<String>,
+    /// A datacenter to use; may be repeated [default: all]
+    #[arg(long)]
+    pub datacenter: Vec<String>,
+    /// The node pool to use [default: default]
+    #[arg(long)]
+    pub node_pool: Option<String>,
+    /// The clients' host network to publish ports on [default: default]
+    #[arg(long)]
+    pub host_network: Option<String>,
 }
 
 #[derive(Args)]

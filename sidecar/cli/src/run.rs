@@ -39,6 +39,7 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "from_snapshot": crate::volume::origins(&options.from_snapshot),
         "attach": crate::volume::origins(&options.attach),
         "resources": {"cpu": options.cpu, "memory": options.memory},
+        "filesystem": options.filesystem,
         "sudo": options.sudo.then_some(true),
         "init": options.no_init.then_some(false),
         "fleet": options.fleet,

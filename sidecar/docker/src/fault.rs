@@ -49,28 +49,16 @@ pub fn of_docker(error: Error) -> Fault {
 
 /// A pull fails before its stream or inside it, in the words of the registry or of the engine's image store.
 pub fn of_pull(image: &Image, error: Error) -> Fault {
-    const REFUSALS: &[&str] = &[
-        "not found",
-        "manifest unknown",
-        "name unknown",
-        "denied",
-        "unauthorized",
-        "authentication required",
-        "403 forbidden",
-        "no basic auth",
-        "no matching manifest",
-    ];
-    const RATE_LIMITS: &[&str] = &["toomanyrequests", "too many requests", "rate limit"];
     let status = match &error {
         Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
     };
     let Fault { kind, message } = of_docker(error);
-    let kind = match kind {
-        FaultKind::Unreachable => kind,
-        _ if status == Some(429) || mentions(&message, RATE_LIMITS) => FaultKind::RateLimited,
-        _ if matches!(status, Some(401 | 403)) || mentions(&message, REFUSALS) => FaultKind::ImageRefused,
-        _ => FaultKind::PullFailed,
+    let kind = match (kind, status, davit_registry::kind_of_failed_pull(&message)) {
+        (FaultKind::Unreachable, ..) => kind,
+        (_, Some(429), _) => FaultKind::RateLimited,
+        (_, Some(401 | 403), FaultKind::PullFailed) => FaultKind::ImageRefused,
+        (.., said) => said,
     };
     Fault::new(kind, format!("could not pull {image}: {message}"))
 }

@@ -79,6 +79,7 @@ impl Exec for DockerNode {
             user: config.user.unwrap_or_default(),
             workdir: config.working_dir.unwrap_or_default(),
             home: config.env.iter().flatten().find_map(|it| Some(it.strip_prefix("HOME=")?.to_owned())),
+            is_published: false,
         };
         let Attached { output, mut input } = self.attach(container, &[path, "serve"], ROOT).await?;
         let report = async {

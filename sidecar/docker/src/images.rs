@@ -1,8 +1,7 @@
 //! [`Images`] for a Docker engine.
 
 use crate::fault::{self, OrAbsent, within};
-use crate::rate_limits::Allowance;
-use crate::registry::{Answer, Registries};
+use crate::registries::FromNode;
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::auth::DockerCredentials;
 use bollard::errors::Error;
@@ -10,6 +9,7 @@ use bollard::models::{ContainerConfig, ContainerCreateBody};
 use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, RemoveImageOptions};
 use bollard::{BollardRequest, Docker};
 use data_encoding::{BASE64, BASE64URL};
+use davit_registry::{Answer, look_up};
 use davit_runtime::{Credentials, Fault, FaultKind, Images, TaskConfig};
 use davit_shared::model::spec::Image;
 use futures_util::StreamExt;
@@ -42,12 +42,21 @@ impl DockerNode {
         self.docker.clone().with_request_modifier(with_url_safe_login)
     }
 
-    async fn ask_for_digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<Answer, Fault> {
-        let registries = Registries { link: &self.link, info: &within(READ_DEADLINE, self.docker.info()).await? };
-        match timeout(HEAD_DEADLINE, registries.look_up(image, credentials.as_ref())).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(why)) => tracing::debug!(%image, %why, "Docker has to look the image up"),
-            Err(_) => tracing::debug!(%image, "the registry did not answer a HEAD in time"),
+    /// Unless the registry answers with a digest or a rate limit, the engine asks, since it may have certificates that a
+    /// sidecar lacks.
+    pub(super) async fn ask_for_digest(
+        &self,
+        image: &Image,
+        credentials: Option<Credentials>,
+    ) -> Result<Answer, Fault> {
+        let route = FromNode { link: &self.link, info: &within(READ_DEADLINE, self.docker.info()).await? };
+        if !route.is_indirect(image) {
+            match timeout(HEAD_DEADLINE, look_up(&route, image, credentials.as_ref())).await {
+                Ok(Ok(Answer::Refused(status))) => tracing::debug!(%image, %status, "Docker has to look the image up"),
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(why)) => tracing::debug!(%image, %why, "Docker has to look the image up"),
+                Err(_) => tracing::debug!(%image, "the registry did not answer a HEAD in time"),
+            }
         }
         let no_answer = || Fault::new(FaultKind::PullFailed, format!("the registry gave no digest for {image}"));
         let (docker, reference) = (self.registry_client(), image.with_tag());
@@ -65,20 +74,6 @@ impl Images for DockerNode {
     async fn id(&self, image: &Image) -> Result<Option<String>, Fault> {
         let found = within(READ_DEADLINE, self.docker.inspect_image(&image.with_tag()).or_absent()).await?;
         Ok(found.and_then(|found| found.id))
-    }
-
-    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault> {
-        let allowance = Allowance::of(image, credentials.as_ref());
-        if !allowance.is_paused() {
-            match self.ask_for_digest(image, credentials).await? {
-                Answer::Digest(digest) => {
-                    allowance.resume();
-                    return Ok(digest);
-                }
-                Answer::RateLimited { retry_after } => allowance.pause(retry_after),
-            }
-        }
-        Err(Fault::new(FaultKind::RateLimited, format!("the registry of {image} has reached its rate limit")))
     }
 
     async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault> {

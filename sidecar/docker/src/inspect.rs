@@ -47,7 +47,7 @@ impl DockerNode {
             }
         };
         let owner = container.config.and_then(|config| labels::owner(&config.labels?));
-        Ok(ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run })
+        Ok(ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run, published: None })
     }
 
     /// The engine does not say when it started, but it makes its default network anew each time.

@@ -23,9 +23,9 @@ mod open_files;
 mod options;
 mod pause;
 mod places;
-mod rate_limits;
-mod registry;
+mod registries;
 mod shell_stop;
+mod snapshots;
 mod sparse;
 mod stats;
 mod unpack;
@@ -41,12 +41,12 @@ use bollard::query_parameters::{
     EventsOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
 };
 use davit_runtime::{
-    ContainerInfo, ContainerPort, Facts, Fault, FaultKind, Listed, Printed, Runtime, Stream, TaskConfig,
+    ContainerInfo, ContainerPort, Credentials, Facts, Fault, FaultKind, Listed, Printed, Runtime, Stream, TaskConfig,
 };
 use davit_shared::model::api::{Firewall, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Memory, Shape};
+use davit_shared::model::spec::{Arch, Image, Memory, Shape};
 use davit_shared::store::LogQuery;
 use davit_ssh::Link;
 use fault::{OrAbsent, within};
@@ -143,6 +143,11 @@ impl Runtime for DockerNode {
             .boxed()
     }
 
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault> {
+        let ask = self.ask_for_digest(image, credentials.clone());
+        davit_registry::digest_within_limits(image, credentials.as_ref(), ask).await
+    }
+
     async fn create(&self, task: &TaskConfig) -> Result<String, Fault> {
         self.create_task(task).await
     }
@@ -206,6 +211,10 @@ impl Runtime for DockerNode {
         }
     }
 
+    async fn sweep(&self, installation: &Id) -> Result<(), Fault> {
+        self.remove_archivers(installation, false).await
+    }
+
     async fn tear_down(&self, installation: &Id) -> Result<(), Fault> {
         if self.list(installation).await?.is_empty() {
             self.remove_networks(installation, |_| true).await?;
@@ -233,6 +242,10 @@ impl Runtime for DockerNode {
     }
 
     fn pause(&self) -> Result<&dyn davit_runtime::Pause, Fault> {
+        Ok(self)
+    }
+
+    fn snapshots(&self) -> Result<&dyn davit_runtime::Snapshots, Fault> {
         Ok(self)
     }
 

@@ -134,7 +134,7 @@ impl DirectCall for OpenCall {
 
     fn receive(&mut self) -> BoxFuture<'_, Result<Option<Frame>, ApiError>> {
         let Self { guest: GuestCall { call, runtime, container, .. }, revoked: is_revoked, .. } = self;
-        let next = is_revoked.run_until_cancelled(call.receive_within(QUIET, &**runtime, container));
+        let next = is_revoked.run_until_cancelled(call.receive_within(QUIET, runtime.as_deref(), container));
         async move { Ok(next.await.ok_or_else(revoked)?.transpose()?) }.boxed()
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::tunnels::{FAILURE_MEMORY, KEPT_UNUSED, STREAMS_A_SHARED_SESSION};
 use davit_edge::ApiError;
-use davit_guest_client::{Call, Connection, Guests, call_error};
+use davit_guest_client::{Call, Connection, Guests, Way, call_error};
 use davit_guest_protocol::{Frame, Request, Tag};
 use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::id::Id;
@@ -40,17 +40,17 @@ pub struct GuestDialler {
     open_calls: Mutex<BTreeMap<Project, Arc<()>>>,
 }
 
-/// A call, with the connection to the node that it runs over.
+/// A call, with the connection to the node that it runs over. A call to a published port has none.
 pub struct GuestCall {
     pub call: Call,
-    pub runtime: Arc<dyn Runtime>,
+    pub runtime: Option<Arc<dyn Runtime>>,
     pub container: String,
     _counted: Arc<()>,
 }
 
 impl GuestCall {
     pub async fn receive(&mut self) -> Result<Frame, CallError> {
-        self.call.receive(&*self.runtime, &self.container).await
+        self.call.receive(self.runtime.as_deref(), &self.container).await
     }
 }
 
@@ -84,7 +84,7 @@ impl GuestDialler {
             nodes.entry(node.id.clone()).or_insert_with(|| Arc::new(new().into())).clone()
         };
         let mut known = entry.lock().await;
-        if known.node.spec.ssh != node.spec.ssh {
+        if !known.node.is_reached_like(&node) {
             *known = new();
         }
         known.open.retain(|runtime| runtime.is_connected());
@@ -110,8 +110,8 @@ impl GuestDialler {
     }
 
     /// `None` if the guest is missing, frozen, or lacks what a claim brought. A sidecar mends or waits out each of these.
-    async fn connect(&self, runtime: &dyn Runtime, location: &Location) -> Result<Option<Connection>, CallError> {
-        match self.guests.connect(runtime, &location.container).await {
+    async fn connect(&self, way: Way<'_>, location: &Location) -> Result<Option<Connection>, CallError> {
+        match self.guests.connect_by(way, &location.container).await {
             Err(fault) if matches!(fault.kind, FaultKind::Frozen | FaultKind::GuestUnavailable) => Ok(None),
             found => {
                 Ok(found.map_err(call_error)?.filter(|it| it.setup_version == location.allocation.setup_version()))
@@ -146,11 +146,18 @@ impl GuestDialler {
         let node =
             node.ok_or_else(|| CallError::new(503, "newer_format", "this needs a later release of the gateway"))?;
         let counted = self.count_call(project)?;
-        let runtime = self.runtime(node).await.map_err(call_error)?;
-        let mut connection = self.connect(&*runtime, location).await?;
+        // Only a sidecar can read a Nomad cluster's token.
+        let runtime = match node.spec.nomad {
+            Some(_) => None,
+            None => Some(self.runtime(node).await.map_err(call_error)?),
+        };
+        let published = location.allocation.progress.published.as_ref().map(|it| Way::Published(it.guest));
+        let way = runtime.as_deref().map(Way::Driver).or(published);
+        let way = way.ok_or_else(|| CallError::not_running("its container has yet to start"))?;
+        let mut connection = self.connect(way, location).await?;
         if connection.is_none() {
             self.ask_sidecar(project, callee).await?;
-            connection = self.connect(&*runtime, location).await?;
+            connection = self.connect(way, location).await?;
         }
         let silent = || call_error(Fault::new(FaultKind::GuestUnavailable, "its guest does not answer the gateway"));
         let mut connection = connection.ok_or_else(silent)?;

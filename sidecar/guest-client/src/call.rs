@@ -98,27 +98,35 @@ impl Call {
     }
 
     /// The next frame. A refusal comes as an error, and `End` is the last. Nothing is lost if the future is dropped.
-    pub async fn receive(&mut self, runtime: &dyn Runtime, container: &str) -> Result<Frame, CallError> {
+    pub async fn receive<'a>(
+        &mut self,
+        runtime: impl Into<Option<&'a dyn Runtime>>,
+        container: &str,
+    ) -> Result<Frame, CallError> {
         let next = self.next().await;
-        self.or_lost(next, runtime, container).await
+        self.or_lost(next, runtime.into(), container).await
     }
 
     /// As [`Self::receive`], or `None` if nothing comes within `patience`.
-    pub async fn receive_within(
+    pub async fn receive_within<'a>(
         &mut self,
         patience: Duration,
-        runtime: &dyn Runtime,
+        runtime: impl Into<Option<&'a dyn Runtime>>,
         container: &str,
     ) -> Option<Result<Frame, CallError>> {
         // Even a timer of zero waits for the clock's next tick.
         let next =
             if patience.is_zero() { self.next().now_or_never() } else { timeout(patience, self.next()).await.ok() };
-        Some(self.or_lost(next?, runtime, container).await)
+        Some(self.or_lost(next?, runtime.into(), container).await)
     }
 
     /// Reads an answer in JSON.
-    pub async fn answer<T: DeserializeOwned>(mut self, runtime: &dyn Runtime, container: &str) -> Result<T, CallError> {
-        let mut json = Vec::new();
+    pub async fn answer<'a, T: DeserializeOwned>(
+        mut self,
+        runtime: impl Into<Option<&'a dyn Runtime>>,
+        container: &str,
+    ) -> Result<T, CallError> {
+        let (runtime, mut json) = (runtime.into(), Vec::new());
         while let Frame { tag: Tag::Data, data } = self.receive(runtime, container).await? {
             json.extend(data);
         }
@@ -148,14 +156,16 @@ impl Call {
     async fn or_lost(
         &self,
         next: Option<Result<Frame, CallError>>,
-        runtime: &dyn Runtime,
+        runtime: Option<&dyn Runtime>,
         container: &str,
     ) -> Result<Frame, CallError> {
         if let Some(frame) = next {
             return frame;
         }
-        // The connection also closes when the node is lost, so the node is asked.
-        runtime.inspect(container).await.map_err(call_error)?;
+        // The connection also closes when the node is lost, so the node is asked if the caller has a way to it.
+        if let Some(runtime) = runtime {
+            runtime.inspect(container).await.map_err(call_error)?;
+        }
         let why = "its container stopped, or the guest in it was killed";
         match self.kind {
             Kind::Exec { .. } => {

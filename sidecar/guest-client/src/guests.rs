@@ -7,11 +7,20 @@ use davit_shared::model::keyring::guest_key;
 use davit_shared::model::spec::Container;
 use davit_shared::store::{CallError, Store};
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use tokio::time::timeout;
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
+
+/// How a guest is reached.
+#[derive(Clone, Copy)]
+pub enum Way<'a> {
+    Driver(&'a dyn Runtime),
+    /// Straight to the address at which its port is published.
+    Published(SocketAddr),
+}
 
 /// A guest that has proved itself, and has yet to be asked anything.
 pub struct Connection {
@@ -51,24 +60,38 @@ impl Guests {
         Ok(self.secret.lock().expect("no holder panics").insert(secret).clone())
     }
 
-    async fn greet(runtime: &dyn Runtime, container: &str, secret: &str) -> Result<Option<Connection>, Fault> {
-        let Some(mut stream) = runtime.exec()?.dial_guest(container).await? else { return Ok(None) };
-        let greeted = timeout(HANDSHAKE_DEADLINE, handshake::greet(&mut stream, &guest_key(secret, container))).await;
+    /// The key for a container's guest.
+    pub async fn key(&self, container: &str) -> Result<String, Fault> {
+        Ok(guest_key(&self.read_secret().await?, container))
+    }
+
+    async fn greet(way: Way<'_>, container: &str, secret: &str) -> Result<Option<Connection>, Fault> {
+        let key = guest_key(secret, container);
+        let stream = match way {
+            Way::Driver(runtime) => runtime.exec()?.dial_guest(container).await?,
+            Way::Published(address) => crate::published::dial(address, &key).await?.into_guest(),
+        };
+        let Some(mut stream) = stream else { return Ok(None) };
+        let greeted = timeout(HANDSHAKE_DEADLINE, handshake::greet(&mut stream, &key)).await;
         let greeted = greeted.map_err(|_| Fault::new(FaultKind::GuestUnavailable, "its guest does not answer"))?;
         Ok(greeted.ok().map(|setup_version| Connection { stream, setup_version, may_read_ahead: true }))
     }
 
     /// `None` if the container has no guest with its key. One that is too slow to say is `GuestUnavailable`.
     pub async fn connect(&self, runtime: &dyn Runtime, container: &str) -> Result<Option<Connection>, Fault> {
+        self.connect_by(Way::Driver(runtime), container).await
+    }
+
+    pub async fn connect_by(&self, way: Way<'_>, container: &str) -> Result<Option<Connection>, Fault> {
         let known = self.secret.lock().expect("no holder panics").clone();
         if let Some(secret) = &known
-            && let Some(connection) = Self::greet(runtime, container, secret).await?
+            && let Some(connection) = Self::greet(way, container, secret).await?
         {
             return Ok(Some(connection));
         }
         // The secret is a new one if Redis has been emptied.
         let secret = self.read_secret().await?;
-        if known.as_ref() == Some(&secret) { Ok(None) } else { Self::greet(runtime, container, &secret).await }
+        if known.as_ref() == Some(&secret) { Ok(None) } else { Self::greet(way, container, &secret).await }
     }
 
     fn turn_to_start(&self, container: &str) -> Turn {
@@ -100,7 +123,7 @@ impl Guests {
         let started = part.start_guest(container, program(part.arch().await?)?, &guest_key(&secret, container)).await;
         // A start can fail because another sidecar's has just succeeded.
         let silent = || Fault::new(FaultKind::GuestUnavailable, "its guest was started, but does not answer");
-        match Self::greet(runtime, container, &secret).await {
+        match Self::greet(Way::Driver(runtime), container, &secret).await {
             Ok(Some(connection)) => Ok(connection),
             Err(fault) if fault.kind != FaultKind::GuestUnavailable => Err(fault),
             Ok(None) | Err(_) => Err(started.err().unwrap_or_else(silent)),

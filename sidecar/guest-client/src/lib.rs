@@ -2,12 +2,14 @@
 //!
 //! - [`Guests`] connects to a container's guest, and starts one if there is none.
 //! - A [`Call`] is one request. The guest is not trusted, so a call bounds and checks what it answers.
-//! - `programs` has the guest's program and the archiver's, for each architecture.
+//! - `published` reaches a guest whose port is published.
+//! - `programs` has the guest's program, the archiver's and the loader's, for each architecture.
 
 mod call;
 mod guests;
 mod programs;
+pub mod published;
 
 pub use call::{Call, GUEST_LOST, call_error};
-pub use guests::{Connection, Guests};
-pub use programs::{archiver, capabilities, program};
+pub use guests::{Connection, Guests, Way};
+pub use programs::{archiver, capabilities, loader, program};

@@ -1,4 +1,4 @@
-//! The guest's and the archiver's programs, which `build.rs` has built.
+//! The guest's, the archiver's and the loader's programs, which `build.rs` has built.
 
 use davit_runtime::{Fault, FaultKind, Runtime};
 use davit_shared::model::spec::{Arch, Capabilities};
@@ -15,6 +15,7 @@ macro_rules! built {
 
 static GUEST: [&[u8]; 2] = built!("davit-guest");
 static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
+static LOADER: [&[u8]; 2] = built!("davit-loader");
 
 pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(GUEST, "guest", arch)
@@ -22,6 +23,10 @@ pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
 
 pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(ARCHIVER, "archiver", arch)
+}
+
+pub fn loader(arch: Arch) -> Result<&'static [u8], Fault> {
+    choose(LOADER, "loader", arch)
 }
 
 /// The error says how to get a build that has the program.

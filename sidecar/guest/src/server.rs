@@ -2,16 +2,18 @@
 
 use crate::account::Account;
 use crate::process::{self, Defaults, Processes, Reaper, Sessions};
-use crate::{claim, fs, ports};
+use crate::{claim, fs, init, ports};
 use davit_guest_protocol::channel::{self, LARGEST_WINDOW, Receiver, Sender, Side};
 use davit_guest_protocol::{
-    Code, Envelope, ON_START, Process, ProcessState, Refusal, Request, Setup, Startup, Tag, handshake,
+    Code, Envelope, ON_START, Process, ProcessState, Refusal, Request, Setup, Startup, Tag, handshake, sealed,
 };
 use serde::Serialize;
 use std::collections::VecDeque;
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -26,6 +28,7 @@ pub type Outcome<T = ()> = Result<T, Refusal>;
 
 pub struct Guest {
     key: String,
+    is_published: bool,
     pub defaults: Defaults,
     setup: Mutex<Setup>,
     pub reaper: Reaper,
@@ -39,7 +42,8 @@ impl Guest {
     pub fn new(startup: Startup) -> io::Result<Arc<Self>> {
         let (setup, processes, sessions, execs) = Default::default();
         let (defaults, reaper) = (Defaults::of(&startup), Reaper::start()?);
-        Ok(Arc::new(Self { key: startup.key, defaults, setup, reaper, processes, sessions, execs }))
+        let Startup { key, is_published, .. } = startup;
+        Ok(Arc::new(Self { key, is_published, defaults, setup, reaper, processes, sessions, execs }))
     }
 
     pub fn setup(&self) -> MutexGuard<'_, Setup> {
@@ -52,10 +56,23 @@ impl Guest {
     }
 }
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+async fn greet(guest: &Guest, stream: TcpStream) -> io::Result<Box<dyn Stream>> {
+    let mut stream: Box<dyn Stream> = match guest.is_published {
+        true => Box::new(sealed::wrap(stream, Side::Guest, &guest.key).await?),
+        false => Box::new(stream),
+    };
+    let version = guest.setup().version;
+    handshake::accept(&mut stream, &guest.key, version).await.map(|()| stream)
+}
+
 pub async fn run(guest: Arc<Guest>, listener: TcpListener) -> io::Result<()> {
     let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();
     loop {
-        let Ok((mut stream, _)) = listener.accept().await else {
+        let Ok((stream, _)) = listener.accept().await else {
             sleep(AFTER_ACCEPT_ERROR).await;
             continue;
         };
@@ -65,17 +82,18 @@ pub async fn run(guest: Arc<Guest>, listener: TcpListener) -> io::Result<()> {
         handshakes.truncate(HANDSHAKES);
         tokio::spawn(async move {
             stream.set_nodelay(true)?;
-            let version = guest.setup().version;
-            tokio::select! {
-                shaken = timeout(HANDSHAKE_DEADLINE, handshake::accept(&mut stream, &guest.key, version)) => shaken??,
+            let address = stream.local_addr()?.ip();
+            let stream = tokio::select! {
+                greeted = timeout(HANDSHAKE_DEADLINE, greet(&guest, stream)) => greeted??,
                 _ = cut_off => return Ok(()),
-            }
-            serve(guest, stream).await
+            };
+            serve(guest, stream, address).await
         });
     }
 }
 
-async fn serve(guest: Arc<Guest>, stream: TcpStream) -> io::Result<()> {
+/// `address` is the one at which the container was reached.
+async fn serve(guest: Arc<Guest>, stream: Box<dyn Stream>, address: IpAddr) -> io::Result<()> {
     let (sender, mut receiver) = channel::open(stream, Side::Guest, LARGEST_WINDOW);
     let Envelope { setup, request } = receiver.receive_message().await?;
     setup.into_iter().for_each(|setup| *guest.setup() = setup);
@@ -83,7 +101,7 @@ async fn serve(guest: Arc<Guest>, stream: TcpStream) -> io::Result<()> {
     let ends_with_host = !matches!(request, Request::Dial { .. });
     let outcome = tokio::select! {
         biased;
-        outcome = answer(&guest, request, &sender, receiver) => outcome,
+        outcome = answer(&guest, request, address, &sender, receiver) => outcome,
         () = sender.closed(), if ends_with_host => return Ok(()),
     };
     match outcome {
@@ -107,7 +125,13 @@ async fn reply(sender: &Sender, outcome: Outcome<impl Serialize + Sync>) -> Outc
     Ok(sender.send_message(&outcome?).await?)
 }
 
-async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut receiver: Receiver) -> Outcome {
+async fn answer(
+    guest: &Arc<Guest>,
+    request: Request,
+    address: IpAddr,
+    sender: &Sender,
+    mut receiver: Receiver,
+) -> Outcome {
     let (processes, to_host) = (&guest.processes, sender.clone());
     match request {
         Request::Ping => reply(sender, Ok(())).await,
@@ -164,5 +188,10 @@ async fn answer(guest: &Arc<Guest>, request: Request, sender: &Sender, mut recei
             reply(sender, Ok(execs + processes.list().into_iter().filter(is_command).count())).await
         }
         Request::CpuUse => reply(sender, Ok(process::table::cpu_use().await)).await,
+
+        Request::Launch => reply(sender, init::requests::launch()).await,
+        Request::Address => reply(sender, Ok(address)).await,
+        Request::Usage => reply(sender, Ok(init::usage::sample().await)).await,
+        Request::SetHosts(hosts) => reply(sender, on_thread(move || init::requests::set_hosts(&hosts)).await).await,
     }
 }

@@ -29,6 +29,11 @@ impl KnownNode {
         Some(Self { id: id.clone(), spec: NodeSpec::from_stored(spec).ok()?, status })
     }
 
+    /// Whether a connection that was made to this node serves for the other too.
+    pub fn is_reached_like(&self, other: &Self) -> bool {
+        (&self.spec.ssh, &self.spec.nomad) == (&other.spec.ssh, &other.spec.nomad)
+    }
+
     /// The host key that the node must present, or its fingerprint. A key in the spec replaces the one first seen.
     pub fn known_host(&self) -> Option<String> {
         let given = self.spec.ssh.as_ref()?.host_key.as_ref().map(ToString::to_string);

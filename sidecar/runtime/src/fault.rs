@@ -35,6 +35,8 @@ impl Fault {
             FaultKind::Unreachable | FaultKind::TimedOut => "node_unreachable",
             FaultKind::HostKeyChanged => "host_key_changed",
             FaultKind::LoginRefused => "ssh_login_refused",
+            FaultKind::Denied => "nomad_permission_denied",
+            FaultKind::Pending | FaultKind::Cluster => "nomad_error",
             FaultKind::NotConfigured => "sidecar_not_configured",
             FaultKind::ImageRefused => "image_not_found",
             FaultKind::PullFailed | FaultKind::RateLimited | FaultKind::ImageMissing => "pull_failed",
@@ -65,6 +67,8 @@ pub enum FaultKind {
     TimedOut,
     HostKeyChanged,
     LoginRefused,
+    /// A cluster's token is wrong, or lacks a rule.
+    Denied,
     /// This sidecar lacks what it needs to reach the node.
     NotConfigured,
     /// The registry has no such image, or will not give it to us.
@@ -92,4 +96,8 @@ pub enum FaultKind {
     GuestUnavailable,
     /// The engine failed, and may succeed the next time.
     Engine,
+    /// A cluster's API failed, and may succeed the next time.
+    Cluster,
+    /// The node has yet to finish, and the call is to be repeated. The message is what it is waiting for.
+    Pending,
 }

@@ -3,6 +3,7 @@
 use crate::{Fault, TaskConfig};
 use davit_shared::model::spec::Image;
 
+#[derive(Clone)]
 pub struct Credentials {
     pub user: String,
     pub password: String,
@@ -12,9 +13,6 @@ pub struct Credentials {
 pub trait Images: Send + Sync {
     /// The node's id for the image. `None` if the node lacks the image.
     async fn id(&self, image: &Image) -> Result<Option<String>, Fault>;
-
-    /// The digest that the registry has under this reference now.
-    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
 
     /// Dropping the future cancels the pull.
     async fn pull(&self, image: &Image, credentials: Option<Credentials>) -> Result<(), Fault>;

@@ -1,8 +1,8 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
 //! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
-//! [`Exec`], [`Files`], [`Images`], [`Networks`], [`Pause`] and [`Volumes`]. Each part is one of a node's capabilities.
-//! Controllers see nothing else of a driver.
+//! [`Exec`], [`Files`], [`Images`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a node's
+//! capabilities. Controllers see nothing else of a driver.
 //!
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
 //! every channel of a connection while one is full.
@@ -15,6 +15,7 @@ mod files;
 mod images;
 mod networks;
 mod runtime;
+mod snapshots;
 mod task;
 mod volumes;
 
@@ -26,5 +27,6 @@ pub use files::{Archive, Entry, Files, Member};
 pub use images::{Credentials, Images};
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
+pub use snapshots::Snapshots;
 pub use task::{Owner, TaskConfig, VolumeMount};
 pub use volumes::{FoundVolume, VolumeOwner, VolumeTag, Volumes};

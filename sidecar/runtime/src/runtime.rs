@@ -1,10 +1,10 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
-use crate::{Exec, Fault, Files, Images, Networks, Owner, TaskConfig, Volumes};
+use crate::{Credentials, Exec, Fault, Files, Images, Networks, Owner, Snapshots, TaskConfig, Volumes};
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Capabilities, Memory, Shape};
+use davit_shared::model::record::{Published, Ref};
+use davit_shared::model::spec::{Arch, Capabilities, Image, Memory, Shape};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
@@ -18,6 +18,7 @@ pub struct Facts {
     pub arch: Arch,
     pub millicores: u32,
     pub mib: u32,
+    /// The version of Docker, or of Nomad.
     pub engine_version: String,
     pub disk: Option<Disk>,
 }
@@ -42,6 +43,8 @@ pub struct ContainerInfo {
     /// A mark that differs from one start of the container to the next. `None` until the first start.
     pub run_mark: Option<String>,
     pub run: Run,
+    /// Where the container is published, on a node of several machines, which chooses the ports itself.
+    pub published: Option<Published>,
 }
 
 impl ContainerInfo {
@@ -80,9 +83,24 @@ pub trait Runtime: Send + Sync {
 
     async fn facts(&self) -> Result<Facts, Fault>;
 
+    /// The digest that the registry has under this reference now.
+    async fn digest(&self, image: &Image, credentials: Option<Credentials>) -> Result<String, Fault>;
+
     /// Makes a container without starting it, and answers with its id. A driver with no [`Images`] fetches the image
-    /// itself. A second container of the same name is refused, so that a repeated call makes no duplicate.
+    /// itself. A repeated call makes no duplicate: it gives the same id, or fails with `NameTaken`.
     async fn create(&self, task: &TaskConfig) -> Result<String, Fault>;
+
+    /// Whether each start of a container begins from the bare image, and its CPU and memory are fixed. Such a node lacks
+    /// the capability `filesystem`.
+    fn is_ephemeral(&self) -> bool {
+        false
+    }
+
+    /// Makes an ephemeral container ready for its files and its next start, which may pull its image again. `last_run`
+    /// is the mark of the run that the caller has seen end.
+    async fn renew(&self, _id: &str, _last_run: Option<&str>, _login: Option<Credentials>) -> Result<(), Fault> {
+        Ok(())
+    }
 
     async fn start(&self, id: &str) -> Result<(), Fault>;
 
@@ -121,6 +139,11 @@ pub trait Runtime: Send + Sync {
         self.dial(port).await.map(drop)
     }
 
+    /// Removes what a sidecar that died has left half made, beside containers.
+    async fn sweep(&self, _installation: &Id) -> Result<(), Fault> {
+        Ok(())
+    }
+
     /// Removes what the installation's containers shared on the node, unless a container is left.
     async fn tear_down(&self, _installation: &Id) -> Result<(), Fault> {
         Ok(())
@@ -146,6 +169,10 @@ pub trait Runtime: Send + Sync {
         Err(Fault::unsupported(&Capability::Pause))
     }
 
+    fn snapshots(&self) -> Result<&dyn Snapshots, Fault> {
+        Err(Fault::unsupported(&Capability::Snapshots))
+    }
+
     fn volumes(&self) -> Result<&dyn Volumes, Fault> {
         Err(Fault::unsupported(&Capability::Volumes))
     }
@@ -163,9 +190,11 @@ pub fn capabilities(runtime: &dyn Runtime, has_guest: bool) -> Capabilities {
     Capabilities::of([
         (Capability::Exec, runtime.exec().is_ok() && has_guest),
         (Capability::Files, runtime.files().is_ok()),
+        (Capability::Filesystem, !runtime.is_ephemeral()),
         (Capability::Images, runtime.images().is_ok()),
         (Capability::Networks, runtime.networks().is_ok()),
         (Capability::Pause, runtime.pause().is_ok()),
+        (Capability::Snapshots, runtime.snapshots().is_ok()),
         (Capability::Volumes, runtime.volumes().is_ok()),
     ])
 }

@@ -1,6 +1,6 @@
 //! The description of a container, from which a driver can make it without reading any record.
 
-use crate::Network;
+use crate::{Credentials, Network};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{Image, Memory, Shape};
@@ -14,10 +14,18 @@ pub struct TaskConfig {
     pub owner: Owner,
     /// The group that the container is placed with.
     pub group: Id,
+    /// All of the group's volumes, whichever of its containers mount them.
+    pub group_volumes: Vec<Id>,
+    /// The CPU and memory that are reserved for the whole group.
+    pub group_shape: Shape,
     pub node: Id,
     pub hostname: String,
     /// The image, by digest where that is known.
     pub image: Image,
+    /// The login for the image, for a driver that fetches images itself.
+    pub credentials: Option<Credentials>,
+    /// The key for the container's guest, for a driver whose containers are ephemeral. Their ids must be their names.
+    pub guest_key: Option<String>,
     /// `None` leaves the image's own value, here and in `arguments`, `workdir`, `user` and `stop_signal`.
     pub entrypoint: Option<Vec<String>>,
     pub arguments: Option<Vec<String>>,

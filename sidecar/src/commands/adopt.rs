@@ -25,7 +25,7 @@ fn adoption_row((Adoption { project, id, owner, found }, outcome): &(Adoption, A
 
 pub async fn run(settings: &Settings, installation: Option<String>, dry_run: bool, json: bool) -> Result<()> {
     let (store, snapshot_store) = (settings.required_redis()?.store(settings.prefix()?), settings.snapshot_store()?);
-    let nodes = Nodes::new(Box::new(settings.docker(true)?), store.clone());
+    let nodes = Nodes::new(Box::new(settings.drivers(&store, true)?), store.clone());
     let mut search = Search::of_nodes(&store, &nodes, snapshot_store.as_ref()).await?;
     let others = search.installations().await?;
     if snapshot_store.is_none() {

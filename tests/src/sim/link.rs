@@ -3,12 +3,13 @@
 use super::faults::Disruptions;
 use super::machine::{Container, Machine};
 use davit_runtime::{
-    ContainerInfo, ContainerPort, Facts, Fault, FaultKind, Listed, Printed, Run, Runtime, Stream, TaskConfig,
+    ContainerInfo, ContainerPort, Credentials, Facts, Fault, FaultKind, Listed, Printed, Run, Runtime, Stream,
+    TaskConfig,
 };
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Memory, Shape};
+use davit_shared::model::spec::{Arch, Image, Memory, Shape};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::LogQuery;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -110,6 +111,16 @@ impl Runtime for Link {
         stream::unfold(self.machine.deaths.subscribe(), next).filter(is_heard).boxed()
     }
 
+    async fn digest(&self, image: &Image, _: Option<Credentials>) -> Result<String, Fault> {
+        let (name, refusal) = (image.with_tag(), Fault::new(FaultKind::ImageRefused, "no such image"));
+        let digest = format!("sha256:{:0>64}", name.rsplit(':').next().unwrap());
+        self.call(|_| if name.contains("none") { Err(refusal) } else { Ok(digest) }).await
+    }
+
+    fn is_ephemeral(&self) -> bool {
+        self.machine.holdings().lacks.contains(&Capability::Filesystem)
+    }
+
     async fn create(&self, task: &TaskConfig) -> Result<String, Fault> {
         let container = Container::of(task);
         self.send(|machine, _| machine.create(container)).await
@@ -127,7 +138,7 @@ impl Runtime for Link {
                 }
                 run => run,
             };
-            Some(ContainerInfo { id: id.clone(), owner: Some(container.owner.clone()), run_mark, run })
+            Some(ContainerInfo { id: id.clone(), owner: Some(container.owner.clone()), run_mark, run, published: None })
         })
         .await
     }
@@ -197,6 +208,10 @@ impl Runtime for Link {
 
     fn pause(&self) -> Result<&dyn davit_runtime::Pause, Fault> {
         Ok(self.with_part(&Capability::Pause)?)
+    }
+
+    fn snapshots(&self) -> Result<&dyn davit_runtime::Snapshots, Fault> {
+        Ok(self.with_part(&Capability::Snapshots)?)
     }
 
     fn volumes(&self) -> Result<&dyn davit_runtime::Volumes, Fault> {

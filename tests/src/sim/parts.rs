@@ -5,7 +5,7 @@ use super::link::{Link, unsupported};
 use super::machine::{Container, Volume};
 use davit_runtime::{
     Archive, Archiver, Credentials, Entry, Fault, FaultKind, Files, FoundVolume, Images, Network, Networks, Pause,
-    Program, Run, TaskConfig, VolumeOwner, Volumes,
+    Program, Run, Runtime, Snapshots, TaskConfig, VolumeOwner, Volumes,
 };
 use davit_shared::model::api::{Disk, Firewall};
 use davit_shared::model::id::Id;
@@ -61,12 +61,6 @@ impl Images for Link {
         self.look(|it| it.images.get(&image.to_string()).cloned()).await
     }
 
-    async fn digest(&self, image: &Image, _: Option<Credentials>) -> Result<String, Fault> {
-        let (name, refusal) = (image.with_tag(), Fault::new(FaultKind::ImageRefused, "no such image"));
-        let digest = format!("sha256:{:0>64}", name.rsplit(':').next().unwrap());
-        self.call(|_| if name.contains("none") { Err(refusal) } else { Ok(digest) }).await
-    }
-
     async fn pull(&self, image: &Image, _: Option<Credentials>) -> Result<(), Fault> {
         self.digest(image, None).await?;
         sleep(1000 * self.machine.latency).await;
@@ -114,10 +108,6 @@ impl Volumes for Link {
         self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, false))).await
     }
 
-    async fn disk(&self) -> Result<Option<Disk>, Fault> {
-        Ok(None)
-    }
-
     async fn exists(&self, owner: &VolumeOwner<'_>) -> Result<bool, Fault> {
         self.look(|it| it.volumes.contains_key(owner.id)).await
     }
@@ -151,6 +141,17 @@ impl Volumes for Link {
         self.look(|it| it.volumes.values().map(found).collect()).await
     }
 
+    async fn evict(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {
+        unsupported()
+    }
+}
+
+#[async_trait::async_trait]
+impl Snapshots for Link {
+    async fn disk(&self) -> Result<Option<Disk>, Fault> {
+        Ok(None)
+    }
+
     async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
         self.look(|it| it.volumes.values().map(|it| (it.reference.clone(), it.file.len() as u64)).collect()).await
     }
@@ -162,10 +163,6 @@ impl Volumes for Link {
     async fn archiver(&self, _: &Id, _: Program) -> Result<Box<dyn Archiver + '_>, Fault> {
         self.look(|_| ()).await?;
         Ok(Box::new(Connection(self, Session::default())))
-    }
-
-    async fn remove_abandoned_archivers(&self, _: &Id) -> Result<(), Fault> {
-        Ok(())
     }
 
     async fn begin_fill(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
@@ -187,9 +184,5 @@ impl Volumes for Link {
 
     async fn end_fill(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
         self.look(|it| it.volumes.get_mut(owner.id).into_iter().for_each(|volume| volume.is_partial = false)).await
-    }
-
-    async fn evict(&self, _: &VolumeOwner<'_>) -> Result<(), Fault> {
-        unsupported()
     }
 }

@@ -66,6 +66,8 @@ pub struct NodeStatus {
     /// The public half of the SSH key that a sidecar last logged in with.
     pub accepted_key: Option<String>,
     pub docker_version: Option<String>,
+    /// On a Nomad cluster: the oldest version among the clients that are used.
+    pub nomad_version: Option<String>,
     /// The file system that Docker keeps its data on, where that can be read.
     pub disk: Option<Disk>,
     /// The state of the node's firewall. Null until the node has been reached.

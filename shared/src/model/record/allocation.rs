@@ -115,7 +115,7 @@ pub struct Allocation<Spec = Container, Status = Progress> {
     pub id: Id,
     pub group: Id,
     pub node: NodeName,
-    /// The node's address that the container's ports are published on.
+    /// The node's address that the container's ports are published on. It is unspecified on a node of several machines.
     pub address: IpAddr,
     /// The host port of each container port.
     pub host_ports: BTreeMap<u16, u16>,
@@ -210,8 +210,12 @@ impl Allocation {
         Container { variables: self.variables(), ..self.spec.clone() }
     }
 
-    /// Where a container port is published.
+    /// Where a container port is published, if that is known yet.
     pub fn published(&self, port: PortNumber) -> Option<SocketAddr> {
-        self.host_ports.get(&port.0).map(|host_port| SocketAddr::new(self.address, *host_port))
+        let (address, ports) = match &self.progress.published {
+            Some(published) => (published.guest.ip(), &published.ports),
+            None => (self.address, &self.host_ports),
+        };
+        ports.get(&port.0).filter(|_| !address.is_unspecified()).map(|host_port| SocketAddr::new(address, *host_port))
     }
 }

@@ -24,7 +24,7 @@ pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretR
 pub use history::{Batch, StoredEvent};
 pub use job::{JobDetails, JobRecord, PhaseRecord};
 pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord};
-pub use progress::{Exit, HookStage, Progress, Stage, Start};
+pub use progress::{Exit, HookStage, Progress, Published, Stage, Start};
 pub use raw::RawJson;
 pub use reference::{Project, Ref};
 pub use sandbox::{

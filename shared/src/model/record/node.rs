@@ -26,6 +26,8 @@ sparse! {
         /// Set if the node's calls kept timing out. It takes no new work until this time.
         pub skipped_until: Option<Moment>,
         pub fleet: Option<FleetName>,
+        /// The namespace that the node's work is in, if it is a Nomad cluster.
+        pub namespace: Option<String>,
         /// The server that the node's fleet bought for it.
         pub server: Option<FleetServer>,
         /// Since when the node's fleet has been draining it.

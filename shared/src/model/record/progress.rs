@@ -82,7 +82,19 @@ sparse! {
         pub new_volumes: Vec<String>,
         /// Whether the container may have other limits than its spec, since they were being changed.
         pub is_resizing: bool,
+        /// Whether each start of the container begins from the bare image, and its limits cannot change.
+        pub is_ephemeral: bool,
+        /// On a node of several machines: where the container's last start was published.
+        pub published: Option<Published>,
     }
+}
+
+/// The address and the ports that a node of several machines has chosen for one start of a container.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    pub guest: std::net::SocketAddr,
+    /// The host port of each container port, on the guest's address.
+    pub ports: BTreeMap<u16, u16>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

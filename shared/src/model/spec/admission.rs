@@ -8,7 +8,8 @@ use crate::model::keyring::Sealed;
 use crate::model::record::KeyRecord;
 use crate::model::sparse::sparse;
 use crate::model::time::Moment;
-use crate::model::vocabulary::Kind;
+
+use crate::model::vocabulary::{Capability, Kind};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,6 +28,8 @@ pub enum Admission {
     Service(Box<ServiceFields>, Box<ReleaseFields>),
     Flow(FlowFields),
     Fleet(FleetFields),
+    /// A node's Nomad namespace, if it is a cluster.
+    Node(Option<String>),
     Project(Limits),
     Key(KeyRecord),
     Secret(Sealed),
@@ -73,10 +76,40 @@ inherited! {
     }
 }
 
+impl IdleRule {
+    pub(super) fn archives(&self) -> bool {
+        self.after > 0 && self.action == IdleAction::Archive
+    }
+}
+
 impl SandboxFields {
     /// Whether the declared ports need no token.
     pub fn is_public(&self) -> bool {
         self.public.is_some_and(|open| open != super::Public::None)
+    }
+
+    /// The capabilities that each field needs, of those that can change with no new container. Such a change never comes
+    /// to placement.
+    pub fn capabilities_by_field(&self) -> [(&'static str, Capabilities); 4] {
+        let keeps_root = self.filesystem != Some(super::Filesystem::Discard);
+        let for_policy = |policy: &Policy| {
+            let freezes = policy.every.is_some() && policy.live != Some(true);
+            let is_read = policy.every.is_some() || policy.size.is_some();
+            Capabilities::of([(Capability::Snapshots, is_read), (Capability::Pause, freezes)])
+        };
+        let archives = self.volumes.is_some() && self.idle.as_ref().is_some_and(IdleRule::archives);
+        let for_idling = self.idle.as_ref().map(|idle| idle.capabilities.clone()).unwrap_or_default();
+        [
+            ("idle", for_idling.union(Capabilities::of([(Capability::Snapshots, archives)]))),
+            ("volumes", self.volumes.iter().flat_map(|all| all.values()).flat_map(for_policy).collect()),
+            ("filesystem", Capabilities::of([(Capability::Filesystem, keeps_root)])),
+            ("backup", self.backup.iter().flat_map(for_policy).collect()),
+        ]
+    }
+
+    /// What a pool member's node must have, for a claim with these fields.
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities_by_field().into_iter().flat_map(|(_, needed)| needed).collect()
     }
 }
 

@@ -141,11 +141,14 @@ impl Blueprint {
 
     /// `has_template` is true for a template's blueprint, or one that is laid over it, which gets [`ENV_FILE`].
     pub fn constraints(&self, has_template: bool) -> Constraints {
+        let archives = !self.container.volumes.is_empty() && self.idle.as_ref().is_some_and(|it| it.rule().archives());
         let own = Capabilities::of([
             (Capability::Exec, self.hooks.on_claim.is_some() || self.hooks.on_start.is_some()),
             (Capability::Files, has_template || !self.files.is_empty()),
+            (Capability::Filesystem, self.filesystem != Some(Filesystem::Discard)),
+            (Capability::Images, self.snapshot_image().is_some()),
             (Capability::Pause, self.backup.is_some_and(Backup::freezes)),
-            (Capability::Volumes, self.backup.is_some() || self.snapshot_image().is_some()),
+            (Capability::Snapshots, archives || self.backup.is_some() || self.snapshot_image().is_some()),
         ]);
         let for_idling = self.idle.as_ref().map(Idle::capabilities).unwrap_or_default();
         Constraints {

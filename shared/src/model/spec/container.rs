@@ -220,8 +220,8 @@ impl ContainerSpec {
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
             // A volume's top folder is written, to hand it to the container's user.
             (Capability::Files, self.has_volumes()),
-            (Capability::Images, self.registry_secret.is_some()),
             (Capability::Pause, self.volumes.iter().any(VolumeSpec::freezes_for_backups)),
+            (Capability::Snapshots, self.volumes.iter().any(VolumeSpec::is_read_on_node)),
             (Capability::Volumes, self.has_volumes()),
         ])
     }

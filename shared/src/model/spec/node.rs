@@ -1,8 +1,8 @@
-//! A node: a machine with Docker, and how to reach it.
+//! A node: a machine with Docker or a Nomad cluster, and how to reach it.
 
 use super::name::check_labels;
 use super::scalar::{checked_string, scalar, word};
-use super::{Cpu, Fields, Invalid, Labels, Memory, Name, PortNumber, Spec, Text};
+use super::{Admission, Cpu, Fields, Invalid, Labels, Memory, Name, Nomad, PortNumber, SecretReference, Spec, Text};
 use crate::model::address::is_public;
 use crate::model::vocabulary::Kind;
 use data_encoding::{BASE64, BASE64_NOPAD};
@@ -95,7 +95,7 @@ fn root() -> Login {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {slots: 40}")]
 pub struct Capacity {
-    /// How many workloads may run at once; 100 by default.
+    /// How many workloads may run at once; by default 100, or 1,000 on Nomad.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slots: Option<u32>,
     /// The CPU that workloads may reserve; by default what the node has.
@@ -124,9 +124,12 @@ impl Capacity {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct NodeSpec {
-    /// How to reach the node over SSH. Required unless the node is `local`.
+    /// How to reach the node over SSH. A node has one of `ssh`, `nomad` and `local`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh: Option<Ssh>,
+    /// The Nomad cluster that the node is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nomad: Option<Nomad>,
     /// With `true`, the node is the Docker engine of the machine that runs `davit dev`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
@@ -157,6 +160,7 @@ impl NodeSpec {
         let spec = Self::read(&mut fields);
         let mut invalid = fields.finish();
         invalid.require(!spec.local, "local", "cannot be set for a machine that joins");
+        invalid.require(spec.nomad.is_none(), "nomad", "cannot be set for a machine that joins");
         spec.check_common_fields(&mut invalid);
         invalid.or(spec)
     }
@@ -164,6 +168,16 @@ impl NodeSpec {
     /// Whether the node is closed to work while its firewall does not work.
     pub fn needs_firewall(&self) -> bool {
         self.firewall.unwrap_or(!self.local)
+    }
+
+    /// What the node offers, given how much CPU and memory it has.
+    pub fn offer(&self, millicores: u32, mib: u32) -> (u32, Cpu, Memory) {
+        let slots = if self.nomad.is_some() { MAX_SLOTS } else { Capacity::DEFAULT_SLOTS };
+        (
+            self.capacity.slots.unwrap_or(slots),
+            self.capacity.cpu.unwrap_or(Cpu { millicores }.min(MAX_CPU)),
+            self.capacity.memory.unwrap_or(Memory { mib }.min(MAX_MEMORY)),
+        )
     }
 
     fn check_common_fields(&self, invalid: &mut Invalid) {
@@ -188,6 +202,7 @@ impl Spec for NodeSpec {
     fn read(fields: &mut Fields<'_>) -> Self {
         Self {
             ssh: fields.take("ssh"),
+            nomad: fields.take("nomad"),
             local: fields.take_or_default("local"),
             firewall: fields.take("firewall"),
             private_address: fields.take("private_address"),
@@ -199,11 +214,25 @@ impl Spec for NodeSpec {
     }
 
     fn check(&self, invalid: &mut Invalid) {
-        invalid.require(self.local || self.ssh.is_some(), "ssh", "is required");
+        invalid.require(self.local || self.ssh.is_some() || self.nomad.is_some(), "ssh", "is required");
+        if let Some(nomad) = &self.nomad {
+            invalid.require(!self.local && self.ssh.is_none(), "nomad", "cannot be set together with `ssh` or `local`");
+            let why = "cannot be set together with `nomad`, since each client has its own; use `nomad.host_network`";
+            invalid.require(self.private_address.is_none(), "private_address", why);
+            nomad.check(invalid);
+        }
         invalid.require(!self.local || self.ssh.is_none(), "local", "cannot be set together with `ssh`");
         let why = "cannot be true on a `local` node, since `davit dev` leaves its machine's firewall alone";
         invalid.require(!self.local || !self.needs_firewall(), "firewall", why);
         self.check_common_fields(invalid);
+    }
+
+    fn admission(&self) -> Admission {
+        Admission::Node(self.nomad.as_ref().map(|nomad| nomad.namespace().into()))
+    }
+
+    fn secret_references(&self) -> Vec<SecretReference> {
+        self.nomad.as_ref().map(Nomad::secret_references).unwrap_or_default()
     }
 
     fn labels(&self) -> &Labels {

@@ -86,6 +86,11 @@ impl VolumeSpec {
         Mount { name: self.name.clone(), path: self.path.clone() }
     }
 
+    /// Whether the volume's files are read on its node, to measure them or to back them up.
+    pub(super) fn is_read_on_node(&self) -> bool {
+        self.size.is_some() || self.backup.is_some()
+    }
+
     pub(super) fn freezes_for_backups(&self) -> bool {
         self.backup.is_some_and(Backup::freezes)
     }

@@ -5,7 +5,7 @@ use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::{Amounts, Condition, ConnectionInfo, FleetName, Group, NodeCapacity, Project, Record, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Arch, Capabilities, Name};
+use crate::model::spec::{Admission, Arch, Capabilities, Name};
 use crate::model::vocabulary::{Desired, Kind, Scheduling, State};
 use crate::policy::placement::images;
 use crate::policy::queue::holder::{self, Changes};
@@ -196,6 +196,14 @@ impl Rules for Node {
     }
 
     fn validate(&self, tx: &Transaction, request: &Submission, checked: &mut Checked) -> Result<(), Refusal> {
+        if let (Admission::Node(namespace), Some(node)) = (&request.admission, checked.record)
+            && tx[node].node().namespace != *namespace
+            && !resources(tx, &tx[node].id, Depth::Brief).is_empty()
+        {
+            let why =
+                "cannot be added, removed or given another `namespace` while the node has work, which would be lost";
+            return Err(Refused::Unsupported.because(why).at("nomad"));
+        }
         match request.spec.is_some() && request.buyer.is_none() {
             true => check_own(tx, checked.record, request.fleet.as_ref()),
             false => Ok(()),
@@ -204,6 +212,9 @@ impl Rules for Node {
 
     fn after(&self, tx: &mut Transaction, node: Handle, request: &Submission, _: Checked) {
         fleet::wake_of(tx, node);
+        if let Admission::Node(namespace) = &request.admission {
+            tx[node].node_mut().namespace = namespace.clone();
+        }
         if request.spec.is_some() {
             // Gateways reach a node by its spec.
             tx.unchecked(|| resources(tx, &tx[node].id, Depth::Brief)).into_iter().for_each(|it| route::touch(tx, it));

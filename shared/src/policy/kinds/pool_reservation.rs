@@ -21,9 +21,8 @@ fn can_serve(tx: &Transaction, member: Handle, checked: &Checked) -> bool {
     let node = tx[member].groups.first().and_then(|group| node::get(tx, &group.node.id));
     let has_capabilities = |node: Handle| {
         let capacity = tx[node].node().capacity.as_ref();
-        let mut needed =
-            checked.fields.idle.iter().flat_map(|idle| idle.capabilities.iter()).chain([&Capability::Exec]);
-        pool::is_usable(tx, &tx[node].id) && capacity.is_some_and(|it| needed.all(|one| it.capabilities.contains(one)))
+        let mut needed = checked.fields.capabilities().into_iter().chain([Capability::Exec]);
+        pool::is_usable(tx, &tx[node].id) && capacity.is_some_and(|it| needed.all(|one| it.capabilities.contains(&one)))
     };
     tx[member].state == State::Ready && !pool::is_outdated(tx, member) && node.is_some_and(has_capabilities)
 }

@@ -57,9 +57,8 @@ fn check_fields(
         image.filter(|_| record.is_none_or(|it| tx[it].sandbox().admission.snapshot_image.as_ref() != image)),
     )?;
     let Some(record) = record else { return Ok(()) };
-    // A change of `idle` needs no new container, and so never comes to placement.
-    if let Some(idle) = &fields.idle {
-        check_capabilities(tx, record, &idle.capabilities).map_err(|refusal| refusal.at("idle"))?;
+    for (field, needed) in fields.capabilities_by_field() {
+        check_capabilities(tx, record, &needed).map_err(|refusal| refusal.at(field))?;
     }
     volumes::check_growth(tx, record, fields.volumes.as_ref())
 }
@@ -85,6 +84,9 @@ fn check_verb(tx: &Transaction, sandbox: Handle, verb: Verb) -> Result<(), Refus
             Err(Refused::NotRunning.because(format!("sandbox `{name}` is {state}, so there is nothing to pause")))
         }
         Verb::Pause => check_capabilities(tx, sandbox, &Capabilities::from_iter([Capability::Pause])),
+        Verb::Archive if tx[sandbox].volume_policies().is_some() => {
+            check_capabilities(tx, sandbox, &Capabilities::from_iter([Capability::Snapshots]))
+        }
         _ => Ok(()),
     }
 }

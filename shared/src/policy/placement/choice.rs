@@ -29,6 +29,8 @@ pub struct Wanted<'a> {
     pub volumes: BTreeMap<String, Handle>,
     /// The capabilities that a new group needs and some node lacks. The others would only split a wait queue.
     pub scarce: Capabilities,
+    /// The node that has a new group's volumes, if it cannot copy them to another.
+    pub tied_to: Option<Handle>,
 }
 
 /// The argument of the read `CHOOSE`.
@@ -50,6 +52,10 @@ pub fn is_crowded(lacking: Lacking) -> bool {
     matches!(lacking, Lacking::Slots | Lacking::Memory | Lacking::Cpu)
 }
 
+pub fn can_copy(tx: &Transaction, node: Handle) -> bool {
+    tx[node].node().capacity.as_ref().is_none_or(|capacity| capacity.capabilities.contains(&Capability::Snapshots))
+}
+
 fn count_nodes(tx: &Transaction, tag: &str) -> i64 {
     tx.unchecked(|| tx.read(read!["SCARD", keys::nodes(tag)])).number()
 }
@@ -65,7 +71,7 @@ impl<'a> Wanted<'a> {
     pub fn new(tx: &Transaction, record: Handle, request: GroupRequest, allocation: Option<&'a NewAllocation>) -> Self {
         let (group, capabilities) = (tx[record].group(&request.id).cloned(), request.constraints.capabilities.clone());
         let (predecessor, volumes, scarce) = (None, BTreeMap::new(), Capabilities::default());
-        let mut wanted = Self { record, request, allocation, group, predecessor, volumes, scarce };
+        let mut wanted = Self { record, request, allocation, group, predecessor, volumes, scarce, tied_to: None };
         if wanted.group.is_none() {
             wanted.predecessor =
                 wanted.request.migration.takes_over.as_ref().and_then(|id| tx[record].group(id)).cloned();
@@ -75,7 +81,16 @@ impl<'a> Wanted<'a> {
                     .as_sandbox()
                     .and_then(|it| it.restore_root.as_ref())
                     .is_some_and(|it| it.snapshot.is_some());
-            let for_volumes = Capabilities::of([(Capability::Volumes, has_root || !wanted.volumes.is_empty())]);
+            let homes = wanted.volumes.values().filter_map(|volume| volumes::home(&tx[*volume]));
+            wanted.tied_to = homes
+                .filter_map(|home| tx.unchecked(|| node::get(tx, &home.node.id)))
+                .find(|home| !can_copy(tx, *home));
+            let has_files = has_root || !wanted.volumes.is_empty();
+            let for_volumes = Capabilities::of([
+                (Capability::Filesystem, root::is_kept(&tx[record])),
+                (Capability::Volumes, has_files),
+                (Capability::Snapshots, has_files && wanted.tied_to.is_none()),
+            ]);
             wanted.scarce = self::scarce(tx, capabilities.union(for_volumes));
         }
         wanted
@@ -132,15 +147,16 @@ impl<'a> Wanted<'a> {
     }
 
     /// The hash that lists the wait queue that the group would stand in.
-    pub fn listing(&self) -> String {
-        self.group.as_ref().map_or(keys::DEMAND.into(), |group| keys::demand_on(&group.node.id))
+    pub fn listing(&self, tx: &Transaction) -> String {
+        let node = self.group.as_ref().map(|group| &group.node.id).or(self.tied_to.map(|node| &tx[node].id));
+        node.map_or(keys::DEMAND.into(), keys::demand_on)
     }
 
     /// Those that need the same of the same nodes stand in one wait queue.
     pub fn queue_name(&self, tx: &Transaction) -> String {
         let (Needs { disk, constraints, .. }, shape) = (self.needs(tx), self.request.shape);
         let needs = (shape, self.held().is_some(), disk, constraints, tx[self.record].hidden);
-        format!("{}:{}", self.listing(), digest(&to_json(&needs)))
+        format!("{}:{}", self.listing(tx), digest(&to_json(&needs)))
     }
 
     /// The fit test, with what only a reservation needs. A lack of disk comes last, since it starts a move.
@@ -171,8 +187,21 @@ impl<'a> Wanted<'a> {
         }
     }
 
-    /// Whether the group's own node is draining, or is full even if its pool members make way.
+    /// The requirement that a new group fails on the node that it is tied to.
+    pub fn lacking_on_tied(&self, tx: &Transaction, node: Handle) -> Option<Lacking> {
+        match &tx[node] {
+            node if node.state == State::Offline => Some(Lacking::NodeOffline),
+            node if !node::is_open(node) => Some(Lacking::NodeClosed),
+            node => self.lacking_on(tx, &node.id),
+        }
+    }
+
+    /// Whether the group's own node is draining, or is full even if its pool members make way. A group whose volumes
+    /// cannot be copied has to stay.
     pub fn must_leave(&self, tx: &mut Transaction, node: Handle) -> bool {
+        if !can_copy(tx, node) && self.group.iter().flat_map(|group| group.volumes.values()).any(|volume| volume.made) {
+            return false;
+        }
         match self.lacking_on_own(tx, node) {
             Some(Lacking::NodeClosed) => node::condition(Some(&tx[node])) == Some(Condition::Draining),
             Some(lacking) if self.held().is_none() => {

@@ -19,11 +19,12 @@ use super::fit::{Candidate, Needs};
 use super::kinds::{fleet, node};
 use super::queue::{job, wait_queue};
 use super::transaction::{Handle, Transaction, command, keys, read, to_json};
+use super::volumes;
 use crate::model::id::Id;
 use crate::model::record::{RawJson, StoredAllocation, WaitQueue};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Capabilities, Constraints};
-use crate::model::vocabulary::Phase;
+use crate::model::vocabulary::{Capability, Kind, Phase};
 use choice::Wanted;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +83,7 @@ fn wait(tx: &mut Transaction, wanted: &Wanted, lacking: Lacking, node: Option<Ha
     if node.is_none() && tx[record].waits.queue.as_ref().is_none_or(|queue| queue.name != name) {
         fleet::note_demand(tx);
     }
-    let listing = wanted.listing();
+    let listing = wanted.listing(tx);
     wait_queue::join(
         tx,
         record,
@@ -112,7 +113,33 @@ fn place_on_own_node(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Plac
     }
 }
 
+/// A new group goes to the node that has its volumes, or nowhere.
+fn place_with_volumes(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Placement<StoredAllocation> {
+    let is_elsewhere = |volume: &Handle| {
+        let is_away = volumes::home(&tx[*volume]).is_some_and(|home| home.node.id != tx[node].id);
+        is_away || tx[*volume].volume().restore_source.is_some()
+    };
+    let needs_copies = wanted.predecessor.is_some() || wanted.volumes.values().any(is_elsewhere);
+    let for_move = Capabilities::of([(Capability::Snapshots, needs_copies)]);
+    let capabilities = missing_on(tx, node, &wanted.request.constraints.capabilities).union(for_move);
+    if capabilities.is_empty() {
+        return match wanted.lacking_on_tied(tx, node) {
+            Some(lacking) => Placement::NoCapacity(wait(tx, &wanted, lacking, Some(node))),
+            None => reservation::take(tx, wanted, node),
+        };
+    }
+    // A move that no job asks for waits, since a refusal would park a resource that is running well.
+    let is_moving_replica = tx[wanted.record].kind == Kind::Replica && wanted.predecessor.is_some();
+    match job::unfinished(tx, wanted.record).filter(|_| !is_moving_replica) {
+        Some(_) => Placement::Unsupported(Unsupported { capabilities, node: Some(tx[node].name.clone()) }),
+        None => Placement::NoCapacity(wait(tx, &wanted, Lacking::Copies, Some(node))),
+    }
+}
+
 fn place_anywhere(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAllocation> {
+    if let Some(node) = wanted.tied_to {
+        return place_with_volumes(tx, wanted, node);
+    }
     let lacking = match wanted.choose(tx) {
         Ok(node) => {
             // Capacity that has just appeared is for whoever is first in the wait queue.

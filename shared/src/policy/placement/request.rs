@@ -4,7 +4,7 @@ use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::{Allocation, Group, Progress, RawJson};
 use crate::model::spec::{Capabilities, Constraints, Container, Cpu, Memory, PortNumber, Shape};
-use crate::model::vocabulary::Phase;
+use crate::model::vocabulary::{Capability, Phase};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
@@ -83,7 +83,11 @@ impl Unsupported {
             Some(node) => format!("it needs {}, which its node {node} lacks", self.capabilities),
             None => format!("it needs a node with {}, and there is none", self.capabilities),
         };
-        Failure::new(Phase::Place, "unsupported", message)
+        let advice = match self.capabilities.contains(&Capability::Filesystem) {
+            true => ". With `filesystem: discard` it does not need `filesystem`",
+            false => "",
+        };
+        Failure::new(Phase::Place, "unsupported", message + advice)
     }
 }
 
@@ -116,6 +120,8 @@ pub enum Lacking {
     NodeOffline,
     NodeClosed,
     Firewall,
+    /// The node that has the volumes cannot copy them.
+    Copies,
 }
 
 impl NoCapacity {
@@ -142,6 +148,7 @@ impl NoCapacity {
             Lacking::Turn => format!("a free slot on {place}, after those that have waited longer"),
             Lacking::NodeOffline => format!("{place}, which is offline"),
             Lacking::NodeClosed => format!("{place}, which is closed to new work"),
+            Lacking::Copies => format!("a way to move its volumes, since {place} lacks the capability `snapshots`"),
             Lacking::Firewall => return format!("a working firewall on {place}"),
         };
         match self.unguarded && self.node.is_none() {

@@ -128,8 +128,10 @@ pub fn check(tx: &Transaction, request: &Submission) -> Result<Checked, Refusal>
         let acts_the_same = request.hashed_part.is_some() && spec_hash(request) == tx[record].spec_hash;
         checked.metadata_only = acts_the_same && !has_news && job::unfinished(tx, record).is_none();
     }
+    // A node belongs to no project, and its secrets are the operator's.
+    let keeper = if request.project.is_system() { Project::default() } else { request.project.clone() };
     for secret in &request.secrets {
-        if tx.find(&request.project, &Kind::Secret, secret.name.as_str()).is_none() {
+        if tx.find(&keeper, &Kind::Secret, secret.name.as_str()).is_none() {
             return Err(Refused::SecretMissing.because(absence(&Kind::Secret, secret.name.as_str())).at(&secret.path));
         }
     }

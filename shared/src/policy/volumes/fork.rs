@@ -7,9 +7,11 @@ use super::{hold, root, snapshot};
 use crate::model::api::Change;
 use crate::model::id::Id;
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::Capabilities;
 use crate::model::spec::{Purpose, ROOT};
-use crate::model::vocabulary::{Kind, State};
+use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::kinds::sandbox;
+use crate::policy::placement::check_capabilities;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Caller, Request, Submission, WriteOptions};
 use crate::policy::transaction::{Handle, Transaction};
@@ -19,6 +21,7 @@ fn sources(tx: &mut Transaction, parent: Handle) -> Result<Origins, Refusal> {
     let record = &tx[parent];
     if let Some(group) = root::group_with_files(tx, parent).cloned().filter(|_| record.state != State::Lost) {
         let parts = hold::parts_of(tx, parent, &group, Purpose::Fork);
+        check_capabilities(tx, parent, &Capabilities::of([(Capability::Snapshots, !parts.is_empty())]))?;
         let Some(snapshot) = (!parts.is_empty()).then(|| snapshot::take(tx, parent, Purpose::Fork)) else {
             return Ok(Origins::new());
         };

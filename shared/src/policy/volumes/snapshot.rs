@@ -8,9 +8,11 @@ use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::Record;
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::Capabilities;
 use crate::model::spec::{Admission, Purpose, SnapshotFields, SnapshotSpec};
-use crate::model::vocabulary::{Kind, State};
+use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::kinds::Rules;
+use crate::policy::placement::check_capabilities;
 use crate::policy::queue;
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
 use crate::policy::transaction::{Depth, Handle, Transaction};
@@ -180,6 +182,7 @@ impl Rules for Snapshot {
         if let Some(why) = unavailability(tx, owner) {
             return Err(Refused::VolumeUnavailable.because(why));
         }
+        check_capabilities(tx, owner, &Capabilities::from_iter([Capability::Snapshots]))?;
         let too_many = format!("a {kind} may have {MAX_MANUAL} snapshots beside its backups");
         let is_full = of_purpose(tx, owner, Purpose::Manual, None).len() >= MAX_MANUAL;
         if is_full { Err(Refused::LimitReached.because(too_many)) } else { Ok(()) }

@@ -219,6 +219,7 @@ fn fleet_server(old: &Fields) -> Result<FleetServer> {
 
 fn node(old: &Fields) -> Result<NodeRecord> {
     Ok(NodeRecord {
+        namespace: None,
         scheduling: old.get("scheduling")?,
         capacity: old.map("ledger", node_capacity)?,
         suspect: old.get("suspect")?,

@@ -2,11 +2,13 @@
 
 use super::guest::Guest;
 use super::probe::Subject;
-use super::{Download, Observations, Setup, life_cycle, logs, semaphores, task_config};
+use super::{Download, DriverConfig, Observations, Setup, life_cycle, logs, semaphores, task_config};
 use crate::secrets::Vault;
 use crate::{Work, node};
 use davit_engine::WorkError;
-use davit_runtime::{ContainerInfo, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig};
+use davit_runtime::{
+    ContainerInfo, Credentials, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig,
+};
 use davit_shared::model::api::CheckResult;
 use davit_shared::model::record::{Allocation, Exit, HookStage, NodeName, Stage, Start};
 use davit_shared::model::spec::{Image, Probe, SecretName, Span};
@@ -60,6 +62,7 @@ pub struct Calls<'a> {
     pub runtime: &'a dyn Runtime,
     pub vault: Vault<'a>,
     pub owner: Owner,
+    pub config: &'a DriverConfig,
     pub observations: &'a mut Observations,
 }
 
@@ -125,9 +128,30 @@ impl Calls<'_> {
         Ok(())
     }
 
+    /// The registry's login, if the driver fetches images itself.
+    pub(super) async fn login_for_driver(&self) -> Result<Option<Credentials>, WorkError> {
+        self.vault.credentials(self.config.registry_secret.as_ref().filter(|_| self.runtime.images().is_err())).await
+    }
+
     pub(super) async fn task_config(&self, hostname: &str) -> Result<TaskConfig, WorkError> {
         let secrets = self.vault.values(&self.allocation.progress.secrets).await?;
-        Ok(task_config::of(self.allocation, &self.owner, hostname, &secrets))
+        let group = self.config.group.as_ref();
+        Ok(TaskConfig {
+            credentials: self.login_for_driver().await?,
+            group_volumes: group.iter().flat_map(|group| group.volumes.values()).map(|it| it.id.clone()).collect(),
+            group_shape: group.map_or(self.allocation.spec.shape, |group| group.shape),
+            ..task_config::of(self.allocation, &self.owner, hostname, &secrets)
+        })
+    }
+
+    pub(super) async fn create_container(
+        &self,
+        mut task: TaskConfig,
+    ) -> Result<Result<String, Fault>, AllocationError> {
+        if self.runtime.is_ephemeral() {
+            task.guest_key = Some(self.vault.services.guests.key(&task.name).await?);
+        }
+        Ok(self.change(self.runtime.create(&task)).await?)
     }
 
     /// Creates the allocation's network if it is missing. The sandboxes' network is made when a node joins, and the
@@ -149,7 +173,7 @@ impl Calls<'_> {
     pub async fn create(&mut self, hostname: &str, exact_output: bool) -> Result<(), AllocationError> {
         self.ensure_network().await?;
         let task = TaskConfig { exact_output, ..self.task_config(hostname).await? };
-        let id = match self.change(self.runtime.create(&task)).await? {
+        let id = match self.create_container(task).await? {
             Ok(id) => id,
             Err(fault) if fault.kind == FaultKind::NameTaken => return self.adopt().await,
             // The engine looks for the image before the name, so an earlier create may still have landed.
@@ -183,6 +207,7 @@ impl Calls<'_> {
 
     fn created(&mut self, id: String) {
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
+        self.allocation.progress.is_ephemeral = self.runtime.is_ephemeral();
     }
 
     /// Starts a container, but never ahead of the firewall, which a node loses when it restarts, and can lose at any
@@ -219,12 +244,18 @@ impl Calls<'_> {
     ) -> Result<(), AllocationError> {
         let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
         // A container that an earlier holder started is not started again, even if it has exited since.
+        let mut published = container.published.clone();
         if container.run_mark == self.allocation.progress.ended_run {
+            if self.runtime.is_ephemeral() {
+                self.renew(&container.id, setup).await?;
+                published = self.find().await?.and_then(|renewed| renewed.published);
+            }
             match self.start_guarded(&container.id).await? {
                 Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
                 other => other?,
             }
         }
+        self.allocation.progress.published = published;
         let started_at = self.work.now();
         if is_member || setup.on_start.is_some() {
             // A container can make its guest slow to start, so the node's turn to start is given up first.
@@ -281,6 +312,10 @@ impl Calls<'_> {
                 tracing::info!(code, %cause, "the container has exited");
                 let logs =
                     self.ask(logs::last_lines(self.runtime, &self.vault, self.allocation, &container.id)).await?;
+                // An ephemeral container is told to stay ended, or its node might make it again.
+                if self.runtime.is_ephemeral() {
+                    self.change(self.runtime.stop(&container.id, None, Duration::ZERO)).await??;
+                }
                 life_cycle::exited(
                     &mut self.allocation.progress,
                     Exit { at: now, code, cause, logs },
@@ -367,6 +402,11 @@ impl Calls<'_> {
         if let Some(container) = found {
             self.stop_container(&container).await?;
             self.allocation.progress.ended_run = container.run_mark;
+            // An ephemeral container may hold its machine's capacity although it is not running.
+            if self.runtime.is_ephemeral() {
+                self.change(self.runtime.stop(&container.id, None, Duration::ZERO)).await??;
+                self.allocation.progress.ended_run = self.find().await?.and_then(|stopped| stopped.run_mark);
+            }
         }
         self.allocation.progress.stage = Stage::Stopped;
         self.allocation.progress.kill_at = None;

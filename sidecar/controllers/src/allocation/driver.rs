@@ -11,13 +11,17 @@ use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{Allocation, NodeName, Project, Stage, Start};
+use davit_shared::model::record::{Allocation, Group, NodeName, Project, Stage, Start};
 use davit_shared::model::spec::{Check, Container, Memory, SecretName};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// A node's events wake whoever waits for it. This recheck keeps the reason up to date.
+const PENDING_RECHECK: Duration = Duration::from_secs(10);
 
 /// What a resource's containers need, beside their own specs.
 pub struct DriverConfig {
@@ -25,6 +29,8 @@ pub struct DriverConfig {
     pub hostname: String,
     pub registry_secret: Option<SecretName>,
     pub setup: Setup,
+    /// The group of the allocation that is being driven.
+    pub group: Option<Group>,
     /// Whether the containers are removed without a stop, and with none of their logs kept.
     pub disposable: bool,
     /// Whether the containers are a pool member's.
@@ -76,6 +82,9 @@ impl Driver {
             Err(AllocationError::Work(error)) => return Err(error),
             Err(AllocationError::Fault(fault)) => fault,
         };
+        if fault.kind == FaultKind::Pending {
+            return Err(WorkError::waiting(fault.message, PENDING_RECHECK));
+        }
         if fault.blames_node() {
             work.services.store.note_node_failure(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
             self.observations.entry(allocation.id.clone()).or_default().node_failed = true;
@@ -282,7 +291,8 @@ impl Driver {
         let DriverConfig { hostname, registry_secret, setup, disposable, is_member, exact_output, .. } = &self.config;
         let observations = self.observations.entry(allocation.id.clone()).or_default();
         let intent = allocation.progress.clone();
-        let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, observations };
+        let mut calls =
+            Calls { work, allocation, runtime: &*runtime, vault, owner, config: &self.config, observations };
         let result = match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
             Op::Mount => calls.mount(hostname).await,
@@ -312,6 +322,10 @@ impl Driver {
         op: Op,
     ) -> Result<(), WorkError> {
         let (variables, progress) = (allocation.variables(), &mut allocation.progress);
+        // What the hook did went with the last run's files.
+        if progress.is_ephemeral && matches!(op, Op::Start | Op::Restart) {
+            progress.claim_hook_ran = None;
+        }
         match op {
             Op::Probe(_)
                 if self.observations.get(&allocation.id).is_some_and(|observations| observations.probes > 0) =>

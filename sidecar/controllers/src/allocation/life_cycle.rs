@@ -153,7 +153,9 @@ pub fn probed(progress: &mut Progress, setup: &Setup, mut results: Vec<CheckResu
     };
     progress.checks = results;
     match progress.stage {
-        Stage::Started if passes && !progress.used && setup.owes_anything(progress) => progress.stage = Stage::Claiming,
+        Stage::Started if passes && (!progress.used || progress.is_ephemeral) && setup.owes_anything(progress) => {
+            progress.stage = Stage::Claiming
+        }
         Stage::Started if passes => call_running(progress),
         _ => {}
     }

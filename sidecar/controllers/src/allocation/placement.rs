@@ -49,27 +49,18 @@ pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_l
     work.write(async |store, lease, changes| store.release(lease, changes, id, false).await).await
 }
 
-/// A healthy node to ask a registry from.
-pub struct LookupNode {
-    pub node: KnownNode,
-    /// Whether the node has the capability `images`. It lacks that only if every healthy node does.
-    pub has_images: bool,
-}
-
-/// Chooses a healthy node: the same node each time, as far as can be, since a local image has another id on each node.
-pub async fn healthy_node(work: &Work, wanted: &Constraints) -> Result<Option<LookupNode>, WorkError> {
+/// Chooses a healthy node to ask a registry from: the same node each time, as far as can be, since a local image has
+/// another id on each node. A node with the capability `images` comes first, since it asks as it would pull.
+pub async fn healthy_node(work: &Work, wanted: &Constraints) -> Result<Option<KnownNode>, WorkError> {
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<ResourceView> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
     let nodes = nodes.items.iter().filter_map(|view| {
         let has_images = view.record.node().capacity.as_ref()?.capabilities.contains(&Capability::Images);
         let fleet = view.record.node().fleet.as_ref().map(|fleet| fleet.name.as_str());
-        Some((
-            LookupNode { node: KnownNode::of(view)?, has_images },
-            wanted.selector.admits(fleet, &view.record.labels),
-        ))
+        Some((KnownNode::of(view)?, has_images, wanted.selector.admits(fleet, &view.record.labels)))
     });
-    let best = nodes.max_by_key(|(LookupNode { node, has_images }, is_selected)| {
-        (*has_images, node.status.failing_since.is_none(), *is_selected, node.spec.region == wanted.region)
+    let best = nodes.max_by_key(|(node, has_images, is_selected)| {
+        (node.status.failing_since.is_none(), *is_selected, *has_images, node.spec.region == wanted.region)
     });
-    Ok(best.map(|(node, _)| node))
+    Ok(best.map(|(node, ..)| node))
 }

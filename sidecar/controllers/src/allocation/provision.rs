@@ -90,13 +90,31 @@ impl Calls<'_> {
         }
     }
 
-    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), AllocationError> {
-        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
-        self.write_owed(&container.id, setup).await?;
+    /// Gives an ephemeral container, which has only its image's files, all that its last start had.
+    pub(super) async fn renew(&mut self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
+        // If the login's secret has been deleted, the driver still has the one that it was given.
+        let (login, last_run) = (self.login_for_driver().await.ok().flatten(), &self.allocation.progress.ended_run);
+        self.change(self.runtime.renew(container, last_run.as_deref(), login)).await??;
+        self.allocation.progress.files.clear();
+        self.write_owed(container, setup).await?;
+        self.note_written(setup);
+        Ok(())
+    }
+
+    fn note_written(&mut self, setup: &Setup) {
         let progress = &mut self.allocation.progress;
         let written: Vec<_> =
             setup.owed_files(progress).map(|(path, item)| (path.clone(), item.digest.clone())).collect();
         progress.files.extend(written);
+    }
+
+    pub async fn write_files(&mut self, setup: &Setup) -> Result<(), AllocationError> {
+        let Some(container) = self.find_or_note_missing().await? else { return Ok(()) };
+        // An ephemeral container gets its files as it starts.
+        if !self.runtime.is_ephemeral() || matches!(container.run, Run::Running { .. }) {
+            self.write_owed(&container.id, setup).await?;
+        }
+        self.note_written(setup);
         Ok(())
     }
 
@@ -160,7 +178,7 @@ impl Calls<'_> {
         loop {
             let Some(hook) = self.find_hook().await? else {
                 let task = task_config::of_hook(self.allocation, self.task_config(hostname).await?);
-                self.change(self.runtime.create(&task)).await??;
+                self.create_container(task).await??;
                 continue;
             };
             let exit_code = match hook.run {
@@ -201,6 +219,7 @@ impl Calls<'_> {
     }
 
     async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
+        self.change(self.runtime.renew(container, None, None)).await??;
         self.write_owed(container, setup).await?;
         self.allocation.progress.hook_started = Some(self.work.now());
         self.start_guarded(container).await?.map_err(Into::into)

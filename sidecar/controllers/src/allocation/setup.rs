@@ -74,6 +74,11 @@ impl Setup {
         self.files.iter().filter(|(path, item)| progress.files.get(*path) != Some(&item.digest))
     }
 
+    /// Whether these are the very files that the container has been given.
+    pub fn has_same_files(&self, progress: &Progress) -> bool {
+        self.files.iter().map(|(path, item)| (path, &item.digest)).eq(&progress.files)
+    }
+
     pub fn owes_anything(&self, progress: &Progress) -> bool {
         self.owed_files(progress).next().is_some() || self.owed_hook(progress).is_some()
     }

@@ -136,6 +136,7 @@ impl Pass<'_> {
         };
         let spec = NodeSpec {
             ssh: Some(Ssh::to(address.into())),
+            nomad: None,
             local: false,
             firewall: None,
             private_address: tracked.private_address,

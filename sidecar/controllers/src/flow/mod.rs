@@ -58,6 +58,7 @@ impl FlowWork {
             hostname: String::new(),
             registry_secret: None,
             setup: Setup::NONE,
+            group: None,
             // Each container has been stopped and harvested by the time it is removed.
             disposable: true,
             is_member: false,
@@ -178,6 +179,7 @@ impl FlowWork {
         let position = self.position(index).expect("the planner names what it was shown");
         let (held, step, config) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.config);
         (config.hostname, config.registry_secret) = (step.host(), step.login());
+        config.group = self.group.clone();
         config.setup = Setup::of_volumes(&held.spec);
         self.driver.apply(work, held, op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {

@@ -167,7 +167,9 @@ impl<'a> Situation<'a> {
                 (2, self.own(&status.steps[*index]).map_or(0, |held| self.looks_at(held).probes).into())
             }
             Act::Await { look_again, .. } => (3, look_again.as_millis()),
-            _ => (1, 0),
+            // A create may have to wait for its node, perhaps until another step has ended.
+            Act::Drive(_, Op::Probe(_) | Op::Stop | Op::Remove) => (1, 0),
+            _ => (1, 1),
         };
         let expires_at = self.course.deadline(status).map(|(at, _)| at);
         let acts = status.steps.iter().enumerate().filter_map(|(index, step)| self.for_step(index, step, expires_at));

@@ -4,7 +4,6 @@
 use super::watch::watch;
 use davit_runtime::{Connected, Connector, Fault, FaultKind, KnownNode, LOGINS_AT_ONCE, Runtime, Sharing};
 use davit_shared::model::id::Id;
-use davit_shared::model::spec::Ssh;
 use davit_shared::store::Store;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -57,7 +56,7 @@ impl Borrowed {
 }
 
 struct Attempt {
-    target: Option<Ssh>,
+    target: KnownNode,
     /// What the node's host key was checked against.
     known_host: Option<String>,
     ended: Instant,
@@ -79,7 +78,7 @@ impl Attempt {
             Err(fault) if fault.kind == FaultKind::LoginRefused => self.ended.elapsed() < REFUSAL_MEMORY,
             Err(_) => self.ended.elapsed() < FAILURE_MEMORY,
         };
-        fresh && self.target == node.spec.ssh
+        fresh && self.target.is_reached_like(node)
     }
 }
 
@@ -111,7 +110,7 @@ impl Nodes {
         let watcher = result.as_ref().ok().map(watch).map(AbortOnDropHandle::new);
         *last = Some(Attempt {
             watcher,
-            target: node.spec.ssh.clone(),
+            target: node.clone(),
             known_host: node.known_host(),
             ended: Instant::now(),
             result: result.clone(),

@@ -62,7 +62,10 @@ impl NodeWork {
         let firewall = ensure_firewall(&*connection.runtime, &work.installation, true).await?;
         self.defect = Defect::find(&self.node.spec, &*connection.runtime, &firewall).await?;
         self.node.status.firewall = Some(firewall);
-        (self.node.status.docker_version, self.node.status.disk) = (Some(facts.engine_version.clone()), facts.disk);
+        let (version, is_cluster) = (Some(facts.engine_version.clone()), self.node.spec.nomad.is_some());
+        self.node.status.docker_version = version.clone().filter(|_| !is_cluster);
+        self.node.status.nomad_version = version.filter(|_| is_cluster);
+        self.node.status.disk = facts.disk;
         Ok((connection.runtime, facts))
     }
 
@@ -207,16 +210,18 @@ fn left_to_move(occupants: &[Occupant]) -> String {
 
 fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
     let measured = facts.disk.map(|disk| Capacity::disk_share(disk.total));
+    let (slots, cpu, memory) = spec.offer(facts.millicores, facts.mib);
+    let address = if spec.nomad.is_some() { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
     Offer {
         capacity: Amounts {
-            slots: spec.capacity.slots.unwrap_or(Capacity::DEFAULT_SLOTS),
-            millicores: spec.capacity.cpu.map_or(facts.millicores, |cpu| cpu.millicores),
-            mib: spec.capacity.memory.map_or(facts.mib, |memory| memory.mib),
+            slots,
+            millicores: cpu.millicores,
+            mib: memory.mib,
             disk: spec.capacity.disk.map_or(measured.unwrap_or(UNMEASURED_DISK), |disk| disk.mib.into()),
         },
         region: spec.region.clone(),
         arch: facts.arch,
         capabilities: davit_guest_client::capabilities(runtime, facts.arch),
-        address: spec.private_address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+        address: spec.private_address.unwrap_or(address.into()),
     }
 }

@@ -83,6 +83,7 @@ impl ReplicaWork {
             hostname: record.name.clone(),
             registry_secret: None,
             setup: Setup::NONE,
+            group: None,
             disposable: false,
             is_member: false,
             exact_output: false,
@@ -157,6 +158,7 @@ impl ReplicaWork {
         let registry_secret = task.and_then(|task| task.registry_secret.clone());
         (self.driver.config.registry_secret, self.driver.config.setup) =
             (registry_secret, Setup::of_volumes(&held.spec));
+        self.driver.config.group = self.group.clone();
         self.driver.apply(work, &mut self.allocations[position], op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {
             self.allocations.remove(position);

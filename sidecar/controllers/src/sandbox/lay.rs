@@ -31,7 +31,7 @@ impl SandboxWork {
             // The old container is not stopped for a copy that its node cannot make.
             Op::Create if self.keeps_root() && holder.is_some_and(|holder| holder.group == held.group) => {
                 let runtime = reach(work, &held.node.id).await?;
-                let check = async { runtime?.volumes()?.check_root_filesystems(davit_guest_client::archiver).await };
+                let check = async { runtime?.snapshots()?.check_root_filesystems(davit_guest_client::archiver).await };
                 work.while_wanted(check).await?.map_err(CopyError::on(&held.node))
             }
             // A node may come back after `recover`, before its container has been given up.

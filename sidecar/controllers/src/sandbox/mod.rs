@@ -60,6 +60,7 @@ impl SandboxWork {
             hostname: record.name.clone(),
             registry_secret: wanted.as_ref().and_then(|wanted| wanted.registry_secret.clone()),
             setup: wanted.as_ref().map_or(Setup::NONE, |wanted| wanted.setup.clone()),
+            group: None,
             disposable: record.hidden,
             is_member: record.hidden,
             exact_output: wanted.as_ref().is_some_and(|wanted| wanted.restart == Restart::Never),
@@ -194,6 +195,7 @@ impl SandboxWork {
     async fn drive(&mut self, work: &mut Work, allocation: &Id, op: Op) -> Result<(), WorkError> {
         let index = self.index_of(allocation);
         self.mind_files(work, &self.allocations[index], op).await?;
+        self.driver.config.group = self.groups.iter().find(|group| group.id == self.allocations[index].group).cloned();
         match self.driver.apply(work, &mut self.allocations[index], op).await {
             Ok(()) if matches!(op, Op::Remove | Op::Abandon) => drop(self.allocations.remove(index)),
             Ok(()) if op == Op::Mount => {

@@ -270,6 +270,14 @@ impl<'a> Situation<'a> {
         match (wind_down, kept) {
             (Some(step), _) => step,
             (None, None) => DONE,
+            // A restart would need the container's files again, and the spec that had them has been replaced.
+            (None, Some(Allocation { id, progress, .. }))
+                if progress.is_ephemeral
+                    && progress.stage == Stage::Exited
+                    && !wanted.setup.has_same_files(progress) =>
+            {
+                Step::Retire { allocation: id.clone(), stage: Stage::Stopped, error: self.record.error.clone() }
+            }
             (None, Some(kept)) => (self.reserve(&kept.group, kept.spec.shape))
                 .or_else(|| self.pursue(goal, kept, &Wanted { setup: Setup::NONE, ..wanted.clone() }))
                 .unwrap_or(Step::Done { look_again: allocation::next_probe(kept) }),
@@ -310,7 +318,9 @@ impl<'a> Situation<'a> {
         // Only a new container can publish another port. That costs nothing while no process runs, if the files are kept.
         let lacks_port = container.published_ports().into_iter().any(|port| held.published(port).is_none());
         let is_better_replaced = progress.used && lacks_port && wanted.keeps_root && !is_up(held);
+        let has_other_limits = (held.spec.shape, held.spec.memory_limit) != (container.shape, container.memory_limit);
         spec == *container
+            && !(progress.is_ephemeral && has_other_limits)
             && progress.replaced_in != Some(self.record.generation)
             && !is_better_replaced
             && self.has_right_root(held)

@@ -10,7 +10,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{NodeName, Project, Record, ServiceView};
 use davit_shared::model::spec::{Container, Release, Requirement, Task};
-use davit_shared::model::vocabulary::{Capability, Phase};
+use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{GroupRequest, Unsupported};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -65,11 +65,10 @@ fn vault<'a>(work: &'a Work, record: &'a Record) -> Vault<'a> {
 /// Finds a node to ask the registry from. With no such node, the service joins the wait queue for one replica's
 /// capacity, which is what has a fleet buy a node.
 async fn node_to_ask(work: &mut Work, release: &Release) -> Result<KnownNode, WorkError> {
-    let mut constraints = release.constraints(0);
-    if let Some(found) = placement::healthy_node(work, &constraints).await?.filter(|found| found.has_images) {
-        return Ok(found.node);
+    let constraints = release.constraints(0);
+    if let Some(node) = placement::healthy_node(work, &constraints).await? {
+        return Ok(node);
     }
-    constraints.capabilities = constraints.capabilities.into_iter().chain([Capability::Images]).collect();
     let wanted = GroupRequest {
         migration: Default::default(),
         id: Id::random("group"),
@@ -100,17 +99,19 @@ pub async fn digests(
     };
     let connection = work.interruptible(work.services.connect(&node, false)).await??;
     let (runtime, mut digests) = (connection.map_err(failed)?.runtime, BTreeMap::new());
-    let images = runtime.images().map_err(failed)?;
     for Task { name, container: Container { image, .. }, registry_secret, .. } in release.tasks(None) {
         let credentials = vault(work, record).credentials(registry_secret.as_ref()).await?;
-        match work.interruptible(work.outside(images.digest(&image, credentials))).await?? {
+        match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
             Ok(digest) => drop(digests.insert(name, digest)),
             Err(fault) if fault.kind == FaultKind::RateLimited => {
                 return Err(WorkError::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));
             }
             // The default project is the operator's, and may use what was built on the node.
             Err(fault) => {
-                let is_local = work.interruptible(images.id(&image)).await?.is_ok_and(|id| id.is_some());
+                let is_local = work
+                    .interruptible(async { runtime.images()?.id(&image).await })
+                    .await?
+                    .is_ok_and(|id| id.is_some());
                 let earlier = view.stable.as_ref().and_then(|stable| stable.resolved.as_ref());
                 let had_digest = earlier.is_some_and(|resolved| resolved.digests.contains_key(&name));
                 // A registry that has the image and is down must not pass for a registry that never had it.

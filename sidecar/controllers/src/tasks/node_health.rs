@@ -18,12 +18,16 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let firewall = ensure_firewall(&*runtime, &work.installation, true).await?;
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
     let capabilities = davit_guest_client::capabilities(&*runtime, facts.arch);
+    let total = visit.record.node().capacity.as_ref().map(|capacity| capacity.total);
+    let (_, cpu, memory) = visit.node.spec.offer(facts.millicores, facts.mib);
     let changed = defect.is_some() && visit.record.state == State::Healthy
         || status.accepted_key.is_none() && work.services.identity.ssh_public_key.is_some()
         || Some(firewall) != status.firewall
         || percent(facts.disk) != percent(status.disk)
         || visit.record.node().capacity.as_ref().is_some_and(|capacity| capacity.capabilities != capabilities)
-        || Some(&facts.engine_version) != status.docker_version.as_ref();
+        || visit.node.spec.nomad.is_some()
+            && total.is_some_and(|it| (it.millicores, it.mib) != (cpu.millicores, memory.mib))
+        || Some(&facts.engine_version) != status.docker_version.as_ref().or(status.nomad_version.as_ref());
     if changed {
         work.services.store.wake(&[visit.record.reference]).await?;
     }

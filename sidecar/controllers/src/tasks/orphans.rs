@@ -31,9 +31,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         Ok(volumes) => volumes.list(&work.installation).await?,
         Err(_) => Vec::new(),
     };
-    if let Ok(volumes) = runtime.volumes() {
-        volumes.remove_abandoned_archivers(&work.installation).await?;
-    }
+    runtime.sweep(&work.installation).await?;
     let mut networks = match runtime.networks() {
         Ok(networks) => networks.owners(&work.installation).await?,
         Err(_) => Vec::new(),

@@ -16,7 +16,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         return Ok(Report::new());
     }
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
-    let (sizes, mut over) = (runtime.volumes()?.sizes().await?, 0);
+    let (sizes, mut over) = (runtime.snapshots()?.sizes().await?, 0);
     for batch in sizes.chunks(BATCH) {
         over += work.services.store.measure(&visit.node.id, batch).await?;
     }

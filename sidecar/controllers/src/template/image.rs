@@ -1,7 +1,7 @@
 //! Finding out what a template's image is just now.
 
 use crate::Work;
-use crate::allocation::placement::{self, LookupNode};
+use crate::allocation::placement;
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_shared::model::record::{ImageRecord, Project, Record};
@@ -35,7 +35,7 @@ pub async fn check(
         return Ok(Some(ImageRecord { identity: snapshot.to_string(), digest: None, checked_at }));
     }
     let known = record.template().image.clone().map(|known| ImageRecord { checked_at, ..known });
-    let Some(LookupNode { node, .. }) = placement::healthy_node(work, &blueprint.constraints(true)).await? else {
+    let Some(node) = placement::healthy_node(work, &blueprint.constraints(true)).await? else {
         return Ok(known);
     };
     let vault =
@@ -47,15 +47,14 @@ pub async fn check(
     };
     let ask = async {
         let (runtime, credentials) = (connected.ok()?.runtime, credentials.ok()?);
-        let images = runtime.images().ok()?;
-        let fault = match images.digest(image, credentials).await {
+        let fault = match runtime.digest(image, credentials).await {
             Ok(digest) => return Some(ImageRecord { identity: digest.clone(), digest: Some(digest), checked_at }),
             Err(fault) => fault,
         };
         tracing::info!(%fault, "the registry did not say what the image is");
         let may_be_local =
             record.project == Project::default() && known.as_ref().is_none_or(|known| known.digest.is_none());
-        let identity = images.id(image).await.ok()?.filter(|_| may_be_local)?;
+        let identity = runtime.images().ok()?.id(image).await.ok()?.filter(|_| may_be_local)?;
         Some(ImageRecord { identity, digest: None, checked_at })
     };
     let found = work.interruptible(ask).await?;

@@ -123,7 +123,7 @@ impl<'a> Search<'a> {
     /// Stops the installation's sandboxes, and adopts each one's root filesystem as a volume.
     async fn adopt_roots(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
         let mut outcomes = Vec::new();
-        for (node, runtime) in self.nodes.iter().filter(|(_, runtime)| runtime.volumes().is_ok()) {
+        for (node, runtime) in self.nodes.iter().filter(|(_, runtime)| runtime.snapshots().is_ok()) {
             let link = Link::over(runtime.clone(), node, installation);
             let owners: BTreeMap<_, _> = (runtime.list(installation).await?.into_iter())
                 .map(|listed| (listed.owner.allocation.clone(), listed.owner))

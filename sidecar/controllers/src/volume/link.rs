@@ -4,7 +4,7 @@ use super::{CopyError, TransferError};
 use crate::Work;
 use crate::node::{Borrowed, borrow};
 use davit_archiver::{FailureKind, Mark, Reply, Request, Tree, Written};
-use davit_runtime::{Archiver, Fault, FaultKind, Place, Runtime, Volumes};
+use davit_runtime::{Archiver, Fault, FaultKind, Place, Runtime, Snapshots, Volumes};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::NodeName;
 use std::sync::Arc;
@@ -52,8 +52,12 @@ impl Link {
         self.runtime.volumes().map_err(self.error())
     }
 
+    pub fn snapshots(&self) -> Result<&dyn Snapshots, CopyError> {
+        self.runtime.snapshots().map_err(self.error())
+    }
+
     pub async fn archiver(&self) -> Result<Session<'_>, CopyError> {
-        let started = self.volumes()?.archiver(&self.installation, davit_guest_client::archiver).await;
+        let started = self.snapshots()?.archiver(&self.installation, davit_guest_client::archiver).await;
         Ok(Session { link: self, archiver: started.map_err(self.error())? })
     }
 

@@ -127,6 +127,13 @@ impl Handler for VolumeWork {
             work.write(async |store, lease, changes| store.release(lease, changes, &copy.id, false).await).await?;
         }
         if is_in_the_way && self.record.volume().kept.is_some() {
+            let home = self.copies.iter().find(|copy| copy.copy.is_none()).map(|copy| &copy.node);
+            if let Some(node) = home
+                && reach(work, &node.id).await?.is_ok_and(|runtime| runtime.snapshots().is_err())
+            {
+                let reason = format!("its deletion, since node {} lacks the capability `snapshots`", node.name);
+                return Err(WorkError::waiting(reason, LOST_RECHECK));
+            }
             return archive(work).await;
         }
         if let Some(node) = out_of_reach {

@@ -167,9 +167,9 @@ pub async fn into_volume(
     to: &Link,
     volume: &VolumeOwner<'_>,
 ) -> Result<(), TransferError> {
-    let (node, target) = (to.volumes()?, place_of(volume.tag.map_or("", |VolumeTag { name, .. }| name), volume.id));
+    let (node, target) = (to.snapshots()?, place_of(volume.tag.map_or("", |VolumeTag { name, .. }| name), volume.id));
     let stored = if let Origin::Store(place, part) = origin { Some((open(work, place).await?, part)) } else { None };
-    work.outside(node.remove(volume)).await?.map_err(to.error())?;
+    work.outside(to.volumes()?.remove(volume)).await?.map_err(to.error())?;
     work.outside(node.begin_fill(volume)).await?.map_err(to.error())?;
     let (precedence, is_packed) = (Precedence::Image, matches!(target, Place::Packed { .. }));
     let checksum = match stored {
@@ -191,11 +191,11 @@ pub async fn into_volume(
 
 /// Keeps the root filesystem of a stopped container that has been given up, in a volume. It may be repeated.
 pub async fn salvage(link: &Link, container: &str, volume: &VolumeOwner<'_>) -> Result<(), CopyError> {
-    let node = link.volumes()?;
-    if node.is_whole(volume).await.map_err(link.error())? {
+    let (volumes, node) = (link.volumes()?, link.snapshots()?);
+    if volumes.is_whole(volume).await.map_err(link.error())? {
         return Ok(());
     }
-    node.remove(volume).await.map_err(link.error())?;
+    volumes.remove(volume).await.map_err(link.error())?;
     node.begin_fill(volume).await.map_err(link.error())?;
     let root = Place::Root { container: container.into(), new_volumes: Vec::new() };
     within_node(link, &root, place_of(ROOT, volume.id), Precedence::Image).await?;

@@ -47,7 +47,7 @@ pub async fn serve(
 async fn start_shell(admitted: &Admitted, size: TerminalSize) -> Result<String, ApiError> {
     let config = ProcessConfig { tty: Some(size), ..ProcessConfig::default() };
     let OpenCall { guest, .. } = admitted.call(Request::Start { id: None, config }, None).await?;
-    Ok(guest.call.answer::<Process>(&*guest.runtime, &guest.container).await?.id)
+    Ok(guest.call.answer::<Process>(guest.runtime.as_deref(), &guest.container).await?.id)
 }
 
 async fn carry(socket: WebSocket, mut call: OpenCall, first: SocketMessage) {

@@ -72,6 +72,36 @@ pub fn random_id(prefix: &str) -> String {
     format!("{prefix}_{:016x}", fastrand::u64(..))
 }
 
+/// Has the command run as this account, in a session of its own.
+pub fn enter_session_as(command: &mut Command, account: &Account) {
+    before_exec(command, account, false, false);
+}
+
+/// Sets what the new process does before it becomes the command.
+fn before_exec(command: &mut Command, account: &Account, has_terminal: bool, dies_with_guest: bool) {
+    let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+    let groups: Vec<_> = account.groups.iter().copied().map(Gid::from_raw).collect();
+    let prepare = move || {
+        // A container's first process already leads a session.
+        if !process::getpid().is_init() {
+            process::setsid()?;
+        }
+        if has_terminal {
+            process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        rustix::thread::set_thread_groups(&groups)?;
+        rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+        rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+        // A change of user clears this signal, so it is set last.
+        Ok(process::set_parent_process_death_signal(dies_with_guest.then_some(Signal::KILL))?)
+    };
+    // SAFETY: the closure only makes system calls. It takes no lock and allocates nothing.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(prepare);
+    }
+}
+
 impl Launch {
     pub fn of(guest: &Guest, id: String, config: &ProcessConfig) -> Outcome<Self> {
         let account = Account::find(config.user.as_ref().unwrap_or(&guest.defaults.user))?;
@@ -157,25 +187,6 @@ impl Launch {
         })
     }
 
-    /// What the new process does before it becomes the command.
-    fn before_exec(&self) -> impl FnMut() -> io::Result<()> + Send + Sync + use<> {
-        let Account { uid, gid, ref groups, .. } = self.account;
-        let (uid, gid) = (Uid::from_raw(uid), Gid::from_raw(gid));
-        let groups: Vec<_> = groups.iter().copied().map(Gid::from_raw).collect();
-        let (has_terminal, dies_with_guest) = (self.tty.is_some(), self.dies_with_guest);
-        move || {
-            process::setsid()?;
-            if has_terminal {
-                process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-            }
-            rustix::thread::set_thread_groups(&groups)?;
-            rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-            rustix::thread::set_thread_res_uid(uid, uid, uid)?;
-            // A change of user clears this signal, so it is set last.
-            Ok(process::set_parent_process_death_signal(dies_with_guest.then_some(Signal::KILL))?)
-        }
-    }
-
     fn check_workdir(&self) -> Outcome {
         let found = Path::new(&self.workdir).metadata();
         let found = found.and_then(|found| if found.is_dir() { Ok(()) } else { Err(Errno::NOTDIR.into()) });
@@ -193,11 +204,7 @@ impl Launch {
         let mut command = Command::new(program);
         command.arg0(name).args(&self.command[1..]).env_clear().envs(&self.env).current_dir(&self.workdir);
         command.stdin(theirs.0).stdout(theirs.1).stderr(theirs.2);
-        // SAFETY: the closure only makes system calls. It takes no lock and allocates nothing.
-        #[allow(unsafe_code)]
-        unsafe {
-            command.pre_exec(self.before_exec());
-        }
+        before_exec(&mut command, &self.account, self.tty.is_some(), self.dies_with_guest);
         match command.spawn().map(|started| Pid::from_child(&started)) {
             Ok(pid) => Ok(Ok(Child::new(self.id, pid, guest.reaper.watch(pid), input, outputs))),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::AGAIN) => {

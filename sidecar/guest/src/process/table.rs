@@ -15,6 +15,10 @@ pub struct Entry {
     pub name: String,
     pub parent: Option<Pid>,
     pub session: Option<Pid>,
+    pub is_zombie: bool,
+    /// The signals that it ignores, and those that it handles. Signal 1 is the lowest bit.
+    pub ignored: u64,
+    pub caught: u64,
     /// The CPU time of the process itself, in clock ticks.
     own_ticks: u64,
     /// The CPU time of the children that it has collected.
@@ -33,6 +37,9 @@ impl Entry {
             name: start.split_once('(')?.1.into(),
             parent: other(1),
             session: other(3),
+            is_zombie: fields[0] == "Z",
+            ignored: number(30).unwrap_or(0),
+            caught: number(31).unwrap_or(0),
             own_ticks: number(11)? + number(12)?,
             children_ticks: number(13)? + number(14)?,
         })

@@ -200,10 +200,9 @@ impl StepSpec {
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        self.container.capabilities().union(Capabilities::of([
-            (Capability::Exec, self.startup.as_ref().is_some_and(HealthSpec::runs_commands)),
-            (Capability::Images, self.registry_secret.is_some()),
-        ]))
+        self.container
+            .capabilities()
+            .union(Capabilities::of([(Capability::Exec, self.startup.as_ref().is_some_and(HealthSpec::runs_commands))]))
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {

@@ -30,7 +30,7 @@ impl SnapshotStore {
         link: &Link,
         volume: &VolumeOwner<'_>,
     ) -> Result<(), CopyError> {
-        let node = link.volumes()?;
+        let node = link.snapshots()?;
         let limit = node.disk().await.map_err(link.error())?.map(|disk| Limit::for_filling(&link.node, disk));
         let ((mut chunks, audit), (sender, mut receiver)) =
             (Audit::of(self.archive(place, manifest, window), limit), mpsc::channel(1));

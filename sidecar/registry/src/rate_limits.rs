@@ -1,6 +1,6 @@
 //! Remembers which registries have answered 429, so that this process does not ask them again too soon.
 
-use crate::registry::locate;
+use crate::locate;
 use davit_runtime::Credentials;
 use davit_shared::model::spec::Image;
 use davit_shared::policy::backoff::Backoff;
