@@ -28,14 +28,14 @@ struct Holdings {
 }
 
 impl Nomad {
-    /// The spec of the node, whose secrets [`Stack::with_cluster_not_added`] has stored.
+    /// The spec of the node, whose secrets [`Stack::with_cluster_not_added`] has stored. Its `ca` is as Notepad saves it.
     pub fn node_spec(&self, more: Value) -> Value {
         let nomad = json!({
             "address": ADDRESS,
             "token_secret": "nomad",
             "namespace": NAMESPACE,
             "datacenters": ["dc1"],
-            "ca": self.pem("ca.pem"),
+            "ca": format!("\u{feff}{}", self.pem("ca.pem").replace('\n', "\r\n")),
             "tls_server_name": "server.global.nomad",
             "client_cert_secret": "nomad-cert",
             "insecure_registries": [format!("{HOST}:5000"), format!("{HOST}:5001")],

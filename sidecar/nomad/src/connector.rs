@@ -29,6 +29,11 @@ fn misconfigured(field: &str, why: impl std::fmt::Display) -> Fault {
     Fault::new(FaultKind::NotConfigured, format!("`nomad.{field}`: {why}"))
 }
 
+/// A file's text without the byte order mark and the blank lines that an editor may have given it.
+fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}
+
 impl Cluster {
     /// Makes no call.
     pub async fn new(spec: &Nomad, secrets: Secrets) -> Result<Self, Fault> {
@@ -36,7 +41,7 @@ impl Cluster {
         let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
         builder = builder.connect_timeout(CONNECT_DEADLINE).pool_max_idle_per_host(IDLE_CONNECTIONS);
         if let Some(token) = secrets.token {
-            let mut token = HeaderValue::from_str(token.trim())
+            let mut token = HeaderValue::from_str(trimmed(&token))
                 .map_err(|_| misconfigured("token_secret", "the secret must hold the token's secret ID alone"))?;
             token.set_sensitive(true);
             builder = builder
@@ -44,12 +49,14 @@ impl Cluster {
         }
         if let Some(pem) = secrets.client_cert {
             let why = "the secret must hold a certificate and its key, in PEM";
-            builder = builder
-                .identity(Identity::from_pem(pem.as_bytes()).map_err(|_| misconfigured("client_cert_secret", why))?);
+            builder = builder.identity(
+                Identity::from_pem(trimmed(&pem).as_bytes()).map_err(|_| misconfigured("client_cert_secret", why))?,
+            );
         }
         if let Some(pem) = &spec.ca {
-            let authorities = Certificate::from_pem_bundle(pem.as_str().as_bytes());
-            builder = builder.tls_certs_only(authorities.map_err(|_| misconfigured("ca", "it is not valid PEM"))?);
+            let authorities =
+                Certificate::from_pem_bundle(trimmed(pem.as_str()).as_bytes()).ok().filter(|all| !all.is_empty());
+            builder = builder.tls_certs_only(authorities.ok_or_else(|| misconfigured("ca", "it is not valid PEM"))?);
         } else if base.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }

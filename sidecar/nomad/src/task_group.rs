@@ -66,7 +66,7 @@ fn with(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// What the two tasks have in common, with `config` added to Docker's options.
+/// What the tasks have in common, with `config` added to Docker's options.
 fn task(container: &Container, name: &str, loader: &[u8], config: Value) -> Value {
     let Config { image, has_login, .. } = &container.record.config;
     let mut config = with(json!({"image": image, "cap_drop": ["all"], "healthchecks": [{"disable": true}]}), config);
