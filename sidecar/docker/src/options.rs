@@ -5,17 +5,10 @@ use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount,
     MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
-use davit_runtime::{TaskConfig, VolumeMount};
+use davit_runtime::{MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
 use davit_shared::model::spec::{Memory, Shape};
 use std::collections::HashMap;
 use std::net::SocketAddr;
-
-/// These capabilities are enough for an image that starts as root, sets up its files and drops to another user.
-const CAPABILITIES: &[&str] =
-    &["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "NET_BIND_SERVICE", "SETGID", "SETUID"];
-/// Without this capability, sudo and sshd complain or fail at each use.
-const FOR_SUDO: &str = "AUDIT_WRITE";
-const MAX_PROCESSES: i64 = 2048;
 
 fn mounts(task: &TaskConfig) -> Vec<Mount> {
     let mount = |VolumeMount { volume, path, takes_image_files }: &VolumeMount| Mount {
@@ -86,8 +79,8 @@ pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
             init: Some(task.init),
             security_opt: (!task.sudo).then(|| vec!["no-new-privileges".into()]),
             cap_drop: Some(vec!["ALL".into()]),
-            cap_add: Some(CAPABILITIES.iter().chain(task.sudo.then_some(&FOR_SUDO)).map(ToString::to_string).collect()),
-            pids_limit: Some(MAX_PROCESSES),
+            cap_add: Some(linux_capabilities(task.sudo).map(ToString::to_string).collect()),
+            pids_limit: Some(MAX_PROCESSES.into()),
             cpu_shares,
             memory_reservation,
             memory,

@@ -4,6 +4,7 @@
 //! leaves can be found from it.
 
 use crate::Cluster;
+use crate::model::Allocation;
 use crate::task_group::{self, MAIN};
 use crate::variables::{self, Items, OF_JOBS, Variable, conflict, item};
 use davit_guest_protocol::init::Task;
@@ -25,7 +26,7 @@ const RECORD_ITEM: &str = "container";
 const RUNS_BYTES: usize = 2048;
 const READS_AT_ONCE: usize = 8;
 
-/// What a container's task group is made from.
+/// The settings from which a container's task group is built.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub hostname: String,
@@ -203,6 +204,11 @@ impl Container {
 
     pub fn was_launched(&self) -> bool {
         self.record.instance.as_ref().is_some_and(|instance| instance.stage != Stage::Waiting)
+    }
+
+    /// The allocation in which the container's instance is running, if it is.
+    pub fn running_in<'a>(&self, allocations: &'a [Allocation]) -> Option<&'a Allocation> {
+        self.record.instance.as_ref()?.running_in(allocations)
     }
 
     /// The newest instance that may have run the container's command.

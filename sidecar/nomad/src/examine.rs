@@ -4,9 +4,8 @@ use crate::Cluster;
 use crate::api::Rule;
 use crate::clients::{Client, OLDEST_VERSION};
 use crate::model::or_default;
-use crate::task_group::{CAPABILITIES, MAX_PROCESSES};
 use crate::variables::{OF_JOBS, PATTERN};
-use davit_runtime::{Fault, FaultKind};
+use davit_runtime::{Fault, FaultKind, MAX_PROCESSES};
 use davit_shared::model::address::is_public;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -243,8 +242,7 @@ impl Cluster {
                 format!("Run `nomad namespace apply {namespace}`."),
             ));
         }
-        let (mut clients, host_network) =
-            (self.clients().await?, self.spec.host_network.as_ref().map_or("default", |it| it.as_str()));
+        let (mut clients, host_network) = (self.clients().await?, self.spec.host_network());
         clients.retain(Client::is_ready);
         for client in &clients {
             let details = self.api.get(&format!("node/{}", client.id), Rule::ReadNodes).find().await?;
@@ -259,7 +257,7 @@ impl Cluster {
                 .map(|fault| problem("no job can be made", fault.message)),
         );
         let ready = if clients.len() == 1 { "1 client is".into() } else { format!("{} clients are", clients.len()) };
-        let capabilities = CAPABILITIES.join(", ");
+        let capabilities = crate::task_group::capabilities(false).join(", ");
         Ok((format!("{ready} ready. The API does not show `allow_caps`, which must have {capabilities}"), problems))
     }
 }

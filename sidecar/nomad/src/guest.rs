@@ -88,7 +88,7 @@ impl Cluster {
     pub(crate) async fn require_instance(&self, name: &str) -> Result<Container, Fault> {
         let container = self.require(name).await?;
         let allocations = self.allocations(&container.job).await?.value;
-        container.record.instance.as_ref().and_then(|it| it.running_in(&allocations)).ok_or_else(not_running)?;
+        container.running_in(&allocations).ok_or_else(not_running)?;
         Ok(container)
     }
 

@@ -19,7 +19,7 @@ impl Cluster {
         }
         let (mut group, allocations) =
             (self.find_under(&format!("{}/", container.job)).await?, self.allocations(&container.job).await?);
-        group.retain(|it| it.record.instance.as_ref().is_some_and(|it| it.running_in(&allocations.value).is_some()));
+        group.retain(|it| it.running_in(&allocations.value).is_some());
         let mut hosts = BTreeMap::new();
         for member in group.iter().map(|member| &member.record) {
             let names = member.config.aliases.iter().flatten().cloned();

@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_STOP: Duration = Duration::from_secs(300);
 const BETWEEN_DIALS: Duration = Duration::from_millis(20);
 
-/// What is left to do after one look.
+/// The next step in preparing a container, once its job has been read.
 enum Next {
     Done,
     LookAgain,
@@ -101,7 +101,7 @@ impl Cluster {
         let Some((group, submitted)) = group.and_then(|group| Some((group, group.submission()?))) else {
             return self.submit(container, wanted).await;
         };
-        let is_choosing = submitted.client.is_none() && container.needs_a_client();
+        let is_choosing = submitted.is_choosing(container);
         let is_current = submitted.guest == wanted.guest && !(is_choosing && wanted.client.is_some());
         match group.own(&allocations).find(|allocation| allocation.is_wanted()) {
             Some(placed) if !is_current || wanted.client.as_ref().is_some_and(|client| *client != placed.client) => {

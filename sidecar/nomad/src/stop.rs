@@ -54,7 +54,7 @@ impl Cluster {
     /// Whether the container's instance has ended within `patience`.
     pub(crate) async fn await_end(&self, container: &Container, patience: Duration) -> Result<bool, Fault> {
         let (deadline, mut seen) = (Instant::now() + patience, self.allocations(&container.job).await?);
-        while container.record.instance.as_ref().is_some_and(|it| it.running_in(&seen.value).is_some()) {
+        while container.running_in(&seen.value).is_some() {
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() {
                 return Ok(false);
@@ -72,8 +72,7 @@ impl Cluster {
         patience: Duration,
     ) -> Result<bool, Fault> {
         let allocations = self.allocations(&container.job).await?.value;
-        let running = container.record.instance.as_ref().and_then(|instance| instance.running_in(&allocations));
-        match (running, signal) {
+        match (container.running_in(&allocations), signal) {
             (Some(allocation), Some(signal)) => self.signal(allocation, MAIN, signal).await?,
             _ => self.change_job(container, Change::Stop).await?,
         }

@@ -12,7 +12,7 @@ use crate::volumes::{ACCESS_MODE, name_of};
 use data_encoding::BASE64;
 use davit_guest_protocol::PORT;
 use davit_guest_protocol::init::{FOLDER, USER_PATH};
-use davit_runtime::Credentials;
+use davit_runtime::{Credentials, MAX_PROCESSES, linux_capabilities};
 use davit_shared::model::spec::Nomad;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -26,12 +26,6 @@ pub const USER: &str = "user";
 pub const HOLD: &str = "hold";
 pub const GUEST_PORT: &str = "guest";
 
-/// These are enough for an image that starts as root, sets up its files and drops to another user.
-pub const CAPABILITIES: [&str; 8] =
-    ["chown", "dac_override", "fowner", "fsetid", "kill", "net_bind_service", "setgid", "setuid"];
-/// Without this capability, sudo and sshd complain or fail at each use.
-const FOR_SUDO: &str = "audit_write";
-pub const MAX_PROCESSES: u32 = 2048;
 /// The least memory that Nomad lets a task have, in MiB.
 const LEAST_MIB: u32 = 10;
 /// Nomad keeps this many files of this many MiB, of stdout and of stderr.
@@ -50,6 +44,18 @@ pub struct Submission {
     /// The client that the container has to run on. A container that [needs one](Container::needs_a_client) and has none
     /// is submitted only for Nomad to choose: with its whole group's size, and no volumes.
     pub client: Option<String>,
+}
+
+impl Submission {
+    /// Whether the container is submitted only for Nomad to choose its client.
+    pub fn is_choosing(&self, container: &Container) -> bool {
+        self.client.is_none() && container.needs_a_client()
+    }
+}
+
+/// A container's Linux capabilities, as Nomad spells them.
+pub fn capabilities(sudo: bool) -> Vec<String> {
+    linux_capabilities(sudo).map(str::to_lowercase).collect()
 }
 
 /// Nomad reads a secret's items as lines of a `.env` file, in which a JSON string keeps any text.
@@ -121,8 +127,7 @@ pub fn port_label(port: &u16) -> String {
 
 fn main_task(container: &Container, submission: &Submission, loader: &[u8]) -> Value {
     let config = &container.record.config;
-    let is_choosing = submission.client.is_none() && container.needs_a_client();
-    let (mhz, mib) = if is_choosing { config.group_needs } else { (config.mhz, config.mib) };
+    let (mhz, mib) = if submission.is_choosing(container) { config.group_needs } else { (config.mhz, config.mib) };
     let (mib, max_mib) = (mib.max(LEAST_MIB), config.max_mib.max(mib).max(LEAST_MIB));
     let (files, file_mib) = LOG_FILES;
     let mut options = json!({
@@ -130,7 +135,7 @@ fn main_task(container: &Container, submission: &Submission, loader: &[u8]) -> V
         "init": true,
         "mount": [{"type": "bind", "source": "local/loader", "target": DOCKER_INIT, "readonly": true}],
         "ports": config.ports.iter().map(port_label).chain([GUEST_PORT.into()]).collect::<Vec<_>>(),
-        "cap_add": CAPABILITIES.into_iter().chain(config.sudo.then_some(FOR_SUDO)).collect::<Vec<_>>(),
+        "cap_add": capabilities(config.sudo),
         "security_opt": Vec::from_iter((!config.sudo).then_some("no-new-privileges")),
         "pids_limit": MAX_PROCESSES,
         // Nomad ignores `memory_max` unless the cluster has oversubscription on.
@@ -171,12 +176,10 @@ pub fn of(container: &Container, submission: &Submission, cluster: &Nomad, loade
     let is = |attribute: &str, value: String| json!({"LTarget": format!("${{{attribute}}}"), "Operand": "=", "RTarget": value});
     let mut constraints = vec![is("attr.kernel.name", "linux".into()), is("attr.cpu.arch", cluster.arch().to_string())];
     constraints.extend(submission.client.clone().map(|client| is("node.unique.id", client)));
-    let network = cluster.host_network.as_ref().map_or("default", |name| name.as_str());
-    let port = |label: String, port: u16| json!({"Label": label, "To": port, "HostNetwork": network});
+    let port = |label: String, port: u16| json!({"Label": label, "To": port, "HostNetwork": cluster.host_network()});
     let ports = config.ports.iter().map(|it| port(port_label(it), *it)).chain([port(GUEST_PORT.into(), PORT)]);
     let mut tasks = vec![user_task(container, loader), main_task(container, submission, loader)];
-    let is_chosen = submission.client.is_some() || !container.needs_a_client();
-    tasks.extend((container.holds_logs() && is_chosen).then(|| hold_task(container, loader)));
+    tasks.extend((container.holds_logs() && !submission.is_choosing(container)).then(|| hold_task(container, loader)));
     // An update's new container is made while the old one, which is stopped before the new one starts, has the volume.
     let volume = |id| {
         (

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 pub const ADDRESS: &str = "https://10.88.0.1:4646";
 pub const NAMESPACE: &str = "davit";
-/// What each client offers.
+/// The memory that each Nomad client offers.
 pub const CLIENT_MIB: u64 = 1024;
 const ROOT_TOKEN: &str = "11111111-2222-3333-4444-555555555555";
 

@@ -6,7 +6,7 @@ use davit_tests::stack::{Stack, with};
 use davit_tests::{assert_mentions, cluster::ephemeral};
 use serde_json::{Value, json};
 
-/// What doctor says of the cluster.
+/// The findings of `davit doctor` about the cluster.
 fn doctor(stack: &Stack) -> Vec<Value> {
     let ran = run(&mut stack.lab.configured(&["doctor", "--json"], &stack.redis, &[]));
     let all: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap_or_else(|_| panic!("{ran:?}"));

@@ -8,7 +8,6 @@ use crate::model::keyring::Sealed;
 use crate::model::record::KeyRecord;
 use crate::model::sparse::sparse;
 use crate::model::time::Moment;
-
 use crate::model::vocabulary::{Capability, Kind};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

@@ -96,6 +96,10 @@ impl Nomad {
         self.node_pool.as_ref().map_or("default", NomadName::as_str)
     }
 
+    pub fn host_network(&self) -> &str {
+        self.host_network.as_ref().map_or("default", NomadName::as_str)
+    }
+
     pub fn arch(&self) -> Arch {
         self.arch.unwrap_or(Arch::Amd64)
     }

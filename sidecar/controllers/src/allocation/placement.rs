@@ -50,7 +50,8 @@ pub async fn leave(work: &mut Work, Group { id, node, subnet, .. }: &Group, is_l
 }
 
 /// Chooses a healthy node to ask a registry from: the same node each time, as far as can be, since a local image has
-/// another id on each node. A node with the capability `images` comes first, since it asks as it would pull.
+/// another id on each node. Among the nodes that are selected, one with the capability `images` comes first, since it
+/// asks as it would pull.
 pub async fn healthy_node(work: &Work, wanted: &Constraints) -> Result<Option<KnownNode>, WorkError> {
     let filter = Filter { state: Some(State::Healthy), limit: 20, ..Filter::default() };
     let nodes: Listing<ResourceView> = work.services.store.list(&Caller::admin(), &Kind::Node, &filter).await?;
