@@ -74,8 +74,8 @@ impl Nomad {
             .filter(|job| is_ours(&job["ID"]))
             .map(|job| text(&job["ID"]).to_owned());
         found.strays.extend(jobs.filter(|job| !paths.iter().any(|path| path.contains(job))));
-        let host_volumes =
-            self.list("volumes?type=host").await.into_iter().map(|it| text(&it["Name"]).replace("davit-vol-", "vol_"));
+        let id_of = |it: Value| format!("vol_{}", text(&it["Name"]).split('-').nth(2).unwrap_or_default());
+        let host_volumes = self.list("volumes?type=host").await.into_iter().map(id_of);
         found.strays.extend(host_volumes.filter(|name| !found.volumes.contains(name)));
 
         let live = self.live_allocations().await.into_iter().filter(|it| is_ours(&it["JobID"]));

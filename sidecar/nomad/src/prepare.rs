@@ -18,6 +18,7 @@ use davit_shared::model::address::is_public;
 use davit_shared::model::record::Published;
 use davit_shared::model::time::Moment;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -123,7 +124,12 @@ impl Cluster {
     }
 
     async fn submit(&self, container: &Container, submission: Submission) -> Result<Next, Fault> {
-        let group = task_group::of(container, &submission, &self.spec, davit_guest_client::loader(self.spec.arch())?);
+        let sources = match submission.client {
+            Some(_) => self.volume_sources(&container.record.config).await?,
+            None => BTreeMap::new(),
+        };
+        let loader = davit_guest_client::loader(self.spec.arch())?;
+        let group = task_group::of(container, &submission, &sources, &self.spec, loader);
         self.change_job(container, Change::Submit(group, submission)).await.map(|()| Next::LookAgain)
     }
 

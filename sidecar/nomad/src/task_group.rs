@@ -8,11 +8,12 @@
 
 use crate::container::{Config, Container, TASK_ITEM};
 use crate::variables::Items;
-use crate::volumes::{ACCESS_MODE, name_of};
+use crate::volumes::ACCESS_MODE;
 use data_encoding::BASE64;
 use davit_guest_protocol::PORT;
 use davit_guest_protocol::init::{FOLDER, USER_PATH};
 use davit_runtime::{Credentials, MAX_PROCESSES, linux_capabilities};
+use davit_shared::model::id::Id;
 use davit_shared::model::spec::Nomad;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -170,8 +171,8 @@ fn main_task(container: &Container, submission: &Submission, loader: &[u8]) -> V
     task
 }
 
-/// The task group, with no count and no `meta`, which `jobs` gives it.
-pub fn of(container: &Container, submission: &Submission, cluster: &Nomad, loader: &[u8]) -> Value {
+/// The task group, with no count and no `meta`, which `jobs` gives it. `sources` names its host volumes.
+pub fn of(container: &Container, submission: &Submission, sources: &BTreeMap<Id, String>, cluster: &Nomad, loader: &[u8]) -> Value {
     let config = &container.record.config;
     let is = |attribute: &str, value: String| json!({"LTarget": format!("${{{attribute}}}"), "Operand": "=", "RTarget": value});
     let mut constraints = vec![is("attr.kernel.name", "linux".into()), is("attr.cpu.arch", cluster.arch().to_string())];
@@ -181,10 +182,10 @@ pub fn of(container: &Container, submission: &Submission, cluster: &Nomad, loade
     let mut tasks = vec![user_task(container, loader), main_task(container, submission, loader)];
     tasks.extend((container.holds_logs() && !submission.is_choosing(container)).then(|| hold_task(container, loader)));
     // An update's new container is made while the old one, which is stopped before the new one starts, has the volume.
-    let volume = |id| {
+    let volume = |(id, source)| {
         (
             id,
-            json!({"Name": id, "Type": "host", "Source": name_of(id), "AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"}),
+            json!({"Name": id, "Type": "host", "Source": source, "AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"}),
         )
     };
     json!({
@@ -194,7 +195,7 @@ pub fn of(container: &Container, submission: &Submission, cluster: &Nomad, loade
         "ReschedulePolicy": {"Attempts": 0, "Unlimited": false},
         "EphemeralDisk": {"SizeMB": 2 * LOG_FILES.0 * LOG_FILES.1},
         "Networks": [{"DynamicPorts": ports.collect::<Vec<_>>()}],
-        "Volumes": config.mounts.values().filter(|_| submission.client.is_some()).map(volume).collect::<BTreeMap<_, _>>(),
+        "Volumes": sources.iter().map(volume).collect::<BTreeMap<_, _>>(),
         "Tasks": tasks,
     })
 }

@@ -15,10 +15,13 @@ use davit_shared::model::vocabulary::Kind;
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub const ACCESS_MODE: &str = "single-node-multi-writer";
 const ITEM: &str = "volume";
+/// How many names a host volume may try.
+const NAMES: u32 = 10;
 const EVICTION_GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +39,7 @@ struct Record {
 struct HostVolume {
     #[serde(rename = "ID")]
     id: String,
+    name: String,
     #[serde(rename = "NodeID")]
     client: String,
     create_index: u64,
@@ -50,7 +54,7 @@ fn path(id: &Id) -> String {
     format!("{}{id}", prefix())
 }
 
-/// The host volume's name. An ACL rule can have no `_` in its pattern.
+/// The first name that a host volume tries. An ACL rule can have no `_` in its pattern.
 pub fn name_of(id: &Id) -> String {
     format!("davit-{}", id.to_name())
 }
@@ -67,8 +71,8 @@ impl Cluster {
     /// The oldest comes first. There is more than one only if a call that had timed out arrived after its repeat.
     async fn host_volumes(&self, id: &Id) -> Result<Vec<HostVolume>, Fault> {
         let call = self.api.get("volumes", Rule::READ_VOLUMES).query("type", "host");
-        let mut found: Vec<HostVolume> =
-            call.query("filter", format!("Name == {}", json!(name_of(id)))).list().await?.value;
+        let filter = format!(r#"Name matches "^{}(-[0-9]+)?$""#, name_of(id));
+        let mut found: Vec<HostVolume> = call.query("filter", filter).list().await?.value;
         found.sort_by_key(|volume| volume.create_index);
         Ok(found)
     }
@@ -98,21 +102,7 @@ impl Cluster {
                 if record.is_placed {
                     return Err(missing(id));
                 }
-                let volume = json!({
-                    "Name": name_of(id),
-                    "Namespace": self.spec.namespace(),
-                    "PluginID": "mkdir",
-                    "NodeID": client,
-                    "Parameters": {"mode": "0755"},
-                    "RequestedCapabilities": [{"AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"}],
-                });
-                let call = self.api.call(Method::PUT, "volume/host/create", Rule::CREATE_VOLUMES);
-                call.body(&json!({"Volume": volume})).send().await.map_err(|fault| {
-                    match fault.message.contains("No path to node") {
-                        true => Fault::new(FaultKind::Pending, format!("Nomad's server to reach client {client:.8}")),
-                        false => fault,
-                    }
-                })?;
+                self.create_host_volume(id, client).await?;
             }
             if !record.is_placed {
                 let items = [item(ITEM, &Record { is_placed: true, ..record })].into();
@@ -123,6 +113,41 @@ impl Cluster {
             }
         }
         Ok(())
+    }
+
+    /// Nomad's server has the client make a volume before it records it. If the server dies in between, the client keeps
+    /// the name for good, and no call can free it. So the volume takes the next name.
+    async fn create_host_volume(&self, id: &Id, client: &str) -> Result<(), Fault> {
+        let later_names = (2..=NAMES).map(|number| format!("{}-{number}", name_of(id)));
+        for name in std::iter::once(name_of(id)).chain(later_names) {
+            let volume = json!({
+                "Name": name,
+                "Namespace": self.spec.namespace(),
+                "PluginID": "mkdir",
+                "NodeID": client,
+                "Parameters": {"mode": "0755"},
+                "RequestedCapabilities": [{"AccessMode": ACCESS_MODE, "AttachmentMode": "file-system"}],
+            });
+            let call = self.api.call(Method::PUT, "volume/host/create", Rule::CREATE_VOLUMES);
+            match call.body(&json!({"Volume": volume})).send().await {
+                Err(fault) if fault.message.contains("volume name already exists") => {}
+                Err(fault) if fault.message.contains("No path to node") => {
+                    return Err(Fault::new(FaultKind::Pending, format!("Nomad's server to reach client {client:.8}")));
+                }
+                answer => return answer.map(drop),
+            }
+        }
+        Err(Fault::new(FaultKind::Rejected, format!("Nomad's client {client:.8} has no name left for volume {id}")))
+    }
+
+    /// The names of the host volumes that the container mounts, by their records' ids.
+    pub(crate) async fn volume_sources(&self, config: &Config) -> Result<BTreeMap<Id, String>, Fault> {
+        let mut sources = BTreeMap::new();
+        for id in config.mounts.values() {
+            let oldest = self.host_volumes(id).await?.into_iter().next().ok_or_else(|| missing(id))?;
+            sources.insert(id.clone(), oldest.name);
+        }
+        Ok(sources)
     }
 
     /// A volume is forced out only once Nomad has forgotten its client. Until then the client may return with its folder.

@@ -48,6 +48,30 @@ async fn work_runs_on_through_a_servers_restart_and_what_happened_meanwhile_is_c
 }
 
 #[tokio::test]
+async fn a_volume_whose_name_its_client_holds_without_a_record_takes_another() {
+    let (stack, nomad) = Stack::with_cluster(1, &[]).await;
+    let client = nomad.list("nodes").await[0]["ID"].take();
+    nomad.cli(&stack.lab, &["node", "eligibility", "-disable", text(&client)]).ok();
+    let written = stack.submit("a", &ephemeral(json!({"volumes": volumes()}))).await;
+    stack.until_waiting_for("a", "Nomad to place it").await;
+
+    // A volume of another namespace holds the name just as one does that a dying server never recorded.
+    let name = format!("davit-{}", text(&stack.api.list("/v1/volumes").await[0]["id"]).replace('_', "-"));
+    let holder = json!({"Name": name, "Namespace": "default", "PluginID": "mkdir", "NodeID": client});
+    nomad.write("volume/host/create", json!({"Volume": holder})).await;
+    nomad.cli(&stack.lab, &["node", "eligibility", "-enable", text(&client)]).ok();
+    assert_eq!(stack.api.job_of(&written).await["state"], "succeeded");
+    assert_eq!(nomad.list("volumes?type=host").await[0]["Name"], format!("{name}-2"));
+
+    stack.shell("a", "echo mine >/data/file").await;
+    stack.api.call("/v1/sandboxes/a/restart?wait=60s").await.succeeded();
+    assert_eq!(stack.shell("a", "cat /data/file").await, "mine\n");
+    stack.api.delete("/v1/sandboxes/a?wait=60s").await.succeeded();
+    davit_tests::until("the volume to go", async || nomad.list("volumes?type=host").await.is_empty()).await;
+    stack.check_cluster(&nomad).await;
+}
+
+#[tokio::test]
 async fn a_lost_clients_work_starts_on_another_unless_it_has_a_volume_and_nothing_is_doubled_when_it_returns() {
     let (mut stack, mut nomad) = Stack::with_cluster(2, &[]).await;
     let gateway = stack.gateway(&[]).await;
