@@ -227,6 +227,9 @@ impl Scenario {
                 return Err(format!("nothing needs {root:#}, whose sandbox is {owner:#?}"));
             }
         }
+        // A fork that has never been ready has its files in a volume that no list shows.
+        let mut unlisted =
+            holders.iter().filter(|it| it["forked_from"].is_string() && it["container"].is_null()).count();
         for node in user.list("nodes").await {
             let (name, machine) = (text(&node["name"]), self.world.machines.get(text(&node["spec"]["ssh"]["host"])));
             let machine = &machine.ok_or_else(|| format!("a node has no machine: {node:#}"))?;
@@ -245,7 +248,8 @@ impl Scenario {
             }
             let holdings = machine.holdings();
             let recorded: BTreeSet<_> = volumes.iter().filter(here).map(|volume| text(&volume["id"])).collect();
-            if !holdings.volumes.keys().all(|id| recorded.contains(id.as_str())) || !holdings.networks.is_empty() {
+            let others = holdings.volumes.keys().filter(|id| !recorded.contains(id.as_str())).count();
+            if others > unlisted || !holdings.networks.is_empty() {
                 return Err(format!(
                     "{name} has {:?} and {:?}, and on record {:#}",
                     holdings.volumes.keys(),
@@ -253,6 +257,7 @@ impl Scenario {
                     json!(volumes)
                 ));
             }
+            unlisted -= others;
         }
         match self.fleet() {
             Some(fleet) => fleet.compare().await,
