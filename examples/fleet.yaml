@@ -1,5 +1,5 @@
 # The sidecars need HCLOUD_TOKEN. Servers are billed from when work first waits for one.
 kind: fleet
 name: eu
-hetzner: { server_types: [cx43, cpx42], locations: [fsn1, nbg1] }
+hetzner: { cpu: { min: 2, max: 8 }, memory: { min: 4Gi }, locations: [fsn1, nbg1] }
 nodes: { min: 0, max: 12, slots: 8 }

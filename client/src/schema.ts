@@ -2532,6 +2532,12 @@ export interface components {
         Count: number;
         /** @description Cores (`0.5`), millicores (`500m`), or MHz at 1000 a core (`1500MHz`). */
         Cpu: string | number;
+        CpuRange: {
+            max?: components["schemas"]["Cpu"] | null;
+            min?: components["schemas"]["Cpu"] | null;
+        };
+        /** @description Whether a server's cores are `shared` with other customers, or `dedicated`. */
+        CpuType: string;
         Cron: {
             last_tick_at?: components["schemas"]["Timestamp"] | null;
             /**
@@ -2909,12 +2915,19 @@ export interface components {
         /** @description One check, or a list of named checks that must all pass. */
         HealthSpec: components["schemas"]["CheckSpec"] | components["schemas"]["CheckSpec"][];
         HetznerSpec: {
+            arch?: components["schemas"]["Arch"] | null;
+            cpu?: components["schemas"]["CpuRange"] | null;
+            cpu_type?: components["schemas"]["CpuType"] | null;
             image?: components["schemas"]["CloudName"] | null;
             /** @description The locations to buy in, in order of preference. A node's region is its location. */
             locations: components["schemas"]["Name"][];
+            memory?: components["schemas"]["MemoryRange"] | null;
             network?: components["schemas"]["CloudName"] | null;
-            /** @description The server types to buy, in order of preference. Each type is tried in every location before the next. */
-            server_types: components["schemas"]["Name"][];
+            /**
+             * @description The server types to buy, in order of preference. Each type is tried in every location before the next.
+             *     Give either these, or `cpu` or `memory`.
+             */
+            server_types?: components["schemas"]["Name"][] | null;
             /** @description The addresses that may reach SSH; any by default. The cloud firewall lets nothing but SSH in. */
             ssh_from?: components["schemas"]["Source"][] | null;
         };
@@ -3073,6 +3086,10 @@ export interface components {
         };
         /** @description A size such as `512Mi` or `2GB`. Units are binary, and a bare number is MiB. */
         Memory: string | number;
+        MemoryRange: {
+            max?: components["schemas"]["Memory"] | null;
+            min?: components["schemas"]["Memory"] | null;
+        };
         /** @description An HTTP method, such as `HEAD`. */
         Method: string;
         /** @description Up to 63 lower-case letters, digits and hyphens, with no hyphen at either end. */

@@ -262,6 +262,7 @@ fn a_sandboxs_fields_go_over_its_templates_and_the_result_is_a_good_spec() {
 fn a_bad_fleet_is_refused_by_field_and_cause() {
     let hetzner = |more: &str| format!(r#""hetzner": {{"server_types": ["cx43"], "locations": ["fsn1"]{more}}}"#);
     let buying = |more: &str| format!(r#"{}, "nodes": {{"max": 2, "slots": 4}}{more}"#, hetzner(""));
+    let sized = |size: &str| buying("").replace(r#""server_types": ["cx43"]"#, size);
     for (fields, path, cause) in [
         (hetzner(""), "nodes", "is required with `hetzner`"),
         (hetzner("") + r#", "nodes": {"min": 1}"#, "nodes", "missing field `max`"),
@@ -271,6 +272,11 @@ fn a_bad_fleet_is_refused_by_field_and_cause() {
             "hetzner.ssh_from[0]",
             "write 10.0.0.7 or 10.0.0.0/8",
         ),
+        (buying("").replace(r#""server_types": ["cx43"], "#, ""), "hetzner", "needs `cpu` or `memory`"),
+        (hetzner(r#", "arch": "arm64""#) + r#", "nodes": {"max": 1}"#, "hetzner.arch", "cannot go with `server_types`"),
+        (sized(r#""cpu": {"min": 8, "max": 2}"#), "hetzner.cpu", "its `min` (8) is more than its `max` (2)"),
+        (sized(r#""memory": "4Gi""#), "hetzner.memory", "a range such as {min: 4Gi"),
+        (sized(r#""cpu": {"min": 2}, "cpu_type": "dedicted""#), "hetzner.cpu_type", "did you mean `dedicated`?"),
         (buying("").replace(r#"["fsn1"]"#, "[]"), "hetzner.locations", "1 to 10"),
         (buying("").replace("cx43", "CX43"), "hetzner.server_types[0]", "as in `cx43`"),
         (buying(r#", "scale": {"spare_slots": 9}"#), "scale.spare_slots", "between 0 and 8"),

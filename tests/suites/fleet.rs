@@ -7,6 +7,8 @@ mod drift;
 mod faults;
 mod own;
 mod scaling;
+mod sizes;
+mod sleepers;
 
 use davit_tests::api::{Api, Reply};
 use davit_tests::hetzner::{ENDPOINT, Server, StandIn, TOKEN};

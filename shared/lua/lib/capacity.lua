@@ -34,9 +34,16 @@ function Capacity.offer(host)
   end
 end
 
-local function rank_of(host, wanted)
+-- A host may have a rank of its own, which is under a half, and is an eighth more while all its slots are free.
+local function own_rank(host)
+  local own = call('HMGET', prefix .. 'v2:free:' .. host, 'rank', 'slots', 'all_slots')
+  return own[1] and own[1] + (own[2] == own[3] and 0.125 or 0) or 0
+end
+
+local function rank_of(host, wanted, to_beat)
   local is_less_liked = wanted.preferred and Read.evaluate(wanted.preferred, host)
-  return (wanted.ranks[host] or wanted.rank) + (is_less_liked and 0.5 or 0)
+  local rank = (wanted.ranks[host] or wanted.rank) + (is_less_liked and 0.5 or 0)
+  return rank < to_beat and rank + own_rank(host) or rank
 end
 
 local function choose_from(index, wanted)
@@ -46,7 +53,7 @@ local function choose_from(index, wanted)
     local page = call('ZRANGEBYSCORE', index, least, '+inf', 'WITHSCORES', 'LIMIT', offset, CAPACITY_PAGE)
     for i = 1, #page, 2 do
       local host = page[i]
-      local rank = page[i + 1] % MIB_WEIGHT >= wanted.millicores and rank_of(host, wanted) or math.huge
+      local rank = page[i + 1] % MIB_WEIGHT >= wanted.millicores and rank_of(host, wanted, best_rank) or math.huge
       if rank < best_rank then
         local lack = wanted.excluded[host] or QUERIES.LACKS(host, wanted.requirements)
         if not lack and rank == 0 then return host end

@@ -1,4 +1,5 @@
 use crate::Error;
+use davit_shared::model::spec::{Arch, Hardware, Shape};
 use davit_shared::model::time::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -66,12 +67,14 @@ impl Server {
 #[derive(Clone, Debug, Deserialize)]
 pub struct ServerType {
     pub name: String,
-    pub cores: f64,
+    cores: f64,
     /// The size of the memory, in GB.
-    pub memory: f64,
+    memory: f64,
     /// The size of the disk, in GB.
     pub disk: f64,
-    pub architecture: String,
+    architecture: String,
+    #[serde(default)]
+    cpu_type: String,
     #[serde(default)]
     prices: Vec<Price>,
     #[serde(default)]
@@ -82,6 +85,7 @@ pub struct ServerType {
 struct Availability {
     name: String,
     deprecation: Option<Deprecation>,
+    available: Option<bool>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -105,7 +109,20 @@ fn hourly(prices: &[Price], location: &str) -> Option<f64> {
 }
 
 impl ServerType {
-    /// Whether the type is sold in `location` at all. Whether it is sold out is known only by ordering it.
+    pub fn hardware(&self) -> Hardware {
+        Hardware {
+            size: Shape { millicores: (self.cores * 1000.0) as u32, mib: (self.memory * 1024.0) as u32 },
+            arch: if self.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 },
+            is_dedicated: self.cpu_type == "dedicated",
+        }
+    }
+
+    /// Whether Hetzner lists the type as sold out in `location`. An order can be refused although it does not.
+    pub fn is_sold_out_in(&self, location: &str) -> bool {
+        self.locations.iter().any(|offered| offered.name == location && offered.available == Some(false))
+    }
+
+    /// Whether the type is sold in `location` at all.
     pub fn is_sold_in(&self, location: &str, now: Timestamp) -> bool {
         self.locations.iter().any(|offered| {
             offered.name == location && offered.deprecation.as_ref().is_none_or(|end| end.unavailable_after > now)

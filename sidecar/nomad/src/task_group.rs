@@ -172,7 +172,13 @@ fn main_task(container: &Container, submission: &Submission, loader: &[u8]) -> V
 }
 
 /// The task group, with no count and no `meta`, which `jobs` gives it. `sources` names its host volumes.
-pub fn of(container: &Container, submission: &Submission, sources: &BTreeMap<Id, String>, cluster: &Nomad, loader: &[u8]) -> Value {
+pub fn of(
+    container: &Container,
+    submission: &Submission,
+    sources: &BTreeMap<Id, String>,
+    cluster: &Nomad,
+    loader: &[u8],
+) -> Value {
     let config = &container.record.config;
     let is = |attribute: &str, value: String| json!({"LTarget": format!("${{{attribute}}}"), "Operand": "=", "RTarget": value});
     let mut constraints = vec![is("attr.kernel.name", "linux".into()), is("attr.cpu.arch", cluster.arch().to_string())];

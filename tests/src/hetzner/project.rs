@@ -110,6 +110,8 @@ pub struct Project {
     pub faults: Faults,
     /// The pairs of server type and location that are sold out.
     pub sold_out: BTreeSet<(&'static str, &'static str)>,
+    /// Whether the catalogue says what is sold out. Otherwise only an order shows it.
+    pub lists_sold_out: bool,
     /// How an order for a type in a location is refused, though the catalogue offers it.
     pub refused: BTreeMap<(&'static str, &'static str), Refusal>,
     /// How many dedicated cores the account may have. A new account may have none.
@@ -236,7 +238,7 @@ impl Project {
             return refusal("not_found", "there is none with that id");
         }
         Ok(match route {
-            "GET /server_types" => request.page(shapes::server_types()),
+            "GET /server_types" => request.page(shapes::server_types().map(|it| self.with_availability(it))),
             "GET /images" => request.page(shapes::images()),
             "GET /networks" => request.page([shapes::network()]),
             "GET /pricing" => json!({"pricing": shapes::pricing()}),
@@ -302,6 +304,15 @@ impl Project {
             _ => panic!("the stand-in does not have {route}"),
         };
         Ok(json!({"action": self.begin(command, id, Duration::ZERO, failing)}))
+    }
+
+    fn with_availability(&self, mut server_type: Value) -> Value {
+        let name = server_type["name"].clone();
+        for location in server_type["locations"].as_array_mut().unwrap().iter_mut().filter(|_| self.lists_sold_out) {
+            location["available"] =
+                json!(!self.sold_out.iter().any(|place| name == place.0 && location["name"] == place.1));
+        }
+        server_type
     }
 
     /// The names of the server's type and location, if that type can be had there with the order's image.

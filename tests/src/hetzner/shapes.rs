@@ -11,6 +11,7 @@ pub const SNAPSHOT: u64 = 900;
 pub const NETWORK: u64 = 7;
 /// The network has a subnet in this zone alone.
 pub const NETWORK_ZONE: &str = "eu-central";
+const IPV4_PRICE: &str = "0.0010";
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 /// The locations, each with its network zone.
 const LOCATIONS: [(&str, &str); 4] =
@@ -72,7 +73,7 @@ pub fn server_types() -> impl Iterator<Item = Value> {
 
 pub fn pricing() -> Value {
     json!({
-        "currency": "EUR", "vat_rate": "19.00", "primary_ips": [{"type": "ipv4", "prices": prices("0.0010")}],
+        "currency": "EUR", "vat_rate": "19.00", "primary_ips": [{"type": "ipv4", "prices": prices(IPV4_PRICE)}],
         "floating_ips": [], "floating_ip": {"price_monthly": price("3.00")}, "server_backup": {"percentage": "20.00"},
         "image": {"price_per_gb_month": price("0.01")}, "volume": {"price_per_gb_month": price("0.04")},
         "server_types": [], "load_balancer_types": [],
@@ -111,6 +112,12 @@ impl Server {
     /// The token with which the server's bootstrap reports to `/v1/join`, if it was given one.
     pub fn join_token(&self) -> Option<String> {
         Some(self.user_data.split_once("token='")?.1.split('\'').next()?.to_owned()).filter(|token| !token.is_empty())
+    }
+
+    /// The server's price, with that of its IPv4 address.
+    pub fn price_per_hour(&self) -> f64 {
+        let (.., price) = TYPES.iter().find(|(name, ..)| *name == self.server_type).unwrap();
+        [price, IPV4_PRICE].iter().map(|price| price.parse::<f64>().unwrap()).sum()
     }
 
     pub fn private_address(&self) -> Ipv4Addr {

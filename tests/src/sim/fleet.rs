@@ -3,6 +3,7 @@
 use super::cloud::Cloud;
 use super::{Router, SLOTS};
 use crate::hetzner::Fault;
+use crate::stack::with;
 use crate::text;
 use crate::user::User;
 use fastrand::Rng;
@@ -33,8 +34,9 @@ pub struct Fleet<'a> {
 impl Fleet<'_> {
     /// The fleet gives an idle node back soon, so that servers come and go.
     pub async fn put(&self, min: usize) {
+        let types = if min == 1 { json!({"cpu": {"max": 8}}) } else { json!({"server_types": ["cx23"]}) };
         let spec = json!({
-            "hetzner": {"server_types": ["cx23"], "locations": ["fsn1", "nbg1"]},
+            "hetzner": with(types, json!({"locations": ["fsn1", "nbg1"]})),
             "nodes": {"min": min, "max": MAX_SERVERS, "slots": SLOTS},
             "scale": {"idle_after": "5s", "paid_hour": false, "join_timeout": "1m", "drain_timeout": "10s"},
         });

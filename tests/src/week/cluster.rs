@@ -1,13 +1,12 @@
 //! Redis and the nodes, in memory. The cluster places sandboxes, and wakes the fleet, by the same rules as the scripts.
 
-use super::NODE;
-use super::demand::Sandbox;
+use super::demand::Run;
 use crate::hetzner::Project;
 use davit_controllers::fleet::{CloudError, FleetState, Host};
 use davit_engine::WorkError;
 use davit_hetzner::{Call, Cloud};
-use davit_shared::model::record::{Amounts, FleetName, NodeCapacity};
-use davit_shared::model::spec::{Arch, Capabilities, Capacity, NodeSpec, Spec};
+use davit_shared::model::record::{Amounts, FleetName, NodeCapacity, Precedence};
+use davit_shared::model::spec::{Arch, Capabilities, Capacity, NodeSpec, Shape, Spec};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::State;
 use davit_shared::policy::fit::Needs;
@@ -21,20 +20,27 @@ const START: Moment = Moment(1_800_000_000_000);
 /// The time from the order until the server runs (`MAKING`), and until it has joined (`JOINING`).
 const MAKING: Duration = Duration::from_secs(20);
 const JOINING: Duration = Duration::from_secs(90);
+/// How often a surplus node is rid of a sleeping sandbox, in seconds.
+const MOVING: u32 = 10;
 
 struct Node {
     name: String,
+    total: Amounts,
+    precedence: Precedence,
+    is_surplus: bool,
+    /// The sandboxes that sleep on the node.
+    asleep: Vec<usize>,
     joins_at: Moment,
     has_joined: bool,
     retiring_since: Option<Moment>,
     used_at: Option<Moment>,
     /// The sandboxes on the node, each with the second at which it ends.
-    running: Vec<(u32, Sandbox)>,
+    running: Vec<(u32, Run)>,
 }
 
 impl Node {
     fn allocated(&self) -> Amounts {
-        let each = |(_, Sandbox { shape, .. }): &(u32, Sandbox)| Amounts {
+        let each = |(_, Run { shape, .. }): &(u32, Run)| Amounts {
             slots: 1,
             millicores: shape.millicores,
             mib: shape.mib,
@@ -43,18 +49,27 @@ impl Node {
         self.running.iter().map(each).sum()
     }
 
-    fn takes(&self, Sandbox { shape, .. }: &Sandbox) -> bool {
-        let Amounts { slots, millicores, mib, .. } = self.allocated();
+    fn takes(&self, shape: Shape) -> bool {
+        let (Amounts { slots, millicores, mib, .. }, total) = (self.allocated(), self.total);
         let fits =
-            slots < NODE.slots && millicores + shape.millicores <= NODE.millicores && mib + shape.mib <= NODE.mib;
+            slots < total.slots && millicores + shape.millicores <= total.millicores && mib + shape.mib <= total.mib;
         fits && self.has_joined && self.retiring_since.is_none()
+    }
+
+    /// Placement takes the node with the lowest rank.
+    fn rank(&self) -> (bool, Precedence) {
+        (self.running.is_empty(), self.precedence)
+    }
+
+    fn is_used(&self) -> bool {
+        !self.running.is_empty() || !self.asleep.is_empty()
     }
 
     fn view(&self) -> NodeView {
         let capacity = NodeCapacity {
             capabilities: Capabilities::all(),
             address: [127, 0, 0, 1].into(),
-            total: NODE,
+            total: self.total,
             allocated: self.allocated(),
             region: Some("fsn1".into()),
             arch: Arch::Amd64,
@@ -71,11 +86,12 @@ impl Node {
             vacating: Amounts::default(),
             open: true,
             retiring_since: self.retiring_since,
+            is_surplus: self.is_surplus,
             leaving: false,
             forced: false,
             lost: false,
-            empty: self.running.is_empty(),
-            used: !self.running.is_empty(),
+            empty: !self.is_used(),
+            used: self.is_used(),
             used_at: self.used_at,
             members: Vec::new(),
         }
@@ -86,8 +102,10 @@ pub struct Cluster {
     pub hetzner: Project,
     pub fleet_state: FleetState,
     pub waits: Vec<u32>,
+    /// How many times a sandbox moved in its sleep, and how many times as it woke.
+    pub moves: [usize; 2],
     nodes: Vec<Node>,
-    pending: Vec<Sandbox>,
+    pending: Vec<Run>,
     now: Moment,
     due: Option<Moment>,
 }
@@ -96,7 +114,7 @@ impl Cluster {
     pub fn new() -> Self {
         let (mut hetzner, (fleet_state, waits, nodes, pending)) = (Project::default(), Default::default());
         hetzner.making_time = MAKING;
-        Self { hetzner, fleet_state, waits, nodes, pending, now: START, due: Some(START) }
+        Self { hetzner, fleet_state, waits, moves: [0; 2], nodes, pending, now: START, due: Some(START) }
     }
 
     pub fn wake_in(&mut self, delay: Duration) {
@@ -107,34 +125,67 @@ impl Cluster {
         self.due.take_if(|due| *due <= self.now).is_some()
     }
 
-    pub fn advance<'a>(&mut self, second: u32, arrivals: impl Iterator<Item = &'a Sandbox>) {
+    pub fn advance<'a>(&mut self, second: u32, arrivals: impl Iterator<Item = &'a Run>) {
         self.now = START + Duration::from_secs(second.into());
         self.hetzner.advance(self.now);
         let mut has_news = false;
         for node in &mut self.nodes {
-            if node.running.extract_if(.., |(ends, _)| *ends <= second).count() > 0 {
+            let ended: Vec<_> = node.running.extract_if(.., |(ends, _)| *ends <= second).map(|(_, run)| run).collect();
+            node.asleep.extend(ended.iter().filter(|run| run.sleeps).map(|run| run.sandbox));
+            if ended.iter().any(|run| !run.sleeps) {
                 node.used_at = Some(self.now);
                 has_news |= node.running.is_empty();
             }
             has_news |= node.joins_at <= self.now && !std::mem::replace(&mut node.has_joined, true);
         }
-        self.pending.extend(arrivals);
-        self.pending.retain(|sandbox| {
-            let fullest = self
-                .nodes
-                .iter_mut()
-                .filter(|node| node.takes(sandbox))
-                .max_by_key(|node| (node.allocated().mib, node.allocated().millicores));
-            let Some(node) = fullest else {
-                has_news |= sandbox.arrives == second;
-                return true;
-            };
-            node.running.push((second + sandbox.lives, *sandbox));
-            self.waits.push(second - sandbox.arrives);
-            false
-        });
+        if second.is_multiple_of(MOVING) {
+            self.move_sleepers();
+        }
+        for run in std::mem::take(&mut self.pending).into_iter().chain(arrivals.copied()) {
+            if !self.start(run, second) {
+                has_news |= run.arrives == second;
+                self.pending.push(run);
+            }
+        }
         if has_news {
             self.wake_in(Duration::from_secs(1));
+        }
+    }
+
+    fn best_node(&self, suits: impl Fn(&Node) -> bool) -> Option<usize> {
+        (0..self.nodes.len()).filter(|index| suits(&self.nodes[*index])).min_by_key(|index| self.nodes[*index].rank())
+    }
+
+    /// A sandbox that has slept starts where it is, unless that node is full. Returns false if no node has capacity.
+    fn start(&mut self, run: Run, second: u32) -> bool {
+        let home = self.nodes.iter().position(|node| node.asleep.contains(&run.sandbox));
+        let stays = home.filter(|home| self.nodes[*home].takes(run.shape));
+        let Some(node) = stays.or_else(|| self.best_node(|node| node.takes(run.shape))) else { return false };
+        if let Some(home) = home {
+            self.nodes[home].asleep.retain(|sandbox| *sandbox != run.sandbox);
+            if home != node {
+                self.nodes[home].used_at = Some(self.now);
+                self.moves[1] += 1;
+            }
+        }
+        // A run ends on time, however long it waited, if the sandbox has another to come.
+        let ends = if run.sleeps { run.arrives } else { second } + run.lives;
+        self.nodes[node].running.push((ends, run));
+        self.waits.push(second - run.arrives);
+        true
+    }
+
+    fn move_sleepers(&mut self) {
+        for from in 0..self.nodes.len() {
+            if self.nodes[from].is_surplus
+                && !self.nodes[from].asleep.is_empty()
+                && let Some(to) = self.best_node(|node| !node.is_surplus && node.takes(Shape::default()))
+            {
+                let sandbox = self.nodes[from].asleep.remove(0);
+                self.nodes[to].asleep.push(sandbox);
+                self.nodes[from].used_at = Some(self.now);
+                self.moves[0] += 1;
+            }
         }
     }
 
@@ -165,7 +216,7 @@ impl Host for Cluster {
         let mut queues = BTreeMap::new();
         self.pending
             .iter()
-            .for_each(|Sandbox { shape, .. }| *queues.entry((shape.millicores, shape.mib)).or_default() += 1);
+            .for_each(|Run { shape, .. }| *queues.entry((shape.millicores, shape.mib)).or_default() += 1);
         let queue = |((millicores, mib), count)| Waiting {
             queue: format!("{millicores}:{mib}"),
             needs: Needs { millicores, mib, ..Needs::default() },
@@ -189,19 +240,17 @@ impl Host for Cluster {
             FleetChange::RegisterNode { request, server } => {
                 let Capacity { slots, cpu, memory, .. } =
                     NodeSpec::from_stored(request.spec().unwrap()).unwrap().capacity;
-                assert_eq!(
-                    Amounts {
-                        slots: slots.unwrap(),
-                        millicores: cpu.unwrap().millicores,
-                        mib: memory.unwrap().mib,
-                        disk: 0
-                    },
-                    NODE
-                );
+                let (millicores, mib) = (cpu.unwrap().millicores, memory.unwrap().mib);
+                let total = Amounts { slots: slots.unwrap(), millicores, mib, disk: 0 };
+                let precedence = server.precedence.unwrap();
                 let server = &self.hetzner.servers[&server.id];
                 let (name, joins_at) = (server.name.clone(), server.created + JOINING);
                 self.nodes.push(Node {
                     name,
+                    total,
+                    precedence,
+                    is_surplus: false,
+                    asleep: Vec::new(),
                     joins_at,
                     has_joined: false,
                     retiring_since: None,
@@ -210,9 +259,10 @@ impl Host for Cluster {
                 });
             }
             FleetChange::Retire { node } => self.node(node.as_str()).retiring_since = Some(self.now),
+            FleetChange::SetSurplus { node, is_surplus } => self.node(node.as_str()).is_surplus = *is_surplus,
             FleetChange::Reopen { node } => self.node(node.as_str()).retiring_since = None,
             FleetChange::Remove { node, .. } => {
-                assert!(self.node(node.as_str()).running.is_empty());
+                assert!(!self.node(node.as_str()).is_used());
                 self.nodes.retain(|kept| kept.name != node.as_str());
                 self.wake_in(Duration::from_secs(1));
             }

@@ -4,35 +4,47 @@
 mod cluster;
 mod demand;
 
+pub use demand::Demand;
+
+use crate::hetzner::Server;
 use cluster::Cluster;
 use davit_controllers::fleet::{FleetSettings, Pass, Subject};
 use davit_shared::model::record::Amounts;
 use davit_shared::model::spec::{FleetSpec, Spec};
+use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::Outcome;
 use std::time::Duration;
 
 const HOUR: u32 = 3600;
-const MAX_SERVERS: usize = 40;
-/// The fleet's spec. Every other setting is the default.
-const FLEET: &str =
+/// A fleet of one server type. Every other setting is the default.
+pub const ONE_TYPE: &str =
     r#"{"hetzner": {"server_types": ["cx43"], "locations": ["fsn1"]}, "nodes": {"max": 40, "slots": 20}}"#;
-/// What a node of the fleet's server type offers.
+/// A fleet that may also buy servers of a quarter of that size.
+pub const BY_SIZE: &str =
+    r#"{"hetzner": {"cpu": {"min": 2, "max": 8}, "locations": ["fsn1"]}, "nodes": {"max": 160, "slots": 20}}"#;
+/// What a node of `ONE_TYPE` offers.
 const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104, disk: 0 };
 /// How long the replay goes on after the last arrival, for the work to end and the fleet to empty.
-const RUN_OUT: u32 = 8 * HOUR;
+const RUN_OUT: u32 = demand::LONGEST_RUN + 4 * HOUR;
 
 pub struct Replayed {
     pub billed_hours: usize,
+    /// What those hours cost.
+    pub bill: f64,
+    /// The fewest hours of `ONE_TYPE` that would have done.
     pub lower_bound: usize,
-    /// How long each sandbox waited, in seconds, sorted.
+    /// How many times a sandbox moved in its sleep, and how many times as it woke.
+    pub moves: [usize; 2],
+    pub wakes: usize,
+    /// How long each start waited, in seconds, sorted.
     pub waits: Vec<u32>,
     /// How many calls were made to Hetzner in each hour.
     pub calls: Vec<usize>,
 }
 
 /// Fails unless all the work has run, `max` has held, and no server is left.
-pub async fn replay(seed: u64, hours: u32) -> Replayed {
+pub async fn replay(spec: &str, demand: Demand, seed: u64, hours: u32) -> Replayed {
     let fleet = Subject {
         installation: "davit_week".into(),
         id: cluster::FLEET_ID.into(),
@@ -41,7 +53,7 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
         forced: false,
         generation: 1,
         has_job: false,
-        spec: FleetSpec::from_stored(FLEET).unwrap(),
+        spec: FleetSpec::from_stored(spec).unwrap(),
     };
     let fleet_settings = FleetSettings {
         has_token: true,
@@ -50,7 +62,7 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
         listing_interval: Duration::from_secs(30),
         audit_interval: Duration::from_secs(300),
     };
-    let work = demand::generate(seed, hours * HOUR);
+    let work = demand::generate(demand, seed, hours * HOUR);
     let (mut cluster, mut arrivals, mut calls) = (Cluster::new(), work.iter().peekable(), Vec::new());
     for second in 0..hours * HOUR + RUN_OUT {
         cluster.advance(second, std::iter::from_fn(|| arrivals.next_if(|next| next.arrives <= second)));
@@ -64,10 +76,18 @@ pub async fn replay(seed: u64, hours: u32) -> Replayed {
             calls.push(std::mem::take(&mut cluster.hetzner.log).len());
         }
     }
-    let Cluster { hetzner, mut waits, .. } = cluster;
-    assert!(waits.len() == work.len() && hetzner.servers.is_empty() && hetzner.peak <= MAX_SERVERS);
+    let Cluster { hetzner, mut waits, moves, .. } = cluster;
+    let max = fleet.spec.nodes.unwrap().max as usize;
+    assert!(waits.len() == work.len() && hetzner.servers.is_empty() && hetzner.peak <= max);
     waits.sort();
-    let billed =
-        hetzner.deleted.iter().map(|(server, gone)| gone.since(server.created).as_secs().div_ceil(HOUR.into()).max(1));
-    Replayed { billed_hours: billed.sum::<u64>() as usize, lower_bound: demand::lower_bound(&work, NODE), waits, calls }
+    let hours = |(server, gone): &(Server, Moment)| gone.since(server.created).as_secs().div_ceil(HOUR.into()).max(1);
+    Replayed {
+        billed_hours: hetzner.deleted.iter().map(hours).sum::<u64>() as usize,
+        bill: hetzner.deleted.iter().map(|life| hours(life) as f64 * life.0.price_per_hour()).sum(),
+        lower_bound: demand::lower_bound(&work, NODE),
+        moves,
+        wakes: work.iter().filter(|run| run.sleeps).count(),
+        waits,
+        calls,
+    }
 }

@@ -4,10 +4,11 @@ use super::*;
 use davit_controllers::allocation::semaphores;
 use davit_tests::beside::FullSemaphore;
 use davit_tests::lab::Registry;
+use davit_tests::week;
 
 #[tokio::test]
 async fn over_a_simulated_morning_all_work_runs_and_every_server_is_given_back() {
-    let morning = davit_tests::week::replay(1, 9).await;
+    let morning = week::replay(week::ONE_TYPE, week::Demand::WithSleepers, 1, 9).await;
     assert!(morning.waits.len() > 200 && morning.billed_hours >= morning.lower_bound && morning.lower_bound > 9);
 }
 

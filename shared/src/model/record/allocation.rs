@@ -181,6 +181,22 @@ impl PublishedPorts {
 }
 
 impl Allocation {
+    /// An allocation that stands for a container on a group's node, with no ports and no volumes. It is never stored.
+    pub fn unplaced(group: &Group, spec: Container) -> Self {
+        Self {
+            id: Id::random("alloc"),
+            group: group.id.clone(),
+            node: group.node.clone(),
+            address: std::net::Ipv4Addr::UNSPECIFIED.into(),
+            host_ports: BTreeMap::new(),
+            volumes: GroupVolumes::new(),
+            task: None,
+            subnet: None,
+            spec,
+            progress: Progress::default(),
+        }
+    }
+
     /// The allocation that represents a sandbox, out of all that the sandbox has.
     pub fn primary<'a>(allocations: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         allocations.into_iter().max_by_key(|held| match held.progress.stage {

@@ -23,7 +23,7 @@ pub use allocation::{
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
 pub use history::{Batch, StoredEvent};
 pub use job::{JobDetails, JobRecord, PhaseRecord};
-pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord};
+pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord, Precedence};
 pub use progress::{Exit, HookStage, Progress, Published, Stage, Start};
 pub use raw::RawJson;
 pub use reference::{Project, Ref};

@@ -34,6 +34,8 @@ sparse! {
         pub retiring_since: Option<Moment>,
         /// Whether the node's fleet may call its own drain off.
         pub may_reopen: bool,
+        /// Whether the node's fleet could do without it. Sandboxes that sleep on such a node move off it.
+        pub is_surplus: bool,
     }
 }
 
@@ -111,4 +113,15 @@ pub struct FleetServer {
     pub outdated: bool,
     /// Whether the server reports to `/v1/join`. Otherwise it is asked over SSH.
     pub reports: bool,
+    /// `None` for a server of an earlier release, until its fleet's next pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precedence: Option<Precedence>,
+}
+
+/// Of two servers, work goes to the one with the lower precedence, so that the other is left to empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Precedence {
+    /// What an hour of a GiB of the server's memory costs, in hundred-thousandths of its currency.
+    pub price: u16,
+    pub created_at: Moment,
 }

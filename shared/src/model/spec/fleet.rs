@@ -2,93 +2,19 @@
 
 use super::name::check_labels;
 use super::node::MAX_SLOTS;
-use super::scalar::{checked_string, scalar, word};
-use super::{Admission, Capacity, Fields, FleetFields, Invalid, Labels, Name, Span, Spec, Text};
+use super::scalar::word;
+use super::{Admission, Capacity, Fields, FleetFields, HetznerSpec, Invalid, Labels, Span, Spec, Text};
 use crate::model::vocabulary::Kind;
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use std::fmt;
-use std::net::IpAddr;
-use std::str::FromStr;
 use utoipa::ToSchema;
 
 /// Nodes are limited because a pass over a fleet reads every node of every fleet in one script.
 const MAX_NODES: u32 = 500;
-const MAX_CHOICES: usize = 10;
-/// Hetzner's limit for one firewall rule.
-const MAX_SOURCES: usize = 100;
 /// The setup script, in base64 and with the rest of the bootstrap, must fit Hetzner's 32 KiB of `user_data`.
 const MAX_SCRIPT_BYTES: usize = 16 * 1024;
 const HOUR: Span = Span::seconds(3600);
 /// Davit's own labels on a server begin with `davit.`, and Hetzner reserves `hetzner.cloud/`.
 const RESERVED_LABELS: [&str; 2] = ["davit.", "hetzner.cloud/"];
-
-checked_string!(CloudName, |name| word(name, 128, "-_. "), [String, Number], "Its name at Hetzner.");
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Source(IpNet);
-
-scalar!(Source, [String], "An IP address, or a range such as `203.0.113.0/24`.");
-
-impl FromStr for Source {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        let range = range.map_err(|_| format!("`{text}` is not an IP address, or a range such as 203.0.113.0/24"))?;
-        if range != range.trunc() {
-            return Err(format!("`{text}` is an address inside a range; write {} or {}", range.addr(), range.trunc()));
-        }
-        Ok(Self(range))
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a map such as {server_types: [cx43], locations: [fsn1]}")]
-pub struct HetznerSpec {
-    /// The server types to buy, in order of preference. Each type is tried in every location before the next.
-    pub server_types: Vec<Name>,
-    /// The locations to buy in, in order of preference. A node's region is its location.
-    pub locations: Vec<Name>,
-    /// A Debian or Ubuntu image's name, or a snapshot's id; `ubuntu-24.04` by default.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    image: Option<CloudName>,
-    /// An existing private network for the servers.
-    /// Ports are then published on it, so sidecars must be able to reach it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub network: Option<CloudName>,
-    /// The addresses that may reach SSH; any by default. The cloud firewall lets nothing but SSH in.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub ssh_from: Option<Vec<Source>>,
-}
-
-impl HetznerSpec {
-    pub fn image(&self) -> &str {
-        self.image.as_ref().map_or("ubuntu-24.04", CloudName::as_str)
-    }
-
-    fn check(&self, invalid: &mut Invalid) {
-        for (path, names) in [("hetzner.server_types", &self.server_types), ("hetzner.locations", &self.locations)] {
-            let fits = (1..=MAX_CHOICES).contains(&names.len());
-            invalid.require(fits, path, format_args!("must list 1 to {MAX_CHOICES} names, not {}", names.len()));
-            for (index, name) in names.iter().enumerate().take(MAX_CHOICES) {
-                invalid.require(!names[..index].contains(name), path, format_args!("`{name}` is given twice"));
-            }
-        }
-        let fits = self.ssh_from.as_ref().is_none_or(|sources| (1..=MAX_SOURCES).contains(&sources.len()));
-        invalid.require(
-            fits,
-            "hetzner.ssh_from",
-            format_args!("must list 1 to {MAX_SOURCES} ranges, the sidecars' among them"),
-        );
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {min: 0, max: 12, slots: 8}")]

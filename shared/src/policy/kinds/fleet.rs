@@ -1,9 +1,9 @@
 //! Fleets. A fleet's servers are in its `status`, which only its holder writes.
 
-use super::{Rules, joining, node};
+use super::{Rules, joining, node, sandbox};
 use crate::model::api::Failure;
 use crate::model::id::Id;
-use crate::model::record::{FleetServer, FleetSummary, Project, Ref};
+use crate::model::record::{FleetServer, FleetSummary, Precedence, Project, Ref};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, Name};
 use crate::model::vocabulary::{Desired, FleetAction, Kind, State};
@@ -55,6 +55,11 @@ pub enum FleetChange {
     Remove {
         node: Id,
         force: ForceLevel,
+    },
+    /// Says whether the fleet could do without a node.
+    SetSurplus {
+        node: Id,
+        is_surplus: bool,
     },
     /// Wakes a node, so that it is checked.
     Check {
@@ -120,6 +125,15 @@ pub fn wake_of(tx: &mut Transaction, node: Handle) {
     fleet_of(tx, node).iter().for_each(|fleet| queue::wake_ref(tx, fleet));
 }
 
+/// How much less placement likes a bought node than the user's own. An outdated server ranks a quarter lower. The
+/// precedence takes less than the eighth that `capacity.lua` adds for an empty node.
+pub fn rank(server: &FleetServer) -> Option<f64> {
+    let Precedence { price, created_at } = server.precedence?;
+    let seconds = (created_at.0 / 1000) as u32;
+    let fraction = (f64::from(price) + f64::from(seconds) / 2f64.powi(32)) / 2f64.powi(16);
+    Some(fraction / 8.0 + if server.outdated { 0.25 } else { 0.0 })
+}
+
 /// A workload has begun to wait for any node.
 pub fn note_demand(tx: &mut Transaction) {
     buying(tx).iter().for_each(|fleet| queue::wake_at(tx, fleet, tx.now.plus_ms(DEMAND_DELAY_MS)));
@@ -176,6 +190,15 @@ fn retire(tx: &mut Transaction, node: Handle) {
     }
 }
 
+fn set_surplus(tx: &mut Transaction, node: Handle, is_surplus: bool) {
+    tx[node].node_mut().is_surplus = is_surplus;
+    if is_surplus {
+        let mut here = tx.unchecked(|| node::resources(tx, &tx[node].id, Depth::Brief));
+        here.retain(|record| sandbox::may_move_asleep(&tx[*record]));
+        here.into_iter().for_each(|sandbox| queue::wake(tx, sandbox));
+    }
+}
+
 fn conclude(tx: &mut Transaction, fleet: Handle, error: Option<&Failure>, outlook: &BTreeMap<String, String>) {
     // A fleet is never given up on. Parking it only fails its job, if it has one.
     tx[fleet].parked = error.is_some() && job::unfinished(tx, fleet).is_some() && tx[fleet].desired == Desired::Running;
@@ -191,6 +214,7 @@ pub fn reconcile(tx: &mut Transaction, fleet: Handle, change: &FleetChange) {
     let node = match change {
         FleetChange::Retire { node } | FleetChange::Reopen { node } => Some(node),
         FleetChange::Remove { node, .. } | FleetChange::Check { node } => Some(node),
+        FleetChange::SetSurplus { node, .. } => Some(node),
         _ => None,
     };
     let node = node.and_then(|node| tx.get_at(&node::reference(node), Depth::View));
@@ -206,6 +230,7 @@ pub fn reconcile(tx: &mut Transaction, fleet: Handle, change: &FleetChange) {
                 *force == ForceLevel::Everything || *force == ForceLevel::Members && has_only_members(tx, id);
             request::order_because(tx, node, Verb::Delete, None, is_forced);
         }
+        (FleetChange::SetSurplus { is_surplus, .. }, Some(node)) => set_surplus(tx, node, *is_surplus),
         (FleetChange::Check { .. }, Some(node)) => queue::wake(tx, node),
         (FleetChange::Sweep, _) => queue::wake_task(tx, "servers"),
         (FleetChange::Announce { action }, _) => event::note(tx, fleet, action.as_str(), None),
@@ -265,7 +290,8 @@ mod tests {
     fn a_bought_node_is_its_fleets_to_change_and_is_retired_only_while_it_holds_nothing_of_a_user() {
         let mut tx = installation();
         let fleet = tx.put::<FleetSpec>("f", json!({})).unwrap();
-        let (spec, server) = (json!({"ssh": {"host": "n"}}), FleetServer { id: 1, outdated: false, reports: false });
+        let (spec, server) =
+            (json!({"ssh": {"host": "n"}}), FleetServer { id: 1, outdated: false, reports: false, precedence: None });
         let register = FleetChange::RegisterNode { request: request::<NodeSpec>("n", spec).into(), server };
         reconcile(&mut tx, fleet, &register);
         assert_eq!(code(tx.put::<NodeSpec>("n", json!({"ssh": {"host": "other"}}))), Some(Refused::ManagedByFleet));

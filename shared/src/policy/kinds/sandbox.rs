@@ -43,6 +43,13 @@ fn is_asleep(record: &Record) -> bool {
     record.cause.as_deref() == Some("idle") && !record.parked
 }
 
+/// Whether the sandbox was stopped for being idle, and would lose nothing in a move. A pause keeps processes, which a move
+/// would end. What a user has stopped keeps its container, since that is what its uploads and downloads reach.
+pub fn may_move_asleep(record: &Record) -> bool {
+    let is_stopped = record.desired == Desired::Stopped && is_asleep(record);
+    is_stopped && root::is_kept(record) && !record.sandbox().archive
+}
+
 fn check_fields(
     tx: &Transaction,
     project: &Project,
@@ -368,11 +375,11 @@ impl Rules for Sandbox {
     fn wake_for_call(&self, tx: &mut Transaction, record: Handle, need: Need, _: Option<u32>) -> Result<bool, Refusal> {
         let sandbox = &tx[record];
         // A download can read a container that is paused or stopped.
-        let is_readable =
-            sandbox.state == State::Paused || sandbox.state == State::Stopped && !pending::is_leaving(tx, record);
+        let has_container = || !pending::is_leaving(tx, record) && root::has_container(tx, record);
+        let is_readable = || sandbox.state == State::Paused || sandbox.state == State::Stopped && has_container();
         if sandbox.is_deleted() {
             Ok(false)
-        } else if is_asleep(sandbox) && (need != Need::ReadFiles || !is_readable) {
+        } else if is_asleep(sandbox) && (need != Need::ReadFiles || !is_readable()) {
             self.used(tx, record).map(|()| true)
         } else {
             Ok(job::unfinished(tx, record).is_some_and(|job| tx[job].job_details().wakes))

@@ -56,6 +56,7 @@ pub struct NodeView {
     pub open: bool,
     /// Since when the node's fleet has been draining it.
     pub retiring_since: Option<Moment>,
+    pub is_surplus: bool,
     pub leaving: bool,
     pub forced: bool,
     pub lost: bool,
@@ -108,6 +109,7 @@ fn describe(tx: &Transaction, handle: Handle) -> NodeView {
         vacating: vacating(tx, id),
         open: (node::is_open(record) || details.may_reopen) && has_ports,
         retiring_since: details.retiring_since,
+        is_surplus: details.is_surplus,
         leaving: record.is_deleted(),
         forced: record.forced,
         lost: details.lost,

@@ -163,6 +163,7 @@ impl<'a> Wanted<'a> {
     fn requirements(&self, tx: &Transaction, node: Option<&Id>) -> Vec<Requirement> {
         let mut all = requirements::of_needs(&self.needs(tx), self.held().is_none());
         all.push(requirements::firewall());
+        all.extend(self.request.migration.is_optional.then(requirements::not_surplus));
         all.extend(requirements::ports(&tx[self.record].project, self.allocation.map_or(0, |it| it.ports.len())));
         all.extend(self.needs_subnet().then(requirements::subnet));
         all.extend(requirements::disk(self.disk(tx, node)));

@@ -159,6 +159,16 @@ fn place_anywhere(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAlloc
     Placement::NoCapacity(wait(tx, &wanted, lacking, None))
 }
 
+fn place_if_possible(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAllocation> {
+    match wanted.choose(tx) {
+        Ok(node) => reservation::take(tx, wanted, node),
+        Err(lacking) => {
+            let capabilities = wanted.scarce;
+            Placement::NoCapacity(NoCapacity { lacking, node: None, disk: None, unguarded: false, capabilities })
+        }
+    }
+}
+
 /// Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it. A new group goes on the best
 /// node. A group that exists stays on its own node; but if that node is full, draining or no longer asked for, and the request has an id in
 /// `elsewhere`, a new group with that id takes over.
@@ -169,6 +179,9 @@ pub fn place(
     allocation: Option<&NewAllocation>,
 ) -> Placement<StoredAllocation> {
     let wanted = Wanted::new(tx, record, request.clone(), allocation);
+    if request.migration.is_optional {
+        return place_if_possible(tx, wanted);
+    }
     let Some(group) = wanted.group.clone() else { return place_anywhere(tx, wanted) };
     let Some(node) = node::get(tx, &group.node.id) else {
         return Placement::NoCapacity(NoCapacity {

@@ -27,6 +27,9 @@ pub struct Migration {
     pub takes_over: Option<Id>,
     /// For a group that exists: whether the request asks for other nodes than the group was placed by.
     pub has_new_constraints: bool,
+    /// For a new group: whether it only takes a sleeping sandbox off a surplus node. Such a group reserves nothing but
+    /// disk and joins no wait queue, so that it neither holds up other work nor has a server bought.
+    pub is_optional: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -57,6 +57,10 @@ pub fn firewall() -> Requirement {
     (Lacking::Firewall, Read::at_most(0, [has_tag(tags::UNGUARDED)]))
 }
 
+pub fn not_surplus() -> Requirement {
+    (Lacking::Nodes, Read::at_most(0, [has_tag(tags::SURPLUS)]))
+}
+
 pub fn ports(project: &Project, count: usize) -> Vec<Requirement> {
     let taken = [
         read!["HGET", key_of_node(keys::free), node::USED_PORTS],

@@ -42,7 +42,7 @@ pub(super) fn take(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Placem
         ..Group::default()
     });
     group.shape = request.shape;
-    group.reserved = true;
+    group.reserved = !request.migration.is_optional;
     if request.migration.has_new_constraints {
         group.constraints = request.constraints.clone();
     }

@@ -10,6 +10,8 @@ pub const JOINING: &str = "joining";
 /// The node takes new work.
 pub const OPEN: &str = "open";
 pub const UNGUARDED: &str = "unguarded";
+/// The node's fleet could do without it.
+pub const SURPLUS: &str = "surplus";
 pub const CAN_EXEC: &str = "can:exec";
 
 pub fn of_capabilities(capabilities: &Capabilities) -> impl Iterator<Item = String> {
@@ -39,7 +41,12 @@ pub fn of_node(record: &Record) -> Vec<String> {
     let Some(capacity) = details.capacity.as_ref().filter(|_| !record.is_deleted()) else {
         return (!record.is_deleted()).then(|| JOINING.into()).into_iter().collect();
     };
-    let flags = [(JOINED, true), (OPEN, node::takes_new_work(record)), (UNGUARDED, details.unguarded)];
+    let flags = [
+        (JOINED, true),
+        (OPEN, node::takes_new_work(record)),
+        (UNGUARDED, details.unguarded),
+        (SURPLUS, details.is_surplus),
+    ];
     (flags.into_iter().filter(|(_, is_set)| *is_set).map(|(tag, _)| tag.into()))
         .chain(of_labels(details.fleet.as_ref().map(|fleet| fleet.name.as_str()), &record.labels))
         .chain(of_location(capacity.region.as_deref(), Some(capacity.arch)))

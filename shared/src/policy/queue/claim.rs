@@ -4,7 +4,7 @@ use super::ending::UNREADABLE_RETRY;
 use super::{Due, Lease, LeaseStatus, is_leased, release_ref, task, wake_ref};
 use crate::model::id::Id;
 use crate::model::record::{Allocation, ConnectionInfo, Group, ResourceView};
-use crate::policy::kinds::{node, pool};
+use crate::policy::kinds::{node, pool, sandbox};
 use crate::policy::transaction::{Depth, Handle, Transaction, Unreadable};
 use crate::policy::view;
 use crate::policy::volumes::hold;
@@ -24,17 +24,29 @@ pub struct Contents {
     pub allocations: Vec<Allocation>,
     /// How to reach the nodes of the resource's groups, by node id.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
+    /// The surplus nodes that the resource is to leave, if it is a sleeping sandbox.
+    pub surplus_nodes: Vec<Id>,
 }
 
 fn contents(tx: &Transaction, record: Handle) -> Option<Contents> {
     let (mut groups, mut nodes) = (tx[record].groups.clone(), BTreeMap::new());
+    let mut surplus_nodes = Vec::new();
     for group in &mut groups {
         let node = tx.get(&node::reference(&group.node.id));
         group.condition = node::condition(node.map(|node| &tx[node]));
+        if node.is_some_and(|node| tx[node].node().is_surplus) && sandbox::may_move_asleep(&tx[record]) {
+            surplus_nodes.push(group.node.id.clone());
+        }
         nodes.extend(node.map(|node| (group.node.id.clone(), node::connection_info(tx, node))));
     }
     let allocations = tx.body(record).allocations.values().map(|allocation| allocation.parse());
-    Some(Contents { view: view::of(tx, record), groups, allocations: allocations.collect::<Option<_>>()?, nodes })
+    Some(Contents {
+        view: view::of(tx, record),
+        groups,
+        allocations: allocations.collect::<Option<_>>()?,
+        nodes,
+        surplus_nodes,
+    })
 }
 
 /// Whether the lease is on a pool member that is no longer wanted. Handing that lease back has the member deleted, where

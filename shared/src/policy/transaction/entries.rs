@@ -6,7 +6,7 @@
 use super::{Command, command, keys, to_json};
 use crate::model::record::{Amounts, Charge, Details, Group, NodeRecord, Project, Record};
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::kinds::{node, pool};
+use crate::policy::kinds::{fleet, node, pool};
 use crate::policy::placement::tags;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -169,6 +169,10 @@ impl Entries {
         details.capacity.iter().for_each(|capacity| self.add_free(id, capacity.total, 1));
         tags::of_node(record).iter().for_each(|tag| self.member(keys::nodes(tag), id));
         node::out_of_reach_note(record).iter().for_each(|note| self.field(keys::OUT_OF_REACH, id, note));
+        if let Some((rank, capacity)) = details.server.as_ref().and_then(fleet::rank).zip(details.capacity.as_ref()) {
+            self.field(keys::free(id), "rank", rank);
+            self.field(keys::free(id), "all_slots", capacity.total.slots);
+        }
         let indexes = node::capacity_indexes(record);
         indexes.iter().for_each(|index| self.put(index, id, Entry::Open));
         if !indexes.is_empty() {

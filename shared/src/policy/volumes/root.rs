@@ -37,6 +37,11 @@ pub(super) fn holder(tx: &Transaction, sandbox: Handle) -> Option<Allocation> {
     holder_among(&allocations, &tx[sandbox].groups).cloned()
 }
 
+/// Whether a container has the sandbox's files. One that has moved while it was stopped has none until it starts.
+pub fn has_container(tx: &Transaction, sandbox: Handle) -> bool {
+    holder(tx, sandbox).is_some()
+}
+
 /// Whether a later container has the root filesystem that this allocation's had.
 pub fn is_superseded(tx: &Transaction, record: Handle, allocation: &Id) -> bool {
     is_kept(&tx[record]) && holder(tx, record).is_some_and(|held| held.id != *allocation)

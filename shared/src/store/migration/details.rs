@@ -214,7 +214,7 @@ fn node_capacity(ledger: &Fields) -> Result<NodeCapacity> {
 
 fn fleet_server(old: &Fields) -> Result<FleetServer> {
     let id = old.need::<String>("id")?.parse().map_err(Error::custom)?;
-    Ok(FleetServer { id, outdated: old.get("outdated")?, reports: old.get("reports")? })
+    Ok(FleetServer { id, outdated: old.get("outdated")?, reports: old.get("reports")?, precedence: None })
 }
 
 fn node(old: &Fields) -> Result<NodeRecord> {
@@ -231,6 +231,7 @@ fn node(old: &Fields) -> Result<NodeRecord> {
         server: old.map("server", fleet_server)?,
         retiring_since: old.get("retiring_since")?,
         may_reopen: old.get("may_reopen")?,
+        is_surplus: false,
     })
 }
 

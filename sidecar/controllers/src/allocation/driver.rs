@@ -94,6 +94,23 @@ impl Driver {
         Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
+    /// Gets a container's image onto a group's node, before the group has an allocation.
+    pub async fn fetch_image(&mut self, work: &mut Work, group: &Group, spec: &Container) -> Result<(), WorkError> {
+        let (services, resource) = (work.services.clone(), work.lease.resource.clone());
+        let mut unstored = Allocation::unplaced(group, spec.clone());
+        let fetched = async {
+            let runtime = self.runtime(work, &unstored).await?;
+            let config = &self.config;
+            let vault = Vault { services: &services, project: &config.project, owner: &resource, phase: Phase::Pull };
+            let (installation, allocation) = (work.installation.clone(), unstored.id.clone());
+            let owner = Owner { installation, resource: resource.clone(), allocation };
+            let (allocation, observations) = (&mut unstored, &mut Observations::default());
+            let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, config, observations };
+            calls.pull(config.registry_secret.as_ref()).await
+        };
+        fetched.await.map_err(|error| error.into_retryable(Phase::Pull, &group.node))
+    }
+
     /// Adds the container's last log lines to a failure. The failure of a container that has exited already has them.
     pub async fn with_logs(&mut self, work: &Work, allocation: &Allocation, failure: Failure) -> Failure {
         if failure.exit_code.is_some() {

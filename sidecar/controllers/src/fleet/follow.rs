@@ -150,8 +150,10 @@ impl Pass<'_> {
             },
             labels: fleet.spec.labels.clone(),
         };
-        let server = FleetServer { id, outdated: tracked.shown.outdated, reports: tracked.reports };
-        let given = Some(digest(&format!("{} {}", spec.canonical(), server.outdated)));
+        let (outdated, precedence) = (tracked.shown.outdated, tracked.precedence());
+        let server = FleetServer { id, outdated, reports: tracked.reports, precedence: Some(precedence) };
+        let given =
+            Some(digest(&format!("{} {outdated} {} {}", spec.canonical(), precedence.price, precedence.created_at.0)));
         if tracked.enlisted == given {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 //!
 //! Each lease on a fleet is one `pass`, which has these parts:
 //!
-//! - `site`: the server types, SSH key, firewall and network that an order needs.
+//! - `site`: the server types, SSH key, firewall and network that an order needs. `catalogue` picks the types.
 //! - `watch`: what Hetzner has, compared with the `fleet_state`. `mend` undoes drift.
 //! - `follow`: each server's way from an order to a node, and on to being gone.
 //! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server, and `actions` waits for it.
@@ -12,6 +12,7 @@
 //! `strays` deals with servers that are in no fleet's state.
 
 mod actions;
+mod catalogue;
 mod error;
 mod follow;
 mod labels;

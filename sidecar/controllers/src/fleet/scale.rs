@@ -26,6 +26,7 @@ impl Pass<'_> {
         };
         let (plan, hindrance) = self.grow(hetzner).await?;
         self.shrink(&plan).await?;
+        self.mark_surplus(&plan).await?;
         if !self.has_decided {
             let (action, detail) = self.standing_decision(&plan, hindrance);
             self.decide(action, detail).await?;
@@ -111,6 +112,18 @@ impl Pass<'_> {
         Ok(())
     }
 
+    async fn mark_surplus(&mut self, plan: &Plan) -> Result<(), WorkError> {
+        self.refresh().await?;
+        let changed = self.nodes().filter(|node| node.is_surplus != plan.surplus.contains(&node.id));
+        let changes: Vec<_> = changed
+            .map(|node| FleetChange::SetSurplus { node: node.id.clone(), is_surplus: !node.is_surplus })
+            .collect();
+        for change in changes {
+            self.store(change, None).await?;
+        }
+        Ok(())
+    }
+
     async fn finish_drain(&mut self, index: usize, node: &NodeView) -> Result<(), WorkError> {
         let timeout = self.fleet.spec.scale.drain_timeout;
         let deadline = node.retiring_since.unwrap_or_default() + timeout.0;
@@ -151,12 +164,11 @@ impl Pass<'_> {
                 (ScaleUpFailed, format!("more room is needed, but {reason}"))
             }
             (_, Some(Obstacle::SoldOut), _) => {
-                let sold_out = self.fleet_state.sold_out.iter().filter(|(_, until)| **until > self.now());
                 let with_reason = |key: &String| match self.fleet_state.refusals.get(key) {
                     Some(reason) => format!("{key} ({reason})"),
                     None => key.clone(),
                 };
-                let sold_out: Vec<_> = sold_out.map(|(key, _)| with_reason(key)).collect();
+                let sold_out: Vec<_> = self.fleet_state.unavailable(self.now()).iter().map(with_reason).collect();
                 (ScaleUpFailed, format!("all that would do is refused or sold out: {}", sold_out.join(", ")))
             }
             (_, Some(Obstacle::AtMax), _) => {

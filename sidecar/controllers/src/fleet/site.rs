@@ -1,12 +1,11 @@
 //! Looks up the fleet's server types and network, and keeps its SSH key and firewall as they should be.
 
 use super::pass::Pass;
-use super::state::{Offering, Pause, Site};
-use super::{CloudError, caught, labels};
+use super::state::{Pause, Site};
+use super::{CloudError, catalogue, caught, labels};
 use davit_engine::WorkError;
-use davit_hetzner::{Error, Pricing, Remedy, Rule, ServerType, calls};
-use davit_shared::model::spec::{HetznerSpec, digest, unknown_word};
-use davit_shared::model::time::Timestamp;
+use davit_hetzner::{Error, Remedy, Rule, calls};
+use davit_shared::model::spec::{HetznerSpec, digest};
 use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::FleetChange;
 use std::time::Duration;
@@ -41,7 +40,7 @@ impl Pass<'_> {
 
     async fn audit(&mut self, spec: &HetznerSpec) -> Result<Site, CloudError> {
         let (types, pricing) = (calls::server_types(self).await?, calls::pricing(self).await?);
-        let (offerings, warnings) = offerings(spec, &types, &pricing, self.now().into());
+        let (offerings, warnings) = catalogue::offerings(spec, &types, &pricing, self.now().into());
         if offerings.is_empty() {
             return Err(Error::new("invalid_input", warnings.join("; ")).into());
         }
@@ -96,32 +95,4 @@ fn ssh_rule(spec: &HetznerSpec) -> Rule {
         Some(sources) => sources.iter().map(ToString::to_string).collect(),
     };
     Rule { direction: "in".into(), protocol: "tcp".into(), port: Some("22".into()), source_ips }
-}
-
-/// Returns the offerings, and warnings about what in the spec cannot be had. Server types get retired, so one missing
-/// type does not stop the others.
-fn offerings(
-    spec: &HetznerSpec,
-    types: &[ServerType],
-    pricing: &Pricing,
-    now: Timestamp,
-) -> (Vec<Offering>, Vec<String>) {
-    let (mut offerings, mut warnings) = (Vec::new(), Vec::new());
-    for name in &spec.server_types {
-        let Some(server_type) = types.iter().find(|known| known.name == name.as_str()) else {
-            let known: Vec<_> = types.iter().map(|known| known.name.as_str()).collect();
-            warnings.push(format!("hetzner.server_types: {}", unknown_word("server type", name.as_str(), &known)));
-            continue;
-        };
-        for location in spec.locations.iter().map(|location| location.as_str()) {
-            if server_type.is_sold_in(location, now) {
-                let mut offering = Offering::of(server_type, location);
-                offering.price_per_hour += pricing.ipv4_per_hour(location).unwrap_or_default();
-                offerings.push(offering);
-            } else {
-                warnings.push(format!("hetzner.locations: Hetzner does not sell {name} in `{location}`"));
-            }
-        }
-    }
-    (offerings, warnings)
 }

@@ -2,13 +2,14 @@
 
 use davit_hetzner::{Error, Remedy};
 use davit_shared::model::api::{Decision, Server};
-use davit_shared::model::spec::{Arch, Capacity, FleetSpec, Shape, digest};
+use davit_shared::model::record::Precedence;
+use davit_shared::model::spec::{Arch, Capacity, FleetSpec, Hardware, Shape, digest};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::ServerState;
 use davit_shared::policy::backoff::Backoff;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -63,6 +64,13 @@ impl FleetState {
         }
     }
 
+    /// The offerings that cannot be had for now, by [`Offering::key`].
+    pub fn unavailable(&self, now: Moment) -> BTreeSet<String> {
+        let listed = self.site.iter().flat_map(|site| &site.offerings).filter(|offering| offering.is_sold_out);
+        let refused = self.sold_out.iter().filter(|(_, until)| **until > now).map(|(key, _)| key.clone());
+        listed.map(Offering::key).chain(refused).collect()
+    }
+
     /// The error, if any, that only the user can mend.
     pub fn failure(&self) -> Option<&Error> {
         [&self.audit.cause, &self.buying.cause].into_iter().flatten().find(|error| error.remedy() == Remedy::None)
@@ -100,7 +108,7 @@ impl Pause {
 /// What the fleet needs at Hetzner before it can order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Site {
-    /// The offerings, in order of preference.
+    /// The offerings, in order of preference. For a fleet by size, that is the cheapest first.
     pub offerings: Vec<Offering>,
     /// The SSH key's name, since Hetzner reads a string in `ssh_keys` as a name. The name is empty in a site that was
     /// stored with only the key's id.
@@ -122,25 +130,34 @@ pub struct Offering {
     #[serde(default)]
     pub disk: u64,
     pub price_per_hour: f64,
+    /// Whether Hetzner listed the offering as sold out, when it was last asked.
+    #[serde(default)]
+    pub is_sold_out: bool,
 }
 
 impl Offering {
     /// Makes an offering at the price of the server alone, without its IPv4 address.
     pub fn of(server_type: &davit_hetzner::ServerType, location: &str) -> Self {
-        let mib = ((server_type.memory * 1024.0 * 15.0 / 16.0) as u32).saturating_sub(SYSTEM_MIB);
+        let Hardware { size, arch, .. } = server_type.hardware();
         Self {
             server_type: server_type.name.clone(),
             location: location.into(),
-            arch: if server_type.architecture == "arm" { Arch::Arm64 } else { Arch::Amd64 },
-            size: Shape { millicores: (server_type.cores * 1000.0) as u32, mib },
+            arch,
+            size: Shape { mib: (size.mib / 16 * 15).saturating_sub(SYSTEM_MIB), ..size },
             disk: Capacity::disk_share((server_type.disk * 1e9) as u64 >> 20),
             price_per_hour: server_type.price_per_hour(location).unwrap_or_default(),
+            is_sold_out: server_type.is_sold_out_in(location),
         }
     }
 
     pub fn key(&self) -> String {
         place(&self.server_type, &self.location)
     }
+}
+
+/// The `price` of a [`Precedence`].
+pub fn price_of_memory(price_per_hour: f64, size: Shape) -> u16 {
+    (price_per_hour * 100_000.0 * 1024.0 / f64::from(size.mib)).round() as u16
 }
 
 pub fn place(server_type: &str, location: &str) -> String {
@@ -157,6 +174,9 @@ pub struct Tracked {
     /// The disk space for volumes, in MiB.
     #[serde(default)]
     pub disk: u64,
+    /// The server's hardware, once Hetzner has described it.
+    #[serde(default)]
+    pub hardware: Option<Hardware>,
     /// The [`recipe`] that the server was made from.
     pub recipe: String,
     /// Whether the server was told to report to `/v1/join`.
@@ -204,6 +224,7 @@ impl Tracked {
             arch: offering.arch,
             size: offering.size,
             disk: offering.disk,
+            hardware: None,
             recipe: String::new(),
             reports: false,
             firewall: 0,
@@ -234,9 +255,14 @@ impl Tracked {
         self.shown.created_at.into()
     }
 
+    pub fn precedence(&self) -> Precedence {
+        Precedence { price: price_of_memory(self.shown.price_per_hour, self.size), created_at: self.created_at() }
+    }
+
     /// Updates the entry from what Hetzner reports. An address that the server has lost is kept, to be given back.
     pub fn describe(&mut self, found: &davit_hetzner::Server, site: Option<&Site>) {
         let actual = Offering::of(&found.server_type, &found.location.name);
+        self.hardware = Some(found.server_type.hardware());
         self.firewall = site.map_or(self.firewall, |site| site.firewall);
         let shown = &mut self.shown;
         match site.and_then(|site| site.offerings.iter().find(|offering| offering.key() == actual.key())) {
@@ -253,8 +279,11 @@ impl Tracked {
 
     pub fn is_outdated(&self, spec: &FleetSpec, recipe: &str) -> bool {
         let is_listed = spec.hetzner.as_ref().is_some_and(|hetzner| {
-            hetzner.server_types.iter().any(|name| name.as_str() == self.shown.server_type)
-                && hetzner.locations.iter().any(|name| name.as_str() == self.shown.location)
+            let is_right_type = match &hetzner.server_types {
+                Some(names) => names.iter().any(|name| name.as_str() == self.shown.server_type),
+                None => self.hardware.is_none_or(|hardware| hetzner.admits(hardware)),
+            };
+            is_right_type && hetzner.locations.iter().any(|name| name.as_str() == self.shown.location)
         });
         !is_listed || self.recipe != recipe
     }

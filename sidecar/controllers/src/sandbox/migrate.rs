@@ -3,6 +3,7 @@
 use super::SandboxWork;
 use super::plan::{has_volumes, started_well};
 use super::step::Needs;
+use super::surplus::is_optional;
 use crate::allocation::Op;
 use crate::volume::ARCHIVE_RECHECK;
 use crate::{Work, volume};
@@ -17,6 +18,8 @@ use std::time::Duration;
 /// How long a running sandbox stays on its node after a move has failed, since each try stops the sandbox.
 const STAY: Duration = Duration::from_secs(300);
 const STAY_STOPPED: Duration = Duration::from_secs(60);
+/// A move off a surplus node is not needed, so it is seldom tried again.
+const STAY_ASLEEP: Duration = Duration::from_secs(1800);
 const UPLOAD_RECHECK: Duration = Duration::from_millis(200);
 
 /// The stored state already refuses new uploads. Those that are being written must end before the volumes are read.
@@ -28,7 +31,7 @@ pub async fn await_uploads(work: &Work) -> Result<(), WorkError> {
 }
 
 impl SandboxWork {
-    fn group(&self, id: &Id) -> &Group {
+    pub(super) fn group(&self, id: &Id) -> &Group {
         self.groups.iter().find(|group| group.id == *id).expect("the planner names what it was shown")
     }
 
@@ -52,7 +55,8 @@ impl SandboxWork {
     }
 
     pub(super) async fn relocate(&mut self, work: &mut Work, group: Id, needs: Needs) -> Result<(), WorkError> {
-        let migration = Migration { elsewhere: Some(Id::random("group")), has_new_constraints: true, takes_over: None };
+        let migration =
+            Migration { elsewhere: Some(Id::random("group")), has_new_constraints: true, ..Migration::default() };
         self.place(work, needs.request(Some(group), migration), None).await
     }
 
@@ -82,7 +86,7 @@ impl SandboxWork {
 
     /// Calls off a failed move or restore. Drops the new group unless it is anchored, so that the next try may use
     /// another node, and restarts any container that was running.
-    async fn call_off(
+    pub(super) async fn call_off(
         &mut self,
         work: &mut Work,
         id: &Id,
@@ -92,7 +96,11 @@ impl SandboxWork {
         let (old, is_kept) = (self.group(id).takes_over.clone(), has_volumes(self.group(id)));
         let was_running = self.record.desired == Desired::Running
             && self.groups.iter().any(|group| Some(&group.id) == old.as_ref() && group.reserved);
-        let stay = if was_running { STAY } else { STAY_STOPPED };
+        let stay = match was_running {
+            true => STAY,
+            false if is_optional(self.group(id)) => STAY_ASLEEP,
+            false => STAY_STOPPED,
+        };
         let reason = format!("another try at moving it: {}", failure.message);
         for held in self.allocations.iter_mut().filter(|held| Some(&held.group) == old.as_ref()) {
             (held.progress.stays_until, held.progress.stays_because) = (Some(work.now() + stay), Some(reason.clone()));
@@ -160,6 +168,9 @@ impl SandboxWork {
                 look_again: soonest.map_or(look_again, |it| it.min(look_again)),
                 in_wait_queue,
             },
+            Some(Outcome::Done { look_again }) => {
+                Outcome::Done { look_again: soonest.into_iter().chain(look_again).min() }
+            }
             _ => Outcome::Done { look_again: soonest },
         }
     }

@@ -7,6 +7,7 @@
 
 use super::plan::{Situation, is_up};
 use super::step::{Needs, Step};
+use super::surplus::is_optional;
 use crate::allocation::Op;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, Group};
@@ -32,14 +33,17 @@ impl<'a> Situation<'a> {
             let is_asked_for =
                 |group: &Group| self.wanted.is_some_and(|it| group.constraints.asks_for_same_nodes(&it.constraints));
             let is_relocating = self.record.is_to_run() && is_asked_for(new) && !is_asked_for(old);
-            let is_called_for = !old.reserved || old.condition == Some(Condition::Draining) || is_relocating;
+            let is_called_for = match is_optional(new) {
+                true => self.sleeps_on_surplus(old),
+                false => !old.reserved || old.condition == Some(Condition::Draining) || is_relocating,
+            };
             let has_served = self.within(&new.id).any(|held| held.progress.used);
             can_copy && has_root && (has_served || is_called_for && new.condition.is_none())
         })
     }
 
     /// Whether the sandbox may leave a group for another node, when the group's own node has no capacity for it.
-    fn may_migrate(&self, group: &'a Group) -> bool {
+    pub fn may_migrate(&self, group: &'a Group) -> bool {
         let may = if self.is_anchored(group) {
             self.keeps(group)
         } else {
@@ -89,7 +93,7 @@ impl<'a> Situation<'a> {
             return None;
         }
         if !self.has_turn {
-            return Some(Step::AwaitTurn(group.id.clone()));
+            return self.fetch_image(group).or(Some(Step::AwaitTurn(group.id.clone())));
         }
         // A container that was given up on the same node would keep the volume from being made anew.
         (self.stop(|held| held.group != group.id))

@@ -11,6 +11,7 @@ mod plan_tests;
 mod root;
 mod status;
 mod step;
+mod surplus;
 mod wanted;
 
 use crate::allocation::{self, Driver, DriverConfig, Op, Setup, placement};
@@ -46,10 +47,12 @@ pub struct SandboxWork {
     /// Why the sandbox could not leave its node in this lease.
     held_up: Option<Outcome>,
     has_no_commands: bool,
+    surplus_nodes: Vec<Id>,
+    has_image: bool,
 }
 
 impl SandboxWork {
-    pub fn new(Contents { view, groups, allocations, .. }: Contents) -> Result<Self, WorkError> {
+    pub fn new(Contents { view, groups, allocations, surplus_nodes, .. }: Contents) -> Result<Self, WorkError> {
         let wanted = view.blueprints().and_then(|blueprints| Wanted::of(blueprints, &view.record));
         if wanted.is_none() && view.record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
@@ -75,6 +78,8 @@ impl SandboxWork {
             turn: None,
             held_up: None,
             has_no_commands: false,
+            surplus_nodes,
+            has_image: false,
         })
     }
 
@@ -162,6 +167,8 @@ impl SandboxWork {
             has_turn: self.turn.is_some(),
             may_depart: self.held_up.is_none(),
             has_no_commands: self.has_no_commands,
+            surplus_nodes: &self.surplus_nodes,
+            has_image: self.has_image,
             now: work.now(),
         }
     }
@@ -271,6 +278,8 @@ impl Handler for SandboxWork {
                     self.place(work, needs.request(group, migration), allocation).await?;
                 }
                 Step::Depart { from, needs } => self.depart(work, from, needs).await?,
+                Step::LeaveSurplus { from, needs } => self.leave_surplus(work, from, needs).await?,
+                Step::FetchImage(group) => self.fetch_image(work, &group).await?,
                 Step::AwaitTurn(group) => self.await_turn(work, &group).await?,
                 Step::Fill(group) => self.fill(work, &group).await?,
                 Step::Archive(group) => self.archive(work, &group).await?,

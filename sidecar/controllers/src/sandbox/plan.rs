@@ -33,6 +33,10 @@ pub struct Situation<'a> {
     pub may_depart: bool,
     /// Whether the sandbox has been seen, in this lease, to have no commands running.
     pub has_no_commands: bool,
+    /// The nodes that the sandbox is to leave while it sleeps.
+    pub surplus_nodes: &'a [Id],
+    /// Whether the node that the sandbox is moving to has been seen, in this lease, to have its image.
+    pub has_image: bool,
     pub now: Moment,
 }
 
@@ -40,6 +44,7 @@ const DONE: Step = Step::Done { look_again: None };
 
 pub fn plan(situation: &Situation<'_>) -> Step {
     let first = (situation.take_claim())
+        .or_else(|| situation.drop_optional_move())
         .or_else(|| situation.mind_lost_root())
         .or_else(|| situation.write_off())
         .or_else(|| situation.write_off_volumes())
@@ -54,13 +59,15 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         (Desired::Running, Some(wanted)) => situation.run(wanted),
         (Desired::Paused, Some(wanted)) => situation.tidy_up(wanted, situation.allocation_to_pause(), Goal::Paused),
         (_, Some(wanted)) => match situation.tidy_up(wanted, None, Goal::Running) {
-            done @ Step::Done { .. } => situation.archive().unwrap_or(done),
+            done @ Step::Done { .. } => situation.archive().or_else(|| situation.leave_surplus()).unwrap_or(done),
             step => step,
         },
     });
     match situation.mind_idleness(situation.mind_lost_nodes(step)) {
         // The sandbox's job ends first, and the move begins in the next lease.
-        Step::Done { .. } if situation.has_job && situation.migrating_group().is_some() => {
+        Step::Done { .. }
+            if situation.has_job && situation.migrating_group().or(situation.group_on_surplus()).is_some() =>
+        {
             Step::Done { look_again: Some(Duration::ZERO) }
         }
         step => step,

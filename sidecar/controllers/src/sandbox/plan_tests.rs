@@ -70,6 +70,8 @@ impl World {
             has_turn: true,
             may_depart: false,
             has_no_commands: true,
+            surplus_nodes: &[],
+            has_image: false,
             now: *now,
         }
     }

@@ -42,6 +42,13 @@ pub enum Step {
         from: Id,
         needs: Needs,
     },
+    /// Like `Depart`, for a sleeping sandbox that may as well stay.
+    LeaveSurplus {
+        from: Id,
+        needs: Needs,
+    },
+    /// Get the sandbox's image onto this group's node.
+    FetchImage(Id),
     /// Keep the group on its node if the spec still asks for that node, and otherwise have another group take over.
     Relocate {
         group: Id,

@@ -10,6 +10,7 @@ macro_rules! row {
 }
 
 mod filesystem;
+mod fleet;
 mod flow;
 mod gateway;
 mod guest;
@@ -33,7 +34,7 @@ use davit_shared::model::spec::{Blueprint, NodeSpec, Spec};
 use davit_ssh::{SHARED_BACKLOG, Session};
 use davit_tests::lab::{Lab, image, run};
 use davit_tests::stack::{Stack, web};
-use davit_tests::{text, until, week};
+use davit_tests::{text, until};
 use futures_util::StreamExt;
 use serde_json::json;
 use std::cell::Cell;
@@ -52,9 +53,6 @@ const CALLS: usize = 201;
 const SETTLE: Duration = Duration::from_millis(30);
 const WARM_SPEED_UP: f64 = 50.0;
 const OVERHEAD_MS: f64 = 10.0;
-const WEEKS: u64 = 5;
-const BILLED_RATIO: f64 = 1.25;
-const CALLS_AN_HOUR: usize = 1800;
 /// The first host port for bare containers. It is outside the range that Davit hands out.
 const FIRST_BARE_PORT: u16 = 10_000;
 
@@ -66,7 +64,10 @@ async fn main() -> ExitCode {
         return ExitCode::FAILURE;
     }
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
-    let mut met = !wants("fleet") || weeks().await;
+    let mut met = !wants("fleet") || fleet::weeks().await;
+    if chosen == ["fleet"] {
+        return if met { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
 
     let mut stack = Stack::with_nodes(&[json!({"capacity": {"slots": 100}})], &[("DAVIT_LOG", "warn")]).await;
     let bare = Bare::connect(&stack).await;
@@ -142,31 +143,6 @@ fn requests_a_second(lab: &Lab, arguments: &[&str]) -> f64 {
     let report = run(lab.command("wrk").args(["-t1", "-d2s"]).args(arguments)).ok();
     assert!(!report.contains("Non-2xx") && !report.contains("Socket errors"), "{report}");
     report.split("Requests/sec:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
-}
-
-async fn weeks() -> bool {
-    println!("A simulated week of bursty demand, for each seed\n");
-    println!(
-        "| Seed | Sandboxes | Billed hours | Lower bound | Ratio | Wait: median, 95%, most | Calls an hour: mean, most |"
-    );
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
-    let (mut met, mut all_billed, mut all_bounds) = (true, 0, 0);
-    for seed in 1..=WEEKS {
-        let week = week::replay(seed, 7 * 24).await;
-        let (billed, bound, ratio) =
-            (week.billed_hours, week.lower_bound, week.billed_hours as f64 / week.lower_bound as f64);
-        let [median, high, most] = [50, 95, 100].map(|percent| week.waits[(week.waits.len() - 1) * percent / 100]);
-        let (mean, busiest) = (week.calls.iter().sum::<usize>() / (7 * 24), *week.calls.iter().max().unwrap());
-        let count = week.waits.len();
-        println!(
-            "| {seed} | {count} | {billed} | {bound} | {ratio:.3} | {median} s, {high} s, {most} s | {mean}, {busiest} |"
-        );
-        (met, all_billed, all_bounds) = (met && busiest < CALLS_AN_HOUR, all_billed + billed, all_bounds + bound);
-    }
-    let ratio = all_billed as f64 / all_bounds as f64;
-    println!("| All | | {all_billed} | {all_bounds} | {ratio:.3} | | |");
-    println!("| Target | | | | at most {BILLED_RATIO} over all | | under {CALLS_AN_HOUR} in any |\n");
-    met && ratio <= BILLED_RATIO
 }
 
 /// The median and quartiles of some samples. Times are in milliseconds.

@@ -5,10 +5,15 @@
 //!
 //! - `world`: the input, read from a survey.
 //! - `packing`: fits the demand into what exists, and then into what could be bought.
+//! - `sizing`: what a fleet by size buys. `mix` finds the cheapest servers that hold some work.
+//! - `surplus`: which nodes sleeping sandboxes are to leave.
 //! - `release`: which idle node goes, and when.
 
+mod mix;
 mod packing;
 mod release;
+mod sizing;
+mod surplus;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -30,6 +35,8 @@ pub struct Plan {
     pub buy: Vec<Offering>,
     /// Why the fleet buys less than is needed.
     pub obstacle: Option<Obstacle>,
+    /// The nodes that the fleet could do without.
+    pub surplus: Vec<Id>,
     /// One idle node to drain.
     pub retire: Option<Id>,
     /// The outlook for each wait queue whose work no node has free capacity for.
@@ -92,6 +99,7 @@ pub fn plan(world: &World, fleet: usize) -> Plan {
     plan.obstacle = met.chain(more.into_iter().flatten()).min_by_key(Obstacle::rank);
     if own.is_active && plan.buy.is_empty() && plan.reopen.is_empty() {
         (plan.retire, plan.next_release) = release::choose(world, fleet, &packing);
+        plan.surplus = surplus::choose(own);
     }
     Plan { outlook: packing.outlook, ..plan }
 }

@@ -1,9 +1,10 @@
-//! The largest workloads go first, each into the first bin with free capacity: open nodes, fullest first, then booting
-//! nodes, then nodes that are being drained, and only then a new server.
+//! The largest workloads go first, each into the first bin with free capacity: open nodes, then booting nodes,
+//! then nodes that are being drained, and only then a new server.
 
 use super::world::{Fleet, Machine, Standing, World};
-use super::{Obstacle, Outlook};
+use super::{Obstacle, Outlook, sizing};
 use crate::fleet::state::Offering;
+use davit_shared::model::record::Precedence;
 use davit_shared::model::spec::{Constraints, NodeSelector, Resources};
 use davit_shared::policy::fit::{Candidate, Needs};
 use std::cmp::Reverse;
@@ -59,6 +60,18 @@ impl<'a> Bin<'a> {
         }
     }
 
+    /// The order in which placement fills nodes: the user's own, fullest first, and then servers by their precedence.
+    /// Servers that are booting are filled as they were when they were chosen.
+    fn rank(&self) -> (bool, bool, bool, Precedence, u32) {
+        match self.origin {
+            Origin::Machine(machine) if machine.standing == Standing::Booting => Default::default(),
+            Origin::Machine(machine) if self.fleet.is_some() => {
+                (true, machine.is_outdated, self.is_vacant, machine.precedence, 0)
+            }
+            _ => (false, false, self.is_vacant, Precedence::default(), self.candidate.free.mib),
+        }
+    }
+
     fn is_wished(&self) -> bool {
         matches!(self.origin, Origin::Blocked)
     }
@@ -106,20 +119,21 @@ impl<'a> Packing<'a> {
             .filter(|(machine, _)| !gone.iter().any(|gone| gone.node == machine.node))
             .map(|(machine, fleet)| Bin::of_machine(machine, fleet))
             .collect();
-        bins.sort_by_key(|bin| (bin.standing(), bin.is_vacant, bin.candidate.free.mib));
+        bins.sort_by_key(|bin| (bin.standing(), bin.rank()));
         let mut packing = Self { world, bins, shortfall: 0, obstacles: Vec::new(), outlook: BTreeMap::new() };
 
         let waiting = world.demand.iter().map(|waiting| (&waiting.needs, waiting.count, Some(&waiting.queue)));
         let moving = gone.iter().flat_map(|machine| &machine.members).map(|needs| (needs, 1, None));
         let mut wanted: Vec<_> = waiting.chain(moving).collect();
         wanted.sort_by_key(|(needs, _, queue)| (Reverse((needs.mib, needs.millicores)), *queue));
-        for (needs, count, queue) in wanted {
-            let outlook = packing.place(needs, count);
+        let work: Vec<_> = wanted.iter().map(|(needs, count, _)| (*needs, *count)).collect();
+        for (index, (needs, count, queue)) in wanted.into_iter().enumerate() {
+            let outlook = packing.place(needs, count, &work[index + 1..]);
             packing.outlook.extend(queue.cloned().zip(outlook));
         }
         packing.bins.iter_mut().for_each(|bin| bin.is_awaited = bin.is_needed);
         for (index, fleet) in world.fleets.iter().enumerate().filter(|(_, fleet)| fleet.is_active) {
-            packing.place(&packing.spare_slot(index), fleet.scale.spare_slots);
+            packing.place(&packing.spare_slot(index), fleet.scale.spare_slots, &[]);
             packing.keep(index, fleet.nodes.standby, |bin| bin.is_vacant && bin.is_usable());
             packing.keep(index, fleet.nodes.min, |bin| bin.standing() != Some(Standing::Lost));
         }
@@ -127,12 +141,13 @@ impl<'a> Packing<'a> {
     }
 
     /// Places `count` workloads and returns their outlook, or `None` if open nodes have capacity for them all.
-    fn place(&mut self, needs: &Needs, mut count: u32) -> Option<Outlook> {
+    /// `later` is the work that will be placed next.
+    fn place(&mut self, needs: &Needs, mut count: u32, later: &[(&Needs, u32)]) -> Option<Outlook> {
         let mut outlook = None;
         self.shortfall += count;
         for wishing in [false, true] {
             let mut next = 0;
-            while count > 0 && (next < self.bins.len() || self.buy(needs, wishing, |_| true)) {
+            while count > 0 && (next < self.bins.len() || self.buy((needs, count), later, wishing, |_| true)) {
                 let bin = &mut self.bins[next];
                 let taken = if bin.is_wished() == wishing { bin.take(needs, count) } else { 0 };
                 if taken > 0 && bin.standing() != Some(Standing::Open) {
@@ -152,20 +167,52 @@ impl<'a> Packing<'a> {
         bins.filter(|(_, bin)| bin.holds(needs) > 0)
     }
 
-    fn is_at_max(&self, index: usize) -> bool {
+    /// How many more servers the fleet's `max` allows.
+    fn places_left(&self, index: usize) -> usize {
         let fleet = &self.world.fleets[index];
         let new = self.bins.iter().filter(|bin| bin.fleet == Some(index) && bin.standing().is_none()).count();
-        fleet.held + new as u32 >= fleet.nodes.max
+        (fleet.nodes.max.saturating_sub(fleet.held) as usize).saturating_sub(new)
     }
 
-    /// Adds a bin that can hold the workload, from the first of the fleets `asked` that can supply such a bin.
-    fn buy(&mut self, needs: &Needs, wishing: bool, asked: impl Fn(usize) -> bool) -> bool {
-        let mut fleets = self.world.fleets.iter().enumerate();
-        let bin = fleets.find_map(|(index, fleet)| {
-            let may = asked(index) && fleet.hindrance.is_some() == wishing && !self.is_at_max(index);
-            self.candidates(index, needs).find(|(offering, _)| may && !fleet.sold_out.contains(&offering.key()))
-        });
-        bin.map(|(_, bin)| self.bins.push(bin)).is_some()
+    /// The first of the fleets `asked` that can supply a bin for the workload, and its first offering that would do.
+    fn supplier(&self, needs: &Needs, wishing: bool, asked: impl Fn(usize) -> bool) -> Option<(usize, &'a Offering)> {
+        self.world.fleets.iter().enumerate().find_map(|(index, fleet)| {
+            let may = asked(index) && fleet.hindrance.is_some() == wishing && self.places_left(index) > 0;
+            let mut offerings = self.candidates(index, needs).map(|(offering, _)| offering);
+            Some((index, offerings.find(|offering| may && !fleet.sold_out.contains(&offering.key()))?))
+        })
+    }
+
+    /// Adds bins for work that the others have no capacity for. Returns false if no fleet that is `asked` can supply one.
+    fn buy(
+        &mut self,
+        work: (&Needs, u32),
+        later: &[(&Needs, u32)],
+        wishing: bool,
+        asked: impl Fn(usize) -> bool,
+    ) -> bool {
+        let Some((index, first)) = self.supplier(work.0, wishing, &asked) else { return false };
+        let fleet = &self.world.fleets[index];
+        let offerings = match fleet.is_by_size {
+            true => {
+                let mut all = self.unplaced(later);
+                all.retain(|(needs, _)| self.supplier(needs, wishing, &asked).is_some_and(|(its, _)| its == index));
+                all.insert(0, work);
+                sizing::choose(fleet, &all, self.places_left(index))
+            }
+            false => vec![first],
+        };
+        self.bins.extend(offerings.into_iter().map(|offering| Bin::of_offering(offering, index, fleet)));
+        true
+    }
+
+    /// The part of `work` that the bins so far have no capacity for.
+    fn unplaced<'w>(&self, work: &[(&'w Needs, u32)]) -> Vec<(&'w Needs, u32)> {
+        let mut bins = self.bins.clone();
+        let left = |(needs, count): &(&'w Needs, u32)| {
+            (*needs, bins.iter_mut().fold(*count, |left, bin| left - bin.take(needs, left)))
+        };
+        work.iter().map(left).filter(|(_, left)| *left > 0).collect()
     }
 
     /// Notes why none of the fleets `asked` can supply a bin. Returns `None` if the workload selects none of them.
@@ -181,7 +228,8 @@ impl<'a> Packing<'a> {
             return unable.first().map(|_| Outlook::TooLarge);
         }
         for index in able {
-            self.obstacles.push((index, if self.is_at_max(index) { Obstacle::AtMax } else { Obstacle::SoldOut }));
+            self.obstacles
+                .push((index, if self.places_left(index) == 0 { Obstacle::AtMax } else { Obstacle::SoldOut }));
         }
         Some(Outlook::Blocked)
     }
@@ -209,7 +257,7 @@ impl<'a> Packing<'a> {
         let missing = wanted.saturating_sub(found.len() as u32);
         self.shortfall += wanted.saturating_sub(at_hand);
         let (any, is_hindered) = (Needs::default(), self.world.fleets[index].hindrance.is_some());
-        if !(0..missing).all(|_| self.buy(&any, is_hindered, |asked| asked == index)) {
+        if !(0..missing).all(|_| self.buy((&any, 1), &[], is_hindered, |asked| asked == index)) {
             self.note_obstacles(&any, |asked| asked == index);
         }
     }

@@ -1,6 +1,7 @@
 use super::world::Machine;
 use super::*;
-use davit_shared::model::record::Amounts;
+use crate::fleet::state::price_of_memory;
+use davit_shared::model::record::{Amounts, Precedence};
 use davit_shared::model::spec::{Arch, Constraints, NodeSelector, Shape};
 use davit_shared::policy::fit::Candidate;
 use davit_shared::store::Waiting;
@@ -14,7 +15,15 @@ fn ago(minutes: i64) -> Moment {
 
 fn offering(server_type: &str, gib: u32, arch: Arch) -> Offering {
     let size = Shape { millicores: 4000, mib: gib * 1024 };
-    Offering { server_type: server_type.into(), location: "fsn1".into(), arch, size, disk: 30_000, price_per_hour: 0.0 }
+    Offering {
+        server_type: server_type.into(),
+        location: "fsn1".into(),
+        arch,
+        size,
+        disk: 30_000,
+        price_per_hour: f64::from(gib + 2),
+        is_sold_out: false,
+    }
 }
 
 /// A fleet whose servers have four slots each, and which may have ten servers unless `nodes` says otherwise.
@@ -101,6 +110,63 @@ fn real_shapes_buy_the_first_type_that_holds_them_and_small_work_fills_the_gaps(
         let plan = plan_for(json!({}), json!({}), Vec::new(), &demand);
         assert_eq!((bought(&plan).as_str(), plan.obstacle), (expected, None));
     }
+}
+
+#[test]
+fn a_fleet_by_size_buys_for_all_that_waits_at_once_and_only_what_the_nodes_at_hand_leave_over() {
+    let bought_for = |max: u32, machines: Vec<Machine>, demand: &[(Needs, u32)]| {
+        let mut fleet = Fleet { is_by_size: true, ..fleet("eu", json!({"max": max}), json!({}), machines) };
+        fleet.offerings = vec![offering("small", 4, Arch::Amd64), offering("large", 16, Arch::Amd64)];
+        bought(&plan(&world(vec![fleet], demand), 0))
+    };
+    assert_eq!(bought_for(9, vec![], &[(gib(3), 2)]), "small small");
+    assert_eq!(bought_for(1, vec![], &[(gib(3), 2)]), "large");
+    assert_eq!(bought_for(9, vec![], &[(gib(4), 2), (gib(3), 2)]), "large");
+    let open = || vec![machine("a", Standing::Open, 3), machine("b", Standing::Open, 3)];
+    assert_eq!(bought_for(9, open(), &[(gib(4), 2), (gib(3), 2)]), "small small");
+    assert_eq!(bought_for(9, vec![], &[(gib(17), 1), (gib(1), 1)]), "small");
+}
+
+#[test]
+fn a_fleet_by_size_buys_a_large_server_once_that_costs_less_than_its_small_ones_and_one_more() {
+    let bought_beside = |count: usize| {
+        let [small, large] = [("small", 4, 0.006), ("large", 16, 0.016)]
+            .map(|(name, gib, price_per_hour)| Offering { price_per_hour, ..offering(name, gib, Arch::Amd64) });
+        let precedence = Precedence { price: price_of_memory(small.price_per_hour, small.size), created_at: NOW };
+        let total = Amounts { slots: 4, millicores: 4000, mib: 4096, disk: 30_000 };
+        let mut full =
+            Machine { total, precedence, price_per_hour: small.price_per_hour, ..machine("a", Standing::Open, 3) };
+        full.candidate.free.mib = 0;
+        let fleet = fleet("eu", json!({}), json!({}), vec![full; count]);
+        let fleet = Fleet { is_by_size: true, offerings: vec![small, large], ..fleet };
+        bought(&plan(&world(vec![fleet], &[(gib(1), 1)]), 0))
+    };
+    assert_eq!([0, 1, 2].map(bought_beside), ["small", "small", "large"]);
+}
+
+#[test]
+fn a_node_is_surplus_if_it_is_half_empty_and_those_before_it_could_hold_the_load() {
+    let surplus = |min: u32, free: [u32; 3], change: fn(&mut [Machine])| {
+        let total = Amounts { slots: 4, millicores: 4000, mib: 4096, disk: 30_000 };
+        let each = |(name, age, free)| Machine {
+            total,
+            precedence: Precedence { price: 0, created_at: ago(age) },
+            ..machine(name, Standing::Open, free)
+        };
+        let mut machines = [("old", 9, free[0]), ("middle", 8, free[1]), ("new", 7, free[2])].map(each);
+        change(&mut machines);
+        let slots = 12 - free.iter().sum::<u32>();
+        let load = Amounts { slots, millicores: 0, mib: slots * 1024, disk: 0 };
+        let fleet = Fleet { load, ..fleet("eu", json!({"min": min}), json!({}), machines.into()) };
+        plan(&world(vec![fleet], &[]), 0).surplus.iter().map(Id::as_str).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(surplus(0, [4, 4, 4], |_| {}), "middle new");
+    assert_eq!(surplus(2, [4, 4, 4], |_| {}), "new");
+    assert_eq!(surplus(0, [0, 4, 4], |_| {}), "new");
+    assert_eq!(surplus(0, [4, 4, 1], |_| {}), "middle");
+    assert_eq!(surplus(0, [4, 4, 4], |all| all[0].is_outdated = true), "new old");
+    assert_eq!(surplus(0, [4, 4, 4], |all| all[0].precedence.price = 1), "new old");
+    assert_eq!(surplus(0, [4, 4, 4], |all| all[0].standing = Standing::Closed), "new");
 }
 
 #[test]
@@ -231,6 +297,7 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
         let nodes = json!({"max": rng.u32(2..9), "min": rng.u32(..3), "standby": rng.u32(..2)});
         let demand: Vec<_> = (0..rng.usize(..4)).map(|_| (gib(rng.u32(1..20)), rng.u32(1..7))).collect();
         let mut world = world(vec![fleet("eu", nodes, json!({"spare_slots": rng.u32(..3)}), machines)], &demand);
+        world.fleets[0].is_by_size = rng.bool();
         let (first, fleet) = (plan(&world, 0), &mut world.fleets[0]);
         assert!(first.buy.is_empty() || fleet.held + first.buy.len() as u32 <= fleet.nodes.max);
         for reopened in

@@ -1,8 +1,8 @@
 use crate::fleet::follow::has_joined;
 use crate::fleet::state::{FleetState, MINUTE, Offering, Tracked};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Amounts;
-use davit_shared::model::spec::{Arch, Capabilities, FleetNodes, FleetSpec, Scale, Shape};
+use davit_shared::model::record::{Amounts, Precedence};
+use davit_shared::model::spec::{Arch, Capabilities, FleetNodes, FleetSpec, HetznerSpec, Scale, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ServerState, State};
 use davit_shared::policy::fit::{Candidate, Needs};
@@ -30,6 +30,8 @@ pub struct Fleet {
     pub is_active: bool,
     pub hindrance: Option<Hindrance>,
     pub offerings: Vec<Offering>,
+    /// Whether the fleet buys the cheapest mix of its offerings. Otherwise it buys the first that will do.
+    pub is_by_size: bool,
     /// The offerings that are sold out, by [`Offering::key`].
     pub sold_out: BTreeSet<String>,
     /// How many servers count towards `max`. Unanswered orders are left out, since the next orders reuse their names.
@@ -68,6 +70,8 @@ pub struct Machine {
     pub node: Option<Id>,
     pub standing: Standing,
     pub candidate: Candidate,
+    /// The whole capacity of a fleet's server.
+    pub total: Amounts,
     /// Whether nothing runs on the machine.
     pub is_vacant: bool,
     /// Since when the machine has held nothing of a user's.
@@ -76,6 +80,8 @@ pub struct Machine {
     pub members: Vec<Needs>,
     pub created_at: Moment,
     pub is_outdated: bool,
+    pub precedence: Precedence,
+    pub price_per_hour: f64,
 }
 
 impl Machine {
@@ -136,12 +142,8 @@ impl Fleet {
             is_active: *desired == Desired::Running,
             hindrance: hindrance(desired, fleet_state, lacking, now),
             offerings: fleet_state.site.as_ref().map_or_else(|| unsized_offerings(spec), |site| site.offerings.clone()),
-            sold_out: fleet_state
-                .sold_out
-                .iter()
-                .filter(|(_, until)| **until > now)
-                .map(|(key, _)| key.clone())
-                .collect(),
+            is_by_size: spec.hetzner.as_ref().is_some_and(HetznerSpec::is_by_size),
+            sold_out: fleet_state.unavailable(now),
             held: placed.count() as u32 + fleet_state.strays,
             is_releasing: nodes.values().any(|node| node.retiring_since.is_some() && !node.leaving)
                 || fleet_state.servers.iter().any(|tracked| {
@@ -175,7 +177,14 @@ impl Fleet {
             },
             _ => return None,
         };
-        Some(Machine { created_at: tracked.created_at(), is_outdated: tracked.shown.outdated, ..machine })
+        Some(Machine {
+            created_at: tracked.created_at(),
+            is_outdated: tracked.shown.outdated,
+            precedence: tracked.precedence(),
+            price_per_hour: tracked.shown.price_per_hour,
+            total: self.capacity_on(tracked.size, tracked.disk),
+            ..machine
+        })
     }
 
     /// One of the fleet's servers, as it will be once it has joined. It runs Docker, and so lacks no capability.
@@ -243,6 +252,7 @@ fn unsized_offerings(spec: &FleetSpec) -> Vec<Offering> {
         size: Shape { millicores: u32::MAX, mib: u32::MAX },
         disk: u64::MAX,
         price_per_hour: 0.0,
+        is_sold_out: false,
     };
     let locations = spec.hetzner.iter().flat_map(|hetzner| &hetzner.locations);
     locations.flat_map(|location| [Arch::Amd64, Arch::Arm64].map(|arch| offering(location.as_str(), arch))).collect()
