@@ -123,6 +123,20 @@ async fn free_capacity_wakes_the_oldest_that_fits_and_a_waiter_that_leaves_wakes
 }
 
 #[tokio::test]
+async fn a_sandbox_that_keeps_its_filesystem_moves_only_to_its_own_architecture() {
+    let queue = ByHand::start().await;
+    queue.add_node("home", amounts(1, 1000, 1024), None, Arch::Amd64).await;
+    let (lease, old) = (leased(&queue, "a").await, needs(10, 8));
+    place(&queue, &lease, &old).await.unwrap();
+    queue.add_node("arm", amounts(9, 1000, 1024), None, Arch::Arm64).await;
+    let mut new = needs(10, 8);
+    new.migration.takes_over = Some(old.id);
+    assert!(place(&queue, &lease, &new).await.unwrap_err().reason(&new).contains("amd64 node"));
+    new.constraints.arch = Some(Arch::Arm64);
+    assert_eq!(place(&queue, &lease, &new).await.unwrap().node.name, "arm");
+}
+
+#[tokio::test]
 async fn a_stopped_group_stays_on_its_node() {
     let queue = ByHand::start().await;
     queue.add_node("home", amounts(1, 1000, 1024), None, Arch::Amd64).await;
@@ -134,6 +148,7 @@ async fn a_stopped_group_stays_on_its_node() {
     assert_eq!(
         place(&queue, &lease, &group).await.unwrap_err(),
         NoCapacity {
+            arch: None,
             disk: None,
             lacking: Lacking::Slots,
             node: Some("home".into()),

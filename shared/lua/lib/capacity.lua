@@ -34,7 +34,8 @@ function Capacity.offer(host)
   end
 end
 
--- A host may have a rank of its own, which is under a half, and is an eighth more while all its slots are free.
+-- A host may have a rank of its own, which breaks ties. A host with nothing on it ranks behind its like. The sum stays
+-- under 0.5, so that `preferred` counts for more.
 local function own_rank(host)
   local own = call('HMGET', prefix .. 'v2:free:' .. host, 'rank', 'slots', 'all_slots')
   return own[1] and own[1] + (own[2] == own[3] and 0.125 or 0) or 0

@@ -17,6 +17,26 @@ pub fn has_space_for_images(disk: Disk) -> bool {
     !is_over(disk, 70, 50)
 }
 
+/// Whether the disk would still have space for images if it took everything that is on `other`.
+pub fn could_take_all_of(disk: Disk, other: Disk) -> bool {
+    let free = disk.free.saturating_sub(other.total.saturating_sub(other.free));
+    let used_percent = 100 - (free * 100).checked_div(disk.total).unwrap_or(0).min(100) as u32;
+    has_space_for_images(Disk { used_percent, free, ..disk })
+}
+
 pub fn is_full(disk: Disk) -> bool {
     is_over(disk, 90, 20)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_takes_anothers_files_only_if_it_would_stay_well_short_of_full() {
+        let disk = |used: u64, total: u64| Disk { used_percent: 0, free: (total - used) << 10, total: total << 10 };
+        assert!(could_take_all_of(disk(10, 40), disk(10, 160)));
+        assert!(!could_take_all_of(disk(10, 40), disk(20, 160)));
+        assert!(!could_take_all_of(disk(10, 40), disk(100, 160)));
+    }
 }

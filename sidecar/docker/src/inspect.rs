@@ -47,7 +47,14 @@ impl DockerNode {
             }
         };
         let owner = container.config.and_then(|config| labels::owner(&config.labels?));
-        Ok(ContainerInfo { id: container.id.unwrap_or_default(), owner, run_mark, run, published: None })
+        Ok(ContainerInfo {
+            id: container.id.unwrap_or_default(),
+            owner,
+            image_id: container.image,
+            run_mark,
+            run,
+            published: None,
+        })
     }
 
     /// The engine does not say when it started, but it makes its default network anew each time.

@@ -136,6 +136,7 @@ pub fn describe(container: &Container, allocations: &[Allocation]) -> ContainerI
         _ => (Run::NotStarted, last_run),
     };
     ContainerInfo {
+        image_id: None,
         id: container.name.clone(),
         owner: Some(container.owner()),
         run_mark: marked.map(Instance::mark),

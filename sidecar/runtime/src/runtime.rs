@@ -40,6 +40,8 @@ pub struct ContainerInfo {
     pub id: String,
     /// `None` if Davit did not make the container.
     pub owner: Option<Owner>,
+    /// The node's id for the container's image, on a node with the capability `images`.
+    pub image_id: Option<String>,
     /// A mark that differs from one start of the container to the next. `None` until the first start.
     pub run_mark: Option<String>,
     pub run: Run,

@@ -138,7 +138,14 @@ impl Runtime for Link {
                 }
                 run => run,
             };
-            Some(ContainerInfo { id: id.clone(), owner: Some(container.owner.clone()), run_mark, run, published: None })
+            Some(ContainerInfo {
+                id: id.clone(),
+                owner: Some(container.owner.clone()),
+                image_id: None,
+                run_mark,
+                run,
+                published: None,
+            })
         })
         .await
     }

@@ -34,6 +34,8 @@ sparse! {
         pub subnet: Option<u16>,
         /// The group that the sandbox is moving from, until their volumes have been copied.
         pub takes_over: Option<Id>,
+        /// Whether that move only takes the sandbox off a surplus node, and so may be dropped.
+        pub is_optional: bool,
         /// Whether the group's volumes are elsewhere now, so that its containers never run again.
         pub given_up: bool,
         /// The volumes that the group had when it was given up.

@@ -41,7 +41,7 @@ pub fn check_labels(field: &str, labels: &Labels, invalid: &mut Invalid) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Arch {
     Amd64,
     Arm64,

@@ -125,8 +125,8 @@ pub fn wake_of(tx: &mut Transaction, node: Handle) {
     fleet_of(tx, node).iter().for_each(|fleet| queue::wake_ref(tx, fleet));
 }
 
-/// How much less placement likes a bought node than the user's own. An outdated server ranks a quarter lower. The
-/// precedence takes less than the eighth that `capacity.lua` adds for an empty node.
+/// A bought node's place in `capacity.lua`, where the lowest rank wins and the user's own nodes have 0. Being outdated
+/// adds 0.25, being empty adds 0.125 there, and the precedence adds less than that. So each outweighs those after it.
 pub fn rank(server: &FleetServer) -> Option<f64> {
     let Precedence { price, created_at } = server.precedence?;
     let seconds = (created_at.0 / 1000) as u32;

@@ -43,7 +43,7 @@ fn is_asleep(record: &Record) -> bool {
     record.cause.as_deref() == Some("idle") && !record.parked
 }
 
-/// Whether the sandbox was stopped for being idle, and would lose nothing in a move. A pause keeps processes, which a move
+/// Whether the sandbox was stopped for being idle, and keeps its filesystem. A pause keeps processes, which a move
 /// would end. What a user has stopped keeps its container, since that is what its uploads and downloads reach.
 pub fn may_move_asleep(record: &Record) -> bool {
     let is_stopped = record.desired == Desired::Stopped && is_asleep(record);
@@ -292,6 +292,9 @@ impl Rules for Sandbox {
                 tx[record].cause = None;
                 route::touch(tx, record);
                 queue::wake(tx, record);
+                if tx[record].groups.iter().any(|group| group.is_optional) {
+                    queue::interrupt(tx, record);
+                }
             }
             _ => {}
         }

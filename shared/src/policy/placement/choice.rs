@@ -4,7 +4,7 @@ use super::requirements::{self, Requirement};
 use super::{Demand, GroupRequest, Lacking, NewAllocation, images, preemption, tags};
 use crate::model::id::Id;
 use crate::model::record::{Condition, Group, RawJson};
-use crate::model::spec::{Capabilities, Constraints, Shape, digest};
+use crate::model::spec::{Arch, Capabilities, Constraints, Name, Shape, digest};
 use crate::model::vocabulary::{Capability, Kind, State};
 use crate::policy::fit::Needs;
 use crate::policy::kinds::{node, replica};
@@ -31,6 +31,11 @@ pub struct Wanted<'a> {
     pub scarce: Capabilities,
     /// The node that has a new group's volumes, if it cannot copy them to another.
     pub tied_to: Option<Handle>,
+    /// The architecture that a new group needs. A root filesystem keeps the one that its programs were installed for,
+    /// unless the spec names another.
+    pub arch: Option<Arch>,
+    /// The fleet that a sandbox stays in as it leaves a surplus node, so that it keeps no other fleet's server.
+    fleet: Option<Name>,
 }
 
 /// The argument of the read `CHOOSE`.
@@ -71,7 +76,9 @@ impl<'a> Wanted<'a> {
     pub fn new(tx: &Transaction, record: Handle, request: GroupRequest, allocation: Option<&'a NewAllocation>) -> Self {
         let (group, capabilities) = (tx[record].group(&request.id).cloned(), request.constraints.capabilities.clone());
         let (predecessor, volumes, scarce) = (None, BTreeMap::new(), Capabilities::default());
-        let mut wanted = Self { record, request, allocation, group, predecessor, volumes, scarce, tied_to: None };
+        let (arch, is_optional) = (request.constraints.arch, request.migration.is_optional);
+        let mut wanted =
+            Self { record, request, allocation, group, predecessor, volumes, scarce, tied_to: None, arch, fleet: None };
         if wanted.group.is_none() {
             wanted.predecessor =
                 wanted.request.migration.takes_over.as_ref().and_then(|id| tx[record].group(id)).cloned();
@@ -81,6 +88,11 @@ impl<'a> Wanted<'a> {
                     .as_sandbox()
                     .and_then(|it| it.restore_root.as_ref())
                     .is_some_and(|it| it.snapshot.is_some());
+            let left = wanted.predecessor.as_ref().and_then(|old| tx.unchecked(|| node::get(tx, &old.node.id)));
+            if let Some(node) = left.filter(|_| root::is_kept(&tx[record])).map(|node| tx[node].node()) {
+                wanted.arch = wanted.arch.or(node.capacity.as_ref().map(|capacity| capacity.arch));
+                wanted.fleet = node.fleet.as_ref().filter(|_| is_optional).and_then(|fleet| fleet.name.parse().ok());
+            }
             let homes = wanted.volumes.values().filter_map(|volume| volumes::home(&tx[*volume]));
             wanted.tied_to = homes
                 .filter_map(|home| tx.unchecked(|| node::get(tx, &home.node.id)))
@@ -129,7 +141,9 @@ impl<'a> Wanted<'a> {
 
     fn needs(&self, tx: &Transaction) -> Needs {
         let (shape, held) = (self.request.shape, self.held().unwrap_or_default());
-        let anywhere = Constraints { capabilities: self.scarce.clone(), ..self.request.constraints.clone() };
+        let mut anywhere =
+            Constraints { capabilities: self.scarce.clone(), arch: self.arch, ..self.request.constraints.clone() };
+        anywhere.selector.fleet = anywhere.selector.fleet.or(self.fleet.clone());
         Needs {
             millicores: shape.millicores.saturating_sub(held.millicores),
             mib: shape.mib.saturating_sub(held.mib),

@@ -96,6 +96,7 @@ fn wait(tx: &mut Transaction, wanted: &Wanted, lacking: Lacking, node: Option<Ha
     NoCapacity {
         lacking,
         node: node.map(|node| tx[node].name.clone()),
+        arch: wanted.arch,
         disk: u32::try_from(demand.needs.disk).ok().filter(|disk| *disk > 0),
         unguarded: tx.read(read!["EXISTS", keys::nodes(tags::UNGUARDED)]).exists(),
         capabilities: demand.needs.constraints.capabilities,
@@ -163,8 +164,8 @@ fn place_if_possible(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAl
     match wanted.choose(tx) {
         Ok(node) => reservation::take(tx, wanted, node),
         Err(lacking) => {
-            let capabilities = wanted.scarce;
-            Placement::NoCapacity(NoCapacity { lacking, node: None, disk: None, unguarded: false, capabilities })
+            let (arch, capabilities) = (wanted.arch, wanted.scarce);
+            Placement::NoCapacity(NoCapacity { lacking, node: None, arch, disk: None, unguarded: false, capabilities })
         }
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::api::Failure;
 use crate::model::id::Id;
 use crate::model::record::{Allocation, Group, Progress, RawJson};
-use crate::model::spec::{Capabilities, Constraints, Container, Cpu, Memory, PortNumber, Shape};
+use crate::model::spec::{Arch, Capabilities, Constraints, Container, Cpu, Memory, PortNumber, Shape};
 use crate::model::vocabulary::{Capability, Phase};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -99,6 +99,8 @@ pub struct NoCapacity {
     pub lacking: Lacking,
     /// The node that the group is tied to.
     pub node: Option<String>,
+    /// The architecture that the group needs.
+    pub arch: Option<Arch>,
     /// The MiB that the group's volumes would reserve.
     pub disk: Option<u32>,
     /// Whether some node takes no work because its firewall does not work.
@@ -128,8 +130,8 @@ pub enum Lacking {
 }
 
 impl NoCapacity {
-    fn any_node(&self, Constraints { region, arch, selector, .. }: &Constraints) -> String {
-        let arch = arch.map(|arch| format!("{arch} ")).unwrap_or_default();
+    fn any_node(&self, Constraints { region, selector, .. }: &Constraints) -> String {
+        let arch = self.arch.map(|arch| format!("{arch} ")).unwrap_or_default();
         let region = region.as_ref().map(|region| format!(" in region {region}")).unwrap_or_default();
         let able = if self.capabilities.is_empty() { String::new() } else { format!(" with {}", self.capabilities) };
         format!("a healthy {arch}node{selector}{region}{able}")

@@ -39,10 +39,11 @@ pub(super) fn take(tx: &mut Transaction, wanted: Wanted, node: Handle) -> Placem
         node: NodeName { id: tx[node].id.clone(), name: tx[node].name.clone() },
         constraints: request.constraints.clone(),
         takes_over: wanted.predecessor.as_ref().map(|group| group.id.clone()),
+        is_optional: request.migration.is_optional,
         ..Group::default()
     });
     group.shape = request.shape;
-    group.reserved = !request.migration.is_optional;
+    group.reserved = !group.is_optional;
     if request.migration.has_new_constraints {
         group.constraints = request.constraints.clone();
     }

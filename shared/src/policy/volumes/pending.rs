@@ -112,6 +112,7 @@ pub(super) fn give_up_one(owner: &mut Record, group: &Id) {
 pub fn arrive(tx: &mut Transaction, owner: Handle, group: &Id) -> Regrouped {
     let Some(mut group) = tx[owner].group(group).cloned() else { return Regrouped::of(&tx[owner]) };
     let predecessor = group.takes_over.take().filter(|id| tx[owner].group(id).is_some());
+    group.is_optional = false;
     for listed in group.volumes.values_mut() {
         let Some(volume) = get(tx, owner, &listed.id) else { continue };
         if listed.source.take().is_some() {

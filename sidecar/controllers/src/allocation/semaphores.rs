@@ -92,6 +92,11 @@ pub fn of_copy(node: &NodeName) -> (Semaphore, String) {
     semaphore(node, "copy", COPIES, "its turn to copy volumes")
 }
 
+/// Moves that nobody has asked for take one of a node's turns to copy, and leave the rest to those that someone waits for.
+pub fn of_optional_copy(node: &NodeName) -> (Semaphore, String) {
+    semaphore(node, "optional_copy", 1, "its turn to copy volumes")
+}
+
 /// The semaphores for copying files from one place on a node to another, as an update and a fork do.
 pub fn of_local_copy(node: &NodeName, project: &Project) -> Vec<(Semaphore, String)> {
     shared_semaphores(node, project, "local_copy", LOCAL_COPIES, "its turn to copy files")

@@ -69,6 +69,11 @@ impl Setup {
         })
     }
 
+    /// Whether a new container would get files over the user's own, or run `on_claim` again.
+    pub fn changes_new_containers(&self) -> bool {
+        self.on_claim.is_some() || self.files.values().any(|item| matches!(item.content, Content::Text(_)))
+    }
+
     /// The files that have not been written with their present content.
     pub fn owed_files<'a>(&'a self, progress: &'a Progress) -> impl Iterator<Item = (&'a String, &'a Item)> {
         self.files.iter().filter(|(path, item)| progress.files.get(*path) != Some(&item.digest))

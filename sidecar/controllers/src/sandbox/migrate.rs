@@ -3,7 +3,6 @@
 use super::SandboxWork;
 use super::plan::{has_volumes, started_well};
 use super::step::Needs;
-use super::surplus::is_optional;
 use crate::allocation::Op;
 use crate::volume::ARCHIVE_RECHECK;
 use crate::{Work, volume};
@@ -98,7 +97,7 @@ impl SandboxWork {
             && self.groups.iter().any(|group| Some(&group.id) == old.as_ref() && group.reserved);
         let stay = match was_running {
             true => STAY,
-            false if is_optional(self.group(id)) => STAY_ASLEEP,
+            false if self.group(id).is_optional => STAY_ASLEEP,
             false => STAY_STOPPED,
         };
         let reason = format!("another try at moving it: {}", failure.message);
@@ -138,8 +137,9 @@ impl SandboxWork {
 
     /// What a move that failed in an earlier lease is still waiting for.
     fn staying(&self, work: &Work) -> Option<Outcome> {
-        let is_due =
-            |held: &&Allocation| !work.has_job && self.group(&held.group).condition == Some(Condition::Draining);
+        let is_to_leave =
+            |group: &Group| group.condition == Some(Condition::Draining) || self.surplus_nodes.contains(&group.node.id);
+        let is_due = |held: &&Allocation| !work.has_job && is_to_leave(self.group(&held.group));
         self.allocations.iter().filter(is_due).find_map(|Allocation { progress, .. }| {
             let look_again = Some(progress.stays_until?.since(work.now())).filter(|left| !left.is_zero())?;
             Some(Outcome::Waiting { reason: progress.stays_because.clone()?, look_again, in_wait_queue: false })

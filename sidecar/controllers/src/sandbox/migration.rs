@@ -7,7 +7,6 @@
 
 use super::plan::{Situation, is_up};
 use super::step::{Needs, Step};
-use super::surplus::is_optional;
 use crate::allocation::Op;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Condition, Group};
@@ -33,7 +32,7 @@ impl<'a> Situation<'a> {
             let is_asked_for =
                 |group: &Group| self.wanted.is_some_and(|it| group.constraints.asks_for_same_nodes(&it.constraints));
             let is_relocating = self.record.is_to_run() && is_asked_for(new) && !is_asked_for(old);
-            let is_called_for = match is_optional(new) {
+            let is_called_for = match new.is_optional {
                 true => self.sleeps_on_surplus(old),
                 false => !old.reserved || old.condition == Some(Condition::Draining) || is_relocating,
             };
@@ -93,7 +92,7 @@ impl<'a> Situation<'a> {
             return None;
         }
         if !self.has_turn {
-            return self.fetch_image(group).or(Some(Step::AwaitTurn(group.id.clone())));
+            return self.check_target(group).or(Some(Step::AwaitTurn(group.id.clone())));
         }
         // A container that was given up on the same node would keep the volume from being made anew.
         (self.stop(|held| held.group != group.id))

@@ -48,7 +48,7 @@ pub struct SandboxWork {
     held_up: Option<Outcome>,
     has_no_commands: bool,
     surplus_nodes: Vec<Id>,
-    has_image: bool,
+    is_target_checked: bool,
 }
 
 impl SandboxWork {
@@ -79,7 +79,7 @@ impl SandboxWork {
             held_up: None,
             has_no_commands: false,
             surplus_nodes,
-            has_image: false,
+            is_target_checked: false,
         })
     }
 
@@ -168,7 +168,7 @@ impl SandboxWork {
             may_depart: self.held_up.is_none(),
             has_no_commands: self.has_no_commands,
             surplus_nodes: &self.surplus_nodes,
-            has_image: self.has_image,
+            is_target_checked: self.is_target_checked,
             now: work.now(),
         }
     }
@@ -279,7 +279,7 @@ impl Handler for SandboxWork {
                 }
                 Step::Depart { from, needs } => self.depart(work, from, needs).await?,
                 Step::LeaveSurplus { from, needs } => self.leave_surplus(work, from, needs).await?,
-                Step::FetchImage(group) => self.fetch_image(work, &group).await?,
+                Step::CheckTarget(group) => self.check_target(work, &group).await?,
                 Step::AwaitTurn(group) => self.await_turn(work, &group).await?,
                 Step::Fill(group) => self.fill(work, &group).await?,
                 Step::Archive(group) => self.archive(work, &group).await?,

@@ -35,8 +35,8 @@ pub struct Situation<'a> {
     pub has_no_commands: bool,
     /// The nodes that the sandbox is to leave while it sleeps.
     pub surplus_nodes: &'a [Id],
-    /// Whether the node that the sandbox is moving to has been seen, in this lease, to have its image.
-    pub has_image: bool,
+    /// Whether the node that the sandbox is moving to has been checked in this lease.
+    pub is_target_checked: bool,
     pub now: Moment,
 }
 

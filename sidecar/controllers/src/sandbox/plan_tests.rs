@@ -71,7 +71,7 @@ impl World {
             may_depart: false,
             has_no_commands: true,
             surplus_nodes: &[],
-            has_image: false,
+            is_target_checked: false,
             now: *now,
         }
     }

@@ -47,8 +47,8 @@ pub enum Step {
         from: Id,
         needs: Needs,
     },
-    /// Get the sandbox's image onto this group's node.
-    FetchImage(Id),
+    /// See that a sleeping sandbox would wake on this group's node as it would where it is.
+    CheckTarget(Id),
     /// Keep the group on its node if the spec still asks for that node, and otherwise have another group take over.
     Relocate {
         group: Id,

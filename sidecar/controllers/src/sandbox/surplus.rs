@@ -1,30 +1,33 @@
 //! Takes a sleeping sandbox off a node that its fleet could do without.
 //!
 //! Nobody has asked for such a move, so it gives way to everything: it is dropped when the sandbox is woken or changed,
-//! and when the node is needed again. Its new group is the only kind that takes over with no reservation.
+//! and when the node is needed again. It is called off if the sandbox might notice it.
 
 use super::SandboxWork;
-use super::migration::is_unfilled;
 use super::plan::{Situation, is_up};
 use super::step::{Needs, Step};
+use super::wanted::Wanted;
 use crate::Work;
+use crate::node::reach;
 use davit_engine::WorkError;
+use davit_runtime::Fault;
+use davit_shared::model::api::{Disk, Failure};
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Group;
-use davit_shared::model::spec::Shape;
+use davit_shared::model::record::{Group, NodeName};
+use davit_shared::model::spec::{Container, Shape};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::policy::disk::could_take_all_of;
 use davit_shared::store::{Migration, Outcome};
 use std::time::Duration;
 
 /// How soon a sandbox that found no other node looks for one again.
 const LOOK_AGAIN: Duration = Duration::from_secs(300);
 
-pub fn is_optional(group: &Group) -> bool {
-    group.takes_over.is_some() && !group.reserved
-}
-
 impl<'a> Situation<'a> {
+    /// A sandbox that has moved wakes in a new container, so it stays if that would be set up again.
     pub fn sleeps_on_surplus(&self, group: &Group) -> bool {
-        self.surplus_nodes.contains(&group.node.id) && group.condition.is_none()
+        let has_setup = |it: &Wanted| it.setup.changes_new_containers() || it.container.before_start.is_some();
+        self.surplus_nodes.contains(&group.node.id) && group.condition.is_none() && !self.wanted.is_none_or(has_setup)
     }
 
     /// The group that is to leave a surplus node, if none has begun to take over from it.
@@ -35,7 +38,7 @@ impl<'a> Situation<'a> {
 
     pub fn drop_optional_move(&self) -> Option<Step> {
         let is_wanted = |group: &Group| !self.has_job && self.successor().is_some_and(|it| it.id == group.id);
-        let dropped = self.groups.iter().find(|group| is_optional(group) && !is_wanted(group))?;
+        let dropped = self.groups.iter().find(|group| group.is_optional && !is_wanted(group))?;
         Some(Step::Release { group: dropped.id.clone(), keep: false })
     }
 
@@ -47,9 +50,8 @@ impl<'a> Situation<'a> {
         Some(Step::LeaveSurplus { from: old.id.clone(), needs })
     }
 
-    /// The sandbox could start where it is, so it moves only to a node that has been able to get its image.
-    pub fn fetch_image(&self, group: &Group) -> Option<Step> {
-        (is_optional(group) && is_unfilled(group) && !self.has_image).then(|| Step::FetchImage(group.id.clone()))
+    pub fn check_target(&self, group: &Group) -> Option<Step> {
+        (group.is_optional && !self.is_target_checked).then(|| Step::CheckTarget(group.id.clone()))
     }
 }
 
@@ -63,13 +65,52 @@ impl SandboxWork {
         Ok(())
     }
 
-    pub(super) async fn fetch_image(&mut self, work: &mut Work, id: &Id) -> Result<(), WorkError> {
-        let (group, wanted) = (self.group(id).clone(), self.wanted.as_ref().expect("only a delete has no spec"));
-        match self.driver.fetch_image(work, &group, &wanted.container).await {
-            Ok(()) => self.has_image = true,
+    pub(super) async fn check_target(&mut self, work: &mut Work, id: &Id) -> Result<(), WorkError> {
+        match self.compare_nodes(work, &self.group(id).clone()).await {
+            Ok(()) => self.is_target_checked = true,
             Err(WorkError::Failed { failure, permanent }) => self.call_off(work, id, *failure, permanent).await?,
             Err(error) => return Err(error),
         }
         Ok(())
     }
+
+    /// Fails unless the new node has the same image as the old, and ample disk. A root filesystem reserves no disk, and
+    /// its size is not known, so the new node must be able to take all that is on the old.
+    async fn compare_nodes(&mut self, work: &mut Work, new: &Group) -> Result<(), WorkError> {
+        let old = self.group(new.takes_over.as_ref().expect("an optional group takes over")).clone();
+        let spec = self.wanted.as_ref().expect("only a delete has no spec").container.clone();
+        let refuse = |why: String| Err(WorkError::failed(Failure::new(Phase::Place, "unsupported", why), true));
+        let container = self.situation(work).holder().and_then(|held| held.progress.container_id.clone());
+        let (old_image, old_disk) = look_at(work, &old.node, &spec, container.as_deref()).await?;
+        self.driver.fetch_image(work, new, &spec).await?;
+        let (new_image, new_disk) = look_at(work, &new.node, &spec, None).await?;
+        if old_image.is_some() && old_image != new_image {
+            return refuse(format!("node {} has another build of {}", new.node.name, spec.image));
+        }
+        match new_disk.zip(old_disk).is_none_or(|(new, old)| could_take_all_of(new, old)) {
+            true => Ok(()),
+            false => refuse(format!("node {} has too little free disk", new.node.name)),
+        }
+    }
+}
+
+/// The id of the image that the sandbox would wake with on this node, and the node's disk.
+async fn look_at(
+    work: &Work,
+    node: &NodeName,
+    spec: &Container,
+    container: Option<&str>,
+) -> Result<(Option<String>, Option<Disk>), WorkError> {
+    let runtime = reach(work, &node.id).await?;
+    let look = async {
+        let runtime = runtime?;
+        let image = match container {
+            Some(id) => runtime.inspect(id).await?.and_then(|found| found.image_id),
+            None => runtime.images()?.id(&spec.image_by_digest()).await?,
+        };
+        Ok((image, runtime.snapshots()?.disk().await?))
+    };
+    work.while_wanted(look)
+        .await?
+        .map_err(|fault: Fault| WorkError::failed(fault.failure(Phase::Place, &node.name), false))
 }

@@ -22,7 +22,9 @@ pub fn fill_semaphores(group: &Group) -> Vec<(Semaphore, String)> {
         Source::Node(node) | Source::Container(node) => Some(node),
         Source::Snapshot(_) => None,
     });
-    let mut all: Vec<_> = sources.chain([&group.node]).map(semaphores::of_copy).collect();
+    let nodes: Vec<_> = sources.chain([&group.node]).collect();
+    let optional = nodes.iter().copied().filter(|_| group.is_optional).map(semaphores::of_optional_copy);
+    let mut all: Vec<_> = optional.chain(nodes.iter().copied().map(semaphores::of_copy)).collect();
     all.dedup();
     all.extend(group.unfilled().map(|(_, id, _)| semaphores::of_volume(id)));
     all

@@ -198,12 +198,15 @@ impl<'a> Packing<'a> {
                 let mut all = self.unplaced(later);
                 all.retain(|(needs, _)| self.supplier(needs, wishing, &asked).is_some_and(|(its, _)| its == index));
                 all.insert(0, work);
-                sizing::choose(fleet, &all, self.places_left(index))
+                // A server that is on its way may already be replacing the others, and one that stands by replaces none.
+                let is_coming = |bin: &Bin<'_>| matches!(bin.standing(), None | Some(Standing::Booting));
+                let has_coming = self.bins.iter().any(|bin| bin.fleet == Some(index) && is_coming(bin));
+                sizing::choose(fleet, &all, self.places_left(index), !has_coming && *work.0 != Needs::default())
             }
             false => vec![first],
         };
-        self.bins.extend(offerings.into_iter().map(|offering| Bin::of_offering(offering, index, fleet)));
-        true
+        self.bins.extend(offerings.iter().map(|offering| Bin::of_offering(offering, index, fleet)));
+        !offerings.is_empty()
     }
 
     /// The part of `work` that the bins so far have no capacity for.

@@ -5,7 +5,8 @@ use super::world::{Fleet, Machine, Standing};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Amounts;
 
-/// The nodes that are at most half full, after those that placement likes best and that could hold the fleet's whole load.
+/// Goes through the nodes in the order in which placement fills them, and keeps enough for the fleet's whole load. Of the
+/// rest, those that are at most half full are surplus.
 pub fn choose(fleet: &Fleet) -> Vec<Id> {
     let mut open: Vec<_> = fleet.machines.iter().filter(|machine| machine.standing == Standing::Open).collect();
     open.sort_by_key(|machine| (machine.is_outdated, machine.precedence));

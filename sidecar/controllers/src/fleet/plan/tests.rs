@@ -2,7 +2,8 @@ use super::world::Machine;
 use super::*;
 use crate::fleet::state::price_of_memory;
 use davit_shared::model::record::{Amounts, Precedence};
-use davit_shared::model::spec::{Arch, Constraints, NodeSelector, Shape};
+use davit_shared::model::spec::{Arch, Constraints, FleetSpec, NodeSelector, Shape, Spec};
+use davit_shared::model::vocabulary::Desired;
 use davit_shared::policy::fit::Candidate;
 use davit_shared::store::Waiting;
 use serde_json::{Value, json};
@@ -129,7 +130,7 @@ fn a_fleet_by_size_buys_for_all_that_waits_at_once_and_only_what_the_nodes_at_ha
 
 #[test]
 fn a_fleet_by_size_buys_a_large_server_once_that_costs_less_than_its_small_ones_and_one_more() {
-    let bought_beside = |count: usize| {
+    let bought_beside = |count: usize, standby: u32| {
         let [small, large] = [("small", 4, 0.006), ("large", 16, 0.016)]
             .map(|(name, gib, price_per_hour)| Offering { price_per_hour, ..offering(name, gib, Arch::Amd64) });
         let precedence = Precedence { price: price_of_memory(small.price_per_hour, small.size), created_at: NOW };
@@ -137,11 +138,21 @@ fn a_fleet_by_size_buys_a_large_server_once_that_costs_less_than_its_small_ones_
         let mut full =
             Machine { total, precedence, price_per_hour: small.price_per_hour, ..machine("a", Standing::Open, 3) };
         full.candidate.free.mib = 0;
-        let fleet = fleet("eu", json!({}), json!({}), vec![full; count]);
+        let fleet = fleet("eu", json!({"standby": standby}), json!({}), vec![full; count]);
         let fleet = Fleet { is_by_size: true, offerings: vec![small, large], ..fleet };
         bought(&plan(&world(vec![fleet], &[(gib(1), 1)]), 0))
     };
-    assert_eq!([0, 1, 2].map(bought_beside), ["small", "small", "large"]);
+    assert_eq!([0, 1, 2].map(|count| bought_beside(count, 0)), ["small", "small", "large"]);
+    assert_eq!(bought_beside(2, 2), "large small small");
+}
+
+#[test]
+fn a_fleet_by_size_that_has_not_looked_its_types_up_would_buy_for_either_architecture() {
+    let spec = r#"{"hetzner": {"cpu": {"min": 2}, "locations": ["fsn1"]}, "nodes": {"max": 2}}"#;
+    let known = (&FleetSpec::from_stored(spec).unwrap(), &Default::default());
+    let fleet = Fleet::of((&"fleet_1".into(), "eu"), &Desired::Running, known, None, &Default::default(), NOW);
+    let arm = Needs { constraints: Constraints { arch: Some(Arch::Arm64), ..Default::default() }, ..gib(1) };
+    assert_eq!(plan(&world(vec![fleet], &[(arm, 1)]), 0).obstacle, Some(Obstacle::Hindered(1)));
 }
 
 #[test]
