@@ -198,10 +198,9 @@ impl<'a> Packing<'a> {
                 let mut all = self.unplaced(later);
                 all.retain(|(needs, _)| self.supplier(needs, wishing, &asked).is_some_and(|(its, _)| its == index));
                 all.insert(0, work);
-                // A server that is on its way may already be replacing the others, and one that stands by replaces none.
-                let is_coming = |bin: &Bin<'_>| matches!(bin.standing(), None | Some(Standing::Booting));
-                let has_coming = self.bins.iter().any(|bin| bin.fleet == Some(index) && is_coming(bin));
-                sizing::choose(fleet, &all, self.places_left(index), !has_coming && *work.0 != Needs::default())
+                // The same servers must not be replaced twice in one plan, and a server that stands by replaces none.
+                let has_bought = self.bins.iter().any(|bin| bin.fleet == Some(index) && bin.standing().is_none());
+                sizing::choose(fleet, &all, self.places_left(index), !has_bought && *work.0 != Needs::default())
             }
             false => vec![first],
         };

@@ -3,6 +3,7 @@
 use super::mix::{self, Choice};
 use super::world::{Fleet, Standing};
 use crate::fleet::state::{Offering, price_of_memory};
+use davit_shared::model::record::Amounts;
 use davit_shared::policy::fit::{Candidate, Needs};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -42,12 +43,19 @@ fn saving(fleet: &Fleet, offering: &Offering, work: &[(&Needs, u32)]) -> Option<
     work.iter().all(|(needs, count)| server.take(needs, *count) == *count).then_some(())?;
     let own_price = price_of_memory(offering.price_per_hour, offering.size);
     let mut expensive: Vec<_> = (fleet.machines.iter())
-        .filter(|machine| machine.standing == Standing::Open && machine.precedence.price > own_price)
+        .filter(|machine| {
+            matches!(machine.standing, Standing::Open | Standing::Booting) && machine.precedence.price > own_price
+        })
         .collect();
     expensive.sort_by_key(|machine| Reverse(machine.precedence));
     let mut saving = 0.0;
     for machine in expensive {
-        let (total, free) = (machine.total, machine.candidate.free);
+        // A server that is booting was bought for work that is waiting, so it counts as full, with one workload.
+        let total = machine.total;
+        let free = match machine.standing {
+            Standing::Booting => Amounts { slots: total.slots.saturating_sub(1), ..Amounts::default() },
+            _ => machine.candidate.free,
+        };
         let load = Needs {
             millicores: total.millicores.saturating_sub(free.millicores),
             mib: total.mib.saturating_sub(free.mib),
