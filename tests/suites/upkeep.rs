@@ -122,7 +122,7 @@ async fn a_drain_moves_what_may_move_and_waits_for_the_rest() {
     let mobile = stack.put("mobile", &web(json!({"reschedule": true}))).await.succeeded();
     stack.put("pinned", &web(json!({"filesystem": "discard"}))).await.succeeded();
     let draining = stack.api.call("/v1/nodes/n1/drain").await.expect(202);
-    assert_eq!(stack.until_waiting_for("mobile", "a healthy node").await["state"], "ready");
+    assert_eq!(stack.until_waiting_for("mobile", "a healthy amd64 node").await["state"], "ready");
     assert_eq!(stack.fetch(&mobile).await.unwrap(), image::PAGE);
 
     stack.api.call("/v1/nodes/n2/uncordon").await.succeeded();

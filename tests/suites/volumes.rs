@@ -209,7 +209,7 @@ async fn a_sandbox_moves_when_its_node_is_full_or_draining_and_runs_on_when_it_c
     stack.act("a", "stop").await.succeeded();
     stack.put("plain", &web(json!({}))).await.succeeded();
     let waking = stack.api.call("/v1/sandboxes/a/start").await.expect(202);
-    stack.until_waiting_for("a", "a healthy node").await;
+    stack.until_waiting_for("a", "a healthy amd64 node").await;
     node("n2", "uncordon").await;
     assert_eq!(stack.api.job_of(&waking).await["state"], "succeeded");
     assert_eq!((&stack.sandbox("a").await["node"], stack.fingerprint("a").await), (&json!("n2"), tree.clone()));
