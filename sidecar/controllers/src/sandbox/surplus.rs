@@ -42,7 +42,7 @@ impl<'a> Situation<'a> {
         Some(Step::Release { group: dropped.id.clone(), keep: false })
     }
 
-    /// The next step off a surplus node, up to the copy. Call this once the sandbox has come to rest.
+    /// Begins a move off a surplus node. Call this once the sandbox has come to rest.
     pub fn leave_surplus(&self) -> Option<Step> {
         let has_just_failed = self.allocations.iter().any(|held| held.progress.stays_until > Some(self.now));
         let old = self.group_on_surplus().filter(|_| !self.has_job && self.may_depart && !has_just_failed)?;

@@ -48,7 +48,7 @@ impl<'a> Bin<'a> {
             fleet: Some(index),
             is_needed: true,
             is_awaited: false,
-            candidate: fleet.candidate(&offering.location, offering.arch, offering.size, offering.disk),
+            candidate: fleet.candidate_for(offering),
             is_vacant: true,
         }
     }
@@ -167,11 +167,15 @@ impl<'a> Packing<'a> {
         bins.filter(|(_, bin)| bin.holds(needs) > 0)
     }
 
+    /// How many servers this packing has added to the fleet.
+    fn added(&self, index: usize) -> usize {
+        self.bins.iter().filter(|bin| bin.fleet == Some(index) && bin.standing().is_none()).count()
+    }
+
     /// How many more servers the fleet's `max` allows.
     fn places_left(&self, index: usize) -> usize {
         let fleet = &self.world.fleets[index];
-        let new = self.bins.iter().filter(|bin| bin.fleet == Some(index) && bin.standing().is_none()).count();
-        (fleet.nodes.max.saturating_sub(fleet.held) as usize).saturating_sub(new)
+        (fleet.nodes.max.saturating_sub(fleet.held) as usize).saturating_sub(self.added(index))
     }
 
     /// The first of the fleets `asked` that can supply a bin for the workload, and its first offering that would do.
@@ -199,8 +203,8 @@ impl<'a> Packing<'a> {
                 all.retain(|(needs, _)| self.supplier(needs, wishing, &asked).is_some_and(|(its, _)| its == index));
                 all.insert(0, work);
                 // The same servers must not be replaced twice in one plan, and a server that stands by replaces none.
-                let has_bought = self.bins.iter().any(|bin| bin.fleet == Some(index) && bin.standing().is_none());
-                sizing::choose(fleet, &all, self.places_left(index), !has_bought && *work.0 != Needs::default())
+                let may_replace = self.added(index) == 0 && *work.0 != Needs::default();
+                sizing::choose(fleet, &all, self.places_left(index), may_replace)
             }
             false => vec![first],
         };

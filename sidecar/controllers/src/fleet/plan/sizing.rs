@@ -4,13 +4,9 @@ use super::mix::{self, Choice};
 use super::world::{Fleet, Standing};
 use crate::fleet::state::{Offering, price_of_memory};
 use davit_shared::model::record::Amounts;
-use davit_shared::policy::fit::{Candidate, Needs};
+use davit_shared::policy::fit::Needs;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-
-fn candidate(fleet: &Fleet, offering: &Offering) -> Candidate {
-    fleet.candidate(&offering.location, offering.arch, offering.size, offering.disk)
-}
 
 /// Up to `most` servers for `work`, which has the largest first. With `may_replace`, a larger server is chosen if it
 /// would save more on the fleet's others than it costs.
@@ -25,21 +21,24 @@ pub fn choose<'a>(fleet: &'a Fleet, work: &[(&Needs, u32)], most: usize, may_rep
         })
         .collect();
     let choice =
-        |offering: &&Offering| Choice { candidate: candidate(fleet, offering), price: offering.price_per_hour };
+        |offering: &&Offering| Choice { candidate: fleet.candidate_for(offering), price: offering.price_per_hour };
     let choices: Vec<_> = offerings.iter().map(choice).collect();
     let mix: Vec<_> = mix::cheapest(&choices, work, most).into_iter().map(|chosen| offerings[chosen]).collect();
+    if !may_replace {
+        return mix;
+    }
 
     // Load that grows slowly would otherwise be met with one small server after another, each expensive for its size.
     let price: f64 = mix.iter().map(|offering| offering.price_per_hour).sum();
     let net_price = |offering: &'a Offering| Some((offering.price_per_hour - saving(fleet, offering, work)?, offering));
     let best = offerings.into_iter().filter_map(net_price).min_by(|(a, _), (b, _)| a.total_cmp(b));
-    best.filter(|(net, _)| may_replace && *net < price - 1e-9).map_or(mix, |(_, offering)| vec![offering])
+    best.filter(|(net, _)| *net < price - 1e-9).map_or(mix, |(_, offering)| vec![offering])
 }
 
 /// The hourly price of the more expensive servers whose place this one could take, beside holding all the work. Placement
 /// prefers it to those, so they empty. `None` if it cannot hold the work.
 fn saving(fleet: &Fleet, offering: &Offering, work: &[(&Needs, u32)]) -> Option<f64> {
-    let mut server = candidate(fleet, offering);
+    let mut server = fleet.candidate_for(offering);
     work.iter().all(|(needs, count)| server.take(needs, *count) == *count).then_some(())?;
     let own_price = price_of_memory(offering.price_per_hour, offering.size);
     let mut expensive: Vec<_> = (fleet.machines.iter())

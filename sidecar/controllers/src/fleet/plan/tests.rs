@@ -317,7 +317,7 @@ fn whatever_the_world_max_holds_and_a_plan_carried_out_asks_for_nothing_more() {
             reopened.standing = Standing::Open;
         }
         for offering in &first.buy {
-            let candidate = fleet.candidate(&offering.location, offering.arch, offering.size, offering.disk);
+            let candidate = fleet.candidate_for(offering);
             fleet.machines.push(Machine { node: None, candidate, ..machine("", Standing::Booting, 4) });
             fleet.held += 1;
         }

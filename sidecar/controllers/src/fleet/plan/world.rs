@@ -199,6 +199,11 @@ impl Fleet {
         }
     }
 
+    /// The server that buying this offering would give.
+    pub fn candidate_for(&self, offering: &Offering) -> Candidate {
+        self.candidate(&offering.location, offering.arch, offering.size, offering.disk)
+    }
+
     /// The fleet's machines, except the draining ones that `max` leaves no place for.
     pub fn within_max(&self) -> impl Iterator<Item = &Machine> {
         let places = (self.nodes.max as usize).saturating_sub(self.staying().count());
