@@ -21,7 +21,7 @@ mod shapes;
 pub use faults::{ERROR_CODES, Fault};
 pub use project::{Project, Reply, Request, Server};
 pub use refusal::Refusal;
-pub use shapes::SNAPSHOT;
+pub use shapes::{SNAPSHOT, price_per_hour};
 
 use crate::lab::{Clock, Lab, Machine};
 use axum::body::{Body, Bytes};

@@ -67,6 +67,12 @@ fn server_type(index: usize) -> Value {
     })
 }
 
+/// A server type's price, with that of an IPv4 address.
+pub fn price_per_hour(server_type: &str) -> f64 {
+    let (.., price) = TYPES.iter().find(|(name, ..)| *name == server_type).unwrap();
+    [price, IPV4_PRICE].iter().map(|price| price.parse::<f64>().unwrap()).sum()
+}
+
 pub fn server_types() -> impl Iterator<Item = Value> {
     (0..TYPES.len()).map(server_type)
 }
@@ -112,12 +118,6 @@ impl Server {
     /// The token with which the server's bootstrap reports to `/v1/join`, if it was given one.
     pub fn join_token(&self) -> Option<String> {
         Some(self.user_data.split_once("token='")?.1.split('\'').next()?.to_owned()).filter(|token| !token.is_empty())
-    }
-
-    /// The server's price, with that of its IPv4 address.
-    pub fn price_per_hour(&self) -> f64 {
-        let (.., price) = TYPES.iter().find(|(name, ..)| *name == self.server_type).unwrap();
-        [price, IPV4_PRICE].iter().map(|price| price.parse::<f64>().unwrap()).sum()
     }
 
     pub fn private_address(&self) -> Ipv4Addr {

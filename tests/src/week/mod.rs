@@ -6,7 +6,7 @@ mod demand;
 
 pub use demand::Demand;
 
-use crate::hetzner::Server;
+use crate::hetzner::{Server, price_per_hour};
 use cluster::Cluster;
 use davit_controllers::fleet::{FleetSettings, Pass, Subject};
 use davit_shared::model::record::Amounts;
@@ -23,14 +23,16 @@ pub const ONE_TYPE: &str =
 /// A fleet that may also buy servers of a quarter of that size.
 pub const BY_SIZE: &str =
     r#"{"hetzner": {"cpu": {"min": 2, "max": 8}, "locations": ["fsn1"]}, "nodes": {"max": 160, "slots": 20}}"#;
-/// What a node of `ONE_TYPE` offers.
+/// The server type of `ONE_TYPE`, in which the lower bound is counted.
+pub const SERVER_TYPE: &str = "cx43";
+/// The capacity of a node of that type.
 const NODE: Amounts = Amounts { slots: 20, millicores: 8000, mib: 15_104, disk: 0 };
 /// How long the replay goes on after the last arrival, for the work to end and the fleet to empty.
 const RUN_OUT: u32 = demand::LONGEST_RUN + 4 * HOUR;
 
 pub struct Replayed {
     pub billed_hours: usize,
-    /// What those hours cost.
+    /// The price of the billed hours, each at its own server's type.
     pub bill: f64,
     /// The fewest hours of `ONE_TYPE` that would have done.
     pub lower_bound: usize,
@@ -83,7 +85,7 @@ pub async fn replay(spec: &str, demand: Demand, seed: u64, hours: u32) -> Replay
     let hours = |(server, gone): &(Server, Moment)| gone.since(server.created).as_secs().div_ceil(HOUR.into()).max(1);
     Replayed {
         billed_hours: hetzner.deleted.iter().map(hours).sum::<u64>() as usize,
-        bill: hetzner.deleted.iter().map(|life| hours(life) as f64 * life.0.price_per_hour()).sum(),
+        bill: hetzner.deleted.iter().map(|life| hours(life) as f64 * price_per_hour(&life.0.server_type)).sum(),
         lower_bound: demand::lower_bound(&work, NODE),
         moves,
         wakes: work.iter().filter(|run| run.sleeps).count(),
