@@ -85,10 +85,12 @@ pub fn ended(tx: &mut Transaction, retention: Duration, limit: u32) -> (Vec<Ref>
     (oldest.into_iter().take_while(has_ended).map(|(reference, _)| reference.as_str().into()).collect(), before)
 }
 
-/// The oldest of a project's retired records that have to go for it to be a little under its share again. Those that
-/// were retired after `before` stay, since whoever retired them is about to read them.
-fn past_share(tx: &Transaction, project: &Project, before: Moment) -> Vec<Ref> {
+/// The oldest of a project's retired records that have to go for it to be a little under its share again, and whether
+/// more have to go after them. Those that were retired after `before` stay, since whoever retired them is about to read
+/// them.
+fn past_share(tx: &Transaction, project: &Project, before: Moment) -> (Vec<Ref>, bool) {
     let oldest = read!["ZRANGEBYSCORE", keys::retired(project), "-inf", before, "LIMIT", 0, ERASED_AT_ONCE];
+    let retired = tx.read(read!["ZCARD", keys::retired(project)]).number();
     let mut excess = tx.read(history(project)).number() - budget::history_limit(tx, project) * 63 / 64;
     let is_needed = |reference: &Ref| {
         let record = tx.try_get(reference, Depth::Brief).ok().flatten();
@@ -96,16 +98,36 @@ fn past_share(tx: &Transaction, project: &Project, before: Moment) -> Vec<Ref> {
         excess -= record.map_or(0, |record| tx[record].bytes as i64);
         is_needed
     };
-    tx.refs(oldest.and_records(Depth::Brief)).into_iter().take_while(is_needed).collect()
+    let doomed: Vec<_> = tx.refs(oldest.and_records(Depth::Brief)).into_iter().take_while(is_needed).collect();
+    let has_more = excess > 0 && retired > doomed.len() as i64;
+    (doomed, has_more)
 }
 
-/// Erases the records that a project keeps past its share. One that cannot be read is left to its retention, so that it
-/// does not stand in the way of the rest.
-pub fn trim(tx: &mut Transaction, project: &Project, before: Moment) {
-    for reference in tx.unchecked(|| past_share(tx, project, before)) {
-        match tx.try_get(&reference, Depth::Brief) {
-            Ok(_) => erase(tx, &reference, before),
+/// Erases the records that a project keeps past its share, and answers with whether it came to any. One that cannot be
+/// read is left to its retention, so that it does not stand in the way of the rest.
+pub fn trim(tx: &mut Transaction, project: &Project, before: Moment) -> bool {
+    let (doomed, has_more) = tx.unchecked(|| past_share(tx, project, before));
+    for reference in &doomed {
+        match tx.try_get(reference, Depth::Brief) {
+            Ok(_) => erase(tx, reference, before),
             Err(_) => tx.write(command!["ZREM", keys::retired(project), reference]),
         }
     }
+    // The project may retire nothing more, and then no later request would trim the rest.
+    if has_more {
+        tx.write(command!["SADD", keys::UNTRIMMED, project]);
+        erase_soon(tx);
+    }
+    !doomed.is_empty()
+}
+
+/// The projects that a trim has left past their share.
+pub fn untrimmed(tx: &Transaction) -> Vec<Project> {
+    tx.read(read!["SMEMBERS", keys::UNTRIMMED]).json().unwrap_or_default()
+}
+
+/// Goes on with a trim that left the project past its share.
+pub fn trim_again(tx: &mut Transaction, project: &Project) -> bool {
+    tx.write(command!["SREM", keys::UNTRIMMED, project]);
+    trim(tx, project, Moment(tx.now.0 - SHORT_RETENTION.as_millis() as i64 / 2))
 }

@@ -91,6 +91,14 @@ impl Store {
         Ok(ended.len() as u32)
     }
 
+    /// Erases the oldest retired records of each project that requests have left with more than its share.
+    pub async fn trim_histories(&self) -> Result<(), Error> {
+        for project in self.query(|tx| Ok(retention::untrimmed(tx))).await? {
+            while self.transact(|tx| Ok(retention::trim_again(tx, &project))).await? {}
+        }
+        Ok(())
+    }
+
     /// The templates of all projects.
     pub async fn templates(&self) -> Result<Vec<ResourceView>, Error> {
         let (mut templates, mut cursor) = (Vec::new(), "0".to_owned());

@@ -26,6 +26,11 @@ fn stored_bytes(redis: &Redis) -> u64 {
     redis.keys().iter().filter_map(size).sum()
 }
 
+/// What was retired in the last second is spared at first, and erased a few seconds later.
+async fn until_under(redis: &Redis, bytes: u64) {
+    until("retired records to be erased", async || stored_bytes(redis) < bytes).await;
+}
+
 /// Stores one thing after another until one is refused. Answers with their paths, and the refusal.
 async fn fill(api: &Api, kind: &str, spec: impl Fn(usize) -> Value) -> (Vec<String>, Reply) {
     let mut paths = Vec::new();
@@ -65,7 +70,7 @@ async fn every_kind_counts_against_a_projects_stored_bytes_and_deleting_frees_th
         }
         assert_eq!(api.read("/v1/status").await["project"]["used"]["stored"].as_u64().map(|mib| mib <= 1), Some(true));
     }
-    assert!(stored_bytes(&stack.redis) < 2 * MIB);
+    until_under(&stack.redis, 2 * MIB).await;
 }
 
 #[tokio::test]
@@ -77,14 +82,14 @@ async fn creating_and_deleting_or_updating_in_a_loop_does_not_grow_redis() {
         api.put("/v1/sandboxes/a", &bulky(number)).await.expect(202);
         api.delete("/v1/sandboxes/a?wait=60s").await.succeeded();
     }
-    assert!(stored_bytes(&stack.redis) < 2 * MIB);
+    until_under(&stack.redis, 2 * MIB).await;
     for number in 0..40 {
         for (kind, more) in [("templates", json!({})), ("services", json!({"replicas": 0}))] {
             let reply = api.put(&format!("/v1/{kind}/a"), &with(bulky(number), more)).await;
             assert!(reply.status < 300 || reply.body["code"] == "quota_exceeded", "{}", reply.body);
         }
     }
-    assert!(stored_bytes(&stack.redis) < 7 * MIB);
+    until_under(&stack.redis, 7 * MIB).await;
 }
 
 #[tokio::test]
@@ -98,7 +103,7 @@ async fn a_retired_record_that_cannot_be_read_does_not_keep_the_later_ones_from_
             stack.redis.corrupt(&reference("acme:sandbox", &sandbox));
         }
     }
-    assert!(stored_bytes(&stack.redis) < 2 * MIB);
+    until_under(&stack.redis, 2 * MIB).await;
 }
 
 #[tokio::test]

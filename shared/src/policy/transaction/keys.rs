@@ -53,6 +53,7 @@ keys! { "v2:":
     HOLDERS = "holders";
     SCHEDULES = "schedules";
     RETIRED = "retired";
+    UNTRIMMED = "untrimmed";
     DAMAGED = "damaged";
     SAMPLES = "samples";
     SIDECARS = "sidecars";

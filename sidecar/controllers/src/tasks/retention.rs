@@ -8,6 +8,7 @@ use std::time::Duration;
 const BATCH: u32 = 50;
 
 pub async fn pass(store: &Store, retention: Duration) -> Result<Report, Error> {
+    store.trim_histories().await?;
     let mut erased = 0;
     loop {
         let batch = store.purge(retention, BATCH).await?;
