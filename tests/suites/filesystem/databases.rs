@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 const SERVE: &str = "mkdir -p /run/postgresql; chown postgres /data /run/postgresql; chmod 700 /data; \
     [ -e /data/PG_VERSION ] || setpriv --reuid postgres --regid postgres --clear-groups initdb -k -N -A trust -D /data; \
     exec setpriv --reuid postgres --regid postgres --clear-groups postgres -D /data -c shared_buffers=16MB";
-/// Each row is printed once its insert has been committed.
-const WRITE: &str = "yes 'INSERT INTO rows DEFAULT VALUES RETURNING id;' | psql -U postgres -qAt -v ON_ERROR_STOP=1";
+/// Each row is printed once its insert has been committed. The writer pauses, since the lab's disks are in memory, and
+/// so count against the container's limit.
+const WRITE: &str = "while yes 'INSERT INTO rows DEFAULT VALUES RETURNING id;' | head -n 10; do sleep 0.02; done \
+                     | psql -U postgres -qAt -v ON_ERROR_STOP=1";
 
 async fn query(stack: &Stack, sql: &str) -> String {
     stack.in_replica("db", "", &format!("psql -U postgres -qAtc '{sql}'")).await.trim().into()
