@@ -10,7 +10,7 @@ unexport MAKEFLAGS MFLAGS
 AS_ROOT := $(CURDIR)/infra/as-root.sh
 BUNDLE := $(CARGO_TARGET_DIR)/bundle
 WORKER_SOURCES := edge/src edge/build.rs edge/Cargo.toml edge/openapi.json shared/src shared/build shared/lua shared/Cargo.toml \
-  shared/cipher shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
+  shared/cipher shared/fetcher-protocol shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
 # By content, so that a fresh checkout of the same sources does not build it again.
 WORKER_DIGEST = $(shell { rustc --version; find $(WORKER_SOURCES) -type f | sort | xargs cksum; } | cksum | tr ' ' -)
 SUITES := $(filter-out main,$(basename $(notdir $(wildcard tests/suites/*.rs))))

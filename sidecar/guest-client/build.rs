@@ -1,4 +1,5 @@
-//! Builds the guest, the archiver and the loader for each architecture that this toolchain can, for `programs.rs` to embed.
+//! Builds the guest, the archiver, the fetcher and the loader for each architecture that this toolchain can, for
+//! `programs.rs` to embed.
 //!
 //! An architecture is built if Rust's musl target for it is installed. Without that target, a Linux machine still
 //! builds the guest for its own architecture, linked statically with its own C library. It builds no loader, which
@@ -10,12 +11,15 @@ use std::{env, fs};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const PROGRAMS: [&str; 2] = ["davit-archiver", "davit-guest"];
+const FETCHER: &str = "davit-fetcher";
 const LOADER: &str = "davit-loader";
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 9] = [
     "sidecar/archiver",
+    "sidecar/fetcher",
     "sidecar/guest",
     "sidecar/loader",
     "shared/cipher",
+    "shared/fetcher-protocol",
     "shared/guest-protocol",
     "Cargo.toml",
     "Cargo.lock",
@@ -75,10 +79,14 @@ fn main() {
     for architecture in ARCHITECTURES {
         let target = target_for(architecture);
         let folder = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "davit-archiver/pure", &PROGRAMS)));
+        // The fetcher is built by itself, so that the features which it needs of a library are not put into the guest.
+        let fetchers = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "", &[FETCHER])));
         let musl = target.filter(|(target, _)| target.ends_with("musl"));
         let loaders = musl.map(|it| build(&workspace, &out, &it, ("loader", "davit-loader/bare", &[LOADER])));
         has_any |= folder.is_some();
-        for (name, folder) in PROGRAMS.map(|name| (name, &folder)).into_iter().chain([(LOADER, &loaders)]) {
+        for (name, folder) in
+            PROGRAMS.map(|name| (name, &folder)).into_iter().chain([(FETCHER, &fetchers), (LOADER, &loaders)])
+        {
             let program = folder.as_ref().map(|folder| fs::read(folder.join(name)).expect("Cargo has just written it"));
             let path = out.join(format!("{name}-{architecture}"));
             fs::write(path, program.unwrap_or_default()).expect("OUT_DIR can be written");

@@ -19,6 +19,7 @@ mod format;
 mod gateway;
 mod guest;
 mod host;
+mod inputs;
 mod install;
 mod lab;
 mod lifetime;

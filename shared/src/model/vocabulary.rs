@@ -307,6 +307,7 @@ open_set! {
     Phase {
         Place = "place",
         Pull = "pull",
+        Inputs = "inputs",
         Volume = "volume",
         BeforeStart = "before_start",
         Create = "create",
@@ -341,6 +342,7 @@ open_set! {
         Files = "files",
         Filesystem = "filesystem",
         Images = "images",
+        Inputs = "inputs",
         Networks = "networks",
         Pause = "pause",
         Snapshots = "snapshots",

@@ -1,6 +1,12 @@
 //! When a node's disk counts as short of space.
 
 use crate::model::api::Disk;
+use davit_fetcher_protocol::KeepFree;
+
+const FULL_PERCENT: u32 = 90;
+const FULL_FREE_GIB: u64 = 20;
+/// An input never makes a disk full. A disk's percentage is rounded up, so one more is kept free.
+pub const KEEP_FREE: KeepFree = KeepFree { percent: 101 - FULL_PERCENT as u64, bytes: FULL_FREE_GIB << 30 };
 
 /// A large disk is not short of space just because most of it is used.
 fn is_over(disk: Disk, percent: u32, free_gib: u64) -> bool {
@@ -25,7 +31,7 @@ pub fn could_take_all_of(disk: Disk, other: Disk) -> bool {
 }
 
 pub fn is_full(disk: Disk) -> bool {
-    is_over(disk, 90, 20)
+    is_over(disk, FULL_PERCENT, FULL_FREE_GIB)
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@
 //! - `queue`: jobs, wake-ups, and the writes of a lease's holder.
 //! - `placement`: reserving on nodes. `volumes`: what becomes of volumes and their snapshots.
 //! - `quota`, `budget`, `usage`: what a project may have, may store, and is billed for.
-//! - `event`, `timer`, `route`, `call`, `retention`: what they say.
+//! - `event`, `timer`, `route`, `call`, `retention`, `inputs`: what they say.
 //! - `view`: a record with all that the API shows of it.
 
 pub mod backoff;
@@ -19,6 +19,7 @@ pub(crate) mod event;
 pub mod fit;
 pub(crate) mod gateway_ports;
 pub mod headers;
+pub mod inputs;
 pub(crate) mod kinds;
 pub(crate) mod placement;
 pub(crate) mod queue;

@@ -3,10 +3,14 @@
 use super::{Error, FoundContainer, NodeAllocation, Occupant, Orphans, Store};
 use crate::model::id::Id;
 use crate::model::record::{Project, Ref};
+use crate::model::time::Moment;
+use crate::policy::inputs::LastUses;
 use crate::policy::kinds::{node, node_upkeep};
 use crate::policy::placement::images;
+use crate::policy::quota;
 use crate::policy::transaction::{Transaction, command, keys, read};
 use crate::policy::volumes::volume;
+use davit_fetcher_protocol::Cached;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// How many whole records are read in one script, during which Redis does nothing else.
@@ -117,6 +121,40 @@ impl Store {
 
     pub async fn forget_image(&self, node: &Id, image: &str) -> Result<(), Error> {
         self.apply(|tx| images::forget(tx, node, image)).await
+    }
+
+    pub async fn note_inputs_used(&self, node: &Id, used: &[&Cached]) -> Result<(), Error> {
+        self.apply(|tx| used.iter().for_each(|it| tx.write(command!["HSET", keys::inputs(node), it.name(), tx.now])))
+            .await
+    }
+
+    /// Brings the times of last use up to date with what a node has, and answers with them. A version that has no time
+    /// yet counts as used now.
+    pub async fn review_inputs(&self, node: &Id, all: &[Cached], unused: &[Cached]) -> Result<LastUses, Error> {
+        let review = |tx: &mut Transaction| {
+            let stored = tx.unchecked(|| tx.read(read!["HGETALL", keys::inputs(node)])).pairs();
+            let (mut stored, mut uses) = (BTreeMap::from_iter(stored), LastUses::new());
+            for cached in all {
+                let at = stored.remove(&cached.name()).filter(|_| unused.contains(cached));
+                let at = at.and_then(|at| at.parse().ok()).map(Moment);
+                if at.is_none() {
+                    tx.write(command!["HSET", keys::inputs(node), cached.name(), tx.now]);
+                }
+                uses.insert(cached.clone(), at.unwrap_or(tx.now));
+            }
+            stored.keys().for_each(|gone| tx.write(command!["HDEL", keys::inputs(node), gone]));
+            Ok(uses)
+        };
+        self.transact(review).await
+    }
+
+    /// The MiB that a step with `burst_memory` may use on a node, beside what it has reserved.
+    pub async fn memory_to_burst_into(&self, node: &Id, project: &Project) -> Result<u32, Error> {
+        let free = |tx: &Transaction| match quota::limits(tx, project).mib {
+            Some(_) => Ok(0),
+            None => Ok(node::counters(tx, node).get("mib").and_then(|free| u32::try_from(*free).ok()).unwrap_or(0)),
+        };
+        self.query(free).await
     }
 
     /// The images that Davit pulled onto the node, oldest first.

@@ -26,6 +26,9 @@ pub struct RunOptions {
     /// A volume, and the path to mount it at; may be repeated
     #[arg(short, long, value_name = "NAME:PATH")]
     pub volume: Vec<String>,
+    /// Files to fetch, such as huggingface=acme/model,path=/model; may be repeated
+    #[arg(long, value_name = "FIELD=VALUE,…")]
+    pub input: Vec<String>,
     /// A label for the sandbox; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,

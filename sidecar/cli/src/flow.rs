@@ -134,7 +134,8 @@ async fn follow_output(client: &Client, id: &str, title: &str) -> Result<Flow> {
     let (mut followed, mut said, mut streams) = (HashSet::new(), HashSet::new(), FuturesUnordered::new());
     loop {
         let flow = read(client, id).await?;
-        let waiting = flow.resource.waiting_for.as_ref().filter(|reason| !reason.starts_with("step "));
+        let waiting =
+            flow.resource.waiting_for.as_ref().filter(|it| !it.starts_with("step ") || it.contains(": its input at "));
         let urls = flow.status.steps.iter().flat_map(|step| {
             let online = step.run.endpoints.iter().filter(|endpoint| endpoint.online);
             online.map(|it| format!("`{}` is at {}", step.id, it.url.as_ref().unwrap_or(&it.address)))

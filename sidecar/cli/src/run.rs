@@ -18,6 +18,23 @@ const EXIT_POLL: Duration = Duration::from_millis(50);
 /// A command that was typed runs until it ends or is interrupted.
 const EXEC_TIMEOUT: Span = Span::seconds(24 * 3600);
 
+/// An input's fields, as `--input` gives them. `files` may be given several times.
+fn input(text: &str) -> Result<Value> {
+    let (mut input, mut files) = (json!({}), Vec::new());
+    for field in text.split(',') {
+        match field.split_once('=').context("--input must be FIELD=VALUE,…, such as url=s3://bucket/data,path=/data")?
+        {
+            ("files", file) => files.push(file),
+            (name, value) => {
+                ensure!(input[name].is_null(), "--input has `{name}` twice; repeat --input for another input");
+                input[name] = value.into();
+            }
+        }
+    }
+    input["files"] = files.into();
+    Ok(input)
+}
+
 fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
     let volumes: Vec<_> = pairs("--volume", &options.volume, ':')?
         .into_iter()
@@ -36,6 +53,7 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "labels": pairs("--label", &options.label, '=')?,
         "ports": options.port,
         "volumes": volumes,
+        "inputs": options.input.iter().map(|text| input(text)).collect::<Result<Vec<_>>>()?,
         "from_snapshot": crate::volume::origins(&options.from_snapshot),
         "attach": crate::volume::origins(&options.attach),
         "resources": {"cpu": options.cpu, "memory": options.memory},

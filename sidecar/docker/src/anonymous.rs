@@ -12,6 +12,7 @@ use crate::{CHANGE_DEADLINE, DockerNode, labels};
 use bollard::Docker;
 use bollard::models::{ContainerInspectResponse, MountPoint};
 use bollard::query_parameters::{DownloadFromContainerOptions, UploadToContainerOptions};
+use davit_fetcher_protocol::Cached;
 use davit_runtime::{Fault, FaultKind, Runtime, VolumeOwner};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::digest;
@@ -52,14 +53,17 @@ pub struct Displaced {
 /// Each mount's volume name and path: for Davit's volumes if `named`, and otherwise for the anonymous volumes.
 fn volumes(mounts: &[MountPoint], named: bool) -> impl Iterator<Item = (&str, &str)> {
     let all = mounts.iter().filter_map(|mount| Some((mount.name.as_deref()?, mount.destination.as_deref()?)));
-    all.filter(move |(name, _)| name.starts_with(VOLUME_PREFIX) == named)
+    all.filter(move |(name, _)| if named { name.starts_with(VOLUME_PREFIX) } else { is_anonymous(name) })
+}
+
+fn is_anonymous(volume: &str) -> bool {
+    !volume.starts_with(VOLUME_PREFIX) && !volume.starts_with(Cached::PREFIX)
 }
 
 /// The mounts of the anonymous volumes that are in none of Davit's volumes. They are part of the root filesystem.
 pub fn anonymous_mounts(mounts: &[MountPoint]) -> impl Iterator<Item = &MountPoint> {
     let is_outside = |name: &str| nested(mounts).all(|(_, inside)| inside.name != name);
-    let is_anonymous = move |name: &str| !name.starts_with(VOLUME_PREFIX) && is_outside(name);
-    mounts.iter().filter(move |mount| mount.name.as_deref().is_some_and(is_anonymous))
+    mounts.iter().filter(move |mount| mount.name.as_deref().is_some_and(|name| is_anonymous(name) && is_outside(name)))
 }
 
 /// Each anonymous volume that is inside one of Davit's volumes, paired with that outer volume's name and path.

@@ -3,17 +3,14 @@
 
 use crate::archiver_pipe::Pipe;
 use crate::fault::{of_docker, within};
-use crate::files::{Attributes, BLOCK, in_tar, zeros};
-use crate::{CHANGE_DEADLINE, DockerNode, labels, places};
+use crate::{CHANGE_DEADLINE, DockerNode, labels, own_images, places};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::{ContainerCreateBody, HostConfig, HostConfigLogConfig};
-use bollard::query_parameters::{AttachContainerOptions, CreateImageOptions, ListImagesOptions};
+use bollard::query_parameters::AttachContainerOptions;
 use davit_archiver::{HOST, LINGERS, Reply, Request};
-use davit_runtime::{Archiver, Entry, Exec, Fault, FaultKind, Images, Place, Program};
+use davit_runtime::{Archiver, Exec, Fault, FaultKind, Place, Program};
 use davit_shared::model::id::Id;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use hyper::body::Bytes;
-use std::collections::HashMap;
+use futures_util::{StreamExt, TryStreamExt};
 use std::io;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
@@ -62,22 +59,13 @@ fn body(image: String, installation: &Id) -> ContainerCreateBody {
 }
 
 impl DockerNode {
-    async fn import_archiver(&self, image: &str, program: &'static [u8]) -> Result<(), Fault> {
-        let content = Some((program.len() as u64, stream::iter([Ok(Bytes::from_static(program))]).boxed()));
-        let entry = Entry { path: PROGRAM_PATH.into(), mode: None, content };
-        let tar = in_tar((entry, Attributes { owner: (0, 0), mode: 0o700 })).chain(zeros(2 * BLOCK));
-        let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
-        let import = self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
-        within(CHANGE_DEADLINE, import.try_collect::<Vec<_>>()).await.map(drop)
-    }
-
     async fn start_archiver(&self, installation: &Id, program: Program) -> Result<Pipe, Fault> {
-        let program = program(self.arch().await?)?;
-        let image = format!("{REPOSITORY}:{installation}-{:.12}", blake3::hash(program).to_string());
+        let files = [(PROGRAM_PATH, program(self.arch().await?)?)];
+        let image = own_images::name(REPOSITORY, installation, &files);
         let create = || within(CHANGE_DEADLINE, self.docker.create_container(None, body(image.clone(), installation)));
         let id = match create().await {
             Err(fault) if fault.kind == FaultKind::ImageMissing => {
-                self.import_archiver(&image, program).await?;
+                self.import_own_image(&image, &files).await?;
                 create().await?.id
             }
             created => created?.id,
@@ -120,15 +108,7 @@ impl DockerNode {
                 self.remove_container(&id).await?;
             }
         }
-        if !all {
-            return Ok(());
-        }
-        let filters = Some(HashMap::from([("reference".into(), vec![format!("{REPOSITORY}:{installation}-*")])]));
-        let listed = self.docker.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
-        for tag in within(CHANGE_DEADLINE, listed).await?.into_iter().flat_map(|image| image.repo_tags) {
-            Images::remove(self, &tag).await?;
-        }
-        Ok(())
+        if all { self.remove_own_images(REPOSITORY, installation).await } else { Ok(()) }
     }
 }
 

@@ -16,7 +16,7 @@ impl DockerNode {
         let mut body = create_body(task);
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
         let name = task.name.clone();
-        if task.mounts.is_empty() && task.workdir.is_none() {
+        if task.mounts.is_empty() && task.inputs.is_empty() && task.workdir.is_none() {
             return self.create_named(name, body).await;
         }
         let image = within(READ_DEADLINE, self.docker.inspect_image(&task.image.with_tag())).await?;

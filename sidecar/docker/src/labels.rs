@@ -14,6 +14,7 @@ const NODE: &str = "davit.node";
 /// The name label is for people who run `docker ps`.
 const NAME: &str = "davit.name";
 const ARCHIVER: &str = "davit.archiver";
+const INPUT: &str = "davit.input";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
 /// How many folders at the end of a container's working folder its image lacks.
@@ -44,6 +45,15 @@ pub fn of_archiver(installation: &Id) -> HashMap<String, String> {
 
 pub fn archivers(installation: &Id) -> Filters {
     HashMap::from([("label".into(), vec![format!("{ARCHIVER}={installation}")])])
+}
+
+/// A cached input belongs to no resource, and is not among its installation's volumes.
+pub fn of_input(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(INPUT.into(), installation.to_string())])
+}
+
+pub fn inputs(installation: &Id) -> Filters {
+    HashMap::from([("label".into(), vec![format!("{INPUT}={installation}")])])
 }
 
 pub fn volume_ref(volume: &VolumeOwner<'_>) -> Ref {

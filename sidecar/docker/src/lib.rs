@@ -15,12 +15,14 @@ mod guest;
 mod helper;
 mod image_volumes;
 mod images;
+mod inputs;
 mod inspect;
 mod labels;
 mod logs;
 mod networks;
 mod open_files;
 mod options;
+mod own_images;
 mod pause;
 mod places;
 mod registries;
@@ -220,6 +222,7 @@ impl Runtime for DockerNode {
             self.remove_networks(installation, |_| true).await?;
             self.images()?.remove(&helper::image(installation)).await?;
             self.remove_archivers(installation, true).await?;
+            self.remove_inputs(installation).await?;
             self.run_firewall("remove", installation).await?;
         }
         Ok(())
@@ -234,6 +237,10 @@ impl Runtime for DockerNode {
     }
 
     fn images(&self) -> Result<&dyn davit_runtime::Images, Fault> {
+        Ok(self)
+    }
+
+    fn inputs(&self) -> Result<&dyn davit_runtime::Inputs, Fault> {
         Ok(self)
     }
 

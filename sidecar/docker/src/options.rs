@@ -5,7 +5,7 @@ use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount,
     MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
-use davit_runtime::{MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
+use davit_runtime::{CacheMount, MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
 use davit_shared::model::spec::{Memory, Shape};
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -24,7 +24,19 @@ fn mounts(task: &TaskConfig) -> Vec<Mount> {
         }),
         ..Default::default()
     };
-    task.mounts.iter().map(mount).collect()
+    let input = |CacheMount { cached, path, is_writable }: &CacheMount| Mount {
+        typ: Some(MountType::VOLUME),
+        source: Some(cached.name()),
+        target: Some(path.clone()),
+        read_only: Some(!is_writable),
+        volume_options: Some(MountVolumeOptions {
+            labels: Some(labels::of_input(&task.owner.installation)),
+            no_copy: Some(true),
+            ..Default::default()
+        }),
+        ..Default::default()
+    };
+    task.mounts.iter().map(mount).chain(task.inputs.iter().map(input)).collect()
 }
 
 /// The request that `docker run --gpus all` makes.

@@ -18,6 +18,10 @@ impl DockerNode {
         else {
             return Ok(());
         };
+        // A folder in an input is there already, and cannot be changed.
+        if task.inputs.iter().any(|input| ancestry(workdir).iter().any(|folder| *folder == input.path[1..])) {
+            return Ok(());
+        }
         let bare = ContainerCreateBody { image: body.image.clone(), ..Default::default() };
         let bare = self.create_scratch(task, bare).await?;
         let missing = self.missing_folders(&bare, vec![ancestry(workdir)]).await;

@@ -3,7 +3,7 @@
 //! - [`Guests`] connects to a container's guest, and starts one if there is none.
 //! - A [`Call`] is one request. The guest is not trusted, so a call bounds and checks what it answers.
 //! - `published` reaches a guest whose port is published.
-//! - `programs` has the guest's program, the archiver's and the loader's, for each architecture.
+//! - `programs` has the guest's program, the archiver's, the fetcher's and the loader's, for each architecture.
 
 mod call;
 mod guests;
@@ -12,4 +12,4 @@ pub mod published;
 
 pub use call::{Call, GUEST_LOST, call_error};
 pub use guests::{Connection, Guests, Way};
-pub use programs::{archiver, capabilities, loader, program};
+pub use programs::{archiver, capabilities, fetcher, loader, program};

@@ -1,7 +1,8 @@
-//! The guest's, the archiver's and the loader's programs, which `build.rs` has built.
+//! The programs that run on nodes, which `build.rs` has built.
 
-use davit_runtime::{Fault, FaultKind, Runtime};
+use davit_runtime::{Fault, FaultKind, Fetcher, Runtime};
 use davit_shared::model::spec::{Arch, Capabilities};
+use std::sync::LazyLock;
 
 /// A program for amd64 and for arm64. It is empty where it could not be built.
 macro_rules! built {
@@ -15,6 +16,7 @@ macro_rules! built {
 
 static GUEST: [&[u8]; 2] = built!("davit-guest");
 static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
+static FETCHER: [&[u8]; 2] = built!("davit-fetcher");
 static LOADER: [&[u8]; 2] = built!("davit-loader");
 
 pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
@@ -23,6 +25,15 @@ pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
 
 pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(ARCHIVER, "archiver", arch)
+}
+
+/// The fetcher trusts the certificates that the sidecar does.
+pub fn fetcher() -> Fetcher {
+    static CERTIFICATES: LazyLock<String> = LazyLock::new(|| {
+        let certificates = rustls_native_certs::load_native_certs().certs;
+        pem::encode_many(&Vec::from_iter(certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()))))
+    });
+    Fetcher { program: |arch| choose(FETCHER, "fetcher", arch), certificates: &CERTIFICATES }
 }
 
 pub fn loader(arch: Arch) -> Result<&'static [u8], Fault> {

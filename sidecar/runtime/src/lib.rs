@@ -1,8 +1,8 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
 //! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
-//! [`Exec`], [`Files`], [`Images`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a node's
-//! capabilities. Controllers see nothing else of a driver.
+//! [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a
+//! node's capabilities. Controllers see nothing else of a driver.
 //!
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
 //! every channel of a connection while one is full.
@@ -14,6 +14,7 @@ mod fault;
 mod files;
 mod hardening;
 mod images;
+mod inputs;
 mod networks;
 mod runtime;
 mod snapshots;
@@ -27,6 +28,7 @@ pub use fault::{Fault, FaultKind};
 pub use files::{Archive, Entry, Files, Member};
 pub use hardening::{MAX_PROCESSES, linux_capabilities};
 pub use images::{Credentials, Images};
+pub use inputs::{CacheMount, FETCHER_PATH, Fetcher, FoundInput, Inputs};
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use snapshots::Snapshots;

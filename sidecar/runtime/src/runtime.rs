@@ -1,6 +1,6 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
-use crate::{Credentials, Exec, Fault, Files, Images, Networks, Owner, Snapshots, TaskConfig, Volumes};
+use crate::{Credentials, Exec, Fault, Files, Images, Inputs, Networks, Owner, Snapshots, TaskConfig, Volumes};
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Published, Ref};
@@ -163,6 +163,10 @@ pub trait Runtime: Send + Sync {
         Err(Fault::unsupported(&Capability::Images))
     }
 
+    fn inputs(&self) -> Result<&dyn Inputs, Fault> {
+        Err(Fault::unsupported(&Capability::Inputs))
+    }
+
     fn networks(&self) -> Result<&dyn Networks, Fault> {
         Err(Fault::unsupported(&Capability::Networks))
     }
@@ -194,6 +198,7 @@ pub fn capabilities(runtime: &dyn Runtime, has_guest: bool) -> Capabilities {
         (Capability::Files, runtime.files().is_ok()),
         (Capability::Filesystem, !runtime.is_ephemeral()),
         (Capability::Images, runtime.images().is_ok()),
+        (Capability::Inputs, runtime.inputs().is_ok() && has_guest),
         (Capability::Networks, runtime.networks().is_ok()),
         (Capability::Pause, runtime.pause().is_ok()),
         (Capability::Snapshots, runtime.snapshots().is_ok()),

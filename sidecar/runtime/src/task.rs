@@ -1,6 +1,6 @@
 //! The description of a container, from which a driver can make it without reading any record.
 
-use crate::{Credentials, Network};
+use crate::{CacheMount, Credentials, Network};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{Image, Memory, Shape};
@@ -39,6 +39,7 @@ pub struct TaskConfig {
     /// The node's address to publish each container port on.
     pub ports: BTreeMap<u16, SocketAddr>,
     pub mounts: Vec<VolumeMount>,
+    pub inputs: Vec<CacheMount>,
     /// The CPU and memory that are reserved for the container.
     pub shape: Shape,
     pub memory_limit: Memory,
@@ -72,6 +73,11 @@ impl Owner {
     /// The name of the container that runs the allocation's `before_start` hook.
     pub fn hook_name(&self) -> String {
         format!("{}-before-start", self.allocation)
+    }
+
+    /// The name of the container that fetches the allocation's inputs.
+    pub fn fetcher_name(&self) -> String {
+        format!("{}-fetcher", self.allocation)
     }
 
     /// The name of a container that a driver may make, and never start, to prepare the allocation's own container.

@@ -7,20 +7,40 @@ use std::process::Command;
 
 pub struct Bucket {
     server: Process,
-    endpoint: String,
+    pub endpoint: String,
     folder: PathBuf,
 }
 
 impl Bucket {
     pub async fn start(lab: &Lab) -> Self {
+        Self::serve(lab, "127.0.0.1", &["--auth-key", "lab,hunter2"]).await
+    }
+
+    /// Starts a server at an address that nodes reach, for objects that are [put](Self::put) there.
+    pub async fn start_at(lab: &Lab, address: &str) -> Self {
+        Self::serve(lab, address, &["--auth-key", "lab,hunter2", "--dir-cache-time", "0s"]).await
+    }
+
+    /// Starts a server that anyone may read.
+    pub async fn start_open(lab: &Lab) -> Self {
+        Self::serve(lab, "127.0.0.1", &["--dir-cache-time", "0s"]).await
+    }
+
+    async fn serve(lab: &Lab, address: &str, flags: &[&str]) -> Self {
         let port = lab.free_port();
         let root = lab.path(&format!("s3-{port}"));
         run(lab.command("sh").args(["-ec", "mkdir $0; mount -t tmpfs tmpfs $0; mkdir $0/bucket"]).arg(&root)).ok();
         let mut command = lab.command("rclone");
-        command.args(["serve", "s3", "--auth-key", "lab,hunter2", "--addr"]);
-        let mut server = lab.spawn("s3", command.arg(format!("127.0.0.1:{port}")).arg(&root));
-        server.until_listening("127.0.0.1", port).await;
-        Self { server, endpoint: format!("http://127.0.0.1:{port}"), folder: root }
+        command.args(["serve", "s3"]).args(flags).arg("--addr");
+        let mut server = lab.spawn("s3", command.arg(format!("{address}:{port}")).arg(&root));
+        server.until_listening(address, port).await;
+        Self { server, endpoint: format!("http://{address}:{port}"), folder: root }
+    }
+
+    pub fn put(&self, key: &str, text: &str) {
+        let path = self.folder.join("bucket").join(key);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
     }
 
     /// The settings with which a sidecar uses this bucket.

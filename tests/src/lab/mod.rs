@@ -11,6 +11,7 @@ mod edge;
 pub mod gateway;
 mod hub;
 pub mod image;
+pub mod internet;
 mod laptop;
 pub mod layout;
 mod machine;

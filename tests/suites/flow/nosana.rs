@@ -116,7 +116,7 @@ async fn each_example_converts_or_is_refused_for_what_it_asks() {
     let files = theirs.map(|file| file.unwrap().path());
     for file in files.chain([lab.write("own.json", own.to_string())]) {
         let written = std::fs::read_to_string(&file).unwrap();
-        let asked = ["resources", "output", "logistics"].into_iter().find(|it| written.contains(&format!("\"{it}\":")));
+        let asked = ["output", "logistics"].into_iter().find(|it| written.contains(&format!("\"{it}\":")));
         let validated = run(&mut lab.davit(&["validate", "-f", file.to_str().unwrap()]));
         assert!(asked.is_none_or(|field| validated.stderr.contains(&format!("{field}: "))), "{file:?}: {validated:?}");
         assert_eq!(validated.ok().contains("cannot run"), asked.is_some(), "{file:?}");

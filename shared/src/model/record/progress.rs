@@ -5,6 +5,7 @@ use crate::model::sparse::sparse;
 use crate::model::spec::Variables;
 use crate::model::time::Moment;
 use crate::model::vocabulary::ExitCause;
+use davit_fetcher_protocol::Cached;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -16,7 +17,9 @@ pub enum Stage {
     /// Nothing has been made on the node.
     #[default]
     Placed,
-    /// The image is on the node, and the allocation's volumes may be.
+    /// The image is on the node, and a container that fetches the allocation's inputs may be.
+    Fetching,
+    /// The image and the inputs are on the node, and the allocation's volumes may be.
     Mounting,
     /// The image and the volumes are on the node, and a container may be.
     Creating,
@@ -66,6 +69,10 @@ sparse! {
         pub files: BTreeMap<String, String>,
         /// A digest of what the container's `on_claim` hook last ran for.
         pub claim_hook_ran: Option<String>,
+        /// The version of each input by its path, as its source last gave it.
+        pub inputs: BTreeMap<String, Cached>,
+        /// How many fetchers have found another version than they were given.
+        pub input_misses: u32,
         pub before_start: HookStage,
         pub hook_started: Option<Moment>,
         /// Whether the sandbox was a pool member, and its claim has been seen.

@@ -1,7 +1,7 @@
 //! Admission fields: the parts of a request that the store's rules act on. A record keeps them beside its spec, so that
 //! no rule has to parse a spec, which a later release may have written.
 
-use super::inherit::inherited;
+use super::inherit::{Inherit, inherited};
 use super::{Capabilities, IdleAction, Name, Origin, Policy, Port, RecoveryFields, Shape, Span};
 use crate::model::id::Id;
 use crate::model::keyring::Sealed;
@@ -67,6 +67,8 @@ inherited! {
         pub ports: Option<Vec<Port>>,
         pub public: Option<super::Public>,
         pub volumes: Option<Policies>,
+        /// Which of `volumes` are writable inputs. `None` if the spec has no `inputs`.
+        pub input_volumes: Option<Vec<String>>,
         pub protected: Option<bool>,
         pub filesystem: Option<super::Filesystem>,
         pub backup: Option<Policy>,
@@ -82,6 +84,17 @@ impl IdleRule {
 }
 
 impl SandboxFields {
+    /// These fields, with those that they leave out taken from a template's. `volumes` and `inputs` are inherited apart.
+    pub fn over(self, base: Self) -> Self {
+        let declared = |fields: &Self| {
+            let mut volumes = fields.volumes.clone()?;
+            fields.input_volumes.iter().flatten().for_each(|name| _ = volumes.remove(name));
+            Some(volumes).filter(|volumes| !volumes.is_empty())
+        };
+        let (volumes, all) = (declared(&self).or_else(|| declared(&base)), self.inherit(base));
+        Self { volumes: super::volume::with_copies(volumes, all.input_volumes.iter().flatten().cloned()), ..all }
+    }
+
     /// Whether the declared ports need no token.
     pub fn is_public(&self) -> bool {
         self.public.is_some_and(|open| open != super::Public::None)

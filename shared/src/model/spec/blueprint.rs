@@ -3,7 +3,7 @@
 use super::idle::check_lifetime;
 use super::inherit::{Inherit, Part, inherited};
 use super::name::check_labels;
-use super::volume::policies;
+use super::volume::{policies, with_copies};
 use super::{
     Arch, Backup, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Filesystem,
     Idle, Image, Invalid, Labels, Name, NodeSelector, Public, Receiver, SandboxFields, SecretReference, Span, Text,
@@ -123,12 +123,16 @@ impl Blueprint {
     fn check_files(&self, invalid: &mut Invalid) {
         invalid.require(self.files.0.len() <= MAX_FILES, "files", format_args!("the limit is {MAX_FILES} files"));
         let mut seen = BTreeSet::from([ENV_FILE.to_owned()]);
+        let inputs = super::input::mounts(&self.container.inputs, "");
         for path in self.files.0.keys().take(MAX_FILES) {
             let field = format!("files.{path}");
             match path.parse::<ContainerPath>() {
                 Err(why) => invalid.note(&field, why),
                 Ok(path) if path.names_folder() => invalid.note(&field, "must name a file, not a folder"),
                 Ok(path) if path.is_virtual() => invalid.note(&field, "cannot be under /proc, /sys or /dev"),
+                Ok(path) if inputs.iter().any(|input| input.is_read_only_at(&path)) => {
+                    invalid.note(&field, "is inside a read-only input");
+                }
                 Ok(path) => invalid.require(seen.insert(path.relative()), &field, "something else is written there"),
             }
         }
@@ -141,7 +145,7 @@ impl Blueprint {
 
     /// `has_template` is true for a template's blueprint, or one that is laid over it, which gets [`ENV_FILE`].
     pub fn constraints(&self, has_template: bool) -> Constraints {
-        let archives = !self.container.volumes.is_empty() && self.idle.as_ref().is_some_and(|it| it.rule().archives());
+        let archives = self.container.has_volumes() && self.idle.as_ref().is_some_and(|it| it.rule().archives());
         let own = Capabilities::of([
             (Capability::Exec, self.hooks.on_claim.is_some() || self.hooks.on_start.is_some()),
             (Capability::Files, has_template || !self.files.is_empty()),
@@ -183,7 +187,8 @@ impl Blueprint {
                 idle: self.idle.as_ref().map(Idle::rule),
                 ports,
                 public: self.public,
-                volumes: policies(&self.container.volumes),
+                volumes: with_copies(policies(&self.container.volumes), self.container.input_volumes("")),
+                input_volumes: (!self.container.inputs.is_empty()).then(|| self.container.input_volumes("")),
                 protected: self.protected,
                 filesystem: self.filesystem,
                 backup: self.backup.map(Backup::policy),

@@ -3,12 +3,13 @@
 use super::Capabilities;
 use super::health::HealthSpec;
 use super::inherit::inherited;
+use super::input::{self, Input};
 use super::port::PortSpec;
 use super::resources::Resources;
 use super::scalar::{checked_string, word};
 use super::volume::{VolumeSpec, check_volumes};
 use super::{
-    Check, Command, Container, Image, InlineSecret, Invalid, Port, PortNumber, SecretName, SecretReference,
+    Check, Command, Container, Image, InlineSecret, Invalid, Mount, Port, PortNumber, SecretName, SecretReference,
     SecretSource, Span, Text, UniqueMap, Variables,
 };
 use crate::model::vocabulary::Capability;
@@ -106,6 +107,9 @@ inherited! {
         pub(super) resources: Resources,
         /// The volumes to mount. Each can be sized, retained and backed up by itself.
         pub(super) volumes: Vec<VolumeSpec>,
+        /// Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+        /// cached on its node.
+        pub(super) inputs: Vec<Input>,
         stop: Stop,
         /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
         /// task, and `never` for a flow's step.
@@ -121,6 +125,16 @@ pub(super) fn check_variable_name(field: &str, name: &str, invalid: &mut Invalid
 
 impl ContainerSpec {
     pub fn check(&self, invalid: &mut Invalid) {
+        self.check_own_fields(invalid);
+        input::check(&self.inputs, &self.volumes, |_| true, invalid);
+        for secret in input::inline_secrets(&self.inputs) {
+            invalid
+                .note(&secret.path, "only a flow's step can give a `value` here; store the secret, and give its name");
+        }
+    }
+
+    /// Checks all but `inputs`, for which a flow's step has looser rules.
+    pub(super) fn check_own_fields(&self, invalid: &mut Invalid) {
         invalid.require(
             self.env.0.len() <= MAX_VARIABLES,
             "env",
@@ -161,7 +175,8 @@ impl ContainerSpec {
             SecretSource::Stored(name) => Some(SecretReference::new(format!("secrets.{variable}"), name)),
             SecretSource::Inline(_) => None,
         });
-        variables.chain(self.registry_secret.iter().map(|name| SecretReference::new("registry_secret", name))).collect()
+        let login = self.registry_secret.iter().map(|name| SecretReference::new("registry_secret", name));
+        variables.chain(login).chain(input::secret_references(&self.inputs)).collect()
     }
 
     pub(super) fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
@@ -183,8 +198,14 @@ impl ContainerSpec {
         self.ports.iter().copied().map(Port::from).collect()
     }
 
+    /// A writable input is a volume too.
     pub(super) fn has_volumes(&self) -> bool {
-        !self.volumes.is_empty()
+        !self.volumes.is_empty() || self.inputs.iter().any(Input::is_writable)
+    }
+
+    /// The names of the writable inputs' volumes. `name` is as for [`Self::resolve_as`].
+    pub(super) fn input_volumes(&self, name: &str) -> Vec<String> {
+        input::mounts(&self.inputs, name).into_iter().filter_map(|it| Some(it.volume?.to_string())).collect()
     }
 
     pub(super) fn has_health_check(&self) -> bool {
@@ -220,6 +241,7 @@ impl ContainerSpec {
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
             // A volume's top folder is written, to hand it to the container's user.
             (Capability::Files, self.has_volumes()),
+            (Capability::Inputs, !self.inputs.is_empty()),
             (Capability::Pause, self.volumes.iter().any(VolumeSpec::freezes_for_backups)),
             (Capability::Snapshots, self.volumes.iter().any(VolumeSpec::is_read_on_node)),
             (Capability::Volumes, self.has_volumes()),
@@ -228,6 +250,13 @@ impl ContainerSpec {
 
     /// `None` if there is no image.
     pub fn resolve(&self) -> Option<Container> {
+        self.resolve_as("")
+    }
+
+    /// `name` tells the container from the others that share its group's volumes.
+    pub(super) fn resolve_as(&self, name: &str) -> Option<Container> {
+        let inputs = input::mounts(&self.inputs, name);
+        let copies = inputs.iter().filter_map(|it| Some(Mount { name: it.volume.clone()?, path: it.path.clone() }));
         let argv = |command: &Option<Command>| command.as_ref().map(Command::argv);
         let (entrypoint, arguments) = match (&self.entrypoint, &self.command) {
             // An image's entrypoint would take `sh -c …` for its own arguments.
@@ -247,7 +276,8 @@ impl ContainerSpec {
             shape: self.resources.shape(),
             memory_limit: self.resources.memory_limit(),
             stop: self.stop,
-            volumes: self.volumes.iter().map(VolumeSpec::mount).collect(),
+            volumes: self.volumes.iter().map(VolumeSpec::mount).chain(copies).collect(),
+            inputs,
             before_start: None,
             aliases: Vec::new(),
             gpu: false,

@@ -140,7 +140,9 @@ impl Release {
     }
 
     pub(super) fn policies(&self) -> Option<Policies> {
-        policies(self.listed().iter().flat_map(|(_, task)| &task.container.volumes))
+        let tasks = self.listed();
+        let copies = tasks.iter().flat_map(|(_, task)| task.input_volumes());
+        super::volume::with_copies(policies(tasks.iter().flat_map(|(_, task)| &task.container.volumes)), copies)
     }
 
     pub fn has_volumes(&self) -> bool {

@@ -1,7 +1,7 @@
 //! A container's spec as a node gets it.
 
 use super::container::User;
-use super::{Check, Image, Memory, Mount, Port, PortNumber, Shape, Stop, Text};
+use super::{Check, Image, InputMount, Memory, Mount, Port, PortNumber, Shape, Stop, Text};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,6 +32,8 @@ pub struct Container {
     pub stop: Stop,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<Mount>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<InputMount>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_start: Option<Vec<String>>,
     /// More names for the container on its group's network.
@@ -67,6 +69,11 @@ impl Container {
     pub fn amended_to(&self, wanted: &Self) -> Self {
         let Self { shape, memory_limit, stop, .. } = *wanted;
         Self { shape, memory_limit, stop, ports: wanted.ports.clone(), ..self.clone() }
+    }
+
+    /// Whether the volume with this name is the copy of a writable input.
+    pub fn is_input_volume(&self, name: &str) -> bool {
+        self.inputs.iter().any(|input| input.volume.as_ref().is_some_and(|volume| volume.as_str() == name))
     }
 
     /// The declared ports, and those that only a health check uses.

@@ -52,6 +52,11 @@ impl Inherit for Resources {
 }
 
 impl Resources {
+    /// The default reservation, with a limit that is as near to `limit` as is allowed.
+    pub(super) fn with_limit(limit: Memory) -> Self {
+        Self { memory_max: Some(limit.clamp(DEFAULT_MEMORY, MAX_MEMORY)), ..Self::default() }
+    }
+
     pub fn is_default(&self) -> bool {
         *self == Self::default()
     }

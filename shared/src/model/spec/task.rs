@@ -79,9 +79,13 @@ impl TaskSpec {
         invalid.require(is_kept_up, "restart", "can only be `always`: a replica that exits is replaced");
     }
 
+    pub(super) fn input_volumes(&self) -> Vec<String> {
+        self.container.input_volumes(self.name.as_ref().map_or("", Name::as_str))
+    }
+
     /// `None` if the task has no name or no image. A task with ports and no check is ready when its first port is open.
     pub(super) fn resolve(&self, health_timeout: Span) -> Option<Task> {
-        let mut container = self.container.resolve()?;
+        let mut container = self.container.resolve_as(self.name.as_ref()?.as_str())?;
         container.checks = self.container.checks_within(health_timeout);
         if container.checks.is_empty() {
             container.checks.extend(container.ports.first().map(|first| Check::of_port(first.port, health_timeout)));

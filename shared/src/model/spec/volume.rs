@@ -122,6 +122,13 @@ pub(super) fn policies<'a>(volumes: impl IntoIterator<Item = &'a VolumeSpec>) ->
     Some(all).filter(|all| !all.is_empty())
 }
 
+/// `policies`, and the default policy for the volume of each writable input.
+pub(super) fn with_copies(policies: Option<Policies>, copies: impl IntoIterator<Item = String>) -> Option<Policies> {
+    let mut all = policies.unwrap_or_default();
+    copies.into_iter().for_each(|name| _ = all.entry(name).or_default());
+    Some(all).filter(|all| !all.is_empty())
+}
+
 pub(super) fn check_volumes(volumes: &[VolumeSpec], invalid: &mut Invalid) {
     invalid.require(volumes.len() <= MAX_VOLUMES, "volumes", format_args!("the limit is {MAX_VOLUMES} volumes"));
     let (mut names, mut paths) = (BTreeSet::new(), BTreeSet::new());

@@ -262,6 +262,7 @@ impl Rules for Node {
             keys::orphans(&id),
             keys::images(&id),
             keys::usable(&id),
+            keys::inputs(&id),
             keys::time_outs(&id),
             keys::report(&tx[node].name),
         ];

@@ -4,7 +4,7 @@ use super::{Rules, fleet, pending_update, pool, secret, template};
 use crate::model::api::{Change, Failure};
 use crate::model::record::{Charge, OwnFields, Project, Record, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Admission, Capabilities, Inherit, Protocol, SandboxFields, Workload};
+use crate::model::spec::{Admission, Capabilities, Protocol, SandboxFields, Workload};
 use crate::model::spec::{Filesystem, Public};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
@@ -25,7 +25,7 @@ const IDLE_DRAIN_MS: u64 = 15_000;
 pub struct Sandbox;
 
 fn with_template(own: &SandboxFields, revision: Option<&TemplateCopy>) -> SandboxFields {
-    own.clone().inherit(revision.map(|revision| revision.admission.clone()).unwrap_or_default())
+    own.clone().over(revision.map(|revision| revision.admission.clone()).unwrap_or_default())
 }
 
 /// The ports that the gateways forward. A TCP connection carries no token, so only a public sandbox has any.

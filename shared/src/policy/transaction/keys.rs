@@ -108,6 +108,7 @@ keys! { "v2:":
     port_share(node, project) = "port_share:{}:{}";
     port_shares(node) = "port_shares:{}";
     stale_containers(node) = "stale_containers:{}";
+    inputs(node) = "inputs:{}";
     fleet(id) = "fleet:{}";
 
     pools(project) = "pools:{}";

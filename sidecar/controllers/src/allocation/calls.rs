@@ -123,9 +123,16 @@ impl Calls<'_> {
         let (node, image) = (self.allocation.node.id.clone(), self.allocation.spec.image_by_digest());
         self.fetch(&image, registry_secret).await?;
         self.work.changes.image = Some(PresentImage { node, image: image.with_tag() });
+        match self.allocation.spec.inputs.is_empty() {
+            true => self.note_downloaded(),
+            false => self.allocation.progress.stage = Stage::Fetching,
+        }
+        Ok(())
+    }
+
+    pub(super) fn note_downloaded(&mut self) {
         self.allocation.progress.stage =
             if self.allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting };
-        Ok(())
     }
 
     /// The registry's login, if the driver fetches images itself.
@@ -154,11 +161,10 @@ impl Calls<'_> {
         Ok(self.change(self.runtime.create(&task)).await?)
     }
 
-    /// Creates the allocation's network if it is missing. The sandboxes' network is made when a node joins, and the
+    /// Creates a network if it is missing. The sandboxes' network is made when a node joins, and the
     /// others when they are first needed. A node that lacks `networks` chooses a network for a single container itself.
-    async fn ensure_network(&mut self) -> Result<(), AllocationError> {
-        let (network, installation) =
-            (task_config::network(self.allocation, &self.owner.resource), &self.owner.installation);
+    pub(super) async fn ensure_network(&mut self, network: Network) -> Result<(), AllocationError> {
+        let installation = &self.owner.installation;
         let networks = match (&network, self.runtime.networks()) {
             (Network::Sandboxes, _) | (Network::Services, Err(_)) => return Ok(()),
             (_, networks) => networks?,
@@ -171,7 +177,11 @@ impl Calls<'_> {
     }
 
     pub async fn create(&mut self, hostname: &str, exact_output: bool) -> Result<(), AllocationError> {
-        self.ensure_network().await?;
+        self.ensure_network(task_config::network(self.allocation, &self.owner.resource)).await?;
+        if self.has_lost_inputs().await? {
+            self.allocation.progress.stage = Stage::Fetching;
+            return Ok(());
+        }
         let task = TaskConfig { exact_output, ..self.task_config(hostname).await? };
         let id = match self.create_container(task).await? {
             Ok(id) => id,
@@ -180,14 +190,14 @@ impl Calls<'_> {
             Err(fault) if fault.kind == FaultKind::ImageMissing => match self.find().await? {
                 Some(container) => container.id,
                 None => {
+                    self.remove_fetcher().await?;
                     self.allocation.progress.stage = Stage::Placed;
                     return Err(fault.into());
                 }
             },
             Err(fault) => return Err(fault.into()),
         };
-        self.created(id);
-        Ok(())
+        self.created(id).await
     }
 
     /// An earlier holder made the container, and died before it could say so.
@@ -195,7 +205,7 @@ impl Calls<'_> {
         match self.ask(self.runtime.inspect(self.allocation.id.as_str())).await?? {
             Some(container) if container.owner.as_ref() == Some(&self.owner) => {
                 tracing::info!("adopting the container that an earlier holder made");
-                self.created(container.id);
+                self.created(container.id).await?;
             }
             // Someone else's container has the name, so this allocation makes way for an allocation with another name.
             Some(_) => self.allocation.progress.stage = Stage::Removing,
@@ -205,9 +215,11 @@ impl Calls<'_> {
         Ok(())
     }
 
-    fn created(&mut self, id: String) {
+    async fn created(&mut self, id: String) -> Result<(), AllocationError> {
+        self.remove_fetcher().await?;
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
         self.allocation.progress.is_ephemeral = self.runtime.is_ephemeral();
+        Ok(())
     }
 
     /// Starts a container, but never ahead of the firewall, which a node loses when it restarts, and can lose at any
@@ -397,6 +409,7 @@ impl Calls<'_> {
     }
 
     pub async fn stop(&mut self) -> Result<(), AllocationError> {
+        self.remove_fetcher().await?;
         let found = self.find().await?;
         self.observations.missing = found.is_none() && self.allocation.progress.used;
         if let Some(container) = found {
@@ -420,6 +433,7 @@ impl Calls<'_> {
         if self.allocation.spec.before_start.is_some() && self.allocation.progress.before_start != HookStage::Done {
             self.remove_hook().await?;
         }
+        self.remove_fetcher().await?;
         let Some(container) = self.find().await? else { return Ok(()) };
         // A container that was never ready has no state worth waiting for, except in a volume.
         if (self.allocation.progress.used || !self.allocation.volumes.is_empty()) && !disposable {

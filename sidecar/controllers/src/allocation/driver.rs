@@ -50,6 +50,7 @@ pub struct Driver {
 fn phase_of(op: Op) -> Phase {
     match op {
         Op::Pull => Phase::Pull,
+        Op::Fetch => Phase::Inputs,
         Op::Mount => Phase::Volume,
         Op::Create => Phase::Create,
         Op::BeforeStart => Phase::BeforeStart,
@@ -312,6 +313,7 @@ impl Driver {
             Calls { work, allocation, runtime: &*runtime, vault, owner, config: &self.config, observations };
         let result = match op {
             Op::Pull => calls.pull(registry_secret.as_ref()).await,
+            Op::Fetch => calls.fetch_inputs(hostname).await,
             Op::Mount => calls.mount(hostname).await,
             Op::Create => calls.create(hostname, *exact_output).await,
             Op::BeforeStart => calls.before_start(hostname, setup).await,

@@ -31,6 +31,8 @@ pub enum Goal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Pull,
+    /// Fetch the allocation's inputs.
+    Fetch,
     /// Create the allocation's volumes.
     Mount,
     Create,
@@ -91,6 +93,7 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, observations: Ob
         (_, Stage::Stopping) => Next::Act(Op::Stop),
         _ if observations.missing => Next::Missing,
         (_, Stage::Placed) => Next::Act(Op::Pull),
+        (_, Stage::Fetching) => Next::Act(Op::Fetch),
         (_, Stage::Mounting) => Next::Act(Op::Mount),
         (_, Stage::Creating) => Next::Act(Op::Create),
         (Goal::Created, _) => Next::Reached,
@@ -112,9 +115,15 @@ pub fn next(goal: Goal, allocation: &Allocation, setup: &Setup, observations: Ob
     }
 }
 
-/// Whether the allocation has no container yet, and so is removed without a call to its node.
+/// Whether the allocation has no container yet, not even a fetcher, and so is removed without a call to its node.
 pub fn has_no_container(allocation: &Allocation) -> bool {
-    matches!(allocation.progress.stage, Stage::Placed | Stage::Mounting)
+    let stage = allocation.progress.stage;
+    stage == Stage::Placed || stage == Stage::Mounting && allocation.spec.inputs.is_empty()
+}
+
+/// Whether the image and the inputs are on the node. Until they are, an older container is left to run.
+pub fn is_downloaded(allocation: &Allocation) -> bool {
+    !matches!(allocation.progress.stage, Stage::Placed | Stage::Fetching)
 }
 
 fn uptime(progress: &Progress, now: Moment) -> Duration {

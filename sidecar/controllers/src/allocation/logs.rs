@@ -67,6 +67,14 @@ pub async fn read_all(node: &dyn Runtime, container: &str, mut take: impl FnMut(
     Ok(())
 }
 
+/// The last line of stdout. It is not masked, so it is only for a program of Davit's own.
+pub async fn last_line(node: &dyn Runtime, container: &str) -> Result<String, Fault> {
+    let read = timeout(DEADLINE, tails(node.logs(container, &last(1)), FAILURE_BYTES)).await;
+    let [stdout, _] =
+        read.map_err(|_| Fault::new(FaultKind::TimedOut, "the engine did not give a container's output"))??;
+    Ok(stdout.text())
+}
+
 /// The last log lines to show with a failure: both streams together, if there is any output to be had.
 pub async fn last_lines(
     node: &dyn Runtime,

@@ -43,7 +43,7 @@ fn shared_semaphores(
 pub fn of(op: Op, allocation: &Allocation, project: &Project) -> Vec<(Semaphore, String)> {
     let node = &allocation.node;
     match op {
-        Op::Pull | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
+        Op::Pull | Op::Fetch | Op::Mount | Op::Create | Op::BeforeStart | Op::Files | Op::Start | Op::Restart => {
             vec![semaphore(node, "start", STARTS, "its turn to start")]
         }
         Op::OnClaim => vec![of_project(project, "hook", HOOKS, "its turn to run `on_claim`")],

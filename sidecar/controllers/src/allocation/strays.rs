@@ -16,10 +16,10 @@ use std::time::Duration;
 /// How long a stray container has to stop. Its spec, and so its own time-out, went with its record.
 const STOP_GRACE: Duration = Duration::from_secs(10);
 
-/// The ids of the allocation's own container, its hook's container, and any container left from preparing them.
+/// The ids of the allocation's own container, its hook's and its fetcher's, and any container left from preparing them.
 async fn find(runtime: &dyn Runtime, owner: &Owner) -> Result<Vec<String>, Fault> {
     let mut ids = Vec::new();
-    for name in [owner.allocation.to_string(), owner.hook_name(), owner.scratch_name()] {
+    for name in [owner.allocation.to_string(), owner.hook_name(), owner.fetcher_name(), owner.scratch_name()] {
         ids.extend(
             runtime.inspect(&name).await?.filter(|found| found.owner.as_ref() == Some(owner)).map(|found| found.id),
         );

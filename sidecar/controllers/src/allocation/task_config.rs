@@ -1,11 +1,19 @@
 //! Describes an allocation's containers to a driver. No I/O.
 
-use davit_runtime::{Network, Owner, TaskConfig, VolumeMount};
-use davit_shared::model::record::{Allocation, Ref};
-use davit_shared::model::spec::Mount;
+use davit_fetcher_protocol::{CACHE_FOLDER, Cached};
+use davit_runtime::{CacheMount, FETCHER_PATH, Network, Owner, TaskConfig, VolumeMount};
+use davit_shared::model::record::{Allocation, GroupVolume, Ref};
+use davit_shared::model::spec::{Image, InputMount, Memory, Mount};
 use davit_shared::model::vocabulary::Kind;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+
+/// The least memory that a fetcher may use. The longest listing fits in it.
+const FETCHER_MEMORY: Memory = Memory { mib: 256 };
+
+fn volume_ref(owner: &Owner, listed: &GroupVolume) -> Ref {
+    Ref::new(&owner.resource.project(), &Kind::Volume, listed.id.as_str())
+}
 
 pub fn network(allocation: &Allocation, owner: &Ref) -> Network {
     match (allocation.subnet, &allocation.task) {
@@ -20,8 +28,12 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
     let spec = &allocation.spec;
     let mount = |Mount { name, path }: &Mount| {
         let listed = allocation.volumes.get(name.as_str())?;
-        let volume = Ref::new(&owner.resource.project(), &Kind::Volume, listed.id.as_str());
+        let volume = volume_ref(owner, listed);
         Some(VolumeMount { volume, path: format!("/{}", path.relative()), takes_image_files: listed.is_blank })
+    };
+    let input = |input: &InputMount| {
+        let cached = allocation.progress.inputs.get(input.path.as_str()).filter(|_| input.volume.is_none())?;
+        Some(CacheMount { cached: cached.clone(), path: input.path.to_string(), is_writable: false })
     };
     let publish = |(port, host_port): (&u16, &u16)| (*port, SocketAddr::new(allocation.address, *host_port));
     let aliases = match (allocation.subnet, &allocation.task) {
@@ -49,6 +61,7 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         aliases,
         ports: allocation.host_ports.iter().map(publish).collect(),
         mounts: spec.volumes.iter().filter_map(mount).collect(),
+        inputs: spec.inputs.iter().filter_map(input).collect(),
         shape: spec.shape,
         memory_limit: spec.memory_limit,
         gpu: spec.gpu,
@@ -66,5 +79,66 @@ pub fn of_hook(allocation: &Allocation, own: TaskConfig) -> TaskConfig {
         arguments: None,
         ports: BTreeMap::new(),
         ..own
+    }
+}
+
+/// The volumes of the writable inputs that have yet to be given their files, by name.
+pub fn input_copies(allocation: &Allocation) -> impl Iterator<Item = (&String, &GroupVolume)> {
+    allocation.volumes.iter().filter(|(name, listed)| listed.is_blank && allocation.spec.is_input_volume(name))
+}
+
+pub fn inputs_to_fetch(allocation: &Allocation) -> impl Iterator<Item = &InputMount> {
+    let is_blank = |name: &str| input_copies(allocation).any(|(blank, _)| blank == name);
+    allocation.spec.inputs.iter().filter(move |input| input.volume.as_ref().is_none_or(|name| is_blank(name.as_str())))
+}
+
+/// Where a fetcher mounts the volume of a writable input.
+pub fn copy_path(volume: &str) -> String {
+    format!("/copies/{volume}")
+}
+
+/// A fetcher is under the same firewall as its allocation. It keeps off a group's own network, where a tenant's
+/// container could answer for any host name, and so stall a download that other projects wait for.
+pub fn network_of_fetcher(allocation: &Allocation) -> Network {
+    if allocation.task.is_some() { Network::Services } else { Network::Sandboxes }
+}
+
+/// The container that fetches the allocation's inputs. It may write to the versions that it is `given`.
+pub fn of_fetcher(allocation: &Allocation, owner: &Owner, image: Image, given: BTreeSet<Cached>) -> TaskConfig {
+    let copy = |(name, listed): (&String, &GroupVolume)| VolumeMount {
+        volume: volume_ref(owner, listed),
+        path: copy_path(name),
+        takes_image_files: false,
+    };
+    let cache =
+        |cached: Cached| CacheMount { path: format!("/{CACHE_FOLDER}/{}", cached.name()), cached, is_writable: true };
+    TaskConfig {
+        name: owner.fetcher_name(),
+        owner: owner.clone(),
+        group: allocation.group.clone(),
+        group_volumes: Vec::new(),
+        group_shape: allocation.spec.shape,
+        node: allocation.node.id.clone(),
+        hostname: "fetcher".into(),
+        image,
+        credentials: None,
+        guest_key: None,
+        entrypoint: Some(vec![FETCHER_PATH.into()]),
+        arguments: None,
+        workdir: None,
+        user: None,
+        stop_signal: None,
+        env: BTreeMap::new(),
+        network: network_of_fetcher(allocation),
+        aliases: Vec::new(),
+        ports: BTreeMap::new(),
+        mounts: input_copies(allocation).map(copy).collect(),
+        inputs: given.into_iter().map(cache).collect(),
+        shape: allocation.spec.shape,
+        memory_limit: allocation.spec.memory_limit.max(FETCHER_MEMORY),
+        gpu: false,
+        init: true,
+        sudo: false,
+        exact_output: false,
     }
 }

@@ -23,6 +23,7 @@ use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
 use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Park, PublishedPort, PublishedPorts};
 use plan::{Act, MAX_SETBACKS, Situation};
 use results::{Collector, Permit};
+use std::collections::HashMap;
 use std::time::Duration;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -38,6 +39,8 @@ pub struct FlowWork {
     group: Option<Group>,
     allocations: Vec<Allocation>,
     driver: Driver,
+    /// How far the inputs of each step that waits for them have come.
+    fetching: HashMap<usize, String>,
 }
 
 fn is_unsupported(failure: &Failure) -> bool {
@@ -64,7 +67,18 @@ impl FlowWork {
             is_member: false,
             exact_output: false,
         });
-        Ok(Self { record, graph: spec.graph(), spec, domain, status, shown, group: groups.pop(), allocations, driver })
+        Ok(Self {
+            record,
+            graph: spec.graph(),
+            spec,
+            domain,
+            status,
+            shown,
+            group: groups.pop(),
+            allocations,
+            driver,
+            fetching: HashMap::new(),
+        })
     }
 
     fn is_lost(&self) -> bool {
@@ -94,6 +108,7 @@ impl FlowWork {
             is_lost: self.is_lost(),
             allocations: &self.allocations,
             observations: self.driver.observations(),
+            fetching: &self.fetching,
         };
         plan::plan(&situation, &mut self.status)
     }
@@ -156,6 +171,10 @@ impl FlowWork {
         let (record, spec, domain) = (&self.record, &self.spec, self.domain.as_ref());
         let filled =
             spec.fill(&spec.steps[index], &reference_values::SoFar { record, spec, status: &self.status, domain });
+        let to_burst_into = match self.group.as_ref().filter(|_| spec.steps[index].burst_memory) {
+            Some(group) => work.services.store.memory_to_burst_into(&group.node.id, &record.project).await?,
+            None => 0,
+        };
         let step = &mut self.status.steps[index];
         let mut container = match filled {
             Ok(container) => container,
@@ -167,6 +186,7 @@ impl FlowWork {
         let own = [("FLOW", record.id.to_string()), ("STEP", step.id.clone()), ("ATTEMPT", step.attempts.to_string())];
         let env = own.into_iter().map(|(name, value)| (format!("DAVIT_{name}"), value)).collect();
         container.variables = container.variables.over(&Variables { env, ..Variables::default() });
+        container.memory_limit.mib = container.memory_limit.mib.max(container.shape.mib.saturating_add(to_burst_into));
         step.run.image = Some(container.image.with_tag());
         let mut allocation = NewAllocation::of(container, Progress::default());
         allocation.task = Some(step.id.clone());
@@ -181,7 +201,13 @@ impl FlowWork {
         (config.hostname, config.registry_secret) = (step.host(), step.login());
         config.group = self.group.clone();
         config.setup = Setup::of_volumes(&held.spec);
-        self.driver.apply(work, held, op).await?;
+        match self.driver.apply(work, held, op).await {
+            // The other steps go on while this one waits for its inputs.
+            Err(WorkError::Requeue(Outcome::Waiting { reason, in_wait_queue: false, .. })) if op == Op::Fetch => {
+                self.fetching.insert(index, reason);
+            }
+            applied => applied?,
+        }
         if matches!(op, Op::Remove | Op::Abandon) {
             self.allocations.remove(position);
         }

@@ -25,6 +25,8 @@ pub struct Situation<'a> {
     /// The steps' allocations, at most one each. An ended step's allocation stays, for its logs, until the flow ends.
     pub allocations: &'a [Allocation],
     pub observations: &'a HashMap<Id, Observations>,
+    /// The steps whose inputs have been seen on their way in this lease, and how far those have come.
+    pub fetching: &'a HashMap<usize, String>,
 }
 
 /// What to do next for a flow. A step is named by its index in the spec.
@@ -196,13 +198,18 @@ impl<'a> Situation<'a> {
             (State::Starting, None) if self.allocation(step).is_some() => Act::Drive(index, Op::Remove),
             (State::Starting, None) => Act::Place(index),
             (State::Stopping, Some(held)) => match held.progress.stage {
-                Stage::Starting | Stage::Started | Stage::Running | Stage::Stopping => Act::Drive(index, Op::Stop),
+                Stage::Fetching | Stage::Starting | Stage::Started | Stage::Running | Stage::Stopping => {
+                    Act::Drive(index, Op::Stop)
+                }
                 _ => Act::Harvest(index),
             },
             (State::Running, Some(held)) if deadlines().any(|at| self.is_unseen_since(held, at)) => {
                 Act::Drive(index, Op::Probe(Duration::ZERO))
             }
             (State::Starting | State::Running, Some(held)) => match self.next(held) {
+                Next::Act(Op::Fetch) if self.fetching.contains_key(&index) => {
+                    wait(&format!(": {}", self.fetching[&index]), Some(allocation::PROGRESS_EVERY))
+                }
                 Next::Act(op) => Act::Drive(index, op),
                 Next::SlowStart { reason, look_again } => wait(&format!(": {reason}"), Some(look_again)),
                 Next::Reached => wait(" to end", allocation::next_probe(held)),

@@ -133,11 +133,12 @@ impl<'a> Situation<'a> {
         self.record.replica().migration.is_some_and(|migration| migration.only_moves)
     }
 
-    /// The next step in filling the volumes, or `None` once they are whole. The images are pulled first.
+    /// The next step in filling the volumes, or `None` once they are whole. The images and inputs come first.
     fn fill(&self) -> Option<Step> {
         self.group.filter(|group| group.unfilled().next().is_some() || group.takes_over.is_some())?;
-        if let Some(held) = self.allocations.iter().find(|held| held.progress.stage == Stage::Placed) {
-            return Some(Step::Drive(held.id.clone(), Op::Pull));
+        if let Some(held) = self.allocations.iter().find(|held| !allocation::is_downloaded(held)) {
+            let op = if held.progress.stage == Stage::Placed { Op::Pull } else { Op::Fetch };
+            return Some(Step::Drive(held.id.clone(), op));
         }
         Some(match self.record.replica().migration.filter(|migration| !migration.may_copy) {
             Some(migration) if migration.is_prepared => Step::AwaitVolumes,

@@ -47,7 +47,7 @@ fn task_state(task: &Task, held: &Allocation) -> State {
         Stage::Pausing | Stage::Paused | Stage::Resuming => State::Paused,
         Stage::Stopping | Stage::Stopped | Stage::Removing => State::Stopping,
         Stage::Starting | Stage::Started | Stage::Claiming => State::Starting,
-        Stage::Placed | Stage::Mounting | Stage::Creating | Stage::Created => State::Pending,
+        Stage::Placed | Stage::Fetching | Stage::Mounting | Stage::Creating | Stage::Created => State::Pending,
     }
 }
 

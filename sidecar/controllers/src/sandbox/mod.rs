@@ -141,7 +141,9 @@ impl SandboxWork {
             let is_filled = |group: &Group| group.volumes.get(name).is_some_and(|it| it.made || it.source.is_some());
             self.groups.iter().any(is_filled) || self.record.sandbox().pending_volumes.contains_key(name)
         };
+        // A writable input begins with its source's files, and not with those of the root filesystem.
         let names = container.volumes.iter().map(|mount| mount.name.to_string());
+        let names = names.filter(|name| !container.is_input_volume(name));
         // A new sandbox has no files to put in them.
         let has_files =
             self.allocations.iter().any(|held| held.progress.used) || self.groups.iter().any(plan::has_volumes);

@@ -425,7 +425,7 @@ impl<'a> Situation<'a> {
     /// The allocation's next step towards the goal, or `None` once the goal is reached.
     fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
         let id = allocation.id.clone();
-        let is_pulled = !matches!(allocation.progress.stage, Stage::Placed | Stage::Removing);
+        let is_pulled = allocation::is_downloaded(allocation) && allocation.progress.stage != Stage::Removing;
         if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
             return Some(step);
         }

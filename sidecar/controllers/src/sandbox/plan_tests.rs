@@ -165,7 +165,9 @@ impl World {
         log.push(format!("{} {}", format!("{op:?}").split('(').next().unwrap(), allocation.spec.image));
         let (was_running, progress) = (allocation.progress.stage == Stage::Running, &mut allocation.progress);
         match op {
-            Op::Pull => progress.stage = if allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting },
+            Op::Pull | Op::Fetch => {
+                progress.stage = if allocation.volumes.is_empty() { Stage::Creating } else { Stage::Mounting }
+            }
             Op::Mount => {
                 progress.stage = Stage::Creating;
                 let group = self.groups.iter_mut().find(|group| group.id == allocation.group).unwrap();

@@ -26,7 +26,9 @@ const LOOK_AGAIN: Duration = Duration::from_secs(300);
 impl<'a> Situation<'a> {
     /// A sandbox that has moved wakes in a new container, so it stays if that would be set up again.
     pub fn sleeps_on_surplus(&self, group: &Group) -> bool {
-        let has_setup = |it: &Wanted| it.setup.changes_new_containers() || it.container.before_start.is_some();
+        let has_setup = |Wanted { setup, container, .. }: &Wanted| {
+            setup.changes_new_containers() || container.before_start.is_some() || !container.inputs.is_empty()
+        };
         self.surplus_nodes.contains(&group.node.id) && group.condition.is_none() && !self.wanted.is_none_or(has_setup)
     }
 

@@ -7,7 +7,7 @@ use super::{FlowSpec, StepSpec};
 use crate::model::spec::inherit::Part;
 use crate::model::spec::{
     Check, Container, ContainerSpec, Fields, HealthSpec, Invalid, MAX_BODY_BYTES, PortNumber, Span, Text, UniqueMap,
-    nosana,
+    input, nosana,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,7 +16,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 /// The fields that say when a step runs, and not what it runs.
-const OWN_FIELDS: [&str; 11] = [
+const OWN_FIELDS: [&str; 12] = [
     "id",
     "stage",
     "depends_on",
@@ -28,6 +28,7 @@ const OWN_FIELDS: [&str; 11] = [
     "registry_secret",
     "aliases",
     "gpu",
+    "burst_memory",
 ];
 /// The `grace` of the port check of a step with ports and no check. The step's `timeout` is what bounds the wait.
 const PORT_GRACE: Span = Span::seconds(3600);
@@ -106,6 +107,11 @@ impl FlowSpec {
             let added = lists.iter().try_for_each(|list| nosana::add_exposed(list, &mut filled));
             added.map_err(|why| Invalid::at("ports_from", format_args!("{source}: {why}")))?;
         }
+        for source in &step.inputs_from {
+            let lists = filler.whole(source.as_str()).map_err(|why| Invalid::at("inputs_from", why))?;
+            let added = lists.iter().try_for_each(|list| nosana::add_printed(list, &mut filled));
+            added.map_err(|why| Invalid::at("inputs_from", format_args!("{source}: {why}")))?;
+        }
         resolve(step, &filled.to_string())
     }
 }
@@ -114,11 +120,15 @@ fn resolve(step: &StepSpec, filled: &str) -> Result<Container, Invalid> {
     let mut fields = Fields::parse(filled.as_bytes())?;
     let (spec, startup) = (ContainerSpec::read(&mut fields), fields.take::<HealthSpec>("startup"));
     let mut invalid = fields.finish();
-    spec.check(&mut invalid);
+    spec.check_own_fields(&mut invalid);
+    input::check(&spec.inputs, &spec.volumes, |_| true, &mut invalid);
     startup.iter().for_each(|startup| startup.check_at("startup", &mut invalid));
-    let mut container = invalid.or(spec)?.resolve().ok_or_else(|| Invalid::at("image", "is required"))?;
+    let mut container = invalid.or(spec)?.resolve_as(step.id()).ok_or_else(|| Invalid::at("image", "is required"))?;
 
-    container.variables.secrets.values_mut().for_each(|name| *name = step.own_secret(std::mem::take(name)));
+    let of_inputs = container.inputs.iter_mut().flat_map(|it| &mut it.sources).filter_map(|it| it.secret.as_mut());
+    for name in container.variables.secrets.values_mut().chain(of_inputs) {
+        *name = step.own_secret(std::mem::take(name));
+    }
     let mut once: Vec<_> = startup.iter().flat_map(HealthSpec::resolve).collect();
     if once.is_empty() && container.checks.is_empty() {
         once.extend(container.ports.first().map(|first| Check::of_port(first.port, PORT_GRACE)));

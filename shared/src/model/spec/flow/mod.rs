@@ -7,7 +7,7 @@ mod step;
 
 pub use fill::ReferenceValues;
 pub use graph::{Graph, Link};
-pub(super) use reference::{ESCAPED, Piece, Reference, pieces, pieces_by};
+pub(super) use reference::{ESCAPED, Piece, Reference, pieces, pieces_by, texts};
 pub use step::{Capture, StepId, StepSpec, Stream, Until};
 
 use super::name::check_labels;

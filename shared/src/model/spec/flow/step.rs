@@ -1,8 +1,9 @@
 //! One of a flow's containers, and when it runs.
 
-use super::reference::has_reference;
+use super::reference::{has_reference, texts};
 use crate::model::spec::Capabilities;
 use crate::model::spec::inherit::Part;
+use crate::model::spec::input::{self, Input};
 use crate::model::spec::scalar::{Count, boolean, checked_string, word};
 use crate::model::spec::{
     ContainerSpec, Fields, HealthSpec, Image, InlineSecret, Invalid, Port, Restart, SecretName, SecretReference,
@@ -167,6 +168,9 @@ pub struct StepSpec {
     /// References to JSON lists of more ports, each written as in Nosana's `expose`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) ports_from: Vec<Text>,
+    /// References to JSON lists of more inputs, each written as in Nosana's `resources`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) inputs_from: Vec<Text>,
     /// More names that the other steps reach this step by.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<Alias>,
@@ -174,6 +178,18 @@ pub struct StepSpec {
     #[serde(skip_serializing_if = "Not::not")]
     #[schema(required = false)]
     pub gpu: bool,
+    /// With `true`, the step may also use the memory that nothing has reserved on its node when it starts. That does not
+    /// hold in a project with a memory quota.
+    #[serde(skip_serializing_if = "Not::not")]
+    #[schema(required = false)]
+    pub burst_memory: bool,
+}
+
+/// Whether an input has no reference, and so can be checked before its step runs.
+fn is_known(input: &Input) -> bool {
+    let (mut fields, mut found) = (serde_json::to_value(input).expect("a spec is plain data"), Vec::new());
+    texts(String::new(), &mut fields, &mut found);
+    found.iter().all(|(_, text)| !has_reference(text))
 }
 
 impl StepSpec {
@@ -194,15 +210,18 @@ impl StepSpec {
             startup: fields.take("startup"),
             env_from: fields.take_or_default("env_from"),
             ports_from: fields.take_or_default("ports_from"),
+            inputs_from: fields.take_or_default("inputs_from"),
             aliases: fields.take_or_default("aliases"),
             gpu: fields.take_or_default("gpu"),
+            burst_memory: fields.take_or_default("burst_memory"),
         }
     }
 
     pub(super) fn capabilities(&self) -> Capabilities {
-        self.container
-            .capabilities()
-            .union(Capabilities::of([(Capability::Exec, self.startup.as_ref().is_some_and(HealthSpec::runs_commands))]))
+        self.container.capabilities().union(Capabilities::of([
+            (Capability::Exec, self.startup.as_ref().is_some_and(HealthSpec::runs_commands)),
+            (Capability::Inputs, !self.inputs_from.is_empty()),
+        ]))
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {
@@ -215,7 +234,8 @@ impl StepSpec {
         }
         let is_absolute = plain(&self.workdir).is_none_or(|path| path.as_str().starts_with('/'));
         invalid.require(is_absolute, "workdir", "must be an absolute path");
-        self.container.check(invalid);
+        self.container.check_own_fields(invalid);
+        input::check(&self.container.inputs, &self.container.volumes, is_known, invalid);
         crate::model::spec::volume::refuse_keeping(&self.container.volumes, invalid);
         self.startup.iter().for_each(|startup| startup.check_at("startup", invalid));
         invalid.require_between("retries", self.retries.map(|Count(count)| count), 0, MAX_RETRIES);
@@ -227,6 +247,7 @@ impl StepSpec {
             ("results", self.results.0.len(), MAX_RESULTS),
             ("env_from", self.env_from.len(), MAX_LISTED),
             ("ports_from", self.ports_from.len(), MAX_LISTED),
+            ("inputs_from", self.inputs_from.len(), MAX_LISTED),
             ("aliases", self.aliases.len(), MAX_LISTED),
         ];
         for (field, length, limit) in lists {
@@ -303,7 +324,12 @@ impl StepSpec {
     pub(super) fn inline_secrets(&self, path: &str) -> Vec<InlineSecret<'_>> {
         let login = self.registry_secret.as_ref().and_then(|source| source.as_inline(LOGIN));
         let login = login.map(|secret| InlineSecret { path: "registry_secret".into(), ..secret });
-        let own = self.container.inline_secrets().into_iter().chain(login);
+        let own = self
+            .container
+            .inline_secrets()
+            .into_iter()
+            .chain(login)
+            .chain(input::inline_secrets(&self.container.inputs));
         own.map(|it| InlineSecret { name: self.own_secret(it.name), path: format!("{path}.{}", it.path), ..it })
             .collect()
     }

@@ -48,13 +48,13 @@ struct HealthCheck {
     continuous: bool,
 }
 
-type Rewrite = fn(&str) -> Result<String, String>;
+pub type Rewrite = fn(&str) -> Result<String, String>;
 
 fn items(expose: &RawValue) -> Vec<&RawValue> {
     serde_json::from_str(expose.get()).unwrap_or_else(|_| vec![expose])
 }
 
-fn push(step: &mut Value, field: &str, item: Value) {
+pub fn push(step: &mut Value, field: &str, item: Value) {
     match &mut step[field] {
         Value::Array(items) => items.push(item),
         Value::Null => step[field] = json!([item]),

@@ -2,18 +2,20 @@
 
 mod expose;
 mod op;
+mod resource;
 
 pub(super) use expose::add_exposed;
+pub(super) use resource::add_printed;
 
 use super::flow::{ESCAPED, MAX_STEPS, Piece, Reference, pieces, pieces_by};
-use super::{FieldError, Fields, FlowSpec, Invalid, MAX_BODY_BYTES, Text, UniqueMap};
+use super::{FieldError, Fields, FlowSpec, Invalid, MAX_BODY_BYTES, Resources, Text, UniqueMap};
 use op::{Defaults, Op};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
 /// Where a definition has each field of a step.
-const STEP_FIELDS: [(&str, &str); 16] = [
+const STEP_FIELDS: [(&str, &str); 18] = [
     ("stage", "execution.group"),
     ("depends_on", "execution.depends_on"),
     ("image", "args.image"),
@@ -23,6 +25,8 @@ const STEP_FIELDS: [(&str, &str); 16] = [
     ("env_from", "args.env"),
     ("workdir", "args.work_dir"),
     ("volumes", "args.volumes"),
+    ("inputs", "args.resources"),
+    ("inputs_from", "args.resources"),
     ("aliases", "args.aliases"),
     ("ports", "args.expose"),
     ("ports_from", "args.expose"),
@@ -31,6 +35,9 @@ const STEP_FIELDS: [(&str, &str); 16] = [
     ("retries", "args.restart_policy"),
     ("registry_secret", "args.authentication"),
 ];
+
+/// The two names of the part of `meta` that says what a job needs of its host.
+const REQUIREMENTS: [&str; 2] = ["system_requirements", "system_resources"];
 
 pub struct Converted {
     pub flow: FlowSpec,
@@ -73,13 +80,17 @@ pub fn convert(body: &[u8]) -> Result<Converted, Invalid> {
     let why = "has no meaning here; send the definition itself, and have a `webhook` of a flow receive the results";
     unsupported.require(logistics.is_none(), "logistics", why);
 
+    let vram = REQUIREMENTS.iter().find_map(|name| resource::required_vram(meta.get(*name)?));
     // A group may begin with an op that becomes no step.
     let mut in_order: Vec<_> = ops.iter().enumerate().collect();
     in_order.sort_by_key(|(_, op)| ops.iter().position(|first| first.group() == op.group()));
     let (mut steps, mut origins, mut bytes) = (Vec::new(), Vec::new(), 0);
     for (index, op) in in_order {
         let (mut own, mut lacking) = (Invalid::default(), Invalid::default());
-        let step = op.to_step(&defaults, &ops, &mut own, &mut lacking);
+        let mut step = op.to_step(&defaults, &ops, &mut own, &mut lacking);
+        if let Some((step, vram)) = step.as_mut().filter(|step| step["gpu"] == true).zip(vram) {
+            step["resources"] = json!(Resources::with_limit(vram));
+        }
         bytes += step.as_ref().map_or(0, |step| step.to_string().len());
         if bytes > MAX_BODY_BYTES {
             return Err(Invalid::at("ops", "come to more than 1 MiB, with what `global` gives each"));
@@ -101,6 +112,7 @@ pub fn convert(body: &[u8]) -> Result<Converted, Invalid> {
     })?;
     let mut unused = Invalid::default();
     let why = "is not used; a flow chooses its node by `resources` and `node_labels`";
+    meta.retain(|key, _| vram.is_none() || !REQUIREMENTS.contains(&key.as_str()));
     meta.keys().for_each(|key| unused.note(&format!("meta.{key}"), why));
     Ok(Converted { flow, unsupported, unused: unused.errors, ops: origins })
 }

@@ -1,6 +1,6 @@
 //! Converts a Nosana op to a flow's step.
 
-use super::{expose, has_reference, translate};
+use super::{expose, has_reference, resource, translate};
 use crate::model::spec::flow::{Piece, SPREAD, pieces};
 use crate::model::spec::scalar::{Count, boolean};
 use crate::model::spec::{Fields, Invalid, Name, Text, UniqueMap, digest, short_or_long, unknown_word};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-const REMOVE_IF_EMPTY: &str = "__remove-if-empty__";
+pub const REMOVE_IF_EMPTY: &str = "__remove-if-empty__";
 const RUN: &str = "container/run";
 const CREATE_VOLUME: &str = "container/create-volume";
 
@@ -36,7 +36,7 @@ struct Args {
     private: bool,
     restart_policy: Option<RestartPolicy>,
     authentication: Option<Authentication>,
-    resources: Vec<IgnoredAny>,
+    resources: Vec<Raw>,
     output: Option<IgnoredAny>,
 }
 
@@ -175,8 +175,6 @@ impl Op {
         if !self.is(RUN) {
             return None;
         }
-        let why = "downloads have no meaning here; fetch them into a volume in an earlier op, or put them in the image";
-        lacking.require(args.resources.is_empty(), "args.resources", why);
         lacking.require(
             args.output.is_none(),
             "args.output",
@@ -187,6 +185,8 @@ impl Op {
         let entrypoint = own.entrypoint.as_deref().or(global.entrypoint.as_deref());
         let mut step = json!({
             "id": self.id, "stage": self.group(), "aliases": args.aliases, "gpu": own.gpu.or(global.gpu),
+            // Nosana sets no limit on an op's memory.
+            "burst_memory": true,
         });
         let parts = [
             ("image", "args.image", text(own.image.as_ref().or(global.image.as_ref()))),
@@ -205,6 +205,7 @@ impl Op {
         let additions = [
             ("args.env", add_env(&global.env, &own.env, &mut step)),
             ("args.expose", args.expose.as_ref().map_or(Ok(()), |it| expose::add_written(it, &mut step))),
+            ("args.resources", resource::add_written(&args.resources, &mut step)),
             ("args.restart_policy", args.restart_policy.as_ref().map_or(Ok(()), |it| add_restart(it, &mut step))),
         ];
         additions.into_iter().for_each(|(path, added)| added.unwrap_or_else(|why| invalid.note(path, why)));

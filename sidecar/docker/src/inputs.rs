@@ -1,0 +1,66 @@
+//! [`Inputs`] for a Docker engine. Each version of an input is a named volume, which the engine refuses to remove while
+//! a container mounts it.
+
+use crate::fault::{OrAbsent, within};
+use crate::volumes::WALK_DEADLINE;
+use crate::{DockerNode, READ_DEADLINE, labels};
+use bollard::errors::Error;
+use bollard::query_parameters::RemoveVolumeOptions;
+use davit_fetcher_protocol::Cached;
+use davit_runtime::{Exec, FETCHER_PATH, Fault, Fetcher, FoundInput, Inputs};
+use davit_shared::model::id::Id;
+use davit_shared::model::spec::Image;
+
+const REPOSITORY: &str = "davit.invalid/fetcher";
+const CERTIFICATES_PATH: &str = "etc/ssl/certs/ca-certificates.crt";
+
+impl DockerNode {
+    async fn list_inputs(&self, filters: labels::Filters) -> Result<Vec<FoundInput>, Fault> {
+        let found = |volume: bollard::models::Volume| {
+            let created_at = volume.created_at.and_then(|time| time.parse().ok());
+            Some(FoundInput { cached: Cached::from_name(&volume.name)?, created_at })
+        };
+        Ok(self.list_volumes(filters).await?.into_iter().filter_map(found).collect())
+    }
+
+    /// Removes the whole cache, and the fetcher's images.
+    pub(super) async fn remove_inputs(&self, installation: &Id) -> Result<(), Fault> {
+        for found in self.list_unused(installation).await? {
+            Inputs::remove(self, &found.cached).await?;
+        }
+        self.remove_own_images(REPOSITORY, installation).await
+    }
+}
+
+#[async_trait::async_trait]
+impl Inputs for DockerNode {
+    async fn fetcher_image(&self, installation: &Id, fetcher: &Fetcher) -> Result<Image, Fault> {
+        let program = (fetcher.program)(self.arch().await?)?;
+        let files = [(&FETCHER_PATH[1..], program), (CERTIFICATES_PATH, fetcher.certificates.as_bytes())];
+        let image = crate::own_images::name(REPOSITORY, installation, &files);
+        if within(READ_DEADLINE, self.docker.inspect_image(&image).or_absent()).await?.is_none() {
+            self.import_own_image(&image, &files).await?;
+        }
+        Ok(image.parse().expect("the name is made of an id and a digest"))
+    }
+
+    async fn list(&self, installation: &Id) -> Result<Vec<FoundInput>, Fault> {
+        self.list_inputs(labels::inputs(installation)).await
+    }
+
+    async fn list_unused(&self, installation: &Id) -> Result<Vec<FoundInput>, Fault> {
+        let mut filters = labels::inputs(installation);
+        filters.insert("dangling".into(), vec!["true".into()]);
+        self.list_inputs(filters).await
+    }
+
+    async fn remove(&self, cached: &Cached) -> Result<bool, Fault> {
+        let remove = async {
+            match self.docker.remove_volume(&cached.name(), None::<RemoveVolumeOptions>).or_absent().await {
+                Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),
+                other => other.map(|_| true),
+            }
+        };
+        within(WALK_DEADLINE, remove).await
+    }
+}

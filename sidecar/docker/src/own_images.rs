@@ -1,0 +1,43 @@
+//! The images of Davit's own programs. They are imported from the sidecar, so a node needs no registry for them.
+
+use crate::fault::within;
+use crate::files::{Attributes, BLOCK, in_tar, zeros};
+use crate::{CHANGE_DEADLINE, DockerNode};
+use bollard::query_parameters::{CreateImageOptions, ListImagesOptions};
+use davit_runtime::{Entry, Fault, Images};
+use davit_shared::model::id::Id;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::body::Bytes;
+use std::collections::HashMap;
+
+/// A path from the root, and the file's bytes.
+type File = (&'static str, &'static [u8]);
+
+/// The name changes with the files, so that each release runs its own programs.
+pub fn name(repository: &str, installation: &Id, files: &[File]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    files.iter().for_each(|(_, bytes)| _ = hasher.update(bytes));
+    format!("{repository}:{installation}-{:.12}", hasher.finalize().to_string())
+}
+
+impl DockerNode {
+    pub(super) async fn import_own_image(&self, image: &str, files: &[File]) -> Result<(), Fault> {
+        let member = |(path, bytes): &File| {
+            let content = Some((bytes.len() as u64, stream::iter([Ok(Bytes::from_static(bytes))]).boxed()));
+            in_tar((Entry { path: (*path).into(), mode: None, content }, Attributes { owner: (0, 0), mode: 0o700 }))
+        };
+        let tar = stream::iter(files.iter().map(member).collect::<Vec<_>>()).flatten().chain(zeros(2 * BLOCK));
+        let options = CreateImageOptions { from_src: Some("-".into()), repo: Some(image.into()), ..Default::default() };
+        let import = self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
+        within(CHANGE_DEADLINE, import.try_collect::<Vec<_>>()).await.map(drop)
+    }
+
+    pub(super) async fn remove_own_images(&self, repository: &str, installation: &Id) -> Result<(), Fault> {
+        let filters = Some(HashMap::from([("reference".into(), vec![format!("{repository}:{installation}-*")])]));
+        let listed = self.docker.list_images(Some(ListImagesOptions { filters, ..Default::default() }));
+        for tag in within(CHANGE_DEADLINE, listed).await?.into_iter().flat_map(|image| image.repo_tags) {
+            Images::remove(self, &tag).await?;
+        }
+        Ok(())
+    }
+}
