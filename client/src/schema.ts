@@ -2447,7 +2447,7 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
-        /** @description Something that not every node can do. Today: exec, files, filesystem, images, networks, pause, snapshots, volumes. Later releases may add more. */
+        /** @description Something that not every node can do. Today: exec, files, filesystem, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
@@ -2976,6 +2976,22 @@ export interface components {
             /** @description A marker that is shown in place of the value. Sending it without a `value` keeps the value that is stored. */
             inline?: boolean;
             value?: components["schemas"]["Text"] | null;
+        };
+        /** @description Files to fetch. Give one of `url`, `huggingface` and `ollama`. */
+        Input: {
+            endpoint?: components["schemas"]["Text"] | null;
+            /** @description The files to take from a repository or a folder: names, folders, or patterns such as `*.json`. All by default. */
+            files?: components["schemas"]["Text"][];
+            huggingface?: components["schemas"]["Text"] | null;
+            ollama?: components["schemas"]["Text"] | null;
+            path?: components["schemas"]["Text"] | null;
+            region?: components["schemas"]["Text"] | null;
+            revision?: components["schemas"]["Text"] | null;
+            secret?: components["schemas"]["SecretSource"] | null;
+            sha256?: components["schemas"]["Text"] | null;
+            url?: components["schemas"]["Text"] | null;
+            /** @description With `true`, the folder is a volume of the container's own, which begins as a copy of the files. */
+            writable?: boolean;
         };
         InputSpec: {
             /** @description Closes the input after `data`. In a terminal, it types Ctrl-D. */
@@ -3671,7 +3687,7 @@ export interface components {
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
-        /** @description The step that a job is at. Today: place, pull, volume, before_start, create, start, health, files, on_claim, pause, resume, requires, route, run, snapshot, rollout, stop, remove, connect, boot, provision. Later releases may add more. */
+        /** @description The step that a job is at. Today: place, pull, inputs, volume, before_start, create, start, health, files, on_claim, pause, resume, requires, route, run, snapshot, rollout, stop, remove, connect, boot, provision. Later releases may add more. */
         Phase: string;
         PhaseEntry: {
             at: components["schemas"]["Timestamp"];
@@ -4125,6 +4141,11 @@ export interface components {
             image?: components["schemas"]["Image"] | null;
             /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
+            /**
+             * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+             *     cached on its node.
+             */
+            inputs?: components["schemas"]["Input"][];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -4584,6 +4605,11 @@ export interface components {
             image?: components["schemas"]["Image"] | null;
             /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
+            /**
+             * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+             *     cached on its node.
+             */
+            inputs?: components["schemas"]["Input"][];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -4611,6 +4637,11 @@ export interface components {
             allow_failure?: boolean;
             /** @description With `true`, the step is stopped when the rest of its stage is done. */
             background?: boolean;
+            /**
+             * @description With `true`, the step may also use the memory that nothing has reserved on its node when it starts. That does not
+             *     hold in a project with a memory quota.
+             */
+            burst_memory?: boolean;
             depends_on?: components["schemas"]["DependencySpec"][];
             /** @description References to JSON objects of variables, which override the variables in `env`. */
             env_from?: components["schemas"]["Text"][];
@@ -4618,6 +4649,8 @@ export interface components {
             gpu?: boolean;
             /** @description The step's id. The other steps reach the step by this name, if the id can be a host name. */
             id: components["schemas"]["StepId"];
+            /** @description References to JSON lists of more inputs, each written as in Nosana's `resources`. */
+            inputs_from?: components["schemas"]["Text"][];
             /** @description References to JSON lists of more ports, each written as in Nosana's `expose`. */
             ports_from?: components["schemas"]["Text"][];
             results?: {
@@ -4666,6 +4699,11 @@ export interface components {
             image?: components["schemas"]["Image"] | null;
             /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
             init?: boolean | null;
+            /**
+             * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+             *     cached on its node.
+             */
+            inputs?: components["schemas"]["Input"][];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7201,6 +7239,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7359,6 +7402,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7542,6 +7590,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7884,6 +7937,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -10070,6 +10128,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -12019,6 +12082,11 @@ export interface operations {
                     image?: components["schemas"]["Image"] | null;
                     /** @description With `false` the entrypoint is PID 1, as s6 needs. By default PID 1 is an init, which reaps orphaned processes. */
                     init?: boolean | null;
+                    /**
+                     * @description Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
+                     *     cached on its node.
+                     */
+                    inputs?: components["schemas"]["Input"][];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */

@@ -103,7 +103,8 @@ fn a_writable_input_is_a_volume_that_is_inherited_apart_from_the_others() {
     let input = |url: &str| json!([{"url": url, "path": "/in", "writable": true}]);
     let volume = |url: &str| container(input(url)).volumes[0].name.to_string();
     assert_ne!(volume("s3://a/one"), volume("s3://a/two"));
-    assert_eq!(volume("https://a.example/f?sig=1"), volume("https://a.example/f?sig=2"));
+    assert_eq!(volume("https://a.example/f?sig=1"), volume("https://a.example/f?se=2&sig=2"));
+    assert_ne!(volume("https://a.example/f?versionId=1&sig=1"), volume("https://a.example/f?versionId=2&sig=1"));
 
     let fields = |spec: Value| match sandbox(spec).unwrap().admission() {
         Admission::Workload(workload) => workload.fields,

@@ -52,20 +52,24 @@ pub struct Ollama {
     pub tag: String,
 }
 
+/// Whether a query's parameter is one of those with which S3, Google Cloud, CloudFront and Azure sign a URL.
+fn is_for_signing(name: &str) -> bool {
+    const NAMES: &str = "signature expires policy key-pair-id awsaccesskeyid googleaccessid \
+                         sig se si sip sp spr sr srt ss st sv ske skoid sks skt sktid skv";
+    name.starts_with("x-amz-") || name.starts_with("x-goog-") || NAMES.split(' ').any(|known| known == name)
+}
+
 impl Source {
-    /// The source with no query, if its URL is signed as S3, Google Cloud, CloudFront or Azure sign them.
+    /// The source with no signature in its URL. The rest of the query stays, since it may choose the file.
     pub fn without_signature(&self) -> Self {
-        let is_signature = |pair: &str| {
-            let name = pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
-            name == "sig" || name.ends_with("signature")
-        };
-        match self {
-            Self::Http { url, sha256 } => {
-                let signed = url.split_once('?').filter(|(_, query)| query.split('&').any(is_signature));
-                Self::Http { url: signed.map_or(url.as_str(), |(bare, _)| bare).into(), sha256: sha256.clone() }
-            }
-            other => other.clone(),
+        let Self::Http { url, sha256 } = self else { return self.clone() };
+        let (place, query) = url.split_once('?').unwrap_or((url, ""));
+        let name = |pair: &str| pair.split('=').next().unwrap_or_default().to_ascii_lowercase();
+        if !query.split('&').map(name).any(|name| name == "sig" || name.ends_with("signature")) {
+            return self.clone();
         }
+        let rest: Vec<_> = query.split('&').filter(|pair| !is_for_signing(&name(pair))).collect();
+        Self::Http { url: format!("{place}?{}", rest.join("&")), sha256: sha256.clone() }
     }
 }
 
@@ -89,7 +93,7 @@ impl fmt::Display for Source {
 pub struct Cached {
     /// A digest of the input's sources, and of who may see their files.
     pub key: String,
-    /// A digest of the files' names and checksums, or else a task's `own_version`.
+    /// A digest of the files' names and checksums, and then a hyphen and their size in MiB; or a task's `own_version`.
     pub version: String,
 }
 
@@ -98,6 +102,11 @@ impl Cached {
 
     pub fn name(&self) -> String {
         format!("{}{}_{}", Self::PREFIX, self.key, self.version)
+    }
+
+    /// The most that the version takes of its node's disk. `None` if that is not known.
+    pub fn bytes(&self) -> Option<u64> {
+        Some(self.version.split_once('-')?.1.parse::<u64>().ok()?.saturating_mul(1 << 20))
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -121,7 +130,7 @@ pub struct Task {
 pub struct TaskInput {
     pub key: String,
     pub sources: Vec<SourceAndSecret>,
-    /// The folder that gets a copy of the files, unless it has files of its own.
+    /// The folder that gets a copy of the files, in place of what it has.
     pub copy_to: Option<String>,
 }
 

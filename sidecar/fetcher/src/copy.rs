@@ -1,6 +1,6 @@
 //! Copies an input from the cache into the volume that a container may write to.
 
-use crate::cache::{Folder, PARTIAL_FOLDER};
+use crate::cache::Folder;
 use crate::error::Error;
 use crate::listing::Listing;
 use crate::space;
@@ -16,17 +16,12 @@ use std::path::Path;
 /// The container's user is not known here, so anyone may write.
 const MODE: u32 = 0o777;
 
-/// Does nothing to a volume that has files, unless they are a copy that was cut short.
-pub fn into_empty(folder: &Folder, listing: &Listing, target: &Path, keep_free: KeepFree) -> Result<(), Error> {
+/// Replaces whatever the volume has.
+pub fn replace(folder: &Folder, listing: &Listing, target: &Path, keep_free: KeepFree) -> Result<(), Error> {
     // A container may have left a link in the volume, and `Dir` follows none out of it and into the cache.
     let volume = Dir::open_ambient_dir(target, ambient_authority())?;
-    if !volume.is_dir(PARTIAL_FOLDER) && volume.entries()?.next().is_some() {
-        return Ok(());
-    }
-    volume.create_dir_all(PARTIAL_FOLDER)?;
     for entry in volume.entries()? {
         match entry? {
-            entry if entry.file_name() == PARTIAL_FOLDER => {}
             entry if entry.file_type()?.is_dir() => volume.remove_dir_all(entry.file_name())?,
             entry => entry.remove_file()?,
         }
@@ -41,7 +36,5 @@ pub fn into_empty(folder: &Folder, listing: &Listing, target: &Path, keep_free: 
     });
     rustix::process::umask(mask);
     copied?;
-    rustix::fs::syncfs(fs::File::open(target)?).map_err(io::Error::from)?;
-    volume.remove_dir(PARTIAL_FOLDER)?;
-    Ok(fs::File::open(target)?.sync_all()?)
+    Ok(rustix::fs::syncfs(fs::File::open(target)?).map_err(io::Error::from)?)
 }

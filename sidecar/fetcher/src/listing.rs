@@ -99,7 +99,8 @@ impl Listing {
     /// `None` if a file could change without the listing changing.
     pub fn version(&self) -> Option<String> {
         let digests: Option<String> = self.files.iter().map(|file| file.content_id().map(|_| file.digest())).collect();
-        Some(hex::encode(&Sha256::digest(digests?)[..16]))
+        let mib = self.size().map(|bytes| format!("-{}", bytes.div_ceil(1 << 20)));
+        Some(hex::encode(&Sha256::digest(digests?)[..16]) + &mib.unwrap_or_default())
     }
 
     pub fn size(&self) -> Option<u64> {

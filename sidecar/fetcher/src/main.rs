@@ -54,7 +54,7 @@ fn fill(task: &Task, index: usize, listing: &Listing, folder: &Folder) -> Result
             }
         });
         folder.fill(listing, task.keep_free)?;
-        let copy = |target: &String| copy::into_empty(folder, listing, Path::new(target), task.keep_free);
+        let copy = |target: &String| copy::replace(folder, listing, Path::new(target), task.keep_free);
         task.inputs[index].copy_to.iter().try_for_each(copy)
     })
 }

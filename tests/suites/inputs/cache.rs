@@ -54,7 +54,7 @@ async fn the_input_that_was_used_longest_ago_makes_room_and_none_fills_the_disk(
     let put = async |name: &str| {
         stack.put(name, &with_inputs(json!([{"url": format!("https://files.test/{name}"), "path": "/in"}]))).await
     };
-    for (name, mib) in [("a", 40), ("b", 40), ("c", 40), ("d", 40), ("huge", 130)] {
+    for (name, mib) in [("a", 40), ("b", 40), ("c", 40), ("d", 40), ("huge", 90)] {
         internet.put(&format!("files.test/{name}"), vec![7; mib * MIB]);
     }
     for name in ["a", "b", "a"] {
@@ -72,6 +72,11 @@ async fn the_input_that_was_used_longest_ago_makes_room_and_none_fills_the_disk(
         assert_mentions(&error["message"], "MiB to spare");
         assert_eq!(internet.sent(&format!("files.test/{name}")), 0);
     }
+    // Nothing is evicted for an input that would not fit even then.
+    stack.delete("c").await;
+    stack.act("huge", "start").await.job_ended("failed");
+    put("c").await.succeeded();
+    assert_eq!(internet.sent("files.test/c"), 40 * MIB);
     assert_eq!(stack.shell("a", "wc -c < /in/a").await.trim(), (40 * MIB).to_string());
     stack.check().await;
 }

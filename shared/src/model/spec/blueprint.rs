@@ -201,7 +201,8 @@ impl Blueprint {
         }
     }
 
-    /// This blueprint, with each field that it leaves out taken from `base`. Any two valid blueprints give a valid one.
+    /// This blueprint, with each field that it leaves out taken from `base`. Two valid blueprints give a valid one,
+    /// unless one's volumes or `files` lie in the other's inputs.
     pub fn over(self, mut base: Self) -> Self {
         base.container.yield_variables_to(&self.container);
         self.inherit(base)

@@ -72,7 +72,7 @@ pub use hint::hint;
 pub use host::Host;
 pub use idle::{Idle, IdleAction, check_lifetime};
 pub use image::Image;
-pub use input::{Input, InputMount, InputSource};
+pub use input::{Input, InputMount, InputSource, is_input_volume};
 pub use invalid::{FieldError, Invalid, unknown_word};
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};

@@ -71,9 +71,16 @@ impl Container {
         Self { shape, memory_limit, stop, ports: wanted.ports.clone(), ..self.clone() }
     }
 
-    /// Whether the volume with this name is the copy of a writable input.
-    pub fn is_input_volume(&self, name: &str) -> bool {
-        self.inputs.iter().any(|input| input.volume.as_ref().is_some_and(|volume| volume.as_str() == name))
+    /// Why the container cannot have both its inputs and its volumes, as when one of the two comes from a template.
+    pub fn mount_conflict(&self) -> Option<String> {
+        let clashes = |input: &InputMount, volume: &Mount| {
+            let is_there = input.path.relative() == volume.path.relative() || input.is_read_only_at(&volume.path);
+            is_there && input.volume.as_ref() != Some(&volume.name)
+        };
+        self.inputs.iter().find_map(|input| {
+            let Mount { name, path } = self.volumes.iter().find(|volume| clashes(input, volume))?;
+            Some(format!("input at {}: volume `{name}` cannot be mounted in it, at {path}", input.path))
+        })
     }
 
     /// The declared ports, and those that only a health check uses.

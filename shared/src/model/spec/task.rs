@@ -72,6 +72,8 @@ impl TaskSpec {
                 ("ports", !container.ports().is_empty()),
                 ("health", container.has_health_check()),
                 ("restart", container.restart.is_some()),
+                // No other task could see what it wrote there.
+                ("inputs.writable", !self.input_volumes().is_empty()),
             ];
             given.iter().for_each(|(field, is_given)| invalid.require(!is_given, field, "is not for an `init` task"));
         }

@@ -3,7 +3,7 @@
 use super::{check_disk, create_for, home, pending, policy, root, set_policy, snapshot, volume};
 use crate::model::record::{Project, VolumeRecord};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Origin, Policies, Policy, Purpose, ROOT, is_packed};
+use crate::model::spec::{Origin, Policies, Policy, Purpose, ROOT, is_input_volume, is_packed};
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::node;
 use crate::policy::queue;
@@ -62,10 +62,15 @@ fn find(tx: &Transaction, project: &Project, Origin { field, target, .. }: &Orig
 
 /// The name in the spec for a volume that is called `own`: the one that the origin gives, or its own, or the only one.
 fn name_for(origin: &Origin, own: &String, is_alone: bool, policies: Option<&Policies>) -> Result<String, Refusal> {
-    let (wanted, names) =
-        (origin.volume.as_ref().unwrap_or(own), Vec::from_iter(policies.into_iter().flat_map(Policies::keys)));
-    match names[..] {
-        _ if names.contains(&wanted) => Ok(wanted.clone()),
+    let wanted = origin.volume.as_ref().unwrap_or(own);
+    // A writable input's name says which source its files came from, so it stands in for no other.
+    let declared = Vec::from_iter(policies.into_iter().flat_map(Policies::keys).filter(|name| !is_input_volume(name)));
+    match declared[..] {
+        _ if policies.is_some_and(|all| all.contains_key(wanted)) => Ok(wanted.clone()),
+        _ if is_input_volume(wanted) => {
+            Err(Refused::VolumeMissing
+                .because(format!("`inputs` lacks the writable input that `{wanted}` is a copy of")))
+        }
         [only] if origin.volume.is_none() && is_alone => Ok(only.clone()),
         _ => Err(Refused::VolumeMissing.because(format!("there is no `{wanted}` in `volumes`"))),
     }

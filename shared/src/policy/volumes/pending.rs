@@ -87,6 +87,8 @@ pub fn assign(tx: &mut Transaction, owner: Handle, group: &mut Group, volumes: &
         let inherited = group.takes_over.as_ref().and_then(|old| tx[owner].group(old)?.volumes.get(name));
         let is_archived = tx[volume].volume().restore_source.is_some();
         let is_blank = inherited.map_or(is_archived && root::stands_in_for(&tx[owner], name), |it| it.is_blank);
+        // A writable input that is brought along has its files, and must not be given them again ahead of its move.
+        let is_blank = is_blank && !crate::model::spec::is_input_volume(name);
         let id = tx[volume].id.clone();
         group.volumes.insert(name.clone(), GroupVolume { id, made: source.is_none(), is_blank, source });
     }

@@ -56,6 +56,12 @@ impl<'a> Cache<'a> {
         Ok(false)
     }
 
+    /// Whether evicting all but the `spared` versions might free this many bytes.
+    pub fn could_free(&self, bytes: u64, spared: &[Cached]) -> bool {
+        let sizes = self.unused.iter().filter(|it| !spared.contains(it)).map(|it| it.bytes().unwrap_or(u64::MAX));
+        sizes.fold(0, u64::saturating_add) >= bytes
+    }
+
     pub fn has_unused(&self) -> bool {
         !self.unused.is_empty()
     }

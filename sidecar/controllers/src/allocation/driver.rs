@@ -12,7 +12,7 @@ use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, NodeName, Project, Stage, Start};
-use davit_shared::model::spec::{Check, Container, Memory, SecretName};
+use davit_shared::model::spec::{Check, Container, Memory, SecretName, Task, digest};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
 use futures_util::future::OptionFuture;
@@ -22,6 +22,9 @@ use std::time::Duration;
 
 /// A node's events wake whoever waits for it. This recheck keeps the reason up to date.
 const PENDING_RECHECK: Duration = Duration::from_secs(10);
+
+/// The start of the allocation's id that a fetcher has if it runs ahead of any allocation.
+pub const PREFETCH_PREFIX: &str = "prefetch_";
 
 /// What a resource's containers need, beside their own specs.
 pub struct DriverConfig {
@@ -37,6 +40,22 @@ pub struct DriverConfig {
     pub is_member: bool,
     /// Whether the containers run one command whose output is their result, so that their logs must keep every byte.
     pub exact_output: bool,
+}
+
+impl DriverConfig {
+    /// For containers that are given nothing beside their specs.
+    pub fn plain(project: Project) -> Self {
+        Self {
+            project,
+            hostname: String::new(),
+            registry_secret: None,
+            setup: Setup::NONE,
+            group: None,
+            disposable: false,
+            is_member: false,
+            exact_output: false,
+        }
+    }
 }
 
 /// Drives the allocations of one resource, for the length of one lease.
@@ -95,21 +114,48 @@ impl Driver {
         Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
+    /// Makes calls to a node for an allocation that is not stored.
+    async fn call_ahead(
+        &mut self,
+        work: &mut Work,
+        mut unstored: Allocation,
+        phase: Phase,
+        call: impl AsyncFnOnce(&mut Calls<'_>) -> Result<(), AllocationError>,
+    ) -> Result<(), WorkError> {
+        let (services, resource, node) = (work.services.clone(), work.lease.resource.clone(), unstored.node.clone());
+        let runtime = self.runtime(work, &unstored).await.map_err(|it| it.into_retryable(phase.clone(), &node))?;
+        let config = &self.config;
+        let vault = Vault { services: &services, project: &config.project, owner: &resource, phase: phase.clone() };
+        let (installation, allocation) = (work.installation.clone(), unstored.id.clone());
+        let owner = Owner { installation, resource: resource.clone(), allocation };
+        let (allocation, observations) = (&mut unstored, &mut Observations::default());
+        let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, config, observations };
+        call(&mut calls).await.map_err(|error| error.into_retryable(phase, &node))
+    }
+
     /// Gets a container's image onto a group's node, before the group has an allocation.
     pub async fn fetch_image(&mut self, work: &mut Work, group: &Group, spec: &Container) -> Result<(), WorkError> {
-        let (services, resource) = (work.services.clone(), work.lease.resource.clone());
-        let mut unstored = Allocation::unplaced(group, spec.clone());
-        let fetched = async {
-            let runtime = self.runtime(work, &unstored).await?;
-            let config = &self.config;
-            let vault = Vault { services: &services, project: &config.project, owner: &resource, phase: Phase::Pull };
-            let (installation, allocation) = (work.installation.clone(), unstored.id.clone());
-            let owner = Owner { installation, resource: resource.clone(), allocation };
-            let (allocation, observations) = (&mut unstored, &mut Observations::default());
-            let mut calls = Calls { work, allocation, runtime: &*runtime, vault, owner, config, observations };
-            calls.pull(config.registry_secret.as_ref()).await
-        };
-        fetched.await.map_err(|error| error.into_retryable(Phase::Pull, &group.node))
+        let (unstored, login) = (Allocation::unplaced(group, spec.clone()), self.config.registry_secret.clone());
+        self.call_ahead(work, unstored, Phase::Pull, async move |calls| calls.pull(login.as_ref()).await).await
+    }
+
+    /// Gets a task's inputs into a node's cache, before the task has an allocation there.
+    pub async fn prefetch_inputs(
+        work: &mut Work,
+        project: &Project,
+        node: &NodeName,
+        task: Task,
+    ) -> Result<(), WorkError> {
+        let Task { name, container: mut spec, .. } = task;
+        spec.inputs.iter_mut().for_each(|input| input.volume = None);
+        spec.volumes.clear();
+        // The next holder makes the same id, and so finds the fetcher of one that has died.
+        let identity = serde_json::to_string(&(&work.lease.resource, &spec.inputs)).expect("a spec is plain data");
+        let id = format!("{PREFETCH_PREFIX}{}", digest(&identity)).as_str().into();
+        let group = Group { node: node.clone(), ..Group::default() };
+        let unstored = Allocation { id, task: Some(name), ..Allocation::unplaced(&group, spec) };
+        let mut driver = Self::new(DriverConfig::plain(project.clone()));
+        driver.call_ahead(work, unstored, Phase::Inputs, async |calls| calls.prefetch_inputs().await).await
     }
 
     /// Adds the container's last log lines to a failure. The failure of a container that has exited already has them.

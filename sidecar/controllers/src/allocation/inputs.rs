@@ -5,15 +5,17 @@
 
 use super::cache::Cache;
 use super::calls::{AllocationError, Calls};
-use super::{logs, task_config};
+use super::{logs, semaphores, task_config};
 use davit_engine::WorkError;
 use davit_fetcher_protocol::{Cached, Cause, Report, SourceAndSecret, TASK_FILE, Task, TaskInput};
 use davit_runtime::{ContainerInfo, Entry, FaultKind, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
+use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{InputMount, digest};
 use davit_shared::model::vocabulary::{ExitCause, Phase};
 use davit_shared::policy::disk::KEEP_FREE;
 use davit_shared::policy::inputs::cache_key;
+use davit_shared::store::Outcome;
 use futures_util::{StreamExt, stream};
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -21,6 +23,7 @@ use tokio::time::sleep;
 
 /// How often a fetcher's progress is read. Its exit wakes the resource at once.
 pub const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+const PREFETCH_POLL: Duration = Duration::from_millis(500);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
 /// How many of an input's versions a fetcher is given, to find the present one or to take unchanged files from.
 const VERSIONS_GIVEN: usize = 2;
@@ -82,6 +85,9 @@ impl Calls<'_> {
 
     /// Takes one step towards having every input on the node.
     pub async fn fetch_inputs(&mut self, hostname: &str) -> Result<(), AllocationError> {
+        if let Some(conflict) = self.allocation.spec.mount_conflict() {
+            return Err(failed("input_invalid", conflict, true));
+        }
         // A writable input that has been used has the user's files, and needs its source no more.
         if task_config::inputs_to_fetch(self.allocation).next().is_none() {
             self.note_downloaded();
@@ -119,6 +125,26 @@ impl Calls<'_> {
         ended
     }
 
+    /// Fills the cache for an allocation that is not stored. No later holder would know of its fetcher, so this waits
+    /// under the lease, and removes the fetcher however it ends.
+    pub(super) async fn prefetch_inputs(&mut self) -> Result<(), AllocationError> {
+        self.allocation.progress.stage = Stage::Fetching;
+        let mut result = Ok(());
+        while result.is_ok() && self.allocation.progress.stage == Stage::Fetching {
+            result = match self.fetch_inputs("").await {
+                Err(AllocationError::Work(WorkError::Requeue(Outcome::Waiting { in_wait_queue: false, .. }))) => {
+                    self.work.interruptible(sleep(PREFETCH_POLL)).await.map_err(Into::into)
+                }
+                other => other,
+            };
+        }
+        let left = self.runtime.inspect(&self.owner.fetcher_name()).await?;
+        if let Some(fetcher) = left.filter(|it| it.owner.as_ref() == Some(&self.owner)) {
+            self.runtime.remove(&fetcher.id).await?;
+        }
+        result
+    }
+
     fn inputs_to_fetch(&self) -> Vec<InputMount> {
         task_config::inputs_to_fetch(self.allocation).cloned().collect()
     }
@@ -128,6 +154,11 @@ impl Calls<'_> {
     }
 
     async fn create_fetcher(&mut self, hostname: &str) -> Result<(), AllocationError> {
+        // After Redis has lost writes, the container may be there, with a user's files in its writable inputs.
+        if self.find().await?.is_some() {
+            self.note_downloaded();
+            return Ok(());
+        }
         self.ensure_network(task_config::network_of_fetcher(self.allocation)).await?;
         let (part, installation) = (self.runtime.inputs()?, &self.owner.installation);
         let image = self.change(part.fetcher_image(installation, &davit_guest_client::fetcher())).await??;
@@ -209,12 +240,15 @@ impl Calls<'_> {
         Ok(())
     }
 
-    /// Evicts other inputs until the disk has this many more bytes free. False if there was none to evict.
+    /// Evicts other inputs until the disk has this many more bytes free. False if nothing was evicted.
     async fn make_room(&self, bytes: u64) -> Result<bool, AllocationError> {
         let free = async || Ok::<_, AllocationError>(self.runtime.facts().await?.disk.map(|disk| disk.free << 20));
         let (store, node) = (&self.work.services.store, &self.allocation.node.id);
         let mut cache = Cache::read(self.runtime, store, &self.owner.installation, node).await?;
         let (own, before) = (Vec::from_iter(self.allocation.progress.inputs.values().cloned()), free().await?);
+        if !cache.could_free(bytes, &own) {
+            return Ok(false);
+        }
         let mut has_evicted = false;
         while cache.evict_oldest(&own).await? {
             has_evicted = true;
@@ -226,6 +260,12 @@ impl Calls<'_> {
     }
 
     async fn fetcher_failed(&mut self, input: usize, cause: Cause, message: String) -> Result<(), AllocationError> {
+        // Removing a large input is slow, so the node's turn to start is given up first.
+        if matches!(cause, Cause::NoSpace { .. }) {
+            self.work
+                .enter(Some(Phase::Inputs), &semaphores::of_pull(&self.allocation.node, self.vault.project))
+                .await?;
+        }
         self.remove_fetcher().await?;
         let (code, is_permanent) = match cause {
             Cause::NoSpace { lacking } if self.ask(self.make_room(lacking)).await?? => return Ok(()),
@@ -237,6 +277,10 @@ impl Calls<'_> {
             Cause::Unavailable => ("input_unavailable", false),
         };
         let path = self.inputs_to_fetch().get(input).map(|input| input.path.to_string()).unwrap_or_default();
+        // What there is of an input that cannot fit would only take the space of others.
+        if let Some(cached) = self.allocation.progress.inputs.get(&path).filter(|_| code == "input_too_large") {
+            self.change(self.runtime.inputs()?.remove(cached)).await??;
+        }
         Err(failed(code, format!("input at {path}: {message}"), is_permanent))
     }
 }

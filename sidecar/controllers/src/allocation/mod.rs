@@ -38,7 +38,7 @@ pub mod task_config;
 
 pub use cache::Cache;
 pub use calls::AllocationError;
-pub use driver::{Driver, DriverConfig};
+pub use driver::{Driver, DriverConfig, PREFETCH_PREFIX};
 pub use freeze::freeze;
 pub use images::Download;
 pub use inputs::PROGRESS_EVERY;

@@ -3,7 +3,7 @@
 use davit_fetcher_protocol::{CACHE_FOLDER, Cached};
 use davit_runtime::{CacheMount, FETCHER_PATH, Network, Owner, TaskConfig, VolumeMount};
 use davit_shared::model::record::{Allocation, GroupVolume, Ref};
-use davit_shared::model::spec::{Image, InputMount, Memory, Mount};
+use davit_shared::model::spec::{Image, InputMount, Memory, Mount, is_input_volume};
 use davit_shared::model::vocabulary::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -84,7 +84,7 @@ pub fn of_hook(allocation: &Allocation, own: TaskConfig) -> TaskConfig {
 
 /// The volumes of the writable inputs that have yet to be given their files, by name.
 pub fn input_copies(allocation: &Allocation) -> impl Iterator<Item = (&String, &GroupVolume)> {
-    allocation.volumes.iter().filter(|(name, listed)| listed.is_blank && allocation.spec.is_input_volume(name))
+    allocation.volumes.iter().filter(|(name, listed)| listed.is_blank && is_input_volume(name))
 }
 
 pub fn inputs_to_fetch(allocation: &Allocation) -> impl Iterator<Item = &InputMount> {

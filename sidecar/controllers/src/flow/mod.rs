@@ -18,7 +18,7 @@ use davit_shared::model::api::{Failure, Flow, FlowStatus, Step};
 use davit_shared::model::domain::Domain;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record};
-use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables};
+use davit_shared::model::spec::{FlowSpec, Graph, Spec, StepSpec, Variables, is_input_volume};
 use davit_shared::model::vocabulary::{Desired, Phase, State, StopReason};
 use davit_shared::store::{Contents, GroupRequest, NewAllocation, Outcome, Park, PublishedPort, PublishedPorts};
 use plan::{Act, MAX_SETBACKS, Situation};
@@ -56,17 +56,8 @@ impl FlowWork {
             status.steps = Step::all_of(&spec);
         }
         let (record, domain) = (view.record, view.domain.and_then(|domain| domain.parse().ok()));
-        let driver = Driver::new(DriverConfig {
-            project: record.project.clone(),
-            hostname: String::new(),
-            registry_secret: None,
-            setup: Setup::NONE,
-            group: None,
-            // Each container has been stopped and harvested by the time it is removed.
-            disposable: true,
-            is_member: false,
-            exact_output: false,
-        });
+        // Each container has been stopped and harvested by the time it is removed.
+        let driver = Driver::new(DriverConfig { disposable: true, ..DriverConfig::plain(record.project.clone()) });
         Ok(Self {
             record,
             graph: spec.graph(),
@@ -201,6 +192,8 @@ impl FlowWork {
         (config.hostname, config.registry_secret) = (step.host(), step.login());
         config.group = self.group.clone();
         config.setup = Setup::of_volumes(&held.spec);
+        // Each run of a step begins with a new copy of its writable inputs.
+        held.volumes.iter_mut().for_each(|(name, listed)| listed.is_blank |= is_input_volume(name));
         match self.driver.apply(work, held, op).await {
             // The other steps go on while this one waits for its inputs.
             Err(WorkError::Requeue(Outcome::Waiting { reason, in_wait_queue: false, .. })) if op == Op::Fetch => {

@@ -83,6 +83,17 @@ impl SandboxWork {
         Ok(())
     }
 
+    /// A sandbox stays where it is if the node that it is moving to cannot get its inputs.
+    pub(super) async fn fetch_inputs(&mut self, work: &mut Work, allocation: &Id) -> Result<(), WorkError> {
+        let group = self.allocations[self.index_of(allocation)].group.clone();
+        match self.drive(work, allocation, Op::Fetch).await {
+            Err(WorkError::Failed { failure, permanent }) if self.group(&group).takes_over.is_some() => {
+                self.call_off(work, &group, *failure, permanent).await
+            }
+            fetched => fetched,
+        }
+    }
+
     /// Calls off a failed move or restore. Drops the new group unless it is anchored, so that the next try may use
     /// another node, and restarts any container that was running.
     pub(super) async fn call_off(

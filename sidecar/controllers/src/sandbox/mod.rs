@@ -22,7 +22,7 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, Progress, Record, Stage};
 use davit_shared::model::sparse::without_defaults;
-use davit_shared::model::spec::{Container, Restart};
+use davit_shared::model::spec::{Container, Restart, is_input_volume};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, Phase, State};
 use davit_shared::store::{Contents, GroupRequest, Migration, NewAllocation, Outcome, Park, PublishedPorts};
@@ -143,7 +143,7 @@ impl SandboxWork {
         };
         // A writable input begins with its source's files, and not with those of the root filesystem.
         let names = container.volumes.iter().map(|mount| mount.name.to_string());
-        let names = names.filter(|name| !container.is_input_volume(name));
+        let names = names.filter(|name| !is_input_volume(name));
         // A new sandbox has no files to put in them.
         let has_files =
             self.allocations.iter().any(|held| held.progress.used) || self.groups.iter().any(plan::has_volumes);
@@ -296,6 +296,7 @@ impl Handler for SandboxWork {
                 Step::LayRoot(allocation, root) => self.lay_root(work, &allocation, root).await?,
                 Step::SetRootLost(is_lost) => self.set_root_lost(work, is_lost).await?,
                 Step::AwaitCommands(allocation, left) => self.await_commands(work, &allocation, left).await?,
+                Step::Drive(allocation, Op::Fetch) => self.fetch_inputs(work, &allocation).await?,
                 Step::Drive(allocation, op) => self.drive(work, &allocation, op).await?,
                 Step::AwaitHealth { allocation, look_again, .. } if work.is_patient() => {
                     self.drive(work, &allocation, Op::Probe(look_again)).await?;

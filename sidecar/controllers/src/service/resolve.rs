@@ -1,7 +1,7 @@
 //! Settles what a revision's image tags and `requires` mean, before any replica of it is made.
 
 use crate::Work;
-use crate::allocation::{Download, placement, semaphores};
+use crate::allocation::{Download, Driver, placement, semaphores};
 use crate::node::{known_node, reach};
 use crate::secrets::Vault;
 use davit_engine::WorkError;
@@ -124,8 +124,8 @@ pub async fn digests(
     Ok(digests)
 }
 
-/// A replica with a volume stops before its replacement starts, so its node fetches the images first. A pull that fails
-/// here is tried again, and reported, by the replacement.
+/// A replica with a volume stops before its replacement starts, so its node fetches the images and the inputs first. A
+/// pull that fails here is tried again, and reported, by the replacement. An input that fails here fails the deploy.
 pub async fn prefetch(
     work: &mut Work,
     record: &Record,
@@ -137,11 +137,8 @@ pub async fn prefetch(
     let nodes: BTreeMap<_, _> =
         with_volumes.filter_map(|replica| replica.node.as_ref()).map(|node| (&node.id, &node.name)).collect();
     for (id, name) in nodes {
-        work.enter(
-            Some(Phase::Pull),
-            &semaphores::of_pull(&NodeName { id: id.clone(), name: name.clone() }, &record.project),
-        )
-        .await?;
+        let node = NodeName { id: id.clone(), name: name.clone() };
+        work.enter(Some(Phase::Pull), &semaphores::of_pull(&node, &record.project)).await?;
         let (Ok(runtime), vault) = (reach(work, id).await?, &vault(work, record)) else { continue };
         for Task { name, container, registry_secret, .. } in release.tasks(None) {
             let image = &Container { digest: digests.get(&name).cloned(), ..container }.image_by_digest();
@@ -150,6 +147,10 @@ pub async fn prefetch(
             if work.interruptible(download.is_needed()).await?.is_ok_and(|is_needed| is_needed) {
                 let _ = work.interruptible(download.run()).await?;
             }
+        }
+        for task in release.tasks(None).into_iter().filter(|task| !task.container.inputs.is_empty()) {
+            work.enter(Some(Phase::Inputs), &semaphores::of_pull(&node, &record.project)).await?;
+            Driver::prefetch_inputs(work, &record.project, &node, task).await?;
         }
     }
     Ok(())

@@ -5,7 +5,7 @@
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
-use crate::allocation::strays;
+use crate::allocation::{PREFETCH_PREFIX, strays};
 use crate::volume::link::Link;
 use davit_shared::model::record::NodeName;
 use davit_shared::store::{FoundContainer, Orphans};
@@ -19,7 +19,9 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 
 async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
-    let containers = runtime.list(&work.installation).await?;
+    let mut containers = runtime.list(&work.installation).await?;
+    // A fetcher that runs ahead of a deploy has no allocation, and ends by itself.
+    containers.retain(|it| !it.running || !it.owner.allocation.as_str().starts_with(PREFETCH_PREFIX));
     let sightings: Vec<_> = (containers.iter())
         .map(|listed| FoundContainer {
             id: &listed.id,

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
 pub(super) const MAX_INPUTS: usize = 16;
+const VOLUME_PREFIX: &str = "input-";
 /// Where Ollama looks for its models when it runs as root, as it does in its own image.
 const OLLAMA_MODELS: &str = "/root/.ollama/models";
 
@@ -94,6 +95,12 @@ impl Input {
     }
 }
 
+/// Whether a volume's name is of the form that only a writable input's has.
+pub fn is_input_volume(name: &str) -> bool {
+    name.strip_prefix(VOLUME_PREFIX)
+        .is_some_and(|rest| rest.len() == 12 && rest.bytes().all(|it| it.is_ascii_hexdigit()))
+}
+
 impl InputMount {
     /// Whether `path` is in this folder, and so cannot be written to or mounted on.
     pub fn is_read_only_at(&self, path: &ContainerPath) -> bool {
@@ -117,7 +124,7 @@ pub(super) fn mounts(inputs: &[Input], owner: &str) -> Vec<InputMount> {
         // Another source gets another volume. A signed URL is the same source under each new signature.
         let named: Vec<_> = sources.iter().map(|it| it.source.without_signature()).collect();
         let identity = serde_json::to_string(&(owner, &path, named)).expect("a spec is plain data");
-        let volume = format!("input-{:.12}", digest(&identity)).parse().ok().filter(|_| is_writable);
+        let volume = format!("{VOLUME_PREFIX}{:.12}", digest(&identity)).parse().ok().filter(|_| is_writable);
         InputMount { path, sources, volume }
     };
     folders.into_iter().map(mount).collect()
