@@ -121,13 +121,15 @@ pub fn trim(tx: &mut Transaction, project: &Project, before: Moment) -> bool {
     !doomed.is_empty()
 }
 
-/// The projects that a trim has left past their share.
-pub fn untrimmed(tx: &Transaction) -> Vec<Project> {
-    tx.read(read!["SMEMBERS", keys::UNTRIMMED]).json().unwrap_or_default()
+/// The projects that a trim has left past their share, and the time by which the records that may go were retired.
+pub fn untrimmed(tx: &Transaction) -> (Vec<Project>, Moment) {
+    let projects = tx.read(read!["SMEMBERS", keys::UNTRIMMED]).json().unwrap_or_default();
+    (projects, Moment(tx.now.0 - SHORT_RETENTION.as_millis() as i64 / 2))
 }
 
-/// Goes on with a trim that left the project past its share.
-pub fn trim_again(tx: &mut Transaction, project: &Project) -> bool {
+/// Goes on with a trim that left the project past its share. `before` is part of a read, so it cannot come from `tx.now`,
+/// which differs in each attempt.
+pub fn trim_again(tx: &mut Transaction, project: &Project, before: Moment) -> bool {
     tx.write(command!["SREM", keys::UNTRIMMED, project]);
-    trim(tx, project, Moment(tx.now.0 - SHORT_RETENTION.as_millis() as i64 / 2))
+    trim(tx, project, before)
 }

@@ -93,8 +93,9 @@ impl Store {
 
     /// Erases the oldest retired records of each project that requests have left with more than its share.
     pub async fn trim_histories(&self) -> Result<(), Error> {
-        for project in self.query(|tx| Ok(retention::untrimmed(tx))).await? {
-            while self.transact(|tx| Ok(retention::trim_again(tx, &project))).await? {}
+        let (projects, before) = self.query(|tx| Ok(retention::untrimmed(tx))).await?;
+        for project in projects {
+            while self.transact(|tx| Ok(retention::trim_again(tx, &project, before))).await? {}
         }
         Ok(())
     }

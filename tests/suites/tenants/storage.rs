@@ -70,7 +70,8 @@ async fn every_kind_counts_against_a_projects_stored_bytes_and_deleting_frees_th
         }
         assert_eq!(api.read("/v1/status").await["project"]["used"]["stored"].as_u64().map(|mib| mib <= 1), Some(true));
     }
-    until_under(&stack.redis, 2 * MIB).await;
+    until_under(&stack.redis, MIB).await;
+    assert_eq!(stack.api.task("retention").await["last_run"]["error"], Value::Null);
 }
 
 #[tokio::test]
