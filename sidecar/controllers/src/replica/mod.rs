@@ -78,16 +78,8 @@ impl ReplicaWork {
         if wanted.is_none() && record.desired != Desired::Deleted {
             return Err(WorkError::needs_newer_sidecar());
         }
-        let driver = Driver::new(DriverConfig {
-            project: record.project.clone(),
-            hostname: record.name.clone(),
-            registry_secret: None,
-            setup: Setup::NONE,
-            group: None,
-            disposable: false,
-            is_member: false,
-            exact_output: false,
-        });
+        let driver =
+            Driver::new(DriverConfig { hostname: record.name.clone(), ..DriverConfig::plain(record.project.clone()) });
         Ok(Self { record, wanted, group: groups.pop(), former, allocations, draining_until, driver })
     }
 
