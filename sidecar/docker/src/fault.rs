@@ -92,6 +92,14 @@ pub trait OrAbsent<T>: Future<Output = Result<T, Error>> + Sized {
             other => other.map(Some),
         }
     }
+
+    /// For a removal: true if the thing is gone now, and false if the engine refused because it is in use.
+    async fn unless_in_use(self) -> Result<bool, Error> {
+        match self.or_absent().await {
+            Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
 }
 
 impl<T, F: Future<Output = Result<T, Error>>> OrAbsent<T> for F {}

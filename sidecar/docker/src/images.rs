@@ -4,7 +4,6 @@ use crate::fault::{self, OrAbsent, within};
 use crate::registries::FromNode;
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::auth::DockerCredentials;
-use bollard::errors::Error;
 use bollard::models::{ContainerConfig, ContainerCreateBody};
 use bollard::query_parameters::{CommitContainerOptions, CreateImageOptions, RemoveImageOptions};
 use bollard::{BollardRequest, Docker};
@@ -112,12 +111,6 @@ impl Images for DockerNode {
 
     /// Without `force`, the engine itself refuses while any container uses the image.
     async fn remove(&self, image: &str) -> Result<bool, Fault> {
-        let remove = async {
-            match self.docker.remove_image(image, None::<RemoveImageOptions>, None).or_absent().await {
-                Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),
-                other => other.map(|_| true),
-            }
-        };
-        within(CHANGE_DEADLINE, remove).await
+        within(CHANGE_DEADLINE, self.docker.remove_image(image, None::<RemoveImageOptions>, None).unless_in_use()).await
     }
 }

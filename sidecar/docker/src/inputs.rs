@@ -4,7 +4,6 @@
 use crate::fault::{OrAbsent, within};
 use crate::volumes::WALK_DEADLINE;
 use crate::{DockerNode, READ_DEADLINE, labels};
-use bollard::errors::Error;
 use bollard::query_parameters::RemoveVolumeOptions;
 use davit_fetcher_protocol::Cached;
 use davit_runtime::{Exec, FETCHER_PATH, Fault, Fetcher, FoundInput, Inputs};
@@ -55,12 +54,7 @@ impl Inputs for DockerNode {
     }
 
     async fn remove(&self, cached: &Cached) -> Result<bool, Fault> {
-        let remove = async {
-            match self.docker.remove_volume(&cached.name(), None::<RemoveVolumeOptions>).or_absent().await {
-                Err(Error::DockerResponseServerError { status_code: 409, .. }) => Ok(false),
-                other => other.map(|_| true),
-            }
-        };
-        within(WALK_DEADLINE, remove).await
+        within(WALK_DEADLINE, self.docker.remove_volume(&cached.name(), None::<RemoveVolumeOptions>).unless_in_use())
+            .await
     }
 }

@@ -8,7 +8,7 @@ use davit_shared::model::spec::{Arch, Image};
 /// The fetcher's program in its image.
 pub const FETCHER_PATH: &str = "/fetcher";
 
-/// What the fetcher's image is made of.
+/// The two files in the fetcher's image: its program, and the certificates for its TLS.
 pub struct Fetcher {
     pub program: fn(Arch) -> Result<&'static [u8], Fault>,
     /// The certificates that the fetcher trusts, as PEM.

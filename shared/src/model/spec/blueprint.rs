@@ -179,6 +179,7 @@ impl Blueprint {
         fields.retain(|name, _| !WARM_FIELDS.contains(&name.as_str()));
         let (millicores, mib) = self.container.resources.charge(inherits);
         let ports = Some(self.container.ports()).filter(|ports| !ports.is_empty());
+        let copies = self.container.input_volumes("");
         Workload {
             fields: SandboxFields {
                 millicores,
@@ -187,8 +188,8 @@ impl Blueprint {
                 idle: self.idle.as_ref().map(Idle::rule),
                 ports,
                 public: self.public,
-                volumes: with_copies(policies(&self.container.volumes), self.container.input_volumes("")),
-                input_volumes: (!self.container.inputs.is_empty()).then(|| self.container.input_volumes("")),
+                volumes: with_copies(policies(&self.container.volumes), copies.clone()),
+                input_volumes: (!self.container.inputs.is_empty()).then_some(copies),
                 protected: self.protected,
                 filesystem: self.filesystem,
                 backup: self.backup.map(Backup::policy),

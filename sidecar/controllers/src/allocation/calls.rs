@@ -35,6 +35,11 @@ pub enum AllocationError {
 }
 
 impl AllocationError {
+    /// The engine takes a container's name before the container can be seen.
+    pub(super) fn name_is_pending() -> Self {
+        WorkError::waiting("an earlier create to finish", NAME_RECHECK).into()
+    }
+
     /// Converts the error for a call that may go better the next time: a fault never becomes a permanent failure.
     pub(super) fn into_retryable(self, phase: Phase, node: &NodeName) -> WorkError {
         match self {
@@ -209,8 +214,7 @@ impl Calls<'_> {
             }
             // Someone else's container has the name, so this allocation makes way for an allocation with another name.
             Some(_) => self.allocation.progress.stage = Stage::Removing,
-            // The engine takes the name before the container can be seen.
-            None => return Err(WorkError::waiting("an earlier create to finish", NAME_RECHECK).into()),
+            None => return Err(AllocationError::name_is_pending()),
         }
         Ok(())
     }

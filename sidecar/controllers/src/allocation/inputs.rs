@@ -8,7 +8,7 @@ use super::calls::{AllocationError, Calls};
 use super::{logs, semaphores, task_config};
 use davit_engine::WorkError;
 use davit_fetcher_protocol::{Cached, Cause, Report, SourceAndSecret, TASK_FILE, Task, TaskInput};
-use davit_runtime::{ContainerInfo, Entry, FaultKind, Run, VolumeOwner, VolumeTag};
+use davit_runtime::{ContainerInfo, Entry, FaultKind, Run};
 use davit_shared::model::api::Failure;
 use davit_shared::model::record::Stage;
 use davit_shared::model::spec::{InputMount, digest};
@@ -23,8 +23,8 @@ use tokio::time::sleep;
 
 /// How often a fetcher's progress is read. Its exit wakes the resource at once.
 pub const PROGRESS_EVERY: Duration = Duration::from_secs(2);
-const PREFETCH_POLL: Duration = Duration::from_millis(500);
-const NAME_RECHECK: Duration = Duration::from_millis(250);
+/// How often a holder that keeps its lease looks at a fetcher.
+const POLL: Duration = Duration::from_millis(250);
 /// How many of an input's versions a fetcher is given, to find the present one or to take unchanged files from.
 const VERSIONS_GIVEN: usize = 2;
 /// A source that has changed between this many fetchers is fetched for the one container alone.
@@ -37,9 +37,9 @@ fn size(bytes: u64) -> String {
     }
 }
 
-fn waiting_for(inputs: &[InputMount], report: Option<Report>) -> String {
+fn waiting_for<'a>(mut inputs: impl Iterator<Item = &'a InputMount>, report: Option<Report>) -> String {
     let Some(Report::Progress { input, bytes, total }) = report else { return "its inputs".into() };
-    let path = inputs.get(input).map_or("", |input| input.path.as_str());
+    let path = inputs.nth(input).map_or("", |input| input.path.as_str());
     match total.filter(|total| *total > 0) {
         Some(total) => {
             let percent = u128::from(bytes) * 100 / u128::from(total);
@@ -54,9 +54,8 @@ fn failed(code: &str, message: String, is_permanent: bool) -> AllocationError {
 }
 
 impl Calls<'_> {
-    fn input_keys(&self) -> Vec<String> {
-        let inputs = self.allocation.spec.inputs.iter();
-        inputs.map(|input| cache_key(&self.owner.installation, self.vault.project, input)).collect()
+    fn key_of(&self, input: &InputMount) -> String {
+        cache_key(&self.owner.installation, self.vault.project, input)
     }
 
     fn own_version(&self) -> String {
@@ -89,7 +88,7 @@ impl Calls<'_> {
             return Err(failed("input_invalid", conflict, true));
         }
         // A writable input that has been used has the user's files, and needs its source no more.
-        if task_config::inputs_to_fetch(self.allocation).next().is_none() {
+        if self.inputs_to_fetch().next().is_none() {
             self.note_downloaded();
             return Ok(());
         }
@@ -97,10 +96,11 @@ impl Calls<'_> {
         let ended = match fetcher.run {
             Run::NotStarted => return self.start_fetcher(&fetcher.id).await,
             Run::Running { .. } if self.work.is_patient() => {
-                return Ok(self.work.interruptible(sleep(NAME_RECHECK)).await?);
+                return Ok(self.work.interruptible(sleep(POLL)).await?);
             }
             Run::Running { .. } => {
-                let reason = waiting_for(&self.inputs_to_fetch(), self.last_report(&fetcher.id).await?);
+                let report = self.last_report(&fetcher.id).await?;
+                let reason = waiting_for(self.inputs_to_fetch(), report);
                 return Err(WorkError::waiting(reason, PROGRESS_EVERY).into());
             }
             Run::Exited { cause: ExitCause::NodeRestarted, .. } => Ok(()),
@@ -125,15 +125,15 @@ impl Calls<'_> {
         ended
     }
 
-    /// Fills the cache for an allocation that is not stored. No later holder would know of its fetcher, so this waits
-    /// under the lease, and removes the fetcher however it ends.
+    /// Fills the cache for an allocation that is not stored. Its progress cannot be stored either, so this waits
+    /// under the lease. No removal of an allocation follows, so this removes the fetcher however it ends.
     pub(super) async fn prefetch_inputs(&mut self) -> Result<(), AllocationError> {
         self.allocation.progress.stage = Stage::Fetching;
         let mut result = Ok(());
         while result.is_ok() && self.allocation.progress.stage == Stage::Fetching {
             result = match self.fetch_inputs("").await {
                 Err(AllocationError::Work(WorkError::Requeue(Outcome::Waiting { in_wait_queue: false, .. }))) => {
-                    self.work.interruptible(sleep(PREFETCH_POLL)).await.map_err(Into::into)
+                    self.work.interruptible(sleep(2 * POLL)).await.map_err(Into::into)
                 }
                 other => other,
             };
@@ -145,8 +145,8 @@ impl Calls<'_> {
         result
     }
 
-    fn inputs_to_fetch(&self) -> Vec<InputMount> {
-        task_config::inputs_to_fetch(self.allocation).cloned().collect()
+    fn inputs_to_fetch(&self) -> impl Iterator<Item = &InputMount> {
+        task_config::inputs_to_fetch(self.allocation)
     }
 
     async fn last_report(&self, fetcher: &str) -> Result<Option<Report>, AllocationError> {
@@ -164,29 +164,25 @@ impl Calls<'_> {
         let image = self.change(part.fetcher_image(installation, &davit_guest_client::fetcher())).await??;
         let mut found = self.ask(part.list(installation)).await??;
         found.sort_by_key(|it| std::cmp::Reverse(it.created_at));
-        let newest =
-            |key: &String| found.iter().filter(|it| it.cached.key == *key).take(VERSIONS_GIVEN).collect::<Vec<_>>();
-        let newest = self.input_keys().iter().flat_map(newest).map(|it| it.cached.clone()).collect::<Vec<_>>();
-        let given = BTreeSet::from_iter(self.allocation.progress.inputs.values().cloned().chain(newest));
+        let mut given = BTreeSet::from_iter(self.allocation.progress.inputs.values().cloned());
+        for key in self.allocation.spec.inputs.iter().map(|input| self.key_of(input)) {
+            given.extend(found.iter().map(|it| &it.cached).filter(|it| it.key == key).take(VERSIONS_GIVEN).cloned());
+        }
 
         // A volume that the node made for a mount would lack the names that it is found by.
         for (name, listed) in task_config::input_copies(self.allocation) {
-            let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name: hostname });
-            let volume = VolumeOwner { installation, project: self.vault.project, id: &listed.id, tag };
-            self.change(self.runtime.volumes()?.create(&volume)).await??;
+            self.change(self.runtime.volumes()?.create(&self.volume(name, &listed.id, hostname))).await??;
         }
         let task = task_config::of_fetcher(self.allocation, &self.owner, image, given);
         match self.change(self.runtime.create(&task)).await? {
-            Err(fault) if fault.kind == FaultKind::NameTaken => {
-                Err(WorkError::waiting("an earlier create to finish", NAME_RECHECK).into())
-            }
+            Err(fault) if fault.kind == FaultKind::NameTaken => Err(AllocationError::name_is_pending()),
             created => Ok(created.map(drop)?),
         }
     }
 
     async fn task_for_fetcher(&self) -> Result<Task, WorkError> {
         let mut inputs = Vec::new();
-        for input in task_config::inputs_to_fetch(self.allocation) {
+        for input in self.inputs_to_fetch() {
             let mut sources = Vec::new();
             for it in &input.sources {
                 let secret = match &it.secret {
@@ -195,9 +191,8 @@ impl Calls<'_> {
                 };
                 sources.push(SourceAndSecret { source: it.source.clone(), secret });
             }
-            let key = cache_key(&self.owner.installation, self.vault.project, input);
             let copy_to = input.volume.as_ref().map(|name| task_config::copy_path(name.as_str()));
-            inputs.push(TaskInput { key, sources, copy_to });
+            inputs.push(TaskInput { key: self.key_of(input), sources, copy_to });
         }
         Ok(Task { inputs, own_version: self.own_version(), keep_free: KEEP_FREE })
     }
@@ -211,11 +206,10 @@ impl Calls<'_> {
     }
 
     fn note_versions(&mut self, versions: Vec<String>) {
-        let version_of = |(input, version): (InputMount, String)| {
-            let key = cache_key(&self.owner.installation, self.vault.project, &input);
-            (input.path.to_string(), Cached { key, version })
+        let version_of = |(input, version): (&InputMount, String)| {
+            (input.path.to_string(), Cached { key: self.key_of(input), version })
         };
-        self.allocation.progress.inputs = self.inputs_to_fetch().into_iter().zip(versions).map(version_of).collect();
+        self.allocation.progress.inputs = self.inputs_to_fetch().zip(versions).map(version_of).collect();
     }
 
     /// Has the next fetcher given the versions that the last one lacked.
@@ -223,7 +217,7 @@ impl Calls<'_> {
         self.allocation.progress.input_misses += 1;
         if self.allocation.progress.input_misses >= MAX_MISSES {
             let earlier = |input: &InputMount| self.allocation.progress.inputs.get(input.path.as_str());
-            for (input, version) in self.inputs_to_fetch().iter().zip(&mut versions) {
+            for (input, version) in self.inputs_to_fetch().zip(&mut versions) {
                 if earlier(input).is_none_or(|earlier| earlier.version != *version) {
                     *version = self.own_version();
                 }
@@ -276,7 +270,7 @@ impl Calls<'_> {
             Cause::Corrupt => ("input_corrupt", true),
             Cause::Unavailable => ("input_unavailable", false),
         };
-        let path = self.inputs_to_fetch().get(input).map(|input| input.path.to_string()).unwrap_or_default();
+        let path = self.inputs_to_fetch().nth(input).map(|input| input.path.to_string()).unwrap_or_default();
         // What there is of an input that cannot fit would only take the space of others.
         if let Some(cached) = self.allocation.progress.inputs.get(&path).filter(|_| code == "input_too_large") {
             self.change(self.runtime.inputs()?.remove(cached)).await??;

@@ -7,6 +7,7 @@ use super::{life_cycle, logs, task_config};
 use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Entry, FaultKind, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::{HookStage, Stage};
 use davit_shared::model::spec::Container;
 use davit_shared::model::time::Moment;
@@ -36,15 +37,15 @@ fn hook_failed(phase: Phase, spec: &Container, setup: &Setup, ending: Ending, lo
 }
 
 impl Calls<'_> {
+    /// One of the allocation's volumes, with the names that it is made with.
+    pub(super) fn volume<'a>(&'a self, name: &'a str, id: &'a Id, owner_name: &'a str) -> VolumeOwner<'a> {
+        let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name });
+        VolumeOwner { installation: &self.owner.installation, project: self.vault.project, id, tag }
+    }
+
     pub async fn mount(&mut self, owner_name: &str) -> Result<(), AllocationError> {
         for (name, listed) in &self.allocation.volumes {
-            let tag = Some(VolumeTag { name, owner: &self.owner.resource, owner_name });
-            let volume = VolumeOwner {
-                installation: &self.owner.installation,
-                project: self.vault.project,
-                id: &listed.id,
-                tag,
-            };
+            let volume = self.volume(name, &listed.id, owner_name);
             // An update that failed has left its copy of the root filesystem's files there, which is out of date.
             let is_stale = listed.made && listed.is_blank && self.allocation.progress.new_volumes.contains(name);
             let is_stale = is_stale && self.find().await?.is_none();

@@ -8,7 +8,7 @@ use davit_shared::model::vocabulary::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 
-/// The least memory that a fetcher may use. The longest listing fits in it.
+/// A fetcher's memory limit is at least this, since its allocation's may be too small for a long listing.
 const FETCHER_MEMORY: Memory = Memory { mib: 256 };
 
 fn volume_ref(owner: &Owner, listed: &GroupVolume) -> Ref {

@@ -425,8 +425,8 @@ impl<'a> Situation<'a> {
     /// The allocation's next step towards the goal, or `None` once the goal is reached.
     fn pursue(&self, goal: Goal, allocation: &Allocation, wanted: &Wanted) -> Option<Step> {
         let id = allocation.id.clone();
-        let is_pulled = allocation::is_downloaded(allocation) && allocation.progress.stage != Stage::Removing;
-        if let Some(step) = self.group_of(allocation).filter(|_| is_pulled).and_then(|group| self.fill(group)) {
+        let may_fill = allocation::is_downloaded(allocation) && allocation.progress.stage != Stage::Removing;
+        if let Some(step) = self.group_of(allocation).filter(|_| may_fill).and_then(|group| self.fill(group)) {
             return Some(step);
         }
         let asked = (self.has_job || self.record.sandbox().pending_update.is_some()) && !self.record.parked;

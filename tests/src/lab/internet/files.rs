@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const CHUNK_BYTES: usize = 1 << 16;
 
-/// What is amiss with one file's downloads.
+/// A way for the server to misbehave when one file is downloaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
     /// Each connection breaks after this many bytes.

@@ -102,16 +102,8 @@ impl FlowSpec {
                 filled["env"][name] = value;
             }
         }
-        for source in &step.ports_from {
-            let lists = filler.whole(source.as_str()).map_err(|why| Invalid::at("ports_from", why))?;
-            let added = lists.iter().try_for_each(|list| nosana::add_exposed(list, &mut filled));
-            added.map_err(|why| Invalid::at("ports_from", format_args!("{source}: {why}")))?;
-        }
-        for source in &step.inputs_from {
-            let lists = filler.whole(source.as_str()).map_err(|why| Invalid::at("inputs_from", why))?;
-            let added = lists.iter().try_for_each(|list| nosana::add_printed(list, &mut filled));
-            added.map_err(|why| Invalid::at("inputs_from", format_args!("{source}: {why}")))?;
-        }
+        filler.add_lists("ports_from", &step.ports_from, |list| nosana::add_exposed(list, &mut filled))?;
+        filler.add_lists("inputs_from", &step.inputs_from, |list| nosana::add_printed(list, &mut filled))?;
         resolve(step, &filled.to_string())
     }
 }
@@ -181,6 +173,21 @@ impl Filler<'_> {
             [Piece::Reference(reference)] => self.values(reference),
             _ => self.text(text).map(|text| vec![text]),
         }
+    }
+
+    /// Passes to `add` each JSON list that the references in one of a step's fields stand for.
+    fn add_lists(
+        &self,
+        field: &str,
+        sources: &[Text],
+        mut add: impl FnMut(&str) -> Result<(), String>,
+    ) -> Result<(), Invalid> {
+        for source in sources {
+            for list in self.whole(source.as_str()).map_err(|why| Invalid::at(field, why))? {
+                add(&list).map_err(|why| Invalid::at(field, format_args!("{source}: {why}")))?;
+            }
+        }
+        Ok(())
     }
 
     fn parsed<T: DeserializeOwned>(&self, source: &str, expected: &str) -> Result<Vec<T>, String> {

@@ -109,6 +109,14 @@ impl InputMount {
     }
 }
 
+/// Another source gets another volume, but a signed URL is the same source under each new signature. Stored volumes are
+/// found by this name, so a change to the JSON that it is made from would hide their files.
+fn volume_name(owner: &str, path: &ContainerPath, sources: &[InputSource]) -> Name {
+    let sources: Vec<_> = sources.iter().map(|it| it.source.without_signature()).collect();
+    let identity = serde_json::to_string(&(owner, path, sources)).expect("a spec is plain data");
+    format!("{VOLUME_PREFIX}{:.12}", digest(&identity)).parse().expect("a digest is hex")
+}
+
 /// The inputs by folder, leaving out those that are not valid. `owner` keeps apart the writable copies of containers
 /// that share their volumes.
 pub(super) fn mounts(inputs: &[Input], owner: &str) -> Vec<InputMount> {
@@ -121,10 +129,7 @@ pub(super) fn mounts(inputs: &[Input], owner: &str) -> Vec<InputMount> {
         }
     }
     let mount = |(path, (sources, is_writable)): (ContainerPath, (Vec<InputSource>, bool))| {
-        // Another source gets another volume. A signed URL is the same source under each new signature.
-        let named: Vec<_> = sources.iter().map(|it| it.source.without_signature()).collect();
-        let identity = serde_json::to_string(&(owner, &path, named)).expect("a spec is plain data");
-        let volume = format!("{VOLUME_PREFIX}{:.12}", digest(&identity)).parse().ok().filter(|_| is_writable);
+        let volume = is_writable.then(|| volume_name(owner, &path, &sources));
         InputMount { path, sources, volume }
     };
     folders.into_iter().map(mount).collect()
