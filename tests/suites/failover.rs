@@ -288,6 +288,9 @@ async fn an_archive_whose_end_a_failover_lost_outlasts_a_start_that_comes_before
     until("the Worker to find the primary", async || stack.api.call("/v1/sandboxes/asleep/start").await.status == 202)
         .await;
     stack.sidecar.signal(Signal::SIGCONT);
+    // A failed start's error is not final until its job has ended.
+    let start = stack.api.job_of(&stack.sandbox("asleep").await).await;
+    assert_eq!([&start["action"], &start["state"], &start["error"]["code"]], ["start", "failed", "container_missing"]);
     assert_eq!(stack.until_state("asleep", "failed").await["error"]["code"], "container_missing");
     assert_eq!(stack.act("asleep", "start").await.job_ended("failed")["error"]["code"], "volume_missing");
     stack.api.watch(&format!("/v1/snapshots/{snapshot}"), |it| it["state"] == "ready").await;
