@@ -154,3 +154,21 @@ fn a_nosana_op_keeps_its_credentials_out_of_its_spec_and_may_use_as_much_memory_
         assert_eq!((step.burst_memory, step.shape().mib, step.charge().mib), (true, 256, mib));
     }
 }
+
+#[test]
+fn a_writable_inputs_volume_keeps_its_stored_name_which_no_dated_name_is_taken_for() {
+    let name = |input: Value| container(json!([at_in(input)])).inputs[0].volume.clone().unwrap().to_string();
+    let sources = [("url", "https://a.example/f"), ("url", "s3://b/k"), ("huggingface", "a/b"), ("ollama", "a:b")];
+    let names = sources.map(|(field, source)| name(json!({field: source, "writable": true})));
+    assert_eq!(
+        names,
+        [
+            "input-af1ab7d7232cd2224dd78fe8",
+            "input-720d3dd4871c6cd612504eec",
+            "input-8e3bd19bafca69470b3b5fd5",
+            "input-d2525ef18de0bb9ccdc370d1"
+        ]
+    );
+    assert!(names.iter().all(|name| davit_shared::model::spec::is_input_volume(name)));
+    assert!(!davit_shared::model::spec::is_input_volume("input-202612310000"));
+}

@@ -98,7 +98,7 @@ impl Input {
 /// Whether a volume's name is of the form that only a writable input's has.
 pub fn is_input_volume(name: &str) -> bool {
     name.strip_prefix(VOLUME_PREFIX)
-        .is_some_and(|rest| rest.len() == 12 && rest.bytes().all(|it| it.is_ascii_hexdigit()))
+        .is_some_and(|rest| rest.len() == 24 && rest.bytes().all(|it| it.is_ascii_hexdigit()))
 }
 
 impl InputMount {
@@ -114,7 +114,7 @@ impl InputMount {
 fn volume_name(owner: &str, path: &ContainerPath, sources: &[InputSource]) -> Name {
     let sources: Vec<_> = sources.iter().map(|it| it.source.without_signature()).collect();
     let identity = serde_json::to_string(&(owner, path, sources)).expect("a spec is plain data");
-    format!("{VOLUME_PREFIX}{:.12}", digest(&identity)).parse().expect("a digest is hex")
+    format!("{VOLUME_PREFIX}{}", digest(&identity)).parse().expect("a digest is hex")
 }
 
 /// The inputs by folder, leaving out those that are not valid. `owner` keeps apart the writable copies of containers
