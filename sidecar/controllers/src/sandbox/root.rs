@@ -125,7 +125,7 @@ impl<'a> Situation<'a> {
             Some(root) if root.is_stand_in && !is_lost => Some(Step::SetRootLost(false)),
             _ => self
                 .holder()
-                .filter(|held| self.looks_at(held).missing && !is_up(held))
+                .filter(|held| self.looks_at(held).missing && (!is_up(held) || held.progress.stage == Stage::Starting))
                 .map(|held| self.after_missing(held)),
         }
     }
