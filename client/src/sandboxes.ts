@@ -68,6 +68,16 @@ export class Sandboxes {
     );
   }
 
+  /** Changes only the fields that are named, such as `network`. A null removes a field. */
+  update(id: string, body: SandboxSpec, options: WriteOptions = {}): Promise<Sandbox> {
+    return written(
+      this.api,
+      options,
+      ({ query, init }) => this.api.PATCH("/v1/sandboxes/{id}", { params: { path: { id }, query }, body, ...init }),
+      this.read,
+    );
+  }
+
   delete(id: string, options: WriteOptions = {}): Promise<Sandbox> {
     return written(
       this.api,

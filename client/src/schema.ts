@@ -2447,7 +2447,7 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
-        /** @description Something that not every node can do. Today: exec, files, filesystem, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
+        /** @description Something that not every node can do. Today: egress, exec, files, filesystem, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
@@ -2607,6 +2607,8 @@ export interface components {
             /** Format: int64 */
             revision: number;
         };
+        /** @description A host such as `api.github.com`, the names under one such as `*.pypi.org`, an IPv4 address, or a range such as `203.0.113.0/24`. */
+        Destination: string;
         Difference: {
             /** @description The field's stored value. Null if the field was not set. */
             from: unknown;
@@ -2625,6 +2627,8 @@ export interface components {
             /** Format: int32 */
             used_percent: number;
         };
+        /** @enum {string} */
+        Egress: "allow" | "deny";
         /**
          * @description How bytes are written in JSON.
          * @enum {string}
@@ -2870,6 +2874,11 @@ export interface components {
             stop_reason?: components["schemas"]["StopReason"] | null;
         } & {
             expires_at?: components["schemas"]["Timestamp"] | null;
+            /**
+             * Format: int64
+             * @description How many connections and look-ups its egress rules have refused.
+             */
+            refused_connections?: number;
         };
         FlowSpec: {
             arch?: components["schemas"]["Arch"] | null;
@@ -2877,6 +2886,8 @@ export interface components {
             labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
+            /** @description The egress rules and credentials of every step. A step's own `network` replaces the fields that it sets. */
+            network?: components["schemas"]["NetworkSpec"];
             /** @description Only nodes with all these labels are considered. */
             node_labels?: {
                 [key: string]: components["schemas"]["Text"];
@@ -2884,6 +2895,13 @@ export interface components {
             /** @description With `true`, the URLs of the flow's steps need no token. */
             public?: boolean;
             region?: components["schemas"]["Name"] | null;
+            /**
+             * @description Variables of every step, each set to the `host:port` of one of the project's services. A step waits until those
+             *     services are up.
+             */
+            requires?: {
+                [key: string]: components["schemas"]["Requirement"];
+            };
             /** @description Stages run in the order of their first steps. */
             steps: components["schemas"]["StepSpec"][];
             timeout?: components["schemas"]["Span"] | null;
@@ -2909,6 +2927,8 @@ export interface components {
             tcp_host?: string | null;
             version: string;
         };
+        /** @description A header's name, such as `Authorization`. */
+        HeaderName: string;
         Health: {
             status: string;
         };
@@ -2972,6 +2992,14 @@ export interface components {
         IdleAction: "pause" | "stop" | "archive" | "delete";
         /** @description An image reference, such as `nginx:1.27` or `ghcr.io/acme/app@sha256:…`. */
         Image: string;
+        /** @description A header that is added to each HTTPS request for a host. The container never sees its value. */
+        Inject: {
+            header: components["schemas"]["HeaderName"];
+            host: components["schemas"]["Host"];
+            prefix?: components["schemas"]["Text"] | null;
+            /** @description The stored secret whose newest value the header has. */
+            secret: string;
+        };
         InlineValue: {
             /** @description A marker that is shown in place of the value. Sending it without a `value` keeps the value that is stored. */
             inline?: boolean;
@@ -3110,6 +3138,15 @@ export interface components {
         Method: string;
         /** @description Up to 63 lower-case letters, digits and hyphens, with no hyphen at either end. */
         Name: string;
+        NetworkSpec: {
+            /** @description The destinations that are allowed. The rule that fits a destination most closely decides. */
+            allow?: components["schemas"]["Destination"][] | null;
+            /** @description The destinations that are refused. */
+            deny?: components["schemas"]["Destination"][] | null;
+            egress?: components["schemas"]["Egress"] | null;
+            /** @description The credentials that are added to requests. Their hosts are allowed too. */
+            inject?: components["schemas"]["Inject"][] | null;
+        };
         NewConnection: {
             ttl?: components["schemas"]["Span"] | null;
         };
@@ -3384,6 +3421,11 @@ export interface components {
                 stop_reason?: components["schemas"]["StopReason"] | null;
             } & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
+                /**
+                 * Format: int64
+                 * @description How many connections and look-ups its egress rules have refused.
+                 */
+                refused_connections?: number;
             })[];
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
@@ -3552,6 +3594,11 @@ export interface components {
                 protected?: boolean;
                 /** @description Whether the sandbox is `public`, by its own spec or its template's. */
                 public?: boolean;
+                /**
+                 * Format: int64
+                 * @description How many connections and look-ups its egress rules have refused.
+                 */
+                refused_connections?: number;
                 template?: components["schemas"]["TemplateRevision"] | null;
                 /** @description The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token. */
                 url?: string | null;
@@ -3589,6 +3636,11 @@ export interface components {
                 deploy?: components["schemas"]["Deployment"] | null;
                 endpoints: components["schemas"]["ServiceEndpoint"][];
                 last_active_at?: components["schemas"]["Timestamp"] | null;
+                /**
+                 * Format: int64
+                 * @description How many connections and look-ups its egress rules have refused.
+                 */
+                refused_connections?: number;
                 /** @description The service's replicas, in order of index. During a deploy or a move, an index may have two. */
                 replicas: components["schemas"]["Replica"][];
                 /**
@@ -4125,6 +4177,11 @@ export interface components {
             protected?: boolean;
             /** @description Whether the sandbox is `public`, by its own spec or its template's. */
             public?: boolean;
+            /**
+             * Format: int64
+             * @description How many connections and look-ups its egress rules have refused.
+             */
+            refused_connections?: number;
             template?: components["schemas"]["TemplateRevision"] | null;
             /** @description The gateway's URL for the sandbox's first HTTP port. Unless the sandbox is `public`, the URL needs a token. */
             url?: string | null;
@@ -4146,6 +4203,8 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            /** @description Where the container may connect, and the credentials that are added to its requests. */
+            network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -4185,6 +4244,13 @@ export interface components {
             protected?: boolean | null;
             public?: components["schemas"]["Public"] | null;
             region?: components["schemas"]["Name"] | null;
+            /**
+             * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+             *     Each new container waits until those services are up.
+             */
+            requires?: {
+                [key: string]: components["schemas"]["Requirement"];
+            };
             /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
             reschedule?: boolean | null;
             ttl?: components["schemas"]["Span"] | null;
@@ -4344,6 +4410,11 @@ export interface components {
             deploy?: components["schemas"]["Deployment"] | null;
             endpoints: components["schemas"]["ServiceEndpoint"][];
             last_active_at?: components["schemas"]["Timestamp"] | null;
+            /**
+             * Format: int64
+             * @description How many connections and look-ups its egress rules have refused.
+             */
+            refused_connections?: number;
             /** @description The service's replicas, in order of index. During a deploy or a move, an index may have two. */
             replicas: components["schemas"]["Replica"][];
             /**
@@ -4610,6 +4681,8 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            /** @description Where the container may connect, and the credentials that are added to its requests. */
+            network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -4704,6 +4777,8 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            /** @description Where the container may connect, and the credentials that are added to its requests. */
+            network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
             ports?: components["schemas"]["PortSpec"][];
             /** @description The stored secret, `user:password`, to pull the image with. */
@@ -5487,6 +5562,8 @@ export interface operations {
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    /** @description The egress rules and credentials of every step. A step's own `network` replaces the fields that it sets. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description Only nodes with all these labels are considered. */
                     node_labels?: {
                         [key: string]: components["schemas"]["Text"];
@@ -5494,6 +5571,13 @@ export interface operations {
                     /** @description With `true`, the URLs of the flow's steps need no token. */
                     public?: boolean;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables of every step, each set to the `host:port` of one of the project's services. A step waits until those
+                     *     services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Stages run in the order of their first steps. */
                     steps: components["schemas"]["StepSpec"][];
                     timeout?: components["schemas"]["Span"] | null;
@@ -7003,6 +7087,13 @@ export interface operations {
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
+                    /** @description Egress rules that all the project's containers are under, beside their own. They cannot have `inject`. */
+                    network?: components["schemas"]["NetworkSpec"];
+                    /**
+                     * @description Whether the project's containers and image pulls may reach private addresses. By default only those of the
+                     *     project `default` may.
+                     */
+                    private_network?: boolean | null;
                     quota?: components["schemas"]["Quota"];
                     rate_limit?: components["schemas"]["RateLimit"] | null;
                 } & {
@@ -7244,6 +7335,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7283,6 +7376,13 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+                     *     Each new container waits until those services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
@@ -7407,6 +7507,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7446,6 +7548,13 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+                     *     Each new container waits until those services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
@@ -7595,6 +7704,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7634,6 +7745,13 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+                     *     Each new container waits until those services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
@@ -7942,6 +8060,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -7981,6 +8101,13 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+                     *     Each new container waits until those services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;
@@ -10133,6 +10260,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -12087,6 +12216,8 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    /** @description Where the container may connect, and the credentials that are added to its requests. */
+                    network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
                     ports?: components["schemas"]["PortSpec"][];
                     /** @description The stored secret, `user:password`, to pull the image with. */
@@ -12126,6 +12257,13 @@ export interface operations {
                     protected?: boolean | null;
                     public?: components["schemas"]["Public"] | null;
                     region?: components["schemas"]["Name"] | null;
+                    /**
+                     * @description Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+                     *     Each new container waits until those services are up.
+                     */
+                    requires?: {
+                        [key: string]: components["schemas"]["Requirement"];
+                    };
                     /** @description Lets the sandbox start again on another node when its own is lost, from its newest snapshot or else empty. */
                     reschedule?: boolean | null;
                     ttl?: components["schemas"]["Span"] | null;

@@ -1,4 +1,4 @@
-//! Builds the guest, the archiver, the fetcher and the loader for each architecture that this toolchain can, for
+//! Builds the guest, the archiver, the fetcher, the proxy and the loader for each architecture that this toolchain can, for
 //! `programs.rs` to embed.
 //!
 //! An architecture is built if Rust's musl target for it is installed. Without that target, a Linux machine still
@@ -11,14 +11,16 @@ use std::{env, fs};
 
 const ARCHITECTURES: [&str; 2] = ["x86_64", "aarch64"];
 const PROGRAMS: [&str; 2] = ["davit-archiver", "davit-guest"];
-const FETCHER: &str = "davit-fetcher";
+const WITH_TLS: [&str; 2] = ["davit-fetcher", "davit-proxy"];
 const LOADER: &str = "davit-loader";
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 11] = [
     "sidecar/archiver",
     "sidecar/fetcher",
     "sidecar/guest",
     "sidecar/loader",
+    "sidecar/proxy",
     "shared/cipher",
+    "shared/egress",
     "shared/fetcher-protocol",
     "shared/guest-protocol",
     "Cargo.toml",
@@ -79,14 +81,13 @@ fn main() {
     for architecture in ARCHITECTURES {
         let target = target_for(architecture);
         let folder = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "davit-archiver/pure", &PROGRAMS)));
-        // The fetcher is built by itself, so that the features which it needs of a library are not put into the guest.
-        let fetchers = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "", &[FETCHER])));
+        // These are built apart, so that the features which they need of a library are not put into the guest.
+        let with_tls = target.as_ref().map(|it| build(&workspace, &out, it, ("guest", "", &WITH_TLS)));
         let musl = target.filter(|(target, _)| target.ends_with("musl"));
         let loaders = musl.map(|it| build(&workspace, &out, &it, ("loader", "davit-loader/bare", &[LOADER])));
         has_any |= folder.is_some();
-        for (name, folder) in
-            PROGRAMS.map(|name| (name, &folder)).into_iter().chain([(FETCHER, &fetchers), (LOADER, &loaders)])
-        {
+        let built = PROGRAMS.map(|name| (name, &folder)).into_iter().chain(WITH_TLS.map(|name| (name, &with_tls)));
+        for (name, folder) in built.chain([(LOADER, &loaders)]) {
             let program = folder.as_ref().map(|folder| fs::read(folder.join(name)).expect("Cargo has just written it"));
             let path = out.join(format!("{name}-{architecture}"));
             fs::write(path, program.unwrap_or_default()).expect("OUT_DIR can be written");

@@ -135,6 +135,15 @@ impl Settings {
         Ok(self.between(name, Span::seconds(default_seconds), Span::millis(100), Span::seconds(DAY))?.0)
     }
 
+    fn registries(&self, name: &'static str) -> Result<Vec<String>> {
+        let list = self.text(name).unwrap_or_default();
+        let check = |registry: &str| match format!("{registry}/image").parse::<davit_shared::model::spec::Image>() {
+            Ok(image) if image.registry() == Some(registry) => Ok(registry.to_owned()),
+            _ => bail!("{name}: `{registry}` is not a registry as an image names it, such as 10.0.0.4:5000"),
+        };
+        list.split(',').map(str::trim).filter(|registry| !registry.is_empty()).map(check).collect()
+    }
+
     fn switch(&self, name: &'static str) -> Result<Option<bool>> {
         let read = |Found { name, value }| match value.to_lowercase().as_str() {
             "true" | "1" | "yes" | "on" => Ok(true),
@@ -183,6 +192,7 @@ impl Settings {
             },
             lost_after: self.interval("DAVIT_LOST_AFTER", 120)?,
             image_check_interval: self.interval("DAVIT_IMAGE_CHECK_INTERVAL", 900)?,
+            shared_registries: self.registries("DAVIT_SHARED_REGISTRIES")?,
             keyring: self.keyring()?,
             tasks: tasks::Options {
                 heartbeat_interval,

@@ -109,6 +109,8 @@ assert.deepEqual(
   ["ready", "ready"],
 );
 assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).stdout, "mine");
+const changed = await sandboxes.update(forks[0].id, { labels: { copy: "first" } });
+assert.deepEqual([changed.labels.copy, changed.container], ["first", forks[0].container]);
 await sandboxes.reset(forks[0].id);
 assert.equal((await sandboxes.exec(forks[0].id, "cat /note")).exit_code, 1);
 assert.equal((await sandboxes.snapshot(forks[1].id)).state, "ready");

@@ -7,6 +7,7 @@
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
+//! - [`online`]: a stack whose nodes reach the lab's internet.
 //! - [`flows`], [`volumes`], [`cluster`]: a stack's helpers and checks for flows, volumes and Nomad.
 //! - [`tree`]: random changes to a container's files, and a listing of them.
 //! - [`services`], [`load`]: a stack's helpers and checks for services, and requests to keep them busy.
@@ -19,6 +20,7 @@ pub mod flows;
 pub mod hetzner;
 pub mod lab;
 pub mod load;
+pub mod online;
 pub mod services;
 pub mod sim;
 pub mod stack;

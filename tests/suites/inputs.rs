@@ -8,7 +8,8 @@ mod writable;
 use davit_tests::flows::{each, step};
 use davit_tests::lab::internet::{HUB_TOKEN, Internet, PUBLIC, Trouble};
 use davit_tests::lab::{Bucket, Engine, HOST, Node, Registry, run_beside};
-use davit_tests::stack::{Stack, web};
+use davit_tests::online::Online;
+use davit_tests::stack::web;
 use davit_tests::{assert_mentions, text, until};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -23,30 +24,6 @@ fn noise(seed: u64, length: usize) -> Vec<u8> {
 
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
-}
-
-/// A stack whose nodes reach the lab's internet.
-struct Online {
-    internet: Internet,
-    stack: Stack,
-}
-
-impl Online {
-    async fn start(engines: &[Engine]) -> Self {
-        let stack = Stack::of_engines(engines, &[]).await;
-        let mut online = Self { internet: Internet::start(&stack.lab).await, stack };
-        online.restart_sidecar(&[]);
-        for node in &online.stack.nodes {
-            online.internet.connect(node);
-            online.stack.put_node(node, json!({})).await.succeeded();
-        }
-        online
-    }
-
-    fn restart_sidecar(&mut self, settings: &[(&str, &str)]) {
-        let trust = ("SSL_CERT_FILE", self.internet.authority.to_str().unwrap());
-        self.stack.restart_sidecar(&[&[trust], settings].concat());
-    }
 }
 
 /// The names of the versions in a node's cache.

@@ -21,6 +21,7 @@ mod guest;
 mod host;
 mod inputs;
 mod install;
+mod isolation;
 mod lab;
 mod lifetime;
 mod nodes;

@@ -1,7 +1,6 @@
-//! Projects and keys: who may see and do what, and how much. `isolation` has what sandboxes can reach.
+//! Projects and keys: who may see and do what, and how much.
 
 mod fairness;
-mod isolation;
 mod storage;
 mod turns;
 

@@ -152,9 +152,11 @@ impl Kind {
                 "replica_unhealthy",
                 "replica_lost",
                 "started_empty",
+                "egress_refused",
             ],
+            Self::Flow => &["egress_refused"],
             Self::Template => &["updated", "image_changed"],
-            Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty"],
+            Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty", "egress_refused"],
             Self::Volume => &["moved", "restored", "returned", "over_size"],
             Self::Project | Self::Secret | Self::Webhook => &["updated"],
             _ => &[],
@@ -338,6 +340,7 @@ open_set! {
 open_set! {
     /// Something that not every node can do.
     Capability {
+        Egress = "egress",
         Exec = "exec",
         Files = "files",
         Filesystem = "filesystem",

@@ -1,15 +1,16 @@
 //! Stable ports: those of the gateways, each of which leads to one port of a service or of a public sandbox.
 
-use super::route;
 use super::transaction::{Handle, Read, Transaction, command, keys, read};
+use super::{network, route};
 use crate::model::record::{Project, Record};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::vocabulary::Kind;
+use davit_egress::GATEWAY_PORTS;
 use std::collections::BTreeSet;
 
 /// The gateways' ports are below the nodes' host ports, which services are barred from.
-const FIRST_PORT: i64 = 10_000;
-const PORT_COUNT: i64 = 10_000;
+const FIRST_PORT: i64 = *GATEWAY_PORTS.start() as i64;
+const PORT_COUNT: i64 = *GATEWAY_PORTS.end() as i64 + 1 - FIRST_PORT;
 const HELD_PER_TENANT: i64 = 200;
 const RESTING_PER_TENANT: i64 = 800;
 /// A port rests for this long, after which a gateway has dropped the routes that it could not confirm.
@@ -98,6 +99,9 @@ fn rest(tx: &mut Transaction, record: Handle, port: u16) {
 /// Has the record hold a gateway port for each of `ports`, and for no others.
 pub fn hold(tx: &mut Transaction, record: Handle, ports: &BTreeSet<u16>) {
     let held: BTreeSet<_> = tx[record].workload.gateway_ports.keys().copied().collect();
+    if held != *ports {
+        network::note_change(tx);
+    }
     for port in ports.difference(&held) {
         let taken = take(tx, &port_name(&tx[record], *port));
         tx[record].workload.gateway_ports.extend(taken.map(|taken| (*port, taken)));

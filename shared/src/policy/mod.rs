@@ -21,6 +21,7 @@ pub(crate) mod gateway_ports;
 pub mod headers;
 pub mod inputs;
 pub(crate) mod kinds;
+pub mod network;
 pub(crate) mod placement;
 pub(crate) mod queue;
 pub(crate) mod quota;

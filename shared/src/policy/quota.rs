@@ -57,7 +57,7 @@ impl Amount {
 
 pub fn limits(tx: &Transaction, project: &Project) -> Limits {
     let record = tx.find(&Project::system(), &Kind::Project, project.as_str());
-    record.map(|record| *tx[record].limits()).unwrap_or_default()
+    record.map(|record| tx[record].limits().clone()).unwrap_or_default()
 }
 
 pub fn used_read(project: &Project) -> Read {

@@ -294,6 +294,7 @@ pub fn tidy(tx: &mut Transaction, own: &GatewayReport) {
     let is_upheld = stored.is_some() && live.iter().any(|gateway| gateway.report.tcp_host == stored);
     if own.tcp_host.is_some() && own.tcp_host != stored && !is_upheld {
         tx.set_field(keys::META, "tcp_host", own.tcp_host.clone());
+        super::network::note_change(tx);
     }
 }
 

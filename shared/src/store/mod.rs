@@ -18,6 +18,7 @@ mod joining;
 mod leases;
 mod marking;
 mod migration;
+mod network;
 mod nodes;
 mod pipe;
 mod requests;

@@ -14,7 +14,7 @@ use davit_fetcher_protocol::Cached;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// How many whole records are read in one script, during which Redis does nothing else.
-const READ_AT_ONCE: usize = 25;
+pub(super) const READ_AT_ONCE: usize = 25;
 
 impl Store {
     /// The allocations on a node that no sidecar has in hand, and that this release can read.

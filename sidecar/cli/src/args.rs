@@ -46,6 +46,8 @@ pub enum Verb {
     PortForward(ForwardOptions),
     /// Show a sandbox's or a replica's CPU, memory and uptime
     Stats(Subject),
+    /// Show a sandbox's egress rules, or change those that are named while it runs
+    Network(crate::network::NetworkOptions),
     /// Put off a sandbox's idle action
     Keepalive {
         sandbox: String,

@@ -29,6 +29,11 @@ pub struct RunOptions {
     /// Files to fetch, such as huggingface=acme/model,path=/model; may be repeated
     #[arg(long, value_name = "FIELD=VALUE,…")]
     pub input: Vec<String>,
+    /// A variable, and the service whose address to set it to; may be repeated
+    #[arg(long, value_name = "NAME=SERVICE")]
+    pub requires: Vec<String>,
+    #[command(flatten)]
+    pub network: crate::network::NetworkFlags,
     /// A label for the sandbox; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE")]
     pub label: Vec<String>,

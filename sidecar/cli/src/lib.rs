@@ -19,6 +19,7 @@ mod forward;
 mod fs;
 mod gateway;
 pub mod manifest;
+mod network;
 mod node;
 mod node_args;
 pub mod output;
@@ -93,6 +94,7 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Rollback { service, revision, waiting } => service::roll_back(client, &service, revision, &waiting).await,
         Verb::History { service } => service::history(client, &service).await,
         Verb::Token(verb) => token::run(client, verb).await,
+        Verb::Network(options) => network::run(client, &options).await,
         Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,
         Verb::Pause(named) => resources::act(client, &Kind::Sandbox, "pause", &named).await,
         Verb::Resume(named) => resources::act(client, &Kind::Sandbox, "resume", &named).await,

@@ -54,6 +54,8 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "ports": options.port,
         "volumes": volumes,
         "inputs": options.input.iter().map(|text| input(text)).collect::<Result<Vec<_>>>()?,
+        "requires": pairs("--requires", &options.requires, '=')?,
+        "network": options.network.fields()?,
         "from_snapshot": crate::volume::origins(&options.from_snapshot),
         "attach": crate::volume::origins(&options.attach),
         "resources": {"cpu": options.cpu, "memory": options.memory},

@@ -31,6 +31,11 @@ pub struct ProjectOptions {
     /// The project's rate limit, such as 600/1m
     #[arg(long, value_name = "REQUESTS/PER")]
     pub rate: Option<String>,
+    /// Whether the project's containers and image pulls may reach private addresses
+    #[arg(long, value_name = "true|false")]
+    pub private_network: Option<bool>,
+    #[command(flatten)]
+    pub rules: crate::network::RuleOptions,
 }
 
 #[derive(Subcommand)]

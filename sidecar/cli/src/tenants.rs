@@ -18,7 +18,8 @@ pub async fn set_project(client: &Client, options: &ProjectOptions) -> Result<()
         let (requests, per) = rate.split_once('/')?;
         Some(json!({"requests": requests.parse::<u32>().ok()?, "per": per}))
     };
-    let mut changes = json!({});
+    let mut changes = json!({"network": options.rules.fields()?});
+    options.private_network.into_iter().for_each(|is_open| changes["private_network"] = is_open.into());
     let ProjectOptions { sandboxes, cpu, memory, stored, .. } = options;
     for (name, given) in [("sandboxes", sandboxes), ("cpu", cpu), ("memory", memory), ("stored", stored)] {
         if let Some(given) = given.as_deref() {

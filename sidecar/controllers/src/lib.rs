@@ -21,6 +21,7 @@ mod handler;
 pub mod node;
 pub mod relay;
 mod replica;
+mod requires;
 mod rollout;
 mod sandbox;
 mod secrets;

@@ -19,6 +19,8 @@ pub struct Options {
     pub lost_after: Duration,
     /// How long to wait between asking a registry what a template's image is.
     pub image_check_interval: Duration,
+    /// The private registries that every project may pull from, as images name them.
+    pub shared_registries: Vec<String>,
     pub keyring: Keyring,
     pub tasks: tasks::Options,
 }

@@ -27,6 +27,24 @@ const BOLLARD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const IDLE_CHANNELS: usize = 16;
 
 impl DockerNode {
+    fn new(docker: Docker, link: Link, host: Option<String>) -> Self {
+        let (firewall, proxy, has_checked_proxy, resolved, open_files, arch, has_overlays, idle_archiver) =
+            Default::default();
+        Self {
+            docker,
+            link,
+            host,
+            firewall,
+            proxy,
+            has_checked_proxy,
+            resolved,
+            open_files,
+            arch,
+            has_overlays,
+            idle_archiver,
+        }
+    }
+
     pub async fn over_ssh(session: Arc<Session>) -> Result<Self, Fault> {
         let opener = session.clone();
         let connector = tower::service_fn(move |_| {
@@ -42,16 +60,7 @@ impl DockerNode {
         let docker =
             Docker::connect_with_custom_transport(transport, Some("http://docker"), seconds, API_DEFAULT_VERSION)
                 .map_err(of_docker)?;
-        Ok(Self {
-            docker: docker.negotiate_version().await.map_err(of_docker)?,
-            link: Link::Ssh(session),
-            host: None,
-            firewall: Default::default(),
-            open_files: Default::default(),
-            arch: Default::default(),
-            has_overlays: Default::default(),
-            idle_archiver: Default::default(),
-        })
+        Ok(Self::new(docker.negotiate_version().await.map_err(of_docker)?, Link::Ssh(session), None))
     }
 
     /// `host` is in the form of `DOCKER_HOST`. Without it, the current Docker context says where the engine is.
@@ -69,16 +78,7 @@ impl DockerNode {
             let cause = of_docker(error);
             Fault::new(FaultKind::Unreachable, format!("{cause}. Start Docker at {host}, or set DOCKER_HOST"))
         })?;
-        Ok(Self {
-            docker,
-            link: Link::Local,
-            host: Some(host.into()),
-            firewall: Default::default(),
-            open_files: Default::default(),
-            arch: Default::default(),
-            has_overlays: Default::default(),
-            idle_archiver: Default::default(),
-        })
+        Ok(Self::new(docker, Link::Local, Some(host.into())))
     }
 
     /// Sends a `GET` without bollard, for an answer that bollard would misread.

@@ -1,10 +1,13 @@
 //! Creating a container, with what depends on its image and its node as well as on its description.
 
 use crate::fault::{OrAbsent, within};
+use crate::policies::mac_of;
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, create_body, image_volumes, inspect, labels};
+use bollard::Docker;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::CreateContainerOptions;
 use davit_runtime::{Fault, FaultKind, TaskConfig};
+use davit_ssh::Link;
 
 /// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these two limits bound that
 /// work.
@@ -16,6 +19,7 @@ impl DockerNode {
         let mut body = create_body(task);
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
         let name = task.name.clone();
+        self.prepare_for_policy(task, &mut body).await?;
         if task.mounts.is_empty() && task.inputs.is_empty() && task.workdir.is_none() {
             return self.create_named(name, body).await;
         }
@@ -39,9 +43,38 @@ impl DockerNode {
         created
     }
 
-    async fn create_named(&self, name: String, body: ContainerCreateBody) -> Result<String, Fault> {
+    /// Sets the container's MAC address, by which its policy knows it. Its resolvers are set too, since Docker would
+    /// otherwise pass its look-ups on from the node's own network, where no policy sees them.
+    async fn prepare_for_policy(&self, task: &TaskConfig, body: &mut ContainerCreateBody) -> Result<(), Fault> {
+        if matches!(self.link, Link::Local) {
+            return Ok(());
+        }
+        let host = body.host_config.get_or_insert_default();
+        host.dns = Some(self.resolvers(&task.owner.installation).await?);
+        let endpoints = body.networking_config.get_or_insert_default().endpoints_config.get_or_insert_default();
+        endpoints.entry(host.network_mode.clone().unwrap_or_default()).or_default().mac_address =
+            Some(mac_of(&task.name));
+        body.labels.get_or_insert_default().insert(labels::GUARDED.into(), String::new());
+        Ok(())
+    }
+
+    /// Before API 1.44 the engine took a MAC address from a field that bollard no longer has.
+    fn client_for(&self, body: &ContainerCreateBody) -> Docker {
+        let mut endpoints = body.networking_config.iter().flat_map(|it| it.endpoints_config.iter().flatten());
+        let mac = endpoints.find_map(|(_, endpoint)| endpoint.mac_address.as_ref());
+        let Some(mac) = mac.filter(|_| self.docker.client_version().minor_version < 44) else {
+            return self.docker.clone();
+        };
+        let mut json = serde_json::json!(body);
+        json["MacAddress"] = mac.as_str().into();
+        self.docker
+            .clone()
+            .with_request_modifier(move |request| request.map(|_| bollard::body_full(json.to_string().into())))
+    }
+
+    pub(super) async fn create_named(&self, name: String, body: ContainerCreateBody) -> Result<String, Fault> {
         let name = CreateContainerOptions { name: Some(name), ..Default::default() };
-        Ok(within(CHANGE_DEADLINE, self.docker.create_container(Some(name), body)).await?.id)
+        Ok(within(CHANGE_DEADLINE, self.client_for(&body).create_container(Some(name), body)).await?.id)
     }
 
     /// Creates a scratch container, which the caller removes. If a crash leaves the container behind, it is removed by

@@ -1,45 +1,84 @@
 //! The firewall, which `firewall.sh` keeps on the node.
 
 use crate::networks::{sandbox_bridge, service_bridges};
-use crate::{DockerNode, READ_DEADLINE};
+use crate::policies::Chains;
+use crate::{DockerNode, READ_DEADLINE, proxy};
+use davit_egress::{CLOSED, PRIVATE};
 use davit_runtime::{Fault, FaultKind};
 use davit_shared::model::api::Firewall;
 use davit_shared::model::id::Id;
-use davit_ssh::Link;
+use davit_ssh::{Link, Ran};
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 /// Starts that come within this long of a check of the firewall share that check.
 const FIREWALL_TRUSTED_FOR: Duration = Duration::from_secs(2);
+/// This begins each line of the script's output that has a resolver's address.
+const RESOLVER: &str = "resolver ";
 
-impl DockerNode {
-    pub(super) async fn install_firewall(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
-        let mut known = self.firewall.lock().await;
-        if let Some((firewall, _)) = known.as_ref().filter(|(_, at)| !afresh && at.elapsed() < FIREWALL_TRUSTED_FOR) {
-            return Ok(firewall.clone());
-        }
-        let firewall = self.run_firewall("install", installation).await?;
-        *known = Some((firewall.clone(), Instant::now()));
-        Ok(firewall)
-    }
+/// What one check of the firewall found.
+#[derive(Clone)]
+pub struct Check {
+    pub firewall: Firewall,
+    pub chains: Chains,
+    resolvers: Vec<String>,
+    at: Instant,
+}
 
-    /// `action` is `install` or `remove`. Answers with a fault if the script's outcome is not known.
-    pub(super) async fn run_firewall(&self, action: &str, installation: &Id) -> Result<Firewall, Fault> {
-        let absent = |why: &str| Firewall { active: false, error: Some(why.trim().into()) };
-        if matches!(self.link, Link::Local) {
-            return Ok(absent("`davit dev` leaves this machine's firewall alone"));
-        }
-        let arguments = [action, &sandbox_bridge(installation), &service_bridges(installation)];
-        let ran = timeout(READ_DEADLINE, self.link.shell(include_str!("firewall.sh"), &arguments)).await;
-        let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
-        let ran = ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
-        Ok(match ran.succeeded {
+fn absent(why: &str) -> Firewall {
+    Firewall { active: false, error: Some(why.trim().into()) }
+}
+
+impl Check {
+    fn of(ran: &Ran, prefix: &str) -> Self {
+        let (resolvers, rest): (Vec<_>, Vec<_>) = ran.output.lines().partition(|line| line.starts_with(RESOLVER));
+        let firewall = match ran.succeeded {
             true => Firewall { active: true, error: None },
-            false if ran.output.contains("DOCKER_USER_UNREACHED") => absent(
+            false if rest.contains(&"DOCKER_USER_UNREACHED") => absent(
                 "iptables' FORWARD chain does not jump to DOCKER-USER before it accepts traffic; set Docker's \
                  `firewall-backend` to `iptables`, and restart Docker",
             ),
-            false => absent(&format!("it needs iptables, as root or through sudo with no password: {}", ran.output)),
-        })
+            false => absent(&format!(
+                "it needs iptables, as root or through sudo with no password: {:.2000}",
+                rest.join("\n")
+            )),
+        };
+        let resolvers = resolvers.iter().map(|line| line[RESOLVER.len()..].into()).collect();
+        Self { firewall, chains: Chains::parse(prefix, &rest), resolvers, at: Instant::now() }
+    }
+}
+
+impl DockerNode {
+    pub(super) async fn install_firewall(&self, installation: &Id, afresh: bool) -> Result<Check, Fault> {
+        let mut known = self.firewall.lock().await;
+        if let Some(check) = known.as_ref().filter(|check| !afresh && check.at.elapsed() < FIREWALL_TRUSTED_FOR) {
+            return Ok(check.clone());
+        }
+        let mut check =
+            Check::of(&self.run_firewall("install", installation, "").await?, &service_bridges(installation));
+        if matches!(self.link, Link::Local) {
+            check.firewall = absent("`davit dev` leaves this machine's firewall alone");
+        }
+        Ok(known.insert(check).clone())
+    }
+
+    /// The resolvers that the firewall lets containers ask, as of its last check.
+    pub(super) async fn resolvers(&self, installation: &Id) -> Result<Vec<String>, Fault> {
+        let known = self.firewall.lock().await.as_ref().map(|check| check.resolvers.clone());
+        match known {
+            Some(resolvers) => Ok(resolvers),
+            None => Ok(self.install_firewall(installation, false).await?.resolvers),
+        }
+    }
+
+    /// Answers with a fault if the script's outcome is not known.
+    pub(super) async fn run_firewall(&self, action: &str, installation: &Id, input: &str) -> Result<Ran, Fault> {
+        let Link::Ssh(session) = &self.link else { return Ok(Ran { succeeded: false, output: String::new() }) };
+        let ranges = Vec::from_iter(PRIVATE.iter().chain(&CLOSED).map(ToString::to_string)).join(" ");
+        let port = proxy::ports(installation).traffic.to_string();
+        let arguments = [action, &sandbox_bridge(installation), &service_bridges(installation), &port, &ranges];
+        let ran = timeout(READ_DEADLINE, session.shell(include_str!("firewall.sh"), &arguments, input)).await;
+        let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
+        ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))
     }
 }

@@ -3,15 +3,14 @@
 
 use crate::fault::{OrAbsent, within};
 use crate::volumes::WALK_DEADLINE;
-use crate::{DockerNode, READ_DEADLINE, labels};
+use crate::{DockerNode, labels};
 use bollard::query_parameters::RemoveVolumeOptions;
 use davit_fetcher_protocol::Cached;
-use davit_runtime::{Exec, FETCHER_PATH, Fault, Fetcher, FoundInput, Inputs};
+use davit_runtime::{FETCHER_PATH, Fault, FoundInput, Helper, Inputs};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Image;
 
 const REPOSITORY: &str = "davit.invalid/fetcher";
-const CERTIFICATES_PATH: &str = "etc/ssl/certs/ca-certificates.crt";
 
 impl DockerNode {
     async fn list_inputs(&self, filters: labels::Filters) -> Result<Vec<FoundInput>, Fault> {
@@ -33,13 +32,9 @@ impl DockerNode {
 
 #[async_trait::async_trait]
 impl Inputs for DockerNode {
-    async fn fetcher_image(&self, installation: &Id, fetcher: &Fetcher) -> Result<Image, Fault> {
-        let program = (fetcher.program)(self.arch().await?)?;
-        let files = [(&FETCHER_PATH[1..], program), (CERTIFICATES_PATH, fetcher.certificates.as_bytes())];
-        let image = crate::own_images::name(REPOSITORY, installation, &files);
-        if within(READ_DEADLINE, self.docker.inspect_image(&image).or_absent()).await?.is_none() {
-            self.import_own_image(&image, &files).await?;
-        }
+    async fn fetcher_image(&self, installation: &Id, fetcher: &Helper) -> Result<Image, Fault> {
+        let image =
+            self.ensure_own_image(REPOSITORY, installation, &self.files_of(fetcher, FETCHER_PATH).await?).await?;
         Ok(image.parse().expect("the name is made of an id and a digest"))
     }
 

@@ -14,11 +14,14 @@ const NODE: &str = "davit.node";
 /// The name label is for people who run `docker ps`.
 const NAME: &str = "davit.name";
 const ARCHIVER: &str = "davit.archiver";
+const PROXY: &str = "davit.proxy";
 const INPUT: &str = "davit.input";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
 /// How many folders at the end of a container's working folder its image lacks.
 pub const NEW_FOLDERS: &str = "davit.new_folders";
+/// Marks a container whose MAC address follows from its name.
+pub const GUARDED: &str = "davit.guarded";
 
 pub type Filters = HashMap<String, Vec<String>>;
 
@@ -41,6 +44,11 @@ pub fn of_container(task: &TaskConfig) -> HashMap<String, String> {
 /// An archiver belongs to no resource, and is not among its installation's containers.
 pub fn of_archiver(installation: &Id) -> HashMap<String, String> {
     HashMap::from([(ARCHIVER.into(), installation.to_string())])
+}
+
+/// Like an archiver, the proxy is not among its installation's containers.
+pub fn of_proxy(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(PROXY.into(), installation.to_string())])
 }
 
 pub fn archivers(installation: &Id) -> Filters {

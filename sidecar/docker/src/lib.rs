@@ -7,6 +7,7 @@ mod connect;
 mod connector;
 mod create;
 mod disk;
+mod egress;
 mod exec;
 mod fault;
 mod files;
@@ -25,6 +26,8 @@ mod options;
 mod own_images;
 mod pause;
 mod places;
+mod policies;
+mod proxy;
 mod registries;
 mod shell_stop;
 mod snapshots;
@@ -45,10 +48,11 @@ use bollard::query_parameters::{
 use davit_runtime::{
     ContainerInfo, ContainerPort, Credentials, Facts, Fault, FaultKind, Listed, Printed, Runtime, Stream, TaskConfig,
 };
-use davit_shared::model::api::{Firewall, Stats};
+use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{Arch, Image, Memory, Shape};
+use davit_shared::model::vocabulary::Capability;
 use davit_shared::store::LogQuery;
 use davit_ssh::Link;
 use fault::{OrAbsent, within};
@@ -68,8 +72,14 @@ pub struct DockerNode {
     link: Link,
     /// The address of a local engine, in the form of `DOCKER_HOST`.
     host: Option<String>,
-    /// How the firewall stood when it was last put in place over this connection, and when that was.
-    firewall: tokio::sync::Mutex<Option<(Firewall, Instant)>>,
+    /// The last check of the firewall over this connection. Whoever changes the firewall holds the lock.
+    firewall: tokio::sync::Mutex<Option<firewall::Check>>,
+    /// The proxy and its policies, as this connection last knew them.
+    proxy: std::sync::Mutex<Option<(proxy::Proxy, davit_egress::control::Versions)>>,
+    /// Whether the proxy's build has been compared with this sidecar's.
+    has_checked_proxy: std::sync::atomic::AtomicBool,
+    /// The addresses that the node last found for some names, and when.
+    resolved: std::sync::Mutex<networks::Resolved>,
     /// The most files that a container may have open, once the node has been asked.
     open_files: tokio::sync::OnceCell<Option<i64>>,
     arch: tokio::sync::OnceCell<Arch>,
@@ -223,9 +233,14 @@ impl Runtime for DockerNode {
             self.images()?.remove(&helper::image(installation)).await?;
             self.remove_archivers(installation, true).await?;
             self.remove_inputs(installation).await?;
-            self.run_firewall("remove", installation).await?;
+            self.remove_proxy(installation).await?;
+            self.run_firewall("remove", installation, "").await?;
         }
         Ok(())
+    }
+
+    fn egress(&self) -> Result<&dyn davit_runtime::Egress, Fault> {
+        matches!(self.link, Link::Ssh(_)).then_some(self as _).ok_or_else(|| Fault::unsupported(&Capability::Egress))
     }
 
     fn exec(&self) -> Result<&dyn davit_runtime::Exec, Fault> {

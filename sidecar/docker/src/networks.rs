@@ -15,13 +15,19 @@ use davit_shared::model::record::Ref;
 use ipnet::IpNet;
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr};
-use tokio::time::timeout;
+use std::time::Duration;
+use tokio::time::{Instant, timeout};
 
 /// Linux's limit for an interface's name.
 const BRIDGE_NAME_LENGTH: usize = 15;
 /// The address range for groups, which `firewall.sh` also names. It is cut into 1,024 subnets.
 const GROUP_POOL: Ipv4Addr = Ipv4Addr::new(10, 213, 0, 0);
 const GROUP_HOST_BITS: u32 = 6;
+const ADDRESSES_TRUSTED_FOR: Duration = Duration::from_secs(10);
+/// A name that stops resolving keeps its addresses this long, so that a resolver's failure closes no port.
+const ADDRESSES_KEPT_FOR: Duration = Duration::from_secs(3600);
+
+pub type Resolved = HashMap<String, (Vec<IpAddr>, Instant)>;
 
 pub fn name(installation: &Id, network: &Network) -> String {
     match network {
@@ -54,6 +60,8 @@ fn request(installation: &Id, network: &Network) -> NetworkCreateRequest {
     NetworkCreateRequest {
         name: name(installation, network),
         driver: Some("bridge".into()),
+        // The firewall is for IPv4 alone, and an engine can be set to give new networks IPv6.
+        enable_ipv6: Some(false),
         labels: Some(labels::of_resource(installation, owner)),
         options: Some(HashMap::from([
             ("com.docker.network.bridge.name".into(), bridge),
@@ -118,8 +126,28 @@ impl Networks for DockerNode {
         self.remove_networks(installation, |found| found == Some(owner)).await
     }
 
-    async fn ensure_firewall(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault> {
-        self.install_firewall(installation, afresh).await
+    async fn ensure_firewall(&self, installation: &Id) -> Result<Firewall, Fault> {
+        Ok(self.install_firewall(installation, true).await?.firewall)
+    }
+
+    async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, Fault> {
+        let known = || self.resolved.lock().expect("no holder panics");
+        if let Ok(address) = host.parse() {
+            return Ok(vec![address]);
+        }
+        known().retain(|_, (_, at)| at.elapsed() < ADDRESSES_KEPT_FOR);
+        let last = known().get(host).cloned();
+        if let Some((addresses, _)) = last.as_ref().filter(|(_, at)| at.elapsed() < ADDRESSES_TRUSTED_FOR) {
+            return Ok(addresses.clone());
+        }
+        // A tenant can choose a name whose servers are slow, which is no fault of the node's.
+        let found = timeout(READ_DEADLINE, self.link.resolve(host)).await.unwrap_or(Ok(Vec::new()));
+        let addresses = found.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+        if addresses.is_empty() {
+            return Ok(last.map(|(addresses, _)| addresses).unwrap_or_default());
+        }
+        known().insert(host.into(), (addresses.clone(), Instant::now()));
+        Ok(addresses)
     }
 
     async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault> {

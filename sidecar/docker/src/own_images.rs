@@ -1,14 +1,16 @@
 //! The images of Davit's own programs. They are imported from the sidecar, so a node needs no registry for them.
 
-use crate::fault::within;
+use crate::fault::{OrAbsent, within};
 use crate::files::{Attributes, BLOCK, in_tar, zeros};
-use crate::{CHANGE_DEADLINE, DockerNode};
+use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE};
 use bollard::query_parameters::{CreateImageOptions, ListImagesOptions};
-use davit_runtime::{Entry, Fault, Images};
+use davit_runtime::{Entry, Exec, Fault, Helper, Images};
 use davit_shared::model::id::Id;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::body::Bytes;
 use std::collections::HashMap;
+
+const CERTIFICATES_PATH: &str = "etc/ssl/certs/ca-certificates.crt";
 
 /// A path from the root, and the file's bytes.
 type File = (&'static str, &'static [u8]);
@@ -21,6 +23,28 @@ pub fn name(repository: &str, installation: &Id, files: &[File]) -> String {
 }
 
 impl DockerNode {
+    /// The files of a helper's image. `program_path` is absolute.
+    pub(super) async fn files_of(&self, helper: &Helper, program_path: &'static str) -> Result<[File; 2], Fault> {
+        Ok([
+            (&program_path[1..], (helper.program)(self.arch().await?)?),
+            (CERTIFICATES_PATH, helper.certificates.as_bytes()),
+        ])
+    }
+
+    /// Imports the files unless the node has their image, and answers with its name.
+    pub(super) async fn ensure_own_image(
+        &self,
+        repository: &str,
+        installation: &Id,
+        files: &[File],
+    ) -> Result<String, Fault> {
+        let image = name(repository, installation, files);
+        if within(READ_DEADLINE, self.docker.inspect_image(&image).or_absent()).await?.is_none() {
+            self.import_own_image(&image, files).await?;
+        }
+        Ok(image)
+    }
+
     pub(super) async fn import_own_image(&self, image: &str, files: &[File]) -> Result<(), Fault> {
         let member = |(path, bytes): &File| {
             let content = Some((bytes.len() as u64, stream::iter([Ok(Bytes::from_static(bytes))]).boxed()));

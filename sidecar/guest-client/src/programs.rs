@@ -1,7 +1,7 @@
 //! The programs that run on nodes, which `build.rs` has built.
 
-use davit_runtime::{Fault, FaultKind, Fetcher, Runtime};
-use davit_shared::model::spec::{Arch, Capabilities};
+use davit_runtime::{Fault, FaultKind, Helper, Runtime};
+use davit_shared::model::spec::{Arch, Capabilities, NodeSpec};
 use std::sync::LazyLock;
 
 /// A program for amd64 and for arm64. It is empty where it could not be built.
@@ -17,6 +17,7 @@ macro_rules! built {
 static GUEST: [&[u8]; 2] = built!("davit-guest");
 static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
 static FETCHER: [&[u8]; 2] = built!("davit-fetcher");
+static PROXY: [&[u8]; 2] = built!("davit-proxy");
 static LOADER: [&[u8]; 2] = built!("davit-loader");
 
 pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
@@ -27,13 +28,21 @@ pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(ARCHIVER, "archiver", arch)
 }
 
-/// The fetcher trusts the certificates that the sidecar does.
-pub fn fetcher() -> Fetcher {
+/// The certificates that the sidecar trusts, as PEM. Its programs on nodes trust the same.
+pub fn certificates() -> &'static str {
     static CERTIFICATES: LazyLock<String> = LazyLock::new(|| {
         let certificates = rustls_native_certs::load_native_certs().certs;
         pem::encode_many(&Vec::from_iter(certificates.iter().map(|der| pem::Pem::new("CERTIFICATE", der.to_vec()))))
     });
-    Fetcher { program: |arch| choose(FETCHER, "fetcher", arch), certificates: &CERTIFICATES }
+    &CERTIFICATES
+}
+
+pub fn fetcher() -> Helper {
+    Helper { program: |arch| choose(FETCHER, "fetcher", arch), certificates: certificates() }
+}
+
+pub fn proxy() -> Helper {
+    Helper { program: |arch| choose(PROXY, "proxy", arch), certificates: certificates() }
 }
 
 pub fn loader(arch: Arch) -> Result<&'static [u8], Fault> {
@@ -55,6 +64,6 @@ fn choose([amd64, arm64]: [&'static [u8]; 2], name: &str, arch: Arch) -> Result<
 }
 
 /// The capabilities of a node. It can run commands only if there is a guest for its architecture.
-pub fn capabilities(runtime: &dyn Runtime, arch: Arch) -> Capabilities {
-    davit_runtime::capabilities(runtime, program(arch).is_ok())
+pub fn capabilities(node: &NodeSpec, runtime: &dyn Runtime, arch: Arch) -> Capabilities {
+    davit_runtime::capabilities(runtime, program(arch).is_ok(), node.needs_firewall())
 }

@@ -56,9 +56,14 @@ impl Networks for Cluster {
         Ok(())
     }
 
-    async fn ensure_firewall(&self, _: &Id, _: bool) -> Result<Firewall, Fault> {
+    async fn ensure_firewall(&self, _: &Id) -> Result<Firewall, Fault> {
         let why = "Nomad's API gives no way to keep a container from its client, or from the private network";
         Ok(Firewall { active: false, error: Some(why.into()) })
+    }
+
+    /// A cluster runs no commands on its clients, and it is the sidecar that checks its images' tags.
+    async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, Fault> {
+        Ok(tokio::net::lookup_host((host, 0)).await.into_iter().flatten().map(|found| found.ip()).collect())
     }
 
     async fn lacks_address(&self, _: IpAddr) -> Result<bool, Fault> {

@@ -20,8 +20,8 @@ impl Fault {
     }
 
     pub fn is_permanent(&self) -> bool {
-        use FaultKind::{HostKeyChanged, ImageRefused, PathRefused, Rejected, Unsupported};
-        matches!(self.kind, HostKeyChanged | ImageRefused | Rejected | PathRefused | Unsupported)
+        use FaultKind::{HostKeyChanged, ImageRefused, PathRefused, RegistryClosed, Rejected, Unsupported};
+        matches!(self.kind, HostKeyChanged | ImageRefused | RegistryClosed | Rejected | PathRefused | Unsupported)
     }
 
     /// Whether it is the node that needs looking at, and not the container.
@@ -40,6 +40,7 @@ impl Fault {
             FaultKind::NotConfigured => "sidecar_not_configured",
             FaultKind::ImageRefused => "image_not_found",
             FaultKind::PullFailed | FaultKind::RateLimited | FaultKind::ImageMissing => "pull_failed",
+            FaultKind::RegistryClosed => "registry_closed",
             FaultKind::NoFirewall => "no_firewall",
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
@@ -73,6 +74,8 @@ pub enum FaultKind {
     NotConfigured,
     /// The registry has no such image, or will not give it to us.
     ImageRefused,
+    /// The registry is on a network that the project may not reach.
+    RegistryClosed,
     PullFailed,
     /// The registry has answered 429.
     RateLimited,

@@ -1,19 +1,12 @@
 //! The optional part for a node's cache of inputs, and for the image of the fetcher that fills it.
 
-use crate::Fault;
+use crate::{Fault, Helper};
 use davit_fetcher_protocol::Cached;
 use davit_shared::model::id::Id;
-use davit_shared::model::spec::{Arch, Image};
+use davit_shared::model::spec::Image;
 
 /// The fetcher's program in its image.
 pub const FETCHER_PATH: &str = "/fetcher";
-
-/// The two files in the fetcher's image: its program, and the certificates for its TLS.
-pub struct Fetcher {
-    pub program: fn(Arch) -> Result<&'static [u8], Fault>,
-    /// The certificates that the fetcher trusts, as PEM.
-    pub certificates: &'static str,
-}
 
 /// A version of an input, as a container mounts it. The node makes its folder if there is none.
 pub struct CacheMount {
@@ -33,7 +26,7 @@ pub struct FoundInput {
 #[async_trait::async_trait]
 pub trait Inputs: Send + Sync {
     /// Makes the fetcher's image, unless the node has it.
-    async fn fetcher_image(&self, installation: &Id, fetcher: &Fetcher) -> Result<Image, Fault>;
+    async fn fetcher_image(&self, installation: &Id, fetcher: &Helper) -> Result<Image, Fault>;
 
     /// Every version in the cache, whole or not.
     async fn list(&self, installation: &Id) -> Result<Vec<FoundInput>, Fault>;

@@ -1,7 +1,7 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
 //! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
-//! [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a
+//! [`Egress`], [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a
 //! node's capabilities. Controllers see nothing else of a driver.
 //!
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
@@ -9,10 +9,12 @@
 
 mod archiver;
 mod connector;
+mod egress;
 mod exec;
 mod fault;
 mod files;
 mod hardening;
+mod helper;
 mod images;
 mod inputs;
 mod networks;
@@ -23,12 +25,14 @@ mod volumes;
 
 pub use archiver::{Archiver, Place, Program};
 pub use connector::{Connected, Connector, KnownNode, LOGINS_AT_ONCE, Sharing};
+pub use egress::{Egress, Guarded, PolicyUpdate, Scope};
 pub use exec::Exec;
 pub use fault::{Fault, FaultKind};
 pub use files::{Archive, Entry, Files, Member};
 pub use hardening::{MAX_PROCESSES, linux_capabilities};
+pub use helper::Helper;
 pub use images::{Credentials, Images};
-pub use inputs::{CacheMount, FETCHER_PATH, Fetcher, FoundInput, Inputs};
+pub use inputs::{CacheMount, FETCHER_PATH, FoundInput, Inputs};
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use snapshots::Snapshots;

@@ -32,9 +32,11 @@ pub trait Networks: Send + Sync {
     /// Removes the network of this resource's group, if the group has one.
     async fn remove(&self, installation: &Id, owner: &Ref) -> Result<(), Fault>;
 
-    /// Puts the firewall in place: always with `afresh`, and otherwise unless that was done a moment ago on this
-    /// connection. A node that has restarted is on a new connection.
-    async fn ensure_firewall(&self, installation: &Id, afresh: bool) -> Result<Firewall, Fault>;
+    /// Puts the firewall in place, as far as it is the same for all containers.
+    async fn ensure_firewall(&self, installation: &Id) -> Result<Firewall, Fault>;
+
+    /// The addresses that the node finds for a name. There are none if it cannot resolve the name.
+    async fn resolve(&self, host: &str) -> Result<Vec<IpAddr>, Fault>;
 
     /// Whether the node is known to have no interface with this address.
     async fn lacks_address(&self, address: IpAddr) -> Result<bool, Fault>;

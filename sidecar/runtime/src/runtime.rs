@@ -1,6 +1,6 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
-use crate::{Credentials, Exec, Fault, Files, Images, Inputs, Networks, Owner, Snapshots, TaskConfig, Volumes};
+use crate::{Credentials, Egress, Exec, Fault, Files, Images, Inputs, Networks, Owner, Snapshots, TaskConfig, Volumes};
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Published, Ref};
@@ -151,6 +151,10 @@ pub trait Runtime: Send + Sync {
         Ok(())
     }
 
+    fn egress(&self) -> Result<&dyn Egress, Fault> {
+        Err(Fault::unsupported(&Capability::Egress))
+    }
+
     fn exec(&self) -> Result<&dyn Exec, Fault> {
         Err(Fault::unsupported(&Capability::Exec))
     }
@@ -192,8 +196,9 @@ pub trait Pause: Send + Sync {
 }
 
 /// The capabilities that a node reports. They are read from the driver's parts, so that the two cannot disagree.
-pub fn capabilities(runtime: &dyn Runtime, has_guest: bool) -> Capabilities {
+pub fn capabilities(runtime: &dyn Runtime, has_guest: bool, needs_firewall: bool) -> Capabilities {
     Capabilities::of([
+        (Capability::Egress, runtime.egress().is_ok() && has_guest && needs_firewall),
         (Capability::Exec, runtime.exec().is_ok() && has_guest),
         (Capability::Files, runtime.files().is_ok()),
         (Capability::Filesystem, !runtime.is_ephemeral()),

@@ -3,7 +3,6 @@
 use crate::Session;
 use davit_runtime::Stream;
 use davit_shared::model::api::Disk;
-use davit_shared::model::shell::quoted;
 use socket2::{SockRef, TcpKeepalive};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -42,14 +41,15 @@ pub fn set_socket_options(stream: &TcpStream) -> io::Result<()> {
 impl Link {
     /// Runs one of Davit's own scripts on the node. The caller sets the deadline.
     pub async fn shell(&self, script: &str, arguments: &[&str]) -> io::Result<Ran> {
-        let words = [&["-c", script, "sh"], arguments].concat();
         match self {
-            Self::Ssh(session) => {
-                let words: Vec<_> = words.into_iter().map(quoted).collect();
-                session.run(&format!("sh {}", words.join(" "))).await.map_err(io::Error::other)
-            }
+            Self::Ssh(session) => session.shell(script, arguments, "").await,
             Self::Local => {
-                let ran = tokio::process::Command::new("sh").args(words).kill_on_drop(true).output().await?;
+                let ran = tokio::process::Command::new("sh")
+                    .args(["-c", script, "sh"])
+                    .args(arguments)
+                    .kill_on_drop(true)
+                    .output()
+                    .await?;
                 Ok(Ran {
                     succeeded: ran.status.success(),
                     output: String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat()).into(),
@@ -81,6 +81,16 @@ impl Link {
         let list = r#"PATH=$PATH:/usr/sbin:/sbin; ip -o address show to "$1" 2>/dev/null"#;
         let ran = self.shell(list, &[&address.to_canonical().to_string()]).await?;
         Ok(ran.succeeded && !ran.output.contains("inet"))
+    }
+
+    /// The addresses that the node finds for a name.
+    pub async fn resolve(&self, host: &str) -> io::Result<Vec<IpAddr>> {
+        if matches!(self, Self::Local) {
+            return Ok(tokio::net::lookup_host((host, 0)).await.into_iter().flatten().map(|it| it.ip()).collect());
+        }
+        let table = self.shell(r#"getent ahosts -- "$1""#, &[host]).await?.output;
+        let addresses = table.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok());
+        Ok(std::collections::BTreeSet::from_iter(addresses).into_iter().collect())
     }
 
     /// A port on the node's loopback is reached through SSH, and one on its private address directly.

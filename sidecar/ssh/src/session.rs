@@ -4,6 +4,7 @@ mod read_ahead;
 
 use crate::Ran;
 use davit_runtime::{Fault, FaultKind, Stream};
+use davit_shared::model::shell::quoted;
 use davit_shared::model::spec::Ssh;
 use russh::client::{self, Config, Handle};
 use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
@@ -14,7 +15,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
-const MAX_OUTPUT_BYTES: usize = 16 * 1024;
+/// The firewall's script prints about 150 bytes for each container.
+const MAX_OUTPUT_BYTES: usize = 4 << 20;
 /// How many packets of up to 32 KiB a channel may hold unread before its whole connection stalls. A connection with the
 /// larger backlog is for sharing, and its channels are [read ahead](read_ahead) of their consumers.
 pub const SHARED_BACKLOG: usize = 100;
@@ -110,7 +112,7 @@ impl Session {
 
         let session = Self { handle, host_key, is_shared: backlog > OWN_BACKLOG, target: target.clone(), identity };
         // sshd sets TCP_NODELAY only once it has run a command. Until then each call stalls for 40 ms.
-        session.run("true").await.map_err(unreachable)?;
+        session.run("true", "").await.map_err(unreachable)?;
         Ok(session)
     }
 
@@ -121,9 +123,18 @@ impl Session {
     }
 
     /// No part of `command` may come from a user.
-    pub(super) async fn run(&self, command: &str) -> Result<Ran, russh::Error> {
+    /// Runs one of Davit's own scripts on the node. The caller sets the deadline.
+    pub async fn shell(&self, script: &str, arguments: &[&str], input: &str) -> io::Result<Ran> {
+        let words: Vec<_> = [&["-c", script, "sh"], arguments].concat().into_iter().map(quoted).collect();
+        self.run(&format!("sh {}", words.join(" ")), input).await.map_err(io::Error::other)
+    }
+
+    async fn run(&self, command: &str, input: &str) -> Result<Ran, russh::Error> {
         let mut channel = self.handle.channel_open_session().await?;
         channel.exec(true, command).await?;
+        if !input.is_empty() {
+            channel.data(input.as_bytes()).await?;
+        }
         channel.eof().await?;
         let (mut output, mut succeeded) = (Vec::new(), None);
         while let Some(message) = channel.wait().await {

@@ -42,6 +42,22 @@ pub fn app_archive(folder: &Path) -> Vec<u8> {
     archive(folder)
 }
 
+/// A layer with this machine's Node.js as `/usr/local/bin/node`, which loads its own libraries and not the image's.
+pub fn node_archive(folder: &Path) -> Vec<u8> {
+    let node = run(Command::new("node").args(["-p", "process.execPath"])).ok();
+    let (own, node) = (folder.join("opt/node"), node.trim());
+    fs::create_dir_all(&own).unwrap();
+    let libraries = run(Command::new("ldd").arg(node)).ok();
+    for file in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([node]).map(Path::new) {
+        fs::copy(file, own.join(file.file_name().unwrap())).unwrap();
+    }
+    let script =
+        "mkdir -p usr/local/bin; printf '%s\\n' '#!/bin/sh' \"$1\" >usr/local/bin/node; chmod +x usr/local/bin/node";
+    let start = r#"OPENSSL_CONF=/dev/null exec /opt/node/ld-linux* --library-path /opt/node /opt/node/node "$@""#;
+    run(Command::new("sh").args(["-ec", script, "sh", start]).current_dir(folder)).ok();
+    archive(folder)
+}
+
 pub fn add_program(folder: &Path, program: &Path) {
     fs::create_dir_all(folder.join("bin")).unwrap();
     run(Command::new("strip").arg("-o").arg(folder.join("bin").join(program.file_name().unwrap())).arg(program)).ok();

@@ -155,6 +155,7 @@ impl Lab {
         command
             .env("REDIS_URL", redis.url_for(user))
             .env("DAVIT_ADMIN_KEY", ADMIN_KEY)
+            .env("DAVIT_SHARED_REGISTRIES", format!("{HOST}:5000,{HOST}:5001"))
             .env("DAVIT_SSH_KEY_PATH", self.ssh_key());
         command.env("DAVIT_SECRET_KEY", SECRET_KEY).envs(settings.iter().copied());
         command

@@ -110,12 +110,13 @@ impl Node {
         run(self.command("docker").args(arguments))
     }
 
-    /// All the node's containers, running or not, except for archivers, which end by themselves.
+    /// All the node's containers, running or not, except for the proxy, and for archivers, which end by themselves.
     pub async fn containers(&self) -> Vec<ContainerSummary> {
         let options = ListContainersOptions { all: true, ..Default::default() };
-        let is_archiver =
-            |it: &ContainerSummary| it.labels.as_ref().is_some_and(|it| it.contains_key("davit.archiver"));
-        self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_archiver(it)).collect()
+        let is_helper = |it: &ContainerSummary| {
+            it.labels.as_ref().is_some_and(|it| it.contains_key("davit.archiver") || it.contains_key("davit.proxy"))
+        };
+        self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_helper(it)).collect()
     }
 
     /// The root of a running container, with all its mounts, as the lab sees it.

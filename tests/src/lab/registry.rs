@@ -92,12 +92,21 @@ impl Registry {
         self.push_layers(name, tag, tag, &[&self.layer, &layer.into_inner().unwrap()], json!({})).await
     }
 
-    /// Pushes Debian 12 as `name:1`. It has python3, git, curl, postgres 15, and a user `agent` who may use sudo.
+    /// Pushes Debian 12 as `name:1`. It has python3, pip, git, curl, postgres 15, and a user `agent` who may use sudo.
     pub async fn push_debian(&self, name: &str, config: Value) -> String {
+        self.push_debian_under(name, config, &[]).await
+    }
+
+    /// The same, with this machine's Node.js.
+    pub async fn push_debian_with_node(&self, lab: &Lab, name: &str) -> String {
+        self.push_debian_under(name, json!({}), &[&image::node_archive(&lab.path("node"))]).await
+    }
+
+    async fn push_debian_under(&self, name: &str, config: Value, more_layers: &[&Vec<u8>]) -> String {
         let layer = std::fs::read(super::tools().join("debian/image.tar")).unwrap();
         let path = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/lib/postgresql/15/bin";
         let config = with(json!({"Cmd": ["sleep", "infinity"], "Env": [path]}), config);
-        self.push_layers(name, "1", name, &[&layer], config).await
+        self.push_layers(name, "1", name, &[&[&layer], more_layers].concat(), config).await
     }
 
     /// Pushes the image with the lab's `app` as `app:1`.

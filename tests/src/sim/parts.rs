@@ -33,7 +33,11 @@ impl Networks for Link {
         Ok(false)
     }
 
-    async fn ensure_firewall(&self, _: &Id, _: bool) -> Result<Firewall, Fault> {
+    async fn resolve(&self, _: &str) -> Result<Vec<std::net::IpAddr>, Fault> {
+        Ok(Vec::new())
+    }
+
+    async fn ensure_firewall(&self, _: &Id) -> Result<Firewall, Fault> {
         Ok(Firewall { active: true, error: None })
     }
 

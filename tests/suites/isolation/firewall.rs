@@ -1,5 +1,6 @@
 //! What a sandbox can reach, and what it can run.
 
+use super::knock;
 use davit_tests::lab::{HOST, Node, Registry};
 use davit_tests::stack::{Stack, serve, web};
 use davit_tests::{assert_mentions, text, until};
@@ -7,17 +8,6 @@ use serde_json::{Value, json};
 
 /// An address that stands in for the internet. It is reserved for documentation, and only the lab answers it.
 const PUBLIC: &str = "203.0.113.1";
-
-/// A script that prints `open` or `shut` for each `host:port`.
-fn knock(targets: &[&str]) -> String {
-    let each = |target: &&str| {
-        format!(
-            "if nc -w 2 {} </dev/null >/dev/null 2>&1; then echo open; else echo shut; fi",
-            target.replace(':', " ")
-        )
-    };
-    targets.iter().map(each).collect::<Vec<_>>().join("; ")
-}
 
 fn bridge(node: &Node) -> String {
     node.shell("ls /sys/class/net /proc/sys/net/ipv4/conf | grep -m 1 ^davit-").ok().trim().into()
@@ -57,7 +47,7 @@ async fn a_sandbox_reaches_public_addresses_but_not_another_sandbox_its_node_or_
     assert_eq!(stack.shell("a", &knock(&barred)).await, "shut\n".repeat(5));
     assert_eq!(stack.shell("a", &knock(&[&format!("{address}:8080"), &listen])).await, "shut\nopen\n");
     stack.fetch(&beside).await.unwrap();
-    assert!(rules(node).contains("-d 169.254.0.0/16 -j REJECT"));
+    assert!(rules(node).lines().any(|rule| rule.contains("-d 169.254.0.0/16 -j ") && rule.ends_with("-reject")));
 
     // With the rules flushed the targets are open, which shows that it is the firewall that bars them.
     node.shell(&format!("iptables -F {}", bridge(node))).ok();

@@ -21,6 +21,9 @@ pub struct Flow {
     pub status: FlowStatus,
     /// When a flow that has ended is deleted.
     pub expires_at: Option<Timestamp>,
+    /// How many connections and look-ups its egress rules have refused.
+    #[serde(default)]
+    pub refused_connections: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -146,6 +149,11 @@ impl Detail for Flow {
                 endpoint.url = domain.map(|domain| Self::url(domain, &view.record.id, index, at));
             }
         }
-        Ok(Self { status, expires_at: view.record.expires_at.map(Into::into), resource: Resource::of(view)? })
+        Ok(Self {
+            status,
+            refused_connections: view.record.workload.refused_connections,
+            expires_at: view.record.expires_at.map(Into::into),
+            resource: Resource::of(view)?,
+        })
     }
 }

@@ -35,6 +35,9 @@ pub struct Sandbox {
     pub expires_at: Option<Timestamp>,
     /// The time that `idle.after` counts from.
     pub last_active_at: Option<Timestamp>,
+    /// How many connections and look-ups its egress rules have refused.
+    #[serde(default)]
+    pub refused_connections: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -135,6 +138,7 @@ impl Detail for Sandbox {
                 .clone()
                 .map(|TemplateCopy { name, revision, digest, .. }| TemplateRevision { name, revision, digest }),
             expires_at: record.expires_at.map(Into::into),
+            refused_connections: record.workload.refused_connections,
             last_active_at: record.active_at.map(Into::into),
             status,
             resource: Resource::of(view)?,

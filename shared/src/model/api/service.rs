@@ -31,6 +31,9 @@ pub struct Service {
     pub stop_reason: Option<String>,
     /// The time that `idle.after` counts from.
     pub last_active_at: Option<Timestamp>,
+    /// How many connections and look-ups its egress rules have refused.
+    #[serde(default)]
+    pub refused_connections: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -232,6 +235,7 @@ impl Detail for Service {
             replicas,
             setbacks: status.setbacks,
             stop_reason,
+            refused_connections: record.workload.refused_connections,
             last_active_at: record.active_at.map(Into::into),
             resource: Resource::of(view)?,
         })

@@ -209,12 +209,25 @@ impl Allocation {
         })
     }
 
-    /// The version of what a claim brought, which the container's guest must have. A new guest has version 0.
+    /// The variables that came after the container was made, which its guest gives to each process that it starts.
+    pub fn late_variables(&self) -> Variables {
+        let trust = if self.progress.lacks_trust { self.spec.trust_variables() } else { Variables::default() };
+        self.progress.overlay.over(&trust)
+    }
+
+    /// All that a process in the container is to have: the spec's variables, and those that Davit sets.
+    pub fn environment(&self) -> Variables {
+        let addresses = Variables { env: self.progress.addresses.clone(), ..Variables::default() };
+        self.variables().over(&addresses).over(&self.spec.trust_variables())
+    }
+
+    /// The version of the late variables, which the container's guest must have. A new guest has version 0.
     pub fn setup_version(&self) -> u64 {
-        if self.progress.overlay.is_empty() {
+        let late = self.late_variables();
+        if late.is_empty() {
             return 0;
         }
-        let inputs = serde_json::to_vec(&(&self.progress.overlay, &self.progress.secrets)).expect("it is plain data");
+        let inputs = serde_json::to_vec(&(&late, &self.progress.secrets)).expect("it is plain data");
         u64::from_be_bytes(*Sha256::digest(inputs).first_chunk().expect("a digest is longer"))
     }
 

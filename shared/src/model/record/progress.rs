@@ -91,6 +91,14 @@ sparse! {
         pub is_resizing: bool,
         /// Whether each start of the container begins from the bare image, and its limits cannot change.
         pub is_ephemeral: bool,
+        /// The `host:port` of each service that the spec requires, by variable, as of when the container was made.
+        pub addresses: BTreeMap<String, String>,
+        /// Whether egress rules can be in place before the container starts. They cannot if the first release made it.
+        pub takes_rules: bool,
+        /// Whether the node may have other egress rules for the container than its spec, since they were being changed.
+        pub is_changing_rules: bool,
+        /// Whether the container was made before its spec had `inject`, and so lacks the variables that go with that.
+        pub lacks_trust: bool,
         /// On a node of several machines: where the container's last start was published.
         pub published: Option<Published>,
     }

@@ -33,6 +33,8 @@ sparse! {
         /// Set if the container has left its route. It is left alone until the gateways let go of it, or this time.
         pub drain_deadline: Option<Moment>,
         pub tokens: Vec<TokenRecord>,
+        /// How many connections and look-ups egress rules have refused.
+        pub refused_connections: u64,
     }
 
     #[derive(Copy)]

@@ -48,8 +48,8 @@ pub struct Workload {
     pub fixed: BTreeMap<String, String>,
     /// Whether a pool member may serve the request.
     pub warm: bool,
-    /// Whether the spec has its own `env`, `secrets` or `files`.
-    pub has_own_inputs: bool,
+    /// Whether the spec has its own `env`, `secrets`, `files` or `network`, which a pool member has yet to be given.
+    pub needs_setup: bool,
     pub pool_max: u32,
     pub origins: Vec<Origin>,
 }
@@ -74,6 +74,7 @@ inherited! {
         pub backup: Option<Policy>,
         /// The snapshot that the image is made from.
         pub snapshot_image: Option<Id>,
+        pub has_egress_rules: Option<bool>,
     }
 }
 
@@ -102,7 +103,7 @@ impl SandboxFields {
 
     /// The capabilities that each field needs, of those that can change with no new container. Such a change never comes
     /// to placement.
-    pub fn capabilities_by_field(&self) -> [(&'static str, Capabilities); 4] {
+    pub fn capabilities_by_field(&self) -> [(&'static str, Capabilities); 5] {
         let keeps_root = self.filesystem != Some(super::Filesystem::Discard);
         let for_policy = |policy: &Policy| {
             let freezes = policy.every.is_some() && policy.live != Some(true);
@@ -115,6 +116,7 @@ impl SandboxFields {
             ("idle", for_idling.union(Capabilities::of([(Capability::Snapshots, archives)]))),
             ("volumes", self.volumes.iter().flat_map(|all| all.values()).flat_map(for_policy).collect()),
             ("filesystem", Capabilities::of([(Capability::Filesystem, keeps_root)])),
+            ("network", Capabilities::of([(Capability::Egress, self.has_egress_rules.is_some())])),
             ("backup", self.backup.iter().flat_map(for_policy).collect()),
         ]
     }
@@ -171,8 +173,7 @@ sparse! {
         pub keeps_spare_capacity: bool,
     }
 
-    /// A project's quota and rate limit. `None` is no limit, except that `stored_mib` has a default.
-    #[derive(Copy)]
+    /// A project's limits. `None` is no limit, except that `stored_mib` has a default.
     pub struct Limits {
         pub sandboxes: Option<u64>,
         pub millicores: Option<u64>,
@@ -180,6 +181,8 @@ sparse! {
         pub stored_mib: Option<u64>,
         /// How many requests may be made in how many milliseconds.
         pub rate: Option<(u32, u64)>,
+        /// The project's [`ProjectNetwork`](super::ProjectNetwork) as JSON, unless that is the default.
+        pub network: Option<String>,
     }
 }
 

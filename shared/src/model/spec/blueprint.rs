@@ -6,8 +6,8 @@ use super::name::check_labels;
 use super::volume::{policies, with_copies};
 use super::{
     Arch, Backup, Capabilities, Command, Constraints, Container, ContainerPath, ContainerSpec, Fields, Filesystem,
-    Idle, Image, Invalid, Labels, Name, NodeSelector, Public, Receiver, SandboxFields, SecretReference, Span, Text,
-    UniqueMap, Workload,
+    Idle, Image, Invalid, Labels, Name, NodeSelector, Public, Receiver, Requirement, SandboxFields, SecretReference,
+    Span, Text, UniqueMap, Workload, requirement,
 };
 use crate::model::id::Id;
 use crate::model::vocabulary::Capability;
@@ -36,6 +36,7 @@ const WARM_FIELDS: &[&str] = &[
     "protected",
     "filesystem",
     "backup",
+    "network",
 ];
 
 inherited! {
@@ -68,6 +69,10 @@ inherited! {
         /// Text files, by absolute path, that are written into each new container. Their contents are not secret.
         #[schema(value_type = BTreeMap<String, Text>)]
         pub files: UniqueMap<Text>,
+        /// Variables, each set to the `host:port` of one of the project's services, which the sandbox may then reach.
+        /// Each new container waits until those services are up.
+        #[schema(value_type = BTreeMap<String, Requirement>)]
+        pub(super) requires: UniqueMap<Requirement>,
         /// Only nodes in this region are considered.
         pub region: Option<Name>,
         /// Only nodes of this architecture are considered.
@@ -109,8 +114,13 @@ impl Blueprint {
         serde_json::to_string(self).expect("a spec is plain data")
     }
 
-    pub(super) fn check(&self, invalid: &mut Invalid) {
+    /// `inherits` is true if a template supplies what the blueprint leaves out.
+    pub(super) fn check(&self, inherits: bool, invalid: &mut Invalid) {
         self.container.check(invalid);
+        if !inherits {
+            self.container.network.check_whole(invalid);
+        }
+        requirement::check(&self.requires, &[self.container.variables()], invalid);
         invalid.require_between("hooks.timeout", self.hooks.timeout, Span::seconds(1), Span::seconds(3600));
         self.check_files(invalid);
         self.backup.iter().for_each(|backup| backup.check("backup", invalid));
@@ -122,7 +132,7 @@ impl Blueprint {
 
     fn check_files(&self, invalid: &mut Invalid) {
         invalid.require(self.files.0.len() <= MAX_FILES, "files", format_args!("the limit is {MAX_FILES} files"));
-        let mut seen = BTreeSet::from([ENV_FILE.to_owned()]);
+        let mut seen = BTreeSet::from([ENV_FILE, super::TRUST_FILE].map(String::from));
         let inputs = super::input::mounts(&self.container.inputs, "");
         for path in self.files.0.keys().take(MAX_FILES) {
             let field = format!("files.{path}");
@@ -194,10 +204,11 @@ impl Blueprint {
                 filesystem: self.filesystem,
                 backup: self.backup.map(Backup::policy),
                 snapshot_image: self.snapshot_image(),
+                has_egress_rules: self.container.network.needs_enforcing().then_some(true),
             },
             shape: self.container.resources.shape(),
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),
-            has_own_inputs: self.has_own_inputs(),
+            needs_setup: self.has_own_inputs() || !self.container.network.is_default(),
             ..Workload::default()
         }
     }
@@ -212,6 +223,6 @@ impl Blueprint {
     /// `None` if there is no image.
     pub fn resolve(&self) -> Option<Container> {
         let before_start = self.hooks.before_start.as_ref().map(Command::argv);
-        Some(Container { before_start, ..self.container.resolve()? })
+        Some(Container { before_start, requires: self.requires.0.clone(), ..self.container.resolve()? })
     }
 }

@@ -9,12 +9,12 @@ use super::resources::Resources;
 use super::scalar::{checked_string, word};
 use super::volume::{VolumeSpec, check_volumes};
 use super::{
-    Check, Command, Container, Image, InlineSecret, Invalid, Mount, Port, PortNumber, SecretName, SecretReference,
-    SecretSource, Span, Text, UniqueMap, Variables,
+    Check, Command, Container, Image, InlineSecret, Invalid, Mount, NetworkSpec, Port, PortNumber, SecretName,
+    SecretReference, SecretSource, Span, Text, UniqueMap, Variables,
 };
 use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
 
 const MAX_PORTS: usize = 32;
@@ -110,6 +110,8 @@ inherited! {
         /// Files from S3, HTTPS or Hugging Face, or Ollama models. They are fetched before the container is made, and
         /// cached on its node.
         pub(super) inputs: Vec<Input>,
+        /// Where the container may connect, and the credentials that are added to its requests.
+        pub(super) network: NetworkSpec,
         stop: Stop,
         /// Whether the container is restarted when it exits. By default `on_failure` for a sandbox, `always` for a service's
         /// task, and `never` for a flow's step.
@@ -166,6 +168,7 @@ impl ContainerSpec {
             health.check(invalid);
         }
         self.resources.check(invalid);
+        self.network.check(invalid);
         check_volumes(&self.volumes, invalid);
         invalid.require_between("stop.timeout", self.stop.timeout, Span::seconds(0), Span::seconds(600));
     }
@@ -176,7 +179,11 @@ impl ContainerSpec {
             SecretSource::Inline(_) => None,
         });
         let login = self.registry_secret.iter().map(|name| SecretReference::new("registry_secret", name));
-        variables.chain(login).chain(input::secret_references(&self.inputs)).collect()
+        variables
+            .chain(login)
+            .chain(input::secret_references(&self.inputs))
+            .chain(self.network.secret_references())
+            .collect()
     }
 
     pub(super) fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {
@@ -238,6 +245,7 @@ impl ContainerSpec {
     /// The capabilities that the container needs of its node.
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities::of([
+            (Capability::Egress, self.network.needs_enforcing()),
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
             // A volume's top folder is written, to hand it to the container's user.
             (Capability::Files, self.has_volumes()),
@@ -278,6 +286,8 @@ impl ContainerSpec {
             stop: self.stop,
             volumes: self.volumes.iter().map(VolumeSpec::mount).chain(copies).collect(),
             inputs,
+            network: self.network.clone(),
+            requires: BTreeMap::new(),
             before_start: None,
             aliases: Vec::new(),
             gpu: false,

@@ -1,7 +1,7 @@
 //! A project, which is a tenant, and its keys.
 
 use super::name::check_labels;
-use super::{Admission, Cpu, Fields, Invalid, Labels, Limits, Memory, Name, Span, Spec, Text};
+use super::{Admission, Cpu, Fields, Invalid, Labels, Limits, Memory, Name, NetworkSpec, Span, Spec, Text};
 use crate::model::access::Scope;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,19 @@ pub struct RateLimit {
     pub per: Span,
 }
 
+/// Where a project's containers may connect.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ProjectNetwork {
+    pub rules: NetworkSpec,
+    pub private_network: Option<bool>,
+}
+
+impl ProjectNetwork {
+    pub fn closed() -> Self {
+        Self { rules: NetworkSpec::denying_all(), private_network: Some(false) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct ProjectSpec {
     #[serde(skip_serializing_if = "Quota::is_default")]
@@ -47,6 +60,13 @@ pub struct ProjectSpec {
     /// The rate limit for all the project's keys together, except an operator's keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     rate_limit: Option<RateLimit>,
+    /// Egress rules that all the project's containers are under, beside their own. They cannot have `inject`.
+    #[serde(skip_serializing_if = "NetworkSpec::is_default")]
+    network: NetworkSpec,
+    /// Whether the project's containers and image pulls may reach private addresses. By default only those of the
+    /// project `default` may.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    private_network: Option<bool>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,
@@ -59,6 +79,8 @@ impl Spec for ProjectSpec {
         Self {
             quota: fields.take_or_default("quota"),
             rate_limit: fields.take("rate_limit"),
+            network: fields.take_or_default("network"),
+            private_network: fields.take("private_network"),
             labels: fields.take_or_default("labels"),
         }
     }
@@ -69,6 +91,10 @@ impl Spec for ProjectSpec {
             invalid.require_between("rate_limit.requests", Some(requests), 1, 100_000);
             invalid.require_between("rate_limit.per", Some(per), Span::seconds(1), Span::seconds(24 * 3600));
         }
+        self.network.check(invalid);
+        self.network.check_whole(invalid);
+        let why = "is not for a project; put it in a template, a sandbox, a service or a flow";
+        invalid.require(self.network.injections().is_empty(), "network.inject", why);
         check_labels("labels", &self.labels, invalid);
     }
 
@@ -78,12 +104,15 @@ impl Spec for ProjectSpec {
 
     fn admission(&self) -> Admission {
         let Quota { sandboxes, cpu, memory, stored } = self.quota;
+        let network = ProjectNetwork { rules: self.network.clone(), private_network: self.private_network };
         Admission::Project(Limits {
             sandboxes: sandboxes.map(u64::from),
             millicores: cpu.map(|cpu| cpu.millicores.into()),
             mib: memory.map(|memory| memory.mib.into()),
             stored_mib: stored.map(|stored| stored.mib.into()),
             rate: self.rate_limit.map(|rate| (rate.requests, rate.per.0.as_millis() as u64)),
+            network: (network != ProjectNetwork::default())
+                .then(|| serde_json::to_string(&network).expect("a spec is plain data")),
         })
     }
 }

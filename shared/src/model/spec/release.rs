@@ -1,54 +1,24 @@
 //! What a service's replicas run, and where. Each change to the release is a revision.
 
-use super::container::check_variable_name;
 use super::health::DEFAULT_GRACE;
-use super::inherit::Part;
+use super::inherit::{Inherit, Part};
 use super::name::check_labels;
-use super::scalar::scalar;
 use super::task::TaskSpec;
 use super::volume::policies;
 use super::{
-    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Policies, Port, PortNumber,
-    Protocol, ReleaseFields, Role, SecretReference, Shape, Span, Task, Text, UniqueMap,
+    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NetworkSpec, NodeSelector, Policies, Port,
+    PortNumber, Protocol, ReleaseFields, Requirement, Role, SecretReference, Shape, Span, Task, Text, UniqueMap,
+    requirement,
 };
 use crate::model::vocabulary::Capability;
 use serde::Serialize;
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 use utoipa::ToSchema;
 
 const MAX_TASKS: usize = 8;
 const MAX_REGIONS: usize = 20;
-const MAX_REQUIREMENTS: usize = 20;
 /// The task that a service's own container fields describe.
 const MAIN: &str = "main";
-
-/// Another service, and which of its ports if not the first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Requirement {
-    pub service: Name,
-    pub port: Option<PortNumber>,
-}
-
-scalar!(Requirement, [String], "A service's name, or `NAME:PORT` for a port other than its first.");
-
-impl FromStr for Requirement {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (service, port) = text.split_once(':').map_or((text, None), |(service, port)| (service, Some(port)));
-        let service = service.parse().map_err(|why| format!("a service's name {why}"))?;
-        Ok(Self { service, port: port.map(str::parse).transpose()? })
-    }
-}
-
-impl fmt::Display for Requirement {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.service)?;
-        self.port.map_or(Ok(()), |PortNumber(port)| write!(f, ":{port}"))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct Release {
@@ -95,10 +65,18 @@ impl Release {
         Fields::read_stored(stored, Self::read)
     }
 
+    fn has_main_task(&self) -> bool {
+        self.tasks.iter().any(|task| task.role == Role::Main)
+    }
+
+    /// The service's own `network` is for all its tasks, so that none is left open by an oversight.
+    fn network_of(&self, task: &TaskSpec) -> NetworkSpec {
+        task.container.network.clone().inherit(self.container.network.clone())
+    }
+
     /// Every task, with the path of its fields.
     fn listed(&self) -> Vec<(String, TaskSpec)> {
-        let has_main = self.tasks.iter().any(|task| task.role == Role::Main);
-        let own = (!has_main).then(|| (String::new(), TaskSpec::main(MAIN, self.container.clone())));
+        let own = (!self.has_main_task()).then(|| (String::new(), TaskSpec::main(MAIN, self.container.clone())));
         let others = self.tasks.iter().enumerate().map(|(index, task)| (format!("tasks[{index}]"), task.clone()));
         own.into_iter().chain(others).collect()
     }
@@ -111,32 +89,33 @@ impl Release {
             own.require(names.insert(task.name.clone()), "name", "another task has this name");
             if task.role == Role::Main {
                 mains += 1;
-                let is_only = mains == 1 && (path.is_empty() || self.container == ContainerSpec::default());
+                let mut besides_network = self.container.clone();
+                besides_network.network = NetworkSpec::default();
+                let is_only = mains == 1 && (path.is_empty() || besides_network == ContainerSpec::default());
                 let why = "must be `init` or `helper`, since the main container is given elsewhere";
                 own.require(is_only, "role", why);
             }
             for PortNumber(port) in task.container.ports().iter().map(|port| port.port).collect::<BTreeSet<_>>() {
                 own.require(ports.insert(port), "ports", format_args!("another task has port {port}"));
             }
-            let variables = task.container.variables();
-            for name in self.requires.0.keys() {
-                let is_free = !variables.env.contains_key(name) && !variables.secrets.contains_key(name);
-                invalid.require(is_free, &format!("requires.{name}"), "is also set in `env` or `secrets`");
-            }
+            self.network_of(&task).check_whole(&mut own);
             invalid.absorb(&path, own);
         }
         invalid.require(self.regions.len() <= MAX_REGIONS, "regions", format_args!("the limit is {MAX_REGIONS}"));
         check_labels("node_labels", &self.node_labels, invalid);
-        let is_few = self.requires.0.len() <= MAX_REQUIREMENTS;
-        invalid.require(is_few, "requires", format_args!("the limit is {MAX_REQUIREMENTS} services"));
-        self.requires.0.keys().for_each(|name| check_variable_name("requires", name, invalid));
+        let variables = Vec::from_iter(self.listed().iter().map(|(_, task)| task.container.variables()));
+        requirement::check(&self.requires, &variables, invalid);
+        if self.has_main_task() {
+            self.container.network.check(invalid);
+        }
     }
 
     pub(super) fn secret_references(&self) -> Vec<SecretReference> {
         let of_task = |(path, task): (String, TaskSpec)| {
             task.container.secret_references().into_iter().map(move |secret| secret.within(&path))
         };
-        self.listed().into_iter().flat_map(of_task).collect()
+        let own = self.container.network.secret_references().filter(|_| self.has_main_task());
+        self.listed().into_iter().flat_map(of_task).chain(own).collect()
     }
 
     pub(super) fn policies(&self) -> Option<Policies> {
@@ -171,7 +150,8 @@ impl Release {
     /// The constraints of the replica with this index.
     pub fn constraints(&self, index: u32) -> Constraints {
         let tasks = self.listed();
-        let for_tasks = tasks.iter().flat_map(|(_, task)| task.container.capabilities());
+        let for_tasks =
+            tasks.iter().flat_map(|(_, task)| task.container.capabilities()).chain(self.container.capabilities());
         Constraints {
             region: self.region(index),
             arch: self.arch,
@@ -191,7 +171,11 @@ impl Release {
     /// The tasks in the order that they start: init tasks, helpers, and the main task.
     pub fn tasks(&self, health_timeout: Option<Span>) -> Vec<Task> {
         let limit = self.health_timeout(health_timeout);
-        let mut tasks: Vec<_> = self.listed().iter().filter_map(|(_, task)| task.resolve(limit)).collect();
+        let resolve = |(_, mut task): (String, TaskSpec)| {
+            task.container.network = self.network_of(&task);
+            task.resolve(limit)
+        };
+        let mut tasks: Vec<_> = self.listed().into_iter().filter_map(resolve).collect();
         tasks.sort_by_key(|task| task.role);
         tasks
     }

@@ -1,9 +1,24 @@
 //! A container's spec as a node gets it.
 
 use super::container::User;
-use super::{Check, Image, InputMount, Memory, Mount, Port, PortNumber, Shape, Stop, Text};
+use super::{Check, Image, InputMount, Memory, Mount, NetworkSpec, Port, PortNumber, Requirement, Shape, Stop, Text};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+
+/// A container that gets credentials has here the certificates that it is to trust: the public ones, and its proxy's.
+pub const TRUST_FILE: &str = "run/davit/ca.pem";
+/// These name that file to OpenSSL and Go, curl, git, Python's requests, pip, Node, AWS's tools, Cargo and Deno.
+const TRUST_VARIABLES: [&str; 9] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "DENO_CERT",
+];
 
 /// An allocation's spec: a [`super::ContainerSpec`] with its defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +49,11 @@ pub struct Container {
     pub volumes: Vec<Mount>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<InputMount>,
+    #[serde(default, skip_serializing_if = "NetworkSpec::is_default")]
+    pub network: NetworkSpec,
+    /// The services whose addresses are looked up when the container is made. A replica has them in `env` instead.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requires: BTreeMap<String, Requirement>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub before_start: Option<Vec<String>>,
     /// More names for the container on its group's network.
@@ -68,7 +88,15 @@ impl Container {
     /// This spec, with what a running container can change taken from `wanted`.
     pub fn amended_to(&self, wanted: &Self) -> Self {
         let Self { shape, memory_limit, stop, .. } = *wanted;
-        Self { shape, memory_limit, stop, ports: wanted.ports.clone(), ..self.clone() }
+        Self { shape, memory_limit, stop, ports: wanted.ports.clone(), network: wanted.network.clone(), ..self.clone() }
+    }
+
+    /// The variables that have the container trust the proxy which adds its credentials, except those that its spec sets.
+    pub fn trust_variables(&self) -> Variables {
+        let is_unset =
+            |name: &&str| !self.variables.env.contains_key(*name) && !self.variables.secrets.contains_key(*name);
+        let names = TRUST_VARIABLES.into_iter().filter(|_| !self.network.injections().is_empty()).filter(is_unset);
+        Variables { env: names.map(|name| (name.into(), format!("/{TRUST_FILE}"))).collect(), ..Variables::default() }
     }
 
     /// Why the container cannot have both its inputs and its volumes, as when one of the two comes from a template.

@@ -63,7 +63,7 @@ impl Spec for SandboxSpec {
     fn check(&self, invalid: &mut Invalid) {
         let has_image = self.template.is_some() || self.blueprint.container.image.is_some();
         invalid.require(has_image || invalid.has("template"), "image", "is required, unless `template` is given");
-        self.blueprint.check(invalid);
+        self.blueprint.check(self.template.is_some(), invalid);
         origin::check(&self.origins(), invalid);
         check_labels("labels", &self.labels, invalid);
     }

@@ -74,7 +74,7 @@ impl Spec for TemplateSpec {
             "image",
             "is required, unless `from_snapshot` is given",
         );
-        self.blueprint.check(invalid);
+        self.blueprint.check(false, invalid);
         self.blueprint.container.refuse_inline_secrets(invalid);
         if let Some(pool) = self.pool {
             invalid.require_between("pool.min", Some(pool.min), 0, MAX_MEMBERS);

@@ -178,7 +178,7 @@ pub fn claim(tx: &mut Transaction, request: &mut Submission, checked: &mut Check
     reveal(tx, member);
     volumes::reveal(tx, member);
     checked.record = Some(member);
-    if workload.has_own_inputs {
+    if workload.needs_setup {
         request.state = Some(State::Starting);
         tx[member].sandbox_mut().claimed_in = 1;
     } else {

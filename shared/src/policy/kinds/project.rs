@@ -9,7 +9,7 @@ use crate::model::spec::{Admission, Limits};
 use crate::model::vocabulary::Kind;
 use crate::policy::request::{self, Checked, Submission, Verb, absence};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, command, indexes_of_all, keys, read};
-use crate::policy::usage;
+use crate::policy::{network, usage};
 
 const MAX_KEYS: i64 = 200;
 /// The kinds that a project must be rid of before it is deleted.
@@ -65,8 +65,12 @@ impl Rules for Project {
 
     fn after(&self, tx: &mut Transaction, record: Handle, request: &Submission, checked: Checked) {
         let project = record::Project::from(tx[record].name.as_str());
-        *tx[record].limits_mut() =
-            if let Admission::Project(limits) = request.admission { limits } else { Limits::default() };
+        let limits =
+            if let Admission::Project(limits) = &request.admission { limits.clone() } else { Limits::default() };
+        if limits.network != tx[record].limits().network {
+            network::note_change(tx);
+        }
+        *tx[record].limits_mut() = limits;
         pool::wake_all(tx, &project);
         if project.is_default() {
             return;

@@ -17,7 +17,7 @@ use crate::policy::route::{self, Audience, BackendRecord, Readiness, Route};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, keys, read};
 use crate::policy::volumes::{origin, recovery};
 use crate::policy::{event, gateway_ports, queue, quota, timer, usage, volumes};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MAX_SERVICES: i64 = 500;
 /// For this long after a service is woken, an exec waits for its replica.
@@ -148,15 +148,20 @@ fn can_be_reached(tx: &Transaction, record: Handle) -> bool {
     service.stable.is_some() && (service.asleep || !backends(tx, record).is_empty())
 }
 
-/// All that the service's planner goes by, and that the API shows.
-pub fn summary(tx: &Transaction, handle: Handle) -> ServiceView {
-    let (record, service) = (&tx[handle], tx[handle].service());
-    let required = |name: &String| {
-        let other = tx.find_at(&record.project, &Kind::Service, name, Depth::View)?;
+/// Those of the named services that exist, as a workload that requires them sees them.
+pub fn required(tx: &Transaction, project: &Project, names: &BTreeSet<String>) -> BTreeMap<String, Required> {
+    let describe = |name: &String| {
+        let other = tx.find_at(project, &Kind::Service, name, Depth::View)?;
         let ports = tx[other].service().stable_revision().map(|stable| stable.ports.clone()).unwrap_or_default();
         let gateway_ports = tx[other].workload.gateway_ports.clone();
         Some((name.clone(), Required { is_up: can_be_reached(tx, other), ports, gateway_ports }))
     };
+    names.iter().filter_map(describe).collect()
+}
+
+/// All that the service's planner goes by, and that the API shows.
+pub fn summary(tx: &Transaction, handle: Handle) -> ServiceView {
+    let (record, service) = (&tx[handle], tx[handle].service());
     let standing = |node| replica::node_standing(tx, node);
     let reservations = record.groups.iter();
     ServiceView {
@@ -174,7 +179,7 @@ pub fn summary(tx: &Transaction, handle: Handle) -> ServiceView {
         reservations: (reservations.map(|it| (it, standing(&it.node.id).condition)))
             .map(|(group, condition)| Reservation { group: group.id.clone(), index: group.index, condition })
             .collect(),
-        required: service.awaits.iter().filter_map(required).collect(),
+        required: required(tx, &record.project, &service.awaits),
     }
 }
 

@@ -140,6 +140,10 @@ impl Entries {
             }
         }
         self.count(keys::GATEWAY_PORTS_HELD, project.as_str(), workload.gateway_ports.len() as i64);
+        workload
+            .gateway_ports
+            .values()
+            .for_each(|port| self.member(keys::gateway_ports_of(project), &port.to_string()));
         workload.drain_deadline.iter().for_each(|at| self.put(keys::DRAINING, reference, Entry::Score(at.0)));
         record.waits.semaphores.iter().for_each(|name| self.member(keys::semaphore(name), reference));
         if record.secrets.values().any(|versions| !versions.kept.is_empty()) {
@@ -204,6 +208,7 @@ impl Entries {
                 }
             }
             Details::Project(limits) => {
+                limits.network.iter().for_each(|network| self.field(keys::PROJECT_NETWORKS, &record.name, network));
                 limits
                     .rate
                     .iter()

@@ -60,6 +60,7 @@ keys! { "v2:":
     KEYS = "keys";
     KEY_IDS = "key_ids";
     RATES = "rates";
+    PROJECT_NETWORKS = "project_networks";
     SECRETS = "secrets";
     TEMPLATES = "templates";
     POOLED = "pooled";
@@ -115,6 +116,7 @@ keys! { "v2:":
     members(template, batch) = "members:{}:{}";
     warm(template, batch) = "warm:{}:{}";
     pooled_on(node) = "pooled:{}";
+    gateway_ports_of(project) = "gateway_ports:of:{}";
     awaiting(project, service) = "awaiting:{}:{}";
 
     open_calls(project) = "calls:open:{}";

@@ -2,24 +2,21 @@
 
 use super::guest::Guest;
 use super::probe::Subject;
-use super::{Download, DriverConfig, Observations, Setup, life_cycle, logs, semaphores, task_config};
+use super::{Download, DriverConfig, Observations, Setup, check_registry, life_cycle, logs, semaphores, task_config};
+use crate::Work;
 use crate::secrets::Vault;
-use crate::{Work, node};
 use davit_engine::WorkError;
-use davit_runtime::{
-    ContainerInfo, Credentials, Fault, FaultKind, KnownNode, Network, Owner, Run, Runtime, TaskConfig,
-};
+use davit_runtime::{ContainerInfo, Credentials, Fault, FaultKind, Network, Owner, Run, Runtime, TaskConfig};
 use davit_shared::model::api::CheckResult;
 use davit_shared::model::record::{Allocation, Exit, HookStage, NodeName, Stage, Start};
 use davit_shared::model::spec::{Image, Probe, SecretName, Span};
-use davit_shared::model::vocabulary::{Kind, Phase};
-use davit_shared::store::{Caller, PresentImage};
+use davit_shared::model::vocabulary::Phase;
+use davit_shared::store::PresentImage;
 use std::net::IpAddr;
 use std::time::Duration;
 use tokio::time::sleep;
 
 const PORT_RECHECK: Duration = Duration::from_secs(5);
-const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 const NAME_RECHECK: Duration = Duration::from_millis(250);
 /// A container that exits this soon after its stop signal is waited for under the lease.
 const STOP_UNDER_LEASE: Duration = Duration::from_millis(500);
@@ -38,6 +35,15 @@ impl AllocationError {
     /// The engine takes a container's name before the container can be seen.
     pub(super) fn name_is_pending() -> Self {
         WorkError::waiting("an earlier create to finish", NAME_RECHECK).into()
+    }
+
+    /// Sets a result's fault apart from the errors that end the work.
+    pub fn split<T>(result: Result<T, Self>) -> Result<Result<T, Fault>, WorkError> {
+        match result {
+            Ok(value) => Ok(Ok(value)),
+            Err(Self::Fault(fault)) => Ok(Err(fault)),
+            Err(Self::Work(error)) => Err(error),
+        }
     }
 
     /// Converts the error for a call that may go better the next time: a fault never becomes a permanent failure.
@@ -111,6 +117,9 @@ impl Calls<'_> {
     ) -> Result<(), AllocationError> {
         if let Some(snapshot) = image.snapshot() {
             return self.make_image(&snapshot, registry_secret).await;
+        }
+        if self.runtime.images().is_err() {
+            return self.ask(check_registry(self.vault.services, self.runtime, self.vault.project, image)).await?;
         }
         let node = self.allocation.node.clone();
         let download = Download { runtime: self.runtime, vault: &self.vault, node: &node.id, image, registry_secret };
@@ -223,32 +232,8 @@ impl Calls<'_> {
         self.remove_fetcher().await?;
         (self.allocation.progress.stage, self.allocation.progress.container_id) = (Stage::Created, Some(id));
         self.allocation.progress.is_ephemeral = self.runtime.is_ephemeral();
+        self.allocation.progress.takes_rules = true;
         Ok(())
-    }
-
-    /// Starts a container, but never ahead of the firewall, which a node loses when it restarts, and can lose at any
-    /// other time.
-    pub(super) async fn start_guarded(&self, container: &str) -> Result<Result<(), Fault>, AllocationError> {
-        let firewall = self.ask(node::ensure_firewall(self.runtime, &self.owner.installation, false)).await??;
-        if !firewall.active {
-            self.refuse_unless_allowed(firewall.error.unwrap_or_default()).await?;
-        }
-        Ok(self.change(self.runtime.start(container)).await?)
-    }
-
-    /// On a node that needs the firewall that it lacks, a container that may hold a user's files waits. Any other
-    /// fails its attempt, so that it can be placed on another node.
-    async fn refuse_unless_allowed(&self, why: String) -> Result<(), AllocationError> {
-        let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
-        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(WorkError::from)?;
-        if !KnownNode::of(&record).ok_or_else(WorkError::needs_newer_sidecar)?.spec.needs_firewall() {
-            return Ok(());
-        }
-        if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
-            return Err(Fault::new(FaultKind::NoFirewall, format!("its firewall does not work: {why}")).into());
-        }
-        store.note_node_failure(id, false).await.map_err(WorkError::from)?;
-        Err(WorkError::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
     }
 
     /// `is_member` is true for a member of a pool.
@@ -266,7 +251,10 @@ impl Calls<'_> {
                 self.renew(&container.id, setup).await?;
                 published = self.find().await?.and_then(|renewed| renewed.published);
             }
-            match self.start_guarded(&container.id).await? {
+            if self.yield_to_rules().await? {
+                return Ok(());
+            }
+            match self.start_own(&container.id).await? {
                 Err(fault) if fault.kind == FaultKind::PortTaken => return self.port_taken(fault, port_changes),
                 other => other?,
             }

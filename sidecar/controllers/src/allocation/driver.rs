@@ -114,8 +114,8 @@ impl Driver {
         Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
     }
 
-    /// Makes calls to a node for an allocation that is not stored.
-    async fn call_ahead(
+    /// Makes calls to a node outside any op. What they change in the allocation is not stored.
+    async fn call_with(
         &mut self,
         work: &mut Work,
         mut unstored: Allocation,
@@ -136,7 +136,7 @@ impl Driver {
     /// Gets a container's image onto a group's node, before the group has an allocation.
     pub async fn fetch_image(&mut self, work: &mut Work, group: &Group, spec: &Container) -> Result<(), WorkError> {
         let (unstored, login) = (Allocation::unplaced(group, spec.clone()), self.config.registry_secret.clone());
-        self.call_ahead(work, unstored, Phase::Pull, async move |calls| calls.pull(login.as_ref()).await).await
+        self.call_with(work, unstored, Phase::Pull, async move |calls| calls.pull(login.as_ref()).await).await
     }
 
     /// Gets a task's inputs into a node's cache, before the task has an allocation there.
@@ -155,7 +155,7 @@ impl Driver {
         let group = Group { node: node.clone(), ..Group::default() };
         let unstored = Allocation { id, task: Some(name), ..Allocation::unplaced(&group, spec) };
         let mut driver = Self::new(DriverConfig::plain(project.clone()));
-        driver.call_ahead(work, unstored, Phase::Inputs, async |calls| calls.prefetch_inputs().await).await
+        driver.call_with(work, unstored, Phase::Inputs, async |calls| calls.prefetch_inputs().await).await
     }
 
     /// Adds the container's last log lines to a failure. The failure of a container that has exited already has them.
@@ -222,10 +222,23 @@ impl Driver {
             let resized = self.resize(work, allocation, &amended).await;
             resized.map_err(|error| error.into_retryable(Phase::Create, &allocation.node))?;
         }
+        let progress = &mut allocation.progress;
+        if progress.container_id.is_some() {
+            progress.is_changing_rules |= amended.network != allocation.spec.network;
+            progress.lacks_trust |=
+                allocation.spec.network.injections().is_empty() && !amended.network.injections().is_empty();
+        }
         allocation.spec = amended;
         allocation.progress.is_resizing = false;
         work.note(allocation);
-        work.write(async |store, lease, changes| store.amend(lease, changes, allocation).await).await
+        // The rules are stored before the node gets them, so that no check of its firewall puts the old ones back.
+        work.write(async |store, lease, changes| store.amend(lease, changes, allocation).await).await?;
+        if allocation.progress.is_changing_rules {
+            self.call_with(work, allocation.clone(), Phase::Start, async |calls| calls.change_rules().await).await?;
+            allocation.progress.is_changing_rules = false;
+            work.note(allocation);
+        }
+        Ok(())
     }
 
     async fn resize(
@@ -402,6 +415,9 @@ impl Driver {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
                 let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;
                 progress.secrets.extend(versions);
+                if progress.addresses.is_empty() && !allocation.spec.requires.is_empty() {
+                    progress.addresses = crate::requires::look_up(work, &allocation.spec.requires).await?;
+                }
             }
             Op::Pause if progress.stage != Stage::Paused => progress.stage = Stage::Pausing,
             Op::Resume => progress.stage = Stage::Resuming,

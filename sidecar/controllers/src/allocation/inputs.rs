@@ -202,7 +202,7 @@ impl Calls<'_> {
         let content = Some((json.len() as u64, stream::iter([Ok(json.into())]).boxed()));
         let entry = Entry { path: TASK_FILE.into(), mode: Some(0o600), content };
         self.change(self.runtime.files()?.write(fetcher, vec![entry])).await??;
-        Ok(self.start_guarded(fetcher).await??)
+        Ok(self.start_guarded(fetcher, self.owner.fetcher_name()).await??)
     }
 
     fn note_versions(&mut self, versions: Vec<String>) {

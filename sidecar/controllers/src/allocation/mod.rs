@@ -13,6 +13,7 @@
 //! - `setup` is what a container is given besides its spec, and `provision` has the calls that give it.
 //! - `images` pulls its image, and `snapshot_image` makes one from a snapshot.
 //! - `inputs` fetches its inputs into the node's cache, and `cache` evicts from that.
+//! - `guard` starts a container only under its network policy.
 //! - `guest` runs commands in a container, and `tail` keeps the end of their output.
 //! - `probe` runs health checks, `freeze` holds a container still for a snapshot, and `strays` ends containers that
 //!   have lost their allocation.
@@ -21,6 +22,7 @@ mod cache;
 mod calls;
 mod driver;
 mod freeze;
+mod guard;
 pub mod guest;
 mod images;
 mod inputs;
@@ -40,7 +42,7 @@ pub use cache::Cache;
 pub use calls::AllocationError;
 pub use driver::{Driver, DriverConfig, PREFETCH_PREFIX};
 pub use freeze::freeze;
-pub use images::Download;
+pub use images::{Download, check_registry};
 pub use inputs::PROGRESS_EVERY;
 pub use life_cycle::{
     Goal, LONG_RUN, Next, Observations, Op, claimed, exit_failure, has_no_container, is_downloaded, is_healthy,

@@ -4,6 +4,7 @@ use super::calls::{AllocationError, Calls};
 use super::guest::{Command, Ending};
 use super::setup::{Content, Item, Setup, env_file};
 use super::{life_cycle, logs, task_config};
+use crate::node::Authority;
 use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Entry, FaultKind, Run, VolumeOwner, VolumeTag};
 use davit_shared::model::api::Failure;
@@ -12,6 +13,7 @@ use davit_shared::model::record::{HookStage, Stage};
 use davit_shared::model::spec::Container;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{ExitCause, Phase};
+use futures_util::future::OptionFuture;
 use futures_util::{StreamExt, stream};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -70,10 +72,15 @@ impl Calls<'_> {
 
     async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
+        let owes_trust =
+            setup.owed_files(&self.allocation.progress).any(|(_, it)| matches!(it.content, Content::Trust));
+        let authority = OptionFuture::from(owes_trust.then(|| Authority::of(self.vault.services, self.vault.project)));
+        let trusted = authority.await.transpose()?.map(|it| it.certificate() + davit_guest_client::certificates());
         let entry = |(path, item): (&String, &Item)| {
             let (mode, text) = match &item.content {
                 Content::Text(text) => (None, Some(text.clone())),
-                Content::Variables => (Some(0o600), Some(env_file(&self.allocation.variables().values(&secrets)))),
+                Content::Variables => (Some(0o600), Some(env_file(&self.allocation.environment().values(&secrets)))),
+                Content::Trust => (Some(0o644), trusted.clone()),
                 Content::Folder => (Some(0o750), None),
             };
             let content = text.map(|text| (text.len() as u64, stream::iter([Ok(text.into())]).boxed()));
@@ -119,16 +126,15 @@ impl Calls<'_> {
         Ok(())
     }
 
-    /// The variables that a claim brought, which the container itself lacks.
-    async fn claimed_variables(&self) -> Result<BTreeMap<String, String>, WorkError> {
-        let progress = &self.allocation.progress;
-        Ok(progress.overlay.values(&self.vault.values_or_newest(&progress.secrets).await?))
+    async fn late_variables(&self) -> Result<BTreeMap<String, String>, WorkError> {
+        let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
+        Ok(self.allocation.late_variables().values(&secrets))
     }
 
     /// Starts the `on_start` hook in the background. A guest starts it only once, however often it is asked.
     pub(super) async fn on_start(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         let Some(words) = setup.on_start.clone() else { return Ok(()) };
-        let env = self.claimed_variables().await?;
+        let env = self.late_variables().await?;
         match self.ask(self.guest(container).start_hook(words, env)).await? {
             Ok(Ok(())) => Ok(()),
             Ok(Err(why)) => {
@@ -151,7 +157,7 @@ impl Calls<'_> {
             let versions = &self.allocation.progress.secrets;
             // An earlier holder's run may still be going, and has the same id.
             let id = Some(format!("on_claim.{}", hook.digest));
-            let env = self.claimed_variables().await?;
+            let env = self.late_variables().await?;
             let command = Command { words: hook.command.clone(), env, timeout: setup.hook_timeout, id };
             let ran = self.ask(self.guest(&container.id).run(command, HOOK_OUTPUT_BYTES)).await??;
             if ran.ending != Ending::Exited(0) {
@@ -223,7 +229,7 @@ impl Calls<'_> {
         self.change(self.runtime.renew(container, None, None)).await??;
         self.write_owed(container, setup).await?;
         self.allocation.progress.hook_started = Some(self.work.now());
-        self.start_guarded(container).await?.map_err(Into::into)
+        self.start_guarded(container, self.owner.hook_name()).await?.map_err(Into::into)
     }
 
     pub async fn remove_hook(&self) -> Result<(), AllocationError> {

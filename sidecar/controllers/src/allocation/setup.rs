@@ -1,7 +1,7 @@
 //! What a container is given besides its spec: files, and hooks. No I/O.
 
 use davit_shared::model::record::Progress;
-use davit_shared::model::spec::{Blueprint, Command, Container, ContainerPath, ENV_FILE, Span, digest};
+use davit_shared::model::spec::{Blueprint, Command, Container, ContainerPath, ENV_FILE, Span, TRUST_FILE, digest};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
@@ -9,6 +9,8 @@ pub enum Content {
     Text(String),
     /// The allocation's variables, secrets too.
     Variables,
+    /// The certificates that a container which gets credentials is to trust.
+    Trust,
     /// A volume's top folder, which is handed to the container's user.
     Folder,
 }
@@ -43,23 +45,29 @@ impl Setup {
     pub const NONE: Self =
         Self { files: BTreeMap::new(), on_claim: None, on_start: None, hook_timeout: Span::seconds(0) };
 
-    pub fn of_volumes(container: &Container) -> Self {
-        let folder = || Item { content: Content::Folder, digest: String::new() };
-        Self { files: container.volumes.iter().map(|mount| (mount.path.relative(), folder())).collect(), ..Self::NONE }
+    /// What a container of any kind of workload is given.
+    pub fn of_container(container: &Container) -> Self {
+        let item = |content| Item { content, digest: String::new() };
+        let folders = container.volumes.iter().map(|mount| (mount.path.relative(), item(Content::Folder)));
+        let trust = (!container.network.injections().is_empty()).then(|| (TRUST_FILE.into(), item(Content::Trust)));
+        Self { files: folders.chain(trust).collect(), ..Self::NONE }
     }
 
     /// A warm start and a cold start get the same setup, so that an app need not know which it had.
     pub fn of(own: &Blueprint, whole: &Blueprint, has_template: bool) -> Option<Self> {
         let container = whole.resolve()?;
-        let folders = Self::of_volumes(&container).files.into_iter();
+        let common = Self::of_container(&container).files.into_iter();
         let texts = whole.files.0.iter().filter_map(|(path, text)| {
             let item = Item { content: Content::Text(text.to_string()), digest: digest(text.as_str()) };
             Some((path.parse::<ContainerPath>().ok()?.relative(), item))
         });
-        let variables = Item { content: Content::Variables, digest: digest_of(&container.variables) };
+        let variables = Item {
+            content: Content::Variables,
+            digest: digest_of(&container.variables.over(&container.trust_variables())),
+        };
         let on_claim = whole.hooks.on_claim.as_ref().filter(|_| own.has_own_inputs());
         Some(Self {
-            files: folders.chain(texts).chain(has_template.then(|| (ENV_FILE.to_owned(), variables))).collect(),
+            files: common.chain(texts).chain(has_template.then(|| (ENV_FILE.to_owned(), variables))).collect(),
             on_claim: on_claim.map(|hook| OnClaim {
                 command: hook.argv(),
                 digest: digest_of(&(own.container.variables(), &own.files)),

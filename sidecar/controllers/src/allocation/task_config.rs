@@ -56,7 +56,7 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         workdir: spec.workdir.as_ref().map(ToString::to_string),
         user: spec.user.as_ref().map(ToString::to_string),
         stop_signal: spec.stop.signal(),
-        env: spec.variables.values(secrets),
+        env: allocation.environment().values(secrets),
         network: network(allocation, &owner.resource),
         aliases,
         ports: allocation.host_ports.iter().map(publish).collect(),

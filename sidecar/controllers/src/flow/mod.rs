@@ -191,7 +191,7 @@ impl FlowWork {
         let (held, step, config) = (&mut self.allocations[position], &self.spec.steps[index], &mut self.driver.config);
         (config.hostname, config.registry_secret) = (step.host(), step.login());
         config.group = self.group.clone();
-        config.setup = Setup::of_volumes(&held.spec);
+        config.setup = Setup::of_container(&held.spec);
         // Each run of a step begins with a new copy of its writable inputs.
         held.volumes.iter_mut().for_each(|(name, listed)| listed.is_blank |= is_input_volume(name));
         match self.driver.apply(work, held, op).await {

@@ -83,7 +83,7 @@ impl<'a> Situation<'a> {
         {
             return Next::Reached;
         }
-        allocation::next(Goal::Running, held, &Setup::of_volumes(&held.spec), observations, self.course.now)
+        allocation::next(Goal::Running, held, &Setup::of_container(&held.spec), observations, self.course.now)
     }
 
     fn times_out_at(&self, index: usize, step: &Step) -> Option<Moment> {

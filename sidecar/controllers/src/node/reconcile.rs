@@ -2,6 +2,7 @@
 
 use super::health::{Check, Verdict};
 use super::{Connection, Defect, boot, ensure_firewall, health};
+use crate::allocation::AllocationError;
 use crate::allocation::strays;
 use crate::volume::CopyError;
 use crate::volume::link::Link;
@@ -51,7 +52,11 @@ impl NodeWork {
         matches!(self.action, Some(Action::Create | Action::Update))
     }
 
-    async fn reach(&mut self, work: &Work, connected: Result<Connection, Fault>) -> Reached {
+    async fn reach(
+        &mut self,
+        work: &Work,
+        connected: Result<Connection, Fault>,
+    ) -> Result<(Arc<dyn Runtime>, Facts), AllocationError> {
         let connection = connected?;
         self.node.status.accepted_key = work.services.identity.ssh_public_key.clone();
         self.node.status.host_key = connection.host_key;
@@ -59,7 +64,7 @@ impl NodeWork {
         if let Ok(networks) = connection.runtime.networks() {
             networks.create(&work.installation, &Network::Sandboxes).await?;
         }
-        let firewall = ensure_firewall(&*connection.runtime, &work.installation, true).await?;
+        let firewall = ensure_firewall(work, &*connection.runtime, None).await?;
         self.defect = Defect::find(&self.node.spec, &*connection.runtime, &firewall).await?;
         self.node.status.firewall = Some(firewall);
         let (version, is_cluster) = (Some(facts.engine_version.clone()), self.node.spec.nomad.is_some());
@@ -101,7 +106,7 @@ impl NodeWork {
     async fn look(&mut self, work: &mut Work) -> Result<Reached, WorkError> {
         work.enter(Some(if self.action == Some(Action::Delete) { Phase::Remove } else { Phase::Connect }), &[]).await?;
         let connected = work.interruptible(work.services.connect(&self.node, self.is_joining())).await??;
-        match work.interruptible(self.reach(work, connected)).await? {
+        match AllocationError::split(work.interruptible(self.reach(work, connected)).await?)? {
             Ok((runtime, facts)) => Ok(self.remove_stale_containers(work, &runtime).await?.map(|()| (runtime, facts))),
             failed => Ok(failed),
         }
@@ -221,7 +226,7 @@ fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
         },
         region: spec.region.clone(),
         arch: facts.arch,
-        capabilities: davit_guest_client::capabilities(runtime, facts.arch),
+        capabilities: davit_guest_client::capabilities(spec, runtime, facts.arch),
         address: spec.private_address.unwrap_or(address.into()),
     }
 }

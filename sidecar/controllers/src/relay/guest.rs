@@ -33,9 +33,9 @@ async fn connect_when_thawed(context: &CallContext<'_>, patience: Duration) -> R
     }
 }
 
-/// The variables that the claim of a pool member brought, which the container itself lacks.
+/// The variables that came after the container was made, as with the claim of a pool member.
 async fn setup(context: &CallContext<'_>) -> Result<Setup, RelayError> {
-    let (overlay, mut versions) = (&context.allocation.progress.overlay, context.allocation.progress.secrets.clone());
+    let (overlay, mut versions) = (context.allocation.late_variables(), context.allocation.progress.secrets.clone());
     versions.retain(|name, _| overlay.secrets.values().any(|used| used == name));
     let env = overlay.values(&context.vault().values_or_newest(&versions).await?);
     Ok(Setup { version: context.allocation.setup_version(), env })

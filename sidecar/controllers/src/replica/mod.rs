@@ -149,7 +149,7 @@ impl ReplicaWork {
         let task = self.tasks().iter().find(|task| held.task.as_ref() == Some(&task.name));
         let registry_secret = task.and_then(|task| task.registry_secret.clone());
         (self.driver.config.registry_secret, self.driver.config.setup) =
-            (registry_secret, Setup::of_volumes(&held.spec));
+            (registry_secret, Setup::of_container(&held.spec));
         self.driver.config.group = self.group.clone();
         self.driver.apply(work, &mut self.allocations[position], op).await?;
         if matches!(op, Op::Remove | Op::Abandon) {

@@ -199,7 +199,7 @@ impl<'a> Situation<'a> {
             }
             Step::Fail(held.id.clone(), failure)
         };
-        Some(match allocation::next(goal, held, &Setup::of_volumes(&held.spec), self.looks_at(held), self.now) {
+        Some(match allocation::next(goal, held, &Setup::of_container(&held.spec), self.looks_at(held), self.now) {
             Next::Reached => return None,
             Next::Act(op) => Step::Drive(id, op),
             Next::SlowStart { reason, look_again } => Step::Await { allocation: id, reason, look_again },

@@ -7,6 +7,7 @@ mod plan_tests;
 mod resolve;
 mod status;
 
+use crate::requires::{self, Unmet};
 use crate::{Handler, Work};
 use davit_engine::WorkError;
 use davit_shared::model::api::{Failure, ServiceStatus};
@@ -15,7 +16,6 @@ use davit_shared::model::spec::{Release, ServiceSpec, Spec};
 use davit_shared::model::vocabulary::Desired;
 use davit_shared::store::{Contents, Outcome, Park, ServiceChange};
 use plan::Situation;
-use resolve::Unmet;
 use std::time::Duration;
 
 /// A service is woken by its replicas, and by a service that it requires. It is not woken by a gateway or a node that
@@ -75,7 +75,7 @@ impl ServiceWork {
             .and_then(|base| Release::from_stored(base).ok())
             .ok_or_else(WorkError::needs_newer_sidecar)?;
         resolve::check_capabilities(&release, service_view).map_err(|failure| WorkError::failed(failure, true))?;
-        let addresses = match resolve::addresses(&release, service_view, tcp_host.as_deref()) {
+        let addresses = match requires::addresses(&release.requires.0, &service_view.required, tcp_host.as_deref()) {
             Ok(addresses) => addresses,
             Err(Unmet::NotYet(reason)) => return Ok(Some(reason)),
             Err(Unmet::Never(failure)) => return Err(WorkError::failed(failure, true)),

@@ -1,7 +1,7 @@
-//! Settles what a revision's image tags and `requires` mean, before any replica of it is made.
+//! Settles what a revision's image tags mean, before any replica of it is made.
 
 use crate::Work;
-use crate::allocation::{Download, Driver, placement, semaphores};
+use crate::allocation::{AllocationError, Download, Driver, check_registry, placement, semaphores};
 use crate::node::{known_node, reach};
 use crate::secrets::Vault;
 use davit_engine::WorkError;
@@ -9,7 +9,7 @@ use davit_runtime::{Fault, FaultKind, KnownNode};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{NodeName, Project, Record, ServiceView};
-use davit_shared::model::spec::{Container, Release, Requirement, Task};
+use davit_shared::model::spec::{Container, Release, Task};
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{GroupRequest, Unsupported};
 use std::collections::BTreeMap;
@@ -17,32 +17,6 @@ use std::time::Duration;
 
 /// The registry itself is asked again only when its pause has ended.
 const RATE_LIMIT_RECHECK: Duration = Duration::from_secs(2);
-
-pub enum Unmet {
-    /// What the service is waiting for.
-    NotYet(String),
-    Never(Failure),
-}
-
-/// The address of each required service, by the name of the variable that is to hold it.
-pub fn addresses(release: &Release, view: &ServiceView, host: Option<&str>) -> Result<BTreeMap<String, String>, Unmet> {
-    let address = |(variable, Requirement { service, port }): (&String, &Requirement)| {
-        let other = view.required.get(service.as_str());
-        let other = other.ok_or_else(|| Unmet::NotYet(format!("service `{service}`, which does not exist")))?;
-        if !other.is_up {
-            return Err(Unmet::NotYet(format!("service `{service}` to be ready")));
-        }
-        let inner = port.or(other.ports.first().map(|first| first.port));
-        let outer = inner.and_then(|port| other.gateway_ports.get(&port.0)).ok_or_else(|| {
-            let which = port.map(|port| format!(" {}", port.0)).unwrap_or_default();
-            let message = format!("requires.{variable}: service `{service}` has no port{which}");
-            Unmet::Never(Failure::new(Phase::Requires, "port_missing", message))
-        })?;
-        let no_host = || Unmet::NotYet(format!("a gateway with --tcp-address, to reach service `{service}` through"));
-        Ok((variable.clone(), format!("{}:{outer}", host.ok_or_else(no_host)?)))
-    };
-    release.requires.0.iter().map(address).collect()
-}
 
 /// A replica's replacement must go where its volumes are, and starts only once the replica has stopped. So a release
 /// that such a node cannot run is refused before that.
@@ -101,7 +75,11 @@ pub async fn digests(
     let (runtime, mut digests) = (connection.map_err(failed)?.runtime, BTreeMap::new());
     for Task { name, container: Container { image, .. }, registry_secret, .. } in release.tasks(None) {
         let credentials = vault(work, record).credentials(registry_secret.as_ref()).await?;
-        match work.interruptible(work.outside(runtime.digest(&image, credentials))).await?? {
+        let ask = async {
+            check_registry(&work.services, &*runtime, &record.project, &image).await?;
+            Ok(runtime.digest(&image, credentials).await?)
+        };
+        match AllocationError::split(work.interruptible(work.outside(ask)).await??)? {
             Ok(digest) => drop(digests.insert(name, digest)),
             Err(fault) if fault.kind == FaultKind::RateLimited => {
                 return Err(WorkError::waiting(format!("another try: {fault}"), RATE_LIMIT_RECHECK));

@@ -24,6 +24,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let allocations = work.services.store.allocations(&visit.node.id).await?;
     let containers = runtime.list(&work.installation).await?;
+    super::refusals::collect(work, &*runtime, &containers).await?;
     let containers: HashMap<_, _> = containers.iter().map(|listed| (&listed.owner.allocation, listed)).collect();
 
     let looks: Vec<_> = (allocations.iter())

@@ -10,6 +10,7 @@ mod node_health;
 mod orphans;
 mod prepull;
 mod recount;
+mod refusals;
 mod reseal;
 pub mod retention;
 mod volumes;
@@ -17,6 +18,7 @@ mod volumes;
 use crate::Work;
 use davit_engine::WorkError;
 use davit_shared::model::api::TaskRun;
+use davit_shared::policy::network::FIREWALL_TASK;
 use davit_shared::store::{Outcome, RETENTION_TASK};
 use futures_util::{FutureExt, TryFutureExt};
 use std::collections::BTreeMap;
@@ -27,7 +29,7 @@ pub const HEARTBEAT: &str = "heartbeat";
 pub const IMAGES: &str = "images";
 const VOLUMES: &str = "volumes";
 pub const NAMES: &[&str] =
-    &[HEARTBEAT, "node_health", "recount", "orphans", "servers", IMAGES, "prepull", "reseal", VOLUMES, RETENTION_TASK];
+    &[HEARTBEAT, FIREWALL_TASK, "recount", "orphans", "servers", IMAGES, "prepull", "reseal", VOLUMES, RETENTION_TASK];
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
@@ -61,7 +63,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
     let options = &services.options.tasks;
     let pass = match name {
         HEARTBEAT => heartbeat::pass(work).boxed(),
-        "node_health" => node_health::pass(work).boxed(),
+        FIREWALL_TASK => node_health::pass(work).boxed(),
         "recount" => recount::pass(work).boxed(),
         "orphans" => orphans::pass(work).boxed(),
         "servers" => crate::fleet::strays::sweep(work).boxed(),

@@ -1,9 +1,11 @@
-//! Looks at each node's SSH, Docker and disk, puts its firewall back, and wakes the nodes that are not as recorded.
+//! Looks at each node's SSH, Docker and disk, puts its firewall and its containers' policies back, and wakes the nodes that are not as recorded.
 
 use super::each_node::{Visit, each_node};
-use super::{Report, report};
+use super::{PassOn, Report, report};
 use crate::Work;
+use crate::allocation::AllocationError;
 use crate::node::{Defect, ensure_firewall};
+use davit_engine::WorkError;
 use davit_shared::model::api::Disk;
 use davit_shared::model::vocabulary::State;
 
@@ -15,9 +17,13 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(report([("failing", 1)])) };
     let (facts, status) = (runtime.facts().await?, &visit.node.status);
     let percent = |disk: Option<Disk>| disk.map(|disk| disk.used_percent);
-    let firewall = ensure_firewall(&*runtime, &work.installation, true).await?;
+    let firewall = match AllocationError::split(ensure_firewall(work, &*runtime, None).await) {
+        Ok(ensured) => ensured?,
+        Err(WorkError::Store(error)) => return Err(error.into()),
+        Err(_) => return Err(PassOn.into()),
+    };
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
-    let capabilities = davit_guest_client::capabilities(&*runtime, facts.arch);
+    let capabilities = davit_guest_client::capabilities(&visit.node.spec, &*runtime, facts.arch);
     let total = visit.record.node().capacity.as_ref().map(|capacity| capacity.total);
     let (_, cpu, memory) = visit.node.spec.offer(facts.millicores, facts.mib);
     let changed = defect.is_some() && visit.record.state == State::Healthy

@@ -1,7 +1,7 @@
 //! Finding out what a template's image is just now.
 
 use crate::Work;
-use crate::allocation::placement;
+use crate::allocation::{check_registry, placement};
 use crate::secrets::Vault;
 use davit_engine::WorkError;
 use davit_shared::model::record::{ImageRecord, Project, Record};
@@ -47,6 +47,7 @@ pub async fn check(
     };
     let ask = async {
         let (runtime, credentials) = (connected.ok()?.runtime, credentials.ok()?);
+        check_registry(&work.services, &*runtime, &record.project, image).await.ok()?;
         let fault = match runtime.digest(image, credentials).await {
             Ok(digest) => return Some(ImageRecord { identity: digest.clone(), digest: Some(digest), checked_at }),
             Err(fault) => fault,

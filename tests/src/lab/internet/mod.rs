@@ -1,16 +1,20 @@
-//! Stands in for the hosts that inputs come from. Every name resolves to one address, which is reserved for
-//! documentation and which only the lab answers. It serves HTTPS, with a certificate from the lab's own authority.
+//! Stands in for the internet, at two addresses that are reserved for documentation and that only the lab answers. Each
+//! serves HTTP, and HTTPS with a certificate from the lab's own authority.
 //!
+//! - `names`: the resolver. `sockets`: servers for plain TCP and UDP.
 //! - `files`: any host's files, by RFC 9110's rules for ranges and conditions, and the ways that a download can break.
 //! - `hub`: Hugging Face, as its client `huggingface_hub` calls it.
 //! - `ollama`: Ollama's registry, as `ollama pull` calls it.
 
 mod files;
 mod hub;
+mod names;
 mod ollama;
+mod sockets;
 
 pub use files::Trouble;
 pub use hub::{HUB_TOKEN, Repository};
+pub use sockets::ECHO_PORT;
 
 use super::{HOST, Lab, Node, run};
 use axum::body::Body;
@@ -27,7 +31,10 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
+/// The address of every name but those of the next, and `rebound.test`, which has a private one.
 pub const PUBLIC: &str = "203.0.113.1";
+/// The address of `evil.test`, and of the names under it.
+pub const ELSEWHERE: &str = "203.0.113.2";
 /// The names that the certificate is for.
 const HOSTS: [&str; 6] =
     ["files.test", "other.test", "huggingface.co", "cdn.hf.test", "registry.ollama.ai", "models.nosana.io"];
@@ -50,6 +57,8 @@ struct Site {
     proxies: BTreeMap<String, String>,
     repositories: BTreeMap<String, Repository>,
     asked: Vec<Asked>,
+    /// A line for all that any of the servers has been sent.
+    heard: Vec<String>,
     /// How many of each file's bytes have been sent.
     sent: BTreeMap<String, usize>,
 }
@@ -67,7 +76,7 @@ pub struct Internet {
     shared: Shared,
     /// The certificate that a client has to trust.
     pub authority: PathBuf,
-    _servers: [AbortOnDropHandle<()>; 2],
+    _servers: Vec<AbortOnDropHandle<()>>,
 }
 
 struct Tls(TcpListener, TlsAcceptor);
@@ -113,25 +122,11 @@ fn acceptor(lab: &Lab) -> TlsAcceptor {
     .into()
 }
 
-/// Answers each question for an IPv4 address with [`PUBLIC`], and any other with no address (RFC 1035, section 4).
-async fn resolve_names(socket: UdpSocket) {
-    let mut query = [0; 512];
-    while let Ok((_, asker)) = socket.recv_from(&mut query).await {
-        let end = 12 + query[12..].iter().position(|byte| *byte == 0).unwrap() + 5;
-        let is_ipv4 = query[end - 4..end - 2] == [0, 1];
-        let mut reply = [&query[..2], &[0x81, 0x80, 0, 1, 0, is_ipv4.into(), 0, 0, 0, 0], &query[12..end]].concat();
-        if is_ipv4 {
-            reply.extend([0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4]);
-            reply.extend(PUBLIC.parse::<std::net::Ipv4Addr>().unwrap().octets());
-        }
-        socket.send_to(&reply, asker).await.unwrap();
-    }
-}
-
-async fn answer(State(shared): State<Shared>, request: Request) -> Response {
+async fn answer(State((shared, address)): State<(Shared, &'static str)>, request: Request) -> Response {
     let (host, headers) = (request.headers()[header::HOST].to_str().unwrap(), request.headers());
     let place = format!("{host}{}", request.uri().path());
     shared.site().asked.push(Asked { place: place.clone(), headers: headers.clone() });
+    shared.site().heard.push(format!("HTTP {address} {place}"));
     let Some(server) = shared.site().proxies.get(host).cloned() else {
         return match host {
             "huggingface.co" => hub::answer(&shared, request.uri(), headers),
@@ -145,12 +140,23 @@ async fn answer(State(shared): State<Shared>, request: Request) -> Response {
 
 impl Internet {
     pub async fn start(lab: &Lab) -> Self {
-        run(lab.command("ip").args(["address", "add", &format!("{PUBLIC}/32"), "dev", "lab"])).ok();
-        let shared = Shared::default();
-        let listener = Tls(TcpListener::bind((PUBLIC, 443)).await.unwrap(), acceptor(lab));
-        let web = axum::serve(listener, axum::Router::new().fallback(answer).with_state(shared.clone()));
-        let names = tokio::spawn(resolve_names(UdpSocket::bind((PUBLIC, 53)).await.unwrap()));
-        let servers = [tokio::spawn(async { web.await.unwrap() }), names].map(AbortOnDropHandle::new);
+        let (shared, acceptor, mut servers) = (Shared::default(), acceptor(lab), Vec::new());
+        for address in [PUBLIC, ELSEWHERE] {
+            run(lab.command("ip").args(["address", "add", &format!("{address}/32"), "dev", "lab"])).ok();
+            let tcp = async |port| TcpListener::bind((address, port)).await.unwrap();
+            let udp = async |port| UdpSocket::bind((address, port)).await.unwrap();
+            let router = axum::Router::new().fallback(answer).with_state((shared.clone(), address));
+            let secure = axum::serve(Tls(tcp(443).await, acceptor.clone()), router.clone());
+            let plain = axum::serve(tcp(80).await, router);
+            let tasks = [
+                tokio::spawn(async { secure.await.unwrap() }),
+                tokio::spawn(async { plain.await.unwrap() }),
+                tokio::spawn(names::resolve(udp(53).await, shared.clone())),
+                tokio::spawn(sockets::echo(tcp(ECHO_PORT).await, shared.clone())),
+                tokio::spawn(sockets::take_datagrams(udp(ECHO_PORT).await, shared.clone())),
+            ];
+            servers.extend(tasks.map(AbortOnDropHandle::new));
+        }
         // The lab has its own mounts, so the machine's file is not touched.
         let resolver = lab.write("resolv.conf", format!("nameserver {PUBLIC}\n"));
         run(lab.command("mount").arg("--bind").arg(resolver).arg("/etc/resolv.conf")).ok();
@@ -160,12 +166,17 @@ impl Internet {
     /// Gives a node a route here, until it is powered off.
     pub fn connect(&self, node: &Node) {
         let resolver = format!("rm -f /etc/resolv.conf; echo nameserver {PUBLIC} > /etc/resolv.conf");
-        node.shell(&format!("ip route add {PUBLIC}/32 via {HOST}; {resolver}")).ok();
+        node.shell(&format!("ip route add 203.0.113.0/24 via {HOST}; {resolver}")).ok();
     }
 
     /// Passes a host's requests on to a URL.
     pub fn proxy(&self, host: &str, url: &str) {
         self.shared.site().proxies.insert(host.into(), url.into());
+    }
+
+    /// What the servers have been sent that has this text in it, such as `HTTP 203.0.113.1 files.test/a` or `DNS a.test`.
+    pub fn heard(&self, part: &str) -> Vec<String> {
+        self.shared.site().heard.iter().filter(|line| line.contains(part)).cloned().collect()
     }
 
     /// The requests whose host and path begin like this.

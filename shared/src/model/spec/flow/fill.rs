@@ -4,6 +4,7 @@
 use super::reference::{Piece, Reference, pieces, texts};
 use super::step::host_name;
 use super::{FlowSpec, StepSpec};
+use crate::model::spec::inherit::Inherit;
 use crate::model::spec::inherit::Part;
 use crate::model::spec::{
     Check, Container, ContainerSpec, Fields, HealthSpec, Invalid, MAX_BODY_BYTES, PortNumber, Span, Text, UniqueMap,
@@ -104,7 +105,9 @@ impl FlowSpec {
         }
         filler.add_lists("ports_from", &step.ports_from, |list| nosana::add_exposed(list, &mut filled))?;
         filler.add_lists("inputs_from", &step.inputs_from, |list| nosana::add_printed(list, &mut filled))?;
-        resolve(step, &filled.to_string())
+        let container = resolve(step, &filled.to_string())?;
+        let network = container.network.clone().inherit(self.network.clone());
+        Ok(Container { network, requires: self.requires.0.clone(), ..container })
     }
 }
 

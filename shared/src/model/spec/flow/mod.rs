@@ -10,11 +10,13 @@ pub use graph::{Graph, Link};
 pub(super) use reference::{ESCAPED, Piece, Reference, pieces, pieces_by, texts};
 pub use step::{Capture, StepId, StepSpec, Stream, Until};
 
+use super::inherit::Inherit;
 use super::name::check_labels;
 use super::scalar::word;
 use super::{
-    Admission, Arch, Constraints, EventFilter, Fields, FlowFields, InlineSecret, Invalid, Labels, Name, NodeSelector,
-    Receiver, SecretReference, Shape, Span, Spec, StepName, Text, UniqueMap, check_lifetime, nosana,
+    Admission, Arch, Constraints, EventFilter, Fields, FlowFields, InlineSecret, Invalid, Labels, Name, NetworkSpec,
+    NodeSelector, Receiver, Requirement, SecretReference, Shape, Span, Spec, StepName, Text, UniqueMap, check_lifetime,
+    nosana, requirement,
 };
 use crate::model::vocabulary::Capability;
 use crate::model::vocabulary::Kind;
@@ -36,6 +38,14 @@ pub struct FlowSpec {
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     variables: UniqueMap<Text>,
+    /// The egress rules and credentials of every step. A step's own `network` replaces the fields that it sets.
+    #[serde(skip_serializing_if = "NetworkSpec::is_default")]
+    network: NetworkSpec,
+    /// Variables of every step, each set to the `host:port` of one of the project's services. A step waits until those
+    /// services are up.
+    #[serde(skip_serializing_if = "UniqueMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, Requirement>)]
+    requires: UniqueMap<Requirement>,
     /// The flow is stopped this long after it is placed, and has then `succeeded`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Span>,
@@ -71,11 +81,13 @@ impl FlowSpec {
     pub fn constraints(&self) -> Constraints {
         let mut labels = self.node_labels.to_strings();
         labels.extend(self.steps.iter().any(|step| step.gpu).then(|| (GPU_LABEL.0.into(), GPU_LABEL.1.into())));
+        let own =
+            self.network.needs_enforcing().then_some(Capability::Egress).into_iter().chain([Capability::Networks]);
         Constraints {
             region: self.region.clone(),
             arch: self.arch,
             selector: NodeSelector { fleet: self.fleet.clone(), labels },
-            capabilities: self.steps.iter().flat_map(StepSpec::capabilities).chain([Capability::Networks]).collect(),
+            capabilities: self.steps.iter().flat_map(StepSpec::capabilities).chain(own).collect(),
         }
     }
 
@@ -101,6 +113,8 @@ impl Spec for FlowSpec {
         Self {
             steps: fields.each("steps", MAX_STEPS, StepSpec::read),
             variables: fields.take_or_default("variables"),
+            network: fields.take_or_default("network"),
+            requires: fields.take_or_default("requires"),
             ttl: fields.take("ttl").filter(given),
             timeout: fields.take("timeout").filter(given),
             region: fields.take("region"),
@@ -120,6 +134,9 @@ impl Spec for FlowSpec {
         for (index, step) in self.steps.iter().enumerate() {
             let mut own = Invalid::default();
             step.check(&mut own);
+            if !step.container.network.is_default() {
+                step.container.network.clone().inherit(self.network.clone()).check_whole(&mut own);
+            }
             invalid.absorb(&format!("steps[{index}]"), own);
         }
         let is_few = self.variables.0.len() <= MAX_VARIABLES;
@@ -130,6 +147,13 @@ impl Spec for FlowSpec {
         for (name, why) in self.variables.0.keys().filter_map(|name| Some((name, word(name, 255, "_.-").err()?))) {
             invalid.note(&format!("variables.{name}"), format_args!("its name {why}"));
         }
+        self.network.check(invalid);
+        self.network.check_whole(invalid);
+        requirement::check(
+            &self.requires,
+            &Vec::from_iter(self.steps.iter().map(|it| it.container.variables())),
+            invalid,
+        );
         check_lifetime("ttl", self.ttl, invalid);
         check_lifetime("timeout", self.timeout, invalid);
         self.webhook.iter().for_each(|webhook| webhook.check("webhook.", invalid));
@@ -146,7 +170,7 @@ impl Spec for FlowSpec {
             step.secret_references().into_iter().map(move |secret| secret.within(&format!("steps[{index}]")))
         };
         let signing = self.webhook.as_ref().and_then(|webhook| webhook.secret_reference("webhook."));
-        self.steps.iter().enumerate().flat_map(of_step).chain(signing).collect()
+        self.steps.iter().enumerate().flat_map(of_step).chain(signing).chain(self.network.secret_references()).collect()
     }
 
     fn inline_secrets(&self) -> Vec<InlineSecret<'_>> {

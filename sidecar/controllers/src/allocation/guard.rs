@@ -1,0 +1,92 @@
+//! The calls that put a container's network policy in place: before it starts, and when its rules change.
+
+use super::calls::{AllocationError, Calls};
+use crate::node::{Subject, ensure_firewall};
+use davit_engine::WorkError;
+use davit_runtime::{Fault, FaultKind, Guarded, KnownNode};
+use davit_shared::model::api::Firewall;
+use davit_shared::model::record::{NodeName, Stage};
+use davit_shared::model::vocabulary::{Capability, Kind};
+use davit_shared::store::Caller;
+use std::time::Duration;
+
+const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
+
+impl Calls<'_> {
+    async fn has_rules(&self) -> Result<bool, WorkError> {
+        let of_project = self.work.services.store.project_access(self.vault.project).await?.rules;
+        Ok(self.allocation.spec.network.needs_enforcing() || of_project.needs_enforcing())
+    }
+
+    async fn guard(&self, name: String, running: bool) -> Result<Firewall, AllocationError> {
+        let subject =
+            Subject { container: Guarded { name, owner: self.owner.clone(), running }, allocation: self.allocation };
+        self.change(ensure_firewall(self.work, self.runtime, Some(&subject))).await?
+    }
+
+    /// Starts the container with this id and name, but never ahead of the firewall and its own policy. A node loses those
+    /// when it restarts, and can lose them at any other time.
+    pub(super) async fn start_guarded(&self, id: &str, name: String) -> Result<Result<(), Fault>, AllocationError> {
+        let firewall = self.guard(name, false).await?;
+        self.require(firewall).await?;
+        Ok(self.change(self.runtime.start(id)).await?)
+    }
+
+    /// Whether the allocation's container can be given its policy only once it runs.
+    fn is_of_first_release(&self) -> bool {
+        !self.allocation.progress.takes_rules && self.runtime.egress().is_ok()
+    }
+
+    /// Has a container make way for another, if it is under rules and cannot be given them ahead. Answers with whether so.
+    pub(super) async fn yield_to_rules(&mut self) -> Result<bool, AllocationError> {
+        if !self.is_of_first_release() || !self.has_rules().await? {
+            return Ok(false);
+        }
+        let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
+        if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
+            return Err(
+                Fault::new(FaultKind::Unsupported, "its container is too old to be held to egress rules").into()
+            );
+        }
+        (progress.stage, progress.replaced_in) = (Stage::Stopped, generation);
+        Ok(true)
+    }
+
+    /// Starts the allocation's own container. One of the first release's may be given a MAC address that another has had,
+    /// so all policies are brought up to date before it starts, and again after.
+    pub(super) async fn start_own(&self, id: &str) -> Result<Result<(), Fault>, AllocationError> {
+        if !self.is_of_first_release() {
+            return self.start_guarded(id, self.allocation.id.to_string()).await;
+        }
+        let guard_all = || self.change(ensure_firewall(self.work, self.runtime, None));
+        self.require(guard_all().await??).await?;
+        let started = self.change(self.runtime.start(id)).await?;
+        guard_all().await??;
+        Ok(started)
+    }
+
+    /// Gives a container that may be running the rules in its allocation's spec.
+    pub(super) async fn change_rules(&self) -> Result<(), AllocationError> {
+        let firewall = self.guard(self.allocation.id.to_string(), true).await?;
+        self.require(firewall).await
+    }
+
+    /// On a node that needs the firewall that it lacks, a container that may hold a user's files waits. Any other
+    /// fails its attempt, so that it can be placed on another node.
+    async fn require(&self, firewall: Firewall) -> Result<(), AllocationError> {
+        if firewall.active {
+            return Ok(());
+        }
+        let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
+        let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(WorkError::from)?;
+        if !KnownNode::of(&record).ok_or_else(WorkError::needs_newer_sidecar)?.spec.needs_firewall() {
+            return if self.has_rules().await? { Err(Fault::unsupported(&Capability::Egress).into()) } else { Ok(()) };
+        }
+        if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
+            let why = format!("its firewall does not work: {}", firewall.error.unwrap_or_default());
+            return Err(Fault::new(FaultKind::NoFirewall, why).into());
+        }
+        store.note_node_failure(id, false).await.map_err(WorkError::from)?;
+        Err(WorkError::waiting(format!("a working firewall on node {name}"), FIREWALL_RECHECK).into())
+    }
+}

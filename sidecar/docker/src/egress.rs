@@ -1,0 +1,223 @@
+//! [`Egress`] for a Docker engine: keeps the firewall's chains and the proxy's entries as containers' policies say.
+
+use crate::fault::within;
+use crate::networks::service_bridges;
+use crate::policies::{self, Chains, is_version_of, mac_of, new_version};
+use crate::proxy::Proxy;
+use crate::{DockerNode, READ_DEADLINE, inspect, labels};
+use bollard::models::ContainerSummary;
+use davit_egress::Policy;
+use davit_egress::control::{Change, Command, Entry, Refusals, Versions};
+use davit_runtime::{Egress, Fault, FaultKind, Guarded, Helper, PolicyUpdate, Scope};
+use davit_shared::model::api::Firewall;
+use davit_shared::model::id::Id;
+use davit_shared::model::record::Ref;
+use futures_util::future::try_join;
+use std::collections::{BTreeMap, BTreeSet};
+
+struct Update<'a> {
+    node: &'a DockerNode,
+    installation: Id,
+    firewall: Firewall,
+    chains: Chains,
+    /// `None` if the node's proxy is not known to be running.
+    proxy: Option<(Proxy, Versions)>,
+    containers: Vec<Guarded>,
+    /// Each container's MAC address, by its name.
+    macs: BTreeMap<String, String>,
+    /// Whether `containers` has all of the node's.
+    is_of_node: bool,
+    /// The container that the update was asked for.
+    subject: Option<String>,
+}
+
+/// A container of the first release's has an address of Docker's choosing, and only while it runs.
+fn guarded(container: ContainerSummary) -> Option<(Guarded, String)> {
+    let name = container.names.as_ref()?.first()?.trim_start_matches('/').to_owned();
+    let networks = container.network_settings.as_ref().and_then(|settings| settings.networks.as_ref());
+    let chosen = networks.into_iter().flatten().find_map(|(_, network)| network.mac_address.clone());
+    let has_own_mac = container.labels.as_ref()?.contains_key(labels::GUARDED);
+    let listed = inspect::listed(container)?;
+    let mac = if has_own_mac { mac_of(&name) } else { chosen.filter(|mac| listed.running && !mac.is_empty())? };
+    Some((Guarded { name, owner: listed.owner, running: listed.running }, mac))
+}
+
+fn conflict(why: &str) -> Fault {
+    Fault::new(FaultKind::NoFirewall, format!("its containers' network policies could not be changed: {why}"))
+}
+
+#[async_trait::async_trait]
+impl Egress for DockerNode {
+    async fn begin(&self, installation: &Id, scope: Scope<'_>) -> Result<Box<dyn PolicyUpdate + '_>, Fault> {
+        let (subject, afresh) = match scope {
+            Scope::Node => (None, true),
+            Scope::Container { container, afresh } => (Some(container), afresh),
+        };
+        let check = self.install_firewall(installation, afresh).await?;
+        let is_active = check.firewall.active;
+        // What is remembered of the proxy may be out of date, but then it refuses the change.
+        let proxy = if is_active && afresh { self.read_proxy(installation).await? } else { self.known_proxy().clone() };
+        let is_proxy_new = proxy.as_ref().is_some_and(|(_, versions)| versions.is_empty()) && afresh;
+        let is_of_node = is_active && (subject.is_none() || !check.chains.is_whole || is_proxy_new);
+        // The containers are listed last, so that a policy with no container is known to be left over.
+        let listed = if is_of_node { self.list_containers(labels::filter(installation)).await? } else { Vec::new() };
+        let mut all = Vec::from_iter(listed.into_iter().filter_map(guarded));
+        if let Some(subject) = subject.filter(|it| all.iter().all(|(other, _)| other.name != it.name)) {
+            all.push((subject.clone(), mac_of(&subject.name)));
+        }
+        Ok(Box::new(Update {
+            node: self,
+            installation: installation.clone(),
+            firewall: check.firewall,
+            chains: check.chains,
+            proxy,
+            macs: all.iter().map(|(container, mac)| (container.name.clone(), mac.clone())).collect(),
+            containers: all.into_iter().map(|(container, _)| container).collect(),
+            is_of_node,
+            subject: subject.map(|container| container.name.clone()),
+        }))
+    }
+
+    async fn take_refusals(&self, installation: &Id) -> Result<BTreeMap<Ref, Refusals>, Fault> {
+        let Some(proxy) = self.find_proxy(installation).await? else { return Ok(BTreeMap::new()) };
+        self.ask_proxy(&proxy, Command::TakeRefusals).await
+    }
+}
+
+/// What has to change on the node.
+#[derive(Default)]
+struct Changes {
+    commands: String,
+    /// The MAC addresses whose chains the commands change.
+    macs: Vec<String>,
+    for_proxy: Vec<Change>,
+}
+
+impl Update<'_> {
+    /// The subject's policy gets a new version even if it is the same. That fails any update which took the container
+    /// for stopped, and is about to remove its policy.
+    fn plan(&mut self, mac: &str, container: Option<(&Guarded, Policy)>, changes: &mut Changes) {
+        let is_subject = container.as_ref().is_some_and(|(it, _)| self.subject.as_ref() == Some(&it.name));
+        let is_current = |version: Option<&String>, content: &[u8]| match version {
+            Some(version) => !is_subject && is_version_of(version, content),
+            None => content.is_empty(),
+        };
+        let routes = container.as_ref().map(|(_, policy)| policy.routes()).unwrap_or_default();
+        let rules = policies::rules(&service_bridges(&self.installation), &routes);
+        if !is_current(self.chains.versions.get(mac), rules.as_bytes()) {
+            changes.commands += &self.chains.set(mac, &rules);
+            changes.macs.push(mac.into());
+        }
+        let container = container.filter(|(_, policy)| policy.needs_proxy());
+        let content = container.as_ref().map(|(it, policy)| serde_json::to_vec(&(&it.owner.resource, policy)));
+        let content = content.transpose().expect("a policy is plain data").unwrap_or_default();
+        let from = self.proxy.as_ref().and_then(|(_, versions)| versions.get(mac));
+        if !is_current(from, &content) {
+            let entry = |(Guarded { owner, .. }, policy): (&Guarded, Policy)| Entry {
+                version: new_version(&content),
+                project: owner.resource.project().to_string(),
+                resource: owner.resource.to_string(),
+                policy,
+            };
+            changes.for_proxy.push(Change { mac: mac.into(), from: from.cloned(), to: container.map(entry) });
+        }
+    }
+
+    fn plan_all(&mut self, mut policies: BTreeMap<String, Policy>) -> Changes {
+        let mut changes = Changes::default();
+        for container in self.containers.clone() {
+            if let Some(policy) = policies.remove(&container.name) {
+                self.plan(&self.macs[&container.name].clone(), Some((&container, policy)), &mut changes);
+            }
+        }
+        if self.is_of_node {
+            let of_proxy = self.proxy.iter().flat_map(|(_, versions)| versions.keys());
+            let mut left_over = BTreeSet::from_iter(self.chains.versions.keys().chain(of_proxy).cloned());
+            self.macs.values().for_each(|mac| _ = left_over.remove(mac));
+            left_over.iter().for_each(|mac| self.plan(mac, None, &mut changes));
+            changes.commands += &self.chains.mark_whole();
+        }
+        changes
+    }
+
+    /// Rules hold only if the container's MAC address is known ahead, and its look-ups leave from its own network.
+    async fn check_subject(&self, policies: &BTreeMap<String, Policy>) -> Result<(), Fault> {
+        let Some(name) = self.subject.as_ref().filter(|it| policies.get(*it).is_some_and(Policy::restricts)) else {
+            return Ok(());
+        };
+        let found = within(READ_DEADLINE, self.node.docker.inspect_container(name, None)).await?;
+        if found.host_config.and_then(|host| host.dns).is_some_and(|resolvers| !resolvers.is_empty()) {
+            return Ok(());
+        }
+        let why = "egress rules need a resolver that is not on loopback, in the node's /etc/resolv.conf or as Docker's \
+                   `dns`, from before the container is made";
+        Err(Fault::new(FaultKind::Unsupported, why))
+    }
+
+    async fn change_chains(&self, commands: &str, macs: &[String]) -> Result<(), Fault> {
+        if commands.is_empty() {
+            return Ok(());
+        }
+        let mut known = self.node.firewall.lock().await;
+        let ran = self.node.run_firewall("apply", &self.installation, &format!("*mangle\n{commands}COMMIT\n")).await?;
+        if !ran.succeeded {
+            return Err(conflict(ran.output.trim()));
+        }
+        known.iter_mut().for_each(|check| macs.iter().for_each(|mac| check.chains.copy_from(&self.chains, mac)));
+        Ok(())
+    }
+
+    async fn change_entries(&self, changes: Vec<Change>) -> Result<(), Fault> {
+        let Some((proxy, _)) = self.proxy.as_ref().filter(|_| !changes.is_empty()) else { return Ok(()) };
+        let made =
+            Vec::from_iter(changes.iter().map(|it| (it.mac.clone(), it.to.as_ref().map(|to| to.version.clone()))));
+        if !self.node.ask_proxy::<bool>(proxy, Command::Change(changes)).await? {
+            return Err(conflict("another sidecar keeps changing them"));
+        }
+        if let Some((_, versions)) = &mut *self.node.known_proxy() {
+            for (mac, version) in made {
+                versions.remove(&mac);
+                versions.extend(version.map(|version| (mac, version)));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[async_trait::async_trait]
+impl PolicyUpdate for Update<'_> {
+    fn firewall(&self) -> &Firewall {
+        &self.firewall
+    }
+
+    fn containers(&self) -> &[Guarded] {
+        &self.containers
+    }
+
+    async fn apply(mut self: Box<Self>, policies: BTreeMap<String, Policy>, helper: &Helper) -> Result<(), Fault> {
+        let (node, installation, was_whole) = (self.node, self.installation.clone(), self.chains.is_whole);
+        self.check_subject(&policies).await?;
+        if let Some((proxy, _)) = self.proxy.as_ref().filter(|_| self.subject.is_none())
+            && node.is_proxy_outdated(&installation, proxy, helper).await?
+        {
+            node.remove_proxy(&installation).await?;
+            self.proxy = None;
+        }
+        let Changes { commands, macs, for_proxy } = self.plan_all(policies);
+        let lacks_proxy = self.proxy.is_none() && !for_proxy.is_empty();
+        // Either may land first: what the firewall sends to a proxy that does not know the container is refused.
+        try_join(self.change_chains(&commands, &macs), self.change_entries(for_proxy)).await?;
+        if !was_whole {
+            node.install_firewall(&installation, true).await?;
+        }
+        if lacks_proxy {
+            // The node's containers are well even if its proxy cannot start, so the node must not be taken for lost.
+            node.start_proxy(&installation, helper).await.map_err(|fault| match fault.blames_node() {
+                true => fault,
+                false => Fault::new(FaultKind::NoFirewall, format!("its egress proxy does not start: {fault}")),
+            })?;
+            return Err(conflict("its egress proxy keeps stopping"));
+        }
+        Ok(())
+    }
+}
