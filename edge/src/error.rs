@@ -85,7 +85,9 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun | Unsupported | NoGateway => StatusCode::CONFLICT,
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
         SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | VolumeMissing | SnapshotMissing
-        | RevisionMissing | Immutable | RequiresCycle | IdempotencyConflict => StatusCode::UNPROCESSABLE_ENTITY,
+        | RevisionMissing | Immutable | RequiresCycle | InvalidSpec | IdempotencyConflict => {
+            StatusCode::UNPROCESSABLE_ENTITY
+        }
         RedisFull => StatusCode::INSUFFICIENT_STORAGE,
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,

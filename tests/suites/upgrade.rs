@@ -4,7 +4,7 @@ use davit_redis::RedisLink;
 use davit_shared::store::{Prefix, Store, Transport, Unreachable};
 use davit_tests::api::Api;
 use davit_tests::lab::gateway::DOMAIN;
-use davit_tests::lab::{Bucket, Edge, Gateway, Lab, Node, Receiver, Redis, Registry};
+use davit_tests::lab::{Bucket, Edge, Gateway, HOST, Lab, Node, Receiver, Redis, Registry};
 use davit_tests::stack::{serve, web};
 use davit_tests::volumes::stateful;
 use davit_tests::{text, until};
@@ -148,4 +148,40 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     assert_eq!(shell(api, "kept", "cat /bin/tool; ls /bin/vi; echo $A").await, "installed\nb\n");
     old_sidecar.terminate();
     redis.check_nothing_was_denied();
+}
+
+#[tokio::test]
+async fn the_last_releases_containers_come_under_their_projects_policies_with_no_restart() {
+    let lab = Lab::enter();
+    let (old, redis) = (lab.of_last_release(), Redis::start(&lab).await);
+    let (node, _registry) = tokio::join!(Node::start(&lab, "n1"), Registry::start(&lab));
+    let (mut old_sidecar, old_edge) = (old.start(&["sidecar"], &redis, &[]), Edge::native(&old, &redis, &[]).await);
+    let old_tenant = old_edge.api.tenant("acme", json!({})).await;
+    put(&old_edge.api, "nodes/n1", node.spec()).await;
+    // The service ends if it ever fails to reach the private network.
+    let probe = format!("wget -q -O- http://{HOST}:5000/v2/");
+    let steady = web(json!({"command": format!("httpd -p 8080 -h /www; while {probe}; do sleep 0.01; done")}));
+    put(&old_edge.api, "services/web", steady).await;
+    put(&old_tenant, "services/web", web(json!({}))).await;
+    let first = put(&old_tenant, "sandboxes/a", web(json!({}))).await;
+    shell(&old_tenant, "a", "echo kept >/file").await;
+    let running = starts(&node).await;
+    old_sidecar.terminate();
+
+    let (sidecar, edge) = (lab.start(&["sidecar"], &redis, &[]), Edge::worker(&lab, &redis).await);
+    sidecar.until_logged("the upgrade is done").await;
+    let (api, tenant) = (&edge.api, Api { key: old_tenant.key.clone(), ..edge.api.clone() });
+    let reaches =
+        async |api: &Api| api.post("/v1/services/web/exec", &json!({"command": probe})).await.body["exit_code"].take();
+    put(api, "sandboxes/new", web(json!({}))).await;
+    assert_eq!([reaches(api).await, reaches(&tenant).await], [0, 1]);
+    let now = starts(&node).await;
+    assert!(running.iter().all(|(id, start)| now.get(id) == Some(start)), "{running:?} {now:?}");
+
+    tenant.call("/v1/sandboxes/a/restart?wait=60s").await.succeeded();
+    assert_eq!(tenant.read("/v1/sandboxes/a").await["container"], first["container"]);
+    put(api, "projects/acme", json!({"network": {"egress": "deny"}})).await;
+    let replaced = tenant.call("/v1/sandboxes/a/restart?wait=60s").await.succeeded();
+    assert_ne!(replaced["container"], first["container"]);
+    assert_eq!(shell(&tenant, "a", "cat /file").await, "kept\n");
 }

@@ -39,7 +39,7 @@ pub struct Request {
 pub enum Command {
     /// Answered with [`Versions`].
     List,
-    /// Makes all the changes or none, and is answered with which.
+    /// Answered with the MAC addresses whose changes were not made, since they expected another version.
     Change(Vec<Change>),
     /// Answered with the [`Refusals`] of each resource since it was last asked.
     TakeRefusals,

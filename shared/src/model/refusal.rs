@@ -44,6 +44,7 @@ pub enum Refused {
     UnknownStage,
     StageNotActive,
     RequiresCycle,
+    InvalidSpec,
     ManagedByFleet,
     Immutable,
     ProjectNotEmpty,

@@ -3,8 +3,8 @@
 use super::transaction::{Transaction, keys, read};
 use super::{event, queue};
 use crate::model::record::{Project, Ref};
-use crate::model::spec::{NetworkSpec, ProjectNetwork};
-use crate::model::vocabulary::Kind;
+use crate::model::spec::{Capabilities, NetworkSpec, ProjectNetwork};
+use crate::model::vocabulary::{Capability, Kind};
 use davit_egress::{Gateway, PRIVATE, Policy, Target, is_private};
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -21,6 +21,8 @@ pub struct ProjectAccess {
     pub gateway_ports: BTreeSet<u16>,
     /// The host of the stable ports, as a gateway last reported it.
     pub tcp_host: Option<String>,
+    /// The addresses that the gateways have their stable ports on, which that host need not resolve to.
+    pub tcp_addresses: Vec<Ipv4Addr>,
 }
 
 fn stored(tx: &Transaction, project: &Project) -> ProjectNetwork {
@@ -29,8 +31,9 @@ fn stored(tx: &Transaction, project: &Project) -> ProjectNetwork {
     text.map(|text| serde_json::from_str(&text).unwrap_or_else(|_| ProjectNetwork::closed())).unwrap_or_default()
 }
 
-pub fn has_rules(tx: &Transaction, project: &Project) -> bool {
-    stored(tx, project).rules.needs_enforcing()
+/// What a node needs for any container of the project's, since the project's rules hold for them all.
+pub fn capabilities(tx: &Transaction, project: &Project) -> Capabilities {
+    Capabilities::of([(Capability::Egress, stored(tx, project).rules.needs_enforcing())])
 }
 
 pub fn has_private_network(tx: &Transaction, project: &Project) -> bool {
@@ -44,6 +47,12 @@ pub fn access(tx: &Transaction, project: &Project) -> ProjectAccess {
         has_private_network: has_private_network(tx, project),
         gateway_ports: ports.iter().filter_map(|port| port.parse().ok()).collect(),
         tcp_host: tx.read(super::route::tcp_host_read()).text(),
+        tcp_addresses: tx
+            .read(super::route::tcp_addresses_read())
+            .as_str()
+            .split(' ')
+            .filter_map(|it| it.parse().ok())
+            .collect(),
     }
 }
 
@@ -61,7 +70,7 @@ pub struct Member<'a> {
     pub required: Vec<&'a str>,
 }
 
-/// A container's policy, without its injections. `tcp_addresses` are those of the project's `tcp_host`.
+/// A container's policy, without its injections. `tcp_addresses` are all those of the stable ports.
 pub fn policy(project: &ProjectAccess, tcp_addresses: &[Ipv4Addr], member: &Member<'_>) -> Policy {
     let (own, mut ports) = (member.network.rules(), project.gateway_ports.clone());
     if member.is_sandbox {

@@ -10,7 +10,8 @@ use crate::model::spec::{Port, Protocol};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 const GATEWAY_SILENCE_MS: u64 = 15_000;
 /// After Redis has been down every gateway seems silent, until it next tries.
@@ -107,6 +108,7 @@ pub struct GatewayReport {
     pub version: String,
     pub domain: Option<String>,
     pub tcp_host: Option<String>,
+    pub tcp_address: Option<IpAddr>,
     /// The gateway has every route as of this version.
     pub seen: u64,
     /// The backends that have left the gateway's routes, and still have requests in flight.
@@ -226,6 +228,10 @@ pub fn tcp_host_read() -> Read {
     Read::field(keys::META, "tcp_host")
 }
 
+pub fn tcp_addresses_read() -> Read {
+    Read::field(keys::META, "tcp_addresses")
+}
+
 /// The host at which users and services reach the gateways' ports; `None` if there are live gateways and none of them
 /// forwards ports.
 pub fn tcp_host(tx: &Transaction) -> Option<String> {
@@ -243,10 +249,18 @@ fn changes_read(after: u64) -> Read {
     read!["ZRANGEBYSCORE", keys::ROUTES, after + 1, "+inf", "WITHSCORES", "LIMIT", 0, PAGE].follow(Depth::Work, "", 2)
 }
 
-fn page_reads(after: u64) -> [Read; 6] {
+fn page_reads(after: u64) -> [Read; 7] {
     let meta = |field| Read::field(keys::META, field);
     let drains = read!["COUNT_AHEAD", keys::DRAINING];
-    [changes_read(after), meta("installation"), meta("route_version"), drains, tcp_host_read(), gateways_read()]
+    [
+        changes_read(after),
+        meta("installation"),
+        meta("route_version"),
+        drains,
+        tcp_host_read(),
+        tcp_addresses_read(),
+        gateways_read(),
+    ]
 }
 
 /// Stores a gateway's report, and asks for what [`page`] and [`tidy`] read.
@@ -286,10 +300,18 @@ pub fn page(tx: &Transaction, after: u64) -> RoutePage {
 
 /// Forgets the gateways that have been silent until they dropped their routes, and keeps the stored `tcp_host` to one
 /// that a live gateway reports. That host stays while any still does, so gateways with different hosts do not take turns.
+/// It also keeps the list of the addresses that the gateways have stable ports on.
 pub fn tidy(tx: &mut Transaction, own: &GatewayReport) {
     let ((live, silent), stored) = (gateways(tx), tx.read(tcp_host_read()).text());
     for dead in silent.iter().filter(|gateway| !may_still_serve(tx, gateway)).collect::<Vec<_>>() {
         tx.write(command!["HDEL", keys::GATEWAYS, dead.id]);
+    }
+    let bound =
+        live.iter().chain(&silent).filter_map(|gateway| gateway.report.tcp_address).filter(|it| !it.is_unspecified());
+    let bound = Vec::from_iter(BTreeSet::from_iter(bound).iter().map(IpAddr::to_string)).join(" ");
+    if tx.read(tcp_addresses_read()).as_str() != bound {
+        tx.set_field(keys::META, "tcp_addresses", Some(bound));
+        super::network::note_change(tx);
     }
     let is_upheld = stored.is_some() && live.iter().any(|gateway| gateway.report.tcp_host == stored);
     if own.tcp_host.is_some() && own.tcp_host != stored && !is_upheld {

@@ -12,7 +12,7 @@ use davit_runtime::{Egress, Fault, FaultKind, Guarded, Helper, PolicyUpdate, Sco
 use davit_shared::model::api::Firewall;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use futures_util::future::try_join;
+use futures_util::future::join;
 use std::collections::{BTreeMap, BTreeSet};
 
 struct Update<'a> {
@@ -42,8 +42,11 @@ fn guarded(container: ContainerSummary) -> Option<(Guarded, String)> {
     Some((Guarded { name, owner: listed.owner, running: listed.running }, mac))
 }
 
-fn conflict(why: &str) -> Fault {
-    Fault::new(FaultKind::NoFirewall, format!("its containers' network policies could not be changed: {why}"))
+/// Bounds one request to the proxy, which a container's injections can make large.
+const ENTRIES_AT_ONCE: usize = 32;
+
+fn conflict() -> Fault {
+    Fault::new(FaultKind::Pending, "other changes to its node's firewall to end")
 }
 
 #[async_trait::async_trait]
@@ -87,9 +90,8 @@ impl Egress for DockerNode {
 /// What has to change on the node.
 #[derive(Default)]
 struct Changes {
-    commands: String,
-    /// The MAC addresses whose chains the commands change.
-    macs: Vec<String>,
+    /// The commands for each container's chain, by its MAC address.
+    commands: BTreeMap<String, String>,
     for_proxy: Vec<Change>,
 }
 
@@ -105,8 +107,7 @@ impl Update<'_> {
         let routes = container.as_ref().map(|(_, policy)| policy.routes()).unwrap_or_default();
         let rules = policies::rules(&service_bridges(&self.installation), &routes);
         if !is_current(self.chains.versions.get(mac), rules.as_bytes()) {
-            changes.commands += &self.chains.set(mac, &rules);
-            changes.macs.push(mac.into());
+            changes.commands.insert(mac.into(), self.chains.set(mac, &rules));
         }
         let container = container.filter(|(_, policy)| policy.needs_proxy());
         let content = container.as_ref().map(|(it, policy)| serde_json::to_vec(&(&it.owner.resource, policy)));
@@ -135,7 +136,6 @@ impl Update<'_> {
             let mut left_over = BTreeSet::from_iter(self.chains.versions.keys().chain(of_proxy).cloned());
             self.macs.values().for_each(|mac| _ = left_over.remove(mac));
             left_over.iter().for_each(|mac| self.plan(mac, None, &mut changes));
-            changes.commands += &self.chains.mark_whole();
         }
         changes
     }
@@ -154,33 +154,45 @@ impl Update<'_> {
         Err(Fault::new(FaultKind::Unsupported, why))
     }
 
-    async fn change_chains(&self, commands: &str, macs: &[String]) -> Result<(), Fault> {
-        if commands.is_empty() {
-            return Ok(());
-        }
-        let mut known = self.node.firewall.lock().await;
-        let ran = self.node.run_firewall("apply", &self.installation, &format!("*mangle\n{commands}COMMIT\n")).await?;
-        if !ran.succeeded {
-            return Err(conflict(ran.output.trim()));
-        }
-        known.iter_mut().for_each(|check| macs.iter().for_each(|mac| check.chains.copy_from(&self.chains, mac)));
-        Ok(())
-    }
-
-    async fn change_entries(&self, changes: Vec<Change>) -> Result<(), Fault> {
-        let Some((proxy, _)) = self.proxy.as_ref().filter(|_| !changes.is_empty()) else { return Ok(()) };
-        let made =
-            Vec::from_iter(changes.iter().map(|it| (it.mac.clone(), it.to.as_ref().map(|to| to.version.clone()))));
-        if !self.node.ask_proxy::<bool>(proxy, Command::Change(changes)).await? {
-            return Err(conflict("another sidecar keeps changing them"));
-        }
-        if let Some((_, versions)) = &mut *self.node.known_proxy() {
-            for (mac, version) in made {
-                versions.remove(&mac);
-                versions.extend(version.map(|version| (mac, version)));
+    /// A container whose chain another sidecar has changed meanwhile is passed over, so that it holds up no other.
+    async fn change_chains(&self, before: &Chains, mut commands: BTreeMap<String, String>) -> Result<(), Fault> {
+        let (mark, planned) = (if self.is_of_node { before.mark_whole() } else { String::new() }, commands.len());
+        while !commands.is_empty() || !mark.is_empty() {
+            let mut known = self.node.firewall.lock().await;
+            let input = format!("*mangle\n{}{mark}COMMIT\n", commands.values().map(String::as_str).collect::<String>());
+            let ran = self.node.run_firewall("apply", &self.installation, &input).await?;
+            if ran.succeeded {
+                known.iter_mut().for_each(|it| commands.keys().for_each(|mac| it.chains.copy_from(&self.chains, mac)));
+                break;
+            }
+            drop(known);
+            let (now, tried) = (self.node.install_firewall(&self.installation, true).await?.chains, commands.len());
+            commands.retain(|mac, _| now.versions.get(mac) == before.versions.get(mac));
+            if commands.len() == tried {
+                let why = format!("its containers' policies could not be changed: {:.2000}", ran.output.trim());
+                return Err(Fault::new(FaultKind::NoFirewall, why));
             }
         }
-        Ok(())
+        if commands.len() == planned { Ok(()) } else { Err(conflict()) }
+    }
+
+    async fn change_entries(&self, mut changes: Vec<Change>) -> Result<(), Fault> {
+        let mut outcome = Ok(());
+        while let Some((proxy, _)) = self.proxy.as_ref().filter(|_| !changes.is_empty()) {
+            let batch = changes.split_off(changes.len().saturating_sub(ENTRIES_AT_ONCE));
+            let sent =
+                Vec::from_iter(batch.iter().map(|it| (it.mac.clone(), it.to.as_ref().map(|to| to.version.clone()))));
+            let passed_over: Vec<String> = self.node.ask_proxy(proxy, Command::Change(batch)).await?;
+            if !passed_over.is_empty() {
+                outcome = Err(conflict());
+            } else if let Some((_, versions)) = &mut *self.node.known_proxy() {
+                for (mac, version) in sent {
+                    versions.remove(&mac);
+                    versions.extend(version.map(|version| (mac, version)));
+                }
+            }
+        }
+        outcome
     }
 }
 
@@ -195,7 +207,7 @@ impl PolicyUpdate for Update<'_> {
     }
 
     async fn apply(mut self: Box<Self>, policies: BTreeMap<String, Policy>, helper: &Helper) -> Result<(), Fault> {
-        let (node, installation, was_whole) = (self.node, self.installation.clone(), self.chains.is_whole);
+        let (node, installation, before) = (self.node, self.installation.clone(), self.chains.clone());
         self.check_subject(&policies).await?;
         if let Some((proxy, _)) = self.proxy.as_ref().filter(|_| self.subject.is_none())
             && node.is_proxy_outdated(&installation, proxy, helper).await?
@@ -203,11 +215,11 @@ impl PolicyUpdate for Update<'_> {
             node.remove_proxy(&installation).await?;
             self.proxy = None;
         }
-        let Changes { commands, macs, for_proxy } = self.plan_all(policies);
+        let Changes { commands, for_proxy } = self.plan_all(policies);
         let lacks_proxy = self.proxy.is_none() && !for_proxy.is_empty();
         // Either may land first: what the firewall sends to a proxy that does not know the container is refused.
-        try_join(self.change_chains(&commands, &macs), self.change_entries(for_proxy)).await?;
-        if !was_whole {
+        let (of_chains, of_entries) = join(self.change_chains(&before, commands), self.change_entries(for_proxy)).await;
+        if !before.is_whole {
             node.install_firewall(&installation, true).await?;
         }
         if lacks_proxy {
@@ -216,8 +228,8 @@ impl PolicyUpdate for Update<'_> {
                 true => fault,
                 false => Fault::new(FaultKind::NoFirewall, format!("its egress proxy does not start: {fault}")),
             })?;
-            return Err(conflict("its egress proxy keeps stopping"));
+            return Err(Fault::new(FaultKind::NoFirewall, "its egress proxy keeps stopping"));
         }
-        Ok(())
+        of_chains.and(of_entries)
     }
 }

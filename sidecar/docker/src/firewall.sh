@@ -19,6 +19,7 @@ unreached=DOCKER_USER_UNREACHED
 # The marks for the proxy have the bit of `refuse` too, so that a packet which is not redirected is rejected.
 mask=0xf000000 allow=0x1000000 refuse=0x2000000 proxy=0x6000000 resolve=0xe000000 for_proxy=0x4000000
 is_answer='-m conntrack --ctstate RELATED,ESTABLISHED --ctdir REPLY'
+to_proxy="--dport $traffic_port:$dns_port -m conntrack --ctstate DNAT -m addrtype --dst-type LOCAL"
 groups=10.213.0.0/16
 
 as_root() {
@@ -48,14 +49,24 @@ attach() {
   echo "-I $2 $3"
 }
 
+# Takes a chain, and how many connections each container may have open. The rules hold the counts, so they are made only once.
+limits_chain() {
+  case $filter in
+    *"-A $1 "*) return ;;
+  esac
+  too_often="-m hashlimit --hashlimit-name ${prefix}proxy --hashlimit-mode srcip --hashlimit-above 1000/second --hashlimit-burst 2000 -j DROP"
+  chain "$1" "-m conntrack --ctstate NEW -m connlimit --connlimit-above $2 --connlimit-saddr -j ${prefix}reject" \
+    "-p tcp --syn $to_proxy $too_often" "-p udp $to_proxy $too_often"
+}
+
 # Takes a chain, the interfaces that enter it, and how many connections each container may have open.
 bridge_chain() {
-  reject="-j ${prefix}reject" to_proxy="--dport $traffic_port:$dns_port -m conntrack --ctstate DNAT -m addrtype --dst-type LOCAL"
-  chain "$1" "$is_answer -j RETURN" "-m conntrack --ctstate INVALID -j DROP" \
-    "-m conntrack --ctstate NEW -m connlimit --connlimit-above $3 --connlimit-saddr $reject" \
+  reject="-j ${prefix}reject"
+  limits_chain "${prefix}limit-$3" "$3"
+  chain "$1" "$is_answer -j RETURN" "-m conntrack --ctstate INVALID -j DROP" "-j ${prefix}limit-$3" \
     "-p tcp $to_proxy -j ACCEPT" "-p udp $to_proxy -j ACCEPT" "-m mark --mark $allow/$mask -j RETURN"
-  # Docker itself keeps one group's bridge from another's.
-  [ "$1" = "$sandboxes" ] || echo "-A $1 -d $groups -o $prefix+ -j RETURN"
+  # What stays on a group's own bridge passes.
+  [ "$1" = "$sandboxes" ] || echo "-A $1 -d $groups -m physdev --physdev-is-bridged -j RETURN"
   for resolver in $resolvers; do
     for protocol in udp tcp; do echo "-A $1 -d $resolver -p $protocol --dport 53 -m mark --mark 0/$for_proxy -j RETURN"; done
   done
@@ -70,7 +81,7 @@ awaits_policies() {
   case $mangle in
     *"-A ${prefix}policies -m comment"*) return 1 ;;
   esac
-  as_root iptables -w -S "$prefix" 2>/dev/null | grep -q ctorigdstport
+  echo "$filter" | grep -q -e "^-A $prefix .*ctorigdstport"
 }
 
 tables() {
@@ -104,10 +115,13 @@ tables() {
 }
 
 restore() {
-  filter=$(as_root iptables -w -S INPUT) && nat=$(as_root iptables -w -t nat -S PREROUTING) &&
+  filter=$(as_root iptables -w -S) && nat=$(as_root iptables -w -t nat -S PREROUTING) &&
     mangle=$(as_root iptables -w -t mangle -S) || return
   # Without Docker's chain, Davit's chains still guard the node itself.
-  if more=$(as_root iptables -w -S DOCKER-USER 2>/dev/null); then filter="$filter $more"; else hooks=INPUT; fi
+  case $filter in
+    *'-N DOCKER-USER'*) ;;
+    *) hooks=INPUT ;;
+  esac
   tables | as_root iptables-restore -w --noflush
 }
 

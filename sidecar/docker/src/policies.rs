@@ -98,8 +98,9 @@ impl Chains {
         commands.iter().map(|command| format!("{command}\n")).collect()
     }
 
-    pub fn mark_whole(&mut self) -> String {
-        match std::mem::replace(&mut self.is_whole, true) {
+    /// The command that notes that every container has its policy, unless that is noted.
+    pub fn mark_whole(&self) -> String {
+        match self.is_whole {
             true => String::new(),
             false => format!("-A {}policies -m comment --comment {WHOLE}\n", self.prefix),
         }

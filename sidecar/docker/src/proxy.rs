@@ -21,6 +21,7 @@ const PROGRAM_PATH: &str = "/proxy";
 /// Linux's ports for outgoing connections end below this one.
 const FIRST_PORT: u16 = 61_000;
 const PORT_SETS: u16 = 1000;
+const MAX_MEMORY_BYTES: i64 = 2 << 30;
 
 /// Installations that share a node have different ports.
 pub fn ports(installation: &Id) -> Ports {
@@ -112,6 +113,7 @@ impl DockerNode {
                 security_opt: Some(vec!["no-new-privileges".into()]),
                 restart_policy: Some(RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), ..Default::default() }),
                 ulimits: self.open_files_limit().await?.map(|limit| vec![limit]),
+                memory: Some(MAX_MEMORY_BYTES),
                 log_config: Some(logs::config(false)),
                 ..Default::default()
             }),
@@ -123,12 +125,20 @@ impl DockerNode {
         }
     }
 
+    /// A proxy that is only starting refuses at once.
+    async fn is_hung(&self, proxy: &Proxy) -> bool {
+        timeout(READ_DEADLINE / 2, self.ask_proxy::<Versions>(proxy, Command::List)).await.is_err()
+    }
+
     /// Starts the proxy, and waits until it answers.
     pub(super) async fn start_proxy(&self, installation: &Id, helper: &Helper) -> Result<(), Fault> {
-        let (name, began) = (name(installation), Instant::now());
-        if self.find_proxy(installation).await?.is_none() {
-            self.create_proxy(installation, helper).await?;
+        let name = name(installation);
+        match self.find_proxy(installation).await? {
+            None => self.create_proxy(installation, helper).await?,
+            Some(proxy) if self.is_hung(&proxy).await => self.signal(&name, "SIGKILL".into()).await?,
+            Some(_) => {}
         }
+        let began = Instant::now();
         while self.read_proxy(installation).await?.is_none() {
             if began.elapsed() > READ_DEADLINE {
                 let why = format!("its egress proxy does not start; `docker logs {name}` there says why");

@@ -161,6 +161,7 @@ impl Follower<'_> {
                 version: env!("CARGO_PKG_VERSION").into(),
                 domain: options.domain.as_ref().map(|domain| domain.host.to_string()),
                 tcp_host: options.forwarding.as_ref().map(|forwarding| forwarding.host.clone()),
+                tcp_address: options.forwarding.as_ref().map(|forwarding| forwarding.address),
                 seen: self.seen,
                 busy: table.busy(),
             };

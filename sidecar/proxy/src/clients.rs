@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 /// These limits are on open connections and look-ups together. They keep one tenant from using up the node's ports.
 const PER_CONTAINER: usize = 1024;
-const PER_PROJECT: usize = 8192;
+const PER_PROJECT: usize = 4096;
 const REMEMBERED_ADDRESSES: usize = 1024;
 const MAX_DESTINATIONS: usize = 10;
 /// Bounds the memory that refusals take while no sidecar collects them.
@@ -101,14 +101,14 @@ impl Clients {
         lock(&self.by_mac).iter().filter_map(version).collect()
     }
 
-    /// Makes all the changes, or none if any container has another version than its change expects.
-    pub fn change(&self, changes: Vec<Change>) -> bool {
-        let mut by_mac = lock(&self.by_mac);
-        let version = |mac: &str| by_mac.get(mac)?.entry().map(|entry| entry.version.clone());
-        if changes.iter().any(|change| version(&change.mac) != change.from) {
-            return false;
-        }
-        for Change { mac, to, .. } in changes {
+    /// Answers with the containers that had another version than their change expected, and so were left as they were.
+    pub fn change(&self, changes: Vec<Change>) -> Vec<String> {
+        let (mut by_mac, mut passed_over) = (lock(&self.by_mac), Vec::new());
+        for Change { mac, from, to } in changes {
+            if by_mac.get(&mac).and_then(|client| client.entry()).map(|entry| entry.version.clone()) != from {
+                passed_over.push(mac);
+                continue;
+            }
             // The old file goes first, so that a full disk never leaves an old policy for the next start to load.
             let path = self.folder.join(&mac);
             _ = fs::remove_file(&path);
@@ -120,7 +120,7 @@ impl Clients {
                 None => drop(by_mac.remove(&mac).map(|client| client.entry.send_replace(None))),
             }
         }
-        true
+        passed_over
     }
 
     pub fn note_refusal(&self, client: &Client, destination: &str) {

@@ -19,6 +19,8 @@ const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 /// How long a client may take over its greeting. Browsers open connections well before they use them.
 const WEB_GREETING_DEADLINE: Duration = Duration::from_secs(60);
 const GREETING_DEADLINE: Duration = Duration::from_secs(1);
+/// The greeting is parsed from its start after each read.
+const MAX_GREETING_READS: usize = 64;
 /// Keep-alives end the connections of a container that has been killed.
 const QUIET_BEFORE_ASKING: Duration = Duration::from_secs(60);
 const BUFFER_BYTES: usize = 64 * 1024;
@@ -61,9 +63,9 @@ fn rewound(stream: TcpStream, read: Vec<u8>) -> impl AsyncRead + AsyncWrite + Se
 
 async fn read_greeting(stream: &mut TcpStream, read: &mut Vec<u8>, deadline: Duration) -> io::Result<Greeting> {
     let whole = async {
-        while read.len() < greeting::MAX_BYTES {
+        for _ in 0..MAX_GREETING_READS {
             read.reserve(4096);
-            if stream.read_buf(read).await? == 0 {
+            if read.len() >= greeting::MAX_BYTES || stream.read_buf(read).await? == 0 {
                 break;
             }
             if let Some(greeting) = Greeting::of(read) {

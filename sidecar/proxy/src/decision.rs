@@ -5,6 +5,7 @@ use crate::clients::Client;
 use crate::greeting::{Greeting, Protocol};
 use crate::{Proxy, dns, node};
 use davit_egress::{HTTPS_PORT, Policy};
+use futures_util::future::join_all;
 use std::net::SocketAddrV4;
 
 /// Many sites share an address on these ports, so a connection to one has to name its host.
@@ -42,12 +43,8 @@ impl Attempt<'_> {
     }
 
     async fn is_denied_hosts_address(&self) -> bool {
-        for host in self.policy.denied_hosts() {
-            if dns::addresses(self.proxy, host).await.contains(self.to.ip()) {
-                return true;
-            }
-        }
-        false
+        let found = join_all(self.policy.denied_hosts().map(|host| dns::addresses(self.proxy, host))).await;
+        found.iter().flatten().any(|address| address == self.to.ip())
     }
 
     async fn by_address(&self, name: Option<String>) -> Option<Pass> {

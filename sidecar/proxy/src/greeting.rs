@@ -30,6 +30,14 @@ pub fn host_name(authority: &[u8]) -> Option<String> {
     rustls::pki_types::DnsName::try_from(name.as_str()).is_ok().then_some(name)
 }
 
+fn begins_like_request(bytes: &[u8], method: Option<&str>) -> bool {
+    let Some(target) = method.and_then(|method| bytes.trim_ascii_start().strip_prefix(method.as_bytes())) else {
+        return false;
+    };
+    let target = target.trim_ascii_start().to_ascii_lowercase();
+    target.is_empty() || [&b"/"[..], b"*", b"http"].iter().any(|start| target.starts_with(start))
+}
+
 impl Greeting {
     pub const UNKNOWN: Self = Self { protocol: Protocol::Other, name: None };
 
@@ -59,8 +67,8 @@ impl Greeting {
                 let host = request.headers.iter().find(|header| header.name.eq_ignore_ascii_case("host"));
                 Some(Self { protocol: Protocol::Http, name: host.and_then(|host| host_name(host.value)) })
             }
-            // A server may take for HTTP what is malformed only after its first line.
-            Err(_) if request.version.is_some() => Some(Self::UNCLEAR),
+            // Servers are more lenient than this parser.
+            Err(_) if request.version.is_some() || begins_like_request(bytes, request.method) => Some(Self::UNCLEAR),
             Err(_) => Some(Self::UNKNOWN),
         }
     }
@@ -87,6 +95,10 @@ mod tests {
         assert_eq!(Greeting::of(b"GET / HTTP/1.1\r\nHost: 203.0.113.1\r\n\r\n"), named(None));
         assert_eq!(Greeting::of(b"GET / HTTP/1.1\r\nHost : a.test\r\n\r\n"), Some(Greeting::UNCLEAR));
         assert_eq!(Greeting::of(b"GET / HTTP/1.1\r\nHost: a.te"), None);
+        for lenient in ["GET / HTTP/1.2\r\n", "GET  / HTTP/1.1\r\n", "GET  ", "PRI * HTTP/2.0\r\n"] {
+            assert_eq!(Greeting::of(lenient.as_bytes()), Some(Greeting::UNCLEAR), "{lenient}");
+        }
+        assert_eq!(Greeting::of(b"get key\r\n"), Some(Greeting::UNKNOWN));
         assert_eq!(Greeting::of(b"SSH-2.0-OpenSSH_10.0\r\n"), Some(Greeting::UNKNOWN));
         assert_eq!(Greeting::of(&[TLS_HANDSHAKE, 3, 1, 2, 0, 1]), None);
     }

@@ -21,6 +21,9 @@ use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
+/// This is also the most that a request's or an answer's headers may take.
+const BUFFER_BYTES: usize = 128 * 1024;
+
 type Answer = Response<Either<Incoming, Full<Bytes>>>;
 
 /// The proxy's own answer, which has the header that the gateway's have.
@@ -64,7 +67,8 @@ impl Upstream {
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
-        let handshake = http1::Builder::new().preserve_header_case(true).handshake(TokioIo::new(stream));
+        let handshake =
+            http1::Builder::new().max_buf_size(BUFFER_BYTES).preserve_header_case(true).handshake(TokioIo::new(stream));
         let (sender, connection) = handshake.await.map_err(io::Error::other)?;
         while self.drivers.try_join_next().is_some() {}
         self.drivers.spawn(connection.with_upgrades());
@@ -95,13 +99,11 @@ impl Upstream {
     }
 
     /// The credentials are read for each request, so that a change reaches connections that are open.
-    fn add_credentials(&self, request: &mut Request<Incoming>) -> Result<(), &'static str> {
+    fn add_credentials(&self, request: &mut Request<Incoming>) -> Result<(), hyper::http::Error> {
         let entry = self.client.entry();
         let injection = entry.as_ref().and_then(|entry| entry.policy.injection(self.name.as_ref()?));
         for (name, value) in injection.iter().flat_map(|injection| &injection.headers) {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, value) = header.ok_or("the secret for this host has a character that no header can hold")?;
-            request.headers_mut().insert(name, value);
+            request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
         }
         Ok(())
     }
@@ -116,10 +118,12 @@ impl Upstream {
         {
             return denied("TRACE is not sent to a host that gets credentials");
         }
-        if self.injects
-            && let Err(why) = self.add_credentials(&mut request)
-        {
-            return own_answer(StatusCode::BAD_GATEWAY, "bad_secret", why);
+        if self.injects && self.add_credentials(&mut request).is_err() {
+            return own_answer(
+                StatusCode::BAD_GATEWAY,
+                "bad_secret",
+                "the secret for this host cannot be a header's value",
+            );
         }
         // An upgrade to HTTP/2 would carry requests that are never looked at.
         if request.headers().get_all(header::UPGRADE).iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"websocket"))
@@ -149,7 +153,7 @@ where
 {
     let service = service_fn(|request| async { Ok::<_, Infallible>(answer(request).await) });
     let mut builder = server::conn::http1::Builder::new();
-    builder.preserve_header_case(true).auto_date_header(false).half_close(true);
+    builder.max_buf_size(BUFFER_BYTES).preserve_header_case(true).auto_date_header(false).half_close(true);
     _ = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
 }
 

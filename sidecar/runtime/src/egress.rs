@@ -43,7 +43,7 @@ pub trait PolicyUpdate: Send + Sync {
 
     /// Gives containers these policies, by name. One that is left out keeps the policy that it has.
     ///
-    /// Fails with `NoFirewall` if a policy has changed since [`Egress::begin`], so that of two sidecars the one that read
-    /// earlier never overwrites the other. The caller then begins again.
+    /// A policy that has changed since [`Egress::begin`] is left as it is, so that of two sidecars the one that read earlier
+    /// never overwrites the other. The call then fails with `Pending`. After that, or `NoFirewall`, the caller begins again.
     async fn apply(self: Box<Self>, policies: BTreeMap<String, Policy>, proxy: &crate::Helper) -> Result<(), Fault>;
 }

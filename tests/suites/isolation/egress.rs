@@ -120,6 +120,9 @@ async fn rules_outlast_the_sidecar_the_proxy_and_the_node_and_fail_closed() {
     let Online { internet, stack } = &mut online;
     stack.api.next_pass("node_health").await;
     until("a new proxy", async || stack.shell("a", &both).await == "page\nrefused\n").await;
+    stack.nodes[0].shell("kill -STOP $(pgrep -x proxy)").ok();
+    until("the hung proxy to be restarted", async || stack.nodes[0].shell("pgrep -x -r T proxy; true").ok().is_empty())
+        .await;
     stack.nodes[0].shell("iptables -t mangle -F").ok();
     stack.api.next_pass("node_health").await;
     assert_eq!(stack.shell("a", &both).await, "page\nrefused\n");

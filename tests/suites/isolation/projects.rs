@@ -57,6 +57,27 @@ async fn a_project_reaches_its_own_services_and_neither_anothers_nor_the_private
     reaches(&stack.api, "services/client", "open open open open").await;
 }
 
+/// Docker 29 has no rules of its own between two bridges.
+#[tokio::test]
+async fn a_groups_ports_are_shut_to_other_containers_without_dockers_own_rules() {
+    let stack = Stack::with_nodes(&[json!({})], &[NO_MAINTENANCE]).await;
+    let (acme, node) = (stack.api.tenant("acme", json!({})).await, &stack.nodes[0]);
+    let helper =
+        json!({"name": "helper", "role": "helper", "image": web(json!({}))["image"], "command": "exec sleep 999"});
+    let group = web(json!({"tasks": [helper]}));
+    let theirs = stack.deploy("theirs", &group).await.succeeded();
+    acme.put("/v1/services/own?wait=60s", &group).await.succeeded();
+    let container = davit_tests::services::container(&theirs["replicas"][0]);
+    let network =
+        node.inspect(container).await.network_settings.unwrap().networks.unwrap().into_values().next().unwrap();
+    let published = node.cli(&["port", container, "8080"]).ok();
+    let script = knock(&[published.trim(), &format!("{}:8080", network.ip_address.unwrap()), "main:8080"]);
+    node.shell("iptables -F DOCKER-ISOLATION-STAGE-2; iptables -t nat -S DOCKER | sed -n 's/^-A \\(.* -j RETURN\\)/-D \\1/p' | xargs -L1 iptables -t nat").ok();
+    assert_eq!(shell(&acme, "services/own", &script).await, "shut\nshut\nopen\n");
+    node.shell("iptables -F DOCKER-USER").ok();
+    assert_eq!(shell(&acme, "services/own", &script).await, "open\nopen\nopen\n");
+}
+
 #[tokio::test]
 async fn a_sandbox_and_a_flow_wait_for_what_they_require_and_reach_it_under_any_rules() {
     let stack = Stack::start().await;

@@ -47,7 +47,11 @@ async fn rules_change_on_a_running_sandbox_and_end_the_connections_that_they_ref
     assert_eq!(stack.api.read(&kept).await["state"], "running");
     assert_mentions(&json!(set(&[]).await), "files.test");
 
-    stack.patch("a", json!({"network": null})).await.succeeded();
+    let broken = json!({"image": Registry::image("missing:1"), "network": only(&[])});
+    stack.patch("a", broken).await.job_ended("failed");
+    assert_eq!(stack.shell("a", &get(&URLS)).await, "refused\n".repeat(3));
+
+    stack.patch("a", json!({"image": Registry::image("web:1"), "network": null})).await.succeeded();
     assert_eq!(stack.shell("a", &get(&URLS)).await, "page\npage\npage\n");
     let last = stack.sandbox("a").await;
     assert_eq!((&last["container"], &last["restarts"]), (&first["container"], &json!(0)));
@@ -70,6 +74,9 @@ async fn a_warm_claim_is_under_its_own_rules_or_its_templates_from_its_first_com
         stack.shell("own", &format!("cat /tmp/claim; {}", get(&URLS))).await,
         "refused\npage\nrefused\n".repeat(2)
     );
+    stack.put_template("open", &web(json!({}))).await;
+    let no_limit = stack.put("c", &json!({"template": "open", "network": {"allow": ["other.test"]}})).await;
+    assert_eq!(no_limit.problem(422, "invalid_spec")["errors"][0]["path"], "network.egress");
     for sandbox in [plain, own] {
         assert!(sandbox["warm"] == true && before.contains(text(&sandbox["container"])), "{sandbox:#}");
     }

@@ -3,7 +3,7 @@
 use super::{Progress, RawJson, Stage};
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
-use crate::model::spec::{Constraints, Container, Port, PortNumber, Protocol, Shape, Variables};
+use crate::model::spec::{Constraints, Container, NetworkSpec, Port, PortNumber, Protocol, Shape, Variables};
 use crate::model::time::Moment;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -234,6 +234,11 @@ impl Allocation {
     /// The container's own variables, overridden by those that a claim brought.
     pub fn variables(&self) -> Variables {
         self.progress.overlay.over(&self.spec.variables)
+    }
+
+    /// Whether the allocation's container can be held to these rules without being replaced.
+    pub fn can_take(&self, network: &NetworkSpec) -> bool {
+        self.progress.takes_rules || self.progress.container_id.is_none() || !network.needs_enforcing()
     }
 
     /// The spec of a container that would stand in for this allocation.

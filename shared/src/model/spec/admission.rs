@@ -74,7 +74,7 @@ inherited! {
         pub backup: Option<Policy>,
         /// The snapshot that the image is made from.
         pub snapshot_image: Option<Id>,
-        pub has_egress_rules: Option<bool>,
+        pub network: super::NetworkFields,
     }
 }
 
@@ -116,7 +116,7 @@ impl SandboxFields {
             ("idle", for_idling.union(Capabilities::of([(Capability::Snapshots, archives)]))),
             ("volumes", self.volumes.iter().flat_map(|all| all.values()).flat_map(for_policy).collect()),
             ("filesystem", Capabilities::of([(Capability::Filesystem, keeps_root)])),
-            ("network", Capabilities::of([(Capability::Egress, self.has_egress_rules.is_some())])),
+            ("network", Capabilities::of([(Capability::Egress, self.network.need_enforcing())])),
             ("backup", self.backup.iter().flat_map(for_policy).collect()),
         ]
     }

@@ -204,7 +204,7 @@ impl Blueprint {
                 filesystem: self.filesystem,
                 backup: self.backup.map(Backup::policy),
                 snapshot_image: self.snapshot_image(),
-                has_egress_rules: self.container.network.needs_enforcing().then_some(true),
+                network: self.container.network.fields(),
             },
             shape: self.container.resources.shape(),
             fixed: fields.into_iter().map(|(name, value)| (name, digest(value.get()))).collect(),

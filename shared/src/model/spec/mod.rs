@@ -78,7 +78,7 @@ pub use input::{Input, InputMount, InputSource, is_input_volume};
 pub use invalid::{FieldError, Invalid, unknown_word};
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
-pub use network::{Inject, NetworkSpec};
+pub use network::{Inject, NetworkFields, NetworkSpec};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
 pub use nomad::Nomad;
 pub use origin::{Origin, Origins, Recovery, RecoveryFields};

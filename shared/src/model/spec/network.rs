@@ -109,6 +109,32 @@ inherited! {
     }
 }
 
+inherited! {
+    /// The admission fields of a [`NetworkSpec`], which are inherited as its own are.
+    #[derive(Deserialize)]
+    #[serde(default)]
+    pub struct NetworkFields {
+        egress: Option<Egress>,
+        allows_public: Option<bool>,
+        denies: Option<bool>,
+        injects: Option<bool>,
+    }
+}
+
+impl NetworkFields {
+    /// Whether only a node with the capability `egress` can do as the rules say.
+    pub fn need_enforcing(&self) -> bool {
+        self.egress == Some(Egress::Deny) || self.denies == Some(true) || self.injects == Some(true)
+    }
+
+    /// An `allow` with nothing to be an exception to would look like a limit, and be none. The error has a field and a cause.
+    pub fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        let has_effect = self.egress.is_some() || self.denies == Some(true) || self.allows_public != Some(true);
+        let why = "is required with `allow`, which by itself refuses nothing; `deny` refuses all that is not listed";
+        has_effect.then_some(()).ok_or(("network.egress", why))
+    }
+}
+
 impl NetworkSpec {
     pub(super) fn denying_all() -> Self {
         Self { egress: Some(Egress::Deny), ..Self::default() }
@@ -130,9 +156,18 @@ impl NetworkSpec {
         Rules { denies_rest: self.egress == Some(Egress::Deny), allow, deny: targets(&self.deny) }
     }
 
-    /// Whether only a node with the capability `egress` can do as this says.
+    pub(super) fn fields(&self) -> NetworkFields {
+        let is_public = |Destination(target): &Destination| !target.range().is_some_and(is_private);
+        NetworkFields {
+            egress: self.egress,
+            allows_public: self.allow.as_ref().map(|allow| allow.iter().any(is_public)),
+            denies: self.deny.as_ref().map(|deny| !deny.is_empty()),
+            injects: self.inject.as_ref().map(|inject| !inject.is_empty()),
+        }
+    }
+
     pub fn needs_enforcing(&self) -> bool {
-        self.rules().restrict() || !self.injections().is_empty()
+        self.fields().need_enforcing()
     }
 
     pub(super) fn check(&self, invalid: &mut Invalid) {
@@ -171,13 +206,11 @@ impl NetworkSpec {
         }
     }
 
-    /// For rules that inherit nothing. An `allow` with nothing to be an exception to would look like a limit, and be none.
+    /// For rules that inherit nothing.
     pub(super) fn check_whole(&self, invalid: &mut Invalid) {
-        let is_private = |Destination(target): &Destination| target.range().is_some_and(is_private);
-        let has_effect =
-            self.egress.is_some() || self.rules().restrict() || self.allow.iter().flatten().all(is_private);
-        let why = "is required with `allow`, which by itself refuses nothing; `deny` refuses all that is not listed";
-        invalid.require(has_effect, "network.egress", why);
+        if let Err((field, why)) = self.fields().check() {
+            invalid.note(field, why);
+        }
     }
 
     pub(super) fn secret_references(&self) -> impl Iterator<Item = SecretReference> {

@@ -56,6 +56,7 @@ fn check_fields(
     record: Option<Handle>,
     fields: &SandboxFields,
 ) -> Result<(), Refusal> {
+    fields.network.check().map_err(|(field, why)| Refused::InvalidSpec.because(why).at(field))?;
     gateway_ports::check(tx, project, record, &forwarded(fields))?;
     let image = fields.snapshot_image.as_ref();
     snapshot::check_image(

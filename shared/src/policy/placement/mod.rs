@@ -170,21 +170,6 @@ fn place_if_possible(tx: &mut Transaction, wanted: Wanted) -> Placement<StoredAl
     }
 }
 
-/// A project's egress rules hold for all its containers, so each needs a node that can enforce them.
-fn with_projects_needs(
-    tx: &Transaction,
-    record: Handle,
-    mut request: GroupRequest,
-    has_container: bool,
-) -> GroupRequest {
-    let is_new = tx[record].group(&request.id).is_none();
-    if (is_new || has_container) && super::network::has_rules(tx, &tx[record].project) {
-        request.constraints.capabilities =
-            request.constraints.capabilities.union(Capabilities::from_iter([Capability::Egress]));
-    }
-    request
-}
-
 /// Reserves a slot, CPU and memory for a group, and host ports for a new allocation in it. A new group goes on the best
 /// node. A group that exists stays on its own node; but if that node is full, draining or no longer asked for, and the request has an id in
 /// `elsewhere`, a new group with that id takes over.
@@ -194,7 +179,11 @@ pub fn place(
     request: &GroupRequest,
     allocation: Option<&NewAllocation>,
 ) -> Placement<StoredAllocation> {
-    let request = &with_projects_needs(tx, record, request.clone(), allocation.is_some());
+    let mut request = request.clone();
+    if allocation.is_some() || tx[record].group(&request.id).is_none() {
+        let of_project = super::network::capabilities(tx, &tx[record].project);
+        request.constraints.capabilities = request.constraints.capabilities.union(of_project);
+    }
     let wanted = Wanted::new(tx, record, request.clone(), allocation);
     if request.migration.is_optional {
         return place_if_possible(tx, wanted);

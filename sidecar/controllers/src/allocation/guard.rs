@@ -1,5 +1,6 @@
 //! The calls that put a container's network policy in place: before it starts, and when its rules change.
 
+use super::Setup;
 use super::calls::{AllocationError, Calls};
 use crate::node::{Subject, ensure_firewall};
 use davit_engine::WorkError;
@@ -67,7 +68,14 @@ impl Calls<'_> {
 
     /// Gives a container that may be running the rules in its allocation's spec.
     pub(super) async fn change_rules(&self) -> Result<(), AllocationError> {
-        let firewall = self.guard(self.allocation.id.to_string(), true).await?;
+        // The container has to trust the proxy before any of its requests goes there.
+        if let Some(container) = self.find().await?.filter(|_| self.allocation.progress.lacks_trust) {
+            self.write_owed(&container.id, &Setup::of_trust(&self.allocation.spec)).await?;
+        }
+        let firewall = match self.is_of_first_release() {
+            true => self.change(ensure_firewall(self.work, self.runtime, None)).await??,
+            false => self.guard(self.allocation.id.to_string(), true).await?,
+        };
         self.require(firewall).await
     }
 

@@ -70,7 +70,7 @@ impl Calls<'_> {
         Ok(())
     }
 
-    async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
+    pub(super) async fn write_owed(&self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         let secrets = self.vault.values_or_newest(&self.allocation.progress.secrets).await?;
         let owes_trust =
             setup.owed_files(&self.allocation.progress).any(|(_, it)| matches!(it.content, Content::Trust));

@@ -45,12 +45,16 @@ impl Setup {
     pub const NONE: Self =
         Self { files: BTreeMap::new(), on_claim: None, on_start: None, hook_timeout: Span::seconds(0) };
 
+    pub fn of_trust(container: &Container) -> Self {
+        let file = (TRUST_FILE.into(), Item { content: Content::Trust, digest: String::new() });
+        Self { files: (!container.network.injections().is_empty()).then_some(file).into_iter().collect(), ..Self::NONE }
+    }
+
     /// What a container of any kind of workload is given.
     pub fn of_container(container: &Container) -> Self {
-        let item = |content| Item { content, digest: String::new() };
-        let folders = container.volumes.iter().map(|mount| (mount.path.relative(), item(Content::Folder)));
-        let trust = (!container.network.injections().is_empty()).then(|| (TRUST_FILE.into(), item(Content::Trust)));
-        Self { files: folders.chain(trust).collect(), ..Self::NONE }
+        let folder = || Item { content: Content::Folder, digest: String::new() };
+        let folders = container.volumes.iter().map(|mount| (mount.path.relative(), folder()));
+        Self { files: folders.chain(Self::of_trust(container).files).collect(), ..Self::NONE }
     }
 
     /// A warm start and a cold start get the same setup, so that an app need not know which it had.

@@ -46,7 +46,9 @@ async fn ensure(
         }
         let policies = Policies::new(&work.services, runtime).of_all(update.containers(), subject).await?;
         match update.apply(policies, &davit_guest_client::proxy()).await {
-            Err(Fault { kind: FaultKind::NoFirewall, .. }) if attempt < ATTEMPTS => attempt += 1,
+            Err(Fault { kind: FaultKind::NoFirewall | FaultKind::Pending, .. }) if attempt < ATTEMPTS => attempt += 1,
+            // Only the containers whose own holders keep writing their policies have been passed over.
+            Err(Fault { kind: FaultKind::Pending, .. }) if subject.is_none() => return Ok(firewall),
             Err(Fault { kind: FaultKind::NoFirewall, message }) => {
                 return Ok(Firewall { active: false, error: Some(message) });
             }

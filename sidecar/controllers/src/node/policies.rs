@@ -7,12 +7,15 @@ use crate::secrets::Vault;
 use davit_egress::{Injection, Policy};
 use davit_engine::WorkError;
 use davit_runtime::{Guarded, Owner, Runtime};
+use davit_shared::model::api::Failure;
 use davit_shared::model::record::{Allocation, Project, Stage};
-use davit_shared::model::spec::{Inject, NetworkSpec};
+use davit_shared::model::spec::{Inject, NetworkSpec, Text};
 use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::policy::network::{self, Member, ProjectAccess};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
+
+const MAX_HEADER_BYTES: usize = 8192;
 
 /// A container that is about to start, or whose rules are being changed. Its allocation has been stored as it is here.
 pub struct Subject<'a> {
@@ -23,8 +26,17 @@ pub struct Subject<'a> {
 pub struct Policies<'a> {
     services: &'a Services,
     runtime: &'a dyn Runtime,
-    /// Each project's access, with the addresses of its `tcp_host`.
+    /// Each project's access, with all the addresses of the stable ports.
     projects: BTreeMap<Project, (ProjectAccess, Vec<Ipv4Addr>)>,
+}
+
+/// A secret that was stored from a file ends in a line break, which is dropped.
+fn header_value(Inject { secret, prefix, .. }: &Inject, value: &str) -> Result<String, WorkError> {
+    if value.trim().len() > MAX_HEADER_BYTES || value.trim().contains(char::is_control) {
+        let why = format!("secret `{secret}` must be one line of up to 8 KiB to serve in `network.inject`");
+        return Err(WorkError::failed(Failure::new(Phase::Start, "secret_unreadable", why), true));
+    }
+    Ok(format!("{}{}", prefix.as_ref().map_or("", Text::as_str), value.trim()))
 }
 
 fn is_fetcher(container: &Guarded) -> bool {
@@ -44,7 +56,8 @@ impl<'a> Policies<'a> {
                 None => Vec::new(),
             };
             let addresses = found.into_iter().filter_map(|it| if let IpAddr::V4(it) = it { Some(it) } else { None });
-            self.projects.insert(project.clone(), (access, addresses.collect()));
+            let addresses = BTreeSet::from_iter(addresses.chain(access.tcp_addresses.iter().copied()));
+            self.projects.insert(project.clone(), (access, addresses.into_iter().collect()));
         }
         Ok(&self.projects[&project])
     }
@@ -58,14 +71,16 @@ impl<'a> Policies<'a> {
     ) -> Result<Vec<Injection>, AllocationError> {
         let (project, mut by_host) = (&owner.resource.project(), BTreeMap::<_, Vec<_>>::new());
         let vault = Vault { services: self.services, project, owner: &owner.resource, phase: Phase::Start };
-        for Inject { host, header, secret, prefix } in wanted {
-            let value = match vault.newest_value(secret.as_str()).await {
+        for inject in wanted {
+            let value = match vault
+                .newest_value(inject.secret.as_str())
+                .await
+                .and_then(|(value, _)| header_value(inject, &value))
+            {
                 Err(WorkError::Failed { .. }) if !is_strict => None,
-                found => Some(found?.0),
+                found => Some(found?),
             };
-            // A secret that was stored from a file ends in a line break, which no header can hold.
-            let value = value.map(|value| format!("{}{}", prefix.as_ref().map_or("", |it| it.as_str()), value.trim()));
-            by_host.entry(host.to_string()).or_default().extend(value.map(|value| (header.to_string(), value)));
+            by_host.entry(inject.host.to_string()).or_default().extend(value.map(|it| (inject.header.to_string(), it)));
         }
         if by_host.is_empty() {
             return Ok(Vec::new());
@@ -96,8 +111,7 @@ impl<'a> Policies<'a> {
         Ok(Policy { injections, ..network::policy(access, tcp_addresses, &member) })
     }
 
-    /// The containers' policies, by name. A container is left out, and so keeps its policy, if it runs with no record, or
-    /// may be about to start.
+    /// The containers' policies, by name. A container with no record is left out, and so keeps its policy.
     pub async fn of_all(
         mut self,
         containers: &[Guarded],
@@ -110,10 +124,11 @@ impl<'a> Policies<'a> {
         for container @ Guarded { name, owner, running } in others() {
             let allocation = allocations.get(&owner.allocation);
             let policy = match allocation.map(|allocation| allocation.progress.stage) {
-                _ if *running && is_fetcher(container) => self.of(owner, None, false).await?,
-                Some(_) if *running => self.of(owner, allocation, false).await?,
-                Some(Stage::Stopped) => Policy::default(),
-                _ => continue,
+                Some(Stage::Stopped) if !running => Policy::default(),
+                _ if is_fetcher(container) => self.of(owner, None, false).await?,
+                // One that is not running may be about to start, under what its holder read a moment ago.
+                Some(_) => self.of(owner, allocation, false).await?,
+                None => continue,
             };
             policies.insert(name.clone(), policy);
         }

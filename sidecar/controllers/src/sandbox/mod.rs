@@ -9,6 +9,7 @@ mod plan;
 #[cfg(test)]
 mod plan_tests;
 mod root;
+mod rules;
 mod status;
 mod step;
 mod surplus;

@@ -12,7 +12,7 @@ use crate::allocation::{self, Goal, Next, Observations, Op, Setup};
 use crate::replica::plan::DRAIN_RECHECK;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Condition, Exit, Group, Record, Stage};
-use davit_shared::model::spec::{Container, Restart, Shape};
+use davit_shared::model::spec::{Restart, Shape};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Desired, ExitCause};
 use std::collections::HashMap;
@@ -49,6 +49,7 @@ pub fn plan(situation: &Situation<'_>) -> Step {
         .or_else(|| situation.write_off())
         .or_else(|| situation.write_off_volumes())
         .or_else(|| situation.end_given_up())
+        .or_else(|| situation.change_rules())
         .or_else(|| situation.await_gateways())
         .or_else(|| situation.depart());
     let step = first.unwrap_or_else(|| match (&situation.record.desired, situation.wanted) {
@@ -321,14 +322,7 @@ impl<'a> Situation<'a> {
     /// Whether the allocation can be the sandbox's container, as it is or once it has been amended.
     fn fits(&self, held: &Allocation, wanted: &Wanted) -> bool {
         let (progress, container) = (&held.progress, &wanted.container);
-        let spec = match progress.used {
-            true => held.equivalent().amended_to(container),
-            // A pool member that has just been claimed takes the claim's rules.
-            false if progress.claimed => Container { network: container.network.clone(), ..held.equivalent() },
-            false => held.equivalent(),
-        };
-        let refuses_rules =
-            progress.container_id.is_some() && !progress.takes_rules && container.network.needs_enforcing();
+        let spec = if progress.used { held.equivalent().amended_to(container) } else { held.equivalent() };
         // Only a new container can publish another port. That costs nothing while no process runs, if the files are kept.
         let lacks_port = container.published_ports().into_iter().any(|port| held.published(port).is_none());
         let is_better_replaced = progress.used && lacks_port && wanted.keeps_root && !is_up(held);
@@ -337,15 +331,14 @@ impl<'a> Situation<'a> {
             && !(progress.is_ephemeral && has_other_limits)
             && progress.replaced_in != Some(self.record.generation)
             && !is_better_replaced
-            && !refuses_rules
+            && held.can_take(&container.network)
             && self.has_right_root(held)
     }
 
     /// A container that is to be restarted is stopped first, so that a lower limit never meets the memory that it uses.
     fn amend(&self, held: &Allocation, wanted: &Wanted) -> Option<Step> {
         let amended = held.spec.amended_to(&wanted.container);
-        let is_due = (amended != held.spec || held.progress.is_resizing || held.progress.is_changing_rules)
-            && !self.owes_restart(held);
+        let is_due = (amended != held.spec || held.progress.is_resizing) && !self.owes_restart(held);
         (is_due && self.condition(held) != Some(Condition::Lost)).then(|| Step::Amend(held.id.clone(), amended.into()))
     }
 
