@@ -101,7 +101,7 @@ lab() {
   static_busybox
   packages ssh-keygen:openssh-client docker-registry:docker-registry ip:iproute2 unshare:util-linux \
     setpriv:util-linux openssl:openssl strip:binutils
-  node_system docker-26 trixie --include=docker-cli
+  node_system docker-26 trixie --include=docker-cli,runsc
 }
 
 # Postgres's compiler for queries is left out, since it would be half of the image.

@@ -2447,7 +2447,7 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
-        /** @description Something that not every node can do. Today: egress, exec, files, filesystem, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
+        /** @description Something that not every node can do. Today: cpu_max, egress, exec, files, filesystem, gvisor, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
@@ -2535,6 +2535,11 @@ export interface components {
         CpuRange: {
             max?: components["schemas"]["Cpu"] | null;
             min?: components["schemas"]["Cpu"] | null;
+        };
+        /** @description How much CPU each of a project's containers may use. */
+        CpuRule: {
+            ceiling?: components["schemas"]["Cpu"] | null;
+            default?: components["schemas"]["Cpu"] | null;
         };
         /** @description Whether a server's cores are `shared` with other customers, or `dedicated`. */
         CpuType: string;
@@ -2883,6 +2888,7 @@ export interface components {
         FlowSpec: {
             arch?: components["schemas"]["Arch"] | null;
             fleet?: components["schemas"]["Name"] | null;
+            isolation?: components["schemas"]["Isolation"] | null;
             labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
@@ -3028,6 +3034,8 @@ export interface components {
             data?: string | null;
             encoding?: components["schemas"]["Encoding"] | null;
         };
+        /** @enum {string} */
+        Isolation: "container" | "gvisor";
         /** @description The handle on one request to change a resource. */
         Job: {
             action: components["schemas"]["Action"];
@@ -4027,6 +4035,7 @@ export interface components {
         };
         Resources: {
             cpu?: components["schemas"]["Cpu"] | null;
+            cpu_max?: components["schemas"]["Cpu"] | null;
             memory?: components["schemas"]["Memory"] | null;
             memory_max?: components["schemas"]["Memory"] | null;
         };
@@ -4203,6 +4212,7 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            isolation?: components["schemas"]["Isolation"] | null;
             /** @description Where the container may connect, and the credentials that are added to its requests. */
             network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -4681,6 +4691,7 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            isolation?: components["schemas"]["Isolation"] | null;
             /** @description Where the container may connect, and the credentials that are added to its requests. */
             network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -4777,6 +4788,7 @@ export interface components {
              *     cached on its node.
              */
             inputs?: components["schemas"]["Input"][];
+            isolation?: components["schemas"]["Isolation"] | null;
             /** @description Where the container may connect, and the credentials that are added to its requests. */
             network?: components["schemas"]["NetworkSpec"];
             /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -5298,6 +5310,8 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
+                    /** @description With `true`, gVisor is installed on the fleet's new machines. */
+                    gvisor?: boolean;
                     hetzner?: components["schemas"]["HetznerSpec"] | null;
                     /** @description The fleet's labels. The servers that the fleet buys get them too, and so do their nodes. */
                     labels?: {
@@ -5559,6 +5573,7 @@ export interface operations {
                 "application/json": {
                     arch?: components["schemas"]["Arch"] | null;
                     fleet?: components["schemas"]["Name"] | null;
+                    isolation?: components["schemas"]["Isolation"] | null;
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -7084,6 +7099,8 @@ export interface operations {
         requestBody: {
             content: {
                 "application/json": {
+                    cpu_max?: components["schemas"]["CpuRule"];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -7335,6 +7352,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -7507,6 +7525,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -7704,6 +7723,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -8060,6 +8080,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -10260,6 +10281,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */
@@ -12216,6 +12238,7 @@ export interface operations {
                      *     cached on its node.
                      */
                     inputs?: components["schemas"]["Input"][];
+                    isolation?: components["schemas"]["Isolation"] | null;
                     /** @description Where the container may connect, and the credentials that are added to its requests. */
                     network?: components["schemas"]["NetworkSpec"];
                     /** @description The container's ports. Each is published on a host port that Davit picks. */

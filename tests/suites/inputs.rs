@@ -166,7 +166,8 @@ async fn a_project_sees_nothing_that_it_lacks_the_credentials_or_the_network_for
     );
     assert!(internet.asked("cdn.hf.test").iter().all(|asked| !asked.headers.contains_key("authorization")));
 
-    // A flow may use the private network. A sandbox may not, even for what the flow has had cached.
+    stack.api.put("/v1/projects/other", &json!({"private_network": true})).await.succeeded();
+    // A flow may use its project's private network. A sandbox may not, even for what the flow has had cached.
     let private = json!([{"url": format!("http://{HOST}:5000/v2/_catalog"), "path": "/in"}]);
     let reads = step("a", "cat /in/_catalog", json!({"inputs": private, "results": {"all": ".+"}}));
     let flow = other.post("/v1/flows?wait=60s", &json!({"steps": [reads]})).await.succeeded();

@@ -4,6 +4,8 @@
 mod credentials;
 mod egress;
 mod firewall;
+mod gvisor;
+mod limits;
 mod projects;
 mod rules;
 

@@ -340,10 +340,12 @@ open_set! {
 open_set! {
     /// Something that not every node can do.
     Capability {
+        CpuMax = "cpu_max",
         Egress = "egress",
         Exec = "exec",
         Files = "files",
         Filesystem = "filesystem",
+        Gvisor = "gvisor",
         Images = "images",
         Inputs = "inputs",
         Networks = "networks",

@@ -11,8 +11,11 @@ use sha2::Sha256;
 use url::Url;
 
 const SCRIPT: &str = include_str!("bootstrap.sh");
-const BLANKS: &str = "name='' login='' keys='' setup='' setup_seconds='' join_url='' token=''";
+const BLANKS: &str = "name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor=''";
 const PATH_ON_SERVER: &str = "/var/lib/davit/bootstrap";
+/// The flags that a Docker runtime has to give `runsc`. Without the first, a container's writes are lost when it stops;
+/// without the second, it misses files that are copied in; and without the third, it cannot reach Docker's resolver.
+pub const GVISOR_FLAGS: [&str; 3] = ["--overlay2=none", "--file-access=shared", "--network=host"];
 
 /// Where new servers report in.
 #[derive(Clone)]
@@ -43,6 +46,7 @@ pub struct Bootstrap<'a> {
     pub login: &'a str,
     pub keys: &'a [String],
     pub setup: Option<&'a NodeSetup>,
+    pub installs_gvisor: bool,
     /// The join URL and the join token. Without them the report is only left on the machine.
     pub report_to: Option<(&'a Url, &'a str)>,
 }
@@ -60,6 +64,7 @@ impl Bootstrap<'_> {
             ("setup_seconds", &seconds),
             ("join_url", url),
             ("token", token),
+            ("gvisor", &if self.installs_gvisor { GVISOR_FLAGS.join(" ") } else { String::new() }),
         ];
         SCRIPT.replacen(BLANKS, &settings.map(|(name, value)| format!("{name}={}", quoted(value))).join("\n"), 1)
     }
@@ -86,8 +91,14 @@ mod tests {
         let (url, long) = (join_url(&format!("https://{}.example.com", "a".repeat(63))).unwrap(), "a".repeat(64));
         // These keys are as long as 4,096-bit RSA keys.
         let keys = ["k".repeat(730), "k".repeat(730)];
-        let bootstrap =
-            Bootstrap { name: &long, login: "root", keys: &keys, setup: Some(&setup), report_to: Some((&url, &long)) };
+        let bootstrap = Bootstrap {
+            name: &long,
+            login: "root",
+            keys: &keys,
+            setup: Some(&setup),
+            installs_gvisor: true,
+            report_to: Some((&url, &long)),
+        };
         assert!((24 * 1024..=32 * 1024).contains(&bootstrap.cloud_config().len()));
     }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Makes a Debian or Ubuntu machine a Davit node. Run it as root. After a failure, it can be run again.
 set -eu
-name='' login='' keys='' setup='' setup_seconds='' join_url='' token=''
+name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor=''
 PATH=$PATH:/usr/sbin:/sbin
 state=/var/lib/davit
 # cloud-init sets no HOME.
@@ -48,8 +48,17 @@ install_packages() {
   install_unless_there curl curl ca-certificates
   install_unless_there dockerd docker.io apparmor iptables
   install_unless_there iptables iptables
+  install_unless_there ip iproute2
   # From Debian 13 on, docker.io only recommends docker-cli.
   install_unless_there docker docker-cli
+}
+
+# The runtime has a name of its own, so that one that is already set up for gVisor stays as it is.
+install_gvisor() {
+  [ -n "$gvisor" ] || return 0
+  install_unless_there runsc runsc
+  # shellcheck disable=SC2086
+  runsc install --runtime=davit-runsc -- $gvisor
 }
 
 # The metadata service hands this script to whoever asks. At some providers its address is also the resolver.
@@ -68,6 +77,7 @@ END
   if [ -z "$(docker ps -q 2>/dev/null)" ]; then
     systemctl restart docker
   else
+    [ -z "$gvisor" ] || systemctl reload docker
     echo "davit: Docker has containers running, so new settings wait for its next restart"
   fi
   sh "$state/block-metadata"
@@ -112,7 +122,7 @@ main() {
   [ "$(id -u)" = 0 ] || { echo "davit: run this as root" >&2 && exit 1; }
   install -d -m 700 "$state"
   trap report_failure EXIT
-  for step in authorize_keys configure_docker install_packages start_docker run_setup_script; do
+  for step in authorize_keys configure_docker install_packages install_gvisor start_docker run_setup_script; do
     "$step"
   done
   step=read_host_key

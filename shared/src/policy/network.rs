@@ -3,8 +3,8 @@
 use super::transaction::{Transaction, keys, read};
 use super::{event, queue};
 use crate::model::record::{Project, Ref};
-use crate::model::spec::{Capabilities, NetworkSpec, ProjectNetwork};
-use crate::model::vocabulary::{Capability, Kind};
+use crate::model::spec::NetworkSpec;
+use crate::model::vocabulary::Kind;
 use davit_egress::{Gateway, PRIVATE, Policy, Target, is_private};
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -25,26 +25,12 @@ pub struct ProjectAccess {
     pub tcp_addresses: Vec<Ipv4Addr>,
 }
 
-fn stored(tx: &Transaction, project: &Project) -> ProjectNetwork {
-    let text = tx.field(keys::PROJECT_NETWORKS, project.as_str()).text();
-    // Rules that a later release wrote must not be taken for no rules.
-    text.map(|text| serde_json::from_str(&text).unwrap_or_else(|_| ProjectNetwork::closed())).unwrap_or_default()
-}
-
-/// What a node needs for any container of the project's, since the project's rules hold for them all.
-pub fn capabilities(tx: &Transaction, project: &Project) -> Capabilities {
-    Capabilities::of([(Capability::Egress, stored(tx, project).rules.needs_enforcing())])
-}
-
-pub fn has_private_network(tx: &Transaction, project: &Project) -> bool {
-    stored(tx, project).private_network.unwrap_or(project.is_default())
-}
-
 pub fn access(tx: &Transaction, project: &Project) -> ProjectAccess {
     let ports = tx.read(read!["SMEMBERS", keys::gateway_ports_of(project)]).list();
+    let rules = super::kinds::project::rules(tx, project);
     ProjectAccess {
-        rules: stored(tx, project).rules,
-        has_private_network: has_private_network(tx, project),
+        rules: rules.network,
+        has_private_network: rules.private_network.unwrap_or(project.is_default()),
         gateway_ports: ports.iter().filter_map(|port| port.parse().ok()).collect(),
         tcp_host: tx.read(super::route::tcp_host_read()).text(),
         tcp_addresses: tx

@@ -4,13 +4,18 @@ use super::nodes::READ_AT_ONCE;
 use super::{Error, Store};
 use crate::model::id::Id;
 use crate::model::record::{Allocation, Project, Ref, Required};
-use crate::policy::kinds::service;
+use crate::model::spec::ProjectRules;
+use crate::policy::kinds::{project, service};
 use crate::policy::network::{self, ProjectAccess};
 use crate::policy::route;
 use crate::policy::transaction::Transaction;
 use std::collections::{BTreeMap, BTreeSet};
 
 impl Store {
+    pub async fn project_rules(&self, project: &Project) -> Result<ProjectRules, Error> {
+        self.query(|tx| Ok(project::rules(tx, project))).await
+    }
+
     pub async fn project_access(&self, project: &Project) -> Result<ProjectAccess, Error> {
         self.query(|tx| Ok(network::access(tx, project))).await
     }

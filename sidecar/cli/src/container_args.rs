@@ -46,6 +46,12 @@ pub struct RunOptions {
     /// The sandbox's CPU, such as 500m
     #[arg(long)]
     pub cpu: Option<String>,
+    /// The most CPU that the sandbox may use, such as 2
+    #[arg(long)]
+    pub cpu_max: Option<String>,
+    /// With `gvisor`, the sandbox runs on gVisor's kernel and not its node's
+    #[arg(long, value_name = "container|gvisor")]
+    pub isolation: Option<String>,
     /// The sandbox's memory, such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,

@@ -97,10 +97,10 @@ pub async fn join_script(client: &Client, configured_url: Option<Url>, options: 
     let status: Status = client.send(client.get(&["status"])).await?;
     let keys: BTreeSet<_> = status.sidecars.into_iter().filter_map(|sidecar| sidecar.identity.ssh_public_key).collect();
     ensure!(!keys.is_empty(), "no sidecar with an SSH key is running, so there is no key to put on the machine");
-    let setup = match body["fleet"].as_str() {
+    let fleet = match body["fleet"].as_str() {
         Some(fleet) => {
             let fleet: Resource = client.send(client.get(&["fleets", fleet])).await?;
-            FleetSpec::from_stored(&fleet.spec.to_string())?.setup
+            Some(FleetSpec::from_stored(&fleet.spec.to_string())?)
         }
         None => None,
     };
@@ -108,7 +108,8 @@ pub async fn join_script(client: &Client, configured_url: Option<Url>, options: 
         name: &name,
         login: body["ssh"]["user"].as_str().unwrap_or("root"),
         keys: &Vec::from_iter(keys),
-        setup: setup.as_ref(),
+        setup: fleet.as_ref().and_then(|fleet| fleet.setup.as_ref()),
+        installs_gvisor: options.gvisor || fleet.as_ref().is_some_and(|fleet| fleet.gvisor),
         report_to: Some((&url, &ticket.token)),
     };
     output::progress(&format!("Run this as root on the machine, within a day. It reports to {url}, as node/{name}."));

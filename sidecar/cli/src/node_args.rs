@@ -84,6 +84,9 @@ pub struct JoinScript {
     /// Where the machine reaches the API [default: DAVIT_JOIN_URL, or else the CLI's own URL]
     #[arg(long)]
     pub join_url: Option<String>,
+    /// Install gVisor too, for work that has `isolation: gvisor`
+    #[arg(long)]
+    pub gvisor: bool,
     #[command(flatten)]
     pub offer: NodeOptions,
 }

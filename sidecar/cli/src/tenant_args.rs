@@ -31,6 +31,15 @@ pub struct ProjectOptions {
     /// The project's rate limit, such as 600/1m
     #[arg(long, value_name = "REQUESTS/PER")]
     pub rate: Option<String>,
+    /// The most CPU that each container may use, unless its spec says otherwise
+    #[arg(long, value_name = "CPU")]
+    pub cpu_max_default: Option<String>,
+    /// The most CPU that any one container may ask for or use
+    #[arg(long, value_name = "CPU")]
+    pub cpu_max_ceiling: Option<String>,
+    /// With `gvisor`, all the project's containers run under gVisor
+    #[arg(long, value_name = "container|gvisor")]
+    pub isolation: Option<String>,
     /// Whether the project's containers and image pulls may reach private addresses
     #[arg(long, value_name = "true|false")]
     pub private_network: Option<bool>,

@@ -29,6 +29,10 @@ pub async fn set_project(client: &Client, options: &ProjectOptions) -> Result<()
             };
         }
     }
+    for (name, given) in [("default", &options.cpu_max_default), ("ceiling", &options.cpu_max_ceiling)] {
+        given.iter().for_each(|given| changes["cpu_max"][name] = json!((given != NO_LIMIT).then_some(given)));
+    }
+    options.isolation.iter().for_each(|isolation| changes["isolation"] = json!(isolation));
     match options.rate.as_deref() {
         None => {}
         Some(NO_LIMIT) => changes["rate_limit"] = Value::Null,

@@ -7,7 +7,7 @@ use bollard::Docker;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::CreateContainerOptions;
 use davit_runtime::{Fault, FaultKind, TaskConfig};
-use davit_ssh::Link;
+use davit_shared::model::spec::Isolation;
 
 /// Each folder above a working folder or an image's `VOLUME` is listed and looked at, so these two limits bound that
 /// work.
@@ -20,6 +20,9 @@ impl DockerNode {
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
         let name = task.name.clone();
         self.prepare_for_policy(task, &mut body).await?;
+        if task.isolation == Isolation::Gvisor {
+            self.use_gvisor(&mut body).await?;
+        }
         if task.mounts.is_empty() && task.inputs.is_empty() && task.workdir.is_none() {
             return self.create_named(name, body).await;
         }
@@ -46,11 +49,9 @@ impl DockerNode {
     /// Sets the container's MAC address, by which its policy knows it. Its resolvers are set too, since Docker would
     /// otherwise pass its look-ups on from the node's own network, where no policy sees them.
     async fn prepare_for_policy(&self, task: &TaskConfig, body: &mut ContainerCreateBody) -> Result<(), Fault> {
-        if matches!(self.link, Link::Local) {
-            return Ok(());
-        }
+        let Some(resolvers) = self.resolvers(&task.owner.installation).await? else { return Ok(()) };
         let host = body.host_config.get_or_insert_default();
-        host.dns = Some(self.resolvers(&task.owner.installation).await?);
+        host.dns = Some(resolvers);
         let endpoints = body.networking_config.get_or_insert_default().endpoints_config.get_or_insert_default();
         endpoints.entry(host.network_mode.clone().unwrap_or_default()).or_default().mac_address =
             Some(mac_of(&task.name));
@@ -102,11 +103,12 @@ impl DockerNode {
     /// Does what has to precede a container's first start.
     pub(super) async fn prepare_start(&self, id: &str) -> Result<(), Fault> {
         let container = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None)).await?;
+        let is_under_gvisor = crate::gvisor::runs(&container);
         if inspect::run_mark(&container).is_none() {
             self.merge_anonymous_volumes(&container).await?;
             self.make_covered_folders(id, container.host_config.unwrap_or_default()).await?;
             self.hand_over_workdir(id, container.config.unwrap_or_default()).await?;
         }
-        Ok(())
+        if is_under_gvisor { self.keep_tmp(id).await } else { Ok(()) }
     }
 }

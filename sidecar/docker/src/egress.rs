@@ -149,8 +149,8 @@ impl Update<'_> {
         if found.host_config.and_then(|host| host.dns).is_some_and(|resolvers| !resolvers.is_empty()) {
             return Ok(());
         }
-        let why = "egress rules need a resolver that is not on loopback, in the node's /etc/resolv.conf or as Docker's \
-                   `dns`, from before the container is made";
+        let why = "for egress rules, a container has to be made while its node has a working firewall, and a resolver \
+                   that is not on loopback in /etc/resolv.conf or as Docker's `dns`";
         Err(Fault::new(FaultKind::Unsupported, why))
     }
 

@@ -39,7 +39,7 @@ impl Check {
                  `firewall-backend` to `iptables`, and restart Docker",
             ),
             false => absent(&format!(
-                "it needs iptables, as root or through sudo with no password: {:.2000}",
+                "it needs iptables, ip and nsenter, as root or through sudo with no password: {:.2000}",
                 rest.join("\n")
             )),
         };
@@ -62,13 +62,11 @@ impl DockerNode {
         Ok(known.insert(check).clone())
     }
 
-    /// The resolvers that the firewall lets containers ask, as of its last check.
-    pub(super) async fn resolvers(&self, installation: &Id) -> Result<Vec<String>, Fault> {
-        let known = self.firewall.lock().await.as_ref().map(|check| check.resolvers.clone());
-        match known {
-            Some(resolvers) => Ok(resolvers),
-            None => Ok(self.install_firewall(installation, false).await?.resolvers),
-        }
+    /// The resolvers that the firewall lets containers ask, as of its last check. `None` if it does not work.
+    pub(super) async fn resolvers(&self, installation: &Id) -> Result<Option<Vec<String>>, Fault> {
+        let of = |check: &Check| check.firewall.active.then(|| check.resolvers.clone());
+        let known = self.firewall.lock().await.as_ref().and_then(of);
+        if known.is_some() { Ok(known) } else { Ok(of(&self.install_firewall(installation, false).await?)) }
     }
 
     /// Answers with a fault if the script's outcome is not known.

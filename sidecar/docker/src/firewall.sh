@@ -158,6 +158,9 @@ case $action in
   install)
     resolvers=$(find_resolvers)
     for resolver in $resolvers; do echo "resolver $resolver"; done
+    # neighbours.rs needs these programs.
+    as_root ip -Version >/dev/null
+    as_root nsenter --version >/dev/null
     # Another sidecar may make the same chain at the same moment.
     restore 2>/dev/null || restore
     require_docker_user

@@ -22,6 +22,7 @@ const OWNER_NAME: &str = "davit.owner_name";
 pub const NEW_FOLDERS: &str = "davit.new_folders";
 /// Marks a container whose MAC address follows from its name.
 pub const GUARDED: &str = "davit.guarded";
+pub const GVISOR: &str = "davit.gvisor";
 
 pub type Filters = HashMap<String, Vec<String>>;
 

@@ -13,6 +13,7 @@ mod fault;
 mod files;
 mod firewall;
 mod guest;
+mod gvisor;
 mod helper;
 mod image_volumes;
 mod images;
@@ -20,6 +21,7 @@ mod inputs;
 mod inspect;
 mod labels;
 mod logs;
+mod neighbours;
 mod networks;
 mod open_files;
 mod options;
@@ -51,7 +53,7 @@ use davit_runtime::{
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Image, Memory, Shape};
+use davit_shared::model::spec::{Arch, Capabilities, Image};
 use davit_shared::model::vocabulary::Capability;
 use davit_shared::store::LogQuery;
 use davit_ssh::Link;
@@ -135,6 +137,10 @@ impl Runtime for DockerNode {
         let amount = |amount: Option<i64>| u32::try_from(amount.unwrap_or(0)).unwrap_or(u32::MAX);
         Ok(Facts {
             disk: timeout(READ_DEADLINE, self.fullest_disk(&info)).await.ok().flatten(),
+            capabilities: Capabilities::of([
+                (Capability::CpuMax, info.cpu_cfs_quota == Some(true)),
+                (Capability::Gvisor, gvisor::runtime(&info).is_some()),
+            ]),
             arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
             millicores: amount(info.ncpu.map(|cores| cores * 1000)),
             mib: amount(info.mem_total.map(|bytes| bytes >> 20)),
@@ -170,11 +176,12 @@ impl Runtime for DockerNode {
 
     async fn start(&self, id: &str) -> Result<(), Fault> {
         self.prepare_start(id).await?;
-        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await
+        within(CHANGE_DEADLINE, self.docker.start_container(id, None)).await?;
+        self.announce(id).await
     }
 
-    async fn resize(&self, id: &str, shape: Shape, memory_limit: Memory) -> Result<(), Fault> {
-        within(CHANGE_DEADLINE, self.docker.update_container(id, options::limits(shape, memory_limit))).await.map(drop)
+    async fn resize(&self, id: &str, limits: davit_runtime::Limits) -> Result<(), Fault> {
+        within(CHANGE_DEADLINE, self.docker.update_container(id, options::limits(limits))).await.map(drop)
     }
 
     async fn signal_stop(&self, id: &str, signal: Option<&str>, patience: Duration) -> Result<bool, Fault> {

@@ -37,6 +37,10 @@ pub fn name(installation: &Id, network: &Network) -> String {
     }
 }
 
+pub fn is_of_group(address: IpAddr) -> bool {
+    matches!(address, IpAddr::V4(address) if address.octets()[..2] == GROUP_POOL.octets()[..2])
+}
+
 pub fn sandbox_bridge(installation: &Id) -> String {
     installation.to_name().chars().take(BRIDGE_NAME_LENGTH).collect()
 }

@@ -5,10 +5,13 @@ use bollard::models::{
     ContainerCreateBody, ContainerUpdateBody, DeviceRequest, EndpointSettings, HealthConfig, HostConfig, Mount,
     MountType, MountVolumeOptions, NetworkingConfig, PortBinding,
 };
-use davit_runtime::{CacheMount, MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
-use davit_shared::model::spec::{Memory, Shape};
+use davit_runtime::{CacheMount, Limits, MAX_PROCESSES, TaskConfig, VolumeMount, linux_capabilities};
 use std::collections::HashMap;
 use std::net::SocketAddr;
+
+/// A cap is a quota and not a number of CPUs, which the engine refuses if the node has fewer.
+const CPU_PERIOD_MICROSECONDS: i64 = 100_000;
+const NO_QUOTA: i64 = -1;
 
 fn mounts(task: &TaskConfig) -> Vec<Mount> {
     let mount = |VolumeMount { volume, path, takes_image_files }: &VolumeMount| Mount {
@@ -45,9 +48,11 @@ fn every_gpu() -> DeviceRequest {
 }
 
 /// The options that the engine can change while a container runs.
-pub fn limits(shape: Shape, memory_limit: Memory) -> ContainerUpdateBody {
+pub fn limits(Limits { shape, memory: memory_limit, cpu }: Limits) -> ContainerUpdateBody {
     ContainerUpdateBody {
         cpu_shares: Some(i64::from(shape.millicores) * 1024 / 1000),
+        cpu_period: Some(CPU_PERIOD_MICROSECONDS),
+        cpu_quota: Some(cpu.map_or(NO_QUOTA, |cpu| i64::from(cpu.millicores) * CPU_PERIOD_MICROSECONDS / 1000)),
         memory_reservation: Some(i64::from(shape.mib) << 20),
         memory: Some(memory_limit.bytes()),
         memory_swap: Some(memory_limit.bytes()),
@@ -56,8 +61,8 @@ pub fn limits(shape: Shape, memory_limit: Memory) -> ContainerUpdateBody {
 }
 
 pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
-    let ContainerUpdateBody { cpu_shares, memory_reservation, memory, memory_swap, .. } =
-        limits(task.shape, task.memory_limit);
+    let ContainerUpdateBody { cpu_shares, cpu_period, cpu_quota, memory_reservation, memory, memory_swap, .. } =
+        limits(task.limits);
     let binding = |(port, published): (&u16, &SocketAddr)| {
         let host =
             PortBinding { host_ip: Some(published.ip().to_string()), host_port: Some(published.port().to_string()) };
@@ -94,11 +99,13 @@ pub fn create_body(task: &TaskConfig) -> ContainerCreateBody {
             cap_add: Some(linux_capabilities(task.sudo).map(ToString::to_string).collect()),
             pids_limit: Some(MAX_PROCESSES.into()),
             cpu_shares,
+            cpu_period: cpu_period.filter(|_| task.limits.cpu.is_some()),
+            cpu_quota: cpu_quota.filter(|_| task.limits.cpu.is_some()),
             memory_reservation,
             memory,
             memory_swap,
             // This size is only a ceiling: what is in `/dev/shm` counts against the memory limit.
-            shm_size: Some(task.memory_limit.bytes()),
+            shm_size: Some(task.limits.memory.bytes()),
             log_config: Some(logs::config(task.exact_output)),
             ..Default::default()
         }),

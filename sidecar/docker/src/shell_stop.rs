@@ -47,6 +47,8 @@ impl DockerNode {
         else {
             return Ok(None);
         };
+        // The engine takes gVisor's process ids for the node's, and so lists the wrong processes.
+        let can_list = !crate::gvisor::runs(&container);
         let made_with = container.config.and_then(|config| config.stop_signal).filter(|name| !name.is_empty());
         let name = match (wanted, made_with, &container.image) {
             (Some(wanted), ..) => Some(wanted.into()),
@@ -59,7 +61,7 @@ impl DockerNode {
         };
         let name = name.unwrap_or_else(|| "SIGTERM".into());
         let Some(signal) = signal_number(&name) else { return Ok(Some(name)) };
-        if !self.may_run_shell(id).await {
+        if can_list && !self.may_run_shell(id).await {
             return Ok(Some(name));
         }
         let has_init = container.host_config.and_then(|host| host.init) == Some(true);

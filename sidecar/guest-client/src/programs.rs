@@ -1,6 +1,6 @@
 //! The programs that run on nodes, which `build.rs` has built.
 
-use davit_runtime::{Fault, FaultKind, Helper, Runtime};
+use davit_runtime::{Facts, Fault, FaultKind, Helper, Runtime};
 use davit_shared::model::spec::{Arch, Capabilities, NodeSpec};
 use std::sync::LazyLock;
 
@@ -64,6 +64,7 @@ fn choose([amd64, arm64]: [&'static [u8]; 2], name: &str, arch: Arch) -> Result<
 }
 
 /// The capabilities of a node. It can run commands only if there is a guest for its architecture.
-pub fn capabilities(node: &NodeSpec, runtime: &dyn Runtime, arch: Arch) -> Capabilities {
-    davit_runtime::capabilities(runtime, program(arch).is_ok(), node.needs_firewall())
+pub fn capabilities(node: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Capabilities {
+    davit_runtime::capabilities(runtime, program(facts.arch).is_ok(), node.needs_firewall())
+        .union(facts.capabilities.clone())
 }

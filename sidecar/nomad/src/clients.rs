@@ -114,6 +114,7 @@ impl Cluster {
             mib: offered(|it| it.memory.mib).try_into().unwrap_or(u32::MAX),
             engine_version: oldest.version.clone(),
             disk: None,
+            capabilities: Default::default(),
         })
     }
 }

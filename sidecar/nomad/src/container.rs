@@ -136,10 +136,13 @@ impl Container {
             mounts: task.mounts.iter().map(|mount| (mount.path.clone(), mount.volume.id())).collect(),
             group_volumes: task.group_volumes.clone(),
             aliases: matches!(task.network, Network::Group { .. }).then(|| task.aliases.clone()),
-            group_needs: (mhz(task.group_shape.peak(task.shape)), task.group_shape.mib.max(task.shape.mib)),
-            mhz: mhz(task.shape),
-            mib: task.shape.mib,
-            max_mib: task.memory_limit.mib,
+            group_needs: (
+                mhz(task.group_shape.peak(task.limits.shape)),
+                task.group_shape.mib.max(task.limits.shape.mib),
+            ),
+            mhz: mhz(task.limits.shape),
+            mib: task.limits.shape.mib,
+            max_mib: task.limits.memory.mib,
             gpu: task.gpu,
             sudo: task.sudo,
         };

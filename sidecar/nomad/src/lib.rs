@@ -43,7 +43,7 @@ use davit_runtime::{
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Image, Memory, Nomad, Shape};
+use davit_shared::model::spec::{Image, Nomad};
 use davit_shared::model::vocabulary::Capability;
 use davit_shared::store::LogQuery;
 use futures_util::stream::BoxStream;
@@ -117,7 +117,7 @@ impl Runtime for Cluster {
         self.changes()
     }
 
-    async fn resize(&self, _: &str, _: Shape, _: Memory) -> Result<(), Fault> {
+    async fn resize(&self, _: &str, _: davit_runtime::Limits) -> Result<(), Fault> {
         Err(Fault::unsupported(&Capability::Filesystem))
     }
 

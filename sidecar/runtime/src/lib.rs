@@ -36,5 +36,5 @@ pub use inputs::{CacheMount, FETCHER_PATH, FoundInput, Inputs};
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use snapshots::Snapshots;
-pub use task::{Owner, TaskConfig, VolumeMount};
+pub use task::{Limits, Owner, TaskConfig, VolumeMount};
 pub use volumes::{FoundVolume, VolumeOwner, VolumeTag, Volumes};

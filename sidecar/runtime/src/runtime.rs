@@ -1,10 +1,12 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
-use crate::{Credentials, Egress, Exec, Fault, Files, Images, Inputs, Networks, Owner, Snapshots, TaskConfig, Volumes};
+use crate::{
+    Credentials, Egress, Exec, Fault, Files, Images, Inputs, Limits, Networks, Owner, Snapshots, TaskConfig, Volumes,
+};
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Published, Ref};
-use davit_shared::model::spec::{Arch, Capabilities, Image, Memory, Shape};
+use davit_shared::model::spec::{Arch, Capabilities, Image};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
@@ -21,6 +23,8 @@ pub struct Facts {
     /// The version of Docker, or of Nomad.
     pub engine_version: String,
     pub disk: Option<Disk>,
+    /// The capabilities that depend on the engine and its settings, and not on the driver's parts.
+    pub capabilities: Capabilities,
 }
 
 /// One of an installation's containers.
@@ -116,7 +120,7 @@ pub trait Runtime: Send + Sync {
     fn exits(&self) -> BoxStream<'_, Ref>;
 
     /// Changes a container's CPU and memory, whether or not it is running.
-    async fn resize(&self, id: &str, shape: Shape, memory_limit: Memory) -> Result<(), Fault>;
+    async fn resize(&self, id: &str, limits: Limits) -> Result<(), Fault>;
 
     /// Sends the container a signal, or else its image's stop signal, and says whether it has ended within `patience`.
     async fn signal_stop(&self, id: &str, signal: Option<&str>, patience: Duration) -> Result<bool, Fault>;

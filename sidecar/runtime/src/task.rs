@@ -3,7 +3,7 @@
 use crate::{CacheMount, Credentials, Network};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Image, Memory, Shape};
+use davit_shared::model::spec::{Cpu, Image, Isolation, Memory, Shape};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
@@ -40,9 +40,8 @@ pub struct TaskConfig {
     pub ports: BTreeMap<u16, SocketAddr>,
     pub mounts: Vec<VolumeMount>,
     pub inputs: Vec<CacheMount>,
-    /// The CPU and memory that are reserved for the container.
-    pub shape: Shape,
-    pub memory_limit: Memory,
+    pub limits: Limits,
+    pub isolation: Isolation,
     /// Whether the container gets the node's GPUs.
     pub gpu: bool,
     /// Whether an init process is PID 1, in place of the entrypoint.
@@ -51,6 +50,15 @@ pub struct TaskConfig {
     pub sudo: bool,
     /// Whether the container's log must keep bytes that are not UTF-8.
     pub exact_output: bool,
+}
+
+/// What a container may use of its node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Limits {
+    /// The CPU and memory that are reserved for the container.
+    pub shape: Shape,
+    pub memory: Memory,
+    pub cpu: Option<Cpu>,
 }
 
 pub struct VolumeMount {

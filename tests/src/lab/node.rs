@@ -138,6 +138,15 @@ impl Node {
         self.shell(&format!("kill -{signal} $(cat /run/docker.pid)")).ok();
     }
 
+    /// Gives Docker gVisor, as the manual says to.
+    pub async fn add_gvisor(&self) {
+        let flags = davit_shared::policy::bootstrap::GVISOR_FLAGS.join(" ");
+        self.shell(&format!("runsc install --config_file=/run/daemon.json --runtime=davit-runsc -- {flags}")).ok();
+        self.signal_dockerd("HUP");
+        until("the runtime", async || self.cli(&["info", "--format", "{{.Runtimes}}"]).ok().contains("davit-runsc"))
+            .await;
+    }
+
     /// Makes Docker's disk small, and fills it to about this percentage.
     pub fn fill_disk(&self, percent: u32) {
         let script = format!(

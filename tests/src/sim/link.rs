@@ -9,7 +9,7 @@ use davit_runtime::{
 use davit_shared::model::api::Stats;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::spec::{Arch, Image, Memory, Shape};
+use davit_shared::model::spec::{Arch, Image};
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::LogQuery;
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -84,8 +84,14 @@ impl Runtime for Link {
     }
 
     async fn facts(&self) -> Result<Facts, Fault> {
-        let facts =
-            Facts { arch: Arch::Amd64, millicores: 16_000, mib: 65_536, engine_version: "0".into(), disk: None };
+        let facts = Facts {
+            arch: Arch::Amd64,
+            millicores: 16_000,
+            mib: 65_536,
+            engine_version: "0".into(),
+            disk: None,
+            capabilities: Default::default(),
+        };
         self.look(|_| facts).await
     }
 
@@ -155,7 +161,7 @@ impl Runtime for Link {
         self.send(move |machine, was_late| machine.start(&id, was_late)).await
     }
 
-    async fn resize(&self, _: &str, _: Shape, _: Memory) -> Result<(), Fault> {
+    async fn resize(&self, _: &str, _: davit_runtime::Limits) -> Result<(), Fault> {
         self.look(|_| ()).await
     }
 

@@ -8,7 +8,7 @@ async fn a_users_machine_joins_by_script_and_workloads_select_its_fleet_or_its_l
     let stack = Stack::with_nodes(&[json!({"labels": {"disk": "ssd", "gpu": "no"}})], &[]).await;
     let (api, machine) = (&stack.api, Machine::start(&stack.lab, "mine", 100, "").await);
     api.post("/v1/sandboxes", &web(json!({"fleet": "home"}))).await.problem(422, "fleet_missing");
-    let setup = json!({"setup": {"script": "test -e /root/allowed"}});
+    let setup = json!({"setup": {"script": "test -e /root/allowed"}, "gvisor": true});
     assert_eq!(api.put("/v1/fleets/home?wait=60s", &setup).await.succeeded()["state"], "active");
     stack.submit("at-home", &web(json!({"fleet": "home"}))).await;
     stack.submit("on-gpu", &web(json!({"node_labels": {"disk": "ssd", "gpu": "yes"}}))).await;
@@ -31,6 +31,7 @@ async fn a_users_machine_joins_by_script_and_workloads_select_its_fleet_or_its_l
         assert_eq!(stack.until_state(name, "ready").await["node"], "box");
     }
     let node = api.read("/v1/nodes/box").await;
+    assert!(node["capabilities"].as_array().unwrap().contains(&json!("gvisor")), "{node:#}");
     assert_eq!(
         node["spec"]["ssh"],
         json!({"host": machine.address, "port": 22, "user": "root", "host_key": machine.host_key()})

@@ -1,7 +1,8 @@
 //! What a sandbox can reach, and what it can run.
 
 use super::knock;
-use davit_tests::lab::{HOST, Node, Registry};
+use davit_tests::flows::step;
+use davit_tests::lab::{Engine, HOST, Node, Registry};
 use davit_tests::stack::{Stack, serve, web};
 use davit_tests::{assert_mentions, text, until};
 use serde_json::{Value, json};
@@ -118,4 +119,38 @@ async fn a_private_image_that_is_already_on_the_node_is_of_no_use_to_another_ten
         api.put("/v1/sandboxes/b?wait=60s", &web(json!({}))).await.succeeded();
     }
     assert_eq!(stack.registry.pulls("web", "1"), 1);
+}
+
+/// The node remembers which MAC address an IP address has, and each container has its own.
+#[tokio::test]
+async fn a_container_is_reached_at_once_on_an_address_that_another_has_just_left() {
+    let stack = Stack::with_engines(&[Engine::Docker26, Engine::Docker20]).await;
+    for node in &stack.nodes {
+        stack.put_node(node, json!({"region": node.name})).await.succeeded();
+        // No entry of the node's ARP table would expire during the test.
+        node.shell(&format!("sysctl -q net.ipv4.neigh.{}.base_reachable_time_ms=3600000", bridge(node))).ok();
+        let spec = web(json!({"region": node.name}));
+        stack.put(&format!("stays-{}", node.name), &spec).await.succeeded();
+        let first = inside_address(&stack, &stack.put("a", &spec).await.succeeded()).await;
+        stack.delete("a").await;
+        assert_eq!(inside_address(&stack, &stack.put("a", &spec).await.succeeded()).await, first);
+        stack.delete("a").await;
+    }
+}
+
+/// Linux keeps a neighbour's address for at least 15 s, which is longer than the flow may take.
+#[tokio::test]
+async fn a_step_reaches_a_later_step_on_the_address_of_an_earlier_one() {
+    let stack = Stack::start().await;
+    let client = "address=$(nslookup -type=a first | awk '/^Address/ { last = $2 } END { print last }')
+        for server in first second; do until nc -w 1 $address 8080 | grep $server; do sleep 0.05; done; done";
+    // Each server ends after one answer, and sends nothing before it.
+    let server = |id: &str, more| step(id, &format!("nc -l -p 8080 -e echo {id}"), more);
+    let steps = [
+        server("first", json!({"stage": "all"})),
+        step("client", client, json!({"stage": "all", "depends_on": [{"step": "first", "until": "started"}]})),
+        server("second", json!({"stage": "all", "depends_on": ["first"]})),
+    ];
+    let flow = stack.api.post("/v1/flows?wait=60s", &json!({"steps": steps, "timeout": "12s"})).await.succeeded();
+    assert_eq!(flow["state"], "succeeded", "{flow:#}");
 }

@@ -58,7 +58,7 @@ async fn stops_that_wait_out_their_time_hold_up_no_other_tenants() {
 #[tokio::test]
 async fn pulls_that_never_end_hold_up_no_other_tenants() {
     let (stack, hub) = (Stack::with_nodes(&[json!({})], &FEW_PLACES).await, Hub::start().await);
-    let api = stack.api.tenant("acme", json!({})).await;
+    let api = stack.api.tenant("acme", json!({"private_network": true})).await;
     for number in 0..MANY {
         api.post("/v1/sandboxes", &web(json!({"image": Hub::image(&format!("stalled{number}:1"))}))).await.expect(202);
     }

@@ -181,8 +181,8 @@ sparse! {
         pub stored_mib: Option<u64>,
         /// How many requests may be made in how many milliseconds.
         pub rate: Option<(u32, u64)>,
-        /// The project's [`ProjectNetwork`](super::ProjectNetwork) as JSON, unless that is the default.
-        pub network: Option<String>,
+        /// The project's [`ProjectRules`](super::ProjectRules) as JSON, unless those are the default.
+        pub rules: Option<String>,
     }
 }
 

@@ -9,8 +9,8 @@ use super::resources::Resources;
 use super::scalar::{checked_string, word};
 use super::volume::{VolumeSpec, check_volumes};
 use super::{
-    Check, Command, Container, Image, InlineSecret, Invalid, Mount, NetworkSpec, Port, PortNumber, SecretName,
-    SecretReference, SecretSource, Span, Text, UniqueMap, Variables,
+    Ask, Check, Command, Container, Image, InlineSecret, Invalid, Isolation, Mount, NetworkSpec, Port, PortNumber,
+    SecretName, SecretReference, SecretSource, Span, Text, UniqueMap, Variables,
 };
 use crate::model::vocabulary::Capability;
 use serde::{Deserialize, Serialize};
@@ -101,6 +101,8 @@ inherited! {
         init: Option<bool>,
         /// Lets setuid programs such as `sudo` make the container's user root in the container; `false` by default.
         sudo: Option<bool>,
+        /// With `gvisor`, the container runs on gVisor's kernel and not its node's, and only on a node that has gVisor.
+        pub(super) isolation: Option<Isolation>,
         /// The container's ports. Each is published on a host port that Davit picks.
         ports: Vec<PortSpec>,
         health: Option<HealthSpec>,
@@ -242,9 +244,22 @@ impl ContainerSpec {
         self.secrets.0.retain(|name, _| !other.env.0.contains_key(name));
     }
 
+    /// `path` is that of the container's fields in its spec.
+    pub(super) fn ask(&self, path: &str) -> Ask {
+        let prefix = if path.is_empty() { String::new() } else { format!("{path}.") };
+        Ask { prefix, cpu: self.resources.cpu, cpu_max: self.resources.cpu_max, isolation: self.isolation }
+    }
+
+    /// The fields that a service or a flow can give for all its containers, and no others.
+    pub(super) fn of_group(network: NetworkSpec, isolation: Option<Isolation>) -> Self {
+        Self { network, isolation, ..Self::default() }
+    }
+
     /// The capabilities that the container needs of its node.
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities::of([
+            (Capability::CpuMax, self.resources.cpu_max.is_some()),
+            (Capability::Gvisor, self.isolation == Some(Isolation::Gvisor)),
             (Capability::Egress, self.network.needs_enforcing()),
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
             // A volume's top folder is written, to hand it to the container's user.
@@ -283,6 +298,8 @@ impl ContainerSpec {
             checks: self.health.as_ref().map(HealthSpec::resolve).unwrap_or_default(),
             shape: self.resources.shape(),
             memory_limit: self.resources.memory_limit(),
+            cpu_limit: self.resources.cpu_max,
+            isolation: self.isolation.unwrap_or_default(),
             stop: self.stop,
             volumes: self.volumes.iter().map(VolumeSpec::mount).chain(copies).collect(),
             inputs,

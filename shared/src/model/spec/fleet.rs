@@ -110,6 +110,10 @@ pub struct FleetSpec {
     pub scale: Scale,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<NodeSetup>,
+    /// With `true`, gVisor is installed on the fleet's new machines.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub gvisor: bool,
     /// The fleet's labels. The servers that the fleet buys get them too, and so do their nodes.
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
@@ -170,6 +174,7 @@ impl Spec for FleetSpec {
             nodes: fields.take("nodes"),
             scale: fields.take_or_default("scale"),
             setup: fields.take("setup"),
+            gvisor: fields.take_or_default("gvisor"),
             labels: fields.take_or_default("labels"),
         }
     }

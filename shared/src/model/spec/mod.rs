@@ -23,6 +23,7 @@ mod image;
 mod inherit;
 mod input;
 mod invalid;
+mod isolation;
 mod join;
 mod name;
 mod network;
@@ -35,6 +36,7 @@ mod path;
 mod port;
 mod process;
 mod project;
+mod project_rules;
 mod public;
 mod quantity;
 mod release;
@@ -76,6 +78,7 @@ pub use idle::{Idle, IdleAction, check_lifetime};
 pub use image::Image;
 pub use input::{Input, InputMount, InputSource, is_input_volume};
 pub use invalid::{FieldError, Invalid, unknown_word};
+pub use isolation::Isolation;
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
 pub use network::{Inject, NetworkFields, NetworkSpec};
@@ -86,7 +89,8 @@ pub use patch::patched;
 pub use path::ContainerPath;
 pub use port::{Port, PortNumber, Protocol};
 pub use process::{InputSpec, ProcessSpec, SignalSpec, check_terminal_size, terminal_size};
-pub use project::{KeySpec, ProjectNetwork, ProjectSpec};
+pub use project::{KeySpec, ProjectSpec};
+pub use project_rules::{Ask, Confinement, CpuRule, ProjectRules};
 pub use public::Public;
 pub use quantity::{Cpu, Memory, Span};
 pub use release::Release;
@@ -142,6 +146,11 @@ pub trait Spec: serde::Serialize + Sized {
     /// The admission fields, for a kind whose spec alone determines them.
     fn admission(&self) -> Admission {
         Admission::None
+    }
+
+    /// What the spec's containers ask for that their project may forbid.
+    fn asks(&self) -> Vec<Ask> {
+        Vec::new()
     }
 
     /// The fleet that must exist for the spec to be accepted.

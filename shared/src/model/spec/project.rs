@@ -1,7 +1,10 @@
 //! A project, which is a tenant, and its keys.
 
 use super::name::check_labels;
-use super::{Admission, Cpu, Fields, Invalid, Labels, Limits, Memory, Name, NetworkSpec, Span, Spec, Text};
+use super::{
+    Admission, Cpu, CpuRule, Fields, Invalid, Isolation, Labels, Limits, Memory, Name, NetworkSpec, ProjectRules, Span,
+    Spec, Text,
+};
 use crate::model::access::Scope;
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
@@ -40,19 +43,6 @@ pub struct RateLimit {
     pub per: Span,
 }
 
-/// Where a project's containers may connect.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProjectNetwork {
-    pub rules: NetworkSpec,
-    pub private_network: Option<bool>,
-}
-
-impl ProjectNetwork {
-    pub fn closed() -> Self {
-        Self { rules: NetworkSpec::denying_all(), private_network: Some(false) }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 pub struct ProjectSpec {
     #[serde(skip_serializing_if = "Quota::is_default")]
@@ -67,6 +57,11 @@ pub struct ProjectSpec {
     /// project `default` may.
     #[serde(skip_serializing_if = "Option::is_none")]
     private_network: Option<bool>,
+    /// With `gvisor`, all the project's containers run under gVisor.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    isolation: Option<Isolation>,
+    #[serde(skip_serializing_if = "crate::model::sparse::is_default")]
+    cpu_max: CpuRule,
     #[serde(skip_serializing_if = "Labels::is_empty")]
     #[schema(value_type = BTreeMap<String, Text>)]
     labels: Labels,
@@ -81,6 +76,8 @@ impl Spec for ProjectSpec {
             rate_limit: fields.take("rate_limit"),
             network: fields.take_or_default("network"),
             private_network: fields.take("private_network"),
+            isolation: fields.take("isolation"),
+            cpu_max: fields.take_or_default("cpu_max"),
             labels: fields.take_or_default("labels"),
         }
     }
@@ -91,6 +88,7 @@ impl Spec for ProjectSpec {
             invalid.require_between("rate_limit.requests", Some(requests), 1, 100_000);
             invalid.require_between("rate_limit.per", Some(per), Span::seconds(1), Span::seconds(24 * 3600));
         }
+        self.cpu_max.check(invalid);
         self.network.check(invalid);
         self.network.check_whole(invalid);
         let why = "is not for a project; put it in a template, a sandbox, a service or a flow";
@@ -104,15 +102,17 @@ impl Spec for ProjectSpec {
 
     fn admission(&self) -> Admission {
         let Quota { sandboxes, cpu, memory, stored } = self.quota;
-        let network = ProjectNetwork { rules: self.network.clone(), private_network: self.private_network };
+        let Self { private_network, cpu_max, .. } = *self;
+        let (network, isolation) = (self.network.clone(), self.isolation.unwrap_or_default());
+        let rules = ProjectRules { network, private_network, isolation, cpu_max };
         Admission::Project(Limits {
             sandboxes: sandboxes.map(u64::from),
             millicores: cpu.map(|cpu| cpu.millicores.into()),
             mib: memory.map(|memory| memory.mib.into()),
             stored_mib: stored.map(|stored| stored.mib.into()),
             rate: self.rate_limit.map(|rate| (rate.requests, rate.per.0.as_millis() as u64)),
-            network: (network != ProjectNetwork::default())
-                .then(|| serde_json::to_string(&network).expect("a spec is plain data")),
+            rules: (rules != ProjectRules::default())
+                .then(|| serde_json::to_string(&rules).expect("a spec is plain data")),
         })
     }
 }

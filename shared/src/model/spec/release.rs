@@ -6,9 +6,8 @@ use super::name::check_labels;
 use super::task::TaskSpec;
 use super::volume::policies;
 use super::{
-    Arch, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NetworkSpec, NodeSelector, Policies, Port,
-    PortNumber, Protocol, ReleaseFields, Requirement, Role, SecretReference, Shape, Span, Task, Text, UniqueMap,
-    requirement,
+    Arch, Ask, Constraints, ContainerSpec, Fields, Invalid, Labels, Name, NodeSelector, Policies, Port, PortNumber,
+    Protocol, ReleaseFields, Requirement, Role, SecretReference, Shape, Span, Task, Text, UniqueMap, requirement,
 };
 use crate::model::vocabulary::Capability;
 use serde::Serialize;
@@ -69,9 +68,13 @@ impl Release {
         self.tasks.iter().any(|task| task.role == Role::Main)
     }
 
-    /// The service's own `network` is for all its tasks, so that none is left open by an oversight.
-    fn network_of(&self, task: &TaskSpec) -> NetworkSpec {
-        task.container.network.clone().inherit(self.container.network.clone())
+    /// The service's own `network` and `isolation` are for all its tasks, so that none is left open by an oversight.
+    fn for_all_tasks(&self) -> ContainerSpec {
+        ContainerSpec::of_group(self.container.network.clone(), self.container.isolation)
+    }
+
+    pub(super) fn asks(&self) -> Vec<Ask> {
+        self.listed().iter().map(|(path, task)| task.container.ask(path)).chain([self.container.ask("")]).collect()
     }
 
     /// Every task, with the path of its fields.
@@ -89,16 +92,14 @@ impl Release {
             own.require(names.insert(task.name.clone()), "name", "another task has this name");
             if task.role == Role::Main {
                 mains += 1;
-                let mut besides_network = self.container.clone();
-                besides_network.network = NetworkSpec::default();
-                let is_only = mains == 1 && (path.is_empty() || besides_network == ContainerSpec::default());
+                let is_only = mains == 1 && (path.is_empty() || self.container == self.for_all_tasks());
                 let why = "must be `init` or `helper`, since the main container is given elsewhere";
                 own.require(is_only, "role", why);
             }
             for PortNumber(port) in task.container.ports().iter().map(|port| port.port).collect::<BTreeSet<_>>() {
                 own.require(ports.insert(port), "ports", format_args!("another task has port {port}"));
             }
-            self.network_of(&task).check_whole(&mut own);
+            task.container.clone().inherit(self.for_all_tasks()).network.check_whole(&mut own);
             invalid.absorb(&path, own);
         }
         invalid.require(self.regions.len() <= MAX_REGIONS, "regions", format_args!("the limit is {MAX_REGIONS}"));
@@ -172,7 +173,7 @@ impl Release {
     pub fn tasks(&self, health_timeout: Option<Span>) -> Vec<Task> {
         let limit = self.health_timeout(health_timeout);
         let resolve = |(_, mut task): (String, TaskSpec)| {
-            task.container.network = self.network_of(&task);
+            task.container = task.container.inherit(self.for_all_tasks());
             task.resolve(limit)
         };
         let mut tasks: Vec<_> = self.listed().into_iter().filter_map(resolve).collect();

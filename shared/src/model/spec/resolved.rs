@@ -1,7 +1,10 @@
 //! A container's spec as a node gets it.
 
 use super::container::User;
-use super::{Check, Image, InputMount, Memory, Mount, NetworkSpec, Port, PortNumber, Requirement, Shape, Stop, Text};
+use super::{
+    Check, Cpu, Image, InputMount, Isolation, Memory, Mount, NetworkSpec, Port, PortNumber, Requirement, Shape, Stop,
+    Text,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -43,6 +46,10 @@ pub struct Container {
     pub checks: Vec<Check>,
     pub shape: Shape,
     pub memory_limit: Memory,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_limit: Option<Cpu>,
+    #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
+    pub isolation: Isolation,
     #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub stop: Stop,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -87,8 +94,20 @@ impl Container {
 
     /// This spec, with what a running container can change taken from `wanted`.
     pub fn amended_to(&self, wanted: &Self) -> Self {
-        let Self { shape, memory_limit, stop, .. } = *wanted;
-        Self { shape, memory_limit, stop, ports: wanted.ports.clone(), network: wanted.network.clone(), ..self.clone() }
+        let Self { shape, memory_limit, cpu_limit, stop, .. } = *wanted;
+        Self {
+            shape,
+            memory_limit,
+            cpu_limit,
+            stop,
+            ports: wanted.ports.clone(),
+            network: wanted.network.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub fn has_same_limits(&self, other: &Self) -> bool {
+        (self.shape, self.memory_limit, self.cpu_limit) == (other.shape, other.memory_limit, other.cpu_limit)
     }
 
     /// The variables that have the container trust the proxy which adds its credentials, except those that its spec sets.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 const DEFAULT_CPU: Cpu = Cpu { millicores: 100 };
 const DEFAULT_MEMORY: Memory = Memory { mib: 256 };
-const MIN_CPU: Cpu = Cpu { millicores: 10 };
-const MAX_CPU: Cpu = Cpu { millicores: 96_000 };
+pub(super) const MIN_CPU: Cpu = Cpu { millicores: 10 };
+pub(super) const MAX_CPU: Cpu = Cpu { millicores: 96_000 };
 /// Docker refuses less than 6 MiB.
 const MIN_MEMORY: Memory = Memory { mib: 8 };
 const MAX_MEMORY: Memory = Memory { mib: 512 * 1024 };
@@ -17,7 +17,10 @@ const MAX_MEMORY: Memory = Memory { mib: 512 * 1024 };
 pub struct Resources {
     /// The CPU that is reserved on the node, which is also the container's weight when CPUs are busy; 100m by default.
     #[serde(skip_serializing_if = "Option::is_none")]
-    cpu: Option<Cpu>,
+    pub(super) cpu: Option<Cpu>,
+    /// The most CPU that the container may use. By default it may use any that is idle, unless its project says otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cpu_max: Option<Cpu>,
     /// The memory that is reserved on the node; 256Mi by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     memory: Option<Memory>,
@@ -47,7 +50,11 @@ impl Shape {
 impl Inherit for Resources {
     /// `memory` and `memory_max` are taken as a pair, since one spec's `memory` might not fit the other's `memory_max`.
     fn inherit(self, base: Self) -> Self {
-        Self { cpu: self.cpu.or(base.cpu), ..if self.has_memory() { self } else { base } }
+        Self {
+            cpu: self.cpu.or(base.cpu),
+            cpu_max: self.cpu_max.or(base.cpu_max),
+            ..if self.has_memory() { self } else { base }
+        }
     }
 }
 
@@ -86,6 +93,8 @@ impl Resources {
 
     pub fn check(&self, invalid: &mut Invalid) {
         invalid.require_between("resources.cpu", self.cpu, MIN_CPU, MAX_CPU);
+        let least = self.cpu.unwrap_or(MIN_CPU).clamp(MIN_CPU, MAX_CPU);
+        invalid.require_between("resources.cpu_max", self.cpu_max, least, MAX_CPU);
         invalid.require_between("resources.memory", self.memory, MIN_MEMORY, MAX_MEMORY);
         invalid.require_between("resources.memory_max", self.memory_max, MIN_MEMORY, MAX_MEMORY);
         let (memory, limit) = (self.memory(), self.memory_limit());

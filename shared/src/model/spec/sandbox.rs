@@ -93,6 +93,10 @@ impl Spec for SandboxSpec {
         self.blueprint.container.inline_secrets()
     }
 
+    fn asks(&self) -> Vec<super::Ask> {
+        vec![self.blueprint.container.ask("")]
+    }
+
     fn fleet(&self) -> Option<&Name> {
         self.blueprint.fleet.as_ref()
     }

@@ -211,6 +211,10 @@ impl Spec for ServiceSpec {
         Admission::Service(Box::new(fields), Box::new(ReleaseFields { origins, ..self.release.fields() }))
     }
 
+    fn asks(&self) -> Vec<super::Ask> {
+        self.release.asks()
+    }
+
     fn fleet(&self) -> Option<&Name> {
         self.release.fleet.as_ref()
     }

@@ -96,6 +96,10 @@ impl Spec for TemplateSpec {
         self.blueprint.secret_references()
     }
 
+    fn asks(&self) -> Vec<super::Ask> {
+        vec![self.blueprint.container.ask("")]
+    }
+
     fn fleet(&self) -> Option<&Name> {
         self.blueprint.fleet.as_ref()
     }

@@ -143,8 +143,7 @@ fn take_oldest(tx: &mut Transaction, template: Handle, checked: &Checked) -> Opt
     if !std::mem::take(&mut tx.may_take) {
         return None;
     }
-    let capabilities =
-        checked.fields.capabilities().union(crate::policy::network::capabilities(tx, &tx[template].project));
+    let capabilities = checked.fields.capabilities();
     let take = Take {
         set: warm_key(&tx[template]),
         words: FIRST_VOLUME + tx[template].template().admission.volumes.as_ref().map_or(0, BTreeMap::len),

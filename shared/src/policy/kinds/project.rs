@@ -5,7 +5,7 @@ use crate::model::access::Scope;
 use crate::model::api::Change;
 use crate::model::record::{self, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Admission, Limits};
+use crate::model::spec::{Admission, Limits, ProjectRules};
 use crate::model::vocabulary::Kind;
 use crate::policy::request::{self, Checked, Submission, Verb, absence};
 use crate::policy::transaction::{Depth, Handle, Read, Transaction, command, indexes_of_all, keys, read};
@@ -30,6 +30,22 @@ pub struct Key;
 
 pub fn exists(tx: &Transaction, project: &record::Project) -> bool {
     project.is_default() || tx.find(&record::Project::system(), &Kind::Project, project.as_str()).is_some()
+}
+
+/// Rules that a later release wrote must not be taken for no rules.
+fn parse_rules(text: Option<&str>) -> ProjectRules {
+    text.map(|text| serde_json::from_str(text).unwrap_or_else(|_| ProjectRules::strictest())).unwrap_or_default()
+}
+
+pub fn rules(tx: &Transaction, project: &record::Project) -> ProjectRules {
+    parse_rules(tx.field(keys::PROJECT_RULES, project.as_str()).text().as_deref())
+}
+
+/// Checks that a request's containers ask for nothing that their project forbids.
+pub fn check_asks(tx: &Transaction, request: &Submission) -> Result<(), Refusal> {
+    let rules = if request.asks.is_empty() { ProjectRules::default() } else { rules(tx, &request.project) };
+    let refuse = |(field, why): (String, String)| Refused::Forbidden.because(why).at(field);
+    request.asks.iter().try_for_each(|ask| rules.admit(ask)).map_err(refuse)
 }
 
 fn has_any(tx: &Transaction, project: &record::Project, kind: &Kind) -> bool {
@@ -67,8 +83,13 @@ impl Rules for Project {
         let project = record::Project::from(tx[record].name.as_str());
         let limits =
             if let Admission::Project(limits) = &request.admission { limits.clone() } else { Limits::default() };
-        if limits.network != tx[record].limits().network {
+        let [old, new] = [tx[record].limits(), &limits].map(|limits| parse_rules(limits.rules.as_deref()));
+        if old != new {
             network::note_change(tx);
+        }
+        // A member keeps what it was started under, and may be on a node that can no longer have it.
+        if old.cpu_max != new.cpu_max || old.capabilities() != new.capabilities() {
+            pool::templates(tx, &project).into_iter().for_each(|template| pool::flush(tx, template));
         }
         *tx[record].limits_mut() = limits;
         pool::wake_all(tx, &project);

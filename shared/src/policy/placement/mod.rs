@@ -181,7 +181,7 @@ pub fn place(
 ) -> Placement<StoredAllocation> {
     let mut request = request.clone();
     if allocation.is_some() || tx[record].group(&request.id).is_none() {
-        let of_project = super::network::capabilities(tx, &tx[record].project);
+        let of_project = super::kinds::project::rules(tx, &tx[record].project).capabilities();
         request.constraints.capabilities = request.constraints.capabilities.union(of_project);
     }
     let wanted = Wanted::new(tx, record, request.clone(), allocation);

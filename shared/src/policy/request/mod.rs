@@ -129,6 +129,7 @@ pub struct Request {
     pub(crate) subscription: Option<EventFilter>,
     pub(crate) inline: Vec<SealedInline>,
     pub(crate) fleet: Option<Name>,
+    pub(crate) asks: Vec<crate::model::spec::Ask>,
     pub admission: Admission,
     /// For a service: the action of a put that is a scale or a rollback.
     pub action: Option<Action>,
@@ -160,6 +161,7 @@ impl Request {
             subscription: None,
             inline: Vec::new(),
             fleet: None,
+            asks: Vec::new(),
             admission: Admission::None,
             action: None,
             source: None,
@@ -178,6 +180,7 @@ impl Request {
             secrets: spec.secret_references(),
             subscription: spec.subscription(),
             fleet: spec.fleet().cloned(),
+            asks: spec.asks(),
             admission: spec.admission(),
             ..request
         }

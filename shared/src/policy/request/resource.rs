@@ -135,6 +135,9 @@ pub fn check(tx: &Transaction, request: &Submission) -> Result<Checked, Refusal>
             return Err(Refused::SecretMissing.because(absence(&Kind::Secret, secret.name.as_str())).at(&secret.path));
         }
     }
+    if !checked.metadata_only && request.action != Some(crate::model::vocabulary::Action::Scale) {
+        kinds::project::check_asks(tx, request)?;
+    }
     rules.validate(tx, request, &mut checked)?;
     budget::check(tx, request, &checked)?;
     Ok(checked)

@@ -208,7 +208,7 @@ impl Entries {
                 }
             }
             Details::Project(limits) => {
-                limits.network.iter().for_each(|network| self.field(keys::PROJECT_NETWORKS, &record.name, network));
+                limits.rules.iter().for_each(|rules| self.field(keys::PROJECT_RULES, &record.name, rules));
                 limits
                     .rate
                     .iter()

@@ -60,7 +60,7 @@ keys! { "v2:":
     KEYS = "keys";
     KEY_IDS = "key_ids";
     RATES = "rates";
-    PROJECT_NETWORKS = "project_networks";
+    PROJECT_RULES = "project_rules";
     SECRETS = "secrets";
     TEMPLATES = "templates";
     POOLED = "pooled";

@@ -251,7 +251,7 @@ impl Calls<'_> {
                 self.renew(&container.id, setup).await?;
                 published = self.find().await?.and_then(|renewed| renewed.published);
             }
-            if self.yield_to_rules().await? {
+            if !self.follow_project(&container).await? {
                 return Ok(());
             }
             match self.start_own(&container.id).await? {

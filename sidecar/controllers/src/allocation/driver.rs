@@ -3,7 +3,7 @@
 use super::calls::{AllocationError, Calls};
 use super::guest::Guest;
 use super::probe::Subject;
-use super::{Observations, Op, Setup, life_cycle, logs, semaphores};
+use super::{Observations, Op, Setup, life_cycle, logs, semaphores, task_config};
 use crate::Work;
 use crate::node::reach;
 use crate::secrets::Vault;
@@ -216,9 +216,7 @@ impl Driver {
         allocation: &mut Allocation,
         amended: Container,
     ) -> Result<(), WorkError> {
-        let has_new_limits =
-            (amended.shape, amended.memory_limit) != (allocation.spec.shape, allocation.spec.memory_limit);
-        if has_new_limits || allocation.progress.is_resizing {
+        if !amended.has_same_limits(&allocation.spec) || allocation.progress.is_resizing {
             let resized = self.resize(work, allocation, &amended).await;
             resized.map_err(|error| error.into_retryable(Phase::Create, &allocation.node))?;
         }
@@ -264,7 +262,11 @@ impl Driver {
         allocation.progress.is_resizing = true;
         work.note(allocation);
         work.enter(Some(Phase::Create), &semaphores::of(Op::Create, allocation, &self.config.project)).await?;
-        Ok(work.outside(runtime.resize(&id, to.shape, to.memory_limit)).await??)
+        let wanted =
+            work.services.store.project_rules(&self.config.project).await.map_err(WorkError::from)?.confine(to);
+        work.outside(runtime.resize(&id, task_config::limits(to, wanted))).await??;
+        allocation.progress.confinement.cpu_limit = wanted.cpu_limit;
+        Ok(())
     }
 
     /// Passes to `take` all of a container's output that the node still holds. Returns false if the container never
@@ -415,6 +417,10 @@ impl Driver {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
                 let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;
                 progress.secrets.extend(versions);
+                if op == Op::Create {
+                    progress.confinement =
+                        work.services.store.project_rules(vault.project).await?.confine(&allocation.spec);
+                }
                 if progress.addresses.is_empty() && !allocation.spec.requires.is_empty() {
                     progress.addresses = crate::requires::look_up(work, &allocation.spec.requires).await?;
                 }

@@ -1,10 +1,10 @@
-//! The calls that put a container's network policy in place: before it starts, and when its rules change.
+//! The calls that put a container under its project's rules and its network policy: before it starts, and when its egress rules change.
 
-use super::Setup;
 use super::calls::{AllocationError, Calls};
+use super::{Setup, task_config};
 use crate::node::{Subject, ensure_firewall};
 use davit_engine::WorkError;
-use davit_runtime::{Fault, FaultKind, Guarded, KnownNode};
+use davit_runtime::{ContainerInfo, Fault, FaultKind, Guarded, KnownNode};
 use davit_shared::model::api::Firewall;
 use davit_shared::model::record::{NodeName, Stage};
 use davit_shared::model::vocabulary::{Capability, Kind};
@@ -15,7 +15,7 @@ const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 
 impl Calls<'_> {
     async fn has_rules(&self) -> Result<bool, WorkError> {
-        let of_project = self.work.services.store.project_access(self.vault.project).await?.rules;
+        let of_project = self.work.services.store.project_rules(self.vault.project).await?.network;
         Ok(self.allocation.spec.network.needs_enforcing() || of_project.needs_enforcing())
     }
 
@@ -38,18 +38,26 @@ impl Calls<'_> {
         !self.allocation.progress.takes_rules && self.runtime.egress().is_ok()
     }
 
-    /// Has a container make way for another, if it is under rules and cannot be given them ahead. Answers with whether so.
-    pub(super) async fn yield_to_rules(&mut self) -> Result<bool, AllocationError> {
-        if !self.is_of_first_release() || !self.has_rules().await? {
+    /// Brings a container that is about to start under its project's present rules. Answers with false if the container has to
+    /// make way for another: one cannot come to run under gVisor, nor be given egress rules ahead if it is of the first release.
+    pub(super) async fn follow_project(&mut self, container: &ContainerInfo) -> Result<bool, AllocationError> {
+        let rules = self.work.services.store.project_rules(self.vault.project).await.map_err(WorkError::from)?;
+        let (wanted, has) = (rules.confine(&self.allocation.spec), self.allocation.progress.confinement);
+        let has_egress_rules = self.allocation.spec.network.needs_enforcing() || rules.network.needs_enforcing();
+        if wanted.isolation > has.isolation || self.is_of_first_release() && has_egress_rules {
+            let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
+            if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
+                let why = "its container is from before its project's rules, and cannot be held to them";
+                return Err(Fault::new(FaultKind::Unsupported, why).into());
+            }
+            (progress.stage, progress.replaced_in) = (Stage::Stopped, generation);
             return Ok(false);
         }
-        let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
-        if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
-            return Err(
-                Fault::new(FaultKind::Unsupported, "its container is too old to be held to egress rules").into()
-            );
+        if wanted.cpu_limit != has.cpu_limit {
+            self.change(self.runtime.resize(&container.id, task_config::limits(&self.allocation.spec, wanted)))
+                .await??;
+            self.allocation.progress.confinement.cpu_limit = wanted.cpu_limit;
         }
-        (progress.stage, progress.replaced_in) = (Stage::Stopped, generation);
         Ok(true)
     }
 

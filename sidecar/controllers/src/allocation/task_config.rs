@@ -1,9 +1,9 @@
 //! Describes an allocation's containers to a driver. No I/O.
 
 use davit_fetcher_protocol::{CACHE_FOLDER, Cached};
-use davit_runtime::{CacheMount, FETCHER_PATH, Network, Owner, TaskConfig, VolumeMount};
+use davit_runtime::{CacheMount, FETCHER_PATH, Limits, Network, Owner, TaskConfig, VolumeMount};
 use davit_shared::model::record::{Allocation, GroupVolume, Ref};
-use davit_shared::model::spec::{Image, InputMount, Memory, Mount, is_input_volume};
+use davit_shared::model::spec::{Confinement, Container, Image, InputMount, Isolation, Memory, Mount, is_input_volume};
 use davit_shared::model::vocabulary::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -21,6 +21,10 @@ pub fn network(allocation: &Allocation, owner: &Ref) -> Network {
         (None, Some(_)) => Network::Services,
         (None, None) => Network::Sandboxes,
     }
+}
+
+pub fn limits(spec: &Container, confinement: Confinement) -> Limits {
+    Limits { shape: spec.shape, memory: spec.memory_limit, cpu: confinement.cpu_limit }
 }
 
 /// The allocation's own container. `secrets` has each secret's value, by the secret's name.
@@ -62,8 +66,8 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         ports: allocation.host_ports.iter().map(publish).collect(),
         mounts: spec.volumes.iter().filter_map(mount).collect(),
         inputs: spec.inputs.iter().filter_map(input).collect(),
-        shape: spec.shape,
-        memory_limit: spec.memory_limit,
+        limits: limits(spec, allocation.progress.confinement),
+        isolation: allocation.progress.confinement.isolation,
         gpu: spec.gpu,
         init: spec.init,
         sudo: spec.sudo,
@@ -134,8 +138,12 @@ pub fn of_fetcher(allocation: &Allocation, owner: &Owner, image: Image, given: B
         ports: BTreeMap::new(),
         mounts: input_copies(allocation).map(copy).collect(),
         inputs: given.into_iter().map(cache).collect(),
-        shape: allocation.spec.shape,
-        memory_limit: allocation.spec.memory_limit.max(FETCHER_MEMORY),
+        limits: Limits {
+            shape: allocation.spec.shape,
+            memory: allocation.spec.memory_limit.max(FETCHER_MEMORY),
+            cpu: None,
+        },
+        isolation: Isolation::Container,
         gpu: false,
         init: true,
         sudo: false,

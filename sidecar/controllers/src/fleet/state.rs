@@ -292,5 +292,7 @@ impl Tracked {
 /// A digest of what is fixed at a server's first boot.
 pub fn recipe(spec: &FleetSpec) -> String {
     let (hetzner, script) = (spec.hetzner.as_ref(), spec.setup.as_ref().map(|setup| &setup.script));
-    digest(&json!([hetzner.map(|hetzner| (hetzner.image(), &hetzner.network)), script]).to_string())
+    let recipe = json!([hetzner.map(|hetzner| (hetzner.image(), &hetzner.network)), script]).to_string();
+    // Servers' records hold this digest, so it stays as it was for a fleet without gVisor.
+    digest(&if spec.gvisor { recipe + " gvisor" } else { recipe })
 }

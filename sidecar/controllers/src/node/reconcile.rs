@@ -226,7 +226,7 @@ fn offer(spec: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Offer {
         },
         region: spec.region.clone(),
         arch: facts.arch,
-        capabilities: davit_guest_client::capabilities(spec, runtime, facts.arch),
+        capabilities: davit_guest_client::capabilities(spec, runtime, facts),
         address: spec.private_address.unwrap_or(address.into()),
     }
 }

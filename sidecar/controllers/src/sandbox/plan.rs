@@ -326,7 +326,7 @@ impl<'a> Situation<'a> {
         // Only a new container can publish another port. That costs nothing while no process runs, if the files are kept.
         let lacks_port = container.published_ports().into_iter().any(|port| held.published(port).is_none());
         let is_better_replaced = progress.used && lacks_port && wanted.keeps_root && !is_up(held);
-        let has_other_limits = (held.spec.shape, held.spec.memory_limit) != (container.shape, container.memory_limit);
+        let has_other_limits = !held.spec.has_same_limits(container);
         spec == *container
             && !(progress.is_ephemeral && has_other_limits)
             && progress.replaced_in != Some(self.record.generation)

@@ -23,7 +23,7 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
         Err(_) => return Err(PassOn.into()),
     };
     let defect = Defect::find(&visit.node.spec, &*runtime, &firewall).await?;
-    let capabilities = davit_guest_client::capabilities(&visit.node.spec, &*runtime, facts.arch);
+    let capabilities = davit_guest_client::capabilities(&visit.node.spec, &*runtime, &facts);
     let total = visit.record.node().capacity.as_ref().map(|capacity| capacity.total);
     let (_, cpu, memory) = visit.node.spec.offer(facts.millicores, facts.mib);
     let changed = defect.is_some() && visit.record.state == State::Healthy

@@ -105,20 +105,19 @@ impl FlowSpec {
         }
         filler.add_lists("ports_from", &step.ports_from, |list| nosana::add_exposed(list, &mut filled))?;
         filler.add_lists("inputs_from", &step.inputs_from, |list| nosana::add_printed(list, &mut filled))?;
-        let container = resolve(step, &filled.to_string())?;
-        let network = container.network.clone().inherit(self.network.clone());
-        Ok(Container { network, requires: self.requires.0.clone(), ..container })
+        Ok(Container { requires: self.requires.0.clone(), ..resolve(step, &filled.to_string(), self.for_all_steps())? })
     }
 }
 
-fn resolve(step: &StepSpec, filled: &str) -> Result<Container, Invalid> {
+fn resolve(step: &StepSpec, filled: &str, of_flow: ContainerSpec) -> Result<Container, Invalid> {
     let mut fields = Fields::parse(filled.as_bytes())?;
     let (spec, startup) = (ContainerSpec::read(&mut fields), fields.take::<HealthSpec>("startup"));
     let mut invalid = fields.finish();
     spec.check_own_fields(&mut invalid);
     input::check(&spec.inputs, &spec.volumes, |_| true, &mut invalid);
     startup.iter().for_each(|startup| startup.check_at("startup", &mut invalid));
-    let mut container = invalid.or(spec)?.resolve_as(step.id()).ok_or_else(|| Invalid::at("image", "is required"))?;
+    let mut container =
+        invalid.or(spec)?.inherit(of_flow).resolve_as(step.id()).ok_or_else(|| Invalid::at("image", "is required"))?;
 
     let of_inputs = container.inputs.iter_mut().flat_map(|it| &mut it.sources).filter_map(|it| it.secret.as_mut());
     for name in container.variables.secrets.values_mut().chain(of_inputs) {

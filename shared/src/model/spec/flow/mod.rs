@@ -14,9 +14,9 @@ use super::inherit::Inherit;
 use super::name::check_labels;
 use super::scalar::word;
 use super::{
-    Admission, Arch, Constraints, EventFilter, Fields, FlowFields, InlineSecret, Invalid, Labels, Name, NetworkSpec,
-    NodeSelector, Receiver, Requirement, SecretReference, Shape, Span, Spec, StepName, Text, UniqueMap, check_lifetime,
-    nosana, requirement,
+    Admission, Arch, Ask, Constraints, ContainerSpec, EventFilter, Fields, FlowFields, InlineSecret, Invalid,
+    Isolation, Labels, Name, NetworkSpec, NodeSelector, Receiver, Requirement, SecretReference, Shape, Span, Spec,
+    StepName, Text, UniqueMap, check_lifetime, nosana, requirement,
 };
 use crate::model::vocabulary::Capability;
 use crate::model::vocabulary::Kind;
@@ -41,6 +41,9 @@ pub struct FlowSpec {
     /// The egress rules and credentials of every step. A step's own `network` replaces the fields that it sets.
     #[serde(skip_serializing_if = "NetworkSpec::is_default")]
     network: NetworkSpec,
+    /// The isolation of each step that does not set its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    isolation: Option<Isolation>,
     /// Variables of every step, each set to the `host:port` of one of the project's services. A step waits until those
     /// services are up.
     #[serde(skip_serializing_if = "UniqueMap::is_empty")]
@@ -78,11 +81,14 @@ pub struct FlowSpec {
 }
 
 impl FlowSpec {
+    fn for_all_steps(&self) -> ContainerSpec {
+        ContainerSpec::of_group(self.network.clone(), self.isolation)
+    }
+
     pub fn constraints(&self) -> Constraints {
         let mut labels = self.node_labels.to_strings();
         labels.extend(self.steps.iter().any(|step| step.gpu).then(|| (GPU_LABEL.0.into(), GPU_LABEL.1.into())));
-        let own =
-            self.network.needs_enforcing().then_some(Capability::Egress).into_iter().chain([Capability::Networks]);
+        let own = self.for_all_steps().capabilities().into_iter().chain([Capability::Networks]);
         Constraints {
             region: self.region.clone(),
             arch: self.arch,
@@ -114,6 +120,7 @@ impl Spec for FlowSpec {
             steps: fields.each("steps", MAX_STEPS, StepSpec::read),
             variables: fields.take_or_default("variables"),
             network: fields.take_or_default("network"),
+            isolation: fields.take("isolation"),
             requires: fields.take_or_default("requires"),
             ttl: fields.take("ttl").filter(given),
             timeout: fields.take("timeout").filter(given),
@@ -187,6 +194,11 @@ impl Spec for FlowSpec {
             steps: self.steps.iter().map(named).collect(),
             volumes: super::volume::policies(self.steps.iter().flat_map(|step| &step.container.volumes)),
         })
+    }
+
+    fn asks(&self) -> Vec<Ask> {
+        let steps = self.steps.iter().enumerate().map(|(index, step)| step.container.ask(&format!("steps[{index}]")));
+        steps.chain([self.for_all_steps().ask("")]).collect()
     }
 
     fn fleet(&self) -> Option<&Name> {

@@ -4,6 +4,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{Amounts, Precedence};
 use davit_shared::model::spec::{Arch, Capabilities, FleetNodes, FleetSpec, HetznerSpec, Scale, Shape};
 use davit_shared::model::time::Moment;
+use davit_shared::model::vocabulary::Capability;
 use davit_shared::model::vocabulary::{Desired, ServerState, State};
 use davit_shared::policy::fit::{Candidate, Needs};
 use davit_shared::store::{NodeView, Survey, Waiting};
@@ -32,6 +33,7 @@ pub struct Fleet {
     pub offerings: Vec<Offering>,
     /// Whether the fleet buys the cheapest mix of its offerings. Otherwise it buys the first that will do.
     pub is_by_size: bool,
+    pub has_gvisor: bool,
     /// The offerings that are sold out, by [`Offering::key`].
     pub sold_out: BTreeSet<String>,
     /// How many servers count towards `max`. Unanswered orders are left out, since the next orders reuse their names.
@@ -137,6 +139,7 @@ impl Fleet {
             id: Some(id.clone()),
             name: name.into(),
             labels: spec.labels.to_strings(),
+            has_gvisor: spec.gvisor,
             nodes: spec.nodes.unwrap_or_default(),
             scale: spec.scale,
             is_active: *desired == Desired::Running,
@@ -187,14 +190,14 @@ impl Fleet {
         })
     }
 
-    /// One of the fleet's servers, as it will be once it has joined. It runs Docker, and so lacks no capability.
+    /// One of the fleet's servers, as it will be once it has joined. It runs Docker, and so can lack only gVisor.
     pub fn candidate(&self, location: &str, arch: Arch, size: Shape, disk: u64) -> Candidate {
         Candidate {
             fleet: Some(self.name.clone()),
             labels: self.labels.clone(),
             region: Some(location.into()),
             arch: Some(arch),
-            capabilities: Capabilities::all(),
+            capabilities: Capabilities::all().without(&Capabilities::of([(Capability::Gvisor, !self.has_gvisor)])),
             free: self.capacity_on(size, disk),
         }
     }

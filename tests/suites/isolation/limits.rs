@@ -1,0 +1,61 @@
+//! Caps on CPU. The tests read how the kernel has throttled a container, and time nothing.
+
+use davit_tests::lab::run;
+use davit_tests::stack::{Stack, web};
+use davit_tests::{text, until};
+use serde_json::{Value, json};
+
+/// A container's cap in millicores, and how often the kernel has stopped it for reaching that.
+async fn cap(stack: &Stack, sandbox: &Value) -> (Option<i64>, u64) {
+    let (node, container) = (&stack.nodes[0], text(&sandbox["container"]));
+    let host = node.inspect(container).await.host_config.unwrap();
+    let options = bollard::query_parameters::StatsOptions { stream: false, one_shot: true };
+    let stats = futures_util::StreamExt::next(&mut node.docker.stats(container, Some(options))).await.unwrap().unwrap();
+    let throttled = stats.cpu_stats.unwrap().throttling_data.unwrap().throttled_periods.unwrap();
+    (host.cpu_quota.filter(|quota| *quota > 0).map(|quota| quota * 1000 / host.cpu_period.unwrap()), throttled)
+}
+
+fn capped(cpu_max: Value) -> Value {
+    web(json!({"resources": {"cpu": "10m", "cpu_max": cpu_max, "memory": "32Mi"}}))
+}
+
+#[tokio::test]
+async fn a_hog_is_throttled_at_its_cap_which_changes_in_place() {
+    let stack = Stack::start().await;
+    let sandbox = stack.put("a", &capped(json!("200m"))).await.succeeded();
+    stack.api.post("/v1/sandboxes/a/processes", &json!({"command": "while :; do :; done"})).await.expect(201);
+    let before = cap(&stack, &sandbox).await.1;
+    until("the hog to be throttled", async || cap(&stack, &sandbox).await.1 > before + 5).await;
+    let stats = stack.api.read("/v1/sandboxes/a/stats").await;
+    assert!(stats["cpu"].as_f64().unwrap() < 0.3, "{stats}");
+
+    // A cap may be more than the node has.
+    for (cpu_max, millicores) in [(json!(64), Some(64_000)), (Value::Null, None)] {
+        assert_eq!(stack.put("a", &capped(cpu_max)).await.succeeded()["container"], sandbox["container"]);
+        let (found, before) = cap(&stack, &sandbox).await;
+        stack.api.read("/v1/sandboxes/a/stats").await;
+        assert_eq!((found, cap(&stack, &sandbox).await.1), (millicores, before));
+    }
+}
+
+#[tokio::test]
+async fn a_projects_default_and_ceiling_reach_new_containers_restarted_ones_and_its_pools() {
+    let stack = Stack::start().await;
+    let early = stack.put("early", &capped(json!(8))).await.succeeded();
+    stack.put_template("t", &web(json!({"pool": {"min": 1}}))).await;
+    stack.until_pool("t", 1).await;
+    run(&mut stack.cli(&["project", "set", "default", "--cpu-max-default", "500m", "--cpu-max-ceiling", "2"])).ok();
+
+    let refusal = stack.put("over", &capped(json!(3))).await.problem(403, "forbidden");
+    assert_eq!(refusal["errors"][0]["path"], "resources.cpu_max");
+    let step = davit_tests::flows::step("a", "true", json!({"resources": {"cpu": 3}}));
+    let refusal = stack.api.post("/v1/flows", &json!({"steps": [step]})).await.problem(403, "forbidden");
+    assert_eq!(refusal["errors"][0]["path"], "steps[0].resources.cpu");
+
+    stack.until_pool("t", 1).await;
+    let warm = stack.put("warm", &json!({"template": "t"})).await.succeeded();
+    let own = stack.put("own", &capped(json!(1))).await.succeeded();
+    stack.act("early", "restart").await.succeeded();
+    let caps = [cap(&stack, &warm).await.0, cap(&stack, &own).await.0, cap(&stack, &early).await.0];
+    assert_eq!((&warm["warm"], caps), (&json!(true), [Some(500), Some(1000), Some(2000)]));
+}
