@@ -79,6 +79,8 @@ for pid in $apps; do kill "-$signal" "$pid"; done
   for pid in $apps; do while is_alive "$pid"; do pause; done; done
   # shellcheck disable=SC2086
   release $shells
+  # One of them may have a trap to run: gVisor shows none in /proc. SIGINT and SIGQUIT need not end a shell at all.
+  [ "$signal" = 2 ] || [ "$signal" = 3 ] || for pid in $shells; do while is_alive "$pid"; do pause; done; done
   tries=0
   for pid in $filters; do while is_alive "$pid" && [ $((tries += 1)) -le 40 ]; do pause; done; done
   release "$main"

@@ -108,7 +108,7 @@ async fn rules_credentials_and_stop_signals_work_under_gvisor() {
     }
     stack.api.store_secret("key", "hunter2").await;
     let network = json!({"egress": "deny", "inject": [{"host": "files.test", "header": "X-Key", "secret": "key"}]});
-    let command = "sh -c 'trap \"echo stopped >/note; exit\" TERM; sleep 999 & wait'; true";
+    let command = "sh -c 'trap \"sleep 0.5; echo stopped >/note; exit\" TERM; sleep 999 & wait'; true";
     let image = stack.registry.push_debian("debian", json!({})).await;
     let spec = json!({"image": image, "command": command, "isolation": "gvisor", "network": network});
     stack.put("a", &spec).await.succeeded();
