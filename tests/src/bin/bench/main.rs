@@ -15,6 +15,7 @@ mod flow;
 mod gateway;
 mod guest;
 mod idle;
+mod isolation;
 mod nomad;
 mod queue;
 mod scale;
@@ -43,8 +44,21 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 12] =
-    ["fleet", "sandbox", "guest", "gateway", "flow", "volume", "fork", "snapshot", "starts", "queue", "scale", "idle"];
+const PARTS: [&str; 13] = [
+    "fleet",
+    "isolation",
+    "sandbox",
+    "guest",
+    "gateway",
+    "flow",
+    "volume",
+    "fork",
+    "snapshot",
+    "starts",
+    "queue",
+    "scale",
+    "idle",
+];
 const WARM_UP: usize = 3;
 const STARTS: usize = 31;
 /// Calls get more rounds than starts, since calls are judged by a difference of milliseconds.
@@ -65,7 +79,12 @@ async fn main() -> ExitCode {
     }
     let wants = |part: &str| chosen.is_empty() || chosen.iter().any(|it| it == part);
     let mut met = !wants("fleet") || fleet::weeks().await;
-    if chosen == ["fleet"] {
+    if wants("isolation") {
+        // A thread can be in only one lab, and this part has one of its own.
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        met &= std::thread::spawn(move || runtime().block_on(isolation::rules_and_gvisor())).join().unwrap();
+    }
+    if !chosen.is_empty() && chosen.iter().all(|part| part == "fleet" || part == "isolation") {
         return if met { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
 
@@ -223,6 +242,8 @@ struct Bare {
     node: DockerNode,
     installation: Id,
     next_port: Cell<u16>,
+    /// The engine's runtime to use, if not its default.
+    runtime: Option<&'static str>,
 }
 
 impl Bare {
@@ -231,7 +252,12 @@ impl Bare {
         let key = Arc::new(russh::keys::load_secret_key(stack.lab.ssh_key(), None).unwrap());
         let session = Arc::new(Session::connect(&target, None, key, SHARED_BACKLOG).await.unwrap());
         let installation = text(&stack.api.read("/v1/status").await["installation"]).into();
-        Self { node: DockerNode::over_ssh(session).await.unwrap(), installation, next_port: FIRST_BARE_PORT.into() }
+        Self {
+            node: DockerNode::over_ssh(session).await.unwrap(),
+            installation,
+            next_port: FIRST_BARE_PORT.into(),
+            runtime: None,
+        }
     }
 
     /// A container's options from the sidecar's own `create_body`, less the labels that would make it Davit's.
@@ -254,7 +280,11 @@ impl Bare {
             allocation: allocation.id.clone(),
         };
         let task = task_config::of(&allocation, &owner, "bench", &Default::default());
-        ContainerCreateBody { labels: None, ..create_body(&task) }
+        let mut body = ContainerCreateBody { labels: None, ..create_body(&task) };
+        if let Some((runtime, host)) = self.runtime.zip(body.host_config.as_mut()) {
+            (host.runtime, host.memory, host.memory_swap) = (Some(runtime.into()), Some(256 << 20), Some(256 << 20));
+        }
+        body
     }
 
     /// Starts a container. Answers with its id, and how long until its first HTTP 200.
