@@ -11,8 +11,8 @@ use davit_guest_protocol::init::Task;
 use davit_runtime::{Credentials, Fault, FaultKind, Network, Owner, TaskConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Published, Ref};
-use davit_shared::model::spec::Shape;
-use davit_shared::model::vocabulary::Kind;
+use davit_shared::model::spec::{Isolation, Shape};
+use davit_shared::model::vocabulary::{Capability, Kind};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap};
@@ -117,6 +117,13 @@ fn rejected(why: impl Into<String>) -> Fault {
 
 impl Container {
     fn new(task: &TaskConfig, core_mhz: u64) -> Result<Self, Fault> {
+        // Placement keeps these away, but a project's rules can change after it.
+        if task.isolation == Isolation::Gvisor {
+            return Err(Fault::unsupported(&Capability::Gvisor));
+        }
+        if task.limits.cpu.is_some() {
+            return Err(Fault::unsupported(&Capability::CpuMax));
+        }
         if let Some(mount) = task.mounts.iter().find(|mount| mount.path.contains("${")) {
             return Err(rejected(format!(
                 "Nomad cannot mount a volume at {:?}, since that has `${{` in it",

@@ -93,8 +93,8 @@ sparse! {
         pub is_ephemeral: bool,
         /// The `host:port` of each service that the spec requires, by variable, as of when the container was made.
         pub addresses: BTreeMap<String, String>,
-        /// What the container was made to run under, or has since been changed to.
-        pub confinement: crate::model::spec::Confinement,
+        /// What the container was made to run under, or has since been changed to. `None` until a create is tried.
+        pub confinement: Option<crate::model::spec::Confinement>,
         /// Whether egress rules can be in place before the container starts. They cannot if the first release made it.
         pub takes_rules: bool,
         /// Whether the node may have other egress rules for the container than its spec, since they were being changed.

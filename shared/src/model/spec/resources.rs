@@ -49,10 +49,11 @@ impl Shape {
 
 impl Inherit for Resources {
     /// `memory` and `memory_max` are taken as a pair, since one spec's `memory` might not fit the other's `memory_max`.
+    /// An inherited `cpu` or `cpu_max` gives way to the spec's own, so that a cap is never below the reservation.
     fn inherit(self, base: Self) -> Self {
         Self {
-            cpu: self.cpu.or(base.cpu),
-            cpu_max: self.cpu_max.or(base.cpu_max),
+            cpu: self.cpu.or(base.cpu.map(|cpu| self.within_cap(cpu))),
+            cpu_max: self.cpu_max.or(base.cpu_max.map(|cap| self.cpu.map_or(cap, |cpu| cap.max(cpu)))),
             ..if self.has_memory() { self } else { base }
         }
     }
@@ -69,7 +70,11 @@ impl Resources {
     }
 
     pub fn shape(&self) -> Shape {
-        Shape { millicores: self.cpu.unwrap_or(DEFAULT_CPU).millicores, mib: self.memory().mib }
+        Shape { millicores: self.cpu.unwrap_or(self.within_cap(DEFAULT_CPU)).millicores, mib: self.memory().mib }
+    }
+
+    fn within_cap(&self, cpu: Cpu) -> Cpu {
+        self.cpu_max.map_or(cpu, |cap| cap.min(cpu))
     }
 
     /// With only `memory_max` given, the reservation is never above it.
@@ -103,5 +108,23 @@ impl Resources {
             "resources.memory_max",
             format_args!("must be at least `memory` ({memory}), not {limit}"),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cap_is_never_below_the_reservation() {
+        let merged = |own: &str, base: &str| {
+            let [own, base] = [own, base].map(|json| serde_json::from_str::<Resources>(json).unwrap());
+            let merged = own.inherit(base);
+            (merged.shape().millicores, merged.cpu_max.unwrap().millicores)
+        };
+        assert_eq!(merged(r#"{"cpu": 4}"#, r#"{"cpu_max": 1}"#), (4000, 4000));
+        assert_eq!(merged(r#"{"cpu_max": 1}"#, r#"{"cpu": 4}"#), (1000, 1000));
+        assert_eq!(merged(r#"{"cpu_max": "20m"}"#, "{}"), (20, 20));
+        assert_eq!(merged(r#"{"cpu": 1}"#, r#"{"cpu": 2, "cpu_max": 3}"#), (1000, 3000));
     }
 }

@@ -180,9 +180,9 @@ pub fn place(
     allocation: Option<&NewAllocation>,
 ) -> Placement<StoredAllocation> {
     let mut request = request.clone();
+    let of_project = |tx: &Transaction| super::kinds::project::rules(tx, &tx[record].project).capabilities();
     if allocation.is_some() || tx[record].group(&request.id).is_none() {
-        let of_project = super::kinds::project::rules(tx, &tx[record].project).capabilities();
-        request.constraints.capabilities = request.constraints.capabilities.union(of_project);
+        request.constraints.capabilities = request.constraints.capabilities.union(of_project(tx));
     }
     let wanted = Wanted::new(tx, record, request.clone(), allocation);
     if request.migration.is_optional {
@@ -204,6 +204,7 @@ pub fn place(
     if !request.constraints.capabilities.is_empty() {
         constraints.capabilities = request.constraints.capabilities.clone();
     }
+    constraints.capabilities = constraints.capabilities.union(of_project(tx));
     let migration = Migration { takes_over: Some(group.id), ..Migration::default() };
     let successor = GroupRequest { id, shape: request.shape, constraints, own_network: false, migration };
     place_anywhere(tx, Wanted::new(tx, record, successor, allocation))

@@ -7,7 +7,7 @@ use crate::model::record::{
     ServiceRecord, SnapshotRecord, TemplateCopy, TemplateRecord, VolumeRecord,
 };
 use crate::model::spec::{Blueprint, Capabilities, EventFilter, FleetFields, FlowFields, Limits, ServiceFields};
-use crate::model::vocabulary::Kind;
+use crate::model::vocabulary::{Capability, Kind};
 use serde::de::Error;
 use serde_json::Result;
 
@@ -200,14 +200,14 @@ fn snapshot(old: &Fields) -> Result<SnapshotRecord> {
     })
 }
 
-/// Each node of format 1 ran Docker, which has every capability.
+/// Each node of format 1 ran Docker, which has every capability but `gvisor` as it comes.
 fn node_capacity(ledger: &Fields) -> Result<NodeCapacity> {
     Ok(NodeCapacity {
         total: ledger.need("capacity")?,
         allocated: Default::default(),
         region: ledger.get("region")?,
         arch: ledger.need("arch")?,
-        capabilities: Capabilities::all(),
+        capabilities: Capabilities::all().without(&Capabilities::of([(Capability::Gvisor, true)])),
         address: ledger.need("address")?,
     })
 }

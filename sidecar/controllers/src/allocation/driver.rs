@@ -265,7 +265,7 @@ impl Driver {
         let wanted =
             work.services.store.project_rules(&self.config.project).await.map_err(WorkError::from)?.confine(to);
         work.outside(runtime.resize(&id, task_config::limits(to, wanted))).await??;
-        allocation.progress.confinement.cpu_limit = wanted.cpu_limit;
+        allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
         Ok(())
     }
 
@@ -412,14 +412,14 @@ impl Driver {
             {
                 return Ok(());
             }
-            // Secret versions are chosen once, so that a container that a later holder adopts has what its record says.
+            // These are chosen once, so that a container that a later holder adopts has what its record says.
             Op::Create | Op::Files => {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
                 let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;
                 progress.secrets.extend(versions);
-                if op == Op::Create {
-                    progress.confinement =
-                        work.services.store.project_rules(vault.project).await?.confine(&allocation.spec);
+                if op == Op::Create && progress.confinement.is_none() {
+                    let rules = work.services.store.project_rules(vault.project).await?;
+                    progress.confinement = Some(rules.confine(&allocation.spec));
                 }
                 if progress.addresses.is_empty() && !allocation.spec.requires.is_empty() {
                     progress.addresses = crate::requires::look_up(work, &allocation.spec.requires).await?;

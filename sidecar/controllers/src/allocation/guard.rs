@@ -42,9 +42,11 @@ impl Calls<'_> {
     /// make way for another: one cannot come to run under gVisor, nor be given egress rules ahead if it is of the first release.
     pub(super) async fn follow_project(&mut self, container: &ContainerInfo) -> Result<bool, AllocationError> {
         let rules = self.work.services.store.project_rules(self.vault.project).await.map_err(WorkError::from)?;
-        let (wanted, has) = (rules.confine(&self.allocation.spec), self.allocation.progress.confinement);
+        let (wanted, has) =
+            (rules.confine(&self.allocation.spec), self.allocation.progress.confinement.unwrap_or_default());
         let has_egress_rules = self.allocation.spec.network.needs_enforcing() || rules.network.needs_enforcing();
-        if wanted.isolation > has.isolation || self.is_of_first_release() && has_egress_rules {
+        let keeps_old_cap = wanted.cpu_limit != has.cpu_limit && self.runtime.is_ephemeral();
+        if wanted.isolation > has.isolation || keeps_old_cap || self.is_of_first_release() && has_egress_rules {
             let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
             if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
                 let why = "its container is from before its project's rules, and cannot be held to them";
@@ -56,7 +58,7 @@ impl Calls<'_> {
         if wanted.cpu_limit != has.cpu_limit {
             self.change(self.runtime.resize(&container.id, task_config::limits(&self.allocation.spec, wanted)))
                 .await??;
-            self.allocation.progress.confinement.cpu_limit = wanted.cpu_limit;
+            self.allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
         }
         Ok(true)
     }

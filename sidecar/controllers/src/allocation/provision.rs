@@ -184,7 +184,9 @@ impl Calls<'_> {
         }
         loop {
             let Some(hook) = self.find_hook().await? else {
-                let task = task_config::of_hook(self.allocation, self.task_config(hostname).await?);
+                let rules =
+                    self.work.services.store.project_rules(self.vault.project).await.map_err(WorkError::from)?;
+                let task = task_config::of_hook(self.allocation, self.task_config(hostname).await?, &rules);
                 self.create_container(task).await??;
                 continue;
             };

@@ -3,7 +3,9 @@
 use davit_fetcher_protocol::{CACHE_FOLDER, Cached};
 use davit_runtime::{CacheMount, FETCHER_PATH, Limits, Network, Owner, TaskConfig, VolumeMount};
 use davit_shared::model::record::{Allocation, GroupVolume, Ref};
-use davit_shared::model::spec::{Confinement, Container, Image, InputMount, Isolation, Memory, Mount, is_input_volume};
+use davit_shared::model::spec::{
+    Confinement, Container, Image, InputMount, Isolation, Memory, Mount, ProjectRules, is_input_volume,
+};
 use davit_shared::model::vocabulary::Kind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -29,7 +31,7 @@ pub fn limits(spec: &Container, confinement: Confinement) -> Limits {
 
 /// The allocation's own container. `secrets` has each secret's value, by the secret's name.
 pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTreeMap<String, String>) -> TaskConfig {
-    let spec = &allocation.spec;
+    let (spec, confinement) = (&allocation.spec, allocation.progress.confinement.unwrap_or_default());
     let mount = |Mount { name, path }: &Mount| {
         let listed = allocation.volumes.get(name.as_str())?;
         let volume = volume_ref(owner, listed);
@@ -66,8 +68,8 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
         ports: allocation.host_ports.iter().map(publish).collect(),
         mounts: spec.volumes.iter().filter_map(mount).collect(),
         inputs: spec.inputs.iter().filter_map(input).collect(),
-        limits: limits(spec, allocation.progress.confinement),
-        isolation: allocation.progress.confinement.isolation,
+        limits: limits(spec, confinement),
+        isolation: confinement.isolation,
         gpu: spec.gpu,
         init: spec.init,
         sudo: spec.sudo,
@@ -76,8 +78,12 @@ pub fn of(allocation: &Allocation, owner: &Owner, hostname: &str, secrets: &BTre
 }
 
 /// The container that runs the allocation's `before_start` hook. It is like the allocation's `own`, with no ports.
-pub fn of_hook(allocation: &Allocation, own: TaskConfig) -> TaskConfig {
+/// It may be made long after that, so it goes by the project's present `rules`.
+pub fn of_hook(allocation: &Allocation, own: TaskConfig, rules: &ProjectRules) -> TaskConfig {
+    let confinement = rules.confine(&allocation.spec);
     TaskConfig {
+        limits: limits(&allocation.spec, confinement),
+        isolation: confinement.isolation,
         name: own.owner.hook_name(),
         entrypoint: allocation.spec.before_start.clone(),
         arguments: None,
