@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 #[derive(Subcommand)]
 pub enum ProjectVerb {
     /// Create a project, or change the limits that are named. `none` removes a limit
-    Set(ProjectOptions),
+    Set(Box<ProjectOptions>),
     /// List projects, with what they use
     Ls(Filter),
     /// Delete empty projects, and revoke their keys
