@@ -1,3 +1,6 @@
+mod common;
+
+use common::assert_refused;
 use davit_fetcher_protocol::Source;
 use davit_shared::model::spec::{Admission, Container, FlowSpec, Invalid, SandboxFields, SandboxSpec, Spec, nosana};
 use serde_json::{Value, json};
@@ -14,13 +17,6 @@ fn container(inputs: Value) -> Container {
 fn at_in(mut input: Value) -> Value {
     input["path"] = "/in".into();
     input
-}
-
-#[track_caller]
-fn assert_refused<T>(result: Result<T, Invalid>, path: &str, cause: &str) {
-    let errors = result.err().unwrap_or_else(|| panic!("{path}: `{cause}` was not said")).errors;
-    assert!(errors[0].path == path && errors[0].message.contains(cause), "{path}, {cause}: {errors:?}");
-    assert!(!format!("{errors:?}").contains("hunter2"), "{errors:?}");
 }
 
 #[test]

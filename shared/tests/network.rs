@@ -1,15 +1,11 @@
+mod common;
+
+use common::assert_refused;
 use davit_shared::model::spec::{FlowSpec, Invalid, ProjectSpec, SandboxSpec, ServiceSpec, Spec};
 use serde_json::{Value, json};
 
 fn read<S: Spec>(spec: Value) -> Result<S, Invalid> {
     S::from_request(spec.to_string().as_bytes()).map(|(_, spec)| spec)
-}
-
-#[track_caller]
-fn assert_refused<T>(result: Result<T, Invalid>, path: &str, cause: &str) {
-    let errors = result.err().unwrap_or_else(|| panic!("{path}: `{cause}` was not said")).errors;
-    assert!(errors[0].path == path && errors[0].message.contains(cause), "{path}, {cause}: {errors:?}");
-    assert!(!format!("{errors:?}").contains("hunter2"), "{errors:?}");
 }
 
 #[test]

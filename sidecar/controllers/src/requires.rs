@@ -12,7 +12,7 @@ use std::time::Duration;
 const RECHECK: Duration = Duration::from_secs(1);
 
 pub enum Unmet {
-    /// What the workload is waiting for.
+    /// The service or the gateway that the workload is waiting for, in words.
     NotYet(String),
     Never(Failure),
 }

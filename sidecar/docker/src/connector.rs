@@ -1,6 +1,7 @@
 //! Reaches a Docker engine over SSH, or on this machine.
 
 use crate::DockerNode;
+use crate::fault::of_ssh;
 use davit_runtime::{Connected, Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::spec::Ssh;
 use davit_ssh::{Access, Link, OWN_BACKLOG, SHARED_BACKLOG, in_time};
@@ -54,7 +55,7 @@ impl Connector for DockerConnector {
         in_time(async {
             let session = self.access.log_in(target, None, OWN_BACKLOG).await?;
             let read = Link::Ssh(session.clone()).shell(r#"cat -- "$1" 2>/dev/null"#, &[path]).await;
-            let read = read.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+            let read = read.map_err(of_ssh)?;
             Ok((read.output, session.host_key.to_openssh().ok()))
         })
         .await

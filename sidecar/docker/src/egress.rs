@@ -87,7 +87,7 @@ impl Egress for DockerNode {
     }
 }
 
-/// What has to change on the node.
+/// The changes that a node's firewall and its proxy need.
 #[derive(Default)]
 struct Changes {
     /// The commands for each container's chain, by its MAC address.

@@ -75,6 +75,10 @@ pub fn of_path(fault: Fault) -> Fault {
     if mentions(&fault.message, REFUSALS) { Fault { kind: FaultKind::PathRefused, ..fault } } else { fault }
 }
 
+pub fn of_ssh(error: impl std::fmt::Display) -> Fault {
+    Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))
+}
+
 pub fn is_removal_in_progress(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 409, message } if mentions(message, &["in progress"]))
 }

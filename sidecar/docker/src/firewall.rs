@@ -1,5 +1,6 @@
 //! The firewall, which `firewall.sh` keeps on the node.
 
+use crate::fault::of_ssh;
 use crate::networks::{sandbox_bridge, service_bridges};
 use crate::policies::Chains;
 use crate::{DockerNode, READ_DEADLINE, proxy};
@@ -16,7 +17,7 @@ const FIREWALL_TRUSTED_FOR: Duration = Duration::from_secs(2);
 /// This begins each line of the script's output that has a resolver's address.
 const RESOLVER: &str = "resolver ";
 
-/// What one check of the firewall found.
+/// The firewall's state, containers' chains and the node's resolvers, as one run of the script found them.
 #[derive(Clone)]
 pub struct Check {
     pub firewall: Firewall,
@@ -77,6 +78,6 @@ impl DockerNode {
         let arguments = [action, &sandbox_bridge(installation), &service_bridges(installation), &port, &ranges];
         let ran = timeout(READ_DEADLINE, session.shell(include_str!("firewall.sh"), &arguments, input)).await;
         let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "iptables did not finish in time"))?;
-        ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))
+        ran.map_err(of_ssh)
     }
 }

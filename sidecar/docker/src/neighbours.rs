@@ -3,7 +3,7 @@
 //! Docker gives a freed IP address to the next container. Before version 28 it announces nothing, since its own MAC
 //! addresses follow from the IP address. Davit's do not, so the node would send to the old one for up to a minute.
 
-use crate::fault::{OrAbsent, within};
+use crate::fault::{OrAbsent, of_ssh, within};
 use crate::{DockerNode, READ_DEADLINE};
 use davit_runtime::{Fault, FaultKind};
 use davit_ssh::Link;
@@ -39,7 +39,7 @@ impl DockerNode {
         let namespace = settings.sandbox_key.filter(|_| crate::networks::is_of_group(address)).unwrap_or_default();
         let set = timeout(READ_DEADLINE, self.link.shell(ANNOUNCE, &[&address.to_string(), &mac, &namespace])).await;
         let set = set.map_err(|_| Fault::new(FaultKind::TimedOut, "the node's shell did not answer in time"))?;
-        set.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+        set.map_err(of_ssh)?;
         Ok(())
     }
 }

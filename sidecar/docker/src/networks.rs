@@ -4,7 +4,7 @@
 //! other. A group of several containers has its own bridge, on a subnet that Davit assigns, since Docker's pools
 //! hold only 31 networks.
 
-use crate::fault::{OrAbsent, within};
+use crate::fault::{OrAbsent, of_ssh, within};
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest};
 use bollard::query_parameters::ListNetworksOptions;
@@ -146,7 +146,7 @@ impl Networks for DockerNode {
         }
         // A tenant can choose a name whose servers are slow, which is no fault of the node's.
         let found = timeout(READ_DEADLINE, self.link.resolve(host)).await.unwrap_or(Ok(Vec::new()));
-        let addresses = found.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+        let addresses = found.map_err(of_ssh)?;
         if addresses.is_empty() {
             return Ok(last.map(|(addresses, _)| addresses).unwrap_or_default());
         }

@@ -1,5 +1,6 @@
 //! How many files a container may have open. Docker 29's own default is 1,024, which many servers outgrow.
 
+use crate::fault::of_ssh;
 use crate::{DockerNode, READ_DEADLINE};
 use bollard::models::ResourcesUlimits;
 use davit_runtime::{Fault, FaultKind};
@@ -21,7 +22,7 @@ impl DockerNode {
         let ask = async || {
             let ran = timeout(READ_DEADLINE, self.link.shell(HARD_LIMITS, &[])).await;
             let ran = ran.map_err(|_| Fault::new(FaultKind::TimedOut, "the node's shell did not answer in time"))?;
-            let ran = ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?;
+            let ran = ran.map_err(of_ssh)?;
             let limit = |line: &str| if line == "unlimited" { Some(WANTED) } else { line.parse().ok() };
             Ok::<_, Fault>(ran.output.lines().filter_map(limit).min().map(|lowest| lowest.min(WANTED)))
         };

@@ -2,6 +2,7 @@
 //! are put right on the node itself, which takes root or `sudo`.
 
 use crate::DockerNode;
+use crate::fault::of_ssh;
 use crate::volumes::WALK_DEADLINE;
 use davit_runtime::{Fault, FaultKind};
 use davit_ssh::Link;
@@ -28,7 +29,7 @@ impl DockerNode {
         let words = [&["sh", "-c", script, "sh"], arguments].concat();
         let ran = timeout(WALK_DEADLINE, self.link.shell(&elevate, &words)).await;
         let ran = ran.map_err(|_| Fault::new(FaultKind::Engine, "going through a volume's files took too long"))?;
-        Ok(ran.map_err(|error| Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}")))?.output)
+        Ok(ran.map_err(of_ssh)?.output)
     }
 
     /// The bytes on disk, by folder. A folder that cannot be read is left out.

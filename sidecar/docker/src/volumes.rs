@@ -1,6 +1,6 @@
 //! [`Volumes`] for a Docker engine: its named volumes. Each is named by its record's id.
 
-use crate::fault::{OrAbsent, within};
+use crate::fault::{OrAbsent, of_ssh, within};
 use crate::helper::HelperContainer;
 use crate::{CHANGE_DEADLINE, DockerNode, READ_DEADLINE, labels};
 use bollard::models::{Volume, VolumeCreateRequest};
@@ -32,7 +32,7 @@ impl DockerNode {
         match ran.map_err(|_| Fault::new(FaultKind::TimedOut, "`sync` did not finish in time"))? {
             Ok(ran) if ran.succeeded => Ok(()),
             Ok(ran) => Err(Fault::new(FaultKind::Engine, format!("`sync` failed: {}", ran.output))),
-            Err(error) => Err(Fault::new(FaultKind::Unreachable, format!("SSH failed: {error}"))),
+            Err(error) => Err(of_ssh(error)),
         }
     }
 }

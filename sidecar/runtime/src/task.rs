@@ -52,7 +52,7 @@ pub struct TaskConfig {
     pub exact_output: bool,
 }
 
-/// What a container may use of its node.
+/// A container's reservation, and its limits on memory and CPU.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
     /// The CPU and memory that are reserved for the container.

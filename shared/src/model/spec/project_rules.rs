@@ -1,4 +1,4 @@
-//! What a project says of all its containers.
+//! A project's rules for all its containers: egress, the private network, gVisor and CPU caps.
 
 use super::{Capabilities, Container, Cpu, Invalid, Isolation, NetworkSpec, resources};
 use crate::model::sparse::sparse;

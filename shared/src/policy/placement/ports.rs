@@ -3,10 +3,11 @@
 use crate::model::id::Id;
 use crate::model::record::{Project, Record};
 use crate::policy::transaction::{Handle, Transaction, command, keys, read};
+use davit_egress::HOST_PORTS;
 
 /// Host ports are below Linux's ephemeral range.
-const FIRST: i64 = 20_000;
-pub const COUNT: i64 = 12_768;
+const FIRST: i64 = *HOST_PORTS.start() as i64;
+pub const COUNT: i64 = *HOST_PORTS.end() as i64 + 1 - FIRST;
 /// How many of a node's ports one tenant may have, in use and resting together.
 pub const PER_TENANT: i64 = COUNT / 4;
 pub const SUBNETS: i64 = 1024;

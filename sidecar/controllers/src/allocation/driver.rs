@@ -412,7 +412,8 @@ impl Driver {
             {
                 return Ok(());
             }
-            // These are chosen once, so that a container that a later holder adopts has what its record says.
+            // Secret versions, confinement and addresses are chosen once, so that a container that a later holder
+            // adopts has what its record says.
             Op::Create | Op::Files => {
                 let names = variables.secrets.values().filter(|name| !progress.secrets.contains_key(*name));
                 let versions = vault.require_newest(&names.map(String::as_str).collect::<Vec<_>>()).await?;

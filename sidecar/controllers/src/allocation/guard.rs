@@ -7,6 +7,7 @@ use davit_engine::WorkError;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, Guarded, KnownNode};
 use davit_shared::model::api::Firewall;
 use davit_shared::model::record::{NodeName, Stage};
+use davit_shared::model::spec::ProjectRules;
 use davit_shared::model::vocabulary::{Capability, Kind};
 use davit_shared::store::Caller;
 use std::time::Duration;
@@ -14,9 +15,12 @@ use std::time::Duration;
 const FIREWALL_RECHECK: Duration = Duration::from_secs(5);
 
 impl Calls<'_> {
-    async fn has_rules(&self) -> Result<bool, WorkError> {
-        let of_project = self.work.services.store.project_rules(self.vault.project).await?.network;
-        Ok(self.allocation.spec.network.needs_enforcing() || of_project.needs_enforcing())
+    pub(super) async fn project_rules(&self) -> Result<ProjectRules, WorkError> {
+        Ok(self.work.services.store.project_rules(self.vault.project).await?)
+    }
+
+    fn has_egress_rules(&self, of_project: &ProjectRules) -> bool {
+        self.allocation.spec.network.needs_enforcing() || of_project.network.needs_enforcing()
     }
 
     async fn guard(&self, name: String, running: bool) -> Result<Firewall, AllocationError> {
@@ -41,12 +45,15 @@ impl Calls<'_> {
     /// Brings a container that is about to start under its project's present rules. Answers with false if the container has to
     /// make way for another: one cannot come to run under gVisor, nor be given egress rules ahead if it is of the first release.
     pub(super) async fn follow_project(&mut self, container: &ContainerInfo) -> Result<bool, AllocationError> {
-        let rules = self.work.services.store.project_rules(self.vault.project).await.map_err(WorkError::from)?;
+        let rules = self.project_rules().await?;
         let (wanted, has) =
             (rules.confine(&self.allocation.spec), self.allocation.progress.confinement.unwrap_or_default());
-        let has_egress_rules = self.allocation.spec.network.needs_enforcing() || rules.network.needs_enforcing();
+        // An ephemeral container's limits cannot change.
         let keeps_old_cap = wanted.cpu_limit != has.cpu_limit && self.runtime.is_ephemeral();
-        if wanted.isolation > has.isolation || keeps_old_cap || self.is_of_first_release() && has_egress_rules {
+        if wanted.isolation > has.isolation
+            || keeps_old_cap
+            || self.is_of_first_release() && self.has_egress_rules(&rules)
+        {
             let (progress, generation) = (&mut self.allocation.progress, Some(self.work.lease.generation));
             if self.owner.resource.kind() != Kind::Sandbox || progress.replaced_in == generation {
                 let why = "its container is from before its project's rules, and cannot be held to them";
@@ -98,7 +105,8 @@ impl Calls<'_> {
         let (store, NodeName { id, name }) = (&self.work.services.store, &self.allocation.node);
         let record = store.read(&Caller::admin(), &Kind::Node, id.as_str()).await.map_err(WorkError::from)?;
         if !KnownNode::of(&record).ok_or_else(WorkError::needs_newer_sidecar)?.spec.needs_firewall() {
-            return if self.has_rules().await? { Err(Fault::unsupported(&Capability::Egress).into()) } else { Ok(()) };
+            let has_rules = self.has_egress_rules(&self.project_rules().await?);
+            return if has_rules { Err(Fault::unsupported(&Capability::Egress).into()) } else { Ok(()) };
         }
         if !self.allocation.progress.used && self.allocation.volumes.is_empty() {
             let why = format!("its firewall does not work: {}", firewall.error.unwrap_or_default());

@@ -184,8 +184,7 @@ impl Calls<'_> {
         }
         loop {
             let Some(hook) = self.find_hook().await? else {
-                let rules =
-                    self.work.services.store.project_rules(self.vault.project).await.map_err(WorkError::from)?;
+                let rules = self.project_rules().await?;
                 let task = task_config::of_hook(self.allocation, self.task_config(hostname).await?, &rules);
                 self.create_container(task).await??;
                 continue;
