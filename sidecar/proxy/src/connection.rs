@@ -4,7 +4,7 @@ use crate::clients::Client;
 use crate::decision::{Attempt, Pass};
 use crate::greeting::{self, Greeting, Protocol};
 use crate::http::{self, Upstream};
-use crate::{Proxy, tls};
+use crate::{Proxy, splice, tls};
 use davit_egress::HTTPS_PORT;
 use socket2::{SockRef, TcpKeepalive};
 use std::io::{self, Cursor};
@@ -23,7 +23,6 @@ const GREETING_DEADLINE: Duration = Duration::from_secs(1);
 const MAX_GREETING_READS: usize = 64;
 /// Keep-alives end the connections of a container that has been killed.
 const QUIET_BEFORE_ASKING: Duration = Duration::from_secs(60);
-const BUFFER_BYTES: usize = 64 * 1024;
 /// TLS's fatal alert `access_denied`, as a record.
 const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
@@ -129,7 +128,7 @@ async fn carry(mut stream: TcpStream, read: Vec<u8>, allowed: Allowed) -> io::Re
     };
     if greeting.protocol != Protocol::Http && !injects {
         server.write_all(&read).await?;
-        tokio::io::copy_bidirectional_with_sizes(&mut stream, &mut server, BUFFER_BYTES, BUFFER_BYTES).await?;
+        splice::both_ways(&mut stream, &mut server).await?;
         return SockRef::from(&stream).set_linger(None);
     }
     SockRef::from(&stream).set_linger(None)?;

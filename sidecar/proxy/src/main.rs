@@ -4,6 +4,7 @@
 //! - `control`: sidecars' requests. `clients`: the containers that it knows.
 //! - `dns`: their look-ups. `connection`: their TCP connections, which `greeting` reads and `decision` judges.
 //! - `http`: requests that are passed on one by one. `tls`: both ends of a connection that gets credentials.
+//! - `splice`: connections that are passed on unread.
 //! - `node`: what the node's own network says of an address.
 
 mod clients;
@@ -14,6 +15,7 @@ mod dns;
 mod greeting;
 mod http;
 mod node;
+mod splice;
 mod tls;
 
 use clients::Clients;
@@ -47,6 +49,14 @@ where
     }
 }
 
+/// The link to a container is local, and cannot be congested. BBR, which some nodes use, would pace it to half its speed.
+async fn listen_without_pacing(address: (Ipv4Addr, u16)) -> std::io::Result<TcpListener> {
+    let listener = TcpListener::bind(address).await?;
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&listener).set_tcp_congestion(b"reno")?;
+    Ok(listener)
+}
+
 /// The firewall sends here the UDP that it refuses, only so that it is counted.
 async fn count_datagrams(proxy: Arc<Proxy>, socket: UdpSocket) {
     loop {
@@ -63,13 +73,14 @@ async fn count_datagrams(proxy: Arc<Proxy>, socket: UdpSocket) {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
     let ports = Ports::from_first(std::env::var(PORT_VARIABLE)?.parse()?);
+    splice::make_pipes();
     let proxy = Arc::new(Proxy {
         clients: Clients::load(POLICY_FOLDER.into())?,
         resolver: dns::resolver()?,
         token: std::env::var(TOKEN_VARIABLE)?,
     });
     let (traffic, dns) = ((Ipv4Addr::UNSPECIFIED, ports.traffic), (Ipv4Addr::UNSPECIFIED, ports.dns));
-    tokio::spawn(accept(proxy.clone(), TcpListener::bind(traffic).await?, connection::serve));
+    tokio::spawn(accept(proxy.clone(), listen_without_pacing(traffic).await?, connection::serve));
     tokio::spawn(count_datagrams(proxy.clone(), UdpSocket::bind(traffic).await?));
     tokio::spawn(accept(proxy.clone(), TcpListener::bind(dns).await?, dns::serve_tcp));
     tokio::spawn(dns::serve_udp(proxy.clone(), UdpSocket::bind(dns).await?));
