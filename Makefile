@@ -43,7 +43,8 @@ else
 endif
 
 beside-programs:
-	@infra/setup.sh worker lab lab-extras cloud store forks cluster web $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis)
+	@infra/setup.sh worker lab lab-extras cloud store forks cluster web $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
+	  $(if $(call runs,machine),machine)
 	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed) \
 	  $(if $(call runs,upgrade),released)
 

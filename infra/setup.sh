@@ -90,7 +90,7 @@ debian_system() {
 }
 
 node_system() {
-  local wanted=docker.io,openssh-server,iptables,nftables,iproute2,procps,ca-certificates,curl,tini
+  local wanted=docker.io,openssh-server,iptables,nftables,iproute2,procps,ca-certificates,curl,tini,e2fsprogs
   # Docker's engine needs AppArmor's parser wherever the kernel has AppArmor.
   if [[ -d /sys/kernel/security/apparmor ]]; then wanted+=,apparmor; fi
   debian_system "$@" --include="$wanted"
@@ -114,6 +114,20 @@ lab_extras() {
     --essential-hook='mkdir "$1/etc/postgresql-common"; echo "create_main_cluster = false" >"$1/etc/postgresql-common/createcluster.conf"' \
     --dpkgopt=force-confold \
     --customize-hook='chroot "$1" useradd --create-home --uid 1000 agent; echo "agent ALL=(ALL) NOPASSWD: ALL" >"$1/etc/sudoers.d/agent"'
+}
+
+# A disk for a virtual machine, with Debian's kernel and systemd.
+machine() {
+  local system=$DAVIT_TOOLS/debian/machine
+  local network='[Match]\nName=eth0\n[Network]\nAddress=10.88.0.200/24\n'
+  packages qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs ssh:openssh-client
+  node_system machine trixie --include=docker-cli,linux-image-cloud-amd64,systemd-sysv,udev,dbus,kmod,xfsprogs \
+    --customize-hook="printf '$network' >\"\$1/etc/systemd/network/lab.network\"" \
+    --customize-hook="chroot \"\$1\" systemctl enable systemd-networkd; : >\"\$1/etc/resolv.conf\"; : >\"\$1/etc/fstab\""
+  [[ $system.img -nt $system.recipe ]] && return
+  as_root rm -f "$system.new"
+  as_root mke2fs -q -t ext4 -d "$system" "$system.new" 16G
+  as_root mv "$system.new" "$system.img"
 }
 
 # cloud-init is only unpacked. Installed, it would try to configure this machine at its next boot.
@@ -234,7 +248,7 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, cloud, store, forks, cluster, peers, demo, worker, web, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, machine, cloud, store, forks, cluster, peers, demo, worker, web, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
@@ -242,6 +256,7 @@ for part in "$@"; do
     guests) guests ;;
     lab) lab ;;
     lab-extras) lab_extras ;;
+    machine) machine ;;
     cloud) cloud ;;
     store) store ;;
     forks) forks ;;

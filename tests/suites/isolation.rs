@@ -2,9 +2,11 @@
 //! of the lab's.
 
 mod credentials;
+mod disk;
 mod egress;
 mod firewall;
 mod gvisor;
+mod hogs;
 mod limits;
 mod projects;
 mod rules;

@@ -24,6 +24,7 @@ mod install;
 mod isolation;
 mod lab;
 mod lifetime;
+mod machine;
 mod nodes;
 mod nomad;
 mod openapi;

@@ -341,6 +341,8 @@ open_set! {
     /// Something that not every node can do.
     Capability {
         CpuMax = "cpu_max",
+        Disk = "disk",
+        DiskQuota = "disk_quota",
         Egress = "egress",
         Exec = "exec",
         Files = "files",
@@ -357,7 +359,13 @@ open_set! {
 
 open_set! {
     /// Why a container ended without being asked to.
-    ExitCause { Exited = "exited", OomKilled = "oom_killed", NodeRestarted = "node_restarted" }
+    ExitCause {
+        Exited = "exited",
+        OomKilled = "oom_killed",
+        NodeRestarted = "node_restarted",
+        DiskFull = "disk_full",
+        NodeDiskFull = "node_disk_full",
+    }
 }
 
 open_set! {

@@ -11,7 +11,7 @@ use sha2::Sha256;
 use url::Url;
 
 const SCRIPT: &str = include_str!("bootstrap.sh");
-const BLANKS: &str = "name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor=''";
+const BLANKS: &str = "name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor='' disk_quota=''";
 const PATH_ON_SERVER: &str = "/var/lib/davit/bootstrap";
 /// The flags that a Docker runtime has to give `runsc`. Without the first, a container's writes are lost when it stops;
 /// without the second, it misses files that are copied in; and without the third, it cannot reach Docker's resolver.
@@ -47,6 +47,8 @@ pub struct Bootstrap<'a> {
     pub keys: &'a [String],
     pub setup: Option<&'a NodeSetup>,
     pub installs_gvisor: bool,
+    /// Whether Docker's folder is put on XFS with project quotas, which takes most of the machine's disk.
+    pub makes_disk_quota: bool,
     /// The join URL and the join token. Without them the report is only left on the machine.
     pub report_to: Option<(&'a Url, &'a str)>,
 }
@@ -65,6 +67,7 @@ impl Bootstrap<'_> {
             ("join_url", url),
             ("token", token),
             ("gvisor", &if self.installs_gvisor { GVISOR_FLAGS.join(" ") } else { String::new() }),
+            ("disk_quota", if self.makes_disk_quota { "yes" } else { "" }),
         ];
         SCRIPT.replacen(BLANKS, &settings.map(|(name, value)| format!("{name}={}", quoted(value))).join("\n"), 1)
     }
@@ -97,6 +100,7 @@ mod tests {
             keys: &keys,
             setup: Some(&setup),
             installs_gvisor: true,
+            makes_disk_quota: true,
             report_to: Some((&url, &long)),
         };
         assert!((24 * 1024..=32 * 1024).contains(&bootstrap.cloud_config().len()));

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Makes a Debian or Ubuntu machine a Davit node. Run it as root. After a failure, it can be run again.
 set -eu
-name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor=''
+name='' login='' keys='' setup='' setup_seconds='' join_url='' token='' gvisor='' disk_quota=''
 PATH=$PATH:/usr/sbin:/sbin
-state=/var/lib/davit
+state=/var/lib/davit data=/var/lib/docker image=/var/lib/docker.xfs
 # cloud-init sets no HOME.
 export DEBIAN_FRONTEND=noninteractive HOME="${HOME:-/root}"
 
@@ -17,15 +17,17 @@ authorize_keys() {
   done
 }
 
-# Docker's own pools hold only 31 networks, and its logs grow without bound.
+# Docker's own pools hold only 31 networks, and its logs grow without bound. Its containerd store has no quotas.
 configure_docker() {
   if [ -e /etc/docker/daemon.json ]; then
     echo "davit: /etc/docker/daemon.json exists, and is left as it is"
     return
   fi
   mkdir -p /etc/docker
-  cat >/etc/docker/daemon.json <<'END'
+  features=${disk_quota:+'"containerd-snapshotter": false'}
+  cat >/etc/docker/daemon.json <<END
 {
+  "features": {$features},
   "log-driver": "json-file",
   "log-opts": { "max-size": "10m", "max-file": "3" },
   "default-address-pools": [{ "base": "172.20.0.0/14", "size": 22 }]
@@ -49,8 +51,42 @@ install_packages() {
   install_unless_there dockerd docker.io apparmor iptables
   install_unless_there iptables iptables
   install_unless_there ip iproute2
+  install_unless_there resize2fs e2fsprogs
   # From Debian 13 on, docker.io only recommends docker-cli.
   install_unless_there docker docker-cli
+}
+
+free_mib() {
+  df -m --output=avail /var/lib | tail -1
+}
+
+# Docker limits a container's files only on XFS with project quotas, so its folder gets such a file system.
+make_docker_disk() {
+  [ -n "$disk_quota" ] || return 0
+  mkdir -p $data
+  findmnt -no OPTIONS -T $data | grep -q prjquota && return
+  [ -z "$(docker ps -q 2>/dev/null)" ] || { echo "davit: stop Docker's containers first" >&2 && return 1; }
+  install_unless_there mkfs.xfs xfsprogs
+  systemctl stop docker.socket docker
+  if ! grep -q "^$image " /etc/fstab; then
+    rm -f $image
+    install -m 600 /dev/null $image
+    truncate -s $(($(free_mib) / 2))M $image
+    mkfs.xfs -q $image
+    unshare -m sh -ec "mount -o loop,prjquota $image /mnt; cp -a $data/. /mnt; umount /mnt"
+    echo "$image $data xfs loop,prjquota,nofail,X-fstrim.notrim 0 0" >>/etc/fstab
+    sync
+  fi
+  mountpoint -q $data || find $data -mindepth 1 -delete
+  mount $data
+}
+
+# That file system takes what the setup script has left of the disk, but for 3 GiB.
+grow_docker_disk() {
+  [ -e $image ] || return 0
+  fallocate -l $(($(du -m $image | cut -f1) + $(free_mib) - 3072))M $image
+  losetup -c "$(findmnt -no SOURCE $data)"
+  xfs_growfs $data >/dev/null
 }
 
 # The runtime has a name of its own, so that one that is already set up for gVisor stays as it is.
@@ -72,6 +108,9 @@ iptables -w -C DOCKER-USER -d 169.254.169.254 -p tcp ! --dport 53 -j REJECT 2>/d
 END
   mkdir -p /etc/systemd/system/docker.service.d
   printf '[Service]\nExecStartPost=/bin/sh %s\n' "$state/block-metadata" >/etc/systemd/system/docker.service.d/davit.conf
+  # shellcheck disable=SC2016
+  [ ! -e $image ] || printf '[Unit]\nRequiresMountsFor=%s\n[Service]\nExecStartPre=-/bin/sh -c %s\n' $data \
+    '"losetup --direct-io=on $$(findmnt -no SOURCE /var/lib/docker)"' >/etc/systemd/system/docker.service.d/davit-disk.conf
   systemctl daemon-reload
   systemctl enable docker
   if [ -z "$(docker ps -q 2>/dev/null)" ]; then
@@ -122,7 +161,8 @@ main() {
   [ "$(id -u)" = 0 ] || { echo "davit: run this as root" >&2 && exit 1; }
   install -d -m 700 "$state"
   trap report_failure EXIT
-  for step in authorize_keys configure_docker install_packages install_gvisor start_docker run_setup_script; do
+  for step in authorize_keys configure_docker install_packages make_docker_disk install_gvisor start_docker \
+    run_setup_script grow_docker_disk; do
     "$step"
   done
   step=read_host_key

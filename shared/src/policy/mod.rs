@@ -15,6 +15,7 @@ pub(crate) mod budget;
 pub(crate) mod call;
 pub mod direct;
 pub mod disk;
+pub mod disk_quota;
 pub(crate) mod event;
 pub mod fit;
 pub(crate) mod gateway_ports;

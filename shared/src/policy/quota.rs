@@ -1,28 +1,26 @@
-//! Quotas. A sandbox's *charge* is its part of what its project uses: 1 sandbox until it is gone, and its CPU and memory
-//! from when it is asked to run until it is seen not to. Pool members are counted apart, since they make way for real
+//! Quotas. A sandbox's *charge* is its part of what its project uses: 1 sandbox and its disk until it is gone, and its CPU
+//! and memory from when it is asked to run until it is seen not to. Pool members are counted apart, since they make way for real
 //! sandboxes. Each of a service's replicas counts as a sandbox.
 
-use super::budget;
 use super::kinds::pool;
 use super::transaction::{Handle, Read, Transaction, keys, read};
-use crate::model::record::{Charge, Project, QuotaAmounts, Record};
+use super::{budget, disk_quota};
+use crate::model::record::{Charge, Project, QuotaAmounts, Record, SandboxRecord};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Limits, SandboxFields};
 use crate::model::vocabulary::Kind;
 use std::collections::BTreeMap;
-
-/// The charge of a sandbox that does not run.
-pub const AT_REST: Charge = Charge { sandboxes: 1, millicores: 0, mib: 0 };
 
 #[derive(Clone, Copy)]
 enum Amount {
     Sandboxes,
     Millicores,
     Mib,
+    Disk,
 }
 
 impl Amount {
-    const ALL: [Self; 3] = [Self::Sandboxes, Self::Millicores, Self::Mib];
+    const ALL: [Self; 4] = [Self::Sandboxes, Self::Millicores, Self::Mib, Self::Disk];
 
     /// The counter's field, and the amount's name and unit in a message.
     fn words(self) -> [&'static str; 3] {
@@ -30,17 +28,18 @@ impl Amount {
             Self::Sandboxes => ["sandboxes", "sandboxes", ""],
             Self::Millicores => ["millicores", "cpu", "m"],
             Self::Mib => ["mib", "memory", "Mi"],
+            Self::Disk => ["disk", "disk", "Mi"],
         }
     }
 
     fn of(self, charge: Option<Charge>) -> u64 {
-        let Charge { sandboxes, millicores, mib } = charge.unwrap_or_default();
-        [sandboxes, millicores, mib][self as usize]
+        let Charge { sandboxes, millicores, mib, disk } = charge.unwrap_or_default();
+        [sandboxes, millicores, mib, disk][self as usize]
     }
 
     /// The amounts that have a limit, each with that limit.
     fn limited(limits: Limits) -> impl Iterator<Item = (Self, i64)> {
-        let limits = [limits.sandboxes, limits.millicores, limits.mib];
+        let limits = [limits.sandboxes, limits.millicores, limits.mib, limits.disk_mib];
         Self::ALL.into_iter().zip(limits).filter_map(|(amount, limit)| Some((amount, limit? as i64)))
     }
 
@@ -51,8 +50,14 @@ impl Amount {
     /// The amount that this transaction has added to the project's use, with or without its pools'.
     fn growth(self, tx: &Transaction, project: &Project, with_pools: bool) -> i64 {
         let counts = |record: &Record| record.project == *project && (with_pools || !record.hidden);
-        tx.growth(|record| self.of(record.workload.charge.filter(|_| counts(record))))
+        tx.growth(|record| self.of(charge_of(record).filter(|_| counts(record))))
     }
+}
+
+/// What the record counts against its project's quota.
+pub fn charge_of(record: &Record) -> Option<Charge> {
+    let spare = Some(disk_quota::of_spare(record)).filter(|disk| *disk > 0);
+    record.workload.charge.or(spare.map(|disk| Charge { disk, ..Charge::default() }))
 }
 
 pub fn limits(tx: &Transaction, project: &Project) -> Limits {
@@ -71,25 +76,37 @@ pub fn used(tx: &Transaction, project: &Project) -> QuotaAmounts {
         sandboxes: amount("sandboxes"),
         millicores: amount("millicores"),
         mib: amount("mib"),
+        disk: amount("disk"),
         stored: amount("stored"),
     }
 }
 
 pub fn allowed(tx: &Transaction, project: &Project) -> QuotaAmounts {
-    let Limits { sandboxes, millicores, mib, .. } = limits(tx, project);
-    QuotaAmounts { sandboxes, millicores, mib, stored: Some(budget::limit(tx, project) as u64) }
+    let Limits { sandboxes, millicores, mib, disk_mib: disk, .. } = limits(tx, project);
+    QuotaAmounts { sandboxes, millicores, mib, disk, stored: Some(budget::limit(tx, project) as u64) }
 }
 
-/// The charge of a sandbox that runs.
+/// The charge of a sandbox with these admission fields, running or not.
+pub fn charge_under(sandbox: &SandboxRecord, fields: &SandboxFields, runs: bool) -> Charge {
+    let root = sandbox.disk_limit_under(fields).map_or(0, |limit| u64::from(limit.mib));
+    let [millicores, mib] = [fields.millicores, fields.mib].map(|amount| amount.filter(|_| runs).map_or(0, u64::from));
+    Charge { sandboxes: 1, millicores, mib, disk: root + disk_quota::of_volumes(fields.volumes.as_ref()) }
+}
+
+/// The charge of a new sandbox that runs.
 pub fn charge_for(fields: &SandboxFields) -> Charge {
-    Charge { sandboxes: 1, millicores: fields.millicores.unwrap_or(0).into(), mib: fields.mib.unwrap_or(0).into() }
+    charge_under(&SandboxRecord::default(), fields, true)
+}
+
+pub fn charge_of_sandbox(record: &Record, runs: bool) -> Charge {
+    charge_under(record.sandbox(), &record.sandbox().admission, runs)
 }
 
 /// Checks that the project's quota has enough left for `wanted`. What the `holders` already have is never refused: they
 /// are the record itself, and those that it replaces.
 pub fn check(tx: &Transaction, project: &Project, wanted: Charge, holders: &[Handle]) -> Result<(), Refusal> {
     for (amount, limit) in Amount::limited(limits(tx, project)) {
-        let held: u64 = holders.iter().map(|holder| amount.of(tx[*holder].workload.charge)).sum();
+        let held: u64 = holders.iter().map(|holder| amount.of(charge_of(&tx[*holder]))).sum();
         let (more, growth) = (amount.of(Some(wanted)) as i64 - held as i64, amount.growth(tx, project, false));
         let counter = || amount.counter(&keys::usage(project));
         if more > 0 && !tx.holds(Read::at_most(limit - more - growth, [counter()])) {
@@ -123,6 +140,7 @@ pub fn raise(tx: &mut Transaction, record: Handle, wanted: Charge) {
         sandboxes: held.sandboxes.max(wanted.sandboxes),
         millicores: held.millicores.max(wanted.millicores),
         mib: held.mib.max(wanted.mib),
+        disk: held.disk.max(wanted.disk),
     });
     let project = tx[record].project.clone();
     let pools_fit = |(amount, limit): (Amount, i64)| {
@@ -137,8 +155,8 @@ pub fn raise(tx: &mut Transaction, record: Handle, wanted: Charge) {
 pub fn settle(tx: &mut Transaction, sandbox: Handle) {
     let record = &mut tx[sandbox];
     if !record.groups.iter().any(|group| group.reserved) {
-        record.workload.charge = Some(AT_REST);
+        record.workload.charge = Some(charge_of_sandbox(record, false));
     } else if record.is_to_run() {
-        record.workload.charge = Some(charge_for(&record.sandbox().admission));
+        record.workload.charge = Some(charge_of_sandbox(record, true));
     }
 }

@@ -1,5 +1,5 @@
 //! Metering. Whatever runs or reserves something has an open meter in `meters:PROJECT`, with its *rate*,
-//! `class:millicores:mib:disk`. When a meter closes, its time is added to `metered:PROJECT:DAY`. It closes when the use
+//! `class:millicores:mib:disk`, and then `:root` if it has a limit on its root filesystem. When a meter closes, its time is added to `metered:PROJECT:DAY`. It closes when the use
 //! ends, when the labels change, and at the second change of rate; so a start, which has two rates, closes none. Usage
 //! is recorded with each state change, so it survives a crash.
 
@@ -7,7 +7,7 @@ use super::transaction::{Handle, Read, Transaction, command, keys, to_json};
 use super::{budget, volumes};
 use crate::model::api::ResourceName;
 use crate::model::id::Id;
-use crate::model::record::{Project, Record};
+use crate::model::record::{Project, Record, Ref};
 use crate::model::spec::{Shape, digest};
 use crate::model::time::Moment;
 use crate::model::vocabulary::{Kind, State};
@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 pub const HOUR_MS: i64 = 3_600_000;
 pub const DAY_MS: i64 = 24 * HOUR_MS;
 pub const KEPT_DAYS: i64 = 90;
+/// An entry has the milliseconds of CPU time that were used as if they were time at this rate.
+pub const CPU_USED: &str = "cpu_used";
 /// An entry is charged to the stored bytes only for what a tenant can add to it: large labels, and each change of them.
 const PLAIN_ENTRY_BYTES: usize = 1024;
 
@@ -106,7 +108,20 @@ fn rate_of(tx: &Transaction, handle: Handle) -> Option<String> {
         details.node.is_some() && details.kept.is_none() && !record.is_deleted() && record.state != State::Lost
     };
     let disk: u32 = volumes::owned(tx, handle).into_iter().filter(is_reserved).map(|it| volumes::size(&tx[it])).sum();
-    (class != "other" || millicores + mib + disk > 0).then(|| format!("{class}:{millicores}:{mib}:{disk}"))
+    let root = Some(root_disk(record)).filter(|mib| *mib > 0).map(|mib| format!(":{mib}")).unwrap_or_default();
+    let is_in_use = class != "other" || millicores + mib + disk > 0 || !root.is_empty();
+    is_in_use.then(|| format!("{class}:{millicores}:{mib}:{disk}{root}"))
+}
+
+/// The limits of the record's root filesystems, in MiB. A sandbox's stays on its node while it is stopped.
+fn root_disk(record: &Record) -> u64 {
+    let mut groups = record.groups.iter().filter(|group| !group.given_up);
+    match record.kind {
+        Kind::Sandbox if groups.next().is_some() => record.sandbox().disk_limit().map_or(0, |limit| limit.mib.into()),
+        Kind::Replica if groups.any(|group| group.reserved) => record.replica().disk,
+        Kind::Flow if groups.any(|group| group.reserved) => record.flow().admission.disk.mib,
+        _ => 0,
+    }
 }
 
 fn entry_field(id: &Id, labels: &BTreeMap<String, String>) -> String {
@@ -120,24 +135,51 @@ pub fn closing_reads(record: &Record) -> Vec<Read> {
     vec![Read::field(&keys::meters(&record.project), record.id.as_str()), entry]
 }
 
+/// Changes the subject's entry for a day.
+fn amend_entry(
+    tx: &mut Transaction,
+    (project, day): (&Project, i64),
+    subject: &Subject,
+    is_relabelled: bool,
+    amend: impl FnOnce(&mut Metered),
+) {
+    let (key, field) = (keys::metered(project, day), entry_field(subject.id(), &subject.labels));
+    let stored = tx.field(&key, &field);
+    let mut entry =
+        stored.json().unwrap_or_else(|| Metered { subject: subject.clone(), rates: BTreeMap::new(), to: 0 });
+    amend(&mut entry);
+    let (json, expires_at) = (to_json(&entry), (day + 1 + KEPT_DAYS) * DAY_MS);
+    let allowed = stored.as_str().len().max(if is_relabelled { 0 } else { PLAIN_ENTRY_BYTES });
+    budget::charge_until(tx, project, json.len().saturating_sub(allowed), Moment(expires_at));
+    tx.set_field(&key, &field, Some(json));
+    tx.write(command!["PEXPIRE", key, expires_at - tx.now.0]);
+}
+
 fn add_period(tx: &mut Transaction, project: &Project, meter: &Meter, (rate, from, to): (&str, i64, i64)) {
-    let now = tx.now.0;
-    let field = entry_field(meter.subject.id(), &meter.subject.labels);
-    let from = from.max((now / DAY_MS - KEPT_DAYS) * DAY_MS);
+    let from = from.max((tx.now.0 / DAY_MS - KEPT_DAYS) * DAY_MS);
     for day in (from / DAY_MS..=(to - 1) / DAY_MS).filter(|_| from < to) {
-        let key = keys::metered(project, day);
-        let stored = tx.field(&key, &field);
-        let mut entry: Metered =
-            stored.json().unwrap_or_else(|| Metered { subject: meter.subject.clone(), rates: BTreeMap::new(), to: 0 });
-        let hours = entry.rates.entry(rate.into()).or_default();
-        hours.iter_mut().zip(by_hour(day * DAY_MS, from, to)).for_each(|(sum, more)| *sum += more);
-        entry.to = to.min((day + 1) * DAY_MS);
-        let (json, expires_at) = (to_json(&entry), (day + 1 + KEPT_DAYS) * DAY_MS);
-        let allowed = stored.as_str().len().max(if meter.is_relabelled { 0 } else { PLAIN_ENTRY_BYTES });
-        budget::charge_until(tx, project, json.len().saturating_sub(allowed), Moment(expires_at));
-        tx.set_field(&key, &field, Some(json));
-        tx.write(command!["PEXPIRE", key, expires_at - now]);
+        amend_entry(tx, (project, day), &meter.subject, meter.is_relabelled, |entry| {
+            let hours = entry.rates.entry(rate.into()).or_default();
+            hours.iter_mut().zip(by_hour(day * DAY_MS, from, to)).for_each(|(sum, more)| *sum += more);
+            entry.to = to.min((day + 1) * DAY_MS);
+        });
     }
+}
+
+fn subject_of(tx: &Transaction, record: Handle) -> Option<Subject> {
+    let owner = if tx[record].kind == Kind::Replica { tx.owner(record)? } else { record };
+    let id = (owner != record).then(|| tx[record].id.clone());
+    Some(Subject { id, resource: tx[owner].resource_name(), labels: tx[owner].labels.clone() })
+}
+
+/// Counts CPU time that a node has reported, in the present hour.
+pub fn add_cpu_used(tx: &mut Transaction, resource: &Ref, milliseconds: u64) {
+    let record = tx.brief(resource).filter(|it| !tx[*it].hidden && milliseconds > 0);
+    let Some(subject) = record.and_then(|record| subject_of(tx, record)) else { return };
+    let (day, hour) = (tx.now.0 / DAY_MS, (tx.now.0 % DAY_MS / HOUR_MS) as usize);
+    amend_entry(tx, (&resource.project(), day), &subject, false, |entry| {
+        entry.rates.entry(CPU_USED.into()).or_default()[hour] += milliseconds as i64;
+    });
 }
 
 fn review(tx: &mut Transaction, record: Handle) {
@@ -145,11 +187,11 @@ fn review(tx: &mut Transaction, record: Handle) {
     if rate.is_none() && !was_metered {
         return;
     }
-    let Some(owner) = (if tx[record].kind == Kind::Replica { tx.owner(record) } else { Some(record) }) else { return };
+    let Some(subject) = subject_of(tx, record) else { return };
     let (project, id) = (tx[record].project.clone(), tx[record].id.clone());
     let meters = keys::meters(&project);
     let open: Option<Meter> = was_metered.then(|| tx.field(&meters, id.as_str()).json()).flatten();
-    let is_relabelled = open.as_ref().is_some_and(|open| open.subject.labels != tx[owner].labels);
+    let is_relabelled = open.as_ref().is_some_and(|open| open.subject.labels != subject.labels);
     if open.as_ref().map(|open| &open.rate) == rate.as_ref() && !is_relabelled {
         return;
     }
@@ -160,11 +202,6 @@ fn review(tx: &mut Transaction, record: Handle) {
     }
     // Another process may have opened the meter by a clock that was a little ahead of this transaction's.
     let since = open.map_or(0, |open| open.since).max(tx.now.0);
-    let subject = Subject {
-        id: (owner != record).then(|| id.clone()),
-        resource: tx[owner].resource_name(),
-        labels: tx[owner].labels.clone(),
-    };
     let meter = rate.map(|rate| Meter { subject, rate, since, is_relabelled, earlier });
     tx[record].workload.meter_day = meter.as_ref().map(Meter::day);
     tx.set_field(&meters, id.as_str(), meter.as_ref().map(to_json));

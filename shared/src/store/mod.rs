@@ -31,6 +31,7 @@ pub mod topology;
 mod transport;
 mod upkeep;
 mod usage;
+mod volumes;
 
 pub use crate::model::record::{PublishedPort, PublishedPorts};
 pub use crate::model::refusal::{Refusal, Refused};
@@ -64,6 +65,7 @@ pub use crate::policy::volumes::archive::Archiving;
 pub use crate::policy::volumes::hold::{PACKED_SNAPSHOT, Part, Subject};
 pub use crate::policy::volumes::pending::Regrouped;
 pub use crate::policy::volumes::root::{holder_among, salvage_id};
+pub use crate::policy::volumes::volume::Measured;
 pub use calls::{Opened, StreamBudget, TakenCall};
 pub use commit::Cache;
 pub use davit_guest_protocol::{Frame, Tag};

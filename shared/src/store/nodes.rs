@@ -9,7 +9,6 @@ use crate::policy::kinds::{node, node_upkeep};
 use crate::policy::placement::images;
 use crate::policy::quota;
 use crate::policy::transaction::{Transaction, command, keys, read};
-use crate::policy::volumes::volume;
 use davit_fetcher_protocol::Cached;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -91,17 +90,6 @@ impl Store {
             Ok(stored.filter(|(allocation, _)| !removed.contains(allocation)).collect())
         })
         .await
-    }
-
-    /// Stores how much the volumes on a node hold. `sizes` are in bytes. Answers with how many are over their `size`.
-    pub async fn measure(&self, node: &Id, sizes: &[(Ref, u64)]) -> Result<usize, Error> {
-        let mut over = 0;
-        for page in sizes.chunks(READ_AT_ONCE) {
-            let measured = self
-                .transact_each(None, page, |tx, (it, bytes)| volume::measure(tx, node, it, bytes.div_ceil(1 << 20)));
-            over += measured.await?.iter().filter(|is_over| matches!(is_over, Ok(true))).count();
-        }
-        Ok(over)
     }
 
     /// Notes an image before it is pulled, so that the image is known to be ours whatever happens next.

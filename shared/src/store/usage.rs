@@ -2,10 +2,11 @@
 
 use super::{Error, Store};
 use crate::model::api::{Bucket, Grouping, UsageItem, UsageReport};
+use crate::model::id::Id;
 use crate::model::record::Project;
 use crate::model::time::Moment;
-use crate::policy::transaction::{keys, read};
-use crate::policy::usage::{DAY_MS, HOUR_MS, KEPT_DAYS, Meter, Metered, Subject, by_hour};
+use crate::policy::transaction::{command, keys, read};
+use crate::policy::usage::{self, CPU_USED, DAY_MS, HOUR_MS, KEPT_DAYS, Meter, Metered, Subject, by_hour};
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeMap, HashMap};
 
@@ -21,8 +22,9 @@ pub struct UsageQuery {
     pub group_by: Vec<Grouping>,
 }
 
-/// The sums for running, paused, CPU, memory and disk: in milliseconds, times millicores or MiB for the last three.
-type Sums = [i128; 5];
+/// The sums for running, paused, CPU used, CPU, memory, volumes and root filesystems: in milliseconds, times millicores
+/// or MiB for the last four.
+type Sums = [i128; 7];
 
 struct Tally<'a> {
     query: &'a UsageQuery,
@@ -37,8 +39,8 @@ impl Tally<'_> {
     fn add(&mut self, subject: &Subject, rate: &str, begins: i64, hours: [i64; 24]) {
         let mut words = rate.split(':');
         let (class, mut amount) = (words.next(), || words.next().and_then(|word| word.parse().ok()).unwrap_or(0));
-        let each: Sums =
-            [(class == Some("running")).into(), (class == Some("paused")).into(), amount(), amount(), amount()];
+        let is = |name| (class == Some(name)).into();
+        let each: Sums = [is("running"), is("paused"), is(CPU_USED), amount(), amount(), amount(), amount()];
         let value = |grouping: &Grouping| match grouping {
             Grouping::Label(name) => subject.labels.get(name).cloned(),
             Grouping::Resource => Some(subject.resource.id.to_string()),
@@ -72,7 +74,7 @@ impl Tally<'_> {
 
     fn items(self) -> Vec<UsageItem> {
         let item = |((start, values), sums): ((i64, Vec<_>), Sums)| {
-            let [running, paused, millicores, memory, disk] = sums.map(|sum| sum as f64);
+            let [running, paused, cpu_used, millicores, memory, disk, root] = sums.map(|sum| sum as f64);
             UsageItem {
                 start: Moment(start).into(),
                 group: self.query.group_by.iter().map(ToString::to_string).zip(values).collect(),
@@ -81,6 +83,8 @@ impl Tally<'_> {
                 cpu_seconds: millicores / 1e6,
                 memory_mib_seconds: memory / 1e3,
                 disk_mib_seconds: disk / 1e3,
+                root_disk_mib_seconds: root / 1e3,
+                cpu_used_seconds: cpu_used / 1e3,
             }
         };
         self.sums.into_iter().map(item).collect()
@@ -109,6 +113,21 @@ impl Store {
             }
             cursor = next;
         }
+    }
+
+    /// Stores a batch of the CPU time that a node's containers have used, by resource. A batch counts once, however
+    /// often it is given.
+    pub async fn count_cpu(&self, node: &Id, batch: &str, milliseconds: &BTreeMap<String, u64>) -> Result<(), Error> {
+        self.apply(|tx| {
+            let key = keys::cpu_batch(node);
+            if tx.read(read!["GET", key]).as_str() != batch {
+                tx.write(command!["SET", key, batch, "PX", KEPT_DAYS * DAY_MS]);
+                milliseconds
+                    .iter()
+                    .for_each(|(resource, used)| usage::add_cpu_used(tx, &resource.as_str().into(), *used));
+            }
+        })
+        .await
     }
 
     pub async fn usage(&self, query: &UsageQuery) -> Result<UsageReport, Error> {

@@ -157,13 +157,15 @@ pub async fn stats(client: &Client, subject: &Subject) -> Result<()> {
         return output::json(&stats);
     }
     let mib = |bytes: u64| bytes as f64 / f64::from(1 << 20);
+    let disk_limit = stats.disk_limit_bytes.map(|limit| format!("/{:.0}Mi", mib(limit))).unwrap_or_default();
     let row = [
         stats.cpu.to_string(),
         format!("{:.1}Mi/{:.0}Mi", mib(stats.memory_bytes), mib(stats.memory_limit_bytes)),
+        output::or_dash(stats.disk_bytes.map(|used| format!("{:.1}Mi{disk_limit}", mib(used)))),
         stats.processes.to_string(),
         Span::seconds(stats.uptime_seconds as u64).to_string(),
     ];
-    output::table(Some(["CPU", "MEMORY", "PROCESSES", "UPTIME"]), [row])
+    output::table(Some(["CPU", "MEMORY", "DISK", "PROCESSES", "UPTIME"]), [row])
 }
 
 pub async fn keepalive(client: &Client, sandbox: &str, ttl: Option<Span>) -> Result<()> {

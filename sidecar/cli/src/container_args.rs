@@ -55,6 +55,9 @@ pub struct RunOptions {
     /// The sandbox's memory, such as 512Mi
     #[arg(short, long)]
     pub memory: Option<String>,
+    /// The most that the sandbox may write outside its volumes [default: 10Gi]
+    #[arg(long)]
+    pub disk: Option<String>,
     /// Whether its files outlast its container; a Nomad cluster needs `discard` [default: keep]
     #[arg(long, value_name = "keep|discard")]
     pub filesystem: Option<String>,

@@ -109,6 +109,7 @@ pub async fn join_script(client: &Client, configured_url: Option<Url>, options: 
         login: body["ssh"]["user"].as_str().unwrap_or("root"),
         keys: &Vec::from_iter(keys),
         setup: fleet.as_ref().and_then(|fleet| fleet.setup.as_ref()),
+        makes_disk_quota: options.disk_quota,
         installs_gvisor: options.gvisor || fleet.as_ref().is_some_and(|fleet| fleet.gvisor),
         report_to: Some((&url, &ticket.token)),
     };

@@ -87,6 +87,9 @@ pub struct JoinScript {
     /// Install gVisor too, for work that has `isolation: gvisor`
     #[arg(long)]
     pub gvisor: bool,
+    /// Give Docker most of the disk, as XFS with quotas, so that `resources.disk` is a hard limit
+    #[arg(long)]
+    pub disk_quota: bool,
     #[command(flatten)]
     pub offer: NodeOptions,
 }

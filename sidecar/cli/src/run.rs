@@ -58,7 +58,7 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "network": options.network.fields()?,
         "from_snapshot": crate::volume::origins(&options.from_snapshot),
         "attach": crate::volume::origins(&options.attach),
-        "resources": {"cpu": options.cpu, "cpu_max": options.cpu_max, "memory": options.memory},
+        "resources": {"cpu": options.cpu, "cpu_max": options.cpu_max, "memory": options.memory, "disk": options.disk},
         "filesystem": options.filesystem,
         "isolation": options.isolation,
         "sudo": options.sudo.then_some(true),
@@ -129,6 +129,9 @@ async fn print_to_the_end(client: &Client, id: &str, options: &RunOptions) -> Re
         if let Some(exit) = status.last_exit {
             if exit.cause == ExitCause::OomKilled {
                 output::progress("davit: the command was killed for using too much memory; --memory gives it more");
+            }
+            if exit.cause == ExitCause::DiskFull {
+                output::progress("davit: the command was killed for writing too much; --disk gives it more");
             }
             let last_lines = exit.logs.filter(|_| exit.code != 0).unwrap_or_default();
             if let Some(hint) = hint(&last_lines, options.sudo, !options.no_init) {

@@ -23,7 +23,10 @@ fn project(ProjectStatus { name, quota, used }: &ProjectStatus) -> String {
     }
     let (sandboxes, cpu) = (share(used.sandboxes, quota.sandboxes), share(used.cpu, quota.cpu));
     let (memory, stored) = (share(used.memory, quota.memory), share(used.stored, quota.stored));
-    format!("{name}, using {sandboxes} sandboxes, {cpu} cores, {memory} MiB, and {stored} MiB in Redis")
+    let disk = share(used.disk, quota.disk);
+    format!(
+        "{name}, using {sandboxes} sandboxes, {cpu} cores, {memory} MiB, {disk} MiB of disk, and {stored} MiB in Redis"
+    )
 }
 
 fn task(task: &Task) -> [String; 2] {

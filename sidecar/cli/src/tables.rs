@@ -26,7 +26,7 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
         Kind::Volume => table(items, ["ID", "NAME", "OWNER", "STATE", "NODE", "USED", "AGE", "NOTE"], volume),
         Kind::Snapshot => table(items, crate::volume::SNAPSHOT_HEADER, crate::volume::snapshot_row),
         Kind::Rollout => table(items, crate::rollout::HEADER, crate::rollout::row),
-        Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "STORED", "RATE"], project),
+        Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "DISK", "STORED", "RATE"], project),
         Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),
         Kind::Webhook => table(items, ["NAME", "URL", "EVENTS", "AGE"], webhook),
@@ -57,6 +57,8 @@ fn cause(status: &SandboxStatus) -> Option<String> {
     let failing = status.checks.iter().find(|check| check.failures > 0);
     let exit = status.last_exit.as_ref().map(|exit| match exit.cause {
         ExitCause::OomKilled => "was killed for using too much memory".into(),
+        ExitCause::DiskFull => "was killed for writing more than its `resources.disk`".into(),
+        ExitCause::NodeDiskFull => "was killed for filling its node's disk".into(),
         ExitCause::NodeRestarted => "was ended by a restart of its node".into(),
         _ => format!("exited with code {}", exit.code),
     });
@@ -131,7 +133,7 @@ fn volume(Volume { resource, owner, replica, node, size, used, expires_at, .. }:
     ]
 }
 
-fn project(Project { resource, used }: Project) -> [String; 6] {
+fn project(Project { resource, used }: Project) -> [String; 7] {
     let shown = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let of_quota = |used: String, name: &str| match &resource.spec["quota"][name] {
         Value::Null => used,
@@ -143,6 +145,7 @@ fn project(Project { resource, used }: Project) -> [String; 6] {
         of_quota(or_dash(used.sandboxes), "sandboxes"),
         of_quota(or_dash(used.cpu), "cpu"),
         of_quota(or_dash(used.memory.map(|mib| Memory { mib: mib as u32 })), "memory"),
+        of_quota(or_dash(used.disk.map(|mib| Memory { mib: mib as u32 })), "disk"),
         of_quota(or_dash(used.stored.map(|mib| Memory { mib: mib as u32 })), "stored"),
         or_dash(rate),
     ]

@@ -25,6 +25,9 @@ pub struct ProjectOptions {
     /// The project's memory in all, such as 40Gi
     #[arg(long)]
     pub memory: Option<String>,
+    /// The project's disk in all, such as 500Gi
+    #[arg(long)]
+    pub disk: Option<String>,
     /// The space that the project's records may take in Redis, such as 1Gi. `none` restores the default
     #[arg(long)]
     pub stored: Option<String>,

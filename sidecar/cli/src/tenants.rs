@@ -20,8 +20,10 @@ pub async fn set_project(client: &Client, options: &ProjectOptions) -> Result<()
     };
     let mut changes = json!({"network": options.rules.fields()?});
     options.private_network.into_iter().for_each(|is_open| changes["private_network"] = is_open.into());
-    let ProjectOptions { sandboxes, cpu, memory, stored, .. } = options;
-    for (name, given) in [("sandboxes", sandboxes), ("cpu", cpu), ("memory", memory), ("stored", stored)] {
+    let ProjectOptions { sandboxes, cpu, memory, disk, stored, .. } = options;
+    for (name, given) in
+        [("sandboxes", sandboxes), ("cpu", cpu), ("memory", memory), ("disk", disk), ("stored", stored)]
+    {
         if let Some(given) = given.as_deref() {
             changes["quota"][name] = match given.parse::<u32>() {
                 Ok(number) => number.into(),

@@ -6,10 +6,18 @@ use anyhow::Result;
 use clap::Args;
 use davit_shared::model::api::{UsageItem, UsageReport};
 
-const SECONDS: [&str; 5] =
-    ["running_seconds", "paused_seconds", "cpu_seconds", "memory_mib_seconds", "disk_mib_seconds"];
-const HOURS: [&str; 5] = ["RUNNING H", "PAUSED H", "CORE H", "MEMORY GIB H", "DISK GIB H"];
-const PER_HOUR: [f64; 5] = [3600.0, 3600.0, 3600.0, 3600.0 * 1024.0, 3600.0 * 1024.0];
+const SECONDS: [&str; 7] = [
+    "running_seconds",
+    "paused_seconds",
+    "cpu_seconds",
+    "memory_mib_seconds",
+    "disk_mib_seconds",
+    "root_disk_mib_seconds",
+    "cpu_used_seconds",
+];
+const HOURS: [&str; 7] = ["RUNNING H", "PAUSED H", "CORE H", "MEMORY GIB H", "DISK GIB H", "ROOT GIB H", "USED CORE H"];
+const GIB_HOUR: f64 = 3600.0 * 1024.0;
+const PER_HOUR: [f64; 7] = [3600.0, 3600.0, 3600.0, GIB_HOUR, GIB_HOUR, GIB_HOUR, 3600.0];
 
 #[derive(Args)]
 pub struct UsageOptions {
@@ -30,8 +38,16 @@ pub struct UsageOptions {
     csv: bool,
 }
 
-fn figures(item: &UsageItem) -> [f64; 5] {
-    [item.running_seconds, item.paused_seconds, item.cpu_seconds, item.memory_mib_seconds, item.disk_mib_seconds]
+fn figures(item: &UsageItem) -> [f64; 7] {
+    [
+        item.running_seconds,
+        item.paused_seconds,
+        item.cpu_seconds,
+        item.memory_mib_seconds,
+        item.disk_mib_seconds,
+        item.root_disk_mib_seconds,
+        item.cpu_used_seconds,
+    ]
 }
 
 /// Puts `'` before a value that a spreadsheet would take for a formula, quoted or not.
@@ -82,6 +98,6 @@ pub async fn show(client: &Client, options: &UsageOptions) -> Result<()> {
             _ => format!("{:.3}", figures(item)[column - 2] / PER_HOUR[column - 2]),
         })
     };
-    let [running, paused, cpu, memory, disk] = HOURS;
-    output::table(Some(["START (UTC)", "GROUP", running, paused, cpu, memory, disk]), items.iter().map(row))
+    let [running, paused, cpu, memory, disk, root, used] = HOURS;
+    output::table(Some(["START (UTC)", "GROUP", running, paused, cpu, memory, disk, root, used]), items.iter().map(row))
 }

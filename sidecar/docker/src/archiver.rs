@@ -30,7 +30,7 @@ struct Connection<'a> {
     pipe: Pipe,
 }
 
-fn body(image: String, installation: &Id) -> ContainerCreateBody {
+fn body(image: String, installation: &Id, docker_root: &str) -> ContainerCreateBody {
     ContainerCreateBody {
         image: Some(image),
         entrypoint: Some(vec![format!("/{PROGRAM_PATH}"), HOST.into()]),
@@ -42,7 +42,8 @@ fn body(image: String, installation: &Id) -> ContainerCreateBody {
         network_disabled: Some(true),
         host_config: Some(HostConfig {
             auto_remove: Some(true),
-            binds: Some(vec![format!("/:{HOST}")]),
+            // Docker shares the mounts under its own folder, even where the node's root does not. Volumes are among them.
+            binds: Some(vec![format!("/:{HOST}"), format!("{docker_root}:{HOST}{docker_root}")]),
             network_mode: Some("none".into()),
             cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(CAPABILITIES.iter().map(ToString::to_string).collect()),
@@ -62,7 +63,8 @@ impl DockerNode {
     async fn start_archiver(&self, installation: &Id, program: Program) -> Result<Pipe, Fault> {
         let files = [(PROGRAM_PATH, program(self.arch().await?)?)];
         let image = own_images::name(REPOSITORY, installation, &files);
-        let create = || within(CHANGE_DEADLINE, self.docker.create_container(None, body(image.clone(), installation)));
+        let body = body(image.clone(), installation, self.docker_root().await?);
+        let create = || within(CHANGE_DEADLINE, self.docker.create_container(None, body.clone()));
         let id = match create().await {
             Err(fault) if fault.kind == FaultKind::ImageMissing => {
                 self.import_own_image(&image, &files).await?;

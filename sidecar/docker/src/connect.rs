@@ -28,20 +28,22 @@ const IDLE_CHANNELS: usize = 16;
 
 impl DockerNode {
     fn new(docker: Docker, link: Link, host: Option<String>) -> Self {
-        let (firewall, proxy, has_checked_proxy, resolved, open_files, arch, has_overlays, idle_archiver) =
-            Default::default();
         Self {
             docker,
             link,
             host,
-            firewall,
-            proxy,
-            has_checked_proxy,
-            resolved,
-            open_files,
-            arch,
-            has_overlays,
-            idle_archiver,
+            firewall: Default::default(),
+            proxy: Default::default(),
+            has_checked_proxy: Default::default(),
+            monitor_start: Default::default(),
+            has_checked_monitor: Default::default(),
+            docker_root: Default::default(),
+            has_quotas: Default::default(),
+            resolved: Default::default(),
+            open_files: Default::default(),
+            arch: Default::default(),
+            has_overlays: Default::default(),
+            idle_archiver: Default::default(),
         }
     }
 

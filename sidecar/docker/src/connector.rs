@@ -34,7 +34,12 @@ impl DockerConnector {
         };
         let session = self.access.log_in(target, known_host, backlog).await?;
         let host_key = session.host_key.to_openssh().ok();
-        Ok(Connected { runtime: Arc::new(DockerNode::over_ssh(session).await?), host_key })
+        let node = DockerNode::over_ssh(session).await?;
+        // A restart of the node ends its connections, so its volumes are mounted again before any is used.
+        if let Err(fault) = node.mount_volumes().await {
+            tracing::warn!(%fault, "could not mount the node's volumes");
+        }
+        Ok(Connected { runtime: Arc::new(node), host_key })
     }
 }
 

@@ -3,6 +3,7 @@
 use crate::fault::{OrAbsent, within};
 use crate::{DockerNode, READ_DEADLINE, labels};
 use bollard::models::{ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings};
+use davit_monitor::KillReason;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, Listed, Run};
 use davit_shared::model::vocabulary::ExitCause;
 use std::collections::HashMap;
@@ -28,7 +29,7 @@ impl DockerNode {
 
     async fn describe(&self, container: ContainerInspectResponse) -> Result<ContainerInfo, Fault> {
         let run_mark = run_mark(&container);
-        let state = container.state.unwrap_or_default();
+        let state = container.state.clone().unwrap_or_default();
         let run = match (state.running, &run_mark) {
             (Some(true), _) => Run::Running {
                 address: address(container.network_settings.and_then(|settings| settings.networks)),
@@ -37,11 +38,14 @@ impl DockerNode {
             (_, None) => Run::NotStarted,
             (_, Some(started_at)) => {
                 let code = state.exit_code.unwrap_or(-1);
-                let cause = match self.has_restarted_since(started_at).await? {
-                    true => ExitCause::NodeRestarted,
+                let killed = if code == 0 { None } else { self.monitor_report(&container).await.killed };
+                let cause = match killed {
+                    Some(KillReason::OverLimit) => ExitCause::DiskFull,
+                    Some(KillReason::FillingNode) => ExitCause::NodeDiskFull,
+                    None if self.has_restarted_since(started_at).await? => ExitCause::NodeRestarted,
                     // The `oom_killed` flag is also set when only a child process was killed.
-                    false if state.oom_killed == Some(true) && code != 0 => ExitCause::OomKilled,
-                    false => ExitCause::Exited,
+                    None if state.oom_killed == Some(true) && code != 0 => ExitCause::OomKilled,
+                    None => ExitCause::Exited,
                 };
                 Run::Exited { code, cause }
             }

@@ -15,6 +15,7 @@ const NODE: &str = "davit.node";
 const NAME: &str = "davit.name";
 const ARCHIVER: &str = "davit.archiver";
 const PROXY: &str = "davit.proxy";
+const MONITOR: &str = "davit.monitor";
 const INPUT: &str = "davit.input";
 const OWNER: &str = "davit.owner";
 const OWNER_NAME: &str = "davit.owner_name";
@@ -50,6 +51,11 @@ pub fn of_archiver(installation: &Id) -> HashMap<String, String> {
 /// Like an archiver, the proxy is not among its installation's containers.
 pub fn of_proxy(installation: &Id) -> HashMap<String, String> {
     HashMap::from([(PROXY.into(), installation.to_string())])
+}
+
+/// Nor is the monitor.
+pub fn of_monitor(installation: &Id) -> HashMap<String, String> {
+    HashMap::from([(MONITOR.into(), installation.to_string())])
 }
 
 pub fn archivers(installation: &Id) -> Filters {

@@ -14,6 +14,7 @@ mod files;
 mod firewall;
 mod guest;
 mod gvisor;
+mod hard_limits;
 mod helper;
 mod image_volumes;
 mod images;
@@ -21,6 +22,7 @@ mod inputs;
 mod inspect;
 mod labels;
 mod logs;
+mod monitor;
 mod neighbours;
 mod networks;
 mod open_files;
@@ -80,6 +82,12 @@ pub struct DockerNode {
     proxy: std::sync::Mutex<Option<(proxy::Proxy, davit_egress::control::Versions)>>,
     /// Whether the proxy's build has been compared with this sidecar's.
     has_checked_proxy: std::sync::atomic::AtomicBool,
+    /// Whoever starts the monitor holds the lock.
+    monitor_start: tokio::sync::Mutex<()>,
+    /// Whether the monitor's build has been compared with this sidecar's.
+    has_checked_monitor: std::sync::atomic::AtomicBool,
+    docker_root: tokio::sync::OnceCell<String>,
+    has_quotas: tokio::sync::OnceCell<bool>,
     /// The addresses that the node last found for some names, and when.
     resolved: std::sync::Mutex<networks::Resolved>,
     /// The most files that a container may have open, once the node has been asked.
@@ -139,6 +147,8 @@ impl Runtime for DockerNode {
             disk: timeout(READ_DEADLINE, self.fullest_disk(&info)).await.ok().flatten(),
             capabilities: Capabilities::of([
                 (Capability::CpuMax, info.cpu_cfs_quota == Some(true)),
+                (Capability::Disk, places::check_driver(info.driver.as_deref().unwrap_or_default()).is_ok()),
+                (Capability::DiskQuota, self.has_quotas().await?),
                 (Capability::Gvisor, gvisor::runtime(&info).is_some()),
             ]),
             arch: info.architecture.unwrap_or_default().parse().map_err(|why| Fault::new(FaultKind::Rejected, why))?,
@@ -240,6 +250,7 @@ impl Runtime for DockerNode {
             self.images()?.remove(&helper::image(installation)).await?;
             self.remove_archivers(installation, true).await?;
             self.remove_inputs(installation).await?;
+            self.remove_monitor(installation).await?;
             self.remove_proxy(installation).await?;
             self.run_firewall("remove", installation, "").await?;
         }
@@ -263,6 +274,10 @@ impl Runtime for DockerNode {
     }
 
     fn inputs(&self) -> Result<&dyn davit_runtime::Inputs, Fault> {
+        Ok(self)
+    }
+
+    fn monitor(&self) -> Result<&dyn davit_runtime::Monitor, Fault> {
         Ok(self)
     }
 

@@ -13,7 +13,7 @@ use std::collections::HashMap;
 const CERTIFICATES_PATH: &str = "etc/ssl/certs/ca-certificates.crt";
 
 /// A path from the root, and the file's bytes.
-type File = (&'static str, &'static [u8]);
+pub type File = (&'static str, &'static [u8]);
 
 /// The name changes with the files, so that each release runs its own programs.
 pub fn name(repository: &str, installation: &Id, files: &[File]) -> String {

@@ -9,7 +9,8 @@ use bollard::query_parameters::UploadToContainerOptions;
 use davit_runtime::{Archiver, Fault, FaultKind, Program, Snapshots, VolumeOwner};
 use davit_shared::model::api::Disk;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Memory;
+use davit_shared::store::Measured;
 use futures_util::stream::BoxStream;
 use hyper::body::Bytes;
 use serde::Deserialize;
@@ -23,12 +24,12 @@ const LAST_PLAIN_USAGE: usize = 51;
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct DiskUsage {
-    volumes: Option<Vec<Measured>>,
+    volumes: Option<Vec<VolumeUsage>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Measured {
+struct VolumeUsage {
     name: String,
     usage_data: Option<bollard::models::VolumeUsageData>,
 }
@@ -44,28 +45,33 @@ impl DockerNode {
         };
         let usage =
             read.await.map_err(|why| Fault::new(FaultKind::Engine, format!("could not measure volumes: {why}")))?;
-        let size = |it: Measured| Some((it.name, it.usage_data?.size.try_into().ok()?));
+        let size = |it: VolumeUsage| Some((it.name, it.usage_data?.size.try_into().ok()?));
         Ok(usage.volumes.into_iter().flatten().filter_map(size).collect())
     }
 }
 
 #[async_trait::async_trait]
 impl Snapshots for DockerNode {
-    async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
+    async fn sizes(&self) -> Result<Vec<Measured>, Fault> {
+        let hard_limits = self.mount_volumes().await?;
         let volumes = self.list_volumes(labels::any()).await?;
         let folders: Vec<_> = volumes.iter().map(|volume| volume.mountpoint.as_str()).collect();
         let on_disk = self.disk_usage(&folders).await?;
         let is_complete = folders.iter().all(|folder| on_disk.contains_key(*folder));
         let apparent = if is_complete { HashMap::new() } else { self.apparent_sizes().await? };
         let size = |it: &Volume| {
-            Some((labels::resource(&it.labels)?, *on_disk.get(&it.mountpoint).or(apparent.get(&it.name))?))
+            let bytes = *on_disk.get(&it.mountpoint).or(apparent.get(&it.name))?;
+            Some(Measured {
+                volume: labels::resource(&it.labels)?,
+                bytes,
+                hard_limit: hard_limits.get(&it.name).copied().flatten(),
+            })
         };
         Ok(volumes.iter().filter_map(size).collect())
     }
 
     async fn disk(&self) -> Result<Option<Disk>, Fault> {
-        let Some(root) = within(READ_DEADLINE, self.docker.info()).await?.docker_root_dir else { return Ok(None) };
-        Ok(timeout(READ_DEADLINE, self.link.disk(&root)).await.ok().flatten())
+        Ok(timeout(READ_DEADLINE, self.link.disk(self.docker_root().await?)).await.ok().flatten())
     }
 
     async fn check_root_filesystems(&self, program: Program) -> Result<(), Fault> {
@@ -79,8 +85,10 @@ impl Snapshots for DockerNode {
         self.connect_archiver(installation, program).await
     }
 
-    async fn begin_fill(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        self.create_helper(HelperContainer::Filler, volume).await.map(drop)
+    async fn begin_fill(&self, volume: &VolumeOwner<'_>, size: Option<Memory>) -> Result<(), Fault> {
+        self.create_helper(HelperContainer::Filler, volume).await?;
+        let Some(size) = size else { return Ok(()) };
+        self.make_file_system(volume.id, size).await
     }
 
     async fn unpack(&self, volume: &VolumeOwner<'_>, tar: BoxStream<'static, Bytes>) -> Result<(), Fault> {

@@ -1,20 +1,26 @@
-//! A container's use of CPU and memory.
+//! A container's use of CPU, memory and disk.
 
 use crate::fault::within;
+use crate::inspect::run_mark;
 use crate::{DockerNode, READ_DEADLINE};
 use bollard::models::{ContainerCpuStats, ContainerStatsResponse};
 use bollard::query_parameters::StatsOptions;
-use davit_runtime::{Fault, Runtime};
+use davit_monitor::Report;
+use davit_runtime::Fault;
 use davit_shared::model::api::Stats;
 use futures_util::TryStreamExt;
 use jiff::Timestamp;
 
 impl DockerNode {
     pub(super) async fn sample_stats(&self, container: &str) -> Result<Stats, Fault> {
+        let found = within(READ_DEADLINE, self.docker.inspect_container(container, None)).await?;
+        // This has the files measured while the engine takes its sample, which lasts a second.
+        self.monitor_report(&found).await;
         let mut samples = self.docker.stats(container, Some(StatsOptions { stream: false, one_shot: false }));
         let sample = within(READ_DEADLINE, samples.try_next()).await?.unwrap_or_default();
-        let started = self.inspect(container).await?.and_then(|found| found.run_mark);
-        Ok(read_stats(sample, started.and_then(|time| time.parse().ok())))
+        let Report { root, limit, .. } = self.monitor_report(&found).await;
+        let stats = read_stats(sample, run_mark(&found).and_then(|time| time.parse().ok()));
+        Ok(Stats { disk_bytes: root, disk_limit_bytes: limit, ..stats })
     }
 }
 
@@ -34,6 +40,8 @@ fn read_stats(sample: ContainerStatsResponse, started: Option<Timestamp>) -> Sta
         cpu: (cores.unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,
         memory_bytes: memory.usage.unwrap_or(0).saturating_sub(cache),
         memory_limit_bytes: memory.limit.unwrap_or(0),
+        disk_bytes: None,
+        disk_limit_bytes: None,
         processes: sample.pids_stats.and_then(|pids| pids.current).unwrap_or(0),
         uptime_seconds: (seconds_since(started).unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,
     }

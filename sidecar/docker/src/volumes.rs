@@ -8,6 +8,7 @@ use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 use davit_runtime::{Fault, FaultKind, FoundVolume, Runtime, VolumeOwner, Volumes};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Memory;
 use std::time::Duration;
 use tokio::time::timeout;
 
@@ -60,15 +61,25 @@ impl Volumes for DockerNode {
         Ok(self.exists(volume).await? && self.find_helper(HelperContainer::Filler, volume).await?.is_none())
     }
 
+    async fn limit(&self, volume: &Id, size: Memory) -> Result<(), Fault> {
+        self.make_file_system(volume, size).await?;
+        self.set_volume_limit(volume, Some(size)).await
+    }
+
+    async fn resize(&self, volume: &Id, size: Option<Memory>) -> Result<(), Fault> {
+        self.set_volume_limit(volume, size).await
+    }
+
     async fn remove(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
         if self.exists(volume).await? {
             for helper in [HelperContainer::Reader, HelperContainer::Merger, HelperContainer::Filler] {
                 self.remove_helper(helper, volume).await?;
             }
             let remove = self.docker.remove_volume(volume.id.as_str(), None::<RemoveVolumeOptions>);
-            within(WALK_DEADLINE, remove.or_absent()).await?;
+            let remove = async { within(WALK_DEADLINE, remove.or_absent()).await.map(drop) };
+            return self.remove_with_file_system(volume.id, remove).await;
         }
-        Ok(())
+        self.remove_file_system(volume.id).await
     }
 
     async fn list(&self, installation: &Id) -> Result<Vec<Ref>, Fault> {

@@ -12,4 +12,4 @@ pub mod published;
 
 pub use call::{Call, GUEST_LOST, call_error};
 pub use guests::{Connection, Guests, Way};
-pub use programs::{archiver, capabilities, certificates, fetcher, loader, program, proxy};
+pub use programs::{archiver, capabilities, certificates, fetcher, loader, monitor, program, proxy};

@@ -2,6 +2,7 @@
 
 use davit_runtime::{Facts, Fault, FaultKind, Helper, Runtime};
 use davit_shared::model::spec::{Arch, Capabilities, NodeSpec};
+use davit_shared::model::vocabulary::Capability;
 use std::sync::LazyLock;
 
 /// A program for amd64 and for arm64. It is empty where it could not be built.
@@ -17,6 +18,7 @@ macro_rules! built {
 static GUEST: [&[u8]; 2] = built!("davit-guest");
 static ARCHIVER: [&[u8]; 2] = built!("davit-archiver");
 static FETCHER: [&[u8]; 2] = built!("davit-fetcher");
+static MONITOR: [&[u8]; 2] = built!("davit-monitor");
 static PROXY: [&[u8]; 2] = built!("davit-proxy");
 static LOADER: [&[u8]; 2] = built!("davit-loader");
 
@@ -26,6 +28,10 @@ pub fn program(arch: Arch) -> Result<&'static [u8], Fault> {
 
 pub fn archiver(arch: Arch) -> Result<&'static [u8], Fault> {
     choose(ARCHIVER, "archiver", arch)
+}
+
+pub fn monitor(arch: Arch) -> Result<&'static [u8], Fault> {
+    choose(MONITOR, "monitor", arch)
 }
 
 /// The certificates that the sidecar trusts, as PEM. Its programs on nodes trust the same.
@@ -65,6 +71,8 @@ fn choose([amd64, arm64]: [&'static [u8]; 2], name: &str, arch: Arch) -> Result<
 
 /// The capabilities of a node. It can run commands only if there is a guest for its architecture.
 pub fn capabilities(node: &NodeSpec, runtime: &dyn Runtime, facts: &Facts) -> Capabilities {
-    davit_runtime::capabilities(runtime, program(facts.arch).is_ok(), node.needs_firewall())
-        .union(facts.capabilities.clone())
+    let has_programs = program(facts.arch).is_ok();
+    let lacking = Capabilities::of([(Capability::Disk, !has_programs), (Capability::DiskQuota, !has_programs)]);
+    davit_runtime::capabilities(runtime, has_programs, node.needs_firewall())
+        .union(facts.capabilities.without(&lacking))
 }

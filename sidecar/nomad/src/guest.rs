@@ -100,6 +100,8 @@ impl Cluster {
             cpu: (cores.max(0.0) * 1000.0).round() / 1000.0,
             memory_bytes,
             memory_limit_bytes: u64::from(container.record.config.max_mib) << 20,
+            disk_bytes: None,
+            disk_limit_bytes: None,
             processes,
             uptime_seconds: at_ms.saturating_sub(started_ms).max(0) as f64 / 1000.0,
         })

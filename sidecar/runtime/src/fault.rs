@@ -42,6 +42,7 @@ impl Fault {
             FaultKind::PullFailed | FaultKind::RateLimited | FaultKind::ImageMissing => "pull_failed",
             FaultKind::RegistryClosed => "registry_closed",
             FaultKind::NoFirewall => "no_firewall",
+            FaultKind::DiskFull => "disk_full",
             FaultKind::PortTaken => "port_taken",
             FaultKind::Rejected => "container_rejected",
             FaultKind::PathRefused => "file_rejected",
@@ -91,6 +92,8 @@ pub enum FaultKind {
     NetworkMissing,
     /// The node should have a firewall, and has none that works.
     NoFirewall,
+    /// The node has no space for the container to run.
+    DiskFull,
     /// The engine will never accept this container.
     Rejected,
     /// The node's driver lacks the optional part that the call needs.

@@ -1,8 +1,8 @@
 //! What Davit asks of a node, whatever runs its containers.
 //!
 //! A driver implements [`Runtime`], and hands it out through a [`Connector`]. It may add any of the optional parts:
-//! [`Egress`], [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Networks`], [`Pause`], [`Snapshots`] and [`Volumes`]. Each part is one of a
-//! node's capabilities. Controllers see nothing else of a driver.
+//! [`Egress`], [`Exec`], [`Files`], [`Images`], [`Inputs`], [`Monitor`], [`Networks`], [`Pause`], [`Snapshots`] and
+//! [`Volumes`]. Each part is one of a node's capabilities. Controllers see nothing else of a driver.
 //!
 //! A stream that a driver returns must be read without pause, unless its connection is the caller's own: SSH stalls
 //! every channel of a connection while one is full.
@@ -17,6 +17,7 @@ mod hardening;
 mod helper;
 mod images;
 mod inputs;
+mod monitor;
 mod networks;
 mod runtime;
 mod snapshots;
@@ -33,6 +34,7 @@ pub use hardening::{MAX_PROCESSES, linux_capabilities};
 pub use helper::Helper;
 pub use images::{Credentials, Images};
 pub use inputs::{CacheMount, FETCHER_PATH, FoundInput, Inputs};
+pub use monitor::Monitor;
 pub use networks::{Network, Networks};
 pub use runtime::{ContainerInfo, ContainerPort, Facts, Listed, Pause, Printed, Run, Runtime, Stream, capabilities};
 pub use snapshots::Snapshots;

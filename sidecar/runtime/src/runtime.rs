@@ -1,7 +1,8 @@
 //! The methods that every driver has. Each call has its own deadline, unless it says that the caller sets one.
 
 use crate::{
-    Credentials, Egress, Exec, Fault, Files, Images, Inputs, Limits, Networks, Owner, Snapshots, TaskConfig, Volumes,
+    Credentials, Egress, Exec, Fault, Files, Images, Inputs, Limits, Monitor, Networks, Owner, Snapshots, TaskConfig,
+    Volumes,
 };
 use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
@@ -173,6 +174,10 @@ pub trait Runtime: Send + Sync {
 
     fn inputs(&self) -> Result<&dyn Inputs, Fault> {
         Err(Fault::unsupported(&Capability::Inputs))
+    }
+
+    fn monitor(&self) -> Result<&dyn Monitor, Fault> {
+        Err(Fault::unsupported(&Capability::Disk))
     }
 
     fn networks(&self) -> Result<&dyn Networks, Fault> {

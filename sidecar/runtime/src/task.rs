@@ -41,6 +41,8 @@ pub struct TaskConfig {
     pub mounts: Vec<VolumeMount>,
     pub inputs: Vec<CacheMount>,
     pub limits: Limits,
+    /// The limit on the container's root filesystem, for a driver that has to know it from the start.
+    pub disk_limit: Option<Memory>,
     pub isolation: Isolation,
     /// Whether the container gets the node's GPUs.
     pub gpu: bool,

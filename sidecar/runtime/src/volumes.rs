@@ -4,6 +4,7 @@ use crate::Fault;
 use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Project, Ref};
+use davit_shared::model::spec::Memory;
 
 /// What a volume's name and labels say of it.
 #[derive(Clone, Copy)]
@@ -43,6 +44,16 @@ pub trait Volumes: Send + Sync {
 
     /// Whether the volume is there, and not [partial](FoundVolume::is_partial).
     async fn is_whole(&self, volume: &VolumeOwner<'_>) -> Result<bool, Fault>;
+
+    /// Makes `size` a hard limit, if the node can, before a container starts with the volume.
+    async fn limit(&self, _volume: &Id, _size: Memory) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Changes a hard limit, even while a container is running. It does nothing to a volume that has none.
+    async fn resize(&self, _volume: &Id, _size: Option<Memory>) -> Result<(), Fault> {
+        Ok(())
+    }
 
     /// Succeeds only once the volume is gone.
     async fn remove(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault>;

@@ -22,6 +22,7 @@ impl Machine {
         power::install(&folder, Path::new("/root/.ssh/authorized_keys"));
         let mut machine = Self { address: power::address(number), name: name.into(), number, folder, power: None };
         machine.put("bin/systemctl", include_str!("../../lab/systemctl.sh"), 0o755);
+        machine.put("bin/findmnt", include_str!("../../lab/findmnt.sh"), 0o755);
         machine.put("own/root/.ssh/authorized_keys", keys, 0o600);
         machine.power_on(lab).await;
         machine

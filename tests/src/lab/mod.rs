@@ -23,6 +23,7 @@ mod receiver;
 mod redis;
 mod registry;
 mod terminal;
+mod vm;
 pub mod wrangler;
 
 pub use bucket::Bucket;
@@ -40,6 +41,7 @@ pub use receiver::{Received, Receiver};
 pub use redis::Redis;
 pub use registry::Registry;
 pub use terminal::Terminal;
+pub use vm::Vm;
 
 use crate::api::{ADMIN_KEY, SECRET_KEY};
 use davit_shared::model::id::random_secret;

@@ -110,11 +110,13 @@ impl Node {
         run(self.command("docker").args(arguments))
     }
 
-    /// All the node's containers, running or not, except for the proxy, and for archivers, which end by themselves.
+    /// All the node's containers, running or not, except for the monitor and the proxy, and for archivers, which end by themselves.
     pub async fn containers(&self) -> Vec<ContainerSummary> {
         let options = ListContainersOptions { all: true, ..Default::default() };
         let is_helper = |it: &ContainerSummary| {
-            it.labels.as_ref().is_some_and(|it| it.contains_key("davit.archiver") || it.contains_key("davit.proxy"))
+            it.labels.as_ref().is_some_and(|it| {
+                ["davit.archiver", "davit.monitor", "davit.proxy"].iter().any(|label| it.contains_key(*label))
+            })
         };
         self.docker.list_containers(Some(options)).await.unwrap().into_iter().filter(|it| !is_helper(it)).collect()
     }
@@ -147,6 +149,11 @@ impl Node {
             .await;
     }
 
+    /// Leaves the node unable to give a new volume a hard limit.
+    pub fn remove_mkfs(&self) {
+        self.shell("rm $(command -v mkfs.ext4)").ok();
+    }
+
     /// Makes Docker's disk small, and fills it to about this percentage.
     pub fn fill_disk(&self, percent: u32) {
         let script = format!(
@@ -162,9 +169,10 @@ impl Node {
         run(Command::new("sh").args(["-ec", &script]).current_dir(self.folder.join("docker"))).ok();
     }
 
-    /// Where a volume's files are, as the lab and the node both see them.
+    /// Where a volume's files are, as the lab sees them. Those of a volume with a hard limit are gone while the node is off.
     pub fn volume_folder(&self, id: &str) -> PathBuf {
-        self.folder.join("docker/volumes").join(id).join("_data")
+        let root = self.power.as_ref().map(|power| format!("/proc/{}/root", power.init)).unwrap_or_default();
+        format!("{root}{}/docker/volumes/{id}/_data", self.folder.display()).into()
     }
 
     /// Drops every packet, or passes them again.

@@ -10,7 +10,9 @@ use davit_runtime::{
 use davit_shared::model::api::{Disk, Firewall};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
+use davit_shared::model::spec::Memory;
 use davit_shared::model::spec::{ContainerPath, Image};
+use davit_shared::store::Measured;
 use futures_util::stream::{BoxStream, StreamExt};
 use hyper::body::Bytes;
 use tokio::time::sleep;
@@ -156,8 +158,10 @@ impl Snapshots for Link {
         Ok(None)
     }
 
-    async fn sizes(&self) -> Result<Vec<(Ref, u64)>, Fault> {
-        self.look(|it| it.volumes.values().map(|it| (it.reference.clone(), it.file.len() as u64)).collect()).await
+    async fn sizes(&self) -> Result<Vec<Measured>, Fault> {
+        let measure =
+            |it: &Volume| Measured { volume: it.reference.clone(), bytes: it.file.len() as u64, hard_limit: None };
+        self.look(|it| it.volumes.values().map(measure).collect()).await
     }
 
     async fn check_root_filesystems(&self, _: Program) -> Result<(), Fault> {
@@ -169,7 +173,7 @@ impl Snapshots for Link {
         Ok(Box::new(Connection(self, Session::default())))
     }
 
-    async fn begin_fill(&self, owner: &VolumeOwner<'_>) -> Result<(), Fault> {
+    async fn begin_fill(&self, owner: &VolumeOwner<'_>, _: Option<Memory>) -> Result<(), Fault> {
         self.look(|it| _ = it.volumes.entry(owner.id.clone()).or_insert(volume(owner, true))).await
     }
 

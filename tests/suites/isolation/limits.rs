@@ -59,3 +59,40 @@ async fn a_projects_default_and_ceiling_reach_new_containers_restarted_ones_and_
     let caps = [cap(&stack, &warm).await.0, cap(&stack, &own).await.0, cap(&stack, &early).await.0];
     assert_eq!((&warm["warm"], caps), (&json!(true), [Some(500), Some(1000), Some(2000)]));
 }
+
+/// The kernel's own count of a running container's CPU time, in seconds.
+async fn cpu_seconds(stack: &Stack, sandbox: &Value) -> f64 {
+    let options = bollard::query_parameters::StatsOptions { stream: false, one_shot: true };
+    let mut samples = stack.nodes[0].docker.stats(text(&sandbox["container"]), Some(options));
+    let stats = futures_util::StreamExt::next(&mut samples).await.unwrap().unwrap();
+    stats.cpu_stats.unwrap().cpu_usage.unwrap().total_usage.unwrap() as f64 / 1e9
+}
+
+#[tokio::test]
+async fn usage_has_the_cpu_that_was_used_once_even_by_a_container_that_ended_with_no_sidecar_there() {
+    let often = [("DAVIT_DISK_CHECK_INTERVAL", "300ms")];
+    let mut stack = Stack::with_nodes(&[json!({})], &often).await;
+    let sandbox = stack.put("a", &web(json!({"restart": "never"}))).await.succeeded();
+    stack.retire_sidecar().await;
+    stack.exec(&sandbox, "head -c 100000000 /dev/zero | sha512sum");
+    let kernel = cpu_seconds(&stack, &sandbox).await;
+    // The monitor samples at least once a second.
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    stack.nodes[0].cli(&["kill", text(&sandbox["container"])]).ok();
+    stack.sidecar = stack.another_sidecar(&often);
+
+    let used = |usage: &Value| {
+        usage["items"].as_array().unwrap().iter().map(|it| it["cpu_used_seconds"].as_f64().unwrap()).sum::<f64>()
+    };
+    stack.api.watch("/v1/usage", |usage| used(usage) >= kernel - 0.01).await;
+    stack.api.next_pass("volumes").await;
+    let usage = stack.api.read("/v1/usage").await;
+    assert!(kernel > 0.1 && used(&usage) < kernel + 0.1, "the kernel counted {kernel}: {usage:#}");
+
+    let (store, node) = (stack.redis.store(), stack.node_name("n1").await.id);
+    let batch = [(format!("default:sandbox:{}", text(&sandbox["id"])), 5000)].into();
+    for _ in 0..2 {
+        store.count_cpu(&node, "repeated", &batch).await.unwrap();
+    }
+    assert_eq!((used(&stack.api.read("/v1/usage").await) - used(&usage)).round(), 5.0);
+}

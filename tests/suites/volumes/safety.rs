@@ -1,6 +1,7 @@
 //! `retain`, `attach`, `protected`, `size`, and what is left when a node or Redis is lost.
 
 use davit_shared::model::record::Ref;
+use davit_shared::store::Measured;
 use davit_tests::lab::run;
 use davit_tests::stack::{Stack, web};
 use davit_tests::volumes::stateful;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 async fn a_volume_is_retained_attached_protected_reserved_and_watched() {
     let (disk, often) = (json!({"capacity": {"disk": "10Mi"}}), [("DAVIT_DISK_CHECK_INTERVAL", "500ms")]);
     let (stack, _bucket) = Stack::with_bucket(&[disk], &often).await;
+    stack.nodes[0].remove_mkfs();
     let sized = |size: &str, retain: &str, more: Value| stateful(json!({"size": size, "retain": retain}), more);
     let guarded = json!({"protected": true, "ttl": "1s", "labels": {"customer": "=1+1"}});
     stack.put("a", &sized("6Mi", "1h", guarded.clone())).await.succeeded();
@@ -63,7 +65,8 @@ async fn what_was_written_before_a_stop_took_hold_does_not_stop_the_next_start()
     let volume: Ref =
         serde_json::from_value(json!(format!("default:volume:{}", text(&stack.volume_of("a").await["id"])))).unwrap();
     let measure = async |mib: u64| {
-        assert_eq!(stack.redis.store().measure(&node, &[(volume.clone(), mib << 20)]).await.unwrap(), 1);
+        let measured = Measured { volume: volume.clone(), bytes: mib << 20, hard_limit: None };
+        assert!(stack.redis.store().measure(&node, &[measured]).await.unwrap()[0].unwrap().is_over);
     };
     let is_stopped_at = async |mib: u64| {
         measure(mib).await;

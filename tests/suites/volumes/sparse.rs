@@ -29,8 +29,13 @@ async fn a_sparse_file_counts_by_its_blocks_and_is_still_sparse_after_a_move_and
     tokio::join!(check("a"), check("b"));
 
     // Blocks that are reserved count, although nothing has been written to them.
-    stack.in_volume("a", "touch empty; fallocate --keep-size --length 20M empty").await;
-    assert_eq!(stack.until_state("a", "stopped").await["stop_reason"], "volume_full");
+    stack
+        .in_volume("a", "touch empty; fallocate --keep-size --length 5M empty; fallocate -l 5M more && exit 1; rm more")
+        .await;
+    stack
+        .api
+        .watch(&format!("/v1/volumes/{}", text(&stack.volume_of("a").await["id"])), |it| it["used"].as_u64() >= Some(7))
+        .await;
 }
 
 #[tokio::test]

@@ -27,8 +27,10 @@ export async function usage({ query }) {
     "Hours running": (it) => number(it.running_seconds / HOUR),
     "Hours paused": (it) => number(it.paused_seconds / HOUR),
     "Core hours": (it) => number(it.cpu_seconds / HOUR),
+    "Core hours used": (it) => number(it.cpu_used_seconds / HOUR),
     "Memory, GiB hours": (it) => number(it.memory_mib_seconds / 1024 / HOUR),
-    "Disk, GiB hours": (it) => number(it.disk_mib_seconds / 1024 / HOUR),
+    "Volumes, GiB hours": (it) => number(it.disk_mib_seconds / 1024 / HOUR),
+    "Root disk, GiB hours": (it) => number(it.root_disk_mib_seconds / 1024 / HOUR),
   });
   return [
     title("Usage", null, filters),

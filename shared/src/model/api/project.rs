@@ -22,16 +22,19 @@ pub struct Usage {
     pub cpu: Option<f64>,
     /// Memory, in MiB.
     pub memory: Option<u64>,
+    /// The limits of root filesystems and the sizes of volumes, in MiB.
+    pub disk: Option<u64>,
     /// Data stored in Redis, in MiB, rounded up.
     pub stored: Option<u64>,
 }
 
 impl From<QuotaAmounts> for Usage {
-    fn from(QuotaAmounts { sandboxes, millicores, mib, stored }: QuotaAmounts) -> Self {
+    fn from(QuotaAmounts { sandboxes, millicores, mib, disk, stored }: QuotaAmounts) -> Self {
         Self {
             sandboxes,
             cpu: millicores.map(|millicores| millicores as f64 / 1000.0),
             memory: mib,
+            disk,
             stored: stored.map(|bytes| bytes.div_ceil(1 << 20)),
         }
     }

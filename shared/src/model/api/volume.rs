@@ -21,6 +21,9 @@ pub struct Volume {
     pub size: Option<u32>,
     /// How much the volume holds, in MiB, as last measured. Only nodes where some volume has a `size` are measured.
     pub used: Option<u64>,
+    /// Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched.
+    #[serde(default)]
+    pub hard_limit: bool,
     /// The snapshot that the volume will be restored from, if the volume is on no node.
     pub snapshot: Option<Id>,
     pub next_backup_at: Option<Timestamp>,
@@ -42,6 +45,7 @@ impl Detail for Volume {
             node: volume.node,
             size: volume.policy.size,
             used: volume.used,
+            hard_limit: volume.has_hard_limit && volume.policy.size.is_some(),
             snapshot: volume.restore_source.as_ref().map(|restore_source| restore_source.id()),
             next_backup_at: volume.backup_at.map(Into::into),
             retain: volume.policy.retain.map(|millis| Span::seconds(millis / 1000)),

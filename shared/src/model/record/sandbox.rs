@@ -4,7 +4,7 @@ use super::Ref;
 use crate::model::api::{RolloutFailure, RolloutProgress};
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
-use crate::model::spec::{EventFilter, SandboxFields, Shape};
+use crate::model::spec::{DEFAULT_DISK, EventFilter, Memory, SandboxFields, Shape};
 use crate::model::time::Moment;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -47,6 +47,8 @@ sparse! {
         pub pending_update: Option<PendingUpdate>,
         /// The inline secrets that the spec has dropped. They are kept until the container that has them is gone.
         pub dropped_secrets: BTreeSet<String>,
+        /// Whether the sandbox, or the one that it is a fork of, is from before `resources.disk` had a default.
+        pub predates_disk_limit: bool,
     }
 
     /// What a sandbox's next container is to begin with.
@@ -164,5 +166,16 @@ sparse! {
         pub progress: RolloutProgress,
         /// The latest sandboxes that failed to update, newest first.
         pub failures: Vec<RolloutFailure>,
+    }
+}
+
+impl SandboxRecord {
+    /// The limit that the sandbox's root filesystem has under these admission fields.
+    pub fn disk_limit_under(&self, fields: &SandboxFields) -> Option<Memory> {
+        fields.disk.map(|mib| Memory { mib }).or((!self.predates_disk_limit).then_some(DEFAULT_DISK))
+    }
+
+    pub fn disk_limit(&self) -> Option<Memory> {
+        self.disk_limit_under(&self.admission)
     }
 }

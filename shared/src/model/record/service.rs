@@ -59,6 +59,7 @@ sparse! {
         pub has_volumes: bool,
         /// The CPU and memory that each replica counts against the quota.
         pub charged: Shape,
+        pub disk: crate::model::spec::RootDisk,
         /// The CPU and memory that each replica reserves.
         pub shape: Shape,
         /// The tasks' names, in the order that they start.
@@ -94,6 +95,8 @@ sparse! {
         /// The tasks' names, in the order that they start.
         pub tasks: Vec<String>,
         pub has_volumes: bool,
+        /// The sum of its tasks' `resources.disk`, in MiB.
+        pub disk: u64,
         /// Whether the replica gets requests whenever it is ready.
         pub routed: bool,
         pub was_ready: bool,

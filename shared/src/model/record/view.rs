@@ -88,6 +88,8 @@ pub struct QuotaAmounts {
     pub sandboxes: Option<u64>,
     pub millicores: Option<u64>,
     pub mib: Option<u64>,
+    /// In MiB.
+    pub disk: Option<u64>,
     /// The bytes that are stored in Redis.
     pub stored: Option<u64>,
 }

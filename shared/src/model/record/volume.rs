@@ -27,6 +27,10 @@ sparse! {
         /// How much the volume holds, in MiB.
         pub used: Option<u64>,
         pub is_over: bool,
+        /// Whether the volume's node refuses writes past its `size`, as of the last measurement.
+        pub has_hard_limit: bool,
+        /// Whether its owner's spec has no place for the volume: neither its name, nor its index.
+        pub is_spare: bool,
         /// Whether the next measurement may still hold what was written before a stop took effect.
         pub is_settling: bool,
         /// When the next backup is due.

@@ -16,6 +16,8 @@ sparse! {
         pub restart_generation: u64,
         /// Whether the workload has ever had a volume. If not, there are none to look for.
         pub owns_volumes: bool,
+        /// The last generation that changed the `size` of a volume which was on a node.
+        pub resized_in: Option<u64>,
         /// Whether a snapshot has ever belonged to the workload itself.
         pub has_snapshots: bool,
         /// The day since 1970 on which the workload's meter was opened, if it has an open one.
@@ -42,6 +44,8 @@ sparse! {
         pub sandboxes: u64,
         pub millicores: u64,
         pub mib: u64,
+        /// In MiB.
+        pub disk: u64,
     }
 
     /// The semaphores that a record's lease holds, and the wait queue that the record stands in.

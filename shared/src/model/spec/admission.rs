@@ -2,7 +2,7 @@
 //! no rule has to parse a spec, which a later release may have written.
 
 use super::inherit::{Inherit, inherited};
-use super::{Capabilities, IdleAction, Name, Origin, Policy, Port, RecoveryFields, Shape, Span};
+use super::{Capabilities, IdleAction, Memory, Name, Origin, Policy, Port, RecoveryFields, Shape, Span};
 use crate::model::id::Id;
 use crate::model::keyring::Sealed;
 use crate::model::record::KeyRecord;
@@ -61,6 +61,8 @@ inherited! {
     pub struct SandboxFields {
         pub millicores: Option<u32>,
         pub mib: Option<u32>,
+        /// The spec's `resources.disk`, in MiB.
+        pub disk: Option<u32>,
         /// In milliseconds; zero for never.
         pub ttl: Option<u64>,
         pub idle: Option<IdleRule>,
@@ -155,10 +157,20 @@ sparse! {
     pub struct FlowFields {
         /// The CPU and memory that count against the quota.
         pub charged: Shape,
+        pub disk: RootDisk,
         pub public: bool,
         pub has_ports: bool,
         pub steps: Vec<StepName>,
         pub volumes: Option<Policies>,
+    }
+
+    /// The limits on the root filesystems of a replica's tasks, or of a flow's steps.
+    #[derive(Copy)]
+    pub struct RootDisk {
+        /// Their sum.
+        pub mib: u64,
+        /// Whether each container has one.
+        pub is_bounded: bool,
     }
 
     pub struct StepName {
@@ -178,11 +190,21 @@ sparse! {
         pub sandboxes: Option<u64>,
         pub millicores: Option<u64>,
         pub mib: Option<u64>,
+        pub disk_mib: Option<u64>,
         pub stored_mib: Option<u64>,
         /// How many requests may be made in how many milliseconds.
         pub rate: Option<(u32, u64)>,
         /// The project's [`ProjectRules`](super::ProjectRules) as JSON, unless those are the default.
         pub rules: Option<String>,
+    }
+}
+
+impl FromIterator<Option<Memory>> for RootDisk {
+    fn from_iter<I: IntoIterator<Item = Option<Memory>>>(limits: I) -> Self {
+        limits.into_iter().fold(Self { mib: 0, is_bounded: true }, |sum, limit| Self {
+            mib: sum.mib + limit.map_or(0, |limit| u64::from(limit.mib)),
+            is_bounded: sum.is_bounded && limit.is_some(),
+        })
     }
 }
 
@@ -193,6 +215,7 @@ pub struct ReleaseFields {
     pub text: String,
     /// The CPU and memory that each replica counts against the quota.
     pub charged: Shape,
+    pub disk: RootDisk,
     /// The CPU and memory that each replica reserves.
     pub shape: Shape,
     /// The tasks' names, in the order that they start.

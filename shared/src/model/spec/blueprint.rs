@@ -194,6 +194,7 @@ impl Blueprint {
             fields: SandboxFields {
                 millicores,
                 mib,
+                disk: self.container.resources.disk.map(|disk| disk.mib),
                 ttl: self.ttl.map(|ttl| ttl.0.as_millis() as u64),
                 idle: self.idle.as_ref().map(Idle::rule),
                 ports,

@@ -259,6 +259,7 @@ impl ContainerSpec {
     pub(super) fn capabilities(&self) -> Capabilities {
         Capabilities::of([
             (Capability::CpuMax, self.resources.cpu_max.is_some()),
+            (Capability::Disk, self.resources.disk.is_some()),
             (Capability::Gvisor, self.isolation == Some(Isolation::Gvisor)),
             (Capability::Egress, self.network.needs_enforcing()),
             (Capability::Exec, self.health.as_ref().is_some_and(HealthSpec::runs_commands)),
@@ -299,6 +300,7 @@ impl ContainerSpec {
             shape: self.resources.shape(),
             memory_limit: self.resources.memory_limit(),
             cpu_limit: self.resources.cpu_max,
+            disk_limit: self.resources.disk,
             isolation: self.isolation.unwrap_or_default(),
             stop: self.stop,
             volumes: self.volumes.iter().map(VolumeSpec::mount).chain(copies).collect(),

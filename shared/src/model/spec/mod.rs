@@ -58,7 +58,7 @@ mod webhook;
 mod zone;
 
 pub use admission::{
-    Admission, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields, RolloutFields,
+    Admission, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields, RolloutFields, RootDisk,
     SandboxFields, ServiceFields, SnapshotFields, StepName, Workload,
 };
 pub use blueprint::{Blueprint, ENV_FILE, digest};
@@ -96,7 +96,7 @@ pub use quantity::{Cpu, Memory, Span};
 pub use release::Release;
 pub use requirement::Requirement;
 pub use resolved::{Container, TRUST_FILE, Variables};
-pub use resources::{Resources, Shape};
+pub use resources::{DEFAULT_DISK, Resources, Shape};
 pub use rollout::RolloutSpec;
 pub use sandbox::SandboxSpec;
 pub use schedule::{Overlap, Run, ScheduleSpec};

@@ -23,6 +23,9 @@ pub struct Quota {
     /// The sum of `resources.memory_max`, over the sandboxes that are not stopped or failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Memory>,
+    /// The sum of `resources.disk` and of volumes' `size`. With this, each volume and container must have its limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Memory>,
     /// How much the project's specs, secrets and other records may take in Redis; 256Mi by default, and 4Gi for
     /// the project `default`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -101,7 +104,7 @@ impl Spec for ProjectSpec {
     }
 
     fn admission(&self) -> Admission {
-        let Quota { sandboxes, cpu, memory, stored } = self.quota;
+        let Quota { sandboxes, cpu, memory, disk, stored } = self.quota;
         let Self { private_network, cpu_max, .. } = *self;
         let (network, isolation) = (self.network.clone(), self.isolation.unwrap_or_default());
         let rules = ProjectRules { network, private_network, isolation, cpu_max };
@@ -109,6 +112,7 @@ impl Spec for ProjectSpec {
             sandboxes: sandboxes.map(u64::from),
             millicores: cpu.map(|cpu| cpu.millicores.into()),
             mib: memory.map(|memory| memory.mib.into()),
+            disk_mib: disk.map(|disk| disk.mib.into()),
             stored_mib: stored.map(|stored| stored.mib.into()),
             rate: self.rate_limit.map(|rate| (rate.requests, rate.per.0.as_millis() as u64)),
             rules: (rules != ProjectRules::default())

@@ -188,6 +188,7 @@ impl Release {
         ReleaseFields {
             text: serde_json::to_string(self).expect("a spec is plain data"),
             charged: Task::peak(&tasks, charged),
+            disk: tasks.iter().map(|task| task.container.disk_limit).collect(),
             shape: Task::peak(&tasks, |task| task.container.shape),
             tasks: tasks.iter().map(|task| task.name.to_string()).collect(),
             origins: Vec::new(),

@@ -48,6 +48,8 @@ pub struct Container {
     pub memory_limit: Memory,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_limit: Option<Cpu>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_limit: Option<Memory>,
     #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
     pub isolation: Isolation,
     #[serde(default, skip_serializing_if = "crate::model::sparse::is_default")]
@@ -94,11 +96,12 @@ impl Container {
 
     /// This spec, with what a running container can change taken from `wanted`.
     pub fn amended_to(&self, wanted: &Self) -> Self {
-        let Self { shape, memory_limit, cpu_limit, stop, .. } = *wanted;
+        let Self { shape, memory_limit, cpu_limit, disk_limit, stop, .. } = *wanted;
         Self {
             shape,
             memory_limit,
             cpu_limit,
+            disk_limit,
             stop,
             ports: wanted.ports.clone(),
             network: wanted.network.clone(),
@@ -107,7 +110,8 @@ impl Container {
     }
 
     pub fn has_same_limits(&self, other: &Self) -> bool {
-        (self.shape, self.memory_limit, self.cpu_limit) == (other.shape, other.memory_limit, other.cpu_limit)
+        let limits = |it: &Self| (it.shape, it.memory_limit, it.cpu_limit, it.disk_limit);
+        limits(self) == limits(other)
     }
 
     /// The variables that have the container trust the proxy which adds its credentials, except those that its spec sets.

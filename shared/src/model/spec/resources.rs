@@ -11,6 +11,11 @@ pub(super) const MAX_CPU: Cpu = Cpu { millicores: 96_000 };
 /// Docker refuses less than 6 MiB.
 const MIN_MEMORY: Memory = Memory { mib: 8 };
 const MAX_MEMORY: Memory = Memory { mib: 512 * 1024 };
+/// The limit of a sandbox whose spec has none.
+pub const DEFAULT_DISK: Memory = Memory { mib: 10 * 1024 };
+/// The guest takes a few MiB.
+const MIN_DISK: Memory = Memory { mib: 16 };
+pub(super) const MAX_DISK: Memory = Memory { mib: 16 * 1024 * 1024 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a map such as {cpu: 500m, memory: 512Mi}")]
@@ -27,6 +32,9 @@ pub struct Resources {
     /// The memory use at which the container is killed; `memory` by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     memory_max: Option<Memory>,
+    /// The most that the container may write outside its volumes; by default 10Gi for a sandbox, and otherwise no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) disk: Option<Memory>,
 }
 
 /// What is reserved on a node, beside one slot.
@@ -54,6 +62,7 @@ impl Inherit for Resources {
         Self {
             cpu: self.cpu.or(base.cpu.map(|cpu| self.within_cap(cpu))),
             cpu_max: self.cpu_max.or(base.cpu_max.map(|cap| self.cpu.map_or(cap, |cpu| cap.max(cpu)))),
+            disk: self.disk.or(base.disk),
             ..if self.has_memory() { self } else { base }
         }
     }
@@ -102,6 +111,7 @@ impl Resources {
         invalid.require_between("resources.cpu_max", self.cpu_max, least, MAX_CPU);
         invalid.require_between("resources.memory", self.memory, MIN_MEMORY, MAX_MEMORY);
         invalid.require_between("resources.memory_max", self.memory_max, MIN_MEMORY, MAX_MEMORY);
+        invalid.require_between("resources.disk", self.disk, MIN_DISK, MAX_DISK);
         let (memory, limit) = (self.memory(), self.memory_limit());
         invalid.require(
             limit >= memory,

@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
 
 const MAX_VOLUMES: usize = 8;
-const MAX_SIZE: Memory = Memory { mib: 16 * 1024 * 1024 };
 const DEFAULT_KEPT: u32 = 7;
 const MAX_KEPT: u32 = 100;
 
@@ -25,8 +24,7 @@ pub struct VolumeSpec {
     /// The volume's name within its own sandbox or replica. No other sandbox or replica can mount the volume.
     name: Name,
     path: ContainerPath,
-    /// The space that is reserved on the node's disk. If the volume grows past this size, a sandbox is stopped, a flow
-    /// fails, and a service gets an event.
+    /// The most that the volume may hold, which is reserved on the node's disk. A write past it fails with ENOSPC.
     #[serde(skip_serializing_if = "Option::is_none")]
     size: Option<Memory>,
     /// How long the volume is kept after its owner is deleted.
@@ -137,7 +135,7 @@ pub(super) fn check_volumes(volumes: &[VolumeSpec], invalid: &mut Invalid) {
         invalid.require(names.insert(name), &field("name"), format_args!("`{name}` is given twice"));
         invalid.require(!relative.is_empty() && !path.is_virtual(), &field("path"), "cannot be /, /proc, /sys or /dev");
         invalid.require(paths.insert(relative), &field("path"), "another volume is mounted there");
-        invalid.require_between(&field("size"), *size, Memory { mib: 1 }, MAX_SIZE);
+        invalid.require_between(&field("size"), *size, Memory { mib: 1 }, super::resources::MAX_DISK);
         check_lifetime(&field("retain"), *retain, invalid);
         backup.iter().for_each(|backup| backup.check(&field("backup"), invalid));
     }

@@ -94,6 +94,7 @@ pub(super) fn draft(tx: &Transaction, record: Option<Handle>, request: &Submissi
         secrets: newest_secrets(tx, &request.project, release.secrets.iter())?,
         has_volumes: release.has_volumes,
         charged: release.charged,
+        disk: release.disk,
         shape: release.shape,
         tasks: release.tasks.clone(),
         ports: fields.ports.clone(),

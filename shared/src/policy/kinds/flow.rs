@@ -6,6 +6,7 @@ use crate::model::record::{Charge, Order, Record};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Admission, FlowFields, StepName};
 use crate::model::vocabulary::State;
+use crate::policy::disk_quota;
 use crate::policy::request::{Checked, Submission, Verb};
 use crate::policy::route::{self, Route};
 use crate::policy::transaction::{Handle, Transaction};
@@ -30,8 +31,9 @@ pub fn step<'a>(flow: &'a Record, id: Option<&str>) -> Result<&'a StepName, Refu
     })
 }
 
-fn charge(FlowFields { charged, .. }: &FlowFields) -> Charge {
-    Charge { sandboxes: 1, millicores: charged.millicores.into(), mib: charged.mib.into() }
+fn charge(FlowFields { charged, disk, volumes, .. }: &FlowFields) -> Charge {
+    let disk = disk.mib + disk_quota::of_volumes(volumes.as_ref());
+    Charge { sandboxes: 1, millicores: charged.millicores.into(), mib: charged.mib.into(), disk }
 }
 
 /// Has a step of the active stage, or all of that stage, stopped or restarted. The flow's job goes on.
@@ -69,6 +71,7 @@ impl Rules for Flow {
                     return Err(Refused::SecretMissing.because("needs a `value`").at(&secret.path));
                 }
                 fleet::check_exists(tx, request.fleet.as_ref())?;
+                disk_quota::check_bounded(tx, &request.project, fields.volumes.as_ref(), fields.disk.is_bounded)?;
                 quota::check(tx, &request.project, charge(fields), &request.replaces)
             }
             _ => Ok(()),

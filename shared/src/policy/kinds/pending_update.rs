@@ -48,7 +48,7 @@ fn switch(tx: &mut Transaction, sandbox: Handle, revision: TemplateCopy, base: O
     tx.body_mut(sandbox).base = base;
     sandbox::take_revision(tx, sandbox, tx[sandbox].sandbox().own.clone(), Some(revision));
     if tx[sandbox].is_to_run() {
-        quota::raise(tx, sandbox, quota::charge_for(&tx[sandbox].sandbox().admission));
+        quota::raise(tx, sandbox, quota::charge_of_sandbox(&tx[sandbox], true));
     }
     timer::arm(tx, sandbox);
     queue::interrupt(tx, sandbox);

@@ -148,9 +148,17 @@ pub fn add(tx: &mut Transaction, service: Handle, wanted: &NewReplica) {
     let reference = owner.sibling(&Kind::Replica, &Id::random(Kind::Replica.id_prefix()));
     let name = format!("{:.LONGEST_STEM$}-{index}", owner.name);
     let mut replica = Record { owner: Some(owner.resource_name()), ..Record::new(reference, &name, tx.now) };
-    let (tasks, has_volumes) = (revision.tasks.clone(), revision.has_volumes);
-    *replica.replica_mut() =
-        ReplicaRecord { index, revision: number, tasks, has_volumes, routed, migration, ..ReplicaRecord::default() };
+    let (tasks, has_volumes, disk) = (revision.tasks.clone(), revision.has_volumes, revision.disk.mib);
+    *replica.replica_mut() = ReplicaRecord {
+        index,
+        revision: number,
+        tasks,
+        has_volumes,
+        disk,
+        routed,
+        migration,
+        ..ReplicaRecord::default()
+    };
     let base = ReplicaBase {
         secrets: revision.secrets.clone(),
         resolved: revision.resolved.clone().unwrap_or_default(),

@@ -8,6 +8,7 @@ use crate::model::spec::{Admission, Capabilities, Protocol, SandboxFields, Workl
 use crate::model::spec::{Filesystem, Public};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
+use crate::policy::disk_quota;
 use crate::policy::placement::check_capabilities;
 use crate::policy::queue::{self, job};
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
@@ -58,6 +59,9 @@ fn check_fields(
 ) -> Result<(), Refusal> {
     fields.network.check().map_err(|(field, why)| Refused::InvalidSpec.because(why).at(field))?;
     gateway_ports::check(tx, project, record, &forwarded(fields))?;
+    if record.is_none_or(|it| tx[it].volume_policies() != fields.volumes.as_ref()) {
+        disk_quota::check_bounded(tx, project, fields.volumes.as_ref(), true)?;
+    }
     let image = fields.snapshot_image.as_ref();
     snapshot::check_image(
         tx,
@@ -76,10 +80,8 @@ pub fn check_revision(tx: &Transaction, sandbox: Handle, revision: &TemplateCopy
     let record = &tx[sandbox];
     let fields = with_template(&record.sandbox().own.admission, Some(revision));
     check_fields(tx, &record.project, Some(sandbox), &fields)?;
-    match record.desired {
-        Desired::Running => quota::check(tx, &record.project, quota::charge_for(&fields), &[sandbox]),
-        _ => Ok(()),
-    }
+    let charge = quota::charge_under(record.sandbox(), &fields, record.desired == Desired::Running);
+    quota::check(tx, &record.project, charge, &[sandbox])
 }
 
 fn check_verb(tx: &Transaction, sandbox: Handle, verb: Verb) -> Result<(), Refusal> {
@@ -245,11 +247,16 @@ impl Rules for Sandbox {
             (Admission::Reset(to), Some(record)) => checked.reset = Some(root::plan_reset(tx, record, to.as_deref())?),
             _ => {}
         }
-        if !will_run(tx, request, checked) {
+        let runs = will_run(tx, request, checked);
+        if !runs && request.workload().is_none() {
             return Ok(());
         }
-        let holders: Vec<_> = checked.record.into_iter().chain(request.replaces.iter().copied()).collect();
-        quota::check(tx, &request.project, quota::charge_for(&checked.fields), &holders)
+        let charge = match checked.record.or(request.fork_of) {
+            Some(like) => quota::charge_under(tx[like].sandbox(), &checked.fields, runs),
+            None => quota::charge_for(&checked.fields),
+        };
+        let replaced = request.replaces.iter().copied().chain(origin::attached(&checked.origins));
+        quota::check(tx, &request.project, charge, &Vec::from_iter(checked.record.into_iter().chain(replaced)))
     }
 
     fn before(&self, tx: &mut Transaction, request: &mut Submission, checked: &mut Checked) {
@@ -267,6 +274,9 @@ impl Rules for Sandbox {
     }
 
     fn after(&self, tx: &mut Transaction, record: Handle, request: &Submission, checked: Checked) {
+        if let Some(parent) = request.fork_of {
+            tx[record].sandbox_mut().predates_disk_limit = tx[parent].sandbox().predates_disk_limit;
+        }
         match request.workload() {
             Some(workload) => take_spec(tx, record, request, workload, &checked),
             None => take_verb(tx, record, request.verb, &checked),
@@ -274,8 +284,9 @@ impl Rules for Sandbox {
         if !checked.metadata_only {
             end_dormancy(tx, record);
         }
-        if will_run(tx, request, &checked) {
-            quota::raise(tx, record, quota::charge_for(&tx[record].sandbox().admission));
+        let runs = will_run(tx, request, &checked);
+        if runs || request.workload().is_some() {
+            quota::raise(tx, record, quota::charge_of_sandbox(&tx[record], runs));
         }
         if request.cause == Some("idle") && request.verb != Verb::Delete {
             route::withdraw(tx, record, IDLE_DRAIN_MS);
@@ -341,7 +352,7 @@ impl Rules for Sandbox {
     }
 
     fn demand(&self, record: &Record) -> Option<Charge> {
-        Some(quota::charge_for(&record.sandbox().admission))
+        Some(quota::charge_of_sandbox(record, true))
     }
 
     fn retried(&self, tx: &mut Transaction, record: Handle) {

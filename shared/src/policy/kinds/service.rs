@@ -8,8 +8,10 @@ use crate::model::record::{
 };
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::Admission;
+use crate::model::spec::ServiceFields;
 use crate::model::vocabulary::{Action, Desired, Kind, State};
 use crate::policy::call::Need;
+use crate::policy::disk_quota;
 use crate::policy::placement::check_capabilities;
 use crate::policy::queue::holder::{self, Changes};
 use crate::policy::request::{self, Checked, Request, Submission, Verb};
@@ -117,11 +119,13 @@ fn check_origins(tx: &Transaction, request: &Submission, checked: &mut Checked) 
     Ok(())
 }
 
-/// The quota charge for this many replicas of the largest of these revisions.
-fn charge(replicas: u32, revisions: &[Option<&RevisionRecord>]) -> Charge {
+/// The quota charge for the service's replicas, of the largest of these revisions. Their volumes count with none too.
+fn charge(ServiceFields { replicas, volumes, .. }: &ServiceFields, revisions: &[Option<&RevisionRecord>]) -> Charge {
     let most = revisions.iter().flatten().map(|revision| revision.charged).reduce(|a, b| a.peak(b)).unwrap_or_default();
-    let sandboxes = u64::from(replicas);
-    Charge { sandboxes, millicores: sandboxes * u64::from(most.millicores), mib: sandboxes * u64::from(most.mib) }
+    let root = revisions.iter().flatten().map(|revision| revision.disk.mib).max().unwrap_or(0);
+    let each = [1, most.millicores.into(), most.mib.into(), root + disk_quota::of_volumes(volumes.as_ref())];
+    let [sandboxes, millicores, mib, disk] = each.map(|amount: u64| amount * u64::from(*replicas));
+    Charge { sandboxes, millicores, mib, disk }
 }
 
 /// Called when something that the service's planner goes by has changed.
@@ -252,18 +256,20 @@ impl Rules for Service {
         check_origins(tx, request, checked)?;
         checked.deploy = draft(tx, checked.record, request)?;
         let service = checked.record.map(|record| tx[record].service());
-        let replicas = fields_of(request)
-            .map(|(fields, _)| fields)
-            .or(service.map(|it| &it.admission))
-            .map_or(0, |it| it.replicas);
+        let none = ServiceFields::default();
+        let fields = fields_of(request).map(|(fields, _)| fields).or(service.map(|it| &it.admission)).unwrap_or(&none);
+        if let Some((fields, release)) = fields_of(request).filter(|_| !checked.metadata_only) {
+            disk_quota::check_bounded(tx, &request.project, fields.volumes.as_ref(), release.disk.is_bounded)?;
+        }
         // A failed deploy goes back to the stable revision, so the stable revision counts too.
         let target =
             checked.deploy.as_ref().map(|deploy| &deploy.revision).or(service.and_then(|it| it.target_revision()));
         let revisions = [target, service.and_then(|service| service.stable_revision())];
         let demand =
-            charge(replicas, if checked.desired(tx, request.verb) == Desired::Running { &revisions } else { &[] });
+            charge(fields, if checked.desired(tx, request.verb) == Desired::Running { &revisions } else { &[] });
         checked.demand = Some(demand);
-        quota::check(tx, &request.project, demand, checked.record.as_slice())
+        let holders = Vec::from_iter(checked.record.into_iter().chain(origin::attached(&checked.origins)));
+        quota::check(tx, &request.project, demand, &holders)
     }
 
     /// An update must not show a service that is stopped as deploying.
@@ -327,7 +333,7 @@ impl Rules for Service {
         if is_done && !replica::all(tx, record).into_iter().any(is_leaving) {
             let service = tx[record].service();
             let running = service.target_revision().filter(|_| tx[record].desired == Desired::Running);
-            tx[record].workload.charge = Some(charge(service.admission.replicas, &[running]));
+            tx[record].workload.charge = Some(charge(&service.admission, &[running]));
         }
         let waiting =
             tx.refs(read!["SMEMBERS", keys::awaiting(&tx[record].project, &tx[record].name)].and_records(Depth::Brief));
@@ -350,7 +356,7 @@ impl Rules for Service {
     fn demand(&self, record: &Record) -> Option<Charge> {
         let service = record.service();
         let called_off = service.called_off.and_then(|number| service.revisions.get(&number));
-        Some(charge(service.admission.replicas, &[called_off, service.stable_revision()]))
+        Some(charge(&service.admission, &[called_off, service.stable_revision()]))
     }
 
     fn retried(&self, tx: &mut Transaction, record: Handle) {

@@ -8,6 +8,7 @@ use crate::model::record::{Amounts, Charge, Details, Group, NodeRecord, Project,
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{fleet, node, pool};
 use crate::policy::placement::tags;
+use crate::policy::quota;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A Lua script can pass only a few thousand words to one command.
@@ -133,9 +134,9 @@ impl Entries {
 
     fn add_workload(&mut self, record: &Record) {
         let (workload, project, reference) = (&record.workload, &record.project, record.reference.as_str());
-        if let Some(Charge { sandboxes, millicores, mib }) = workload.charge {
+        if let Some(Charge { sandboxes, millicores, mib, disk }) = quota::charge_of(record) {
             let usage = if record.hidden { keys::pooled_usage(project) } else { keys::usage(project) };
-            for (name, amount) in [("sandboxes", sandboxes), ("millicores", millicores), ("mib", mib)] {
+            for (name, amount) in [("sandboxes", sandboxes), ("millicores", millicores), ("mib", mib), ("disk", disk)] {
                 self.count(&usage, name, amount as i64);
             }
         }

@@ -109,6 +109,7 @@ keys! { "v2:":
     port_share(node, project) = "port_share:{}:{}";
     port_shares(node) = "port_shares:{}";
     stale_containers(node) = "stale_containers:{}";
+    cpu_batch(node) = "cpu_batch:{}";
     inputs(node) = "inputs:{}";
     fleet(id) = "fleet:{}";
 

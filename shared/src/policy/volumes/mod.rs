@@ -106,6 +106,7 @@ pub fn place(tx: &mut Transaction, volume: Handle, node: &NodeName, copy: Option
 }
 
 pub fn set_policy(tx: &mut Transaction, volume: Handle, policy: Policy) {
+    tx[volume].volume_mut().is_spare = false;
     if std::mem::replace(&mut tx[volume].volume_mut().policy, policy).every != policy.every {
         backup::schedule(tx, volume);
     }
@@ -117,9 +118,17 @@ pub fn set_policy(tx: &mut Transaction, volume: Handle, policy: Policy) {
 pub fn apply_policies(tx: &mut Transaction, owner: Handle) {
     for volume in owned(tx, owner) {
         let policy = tx[owner].volume_policies().and_then(|policies| policies.get(&tx[volume].name)).copied();
-        if let Some(policy) = policy.filter(|_| !tx[volume].is_deleted() && tx[volume].volume().kept.is_none()) {
+        if tx[volume].is_deleted() || tx[volume].volume().kept.is_some() {
+            continue;
+        }
+        let has_no_replica = tx[volume].volume().index.is_some_and(|it| it >= tx[owner].service().admission.replicas);
+        if let Some(policy) = policy {
+            if policy.size != tx[volume].volume().policy.size && tx[volume].volume().made {
+                tx[owner].workload.resized_in = Some(tx[owner].generation);
+            }
             set_policy(tx, volume, policy);
         }
+        tx[volume].volume_mut().is_spare = size(&tx[volume]) > 0 && (policy.is_none() || has_no_replica);
     }
     usage::note(tx, owner);
 }

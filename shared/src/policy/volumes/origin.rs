@@ -21,6 +21,11 @@ pub enum Chosen {
 /// What each volume begins as, by the volume's name; and what the root filesystem does, by [`ROOT`].
 pub type Origins = BTreeMap<String, Chosen>;
 
+/// The volumes that are taken over.
+pub fn attached(origins: &Origins) -> impl Iterator<Item = Handle> {
+    origins.values().filter_map(|chosen| if let Chosen::Volume(volume) = chosen { Some(*volume) } else { None })
+}
+
 /// The origins as one text, by which a later spec is told to have the same ones.
 pub fn as_text(origins: &[Origin]) -> Option<String> {
     let word = |it: &Origin| format!("{}:{}:{}", it.field, it.volume.as_deref().unwrap_or_default(), it.target);

@@ -5,7 +5,7 @@ use crate::model::api::{Failure, ResourceName};
 use crate::model::id::Id;
 use crate::model::record::{Condition, GroupVolumes, Ref};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::ROOT;
+use crate::model::spec::{Memory, ROOT};
 use crate::model::vocabulary::{Desired, Kind, State};
 use crate::policy::kinds::{Rules, node, service};
 use crate::policy::request::{self, Checked, Submission, Verb};
@@ -128,8 +128,8 @@ impl Rules for Volume {
     }
 }
 
-/// Stops the sandbox or the flow of a volume that is past its size. Only growth counts, so that the sandbox can be
-/// started again to free space. Returns whether the next measurement may still hold what was written before the stop
+/// Stops the sandbox or the flow of a volume that is past its size, and has no hard limit. Only growth counts, so that the
+/// sandbox can be started again to free space. Returns whether the next measurement may still hold what was written before the stop
 /// took effect.
 fn enforce(tx: &mut Transaction, volume: Handle, has_grown: bool) -> bool {
     let Some(holder) = holder(tx, volume) else { return false };
@@ -147,22 +147,48 @@ fn enforce(tx: &mut Transaction, volume: Handle, has_grown: bool) -> bool {
     must_stop
 }
 
-/// Stores how many MiB a volume on this node holds. Returns whether that is over its `size`.
-pub fn measure(tx: &mut Transaction, node: &Id, volume: &Ref, mib: u64) -> bool {
+/// What a node has found of one of its volumes.
+#[derive(Clone, Debug)]
+pub struct Measured {
+    pub volume: Ref,
+    /// What the volume's files take on the disk.
+    pub bytes: u64,
+    /// The limit past which the node refuses writes to the volume.
+    pub hard_limit: Option<Memory>,
+}
+
+impl Measured {
+    /// Whether the volume's hard limit is out of date. A volume with no `size` keeps the one that it was last given.
+    pub fn has_other_limit_than(&self, size: Option<Memory>) -> bool {
+        self.hard_limit.zip(size).is_some_and(|(limit, size)| limit != size)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Fullness {
+    pub size: Option<Memory>,
+    pub is_over: bool,
+}
+
+/// Stores what a volume holds. `None` if this node is not the volume's home.
+pub fn measure(tx: &mut Transaction, node: &Id, Measured { volume, bytes, hard_limit }: &Measured) -> Option<Fullness> {
+    let mib = bytes.div_ceil(1 << 20);
     let is_here =
         |it: &Handle| !tx[*it].is_deleted() && !tx[*it].hidden && home(&tx[*it]).is_some_and(|it| it.node.id == *node);
-    let Some(volume) = tx.brief(volume).filter(is_here) else { return false };
+    let volume = tx.brief(volume).filter(is_here)?;
     let (size, before) = (u64::from(size(&tx[volume])), tx[volume].volume().clone());
     let is_over = size > 0 && mib > size;
     if is_over && !before.is_over {
         event::note(tx, volume, "over_size", Some(format!("it holds {mib}Mi, and its `size` is {size}Mi")));
     }
-    let is_settling = is_over && enforce(tx, volume, mib > before.used.unwrap_or(0) || !before.is_over);
+    let is_settling =
+        is_over && hard_limit.is_none() && enforce(tx, volume, mib > before.used.unwrap_or(0) || !before.is_over);
     let details = tx[volume].volume_mut();
     details.used = Some(mib);
     details.is_over = is_over;
     details.is_settling = is_settling;
-    is_over
+    details.has_hard_limit = hard_limit.is_some();
+    Some(Fullness { size: details.policy.size.map(|mib| Memory { mib }), is_over })
 }
 
 #[cfg(test)]
@@ -209,7 +235,10 @@ mod tests {
         let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
         let volume = tx.run_on(sandbox, node)[0];
         let (node, volume) = (tx[node].id.clone(), tx[volume].reference.clone());
-        let desired_at = |tx: &mut Transaction, mib| (measure(tx, &node, &volume, mib), tx[sandbox].desired.clone());
+        let desired_at = |tx: &mut Transaction, mib: u64| {
+            let measured = Measured { volume: volume.clone(), bytes: mib << 20, hard_limit: None };
+            (measure(tx, &node, &measured).unwrap().is_over, tx[sandbox].desired.clone())
+        };
         assert_eq!(desired_at(&mut tx, 10), (false, Desired::Running));
         assert_eq!(desired_at(&mut tx, 11), (true, Desired::Stopped));
         tx.act(Verb::Start, sandbox).unwrap();

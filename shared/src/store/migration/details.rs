@@ -58,6 +58,7 @@ fn sandbox(old: &Fields) -> Result<SandboxRecord> {
         pending_volumes: old.get("cargo")?,
         pending_update: old.map("trial", pending_update)?,
         dropped_secrets: old.set("dropped")?,
+        predates_disk_limit: old.get::<Option<String>>("pool")?.is_none(),
         ..SandboxRecord::default()
     })
 }
@@ -111,6 +112,7 @@ fn revision(old: &Fields) -> Result<RevisionRecord> {
         inherited: old.embedded("inherited")?,
         has_volumes: old.get("has_volumes")?,
         charged: old.whole()?,
+        disk: Default::default(),
         shape: old.need("shape")?,
         tasks: old.list("tasks")?,
         ports: old.list("ports")?,
@@ -200,14 +202,15 @@ fn snapshot(old: &Fields) -> Result<SnapshotRecord> {
     })
 }
 
-/// Each node of format 1 ran Docker, which has every capability but `gvisor` as it comes.
+/// Each node of format 1 ran Docker, which has every capability but `gvisor` and `disk_quota` as it comes.
 fn node_capacity(ledger: &Fields) -> Result<NodeCapacity> {
     Ok(NodeCapacity {
         total: ledger.need("capacity")?,
         allocated: Default::default(),
         region: ledger.get("region")?,
         arch: ledger.need("arch")?,
-        capabilities: Capabilities::all().without(&Capabilities::of([(Capability::Gvisor, true)])),
+        capabilities: Capabilities::all()
+            .without(&Capabilities::of([(Capability::Gvisor, true), (Capability::DiskQuota, true)])),
         address: ledger.need("address")?,
     })
 }

@@ -11,6 +11,7 @@ use crate::policy::kinds::fleet;
 use crate::policy::kinds::secret::{self, SecretVersion};
 use crate::policy::placement::ports;
 use crate::policy::transaction::to_json;
+use crate::policy::{disk_quota, quota};
 use serde_json::Result;
 use std::collections::BTreeMap;
 
@@ -122,6 +123,18 @@ fn record(reference: &Ref, old: &Fields, hash: &Hash) -> Result<Record> {
     })
 }
 
+/// A quota in format 1 did not count disk.
+fn with_disk_charge(mut record: Record) -> Record {
+    let volumes = disk_quota::of_volumes(record.volume_policies());
+    let disk = match record.kind {
+        Kind::Sandbox => quota::charge_of_sandbox(&record, false).disk,
+        Kind::Service => volumes * u64::from(record.service().admission.replicas),
+        _ => volumes,
+    };
+    record.workload.charge.iter_mut().for_each(|charge| charge.disk = disk);
+    record
+}
+
 pub fn read(reference: &Ref, hash: &Hash) -> Result<Converted> {
     let old = hash.record()?;
     let is_text =
@@ -133,7 +146,7 @@ pub fn read(reference: &Ref, hash: &Hash) -> Result<Converted> {
     let mut newest: BTreeMap<_, _> = old.get("inline")?;
     newest.extend(old.map("secret", |secret| Ok((secret::OWN.into(), secret.need("version")?)))?);
     Ok(Converted {
-        record: record(reference, &old, hash)?,
+        record: with_disk_charge(record(reference, &old, hash)?),
         texts: hash.0.clone().into_iter().filter(|(name, _)| is_text(name)).collect(),
         versions: hash.parts("version", version)?,
         newest,

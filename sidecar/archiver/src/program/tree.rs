@@ -4,6 +4,7 @@ use crate::containerd;
 use crate::folder::Folder;
 use davit_archiver::{Layers, Location, Mount, SECRETS_FILE};
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +17,10 @@ pub struct Tree {
     pub substitutes: Vec<Substitute>,
     /// The folder above, which the engine removes with the volume or the container. The archiver's notes are there.
     pub notes: PathBuf,
+    /// A folder on the node's disk, outside any limit that the tree is under.
+    pub disk: File,
+    /// A shared lock on `notes`, which keeps a volume from being moved into a file system of its own.
+    pub _lock: File,
 }
 
 /// A path at which the tree's own files do not count.
@@ -45,7 +50,9 @@ impl Tree {
                 (upper, lower, Some(image.clone()), &mounts[..])
             }
         };
-        let notes = Path::new(&own).parent().unwrap_or(Path::new("/")).into();
+        let above = |levels| Path::new(&own).ancestors().nth(levels).unwrap_or(Path::new("/"));
+        let (notes, disk, lock) = (above(1).into(), File::open(above(2))?, File::open(above(1))?);
+        lock.lock_shared()?;
         let (own, lower) = (Folder::at(&[own], image.is_some())?, Folder::at(&lower, true)?);
         let substitute = |given: &str, folder| Substitute { path: Vec::new(), given: given.into(), folder };
         let mut substitutes = Vec::new();
@@ -53,7 +60,7 @@ impl Tree {
             substitutes.push(substitute(path, Some(Folder::at(&[folder], false)?)));
         }
         substitutes.extend(left_out.map(|path| substitute(path, None)));
-        let mut tree = Self { own, lower, image, substitutes, notes };
+        let mut tree = Self { own, lower, image, substitutes, notes, disk, _lock: lock };
         tree.follow_links().map(|()| tree)
     }
 

@@ -266,7 +266,11 @@ impl Driver {
             work.services.store.project_rules(&self.config.project).await.map_err(WorkError::from)?.confine(to);
         work.outside(runtime.resize(&id, task_config::limits(to, wanted))).await??;
         allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
-        Ok(())
+        let Ok(monitor) = runtime.monitor() else { return Ok(()) };
+        match work.outside(monitor.set_limit(davit_guest_client::monitor, &id, to.disk_limit)).await? {
+            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),
+            changed => Ok(changed?),
+        }
     }
 
     /// Passes to `take` all of a container's output that the node still holds. Returns false if the container never

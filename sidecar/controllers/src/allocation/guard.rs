@@ -1,4 +1,5 @@
-//! The calls that put a container under its project's rules and its network policy: before it starts, and when its egress rules change.
+//! The calls that put a container under its project's rules, its network policy and its limits on disk: before it starts,
+//! and when its egress rules change.
 
 use super::calls::{AllocationError, Calls};
 use super::{Setup, task_config};
@@ -37,6 +38,21 @@ impl Calls<'_> {
         Ok(self.change(self.runtime.start(id)).await?)
     }
 
+    /// Puts a container that runs a tenant's code under its limits on disk. A build with no monitor has none to give.
+    pub(super) async fn limit_disk(&self, id: &str) -> Result<(), AllocationError> {
+        let volumes = Vec::from_iter(self.allocation.volumes.values().map(|listed| listed.id.clone()));
+        let sizes =
+            self.work.services.store.volume_sizes(self.vault.project, &volumes).await.map_err(WorkError::from)?;
+        for (volume, size) in sizes {
+            self.change(self.runtime.volumes()?.limit(&volume, size)).await??;
+        }
+        let Ok(monitor) = self.runtime.monitor() else { return Ok(()) };
+        match self.change(monitor.admit(davit_guest_client::monitor, id, self.allocation.spec.disk_limit)).await? {
+            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),
+            admitted => Ok(admitted?),
+        }
+    }
+
     /// Whether the allocation's container can be given its policy only once it runs.
     fn is_of_first_release(&self) -> bool {
         !self.allocation.progress.takes_rules && self.runtime.egress().is_ok()
@@ -73,6 +89,7 @@ impl Calls<'_> {
     /// Starts the allocation's own container. One of the first release's may be given a MAC address that another has had,
     /// so all policies are brought up to date before it starts, and again after.
     pub(super) async fn start_own(&self, id: &str) -> Result<Result<(), Fault>, AllocationError> {
+        self.limit_disk(id).await?;
         if !self.is_of_first_release() {
             return self.start_guarded(id, self.allocation.id.to_string()).await;
         }

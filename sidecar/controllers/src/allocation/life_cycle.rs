@@ -229,6 +229,13 @@ pub fn exit_failure(allocation: &Allocation, exit: &Exit) -> Failure {
             "oom_killed",
             format!("the container was killed for using more than {} of memory", allocation.spec.memory_limit),
         ),
+        ExitCause::DiskFull => {
+            let limit = allocation.spec.disk_limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+            ("disk_full", format!("the container was killed for writing more than its `resources.disk`{limit}"))
+        }
+        ExitCause::NodeDiskFull => {
+            ("disk_full", format!("the container was killed for filling the disk of node {}", allocation.node.name))
+        }
         ExitCause::NodeRestarted => ("container_exited", "the container ended when its node restarted".to_owned()),
         _ => ("container_exited", format!("the container exited with code {}", exit.code)),
     };

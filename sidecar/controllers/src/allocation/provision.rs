@@ -229,6 +229,7 @@ impl Calls<'_> {
     async fn start_hook(&mut self, container: &str, setup: &Setup) -> Result<(), AllocationError> {
         self.change(self.runtime.renew(container, None, None)).await??;
         self.write_owed(container, setup).await?;
+        self.limit_disk(container).await?;
         self.allocation.progress.hook_started = Some(self.work.now());
         self.start_guarded(container, self.owner.hook_name()).await?.map_err(Into::into)
     }

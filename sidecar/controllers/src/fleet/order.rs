@@ -68,6 +68,7 @@ impl Pass<'_> {
             login: "root",
             keys: &self.fleet_settings.public_keys,
             setup: self.fleet.spec.setup.as_ref(),
+            makes_disk_quota: true,
             installs_gvisor: self.fleet.spec.gvisor,
             report_to: callback.map(|callback| &callback.url).zip(token.as_deref()),
         };

@@ -258,6 +258,7 @@ impl SandboxWork {
 impl Handler for SandboxWork {
     async fn run(&mut self, work: &mut Work) -> Result<Outcome, WorkError> {
         self.catch_up(work).await?;
+        crate::volume::apply_changed_sizes(work, &self.record).await?;
         self.mark_old_secrets(work).await?;
         self.mark_successors(work);
         loop {

@@ -454,7 +454,9 @@ impl<'a> Situation<'a> {
     fn after_exit(&self, allocation: &Allocation, exit: &Exit, policy: Restart) -> Step {
         let id = allocation.id.clone();
         let failure = allocation::exit_failure(allocation, exit);
-        if policy == Restart::Never || policy == Restart::OnFailure && exit.code == 0 {
+        // Each restart would write more, so a sandbox that has filled its disk waits for its user.
+        let has_filled_disk = matches!(exit.cause, ExitCause::DiskFull | ExitCause::NodeDiskFull);
+        if has_filled_disk || policy == Restart::Never || policy == Restart::OnFailure && exit.code == 0 {
             return Step::Retire { allocation: id, stage: Stage::Stopped, error: (exit.code != 0).then_some(failure) };
         }
         match (exit.at + allocation::restart_delay(allocation.progress.short_runs)).since(self.now) {

@@ -27,7 +27,7 @@ impl Wanted {
         let failed_in = record.error.as_ref().and_then(|error| error.phase.as_ref());
         let is_spoilt = matches!(failed_in, Some(Phase::Files | Phase::OnClaim));
         Some(Self {
-            container,
+            container: Container { disk_limit: record.sandbox().disk_limit(), ..container },
             variables: own.container.variables(),
             setup: if is_spoilt { Setup::NONE } else { Setup::of(&own, &whole, has_template)? },
             registry_secret: whole.container.registry_secret.clone(),

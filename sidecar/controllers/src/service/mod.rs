@@ -95,6 +95,7 @@ impl Handler for ServiceWork {
         if std::mem::take(&mut self.is_stale) {
             self.change(work, &ServiceChange::default()).await?;
         }
+        crate::volume::apply_changed_sizes(work, &self.view.record).await?;
         // Resolving the target may take long, or keep failing, so failed replicas are mended first.
         let mut mends_first = self.has_failed_replica()?;
         loop {

@@ -6,6 +6,7 @@
 mod each_node;
 mod heartbeat;
 mod images;
+mod monitor;
 mod node_health;
 mod orphans;
 mod prepull;

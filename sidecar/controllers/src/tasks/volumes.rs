@@ -1,8 +1,10 @@
-//! Measures the volumes of each node on which some volume has a `size`.
+//! Looks after each node's monitor, and measures the volumes of each node on which some volume has a `size`.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
 use crate::Work;
+use davit_runtime::Runtime;
+use davit_shared::model::id::Id;
 
 /// How many sizes one script stores: few enough that it does not hold Redis up.
 const BATCH: usize = 100;
@@ -12,13 +14,22 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 }
 
 async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
-    if visit.record.node().capacity.as_ref().is_none_or(|capacity| capacity.allocated.disk == 0) {
-        return Ok(Report::new());
-    }
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
-    let (sizes, mut over) = (runtime.snapshots()?.sizes().await?, 0);
-    for batch in sizes.chunks(BATCH) {
-        over += work.services.store.measure(&visit.node.id, batch).await?;
+    let monitored = super::monitor::visit(work, &visit.node.id, &*runtime).await;
+    let has_sizes = visit.record.node().capacity.as_ref().is_some_and(|capacity| capacity.allocated.disk > 0);
+    let report = if has_sizes { measure(work, &visit.node.id, &*runtime).await? } else { Report::new() };
+    monitored.map(|()| report)
+}
+
+async fn measure(work: &Work, node: &Id, runtime: &dyn Runtime) -> anyhow::Result<Report> {
+    let (volumes, mut over) = (runtime.snapshots()?.sizes().await?, 0);
+    for batch in volumes.chunks(BATCH) {
+        for (volume, found) in batch.iter().zip(work.services.store.measure(node, batch).await?) {
+            over += usize::from(found.is_some_and(|it| it.is_over));
+            if let Some(size) = found.map(|it| it.size).filter(|size| volume.has_other_limit_than(*size)) {
+                runtime.volumes()?.resize(&volume.volume.id(), size).await?;
+            }
+        }
     }
-    Ok(report([("volumes", sizes.len()), ("over_size", over)]))
+    Ok(report([("volumes", volumes.len()), ("over_size", over)]))
 }

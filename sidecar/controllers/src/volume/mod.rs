@@ -4,6 +4,7 @@
 //! - `link`: talks to a node's archiver. `transfer`: copies one tree with it.
 //! - `snapshot_store`: snapshots in the store, and their format.
 //! - `fill`: gives a group's volumes their files, from a snapshot or another node.
+//! - `sizes`: changes the limits of volumes that are in use.
 //! - `adopt`: finds what an earlier installation left.
 
 pub mod adopt;
@@ -11,11 +12,13 @@ mod blocking;
 mod fill;
 pub mod link;
 mod reconcile;
+mod sizes;
 pub mod snapshot_store;
 pub mod transfer;
 
 pub use fill::{Filling, fill_semaphores};
 pub use reconcile::{ARCHIVE_RECHECK, VolumeWork};
+pub use sizes::apply_changed_sizes;
 
 use crate::Work;
 use davit_engine::WorkError;
@@ -76,7 +79,8 @@ pub enum CopyError {
     Missing(NodeName),
     #[error(
         "node {node} has a copy of volume {0} with writes that Redis has no record of, and the volume has changed too; \
-         save what you need from that copy, and remove it there with `docker volume rm`",
+         save what you need from that copy, and remove it there with `docker volume rm`, after `umount` of its \
+         folder if it has a `size`",
         node = .1.name
     )]
     Diverged(Id, NodeName),

@@ -10,7 +10,7 @@ use davit_runtime::{Place, VolumeOwner, VolumeTag};
 use davit_shared::model::api::SnapshotStatus;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{NodeName, Project};
-use davit_shared::model::spec::ROOT;
+use davit_shared::model::spec::{Memory, ROOT};
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::Caller;
 use futures_util::TryStreamExt;
@@ -167,10 +167,30 @@ pub async fn into_volume(
     to: &Link,
     volume: &VolumeOwner<'_>,
 ) -> Result<(), TransferError> {
+    let sizes = work.services.store.volume_sizes(volume.project, std::slice::from_ref(volume.id)).await;
+    let size = sizes.map_err(WorkError::from)?.pop().map(|(_, size)| size);
+    match fill_volume(work, origin, to, volume, size).await {
+        // A volume may hold more than its `size`, and none of its files may be lost for that.
+        Err(TransferError::Copy(CopyError::TooLarge(_))) if size.is_some() => {
+            fill_volume(work, origin, to, volume, None).await
+        }
+        filled => filled,
+    }
+}
+
+async fn fill_volume(
+    work: &Work,
+    origin: &Origin,
+    to: &Link,
+    volume: &VolumeOwner<'_>,
+    size: Option<Memory>,
+) -> Result<(), TransferError> {
     let (node, target) = (to.snapshots()?, place_of(volume.tag.map_or("", |VolumeTag { name, .. }| name), volume.id));
     let stored = if let Origin::Store(place, part) = origin { Some((open(work, place).await?, part)) } else { None };
     work.outside(to.volumes()?.remove(volume)).await?.map_err(to.error())?;
-    work.outside(node.begin_fill(volume)).await?.map_err(to.error())?;
+    // The engine unpacks format 1 with its holes filled in, so that may not fit.
+    let size = size.filter(|_| stored.as_ref().is_none_or(|(snapshot, _)| !snapshot.is_format_1()));
+    work.outside(node.begin_fill(volume, size)).await?.map_err(to.error())?;
     let (precedence, is_packed) = (Precedence::Image, matches!(target, Place::Packed { .. }));
     let checksum = match stored {
         Some((snapshot, part)) if snapshot.is_format_1() => {
@@ -196,7 +216,7 @@ pub async fn salvage(link: &Link, container: &str, volume: &VolumeOwner<'_>) -> 
         return Ok(());
     }
     volumes.remove(volume).await.map_err(link.error())?;
-    node.begin_fill(volume).await.map_err(link.error())?;
+    node.begin_fill(volume, None).await.map_err(link.error())?;
     let root = Place::Root { container: container.into(), new_volumes: Vec::new() };
     within_node(link, &root, place_of(ROOT, volume.id), Precedence::Image).await?;
     node.end_fill(volume).await.map_err(link.error())

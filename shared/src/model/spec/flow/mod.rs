@@ -189,6 +189,7 @@ impl Spec for FlowSpec {
         let named = |step: &StepSpec| StepName { id: step.id().into(), stage: step.stage().into() };
         Admission::Flow(FlowFields {
             charged: self.peak(StepSpec::charge),
+            disk: self.steps.iter().map(|step| step.container.resources.disk).collect(),
             public: self.public,
             has_ports: self.steps.iter().any(|step| !step.ports().is_empty() || !step.ports_from.is_empty()),
             steps: self.steps.iter().map(named).collect(),
