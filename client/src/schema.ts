@@ -2447,7 +2447,7 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
-        /** @description Something that not every node can do. Today: cpu_max, egress, exec, files, filesystem, gvisor, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
+        /** @description Something that not every node can do. Today: cpu_max, disk, disk_quota, egress, exec, files, filesystem, gvisor, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
             cpu?: components["schemas"]["Cpu"] | null;
@@ -2740,7 +2740,7 @@ export interface components {
             user?: components["schemas"]["User"] | null;
             workdir?: components["schemas"]["Text"] | null;
         };
-        /** @description Why a container ended without being asked to. Today: exited, oom_killed, node_restarted. Later releases may add more. */
+        /** @description Why a container ended without being asked to. Today: exited, oom_killed, node_restarted, disk_full, node_disk_full. Later releases may add more. */
         ExitCause: string;
         Failure: {
             /** @description A stable error code, for programs. Later releases may add codes. */
@@ -3699,6 +3699,8 @@ export interface components {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["Resource"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
+                /** @description Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched. */
+                hard_limit?: boolean;
                 next_backup_at?: components["schemas"]["Timestamp"] | null;
                 /** @description The name of the node that the volume is on. */
                 node?: string | null;
@@ -3932,6 +3934,7 @@ export interface components {
         /** @description A project's limits. A field that is left out has no limit, except for `stored`. */
         Quota: {
             cpu?: components["schemas"]["Cpu"] | null;
+            disk?: components["schemas"]["Memory"] | null;
             memory?: components["schemas"]["Memory"] | null;
             /**
              * Format: int32
@@ -4036,6 +4039,7 @@ export interface components {
         Resources: {
             cpu?: components["schemas"]["Cpu"] | null;
             cpu_max?: components["schemas"]["Cpu"] | null;
+            disk?: components["schemas"]["Memory"] | null;
             memory?: components["schemas"]["Memory"] | null;
             memory_max?: components["schemas"]["Memory"] | null;
         };
@@ -4540,6 +4544,16 @@ export interface components {
             cpu: number;
             /**
              * Format: int64
+             * @description What the container has written outside its volumes. Null on a node that lacks the capability `disk`.
+             */
+            disk_bytes?: number | null;
+            /**
+             * Format: int64
+             * @description The container's `resources.disk`, if it has one.
+             */
+            disk_limit_bytes?: number | null;
+            /**
+             * Format: int64
              * @description The memory in use, without the file cache that the kernel would give up first.
              */
             memory_bytes: number;
@@ -4885,6 +4899,11 @@ export interface components {
             cpu?: number | null;
             /**
              * Format: int64
+             * @description The limits of root filesystems and the sizes of volumes, in MiB.
+             */
+            disk?: number | null;
+            /**
+             * Format: int64
              * @description Memory, in MiB.
              */
             memory?: number | null;
@@ -4904,6 +4923,11 @@ export interface components {
             cpu_seconds: number;
             /**
              * Format: double
+             * @description The CPU time that was really used.
+             */
+            cpu_used_seconds?: number;
+            /**
+             * Format: double
              * @description The MiB of volumes that have a `size`, times the seconds that they are on a node.
              */
             disk_mib_seconds: number;
@@ -4915,6 +4939,11 @@ export interface components {
             memory_mib_seconds: number;
             /** Format: double */
             paused_seconds: number;
+            /**
+             * Format: double
+             * @description The MiB of `resources.disk`, times the seconds that the container is on a node.
+             */
+            root_disk_mib_seconds?: number;
             /** Format: double */
             running_seconds: number;
             start: components["schemas"]["Timestamp"];
@@ -4934,6 +4963,8 @@ export interface components {
         /** @description A volume. Its `name` is the one in its owner's spec. API routes take its id. */
         Volume: components["schemas"]["Resource"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
+            /** @description Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched. */
+            hard_limit?: boolean;
             next_backup_at?: components["schemas"]["Timestamp"] | null;
             /** @description The name of the node that the volume is on. */
             node?: string | null;

@@ -52,11 +52,19 @@ async fn limits_on_disk_are_hard_can_be_raised_and_outlast_a_restart_of_the_mach
     let usage = stack.api.watch("/v1/usage", |usage| usage["items"][0]["cpu_used_seconds"].as_f64() > Some(0.0)).await;
     assert!(usage["items"][0]["root_disk_mib_seconds"].as_f64() > Some(0.0), "{usage:#}");
 
-    // A file's owner can take it out of its quota, and then the monitor steps in.
-    let layer = format!("$(docker inspect -f '{{{{.GraphDriver.Data.UpperDir}}}}' {})", text(&container));
-    stack.shell("a", "rm /two; mkdir /free").await;
-    vm.shell(&format!("xfs_io -r -c 'chproj 0' {layer}/free")).ok();
-    vm.shell(&format!("head -c 100M /dev/zero > {layer}/free/much")).ok();
+    // A file's owner could otherwise charge it to a neighbour's quota. The rest of Docker's seccomp profile holds too.
+    let root = format!("/proc/$(docker inspect -f '{{{{.State.Pid}}}}' {})/root", text(&container));
+    let libraries = "$(ldd /usr/bin/chattr | grep -o '/[^ ]*')";
+    stack.shell("a", "rm /two; mkdir /free /tools").await;
+    vm.shell(&format!("cp /usr/bin/chattr {libraries} {root}/tools")).ok();
+    let chattr = "/tools/ld-linux* --library-path /tools /tools/chattr";
+    let tried =
+        stack.shell("a", &format!("{chattr} +A /free && ! {chattr} -p 7 /free 2>&1 && ! unshare -U true 2>&1")).await;
+    assert_eq!(tried.matches("not permitted").count(), 2, "{tried}");
+
+    // Docker mounts this file from outside the quota, so the monitor steps in.
+    let escape = "head -c 100000000 /dev/zero >> /etc/hosts";
+    stack.api.post("/v1/sandboxes/a/processes", &json!({"command": escape})).await;
     assert_eq!(stack.until_state("a", "failed").await["last_exit"]["cause"], "disk_full");
     stack.delete("a").await;
     stack.api.watch("/v1/volumes", |page| page["items"] == json!([])).await;

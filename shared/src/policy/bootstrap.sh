@@ -66,6 +66,11 @@ make_docker_disk() {
   mkdir -p $data
   findmnt -no OPTIONS -T $data | grep -q prjquota && return
   [ -z "$(docker ps -q 2>/dev/null)" ] || { echo "davit: stop Docker's containers first" >&2 && return 1; }
+  systemctl restart docker
+  if [ "$(docker info -f '{{.Driver}} {{.DockerRootDir}}')" != "overlay2 $data" ] || grep -qE " $data( |/volumes/)" /proc/mounts; then
+    echo "davit: Docker's storage has been set up by hand, and gets no quotas"
+    return
+  fi
   install_unless_there mkfs.xfs xfsprogs
   systemctl stop docker.socket docker
   if ! grep -q "^$image " /etc/fstab; then
@@ -77,7 +82,7 @@ make_docker_disk() {
     echo "$image $data xfs loop,prjquota,nofail,X-fstrim.notrim 0 0" >>/etc/fstab
     sync
   fi
-  mountpoint -q $data || find $data -mindepth 1 -delete
+  find $data -xdev -mindepth 1 -delete
   mount $data
 }
 

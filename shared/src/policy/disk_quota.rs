@@ -2,10 +2,12 @@
 //! volumes. That is counted whether or not a sandbox runs, since its files stay.
 
 use super::quota;
-use super::transaction::Transaction;
-use crate::model::record::{Project, Record};
+use super::transaction::{Handle, Transaction};
+use super::volumes::origin::{self, Origins};
+use super::volumes::{owned, root};
+use crate::model::record::{Charge, Project, Record};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Policies;
+use crate::model::spec::{Policies, SandboxFields, is_input_volume};
 use crate::model::vocabulary::{Kind, State};
 
 /// The MiB of the volumes that have a `size`.
@@ -13,11 +15,72 @@ pub fn of_volumes(policies: Option<&Policies>) -> u64 {
     policies.into_iter().flat_map(Policies::values).filter_map(|policy| policy.size).map(u64::from).sum()
 }
 
-/// The MiB that a volume counts by itself, which it does when no workload's spec counts it.
-pub fn of_spare(record: &Record) -> u64 {
-    let volume =
-        (record.kind == Kind::Volume && !matches!(record.state, State::Deleted | State::Lost)).then(|| record.volume());
-    volume.filter(|it| it.kept.is_some() || it.is_spare).and_then(|it| it.policy.size).map_or(0, u64::from)
+/// The MiB that a volume counts by itself: its `size` when no workload's spec counts that, and all that it holds beyond it.
+pub fn of_volume(record: &Record) -> u64 {
+    if record.kind != Kind::Volume || matches!(record.state, State::Deleted | State::Lost) {
+        return 0;
+    }
+    let volume = record.volume();
+    let Some(size) = volume.policy.size.map(u64::from) else { return 0 };
+    volume.used.unwrap_or(0).saturating_sub(size) + if volume.kept.is_some() || volume.is_spare { size } else { 0 }
+}
+
+/// Whether a spec with these volumes and replicas has no place for one of its owner's volumes.
+pub fn is_spare(volume: &Record, policies: Option<&Policies>, replicas: u32) -> bool {
+    policies.is_none_or(|all| !all.contains_key(&volume.name)) || volume.volume().index.is_some_and(|it| it >= replicas)
+}
+
+pub fn has_quota(tx: &Transaction, project: &Project) -> bool {
+    quota::limits(tx, project).disk_mib.is_some()
+}
+
+/// A workload's new spec, as the quota sees it.
+pub struct Demand<'a> {
+    pub charge: Charge,
+    pub volumes: Option<&'a Policies>,
+    pub replicas: u32,
+}
+
+/// Checks the quota for a workload, which is `own` if it exists. The volumes that it will no longer have a place for stay
+/// counted, and so do those that the workloads which it `replaces` retain.
+pub fn check(
+    tx: &Transaction,
+    project: &Project,
+    Demand { mut charge, volumes, replicas }: Demand<'_>,
+    (own, replaces): (Option<Handle>, &[Handle]),
+    origins: &Origins,
+) -> Result<(), Refusal> {
+    let mut holders = Vec::from_iter(own.into_iter().chain(replaces.iter().copied()));
+    if has_quota(tx, project) {
+        let is_current = |volume: &Handle| !tx[*volume].is_deleted() && tx[*volume].volume().kept.is_none();
+        for handle in own.into_iter().flat_map(|own| owned(tx, own)).filter(is_current) {
+            let (volume, policy) = (&tx[handle], volumes.and_then(|all| all.get(&tx[handle].name)));
+            let size = policy.unwrap_or(&volume.volume().policy).size.map_or(0, u64::from);
+            charge.disk += if is_spare(volume, volumes, replicas) { size } else { 0 };
+            charge.disk += volume.volume().used.unwrap_or(0).saturating_sub(size) * u64::from(size > 0);
+            holders.push(handle);
+        }
+        let policies = replaces.iter().flat_map(|it| tx[*it].volume_policies()).flat_map(Policies::values);
+        charge.disk += policies.filter(|it| it.retain.is_some()).filter_map(|it| it.size).map(u64::from).sum::<u64>();
+        // A service with no replicas has its first volumes all the same.
+        charge.disk += if replicas == 0 && !origins.is_empty() { of_volumes(volumes) } else { 0 };
+        holders.extend(origin::attached(origins));
+    }
+    quota::check(tx, project, charge, &holders)
+}
+
+/// A lower limit deletes no file, so under a quota it would only hide them.
+pub fn check_not_lowered(tx: &Transaction, like: &Record, fields: &SandboxFields) -> Result<(), Refusal> {
+    let sandbox = like.sandbox();
+    match sandbox.disk_limit().zip(sandbox.disk_limit_under(fields)) {
+        Some((old, new)) if new < old && root::is_kept(like) && has_quota(tx, &like.project) => {
+            let why = format!(
+                "the project has a quota of disk, and the sandbox's files may take {old}, so that cannot be lowered"
+            );
+            Err(Refused::QuotaExceeded.because(why).at("resources.disk"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A quota would mean nothing if a spec could leave a limit out. `has_root_limits` is whether each container has one.
@@ -29,6 +92,7 @@ pub fn check_bounded(
 ) -> Result<(), Refusal> {
     let unsized_volume = volumes.into_iter().flatten().find(|(_, policy)| policy.size.is_none());
     let (field, lack) = match unsized_volume {
+        Some((name, _)) if is_input_volume(name) => ("inputs", "no input can be `writable`".into()),
         Some((name, _)) => ("volumes", format!("volume `{name}` needs a `size`")),
         None if has_root_limits => return Ok(()),
         None => ("resources.disk", "each container needs `resources.disk`".into()),

@@ -56,8 +56,8 @@ impl Amount {
 
 /// What the record counts against its project's quota.
 pub fn charge_of(record: &Record) -> Option<Charge> {
-    let spare = Some(disk_quota::of_spare(record)).filter(|disk| *disk > 0);
-    record.workload.charge.or(spare.map(|disk| Charge { disk, ..Charge::default() }))
+    let of_volume = Some(disk_quota::of_volume(record)).filter(|disk| *disk > 0);
+    record.workload.charge.or(of_volume.map(|disk| Charge { disk, ..Charge::default() }))
 }
 
 pub fn limits(tx: &Transaction, project: &Project) -> Limits {
@@ -133,14 +133,15 @@ pub fn pool_allowance(tx: &Transaction, project: &Project, each: Charge) -> Opti
     Amount::limited(limits(tx, project)).map(fitting).min()
 }
 
-/// An older, larger container may go on running, so the charge falls only when the work has settled.
+/// An older, larger container may go on running, so the charge falls only when the work has settled. Disk falls at
+/// once, since a volume that the spec drops counts by itself from then on.
 pub fn raise(tx: &mut Transaction, record: Handle, wanted: Charge) {
     let held = tx[record].workload.charge.unwrap_or_default();
     tx[record].workload.charge = Some(Charge {
         sandboxes: held.sandboxes.max(wanted.sandboxes),
         millicores: held.millicores.max(wanted.millicores),
         mib: held.mib.max(wanted.mib),
-        disk: held.disk.max(wanted.disk),
+        disk: wanted.disk,
     });
     let project = tx[record].project.clone();
     let pools_fit = |(amount, limit): (Amount, i64)| {

@@ -14,14 +14,15 @@ fn size_of(volume: &Record) -> Option<Memory> {
 }
 
 impl Store {
-    /// Those of these volumes that have a `size`, each with that.
-    pub async fn volume_sizes(&self, project: &Project, volumes: &[Id]) -> Result<Vec<(Id, Memory)>, Error> {
+    /// Those of these volumes that have a `size` or have had a hard limit, each with its `size`.
+    pub async fn volume_sizes(&self, project: &Project, volumes: &[Id]) -> Result<Vec<(Id, Option<Memory>)>, Error> {
         if volumes.is_empty() {
             return Ok(Vec::new());
         }
         self.query(|tx| {
             let found = volumes.iter().filter_map(|id| tx.brief(&Ref::new(project, &Kind::Volume, id.as_str())));
-            Ok(found.filter_map(|it| Some((tx[it].id.clone(), size_of(&tx[it])?))).collect())
+            let limited = found.map(|it| &tx[it]).filter(|it| size_of(it).is_some() || it.volume().has_hard_limit);
+            Ok(limited.map(|it| (it.id.clone(), size_of(it))).collect())
         })
         .await
     }

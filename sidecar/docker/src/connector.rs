@@ -7,6 +7,9 @@ use davit_shared::model::spec::Ssh;
 use davit_ssh::{Access, Link, OWN_BACKLOG, SHARED_BACKLOG, in_time};
 use std::sync::Arc;
 
+/// After this long the node goes on mounting by itself. A call that comes too soon for its volume fails, and is retried.
+const MOUNT_PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
+
 pub struct DockerConnector {
     pub access: Access,
     /// `DOCKER_HOST`, for the `local` node.
@@ -36,7 +39,7 @@ impl DockerConnector {
         let host_key = session.host_key.to_openssh().ok();
         let node = DockerNode::over_ssh(session).await?;
         // A restart of the node ends its connections, so its volumes are mounted again before any is used.
-        if let Err(fault) = node.mount_volumes().await {
+        if let Ok(Err(fault)) = tokio::time::timeout(MOUNT_PATIENCE, node.mount_volumes()).await {
             tracing::warn!(%fault, "could not mount the node's volumes");
         }
         Ok(Connected { runtime: Arc::new(node), host_key })

@@ -20,7 +20,7 @@ impl DockerNode {
         body.host_config.get_or_insert_default().ulimits = self.open_files_limit().await?.map(|limit| vec![limit]);
         let name = task.name.clone();
         self.prepare_for_policy(task, &mut body).await?;
-        self.add_quota(&mut body, task.disk_limit).await?;
+        self.add_quota(&mut body, task).await?;
         if task.isolation == Isolation::Gvisor {
             self.use_gvisor(&mut body).await?;
         }

@@ -3,9 +3,9 @@
 
 use crate::fault::{of_ssh, within};
 use crate::volumes::WALK_DEADLINE;
-use crate::{DockerNode, READ_DEADLINE, labels};
+use crate::{DockerNode, READ_DEADLINE, labels, seccomp};
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, SystemInfo};
-use davit_runtime::{Fault, FaultKind};
+use davit_runtime::{Fault, FaultKind, TaskConfig};
 use davit_shared::model::id::Id;
 use davit_shared::model::spec::Memory;
 use davit_ssh::Link;
@@ -82,7 +82,7 @@ impl DockerNode {
         self.run_hard_limits("unmount", &[volume.as_str()]).await?;
         match remove.await {
             Ok(()) => self.remove_file_system(volume).await,
-            Err(fault) => self.mount_volumes().await.and(Err(fault)),
+            Err(fault) => self.run_hard_limits("remount", &[volume.as_str()]).await.and(Err(fault)),
         }
     }
 
@@ -105,13 +105,17 @@ impl DockerNode {
         self.has_quotas.get_or_try_init(find).await.copied()
     }
 
-    pub(super) async fn add_quota(&self, body: &mut ContainerCreateBody, limit: Option<Memory>) -> Result<(), Fault> {
-        if let Some(limit) = limit
-            && self.has_quotas().await?
-        {
-            let options = HashMap::from([(SIZE_OPTION.into(), limit.bytes().to_string())]);
-            body.host_config.get_or_insert_default().storage_opt = Some(options);
+    /// Has Docker make an XFS project for the container. Its real limit comes before it starts, so that it can first be given
+    /// files that are over that.
+    pub(super) async fn add_quota(&self, body: &mut ContainerCreateBody, task: &TaskConfig) -> Result<(), Fault> {
+        if !self.has_quotas().await? {
+            return Ok(());
         }
+        let host = body.host_config.get_or_insert_default();
+        host.storage_opt = task.disk_limit.map(|_| HashMap::from([(SIZE_OPTION.into(), "1P".into())]));
+        let profile = self.seccomp_profile(task.monitor, &task.owner.installation).await?;
+        let option = profile.map(|profile| format!("seccomp={}", seccomp::without_project_changes(profile)));
+        host.security_opt.get_or_insert_default().extend(option);
         Ok(())
     }
 

@@ -33,6 +33,7 @@ mod places;
 mod policies;
 mod proxy;
 mod registries;
+mod seccomp;
 mod shell_stop;
 mod snapshots;
 mod sparse;

@@ -3,7 +3,7 @@
 
 use crate::anonymous::anonymous_mounts;
 use crate::fault::{OrAbsent, of_docker, within};
-use crate::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE, inspect, labels, own_images};
+use crate::{CHANGE_DEADLINE, DockerNode, POLL, READ_DEADLINE, labels, own_images};
 use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::models::{
     ContainerCreateBody, ContainerInspectResponse, HostConfig, HostConfigCgroupnsModeEnum, RestartPolicy,
@@ -17,6 +17,7 @@ use davit_shared::model::spec::Memory;
 use davit_ssh::Link;
 use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::atomic::Ordering;
@@ -61,19 +62,23 @@ fn body(image: String, installation: &Id, docker_root: &str) -> ContainerCreateB
 }
 
 /// A container's installation, and what the monitor has to know of the container. `None` if it is not Davit's.
-fn describe(container: &ContainerInspectResponse, limit: Option<Memory>) -> Option<(Id, Watched)> {
+fn describe(container: &ContainerInspectResponse, limit: Option<Memory>, docker_root: &str) -> Option<(Id, Watched)> {
     let owner = labels::owner(container.config.as_ref()?.labels.as_ref()?)?;
     let mounts = container.mounts.as_deref().unwrap_or_default();
-    let anonymous_volumes = Vec::from_iter(anonymous_mounts(mounts).filter_map(|mount| mount.source.clone()));
+    // Docker makes these files at the first start, and names them only from then on.
+    let home = format!("{docker_root}/containers/{}", container.id.as_ref()?);
+    let files = ["hostname", "hosts", "resolv.conf"].map(|name| format!("{home}/{name}"));
+    let mounted_in_root =
+        Vec::from_iter(anonymous_mounts(mounts).filter_map(|mount| mount.source.clone()).chain(files));
     let writable = mounts.iter().filter(|mount| mount.rw == Some(true) && mount.name.is_some());
-    let volumes = writable.filter_map(|mount| mount.source.clone()).filter(|it| !anonymous_volumes.contains(it));
+    let volumes = writable.filter_map(|mount| mount.source.clone()).filter(|it| !mounted_in_root.contains(it));
     let watched = Watched {
         id: container.id.clone()?,
         resource: owner.resource.to_string(),
         limit: limit.map(|limit| limit.bytes() as u64),
         layer: container.graph_driver.as_ref().and_then(|driver| driver.data.get("UpperDir").cloned()),
         volumes: BTreeSet::from_iter(volumes).into_iter().collect(),
-        anonymous_volumes,
+        mounted_in_root,
     };
     Some((owner.installation, watched))
 }
@@ -163,7 +168,7 @@ impl DockerNode {
     /// What the monitor knows of a container. It knows nothing if it is not running, or does not answer.
     pub(super) async fn monitor_report(&self, container: &ContainerInspectResponse) -> Report {
         let ask = async {
-            let (installation, Watched { id, .. }) = describe(container, None)?;
+            let (installation, Watched { id, .. }) = describe(container, None, "")?;
             self.running_monitor(&installation).await.ok()??;
             self.ask_monitor(&installation, Command::Report(id)).await.ok()
         };
@@ -171,18 +176,17 @@ impl DockerNode {
     }
 
     /// Gives a container its limit. Answers with what the monitor has to be told.
-    async fn limit_root(
-        &self,
-        id: &str,
-        limit: Option<Memory>,
-        is_change: bool,
-    ) -> Result<Option<(Id, Watched)>, Fault> {
+    async fn limit_root(&self, id: &str, limit: Option<Memory>) -> Result<Option<(Id, Watched)>, Fault> {
         let found = within(CHANGE_DEADLINE, self.docker.inspect_container(id, None).or_absent()).await?;
         let Some(container) = found else { return Ok(None) };
-        if is_change || inspect::run_mark(&container).is_some() {
-            self.set_quota(&container, limit).await?;
-        }
-        Ok(describe(&container, limit))
+        self.set_quota(&container, limit).await?;
+        Ok(describe(&container, limit, self.docker_root().await?))
+    }
+
+    /// The seccomp profile that Docker gives containers. `None` if it gives none.
+    pub(super) async fn seccomp_profile(&self, program: Program, installation: &Id) -> Result<Option<Value>, Fault> {
+        let answer: Result<_, String> = self.tell_monitor(program, installation, Command::Seccomp).await?;
+        answer.map_err(|why| Fault::new(FaultKind::Engine, format!("could not read Docker's seccomp profile: {why}")))
     }
 
     /// The engine under `davit dev` may be one that cannot run the monitor, such as a rootless one.
@@ -205,19 +209,19 @@ impl DockerNode {
 #[async_trait::async_trait]
 impl Monitor for DockerNode {
     async fn admit(&self, program: Program, id: &str, limit: Option<Memory>) -> Result<(), Fault> {
-        let Some((installation, watched)) = self.limit_root(id, limit, false).await? else { return Ok(()) };
+        let Some((installation, watched)) = self.limit_root(id, limit).await? else { return Ok(()) };
         match self.excuse(self.tell_monitor(program, &installation, Command::Admit(watched)).await)? {
             None => Ok(()),
-            Some(Refusal::Busy) => Err(Fault::new(FaultKind::Engine, "the space of its last run is still being freed")),
-            Some(Refusal::OverLimit) => Err(Fault::new(
-                FaultKind::DiskFull,
-                "its disk is nearly full, and the container's files are over `resources.disk`",
-            )),
+            Some(Refusal::Busy) => Err(Fault::new(FaultKind::Pending, "the space of its last run to be freed")),
+            Some(Refusal::NoSpace) => {
+                let why = "its disk is nearly full, and the container has been filling it or is over `resources.disk`";
+                Err(Fault::new(FaultKind::DiskFull, why))
+            }
         }
     }
 
     async fn set_limit(&self, program: Program, id: &str, limit: Option<Memory>) -> Result<(), Fault> {
-        let Some((installation, watched)) = self.limit_root(id, limit, true).await? else { return Ok(()) };
+        let Some((installation, watched)) = self.limit_root(id, limit).await? else { return Ok(()) };
         self.excuse(self.tell_monitor(program, &installation, Command::Watch(watched)).await)
     }
 

@@ -24,6 +24,8 @@ pub enum Command {
     List,
     /// Answered with a container's [`Report`], and has the container measured again.
     Report(String),
+    /// Answered with a `Result` of the seccomp profile that Docker has given the monitor, which is null if it gives none.
+    Seccomp,
     /// Answered with an `Option<CpuBatch>`. The same batch is given until a request names it as `stored`.
     Collect { stored: Option<String> },
 }
@@ -38,16 +40,16 @@ pub struct Watched {
     pub limit: Option<u64>,
     /// The upper folder of its overlay. Without this, the monitor looks for it among the node's mounts.
     pub layer: Option<String>,
-    /// The volumes that its image declares, which count as its root filesystem.
-    pub anonymous_volumes: Vec<String>,
+    /// The mounts that count as its root filesystem: the volumes that its image declares, and files such as `/etc/hosts`.
+    pub mounted_in_root: Vec<String>,
     pub volumes: Vec<String>,
 }
 
 /// Why a container may not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
-    /// It is over its limit, and the node's disk is nearly full.
-    OverLimit,
+    /// The node's disk is nearly full, and the container is over its limit or has been killed for filling it.
+    NoSpace,
     /// The monitor is still freeing the space that its last run set aside.
     Busy,
 }

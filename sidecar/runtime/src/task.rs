@@ -1,6 +1,6 @@
 //! The description of a container, from which a driver can make it without reading any record.
 
-use crate::{CacheMount, Credentials, Network};
+use crate::{CacheMount, Credentials, Network, Program};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::{Cpu, Image, Isolation, Memory, Shape};
@@ -43,6 +43,8 @@ pub struct TaskConfig {
     pub limits: Limits,
     /// The limit on the container's root filesystem, for a driver that has to know it from the start.
     pub disk_limit: Option<Memory>,
+    /// The monitor's program, for a driver that has to ask its monitor before it makes a container.
+    pub monitor: Program,
     pub isolation: Isolation,
     /// Whether the container gets the node's GPUs.
     pub gpu: bool,

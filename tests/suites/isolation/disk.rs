@@ -54,6 +54,10 @@ async fn a_volumes_size_is_hard_changes_in_place_and_outlasts_a_power_cut() {
     assert_eq!(stack.put("a", &sized(json!("150Mi"))).await.succeeded()["container"], container);
     assert!((99..=100).contains(&fill(&stack, "/data/two").await));
 
+    stack.api.post("/v1/sandboxes/a/fork?wait=60s", &json!({"name": "fork"})).await;
+    assert_eq!(stack.shell("fork", "du -sm /data | cut -f1").await, "150\n");
+    stack.delete("fork").await;
+
     // A size that is below what the volume holds loses nothing, and stops nothing.
     stack.put("a", &sized(json!("60Mi"))).await.succeeded();
     stack.api.watch("/v1/events?type=volume.over_size", |page| page["items"][0].is_object()).await;
@@ -82,8 +86,15 @@ async fn a_volume_that_is_given_a_size_gets_its_limit_at_the_next_start_and_keep
     stack.shell("a", "head -c 1000000 /dev/zero >> /data/big").await;
     let tree = stack.fingerprint("a").await;
 
+    // A node with no space for the copy leaves the volume as it is.
+    let home = stack.node_of(&stack.sandbox("a").await);
+    home.limit_disk(40);
     stack.act("a", "restart").await.succeeded();
     assert_eq!(stack.fingerprint("a").await, tree);
+    home.limit_disk(4000);
+    stack.act("a", "restart").await.succeeded();
+    assert_eq!(stack.fingerprint("a").await, tree);
+    stack.shell("a", "! mkdir /data/more").await;
     // The volume holds six times its size, and moves all the same.
     stack.api.call(&format!("/v1/nodes/{}/drain?wait=60s", text(&node))).await.succeeded();
     assert_eq!(stack.fingerprint("a").await, tree);
@@ -180,12 +191,19 @@ async fn space_that_a_killed_container_had_only_set_aside_is_given_back() {
     let stack = Stack::start().await;
     stack.nodes[0].limit_disk(300);
     stack.put("a", &limited(Value::Null)).await.succeeded();
+    stack.put("neighbour", &limited(Value::Null)).await.succeeded();
+    stack.shell("neighbour", "fallocate -l 64M /tmp/log").await;
+    in_background(&stack, "neighbour", "while :; do touch /tmp/log; usleep 100000; done").await;
     stack.shell("a", "echo kept > /tmp/much").await;
     let free = free_mib(&stack);
-    in_background(&stack, "a", &format!("fallocate -l {}M /tmp/much", free - 2)).await;
-    assert_mentions(&until_killed(&stack, "a", "node_disk_full").await["error"]["message"], "disk of node n1");
-    until("the space to be back", async || free_mib(&stack) > free - 5).await;
-    stack.act("a", "start").await.succeeded();
+    // Docker mounts `/etc/hosts` from outside the root filesystem.
+    for path in ["/tmp/much", "/etc/hosts"] {
+        in_background(&stack, "a", &format!("fallocate -l {}M {path}", free - 2)).await;
+        assert_mentions(&until_killed(&stack, "a", "node_disk_full").await["error"]["message"], "disk of node n1");
+        until("the space to be back", async || free_mib(&stack) > free - 5).await;
+        stack.act("a", "start").await.succeeded();
+    }
+    assert_eq!(stack.sandbox("neighbour").await["last_exit"], Value::Null);
     assert_eq!(stack.shell("a", "head -1 /tmp/much").await, "kept\n");
 }
 
@@ -214,6 +232,11 @@ async fn disk_counts_against_a_quota_until_it_is_deleted() {
     stack.api.put("/v1/services/s?wait=60s", &service(2)).await.succeeded();
     assert_eq!(used().await, 250);
 
+    let renamed = spec("50Mi", json!({"name": "other", "size": "100Mi"}));
+    for refused in [renamed, spec("20Mi", kept.clone())] {
+        stack.put("a", &refused).await.problem(403, "quota_exceeded");
+    }
+
     // A volume that nothing mounts still counts, and counts once when it is taken over.
     stack.api.put("/v1/services/s?wait=60s", &service(1)).await.succeeded();
     let volume = stack.volume_of("a").await["id"].take();
@@ -221,4 +244,7 @@ async fn disk_counts_against_a_quota_until_it_is_deleted() {
     until("the second replica to go", async || used().await == 160).await;
     stack.put("b", &davit_tests::stack::with(spec("140Mi", kept), json!({"attach": volume}))).await.succeeded();
     assert_eq!(used().await, 300);
+    run(&mut stack.cli(&["project", "set", "default", "--disk", "340Mi"])).ok();
+    stack.api.put("/v1/services/s?wait=60s", &service(2)).await.succeeded();
+    assert_eq!(used().await, 340);
 }

@@ -16,8 +16,8 @@ sparse! {
         pub restart_generation: u64,
         /// Whether the workload has ever had a volume. If not, there are none to look for.
         pub owns_volumes: bool,
-        /// The last generation that changed the `size` of a volume which was on a node.
-        pub resized_in: Option<u64>,
+        /// Whether a volume's `size` has changed, and its node may have yet to be told.
+        pub has_new_sizes: bool,
         /// Whether a snapshot has ever belonged to the workload itself.
         pub has_snapshots: bool,
         /// The day since 1970 on which the workload's meter was opened, if it has an open one.

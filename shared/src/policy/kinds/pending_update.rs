@@ -47,9 +47,7 @@ pub fn finish(tx: &mut Transaction, sandbox: Handle, tally: Tally) {
 fn switch(tx: &mut Transaction, sandbox: Handle, revision: TemplateCopy, base: Option<String>) {
     tx.body_mut(sandbox).base = base;
     sandbox::take_revision(tx, sandbox, tx[sandbox].sandbox().own.clone(), Some(revision));
-    if tx[sandbox].is_to_run() {
-        quota::raise(tx, sandbox, quota::charge_of_sandbox(&tx[sandbox], true));
-    }
+    quota::raise(tx, sandbox, quota::charge_of_sandbox(&tx[sandbox], tx[sandbox].is_to_run()));
     timer::arm(tx, sandbox);
     queue::interrupt(tx, sandbox);
 }

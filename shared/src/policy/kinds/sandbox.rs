@@ -8,7 +8,7 @@ use crate::model::spec::{Admission, Capabilities, Protocol, SandboxFields, Workl
 use crate::model::spec::{Filesystem, Public};
 use crate::model::vocabulary::{Capability, Desired, Kind, State};
 use crate::policy::call::Need;
-use crate::policy::disk_quota;
+use crate::policy::disk_quota::{self, Demand};
 use crate::policy::placement::check_capabilities;
 use crate::policy::queue::{self, job};
 use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
@@ -81,7 +81,9 @@ pub fn check_revision(tx: &Transaction, sandbox: Handle, revision: &TemplateCopy
     let fields = with_template(&record.sandbox().own.admission, Some(revision));
     check_fields(tx, &record.project, Some(sandbox), &fields)?;
     let charge = quota::charge_under(record.sandbox(), &fields, record.desired == Desired::Running);
-    quota::check(tx, &record.project, charge, &[sandbox])
+    disk_quota::check_not_lowered(tx, record, &fields)?;
+    let demand = Demand { charge, volumes: fields.volumes.as_ref(), replicas: 1 };
+    disk_quota::check(tx, &record.project, demand, (Some(sandbox), &[]), &Default::default())
 }
 
 fn check_verb(tx: &Transaction, sandbox: Handle, verb: Verb) -> Result<(), Refusal> {
@@ -168,6 +170,7 @@ pub fn take_revision(tx: &mut Transaction, record: Handle, own: OwnFields, revis
     let sandbox = tx[record].sandbox_mut();
     sandbox.own = if revision.is_some() { own } else { OwnFields::default() };
     sandbox.template = revision;
+    sandbox.predates_disk_limit &= fields.disk.is_none();
     let former = std::mem::replace(&mut sandbox.admission, fields.clone());
     snapshot::change_image(tx, record, former.snapshot_image.as_ref(), fields.snapshot_image.as_ref());
     // A pool member has its template's `backup`, and no backup is due until it is claimed.
@@ -251,12 +254,14 @@ impl Rules for Sandbox {
         if !runs && request.workload().is_none() {
             return Ok(());
         }
-        let charge = match checked.record.or(request.fork_of) {
-            Some(like) => quota::charge_under(tx[like].sandbox(), &checked.fields, runs),
+        let like = checked.record.or(request.fork_of);
+        like.into_iter().try_for_each(|like| disk_quota::check_not_lowered(tx, &tx[like], &checked.fields))?;
+        let charge = match checked.record {
+            Some(record) => quota::charge_under(tx[record].sandbox(), &checked.fields, runs),
             None => quota::charge_for(&checked.fields),
         };
-        let replaced = request.replaces.iter().copied().chain(origin::attached(&checked.origins));
-        quota::check(tx, &request.project, charge, &Vec::from_iter(checked.record.into_iter().chain(replaced)))
+        let demand = Demand { charge, volumes: checked.fields.volumes.as_ref(), replicas: 1 };
+        disk_quota::check(tx, &request.project, demand, (checked.record, &request.replaces), &checked.origins)
     }
 
     fn before(&self, tx: &mut Transaction, request: &mut Submission, checked: &mut Checked) {
@@ -274,7 +279,7 @@ impl Rules for Sandbox {
     }
 
     fn after(&self, tx: &mut Transaction, record: Handle, request: &Submission, checked: Checked) {
-        if let Some(parent) = request.fork_of {
+        if let Some(parent) = request.fork_of.filter(|_| !disk_quota::has_quota(tx, &request.project)) {
             tx[record].sandbox_mut().predates_disk_limit = tx[parent].sandbox().predates_disk_limit;
         }
         match request.workload() {

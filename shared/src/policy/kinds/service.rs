@@ -11,7 +11,7 @@ use crate::model::spec::Admission;
 use crate::model::spec::ServiceFields;
 use crate::model::vocabulary::{Action, Desired, Kind, State};
 use crate::policy::call::Need;
-use crate::policy::disk_quota;
+use crate::policy::disk_quota::{self, Demand};
 use crate::policy::placement::check_capabilities;
 use crate::policy::queue::holder::{self, Changes};
 use crate::policy::request::{self, Checked, Request, Submission, Verb};
@@ -258,7 +258,9 @@ impl Rules for Service {
         let service = checked.record.map(|record| tx[record].service());
         let none = ServiceFields::default();
         let fields = fields_of(request).map(|(fields, _)| fields).or(service.map(|it| &it.admission)).unwrap_or(&none);
-        if let Some((fields, release)) = fields_of(request).filter(|_| !checked.metadata_only) {
+        let grows =
+            service.is_none_or(|it| fields.replicas > it.admission.replicas || fields.volumes != it.admission.volumes);
+        if let Some((_, release)) = fields_of(request).filter(|_| grows || checked.deploy.is_some()) {
             disk_quota::check_bounded(tx, &request.project, fields.volumes.as_ref(), release.disk.is_bounded)?;
         }
         // A failed deploy goes back to the stable revision, so the stable revision counts too.
@@ -268,8 +270,8 @@ impl Rules for Service {
         let demand =
             charge(fields, if checked.desired(tx, request.verb) == Desired::Running { &revisions } else { &[] });
         checked.demand = Some(demand);
-        let holders = Vec::from_iter(checked.record.into_iter().chain(origin::attached(&checked.origins)));
-        quota::check(tx, &request.project, demand, &holders)
+        let demand = Demand { charge: demand, volumes: fields.volumes.as_ref(), replicas: fields.replicas };
+        disk_quota::check(tx, &request.project, demand, (checked.record, &[]), &checked.origins)
     }
 
     /// An update must not show a service that is stopped as deploying.
@@ -284,12 +286,12 @@ impl Rules for Service {
             tx[record].workload.has_route = true;
             tx[record].service_mut().admission = fields.clone();
             tx[record].service_mut().requires = release.requires.clone();
-            volumes::apply_policies(tx, record);
             if checked.change == Change::Created {
                 tx[record].service_mut().origins = origin::as_text(&release.origins);
                 (0..fields.replicas.max(1))
                     .for_each(|index| _ = origin::apply(tx, record, Some(index), &checked.origins));
             }
+            volumes::apply_policies(tx, record);
             if tx.as_stored(record).is_some_and(|stored| stored.labels != request.labels) {
                 replica::all(tx, record).into_iter().for_each(|replica| usage::note(tx, replica));
             }

@@ -122,6 +122,7 @@ pub fn settle(tx: &mut Transaction, Ending { lease, changes, outcome }: &Ending)
         budget::measure(tx, record);
     }
     release(tx, record, if is_gone { Due::Never } else { due });
+    tx[record].workload.has_new_sizes &= !is_done;
     kinds::of(&tx[record].kind).settled(tx, record, is_done);
     Ok(())
 }

@@ -25,7 +25,7 @@ pub mod volume;
 use super::kinds::{node, pool, replica};
 use super::request::{self, Verb};
 use super::transaction::{Handle, Read, Transaction, keys};
-use super::{event, queue, retention, timer, usage};
+use super::{disk_quota, event, queue, retention, timer, usage};
 use crate::model::id::Id;
 use crate::model::record::{CopyKind, Group, GroupVolume, GroupVolumes, NodeName, Record, Source, VolumeRecord};
 use crate::model::refusal::{Refusal, Refused};
@@ -121,14 +121,14 @@ pub fn apply_policies(tx: &mut Transaction, owner: Handle) {
         if tx[volume].is_deleted() || tx[volume].volume().kept.is_some() {
             continue;
         }
-        let has_no_replica = tx[volume].volume().index.is_some_and(|it| it >= tx[owner].service().admission.replicas);
         if let Some(policy) = policy {
-            if policy.size != tx[volume].volume().policy.size && tx[volume].volume().made {
-                tx[owner].workload.resized_in = Some(tx[owner].generation);
-            }
+            tx[owner].workload.has_new_sizes |=
+                policy.size != tx[volume].volume().policy.size && tx[volume].volume().made;
             set_policy(tx, volume, policy);
         }
-        tx[volume].volume_mut().is_spare = size(&tx[volume]) > 0 && (policy.is_none() || has_no_replica);
+        let replicas = if tx[owner].kind == Kind::Service { tx[owner].service().admission.replicas } else { 1 };
+        let is_spare = disk_quota::is_spare(&tx[volume], tx[owner].volume_policies(), replicas);
+        tx[volume].volume_mut().is_spare = is_spare && size(&tx[volume]) > 0;
     }
     usage::note(tx, owner);
 }

@@ -142,6 +142,7 @@ fn attach(tx: &mut Transaction, owner: Handle, index: Option<u32>, name: &str, h
     volume::warn_owner(tx, handle, &format!("attached to {} `{}`", tx[owner].kind, tx[owner].name));
     volume::disown(tx, handle);
     tx[owner].workload.owns_volumes = true;
+    tx[owner].workload.has_new_sizes |= tx[handle].volume().policy.size.is_some();
     tx[handle].owner = Some(tx[owner].resource_name());
     tx[handle].name = name.into();
     tx[handle].expires_at = None;

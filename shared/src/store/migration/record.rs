@@ -6,6 +6,7 @@ use crate::model::record::{
     Body, Group, GroupVolumes, Progress, PublishedPorts, RawJson, Record, Ref, StoredAllocation, TokenRecord,
     WorkloadRecord,
 };
+use crate::model::spec::{Container, DEFAULT_DISK};
 use crate::model::vocabulary::{Desired, Kind};
 use crate::policy::kinds::fleet;
 use crate::policy::kinds::secret::{self, SecretVersion};
@@ -63,12 +64,19 @@ fn allocation(old: &Fields) -> Result<StoredAllocation> {
     })
 }
 
-fn body(kind: &Kind, hash: &Hash) -> Result<Body> {
+/// A pool member becomes a new sandbox, so its container has the limit of one.
+fn with_default_disk(mut allocation: StoredAllocation) -> Result<StoredAllocation> {
+    allocation.spec = RawJson::of(&Container { disk_limit: Some(DEFAULT_DISK), ..allocation.spec.parse()? });
+    Ok(allocation)
+}
+
+fn body(kind: &Kind, is_member: bool, hash: &Hash) -> Result<Body> {
     let base = match hash.text("base") {
         Some(base) if *kind == Kind::Replica => Some(to_json(&details::replica_base(&base)?)),
         base => base,
     };
-    let allocations = hash.parts("allocation", |old| Ok((old.need("id")?, allocation(old)?)))?;
+    let convert = |old: &Fields| if is_member { with_default_disk(allocation(old)?) } else { allocation(old) };
+    let allocations = hash.parts("allocation", |old| Ok((old.need("id")?, convert(old)?)))?;
     Ok(Body { spec: hash.text("spec"), base, allocations })
 }
 
@@ -98,7 +106,7 @@ fn record(reference: &Ref, old: &Fields, hash: &Hash) -> Result<Record> {
         groups: hash.parts("group", group)?,
         backend: old.map("backend", backend)?,
         active_at: old.get("active_at")?,
-        body: Some(body(&kind, hash)?.into()),
+        body: Some(body(&kind, old.get::<Option<String>>("pool")?.is_some(), hash)?.into()),
         updated_at: old.need("updated_at")?,
         labels: old.get("labels")?,
         state: old.need("state")?,

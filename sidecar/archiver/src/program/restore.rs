@@ -104,7 +104,7 @@ impl Restore {
     fn make_names(tree: Tree, index: Index, precedence: Precedence) -> io::Result<Self> {
         let top = tree.own.layers[0].clone();
         tree.own.names()?.iter().try_for_each(|name| remove(&top, name))?;
-        space::check(&tree.disk, index.disk_bytes())?;
+        space::check(File::open(&tree.disk)?, index.disk_bytes())?;
         let written = Written { tree: index.tree(), has_new_image: tree.image != index.image, ..Written::default() };
         let (parents, tops) = (vec![None; index.entries.len()], HashMap::from([(0, top)]));
         let (links, wanted, repeated, unchecked_bytes, last_folder, last_file) = Default::default();
@@ -251,7 +251,7 @@ impl Restore {
         self.unchecked_bytes += bytes.len();
         if self.unchecked_bytes > BETWEEN_SPACE_CHECKS {
             self.unchecked_bytes = 0;
-            space::check(&self.tree.disk, bytes.len() as u64)?;
+            space::check(File::open(&self.tree.disk)?, bytes.len() as u64)?;
         }
         self.file(position)?.write_all_at(bytes, offset)
     }

@@ -107,7 +107,7 @@ impl Session {
         self.has_read_ahead |= pass == Pass::Ahead;
         for source in &mut self.sources {
             if let (Sink::Spool, None, Files::Tree(tree, _)) = (sink, &self.spool, &source.files) {
-                self.spool = Some(Packed::temporary(&tree.notes)?);
+                self.spool = Some(Packed::temporary(&tree.disk)?);
             }
             let mut put = |id, bytes: &[u8]| match sink {
                 Sink::Spool => self.spool.as_mut().ok_or_else(out_of_turn)?.put(id, bytes),

@@ -18,7 +18,7 @@ pub struct Tree {
     /// The folder above, which the engine removes with the volume or the container. The archiver's notes are there.
     pub notes: PathBuf,
     /// A folder on the node's disk, outside any limit that the tree is under.
-    pub disk: File,
+    pub disk: PathBuf,
     /// A shared lock on `notes`, which keeps a volume from being moved into a file system of its own.
     pub _lock: File,
 }
@@ -51,7 +51,7 @@ impl Tree {
             }
         };
         let above = |levels| Path::new(&own).ancestors().nth(levels).unwrap_or(Path::new("/"));
-        let (notes, disk, lock) = (above(1).into(), File::open(above(2))?, File::open(above(1))?);
+        let (notes, disk, lock) = (above(1).into(), above(2).into(), File::open(above(1))?);
         lock.lock_shared()?;
         let (own, lower) = (Folder::at(&[own], image.is_some())?, Folder::at(&lower, true)?);
         let substitute = |given: &str, folder| Substitute { path: Vec::new(), given: given.into(), folder };

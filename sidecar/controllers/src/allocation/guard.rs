@@ -44,7 +44,9 @@ impl Calls<'_> {
         let sizes =
             self.work.services.store.volume_sizes(self.vault.project, &volumes).await.map_err(WorkError::from)?;
         for (volume, size) in sizes {
-            self.change(self.runtime.volumes()?.limit(&volume, size)).await??;
+            let volumes = self.runtime.volumes()?;
+            self.change(size.map_or_else(|| volumes.resize(&volume, None), |size| volumes.limit(&volume, size)))
+                .await??;
         }
         let Ok(monitor) = self.runtime.monitor() else { return Ok(()) };
         match self.change(monitor.admit(davit_guest_client::monitor, id, self.allocation.spec.disk_limit)).await? {

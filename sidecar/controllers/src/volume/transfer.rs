@@ -168,7 +168,7 @@ pub async fn into_volume(
     volume: &VolumeOwner<'_>,
 ) -> Result<(), TransferError> {
     let sizes = work.services.store.volume_sizes(volume.project, std::slice::from_ref(volume.id)).await;
-    let size = sizes.map_err(WorkError::from)?.pop().map(|(_, size)| size);
+    let size = sizes.map_err(WorkError::from)?.pop().and_then(|(_, size)| size);
     match fill_volume(work, origin, to, volume, size).await {
         // A volume may hold more than its `size`, and none of its files may be lost for that.
         Err(TransferError::Copy(CopyError::TooLarge(_))) if size.is_some() => {

@@ -3,7 +3,6 @@
 //! A container is killed when its root filesystem grows past its limit. Limits may add up to more than the disk, so the
 //! last part of the disk is a *reserve*. Once that is reached, any container is killed that takes an eighth of what is left.
 
-use davit_monitor::KillReason;
 use std::time::Duration;
 
 /// How far a container may go past a bound. On a node with hard limits, this leaves the refusal to the kernel.
@@ -39,87 +38,131 @@ impl Space {
     }
 }
 
-/// What a container's files take, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    pub root: u64,
-    /// The root filesystem and the volumes, with each file counted as at least one block, since inodes run out too.
-    pub total: u64,
-    /// The part of `total` that has just been set aside with `fallocate`, and not written.
-    pub preallocated: u64,
-    /// Whether some folders were too deeply nested to be measured.
-    pub is_partial: bool,
+/// The least that some files have taken. It falls only when two measurements in a row agree, since one can miss a file
+/// that is being moved.
+#[derive(Clone, Copy, Debug)]
+struct Baseline {
+    least: u64,
+    last: u64,
 }
 
+impl Baseline {
+    fn after(known: Option<Self>, bytes: u64) -> Self {
+        Self { least: known.map_or(bytes, |it| it.least.min(it.last.max(bytes))), last: bytes }
+    }
+}
+
+/// Holds a root filesystem to its limit.
 #[derive(Debug, Default)]
-pub struct Budget {
+pub struct RootBudget {
     limit: Option<u64>,
-    pub last: Option<Usage>,
-    /// The least that the root filesystem has taken in this run. One that began over its limit may stay that large, so
-    /// that it can be started to delete files.
-    least_root: Option<u64>,
-    /// The least that the container has taken since the disk became short.
-    least_total: Option<u64>,
-    /// How much of the reserve has gone while the container was writing.
-    blamed: u64,
+    pub last: Option<u64>,
+    /// A run that begins over its limit may stay that large, so that it can delete files.
+    baseline: Option<Baseline>,
 }
 
-impl Budget {
+impl RootBudget {
     pub fn limit(&self) -> Option<u64> {
         self.limit
     }
 
     pub fn set_limit(&mut self, limit: Option<u64>) {
         if std::mem::replace(&mut self.limit, limit) != limit {
-            self.least_root = None;
+            self.baseline = None;
         }
     }
 
     pub fn begin_run(&mut self) {
-        self.least_root = None;
+        self.baseline = None;
     }
 
     /// Each start would otherwise let a container that is over its limit take a little more.
     pub fn may_start(&self, space: Space) -> bool {
-        !space.is_short() || self.last.zip(self.limit).is_none_or(|(usage, limit)| usage.root <= limit + TOLERANCE)
+        !space.is_short() || self.last.zip(self.limit).is_none_or(|(bytes, limit)| bytes <= limit + TOLERANCE)
     }
 
-    fn allowed_root(&self) -> Option<u64> {
-        Some(self.limit?.max(self.least_root.unwrap_or(0)) + TOLERANCE)
+    fn allowed(&self) -> Option<u64> {
+        Some(self.limit?.max(self.baseline.map_or(0, |it| it.least)) + TOLERANCE)
     }
 
-    /// How much the disk may lose, from the start of the last measurement, before the container has to be measured again.
-    pub fn slack(&self, space: Space) -> u64 {
-        let by_limit = self
-            .allowed_root()
-            .map(|allowed| self.least_root.and(self.last).map_or(0, |it| allowed.saturating_sub(it.root)));
-        let by_reserve = space.is_short().then(|| self.least_total.map_or(0, |_| space.share() / 4));
-        by_limit.into_iter().chain(by_reserve).min().unwrap_or(u64::MAX)
+    /// How much the disk may lose, from the start of the last measurement, before another is due.
+    pub fn slack(&self) -> u64 {
+        self.allowed().map_or(u64::MAX, |allowed| self.baseline.map_or(0, |it| allowed.saturating_sub(it.last)))
     }
 
-    pub fn measured(&mut self, usage: Usage, space: Space) -> Option<KillReason> {
-        let least = |before: Option<u64>, now: u64| before.map_or(now, |before| before.min(now));
-        // A container that has never been measured may have come with its files, from another node or a snapshot.
-        self.least_root = Some(least(self.least_root, usage.root.saturating_sub(usage.preallocated)));
-        self.least_total =
-            space.is_short().then(|| least(self.least_total, usage.total.saturating_sub(usage.preallocated)));
-        self.last = Some(usage);
-        if self.allowed_root().is_some_and(|allowed| usage.root > allowed || usage.is_partial) {
-            return Some(KillReason::OverLimit);
+    /// Takes a measurement, which is `None` if there was too much to measure. Answers with whether to kill.
+    pub fn measured(&mut self, bytes: Option<u64>) -> bool {
+        let Some(bytes) = bytes else { return self.limit.is_some() };
+        (self.baseline, self.last) = (Some(Baseline::after(self.baseline, bytes)), Some(bytes));
+        self.allowed().is_some_and(|allowed| bytes > allowed)
+    }
+}
+
+/// Holds all of a container's files to its share of the reserve.
+#[derive(Debug, Default)]
+pub struct ReserveBudget {
+    /// The most that the files can have taken at the last look before the shortage: what they took when they were
+    /// measured, and all that the disk has lost since. So one sudden allocation counts as growth.
+    before_shortage: Option<u64>,
+    baseline: Option<Baseline>,
+    /// How much of the reserve has gone while the container was writing.
+    blamed: u64,
+    /// A container that has been killed gets no second share in the same shortage.
+    was_killed: bool,
+}
+
+impl ReserveBudget {
+    /// Called at each look while the disk is not short, with what it has lost since the last look.
+    pub fn note_plenty(&mut self, lost: u64) {
+        let known = self.baseline.map(|it| it.last).or(self.before_shortage);
+        *self = Self { before_shortage: known.map(|bytes| bytes + lost), ..Self::default() };
+    }
+
+    pub fn begin_run(&mut self) {
+        if self.was_killed {
+            *self = Self { was_killed: true, ..Self::default() };
         }
-        self.least_total.is_some_and(|least| usage.total - least > space.share()).then_some(KillReason::FillingNode)
     }
 
-    /// Takes what the container's processes wrote while the free space changed by `gained`. This catches a writer that
-    /// hides its files, or has so many that a measurement would come too late.
-    pub fn wrote(&mut self, bytes: u64, gained: i64, space: Space) -> Option<KillReason> {
-        self.blamed = self.blamed.saturating_add_signed((-gained).min(bytes as i64));
-        (gained < 0 && bytes > 0 && self.blamed > (space.reserve() / 4).max(TOLERANCE))
-            .then_some(KillReason::FillingNode)
+    pub fn may_start(&self, space: Space) -> bool {
+        !self.was_killed || space.free > space.reserve() / 4
     }
 
-    pub fn end_shortage(&mut self) {
-        (self.least_total, self.blamed) = (None, 0);
+    fn share(&self, space: Space) -> u64 {
+        if self.was_killed { TOLERANCE } else { space.share() }
+    }
+
+    /// How much the disk may lose, from the start of the last measurement, before another is due.
+    pub fn slack(&self, space: Space) -> u64 {
+        match space.is_short() {
+            true => self.baseline.map_or(0, |_| self.share(space) / 4),
+            false => self.before_shortage.map_or(0, |_| (space.headroom() as u64 / 2).max(space.share())),
+        }
+    }
+
+    /// Takes a measurement, with what the disk lost while it was made. Answers with whether to kill.
+    pub fn measured(&mut self, bytes: u64, lost: u64, space: Space) -> bool {
+        if !space.is_short() {
+            self.before_shortage = Some(bytes + lost);
+            return false;
+        }
+        let first = self.before_shortage.map(|most| Baseline { least: most.min(bytes), last: bytes });
+        let baseline = *self.baseline.insert(Baseline::after(self.baseline.or(first), bytes));
+        let must_end = bytes.saturating_sub(baseline.least) > self.share(space);
+        self.was_killed |= must_end;
+        must_end
+    }
+
+    /// Takes what the container's processes wrote while the free space changed by `gained`, and answers with whether to
+    /// kill. This catches a writer that hides its files, or has so many that a measurement would come too late. One that
+    /// wrote little of what was lost may only have been overwriting.
+    pub fn wrote(&mut self, bytes: u64, gained: i64, space: Space) -> bool {
+        let lost = (-gained).max(0) as u64;
+        let caused = if bytes >= lost / 4 { bytes.min(lost) } else { 0 };
+        self.blamed = (self.blamed + caused).saturating_sub(gained.max(0) as u64);
+        let must_end = caused > 0 && self.blamed > (space.reserve() / 4).max(TOLERANCE);
+        self.was_killed |= must_end;
+        must_end
     }
 }
 
@@ -131,54 +174,63 @@ pub fn pause(slack: u64) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use KillReason::{FillingNode, OverLimit};
 
+    /// A disk whose reserve is 800 MiB.
     fn space(free_mib: u64) -> Space {
         Space { total: 16_000 << 20, free: free_mib << 20 }
     }
 
-    fn root(mib: u64) -> Usage {
-        Usage { root: mib << 20, total: mib << 20, ..Usage::default() }
-    }
-
-    fn limited(mib: u64) -> Budget {
-        Budget { limit: Some(mib << 20), ..Budget::default() }
+    fn limited(mib: u64) -> RootBudget {
+        RootBudget { limit: Some(mib << 20), ..RootBudget::default() }
     }
 
     #[test]
     fn a_container_is_killed_past_its_limit_and_may_start_again_to_delete_files() {
         let mut budget = limited(100);
-        assert_eq!([0, 100, 150].map(|mib| budget.measured(root(mib), space(9000))), [None, None, Some(OverLimit)]);
+        assert_eq!([0, 100, 150].map(|mib| budget.measured(Some(mib << 20))), [false, false, true]);
         assert_eq!([space(9000), space(700)].map(|space| budget.may_start(space)), [true, false]);
         budget.begin_run();
-        let verdicts = [150, 152, 120, 130].map(|mib| budget.measured(root(mib), space(9000)));
-        assert_eq!(verdicts, [None, None, None, Some(OverLimit)]);
+        let verdicts = [150, 10, 152, 120, 120, 130].map(|mib| budget.measured(Some(mib << 20)));
+        assert_eq!(verdicts, [false, false, false, false, false, true]);
+        assert_eq!([budget.measured(None), RootBudget::default().measured(None)], [true, false]);
     }
 
     #[test]
     fn a_container_is_measured_only_when_enough_has_been_written_to_matter() {
-        let mut budget = limited(100);
-        assert_eq!(budget.slack(space(9000)), 0);
-        budget.measured(root(40), space(9000));
-        assert_eq!([budget.slack(space(9000)), budget.slack(space(700))], [64 << 20, 0]);
-        assert_eq!(Budget::default().slack(space(9000)), u64::MAX);
+        let (mut root, mut all) = (limited(100), ReserveBudget::default());
+        assert_eq!([root.slack(), all.slack(space(8800)), RootBudget::default().slack()], [0, 0, u64::MAX]);
+        root.measured(Some(40 << 20));
+        all.measured(40 << 20, 0, space(8800));
+        assert_eq!([root.slack(), all.slack(space(8800)), all.slack(space(700))], [64 << 20, 4000 << 20, 0]);
     }
 
     #[test]
-    fn in_the_reserve_only_growth_counts_and_fresh_preallocation_is_growth() {
-        let mut large = Budget::default();
-        let verdicts =
-            [(9000, 790), (9050, 740), (9100, 690)].map(|(mib, free)| large.measured(root(mib), space(free)));
-        assert_eq!(verdicts, [None, None, Some(FillingNode)]);
-        let sudden = Usage { preallocated: 5000 << 20, ..root(5010) };
-        assert_eq!(limited(10_000).measured(sudden, space(0)), Some(FillingNode));
+    fn in_the_reserve_only_growth_counts_and_a_second_start_gets_no_second_share() {
+        let mut budget = ReserveBudget::default();
+        let mut measured = |(mib, free): (u64, u64)| budget.measured(mib << 20, 0, space(free));
+        assert_eq!([(9000, 790), (9050, 740), (9100, 690)].map(&mut measured), [false, false, true]);
+        budget.begin_run();
+        let mut measured = |(mib, free): (u64, u64)| budget.measured(mib << 20, 0, space(free));
+        assert_eq!([(9110, 680), (9112, 678), (9120, 670)].map(&mut measured), [false, false, true]);
+        assert_eq!([space(670), space(100)].map(|space| budget.may_start(space)), [true, false]);
+    }
+
+    #[test]
+    fn a_sudden_allocation_is_blamed_on_the_container_that_cannot_have_grown_so_much_before() {
+        let is_killed_at = |mib: u64| {
+            let mut budget = ReserveBudget::default();
+            budget.measured(100 << 20, 0, space(6000));
+            budget.note_plenty(1000 << 20);
+            budget.measured(mib << 20, 0, space(0))
+        };
+        assert_eq!([1100, 5100].map(is_killed_at), [false, true]);
     }
 
     #[test]
     fn a_writer_is_blamed_only_for_space_that_went_while_it_wrote_and_has_not_come_back() {
-        let mut budget = Budget::default();
-        let ticks = [(900, -1), (0, -300), (150, -150), (0, 150), (150, -150), (60, -60)];
+        let mut budget = ReserveBudget::default();
+        let ticks = [(900, -1), (60, -300), (150, -150), (0, 150), (150, -150), (60, -60)];
         let verdicts = ticks.map(|(wrote, gained): (u64, i64)| budget.wrote(wrote << 20, gained << 20, space(500)));
-        assert_eq!(verdicts, [None, None, None, None, None, Some(FillingNode)]);
+        assert_eq!(verdicts, [false, false, false, false, false, true]);
     }
 }

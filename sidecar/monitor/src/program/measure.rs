@@ -1,18 +1,17 @@
 //! Adds up what a container's files take.
 
-use crate::budget::Usage;
 use crate::cgroup::Cgroup;
-use crate::preallocated;
 use crate::walk::{bytes_on_disk, walk};
 use davit_monitor::Watched;
+use rustix::fs::{Stat, stat, statfs, statvfs};
 use std::collections::HashSet;
 use std::fs;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
 
 const BLOCK_BYTES: u64 = 4096;
-/// A file that changed this lately is looked into for preallocated blocks.
-const FRESH_SECONDS: u64 = 10;
 const OVERLAY_MAGIC: u64 = 0x794c_7630;
+/// A container cannot put its measurement off for long by opening files.
+const MAX_DESCRIPTORS: usize = 4 << 20;
 
 /// The upper folder of the overlay that is mounted under a container's id. The monitor's parent has the node's mounts.
 pub fn find_layer(container: &str) -> Option<String> {
@@ -21,40 +20,61 @@ pub fn find_layer(container: &str) -> Option<String> {
     own.flat_map(|line| line.split([' ', ','])).find_map(|option| Some(option.strip_prefix("upperdir=")?.into()))
 }
 
-pub fn root_folders(container: &Watched) -> impl Iterator<Item = &String> {
-    container.layer.iter().chain(&container.anonymous_volumes)
+/// The node's folders and files that make up the container's root filesystem.
+pub fn root_paths(container: &Watched) -> impl Iterator<Item = &String> {
+    container.layer.iter().chain(&container.mounted_in_root)
 }
 
-/// The bytes in files of the root filesystem that have been deleted, and are still open.
-fn deleted_but_open(cgroup: &Cgroup) -> u64 {
+/// The files that the container has deleted and still holds, each with its path under `/proc`. `None` if it holds too many.
+fn deleted_but_open(cgroup: &Cgroup) -> Option<Vec<(PathBuf, Stat)>> {
     let open = cgroup.processes().into_iter().filter_map(|process| fs::read_dir(format!("/proc/{process}/fd")).ok());
-    let paths = open.flatten().flatten().map(|entry| entry.path());
-    let deleted = paths.filter(|path| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().ends_with(" (deleted)")));
-    let in_root = deleted.filter(|path| rustix::fs::statfs(path).is_ok_and(|it| it.f_type as u64 == OVERLAY_MAGIC));
-    let (files, mut seen) = (in_root.filter_map(|path| rustix::fs::stat(path).ok()), HashSet::new());
-    files.filter(|stat| stat.st_nlink == 0 && seen.insert(stat.st_ino)).map(|stat| bytes_on_disk(&stat)).sum()
+    let mut paths = open.flatten().flatten().map(|entry| entry.path());
+    let is_deleted = |path: &PathBuf| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().ends_with(" (deleted)"));
+    let found =
+        paths.by_ref().take(MAX_DESCRIPTORS).filter(is_deleted).filter_map(|it| Some((it.clone(), stat(&it).ok()?)));
+    let found = found.filter(|(_, stat)| stat.st_nlink == 0).collect();
+    paths.next().is_none().then_some(found)
 }
 
-/// Volumes count only towards `total`, which matters only when the disk `is_short`.
-pub fn measure(container: &Watched, cgroup: &Cgroup, is_short: bool) -> Usage {
-    let deleted = deleted_but_open(cgroup);
-    let (mut usage, mut linked) = (Usage { root: deleted, total: deleted, ..Usage::default() }, HashSet::new());
-    let fresh_since = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |now| now.as_secs()) - FRESH_SECONDS;
-    let volumes = container.volumes.iter().filter(|_| is_short).map(|folder| (folder, false));
-    for (folder, is_root) in root_folders(container).map(|folder| (folder, true)).chain(volumes) {
-        let is_whole = walk(folder, |entry| {
-            if entry.stat.st_nlink > 1 && !linked.insert((entry.stat.st_dev, entry.stat.st_ino)) {
-                return;
-            }
-            usage.root += if is_root { bytes_on_disk(entry.stat) } else { 0 };
-            usage.total += bytes_on_disk(entry.stat).max(BLOCK_BYTES);
-            if entry.stat.st_ctime as u64 >= fresh_since {
-                usage.preallocated += preallocated::bytes(&entry);
-            }
-        });
-        usage.is_partial |= is_root && !is_whole;
+fn is_in_overlay(path: &Path) -> bool {
+    statfs(path).is_ok_and(|it| it.f_type as u64 == OVERLAY_MAGIC)
+}
+
+/// Adds up files, each once although it has several names or is moved meanwhile.
+#[derive(Default)]
+struct Sum {
+    bytes: u64,
+    least_each: u64,
+    seen: HashSet<(u64, u64)>,
+}
+
+impl Sum {
+    fn add(&mut self, stat: &Stat) {
+        if self.seen.insert((stat.st_dev as _, stat.st_ino)) {
+            self.bytes += bytes_on_disk(stat).max(self.least_each);
+        }
     }
-    usage
+}
+
+/// What the root filesystem takes. `None` if it is too deep, or too many files are open, for that to be known.
+pub fn root(container: &Watched, cgroup: &Cgroup) -> Option<u64> {
+    let mut sum = Sum::default();
+    deleted_but_open(cgroup)?.iter().filter(|(path, _)| is_in_overlay(path)).for_each(|(_, stat)| sum.add(stat));
+    root_paths(container).all(|path| walk(path, |entry| sum.add(entry.stat))).then_some(sum.bytes)
+}
+
+/// What the root filesystem and the volumes take. Each file counts as at least a block, since inodes run out too.
+pub fn total(container: &Watched, cgroup: &Cgroup, docker_root: &Path) -> u64 {
+    let (mut sum, disk) =
+        (Sum { least_each: BLOCK_BYTES, ..Sum::default() }, stat(docker_root).ok().map(|it| it.st_dev));
+    let deleted = deleted_but_open(cgroup).unwrap_or_default();
+    deleted.iter().filter(|(path, it)| Some(it.st_dev) == disk || is_in_overlay(path)).for_each(|(_, it)| sum.add(it));
+    // A volume with a file system of its own says what it holds.
+    let (own, plain): (Vec<_>, Vec<_>) =
+        container.volumes.iter().partition(|it| stat(*it).ok().map(|it| it.st_dev) != disk);
+    root_paths(container).chain(plain).for_each(|path| _ = walk(path, |entry| sum.add(entry.stat)));
+    let held = own.into_iter().filter_map(|it| statvfs(it).ok()).map(|it| (it.f_blocks - it.f_bfree) * it.f_frsize);
+    sum.bytes + held.sum::<u64>()
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -77,14 +97,12 @@ mod tests {
         symlink("/usr", path("link")).unwrap();
         let container = Watched { layer: Some(folder.path().to_str().unwrap().into()), ..Watched::default() };
         let cgroup = Layout::of(&format!("0::/{}", "a".repeat(64))).unwrap().cgroup("none");
-        let mib = || {
-            (|Usage { root, preallocated, .. }| [root >> 20, preallocated >> 20])(measure(&container, &cgroup, false))
-        };
+        let mib = || root(&container, &cgroup).unwrap() >> 20;
         let modified = file.metadata().unwrap().modified().unwrap();
-        assert_eq!(mib(), [16, 14]);
+        assert_eq!(mib(), 16);
 
-        preallocated::free(container.layer.as_ref().unwrap());
-        assert_eq!((mib(), file.metadata().unwrap().modified().unwrap()), ([2, 0], modified));
+        crate::preallocated::free(container.layer.as_ref().unwrap());
+        assert_eq!((mib(), file.metadata().unwrap().modified().unwrap()), (2, modified));
         assert!(fs::read(path("file")).unwrap() == [vec![0; 3 << 20], vec![7; 2 << 20], vec![0; 3 << 20]].concat());
     }
 }

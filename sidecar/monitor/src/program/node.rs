@@ -2,10 +2,10 @@
 
 use crate::budget;
 use crate::cgroup::Layout;
-use crate::container::Container;
+use crate::container::{Container, Scope};
 use crate::cpu_batches::CpuBatches;
 use crate::disks::Disks;
-use crate::measure::{find_layer, measure, root_folders};
+use crate::measure::{self, find_layer, root_paths};
 use crate::preallocated;
 use davit_monitor::{Command, Refusal, Report, Watched};
 use serde_json::{Value, json};
@@ -29,6 +29,12 @@ pub struct Node {
     cpu: CpuBatches,
     /// The containers whose preallocated blocks are being freed, with their resources.
     freeing: BTreeMap<String, String>,
+}
+
+/// A walk through a container's files. Each has a thread of its own, so that one container's many files delay no other.
+enum Walk {
+    Measure(Scope),
+    Free,
 }
 
 fn lock(node: &Mutex<Node>) -> MutexGuard<'_, Node> {
@@ -55,23 +61,24 @@ impl Node {
     fn add(&mut self, watched: Watched) -> &mut Container {
         let new = || Container::new(watched.clone(), self.layout.cgroup(&watched.id));
         let container = self.containers.entry(watched.id.clone()).or_insert_with(new);
-        container.budget.set_limit(watched.limit);
+        container.root.set_limit(watched.limit);
         container
     }
 
     fn admit(&mut self, watched: Watched) -> Option<Refusal> {
-        let (is_busy, space) = (self.freeing.values().any(|it| *it == watched.resource), self.disks.fullest());
+        let (is_freeing, space) = (self.freeing.values().any(|it| *it == watched.resource), self.disks.fullest());
         let container = self.add(watched);
-        if is_busy || !container.budget.may_start(space) {
+        let is_busy = is_freeing || container.owes_space;
+        if is_busy || !container.root.may_start(space) || !container.reserve.may_start(space) {
             container.is_asked = true;
-            return Some(if is_busy { Refusal::Busy } else { Refusal::OverLimit });
+            return Some(if is_busy { Refusal::Busy } else { Refusal::NoSpace });
         }
         container.begin_run();
         None
     }
 
-    /// Looks at the disks and the containers. Answers with the containers to measure, and with how long to sleep.
-    fn look(&mut self) -> (Vec<String>, Duration) {
+    /// Looks at the disks and the containers. Answers with the walks to begin, by container, and with how long to sleep.
+    fn look(&mut self) -> (Vec<(String, Walk)>, Duration) {
         let gained = self.disks.read();
         let (taken, space) = (self.disks.taken, self.disks.fullest());
         let (mut due, mut pause) = (Vec::new(), budget::pause(space.headroom().max(0) as u64));
@@ -91,12 +98,17 @@ impl Node {
                 layer.iter().filter_map(|it| Path::new(it).ancestors().nth(2)).for_each(|it| _ = self.disks.add(it));
                 container.watched.layer = layer.or(Some(String::new()));
             }
-            container.follow_writes(gained, space);
-            if container.watched.layer.is_some() && container.is_measurement_due(taken, space) {
-                container.begin_measurement(taken);
-                due.push(id.clone());
+            container.follow_disk(gained, space);
+            for scope in [Scope::Root, Scope::Total] {
+                if container.watched.layer.is_some() && container.begin_measurement(scope, taken, space) {
+                    due.push((id.clone(), Walk::Measure(scope)));
+                }
+                pause = pause.min(budget::pause(container.slack(scope, taken, space))).min(container.sample_pause());
             }
-            pause = pause.min(budget::pause(container.slack(taken, space))).min(container.sample_pause());
+            if std::mem::take(&mut container.owes_space) {
+                self.freeing.insert(id.clone(), container.watched.resource.clone());
+                due.push((id.clone(), Walk::Free));
+            }
             true
         });
         (due, pause)
@@ -112,37 +124,37 @@ fn free_preallocated(node: &Mutex<Node>, watched: &Watched) {
     }
     let shares_volume = |other: &&Container| other.watched.volumes.iter().any(|it| watched.volumes.contains(it));
     let is_alone = lock(node).containers.values().filter(shares_volume).all(|it| it.cgroup.processes().is_empty());
-    root_folders(watched).chain(watched.volumes.iter().filter(|_| is_alone)).for_each(|it| preallocated::free(it));
+    root_paths(watched).chain(watched.volumes.iter().filter(|_| is_alone)).for_each(|it| preallocated::free(it));
     let mut node = lock(node);
     node.freeing.remove(&watched.id);
     node.containers.get_mut(&watched.id).into_iter().for_each(|container| container.is_asked = true);
 }
 
-/// Each measurement has a thread of its own, so that a container with many files delays no other's.
-fn measure_and_judge(node: &Mutex<Node>, id: &str) {
-    let find =
-        |node: &Node| node.containers.get(id).map(|it| (it.watched.clone(), it.cgroup.clone(), node.disks.fullest()));
-    let Some((watched, cgroup, space)) = find(&lock(node)) else { return };
-    let usage = measure(&watched, &cgroup, space.is_short());
-    let mut locked = lock(node);
-    let Some(container) = locked.containers.get_mut(id) else { return };
-    container.end_measurement();
-    let Some(reason) = container.budget.measured(usage, space) else { return };
-    container.kill(reason);
-    if container.killed.is_some()
-        && usage.preallocated > 0
-        && locked.freeing.insert(id.into(), watched.resource.clone()).is_none()
-    {
-        drop(locked);
-        free_preallocated(node, &watched);
-    }
+fn carry_out(node: &Mutex<Node>, id: &str, walk: Walk) {
+    let find = |node: &Node| {
+        node.containers.get(id).map(|it| (it.watched.clone(), it.cgroup.clone(), node.docker_root.clone()))
+    };
+    let Some((watched, cgroup, docker_root)) = find(&lock(node)) else { return drop(lock(node).freeing.remove(id)) };
+    let (scope, bytes) = match walk {
+        Walk::Free => return free_preallocated(node, &watched),
+        Walk::Measure(Scope::Root) => (Scope::Root, measure::root(&watched, &cgroup)),
+        Walk::Measure(Scope::Total) => (Scope::Total, Some(measure::total(&watched, &cgroup, &docker_root))),
+    };
+    let Node { containers, disks, .. } = &mut *lock(node);
+    containers.get_mut(id).into_iter().for_each(|it| it.end_measurement(scope, bytes, disks.taken, disks.fullest()));
+}
+
+/// The monitor's parent works in the folder that has the description of the monitor's container.
+fn own_seccomp_profile() -> Result<Value, Box<dyn Error>> {
+    let path = format!("/proc/{}/cwd/config.json", std::os::unix::process::parent_id());
+    Ok(serde_json::from_slice::<Value>(&fs::read(path)?)?["linux"]["seccomp"].take())
 }
 
 pub fn watch(node: &Arc<Mutex<Node>>) -> ! {
     loop {
         let (due, pause) = lock(node).look();
-        for (id, node) in due.into_iter().zip(std::iter::repeat_with(|| node.clone())) {
-            thread::spawn(move || measure_and_judge(&node, &id));
+        for ((id, walk), node) in due.into_iter().zip(std::iter::repeat_with(|| node.clone())) {
+            thread::spawn(move || carry_out(&node, &id, walk));
         }
         thread::sleep(pause);
     }
@@ -159,6 +171,7 @@ pub fn answer(node: &Mutex<Node>, command: Command) -> Value {
             Value::Null
         }
         Command::Admit(watched) => json!(node.admit(watched)),
+        Command::Seccomp => json!(own_seccomp_profile().map_err(|why| why.to_string())),
         Command::List => json!(Vec::from_iter(node.containers.keys())),
         Command::Report(id) => json!(node.containers.get_mut(&id).map_or_else(Report::default, Container::report)),
         Command::Collect { stored } => {

@@ -7,7 +7,7 @@ use rustix::fs::{FileType, Mode, OFlags, SeekFrom, Timespec, Timestamps, UTIME_O
 use std::ops::Range;
 
 /// Smaller files are not looked into.
-const LEAST_BYTES: u64 = 1 << 20;
+const LEAST_BYTES: u64 = 64 << 10;
 
 fn open(Entry { folder, name, stat }: &Entry<'_>, access: OFlags) -> Option<OwnedFd> {
     let is_worth_it = FileType::from_raw_mode(stat.st_mode).is_file() && bytes_on_disk(stat) >= LEAST_BYTES;
@@ -33,7 +33,7 @@ fn unwritten(file: &OwnedFd, entry: &Entry<'_>) -> u64 {
     Some(bytes_on_disk(entry.stat).saturating_sub(data)).filter(|bytes| *bytes >= LEAST_BYTES).unwrap_or(0)
 }
 
-pub fn bytes(entry: &Entry<'_>) -> u64 {
+fn bytes(entry: &Entry<'_>) -> u64 {
     open(entry, OFlags::RDONLY).map_or(0, |file| unwritten(&file, entry))
 }
 
@@ -47,9 +47,9 @@ fn punch(file: &OwnedFd, hole: Range<u64>) {
 #[cfg(not(target_os = "linux"))]
 fn punch(_: &OwnedFd, _: Range<u64>) {}
 
-/// Nothing may be writing to the folder.
-pub fn free(folder: &str) {
-    walk(folder, |entry| {
+/// Nothing may be writing to the folder or file.
+pub fn free(path: &str) {
+    walk(path, |entry| {
         let Some(file) = (bytes(&entry) > 0).then(|| open(&entry, OFlags::RDWR)).flatten() else { return };
         let length = entry.stat.st_size as u64;
         holes(&file, length).for_each(|hole| punch(&file, hole));

@@ -3,7 +3,7 @@
 use rustix::fd::BorrowedFd;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, openat, statat};
 use rustix::path::Arg;
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 /// Each level holds a file descriptor. No path is long enough to name a file that is this deep.
 const MAX_DEPTH: usize = 2048;
@@ -22,8 +22,12 @@ fn open(parent: BorrowedFd<'_>, name: impl Arg) -> Option<Dir> {
     Dir::new(openat(parent, name, OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty()).ok()?).ok()
 }
 
-/// Visits all that is under `top`, and passes over what has gone meanwhile. Answers with false if something was too deep.
+/// Visits `top` and all that is under it, and passes over what has gone meanwhile. Answers with false if something was too deep.
 pub fn walk(top: &str, mut visit: impl FnMut(Entry<'_>)) -> bool {
+    let name = CString::new(top).unwrap_or_default();
+    statat(CWD, &name, AtFlags::SYMLINK_NOFOLLOW)
+        .iter()
+        .for_each(|stat| visit(Entry { folder: CWD, name: &name, stat }));
     let (mut folders, mut is_whole) = (Vec::from_iter(open(CWD, top)), true);
     while let Some(last) = folders.last_mut() {
         let (Some(Ok(entry)), Ok(folder)) = (last.next(), last.fd()) else {

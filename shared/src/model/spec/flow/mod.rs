@@ -193,7 +193,10 @@ impl Spec for FlowSpec {
             public: self.public,
             has_ports: self.steps.iter().any(|step| !step.ports().is_empty() || !step.ports_from.is_empty()),
             steps: self.steps.iter().map(named).collect(),
-            volumes: super::volume::policies(self.steps.iter().flat_map(|step| &step.container.volumes)),
+            volumes: super::volume::with_copies(
+                super::volume::policies(self.steps.iter().flat_map(|step| &step.container.volumes)),
+                self.steps.iter().flat_map(|step| step.container.input_volumes(step.id())),
+            ),
         })
     }
 
