@@ -3700,7 +3700,7 @@ export interface components {
             items: (components["schemas"]["Resource"] & {
                 expires_at?: components["schemas"]["Timestamp"] | null;
                 /** @description Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched. */
-                hard_limit?: boolean;
+                hard_limit: boolean;
                 next_backup_at?: components["schemas"]["Timestamp"] | null;
                 /** @description The name of the node that the volume is on. */
                 node?: string | null;
@@ -4925,7 +4925,7 @@ export interface components {
              * Format: double
              * @description The CPU time that was really used.
              */
-            cpu_used_seconds?: number;
+            cpu_used_seconds: number;
             /**
              * Format: double
              * @description The MiB of volumes that have a `size`, times the seconds that they are on a node.
@@ -4943,7 +4943,7 @@ export interface components {
              * Format: double
              * @description The MiB of `resources.disk`, times the seconds that the container is on a node.
              */
-            root_disk_mib_seconds?: number;
+            root_disk_mib_seconds: number;
             /** Format: double */
             running_seconds: number;
             start: components["schemas"]["Timestamp"];
@@ -4964,7 +4964,7 @@ export interface components {
         Volume: components["schemas"]["Resource"] & {
             expires_at?: components["schemas"]["Timestamp"] | null;
             /** @description Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched. */
-            hard_limit?: boolean;
+            hard_limit: boolean;
             next_backup_at?: components["schemas"]["Timestamp"] | null;
             /** @description The name of the node that the volume is on. */
             node?: string | null;

@@ -237,7 +237,7 @@ async fn sidecars_that_are_killed_run_each_step_once_and_lose_no_line() {
     let flow = stack.begin_flow(json!({"steps": steps})).await;
     stack.watch_flow(&flow, is_running(1)).await;
     stack.sidecar.kill();
-    let container = stack.nodes[0].cli(&["ps", "-q"]).ok();
+    let container = stack.nodes[0].cli(&["ps", "-q", "--filter", "label=davit.resource"]).ok();
     stack.nodes[0].exec(container.trim(), "touch /tmp/go");
     // Each sidecar dies within the next step's start, and there are fewer crashes than would give the flow up.
     for point in ["5", "7", "9"] {

@@ -278,7 +278,7 @@ async fn a_quota_holds_under_concurrent_requests_and_for_every_way_of_growing() 
         .await
         .job_ended("failed");
     act("a/pause").await.succeeded();
-    assert_eq!(used().await, json!({"sandboxes": 1, "cpu": 0.01, "memory": 64, "stored": 1}));
+    assert_eq!(used().await, json!({"sandboxes": 1, "cpu": 0.01, "memory": 64, "disk": 10240, "stored": 1}));
     act("a/stop").await.succeeded();
     put("a", sized("64Mi")).await.succeeded();
     let failed = put("c", with(sized("64Mi"), json!({"command": "exit 1"}))).await.job_ended("failed");
@@ -287,7 +287,7 @@ async fn a_quota_holds_under_concurrent_requests_and_for_every_way_of_growing() 
     refused(api.call(&format!("/v1/jobs/{}/retry", text(&failed["job"]["id"]))).await, "memory");
     assert_eq!(
         api.read("/v1/status").await["project"]["used"],
-        json!({"sandboxes": 3, "cpu": 0.01, "memory": 64, "stored": 1})
+        json!({"sandboxes": 3, "cpu": 0.01, "memory": 64, "disk": 30720, "stored": 1})
     );
 }
 

@@ -36,7 +36,9 @@ fn name(installation: &Id) -> String {
     format!("{}-monitor", installation.to_name())
 }
 
-fn body(image: String, installation: &Id, docker_root: &str) -> ContainerCreateBody {
+fn body(image: String, installation: &Id, docker_root: &str, link: &Link) -> ContainerCreateBody {
+    // On the machine of a user of `davit dev`, it does not come back by itself.
+    let restart = if matches!(link, Link::Local) { RestartPolicyNameEnum::NO } else { RestartPolicyNameEnum::ALWAYS };
     ContainerCreateBody {
         image: Some(image),
         entrypoint: Some(vec![format!("/{PROGRAM_PATH}"), docker_root.into()]),
@@ -52,7 +54,7 @@ fn body(image: String, installation: &Id, docker_root: &str) -> ContainerCreateB
             cap_drop: Some(vec!["ALL".into()]),
             cap_add: Some(CAPABILITIES.map(Into::into).into()),
             security_opt: Some(["no-new-privileges", "label=disable", "apparmor=unconfined"].map(Into::into).into()),
-            restart_policy: Some(RestartPolicy { name: Some(RestartPolicyNameEnum::ALWAYS), ..Default::default() }),
+            restart_policy: Some(RestartPolicy { name: Some(restart), ..Default::default() }),
             cpu_shares: Some(CPU_SHARES),
             log_config: Some(crate::logs::config(false)),
             ..Default::default()
@@ -142,7 +144,10 @@ impl DockerNode {
                 continue;
             }
             let image = self.ensure_own_image(REPOSITORY, installation, &self.monitor_files(program).await?).await?;
-            match self.create_named(name(installation), body(image, installation, self.docker_root().await?)).await {
+            match self
+                .create_named(name(installation), body(image, installation, self.docker_root().await?, &self.link))
+                .await
+            {
                 Err(fault) if fault.kind == FaultKind::NameTaken => sleep(POLL).await,
                 created => drop(created?),
             }

@@ -11,6 +11,7 @@ use tokio::net::TcpListener;
 #[tokio::test]
 async fn ps_and_a_refused_exec_say_why_a_sandbox_is_down() {
     let stack = Stack::with_nodes(&[json!({})], &[("DAVIT_DISK_CHECK_INTERVAL", "500ms")]).await;
+    stack.nodes[0].remove_mkfs();
     stack.put("full", &stateful(json!({"size": "1Mi"}), json!({}))).await.succeeded();
     stack.in_volume("full", "head -c 3M /dev/urandom > file").await;
     stack.put("crashed", &web(json!({"command": "exit 7"}))).await.job_ended("failed");

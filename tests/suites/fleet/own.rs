@@ -37,7 +37,10 @@ async fn a_users_machine_joins_by_script_and_workloads_select_its_fleet_or_its_l
         json!({"host": machine.address, "port": 22, "user": "root", "host_key": machine.host_key()})
     );
     assert!(machine.shell("sh /root/join").failed().contains("it works once"));
-    assert_eq!(machine.shell("grep -c ssh- /root/.ssh/authorized_keys; docker ps -q | wc -l").ok(), "1\n2\n");
+    assert_eq!(
+        machine.shell("grep -c ssh- /root/.ssh/authorized_keys; docker ps -qf label=davit.resource | wc -l").ok(),
+        "1\n2\n"
+    );
     assert!(run(&mut stack.cli(&["fleet", "home"])).ok().contains("box"));
 
     assert_eq!(stack.patch("on-gpu", json!({"node_labels": {"gpu": "no"}})).await.succeeded()["node"], "n1");

@@ -122,7 +122,8 @@ async fn a_volume_that_is_not_mounted_starts_no_container_and_one_on_a_node_with
 }
 
 async fn is_killed_past_its_limit(engine: Engine) {
-    let stack = Stack::with_engines(&[engine]).await;
+    let stack = Stack::of_engines(&[engine], &[SELDOM]).await;
+    stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
     stack.put("default", &limited(Value::Null)).await.succeeded();
     assert_eq!(stack.api.read("/v1/sandboxes/default/stats").await["disk_limit_bytes"], 10_u64 << 30);
     let container = stack.put("a", &limited(json!("40Mi"))).await.succeeded()["container"].take();
@@ -142,6 +143,10 @@ async fn is_killed_past_its_limit(engine: Engine) {
     stack.api.watch("/v1/sandboxes/a/stats", |it| it["disk_bytes"].as_u64() < Some(80 << 20)).await;
     in_background(&stack, "a", "exec >/tmp/hidden; rm /tmp/hidden; head -c 100000000 /dev/zero; sleep 600").await;
     until_killed(&stack, "a", "disk_full").await;
+
+    stack.act("a", "start").await.succeeded();
+    stack.nodes[0].cli(&["stop", &monitor_of(&stack.nodes[0])]).ok();
+    stack.shell("a", "head -c 300000000 /dev/zero > /tmp/much; sleep 1").await;
 }
 
 #[tokio::test]

@@ -69,7 +69,7 @@ async fn each_replica_counts_against_the_quota_and_a_tenant_cannot_take_all_the_
     let used = async || tenant.read("/v1/status").await["project"]["used"].clone();
     let helper = json!([{"name": "side", "role": "helper", "image": "side", "resources": {"memory": 64}}]);
     tenant.put("/v1/services/web", &spec(json!({"replicas": 3, "tasks": helper}))).await.expect(202);
-    assert_eq!(used().await, json!({"sandboxes": 3, "cpu": 0.6, "memory": 960, "stored": 1}));
+    assert_eq!(used().await, json!({"sandboxes": 3, "cpu": 0.6, "memory": 960, "disk": 0, "stored": 1}));
     tenant.post("/v1/services/web/scale", &json!({"replicas": 4})).await.problem(403, "quota_exceeded");
     tenant.delete("/v1/services/web").await.expect(202);
     assert_eq!(used().await["sandboxes"], 3, "no sidecar has removed its replicas yet");

@@ -66,7 +66,10 @@ async fn keeps_what_is_under_an_images_volume(engine: Engine) {
 
     let (node, volumes) = (&stack.nodes[0], stack.api.list("/v1/volumes").await);
     let folder = |name| node.volume_folder(text(&volumes.iter().find(|it| it["name"] == name).unwrap()["id"]));
-    assert_eq!(node.shell(&format!("cd {}/data; {read}", folder("data").display())).ok(), expected);
+    assert_eq!(
+        davit_tests::lab::run(stack.lab.command("sh").args(["-c", read]).current_dir(folder("data").join("data"))).ok(),
+        expected
+    );
     assert_eq!(std::fs::read_to_string(folder("inner").join("t")).unwrap(), "inner\n");
     stack.delete("a").await;
 

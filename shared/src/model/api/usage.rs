@@ -31,10 +31,8 @@ pub struct UsageItem {
     /// The MiB of volumes that have a `size`, times the seconds that they are on a node.
     pub disk_mib_seconds: f64,
     /// The MiB of `resources.disk`, times the seconds that the container is on a node.
-    #[serde(default)]
     pub root_disk_mib_seconds: f64,
     /// The CPU time that was really used.
-    #[serde(default)]
     pub cpu_used_seconds: f64,
 }
 

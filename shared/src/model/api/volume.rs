@@ -22,7 +22,6 @@ pub struct Volume {
     /// How much the volume holds, in MiB, as last measured. Only nodes where some volume has a `size` are measured.
     pub used: Option<u64>,
     /// Whether a write past `size` fails, as of that measurement. Otherwise the volume is only watched.
-    #[serde(default)]
     pub hard_limit: bool,
     /// The snapshot that the volume will be restored from, if the volume is on no node.
     pub snapshot: Option<Id>,

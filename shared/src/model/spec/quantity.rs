@@ -85,6 +85,7 @@ impl FromStr for Memory {
         let mib = match unit.as_str() {
             "" | "m" | "mi" | "mb" | "mib" => number,
             "g" | "gi" | "gb" | "gib" => number * 1024.0,
+            "t" | "ti" | "tb" | "tib" => number * 1024.0 * 1024.0,
             _ => return Err(malformed()),
         };
         whole(mib, text).map(|mib| Self { mib })
