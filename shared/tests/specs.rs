@@ -91,7 +91,7 @@ fn a_bad_sandbox_is_refused_by_field_and_cause() {
         (json!({"resources": {"cpu": 500}}), "resources.cpu", "`500m`"),
         (json!({"resources": {"cpu": -1}}), "resources.cpu", "not an amount"),
         (json!({"resources": {"cpu": "97000m"}}), "resources.cpu", "between 10m and 96"),
-        (json!({"resources": {"memory": "1Ti"}}), "resources.memory", "512Mi or 2Gi"),
+        (json!({"resources": {"memory": "1Pi"}}), "resources.memory", "512Mi or 2Gi"),
         (json!({"resources": {"memory": 536870912}}), "resources.memory", "and 512Gi"),
         (json!({"resources": {"memory": "1Gi", "memory_max": "512Mi"}}), "resources.memory_max", "at least `memory`"),
         (json!({"ports": [80, 0]}), "ports[1]", "1 to 65535"),

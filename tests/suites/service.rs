@@ -235,7 +235,7 @@ async fn tasks_share_a_network_and_a_volume_and_reach_what_their_service_require
     let knocks = [port.trim(), &format!("{HOST}:5000")].map(knock).join("; ");
     assert_eq!(stack.in_replica("web", "task=cache", &knocks).await, "shut\nopen\n");
     assert_eq!(stack.in_replica("db", "", &knocks).await, "shut\nopen\n");
-    node.shell("iptables -S | grep -- '-A dv.* -d 169.254.0.0/16 -j REJECT'").ok();
+    node.shell("iptables -S | grep -- '-A dv.* -d 169.254.0.0/16 -j dv.*-reject'").ok();
 
     node.cli(&["kill", text(&web["replicas"][0]["tasks"][1]["container"])]).ok();
     let restarted = |it: &Value| it["replicas"][0]["tasks"][1]["restarts"] == 1 && it["replicas"][0]["routed"] == true;

@@ -15,6 +15,9 @@ use clap::Parser;
 use davit_cli::{Exited, Verb, output};
 use std::process::ExitCode;
 
+/// In an unoptimised build, the controllers' nested futures outgrow Tokio's default of 2 MiB.
+const STACK_BYTES: usize = 8 << 20;
+
 /// The exit code for Davit's own failure in verbs that pass on a command's exit code. As in Docker, it is a code that
 /// few commands use.
 const OWN_FAILURE: u8 = 125;
@@ -22,7 +25,7 @@ const OWN_FAILURE: u8 = 125;
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let runs_command = matches!(cli.command, Command::Verb(Verb::Exec(_) | Verb::Run(_) | Verb::Shell(_)));
-    let runtime = tokio::runtime::Runtime::new();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build();
     match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
