@@ -121,8 +121,12 @@ async fn a_volume_that_is_not_mounted_starts_no_container_and_one_on_a_node_with
     assert_eq!(fill(&stack, "/data/one").await, 200);
 }
 
-async fn is_killed_past_its_limit(engine: Engine) {
+async fn is_killed_past_its_limit(engine: Engine, isolation: &str) {
     let stack = Stack::of_engines(&[engine], &[SELDOM]).await;
+    if isolation == "gvisor" {
+        stack.nodes[0].add_gvisor().await;
+    }
+    stack.api.put("/v1/projects/default", &json!({"isolation": isolation})).await.succeeded();
     stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
     stack.put("default", &limited(Value::Null)).await.succeeded();
     assert_eq!(stack.api.read("/v1/sandboxes/default/stats").await["disk_limit_bytes"], 10_u64 << 30);
@@ -145,23 +149,30 @@ async fn is_killed_past_its_limit(engine: Engine) {
     until_killed(&stack, "a", "disk_full").await;
 
     stack.act("a", "start").await.succeeded();
+    let resized = stack.patch("a", json!({"resources": {"cpu": "20m"}})).await.succeeded();
+    assert_eq!(resized["container"] == container, isolation != "gvisor");
     stack.nodes[0].cli(&["stop", &monitor_of(&stack.nodes[0])]).ok();
     stack.shell("a", "head -c 300000000 /dev/zero > /tmp/much; sleep 1").await;
 }
 
 #[tokio::test]
 async fn a_container_is_killed_past_its_limit_and_can_be_started_to_delete_files() {
-    is_killed_past_its_limit(Engine::Docker26).await;
+    is_killed_past_its_limit(Engine::Docker26, "container").await;
 }
 
 #[tokio::test]
 async fn the_limit_holds_with_the_containerd_store() {
-    is_killed_past_its_limit(Engine::Containerd).await;
+    is_killed_past_its_limit(Engine::Containerd, "container").await;
 }
 
 #[tokio::test]
 async fn the_limit_holds_on_docker_20() {
-    is_killed_past_its_limit(Engine::Docker20).await;
+    is_killed_past_its_limit(Engine::Docker20, "container").await;
+}
+
+#[tokio::test]
+async fn the_limit_holds_under_gvisor() {
+    is_killed_past_its_limit(Engine::Docker26, "gvisor").await;
 }
 
 #[tokio::test]

@@ -241,6 +241,10 @@ impl Allocation {
         self.progress.takes_rules || self.progress.container_id.is_none() || !network.needs_enforcing()
     }
 
+    pub fn is_under_gvisor(&self) -> bool {
+        self.progress.confinement.is_some_and(|it| it.isolation == crate::model::spec::Isolation::Gvisor)
+    }
+
     /// The spec of a container that would stand in for this allocation.
     pub fn equivalent(&self) -> Container {
         Container { variables: self.variables(), ..self.spec.clone() }

@@ -110,8 +110,11 @@ impl Container {
     }
 
     pub fn has_same_limits(&self, other: &Self) -> bool {
-        let limits = |it: &Self| (it.shape, it.memory_limit, it.cpu_limit, it.disk_limit);
-        limits(self) == limits(other)
+        self.has_same_cpu_and_memory(other) && self.disk_limit == other.disk_limit
+    }
+
+    pub fn has_same_cpu_and_memory(&self, other: &Self) -> bool {
+        (self.shape, self.memory_limit, self.cpu_limit) == (other.shape, other.memory_limit, other.cpu_limit)
     }
 
     /// The variables that have the container trust the proxy which adds its credentials, except those that its spec sets.

@@ -264,8 +264,11 @@ impl Driver {
         work.enter(Some(Phase::Create), &semaphores::of(Op::Create, allocation, &self.config.project)).await?;
         let wanted =
             work.services.store.project_rules(&self.config.project).await.map_err(WorkError::from)?.confine(to);
-        work.outside(runtime.resize(&id, task_config::limits(to, wanted))).await??;
-        allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
+        // gVisor refuses any update of a running container, and a change of disk alone needs none.
+        if !(allocation.is_under_gvisor() && to.has_same_cpu_and_memory(&allocation.spec)) {
+            work.outside(runtime.resize(&id, task_config::limits(to, wanted))).await??;
+            allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
+        }
         let Ok(monitor) = runtime.monitor() else { return Ok(()) };
         match work.outside(monitor.set_limit(davit_guest_client::monitor, &id, to.disk_limit)).await? {
             Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),

@@ -329,6 +329,7 @@ impl<'a> Situation<'a> {
         let has_other_limits = !held.spec.has_same_limits(container);
         spec == *container
             && !(progress.is_ephemeral && has_other_limits)
+            && (!held.is_under_gvisor() || held.spec.has_same_cpu_and_memory(container))
             && progress.replaced_in != Some(self.record.generation)
             && !is_better_replaced
             && held.can_take(&container.network)
