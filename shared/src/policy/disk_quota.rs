@@ -5,7 +5,7 @@ use super::quota;
 use super::transaction::{Handle, Transaction};
 use super::volumes::origin::{self, Origins};
 use super::volumes::{owned, root};
-use crate::model::record::{Charge, Project, Record};
+use crate::model::record::{Charge, Project, Record, VolumeRecord};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::{Policies, SandboxFields, is_input_volume};
 use crate::model::vocabulary::{Kind, State};
@@ -15,14 +15,19 @@ pub fn of_volumes(policies: Option<&Policies>) -> u64 {
     policies.into_iter().flat_map(Policies::values).filter_map(|policy| policy.size).map(u64::from).sum()
 }
 
-/// The MiB that a volume counts by itself: its `size` when no workload's spec counts that, and all that it holds beyond it.
+/// The MiB that a volume with this `size` counts by itself: all that it holds beyond that, and the `size` too if it is spare.
+fn own_part(volume: &VolumeRecord, size: Option<u32>, is_spare: bool) -> u64 {
+    let Some(size) = size.map(u64::from) else { return 0 };
+    volume.used.unwrap_or(0).saturating_sub(size) + if is_spare { size } else { 0 }
+}
+
+/// The MiB that a volume counts by itself now. Any other record has none.
 pub fn of_volume(record: &Record) -> u64 {
     if record.kind != Kind::Volume || matches!(record.state, State::Deleted | State::Lost) {
         return 0;
     }
     let volume = record.volume();
-    let Some(size) = volume.policy.size.map(u64::from) else { return 0 };
-    volume.used.unwrap_or(0).saturating_sub(size) + if volume.kept.is_some() || volume.is_spare { size } else { 0 }
+    own_part(volume, volume.policy.size, volume.kept.is_some() || volume.is_spare)
 }
 
 /// Whether a spec with these volumes and replicas has no place for one of its owner's volumes.
@@ -55,9 +60,8 @@ pub fn check(
         let is_current = |volume: &Handle| !tx[*volume].is_deleted() && tx[*volume].volume().kept.is_none();
         for handle in own.into_iter().flat_map(|own| owned(tx, own)).filter(is_current) {
             let (volume, policy) = (&tx[handle], volumes.and_then(|all| all.get(&tx[handle].name)));
-            let size = policy.unwrap_or(&volume.volume().policy).size.map_or(0, u64::from);
-            charge.disk += if is_spare(volume, volumes, replicas) { size } else { 0 };
-            charge.disk += volume.volume().used.unwrap_or(0).saturating_sub(size) * u64::from(size > 0);
+            let size = policy.unwrap_or(&volume.volume().policy).size;
+            charge.disk += own_part(volume.volume(), size, is_spare(volume, volumes, replicas));
             holders.push(handle);
         }
         let policies = replaces.iter().flat_map(|it| tx[*it].volume_policies()).flat_map(Policies::values);

@@ -1,6 +1,7 @@
 //! Metering. Whatever runs or reserves something has an open meter in `meters:PROJECT`, with its *rate*,
-//! `class:millicores:mib:disk`, and then `:root` if it has a limit on its root filesystem. When a meter closes, its time is added to `metered:PROJECT:DAY`. It closes when the use
-//! ends, when the labels change, and at the second change of rate; so a start, which has two rates, closes none. Usage
+//! `class:millicores:mib:disk`, and then `:root` if it has a limit on its root filesystem. When a meter closes, its time is
+//! added to `metered:PROJECT:DAY`. It closes when the use ends,
+//! when the labels change, and at the second change of rate; so a start, which has two rates, closes none. Usage
 //! is recorded with each state change, so it survives a crash.
 
 use super::transaction::{Handle, Read, Transaction, command, keys, to_json};

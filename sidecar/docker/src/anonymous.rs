@@ -102,8 +102,7 @@ fn displaced_in(container: &ContainerInspectResponse, volume: &str) -> Vec<Displ
 impl DockerNode {
     /// The volume's displaced folders that have yet to be copied, with the newest container's folders first.
     async fn displaced(&self, volume: &Id) -> Result<Vec<Displaced>, Fault> {
-        let mut filters = labels::any();
-        filters.insert("volume".into(), vec![volume.to_string()]);
+        let filters = labels::mounting(labels::any(), volume);
         let mut containers = self.list_containers(filters).await?;
         containers.retain(|it| it.labels.as_ref().and_then(labels::owner).is_some());
         containers.retain(|it| nested(it.mounts.as_deref().unwrap_or_default()).next().is_some());

@@ -54,8 +54,7 @@ impl DockerNode {
 
     /// Gives a volume a file system that can hold `size`, if no container is running with it and the node can.
     pub(super) async fn make_file_system(&self, volume: &Id, size: Memory) -> Result<(), Fault> {
-        let mut filters = labels::any();
-        filters.insert("volume".into(), vec![volume.to_string()]);
+        let mut filters = labels::mounting(labels::any(), volume);
         filters.insert("status".into(), vec!["running".into(), "paused".into()]);
         if self.list_containers(filters).await?.is_empty() {
             self.run_hard_limits("make", &[volume.as_str(), &size.mib.to_string()]).await?;

@@ -2,7 +2,9 @@
 
 use crate::fault::{OrAbsent, within};
 use crate::{DockerNode, READ_DEADLINE, labels};
-use bollard::models::{ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings};
+use bollard::models::{
+    ContainerConfig, ContainerInspectResponse, ContainerSummary, ContainerSummaryStateEnum, EndpointSettings,
+};
 use davit_monitor::KillReason;
 use davit_runtime::{ContainerInfo, Fault, FaultKind, Listed, Run};
 use davit_shared::model::vocabulary::ExitCause;
@@ -25,6 +27,15 @@ impl DockerNode {
             }
             Err(fault) => Err(fault),
         }
+    }
+
+    /// The settings of one of Davit's own long-lived containers, if that is running and is not being restarted.
+    pub(super) async fn running_helper(&self, name: &str) -> Result<Option<ContainerConfig>, Fault> {
+        let found = within(READ_DEADLINE, self.docker.inspect_container(name, None).or_absent()).await?;
+        let is_up = |it: &ContainerInspectResponse| {
+            it.state.as_ref().is_some_and(|it| it.running == Some(true) && it.restarting != Some(true))
+        };
+        Ok(found.filter(is_up).and_then(|found| found.config))
     }
 
     async fn describe(&self, container: ContainerInspectResponse) -> Result<ContainerInfo, Fault> {

@@ -53,7 +53,7 @@ pub fn of_proxy(installation: &Id) -> HashMap<String, String> {
     HashMap::from([(PROXY.into(), installation.to_string())])
 }
 
-/// Nor is the monitor.
+/// Like the proxy, the monitor is not among its installation's containers.
 pub fn of_monitor(installation: &Id) -> HashMap<String, String> {
     HashMap::from([(MONITOR.into(), installation.to_string())])
 }
@@ -118,6 +118,12 @@ pub fn filter(installation: &Id) -> Filters {
 /// Selects what any installation made.
 pub fn any() -> Filters {
     HashMap::from([("label".into(), vec![INSTALLATION.into()])])
+}
+
+/// Narrows `filters` to the containers that mount a volume.
+pub fn mounting(mut filters: Filters, volume: &Id) -> Filters {
+    filters.insert("volume".into(), vec![volume.to_string()]);
+    filters
 }
 
 /// Selects the exits of containers that any installation made.

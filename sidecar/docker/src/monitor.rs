@@ -93,11 +93,7 @@ fn silent(installation: &Id, why: impl std::fmt::Display) -> Fault {
 impl DockerNode {
     /// The image of the monitor, if that is running.
     async fn running_monitor(&self, installation: &Id) -> Result<Option<String>, Fault> {
-        let found = within(READ_DEADLINE, self.docker.inspect_container(&name(installation), None).or_absent()).await?;
-        let is_up = |it: &ContainerInspectResponse| {
-            it.state.as_ref().is_some_and(|it| it.running == Some(true) && it.restarting != Some(true))
-        };
-        Ok(found.filter(is_up).and_then(|found| found.config?.image))
+        Ok(self.running_helper(&name(installation)).await?.and_then(|config| config.image))
     }
 
     /// The monitor has to be running: an attachment to a stopped container waits for its next start.
@@ -173,9 +169,9 @@ impl DockerNode {
     /// What the monitor knows of a container. It knows nothing if it is not running, or does not answer.
     pub(super) async fn monitor_report(&self, container: &ContainerInspectResponse) -> Report {
         let ask = async {
-            let (installation, Watched { id, .. }) = describe(container, None, "")?;
+            let installation = labels::owner(container.config.as_ref()?.labels.as_ref()?)?.installation;
             self.running_monitor(&installation).await.ok()??;
-            self.ask_monitor(&installation, Command::Report(id)).await.ok()
+            self.ask_monitor(&installation, Command::Report(container.id.clone()?)).await.ok()
         };
         ask.await.unwrap_or_default()
     }
@@ -194,13 +190,15 @@ impl DockerNode {
         answer.map_err(|why| Fault::new(FaultKind::Engine, format!("could not read Docker's seccomp profile: {why}")))
     }
 
-    /// The engine under `davit dev` may be one that cannot run the monitor, such as a rootless one.
+    /// The engine under `davit dev` may be one that cannot run the monitor, such as a rootless one. A build that has
+    /// no monitor for the node has no limits to give, and the node lacks the capability `disk`.
     fn excuse<T: Default>(&self, result: Result<T, Fault>) -> Result<T, Fault> {
         match result {
             Err(fault) if matches!(self.link, Link::Local) && !fault.blames_node() => {
                 tracing::warn!(%fault, "disk limits do not hold on this machine");
                 Ok(T::default())
             }
+            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(T::default()),
             other => other,
         }
     }

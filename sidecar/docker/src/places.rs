@@ -70,8 +70,7 @@ async fn root(node: &DockerNode, container: &str, new_volumes: Option<&[Id]>) ->
 }
 
 async fn secrets_file_in(node: &DockerNode, volume: &Id) -> Result<Option<String>, Fault> {
-    let mut filters = crate::labels::any();
-    filters.insert("volume".into(), vec![volume.to_string()]);
+    let filters = crate::labels::mounting(crate::labels::any(), volume);
     let mounts = node.list_containers(filters).await?.into_iter().flat_map(|it| it.mounts.unwrap_or_default());
     let own = mounts.filter(|mount| mount.name.as_deref() == Some(volume.as_str()));
     // In most images `/var/run` is a link to `/run`.

@@ -44,11 +44,7 @@ pub struct Proxy {
 
 impl DockerNode {
     pub(super) async fn find_proxy(&self, installation: &Id) -> Result<Option<Proxy>, Fault> {
-        let found = within(READ_DEADLINE, self.docker.inspect_container(&name(installation), None).or_absent()).await?;
-        let running = found
-            .filter(|it| it.state.as_ref().is_some_and(|it| it.running == Some(true) && it.restarting != Some(true)));
-        Ok(running.and_then(|found| {
-            let config = found.config?;
+        Ok(self.running_helper(&name(installation)).await?.and_then(|config| {
             let token =
                 config.env?.iter().find_map(|it| Some(it.strip_prefix(TOKEN_VARIABLE)?.strip_prefix('=')?.into()))?;
             Some(Proxy { token, port: ports(installation).control, image: config.image? })

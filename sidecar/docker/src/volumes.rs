@@ -105,8 +105,7 @@ impl Volumes for DockerNode {
     }
 
     async fn evict(&self, volume: &VolumeOwner<'_>) -> Result<(), Fault> {
-        let mut filters = labels::filter(volume.installation);
-        filters.insert("volume".into(), vec![volume.id.to_string()]);
+        let filters = labels::mounting(labels::filter(volume.installation), volume.id);
         for id in self.list_containers(filters).await?.into_iter().filter_map(|container| container.id) {
             self.stop(&id, None, EVICTION_GRACE).await?;
             Runtime::remove(self, &id).await?;

@@ -167,9 +167,9 @@ sparse! {
     /// The limits on the root filesystems of a replica's tasks, or of a flow's steps.
     #[derive(Copy)]
     pub struct RootDisk {
-        /// Their sum.
+        /// The sum of the limits, in MiB.
         pub mib: u64,
-        /// Whether each container has one.
+        /// Whether each container has a limit.
         pub is_bounded: bool,
     }
 

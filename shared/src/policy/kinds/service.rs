@@ -7,8 +7,7 @@ use crate::model::record::{
     Charge, Home, Project, Record, Ref, ReplicaMigration, Required, Reservation, Resolved, RevisionRecord, ServiceView,
 };
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::Admission;
-use crate::model::spec::ServiceFields;
+use crate::model::spec::{Admission, ServiceFields};
 use crate::model::vocabulary::{Action, Desired, Kind, State};
 use crate::policy::call::Need;
 use crate::policy::disk_quota::{self, Demand};
@@ -119,7 +118,7 @@ fn check_origins(tx: &Transaction, request: &Submission, checked: &mut Checked) 
     Ok(())
 }
 
-/// The quota charge for the service's replicas, of the largest of these revisions. Their volumes count with none too.
+/// The quota charge for the service's replicas, of the largest of these revisions. Their volumes count even with no revision.
 fn charge(ServiceFields { replicas, volumes, .. }: &ServiceFields, revisions: &[Option<&RevisionRecord>]) -> Charge {
     let most = revisions.iter().flatten().map(|revision| revision.charged).reduce(|a, b| a.peak(b)).unwrap_or_default();
     let root = revisions.iter().flatten().map(|revision| revision.disk.mib).max().unwrap_or(0);

@@ -147,11 +147,11 @@ fn enforce(tx: &mut Transaction, volume: Handle, has_grown: bool) -> bool {
     must_stop
 }
 
-/// What a node has found of one of its volumes.
+/// A node's measurement of one of its volumes.
 #[derive(Clone, Debug)]
 pub struct Measured {
     pub volume: Ref,
-    /// What the volume's files take on the disk.
+    /// The bytes that the volume's files take on the disk.
     pub bytes: u64,
     /// The limit past which the node refuses writes to the volume.
     pub hard_limit: Option<Memory>,

@@ -270,10 +270,7 @@ impl Driver {
             allocation.progress.confinement.get_or_insert_default().cpu_limit = wanted.cpu_limit;
         }
         let Ok(monitor) = runtime.monitor() else { return Ok(()) };
-        match work.outside(monitor.set_limit(davit_guest_client::monitor, &id, to.disk_limit)).await? {
-            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),
-            changed => Ok(changed?),
-        }
+        Ok(work.outside(monitor.set_limit(davit_guest_client::monitor, &id, to.disk_limit)).await??)
     }
 
     /// Passes to `take` all of a container's output that the node still holds. Returns false if the container never

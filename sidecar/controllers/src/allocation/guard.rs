@@ -38,7 +38,7 @@ impl Calls<'_> {
         Ok(self.change(self.runtime.start(id)).await?)
     }
 
-    /// Puts a container that runs a tenant's code under its limits on disk. A build with no monitor has none to give.
+    /// Puts a container that runs a tenant's code under its limits on disk.
     pub(super) async fn limit_disk(&self, id: &str) -> Result<(), AllocationError> {
         let volumes = Vec::from_iter(self.allocation.volumes.values().map(|listed| listed.id.clone()));
         let sizes =
@@ -49,10 +49,7 @@ impl Calls<'_> {
                 .await??;
         }
         let Ok(monitor) = self.runtime.monitor() else { return Ok(()) };
-        match self.change(monitor.admit(davit_guest_client::monitor, id, self.allocation.spec.disk_limit)).await? {
-            Err(fault) if fault.kind == FaultKind::Unsupported => Ok(()),
-            admitted => Ok(admitted?),
-        }
+        Ok(self.change(monitor.admit(davit_guest_client::monitor, id, self.allocation.spec.disk_limit)).await??)
     }
 
     /// Whether the allocation's container can be given its policy only once it runs.

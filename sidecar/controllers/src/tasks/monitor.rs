@@ -3,6 +3,7 @@
 use crate::Work;
 use davit_runtime::{Listed, Monitor, Runtime};
 use davit_shared::model::id::Id;
+use davit_shared::model::spec::Arch;
 use std::collections::{BTreeMap, HashMap};
 
 async fn store_cpu(work: &Work, node: &Id, monitor: &dyn Monitor) -> anyhow::Result<()> {
@@ -14,13 +15,13 @@ async fn store_cpu(work: &Work, node: &Id, monitor: &dyn Monitor) -> anyhow::Res
     Ok(())
 }
 
-pub async fn visit(work: &Work, node: &Id, runtime: &dyn Runtime) -> anyhow::Result<()> {
+pub async fn visit(work: &Work, node: &Id, arch: Arch, runtime: &dyn Runtime) -> anyhow::Result<()> {
     let (store, Ok(monitor)) = (&work.services.store, runtime.monitor()) else { return Ok(()) };
     // A monitor that does not answer is still to be replaced.
     let stored = store_cpu(work, node, monitor).await;
     let mut containers = runtime.list(&work.installation).await?;
     containers.retain(|container| container.running);
-    if containers.is_empty() || davit_guest_client::monitor(runtime.facts().await?.arch).is_err() {
+    if containers.is_empty() || davit_guest_client::monitor(arch).is_err() {
         return stored;
     }
     let allocations = store.allocations(node).await?;

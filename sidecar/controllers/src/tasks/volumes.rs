@@ -15,8 +15,9 @@ pub async fn pass(work: &Work) -> anyhow::Result<Report> {
 
 async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
-    let monitored = super::monitor::visit(work, &visit.node.id, &*runtime).await;
-    let has_sizes = visit.record.node().capacity.as_ref().is_some_and(|capacity| capacity.allocated.disk > 0);
+    let Some(capacity) = &visit.record.node().capacity else { return Ok(Report::new()) };
+    let monitored = super::monitor::visit(work, &visit.node.id, capacity.arch, &*runtime).await;
+    let has_sizes = capacity.allocated.disk > 0;
     let report = if has_sizes { measure(work, &visit.node.id, &*runtime).await? } else { Report::new() };
     monitored.map(|()| report)
 }
