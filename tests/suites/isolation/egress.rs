@@ -152,7 +152,9 @@ async fn a_deny_list_refuses_its_names_at_their_addresses_too_and_refusals_are_r
     }
     stack.api.store_secret("token", "hunter2").await;
     let spec = json!({"secrets": {"TOKEN": "token"}, "network": {"deny": ["evil.test", "*.hf.test", "other.test"]}});
-    stack.put("a", &web(spec)).await.succeeded();
+    // The sandbox is to run 200 clients at once.
+    let memory = json!({"resources": {"cpu": "10m", "memory": "256Mi"}});
+    stack.put("a", &davit_tests::stack::with(web(spec), memory)).await.succeeded();
     let (address, forged) =
         (format!("http://{ELSEWHERE}/page"), format!("--header Host:files.test http://{ELSEWHERE}/page"));
     let urls = ["http://files.test/page", "http://other.test/page", "http://$TOKEN.hf.test/page", &address, &forged];
