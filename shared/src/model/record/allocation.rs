@@ -245,6 +245,12 @@ impl Allocation {
         self.progress.confinement.is_some_and(|it| it.isolation == crate::model::spec::Isolation::Gvisor)
     }
 
+    /// Whether the container can be given the limits of `wanted`. Nomad can change none in place, and gVisor only disk.
+    pub fn can_take_limits(&self, wanted: &Container) -> bool {
+        (!self.progress.is_ephemeral || self.spec.has_same_limits(wanted))
+            && (!self.is_under_gvisor() || self.spec.has_same_cpu_and_memory(wanted))
+    }
+
     /// The spec of a container that would stand in for this allocation.
     pub fn equivalent(&self) -> Container {
         Container { variables: self.variables(), ..self.spec.clone() }

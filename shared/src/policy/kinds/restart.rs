@@ -26,7 +26,11 @@ pub fn is_needed_for(tx: &Transaction, sandbox: Handle, blueprints: Option<Bluep
         tx[sandbox].group(&held.group).is_some_and(|it| !it.constraints.asks_for_same_nodes(&constraints));
     let has_files = root::is_kept(&tx[sandbox]) || !held.volumes.is_empty();
     let must_move = asks_for_others && !(has_files && placement::suits(tx, &held.node.id, &constraints));
-    let can_become = |wanted| held.equivalent().amended_to(&wanted) == wanted && held.can_take(&wanted.network);
+    let can_become = |wanted| {
+        held.equivalent().amended_to(&wanted) == wanted
+            && held.can_take(&wanted.network)
+            && held.can_take_limits(&wanted)
+    };
     must_move || !blueprints.container().is_none_or(can_become)
 }
 

@@ -326,10 +326,8 @@ impl<'a> Situation<'a> {
         // Only a new container can publish another port. That costs nothing while no process runs, if the files are kept.
         let lacks_port = container.published_ports().into_iter().any(|port| held.published(port).is_none());
         let is_better_replaced = progress.used && lacks_port && wanted.keeps_root && !is_up(held);
-        let has_other_limits = !held.spec.has_same_limits(container);
         spec == *container
-            && !(progress.is_ephemeral && has_other_limits)
-            && (!held.is_under_gvisor() || held.spec.has_same_cpu_and_memory(container))
+            && held.can_take_limits(container)
             && progress.replaced_in != Some(self.record.generation)
             && !is_better_replaced
             && held.can_take(&container.network)
