@@ -7,7 +7,7 @@ use super::volumes::origin::{self, Origins};
 use super::volumes::{owned, root};
 use crate::model::record::{Charge, Project, Record, VolumeRecord};
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{Policies, SandboxFields, is_input_volume};
+use crate::model::spec::{Memory, Policies, is_input_volume};
 use crate::model::vocabulary::{Kind, State};
 
 /// The MiB of the volumes that have a `size`.
@@ -73,13 +73,14 @@ pub fn check(
     quota::check(tx, project, charge, &holders)
 }
 
-/// A lower limit deletes no file, so under a quota it would only hide them.
-pub fn check_not_lowered(tx: &Transaction, like: &Record, fields: &SandboxFields) -> Result<(), Refusal> {
-    let sandbox = like.sandbox();
-    match sandbox.disk_limit().zip(sandbox.disk_limit_under(fields)) {
-        Some((old, new)) if new < old && root::is_kept(like) && has_quota(tx, &like.project) => {
+/// Checks a sandbox's new `limit` against that of `source`, which has the files that it is to have. A lower limit deletes
+/// no file, so under a quota it would only hide them.
+pub fn check_not_lowered(tx: &Transaction, source: &Record, limit: Option<Memory>) -> Result<(), Refusal> {
+    match root::limit_of(source).zip(limit) {
+        Some((old, new)) if new < old && has_quota(tx, &source.project) => {
+            let kind = &source.kind;
             let why = format!(
-                "the project has a quota of disk, and the sandbox's files may take {old}, so that cannot be lowered"
+                "the project has a quota of disk, and the {kind}'s files may take {old}, so that cannot be lowered"
             );
             Err(Refused::QuotaExceeded.because(why).at("resources.disk"))
         }

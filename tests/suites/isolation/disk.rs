@@ -2,7 +2,7 @@
 
 use super::NO_MAINTENANCE;
 use davit_tests::lab::{Engine, Node, run};
-use davit_tests::stack::{Stack, web};
+use davit_tests::stack::{Stack, web, with};
 use davit_tests::volumes::stateful;
 use davit_tests::{assert_mentions, text, until};
 use serde_json::{Value, json};
@@ -149,7 +149,11 @@ async fn is_killed_past_its_limit(engine: Engine, isolation: &str) {
     until_killed(&stack, "a", "disk_full").await;
 
     stack.act("a", "start").await.succeeded();
-    let resized = stack.patch("a", json!({"resources": {"cpu": "20m"}})).await.succeeded();
+    let mut more_cpu = limited(stack.sandbox("a").await["spec"]["resources"]["disk"].take());
+    more_cpu["resources"]["cpu"] = json!("20m");
+    let plan = stack.api.put("/v1/sandboxes/a?dry_run=true", &more_cpu).await.expect(200);
+    assert_eq!(plan["restarts"], isolation == "gvisor");
+    let resized = stack.put("a", &more_cpu).await.succeeded();
     assert_eq!(resized["container"] == container, isolation != "gvisor");
     stack.nodes[0].cli(&["stop", &monitor_of(&stack.nodes[0])]).ok();
     stack.shell("a", "head -c 300000000 /dev/zero > /tmp/much; sleep 1").await;
@@ -242,8 +246,7 @@ async fn disk_counts_against_a_quota_until_it_is_deleted() {
     stack.put("a", &spec("50Mi", kept.clone())).await.succeeded();
     stack.act("a", "stop").await.succeeded();
     stack.put("a", &spec("250Mi", kept.clone())).await.problem(403, "quota_exceeded");
-    let service =
-        |replicas: u32| davit_tests::stack::with(spec("40Mi", json!({"size": "10Mi"})), json!({"replicas": replicas}));
+    let service = |replicas: u32| with(spec("40Mi", json!({"size": "10Mi"})), json!({"replicas": replicas}));
     stack.api.put("/v1/services/s", &service(4)).await.problem(403, "quota_exceeded");
     stack.api.put("/v1/services/s?wait=60s", &service(2)).await.succeeded();
     assert_eq!(used().await, 250);
@@ -258,9 +261,24 @@ async fn disk_counts_against_a_quota_until_it_is_deleted() {
     let volume = stack.volume_of("a").await["id"].take();
     stack.delete("a").await;
     until("the second replica to go", async || used().await == 160).await;
-    stack.put("b", &davit_tests::stack::with(spec("140Mi", kept), json!({"attach": volume}))).await.succeeded();
+    stack.put("b", &with(spec("140Mi", kept), json!({"attach": volume}))).await.succeeded();
     assert_eq!(used().await, 300);
     run(&mut stack.cli(&["project", "set", "default", "--disk", "340Mi"])).ok();
     stack.api.put("/v1/services/s?wait=60s", &service(2)).await.succeeded();
     assert_eq!(used().await, 340);
+}
+
+#[tokio::test]
+async fn a_copy_of_a_sandboxs_files_cannot_count_for_less_than_they_did() {
+    let (stack, _bucket) = Stack::with_bucket(&[json!({})], &[]).await;
+    stack.put("a", &limited(json!("100Mi"))).await.succeeded();
+    let snapshot = stack.api.post("/v1/sandboxes/a/snapshots?wait=60s", &json!({})).await.succeeded();
+    stack.delete("a").await;
+    let restored = |disk: &str| with(limited(json!(disk)), json!({"from_snapshot": snapshot["id"]}));
+    stack.put("with-no-quota", &restored("20Mi")).await.succeeded();
+
+    run(&mut stack.cli(&["project", "set", "default", "--disk", "300Mi"])).ok();
+    let refusal = stack.put("b", &restored("20Mi")).await.problem(403, "quota_exceeded");
+    assert_mentions(&refusal["detail"], "the snapshot's files may take 100Mi");
+    stack.put("b", &restored("100Mi")).await.succeeded();
 }

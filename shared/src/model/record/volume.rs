@@ -4,7 +4,7 @@ use super::Ref;
 use crate::model::api::ResourceName;
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
-use crate::model::spec::{Image, Policy, Purpose};
+use crate::model::spec::{Image, Memory, Policy, Purpose};
 use crate::model::time::Moment;
 use crate::model::vocabulary::State;
 use std::collections::BTreeSet;
@@ -45,6 +45,8 @@ sparse! {
         pub restore_part: Option<String>,
         /// For a root filesystem: the image that it is the changes to.
         pub image: Option<Image>,
+        /// For a root filesystem: the `resources.disk` that it was written under.
+        pub root_limit: Option<Memory>,
     }
 
     pub struct SnapshotRecord {
@@ -57,6 +59,8 @@ sparse! {
         pub parts: BTreeSet<String>,
         /// The image that its root filesystem is the changes to.
         pub image: Option<Image>,
+        /// The `resources.disk` that its root filesystem was written under.
+        pub root_limit: Option<Memory>,
         /// For a fork's snapshot: the node that it was asked of, and the volume that holds it.
         pub node: Option<Id>,
         pub packed_in: Option<Id>,

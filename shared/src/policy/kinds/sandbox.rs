@@ -81,7 +81,7 @@ pub fn check_revision(tx: &Transaction, sandbox: Handle, revision: &TemplateCopy
     let fields = with_template(&record.sandbox().own.admission, Some(revision));
     check_fields(tx, &record.project, Some(sandbox), &fields)?;
     let charge = quota::charge_under(record.sandbox(), &fields, record.desired == Desired::Running);
-    disk_quota::check_not_lowered(tx, record, &fields)?;
+    disk_quota::check_not_lowered(tx, record, record.sandbox().disk_limit_under(&fields))?;
     let demand = Demand { charge, volumes: fields.volumes.as_ref(), replicas: 1 };
     disk_quota::check(tx, &record.project, demand, (Some(sandbox), &[]), &Default::default())
 }
@@ -254,8 +254,10 @@ impl Rules for Sandbox {
         if !runs && request.workload().is_none() {
             return Ok(());
         }
-        let like = checked.record.or(request.fork_of);
-        like.into_iter().try_for_each(|like| disk_quota::check_not_lowered(tx, &tx[like], &checked.fields))?;
+        if let Some(source) = checked.record.or(request.fork_of).or_else(|| origin::of_root(&checked.origins)) {
+            let limit = tx[source].as_sandbox().unwrap_or(&Default::default()).disk_limit_under(&checked.fields);
+            disk_quota::check_not_lowered(tx, &tx[source], limit)?;
+        }
         let charge = match checked.record {
             Some(record) => quota::charge_under(tx[record].sandbox(), &checked.fields, runs),
             None => quota::charge_for(&checked.fields),

@@ -189,7 +189,9 @@ pub fn locate(tx: &mut Transaction, snapshot: Handle, begin: bool) -> Option<Sub
     if begin && !busy {
         let former = tx[snapshot].snapshot().image.as_ref().and_then(Image::snapshot);
         snapshot::change_image(tx, snapshot, former.as_ref(), image.as_ref().and_then(Image::snapshot).as_ref());
+        let root_limit = tx.owner(snapshot).and_then(|owner| root::limit_of(&tx[owner]));
         let (now, details) = (tx.now, tx[snapshot].snapshot_mut());
+        details.root_limit = root_limit;
         details.begun_at = Some(now);
         details.parts = parts.keys().cloned().collect();
         details.image = image.clone();

@@ -26,6 +26,11 @@ pub fn attached(origins: &Origins) -> impl Iterator<Item = Handle> {
     origins.values().filter_map(|chosen| if let Chosen::Volume(volume) = chosen { Some(*volume) } else { None })
 }
 
+/// The snapshot or the volume that the root filesystem begins as.
+pub fn of_root(origins: &Origins) -> Option<Handle> {
+    origins.get(ROOT).map(|(Chosen::Snapshot(source, _) | Chosen::Volume(source))| *source)
+}
+
 /// The origins as one text, by which a later spec is told to have the same ones.
 pub fn as_text(origins: &[Origin]) -> Option<String> {
     let word = |it: &Origin| format!("{}:{}:{}", it.field, it.volume.as_deref().unwrap_or_default(), it.target);

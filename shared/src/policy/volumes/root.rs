@@ -10,7 +10,7 @@ use crate::model::record::{
     Allocation, Condition, Group, GroupVolume, NodeName, Progress, Record, Reset, RootRestore, Source, Stage,
 };
 use crate::model::refusal::{Refusal, Refused};
-use crate::model::spec::{EARLIER, Filesystem, Image, Policy, ROOT};
+use crate::model::spec::{EARLIER, Filesystem, Image, Memory, Policy, ROOT};
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::node;
 use crate::policy::request::{self, Verb};
@@ -67,6 +67,16 @@ pub(super) fn image(tx: &Transaction, sandbox: Handle) -> Option<Image> {
     holder(tx, sandbox).map(|held| held.spec.image_by_digest()).or_else(|| tx[packed()?].volume().image.clone())
 }
 
+/// How much the root filesystem of a sandbox may hold, or the one in a volume or a snapshot.
+pub fn limit_of(record: &Record) -> Option<Memory> {
+    match record.kind {
+        Kind::Sandbox => record.sandbox().disk_limit().filter(|_| is_kept(record)),
+        Kind::Volume => record.volume().root_limit,
+        Kind::Snapshot => record.snapshot().root_limit,
+        _ => None,
+    }
+}
+
 /// Has the sandbox's next container begin with a snapshot's root filesystem, or with none because it has been lost.
 pub fn restore(tx: &mut Transaction, sandbox: Handle, snapshot: Option<Handle>, is_stand_in: bool) {
     let reference = snapshot.map(|snapshot| tx[snapshot].reference.clone());
@@ -105,6 +115,7 @@ pub fn to_carry(tx: &Transaction, record: Handle, predecessor: &Group) -> Option
 pub(super) fn carry(tx: &mut Transaction, sandbox: Handle, from: &Allocation, group: &mut Group) {
     let volume = create(tx, sandbox, ROOT);
     tx[volume].volume_mut().image = Some(from.spec.image_by_digest());
+    tx[volume].volume_mut().root_limit = from.spec.disk_limit;
     place(tx, volume, &group.node, Some(crate::model::record::CopyKind::Filling));
     let source = Some(Source::Container(from.node.clone()));
     group.volumes.insert(ROOT.into(), GroupVolume { id: tx[volume].id.clone(), made: false, is_blank: false, source });
@@ -167,6 +178,7 @@ pub fn add_earlier(tx: &mut Transaction, sandbox: Handle, allocation: &Allocatio
         return (name, listed.id.clone());
     }
     let volume = create(tx, sandbox, &name);
+    tx[volume].volume_mut().root_limit = limit_of(&tx[sandbox]);
     place(tx, volume, &group.node, None);
     timer::set_ttl(tx, volume, Some(backup::KEPT_MS));
     timer::arm(tx, volume);
@@ -238,6 +250,7 @@ pub fn strand(tx: &mut Transaction, sandbox: Handle, held: &Allocation, state: S
     details.made = true;
     details.is_away = condition == Some(Condition::Lost);
     details.image = Some(held.spec.image_by_digest());
+    details.root_limit = held.spec.disk_limit;
     details.kept = Some(state);
     details.replaced_at = Some(now);
     place(tx, volume, &held.node, None);
