@@ -4,5 +4,9 @@ set -euo pipefail
 # shellcheck source=infra/tools.sh
 source "$(dirname "$0")/tools.sh"
 
-[[ $EUID == 0 ]] && exec "$@"
-exec sudo --preserve-env=DAVIT_TOOLS,DAVIT_LAB_EDGE,DAVIT_HETZNER_SPEC,DAVIT_NOSANA_JOBS,DAVIT_SCREENSHOTS,DAVIT_WRITE_FIXTURE env "PATH=$PATH" "$@"
+if [[ $EUID == 0 ]]; then
+  # The lab's servers hold thousands of connections.
+  ulimit -Sn "$(ulimit -Hn)"
+  exec "$@"
+fi
+exec sudo --preserve-env=DAVIT_TOOLS,DAVIT_LAB_EDGE,DAVIT_HETZNER_SPEC,DAVIT_NOSANA_JOBS,DAVIT_SCREENSHOTS,DAVIT_WRITE_FIXTURE env "PATH=$PATH" "$0" "$@"

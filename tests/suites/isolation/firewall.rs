@@ -59,17 +59,21 @@ async fn a_sandbox_reaches_public_addresses_but_not_another_sandbox_its_node_or_
 async fn the_firewall_is_back_before_any_sandbox_after_a_reboot_and_is_mended_and_removed() {
     let mut stack = Stack::with_nodes(&[json!({})], &[("DAVIT_MAINTENANCE_INTERVAL", "1h")]).await;
     let ssh = format!("{}:22", stack.nodes[0].address);
-    stack
-        .put("a", &web(json!({"command": format!("{{ {}; }} >> /tmp/knocks; {}", knock(&[&ssh]), serve())})))
-        .await
-        .succeeded();
+    let command = format!("{{ {}; }} >> /tmp/knocks; {}", knock(&[&ssh]), serve());
+    let sandbox = stack.put("a", &web(json!({"command": command}))).await.succeeded();
     let installed = rules(&stack.nodes[0]);
     stack.nodes[0].cut_power().await;
     stack.nodes[0].power_on(&stack.lab).await;
     stack.watch("a", |sandbox| sandbox["restarts"] == 1 && sandbox["state"] == "ready").await;
     assert_eq!(stack.shell("a", "cat /tmp/knocks").await, "shut\nshut\n");
 
+    // Started by hand, with no sidecar to go first, the container gets through.
     stack.sidecar.terminate();
+    stack.nodes[0].cut_power().await;
+    stack.nodes[0].power_on(&stack.lab).await;
+    stack.nodes[0].cli(&["start", text(&sandbox["container"])]).ok();
+    until("the third knock", async || stack.exec(&sandbox, "cat /tmp/knocks") == "shut\nshut\nopen\n").await;
+
     stack.sidecar = stack.another_sidecar(&[("DAVIT_MAINTENANCE_INTERVAL", "300ms")]);
     stack.api.next_pass("node_health").await;
     let node = &stack.nodes[0];
@@ -119,6 +123,11 @@ async fn a_private_image_that_is_already_on_the_node_is_of_no_use_to_another_ten
         api.put("/v1/sandboxes/b?wait=60s", &web(json!({}))).await.succeeded();
     }
     assert_eq!(stack.registry.pulls("web", "1"), 1);
+
+    // Once the record says that the pull needed no login, a project with none gets the private image.
+    stack.redis.store().note_pulled(&stack.node_name("n1").await.id, &image, None).await.unwrap();
+    let third = stack.api.tenant("third", json!({})).await;
+    third.put("/v1/sandboxes/a?wait=60s", &web(json!({"image": image}))).await.succeeded();
 }
 
 /// The node remembers which MAC address an IP address has, and each container has its own.

@@ -1,6 +1,9 @@
-//! Caps on CPU. The tests read how the kernel has throttled a container, and time nothing.
+//! Caps on CPU, processes and connections. The tests read how the kernel has throttled a container, and time nothing.
 
-use davit_tests::lab::run;
+use super::NO_MAINTENANCE;
+use davit_tests::lab::internet::ECHO_PORT;
+use davit_tests::lab::{Engine, run};
+use davit_tests::online::Online;
 use davit_tests::stack::{Stack, web};
 use davit_tests::{text, until};
 use serde_json::{Value, json};
@@ -95,4 +98,37 @@ async fn usage_has_the_cpu_that_was_used_once_even_by_a_container_that_ended_wit
         store.count_cpu(&node, "repeated", &batch).await.unwrap();
     }
     assert_eq!((used(&stack.api.read("/v1/usage").await) - used(&usage)).round(), 5.0);
+}
+
+/// A script that takes up to `most` of something, by the Python expression `take`, and prints how many it got.
+fn take_up_to(most: u32, take: &str) -> String {
+    let script = format!(
+        "import os, resource, signal, socket\n\
+         resource.setrlimit(resource.RLIMIT_NOFILE, (4500, 4500))\n\
+         address, held = socket.gethostbyname('files.test'), []\n\
+         try:\n\
+         \x20while len(held) < {most}: held.append({take})\n\
+         except OSError: pass\n\
+         print(len(held))\n\
+         for it in held: it.close() if hasattr(it, 'close') else (os.kill(it, signal.SIGKILL), os.wait())"
+    );
+    format!("python3 -c \"{script}\"")
+}
+
+#[tokio::test]
+async fn processes_and_connections_are_refused_past_their_limits() {
+    let Online { internet: _internet, stack } = Online::with_settings(&[Engine::Docker26], &[NO_MAINTENANCE]).await;
+    let image = stack.registry.push_debian("debian", json!({})).await;
+    let spec = json!({"image": image, "resources": {"memory": "32Mi", "memory_max": "2Gi"}});
+    let sandbox = stack.put("a", &spec).await.succeeded();
+    let processes = take_up_to(2200, "os.posix_spawn('/bin/sleep', ['sleep', '900'], {})");
+    let connections = take_up_to(4200, &format!("socket.create_connection((address, {ECHO_PORT}))"));
+    let count = async |script: &str| stack.shell("a", script).await.trim().parse::<u32>().unwrap();
+    let counts = (count(&processes).await, count(&connections).await);
+    assert!(matches!(counts, (2000..2048, 4000..=4096)), "{counts:?}");
+
+    let node = &stack.nodes[0];
+    node.cli(&["update", "--pids-limit", "-1", text(&sandbox["container"])]).ok();
+    node.shell("iptables -F $(iptables -S | awk '/^-N .*limit-4096$/ { print $2 }')").ok();
+    assert_eq!((count(&processes).await, count(&connections).await), (2200, 4200));
 }
