@@ -68,12 +68,22 @@ fn dump(server: &mut Server) -> Vec<Vec<String>> {
 async fn make(server: &Arc<Mutex<Server>>) -> Value {
     let (world, user) = enter(server, 0, Moment::now());
     let (sidecar, step) = (world.sidecar(0), json!({"id": "a", "image": "web:1", "command": "sleep 2"}));
+    let inject = json!([{"host": "api.test", "header": "Authorization", "secret": "key", "prefix": "Bearer "}]);
+    let confined = json!({
+        "image": "web:1", "isolation": "gvisor", "resources": {"cpu_max": 2, "disk": "1Gi"},
+        "network": {"egress": "deny", "allow": ["*.files.test", "203.0.113.0/24"], "inject": inject},
+    });
+    let project = json!({
+        "quota": {"sandboxes": 5, "disk": "50Gi"}, "isolation": "gvisor", "cpu_max": {"default": 1, "ceiling": 4},
+        "private_network": true, "network": {"deny": ["evil.test"]},
+    });
     for (path, spec) in [
         ("nodes/old", json!({"ssh": {"host": "old"}})),
         ("fleets/own", json!({})),
-        ("projects/acme", json!({"quota": {"sandboxes": 5}})),
+        ("projects/acme", project),
         ("secrets/key", json!({"value": "hunter2"})),
         ("webhooks/hook", json!({"url": "http://127.0.0.1:1/", "events": ["flow.succeeded"]})),
+        ("templates/confined", confined),
         ("templates/pool", with(user.server(1), json!({"pool": {"min": 1}}))),
         ("sandboxes/warm", json!({"template": "pool"})),
         (
