@@ -38,7 +38,11 @@ async fn work_goes_only_to_a_node_that_has_gvisor_and_a_project_can_require_it()
 
     add_gvisor(&stack, 1).await;
     assert_eq!(stack.put("b", &under_gvisor(json!({}))).await.succeeded()["node"], "n2");
-    let plain = web(json!({"node_labels": {"gvisor": "added"}, "resources": {"cpu": "10m", "memory": "256Mi"}}));
+    let plain = web(json!({
+        "node_labels": {"gvisor": "added"}, "resources": {"cpu": "10m", "memory": "256Mi"},
+        "volumes": [{"name": "data", "path": "/data"}],
+        "hooks": {"before_start": format!("({IS_GVISOR} && echo gvisor || echo runc) >>/data/hooks")},
+    }));
     stack.put("plain", &plain).await.succeeded();
     stack.shell("plain", "echo kept >/file").await;
     assert_eq!([is_under_gvisor(&stack, "b").await, is_under_gvisor(&stack, "plain").await], [true, false]);
@@ -47,7 +51,7 @@ async fn work_goes_only_to_a_node_that_has_gvisor_and_a_project_can_require_it()
     let refusal = stack.put("c", &web(json!({"isolation": "container"}))).await.problem(403, "forbidden");
     assert_eq!(refusal["errors"][0]["path"], "isolation");
     stack.act("plain", "restart").await.succeeded();
-    assert_eq!(stack.shell("plain", &format!("{IS_GVISOR} && cat /file")).await, "kept\n");
+    assert_eq!(stack.shell("plain", &format!("{IS_GVISOR} && cat /file /data/hooks")).await, "kept\nrunc\ngvisor\n");
     let steps = [step("a", IS_GVISOR, json!({"resources": {"cpu": "10m", "memory": "256Mi"}}))];
     assert_eq!(stack.api.post("/v1/flows?wait=60s", &json!({"steps": steps})).await.succeeded()["state"], "succeeded");
 
@@ -126,4 +130,22 @@ async fn rules_credentials_and_stop_signals_work_under_gvisor() {
     let script = format!("{IS_GVISOR} && {}; {}", get(&["http://main:8080/"]), knock(&[&format!("{HOST}:5000")]));
     let ran = tenant.post("/v1/services/web/exec?task=helper", &json!({"command": script})).await.expect(200);
     assert_eq!(ran["stdout"], format!("{}shut\n", image::PAGE));
+}
+
+#[tokio::test]
+async fn a_move_after_a_project_requires_gvisor_passes_over_a_node_that_lacks_it() {
+    let stack = Stack::without_adding(3, &[]).await;
+    let plain = |more| web(with(json!({"resources": {"cpu": "10m", "memory": "256Mi"}}), more));
+    stack.put_node(&stack.nodes[0], json!({})).await.succeeded();
+    stack.put("a", &plain(json!({}))).await.succeeded();
+    stack.shell("a", "echo kept >/file").await;
+    // The second node would be the first choice, since it has the image.
+    stack.put_node(&stack.nodes[1], json!({"region": "two"})).await.succeeded();
+    stack.put("b", &plain(json!({"region": "two"}))).await.succeeded();
+    add_gvisor(&stack, 2).await;
+
+    run(&mut stack.cli(&["project", "set", "default", "--isolation", "gvisor"])).ok();
+    stack.api.call("/v1/nodes/n1/drain?wait=60s").await.succeeded();
+    assert_eq!(stack.until_state("a", "ready").await["node"], "n3");
+    assert_eq!(stack.shell("a", &format!("{IS_GVISOR} && cat /file")).await, "kept\n");
 }
