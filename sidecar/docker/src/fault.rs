@@ -14,7 +14,9 @@ fn kind_of(status: u16, message: &str) -> FaultKind {
     match status {
         404 if mentions(message, &["no such image"]) => FaultKind::ImageMissing,
         404 if mentions(message, &["network"]) => FaultKind::NetworkMissing,
-        404 | 409 if mentions(message, &["no such container", "is not running"]) => FaultKind::NotRunning,
+        404 | 409 if mentions(message, &["no such container", "no such exec", "is not running"]) => {
+            FaultKind::NotRunning
+        }
         409 if mentions(message, &["is paused"]) => FaultKind::Frozen,
         409 if mentions(message, &["is already in use by container"]) => FaultKind::NameTaken,
         _ if mentions(message, &["port is already allocated", "address already in use"]) => FaultKind::PortTaken,

@@ -10,9 +10,12 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
+/// How long an engine may go on calling a container running while its processes are being killed.
+const EXIT_DELAY: Duration = Duration::from_secs(4);
+const EXIT_POLL: Duration = Duration::from_millis(200);
 
 /// How a guest is reached.
 #[derive(Clone, Copy)]
@@ -121,12 +124,17 @@ impl Guests {
     async fn start(&self, runtime: &dyn Runtime, container: &str) -> Result<Connection, Fault> {
         let (part, secret) = (runtime.exec()?, self.read_secret().await?);
         let started = part.start_guest(container, program(part.arch().await?)?, &guest_key(&secret, container)).await;
-        // A start can fail because another sidecar's has just succeeded.
-        let silent = || Fault::new(FaultKind::GuestUnavailable, "its guest was started, but does not answer");
-        match Self::greet(Way::Driver(runtime), container, &secret).await {
-            Ok(Some(connection)) => Ok(connection),
-            Err(fault) if fault.kind != FaultKind::GuestUnavailable => Err(fault),
-            Ok(None) | Err(_) => Err(started.err().unwrap_or_else(silent)),
+        // A start can fail because another sidecar's has just succeeded, or because the container is ending.
+        let began = Instant::now();
+        loop {
+            match Self::greet(Way::Driver(runtime), container, &secret).await {
+                Ok(Some(connection)) => return Ok(connection),
+                Err(fault) if fault.kind != FaultKind::GuestUnavailable => return Err(fault),
+                Ok(None) | Err(_) if began.elapsed() >= EXIT_DELAY => break,
+                Ok(None) | Err(_) => sleep(EXIT_POLL).await,
+            }
         }
+        started?;
+        Err(Fault::new(FaultKind::GuestUnavailable, "its guest was started, but does not answer"))
     }
 }

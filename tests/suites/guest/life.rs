@@ -42,6 +42,26 @@ async fn a_sandbox_is_not_idle_while_a_users_process_works_and_the_gateway_wakes
 }
 
 #[tokio::test]
+async fn a_call_that_comes_as_its_container_ends_is_told_that_it_is_not_running() {
+    let (stack, _gateway) = with_sandbox(json!({"restart": "never"})).await;
+    for way in both_ways(&stack).await {
+        let sandbox = stack.sandbox("a").await;
+        // Docker hears of a container's end only once all its processes are reaped, so a stopped parent delays that.
+        let end_slowly = format!(
+            "first=$(docker inspect -f '{{{{.State.Pid}}}}' {}); exec >/dev/null 2>&1
+            nsenter -t $first -p sleep 900 & parent=$!
+            until grep -qs \"^PPid:.$parent$\" /proc/[0-9]*/status; do sleep 0.1; done
+            kill -STOP $parent; kill -KILL $first; (sleep 1.5; kill -CONT $parent) &",
+            text(&sandbox["container"])
+        );
+        stack.node_of(&sandbox).shell(&end_slowly).ok();
+        way.post("/exec", json!({"command": ["true"]})).await.problem(409, "not_running");
+        stack.until_state("a", "failed").await;
+        stack.act("a", "start").await.succeeded();
+    }
+}
+
+#[tokio::test]
 async fn a_claims_variables_reach_all_that_is_started_afterwards_even_by_a_new_guest() {
     let stack = Stack::start().await;
     let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
