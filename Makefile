@@ -40,7 +40,7 @@ ifdef SUITE
 else
 	@$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS) --skip machine:: $(SLOW:%=--skip %)
 	@# The emulated machine runs alone. With a share of the cores, it takes longer over an SSH login than a sidecar waits.
-	@$(if $(SLOW),,$(CARGO_TEST) --test suites -- machine::)
+	@$(if $(call runs,machine),$(CARGO_TEST) --test suites -- machine::)
 	@$(if $(SLOW),echo 'The $(words $(SLOW)) entries of tests/slow.txt were left out. `make test-all` runs them too.')
 endif
 

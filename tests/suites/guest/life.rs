@@ -46,15 +46,15 @@ async fn a_call_that_comes_as_its_container_ends_is_told_that_it_is_not_running(
     let (stack, _gateway) = with_sandbox(json!({"restart": "never"})).await;
     for way in both_ways(&stack).await {
         let sandbox = stack.sandbox("a").await;
+        let node = stack.node_of(&sandbox);
+        let init = node.inspect(text(&sandbox["container"])).await.state.unwrap().pid.unwrap();
         // Docker hears of a container's end only once all its processes are reaped, so a stopped parent delays that.
         let end_slowly = format!(
-            "first=$(docker inspect -f '{{{{.State.Pid}}}}' {}); exec >/dev/null 2>&1
-            nsenter -t $first -p sleep 900 & parent=$!
+            "exec >/dev/null 2>&1; nsenter -t {init} -p sleep 900 & parent=$!
             until grep -qs \"^PPid:.$parent$\" /proc/[0-9]*/status; do sleep 0.1; done
-            kill -STOP $parent; kill -KILL $first; (sleep 1.5; kill -CONT $parent) &",
-            text(&sandbox["container"])
+            kill -STOP $parent; kill -KILL {init}; (sleep 1.5; kill -CONT $parent) &"
         );
-        stack.node_of(&sandbox).shell(&end_slowly).ok();
+        node.shell(&end_slowly).ok();
         way.post("/exec", json!({"command": ["true"]})).await.problem(409, "not_running");
         stack.until_state("a", "failed").await;
         stack.act("a", "start").await.succeeded();
