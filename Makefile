@@ -8,6 +8,7 @@ export CLOUDFLARE_CF_FETCH_ENABLED := false
 unexport MAKEFLAGS MFLAGS
 
 AS_ROOT := $(CURDIR)/infra/as-root.sh
+PYTHON := $(shell . infra/tools.sh && echo "$$DAVIT_TOOLS")/python/bin/python
 BUNDLE := $(CARGO_TARGET_DIR)/bundle
 WORKER_SOURCES := edge/src edge/build.rs edge/Cargo.toml edge/openapi.json shared/src shared/build shared/lua shared/Cargo.toml \
   shared/cipher shared/fetcher-protocol shared/guest-protocol Cargo.toml Cargo.lock wrangler.toml infra/setup.sh infra/wasm.sh infra/build-worker.sh
@@ -22,7 +23,7 @@ SLOW ?= $(shell cat tests/slow.txt)
 # Whether a suite's slow tests are to run.
 runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
-.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive installed released
+.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive packages installed installed-clients released
 
 demo:
 	@infra/setup.sh demo
@@ -45,9 +46,9 @@ else
 endif
 
 beside-programs:
-	@infra/setup.sh worker lab lab-extras cloud store forks cluster web $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
-	  $(if $(call runs,machine),machine)
-	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed) \
+	@infra/setup.sh worker lab lab-extras cloud store forks cluster web e2b python $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
+	  $(if $(call runs,machine),machine) $(if $(call runs,e2b),interpreter)
+	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed installed-clients) \
 	  $(if $(call runs,upgrade),released)
 
 test-all:
@@ -55,10 +56,11 @@ test-all:
 
 # After a change to the API. Tests fail until these are up to date.
 generated:
-	@infra/setup.sh web
+	@infra/setup.sh web python
 	cargo build --locked --workspace
 	$(CARGO_TARGET_DIR)/debug/davit schema --openapi >edge/openapi.json
 	infra/npm.sh run --silent generate --workspace client
+	$(PYTHON) python/generate.py
 
 client:
 	@infra/setup.sh web
@@ -72,6 +74,20 @@ installed:
 	PATH="$(CARGO_TARGET_DIR)/no-node:$$PATH" RUSTC=$(CURDIR)/tests/lab/rustc-without-musl.sh \
 	  CARGO_TARGET_DIR=$(CARGO_TARGET_DIR)/install cargo install --quiet --locked --debug \
 	  --force --git file://$(CURDIR) --root $(CARGO_TARGET_DIR)/installed davit
+
+# The two clients, as a tarball for npm and a wheel for pip.
+PACKAGES := $(CARGO_TARGET_DIR)/packages
+
+packages:
+	@infra/setup.sh web python
+	rm -rf $(PACKAGES) && mkdir -p $(PACKAGES)
+	infra/npm.sh pack --silent --workspace client --pack-destination $(PACKAGES)
+	$(PYTHON) -m build --quiet --no-isolation --wheel --outdir $(PACKAGES) python
+
+# From those packages, and from the last commit.
+installed-clients: client packages
+	infra/install-clients.sh $(CARGO_TARGET_DIR)/clients/package $(PACKAGES)/*.tgz $(PACKAGES)/*.whl
+	infra/install-clients.sh $(CARGO_TARGET_DIR)/clients/git davit-client@git+file://$(CURDIR) 'git+file://$(CURDIR)#subdirectory=python'
 
 # The last release's `davit`, for the `upgrade` suite.
 RELEASE := 9469e6a
@@ -104,13 +120,16 @@ lint: client
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	infra/wasm.sh cargo clippy --locked -p davit-shared -p davit-edge -p davit-peer --all-targets --target wasm32-unknown-unknown -- -D warnings
 	infra/npm.sh run --silent lint
+	$(PYTHON) -m ruff format --quiet --check
+	$(PYTHON) -m ruff check --quiet
+	$(PYTHON) -m mypy --no-error-summary --cache-dir $(CARGO_TARGET_DIR)/mypy
 	luacheck --quiet shared/lua
 	@! grep -rnE '\{davit\}+:|\.key\([^)]*[a-z]' tests/src tests/suites --exclude=layout.rs || { echo 'Only tests/src/lab/layout.rs may name a Redis key.'; false; }
 	@! grep -rnE '^[^/]*crate::(policy|store)' shared/src/model && ! grep -rnE '^[^/]*crate::store' shared/src/policy || { echo 'In shared, store uses policy, and policy uses model.'; false; }
 	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh
 
 bench: worker
-	@infra/setup.sh guests lab store peers
+	@infra/setup.sh guests lab lab-extras store peers e2b
 	infra/wasm.sh worker-build tests/peer --profile worker
 	cargo build --locked --release --workspace
 	$(AS_ROOT) $(CARGO_TARGET_DIR)/release/bench $(PART)

@@ -11,6 +11,9 @@
 #   demo    `make demo`: the lab, unless there is a Docker engine to use
 #   worker  building and running the Cloudflare Worker
 #   web     the client's and the dashboard's tools, Chromium and docker-compose
+#   e2b     E2B's SDK for Python, in the oldest and the newest release that is tested, and MCP's client
+#   interpreter  the libraries of the code interpreter's template
+#   python  the Python client's tools
 #   schemathesis  the fuzzer of the API
 #   lint    the linters
 # System packages come from apt. The rest goes under $DAVIT_TOOLS.
@@ -23,6 +26,13 @@ WORKER_BUILD=0.8.7
 WASM_BINDGEN=0.2.130
 WRANGLER=4.173.1
 SCHEMATHESIS=4.32.5
+E2B_OLDEST=2.31.0
+E2B_NEWEST=2.68.0
+E2B_INTERPRETER=2.11.16
+MCP=2.4.1
+PYTHON_TOOLS=(build datamodel-code-generator==0.118.0 hatchling==1.33.0 mypy==2.5.0 ruff==0.17.8 unasync==0.6.0)
+# What the Python client needs, and the code interpreter for its type check.
+PYTHON_LIBRARIES=(httpx==0.29.0 standardwebhooks==1.4.2 websockets==17.4 httpx-sse==0.4.3 aiohttp==3.14.5)
 CONDA_RUST=1.96.0
 
 have() { command -v "$1" >/dev/null; }
@@ -234,21 +244,51 @@ web() {
   fi
 }
 
-api_fuzzer() {
+# Makes a virtual environment. The arguments are its name under $DAVIT_TOOLS, and what pip is to install in it.
+python_environment() {
+  local folder=$DAVIT_TOOLS/$1
+  shift
+  [[ $(cat "$folder/recipe" 2>/dev/null) == "$*" ]] && return
   packages python3:python3-venv
-  [[ -d $(echo "$DAVIT_TOOLS"/schemathesis/lib/*/site-packages/schemathesis-$SCHEMATHESIS.dist-info) ]] && return
-  echo "setup: installing schemathesis"
-  python3 -m venv --clear "$DAVIT_TOOLS/schemathesis"
-  "$DAVIT_TOOLS/schemathesis/bin/pip" install --quiet --disable-pip-version-check "schemathesis==$SCHEMATHESIS"
+  echo "setup: installing $*"
+  python3 -m venv --clear "$folder"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@"
+  echo "$*" >"$folder/recipe"
+}
+
+e2b() {
+  python_environment e2b-oldest "e2b==$E2B_OLDEST"
+  python_environment e2b-newest "e2b==$E2B_NEWEST" "e2b-code-interpreter==$E2B_INTERPRETER" "mcp==$MCP"
+}
+
+# The code interpreter's libraries for the lab's Debian, since the lab reaches no index.
+interpreter() {
+  local folder=$DAVIT_TOOLS/interpreter requirements
+  requirements=$(dirname "$0")/../examples/e2b/code-interpreter/requirements.txt
+  cmp -s "$requirements" "$folder/recipe" && return
+  e2b
+  rm -rf "$folder"
+  "$DAVIT_TOOLS/e2b-newest/bin/pip" download --quiet --disable-pip-version-check --python-version 3.11 --only-binary :all: \
+    --requirement "$requirements" --dest "$folder/wheels"
+  cp "$requirements" "$folder/recipe"
+}
+
+python_tools() {
+  python_environment python "${PYTHON_TOOLS[@]}" "${PYTHON_LIBRARIES[@]}"
+}
+
+api_fuzzer() {
+  python_environment schemathesis "schemathesis==$SCHEMATHESIS"
   ln -sf "$DAVIT_TOOLS/schemathesis/bin/schemathesis" "$DAVIT_TOOLS/bin"
 }
 
 lint() {
   packages shellcheck:shellcheck luacheck:lua-check
+  python_tools
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, machine, cloud, store, forks, cluster, peers, demo, worker, web, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, machine, cloud, store, forks, cluster, peers, demo, worker, web, e2b, interpreter, python, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
@@ -265,6 +305,9 @@ for part in "$@"; do
     demo) demo ;;
     worker) worker ;;
     web) web ;;
+    e2b) e2b ;;
+    interpreter) interpreter ;;
+    python) python_tools ;;
     schemathesis) api_fuzzer ;;
     lint) lint ;;
     *) fail "unknown part \`$part\`" ;;

@@ -4316,7 +4316,7 @@ export interface components {
                 [key: string]: number;
             };
             /**
-             * @description Why the sandbox is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
+             * @description Why the sandbox is stopped or archived: `user`, `idle`, `ttl`, `volume_full`, `cancelled` or `exited`.
              * @default null
              */
             stop_reason?: string | null;
@@ -4537,6 +4537,11 @@ export interface components {
         /** @description The observed state of a resource or job. Today: pending, starting, ready, unhealthy, stopping, stopped, failed, lost, deleting, deleted, deploying, draining, joining, healthy, degraded, offline, provisioning, active, suspended, paused, attached, detached, archived, retained, stranded, queued, running, succeeded, cancelled, superseded, skipped. Later releases may add more. */
         State: string;
         Stats: {
+            /**
+             * Format: int64
+             * @description The file cache that `memory_bytes` leaves out.
+             */
+            cache_bytes?: number;
             /**
              * Format: double
              * @description Cores in use, over about a second.

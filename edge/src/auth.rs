@@ -14,6 +14,7 @@ use axum::response::{IntoResponse, Response};
 use davit_shared::model::access::{Credential, Scope};
 use davit_shared::model::api::Detail;
 use davit_shared::model::domain::Domain;
+use davit_shared::model::e2b;
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::record::{Project, ResourceView};
 use davit_shared::model::spec::Name;
@@ -123,7 +124,10 @@ fn identify(context: &Context, headers: &HeaderMap) -> Result<(Session, Scope), 
     let domain = context.domain.clone().map_err(ApiError::not_configured)?;
     let session = |store, caller| Session { store, caller, keyring: context.keyring.clone(), domain };
     // Digests have one length, so the comparison does not give away the key's length.
-    if Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)).into() {
+    let is_admin = |key: &str| bool::from(Sha256::digest(key).ct_eq(&Sha256::digest(admin_key)));
+    let decoded = e2b::decode_key(key).filter(|_| !is_admin(key));
+    let key = decoded.as_deref().unwrap_or(key);
+    if is_admin(key) {
         return Ok((session(context.store.clone(), Caller::admin()), Scope::Operator));
     }
     let credential = Credential::of(key).ok_or_else(|| refuse("the key is not valid"))?;

@@ -123,7 +123,10 @@ impl From<CallError> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let (status, retry_after) = (self.status, self.retry_after);
-        let mut response = (status, [(header::CONTENT_TYPE, PROBLEM_JSON)], axum::Json(self.problem())).into_response();
+        let problem = self.problem();
+        let mut response = (status, [(header::CONTENT_TYPE, PROBLEM_JSON)], axum::Json(&problem)).into_response();
+        // E2B's routes make their own form of the error from this.
+        response.extensions_mut().insert(problem);
         let headers = response.headers_mut();
         headers.extend(retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
         if status == StatusCode::UNAUTHORIZED {

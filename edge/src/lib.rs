@@ -2,11 +2,12 @@
 //!
 //! The same [`router`] runs as a Cloudflare Worker (`worker`, for wasm32) and inside `davit api`.
 //! Whoever mounts it puts a [`Context`] in each request's extensions. The gateway mounts [`guest_router`], with a
-//! [`Direct`].
+//! [`Direct`], and [`e2b_router`].
 
 mod auth;
 mod call;
 mod cron;
+mod e2b;
 mod error;
 mod guest;
 mod openapi;
@@ -24,7 +25,9 @@ use futures_util::future::BoxFuture;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use call::read as read_from_guest;
 pub use cron::tick;
+pub use e2b::router as e2b_router;
 pub use error::ApiError;
 pub use guest::{Direct, DirectCall};
 #[cfg(not(target_arch = "wasm32"))]

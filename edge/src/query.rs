@@ -17,7 +17,7 @@ use utoipa::IntoParams;
 const MAX_WAIT: Span = Span::seconds(60);
 pub const MAX_PAGE: u32 = 200;
 /// Lua counts in doubles, and cjson prints 14 digits.
-const MAX_CURSOR: u64 = 10_u64.pow(14);
+pub const MAX_CURSOR: u64 = 10_u64.pow(14);
 
 pub struct Query {
     unread: Vec<(String, String)>,
@@ -96,7 +96,7 @@ impl Paging {
         }
         let default = Filter::default();
         let limit = self.limit.unwrap_or(default.limit);
-        Filter { state: self.state.map(Into::into), before: self.cursor, limit, ..default }
+        Filter { state: self.state.map(Into::into), cursor: self.cursor, limit, ..default }
     }
 }
 

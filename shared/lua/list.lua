@@ -1,5 +1,5 @@
--- One page of records, newest first.
--- In:  sources (each a list of indexes, all of which a record must be in), before (a cursor), limit, depth
+-- One page of records, newest first unless `oldest_first`.
+-- In:  sources (each a list of indexes, all of which a record must be in), cursor, oldest_first, limit, depth
 -- Out: {refs, next_cursor}, with the refs' records. A page may be short and still have a cursor: the walk is bounded.
 
 local MAX_EXAMINED = 1000
@@ -22,23 +22,25 @@ local function is_in_all(entry)
 end
 
 -- The next entries of all the sources, merged.
-local function entries_before(place, count)
+local function entries_after(place, count)
   local entries = {}
+  local range, from, to = 'ZREVRANGEBYSCORE', place and place - 1 or '+inf', '-inf'
+  if args.oldest_first then range, from, to = 'ZRANGEBYSCORE', place and place + 1 or '-inf', '+inf' end
   for _, indexes in ipairs(args.sources) do
-    local from = place and place - 1 or '+inf'
-    local page = call('ZREVRANGEBYSCORE', prefix .. indexes.walked, from, '-inf', 'WITHSCORES', 'LIMIT', 0, count)
+    local page = call(range, prefix .. indexes.walked, from, to, 'WITHSCORES', 'LIMIT', 0, count)
     for i = 1, #page, 2 do
       entries[#entries + 1] = { ref = page[i], place = tonumber(page[i + 1]), indexes = indexes }
     end
   end
-  table.sort(entries, function(a, b) return a.place > b.place end)
+  local sign = args.oldest_first and 1 or -1
+  table.sort(entries, function(a, b) return sign * a.place < sign * b.place end)
   return entries
 end
 
-local refs, examined, cursor = {}, 0, args.before
+local refs, examined, cursor = {}, 0, args.cursor
 local batch = math.max(args.limit + 1, 20)
 repeat
-  local entries = entries_before(cursor, batch)
+  local entries = entries_after(cursor, batch)
   for i = 1, math.min(#entries, batch) do
     if #refs == args.limit or Facts.bytes > MAX_PAGE_BYTES or examined >= MAX_EXAMINED then
       return reply({ refs = unless_empty(refs), next_cursor = cursor })

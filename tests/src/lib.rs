@@ -7,7 +7,7 @@
 //! - [`week`]: simulated demand, replayed through a fleet's real code.
 //! - [`sim`]: the real engine and scripts with in-memory nodes, a clock of its own, and faults. [`user`] gives it work.
 //! - [`stack`]: a lab with Davit running in it, and the checks that hold after any scenario.
-//! - [`online`]: a stack whose nodes reach the lab's internet.
+//! - [`online`]: a stack whose nodes reach the lab's internet. [`e2b`]: the same, set up for E2B's SDKs.
 //! - [`flows`], [`volumes`], [`cluster`]: a stack's helpers and checks for flows, volumes and Nomad.
 //! - [`tree`]: random changes to a container's files, and a listing of them.
 //! - [`services`], [`load`]: a stack's helpers and checks for services, and requests to keep them busy.
@@ -16,6 +16,7 @@ pub mod api;
 pub mod beside;
 pub mod by_hand;
 pub mod cluster;
+pub mod e2b;
 pub mod flows;
 pub mod hetzner;
 pub mod lab;

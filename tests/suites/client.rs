@@ -1,6 +1,7 @@
-//! The TypeScript client: in Node and Bun by `tests/js/client.js`, and in a Worker by the example.
+//! The TypeScript client: in Node and Bun by `tests/js/client.js`, and in a Worker by the example. The Python client, by
+//! `tests/python/client.py`.
 
-use davit_tests::lab::{Gateway, Lab, Registry, run, run_beside, source, wrangler};
+use davit_tests::lab::{Gateway, Lab, Registry, run, run_beside, source, tools, wrangler};
 use davit_tests::stack::Stack;
 use serde_json::{Value, json};
 
@@ -64,4 +65,37 @@ async fn its_types_are_those_of_the_openapi_document() {
     let [fresh, committed] =
         [lab.path("src/schema.ts"), source("client/src/schema.ts")].map(|it| std::fs::read(it).unwrap());
     assert!(fresh == committed, "run `make generated`");
+}
+
+#[tokio::test]
+async fn the_python_client_works_from_its_wheel_both_sync_and_async() {
+    let (stack, _bucket) = Stack::with_bucket(&[json!({})], &[("DAVIT_WEBHOOK_ALLOW", "127.0.0.1")]).await;
+    let _gateway = Gateway::start_in_dns(&stack.lab, &stack.redis).await;
+    let python = || stack.lab.command(tools().join("python/bin/python"));
+    run(python().args(["-m", "build", "--no-isolation", "--outdir", "dist"]).arg(source("python"))).ok();
+    run(python().args([
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "--no-index",
+        "--find-links=dist",
+        "--target=site",
+        "davit-client",
+    ]))
+    .ok();
+    let mut script = python();
+    script.arg(source("tests/python/client.py")).arg(Registry::image("web:1")).env("PYTHONPATH", "site");
+    script.env("DAVIT_URL", &stack.api.url).env("DAVIT_KEY", &stack.api.key);
+    assert_eq!(run_beside(&mut script).await.ok(), "passed\n");
+    stack.check().await;
+}
+
+#[tokio::test]
+async fn the_python_clients_generated_files_are_up_to_date() {
+    let lab = Lab::enter();
+    run(lab.command("cp").arg("-r").args(["python", "ruff.toml", "edge"].map(source)).arg(".")).ok();
+    run(lab.command(tools().join("python/bin/python")).arg("python/generate.py")).ok();
+    let compared = run(lab.command("diff").args(["-rq", "-x", "__pycache__", "python"]).arg(source("python")));
+    assert_eq!(compared.code, Some(0), "run `make generated`: {}", compared.stdout);
 }

@@ -1,4 +1,4 @@
-//! Davit, installed outside the checkout. `make test SUITE=install` runs `cargo install --git` first.
+//! Davit, installed outside the checkout. `make test SUITE=install` runs `cargo install --git` first, and installs the clients.
 
 use davit_tests::lab::{Lab, Node, Registry, davit_binary, image, run, source};
 use std::path::Path;
@@ -36,4 +36,19 @@ async fn from_a_release_archive() {
     run(lab.command("tar").args(["-xf", archive.trim(), "--strip-components=1"])).ok();
     run(lab.command("./davit").args(["validate", "-f", "examples/service.yaml"])).ok();
     quick_start(&lab, &lab.path("davit")).await;
+}
+
+/// Each client is asked for a sandbox at an address where nothing listens, which takes all its parts as far as the network.
+#[test]
+fn the_clients_from_a_package_and_from_git() {
+    let (lab, folder) = (Lab::enter(), davit_binary().parent().unwrap().with_file_name("clients"));
+    for origin in ["package", "git"].map(|origin| folder.join(origin)) {
+        let script = "import davit; davit.Davit('http://127.0.0.1:1', 'key', retries=0).sandboxes.get('a')";
+        let python = run(lab.command(origin.join("python/bin/python")).args(["-c", script])).failed();
+        assert!(python.contains("ConnectError"), "{python}");
+        let script = "const { Davit } = await import('davit-client');
+            await new Davit({ url: 'http://127.0.0.1:2', key: 'key', retries: 0 }).sandboxes.get('a')";
+        let node = run(lab.command("node").args(["--input-type=module", "-e", script]).current_dir(&origin)).failed();
+        assert!(node.contains("ECONNREFUSED"), "{node}");
+    }
 }

@@ -9,6 +9,7 @@ mod conformance;
 mod crash_recovery;
 mod crash_volumes;
 mod dashboard;
+mod e2b;
 mod events;
 mod exec;
 mod failover;

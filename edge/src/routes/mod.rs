@@ -35,8 +35,10 @@ use crate::error::ApiError;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use davit_shared::model::access::Scope;
-pub use table::{ErasedHandler, Route};
-use table::{IN_SANDBOX, erased, guarded};
+pub use resource::{request_for, retry_if_stale};
+pub use sandboxes::patched_spec;
+pub use table::{ErasedHandler, Route, erased};
+use table::{IN_SANDBOX, guarded};
 use utoipa_axum::PathItemExt;
 
 pub fn router() -> Router {
@@ -46,6 +48,7 @@ pub fn router() -> Router {
         .fold(Router::new(), Route::mount)
         .fallback(guarded(any_key, erased(unknown_route)))
         .method_not_allowed_fallback(guarded(any_key, erased(unknown_method)))
+        .nest("/e2b", crate::e2b::router())
 }
 
 /// The routes that the gateway serves under a connection's URL. It admits each request itself.

@@ -14,6 +14,7 @@ mod answer;
 pub mod archive;
 #[cfg(feature = "io")]
 pub mod channel;
+pub mod envd;
 mod frame;
 #[cfg(feature = "io")]
 pub mod handshake;

@@ -12,6 +12,8 @@ pub enum Code {
     ProcessNotFound,
     ProcessEnded,
     SessionNotFound,
+    UserNotFound,
+    WatchNotFound,
     InputClosed,
     InputBlocked,
     NoTerminal,
@@ -35,10 +37,10 @@ impl Code {
         use Code::*;
         match self {
             InvalidParameter => 400,
-            ProcessNotFound | SessionNotFound | FileNotFound => 404,
+            ProcessNotFound | SessionNotFound | WatchNotFound | FileNotFound => 404,
             ProcessEnded | InputClosed | InputBlocked | NoTerminal | LimitReached | NotAFile | NotAFolder
             | FileExists | FolderNotEmpty | FileRejected | FileChanged | DiskFull | PortClosed => 409,
-            ExecRejected | InvalidArchive => 422,
+            ExecRejected | UserNotFound | InvalidArchive => 422,
             GuestFailed => 502,
         }
     }

@@ -1,5 +1,6 @@
 //! What a guest can be asked. Each request says what answers it. "Answers with T" means T's JSON as `Data`, then `End`.
 
+use crate::envd::{self, Operation};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -191,6 +192,8 @@ pub enum Request {
     Usage,
     /// Puts these names in `/etc/hosts`, in place of those that were last put there.
     SetHosts(BTreeMap<String, std::net::IpAddr>),
+
+    Envd(envd::Request),
 }
 
 impl Request {
@@ -198,14 +201,27 @@ impl Request {
     pub fn has_input(&self) -> bool {
         match self {
             Self::Exec(exec) => exec.config.stdin,
+            Self::Envd(envd::Request::File { operation, .. }) => matches!(operation, Operation::Write { .. }),
             _ => matches!(self, Self::Input { .. } | Self::Upload { .. } | Self::Unpack { .. }),
         }
+    }
+
+    /// Whether the answer is a file or a connection's bytes, and so may have any size.
+    pub fn is_bulk(&self) -> bool {
+        matches!(
+            self,
+            Self::Download { .. }
+                | Self::Dial { .. }
+                | Self::Envd(envd::Request::File { operation: Operation::Read, .. })
+        )
     }
 
     /// Whether someone is waiting for each frame of the answer, and not only for its end.
     pub fn is_live(&self) -> bool {
         match self {
             Self::Exec(exec) => exec.streamed,
+            Self::Envd(envd::Request::File { operation, .. }) => matches!(operation, Operation::Watch(_)),
+            Self::Envd(request) => matches!(request, envd::Request::Run { .. } | envd::Request::Follow { .. }),
             _ => matches!(self, Self::Output { follow: true, .. } | Self::Watch { .. } | Self::Dial { .. }),
         }
     }

@@ -63,3 +63,34 @@ impl Credential {
         Some(Self::new(project.parse::<Name>().ok()?.into(), scope, key))
     }
 }
+
+/// The API key that a token was given to. The token works only while that key does, and counts against its rate limit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyRef {
+    /// `DAVIT_ADMIN_KEY`.
+    Admin,
+    Stored {
+        project: Project,
+        scope: Scope,
+        digest: String,
+    },
+}
+
+impl From<Credential> for KeyRef {
+    fn from(Credential { project, scope, digest }: Credential) -> Self {
+        Self::Stored { project, scope, digest }
+    }
+}
+
+impl KeyRef {
+    /// `None` for `DAVIT_ADMIN_KEY`, which is not stored.
+    pub fn credential(&self) -> Option<Credential> {
+        let Self::Stored { project, scope, digest } = self.clone() else { return None };
+        Some(Credential { project, scope, digest })
+    }
+
+    pub(crate) fn digest(&self) -> &str {
+        if let Self::Stored { digest, .. } = self { digest } else { "" }
+    }
+}

@@ -43,8 +43,12 @@ impl Domain {
     pub fn url(&self, label: &str, port: Option<u16>) -> String {
         let scheme = if self.is_https { "https" } else { "http" };
         let inner = port.map(|port| format!("{SEPARATOR}{port}")).unwrap_or_default();
-        let outer = self.port.map(|PortNumber(port)| format!(":{port}")).unwrap_or_default();
-        format!("{scheme}://{label}{inner}.{}{outer}", self.host)
+        format!("{scheme}://{label}{inner}.{}", self.authority())
+    }
+
+    /// The domain, with its port if it has one.
+    pub fn authority(&self) -> String {
+        self.port.map_or_else(|| self.host.to_string(), |PortNumber(port)| format!("{}:{port}", self.host))
     }
 
     /// The URL under which the gateway serves the tokens that `connect` gives. Its port is 0, so that no resource can

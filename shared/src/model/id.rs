@@ -34,6 +34,11 @@ impl Id {
         Self(format!("{prefix}_{}", &random[..RANDOM_CHARACTERS]))
     }
 
+    /// Whether the text could follow an id's prefix.
+    pub(crate) fn is_random_part(text: &str) -> bool {
+        text.len() == RANDOM_CHARACTERS && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'v'))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

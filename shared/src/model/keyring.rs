@@ -38,6 +38,7 @@ struct Key {
     cipher: [u8; 32],
     digest: [u8; 32],
     calls: [u8; 32],
+    tokens: [u8; 32],
 }
 
 /// The key of one call.
@@ -77,7 +78,13 @@ impl Key {
             root.ok_or_else(|| format!("{setting}: must be base64 of 32 bytes, as from `openssl rand -base64 32`"))?;
         let derive = |purpose| keyed_digest(&root, &[purpose]);
         let id = HEXLOWER.encode(&derive("id")[..4]);
-        Ok(Self { id, cipher: derive("cipher"), digest: derive("digest"), calls: derive("calls") })
+        Ok(Self {
+            id,
+            cipher: derive("cipher"),
+            digest: derive("digest"),
+            calls: derive("calls"),
+            tokens: derive("tokens"),
+        })
     }
 
     fn for_call(&self, call: &Id) -> CallKey {
@@ -114,6 +121,11 @@ impl Keyring {
     /// The id of the key that seals. An id gives nothing away.
     pub fn current_id(&self) -> Option<&str> {
         self.0.first().map(|key| key.id.as_str())
+    }
+
+    /// A token for `subject` under each key, the current key's first.
+    pub(crate) fn tokens(&self, subject: &str) -> Vec<String> {
+        self.0.iter().map(|key| HEXLOWER.encode(&keyed_digest(&key.tokens, &[subject]))).collect()
     }
 
     fn find(&self, id: &str) -> Result<&Key, KeyError> {

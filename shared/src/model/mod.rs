@@ -6,11 +6,13 @@
 //! - [`vocabulary`]: kinds, states and phases.
 //! - [`access`]: API keys and their scopes.
 //! - [`domain`]: the host names that are generated for the gateway.
+//! - [`e2b`]: the names and tokens that E2B's SDKs use.
 
 pub mod access;
 pub mod address;
 pub mod api;
 pub mod domain;
+pub mod e2b;
 pub mod id;
 pub mod keyring;
 pub mod record;

@@ -6,7 +6,7 @@ use super::kinds::node;
 use super::request::{self, idempotency};
 use super::transaction::{Depth, Read, Transaction, command, keys, read, to_json};
 use super::{budget, route, timer};
-use crate::model::access::{Credential, Scope};
+use crate::model::access::KeyRef;
 use crate::model::id::Id;
 use crate::model::record::{Allocation, ConnectionInfo, Project, Ref, StoredAllocation};
 use crate::model::refusal::{Refusal, Refused};
@@ -21,16 +21,8 @@ const MAX_OPEN: i64 = 256;
 pub struct Grant {
     pub project: Project,
     pub callee: Callee,
-    /// The API key that asked for the token: its project, scope and digest. `None` for `DAVIT_ADMIN_KEY`.
-    pub key: Option<(Project, Scope, String)>,
+    pub key: KeyRef,
     pub expires_at: Moment,
-}
-
-impl Grant {
-    /// The token works only while this key does, and counts against the same rate limit.
-    pub fn credential(&self) -> Option<Credential> {
-        self.key.clone().map(|(project, scope, digest)| Credential { project, scope, digest })
-    }
 }
 
 /// Stores a grant that lasts for `ttl` milliseconds, for the resource that its callee names now. Returns it as stored.

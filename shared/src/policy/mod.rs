@@ -9,6 +9,8 @@
 //! - `event`, `timer`, `route`, `call`, `retention`, `inputs`: what they say.
 //! - `view`: a record with all that the API shows of it.
 
+pub use kinds::e2b;
+
 pub mod backoff;
 pub mod bootstrap;
 pub(crate) mod budget;

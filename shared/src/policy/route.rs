@@ -4,6 +4,7 @@
 use super::kinds::{self, node};
 use super::transaction::{Depth, Handle, Read, Transaction, command, keys, read, to_json};
 use super::{gateway_ports, queue};
+use crate::model::access::KeyRef;
 use crate::model::id::Id;
 use crate::model::record::{ConnectionInfo, Project, PublishedPort, Record, Ref, TokenRecord};
 use crate::model::spec::{Port, Protocol};
@@ -65,6 +66,11 @@ pub struct Route {
     /// The stable gateway port of each container port.
     pub gateway_ports: BTreeMap<u16, u16>,
     pub tokens: Vec<TokenRecord>,
+    /// For a sandbox: the API keys that have its E2B tokens.
+    pub e2b_keys: Vec<KeyRef>,
+    /// Whether the sandbox is asleep, and only a request that is held wakes it. A report of activity may be of requests
+    /// from before its pause.
+    pub auto_resumes: bool,
     pub backends: Vec<BackendRecord>,
 }
 
@@ -90,6 +96,8 @@ impl Route {
             ports: record.ports().to_vec(),
             gateway_ports: record.workload.gateway_ports.clone(),
             tokens: record.workload.tokens.clone(),
+            e2b_keys: Vec::new(),
+            auto_resumes: false,
             backends: Vec::new(),
         }
     }

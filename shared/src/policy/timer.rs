@@ -1,7 +1,7 @@
 //! A resource's expiry, a sandbox's or a service's `idle` action, and a backup. `timers` has each resource by
 //! when the soonest of them may be due.
 
-use super::kinds::service;
+use super::kinds::{e2b, service};
 use super::queue::{self, job};
 use super::request::{self, Verb};
 use super::route;
@@ -135,7 +135,7 @@ pub fn fire(tx: &mut Transaction, resource: &Ref) {
     } else if has_come(expires_at(&tx[record])) && tx[record].kind == Kind::Snapshot {
         snapshot::discard(tx, record);
     } else if has_come(expires_at(&tx[record])) {
-        request::order_because(tx, record, Verb::Delete, Some("ttl"), false);
+        request::order_because(tx, record, e2b::verb_at_expiry(&tx[record]), Some("ttl"), false);
     } else if has_come(backup::due_at(&tx[record])) {
         backup::back_up(tx, record);
     } else {

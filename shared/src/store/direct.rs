@@ -1,7 +1,7 @@
 //! Calls that a gateway makes straight to a guest, and the secret that guests' keys are made from.
 
 use super::{Callee, Caller, Error, Grant, Location, Store};
-use crate::model::access::{Credential, token_digest};
+use crate::model::access::{KeyRef, token_digest};
 use crate::model::id::{Id, random_secret};
 use crate::model::record::Ref;
 use crate::model::time::Moment;
@@ -46,17 +46,19 @@ impl Store {
 
     /// Lets `token` reach the callee through a gateway, for as long as `ttl` and this store's own key both last.
     pub async fn grant(&self, caller: &Caller, callee: Callee, token: &str, ttl: Duration) -> Result<Grant, Error> {
-        let key = self.bearer.as_ref().map(|bearer| bearer.credential.clone());
-        let key = key.map(|Credential { project, scope, digest }| (project, scope, digest));
-        let grant = Grant { project: caller.project.clone(), callee, key, expires_at: Moment::default() };
+        let grant =
+            Grant { project: caller.project.clone(), callee, key: self.key_ref(), expires_at: Moment::default() };
         self.transact(|tx| direct::grant(tx, &token_digest(token), &grant, ttl.as_millis() as u64)).await
     }
 
-    /// What a token allows, and a store that works only while the API key behind the token does.
-    pub async fn with_token(&self, token: &str) -> Result<(Grant, Self), Error> {
-        let grant = self.query(|tx| direct::find_grant(tx, &token_digest(token))).await?;
-        let store = grant.credential().map_or_else(|| self.clone(), |credential| self.with_key(credential));
-        Ok((grant, store))
+    /// What a token allows.
+    pub async fn find_grant(&self, token: &str) -> Result<Grant, Error> {
+        self.query(|tx| direct::find_grant(tx, &token_digest(token))).await
+    }
+
+    /// A store that works only while the key does.
+    pub fn on_behalf_of(&self, key: &KeyRef) -> Self {
+        key.credential().map_or_else(|| self.clone(), |credential| self.with_key(credential))
     }
 
     /// `None` if the callee had gone idle, and is being woken. A call with the same `once` as an earlier one is refused.

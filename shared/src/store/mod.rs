@@ -12,6 +12,7 @@
 mod calls;
 mod commit;
 mod direct;
+mod e2b;
 mod events;
 mod holder;
 mod joining;
@@ -37,6 +38,7 @@ pub use crate::model::record::{PublishedPort, PublishedPorts};
 pub use crate::model::refusal::{Refusal, Refused};
 pub use crate::policy::call::{Call, Callee, KeptLogs, LogQuery, WriteStage};
 pub use crate::policy::direct::{Grant, Location};
+pub use crate::policy::kinds::e2b::Connect;
 pub use crate::policy::kinds::fleet::{FleetChange, ForceLevel};
 pub use crate::policy::kinds::joining::Ticket;
 pub use crate::policy::kinds::node::{NodeReport, Offer};

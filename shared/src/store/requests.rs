@@ -48,13 +48,15 @@ pub struct Filter {
     pub labels: BTreeMap<String, String>,
     /// Lists only the records that belong to this resource.
     pub resource: Option<Id>,
-    pub before: Option<u64>,
+    /// The place in the list after which the page begins.
+    pub cursor: Option<u64>,
+    pub oldest_first: bool,
     pub limit: u32,
 }
 
 impl Default for Filter {
     fn default() -> Self {
-        Self { state: None, labels: BTreeMap::new(), resource: None, before: None, limit: 50 }
+        Self { state: None, labels: BTreeMap::new(), resource: None, cursor: None, oldest_first: false, limit: 50 }
     }
 }
 
@@ -109,7 +111,7 @@ pub(super) fn written(tx: &Transaction, record: &Ref) -> Result<Handle, Refusal>
 
 impl Store {
     /// Runs a rule that answers with a resource and a job, and reads the two as they are after its commit.
-    async fn write(
+    pub(super) async fn write(
         &self,
         caller: &Caller,
         rule: impl Fn(&mut Transaction) -> Result<Answer, Refusal> + Sync,
@@ -206,7 +208,7 @@ impl Store {
         }
     }
 
-    /// One page of records, newest first. A page may be short and still have a cursor, since the walk is bounded.
+    /// One page of records. A page may be short and still have a cursor, since the walk is bounded.
     pub async fn list<T: Listed>(&self, caller: &Caller, kind: &Kind, filter: &Filter) -> Result<Listing<T>, Error> {
         #[derive(Deserialize)]
         struct Page {
@@ -215,7 +217,7 @@ impl Store {
             next_cursor: Option<u64>,
         }
         let sources: Vec<_> = caller.projects(kind).iter().flat_map(|project| filter.sources(project, kind)).collect();
-        let args = json!({"sources": sources, "before": filter.before, "limit": filter.limit, "depth": Depth::View});
+        let args = json!({"sources": sources, "cursor": filter.cursor, "oldest_first": filter.oldest_first, "limit": filter.limit, "depth": Depth::View});
         let reply = self.run(None, script!("list"), args, &[]).await?;
         let Page { refs, next_cursor } = reply.value()?;
         let items = |tx: &Transaction| {
@@ -231,8 +233,8 @@ impl Store {
         loop {
             let page: Listing<ResourceView> = self.list(&Caller::admin(), kind, &filter).await?;
             all.extend(page.items);
-            filter.before = page.next_cursor;
-            if filter.before.is_none() {
+            filter.cursor = page.next_cursor;
+            if filter.cursor.is_none() {
                 return Ok(all);
             }
         }

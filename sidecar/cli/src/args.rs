@@ -133,6 +133,8 @@ pub enum Verb {
     /// List volumes, and delete those that nothing mounts
     #[command(subcommand)]
     Volume(VolumeVerb),
+    /// Give an agent sandboxes, as an MCP server on standard input and output
+    Mcp(crate::mcp::McpOptions),
     /// Create, list and delete projects
     #[command(subcommand)]
     Project(ProjectVerb),

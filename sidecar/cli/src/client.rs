@@ -17,12 +17,13 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(75);
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(1)];
 const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
     /// An HTTP client with no deadline for the answer.
     http_without_timeout: reqwest::Client,
     pub url: Url,
-    key: String,
+    pub key: String,
     /// Whether results are printed as JSON.
     pub json: bool,
     /// The project to act in, if not the key's own.

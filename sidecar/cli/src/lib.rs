@@ -19,6 +19,7 @@ mod forward;
 mod fs;
 mod gateway;
 pub mod manifest;
+mod mcp;
 mod network;
 mod node;
 mod node_args;
@@ -115,6 +116,8 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
             resources::remove_data(client, &Kind::Project, &removal, false).await
         }
         Verb::Key(KeyVerb::Create { name, scope }) => tenants::create_key(client, name, scope).await,
+        Verb::Mcp(options) => mcp::serve(client, options).await,
+        Verb::Key(KeyVerb::E2b) => output::line(&davit_shared::model::e2b::encode_key(&client.key)),
         Verb::Key(KeyVerb::Ls) => resources::list_where(client, &Kind::Key, &[]).await,
         Verb::Key(KeyVerb::Rm(named)) => resources::revoke_keys(client, &named.names).await,
         Verb::Ps(filter) => resources::list(client, &Kind::Sandbox, &filter).await,

@@ -81,6 +81,15 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Vec<String>> {
     }
 }
 
+/// A YAML file that is one map of a spec's fields, with no `kind`.
+pub fn fields(text: &str) -> anyhow::Result<Value> {
+    let describe = |Mistake { position, message }| anyhow::anyhow!("{}:{}: {message}", position.line, position.column);
+    match &yaml::parse(text).map_err(describe)?[..] {
+        [node @ Node { content: Content::Map(_), .. }] => Ok(serde_json::to_value(node)?),
+        _ => anyhow::bail!("must be one map of fields"),
+    }
+}
+
 fn document(node: &Node) -> Result<Document, Invalid> {
     let Content::Map(entries) = &node.content else {
         return Err(Invalid::at("", "a document must be a map, with a `kind`"));

@@ -59,6 +59,8 @@ pub enum KeyVerb {
         #[arg(long, default_value = "write", value_parser = ["read", "write", "admin", "operator"])]
         scope: String,
     },
+    /// Print this CLI's own key in the form that E2B's SDKs take, for E2B_API_KEY
+    E2b,
     /// List keys
     Ls,
     /// Revoke keys. An operator may revoke any project's keys, by id

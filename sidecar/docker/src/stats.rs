@@ -40,6 +40,7 @@ fn read_stats(sample: ContainerStatsResponse, started: Option<Timestamp>) -> Sta
         cpu: (cores.unwrap_or(0.0).max(0.0) * 1000.0).round() / 1000.0,
         memory_bytes: memory.usage.unwrap_or(0).saturating_sub(cache),
         memory_limit_bytes: memory.limit.unwrap_or(0),
+        cache_bytes: cache,
         disk_bytes: None,
         disk_limit_bytes: None,
         processes: sample.pids_stats.and_then(|pids| pids.current).unwrap_or(0),

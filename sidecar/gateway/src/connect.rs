@@ -10,7 +10,7 @@ use axum::body::Body;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use davit_edge::{ApiError, Direct, DirectCall};
-use davit_guest_protocol::{Frame, Request};
+use davit_guest_protocol::{Frame, Request, Tag};
 use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{self, CallError, CallHandle, Grant, Refused, Store};
 use futures_util::FutureExt;
@@ -18,6 +18,7 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderValue};
 use hyper::{StatusCode, http};
+use serde::de::DeserializeOwned;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use tokio::time::{Instant, sleep};
@@ -35,15 +36,15 @@ static ROUTER: LazyLock<Router> = LazyLock::new(|| {
 });
 
 /// A request whose token is good.
-struct Admitted {
+pub struct Admitted {
     dialler: Arc<GuestDialler>,
-    grant: Grant,
+    pub grant: Grant,
     /// The store, which works only while the API key behind the token does.
     store: Store,
 }
 
 /// A call that keeps its resource awake until it is dropped.
-struct OpenCall {
+pub struct OpenCall {
     guest: GuestCall,
     /// Cancelled when the API key behind the call is revoked.
     revoked: CancellationToken,
@@ -60,17 +61,20 @@ pub async fn handle(dialler: &Arc<GuestDialler>, request: http::Request<Incoming
     let admit = async {
         let missing = "send the token that `connect` gave, as `Authorization: Bearer TOKEN`";
         let offered = offered.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", missing))?;
-        let (grant, store) = dialler.store.with_token(&offered.token).await?;
-        Ok::<_, ApiError>(Arc::new(Admitted { dialler: dialler.clone(), grant, store }))
+        Ok::<_, ApiError>(Admitted::new(dialler, dialler.store.find_grant(&offered.token).await?))
     };
-    let mut response = match admit.await {
+    for_any_page(match admit.await {
         Ok(admitted) => {
             head.extensions.insert::<Arc<dyn Direct>>(admitted.clone());
             head.extensions.insert(admitted);
             ROUTER.clone().call(http::Request::from_parts(head, Body::new(body))).await.into_response()
         }
         Err(refusal) => refusal.into_response(),
-    };
+    })
+}
+
+/// Lets a page of any origin read the answer, since it had to have the token, and lets no cache keep it.
+pub fn for_any_page(mut response: Response) -> Response {
     response.headers_mut().extend([
         (header::ACCESS_CONTROL_ALLOW_ORIGIN, HeaderValue::from_static("*")),
         (header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*")),
@@ -90,7 +94,16 @@ async fn renew(call: store::DirectCall, ended: CancellationToken, revoked: Cance
 }
 
 impl Admitted {
-    async fn call(&self, request: Request, once: Option<&str>) -> Result<OpenCall, ApiError> {
+    pub fn new(dialler: &Arc<GuestDialler>, grant: Grant) -> Arc<Self> {
+        Arc::new(Self { dialler: dialler.clone(), store: dialler.store.on_behalf_of(&grant.key), grant })
+    }
+
+    /// Makes a call whose answer is JSON.
+    pub async fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        self.call(request, None).await?.answer().await
+    }
+
+    pub async fn call(&self, request: Request, once: Option<&str>) -> Result<OpenCall, ApiError> {
         let (began, mut tries) = (Instant::now(), 0);
         let (call, location) = loop {
             match self.store.open_direct(&self.grant, once).await? {
@@ -121,15 +134,27 @@ fn revoked() -> CallError {
 }
 
 impl OpenCall {
-    async fn next(&mut self) -> Result<Frame, CallError> {
+    pub async fn next(&mut self) -> Result<Frame, CallError> {
         self.revoked.run_until_cancelled(self.guest.receive()).await.ok_or_else(revoked)?
+    }
+
+    /// Sends a frame of input. Returns false if the guest wants no more, in which case its answer says why.
+    pub async fn put(&mut self, frame: &Frame) -> Result<bool, CallError> {
+        self.revoked.run_until_cancelled(self.guest.call.send(frame)).await.ok_or_else(revoked)?
+    }
+
+    pub async fn answer<T: DeserializeOwned>(mut self) -> Result<T, ApiError> {
+        let mut json = Vec::new();
+        while let Frame { tag: Tag::Data, data } = self.next().await? {
+            json.extend(data);
+        }
+        davit_edge::read_from_guest(&json)
     }
 }
 
 impl DirectCall for OpenCall {
     fn send<'a>(&'a mut self, frame: &'a Frame) -> BoxFuture<'a, Result<bool, ApiError>> {
-        async move { Ok(self.revoked.run_until_cancelled(self.guest.call.send(frame)).await.ok_or_else(revoked)??) }
-            .boxed()
+        async move { Ok(self.put(frame).await?) }.boxed()
     }
 
     fn receive(&mut self) -> BoxFuture<'_, Result<Option<Frame>, ApiError>> {

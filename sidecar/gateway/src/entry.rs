@@ -7,7 +7,7 @@ use crate::sync::INTERVAL;
 use davit_shared::model::record::Ref;
 use davit_shared::model::spec::Protocol;
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Audience, BackendRecord, Readiness, Route};
+use davit_shared::store::{Audience, BackendRecord, Readiness, Refused, Route};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock, Weak};
 use std::time::Duration;
@@ -170,6 +170,12 @@ impl ActiveRequest {
                 }
                 _ if Instant::now() >= deadline => return Err(Refusal::NotReady),
                 _ => schedule.sync_within(HELD_RECHECK),
+            }
+            if route.auto_resumes {
+                let woken = gateway.api.store.wake_for_request(&entry.resource).await;
+                if woken.is_err_and(|error| error.refusal() == Some(Refused::QuotaExceeded)) {
+                    return Err(Refusal::OverQuota);
+                }
             }
             let _ = timeout_at(deadline.min(Instant::now() + HELD_RECHECK), changed).await;
         }

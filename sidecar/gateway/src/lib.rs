@@ -6,9 +6,11 @@
 //!   picks.
 //! - `tunnels` dials a backend, through SSH if its port is on a node's loopback.
 //! - `guests` reaches a container's guest: `inside` for a sandbox's other ports, and `connect` for terminals and files.
+//! - `e2b` serves E2B's SDKs.
 
 mod backend;
 mod connect;
+mod e2b;
 mod entry;
 mod exchange;
 mod guests;
@@ -29,10 +31,10 @@ pub use tls::Certificates;
 use crate::guests::GuestDialler;
 use crate::tunnels::Tunnels;
 use anyhow::Result;
+use davit_edge::Context;
 use davit_redis::RedisLink;
 use davit_runtime::Connector;
 use davit_shared::model::domain::Domain;
-use davit_shared::store::Store;
 use davit_ssh::Access;
 use ipnet::IpNet;
 use std::net::IpAddr;
@@ -67,6 +69,8 @@ pub struct Forwarding {
 
 pub struct Gateway {
     options: Options,
+    /// What E2B's control API is served with.
+    api: Context,
     table: table::Table,
     schedule: Arc<sync::SyncSchedule>,
     tunnels: Tunnels,
@@ -78,7 +82,7 @@ pub struct Gateway {
 impl Gateway {
     pub fn new(
         options: Options,
-        store: Store,
+        api: Context,
         access: Access,
         connector: Box<dyn Connector>,
         shutdown: &CancellationToken,
@@ -89,7 +93,8 @@ impl Gateway {
             table,
             schedule,
             tunnels: Tunnels::new(access),
-            guests: Arc::new(GuestDialler::new(store, connector)),
+            guests: Arc::new(GuestDialler::new(api.store.clone(), connector)),
+            api,
             connections,
             shutdown: shutdown.clone(),
         })

@@ -1,5 +1,6 @@
 //! One HTTP request, from its host name to the end of its answer.
 
+use crate::e2b::{self, Address};
 use crate::entry::ActiveRequest;
 use crate::exchange::{Exchange, send};
 use crate::headers::{self, Client};
@@ -70,7 +71,7 @@ async fn carry(
     port: Option<u16>,
     request: Request<Incoming>,
 ) -> Result<Answer, Refusal> {
-    let (mut head, body) = request.into_parts();
+    let (head, body) = request.into_parts();
     if head.method == Method::CONNECT {
         return Err(Refusal::BadRequest("CONNECT is not served."));
     }
@@ -78,39 +79,88 @@ async fn carry(
         return Err(Refusal::HeadersTooLarge);
     }
     let authority = headers::authority(&head).ok_or(Refusal::BadRequest("The request must name one host."))?;
-    let is_for_connecting = |domain: &Domain| domain.is_for_connecting(&host_name(&authority));
+    let host = host_name(&authority);
+    if port.is_none()
+        && let Some(address) = Address::of(gateway, &host, &head).await
+    {
+        return Ok(carry_e2b(gateway, client, address, &authority, Request::from_parts(head, body)).boxed().await);
+    }
+    let is_for_connecting = |domain: &Domain| domain.is_for_connecting(&host);
     if port.is_none() && head.uri.path() != "/healthz" && gateway.options.domain.as_ref().is_some_and(is_for_connecting)
     {
         return Ok(connect::handle(&gateway.guests, Request::from_parts(head, body)).boxed().await.map(Either::Right));
     }
-    let (entry, port) = match find(gateway, &authority, port).await {
-        Err(Refusal::UnknownHost) if head.uri.path() == "/healthz" && is_own_address(&authority) => {
-            return Ok(own(plain(StatusCode::OK, "ok")));
+    match find(gateway, &host, port).await {
+        Err(Refusal::UnknownHost) if head.uri.path() == "/healthz" && is_own_address(&host) => {
+            Ok(own(plain(StatusCode::OK, "ok")))
         }
-        found => found?,
+        found => relay(gateway, client, found?, &authority, Request::from_parts(head, body)).await,
+    }
+}
+
+async fn carry_e2b(
+    gateway: &Arc<Gateway>,
+    client: Client,
+    address: Address,
+    authority: &Authority,
+    request: Request<Incoming>,
+) -> Answer {
+    let own = match address {
+        Address::Api => e2b::serve_api(gateway, request.map(axum::body::Body::new)).await,
+        Address::Envd(sandbox) => e2b::serve_envd(gateway, sandbox, request.map(axum::body::Body::new)).await,
+        Address::Port { sandbox, port, is_shared_url } => {
+            let relayed = async {
+                let entry = e2b::find_sandbox(gateway, &sandbox, |_| true).await.ok_or(Refusal::UnknownHost)?;
+                let (mut head, body) = request.into_parts();
+                e2b::check_for_port(gateway, &sandbox, &mut head).await;
+                relay(gateway, client, (entry, Some(port)), authority, Request::from_parts(head, body)).await
+            };
+            match relayed.await {
+                Ok(mut answer) if is_shared_url => {
+                    tokens::keep_private(answer.headers_mut());
+                    answer.headers_mut().insert(header::CACHE_CONTROL, header::HeaderValue::from_static("no-store"));
+                    return answer;
+                }
+                Ok(answer) => return answer,
+                Err(refusal) => e2b::port_refusal(gateway, refusal),
+            }
+        }
     };
+    own.map(Either::Right)
+}
+
+/// Passes a request to a container, if it has the token that its route needs.
+async fn relay(
+    gateway: &Arc<Gateway>,
+    client: Client,
+    (entry, port): Destination,
+    authority: &Authority,
+    request: Request<Incoming>,
+) -> Result<Answer, Refusal> {
+    let (mut head, body) = request.into_parts();
     let offered = tokens::take(&mut head);
     let pass = match admit(gateway, &(entry.clone(), port), &offered).await {
         Err(refusal @ Refusal::TokenNeeded) => return tokens::preflight(&head).map(own).ok_or(refusal),
         pass => pass?,
     };
     if let Some((offered, token)) = &pass {
-        if offered.carrier == Carrier::Cookie && tokens::is_cross_origin(&head, &authority) {
+        if offered.carrier == Carrier::Cookie && tokens::is_cross_origin(&head, authority) {
             return Err(Refusal::CrossOrigin);
         }
         let is_https = client.is_tls
             || head.headers.get(headers::FORWARDED_PROTO).is_some_and(|scheme| scheme == "https")
             || gateway.options.domain.as_ref().is_some_and(|domain| domain.is_https);
         let seconds_left = token.expires_at.since(gateway.schedule.now()).as_secs() + 1;
-        if let Some(redirect) = tokens::exchange(&head, &authority, offered, seconds_left, is_https) {
+        if let Some(redirect) = tokens::exchange(&head, authority, offered, seconds_left, is_https) {
             return Ok(own(redirect));
         }
     }
 
-    headers::forward(&mut head.headers, &authority, client, &gateway.options.trusted_proxies);
+    headers::forward(&mut head.headers, authority, client, &gateway.options.trusted_proxies);
+    e2b::vouch(&mut head);
     let upgrade = head.extensions.remove::<OnUpgrade>().filter(|_| head.headers.contains_key(header::UPGRADE));
     let (mut response, exchange) =
-        send(gateway, ActiveRequest::begin(gateway, entry, port), head, body, &authority).await?;
+        send(gateway, ActiveRequest::begin(gateway, entry, port), head, body, authority).await?;
 
     if headers::are_too_large(response.headers()) {
         return Err(Refusal::AnswerHeadersTooLarge);
@@ -137,8 +187,7 @@ async fn carry(
 }
 
 /// A load balancer's check is told from a request for a service that is gone, which must not look healthy.
-fn is_own_address(authority: &Authority) -> bool {
-    let host = authority.host();
+pub fn is_own_address(host: &str) -> bool {
     host.starts_with('[') || !host.contains('.') || host.parse::<std::net::Ipv4Addr>().is_ok()
 }
 
@@ -146,11 +195,10 @@ fn host_name(authority: &Authority) -> String {
     authority.host().trim_end_matches('.').to_ascii_lowercase()
 }
 
-async fn find(gateway: &Gateway, authority: &Authority, port: Option<u16>) -> Result<Destination, Refusal> {
-    let host = host_name(authority);
+async fn find(gateway: &Gateway, host: &str, port: Option<u16>) -> Result<Destination, Refusal> {
     let look = || match port {
         Some(port) => gateway.table.by_port(port),
-        None => gateway.table.by_host(&host, gateway.options.domain.as_ref()),
+        None => gateway.table.by_host(host, gateway.options.domain.as_ref()),
     };
     if let Some(found) = look() {
         return Ok(found);

@@ -67,11 +67,19 @@ impl SyncSchedule {
 
     /// Waits until the table has all that was written before now, unless Redis is failing.
     pub async fn catch_up(&self) {
+        self.catch_up_unless(|| false).await;
+    }
+
+    /// As [`Self::catch_up`], but no longer than it takes until `is_enough`.
+    pub async fn catch_up_unless(&self, is_enough: impl Fn() -> bool) {
         let (asked, mut rounds) = (Instant::now(), self.rounds.subscribe());
+        if is_enough() {
+            return;
+        }
         self.sync_within(MISS_INTERVAL);
         let is_over =
             |rounds: &Rounds| rounds.failing_since.is_some() || rounds.confirmed.is_some_and(|began| began >= asked);
-        let _ = timeout(MISS_PATIENCE, rounds.wait_for(is_over)).await;
+        let _ = timeout(MISS_PATIENCE, rounds.wait_for(|rounds| is_over(rounds) || is_enough())).await;
     }
 
     pub fn is_cut_off(&self) -> bool {
@@ -166,7 +174,7 @@ impl Follower<'_> {
                 busy: table.busy(),
             };
             let batch: Vec<Ref> = batches.next().into_iter().flatten().map(|entry| entry.resource.clone()).collect();
-            let page = self.store.sync_gateway(self.id, &report, cursor, &batch).await?;
+            let mut page = self.store.sync_gateway(self.id, &report, cursor, &batch).await?;
             schedule.skew.store(page.now.0 - Moment::now().0, Ordering::Relaxed);
             let is_another = std::mem::replace(&mut self.installation, page.installation) != self.installation;
             if cursor > 0 && (is_another || page.cursor < cursor) {
@@ -175,6 +183,10 @@ impl Follower<'_> {
                 continue;
             }
             found.extend(page.changes.iter().filter(|_| self.seen == 0).map(|change| change.resource.clone()));
+            if let Ok(keyring) = &self.gateway.api.keyring {
+                let routes = page.changes.iter_mut().filter_map(|change| change.route.as_mut());
+                routes.for_each(|route| crate::e2b::add_traffic_tokens(route, keyring));
+            }
             table.apply(page.changes, &page.nodes, schedule);
             page.unwoken.iter().for_each(|resource| table.refuse_waking(resource));
             cursor = page.cursor;

@@ -54,9 +54,19 @@ impl Table {
     /// A generated name is never looked for among the host names that services ask for.
     pub fn by_host(&self, host: &str, domain: Option<&Domain>) -> Option<Destination> {
         match domain.and_then(|domain| domain.split(host)) {
-            Some((label, port)) => Some((self.open(&RouteKey::Label(label.into()))?.0, port)),
+            Some((label, port)) => Some((self.by_label(label)?, port)),
             None => self.open(&RouteKey::Host(host.into())),
         }
+    }
+
+    pub fn by_label(&self, label: &str) -> Option<Arc<Entry>> {
+        Some(self.open(&RouteKey::Label(label.into()))?.0)
+    }
+
+    /// `None` if there are more than `limit`.
+    pub fn all_routes(&self, limit: usize) -> Option<Vec<Arc<Route>>> {
+        let entries = &self.index.read().expect("no holder panics").entries;
+        (entries.len() <= limit).then(|| entries.values().filter_map(|entry| entry.route()).collect())
     }
 
     pub fn by_port(&self, port: u16) -> Option<Destination> {

@@ -19,7 +19,7 @@ use hyper::{Method, Response, StatusCode};
 use std::sync::Arc;
 use std::time::Duration;
 
-const HEADER: &str = "davit-token";
+const HEADERS: [&str; 2] = ["davit-token", "e2b-traffic-access-token"];
 /// With this prefix, a browser takes the cookie only from its own host, and so not from another sandbox.
 const SECURE_COOKIE: &str = "__Host-davit_token";
 /// The most tokens of one request that are tried, since each costs a digest.
@@ -55,7 +55,7 @@ pub fn take(request: &mut Parts) -> Vec<Offered> {
     }
 
     let headers = &mut request.headers;
-    headers.remove(HEADER).inspect(|token| offer(token.as_bytes(), Carrier::Header));
+    HEADERS.iter().filter_map(|name| headers.remove(*name)).for_each(|token| offer(token.as_bytes(), Carrier::Header));
     let bearer = |value: &HeaderValue| {
         let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
         (scheme.eq_ignore_ascii_case("bearer") && token.trim().starts_with(TOKEN_PREFIX))

@@ -80,8 +80,7 @@ impl Call {
             Request::Output { .. } => Kind::Output,
             _ => Kind::Other,
         };
-        let (is_live, is_bulk) =
-            (request.is_live(), matches!(request, Request::Download { .. } | Request::Dial { .. }));
+        let (is_live, is_bulk) = (request.is_live(), request.is_bulk());
         let (sender, receiver) =
             channel::open(stream, Side::Host, if is_bulk && may_read_ahead { LARGEST_WINDOW } else { SMALLEST_WINDOW });
         let sent = timeout(SILENCE, sender.send_message(&Envelope { setup, request })).await;

@@ -11,6 +11,8 @@ const MAX_TABLE_BYTES: u64 = 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {
+    /// The user's number, if they have no name.
+    pub name: String,
     pub uid: u32,
     pub gid: u32,
     /// Every group that the user is in, `gid` included.
@@ -36,6 +38,31 @@ fn look_up<'a>(table: &'a str, who: &str) -> Option<(Vec<&'a str>, u32)> {
     // The largest number means "no change" to the kernel, which would leave a process as root.
     let number = row.get(2).unwrap_or(&who).parse().ok().filter(|number| *number != u32::MAX)?;
     Some((row, number))
+}
+
+/// The names of users and groups. One that has none goes by its number.
+pub struct Names {
+    users: String,
+    groups: String,
+}
+
+fn name_in(table: &str, number: u32) -> String {
+    let number = number.to_string();
+    rows(table).find(|row| row[2] == number).map_or(number, |row| row[0].into())
+}
+
+impl Names {
+    pub fn read() -> Self {
+        Self { users: read_table("/etc/passwd"), groups: read_table("/etc/group") }
+    }
+
+    pub fn user(&self, uid: u32) -> String {
+        name_in(&self.users, uid)
+    }
+
+    pub fn group(&self, gid: u32) -> String {
+        name_in(&self.groups, gid)
+    }
 }
 
 /// Does one thing as root, on a thread that may be acting as another user.
@@ -73,6 +100,7 @@ impl Account {
         let others =
             rows(groups).filter(|row| group.is_empty() && is_member(row)).filter_map(|row| row[2].parse().ok());
         Some(Self {
+            name: column(0).map_or_else(|| uid.to_string(), Into::into),
             uid,
             gid,
             groups: [gid].into_iter().chain(others.filter(|other| *other != gid && *other != u32::MAX)).collect(),

@@ -8,6 +8,7 @@
 
 mod account;
 mod claim;
+mod envd;
 mod fs;
 mod init;
 mod ports;

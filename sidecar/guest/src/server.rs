@@ -2,7 +2,7 @@
 
 use crate::account::Account;
 use crate::process::{self, Defaults, Processes, Reaper, Sessions};
-use crate::{claim, fs, init, ports};
+use crate::{claim, envd, fs, init, ports};
 use davit_guest_protocol::channel::{self, LARGEST_WINDOW, Receiver, Sender, Side};
 use davit_guest_protocol::{
     Code, Envelope, ON_START, Process, ProcessState, Refusal, Request, Setup, Startup, Tag, handshake, sealed,
@@ -34,16 +34,17 @@ pub struct Guest {
     pub reaper: Reaper,
     pub processes: Processes,
     pub sessions: Sessions,
+    pub watches: envd::Watches,
     /// Each exec that is running holds a clone.
     pub execs: Arc<()>,
 }
 
 impl Guest {
     pub fn new(startup: Startup) -> io::Result<Arc<Self>> {
-        let (setup, processes, sessions, execs) = Default::default();
+        let (setup, processes, sessions, watches, execs) = Default::default();
         let (defaults, reaper) = (Defaults::of(&startup), Reaper::start()?);
         let Startup { key, is_published, .. } = startup;
-        Ok(Arc::new(Self { key, is_published, defaults, setup, reaper, processes, sessions, execs }))
+        Ok(Arc::new(Self { key, is_published, defaults, setup, reaper, processes, sessions, watches, execs }))
     }
 
     pub fn setup(&self) -> MutexGuard<'_, Setup> {
@@ -111,7 +112,7 @@ async fn serve(guest: Arc<Guest>, stream: Box<dyn Stream>, address: IpAddr) -> i
 }
 
 /// Runs a file operation, which blocks, on a new thread. No thread is used twice, since an operation may change its user.
-async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
+pub async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
     let ((done, outcome), runtime) = (oneshot::channel(), Handle::current());
     let started = std::thread::Builder::new().spawn(move || {
         let _runtime = runtime.enter();
@@ -121,7 +122,7 @@ async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send +
     outcome.await.map_err(io::Error::other)?
 }
 
-async fn reply(sender: &Sender, outcome: Outcome<impl Serialize + Sync>) -> Outcome {
+pub async fn reply(sender: &Sender, outcome: Outcome<impl Serialize + Sync>) -> Outcome {
     Ok(sender.send_message(&outcome?).await?)
 }
 
@@ -173,7 +174,8 @@ async fn answer(
         Request::Download { path, as_tar } => on_thread(move || fs::download(&path, as_tar, to_host)).await,
         Request::Upload { path, mode } => {
             let owner = guest.owner()?;
-            reply(sender, on_thread(move || fs::upload(&path, mode, &owner, receiver)).await).await
+            let properties = fs::Properties { mode, ..Default::default() };
+            reply(sender, on_thread(move || fs::upload(&path, properties, &owner, receiver)).await).await
         }
         Request::Unpack { path } => {
             let owner = guest.owner()?;
@@ -193,5 +195,7 @@ async fn answer(
         Request::Address => reply(sender, Ok(address)).await,
         Request::Usage => reply(sender, Ok(init::usage::sample().await)).await,
         Request::SetHosts(hosts) => reply(sender, on_thread(move || init::requests::set_hosts(&hosts)).await).await,
+
+        Request::Envd(request) => envd::answer(guest, request, sender, receiver).await,
     }
 }

@@ -94,12 +94,14 @@ impl Cluster {
 
     pub(crate) async fn sample_stats(&self, name: &str) -> Result<Stats, Fault> {
         let container = self.require_launched(name).await?;
-        let Usage { cores, memory_bytes, processes, at_ms } = ask(&container, Request::Usage, None).await?;
+        let Usage { cores, memory_bytes, cache_bytes, processes, at_ms } =
+            ask(&container, Request::Usage, None).await?;
         let started_ms = container.record.instance.as_ref().map_or(at_ms, |instance| instance.started / 1_000_000);
         Ok(Stats {
             cpu: (cores.max(0.0) * 1000.0).round() / 1000.0,
             memory_bytes,
             memory_limit_bytes: u64::from(container.record.config.max_mib) << 20,
+            cache_bytes,
             disk_bytes: None,
             disk_limit_bytes: None,
             processes,

@@ -69,6 +69,7 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
         None => None,
     };
     let (store, plain) = (redis.store(settings.prefix()?), serve::bind(&flags.listen, "--listen").await?);
-    let gateway = Gateway::new(options, store, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
+    let api = serve::api_context(settings, store)?;
+    let gateway = Gateway::new(options, api, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
     gateway.run(redis, plain, secure).await
 }

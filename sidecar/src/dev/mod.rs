@@ -68,17 +68,17 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
                 println!("The CLI on this machine finds it, and its key, in {}", profile_path.display());
                 println!("Its gateway serves containers at http://NAME.localhost:{gateway_port}");
                 println!("`davit dashboard` prints a link to its dashboard");
+                println!("For E2B's SDKs:");
+                println!("  export E2B_API_URL={}/e2b E2B_SANDBOX_URL=http://localhost:{gateway_port}", profile.url);
+                println!("  export E2B_API_KEY=$(davit key e2b)");
                 println!("{outcome}");
             }
             Ok(())
         };
         let context = Context { admin_key: Some(key), ..serve::api_context(&settings, store.clone())? };
-        let api = serve::api(listener, context, &shutdown);
-        let gateway = Gateway::new(serving, store.clone(), access, connector, &shutdown).run(
-            redis.clone(),
-            gateway_listener,
-            None,
-        );
+        let api = serve::api(listener, context.clone(), &shutdown);
+        let gateway =
+            Gateway::new(serving, context, access, connector, &shutdown).run(redis.clone(), gateway_listener, None);
         let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
         tokio::try_join!(api, gateway, sidecar, greet).map(drop)
     };

@@ -23,7 +23,7 @@ pub const SCRIPT_COMMANDS: &str = "del exists get hdel hexists hget hgetall hinc
 const COMMON_COMMANDS: &str = "eval evalsha ping role";
 /// Each Redis user, and the commands that it needs besides the common ones and the scripts'.
 pub const USERS: [(&str, &str); 3] =
-    [("edge", "xread blpop wait"), ("sidecar", "xread blpop subscribe"), ("gateway", "subscribe")];
+    [("edge", "xread blpop wait"), ("sidecar", "xread blpop subscribe"), ("gateway", "xread blpop subscribe wait")];
 const PRIVATE: u32 = 0o600;
 const PUBLIC: u32 = 0o644;
 
@@ -98,6 +98,8 @@ fn files(Options { redis_host, domain, .. }: &Options, url: Option<&str>) -> Res
     let gateways = [
         ("REDIS_URL", Some(&*local("gateway", gateway))),
         ("DAVIT_SSH_KEY", Some(&ssh_key)),
+        ("DAVIT_ADMIN_KEY", Some(&admin_key)),
+        ("DAVIT_SECRET_KEY", Some(&secret_key)),
         ("DAVIT_DOMAIN", domain),
         ("DAVIT_TRUSTED_PROXIES", Some("127.0.0.1")),
     ];

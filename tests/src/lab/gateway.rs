@@ -44,6 +44,12 @@ impl Gateway {
         Self::start_on(80, lab, redis, &[], &[]).await
     }
 
+    /// Starts a gateway on ports 80 and 443, where the lab's internet has its names and has made its certificate.
+    pub async fn start_with_tls(lab: &Lab, redis: &Redis) -> Self {
+        let flags = ["--tls-listen", "127.0.0.1:443", "--tls-cert", "site.pem", "--tls-key", "site.key"];
+        Self::start_on(80, lab, redis, &flags, &[]).await
+    }
+
     async fn start_on(port: u16, lab: &Lab, redis: &Redis, flags: &[&str], settings: &[(&str, &str)]) -> Self {
         let address = SocketAddr::from(([127, 0, 0, 1], port));
         let listen = address.to_string();

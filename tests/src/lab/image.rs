@@ -25,7 +25,7 @@ pub fn root_archive(folder: &Path) -> Vec<u8> {
     archive(folder)
 }
 
-fn archive(folder: &Path) -> Vec<u8> {
+pub fn archive(folder: &Path) -> Vec<u8> {
     let tar = Command::new("tar")
         .args(["--owner=0", "--group=0", "--mode=a+rX", "-c", "-C"])
         .arg(folder)

@@ -188,7 +188,7 @@ pub fn davit_binary() -> PathBuf {
 }
 
 /// Where `infra/setup.sh` keeps what it installs.
-fn tools() -> PathBuf {
+pub fn tools() -> PathBuf {
     std::env::var_os("DAVIT_TOOLS").expect("DAVIT_TOOLS is not set; run this through make").into()
 }
 

@@ -102,6 +102,11 @@ impl Registry {
         self.push_debian_under(name, json!({}), &[&image::node_archive(&lab.path("node"))]).await
     }
 
+    /// The same, with a folder's files at its top.
+    pub async fn push_debian_with_folder(&self, name: &str, folder: &std::path::Path) -> String {
+        self.push_debian_under(name, json!({}), &[&image::archive(folder)]).await
+    }
+
     async fn push_debian_under(&self, name: &str, config: Value, more_layers: &[&Vec<u8>]) -> String {
         let layer = std::fs::read(super::tools().join("debian/image.tar")).unwrap();
         let path = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/usr/lib/postgresql/15/bin";

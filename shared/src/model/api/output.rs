@@ -49,6 +49,9 @@ pub struct Stats {
     /// The memory in use, without the file cache that the kernel would give up first.
     pub memory_bytes: u64,
     pub memory_limit_bytes: u64,
+    /// The file cache that `memory_bytes` leaves out.
+    #[serde(default)]
+    pub cache_bytes: u64,
     /// What the container has written outside its volumes. Null on a node that lacks the capability `disk`.
     pub disk_bytes: Option<u64>,
     /// The container's `resources.disk`, if it has one.

@@ -31,7 +31,7 @@ pub struct Sandbox {
     pub forked_from: Option<crate::model::id::Id>,
     /// When the sandbox's own `backup` is next due.
     pub next_backup_at: Option<Timestamp>,
-    /// When the sandbox's `ttl` deletes it.
+    /// When the sandbox's `ttl` deletes it. For a sandbox from E2B's API, when its timeout or its retention ends.
     pub expires_at: Option<Timestamp>,
     /// The time that `idle.after` counts from.
     pub last_active_at: Option<Timestamp>,
@@ -60,7 +60,7 @@ pub struct SandboxStatus {
     pub container: Option<String>,
     /// The version of each secret that the sandbox's container was made with, by the secret's name.
     pub secret_versions: std::collections::BTreeMap<String, u64>,
-    /// Why the sandbox is stopped or archived: `user`, `idle`, `volume_full`, `cancelled` or `exited`.
+    /// Why the sandbox is stopped or archived: `user`, `idle`, `ttl`, `volume_full`, `cancelled` or `exited`.
     pub stop_reason: Option<String>,
     /// How often the sandbox's container was started again without being asked to.
     pub restarts: u32,

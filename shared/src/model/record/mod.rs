@@ -2,6 +2,7 @@
 
 mod allocation;
 mod details;
+mod e2b;
 mod history;
 mod job;
 mod node;
@@ -21,6 +22,7 @@ pub use allocation::{
     StoredAllocation,
 };
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
+pub use e2b::{E2bRecord, RunStage, Timeout, TimeoutAction};
 pub use history::{Batch, StoredEvent};
 pub use job::{JobDetails, JobRecord, PhaseRecord};
 pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord, Precedence};

@@ -1,6 +1,6 @@
 //! The details of sandboxes, of their templates, and of the rollouts that move them between a template's revisions.
 
-use super::Ref;
+use super::{E2bRecord, Ref};
 use crate::model::api::{RolloutFailure, RolloutProgress};
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
@@ -49,6 +49,7 @@ sparse! {
         pub dropped_secrets: BTreeSet<String>,
         /// Whether the sandbox, or the one that it is a fork of, is from before `resources.disk` had a default.
         pub predates_disk_limit: bool,
+        pub e2b: E2bRecord,
     }
 
     /// What a sandbox's next container is to begin with.

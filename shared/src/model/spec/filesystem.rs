@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 pub const ROOT: &str = ".root";
 /// How the names begin of the volumes that hold those changes as they were before a new image.
 pub const EARLIER: &str = ".earlier";
-const MAX_FORKS: u32 = 50;
+pub const MAX_FORKS: u32 = 50;
 
 /// Whether a volume of this name holds a root filesystem. No name in a spec can begin with a dot.
 pub fn is_packed(name: &str) -> bool {

@@ -40,6 +40,10 @@ impl SandboxSpec {
     /// The spec of a fork, before the fork's own changes. It has none of its parent's own secrets.
     pub fn for_fork(mut self) -> Self {
         self.blueprint.container.drop_inline_secrets();
+        self.for_fork_with_secrets()
+    }
+
+    pub fn for_fork_with_secrets(mut self) -> Self {
         self.blueprint.protected = self.template.as_ref().map(|_| false);
         Self { from_snapshot: None, attach: None, warm: Some(false), ..self }
     }

@@ -1,6 +1,7 @@
 //! Each kind of resource has a module here, with its [`Rules`], and the requests and writes that only it has.
 
 pub mod deploy;
+pub mod e2b;
 pub mod fleet;
 pub mod flow;
 pub mod joining;

@@ -1,6 +1,6 @@
 //! Sandboxes.
 
-use super::{Rules, fleet, pending_update, pool, secret, template};
+use super::{Rules, e2b, fleet, pending_update, pool, secret, template};
 use crate::model::api::{Change, Failure};
 use crate::model::record::{Charge, OwnFields, Project, Record, TemplateCopy};
 use crate::model::refusal::{Refusal, Refused};
@@ -155,13 +155,16 @@ fn check_spec(
     if checked.fields.filesystem == Some(Filesystem::Discard) {
         checked.origins = origin::without_root(std::mem::take(&mut checked.origins), "`filesystem` is `discard`")?;
     }
+    e2b::check(request, &checked.fields)?;
     check_fields(tx, project, checked.record, &checked.fields)
 }
 
 /// Gives the sandbox the admission fields of its `own` spec over those of a template's revision.
 pub fn take_revision(tx: &mut Transaction, record: Handle, own: OwnFields, revision: Option<TemplateCopy>) {
     let fields = with_template(&own.admission, revision.as_ref());
-    if fields.ttl != tx[record].sandbox().admission.ttl {
+    // A timeout from E2B's API takes the place of a template's `ttl`.
+    let is_overridden = own.admission.ttl.is_none() && e2b::timeout_of(&tx[record]).is_some();
+    if fields.ttl != tx[record].sandbox().admission.ttl && !is_overridden {
         timer::set_ttl(tx, record, fields.ttl);
     }
     tx[record].subscription = own.subscription.clone().or_else(|| revision.as_ref()?.subscription.clone());
@@ -193,6 +196,7 @@ fn take_spec(tx: &mut Transaction, record: Handle, request: &Request, workload: 
         timer::set_ttl(tx, record, checked.fields.ttl);
         tx[record].sandbox_mut().origins = origin::as_text(&workload.origins);
         origin::apply(tx, record, None, &checked.origins);
+        e2b::create(tx, record, request);
     }
     let is_dropped = |name: &&String| request.inline.iter().all(|secret| secret.name != **name);
     tx[record].sandbox_mut().dropped_secrets = tx[record].secrets.keys().filter(is_dropped).cloned().collect();
@@ -225,6 +229,16 @@ fn end_dormancy(tx: &mut Transaction, record: Handle) {
     if let Some(update) = &mut tx[record].sandbox_mut().pending_update {
         update.dormant = false;
     }
+}
+
+fn wake(tx: &mut Transaction, record: Handle) -> Result<(), Refusal> {
+    let resume = Request::new(Kind::Sandbox, Verb::Resume, tx[record].id.as_str());
+    let resume = Submission::own(tx[record].project.clone(), &resume);
+    let checked = request::check(tx, &resume)?;
+    if let (_, Some(job)) = request::apply(tx, resume, checked) {
+        tx[job].job_details_mut().wakes = true;
+    }
+    Ok(())
 }
 
 impl Rules for Sandbox {
@@ -298,6 +312,7 @@ impl Rules for Sandbox {
         if request.cause == Some("idle") && request.verb != Verb::Delete {
             route::withdraw(tx, record, IDLE_DRAIN_MS);
         }
+        e2b::follow_state(tx, record);
         route::touch(tx, record);
         timer::touch(tx, record);
     }
@@ -320,6 +335,7 @@ impl Rules for Sandbox {
     }
 
     fn observed(&self, tx: &mut Transaction, record: Handle, previous: &State, _: Option<&Failure>) {
+        e2b::follow_state(tx, record);
         let sandbox = tx[record].sandbox_mut();
         sandbox.idle_check = false;
         match &mut sandbox.member {
@@ -370,27 +386,23 @@ impl Rules for Sandbox {
         let record = &tx[record];
         let is_up = (record.desired == Desired::Running || record.parked) && timer::is_running(&record.state);
         let is_coming = record.is_to_run() && record.state != State::Lost || record.state == State::Starting;
-        let standing = match is_asleep(record) {
+        let auto_resumes = e2b::auto_resumes(record);
+        let standing = match is_asleep(record) || auto_resumes {
             true => Readiness::Asleep,
             false if is_up || is_coming => Readiness::Open,
             false => Readiness::Closed,
         };
         let backends = route::backend(record).filter(|_| is_up).into_iter().collect();
         let opens_all_ports = record.sandbox().admission.public == Some(Public::All);
-        Some(Route { standing, backends, opens_all_ports, ..Route::closed(record) })
+        let e2b_keys = record.sandbox().e2b.keys.clone();
+        Some(Route { standing, backends, opens_all_ports, e2b_keys, auto_resumes, ..Route::closed(record) })
     }
 
     fn used(&self, tx: &mut Transaction, record: Handle) -> Result<(), Refusal> {
-        if !is_asleep(&tx[record]) {
-            timer::touch(tx, record);
-            return Ok(());
+        if is_asleep(&tx[record]) {
+            return wake(tx, record);
         }
-        let resume = Request::new(Kind::Sandbox, Verb::Resume, tx[record].id.as_str());
-        let resume = Submission::own(tx[record].project.clone(), &resume);
-        let checked = request::check(tx, &resume)?;
-        if let (_, Some(job)) = request::apply(tx, resume, checked) {
-            tx[job].job_details_mut().wakes = true;
-        }
+        timer::touch(tx, record);
         Ok(())
     }
 
@@ -401,8 +413,8 @@ impl Rules for Sandbox {
         let is_readable = || sandbox.state == State::Paused || sandbox.state == State::Stopped && has_container();
         if sandbox.is_deleted() {
             Ok(false)
-        } else if is_asleep(sandbox) && (need != Need::ReadFiles || !is_readable()) {
-            self.used(tx, record).map(|()| true)
+        } else if (is_asleep(sandbox) || e2b::auto_resumes(sandbox)) && (need != Need::ReadFiles || !is_readable()) {
+            wake(tx, record).map(|()| true)
         } else {
             Ok(job::unfinished(tx, record).is_some_and(|job| tx[job].job_details().wakes))
         }

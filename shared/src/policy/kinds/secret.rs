@@ -105,6 +105,15 @@ pub fn store_inline(tx: &mut Transaction, record: Handle, request: &Request) {
     }
 }
 
+/// The request, with each inline secret that it has no value for taken from `source`.
+pub fn with_values_of(tx: &Transaction, source: Handle, request: &Request) -> Request {
+    let mut request = request.clone();
+    for secret in request.inline.iter_mut().filter(|secret| secret.sealed.is_none()) {
+        secret.sealed = version(tx, source, &secret.name, None).map(|version| version.sealed);
+    }
+    request
+}
+
 /// Counts that one more, or one fewer, of services' revisions uses a version.
 pub fn count_use(tx: &mut Transaction, project: &Project, used: &SecretVersionId, change: i32) {
     let Some(record) = tx.brief(&Ref::new(project, &Kind::Secret, used.secret.as_str())) else { return };

@@ -13,7 +13,7 @@ use super::queue::job::DEFAULT_ATTEMPTS;
 use super::transaction::Handle;
 use crate::model::id::Id;
 use crate::model::keyring::{KeyError, Keyring, Sealed};
-use crate::model::record::{Project, Ref};
+use crate::model::record::{E2bRecord, Project, Ref};
 use crate::model::spec::{Admission, EventFilter, Name, SecretReference, Spec, Workload};
 use crate::model::vocabulary::{Action, Desired, Kind, Scheduling, State};
 use std::collections::BTreeMap;
@@ -137,6 +137,8 @@ pub struct Request {
     pub source: Option<u64>,
     /// Whether a node, or each node of a fleet, is removed whatever is on it.
     pub force: bool,
+    /// For a new sandbox: what it is to keep for E2B's SDKs.
+    pub e2b: E2bRecord,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +168,7 @@ impl Request {
             action: None,
             source: None,
             force: false,
+            e2b: E2bRecord::default(),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::Capabilities;
 use crate::model::spec::{Purpose, ROOT};
 use crate::model::vocabulary::{Capability, Kind, State};
-use crate::policy::kinds::sandbox;
+use crate::policy::kinds::{sandbox, secret};
 use crate::policy::placement::check_capabilities;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Caller, Request, Submission, WriteOptions};
@@ -68,7 +68,9 @@ pub fn fork(
     let (sources, mut answers) = (sources(tx, parent)?, Vec::new());
     for (position, request) in requests.iter().enumerate() {
         let options = options_of(options, position);
-        let mut request = Submission::new(caller, request, &options);
+        // E2B's forks have their parent's variables, which are inline secrets here.
+        let with_secrets = request.e2b.timeout.is_some().then(|| secret::with_values_of(tx, parent, request));
+        let mut request = Submission::new(caller, with_secrets.as_ref().unwrap_or(request), &options);
         request.fork_of = Some(parent);
         let checked = request::check(tx, &request)?;
         let (fork, job) = request::apply(tx, request, checked);

@@ -12,13 +12,13 @@ use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use context::Context;
 use davit_shared::model::api::Resource;
-use davit_shared::model::spec::Name;
+use davit_shared::model::spec::{Name, Spec, TemplateSpec, patched};
 use davit_shared::model::vocabulary::Kind;
 use dockerfile::Dockerfile;
 use reqwest::Method;
 use serde_json::{Value, json};
 use stage::{Settings, Stage};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tokio::signal::unix::{SignalKind, signal};
 use words::{Expander, Variables};
 
@@ -26,6 +26,8 @@ use words::{Expander, Variables};
 const LABEL: &str = "template-build";
 /// How long a build's sandbox lasts if the CLI is killed.
 const BUILD_TTL: &str = "12h";
+/// The template's fields that each build replaces.
+const BUILT_FIELDS: [&str; 7] = ["image", "from_snapshot", "env", "user", "workdir", "command", "entrypoint"];
 
 #[derive(Args)]
 pub struct BuildOptions {
@@ -37,6 +39,9 @@ pub struct BuildOptions {
     /// The Dockerfile [default: CONTEXT/Dockerfile]
     #[arg(short, long)]
     file: Option<PathBuf>,
+    /// A YAML file with more of the template's fields, such as `ports` and `pool`
+    #[arg(long, value_name = "FILE")]
+    spec: Option<PathBuf>,
     /// The value of an ARG; may be repeated
     #[arg(long, value_name = "NAME=VALUE")]
     build_arg: Vec<String>,
@@ -100,19 +105,29 @@ impl Build<'_> {
 /// Sets the fields that a Dockerfile decides. The template's others stay as they are.
 fn update(spec: &mut Value, snapshot: &str, settings: Settings) {
     let Settings { env, user, workdir, command, entrypoint, stop_signal } = settings;
-    let built = [
-        ("image", Value::Null),
-        ("from_snapshot", json!(snapshot)),
-        ("env", json!(env)),
-        ("user", json!(user)),
-        ("workdir", json!(workdir)),
-        ("command", json!(command.filter(|words| !words.is_empty()))),
-        ("entrypoint", json!(entrypoint)),
-    ];
-    built.into_iter().for_each(|(field, value)| spec[field] = value);
+    let command = command.filter(|words| !words.is_empty());
+    let built = json!({
+        "from_snapshot": snapshot, "env": env, "user": user, "workdir": workdir, "command": command, "entrypoint": entrypoint,
+    });
+    BUILT_FIELDS.into_iter().for_each(|field| spec[field] = built[field].clone());
     if let Some(signal) = stop_signal {
         spec["stop"]["signal"] = signal.into();
     }
+}
+
+/// The spec, with a file's fields merged into it. It is checked now, so that no build is wasted.
+fn with_fields(spec: &Value, file: &Path) -> Result<Value> {
+    let fields = manifest::fields(&manifest::read_text(file)?)?;
+    if let Some(field) = BUILT_FIELDS.iter().find(|field| fields.get(field).is_some()) {
+        bail!("{field}: is set by the Dockerfile");
+    }
+    let spec: Value = serde_json::from_slice(&patched(&spec.to_string(), fields.to_string().as_bytes())?)?;
+    let mut whole = spec.clone();
+    update(&mut whole, "", Settings::default());
+    whole["from_snapshot"] = Value::Null;
+    whole["image"] = "scratch".into();
+    TemplateSpec::from_request(whole.to_string().as_bytes())?;
+    Ok(spec)
 }
 
 pub async fn run(client: &Client, options: &BuildOptions) -> Result<()> {
@@ -131,6 +146,9 @@ pub async fn run(client: &Client, options: &BuildOptions) -> Result<()> {
     }
     let name = options.template.as_str();
     let (mut spec, generation) = amend::stored(client, &Kind::Template, name).await?;
+    if let Some(file) = &options.spec {
+        spec = with_fields(&spec, file).with_context(|| file.display().to_string())?;
+    }
     if let Some(secret) = &options.registry_secret {
         spec["registry_secret"] = json!(secret);
     }

@@ -18,6 +18,7 @@ const HARD_LINK_BYTES: usize = 4 * 1024 * 1024;
 const BLOCK_BYTES: u64 = 512;
 /// What a name takes in memory, beside its own bytes.
 const NAME_OVERHEAD: usize = 64;
+const VIRTUAL_FILE_BYTES: u64 = 1024 * 1024;
 
 pub fn download(path: &str, as_tar: bool, sender: Sender) -> Outcome {
     let given = Path::new(path);
@@ -39,6 +40,27 @@ pub fn download(path: &str, as_tar: bool, sender: Sender) -> Outcome {
         require_whole(given, content.limit())?;
         writer.flush()?;
     }
+    Ok(block_on(sender.end())?)
+}
+
+/// Sends a file, even one that the kernel makes up. Such a file has no size and may have no end, so it has a limit.
+pub fn download_any(path: &str, sender: Sender) -> Outcome {
+    let given = Path::new(path);
+    let real = given.canonicalize().map_err(not_found(given))?;
+    if !real.is_file() {
+        return Err(Code::NotAFile.because(format!("{path} is not a file")));
+    }
+    if !is_virtual(&real) {
+        return download(path, false, sender);
+    }
+    let mut content = Vec::new();
+    let file = open_plain_file(&real).map_err(failed_at(given))?;
+    file.take(VIRTUAL_FILE_BYTES + 1).read_to_end(&mut content).map_err(failed_at(given))?;
+    if content.len() as u64 > VIRTUAL_FILE_BYTES {
+        return Err(Code::FileRejected.because(format!("{path} is the kernel's, and has over 1 MiB; use a command")));
+    }
+    block_on(sender.send_json(Tag::Head, &FileHead { size: Some(content.len() as u64), ..FileHead::default() }))?;
+    DataWriter(&sender).write_all(&content)?;
     Ok(block_on(sender.end())?)
 }
 

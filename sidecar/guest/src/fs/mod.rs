@@ -1,6 +1,6 @@
 //! File operations. They are done as root, and what they make belongs to the container's user. All but `watch` block.
 //!
-//! - `list`, `search` and `watch` only read. `change` makes, moves and removes.
+//! - `list`, `search` and `watch`, with its `watcher`, only read. `change` makes, moves and removes.
 //! - `download`, `upload` and `unpack` carry files' bytes, over a `connection`.
 //! - `place` and `tree` keep the container's user from turning a write towards root's files.
 
@@ -14,14 +14,16 @@ mod tree;
 mod unpack;
 mod upload;
 mod watch;
+mod watcher;
 
 pub use change::{make_folder, remove, rename};
-pub use download::download;
+pub use download::{download, download_any};
 pub use list::{list, stat};
 pub use search::search;
 pub use unpack::unpack;
-pub use upload::upload;
+pub use upload::{Properties, upload};
 pub use watch::watch;
+pub use watcher::{Change, ChangeKind, Watcher};
 
 use crate::server::Outcome;
 use davit_guest_protocol::{Code, Refusal};
@@ -37,7 +39,10 @@ use walkdir::{DirEntry, WalkDir};
 const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
 
 /// A walk holds each folder above it open, so it goes no deeper than this.
-const MAX_DEPTH: usize = 500;
+pub const MAX_DEPTH: usize = 500;
+const TEMPORARY_PREFIX: &str = ".davit-";
+/// The start of the temporary name of an upload that is to replace a file.
+const REPLACEMENT_PREFIX: &str = ".davit-replacing-";
 
 fn too_deep() -> io::Error {
     io::Error::other(format!("it has folders over {MAX_DEPTH} deep, which only an exec can use"))
@@ -54,7 +59,19 @@ fn walk(top: &Path, is_wanted: impl FnMut(&DirEntry) -> bool) -> impl Iterator<I
 
 /// Names what is being written, until it is whole.
 fn temporary() -> tempfile::Builder<'static, 'static> {
-    tempfile::Builder::new().prefix(".davit-").clone()
+    tempfile::Builder::new().prefix(TEMPORARY_PREFIX).clone()
+}
+
+fn name_begins(path: &Path, prefix: &str) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+}
+
+pub fn is_temporary(path: &Path) -> bool {
+    name_begins(path, TEMPORARY_PREFIX)
+}
+
+pub fn is_replacement(path: &Path) -> bool {
+    name_begins(path, REPLACEMENT_PREFIX)
 }
 
 fn set_modified(path: &Path, seconds: i64, nanoseconds: i64) -> io::Result<()> {
@@ -89,7 +106,7 @@ fn refuse_virtual(path: &Path) -> Outcome {
 }
 
 /// Names the path in an error from changing it.
-fn failed_at(path: &Path) -> impl Fn(io::Error) -> Refusal {
+pub fn failed_at(path: &Path) -> impl Fn(io::Error) -> Refusal {
     move |error| {
         let code = match error.kind() {
             ErrorKind::NotFound => Code::FileNotFound,
@@ -103,7 +120,7 @@ fn failed_at(path: &Path) -> impl Fn(io::Error) -> Refusal {
 }
 
 /// Names the path in an error from looking for it. Nothing can be below a file.
-fn not_found(path: &Path) -> impl Fn(io::Error) -> Refusal {
+pub fn not_found(path: &Path) -> impl Fn(io::Error) -> Refusal {
     move |error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::NotADirectory => {
             Code::FileNotFound.because(format!("there is no {} in the container", path.display()))
@@ -113,7 +130,7 @@ fn not_found(path: &Path) -> impl Fn(io::Error) -> Refusal {
 }
 
 /// Checks that the path is a folder, or a link to one.
-fn require_folder(path: &Path) -> Outcome {
+pub fn require_folder(path: &Path) -> Outcome {
     let is_folder = path.metadata().map_err(not_found(path))?.is_dir();
     if is_folder { Ok(()) } else { Err(Code::NotAFolder.because(format!("{} is not a folder", path.display()))) }
 }

@@ -2,15 +2,25 @@
 
 use super::connection::receive_into;
 use super::place::{LastLink, Place};
-use super::{failed_at, temporary};
+use super::{REPLACEMENT_PREFIX, failed_at, temporary};
 use crate::account::{Account, as_root};
 use crate::server::Outcome;
 use davit_guest_protocol::Code;
 use davit_guest_protocol::channel::Receiver;
+use rustix::fs::{XattrFlags, fsetxattr};
+use std::collections::BTreeMap;
 use std::fs::{self, Metadata, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 
 const NEW_FILE_MODE: u32 = 0o644;
+
+#[derive(Default)]
+pub struct Properties {
+    /// By default a file that is replaced keeps its mode.
+    pub mode: Option<u32>,
+    /// The file's extended attributes.
+    pub attributes: BTreeMap<String, String>,
+}
 
 fn existing_file(place: &Place, path: &str) -> Outcome<Option<Metadata>> {
     match place.metadata() {
@@ -24,11 +34,17 @@ fn existing_file(place: &Place, path: &str) -> Outcome<Option<Metadata>> {
     }
 }
 
-pub fn upload(path: &str, mode: Option<u32>, owner: &Account, receiver: Receiver) -> Outcome {
+pub fn upload(path: &str, Properties { mode, attributes }: Properties, owner: &Account, receiver: Receiver) -> Outcome {
     let (find, failed) = (|| Place::find(path.as_ref(), LastLink::Follow, owner), failed_at(path.as_ref()));
     let at_first = find()?;
-    existing_file(&at_first, path)?;
-    let file = temporary().tempfile_in(at_first.folder.join("")).map_err(&failed)?;
+    let mut namer = temporary();
+    if existing_file(&at_first, path)?.is_some() {
+        namer.prefix(REPLACEMENT_PREFIX);
+    }
+    let file = namer.tempfile_in(at_first.folder.join("")).map_err(&failed)?;
+    for (name, value) in attributes {
+        fsetxattr(&file, name, value.as_bytes(), XattrFlags::empty()).map_err(|error| failed(error.into()))?;
+    }
     receive_into(file.as_file(), path.as_ref(), receiver)?;
     let mut place = find()?;
     let (uid, gid, kept_mode) = match existing_file(&place, path)? {

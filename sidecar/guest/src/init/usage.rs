@@ -26,6 +26,7 @@ pub async fn sample() -> Usage {
     Usage {
         cores: cpu_time().saturating_sub(before).div_duration_f64(began.elapsed()),
         memory_bytes: used.unwrap_or(0).saturating_sub(cache.unwrap_or(0)),
+        cache_bytes: cache.unwrap_or(0),
         processes: table::read().len() as u64,
         at_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64,
     }

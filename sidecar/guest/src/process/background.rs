@@ -8,6 +8,7 @@ use super::descriptor::Writer;
 use super::spawn::{Launch, random_id, set_size};
 use crate::fs::timestamp;
 use crate::server::{Guest, Outcome};
+use davit_guest_protocol::envd::Running;
 use davit_guest_protocol::{self as protocol, Code, Ending, ProcessConfig, ProcessState, Refusal, TerminalSize};
 use rustix::process::{Signal, kill_process_group};
 use std::collections::HashMap;
@@ -32,11 +33,20 @@ const END_OF_FILE: &[u8] = b"\x04";
 struct State {
     output: Buffer,
     ending: Option<Ending>,
-    /// How far each client that follows the output has read.
-    followers: HashMap<u64, u64>,
+    followers: HashMap<u64, Progress>,
+    /// How the process is listed to E2B's SDKs, for as long as it runs.
+    listing: Option<Running>,
     tty: Option<TerminalSize>,
     /// The process's input, until that is closed. With a terminal, it is the terminal.
     input: Option<Arc<Writer>>,
+}
+
+/// How far a client that follows the output has read.
+#[derive(Clone, Copy)]
+struct Progress {
+    offset: u64,
+    /// Whether the process is held back for this client however slowly it reads.
+    misses_nothing: bool,
 }
 
 pub struct Process {
@@ -67,9 +77,11 @@ impl Processes {
         self.0.lock().expect("no holder panics")
     }
 
+    /// Finds a process by its id, or the newest with this pid.
     pub fn get(&self, id: &str) -> Outcome<Arc<Process>> {
         let why = "it was deleted, or it ended long ago, or its container or its guest has been started again";
-        let found = self.table().iter().find(|process| process.handle.id == id).cloned();
+        let is_named = |process: &&Arc<Process>| process.handle.id == id || id.parse() == Ok(process.pid());
+        let found = self.table().iter().filter(is_named).max_by_key(|process| process.started_at).cloned();
         found.ok_or_else(|| Code::ProcessNotFound.because(format!("there is no process `{id}`: {why}")))
     }
 
@@ -82,9 +94,31 @@ impl Processes {
 
     pub fn start(&self, guest: &Guest, id: Option<String>, config: &ProcessConfig) -> Outcome<protocol::Process> {
         let id = id.unwrap_or_else(|| random_id("proc"));
-        if let Ok(earlier) = self.get(&id) {
-            return Ok(earlier.describe());
-        }
+        self.get(&id).or_else(|_| self.spawn(guest, id, config)).map(|process| process.describe())
+    }
+
+    /// Starts a process that [`Self::running`] lists as `asked`.
+    pub fn start_listed(
+        &self,
+        guest: &Guest,
+        config: &ProcessConfig,
+        asked: ProcessConfig,
+        tag: Option<String>,
+    ) -> Outcome<Arc<Process>> {
+        let process = self.spawn(guest, random_id("proc"), config)?;
+        process.state.send_modify(|state| state.listing = Some(Running { pid: process.pid(), config: asked, tag }));
+        Ok(process)
+    }
+
+    pub fn running(&self) -> Vec<Running> {
+        let listing = |process: &Arc<Process>| {
+            let config = ProcessConfig { command: process.command.clone(), ..ProcessConfig::default() };
+            process.state.borrow().listing.clone().unwrap_or(Running { pid: process.pid(), config, tag: None })
+        };
+        self.table().iter().filter(|process| !process.has_ended()).map(listing).collect()
+    }
+
+    fn spawn(&self, guest: &Guest, id: String, config: &ProcessConfig) -> Outcome<Arc<Process>> {
         if self.table().iter().filter(|process| !process.has_ended()).count() >= MAX_RUNNING {
             return Err(Code::LimitReached.because(format!("a container may run {MAX_RUNNING} processes; delete one")));
         }
@@ -96,14 +130,14 @@ impl Processes {
         let (handle, started_at) = (child.handle.clone(), SystemTime::now());
         let process = Arc::new(Process { handle, command, started_at, state, writing: Default::default() });
         self.table().push(process.clone());
-        let (table, timeout_ms, described) = (self.clone(), config.timeout_ms, process.describe());
+        let (table, timeout_ms, started) = (self.clone(), config.timeout_ms, process.clone());
         tokio::spawn(async move {
             tokio::select! {
                 () = process.keep_output(child) => table.retire(&process),
                 () = process.handle.enforce_timeout(timeout_ms) => {}
             }
         });
-        Ok(described)
+        Ok(started)
     }
 
     /// Notes that a process has ended, and makes room by forgetting those that ended first.
@@ -131,6 +165,10 @@ impl Processes {
 }
 
 impl Process {
+    fn pid(&self) -> u32 {
+        self.handle.pid.as_raw_pid().unsigned_abs()
+    }
+
     fn has_ended(&self) -> bool {
         self.state.borrow().ending.is_some()
     }
@@ -140,7 +178,7 @@ impl Process {
         let Ending { exit_code, timed_out, oom_killed, .. } = state.ending.clone().unwrap_or_default();
         protocol::Process {
             id: self.handle.id.clone(),
-            pid: self.handle.pid.as_raw_pid().unsigned_abs(),
+            pid: self.pid(),
             command: self.command.clone(),
             state: if state.ending.is_some() { ProcessState::Exited } else { ProcessState::Running },
             exit_code,
@@ -156,14 +194,20 @@ impl Process {
         let mut changes = self.state.subscribe();
         while let Some(frame) = child.next_output().await {
             let start = self.state.borrow().output.start_after(frame.data.len());
-            let has_room = |state: &State| state.followers.values().all(|offset| *offset >= start);
-            let _ = timeout(FOLLOWER_PATIENCE, changes.wait_for(has_room)).await;
+            let has_read = |follower: &Progress| follower.offset >= start;
+            let _ = timeout(FOLLOWER_PATIENCE, changes.wait_for(|state| state.followers.values().all(has_read))).await;
+            let _ =
+                changes.wait_for(|state| state.followers.values().all(|it| has_read(it) || !it.misses_nothing)).await;
             self.state.send_modify(|state| {
-                state.followers.retain(|_, offset| *offset >= start);
+                state.followers.retain(|_, follower| has_read(follower));
                 state.output.push(&frame);
             });
         }
-        self.state.send_modify(|state| (state.ending, state.input) = (Some(child.ending()), None));
+        self.state.send_modify(|state| {
+            state.ending = Some(child.ending());
+            state.input = None;
+            state.listing = None;
+        });
     }
 
     fn ended(&self) -> Refusal {

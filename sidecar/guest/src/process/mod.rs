@@ -21,4 +21,4 @@ pub use descriptor::Reader;
 pub use exec::exec;
 pub use reaper::Reaper;
 pub use session::Sessions;
-pub use spawn::{Defaults, enter_session_as};
+pub use spawn::{Defaults, enter_session_as, random_id};

@@ -26,7 +26,7 @@ type Variables = BTreeMap<OsString, OsString>;
 /// What a command gets unless its request says otherwise.
 pub struct Defaults {
     pub user: String,
-    workdir: String,
+    pub workdir: String,
     env: Variables,
 }
 

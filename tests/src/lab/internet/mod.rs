@@ -31,13 +31,20 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::task::AbortOnDropHandle;
 
-/// The address of every name but those of the next, and `rebound.test`, which has a private one.
+/// The address of every name but those of the next, the gateway's, and `rebound.test`, which has a private one.
 pub const PUBLIC: &str = "203.0.113.1";
 /// The address of `evil.test`, and of the names under it.
 pub const ELSEWHERE: &str = "203.0.113.2";
 /// The names that the certificate is for.
-const HOSTS: [&str; 6] =
-    ["files.test", "other.test", "huggingface.co", "cdn.hf.test", "registry.ollama.ai", "models.nosana.io"];
+const HOSTS: [&str; 7] = [
+    "*.apps.test",
+    "files.test",
+    "other.test",
+    "huggingface.co",
+    "cdn.hf.test",
+    "registry.ollama.ai",
+    "models.nosana.io",
+];
 
 /// A request that has come.
 #[derive(Clone, Debug)]

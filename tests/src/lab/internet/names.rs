@@ -10,6 +10,7 @@ const HEADER_BYTES: usize = 12;
 fn address_of(name: &str) -> Ipv4Addr {
     let address = match name {
         "rebound.test" => HOST,
+        _ if name.ends_with(".apps.test") => "127.0.0.1",
         _ if name.ends_with("evil.test") => ELSEWHERE,
         _ => PUBLIC,
     };

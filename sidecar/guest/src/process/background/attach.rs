@@ -1,6 +1,6 @@
 //! A client's view of a process: its output from some offset, and while the client follows, its input too.
 
-use super::{Process, State};
+use super::{Process, Progress, State};
 use crate::server::Outcome;
 use davit_guest_protocol::channel::{Receiver, Sender};
 use davit_guest_protocol::{Code, Ending, Frame, Position, Tag};
@@ -10,11 +10,17 @@ use std::io;
 struct Follower<'a> {
     process: &'a Process,
     id: u64,
+    misses_nothing: bool,
 }
 
-impl Follower<'_> {
+impl<'a> Follower<'a> {
+    fn new(process: &'a Process, misses_nothing: bool) -> Self {
+        Self { process, id: fastrand::u64(..), misses_nothing }
+    }
+
     fn note(&self, offset: u64) {
-        self.process.state.send_modify(|state| _ = state.followers.insert(self.id, offset));
+        let progress = Progress { offset, misses_nothing: self.misses_nothing };
+        self.process.state.send_modify(|state| _ = state.followers.insert(self.id, progress));
     }
 }
 
@@ -33,14 +39,28 @@ impl Process {
         sender.send_json(Tag::Head, &Position { offset }).await?;
         let until = if follow { u64::MAX } else { end };
         Ok(tokio::select! {
-            sent = self.send_output(offset, until, sender) => sent,
+            sent = self.send_output(Follower::new(self, false), offset, until, sender) => sent,
             taken = self.take_input(receiver) => taken,
         }?)
     }
 
+    /// Sends all that the process prints from now on, however slowly the host reads.
+    pub async fn follow(&self, sender: &Sender) -> Outcome {
+        let (follower, described) = (Follower::new(self, true), self.describe());
+        follower.note(described.offset);
+        sender.send_json(Tag::Head, &described).await?;
+        Ok(self.send_output(follower, described.offset, u64::MAX, sender).await?)
+    }
+
     /// Sends the output from `offset` to `until`, or to its end.
-    async fn send_output(&self, mut offset: u64, until: u64, sender: &Sender) -> io::Result<()> {
-        let (follower, mut changes) = (Follower { process: self, id: fastrand::u64(..) }, self.state.subscribe());
+    async fn send_output(
+        &self,
+        follower: Follower<'_>,
+        mut offset: u64,
+        until: u64,
+        sender: &Sender,
+    ) -> io::Result<()> {
+        let mut changes = self.state.subscribe();
         let mut gap = false;
         loop {
             follower.note(offset);
