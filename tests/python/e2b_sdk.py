@@ -60,6 +60,7 @@ class InOneSandbox(unittest.TestCase):
         self.assertEqual(said.stdout, f"user /home/user hello $HOME set own {self.sandbox.sandbox_id}\n")
         self.assertEqual(run("echo $USER $HOME $PWD", user="root", cwd="/tmp").stdout, "root /root /tmp\n")
         self.assertEqual(run("sudo whoami").stdout, "root\n")
+        self.assertEqual(run("(sleep 1; echo late) &").stdout, "late\n")
 
     def test_each_failure_of_a_command_has_its_exception(self):
         run = self.sandbox.commands.run

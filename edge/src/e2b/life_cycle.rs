@@ -10,8 +10,8 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use davit_shared::model::api::Change;
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::policy::e2b::{DEFAULT_RUN_MS, is_running};
-use davit_shared::store::{Connect, Refused, Request, Verb};
+use davit_shared::policy::e2b::{DEFAULT_RUN_MS, check_pause, is_running, verb_to_pause};
+use davit_shared::store::{self, Connect, Refused, Request};
 
 pub async fn get(session: Session, sandbox: SandboxId) -> Answer {
     Ok(Json(Details::of(&sandbox.read(&session).await?, session.domain.as_ref())?).into_response())
@@ -52,7 +52,9 @@ pub async fn pause(sandbox: SandboxId, write: Write) -> Answer {
         let why = format!("sandbox `{}` is {}", record.name, record.state);
         return Err(ApiError::new(StatusCode::CONFLICT, "not_running", why));
     }
-    let request = Request::new(Kind::Sandbox, if keeps_memory { Verb::Pause } else { Verb::Stop }, record.id.as_str());
+    let verb = verb_to_pause(&record, keeps_memory);
+    check_pause(&record, verb).map_err(store::Error::Refused)?;
+    let request = Request::new(Kind::Sandbox, verb, record.id.as_str());
     let written =
         session.store.submit(&session.caller, &request, &watched()).await.map_err(|error| match error.refusal() {
             Some(code @ (Refused::NotRunning | Refused::Unsupported)) => {

@@ -40,16 +40,28 @@ impl Rules {
         let are_ranges = deny.iter().all(|it| range(it).is_some());
         invalid.require(are_ranges, "network.denyOut", "takes only addresses and ranges");
         let allowed: Vec<_> = allow.iter().filter_map(|it| range(it)).collect();
+        if allowed.iter().any(is_everything) {
+            return Self { egress: Some(Egress::Allow), allow: Some(Vec::new()), deny: Some(Vec::new()) };
+        }
+        let why = format_args!("refuses nothing by itself; put {EVERYTHING} in `denyOut`");
+        invalid.require(allow.is_empty() || !deny.is_empty(), "network.allowOut", why);
         // Containers have no IPv6, so all of it is refused already.
         let has_effect = |denied: IpNet| denied.addr().is_ipv4() && !allowed.iter().any(|it| it.contains(&denied));
         deny.retain(|denied| range(denied).is_some_and(has_effect));
-        if deny.iter().any(|denied| range(denied).is_some_and(|denied| denied.prefix_len() == 0)) {
+        if deny.iter().filter_map(|denied| range(denied)).any(|denied| is_everything(&denied)) {
             return Self { egress: Some(Egress::Deny), allow: Some(allow), deny: None };
         }
         let why = format_args!("can have a host's name only if `denyOut` has {EVERYTHING}");
         invalid.require(allowed.len() == allow.len(), "network.allowOut", why);
-        if deny.is_empty() { Self::default() } else { Self { egress: None, allow: Some(allow), deny: Some(deny) } }
+        match deny.is_empty() {
+            true => Self::default(),
+            false => Self { egress: None, allow: Some(allow).filter(|allow| !allow.is_empty()), deny: Some(deny) },
+        }
     }
+}
+
+fn is_everything(range: &IpNet) -> bool {
+    range.addr().is_ipv4() && range.prefix_len() == 0
 }
 
 /// What a request says of the traffic that leaves a sandbox.
@@ -129,7 +141,8 @@ mod tests {
         let (wide, narrow) = ("203.0.113.0/24", "203.0.113.7");
         assert_eq!(rules(&[narrow], &[wide, "::/0"]).unwrap(), json!([null, [narrow], [wide]]));
         assert_eq!(rules(&[wide], &[narrow]).unwrap(), json!([null, null, null]));
-        assert_eq!(rules(&[EVERYTHING], &[EVERYTHING]).unwrap(), json!([null, null, null]));
+        assert_eq!(rules(&[EVERYTHING], &[EVERYTHING]).unwrap(), json!(["allow", [], []]));
+        assert_eq!(rules(&[], &[narrow]).unwrap(), json!([null, null, [narrow]]));
         assert_eq!(
             rules(&["a.example", wide], &[narrow, EVERYTHING]).unwrap(),
             json!(["deny", ["a.example", wide], null])
@@ -137,9 +150,9 @@ mod tests {
     }
 
     #[test]
-    fn a_name_is_allowed_only_as_an_exception_to_everything() {
+    fn what_is_allowed_must_be_an_exception_and_a_name_an_exception_to_everything() {
         assert!(rules(&["a.example"], &["203.0.113.0/24"]).unwrap_err().has("network.allowOut"));
-        assert!(rules(&["a.example"], &[]).unwrap_err().has("network.allowOut"));
+        assert!(rules(&["203.0.113.7"], &[]).unwrap_err().has("network.allowOut"));
         assert!(rules(&[], &["a.example"]).unwrap_err().has("network.denyOut"));
     }
 }

@@ -11,7 +11,7 @@ use davit_shared::model::keyring::{KeyError, Keyring};
 use davit_shared::model::record::{Record, ResourceView, RunStage, TimeoutAction};
 use davit_shared::model::spec::{Cpu, Egress, Public};
 use davit_shared::model::time::{Moment, Timestamp};
-use davit_shared::model::vocabulary::{Desired, State};
+use davit_shared::model::vocabulary::State;
 use davit_shared::policy::e2b::{is_running, timeout_of};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -182,7 +182,7 @@ impl Details {
     pub fn of(view: &ResourceView, domain: Option<&Domain>) -> Result<Self, ApiError> {
         let (record, stored) = (&view.record, Stored::of(view)?);
         let timeout = timeout_of(record).cloned().unwrap_or_default();
-        let (is_closed, is_wanted) = (stored.network.egress == Some(Egress::Deny), record.desired == Desired::Running);
+        let (is_closed, is_wanted) = (stored.network.egress == Some(Egress::Deny), is_running(record));
         let end_at = match timeout.stage {
             _ if !is_wanted => record.updated_at,
             RunStage::Resuming { run_ms } => Moment::now().plus_ms(run_ms),
@@ -196,6 +196,7 @@ impl Details {
             expires_at: record.expires_at.filter(|_| !is_wanted).map(Into::into),
             paused_retention_seconds: timeout.retention_ms.map(|ms| ms / 1000),
             pause_mode: match record.state {
+                _ if is_wanted => None,
                 State::Paused => Some("full"),
                 State::Stopped | State::Archived => Some("filesystem"),
                 _ => None,

@@ -38,6 +38,7 @@ pub struct Usage {
     pub cores: f64,
     /// The memory in use, without the file cache that the kernel would give up first.
     pub memory_bytes: u64,
+    #[serde(default)]
     pub cache_bytes: u64,
     pub processes: u64,
     /// When this was read, in milliseconds since 1970 by the machine's clock.

@@ -135,7 +135,7 @@ pub fn fire(tx: &mut Transaction, resource: &Ref) {
     } else if has_come(expires_at(&tx[record])) && tx[record].kind == Kind::Snapshot {
         snapshot::discard(tx, record);
     } else if has_come(expires_at(&tx[record])) {
-        request::order_because(tx, record, e2b::verb_at_expiry(&tx[record]), Some("ttl"), false);
+        e2b::expire(tx, record);
     } else if has_come(backup::due_at(&tx[record])) {
         backup::back_up(tx, record);
     } else {

@@ -65,7 +65,8 @@ impl GuestDialler {
         }
     }
 
-    fn count_call(&self, project: &Project) -> Result<Arc<()>, CallError> {
+    /// Counts a call against its project, until what this returns is dropped.
+    pub fn count_call(&self, project: &Project) -> Result<Arc<()>, CallError> {
         let (mut open, calls) =
             (self.open_calls.lock().expect("no holder panics"), |it: &Arc<()>| Arc::strong_count(it) - 1);
         open.retain(|_, counted| calls(counted) > 0);

@@ -102,7 +102,10 @@ async fn davits_own_sandboxes_and_a_service_called_api_are_left_as_they_were() {
     assert_eq!(list(&stack.api.key).await, (200, json!([])));
     stack.api.put("/v1/services/api?wait=60s", &web(json!({}))).await.succeeded();
     until("the service's route", async || gateway.outcome("http://api.apps.test/").await.0 == 200).await;
-    assert_eq!(list(&encode_key(&stack.api.key)).await, (200, json!([])));
+    let stored = stack.api.with_new_key("default", "read").await.key;
+    for key in [&encode_key(&stored), &stored, &stack.api.key] {
+        assert_eq!(list(key).await, (200, json!([])));
+    }
     let bearer =
         stack.api.http.get(format!("{}/v1/sandboxes/own", stack.api.url)).bearer_auth(encode_key(&stack.api.key));
     assert_eq!(Reply::to(bearer).await.expect(200)["name"], "own");

@@ -43,8 +43,8 @@ pub enum RunStage {
     Creating,
     /// The timeout's action is taken when the sandbox expires.
     Running,
-    /// The sandbox is paused or stopped. It expires at the end of its retention.
-    Suspended,
+    /// The sandbox is paused or stopped. It expires at the end of its retention. Its run had this much time left.
+    Suspended { left_ms: u64 },
     /// A run of this length begins once the sandbox is ready. Until then it does not expire.
     Resuming { run_ms: u64 },
 }

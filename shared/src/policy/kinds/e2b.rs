@@ -1,6 +1,7 @@
 //! The life of a sandbox that E2B's SDKs use: its timeout, and which keys have its access token.
 
-use super::sandbox::find_live;
+use super::Rules;
+use super::sandbox::{Sandbox, find_live, is_asleep};
 use crate::model::access::KeyRef;
 use crate::model::api::Change;
 use crate::model::record::{Project, Record, RunStage, Timeout, TimeoutAction};
@@ -30,10 +31,10 @@ pub fn timeout_of(record: &Record) -> Option<&Timeout> {
     record.as_sandbox()?.e2b.timeout.as_ref()
 }
 
-/// Whether the SDKs are to see the sandbox as `running`. In any other state it is `paused` to them, since a connect
-/// brings it back.
+/// Whether the SDKs are to see the sandbox as `running`, so that its timeout counts. One that has gone idle is still in
+/// its run, since the next call wakes it.
 pub fn is_running(record: &Record) -> bool {
-    record.desired == Desired::Running && !matches!(record.state, State::Stopped | State::Failed | State::Lost)
+    record.desired == Desired::Running || is_asleep(record)
 }
 
 /// Whether the sandbox is paused, and the next request is to wake it.
@@ -41,12 +42,30 @@ pub fn auto_resumes(record: &Record) -> bool {
     record.desired == Desired::Paused && !record.parked && timeout_of(record).is_some_and(|it| it.auto_resume)
 }
 
+/// `field` asks for something that may give the sandbox a new container.
+fn check_keeps_files(fields: &SandboxFields, field: &str) -> Result<(), Refusal> {
+    match fields.filesystem {
+        Some(Filesystem::Discard) => {
+            Err(Refused::InvalidSpec.because("needs a template that keeps its filesystem").at(field))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn check(request: &Request, fields: &SandboxFields) -> Result<(), Refusal> {
     let pauses = request.e2b.timeout.as_ref().is_some_and(|timeout| timeout.action != TimeoutAction::Delete);
-    if pauses && fields.filesystem == Some(Filesystem::Discard) {
-        return Err(Refused::InvalidSpec.because("needs a template that keeps its filesystem").at("autoPause"));
-    }
-    Ok(())
+    if pauses { check_keeps_files(fields, "autoPause") } else { Ok(()) }
+}
+
+/// The verb that pauses a sandbox. One that has no processes to freeze is stopped.
+pub fn verb_to_pause(record: &Record, keeps_memory: bool) -> Verb {
+    let has_processes =
+        timer::is_running(&record.state) && record.desired != Desired::Stopped || record.state == State::Paused;
+    if keeps_memory && has_processes { Verb::Pause } else { Verb::Stop }
+}
+
+pub fn check_pause(record: &Record, verb: Verb) -> Result<(), Refusal> {
+    if verb == Verb::Stop { check_keeps_files(&record.sandbox().admission, "memory") } else { Ok(()) }
 }
 
 fn add_key(tx: &mut Transaction, record: Handle, key: &KeyRef) {
@@ -77,26 +96,42 @@ fn enter(tx: &mut Transaction, record: Handle, stage: RunStage, expires_in_ms: O
 /// so that a slow start does not use it up. The caller arms the timer.
 pub fn follow_state(tx: &mut Transaction, record: Handle) {
     let Some(Timeout { stage, run_ms, retention_ms, .. }) = timeout_of(&tx[record]).cloned() else { return };
-    let (is_wanted, is_up) = (tx[record].desired == Desired::Running, timer::is_running(&tx[record].state));
+    let is_up = tx[record].desired == Desired::Running && timer::is_running(&tx[record].state);
     match stage {
         _ if tx[record].is_deleted() => {}
-        RunStage::Suspended if is_wanted => {
-            enter(tx, record, RunStage::Resuming { run_ms: run_ms.max(DEFAULT_RUN_MS) }, None);
+        RunStage::Suspended { left_ms } if is_running(&tx[record]) => {
+            resume_for(tx, record, left_ms.max(run_ms).max(DEFAULT_RUN_MS));
         }
-        RunStage::Suspended => {}
-        _ if !is_wanted => enter(tx, record, RunStage::Suspended, retention_ms),
+        RunStage::Suspended { .. } => {}
+        _ if !is_running(&tx[record]) => {
+            let left_ms = match stage {
+                RunStage::Resuming { run_ms } => run_ms,
+                _ => tx[record].expires_at.map_or(0, |at| at.since(tx.now).as_millis() as u64),
+            };
+            enter(tx, record, RunStage::Suspended { left_ms }, retention_ms);
+        }
         RunStage::Creating if is_up => enter(tx, record, RunStage::Running, Some(run_ms)),
         RunStage::Resuming { run_ms } if is_up => enter(tx, record, RunStage::Running, Some(run_ms)),
         RunStage::Creating | RunStage::Resuming { .. } | RunStage::Running => {}
     }
 }
 
-/// What is done to a resource when it expires.
-pub fn verb_at_expiry(record: &Record) -> Verb {
-    match timeout_of(record).filter(|timeout| timeout.stage == RunStage::Running).map(|timeout| timeout.action) {
+/// The run begins at once if the sandbox is woken before its pause has been carried out.
+fn resume_for(tx: &mut Transaction, record: Handle, run_ms: u64) {
+    enter(tx, record, RunStage::Resuming { run_ms }, None);
+    follow_state(tx, record);
+}
+
+/// Does what is due for a resource that has expired, which for any but a sandbox with a timeout is to delete it.
+pub fn expire(tx: &mut Transaction, record: Handle) {
+    let in_run = timeout_of(&tx[record]).filter(|timeout| timeout.stage == RunStage::Running);
+    let verb = match in_run.map(|timeout| timeout.action) {
         None | Some(TimeoutAction::Delete) => Verb::Delete,
-        Some(TimeoutAction::Pause) if timer::is_running(&record.state) => Verb::Pause,
-        Some(TimeoutAction::Pause | TimeoutAction::Stop) => Verb::Stop,
+        Some(action) => verb_to_pause(&tx[record], action == TimeoutAction::Pause),
+    };
+    match verb != Verb::Delete && is_asleep(&tx[record]) {
+        true => Sandbox.repeated(tx, record, verb),
+        false => request::order_because(tx, record, verb, Some("ttl"), false),
     }
 }
 
@@ -109,23 +144,36 @@ pub fn connect(
     &Connect { run_ms, reboot }: &Connect,
 ) -> Result<Answer, Refusal> {
     let record = find_live(tx, &caller.project, &Kind::Sandbox, target)?;
+    let stage = timeout_of(&tx[record]).map(|timeout| timeout.stage);
+    let verb = match (&tx[record].desired, &tx[record].state) {
+        // A start would end the processes that may be alive there, or begin without the sandbox's files.
+        (_, State::Lost) => {
+            let why =
+                format!("sandbox `{}` is lost with its node; wait for the node, or `recover` it", tx[record].name);
+            return Err(Refused::NotRunning.because(why));
+        }
+        (Desired::Running, State::Stopped | State::Failed) => Some(Verb::Restart),
+        (Desired::Running, _) => None,
+        _ if reboot && !is_running(&tx[record]) => {
+            check_keeps_files(&tx[record].sandbox().admission, "memory")?;
+            Some(Verb::Restart)
+        }
+        _ => Some(Verb::Resume),
+    };
     add_key(tx, record, key);
     let options = WriteOptions { watch: true, ..WriteOptions::default() };
-    let answer = if is_running(&tx[record]) {
-        idempotency::answer(tx, (caller, &options), record, job::unfinished(tx, record), Change::Unchanged)
-    } else {
-        let has_exited = tx[record].desired == Desired::Running;
-        let verb = if reboot || has_exited { Verb::Restart } else { Verb::Resume };
-        request::submit(tx, caller, &Request::new(Kind::Sandbox, verb, target), &options)?
+    let answer = match verb {
+        Some(verb) => request::submit(tx, caller, &Request::new(Kind::Sandbox, verb, target), &options)?,
+        None => idempotency::answer(tx, (caller, &options), record, job::unfinished(tx, record), Change::Unchanged),
     };
-    match timeout_of(&tx[record]).map(|timeout| timeout.stage) {
-        Some(RunStage::Resuming { .. }) => enter(tx, record, RunStage::Resuming { run_ms }, None),
+    match stage {
+        Some(RunStage::Suspended { .. }) => resume_for(tx, record, run_ms),
+        Some(RunStage::Resuming { run_ms: planned }) => resume_for(tx, record, run_ms.max(planned)),
         Some(RunStage::Running) => {
             tx[record].expires_at = tx[record].expires_at.map(|at| at.max(tx.now.plus_ms(run_ms)))
         }
-        Some(RunStage::Creating | RunStage::Suspended) | None => {}
+        Some(RunStage::Creating) | None => {}
     }
-    follow_state(tx, record);
     timer::touch(tx, record);
     Ok(answer)
 }
@@ -134,7 +182,7 @@ pub fn connect(
 pub fn set_timeout(tx: &mut Transaction, project: &Project, target: &str, run_ms: u64) -> Result<(), Refusal> {
     let record = find_live(tx, project, &Kind::Sandbox, target)?;
     match timeout_of(&tx[record]).map(|timeout| timeout.stage) {
-        _ if tx[record].desired != Desired::Running => {
+        _ if !is_running(&tx[record]) => {
             return Err(
                 Refused::NotFound.because(format!("sandbox `{}` is paused; connect to it first", tx[record].name))
             );
@@ -158,8 +206,8 @@ pub fn set_retention(tx: &mut Transaction, project: &Project, target: &str, ms: 
         return Err(Refused::Unsupported.because("the sandbox was not created through E2B's API; give it a `ttl`"));
     };
     timeout.retention_ms = ms;
-    if timeout.stage == RunStage::Suspended {
-        enter(tx, record, RunStage::Suspended, ms);
+    if let stage @ RunStage::Suspended { .. } = timeout.stage {
+        enter(tx, record, stage, ms);
         timer::arm(tx, record);
     }
     Ok(())
@@ -170,13 +218,15 @@ mod tests {
     use super::*;
     use crate::model::record::E2bRecord;
     use crate::model::spec::{SandboxSpec, Spec};
-    use crate::policy::kinds::Rules;
-    use crate::policy::kinds::sandbox::Sandbox;
     use crate::policy::testing::{code, installation};
     use serde_json::json;
 
     fn created(tx: &mut Transaction, timeout: Timeout) -> Handle {
-        let spec = SandboxSpec::from_request(br#"{"image": "web"}"#).unwrap().1;
+        created_from(tx, timeout, json!({"image": "web"}))
+    }
+
+    fn created_from(tx: &mut Transaction, timeout: Timeout, spec: serde_json::Value) -> Handle {
+        let spec = SandboxSpec::from_request(spec.to_string().as_bytes()).unwrap().1;
         let mut request = Request::with_spec(Verb::Post, Some("a"), &spec);
         request.e2b = E2bRecord { keys: vec![KeyRef::Admin], timeout: Some(Timeout { run_ms: 1000, ..timeout }) };
         let answer = request::submit(tx, &Caller::admin(), &request, &WriteOptions::default()).unwrap();
@@ -224,6 +274,46 @@ mod tests {
         set_retention(&mut tx, &Project::default(), "a", Some(60_000)).unwrap();
         tx.act(Verb::Pause, sandbox).unwrap();
         assert_eq!([59_999, 1].map(|ms| after(&mut tx, sandbox, ms)), [Desired::Paused, Desired::Deleted]);
+    }
+
+    #[test]
+    fn a_sandbox_that_goes_idle_is_still_in_its_run() {
+        for (timeout, at_end) in [(Timeout::default(), Desired::Deleted), (pausing(), Desired::Paused)] {
+            let mut tx = installation();
+            let sandbox = created_from(&mut tx, timeout, json!({"image": "web", "idle": {"after": "1m"}}));
+            tx.settle(sandbox, State::Ready);
+            connect_for(&mut tx, 100_000);
+            assert_eq!(after(&mut tx, sandbox, 60_000), Desired::Paused);
+            tx.settle(sandbox, State::Paused);
+            set_timeout(&mut tx, &Project::default(), "a", 1_000_000).unwrap();
+            after(&mut tx, sandbox, 999_999);
+            assert!(is_running(&tx[sandbox]));
+            assert_eq!((after(&mut tx, sandbox, 1), is_running(&tx[sandbox])), (at_end, false));
+            assert!(tx[sandbox].is_deleted() || tx[sandbox].expires_at.is_none());
+        }
+    }
+
+    #[test]
+    fn an_operators_pause_keeps_the_time_that_was_left_even_if_it_is_undone_at_once() {
+        let mut tx = installation();
+        let sandbox = created(&mut tx, Timeout::default());
+        tx.settle(sandbox, State::Ready);
+        connect_for(&mut tx, 9_000_000);
+        [Verb::Pause, Verb::Resume].into_iter().for_each(|verb| _ = tx.act(verb, sandbox).unwrap());
+        assert_eq!(tx[sandbox].expires_at, Some(tx.now.plus_ms(9_000_000)));
+    }
+
+    #[test]
+    fn nothing_is_done_for_a_connect_or_a_pause_that_could_lose_files() {
+        let mut tx = installation();
+        let sandbox = created_from(&mut tx, Timeout::default(), json!({"image": "web", "filesystem": "discard"}));
+        tx.settle(sandbox, State::Ready);
+        let pause = |keeps_memory| code(check_pause(&tx[sandbox], verb_to_pause(&tx[sandbox], keeps_memory)));
+        assert_eq!([pause(true), pause(false)], [None, Some(Refused::InvalidSpec)]);
+        tx[sandbox].state = State::Lost;
+        let connected =
+            connect(&mut tx, (&Caller::admin(), &KeyRef::Admin), "a", &Connect { run_ms: 1, reboot: false });
+        assert_eq!(code(connected), Some(Refused::NotRunning));
     }
 
     #[test]

@@ -40,7 +40,7 @@ fn will_run(tx: &Transaction, request: &Request, checked: &Checked) -> bool {
     !checked.metadata_only && checked.desired(tx, request.verb) == Desired::Running
 }
 
-fn is_asleep(record: &Record) -> bool {
+pub(super) fn is_asleep(record: &Record) -> bool {
     record.cause.as_deref() == Some("idle") && !record.parked
 }
 
@@ -324,6 +324,8 @@ impl Rules for Sandbox {
             // A user has now asked for the stop, pause or archive too, so no request wakes the sandbox.
             Verb::Stop | Verb::Pause | Verb::Archive if tx[record].cause.is_some() => {
                 tx[record].cause = None;
+                e2b::follow_state(tx, record);
+                timer::arm(tx, record);
                 route::touch(tx, record);
                 queue::wake(tx, record);
                 if tx[record].groups.iter().any(|group| group.is_optional) {

@@ -19,6 +19,7 @@ use hyper::http::request::Parts;
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
 use subtle::ConstantTimeEq;
+use tokio::sync::Mutex;
 
 /// A signed URL that names no sandbox is tried against each, which anyone can ask for. So that is done only up to here.
 const MAX_SEARCHED: usize = 2000;
@@ -29,10 +30,10 @@ const NEVER: Moment = Moment(i64::MAX);
 
 enum Proof {
     Token(Vec<u8>),
-    /// A signature is a hash of a text that has the token between these two parts.
+    /// A signature is a hash of a text that has the token between two parts. The first may be long, so it is hashed once.
     Signature {
         given: String,
-        before: String,
+        before: Sha256,
         after: String,
         expires_at: Moment,
     },
@@ -55,7 +56,7 @@ impl Proof {
         let operation = if request.method == Method::POST { "write" } else { "read" };
         Ok(Self::Signature {
             given: signature.ok_or_else(missing)?,
-            before: format!("{path}:{operation}:{username}:"),
+            before: Sha256::new_with_prefix(format!("{path}:{operation}:{username}:")),
             after: signature_expiration.map(|seconds| format!(":{seconds}")).unwrap_or_default(),
             expires_at: signature_expiration.map_or(NEVER, |seconds| Moment(seconds.saturating_mul(1000))),
         })
@@ -65,7 +66,7 @@ impl Proof {
         match self {
             Self::Token(given) => given.ct_eq(token.as_bytes()).into(),
             Self::Signature { given, before, after, .. } => {
-                let hash = Sha256::new().chain_update(before).chain_update(token).chain_update(after).finalize();
+                let hash = before.clone().chain_update(token).chain_update(after).finalize();
                 given.as_bytes().ct_eq(format!("v1_{}", BASE64_NOPAD.encode(&hash)).as_bytes()).into()
             }
         }
@@ -80,12 +81,21 @@ impl Proof {
 
 /// The route of the sandbox that signed a URL, if there is one.
 async fn search(gateway: &Gateway, is_signer: impl Fn(&Route) -> bool) -> Result<Option<Arc<Route>>, Error> {
+    // Searches take turns, and give way often, so that they never hold up other requests.
+    static TURN: Mutex<()> = Mutex::const_new(());
     gateway.schedule.catch_up().await;
+    let _turn = TURN.lock().await;
     let Some(routes) = gateway.table.all_routes(MAX_SEARCHED) else {
         let why = "with this many sandboxes, a signed URL must name its own; leave E2B_SANDBOX_URL unset";
         return Err(Error::InvalidArgument(why.into()));
     };
-    Ok(routes.into_iter().find(|route| is_signer(route)))
+    for route in routes {
+        if is_signer(&route) {
+            return Ok(Some(route));
+        }
+        tokio::task::consume_budget().await;
+    }
+    Ok(None)
 }
 
 pub async fn admit(gateway: &Gateway, sandbox: Option<Id>, request: &Parts) -> Result<Arc<Admitted>, Error> {

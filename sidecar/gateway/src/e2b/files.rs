@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use davit_edge::read_from_guest as read;
 use davit_guest_protocol::envd::{Entry, METADATA_PREFIX, Metadata, Operation};
-use davit_guest_protocol::{FileHead, Frame, MAX_FRAME_BYTES, Tag};
+use davit_guest_protocol::{FileHead, Frame, MAX_FRAME_BYTES, MAX_MESSAGE_BYTES, Tag};
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use hyper::Uri;
@@ -23,7 +23,7 @@ use tokio_util::io::{ReaderStream, StreamReader};
 
 /// E2B's limit on a file's metadata, which is what most filesystems hold beside a file.
 const MAX_METADATA_BYTES: usize = 4096;
-const MAX_FILES: usize = 10_000;
+const MAX_UNWANTED_BYTES: usize = 64 * 1024 * 1024;
 /// How much of a form may be held while the end of a part's headers is looked for.
 const MAX_UNPARSED_BYTES: usize = 2 * 1024 * 1024;
 
@@ -136,10 +136,15 @@ impl Upload<'_> {
         }
         let write = request(self.user.clone(), path, Operation::Write { metadata: self.metadata.clone() });
         let mut call = self.sandbox.call(write, None).await?;
-        // After a refusal the rest is still read, since a client that is cut off as it sends never sees the answer.
-        let mut is_wanted = true;
-        while let Some(piece) = content.try_next().await.map_err(invalid)? {
-            is_wanted = is_wanted && call.put(&Frame { tag: Tag::Data, data: piece.into() }).await?;
+        // After a refusal some more is read, since a client that is cut off as it sends never sees the answer.
+        let mut unwanted = 0;
+        while unwanted < MAX_UNWANTED_BYTES
+            && let Some(piece) = content.try_next().await.map_err(invalid)?
+        {
+            let length = piece.len();
+            if unwanted > 0 || !call.put(&Frame { tag: Tag::Data, data: piece.into() }).await? {
+                unwanted += length;
+            }
         }
         call.put(&Frame::end()).await?;
         let Entry { name, path, metadata, .. } = call.answer().await?;
@@ -155,10 +160,12 @@ impl Upload<'_> {
     ) -> Result<Vec<Written>, Error> {
         let unparsed = Arc::new(AtomicUsize::new(0));
         let body = one_at_a_time(body, unparsed.clone());
-        let (mut form, mut written) = (multer::Multipart::new(body, boundary), Vec::new());
+        let (mut form, mut written, mut answer_bytes) = (multer::Multipart::new(body, boundary), Vec::new(), 0);
         while let Some(part) = form.next_field().await.map_err(invalid)? {
             match (part.name(), written.len()) {
-                (Some("file"), MAX_FILES) => return Err(invalid("an upload may have 10,000 files")),
+                (_, count) if answer_bytes > MAX_MESSAGE_BYTES => {
+                    return Err(invalid(format!("the form has too many files; its first {count} were written")));
+                }
                 (Some("file"), 1..) if !path.is_empty() => {
                     return Err(invalid("path: is for one file, and there are more"));
                 }
@@ -167,7 +174,9 @@ impl Upload<'_> {
             }
             let own_path = if path.is_empty() { part.file_name().unwrap_or_default() } else { path }.to_owned();
             unparsed.store(0, Ordering::Relaxed);
-            written.push(self.write(own_path, part.inspect(|_| unparsed.store(0, Ordering::Relaxed))).await?);
+            let file = self.write(own_path, part.inspect(|_| unparsed.store(0, Ordering::Relaxed))).await?;
+            answer_bytes += serde_json::json!(file).to_string().len();
+            written.push(file);
         }
         Ok(written)
     }

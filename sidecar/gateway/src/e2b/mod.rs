@@ -70,13 +70,14 @@ pub async fn serve_envd(gateway: &Gateway, sandbox: Option<Id>, request: http::R
     if let Some(preflight) = tokens::preflight(&head) {
         return preflight.map(Body::new);
     }
-    connect::for_any_page(match access::admit(gateway, sandbox, &head).await {
-        Ok(admitted) => {
-            head.extensions.insert(admitted);
-            ENVD.clone().call(http::Request::from_parts(head, body)).await.into_response()
-        }
-        Err(refusal) => refusal.into_response(),
-    })
+    let serve = async {
+        let admitted = access::admit(gateway, sandbox, &head).await?;
+        // A request's body takes memory before any call is made for it.
+        let _counted = gateway.guests.count_call(&admitted.grant.project)?;
+        head.extensions.insert(admitted);
+        Ok::<_, Error>(ENVD.clone().call(http::Request::from_parts(head, body)).await)
+    };
+    connect::for_any_page(serve.await.into_response())
 }
 
 async fn health(Extension(sandbox): Sandbox) -> Result<StatusCode, Error> {

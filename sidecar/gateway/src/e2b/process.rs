@@ -247,7 +247,8 @@ pub async fn stream_input(Extension(sandbox): Sandbox, body: Body) -> Response {
                     let pid = pid.ok_or_else(|| Error::InvalidArgument("the first message must be `start`".into()))?;
                     give(&sandbox, pid, Some(input)).await?;
                 }
-                InputMessage::Keepalive {} => {}
+                // The ping ends the stream once its key is revoked, or its sandbox is gone.
+                InputMessage::Keepalive {} => sandbox.ask(Request::Ping).await?,
             }
         }
         Ok(json!({}))

@@ -25,6 +25,9 @@ const END_OF_STREAM: u8 = 2;
 /// A stream that is silent sends a message this often, so that no proxy on its way takes it for dead.
 const KEEPALIVE: Duration = Duration::from_secs(20);
 
+/// How long a request may take to arrive.
+const LONGEST_REQUEST: Duration = Duration::from_secs(60);
+
 /// An error of a call that has one answer.
 pub struct Failure(pub Error);
 
@@ -114,7 +117,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Call<T> {
         let is_streaming = content_type(request.headers()) == Some(STREAMING);
         let refuse =
             |error| if is_streaming { respond(stream::iter([Err(error)])) } else { Failure(error).into_response() };
-        Self::read(request).await.map_err(refuse)
+        timeout(LONGEST_REQUEST, Self::read(request)).await.unwrap_or(Err(Error::DeadlineExceeded)).map_err(refuse)
     }
 }
 

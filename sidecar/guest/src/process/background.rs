@@ -94,10 +94,10 @@ impl Processes {
 
     pub fn start(&self, guest: &Guest, id: Option<String>, config: &ProcessConfig) -> Outcome<protocol::Process> {
         let id = id.unwrap_or_else(|| random_id("proc"));
-        self.get(&id).or_else(|_| self.spawn(guest, id, config)).map(|process| process.describe())
+        self.get(&id).or_else(|_| self.spawn(guest, id, config, false)).map(|process| process.describe())
     }
 
-    /// Starts a process that [`Self::running`] lists as `asked`.
+    /// Starts a process that [`Self::running`] lists as `asked`. As at E2B, it lasts until its pipes are closed.
     pub fn start_listed(
         &self,
         guest: &Guest,
@@ -105,7 +105,7 @@ impl Processes {
         asked: ProcessConfig,
         tag: Option<String>,
     ) -> Outcome<Arc<Process>> {
-        let process = self.spawn(guest, random_id("proc"), config)?;
+        let process = self.spawn(guest, random_id("proc"), config, config.tty.is_none())?;
         process.state.send_modify(|state| state.listing = Some(Running { pid: process.pid(), config: asked, tag }));
         Ok(process)
     }
@@ -118,13 +118,14 @@ impl Processes {
         self.table().iter().filter(|process| !process.has_ended()).map(listing).collect()
     }
 
-    fn spawn(&self, guest: &Guest, id: String, config: &ProcessConfig) -> Outcome<Arc<Process>> {
+    fn spawn(&self, guest: &Guest, id: String, config: &ProcessConfig, awaits_outputs: bool) -> Outcome<Arc<Process>> {
         if self.table().iter().filter(|process| !process.has_ended()).count() >= MAX_RUNNING {
             return Err(Code::LimitReached.because(format!("a container may run {MAX_RUNNING} processes; delete one")));
         }
         let launch = Launch::of(guest, id, config)?;
         let command = shortened(&launch.command);
         let mut child = launch.start(guest)??;
+        child.awaits_outputs = awaits_outputs;
         let state =
             watch::Sender::new(State { tty: config.tty, input: child.input.take().map(Arc::new), ..State::default() });
         let (handle, started_at) = (child.handle.clone(), SystemTime::now());

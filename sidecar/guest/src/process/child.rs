@@ -60,6 +60,8 @@ pub struct Child {
     pub input: Option<Writer>,
     /// The outputs that are still open.
     outputs: Vec<(Tag, Reader)>,
+    /// Whether the command lasts until its outputs are closed, even by what it left running.
+    pub awaits_outputs: bool,
     /// Once the command has exited: until when its output is waited for.
     deadline: Option<Instant>,
     /// How much has been read from the last of `outputs` since the deadline.
@@ -75,18 +77,19 @@ fn discard(output: Reader) {
 impl Child {
     pub fn new(id: String, pid: Pid, exit_code: ExitCode, input: Option<Writer>, outputs: Vec<(Tag, Reader)>) -> Self {
         let handle = Arc::new(Handle { id, pid, exit_code, timed_out: false.into() });
-        Self { handle, input, outputs, deadline: None, late_bytes: 0, oom_kills: oom_kills() }
+        Self { handle, input, outputs, awaits_outputs: false, deadline: None, late_bytes: 0, oom_kills: oom_kills() }
     }
 
     /// The next piece of output. `None` once the command has exited, and all that it printed has been given.
     pub async fn next_output(&mut self) -> Option<Frame> {
         let mut exit_code = self.handle.exit_code.clone();
         while self.deadline.is_none_or(|deadline| Instant::now() < deadline && !self.outputs.is_empty()) {
+            let is_held_open = self.awaits_outputs && !self.outputs.is_empty();
             let read = async |index: usize| Some((index, self.outputs.get(index)?.1.read().await));
             let (index, data) = tokio::select! {
                 Some(read) = read(0) => read,
                 Some(read) = read(1) => read,
-                _ = exit_code.wait_for(Option::is_some), if self.deadline.is_none() => {
+                _ = exit_code.wait_for(Option::is_some), if self.deadline.is_none() && !is_held_open => {
                     self.deadline = Some(Instant::now() + LATE_OUTPUT);
                     continue;
                 }
