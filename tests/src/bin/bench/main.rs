@@ -9,6 +9,7 @@ macro_rules! row {
     ($($format:tt)+) => { crate::table::put(&format!($($format)+)) };
 }
 
+mod e2b;
 mod filesystem;
 mod fleet;
 mod flow;
@@ -44,11 +45,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "fleet",
     "isolation",
     "sandbox",
     "guest",
+    "e2b",
     "gateway",
     "flow",
     "volume",
@@ -99,6 +101,9 @@ async fn main() -> ExitCode {
     }
     if wants("guest") {
         met &= guest::beside_docker_and_ssh(&stack, &bare, &container).await;
+    }
+    if wants("e2b") {
+        met &= e2b::first_command(&stack, &bare, &container).await;
     }
     if wants("gateway") {
         stack.registry.push_app(&stack.lab, "1").await;
