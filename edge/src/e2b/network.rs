@@ -6,7 +6,7 @@ use crate::routes::{patched_spec, request_for, retry_if_stale};
 use crate::write::Write;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use davit_shared::model::spec::{Egress, Fields, Invalid};
+use davit_shared::model::spec::{Egress, Fields, Invalid, MAX_DESTINATIONS};
 use davit_shared::store::{Verb, WriteOptions};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -14,8 +14,6 @@ use serde_json::json;
 use std::net::IpAddr;
 
 pub const EVERYTHING: &str = "0.0.0.0/0";
-/// Davit's own limit. It is checked here too, since each rule is compared with each other.
-const MAX_DESTINATIONS: usize = 200;
 
 /// The part of a spec's `network` that E2B has too. A field that is `None` comes from the template.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -32,6 +30,7 @@ fn range(destination: &str) -> Option<IpNet> {
 
 impl Rules {
     fn of(allow: Vec<String>, mut deny: Vec<String>, invalid: &mut Invalid) -> Self {
+        // The spec's limit is checked early, since each rule is compared with each other.
         let is_few = allow.len().max(deny.len()) <= MAX_DESTINATIONS;
         invalid.require(is_few, "network", format_args!("the limit is {MAX_DESTINATIONS} destinations in a list"));
         if !is_few {

@@ -50,7 +50,7 @@ impl Stored {
     }
 }
 
-/// What each answer about a sandbox has.
+/// The fields of a sandbox that E2B's answers have in common.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {

@@ -51,7 +51,7 @@ impl Store {
         self.transact(|tx| direct::grant(tx, &token_digest(token), &grant, ttl.as_millis() as u64)).await
     }
 
-    /// What a token allows.
+    /// Finds the grant that a token was minted for.
     pub async fn find_grant(&self, token: &str) -> Result<Grant, Error> {
         self.query(|tx| direct::find_grant(tx, &token_digest(token))).await
     }

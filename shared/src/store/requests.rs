@@ -217,7 +217,13 @@ impl Store {
             next_cursor: Option<u64>,
         }
         let sources: Vec<_> = caller.projects(kind).iter().flat_map(|project| filter.sources(project, kind)).collect();
-        let args = json!({"sources": sources, "cursor": filter.cursor, "oldest_first": filter.oldest_first, "limit": filter.limit, "depth": Depth::View});
+        let args = json!({
+            "sources": sources,
+            "cursor": filter.cursor,
+            "oldest_first": filter.oldest_first,
+            "limit": filter.limit,
+            "depth": Depth::View,
+        });
         let reply = self.run(None, script!("list"), args, &[]).await?;
         let Page { refs, next_cursor } = reply.value()?;
         let items = |tx: &Transaction| {

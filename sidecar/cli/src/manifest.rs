@@ -53,9 +53,12 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     }
 }
 
+fn describe(Mistake { position, message }: Mistake) -> String {
+    format!("{}:{}: {message}", position.line, position.column)
+}
+
 /// Each mistake is reported as `line:column: what`.
 pub fn parse(text: &str) -> Result<Vec<Document>, Vec<String>> {
-    let describe = |Mistake { position, message }| format!("{}:{}: {message}", position.line, position.column);
     let nodes = yaml::parse(text).map_err(|mistake| vec![describe(mistake)])?;
     // JSON has no `---`, so a list is several documents.
     let nodes = nodes.into_iter().flat_map(|node| match node.content {
@@ -83,8 +86,7 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Vec<String>> {
 
 /// A YAML file that is one map of a spec's fields, with no `kind`.
 pub fn fields(text: &str) -> anyhow::Result<Value> {
-    let describe = |Mistake { position, message }| anyhow::anyhow!("{}:{}: {message}", position.line, position.column);
-    match &yaml::parse(text).map_err(describe)?[..] {
+    match &yaml::parse(text).map_err(describe).map_err(anyhow::Error::msg)?[..] {
         [node @ Node { content: Content::Map(_), .. }] => Ok(serde_json::to_value(node)?),
         _ => anyhow::bail!("must be one map of fields"),
     }

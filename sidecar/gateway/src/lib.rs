@@ -69,7 +69,7 @@ pub struct Forwarding {
 
 pub struct Gateway {
     options: Options,
-    /// What E2B's control API is served with.
+    /// The edge's context, since the gateway serves E2B's control API with the edge's handlers.
     api: Context,
     table: table::Table,
     schedule: Arc<sync::SyncSchedule>,

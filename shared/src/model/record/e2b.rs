@@ -1,4 +1,4 @@
-//! What a sandbox's record keeps for E2B's SDKs.
+//! The fields of a sandbox's record that only E2B's SDKs need.
 
 use crate::model::access::KeyRef;
 use crate::model::sparse::sparse;

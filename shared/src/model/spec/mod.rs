@@ -81,7 +81,7 @@ pub use invalid::{FieldError, Invalid, unknown_word};
 pub use isolation::Isolation;
 pub use join::JoinReport;
 pub use name::{Arch, Labels, Name};
-pub use network::{Egress, Inject, NetworkFields, NetworkSpec};
+pub use network::{Egress, Inject, MAX_DESTINATIONS, NetworkFields, NetworkSpec};
 pub use node::{Capacity, HostKey, NodeSpec, Ssh};
 pub use nomad::Nomad;
 pub use origin::{Origin, Origins, Recovery, RecoveryFields};

@@ -12,7 +12,7 @@ use std::net::Ipv4Addr;
 use std::str::FromStr;
 use utoipa::ToSchema;
 
-const MAX_DESTINATIONS: usize = 200;
+pub const MAX_DESTINATIONS: usize = 200;
 const MAX_INJECTIONS: usize = 20;
 const MAX_PREFIX_BYTES: usize = 256;
 /// These headers say where a request goes, or where it ends.

@@ -9,7 +9,7 @@ use crate::client::Client;
 use crate::{container, follow};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use davit_shared::model::api::{Page, Resource, Sandbox, WrittenFile};
+use davit_shared::model::api::{Page, Resource, Sandbox, Token, WrittenFile};
 use davit_shared::model::spec::{Name, Span};
 use excerpt::Excerpt;
 use futures_util::TryStreamExt;
@@ -145,10 +145,10 @@ impl Server {
     async fn preview(&self, Preview { sandbox, port }: Preview) -> Result<Value> {
         let found: Sandbox = self.client.send(self.request(Method::GET, &sandbox, &[])?).await?;
         let url = found.port_url.context("sandboxes have no URLs, since the API has no DAVIT_DOMAIN")?;
-        let minted: Value = self.client.send(self.request(Method::POST, &sandbox, &["tokens"])?).await?;
-        let token = minted["token"].as_str().context("the answer has no token")?;
+        let minted: Token = self.client.send(self.request(Method::POST, &sandbox, &["tokens"])?).await?;
+        let token = minted.token.context("the answer has no token")?;
         let url = format!("{}/?davit_token={token}", url.replace("{port}", &port.to_string()));
-        Ok(json!({"url": url, "expires_at": minted["expires_at"]}))
+        Ok(json!({"url": url, "expires_at": minted.expires_at}))
     }
 }
 
@@ -164,7 +164,10 @@ impl Server {
     #[tool(annotations(read_only_hint = true))]
     async fn list_sandboxes(&self, Parameters(ListSandboxes { cursor }): Parameters<ListSandboxes>) -> Answer {
         let request = self.client.get(&["sandboxes"]).query(&[("limit", Some(PAGE.into())), ("cursor", cursor)]);
-        let show = |Page { items, next_cursor }: Page<Sandbox>| json!({"sandboxes": Vec::from_iter(items.into_iter().map(summary)), "next_cursor": next_cursor});
+        let show = |Page { items, next_cursor }: Page<Sandbox>| {
+            let sandboxes = Vec::from_iter(items.into_iter().map(summary));
+            json!({"sandboxes": sandboxes, "next_cursor": next_cursor})
+        };
         answer(self.client.send(request).await.map(show))
     }
 

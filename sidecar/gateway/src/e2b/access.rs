@@ -1,7 +1,7 @@
 //! Checks a request's access token, or the signature in its URL. Either works only while the API key behind it does.
 
 use super::address::{SANDBOX_HEADER, find_sandbox};
-use super::error::Error;
+use super::error::{Error, invalid};
 use super::files::Parameters;
 use crate::Gateway;
 use crate::connect::Admitted;
@@ -87,7 +87,7 @@ async fn search(gateway: &Gateway, is_signer: impl Fn(&Route) -> bool) -> Result
     let _turn = TURN.lock().await;
     let Some(routes) = gateway.table.all_routes(MAX_SEARCHED) else {
         let why = "with this many sandboxes, a signed URL must name its own; leave E2B_SANDBOX_URL unset";
-        return Err(Error::InvalidArgument(why.into()));
+        return Err(invalid(why));
     };
     for route in routes {
         if is_signer(&route) {

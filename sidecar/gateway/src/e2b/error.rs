@@ -30,6 +30,10 @@ pub enum Error {
     Internal(String),
 }
 
+pub fn invalid(why: impl ToString) -> Error {
+    Error::InvalidArgument(why.to_string())
+}
+
 impl From<Problem> for Error {
     fn from(Problem { status, code, detail, .. }: Problem) -> Self {
         match code.as_str() {

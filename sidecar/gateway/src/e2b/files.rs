@@ -1,7 +1,7 @@
 //! The route `/files`, which streams a file of any size either way.
 
 use super::Sandbox;
-use super::error::Error;
+use super::error::{Error, invalid};
 use super::filesystem::request;
 use crate::connect::Admitted;
 use async_compression::tokio::bufread::GzipDecoder;
@@ -34,10 +34,6 @@ pub struct Parameters {
     pub username: String,
     pub signature: Option<String>,
     pub signature_expiration: Option<i64>,
-}
-
-fn invalid(why: impl ToString) -> Error {
-    Error::InvalidArgument(why.to_string())
 }
 
 impl Parameters {

@@ -1,7 +1,7 @@
 //! The service `filesystem.Filesystem`.
 
 use super::Sandbox;
-use super::error::Error;
+use super::error::invalid;
 use super::rpc::{self, Answer, Call};
 use crate::connect::Admitted;
 use axum::response::Response;
@@ -83,7 +83,7 @@ pub async fn list(Extension(sandbox): Sandbox, Call { message, user, .. }: Call<
 pub async fn remove(Extension(sandbox): Sandbox, Call { message, user, .. }: Call<At>) -> Answer {
     // An empty path is the working folder, and is far more likely to be a variable that was never set.
     if message.path.is_empty() {
-        return Err(Error::InvalidArgument("path: cannot be empty".into()).into());
+        return Err(invalid("path: cannot be empty").into());
     }
     sandbox.ask::<()>(request(user, message.path, Operation::Remove)).await?;
     Ok(Json(json!({})))

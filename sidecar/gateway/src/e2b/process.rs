@@ -1,7 +1,7 @@
 //! The service `process.Process`: commands and terminals.
 
 use super::Sandbox;
-use super::error::Error;
+use super::error::{Error, invalid};
 use super::rpc::{self, Answer, Call};
 use crate::connect::{Admitted, OpenCall};
 use axum::body::Body;
@@ -220,7 +220,7 @@ pub async fn signal(Extension(sandbox): Sandbox, Call { message, .. }: Call<Send
 /// With no `input`, the process's input is closed.
 async fn give(sandbox: &Admitted, pid: u32, input: Option<Input>) -> Result<(), Error> {
     let decode = |(Input::Stdin(text) | Input::Pty(text))| BASE64.decode(text.as_bytes());
-    let bytes = input.map(decode).transpose().map_err(|_| Error::InvalidArgument("input: is not base64".into()))?;
+    let bytes = input.map(decode).transpose().map_err(|_| invalid("input: is not base64"))?;
     let mut call = sandbox.call(Request::Input { id: pid.to_string(), close: bytes.is_none() }, None).await?;
     call.put(&Frame { tag: Tag::Data, data: bytes.unwrap_or_default() }).await?;
     call.put(&Frame::end()).await?;
@@ -244,7 +244,7 @@ pub async fn stream_input(Extension(sandbox): Sandbox, body: Body) -> Response {
             match message {
                 InputMessage::Start { process } => pid = Some(process.pid(&sandbox).await?),
                 InputMessage::Data { input } => {
-                    let pid = pid.ok_or_else(|| Error::InvalidArgument("the first message must be `start`".into()))?;
+                    let pid = pid.ok_or_else(|| invalid("the first message must be `start`"))?;
                     give(&sandbox, pid, Some(input)).await?;
                 }
                 // The ping ends the stream once its key is revoked, or its sandbox is gone.

@@ -1,6 +1,6 @@
 //! The Connect protocol, in JSON. A stream's messages are each in an envelope: a byte of flags, a length, and the JSON.
 
-use super::error::Error;
+use super::error::{Error, invalid};
 use crate::connect::OpenCall;
 use axum::Json;
 use axum::body::{Body, Bytes};
@@ -52,10 +52,6 @@ pub struct Call<T> {
     /// The Unix user that the call is for, if it names one.
     pub user: Option<String>,
     pub timeout: Option<Duration>,
-}
-
-fn invalid(why: impl ToString) -> Error {
-    Error::InvalidArgument(why.to_string())
 }
 
 fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
