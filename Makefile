@@ -126,7 +126,8 @@ lint: client
 	luacheck --quiet shared/lua
 	@! grep -rnE '\{davit\}+:|\.key\([^)]*[a-z]' tests/src tests/suites --exclude=layout.rs || { echo 'Only tests/src/lab/layout.rs may name a Redis key.'; false; }
 	@! grep -rnE '^[^/]*crate::(policy|store)' shared/src/model && ! grep -rnE '^[^/]*crate::store' shared/src/policy || { echo 'In shared, store uses policy, and policy uses model.'; false; }
-	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh
+	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh \
+	  shared/src/model/spec/build/*.sh sidecar/controllers/src/build/*.sh
 
 bench: worker
 	@infra/setup.sh guests lab lab-extras store peers e2b

@@ -118,7 +118,7 @@ lab() {
 lab_extras() {
   node_system docker-20 bookworm
   # shellcheck disable=SC2016
-  debian_system image.tar bookworm --include=python3,python3-pip,postgresql,git,curl,sudo \
+  debian_system image.tar bookworm --include=python3,python3-pip,postgresql,git,curl,sudo,iproute2,procps \
     --dpkgopt='path-exclude=/usr/lib/*/libLLVM*' --dpkgopt='path-exclude=/usr/lib/*/libz3*' \
     --dpkgopt='path-exclude=/usr/lib/postgresql/*/lib/bitcode/*' --dpkgopt='path-exclude=/usr/lib/postgresql/*/lib/llvmjit*' \
     --essential-hook='mkdir "$1/etc/postgresql-common"; echo "create_main_cluster = false" >"$1/etc/postgresql-common/createcluster.conf"' \

@@ -38,6 +38,43 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/builds": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List builds
+         * @description E2B's `Template.build` makes a build. To stop one, cancel its job.
+         */
+        get: operations["list_builds"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/builds/{id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a build */
+        get: operations["get_build"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/deliveries": {
         parameters: {
             query?: never;
@@ -2447,6 +2484,13 @@ export interface components {
          * @enum {string}
          */
         Bucket: "hour" | "day";
+        /** @description A run of E2B's `Template.build`. */
+        Build: components["schemas"]["Resource"] & {
+            sandbox?: components["schemas"]["Id"] | null;
+            snapshot?: components["schemas"]["Id"] | null;
+            /** @description The step that the build is at, or ended at. Its own steps count from 1, and Davit's come before and after them. */
+            step: number;
+        };
         /** @description Something that not every node can do. Today: cpu_max, disk, disk_quota, egress, exec, files, filesystem, gvisor, images, inputs, networks, pause, snapshots, volumes. Later releases may add more. */
         Capability: string;
         Capacity: {
@@ -3097,7 +3141,7 @@ export interface components {
             project: string;
             scope: components["schemas"]["Scope"];
         };
-        /** @description What a record describes. Today: sandbox, service, replica, flow, template, rollout, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more. */
+        /** @description What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more. */
         Kind: string;
         LastExit: {
             at: components["schemas"]["Timestamp"];
@@ -3321,6 +3365,17 @@ export interface components {
          * @enum {string}
          */
         Overlap: "skip" | "allow" | "replace";
+        Page_Build: {
+            /** @description The page's items, newest first. */
+            items: (components["schemas"]["Resource"] & {
+                sandbox?: components["schemas"]["Id"] | null;
+                snapshot?: components["schemas"]["Id"] | null;
+                /** @description The step that the build is at, or ended at. Its own steps count from 1, and Davit's come before and after them. */
+                step: number;
+            })[];
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
+            next_cursor?: string | null;
+        };
         Page_Delivery: {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["DeliveryStatus"] & {
@@ -5082,6 +5137,81 @@ export interface operations {
                 };
                 content: {
                     "application/json": Record<string, unknown>;
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_builds: {
+        parameters: {
+            query?: {
+                /** @description The most items to list in one page; 50 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
+                state?: string;
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
+                label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One page */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Build"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_build: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The build */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Build"];
                 };
             };
             /** @description A problem document; branch on its `code` */

@@ -8,6 +8,8 @@ use davit_shared::model::e2b::encode_key;
 use serde_json::json;
 use std::process::Command;
 
+pub const STORE: (&str, &str) = ("DAVIT_STORE_URL", "file:///tmp/davit-lab/store");
+
 /// The two ways in which an SDK is pointed at Davit.
 #[derive(Clone, Copy, Debug)]
 pub enum Addressing {
@@ -24,8 +26,7 @@ pub struct ForE2b {
 
 impl ForE2b {
     pub async fn start() -> Self {
-        let online =
-            Online::with_settings(&[Engine::Docker26], &[("DAVIT_STORE_URL", "file:///tmp/davit-lab/store")]).await;
+        let online = Online::with_settings(&[Engine::Docker26], &[STORE]).await;
         let gateway = Gateway::start_with_tls(&online.stack.lab, &online.stack.redis).await;
         Self { gateway, online }
     }

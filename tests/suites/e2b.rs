@@ -1,5 +1,7 @@
 //! E2B's own SDKs and MCP's own client against Davit, by the scripts in `tests/python` and `tests/js/e2b.js`.
 
+#[path = "e2b/builds.rs"]
+mod builds;
 #[path = "e2b/guards.rs"]
 mod guards;
 
@@ -62,11 +64,12 @@ async fn the_guide_works_under_davit_dev() {
         cd {}
         davit template build base examples/e2b/base --spec examples/e2b/base/template.yaml \
           --build-arg "IMAGE=$IMAGE" --build-arg PACKAGES=sudo
-        sed -n '/^from e2b import/,/^print/p' docs/e2b.md | {}"#,
+        sed -n '/^from e2b import/,/^print/p' docs/e2b.md | {python}
+        sed -n "s|python:3.12|$IMAGE|; /^from e2b import/,/^print/p" docs/e2b-templates.md | {python} | tail -2"#,
         source("").display(),
-        tools().join("e2b-newest/bin/python").display(),
+        python = tools().join("e2b-newest/bin/python").display(),
     );
-    assert!(under_davit_dev(&steps).await.ends_with("hello\n\n"));
+    assert!(under_davit_dev(&steps).await.ends_with("hello\n\nhello\n\n"));
 }
 
 #[tokio::test]

@@ -2,7 +2,9 @@
 
 use super::error::Error;
 use super::view::{Connected, Issuer};
-use super::{Answer, LONGEST_WAIT, SandboxId, network, read_body, refuse, snapshots, take_retention, take_timeout};
+use super::{
+    Answer, LONGEST_WAIT, SandboxId, network, read_body, refuse, snapshots, take_retention, take_timeout, templates,
+};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::routes::{request_for, retry_if_stale};
@@ -11,7 +13,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use davit_shared::model::record::{E2bRecord, ResourceView, Timeout, TimeoutAction};
-use davit_shared::model::spec::{Fields, Invalid, MAX_FORKS, Name, SandboxSpec, Spec};
+use davit_shared::model::spec::{Fields, Invalid, MAX_FORKS, SandboxSpec, Spec, TaggedName};
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::policy::e2b::{DEFAULT_RUN_MS, timeout_of};
@@ -91,10 +93,14 @@ impl NewSandbox {
     /// A template is tried first, so that a claim from its pool is one round trip.
     async fn store(&self, checked: &Checked) -> Result<Written, ApiError> {
         let source = snapshots::without_default_tag(&self.source);
-        if source.parse::<Name>().is_ok() {
-            match self.submit(checked, Map::from_iter([("template".into(), source.into())])).await? {
+        let from_template = |name: &str| self.submit(checked, Map::from_iter([("template".into(), name.into())]));
+        if let Ok(name) = source.parse::<TaggedName>() {
+            match from_template(name.template().as_str()).await? {
                 Err(error) if error.refusal() == Some(Refused::TemplateMissing) => {}
                 written => return Ok(written?),
+            }
+            if let Some(by_build) = templates::find(&checked.session, &name).await? {
+                return Ok(from_template(&by_build.view.record.name).await??);
             }
         }
         let Some(snapshot) = snapshots::find(&checked.session, source).await?.into_iter().next() else {

@@ -8,13 +8,14 @@ use davit_shared::model::spec::FieldError;
 use serde::Serialize;
 
 /// The fields of a spec, each with the field of E2B's request that it was made from.
-const FIELDS: [(&str, &str); 8] = [
+const FIELDS: [(&str, &str); 9] = [
     ("labels", "metadata"),
     ("secrets", "envVars"),
     ("env", "envVars"),
     ("template", "templateID"),
     ("resources.cpu_max", "cpuCount"),
     ("resources.memory", "memoryMB"),
+    ("resources.disk", "minFreeDiskMb"),
     ("network.allow", "network.allowOut"),
     ("network.deny", "network.denyOut"),
 ];

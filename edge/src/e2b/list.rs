@@ -9,6 +9,7 @@ use axum::Json;
 use axum::http::Uri;
 use axum::response::{AppendHeaders, IntoResponse};
 use davit_shared::model::record::{Record, ResourceView};
+use davit_shared::model::spec::TaggedName;
 use davit_shared::model::time::{Moment, Timestamp};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::policy::e2b::timeout_of;
@@ -20,12 +21,17 @@ const DEFAULT_LIMIT: u32 = 100;
 /// After this many reads, a page is sent although it is short.
 const MAX_READS: usize = 10;
 
+pub fn take_limit(query: &mut Query) -> u32 {
+    let limit = query.take("limit");
+    query.invalid.require_between("limit", limit, 1, MAX_PAGE);
+    limit.unwrap_or(DEFAULT_LIMIT)
+}
+
 /// Takes `limit` and `nextToken`.
 pub fn paging(query: &mut Query) -> Filter {
-    let (limit, cursor) = (query.take("limit"), query.take("nextToken"));
-    query.invalid.require_between("limit", limit, 1, MAX_PAGE);
+    let (limit, cursor) = (take_limit(query), query.take("nextToken"));
     query.invalid.require(cursor.is_none_or(|cursor| cursor < MAX_CURSOR), "nextToken", "is not from this API");
-    Filter { limit: limit.unwrap_or(DEFAULT_LIMIT), cursor, ..Filter::default() }
+    Filter { limit, cursor, ..Filter::default() }
 }
 
 /// One page of the records that pass both the filter and `is_wanted`.
@@ -53,8 +59,8 @@ pub async fn page(
     Ok(Listing { items, next_cursor: filter.cursor })
 }
 
-pub fn answer(items: Vec<impl Serialize>, next_cursor: Option<u64>) -> Answer {
-    Ok((AppendHeaders(next_cursor.map(|cursor| ("x-next-token", cursor))), Json(items)).into_response())
+pub fn answer(items: Vec<impl Serialize>, next_cursor: Option<impl ToString>) -> Answer {
+    Ok((AppendHeaders(next_cursor.map(|cursor| ("x-next-token", cursor.to_string()))), Json(items)).into_response())
 }
 
 /// Lists only what was created through E2B's API, so that a script which kills all that it lists harms no other sandbox.
@@ -73,8 +79,9 @@ pub async fn sandboxes(session: Session, uri: Uri) -> Answer {
     let states: Vec<_> = states.split_terminator(',').collect();
     let are_known = states.iter().all(|state| ["running", "paused"].contains(state));
     query.invalid.require(are_known, "state", "must be `running` or `paused`");
-    let (template, started_after) = (query.take::<String>("template"), query.take::<Timestamp>("startedAfter"));
+    let (template, started_after) = (query.take::<TaggedName>("template"), query.take::<Timestamp>("startedAfter"));
     query.finish()?;
+    let template = template.map(|name| name.template().to_string());
     let is_wanted = |record: &Record| {
         timeout_of(record).is_some()
             && (states.is_empty() || states.contains(&state_of(record)))

@@ -3,15 +3,22 @@
 //!
 //! - `create` makes sandboxes and forks, with `network` rules. `life_cycle` has what is done to one afterwards.
 //! - `list` and `metrics` only read. `view` is a sandbox as the SDKs see it.
-//! - `snapshots` are taken, listed and deleted, and `error` puts a problem in E2B's form.
+//! - `builds` are started with a `recipe`, after their `build_files`. `templates`, `tags` and `template_views` have the results.
+//! - `snapshots` are taken and listed, and `error` puts a problem in E2B's form.
 
+mod build_files;
+mod builds;
 mod create;
 mod error;
 mod life_cycle;
 mod list;
 mod metrics;
 mod network;
+mod recipe;
 mod snapshots;
+mod tags;
+mod template_views;
+mod templates;
 mod view;
 
 use crate::auth::{Session, admit};
@@ -24,9 +31,9 @@ use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, on};
+use axum::routing::{MethodFilter, on, put};
 use davit_shared::model::access::Scope;
-use davit_shared::model::e2b::{KEY_HEADER, id_of};
+use davit_shared::model::e2b::{KEY_HEADER, UPLOADS_PATH, id_of};
 use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{Fields, Invalid};
 use davit_shared::model::vocabulary::{Kind, State};
@@ -59,12 +66,26 @@ pub fn router() -> Router {
         (M::POST, "/sandboxes/{id}/fork", Write, erased(create::fork)),
         (M::POST, "/sandboxes/{id}/snapshots", Write, erased(snapshots::take)),
         (M::GET, "/snapshots", Read, erased(snapshots::list)),
-        (M::DELETE, "/templates/{id}", Write, erased(snapshots::delete)),
+        (M::POST, "/v3/templates", Write, erased(builds::request)),
+        (M::GET, "/templates/{id}/files/{hash}", Write, erased(build_files::link)),
+        (M::POST, "/v2/templates/{id}/builds/{build}", Write, erased(builds::start)),
+        (M::GET, "/templates/{id}/builds/{build}/status", Read, erased(builds::status)),
+        (M::GET, "/templates/{id}/builds", Read, erased(template_views::list_builds)),
+        (M::GET, "/v2/templates", Read, erased(template_views::list)),
+        (M::GET, "/v2/templates/{id}", Read, erased(template_views::get)),
+        (M::GET, "/templates/aliases/{id}", Read, erased(templates::exists)),
+        (M::DELETE, "/templates/{id}", Write, erased(templates::delete)),
+        (M::POST, "/templates/tags", Write, erased(tags::assign)),
+        (M::DELETE, "/templates/tags", Write, erased(tags::remove)),
+        (M::GET, "/templates/{id}/tags", Read, erased(tags::list)),
     ];
     let mount =
         |router: Router, (method, path, scope, handler)| router.route(path, on(method, guarded(scope, handler)));
     let unknown = guarded(Read, erased(unknown_route));
-    routes.into_iter().fold(Router::new(), mount).fallback(unknown.clone()).method_not_allowed_fallback(unknown)
+    // An upload's URL is signed, so its handler checks that in place of a key.
+    let uploads =
+        Router::new().route(&format!("{UPLOADS_PATH}{}", build_files::UPLOAD_ROUTE), put(build_files::upload));
+    routes.into_iter().fold(uploads, mount).fallback(unknown.clone()).method_not_allowed_fallback(unknown)
 }
 
 /// The handler, behind the same check of the caller's key as Davit's own routes have.

@@ -1,16 +1,16 @@
 //! Snapshots, which E2B treats as templates. A name of E2B's can be given again, to a newer snapshot, so it is a label.
 
 use super::view::template_of;
-use super::{Answer, LONGEST_WAIT, SandboxId, finish, list, not_found, read_body, watched};
+use super::{Answer, LONGEST_WAIT, SandboxId, finish, list, read_body, templates, watched};
 use crate::auth::Session;
 use crate::error::ApiError;
-use crate::query::{Query, Target};
+use crate::query::Query;
 use crate::write::Write;
 use axum::Json;
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
 use davit_shared::model::record::{Record, ResourceView};
-use davit_shared::model::spec::{Admission, Invalid, Purpose, SnapshotFields, SnapshotSpec, Spec};
+use davit_shared::model::spec::{Admission, BUILD_LABEL, Invalid, Purpose, SnapshotFields, SnapshotSpec, Spec};
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{Filter, Listing, Request, Verb};
 use serde::Serialize;
@@ -41,9 +41,10 @@ pub fn without_default_tag(name: &str) -> &str {
     name.strip_suffix(":default").unwrap_or(name)
 }
 
-/// Whether a sandbox can be made from the snapshot. Backups and archives are Davit's own affair.
+/// Whether a sandbox can be made from the snapshot. Backups, archives and builds' snapshots are Davit's own affair.
 fn is_usable(record: &Record) -> bool {
-    record.state == State::Ready && record.snapshot().purpose == Purpose::Manual && record.snapshot().image.is_some()
+    let is_users = record.snapshot().purpose == Purpose::Manual && !record.labels.contains_key(BUILD_LABEL);
+    is_users && record.state == State::Ready && record.snapshot().image.is_some()
 }
 
 async fn with_label(session: &Session, name: &str) -> Result<Vec<ResourceView>, ApiError> {
@@ -86,7 +87,9 @@ pub async fn take(sandbox: SandboxId, write: Write) -> Answer {
     let (session, _) = write.without_job()?;
     let (source, mut replaced) = (sandbox.read(&session).await?.record, Vec::new());
     if let Some(name) = &name {
-        if session.store.find(&session.caller, &Kind::Template, name).await?.is_some() {
+        if let Ok(name) = name.parse()
+            && templates::find(&session, &name).await?.is_some()
+        {
             return Err(ApiError::bad_body(Invalid::at("name", "is a template's")));
         }
         replaced = with_label(&session, name).await?;
@@ -120,20 +123,4 @@ pub async fn list(session: Session, uri: Uri) -> Answer {
     }
     let Listing { items, next_cursor } = list::page(&session, &Kind::Snapshot, filter, is_usable).await?;
     list::answer(items.iter().map(|view| Snapshot::of(&view.record)).collect(), next_cursor)
-}
-
-/// Deletes a snapshot, or else a template.
-pub async fn delete(session: Session, Target(name): Target) -> Answer {
-    let name = without_default_tag(&name);
-    let mut found = find(&session, name).await?;
-    if found.is_empty() {
-        found.extend(session.store.find(&session.caller, &Kind::Template, name).await?);
-    }
-    if found.is_empty() {
-        return Err(not_found(format!("there is no template or snapshot `{name}`")));
-    }
-    for ResourceView { record, .. } in found {
-        super::delete(&session, record.kind, record.id.as_str()).await?;
-    }
-    Ok(StatusCode::NO_CONTENT.into_response())
 }

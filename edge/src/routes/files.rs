@@ -118,14 +118,15 @@ async fn upload_file(mut guest: Guest, body: Body) -> Result<Json<WrittenFile>, 
     if declared_length(&guest.headers).is_some_and(|length| length > limit) {
         return Err(too_large());
     }
-    let mut call = guest.open(upload).await?;
-    let size = pass_on(body, &mut call, limit).await;
-    if size.is_err() {
-        call.close();
-    }
-    let size = size?;
-    while call.next().await?.tag != Tag::End {}
+    let size = send_body(body, guest.open(upload).await?, limit).await?;
     Ok(Json(WrittenFile { path, size }))
+}
+
+/// Sends a body as a call's input, and waits for the call's end. Returns the body's size.
+pub async fn send_body(body: Body, mut call: OpenCall, limit: u64) -> Result<u64, ApiError> {
+    let size = pass_on(body, &mut call, limit).await.inspect_err(|_| call.close())?;
+    while call.next().await?.tag != Tag::End {}
+    Ok(size)
 }
 
 async fn pass_on(body: Body, call: &mut OpenCall, limit: u64) -> Result<u64, ApiError> {

@@ -1,6 +1,7 @@
 //! The routes. Each file's `routes` declares who may call its handlers, and each handler carries its own OpenAPI
 //! description. The `resource` module has the code that handlers share.
 
+mod builds;
 mod connect;
 mod containers;
 mod events;
@@ -35,6 +36,7 @@ use crate::error::ApiError;
 use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use davit_shared::model::access::Scope;
+pub use files::send_body;
 pub use resource::{request_for, retry_if_stale};
 pub use sandboxes::patched_spec;
 pub use table::{ErasedHandler, Route, erased};
@@ -85,6 +87,7 @@ pub fn all() -> Vec<Route> {
         flows::routes,
         templates::routes,
         rollouts::routes,
+        builds::routes,
         volumes::routes,
         snapshots::routes,
         usage::routes,

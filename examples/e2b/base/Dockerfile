@@ -2,7 +2,7 @@
 ARG IMAGE=debian:bookworm-slim
 FROM $IMAGE
 
-ARG PACKAGES="build-essential ca-certificates curl git nodejs npm procps python3 python3-dev python3-pip python3-venv sudo"
+ARG PACKAGES="build-essential ca-certificates curl git iproute2 nodejs npm procps python3 python3-dev python3-pip python3-venv sudo"
 RUN dpkg --status $PACKAGES >/dev/null 2>&1 || { \
       apt-get update \
       && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $PACKAGES \

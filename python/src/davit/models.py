@@ -316,7 +316,7 @@ class Joined(TypedDict):
 
 Kind: TypeAlias = str
 """
-What a record describes. Today: sandbox, service, replica, flow, template, rollout, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more.
+What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more.
 """
 
 
@@ -3217,6 +3217,15 @@ class PutTemplateBody(TypedDict):
     name: NotRequired[Name | None]
 
 
+class Build(Resource):
+    sandbox: NotRequired[Id | None]
+    snapshot: NotRequired[Id | None]
+    step: int
+    """
+    The step that the build is at, or ended at. Its own steps count from 1, and Davit's come before and after them.
+    """
+
+
 class Delivery(DeliveryStatus):
     created_at: Timestamp
     event: Event
@@ -3328,6 +3337,17 @@ class Key(Resource):
 
 class Node(Resource, NodeDetail, NodeStatus):
     pass
+
+
+class PageBuild(TypedDict):
+    items: list[Build]
+    """
+    The page's items, newest first.
+    """
+    next_cursor: NotRequired[str | None]
+    """
+    Pass as `cursor` for the next page. Null on the last page; an earlier page may be short.
+    """
 
 
 class PageDelivery(TypedDict):

@@ -6,6 +6,7 @@
 use crate::model::access::KeyRef;
 use crate::model::id::Id;
 use crate::model::keyring::Keyring;
+use crate::model::record::Project;
 use crate::model::vocabulary::Kind;
 use data_encoding::HEXLOWER_PERMISSIVE;
 
@@ -16,6 +17,8 @@ pub const ENVD_VERSION: &str = "0.6.4";
 /// The header that the SDKs send an API key in.
 pub const KEY_HEADER: &str = "x-api-key";
 pub const KEY_PREFIX: &str = "e2b_";
+/// Where, in the control API, the signed URLs for builds' files are.
+pub const UPLOADS_PATH: &str = "/davit-build-files";
 
 /// An API key in the form that some SDKs insist on.
 pub fn encode_key(key: &str) -> String {
@@ -49,6 +52,31 @@ pub fn traffic_tokens(keyring: &Keyring, sandbox: &Id) -> Vec<String> {
     keyring.tokens(&format!("traffic:{sandbox}"))
 }
 
+/// The signatures of the URL that takes a build's files. `path` says whose they are, and until when.
+pub fn upload_signatures(keyring: &Keyring, path: &str) -> Vec<String> {
+    keyring.tokens(&format!("upload:{path}"))
+}
+
+/// The name of the secret that holds a registry's login. Each login has its own, so a wrong one replaces no other.
+pub fn registry_secret_name(keyring: &Keyring, project: &Project, login: &str) -> Option<String> {
+    keyring.tokens(&format!("registry:{project}:{login}")).first().map(|digest| format!("registry-{}", &digest[..16]))
+}
+
+/// The SDKs insist that a build's id is a UUID, so they are given its random part as one.
+pub fn uuid_of(id: &Id) -> String {
+    let random = id.as_str().rsplit('_').next().and_then(|random| u128::from_str_radix(random, 32).ok());
+    let hex = format!("{:032x}", random.unwrap_or_default());
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// The build that [`uuid_of`] gives this text for.
+pub fn build_of(uuid: &str) -> Option<Id> {
+    let number = u128::from_str_radix(&uuid.replace('-', ""), 16).ok()?;
+    let digits = (0..20).rev().map(|place| char::from_digit((number >> (5 * place)) as u32 % 32, 32));
+    let id: Id = format!("{}_{}", Kind::Build.id_prefix(), digits.collect::<Option<String>>()?).as_str().into();
+    (uuid_of(&id) == uuid).then_some(id)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -62,6 +90,14 @@ mod tests {
         for label in ["3000-sbx-web".into(), id.to_name(), format!("3000-{}--acme", id.to_name())] {
             assert_eq!(split_label(&label), None, "{label}");
         }
+    }
+
+    #[test]
+    fn a_builds_id_comes_back_from_its_uuid_and_from_no_other() {
+        for id in [Id::random("build"), "build_00000000000000000001".into(), "build_vvvvvvvvvvvvvvvvvvvv".into()] {
+            assert_eq!(build_of(&uuid_of(&id)), Some(id));
+        }
+        assert_eq!([build_of("ffffffff-0000-0000-0000-000000000001"), build_of("1"), build_of("")], [None, None, None]);
     }
 
     #[test]

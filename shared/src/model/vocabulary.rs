@@ -81,6 +81,7 @@ open_set! {
         Flow = "flow",
         Template = "template",
         Rollout = "rollout",
+        Build = "build",
         Volume = "volume",
         Snapshot = "snapshot",
         Project = "project",
@@ -98,7 +99,7 @@ open_set! {
 
 impl Kind {
     /// The kinds of resource that users ask to exist.
-    pub const RESOURCES: [Self; 14] = [
+    pub const RESOURCES: [Self; 15] = [
         Self::Sandbox,
         Self::Service,
         Self::Flow,
@@ -113,6 +114,7 @@ impl Kind {
         Self::Secret,
         Self::Webhook,
         Self::Schedule,
+        Self::Build,
     ];
 
     /// The kinds that the status and the metrics count by state.
@@ -158,7 +160,7 @@ impl Kind {
             Self::Template => &["updated", "image_changed"],
             Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty", "egress_refused"],
             Self::Volume => &["moved", "restored", "returned", "over_size"],
-            Self::Project | Self::Secret | Self::Webhook => &["updated"],
+            Self::Build | Self::Project | Self::Secret | Self::Webhook => &["updated"],
             _ => &[],
         }
     }
@@ -221,7 +223,7 @@ impl Kind {
                 &["attached", "detached", "archived", "retained", "stranded", "lost", "deleting", "deleted"]
             }
             Self::Snapshot => &["pending", "ready", "failed", "deleting", "deleted"],
-            Self::Rollout => &["pending", "running", "succeeded", "failed", "cancelled"],
+            Self::Rollout | Self::Build => &["pending", "running", "succeeded", "failed", "cancelled"],
             Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook => &["active", "deleted"],
             Self::Schedule => &["active", "paused", "deleted"],
             Self::Delivery => &["pending", "succeeded", "failed", "cancelled"],

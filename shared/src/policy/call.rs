@@ -10,6 +10,7 @@ use crate::model::api::ReplicaTask;
 use crate::model::id::Id;
 use crate::model::record::{Project, Ref};
 use crate::model::refusal::{Refusal, Refused};
+use crate::model::spec::{Alias, FilesHash};
 use crate::model::vocabulary::{Desired, Kind, State};
 use davit_guest_protocol::Request;
 use serde::{Deserialize, Serialize};
@@ -21,8 +22,16 @@ pub(super) const LEASE_MS: u64 = 10_000;
 #[serde(rename_all = "snake_case")]
 pub enum Call {
     Guest(Request),
-    Logs { query: LogQuery, streamed: bool },
+    Logs {
+        query: LogQuery,
+        streamed: bool,
+    },
     Stats,
+    /// Stores an archive for the builds of a template. The callee is one of those builds, and has no container.
+    BuildFiles {
+        template: Alias,
+        hash: FilesHash,
+    },
 }
 
 /// Whose container a call is for.
@@ -75,6 +84,8 @@ pub enum Need {
     WriteFiles,
     Logs,
     PreviousLogs,
+    /// The callee is a build that still waits for its recipe.
+    BuildFiles,
 }
 
 impl Need {
@@ -84,6 +95,7 @@ impl Need {
             Call::Guest(Request::Upload { .. } | Request::Unpack { .. }) => Self::WriteFiles,
             Call::Guest(_) => Self::Run,
             Call::Stats => Self::Measure,
+            Call::BuildFiles { .. } => Self::BuildFiles,
             Call::Logs { query, .. } if query.previous => Self::PreviousLogs,
             Call::Logs { .. } => Self::Logs,
         }
@@ -247,6 +259,7 @@ fn check_state(tx: &Transaction, handle: Handle, need: Need) -> Result<(), Refus
             (is_running || is_at_rest) && !tx.body(handle).allocations.is_empty()
         }
         Need::Logs | Need::PreviousLogs => record.state != State::Lost,
+        Need::BuildFiles => record.state == State::Pending,
     };
     if can_serve {
         return Ok(());

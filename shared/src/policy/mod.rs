@@ -9,7 +9,7 @@
 //! - `event`, `timer`, `route`, `call`, `retention`, `inputs`: what they say.
 //! - `view`: a record with all that the API shows of it.
 
-pub use kinds::e2b;
+pub use kinds::{build, e2b};
 
 pub mod backoff;
 pub mod bootstrap;

@@ -5,10 +5,12 @@
 //! - `requests`, `marking`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
 //! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
 //! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`: what gateways serve.
+//! - `e2b`, `builds`: what only E2B's API asks for.
 //! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
 //! - `migration`: upgrades what an earlier release stored.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
+mod builds;
 mod calls;
 mod commit;
 mod direct;
@@ -38,6 +40,7 @@ pub use crate::model::record::{PublishedPort, PublishedPorts};
 pub use crate::model::refusal::{Refusal, Refused};
 pub use crate::policy::call::{Call, Callee, KeptLogs, LogQuery, WriteStage};
 pub use crate::policy::direct::{Grant, Location};
+pub use crate::policy::kinds::build::BuildChange;
 pub use crate::policy::kinds::e2b::Connect;
 pub use crate::policy::kinds::fleet::{FleetChange, ForceLevel};
 pub use crate::policy::kinds::joining::Ticket;

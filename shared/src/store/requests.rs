@@ -180,6 +180,12 @@ impl Store {
         Ok(RolloutPlan { is_partial: cursor.is_some(), ..plan })
     }
 
+    /// Makes all of the requests or none. Each comes with the generation that it expects.
+    pub async fn submit_all(&self, caller: &Caller, requests: &[(Request, Option<u64>)]) -> Result<(), Error> {
+        let run = Run { actor: Some(&caller.actor), ..Run::default() };
+        self.commit(run, |tx| request::submit_all(tx, caller, requests)).await.map(drop)
+    }
+
     /// Creates forks of a sandbox, as of the generation that their specs were made from.
     pub async fn fork(
         &self,

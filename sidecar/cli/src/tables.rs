@@ -4,8 +4,8 @@ use crate::output::{self, age, or_dash};
 use crate::{fleet, service};
 use anyhow::Result;
 use davit_shared::model::api::{
-    Delivery, Job, Key, Node, Project, Resource, Sandbox, SandboxStatus, Schedule, ScheduleRun, Secret, Template,
-    Volume, Webhook,
+    Build, Delivery, Job, Key, Node, Project, Resource, Sandbox, SandboxStatus, Schedule, ScheduleRun, Secret,
+    Template, Volume, Webhook,
 };
 use davit_shared::model::spec::Memory;
 use davit_shared::model::vocabulary::{ExitCause, Kind};
@@ -26,6 +26,7 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
         Kind::Volume => table(items, ["ID", "NAME", "OWNER", "STATE", "NODE", "USED", "AGE", "NOTE"], volume),
         Kind::Snapshot => table(items, crate::volume::SNAPSHOT_HEADER, crate::volume::snapshot_row),
         Kind::Rollout => table(items, crate::rollout::HEADER, crate::rollout::row),
+        Kind::Build => table(items, ["ID", "TEMPLATE", "STATE", "STEP", "AGE", "NOTE"], build),
         Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "DISK", "STORED", "RATE"], project),
         Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),
@@ -43,6 +44,11 @@ fn table<T: DeserializeOwned, const N: usize>(
     row: fn(T) -> [String; N],
 ) -> Result<()> {
     output::table(Some(header), serde_json::from_value::<Vec<T>>(items.into())?.into_iter().map(row))
+}
+
+fn build(Build { resource, step, .. }: Build) -> [String; 6] {
+    let (template, note) = (or_dash(resource.spec["template"].as_str()), problem(&resource));
+    [resource.id.to_string(), template, resource.state.to_string(), step.to_string(), age(resource.created_at), note]
 }
 
 /// What stands in a resource's way, on one line.

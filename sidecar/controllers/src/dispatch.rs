@@ -1,5 +1,6 @@
 //! Gives each claimed resource to the controller for its kind. Only this file names all the controllers.
 
+use crate::build::BuildWork;
 use crate::flow::FlowWork;
 use crate::handler::attempt;
 use crate::node::NodeWork;
@@ -49,6 +50,7 @@ impl Controllers for Services {
             Kind::Volume => Box::pin(attempt(work, VolumeWork::new(contents))).await,
             Kind::Snapshot => Box::pin(attempt(work, SnapshotWork::new(contents.view)?)).await,
             Kind::Rollout => Box::pin(rollout::reconcile(work, contents.view)).await.map(Some),
+            Kind::Build => Box::pin(attempt(work, BuildWork::new(contents.view)?)).await,
             Kind::Node => Box::pin(attempt(work, NodeWork::new(contents.view)?)).await,
             Kind::Fleet => Box::pin(fleet::reconcile(work, contents.view)).await.map(Some),
             Kind::Delivery => Box::pin(webhook::deliver(work, contents.view)).await.map(Some),

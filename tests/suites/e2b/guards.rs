@@ -8,7 +8,7 @@ use davit_tests::{assert_mentions, text, until};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
-async fn control(api: &Api, method: Method, path: &str, body: Value) -> (u16, Value) {
+pub async fn control(api: &Api, method: Method, path: &str, body: Value) -> (u16, Value) {
     let request = api.http.request(method, format!("{}/e2b{path}", api.url)).header("x-api-key", encode_key(&api.key));
     outcome(if body.is_null() { request } else { request.json(&body) }).await
 }

@@ -19,6 +19,31 @@ class AsyncRoutes(AsyncTransport):
         """This OpenAPI document."""
         return cast("models.GetOpenapiAnswer", await self.send("GET", "/openapi.json"))
 
+    async def list_builds(
+        self,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        state: str | None = None,
+        label: list[str] | None = None,
+        project: str | None = None,
+    ) -> models.PageBuild:
+        """List builds."""
+        return cast(
+            "models.PageBuild",
+            await self.send(
+                "GET",
+                "/v1/builds",
+                query={"limit": limit, "cursor": cursor, "state": state, "label": label, "project": project},
+            ),
+        )
+
+    async def get_build(self, id: str, *, project: str | None = None) -> models.Build:
+        """Read a build."""
+        return cast(
+            "models.Build", await self.send("GET", "/v1/builds/{id}", path={"id": id}, query={"project": project})
+        )
+
     async def list_deliveries(
         self,
         *,

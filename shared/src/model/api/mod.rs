@@ -1,5 +1,6 @@
 //! What the HTTP API answers. The edge writes these, and the CLI reads them.
 
+mod build;
 mod endpoint;
 mod event;
 mod fleet;
@@ -23,6 +24,7 @@ mod usage;
 mod volume;
 mod webhook;
 
+pub use build::Build;
 pub use davit_guest_protocol::{
     Ending, FileEvent, FileInfo, FileKind, Folder, Listener, MAX_BUFFERED_BYTES, Match, Matches, Position, Process,
     ProcessState, TerminalSize,

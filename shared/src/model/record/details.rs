@@ -1,8 +1,8 @@
 //! The fields that only one kind of record has.
 
 use super::{
-    JobDetails, NodeRecord, Record, ReplicaRecord, RolloutRecord, SandboxRecord, ScheduleRecord, ServiceRecord,
-    SnapshotRecord, TemplateRecord, VolumeRecord,
+    BuildRecord, JobDetails, NodeRecord, Record, ReplicaRecord, RolloutRecord, SandboxRecord, ScheduleRecord,
+    ServiceRecord, SnapshotRecord, TemplateRecord, VolumeRecord,
 };
 use crate::model::access::Scope;
 use crate::model::sparse::sparse;
@@ -65,6 +65,7 @@ details! {
     Flow(FlowRecord): flow, flow_mut;
     Template(TemplateRecord): template, template_mut;
     Rollout(RolloutRecord): rollout, rollout_mut;
+    Build(BuildRecord): build, build_mut;
     Volume(VolumeRecord): volume, volume_mut;
     Snapshot(SnapshotRecord): snapshot, snapshot_mut;
     Project(Limits): limits, limits_mut;

@@ -1,6 +1,7 @@
 //! Stored records. [`Record`] has what all kinds share, and its [`Details`] what is particular to one.
 
 mod allocation;
+mod build;
 mod details;
 mod e2b;
 mod history;
@@ -21,6 +22,7 @@ pub use allocation::{
     Allocation, Condition, CopyKind, Group, GroupVolume, GroupVolumes, NodeName, PublishedPort, PublishedPorts, Source,
     StoredAllocation,
 };
+pub use build::{BuildContext, BuildProgress, BuildRecord, LogLine};
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
 pub use e2b::{E2bRecord, RunStage, Timeout, TimeoutAction};
 pub use history::{Batch, StoredEvent};
@@ -148,7 +150,8 @@ sparse! {
 pub struct Body {
     /// The spec as canonical JSON.
     pub spec: Option<String>,
-    /// A template's blueprint, a sandbox's copy of that, a service's target release, or a replica's [`ReplicaBase`].
+    /// A template's blueprint, a sandbox's copy of that, a service's target release, a replica's [`ReplicaBase`], or a
+    /// build's draft.
     pub base: Option<String>,
     pub allocations: BTreeMap<Id, StoredAllocation>,
 }

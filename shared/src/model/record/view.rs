@@ -14,7 +14,8 @@ pub struct ResourceView {
     /// The resource's status as JSON, written by sidecars alone.
     pub status: Option<String>,
     pub job: Option<JobRecord>,
-    /// A sandbox's copy of its template's blueprint, a service's target release, or a replica's `ReplicaBase`.
+    /// A sandbox's copy of its template's blueprint, a service's target release, a replica's `ReplicaBase`, or a
+    /// build's draft.
     pub base: Option<String>,
     /// For a template: a summary of its pool.
     pub pool: Option<PoolSummary>,

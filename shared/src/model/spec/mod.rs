@@ -5,7 +5,9 @@
 //! tighten without locking anyone out of what they already have.
 
 mod admission;
+mod alias;
 mod blueprint;
+mod build;
 mod capabilities;
 mod constraints;
 mod container;
@@ -61,7 +63,12 @@ pub use admission::{
     Admission, FleetFields, FlowFields, IdleRule, Limits, Policies, Purpose, ReleaseFields, RolloutFields, RootDisk,
     SandboxFields, ServiceFields, SnapshotFields, StepName, Workload,
 };
+pub use alias::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Tag, TaggedName};
 pub use blueprint::{Blueprint, ENV_FILE, digest};
+pub use build::{
+    BUILD_LABEL, Base, BuildSpec, BuildStep, Draft, FilesHash, MAX_STEPS, MAX_TAGS, Recipe, StartCommands,
+    start_command,
+};
 pub use capabilities::Capabilities;
 pub use constraints::{Constraints, NodeSelector};
 pub use container::{ContainerSpec, Restart, Stop};

@@ -25,7 +25,7 @@ pub struct Resources {
     pub(super) cpu: Option<Cpu>,
     /// The most CPU that the container may use. By default it may use any that is idle, unless its project says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) cpu_max: Option<Cpu>,
+    pub cpu_max: Option<Cpu>,
     /// The memory that is reserved on the node; 256Mi by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     memory: Option<Memory>,
@@ -34,7 +34,7 @@ pub struct Resources {
     memory_max: Option<Memory>,
     /// The most that the container may write outside its volumes; by default 10Gi for a sandbox, and otherwise no limit.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) disk: Option<Memory>,
+    pub disk: Option<Memory>,
 }
 
 /// What is reserved on a node, beside one slot.
@@ -72,6 +72,11 @@ impl Resources {
     /// The default reservation, with a limit that is as near to `limit` as is allowed.
     pub(super) fn with_limit(limit: Memory) -> Self {
         Self { memory_max: Some(limit.clamp(DEFAULT_MEMORY, MAX_MEMORY)), ..Self::default() }
+    }
+
+    /// Resources with these limits. All of `memory` is reserved.
+    pub fn limited_to(cpu_max: Option<Cpu>, memory: Option<Memory>, disk: Option<Memory>) -> Self {
+        Self { cpu_max, memory, disk, ..Self::default() }
     }
 
     pub fn is_default(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Each kind of resource has a module here, with its [`Rules`], and the requests and writes that only it has.
 
+pub mod build;
 pub mod deploy;
 pub mod e2b;
 pub mod fleet;
@@ -123,6 +124,7 @@ pub fn of(kind: &Kind) -> &'static dyn Rules {
         Kind::Flow => &flow::Flow,
         Kind::Template => &template::Template,
         Kind::Rollout => &rollout::Rollout,
+        Kind::Build => &build::Build,
         Kind::Volume => &volume::Volume,
         Kind::Snapshot => &snapshot::Snapshot,
         Kind::Project => &project::Project,
@@ -144,7 +146,9 @@ pub fn hash(text: &str) -> String {
 /// Refuses a new resource if its project already has `most` of its kind.
 fn check_count(tx: &Transaction, request: &Submission, checked: &Checked, most: i64) -> Result<(), Refusal> {
     let count = read!["ZCARD", keys::index(&request.project, &request.kind)];
-    match checked.record.is_some() || tx.holds(Read::at_most(most - 1, [count])) {
+    // One transaction may make several.
+    let added = tx.growth(|record| u64::from(record.kind == request.kind && !record.is_deleted()));
+    match checked.record.is_some() || tx.holds(Read::at_most(most - 1 - added, [count])) {
         true => Ok(()),
         false => Err(Refused::LimitReached.because(format!("a project may have {most} {}", request.kind.plural()))),
     }

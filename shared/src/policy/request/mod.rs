@@ -7,7 +7,7 @@ pub mod idempotency;
 pub mod jobs;
 mod resource;
 
-pub use resource::{Checked, absence, apply, check, find, order, order_because, submit};
+pub use resource::{Checked, absence, apply, check, find, order, order_because, submit, submit_all};
 
 use super::queue::job::DEFAULT_ATTEMPTS;
 use super::transaction::Handle;
@@ -196,6 +196,11 @@ impl Request {
             self.inline.push(SealedInline { name: secret.name, path: secret.path, sealed });
         }
         Ok(())
+    }
+
+    /// The id that the resource gets if it is new.
+    pub fn new_id(&self) -> &Id {
+        &self.id
     }
 
     /// The spec as canonical JSON, if this is a post or a put.

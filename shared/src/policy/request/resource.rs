@@ -230,6 +230,14 @@ pub fn submit(
     Ok(idempotency::answer(tx, (caller, options), record, job, change))
 }
 
+/// Submits requests in order, each with the generation that it expects. The first that is refused refuses all.
+pub fn submit_all(tx: &mut Transaction, caller: &Caller, requests: &[(Request, Option<u64>)]) -> Result<(), Refusal> {
+    for (request, if_match) in requests {
+        submit(tx, caller, request, &WriteOptions { if_match: *if_match, ..WriteOptions::default() })?;
+    }
+    Ok(())
+}
+
 /// Makes a request with no spec, for Davit itself.
 pub fn order(tx: &mut Transaction, record: Handle, verb: Verb) {
     order_because(tx, record, verb, None, false);

@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use context::Context;
 use davit_shared::model::api::Resource;
-use davit_shared::model::spec::{Name, Spec, TemplateSpec, patched};
+use davit_shared::model::spec::{BUILD_LABEL, Name, Spec, TemplateSpec, patched};
 use davit_shared::model::vocabulary::Kind;
 use dockerfile::Dockerfile;
 use reqwest::Method;
@@ -22,8 +22,6 @@ use std::path::{Path, PathBuf};
 use tokio::signal::unix::{SignalKind, signal};
 use words::{Expander, Variables};
 
-/// The label of a build's sandbox and snapshot, whose value is the template's name.
-const LABEL: &str = "template-build";
 /// How long a build's sandbox lasts if the CLI is killed.
 const BUILD_TTL: &str = "12h";
 /// The template's fields that each build replaces.
@@ -96,7 +94,7 @@ impl Build<'_> {
             stage.take(&step.action).await.with_context(|| format!("line {} of the Dockerfile", step.line))?;
         }
         let post = client.request(Method::POST, &["sandboxes", sandbox.id.as_str(), "snapshots"]);
-        let snapshot = client.send(post.json(&json!({"labels": {LABEL: self.options.template}}))).await?;
+        let snapshot = client.send(post.json(&json!({"labels": {BUILD_LABEL: self.options.template}}))).await?;
         self.follow(&snapshot).await?;
         Ok((snapshot.id.to_string(), stage.settings))
     }
@@ -161,7 +159,7 @@ pub async fn run(client: &Client, options: &BuildOptions) -> Result<()> {
         "fleet": spec["fleet"],
         "node_labels": spec["node_labels"],
         "ttl": BUILD_TTL,
-        "labels": {LABEL: name},
+        "labels": {BUILD_LABEL: name},
     });
     let waiting = WaitOptions { detach: false, timeout: options.timeout };
     let build = Build { client, options, dockerfile, context, given, globals, waiting };

@@ -67,6 +67,15 @@ pub fn of_lookup(project: &Project) -> (Semaphore, String) {
     of_project(project, "question", QUESTIONS, "its turn among the project's probes and look-ups")
 }
 
+/// The semaphores for talking to a build's sandbox. Copying files into it takes long, so only some of the turns may.
+pub fn of_build(project: &Project, copies_files: bool) -> Vec<(Semaphore, String)> {
+    let copying = copies_files.then(|| of_project(project, "build_files", COPIES, "its turn to copy files"));
+    copying
+        .into_iter()
+        .chain([of_project(project, "build", 2 * COPIES, "its turn among the project's builds")])
+        .collect()
+}
+
 pub fn of_removal(node: &NodeName) -> (Semaphore, String) {
     semaphore(node, "stop", STOPS, "its turn to stop")
 }

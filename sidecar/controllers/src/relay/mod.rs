@@ -1,11 +1,12 @@
 //! Serves calls into containers: to their guests, and for their logs and stats. Each call runs in a task of its own, holds no lease and
 //! takes no semaphore. The edge's stream budget is what bounds the calls.
 //!
-//! - `guest`, `logs`, `files`: one kind of call each.
+//! - `guest`, `logs`, `files`, `build_files`: one kind of call each.
 //! - `fence`: keeps uploads apart from moves and archives.
 //! - `spool`: where a file waits between the client's pace and the node's.
 //! - `error`: why a call fails, in the API's words.
 
+mod build_files;
 mod error;
 mod fence;
 mod files;
@@ -20,7 +21,7 @@ use davit_guest_protocol::Request;
 use davit_runtime::{FaultKind, KnownNode, Printed, Runtime};
 use davit_shared::model::keyring::CallKey;
 use davit_shared::model::record::Allocation;
-use davit_shared::model::vocabulary::Phase;
+use davit_shared::model::vocabulary::{Kind, Phase};
 use davit_shared::policy::sidecars::Dependency;
 use davit_shared::store::{Call, CallHandle, Frame, Pipe, Tag, TakenCall};
 use error::RelayError;
@@ -97,10 +98,14 @@ pub async fn run(services: Arc<Services>, shutdown: CancellationToken) {
     let _ = timeout(GRACE, tasks.wait()).await;
 }
 
-/// Whether this sidecar lacks a way to the call's node, or the key to the call or its secrets, which another may have.
+/// Whether this sidecar lacks a way to the call's node, or the key to the call or its secrets, or the store that it needs,
+/// which another may have.
 async fn is_for_another(services: &Services, call: &TakenCall) -> bool {
     if let Err((key, why)) = call.key(&services.options.keyring) {
         return matches!(services.pass_on(Dependency::SecretKey(key), why).await, Err(WorkError::PassOn));
+    }
+    if call.resource.kind() == Kind::Build {
+        return matches!(services.check_store(false).await, Err(WorkError::PassOn));
     }
     let allocations = call.allocations().unwrap_or_default();
     let Some(allocation) = Allocation::primary(&allocations).filter(|held| held.progress.container_id.is_some()) else {
@@ -170,6 +175,9 @@ async fn answer(
     let (request, allocations) =
         call.request(key).zip(call.allocations()).ok_or_else(RelayError::needs_newer_sidecar)?;
     let context = match (CallContext::of(services, call, Allocation::primary(&allocations)).await?, &request) {
+        (_, Call::BuildFiles { template, hash }) => {
+            return in_time(build_files::store(services, pipe, (&call.project, template), hash)).boxed().await;
+        }
         (Some(context), _) => context,
         (None, Call::Logs { .. }) => return Ok(logs::none()),
         (None, _) => return Err(RelayError::not_running("it has no container")),
@@ -184,6 +192,7 @@ async fn answer(
             in_time(files::write(&context, pipe, &write)).boxed().await
         }
         Call::Guest(request) => guest::relay(&context, pipe, request).boxed().await,
+        Call::BuildFiles { .. } => unreachable!("it has been answered"),
     }
 }
 

@@ -4,7 +4,7 @@ use crate::Gateway;
 use crate::entry::Entry;
 use crate::proxy::is_own_address;
 use davit_shared::model::access::{Credential, token_digest};
-use davit_shared::model::e2b::{ENVD_PORT, KEY_HEADER, KEY_PREFIX, id_of, split_label};
+use davit_shared::model::e2b::{ENVD_PORT, KEY_HEADER, KEY_PREFIX, UPLOADS_PATH, id_of, split_label};
 use davit_shared::model::id::Id;
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::Route;
@@ -55,11 +55,11 @@ impl Address {
     }
 }
 
-/// A service that is called `api` keeps its host name, but is never sent an SDK's key.
+/// A service that is called `api` keeps its host name, but is never sent an SDK's key or a build's files.
 async fn is_for_api(gateway: &Gateway, request: &Parts) -> bool {
     let is_admin_key = |key: &str| gateway.api.admin_key.as_deref().map(token_digest) == Some(token_digest(key));
     let is_key = |key: &str| key.starts_with(KEY_PREFIX) || Credential::of(key).is_some() || is_admin_key(key);
-    if header(request, KEY_HEADER).is_some_and(is_key) {
+    if header(request, KEY_HEADER).is_some_and(is_key) || request.uri.path().starts_with(UPLOADS_PATH) {
         return true;
     }
     let is_taken = || gateway.table.by_label(API_LABEL).is_some();

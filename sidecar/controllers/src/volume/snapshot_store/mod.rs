@@ -5,6 +5,7 @@
 //!
 //! - `save` writes a snapshot's packs and its `table`, and `load` reads them. `objects` seals each, in `buffers`.
 //! - `sharing` keeps the packs that other snapshots use, and erases the rest.
+//! - `uploads` are not snapshots. They are the files that builds copy.
 //! - `format_1` restores the first release's snapshots, which are `tar` archives, within a `limit`.
 
 mod buffers;
@@ -18,9 +19,11 @@ mod table;
 mod tar;
 #[cfg(test)]
 mod tests;
+mod uploads;
 
 pub use load::Opened;
 pub use save::{Base, Saver};
+pub use uploads::Upload;
 
 use super::CopyError;
 use davit_shared::model::api::{ResourceName, SnapshotStatus};
