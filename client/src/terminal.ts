@@ -27,6 +27,11 @@ type Notice = Exclude<TerminalMessage, { type: "output" }> | { type: "attached" 
 
 const cut = (detail: string): DavitError => new DavitError({ status: 502, code: "stream_cut", detail });
 
+async function pauseOrThrow(error: unknown, tries: number): Promise<void> {
+  if (!isPassing(error) || tries >= MOST_TRIES) throw error;
+  await sleep(Math.min(100 * 2 ** tries, LONGEST_PAUSE_MS));
+}
+
 /**
  * A process's terminal, over a WebSocket. Read it with `for await`, which attaches again if the connection drops.
  * Leaving the loop leaves the process running.
@@ -38,6 +43,8 @@ export class Terminal implements AsyncIterable<TerminalMessage> {
   private readonly unsent: (string | Uint8Array<ArrayBuffer>)[] = [];
   private wake: () => void = () => undefined;
   private isClosed = false;
+  /** The errors that the gateway has ended connections with, since the last output. */
+  private errors: DavitError[] = [];
 
   private constructor(
     readonly process: Process,
@@ -94,13 +101,13 @@ export class Terminal implements AsyncIterable<TerminalMessage> {
   }
 
   private async attachAgain(): Promise<void> {
+    if (this.errors.length) await pauseOrThrow(this.errors.at(-1), this.errors.length);
     for (let tries = 1; !this.isClosed; tries++) {
       try {
         return await this.attach();
       } catch (error) {
-        if (!isPassing(error) || tries >= MOST_TRIES) throw error;
+        await pauseOrThrow(error, tries);
       }
-      await sleep(Math.min(100 * 2 ** tries, LONGEST_PAUSE_MS));
     }
   }
 
@@ -130,10 +137,13 @@ export class Terminal implements AsyncIterable<TerminalMessage> {
     const message = typeof data === "string" ? (JSON.parse(data) as Notice) : new Uint8Array(data);
     if (message instanceof Uint8Array) {
       this.offset += message.length;
+      this.errors = [];
       this.unread.push({ type: "output", data: message });
     } else if (message.type === "gap" || message.type === "end") {
       this.offset = message.type === "gap" ? message.offset : this.offset;
       this.unread.push(message);
+    } else if (message.type === "error") {
+      this.errors.push(new DavitError(message.problem));
     }
     // A WebSocket has no other way to hold a sender back.
     if (this.unread.length >= MOST_UNREAD) this.drop();

@@ -5,6 +5,7 @@
 
 import asyncio
 import base64
+import contextlib
 import inspect
 import os
 import queue
@@ -58,7 +59,7 @@ async def work(davit, name):
     assert (await files.search("/app", content="ell"))["items"][0]["text"] == "Hello"
     assert b"".join([piece async for piece in files.download("/app/index.html")]) == b"Hello"
     noise = os.urandom(1_000_000)
-    await files.write("/noise", noise)
+    await files.write("/noise", bytearray(noise))
     assert (await files.read("/noise"), (await files.stat("/noise"))["size"]) == (noise, len(noise))
 
     session = box.session("main")
@@ -76,6 +77,8 @@ async def work(davit, name):
             await echo.write("two\n", close=True)
     assert heard == ["one\n", "two\n", 4]
     sleeper = await processes.start(["sleep", "900"])
+    with check.assertRaises(TimeoutError):
+        await sleeper.wait(timeout=0.1)
     await sleeper.signal("TERM")
     assert ((await sleeper.wait())["exit_code"], len(await processes.list())) == (143, 2)
 
@@ -88,8 +91,15 @@ async def work(davit, name):
             if b"21 91" in shown:
                 break
     async with await box.terminal(process=terminal.process.id) as again:
-        await again.write("exit $CODE\r")
-        assert [it async for it in again][-1]["exit_code"] == 9
+        await again.write("sleep 1; echo $((CODE * 3)); exit $CODE\r")
+        shown, socket_before = [], again._socket
+        async for message in again:
+            shown.append(message)
+            if again._socket is socket_before and b"exit $CODE" in b"".join(it["data"] for it in shown):
+                cut(getattr(socket_before, "socket", None) or socket_before.transport.get_extra_info("socket"))
+        output = b"".join(it["data"] for it in shown[:-1])
+        assert (shown[-1]["exit_code"], output.count(b"21 91"), output.count(b"27\r\n")) == (9, 1, 1), shown
+        assert again._socket is not socket_before
 
     (fork,) = await sandboxes.fork(name, {"name": f"{name}-fork"})
     assert await sandboxes.read_file(fork["id"], "/app/index.html") == b"Hello"
@@ -109,7 +119,7 @@ OPENED = []
 
 
 def cut(connection):
-    with socket.socket(fileno=os.dup(connection.fileno())) as copy:
+    with contextlib.suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as copy:
         copy.shutdown(socket.SHUT_RDWR)
 
 
@@ -163,6 +173,23 @@ def a_repeated_create_makes_one_sandbox_and_its_webhook_is_verified():
     check.assertRaisesRegex(Exception, "signature", verify_webhook, body + b" ", headers, secret)
 
 
+async def a_watch_can_be_left_while_another_task_reads_it():
+    async def read(changes):
+        return [it async for it in changes]
+
+    async with AsyncDavit(key=os.environ["DAVIT_KEY"] + "\r\n") as davit:
+        await davit.sandboxes.put("watched", SPEC)
+        async with await davit.sandbox("watched").files.watch("/tmp") as changes:
+            reader = asyncio.create_task(read(changes))
+            await asyncio.sleep(0.1)
+        assert await reader == []
+        await davit.sandboxes.delete("watched")
+
+
+with check.assertRaises(ValueError) as refused:
+    Davit(key="unspeakable\nkey")
+assert "unspeakable" not in str(refused.exception)
+asyncio.run(a_watch_can_be_left_while_another_task_reads_it())
 asyncio.run(in_async())
 in_sync()
 a_repeated_create_makes_one_sandbox_and_its_webhook_is_verified()

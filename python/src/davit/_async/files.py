@@ -5,7 +5,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 
 import httpx
 
-from ..errors import stream_cut
+from ..errors import DavitError, stream_cut
 from ..models import FileEvent, FileInfo, Matches, NewConnection, WrittenFile
 from .routes import AsyncRoutes
 from .sandboxes import AsyncSandboxes
@@ -27,19 +27,24 @@ class AsyncWatch:
     """The changes in a folder. Use it as a context manager, which ends the watch, and iterate over it."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self._response, self._events = response, events(response)
+        self._response, self._events, self._is_closed = response, events(response), False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._events.aclose()
+        # Another task or thread may be reading the events, and a generator that is running cannot be closed.
+        self._is_closed = True
         await self._response.aclose()
 
     async def __aiter__(self) -> AsyncGenerator[FileEvent]:
-        async for name, data in self._events:
-            if name == "change":
-                yield data
+        try:
+            async for name, data in self._events:
+                if name == "change":
+                    yield data
+        except DavitError:
+            if not self._is_closed:
+                raise
 
 
 class AsyncFiles:
@@ -64,6 +69,7 @@ class AsyncFiles:
             f"{connection['url']}/files",
             {"authorization": f"Bearer {connection['token']}", "user-agent": USER_AGENT},
         )
+        content = bytes(content) if isinstance(content, bytearray | memoryview) else content
         request = http.build_request(
             method, url, params=given(query), headers=headers, content=content, timeout=STREAM_TIMEOUT
         )

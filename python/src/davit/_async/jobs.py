@@ -26,7 +26,7 @@ def is_unfinished(job: Job) -> bool:
 
 
 def hold(seconds: float) -> str:
-    return f"{math.ceil(min(HOLD, seconds))}s"
+    return f"{math.ceil(max(0, min(HOLD, seconds)))}s"
 
 
 class AsyncWrite:
@@ -63,7 +63,7 @@ class AsyncJobs:
     async def wait(self, id: str, timeout: float = math.inf) -> Job:
         """Waits until the job has ended, whether or not it succeeded."""
         deadline = monotonic() + timeout
-        while is_unfinished(job := await self._api.get_job(id, wait=hold(max(0, deadline - monotonic())))):
+        while is_unfinished(job := await self._api.get_job(id, wait=hold(deadline - monotonic()))):
             if monotonic() >= deadline:
                 raise TimeoutError(f"job {id} is still {job['state']}")
         return job

@@ -2,15 +2,20 @@ import builtins
 from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from time import monotonic
 from typing import cast
 
 import httpx
+from anyio import sleep
 
 from .. import models
 from ..errors import DavitError
 from ..messages import Message
 from .routes import AsyncRoutes
 from .transport import messages, pause_or_raise
+
+# A wait that has a time limit asks this often, in seconds, since a blocking read of a stream cannot be cut short.
+POLL = 0.5
 
 
 class AsyncProcess:
@@ -45,8 +50,14 @@ class AsyncProcess:
                 tries += 1
                 await pause_or_raise(error, tries)
 
-    async def wait(self) -> models.Ending:
-        """Waits for the process to end."""
+    async def wait(self, timeout: float | None = None) -> models.Ending:
+        """Waits for the process to end. After `timeout` seconds it raises `TimeoutError`, and the process goes on."""
+        if timeout is not None:
+            deadline = monotonic() + timeout
+            while (await self.info())["state"] == "running":
+                if monotonic() >= deadline:
+                    raise TimeoutError(f"process {self.id} is still running")
+                await sleep(min(POLL, max(0, deadline - monotonic())))
         async for message in self.stream((await self.info())["offset"]):
             last = message
         return cast(models.Ending, last)

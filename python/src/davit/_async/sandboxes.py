@@ -16,10 +16,11 @@ Verb: TypeAlias = Literal["start", "stop", "restart", "pause", "resume", "archiv
 
 
 class LogOptions(TypedDict, total=False):
+    encoding: models.Encoding
     follow: bool
     previous: bool
     stream: str
-    tail: int
+    tail: int | str
 
 
 def exec_of(command: Command) -> models.ExecSpec:
@@ -121,7 +122,7 @@ class AsyncSandboxes:
         self, id: str, path: str, contents: bytes | str, mode: str | None = None
     ) -> models.WrittenFile:
         """`mode` is in octal."""
-        content = contents.encode() if isinstance(contents, str) else contents
+        content = contents.encode() if isinstance(contents, str) else bytes(contents)
         return await self._api.upload_file(id, content, path=path, mode=mode)
 
     async def token(self, id: str, ttl: str | None = None) -> models.Token:

@@ -24,6 +24,12 @@ class Davit:
         url, key = url or os.environ.get("DAVIT_URL"), key or os.environ.get("DAVIT_KEY")
         if not url or not key:
             raise ValueError("Davit needs a `url` and a `key`, or DAVIT_URL and DAVIT_KEY")
+        # httpx would quote a key that cannot be sent, in an error that may be logged.
+        url, key = url.strip(), key.strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise ValueError("`key` must be one line of ASCII")
+        if not url.lower().startswith(("http://", "https://")):
+            raise ValueError("`url` must begin with http:// or https://")
         # Each open stream holds a connection, so their number has no limit here.
         self.api = Routes(http or httpx.Client(limits=httpx.Limits(max_connections=None)), url, key, retries)
         self.sandboxes, self.flows, self.jobs = Sandboxes(self.api), Flows(self.api), Jobs(self.api)

@@ -6,7 +6,7 @@ from typing import Any, Self, TypedDict, Unpack, cast
 
 import httpx
 
-from ..errors import stream_cut
+from ..errors import DavitError, stream_cut
 from ..models import FileEvent, FileInfo, Matches, NewConnection, WrittenFile
 from .routes import Routes
 from .sandboxes import Sandboxes
@@ -28,19 +28,24 @@ class Watch:
     """The changes in a folder. Use it as a context manager, which ends the watch, and iterate over it."""
 
     def __init__(self, response: httpx.Response) -> None:
-        self._response, self._events = response, events(response)
+        self._response, self._events, self._is_closed = response, events(response), False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._events.close()
+        # Another task or thread may be reading the events, and a generator that is running cannot be closed.
+        self._is_closed = True
         self._response.close()
 
     def __iter__(self) -> Generator[FileEvent]:
-        for name, data in self._events:
-            if name == "change":
-                yield data
+        try:
+            for name, data in self._events:
+                if name == "change":
+                    yield data
+        except DavitError:
+            if not self._is_closed:
+                raise
 
 
 class Files:
@@ -63,6 +68,7 @@ class Files:
             f"{connection['url']}/files",
             {"authorization": f"Bearer {connection['token']}", "user-agent": USER_AGENT},
         )
+        content = bytes(content) if isinstance(content, bytearray | memoryview) else content
         request = http.build_request(
             method, url, params=given(query), headers=headers, content=content, timeout=STREAM_TIMEOUT
         )

@@ -27,7 +27,7 @@ def is_unfinished(job: Job) -> bool:
 
 
 def hold(seconds: float) -> str:
-    return f"{math.ceil(min(HOLD, seconds))}s"
+    return f"{math.ceil(max(0, min(HOLD, seconds)))}s"
 
 
 class Write:
@@ -64,7 +64,7 @@ class Jobs:
     def wait(self, id: str, timeout: float = math.inf) -> Job:
         """Waits until the job has ended, whether or not it succeeded."""
         deadline = monotonic() + timeout
-        while is_unfinished(job := self._api.get_job(id, wait=hold(max(0, deadline - monotonic())))):
+        while is_unfinished(job := self._api.get_job(id, wait=hold(deadline - monotonic()))):
             if monotonic() >= deadline:
                 raise TimeoutError(f"job {id} is still {job['state']}")
         return job

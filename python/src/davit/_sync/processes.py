@@ -3,6 +3,7 @@ import builtins
 from base64 import b64encode
 from collections.abc import Generator
 from contextlib import closing
+from time import monotonic, sleep
 from typing import cast
 
 import httpx
@@ -12,6 +13,9 @@ from ..errors import DavitError
 from ..messages import Message
 from .routes import Routes
 from .transport import messages, pause_or_raise
+
+# A wait that has a time limit asks this often, in seconds, since a blocking read of a stream cannot be cut short.
+POLL = 0.5
 
 
 class Process:
@@ -42,8 +46,14 @@ class Process:
                 tries += 1
                 pause_or_raise(error, tries)
 
-    def wait(self) -> models.Ending:
-        """Waits for the process to end."""
+    def wait(self, timeout: float | None = None) -> models.Ending:
+        """Waits for the process to end. After `timeout` seconds it raises `TimeoutError`, and the process goes on."""
+        if timeout is not None:
+            deadline = monotonic() + timeout
+            while (self.info())["state"] == "running":
+                if monotonic() >= deadline:
+                    raise TimeoutError(f"process {self.id} is still running")
+                sleep(min(POLL, max(0, deadline - monotonic())))
         for message in self.stream((self.info())["offset"]):
             last = message
         return cast(models.Ending, last)
