@@ -7,6 +7,7 @@ use crate::model::record::{PendingUpdate, TemplateCopy};
 use crate::model::vocabulary::{Action, Desired, State};
 use crate::policy::queue::{self, job};
 use crate::policy::transaction::{Handle, Transaction};
+use crate::policy::volumes::snapshot;
 use crate::policy::{event, quota, timer};
 
 const FAILURES_KEPT: usize = 10;
@@ -40,7 +41,9 @@ fn report(tx: &mut Transaction, sandbox: Handle, tally: Tally) {
 
 pub fn finish(tx: &mut Transaction, sandbox: Handle, tally: Tally) {
     report(tx, sandbox, tally);
-    tx[sandbox].sandbox_mut().pending_update = None;
+    if let Some(PendingUpdate { fallback, .. }) = tx[sandbox].sandbox_mut().pending_update.take() {
+        snapshot::change_image(tx, sandbox, fallback.admission.snapshot_image.as_ref(), None);
+    }
     tx.set_text(sandbox, FALLBACK_BASE, None);
 }
 
@@ -73,7 +76,10 @@ pub fn begin(
     let earlier = tx[sandbox].sandbox_mut().pending_update.take().map(|earlier| earlier.fallback);
     let fallback = earlier.unwrap_or_else(|| {
         tx.set_text(sandbox, FALLBACK_BASE, tx.body(sandbox).base.clone());
-        tx[sandbox].sandbox().template.clone().unwrap_or_default()
+        let held = tx[sandbox].sandbox().template.clone().unwrap_or_default();
+        // The sandbox may be the last user of a build's snapshot, which it needs if it is to go back.
+        snapshot::change_image(tx, sandbox, None, held.admission.snapshot_image.as_ref());
+        held
     });
     let (rollout, dormant) = (counted_by.map(|rollout| tx[rollout].reference.clone()), tx[sandbox].parked);
     let drain_until = counted_by.map(|rollout| tx.now.plus_ms(tx[rollout].rollout().drain_timeout));
