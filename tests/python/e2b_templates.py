@@ -41,15 +41,15 @@ class Templates(unittest.TestCase):
         (self.folder / "site/link").symlink_to("index.html")
         template = (
             self.debian()
-            .set_envs({"TOOLS": "/opt/tools", "PLAIN": "$(echo ran) `x` \"'"})
+            .set_envs({"LC_ALL": "xx_XX.UTF-8", "WHO": "ada", "TOOLS": "/opt/tools", "PLAIN": "$(echo ran) `x` \"'"})
             .set_envs({"MORE": "$TOOLS/bin"})
             .run_cmd('echo "$(whoami) $PWD $MORE" >first; echo printed; echo complained >&2')
             .copy("*.txt", "texts")
             .copy("root", "/")
-            .copy("large", "/opt/data/", user="root", mode=0o604)
+            .copy("large", "$TOOLS/../data/", user="root", mode=0o604)
             .run_cmd("touch /opt/by-root", user="root")
-            .set_user("ada")
-            .set_workdir("/srv/app")
+            .set_user("$WHO")
+            .set_workdir("srv/${UNSET:-app}")
             .copy("site", "www")
             .set_start_cmd("mkdir once && sleep 1 && python3 -m http.server -d www 8000", wait_for_port(8000))
         )
@@ -69,7 +69,8 @@ class Templates(unittest.TestCase):
         self.assertEqual(run("sha256sum </opt/data/large"), f"{hashlib.sha256(large).hexdigest()}  -")
         self.assertEqual(run("ls -A / | grep -c davit-build || true"), "0")
 
-        Template.build(Template().from_template(self.name).run_cmd("echo changed >www/index.html"), f"{self.name}:next")
+        child = Template().from_template(f"{self.name}:{info.build_id}").set_workdir("/tmp")
+        Template.build(child.run_cmd("echo changed >/srv/app/www/index.html"), f"{self.name}:next")
         self.assertEqual(self.create(f"{self.name}:next")("curl -s 127.0.0.1:8000/link; whoami"), "changed\nada")
 
     def test_a_tag_points_at_one_build_until_it_is_given_to_another(self):
@@ -112,16 +113,16 @@ class Templates(unittest.TestCase):
             Template.build(template, self.name)
             self.fail("the build succeeded")
         except BuildException as error:
-            self.assertEqual(str(error), "step 2 (RUN) exited with code 7\nthe cause")
+            self.assertEqual(str(error), "step 2 (RUN): exited with code 7\nthe cause")
             self.assertIn("the cause", traceback.extract_tb(error.__traceback__)[-1].line)
         failures = [
-            (self.debian().set_start_cmd("echo broken; exit 3", wait_for_port(1)), "(?s)start command.*code 3.*broken"),
-            (self.debian().run_cmd("true", user="nobody2"), "has no nobody2"),
+            (self.debian().set_start_cmd("echo broken; exit 3", wait_for_port(1)), "(?s)start and ready.*code 3.*broken"),
+            (self.debian().run_cmd("true", user="nobody2"), "step 1 .* has no nobody2"),
             (Template().from_image(IMAGE + "x"), "its sandbox failed"),
             (Template().from_image(os.environ["BARE_IMAGE"]), "could not be installed: bash sudo"),
             (Template().from_template("nothing"), "no template `nothing`"),
             (Template().from_aws_registry("a", "id", "key", "eu"), "fromImageRegistry"),
-            (self.debian().set_user("a b"), r"steps\[0\]: its user"),
+            (self.debian().run_cmd("true", user="a b"), r"steps\[0\]: its user"),
         ]
         for template, words in failures:
             self.assertRaisesRegex(BuildException, words, Template.build, template, self.name)

@@ -1,6 +1,7 @@
 //! `Template.build`. An SDK asks for a build, uploads its files, starts it with its steps, and polls its status.
 
-use super::{Answer, not_found, read_body, recipe, tags, templates};
+use super::recipe::{self, GivenBase, GivenRecipe};
+use super::{Answer, not_found, read_body, tags, templates};
 use crate::auth::Session;
 use crate::error::ApiError;
 use crate::query::Query;
@@ -14,7 +15,8 @@ use davit_shared::model::id::Id;
 use davit_shared::model::keyring::KeyError;
 use davit_shared::model::record::{LogLine, Record, ResourceView};
 use davit_shared::model::spec::{
-    Admission, Base, BuildSpec, Cpu, DEFAULT_DISK, Fields, Invalid, Memory, Resources, SecretName, SecretSpec, Spec,
+    Admission, Base, BuildSpec, Cpu, DEFAULT_DISK, Fields, Invalid, Memory, Recipe, Resources, SecretName, SecretSpec,
+    Spec,
 };
 use davit_shared::model::time::Timestamp;
 use davit_shared::model::vocabulary::State;
@@ -56,6 +58,7 @@ pub async fn request(write: Write) -> Answer {
     }
     let (spec, (session, _)) = (BuildSpec::new(tagged.alias, tags, resources), write.without_job()?);
     checked(&spec)?;
+    templates::check_free(&session, &spec.template, &spec.tags).await?;
     let written =
         session.store.submit(&session.caller, &Request::with_spec(Verb::Post, None, &spec), &options()).await?;
     let (name, build) = (&spec.template, uuid_of(&written.view.record.id));
@@ -93,17 +96,25 @@ async fn store_login(session: &Session, login: &str) -> Result<SecretName, ApiEr
     name.parse().map_err(ApiError::internal)
 }
 
+async fn resolve(session: &Session, base: GivenBase) -> Result<Base, ApiError> {
+    Ok(match base {
+        GivenBase::Image { image, login: None } => Base::Image { image, registry_secret: None },
+        GivenBase::Image { image, login: Some(login) } => {
+            Base::Image { image, registry_secret: Some(store_login(session, &login).await?) }
+        }
+        // A template that is missing fails the build, so that the SDK points at the line which named it.
+        GivenBase::Template(name) => {
+            Base::Template(templates::find(session, &name).await?.map_or(name, |it| it.name).template())
+        }
+    })
+}
+
 pub async fn start(Path(path): Path<(String, String)>, write: Write) -> Answer {
-    let (recipe, login) = read_body(&write, recipe::read)?.ok_or_else(|| ApiError::internal("a recipe has no base"))?;
-    let (session, _) = write.without_job()?;
+    let given = read_body(&write, recipe::read)?.ok_or_else(|| ApiError::internal("a recipe has no base"))?;
+    let (GivenRecipe { base, steps, start }, (session, _)) = (given, write.without_job()?);
     let (record, mut spec, _) = read(&session, &path, 0).await?;
-    spec.recipe = Some(recipe);
+    spec.recipe = Some(Recipe { base: resolve(&session, base).await?, steps, start });
     checked(&spec)?;
-    if let (Some(Base::Image { registry_secret, .. }), Some(login)) =
-        (spec.recipe.as_mut().map(|it| &mut it.base), login)
-    {
-        *registry_secret = Some(store_login(&session, &login).await?);
-    }
     let request = Request::with_spec(Verb::Put, Some(record.id.as_str()), &spec);
     session.store.submit(&session.caller, &request, &options()).await?;
     Ok(StatusCode::ACCEPTED.into_response())

@@ -1,6 +1,6 @@
 //! Reads the body that starts a build. E2B gives each step as a type and a list of arguments.
 
-use davit_shared::model::spec::{Base, BuildStep, Fields, Invalid, MAX_STEPS, Recipe, StartCommands, TaggedName};
+use davit_shared::model::spec::{BuildStep, Fields, Image, Invalid, MAX_STEPS, StartCommands, TaggedName};
 use std::fmt::Display;
 use std::str::FromStr;
 
@@ -73,8 +73,19 @@ fn read_login(fields: &mut Fields<'_>) -> Result<String, &'static str> {
     .ok_or("lacks a part of its login")
 }
 
-/// Returns the recipe, and the login for its image if there is one.
-pub fn read(fields: &mut Fields<'_>, invalid: &mut Invalid) -> Option<(Recipe, Option<String>)> {
+/// A recipe's base as it was given. The store has yet to find the template, or to keep the login.
+pub enum GivenBase {
+    Image { image: Image, login: Option<String> },
+    Template(TaggedName),
+}
+
+pub struct GivenRecipe {
+    pub base: GivenBase,
+    pub steps: Vec<BuildStep>,
+    pub start: Option<StartCommands>,
+}
+
+pub fn read(fields: &mut Fields<'_>, invalid: &mut Invalid) -> Option<GivenRecipe> {
     fields.take::<bool>("force");
     let login = fields.nested("fromImageRegistry", read_login);
     let login = login.and_then(|login| login.map_err(|why| invalid.note("fromImageRegistry", why)).ok());
@@ -85,11 +96,9 @@ pub fn read(fields: &mut Fields<'_>, invalid: &mut Invalid) -> Option<(Recipe, O
     let start = StartCommands { start: fields.take("startCmd"), ready: fields.take("readyCmd") };
     let start = Some(start).filter(|it| it.start.is_some() || it.ready.is_some());
     let base = match (fields.take("fromImage"), fields.take::<String>("fromTemplate")) {
-        (Some(image), None) => Ok(Base::Image { image, registry_secret: None }),
-        (None, Some(name)) => {
-            name.parse().map(|name: TaggedName| Base::Template(name.template())).map_err(|why| ("fromTemplate", why))
-        }
+        (Some(image), None) => Ok(GivenBase::Image { image, login }),
+        (None, Some(name)) => name.parse().map(GivenBase::Template).map_err(|why| ("fromTemplate", why)),
         _ => Err(("fromImage", "is required, or else `fromTemplate`, and not both".into())),
     };
-    Some((Recipe { base: base.map_err(|(field, why)| invalid.note(field, why)).ok()?, steps, start }, login))
+    Some(GivenRecipe { base: base.map_err(|(field, why)| invalid.note(field, why)).ok()?, steps, start })
 }

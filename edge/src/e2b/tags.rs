@@ -39,12 +39,13 @@ fn read(write: &Write, field: &'static str) -> Result<(TaggedName, BTreeSet<Tag>
 pub async fn assign(write: Write) -> Answer {
     let ((target, tags), checked) = (read(&write, "target")?, write.check("")?);
     let session = &checked.session;
+    templates::check_free(session, &target.alias, &tags).await?;
     let assign = || async {
         let missing = || not_found(format!("there is no template `{target}`"));
         let source = templates::find(session, &target).await?.ok_or_else(missing)?;
         let (build, draft) = (source.build(), Draft::parse(source.spec()).map_err(ApiError::internal)?);
-        let names = tags.iter().map(|tag| TaggedName { alias: source.name.alias.clone(), tag: tag.clone() }).collect();
-        let requests = session.store.plan_tags(&session.caller, (&build, &draft), names).await?;
+        let (source, names) = ((&build, &draft, draft.resources()), (&target.alias, &tags));
+        let requests = session.store.plan_tags(&session.caller, source, names).await?;
         Ok(session.store.submit_all(&session.caller, &requests).await.map(|()| build))
     };
     let build = retry_if_stale(&checked, assign).await?;

@@ -10,10 +10,11 @@ use axum::response::IntoResponse;
 use davit_shared::model::e2b::uuid_of;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::ResourceView;
-use davit_shared::model::spec::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Invalid, TaggedName};
+use davit_shared::model::spec::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Invalid, Tag, TaggedName};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Filter, Request, Verb};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 /// One of Davit's templates, with its name and its tag at E2B.
 pub struct Tagged {
@@ -87,6 +88,16 @@ async fn matching(session: &Session, text: &str) -> Result<Vec<Tagged>, ApiError
     }
 }
 
+/// Refuses tags whose names a snapshot has, since the SDKs create from both and delete both in the same way.
+pub async fn check_free(session: &Session, alias: &Alias, tags: &BTreeSet<Tag>) -> Result<(), ApiError> {
+    for name in tags.iter().map(|tag| TaggedName { alias: alias.clone(), tag: tag.clone() }.to_string()) {
+        if !snapshots::find(session, &name).await?.is_empty() {
+            return Err(ApiError::new(StatusCode::CONFLICT, "name_taken", format!("a snapshot is called `{name}`")));
+        }
+    }
+    Ok(())
+}
+
 pub async fn exists(session: Session, Target(name): Target) -> Answer {
     let id = match matching(&session, &name).await?.first() {
         Some(template) => template.name.alias.to_string(),
@@ -102,16 +113,21 @@ pub async fn delete_all(session: &Session, templates: impl Iterator<Item = &Tagg
     Ok(session.store.submit_all(&session.caller, &Vec::from_iter(templates.map(delete))).await?)
 }
 
-/// Deletes a snapshot, or else a template.
+/// Deletes a snapshot or a template. The SDKs do not say which they mean.
 pub async fn delete(session: Session, Target(name): Target) -> Answer {
     let snapshots = snapshots::find(&session, snapshots::without_default_tag(&name)).await?;
-    for snapshot in &snapshots {
-        super::delete(&session, Kind::Snapshot, snapshot.record.id.as_str()).await?;
-    }
-    if snapshots.is_empty() {
-        let found = Some(matching(&session, &name).await?).filter(|found| !found.is_empty());
-        let found = found.ok_or_else(|| not_found(format!("there is no template or snapshot `{name}`")))?;
-        delete_all(&session, found.iter()).await?;
+    match (&snapshots[..], &matching(&session, &name).await?[..]) {
+        ([], []) => return Err(not_found(format!("there is no template or snapshot `{name}`"))),
+        ([], templates) => delete_all(&session, templates.iter()).await?,
+        (snapshots, []) => {
+            for snapshot in snapshots {
+                super::delete(&session, Kind::Snapshot, snapshot.record.id.as_str()).await?;
+            }
+        }
+        _ => {
+            let why = format!("a template and a snapshot are both called `{name}`; delete either with `davit rm`");
+            return Err(ApiError::new(StatusCode::CONFLICT, "name_taken", why));
+        }
     }
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -3,11 +3,12 @@
 use super::{BuildChange, Caller, Changes, Error, Filter, Lease, Listing, Refusal, Request, Store, Verb};
 use crate::model::id::Id;
 use crate::model::record::{LogLine, ResourceView};
-use crate::model::spec::{Alias, BUILD_LABEL, Draft, Invalid, TaggedName};
+use crate::model::spec::{Alias, BUILD_LABEL, Draft, Invalid, Resources, Tag, TaggedName};
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::queue::holder;
 use crate::policy::transaction::{Depth, Transaction};
 use crate::policy::{build, request, view};
+use std::collections::BTreeSet;
 
 impl From<Invalid> for Refusal {
     fn from(invalid: Invalid) -> Self {
@@ -60,18 +61,22 @@ impl Store {
         Ok(Some((draft, found.record.generation)))
     }
 
-    /// The requests that point each name at a build, with the generations that they were made from.
+    /// The requests that point each of a name's tags at a build, with the generations that they were made from.
     pub async fn plan_tags(
         &self,
         caller: &Caller,
-        (build, draft): (&Id, &Draft),
-        names: Vec<TaggedName>,
+        (build, draft, asked): (&Id, &Draft, Resources),
+        (alias, tags): (&Alias, &BTreeSet<Tag>),
     ) -> Result<Vec<(Request, Option<u64>)>, Error> {
+        let (default, _) = self.find_draft(caller, TaggedName::from(alias.clone()).template().as_str()).await?.unzip();
         let mut requests = Vec::new();
-        for name in names {
+        for tag in tags {
+            let name = TaggedName { alias: alias.clone(), tag: tag.clone() };
             let template = name.template();
             let (current, generation) = self.find_draft(caller, template.as_str()).await?.unzip();
-            let spec = draft.template(&name, build, current).map_err(|invalid| Error::Refused(invalid.into()))?;
+            let spec = draft
+                .template(&name, (build, asked), [current.as_ref(), default.as_ref()])
+                .map_err(|invalid| Error::Refused(invalid.into()))?;
             requests.push((Request::with_spec(Verb::Put, Some(template.as_str()), &spec), generation.or(Some(0))));
         }
         Ok(requests)

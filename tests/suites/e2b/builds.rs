@@ -5,7 +5,7 @@ use super::passes;
 use davit_tests::api::Api;
 use davit_tests::e2b::{Addressing, ForE2b, STORE};
 use davit_tests::lab::{Registry, source};
-use davit_tests::stack::Stack;
+use davit_tests::stack::{Stack, with};
 use davit_tests::{assert_mentions, text, until};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -193,6 +193,16 @@ async fn each_step_runs_once_though_sidecars_are_killed_and_a_cancel_ends_a_runn
     assert_eq!((&ended["status"], printed), (&json!("ready"), vec!["first", "second", "third"]), "{ended:#}");
     stack.put("a", &json!({"template": "app"})).await.succeeded();
     assert_eq!(stack.shell("a", "cat /home/user/seen").await, "unspeakable!\n");
+
+    // The sandbox is the first build's last user, and still needs it after a rollout has failed.
+    let build = request(&stack.api).await;
+    start(&stack.api, &build, &image, json!([])).await;
+    assert_eq!(until_ended(&stack.api, &build).await["status"], "ready");
+    let broken = with(stack.api.read("/v1/templates/app").await["spec"].clone(), json!({"command": "exit 1"}));
+    stack.put_template("app", &with(broken, json!({"health": {"exec": "false"}}))).await;
+    stack.api.post("/v1/templates/app/rollout?wait=60s", &json!({})).await.job_ended("failed");
+    stack.until_state("a", "ready").await;
+    assert_eq!(stack.api.list("/v1/snapshots?state=ready").await.len(), 2);
     stack.delete("a").await;
 
     let build = request(&stack.api).await;
@@ -201,7 +211,7 @@ async fn each_step_runs_once_though_sidecars_are_killed_and_a_cancel_ends_a_runn
     let running = stack.api.list("/v1/builds?state=running").await.remove(0);
     assert!(davit_tests::lab::run(&mut stack.cli(&["get", "builds"])).ok().contains(text(&running["id"])));
     cancel(&stack.api, &running).await;
-    assert_eq!(stack.api.read("/v1/templates/app").await["revision"], 1);
+    assert_eq!(stack.api.read("/v1/templates/app").await["revision"], 3);
     stack.delete_template("app").await;
     until_tidy(&stack, &stack.api).await;
     stack.check().await;

@@ -67,7 +67,6 @@ pub use alias::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Tag, TaggedName};
 pub use blueprint::{Blueprint, ENV_FILE, digest};
 pub use build::{
     BUILD_LABEL, Base, BuildSpec, BuildStep, Draft, FilesHash, MAX_STEPS, MAX_TAGS, Recipe, StartCommands,
-    start_command,
 };
 pub use capabilities::Capabilities;
 pub use constraints::{Constraints, NodeSelector};

@@ -105,8 +105,8 @@ pub fn settle(tx: &mut Transaction, Ending { lease, changes, outcome }: &Ending)
         wait_queue::leave(tx, record);
     }
     tx[record].waiting_for = reason.cloned();
-    // A flow's job lasts as long as the flow does, so only leases that are lost in a row count against the job.
-    if let Some(job) = job.filter(|_| tx[record].kind == Kind::Flow) {
+    // A flow's or a build's job lasts as long as its steps, so only leases that are lost in a row count against the job.
+    if let Some(job) = job.filter(|_| matches!(tx[record].kind, Kind::Flow | Kind::Build)) {
         tx[job].job_details_mut().lost_leases = 0;
     }
     let is_done = matches!(outcome, Outcome::Done { .. });

@@ -1,6 +1,6 @@
 //! A build. Its steps run in an ordinary sandbox, whose snapshot then becomes a template for each of its tags.
 //!
-//! - `plan` says what each step is. `steps.sh` has those that Davit writes itself.
+//! - `plan` says what each step is. `run.sh` and `steps.sh` are what it runs in the sandbox.
 //! - `process` runs one through the sandbox's `guest`, and `output` makes lines of what it prints.
 
 mod guest;
@@ -15,7 +15,8 @@ use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{BuildProgress, Project, Record, ResourceView};
 use davit_shared::model::spec::{
-    Admission, Alias, Base, BuildSpec, Draft, Invalid, Purpose, Recipe, SnapshotFields, SnapshotSpec, Spec, TaggedName,
+    Admission, Alias, Base, BuildSpec, Draft, Invalid, Purpose, Recipe, SnapshotFields, SnapshotSpec, Spec, Tag,
+    TaggedName,
 };
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{self, BuildChange, Caller, Changes, Outcome, Refusal, Refused, Request, Verb};
@@ -50,6 +51,14 @@ fn refused(error: WorkError) -> WorkError {
         Refused::RedisFull | Refused::Upgrading | Refused::NewerFormat => error,
         _ => failure(&code.to_string(), path.iter().map(|path| format!("{path}: ")).collect::<String>() + message),
     }
+}
+
+/// Has a failure say which step it is of.
+fn naming(step: Step, number: usize, mut error: WorkError) -> WorkError {
+    if let WorkError::Failed { failure, .. } = &mut error {
+        failure.message = format!("{}: {}", step.subject(number), failure.message);
+    }
+    error
 }
 
 /// Deletes a template's uploads, unless one of its builds has yet to end. They are listed first, so that those of a build
@@ -109,6 +118,10 @@ impl BuildWork {
         self.record.build().progress.clone()
     }
 
+    fn step<'a>(&self, recipe: &'a Recipe, number: usize) -> Step<'a> {
+        plan::step(recipe, self.draft.start_script(recipe, &self.record.build().progress.context).is_some(), number)
+    }
+
     fn wait_for_recipe(&self, work: &Work) -> WorkError {
         match (self.record.created_at + LONGEST_WAIT_FOR_RECIPE).since(work.now()) {
             Duration::ZERO => failure("timeout", "its client did not send its steps within 2 hours"),
@@ -130,18 +143,20 @@ impl BuildWork {
     async fn go_on(&mut self, work: &mut Work, recipe: &Recipe, mut change: BuildChange) -> Result<(), WorkError> {
         let number = change.progress.step + 1;
         change.progress = BuildProgress { step: number, offset: None, ..change.progress };
-        change.title = plan::step(recipe, number).title(recipe, number);
+        change.title = self.step(recipe, number).title(recipe, number);
         self.store(work, State::Running, change).await
     }
 
     async fn take_step(&mut self, work: &mut Work, recipe: &Recipe) -> Result<(), WorkError> {
         let progress = self.progress();
         let Some(sandbox) = &progress.sandbox else { return self.begin(work, recipe).await };
-        let step = plan::step(recipe, progress.step);
-        match (step.process(&progress.context), &progress.snapshot) {
+        let step = self.step(recipe, progress.step);
+        match (step.process(recipe, &self.draft, &progress.context), &progress.snapshot) {
             (Some(process), _) => {
                 self.wait_until_ready(work, Kind::Sandbox, sandbox).await?;
-                self.run_process(work, recipe, sandbox, process).await
+                self.run_process(work, recipe, sandbox, process)
+                    .await
+                    .map_err(|error| naming(step, progress.step, error))
             }
             (None, None) => self.take_snapshot(work, sandbox).await,
             (None, Some(snapshot)) if step == Step::Snapshot => {
@@ -165,9 +180,10 @@ impl BuildWork {
                 find(name.as_str()).await?.ok_or_else(missing)?.0
             }
         };
-        // A tag's own template comes first, so that its operator's rules hold for its build too.
-        let mut current = None;
-        for name in self.names().into_iter().chain([self.spec.template.clone().into()]) {
+        // The sandbox obeys the rules of the tag `default`, unless the build is only for tags that have their own.
+        let (default, mut current) = (Tag::default(), None);
+        for tag in self.spec.tags.get(&default).into_iter().chain(&self.spec.tags).chain([&default]) {
+            let name = TaggedName { alias: self.spec.template.clone(), tag: tag.clone() };
             if current.is_none() {
                 current = find(name.template().as_str()).await?;
             }
@@ -183,10 +199,6 @@ impl BuildWork {
             ..BuildChange::default()
         };
         self.store(work, State::Running, change).await
-    }
-
-    fn names(&self) -> Vec<TaggedName> {
-        self.spec.tags.iter().map(|tag| TaggedName { alias: self.spec.template.clone(), tag: tag.clone() }).collect()
     }
 
     /// Passes if the build's sandbox or its snapshot is ready. A new reason to wait is logged, since SDKs show only the log.
@@ -226,7 +238,8 @@ impl BuildWork {
     async fn publish(&mut self, work: &mut Work, recipe: &Recipe, snapshot: &Id) -> Result<(), WorkError> {
         let progress = self.progress();
         let draft = self.draft.clone().finish(recipe, &progress.context, snapshot);
-        let requests = work.services.store.plan_tags(&self.caller, (&self.record.id, &draft), self.names()).await?;
+        let (built, names) = ((&self.record.id, &draft, self.spec.resources), (&self.spec.template, &self.spec.tags));
+        let requests = work.services.store.plan_tags(&self.caller, built, names).await?;
         self.store(work, State::Succeeded, BuildChange { progress, requests, ..BuildChange::default() }).await
     }
 }

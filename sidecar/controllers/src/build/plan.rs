@@ -2,17 +2,15 @@
 
 use davit_guest_protocol::ProcessConfig;
 use davit_shared::model::record::BuildContext;
-use davit_shared::model::spec::{Base, BuildStep, FilesHash, Recipe, StartCommands, start_command};
-use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use davit_shared::model::shell::quoted;
+use davit_shared::model::spec::{Base, BuildStep, Draft, FilesHash, Recipe, Text};
 
-/// A snapshot leaves out the names at the top that begin with `.davit-`.
-const STAGING: &str = "/.davit-build";
+/// This is in the folder that `steps.sh` calls `staging`.
 pub const ARCHIVE: &str = "/.davit-build/archive";
 const READY_TIMEOUT_MS: u64 = 10 * 60 * 1000;
 const TITLE_CHARACTERS: usize = 300;
 /// The variables are stored with each write of the build's progress.
-const MAX_ENV_BYTES: usize = 256 * 1024;
+const MAX_CONTEXT_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step<'a> {
@@ -22,59 +20,58 @@ pub enum Step<'a> {
     Finalize,
     /// This comes before the start command is tried, since each sandbox runs that anew and must not find its traces.
     Snapshot,
-    TryStart(&'a StartCommands),
+    TryStart,
     Publish,
 }
 
-pub fn step(recipe: &Recipe, number: usize) -> Step<'_> {
+pub fn step(recipe: &Recipe, has_start: bool, number: usize) -> Step<'_> {
     let own = recipe.steps.iter().map(Step::Own);
     let all = [Step::Prepare].into_iter().chain(own).chain([Step::Finalize, Step::Snapshot]);
-    all.chain(recipe.start.iter().map(Step::TryStart)).nth(number).unwrap_or(Step::Publish)
+    all.chain(has_start.then_some(Step::TryStart)).nth(number).unwrap_or(Step::Publish)
 }
 
 /// The part of a copy's source that has no pattern in it. All that the archive has under it is copied.
 fn fixed_part(source: &str) -> String {
-    let is_fixed = |part: &&str| !part.contains(['*', '?', '[', '{']);
-    let fixed: Vec<_> = source.split('/').take_while(is_fixed).collect();
-    resolve("/", &format!("./{}", fixed.join("/"))).trim_start_matches('/').into()
-}
-
-/// The absolute path, with no `.` or `..`.
-fn resolve(base: &str, path: &str) -> String {
-    let mut resolved = PathBuf::new();
-    for part in Path::new(base).join(path).components() {
-        if part == Component::ParentDir { _ = resolved.pop() } else { resolved.push(part) }
+    let mut fixed = Vec::new();
+    for part in source.split('/').take_while(|part| !part.contains(['*', '?', '[', '{'])) {
+        match part {
+            "" | "." => {}
+            ".." => _ = fixed.pop(),
+            name => fixed.push(name),
+        }
     }
-    resolved.to_string_lossy().into()
+    fixed.join("/")
 }
 
-/// As at E2B, a first relative `WORKDIR` is from the top.
-fn new_workdir(context: &BuildContext, path: &str) -> String {
-    resolve(context.workdir.as_deref().unwrap_or("/"), path)
-}
-
-/// A value in double quotes, so that the shell replaces its variables and runs nothing in it.
-fn quoted(value: &str) -> String {
-    let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`").replace("$(", r"\$(");
+/// Text in double quotes, so that the shell replaces its variables and runs nothing in it.
+fn with_variables(text: &Text) -> String {
+    let escaped = text.as_str().replace('\\', r"\\").replace('"', "\\\"").replace('`', r"\`").replace("$(", r"\$(");
     format!("\"{escaped}\"")
 }
 
-fn as_root(command: &[&str], env: BTreeMap<String, String>) -> ProcessConfig {
-    let command = command.iter().map(|word| (*word).into()).collect();
-    ProcessConfig { command, env, user: Some("0".into()), workdir: Some("/".into()), ..ProcessConfig::default() }
-}
-
-/// Calls a function of `steps.sh`.
-fn function(arguments: &[&str]) -> ProcessConfig {
-    let command = [&["/bin/sh", "-c", include_str!("steps.sh"), "sh"], arguments].concat();
-    let path = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-    as_root(&command, [("STAGING".into(), STAGING.into()), ("PATH".into(), path.into())].into())
+/// Calls a function of `steps.sh` as root. Each argument has been quoted for the shell.
+fn function(name: &str, arguments: &[String], context: &BuildContext) -> ProcessConfig {
+    let command = ["/bin/sh", "-c", include_str!("steps.sh"), "sh", &format!("{name} {}", arguments.join(" "))];
+    let (user, workdir) = (Some("0".into()), Some("/".into()));
+    ProcessConfig {
+        command: command.map(String::from).into(),
+        env: context.env.clone(),
+        user,
+        workdir,
+        ..Default::default()
+    }
 }
 
 fn as_user(command: Vec<String>, user: &str, context: &BuildContext) -> ProcessConfig {
     let name = user.split(':').next().unwrap_or_default();
     let env = ["USER", "LOGNAME"].map(|variable| (variable.into(), name.into())).into_iter().chain(context.env.clone());
-    ProcessConfig { command, user: Some(user.into()), ..as_root(&[], env.collect()) }
+    ProcessConfig {
+        command,
+        env: env.collect(),
+        user: Some(user.into()),
+        workdir: Some("/".into()),
+        ..Default::default()
+    }
 }
 
 impl<'a> Step<'a> {
@@ -97,7 +94,7 @@ impl<'a> Step<'a> {
             }
             Self::Finalize => "Setting permissions".into(),
             Self::Snapshot => "Taking a snapshot".into(),
-            Self::TryStart(_) => "Trying the start command and the ready command".into(),
+            Self::TryStart => "Trying the start command and the ready command".into(),
             Self::Publish => return None,
         };
         Some(title.chars().take(TITLE_CHARACTERS).collect())
@@ -108,7 +105,7 @@ impl<'a> Step<'a> {
         match self {
             Self::Prepare => "preparing the base".into(),
             Self::Own(step) => format!("step {number} ({})", keyword(step)),
-            Self::TryStart(_) => "the start command, or the wait for the ready command,".into(),
+            Self::TryStart => "trying the start and ready commands".into(),
             Self::Finalize | Self::Snapshot | Self::Publish => "finishing the template".into(),
         }
     }
@@ -120,62 +117,62 @@ impl<'a> Step<'a> {
 
     /// Whether the process's output is for [`Self::context_after`], and not for the log.
     pub fn prints_values(self) -> bool {
-        matches!(self, Self::Own(BuildStep::Env(_)))
+        matches!(self, Self::Own(BuildStep::Env(_) | BuildStep::Workdir(_) | BuildStep::User(_)))
+    }
+
+    /// Whether an error may have the process's output. The shell quotes a variable's value that it cannot read.
+    pub fn may_show_output(self) -> bool {
+        !matches!(self, Self::Own(BuildStep::Env(_)))
     }
 
     /// The step's process, if it has one.
-    pub fn process(self, context: &BuildContext) -> Option<ProcessConfig> {
+    pub fn process(self, recipe: &Recipe, draft: &Draft, context: &BuildContext) -> Option<ProcessConfig> {
         let (user, workdir) = (context.user.as_str(), context.workdir.as_deref().unwrap_or_default());
+        let call = |name, arguments: &[String]| function(name, arguments, context);
         Some(match self {
-            Self::Prepare => function(&["prepare"]),
+            Self::Prepare => call("prepare", &[]),
             Self::Own(BuildStep::Run { command, user: own }) => {
-                let script = r#"exec 2>&1; cd "${1:-$HOME}" && exec /bin/bash -lc "$2""#;
-                let command = ["/bin/sh", "-c", script, "sh", workdir, command.as_str()].map(String::from);
-                as_user(command.into(), own.as_ref().map_or(user, |own| own.as_str()), context)
+                let command = ["/bin/sh", "-c", include_str!("run.sh"), "sh", workdir, command.as_str()];
+                as_user(command.map(String::from).into(), own.as_ref().map_or(user, |own| own.as_str()), context)
             }
             Self::Own(BuildStep::Copy { source, destination, owner, mode, .. }) => {
-                let owner = owner.as_ref().map_or(user, |owner| owner.as_str());
-                let mode = mode.as_ref().map_or("", |mode| mode.as_str());
-                function(&["copy", &fixed_part(source.as_str()), destination.as_str(), owner, mode, user, workdir])
+                let (source, destination) = (quoted(&fixed_part(source.as_str())), with_variables(destination));
+                let owner = owner.as_ref().map_or_else(|| quoted(user), with_variables);
+                let mode = quoted(mode.as_ref().map_or("", |mode| mode.as_str()));
+                call("copy", &[source, destination, owner, mode, quoted(user), quoted(workdir)])
             }
             Self::Own(BuildStep::Env(variables)) => {
-                let values: Vec<_> = variables.iter().map(|(_, value)| quoted(value.as_str())).collect();
-                let script = r#"for value; do eval "printf '%s\\0' $value" || exit; done"#;
-                let command = ["/bin/bash", "-c", script, "bash"].into_iter().chain(values.iter().map(String::as_str));
-                as_root(&Vec::from_iter(command), context.env.clone())
+                call("print_values", &Vec::from_iter(variables.iter().map(|(_, value)| with_variables(value))))
             }
             Self::Own(BuildStep::Workdir(path)) => {
-                function(&["make_folder", &new_workdir(context, path.as_str()), user])
+                call("set_workdir", &[with_variables(path), quoted(user), quoted(workdir)])
             }
-            Self::Own(BuildStep::User(user)) => function(&["add_user", user.as_str()]),
-            Self::Finalize => function(&["finalize"]),
-            Self::TryStart(commands) => ProcessConfig {
-                workdir: context.workdir.clone().or(Some("/".into())),
-                timeout_ms: Some(READY_TIMEOUT_MS),
-                ..as_user(start_command(commands, "exit 0"), user, context)
-            },
+            Self::Own(BuildStep::User(user)) => call("set_user", &[with_variables(user)]),
+            Self::Finalize => call("finalize", &[]),
+            Self::TryStart => {
+                let command = [draft.start_script(recipe, context)?, vec!["exit 0".into()]].concat();
+                ProcessConfig { timeout_ms: Some(READY_TIMEOUT_MS), ..as_user(command, user, context) }
+            }
             Self::Snapshot | Self::Publish => return None,
         })
     }
 
-    /// The context once the step's process has succeeded, with this output.
+    /// The context once the step's process has succeeded, with this output. Each value in the output has a NUL on both sides,
+    /// since a warning may come first.
     pub fn context_after(self, mut context: BuildContext, output: &str) -> Result<BuildContext, &'static str> {
-        match self {
-            Self::Own(BuildStep::Env(variables)) => {
-                let values: Vec<_> = output.split_terminator('\0').map(String::from).collect();
-                let is_whole = values.len() == variables.len();
+        let mut values: Vec<_> = output.split('\0').skip(1).map(String::from).collect();
+        values.pop();
+        match (self, &values[..]) {
+            (Self::Own(BuildStep::Env(variables)), _) if variables.len() == values.len() => {
                 context.env.extend(variables.iter().map(|(name, _)| name.clone()).zip(values));
-                if !is_whole
-                    || context.env.iter().map(|(name, it)| name.len() + it.len()).sum::<usize>() > MAX_ENV_BYTES
-                {
-                    return Err("set variables that cannot be read, or have more than 256 KiB together");
-                }
             }
-            Self::Own(BuildStep::Workdir(path)) => context.workdir = Some(new_workdir(&context, path.as_str())),
-            Self::Own(BuildStep::User(user)) => context.user = user.to_string(),
+            (Self::Own(BuildStep::Workdir(_)), [path]) => context.workdir = Some(path.clone()),
+            (Self::Own(BuildStep::User(_)), [user]) => context.user = user.clone(),
+            _ if self.prints_values() => return Err("gave an answer that cannot be read"),
             _ => {}
         }
-        Ok(context)
+        let fits = serde_json::json!(context).to_string().len() <= MAX_CONTEXT_BYTES;
+        if fits { Ok(context) } else { Err("leaves more than 256 KiB of variables") }
     }
 }
 
@@ -205,9 +202,12 @@ mod tests {
         let values = plain.into_iter().chain(["/bin:$OLD", "${OLD}x"]).enumerate();
         let step = BuildStep::Env(values.map(|(index, it)| (format!("V{index}"), it.parse().unwrap())).collect());
         let context = BuildContext { env: [("OLD".into(), "old".into())].into(), ..BuildContext::default() };
-        let ProcessConfig { command, env, .. } = Step::Own(&step).process(&context).unwrap();
+        let recipe = Recipe { base: Base::Template("a".parse().unwrap()), steps: Vec::new(), start: None };
+        let ProcessConfig { command, env, .. } =
+            Step::Own(&step).process(&recipe, &Draft::default(), &context).unwrap();
         let printed = std::process::Command::new(&command[0]).args(&command[1..]).envs(env).output().unwrap().stdout;
-        let after = Step::Own(&step).context_after(context, str::from_utf8(&printed).unwrap()).unwrap();
+        let after =
+            Step::Own(&step).context_after(context, &format!("warning{}", str::from_utf8(&printed).unwrap())).unwrap();
         let expected = [&["old"], &plain[..6], &["$(echo ran)", "/bin:old", "oldx"]].concat();
         assert_eq!(Vec::from_iter(after.env.values()), expected);
     }

@@ -1,7 +1,7 @@
 //! Takes one step's process from its start to its end, over as many leases as that needs.
 
 use super::guest::Guest;
-use super::{BuildWork, POLL, failure, output, plan};
+use super::{BuildWork, POLL, failure, output};
 use crate::Work;
 use crate::allocation::semaphores;
 use davit_engine::WorkError;
@@ -43,7 +43,7 @@ impl BuildWork {
         process: ProcessConfig,
     ) -> Result<(), WorkError> {
         let mut progress = self.progress();
-        let (step, id) = (plan::step(recipe, progress.step), format!("step-{}", progress.step));
+        let (step, id) = (self.step(recipe, progress.step), format!("step-{}", progress.step));
         let files = step.files().filter(|_| progress.offset.is_none());
         work.enter(None, &semaphores::of_build(&self.record.project, files.is_some())).await?;
         if let Some(hash) = files {
@@ -58,7 +58,7 @@ impl BuildWork {
         let error = match printed.ending.as_ref().filter(|ending| ending.exit_code != Some(0)) {
             Some(ending) => {
                 let last = guest.read(&id, offset.saturating_sub(LAST_BYTES)).await?.bytes;
-                Some(step_failed(step.subject(progress.step), ending, if step.prints_values() { &[] } else { &last }))
+                Some(step_failed(ending, if step.may_show_output() { &last } else { &[] }))
             }
             None => None,
         };
@@ -72,21 +72,20 @@ impl BuildWork {
             (None, None) => Err(WorkError::waiting(format!("step {} to end", progress.step), POLL)),
             (None, Some(_)) => {
                 let after = step.context_after(progress.context, &String::from_utf8_lossy(&printed.bytes));
-                progress.context =
-                    after.map_err(|why| failure("step_failed", format!("{} {why}", step.subject(progress.step))))?;
+                progress.context = after.map_err(|why| failure("step_failed", why))?;
                 self.go_on(work, recipe, BuildChange { progress, ..BuildChange::default() }).await
             }
         }
     }
 }
 
-fn step_failed(subject: String, ending: &Ending, last: &[u8]) -> Failure {
+fn step_failed(ending: &Ending, last: &[u8]) -> Failure {
     let cause = match ending {
         Ending { timed_out: true, .. } => "took more than 10 minutes".into(),
         Ending { oom_killed: true, .. } => "ran out of memory; give the build more".into(),
         Ending { exit_code, .. } => format!("exited with code {}", exit_code.unwrap_or(Ending::KILLED)),
     };
     let logs = String::from_utf8_lossy(&last[last.len().saturating_sub(LAST_BYTES as usize)..]).trim().to_owned();
-    let failure = Failure::bare("step_failed", format!("{subject} {cause}"));
+    let failure = Failure::bare("step_failed", cause);
     Failure { exit_code: ending.exit_code, logs: Some(logs).filter(|logs| !logs.is_empty()), ..failure }
 }

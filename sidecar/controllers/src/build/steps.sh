@@ -1,8 +1,12 @@
 # shellcheck shell=sh
-# What a build does in its sandbox. The first argument names a function, and the others are that function's.
-# STAGING is a folder for a copy's archive and its files.
-set -eu
+# What a build does in its sandbox, as root. $1 has a function's name and its arguments, each quoted for the shell.
 exec 2>&1
+# The arguments may name the build's variables, so they are read before this script sets any.
+eval "set --; set -- $1" || exit
+set -eu
+export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+# A snapshot leaves out the names at the top that begin with `.davit-`.
+staging=/.davit-build
 
 has() { command -v "$1" >/dev/null; }
 
@@ -46,6 +50,13 @@ add_user() {
   esac
 }
 
+print_values() { printf '%s\0' '' "$@"; }
+
+set_user() {
+  add_user "$1"
+  print_values "$1"
+}
+
 prepare() {
   install_packages
   add_user user
@@ -63,7 +74,19 @@ with_group() {
 
 # make_folder PATH OWNER gives the owner only the folders that it makes.
 make_folder() {
-  [ -d "$1" ] || { make_folder "$(dirname "$1")" "$2" && mkdir -p "$1" && chown "$(with_group "$2")" "$1"; }
+  [ -d "$1" ] || make_folder "$(dirname "$1")" "$2"
+  [ -d "$1" ] || { mkdir "$1" && chown "$(with_group "$2")" "$1"; }
+}
+
+# set_workdir PATH USER WORKDIR. As at E2B, a first relative path is from the top.
+set_workdir() {
+  case $1 in
+    /*) folder=$1 ;;
+    *) folder=${3%/}/$1 ;;
+  esac
+  make_folder "$folder" "$2"
+  cd "$folder"
+  print_values "$PWD"
 }
 
 # move FROM TO replaces a file or a link. A folder that is there keeps its owner, its mode and its other files.
@@ -82,10 +105,10 @@ move() {
 
 # copy SOURCE DESTINATION OWNER MODE USER WORKDIR. A relative destination is from WORKDIR, or else from USER's home.
 copy() {
-  rm -rf "$STAGING/files"
-  mkdir "$STAGING/files"
-  tar -xpf "$STAGING/archive" -C "$STAGING/files"
-  from=$STAGING/files${1:+/$1} to=$2
+  rm -rf "$staging/files"
+  mkdir "$staging/files"
+  tar -xpf "$staging/archive" -C "$staging/files"
+  from=$staging/files${1:+/$1} to=$2
   [ -e "$from" ] || [ -L "$from" ] || fail "The upload has no $1."
   case $to in
     /*) ;;
@@ -100,7 +123,7 @@ copy() {
     make_folder "$(dirname "$to")" "$3"
   fi
   move "$from" "$to"
-  rm -rf "$STAGING"
+  rm -rf "$staging"
 }
 
 home_of() {

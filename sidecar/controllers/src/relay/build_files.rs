@@ -25,8 +25,8 @@ pub async fn store(
 ) -> Result<Vec<Frame>, RelayError> {
     let installation = services.store.installation().await?.ok_or_else(RelayError::called_off)?;
     let uploads = services.transfers.snapshot_store()?.uploads(&installation, project, template);
+    let mut writer = uploads.begin(hash).await?;
     let written = async {
-        let mut writer = uploads.begin(hash).await?;
         loop {
             let (bytes, is_last) = receive(pipe).await?;
             writer.write(&bytes).await?;
@@ -36,6 +36,9 @@ pub async fn store(
         }
     };
     let written = written.await;
+    if written.is_err() {
+        writer.abandon().await?;
+    }
     // The last build may have ended meanwhile, and then nothing else would delete this upload.
     build::erase_unneeded_uploads(services, &installation, project, template).await??;
     written.map(|()| vec![Frame::end()])

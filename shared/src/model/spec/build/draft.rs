@@ -11,19 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// The fields that a build decides. A template that is built again keeps its others.
-const BUILT_FIELDS: [&str; 11] = [
-    "image",
-    "from_snapshot",
-    "registry_secret",
-    "env",
-    "user",
-    "workdir",
-    "entrypoint",
-    "command",
-    "health",
-    "sudo",
-    "resources",
-];
+const BUILT_FIELDS: [&str; 10] =
+    ["image", "from_snapshot", "registry_secret", "env", "user", "workdir", "entrypoint", "command", "health", "sudo"];
 /// The fields that a template never takes from another.
 const OWN_FIELDS: [&str; 2] = ["pool", "labels"];
 /// The fields that the build's sandbox has. It has no `secrets`, so none can reach the log or the files.
@@ -52,10 +41,9 @@ const READY_FILE: &str = "/dev/shm/.davit-ready";
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Draft(Map<String, Value>);
 
-/// The program that runs the start command, waits for the ready command, and then runs `afterwards`.
-pub fn start_command(StartCommands { start, ready }: &StartCommands, afterwards: &str) -> Vec<String> {
-    let [start, ready] = [start, ready].map(|command| command.as_ref().map_or("true", |it| it.as_str()));
-    ["/bin/sh", "-c", include_str!("start.sh"), "sh", start, ready, afterwards].map(String::from).into()
+/// What the start script does once the ready command has passed.
+fn stay_ready() -> String {
+    format!(": >{READY_FILE}; {KEEP_RUNNING}")
 }
 
 impl Draft {
@@ -76,12 +64,20 @@ impl Draft {
         self.0.iter().filter(|(field, _)| is_kept(field)).map(|(field, it)| (field.clone(), it.clone())).collect()
     }
 
+    fn settings(&self) -> Map<String, Value> {
+        self.only(|field| !BUILT_FIELDS.contains(&field) && !OWN_FIELDS.contains(&field))
+    }
+
+    pub fn resources(&self) -> Resources {
+        self.get("resources").unwrap_or_default()
+    }
+
     /// The draft as a build begins. `base` is the template that the recipe names, and `current` the one being built.
     pub fn begin(spec: &BuildSpec, recipe: &Recipe, base: Self, current: Self) -> Self {
         let mut draft = Self(base.only(|field| !OWN_FIELDS.contains(&field)));
-        draft.0.extend(current.only(|field| !BUILT_FIELDS.contains(&field) && !OWN_FIELDS.contains(&field)));
-        let former = current.get("resources").or(base.get("resources"));
-        draft.set("resources", spec.resources.inherit(former.unwrap_or(Resources::with_limit(DEFAULT_MEMORY_LIMIT))));
+        draft.0.extend(current.settings());
+        let former = draft.get("resources").unwrap_or(Resources::with_limit(DEFAULT_MEMORY_LIMIT));
+        draft.set("resources", spec.resources.inherit(former));
         draft.set("sudo", true);
         if let Base::Image { image, registry_secret } = &recipe.base {
             draft.set("image", image);
@@ -110,6 +106,17 @@ impl Draft {
         sandbox.checked()
     }
 
+    /// The start script with all but its last argument: the recipe's, or else the one that the base was built with.
+    pub fn start_script(&self, recipe: &Recipe, context: &BuildContext) -> Option<Vec<String>> {
+        let Some(StartCommands { start, ready }) = &recipe.start else {
+            let mut inherited: Vec<String> = self.get("entrypoint")?;
+            return inherited.pop_if(|last| *last == stay_ready()).map(|_| inherited);
+        };
+        let [start, ready] = [start, ready].map(|command| command.as_ref().map_or("true", |it| it.as_str()));
+        let folder = context.workdir.as_deref().unwrap_or_default();
+        Some(["/bin/sh", "-c", include_str!("start.sh"), "sh", start, ready, folder].map(String::from).into())
+    }
+
     /// The draft once the steps have ended, and `snapshot` has their files.
     pub fn finish(mut self, recipe: &Recipe, context: &BuildContext, snapshot: &Id) -> Self {
         self.set("from_snapshot", snapshot);
@@ -118,25 +125,39 @@ impl Draft {
         self.set("user", &context.user);
         // E2B's commands take `/` to mean their user's home.
         self.set("workdir", context.workdir.as_deref().unwrap_or("/"));
-        if let Some(commands) = &recipe.start {
+        if let Some(script) = self.start_script(recipe, context) {
             self.0.remove("command");
-            self.set("entrypoint", start_command(commands, &format!(": >{READY_FILE}; {KEEP_RUNNING}")));
+            self.set("entrypoint", [script, vec![stay_ready()]].concat());
             // The ready command may be a plain `sleep`, so it is run once and is not itself the check.
             self.set("health", json!({"exec": ["/bin/sh", "-c", format!("[ -e {READY_FILE} ]")], "grace": "10m"}));
         }
         self
     }
 
-    /// The template for one of the build's tags. `current` is that template, if it exists.
-    pub fn template(&self, name: &TaggedName, build: &Id, current: Option<Self>) -> Result<TemplateSpec, Invalid> {
-        let mut template = current.unwrap_or_else(|| {
-            let mut new = Self(self.only(|field| !OWN_FIELDS.contains(&field)));
+    /// The template for one of the build's tags. `current` is that template and `default` that of the tag `default`, if they
+    /// exist. `asked` are the resources that the build was given.
+    pub fn template(
+        &self,
+        name: &TaggedName,
+        (build, asked): (&Id, Resources),
+        [current, default]: [Option<&Self>; 2],
+    ) -> Result<TemplateSpec, Invalid> {
+        let mut template = current.cloned().unwrap_or_else(|| {
+            let mut new = Self(self.settings());
+            new.0.extend(default.iter().flat_map(|default| default.settings()));
             // With no `min`, a pool costs nothing until sandboxes are asked for.
             new.set("pool", json!({"max": 10}));
             new
         });
         template.0.retain(|field, _| !BUILT_FIELDS.contains(&field.as_str()));
         template.0.extend(self.only(|field| BUILT_FIELDS.contains(&field)));
+        template.set("resources", asked.inherit(template.resources()));
+        // A Dockerfile often gives a placeholder for what the template has as a secret.
+        let mut env: Map<String, Value> = template.get("env").unwrap_or_default();
+        env.retain(|name, _| {
+            ["secrets", "requires"].iter().all(|&field| template.0.get(field).is_none_or(|it| it[name].is_null()))
+        });
+        template.set("env", env);
         let mut labels: Map<String, Value> = template.get("labels").unwrap_or_default();
         let own =
             [(ALIAS_LABEL, name.alias.as_str()), (TAG_LABEL, name.tag.as_str()), (BUILD_ID_LABEL, build.as_str())];
@@ -154,6 +175,8 @@ impl Draft {
 mod tests {
     use super::*;
 
+    const ASKED: &str = r#"{"cpu_max": 3}"#;
+
     fn draft(fields: Value) -> Draft {
         Draft::parse(&fields.to_string()).unwrap()
     }
@@ -165,9 +188,13 @@ mod tests {
         (Draft::begin(&spec, &recipe, draft(base_template), draft(current.clone())), recipe)
     }
 
-    fn template((begun, recipe): (Draft, Recipe), name: &str, current: Option<Value>) -> Value {
-        let built = begun.clone().finish(&recipe, &begun.context(), &"snap_1".into());
-        json!(built.template(&name.parse().unwrap(), &"build_1".into(), current.map(draft)).unwrap())
+    fn template((begun, recipe): (Draft, Recipe), name: &str, existing: [Option<&Value>; 2]) -> Value {
+        let context = BuildContext { env: [("KEY".into(), "none".into())].into(), ..begun.context() };
+        let context = if existing == [None; 2] { begun.context() } else { context };
+        let (built, asked) = (begun.finish(&recipe, &context, &"snap_1".into()), serde_json::from_str(ASKED).unwrap());
+        let existing = existing.map(|spec| spec.cloned().map(draft));
+        let existing = existing.each_ref().map(Option::as_ref);
+        json!(built.template(&name.parse().unwrap(), (&"build_1".into(), asked), existing).unwrap())
     }
 
     #[test]
@@ -178,7 +205,10 @@ mod tests {
         });
         let begun = begin(json!({"image": {"image": "debian"}}), json!({}), &current);
         let sandbox = json!(begun.0.sandbox(&"a".parse().unwrap()).unwrap());
-        let (again, tagged) = (template(begun.clone(), "a", Some(current)), template(begun, "a:v2", None));
+        let (again, tagged) = (
+            template(begun.clone(), "a", [Some(&current); 2]),
+            template(begun.clone(), "a:v2", [None, Some(&current)]),
+        );
         for spec in [&sandbox, &again, &tagged] {
             assert_eq!((&spec["network"]["egress"], &spec["resources"]["memory"]), (&json!("deny"), &json!("2Gi")));
             // One registry's password must not go to another.
@@ -186,6 +216,12 @@ mod tests {
         }
         assert_eq!([&sandbox["secrets"]["KEY"], &again["secrets"]["KEY"]], [&Value::Null, &json!("key")]);
         assert_eq!([&again["pool"]["min"], &tagged["pool"]["min"]], [2, 0]);
+        let small = json!({"image": "old", "resources": {"memory": "64Mi"}});
+        let small = template(begun, "a:small", [Some(&small), Some(&current)]);
+        assert_eq!(
+            [&small["resources"]["memory"], &small["resources"]["cpu_max"]],
+            [&json!("64Mi"), &again["resources"]["cpu_max"]]
+        );
     }
 
     #[test]
@@ -193,7 +229,7 @@ mod tests {
         let base = json!({"image": "web", "command": ["serve"], "user": "ada", "env": {"A": "1"}, "ports": [80]});
         let begun = begin(json!({"template": "base"}), base.clone(), &json!({}));
         assert!(json!(begun.0.sandbox(&"a".parse().unwrap()).unwrap())["ports"].is_null());
-        let built = template(begun, "a", None);
+        let built = template(begun, "a", [None; 2]);
         ["command", "user", "env"].into_iter().for_each(|field| assert_eq!(built[field], base[field]));
         assert_eq!(built["image"], "davit.invalid/snapshot:snap_1");
     }

@@ -4,7 +4,7 @@
 
 mod draft;
 
-pub use draft::{Draft, start_command};
+pub use draft::Draft;
 
 use super::container::{User, check_variable_name};
 use super::scalar::checked_string;
@@ -38,6 +38,7 @@ pub enum Base {
     Template(Name),
 }
 
+/// A value, a destination, an owner, a working folder and the `User` step may name variables, as in `/opt/bin:$PATH`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum BuildStep {
@@ -49,14 +50,13 @@ pub enum BuildStep {
         /// The path or the glob that the client filled the archive from.
         source: Text,
         destination: Text,
-        owner: Option<User>,
+        owner: Option<Text>,
         mode: Option<Mode>,
         files: FilesHash,
     },
-    /// Each value may name earlier variables, as in `/opt/bin:$PATH`.
     Env(Vec<(String, Text)>),
     Workdir(Text),
-    User(User),
+    User(Text),
 }
 
 /// The command that each of a template's sandboxes starts, and the one that exits with 0 once it is ready.

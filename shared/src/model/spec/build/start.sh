@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# Starts the command $1, and waits until the command $2 exits with 0. Then it does $3.
-[ "$PWD" != / ] || cd || :
+# Starts the command $1, and waits until the command $2 exits with 0. Both run in the folder $3, or else in the user's
+# home. Then it does $4.
+cd "${3:-$(/bin/bash -c 'unset HOME; echo ~' 2>/dev/null)}" || exit
 /bin/bash -lc "$1" &
 start=$!
 check_start() {
@@ -11,4 +12,4 @@ check_start() {
 }
 until /bin/bash -lc "$2"; do check_start; sleep 0.2; done
 check_start
-eval "$3"
+eval "$4"

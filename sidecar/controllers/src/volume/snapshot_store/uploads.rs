@@ -48,6 +48,11 @@ pub struct Writer<'a> {
     bytes_left: u64,
 }
 
+fn too_large() -> CopyError {
+    let why = "a template's builds may have 10 GiB of uploads, which are deleted once all of those builds have ended";
+    CopyError::TooLarge(why.into())
+}
+
 impl SnapshotStore {
     pub fn uploads<'a>(&'a self, installation: &Id, project: &'a Project, template: &Alias) -> Uploads<'a> {
         let folder = Path::from_iter([installation.as_str(), UPLOADS, project.as_str(), template.as_str()]);
@@ -71,15 +76,20 @@ impl Uploads<'_> {
         Ok(())
     }
 
+    /// Fails if the uploads have more than their limit. Otherwise returns how much more they may have.
+    async fn check_limit(&self) -> Result<u64, CopyError> {
+        MAX_STORED_BYTES.checked_sub(self.list().await?.iter().map(|object| object.size).sum()).ok_or_else(too_large)
+    }
+
     pub async fn begin(&self, hash: &FilesHash) -> Result<Writer<'_>, CopyError> {
         self.store.check_key()?;
-        let stored: u64 = self.list().await?.iter().map(|object| object.size).sum();
+        let bytes_left = self.check_limit().await?;
         let upload = Upload {
             objects: Objects::new(&self.store.objects),
             folder: self.folder.clone().join(hash.as_str()).join(Id::random("try").as_str()),
             manifest: Manifest { key: random_bytes(), pieces: 0 },
         };
-        Ok(Writer { uploads: self, upload, unwritten: Vec::new(), bytes_left: MAX_STORED_BYTES.saturating_sub(stored) })
+        Ok(Writer { uploads: self, upload, unwritten: Vec::new(), bytes_left })
     }
 
     /// The newest upload with this hash that arrived whole.
@@ -118,9 +128,7 @@ impl Writer<'_> {
         let (piece, upload) = (std::mem::replace(&mut self.unwritten, rest), &mut self.upload);
         let put = upload.objects.write(upload.object(upload.manifest.pieces), piece.into()).await?;
         upload.manifest.pieces += 1;
-        let why =
-            "a template's builds may have 10 GiB of uploads, which are deleted once all of those builds have ended";
-        self.bytes_left = self.bytes_left.checked_sub(put.bytes).ok_or_else(|| CopyError::TooLarge(why.into()))?;
+        self.bytes_left = self.bytes_left.checked_sub(put.bytes).ok_or_else(too_large)?;
         Ok(())
     }
 
@@ -132,9 +140,16 @@ impl Writer<'_> {
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<(), CopyError> {
+    /// Deletes what has been written.
+    pub async fn abandon(self) -> Result<(), CopyError> {
+        self.uploads.erase(self.uploads.store.list(self.upload.folder).await?).await
+    }
+
+    pub async fn finish(&mut self) -> Result<(), CopyError> {
         self.write_piece().await?;
-        let (Uploads { store, project, .. }, path) = (self.uploads, self.upload.folder.join(MANIFEST));
+        // Other uploads may have been written meanwhile.
+        self.uploads.check_limit().await?;
+        let (Uploads { store, project, .. }, path) = (self.uploads, self.upload.folder.clone().join(MANIFEST));
         let sealed =
             store.keyring.seal(project, path.as_ref(), &serde_json::json!(self.upload.manifest).to_string())?;
         store.objects.put(&path, serde_json::json!(sealed).to_string().into()).await?;
