@@ -36,7 +36,9 @@ class Templates(unittest.TestCase):
 
     def test_a_sandbox_has_what_each_step_did_and_its_server_is_up(self):
         large = os.urandom(9_000_000)
-        self.write({"site/index.html": b"hello", "site/.hidden/a b'$c": b"", "large": large, "a.txt": b"a", "b.md": b""})
+        self.write(
+            {"site/index.html": b"hello", "site/.hidden/a b'$c": b"", "large": large, "a.txt": b"a", "b.md": b""}
+        )
         self.write({"root/lib/extra": b"", "root/etc/extra": b""})
         (self.folder / "site/link").symlink_to("index.html")
         template = (
@@ -116,7 +118,10 @@ class Templates(unittest.TestCase):
             self.assertEqual(str(error), "step 2 (RUN): exited with code 7\nthe cause")
             self.assertIn("the cause", traceback.extract_tb(error.__traceback__)[-1].line)
         failures = [
-            (self.debian().set_start_cmd("echo broken; exit 3", wait_for_port(1)), "(?s)start and ready.*code 3.*broken"),
+            (
+                self.debian().set_start_cmd("echo broken; exit 3", wait_for_port(1)),
+                "(?s)start and ready.*code 3.*broken",
+            ),
             (self.debian().run_cmd("true", user="nobody2"), "step 1 .* has no nobody2"),
             (Template().from_image(IMAGE + "x"), "its sandbox failed"),
             (Template().from_image(os.environ["BARE_IMAGE"]), "could not be installed: bash sudo"),

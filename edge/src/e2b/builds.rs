@@ -83,8 +83,8 @@ async fn read(
     Ok((view.record, spec, log))
 }
 
-/// Stores a registry's login. Each node that is to run the template pulls its base image, so the secret outlasts the build.
-async fn store_login(session: &Session, login: &str) -> Result<SecretName, ApiError> {
+/// The secret for a registry's login. Each node that is to run the template pulls its base image, so the secret outlasts the build.
+fn secret_for(session: &Session, login: &str) -> Result<(SecretName, Request), ApiError> {
     let (keyring, project) = (session.keyring.as_ref().map_err(ApiError::not_configured)?, &session.caller.project);
     let name =
         registry_secret_name(keyring, project, login).ok_or_else(|| ApiError::not_configured(KeyError::NoKey))?;
@@ -92,31 +92,33 @@ async fn store_login(session: &Session, login: &str) -> Result<SecretName, ApiEr
     let (_, spec) = SecretSpec::from_request(json!({"value": login}).to_string().as_bytes()).map_err(too_long)?;
     let mut request = Request::with_spec(Verb::Put, Some(&name), &spec);
     request.admission = Admission::Secret(keyring.seal(project, &name, login).map_err(ApiError::not_configured)?);
-    session.store.submit(&session.caller, &request, &WriteOptions::default()).await?;
-    name.parse().map_err(ApiError::internal)
+    Ok((name.parse().map_err(ApiError::internal)?, request))
 }
 
-async fn resolve(session: &Session, base: GivenBase) -> Result<Base, ApiError> {
-    Ok(match base {
-        GivenBase::Image { image, login: None } => Base::Image { image, registry_secret: None },
-        GivenBase::Image { image, login: Some(login) } => {
-            Base::Image { image, registry_secret: Some(store_login(session, &login).await?) }
+/// Returns the base, and the request that stores its login if it has one.
+async fn resolve(session: &Session, base: GivenBase) -> Result<(Base, Option<Request>), ApiError> {
+    match base {
+        GivenBase::Image { image, login } => {
+            let (registry_secret, request) = login.map(|login| secret_for(session, &login)).transpose()?.unzip();
+            Ok((Base::Image { image, registry_secret }, request))
         }
         // A template that is missing fails the build, so that the SDK points at the line which named it.
         GivenBase::Template(name) => {
-            Base::Template(templates::find(session, &name).await?.map_or(name, |it| it.name).template())
+            let name = templates::find(session, &name).await?.map_or(name, |found| found.name);
+            Ok((Base::Template(name.template()), None))
         }
-    })
+    }
 }
 
 pub async fn start(Path(path): Path<(String, String)>, write: Write) -> Answer {
     let given = read_body(&write, recipe::read)?.ok_or_else(|| ApiError::internal("a recipe has no base"))?;
     let (GivenRecipe { base, steps, start }, (session, _)) = (given, write.without_job()?);
     let (record, mut spec, _) = read(&session, &path, 0).await?;
-    spec.recipe = Some(Recipe { base: resolve(&session, base).await?, steps, start });
+    let (base, secret) = resolve(&session, base).await?;
+    spec.recipe = Some(Recipe { base, steps, start });
     checked(&spec)?;
-    let request = Request::with_spec(Verb::Put, Some(record.id.as_str()), &spec);
-    session.store.submit(&session.caller, &request, &options()).await?;
+    let requests = secret.into_iter().chain([Request::with_spec(Verb::Put, Some(record.id.as_str()), &spec)]);
+    session.store.submit_all(&session.caller, &Vec::from_iter(requests.map(|request| (request, options())))).await?;
     Ok(StatusCode::ACCEPTED.into_response())
 }
 

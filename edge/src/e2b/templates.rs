@@ -12,7 +12,7 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::ResourceView;
 use davit_shared::model::spec::{ALIAS_LABEL, Alias, BUILD_ID_LABEL, Invalid, Tag, TaggedName};
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::{Filter, Request, Verb};
+use davit_shared::store::{Filter, Request, Verb, WriteOptions};
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -108,8 +108,9 @@ pub async fn exists(session: Session, Target(name): Target) -> Answer {
 }
 
 pub async fn delete_all(session: &Session, templates: impl Iterator<Item = &Tagged>) -> Result<(), ApiError> {
-    let delete =
-        |template: &Tagged| (Request::new(Kind::Template, Verb::Delete, template.view.record.id.as_str()), None);
+    let delete = |template: &Tagged| {
+        (Request::new(Kind::Template, Verb::Delete, template.view.record.id.as_str()), WriteOptions::default())
+    };
     Ok(session.store.submit_all(&session.caller, &Vec::from_iter(templates.map(delete))).await?)
 }
 

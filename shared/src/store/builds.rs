@@ -1,6 +1,6 @@
 //! Builds of templates.
 
-use super::{BuildChange, Caller, Changes, Error, Filter, Lease, Listing, Refusal, Request, Store, Verb};
+use super::{BuildChange, Caller, Changes, Error, Filter, Lease, Listing, Refusal, Request, Store, Verb, WriteOptions};
 use crate::model::id::Id;
 use crate::model::record::{LogLine, ResourceView};
 use crate::model::spec::{Alias, BUILD_LABEL, Draft, Invalid, Resources, Tag, TaggedName};
@@ -61,13 +61,13 @@ impl Store {
         Ok(Some((draft, found.record.generation)))
     }
 
-    /// The requests that point each of a name's tags at a build, with the generations that they were made from.
+    /// The requests that point each of a name's tags at a build. One is refused if its template has changed since.
     pub async fn plan_tags(
         &self,
         caller: &Caller,
         (build, draft, asked): (&Id, &Draft, Resources),
         (alias, tags): (&Alias, &BTreeSet<Tag>),
-    ) -> Result<Vec<(Request, Option<u64>)>, Error> {
+    ) -> Result<Vec<(Request, WriteOptions)>, Error> {
         let (default, _) = self.find_draft(caller, TaggedName::from(alias.clone()).template().as_str()).await?.unzip();
         let mut requests = Vec::new();
         for tag in tags {
@@ -77,7 +77,8 @@ impl Store {
             let spec = draft
                 .template(&name, (build, asked), [current.as_ref(), default.as_ref()])
                 .map_err(|invalid| Error::Refused(invalid.into()))?;
-            requests.push((Request::with_spec(Verb::Put, Some(template.as_str()), &spec), generation.or(Some(0))));
+            let options = WriteOptions { if_match: generation.or(Some(0)), ..WriteOptions::default() };
+            requests.push((Request::with_spec(Verb::Put, Some(template.as_str()), &spec), options));
         }
         Ok(requests)
     }

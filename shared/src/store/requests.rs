@@ -180,8 +180,8 @@ impl Store {
         Ok(RolloutPlan { is_partial: cursor.is_some(), ..plan })
     }
 
-    /// Makes all of the requests or none. Each comes with the generation that it expects.
-    pub async fn submit_all(&self, caller: &Caller, requests: &[(Request, Option<u64>)]) -> Result<(), Error> {
+    /// Makes all of the requests or none.
+    pub async fn submit_all(&self, caller: &Caller, requests: &[(Request, WriteOptions)]) -> Result<(), Error> {
         let run = Run { actor: Some(&caller.actor), ..Run::default() };
         self.commit(run, |tx| request::submit_all(tx, caller, requests)).await.map(drop)
     }

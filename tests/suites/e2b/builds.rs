@@ -161,7 +161,9 @@ async fn a_build_is_its_projects_alone_and_leaves_nothing_when_it_is_cancelled_o
     acme.put("/v1/sandboxes/first", &json!({"image": image})).await.expect(202);
     assert_eq!(start(&acme, &build, &image, json!([])).await.0, 202);
     assert_mentions(&until_ended(&acme, &build).await["reason"]["message"], "quota");
-    assert_eq!(start(&acme, &build, "another", json!([])).await.0, 409);
+    let again = json!({"fromImage": "a", "fromImageRegistry": {"type": "registry", "username": "b", "password": "c"}});
+    assert_eq!(control(&acme, Method::POST, &format!("/v2{build}"), again).await.0, 409);
+    assert_eq!(acme.list("/v1/secrets").await, [] as [Value; 0]);
     acme.delete("/v1/sandboxes/first?wait=60s").await.succeeded();
     assert_eq!(uploads(&stack).lines().count(), 2);
 

@@ -146,6 +146,9 @@ async fn bad_requests_are_refused_by_name_and_leave_nothing() {
     // A client that is still sending may not see the refusal.
     let endless = form(format!("{part}X: {}\r\n\r\ntext\r\n--b--", "x".repeat(3 << 20))).send().await;
     assert!(endless.ok().is_none_or(|answer| answer.status() == 400));
+    let padded = post("/process.Process/List").header("content-type", "application/json");
+    let padded = padded.body(format!("{{}}{}", " ".repeat(4 << 20))).send().await;
+    assert!(padded.ok().is_none_or(|answer| answer.status() == 400));
     let not_gzip = post("/files?path=/half").header("content-type", "application/octet-stream");
     assert_eq!(outcome(not_gzip.header("content-encoding", "gzip").body("plain")).await.0, 400);
     assert_eq!(stack.shell(id, "ls -a / | grep -c half; true").await, "0\n");

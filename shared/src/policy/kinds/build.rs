@@ -6,7 +6,7 @@ use crate::model::record::{BuildProgress, LogLine, Record};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::queue::job;
-use crate::policy::request::{self, Caller, Checked, Request, Submission, Verb};
+use crate::policy::request::{self, Caller, Checked, Request, Submission, Verb, WriteOptions};
 use crate::policy::transaction::{Handle, Read, Transaction, keys, read, to_json};
 use crate::policy::volumes::snapshot;
 use crate::policy::{budget, retention};
@@ -28,8 +28,8 @@ pub struct BuildChange {
     /// The name of a step that has begun. The log takes it even if it is full.
     pub title: Option<String>,
     pub output: Vec<String>,
-    /// Requests that are made with the write, each with the generation that it expects.
-    pub requests: Vec<(Request, Option<u64>)>,
+    /// Requests that are made with the write.
+    pub requests: Vec<(Request, WriteOptions)>,
 }
 
 /// Whether the build still waits for its recipe, and so takes uploads.

@@ -230,12 +230,9 @@ pub fn submit(
     Ok(idempotency::answer(tx, (caller, options), record, job, change))
 }
 
-/// Submits requests in order, each with the generation that it expects. The first that is refused refuses all.
-pub fn submit_all(tx: &mut Transaction, caller: &Caller, requests: &[(Request, Option<u64>)]) -> Result<(), Refusal> {
-    for (request, if_match) in requests {
-        submit(tx, caller, request, &WriteOptions { if_match: *if_match, ..WriteOptions::default() })?;
-    }
-    Ok(())
+/// Submits requests in order. The first that is refused refuses all.
+pub fn submit_all(tx: &mut Transaction, caller: &Caller, requests: &[(Request, WriteOptions)]) -> Result<(), Refusal> {
+    requests.iter().try_for_each(|(request, options)| submit(tx, caller, request, options).map(drop))
 }
 
 /// Makes a request with no spec, for Davit itself.

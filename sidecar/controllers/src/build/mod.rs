@@ -19,7 +19,7 @@ use davit_shared::model::spec::{
     TaggedName,
 };
 use davit_shared::model::vocabulary::{Kind, State};
-use davit_shared::store::{self, BuildChange, Caller, Changes, Outcome, Refusal, Refused, Request, Verb};
+use davit_shared::store::{self, BuildChange, Caller, Changes, Outcome, Refusal, Refused, Request, Verb, WriteOptions};
 use plan::Step;
 use std::time::Duration;
 
@@ -195,7 +195,7 @@ impl BuildWork {
             progress: BuildProgress { sandbox, context, ..BuildProgress::default() },
             draft: Some(serde_json::json!(self.draft).to_string()),
             title: Step::Prepare.title(recipe, 0),
-            requests: vec![(request, None)],
+            requests: vec![(request, WriteOptions::default())],
             ..BuildChange::default()
         };
         self.store(work, State::Running, change).await
@@ -230,7 +230,8 @@ impl BuildWork {
         let (kind, target) = (Kind::Sandbox, sandbox.to_string());
         request.admission = Admission::Snapshot(SnapshotFields { kind, target, live: false, purpose: Purpose::Manual });
         let progress = BuildProgress { snapshot: Some(request.new_id().clone()), ..self.progress() };
-        let change = BuildChange { progress, requests: vec![(request, None)], ..BuildChange::default() };
+        let change =
+            BuildChange { progress, requests: vec![(request, WriteOptions::default())], ..BuildChange::default() };
         self.store(work, State::Running, change).await
     }
 
