@@ -76,3 +76,17 @@ async fn a_template_has_what_docker_builds_from_the_same_dockerfile() {
     let stolen = tenant.put("/v1/sandboxes/b?wait=60s", &web(json!({"image": template["spec"]["image"]}))).await;
     assert!(stolen.status == 422 || stolen.body["job"]["state"] == "failed", "{:#}", stolen.body);
 }
+
+#[tokio::test]
+async fn an_image_that_cannot_be_made_from_its_snapshot_leaves_no_container() {
+    let (stack, bucket) = Stack::with_bucket(&[json!({})], &[]).await;
+    stack.put("source", &web(json!({}))).await.succeeded();
+    stack.shell("source", "head -c 9000000 /dev/urandom >/noise").await;
+    let snapshot = stack.api.call("/v1/sandboxes/source/snapshots?wait=60s").await.succeeded()["id"].clone();
+    bucket.tamper(&bucket.objects(&format!("/packs/{}", text(&snapshot)))[1], None);
+    stack.put_template("damaged", &json!({"from_snapshot": snapshot})).await;
+    let failed = stack.put("a", &json!({"template": "damaged"})).await.job_ended("failed");
+    assert_eq!(failed["error"]["code"], "snapshot_corrupt");
+    stack.delete("a").await;
+    stack.check().await;
+}

@@ -33,8 +33,17 @@ impl Calls<'_> {
         let images = link.runtime.images().map_err(link.error())?;
         work.services.store.note_image(&allocation.node.id, &image.with_tag()).await.map_err(WorkError::from)?;
         let container = work.outside(images.begin_layer(&task)).await?.map_err(link.error())?;
-        transfer::copy(work, &origin, (&link, Place::Layer(container.clone())), Precedence::Image).await?;
-        work.outside(images.commit_layer(&container, image)).await?.map_err(link.error())?;
+        let fill = async {
+            transfer::copy(work, &origin, (&link, Place::Layer(container.clone())), Precedence::Image).await?;
+            Ok::<_, TransferError>(work.outside(images.commit_layer(&container, image)).await?.map_err(link.error())?)
+        };
+        if let Err(error) = fill.await {
+            // The allocation may get no other try, and its removal does not call the node. The container is only this
+            // try's, so it is removed even if the work has been interrupted. If that fails, it is swept as an orphan.
+            drop(link);
+            let _ = self.runtime.remove(&container).await;
+            return Err(error);
+        }
         link.give_back();
         Ok(())
     }
