@@ -87,6 +87,11 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     let snapshots = format!("/v1/volumes/{}/snapshots?wait=60s", text(&volume["id"]));
     owner.post(&snapshots, &json!({"name": "mine"})).await.succeeded();
     owner.call("/v1/templates/mine/rollout?wait=60s").await.succeeded();
+    let build = owner.request(Method::POST, "/e2b/v3/templates").header("x-api-key", &owner.key);
+    Reply::to(build.json(&json!({"name": "mine-too"}))).await.expect(202);
+    let job = owner.list("/v1/builds").await.remove(0)["job"]["id"].clone();
+    owner.call(&format!("/v1/jobs/{}/cancel", text(&job))).await.expect(200);
+    until("its build to end", async || !owner.list("/v1/builds?state=cancelled").await.is_empty()).await;
     until("its deliveries", async || owner.list("/v1/deliveries?state=pending").await.is_empty()).await;
 
     let routes = routes(&stack.api).await;

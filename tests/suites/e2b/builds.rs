@@ -187,6 +187,8 @@ async fn each_step_runs_once_though_sidecars_are_killed_and_a_cancel_ends_a_runn
     assert_eq!(start(&stack.api, &build, &image, steps).await.0, 202);
     for line in ["[1/3]", "\"first\"", "Taking a snapshot"] {
         until(line, async || status(&stack.api, &build).await.1.to_string().contains(line)).await;
+        stack.sidecar.kill();
+        stack.redis.expire_leases();
         stack.restart_sidecar(&[STORE]);
     }
     let ended = until_ended(&stack.api, &build).await;
