@@ -54,6 +54,8 @@ impl ForE2b {
         let image = self.stack().registry.push_debian_with_folder("wheels", &tools().join("interpreter")).await;
         let offline = "PIP_OPTIONS=--no-index --find-links /wheels";
         self.build("code-interpreter-v1", "code-interpreter", &image, &[offline]).await;
+        // On a busy machine, making this large image from its snapshot can take longer than `create` waits.
+        self.stack().until_pool("code-interpreter-v1", 1).await;
     }
 
     /// A command that has the SDKs' variables, and trusts the lab's certificates.
