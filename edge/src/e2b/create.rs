@@ -99,7 +99,7 @@ impl NewSandbox {
                 Err(error) if error.refusal() == Some(Refused::TemplateMissing) => {}
                 written => return Ok(written?),
             }
-            if let Some(by_build) = templates::find(&checked.session, &name).await? {
+            if let Some(by_build) = templates::by_build_id(&checked.session, &name).await? {
                 return Ok(from_template(&by_build.view.record.name).await??);
             }
         }

@@ -69,12 +69,18 @@ pub async fn require(session: &Session, alias: &Alias) -> Result<Vec<Tagged>, Ap
     found.ok_or_else(|| not_found(format!("there is no template `{alias}`")))
 }
 
-/// The template that a name leads to. A build's id will do as the tag, while a tag points at that build.
+/// The template for a name whose tag is a build's id. That works while some tag points at the build.
+pub async fn by_build_id(session: &Session, name: &TaggedName) -> Result<Option<Tagged>, ApiError> {
+    if name.tag.is_default() {
+        return Ok(None);
+    }
+    Ok(of_alias(session, &name.alias).await?.into_iter().find(|it| uuid_of(&it.build()) == name.tag.as_str()))
+}
+
+/// The template that a name leads to, by its tag or by a build's id.
 pub async fn find(session: &Session, name: &TaggedName) -> Result<Option<Tagged>, ApiError> {
     match named(session, name).await? {
-        None if !name.tag.is_default() => {
-            Ok(of_alias(session, &name.alias).await?.into_iter().find(|it| uuid_of(&it.build()) == name.tag.as_str()))
-        }
+        None => by_build_id(session, name).await,
         found => Ok(found),
     }
 }
@@ -90,7 +96,7 @@ async fn matching(session: &Session, text: &str) -> Result<Vec<Tagged>, ApiError
 
 /// Refuses tags whose names a snapshot has, since the SDKs create from both and delete both in the same way.
 pub async fn check_free(session: &Session, alias: &Alias, tags: &BTreeSet<Tag>) -> Result<(), ApiError> {
-    for name in tags.iter().map(|tag| TaggedName { alias: alias.clone(), tag: tag.clone() }.to_string()) {
+    for name in tags.iter().map(|tag| alias.with(tag).to_string()) {
         if !snapshots::find(session, &name).await?.is_empty() {
             return Err(ApiError::new(StatusCode::CONFLICT, "name_taken", format!("a snapshot is called `{name}`")));
         }

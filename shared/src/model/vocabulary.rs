@@ -132,6 +132,11 @@ impl Kind {
         matches!(self, Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook | Self::Schedule)
     }
 
+    /// Whether a resource of this kind runs only once, so that its job cannot be retried.
+    pub fn runs_once(&self) -> bool {
+        matches!(self, Self::Flow | Self::Rollout | Self::Build)
+    }
+
     /// Whether a resource of this kind belongs to the installation, and not to a project.
     pub fn is_system(&self) -> bool {
         matches!(self, Self::Node | Self::Fleet | Self::Project)

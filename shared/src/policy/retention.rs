@@ -34,6 +34,14 @@ pub fn retire(tx: &mut Transaction, record: Handle) {
     }
 }
 
+/// Retires a resource, and the newest job that is kept for as long as it.
+pub fn retire_with_job(tx: &mut Transaction, record: Handle) {
+    retire(tx, record);
+    if let Some(job) = queue::job::newest(tx, record) {
+        retire(tx, job);
+    }
+}
+
 fn erase_soon(tx: &mut Transaction) {
     let task = queue::task(tx, RETENTION_TASK);
     queue::wake_at(tx, &task, tx.now + SHORT_RETENTION);
@@ -42,10 +50,7 @@ fn erase_soon(tx: &mut Transaction) {
 /// Called once a resource is deleted and nothing of it is left anywhere.
 pub fn finalize(tx: &mut Transaction, record: Handle) {
     tx[record].finalized = true;
-    retire(tx, record);
-    if let Some(job) = queue::job::newest(tx, record) {
-        retire(tx, job);
-    }
+    retire_with_job(tx, record);
     kinds::of(&tx[record].kind).finalized(tx, record);
     budget::measure(tx, record);
     if tx.unchecked(|| budget::is_redis_short(tx)) {

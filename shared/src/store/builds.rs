@@ -71,7 +71,7 @@ impl Store {
         let (default, _) = self.find_draft(caller, TaggedName::from(alias.clone()).template().as_str()).await?.unzip();
         let mut requests = Vec::new();
         for tag in tags {
-            let name = TaggedName { alias: alias.clone(), tag: tag.clone() };
+            let name = alias.with(tag);
             let template = name.template();
             let (current, generation) = self.find_draft(caller, template.as_str()).await?.unzip();
             let spec = draft

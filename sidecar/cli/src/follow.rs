@@ -168,8 +168,7 @@ fn explain(job: &Job) -> Explanation {
             outcome: format!("failed ({})", error.code),
             cause: format!("{title}: {error}"),
             logs: error.logs.iter().flat_map(|logs| logs.lines()).map(|line| format!("\n  | {line}")).collect(),
-            advice: (!matches!(job.resource.kind, Kind::Flow | Kind::Rollout | Kind::Build))
-                .then(|| format!("To try again: davit job retry {id}")),
+            advice: (!job.resource.kind.runs_once()).then(|| format!("To try again: davit job retry {id}")),
         },
         (state, _) if state.is_unfinished() => Explanation {
             outcome: "has not ended".into(),

@@ -24,6 +24,12 @@ fn lower_case(text: &str, others: &str) -> Result<(), String> {
     if text.contains(char::is_uppercase) { Err("must be in lower case".into()) } else { Ok(()) }
 }
 
+impl Alias {
+    pub fn with(&self, tag: &Tag) -> TaggedName {
+        TaggedName { alias: self.clone(), tag: tag.clone() }
+    }
+}
+
 impl Default for Tag {
     fn default() -> Self {
         Self(DEFAULT_TAG.into())

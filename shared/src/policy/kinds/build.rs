@@ -5,7 +5,6 @@ use crate::model::api::Failure;
 use crate::model::record::{BuildProgress, LogLine, Record};
 use crate::model::refusal::{Refusal, Refused};
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::queue::job;
 use crate::policy::request::{self, Caller, Checked, Request, Submission, Verb, WriteOptions};
 use crate::policy::transaction::{Handle, Read, Transaction, keys, read, to_json};
 use crate::policy::volumes::snapshot;
@@ -20,7 +19,7 @@ const LOG_IS_FULL: &str = "The log is full, so from here on it has only the name
 
 pub struct Build;
 
-/// What a build's holder stores in one write.
+/// The progress, log lines and requests that the sidecar working on a build stores in one write.
 #[derive(Clone, Debug, Default)]
 pub struct BuildChange {
     pub progress: BuildProgress,
@@ -73,8 +72,7 @@ impl Rules for Build {
 
     fn settled(&self, tx: &mut Transaction, build: Handle, is_done: bool) {
         if is_done {
-            retention::retire(tx, build);
-            job::newest(tx, build).into_iter().for_each(|job| retention::retire(tx, job));
+            retention::retire_with_job(tx, build);
         }
     }
 }

@@ -94,8 +94,7 @@ impl Rules for Rollout {
         }
         [true, false].into_iter().for_each(|is_awake| tx.write(command!["DEL", list(&tx[record].reference, is_awake)]));
         tx.set_text(record, TARGET_BASE, None);
-        retention::retire(tx, record);
-        job::newest(tx, record).into_iter().for_each(|job| retention::retire(tx, job));
+        retention::retire_with_job(tx, record);
     }
 }
 

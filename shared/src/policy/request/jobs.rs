@@ -57,7 +57,7 @@ fn check_retry(tx: &Transaction, job: Handle, record: Handle) -> Result<(), Refu
     let (state, kind) = (&tx[job].state, &tx[record].kind);
     let why = if !matches!(state, State::Failed | State::Cancelled) {
         format!("only a failed or cancelled job can be retried, and this one is {state}")
-    } else if matches!(kind, Kind::Flow | Kind::Rollout | Kind::Build) {
+    } else if kind.runs_once() {
         format!("a {kind} runs once; submit it again")
     } else if tx[record].job.as_ref() != Some(&tx[job].id) {
         format!("the {kind} has had a newer request since this job")

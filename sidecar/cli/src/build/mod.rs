@@ -12,6 +12,7 @@ use anyhow::{Context as _, Result, bail};
 use clap::Args;
 use context::Context;
 use davit_shared::model::api::Resource;
+use davit_shared::model::shell::KEEP_RUNNING;
 use davit_shared::model::spec::{BUILD_LABEL, Name, Spec, TemplateSpec, patched};
 use davit_shared::model::vocabulary::Kind;
 use dockerfile::Dockerfile;
@@ -152,7 +153,7 @@ pub async fn run(client: &Client, options: &BuildOptions) -> Result<()> {
     }
     let body = json!({
         "image": Expander { variables: &globals, escape }.whole(&dockerfile.image)?,
-        "command": "while :; do sleep 3600; done",
+        "command": KEEP_RUNNING,
         "sudo": true,
         "resources": {"cpu": options.cpu, "memory": options.memory},
         "registry_secret": spec["registry_secret"],

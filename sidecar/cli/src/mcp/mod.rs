@@ -10,6 +10,7 @@ use crate::{container, follow};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use davit_shared::model::api::{Page, Resource, Sandbox, Token, WrittenFile};
+use davit_shared::model::shell::KEEP_RUNNING;
 use davit_shared::model::spec::{Name, Span};
 use excerpt::Excerpt;
 use futures_util::TryStreamExt;
@@ -75,7 +76,7 @@ impl Server {
             // An image's own command may end at once. A stop for idleness keeps the files, and the next call undoes it.
             (None, Some(image)) => json!({
                 "image": image,
-                "command": "while :; do sleep 3600; done",
+                "command": KEEP_RUNNING,
                 "resources": {"memory": "256Mi", "memory_max": "1Gi"},
                 "idle": {"after": "1h", "action": "stop"},
             }),

@@ -16,7 +16,6 @@ use davit_shared::model::id::Id;
 use davit_shared::model::record::{BuildProgress, Project, Record, ResourceView};
 use davit_shared::model::spec::{
     Admission, Alias, Base, BuildSpec, Draft, Invalid, Purpose, Recipe, SnapshotFields, SnapshotSpec, Spec, Tag,
-    TaggedName,
 };
 use davit_shared::model::vocabulary::{Kind, State};
 use davit_shared::store::{self, BuildChange, Caller, Changes, Outcome, Refusal, Refused, Request, Verb, WriteOptions};
@@ -140,11 +139,10 @@ impl BuildWork {
     }
 
     /// Stores that a step is done, and logs the next one's title.
-    async fn go_on(&mut self, work: &mut Work, recipe: &Recipe, mut change: BuildChange) -> Result<(), WorkError> {
-        let number = change.progress.step + 1;
-        change.progress = BuildProgress { step: number, offset: None, ..change.progress };
-        change.title = self.step(recipe, number).title(recipe, number);
-        self.store(work, State::Running, change).await
+    async fn go_on(&mut self, work: &mut Work, recipe: &Recipe, done: BuildProgress) -> Result<(), WorkError> {
+        let progress = BuildProgress { step: done.step + 1, offset: None, ..done };
+        let title = self.step(recipe, progress.step).title(recipe, progress.step);
+        self.store(work, State::Running, BuildChange { progress, title, ..BuildChange::default() }).await
     }
 
     async fn take_step(&mut self, work: &mut Work, recipe: &Recipe) -> Result<(), WorkError> {
@@ -161,7 +159,7 @@ impl BuildWork {
             (None, None) => self.take_snapshot(work, sandbox).await,
             (None, Some(snapshot)) if step == Step::Snapshot => {
                 self.wait_until_ready(work, Kind::Snapshot, snapshot).await?;
-                self.go_on(work, recipe, BuildChange { progress, ..BuildChange::default() }).await
+                self.go_on(work, recipe, progress).await
             }
             (None, Some(snapshot)) => self.publish(work, recipe, snapshot).await,
         }
@@ -183,9 +181,9 @@ impl BuildWork {
         // The sandbox obeys the rules of the tag `default`, unless the build is only for tags that have their own.
         let (default, mut current) = (Tag::default(), None);
         for tag in self.spec.tags.get(&default).into_iter().chain(&self.spec.tags).chain([&default]) {
-            let name = TaggedName { alias: self.spec.template.clone(), tag: tag.clone() };
-            if current.is_none() {
-                current = find(name.template().as_str()).await?;
+            current = find(self.spec.template.with(tag).template().as_str()).await?;
+            if current.is_some() {
+                break;
             }
         }
         self.draft = Draft::begin(&self.spec, recipe, base, current.unwrap_or_default().0);

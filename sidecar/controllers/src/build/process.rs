@@ -73,7 +73,7 @@ impl BuildWork {
             (None, Some(_)) => {
                 let after = step.context_after(progress.context, &String::from_utf8_lossy(&printed.bytes));
                 progress.context = after.map_err(|why| failure("step_failed", why))?;
-                self.go_on(work, recipe, BuildChange { progress, ..BuildChange::default() }).await
+                self.go_on(work, recipe, progress).await
             }
         }
     }

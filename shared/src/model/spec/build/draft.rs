@@ -3,6 +3,7 @@
 use super::{BUILD_LABEL, Base, BuildSpec, Recipe, StartCommands};
 use crate::model::id::Id;
 use crate::model::record::BuildContext;
+use crate::model::shell::KEEP_RUNNING;
 use crate::model::spec::alias::{ALIAS_LABEL, BUILD_ID_LABEL, TAG_LABEL};
 use crate::model::spec::inherit::Inherit;
 use crate::model::spec::{Alias, Image, Invalid, Memory, Resources, SandboxSpec, Spec, TaggedName, TemplateSpec};
@@ -34,7 +35,6 @@ const DEFAULT_USER: &str = "user";
 const DEFAULT_MEMORY_LIMIT: Memory = Memory { mib: 1024 };
 /// The sandbox's `ttl`, which is thereby the build's time limit.
 const LONGEST_BUILD: &str = "6h";
-const KEEP_RUNNING: &str = "while :; do sleep 3600; done";
 /// Each start of a container empties this file's folder.
 const READY_FILE: &str = "/dev/shm/.davit-ready";
 
