@@ -3,7 +3,7 @@
 mod forward;
 mod terminal;
 
-use crate::guests::{GuestCall, GuestDialler};
+use crate::guests::{GuestCall, GuestDialler, once_awake};
 use crate::tokens::{self, Carrier};
 use axum::Router;
 use axum::body::Body;
@@ -11,7 +11,6 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use davit_edge::{ApiError, Direct, DirectCall};
 use davit_guest_protocol::{Frame, Request, Tag};
-use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{self, CallError, CallHandle, Grant, Refused, Store};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -21,13 +20,10 @@ use hyper::{StatusCode, http};
 use serde::de::DeserializeOwned;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tower_service::Service;
 
-/// A call waits this long for an idle resource to wake.
-const LONGEST_WAKE: Duration = Duration::from_secs(60);
-const WAKE_POLL: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(250));
 /// After this long with no frame, a handler writes something to its client, and so learns whether it has left.
 const QUIET: Duration = Duration::from_secs(2);
 
@@ -104,17 +100,7 @@ impl Admitted {
     }
 
     pub async fn call(&self, request: Request, once: Option<&str>) -> Result<OpenCall, ApiError> {
-        let (began, mut tries) = (Instant::now(), 0);
-        let (call, location) = loop {
-            match self.store.open_direct(&self.grant, once).await? {
-                Some(opened) => break opened,
-                None if began.elapsed() > LONGEST_WAKE => {
-                    return Err(CallError::not_running("it had gone idle, and is still waking; try again").into());
-                }
-                None => tries += 1,
-            }
-            sleep(WAKE_POLL.after(tries)).await;
-        };
+        let (call, location) = once_awake(|| self.store.open_direct(&self.grant, once)).await?;
         let (ended, revoked) = (CancellationToken::new(), CancellationToken::new());
         tokio::spawn(renew(call, ended.clone(), revoked.clone()));
         let renewal = ended.drop_guard();

@@ -9,6 +9,7 @@ use davit_runtime::{Connector, Fault, FaultKind, KnownNode, Runtime, Sharing};
 use davit_shared::model::id::Id;
 use davit_shared::model::keyring::Keyring;
 use davit_shared::model::record::Project;
+use davit_shared::policy::backoff::Backoff;
 use davit_shared::store::{self, CallError, Callee, Location, Opened, Store, StreamBudget};
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -22,6 +23,26 @@ const MAX_TENANT_CALLS: usize = 1024;
 const FAST_CALLS: usize = 32;
 /// How often a sidecar's answer is looked for.
 const ANSWER_POLL: Duration = Duration::from_millis(25);
+/// A call waits this long for an idle resource to wake.
+const LONGEST_WAKE: Duration = Duration::from_secs(60);
+const WAKE_POLL: Backoff = Backoff::new(Duration::from_millis(5), Duration::from_millis(250));
+
+/// Opens a call, trying again for as long as `open` gives `None`, which says that the callee is being woken.
+pub async fn once_awake<T, Opening: Future<Output = Result<Option<T>, store::Error>>>(
+    open: impl Fn() -> Opening,
+) -> Result<T, ApiError> {
+    let (began, mut tries) = (Instant::now(), 0);
+    loop {
+        match open().await? {
+            Some(opened) => return Ok(opened),
+            None if began.elapsed() > LONGEST_WAKE => {
+                return Err(CallError::not_running("it had gone idle, and is still waking; try again").into());
+            }
+            None => tries += 1,
+        }
+        sleep(WAKE_POLL.after(tries)).await;
+    }
+}
 
 /// The connections to one node. Calls have flow control of their own, so they can share these.
 struct NodeConnections {
@@ -123,9 +144,12 @@ impl GuestDialler {
     /// Has a sidecar start the guest. The call holds nothing of a user's, so it needs no key.
     async fn ask_sidecar(&self, project: &Project, callee: &Callee) -> Result<(), ApiError> {
         let (ping, limits) = (store::Call::Guest(Request::Ping), (&Keyring::default(), StreamBudget::default()));
-        let (Opened::Pipe(mut pipe), _) = self.store.open_call(project, callee, &ping, limits, None).await? else {
-            return Ok(());
+        // A sandbox that is woken in the middle of its pause keeps its route, and is frozen until the waking ends.
+        let open = || async {
+            let (opened, _) = self.store.open_call(project, callee, &ping, limits, None).await?;
+            Ok(Some(opened).filter(|opened| !matches!(opened, Opened::Waking)))
         };
+        let Opened::Pipe(mut pipe) = once_awake(open).await? else { return Ok(()) };
         let last = loop {
             sleep(ANSWER_POLL).await;
             if let Some(last) = pipe.last_frame().await? {

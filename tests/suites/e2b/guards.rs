@@ -181,3 +181,34 @@ async fn a_process_is_found_by_its_tag_and_fed_a_stream() {
         (&json!("YWI="), &json!(0))
     );
 }
+
+#[tokio::test]
+async fn a_request_that_wakes_a_sandbox_in_the_middle_of_its_pause_is_answered() {
+    let mut stack = Stack::start().await;
+    let gateway = stack.gateway(&[]).await;
+    stack.put_template("web", &web(json!({}))).await;
+    let (_, created) = create(&stack.api, json!({"autoPause": true, "autoResume": {"enabled": true}})).await;
+    let name = text(&created["sandboxID"]);
+    let sandbox = stack.sandbox(name).await;
+    stack.shell(name, "httpd -p 127.0.0.1:3000 -h /etc").await;
+
+    // The sidecar has frozen the container, and has yet to say so.
+    stack.retire_sidecar().await;
+    stack.api.call(&format!("/v1/sandboxes/{name}/pause")).await.expect(202);
+    stack.node_of(&sandbox).cli(&["pause", text(&sandbox["container"])]).ok();
+    let url = format!("http://3000-{name}.apps.test/hostname");
+    until("the route to close", async || {
+        tokio::select! {
+            (status, body) = gateway.outcome(&url) => panic!("nothing has thawed it, but: {status} {body}"),
+            _ = stack.watch(name, |it| it["job"]["action"] == "resume") => true,
+            () = tokio::time::sleep(std::time::Duration::from_secs(2)) => false,
+        }
+    })
+    .await;
+    let thaw = async {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        stack.another_sidecar(&[])
+    };
+    let ((status, body), _sidecar) = tokio::join!(gateway.outcome(&url), thaw);
+    assert_eq!(status, 200, "{body}");
+}
