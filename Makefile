@@ -46,8 +46,8 @@ else
 endif
 
 beside-programs:
-	@infra/setup.sh worker lab lab-extras cloud store forks cluster web e2b python $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
-	  $(if $(call runs,machine),machine) $(if $(call runs,e2b),interpreter)
+	@infra/setup.sh worker lab lab-extras cloud acme store forks cluster web e2b python $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
+	  $(if $(call runs,machine),machine) $(if $(call runs,e2b),interpreter) $(if $(call runs,production),cloudflare)
 	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed installed-clients) \
 	  $(if $(call runs,upgrade),released)
 

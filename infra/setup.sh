@@ -5,6 +5,8 @@
 #   lab     real nodes on this machine, with Docker 26
 #   lab-extras  nodes with Docker 20.10, and a real Debian image
 #   cloud   the tools that the `fleet` suite checks against: Hetzner's CLI, and cloud-init
+#   acme    Pebble, which is an ACME server
+#   cloudflare  Cloudflare's SDK for Python, which checks the stand-in for its DNS
 #   store   an S3 server
 #   forks   Redis 8 and Valkey
 #   peers   what the benchmark measures beside, and with
@@ -30,6 +32,7 @@ E2B_OLDEST=2.31.0
 E2B_NEWEST=2.68.0
 E2B_INTERPRETER=2.11.16
 MCP=2.4.1
+CLOUDFLARE=5.11.0
 PYTHON_TOOLS=(build datamodel-code-generator==0.118.0 hatchling==1.33.0 mypy==2.5.0 ruff==0.17.8 unasync==0.6.0)
 # What the Python client needs, and the code interpreter for its type check.
 PYTHON_LIBRARIES=(httpx==0.29.0 standardwebhooks==1.4.2 websockets==17.4 httpx-sse==0.4.3 aiohttp==3.14.5)
@@ -288,7 +291,7 @@ lint() {
   { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy
 }
 
-[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, machine, cloud, store, forks, cluster, peers, demo, worker, web, e2b, interpreter, python, schemathesis or lint"
+[[ $# -gt 0 ]] || fail "name what to set up: native, guests, lab, lab-extras, machine, cloud, acme, cloudflare, store, forks, cluster, peers, demo, worker, web, e2b, interpreter, python, schemathesis or lint"
 mkdir -p "$DAVIT_TOOLS/bin"
 for part in "$@"; do
   case $part in
@@ -298,6 +301,8 @@ for part in "$@"; do
     lab-extras) lab_extras ;;
     machine) machine ;;
     cloud) cloud ;;
+    acme) packages pebble:pebble ;;
+    cloudflare) python_environment cloudflare "cloudflare==$CLOUDFLARE" ;;
     store) store ;;
     forks) forks ;;
     cluster) cluster ;;

@@ -75,6 +75,64 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/certificates": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List certificates
+         * @description A gateway with `--acme` makes a certificate for each name that it serves.
+         */
+        get: operations["list_certificates"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/certificates/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a certificate */
+        get: operations["get_certificate"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/certificates/{name}/renew": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Order a certificate again
+         * @description A gateway orders it at `next_order_at`, which is now, unless the name has failed five times in the last hour or been
+         *     issued five times in the last week.
+         */
+        post: operations["renew_certificate"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/deliveries": {
         parameters: {
             query?: never;
@@ -124,6 +182,50 @@ export interface paths {
          */
         post: operations["replay_delivery"];
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/domains": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List domains */
+        get: operations["list_domains"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/domains/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Read a domain */
+        get: operations["get_domain"];
+        /**
+         * Add a domain, or check it again
+         * @description The job is one look in DNS for the domain's `record`, and succeeds whatever it finds. A domain that is still
+         *     `pending` goes on being checked.
+         */
+        put: operations["put_domain"];
+        post?: never;
+        /**
+         * Delete a domain
+         * @description The project's `hosts` under it are still routed, until another project verifies the domain and asks for them. Their
+         *     certificates are no longer renewed.
+         */
+        delete: operations["delete_domain"];
         options?: never;
         head?: never;
         patch?: never;
@@ -2511,6 +2613,12 @@ export interface components {
         };
         /** @description A regex, or a map with the regex and a stream. */
         CaptureSpec: components["schemas"]["Text"] | components["schemas"]["Capture"];
+        /** @description A certificate that the gateways obtain and renew. Its name is the host name that it is for. */
+        Certificate: components["schemas"]["Resource"] & {
+            /** @description When the certificate is next renewed, or tried for again. */
+            next_order_at: components["schemas"]["Timestamp"];
+            not_after?: components["schemas"]["Timestamp"] | null;
+        };
         /** @description One or more certificates, in PEM. */
         Certificates: string;
         /** @enum {string} */
@@ -2675,6 +2783,33 @@ export interface components {
             total?: number;
             /** Format: int32 */
             used_percent: number;
+        };
+        DnsRecord: {
+            name: string;
+            type: string;
+            value: string;
+        };
+        /** @description A domain that a project says is its own. Once it is `verified`, the project may use it and the names under it as `hosts`. */
+        Domain: components["schemas"]["Resource"] & components["schemas"]["DomainStatus"] & {
+            /** @description The record that proves the domain, for as long as it is in DNS. */
+            record: components["schemas"]["DnsRecord"];
+        };
+        DomainSpec: {
+            labels?: {
+                [key: string]: components["schemas"]["Text"];
+            };
+        };
+        /** @description What a sidecar last found in DNS. */
+        DomainStatus: {
+            /** @default null */
+            checked_at?: components["schemas"]["Timestamp"] | null;
+            /** @default null */
+            found_at?: components["schemas"]["Timestamp"] | null;
+            /**
+             * @description Why the last check did not find the record.
+             * @default null
+             */
+            problem?: string | null;
         };
         /** @enum {string} */
         Egress: "allow" | "deny";
@@ -3141,7 +3276,7 @@ export interface components {
             project: string;
             scope: components["schemas"]["Scope"];
         };
-        /** @description What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more. */
+        /** @description What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, domain, certificate, job, delivery, task. Later releases may add more. */
         Kind: string;
         LastExit: {
             at: components["schemas"]["Timestamp"];
@@ -3376,6 +3511,16 @@ export interface components {
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
         };
+        Page_Certificate: {
+            /** @description The page's items, newest first. */
+            items: (components["schemas"]["Resource"] & {
+                /** @description When the certificate is next renewed, or tried for again. */
+                next_order_at: components["schemas"]["Timestamp"];
+                not_after?: components["schemas"]["Timestamp"] | null;
+            })[];
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
+            next_cursor?: string | null;
+        };
         Page_Delivery: {
             /** @description The page's items, newest first. */
             items: (components["schemas"]["DeliveryStatus"] & {
@@ -3386,6 +3531,15 @@ export interface components {
                 /** @description The webhook that the delivery is for, or the sandbox if the delivery is for a sandbox's own `webhook`. */
                 owner: components["schemas"]["ResourceName"];
                 state: components["schemas"]["State"];
+            })[];
+            /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
+            next_cursor?: string | null;
+        };
+        Page_Domain: {
+            /** @description The page's items, newest first. */
+            items: (components["schemas"]["Resource"] & components["schemas"]["DomainStatus"] & {
+                /** @description The record that proves the domain, for as long as it is in DNS. */
+                record: components["schemas"]["DnsRecord"];
             })[];
             /** @description Pass as `cursor` for the next page. Null on the last page; an earlier page may be short. */
             next_cursor?: string | null;
@@ -4327,6 +4481,8 @@ export interface components {
         }) & {
             attach?: components["schemas"]["Origins"] | null;
             from_snapshot?: components["schemas"]["Origins"] | null;
+            /** @description Host names of your own, for the sandbox's first HTTP port. */
+            hosts?: components["schemas"]["Host"][];
             labels?: {
                 [key: string]: components["schemas"]["Text"];
             };
@@ -4589,7 +4745,7 @@ export interface components {
         };
         /** @description A host name or IP address. */
         SshHost: string;
-        /** @description The observed state of a resource or job. Today: pending, starting, ready, unhealthy, stopping, stopped, failed, lost, deleting, deleted, deploying, draining, joining, healthy, degraded, offline, provisioning, active, suspended, paused, attached, detached, archived, retained, stranded, queued, running, succeeded, cancelled, superseded, skipped. Later releases may add more. */
+        /** @description The observed state of a resource or job. Today: pending, starting, ready, unhealthy, stopping, stopped, failed, lost, deleting, deleted, deploying, draining, joining, healthy, degraded, offline, provisioning, active, suspended, paused, attached, detached, archived, retained, stranded, queued, running, succeeded, cancelled, superseded, skipped, verified. Later releases may add more. */
         State: string;
         Stats: {
             /**
@@ -5225,6 +5381,116 @@ export interface operations {
             };
         };
     };
+    list_certificates: {
+        parameters: {
+            query?: {
+                /** @description The most items to list in one page; 50 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
+                state?: string;
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
+                label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One page */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Certificate"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_certificate: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The certificate */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Certificate"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    renew_certificate: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The certificate */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Certificate"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     list_deliveries: {
         parameters: {
             query?: {
@@ -5322,6 +5588,194 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Delivery"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_domains: {
+        parameters: {
+            query?: {
+                /** @description The most items to list in one page; 50 by default. */
+                limit?: number;
+                /** @description The `next_cursor` of the page before. */
+                cursor?: string;
+                /** @description Only the items in this state. Deleted resources are listed only with `state=deleted`. */
+                state?: string;
+                /** @description A label that the items must have, as `key=value`. Repeat it to require several. */
+                label?: string[];
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description One page */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Page_Domain"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_domain: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: never;
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The domain */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    put_domain: {
+        parameters: {
+            query?: {
+                /** @description Holds the answer until the job ends, for this long at most (`30s`; up to `60s`). */
+                wait?: string;
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
+                "If-Match"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["DomainSpec"] | null;
+            };
+        };
+        responses: {
+            /** @description The domain was there already */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
+                };
+            };
+            /** @description The job has ended; read its `state` */
+            201: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
+                };
+            };
+            /** @description Stored; the job is unfinished */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
+                };
+            };
+            /** @description A problem document; branch on its `code` */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/problem+json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    delete_domain: {
+        parameters: {
+            query?: {
+                /** @description For an operator: the project to act in, in place of the key's own. */
+                project?: string;
+            };
+            header?: {
+                /** @description For 24 hours, a repeat gets the same resource and job. The same key on another request gets 422. */
+                "Idempotency-Key"?: string | null;
+                /** @description The generation that the resource must have, or 0 if it must not exist. Otherwise the answer is 412. */
+                "If-Match"?: string | null;
+            };
+            path: {
+                /** @description An id or a name. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The job has ended; read its `state` */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
+                };
+            };
+            /** @description Stored; the job is unfinished */
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Domain"];
                 };
             };
             /** @description A problem document; branch on its `code` */
@@ -7574,6 +8028,8 @@ export interface operations {
                 }) & {
                     attach?: components["schemas"]["Origins"] | null;
                     from_snapshot?: components["schemas"]["Origins"] | null;
+                    /** @description Host names of your own, for the sandbox's first HTTP port. */
+                    hosts?: components["schemas"]["Host"][];
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -7747,6 +8203,8 @@ export interface operations {
                 }) & {
                     attach?: components["schemas"]["Origins"] | null;
                     from_snapshot?: components["schemas"]["Origins"] | null;
+                    /** @description Host names of your own, for the sandbox's first HTTP port. */
+                    hosts?: components["schemas"]["Host"][];
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -7945,6 +8403,8 @@ export interface operations {
                 }) & {
                     attach?: components["schemas"]["Origins"] | null;
                     from_snapshot?: components["schemas"]["Origins"] | null;
+                    /** @description Host names of your own, for the sandbox's first HTTP port. */
+                    hosts?: components["schemas"]["Host"][];
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };
@@ -8302,6 +8762,8 @@ export interface operations {
                 }) & {
                     attach?: components["schemas"]["Origins"] | null;
                     from_snapshot?: components["schemas"]["Origins"] | null;
+                    /** @description Host names of your own, for the sandbox's first HTTP port. */
+                    hosts?: components["schemas"]["Host"][];
                     labels?: {
                         [key: string]: components["schemas"]["Text"];
                     };

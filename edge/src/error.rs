@@ -78,7 +78,7 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
     use Refused::*;
     Some(match refused {
         Unauthorized => StatusCode::UNAUTHORIZED,
-        Forbidden | QuotaExceeded => StatusCode::FORBIDDEN,
+        Forbidden | QuotaExceeded | DomainNotVerified => StatusCode::FORBIDDEN,
         NotFound | UnknownStep | UnknownStage => StatusCode::NOT_FOUND,
         NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
         | ProjectNotEmpty | VolumeInUse | VolumeUnavailable | SnapshotInUse | DiskFull | Protected | NotLost

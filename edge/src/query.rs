@@ -137,6 +137,11 @@ impl Target {
         self.0.contains('_')
     }
 
+    /// The target of a kind whose names are host names, which are stored in lower case and with no dot at the end.
+    pub fn as_host_name(&self) -> Self {
+        Self(self.0.trim_end_matches('.').to_ascii_lowercase())
+    }
+
     /// Checks that the target is a valid name or an id of this kind, for a request that may create the resource.
     pub fn check_name(&self, kind: &Kind) -> Result<(), Invalid> {
         if Kind::of_id(&self.0).as_ref() == Some(kind) {

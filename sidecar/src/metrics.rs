@@ -1,10 +1,11 @@
-//! What `davit sidecar --listen` serves: `/healthz` and Prometheus `/metrics`.
+//! What `davit sidecar --listen` serves: `/healthz` and Prometheus `/metrics`; and a gateway's `--metrics-listen`.
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
 use davit_controllers::Services;
+use davit_gateway::Gateway;
 use davit_shared::model::api::Status;
 use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::Kind;
@@ -23,6 +24,10 @@ type Labels = Vec<(&'static str, String)>;
 
 pub fn router(services: Arc<Services>) -> axum::Router {
     axum::Router::new().route("/healthz", get(health)).route("/metrics", get(scrape)).with_state(services)
+}
+
+pub fn gateway_router(gateway: Arc<Gateway>) -> axum::Router {
+    axum::Router::new().route("/metrics", get(async move || page(&gateway.registry())))
 }
 
 async fn health(State(services): State<Arc<Services>>) -> impl IntoResponse {
@@ -49,8 +54,12 @@ async fn scrape(State(services): State<Arc<Services>>) -> impl IntoResponse {
     if let Ok((status, counts)) = status {
         installation_gauges(&mut registry, &status, &counts);
     }
+    page(&registry)
+}
+
+fn page(registry: &Registry) -> impl IntoResponse + use<> {
     let mut text = String::new();
-    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    encode(&mut text, registry).expect("writing to a string cannot fail");
     ([(header::CONTENT_TYPE, OPEN_METRICS)], text)
 }
 

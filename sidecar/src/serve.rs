@@ -58,6 +58,11 @@ pub async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
+/// Serves health and metrics until the handle is dropped, so that they outlast the start of a shutdown.
+pub fn in_background(listener: TcpListener, router: Router) -> AbortOnDropHandle<Result<()>> {
+    AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
+}
+
 async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToken) -> Result<()> {
     tracing::info!(address = %listener.local_addr()?, "listening");
     // Failing to set `TCP_NODELAY` costs only latency.
@@ -178,10 +183,7 @@ impl Sidecar {
     pub async fn run(self, listener: Option<TcpListener>, shutdown: &CancellationToken) -> Result<()> {
         let SidecarIdentity { id, version, .. } = &self.services.identity;
         tracing::info!(sidecar = id, version, "the sidecar is starting");
-        let _metrics = listener.map(|listener| {
-            let router = metrics::router(self.services.clone());
-            AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
-        });
+        let _metrics = listener.map(|listener| in_background(listener, metrics::router(self.services.clone())));
         // `--once` would exit in the middle of a call.
         let relay = (self.services.options.engine.once.is_none())
             .then(|| tokio::spawn(relay::run(self.services.clone(), shutdown.clone())));

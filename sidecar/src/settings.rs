@@ -1,5 +1,6 @@
 //! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
 
+mod acme;
 mod dotenv;
 mod store;
 
@@ -47,8 +48,17 @@ const ALSO_READ_AS: &[(&str, &str, &str)] = &[
 ];
 
 /// The servers' settings that another app's `.env` may have too. A mistake in one does not stop the CLI's verbs.
-const SHARED_NAMES: &[&str] =
-    &["REDIS_URL", "REDIS_SENTINELS", "REDIS_SENTINEL_NAME", "HCLOUD_TOKEN", "HCLOUD_ENDPOINT", "DOCKER_HOST"];
+const SHARED_NAMES: &[&str] = &[
+    "REDIS_URL",
+    "REDIS_SENTINELS",
+    "REDIS_SENTINEL_NAME",
+    "HCLOUD_TOKEN",
+    "HCLOUD_DNS_TOKEN",
+    "HCLOUD_ENDPOINT",
+    "CLOUDFLARE_DNS_API_TOKEN",
+    "CLOUDFLARE_API_BASE_URL",
+    "DOCKER_HOST",
+];
 
 const HETZNER: &str = "https://api.hetzner.cloud/v1";
 const GATEWAY_SHUTDOWN_GRACE: Duration = Duration::from_secs(30);
@@ -215,6 +225,9 @@ impl Settings {
             hold_timeout: self.between("DAVIT_HOLD_TIMEOUT", Span::seconds(30), second, hour)?.0,
             shutdown_grace: GATEWAY_SHUTDOWN_GRACE,
             forwarding,
+            tls: Default::default(),
+            has_access_log: false,
+            has_metrics: false,
         })
     }
 
@@ -267,12 +280,26 @@ impl Settings {
         Ok(Buyer { client, fleet_settings })
     }
 
+    fn endpoint(&self, name: &'static str, default: &str) -> Result<Url> {
+        let endpoint = http_url(self.text(name).as_deref().unwrap_or(default));
+        endpoint.with_context(|| format!("{name}: must be a URL, such as {default}"))
+    }
+
+    fn token(&self, name: &'static str) -> Result<Option<String>> {
+        let is_plain = |token: &String| token.bytes().all(|b| b.is_ascii_graphic());
+        ensure!(self.text(name).iter().all(is_plain), "{name}: has a character that no token has");
+        Ok(self.text(name))
+    }
+
+    /// The client for the token in this setting.
+    fn hetzner_client(&self, token: &'static str) -> Result<Option<davit_hetzner::Client>> {
+        let endpoint = self.endpoint("HCLOUD_ENDPOINT", HETZNER)?;
+        let client = self.token(token)?.map(|token| davit_hetzner::Client::new(endpoint, token));
+        client.transpose().context("cannot set up TLS for Hetzner")
+    }
+
     pub fn hetzner(&self) -> Result<Option<Box<dyn davit_hetzner::Api>>> {
-        let endpoint = http_url(self.text("HCLOUD_ENDPOINT").as_deref().unwrap_or(HETZNER));
-        let endpoint = endpoint.with_context(|| format!("HCLOUD_ENDPOINT: must be a URL, such as {HETZNER}"))?;
-        let Some(token) = self.text("HCLOUD_TOKEN") else { return Ok(None) };
-        ensure!(token.bytes().all(|b| b.is_ascii_graphic()), "HCLOUD_TOKEN: has a character that no token has");
-        Ok(Some(Box::new(davit_hetzner::Client::new(endpoint, token).context("cannot set up TLS for Hetzner")?)))
+        Ok(self.hetzner_client("HCLOUD_TOKEN")?.map(|client| Box::new(client) as _))
     }
 
     pub fn join_url(&self) -> Result<Option<Url>> {

@@ -31,6 +31,7 @@ mod nomad;
 mod openapi;
 mod placement;
 mod pool;
+mod production;
 mod protocol;
 mod recovery;
 mod rollout;

@@ -4,10 +4,11 @@ mod fairness;
 mod storage;
 mod turns;
 
+use davit_shared::policy::certificate::{Asker, Subject, Wanted};
 use davit_tests::api::{Api, Reply};
-use davit_tests::lab::{Receiver, run};
+use davit_tests::lab::{Receiver, Zones, run};
 use davit_tests::stack::{Stack, web, with};
-use davit_tests::{assert_mentions, text, until};
+use davit_tests::{assert_mentions, reference, text, until};
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -92,6 +93,16 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
     let job = owner.list("/v1/builds").await.remove(0)["job"]["id"].clone();
     owner.call(&format!("/v1/jobs/{}/cancel", text(&job))).await.expect(200);
     until("its build to end", async || !owner.list("/v1/builds?state=cancelled").await.is_empty()).await;
+    let (zones, sandbox) = (Zones::start(&stack.lab).await, owner.read("/v1/sandboxes/mine").await);
+    zones.verify(&owner, "mine.test").await;
+    let wanted = Wanted { name: "mine".into(), subject: Subject::Generated(reference("owner:sandbox", &sandbox)) };
+    stack
+        .redis
+        .store()
+        .begin_order(&wanted, Asker { gateway: "a", directory: "b", started_at: Default::default() })
+        .await
+        .unwrap()
+        .unwrap();
     until("its deliveries", async || owner.list("/v1/deliveries?state=pending").await.is_empty()).await;
 
     let routes = routes(&stack.api).await;
@@ -123,7 +134,7 @@ async fn on_every_route_one_projects_key_neither_sees_nor_touches_anothers_resou
                 let id = text(&before[kind][0]["id"]);
                 let by_id = try_route(intruder, method, route, id).await;
                 assert!(
-                    by_id.status == 404 || kind == "secrets" && by_id.status == 400,
+                    by_id.status == 404 || ["secrets", "domains"].contains(&kind) && by_id.status == 400,
                     "{method} {route}: {}",
                     by_id.body
                 );

@@ -64,6 +64,8 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     then.store_secret("key", "hunter2").await;
     let old_tenant = then.tenant("acme", json!({"quota": {"sandboxes": 1}})).await;
     put(&old_tenant, "sandboxes/theirs", web(json!({}))).await;
+    let unverified = web(json!({"replicas": 0, "hosts": ["shop.example"]}));
+    put(&old_tenant, "services/shop", unverified.clone()).await;
     put(then, "templates/pool", web(json!({"pool": {"min": 1}}))).await;
     let member = then.watch("/v1/templates/pool", |template| template["pool"]["ready"] == 1).await;
     let kept = put(then, "sandboxes/kept", web(json!({"secrets": {"KEY": "key"}, "labels": {"customer": "42"}}))).await;
@@ -122,6 +124,11 @@ async fn what_the_last_release_runs_goes_on_running_and_its_own_processes_can_ch
     let own_url = text(&kept["url"]).to_owned();
     let with_token = gateway.http.get(own_url).header("davit-token", text(&token["token"]));
     assert_eq!((gateway.page(&url).await, with_token.send().await.unwrap().status().as_u16()), (page, 200));
+    // A name that a tenant has never proved is routed on, and does not block its owner.
+    assert_eq!(gateway.outcome("http://shop.example/").await, (503, "not_running".into()));
+    put(api, "services/shop", unverified.clone()).await;
+    tenant.post("/v1/services/shop/scale", &json!({"replicas": 0})).await.expect(200);
+    tenant.put("/v1/services/other", &unverified).await.problem(403, "domain_not_verified");
     assert_eq!(api.read("/v1/templates/pool").await["pool"]["ready"], member["pool"]["ready"]);
     let warm = put(api, "sandboxes/warm", json!({"template": "pool"})).await;
     assert_eq!(warm["warm"], true, "{warm:#}");

@@ -2,8 +2,10 @@
 //! description. The `resource` module has the code that handlers share.
 
 mod builds;
+mod certificates;
 mod connect;
 mod containers;
+mod domains;
 mod events;
 mod exec;
 mod files;
@@ -84,6 +86,8 @@ pub fn all() -> Vec<Route> {
         into_sandboxes_and_services,
         tokens::routes,
         services::routes,
+        domains::routes,
+        certificates::routes,
         flows::routes,
         templates::routes,
         rollouts::routes,

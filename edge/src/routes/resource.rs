@@ -97,6 +97,11 @@ pub async fn recover<D: Detail>(Target(target): Target, write: Write) -> Answer 
 
 /// Builds the request for a post or a put, with the values of its inline secrets sealed.
 pub fn request_for(session: &Session, verb: Verb, target: Option<&str>, spec: &impl Spec) -> Result<Request, ApiError> {
+    if let Some(index) = spec.hosts().iter().position(|host| session.domain.iter().any(|domain| domain.reserves(host)))
+    {
+        let why = "is directly under DAVIT_DOMAIN, where names are generated; use the resource's `url`";
+        return Err(ApiError::bad_body(Invalid::at(&format!("hosts[{index}]"), why)));
+    }
     let mut request = Request::with_spec(verb, target, spec);
     if !spec.inline_secrets().is_empty() {
         let keyring = session.keyring.as_ref().map_err(ApiError::not_configured)?;

@@ -48,12 +48,7 @@ async fn get_service(session: Session, target: Target, uri: Uri) -> Answer {
     params(Wait, Attempts, DryRun, Idempotency, Precondition),
     request_body = inline(Named<ServiceSpec>), responses(Applied<Service>))]
 async fn put_service(target: Target, write: Write) -> Answer {
-    resource::put_with::<ServiceSpec, Service>(target, write, |spec, session, _| {
-        let reserved = spec.hosts().iter().position(|host| session.domain.iter().any(|domain| domain.reserves(host)));
-        let why = "is directly under DAVIT_DOMAIN, where names are generated; use the service's `url`";
-        reserved.map_or(Ok(()), |index| Err(ApiError::bad_body(Invalid::at(&format!("hosts[{index}]"), why))))
-    })
-    .await
+    resource::put::<ServiceSpec, Service>(target, write).await
 }
 
 /// Delete a service

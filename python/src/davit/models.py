@@ -128,6 +128,12 @@ class Disk(TypedDict):
     used_percent: int
 
 
+class DnsRecord(TypedDict):
+    name: str
+    type: str
+    value: str
+
+
 Egress: TypeAlias = Literal["allow", "deny"]
 
 
@@ -316,7 +322,7 @@ class Joined(TypedDict):
 
 Kind: TypeAlias = str
 """
-What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, job, delivery, task. Later releases may add more.
+What a record describes. Today: sandbox, service, replica, flow, template, rollout, build, volume, snapshot, project, key, node, fleet, secret, webhook, schedule, domain, certificate, job, delivery, task. Later releases may add more.
 """
 
 
@@ -727,7 +733,7 @@ A host name or IP address.
 
 State: TypeAlias = str
 """
-The observed state of a resource or job. Today: pending, starting, ready, unhealthy, stopping, stopped, failed, lost, deleting, deleted, deploying, draining, joining, healthy, degraded, offline, provisioning, active, suspended, paused, attached, detached, archived, retained, stranded, queued, running, succeeded, cancelled, superseded, skipped. Later releases may add more.
+The observed state of a resource or job. Today: pending, starting, ready, unhealthy, stopping, stopped, failed, lost, deleting, deleted, deploying, draining, joining, healthy, degraded, offline, provisioning, active, suspended, paused, attached, detached, archived, retained, stranded, queued, running, succeeded, cancelled, superseded, skipped, verified. Later releases may add more.
 """
 
 
@@ -1144,6 +1150,19 @@ class Deploy(TypedDict):
 class Deployment(TypedDict):
     phase: NotRequired[Phase | None]
     revision: int
+
+
+class DomainSpec(TypedDict):
+    labels: NotRequired[dict[str, Text]]
+
+
+class DomainStatus(TypedDict):
+    checked_at: NotRequired[Timestamp | None]
+    found_at: NotRequired[Timestamp | None]
+    problem: NotRequired[str | None]
+    """
+    Why the last check did not find the record.
+    """
 
 
 class Endpoint(TypedDict):
@@ -2375,6 +2394,10 @@ class SandboxSpec(TypedDict):
     webhook: NotRequired[Receiver | None]
     attach: NotRequired[Origins | None]
     from_snapshot: NotRequired[Origins | None]
+    hosts: NotRequired[list[Host]]
+    """
+    Host names of your own, for the sandbox's first HTTP port.
+    """
     labels: NotRequired[dict[str, Text]]
     template: NotRequired[Name | None]
     warm: NotRequired[bool | None]
@@ -2759,6 +2782,10 @@ class CreateSandboxBody(TypedDict):
     webhook: NotRequired[Receiver | None]
     attach: NotRequired[Origins | None]
     from_snapshot: NotRequired[Origins | None]
+    hosts: NotRequired[list[Host]]
+    """
+    Host names of your own, for the sandbox's first HTTP port.
+    """
     labels: NotRequired[dict[str, Text]]
     template: NotRequired[Name | None]
     warm: NotRequired[bool | None]
@@ -2847,6 +2874,10 @@ class PutSandboxBody(TypedDict):
     webhook: NotRequired[Receiver | None]
     attach: NotRequired[Origins | None]
     from_snapshot: NotRequired[Origins | None]
+    hosts: NotRequired[list[Host]]
+    """
+    Host names of your own, for the sandbox's first HTTP port.
+    """
     labels: NotRequired[dict[str, Text]]
     template: NotRequired[Name | None]
     warm: NotRequired[bool | None]
@@ -2935,6 +2966,10 @@ class PatchSandboxBody(TypedDict):
     webhook: NotRequired[Receiver | None]
     attach: NotRequired[Origins | None]
     from_snapshot: NotRequired[Origins | None]
+    hosts: NotRequired[list[Host]]
+    """
+    Host names of your own, for the sandbox's first HTTP port.
+    """
     labels: NotRequired[dict[str, Text]]
     template: NotRequired[Name | None]
     warm: NotRequired[bool | None]
@@ -3022,6 +3057,10 @@ class ForkSandboxBody(TypedDict):
     webhook: NotRequired[Receiver | None]
     attach: NotRequired[Origins | None]
     from_snapshot: NotRequired[Origins | None]
+    hosts: NotRequired[list[Host]]
+    """
+    Host names of your own, for the sandbox's first HTTP port.
+    """
     labels: NotRequired[dict[str, Text]]
     template: NotRequired[Name | None]
     warm: NotRequired[bool | None]
@@ -3226,6 +3265,14 @@ class Build(Resource):
     """
 
 
+class Certificate(Resource):
+    next_order_at: Timestamp
+    """
+    When the certificate is next renewed, or tried for again.
+    """
+    not_after: NotRequired[Timestamp | None]
+
+
 class Delivery(DeliveryStatus):
     created_at: Timestamp
     event: Event
@@ -3238,6 +3285,13 @@ class Delivery(DeliveryStatus):
     The webhook that the delivery is for, or the sandbox if the delivery is for a sandbox's own `webhook`.
     """
     state: State
+
+
+class Domain(Resource, DomainStatus):
+    record: DnsRecord
+    """
+    The record that proves the domain, for as long as it is in DNS.
+    """
 
 
 class Fleet(Resource):
@@ -3350,8 +3404,30 @@ class PageBuild(TypedDict):
     """
 
 
+class PageCertificate(TypedDict):
+    items: list[Certificate]
+    """
+    The page's items, newest first.
+    """
+    next_cursor: NotRequired[str | None]
+    """
+    Pass as `cursor` for the next page. Null on the last page; an earlier page may be short.
+    """
+
+
 class PageDelivery(TypedDict):
     items: list[Delivery]
+    """
+    The page's items, newest first.
+    """
+    next_cursor: NotRequired[str | None]
+    """
+    Pass as `cursor` for the next page. Null on the last page; an earlier page may be short.
+    """
+
+
+class PageDomain(TypedDict):
+    items: list[Domain]
     """
     The page's items, newest first.
     """

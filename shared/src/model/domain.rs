@@ -16,7 +16,7 @@ const LONGEST_LABEL: usize = 56;
 pub struct Domain {
     pub host: Host,
     pub is_https: bool,
-    port: Option<PortNumber>,
+    pub port: Option<PortNumber>,
 }
 
 impl FromStr for Domain {

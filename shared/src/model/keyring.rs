@@ -128,6 +128,11 @@ impl Keyring {
         self.0.iter().map(|key| HEXLOWER.encode(&keyed_digest(&key.tokens, &[subject]))).collect()
     }
 
+    /// The seed of the gateways' key at a certificate authority, so that they share an account and none is stored.
+    pub fn acme_seed(&self) -> Option<[u8; 32]> {
+        self.0.first().map(|key| keyed_digest(&key.calls, &["acme account"]))
+    }
+
     fn find(&self, id: &str) -> Result<&Key, KeyError> {
         self.0.first().ok_or(KeyError::NoKey)?;
         self.0.iter().find(|key| key.id == id).ok_or_else(|| KeyError::UnknownKey(id.into()))

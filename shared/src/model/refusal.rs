@@ -40,6 +40,7 @@ pub enum Refused {
     ProjectMissing,
     FleetMissing,
     HostTaken,
+    DomainNotVerified,
     UnknownStep,
     UnknownStage,
     StageNotActive,

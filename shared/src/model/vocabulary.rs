@@ -91,6 +91,8 @@ open_set! {
         Secret = "secret",
         Webhook = "webhook",
         Schedule = "schedule",
+        Domain = "domain",
+        Certificate = "certificate",
         Job = "job",
         Delivery = "delivery",
         Task = "task",
@@ -99,7 +101,7 @@ open_set! {
 
 impl Kind {
     /// The kinds of resource that users ask to exist.
-    pub const RESOURCES: [Self; 15] = [
+    pub const RESOURCES: [Self; 17] = [
         Self::Sandbox,
         Self::Service,
         Self::Flow,
@@ -115,6 +117,8 @@ impl Kind {
         Self::Webhook,
         Self::Schedule,
         Self::Build,
+        Self::Domain,
+        Self::Certificate,
     ];
 
     /// The kinds that the status and the metrics count by state.
@@ -129,7 +133,8 @@ impl Kind {
 
     /// Whether storing a resource of this kind is all there is to do, with no sidecar needed.
     pub fn is_immediate(&self) -> bool {
-        matches!(self, Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook | Self::Schedule)
+        use Kind::*;
+        matches!(self, Template | Project | Key | Secret | Webhook | Schedule | Certificate)
     }
 
     /// Whether a resource of this kind runs only once, so that its job cannot be retried.
@@ -160,12 +165,14 @@ impl Kind {
                 "replica_lost",
                 "started_empty",
                 "egress_refused",
+                "host_lost",
             ],
             Self::Flow => &["egress_refused"],
             Self::Template => &["updated", "image_changed"],
-            Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty", "egress_refused"],
+            Self::Sandbox => &["updated", "rolled_back", "rebased", "started_empty", "egress_refused", "host_lost"],
+            Self::Certificate => &["renewed"],
             Self::Volume => &["moved", "restored", "returned", "over_size"],
-            Self::Build | Self::Project | Self::Secret | Self::Webhook => &["updated"],
+            Self::Build | Self::Project | Self::Secret | Self::Webhook | Self::Domain => &["updated"],
             _ => &[],
         }
     }
@@ -179,6 +186,7 @@ impl Kind {
             Self::Volume => "vol",
             Self::Snapshot => "snap",
             Self::Delivery => "dlv",
+            Self::Certificate => "cert",
             other => other.as_str(),
         }
     }
@@ -231,6 +239,8 @@ impl Kind {
             Self::Rollout | Self::Build => &["pending", "running", "succeeded", "failed", "cancelled"],
             Self::Template | Self::Project | Self::Key | Self::Secret | Self::Webhook => &["active", "deleted"],
             Self::Schedule => &["active", "paused", "deleted"],
+            Self::Domain => &["pending", "verified", "deleted"],
+            Self::Certificate => &["pending", "active", "failed", "deleted"],
             Self::Delivery => &["pending", "succeeded", "failed", "cancelled"],
             Self::Job => &["queued", "running", "succeeded", "failed", "cancelled", "superseded"],
             _ => &[],
@@ -272,6 +282,7 @@ open_set! {
         Cancelled = "cancelled",
         Superseded = "superseded",
         Skipped = "skipped",
+        Verified = "verified",
     }
 }
 

@@ -6,10 +6,10 @@
 //! - `queue`: jobs, wake-ups, and the writes of a lease's holder.
 //! - `placement`: reserving on nodes. `volumes`: what becomes of volumes and their snapshots.
 //! - `quota`, `budget`, `usage`: what a project may have, may store, and is billed for.
-//! - `event`, `timer`, `route`, `call`, `retention`, `inputs`: what they say.
+//! - `event`, `timer`, `route`, `hosts`, `call`, `retention`, `inputs`: what they say.
 //! - `view`: a record with all that the API shows of it.
 
-pub use kinds::{build, e2b};
+pub use kinds::{build, certificate, domain, e2b};
 
 pub mod backoff;
 pub mod bootstrap;
@@ -22,6 +22,7 @@ pub(crate) mod event;
 pub mod fit;
 pub(crate) mod gateway_ports;
 pub mod headers;
+pub(crate) mod hosts;
 pub mod inputs;
 pub(crate) mod kinds;
 pub mod network;

@@ -1,6 +1,6 @@
 //! Reads the installation at a glance, from counts alone. `status` turns the readings into a status and its warnings.
 
-use super::kinds::node;
+use super::kinds::{certificate, node};
 use super::placement::tags;
 use super::queue::Lane;
 use super::queue::ending::UNREADABLE_RETRY;
@@ -160,6 +160,7 @@ pub fn of(tx: &Transaction, caller: &Caller) -> Readings {
             .collect(),
         failed_snapshots: size("ZCARD", &in_state(Kind::Snapshot, State::Failed)),
         schedule_failures: failing.into_iter().take(SCHEDULES_NAMED).collect(),
+        certificate_failures: certificate::failures(tx, project),
         dead_tcp_host: meta("tcp_host").text().filter(|_| route::tcp_host(tx).is_none() && held_ports.exists()),
         ticks: meta("ticks").number() as u64,
         last_tick: meta("last_tick").parse().map(Moment),

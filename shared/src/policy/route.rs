@@ -92,7 +92,7 @@ impl Route {
             access: if record.is_public() { Audience::Public } else { Audience::Token },
             opens_all_ports: false,
             idle_after: record.idle_rule().map(|rule| rule.after),
-            hosts: Vec::new(),
+            hosts: record.hosts().to_vec(),
             ports: record.ports().to_vec(),
             gateway_ports: record.workload.gateway_ports.clone(),
             tokens: record.workload.tokens.clone(),

@@ -68,6 +68,8 @@ pub struct Readings {
     pub(super) started_empty: Vec<String>,
     /// Why the last run to end failed, by the schedule's name.
     pub(super) schedule_failures: BTreeMap<String, String>,
+    /// A sentence for each certificate that has failed.
+    pub(super) certificate_failures: Vec<String>,
     /// Where stable ports were reached, if no gateway forwards them any more.
     pub(super) dead_tcp_host: Option<String>,
     pub(super) ticks: u64,
@@ -161,6 +163,9 @@ impl Readings {
         for (name, why) in &self.schedule_failures {
             let message = format!("A run of schedule `{name}` has failed: {why}. See `davit get schedule/{name}`.");
             warn(true, "schedule_failed", &message);
+        }
+        for failure in &self.certificate_failures {
+            warn(true, "certificate_failed", &format!("{failure} Once that is mended, `davit certificate renew` it."));
         }
         warn(
             self.evicts,
@@ -272,6 +277,7 @@ pub fn for_tenant(mut status: Status) -> Status {
         "no_gateway",
         "no_tcp_gateway",
         "schedule_failed",
+        "certificate_failed",
         "webhooks_failing",
         "volumes_stranded",
         "snapshots_failed",

@@ -37,7 +37,12 @@ pub fn failure() -> Failure {
 
 impl Transaction<'_> {
     pub fn submit(&mut self, request: &Request) -> Result<Handle, Refusal> {
-        let answer = request::submit(self, &Caller::admin(), request, &WriteOptions::default())?;
+        self.submit_in("default", request)
+    }
+
+    pub fn submit_in(&mut self, project: &str, request: &Request) -> Result<Handle, Refusal> {
+        let caller = Caller { project: project.into(), ..Caller::admin() };
+        let answer = request::submit(self, &caller, request, &WriteOptions::default())?;
         super::conclude(self);
         Ok(self.get(&answer.record).unwrap())
     }

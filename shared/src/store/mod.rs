@@ -4,7 +4,7 @@
 //! - `commit`: plans a transaction, and has Redis check and write it. `script`: calls Lua.
 //! - `requests`, `marking`, `events`, `usage`, `status`: what the edge does for users. `joining`: how new machines report in.
 //! - `leases`: how a sidecar takes work, and ends it. `holder`: its writes in between.
-//! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`: what gateways serve.
+//! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`, `certificates`: what gateways serve.
 //! - `e2b`, `builds`: what only E2B's API asks for.
 //! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
 //! - `migration`: upgrades what an earlier release stored.
@@ -12,6 +12,7 @@
 
 mod builds;
 mod calls;
+mod certificates;
 mod commit;
 mod direct;
 mod e2b;

@@ -104,6 +104,12 @@ pub enum Verb {
     /// List services and their replicas; stop, start, restart and delete them
     #[command(subcommand)]
     Service(ServiceVerb),
+    /// Verify the domains that a project's `hosts` are under
+    #[command(subcommand)]
+    Domain(crate::domain::DomainVerb),
+    /// List and renew the certificates that the gateways obtain
+    #[command(subcommand)]
+    Certificate(crate::domain::CertificateVerb),
     /// Run, list, stop and delete flows
     #[command(subcommand)]
     Flow(crate::flow::FlowVerb),

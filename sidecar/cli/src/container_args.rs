@@ -79,6 +79,9 @@ pub struct RunOptions {
     /// Serve the sandbox's ports on the gateway with no token
     #[arg(long)]
     pub public: bool,
+    /// A host name of your own, for the sandbox's first HTTP port; may be repeated
+    #[arg(long)]
+    pub host: Vec<String>,
     /// Start a new container even if the template's pool has one ready
     #[arg(long)]
     pub cold: bool,

@@ -9,6 +9,7 @@ mod confirm;
 mod container;
 mod container_args;
 mod copy;
+mod domain;
 mod events;
 mod filesystem;
 mod fleet;
@@ -94,6 +95,8 @@ pub async fn run(verb: Verb, client: &Client, join_url: impl FnOnce() -> Result<
         Verb::Scale { service, replicas, waiting } => service::scale(client, &service, replicas, &waiting).await,
         Verb::Rollback { service, revision, waiting } => service::roll_back(client, &service, revision, &waiting).await,
         Verb::History { service } => service::history(client, &service).await,
+        Verb::Domain(verb) => domain::run(client, verb).await,
+        Verb::Certificate(verb) => domain::run_for_certificates(client, verb).await,
         Verb::Token(verb) => token::run(client, verb).await,
         Verb::Network(options) => network::run(client, &options).await,
         Verb::Keepalive { sandbox, ttl } => container::keepalive(client, &sandbox, ttl).await,

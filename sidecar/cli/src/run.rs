@@ -66,6 +66,7 @@ fn spec(options: &RunOptions, is_one_off: bool) -> Result<Value> {
         "fleet": options.fleet,
         "node_labels": pairs("--node-label", &options.node_label, '=')?,
         "ttl": options.ttl,
+        "hosts": Some(&options.host).filter(|hosts| !hosts.is_empty()),
         "public": options.public.then_some(true),
     }))
 }

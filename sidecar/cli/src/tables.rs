@@ -1,7 +1,7 @@
 //! How each kind looks in a list.
 
 use crate::output::{self, age, or_dash};
-use crate::{fleet, service};
+use crate::{domain, fleet, service};
 use anyhow::Result;
 use davit_shared::model::api::{
     Build, Delivery, Job, Key, Node, Project, Resource, Sandbox, SandboxStatus, Schedule, ScheduleRun, Secret,
@@ -27,6 +27,8 @@ pub fn print(kind: &Kind, items: Vec<Value>) -> Result<()> {
         Kind::Snapshot => table(items, crate::volume::SNAPSHOT_HEADER, crate::volume::snapshot_row),
         Kind::Rollout => table(items, crate::rollout::HEADER, crate::rollout::row),
         Kind::Build => table(items, ["ID", "TEMPLATE", "STATE", "STEP", "AGE", "NOTE"], build),
+        Kind::Domain => table(items, domain::HEADER, domain::row),
+        Kind::Certificate => table(items, domain::CERTIFICATE_HEADER, domain::certificate_row),
         Kind::Project => table(items, ["NAME", "SANDBOXES", "CPU", "MEMORY", "DISK", "STORED", "RATE"], project),
         Kind::Key => table(items, ["ID", "NAME", "PROJECT", "SCOPE", "AGE"], key),
         Kind::Secret => table(items, ["NAME", "VERSION", "UPDATED"], secret),

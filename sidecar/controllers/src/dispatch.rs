@@ -10,7 +10,7 @@ use crate::secrets::Vault;
 use crate::service::ServiceWork;
 use crate::snapshot::SnapshotWork;
 use crate::volume::VolumeWork;
-use crate::{Services, Work, fleet, rollout, tasks, template, webhook};
+use crate::{Services, Work, domain, fleet, rollout, tasks, template, webhook};
 use davit_engine::{Controllers, Metrics, Options, WorkError};
 use davit_shared::model::api::SidecarIdentity;
 use davit_shared::model::spec::{FleetSpec, Purpose, Spec};
@@ -51,6 +51,7 @@ impl Controllers for Services {
             Kind::Snapshot => Box::pin(attempt(work, SnapshotWork::new(contents.view)?)).await,
             Kind::Rollout => Box::pin(rollout::reconcile(work, contents.view)).await.map(Some),
             Kind::Build => Box::pin(attempt(work, BuildWork::new(contents.view)?)).await,
+            Kind::Domain => Box::pin(domain::reconcile(work, contents.view)).await.map(Some),
             Kind::Node => Box::pin(attempt(work, NodeWork::new(contents.view)?)).await,
             Kind::Fleet => Box::pin(fleet::reconcile(work, contents.view)).await.map(Some),
             Kind::Delivery => Box::pin(webhook::deliver(work, contents.view)).await.map(Some),

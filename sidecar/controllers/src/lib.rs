@@ -1,7 +1,7 @@
 //! What Davit does for each kind of resource. The engine claims a resource, and `dispatch` brings it here.
 //!
 //! Each kind has a module: a pure planner, and a thin loop that carries out its steps. They are `sandbox`,
-//! `template`, `rollout`, `build`, `service`, `replica`, `flow`, [`volume`], `snapshot`, [`node`], [`fleet`] and [`webhook`].
+//! `template`, `rollout`, `build`, `service`, `replica`, `flow`, `domain`, [`volume`], `snapshot`, [`node`], [`fleet`] and [`webhook`].
 //!
 //! The kinds share these:
 //!
@@ -15,6 +15,7 @@
 pub mod allocation;
 mod build;
 mod dispatch;
+mod domain;
 pub mod faults;
 pub mod fleet;
 mod flow;

@@ -81,22 +81,42 @@ fn is_about_forwarding(name: &HeaderName) -> bool {
         }
 }
 
+fn is_among(trusted: &[IpNet], address: &IpAddr) -> bool {
+    trusted.iter().any(|range| range.contains(address))
+}
+
+/// Whether the request came by TLS, to the gateway or to a trusted proxy in front of it.
+pub fn came_by_tls(headers: &HeaderMap, client: Client, trusted: &[IpNet]) -> bool {
+    client.is_tls || is_among(trusted, &client.address) && words(headers, FORWARDED_PROTO).next() == Some("https")
+}
+
+/// The addresses that a request has come through, the client's last.
+fn hops(headers: &HeaderMap, client: Client) -> Vec<IpAddr> {
+    words(headers, FORWARDED_FOR).filter_map(|word| word.parse().ok()).chain([client.address]).collect()
+}
+
+/// The nearest address that a request has come through and that is not a trusted proxy's.
+pub fn real_address(headers: &HeaderMap, client: Client, trusted: &[IpNet]) -> IpAddr {
+    let hops = hops(headers, client);
+    *hops.iter().rfind(|hop| !is_among(trusted, hop)).unwrap_or(&hops[0])
+}
+
 /// What a client says of where a request came from counts only if the client's address is in `trusted`.
 pub fn forward(headers: &mut HeaderMap, authority: &Authority, client: Client, trusted: &[IpNet]) {
-    let is_trusted = |address: &IpAddr| trusted.iter().any(|range| range.contains(address));
     let wants_trailers = words(headers, header::TE).any(|word| word.eq_ignore_ascii_case("trailers"));
     strip_hop(headers, upgrade(headers));
     // The gateway's own HTTP server has already told the client to go on.
     headers.remove(header::EXPECT);
     headers.extend(wants_trailers.then(|| (header::TE, HeaderValue::from_static("trailers"))));
-    if !is_trusted(&client.address) {
+    if !is_among(trusted, &client.address) {
         let claims: Vec<_> = headers.keys().filter(|name| is_about_forwarding(name)).cloned().collect();
         claims.iter().for_each(|name| drop(headers.remove(name)));
     }
-    let hops = words(headers, FORWARDED_FOR).filter_map(|word| word.parse().ok());
-    let hops: Vec<IpAddr> = hops.chain([client.address]).collect();
-    headers.insert(REAL_IP, text(hops.iter().rfind(|hop| !is_trusted(hop)).unwrap_or(&hops[0])));
-    headers.insert(FORWARDED_FOR, text(hops.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")));
+    headers.insert(REAL_IP, text(real_address(headers, client, trusted)));
+    headers.insert(
+        FORWARDED_FOR,
+        text(hops(headers, client).iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")),
+    );
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.is_tls { "https" } else { "http" }));
     let host = text(authority);
     headers.entry(FORWARDED_HOST).or_insert(host.clone());

@@ -1,13 +1,15 @@
 //! `davit gateway`: the proxy in front of containers. It holds nothing that Redis cannot give it again.
 //!
 //! - `sync` keeps `table` up to date, and reports activity and what is still in flight.
-//! - `listen` accepts HTTP, with `tls`; `ports` listens on the ports that are forwarded.
+//! - `listen` accepts HTTP, with `tls`; `ports` listens on the ports that are forwarded, and `redis_port` for the Worker.
 //! - `proxy` carries one request, with `headers` and `tokens`, and `exchange` sends it to the `backend` that its `entry`
 //!   picks.
 //! - `tunnels` dials a backend, through SSH if its port is on a node's loopback.
 //! - `guests` reaches a container's guest: `inside` for a sandbox's other ports, and `connect` for terminals and files.
 //! - `e2b` serves E2B's SDKs.
+//! - `access` logs each request, and counts it in `metrics`.
 
+mod access;
 mod backend;
 mod connect;
 mod e2b;
@@ -17,8 +19,10 @@ mod guests;
 mod headers;
 mod inside;
 mod listen;
+mod metrics;
 mod ports;
 mod proxy;
+mod redis_port;
 mod refusal;
 mod sync;
 mod table;
@@ -26,7 +30,7 @@ mod tls;
 mod tokens;
 mod tunnels;
 
-pub use tls::Certificates;
+pub use tls::{Acme, CertificateFiles, Tls};
 
 use crate::guests::GuestDialler;
 use crate::tunnels::Tunnels;
@@ -36,6 +40,7 @@ use davit_redis::RedisLink;
 use davit_runtime::Connector;
 use davit_shared::model::domain::Domain;
 use davit_ssh::Access;
+use futures_util::future::OptionFuture;
 use ipnet::IpNet;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -58,6 +63,16 @@ pub struct Options {
     /// How long requests in flight have at shutdown.
     pub shutdown_grace: Duration,
     pub forwarding: Option<Forwarding>,
+    pub tls: Tls,
+    pub has_access_log: bool,
+    pub has_metrics: bool,
+}
+
+pub struct Listeners {
+    pub http: TcpListener,
+    pub https: Option<TcpListener>,
+    /// For TLS that is passed on to Redis.
+    pub redis: Option<TcpListener>,
 }
 
 /// Where the stable ports are.
@@ -76,6 +91,7 @@ pub struct Gateway {
     tunnels: Tunnels,
     guests: Arc<GuestDialler>,
     connections: TaskTracker,
+    metrics: metrics::Metrics,
     shutdown: CancellationToken,
 }
 
@@ -87,7 +103,7 @@ impl Gateway {
         connector: Box<dyn Connector>,
         shutdown: &CancellationToken,
     ) -> Arc<Self> {
-        let (table, schedule, connections) = Default::default();
+        let (table, schedule, connections, metrics) = Default::default();
         Arc::new(Self {
             options,
             table,
@@ -96,42 +112,39 @@ impl Gateway {
             guests: Arc::new(GuestDialler::new(api.store.clone(), connector)),
             api,
             connections,
+            metrics,
             shutdown: shutdown.clone(),
         })
     }
 
-    pub async fn run(
-        self: Arc<Self>,
-        redis: RedisLink,
-        plain: TcpListener,
-        secure: Option<(TcpListener, Arc<Certificates>)>,
-    ) -> Result<()> {
+    pub async fn run(self: Arc<Self>, redis: RedisLink, listeners: Listeners) -> Result<()> {
         let (id, store) = (&self.options.id, &self.guests.store);
         tracing::info!(
             gateway = id,
-            address = %plain.local_addr()?,
-            tls = secure.as_ref().and_then(|(listener, _)| listener.local_addr().ok()).map(display),
+            address = %listeners.http.local_addr()?,
+            tls = listeners.https.as_ref().and_then(|listener| listener.local_addr().ok()).map(display),
             tcp = self.options.forwarding.as_ref().map(|forwarding| display(forwarding.address)),
             domain = self.options.domain.as_ref().map(|domain| domain.host.as_str()),
             "the gateway is listening"
         );
         let serve = async {
-            let with_tls = async {
-                if let Some((listener, certificates)) = secure {
-                    tokio::select! {
-                        () = listen::http(&self, listener, Some(certificates.acceptor())) => {}
-                        never = certificates.follow_files() => match never {},
-                    }
-                }
-            };
-            tokio::join!(listen::http(&self, plain, None), with_tls);
+            let https = OptionFuture::from(listeners.https.map(|listener| listen::http(&self, listener, true)));
+            let for_redis =
+                OptionFuture::from(listeners.redis.map(|listener| redis_port::serve(&self, listener, &redis)));
+            tokio::join!(listen::http(&self, listeners.http, false), https, for_redis);
             self.connections.close();
             let _ = timeout(self.options.shutdown_grace, self.connections.wait()).await;
         };
         let channel = store.route_channel();
+        let take_hint = |message: &str| {
+            if !self.options.tls.managed.as_ref().is_some_and(|managed| managed.take_hint(message)) {
+                self.schedule.sync_within(Duration::ZERO);
+            }
+        };
         tokio::select! {
             () = serve => {}
-            () = redis.listen(&channel, |_| self.schedule.sync_within(Duration::ZERO)) => {}
+            () = redis.listen(&channel, take_hint) => {}
+            never = tls::run(&self) => match never {},
             never = sync::run(&self, store, &redis.topology, id) => match never {},
         }
         if !matches!(timeout(SIGN_OFF_GRACE, store.sign_gateway_off(id)).await, Ok(Ok(()))) {

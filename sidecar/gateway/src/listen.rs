@@ -2,7 +2,7 @@
 
 use crate::backend::{CONNECTION_WINDOW, STREAM_WINDOW, STREAMS_A_CONNECTION};
 use crate::headers::Client;
-use crate::{Gateway, proxy};
+use crate::{Gateway, proxy, tls};
 use davit_runtime::Stream;
 use davit_shared::policy::headers::{PARSED_HEADERS, PARSED_HTTP2_BYTES};
 use davit_ssh::set_socket_options;
@@ -18,7 +18,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
 /// The deadline for the TLS handshake, and then for a connection's first request.
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(30);
@@ -48,13 +47,18 @@ pub async fn accept<Served: Future<Output = ()> + Send + 'static>(
     }
 }
 
-pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, tls: Option<TlsAcceptor>) {
+pub async fn handshake(gateway: &Gateway, stream: TcpStream, protocols: &[&[u8]]) -> Option<impl Stream + use<>> {
+    // The future is boxed, so that a connection does not keep its size for as long as it lasts.
+    timeout(HANDSHAKE_DEADLINE, Box::pin(tls::accept(gateway, stream, protocols))).await.ok()?
+}
+
+pub async fn http(gateway: &Arc<Gateway>, listener: TcpListener, is_tls: bool) {
     let serve = |stream, address| {
-        let (gateway, tls) = (gateway.clone(), tls.clone());
+        let (gateway, client) = (gateway.clone(), Client { address, is_tls });
         async move {
-            let client = Client { address, is_tls: tls.is_some() };
-            let Some(tls) = tls else { return serve_http(gateway, stream, client, None).await };
-            if let Ok(Ok(stream)) = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await {
+            if !is_tls {
+                serve_http(gateway, stream, client, None).await;
+            } else if let Some(stream) = handshake(&gateway, stream, tls::HTTP_PROTOCOLS).await {
                 serve_http(gateway, stream, client, None).await;
             }
         }

@@ -7,7 +7,7 @@ use crate::headers::{self, Client};
 use crate::refusal::{Refusal, plain};
 use crate::table::Destination;
 use crate::tokens::{self, Carrier, Offered};
-use crate::{Gateway, connect};
+use crate::{Gateway, access, connect, tls};
 use davit_runtime::Stream;
 use davit_shared::model::domain::Domain;
 use davit_shared::model::record::TokenRecord;
@@ -62,7 +62,12 @@ impl Body for Relayed {
 /// `port` is the gateway's port that the request came to, if that is a forwarded port. The request's host name is then
 /// not looked at.
 pub async fn handle(gateway: Arc<Gateway>, client: Client, port: Option<u16>, request: Request<Incoming>) -> Answer {
-    carry(&gateway, client, port, request).await.unwrap_or_else(|refusal| own(refusal.response()))
+    let entry = access::Entry::begin(&gateway, client, port, &request);
+    let answer = carry(&gateway, client, port, request).await.unwrap_or_else(|refusal| own(refusal.response()));
+    match entry {
+        Some(entry) => entry.follow(answer).map(Either::Right),
+        None => answer,
+    }
 }
 
 async fn carry(
@@ -80,6 +85,12 @@ async fn carry(
     }
     let authority = headers::authority(&head).ok_or(Refusal::BadRequest("The request must name one host."))?;
     let host = host_name(&authority);
+    if port.is_none()
+        && gateway.options.tls.intercepts()
+        && let Some(answer) = tls::intercept(gateway, client, &host, &head).boxed().await
+    {
+        return Ok(own(answer));
+    }
     if port.is_none()
         && let Some(address) = Address::of(gateway, &host, &head).await
     {
@@ -191,7 +202,7 @@ pub fn is_own_address(host: &str) -> bool {
     host.starts_with('[') || !host.contains('.') || host.parse::<std::net::Ipv4Addr>().is_ok()
 }
 
-fn host_name(authority: &Authority) -> String {
+pub fn host_name(authority: &Authority) -> String {
     authority.host().trim_end_matches('.').to_ascii_lowercase()
 }
 

@@ -26,6 +26,10 @@ pub enum Refusal {
     AnswerHeadersTooLarge,
 }
 
+/// The `Davit-Error` of one of the gateway's own answers. A container can send that header, but not this extension.
+#[derive(Clone, Copy)]
+pub struct OwnError(pub &'static str);
+
 impl Refusal {
     pub fn response(&self) -> Response<Full<Bytes>> {
         let unavailable = StatusCode::SERVICE_UNAVAILABLE;
@@ -60,6 +64,7 @@ impl Refusal {
             Self::NoAnswer => (StatusCode::BAD_GATEWAY, "no_answer", "The container did not answer."),
         };
         let mut response = plain(status, text);
+        response.extensions_mut().insert(OwnError(code));
         let headers = response.headers_mut();
         headers.insert("davit-error", HeaderValue::from_static(code));
         match self {

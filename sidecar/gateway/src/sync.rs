@@ -4,6 +4,7 @@
 use crate::Gateway;
 use crate::entry::Entry;
 use crate::ports::Listeners;
+use crate::tls::Managed;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
 use davit_shared::model::time::Moment;
@@ -127,6 +128,9 @@ pub async fn run(gateway: &Arc<Gateway>, store: &Store, topology: &Topology, id:
             schedule.sync_within(Duration::ZERO);
         }
         listeners.follow(gateway);
+        if gateway.table.hosts_changed.load(Ordering::Relaxed) {
+            gateway.options.tls.managed.iter().for_each(Managed::wake);
+        }
         if swept.elapsed() >= INTERVAL {
             gateway.tunnels.close_unused();
             gateway.guests.close_unused();

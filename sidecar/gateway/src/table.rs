@@ -37,6 +37,7 @@ pub struct Table {
     /// The entries that have had requests since the last report.
     active: Mutex<Vec<Arc<Entry>>>,
     pub ports_changed: AtomicBool,
+    pub hosts_changed: AtomicBool,
 }
 
 fn doors(route: &Route) -> Vec<(RouteKey, Option<u16>)> {
@@ -71,6 +72,16 @@ impl Table {
 
     pub fn by_port(&self, port: u16) -> Option<Destination> {
         self.open(&RouteKey::Port(port))
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.read().expect("no holder panics").entries.len()
+    }
+
+    /// The host names that resources have asked for.
+    pub fn hosts(&self) -> Vec<String> {
+        let doors = &self.index.read().expect("no holder panics").doors;
+        doors.keys().filter_map(|key| if let RouteKey::Host(host) = key { Some(host.clone()) } else { None }).collect()
     }
 
     pub fn ports(&self) -> HashSet<u16> {
@@ -111,8 +122,12 @@ impl Table {
         let index = &mut *self.index.write().expect("no holder panics");
         let entry = index.entries.remove(&resource).unwrap_or_else(|| Arc::new(Entry::new(resource.clone())));
         let [old, new] = [entry.route().as_deref(), route.as_ref()].map(|route| route.map(doors).unwrap_or_default());
-        if old != new && old.iter().chain(&new).any(|(route_key, _)| matches!(route_key, RouteKey::Port(_))) {
-            self.ports_changed.store(true, Ordering::Relaxed);
+        for (route_key, _) in old.iter().chain(&new).filter(|_| old != new) {
+            match route_key {
+                RouteKey::Port(_) => self.ports_changed.store(true, Ordering::Relaxed),
+                RouteKey::Host(_) => self.hosts_changed.store(true, Ordering::Relaxed),
+                RouteKey::Label(_) => {}
+            }
         }
         for (route_key, _) in old {
             // A route that replaces this one under the same name may have been read first.

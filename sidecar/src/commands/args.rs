@@ -85,7 +85,7 @@ pub enum Process {
     #[command(
         after_help = "It reads REDIS_URL and DAVIT_DOMAIN, and DAVIT_SSH_KEY_PATH for nodes with no private address."
     )]
-    Gateway(GatewayOptions),
+    Gateway(Box<GatewayOptions>),
     /// Serve the HTTP API and its minute tick
     Api {
         /// The API's address

@@ -1,30 +1,50 @@
 //! `davit gateway`.
 
-use crate::serve;
 use crate::settings::Settings;
+use crate::{metrics, serve};
 use anyhow::{Context, Result, ensure};
-use clap::Args;
-use davit_gateway::{Certificates, Forwarding, Gateway};
+use clap::{ArgGroup, Args};
+use davit_gateway::{CertificateFiles, Forwarding, Gateway, Listeners, Options, Tls};
 use davit_shared::model::spec::Host;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use tokio::net::TcpListener;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7481";
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("certificates").args(["acme", "tls_cert"]).multiple(true)))]
 pub struct GatewayOptions {
     /// The address for HTTP
     #[arg(long, default_value = DEFAULT_LISTEN)]
     listen: String,
     /// The address for HTTPS
-    #[arg(long, requires = "tls_cert")]
+    #[arg(long, requires = "certificates")]
     tls_listen: Option<String>,
+    /// Obtain and renew certificates from Let's Encrypt, whose terms this accepts, and redirect HTTP to HTTPS
+    #[arg(long, requires = "tls_listen")]
+    acme: bool,
     /// A certificate chain in PEM; may be repeated, each with its --tls-key
     #[arg(long, value_name = "FILE", requires = "tls_listen", requires = "tls_key")]
     tls_cert: Vec<PathBuf>,
     /// The private key of a --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Vec<PathBuf>,
+    /// Redirect HTTP to HTTPS for the names that a --tls-cert covers
+    #[arg(long, requires = "tls_listen")]
+    redirect_http: bool,
+    /// Serve Redis over TLS under this name, for the Worker
+    #[arg(long, value_name = "HOST", requires = "tls_listen")]
+    redis_host: Option<Host>,
+    /// The address for --redis-host
+    #[arg(long, default_value = "0.0.0.0:6380", requires = "redis_host")]
+    redis_listen: String,
+    /// Serve Prometheus /metrics on this address
+    #[arg(long)]
+    metrics_listen: Option<String>,
+    /// Log a line for each request
+    #[arg(long)]
+    access_log: bool,
     /// Listen on this address for the stable ports, 10000 to 19999. Whoever reaches it needs no token
     #[arg(long, value_name = "IP")]
     tcp_address: Option<IpAddr>,
@@ -48,11 +68,31 @@ fn forwarding(address: IpAddr, named: Option<String>) -> Result<Forwarding> {
     Ok(Forwarding { address, host: named.or_else(|| host(&address.to_string()).ok()).unwrap_or_default() })
 }
 
+fn tls(flags: &GatewayOptions, settings: &Settings, options: &Options) -> Result<Tls> {
+    ensure!(flags.tls_cert.len() == flags.tls_key.len(), "--tls-key: give one for each --tls-cert");
+    let files = CertificateFiles::read(flags.tls_cert.iter().cloned().zip(flags.tls_key.clone()).collect())?;
+    let acme = flags.acme.then(|| settings.acme(flags.redis_host.iter().cloned().collect())).transpose()?;
+    let domain = options.domain.as_ref().filter(|domain| domain.is_https);
+    let lacks_wildcard = domain.is_some_and(|domain| files.covering(&format!("any.{}", domain.host)).is_none());
+    if lacks_wildcard && acme.as_ref().is_some_and(|acme| acme.dns.0.is_empty()) {
+        tracing::warn!(
+            "neither CLOUDFLARE_DNS_API_TOKEN nor HCLOUD_DNS_TOKEN is set, so there is no wildcard, and each generated \
+             name needs a certificate of its own, of which 40 a week can be had"
+        );
+    }
+    Ok(Tls::new(files, acme, flags.acme || flags.redirect_http))
+}
+
+async fn bind_if_given(address: Option<&String>, flag: &str) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    serve::bind(address, flag).await.map(Some)
+}
+
 pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
-    let forwarding = flags.tcp_address.map(|address| forwarding(address, flags.tcp_host)).transpose()?;
+    let forwarding = flags.tcp_address.map(|address| forwarding(address, flags.tcp_host.clone())).transpose()?;
     let (redis, options) = (settings.required_redis()?, settings.gateway(forwarding)?);
     if options.domain.is_none() {
-        tracing::warn!("DAVIT_DOMAIN is not set, so only services' own `hosts` are routed");
+        tracing::warn!("DAVIT_DOMAIN is not set, so only resources' own `hosts` are routed");
     }
     let access = settings.access(false)?;
     if access.ssh_key.is_none() {
@@ -60,16 +100,22 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
             "DAVIT_SSH_KEY_PATH is not set, so only nodes with a `private_address` are reached, and only on declared ports"
         );
     }
-    ensure!(flags.tls_cert.len() == flags.tls_key.len(), "--tls-key: give one for each --tls-cert");
-    let secure = match flags.tls_listen {
-        Some(address) => {
-            let certificates = Certificates::read(flags.tls_cert.into_iter().zip(flags.tls_key).collect())?;
-            Some((serve::bind(&address, "--tls-listen").await?, certificates))
-        }
-        None => None,
+    let is_plain = redis.topology.servers.urls.iter().all(|url| url.starts_with("redis://"));
+    ensure!(is_plain || flags.redis_host.is_none(), "--redis-host: is for a Redis with no TLS of its own, at redis://");
+    let options = Options {
+        tls: tls(&flags, settings, &options)?,
+        has_access_log: flags.access_log,
+        has_metrics: flags.metrics_listen.is_some(),
+        ..options
     };
-    let (store, plain) = (redis.store(settings.prefix()?), serve::bind(&flags.listen, "--listen").await?);
-    let api = serve::api_context(settings, store)?;
+    let listeners = Listeners {
+        https: bind_if_given(flags.tls_listen.as_ref(), "--tls-listen").await?,
+        redis: bind_if_given(flags.redis_host.and(Some(&flags.redis_listen)), "--redis-listen").await?,
+        http: serve::bind(&flags.listen, "--listen").await?,
+    };
+    let for_metrics = bind_if_given(flags.metrics_listen.as_ref(), "--metrics-listen").await?;
+    let api = serve::api_context(settings, redis.store(settings.prefix()?))?;
     let gateway = Gateway::new(options, api, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
-    gateway.run(redis, plain, secure).await
+    let _metrics = for_metrics.map(|listener| serve::in_background(listener, metrics::gateway_router(gateway.clone())));
+    gateway.run(redis, listeners).await
 }

@@ -68,7 +68,7 @@ async fn run_process(process: Process, settings: Settings) -> Result<()> {
         Process::Dev { data_dir, listen, gateway_listen } => {
             dev::run(settings, data_dir, &listen, gateway_listen.as_deref()).await
         }
-        Process::Gateway(options) => gateway::run(options, &settings).await,
+        Process::Gateway(options) => gateway::run(*options, &settings).await,
         Process::Api { listen } => {
             let store = settings.required_redis()?.store(settings.prefix()?);
             let context = serve::api_context(&settings, store)?;

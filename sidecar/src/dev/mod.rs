@@ -11,7 +11,7 @@ use data_dir::DataDir;
 use data_encoding::BASE64;
 use davit_cli::profile::Profile;
 use davit_edge::Context;
-use davit_gateway::Gateway;
+use davit_gateway::{Gateway, Listeners};
 use davit_shared::model::id::{random_bytes, random_secret};
 use davit_shared::model::spec::{NodeSpec, Spec};
 use davit_shared::model::vocabulary::Kind;
@@ -77,8 +77,8 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
         };
         let context = Context { admin_key: Some(key), ..serve::api_context(&settings, store.clone())? };
         let api = serve::api(listener, context.clone(), &shutdown);
-        let gateway =
-            Gateway::new(serving, context, access, connector, &shutdown).run(redis.clone(), gateway_listener, None);
+        let listeners = Listeners { http: gateway_listener, https: None, redis: None };
+        let gateway = Gateway::new(serving, context, access, connector, &shutdown).run(redis.clone(), listeners);
         let sidecar = Sidecar::new(&settings, redis, options, true)?.run(None, &shutdown);
         tokio::try_join!(api, gateway, sidecar, greet).map(drop)
     };

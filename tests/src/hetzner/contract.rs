@@ -101,5 +101,13 @@ fn translate(schema: &mut Value, is_closed: bool) {
             schema["additionalProperties"] = false.into();
         }
     }
+    for word in ["oneOf", "allOf"] {
+        schema
+            .get_mut(word)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+            .for_each(|part| translate(part, false));
+    }
     schema.get_mut("items").into_iter().for_each(|items| translate(items, is_closed));
 }

@@ -9,7 +9,7 @@
 //!
 //! [`StandIn`] serves the API over HTTP, from threads of its own, so that a test can block on a CLI that calls it.
 
-mod contract;
+pub(crate) mod contract;
 mod direct;
 mod faults;
 mod input;

@@ -29,6 +29,11 @@ pub struct Request {
 impl Request {
     /// The path as the OpenAPI document has it, with `{id}` for each id.
     pub fn pattern(&self) -> String {
+        if self.path.starts_with("/zones") {
+            let names = ["", "", "{id_or_name}", "", "{rr_name}", "{rr_type}", "", ""];
+            let parts = self.path.split('/').zip(names).map(|(part, name)| if name.is_empty() { part } else { name });
+            return parts.collect::<Vec<_>>().join("/");
+        }
         self.path.split('/').map(|part| part.parse::<u64>().map_or(part, |_| "{id}")).collect::<Vec<_>>().join("/")
     }
 

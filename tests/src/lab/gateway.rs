@@ -51,12 +51,21 @@ impl Gateway {
     }
 
     async fn start_on(port: u16, lab: &Lab, redis: &Redis, flags: &[&str], settings: &[(&str, &str)]) -> Self {
-        let address = SocketAddr::from(([127, 0, 0, 1], port));
+        Self::start_at(SocketAddr::from(([127, 0, 0, 1], port)), lab, redis, flags, settings).await
+    }
+
+    pub async fn start_at(
+        address: SocketAddr,
+        lab: &Lab,
+        redis: &Redis,
+        flags: &[&str],
+        settings: &[(&str, &str)],
+    ) -> Self {
         let listen = address.to_string();
         let (arguments, settings) =
             ([&["gateway", "--listen", &listen], flags].concat(), [&[("DAVIT_DOMAIN", DOMAIN)], settings].concat());
         let mut process = lab.start(&arguments, redis, &settings);
-        process.until_listening("127.0.0.1", address.port()).await;
+        process.until_listening(&address.ip().to_string(), address.port()).await;
         let gateway = Self { process, address, http: client_of(address).build().unwrap() };
         until("the gateway's routes", async || gateway.outcome(&format!("http://{address}/healthz")).await.0 == 200)
             .await;

@@ -18,21 +18,18 @@ async fn a_host_name_has_one_holder_and_requirements_have_no_cycle() {
     let Edge { api, .. } = &Edge::worker(&queue.lab, &queue.redis).await;
     let tenant = api.tenant("acme", json!({})).await;
     let hosts = spec(json!({"hosts": ["a.example", "WWW.Example.com."]}));
-    assert_eq!(tenant.put("/v1/services/web", &hosts).await.expect(202)["url"], "http://web--acme.apps.test");
+    assert_eq!(tenant.put("/v1/services/web", &spec(json!({}))).await.expect(202)["url"], "http://web--acme.apps.test");
+    api.put("/v1/services/web", &hosts).await.expect(202);
     let wanted = spec(json!({"hosts": ["b.example", "www.example.com"]}));
-    let refused = api.put("/v1/services/web", &wanted).await.problem(409, "host_taken");
+    let refused = api.put("/v1/services/other", &wanted).await.problem(409, "host_taken");
     assert_eq!(
         refused["errors"],
-        json!([{"path": "hosts[1]", "message": "`www.example.com` belongs to another project"}])
+        json!([{"path": "hosts[1]", "message": "`www.example.com` belongs to service `web`"}])
     );
-    assert_mentions(
-        &tenant.put("/v1/services/other", &wanted).await.problem(409, "host_taken")["detail"],
-        "service `web`",
-    );
-    tenant.put("/v1/services/other", &spec(json!({"hosts": ["web.apps.test"]}))).await.problem(422, "invalid_spec");
+    api.put("/v1/services/other", &spec(json!({"hosts": ["web.apps.test"]}))).await.problem(422, "invalid_spec");
     api.delete("/v1/projects/acme").await.problem(409, "project_not_empty");
-    tenant.delete("/v1/services/web").await.expect(202);
-    api.put("/v1/services/web", &wanted).await.expect(202);
+    api.delete("/v1/services/web").await.expect(202);
+    api.put("/v1/services/other", &wanted).await.expect(202);
 
     let requiring = |name: &str| spec(json!({"requires": {"ADDRESS": name}}));
     api.put("/v1/services/a", &requiring("b")).await.expect(202);

@@ -44,6 +44,39 @@ class AsyncRoutes(AsyncTransport):
             "models.Build", await self.send("GET", "/v1/builds/{id}", path={"id": id}, query={"project": project})
         )
 
+    async def list_certificates(
+        self,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        state: str | None = None,
+        label: list[str] | None = None,
+        project: str | None = None,
+    ) -> models.PageCertificate:
+        """List certificates."""
+        return cast(
+            "models.PageCertificate",
+            await self.send(
+                "GET",
+                "/v1/certificates",
+                query={"limit": limit, "cursor": cursor, "state": state, "label": label, "project": project},
+            ),
+        )
+
+    async def get_certificate(self, name: str, *, project: str | None = None) -> models.Certificate:
+        """Read a certificate."""
+        return cast(
+            "models.Certificate",
+            await self.send("GET", "/v1/certificates/{name}", path={"name": name}, query={"project": project}),
+        )
+
+    async def renew_certificate(self, name: str, *, project: str | None = None) -> models.Certificate:
+        """Order a certificate again."""
+        return cast(
+            "models.Certificate",
+            await self.send("POST", "/v1/certificates/{name}/renew", path={"name": name}, query={"project": project}),
+        )
+
     async def list_deliveries(
         self,
         *,
@@ -75,6 +108,70 @@ class AsyncRoutes(AsyncTransport):
         return cast(
             "models.Delivery",
             await self.send("POST", "/v1/deliveries/{id}/replay", path={"id": id}, query={"project": project}),
+        )
+
+    async def list_domains(
+        self,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        state: str | None = None,
+        label: list[str] | None = None,
+        project: str | None = None,
+    ) -> models.PageDomain:
+        """List domains."""
+        return cast(
+            "models.PageDomain",
+            await self.send(
+                "GET",
+                "/v1/domains",
+                query={"limit": limit, "cursor": cursor, "state": state, "label": label, "project": project},
+            ),
+        )
+
+    async def get_domain(self, name: str, *, project: str | None = None) -> models.Domain:
+        """Read a domain."""
+        return cast(
+            "models.Domain",
+            await self.send("GET", "/v1/domains/{name}", path={"name": name}, query={"project": project}),
+        )
+
+    async def put_domain(
+        self,
+        name: str,
+        body: models.DomainSpec | None = None,
+        *,
+        wait: str | None = None,
+        idempotency_key: str | None = None,
+        if_match: str | None = None,
+        project: str | None = None,
+    ) -> models.Domain:
+        """Add a domain, or check it again."""
+        return cast(
+            "models.Domain",
+            await self.send(
+                "PUT",
+                "/v1/domains/{name}",
+                path={"name": name},
+                query={"wait": wait, "project": project},
+                header={"Idempotency-Key": idempotency_key, "If-Match": if_match},
+                json=body,
+            ),
+        )
+
+    async def delete_domain(
+        self, name: str, *, idempotency_key: str | None = None, if_match: str | None = None, project: str | None = None
+    ) -> models.Domain:
+        """Delete a domain."""
+        return cast(
+            "models.Domain",
+            await self.send(
+                "DELETE",
+                "/v1/domains/{name}",
+                path={"name": name},
+                query={"project": project},
+                header={"Idempotency-Key": idempotency_key, "If-Match": if_match},
+            ),
         )
 
     async def list_events(

@@ -42,6 +42,39 @@ class Routes(Transport):
         """Read a build."""
         return cast("models.Build", self.send("GET", "/v1/builds/{id}", path={"id": id}, query={"project": project}))
 
+    def list_certificates(
+        self,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        state: str | None = None,
+        label: list[str] | None = None,
+        project: str | None = None,
+    ) -> models.PageCertificate:
+        """List certificates."""
+        return cast(
+            "models.PageCertificate",
+            self.send(
+                "GET",
+                "/v1/certificates",
+                query={"limit": limit, "cursor": cursor, "state": state, "label": label, "project": project},
+            ),
+        )
+
+    def get_certificate(self, name: str, *, project: str | None = None) -> models.Certificate:
+        """Read a certificate."""
+        return cast(
+            "models.Certificate",
+            self.send("GET", "/v1/certificates/{name}", path={"name": name}, query={"project": project}),
+        )
+
+    def renew_certificate(self, name: str, *, project: str | None = None) -> models.Certificate:
+        """Order a certificate again."""
+        return cast(
+            "models.Certificate",
+            self.send("POST", "/v1/certificates/{name}/renew", path={"name": name}, query={"project": project}),
+        )
+
     def list_deliveries(
         self,
         *,
@@ -72,6 +105,69 @@ class Routes(Transport):
         return cast(
             "models.Delivery",
             self.send("POST", "/v1/deliveries/{id}/replay", path={"id": id}, query={"project": project}),
+        )
+
+    def list_domains(
+        self,
+        *,
+        limit: int | None = None,
+        cursor: str | None = None,
+        state: str | None = None,
+        label: list[str] | None = None,
+        project: str | None = None,
+    ) -> models.PageDomain:
+        """List domains."""
+        return cast(
+            "models.PageDomain",
+            self.send(
+                "GET",
+                "/v1/domains",
+                query={"limit": limit, "cursor": cursor, "state": state, "label": label, "project": project},
+            ),
+        )
+
+    def get_domain(self, name: str, *, project: str | None = None) -> models.Domain:
+        """Read a domain."""
+        return cast(
+            "models.Domain", self.send("GET", "/v1/domains/{name}", path={"name": name}, query={"project": project})
+        )
+
+    def put_domain(
+        self,
+        name: str,
+        body: models.DomainSpec | None = None,
+        *,
+        wait: str | None = None,
+        idempotency_key: str | None = None,
+        if_match: str | None = None,
+        project: str | None = None,
+    ) -> models.Domain:
+        """Add a domain, or check it again."""
+        return cast(
+            "models.Domain",
+            self.send(
+                "PUT",
+                "/v1/domains/{name}",
+                path={"name": name},
+                query={"wait": wait, "project": project},
+                header={"Idempotency-Key": idempotency_key, "If-Match": if_match},
+                json=body,
+            ),
+        )
+
+    def delete_domain(
+        self, name: str, *, idempotency_key: str | None = None, if_match: str | None = None, project: str | None = None
+    ) -> models.Domain:
+        """Delete a domain."""
+        return cast(
+            "models.Domain",
+            self.send(
+                "DELETE",
+                "/v1/domains/{name}",
+                path={"name": name},
+                query={"project": project},
+                header={"Idempotency-Key": idempotency_key, "If-Match": if_match},
+            ),
         )
 
     def list_events(

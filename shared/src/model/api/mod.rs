@@ -1,6 +1,8 @@
 //! What the HTTP API answers. The edge writes these, and the CLI reads them.
 
 mod build;
+mod certificate;
+mod domain;
 mod endpoint;
 mod event;
 mod fleet;
@@ -25,10 +27,12 @@ mod volume;
 mod webhook;
 
 pub use build::Build;
+pub use certificate::Certificate;
 pub use davit_guest_protocol::{
     Ending, FileEvent, FileInfo, FileKind, Folder, Listener, MAX_BUFFERED_BYTES, Match, Matches, Position, Process,
     ProcessState, TerminalSize,
 };
+pub use domain::{DnsRecord, Domain, DomainStatus};
 pub use endpoint::{TOKEN_PARAMETER, TOKEN_PREFIX, Token};
 pub use event::{Event, EventFacts, JobName};
 pub use fleet::{Cost, Decision, Fleet, JoinToken, Joined, Server};

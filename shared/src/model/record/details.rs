@@ -1,8 +1,8 @@
 //! The fields that only one kind of record has.
 
 use super::{
-    BuildRecord, JobDetails, NodeRecord, Record, ReplicaRecord, RolloutRecord, SandboxRecord, ScheduleRecord,
-    ServiceRecord, SnapshotRecord, TemplateRecord, VolumeRecord,
+    BuildRecord, CertificateRecord, JobDetails, NodeRecord, Record, ReplicaRecord, RolloutRecord, SandboxRecord,
+    ScheduleRecord, ServiceRecord, SnapshotRecord, TemplateRecord, VolumeRecord,
 };
 use crate::model::access::Scope;
 use crate::model::sparse::sparse;
@@ -19,7 +19,7 @@ macro_rules! details {
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum Details {
-            /// A task has no details.
+            /// A task or a domain has no details.
             #[default]
             None,
             $($kind(Box<$type>),)+
@@ -30,14 +30,14 @@ macro_rules! details {
             pub fn of(kind: &Kind) -> Self {
                 match kind {
                     $(Kind::$kind => Self::$kind(Box::default()),)+
-                    Kind::Task | Kind::Other(_) => Self::None,
+                    Kind::Task | Kind::Domain | Kind::Other(_) => Self::None,
                 }
             }
 
             pub fn is_of(&self, kind: &Kind) -> bool {
                 match self {
                     $(Self::$kind(_) => *kind == Kind::$kind,)+
-                    Self::None => *kind == Kind::Task,
+                    Self::None => matches!(kind, Kind::Task | Kind::Domain),
                 }
             }
         }
@@ -75,6 +75,7 @@ details! {
     Secret(SecretRecord): secret, secret_mut;
     Webhook(WebhookRecord): webhook, webhook_mut;
     Schedule(ScheduleRecord): schedule, schedule_mut;
+    Certificate(CertificateRecord): certificate, certificate_mut;
     Job(JobDetails): job_details, job_details_mut;
     Delivery(DeliveryRecord): delivery, delivery_mut;
 }
@@ -106,6 +107,16 @@ impl Record {
         match &self.details {
             Details::Sandbox(sandbox) => sandbox.admission.ports.as_deref().unwrap_or_default(),
             Details::Service(service) => &service.admission.ports,
+            _ => &[],
+        }
+    }
+
+    /// The host names of its own that the resource holds. A delete frees them at once.
+    pub fn hosts(&self) -> &[String] {
+        match &self.details {
+            _ if self.is_deleted() => &[],
+            Details::Sandbox(sandbox) => &sandbox.hosts,
+            Details::Service(service) => &service.admission.hosts,
             _ => &[],
         }
     }

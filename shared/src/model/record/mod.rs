@@ -2,6 +2,7 @@
 
 mod allocation;
 mod build;
+mod certificate;
 mod details;
 mod e2b;
 mod history;
@@ -23,6 +24,7 @@ pub use allocation::{
     StoredAllocation,
 };
 pub use build::{BuildContext, BuildProgress, BuildRecord, LogLine};
+pub use certificate::{CertificateRecord, Challenge, ChallengeKind, OpenOrder, Validity};
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
 pub use e2b::{E2bRecord, RunStage, Timeout, TimeoutAction};
 pub use history::{Batch, StoredEvent};

@@ -40,6 +40,8 @@ sparse! {
         /// The volumes that have yet to take over the files at their paths, since no container has been ready with them.
         pub new_volumes: BTreeSet<String>,
         pub forked_from: Option<Id>,
+        /// The host names of its own that the sandbox holds.
+        pub hosts: Vec<String>,
         /// When the next backup by the sandbox's own `backup` is due, and when the newest good one began.
         pub backup_at: Option<Moment>,
         pub saved_at: Option<Moment>,

@@ -30,6 +30,8 @@ sparse! {
         pub idle_since: Option<Moment>,
         /// Whether gateways are told of the workload.
         pub has_route: bool,
+        /// The names in the spec's `hosts` that another project has taken.
+        pub lost_hosts: Vec<String>,
         /// The stable gateway port of each container port.
         pub gateway_ports: BTreeMap<u16, u16>,
         /// Set if the container has left its route. It is left alone until the gateways let go of it, or this time.

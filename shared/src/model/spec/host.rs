@@ -1,8 +1,14 @@
 //! Host names.
 
+use super::Invalid;
 use super::scalar::{scalar, word};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
+
+const MAX_HOSTS: usize = 50;
+/// As many as Let's Encrypt allows in a name.
+const MAX_DOMAIN_LABELS: usize = 10;
 
 /// A host name in lower case, with no dot at its end.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,6 +20,22 @@ impl Host {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+/// Checks a spec's `hosts`.
+pub(super) fn check_hosts(hosts: &[Host], invalid: &mut Invalid) {
+    invalid.require(hosts.len() <= MAX_HOSTS, "hosts", format_args!("the limit is {MAX_HOSTS} host names"));
+    let mut seen = BTreeSet::new();
+    for (index, host) in hosts.iter().enumerate().take(MAX_HOSTS) {
+        invalid.require(seen.insert(host), &format!("hosts[{index}]"), format_args!("`{host}` is given twice"));
+    }
+}
+
+/// A name and the domains above it, as in `a.example.com` and `example.com`. Each is looked up, so those with
+/// too many labels are left out, as a top-level domain is.
+pub fn enclosing_domains(name: &str) -> impl Iterator<Item = &str> {
+    let all = std::iter::successors(Some(name), |name| Some(name.split_once('.')?.1));
+    all.filter(|name| (2..=MAX_DOMAIN_LABELS).contains(&name.split('.').count()))
 }
 
 impl FromStr for Host {

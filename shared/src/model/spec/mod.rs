@@ -11,6 +11,7 @@ mod build;
 mod capabilities;
 mod constraints;
 mod container;
+mod domain;
 mod exec;
 mod fields;
 mod filesystem;
@@ -71,6 +72,7 @@ pub use build::{
 pub use capabilities::Capabilities;
 pub use constraints::{Constraints, NodeSelector};
 pub use container::{ContainerSpec, Restart, Stop};
+pub use domain::DomainSpec;
 pub use exec::{Encoding, ExecSpec, SessionName};
 pub use fields::Fields;
 pub use filesystem::{EARLIER, Filesystem, ForkSpec, MAX_FORKS, ROOT, ResetSpec, is_packed};
@@ -79,7 +81,7 @@ pub use flow::{Capture, FlowSpec, Graph, Link, ReferenceValues, StepId, StepSpec
 pub use health::{Check, HttpProbe, Probe, SocketProbe};
 pub use hetzner::{Hardware, HetznerSpec};
 pub use hint::hint;
-pub use host::Host;
+pub use host::{Host, enclosing_domains};
 pub use idle::{Idle, IdleAction, check_lifetime};
 pub use image::Image;
 pub use input::{Input, InputMount, InputSource, is_input_volume};
@@ -157,6 +159,11 @@ pub trait Spec: serde::Serialize + Sized {
     /// What the spec's containers ask for that their project may forbid.
     fn asks(&self) -> Vec<Ask> {
         Vec::new()
+    }
+
+    /// The host names that the spec asks to be served under.
+    fn hosts(&self) -> &[Host] {
+        &[]
     }
 
     /// The fleet that must exist for the spec to be accepted.

@@ -4,8 +4,8 @@ use super::inherit::Part;
 use super::name::check_labels;
 use super::origin::{Origin, Origins};
 use super::{
-    Admission, Blueprint, EventFilter, Fields, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference, Spec,
-    Text, origin,
+    Admission, Blueprint, EventFilter, Fields, Host, InlineSecret, Invalid, Labels, Name, Receiver, SecretReference,
+    Spec, Text, origin,
 };
 use crate::model::vocabulary::Kind;
 
@@ -24,6 +24,9 @@ pub struct SandboxSpec {
     /// Volumes that nothing mounts, for a new sandbox to take over.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attach: Option<Origins>,
+    /// Host names of your own, for the sandbox's first HTTP port.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Host>,
     #[serde(flatten)]
     #[schema(inline)]
     pub blueprint: Blueprint,
@@ -45,7 +48,7 @@ impl SandboxSpec {
 
     pub fn for_fork_with_secrets(mut self) -> Self {
         self.blueprint.protected = self.template.as_ref().map(|_| false);
-        Self { from_snapshot: None, attach: None, warm: Some(false), ..self }
+        Self { from_snapshot: None, attach: None, hosts: Vec::new(), warm: Some(false), ..self }
     }
 }
 
@@ -61,7 +64,8 @@ impl Spec for SandboxSpec {
         blueprint.filesystem = blueprint.filesystem.filter(|it| *it != super::Filesystem::Keep || template.is_some());
         let (from_snapshot, attach) = (fields.take("from_snapshot"), fields.take("attach"));
         let warm = fields.take::<bool>("warm").filter(|warm| !warm);
-        Self { template, warm, from_snapshot, attach, blueprint, labels: fields.take_or_default("labels") }
+        let (hosts, labels) = (fields.take_or_default("hosts"), fields.take_or_default("labels"));
+        Self { template, warm, from_snapshot, attach, hosts, blueprint, labels }
     }
 
     fn check(&self, invalid: &mut Invalid) {
@@ -69,11 +73,16 @@ impl Spec for SandboxSpec {
         invalid.require(has_image || invalid.has("template"), "image", "is required, unless `template` is given");
         self.blueprint.check(self.template.is_some(), invalid);
         origin::check(&self.origins(), invalid);
+        super::host::check_hosts(&self.hosts, invalid);
         check_labels("labels", &self.labels, invalid);
     }
 
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    fn hosts(&self) -> &[Host] {
+        &self.hosts
     }
 
     fn hashed_part(&self) -> Option<String> {

@@ -166,6 +166,11 @@ impl Spec for ScheduleSpec {
             let mut inner = Invalid::default();
             sandbox.check(&mut inner);
             sandbox.blueprint.container.refuse_inline_secrets(&mut inner);
+            inner.require(
+                sandbox.hosts.is_empty(),
+                "hosts",
+                "cannot be in a schedule, since each run is another sandbox",
+            );
             invalid.absorb("run.sandbox", inner);
         }
         if let Some(Run::Flow(flow)) = &self.run {

@@ -9,12 +9,10 @@ use super::{
 };
 use crate::model::vocabulary::Kind;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
 /// Replicas are limited because a service's planner is shown them all at once.
 pub const MAX_REPLICAS: u32 = 100;
-const MAX_HOSTS: usize = 50;
 const DEFAULT_DRAIN_TIMEOUT: Span = Span::seconds(30);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -117,16 +115,8 @@ pub struct ServiceSpec {
 }
 
 impl ServiceSpec {
-    pub fn hosts(&self) -> &[Host] {
-        &self.hosts
-    }
-
     fn check_hosts(&self, invalid: &mut Invalid) {
-        invalid.require(self.hosts.len() <= MAX_HOSTS, "hosts", format_args!("the limit is {MAX_HOSTS} host names"));
-        let mut seen = BTreeSet::new();
-        for (index, host) in self.hosts.iter().enumerate().take(MAX_HOSTS) {
-            invalid.require(seen.insert(host), &format!("hosts[{index}]"), format_args!("`{host}` is given twice"));
-        }
+        super::host::check_hosts(&self.hosts, invalid);
         if !self.hosts.is_empty() {
             invalid.require(self.public.is_none(), "hosts", "cannot be given with `public: false`");
             let has_port = self.release.has_http_port() || invalid.has("ports");
@@ -183,6 +173,10 @@ impl Spec for ServiceSpec {
 
     fn labels(&self) -> &Labels {
         &self.labels
+    }
+
+    fn hosts(&self) -> &[Host] {
+        &self.hosts
     }
 
     fn hashed_part(&self) -> Option<String> {

@@ -1,7 +1,9 @@
 //! Each kind of resource has a module here, with its [`Rules`], and the requests and writes that only it has.
 
 pub mod build;
+pub mod certificate;
 pub mod deploy;
+pub mod domain;
 pub mod e2b;
 pub mod fleet;
 pub mod flow;
@@ -134,6 +136,8 @@ pub fn of(kind: &Kind) -> &'static dyn Rules {
         Kind::Secret => &secret::Secret,
         Kind::Webhook => &webhook::Webhook,
         Kind::Schedule => &schedule::Schedule,
+        Kind::Domain => &domain::Domain,
+        Kind::Certificate => &certificate::Certificate,
         Kind::Job | Kind::Delivery | Kind::Task | Kind::Other(_) => &NoRules,
     }
 }

@@ -13,7 +13,7 @@ use crate::policy::{network, usage};
 
 const MAX_KEYS: i64 = 200;
 /// The kinds that a project must be rid of before it is deleted.
-const CONTENTS: [Kind; 9] = [
+const CONTENTS: [Kind; 10] = [
     Kind::Sandbox,
     Kind::Service,
     Kind::Flow,
@@ -23,6 +23,7 @@ const CONTENTS: [Kind; 9] = [
     Kind::Secret,
     Kind::Webhook,
     Kind::Schedule,
+    Kind::Domain,
 ];
 
 pub struct Project;
@@ -101,8 +102,9 @@ impl Rules for Project {
             usage::erase(tx, &project);
         }
         if request.verb == Verb::Delete {
-            for key in tx.refs(read!["ZRANGE", keys::index(&project, Kind::Key), 0, -1].and_records(Depth::View)) {
-                tx.get(&key).into_iter().for_each(|key| request::order(tx, key, Verb::Delete));
+            let all = |kind| tx.refs(read!["ZRANGE", keys::index(&project, kind), 0, -1].and_records(Depth::View));
+            for left in [Kind::Key, Kind::Certificate].map(all).concat() {
+                tx.get(&left).into_iter().for_each(|left| request::order(tx, left, Verb::Delete));
             }
         }
     }

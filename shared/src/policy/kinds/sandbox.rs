@@ -15,7 +15,7 @@ use crate::policy::request::{self, Checked, Request, Submission, Verb, absence};
 use crate::policy::route::{self, Readiness, Route};
 use crate::policy::transaction::{Depth, Handle, Transaction};
 use crate::policy::volumes::{self, archive, backup, origin, pending, recovery, root, snapshot};
-use crate::policy::{gateway_ports, quota, timer};
+use crate::policy::{gateway_ports, hosts, quota, timer};
 use std::collections::BTreeSet;
 
 /// Inline secrets that a spec has dropped are kept until the container that has them is gone.
@@ -156,6 +156,7 @@ fn check_spec(
         checked.origins = origin::without_root(std::mem::take(&mut checked.origins), "`filesystem` is `discard`")?;
     }
     e2b::check(request, &checked.fields)?;
+    hosts::check_port(&request.hosts, &checked.fields)?;
     check_fields(tx, project, checked.record, &checked.fields)
 }
 

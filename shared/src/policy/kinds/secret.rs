@@ -51,7 +51,7 @@ pub fn text_name(name: &str, number: u64) -> String {
 }
 
 /// The value's newest version, unless `number` is given.
-fn version(tx: &Transaction, record: Handle, name: &str, number: Option<u64>) -> Option<SecretVersion> {
+pub fn version(tx: &Transaction, record: Handle, name: &str, number: Option<u64>) -> Option<SecretVersion> {
     let versions = tx[record].secrets.get(name)?;
     let number = number.unwrap_or(versions.newest);
     let sealed = serde_json::from_str(&tx.text(record, &text_name(name, number))?).ok()?;
@@ -87,7 +87,7 @@ fn erase_version(tx: &mut Transaction, record: Handle, name: &str, number: u64) 
     tx[record].secrets.get_mut(name).into_iter().for_each(|versions| _ = versions.kept.remove(&number));
 }
 
-fn store(tx: &mut Transaction, record: Handle, name: &str, sealed: &Sealed) {
+pub fn store(tx: &mut Transaction, record: Handle, name: &str, sealed: &Sealed) {
     if !is_new(&tx[record], name, sealed) {
         return;
     }

@@ -15,7 +15,7 @@ use crate::policy::placement::check_capabilities;
 use crate::policy::queue::holder::{self, Changes};
 use crate::policy::request::{self, Checked, Request, Submission, Verb};
 use crate::policy::route::{self, Audience, BackendRecord, Readiness, Route};
-use crate::policy::transaction::{Depth, Handle, Read, Transaction, keys, read};
+use crate::policy::transaction::{Depth, Handle, Transaction, keys, read};
 use crate::policy::volumes::{origin, recovery};
 use crate::policy::{event, gateway_ports, queue, quota, timer, usage, volumes};
 use std::collections::{BTreeMap, BTreeSet};
@@ -68,25 +68,10 @@ fn find_cycle(
     })
 }
 
-fn check_hosts(tx: &Transaction, project: &Project, record: Option<Handle>, hosts: &[String]) -> Result<(), Refusal> {
-    for (place, host) in hosts.iter().enumerate() {
-        let holder =
-            tx.read(Read::field(keys::HOSTS, host).and_records(Depth::Brief)).text().map(|it| Ref::from(it.as_str()));
-        let Some(holder) = holder.filter(|holder| record.is_none_or(|own| tx[own].reference != *holder)) else {
-            continue;
-        };
-        let own = (holder.project() == *project).then(|| tx.brief(&holder)).flatten();
-        let whose = own.map_or("another project".into(), |other| format!("service `{}`", tx[other].name));
-        return Err(Refused::HostTaken.because(format!("`{host}` belongs to {whose}")).at(format!("hosts[{place}]")));
-    }
-    Ok(())
-}
-
 fn check_spec(tx: &Transaction, request: &Submission, checked: &Checked) -> Result<(), Refusal> {
     let Some((fields, release)) = fields_of(request) else { return Ok(()) };
     let (project, record) = (&request.project, checked.record);
     check_count(tx, request, checked, MAX_SERVICES)?;
-    check_hosts(tx, project, record, &fields.hosts)?;
     // A change of `idle` makes no new replica, and so never comes to placement.
     if let Some((service, idle)) = record.zip(fields.idle.as_ref()) {
         let check = |replica| tx.unchecked(|| check_capabilities(tx, replica, &idle.capabilities));
@@ -379,7 +364,6 @@ impl Rules for Service {
                 false => Readiness::Open,
             },
             access: if record.is_public() { Audience::Public } else { Audience::Internal },
-            hosts: service.admission.hosts.clone(),
             ports: service.target_revision().map_or(&service.admission.ports, |target| &target.ports).clone(),
             backends: backends(tx, handle),
             ..Route::closed(record)

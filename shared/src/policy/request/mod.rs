@@ -129,6 +129,7 @@ pub struct Request {
     pub(crate) subscription: Option<EventFilter>,
     pub(crate) inline: Vec<SealedInline>,
     pub(crate) fleet: Option<Name>,
+    pub(crate) hosts: Vec<String>,
     pub(crate) asks: Vec<crate::model::spec::Ask>,
     pub admission: Admission,
     /// For a service: the action of a put that is a scale or a rollback.
@@ -163,6 +164,7 @@ impl Request {
             subscription: None,
             inline: Vec::new(),
             fleet: None,
+            hosts: Vec::new(),
             asks: Vec::new(),
             admission: Admission::None,
             action: None,
@@ -183,6 +185,7 @@ impl Request {
             secrets: spec.secret_references(),
             subscription: spec.subscription(),
             fleet: spec.fleet().cloned(),
+            hosts: spec.hosts().iter().map(ToString::to_string).collect(),
             asks: spec.asks(),
             admission: spec.admission(),
             ..request

@@ -12,7 +12,7 @@ use crate::policy::queue::{self, job};
 use crate::policy::transaction::{Depth, Handle, Transaction};
 use crate::policy::volumes::origin::Origins;
 use crate::policy::volumes::recovery::Recoveries;
-use crate::policy::{budget, event, retention, usage};
+use crate::policy::{budget, event, hosts, retention, usage};
 
 /// The findings of a request's check, by which the request is then applied.
 pub struct Checked {
@@ -34,6 +34,8 @@ pub struct Checked {
     pub deploy: Option<Deploy>,
     /// For a service: what it needs of the quota.
     pub demand: Option<Charge>,
+    /// The names in `hosts` that the resource gets.
+    pub hosts: Vec<String>,
 }
 
 impl Checked {
@@ -50,6 +52,7 @@ impl Checked {
             reset: None,
             deploy: None,
             demand: None,
+            hosts: Vec::new(),
         }
     }
 
@@ -122,7 +125,7 @@ pub fn check(tx: &Transaction, request: &Submission) -> Result<Checked, Refusal>
     check_target(tx, checked.record.map(|record| &tx[record]), request)?;
     if let Some(record) = checked.record {
         let has_news = (request.spec.is_some() || request.verb == Verb::Start) && rules.has_news(tx, record, request);
-        if is_unchanged(tx, record, request, has_news) {
+        if is_unchanged(tx, record, request, has_news) && !hosts::can_regain(tx, request, record) {
             return Ok(Checked { change: Change::Unchanged, ..checked });
         }
         let acts_the_same = request.hashed_part.is_some() && spec_hash(request) == tx[record].spec_hash;
@@ -138,6 +141,7 @@ pub fn check(tx: &Transaction, request: &Submission) -> Result<Checked, Refusal>
     if !checked.metadata_only && request.action != Some(crate::model::vocabulary::Action::Scale) {
         kinds::project::check_asks(tx, request)?;
     }
+    checked.hosts = hosts::check(tx, request, checked.record)?;
     rules.validate(tx, request, &mut checked)?;
     budget::check(tx, request, &checked)?;
     Ok(checked)
@@ -199,7 +203,11 @@ pub fn apply(tx: &mut Transaction, mut request: Submission, mut checked: Checked
         false => job::Start::Queued(request.max_attempts),
     };
     let job = job::begin(tx, record, action, start);
+    let granted = std::mem::take(&mut checked.hosts);
     rules.after(tx, record, &request, checked);
+    if request.spec.is_some() {
+        hosts::assign(tx, record, &request.hosts, granted);
+    }
     if request.immediate {
         queue::fence_off(tx, record, false);
     } else {

@@ -8,7 +8,7 @@ use crate::model::record::{Amounts, Charge, Details, Group, NodeRecord, Project,
 use crate::model::vocabulary::{Kind, State};
 use crate::policy::kinds::{fleet, node, pool};
 use crate::policy::placement::tags;
-use crate::policy::quota;
+use crate::policy::{hosts, quota};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A Lua script can pass only a few thousand words to one command.
@@ -145,6 +145,8 @@ impl Entries {
             .gateway_ports
             .values()
             .for_each(|port| self.member(keys::gateway_ports_of(project), &port.to_string()));
+        record.hosts().iter().for_each(|host| self.field(keys::HOSTS, host, reference));
+        self.count(&keys::usage(project), hosts::COUNTER, record.hosts().len() as i64);
         workload.drain_deadline.iter().for_each(|at| self.put(keys::DRAINING, reference, Entry::Score(at.0)));
         record.waits.semaphores.iter().for_each(|name| self.member(keys::semaphore(name), reference));
         if record.secrets.values().any(|versions| !versions.kept.is_empty()) {
@@ -199,7 +201,6 @@ impl Entries {
                 }
             }
             Details::Service(service) => {
-                service.admission.hosts.iter().for_each(|host| self.field(keys::HOSTS, host, reference));
                 service.awaits.iter().for_each(|name| self.member(keys::awaiting(project, name), reference));
             }
             Details::Template(template) => {

@@ -72,6 +72,8 @@ keys! { "v2:":
     WITHDRAWN = "withdrawn";
     GATEWAYS = "gateways";
     HOSTS = "hosts";
+    ORDERS = "orders";
+    GENERATED = "generated";
     GATEWAY_PORTS_HELD = "gateway_ports:held";
     CALLS_NOTIFIER = "calls:notifier";
     OPEN_CALLS = "calls:open";
@@ -88,6 +90,8 @@ keys! { "v2:":
     deleted_owner_index(project, kind, owner) = "index:{}:{}:deleted:owner:{}";
     retired(project) = "retired:{}";
     events_of(reference) = "events:{}";
+    orders(project) = "orders:{}";
+    generated(project) = "generated:{}";
     webhooks(project) = "webhooks:{}";
     failing_schedules(project) = "failing_schedules:{}";
     started_empty(project) = "started_empty:{}";

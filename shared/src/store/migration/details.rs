@@ -285,6 +285,8 @@ pub fn of(kind: &Kind, old: &Fields, hash: &Hash) -> Result<Details> {
         Kind::Schedule => Details::Schedule(old.get("schedule")?),
         Kind::Job => Details::Job(job(old)?.into()),
         Kind::Delivery => Details::Delivery(DeliveryRecord { tried_since: old.need("tried_since")? }.into()),
-        Kind::Build | Kind::Webhook | Kind::Task | Kind::Other(_) => Details::of(kind),
+        Kind::Build | Kind::Domain | Kind::Certificate | Kind::Webhook | Kind::Task | Kind::Other(_) => {
+            Details::of(kind)
+        }
     })
 }

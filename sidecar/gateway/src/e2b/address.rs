@@ -11,7 +11,7 @@ use davit_shared::store::Route;
 use hyper::http::request::Parts;
 use std::sync::Arc;
 
-const API_LABEL: &str = "api";
+pub const API_LABEL: &str = "api";
 pub const SANDBOX_HEADER: &str = "e2b-sandbox-id";
 
 pub enum Address {

@@ -14,7 +14,7 @@ mod process;
 mod rpc;
 
 pub use access::{add_traffic_tokens, check_for_port, vouch};
-pub use address::{Address, find_sandbox};
+pub use address::{API_LABEL, Address, find_sandbox};
 pub use error::port_refusal;
 
 use crate::connect::{self, Admitted};

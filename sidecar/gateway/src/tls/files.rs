@@ -1,23 +1,21 @@
 //! Certificates from files, chosen by the name that a client asks for, and read again as they are renewed.
 
 use anyhow::{Context, Result, ensure};
-use rustls::ServerConfig;
 use rustls::client::verify_server_name;
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
+use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 use std::time::Duration;
-use tokio_rustls::TlsAcceptor;
 
 const REREAD_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
-pub struct Certificates {
+#[derive(Default)]
+pub struct CertificateFiles {
     /// The file of each certificate chain, and the file of its key.
     files: Vec<(PathBuf, PathBuf)>,
     loaded: RwLock<Vec<Arc<CertifiedKey>>>,
@@ -39,10 +37,10 @@ fn load(chain: &Path, key: &Path) -> Result<Arc<CertifiedKey>> {
     ))
 }
 
-impl Certificates {
-    pub fn read(files: Vec<(PathBuf, PathBuf)>) -> Result<Arc<Self>> {
+impl CertificateFiles {
+    pub fn read(files: Vec<(PathBuf, PathBuf)>) -> Result<Self> {
         let certificates = Self { files, loaded: RwLock::default() };
-        certificates.reread().map(|()| Arc::new(certificates))
+        certificates.reread().map(|()| certificates)
     }
 
     fn reread(&self) -> Result<()> {
@@ -66,25 +64,17 @@ impl Certificates {
         }
     }
 
-    pub fn acceptor(self: &Arc<Self>) -> TlsAcceptor {
-        let versions =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
-        let mut config =
-            versions.expect("the defaults go together").with_no_client_auth().with_cert_resolver(self.clone());
-        config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Arc::new(config).into()
-    }
-}
-
-impl ResolvesServerCert for Certificates {
-    /// Picks the certificate that covers the name, or the first certificate if none does.
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().and_then(|name| ServerName::try_from(name).ok());
+    /// The first certificate that covers the name.
+    pub fn covering(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+        let name = ServerName::try_from(name).ok()?;
         let covers = |certified: &&Arc<CertifiedKey>| {
-            let leaf = certified.end_entity_cert().and_then(ParsedCertificate::try_from).ok();
-            leaf.zip(name.as_ref()).is_some_and(|(leaf, name)| verify_server_name(&leaf, name).is_ok())
+            let leaf = certified.end_entity_cert().and_then(ParsedCertificate::try_from);
+            leaf.is_ok_and(|leaf| verify_server_name(&leaf, &name).is_ok())
         };
-        let loaded = self.loaded.read().expect("no holder panics");
-        loaded.iter().find(covers).or(loaded.first()).cloned()
+        self.loaded.read().expect("no holder panics").iter().find(covers).cloned()
+    }
+
+    pub fn first(&self) -> Option<Arc<CertifiedKey>> {
+        self.loaded.read().expect("no holder panics").first().cloned()
     }
 }
