@@ -3,10 +3,10 @@
 //! `DAVIT_ADMIN_KEY` is checked here. Any other key is checked by the request's own script, which saves a
 //! round trip; for a request that ran no script, [`admit`] runs one that only checks the key.
 
-use crate::Context;
 use crate::error::ApiError;
 use crate::query::Query;
 use crate::routes::ErasedHandler;
+use crate::{Context, trace};
 use axum::extract::{FromRequestParts, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
@@ -62,8 +62,17 @@ impl<S: Sync> FromRequestParts<S> for Session {
     }
 }
 
-/// Runs the handler if the request has the access that its route declares.
+/// Runs the handler if the request has the access that its route declares. A route that needs no key is not traced.
 pub async fn admit(access: Access, mut request: Request, handler: ErasedHandler) -> Result<Response, ApiError> {
+    let span = matches!(access, Access::Key(_)).then(|| trace::begin(&mut request)).flatten();
+    let outcome = check_and_run(access, request, handler).await;
+    match span {
+        Some(span) => Ok(trace::end(span, outcome.into_response())),
+        None => outcome,
+    }
+}
+
+async fn check_and_run(access: Access, mut request: Request, handler: ErasedHandler) -> Result<Response, ApiError> {
     let is_write = stores_something(request.method(), request.uri().path());
     if let Some(context) = request.extensions_mut().get_mut::<Context>().filter(|_| is_write) {
         context.store = context.store.clone().durable();

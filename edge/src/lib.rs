@@ -14,6 +14,7 @@ mod openapi;
 mod output;
 mod query;
 mod routes;
+pub mod trace;
 #[cfg(target_arch = "wasm32")]
 mod worker;
 mod write;
@@ -56,4 +57,6 @@ pub struct Platform {
     /// Spawns a task that is run to its end even if the answer has been sent.
     pub finish: Arc<dyn Fn(BoxFuture<'static, ()>) + Send + Sync>,
     pub sleep: fn(Duration) -> BoxFuture<'static, ()>,
+    /// `None` unless traces are exported.
+    pub tracer: Option<Arc<dyn trace::Tracer>>,
 }

@@ -14,6 +14,7 @@ mod metrics;
 mod open_files;
 pub mod serve;
 pub mod settings;
+mod traces;
 
 /// With glibc's allocator, a third of the engine's time went to allocating. This is set in the library so that the
 /// benchmarks have it too.

@@ -88,6 +88,7 @@ pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
             spawn: |task| drop(tokio::spawn(task)),
             finish: Arc::new(|task| drop(tokio::spawn(task))),
             sleep: |pause| Box::pin(sleep(pause)),
+            tracer: crate::traces::of_requests(),
         },
     })
 }

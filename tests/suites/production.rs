@@ -1,7 +1,8 @@
-//! What an installation needs on the open internet: certificates, proof of domains, and a gateway that can be watched.
+//! What an installation needs on the open internet: certificates, proof of domains, and logs, metrics and traces.
 
 mod certificates;
 mod domains;
+mod traces;
 mod watching;
 
 use davit_tests::lab::gateway::client_of;

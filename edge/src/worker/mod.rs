@@ -1,5 +1,6 @@
 //! The Cloudflare Worker's entry points.
 
+mod otlp;
 mod redis_url;
 mod socket;
 
@@ -18,8 +19,9 @@ use worker::{Body, Delay, Env, Headers, HttpRequest, ScheduleContext, ScheduledE
 
 static ROUTER: LazyLock<axum::Router> = LazyLock::new(crate::router);
 
-fn platform(request: Arc<worker::Context>) -> Platform {
+fn platform(env: &Env, request: Arc<worker::Context>) -> Platform {
     Platform {
+        tracer: otlp::tracer(env, &request),
         spawn: |task| worker::wasm_bindgen_futures::spawn_local(task),
         finish: Arc::new(move |task| request.wait_until(task)),
         sleep: |pause| Box::pin(SendFuture::new(Delay::from(pause))),
@@ -76,7 +78,7 @@ async fn fetch(request: web_sys::Request, env: Env, context: worker::Context) ->
         keyring,
         stream_budget,
         domain: domain.map_err(|why| format!("DAVIT_DOMAIN: {why}")),
-        platform: platform(context.clone()),
+        platform: platform(&env, context.clone()),
     });
     let response = ROUTER.clone().call(request).await?;
     // A streamed answer goes on after this close, and opens the socket again.

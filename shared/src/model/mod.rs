@@ -21,4 +21,5 @@ pub mod shell;
 pub mod sparse;
 pub mod spec;
 pub mod time;
+pub mod trace;
 pub mod vocabulary;

@@ -189,6 +189,7 @@ impl Store {
         let mut plan = |may_take| {
             let mut tx = Transaction::new(now, &run.known.facts, (!run.is_query).then_some(&self.cache.guesses));
             tx.may_take = may_take;
+            tx.trace = self.trace;
             tx.actor = match self.bearer.as_ref().map(|bearer| bearer.credential.digest.as_str()) {
                 Some(digest) if !digest.is_empty() => Actor::Key(digest),
                 _ => run.actor.map_or(tx.actor, Actor::Named),
@@ -359,7 +360,11 @@ impl Store {
         rule: impl Fn(&mut Transaction, &I) -> T + Sync,
     ) -> Result<Vec<Result<T, Error>>, Error> {
         let run_all = async |items: &[I]| {
-            let each = |tx: &mut Transaction, item| (rule(tx, item), policy::conclude(tx)).0;
+            let each = |tx: &mut Transaction, item| {
+                // The items may be different tenants', so none's jobs go in the trace of the one before.
+                tx.trace = self.trace;
+                (rule(tx, item), policy::conclude(tx)).0
+            };
             let all = self
                 .commit(Run { actor, ..Run::default() }, |tx| Ok(items.iter().map(|item| each(tx, item)).collect()));
             all.await.map(|committed: Committed<Vec<T>>| committed.value)

@@ -87,6 +87,7 @@ pub use usage::UsageQuery;
 
 use crate::model::access::{Credential, Scope};
 use crate::model::record::Ref;
+use crate::model::trace::TraceParent;
 use crate::policy::transaction::keys;
 use futures_util::lock::Mutex;
 use std::str::FromStr;
@@ -99,6 +100,7 @@ pub struct Store {
     prefix: Prefix,
     bearer: Option<Arc<Bearer>>,
     replicas: u8,
+    trace: Option<TraceParent>,
     /// Whether the store may write while the stored format is an earlier one.
     is_migration: bool,
     cache: Arc<Cache>,
@@ -119,6 +121,7 @@ impl Store {
             prefix,
             bearer: None,
             replicas: 0,
+            trace: None,
             is_migration: false,
             cache: Arc::default(),
             contended: Arc::default(),
@@ -133,6 +136,11 @@ impl Store {
     /// Sets how many Redis replicas [`Self::durable`] waits for.
     pub fn with_replicas(self, replicas: u8) -> Self {
         Self { replicas, ..self }
+    }
+
+    /// The store for a request whose jobs belong under this span.
+    pub fn with_trace(self, trace: Option<TraceParent>) -> Self {
+        Self { trace, ..self }
     }
 
     /// The store for a request that writes. Each script's answer is held until the replicas have the write.

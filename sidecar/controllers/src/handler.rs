@@ -1,7 +1,7 @@
 //! Runs a kind's work, and stores its failures so that they count against the job's attempts.
 
 use crate::Work;
-use davit_engine::WorkError;
+use davit_engine::{WorkError, trace};
 use davit_shared::model::api::Failure;
 use davit_shared::store::{AfterFailure, Outcome};
 
@@ -35,6 +35,7 @@ pub async fn attempt(work: &mut Work, mut handler: impl Handler) -> Result<Optio
             will_retry = after == AfterFailure::Retrying,
             "failed"
         );
+        trace::fail(&work.job_span, &failure.code);
         work.services.metrics.failed(&failure.code);
         match after {
             AfterFailure::Retrying => return Ok(None),

@@ -6,6 +6,7 @@ use crate::DockerNode;
 use crate::fault::of_docker;
 use bollard::{API_DEFAULT_VERSION, BollardRequest, Docker};
 use davit_runtime::{Fault, FaultKind, Stream};
+use davit_shared::model::trace::CHILD_TARGET;
 use davit_ssh::{Link, Session};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
@@ -55,8 +56,12 @@ impl DockerNode {
         });
         let client = Client::builder(TokioExecutor::new()).pool_max_idle_per_host(IDLE_CHANNELS).build(connector);
         let transport = move |request: BollardRequest| {
-            let response = client.request(request);
-            async move { Ok(response.await?) }
+            let (span, response) = (span_of(&request), client.request(request));
+            async move {
+                let response = response.await?;
+                span.record("http.response.status_code", i64::from(response.status().as_u16()));
+                Ok(response)
+            }
         };
         let seconds = BOLLARD_TIMEOUT.as_secs();
         let docker =
@@ -97,6 +102,19 @@ impl DockerNode {
         anyhow::ensure!(head.status.is_success(), "Docker answered {}", head.status);
         Ok(body.collect().await?.to_bytes())
     }
+}
+
+/// The span of a call, until its answer's headers. The query is left out, since it may name a user's files.
+fn span_of(request: &BollardRequest) -> tracing::Span {
+    tracing::info_span!(
+        target: CHILD_TARGET,
+        "docker",
+        otel.name = format!("docker {}", request.method()),
+        otel.kind = "client",
+        http.request.method = request.method().as_str(),
+        url.path = request.uri().path(),
+        http.response.status_code = tracing::field::Empty,
+    )
 }
 
 /// hyper's pool takes only streams that implement its own `Connection`.

@@ -2,14 +2,14 @@
 
 use crate::endings::Endings;
 use crate::pauses::Pauses;
-use crate::{Controllers, Work, WorkError};
+use crate::{Controllers, Work, WorkError, trace};
 use davit_shared::model::vocabulary::State;
 use davit_shared::store::{Changes, Claim, Contents, Ending, Lease, Outcome, Store};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::time::Instant;
-use tracing::{Instrument, field};
+use tracing::{Instrument, Span, field};
 
 const AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
 const SHOWN_RUNNING_AFTER: Duration = Duration::from_millis(100);
@@ -21,6 +21,7 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
         work.nodes = std::mem::take(nodes);
         let job = view.job.as_ref().filter(|job| job.state.is_unfinished());
         work.has_job = job.is_some();
+        work.job_span = job.map_or_else(Span::none, trace::of_job);
         span.record("name", view.record.name.as_str());
         span.record("job", job.map(|job| job.id.as_str()));
         span.record("node", groups.first().map(|group| group.node.name.as_str()));
@@ -33,6 +34,7 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
         }
         std::future::pending().await
     };
+    let job_span = work.job_span.clone();
     let supervised = async {
         let (mut distrust, mut showing) = (pin!(distrust), pin!(showing));
         let outcome = tokio::select! {
@@ -53,7 +55,8 @@ pub async fn run<C: Controllers>(mut work: Work<C>, claim: Claim, endings: Arc<E
             never = showing => never,
         }
     };
-    let outcome = supervised.instrument(span).await;
+    let outcome = supervised.instrument(span).instrument(job_span).await;
+    work.job_span.record("davit.outcome", outcome);
     work.services.metrics().lease_ended(work.lease.resource.kind().as_str(), outcome, began.elapsed());
 }
 

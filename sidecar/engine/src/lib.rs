@@ -16,6 +16,7 @@ mod lease;
 mod metrics;
 mod pauses;
 mod slow_calls;
+pub mod trace;
 mod work;
 
 pub use metrics::Metrics;

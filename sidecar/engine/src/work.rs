@@ -99,6 +99,8 @@ pub struct Work<C> {
     pub has_crash_points: bool,
     /// How to reach the nodes that the resource is on, as of the claim.
     pub nodes: BTreeMap<Id, ConnectionInfo>,
+    /// The span of this lease in the job's trace.
+    pub job_span: tracing::Span,
     clock: Clock,
     lease_state: watch::Receiver<LeaseState>,
     slow_calls: SlowCalls,
@@ -123,6 +125,7 @@ impl<C: Controllers> Work<C> {
             keeps_place: false,
             has_crash_points: false,
             nodes: BTreeMap::new(),
+            job_span: tracing::Span::none(),
             clock,
             lease_state,
             slow_calls,

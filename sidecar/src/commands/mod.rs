@@ -8,7 +8,7 @@ mod setup;
 
 use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
-use crate::{dev, logging, open_files};
+use crate::{dev, logging, open_files, traces};
 use anyhow::Result;
 use args::{Cli, Command, Process};
 use clap::Parser;
@@ -51,7 +51,11 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Schema { openapi: false } => output::json(&schema::of_manifests()?),
         Command::Completions { shell } => setup::completions(shell),
         Command::Ping { address } => setup::ping(&address, cli.json).await,
-        Command::Process(process) => run_process(process, Settings::load()?).await,
+        Command::Process(process) => {
+            let ended = run_process(process, Settings::load()?).await;
+            traces::finish();
+            ended
+        }
         Command::Verb(verb) => {
             let settings = Settings::load()?;
             let mut client = settings.client(cli.url, cli.json)?;
@@ -62,7 +66,13 @@ async fn run(cli: Cli) -> Result<()> {
 }
 
 async fn run_process(process: Process, settings: Settings) -> Result<()> {
-    logging::start(&settings)?;
+    let name = match process {
+        Process::Dev { .. } => "dev",
+        Process::Gateway(_) => "gateway",
+        Process::Api { .. } => "api",
+        Process::Sidecar { .. } => "sidecar",
+    };
+    logging::start(&settings, name)?;
     open_files::raise_limit();
     match process {
         Process::Dev { data_dir, listen, gateway_listen } => {

@@ -5,6 +5,7 @@ use crate::model::api::{Failure, ResourceName};
 use crate::model::id::Id;
 use crate::model::sparse::sparse;
 use crate::model::time::Moment;
+use crate::model::trace::TraceParent;
 use crate::model::vocabulary::{Action, Phase, State};
 
 sparse! {
@@ -29,6 +30,8 @@ sparse! {
         pub watched: bool,
         /// Whether a request to an idle sandbox began the job, so that calls wait for its end.
         pub wakes: bool,
+        /// The span of the request that led to the job.
+        pub trace: Option<TraceParent>,
     }
 }
 
@@ -58,6 +61,7 @@ pub struct JobRecord {
     pub created_at: Moment,
     pub started_at: Option<Moment>,
     pub finished_at: Option<Moment>,
+    pub trace: Option<TraceParent>,
 }
 
 impl From<&Record> for JobRecord {
@@ -84,6 +88,7 @@ impl From<&Record> for JobRecord {
             created_at: record.created_at,
             started_at: job.started_at,
             finished_at: job.finished_at,
+            trace: job.trace,
         }
     }
 }

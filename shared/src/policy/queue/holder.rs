@@ -66,6 +66,8 @@ pub fn fence(tx: &mut Transaction, lease: &Lease) -> Result<Handle, Refusal> {
         (LeaseStatus::Interrupted, _) => Err(Refused::Interrupted.because("the resource has changed")),
         (LeaseStatus::Held, Some(record)) => {
             job::start(tx, record, lease.since);
+            // The jobs that a holder begins, such as those of a service's replicas, are in its own job's trace.
+            tx.trace = job::unfinished(tx, record).and_then(|job| tx[job].job_details().trace);
             Ok(record)
         }
     }

@@ -106,6 +106,7 @@ pub fn begin(tx: &mut Transaction, record: Handle, action: Action, start: Start)
         action,
         resource_state: resource.state.clone(),
         is_silent: matches!(start, Start::Done { is_announced: false, .. }),
+        trace: tx.trace.filter(|_| matches!(start, Start::Queued(_))),
         ..JobDetails::default()
     };
     let job = retention::create(tx, job);

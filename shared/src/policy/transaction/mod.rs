@@ -30,6 +30,7 @@ use super::event::Note;
 use super::queue::LeaseStatus;
 use crate::model::record::{Project, Ref};
 use crate::model::time::Moment;
+use crate::model::trace::TraceParent;
 use elsa::FrozenVec;
 use records::Slot;
 use std::cell::{Cell, RefCell};
@@ -76,6 +77,8 @@ pub struct Transaction<'a> {
     /// Whether the rule may plan on taking a pool member.
     pub may_take: bool,
     pub actor: Actor<'a>,
+    /// The span that new jobs belong under.
+    pub trace: Option<TraceParent>,
     pub pending: Pending,
     facts: &'a Facts,
     guesses: Option<&'a Guesses>,
@@ -99,6 +102,7 @@ impl<'a> Transaction<'a> {
             now,
             may_take: false,
             actor: Actor::Named("system"),
+            trace: None,
             pending: Pending::default(),
             facts,
             guesses,

@@ -261,6 +261,7 @@ fn job(old: &Fields) -> Result<JobDetails> {
         is_silent: old.get("immediate")?,
         watched: old.get("watched")?,
         wakes: false,
+        trace: None,
     })
 }
 

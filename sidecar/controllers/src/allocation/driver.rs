@@ -7,18 +7,20 @@ use super::{Observations, Op, Setup, life_cycle, logs, semaphores, task_config};
 use crate::Work;
 use crate::node::reach;
 use crate::secrets::Vault;
-use davit_engine::WorkError;
+use davit_engine::{WorkError, trace};
 use davit_runtime::{ContainerInfo, FaultKind, Owner, Run, Runtime};
 use davit_shared::model::api::Failure;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Allocation, Group, NodeName, Project, Stage, Start};
 use davit_shared::model::spec::{Check, Container, Memory, SecretName, Task, digest};
+use davit_shared::model::trace::CHILD_TARGET;
 use davit_shared::model::vocabulary::Phase;
 use davit_shared::store::{Frame, KeptLogs};
 use futures_util::future::OptionFuture;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
+use tracing::Instrument;
 
 /// A node's events wake whoever waits for it. This recheck keeps the reason up to date.
 const PENDING_RECHECK: Duration = Duration::from_secs(10);
@@ -66,6 +68,17 @@ pub struct Driver {
     port_changes: u32,
 }
 
+fn span_of(op: Op, allocation: &Allocation) -> tracing::Span {
+    tracing::info_span!(
+        target: CHILD_TARGET,
+        "op",
+        otel.name = phase_of(op).as_str(),
+        otel.status_description = tracing::field::Empty,
+        davit.node = allocation.node.name,
+        davit.container = %allocation.id,
+    )
+}
+
 fn phase_of(op: Op) -> Phase {
     match op {
         Op::Pull => Phase::Pull,
@@ -97,7 +110,8 @@ impl Driver {
     pub async fn apply(&mut self, work: &mut Work, allocation: &mut Allocation, op: Op) -> Result<(), WorkError> {
         tracing::Span::current().record("node", allocation.node.name.as_str());
         tracing::debug!(allocation = %allocation.id, ?op, "acting");
-        let fault = match self.carry_out(work, allocation, op).await {
+        let span = span_of(op, allocation);
+        let fault = match self.carry_out(work, allocation, op).instrument(span.clone()).await {
             Ok(()) => return Ok(()),
             Err(AllocationError::Work(error)) => return Err(error),
             Err(AllocationError::Fault(fault)) => fault,
@@ -105,6 +119,7 @@ impl Driver {
         if fault.kind == FaultKind::Pending {
             return Err(WorkError::waiting(fault.message, PENDING_RECHECK));
         }
+        trace::fail(&span, &fault.failure(phase_of(op), &allocation.node.name).code);
         if fault.blames_node() {
             work.services.store.note_node_failure(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
             self.observations.entry(allocation.id.clone()).or_default().node_failed = true;
