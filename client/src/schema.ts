@@ -124,7 +124,7 @@ export interface paths {
         /**
          * Order a certificate again
          * @description A gateway orders it at `next_order_at`, which is now, unless the name has failed five times in the last hour or been
-         *     issued five times in the last week.
+         *     issued five times in the last week, or the authority has asked for a pause.
          */
         post: operations["renew_certificate"];
         delete?: never;
@@ -214,7 +214,7 @@ export interface paths {
         /** Read a domain */
         get: operations["get_domain"];
         /**
-         * Add a domain, or check it again
+         * Add a domain, or check a pending one again
          * @description The job is one look in DNS for the domain's `record`, and succeeds whatever it finds. A domain that is still
          *     `pending` goes on being checked.
          */

@@ -35,7 +35,7 @@ async fn get_certificate(session: Session, target: Target, uri: Uri) -> Answer {
 /// Order a certificate again
 ///
 /// A gateway orders it at `next_order_at`, which is now, unless the name has failed five times in the last hour or been
-/// issued five times in the last week.
+/// issued five times in the last week, or the authority has asked for a pause.
 #[utoipa::path(post, path = "/v1/certificates/{name}/renew", tag = "domains",
     responses((status = OK, description = "The certificate", body = Certificate)))]
 async fn renew_certificate(target: Target, write: Write) -> Answer {

@@ -33,7 +33,7 @@ async fn get_domain(session: Session, target: Target, uri: Uri) -> Answer {
     resource::read::<Domain>(session, target.as_host_name(), uri).await
 }
 
-/// Add a domain, or check it again
+/// Add a domain, or check a pending one again
 ///
 /// The job is one look in DNS for the domain's `record`, and succeeds whatever it finds. A domain that is still
 /// `pending` goes on being checked.

@@ -68,7 +68,7 @@ pub struct Readings {
     pub(super) started_empty: Vec<String>,
     /// Why the last run to end failed, by the schedule's name.
     pub(super) schedule_failures: BTreeMap<String, String>,
-    /// A sentence for each certificate that has failed.
+    /// The messages about certificates that cannot be had.
     pub(super) certificate_failures: Vec<String>,
     /// Where stable ports were reached, if no gateway forwards them any more.
     pub(super) dead_tcp_host: Option<String>,
@@ -165,7 +165,7 @@ impl Readings {
             warn(true, "schedule_failed", &message);
         }
         for failure in &self.certificate_failures {
-            warn(true, "certificate_failed", &format!("{failure} Once that is mended, `davit certificate renew` it."));
+            warn(true, "certificate_failed", failure);
         }
         warn(
             self.evicts,

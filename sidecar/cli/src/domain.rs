@@ -7,7 +7,6 @@ use crate::{resources, tables};
 use anyhow::Result;
 use clap::Subcommand;
 use davit_shared::model::api::{Certificate, DnsRecord, Domain};
-use davit_shared::model::spec::Host;
 use davit_shared::model::time::Timestamp;
 use davit_shared::model::vocabulary::{Kind, State};
 use reqwest::Method;
@@ -18,7 +17,7 @@ pub const CERTIFICATE_HEADER: [&str; 5] = ["NAME", "STATE", "EXPIRES", "NEXT ORD
 #[derive(Subcommand)]
 pub enum DomainVerb {
     /// Print the DNS record that proves a domain, and look for it
-    Add { name: Host },
+    Add { name: String },
     /// List the project's domains
     Ls(Filter),
     /// Delete domains
@@ -41,13 +40,13 @@ pub async fn run(client: &Client, verb: DomainVerb) -> Result<()> {
     }
 }
 
-async fn add(client: &Client, name: &Host) -> Result<()> {
-    let request = client.request(Method::PUT, &["domains", name.as_str()]).query(&[("wait", "20s")]);
+async fn add(client: &Client, name: &str) -> Result<()> {
+    let request = client.request(Method::PUT, &["domains", name]).query(&[("wait", "20s")]);
     let domain: Domain = client.send(request).await?;
     if client.json {
         return output::json(&domain);
     }
-    output::line(&format!("domain/{name} is {}", domain.resource.state))?;
+    output::line(&format!("domain/{} is {}", domain.resource.name, domain.resource.state))?;
     if domain.resource.state == State::Verified {
         return Ok(());
     }

@@ -39,7 +39,9 @@ async fn connect(redis: &RedisLink) -> Result<TcpStream> {
     stream.write_all(b"PING\r\n").await?;
     let mut answer = [0; 2 * NEEDS_LOGIN.len()];
     let length = stream.read(&mut answer).await?;
-    ensure!(answer[..length] == *NEEDS_LOGIN, "Redis asks for no password; turn its user `default` off");
+    let answer = &answer[..length];
+    ensure!(!answer.starts_with(b"+PONG"), "Redis asks for no password; turn its user `default` off");
+    ensure!(answer == NEEDS_LOGIN, "Redis answered `{}`", answer.trim_ascii().escape_ascii());
     Ok(stream)
 }
 

@@ -146,7 +146,7 @@ class AsyncRoutes(AsyncTransport):
         if_match: str | None = None,
         project: str | None = None,
     ) -> models.Domain:
-        """Add a domain, or check it again."""
+        """Add a domain, or check a pending one again."""
         return cast(
             "models.Domain",
             await self.send(

@@ -142,7 +142,7 @@ class Routes(Transport):
         if_match: str | None = None,
         project: str | None = None,
     ) -> models.Domain:
-        """Add a domain, or check it again."""
+        """Add a domain, or check a pending one again."""
         return cast(
             "models.Domain",
             self.send(

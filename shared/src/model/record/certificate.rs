@@ -16,6 +16,8 @@ sparse! {
         /// The ACME directory of the authority that issued the certificate.
         pub issuer: String,
         pub next_order_at: Moment,
+        /// The end of a pause that the authority has asked for.
+        pub paused_until: Moment,
         pub order: Option<OpenOrder>,
         /// The challenge that the next order is to use, unless the name is a wildcard.
         pub method: ChallengeKind,

@@ -42,9 +42,9 @@ pub fn after_failures(details: &CertificateRecord) -> Moment {
     freed(&details.failed_at, HOUR)
 }
 
-/// The soonest that all the name's history does.
+/// The soonest that all the name's history does, and the authority.
 pub fn soonest(details: &CertificateRecord) -> Moment {
-    after_failures(details).max(freed(&details.issued_at, WEEK))
+    after_failures(details).max(freed(&details.issued_at, WEEK)).max(details.paused_until)
 }
 
 /// A limit for many names. `key` has what it counts, by when each stops counting.
@@ -78,7 +78,7 @@ fn on_orders(certificate: &Record, now: Moment) -> Vec<Allowance> {
     }
 }
 
-/// Generated names are all under one registered domain. Only what is issued counts against that, and no renewal does.
+/// Generated names are all under one registered domain. No renewal counts against that, and no order that has failed.
 fn on_issues(certificate: &Record, now: Moment) -> Vec<Allowance> {
     let allowance = |key, most, name| Allowance { key, most, window: WEEK, name };
     let of_all = |most| allowance(keys::GENERATED.into(), most, "the installation's new generated names");
@@ -97,10 +97,18 @@ pub fn spend(tx: &mut Transaction, certificate: Handle, order: &Id) -> Result<()
         return Err(format!("{name} are at their limit of {most} in {} hours", window.as_secs() / 3600));
     }
     orders.iter().for_each(|allowance| allowance.count(tx, order));
+    count_issue(tx, certificate);
     Ok(())
 }
 
-/// Called just before a record takes the certificate that has been issued.
+/// Gives back what an order that has failed had set aside.
+pub fn release_issue(tx: &mut Transaction, certificate: Handle) {
+    for Allowance { key, .. } in on_issues(&tx[certificate], tx.now) {
+        tx.write(command!["ZREM", key, tx[certificate].id]);
+    }
+}
+
+/// Called as an order begins, and again just before its record takes the certificate. It counts once.
 pub fn count_issue(tx: &mut Transaction, certificate: Handle) {
     let id = tx[certificate].id.clone();
     on_issues(&tx[certificate], tx.now).iter().for_each(|allowance| allowance.count(tx, &id));

@@ -290,8 +290,11 @@ pub fn succeed(tx: &mut Transaction, ticket: &Ticket, directory: &str, issued: &
 
 pub fn fail(tx: &mut Transaction, ticket: &Ticket, error: &OrderError) {
     let Some(record) = held(tx, ticket) else { return };
+    limits::release_issue(tx, record);
+    let paused_until = tx.now + error.retry_after.unwrap_or_default();
     let details = tx[record].certificate_mut();
     details.order = None;
+    details.paused_until = paused_until;
     details.method = if details.method == ChallengeKind::Http { ChallengeKind::Alpn } else { ChallengeKind::Http };
     tx[record].failures += 1;
     tx[record].error = Some(error.failure.clone());
@@ -299,8 +302,7 @@ pub fn fail(tx: &mut Transaction, ticket: &Ticket, error: &OrderError) {
     if tx[record].failures > 1 || error.retry_after.is_some() {
         event::set_state(tx, record, State::Failed);
     }
-    let pause = limits::pause_after(tx[record].failures).max(error.retry_after.unwrap_or_default());
-    schedule(tx, record, tx.now + pause);
+    schedule(tx, record, tx.now + limits::pause_after(tx[record].failures));
 }
 
 /// Has a certificate ordered as soon as its name's limits allow.
@@ -313,7 +315,8 @@ pub fn renew(tx: &mut Transaction, project: &Project, target: &str) -> Result<Ha
     Ok(record)
 }
 
-/// A sentence for each of the project's certificates that has failed, and whose resource is still there.
+/// A warning for each of the project's certificates that has failed and whose resource is still there, and one if the
+/// project can have no more.
 pub fn failures(tx: &Transaction, project: &Project) -> Vec<String> {
     let failed = read!["ZRANGE", keys::state_index(project, Kind::Certificate, State::Failed), 0, FAILURES_READ - 1];
     let describe = |reference: &Ref| {
@@ -331,5 +334,9 @@ pub fn failures(tx: &Transaction, project: &Project) -> Vec<String> {
         })
     };
     let all = tx.refs(failed.and_records(Depth::Brief));
-    all.iter().filter_map(|reference| tx.isolated(|| describe(reference))?).take(FAILURES_NAMED).collect()
+    let full =
+        format!("The project has its {MAX_FOR_A_TENANT} certificates, so a new name gets none until one expires.");
+    let named = all.iter().filter_map(|reference| tx.isolated(|| describe(reference))?).take(FAILURES_NAMED);
+    let advised = named.map(|failure| format!("{failure} Once that is mended, `davit certificate renew` it."));
+    advised.chain((!has_room(tx, project)).then_some(full)).collect()
 }

@@ -80,6 +80,7 @@ fn a_name_is_issued_five_times_a_week_and_an_authority_is_left_alone_when_it_ask
     tx.now = NOW + 7 * DAY;
     let ticket = order(&mut tx, &own()).unwrap();
     refuse(&mut tx, &ticket, Some(DAY));
+    renew(&mut tx, &Project::default(), &own().name).unwrap();
     assert_eq!(next(&tx, &own(), ASKER), Next::LookAt(tx.now + DAY));
     let record = own().find(&tx).unwrap();
     assert!(issued(&tx, &own()).is_some() && tx[record].state == State::Failed);
