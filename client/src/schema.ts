@@ -2799,7 +2799,7 @@ export interface components {
                 [key: string]: components["schemas"]["Text"];
             };
         };
-        /** @description What a sidecar last found in DNS. */
+        /** @description The result of the last check of the domain's TXT record. */
         DomainStatus: {
             /** @default null */
             checked_at?: components["schemas"]["Timestamp"] | null;

@@ -58,6 +58,11 @@ pub async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
     TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
 }
 
+pub async fn bind_if_given(address: Option<&String>, flag: &str) -> Result<Option<TcpListener>> {
+    let Some(address) = address else { return Ok(None) };
+    bind(address, flag).await.map(Some)
+}
+
 /// Serves health and metrics until the handle is dropped, so that they outlast the start of a shutdown.
 pub fn in_background(listener: TcpListener, router: Router) -> AbortOnDropHandle<Result<()>> {
     AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))

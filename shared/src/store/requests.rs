@@ -8,7 +8,7 @@ use crate::model::id::Id;
 use crate::model::record::{JobRecord, KeptRevision, Order, Project, Ref, ResourceView, TokenRecord};
 use crate::model::spec::Span;
 use crate::model::vocabulary::{Kind, State};
-use crate::policy::kinds::{flow, replica, restart, revisions, rollout, sandbox, schedule, tokens, webhook};
+use crate::policy::kinds::{flow, replica, restart, revisions, rollout, schedule, tokens, webhook};
 use crate::policy::queue::job;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Submission, jobs};
@@ -316,7 +316,7 @@ impl Store {
     /// Notes activity. With `ttl`, the sandbox expires that long from now.
     pub async fn keepalive(&self, caller: &Caller, sandbox: &str, ttl: Option<Span>) -> Result<ResourceView, Error> {
         let kept = self.write_and_view(None, |tx| {
-            let record = sandbox::find_live(tx, &caller.project, &Kind::Sandbox, sandbox)?;
+            let record = request::find_live(tx, &caller.project, &Kind::Sandbox, sandbox)?;
             ttl.into_iter().for_each(|ttl| timer::set_ttl(tx, record, Some(ttl.0.as_millis() as u64)));
             timer::touch(tx, record);
             Ok((tx[record].reference.clone(), ()))
@@ -332,7 +332,7 @@ impl Store {
         change: Option<TokenChange>,
     ) -> Result<Tokens, Error> {
         let changed = self.write_and_view(None, |tx| {
-            let record = sandbox::find_live(tx, &caller.project, kind, target)?;
+            let record = request::find_live(tx, &caller.project, kind, target)?;
             Ok((tx[record].reference.clone(), tokens::change(tx, record, change.as_ref())?))
         });
         changed.await.map(|(view, tokens)| Tokens { view, tokens })

@@ -20,7 +20,7 @@ pub enum Provider {
 }
 
 pub struct Zone {
-    /// What the provider's API calls the zone.
+    /// The zone's id in the provider's API.
     pub id: String,
     pub name: String,
 }

@@ -62,7 +62,7 @@ impl Line {
         let in_header = || Authority::try_from(headers.get(header::HOST)?.as_bytes()).ok();
         let host = request.uri().authority().cloned().or_else(in_header).map(|it| host_name(&it)).unwrap_or_default();
         Self {
-            client: headers::real_address(headers, client, trusted),
+            client: headers::real_address(&headers::hops(headers, client), trusted),
             is_tls: headers::came_by_tls(headers, client, trusted),
             method: request.method().clone(),
             path: bounded(without_signature(request.uri().path())),

@@ -91,13 +91,12 @@ pub fn came_by_tls(headers: &HeaderMap, client: Client, trusted: &[IpNet]) -> bo
 }
 
 /// The addresses that a request has come through, the client's last.
-fn hops(headers: &HeaderMap, client: Client) -> Vec<IpAddr> {
+pub fn hops(headers: &HeaderMap, client: Client) -> Vec<IpAddr> {
     words(headers, FORWARDED_FOR).filter_map(|word| word.parse().ok()).chain([client.address]).collect()
 }
 
-/// The nearest address that a request has come through and that is not a trusted proxy's.
-pub fn real_address(headers: &HeaderMap, client: Client, trusted: &[IpNet]) -> IpAddr {
-    let hops = hops(headers, client);
+/// The nearest of a request's [`hops`] that is not a trusted proxy.
+pub fn real_address(hops: &[IpAddr], trusted: &[IpNet]) -> IpAddr {
     *hops.iter().rfind(|hop| !is_among(trusted, hop)).unwrap_or(&hops[0])
 }
 
@@ -112,11 +111,9 @@ pub fn forward(headers: &mut HeaderMap, authority: &Authority, client: Client, t
         let claims: Vec<_> = headers.keys().filter(|name| is_about_forwarding(name)).cloned().collect();
         claims.iter().for_each(|name| drop(headers.remove(name)));
     }
-    headers.insert(REAL_IP, text(real_address(headers, client, trusted)));
-    headers.insert(
-        FORWARDED_FOR,
-        text(hops(headers, client).iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")),
-    );
+    let hops = hops(headers, client);
+    headers.insert(REAL_IP, text(real_address(&hops, trusted)));
+    headers.insert(FORWARDED_FOR, text(hops.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(", ")));
     headers.entry(FORWARDED_PROTO).or_insert(HeaderValue::from_static(if client.is_tls { "https" } else { "http" }));
     let host = text(authority);
     headers.entry(FORWARDED_HOST).or_insert(host.clone());

@@ -122,11 +122,13 @@ impl Table {
         let index = &mut *self.index.write().expect("no holder panics");
         let entry = index.entries.remove(&resource).unwrap_or_else(|| Arc::new(Entry::new(resource.clone())));
         let [old, new] = [entry.route().as_deref(), route.as_ref()].map(|route| route.map(doors).unwrap_or_default());
-        for (route_key, _) in old.iter().chain(&new).filter(|_| old != new) {
-            match route_key {
-                RouteKey::Port(_) => self.ports_changed.store(true, Ordering::Relaxed),
-                RouteKey::Host(_) => self.hosts_changed.store(true, Ordering::Relaxed),
-                RouteKey::Label(_) => {}
+        if old != new {
+            for (route_key, _) in old.iter().chain(&new) {
+                match route_key {
+                    RouteKey::Port(_) => self.ports_changed.store(true, Ordering::Relaxed),
+                    RouteKey::Host(_) => self.hosts_changed.store(true, Ordering::Relaxed),
+                    RouteKey::Label(_) => {}
+                }
             }
         }
         for (route_key, _) in old {

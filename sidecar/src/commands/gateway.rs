@@ -8,7 +8,6 @@ use davit_gateway::{CertificateFiles, Forwarding, Gateway, Listeners, Options, T
 use davit_shared::model::spec::Host;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use tokio::net::TcpListener;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7481";
 
@@ -83,11 +82,6 @@ fn tls(flags: &GatewayOptions, settings: &Settings, options: &Options) -> Result
     Ok(Tls::new(files, acme, flags.acme || flags.redirect_http))
 }
 
-async fn bind_if_given(address: Option<&String>, flag: &str) -> Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
-    serve::bind(address, flag).await.map(Some)
-}
-
 pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
     let forwarding = flags.tcp_address.map(|address| forwarding(address, flags.tcp_host.clone())).transpose()?;
     let (redis, options) = (settings.required_redis()?, settings.gateway(forwarding)?);
@@ -109,11 +103,11 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
         ..options
     };
     let listeners = Listeners {
-        https: bind_if_given(flags.tls_listen.as_ref(), "--tls-listen").await?,
-        redis: bind_if_given(flags.redis_host.and(Some(&flags.redis_listen)), "--redis-listen").await?,
+        https: serve::bind_if_given(flags.tls_listen.as_ref(), "--tls-listen").await?,
+        redis: serve::bind_if_given(flags.redis_host.and(Some(&flags.redis_listen)), "--redis-listen").await?,
         http: serve::bind(&flags.listen, "--listen").await?,
     };
-    let for_metrics = bind_if_given(flags.metrics_listen.as_ref(), "--metrics-listen").await?;
+    let for_metrics = serve::bind_if_given(flags.metrics_listen.as_ref(), "--metrics-listen").await?;
     let api = serve::api_context(settings, redis.store(settings.prefix()?))?;
     let gateway = Gateway::new(options, api, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
     let _metrics = for_metrics.map(|listener| serve::in_background(listener, metrics::gateway_router(gateway.clone())));

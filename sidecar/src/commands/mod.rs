@@ -86,10 +86,7 @@ async fn run_process(process: Process, settings: Settings) -> Result<()> {
         }
         Process::Sidecar { once, listen } => {
             let sidecar = Sidecar::new(&settings, settings.required_redis()?, settings.sidecar(once)?, false)?;
-            let listener = match listen {
-                Some(address) => Some(serve::bind(&address, "--listen").await?),
-                None => None,
-            };
+            let listener = serve::bind_if_given(listen.as_ref(), "--listen").await?;
             sidecar.run(listener, &serve::shutdown_signal()?).await
         }
     }

@@ -24,7 +24,7 @@ impl Pebble {
         ("HCLOUD_ENDPOINT", HETZNER),
     ];
 
-    /// Its certificates last for `life`.
+    /// Starts Pebble, which then issues certificates that last for `life`.
     pub async fn start(lab: &Lab, life: Duration) -> Self {
         let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
             $new -subj /CN=lab -keyout pebble-authority.key -out pebble-authority.pem

@@ -16,7 +16,7 @@ pub struct Domain {
     pub record: DnsRecord,
 }
 
-/// What a sidecar last found in DNS.
+/// The result of the last check of the domain's TXT record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct DomainStatus {

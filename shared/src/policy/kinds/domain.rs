@@ -36,7 +36,7 @@ impl Rules for Domain {
     }
 }
 
-/// What a check of a domain comes to.
+/// The result of checking a domain's TXT record.
 pub struct Verdict {
     pub state: State,
     pub status: DomainStatus,

@@ -1,7 +1,7 @@
 //! The life of a sandbox that E2B's SDKs use: its timeout, and which keys have its access token.
 
 use super::Rules;
-use super::sandbox::{Sandbox, find_live, is_asleep};
+use super::sandbox::{Sandbox, is_asleep};
 use crate::model::access::KeyRef;
 use crate::model::api::Change;
 use crate::model::record::{Project, Record, RunStage, Timeout, TimeoutAction};
@@ -143,7 +143,7 @@ pub fn connect(
     target: &str,
     &Connect { run_ms, reboot }: &Connect,
 ) -> Result<Answer, Refusal> {
-    let record = find_live(tx, &caller.project, &Kind::Sandbox, target)?;
+    let record = request::find_live(tx, &caller.project, &Kind::Sandbox, target)?;
     let stage = timeout_of(&tx[record]).map(|timeout| timeout.stage);
     let verb = match (&tx[record].desired, &tx[record].state) {
         // A start would end the processes that may be alive there, or begin without the sandbox's files.
@@ -180,7 +180,7 @@ pub fn connect(
 
 /// Has the sandbox's run end `run_ms` from now.
 pub fn set_timeout(tx: &mut Transaction, project: &Project, target: &str, run_ms: u64) -> Result<(), Refusal> {
-    let record = find_live(tx, project, &Kind::Sandbox, target)?;
+    let record = request::find_live(tx, project, &Kind::Sandbox, target)?;
     match timeout_of(&tx[record]).map(|timeout| timeout.stage) {
         _ if !is_running(&tx[record]) => {
             return Err(
@@ -201,7 +201,7 @@ pub fn set_timeout(tx: &mut Transaction, project: &Project, target: &str, run_ms
 
 /// Sets how long the sandbox is kept while it is paused. For one that is paused now, that counts from now.
 pub fn set_retention(tx: &mut Transaction, project: &Project, target: &str, ms: Option<u64>) -> Result<(), Refusal> {
-    let record = find_live(tx, project, &Kind::Sandbox, target)?;
+    let record = request::find_live(tx, project, &Kind::Sandbox, target)?;
     let Some(timeout) = &mut tx[record].sandbox_mut().e2b.timeout else {
         return Err(Refused::Unsupported.because("the sandbox was not created through E2B's API; give it a `ttl`"));
     };

@@ -432,15 +432,6 @@ impl Rules for Sandbox {
     }
 }
 
-/// Finds a sandbox or a flow that a user has named, and that has not been deleted.
-pub fn find_live(tx: &Transaction, project: &Project, kind: &Kind, target: &str) -> Result<Handle, Refusal> {
-    let record = request::find(tx, project, kind, target, Depth::View)?;
-    match tx[record].is_deleted() {
-        true => Err(Refused::Deleted.because(format!("{kind} `{target}` has been deleted"))),
-        false => Ok(record),
-    }
-}
-
 /// Takes the answer of a sandbox's `idle.busy` probe. Unless the sandbox is busy, or has been used meanwhile, its idle
 /// action follows.
 pub fn note_probe(tx: &mut Transaction, record: Handle, is_busy: bool) {

@@ -7,7 +7,7 @@ pub mod idempotency;
 pub mod jobs;
 mod resource;
 
-pub use resource::{Checked, absence, apply, check, find, order, order_because, submit, submit_all};
+pub use resource::{Checked, absence, apply, check, find, find_live, order, order_because, submit, submit_all};
 
 use super::queue::job::DEFAULT_ATTEMPTS;
 use super::transaction::Handle;

@@ -78,6 +78,15 @@ pub fn find(tx: &Transaction, project: &Project, kind: &Kind, target: &str, dept
     tx.find_at(project, kind, target, depth).ok_or_else(|| not_found(tx, project, kind, target))
 }
 
+/// Finds the resource that a user has named, unless it has been deleted.
+pub fn find_live(tx: &Transaction, project: &Project, kind: &Kind, target: &str) -> Result<Handle, Refusal> {
+    let record = find(tx, project, kind, target, Depth::View)?;
+    match tx[record].is_deleted() {
+        true => Err(Refused::Deleted.because(format!("{kind} `{target}` has been deleted"))),
+        false => Ok(record),
+    }
+}
+
 fn spec_hash(request: &Request) -> Option<String> {
     request.hashed_part.as_deref().map(kinds::hash)
 }

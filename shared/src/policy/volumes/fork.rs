@@ -10,7 +10,7 @@ use crate::model::refusal::{Refusal, Refused};
 use crate::model::spec::Capabilities;
 use crate::model::spec::{Purpose, ROOT};
 use crate::model::vocabulary::{Capability, Kind, State};
-use crate::policy::kinds::{sandbox, secret};
+use crate::policy::kinds::secret;
 use crate::policy::placement::check_capabilities;
 use crate::policy::request::idempotency::{self, Answer};
 use crate::policy::request::{self, Caller, Request, Submission, WriteOptions};
@@ -60,7 +60,7 @@ pub fn fork(
         let repeat = |position| idempotency::repeated(tx, caller, &options_of(options, position)).transpose();
         return (0..requests.len()).filter_map(repeat).collect();
     }
-    let parent = sandbox::find_live(tx, &caller.project, &Kind::Sandbox, parent.as_str())?;
+    let parent = request::find_live(tx, &caller.project, &Kind::Sandbox, parent.as_str())?;
     if tx[parent].generation != generation {
         let why = format!("If-Match is {generation}, but the generation is {}", tx[parent].generation);
         return Err(Refused::GenerationMismatch.because(why));

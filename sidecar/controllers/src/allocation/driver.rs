@@ -119,14 +119,15 @@ impl Driver {
         if fault.kind == FaultKind::Pending {
             return Err(WorkError::waiting(fault.message, PENDING_RECHECK));
         }
-        trace::fail(&span, &fault.failure(phase_of(op), &allocation.node.name).code);
+        let failure = fault.failure(phase_of(op), &allocation.node.name);
+        trace::fail(&span, &failure.code);
         if fault.blames_node() {
             work.services.store.note_node_failure(&allocation.node.id, fault.kind == FaultKind::TimedOut).await?;
             self.observations.entry(allocation.id.clone()).or_default().node_failed = true;
         }
         // A node that cannot be reached says nothing of a container that nobody has asked to change.
         let permanent = fault.is_permanent() && (work.has_job || !fault.blames_node());
-        Err(WorkError::failed(fault.failure(phase_of(op), &allocation.node.name), permanent))
+        Err(WorkError::failed(failure, permanent))
     }
 
     /// Makes calls to a node outside any op. What they change in the allocation is not stored.

@@ -51,6 +51,9 @@ impl CertificateFiles {
 
     /// A renewal writes two files, so a pair that does not match may only be half done.
     pub async fn follow_files(&self) -> Infallible {
+        if self.files.is_empty() {
+            return std::future::pending().await;
+        }
         let changed = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
         let mut read_at = Vec::new();
         loop {

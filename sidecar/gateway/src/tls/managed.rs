@@ -117,6 +117,9 @@ impl Managed {
     /// The routes are read again before a name is given up on, since it may just have been added.
     async fn wanted(&self, gateway: &Gateway, host: &str) -> Option<Wanted> {
         let look = || names::wanted(gateway, &self.acme, host);
+        if let Some(wanted) = look() {
+            return Some(wanted);
+        }
         gateway.schedule.catch_up_unless(|| look().is_some()).await;
         look()
     }

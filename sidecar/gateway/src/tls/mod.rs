@@ -96,7 +96,10 @@ async fn choose(gateway: &Gateway, name: Option<&str>) -> Option<Arc<CertifiedKe
 
 async fn choose_for_challenge(gateway: &Gateway, name: Option<&str>) -> Option<Arc<CertifiedKey>> {
     let open = gateway.options.tls.managed.as_ref()?.challenge(gateway, name?).await?;
-    (open.kind == ChallengeKind::Alpn).then_some(challenge::certificate(name?, &open).ok()?.into())
+    match open.kind {
+        ChallengeKind::Alpn => challenge::certificate(name?, &open).ok().map(Arc::new),
+        ChallengeKind::Http | ChallengeKind::Dns => None,
+    }
 }
 
 /// Makes the handshake. `None` if it fails, or was only an authority's challenge.

@@ -55,7 +55,7 @@ pub struct Asker<'a> {
     pub started_at: Moment,
 }
 
-/// What a gateway is to do about a name.
+/// A gateway's next step for a host name's certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Order,
@@ -307,10 +307,7 @@ pub fn fail(tx: &mut Transaction, ticket: &Ticket, error: &OrderError) {
 
 /// Has a certificate ordered as soon as its name's limits allow.
 pub fn renew(tx: &mut Transaction, project: &Project, target: &str) -> Result<Handle, Refusal> {
-    let record = request::find(tx, project, &Kind::Certificate, target, Depth::View)?;
-    if tx[record].is_deleted() {
-        return Err(Refused::Deleted.because(format!("certificate `{target}` has been deleted")));
-    }
+    let record = request::find_live(tx, project, &Kind::Certificate, target)?;
     schedule(tx, record, tx.now);
     Ok(record)
 }
