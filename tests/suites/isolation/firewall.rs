@@ -152,9 +152,12 @@ async fn a_container_is_reached_at_once_on_an_address_that_another_has_just_left
 async fn a_step_reaches_a_later_step_on_the_address_of_an_earlier_one() {
     let stack = Stack::start().await;
     let client = "address=$(nslookup -type=a first | awk '/^Address/ { last = $2 } END { print last }')
-        for server in first second; do until nc -w 1 $address 8080 | grep $server; do sleep 0.05; done; done";
-    // Each server ends after one answer, and sends nothing before it.
-    let server = |id: &str, more| step(id, &format!("nc -l -p 8080 -e echo {id}"), more);
+        for server in first second; do
+            until nc -w 1 $address 8080 | grep $server; do sleep 0.05; done
+            until nc -w 1 $address 8081; do sleep 0.05; done
+        done";
+    // Each server sends nothing before it is asked, and ends once the client has said that it heard the answer.
+    let server = |id: &str, more| step(id, &format!("nc -ll -p 8080 -e echo {id} & nc -l -p 8081 -e true"), more);
     let steps = [
         server("first", json!({"stage": "all"})),
         step("client", client, json!({"stage": "all", "depends_on": [{"step": "first", "until": "started"}]})),
