@@ -23,7 +23,7 @@ SLOW ?= $(shell cat tests/slow.txt)
 # Whether a suite's slow tests are to run.
 runs = $(if $(SUITE),$(filter $1,$(SUITE)),$(if $(SLOW),,yes))
 
-.PHONY: demo test test-all programs beside-programs generated client lint bench chaos worker image archive packages installed installed-clients released
+.PHONY: demo test test-all test-vm programs beside-programs generated client lint bench chaos worker image archive packages installed installed-clients released
 
 demo:
 	@infra/setup.sh demo
@@ -41,7 +41,7 @@ ifdef SUITE
 else
 	@$(CARGO_TEST) --lib --tests --no-fail-fast -- --test-threads $(THREADS) --skip machine:: $(SLOW:%=--skip %)
 	@# The emulated machine runs alone. With a share of the cores, it takes longer over an SSH login than a sidecar waits.
-	@$(if $(call runs,machine),$(CARGO_TEST) --test suites -- machine::)
+	@$(if $(call runs,machine),$(CARGO_TEST) --test suites -- --test-threads 1 machine::)
 	@$(if $(SLOW),echo 'The $(words $(SLOW)) entries of tests/slow.txt were left out. `make test-all` runs them too.')
 endif
 
@@ -49,10 +49,14 @@ beside-programs:
 	@infra/setup.sh worker lab lab-extras cloud acme store forks cluster web e2b python $(if $(SUITE),,lint) $(if $(call runs,openapi),schemathesis) \
 	  $(if $(call runs,machine),machine) $(if $(call runs,e2b),interpreter) $(if $(call runs,production),cloudflare)
 	@$(MAKE) --no-print-directory --jobs 2 worker client $(if $(SUITE),,lint) $(if $(call runs,install),installed installed-clients) \
-	  $(if $(call runs,upgrade),released)
+	  $(if $(call runs,upgrade production),released)
 
 test-all:
 	@$(MAKE) --no-print-directory test SLOW=
+
+# A real Debian machine under QEMU: a fleet's cloud-config, `davit up`, the systemd unit, disk limits and a reboot.
+test-vm:
+	@$(MAKE) --no-print-directory test SUITE=machine THREADS=1
 
 # After a change to the API. Tests fail until these are up to date.
 generated:
@@ -126,7 +130,7 @@ lint: client
 	luacheck --quiet shared/lua
 	@! grep -rnE '\{davit\}+:|\.key\([^)]*[a-z]' tests/src tests/suites --exclude=layout.rs || { echo 'Only tests/src/lab/layout.rs may name a Redis key.'; false; }
 	@! grep -rnE '^[^/]*crate::(policy|store)' shared/src/model && ! grep -rnE '^[^/]*crate::store' shared/src/policy || { echo 'In shared, store uses policy, and policy uses model.'; false; }
-	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh \
+	shellcheck .ci/run infra/*.sh tests/lab/*.sh sidecar/src/up/*.sh sidecar/docker/src/*.sh shared/src/policy/*.sh \
 	  shared/src/model/spec/build/*.sh sidecar/controllers/src/build/*.sh
 
 bench: worker

@@ -114,7 +114,7 @@ lab() {
   static_busybox
   packages ssh-keygen:openssh-client docker-registry:docker-registry ip:iproute2 unshare:util-linux \
     setpriv:util-linux openssl:openssl strip:binutils
-  node_system docker-26 trixie --include=docker-cli,runsc
+  node_system docker-26 trixie --include=docker-cli,runsc,docker-compose,redis-tools
 }
 
 # Postgres's compiler for queries is left out, since it would be half of the image.
@@ -132,9 +132,13 @@ lab_extras() {
 # A disk for a virtual machine, with Debian's kernel and systemd.
 machine() {
   local system=$DAVIT_TOOLS/debian/machine
-  local network='[Match]\nName=eth0\n[Network]\nAddress=10.88.0.200/24\n'
+  local network='[Match]\nName=eth0\n[Network]\nAddress=10.88.0.200/24\nGateway=10.88.0.1\n'
+  # With any other source, cloud-init would ask the addresses of clouds' metadata services.
+  local cloud='datasource_list: [NoCloud, None]\nnetwork: {config: disabled}\n'
   packages qemu-system-x86_64:qemu-system-x86 mke2fs:e2fsprogs ssh:openssh-client
   node_system machine trixie --include=docker-cli,linux-image-cloud-amd64,systemd-sysv,udev,dbus,kmod,xfsprogs \
+    --include=docker-compose,redis-tools,sudo,cloud-init \
+    --customize-hook="printf '$cloud' >\"\$1/etc/cloud/cloud.cfg.d/99-lab.cfg\"" \
     --customize-hook="printf '$network' >\"\$1/etc/systemd/network/lab.network\"" \
     --customize-hook="chroot \"\$1\" systemctl enable systemd-networkd; : >\"\$1/etc/resolv.conf\"; : >\"\$1/etc/fstab\""
   [[ $system.img -nt $system.recipe ]] && return

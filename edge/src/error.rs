@@ -82,7 +82,9 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         NotFound | UnknownStep | UnknownStage => StatusCode::NOT_FOUND,
         NameTaken | LimitReached | Overlap | Deleted | JobEnded | NotCancellable | NotRetryable | NotRunning
         | ProjectNotEmpty | VolumeInUse | VolumeUnavailable | SnapshotInUse | DiskFull | Protected | NotLost
-        | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun | Unsupported | NoGateway => StatusCode::CONFLICT,
+        | HostTaken | StageNotActive | ManagedByFleet | AlreadyRun | Unsupported | NoGateway | OnHold => {
+            StatusCode::CONFLICT
+        }
         GenerationMismatch => StatusCode::PRECONDITION_FAILED,
         SecretMissing | TemplateMissing | ProjectMissing | FleetMissing | VolumeMissing | SnapshotMissing
         | RevisionMissing | Immutable | RequiresCycle | InvalidSpec | IdempotencyConflict => {
@@ -91,7 +93,7 @@ fn status_of(refused: Refused) -> Option<StatusCode> {
         RedisFull => StatusCode::INSUFFICIENT_STORAGE,
         RateLimited | StreamBudget => StatusCode::TOO_MANY_REQUESTS,
         SidecarLost | CallEnded => StatusCode::BAD_GATEWAY,
-        NewerFormat | Upgrading | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,
+        NewerFormat | Upgrading | Restoring | NoSidecar => StatusCode::SERVICE_UNAVAILABLE,
         LeaseLost | Interrupted => return None,
     })
 }

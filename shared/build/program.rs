@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::io::Result;
 
 /// The files of `lua/lib`. Each uses only those before it.
-const LIBRARY: [&str; 9] = ["base", "admit", "lane", "queue", "wait_queue", "read", "capacity", "facts", "call"];
+const LIBRARY: [&str; 10] =
+    ["base", "admit", "changes", "lane", "queue", "wait_queue", "read", "capacity", "facts", "call"];
 
 /// A Lua file without its comment lines and its indentation.
 fn code(path: &str) -> Result<String> {

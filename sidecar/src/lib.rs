@@ -2,7 +2,7 @@
 //!
 //! - [`commands`] parses the command line and starts what it names.
 //! - [`settings`] reads the environment, and [`serve`] builds the sidecar and the native API from it.
-//! - `dev` runs everything on one machine, [`init`] writes the files for a server, and `doctor` checks one.
+//! - `dev` runs everything on one machine, [`init`] writes the files for a server, `up` sets one up, and `doctor` checks one.
 
 pub mod commands;
 mod dev;
@@ -15,6 +15,7 @@ mod open_files;
 pub mod serve;
 pub mod settings;
 mod traces;
+mod up;
 
 /// With glibc's allocator, a third of the engine's time went to allocating. This is set in the library so that the
 /// benchmarks have it too.

@@ -27,7 +27,12 @@ pub fn router(services: Arc<Services>) -> axum::Router {
 }
 
 pub fn gateway_router(gateway: Arc<Gateway>) -> axum::Router {
-    axum::Router::new().route("/metrics", get(async move || page(&gateway.registry())))
+    let health = async |State(gateway): State<Arc<Gateway>>| match gateway.is_ready() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not reading its routes; is Redis reachable?\n"),
+    };
+    let scrape = async |State(gateway): State<Arc<Gateway>>| page(&gateway.registry());
+    axum::Router::new().route("/healthz", get(health)).route("/metrics", get(scrape)).with_state(gateway)
 }
 
 async fn health(State(services): State<Arc<Services>>) -> impl IntoResponse {

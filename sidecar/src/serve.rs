@@ -54,8 +54,12 @@ pub fn process_id() -> String {
     format!("{}-{}", gethostname::gethostname().to_string_lossy(), &random_secret()[..6])
 }
 
+pub fn cannot_listen(address: &str, flag: &str) -> String {
+    format!("cannot listen on {address}; choose another with {flag}")
+}
+
 pub async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; choose another with {flag}"))
+    TcpListener::bind(address).await.with_context(|| cannot_listen(address, flag))
 }
 
 pub async fn bind_if_given(address: Option<&String>, flag: &str) -> Result<Option<TcpListener>> {
@@ -68,7 +72,7 @@ pub fn in_background(listener: TcpListener, router: Router) -> AbortOnDropHandle
     AbortOnDropHandle::new(tokio::spawn(async { http(listener, router, &CancellationToken::new()).await }))
 }
 
-async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToken) -> Result<()> {
+pub async fn http(listener: TcpListener, router: Router, shutdown: &CancellationToken) -> Result<()> {
     tracing::info!(address = %listener.local_addr()?, "listening");
     // Failing to set `TCP_NODELAY` costs only latency.
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
@@ -98,22 +102,26 @@ pub fn api_context(settings: &Settings, store: Store) -> Result<Context> {
     })
 }
 
-/// The edge's router, the dashboard and the minute tick.
+/// The edge's routes, and the dashboard.
+pub fn api_router(context: Context) -> Router {
+    davit_edge::router().layer(Extension(context)).merge(davit_dashboard::router())
+}
+
+/// Serves the API, and runs the minute tick.
 pub async fn api(listener: TcpListener, context: Context, shutdown: &CancellationToken) -> Result<()> {
     if context.admin_key.is_none() {
         tracing::warn!("DAVIT_ADMIN_KEY is not set, so every request will be refused");
     }
     let store = context.store.clone();
-    let router = davit_edge::router().layer(Extension(context)).merge(davit_dashboard::router());
     tokio::select! {
-        served = http(listener, router, shutdown) => served,
-        never = tick_each_minute(&store) => match never {},
+        served = http(listener, api_router(context), shutdown) => served,
+        never = tick_each_minute(store) => match never {},
     }
 }
 
-async fn tick_each_minute(store: &Store) -> std::convert::Infallible {
+pub async fn tick_each_minute(store: Store) -> std::convert::Infallible {
     loop {
-        if let Err(error) = davit_edge::tick(store, Moment::now()).await {
+        if let Err(error) = davit_edge::tick(&store, Moment::now()).await {
             tracing::error!(%error, "the minute tick failed");
         }
         sleep(Duration::from_millis((MINUTE_MS - Moment::now().0 % MINUTE_MS).unsigned_abs())).await;

@@ -1,7 +1,7 @@
 //! Settings, from the environment and `.env`. An error names the setting and never quotes a secret.
 
 mod acme;
-mod dotenv;
+pub(crate) mod dotenv;
 mod store;
 
 use crate::drivers::Drivers;
@@ -208,6 +208,10 @@ impl Settings {
                 heartbeat_interval,
                 maintenance_interval: self.interval("DAVIT_MAINTENANCE_INTERVAL", 300)?,
                 disk_check_interval: self.interval("DAVIT_DISK_CHECK_INTERVAL", 60)?,
+                backup_interval: match self.switch("DAVIT_BACKUP")?.unwrap_or(true) {
+                    true => Some(self.interval("DAVIT_BACKUP_INTERVAL", 300)?),
+                    false => None,
+                },
                 retention: retention.0,
                 orphan_grace: self.interval("DAVIT_ORPHAN_GRACE", 600)?,
                 prepull: self.switch("DAVIT_PREPULL")?.unwrap_or(true),
@@ -228,6 +232,8 @@ impl Settings {
             tls: Default::default(),
             has_access_log: false,
             has_metrics: false,
+            shares_ports: false,
+            api: None,
         })
     }
 

@@ -112,7 +112,8 @@ async def work(davit, name):
         assert (await sandboxes.delete(each))["state"] == "deleted"
 
     flow = await davit.flows.run({"steps": [{"id": "one", **SPEC, "command": "echo said"}]})
-    assert [it.get("data") async for it in davit.flows.logs(flow["id"], "one")] == ["said\n", None]
+    said = [it async for it in davit.flows.logs(flow["id"], "one")]
+    assert [it.get("data") for it in said] == ["said\n", None], (said, flow)
 
 
 OPENED = []

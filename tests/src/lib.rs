@@ -20,6 +20,7 @@ pub mod e2b;
 pub mod flows;
 pub mod hetzner;
 pub mod lab;
+pub mod laptop;
 pub mod load;
 pub mod online;
 pub mod services;

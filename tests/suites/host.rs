@@ -62,7 +62,7 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
     let fetch =
         format!("curl -sf -H 'Host: {}' 127.0.0.1:7481/note", text(&sandbox["url"]).trim_start_matches("http://"));
     assert_eq!(host.shell(&fetch).ok(), "uploaded");
-    assert_eq!(api.read("/v1/status").await["warnings"], json!([]));
+    assert!(api.warnings().await.iter().all(|code| code == "backup_on_same_host"));
     assert_eq!(host.cli(&["inspect", "-f", "{{.Config.User}}", "davit:latest"]).ok(), "65532:65532\n");
 
     let doctor = format!(
@@ -71,6 +71,7 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
         davit_binary().display()
     );
     let report = in_folder(&host, &doctor).ok();
+    in_folder(&host, "docker-compose exec -T sidecar /davit backup create").ok();
     assert!(report.contains("ok       API") && report.contains("ok       Docker on node n1"), "{report}");
     let stranger = in_folder(&host, "redis-cli ping").stdout;
     let overreach = in_folder(&host, "redis-cli -u $(sed -n s/^REDIS_URL=//p gateway.env) flushall").stdout;
@@ -95,6 +96,7 @@ async fn what_init_writes_runs_a_sandbox_through_the_image_and_outlasts_a_power_
 fn the_acl_has_every_command_that_a_script_calls() {
     let find =
         |pattern, folder| run(std::process::Command::new("grep").args(["-rhoP", pattern]).arg(source(folder))).ok();
+    // Only a backup runs `dump.lua`, whose commands are called by another name.
     let (in_lua, in_rust) =
         (find(r"call\('\K[A-Z]+", "shared/lua"), find(r#"(read|command)!\["\K[A-Z_]+"#, "shared/src"));
     let queries = find(r"QUERIES\.\K[A-Z_]+|\K[A-Z]+(?= = Queue\.)", "shared/lua");

@@ -1,10 +1,13 @@
-//! A real machine, set up as a fleet's servers are: Docker's folder is on XFS with quotas.
+//! A real machine, with systemd, cloud-init, cgroup v2, and Docker's folder on XFS with quotas.
 
-use davit_tests::lab::{HOST, Vm, run};
+use davit_tests::hetzner::{ENDPOINT, StandIn, TOKEN};
+use davit_tests::lab::{HOST, Registry, Vm, run, run_beside};
+use davit_tests::laptop::{DOMAIN, Laptop};
 use davit_tests::stack::Stack;
 use davit_tests::volumes::stateful;
-use davit_tests::{assert_mentions, text};
+use davit_tests::{assert_mentions, eventually, text};
 use serde_json::{Value, json};
+use std::time::Duration;
 
 fn spec(disk: &str, size: &str) -> Value {
     stateful(json!({"size": size}), json!({"resources": {"memory": "64Mi", "disk": disk}}))
@@ -69,4 +72,62 @@ async fn limits_on_disk_are_hard_can_be_raised_and_outlast_a_restart_of_the_mach
     stack.delete("a").await;
     stack.api.watch("/v1/volumes", |page| page["items"] == json!([])).await;
     assert_eq!(vm.shell("ls /var/lib/docker/davit-volumes; losetup -n -O BACK-FILE").ok(), "/var/lib/docker.xfs\n");
+}
+
+#[tokio::test]
+async fn cloud_init_runs_a_fleets_config_and_the_server_joins_with_hard_limits() {
+    let mut stack = Stack::without_adding(0, &[]).await;
+    let (hetzner, url) = (StandIn::start(&stack.lab, &stack.redis.clock), stack.api.url.replace("127.0.0.1", HOST));
+    hetzner.with(|project| (project.boot_time, project.first_host) = (Duration::MAX, Some(200)));
+    let for_fleets = [("HCLOUD_TOKEN", TOKEN), ("HCLOUD_ENDPOINT", ENDPOINT)];
+    stack.restart_sidecar(&[for_fleets, [("DAVIT_JOIN_URL", &url), ("DAVIT_JOIN_SECRET", "lab-join-secret")]].concat());
+    let script = "#!/bin/sh\necho \"{{ v1.instance_id }} it's #$((6 * 7))\" >/root/note\n";
+    let fleet = json!({
+        "hetzner": {"server_types": ["cx23"], "locations": ["fsn1"]}, "nodes": {"min": 1, "max": 1},
+        "setup": {"script": script}, "scale": {"join_timeout": "30m"},
+    });
+    stack.api.put("/v1/fleets/eu?wait=60s", &fleet).await.succeeded();
+    let server = eventually("an order", async || hetzner.servers().pop()).await;
+
+    let seed = axum::Router::new()
+        .route("/user-data", axum::routing::get(server.user_data))
+        .route("/meta-data", axum::routing::get("instance-id: lab"))
+        .route("/vendor-data", axum::routing::get(""));
+    tokio::spawn(axum::serve(tokio::net::TcpListener::bind((HOST, 8000)).await.unwrap(), seed).into_future());
+    let vm = Vm::with_cloud_init(&stack.lab, &format!("http://{HOST}:8000"));
+    vm.until("test -e /var/lib/cloud/instance/boot-finished").await;
+    assert_mentions(&json!(vm.shell("cat /var/log/cloud-init-output.log").ok()), "is ready");
+    assert_eq!(vm.shell("cat note; stat -fc %T /sys/fs/cgroup").ok(), "{{ v1.instance_id }} it's #42\ncgroup2fs\n");
+    stack.api.until_state(&format!("/v1/nodes/{}", server.name), "healthy").await;
+    stack.put("a", &spec("50Mi", "20Mi")).await.succeeded();
+    assert!((44..50).contains(&fill(&stack, "/one").await));
+}
+
+#[tokio::test]
+async fn davit_up_works_for_a_user_with_sudo_and_outlasts_a_restart_as_does_the_systemd_unit() {
+    let laptop = Laptop::start().await;
+    let (vm, _registry) = tokio::join!(Vm::start(&laptop.lab), Registry::start(&laptop.lab));
+    let user = "useradd -m -s /bin/bash ops; echo 'ops ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/ops; cp -r .ssh ~ops; chown -R ops ~ops";
+    vm.shell(&format!("set -e; {}; {user}; systemctl disable --now docker.socket docker", laptop.surroundings())).ok();
+    laptop.zones.point(&format!("*.{DOMAIN}"), Vm::ADDRESS);
+    let up = run_beside(laptop.up(&format!("ops@{}", Vm::ADDRESS), DOMAIN).arg("--json")).await.ok();
+    let page = text(&serde_json::from_str::<Value>(&up).unwrap()["page"]).to_owned();
+    assert_eq!(laptop.page(&page).await, "Hello from a Davit sandbox.\n");
+
+    let sandbox = davit_tests::stack::with(spec("50Mi", "20Mi"), json!({"kind": "sandbox", "name": "a"}));
+    laptop.lab.write("a.json", sandbox.to_string());
+    laptop.run(&["apply", "-f", "a.json"]).await.ok();
+    let shell = async |script: &str| laptop.run(&["exec", "a", "sh", "-c", script]).await;
+    assert!(shell("head -c 60000000 /dev/zero >/big").await.stderr.contains("No space left on device"));
+    shell("rm /big; echo kept >/note; sync").await.ok();
+
+    // The unit takes the place of compose's sidecar, as the manual describes.
+    let to_unit = "cd ~ops/davit-host; docker compose rm -sf sidecar; install -D -m 600 .env /etc/davit/.env
+        cp davit-sidecar.service /etc/systemd/system; systemctl enable --now davit-sidecar";
+    vm.shell(&format!("set -e; {to_unit}")).ok();
+    vm.restart().await;
+    vm.until("davit ping 127.0.0.1:7482 && davit ping 127.0.0.1:7483").await;
+    eventually("the sandbox to be back", async || (shell("cat /note").await.stdout == "kept\n").then_some(())).await;
+    assert_eq!(laptop.page(&page).await, "Hello from a Davit sandbox.\n");
+    vm.until("ls /var/lib/davit-store/*/backups/*/manifest").await;
 }

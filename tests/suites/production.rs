@@ -1,8 +1,11 @@
-//! What an installation needs on the open internet: certificates, proof of domains, and logs, metrics and traces.
+//! What an installation needs on the open internet: `davit up`, certificates, proof of domains, backups, and logs, metrics and traces.
 
+mod backups;
 mod certificates;
 mod domains;
+mod restore;
 mod traces;
+mod up;
 mod watching;
 
 use davit_tests::lab::gateway::client_of;

@@ -6,7 +6,14 @@
 -- An earlier format's `meta` is a hash, so reading it fails. Only the migration may work on one.
 local stored_format = redis.pcall('GET', KEYS[1])
 if type(stored_format) == 'table' and not stored_format.err:find('WRONGTYPE') then return stored_format end
-if stored_format and stored_format ~= FORMAT and not args.is_migration then
+-- A dump is marked in the same key, so that looking for one costs no command.
+local DUMPING = FORMAT .. ' dumping'
+local is_dumping = stored_format == DUMPING
+if is_dumping then stored_format = FORMAT end
+if stored_format and stored_format ~= FORMAT and not args.ignores_format then
+  if tostring(stored_format):find('^restoring') then
+    return refuse('restoring', '`davit restore` is filling Redis; if it has been stopped, run it again', 1)
+  end
   if tonumber(stored_format) then
     return refuse('newer_format', 'a later release of Davit has upgraded what Redis holds; upgrade this process')
   end

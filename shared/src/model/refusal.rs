@@ -33,6 +33,8 @@ pub enum Refused {
     NewerFormat,
     NoGateway,
     Upgrading,
+    Restoring,
+    OnHold,
     SecretMissing,
     LimitReached,
     Overlap,

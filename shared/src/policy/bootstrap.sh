@@ -25,8 +25,10 @@ configure_docker() {
   fi
   mkdir -p /etc/docker
   features=${disk_quota:+'"containerd-snapshotter": false'}
+  # A default bridge that exists keeps its address, which would otherwise come from the new pools.
+  bridge=$(ip -o -4 address show docker0 2>/dev/null | awk '{ print "\"bip\": \"" $4 "\","; exit }')
   cat >/etc/docker/daemon.json <<END
-{
+{$bridge
   "features": {$features},
   "log-driver": "json-file",
   "log-opts": { "max-size": "10m", "max-file": "3" },

@@ -7,6 +7,7 @@
 //! - `placement`: reserving on nodes. `volumes`: what becomes of volumes and their snapshots.
 //! - `quota`, `budget`, `usage`: what a project may have, may store, and is billed for.
 //! - `event`, `timer`, `route`, `hosts`, `call`, `retention`, `inputs`: what they say.
+//! - `restore`: what waits after Redis has been restored from a backup.
 //! - `view`: a record with all that the API shows of it.
 
 pub use kinds::{build, certificate, domain, e2b};
@@ -31,6 +32,7 @@ pub(crate) mod queue;
 pub(crate) mod quota;
 pub(crate) mod readings;
 pub(crate) mod request;
+pub mod restore;
 pub(crate) mod retention;
 pub(crate) mod route;
 pub mod sidecars;

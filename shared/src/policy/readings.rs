@@ -162,6 +162,7 @@ pub fn of(tx: &Transaction, caller: &Caller) -> Readings {
         schedule_failures: failing.into_iter().take(SCHEDULES_NAMED).collect(),
         certificate_failures: certificate::failures(tx, project),
         dead_tcp_host: meta("tcp_host").text().filter(|_| route::tcp_host(tx).is_none() && held_ports.exists()),
+        pending_restore: super::restore::pending(tx),
         ticks: meta("ticks").number() as u64,
         last_tick: meta("last_tick").parse().map(Moment),
         queue: queue(tx),

@@ -1,15 +1,21 @@
 //! Turns what the store reads of an installation into its status and its warnings.
 
+use super::restore::Restore;
 use super::sidecars::Dependency;
 use crate::model::api::{
     Cron, Gateway, ProjectStatus, Queue, Sidecar, SidecarIdentity, Status, Task, TaskRun, Warning,
 };
 use crate::model::id::Id;
 use crate::model::record::{Project, QuotaAmounts};
-use crate::model::time::Moment;
+use crate::model::time::{Moment, Timestamp};
 use crate::model::vocabulary::Kind;
 use std::collections::BTreeMap;
 use std::time::Duration;
+
+/// The task that backs up the control plane, and the counts in its report that say where the backups are.
+pub const BACKUP_TASK: &str = "backup";
+pub const NO_STORE: &str = "no_store";
+pub const IN_A_FOLDER: &str = "in_a_folder";
 
 const DELIVERY_OVERDUE: Duration = Duration::from_secs(60);
 const EMPTY_NAMED: usize = 10;
@@ -72,6 +78,7 @@ pub struct Readings {
     pub(super) certificate_failures: Vec<String>,
     /// Where stable ports were reached, if no gateway forwards them any more.
     pub(super) dead_tcp_host: Option<String>,
+    pub(super) pending_restore: Option<Restore>,
     pub(super) ticks: u64,
     pub(super) last_tick: Option<Moment>,
     pub(super) queue: Queue,
@@ -114,6 +121,27 @@ impl Readings {
             }
         }
         found
+    }
+
+    fn backup_warnings(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let backup = self.tasks.iter().find(|task| task.name == BACKUP_TASK).and_then(|task| task.last_run.as_ref());
+        let reports = |count| backup.is_some_and(|run| run.report.contains_key(count));
+        let none = "Nothing is backed up, so a loss of Redis takes every spec, secret and key. Set DAVIT_STORE_URL.";
+        let local = "Backups and snapshots are in a folder on the sidecar's host. They survive a loss of Redis, but not \
+            of that host or its disk. Set DAVIT_STORE_URL to a bucket.";
+        let pending = |Restore { backup_at, .. }| {
+            format!(
+                "Redis has been restored from the backup of {:.0}. Until `davit restore --finish`, nothing from before \
+                 expires, no server is given back, and what has changed since is on hold. `davit restore` lists it.",
+                Timestamp::from(backup_at).0
+            )
+        };
+        let all = [
+            ("no_backup", reports(NO_STORE).then(|| none.into())),
+            ("backup_on_same_host", reports(IN_A_FOLDER).then(|| local.into())),
+            ("restore_pending", self.pending_restore.map(pending)),
+        ];
+        all.into_iter().filter_map(|(code, message)| Some((code, message?)))
     }
 
     fn warnings(&self, secret_key: Option<&str>) -> Vec<Warning> {
@@ -177,6 +205,8 @@ impl Readings {
             "redis_not_durable",
             "Redis has no append-only file, so a crash loses acknowledged requests. Set `appendonly yes`.",
         );
+
+        self.backup_warnings().for_each(|(code, message)| warn(true, code, &message));
 
         let fill = self.redis_fill.unwrap_or(0.0);
         let short = format!(

@@ -4,9 +4,9 @@
 use super::kinds::{e2b, service};
 use super::queue::{self, job};
 use super::request::{self, Verb};
-use super::route;
 use super::transaction::{Depth, Handle, Transaction, command, keys, read};
 use super::volumes::{backup, snapshot};
+use super::{restore, route};
 use crate::model::record::{Details, Record, Ref};
 use crate::model::spec::IdleAction;
 use crate::model::time::Moment;
@@ -16,6 +16,7 @@ use crate::model::vocabulary::{Kind, State};
 const LOOK_INTERVAL_MS: u64 = 5000;
 const REPORT_RECHECK_MS: u64 = 100;
 const SILENT_GATEWAY_RECHECK_MS: u64 = 60_000;
+const RESTORE_RECHECK_MS: u64 = 60_000;
 
 pub fn is_running(state: &State) -> bool {
     matches!(state, State::Ready | State::Unhealthy | State::Degraded)
@@ -129,9 +130,19 @@ pub fn fire(tx: &mut Transaction, resource: &Ref) {
     tx.write(command!["ZREM", keys::TIMERS, resource]);
     let Some(record) = tx.get_at(resource, Depth::View) else { return };
     tx[record].has_timer = false;
-    let has_come = |at: Option<Moment>| at.is_some_and(|at| at <= tx.now);
+    let now = tx.now;
+    let has_come = |at: Option<Moment>| at.is_some_and(|at| at <= now);
     if tx[record].is_deleted() {
         // A deleted resource has no timers, so this one was put off just as the resource was deleted.
+    } else if restore::is_doubtful(tx, &tx[record]) {
+        // Its last use is as old as the backup, so its idle time begins again.
+        if tx[record].idle_rule().is_some() {
+            tx[record].active_at = Some(tx.now);
+        }
+        if tx[record].on_hold.is_none() && has_come(backup::due_at(&tx[record])) {
+            backup::back_up(tx, record);
+        }
+        set(tx, record, Some(tx.now.plus_ms(RESTORE_RECHECK_MS)));
     } else if has_come(expires_at(&tx[record])) && tx[record].kind == Kind::Snapshot {
         snapshot::discard(tx, record);
     } else if has_come(expires_at(&tx[record])) {

@@ -118,7 +118,7 @@ pub(super) struct Call<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     take: Option<TakeArgs<'a>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
-    is_migration: bool,
+    ignores_format: bool,
     #[serde(skip)]
     writes: Vec<Cow<'a, [u8]>>,
 }
@@ -214,7 +214,7 @@ impl Store {
             slack_ms: if run.known.now.is_some() { REPLY_SLACK_MS } else { ESTIMATE_SLACK_MS },
             then_records: &plan.then_records,
             then_reads: &plan.then_reads,
-            is_migration: self.is_migration,
+            ignores_format: self.ignores_format,
             ..Call::default()
         };
         call.add(self, plan);

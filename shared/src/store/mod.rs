@@ -7,7 +7,7 @@
 //! - `calls`, `pipe`: calls into containers. `direct`: those that a gateway makes. `routes`, `certificates`: what gateways serve.
 //! - `e2b`, `builds`: what only E2B's API asks for.
 //! - `nodes`, `secrets`, `sidecars`, `upkeep`: maintenance that needs no lease.
-//! - `migration`: upgrades what an earlier release stored.
+//! - `migration`: upgrades what an earlier release stored. `dump`, `restore`: the control plane's backups.
 //! - `transport`, `topology`: reaching Redis, alone or with Sentinel or Cluster.
 
 mod builds;
@@ -15,6 +15,7 @@ mod calls;
 mod certificates;
 mod commit;
 mod direct;
+mod dump;
 mod e2b;
 mod events;
 mod holder;
@@ -26,6 +27,7 @@ mod network;
 mod nodes;
 mod pipe;
 mod requests;
+mod restore;
 mod routes;
 mod script;
 mod secrets;
@@ -76,6 +78,7 @@ pub use calls::{Opened, StreamBudget, TakenCall};
 pub use commit::Cache;
 pub use davit_guest_protocol::{Frame, Tag};
 pub use direct::DirectCall;
+pub use dump::{Dump, DumpStep, KeyCommand, Loading, Position};
 pub use events::{Direction, EventCursor, EventPage, EventQuery};
 pub use leases::{ClaimRequest, Claimed, LEASE, Limits};
 pub use pipe::{CallError, CallHandle, Pipe, PipeError};
@@ -101,8 +104,8 @@ pub struct Store {
     bearer: Option<Arc<Bearer>>,
     replicas: u8,
     trace: Option<TraceParent>,
-    /// Whether the store may write while the stored format is an earlier one.
-    is_migration: bool,
+    /// Whether the store works while Redis is closed to others, as a migration's and a restore's do.
+    ignores_format: bool,
     cache: Arc<Cache>,
     /// Transactions that have met a conflict take turns with this lock, so that they do not go on undoing each other.
     contended: Arc<Mutex<()>>,
@@ -122,7 +125,7 @@ impl Store {
             bearer: None,
             replicas: 0,
             trace: None,
-            is_migration: false,
+            ignores_format: false,
             cache: Arc::default(),
             contended: Arc::default(),
         }

@@ -229,6 +229,7 @@ impl Store {
             "oldest_first": filter.oldest_first,
             "limit": filter.limit,
             "depth": Depth::View,
+            "ignores_format": self.ignores_format,
         });
         let reply = self.run(None, script!("list"), args, &[]).await?;
         let Page { refs, next_cursor } = reply.value()?;

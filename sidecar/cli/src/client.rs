@@ -1,11 +1,13 @@
 //! The CLI's HTTP client.
 
+use crate::args::WaitOptions;
 use crate::profile::Profile;
 use crate::refusal::Refusal;
 use anyhow::{Context, Result, anyhow, bail};
 use davit_shared::model::address::http_url;
-use davit_shared::model::api::Problem;
+use davit_shared::model::api::{Problem, Resource};
 use davit_shared::model::id::random_secret;
+use davit_shared::model::spec::Span;
 use reqwest::{Method, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use std::time::Duration;
@@ -31,14 +33,13 @@ pub struct Client {
 }
 
 impl Client {
-    /// Without `url` or `key`, those of this machine's `davit dev` are used.
+    /// Without `url` or `key`, those of a [`Profile`] are used.
     pub fn new(url: Option<String>, key: Option<String>, json: bool) -> Result<Self> {
-        let profile = Profile::load();
-        let url = url.or_else(|| Some(profile.as_ref()?.url.clone()));
+        let profiles = Profile::all();
+        let url = url.or_else(|| Some(profiles.first()?.url.clone()));
         let url = url.context("there is no API to talk to. Run `davit dev`, or set DAVIT_URL and DAVIT_KEY")?;
-        // The key of `davit dev` is sent to no other server.
-        let key = key
-            .or_else(|| profile.filter(|profile| profile.url == url.trim_end_matches('/')).map(|profile| profile.key));
+        // A profile's key is sent to no other server.
+        let key = key.or_else(|| Some(profiles.into_iter().find(|it| it.url == url.trim_end_matches('/'))?.key));
         let http = || reqwest::Client::builder().user_agent(USER_AGENT).connect_timeout(CONNECT_DEADLINE);
         Ok(Self {
             url: http_url(&url).context("DAVIT_URL: must begin with http:// or https://")?,
@@ -86,6 +87,12 @@ impl Client {
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let body = self.open(request).await?.bytes().await?;
         serde_json::from_slice(&body).with_context(|| format!("{} did not answer as Davit's API does", self.url))
+    }
+
+    /// Sends a write, and waits for its job. Only what the job is waiting for is printed.
+    pub async fn settle(&self, request: RequestBuilder, patience: Duration) -> Result<()> {
+        let Some(job) = self.send::<Resource>(request).await?.job else { return Ok(()) };
+        crate::follow::quietly(self, job, &WaitOptions { detach: false, timeout: Span(patience) }).await
     }
 
     /// A successful response, with its body still to be read.

@@ -33,8 +33,19 @@ async fn data_of(client: &Client, kind: &Kind, resource: &Resource, force: bool)
     Ok(data)
 }
 
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub fn ask(question: &str) -> Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
 pub async fn removal(client: &Client, targets: &[(Kind, &str)], force: bool) -> Result<()> {
-    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+    if !can_ask() {
         return Ok(());
     }
     let mut lines = Vec::new();
@@ -54,9 +65,6 @@ pub async fn removal(client: &Client, targets: &[(Kind, &str)], force: bool) -> 
     if targets.iter().all(|(kind, _)| matches!(kind, Kind::Sandbox | Kind::Service | Kind::Volume)) {
         output::progress("Backups, if there are any, stay for 7 days.");
     }
-    eprint!("Delete? [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was deleted");
+    ensure!(ask("Delete?")?, "nothing was deleted");
     Ok(())
 }

@@ -5,7 +5,7 @@ mod apply;
 mod args;
 mod build;
 mod client;
-mod confirm;
+pub mod confirm;
 mod container;
 mod container_args;
 mod copy;
@@ -45,8 +45,10 @@ mod yaml;
 
 pub use apply::validate;
 pub use args::{Files, Verb};
-pub use client::Client;
+pub use client::{Client, USER_AGENT};
 pub use container::Exited;
+pub use refusal::Refusal;
+pub use resources::all;
 
 use anyhow::{Context, Result};
 use args::{JobVerb, ScheduleVerb, SecretVerb, TemplateVerb, VolumeVerb, WebhookVerb};

@@ -129,7 +129,7 @@ impl Services {
 
     /// Returns [`WorkError::PassOn`] if another sidecar is better placed to use the snapshot store. `is_writing`
     /// records this sidecar's snapshot settings as the ones in use.
-    pub(super) async fn check_store(&self, is_writing: bool) -> Result<(), WorkError> {
+    pub(crate) async fn check_store(&self, is_writing: bool) -> Result<(), WorkError> {
         let (own, sidecars) = (self.identity.snapshot_settings(), self.store.sidecars(&self.identity, None).await?);
         if let Some(agreed) = sidecars.agreed_snapshot_settings().filter(|agreed| Some(agreed) != own.as_ref()) {
             let own = own.as_deref().unwrap_or("no DAVIT_STORE_URL or no DAVIT_SECRET_KEY");

@@ -10,9 +10,10 @@
 //! - `secrets` opens secrets, and masks them in output.
 //! - [`faults`] leaves to other sidecars what this one cannot do.
 //!
-//! Beside them, [`tasks`] are the maintenance passes, and [`relay`] serves the calls into containers.
+//! Beside them, [`tasks`] are the maintenance passes, [`backup`] copies and restores Redis, and [`relay`] serves the calls into containers.
 
 pub mod allocation;
+pub mod backup;
 mod build;
 mod dispatch;
 mod domain;

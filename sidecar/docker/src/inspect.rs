@@ -96,6 +96,8 @@ pub fn listed(container: ContainerSummary) -> Option<Listed> {
             Some(ContainerSummaryStateEnum::RUNNING | ContainerSummaryStateEnum::PAUSED)
         ),
         address: address(container.network_settings.and_then(|settings| settings.networks)),
+        created_at: container.created.and_then(|seconds| jiff::Timestamp::from_second(seconds).ok()),
+        volumes: container.mounts.into_iter().flatten().filter_map(|mount| Some(mount.name?.as_str().into())).collect(),
     })
 }
 

@@ -30,6 +30,7 @@ mod tls;
 mod tokens;
 mod tunnels;
 
+pub use listen::bind;
 pub use tls::{Acme, CertificateFiles, Tls};
 
 use crate::guests::GuestDialler;
@@ -39,6 +40,7 @@ use davit_edge::Context;
 use davit_redis::RedisLink;
 use davit_runtime::Connector;
 use davit_shared::model::domain::Domain;
+use davit_shared::model::spec::Host;
 use davit_ssh::Access;
 use futures_util::future::OptionFuture;
 use ipnet::IpNet;
@@ -66,6 +68,10 @@ pub struct Options {
     pub tls: Tls,
     pub has_access_log: bool,
     pub has_metrics: bool,
+    /// Whether another gateway may listen on the same ports, to take over from this one.
+    pub shares_ports: bool,
+    /// The host name that Davit's own API is served under, and its routes.
+    pub api: Option<(Host, axum::Router)>,
 }
 
 pub struct Listeners {
@@ -115,6 +121,11 @@ impl Gateway {
             metrics,
             shutdown: shutdown.clone(),
         })
+    }
+
+    /// Whether the gateway has read its routes, and still can.
+    pub fn is_ready(&self) -> bool {
+        self.schedule.has_routes() && !self.schedule.is_cut_off()
     }
 
     pub async fn run(self: Arc<Self>, redis: RedisLink, listeners: Listeners) -> Result<()> {

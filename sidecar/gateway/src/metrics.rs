@@ -66,11 +66,7 @@ impl Gateway {
         let mut gauge = |name: &str, help: &str, value: i64| registry.register(name, help, ConstGauge::new(value));
         gauge("connections", "Open connections", self.connections.len() as i64);
         gauge("routes", "The resources that it has routes for", self.table.len() as i64);
-        gauge(
-            "redis_up",
-            "Whether it reads its routes",
-            (self.schedule.has_routes() && !self.schedule.is_cut_off()).into(),
-        );
+        gauge("redis_up", "Whether it reads its routes", self.is_ready().into());
         if let Some((count, soonest)) = self.options.tls.managed.as_ref().map(|managed| managed.held()) {
             gauge("certificates", "The certificates from ACME that it holds", count as i64);
             let left = soonest.map(|end| (end.0 - self.schedule.now().0) / 1000);

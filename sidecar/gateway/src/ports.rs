@@ -11,10 +11,8 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
-
-const BACKLOG: u32 = 1024;
 
 #[derive(Default)]
 pub struct Listeners {
@@ -36,7 +34,7 @@ impl Listeners {
             if self.open.contains_key(&port) {
                 continue;
             }
-            match bind(SocketAddr::new(forwarding.address, port)) {
+            match listen::bind(SocketAddr::new(forwarding.address, port), gateway.options.shares_ports) {
                 Ok(listener) => {
                     let gateway = gateway.clone();
                     let accept = async move {
@@ -54,13 +52,6 @@ impl Listeners {
             }
         }
     }
-}
-
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    socket.listen(BACKLOG)
 }
 
 async fn serve(gateway: Arc<Gateway>, mut stream: TcpStream, address: IpAddr, port: u16) {

@@ -24,6 +24,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use tower_service::Service;
 
 pub type Answer = Response<Either<Relayed, axum::body::Body>>;
 
@@ -90,6 +91,10 @@ async fn carry(
         && let Some(answer) = tls::intercept(gateway, client, &host, &head).boxed().await
     {
         return Ok(own(answer));
+    }
+    if let Some((_, api)) = gateway.options.api.as_ref().filter(|(own, _)| port.is_none() && own.as_str() == host) {
+        let Ok(answer) = api.clone().call(Request::from_parts(head, body)).boxed().await;
+        return Ok(answer.map(Either::Right));
     }
     if port.is_none()
         && let Some(address) = Address::of(gateway, &host, &head).await

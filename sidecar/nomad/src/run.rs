@@ -154,7 +154,16 @@ pub fn listed(container: &Container, allocations: &[Allocation]) -> Listed {
         }
         _ => (false, None),
     };
-    Listed { id: container.name.clone(), owner: container.owner(), running, paused: false, address }
+    let first = allocations.iter().filter(|it| it.task_group == container.name).map(|it| it.create_time).min();
+    Listed {
+        id: container.name.clone(),
+        owner: container.owner(),
+        running,
+        paused: false,
+        address,
+        created_at: first.and_then(|nanoseconds| jiff::Timestamp::from_nanosecond(nanoseconds.into()).ok()),
+        volumes: container.record.config.mounts.values().cloned().collect(),
+    }
 }
 
 /// Nomad's reasons for not placing a task group, much as `nomad job status` gives them.

@@ -8,6 +8,7 @@ use davit_shared::model::api::{Disk, Stats};
 use davit_shared::model::id::Id;
 use davit_shared::model::record::{Published, Ref};
 use davit_shared::model::spec::{Arch, Capabilities, Image};
+use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Capability, ExitCause};
 use davit_shared::store::{Frame, LogQuery};
 use futures_util::stream::BoxStream;
@@ -38,6 +39,17 @@ pub struct Listed {
     pub paused: bool,
     /// The container's address on its network.
     pub address: Option<IpAddr>,
+    /// By the node's clock. `None` if the node cannot say.
+    pub created_at: Option<jiff::Timestamp>,
+    /// The volumes that the container mounts.
+    pub volumes: Vec<Id>,
+}
+
+impl Listed {
+    /// Whether the container was made by this time, or may have been.
+    pub fn predates(&self, time: Moment) -> bool {
+        self.created_at.is_none_or(|at| at.as_millisecond() <= time.0)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -23,6 +23,15 @@ fn adoption_row((Adoption { project, id, owner, found }, outcome): &(Adoption, A
     [id.as_str(), project.as_str(), &owner.name, name, place.unwrap_or("the store"), outcome].map(String::from)
 }
 
+pub fn print(outcomes: &[(Adoption, Adopted)], dry_run: bool, json: bool) -> Result<()> {
+    let (header, rows) = (["ID", "PROJECT", "OWNER", "VOLUME", "WHERE", "OUTCOME"], outcomes.iter());
+    let entry = |(it, outcome): &(Adoption, _)| json!({"id": it.id, "project": it.project, "owner": it.owner, "outcome": outcome});
+    match json {
+        true => output::json(&rows.map(entry).collect::<Value>()),
+        false => output::table(Some(header), rows.map(|row| adoption_row(row, dry_run))),
+    }
+}
+
 pub async fn run(settings: &Settings, installation: Option<String>, dry_run: bool, json: bool) -> Result<()> {
     let (store, snapshot_store) = (settings.required_redis()?.store(settings.prefix()?), settings.snapshot_store()?);
     let nodes = Nodes::new(Box::new(settings.drivers(&store, true)?), store.clone());
@@ -36,14 +45,10 @@ pub async fn run(settings: &Settings, installation: Option<String>, dry_run: boo
         let is_found =
             others.contains_key(&installation) || store.installation().await?.as_ref() == Some(&installation);
         ensure!(is_found, "nothing of that installation was found; `davit adopt` lists those that were");
+        search.list_containers(&installation).await?;
         let outcomes = search.adopt(&installation, dry_run).await?;
         lacks_project = outcomes.iter().any(|(_, outcome)| *outcome == Adopted::NoProject);
-        let (header, rows) = (["ID", "PROJECT", "OWNER", "VOLUME", "WHERE", "OUTCOME"], outcomes.iter());
-        let entry = |(it, outcome): &(Adoption, _)| json!({"id": it.id, "project": it.project, "owner": it.owner, "outcome": outcome});
-        match json {
-            true => output::json(&rows.map(entry).collect::<Value>())?,
-            false => output::table(Some(header), rows.map(|row| adoption_row(row, dry_run)))?,
-        }
+        print(&outcomes, dry_run, json)?;
     } else if json {
         let entry = |(id, [volumes, snapshots]): (&Id, &[usize; 2])| json!({"installation": id, "volumes": volumes, "snapshots": snapshots});
         output::json(&others.iter().map(entry).collect::<Value>())?;

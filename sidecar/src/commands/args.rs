@@ -1,7 +1,8 @@
 //! The command line's grammar, and `--help`. The verbs that talk to an API are in `davit_cli`.
 
+use super::backup::{BackupVerb, RestoreOptions};
 use super::gateway::GatewayOptions;
-use crate::init;
+use crate::{doctor, init, up};
 use clap::{Parser, Subcommand};
 use davit_cli::{Files, Verb};
 use std::path::PathBuf;
@@ -10,7 +11,9 @@ const DEFAULT_LISTEN: &str = "127.0.0.1:7480";
 
 #[derive(Parser)]
 #[command(name = "davit", version, about)]
-#[command(after_help = "Verbs use the API at DAVIT_URL with the key DAVIT_KEY, or else this machine's `davit dev`.")]
+#[command(
+    after_help = "Verbs use the API at DAVIT_URL with the key DAVIT_KEY, or else that of the last `davit dev` or `davit up`."
+)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -34,7 +37,13 @@ pub enum Command {
         #[command(flatten)]
         files: Files,
     },
-    /// After Redis has been lost for good, register an earlier installation's volumes and snapshots again
+    /// Take or list backups of the control plane
+    #[command(subcommand, after_help = "It needs the sidecar's settings. A sidecar takes backups by itself too.")]
+    Backup(BackupVerb),
+    /// Fill an empty Redis from a backup, and list what is newer than that backup
+    #[command(after_help = "It needs the sidecar's settings. Run again, it only lists.")]
+    Restore(RestoreOptions),
+    /// After Redis has been lost with no backup, register an earlier installation's volumes and snapshots again
     #[command(after_help = "It needs the sidecar's settings, and the nodes to have been added again.")]
     Adopt {
         /// The id of the installation to adopt. If omitted, the installations found are listed
@@ -43,13 +52,19 @@ pub enum Command {
         #[arg(long, requires = "installation")]
         dry_run: bool,
     },
+    /// Take a server to production over SSH; run again, it mends or upgrades
+    #[command(after_help = up::SETTINGS_HELP)]
+    Up(Box<up::Options>),
     /// Write the keys, settings and compose file for a new installation into a folder
     Init(init::Options),
     /// Check Redis, keys, SSH, Docker, Hetzner and the store, and name each fix
     #[command(
         after_help = "Run it with the sidecar's settings. Without them it checks the API, and what `davit dev` needs."
     )]
-    Doctor,
+    Doctor(doctor::live::Options),
+    /// Serve the page that `davit up` ends by fetching
+    #[command(hide = true)]
+    Hello,
     /// Print the JSON Schema of manifests, for editors
     Schema {
         /// Print the API's OpenAPI document instead

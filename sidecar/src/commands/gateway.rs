@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args};
 use davit_gateway::{CertificateFiles, Forwarding, Gateway, Listeners, Options, Tls};
 use davit_shared::model::spec::Host;
-use std::net::IpAddr;
+use std::net::{IpAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use tokio_util::task::AbortOnDropHandle;
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7481";
 
@@ -38,7 +39,13 @@ pub struct GatewayOptions {
     /// The address for --redis-host
     #[arg(long, default_value = "0.0.0.0:6380", requires = "redis_host")]
     redis_listen: String,
-    /// Serve Prometheus /metrics on this address
+    /// Also serve Davit's API and dashboard under this name, and run the minute tick, in place of a Worker
+    #[arg(long, value_name = "HOST")]
+    api_host: Option<Host>,
+    /// Let another gateway listen on the same ports, so that one can replace the other with no pause
+    #[arg(long)]
+    reuse_port: bool,
+    /// Serve /healthz and Prometheus /metrics on this address
     #[arg(long)]
     metrics_listen: Option<String>,
     /// Log a line for each request
@@ -70,7 +77,10 @@ fn forwarding(address: IpAddr, named: Option<String>) -> Result<Forwarding> {
 fn tls(flags: &GatewayOptions, settings: &Settings, options: &Options) -> Result<Tls> {
     ensure!(flags.tls_cert.len() == flags.tls_key.len(), "--tls-key: give one for each --tls-cert");
     let files = CertificateFiles::read(flags.tls_cert.iter().cloned().zip(flags.tls_key.clone()).collect())?;
-    let acme = flags.acme.then(|| settings.acme(flags.redis_host.iter().cloned().collect())).transpose()?;
+    let acme = flags
+        .acme
+        .then(|| settings.acme(flags.redis_host.iter().chain(&flags.api_host).cloned().collect()))
+        .transpose()?;
     let domain = options.domain.as_ref().filter(|domain| domain.is_https);
     let lacks_wildcard = domain.is_some_and(|domain| files.covering(&format!("any.{}", domain.host)).is_none());
     if lacks_wildcard && acme.as_ref().is_some_and(|acme| acme.dns.0.is_empty()) {
@@ -96,19 +106,32 @@ pub async fn run(flags: GatewayOptions, settings: &Settings) -> Result<()> {
     }
     let is_plain = redis.topology.servers.urls.iter().all(|url| url.starts_with("redis://"));
     ensure!(is_plain || flags.redis_host.is_none(), "--redis-host: is for a Redis with no TLS of its own, at redis://");
+    let api = serve::api_context(settings, redis.store(settings.prefix()?))?;
+    ensure!(flags.api_host.is_none() || api.admin_key.is_some(), "--api-host: needs DAVIT_ADMIN_KEY");
     let options = Options {
+        shares_ports: flags.reuse_port,
+        api: flags.api_host.clone().map(|host| (host, serve::api_router(api.clone()))),
         tls: tls(&flags, settings, &options)?,
         has_access_log: flags.access_log,
         has_metrics: flags.metrics_listen.is_some(),
         ..options
     };
+    let bind = |address: &String, flag: &str| {
+        let bound = address.to_socket_addrs().and_then(|mut found| {
+            davit_gateway::bind(found.next().ok_or(std::io::ErrorKind::NotFound)?, flags.reuse_port)
+        });
+        bound.with_context(|| serve::cannot_listen(address, flag))
+    };
     let listeners = Listeners {
-        https: serve::bind_if_given(flags.tls_listen.as_ref(), "--tls-listen").await?,
-        redis: serve::bind_if_given(flags.redis_host.and(Some(&flags.redis_listen)), "--redis-listen").await?,
-        http: serve::bind(&flags.listen, "--listen").await?,
+        https: flags.tls_listen.as_ref().map(|address| bind(address, "--tls-listen")).transpose()?,
+        redis: flags.redis_host.as_ref().map(|_| bind(&flags.redis_listen, "--redis-listen")).transpose()?,
+        http: bind(&flags.listen, "--listen")?,
     };
     let for_metrics = serve::bind_if_given(flags.metrics_listen.as_ref(), "--metrics-listen").await?;
-    let api = serve::api_context(settings, redis.store(settings.prefix()?))?;
+    let _ticks = flags
+        .api_host
+        .as_ref()
+        .map(|_| AbortOnDropHandle::new(tokio::spawn(serve::tick_each_minute(api.store.clone()))));
     let gateway = Gateway::new(options, api, access, Box::new(settings.docker(false)?), &serve::shutdown_signal()?);
     let _metrics = for_metrics.map(|listener| serve::in_background(listener, metrics::gateway_router(gateway.clone())));
     gateway.run(redis, listeners).await

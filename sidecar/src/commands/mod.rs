@@ -2,13 +2,14 @@
 
 mod adopt;
 mod args;
+mod backup;
 mod gateway;
 mod schema;
 mod setup;
 
 use crate::serve::{self, Sidecar};
 use crate::settings::Settings;
-use crate::{dev, logging, open_files, traces};
+use crate::{dev, logging, open_files, traces, up};
 use anyhow::Result;
 use args::{Cli, Command, Process};
 use clap::Parser;
@@ -45,8 +46,12 @@ async fn run(cli: Cli) -> Result<()> {
         Command::Adopt { installation, dry_run } => {
             adopt::run(&Settings::load()?, installation, dry_run, cli.json).await
         }
+        Command::Backup(verb) => backup::backup(&Settings::load()?, verb, cli.json).await,
+        Command::Restore(options) => backup::restore(&Settings::load()?, options, cli.json).await,
         Command::Init(options) => setup::init(&options, cli.url.as_deref(), cli.json),
-        Command::Doctor => setup::doctor(&Settings::load()?, cli.url, cli.json).await,
+        Command::Up(options) => up::run(*options, cli.url, &Settings::load()?, cli.json).await,
+        Command::Doctor(live) => setup::doctor(&Settings::load()?, cli.url, live, cli.json).await,
+        Command::Hello => setup::hello().await,
         Command::Schema { openapi: true } => output::json(&davit_edge::openapi()),
         Command::Schema { openapi: false } => output::json(&schema::of_manifests()?),
         Command::Completions { shell } => setup::completions(shell),

@@ -1,9 +1,9 @@
 //! The verbs that set Davit up, and check on it.
 
 use super::args::Cli;
-use crate::doctor::{self, Finding, Verdict};
-use crate::init;
+use crate::init::folder::FILES;
 use crate::settings::Settings;
+use crate::{doctor, init, serve};
 use anyhow::{Context, Result, ensure};
 use clap::CommandFactory;
 use davit_cli::output;
@@ -13,40 +13,52 @@ use std::time::Duration;
 const PING_DEADLINE: Duration = Duration::from_secs(4);
 
 pub fn init(options: &init::Options, url: Option<&str>, json: bool) -> Result<()> {
-    let files = init::write(options, url)?;
+    init::write(options, url)?;
     if json {
-        let names: Vec<_> = files.iter().map(|file| file.name).collect();
-        return output::json(&json!({"folder": options.folder, "files": names}));
+        return output::json(&json!({"folder": options.folder, "files": FILES.map(|(name, ..)| name)}));
     }
-    let row = |file: &init::File| [options.folder.join(file.name).display().to_string(), file.purpose.into()];
-    output::table(None, files.iter().map(row))?;
+    output::table(
+        None,
+        FILES.map(|(name, purpose, _)| [options.folder.join(name).display().to_string(), purpose.into()]),
+    )?;
     let (folder, host) = (options.folder.display(), &options.redis_host);
+    let for_tls = match options.acme {
+        true => format!("Point {host} at this machine, and open ports 80, 443 and 6380."),
+        false => {
+            format!("Put a certificate for {host} in {folder}/tls, as cert.pem and key.pem, readable by user 999.")
+        }
+    };
     output::progress(&format!(
-        "\nKeep a copy of {folder}/.env elsewhere: no secret or snapshot opens without its DAVIT_SECRET_KEY. Next:\n\
-         1. Put a certificate for {host} in {folder}/tls, as cert.pem and key.pem, readable by user 999. If Cloudflare serves that name, make it DNS-only.\n\
+        "\nKeep a copy of {folder} elsewhere: no secret or backup opens without its DAVIT_SECRET_KEY. Next:\n\
+         1. {for_tls} If Cloudflare serves that name, make it DNS-only.\n\
          2. In {folder}: docker compose up -d\n\
          3. In Davit's checkout, put host = \"{host}:6380\" under [placement] in wrangler.toml, in place of its `mode`. Then: infra/setup.sh worker, infra/wrangler.sh deploy, and its `secret bulk` on worker-secrets.json\n\
          4. In {folder}: . ./admin.env; davit node add NAME root@HOST; davit doctor\n\
-         docs/deploying.md has each step in full."
+         docs/by-hand.md has each step in full, and `davit up` does them all."
     ));
     if url.is_none() {
         output::progress("Once the Worker has its address, set DAVIT_URL in admin.env and DAVIT_JOIN_URL in .env.");
     }
+    if options.private_address.is_none() {
+        output::progress("With no --private-address there are no stable ports, so `requires` cannot be used.");
+    }
     Ok(())
 }
 
-pub async fn doctor(settings: &Settings, url: Option<String>, json: bool) -> Result<()> {
-    let findings = doctor::examine(settings, url).await;
-    if json {
-        output::json(&findings)?;
-    }
-    for Finding { check, verdict, detail, fix } in findings.iter().filter(|_| !json) {
-        let fix = fix.as_ref().map(|fix| format!("\n{:9}Fix: {fix}", "")).unwrap_or_default();
-        output::line(&format!("{:9}{check}: {detail}{fix}", verdict.as_str()))?;
-    }
-    let failed = findings.iter().filter(|finding| finding.verdict == Verdict::Failed).count();
-    ensure!(failed == 0, "{failed} of {} checks failed", findings.len());
-    Ok(())
+pub async fn doctor(settings: &Settings, url: Option<String>, live: doctor::live::Options, json: bool) -> Result<()> {
+    let findings = match live.live {
+        true => doctor::live::examine(&settings.client(url, false)?, &live).await?,
+        false => doctor::examine(settings, url).await,
+    };
+    if json { output::json(&findings) } else { doctor::print(&findings) }?;
+    doctor::require_passed(&findings)
+}
+
+/// The page that `davit up` ends by fetching. It is served from Davit's own image, so that no registry is needed.
+pub async fn hello() -> Result<()> {
+    let page = axum::Router::new().fallback(async || crate::up::HELLO_PAGE);
+    let listener = serve::bind(&format!("0.0.0.0:{}", crate::up::HELLO_PORT), "another command").await?;
+    serve::http(listener, page, &serve::shutdown_signal()?).await
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<()> {

@@ -33,6 +33,8 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
     settings.fill_in("DAVIT_STORE_URL", || snapshots().context("the data folder has no URL"))?;
     // An app under development listens on this machine.
     settings.fill_in("DAVIT_WEBHOOK_ALLOW", || Ok("127.0.0.0/8,::1".into()))?;
+    // The store is in the same folder as Redis's own files.
+    settings.fill_in("DAVIT_BACKUP", || Ok("false".into()))?;
     let prefix = settings.prefix()?;
     let mut options = settings.sidecar(false)?;
     options.engine.once = None;
@@ -52,8 +54,8 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     let profile = Profile { url: format!("http://{address}"), key: key.clone() };
-    let displaced = Profile::load().filter(|other| other.url != profile.url);
-    let profile_path = profile.save()?;
+    let displaced = Profile::of_dev().filter(|other| other.url != profile.url);
+    let profile_path = profile.save_for_dev()?;
 
     let (redis, own_redis) = match settings.redis()? {
         Some(redis) => (redis, None),
@@ -87,7 +89,7 @@ pub async fn run(mut settings: Settings, data_dir: Option<PathBuf>, listen: &str
         server.stop().await;
     }
     // The CLI goes back to the `davit dev` that was started before this one.
-    displaced.map(|other| other.save()).transpose()?;
+    displaced.map(|other| other.save_for_dev()).transpose()?;
     result
 }
 

@@ -1,6 +1,4 @@
-# The orchestrator host. `davit init` writes this beside the files that it names.
-version: "2.4"
-
+# Put changes of your own in compose.override.yaml, since `davit up` writes this file anew.
 x-common: &common
   restart: unless-stopped
   read_only: true
@@ -19,10 +17,9 @@ x-davit: &davit
 services:
   redis:
     <<: *common
-    image: redis:7.4
+    image: ${REDIS_IMAGE:-redis:7.4}
     user: "999"
-    command: [redis-server, /etc/redis/redis.conf]
-    ports: ["127.0.0.1:6379:6379", "6380:6380"]
+    # REDIS
     volumes:
       - redis:/data
       - ./redis.conf:/etc/redis/redis.conf:ro
@@ -33,17 +30,20 @@ services:
   sidecar:
     <<: *davit
     env_file: .env
-    volumes: ["spool:/tmp"]
+    environment: { DAVIT_STORE_URL: "${DAVIT_STORE_URL:-file:///store}" }
+    volumes: ["spool:/tmp", "store:/store"]
     stop_grace_period: 15s
 
-  # Put Caddy or cloudflared in front of it.
   gateway:
     <<: *davit
-    command: [gateway, --listen, "127.0.0.1:7481"]
+    # GATEWAY
     env_file: gateway.env
-    healthcheck: { test: [CMD, /davit, ping, "127.0.0.1:7481"] }
+    volumes: ["gateway-spool:/tmp"]
+    healthcheck: { test: [CMD, /davit, ping, "127.0.0.1:7483"] }
     stop_grace_period: 40s
 
 volumes:
   redis:
   spool:
+  store:
+  gateway-spool:

@@ -127,6 +127,8 @@ pub struct Project {
     pub making_time: Duration,
     /// How long a server takes to come up once it is made. `Duration::MAX` boots no machine.
     pub boot_time: Duration,
+    /// The last part of the lowest address, for a server whose machine the test brings.
+    pub first_host: Option<u16>,
     /// How many calls are allowed an hour, if not 3,600.
     pub rate_limit: Option<u32>,
     pub calls_spent: f64,
@@ -376,7 +378,9 @@ impl Project {
             server_type,
             location,
             labels: order.labels,
-            host: (FIRST_HOST..).find(|host| self.servers.values().all(|server| server.host != *host)).unwrap(),
+            host: (self.first_host.unwrap_or(FIRST_HOST)..)
+                .find(|host| self.servers.values().all(|server| server.host != *host))
+                .unwrap(),
             firewalls,
             network: order.networks.first().copied(),
             has_private_interface: self.broken_interfaces == 0,

@@ -48,6 +48,27 @@ pub fn is_scored_by_clock(key: &str) -> bool {
 }
 
 impl Redis {
+    /// The contents of each key that a backup has, but for the events' streams and the record of the restore itself.
+    pub fn contents(&self) -> std::collections::BTreeMap<String, Vec<String>> {
+        let (prefix, mut all) = (Prefix::default().key(""), std::collections::BTreeMap::new());
+        for key in self.keys() {
+            let joined = |words: &[&str]| self.call::<Vec<String>>(words).chunks(2).map(|it| it.join("=")).collect();
+            let mut items: Vec<String> = match self.call::<String>(&["TYPE", &key]).as_str() {
+                "hash" => joined(&["HGETALL", &key]),
+                "zset" => joined(&["ZRANGE", &key, "0", "-1", "WITHSCORES"]),
+                "set" => self.call(&["SMEMBERS", &key]),
+                "list" => vec![self.call::<Vec<String>>(&["LRANGE", &key, "0", "-1"]).join("\n")],
+                "string" => vec![self.call(&["GET", &key])],
+                _ => continue,
+            };
+            items.retain(|item| !item.starts_with("restore="));
+            items.sort();
+            items.extend((self.call::<i64>(&["PTTL", &key]) > 0).then(|| "it expires".into()));
+            all.insert(key.strip_prefix(&prefix).unwrap().to_owned(), items);
+        }
+        all
+    }
+
     /// Makes a record unreadable.
     pub fn corrupt(&self, resource: &Ref) {
         self.overwrite(resource, "record", "{not JSON");

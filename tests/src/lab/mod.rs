@@ -17,7 +17,7 @@ pub mod layout;
 mod machine;
 mod node;
 pub mod nomad;
-mod pebble;
+pub mod pebble;
 mod power;
 mod process;
 mod receiver;
@@ -25,6 +25,7 @@ mod redis;
 mod registry;
 mod terminal;
 mod vm;
+pub mod workers_api;
 pub mod wrangler;
 pub mod zones;
 
@@ -51,17 +52,31 @@ use crate::api::{ADMIN_KEY, SECRET_KEY};
 use davit_shared::model::id::random_secret;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
+use std::cell::RefCell;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Once};
 
 /// The lab's own address on the bridge that its nodes are on.
 pub const HOST: &str = "10.88.0.1";
 const BRIDGE: &str = "lab";
 /// Each lab mounts its own tmpfs here, which no other can see.
 const FOLDER: &str = "/tmp/davit-lab";
+
+thread_local! {
+    /// The message of this thread's last panic.
+    static PANIC: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+fn remember_panics() {
+    let usual = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        PANIC.set(panic.to_string());
+        usual(panic);
+    }));
+}
 
 pub struct Lab {
     cgroup: String,
@@ -74,6 +89,8 @@ pub struct Lab {
 
 impl Lab {
     pub fn enter() -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(remember_panics);
         unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)
             .expect("the lab needs root on Linux; run it through make");
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).unwrap();
@@ -161,6 +178,8 @@ impl Lab {
         command
             .env("REDIS_URL", redis.url_for(user))
             .env("DAVIT_ADMIN_KEY", ADMIN_KEY)
+            // Tests count the store's objects and the status's warnings.
+            .env("DAVIT_BACKUP", "false")
             .env("DAVIT_SHARED_REGISTRIES", format!("{HOST}:5000,{HOST}:5001"))
             .env("DAVIT_SSH_KEY_PATH", self.ssh_key());
         command.env("DAVIT_SECRET_KEY", SECRET_KEY).envs(settings.iter().copied());
@@ -179,6 +198,8 @@ impl Drop for Lab {
         let _ = janitor.wait();
         if std::thread::panicking() {
             process::print_logs(Path::new(FOLDER));
+            // Whoever reads only the end of the output still learns the cause.
+            PANIC.with_borrow(|panic| eprintln!("--- the failure again\n{panic:.2000}"));
         }
         let _ = umount2(FOLDER, MntFlags::MNT_DETACH);
     }

@@ -6,8 +6,9 @@ use reqwest::Certificate;
 use serde_json::json;
 use std::time::Duration;
 
-const DIRECTORY: &str = "https://127.0.0.1:14000/dir";
-const OWN_AUTHORITY: &str = "/tmp/davit-lab/pebble-authority.pem";
+const DIRECTORY: &str = "https://10.88.0.1:14000/dir";
+/// The authority of the certificate that Pebble's own API has.
+pub const OWN_AUTHORITY: &str = "/tmp/davit-lab/pebble-authority.pem";
 
 pub struct Pebble {
     process: Process,
@@ -29,10 +30,10 @@ impl Pebble {
         let script = "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
             $new -subj /CN=lab -keyout pebble-authority.key -out pebble-authority.pem
             $new -subj /CN=pebble -keyout pebble.key -out pebble.pem -CA pebble-authority.pem -CAkey pebble-authority.key \
-              -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+              -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.88.0.1";
         run(lab.command("sh").args(["-ec", script])).ok();
         let config = json!({"pebble": {
-            "listenAddress": "127.0.0.1:14000", "managementListenAddress": "127.0.0.1:15000",
+            "listenAddress": "0.0.0.0:14000", "managementListenAddress": "127.0.0.1:15000",
             "certificate": "pebble.pem", "privateKey": "pebble.key",
             "httpPort": 80, "tlsPort": 443, "certificateValidityPeriod": life.as_secs(),
         }});

@@ -1,7 +1,7 @@
 //! A virtual machine with Debian's own kernel, for what the lab's other machines cannot have: systemd, cgroup v2, XFS
 //! quotas and a real restart. Its disk is made by `infra/setup.sh`, and is never changed.
 
-use super::{BRIDGE, HOST, Lab, Process, Ran, ip, run};
+use super::{BRIDGE, HOST, Lab, Process, Ran, ip, run, run_beside};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -18,11 +18,22 @@ impl<'a> Vm<'a> {
     pub const ADDRESS: &'static str = "10.88.0.200";
 
     pub async fn start(lab: &'a Lab) -> Self {
+        let vm = Self::boot(lab, "cloud-init=disabled");
+        vm.until("systemctl is-active docker").await;
+        vm
+    }
+
+    /// Boots as a cloud's server does: cloud-init fetches `user-data` and `meta-data` from under this URL.
+    pub fn with_cloud_init(lab: &'a Lab, seed: &str) -> Self {
+        Self::boot(lab, &format!("ds=nocloud;s={seed}/"))
+    }
+
+    fn boot(lab: &'a Lab, kernel_option: &str) -> Self {
         ip("tuntap add vm mode tap");
         ip(&format!("link set vm master {BRIDGE} up"));
         let key = std::fs::read(lab.ssh_key().with_extension("pub")).unwrap();
         let options = format!(
-            "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 systemd.setenv=\"DOCKER_OPTS=--insecure-registry={HOST}/24\" \
+            "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 {kernel_option} systemd.setenv=\"DOCKER_OPTS=--insecure-registry={HOST}/24\" \
              systemd.set_credential_binary=ssh.authorized_keys.root:{}",
             data_encoding::BASE64.encode(&key)
         );
@@ -45,9 +56,7 @@ impl<'a> Vm<'a> {
         qemu.args(["-kernel", "vmlinuz", "-initrd", "initrd.img", "-append", &options]);
         qemu.args(["-drive", "file=../machine.img,format=raw,if=virtio,snapshot=on"]);
         qemu.args(["-nic", "tap,ifname=vm,script=no,downscript=no,model=virtio-net-pci"]);
-        let vm = Self { lab, qemu: lab.spawn("vm", &mut qemu) };
-        vm.until("systemctl is-active docker").await;
-        vm
+        Self { lab, qemu: lab.spawn("vm", &mut qemu) }
     }
 
     fn ssh(&self, script: &str) -> Command {
@@ -72,9 +81,9 @@ impl<'a> Vm<'a> {
     }
 
     /// Waits until a script succeeds.
-    async fn until(&self, script: &str) {
+    pub async fn until(&self, script: &str) {
         let began = Instant::now();
-        while !self.ssh(script).output().unwrap().status.success() {
+        while run_beside(&mut self.ssh(script)).await.code != Some(0) {
             assert!(began.elapsed() < BOOT_DEADLINE, "the machine did not boot: {}", self.qemu.log());
             tokio::time::sleep(Duration::from_secs(2)).await;
         }

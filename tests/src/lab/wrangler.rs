@@ -22,18 +22,21 @@ pub fn configure(lab: &Lab, name: &str, toml: &str, secrets: &[(&str, &str)]) ->
     lab.write(&format!("{name}/wrangler.toml"), toml)
 }
 
-/// Writes Davit's own `wrangler.toml` without its build step, since the Worker is already built.
-pub fn edge(lab: &Lab, redis: &Redis) -> PathBuf {
+/// Davit's own `wrangler.toml` without its build step, since the Worker is already built.
+pub fn edge_toml() -> String {
     let bundle = davit_binary().parent().unwrap().with_file_name("bundle/index.js");
     let toml = std::fs::read_to_string(source("wrangler.toml")).unwrap();
     let toml: Vec<_> = toml.split("\n\n").filter(|table| !table.starts_with("[build]")).collect();
-    let toml = (toml.join("\n\n").replace(r#""edge/build/index.js""#, &json!(bundle).to_string()))
-        .replace(r#""dashboard/public""#, &json!(source("dashboard/public")).to_string());
+    (toml.join("\n\n").replace(r#""edge/build/index.js""#, &json!(bundle).to_string()))
+        .replace(r#""dashboard/public""#, &json!(source("dashboard/public")).to_string())
+}
+
+pub fn edge(lab: &Lab, redis: &Redis) -> PathBuf {
     let url = redis.url_for("edge");
     configure(
         lab,
         "edge",
-        &toml,
+        &edge_toml(),
         &[
             ("REDIS_URL", &url),
             ("DAVIT_ADMIN_KEY", ADMIN_KEY),

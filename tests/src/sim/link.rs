@@ -106,6 +106,8 @@ impl Runtime for Link {
             running: container.is_running(),
             paused: matches!(container.run, Run::Running { paused: true, .. }),
             address: None,
+            created_at: None,
+            volumes: Vec::new(),
         };
         self.look(|it| it.containers.iter().map(listed).filter(|it| it.owner.installation == *installation).collect())
             .await

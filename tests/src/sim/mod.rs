@@ -191,6 +191,8 @@ impl World {
         let settings = Settings::of(&[
             ("DAVIT_SECRET_KEY", SECRET_KEY),
             ("DAVIT_SSH_KEY", &ssh_key),
+            // The order in which Redis lists its keys differs from one server to the next, so no seed would replay.
+            ("DAVIT_BACKUP", "false"),
             ("DAVIT_CONCURRENCY", "12"),
             ("DAVIT_LOST_AFTER", "30s"),
             ("DAVIT_JOIN_SECRET", "simulated"),

@@ -223,6 +223,7 @@ impl Host for Cluster {
             count,
         };
         Ok(Survey {
+            restored_at: None,
             fleets: Vec::new(),
             nodes: self.nodes.iter().map(Node::view).collect(),
             demand: queues.into_iter().map(queue).collect(),

@@ -6,6 +6,7 @@ mod certificate;
 mod details;
 mod e2b;
 mod history;
+mod hold;
 mod job;
 mod node;
 mod progress;
@@ -28,6 +29,7 @@ pub use certificate::{CertificateRecord, Challenge, ChallengeKind, OpenOrder, Va
 pub use details::{DeliveryRecord, Details, FlowRecord, KeyRecord, Order, SecretRecord};
 pub use e2b::{E2bRecord, RunStage, Timeout, TimeoutAction};
 pub use history::{Batch, StoredEvent};
+pub use hold::HoldReason;
 pub use job::{JobDetails, JobRecord, PhaseRecord};
 pub use node::{Amounts, ConnectionInfo, FleetName, FleetServer, FleetSummary, NodeCapacity, NodeRecord, Precedence};
 pub use progress::{Exit, HookStage, Progress, Published, Stage, Start};
@@ -109,6 +111,8 @@ sparse! {
         pub job: Option<Id>,
         /// Whether this generation failed or was cancelled. If so, its holder tidies up and tries nothing more.
         pub parked: bool,
+        /// Why the resource is left alone until a restore is finished.
+        pub on_hold: Option<HoldReason>,
         pub waiting_for: Option<String>,
         pub error: Option<Failure>,
         /// Failed tries in a row, for the back-off.

@@ -141,6 +141,7 @@ fn start_run(tx: &mut Transaction, record: Handle, firing: &Firing, caller: &Cal
     let past_keeping = ended.len().saturating_sub(firing.spec.keep() as usize);
     let is_due = |(place, child): &(usize, Handle)| {
         !tx[*child].is_protected()
+            && !crate::policy::restore::is_doubtful(tx, &tx[*child])
             && if *place < ended.len() { *place < past_keeping } else { overlap == Overlap::Replace }
     };
     let (doomed, kept): (Vec<_>, Vec<_>) = ended.iter().chain(&active).copied().enumerate().partition(is_due);

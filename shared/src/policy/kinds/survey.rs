@@ -27,6 +27,8 @@ pub struct Survey {
     /// The nodes of `fleets` and of the fleet that asks, and the other nodes with the most free capacity.
     pub nodes: Vec<NodeView>,
     pub demand: Vec<Waiting>,
+    /// When Redis was restored, if that restore is pending.
+    pub restored_at: Option<Moment>,
 }
 
 #[derive(Clone, Debug)]
@@ -145,5 +147,6 @@ pub fn of(tx: &Transaction, asking: &Id) -> Survey {
         };
         survey.demand = placement::demand(tx, keys::DEMAND, QUEUES).into_iter().map(waiting).collect();
     }
+    survey.restored_at = crate::policy::restore::pending(tx).map(|restore| restore.restored_at);
     Survey { nodes: nodes.into_iter().map(|node| describe(tx, node)).collect(), ..survey }
 }

@@ -61,11 +61,23 @@ pub fn give_back(tx: &mut Transaction, node: &Id, project: &Project, port: u16, 
     }
 }
 
+/// Has the next subnets come from the far side of the node's range, since groups that have no record may have those
+/// that follow the last one on record.
+pub fn skip_subnets(tx: &mut Transaction, node: &Id) {
+    let Some(node) = crate::policy::kinds::node::get(tx, node) else { return };
+    let skipped = (last_subnet(tx, &tx[node]) + SUBNETS / 2) % SUBNETS;
+    tx.set_field(&keys::issued(&tx[node].id), LAST_SUBNET, Some(skipped.to_string()));
+}
+
+fn last_subnet(tx: &Transaction, node: &Record) -> i64 {
+    tx.field(&keys::issued(&node.id), LAST_SUBNET).parse().unwrap_or(node.created_at.0)
+}
+
 /// Subnets are issued in turn, so that a subnet whose network was left on a lost node is not soon wanted again.
 pub fn take_subnet(tx: &mut Transaction, node: Handle) -> Option<u16> {
-    let Record { id, created_at, .. } = &tx[node];
+    let id = &tx[node].id;
     let taken = tx.read(read!["SMEMBERS", keys::subnets(id)]).list();
-    let last = tx.field(&keys::issued(id), LAST_SUBNET).parse().unwrap_or(created_at.0);
+    let last = last_subnet(tx, &tx[node]);
     let subnet =
         (1..=SUBNETS).map(|step| (last + step) % SUBNETS).find(|subnet| !taken.contains(&subnet.to_string()))?;
     tx.set_field(&keys::issued(id), LAST_SUBNET, Some(subnet.to_string()));

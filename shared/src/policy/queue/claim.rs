@@ -63,6 +63,7 @@ pub fn hand_out(tx: &mut Transaction, lease: &Lease) -> Option<Claim> {
         Err(Unreadable::Newer) => return Some(Claim { lease: lease.clone(), contents: None }),
         // A wake-up that was planned just before the record was finalized may have come just after.
         Ok(Some(record)) if tx[record].finalized => Due::Never,
+        Ok(Some(record)) if tx[record].on_hold.is_some() => Due::WhenWoken,
         Ok(None) => Due::Never,
         _ => {
             let read = tx.isolated(|| {

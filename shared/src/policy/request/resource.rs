@@ -137,6 +137,7 @@ pub fn check(tx: &Transaction, request: &Submission) -> Result<Checked, Refusal>
         if is_unchanged(tx, record, request, has_news) && !hosts::can_regain(tx, request, record) {
             return Ok(Checked { change: Change::Unchanged, ..checked });
         }
+        crate::policy::restore::check(tx, request, record)?;
         let acts_the_same = request.hashed_part.is_some() && spec_hash(request) == tx[record].spec_hash;
         checked.metadata_only = acts_the_same && !has_news && job::unfinished(tx, record).is_none();
     }
@@ -259,7 +260,8 @@ pub fn order(tx: &mut Transaction, record: Handle, verb: Verb) {
 
 pub fn order_because(tx: &mut Transaction, record: Handle, verb: Verb, cause: Option<&str>, force: bool) {
     let resource = &tx[record];
-    if resource.is_deleted() && (resource.forced || !force) || verb == Verb::Delete && resource.is_protected() {
+    let is_barred = verb == Verb::Delete && resource.is_protected() || resource.on_hold.is_some();
+    if resource.is_deleted() && (resource.forced || !force) || is_barred {
         return;
     }
     let request = Request { force, ..Request::new(resource.kind.clone(), verb, resource.id.as_str()) };

@@ -78,6 +78,9 @@ impl Entries {
         if !record.hidden {
             self.add_to_lists(record);
         }
+        if record.on_hold.is_some() {
+            self.member(keys::ON_HOLD, record.reference.as_str());
+        }
         self.add_retention(record);
         self.add_workload(record);
         record.groups.iter().for_each(|group| self.add_group(record, group));
@@ -164,7 +167,7 @@ impl Entries {
         if let Some(since) = group.vacating_since.filter(|_| group.reserved) {
             self.field(keys::vacating(node), group.id.as_str(), to_json(&(group.shape, since)));
         }
-        if record.hidden && group.reserved {
+        if record.hidden && group.reserved && record.on_hold.is_none() {
             self.member(keys::pooled_on(node), reference);
             self.count(keys::POOLED, node, 1);
         }

@@ -54,6 +54,7 @@ keys! { "v2:":
     SCHEDULES = "schedules";
     RETIRED = "retired";
     UNTRIMMED = "untrimmed";
+    ON_HOLD = "on_hold";
     DAMAGED = "damaged";
     SAMPLES = "samples";
     SIDECARS = "sidecars";

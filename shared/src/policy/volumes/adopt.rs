@@ -84,7 +84,9 @@ fn create(
             snapshot::change_image(tx, snapshot, None, image.as_ref().and_then(Image::snapshot).as_ref());
             tx[snapshot].snapshot_mut().parts = parts.clone();
             tx[snapshot].snapshot_mut().image = image.clone();
-            tx[snapshot].snapshot_mut().purpose = *purpose;
+            // An owner that is on record does not know that this archive has its files, and would discard it.
+            let is_stray = *purpose == Purpose::Archive && tx.owner(snapshot).is_some_and(|it| !tx[it].is_deleted());
+            tx[snapshot].snapshot_mut().purpose = if is_stray { Purpose::Manual } else { *purpose };
             tx[snapshot].snapshot_mut().taken_of = Some(owner.clone());
             tx.set_status(snapshot, to_json(status));
             event::set_state(tx, snapshot, State::Ready);

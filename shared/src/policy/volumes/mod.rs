@@ -6,7 +6,7 @@
 //!
 //! - `volume`, `snapshot`: the rules of those two kinds. `adopt`: taking over those of an earlier installation.
 //! - `root`: a sandbox's root filesystem. `pending`: how volumes reach a new group.
-//! - `origin`, `fork`, `recovery`, `loss`: what files begin as, by request or after a loss.
+//! - `origin`, `fork`, `recovery`, `loss`: what files begin as, by request or after a loss. `newer`: after a restore.
 //! - `hold`: what a snapshot reads. `backup`, `archive`: the snapshots that Davit takes by itself.
 
 pub mod adopt;
@@ -15,6 +15,7 @@ pub mod backup;
 pub mod fork;
 pub mod hold;
 pub mod loss;
+pub mod newer;
 pub mod origin;
 pub mod pending;
 pub mod recovery;

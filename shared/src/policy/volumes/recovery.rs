@@ -116,9 +116,8 @@ fn strand(tx: &mut Transaction, volume: Handle) {
     review(tx, volume, None);
 }
 
-fn give_up_node(tx: &mut Transaction, owner: Handle, index: Option<u32>) {
+pub(super) fn give_up_groups(tx: &mut Transaction, owner: Handle, index: Option<u32>) {
     let Some(index) = index else {
-        root::holder(tx, owner).iter().for_each(|held| root::strand(tx, owner, held, State::Stranded));
         tx[owner].groups.iter_mut().for_each(pending::give_up);
         tx[owner].sandbox_mut().pending_volumes.clear();
         return;
@@ -137,7 +136,10 @@ fn give_up_node(tx: &mut Transaction, owner: Handle, index: Option<u32>) {
 fn recover_one(tx: &mut Transaction, owner: Handle, index: Option<u32>, chosen: &Origins) {
     let former: Vec<_> = owned(tx, owner).into_iter().filter(|it| tx[*it].volume().index == index).collect();
     let replaced = current(tx, owner, index);
-    give_up_node(tx, owner, index);
+    if let Some(held) = index.is_none().then(|| root::holder(tx, owner)).flatten() {
+        root::strand(tx, owner, &held, State::Stranded);
+    }
+    give_up_groups(tx, owner, index);
     for volume in origin::apply(tx, owner, index, chosen) {
         tx[volume].volume_mut().made = true;
         for own in replaced.get(&tx[volume].name).map(|old| tx.owned(*old, &Kind::Snapshot)).unwrap_or_default() {

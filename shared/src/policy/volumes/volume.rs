@@ -43,6 +43,7 @@ fn is_in_use(tx: &Transaction, handle: Handle) -> bool {
 
 /// Checks that the volume may be taken from its owner, to be deleted or attached to another.
 pub fn check_unused(tx: &Transaction, volume: Handle) -> Result<(), Refusal> {
+    crate::policy::restore::refusal_for_hold(&tx[volume]).map_or(Ok(()), Err)?;
     let Some(ResourceName { kind, name, .. }) = &tx[volume].owner else { return Ok(()) };
     if is_in_use(tx, volume) {
         return Err(Refused::VolumeInUse.because(format!("{kind} `{name}` mounts it; take it out of `volumes` first")));
@@ -170,12 +171,12 @@ pub struct Fullness {
     pub is_over: bool,
 }
 
-/// Stores what a volume holds. `None` if this node is not the volume's home.
+/// Stores what a volume holds. `None` if this node is not the volume's home, or its `size` is from a pending restore.
 pub fn measure(tx: &mut Transaction, node: &Id, Measured { volume, bytes, hard_limit }: &Measured) -> Option<Fullness> {
     let mib = bytes.div_ceil(1 << 20);
     let is_here =
         |it: &Handle| !tx[*it].is_deleted() && !tx[*it].hidden && home(&tx[*it]).is_some_and(|it| it.node.id == *node);
-    let volume = tx.brief(volume).filter(is_here)?;
+    let volume = tx.brief(volume).filter(is_here).filter(|it| !crate::policy::restore::is_doubtful(tx, &tx[*it]))?;
     let (size, before) = (u64::from(size(&tx[volume])), tx[volume].volume().clone());
     let is_over = size > 0 && mib > size;
     if is_over && !before.is_over {

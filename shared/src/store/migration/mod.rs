@@ -110,7 +110,7 @@ impl Store {
     /// Upgrades what an earlier release has stored. Call this when the store refuses with
     /// [`Upgrading`](super::Refused::Upgrading).
     pub async fn migrate(&self) -> Result<(), Error> {
-        let store = Self { is_migration: true, cache: Default::default(), ..self.clone() };
+        let store = Self { ignores_format: true, cache: Default::default(), ..self.clone() };
         while store.transact(|tx| Ok(step(tx))).await? {}
         Ok(())
     }

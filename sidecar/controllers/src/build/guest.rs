@@ -2,7 +2,7 @@
 
 use super::plan::ARCHIVE;
 use crate::Work;
-use crate::volume::snapshot_store::Upload;
+use crate::volume::snapshot_store::Pieces;
 use davit_engine::WorkError;
 use davit_guest_client::{Call, call_error};
 use davit_guest_protocol::{Ending, Frame, Position, Process, ProcessConfig, Request, Tag};
@@ -112,7 +112,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Writes an upload to where a copy's process looks for it.
-    pub async fn put_archive(&self, upload: Upload) -> Result<(), WorkError> {
+    pub async fn put_archive(&self, upload: Pieces) -> Result<(), WorkError> {
         let put = async {
             let mut call = self.call(Request::Upload { path: ARCHIVE.into(), mode: None }).await?;
             for number in 0.. {

@@ -47,7 +47,7 @@ fn refused(error: WorkError) -> WorkError {
     let WorkError::Store(store::Error::Refused(Refusal { code, message, path, .. })) = &error else { return error };
     match code {
         Refused::GenerationMismatch => WorkError::Requeue(Outcome::HandBack),
-        Refused::RedisFull | Refused::Upgrading | Refused::NewerFormat => error,
+        Refused::RedisFull | Refused::Upgrading | Refused::Restoring | Refused::NewerFormat => error,
         _ => failure(&code.to_string(), path.iter().map(|path| format!("{path}: ")).collect::<String>() + message),
     }
 }

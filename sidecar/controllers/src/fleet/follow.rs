@@ -60,19 +60,24 @@ impl Pass<'_> {
     }
 
     async fn await_join(&mut self, index: usize, node: Option<&NodeView>) -> Result<(), WorkError> {
-        let now = self.now();
+        let (now, predates_restore) = (self.now(), self.predates_restore(self.fleet_state.servers[index].created_at()));
         let tracked = &mut self.fleet_state.servers[index];
         let timeout = tracked.join_timeout.max(self.fleet.spec.scale.join_timeout.0);
         if node.is_some_and(has_joined) {
             tracked.enter(ServerState::Joined);
             tracked.joined_at = Some(now);
-            (self.fleet_state.last_boot, self.fleet_state.booting) =
-                (now.since(tracked.created_at()), Pause::default());
+            if !predates_restore {
+                self.fleet_state.last_boot = now.since(tracked.created_at());
+            }
+            self.fleet_state.booting = Pause::default();
             return Ok(());
         }
         let error = node.and_then(|node| node.error.as_ref());
         if let Some(error) = error.filter(|error| error.code == BOOTSTRAP_FAILED) {
             return self.give_up(index, &format!("did not join: {}", error.message)).await;
+        }
+        if predates_restore {
+            return Ok(());
         }
         let mut deadline = tracked.created_at() + timeout;
         if deadline <= now {

@@ -17,6 +17,10 @@ pub fn of_fleet(installation: &Id, fleet: &Id) -> Labels {
     of_installation(installation).into_iter().chain([(FLEET.into(), fleet.to_string())]).collect()
 }
 
+pub fn fleet(labels: &Labels) -> Option<Id> {
+    labels.get(FLEET).map(|id| id.as_str().into())
+}
+
 pub fn are_ours(labels: &Labels, installation: &Id) -> bool {
     labels.get(INSTALLATION).is_some_and(|id| id == installation.as_str())
 }

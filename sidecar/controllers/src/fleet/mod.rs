@@ -6,7 +6,7 @@
 //! - `watch`: what Hetzner has, compared with the `fleet_state`. `mend` undoes drift.
 //! - `follow`: each server's way from an order to a node, and on to being gone.
 //! - `scale`: carries out what the planner, in `plan`, decides. `order` buys one server, and `actions` waits for it.
-//! - `wind_up`: the fleet's deletion.
+//! - `wind_up`: the fleet's deletion. `restored`: what differs after Redis has been restored.
 //!
 //! A pass reaches Redis and Hetzner through [`Host`], so the benchmark can run it on a simulated clock.
 //! `strays` deals with servers that are in no fleet's state.
@@ -20,6 +20,7 @@ mod mend;
 mod order;
 mod pass;
 mod plan;
+mod restored;
 mod scale;
 mod site;
 mod state;

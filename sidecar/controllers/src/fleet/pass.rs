@@ -113,6 +113,7 @@ impl<'a> Pass<'a> {
             tracked.shown.outdated = tracked.is_outdated(&fleet.spec, &recipe);
         }
         self.refresh().await?;
+        self.notice_restore();
         if let Some(hetzner) = &fleet.spec.hetzner {
             self.reconcile_servers(hetzner).await?;
         }

@@ -25,8 +25,10 @@ impl Pass<'_> {
             return Ok(BTreeMap::new());
         };
         let (plan, hindrance) = self.grow(hetzner).await?;
-        self.shrink(&plan).await?;
-        self.mark_surplus(&plan).await?;
+        if self.survey.restored_at.is_none() {
+            self.shrink(&plan).await?;
+            self.mark_surplus(&plan).await?;
+        }
         if !self.has_decided {
             let (action, detail) = self.standing_decision(&plan, hindrance);
             self.decide(action, detail).await?;
@@ -45,7 +47,8 @@ impl Pass<'_> {
             .chain(fleet_state.ordered.iter().map(|at| *at + MINUTE));
         let relief = lapses.filter(|at| *at > now && plan.obstacle.is_some()).min();
         let recheck = (!self.survey.demand.is_empty()).then(|| now + DEMAND_RECHECK);
-        [relief, recheck, plan.next_release].into_iter().flatten().for_each(|at| self.wake_at(at));
+        let release = plan.next_release.filter(|_| self.survey.restored_at.is_none());
+        [relief, recheck, release].into_iter().flatten().for_each(|at| self.wake_at(at));
         Ok(plan.outlook.into_iter().map(|(queue, outlook)| (queue, tell(outlook).into())).collect())
     }
 

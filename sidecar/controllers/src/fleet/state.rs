@@ -31,6 +31,9 @@ pub struct FleetState {
     pub has_footprint: bool,
     /// How many servers have the fleet's labels but no entry in `servers`. They count towards `max`.
     pub strays: u32,
+    /// The last restore of Redis that the fleet has taken note of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restored_at: Option<Moment>,
     /// When each order of the last minute was placed.
     pub ordered: Vec<Moment>,
     /// Until when each offering counts as sold out, by [`Offering::key`].

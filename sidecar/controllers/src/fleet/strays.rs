@@ -5,27 +5,41 @@ use super::{FleetState, labels};
 use crate::Work;
 use crate::tasks::{Report, report};
 use anyhow::Context;
-use davit_hetzner::{Server, calls};
+use davit_hetzner::{Api, Server, calls};
 use davit_shared::model::api;
+use davit_shared::model::id::Id;
 use davit_shared::model::spec::Ssh;
 use davit_shared::model::vocabulary::Kind;
+use davit_shared::store::Store;
+
+/// How many servers the installation has, and those of them that are in no fleet's state.
+pub async fn without_record(
+    store: &Store,
+    mut cloud: &dyn Api,
+    installation: &Id,
+) -> anyhow::Result<(usize, Vec<Server>)> {
+    // The servers are listed before the fleet states are read, since a server's entry is always older than the server.
+    let servers = calls::servers(&mut cloud, &labels::of_installation(installation)).await?;
+    let (count, entries) = (servers.len(), entries(store).await?);
+    let is_recorded =
+        |server: &Server| entries.iter().any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id));
+    let ours = servers.into_iter().filter(|server| labels::are_ours(&server.labels, installation));
+    Ok((count, ours.filter(|server| !is_recorded(server) && server.status != "deleting").collect()))
+}
+
+pub fn fleet_of(server: &Server) -> Option<Id> {
+    labels::fleet(&server.labels)
+}
 
 pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
     let Some(mut cloud) = work.services.buyer.client.as_deref() else { return Ok(Report::new()) };
-    // The servers are listed before the fleet states are read, since a server's entry is always older than the server.
-    let servers = calls::servers(&mut cloud, &labels::of_installation(&work.installation)).await?;
-    let entries = entries(work).await?;
-    let is_recorded =
-        |server: &Server| entries.iter().any(|entry| entry.id.map_or(entry.name == server.name, |id| id == server.id));
-    let strays: Vec<_> = (servers.iter())
-        .filter(|server| labels::are_ours(&server.labels, &work.installation))
-        .filter(|server| !is_recorded(server) && server.status != "deleting")
-        .collect();
+    let (servers, strays) = without_record(&work.services.store, cloud, &work.installation).await?;
+    let is_restoring = work.services.store.last_restore().await?.is_some_and(|restore| restore.is_pending);
     // An emptied Redis has no fleet states, and another installation id.
     let is_same = work.services.store.installation().await?.as_ref() == Some(&work.installation);
     let (grace, mut deleted, mut kept) = (work.services.options.tasks.orphan_grace, 0, Vec::new());
     for server in strays.iter().filter(|server| is_same && work.now().since(server.created.into()) >= grace) {
-        if !is_disposable(work, server).await {
+        if is_restoring || !is_disposable(work, server).await {
             kept.push(server.name.clone());
             continue;
         }
@@ -41,13 +55,13 @@ pub async fn sweep(work: &Work) -> anyhow::Result<Report> {
          delete them at Hetzner: {}",
         kept.join(", ")
     );
-    Ok(report([("servers", servers.len()), ("without_record", strays.len()), ("deleted", deleted)]))
+    Ok(report([("servers", servers), ("without_record", strays.len()), ("deleted", deleted)]))
 }
 
 /// The servers in the state of every fleet.
-async fn entries(work: &Work) -> anyhow::Result<Vec<api::Server>> {
+pub async fn entries(store: &Store) -> anyhow::Result<Vec<api::Server>> {
     let mut entries = Vec::new();
-    for fleet in work.services.store.list_all(&Kind::Fleet).await? {
+    for fleet in store.list_all(&Kind::Fleet).await? {
         let fleet_state: FleetState = fleet.status().context("a later release wrote a fleet's status")?;
         entries.extend(fleet_state.servers.into_iter().map(|tracked| tracked.shown));
     }

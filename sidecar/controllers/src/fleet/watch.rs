@@ -59,6 +59,7 @@ impl Pass<'_> {
                 self.look(index, found).await?;
             }
         }
+        listed.retain(|_, server| !self.take_back(server));
         self.fleet_state.strays = listed.len() as u32;
         if !listed.is_empty() {
             self.store(FleetChange::Sweep, None).await?;

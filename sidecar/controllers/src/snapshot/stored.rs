@@ -119,7 +119,9 @@ pub async fn take(work: &mut Work, record: &Record) -> Result<SnapshotStatus, Tr
         (work.services.clone(), work.installation.clone(), record.snapshot().purpose);
     let store = services.transfers.snapshot_store()?;
     store.check_key()?;
-    if purpose == Purpose::Archive
+    // Lost writes may have hidden that the snapshot was finished. Its files may have changed or gone since.
+    let restore = services.store.last_restore().await.map_err(WorkError::from)?;
+    if (purpose == Purpose::Archive || restore.is_some_and(|restore| record.created_at <= restore.restored_at))
         && let Some(status) = published(work, record, store).await?
     {
         return Ok(status);

@@ -1,8 +1,7 @@
 //! Runs a task's work on every node, several at a time. One node's fault is only counted.
 
-use super::{PassOn, Report, report};
+use super::{PassOn, Report, pass_on, report};
 use crate::Work;
-use davit_engine::WorkError;
 use davit_runtime::{Fault, FaultKind, KnownNode, Runtime};
 use davit_shared::model::record::Record;
 use davit_shared::model::vocabulary::Kind;
@@ -24,11 +23,7 @@ impl Visit {
         if self.node.status.failing_since.is_some() {
             return Ok(None);
         }
-        match work.services.connect(&self.node, false).await {
-            Ok(connected) => Ok(Some(connected?.runtime)),
-            Err(WorkError::Store(error)) => Err(error.into()),
-            Err(_) => Err(PassOn.into()),
-        }
+        Ok(Some(work.services.connect(&self.node, false).await.map_err(pass_on)??.runtime))
     }
 }
 

@@ -20,6 +20,7 @@ use crate::Work;
 use davit_engine::WorkError;
 use davit_shared::model::api::TaskRun;
 use davit_shared::policy::network::FIREWALL_TASK;
+use davit_shared::policy::status::BACKUP_TASK;
 use davit_shared::store::{Outcome, RETENTION_TASK};
 use futures_util::{FutureExt, TryFutureExt};
 use std::collections::BTreeMap;
@@ -29,17 +30,34 @@ use tokio::time::{Instant, timeout};
 pub const HEARTBEAT: &str = "heartbeat";
 pub const IMAGES: &str = "images";
 const VOLUMES: &str = "volumes";
-pub const NAMES: &[&str] =
-    &[HEARTBEAT, FIREWALL_TASK, "recount", "orphans", "servers", IMAGES, "prepull", "reseal", VOLUMES, RETENTION_TASK];
+pub const NAMES: &[&str] = &[
+    HEARTBEAT,
+    FIREWALL_TASK,
+    "recount",
+    "orphans",
+    "servers",
+    IMAGES,
+    "prepull",
+    "reseal",
+    VOLUMES,
+    RETENTION_TASK,
+    BACKUP_TASK,
+];
 
 /// A pass that hangs is given up, so that its task runs again.
 const PASS_DEADLINE: Duration = Duration::from_secs(600);
+/// The time between the passes of a task that is turned off. A sidecar with other settings runs it when it starts.
+const IDLE_TASK: Duration = Duration::from_secs(24 * 3600);
+/// A backup is followed by a rest this many times as long, so that a large Redis is not kept busy with them.
+const BACKUP_REST: u32 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Options {
     pub heartbeat_interval: Duration,
     pub maintenance_interval: Duration,
     pub disk_check_interval: Duration,
+    /// `None` if the control plane is not backed up.
+    pub backup_interval: Option<Duration>,
     /// How long finished jobs and deleted resources stay readable.
     pub retention: Duration,
     /// How long a container of ours may be without a record before it is stopped.
@@ -51,6 +69,14 @@ pub struct Options {
 #[derive(Debug, thiserror::Error)]
 #[error("the pass is left to another sidecar")]
 struct PassOn;
+
+/// The error of a pass that has met a fault of this sidecar's own.
+pub(crate) fn pass_on(error: WorkError) -> anyhow::Error {
+    match error {
+        WorkError::Store(error) => error.into(),
+        _ => PassOn.into(),
+    }
+}
 
 /// What a pass counted.
 pub type Report = BTreeMap<String, u64>;
@@ -73,6 +99,8 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
         "reseal" => reseal::pass(&services).boxed(),
         VOLUMES => volumes::pass(work).boxed(),
         RETENTION_TASK => retention::pass(&services.store, options.retention).err_into().boxed(),
+        BACKUP_TASK if options.backup_interval.is_none() => std::future::ready(Ok(Report::new())).boxed(),
+        BACKUP_TASK => crate::backup::pass(work).boxed(),
         _ => return Err(WorkError::needs_newer_sidecar()),
     };
     let (report, error) = match work.interruptible(timeout(PASS_DEADLINE, pass)).await? {
@@ -91,6 +119,7 @@ pub(super) async fn run(work: &mut Work, name: &str) -> Result<Outcome, WorkErro
     let interval = match name {
         HEARTBEAT => options.heartbeat_interval,
         VOLUMES => options.disk_check_interval,
+        BACKUP_TASK => options.backup_interval.unwrap_or(IDLE_TASK).max(started.elapsed() * BACKUP_REST),
         _ => options.maintenance_interval,
     };
     Ok(Outcome::Done { look_again: Some(interval) })

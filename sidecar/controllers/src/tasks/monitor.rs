@@ -27,6 +27,9 @@ pub async fn visit(work: &Work, node: &Id, arch: Arch, runtime: &dyn Runtime) ->
     let allocations = store.allocations(node).await?;
     let limits =
         HashMap::<_, _>::from_iter(allocations.iter().map(|it| (&it.allocation.id, it.allocation.spec.disk_limit)));
+    // A limit may have been raised since the backup, and the monitor still has the one that it was given.
+    let restore = store.last_restore().await?.filter(|restore| restore.is_pending);
+    containers.retain(|container| restore.is_none_or(|restore| !container.predates(restore.restored_at)));
     let limit = |Listed { id, owner, .. }| Some((id, *limits.get(&owner.allocation)?));
     let limits = BTreeMap::from_iter(containers.into_iter().filter_map(limit));
     monitor.watch(davit_guest_client::monitor, &work.installation, &limits).await?;

@@ -1,6 +1,6 @@
 //! Sweeps containers that carry this installation's label and have no record. Such a container is stopped after a grace
 //! period and removed a day later, which leaves time to rescue its files. A volume is only reported. A group's network
-//! is removed once its containers are gone.
+//! is removed once its containers are gone. A container from before a restore is left to `davit restore --finish`.
 
 use super::each_node::{Visit, each_node};
 use super::{Report, report};
@@ -8,16 +8,24 @@ use crate::Work;
 use crate::allocation::{PREFETCH_PREFIX, strays};
 use crate::volume::link::Link;
 use davit_shared::model::record::NodeName;
+use davit_shared::policy::restore::Restore;
 use davit_shared::store::{FoundContainer, Orphans};
 use std::time::Duration;
 
+const SPARED: &str = "spared";
 const KEPT_STOPPED: Duration = Duration::from_secs(24 * 3600);
 
 pub async fn pass(work: &Work) -> anyhow::Result<Report> {
-    each_node(work, |visit| on_node(work, visit)).await
+    let restore = work.services.store.last_restore().await?;
+    let counts = each_node(work, |visit| on_node(work, visit, restore)).await?;
+    anyhow::ensure!(
+        !counts.contains_key(SPARED) || restore.is_some_and(|it| it.is_pending),
+        "containers that are newer than the restored backup have no record; `davit restore` lists them"
+    );
+    Ok(counts)
 }
 
-async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
+async fn on_node(work: &Work, visit: Visit, restore: Option<Restore>) -> anyhow::Result<Report> {
     let Some(runtime) = visit.connect(work).await? else { return Ok(Report::new()) };
     let mut containers = runtime.list(&work.installation).await?;
     // A fetcher that runs ahead of a deploy has no allocation, and ends by itself.
@@ -47,9 +55,12 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
     volumes.iter().for_each(|volume| tracing::warn!(%volume, "a volume of ours has no record"));
 
     let (grace, mut stopped, mut removed) = (work.services.options.tasks.orphan_grace, 0, 0);
+    let mut counts = Report::new();
     for container in &containers {
         let Some(age) = orphans.get(&container.id).map(|since| work.now().since(*since)) else { continue };
-        if age >= grace + KEPT_STOPPED {
+        if restore.is_some_and(|restore| restore.is_pending || container.predates(restore.restored_at)) {
+            *counts.entry(SPARED.into()).or_default() += 1;
+        } else if age >= grace + KEPT_STOPPED {
             let node = NodeName { id: visit.node.id.clone(), name: visit.record.name.clone() };
             let link = Link::over(runtime.clone(), &node, &work.installation);
             if !matches!(strays::salvage_if_wanted(work, &link, &container.owner).await, Ok(Ok(()))) {
@@ -62,10 +73,11 @@ async fn on_node(work: &Work, visit: Visit) -> anyhow::Result<Report> {
             stopped += 1;
         }
     }
-    Ok(report([
+    counts.extend(report([
         ("orphans", orphans.len()),
         ("stopped", stopped),
         ("removed", removed),
         ("orphan_volumes", volumes.len()),
-    ]))
+    ]));
+    Ok(counts)
 }

@@ -3,18 +3,18 @@
 
 use super::link::Link;
 use super::snapshot_store::{Manifest, SnapshotStore};
-use crate::allocation::strays;
+use crate::allocation::{PREFETCH_PREFIX, strays};
 use crate::node::Nodes;
 use anyhow::Result;
-use davit_runtime::{FoundVolume, KnownNode, Runtime, VolumeOwner};
+use davit_runtime::{FoundVolume, KnownNode, Listed, Owner, Runtime, VolumeOwner};
 use davit_shared::model::api::ResourceName;
 use davit_shared::model::id::Id;
-use davit_shared::model::record::{NodeName, Project};
+use davit_shared::model::record::{NodeName, Project, Ref};
 use davit_shared::model::spec::{Purpose, ROOT};
+use davit_shared::model::time::{Moment, Timestamp};
 use davit_shared::model::vocabulary::Kind;
-use davit_shared::store::PACKED_SNAPSHOT;
-use davit_shared::store::salvage_id;
-use davit_shared::store::{Adopted, Adoption, Found, Store};
+use davit_shared::policy::restore::{SeenContainer, Sightings};
+use davit_shared::store::{Adopted, Adoption, Found, PACKED_SNAPSHOT, Store, salvage_id};
 use futures_util::{StreamExt, stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,11 +27,19 @@ struct OnNode {
     found: FoundVolume,
 }
 
+struct Container {
+    /// The container's place in [`Search::nodes`].
+    node: usize,
+    listed: Listed,
+    has_record: bool,
+}
+
 pub struct Search<'a> {
     store: &'a Store,
     snapshot_store: Option<&'a SnapshotStore>,
     nodes: Vec<(NodeName, Arc<dyn Runtime>)>,
     volumes: Vec<OnNode>,
+    containers: Vec<Container>,
     has_missed_a_node: bool,
     /// What could not be looked at, or was passed over.
     pub problems: Vec<String>,
@@ -44,6 +52,7 @@ impl<'a> Search<'a> {
             snapshot_store,
             nodes: Vec::new(),
             volumes: Vec::new(),
+            containers: Vec::new(),
             has_missed_a_node: false,
             problems: Vec::new(),
         };
@@ -74,6 +83,94 @@ impl<'a> Search<'a> {
         }
         search.has_missed_a_node = !search.problems.is_empty();
         Ok(search)
+    }
+
+    /// Finds an installation's containers. Call this before [`Self::adopt`].
+    pub async fn list_containers(&mut self, installation: &Id) -> Result<()> {
+        let is_own = self.store.installation().await?.as_ref() == Some(installation);
+        for (place, (node, runtime)) in self.nodes.iter().enumerate() {
+            let mut listed = runtime.list(installation).await?;
+            // A node's holder removes the containers that were given up with it. A fetcher ends by itself.
+            let stale = self.store.stale_containers(&node.id, &[]).await?;
+            listed.retain(|it| {
+                !stale.contains_key(&it.owner.allocation) && !it.owner.allocation.as_str().starts_with(PREFETCH_PREFIX)
+            });
+            let names: Vec<_> = listed.iter().map(|it| (&it.owner.resource, &it.owner.allocation)).collect();
+            let verdicts = self.store.lack_records(&names).await?;
+            let found = listed.into_iter().zip(verdicts);
+            self.containers.extend(found.map(|(listed, lacks)| Container {
+                node: place,
+                listed,
+                has_record: is_own && !lacks,
+            }));
+        }
+        Ok(())
+    }
+
+    /// The containers that have no record, the newest first.
+    fn unknown(&self) -> Vec<&Container> {
+        let mut unknown: Vec<_> = self.containers.iter().filter(|it| !it.has_record).collect();
+        unknown.sort_by_key(|it| std::cmp::Reverse(it.listed.created_at));
+        // An allocation's hook has a container of its own.
+        let mut seen = BTreeSet::new();
+        unknown.retain(|it| seen.insert(&it.listed.owner.allocation));
+        unknown
+    }
+
+    pub fn unknown_containers(&self) -> impl Iterator<Item = (&NodeName, &Listed)> {
+        self.unknown().into_iter().map(|it| (&self.nodes[it.node].0, &it.listed))
+    }
+
+    /// The containers that have no record, but for those whose files could not be adopted for lack of their project.
+    pub async fn unknown_in_known_projects(&self) -> Result<Vec<(Arc<dyn Runtime>, Owner)>> {
+        let mut all = Vec::new();
+        for Container { node, listed, .. } in self.unknown() {
+            let (node, runtime) = &self.nodes[*node];
+            if self.store.adopt(&of_root(node, &listed.owner), true).await? != Adopted::NoProject {
+                all.push((runtime.clone(), listed.owner.clone()));
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn is_a_containers_root(&self, volume: &Id) -> bool {
+        self.containers.iter().any(|it| salvage_id(&it.listed.owner.allocation) == *volume)
+    }
+
+    /// What the nodes hold of an installation. Call this before [`Self::adopt`].
+    pub fn sightings(&self, installation: &Id) -> Sightings {
+        self.sightings_where(installation, |_, _| true, self.containers.iter())
+    }
+
+    /// What predates a restore on the nodes that have been added since. No record knows of it, and no sidecar changes it.
+    pub fn late_sightings(&self, installation: &Id, later_nodes: &BTreeSet<Id>, restored_at: Moment) -> Sightings {
+        let is_late = |node: &NodeName, created_at: Option<jiff::Timestamp>| {
+            later_nodes.contains(&node.id) && created_at.is_some_and(|at| Moment::from(Timestamp(at)) <= restored_at)
+        };
+        let containers = self.unknown().into_iter().filter(|it| is_late(&self.nodes[it.node].0, it.listed.created_at));
+        self.sightings_where(installation, is_late, containers)
+    }
+
+    fn sightings_where<'c>(
+        &self,
+        installation: &Id,
+        has_volume: impl Fn(&NodeName, Option<jiff::Timestamp>) -> bool,
+        containers: impl Iterator<Item = &'c Container>,
+    ) -> Sightings {
+        let searched_nodes = self.nodes.iter().map(|(node, _)| node.id.clone()).collect();
+        let mut sightings = Sightings { searched_nodes, ..Sightings::default() };
+        for Container { listed: Listed { owner, running, paused, volumes, .. }, has_record, .. } in containers {
+            let seen = SeenContainer { allocation: owner.allocation.clone(), is_running: *running, is_paused: *paused };
+            sightings.containers.entry(owner.resource.clone()).or_default().push(seen);
+            let mounted = volumes.iter().map(|id| Ref::new(&owner.resource.project(), &Kind::Volume, id.as_str()));
+            sightings.mounted_by_unknown.extend(mounted.filter(|_| !has_record));
+        }
+        for OnNode { node, found, .. } in &self.volumes {
+            if found.installation == *installation && !found.is_partial && has_volume(node, found.created_at) {
+                sightings.volumes.entry(found.volume.clone()).or_default().push(node.clone());
+            }
+        }
+        sightings
     }
 
     /// The installations other than this one, each with how many volumes and snapshots it has.
@@ -120,26 +217,24 @@ impl<'a> Search<'a> {
         chosen
     }
 
-    /// Stops the installation's sandboxes, and adopts each one's root filesystem as a volume.
-    async fn adopt_roots(&mut self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
+    /// Stops the sandboxes' containers that have no record, and adopts each one's root filesystem as a volume.
+    async fn adopt_roots(&self, installation: &Id, dry_run: bool) -> Result<Vec<(Adoption, Adopted)>> {
         let mut outcomes = Vec::new();
-        for (node, runtime) in self.nodes.iter().filter(|(_, runtime)| runtime.snapshots().is_ok()) {
-            let link = Link::over(runtime.clone(), node, installation);
-            let owners: BTreeMap<_, _> = (runtime.list(installation).await?.into_iter())
-                .map(|listed| (listed.owner.allocation.clone(), listed.owner))
-                .collect();
-            for owner in owners.values().filter(|owner| owner.resource.kind() == Kind::Sandbox) {
-                let (project, id) = (owner.resource.project(), salvage_id(&owner.allocation));
-                let sandbox =
-                    ResourceName { kind: Kind::Sandbox, id: owner.resource.id(), name: owner.resource.id().to_name() };
-                let found = Found::Volume { name: ROOT.into(), node: Some(node.clone()), restore_source: None };
-                let adoption = Adoption { project: project.clone(), id: id.clone(), owner: sandbox, found };
-                if !dry_run && self.store.adopt(&adoption, true).await? == Adopted::Adopted {
-                    strays::salvage(&link, owner, &id).await?;
-                }
-                let outcome = self.store.adopt(&adoption, dry_run).await?;
-                outcomes.push((adoption, outcome));
+        for Container { node, listed: Listed { owner, .. }, .. } in self.unknown() {
+            let (node, runtime) = &self.nodes[*node];
+            if owner.resource.kind() != Kind::Sandbox || runtime.snapshots().is_err() {
+                continue;
             }
+            // A container that has never run has nobody's files, or only a part of them.
+            if !runtime.inspect(owner.allocation.as_str()).await?.is_some_and(|found| found.has_run()) {
+                continue;
+            }
+            let adoption = of_root(node, owner);
+            if !dry_run && self.store.adopt(&adoption, true).await? == Adopted::Adopted {
+                strays::salvage(&Link::over(runtime.clone(), node, installation), owner, &adoption.id).await?;
+            }
+            let outcome = self.store.adopt(&adoption, dry_run).await?;
+            outcomes.push((adoption, outcome));
         }
         Ok(outcomes)
     }
@@ -174,6 +269,15 @@ impl<'a> Search<'a> {
             outcomes.push((adoption, outcome));
         }
         Ok(outcomes)
+    }
+}
+
+fn of_root(node: &NodeName, Owner { resource, allocation, .. }: &Owner) -> Adoption {
+    Adoption {
+        project: resource.project(),
+        id: salvage_id(allocation),
+        owner: ResourceName { kind: Kind::Sandbox, id: resource.id(), name: resource.id().to_name() },
+        found: Found::Volume { name: ROOT.into(), node: Some(node.clone()), restore_source: None },
     }
 }
 

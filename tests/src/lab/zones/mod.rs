@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, UdpSocket};
 use tokio_util::task::AbortOnDropHandle;
 
-const RESOLVER: &str = "203.0.113.53";
+pub const RESOLVER: &str = "203.0.113.53";
 /// Davit asks no name server in a range for documentation. This range has been withdrawn, and is in no use.
 pub const NAME_SERVER: &str = "192.88.99.54";
 pub const CLOUDFLARE: &str = "http://192.88.99.54/client/v4";

@@ -24,7 +24,10 @@ fn answers(state: &mut State, query: &Query, is_resolver: bool) -> Vec<RData> {
         RecordType::TXT => texts(state, &name, is_resolver),
         RecordType::NS if query.name().num_labels() == 2 => vec![RData::NS(NS("ns.test.".parse().unwrap()))],
         RecordType::A if name == "ns.test" => vec![RData::A(NAME_SERVER.parse().unwrap())],
-        RecordType::A => vec![RData::A(state.addresses.get(&name).copied().unwrap_or(Ipv4Addr::LOCALHOST).into())],
+        RecordType::A => {
+            let wildcard = || state.addresses.get(&format!("*.{}", name.split_once('.')?.1));
+            vec![RData::A(state.addresses.get(&name).or_else(wildcard).copied().unwrap_or(Ipv4Addr::LOCALHOST).into())]
+        }
         _ => Vec::new(),
     }
 }

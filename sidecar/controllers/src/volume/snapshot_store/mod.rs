@@ -5,14 +5,16 @@
 //!
 //! - `save` writes a snapshot's packs and its `table`, and `load` reads them. `objects` seals each, in `buffers`.
 //! - `sharing` keeps the packs that other snapshots use, and erases the rest.
-//! - `uploads` are not snapshots. They are the files that builds copy.
+//! - `uploads` and `backups` are not snapshots, but streams of `pieces`: the files that builds copy, and copies of Redis.
 //! - `format_1` restores the first release's snapshots, which are `tar` archives, within a `limit`.
 
+mod backups;
 mod buffers;
 mod format_1;
 mod limit;
 mod load;
 mod objects;
+mod pieces;
 mod save;
 mod sharing;
 mod table;
@@ -21,9 +23,10 @@ mod tar;
 mod tests;
 mod uploads;
 
+pub use backups::Backup;
 pub use load::Opened;
+pub use pieces::Pieces;
 pub use save::{Base, Saver};
-pub use uploads::Upload;
 
 use super::CopyError;
 use davit_shared::model::api::{ResourceName, SnapshotStatus};
@@ -154,8 +157,12 @@ impl SnapshotStore {
         Self { objects, keyring }
     }
 
+    pub fn key_id(&self) -> Option<&str> {
+        self.keyring.current_id()
+    }
+
     pub fn check_key(&self) -> Result<(), CopyError> {
-        Ok(self.keyring.current_id().map(drop).ok_or(KeyError::NoKey)?)
+        Ok(self.key_id().map(drop).ok_or(KeyError::NoKey)?)
     }
 
     pub async fn publish(&self, place: &Place, project: &Project, manifest: &Manifest) -> Result<(), CopyError> {

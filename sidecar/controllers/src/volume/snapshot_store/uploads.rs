@@ -1,23 +1,17 @@
 //! The archives that a build copies files from. They arrive before the build has a sandbox, so they wait in the store.
 //!
-//! Each try at an upload is a folder, `uploads/PROJECT/TEMPLATE/HASH/TRY`. It has numbered pieces, and a manifest that is
-//! written last.
+//! Each try at an upload is a stream of [pieces](super::pieces), in the folder `uploads/PROJECT/TEMPLATE/HASH/TRY`.
 
-use super::objects::{Key, Object, Objects};
-use super::table::PACK_BYTES;
-use super::{LARGEST_MANIFEST, SnapshotStore};
+use super::SnapshotStore;
+use super::pieces::{self, Pieces, folder_of_manifest};
 use crate::volume::CopyError;
-use davit_shared::model::id::{Id, random_bytes};
-use davit_shared::model::keyring::KeyError;
+use davit_shared::model::id::Id;
 use davit_shared::model::record::Project;
 use davit_shared::model::spec::{Alias, FilesHash};
-use hyper::body::Bytes;
+use object_store::ObjectMeta;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStoreExt};
-use serde::{Deserialize, Serialize};
 
 const UPLOADS: &str = "uploads";
-const MANIFEST: &str = "manifest";
 /// How much one template's builds may have in the store together.
 const MAX_STORED_BYTES: u64 = 10 << 30;
 
@@ -28,24 +22,10 @@ pub struct Uploads<'a> {
     folder: Path,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Manifest {
-    key: Key,
-    pieces: u64,
-}
-
-/// One try at an upload.
-pub struct Upload {
-    objects: Objects,
-    folder: Path,
-    manifest: Manifest,
-}
-
 pub struct Writer<'a> {
     uploads: &'a Uploads<'a>,
-    upload: Upload,
-    unwritten: Vec<u8>,
-    bytes_left: u64,
+    writer: pieces::Writer,
+    most_bytes: u64,
 }
 
 fn too_large() -> CopyError {
@@ -67,13 +47,7 @@ impl Uploads<'_> {
     }
 
     pub async fn erase(&self, listed: Vec<ObjectMeta>) -> Result<(), CopyError> {
-        for object in listed {
-            match self.store.objects.delete(&object.location).await {
-                Ok(()) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
+        self.store.erase_pieces(listed).await
     }
 
     /// Fails if the uploads have more than their limit. Otherwise returns how much more they may have.
@@ -82,77 +56,36 @@ impl Uploads<'_> {
     }
 
     pub async fn begin(&self, hash: &FilesHash) -> Result<Writer<'_>, CopyError> {
-        self.store.check_key()?;
-        let bytes_left = self.check_limit().await?;
-        let upload = Upload {
-            objects: Objects::new(&self.store.objects),
-            folder: self.folder.clone().join(hash.as_str()).join(Id::random("try").as_str()),
-            manifest: Manifest { key: random_bytes(), pieces: 0 },
-        };
-        Ok(Writer { uploads: self, upload, unwritten: Vec::new(), bytes_left })
+        let writer =
+            self.store.write_pieces(self.folder.clone().join(hash.as_str()).join(Id::random("try").as_str()))?;
+        Ok(Writer { uploads: self, writer, most_bytes: self.check_limit().await? })
     }
 
     /// The newest upload with this hash that arrived whole.
-    pub async fn open(&self, hash: &FilesHash) -> Result<Option<Upload>, CopyError> {
-        let listed = self.store.list(self.folder.clone().join(hash.as_str())).await?;
-        let manifests = listed.into_iter().filter(|object| object.location.filename() == Some(MANIFEST));
-        let Some(newest) = manifests.max_by_key(|object| object.last_modified) else { return Ok(None) };
-        let (path, objects) = (newest.location, Objects::new(&self.store.objects));
-        let altered = |_| CopyError::from(KeyError::Altered);
-        let stored = objects.fetch(&path, "an upload's manifest", LARGEST_MANIFEST).await?;
-        let sealed = serde_json::from_slice(&stored.bytes).map_err(altered)?;
-        let manifest =
-            serde_json::from_str(&self.store.keyring.open(self.project, path.as_ref(), &sealed)?).map_err(altered)?;
-        let folder = path.parts().take(path.parts().count() - 1).collect();
-        Ok(Some(Upload { objects, folder, manifest }))
-    }
-}
-
-impl Upload {
-    fn object(&self, number: u64) -> Object {
-        Object { path: self.folder.clone().join(format!("{number:08}")), key: self.manifest.key, number }
-    }
-
-    /// `None` past the last piece.
-    pub async fn piece(&self, number: u64) -> Result<Option<Bytes>, CopyError> {
-        if number >= self.manifest.pieces {
-            return Ok(None);
-        }
-        self.objects.read(self.object(number), "a piece of an upload".into(), PACK_BYTES).await.map(Some)
+    pub async fn open(&self, hash: &FilesHash) -> Result<Option<Pieces>, CopyError> {
+        let mut listed = self.store.list(self.folder.clone().join(hash.as_str())).await?;
+        listed.sort_by_key(|object| object.last_modified);
+        let Some(newest) = listed.iter().rev().find_map(folder_of_manifest) else { return Ok(None) };
+        let (pieces, ()) = self.store.open_pieces(newest, self.project).await?;
+        Ok(Some(pieces))
     }
 }
 
 impl Writer<'_> {
-    async fn write_piece(&mut self) -> Result<(), CopyError> {
-        let rest = self.unwritten.split_off(self.unwritten.len().min(PACK_BYTES));
-        let (piece, upload) = (std::mem::replace(&mut self.unwritten, rest), &mut self.upload);
-        let put = upload.objects.write(upload.object(upload.manifest.pieces), piece.into()).await?;
-        upload.manifest.pieces += 1;
-        self.bytes_left = self.bytes_left.checked_sub(put.bytes).ok_or_else(too_large)?;
-        Ok(())
-    }
-
     pub async fn write(&mut self, bytes: &[u8]) -> Result<(), CopyError> {
-        self.unwritten.extend(bytes);
-        while self.unwritten.len() > PACK_BYTES {
-            self.write_piece().await?;
-        }
-        Ok(())
+        self.writer.write(bytes).await?;
+        if self.writer.stored_bytes > self.most_bytes { Err(too_large()) } else { Ok(()) }
     }
 
     /// Deletes what has been written.
     pub async fn abandon(self) -> Result<(), CopyError> {
-        self.uploads.erase(self.uploads.store.list(self.upload.folder).await?).await
+        self.uploads.erase(self.uploads.store.list(self.writer.pieces.folder).await?).await
     }
 
     pub async fn finish(&mut self) -> Result<(), CopyError> {
-        self.write_piece().await?;
+        self.writer.flush().await?;
         // Other uploads may have been written meanwhile.
         self.uploads.check_limit().await?;
-        let (Uploads { store, project, .. }, path) = (self.uploads, self.upload.folder.clone().join(MANIFEST));
-        let sealed =
-            store.keyring.seal(project, path.as_ref(), &serde_json::json!(self.upload.manifest).to_string())?;
-        store.objects.put(&path, serde_json::json!(sealed).to_string().into()).await?;
-        Ok(())
+        self.uploads.store.seal_pieces(&self.writer.pieces, self.uploads.project, ()).await
     }
 }

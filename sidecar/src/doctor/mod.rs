@@ -1,8 +1,14 @@
-//! `davit doctor`: tries what a sidecar with these settings would need, and changes nothing.
+//! `davit doctor`: tries what a sidecar with these settings would need, and changes nothing. [`live`] runs a sandbox.
+
+mod finding;
+pub mod live;
+
+pub use finding::{Finding, Verdict, failed, found, judged, print, require_passed};
 
 use crate::settings::Settings;
 use anyhow::Result;
 use davit_cli::Client;
+use davit_cli::profile::Profile;
 use davit_docker::{DockerConnector, DockerNode};
 use davit_hetzner::Call;
 use davit_nomad::{NomadConnector, Problem};
@@ -14,55 +20,12 @@ use davit_shared::model::spec::{NodeSpec, Nomad};
 use davit_shared::model::vocabulary::Kind;
 use davit_shared::store::{Caller, Store};
 use futures_util::{StreamExt, stream};
-use serde::Serialize;
-use std::fmt::Display;
 
 const NODES_AT_ONCE: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Verdict {
-    Ok,
-    Warning,
-    Failed,
-    Skipped,
-}
-
-impl Verdict {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Failed => "FAILED",
-            Self::Skipped => "skipped",
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub check: String,
-    pub verdict: Verdict,
-    pub detail: String,
-    /// How to fix the problem. `None` where `detail` already says how, or no fix is needed.
-    pub fix: Option<String>,
-}
-
-fn found(verdict: Verdict, check: &str, detail: impl Display) -> Finding {
-    Finding { check: check.into(), verdict, detail: format!("{detail:#}"), fix: None }
-}
-
-fn failed(check: &str, cause: impl Display, fix: impl Display) -> Finding {
-    Finding { fix: Some(fix.to_string()), ..found(Verdict::Failed, check, cause) }
-}
-
-fn judged(check: &str, outcome: Result<impl Display, impl Display>, fix: &str) -> Finding {
-    outcome.map_or_else(|cause| failed(check, cause, fix), |detail| found(Verdict::Ok, check, detail))
-}
-
 /// `url` is the API's address, if it was given by a flag.
 pub async fn examine(settings: &Settings, url: Option<String>) -> Vec<Finding> {
-    let has_api = url.is_some() || settings.text("DAVIT_URL").is_some();
+    let has_api = url.is_some() || settings.text("DAVIT_URL").is_some() || Profile::is_default_a_host();
     let (api, seen_by_api) = api(settings.client(url, false), has_api).await;
     let (mut findings, mut status) = (vec![api], seen_by_api);
     if settings.text("REDIS_URL").is_some() {
