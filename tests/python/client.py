@@ -35,7 +35,7 @@ async def work(davit, name):
         await sandboxes.create({**SPEC, "ports": [0]})
     assert (refused.exception.status, refused.exception.errors[0]["path"]) == (422, "ports[0]")
     with check.assertRaisesRegex(JobFailed, "container_exited"):
-        await sandboxes.put(f"{name}-bad", {**SPEC, "command": "exit 3"})
+        await sandboxes.put(f"{name}-bad", {**SPEC, "command": "exit 3", "ports": [1]})
     with check.assertRaises(TimeoutError):
         await sandboxes.put(f"{name}-bad", {**SPEC, "region": "nowhere"}, timeout=1)
     await sandboxes.delete(f"{name}-bad")
@@ -91,12 +91,13 @@ async def work(davit, name):
             if b"21 91" in shown:
                 break
     async with await box.terminal(process=terminal.process.id) as again:
-        await again.write("sleep 1; echo $((CODE * 3)); exit $CODE\r")
+        await again.write("until [ -e /cut ]; do sleep 0.1; done; echo $((CODE * 3)); exit $CODE\r")
         shown, socket_before = [], again._socket
         async for message in again:
             shown.append(message)
             if again._socket is socket_before and b"exit $CODE" in b"".join(it["data"] for it in shown):
                 cut(getattr(socket_before, "socket", None) or socket_before.transport.get_extra_info("socket"))
+                await box.exec("touch /cut")
         output = b"".join(it["data"] for it in shown[:-1])
         assert (shown[-1]["exit_code"], output.count(b"21 91"), output.count(b"27\r\n")) == (9, 1, 1), shown
         assert again._socket is not socket_before

@@ -118,7 +118,7 @@ async fn davit_up_works_for_a_user_with_sudo_and_outlasts_a_restart_as_does_the_
     laptop.lab.write("a.json", sandbox.to_string());
     laptop.run(&["apply", "-f", "a.json"]).await.ok();
     let shell = async |script: &str| laptop.run(&["exec", "a", "sh", "-c", script]).await;
-    assert!(shell("head -c 60000000 /dev/zero >/big").await.stderr.contains("No space left on device"));
+    assert!(shell("dd if=/dev/zero of=/big bs=1M count=60").await.stderr.contains("No space left on device"));
     shell("rm /big; echo kept >/note; sync").await.ok();
 
     // The unit takes the place of compose's sidecar, as the manual describes.

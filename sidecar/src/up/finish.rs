@@ -20,6 +20,8 @@ pub const HELLO_PAGE: &str = "Hello from a Davit sandbox.\n";
 pub const HELLO_PORT: u16 = 8080;
 /// The label by which the sandbox is put on the host, which alone has its image.
 const HOST_LABEL: &str = "davit-host";
+/// The memory that sandboxes must leave to Redis, the sidecar, the gateway and the system.
+const CONTROL_PLANE_MIB: u64 = 1024;
 /// A wildcard certificate waits up to two minutes for DNS.
 const PATIENCE: Duration = Duration::from_secs(240);
 const POLL: Duration = Duration::from_secs(1);
@@ -78,7 +80,8 @@ async fn join(plan: &mut Plan<'_>, client: &Client, mark: &str) -> Result<bool> 
     let ssh =
         json!({"host": facts.ssh.ip(), "port": facts.ssh.port(), "user": facts.login, "host_key": facts.host_key});
     let private_address = plan.wish.options.private_address;
-    let spec = json!({"ssh": ssh, "private_address": private_address, "labels": {HOST_LABEL: mark}});
+    let memory = format!("{}Mi", facts.memory_mib - CONTROL_PLANE_MIB.min(facts.memory_mib / 2));
+    let spec = json!({"ssh": ssh, "private_address": private_address, "capacity": {"memory": memory}, "labels": {HOST_LABEL: mark}});
     let request = client.request(Method::PUT, &["nodes", &node_name(&facts.name, mark, &nodes)]);
     client.settle(request.json(&spec), PATIENCE).await.context("the host has not joined as a node")?;
     plan.state.has_joined = true;

@@ -55,6 +55,7 @@ facts() {
   fact connection echo "$connection"
   fact name uname -n
   fact arch uname -m
+  fact memory sed -n 's/^MemTotal: *\([0-9]*\) kB/\1/p' /proc/meminfo
   fact host_key cut -d' ' -f1,2 /etc/ssh/ssh_host_ed25519_key.pub
   fact apt command -v apt-get
   fact addresses ip -o address

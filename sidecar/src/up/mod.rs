@@ -1,17 +1,19 @@
 //! `davit up`: takes a server to production over SSH, and later mends or upgrades it.
 //!
-//! - `facts` is what the host has, and `plan` what it is to have, with the steps between the two.
+//! - `wish` is what the user asks for, and `facts` what the host has. `plan` has the steps between, and `describe` words them.
 //! - `checks` must all pass before anything is changed.
 //! - `steps` carries each step out, through `remote`. `worker` deploys the edge, and `finish` uses the API.
 //! - `copy` keeps the keys on this machine too.
 
 mod checks;
 mod copy;
+mod describe;
 mod facts;
 mod finish;
 mod plan;
 mod remote;
 mod steps;
+mod wish;
 mod worker;
 
 pub use finish::{HELLO_PAGE, HELLO_PORT};
@@ -22,11 +24,12 @@ use anyhow::{Context, Result, ensure};
 use davit_cli::{confirm, output};
 use davit_shared::model::spec::Host;
 use facts::Facts;
-use plan::{Plan, Wish};
+use plan::Plan;
 use remote::Remote;
 use serde_json::json;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use wish::Wish;
 
 pub const SETTINGS_HELP: &str = "These are passed on to the host if they are set: HCLOUD_TOKEN, the DAVIT_STORE_ settings, and \
     CLOUDFLARE_DNS_API_TOKEN or HCLOUD_DNS_TOKEN. With CLOUDFLARE_API_TOKEN it deploys the Worker; without, the host serves the API. \

@@ -1,74 +1,19 @@
-//! What the host is to have, and the steps that lead there from what it has. Only [`Wish::new`] does any I/O.
+//! What the host is to have, and the steps that lead there from what it has.
 
-use super::Options;
 use super::facts::{Facts, OVERRIDE, Process};
+use super::wish::Wish;
 use crate::init::acl::digest;
-use crate::init::folder::{COMPOSE, Folder, GATEWAY, SIDECAR, STORE_SETTINGS, State, WORKER};
-use crate::init::{self, layout::Layout};
-use crate::settings::Settings;
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::init::folder::{COMPOSE, Folder, GATEWAY, SIDECAR, State, WORKER};
+use crate::init::layout::Layout;
+use anyhow::{Result, anyhow};
 use davit_shared::model::address::is_public;
-use davit_shared::model::domain::Domain;
-use davit_shared::model::spec::Host;
 
-/// The settings that go to the host if this machine has them, beside the store's. Each has the file that takes it.
-const PASSED_ON: [(&str, &str); 7] = [
-    (SIDECAR, "HCLOUD_TOKEN"),
-    (SIDECAR, "HCLOUD_ENDPOINT"),
-    (GATEWAY, "CLOUDFLARE_DNS_API_TOKEN"),
-    (GATEWAY, "CLOUDFLARE_API_BASE_URL"),
-    (GATEWAY, "HCLOUD_DNS_TOKEN"),
-    (GATEWAY, "HCLOUD_ENDPOINT"),
-    (GATEWAY, "DAVIT_ACME_DIRECTORY"),
-];
 /// The labels, under the domain, of the API and of Redis.
 const API_LABEL: &str = "davit";
 const REDIS_LABEL: &str = "redis";
 /// The image that `compose.yaml` falls back on, and the one that is made from the host's own package.
 const PULLED_REDIS: &str = "redis:7.4";
 pub const OWN_REDIS: &str = "davit-redis:latest";
-
-/// What the user has asked for.
-pub struct Wish {
-    pub options: Options,
-    pub domain: Domain,
-    pub worker_url: Option<String>,
-    pub cloudflare_token: Option<String>,
-    pub program: Vec<u8>,
-    pub program_digest: String,
-    /// Each setting's file, name and value.
-    settings: Vec<(&'static str, &'static str, String)>,
-}
-
-impl Wish {
-    pub fn new(options: Options, worker_url: Option<String>, settings: &Settings) -> Result<Self> {
-        init::check_url(worker_url.as_deref())?;
-        let passed_on = PASSED_ON.into_iter().chain(STORE_SETTINGS.map(|name| (SIDECAR, name)));
-        let given = passed_on.filter_map(|(file, name)| Some((file, name, settings.text(name)?)));
-        let given: Vec<_> = given.collect();
-        for (_, name, value) in &given {
-            ensure!(
-                init::is_plain(value),
-                "{name}: has a character that compose would not read as it is; set it on the host"
-            );
-        }
-        let path = options.binary.clone().map_or_else(std::env::current_exe, Ok)?;
-        let program = std::fs::read(&path).with_context(|| format!("--binary: cannot read {}", path.display()))?;
-        Ok(Self {
-            domain: init::parse_domain(&options.domain)?,
-            options,
-            worker_url,
-            cloudflare_token: settings.text("CLOUDFLARE_API_TOKEN"),
-            program_digest: digest(&program),
-            program,
-            settings: given,
-        })
-    }
-
-    fn under_domain(&self, label: &str) -> Result<Host> {
-        format!("{label}.{}", self.domain.host).parse().ok().context("--domain: is too long")
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Service {
@@ -155,8 +100,8 @@ impl<'a> Plan<'a> {
     pub fn configure(&mut self) -> Result<()> {
         let (Wish { options, settings, .. }, facts) = (self.wish, &self.facts);
         let layout = &mut self.state.layout;
-        let kept = layout.tcp_address.filter(|address| facts.addresses.contains(address));
-        layout.tcp_address = options.private_address.or(kept).or(facts.bridge.filter(|_| self.state.is_node));
+        layout.tcp_address =
+            options.private_address.or(layout.tcp_address).or(facts.bridge.filter(|_| self.state.is_node));
         layout.has_ipv6 = facts.addresses.iter().any(|address| address.is_ipv6() && is_public(*address));
         settings.iter().for_each(|(file, name, value)| self.folder.set(file, name, value));
         self.folder.set(SIDECAR, "DAVIT_IMAGE", &self.image());
@@ -247,66 +192,5 @@ impl<'a> Plan<'a> {
         let all = [Prepare, Install, WriteFiles, Redis, CopyRedis, Restore, Worker];
         let all = all.into_iter().chain([Start(Service::Sidecar), Start(Service::Gateway), Finish]);
         all.filter(|step| self.is_needed(*step)).collect()
-    }
-
-    fn describe_gateway(&self) -> String {
-        let Layout { is_behind_proxy, api_host, tcp_address, .. } = &self.state.layout;
-        let mut parts = vec![match is_behind_proxy {
-            true => "on 127.0.0.1:7481, for your proxy".to_owned(),
-            false => "on ports 80 and 443, with certificates from Let's Encrypt".to_owned(),
-        }];
-        parts.extend(api_host.iter().map(|host| format!("the API at {host}")));
-        let on_bridge = self.state.is_node.then(|| "Docker's bridge".to_owned());
-        parts.extend(tcp_address.map(|it| it.to_string()).or(on_bridge).map(|at| format!("stable ports on {at}")));
-        parts.join("; ")
-    }
-
-    pub fn describe(&self, step: Step) -> String {
-        let (path, layout) = (&self.facts.folder_path, &self.state.layout);
-        let redis = match &layout.redis_host {
-            Some(host) => format!("open to the Worker at {host}:6380"),
-            None => "closed to the outside".into(),
-        };
-        match step {
-            Step::Prepare if self.makes_disk_quota() => {
-                "Install Docker, and give it all but 3 GiB of the free disk, with hard limits for sandboxes".into()
-            }
-            Step::Prepare => "Install whatever is missing of Docker, compose and Redis's programs".into(),
-            Step::CopyRedis => format!("Copy Redis's data to {path}/before-upgrade-TIME.rdb"),
-            Step::Install => format!("Install this `davit`, and make the image {} of it", self.image()),
-            Step::WriteFiles => {
-                let all = self.wish.settings.iter();
-                let news = all.filter(|(file, name, value)| self.facts.folder.get(file, name).as_ref() != Some(value));
-                let mut names = Vec::from_iter(news.map(|(_, name, _)| *name));
-                names.sort_unstable();
-                names.dedup();
-                let given = if names.is_empty() { String::new() } else { format!(", with your {}", names.join(", ")) };
-                let what =
-                    if self.facts.folder.0.is_empty() { "the keys and settings" } else { "the changed settings" };
-                format!("Write {what} to {path}{given}, and keep a copy on this machine")
-            }
-            Step::Redis if self.restarts_redis() => format!("Restart Redis, {redis}. The API answers 503 meanwhile"),
-            Step::Redis if self.facts.is_redis_open.is_some() => "Leave Redis running, and check its users".into(),
-            Step::Redis => format!("Start Redis, {redis}"),
-            Step::Restore => "Restore the newest backup".into(),
-            Step::Worker => "Deploy the Worker".into(),
-            Step::Start(service) => {
-                let (name, is_running) = (service.name(), self.process(service).is_running);
-                let how = if is_running {
-                    format!("Replace the {name} while a standby serves")
-                } else {
-                    format!("Start a {name}")
-                };
-                let store =
-                    self.folder.get(SIDECAR, "DAVIT_STORE_URL").unwrap_or_else(|| "a folder on the host".into());
-                match service {
-                    Service::Sidecar => format!("{how}: backups and snapshots in {store}"),
-                    Service::Gateway => format!("{how}: {}", self.describe_gateway()),
-                }
-            }
-            Step::Finish if !self.state.is_node => "Save a CLI profile, and ask the API for its status".into(),
-            Step::Finish if self.state.has_joined => "Save a CLI profile, and fetch a page from a sandbox".into(),
-            Step::Finish => "Save a CLI profile, add the host as a node, and fetch a page from a sandbox".into(),
-        }
     }
 }

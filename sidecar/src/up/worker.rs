@@ -1,6 +1,7 @@
 //! Builds the edge in Davit's checkout, and deploys it with wrangler.
 
-use super::plan::{Plan, Wish};
+use super::plan::Plan;
+use super::wish::Wish;
 use crate::init::folder::WORKER;
 use crate::init::layout::REDIS_TLS_PORT;
 use anyhow::{Context, Result, ensure};

@@ -1,7 +1,7 @@
 //! Redis is wiped, and restored from a backup that the nodes are ahead of.
 
-use davit_tests::lab::{Registry, run_beside};
-use davit_tests::stack::{Stack, web};
+use davit_tests::lab::{Node, Registry, run_beside};
+use davit_tests::stack::{Stack, serve, web, with};
 use davit_tests::{assert_mentions, text, until};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
@@ -28,6 +28,7 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
     for name in ["same", "started", "updated", "moved", "deleted"] {
         stack.put(name, &with_volume).await.succeeded();
     }
+    api.post("/v1/sandboxes/updated/keepalive", &json!({"ttl": "10m"})).await.expect(200);
     let extended = stack.put("extended", &web(json!({"ttl": "10m"}))).await.succeeded();
     stack.act("started", "stop").await.succeeded();
     api.store_secret("word", "hunter2").await;
@@ -39,10 +40,11 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
     davit(&["backup", "create"]).await.ok();
 
     let started = stack.act("started", "start").await.succeeded();
-    stack.patch("updated", json!({"command": davit_tests::stack::serve()})).await.succeeded();
+    stack.patch("updated", json!({"command": serve()})).await.succeeded();
     stack.patch("moved", json!({"region": "b"})).await.succeeded();
     stack.delete("deleted").await;
     api.post("/v1/sandboxes/extended/keepalive", &json!({"ttl": "48h"})).await.expect(200);
+    api.post("/v1/sandboxes/updated/keepalive", &json!({"ttl": "48h"})).await.expect(200);
     let claimed = stack.put("claimed", &json!({"template": "warm"})).await.succeeded();
     let created = stack.put("created", &with_volume).await.succeeded();
     api.put("/v1/services/db?wait=60s", &service("new")).await.succeeded();
@@ -126,7 +128,7 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
         volumes.iter().find(|it| it["owner"]["id"] == owner["id"] && it["name"] == name).unwrap()["id"].clone()
     };
     let attach = json!([kept(&created, ".root"), kept(&created, "data")]);
-    stack.put("created", &davit_tests::stack::with(with_volume, json!({"attach": attach}))).await.succeeded();
+    stack.put("created", &with(with_volume, json!({"attach": attach}))).await.succeeded();
     assert_eq!(stack.shell("created", "cat /note /data/note").await, "root of created\nvolume of created\n");
     stack.put("claimed", &web(json!({"attach": kept(&claimed, ".root")}))).await.succeeded();
     assert_eq!(stack.shell("claimed", "cat /note").await, "root of claimed\n");
@@ -141,7 +143,7 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
 #[tokio::test]
 async fn a_node_that_is_newer_than_the_backup_keeps_its_containers_whenever_it_is_added_again() {
     let (stack, bucket) = Stack::with_bucket(&[json!({})], EAGER).await;
-    let (api, later) = (&stack.api, davit_tests::lab::Node::start(&stack.lab, "later").await);
+    let (api, later) = (&stack.api, Node::start(&stack.lab, "later").await);
     let davit = async |arguments: &[&str]| {
         run_beside(&mut stack.lab.configured(arguments, &stack.redis, &bucket.settings())).await
     };
@@ -171,4 +173,42 @@ async fn a_node_that_is_newer_than_the_backup_keeps_its_containers_whenever_it_i
     assert_eq!(adopted.matches(".root").count(), 1, "{adopted}");
     let same = stack.until_state("known", "ready").await;
     assert_eq!((&same["container"], &same["restarts"]), (&known["container"], &json!(0)));
+}
+
+#[tokio::test]
+async fn a_sandbox_keeps_its_newest_files_if_it_has_left_its_archive_for_a_newer_node_or_has_been_archived_since() {
+    let (stack, bucket) = Stack::with_bucket(&[json!({})], &[]).await;
+    let (api, later) = (&stack.api, Node::start(&stack.lab, "later").await);
+    let davit = async |arguments: &[&str]| {
+        run_beside(&mut stack.lab.configured(arguments, &stack.redis, &bucket.settings())).await.ok()
+    };
+    let spec = web(json!({"volumes": [{"name": "data", "path": "/data"}]}));
+    for name in ["woken", "archived"] {
+        stack.put(name, &spec).await.succeeded();
+    }
+    stack.act("woken", "archive").await.succeeded();
+    davit(&["backup", "create"]).await;
+    stack.put_node(&later, json!({})).await.succeeded();
+    api.call("/v1/nodes/n1/cordon").await;
+    assert_eq!(stack.act("woken", "start").await.succeeded()["node"], "later");
+    for name in ["woken", "archived"] {
+        stack.shell(name, "echo root >/note; echo volume >/data/note").await;
+    }
+    stack.act("archived", "archive").await.succeeded();
+    let on_first_node = || stack.nodes[0].cli(&["volume", "ls", "-qf", "label=davit.installation"]).ok();
+    until("its volume to leave the node", async || on_first_node().is_empty()).await;
+
+    stack.redis.call::<()>(&["FLUSHALL"]);
+    davit(&["restore"]).await;
+    stack.put_node(&later, json!({})).await.succeeded();
+    let report: Value = serde_json::from_str(&davit(&["restore", "--json"]).await).unwrap();
+    assert_eq!(findings(&report, "sandbox"), ["on_hold woken".into(), "on_hold archived".into()].into());
+    davit(&["restore", "--finish"]).await;
+    stack.act("woken", "start").await.succeeded();
+    assert_eq!(stack.shell("woken", "cat /note /data/note").await, "root\nvolume\n");
+
+    let snapshots = api.list("/v1/sandboxes/archived/snapshots").await;
+    stack.delete("archived").await;
+    stack.put("archived", &with(spec, json!({"from_snapshot": snapshots[0]["id"]}))).await.succeeded();
+    assert_eq!(stack.shell("archived", "cat /note /data/note").await, "root\nvolume\n");
 }

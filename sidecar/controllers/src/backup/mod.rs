@@ -91,13 +91,13 @@ async fn is_current(objects: &SnapshotStore, backup: &Backup, now: Position) -> 
 /// One pass of the task `backup`.
 pub async fn pass(work: &Work) -> Result<Report> {
     let services = &work.services;
-    let Some((installation, position)) = services.store.position().await? else { return Ok(Report::new()) };
     services.check_store(true).await.map_err(crate::tasks::pass_on)?;
     let Ok(objects) = services.transfers.snapshot_store() else { return Ok(report([(NO_STORE, 1)])) };
     let mut counts = Report::new();
     if services.identity.store.as_ref().is_some_and(|url| url.starts_with("file:")) {
         counts.insert(IN_A_FOLDER.into(), 1);
     }
+    let Some((installation, position)) = services.store.position().await? else { return Ok(counts) };
     let newest = objects.backups(&installation).await?.into_iter().rfind(|backup| backup.is_whole);
     if let Some(newest) = &newest
         && is_current(objects, newest, position).await
