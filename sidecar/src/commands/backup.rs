@@ -3,7 +3,8 @@
 use crate::settings::Settings;
 use anyhow::{Context, Result, bail};
 use davit_cli::output;
-use davit_controllers::backup::restore::{self, Difference, Finding, Review, Surroundings};
+use davit_controllers::backup::load;
+use davit_controllers::backup::restore::{Difference, Finding, Review, Surroundings};
 use davit_controllers::backup::{self as backups};
 use davit_controllers::node::Nodes;
 use davit_controllers::volume::snapshot_store::{Backup, SnapshotStore};
@@ -120,8 +121,14 @@ fn print(review: &Review) -> Result<()> {
     Ok(())
 }
 
-async fn load(settings: &Settings, store: &Store, objects: &SnapshotStore, backup: &Backup, at: Moment) -> Result<()> {
-    let Some(loading) = restore::load(store, objects, backup).await? else {
+async fn bring_back(
+    settings: &Settings,
+    store: &Store,
+    objects: &SnapshotStore,
+    backup: &Backup,
+    at: Moment,
+) -> Result<()> {
+    let Some(loading) = load::fill(store, objects, backup).await? else {
         bail!(
             "Redis holds an installation, and was left as it is; a restore needs an empty Redis, or a new DAVIT_PREFIX"
         );
@@ -135,7 +142,7 @@ pub async fn restore(settings: &Settings, options: RestoreOptions, json: bool) -
     let objects = objects(settings)?;
     let verified = async || {
         let backup = choose(all(&objects).await?, options.backup.as_deref())?;
-        let at = restore::verify(&objects, &backup).await;
+        let at = load::verify(&objects, &backup).await;
         anyhow::Ok((at.with_context(|| format!("backup {} does not open", backup.name))?, backup))
     };
     if options.dry_run {
@@ -155,7 +162,7 @@ pub async fn restore(settings: &Settings, options: RestoreOptions, json: bool) -
     if !options.finish && !is_restored {
         let (at, backup) = verified().await?;
         output::progress(&format!("Restoring {} from backup {}", backup.installation, backup.name));
-        load(settings, &store, &objects, &backup, at).await?;
+        bring_back(settings, &store, &objects, &backup, at).await?;
         last = store.last_restore().await?;
     }
     let last = last.context("Redis has not been restored, so there is nothing to finish")?;

@@ -1,5 +1,6 @@
-//! Backups of the control plane: all that Redis holds, in the store. `restore` brings one back.
+//! Backups of the control plane: all that Redis holds, in the store.
 
+pub mod load;
 pub mod restore;
 
 use crate::Work;

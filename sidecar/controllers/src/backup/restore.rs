@@ -1,44 +1,20 @@
-//! Brings a backup back into an empty Redis, and sets it against the nodes and Hetzner, which may be ahead of it.
+//! Sets a restored Redis against the nodes and Hetzner, which may be ahead of it.
 //! [`davit_shared::policy::restore`] has the rules that hold until the restore is finished.
 
-use super::explain;
 use crate::allocation::strays;
 use crate::fleet::strays as servers;
 use crate::node::Nodes;
 use crate::volume::adopt::Search;
-use crate::volume::snapshot_store::{Backup, SnapshotStore};
+use crate::volume::snapshot_store::SnapshotStore;
 use anyhow::{Context, Result, ensure};
 use davit_hetzner::Api;
 use davit_runtime::KnownNode;
 use davit_shared::model::id::Id;
 use davit_shared::model::record::Ref;
-use davit_shared::model::time::Moment;
 use davit_shared::model::vocabulary::{Kind, ServerState, State};
-use davit_shared::store::{Adopted, Adoption, Found, Loading, Store};
+use davit_shared::store::{Adopted, Adoption, Found, Store};
 use serde::Serialize;
 use std::collections::BTreeSet;
-
-/// Redis does nothing else while it takes these.
-const COMMANDS_AT_ONCE: usize = 500;
-
-/// Reads a whole backup, and answers with the instant that it is of.
-pub async fn verify(objects: &SnapshotStore, backup: &Backup) -> Result<Moment> {
-    let mut reader = objects.open_backup(backup).await?;
-    while reader.next().await?.is_some() {}
-    Ok(reader.about.position.at)
-}
-
-/// Fills Redis, which stays closed to the other processes. `None` if Redis is not empty.
-pub async fn load(store: &Store, objects: &SnapshotStore, backup: &Backup) -> Result<Option<Loading>> {
-    let mut reader = objects.open_backup(backup).await?;
-    let Some(loading) = store.begin_loading().await.map_err(explain)? else { return Ok(None) };
-    while let Some(commands) = reader.next().await? {
-        for some in commands.chunks(COMMANDS_AT_ONCE) {
-            loading.load(some).await.map_err(explain)?;
-        }
-    }
-    Ok(Some(loading))
-}
 
 /// One way in which the installation differs from its backup.
 #[derive(Serialize)]
