@@ -230,8 +230,12 @@ pub fn release(tx: &mut Transaction, resource: &Ref) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::spec::{Admission, SandboxSpec, ScheduleSpec, Spec};
     use crate::model::vocabulary::Desired;
-    use crate::policy::testing::{code, installation};
+    use crate::policy::kinds::schedule::{self, Firing, Timer};
+    use crate::policy::request::{Caller, Request};
+    use crate::policy::testing::{NOW, code, installation, request};
+    use crate::policy::volumes::volume::{Measured, measure};
     use serde_json::json;
 
     fn restored(tx: &mut Transaction, is_pending: bool) {
@@ -268,5 +272,62 @@ mod tests {
         restored(&mut tx, false);
         tx.fire_timer(older);
         assert!(tx[older].is_deleted());
+    }
+
+    #[test]
+    fn a_volume_that_may_have_been_resized_stops_no_sandbox_while_the_restore_is_pending() {
+        let mut tx = installation();
+        let volumes = json!([{"name": "data", "path": "/data", "size": "10Mi"}]);
+        let (sandbox, node) = (tx.ready_sandbox("a", json!({"volumes": volumes})), tx.healthy_node("n"));
+        let volume = tx.run_on(sandbox, node)[0];
+        let measured = Measured { volume: tx[volume].reference.clone(), bytes: 20 << 20, hard_limit: None };
+        let node = tx[node].id.clone();
+        let desired = [true, false].map(|is_pending| {
+            restored(&mut tx, is_pending);
+            measure(&mut tx, &node, &measured);
+            tx[sandbox].desired.clone()
+        });
+        assert_eq!(desired, [Desired::Running, Desired::Stopped]);
+    }
+
+    #[test]
+    fn a_schedule_replaces_no_run_from_the_backup_while_the_restore_is_pending() {
+        let mut tx = installation();
+        let spec = json!({"cron": "* * * * *", "overlap": "replace", "run": {"sandbox": {"image": "web"}}});
+        let put = Request { admission: Admission::Schedule(Some(NOW)), ..request::<ScheduleSpec>("s", spec.clone()) };
+        let (schedule, spec) = (tx.submit(&put).unwrap(), ScheduleSpec::from_stored(&spec.to_string()).unwrap());
+        let record = tx[schedule].clone();
+        let tick = |tx: &mut Transaction, minute: u64| {
+            let (name, due_at) = (format!("run-{minute}"), NOW.plus_ms(minute * 60_000));
+            let run = request::<SandboxSpec>(&name, json!({"image": "web"}));
+            let timer = Timer { armed_for: due_at, due_at, next_at: Some(due_at.plus_ms(60_000)) };
+            schedule::fire(tx, &Caller::admin(), &Firing { record: &record, spec: &spec, request: Some(run) }, timer)
+                .unwrap();
+            tx.find(&record.project, &Kind::Sandbox, &name).unwrap()
+        };
+        let first = tick(&mut tx, 0);
+        let is_deleted = [(true, 1), (false, 2)].map(|(is_pending, minute)| {
+            restored(&mut tx, is_pending);
+            tick(&mut tx, minute);
+            tx[first].is_deleted()
+        });
+        assert_eq!(is_deleted, [false, true]);
+    }
+
+    #[test]
+    fn a_volume_has_moved_only_if_its_recorded_node_no_longer_has_it() {
+        let mut tx = installation();
+        let sandbox = tx.ready_sandbox("a", json!({"volumes": [{"name": "data", "path": "/data"}]}));
+        let nodes = ["old", "new"].map(|name| tx.healthy_node(name));
+        let volume = tx.run_on(sandbox, nodes[0])[0];
+        let [old, new] = nodes.map(|node| NodeName { id: tx[node].id.clone(), name: tx[node].name.clone() });
+        let found_on = |nodes: &[&NodeName]| {
+            let copies = nodes.iter().copied().cloned().collect();
+            let seen = Sightings { volumes: [(tx[volume].reference.clone(), copies)].into(), ..Sightings::default() };
+            (seen.new_home(&tx[volume]).cloned(), seen.has_diverged(&tx[volume]))
+        };
+        assert_eq!(found_on(&[&old]), (None, false));
+        assert_eq!(found_on(&[&new]), (Some(new.clone()), false));
+        assert_eq!(found_on(&[&old, &new]), (None, true));
     }
 }

@@ -88,19 +88,11 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
 
     assert!(api.warnings().await.contains(&"restore_pending".into()));
     assert_eq!(stack.until_state("started", "ready").await["container"], started["container"]);
-    assert_eq!(
-        stack.shell("same", "echo here").await,
-        "here
-"
-    );
+    assert_eq!(stack.shell("same", "echo here").await, "here\n");
     tenant.read("/v1/sandboxes").await;
     let fresh = stack.put("fresh", &json!({"template": "warm", "secrets": {"WORD": "word"}})).await.succeeded();
     assert_ne!(fresh["id"], claimed["id"]);
-    assert_eq!(
-        stack.shell("fresh", "echo $WORD").await,
-        "hunter2
-"
-    );
+    assert_eq!(stack.shell("fresh", "echo $WORD").await, "hunter2\n");
     assert_mentions(&stack.act("updated", "restart").await.problem(409, "on_hold")["detail"], "restore --finish");
     api.delete("/v1/nodes/n2").await.problem(409, "on_hold");
     for _ in 0..2 {
@@ -112,7 +104,10 @@ async fn every_sandbox_is_accounted_for_and_nothing_newer_is_touched_until_the_r
     assert_eq!(stack.sandbox("extended").await["id"], extended["id"]);
     api.post("/v1/sandboxes/extended/keepalive", &json!({"ttl": "48h"})).await.expect(200);
 
-    davit(&["restore", "--finish"]).await.ok();
+    // A finish that is repeated, as after a broken connection, takes nothing more.
+    for _ in 0..2 {
+        davit(&["restore", "--finish"]).await.ok();
+    }
     for name in ["updated", "moved"] {
         until(&format!("{name} to run"), async || stack.run(name, json!({"command": "true"})).await.status == 200)
             .await;

@@ -124,6 +124,15 @@ async fn one_command_takes_a_bare_machine_to_a_page_and_then_mends_and_upgrades_
     );
     assert_eq!((from_db().await.as_str(), laptop.pebble.issued()), (image::PAGE, 1));
 
+    // With Docker down, the next run starts it, and keeps the Redis that is there.
+    let redis = containers(&host, "-f name=redis");
+    host.shell(
+        "kill $(cat /run/docker.pid); while test -e /run/docker.pid; do sleep 0.1; done; rm /run/docker.sock -f",
+    )
+    .ok();
+    report(&mut up()).await;
+    assert_eq!(containers(&host, "-f name=redis"), redis);
+
     // A setting that stops a gateway from starting leaves the running one alone.
     host.shell("echo DAVIT_HOLD_TIMEOUT=soon >>~/davit-host/gateway.env").ok();
     let stopped = under_load(&laptop, &load, run_beside(&mut up())).await;
@@ -190,6 +199,11 @@ async fn with_cloudflares_token_the_worker_is_deployed_and_a_new_host_takes_over
 
     // A run with nothing new for the Worker needs no token, and an upgrade does.
     report(up(&host).env_remove("CLOUDFLARE_API_TOKEN")).await;
+    let elsewhere = run_beside(up(&host).env("DAVIT_STORE_ENDPOINT", format!("http://{HOST}:1"))).await;
+    assert_says(&elsewhere.stdout, &["snapshots would be left behind"]);
+    host.shell("cd ~/davit-host; sed -i.kept '/DAVIT_KEY=/s/....$/0000/' admin.env").ok();
+    assert_says(&run_beside(&mut up(&host)).await.stdout, &["the Worker does not take the host's DAVIT_KEY"]);
+    host.shell("cd ~/davit-host; mv admin.env.kept admin.env").ok();
     laptop.make_new_release();
     assert_says(&run_beside(up(&host).env_remove("CLOUDFLARE_API_TOKEN")).await.stdout, &["Set CLOUDFLARE_API_TOKEN"]);
     assert_eq!(cloudflare.deployed().uploads.len(), 1);
