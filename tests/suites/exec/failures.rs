@@ -47,3 +47,14 @@ async fn an_exec_that_cannot_start_or_runs_out_of_memory_says_why_on_docker_20()
     stack.put("a", &web(json!({}))).await.succeeded();
     says_why_it_failed(stack).await;
 }
+
+#[tokio::test]
+async fn a_command_that_runs_out_of_memory_at_once_says_so_too() {
+    let stack = with_sandbox().await;
+    // On a busy machine, the command is sometimes killed before the guest that started it runs again.
+    let hog = json!({"command": ["dd", "if=/dev/zero", "of=/dev/null", "bs=64M", "count=1"]});
+    for _ in 0..20 {
+        let killed = stack.run("a", hog.clone()).await.expect(200);
+        assert_eq!(killed["oom_killed"], true, "{killed:#}");
+    }
+}

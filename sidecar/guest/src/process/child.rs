@@ -18,7 +18,7 @@ const PIPE_BYTES: usize = 1024 * 1024;
 /// Where cgroups v2, and v1, count the processes that were killed for lack of memory.
 const MEMORY_EVENTS: [&str; 2] = ["/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"];
 
-fn oom_kills() -> Option<u64> {
+pub fn oom_kills() -> Option<u64> {
     let events = MEMORY_EVENTS.into_iter().find_map(|path| fs::read_to_string(path).ok())?;
     events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }
@@ -75,9 +75,17 @@ fn discard(output: Reader) {
 }
 
 impl Child {
-    pub fn new(id: String, pid: Pid, exit_code: ExitCode, input: Option<Writer>, outputs: Vec<(Tag, Reader)>) -> Self {
+    /// `oom_kills` is the count from before the command started, since the command may be killed at once.
+    pub fn new(
+        id: String,
+        pid: Pid,
+        exit_code: ExitCode,
+        input: Option<Writer>,
+        outputs: Vec<(Tag, Reader)>,
+        oom_kills: Option<u64>,
+    ) -> Self {
         let handle = Arc::new(Handle { id, pid, exit_code, timed_out: false.into() });
-        Self { handle, input, outputs, awaits_outputs: false, deadline: None, late_bytes: 0, oom_kills: oom_kills() }
+        Self { handle, input, outputs, awaits_outputs: false, deadline: None, late_bytes: 0, oom_kills }
     }
 
     /// The next piece of output. `None` once the command has exited, and all that it printed has been given.

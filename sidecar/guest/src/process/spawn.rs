@@ -1,6 +1,6 @@
 //! Starts a command with the user, the variables and the folder that the engine's own exec would give it.
 
-use super::child::Child;
+use super::child::{self, Child};
 use super::descriptor::{Reader, Writer};
 use super::family::MARK;
 use crate::account::Account;
@@ -205,8 +205,9 @@ impl Launch {
         command.arg0(name).args(&self.command[1..]).env_clear().envs(&self.env).current_dir(&self.workdir);
         command.stdin(theirs.0).stdout(theirs.1).stderr(theirs.2);
         before_exec(&mut command, &self.account, self.tty.is_some(), self.dies_with_guest);
+        let oom_kills = child::oom_kills();
         match command.spawn().map(|started| Pid::from_child(&started)) {
-            Ok(pid) => Ok(Ok(Child::new(self.id, pid, guest.reaper.watch(pid), input, outputs))),
+            Ok(pid) => Ok(Ok(Child::new(self.id, pid, guest.reaper.watch(pid), input, outputs, oom_kills))),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::AGAIN) => {
                 cannot_run("the container has as many processes as it may")
             }
