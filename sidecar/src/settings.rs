@@ -89,7 +89,7 @@ impl Settings {
     }
 
     fn of_file(file: &[u8], environment: impl Iterator<Item = (String, String)>) -> Result<Self> {
-        let (mut read, mut settings) = (dotenv::parse(file), Self::of(&[]));
+        let (mut read, mut settings) = (dotenv::parse(".env", file), Self::of(&[]));
         read.extend(environment.map(|(name, value)| (name, Ok(value))));
         for (name, value) in read {
             match value {
@@ -101,7 +101,7 @@ impl Settings {
         Ok(settings)
     }
 
-    fn require_readable(&self, is_needed: impl Fn(&str) -> bool) -> Result<()> {
+    pub(crate) fn require_readable(&self, is_needed: impl Fn(&str) -> bool) -> Result<()> {
         self.unreadable.iter().find(|(name, _)| is_needed(name)).map_or(Ok(()), |(_, why)| bail!("{why}"))
     }
 

@@ -3,7 +3,7 @@
 use super::acl::{self, USERS};
 use super::layout::{Layout, REDIS_PORT, REDIS_TLS_PORT};
 use crate::settings::dotenv;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use data_encoding::BASE64;
 use davit_shared::model::id::{Id, random_bytes, random_secret};
 use russh::keys::ssh_key::private::Ed25519Keypair;
@@ -122,6 +122,24 @@ impl Folder {
         Ok(folder)
     }
 
+    /// This folder with no BOM and no CRLF, on which a shell and Redis stop. A setting of Davit's or Redis's that cannot
+    /// be read is an error, since it would pass for a missing one and be replaced.
+    pub fn cleaned(mut self) -> Result<Self> {
+        for (file, ..) in FILES {
+            let Some(text) = self.0.get_mut(file) else { continue };
+            ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "{file} is not UTF-8");
+            *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        }
+        for file in [SIDECAR, GATEWAY, ADMIN] {
+            for (name, value) in dotenv::parse(file, self.text(file).as_bytes()) {
+                if name.starts_with("DAVIT_") || name.starts_with("REDIS_") {
+                    value.map_err(|why| anyhow!(why))?;
+                }
+            }
+        }
+        Ok(self)
+    }
+
     pub fn text(&self, file: &str) -> &str {
         self.0.get(file).map_or("", String::as_str)
     }
@@ -132,7 +150,7 @@ impl Folder {
 
     /// `None` for a setting that is missing or empty.
     pub fn get(&self, file: &str, name: &str) -> Option<String> {
-        dotenv::parse(self.text(file).as_bytes()).remove(name)?.ok().filter(|value| !value.is_empty())
+        dotenv::parse(file, self.text(file).as_bytes()).remove(name)?.ok().filter(|value| !value.is_empty())
     }
 
     /// Changes one setting, in place of its last line or of the comment that stands for it. The other lines stay.
@@ -152,7 +170,9 @@ impl Folder {
     }
 
     pub fn worker_secrets(&self) -> Result<BTreeMap<String, String>> {
-        serde_json::from_str(self.text(WORKER)).ok().with_context(|| format!("{WORKER} must be a JSON object of texts"))
+        // The parser's own message may quote a secret, so only its place is given.
+        serde_json::from_str(self.text(WORKER))
+            .map_err(|error| anyhow!("{WORKER} line {}: the file must be plain JSON, an object of texts", error.line()))
     }
 
     pub fn state(&self) -> Result<State> {
@@ -228,5 +248,28 @@ mod tests {
             folder.set(SIDECAR, name, "new");
         }
         assert_eq!(folder.text(SIDECAR), "# mine\nA=new\nB=1\n\nB=new\nAB=3\nC=new\n");
+    }
+
+    #[test]
+    fn a_folder_saved_on_windows_becomes_the_clean_one() {
+        let clean = Folder::with_new_keys().unwrap();
+        let saved =
+            clean.0.iter().map(|(file, text)| (file.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n"))));
+        assert!(Folder(saved.collect()).cleaned().unwrap() == clean);
+    }
+
+    #[test]
+    fn a_setting_that_cannot_be_read_is_named_and_its_value_is_not() {
+        let cleaned = |file: &str, text: &str| Folder([(file.into(), text.into())].into()).cleaned();
+        for (file, text, start) in [
+            (SIDECAR, "A=1\nREDIS_IMAGE=${hunter2}/redis:8", ".env line 2 (REDIS_IMAGE): `${…}`"),
+            (GATEWAY, "DAVIT_DOMAIN=\"hunter2", "gateway.env line 1 (DAVIT_DOMAIN): a value that begins with a quote"),
+            (ADMIN, "export DAVIT_URL hunter2", "admin.env line 1 (DAVIT_URL): expected NAME=value"),
+            (SIDECAR, "OTHER=hunter2\u{fffd}", ".env is not UTF-8"),
+        ] {
+            let error = cleaned(file, text).err().unwrap().to_string();
+            assert!(error.starts_with(start) && !error.contains("hunter2"), "{error}");
+        }
+        assert!(cleaned(SIDECAR, "# a note\n\nOTHER=${A}\n").is_ok());
     }
 }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 /// A setting's value, or why it cannot be read. The reason never quotes the value, which may be a secret.
 pub type Value = Result<String, String>;
 
-/// As in a shell, the last line for a name wins.
-pub fn parse(bytes: &[u8]) -> BTreeMap<String, Value> {
+/// As in a shell, the last line for a name wins. `file` is the name that errors give.
+pub fn parse(file: &str, bytes: &[u8]) -> BTreeMap<String, Value> {
     let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
     let (mut settings, mut rest, mut line_number) = (BTreeMap::new(), text.as_str(), 1);
     while !rest.is_empty() {
@@ -21,7 +21,7 @@ pub fn parse(bytes: &[u8]) -> BTreeMap<String, Value> {
             Some(written) => read_value(written),
             None => (Err("expected NAME=value"), split_line(after_name).1),
         };
-        settings.insert(name.to_owned(), value.map_err(|why| format!(".env line {line_number} ({name}): {why}")));
+        settings.insert(name.to_owned(), value.map_err(|why| format!("{file} line {line_number} ({name}): {why}")));
         line_number += rest[..rest.len() - after.len()].matches('\n').count();
         rest = after;
     }
@@ -91,7 +91,7 @@ mod tests {
             (r#""a\nb\\n\"\d" # a comment"#, "a\nb\\n\"\\d"),
             ("'one\r\nB=two'", "one\nB=two"),
         ] {
-            let settings = super::parse(format!("B=1\nA={written}\nC=2").as_bytes());
+            let settings = super::parse(".env", format!("B=1\nA={written}\nC=2").as_bytes());
             assert_eq!(["A", "B", "C"].map(|name| settings[name].clone().unwrap()), [value, "1", "2"], "{written}");
         }
     }

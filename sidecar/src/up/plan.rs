@@ -5,7 +5,7 @@ use super::wish::Wish;
 use crate::init::acl::digest;
 use crate::init::folder::{COMPOSE, Folder, GATEWAY, SIDECAR, State, WORKER};
 use crate::init::layout::Layout;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use davit_shared::model::address::is_public;
 
 /// The labels, under the domain, of the API and of Redis.
@@ -62,6 +62,7 @@ impl<'a> Plan<'a> {
         let (options, is_new) = (&wish.options, facts.folder.0.is_empty());
         let (folder, mut state) = match copy {
             Some(copy) if is_new => {
+                let copy = copy.cleaned().context("this machine's copy of the host's folder cannot be read")?;
                 let was = copy.state()?;
                 let layout = Layout { tcp_address: None, ..was.layout };
                 (copy, State { layout, worker_url: was.worker_url, installation: was.installation, ..State::default() })
@@ -70,8 +71,9 @@ impl<'a> Plan<'a> {
             copy => {
                 let folder = facts.folder.completed_from(copy.as_ref());
                 let folder = folder.map_err(|file| {
-                    anyhow!("{}/{file} is missing, and this machine has no copy of it", facts.folder_path)
+                    anyhow!("{}/{file} is missing or empty, and this machine has no copy of it", facts.folder_path)
                 })?;
+                let folder = folder.cleaned().with_context(|| format!("{} cannot be read", facts.folder_path))?;
                 (folder.clone(), folder.state()?)
             }
         };

@@ -19,6 +19,7 @@ const PASSED_ON: [(&str, &str); 7] = [
     (GATEWAY, "HCLOUD_ENDPOINT"),
     (GATEWAY, "DAVIT_ACME_DIRECTORY"),
 ];
+const CLOUDFLARE_TOKEN: &str = "CLOUDFLARE_API_TOKEN";
 
 pub struct Wish {
     pub options: Options,
@@ -34,6 +35,7 @@ pub struct Wish {
 impl Wish {
     pub fn new(options: Options, worker_url: Option<String>, settings: &Settings) -> Result<Self> {
         init::check_url(worker_url.as_deref())?;
+        settings.require_readable(|name| name == CLOUDFLARE_TOKEN || PASSED_ON.iter().any(|(_, it)| *it == name))?;
         let passed_on = PASSED_ON.into_iter().chain(STORE_SETTINGS.map(|name| (SIDECAR, name)));
         let given = passed_on.filter_map(|(file, name)| Some((file, name, settings.text(name)?)));
         let given: Vec<_> = given.collect();
@@ -49,7 +51,7 @@ impl Wish {
             domain: init::parse_domain(&options.domain)?,
             options,
             worker_url,
-            cloudflare_token: settings.text("CLOUDFLARE_API_TOKEN"),
+            cloudflare_token: settings.text(CLOUDFLARE_TOKEN),
             program_digest: digest(&program),
             program,
             settings: given,

@@ -111,6 +111,21 @@ async fn one_command_takes_a_bare_machine_to_a_page_and_then_mends_and_upgrades_
     assert_eq!(report(&mut up()).await["steps"].as_array().unwrap().len(), 3);
     assert_eq!(containers(&host, ""), before);
 
+    // Files that were saved on Windows are put back as they were, and nothing is restarted for it.
+    let files = "~/davit-host/{.env,gateway.env,admin.env,users.acl,worker-secrets.json}";
+    let digests = host.shell(&format!(r"sha256sum {files}; sed -i 's/$/\r/; 1s/^/\xef\xbb\xbf/' {files}")).ok();
+    assert_ne!(host.shell(&format!("sha256sum {files}")).ok(), digests);
+    report(&mut up()).await;
+    assert_eq!((host.shell(&format!("sha256sum {files}")).ok(), containers(&host, "")), (digests, before));
+
+    // A setting that cannot be read does not pass for a missing one, on the host or here.
+    host.shell("echo 'REDIS_IMAGE=${MIRROR}/redis:8' >>~/davit-host/.env").ok();
+    assert_says(&run_beside(&mut up()).await.failed(), &["/root/davit-host cannot be read", "(REDIS_IMAGE)"]);
+    host.shell("grep -q MIRROR ~/davit-host/.env && sed -i /MIRROR/d ~/davit-host/.env").ok();
+    laptop.lab.write(".env", "CLOUDFLARE_API_TOKEN='unclosed\n");
+    assert_says(&run_beside(&mut up()).await.failed(), &[".env line 1 (CLOUDFLARE_API_TOKEN)"]);
+    std::fs::remove_file(laptop.lab.path(".env")).unwrap();
+
     let key = host.shell(". ~/davit-host/admin.env; printf %s $DAVIT_KEY").ok();
     let (db, listing) = (format!("https://db.{DOMAIN}"), format!("{}/v1/sandboxes", text(&first["url"])));
     let (redis, load) = (containers(&host, "-f name=redis"), [(&*db, ""), (&*listing, &*key)]);
