@@ -208,6 +208,33 @@ redirect() {
   [[ $1 == off ]] || iptables -I "${rule[@]}"
 }
 
+# Takes `-I` or `-D`, and a user's id. Holds or frees what that user sends beyond loopback. TCP sends it again afterwards.
+hold_traffic() {
+  local rule=(OUTPUT -w -p tcp -m owner --uid-owner "$2" -j DROP)
+  iptables "$1" "${rule[@]}" ! -d 127.0.0.0/8 || true
+  ip6tables "$1" "${rule[@]}" ! -d ::1 || true
+}
+
+# The first release's gateway closes an idle connection with no notice, which loses a request that is on its way. It does
+# give notice in an answer, so its calls to the nodes are held until each busy connection waits for one.
+stop_first_gateway() (
+  gateway=$(running gateway)
+  [[ -n $gateway ]] || return 0
+  pid=$(docker inspect -f '{{.State.Pid}}' "$gateway")
+  user=$(stat -c %u "/proc/$pid")
+  docker update --restart no "$gateway" >/dev/null
+  # The standby has the same user. So the hold must end before TCP's first retry at 1 s, and `docker stop` is too slow.
+  trap 'hold_traffic -D "$user"' EXIT
+  hold_traffic -I "$user"
+  sleep 0.4
+  kill -TERM "$pid"
+  sleep 0.3
+  trap - EXIT
+  hold_traffic -D "$user"
+  # A second signal, as from compose, would end its last requests.
+  timeout 40 docker wait "$gateway" >/dev/null || true
+)
+
 gateway_log() {
   compose logs --tail 200 gateway 2>&1 | grep -E 'WARN|ERROR' | tail -5 || true
 }

@@ -99,6 +99,7 @@ async fn start(plan: &Plan<'_>, service: Service, remote: &Remote) -> Result<()>
         remote.call(&Vec::from_iter(["start_standby"].into_iter().chain(words.iter().map(String::as_str)))).await?;
         if is_redirected {
             redirect("on").await?;
+            remote.call(&["stop_first_gateway"]).await?;
         }
     }
     remote.call(&["start", name, &port.to_string()]).await?;

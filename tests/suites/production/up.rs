@@ -33,10 +33,11 @@ fn assert_says(output: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(output.contains(part), "`{part}` is not in: {output}"));
 }
 
-/// Does `work` while requests are made over new connections and kept ones, and fails if any of them does.
-async fn under_load<T>(laptop: &Laptop, requests: &[(&str, &str)], work: impl Future<Output = T>) -> T {
+/// Does `work` while requests are made over new connections and `kept` others, and fails if any of them does.
+async fn under_load<T>(laptop: &Laptop, kept: usize, requests: &[(&str, &str)], work: impl Future<Output = T>) -> T {
     let is_done = Cell::new(false);
-    let clients = [0, 1].map(|kept| laptop.http().pool_max_idle_per_host(kept).http1_only().build().unwrap());
+    let client = |idle| laptop.http().pool_max_idle_per_host(idle).http1_only().build().unwrap();
+    let clients = Vec::from_iter([0].into_iter().chain(std::iter::repeat_n(1, kept)).map(client));
     let each = clients.iter().flat_map(|client| requests.iter().map(move |request| (client, request)));
     let loads = join_all(each.map(async |(client, (url, key))| {
         let mut count = 0;
@@ -130,7 +131,7 @@ async fn one_command_takes_a_bare_machine_to_a_page_and_then_mends_and_upgrades_
     let (db, listing) = (format!("https://db.{DOMAIN}"), format!("{}/v1/sandboxes", text(&first["url"])));
     let (redis, load) = (containers(&host, "-f name=redis"), [(&*db, ""), (&*listing, &*key)]);
     laptop.make_new_release();
-    let upgraded = under_load(&laptop, &load, report(&mut up())).await;
+    let upgraded = under_load(&laptop, 1, &load, report(&mut up())).await;
     assert_says(&upgraded["steps"].to_string(), &["before-upgrade", "Replace the sidecar", "Replace the gateway"]);
     assert_eq!((containers(&host, "-f name=redis"), containers(&host, "-f name=standby")), (redis, String::new()));
     assert_eq!(
@@ -150,7 +151,7 @@ async fn one_command_takes_a_bare_machine_to_a_page_and_then_mends_and_upgrades_
 
     // A setting that stops a gateway from starting leaves the running one alone.
     host.shell("echo DAVIT_HOLD_TIMEOUT=soon >>~/davit-host/gateway.env").ok();
-    let stopped = under_load(&laptop, &load, run_beside(&mut up())).await;
+    let stopped = under_load(&laptop, 1, &load, run_beside(&mut up())).await;
     assert_says(&stopped.failed(), &["DAVIT_HOLD_TIMEOUT", "the one that was running has been left"]);
     host.shell("sed -i /HOLD/d ~/davit-host/gateway.env; rm ~/davit-host/{users.acl,admin.env}; docker rm -f $(docker ps -qf name=gateway)").ok();
     assert_eq!(laptop.page(text(&report(&mut up()).await["page"])).await, HELLO);
@@ -291,16 +292,17 @@ async fn the_last_releases_host_is_upgraded_behind_its_proxy_with_no_failed_requ
     );
     host.shell("sed -i '$d' ~/davit-host/compose.yaml").ok();
     let mut up = laptop.up(&target, &plain);
-    under_load(&laptop, &[(text(&sandbox["url"]), "")], report(up.arg("--worker=false"))).await;
+    // With many kept connections, a gateway that closes them with no notice is likely to lose a request.
+    under_load(&laptop, 24, &[(text(&sandbox["url"]), "")], report(up.arg("--worker=false"))).await;
     assert_eq!(laptop.run(&["exec", "a", "sh", "-c", "echo $WORD"]).await.ok(), "hunter2\n");
     assert_eq!((started().await, laptop.json(&["status"]).await["nodes"].take()), (before, json!({"healthy": 1})));
     let kept = host
         .shell(
-            "cd ~/davit-host; cat .env; iptables -t nat -S OUTPUT; docker compose exec -T sidecar /davit backup create",
+            "cd ~/davit-host; cat .env; iptables -t nat -S OUTPUT; iptables -S OUTPUT; docker compose exec -T sidecar /davit backup create",
         )
         .ok();
     assert!(
-        kept.contains("# A note of my own") && !kept.contains("REDIRECT") && !kept.contains("REDIS_IMAGE"),
+        kept.contains("# A note of my own") && ["REDIRECT", "DROP", "REDIS_IMAGE"].iter().all(|it| !kept.contains(it)),
         "{kept}"
     );
 
