@@ -128,7 +128,7 @@ impl Folder {
         for (file, ..) in FILES {
             let Some(text) = self.0.get_mut(file) else { continue };
             ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "{file} is not UTF-8");
-            *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+            *text = dotenv::plain_text(text.as_bytes());
         }
         for file in [SIDECAR, GATEWAY, ADMIN] {
             for (name, value) in dotenv::parse(file, self.text(file).as_bytes()) {

@@ -7,9 +7,14 @@ use std::collections::BTreeMap;
 /// A setting's value, or why it cannot be read. The reason never quotes the value, which may be a secret.
 pub type Value = Result<String, String>;
 
+/// A file's text with no BOM, and with LF at the end of each line.
+pub fn plain_text(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 /// As in a shell, the last line for a name wins. `file` is the name that errors give.
 pub fn parse(file: &str, bytes: &[u8]) -> BTreeMap<String, Value> {
-    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let text = plain_text(bytes);
     let (mut settings, mut rest, mut line_number) = (BTreeMap::new(), text.as_str(), 1);
     while !rest.is_empty() {
         let line = rest.trim_start_matches(is_blank);
